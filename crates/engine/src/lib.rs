@@ -1,0 +1,1 @@
+//! The threads, admission and commits of a fishweir pipeline.

@@ -1,0 +1,299 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Event, Flags, Metadata, StreamId, Timestamp};
+
+/// A range of a batch's buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// The first byte.
+    pub start: u32,
+    /// One past the last byte.
+    pub end: u32,
+}
+
+impl Span {
+    /// The span of `range`. A batch's buffer stays far below 4 GiB.
+    #[inline]
+    pub fn new(range: Range<usize>) -> Self {
+        Self { start: range.start as u32, end: range.end as u32 }
+    }
+
+    /// The span as an index.
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// Its length in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.end.saturating_sub(self.start) as usize
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// One event's row in a batch's index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    /// Its text.
+    pub span: Span,
+    /// When it happened.
+    pub time: Timestamp,
+    /// Its place in its stream.
+    pub position: u64,
+    /// What is unusual about it.
+    pub flags: Flags,
+    pub(crate) first_field: u32,
+    pub(crate) field_count: u16,
+}
+
+impl Entry {
+    /// An entry with no fields.
+    #[inline]
+    pub fn new(span: Span, time: Timestamp, position: u64, flags: Flags) -> Self {
+        Self { span, time, position, flags, first_field: 0, field_count: 0 }
+    }
+}
+
+/// One field's row in a batch's index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldEntry {
+    /// Its name.
+    pub name: Span,
+    /// Its value.
+    pub value: Span,
+    /// Whether the value is JSON and not plain text.
+    pub is_json: bool,
+}
+
+/// Neighbouring events from one stream.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// The stream.
+    pub stream: StreamId,
+    /// What the events have in common.
+    pub metadata: Arc<Metadata>,
+    pub(crate) first: usize,
+}
+
+/// Events that travel together: one buffer, an index into it, and runs that share metadata.
+///
+/// Nothing is allocated for each event, and a cleared batch keeps its memory for the next use.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// Initialised beyond `used`, so that reading into a reused batch does not zero it again.
+    pub(crate) buffer: Vec<u8>,
+    pub(crate) used: usize,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) fields: Vec<FieldEntry>,
+    pub(crate) runs: Vec<Run>,
+    received: Timestamp,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of events.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no events.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The events, in order.
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        self.runs().flat_map(move |(run, entries)| {
+            entries.iter().map(move |entry| Event { batch: self, run, entry })
+        })
+    }
+
+    /// Each run that has events, with their entries.
+    pub fn runs(&self) -> impl Iterator<Item = (&Run, &[Entry])> {
+        let ends = self.runs.iter().skip(1).map(|run| run.first).chain([self.entries.len()]);
+        let runs = self.runs.iter().zip(ends).map(|(run, end)| (run, &self.entries[run.first..end]));
+        runs.filter(|(_, entries)| !entries.is_empty())
+    }
+
+    /// When the events were read.
+    #[inline]
+    pub fn received(&self) -> Timestamp {
+        self.received
+    }
+
+    /// Sets when the events were read. A pipeline does this before it hands a batch to a source.
+    pub fn set_received(&mut self, received: Timestamp) {
+        self.received = received;
+    }
+
+    /// Makes the events pushed from now on belong to `stream`. Events pushed before any run has begun
+    /// get the default id and empty metadata.
+    pub fn begin_run(&mut self, stream: StreamId, metadata: Arc<Metadata>) {
+        let first = self.entries.len();
+        self.runs.pop_if(|run| run.first == first);
+        if !self.runs.last().is_some_and(|run| run.stream == stream && Arc::ptr_eq(&run.metadata, &metadata))
+        {
+            self.runs.push(Run { stream, metadata, first });
+        }
+    }
+
+    /// Copies one event in. `position` is its place in its stream, and so part of its id.
+    #[inline]
+    pub fn push(&mut self, position: u64, time: Timestamp, text: &[u8]) {
+        let span = self.append(text);
+        // With its newline in place, raw output can write a whole run in one piece.
+        self.append(b"\n");
+        self.push_entry(Entry::new(span, time, position, Flags::NONE));
+    }
+
+    /// Adds an event whose text is already in the buffer.
+    #[inline]
+    pub fn push_entry(&mut self, entry: Entry) {
+        if self.runs.is_empty() {
+            self.begin_run(StreamId::default(), Arc::default());
+        }
+        self.entries.push(Entry { first_field: self.fields.len() as u32, field_count: 0, ..entry });
+    }
+
+    /// Gives the last event a field whose name and value are already in the buffer. Returns false, and
+    /// does nothing, if there is no event or it has 65,535 fields.
+    #[inline]
+    pub fn push_field(&mut self, field: FieldEntry) -> bool {
+        let Some(entry) = self.entries.last_mut().filter(|entry| entry.field_count < u16::MAX) else {
+            return false;
+        };
+        if entry.field_count == 0 {
+            entry.first_field = self.fields.len() as u32;
+        }
+        entry.field_count += 1;
+        self.fields.push(field);
+        true
+    }
+
+    /// The fields of `entry`.
+    #[inline]
+    pub fn fields_of(&self, entry: &Entry) -> &[FieldEntry] {
+        let first = entry.first_field as usize;
+        self.fields.get(first..first + usize::from(entry.field_count)).unwrap_or_default()
+    }
+
+    /// Keeps only the events for which `keep` is true. The text of the others stays in the buffer.
+    pub fn retain(&mut self, mut keep: impl FnMut(Event<'_>) -> bool) {
+        let mut kept = 0;
+        for index in 0..self.runs.len() {
+            let first = self.runs[index].first;
+            let end = self.runs.get(index + 1).map_or(self.entries.len(), |next| next.first);
+            let kept_first = kept;
+            for at in first..end {
+                if keep(Event { batch: self, run: &self.runs[index], entry: &self.entries[at] }) {
+                    self.entries[kept] = self.entries[at];
+                    kept += 1;
+                }
+            }
+            self.runs[index].first = kept_first;
+        }
+        self.entries.truncate(kept);
+    }
+
+    /// Removes everything, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.used = 0;
+        self.entries.clear();
+        self.fields.clear();
+        self.runs.clear();
+    }
+
+    /// The buffer. It can hold bytes that belong to no event, such as text that a rule removed, so
+    /// never write it out whole.
+    #[inline]
+    pub fn buffer(&self) -> &[u8] {
+        &self.buffer[..self.used]
+    }
+
+    /// The bytes of `span`, or none if it lies outside the buffer.
+    #[inline]
+    pub fn slice(&self, span: Span) -> &[u8] {
+        self.buffer().get(span.range()).unwrap_or_default()
+    }
+
+    /// Copies `bytes` to the end of the buffer.
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) -> Span {
+        self.spare(bytes.len()).copy_from_slice(bytes);
+        self.fill(bytes.len())
+    }
+
+    /// Room for `len` bytes after the end of the buffer, to read into. [`fill`](Self::fill) keeps them.
+    #[inline]
+    pub fn spare(&mut self, len: usize) -> &mut [u8] {
+        let end = self.used + len;
+        if self.buffer.len() < end {
+            self.grow(end);
+        }
+        &mut self.buffer[self.used..end]
+    }
+
+    #[cold]
+    fn grow(&mut self, len: usize) {
+        // Doubling would waste up to half of a pipeline's memory limit.
+        let len = len.max(self.buffer.len() + self.buffer.len() / 4);
+        self.buffer.reserve_exact(len - self.buffer.len());
+        self.buffer.resize(len, 0);
+    }
+
+    /// Extends the buffer over the first `len` bytes of [`spare`](Self::spare).
+    #[inline]
+    pub fn fill(&mut self, len: usize) -> Span {
+        let start = self.used;
+        self.used = self.buffer.len().min(start + len);
+        Span::new(start..self.used)
+    }
+
+    /// Gives back the end of the buffer, from `len` on. No event may lie there.
+    pub fn truncate_buffer(&mut self, len: usize) {
+        self.used = self.used.min(len);
+    }
+
+    /// The memory that the batch holds, used or not.
+    pub fn memory_bytes(&self) -> usize {
+        self.buffer.capacity()
+            + self.entries.capacity() * size_of::<Entry>()
+            + self.fields.capacity() * size_of::<FieldEntry>()
+            + self.runs.capacity() * size_of::<Run>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retained_events_keep_their_runs_and_fields() {
+        let mut batch = Batch::new();
+        for host in ["a", "b", "c"] {
+            batch.begin_run(StreamId::from_name(host), Arc::new(Metadata::new(host, "test", "app")));
+            for position in 0..2 {
+                batch.push(position, Timestamp::default(), format!("{host}{position}").as_bytes());
+                let (name, value) = (batch.append(b"of"), batch.append(host.as_bytes()));
+                batch.push_field(FieldEntry { name, value, is_json: false });
+            }
+        }
+        batch.retain(|event| ["a1", "c0", "c1"].contains(&&*event.text()));
+        let describe =
+            |e: Event<'_>| format!("{} {} {}", e.text(), e.metadata().host, e.field("of").unwrap().text());
+        assert_eq!(batch.events().map(describe).collect::<Vec<_>>(), ["a1 a a", "c0 c c", "c1 c c"]);
+    }
+}

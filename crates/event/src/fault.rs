@@ -1,0 +1,70 @@
+use std::error::Error;
+use std::{fmt, io};
+
+/// Why a source or a sink could not do its work, and what the pipeline should do about it.
+///
+/// Any error converts into one with `?`. A broken pipe becomes [`FaultKind::Closed`], and everything
+/// else [`FaultKind::Temporary`].
+pub struct Fault {
+    kind: FaultKind,
+    cause: Box<dyn Error + Send + Sync>,
+}
+
+/// What a [`Fault`] means for the pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// It may work later: keep the events, wait, and try again.
+    Temporary,
+    /// It will not work without outside help: stop, leaving what is uncommitted for the next run.
+    Fatal,
+    /// The settings are wrong.
+    Config,
+    /// The reader at the other end has gone, as after `| head`: stop quietly.
+    Closed,
+    /// The sink will never accept an event of this batch.
+    Rejected,
+}
+
+impl Fault {
+    /// A fault of the given kind. `cause` is an error or a message.
+    pub fn new(kind: FaultKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self { kind, cause: cause.into() }
+    }
+
+    /// What it means for the pipeline.
+    pub fn kind(&self) -> FaultKind {
+        self.kind
+    }
+
+    /// The underlying error.
+    pub fn into_cause(self) -> Box<dyn Error + Send + Sync> {
+        self.cause
+    }
+
+    /// Puts the place where it happened, such as a path, in front of the message.
+    #[must_use]
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.cause))
+    }
+}
+
+impl<E: Error + Send + Sync + 'static> From<E> for Fault {
+    fn from(error: E) -> Self {
+        let cause: Box<dyn Error + Send + Sync> = Box::new(error);
+        let closed = cause.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe);
+        Self { kind: if closed { FaultKind::Closed } else { FaultKind::Temporary }, cause }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl fmt::Debug for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.cause)
+    }
+}

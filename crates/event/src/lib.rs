@@ -1,0 +1,29 @@
+//! Batches of log events, their decoding, and the [`Source`] and [`Sink`] traits.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use fishweir_event::{Batch, Metadata, StreamId, Timestamp};
+//!
+//! let mut batch = Batch::new();
+//! batch.begin_run(StreamId::from_name("demo"), Arc::new(Metadata::new("web1", "demo", "app")));
+//! batch.push(0, Timestamp::now(), b"started");
+//! assert_eq!(batch.events().next().unwrap().text(), "started");
+//! ```
+
+mod batch;
+mod changes;
+mod clock;
+pub mod codec;
+mod event;
+mod fault;
+pub mod sink;
+pub mod source;
+
+pub use batch::{Batch, Entry, FieldEntry, Run, Span};
+pub use changes::{Changes, Checkpoint, Notice, NoticeKind, Receipt, Verdict};
+pub use clock::{Now, Timestamp};
+pub use event::{Event, EventId, Flags, Metadata, Value};
+pub use fault::{Fault, FaultKind};
+pub use fishweir_seekstate::StreamId;
+pub use sink::Sink;
+pub use source::Source;

@@ -1,0 +1,161 @@
+//! Where events come from.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::{Batch, Changes, Checkpoint, Fault, Now};
+
+/// Produces batches when asked.
+///
+/// A pipeline opens a source once and then polls it from one thread. It keeps each batch until that
+/// batch is committed, writing it again if the destination fails, so a source never has to go back
+/// while it runs. After a restart it is given what was committed, and resumes from there.
+pub trait Source: Any + Send {
+    /// The name under which its state is saved. It must be the same in every run.
+    fn name(&self) -> &str;
+
+    /// Adds events to `turn.batch`, and how to resume after them to `turn.changes`.
+    ///
+    /// It should not wait for input: it returns [`Flow::Idle`] and uses the waker that
+    /// [`open`](Self::open) was given.
+    ///
+    /// # Errors
+    ///
+    /// What the turn holds is still delivered. After a temporary fault the source is polled again
+    /// later, and after any other it is not; the other sources go on either way.
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault>;
+
+    /// Prepares to resume from what was committed. By default it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// Any fault keeps the pipeline from starting.
+    fn open(&mut self, start: Start) -> Result<(), Fault> {
+        let _ = start;
+        Ok(())
+    }
+
+    /// Whether it can read its events again after a restart, as it does by default. The events of one
+    /// that cannot are queued in the store on their way to a destination.
+    fn is_replayable(&self) -> bool {
+        true
+    }
+
+    /// The names of its inputs, each of which has its own ledger and limits and is polled in turn. By
+    /// default there is one, with the source's name.
+    fn inputs(&self) -> Vec<String> {
+        vec![self.name().to_owned()]
+    }
+
+    /// Takes over the inputs of `other`, which has the same name and so would share its state. This is
+    /// how a file that two sources cover is read once. By default it refuses, and returns false.
+    fn merge(&mut self, other: Box<dyn Source>) -> bool {
+        let _ = other;
+        false
+    }
+
+    /// The bytes that `input` knows of and has not read, if it can tell. It must be cheap.
+    fn backlog_bytes(&self, input: usize) -> Option<u64> {
+        let _ = input;
+        None
+    }
+}
+
+/// How long a pipeline runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Until what is there now has been read.
+    ToEnd,
+    /// Until it is told to stop.
+    Follow,
+}
+
+/// What a source is opened with.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Start {
+    /// How long the pipeline runs.
+    pub mode: Mode,
+    /// The last committed checkpoint of each of its streams, with an empty range at its offset.
+    pub checkpoints: Vec<Checkpoint>,
+    /// Its committed [`Changes::cursors`].
+    pub cursors: Vec<(String, Vec<u8>)>,
+    /// The pipeline's own files and folders, which must never be read as input.
+    pub own_paths: Vec<PathBuf>,
+    /// Has every input polled again soon. Any thread may use it.
+    pub waker: Waker,
+}
+
+impl Start {
+    /// A start with nothing saved.
+    pub fn new(mode: Mode, waker: Waker) -> Self {
+        Self { mode, checkpoints: Vec::new(), cursors: Vec::new(), own_paths: Vec::new(), waker }
+    }
+
+    /// The committed value of the cursor `key`.
+    pub fn cursor(&self, key: &str) -> Option<&[u8]> {
+        self.cursors.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_slice())
+    }
+}
+
+/// How much one turn may add.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    /// The most events.
+    pub events: usize,
+    /// About the most bytes. One event is allowed however long it is.
+    pub bytes: usize,
+}
+
+impl Allowance {
+    /// No events: the pipeline is full or a limit applies. The turn is for upkeep, such as noticing
+    /// that a file has rotated.
+    pub const NONE: Self = Self { events: 0, bytes: 0 };
+    /// A whole batch, of a size that stays in the processor's cache.
+    pub const FULL: Self = Self { events: 16_384, bytes: 512 << 10 };
+
+    /// Whether no event may be added.
+    pub fn is_none(self) -> bool {
+        self.events == 0 || self.bytes == 0
+    }
+}
+
+/// One request for events.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Turn<'a> {
+    /// Which of [`Source::inputs`] is asked.
+    pub input: usize,
+    /// The time.
+    pub now: Now,
+    /// How much it may add.
+    pub allowance: Allowance,
+    /// Whether the pipeline is shutting down. The source hands over what it holds and could not read
+    /// again, and is polled until it no longer says [`Flow::More`].
+    pub stopping: bool,
+    /// An empty batch to fill.
+    pub batch: &'a mut Batch,
+    /// Empty changes to fill.
+    pub changes: &'a mut Changes,
+}
+
+impl<'a> Turn<'a> {
+    /// A turn of the first input, with a full allowance.
+    pub fn new(now: Now, batch: &'a mut Batch, changes: &'a mut Changes) -> Self {
+        Self { input: 0, now, allowance: Allowance::FULL, stopping: false, batch, changes }
+    }
+}
+
+/// When to poll an input again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// It has events ready: as soon as there is an allowance. While there is none it gets a turn for
+    /// upkeep when woken, and at least four times a second.
+    More,
+    /// When it is woken, or after this long.
+    Idle(Duration),
+    /// Never: it has ended.
+    Done,
+}

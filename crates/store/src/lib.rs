@@ -1,0 +1,1 @@
+//! The state database and segment log of a fishweir pipeline.
