@@ -14,6 +14,7 @@ mod batch;
 mod changes;
 mod clock;
 pub mod codec;
+mod decode;
 mod event;
 mod fault;
 pub mod sink;
@@ -22,6 +23,9 @@ pub mod source;
 pub use batch::{Batch, Entry, FieldEntry, Run, Span};
 pub use changes::{Changes, Checkpoint, Notice, NoticeKind, Receipt, Verdict};
 pub use clock::{Now, Timestamp};
+pub use decode::{
+    Chunk, DecodeState, Decoded, Decoder, Decoding, DecodingError, End, EventStart, Held, Multiline,
+};
 pub use event::{Event, EventId, Flags, Metadata, Value};
 pub use fault::{Fault, FaultKind};
 pub use fishweir_seekstate::StreamId;

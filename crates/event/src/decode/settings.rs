@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+/// The most that [`Decoding::max_event_bytes`] may be.
+const EVENT_LIMIT_BYTES: usize = 64 << 20;
+/// Below this, a part could be too small for one character.
+const EVENT_FLOOR_BYTES: usize = 16;
+
+/// How a source's bytes become events. By default each line is an event, with the time found in it.
+#[derive(Clone, Debug)]
+pub struct Decoding {
+    /// A WHATWG encoding label, such as `utf-16le`, `latin1` or `shift_jis`; the text is converted to
+    /// UTF-8. A byte-order mark wins over it. With neither, bytes are kept as they are.
+    pub encoding: Option<String>,
+    /// A longer event is split into flagged parts. 1 MiB by default; from 16 bytes to 64 MiB.
+    pub max_event_bytes: usize,
+    /// Joins lines into events.
+    pub multiline: Option<Multiline>,
+    /// Unwraps CRI and Docker JSON lines and rejoins partial ones. The event gets the runtime's time and
+    /// a `stream` field, and the other settings apply to the text inside.
+    pub container: bool,
+    /// A strftime format for the time in each line. By default the format is recognised.
+    pub time_format: Option<String>,
+    /// The IANA zone of times that name none. By default the system's, which `TZ` sets.
+    pub time_zone: Option<String>,
+    /// Events that match any of these regular expressions are dropped, and counted.
+    pub drop: Vec<String>,
+}
+
+impl Default for Decoding {
+    fn default() -> Self {
+        Self {
+            encoding: None,
+            max_event_bytes: 1 << 20,
+            multiline: None,
+            container: false,
+            time_format: None,
+            time_zone: None,
+            drop: Vec::new(),
+        }
+    }
+}
+
+impl Decoding {
+    pub(super) fn event_limit(&self) -> Result<usize, DecodingError> {
+        let bytes = self.max_event_bytes;
+        if (EVENT_FLOOR_BYTES..=EVENT_LIMIT_BYTES).contains(&bytes) {
+            return Ok(bytes);
+        }
+        Err(DecodingError::new("max_event_bytes", format!("{bytes} is not between 16 bytes and 64 MiB")))
+    }
+}
+
+/// How lines are joined into events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Multiline {
+    /// Which lines begin an event. Every other line continues the one before.
+    pub start: EventStart,
+    /// How long the last event waits for more lines.
+    pub timeout: Duration,
+}
+
+impl Multiline {
+    /// Events that begin at `start`, with a timeout of two seconds.
+    pub fn new(start: EventStart) -> Self {
+        Self { start, timeout: Duration::from_secs(2) }
+    }
+}
+
+/// Which lines begin a multi-line event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EventStart {
+    /// Those that carry a timestamp of their own.
+    Timestamp,
+    /// Those that are not indented.
+    Indent,
+    /// Those that match this regular expression.
+    Pattern(String),
+}
+
+/// A [`Decoding`] setting that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {cause}")]
+pub struct DecodingError {
+    /// The setting's name.
+    pub setting: &'static str,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+impl DecodingError {
+    pub(crate) fn new(setting: &'static str, cause: impl ToString) -> Self {
+        Self { setting, cause: cause.to_string() }
+    }
+}
