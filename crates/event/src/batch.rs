@@ -82,6 +82,17 @@ pub struct Run {
     pub(crate) first: usize,
 }
 
+/// What [`Batch::edit`] does with one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// Leaves it as it is.
+    Keep,
+    /// Removes it.
+    Drop,
+    /// Gives it this text. It keeps its time and id, and loses its own fields, which may hold the old text.
+    Replace(Vec<u8>),
+}
+
 /// Events that travel together: one buffer, an index into it, and runs that share metadata.
 ///
 /// Nothing is allocated for each event, and a cleared batch keeps its memory for the next use.
@@ -192,20 +203,35 @@ impl Batch {
 
     /// Keeps only the events for which `keep` is true. The text of the others stays in the buffer.
     pub fn retain(&mut self, mut keep: impl FnMut(Event<'_>) -> bool) {
+        self.edit(|event| if keep(event) { Edit::Keep } else { Edit::Drop });
+    }
+
+    /// Keeps, drops or rewrites each event, and returns how many it dropped. Old text stays in the buffer.
+    pub fn edit(&mut self, mut edit: impl FnMut(Event<'_>) -> Edit) -> u64 {
         let mut kept = 0;
         for index in 0..self.runs.len() {
             let first = self.runs[index].first;
             let end = self.runs.get(index + 1).map_or(self.entries.len(), |next| next.first);
             let kept_first = kept;
             for at in first..end {
-                if keep(Event { batch: self, run: &self.runs[index], entry: &self.entries[at] }) {
-                    self.entries[kept] = self.entries[at];
-                    kept += 1;
-                }
+                let entry = self.entries[at];
+                self.entries[kept] = match edit(Event { batch: self, run: &self.runs[index], entry: &entry })
+                {
+                    Edit::Keep => entry,
+                    Edit::Drop => continue,
+                    Edit::Replace(text) => {
+                        let span = self.append(&text);
+                        self.append(b"\n");
+                        Entry { span, field_count: 0, ..entry }
+                    }
+                };
+                kept += 1;
             }
             self.runs[index].first = kept_first;
         }
+        let dropped = self.entries.len() - kept;
         self.entries.truncate(kept);
+        dropped as u64
     }
 
     /// Removes everything, and keeps the memory.

@@ -128,8 +128,7 @@ impl<'a> Event<'a> {
     /// The event as text, with U+FFFD for invalid UTF-8.
     #[inline]
     pub fn text(&self) -> Cow<'a, str> {
-        let bytes = self.bytes();
-        simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+        crate::text::lossy(self.bytes())
     }
 
     /// When it happened.

@@ -17,10 +17,14 @@ pub mod codec;
 mod decode;
 mod event;
 mod fault;
+mod fields;
+mod output;
+mod rules;
 pub mod sink;
 pub mod source;
+mod text;
 
-pub use batch::{Batch, Entry, FieldEntry, Run, Span};
+pub use batch::{Batch, Edit, Entry, FieldEntry, Run, Span};
 pub use changes::{Changes, Checkpoint, Notice, NoticeKind, Receipt, Verdict};
 pub use clock::{Now, Timestamp};
 pub use decode::{
@@ -28,6 +32,9 @@ pub use decode::{
 };
 pub use event::{Event, EventId, Flags, Metadata, Value};
 pub use fault::{Fault, FaultKind};
+pub use fields::{FieldParser, Parsed, Parser, ParserError, ParserState};
 pub use fishweir_seekstate::StreamId;
+pub use output::{Format, UnknownFormat};
+pub use rules::{Redaction, RuleError, Rules};
 pub use sink::Sink;
 pub use source::Source;

@@ -1,0 +1,126 @@
+//! `client ident user [timestamp] "request" status bytes`, then perhaps `"referer" "user agent"`.
+
+use memchr::{memchr, memrchr};
+
+use super::found::Found;
+use super::quoted::{self, Quoted};
+use crate::Span;
+
+pub(super) const NAMES: [&str; 13] = [
+    "client",
+    "ident",
+    "user",
+    "timestamp",
+    "method",
+    "path",
+    "protocol",
+    "request",
+    "status",
+    "bytes",
+    "referer",
+    "user_agent",
+    "extra",
+];
+
+pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'_>) -> Option<()> {
+    let [
+        client,
+        ident,
+        user,
+        timestamp,
+        method,
+        path,
+        protocol,
+        request,
+        status,
+        bytes,
+        referer,
+        agent,
+        extra,
+    ] = *names;
+
+    // A user's name may hold spaces and brackets, but its quotes are escaped.
+    let quote = memchr::memchr_iter(b'"', text).find(|&at| text[..at].ends_with(b"] "))?;
+    let bracket = memrchr(b'[', &text[..quote])?;
+    let (address, rest) = word(text[..bracket].strip_suffix(b" ")?);
+    let (identity, name) = word(rest);
+    // More words than these three mean another layout, such as one with the virtual host first.
+    if address.is_empty()
+        || identity.is_empty()
+        || name.is_empty()
+        || (identity != b"-" && name.contains(&b' '))
+    {
+        return None;
+    }
+    plain(client, address, found)?;
+    plain(ident, identity, found)?;
+    plain(user, name, found)?;
+    plain(timestamp, &text[bracket + 1..quote - 2], found)?;
+
+    let (line, rest) = quoted::split(&text[quote + 1..])?;
+    let (verb, target) = word(line.inside);
+    match memrchr(b' ', target).filter(|&space| target[space + 1..].starts_with(b"HTTP/")) {
+        Some(space) => {
+            for (name, inside) in [(method, verb), (path, &target[..space]), (protocol, &target[space + 1..])]
+            {
+                string(name, Quoted { inside, ..line }, found)?;
+            }
+        }
+        None => string(request, line, found)?,
+    }
+
+    let (code, rest) = word(rest.strip_prefix(b" ")?);
+    let (size, mut rest) = word(rest);
+    number(status, code, found)?;
+    number(bytes, size, found)?;
+    if let Some((from, after)) = rest.strip_prefix(b"\"").and_then(quoted::split)
+        && let Some(after) = after.strip_prefix(b" \"")
+    {
+        let browser;
+        (browser, rest) = quoted::split(after)?;
+        if rest.first().is_some_and(|byte| !byte.is_ascii_whitespace()) {
+            return None;
+        }
+        string(referer, from, found)?;
+        string(agent, browser, found)?;
+    }
+    match rest.trim_ascii() {
+        [] => Some(()),
+        rest => plain(extra, rest, found),
+    }
+}
+
+/// Splits `text` around its first space.
+#[inline]
+fn word(text: &[u8]) -> (&[u8], &[u8]) {
+    memchr(b' ', text).map_or((text, &text[text.len()..]), |space| (&text[..space], &text[space + 1..]))
+}
+
+#[inline]
+fn plain(name: Span, inside: &[u8], found: &mut Found<'_>) -> Option<()> {
+    string(name, Quoted { inside, has_escapes: false }, found)
+}
+
+#[inline]
+fn string(name: Span, value: Quoted<'_>, found: &mut Found<'_>) -> Option<()> {
+    if value.inside == b"-" {
+        return Some(());
+    }
+    let value = value.span(found);
+    found.text(name, value)
+}
+
+#[inline]
+fn number(name: Span, mut digits: &[u8], found: &mut Found<'_>) -> Option<()> {
+    if digits == b"-" {
+        return Some(());
+    }
+    // nginx writes the status `000`, and JSON allows no leading zeros.
+    while let [b'0', _, ..] = digits {
+        digits = &digits[1..];
+    }
+    if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    found.json(name, found.span(digits))
+}

@@ -1,0 +1,104 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::MAX_FIELDS;
+
+/// How a source's events are parsed into fields.
+///
+/// In a configuration file it is a name in any letter case, `{ columns = [..] }` or `{ regex = ".." }`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Parser {
+    /// A JSON object. Each member is a field, and nested values stay JSON.
+    Json,
+    /// Pairs such as `level=warn msg="disk is full"`.
+    Logfmt,
+    /// The combined or the common access log of Apache and nginx.
+    Combined,
+    /// The W3C extended log: values between spaces or tabs, named by the last `#Fields` line.
+    W3c,
+    /// Values between spaces or tabs, with these names.
+    Columns(Vec<String>),
+    /// A regular expression, whose named groups are the fields.
+    Regex(String),
+}
+
+/// Why a [`Parser`] was refused.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ParserError {
+    /// The name is not that of a parser.
+    #[error("unknown parser {0:?}: use json, logfmt, combined, w3c, a list of columns or a regex")]
+    Unknown(String),
+    /// The pattern is invalid or too large.
+    #[error("the parser's pattern: {0}")]
+    Pattern(String),
+    /// The pattern would give no fields.
+    #[error("the parser's pattern has no named group: write (?<name>...) around each field")]
+    NoNamedGroup,
+    /// There are no columns, or too many.
+    #[error("the parser has {0} columns: give it 1 to {MAX_FIELDS}")]
+    ColumnCount(usize),
+    /// A column has no name, or that of another.
+    #[error("the parser's column {0} needs a name that no other column has")]
+    ColumnName(usize),
+}
+
+impl From<regex::Error> for ParserError {
+    fn from(error: regex::Error) -> Self {
+        Self::Pattern(error.to_string())
+    }
+}
+
+/// Reads the name, in any letter case, of a parser that takes no settings.
+impl FromStr for Parser {
+    type Err = ParserError;
+
+    fn from_str(name: &str) -> Result<Self, ParserError> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "json" => Ok(Self::Json),
+            "logfmt" => Ok(Self::Logfmt),
+            "combined" | "common" => Ok(Self::Combined),
+            "w3c" => Ok(Self::W3c),
+            _ => Err(ParserError::Unknown(name.to_owned())),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Parser {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NameOrTable)
+    }
+}
+
+struct NameOrTable;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    columns: Option<Vec<String>>,
+    regex: Option<String>,
+}
+
+impl<'de> de::Visitor<'de> for NameOrTable {
+    type Value = Parser;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a parser's name, or a table with `columns` or `regex`")
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<Parser, E> {
+        name.parse().map_err(E::custom)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Parser, A::Error> {
+        match Table::deserialize(MapAccessDeserializer::new(table))? {
+            Table { columns: Some(names), regex: None } => Ok(Parser::Columns(names)),
+            Table { columns: None, regex: Some(pattern) } => Ok(Parser::Regex(pattern)),
+            _ => Err(de::Error::custom("give the parser one of `columns` and `regex`")),
+        }
+    }
+}

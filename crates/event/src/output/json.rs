@@ -1,0 +1,88 @@
+use std::io::Write;
+
+use json_escape_simd::escape_into;
+
+use super::json_fields::FieldsObject;
+use super::rfc3339::Rfc3339;
+use crate::sink::Encoder;
+use crate::text::Texts;
+use crate::{Batch, Fault, Flags, Run, Timestamp};
+
+/// Encodes events as JSON lines. What a run's events share is encoded once.
+#[derive(Default)]
+pub(super) struct JsonLines {
+    time: Rfc3339,
+    received: Rfc3339,
+    /// From the end of the time to the start of the message.
+    before_message: Vec<u8>,
+    /// From the key `id` to the start of the position.
+    before_position: Vec<u8>,
+    fields: FieldsObject,
+}
+
+impl JsonLines {
+    pub(super) fn append(&mut self, batch: &Batch, out: &mut Vec<u8>) {
+        let mut number = itoa::Buffer::new();
+        for (run, entries) in batch.runs() {
+            self.begin_run(run, batch.received());
+            let texts = Texts::new(batch.buffer(), entries);
+            for entry in entries {
+                out.extend_from_slice(br#"{"time":""#);
+                self.time.append(entry.time, out);
+                out.extend_from_slice(&self.before_message);
+                escape_into(texts.get(entry.span), out);
+                if entry.field_count > 0 || !run.metadata.fields.is_empty() {
+                    self.fields.append(batch, &texts, batch.fields_of(entry), out);
+                }
+                out.extend_from_slice(&self.before_position);
+                out.extend_from_slice(number.format(entry.position).as_bytes());
+                if entry.flags == Flags::NONE {
+                    out.extend_from_slice(b"\"}\n");
+                } else {
+                    end_with_flags(entry.flags, out);
+                }
+            }
+        }
+    }
+
+    fn begin_run(&mut self, run: &Run, received: Timestamp) {
+        let (metadata, text) = (&run.metadata, &mut self.before_message);
+        text.clear();
+        text.extend_from_slice(br#"","received":""#);
+        self.received.append(received, text);
+        for (key, value) in [
+            (r#"","host":"#, &metadata.host),
+            (r#","source":"#, &metadata.source),
+            (r#","sourcetype":"#, &metadata.sourcetype),
+            (r#","index":"#, &metadata.index),
+        ] {
+            text.extend_from_slice(key.as_bytes());
+            escape_into(value, text);
+        }
+        text.extend_from_slice(br#","message":"#);
+
+        self.before_position.clear();
+        // Writing to memory cannot fail.
+        let _ = write!(self.before_position, r#","id":"{}-"#, run.stream);
+        self.fields.begin_run(&metadata.fields);
+    }
+}
+
+#[cold]
+fn end_with_flags(flags: Flags, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"","flags":["#);
+    for name in flags.names() {
+        escape_into(name, out);
+        out.push(b',');
+    }
+    out.pop_if(|last| *last == b',');
+    out.extend_from_slice(b"]}\n");
+}
+
+impl Encoder for JsonLines {
+    fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
+        out.clear();
+        self.append(batch, out);
+        Ok(())
+    }
+}

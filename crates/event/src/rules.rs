@@ -1,0 +1,287 @@
+use regex::Regex;
+use regex_automata::util::interpolate;
+use serde::{Deserialize, Serialize};
+
+use crate::text::Texts;
+use crate::{Batch, Entry, FieldEntry, Span};
+
+/// This many events are searched as one text, so that a rule which seldom matches runs at full speed.
+const BLOCK_EVENTS: usize = 32;
+
+/// Replaces every match of a pattern in an event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Redaction {
+    /// A regular expression.
+    pub pattern: String,
+    /// What takes its place: `[REDACTED]` by default. `$1` and `${name}` stand for the pattern's groups, and
+    /// `$$` for a dollar sign.
+    #[serde(default = "default_replacement")]
+    pub replacement: String,
+}
+
+fn default_replacement() -> String {
+    "[REDACTED]".to_owned()
+}
+
+impl Redaction {
+    /// Replaces `pattern` with `[REDACTED]`.
+    pub fn new(pattern: impl Into<String>) -> Self {
+        Self { pattern: pattern.into(), replacement: default_replacement() }
+    }
+}
+
+/// Why a rule was refused. It names the rule by number, from 1, since a pattern can hold a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{kind} rule {number}: {cause}")]
+pub struct RuleError {
+    kind: &'static str,
+    number: usize,
+    cause: String,
+}
+
+/// Drops and redacts events by regular expression.
+///
+/// Patterns see an event as [`Event::text`](crate::Event::text) gives it, so `\S+` does not stop at a byte
+/// that is not UTF-8.
+///
+/// ```
+/// use fishweir_event::{Batch, Redaction, Rules, Timestamp};
+///
+/// let mut rules = Rules::new(&["^DEBUG".into()], &[Redaction::new(r"tok_\w+")])?;
+/// let mut batch = Batch::new();
+/// batch.push(0, Timestamp::now(), b"DEBUG polling");
+/// batch.push(1, Timestamp::now(), b"INFO login with tok_81f2");
+/// assert_eq!(rules.apply(&mut batch, 0), 1);
+/// assert_eq!(batch.events().next().unwrap().text(), "INFO login with [REDACTED]");
+/// # Ok::<(), fishweir_event::RuleError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    drop: Vec<Pattern>,
+    redact: Vec<(Pattern, Replacement)>,
+    /// The redacted events of one call, before they move to the batch.
+    redacted: Vec<u8>,
+    /// An event before and after one redaction.
+    before: String,
+    after: String,
+}
+
+#[derive(Clone, Debug)]
+struct Pattern {
+    regex: Regex,
+    /// Whether a match in an event is also one in any longer text. Anchors break that.
+    context_free: bool,
+    /// Whether it may match in the current block of events.
+    possible: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Replacement {
+    text: String,
+    /// Room for the groups, if the text has a `$`.
+    groups: Option<regex::CaptureLocations>,
+}
+
+impl Rules {
+    /// Compiles the rules. An event that matches any of `drop` is dropped; the others go through each of
+    /// `redact` in turn.
+    ///
+    /// # Errors
+    ///
+    /// If a pattern is empty, invalid or too large, or a replacement names a group that its pattern lacks.
+    pub fn new(drop: &[String], redact: &[Redaction]) -> Result<Self, RuleError> {
+        let mut rules = Self::default();
+        for (number, pattern) in (1..).zip(drop) {
+            rules.drop.push(Pattern::new(pattern).map_err(|cause| RuleError {
+                kind: "drop",
+                number,
+                cause,
+            })?);
+        }
+        for (number, rule) in (1..).zip(redact) {
+            let refused = |cause| RuleError { kind: "redact", number, cause };
+            let pattern = Pattern::new(&rule.pattern).map_err(refused)?;
+            let replacement = Replacement::new(&rule.replacement, &pattern.regex).map_err(refused)?;
+            rules.redact.push((pattern, replacement));
+        }
+        Ok(rules)
+    }
+
+    /// Whether there are no rules.
+    pub fn is_empty(&self) -> bool {
+        self.drop.is_empty() && self.redact.is_empty()
+    }
+
+    /// Applies the rules to the events from `first_entry` on, and returns how many it dropped.
+    ///
+    /// Redacted text goes to the end of the buffer, and the bytes already there never change. A redacted
+    /// event loses those of its fields that lie in its old text.
+    #[inline]
+    pub fn apply(&mut self, batch: &mut Batch, first_entry: usize) -> u64 {
+        self.apply_noting(batch, first_entry, |_, _| {})
+    }
+
+    /// Also tells `dropped` of each dropped event, and of the index that the next kept one gets.
+    pub(crate) fn apply_noting(
+        &mut self,
+        batch: &mut Batch,
+        first_entry: usize,
+        mut dropped: impl FnMut(usize, Span),
+    ) -> u64 {
+        let len = batch.len();
+        if self.is_empty() || first_entry >= len {
+            return 0;
+        }
+        self.redacted.clear();
+        let Batch { buffer, used, entries, fields, runs, .. } = batch;
+        let later_runs = runs.partition_point(|run| run.first <= first_entry);
+        let mut later_runs = runs[later_runs..].iter_mut().peekable();
+        let mut kept = first_entry;
+        for start in (first_entry..len).step_by(BLOCK_EVENTS) {
+            let block = start..len.min(start + BLOCK_EVENTS);
+            let texts = Texts::new(&buffer[..*used], &entries[block.clone()]);
+            let possible = self.narrow(&texts, &entries[block.clone()]);
+            for at in block {
+                while let Some(run) = later_runs.next_if(|run| run.first == at) {
+                    run.first = kept;
+                }
+                let mut entry = entries[at];
+                if possible {
+                    let text = texts.get(entry.span);
+                    if self.drop.iter().any(|pattern| pattern.possible && pattern.regex.is_match(&text)) {
+                        dropped(kept, entry.span);
+                        continue;
+                    }
+                    if self.redact(&text) {
+                        forget_fields_in_text(&mut entry, fields);
+                        let start = *used + self.redacted.len();
+                        entry.span = Span::new(start..start + self.before.len());
+                        self.redacted.extend_from_slice(self.before.as_bytes());
+                        self.redacted.push(b'\n');
+                    }
+                }
+                entries[kept] = entry;
+                kept += 1;
+            }
+        }
+        later_runs.for_each(|run| run.first = kept);
+        entries.truncate(kept);
+        batch.append(&self.redacted);
+        (len - kept) as u64
+    }
+
+    /// Rules out the patterns that match nowhere in a block of events. Returns whether any is left.
+    fn narrow(&mut self, texts: &Texts<'_>, block: &[Entry]) -> bool {
+        let whole =
+            block.iter().all(|entry| texts.validated(entry.span).is_some()).then(|| texts.all_validated());
+        let mut any = false;
+        for pattern in self.drop.iter_mut().chain(self.redact.iter_mut().map(|(pattern, _)| pattern)) {
+            pattern.possible =
+                !pattern.context_free || whole.is_none_or(|whole| pattern.regex.is_match(whole));
+            any |= pattern.possible;
+        }
+        any
+    }
+
+    /// Returns whether any redaction matched. The result is then in `self.before`.
+    fn redact(&mut self, text: &str) -> bool {
+        let mut changed = false;
+        for (pattern, replacement) in &mut self.redact {
+            // One rule's replacement can make a match for the next.
+            let text = if changed { &self.before } else { text };
+            if (changed || pattern.possible) && replacement.replace(&pattern.regex, text, &mut self.after) {
+                std::mem::swap(&mut self.before, &mut self.after);
+                changed = true;
+            }
+        }
+        changed
+    }
+}
+
+fn forget_fields_in_text(entry: &mut Entry, fields: &mut [FieldEntry]) {
+    let text = entry.span;
+    let in_text = |span: Span| span.start < text.end && text.start < span.end;
+    let first = entry.first_field as usize;
+    let mut kept = 0;
+    for at in first..first + usize::from(entry.field_count) {
+        if !in_text(fields[at].name) && !in_text(fields[at].value) {
+            fields[first + usize::from(kept)] = fields[at];
+            kept += 1;
+        }
+    }
+    entry.field_count = kept;
+}
+
+impl Pattern {
+    fn new(pattern: &str) -> Result<Self, String> {
+        if pattern.is_empty() {
+            return Err("the pattern is empty".to_owned());
+        }
+        let syntax = regex_syntax::parse(pattern).map_err(|error| {
+            let (cause, span) = match &error {
+                regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
+                regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
+                _ => return "the pattern is not a regular expression".to_owned(),
+            };
+            format!("{cause}, at character {} of the pattern", span.start.column)
+        })?;
+        let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
+        Ok(Self { regex, context_free: syntax.properties().look_set().is_empty(), possible: true })
+    }
+}
+
+impl Replacement {
+    fn new(text: &str, regex: &Regex) -> Result<Self, String> {
+        let (mut missing_number, mut missing_name) = (None, None);
+        interpolate::string(
+            text,
+            |index, _| {
+                missing_number = missing_number.or(Some(index).filter(|&at| at >= regex.captures_len()))
+            },
+            |name| {
+                group_index(regex, name).or_else(|| {
+                    missing_name = Some(name.to_owned());
+                    None
+                })
+            },
+            &mut String::new(),
+        );
+        match missing_name.or(missing_number.map(|index| index.to_string())) {
+            Some(group) => Err(format!(
+                "the replacement uses the group {group:?}, which the pattern lacks: write ${{1}} for a group \
+                 that letters follow, and $$ for a dollar sign"
+            )),
+            None => Ok(Self {
+                text: text.to_owned(),
+                groups: text.contains('$').then(|| regex.capture_locations()),
+            }),
+        }
+    }
+
+    /// Makes `out` the text with its matches replaced. Returns false if there are none but empty ones.
+    fn replace(&mut self, regex: &Regex, text: &str, out: &mut String) -> bool {
+        out.clear();
+        let mut copied = 0;
+        for found in regex.find_iter(text).filter(|found| !found.is_empty()) {
+            out.push_str(&text[copied..found.start()]);
+            copied = found.end();
+            let Some(groups) = &mut self.groups else {
+                out.push_str(&self.text);
+                continue;
+            };
+            regex.captures_read_at(groups, text, found.start());
+            let group =
+                |index, out: &mut String| out.extend(groups.get(index).map(|(from, to)| &text[from..to]));
+            interpolate::string(&self.text, group, |name| group_index(regex, name), out);
+        }
+        if copied > 0 {
+            out.push_str(&text[copied..]);
+        }
+        copied > 0
+    }
+}
+
+fn group_index(regex: &Regex, name: &str) -> Option<usize> {
+    regex.capture_names().position(|group| group == Some(name))
+}
