@@ -62,6 +62,12 @@ pub trait Sink: Send + 'static {
         self.write(batch)
     }
 
+    /// Hands over what the operator should hear of since the last call, such as that the output was
+    /// rotated. The pipeline asks after each [`flush`](Self::flush). By default there is nothing.
+    fn take_notices(&mut self) -> Vec<Notice> {
+        Vec::new()
+    }
+
     /// The files and folders that it writes, which sources must not read. By default there are none.
     fn paths(&self) -> Vec<PathBuf> {
         Vec::new()

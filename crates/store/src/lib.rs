@@ -1,1 +1,30 @@
 //! The state database and segment log of a fishweir pipeline.
+//!
+//! ```
+//! use fishweir_event::{Changes, Timestamp};
+//! use fishweir_store::{Group, State, StateReader};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let mut state = State::open(&dir)?;
+//! let mut changes = Changes::default();
+//! changes.cursors.push(("page".into(), Some(vec![7])));
+//!
+//! let mut group = Group::new();
+//! group.add("api", "api", 20, &mut changes);
+//! group.deliver("stdout", 20);
+//! state.commit(&group, Timestamp::now())?;
+//!
+//! assert_eq!(state.load("api")?.cursors, [("page".to_owned(), vec![7])]);
+//! assert_eq!(StateReader::open(&dir)?.ledger()?.totals().delivered, 20);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod state;
+
+pub use error::StateError;
+pub use state::group::Group;
+pub use state::ledger::{DestinationCounts, InputCounts, Ledger, Totals};
+pub use state::reader::StateReader;
+pub use state::tables::{NOTICE_HISTORY, Saved, StoredNotice};
+pub use state::writer::{CommitFailure, MemoryState, State};

@@ -1,0 +1,101 @@
+//! What one commit holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fishweir_event::{Changes, Checkpoint, Notice};
+
+use super::ledger::{DestinationCounts, InputCounts, Ledger};
+
+/// Everything that one [`State::commit`](crate::State::commit) stores. Add to it in the order in which
+/// things happened: only the last word on each stream, cursor and mark is kept.
+#[derive(Debug, Default)]
+pub struct Group {
+    /// In the table's own order, which is the quickest to write. `None` forgets the stream.
+    pub(crate) streams: BTreeMap<i64, Option<(Arc<str>, Checkpoint)>>,
+    pub(crate) cursors: BTreeMap<(Arc<str>, String), Option<Vec<u8>>>,
+    pub(crate) marks: BTreeMap<String, Vec<u8>>,
+    pub(crate) counts: Ledger,
+    pub(crate) notices: Vec<Notice>,
+}
+
+impl Group {
+    /// An empty group.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves in the `changes` of one batch of `events` events, leaving only their receipts. The input's
+    /// `read` grows by `events` and by those that were filtered.
+    pub fn add(&mut self, source: &str, input: &str, events: u64, changes: &mut Changes) {
+        let owner = Arc::<str>::from(source);
+        for checkpoint in changes.checkpoints.drain(..) {
+            self.streams.insert(checkpoint.stream.0 as i64, Some((owner.clone(), checkpoint)));
+        }
+        self.streams.extend(changes.forgotten.drain(..).map(|stream| (stream.0 as i64, None)));
+        self.cursors.extend(changes.cursors.drain(..).map(|(key, value)| ((owner.clone(), key), value)));
+        self.notices.append(&mut changes.notices);
+        let counts = InputCounts {
+            read: events.saturating_add(changes.filtered),
+            filtered: std::mem::take(&mut changes.filtered),
+            unparsed: std::mem::take(&mut changes.unparsed),
+            dropped: 0,
+            read_bytes: std::mem::take(&mut changes.read_bytes),
+            lost_bytes: std::mem::take(&mut changes.lost_bytes),
+        };
+        self.count_input(source, input, counts);
+    }
+
+    /// Adds to an input's counts, as for events that a safeguard dropped.
+    pub fn count_input(&mut self, source: &str, input: &str, counts: InputCounts) {
+        if counts != InputCounts::default() {
+            let sum = self.counts.inputs.entry((source.to_owned(), input.to_owned())).or_default();
+            *sum = sum.plus(&counts);
+        }
+    }
+
+    /// Adds to a destination's counts.
+    pub fn count_destination(&mut self, name: &str, counts: DestinationCounts) {
+        if counts != DestinationCounts::default() {
+            let sum = self.counts.destinations.entry(name.to_owned()).or_default();
+            *sum = sum.plus(&counts);
+        }
+    }
+
+    /// Counts `events` that went straight to the destination `name`, and so were never queued.
+    pub fn deliver(&mut self, name: &str, events: u64) {
+        self.count_destination(name, DestinationCounts { accepted: events, delivered: events, dropped: 0 });
+    }
+
+    /// Sets the mark of the sink `name`.
+    pub fn set_mark(&mut self, name: &str, mark: Vec<u8>) {
+        self.marks.insert(name.to_owned(), mark);
+    }
+
+    /// Adds a notice that came with no batch.
+    pub fn notice(&mut self, notice: Notice) {
+        self.notices.push(notice);
+    }
+
+    /// The notices added so far.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    /// What it adds to the ledger.
+    pub fn counts(&self) -> &Ledger {
+        &self.counts
+    }
+
+    /// Whether it holds nothing.
+    pub fn is_empty(&self) -> bool {
+        self.marks.is_empty() && self.has_only_marks()
+    }
+
+    pub(crate) fn has_only_marks(&self) -> bool {
+        self.streams.is_empty()
+            && self.cursors.is_empty()
+            && self.notices.is_empty()
+            && self.counts == Ledger::default()
+    }
+}

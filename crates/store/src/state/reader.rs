@@ -1,0 +1,110 @@
+//! Reading a state database while a pipeline may be writing it.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fishweir_event::StreamId;
+use fishweir_offsets::Row;
+use rusqlite::{Connection, OpenFlags};
+
+use super::ledger::Ledger;
+use super::tables::{self, OFFSETS, Saved, StoredNotice, StreamRows};
+use super::{folder, schema};
+use crate::error::{At, StateError};
+
+/// A view of a state folder, from any process or thread. It never holds up the writer, and each call sees
+/// the latest commit, whole.
+///
+/// Every method fails if the database is damaged or cannot be read.
+#[derive(Debug)]
+pub struct StateReader {
+    dir: PathBuf,
+    /// Unset until the first start has made the database.
+    connection: OnceCell<Connection>,
+}
+
+impl StateReader {
+    /// Opens the state in `dir`. One whose first start has not finished reads as empty.
+    ///
+    /// # Errors
+    ///
+    /// If there is none, a later version wrote it, or it is damaged.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, StateError> {
+        let dir = std::path::absolute(&dir).at(dir.as_ref())?;
+        let reader = Self { dir, connection: OnceCell::new() };
+        if reader.connection()?.is_none() && !reader.dir.join(folder::LOCK).exists() {
+            return Err(StateError::Missing { dir: reader.dir });
+        }
+        Ok(reader)
+    }
+
+    pub(crate) fn connection(&self) -> Result<Option<&Connection>, StateError> {
+        if self.connection.get().is_none() && folder::has_database(&self.dir)? {
+            let connection = schema::open(&self.dir, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            return Ok(Some(self.connection.get_or_init(|| connection)));
+        }
+        Ok(self.connection.get())
+    }
+
+    pub(crate) fn read<T: Default>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StateError> {
+        self.connection()?.map_or_else(|| Ok(T::default()), |connection| query(connection).at(&self.dir))
+    }
+
+    /// The state folder, as an absolute path.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Whether a pipeline has the state open now.
+    pub fn is_running(&self) -> bool {
+        folder::is_locked(&self.dir)
+    }
+
+    /// Calls `each` with the row of every stream, sorted by file, then node, then age. Memory does not grow
+    /// with their number.
+    ///
+    /// # Errors
+    ///
+    /// The first error of `each` ends it.
+    pub fn offsets<E: From<StateError>>(
+        &self,
+        mut each: impl FnMut(StreamId, Row) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.read(|connection| {
+            let mut select = connection.prepare(OFFSETS)?;
+            let mut streams = StreamRows::default();
+            for found in select.query_map([], |row| streams.offsets(row))? {
+                let (stream, row) = found?;
+                if let Err(error) = each(stream, row) {
+                    return Ok(Some(error));
+                }
+            }
+            Ok(None)
+        })?
+        .map_or(Ok(()), Err)
+    }
+
+    /// What the source called `source` has committed.
+    pub fn load(&self, source: &str) -> Result<Saved, StateError> {
+        self.read(|connection| tables::saved(connection, source))
+    }
+
+    /// The ledger, over every run.
+    pub fn ledger(&self) -> Result<Ledger, StateError> {
+        self.read(tables::ledger)
+    }
+
+    /// The last `limit` notices, oldest first.
+    pub fn notices(&self, limit: usize) -> Result<Vec<StoredNotice>, StateError> {
+        self.read(|connection| tables::notices(connection, limit))
+    }
+
+    /// The committed mark of each sink, by name.
+    pub fn marks(&self) -> Result<BTreeMap<String, Vec<u8>>, StateError> {
+        self.read(tables::marks)
+    }
+}

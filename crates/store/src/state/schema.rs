@@ -1,0 +1,119 @@
+//! Making and opening the database.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::folder::{self, DATABASE};
+use crate::error::{At, StateError};
+
+/// The format of the whole state folder, segments included.
+const VERSION: u32 = 1;
+/// "FWST".
+const APPLICATION_ID: u32 = 0x4657_5354;
+/// What SQLite adds to a database's name for the files that go with it, and the database itself.
+pub(crate) const SUFFIXES: [&str; 3] = ["-shm", "-wal", ""];
+
+const TABLES: &str = "
+CREATE TABLE store (id INTEGER NOT NULL) STRICT;
+CREATE TABLE streams (
+    id INTEGER PRIMARY KEY, source TEXT NOT NULL, node TEXT NOT NULL, type TEXT NOT NULL,
+    file TEXT NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL, records INTEGER NOT NULL,
+    status TEXT NOT NULL, updated_ns INTEGER NOT NULL, error TEXT, state BLOB NOT NULL, crc INTEGER NOT NULL
+) STRICT;
+CREATE TABLE cursors (
+    source TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, crc INTEGER NOT NULL,
+    PRIMARY KEY (source, key)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE marks (sink TEXT PRIMARY KEY, mark BLOB NOT NULL, crc INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE inputs (
+    source TEXT NOT NULL, input TEXT NOT NULL, read INTEGER NOT NULL, filtered INTEGER NOT NULL,
+    unparsed INTEGER NOT NULL, dropped INTEGER NOT NULL, read_bytes INTEGER NOT NULL,
+    lost_bytes INTEGER NOT NULL, PRIMARY KEY (source, input)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE destinations (
+    name TEXT PRIMARY KEY, accepted INTEGER NOT NULL, delivered INTEGER NOT NULL, dropped INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE TABLE notices (
+    id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, kind TEXT NOT NULL, subject TEXT NOT NULL,
+    message TEXT NOT NULL
+) STRICT;
+";
+
+fn define(connection: &Connection, id: u64) -> rusqlite::Result<()> {
+    connection.execute_batch(&format!(
+        "BEGIN; {TABLES} INSERT INTO store VALUES ({});
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;",
+        id as i64
+    ))
+}
+
+pub(crate) fn in_memory() -> rusqlite::Result<Connection> {
+    let connection = Connection::open_in_memory()?;
+    define(&connection, 0)?;
+    Ok(connection)
+}
+
+/// Builds a database under another name, lets `fill` add to it, and renames it into place. So a
+/// database is either whole or absent, and an empty file is damage and not a first start.
+pub(crate) fn create(
+    dir: &Path,
+    fill: impl FnOnce(&Connection) -> Result<(), StateError>,
+) -> Result<(), StateError> {
+    let draft = dir.join(format!("{DATABASE}.new"));
+    remove(dir, &format!("{DATABASE}.new"), &SUFFIXES)?;
+    // SQLite gives its other files the mode of this one.
+    let file = folder::private_file(&draft).at(&draft)?;
+    let connection = connect(&draft, OpenFlags::SQLITE_OPEN_READ_WRITE).at(dir)?;
+    connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY").at(dir)?;
+    define(&connection, RandomState::new().hash_one(std::process::id())).at(dir)?;
+    fill(&connection)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL").at(dir)?;
+    connection.close().map_err(|(_, error)| error).at(dir)?;
+    file.sync_all().at(&draft)?;
+    // Closing any descriptor of a file drops the process's SQLite locks on it.
+    drop(file);
+    folder::establish(dir)?;
+    remove(dir, DATABASE, &SUFFIXES[..2])?;
+    fs::rename(&draft, dir.join(DATABASE)).at(&draft)?;
+    File::open(dir).and_then(|folder| folder.sync_all()).at(dir)
+}
+
+fn remove(dir: &Path, name: &str, suffixes: &[&str]) -> Result<(), StateError> {
+    suffixes.iter().map(|suffix| dir.join(format!("{name}{suffix}"))).try_for_each(|path| {
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other.at(&path),
+        }
+    })
+}
+
+pub(crate) fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+    // A relative path that starts with `file:` would be taken for a URI.
+    let path = Path::new(".").join(path);
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_secs(10))?;
+    Ok(connection)
+}
+
+/// Opens the database of `dir`, if this version can read it.
+pub(crate) fn open(dir: &Path, access: OpenFlags) -> Result<Connection, StateError> {
+    let path = dir.join(DATABASE);
+    // SQLite would take an empty file for a new database, and delete the log that belongs to it.
+    if fs::metadata(&path).at(&path)?.len() == 0 {
+        return Err(StateError::damaged(dir, format!("{DATABASE} is empty")));
+    }
+    let connection = connect(&path, access).at(dir)?;
+    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).at(dir);
+    match (pragma("application_id")?, pragma("user_version")?) {
+        (APPLICATION_ID, VERSION) => Ok(connection),
+        (APPLICATION_ID, found) if found > VERSION => {
+            Err(StateError::Newer { dir: dir.to_owned(), found, supported: VERSION })
+        }
+        _ => Err(StateError::damaged(dir, format!("{DATABASE} is not a fishweir database"))),
+    }
+}

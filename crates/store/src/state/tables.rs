@@ -1,0 +1,321 @@
+//! Rows to values and back.
+//!
+//! SQLite checks the shape of its pages but not what they hold, so each row that decides where reading
+//! resumes or what is cut carries a checksum.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crc_fast::crc32_iscsi;
+use fishweir_event::{Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
+use fishweir_offsets::Row;
+use rusqlite::types::Type;
+use rusqlite::{Connection, Error, Result, params};
+
+use super::group::Group;
+use super::ledger::{DestinationCounts, InputCounts, Ledger};
+
+/// The number of notices that are kept.
+pub const NOTICE_HISTORY: usize = 10_000;
+/// The most that is stored of a notice's subject, and of its message.
+const NOTICE_TEXT_BYTES: usize = 4096;
+const NOTICE_KINDS: [(NoticeKind, &str); 4] = [
+    (NoticeKind::Note, "note"),
+    (NoticeKind::Skipped, "skipped"),
+    (NoticeKind::Failed, "failed"),
+    (NoticeKind::Lost, "lost"),
+];
+
+pub(crate) const STREAMS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
+                                  error, source, state, crc FROM streams";
+/// The first columns of [`STREAMS`], so that the sort does not carry each stream's state.
+pub(crate) const OFFSETS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
+                                  error FROM streams ORDER BY file, node, updated_ns";
+pub(crate) const CURSORS: &str = "SELECT source, key, value, crc FROM cursors";
+
+/// What a source had committed: the parts of its [`Start`](fishweir_event::source::Start).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Saved {
+    /// The last checkpoint of each stream, with an empty range at its offset.
+    pub checkpoints: Vec<Checkpoint>,
+    /// Its cursors, by key.
+    pub cursors: Vec<(String, Vec<u8>)>,
+}
+
+/// A notice from the history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredNotice {
+    /// Counts up from 1.
+    pub id: u64,
+    /// When it was committed.
+    pub time: Timestamp,
+    /// What it said.
+    pub notice: Notice,
+}
+
+/// What the writer keeps in memory. Counts are written as totals and notices under fixed ids, so writing
+/// a group twice does what writing it once does.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) ledger: Ledger,
+    pub(crate) marks: BTreeMap<String, Vec<u8>>,
+    last_notice: i64,
+}
+
+impl Tally {
+    pub(crate) fn load(connection: &Connection) -> Result<Self> {
+        let last_notice =
+            connection.query_one("SELECT coalesce(max(id), 0) FROM notices", [], |row| row.get(0))?;
+        Ok(Self { ledger: ledger(connection)?, marks: marks(connection)?, last_notice })
+    }
+
+    /// Takes in a group that has been committed.
+    pub(crate) fn advance(&mut self, group: &Group) {
+        for (key, counts) in &group.counts.inputs {
+            let sum = self.ledger.inputs.entry(key.clone()).or_default();
+            *sum = sum.plus(counts);
+        }
+        for (name, counts) in &group.counts.destinations {
+            let sum = self.ledger.destinations.entry(name.clone()).or_default();
+            *sum = sum.plus(counts);
+        }
+        self.marks.extend(group.marks.clone());
+        self.last_notice += group.notices.len() as i64;
+    }
+}
+
+fn checksum(parts: &[&[u8]]) -> u32 {
+    parts.iter().fold(0, |sum: u32, part| sum.rotate_left(7) ^ crc32_iscsi(part))
+}
+
+fn stream_checksum(source: &str, checkpoint: &Checkpoint) -> u32 {
+    let numbers = [checkpoint.stream.0.to_le_bytes(), checkpoint.row.offset.to_le_bytes()];
+    let status = checkpoint.row.status.as_str();
+    checksum(&[source.as_bytes(), numbers.as_flattened(), status.as_bytes(), &checkpoint.state])
+}
+
+fn invalid(what: String) -> Error {
+    Error::FromSqlConversionFailure(0, Type::Blob, what.into())
+}
+
+fn unsigned(row: &rusqlite::Row<'_>, column: usize) -> Result<u64> {
+    row.get::<_, i64>(column).map(|value| value as u64)
+}
+
+fn text<'a>(row: &'a rusqlite::Row<'_>, column: usize) -> Result<&'a str> {
+    Ok(row.get_ref(column)?.as_str()?)
+}
+
+/// Reads rows of [`STREAMS`], sharing the names that neighbours have in common.
+#[derive(Default)]
+pub(crate) struct StreamRows {
+    node: Arc<str>,
+    kind: Arc<str>,
+}
+
+impl StreamRows {
+    pub(crate) fn offsets(&mut self, row: &rusqlite::Row<'_>) -> Result<(StreamId, Row)> {
+        let share = |last: &mut Arc<str>, name: &str| {
+            if **last != *name {
+                *last = name.into();
+            }
+            last.clone()
+        };
+        let offsets = Row {
+            node: share(&mut self.node, text(row, 1)?),
+            kind: share(&mut self.kind, text(row, 2)?),
+            file: text(row, 3)?.into(),
+            offset: unsigned(row, 4)?,
+            size: unsigned(row, 5)?,
+            records: unsigned(row, 6)?,
+            status: text(row, 7)?.parse().map_err(|error| invalid(format!("{error}")))?,
+            updated_ns: row.get(8)?,
+            error: row.get(9)?,
+        };
+        Ok((StreamId(unsigned(row, 0)?), offsets))
+    }
+
+    /// The checkpoint, and the name of its source.
+    pub(crate) fn checkpoint<'a>(&mut self, row: &'a rusqlite::Row<'_>) -> Result<(&'a str, Checkpoint)> {
+        let (stream, offsets) = self.offsets(row)?;
+        let (source, range) = (text(row, 10)?, offsets.offset..offsets.offset);
+        let checkpoint = Checkpoint { stream, range, row: offsets, state: row.get(11)? };
+        if stream_checksum(source, &checkpoint) != row.get::<_, u32>(12)? {
+            return Err(invalid(format!("the record of {:?} fails its checksum", checkpoint.row.file)));
+        }
+        Ok((source, checkpoint))
+    }
+}
+
+/// Reads a row of [`CURSORS`]: the source, the key and the value.
+pub(crate) fn cursor<'a>(row: &'a rusqlite::Row<'_>) -> Result<(&'a str, String, Vec<u8>)> {
+    let (source, key, value) = (text(row, 0)?, text(row, 1)?, row.get::<_, Vec<u8>>(2)?);
+    if checksum(&[source.as_bytes(), key.as_bytes(), &value]) != row.get::<_, u32>(3)? {
+        return Err(invalid(format!("the cursor {key:?} of {source:?} fails its checksum")));
+    }
+    Ok((source, key.to_owned(), value))
+}
+
+pub(crate) fn saved(connection: &Connection, source: &str) -> Result<Saved> {
+    let snapshot = connection.unchecked_transaction()?;
+    let mut streams = StreamRows::default();
+    let checkpoints = snapshot
+        .prepare(&format!("{STREAMS} WHERE source = ?"))?
+        .query_map([source], |row| Ok(streams.checkpoint(row)?.1))?
+        .collect::<Result<_>>()?;
+    let cursors = snapshot
+        .prepare(&format!("{CURSORS} WHERE source = ?"))?
+        .query_map([source], |row| cursor(row).map(|(_, key, value)| (key, value)))?
+        .collect::<Result<_>>()?;
+    Ok(Saved { checkpoints, cursors })
+}
+
+pub(crate) fn store_id(connection: &Connection) -> Result<u64> {
+    connection.query_one("SELECT id FROM store", [], |row| unsigned(row, 0))
+}
+
+pub(crate) fn marks(connection: &Connection) -> Result<BTreeMap<String, Vec<u8>>> {
+    let read = |row: &rusqlite::Row<'_>| {
+        let (sink, mark): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
+        if checksum(&[sink.as_bytes(), &mark]) != row.get::<_, u32>(2)? {
+            return Err(invalid(format!("the mark of {sink:?} fails its checksum")));
+        }
+        Ok((sink, mark))
+    };
+    connection.prepare_cached("SELECT sink, mark, crc FROM marks")?.query_map([], read)?.collect()
+}
+
+pub(crate) fn ledger(connection: &Connection) -> Result<Ledger> {
+    let snapshot = connection.unchecked_transaction()?;
+    let input = |row: &rusqlite::Row<'_>| {
+        let counts = InputCounts {
+            read: unsigned(row, 2)?,
+            filtered: unsigned(row, 3)?,
+            unparsed: unsigned(row, 4)?,
+            dropped: unsigned(row, 5)?,
+            read_bytes: unsigned(row, 6)?,
+            lost_bytes: row.get(7)?,
+        };
+        Ok(((row.get(0)?, row.get(1)?), counts))
+    };
+    let destination = |row: &rusqlite::Row<'_>| {
+        let (accepted, delivered, dropped) = (unsigned(row, 1)?, unsigned(row, 2)?, unsigned(row, 3)?);
+        Ok((row.get(0)?, DestinationCounts { accepted, delivered, dropped }))
+    };
+    let inputs = snapshot.prepare("SELECT * FROM inputs")?.query_map([], input)?.collect::<Result<_>>()?;
+    let destinations =
+        snapshot.prepare("SELECT * FROM destinations")?.query_map([], destination)?.collect::<Result<_>>()?;
+    Ok(Ledger { inputs, destinations })
+}
+
+pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<StoredNotice>> {
+    let read = |row: &rusqlite::Row<'_>| {
+        let name = text(row, 2)?;
+        let kind = NOTICE_KINDS.iter().find(|kind| kind.1 == name).map_or(NoticeKind::Note, |kind| kind.0);
+        let notice = Notice { kind, subject: row.get(3)?, message: row.get(4)? };
+        Ok(StoredNotice { id: unsigned(row, 0)?, time: Timestamp::from_nanos(row.get(1)?), notice })
+    };
+    connection
+        .prepare("SELECT * FROM (SELECT * FROM notices ORDER BY id DESC LIMIT ?) ORDER BY id")?
+        .query_map([limit.min(NOTICE_HISTORY) as i64], read)?
+        .collect()
+}
+
+/// Writes `group` on top of `tally` in one transaction.
+pub(crate) fn write(connection: &Connection, tally: &Tally, group: &Group, now: Timestamp) -> Result<()> {
+    let transaction = connection.unchecked_transaction()?;
+    write_streams(connection, group)?;
+    for ((source, key), value) in &group.cursors {
+        match value {
+            Some(value) => {
+                connection.prepare_cached("REPLACE INTO cursors VALUES (?,?,?,?)")?.execute(params![
+                    source,
+                    key,
+                    value,
+                    checksum(&[source.as_bytes(), key.as_bytes(), value])
+                ])?
+            }
+            None => connection
+                .prepare_cached("DELETE FROM cursors WHERE source = ? AND key = ?")?
+                .execute(params![source, key])?,
+        };
+    }
+    for (sink, mark) in &group.marks {
+        let mut replace = connection.prepare_cached("REPLACE INTO marks VALUES (?,?,?)")?;
+        replace.execute(params![sink, mark, checksum(&[sink.as_bytes(), mark])])?;
+    }
+    write_counts(connection, &tally.ledger, &group.counts)?;
+    write_notices(connection, tally.last_notice, &group.notices, now)?;
+    transaction.commit()
+}
+
+fn write_streams(connection: &Connection, group: &Group) -> Result<()> {
+    let mut replace = connection.prepare_cached("REPLACE INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
+    for (id, entry) in &group.streams {
+        let Some((source, checkpoint @ Checkpoint { row, state, .. })) = entry else {
+            connection.prepare_cached("DELETE FROM streams WHERE id = ?")?.execute([id])?;
+            continue;
+        };
+        replace.execute(params![
+            id,
+            source,
+            row.node,
+            row.kind,
+            row.file,
+            row.offset as i64,
+            row.size as i64,
+            row.records as i64,
+            row.status.as_str(),
+            row.updated_ns,
+            row.error,
+            state,
+            stream_checksum(source, checkpoint),
+        ])?;
+    }
+    Ok(())
+}
+
+fn write_counts(connection: &Connection, before: &Ledger, added: &Ledger) -> Result<()> {
+    for (key, counts) in &added.inputs {
+        let sum = before.inputs.get(key).map_or(*counts, |before| before.plus(counts));
+        connection.prepare_cached("REPLACE INTO inputs VALUES (?,?,?,?,?,?,?,?)")?.execute(params![
+            key.0,
+            key.1,
+            sum.read as i64,
+            sum.filtered as i64,
+            sum.unparsed as i64,
+            sum.dropped as i64,
+            sum.read_bytes as i64,
+            sum.lost_bytes,
+        ])?;
+    }
+    for (name, counts) in &added.destinations {
+        let sum = before.destinations.get(name).map_or(*counts, |before| before.plus(counts));
+        let mut replace = connection.prepare_cached("REPLACE INTO destinations VALUES (?,?,?,?)")?;
+        replace.execute(params![name, sum.accepted as i64, sum.delivered as i64, sum.dropped as i64])?;
+    }
+    Ok(())
+}
+
+fn write_notices(connection: &Connection, last: i64, notices: &[Notice], now: Timestamp) -> Result<()> {
+    fn shorten(text: &str) -> &str {
+        &text[..text.floor_char_boundary(NOTICE_TEXT_BYTES)]
+    }
+    if notices.is_empty() {
+        return Ok(());
+    }
+    let expired = last + notices.len() as i64 - NOTICE_HISTORY as i64;
+    connection.prepare_cached("DELETE FROM notices WHERE id <= ?")?.execute([expired])?;
+    let mut replace = connection.prepare_cached("REPLACE INTO notices VALUES (?,?,?,?,?)")?;
+    for (id, notice) in (last + 1..).zip(notices).filter(|(id, _)| *id > expired) {
+        let kind = NOTICE_KINDS.iter().find(|kind| kind.0 == notice.kind).map_or("note", |kind| kind.1);
+        replace.execute(params![
+            id,
+            now.as_nanos(),
+            kind,
+            shorten(&notice.subject),
+            shorten(&notice.message)
+        ])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! The one writer of a state database.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_event::Timestamp;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+
+use super::folder::{self, Lock};
+use super::group::Group;
+use super::ledger::Ledger;
+use super::schema;
+use super::tables::{self, Saved, Tally};
+use crate::error::{At, StateError};
+
+/// The state database, open for writing. There is at most one for a folder, across all processes.
+#[derive(Debug)]
+pub struct State {
+    dir: PathBuf,
+    id: u64,
+    tally: Tally,
+    database: Arc<Mutex<Database>>,
+    /// Last, so that it is released only once the database is closed.
+    lock: Option<Lock>,
+}
+
+#[derive(Debug)]
+struct Database {
+    connection: Connection,
+    next_failure: Option<CommitFailure>,
+}
+
+impl State {
+    /// Opens the state in `dir`, making it if there is none.
+    ///
+    /// # Errors
+    ///
+    /// If another pipeline has it, a later version wrote it, it is damaged, or it cannot be written.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, StateError> {
+        let dir = &std::path::absolute(&dir).at(dir.as_ref())?;
+        let lock = Lock::take(dir)?;
+        if !folder::has_database(dir)? {
+            schema::create(dir, |_| Ok(()))?;
+        }
+        let connection = schema::open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        // `fullfsync` matters only on macOS, whose plain fsync leaves data in the drive's cache.
+        let settings =
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608";
+        connection.execute_batch(settings).at(dir)?;
+        Self::over(dir, Arc::new(Mutex::new(Database { connection, next_failure: None })), Some(lock))
+    }
+
+    fn over(dir: &Path, database: Arc<Mutex<Database>>, lock: Option<Lock>) -> Result<Self, StateError> {
+        let id = tables::store_id(&database.lock().connection).at(dir)?;
+        let tally = Tally::load(&database.lock().connection).at(dir)?;
+        Ok(Self { dir: dir.to_owned(), id, tally, database, lock })
+    }
+
+    /// The state folder, as an absolute path.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// A random number, chosen when the database was made.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// What the source called `source` had committed.
+    ///
+    /// # Errors
+    ///
+    /// If the database is damaged or cannot be read.
+    pub fn load(&self, source: &str) -> Result<Saved, StateError> {
+        tables::saved(&self.database.lock().connection, source).at(&self.dir)
+    }
+
+    /// The committed mark of the sink called `sink`.
+    pub fn mark(&self, sink: &str) -> Option<&[u8]> {
+        self.tally.marks.get(sink).map(Vec::as_slice)
+    }
+
+    /// The committed ledger, over every run.
+    pub fn ledger(&self) -> &Ledger {
+        &self.tally.ledger
+    }
+
+    /// Stores `group` in one transaction, and returns once it is on disk. A group that changes nothing
+    /// costs nothing. Its notices get the time `now`.
+    ///
+    /// # Errors
+    ///
+    /// The group may or may not have been stored, so **do not take the sink back to its old mark**. Either
+    /// stop, or call this again with the same group, to which more may have been added. Nothing is then
+    /// counted twice.
+    pub fn commit(&mut self, group: &Group, now: Timestamp) -> Result<(), StateError> {
+        if group.has_only_marks() && group.marks.iter().all(|(sink, mark)| self.mark(sink) == Some(mark)) {
+            return Ok(());
+        }
+        let mut database = self.database.lock();
+        let failure = database.next_failure.take();
+        if failure != Some(CommitFailure::Before) {
+            tables::write(&database.connection, &self.tally, group, now).at(&self.dir)?;
+        }
+        if failure.is_some() {
+            return Err(StateError::Database { dir: self.dir.clone(), cause: "simulated failure".into() });
+        }
+        self.tally.advance(group);
+        if let Some(lock) = &self.lock {
+            lock.ring();
+        }
+        Ok(())
+    }
+}
+
+/// For simulations: a database in memory that outlives each [`State`] opened on it.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct MemoryState(Arc<Mutex<Database>>);
+
+/// Whether a simulated commit fails before or after it takes effect.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitFailure {
+    Before,
+    After,
+}
+
+impl MemoryState {
+    pub fn new() -> Result<Self, StateError> {
+        let connection = schema::in_memory().at(Path::new(":memory:"))?;
+        Ok(Self(Arc::new(Mutex::new(Database { connection, next_failure: None }))))
+    }
+
+    /// Opens it as if it were in `dir`, which is not touched.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<State, StateError> {
+        State::over(dir.as_ref(), self.0.clone(), None)
+    }
+
+    pub fn fail_next_commit(&self, failure: Option<CommitFailure>) {
+        self.0.lock().next_failure = failure;
+    }
+}
