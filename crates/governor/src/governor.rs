@@ -1,0 +1,238 @@
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::collector::{Collector, HISTORY_WINDOWS, HardLimit, Meter};
+use crate::shares::Shares;
+use crate::{
+    Action, Amount, CollectorSettings, GovernorSettings, GovernorStatus, Hardware, SettingError, State,
+    Threshold, Transition,
+};
+
+const MAX_TRANSITIONS: usize = 64;
+/// A burst costs a collector that waits a moment, but one that drops would lose events. So a quiet one
+/// that drops may borrow this many seconds of its share.
+const QUIET_CREDIT_S: f64 = 10.0;
+
+/// Names a collector to the [`Governor`] that issued it. An unknown one is neither limited nor counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CollectorId(usize);
+
+/// Measures events a second, and shares out a threshold once it has been exceeded for long enough.
+///
+/// For each batch, ask for the [`allowance`](Self::allowance), read no more than that, and
+/// [`record`](Self::record) what was read. That one loop serves both actions: a collector that drops is
+/// allowed everything, and is then told how much to keep.
+#[derive(Debug)]
+pub struct Governor {
+    settings: GovernorSettings,
+    eps_threshold: Option<u64>,
+    state: State,
+    /// Windows in a row that exceeded the threshold or, while limiting, were calm.
+    streak: u32,
+    now: Duration,
+    window_end: Duration,
+    collectors: Vec<Collector>,
+    total: Meter,
+    shares: Shares,
+    transitions: VecDeque<Transition>,
+}
+
+impl Governor {
+    /// A governor whose first window starts at `now`. `hardware` matters only to [`Threshold::Auto`].
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range.
+    pub fn new(settings: GovernorSettings, hardware: Hardware, now: Duration) -> Result<Self, SettingError> {
+        settings.validate()?;
+        let eps_threshold = match settings.eps_threshold {
+            Threshold::Auto => Some(hardware.eps_threshold()),
+            Threshold::Off => None,
+            Threshold::Eps(eps) => Some(eps.get()),
+        };
+        Ok(Self {
+            settings,
+            eps_threshold,
+            state: State::Normal,
+            streak: 0,
+            now,
+            window_end: now.saturating_add(settings.window),
+            collectors: Vec::new(),
+            total: Meter::default(),
+            shares: Shares::default(),
+            transitions: VecDeque::new(),
+        })
+    }
+
+    /// Adds a collector, at any time.
+    pub fn add_collector(&mut self, name: impl Into<String>, settings: CollectorSettings) -> CollectorId {
+        self.shares.add_collector();
+        self.collectors.push(Collector {
+            name: name.into(),
+            action: settings.action.unwrap_or(self.settings.action),
+            limit: settings.limit.map(HardLimit::new),
+            caught_up: true,
+            ..Collector::default()
+        });
+        CollectorId(self.collectors.len() - 1)
+    }
+
+    /// The most that the collector may read now. If that is nothing, ask again at
+    /// [`poll_timeout`](Self::poll_timeout).
+    pub fn allowance(&mut self, id: CollectorId, now: Duration) -> Amount {
+        self.handle_timeout(now);
+        match self.collectors.get(id.0) {
+            Some(collector) if collector.action == Action::Wait => self.room(id.0, collector),
+            _ => Amount::UNLIMITED,
+        }
+    }
+
+    /// Counts a batch that was read, and returns how many of its events to keep. `more` says whether the
+    /// collector has more waiting; record an empty batch too, since it may change that.
+    ///
+    /// A collector that waits keeps them all. What it took beyond its allowance, as it must with a batch
+    /// that cannot be divided, it makes up for by waiting longer.
+    pub fn record(&mut self, id: CollectorId, read: Amount, more: bool, now: Duration) -> u64 {
+        self.handle_timeout(now);
+        let (now, is_limiting) = (self.now, self.state == State::Limiting);
+        let Some(collector) = self.collectors.get_mut(id.0) else { return read.events };
+        let (mut load, mut kept) = (read.events, read.events);
+        if collector.action == Action::Drop {
+            load = collector.limit.as_ref().map_or(load, |limit| limit.keep(read, now));
+            kept = load;
+            if is_limiting {
+                let is_quiet = collector.last_load_eps <= self.shares.equal_share();
+                kept = kept.min(self.shares.room(id.0, if is_quiet { QUIET_CREDIT_S } else { 1.0 }));
+            }
+        }
+        let admitted = read.first(kept);
+        if let Some(limit) = &mut collector.limit {
+            limit.spend(admitted, now);
+        }
+        if is_limiting {
+            self.shares.borrow(id.0, kept);
+        }
+        collector.count(admitted, read.events - kept, load);
+        self.total.count(admitted, read.events - kept);
+        collector.has_backlog = more;
+        collector.caught_up |= !more;
+        collector.is_held = match collector.action {
+            Action::Wait => more && (is_limiting || collector.limit.is_some()),
+            Action::Drop => collector.meter.dropped_events > 0,
+        };
+        kept
+    }
+
+    /// Moves time on. Every other method that takes `now` does this too. Time never goes back.
+    #[inline]
+    pub fn handle_timeout(&mut self, now: Duration) {
+        self.now = self.now.max(now);
+        if self.now >= self.window_end {
+            self.close_windows();
+        }
+        if self.state == State::Limiting && self.now >= self.shares.next_payment() {
+            self.shares.pay(self.now);
+        }
+    }
+
+    /// When a window next ends, or a collector that is allowed nothing may be allowed something.
+    pub fn poll_timeout(&self) -> Duration {
+        let waiting = self.collectors.iter().enumerate().filter(|(index, collector)| {
+            collector.action == Action::Wait && self.room(*index, collector).is_none()
+        });
+        let ready = waiting.map(|(_, collector)| {
+            let own = collector.limit.as_ref().map(HardLimit::ready_at);
+            own.filter(|at| *at > self.now).unwrap_or(self.shares.next_payment())
+        });
+        ready.fold(self.window_end, Duration::min)
+    }
+
+    /// The oldest change of state not yet taken. The last 64 are kept.
+    pub fn poll_transition(&mut self) -> Option<Transition> {
+        self.transitions.pop_front()
+    }
+
+    /// The state.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Whether a rate limit is making the collector wait or lose events.
+    pub fn is_holding(&self, id: CollectorId) -> bool {
+        self.collectors.get(id.0).is_some_and(|collector| collector.is_held)
+    }
+
+    /// The figures, for display.
+    pub fn status(&self) -> GovernorStatus {
+        GovernorStatus {
+            state: self.state,
+            eps_threshold: self.eps_threshold,
+            window: self.settings.window,
+            windows_over: if self.state == State::Watching { self.streak } else { 0 },
+            history: self.total.history.iter().copied().collect(),
+            collectors: self.collectors.iter().map(Collector::status).collect(),
+        }
+    }
+
+    fn room(&self, index: usize, collector: &Collector) -> Amount {
+        let mut room = collector.limit.as_ref().map_or(Amount::UNLIMITED, |limit| limit.allowance(self.now));
+        if self.state == State::Limiting {
+            room.events = room.events.min(self.shares.room(index, 1.0));
+        }
+        room
+    }
+
+    #[cold]
+    fn close_windows(&mut self) {
+        let window = self.settings.window;
+        // After this many empty windows, more of them change nothing.
+        for _ in 0..=HISTORY_WINDOWS + self.settings.release_windows as usize {
+            self.judge_window();
+            self.total.close(window);
+            self.collectors.iter_mut().for_each(|collector| collector.close(window));
+            self.window_end = self.window_end.saturating_add(window);
+            if self.now < self.window_end {
+                return;
+            }
+        }
+        self.window_end = self.now.saturating_add(window);
+    }
+
+    fn judge_window(&mut self) {
+        let Some(eps_threshold) = self.eps_threshold else { return };
+        let load: f64 = self.collectors.iter().map(|collector| collector.load_events as f64).sum();
+        let (eps, threshold) = (load / self.settings.window.as_secs_f64(), eps_threshold as f64);
+        let to = if self.state == State::Limiting {
+            let is_calm = eps * 100.0 < threshold * f64::from(self.settings.release_percent)
+                && !self.collectors.iter().any(Collector::hides_load);
+            self.streak = if is_calm { self.streak + 1 } else { 0 };
+            if self.streak >= self.settings.release_windows { State::Normal } else { State::Limiting }
+        } else {
+            self.streak = if eps > threshold { self.streak + 1 } else { 0 };
+            match self.streak >= self.settings.events_threshold {
+                true => State::Limiting,
+                false if eps >= threshold => State::Watching,
+                false => State::Normal,
+            }
+        };
+        if to == self.state {
+            return;
+        }
+        if to != State::Watching {
+            self.streak = 0;
+            self.shares.restart(eps_threshold, self.window_end);
+        }
+        let busiest = self.collectors.iter().filter(|c| c.load_events > 0).max_by_key(|c| c.load_events);
+        if self.transitions.len() == MAX_TRANSITIONS {
+            self.transitions.pop_front();
+        }
+        self.transitions.push_back(Transition {
+            at: self.window_end,
+            from: std::mem::replace(&mut self.state, to),
+            to,
+            eps: eps.round() as u64,
+            eps_threshold,
+            busiest: busiest.map(|collector| collector.name.clone()),
+        });
+    }
+}

@@ -1,0 +1,247 @@
+//! Values as people type them.
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+/// A setting that cannot be used. The message names it and says what would do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingError(String);
+
+impl SettingError {
+    pub(crate) fn unreadable(text: &str, what: &str, examples: &str) -> Self {
+        Self(format!("{text:?} is not {what}: use {examples}"))
+    }
+
+    pub(crate) fn unless(is_valid: bool, message: &str) -> Result<(), Self> {
+        if is_valid { Ok(()) } else { Err(Self(message.to_owned())) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a whole number or a string")]
+pub(crate) enum NumberOrText {
+    Number(i64),
+    Text(String),
+}
+
+/// Gives types the serde form of their `Display` and `FromStr`. A bare number is read as its digits.
+macro_rules! serde_as_text {
+    ($($name:ty),*) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = if deserializer.is_human_readable() {
+                    match $crate::typed::NumberOrText::deserialize(deserializer)? {
+                        $crate::typed::NumberOrText::Number(number) => number.to_string(),
+                        $crate::typed::NumberOrText::Text(text) => text,
+                    }
+                } else {
+                    String::deserialize(deserializer)?
+                };
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+pub(crate) use serde_as_text;
+
+serde_as_text!(Bytes, QueueSize, Rate, Threshold);
+
+/// Lower case, without spaces, hyphens between words or underscores.
+pub(crate) fn word(text: &str) -> String {
+    text.to_ascii_lowercase().replace([' ', '-', '_'], "")
+}
+
+/// A count above zero, such as `5000`, `5_000`, `5k` or `1.5m`.
+fn count(text: &str) -> Option<NonZeroU64> {
+    let text = text.trim().replace('_', "");
+    // Decimal size prefixes are the same as those of counts, but a count has no unit.
+    if text.ends_with(['b', 'B', 'i', 'I']) {
+        return None;
+    }
+    NonZeroU64::new(text.parse::<ByteSize>().ok()?.0)
+}
+
+/// A size above zero that names its unit, so that `5m` is never taken for megabytes.
+fn size_with_unit(text: &str) -> Option<NonZeroU64> {
+    let text = text.trim().replace("bytes", "b");
+    NonZeroU64::new(text.parse::<Bytes>().ok().filter(|_| text.ends_with('b'))?.0)
+}
+
+/// A size, typed as `4096`, `500 MB` or `2GiB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bytes(pub u64);
+
+impl FromStr for Bytes {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        let size = text.trim().replace('_', "").parse::<ByteSize>();
+        size.map(|size| Self(size.0)).map_err(|_| SettingError::unreadable(text, "a size", "500MB or 2GiB"))
+    }
+}
+
+/// Exact, in the largest unit that divides it.
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use bytesize::{GB, GIB, KB, KIB, MB, MIB};
+        let units = [(GIB, "GiB"), (GB, "GB"), (MIB, "MiB"), (MB, "MB"), (KIB, "KiB"), (KB, "kB")];
+        let fits = |&(size, _): &(u64, &str)| self.0 > 0 && self.0.is_multiple_of(size);
+        let (size, unit) = units.into_iter().find(fits).unwrap_or((1, "B"));
+        write!(f, "{}{unit}", self.0 / size)
+    }
+}
+
+/// The events a second, in total, above which the governor acts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Threshold {
+    /// `auto`: [`Hardware::eps_threshold`](crate::Hardware::eps_threshold).
+    #[default]
+    Auto,
+    /// `off`: rates are measured, and only the collectors' own limits apply.
+    Off,
+    /// `50000` or `50k`.
+    Eps(NonZeroU64),
+}
+
+impl FromStr for Threshold {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        match (word(text).as_str(), text.parse()) {
+            ("auto", _) => Ok(Self::Auto),
+            ("off", _) => Ok(Self::Off),
+            (_, Ok(Rate::Events(eps))) => Ok(Self::Eps(eps)),
+            _ => Err(SettingError::unreadable(text, "a threshold", "auto, off, or events a second above 0")),
+        }
+    }
+}
+
+impl fmt::Display for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Off => f.write_str("off"),
+            Self::Eps(eps) => write!(f, "{eps}"),
+        }
+    }
+}
+
+/// An amount a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    /// `1000`, `1k/s`, `1000 eps` or `1000 events/s`.
+    Events(NonZeroU64),
+    /// `5MB/s` or `512 KiB`.
+    Bytes(NonZeroU64),
+}
+
+impl FromStr for Rate {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        let lower = text.trim().to_ascii_lowercase();
+        let amount = lower.strip_suffix("/s").unwrap_or(&lower).trim_end();
+        let events = amount.strip_suffix("events").or(amount.strip_suffix("eps")).unwrap_or(amount);
+        let rate = count(events).map(Self::Events).or_else(|| size_with_unit(amount).map(Self::Bytes));
+        rate.ok_or_else(|| SettingError::unreadable(text, "a rate above 0", "1000/s for events, or 5MB/s"))
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Events(events) => write!(f, "{events} events/s"),
+            Self::Bytes(bytes) => write!(f, "{}/s", Bytes(bytes.get())),
+        }
+    }
+}
+
+/// The most that the queue may hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum QueueSize {
+    /// `30%`, of the total size of the file system. Above 0 and at most 100.
+    Percent(f64),
+    /// `10GB`.
+    Bytes(NonZeroU64),
+    /// `5000000 events` or `5m events`.
+    Events(NonZeroU64),
+}
+
+impl FromStr for QueueSize {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        let lower = text.trim().to_ascii_lowercase();
+        let size = if let Some(percent) = lower.strip_suffix('%') {
+            percent
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent| *percent > 0.0 && *percent <= 100.0)
+                .map(Self::Percent)
+        } else if let Some(events) = lower.strip_suffix("events") {
+            count(events).map(Self::Events)
+        } else {
+            size_with_unit(&lower).map(Self::Bytes)
+        };
+        let examples = "an amount above 0 with its unit, such as 30% (up to 100%), 10GB or 5000000 events";
+        size.ok_or_else(|| SettingError::unreadable(text, "a queue size", examples))
+    }
+}
+
+impl fmt::Display for QueueSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Bytes(bytes) => Bytes(bytes.get()).fmt(f),
+            Self::Events(events) => write!(f, "{events} events"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tidy<T: FromStr<Err = SettingError> + fmt::Display + PartialEq + fmt::Debug>(text: &str) -> String {
+        let value: T = text.parse().unwrap();
+        assert_eq!(value.to_string().parse::<T>().unwrap(), value);
+        value.to_string()
+    }
+
+    #[test]
+    fn values_are_read_as_people_type_them_and_shown_exactly() {
+        for text in ["1500", " 1_500 EPS", "1.5k/s", "1500 events/s"] {
+            assert_eq!(tidy::<Rate>(text), "1500 events/s");
+        }
+        assert_eq!(tidy::<Rate>("5 mb/S"), "5MB/s");
+        assert_eq!(tidy::<Rate>("1025 bytes/s"), "1025B/s");
+        assert_eq!(tidy::<Threshold>(" Auto"), "auto");
+        assert_eq!(tidy::<Threshold>("2M"), "2000000");
+        assert_eq!(tidy::<QueueSize>("12.5 %"), "12.5%");
+        assert_eq!(tidy::<QueueSize>("2gib"), "2GiB");
+        assert_eq!(tidy::<QueueSize>("5m Events"), "5000000 events");
+    }
+
+    #[test]
+    fn zero_negative_and_ambiguous_values_are_refused() {
+        for text in ["", "0", "-5", "fast", "10/min", "0MB/s"] {
+            assert!(text.parse::<Rate>().is_err(), "{text}");
+            assert!(text.parse::<Threshold>().is_err(), "{text}");
+        }
+        for text in ["30", "5m", "0%", "101%", "nan%", "0 events", "5MB events"] {
+            assert!(text.parse::<QueueSize>().unwrap_err().to_string().contains("10GB"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The governor, driven on virtual time.
+#![cfg(test)]
+
+use std::time::Duration;
+
+use fishweir_governor::{
+    Action, Amount, CollectorId, CollectorSettings, Governor, GovernorSettings, Hardware, State,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const WINDOW_S: u64 = 10;
+
+/// A source of 100-byte events.
+#[derive(Default)]
+struct Producer {
+    eps: u64,
+    made_hundredths: u64,
+    kept: u64,
+    dropped: u64,
+}
+
+impl Producer {
+    fn backlog(&self) -> u64 {
+        self.made_hundredths / 100 - self.kept - self.dropped
+    }
+}
+
+struct Rig {
+    governor: Governor,
+    ids: Vec<CollectorId>,
+    producers: Vec<Producer>,
+    now: Duration,
+}
+
+impl Rig {
+    fn new(threshold: u64, events_threshold: u32, action: Action, rates: &[u64]) -> Self {
+        let settings = GovernorSettings {
+            eps_threshold: threshold.to_string().parse().unwrap(),
+            events_threshold,
+            window: Duration::from_secs(WINDOW_S),
+            action,
+            ..Default::default()
+        };
+        let governor = Governor::new(settings, Hardware::default(), Duration::ZERO).unwrap();
+        let mut rig = Self { governor, ids: Vec::new(), producers: Vec::new(), now: Duration::ZERO };
+        rates.iter().for_each(|eps| rig.add(*eps, None));
+        rig
+    }
+
+    fn add(&mut self, eps: u64, limit: Option<&str>) {
+        let settings = CollectorSettings { limit: limit.map(|text| text.parse().unwrap()), action: None };
+        self.ids.push(self.governor.add_collector(format!("at {eps}"), settings));
+        self.producers.push(Producer { eps, ..Default::default() });
+    }
+
+    /// Returns what each producer had admitted in that time.
+    fn run(&mut self, seconds: u64) -> Vec<u64> {
+        let mut admitted = vec![0; self.ids.len()];
+        for _ in 0..seconds * 100 {
+            for ((id, producer), admitted) in self.ids.iter().zip(&mut self.producers).zip(&mut admitted) {
+                producer.made_hundredths += producer.eps;
+                let allowance = self.governor.allowance(*id, self.now);
+                let read = producer.backlog().min(allowance.events).min(allowance.bytes.div_ceil(100));
+                let more = read < producer.backlog();
+                let kept = self.governor.record(*id, Amount::new(read, read * 100), more, self.now);
+                producer.kept += kept;
+                producer.dropped += read - kept;
+                *admitted += kept;
+            }
+            assert!(self.governor.poll_timeout() > self.now);
+            self.now += Duration::from_millis(10);
+        }
+        self.governor.handle_timeout(self.now);
+        admitted
+    }
+
+    fn states(&mut self) -> Vec<State> {
+        std::iter::from_fn(|| self.governor.poll_transition()).map(|change| change.to).collect()
+    }
+}
+
+/// The rate above which max-min fairness cuts a demand, found by bisection.
+fn fair_level(threshold: u64, rates: &[u64]) -> f64 {
+    let (mut low, mut high) = (0.0, threshold as f64);
+    for _ in 0..40 {
+        let level = (low + high) / 2.0;
+        let total: f64 = rates.iter().map(|eps| level.min(*eps as f64)).sum();
+        *(if total > threshold as f64 { &mut high } else { &mut low }) = level;
+    }
+    low
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    prop_oneof![Just(Action::Wait), Just(Action::Drop)]
+}
+
+fn rates() -> impl Strategy<Value = Vec<u64>> {
+    prop::collection::vec(prop_oneof![0..50u64, 0..5_000u64], 1..6)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+
+    #[test]
+    fn every_event_is_admitted_waiting_or_counted_as_dropped(action in actions(), rates in rates()) {
+        let mut rig = Rig::new(700, 1, action, &rates);
+        rig.add(900, Some("20kB/s"));
+        rig.run(30);
+        for (status, producer) in rig.governor.status().collectors.iter().zip(&rig.producers) {
+            let counted = status.admitted.events + status.dropped_events;
+            prop_assert_eq!(counted + producer.backlog(), producer.eps * 30);
+            prop_assert_eq!(status.admitted.bytes, producer.kept * 100);
+            prop_assert_eq!(if action == Action::Wait { status.dropped_events } else { producer.backlog() }, 0);
+        }
+    }
+
+    #[test]
+    fn intake_is_never_over_the_limit_and_is_smooth(
+        threshold in 100..3_000u64, action in actions(), rates in rates(),
+    ) {
+        let mut rig = Rig::new(threshold, 1, action, &rates);
+        rig.add(10_000, None);
+        rig.run(WINDOW_S);
+        let mut total = 0;
+        for second in 1..=25 {
+            let admitted: u64 = rig.run(1).iter().sum();
+            total += admitted;
+            prop_assert!(total <= threshold * (second + 2), "{total} in {second} s");
+            prop_assert!(admitted >= threshold / 2, "only {admitted} in second {second}");
+        }
+        prop_assert!(total >= threshold * 25);
+    }
+
+    #[test]
+    fn shares_are_max_min_fair(threshold in 100..3_000u64, action in actions(), mut rates in rates()) {
+        rates.push(10_000);
+        let mut rig = Rig::new(threshold, 1, action, &rates);
+        rig.run(2 * WINDOW_S);
+        let level = fair_level(threshold, &rates);
+        for (admitted, eps) in rig.run(40).into_iter().zip(rates) {
+            let fair = level.min(eps as f64) * 40.0;
+            prop_assert!((admitted as f64 - fair).abs() <= fair * 0.05 + 3.0, "{admitted}, not {fair}");
+        }
+    }
+
+    #[test]
+    fn limiting_starts_at_the_nth_window_in_a_row_and_not_before(
+        nth in 1..5u32, loads in prop::collection::vec(prop_oneof![Just(100u64), 90..140u64], 1..10),
+    ) {
+        let mut rig = Rig::new(100, nth, Action::Wait, &[0]);
+        let mut over = 0;
+        for eps in loads {
+            rig.producers[0].eps = eps;
+            prop_assert_eq!(rig.run(WINDOW_S), [eps * WINDOW_S]);
+            over = if eps > 100 { over + 1 } else { 0 };
+            if over == nth {
+                prop_assert_eq!(rig.governor.state(), State::Limiting);
+                break;
+            }
+            prop_assert_eq!(rig.governor.state(), if eps >= 100 { State::Watching } else { State::Normal });
+        }
+    }
+
+    #[test]
+    fn it_releases_only_once_the_backlog_is_gone_and_the_load_is_well_down(
+        action in actions(), flood in 1_100..3_000u64, near in 810..900u64, calm in 0..500u64,
+    ) {
+        let mut rig = Rig::new(1_000, 2, action, &[flood]);
+        rig.run(3 * WINDOW_S);
+        rig.producers[0].eps = near;
+        rig.run(4 * WINDOW_S);
+        rig.producers[0].eps = calm;
+        while rig.producers[0].backlog() > 0 {
+            rig.run(1);
+        }
+        rig.run(WINDOW_S - 1);
+        prop_assert_eq!(rig.states(), [State::Watching, State::Limiting]);
+        rig.run(2 * WINDOW_S + 1);
+        prop_assert_eq!(rig.states(), [State::Normal]);
+    }
+
+    #[test]
+    fn a_hard_limit_holds_in_every_state(action in actions(), eps in 1..2_000u64, in_bytes: bool) {
+        let mut rig = Rig::new(1_000_000, 1, action, &[]);
+        rig.add(5_000, Some(&if in_bytes { format!("{}B/s", eps * 100) } else { eps.to_string() }));
+        let admitted = rig.run(20)[0];
+        prop_assert!((eps * 20..=eps * 21 + 1).contains(&admitted), "{admitted}");
+        prop_assert!(rig.governor.is_holding(rig.ids[0]));
+    }
+}
+
+#[test]
+fn a_flood_leaves_a_quiet_source_untouched_and_loses_nothing_by_waiting() {
+    for action in [Action::Wait, Action::Drop] {
+        let mut rig = Rig::new(1_000, 1, action, &[10_000, 10]);
+        rig.run(WINDOW_S + 1);
+        for _ in 0..20 {
+            let admitted = rig.run(1);
+            assert!((985..=995).contains(&admitted[0]) && admitted[1] == 10, "{admitted:?}");
+        }
+        assert!(rig.governor.is_holding(rig.ids[0]) && !rig.governor.is_holding(rig.ids[1]));
+        let change = rig.governor.poll_transition().unwrap().to_string();
+        assert!(change.ends_with("10010 events/s against a threshold of 1000, most from \"at 10000\""));
+        rig.producers[0].eps = 0;
+        rig.run(240);
+        assert_eq!(rig.producers[0].kept == 310_000, action == Action::Wait);
+        assert_eq!(rig.governor.state(), State::Normal);
+    }
+}
+
+#[test]
+fn a_quiet_source_that_sends_in_bursts_has_nothing_dropped() {
+    let mut rig = Rig::new(1_000, 1, Action::Drop, &[10_000, 10_000, 10_000, 0]);
+    for _ in 0..3 {
+        rig.run(30);
+        rig.producers[3].made_hundredths += 2_000 * 100;
+    }
+    assert_eq!((rig.producers[3].kept, rig.producers[3].dropped), (4_000, 0));
+}
+
+#[test]
+fn idle_collectors_take_nothing_from_a_busy_one() {
+    let mut rig = Rig::new(1_000, 1, Action::Wait, &[10_000]);
+    for _ in 0..200 {
+        rig.governor.add_collector("idle", CollectorSettings::default());
+    }
+    rig.run(WINDOW_S + 1);
+    assert!((4_990..=5_010).contains(&rig.run(5)[0]));
+}
+
+#[test]
+fn an_indivisible_batch_is_kept_whole_and_paid_for_by_its_sender_alone() {
+    let mut rig = Rig::new(1_000, 1, Action::Wait, &[10_000, 10]);
+    rig.run(WINDOW_S);
+    assert_eq!(rig.governor.record(rig.ids[0], Amount::new(5_000, 1), true, rig.now), 5_000);
+    assert_eq!(rig.run(4), [0, 40]);
+    assert!(rig.run(1)[0] > 0);
+}
+
+#[test]
+fn a_backlog_keeps_the_limit_on_while_the_destination_is_stalled() {
+    let mut rig = Rig::new(1_000, 1, Action::Wait, &[10_000]);
+    rig.run(2 * WINDOW_S);
+    rig.governor.handle_timeout(Duration::from_secs(1 << 40));
+    assert_eq!(rig.governor.state(), State::Limiting);
+    assert_eq!(rig.governor.status().history.len(), 60);
+}
+
+#[test]
+fn a_backlog_behind_a_hard_limit_does_not_keep_the_limit_on() {
+    let mut rig = Rig::new(1_000, 1, Action::Wait, &[10_000]);
+    rig.add(5_000, Some("100"));
+    rig.run(WINDOW_S);
+    rig.producers[0].eps = 0;
+    rig.run(2 * WINDOW_S);
+    assert_eq!(rig.states(), [State::Limiting, State::Normal]);
+}
+
+#[test]
+fn sleeping_until_each_deadline_gets_the_whole_rate() {
+    let mut rig = Rig::new(1_000_000, 1, Action::Wait, &[]);
+    rig.add(0, Some("333"));
+    let mut admitted = 0;
+    while rig.now < Duration::from_secs(30) {
+        let events = rig.governor.allowance(rig.ids[0], rig.now).events;
+        admitted += rig.governor.record(rig.ids[0], Amount::new(events, events), true, rig.now);
+        assert!(rig.governor.poll_timeout() > rig.now);
+        rig.now = rig.governor.poll_timeout();
+    }
+    assert!((333 * 30..=333 * 31).contains(&admitted), "{admitted}");
+}
