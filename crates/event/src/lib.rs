@@ -15,6 +15,7 @@ mod changes;
 mod clock;
 pub mod codec;
 mod decode;
+pub mod disk;
 mod event;
 mod fault;
 mod fields;

@@ -20,11 +20,24 @@
 //! ```
 
 mod error;
+mod filter;
+mod log;
+mod reader;
+mod repair;
 mod state;
+mod verify;
 
 pub use error::StateError;
+pub use filter::{Filter, FilterError};
+pub use log::layout::{Position, Segment, Segments};
+pub use log::reader::{LogReader, Read};
+pub use log::walk::Damage;
+pub use log::writer::StoreSink;
+pub use reader::StoreReader;
+pub use repair::{Repair, repair};
 pub use state::group::Group;
 pub use state::ledger::{DestinationCounts, InputCounts, Ledger, Totals};
 pub use state::reader::StateReader;
 pub use state::tables::{NOTICE_HISTORY, Saved, StoredNotice};
 pub use state::writer::{CommitFailure, MemoryState, State};
+pub use verify::{Report, verify};

@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use fishweir_event::disk::{Disk, LocalDisk};
+
 use crate::error::{At, StateError};
 
 pub(crate) const DATABASE: &str = "state.db";
@@ -88,20 +90,13 @@ pub(crate) fn establish(dir: &Path) -> Result<(), StateError> {
     // An earlier start may have made any of these and been killed. One that we cannot open is not one.
     for parent in fs::canonicalize(dir).at(dir)?.ancestors().skip(1) {
         let made_by_us = fs::metadata(parent).is_ok_and(|found| found.permissions().mode() & 0o777 == 0o700);
-        if let Ok(folder) = File::open(parent) {
-            folder.sync_all().or_else(unsupported).at(parent)?;
+        match LocalDisk.sync_dir(parent) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            other => other.at(parent)?,
         }
         if !made_by_us {
             break;
         }
     }
     Ok(())
-}
-
-/// The folder above a mount point may be on a file system that cannot be synced.
-fn unsupported(error: io::Error) -> io::Result<()> {
-    match error.kind() {
-        io::ErrorKind::InvalidInput | io::ErrorKind::ReadOnlyFilesystem => Ok(()),
-        _ => Err(error),
-    }
 }

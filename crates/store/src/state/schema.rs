@@ -1,11 +1,12 @@
 //! Making and opening the database.
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use fishweir_event::disk::{Disk, LocalDisk};
 use rusqlite::{Connection, OpenFlags};
 
 use super::folder::{self, DATABASE};
@@ -80,7 +81,7 @@ pub(crate) fn create(
     folder::establish(dir)?;
     remove(dir, DATABASE, &SUFFIXES[..2])?;
     fs::rename(&draft, dir.join(DATABASE)).at(&draft)?;
-    File::open(dir).and_then(|folder| folder.sync_all()).at(dir)
+    LocalDisk.sync_dir(dir).at(dir)
 }
 
 fn remove(dir: &Path, name: &str, suffixes: &[&str]) -> Result<(), StateError> {

@@ -1,0 +1,179 @@
+//! Which stored events a reader wants.
+
+use std::ops::Range;
+
+use fishweir_event::{Batch, Metadata, Timestamp};
+use globset::{Glob, GlobMatcher};
+use regex::bytes::{Regex, RegexBuilder};
+
+/// Each search may read to the end of the frame, so after this many its events are tried one by one.
+const SEARCHES: u32 = 64;
+
+/// A regular expression that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("invalid pattern: {0}")]
+pub struct FilterError(regex::Error);
+
+/// Chooses events. An event must meet every kind of condition that is set; by default none is.
+///
+/// A name is matched exactly or as a glob, in which `*` also matches `/`. Several names of one kind mean
+/// any of them.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    source: Names,
+    host: Names,
+    sourcetype: Names,
+    index: Names,
+    grep: Option<Grep>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Names(Vec<(String, Option<GlobMatcher>)>);
+
+impl Names {
+    fn add(&mut self, name: &str) {
+        // What is no valid glob, such as `app[1`, can still be a name.
+        self.0.push((name.to_owned(), Glob::new(name).ok().map(|glob| glob.compile_matcher())));
+    }
+
+    fn admit(&self, value: &str) -> bool {
+        let fits = |(name, glob): &(String, Option<GlobMatcher>)| {
+            name == value || glob.as_ref().is_some_and(|glob| glob.is_match(value))
+        };
+        self.0.is_empty() || self.0.iter().any(fits)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Grep {
+    regex: Regex,
+    /// Whether the pattern may tell an event's edge from a newline, or a search of joined text may for
+    /// another reason miss what a search of one event finds.
+    needs_edges: bool,
+}
+
+impl Grep {
+    /// The next match in a frame's text, or a range that runs to its end if every event must be tried.
+    fn next(&self, text: &[u8], from: usize) -> Option<Range<usize>> {
+        if self.needs_edges {
+            return Some(from..usize::MAX);
+        }
+        self.regex.find_at(text, from).map(|found| found.range())
+    }
+}
+
+impl Filter {
+    /// A filter that every event passes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only events that happened at or after `time`.
+    #[must_use]
+    pub fn since(self, time: Timestamp) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Only events that happened before `time`.
+    #[must_use]
+    pub fn until(self, time: Timestamp) -> Self {
+        Self { until: Some(time), ..self }
+    }
+
+    /// Only events from this source, such as a path.
+    #[must_use]
+    pub fn source(mut self, name: &str) -> Self {
+        self.source.add(name);
+        self
+    }
+
+    /// Only events from this host.
+    #[must_use]
+    pub fn host(mut self, name: &str) -> Self {
+        self.host.add(name);
+        self
+    }
+
+    /// Only events of this sourcetype.
+    #[must_use]
+    pub fn sourcetype(mut self, name: &str) -> Self {
+        self.sourcetype.add(name);
+        self
+    }
+
+    /// Only events of this index.
+    #[must_use]
+    pub fn index(mut self, name: &str) -> Self {
+        self.index.add(name);
+        self
+    }
+
+    /// Only events whose text has a match of `pattern`, which replaces any earlier one. `^` and `$` match
+    /// at each line of an event.
+    ///
+    /// # Errors
+    ///
+    /// If it is not a regular expression, or compiles to more than 10 MiB.
+    pub fn grep(self, pattern: &str) -> Result<Self, FilterError> {
+        let regex = RegexBuilder::new(pattern).multi_line(true).build().map_err(FilterError)?;
+        // A false alarm only costs speed.
+        let changes_anchors =
+            |group: &str| group.split([':', ')']).next().is_some_and(|flags| flags.contains(['m', 'R', 'x']));
+        let needs_edges = pattern.contains(r"\A")
+            || pattern.contains(r"\z")
+            || pattern.split("(?").skip(1).any(changes_anchors);
+        Ok(Self { grep: Some(Grep { regex, needs_edges }), ..self })
+    }
+
+    pub(crate) fn overlaps(&self, earliest: Timestamp, latest: Timestamp) -> bool {
+        self.since.is_none_or(|since| since <= latest) && self.until.is_none_or(|until| earliest < until)
+    }
+
+    pub(crate) fn admits(&self, metadata: &Metadata) -> bool {
+        self.source.admit(&metadata.source)
+            && self.host.admit(&metadata.host)
+            && self.sourcetype.admit(&metadata.sourcetype)
+            && self.index.admit(&metadata.index)
+    }
+
+    /// The first match in a frame's whole text. If there is none, no event of the frame passes.
+    pub(crate) fn search(&self, text: &[u8]) -> Option<Range<usize>> {
+        self.grep.as_ref().map_or(Some(0..0), |grep| grep.next(text, 0))
+    }
+
+    /// Removes the events that do not pass from a frame's batch. `first` is what `search` found in the
+    /// first `text_bytes` of its buffer.
+    pub(crate) fn apply(&self, batch: &mut Batch, text_bytes: usize, first: Range<usize>) {
+        let has_times = self.since.is_some() || self.until.is_some();
+        if !has_times && self.grep.is_none() && batch.runs().all(|(run, _)| self.admits(&run.metadata)) {
+            return;
+        }
+        let text = &batch.buffer()[..text_bytes];
+        let (mut found, mut searches) = (Some(first), 0);
+        let mut has_match = |grep: &Grep, event: Range<usize>| {
+            if found.as_ref().is_some_and(|found| found.end < event.start) {
+                searches += 1;
+                found = if searches < SEARCHES { grep.next(text, event.start) } else { Some(0..usize::MAX) };
+            }
+            match &found {
+                Some(found) if event.start <= found.start && found.end <= event.end => true,
+                // A match that runs over a newline proves nothing about the events that it touches.
+                Some(found) if found.start <= event.end => grep.regex.is_match(&text[event]),
+                _ => false,
+            }
+        };
+        let mut passes = Vec::with_capacity(batch.len());
+        for (run, entries) in batch.runs() {
+            let admitted = self.admits(&run.metadata);
+            passes.extend(entries.iter().map(|entry| {
+                admitted
+                    && self.overlaps(entry.time, entry.time)
+                    && self.grep.as_ref().is_none_or(|grep| has_match(grep, entry.span.range()))
+            }));
+        }
+        let mut passes = passes.into_iter();
+        batch.retain(|_| passes.next() == Some(true));
+    }
+}

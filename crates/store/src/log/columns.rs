@@ -1,0 +1,175 @@
+//! Everything of a frame's events but their text. An ordinary line takes two to seven bytes, before
+//! compression.
+
+use std::sync::Arc;
+
+use fishweir_event::{Batch, Entry, FieldEntry, Flags, Metadata, Span, StreamId, Timestamp};
+
+// The low bits of an event's first number say which optional parts follow. The rest is its length.
+const NEW_TIME: u64 = 1;
+const JUMP: u64 = 2;
+const EXTRAS: u64 = 4;
+// The same for a field, whose first number holds the length of its value.
+const NEW_NAME: u64 = 1;
+const IN_TEXT: u64 = 2;
+const IS_JSON: u64 = 4;
+const TAG_BITS: u32 = 3;
+
+#[inline]
+fn put(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline]
+fn put_signed(out: &mut Vec<u8>, value: i64) {
+    put(out, ((value << 1) ^ (value >> 63)) as u64);
+}
+
+#[inline]
+fn bit(set: bool, bit: u64) -> u64 {
+    if set { bit } else { 0 }
+}
+
+/// Writes one run, whose metadata is entry `feed` of the frame's summary.
+pub(crate) fn encode_run(batch: &Batch, stream: StreamId, feed: usize, entries: &[Entry], out: &mut Vec<u8>) {
+    out.extend_from_slice(&stream.0.to_le_bytes());
+    put(out, feed as u64);
+    put(out, entries.len() as u64);
+    let (mut time, mut position) = (0i64, 0u64);
+    let mut last_fields: &[FieldEntry] = &[];
+    for entry in entries {
+        let len = batch.slice(entry.span).len() as u64;
+        let fields = batch.fields_of(entry);
+        let step = entry.time.as_nanos().wrapping_sub(time);
+        let jump = entry.position.wrapping_sub(position) as i64;
+        let has_extras = entry.flags != Flags::NONE || !fields.is_empty();
+        put(out, len << TAG_BITS | bit(step != 0, NEW_TIME) | bit(jump != 0, JUMP) | bit(has_extras, EXTRAS));
+        if step != 0 {
+            put_signed(out, step);
+        }
+        if jump != 0 {
+            put_signed(out, jump);
+        }
+        if has_extras {
+            put(out, (fields.len() as u64) << 8 | u64::from(entry.flags.bits()));
+            let text = entry.span.start..entry.span.start + len as u32;
+            encode_fields(batch, text, fields, last_fields, out);
+            last_fields = fields;
+        }
+        (time, position) = (entry.time.as_nanos(), entry.position.wrapping_add(len + 1));
+    }
+}
+
+fn encode_fields(
+    batch: &Batch,
+    text: std::ops::Range<u32>,
+    fields: &[FieldEntry],
+    last: &[FieldEntry],
+    out: &mut Vec<u8>,
+) {
+    for (index, field) in fields.iter().enumerate() {
+        let (name, value) = (batch.slice(field.name), batch.slice(field.value));
+        let new_name =
+            !last.get(index).is_some_and(|last| last.name == field.name || batch.slice(last.name) == name);
+        let in_text = !value.is_empty() && text.start <= field.value.start && field.value.end <= text.end;
+        let tag = bit(new_name, NEW_NAME) | bit(in_text, IN_TEXT) | bit(field.is_json, IS_JSON);
+        put(out, (value.len() as u64) << TAG_BITS | tag);
+        if new_name {
+            put(out, name.len() as u64);
+            out.extend_from_slice(name);
+        }
+        if in_text {
+            put(out, u64::from(field.value.start - text.start));
+        } else {
+            out.extend_from_slice(value);
+        }
+    }
+}
+
+struct Input<'a>(&'a [u8]);
+
+impl<'a> Input<'a> {
+    #[inline]
+    fn number(&mut self) -> Option<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.0.split_off_first()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn signed_if(&mut self, present: bool) -> Option<i64> {
+        let value = if present { self.number()? } else { 0 };
+        Some((value >> 1) as i64 ^ -((value & 1) as i64))
+    }
+
+    fn bytes(&mut self, len: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(len).ok()?)
+    }
+}
+
+/// The span of `len` bytes that lies `skip` bytes into `whole`, if there is one.
+#[inline]
+fn part(whole: Span, skip: u64, len: u64) -> Option<Span> {
+    let start = u64::from(whole.start).checked_add(skip)?;
+    let end = start.checked_add(len).filter(|end| *end <= u64::from(whole.end))?;
+    Some(Span { start: start as u32, end: end as u32 })
+}
+
+/// Indexes the text that is all of `batch`'s buffer. Gives `None` if the columns do not fit it.
+pub(crate) fn decode(columns: &[u8], feeds: &[Arc<Metadata>], batch: &mut Batch) -> Option<()> {
+    let mut input = Input(columns);
+    let mut unread = Span::new(0..batch.buffer().len());
+    let mut names = Vec::new();
+    while !input.0.is_empty() {
+        let stream = StreamId(u64::from_le_bytes(input.bytes(8)?.try_into().ok()?));
+        batch.begin_run(stream, feeds.get(usize::try_from(input.number()?).ok()?)?.clone());
+        let (mut time, mut position) = (0i64, 0u64);
+        for _ in 0..input.number()? {
+            let tag = input.number()?;
+            let span = part(unread, 0, tag >> TAG_BITS)?;
+            unread.start = span.end + 1;
+            time = time.wrapping_add(input.signed_if(tag & NEW_TIME != 0)?);
+            position = position.wrapping_add_signed(input.signed_if(tag & JUMP != 0)?);
+            let extras = if tag & EXTRAS != 0 { input.number()? } else { 0 };
+            let flags = Flags::from_bits(extras as u8);
+            batch.push_entry(Entry::new(span, Timestamp::from_nanos(time), position, flags));
+            for index in 0..usize::from(u16::try_from(extras >> 8).ok()?) {
+                decode_field(&mut input, span, index, &mut names, batch)?;
+            }
+            position = position.wrapping_add(span.len() as u64 + 1);
+        }
+    }
+    (unread.start == unread.end).then_some(())
+}
+
+fn decode_field(
+    input: &mut Input<'_>,
+    text: Span,
+    index: usize,
+    names: &mut Vec<Span>,
+    batch: &mut Batch,
+) -> Option<()> {
+    let tag = input.number()?;
+    if tag & NEW_NAME != 0 {
+        let len = input.number()?;
+        names.resize(names.len().max(index + 1), Span::default());
+        names[index] = batch.append(input.bytes(len)?);
+    }
+    let value = if tag & IN_TEXT != 0 {
+        part(text, input.number()?, tag >> TAG_BITS)?
+    } else {
+        batch.append(input.bytes(tag >> TAG_BITS)?)
+    };
+    batch.push_field(FieldEntry { name: *names.get(index)?, value, is_json: tag & IS_JSON != 0 });
+    Some(())
+}

@@ -1,0 +1,9 @@
+//! The segment log: files of checksummed, compressed frames, one frame for each batch.
+
+pub(crate) mod columns;
+pub(crate) mod frame;
+pub(crate) mod layout;
+pub(crate) mod reader;
+pub(crate) mod recovery;
+pub(crate) mod walk;
+pub(crate) mod writer;

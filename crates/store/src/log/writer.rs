@@ -1,0 +1,166 @@
+//! The log's writer.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_event::disk::{Access, DiskFile};
+use fishweir_event::sink::{Encoder, Flushed};
+use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink};
+
+use super::frame::{self, FrameEncoder};
+use super::layout::{Position, Segments};
+use super::recovery::Recovery;
+use crate::error::At;
+
+const SEGMENT_BYTES: u64 = 64 << 20;
+
+/// Writes batches to the segment log, exactly once. Its mark is a [`Position`].
+///
+/// Use it only while holding the folder's [`State`](crate::State), whose lock keeps other writers out.
+/// Nothing is made on disk before the first batch.
+#[derive(Debug)]
+pub struct StoreSink {
+    segments: Segments,
+    segment_bytes: u64,
+    /// Unset before `open`, and after a failure until the next `open`.
+    tail: Option<Tail>,
+    encoder: FrameEncoder,
+    frame: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+struct Tail {
+    end: Position,
+    file: Option<Arc<dyn DiskFile>>,
+    unsynced_files: Vec<(u64, Arc<dyn DiskFile>)>,
+    unsynced_dirs: Vec<PathBuf>,
+}
+
+impl StoreSink {
+    /// The name under which its mark and ledger are saved.
+    pub const NAME: &str = "store";
+
+    /// The store of the state folder `state_dir`.
+    pub fn new(state_dir: impl AsRef<Path>) -> Self {
+        Self::over(Segments::new(state_dir))
+    }
+
+    /// The store made of `segments`, which may be on another disk.
+    pub fn over(segments: Segments) -> Self {
+        let encoder = FrameEncoder::default();
+        Self { segments, segment_bytes: SEGMENT_BYTES, tail: None, encoder, frame: Vec::new() }
+    }
+
+    /// Starts a new segment once one has this many bytes: 64 MiB by default.
+    #[must_use]
+    pub fn segment_bytes(self, segment_bytes: u64) -> Self {
+        Self { segment_bytes: segment_bytes.max(1), ..self }
+    }
+
+    fn take_tail(&mut self) -> Result<Tail, Fault> {
+        self.tail.take().ok_or_else(|| Fault::new(FaultKind::Temporary, "the store must be opened first"))
+    }
+
+    /// Appends `self.frame`.
+    fn append(&mut self, events: usize) -> Result<(), Fault> {
+        if events == 0 {
+            return Ok(());
+        }
+        let mut tail = self.take_tail()?;
+        if tail.end.offset >= self.segment_bytes {
+            (tail.end, tail.file) = (Position::start_of(tail.end.events), None);
+        }
+        let path = self.segments.path(tail.end.segment);
+        let file = match tail.file.take() {
+            Some(file) => file,
+            None => self.open_segment(&mut tail, &path)?,
+        };
+        let header =
+            self.frame.first_chunk_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "not a frame"))?;
+        frame::stamp(header, tail.end);
+        file.write_at(&self.frame, tail.end.offset).at(&path)?;
+        if tail.unsynced_files.last().is_none_or(|(segment, _)| *segment != tail.end.segment) {
+            tail.unsynced_files.push((tail.end.segment, file.clone()));
+        }
+        tail.end.offset += self.frame.len() as u64;
+        tail.end.events += events as u64;
+        self.tail = Some(Tail { file: Some(file), ..tail });
+        Ok(())
+    }
+
+    fn open_segment(&self, tail: &mut Tail, path: &Path) -> Result<Arc<dyn DiskFile>, Fault> {
+        let Segments { disk, dir } = &self.segments;
+        if tail.end.offset == 0 {
+            // Until an event is committed, the folder may be left from a run that never synced it.
+            if tail.end.events == 0 || disk.info(dir).is_err() {
+                disk.create_dir_all(dir).at(dir)?;
+                tail.unsynced_dirs.extend(dir.parent().map(Path::to_owned));
+            }
+            if !tail.unsynced_dirs.contains(dir) {
+                tail.unsynced_dirs.push(dir.clone());
+            }
+        }
+        Ok(disk.open(path, Access::Write).at(path)?)
+    }
+}
+
+impl Sink for StoreSink {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    /// Nothing here is synced. If a power cut undoes it, the same mark leads to the same cuts; and the
+    /// syncs before any later mark cover the cuts that this mark depends on.
+    fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
+        self.tail = None;
+        let Recovery { end, tail_bytes, uncommitted, notices } = Recovery::decide(&self.segments, mark)?;
+        for path in uncommitted.into_iter().map(|(segment, _)| self.segments.path(segment)) {
+            self.segments.disk.remove(&path).at(&path)?;
+        }
+        if tail_bytes > 0 {
+            let path = self.segments.path(end.segment);
+            self.segments
+                .disk
+                .open(&path, Access::Write)
+                .and_then(|file| file.set_len(end.offset))
+                .at(&path)?;
+        }
+        self.tail = Some(Tail { end, ..Tail::default() });
+        Ok(notices)
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        self.encoder.encode(batch, &mut self.frame)?;
+        self.append(batch.len())
+    }
+
+    fn encoder(&self) -> Option<Box<dyn Encoder>> {
+        Some(Box::new(FrameEncoder::default()))
+    }
+
+    fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
+        encoded.clone_into(&mut self.frame);
+        self.append(batch.len())
+    }
+
+    fn flush(&mut self) -> Result<Flushed, Fault> {
+        let Tail { end, file, unsynced_files, unsynced_dirs } = self.take_tail()?;
+        self.tail = Some(Tail { end, file, ..Tail::default() });
+        let mark = end.to_bytes();
+        if unsynced_files.is_empty() {
+            return Ok(Flushed { mark, sync: None });
+        }
+        let segments = self.segments.clone();
+        let sync = move || {
+            for (segment, file) in unsynced_files {
+                file.sync_data().at(&segments.path(segment))?;
+            }
+            Ok(unsynced_dirs.iter().try_for_each(|dir| segments.disk.sync_dir(dir).at(dir))?)
+        };
+        Ok(Flushed { mark, sync: Some(Box::new(sync)) })
+    }
+
+    fn paths(&self) -> Vec<PathBuf> {
+        vec![self.segments.dir.clone()]
+    }
+}

@@ -1,0 +1,133 @@
+//! Checking a state folder without changing it.
+
+use std::fmt;
+use std::path::Path;
+
+use fishweir_event::{Batch, Notice};
+use rusqlite::Connection;
+
+use crate::log::recovery::Recovery;
+use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
+use crate::{Damage, Filter, LogReader, Read, Segments, StateError, StateReader, StoreSink};
+
+/// What [`verify`] found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Why the database cannot be trusted, with the way forward. The segments are then judged as
+    /// [`repair`](crate::repair) would.
+    pub database_damage: Option<String>,
+    /// Whether a pipeline was running, in which case `cut_bytes` is only its work in progress.
+    pub running: bool,
+    /// The streams on record.
+    pub streams: u64,
+    /// The sinks that have a mark.
+    pub marks: u64,
+    /// The files of the log.
+    pub segments: u64,
+    /// Their total length.
+    pub stored_bytes: u64,
+    /// The committed events that can be read.
+    pub events: u64,
+    /// Uncommitted bytes that the next start cuts. A crash leaves these, and they are no damage.
+    pub cut_bytes: u64,
+    /// Committed events that cannot be read.
+    pub damage: Vec<Damage>,
+    /// What the store says when it is next opened.
+    pub notices: Vec<Notice>,
+}
+
+impl Report {
+    /// Whether nothing is damaged.
+    pub fn is_sound(&self) -> bool {
+        self.database_damage.is_none() && self.damage.is_empty()
+    }
+
+    /// The number of committed events that cannot be read.
+    pub fn lost_events(&self) -> u64 {
+        self.damage.iter().map(|damage| damage.events).sum()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.database_damage {
+            Some(damage) => writeln!(f, "{damage}")?,
+            None => writeln!(f, "database: sound, with {} streams and {} marks", self.streams, self.marks)?,
+        }
+        self.damage.iter().try_for_each(|damage| writeln!(f, "{damage}"))?;
+        let (segments, events, lost) = (self.segments, self.events, self.lost_events());
+        write!(f, "store: {events} events in {segments} segments, {lost} lost")?;
+        if self.cut_bytes > 0 && !self.running {
+            write!(f, "; the next start cuts {} uncommitted bytes", self.cut_bytes)?;
+        }
+        Ok(())
+    }
+}
+
+/// Checks every page and row of the database and every frame of the store, and says what the next start
+/// would do.
+///
+/// # Errors
+///
+/// If there is no state, a later version wrote it, or it cannot be read. Damage is a finding, not an error.
+pub fn verify(state_dir: impl AsRef<Path>) -> Result<Report, StateError> {
+    let dir = state_dir.as_ref();
+    let mut report = Report::default();
+    let mark = match check_database(dir, &mut report) {
+        Err(damage @ StateError::Damaged { .. }) => {
+            report.database_damage = Some(damage.to_string());
+            None
+        }
+        other => other?,
+    };
+
+    let segments = Segments::new(dir);
+    for segment in segments.list()? {
+        report.segments += 1;
+        report.stored_bytes += segment.size_bytes;
+    }
+    let recovery = Recovery::decide(&segments, mark.as_deref())?;
+    report.cut_bytes = recovery.cut_bytes();
+    report.notices = recovery.notices;
+
+    let mut reader = LogReader::new(segments, Filter::new());
+    reader.set_end(recovery.end)?;
+    let mut batch = Batch::new();
+    loop {
+        match reader.read(&mut batch)? {
+            Read::Events => report.events += batch.len() as u64,
+            Read::Damage(damage) => report.damage.push(damage),
+            Read::End => return Ok(report),
+        }
+    }
+}
+
+/// Returns the store's mark.
+pub(crate) fn check_database(dir: &Path, report: &mut Report) -> Result<Option<Vec<u8>>, StateError> {
+    let state = StateReader::open(dir)?;
+    report.running = state.is_running();
+    let integrity = |connection: &Connection| {
+        connection.query_one("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0)).map(Some)
+    };
+    if let Some(problem) = state.read(integrity)?.filter(|verdict| verdict != "ok") {
+        return Err(StateError::damaged(state.dir(), problem.replace('\n', " ")));
+    }
+    report.streams = state.read(check_rows)?;
+    let mut marks = state.marks()?;
+    report.marks = marks.len() as u64;
+    Ok(marks.remove(StoreSink::NAME))
+}
+
+/// Reads whatever a start or an inspection would, and counts the streams.
+fn check_rows(connection: &Connection) -> rusqlite::Result<u64> {
+    tables::store_id(connection)?;
+    Tally::load(connection)?;
+    tables::notices(connection, usize::MAX)?;
+    connection
+        .prepare(CURSORS)?
+        .query_map([], |row| tables::cursor(row).map(drop))?
+        .try_for_each(|row| row)?;
+    let mut streams = StreamRows::default();
+    connection.prepare(STREAMS)?.query_map([], |row| streams.checkpoint(row).map(|_| 1))?.sum()
+}
