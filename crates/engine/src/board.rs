@@ -1,0 +1,135 @@
+//! What every stage of a pipeline shares: the order to stop, notices, totals and the first error.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, TrySendError};
+use fishweir_event::source::Mode;
+use fishweir_event::{Notice, NoticeKind, Now};
+use fishweir_store::Ledger;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::stage::Signal;
+use crate::{Error, ErrorKind, Report};
+
+const NOTICE_CHANNEL_LEN: usize = 1024;
+
+/// The settings that stages act on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) mode: Mode,
+    pub(crate) give_up_after: Duration,
+    pub(crate) shutdown_timeout: Duration,
+}
+
+pub(crate) struct Board {
+    pub(crate) settings: Settings,
+    stopping: AtomicBool,
+    stop_deadline: OnceLock<Duration>,
+    signals: Mutex<Vec<Arc<Signal>>>,
+    report: Mutex<Report>,
+    /// A copy of the committed ledger, to be read without waiting for a commit.
+    pub(crate) ledger: Mutex<Ledger>,
+    error: Mutex<Option<Error>>,
+    /// Removed at the end, which ends a loop over the receiver.
+    sender: Mutex<Option<Sender<Notice>>>,
+    pub(crate) notices: Receiver<Notice>,
+}
+
+impl Board {
+    pub(crate) fn new(settings: Settings, ledger: Ledger) -> Self {
+        let (sender, notices) = crossbeam_channel::bounded(NOTICE_CHANNEL_LEN);
+        Self {
+            settings,
+            stopping: AtomicBool::new(false),
+            stop_deadline: OnceLock::new(),
+            signals: Mutex::default(),
+            report: Mutex::default(),
+            ledger: Mutex::new(ledger),
+            error: Mutex::default(),
+            sender: Mutex::new(Some(sender)),
+            notices,
+        }
+    }
+
+    pub(crate) fn wake_on_stop(&self, signal: &Arc<Signal>) {
+        self.signals.lock().push(signal.clone());
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        self.signals.lock().iter().for_each(|signal| signal.raise());
+    }
+
+    /// When the pipeline is stopping, the moment after which nothing more is read or written. The other
+    /// half of the shutdown timeout is for the last commit.
+    pub(crate) fn stop_deadline(&self, now: Now) -> Option<Duration> {
+        let deadline = || now.monotonic.saturating_add(self.settings.shutdown_timeout / 2);
+        self.stopping.load(Ordering::SeqCst).then(|| *self.stop_deadline.get_or_init(deadline))
+    }
+
+    pub(crate) fn report(&self) -> MutexGuard<'_, Report> {
+        self.report.lock()
+    }
+
+    /// Logs `notice`, counts it and offers it on the channel, where it may displace the oldest.
+    pub(crate) fn publish(&self, notice: &Notice) {
+        match notice.kind {
+            NoticeKind::Lost => tracing::error!("{notice}"),
+            NoticeKind::Failed => tracing::warn!("{notice}"),
+            _ => tracing::info!("{notice}"),
+        }
+        self.report().record(notice);
+        if let Some(sender) = &*self.sender.lock()
+            && let Err(TrySendError::Full(notice)) = sender.try_send(notice.clone())
+        {
+            let _ = self.notices.try_recv();
+            let _ = sender.try_send(notice);
+        }
+    }
+
+    /// Keeps the first error as the run's result. Wrong settings stop everything. Returns the error as a
+    /// notice, which has been published: a pipeline that follows may not end for a long time.
+    pub(crate) fn fail(&self, error: Error) -> Notice {
+        let notice = Notice::new(NoticeKind::Failed, error.subject(), error.cause());
+        self.publish(&notice);
+        if error.kind() == ErrorKind::Config {
+            self.stop();
+        }
+        self.error.lock().get_or_insert(error);
+        notice
+    }
+
+    pub(crate) fn close_notices(&self) {
+        self.sender.lock().take();
+    }
+
+    pub(crate) fn conclude(&self, elapsed: Duration) -> Result<Report, Error> {
+        self.close_notices();
+        let mut report = self.report().clone();
+        report.elapsed = elapsed;
+        match self.error.lock().take() {
+            Some(error) => Err(error.with_report(report)),
+            None => Ok(report),
+        }
+    }
+}
+
+/// Tells a pipeline to stop. Any thread may use it, though not a signal handler itself.
+#[derive(Clone)]
+pub struct Stopper(pub(crate) Arc<Board>);
+
+impl Stopper {
+    /// Has the pipeline commit what it has read, and end. It does not wait.
+    pub fn stop(&self) {
+        self.0.report().stopped = true;
+        self.0.stop();
+    }
+}
+
+impl std::fmt::Debug for Stopper {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Stopper")
+    }
+}

@@ -1,0 +1,198 @@
+//! Describing a pipeline.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::source::Mode;
+use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
+use fishweir_store::State;
+
+use crate::assembly::{Assembly, Destination, Plan, STORE};
+use crate::board::Settings;
+use crate::pull::Outlet;
+use crate::stage::panicked;
+use crate::{Error, Pipeline, Pull, Report};
+
+/// With the buffers of sources, sinks and the database on top, this keeps a process under 48 MiB.
+const MEMORY_LIMIT_BYTES: usize = 24 << 20;
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+/// Container runtimes kill a process ten seconds after they ask it to stop.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Describes a pipeline. [`Pipeline::builder`] makes one.
+///
+/// With no sink, events are kept in the store. Replayable sources write straight to a single sink. In
+/// every other case events are queued in the store, and each sink follows it at its own pace.
+#[must_use = "a builder does nothing until it is run or spawned"]
+pub struct Builder {
+    state_dir: PathBuf,
+    plan: Plan,
+}
+
+impl Builder {
+    pub(crate) fn new(state_dir: PathBuf) -> Self {
+        let settings =
+            Settings { mode: Mode::ToEnd, give_up_after: GIVE_UP_AFTER, shutdown_timeout: SHUTDOWN_TIMEOUT };
+        let plan = Plan {
+            sources: Vec::new(),
+            destinations: Vec::new(),
+            keeps_events: false,
+            editor: None,
+            memory_limit_bytes: MEMORY_LIMIT_BYTES,
+            settings,
+        };
+        Self { state_dir, plan }
+    }
+
+    /// Adds a source. One with the name of an earlier one is [merged](Source::merge) into it.
+    pub fn source(self, source: impl Source) -> Self {
+        self.boxed_source(Box::new(source))
+    }
+
+    /// Like [`source`](Self::source), for one whose type is chosen at run time.
+    pub fn boxed_source(mut self, source: Box<dyn Source>) -> Self {
+        self.plan.sources.push(source);
+        self
+    }
+
+    /// Adds a destination. Each gets every event, and needs a [name](Sink::name) of its own.
+    pub fn sink(self, sink: impl Sink) -> Self {
+        self.boxed_sink(Box::new(sink))
+    }
+
+    /// Like [`sink`](Self::sink), for one whose type is chosen at run time.
+    pub fn boxed_sink(mut self, sink: Box<dyn Sink>) -> Self {
+        self.plan.destinations.push(Destination { name: sink.name().to_owned(), sink: Some(sink) });
+        self
+    }
+
+    /// Like [`sink`](Self::sink), under `name` and not its own. Two closures need this.
+    pub fn named_sink(mut self, name: impl Into<String>, sink: impl Sink) -> Self {
+        self.plan.destinations.push(Destination { name: name.into(), sink: Some(Box::new(sink)) });
+        self
+    }
+
+    /// Makes the store a destination beside the sinks, so that events stay in it once they have them.
+    pub fn store(mut self) -> Self {
+        self.plan.keeps_events = true;
+        self
+    }
+
+    /// Has `edit` keep, drop or rewrite each event before it reaches a disk or a sink. It runs on the
+    /// sources' threads, after any earlier `edit`.
+    pub fn edit(mut self, edit: impl Fn(Event<'_>) -> Edit + Send + Sync + 'static) -> Self {
+        let earlier = self.plan.editor.take();
+        self.plan.editor = Some(Arc::new(move |batch: &mut Batch| {
+            earlier.iter().for_each(|earlier| earlier(batch));
+            batch.edit(&edit);
+        }));
+        self
+    }
+
+    /// Limits the memory that uncommitted batches hold: 24 MiB by default. Sources wait at the limit. Each
+    /// may go one batch past it, so a batch of any size gets through.
+    pub fn memory_limit_bytes(mut self, bytes: usize) -> Self {
+        self.plan.memory_limit_bytes = bytes.max(1);
+        self
+    }
+
+    /// How long a run to the end keeps trying a source, sink or disk that fails: 5 seconds by default.
+    /// A pipeline that follows never gives up.
+    pub fn give_up_after(mut self, patience: Duration) -> Self {
+        self.plan.settings.give_up_after = patience;
+        self
+    }
+
+    /// The longest that stopping may take: 8 seconds by default. Reading and writing end halfway through.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.plan.settings.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Reads what there is now, delivers it, and returns.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn) and [`Pipeline::wait`].
+    pub fn run_to_end(self) -> Result<Report, Error> {
+        self.spawn_to_end()?.wait()
+    }
+
+    /// Like [`run_to_end`](Self::run_to_end), but returns at once with a handle.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn).
+    pub fn spawn_to_end(self) -> Result<Pipeline, Error> {
+        self.launch(Mode::ToEnd).map(|(pipeline, _)| pipeline)
+    }
+
+    /// Follows the sources on threads of its own, until it is stopped or they end.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are wrong, the state folder is locked or damaged, or a source cannot be opened.
+    pub fn spawn(self) -> Result<Pipeline, Error> {
+        self.launch(Mode::Follow).map(|(pipeline, _)| pipeline)
+    }
+
+    /// Starts the pipeline with one more destination, named `pull`, from which the caller takes batches.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn).
+    pub fn pull(mut self, mode: Mode) -> Result<Pull, Error> {
+        self.plan.destinations.push(Destination { name: "pull".to_owned(), sink: None });
+        let (pipeline, outlet) = self.launch(mode)?;
+        let outlet = outlet.ok_or_else(|| Error::failure("pull", "the destination was not started"))?;
+        Ok(Pull::new(pipeline, outlet))
+    }
+
+    /// For simulations: the stages over `state`, with no thread started and no clock read.
+    #[doc(hidden)]
+    pub fn assemble(mut self, mode: Mode, state: State) -> Result<Assembly, Error> {
+        self.check(mode)?;
+        self.plan.assemble(state).map(|(assembly, _)| assembly)
+    }
+
+    fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<Outlet>), Error> {
+        let started = Now::system();
+        let prepare = || {
+            self.check(mode)?;
+            let state = State::open(&self.state_dir).map_err(Error::from_state)?;
+            let state_dir = state.dir().to_owned();
+            Ok((self.plan.assemble(state)?, state_dir))
+        };
+        let ((assembly, outlet), state_dir) = catch_unwind(AssertUnwindSafe(prepare))
+            .unwrap_or_else(|payload| Err(panicked("opening the sources", &*payload)))?;
+        Ok((Pipeline::start(assembly, state_dir, started)?, outlet))
+    }
+
+    /// Merges the sources and checks the names, before anything is made on disk.
+    fn check(&mut self, mode: Mode) -> Result<(), Error> {
+        let plan = &mut self.plan;
+        plan.settings.mode = mode;
+        plan.keeps_events |= plan.destinations.is_empty();
+        for source in std::mem::take(&mut plan.sources) {
+            let Some(first) = plan.sources.iter_mut().find(|first| first.name() == source.name()) else {
+                plan.sources.push(source);
+                continue;
+            };
+            if !first.merge(source) {
+                let message = "two sources have this name, and would share their state; rename one";
+                return Err(Error::config(first.name(), message));
+            }
+        }
+        if plan.sources.is_empty() {
+            return Err(Error::config("pipeline", "there is no source to read"));
+        }
+        for (index, Destination { name, .. }) in plan.destinations.iter().enumerate() {
+            if name == STORE || plan.destinations[..index].iter().any(|earlier| earlier.name == *name) {
+                return Err(Error::config(name, "another destination has this name; each needs its own"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! The stage that syncs a group, commits it in one transaction, and then tells those who wait for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::{Now, Receipt};
+use fishweir_store::Group;
+use parking_lot::Mutex;
+
+use crate::Report;
+use crate::board::Board;
+use crate::journal::Journal;
+use crate::lane::{Entry, Flush, Lane};
+use crate::retry::Retry;
+use crate::stage::{Wait, Work};
+use crate::window::Ticket;
+
+/// How long a lane keeps its pooled buffers after its last commit.
+const POOL_LIFE: Duration = Duration::from_secs(2);
+const STATE: &str = "state";
+
+/// What a lane's commits mean for the ledger and for the other lanes.
+pub(crate) trait Books: Send {
+    /// Adds one parcel to `group`, and to the run's `totals`. It leaves the receipts.
+    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report);
+
+    /// Hears that a group has been committed, and of the sink's mark if that was part of it.
+    fn committed(&mut self, mark: Option<&[u8]>) {
+        let _ = mark;
+    }
+}
+
+/// A group that is in the journal, and not known to be committed.
+struct Commit {
+    generation: u64,
+    parcels: usize,
+    mark: Option<Vec<u8>>,
+    receipts: Vec<Receipt>,
+    totals: Report,
+    retry_at: Duration,
+}
+
+pub(crate) struct Committer {
+    lane: Arc<Lane>,
+    board: Arc<Board>,
+    journal: Arc<Mutex<Journal>>,
+    books: Box<dyn Books>,
+    synced: Option<(Ticket, Vec<u8>)>,
+    commit: Option<Commit>,
+    committed_at: Duration,
+    retry: Retry,
+}
+
+impl Committer {
+    pub(crate) fn new(
+        lane: &Arc<Lane>,
+        board: &Arc<Board>,
+        journal: &Arc<Mutex<Journal>>,
+        books: Box<dyn Books>,
+    ) -> Self {
+        Self {
+            lane: lane.clone(),
+            board: board.clone(),
+            journal: journal.clone(),
+            books,
+            synced: None,
+            commit: None,
+            committed_at: Duration::ZERO,
+            retry: Retry::default(),
+        }
+    }
+
+    fn sync(&mut self, Flush { ticket, mark, syncs }: Flush) {
+        match syncs.into_iter().try_for_each(|sync| sync()) {
+            Ok(()) => self.synced = Some((ticket, mark)),
+            Err(fault) => {
+                let mut flight = self.lane.lock();
+                (flight.sync_fault, flight.syncing) = (Some(fault), false);
+                // A later sync could report success for the pages that this one dropped.
+                let _void = flight.flush.take();
+                drop(flight);
+                self.lane.writer.raise();
+            }
+        }
+    }
+
+    /// Starts on the next sync or the next group.
+    fn gather(&mut self, now: Now) -> Wait {
+        let mut flight = self.lane.lock();
+        let mut mark = None;
+        if let Some((ticket, synced_mark)) = self.synced.take() {
+            if !flight.window.synced(ticket) {
+                flight.syncing = false;
+                self.lane.writer.raise();
+                return Wait::Nothing;
+            }
+            mark = Some(synced_mark);
+        } else if let Some(flush) = flight.flush.take() {
+            flight.syncing = true;
+            drop(flight);
+            self.sync(flush);
+            return Wait::Nothing;
+        } else if flight.window.ready() == 0 && flight.notices.is_empty() {
+            let pool_ends = self.committed_at + POOL_LIFE;
+            if now.monotonic >= pool_ends {
+                flight.memory.empty_pool();
+            }
+            let wait = Wait::earliest([flight.memory.has_pool().then_some(pool_ends)]);
+            return if flight.closed { Wait::Done } else { wait };
+        }
+        let entries: Vec<Entry> = flight.window.ready_items().filter_map(|it| it.entry.take()).collect();
+        let notices = std::mem::take(&mut flight.notices);
+        drop(flight);
+
+        let (parcels, mut receipts, mut totals) = (entries.len(), Vec::new(), Report::default());
+        let mut journal = self.journal.lock();
+        for mut entry in entries {
+            self.books.enter(&mut entry, &mut journal.group, &mut totals);
+            receipts.append(&mut entry.changes.receipts);
+        }
+        notices.into_iter().for_each(|notice| journal.group.notice(notice));
+        if let Some(mark) = &mark {
+            journal.group.set_mark(&self.lane.name, mark.clone());
+        }
+        let (generation, retry_at) = (journal.generation, Duration::ZERO);
+        self.commit = Some(Commit { generation, parcels, mark, receipts, totals, retry_at });
+        Wait::Nothing
+    }
+
+    fn commit(&mut self, mut commit: Commit, now: Now) -> Wait {
+        let mut journal = self.journal.lock();
+        if let Err(error) = journal.commit(commit.generation, now.wall) {
+            drop(journal);
+            let answer = self.retry.failed(&self.board, STATE, error.into_fault(), now);
+            self.lane.store_notices(answer.notice);
+            let Some(retry_at) = answer.retry_at else { return Wait::Done };
+            commit.retry_at = retry_at;
+            self.commit = Some(commit);
+            return Wait::Until(retry_at);
+        }
+        self.board.ledger.lock().clone_from(journal.state.ledger());
+        drop(journal);
+        self.committed_at = now.monotonic;
+        self.board.report().add(&commit.totals);
+        self.books.committed(commit.mark.as_deref());
+
+        let mut flight = self.lane.lock();
+        if commit.mark.is_some() {
+            (flight.mark, flight.syncing) = (commit.mark, false);
+        }
+        flight.release(commit.parcels);
+        drop(flight);
+        self.lane.writer.raise();
+        commit.receipts.into_iter().for_each(Receipt::commit);
+        self.lane.store_notices(self.retry.succeeded(&self.board, STATE));
+        Wait::Nothing
+    }
+}
+
+impl Work for Committer {
+    fn step(&mut self, now: Now) -> Wait {
+        let is_stopping = self.board.stop_deadline(now).is_some();
+        match self.commit.take_if(|commit| is_stopping || now.monotonic >= commit.retry_at) {
+            Some(commit) => self.commit(commit, now),
+            None => match &self.commit {
+                Some(commit) => Wait::Until(commit.retry_at),
+                None => self.gather(now),
+            },
+        }
+    }
+}
+
+impl Drop for Committer {
+    fn drop(&mut self) {
+        self.lane.close();
+        let mut flight = self.lane.lock();
+        flight.finished = true;
+        flight.memory.empty_pool();
+        // Their receipts call back, which must not happen under the lock.
+        let _failed = flight.window.abandon();
+        drop(flight);
+    }
+}

@@ -1,0 +1,274 @@
+//! The stage that polls one source.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use fishweir_event::sink::Encoder;
+use fishweir_event::source::{Allowance, Flow, Start, Turn};
+use fishweir_event::{Batch, Changes, Fault, FaultKind, Now, Source};
+
+use crate::Error;
+use crate::board::Board;
+use crate::lane::{Entry, Feed, Lane};
+use crate::memory::{Room, is_small, shrunk};
+use crate::ranges::Ranges;
+use crate::retry::Retry;
+use crate::stage::{Signal, Wait, Work};
+use crate::upkeep::Upkeep;
+
+/// How often an input that has events ready gets a turn while there is no room for them.
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Changes a batch in place. It may remove events.
+pub(crate) type Editor = Arc<dyn Fn(&mut Batch) + Send + Sync>;
+
+/// Behind the source's waker. It tells that wake from one that only says there is room.
+#[derive(Default)]
+pub(crate) struct Bell {
+    rung: AtomicBool,
+    pub(crate) signal: Arc<Signal>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.rung.store(true, Ordering::SeqCst);
+        self.signal.raise();
+    }
+}
+
+#[derive(Default)]
+struct Input {
+    name: String,
+    /// When it gets a turn, with or without room.
+    due: Duration,
+    /// It gets a turn as soon as there is room.
+    wants_room: bool,
+    done: bool,
+    retry: Retry,
+}
+
+pub(crate) struct Intake {
+    source: Box<dyn Source>,
+    index: usize,
+    lane: Arc<Lane>,
+    board: Arc<Board>,
+    pub(crate) bell: Arc<Bell>,
+    pub(crate) editor: Option<Editor>,
+    pub(crate) encoder: Option<Box<dyn Encoder>>,
+    inputs: Vec<Input>,
+    /// Where the round goes on. Turns for upkeep do not move it, so they cost no input its place.
+    next_input: usize,
+    ranges: Ranges,
+    upkeep: Upkeep,
+    batch: Batch,
+}
+
+impl Intake {
+    /// Opens `source` with what `start` makes of a waker, and adds it to `lane`.
+    pub(crate) fn open(
+        mut source: Box<dyn Source>,
+        lane: &Arc<Lane>,
+        board: &Arc<Board>,
+        start: impl FnOnce(Waker) -> Result<Start, Error>,
+    ) -> Result<Self, Error> {
+        let bell = Arc::new(Bell::default());
+        let start = start(Waker::from(bell.clone()))?;
+        let ranges = Ranges::new(&start.checkpoints);
+        source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
+        let inputs = source.inputs().into_iter().map(|name| Input { name, ..Input::default() }).collect();
+        let mut flight = lane.lock();
+        let mut feed = Feed::default();
+        feed.signal = bell.signal.clone();
+        flight.feeds.push(feed);
+        Ok(Self {
+            source,
+            index: flight.feeds.len() - 1,
+            lane: lane.clone(),
+            board: board.clone(),
+            bell,
+            editor: None,
+            encoder: None,
+            inputs,
+            next_input: 0,
+            ranges,
+            upkeep: Upkeep::default(),
+            batch: Batch::new(),
+        })
+    }
+
+    pub(crate) fn input_names(&self) -> Vec<String> {
+        self.inputs.iter().map(|input| input.name.clone()).collect()
+    }
+
+    /// The next input that should have a turn.
+    fn choose(&self, now: Now, room: Room, stopping: bool) -> Option<usize> {
+        let mut round = (self.next_input..self.inputs.len()).chain(0..self.next_input);
+        round.find(|&index| {
+            let input = &self.inputs[index];
+            let is_due = input.due <= now.monotonic;
+            !input.done
+                && match room {
+                    Room::Events => is_due || input.wants_room || stopping,
+                    Room::Upkeep => is_due && !stopping,
+                    Room::None => false,
+                }
+        })
+    }
+
+    fn take_turn(&mut self, index: usize, now: Now, room: Room, stopping: bool, encode: bool) {
+        let mut changes = Changes::default();
+        self.batch.clear();
+        self.batch.set_received(now.wall);
+        let mut turn = Turn::new(now, &mut self.batch, &mut changes);
+        (turn.input, turn.stopping) = (index, stopping);
+        if room == Room::Events {
+            self.next_input = (index + 1) % self.inputs.len();
+        } else {
+            turn.allowance = Allowance::NONE;
+        }
+        let outcome = self.source.poll(turn);
+        // A source that gets somewhere between its faults is not stuck.
+        if !self.batch.is_empty() || (outcome.is_ok() && room == Room::Events) {
+            let input = &mut self.inputs[index];
+            self.lane.store_notices(input.retry.succeeded(&self.board, &input.name));
+        }
+        self.schedule(index, outcome, now, room, stopping);
+
+        let streams = match self.ranges.accept(&mut changes) {
+            Ok(streams) => streams,
+            Err(overlap) => {
+                self.lane.store_notices([self.board.fail(Error::failure(self.source.name(), overlap))]);
+                return self.inputs.iter_mut().for_each(|input| input.done = true);
+            }
+        };
+        changes.notices.iter().for_each(|notice| self.board.publish(notice));
+        let read = self.batch.len();
+        if let Some(edit) = self.editor.as_ref().filter(|_| read > 0) {
+            edit(&mut self.batch);
+            changes.filtered += read.saturating_sub(self.batch.len()) as u64;
+        }
+        if room != Room::Events && (read, streams) == (0, 0) && Upkeep::can_hold(&changes) {
+            self.upkeep.hold(changes);
+        } else if !(self.batch.is_empty() && changes.is_empty()) {
+            self.release_upkeep();
+            let events = self.batch.len() as u64;
+            self.submit(Entry { intake: self.index, input: index, changes, events, streams }, encode);
+        }
+    }
+
+    fn schedule(&mut self, index: usize, outcome: Result<Flow, Fault>, now: Now, room: Room, stopping: bool) {
+        let input = &mut self.inputs[index];
+        let after = |delay| now.monotonic.saturating_add(delay);
+        match outcome {
+            Ok(Flow::More) => (input.due, input.wants_room) = (after(UPKEEP_INTERVAL), true),
+            // A source that was allowed nothing may not have looked.
+            Ok(Flow::Idle(delay)) if !stopping => {
+                (input.due, input.wants_room) = (after(delay), room != Room::Events);
+            }
+            Ok(_) => input.done = true,
+            Err(fault) if fault.kind() == FaultKind::Closed => input.done = true,
+            Err(fault) => {
+                let answer = input.retry.failed(&self.board, &input.name, fault, now);
+                self.lane.store_notices(answer.notice);
+                (input.due, input.wants_room) = (answer.retry_at.unwrap_or_default(), false);
+                input.done = answer.retry_at.is_none();
+            }
+        }
+    }
+
+    fn release_upkeep(&mut self) {
+        if let Some(changes) = self.upkeep.release() {
+            self.submit(Entry { intake: self.index, input: 0, changes, events: 0, streams: 0 }, false);
+        }
+    }
+
+    /// Admits `entry`, with the batch if it counts any events.
+    fn submit(&mut self, entry: Entry, encode: bool) {
+        let has_events = entry.events > 0;
+        let batch =
+            has_events.then(|| shrunk(&self.batch).unwrap_or_else(|| std::mem::take(&mut self.batch)));
+        let encoded = batch.as_ref().filter(|batch| encode && !is_small(batch)).and_then(|batch| {
+            let encoder = self.encoder.as_mut()?;
+            let mut buffer = self.lane.lock().memory.buffer();
+            encoder.encode(batch, &mut buffer).ok().map(|()| buffer)
+        });
+        let mut flight = self.lane.lock();
+        if flight.closed {
+            // Receipts call back as they are dropped, which must not happen under the lock.
+            return drop(flight);
+        }
+        if self.batch.memory_bytes() == 0 {
+            self.batch = flight.memory.batch();
+        }
+        flight.feeds[self.index].eager = self.is_eager();
+        flight.admit(batch, encoded, entry);
+        let can_commit = !has_events && flight.window.ready() > 0;
+        drop(flight);
+        self.lane.writer.raise();
+        if can_commit {
+            self.lane.committer.raise();
+        }
+    }
+
+    fn is_eager(&self) -> bool {
+        self.inputs.iter().any(|input| input.wants_room && !input.done)
+    }
+}
+
+impl Work for Intake {
+    fn step(&mut self, now: Now) -> Wait {
+        if self.bell.rung.swap(false, Ordering::SeqCst) {
+            let healthy = self.inputs.iter_mut().filter(|input| !input.retry.is_failing());
+            healthy.for_each(|input| input.due = Duration::ZERO);
+        }
+        let backlogs = (0..self.inputs.len()).filter_map(|input| self.source.backlog_bytes(input));
+        let backlog_bytes = backlogs.reduce(u64::saturating_add);
+
+        let mut flight = self.lane.lock();
+        let (feed, eager) = (&mut flight.feeds[self.index], self.is_eager());
+        feed.backlog_bytes = backlog_bytes;
+        if std::mem::replace(&mut feed.eager, eager) && !eager {
+            // It may be holding a group open for batches that are not coming.
+            self.lane.writer.raise();
+        }
+        let (room, closed) = (flight.ask_room(self.index), flight.closed);
+        // The writer is the busier one if it has yet to start on the last batch.
+        let encode = flight.window.waiting() > 0;
+        drop(flight);
+
+        let stop_deadline = self.board.stop_deadline(now);
+        let is_over = closed
+            || stop_deadline.is_some_and(|deadline| now.monotonic >= deadline)
+            || self.inputs.iter().all(|input| input.done);
+        if is_over || room == Room::Events {
+            self.release_upkeep();
+        }
+        if is_over {
+            return Wait::Done;
+        }
+        let stopping = stop_deadline.is_some();
+        match self.choose(now, room, stopping) {
+            Some(index) => {
+                self.take_turn(index, now, room, stopping, encode);
+                Wait::Nothing
+            }
+            None if stopping || room == Room::None => Wait::earliest([stop_deadline]),
+            None => Wait::earliest(self.inputs.iter().map(|input| (!input.done).then_some(input.due))),
+        }
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        let mut flight = self.lane.lock();
+        let feed = &mut flight.feeds[self.index];
+        (feed.done, feed.eager) = (true, false);
+        self.lane.writer.raise();
+    }
+}

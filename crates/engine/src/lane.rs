@@ -1,0 +1,190 @@
+//! What the stages between some sources and one destination share.
+
+use std::sync::Arc;
+
+use fishweir_event::sink::Syncer;
+use fishweir_event::{Batch, Changes, Fault, Notice};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::memory::{Memory, Room, changes_bytes};
+use crate::stage::Signal;
+use crate::upkeep::WAITING_NOTICES;
+use crate::window::{Ticket, Window};
+
+/// What one turn of a source gave.
+pub(crate) struct Parcel {
+    /// Absent if there were no events, and while the writer or a consumer has it.
+    pub(crate) batch: Option<Batch>,
+    /// Present if the intake did the encoding, until it is written.
+    pub(crate) encoded: Option<Vec<u8>>,
+    /// Absent while the committer has it.
+    pub(crate) entry: Option<Entry>,
+    intake: usize,
+    has_events: bool,
+    /// Its charge, apart from the batch and the encoding.
+    fixed_bytes: usize,
+}
+
+/// What is committed for one parcel.
+pub(crate) struct Entry {
+    pub(crate) intake: usize,
+    pub(crate) input: usize,
+    pub(crate) changes: Changes,
+    pub(crate) events: u64,
+    /// The streams that advance here for the first time in this run.
+    pub(crate) streams: u64,
+}
+
+/// A flush that waits for its sync and commit.
+pub(crate) struct Flush {
+    pub(crate) ticket: Ticket,
+    pub(crate) mark: Vec<u8>,
+    pub(crate) syncs: Vec<Syncer>,
+}
+
+/// What the lane knows of one intake.
+#[derive(Default)]
+pub(crate) struct Feed {
+    pub(crate) signal: Arc<Signal>,
+    /// It has said that more events are ready.
+    pub(crate) eager: bool,
+    pub(crate) done: bool,
+    pub(crate) backlog_bytes: Option<u64>,
+    uncommitted_batches: usize,
+    wants_room: bool,
+}
+
+pub(crate) struct Flight {
+    pub(crate) window: Window<Parcel>,
+    pub(crate) memory: Memory,
+    pub(crate) feeds: Vec<Feed>,
+    /// The sink's committed mark.
+    pub(crate) mark: Option<Vec<u8>>,
+    pub(crate) flush: Option<Flush>,
+    /// The committer has taken a flush, and has not yet committed it or given it up.
+    pub(crate) syncing: bool,
+    /// Why the last sync failed, until the writer has heard.
+    pub(crate) sync_fault: Option<Fault>,
+    /// Notices of the lane's own, to be stored.
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) read_bytes: u64,
+    /// Nothing more is admitted or written.
+    pub(crate) closed: bool,
+    /// Nothing more is committed.
+    pub(crate) finished: bool,
+}
+
+pub(crate) struct Lane {
+    /// The destination's name.
+    pub(crate) name: String,
+    flight: Mutex<Flight>,
+    pub(crate) writer: Arc<Signal>,
+    pub(crate) committer: Arc<Signal>,
+}
+
+impl Lane {
+    pub(crate) fn new(name: &str, mark: Option<Vec<u8>>, limit_bytes: usize) -> Self {
+        let flight = Flight {
+            window: Window::new(),
+            memory: Memory::new(limit_bytes),
+            feeds: Vec::new(),
+            mark,
+            flush: None,
+            syncing: false,
+            sync_fault: None,
+            notices: Vec::new(),
+            read_bytes: 0,
+            closed: false,
+            finished: false,
+        };
+        let (writer, committer) = Default::default();
+        Self { name: name.to_owned(), flight: Mutex::new(flight), writer, committer }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Flight> {
+        self.flight.lock()
+    }
+
+    /// Ends reading and writing. What has been flushed or acknowledged is still committed.
+    pub(crate) fn close(&self) {
+        let mut flight = self.lock();
+        flight.closed = true;
+        flight.feeds.iter().for_each(|feed| feed.signal.raise());
+        self.writer.raise();
+        self.committer.raise();
+    }
+
+    /// Has notices that were already published stored with the next commit.
+    pub(crate) fn store_notices(&self, notices: impl IntoIterator<Item = Notice>) {
+        for notice in notices {
+            let mut flight = self.lock();
+            if flight.notices.len() < WAITING_NOTICES {
+                flight.notices.push(notice);
+                self.committer.raise();
+            }
+        }
+    }
+}
+
+impl Flight {
+    /// The room that `intake` has. If that is not room for events, it is signalled once there may be.
+    pub(crate) fn ask_room(&mut self, intake: usize) -> Room {
+        let room = self.room_of(&self.feeds[intake]);
+        self.feeds[intake].wants_room = room != Room::Events;
+        room
+    }
+
+    fn room_of(&self, feed: &Feed) -> Room {
+        match self.memory.room() {
+            // A flood must not keep a quiet source out.
+            Room::Upkeep if feed.uncommitted_batches == 0 && self.feeds.len() > 1 => Room::Events,
+            room => room,
+        }
+    }
+
+    /// Whether another batch is on its way with no help from a commit.
+    pub(crate) fn expects_more(&self) -> bool {
+        self.feeds.iter().any(|feed| feed.eager && self.room_of(feed) == Room::Events)
+    }
+
+    pub(crate) fn has_input_ended(&self) -> bool {
+        self.feeds.iter().all(|feed| feed.done)
+    }
+
+    /// Whether no flush waits for its sync or its commit.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.flush.is_none() && !self.syncing
+    }
+
+    pub(crate) fn admit(&mut self, batch: Option<Batch>, encoded: Option<Vec<u8>>, entry: Entry) {
+        let (intake, has_events) = (entry.intake, batch.is_some());
+        // The window's slots grow by doubling.
+        let fixed_bytes = 2 * size_of::<Parcel>() + changes_bytes(&entry.changes);
+        let payload_bytes =
+            batch.as_ref().map_or(0, Batch::memory_bytes) + encoded.as_ref().map_or(0, Vec::capacity);
+        self.memory.charge(fixed_bytes + payload_bytes);
+        self.read_bytes += entry.changes.read_bytes;
+        self.feeds[intake].uncommitted_batches += usize::from(has_events);
+        let parcel = Parcel { batch, encoded, entry: Some(entry), intake, has_events, fixed_bytes };
+        self.window.admit(parcel, has_events);
+    }
+
+    /// Frees the first `count` parcels, which have been committed.
+    pub(crate) fn release(&mut self, count: usize) {
+        for parcel in self.window.commit(count) {
+            self.feeds[parcel.intake].uncommitted_batches -= usize::from(parcel.has_events);
+            self.memory.refund(parcel.fixed_bytes);
+            if let Some(batch) = parcel.batch {
+                self.memory.refund(batch.memory_bytes());
+                self.memory.pool_batch(batch);
+            }
+        }
+        self.offer_room();
+    }
+
+    /// Signals the intakes that asked for room in vain.
+    pub(crate) fn offer_room(&self) {
+        let served = self.feeds.iter().filter(|feed| feed.wants_room && self.room_of(feed) != Room::None);
+        served.for_each(|feed| feed.signal.raise());
+    }
+}

@@ -1,0 +1,181 @@
+//! A running pipeline: its threads, and what the embedder can ask of it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use fishweir_event::{Notice, Now};
+use fishweir_offsets::Row;
+use fishweir_store::{StateError, StateReader};
+
+use crate::assembly::{Assembly, Monitor};
+use crate::stage::Signal;
+use crate::{Builder, Error, Report, Status, Stopper};
+
+/// A running pipeline. Dropping it does what [`shutdown`](Self::shutdown) does.
+#[must_use = "dropping a pipeline stops it"]
+pub struct Pipeline {
+    monitor: Monitor,
+    state_dir: PathBuf,
+    started: Duration,
+    threads: Vec<JoinHandle<()>>,
+    running: Arc<AtomicUsize>,
+    /// Raised when the last thread ends, and when the pipeline is told to stop.
+    changed: Arc<Signal>,
+}
+
+impl Pipeline {
+    /// Starts to describe a pipeline that keeps its state, and its store, in `state_dir`. The folder is
+    /// made if need be, and one pipeline at a time can use it.
+    pub fn builder(state_dir: impl Into<PathBuf>) -> Builder {
+        Builder::new(state_dir.into())
+    }
+
+    pub(crate) fn start(assembly: Assembly, state_dir: PathBuf, started: Now) -> Result<Self, Error> {
+        let Assembly { stages, monitor } = assembly;
+        let mut pipeline = Self {
+            monitor,
+            state_dir,
+            started: started.monotonic,
+            threads: Vec::new(),
+            running: Arc::new(AtomicUsize::new(stages.len())),
+            changed: Arc::default(),
+        };
+        pipeline.monitor.board.wake_on_stop(&pipeline.changed);
+        let mut failure = None;
+        for stage in stages {
+            let (running, changed) = (pipeline.running.clone(), pipeline.changed.clone());
+            let board = pipeline.monitor.board.clone();
+            let spawned = thread::Builder::new().name(format!("weir-{}", stage.role())).spawn(move || {
+                stage.run();
+                if running.fetch_sub(1, Ordering::SeqCst) == 1 {
+                    board.close_notices();
+                    changed.raise();
+                }
+            });
+            match spawned {
+                Ok(thread) => pipeline.threads.push(thread),
+                Err(error) => {
+                    pipeline.running.fetch_sub(1, Ordering::SeqCst);
+                    failure = Some(Error::failure("starting a thread", error));
+                }
+            }
+        }
+        failure.map_or(Ok(pipeline), Err)
+    }
+
+    /// The state folder, as an absolute path.
+    pub fn state_dir(&self) -> &Path {
+        &self.state_dir
+    }
+
+    /// Where it stands now. This never waits for a source, a sink or the disk.
+    pub fn status(&self) -> Status {
+        let mut status = self.monitor.status();
+        status.committed.elapsed = self.elapsed();
+        status
+    }
+
+    /// The committed row of every file, sorted by name.
+    ///
+    /// # Errors
+    ///
+    /// If the state database cannot be read.
+    pub fn offsets(&self) -> Result<Vec<Row>, StateError> {
+        let mut rows = Vec::new();
+        StateReader::open(&self.state_dir)?.offsets(|_, row| {
+            rows.push(row);
+            Ok::<_, StateError>(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Notices, as they arise. The channel holds the latest 1,024 that nobody has taken, gives each to one
+    /// receiver, and disconnects when the pipeline ends.
+    pub fn notices(&self) -> Receiver<Notice> {
+        self.monitor.board.notices.clone()
+    }
+
+    /// A trigger that stops the pipeline from any thread.
+    pub fn stopper(&self) -> Stopper {
+        self.monitor.stopper()
+    }
+
+    /// Waits for no longer than `timeout`. Returns true once [`wait`](Self::wait) would return at once.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        let limit = Now::system().monotonic.saturating_add(timeout);
+        let board = &self.monitor.board;
+        loop {
+            self.changed.take();
+            let now = Now::system();
+            let last_commit = board.settings.shutdown_timeout / 2;
+            let abandon_at =
+                board.stop_deadline(now).map_or(Duration::MAX, |it| it.saturating_add(last_commit));
+            if self.running.load(Ordering::SeqCst) == 0 || now.monotonic >= abandon_at {
+                // For any other thread that waits here.
+                self.changed.raise();
+                return true;
+            }
+            if now.monotonic >= limit {
+                return false;
+            }
+            self.changed.park(limit.min(abandon_at) - now.monotonic);
+        }
+    }
+
+    /// Waits until every source has ended and its events are delivered, or until it has been stopped.
+    ///
+    /// # Errors
+    ///
+    /// The first fault that a source, a destination or the state did not get over, or a panic in one. The
+    /// others have gone on without it, and [`Error::report`] says how far.
+    pub fn wait(mut self) -> Result<Report, Error> {
+        self.join();
+        self.monitor.conclude(self.elapsed())
+    }
+
+    /// Commits what has been read, and ends. A sink that is failing gets one more try.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait). Also if a source or a sink is still inside a call when the
+    /// [shutdown timeout](Builder::shutdown_timeout) ends: its thread is left behind, and keeps the state
+    /// folder locked until the call returns.
+    pub fn shutdown(self) -> Result<Report, Error> {
+        self.stopper().stop();
+        self.wait()
+    }
+
+    fn elapsed(&self) -> Duration {
+        Now::system().monotonic.saturating_sub(self.started)
+    }
+
+    fn join(&mut self) {
+        self.wait_timeout(Duration::MAX);
+        let threads = std::mem::take(&mut self.threads);
+        if self.running.load(Ordering::SeqCst) == 0 {
+            // A stage catches its own panics.
+            threads.into_iter().for_each(|thread| _ = thread.join());
+        } else {
+            self.monitor.abandon();
+        }
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        if !self.threads.is_empty() {
+            self.stopper().stop();
+            self.join();
+        }
+    }
+}
+
+impl std::fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pipeline").field("state_dir", &self.state_dir).finish_non_exhaustive()
+    }
+}

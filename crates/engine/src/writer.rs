@@ -1,0 +1,231 @@
+//! The stage that writes to a sink, and decides where one group ends and the next begins.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::sink::{Flushed, Syncer};
+use fishweir_event::source::Mode;
+use fishweir_event::{Batch, Fault, FaultKind, Notice, Now, Sink};
+
+use crate::board::Board;
+use crate::lane::{Flight, Flush, Lane};
+use crate::retry::Retry;
+use crate::stage::{Wait, Work};
+use crate::window::{Seq, Ticket};
+
+/// While batches keep coming, a group is held open until it has this share of the memory limit: one
+/// group can then be synced while the next is written and a third is read.
+const GROUPS_IN_MEMORY: usize = 3;
+/// The longest that a group is held open for more batches.
+const GROUP_DELAY: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// The sink is to be opened at the committed mark, once this moment has come.
+    Closed(Duration),
+    /// It is open, but where it stands may not be committed.
+    Opened,
+    /// Nothing is written until the last flush is committed. That ends an outage if it had events.
+    Settling {
+        has_events: bool,
+    },
+    Writing,
+}
+
+enum Action {
+    Wait(Wait),
+    Fail(Fault),
+    Open(Option<Vec<u8>>),
+    Write(Seq, Batch, Option<Vec<u8>>),
+    Flush(Ticket),
+    Recovered,
+    Finish,
+}
+
+/// What has been written since the last flush.
+#[derive(Clone, Copy)]
+struct Group {
+    started: Duration,
+    bytes: usize,
+}
+
+pub(crate) struct Writer {
+    sink: Box<dyn Sink>,
+    lane: Arc<Lane>,
+    board: Arc<Board>,
+    phase: Phase,
+    group: Option<Group>,
+    /// The sync of a first flush that needed no commit, which runs with the next.
+    carried: Option<Syncer>,
+    retry: Retry,
+}
+
+impl Writer {
+    pub(crate) fn new(sink: Box<dyn Sink>, lane: &Arc<Lane>, board: &Arc<Board>) -> Self {
+        let (lane, board, phase) = (lane.clone(), board.clone(), Phase::Closed(Duration::ZERO));
+        Self { sink, lane, board, phase, group: None, carried: None, retry: Retry::default() }
+    }
+
+    fn decide(&mut self, flight: &mut Flight, now: Now) -> Action {
+        if flight.closed {
+            return Action::Wait(Wait::Done);
+        }
+        if let Some(fault) = flight.sync_fault.take() {
+            return Action::Fail(fault);
+        }
+        let stop_deadline = self.board.stop_deadline(now);
+        let is_late = stop_deadline.is_some_and(|deadline| now.monotonic >= deadline);
+        let has_work = flight.window.waiting() > 0 && !is_late;
+        let has_ended = !has_work && (is_late || flight.has_input_ended());
+        let wait = |deadline| Action::Wait(Wait::earliest([deadline, stop_deadline.filter(|_| !is_late)]));
+        match self.phase {
+            // The mark can still move while a commit is under way.
+            Phase::Closed(_) | Phase::Settling { .. } if !flight.is_settled() => wait(None),
+            // On the way out it gets one more try, at once.
+            Phase::Closed(retry_at) if now.monotonic < retry_at && stop_deadline.is_none() => {
+                wait(Some(retry_at))
+            }
+            Phase::Closed(_) => Action::Open(flight.mark.clone()),
+            Phase::Settling { has_events } => {
+                self.phase = Phase::Writing;
+                if has_events { Action::Recovered } else { Action::Wait(Wait::Nothing) }
+            }
+            Phase::Opened if has_ended => Action::Finish,
+            // When following, doing it now spares the first event the wait.
+            Phase::Opened if has_work || self.board.settings.mode == Mode::Follow => {
+                Action::Flush(flight.window.ticket())
+            }
+            Phase::Opened => wait(None),
+            Phase::Writing => {
+                let expects_more = has_work || (!is_late && flight.expects_more());
+                let closes_at = self.group.map(|group| group.started + GROUP_DELAY);
+                if self.group.is_some_and(|group| self.ends_group(group, flight, expects_more, now)) {
+                    return Action::Flush(flight.window.ticket());
+                }
+                if has_work
+                    && let Some((seq, parcel)) = flight.window.offer()
+                    && let Some(batch) = parcel.batch.take()
+                {
+                    return Action::Write(seq, batch, parcel.encoded.take());
+                }
+                if has_ended && self.group.is_none() && flight.is_settled() {
+                    return Action::Finish;
+                }
+                wait(closes_at.filter(|_| flight.is_settled()))
+            }
+        }
+    }
+
+    fn ends_group(&self, group: Group, flight: &Flight, expects_more: bool, now: Now) -> bool {
+        if !flight.is_settled() {
+            // A sink that buffers must not sit on a lone event for as long as a commit takes.
+            let is_quiet = !expects_more && !flight.feeds.iter().any(|feed| feed.eager);
+            return is_quiet && flight.flush.is_none();
+        }
+        // After a fault the first group is one batch, so that a sink which fails often still gets on.
+        self.retry.is_failing()
+            || !expects_more
+            || group.bytes >= flight.memory.limit_bytes() / GROUPS_IN_MEMORY
+            || now.monotonic >= group.started + GROUP_DELAY
+    }
+
+    fn open(&mut self, mark: Option<&[u8]>) -> Result<(), Fault> {
+        let notices = self.sink.open(mark)?;
+        self.announce(notices);
+        self.phase = Phase::Opened;
+        Ok(())
+    }
+
+    fn announce(&self, notices: Vec<Notice>) {
+        notices.iter().for_each(|notice| self.board.publish(notice));
+        self.lane.store_notices(notices);
+    }
+
+    fn write(&mut self, seq: Seq, batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
+        let result = match &encoded {
+            Some(encoded) => self.sink.write_encoded(&batch, encoded),
+            None => self.sink.write(&batch),
+        };
+        self.group.get_or_insert(Group { started: now.monotonic, bytes: 0 }).bytes += batch.memory_bytes();
+        let mut flight = self.lane.lock();
+        if let Some(parcel) = flight.window.get_mut(seq) {
+            parcel.batch = Some(batch);
+        }
+        // Writing again is rare enough to be worth encoding again.
+        if let Some(encoded) = encoded {
+            flight.memory.refund(encoded.capacity());
+            flight.memory.pool_buffer(encoded);
+            flight.offer_room();
+        }
+        result
+    }
+
+    fn flush(&mut self, ticket: Ticket) -> Result<(), Fault> {
+        let Flushed { mark, sync } = self.sink.flush()?;
+        let notices = self.sink.take_notices();
+        self.announce(notices);
+        let has_events = self.group.take().is_some();
+        let mut flight = self.lane.lock();
+        if !has_events && flight.mark.as_ref() == Some(&mark) {
+            (self.phase, self.carried) = (Phase::Writing, sync);
+            return Ok(());
+        }
+        if !has_events || self.retry.is_failing() {
+            self.phase = Phase::Settling { has_events };
+        }
+        // Nothing that follows a failed sync can be trusted.
+        if flight.sync_fault.is_none() {
+            let syncs = self.carried.take().into_iter().chain(sync).collect();
+            flight.flush = Some(Flush { ticket, mark, syncs });
+        }
+        drop(flight);
+        self.lane.committer.raise();
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Wait {
+        Wait::Done
+    }
+
+    fn recover(&mut self, fault: Fault, now: Now) -> Wait {
+        if fault.kind() == FaultKind::Closed {
+            self.board.report().output_closed = true;
+            return Wait::Done;
+        }
+        let answer = self.retry.failed(&self.board, &self.lane.name, fault, now);
+        self.lane.store_notices(answer.notice);
+        let Some(retry_at) = answer.retry_at else { return Wait::Done };
+        (self.phase, self.group, self.carried) = (Phase::Closed(retry_at), None, None);
+        let mut flight = self.lane.lock();
+        flight.window.rewind();
+        let _void = flight.flush.take();
+        drop(flight);
+        Wait::Nothing
+    }
+}
+
+impl Work for Writer {
+    fn step(&mut self, now: Now) -> Wait {
+        let lane = self.lane.clone();
+        let action = self.decide(&mut lane.lock(), now);
+        let result = match action {
+            Action::Wait(wait) => return wait,
+            Action::Finish => return self.finish(),
+            Action::Fail(fault) => Err(fault),
+            Action::Open(mark) => self.open(mark.as_deref()),
+            Action::Write(seq, batch, encoded) => self.write(seq, batch, encoded, now),
+            Action::Flush(ticket) => self.flush(ticket),
+            Action::Recovered => {
+                lane.store_notices(self.retry.succeeded(&self.board, &lane.name));
+                Ok(())
+            }
+        };
+        result.map_or_else(|fault| self.recover(fault, now), |()| Wait::Nothing)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.lane.close();
+    }
+}

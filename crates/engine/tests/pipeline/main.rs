@@ -1,0 +1,8 @@
+//! Whole pipelines, with sources and sinks that fail on request.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod direct;
+mod fakes;
+mod faults;
+mod pull;
+mod stepped;

@@ -1,0 +1,169 @@
+//! The stages, stepped on one thread in a seeded order and on virtual time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fishweir_engine::simulation::{Monitor, Stage, Wait};
+use fishweir_engine::{Builder, Pipeline};
+use fishweir_event::source::{Flow, Mode, Turn};
+use fishweir_event::{Checkpoint, FaultKind, Now, StreamId};
+use fishweir_store::{CommitFailure, MemoryState};
+use proptest::prelude::{Rng, RngExt};
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use crate::fakes::{Call, Scripted, Tape, numbers, row, upto};
+
+fn rng(seed: u64) -> TestRng {
+    TestRng::from_seed(RngAlgorithm::XorShift, &[seed.to_le_bytes(), (!seed).to_le_bytes()].concat())
+}
+
+struct Run {
+    stages: Vec<(Stage, Wait)>,
+    monitor: Monitor,
+    now: Now,
+}
+
+impl Run {
+    fn new(builder: Builder, mode: Mode, state: &MemoryState) -> Self {
+        let assembly = builder.assemble(mode, state.open("state").unwrap()).unwrap();
+        let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
+        Self { stages, monitor: assembly.monitor, now: Now::default() }
+    }
+
+    /// Steps one stage that has a reason to run. Returns false if none ever will.
+    fn step(&mut self, rng: &mut impl Rng) -> bool {
+        self.stages.retain(|(_, wait)| *wait != Wait::Done);
+        let due = |(stage, wait): &(Stage, Wait)| match wait {
+            Wait::Until(moment) if !stage.is_signalled() => Some(self.now.monotonic.max(*moment)),
+            Wait::Signal if !stage.is_signalled() => None,
+            _ => Some(self.now.monotonic),
+        };
+        let Some(next) = self.stages.iter().filter_map(due).min().filter(|it| *it < Duration::MAX) else {
+            return false;
+        };
+        let ready: Vec<_> =
+            (0..self.stages.len()).filter(|at| due(&self.stages[*at]) == Some(next)).collect();
+        self.now.monotonic = next;
+        let (stage, wait) = &mut self.stages[ready[rng.random_range(0..ready.len())]];
+        *wait = stage.step(self.now);
+        true
+    }
+}
+
+#[test]
+fn any_order_of_steps_faults_and_power_cuts_delivers_each_event_once() {
+    for seed in 0..300 {
+        let (mut order, mut luck, state) = (rng(seed), rng(seed + 1000), MemoryState::new().unwrap());
+        let tape = Tape::default().failing(move |_| luck.random_ratio(1, 8).then_some(FaultKind::Temporary));
+        let limit_bytes = [1, 4000, 1 << 20][order.random_range(0..3)];
+        let build =
+            || Pipeline::builder("").source(numbers(300)).sink(tape.clone()).memory_limit_bytes(limit_bytes);
+        for _ in 0..3 {
+            let mut run = Run::new(build(), Mode::Follow, &state);
+            for _ in 0..order.random_range(0..200) {
+                let failures = [CommitFailure::Before, CommitFailure::After];
+                state.fail_next_commit(failures.get(order.random_range(0..10)).copied());
+                run.step(&mut order);
+            }
+            drop(run);
+            tape.lose_power();
+        }
+        let mut run = Run::new(build().give_up_after(Duration::MAX), Mode::ToEnd, &state);
+        while run.step(&mut order) {}
+        assert!(run.stages.is_empty(), "seed {seed}: a stage waits for a signal that never comes");
+        run.monitor.conclude(Duration::ZERO).unwrap();
+        tape.lose_power();
+        assert_eq!(tape.numbers(), upto(300), "seed {seed}");
+        let totals = run.monitor.status().ledger.totals();
+        assert_eq!((totals.read, totals.delivered), (300, 300), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_lone_event_is_committed_with_no_wait_on_the_clock() {
+    for seed in 0..50 {
+        let builder = Pipeline::builder("").source(numbers(1)).sink(Tape::default());
+        let (mut run, mut order) = (Run::new(builder, Mode::Follow, &MemoryState::new().unwrap()), rng(seed));
+        while run.monitor.status().committed.events == 0 {
+            assert!(run.step(&mut order));
+        }
+        assert_eq!(run.now.monotonic, Duration::ZERO);
+    }
+}
+
+#[test]
+fn a_backlog_is_committed_in_large_groups() {
+    let (tape, mut source) = (Tape::default(), numbers(3000));
+    source.width = 10_000;
+    let builder = Pipeline::builder("").source(source).sink(tape.clone()).memory_limit_bytes(6 << 20);
+    let (mut run, mut order) = (Run::new(builder, Mode::ToEnd, &MemoryState::new().unwrap()), rng(1));
+    while run.step(&mut order) {}
+    assert_eq!(tape.count(Call::Write), 300);
+    assert!(tape.count(Call::Sync) <= 20, "{} syncs", tape.count(Call::Sync));
+}
+
+#[test]
+fn a_full_state_disk_is_waited_out_and_nothing_is_written_twice() {
+    let (tape, state, mut order) = (Tape::default(), MemoryState::new().unwrap(), rng(1));
+    let mut run =
+        Run::new(Pipeline::builder("").source(numbers(50)).sink(tape.clone()), Mode::Follow, &state);
+    while run.now.monotonic < Duration::from_secs(200) {
+        state.fail_next_commit(Some(CommitFailure::Before));
+        assert!(run.step(&mut order));
+    }
+    assert_eq!(run.monitor.status().committed.events, 0);
+    state.fail_next_commit(None);
+    while run.step(&mut order) {}
+    let report = run.monitor.status().committed;
+    assert_eq!((report.events, report.notices.len(), tape.count(Call::Write)), (50, 2, 5));
+}
+
+#[test]
+fn upkeep_goes_on_in_flat_memory_for_as_long_as_a_sink_is_down() {
+    let (tape, state) =
+        (Tape::default().broken(Call::Write, FaultKind::Temporary), MemoryState::new().unwrap());
+    let turns = Arc::new(AtomicU64::new(0));
+    let counted = turns.clone();
+    let source = Scripted(move |turn: Turn<'_>| {
+        let size = counted.fetch_add(1, Ordering::SeqCst) + 1;
+        if size == 1 {
+            turn.batch.push(0, turn.now.wall, b"7");
+        }
+        let row = fishweir_offsets::Row { size, ..row("a.log") };
+        turn.changes.checkpoints.push(Checkpoint {
+            stream: StreamId(1),
+            range: 0..0,
+            row,
+            state: vec![0; 1000],
+        });
+        Ok(if turn.stopping { Flow::Done } else { Flow::Idle(Duration::from_millis(250)) })
+    });
+    let builder = Pipeline::builder("").source(source).sink(tape.clone()).memory_limit_bytes(10_000);
+    let (mut run, mut order) = (Run::new(builder, Mode::Follow, &state), rng(1));
+    while run.now.monotonic < Duration::from_secs(3600) {
+        assert!(run.step(&mut order) && run.monitor.status().memory_bytes < 13_000);
+    }
+    assert!(turns.load(Ordering::SeqCst) >= 4 * 3600);
+    tape.clone().mended();
+    run.monitor.stopper().stop();
+    while run.step(&mut order) {}
+    let saved = state.open("state").unwrap().load("scripted").unwrap();
+    assert_eq!((saved.checkpoints[0].row.size, tape.numbers()), (turns.load(Ordering::SeqCst), vec![7]));
+}
+
+#[test]
+fn small_batches_do_not_hold_the_large_buffers_that_they_were_read_into() {
+    let mut left = 1000;
+    let source = Scripted(move |turn: Turn<'_>| {
+        turn.batch.spare(512 << 10);
+        turn.batch.push(0, turn.now.wall, b"7");
+        left -= 1;
+        Ok(if left > 0 { Flow::More } else { Flow::Done })
+    });
+    let builder = Pipeline::builder("").source(source).sink(Tape::default());
+    let mut run = Run::new(builder, Mode::Follow, &MemoryState::new().unwrap());
+    let (intake, _) = run.stages.iter_mut().find(|(stage, _)| stage.role() == "intake").unwrap();
+    assert!((0..=1000).any(|_| intake.step(Now::default()) == Wait::Done));
+    assert!(run.monitor.status().memory_bytes < 2 << 20);
+}
