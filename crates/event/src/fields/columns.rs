@@ -55,7 +55,7 @@ pub(super) fn checked(names: &[String]) -> Result<Vec<String>, ParserError> {
 /// A row must have a value for each name: with more or fewer, nothing says which is which.
 pub(super) fn read(text: &[u8], names: &[Span], found: &mut Found<'_>) -> Option<()> {
     // Between tabs, a value may hold spaces or be empty.
-    let tabs = memchr(b'\t', text.trim_ascii()).is_some();
+    let tabs = memchr(b'\t', text).is_some();
     let mut rest = if tabs { text } else { text.trim_ascii() };
     let (&last, others) = names.split_last()?;
     for &name in others {

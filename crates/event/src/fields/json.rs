@@ -1,80 +1,124 @@
-use std::fmt;
-
-use memchr::memchr;
-use serde::Deserializer as _;
-use serde::de::{self, MapAccess, Visitor};
-use serde_json::Deserializer;
-use serde_json::value::RawValue;
+//! A JSON object, checked in full but only taken apart at its top level.
+//!
+//! Finding the same spans through serde_json's `RawValue` takes several times as long.
 
 use super::found::Found;
-use super::quoted;
-use crate::Span;
+use super::quoted::Quoted;
 
 /// With the level that JSON output adds, this stays below the 128 at which many readers give up.
 const MAX_DEPTH: usize = 100;
 
-pub(super) fn read(text: &str, found: &mut Found<'_>) -> Option<()> {
-    // Plain text is common among JSON lines, and an error from serde_json allocates.
-    if !text.trim_ascii_start().starts_with('{') {
-        return None;
-    }
-    let mut json = Deserializer::from_str(text);
-    json.deserialize_map(Members(found)).ok()?;
-    json.end().ok()
+pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
+    let rest = items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
+        let (name, text) = key(text)?;
+        let name = name.span(found);
+        if let [b'"', text @ ..] = text {
+            let (value, rest) = string(text)?;
+            let value = value.span(found);
+            found.text(name, value).map(|()| rest)
+        } else {
+            let rest = skip_value(text, 1)?;
+            found.json(name, found.span(&text[..text.len() - rest.len()])).map(|()| rest)
+        }
+    })?;
+    skip_space(rest).is_empty().then_some(())
 }
 
-struct Members<'a, 'b>(&'a mut Found<'b>);
-
-impl<'de> Visitor<'de> for Members<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+/// Reads items between commas up to `close`. Like each function here, it returns what follows.
+#[inline(always)]
+fn items<'a>(
+    text: &'a [u8],
+    close: u8,
+    mut item: impl FnMut(&'a [u8]) -> Option<&'a [u8]>,
+) -> Option<&'a [u8]> {
+    let mut text = skip_space(text);
+    if let Some(rest) = text.strip_prefix(&[close]) {
+        return Some(rest);
     }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((name, value)) = members.next_entry::<&RawValue, &RawValue>()? {
-            self.member(name.get().as_bytes(), value.get().as_bytes())
-                .ok_or_else(|| de::Error::custom("too large"))?;
+    loop {
+        match skip_space(item(text)?) {
+            [b',', rest @ ..] => text = skip_space(rest),
+            rest => return rest.strip_prefix(&[close]),
         }
-        Ok(())
-    }
-}
-
-impl Members<'_, '_> {
-    fn member(&mut self, name: &[u8], value: &[u8]) -> Option<()> {
-        let name = self.string(name)?;
-        match self.string(value) {
-            Some(value) => self.0.text(name, value),
-            None if too_deep(value) => None,
-            None => self.0.json(name, self.0.span(value)),
-        }
-    }
-
-    fn string(&mut self, json: &[u8]) -> Option<Span> {
-        let [b'"', inside @ .., b'"'] = json else { return None };
-        Some(match memchr(b'\\', inside) {
-            None => self.0.span(inside),
-            Some(_) => self.0.add_with(|out| quoted::unescape(inside, out)),
-        })
     }
 }
 
-/// Whether `value`, a valid member of the outermost object, takes the event past the depth limit.
-fn too_deep(value: &[u8]) -> bool {
-    if value.len() < 2 * MAX_DEPTH {
-        return false;
+#[inline(always)]
+fn key(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
+    let (name, rest) = string(text.strip_prefix(b"\"")?)?;
+    Some((name, skip_space(skip_space(rest).strip_prefix(b":")?)))
+}
+
+/// `depth` is the number of objects and arrays around the value.
+fn skip_value(text: &[u8], depth: usize) -> Option<&[u8]> {
+    match text {
+        [b'"', rest @ ..] => Some(string(rest)?.1),
+        [b'{' | b'[', ..] if depth == MAX_DEPTH => None,
+        [b'{', rest @ ..] => items(rest, b'}', |text| skip_value(key(text)?.1, depth + 1)),
+        [b'[', rest @ ..] => items(rest, b']', |text| skip_value(text, depth + 1)),
+        [b't', ..] => text.strip_prefix(b"true"),
+        [b'f', ..] => text.strip_prefix(b"false"),
+        [b'n', ..] => text.strip_prefix(b"null"),
+        [b'-', rest @ ..] | rest => skip_number(rest),
     }
-    let (mut depth, mut rest) = (1, value);
-    while let [byte, after @ ..] = rest {
-        rest = after;
-        match byte {
-            b'"' => rest = quoted::split(rest).map_or(&[], |(_, rest)| rest),
-            b'[' | b'{' if depth == MAX_DEPTH => return true,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth -= 1,
-            _ => {}
+}
+
+fn skip_number(text: &[u8]) -> Option<&[u8]> {
+    let mut rest = text.strip_prefix(b"0").or_else(|| skip_digits(text))?;
+    if let [b'.', fraction @ ..] = rest {
+        rest = skip_digits(fraction)?;
+    }
+    match rest {
+        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => skip_digits(exponent),
+        _ => Some(rest),
+    }
+}
+
+fn skip_digits(text: &[u8]) -> Option<&[u8]> {
+    let count = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (count > 0).then(|| &text[count..])
+}
+
+#[inline(always)]
+fn skip_space(mut text: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = text {
+        text = rest;
+    }
+    text
+}
+
+/// Reads what follows an opening quote.
+#[inline(always)]
+fn string(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
+    let (mut rest, mut has_escapes) = (text, false);
+    loop {
+        rest = skip_ordinary(rest);
+        rest = match rest {
+            [b'"', after @ ..] => {
+                return Some((Quoted { inside: &text[..text.len() - rest.len()], has_escapes }, after));
+            }
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', after @ ..] => after,
+            [b'\\', b'u', after @ ..] if after.get(..4)?.iter().all(u8::is_ascii_hexdigit) => &after[4..],
+            _ => return None,
+        };
+        has_escapes = true;
+    }
+}
+
+/// Goes to the next quote, backslash or control character, eight bytes at a time: most strings end before
+/// a call to a vector search would pay.
+#[inline(always)]
+fn skip_ordinary(mut text: &[u8]) -> &[u8] {
+    const ONES: u64 = u64::MAX / 255;
+    // The lowest high bit that is set marks the first byte below `limit`.
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    while let Some((word, rest)) = text.split_first_chunk() {
+        let word = u64::from_le_bytes(*word);
+        let stops = below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1);
+        if stops != 0 {
+            return &text[stops.trailing_zeros() as usize / 8..];
         }
+        text = rest;
     }
-    false
+    &text[text.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()..]
 }

@@ -3,6 +3,7 @@
 mod columns;
 mod combined;
 mod found;
+mod groups;
 mod json;
 mod logfmt;
 mod parser;
@@ -11,12 +12,11 @@ mod quoted;
 use std::borrow::Cow;
 use std::ops::AddAssign;
 
-use regex::{CaptureLocations, Regex};
-
 use crate::text::Texts;
 use crate::{Batch, Flags, Rules, Span};
 pub use columns::ParserState;
 use found::Found;
+use groups::Groups;
 pub use parser::{Parser, ParserError};
 
 /// The most fields that a parser gives one event. An event with more stays unparsed.
@@ -71,7 +71,7 @@ enum Grammar {
     Combined,
     W3c,
     Columns(Vec<String>),
-    Regex { regex: Regex, groups: CaptureLocations, named: Vec<usize> },
+    Regex(Box<Groups>),
 }
 
 impl FieldParser {
@@ -87,15 +87,7 @@ impl FieldParser {
             Parser::Combined => Grammar::Combined,
             Parser::W3c => Grammar::W3c,
             Parser::Columns(names) => Grammar::Columns(columns::checked(names)?),
-            Parser::Regex(pattern) => {
-                let regex = Regex::new(pattern)?;
-                let named: Vec<_> =
-                    regex.capture_names().enumerate().filter_map(|(at, name)| name.and(Some(at))).collect();
-                if named.is_empty() {
-                    return Err(ParserError::NoNamedGroup);
-                }
-                Grammar::Regex { groups: regex.capture_locations(), regex, named }
-            }
+            Parser::Regex(pattern) => Grammar::Regex(Box::new(Groups::new(pattern)?)),
         };
         Ok(Self {
             grammar,
@@ -173,7 +165,7 @@ impl FieldParser {
                 Cow::Borrowed(text) => found.begin_in_place(text, entry.span.start),
                 Cow::Owned(text) => found.begin_copy(text),
             }
-            if grammar.read(&text, names, &mut found).is_some() {
+            if grammar.read(text.as_bytes(), names, &mut found).is_some() {
                 found.give_to(entry);
             } else {
                 found.discard();
@@ -197,26 +189,18 @@ impl Grammar {
             Self::Combined => names.extend(combined::NAMES.into_iter().map(add)),
             Self::W3c => names.extend(state.columns().map(add)),
             Self::Columns(columns) => names.extend(columns.iter().map(String::as_str).map(add)),
-            Self::Regex { regex, .. } => names.extend(regex.capture_names().flatten().map(add)),
+            Self::Regex(groups) => names.extend(groups.names().map(add)),
         }
     }
 
     /// Returns `None` if `text` does not fit the grammar.
-    fn read(&mut self, text: &str, names: &[Span], found: &mut Found<'_>) -> Option<()> {
+    fn read(&mut self, text: &[u8], names: &[Span], found: &mut Found<'_>) -> Option<()> {
         match self {
             Self::Json => json::read(text, found),
-            Self::Logfmt => logfmt::read(text.as_bytes(), found),
-            Self::Combined => combined::read(text.as_bytes(), names.try_into().ok()?, found),
-            Self::W3c | Self::Columns(_) => columns::read(text.as_bytes(), names, found),
-            Self::Regex { regex, groups, named } => {
-                regex.captures_read(groups, text)?;
-                for (&group, &name) in named.iter().zip(names) {
-                    if let Some((start, end)) = groups.get(group) {
-                        found.text(name, found.span(&text.as_bytes()[start..end]))?;
-                    }
-                }
-                Some(())
-            }
+            Self::Logfmt => logfmt::read(text, found),
+            Self::Combined => combined::read(text, names.try_into().ok()?, found),
+            Self::W3c | Self::Columns(_) => columns::read(text, names, found),
+            Self::Regex(groups) => groups.read(text, names, found),
         }
     }
 }

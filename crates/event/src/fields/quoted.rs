@@ -39,7 +39,7 @@ pub(super) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
 }
 
 /// Appends `text` with its escapes resolved. A backslash that begins no known escape is kept.
-pub(super) fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
+fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
     while let Some(at) = memchr(b'\\', text) {
         out.extend_from_slice(&text[..at]);
         text = &text[at + 1..];

@@ -1,6 +1,7 @@
 use std::ops::Range;
 
 use json_escape_simd::escape_into;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::text::Texts;
 use crate::{Batch, FieldEntry, Span};
@@ -18,9 +19,19 @@ pub(super) struct FieldsObject {
     /// The encoded keys: first those of `shared`, then those of `own`.
     keys: Vec<u8>,
     shared_keys: Vec<Range<usize>>,
-    /// The name of each of the last event's fields, and its key, which is empty if the field is hidden.
-    own: Vec<(Span, Range<usize>)>,
+    /// One for each of the last event's fields.
+    own: Vec<OwnKey>,
     order: Vec<usize>,
+}
+
+struct OwnKey {
+    name: Span,
+    key: Range<usize>,
+    hash: u64,
+    /// Whether the run has a field of this name.
+    is_shared: bool,
+    /// Whether the run, or a later field of the event, has this name.
+    hidden: bool,
 }
 
 impl FieldsObject {
@@ -50,16 +61,17 @@ impl FieldsObject {
         fields: &[FieldEntry],
         out: &mut Vec<u8>,
     ) {
-        let same_name = |(known, _): &(Span, _), field: &FieldEntry| {
-            *known == field.name || batch.slice(*known) == batch.slice(field.name)
+        let same_name = |(own, field): &(&OwnKey, &FieldEntry)| {
+            own.name == field.name || batch.slice(own.name) == batch.slice(field.name)
         };
-        if self.own.len() != fields.len() || !self.own.iter().zip(fields).all(|(a, b)| same_name(a, b)) {
-            self.learn_names(texts, fields);
+        let known = self.own.iter().zip(fields).take_while(same_name).count();
+        if known != self.own.len() || known != fields.len() {
+            self.learn_names(known, texts, fields);
         }
         out.extend_from_slice(br#","fields":{"#);
         out.extend_from_slice(&self.shared);
-        for ((_, key), field) in self.own.iter().zip(fields).filter(|((_, key), _)| !key.is_empty()) {
-            out.extend_from_slice(&self.keys[key.clone()]);
+        for (own, field) in self.own.iter().zip(fields).filter(|(own, _)| !own.hidden) {
+            out.extend_from_slice(&self.keys[own.key.clone()]);
             let value = texts.get(field.value);
             if field.is_json {
                 // Valid JSON has line breaks only between tokens, where a space means the same.
@@ -73,21 +85,31 @@ impl FieldsObject {
         out.push(b'}');
     }
 
-    fn learn_names(&mut self, texts: &Texts<'_>, fields: &[FieldEntry]) {
-        self.keys.truncate(self.shared_keys.last().map_or(0, |key| key.end));
-        self.own.clear();
-        for field in fields {
+    /// Encodes the names after the first `known`, and works out again which fields are hidden.
+    fn learn_names(&mut self, known: usize, texts: &Texts<'_>, fields: &[FieldEntry]) {
+        self.own.truncate(known);
+        let last_key = self.own.last().map(|own| &own.key).or(self.shared_keys.last());
+        self.keys.truncate(last_key.map_or(0, |key| key.end));
+        for field in &fields[known..] {
             let key = push_key(&texts.get(field.name), &mut self.keys);
-            self.own.push((field.name, if self.is_shared(&key) { 0..0 } else { key }));
+            let (hash, is_shared) = (xxh3_64(&self.keys[key.clone()]), self.is_shared(&key));
+            self.own.push(OwnKey { name: field.name, key, hash, is_shared, hidden: false });
         }
-        // Sorting brings equal keys together, in time that suits thousands of fields too.
         let Self { keys, own, order, .. } = self;
-        order.clear();
-        order.extend(0..own.len());
-        order.sort_unstable_by_key(|&at| (own[at].1.len(), &keys[own[at].1.clone()], at));
-        for pair in order.windows(2) {
-            if keys[own[pair[0]].1.clone()] == keys[own[pair[1]].1.clone()] {
-                own[pair[0]].1 = 0..0;
+        let (mut seen, mut may_repeat) = ([0_u64; 16], false);
+        for own in own.iter_mut() {
+            own.hidden = own.is_shared;
+            let (word, bit) = (&mut seen[own.hash as usize % 16], 1 << (own.hash >> 58));
+            may_repeat |= *word & bit != 0;
+            *word |= bit;
+        }
+        if may_repeat {
+            // Sorting brings equal keys together, in time that suits thousands of fields too.
+            order.clear();
+            order.extend(0..own.len());
+            order.sort_unstable_by_key(|&at| (own[at].hash, &keys[own[at].key.clone()], at));
+            for pair in order.windows(2) {
+                own[pair[0]].hidden |= keys[own[pair[0]].key.clone()] == keys[own[pair[1]].key.clone()];
             }
         }
     }

@@ -1,0 +1,121 @@
+//! What is measured: one row a case.
+
+use crate::data::{Data, Packing};
+use crate::lines::Style;
+use crate::tools::Tool::{self, Dd, FluentBit, Inflate, Rsyslog, SyslogNg};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) data: Data,
+    pub(crate) to: Destination,
+    pub(crate) measure: Measure,
+    /// Lines for the `[[source]]` table. With any, fishweir runs from a configuration file.
+    pub(crate) settings: &'static str,
+    /// A field that every event must have.
+    pub(crate) field: Option<&'static str>,
+    /// What runs beside fishweir.
+    pub(crate) rivals: &'static [Tool],
+}
+
+/// Where fishweir writes. Peers have no store, and write a plain file instead.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Destination {
+    File,
+    JsonFile,
+    Store,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Measure {
+    /// The time to deliver all the data.
+    FirstRun,
+    /// The time of a second run, which finds nothing new.
+    SecondRun,
+    /// The share of one core that watching the files takes, once they are read.
+    Idle,
+    /// The time from appending a line until a reader of the destination has it.
+    Latency,
+}
+
+const PEERS: &[Tool] = &[FluentBit, Rsyslog, SyslogNg];
+const DD_AND_PEERS: &[Tool] = &[Dd, FluentBit, Rsyslog, SyslogNg];
+
+const fn one_file(style: Style, events: u64) -> Data {
+    Data { style, files: 1, events_per_file: events, packing: Packing::Plain }
+}
+
+const BIG: Data = one_file(Style::Access, 5_000_000);
+const MEDIUM: Data = one_file(Style::Access, 2_000_000);
+const MANY: Data = Data { files: 10_000, events_per_file: 100, ..BIG };
+const ONE_LINE: Data = one_file(Style::Access, 1);
+
+const fn case(name: &'static str, about: &'static str, data: Data, rivals: &'static [Tool]) -> Case {
+    Case {
+        name,
+        about,
+        data,
+        to: Destination::File,
+        measure: Measure::FirstRun,
+        settings: "",
+        field: None,
+        rivals,
+    }
+}
+
+impl Case {
+    const fn to(self, to: Destination) -> Self {
+        Self { to, ..self }
+    }
+
+    const fn measure(self, measure: Measure) -> Self {
+        Self { measure, ..self }
+    }
+}
+
+/// JSON output shows where each event begins and what fields it has, so these cases can be checked.
+const fn configured(
+    name: &'static str,
+    style: Style,
+    settings: &'static str,
+    field: Option<&'static str>,
+) -> Case {
+    Case {
+        settings,
+        field,
+        ..case(name, settings, one_file(style, 2_000_000), &[Dd]).to(Destination::JsonFile)
+    }
+}
+
+const REGEX: &str =
+    r#"parser = { regex = '^(?<client>\S+) \S+ \S+ \[(?<at>[^\]]+)\] "(?<request>[^"]*)" (?<status>\d+)' }"#;
+const COLUMNS: &str =
+    r#"parser = { columns = ["date", "time", "ip", "verb", "uri", "status", "size", "agent"] }"#;
+
+/// Neighbouring cases with the same data share one copy of it.
+#[rustfmt::skip]
+pub(crate) const CASES: &[Case] = &[
+    case("file", "1 GB of 200-byte access-log lines, to a file", BIG, DD_AND_PEERS),
+    case("store", "the same, to the store", BIG, &[Dd, FluentBit]).to(Destination::Store),
+    case("json", "the same, as JSON lines (Fluent Bit writes one key)", BIG, DD_AND_PEERS).to(Destination::JsonFile),
+    case("nothing-new", "a second run over the 1 GB file", BIG, &[]).measure(Measure::SecondRun),
+    case("many-files", "10,000 files of 100 lines", MANY, PEERS),
+    case("many-nothing-new", "a second run over those", MANY, &[]).measure(Measure::SecondRun),
+    case("idle", "CPU use while watching those", MANY, PEERS).measure(Measure::Idle),
+    case("100k-files", "100,000 files of 10 lines", Data { files: 100_000, events_per_file: 10, ..BIG }, &[]),
+    case("latency", "from an append to the output file", ONE_LINE, PEERS).measure(Measure::Latency),
+    case("commit-latency", "from an append to `cat --follow`", ONE_LINE, &[]).measure(Measure::Latency).to(Destination::Store),
+    case("gzip", "400 MB of lines in a gzip archive", Data { packing: Packing::Gzip, ..MEDIUM }, &[Inflate]),
+    case("utf-16", "2M lines in UTF-16", Data { packing: Packing::Utf16, ..MEDIUM }, &[Dd]),
+    case("short-lines", "400 MB of 40-byte lines", one_file(Style::Short, 10_000_000), &[Dd, FluentBit]),
+    case("long-lines", "1 GB of 8 KB lines", one_file(Style::Long, 125_000), &[Dd, FluentBit]),
+    case("no-timestamp", "1 GB of lines with no timestamp", one_file(Style::Unstamped, 5_000_000), &[Dd, FluentBit]),
+    configured("multi-line", Style::StackTraces, r#"multiline = "indent""#, None),
+    configured("parse-json", Style::Json, r#"parser = "json""#, Some("status")),
+    configured("parse-logfmt", Style::Logfmt, r#"parser = "logfmt""#, Some("status")),
+    configured("parse-combined", Style::Access, r#"parser = "combined""#, Some("status")),
+    configured("parse-regex", Style::Access, REGEX, Some("status")),
+    configured("parse-w3c", Style::W3c, r#"parser = "w3c""#, Some("sc-status")),
+    configured("parse-columns", Style::Columns, COLUMNS, Some("status")),
+];

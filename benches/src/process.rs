@@ -1,0 +1,108 @@
+//! Runs programs, and measures their own use of CPU and memory.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::time::TimeValLike;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+/// The unit of the times in `/proc`.
+const TICKS_PER_S: f64 = 100.0;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub(crate) cpu_s: f64,
+    pub(crate) peak_bytes: u64,
+}
+
+/// Runs `command` to its end, and returns its seconds and usage.
+///
+/// A child's peak memory starts from its parent's, so a fresh copy of this program, which holds next to
+/// nothing, is the parent: see [`launch`].
+pub(crate) fn run_to_end(command: &Command) -> Result<(f64, Usage)> {
+    let mut launcher = Command::new(std::env::current_exe()?);
+    let done = launcher.arg("--launch").arg(command.get_program()).args(command.get_args()).output()?;
+    ensure!(done.status.success(), "{}", last_lines(&done.stderr));
+    Ok(serde_json::from_slice(&done.stdout)?)
+}
+
+/// Runs a program, and prints what [`run_to_end`] returns.
+pub(crate) fn launch(words: &[OsString]) -> Result<()> {
+    let (program, arguments) = words.split_first().context("no program to launch")?;
+    let start = Instant::now();
+    let status = Command::new(program).args(arguments).stdout(Stdio::null()).status()?;
+    let wall_s = start.elapsed().as_secs_f64();
+    ensure!(status.success(), "{status}");
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let cpu_s = (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6;
+    let usage = Usage { cpu_s, peak_bytes: used.max_rss() as u64 * 1024 };
+    println!("{}", serde_json::to_string(&(wall_s, usage))?);
+    Ok(())
+}
+
+/// A program that runs until it is told to stop. Dropping it kills it.
+pub(crate) struct Daemon {
+    pub(crate) child: Child,
+    pub(crate) started: Instant,
+    log: PathBuf,
+}
+
+impl Daemon {
+    pub(crate) fn start(command: &mut Command, stdout: Stdio, log: &Path) -> Result<Self> {
+        command.stdin(Stdio::null()).stdout(stdout).stderr(File::create(log)?);
+        let started = Instant::now();
+        Ok(Self { child: command.spawn()?, started, log: log.to_owned() })
+    }
+
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
+        match self.child.try_wait()? {
+            Some(status) => bail!("{status}: {}", last_lines(&fs::read(&self.log)?)),
+            None => Ok(()),
+        }
+    }
+
+    /// Its usage so far.
+    pub(crate) fn usage(&self) -> Result<Usage> {
+        let read = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", self.child.id()));
+        let (stat, status) = (read("stat")?, read("status")?);
+        // The name before the bracket may hold spaces. User and system time are the 14th and 15th values.
+        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        let ticks = times.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has ended")?;
+        let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse()?;
+        Ok(Usage { cpu_s: ticks / TICKS_PER_S, peak_bytes: peak_kib * 1024 })
+    }
+
+    /// Asks it to stop, and waits until it has.
+    pub(crate) fn stop(mut self) -> Result<()> {
+        self.check_alive()?;
+        kill(Pid::from_raw(self.child.id().try_into()?), Signal::SIGTERM)?;
+        let asked = Instant::now();
+        while self.child.try_wait()?.is_none() {
+            ensure!(asked.elapsed() < Duration::from_secs(30), "still running 30 s after SIGTERM");
+            sleep(Duration::from_millis(10));
+        }
+        if self.child.wait()?.success() { Ok(()) } else { self.check_alive() }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn last_lines(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(log);
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(3)..].join("; ")
+}

@@ -1,0 +1,126 @@
+//! Dropping and redacting, by rule and by closure.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::Arc;
+
+use fishweir_event::{Batch, Edit, FieldEntry, FieldParser, Format, Parser, ParserState, Redaction, Rules};
+use fishweir_event::{Span, StreamId, Timestamp};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use regex::Regex;
+
+fn one_event(text: &[u8]) -> Batch {
+    let mut batch = Batch::new();
+    batch.push(0, Timestamp::default(), text);
+    batch
+}
+
+fn rule(pattern: &str, replacement: &str) -> Redaction {
+    Redaction { pattern: pattern.to_owned(), replacement: replacement.to_owned() }
+}
+
+fn redacted(rules: &[Redaction], text: &[u8]) -> String {
+    let mut batch = one_event(text);
+    assert_eq!(Rules::new(&[], rules).unwrap().apply(&mut batch, 0), 0);
+    String::from_utf8(batch.events().next().unwrap().bytes().to_vec()).unwrap()
+}
+
+fn as_json(batch: &Batch) -> String {
+    let mut out = Vec::new();
+    Format::Json.write(batch, &mut Vec::new(), &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn a_replacement_can_use_the_patterns_groups() {
+    let rules = [rule(r"(\w+)=\d+(?<last>\d\d)", "$1=$$${last}")];
+    assert_eq!(redacted(&rules, b"card=1234 pin=987."), "card=$34 pin=$87.");
+}
+
+#[test]
+fn a_secret_is_redacted_whole_whatever_its_encoding() {
+    let rules = [Redaction::new(r"pass=\S+")];
+    assert_eq!(redacted(&rules, b"pass=s\xe9cret ok"), "[REDACTED] ok");
+    assert_eq!(redacted(&rules, "pass=sécret ok".as_bytes()), "[REDACTED] ok");
+}
+
+#[test]
+fn an_empty_match_redacts_nothing() {
+    assert_eq!(redacted(&[rule(r"\d*", "#")], b"a12b"), "a#b");
+}
+
+#[test]
+fn faulty_rules_are_refused_by_number_without_showing_the_pattern() {
+    let refused = |drop: &[String], redact: &[Redaction]| Rules::new(drop, redact).unwrap_err().to_string();
+    let unclosed = refused(&["a".into(), "hunter2(".into()], &[]);
+    assert_eq!(unclosed, "drop rule 2: unclosed group, at character 8 of the pattern");
+    assert_eq!(refused(&[String::new()], &[]), "drop rule 1: the pattern is empty");
+    assert!(
+        refused(&[], &[rule("(a)", "$2")])
+            .starts_with(r#"redact rule 1: the replacement uses the group "2""#)
+    );
+    assert!(refused(&[], &[rule("(a)", "$1xxx")]).contains("write ${1}"));
+}
+
+#[test]
+fn a_redacted_event_keeps_only_the_fields_outside_its_old_text() {
+    let mut batch = one_event(b"key hunter2");
+    let (key, stream, stderr) = (Span::new(0..3), batch.append(b"stream"), batch.append(b"stderr"));
+    batch.push_field(FieldEntry { name: key, value: Span::new(4..11), is_json: false });
+    batch.push_field(FieldEntry { name: stream, value: stderr, is_json: false });
+    Rules::new(&[], &[Redaction::new("hunter2")]).unwrap().apply(&mut batch, 0);
+    assert!(as_json(&batch).contains(r#""message":"key [REDACTED]","fields":{"stream":"stderr"}"#));
+}
+
+#[test]
+fn a_closure_keeps_drops_and_replaces_and_no_field_holds_the_old_text() {
+    let mut batch = Batch::new();
+    for line in ["n=1", "n=2", r#"n="hunter2\n""#] {
+        batch.push(0, Timestamp::default(), line.as_bytes());
+    }
+    FieldParser::new(&Parser::Logfmt).unwrap().parse(&mut ParserState::default(), &mut batch, 0);
+    let dropped = batch.edit(|event| match event.bytes() {
+        b"n=1" => Edit::Keep,
+        b"n=2" => Edit::Drop,
+        _ => Edit::Replace(b"n=?".to_vec()),
+    });
+    assert_eq!(dropped, 1);
+    let events: Vec<_> = batch.events().map(|event| (event.text(), event.fields().count())).collect();
+    assert_eq!(events, [("n=1".into(), 1), ("n=?".into(), 0)]);
+    assert!(!as_json(&batch).contains("hunter2"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn rules_act_on_each_event_as_if_it_were_alone(
+        lines in prop::collection::vec((prop::string::bytes_regex("[abcdefgh é]{0,6}").unwrap(), 0..3_u64), 0..100),
+        drop in prop::sample::subsequence(&["^a", "b$", "cde", "(?s)f.+g", r"(?-u:\b)hh"][..], 0..3),
+        redact in prop::sample::subsequence(&["abc", "^d", "e[^a]+e", "<", "g>?$"][..], 0..3),
+        first in 0..40_usize,
+    ) {
+        let mut batch = Batch::new();
+        for (line, stream) in &lines {
+            batch.begin_run(StreamId(*stream), Arc::default());
+            batch.push(0, Timestamp::default(), line);
+        }
+        let compile = |patterns: &[&str]| patterns.iter().map(|pattern| Regex::new(pattern).unwrap()).collect::<Vec<_>>();
+        let (dropping, redacting) = (compile(&drop), compile(&redact));
+        let describe = |event: fishweir_event::Event<'_>| (event.text().into_owned(), event.id().stream);
+        let mut wanted: Vec<_> = batch.events().take(first).map(describe).collect();
+        for (text, stream) in batch.events().skip(first).map(describe) {
+            if !dropping.iter().any(|regex| regex.is_match(&text)) {
+                wanted.push((redacting.iter().fold(text, |text, regex| regex.replace_all(&text, "<$0>").into()), stream));
+            }
+        }
+
+        let before = batch.buffer().to_vec();
+        let drop: Vec<_> = drop.into_iter().map(String::from).collect();
+        let redact: Vec<_> = redact.iter().map(|pattern| rule(pattern, "<$0>")).collect();
+        let dropped = Rules::new(&drop, &redact).unwrap().apply(&mut batch, first);
+        prop_assert_eq!(dropped as usize, lines.len() - wanted.len());
+        prop_assert_eq!(batch.events().map(describe).collect::<Vec<_>>(), wanted);
+        prop_assert!(batch.buffer().starts_with(&before));
+    }
+}
