@@ -24,6 +24,7 @@ mod rules;
 pub mod sink;
 pub mod source;
 mod text;
+mod time;
 
 pub use batch::{Batch, Edit, Entry, FieldEntry, Run, Span};
 pub use changes::{Changes, Checkpoint, Notice, NoticeKind, Receipt, Verdict};
@@ -39,3 +40,4 @@ pub use output::{Format, UnknownFormat};
 pub use rules::{Redaction, RuleError, Rules};
 pub use sink::Sink;
 pub use source::Source;
+pub use time::{TimeFinder, TimeState};

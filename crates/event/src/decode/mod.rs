@@ -1,91 +1,227 @@
 //! From a stream's bytes to events.
 
+mod binary;
+mod charset;
 mod chunk;
+mod container;
+mod frame;
+mod join;
+mod lines;
 mod settings;
+mod split;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use charset::{Charset, Mark};
 pub use chunk::{Chunk, Decoded, End, Held};
+use frame::Pass;
+use join::{Joiner, LaneState};
+use lines::{Lines, Place};
 pub use settings::{Decoding, DecodingError, EventStart, Multiline};
+use split::Splitter;
 
-use crate::{Batch, Entry, Flags, Span};
+use crate::{Batch, FieldParser, Flags, ParserState, Redaction, Rules, TimeFinder, TimeState, Timestamp};
+
+/// Scratch memory beyond this is given back after each chunk.
+const KEPT_SCRATCH_BYTES: usize = 8 << 20;
+/// Room for a line ending, and for a code unit that a read cut in half.
+const SLACK_BYTES: usize = 8;
 
 /// What one stream needs from one read to the next, and across restarts. It holds no event text.
+///
+/// Save it together with the cursor that the same call gave: one without the other can repeat or skip events.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DecodeState {
-    split: bool,
+    mark: Option<Mark>,
+    /// Whether the cursor is between two parts of a long line.
+    in_line: bool,
+    time: TimeState,
+    lanes: [LaneState; 3],
+    parser: ParserState,
 }
 
-/// Turns chunks of bytes into events. One decoder serves many streams.
+/// Turns chunks of bytes into events. One decoder serves many streams, each with its own [`DecodeState`].
+///
+/// It keeps no bytes between calls, and its events do not depend on where reads were cut.
+///
+/// ```
+/// use fishweir_event::{Batch, Chunk, DecodeState, Decoder, Decoding, End, Held, Timestamp};
+///
+/// let mut decoder = Decoder::new(&Decoding::default())?;
+/// let mut batch = Batch::new();
+/// let span = batch.append(b"2026-12-30T10:15:02Z started\r\nhalf a li");
+/// let chunk = Chunk { span, position: 0, end: End::More, max_events: 100, modified: Timestamp::now() };
+/// let decoded = decoder.decode(&mut DecodeState::default(), &mut batch, chunk);
+/// assert_eq!((decoded.consumed, decoded.held), (30, Held::Line));
+/// assert_eq!(batch.events().next().unwrap().time().to_string(), "2026-12-30T10:15:02Z");
+/// # Ok::<(), fishweir_event::DecodingError>(())
+/// ```
 #[derive(Debug)]
 pub struct Decoder {
+    charset: Charset,
     limit: usize,
-    timeout: Option<Duration>,
+    /// The limit for source lines, which in a container log are wrappers and not events.
+    line_limit: usize,
+    idle_timeout: Option<Duration>,
+    is_container: bool,
+    splitter: Splitter,
+    joiner: Option<Joiner>,
+    finder: TimeFinder,
+    refinement: Refinement,
+    made: Batch,
+}
+
+/// What happens to events once they are framed.
+#[derive(Debug)]
+enum Refinement {
+    Rules(Rules),
+    /// It applies the rules first.
+    Parser(FieldParser),
 }
 
 impl Decoder {
     /// Checks and compiles `decoding`.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid. The error names it.
     pub fn new(decoding: &Decoding) -> Result<Self, DecodingError> {
-        Ok(Self { limit: decoding.event_limit()?, timeout: decoding.multiline.as_ref().map(|m| m.timeout) })
+        let limit = decoding.event_limit()?;
+        let line_limit = if decoding.container { limit + container::RECORD_BYTES } else { limit };
+        let (rules, redactions) = rules(decoding)?;
+        let refinement = match decoding.parser.as_ref().map(FieldParser::new) {
+            Some(parser) => {
+                Refinement::Parser(parser.map_err(|e| DecodingError::new("parser", e))?.with_rules(rules))
+            }
+            None => Refinement::Rules(rules),
+        };
+        let secrets = redactions.iter().filter_map(|rule| regex::bytes::Regex::new(&rule.pattern).ok());
+        Ok(Self {
+            charset: Charset::for_label(decoding.encoding.as_deref())?,
+            limit,
+            line_limit,
+            idle_timeout: decoding.multiline.as_ref().map(|multiline| multiline.timeout),
+            is_container: decoding.container,
+            splitter: Splitter { secrets: secrets.collect() },
+            joiner: Joiner::new(decoding.multiline.as_ref(), decoding.container, line_limit)?,
+            finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
+            refinement,
+            made: Batch::new(),
+        })
     }
 
-    /// A chunk length at which `decode` always makes progress, unless the chunk ends in NULs.
+    /// A chunk length at which [`decode`](Self::decode) always makes progress, unless the chunk ends in NULs.
     pub fn window_bytes(&self) -> usize {
-        self.limit + 8
+        let line = self.line_limit + SLACK_BYTES;
+        self.joiner.as_ref().map_or(line, |joiner| joiner.reach + 2 * line)
     }
 
-    /// How long a multi-line event waits for more lines.
+    /// How long a stream must be quiet before [`End::Idle`], if events can have several lines.
     pub fn idle_timeout(&self) -> Option<Duration> {
-        self.timeout
+        self.idle_timeout
     }
 
-    /// The state for a stream that will be read from its middle.
-    pub fn prime(&mut self, _head: &[u8]) -> DecodeState {
-        DecodeState::default()
-    }
-
-    /// Whether a file that begins with `head` is clearly not text.
-    pub fn is_binary(&self, head: &[u8]) -> bool {
-        head.split(|&byte| byte == 0).filter(|piece| !piece.is_empty()).count() > 3
-    }
-
-    /// Adds the events of `chunk` to `batch`.
-    pub fn decode(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
-        let base = chunk.span.start as usize;
-        let len = batch.slice(chunk.span).iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let (mut at, first) = (0, batch.len());
-        while at < len {
-            let rest = &batch.slice(chunk.span)[at..len];
-            if !state.split && (rest[0] == 0 || rest.starts_with(b"\xef\xbb\xbf")) {
-                at += if rest[0] == 0 { 1 } else { 3 };
-                continue;
-            }
-            if batch.len() - first >= chunk.max_events {
-                return Decoded { consumed: at, held: Held::Limit, ..Decoded::default() };
-            }
-            let newline = memchr::memchr(b'\n', &rest[..rest.len().min(self.limit + 2)]);
-            let line = &rest[..newline.unwrap_or(rest.len())];
-            let text = line.strip_suffix(b"\r").unwrap_or(line).len();
-            let was = if state.split { Flags::SPLIT } else { Flags::NONE };
-            let (size, step, flags) = match newline {
-                _ if text > self.limit => (self.limit, self.limit, Flags::SPLIT),
-                Some(newline) => (text, newline + 1, was),
-                None if matches!(chunk.end, End::More | End::Idle) => {
-                    return Decoded { consumed: at, held: Held::Line, ..Decoded::default() };
-                }
-                None => (text, line.len(), was | Flags::UNTERMINATED),
-            };
-            state.split = text > self.limit;
-            if size > 0 {
-                let span = Span::new(base + at..base + at + size);
-                batch.push_entry(Entry::new(span, chunk.modified, chunk.position + at as u64, flags));
-            }
-            at += step;
+    /// The state for a stream that will be read from its middle, given its first few KiB.
+    pub fn prime(&mut self, head: &[u8]) -> DecodeState {
+        let (mut state, mut batch) = (DecodeState::default(), Batch::new());
+        let span = batch.append(head);
+        let chunk =
+            Chunk { span, position: 0, end: End::Idle, max_events: usize::MAX, modified: Timestamp::MAX };
+        self.decode(&mut state, &mut batch, chunk);
+        DecodeState {
+            mark: state.mark,
+            time: state.time.format_only(),
+            parser: state.parser,
+            ..Default::default()
         }
-        let consumed = if chunk.end == End::Gap { chunk.span.len() } else { len };
-        let held = if consumed < chunk.span.len() { Held::Nuls } else { Held::Nothing };
-        Decoded { consumed, held, ..Decoded::default() }
     }
+
+    /// Whether a file is clearly not text, given up to 1 KiB from its first byte that is not NUL.
+    pub fn is_binary(&self, head: &[u8]) -> bool {
+        let charset = Mark::of(head).map_or(self.charset, Mark::charset);
+        if charset.unit() == 1 || binary::has_magic(head) {
+            return binary::has_magic(head) || binary::is_unlike_text(head);
+        }
+        // The NUL that was skipped may have been half of the first character.
+        [head, head.get(1..).unwrap_or_default()].into_iter().all(|head| {
+            let mut text = Batch::new();
+            charset.convert(head, &mut text);
+            binary::is_unlike_text(text.buffer())
+        })
+    }
+
+    /// Adds the events of `chunk` to the current run of `batch`.
+    ///
+    /// What is not consumed must begin the stream's next chunk. The chunk's bytes never change: converted,
+    /// joined and redacted text is appended to the buffer. A container record or a converted line that
+    /// outgrows the size limit is split all at once, even if that passes [`Chunk::max_events`].
+    pub fn decode(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
+        let first_entry = batch.len();
+        let (consumed, held) = self.frame(state, batch, chunk);
+        let filtered = match &mut self.refinement {
+            Refinement::Rules(rules) => rules.apply(batch, first_entry),
+            Refinement::Parser(parser) => parser.parse(&mut state.parser, batch, first_entry).filtered,
+        };
+        let mut unparsed = 0;
+        if self.is_container || matches!(self.refinement, Refinement::Parser(_)) {
+            let entries = batch.entries[first_entry..].iter();
+            unparsed = entries.filter(|entry| entry.flags.contains(Flags::UNPARSED)).count() as u64;
+        }
+        Decoded { consumed, held, filtered, unparsed, note: state.time.take_note() }
+    }
+
+    fn frame(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> (usize, Held) {
+        let buffer = std::mem::take(&mut batch.buffer);
+        let bytes = buffer[..batch.used].get(chunk.span.range()).unwrap_or_default();
+        if chunk.position == 0 {
+            state.mark = Mark::of(bytes);
+        }
+        let charset = state.mark.map_or(self.charset, Mark::charset);
+        // A stream that was flushed or joined in the middle of a UTF-16 unit goes on at the next one.
+        let first = (chunk.position as usize % charset.unit()).min(bytes.len());
+        let is_final = matches!(chunk.end, End::Finished | End::Gap);
+        let lines = Lines::new(bytes, first, charset, &self.splitter, self.line_limit, is_final);
+        let start = Place { at: first, in_line: state.in_line };
+        let (finder, made) = (&mut self.finder, &mut self.made);
+        let mut pass = Pass { lines, chunk, limit: self.limit, state, finder, batch, made };
+        let (place, held) = match &mut self.joiner {
+            Some(joiner) => joiner.each_event(&mut pass, start),
+            None => pass.each_line(start),
+        };
+        state.in_line = place.in_line;
+        let nuls = bytes.len() - place.at;
+        let outcome = match held {
+            Held::Nothing if chunk.end == End::Gap => {
+                (bytes.len() - nuls % charset.unit(), nuls % charset.unit())
+            }
+            _ => (place.at, nuls),
+        };
+        batch.buffer = buffer;
+        batch.append(self.made.buffer());
+        self.made.clear();
+        if self.made.memory_bytes() > KEPT_SCRATCH_BYTES {
+            self.made = Batch::new();
+        }
+        let (consumed, left) = outcome;
+        (consumed, if held == Held::Nothing && left > 0 { Held::Nuls } else { held })
+    }
+}
+
+/// The compiled rules, and the redactions as they will be matched.
+fn rules(decoding: &Decoding) -> Result<(Rules, Vec<Redaction>), DecodingError> {
+    Rules::new(&decoding.drop, &[]).map_err(|error| DecodingError::new("drop", error))?;
+    let compile =
+        |redact| Rules::new(&decoding.drop, redact).map_err(|error| DecodingError::new("redact", error));
+    let rules = compile(&decoding.redact)?;
+    if decoding.multiline.is_none() {
+        return Ok((rules, decoding.redact.clone()));
+    }
+    // A pattern anchored to a line must go on matching when that line is joined to others.
+    let by_line = |rule: &Redaction| Redaction { pattern: format!("(?m){}", rule.pattern), ..rule.clone() };
+    let redact: Vec<_> = decoding.redact.iter().map(by_line).collect();
+    Ok((compile(&redact)?, redact))
 }

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use crate::{Parser, Redaction};
+
 /// The most that [`Decoding::max_event_bytes`] may be.
 const EVENT_LIMIT_BYTES: usize = 64 << 20;
 /// Below this, a part could be too small for one character.
@@ -22,8 +24,13 @@ pub struct Decoding {
     pub time_format: Option<String>,
     /// The IANA zone of times that name none. By default the system's, which `TZ` sets.
     pub time_zone: Option<String>,
+    /// Gives events fields.
+    pub parser: Option<Parser>,
     /// Events that match any of these regular expressions are dropped, and counted.
     pub drop: Vec<String>,
+    /// Replacements, made after the time is read and before fields are parsed. In a multi-line event, `^`
+    /// and `$` match at each line.
+    pub redact: Vec<Redaction>,
 }
 
 impl Default for Decoding {
@@ -35,7 +42,9 @@ impl Default for Decoding {
             container: false,
             time_format: None,
             time_zone: None,
+            parser: None,
             drop: Vec::new(),
+            redact: Vec::new(),
         }
     }
 }
@@ -71,7 +80,7 @@ impl Multiline {
 pub enum EventStart {
     /// Those that carry a timestamp of their own.
     Timestamp,
-    /// Those that are not indented.
+    /// Those that are not indented, except Java's `Caused by:`.
     Indent,
     /// Those that match this regular expression.
     Pattern(String),

@@ -1,0 +1,36 @@
+//! Where a line that is over the size limit is cut.
+
+use regex::bytes::Regex;
+
+use super::charset::Charset;
+use crate::Batch;
+
+/// The longest match that a cut steers clear of.
+const MARGIN_BYTES: usize = 2048;
+const ATTEMPTS: usize = 64;
+
+/// Cuts between characters, and not through text that a redaction would then no longer match.
+#[derive(Debug)]
+pub(super) struct Splitter {
+    pub(super) secrets: Vec<Regex>,
+}
+
+impl Splitter {
+    /// The length of the first part of `line`, which is longer than `limit`. Nothing after the byte at
+    /// `limit` affects it.
+    #[cold]
+    pub(super) fn cut(&self, charset: Charset, line: &[u8], limit: usize) -> usize {
+        let margin = MARGIN_BYTES.min(limit / 3);
+        let places = (limit - 2 * margin..=limit - margin).rev().step_by(margin.div_ceil(ATTEMPTS));
+        let mut cuts = places.filter(|_| !self.secrets.is_empty()).map(|at| charset.boundary(line, at));
+        let safe = cuts.find(|&cut| {
+            let mut text = Batch::new();
+            let from = if cut > margin + 4 { charset.boundary(line, cut - margin) } else { 0 };
+            let middle = charset.convert(&line[from..cut], &mut text).len();
+            charset.convert(&line[cut..limit], &mut text);
+            let mut matches = self.secrets.iter().flat_map(|secret| secret.find_iter(text.buffer()));
+            !matches.any(|found| found.start() < middle && middle < found.end())
+        });
+        safe.unwrap_or_else(|| charset.boundary(line, limit))
+    }
+}

@@ -1,0 +1,139 @@
+//! Settles what a stamp leaves open: its year, the order of its numbers, and its zone.
+
+use chrono::{DateTime, Datelike};
+
+use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp, days, full_year};
+use super::zone::{self, Zone};
+use super::{Doubt, TimeState};
+use crate::Timestamp;
+
+/// How far after a file's last change one of its lines can be dated, by a wrong clock or zone.
+const AHEAD_DAYS: i32 = 31;
+/// How far lines can be out of order without meaning that the clocks went back.
+const DISORDER_S: i64 = 300;
+
+#[derive(Debug)]
+pub(super) struct Calendar {
+    zone: Zone,
+    /// The last date that had no year, the day it was judged from, and the result.
+    yearless: Option<((u8, u8, i32), i32)>,
+}
+
+impl Calendar {
+    pub(super) fn new(zone: Zone) -> Self {
+        Self { zone, yearless: None }
+    }
+
+    #[inline]
+    pub(super) fn resolve(
+        &mut self,
+        state: &mut TimeState,
+        stamp: &Stamp,
+        modified: Timestamp,
+    ) -> Option<Timestamp> {
+        let day = match stamp.date {
+            Date::Days(day) => day,
+            Date::Yearless { month, day } => self.supply_year(month, day, day_of(modified))?,
+            Date::Unordered { first, second, last } => self.order(state, first, second, last, modified)?,
+            Date::Missing => self.supply_day(state, stamp, modified),
+        };
+        let local_s = i64::from(day) * DAY_S + i64::from(stamp.second_of_day);
+        let east = match stamp.offset {
+            Offset::Seconds(east) => east,
+            Offset::Unstated if state.is_utc && !self.zone.is_configured() => 0,
+            Offset::Unstated => self.local_offset(state, local_s),
+            Offset::Named(row) => zone::abbreviated(row, self.zone.at(local_s)).unwrap_or_else(|| {
+                state.doubt(Doubt::Abbreviation);
+                self.local_offset(state, local_s)
+            }),
+        };
+        let nanos = (local_s - i64::from(east)).checked_mul(SECOND_NS)?.checked_add(stamp.nanos.into())?;
+        Some(Timestamp::from_nanos(nanos))
+    }
+
+    /// In the hour that comes twice, a stamp is in the first pass unless that would turn the log back.
+    #[inline]
+    fn local_offset(&mut self, state: &TimeState, local_s: i64) -> i32 {
+        let offsets = self.zone.at(local_s);
+        let Some(last_s) = state.last.filter(|_| offsets.first != offsets.second).map(seconds) else {
+            return offsets.first;
+        };
+        // Once the second pass has begun, only a line written right at the change can be from the first.
+        let at_last = self.zone.at(last_s + i64::from(offsets.second));
+        let disorder_s = if at_last.first == at_last.second { DISORDER_S } else { 5 };
+        if local_s - i64::from(offsets.first) < last_s - disorder_s { offsets.second } else { offsets.first }
+    }
+
+    #[inline]
+    fn supply_year(&mut self, month: u8, day: u8, today: i32) -> Option<i32> {
+        if let Some((_, found)) = self.yearless.filter(|(key, _)| *key == (month, day, today)) {
+            return Some(found);
+        }
+        let year = DateTime::from_timestamp(i64::from(today) * DAY_S, 0)?.year();
+        // Leap days can be eight years apart.
+        let mut dates = (year - 8..=year + 1).rev().filter_map(|year| days(year, month.into(), day.into()));
+        let found = dates.find(|&date| date <= today + AHEAD_DAYS)?;
+        self.yearless = Some(((month, day, today), found));
+        Some(found)
+    }
+
+    /// A time of day follows the previous stamp, or else comes before the file's last change.
+    fn supply_day(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> i32 {
+        let earliest_s = state.last.map_or(seconds(modified) + 3600 - DAY_S, |last| seconds(last) - 2 * 3600);
+        let east = match stamp.offset {
+            Offset::Seconds(east) => east,
+            _ => self.zone.at(earliest_s).first,
+        };
+        (earliest_s + i64::from(east) - i64::from(stamp.second_of_day) + DAY_S - 1).div_euclid(DAY_S) as i32
+    }
+
+    /// Each date rules out the orders that cannot spell it. While several are left and they disagree,
+    /// the reading nearest to the previous stamp is taken, and the doubt is reported.
+    fn order(
+        &mut self,
+        state: &mut TimeState,
+        first: u8,
+        second: u8,
+        last: Option<u16>,
+        modified: Timestamp,
+    ) -> Option<i32> {
+        let date =
+            |year: u16, month: u8, day: u16| days(full_year(year.into()) as i32, month.into(), day.into());
+        let readings = match last {
+            Some(last) => [
+                date(last, second, first.into()),
+                date(last, first, second.into()),
+                date(first.into(), second, last),
+            ],
+            None => [(second, first), (first, second), (0, 0)]
+                .map(|(month, day)| self.supply_year(month, day, day_of(modified))),
+        };
+        let impossible =
+            (0..3).filter(|&order| readings[order].is_none()).fold(0, |all, order| all | 1 << order);
+        if impossible == 0b111 {
+            return None;
+        }
+        state.orders_ruled_out |= impossible;
+        if state.orders_ruled_out == 0b111 {
+            state.orders_ruled_out = impossible;
+        }
+        let ruled_out = state.orders_ruled_out;
+        let mut left = (0..3).filter(|order| ruled_out & 1 << order == 0).filter_map(|order| readings[order]);
+        let (near, latest) = (day_of(state.last.unwrap_or(modified)), day_of(modified) + 1);
+        let best = left.clone().min_by_key(|&day| (day > latest, (day - near).abs()))?;
+        if left.any(|day| day != best) {
+            state.doubt(Doubt::Order);
+        }
+        Some(best)
+    }
+}
+
+#[inline]
+pub(super) fn seconds(time: Timestamp) -> i64 {
+    time.as_nanos().div_euclid(SECOND_NS)
+}
+
+#[inline]
+fn day_of(time: Timestamp) -> i32 {
+    time.as_nanos().div_euclid(SECOND_NS * DAY_S) as i32
+}

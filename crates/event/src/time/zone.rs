@@ -1,0 +1,153 @@
+//! Offsets from UTC: those that a stamp states, and those of the source's zone.
+
+use chrono::{DateTime, Local, MappedLocalTime, Offset as _, TimeZone};
+use chrono_tz::{TZ_VARIANTS, Tz};
+
+use super::cursor::{Cursor, require};
+use super::stamp::{DAY_S, Offset};
+
+/// A zone abbreviation, and the minutes east of UTC that it stands for somewhere.
+pub(super) struct Abbreviation {
+    name: &'static [u8],
+    minutes: &'static [i32],
+    /// Whether the first meaning is so much the commonest that it can be assumed.
+    has_usual: bool,
+}
+
+const fn usually(name: &'static [u8], minutes: &'static [i32]) -> Abbreviation {
+    Abbreviation { name, minutes, has_usual: true }
+}
+
+#[rustfmt::skip]
+const ABBREVIATIONS: [Abbreviation; 39] = [
+    usually(b"CET", &[60]), usually(b"CEST", &[120]), usually(b"MET", &[60]), usually(b"MEST", &[120]),
+    usually(b"WET", &[0]), usually(b"WEST", &[60]), usually(b"EET", &[120]), usually(b"EEST", &[180]),
+    usually(b"BST", &[60, 360]), usually(b"MSK", &[180]), usually(b"IDT", &[180]), usually(b"SAST", &[120]),
+    usually(b"EST", &[-300]), usually(b"EDT", &[-240]), usually(b"CDT", &[-300, -240]),
+    usually(b"MST", &[-420]), usually(b"MDT", &[-360]), usually(b"PST", &[-480, 480]),
+    usually(b"PDT", &[-420]), usually(b"AKST", &[-540]), usually(b"AKDT", &[-480]), usually(b"HST", &[-600]),
+    usually(b"NST", &[-210]), usually(b"NDT", &[-150]), usually(b"JST", &[540]), usually(b"KST", &[540]),
+    usually(b"HKT", &[480]), usually(b"SGT", &[480]), usually(b"WIB", &[420]), usually(b"PKT", &[300]),
+    usually(b"AWST", &[480]), usually(b"ACST", &[570]), usually(b"ACDT", &[630]), usually(b"AEST", &[600]),
+    usually(b"AEDT", &[660]), usually(b"NZST", &[720]), usually(b"NZDT", &[780]),
+    Abbreviation { name: b"CST", minutes: &[-360, 480, -300], has_usual: false },
+    Abbreviation { name: b"IST", minutes: &[330, 60, 120], has_usual: false },
+];
+
+/// The offset of abbreviation `row`, given those that the source's zone has at that time.
+pub(super) fn abbreviated(row: u8, local: Offsets) -> Option<i32> {
+    let abbreviation = ABBREVIATIONS.get(usize::from(row))?;
+    let mut meanings = abbreviation.minutes.iter().map(|minutes| minutes * 60);
+    let usual = meanings.clone().next().filter(|_| abbreviation.has_usual);
+    meanings.find(|&east| east == local.first || east == local.second).or(usual)
+}
+
+/// The zone that follows a time of day.
+#[inline]
+pub(super) fn offset(cursor: &mut Cursor<'_>) -> Option<Offset> {
+    let spaced = cursor.eat(b" ");
+    match cursor.peek(0) {
+        b'Z' | b'z' if !cursor.peek(1).is_ascii_alphanumeric() => {
+            cursor.skip(1);
+            Some(Offset::Seconds(0))
+        }
+        b'+' | b'-' => numeric(cursor, spaced).map(Offset::Seconds),
+        b'A'..=b'Z' => named(cursor),
+        _ => None,
+    }
+}
+
+#[inline]
+fn numeric(cursor: &mut Cursor<'_>, spaced: bool) -> Option<i32> {
+    let sign = if cursor.one_of(b"+-")? == b'-' { -1 } else { 1 };
+    let hours = cursor.pair()?;
+    let minutes = cursor.attempt(|cursor| {
+        cursor.eat(b":");
+        cursor.pair()
+    });
+    // PostgreSQL writes `10:15:02 -03 [77]`, but `10:15:02 -10 degrees` names no zone.
+    let is_prose = spaced && minutes.is_none() && cursor.peek(1).is_ascii_alphabetic();
+    let minutes = minutes.unwrap_or(0);
+    require(hours <= 14 && matches!(minutes, 0 | 15 | 30 | 45) && !is_prose)?;
+    require(!cursor.peek(0).is_ascii_alphanumeric())?;
+    Some(sign * (hours * 3600 + minutes * 60) as i32)
+}
+
+#[inline]
+fn named(cursor: &mut Cursor<'_>) -> Option<Offset> {
+    // Most words here are levels such as `INFO`, and few of those get past this.
+    require(matches!(cursor.peek(2), b'T' | b'C' | b'K' | b'B') || cursor.peek(3) == b'T')?;
+    let word = cursor.take(5, u8::is_ascii_uppercase);
+    if word == b"UTC" || word == b"GMT" {
+        let east = cursor.attempt(|cursor| numeric(cursor, false)).or_else(|| {
+            let sign = if cursor.one_of(b"+-")? == b'-' { -3600 } else { 3600 };
+            cursor.small().filter(|&hours| hours <= 14).map(|hours| sign * hours as i32)
+        });
+        return Some(Offset::Seconds(east.unwrap_or(0)));
+    }
+    require(!cursor.peek(0).is_ascii_alphanumeric() && !matches!(cursor.peek(0), b'-' | b'_' | b'.'))?;
+    match ABBREVIATIONS.iter().position(|known| known.name == word) {
+        Some(row) => Some(Offset::Named(row as u8)),
+        // Stepping over an unknown one lets a year after it be read.
+        None => Some(Offset::Unstated),
+    }
+}
+
+/// The offsets that a zone has at one reading of its clocks. They differ in the hour that comes twice.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Offsets {
+    pub(super) first: i32,
+    pub(super) second: i32,
+}
+
+/// The zone of stamps that state none.
+#[derive(Debug)]
+pub(super) struct Zone {
+    /// `None` is the system's.
+    configured: Option<Tz>,
+    minute: i64,
+    offsets: Offsets,
+}
+
+impl Zone {
+    pub(super) fn new(name: Option<&str>) -> Result<Self, String> {
+        let find = |name: &str| {
+            let zone = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name.trim()));
+            zone.copied().ok_or_else(|| format!("{name:?} is not an IANA zone, such as \"Europe/Paris\""))
+        };
+        Ok(Self { configured: name.map(find).transpose()?, minute: i64::MIN, offsets: Offsets::default() })
+    }
+
+    pub(super) fn is_configured(&self) -> bool {
+        self.configured.is_some()
+    }
+
+    /// The offsets when the zone's clocks show `local_s`.
+    #[inline]
+    pub(super) fn at(&mut self, local_s: i64) -> Offsets {
+        let minute = local_s.div_euclid(60);
+        if minute != self.minute {
+            self.minute = minute;
+            self.offsets = match self.configured {
+                Some(zone) => look_up(&zone, minute * 60),
+                None => look_up(&Local, minute * 60),
+            };
+        }
+        self.offsets
+    }
+}
+
+fn look_up(zone: &impl TimeZone, local_s: i64) -> Offsets {
+    let naive = |seconds| DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
+    // Zone files disagree about which side the very second of a change is on, so ask about the next one.
+    match zone.offset_from_local_datetime(&naive(local_s + 1)).map(|offset| offset.fix().local_minus_utc()) {
+        MappedLocalTime::Single(east) => Offsets { first: east, second: east },
+        MappedLocalTime::Ambiguous(a, b) => Offsets { first: a.max(b), second: a.min(b) },
+        // Only a clock that has not gone forward yet shows a skipped time, and that reading is the one
+        // that does not fall before the previous stamp.
+        MappedLocalTime::None => {
+            let east = zone.offset_from_utc_datetime(&naive(local_s - DAY_S)).fix().local_minus_utc();
+            Offsets { first: east, second: east }
+        }
+    }
+}
