@@ -1,0 +1,125 @@
+//! Telling our own uncommitted bytes from everyone else's.
+//!
+//! The mark says where the file ended at the last commit, but not who wrote what follows. So before each
+//! write the sink leaves a claim on the file itself: "everything from here to there is mine".
+
+use fishweir_event::codec;
+use serde::{Deserialize, Serialize};
+
+const VERSION: u8 = 1;
+/// A write that a kill interrupts stops at a multiple of this.
+const PAGE_BYTES: u64 = 4096;
+
+/// The end of the output at a flush.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    /// Random, and the same in every mark and claim of one destination in one state folder.
+    pub(super) owner: u64,
+    /// Grows with each flush that follows a change.
+    pub(super) sequence: u64,
+    pub(super) inode: u64,
+    pub(super) size_bytes: u64,
+    /// Of the last bytes.
+    pub(super) hash: u64,
+}
+
+impl Mark {
+    pub(super) fn to_bytes(self) -> Result<Vec<u8>, codec::CodecError> {
+        codec::encode(&(VERSION, self))
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        codec::decode::<(u8, Self)>(bytes).ok().filter(|found| found.0 == VERSION).map(|found| found.1)
+    }
+}
+
+/// An unbroken stretch of a file that one owner wrote, or was about to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub(super) owner: u64,
+    pub(super) inode: u64,
+    /// The sequence of the last flush before the stretch began.
+    pub(super) after: u64,
+    pub(super) start: u64,
+    /// Where the latest write began.
+    pub(super) settled: u64,
+    /// Where it ends, if it was finished.
+    pub(super) end: u64,
+}
+
+/// What a file looks like on opening.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Found {
+    pub(super) inode: u64,
+    pub(super) size_bytes: u64,
+    /// Whether the bytes before the mark are those that the mark describes.
+    pub(super) holds_mark: bool,
+    pub(super) changed_since_boot: bool,
+}
+
+impl Claim {
+    /// Its length is fixed, so that a later claim overwrites the whole of an earlier one.
+    pub(super) fn to_bytes(self) -> Vec<u8> {
+        let numbers = [self.owner, self.inode, self.after, self.start, self.settled, self.end];
+        [&[VERSION], numbers.map(u64::to_le_bytes).as_flattened()].concat()
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let numbers: [[u8; 8]; 6] = bytes.strip_prefix(&[VERSION])?.as_chunks().0.try_into().ok()?;
+        let [owner, inode, after, start, settled, end] = numbers.map(u64::from_le_bytes);
+        Some(Self { owner, inode, after, start, settled, end })
+    }
+
+    /// The length to cut the file to, if it ends in bytes that are ours and that `mark` does not cover.
+    pub(super) fn cut(&self, mark: &Mark, file: Found) -> Option<u64> {
+        let size = file.size_bytes;
+        // Only a power cut leaves our bytes at just any length. Otherwise such a length means that
+        // someone added to them.
+        let ends_in_ours = size == self.end
+            || size == self.settled
+            || (self.settled..self.end).contains(&size) && size.is_multiple_of(PAGE_BYTES)
+            || size < self.end && !file.changed_since_boot;
+        let uncommitted = if self.after >= mark.sequence {
+            self.start
+        } else if file.inode == mark.inode && file.holds_mark && self.start <= mark.size_bytes {
+            mark.size_bytes
+        } else {
+            return None;
+        };
+        (self.owner == mark.owner && self.inode == file.inode && ends_in_ours && uncommitted < size)
+            .then_some(uncommitted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MARK: Mark = Mark { owner: 7, sequence: 3, inode: 12, size_bytes: 100, hash: 300 };
+    const CLAIM: Claim = Claim { owner: 7, inode: 12, after: 1, start: 40, settled: 500, end: 9000 };
+
+    fn cut(size_bytes: u64, changed_since_boot: bool) -> Option<u64> {
+        CLAIM.cut(&MARK, Found { inode: 12, size_bytes, holds_mark: true, changed_since_boot })
+    }
+
+    #[test]
+    fn a_kill_before_during_or_after_a_write_leaves_a_tail_that_is_cut() {
+        assert_eq!([500, 4096, 9000].map(|size| cut(size, true)), [Some(100); 3]);
+    }
+
+    #[test]
+    fn an_odd_length_is_ours_only_if_nothing_has_written_since_a_power_cut() {
+        assert_eq!([cut(4100, true), cut(4100, false), cut(230, false)], [None, Some(100), Some(100)]);
+        assert_eq!([cut(9001, true), cut(9001, false)], [None, None]);
+    }
+
+    #[test]
+    fn the_stored_forms_are_stable() {
+        assert_eq!(MARK.to_bytes().unwrap(), [1, 7, 3, 12, 100, 251, 44, 1]);
+        assert_eq!(Mark::from_bytes(&[1, 7, 3, 12, 100, 251, 44, 1]), Some(MARK));
+        let golden = b"\x01\x07\0\0\0\0\0\0\0\x0c\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\
+                       \x28\0\0\0\0\0\0\0\xf4\x01\0\0\0\0\0\0\x28\x23\0\0\0\0\0\0";
+        assert_eq!(CLAIM.to_bytes(), golden);
+        assert_eq!(Claim::from_bytes(golden), Some(CLAIM));
+    }
+}
