@@ -4,23 +4,26 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fishweir_event::disk::Disk;
 use fishweir_event::source::Start;
-use fishweir_event::{Sink, Source};
-use fishweir_store::{DestinationCounts, Group, State};
+use fishweir_event::{Notice, NoticeKind, Sink, Source};
+use fishweir_store::{Segments, State, StoreSink};
 use parking_lot::Mutex;
 
 use crate::board::{Board, Settings};
-use crate::committer::{Books, Committer};
+use crate::books::{Books, Demand, FollowerBooks, Names, Route, SourceBooks};
+use crate::committer::Committer;
 use crate::intake::{Editor, Intake};
 use crate::journal::Journal;
-use crate::lane::{Entry, Lane};
+use crate::lane::Lane;
 use crate::pull::Outlet;
+use crate::queue::{Follower, Queue};
 use crate::stage::Stage;
 use crate::writer::Writer;
 use crate::{Error, Report, Status, Stopper};
 
-/// The store's name as a destination.
-pub(crate) const STORE: &str = "store";
+/// A segment is deleted whole, so one that only passes events through is kept small.
+const PASSING_SEGMENT_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Destination {
     pub(crate) name: String,
@@ -36,6 +39,9 @@ pub(crate) struct Plan {
     pub(crate) editor: Option<Editor>,
     pub(crate) memory_limit_bytes: usize,
     pub(crate) settings: Settings,
+    /// The disk that the store's segments are on.
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) segment_bytes: Option<u64>,
 }
 
 /// A pipeline that nothing drives yet.
@@ -56,7 +62,7 @@ pub struct Monitor {
 impl Monitor {
     /// Where the pipeline stands, but for the elapsed time.
     pub fn status(&self) -> Status {
-        let committed = self.board.report().clone();
+        let committed = self.board.snapshot();
         let mut status = Status { committed, ledger: self.board.ledger.lock().clone(), ..Status::default() };
         for (index, lane) in self.lanes.iter().enumerate() {
             let flight = lane.lock();
@@ -93,34 +99,6 @@ impl Monitor {
     }
 }
 
-/// The books of the lane that the embedder's sources are in.
-struct SourceBooks {
-    /// For each intake, the name of its source and those of its inputs.
-    names: Vec<(String, Vec<String>)>,
-    /// The destination that has an event once this lane commits it.
-    delivers_to: Option<String>,
-    /// The destinations for which it then waits in the store.
-    queues_for: Vec<String>,
-}
-
-impl Books for SourceBooks {
-    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) {
-        let Entry { intake, input, changes, events, streams } = entry;
-        totals.files += *streams;
-        totals.events += *events;
-        totals.bytes += changes.read_bytes;
-        totals.filtered += changes.filtered;
-        totals.unparsed += changes.unparsed;
-        totals.lost_bytes += changes.lost_bytes;
-        let (source, inputs) = &self.names[*intake];
-        group.add(source, &inputs[*input], *events, changes);
-        self.delivers_to.iter().for_each(|name| group.deliver(name, *events));
-        for name in &self.queues_for {
-            group.count_destination(name, DestinationCounts { accepted: *events, ..Default::default() });
-        }
-    }
-}
-
 /// What has been built so far.
 struct Site {
     board: Arc<Board>,
@@ -138,7 +116,7 @@ impl Site {
         sources: Vec<Box<dyn Source>>,
         editor: Option<&Editor>,
         Destination { name, sink }: Destination,
-        books: impl FnOnce(Vec<(String, Vec<String>)>) -> Box<dyn Books>,
+        books: impl FnOnce(Names) -> Box<dyn Books>,
     ) -> Result<(), Error> {
         let Self { board, journal, stages, .. } = self;
         let mark = journal.lock().state.mark(&name).map(<[u8]>::to_vec);
@@ -155,6 +133,7 @@ impl Site {
             })?;
             (intake.editor, intake.encoder) =
                 (editor.cloned(), sink.as_ref().and_then(|sink| sink.encoder()));
+            intake.follows_store = !self.lanes.is_empty();
             let (signal, inputs) = (intake.bell.signal.clone(), intake.input_names());
             stages.push(Stage::new("intake", &source_name, intake, &signal, board));
             names.push((source_name, inputs));
@@ -174,27 +153,56 @@ impl Site {
 
 impl Plan {
     pub(crate) fn assemble(self, state: State) -> Result<(Assembly, Option<Outlet>), Error> {
-        let Self { sources, mut destinations, keeps_events, editor, memory_limit_bytes, settings } = self;
+        let Self { sources, mut destinations, keeps_events, editor, .. } = self;
+        let board = Arc::new(Board::new(self.settings, state.ledger().clone()));
+        let queue = Arc::new(Queue::load(&state, Segments::on(self.disk, state.dir()))?);
+        // A crash may have come between a delivery and its sweep.
+        queue.sweep().iter().for_each(|notice| board.publish(notice));
+
+        let mut is_direct =
+            !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
+        for (name, events) in queue.waiting() {
+            if destinations.iter().any(|destination| destination.name == name) {
+                // New events must go behind those that wait.
+                is_direct = false;
+            } else {
+                let message = format!("is no destination of this run; {events} events stay queued for it");
+                board.publish(&Notice::new(NoticeKind::Note, name, message));
+            }
+        }
+
         let sinks = destinations.iter().filter_map(|destination| destination.sink.as_ref());
         let own_paths = sinks.flat_map(|sink| sink.paths()).chain([state.dir().to_owned()]).collect();
+        let (first, route) = if let Some(only) = destinations.pop_if(|_| is_direct) {
+            let route = Route::Direct(only.name.clone());
+            (only, route)
+        } else {
+            let mut store = StoreSink::over(queue.segments.clone());
+            if let Some(bytes) = self.segment_bytes.or((!keeps_events).then_some(PASSING_SEGMENT_BYTES)) {
+                store = store.segment_bytes(bytes);
+            }
+            let followers = destinations.iter().map(|destination| destination.name.clone()).collect();
+            let route =
+                Route::Store { queue: queue.clone(), is_kept: keeps_events, followers, has_era: false };
+            (Destination { name: StoreSink::NAME.to_owned(), sink: Some(Box::new(store)) }, route)
+        };
+
         let mut site = Site {
-            board: Arc::new(Board::new(settings, state.ledger().clone())),
+            board,
             journal: Arc::new(Mutex::new(Journal::new(state))),
             own_paths,
-            lane_limit_bytes: memory_limit_bytes,
+            lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
             lanes: Vec::new(),
             stages: Vec::new(),
             outlet: None,
         };
-        let is_direct =
-            !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
-        let Some(destination) = destinations.pop_if(|_| is_direct) else {
-            return Err(Error::config(STORE, "only replayable sources with one sink can be run"));
-        };
-        let delivers_to = Some(destination.name.clone());
-        site.add_lane(sources, editor.as_ref(), destination, |names| {
-            Box::new(SourceBooks { names, delivers_to, queues_for: Vec::new() })
-        })?;
+        site.add_lane(sources, editor.as_ref(), first, |names| Box::new(SourceBooks { names, route }))?;
+        let demand = (!keeps_events && !is_direct).then(|| Arc::new(Demand(site.board.clone())));
+        for destination in destinations {
+            let follower = Box::new(Follower::new(&destination.name, &queue));
+            let books = Box::new(FollowerBooks::new(&destination.name, &queue, demand.clone()));
+            site.add_lane(vec![follower], None, destination, |_| books)?;
+        }
         let Site { board, lanes, stages, outlet, .. } = site;
         Ok((Assembly { stages, monitor: Monitor { board, lanes } }, outlet))
     }

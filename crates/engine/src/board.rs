@@ -73,6 +73,13 @@ impl Board {
         self.report.lock()
     }
 
+    /// The report so far, but for the elapsed time.
+    pub(crate) fn snapshot(&self) -> Report {
+        let mut report = self.report().clone();
+        report.queued = self.ledger.lock().totals().queued;
+        report
+    }
+
     /// Logs `notice`, counts it and offers it on the channel, where it may displace the oldest.
     pub(crate) fn publish(&self, notice: &Notice) {
         match notice.kind {
@@ -107,7 +114,7 @@ impl Board {
 
     pub(crate) fn conclude(&self, elapsed: Duration) -> Result<Report, Error> {
         self.close_notices();
-        let mut report = self.report().clone();
+        let mut report = self.snapshot();
         report.elapsed = elapsed;
         match self.error.lock().take() {
             Some(error) => Err(error.with_report(report)),

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
-use fishweir_store::State;
+use fishweir_store::{State, StoreSink};
 
-use crate::assembly::{Assembly, Destination, Plan, STORE};
+use crate::assembly::{Assembly, Destination, Plan};
 use crate::board::Settings;
 use crate::pull::Outlet;
 use crate::stage::panicked;
@@ -42,6 +43,8 @@ impl Builder {
             editor: None,
             memory_limit_bytes: MEMORY_LIMIT_BYTES,
             settings,
+            disk: Arc::new(LocalDisk),
+            segment_bytes: None,
         };
         Self { state_dir, plan }
     }
@@ -150,6 +153,13 @@ impl Builder {
         Ok(Pull::new(pipeline, outlet))
     }
 
+    /// For simulations: keeps the store's segments on `disk`, and starts a new one at `segment_bytes`.
+    #[doc(hidden)]
+    pub fn segments_on(mut self, disk: Arc<dyn Disk>, segment_bytes: u64) -> Self {
+        (self.plan.disk, self.plan.segment_bytes) = (disk, Some(segment_bytes));
+        self
+    }
+
     /// For simulations: the stages over `state`, with no thread started and no clock read.
     #[doc(hidden)]
     pub fn assemble(mut self, mode: Mode, state: State) -> Result<Assembly, Error> {
@@ -189,7 +199,9 @@ impl Builder {
             return Err(Error::config("pipeline", "there is no source to read"));
         }
         for (index, Destination { name, .. }) in plan.destinations.iter().enumerate() {
-            if name == STORE || plan.destinations[..index].iter().any(|earlier| earlier.name == *name) {
+            if name == StoreSink::NAME
+                || plan.destinations[..index].iter().any(|earlier| earlier.name == *name)
+            {
                 return Err(Error::config(name, "another destination has this name; each needs its own"));
             }
         }

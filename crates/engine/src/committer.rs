@@ -4,31 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Now, Receipt};
-use fishweir_store::Group;
 use parking_lot::Mutex;
 
-use crate::Report;
 use crate::board::Board;
+use crate::books::Books;
 use crate::journal::Journal;
 use crate::lane::{Entry, Flush, Lane};
 use crate::retry::Retry;
 use crate::stage::{Wait, Work};
 use crate::window::Ticket;
+use crate::{Error, Report};
 
 /// How long a lane keeps its pooled buffers after its last commit.
 const POOL_LIFE: Duration = Duration::from_secs(2);
 const STATE: &str = "state";
-
-/// What a lane's commits mean for the ledger and for the other lanes.
-pub(crate) trait Books: Send {
-    /// Adds one parcel to `group`, and to the run's `totals`. It leaves the receipts.
-    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report);
-
-    /// Hears that a group has been committed, and of the sink's mark if that was part of it.
-    fn committed(&mut self, mark: Option<&[u8]>) {
-        let _ = mark;
-    }
-}
 
 /// A group that is in the journal, and not known to be committed.
 struct Commit {
@@ -115,7 +104,10 @@ impl Committer {
         let (parcels, mut receipts, mut totals) = (entries.len(), Vec::new(), Report::default());
         let mut journal = self.journal.lock();
         for mut entry in entries {
-            self.books.enter(&mut entry, &mut journal.group, &mut totals);
+            if let Err(fault) = self.books.enter(&mut entry, &mut journal.group, &mut totals) {
+                self.board.fail(Error::from_fault(STATE, fault));
+                return Wait::Done;
+            }
             receipts.append(&mut entry.changes.receipts);
         }
         notices.into_iter().for_each(|notice| journal.group.notice(notice));
@@ -142,7 +134,8 @@ impl Committer {
         drop(journal);
         self.committed_at = now.monotonic;
         self.board.report().add(&commit.totals);
-        self.books.committed(commit.mark.as_deref());
+        let notice = self.books.committed(commit.mark.as_deref());
+        self.lane.store_notices(notice.inspect(|notice| self.board.publish(notice)));
 
         let mut flight = self.lane.lock();
         if commit.mark.is_some() {

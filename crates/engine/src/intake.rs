@@ -61,6 +61,8 @@ pub(crate) struct Intake {
     pub(crate) bell: Arc<Bell>,
     pub(crate) editor: Option<Editor>,
     pub(crate) encoder: Option<Box<dyn Encoder>>,
+    /// Its source ends by itself, once the sources' lane has stopped and it has caught up.
+    pub(crate) follows_store: bool,
     inputs: Vec<Input>,
     /// Where the round goes on. Turns for upkeep do not move it, so they cost no input its place.
     next_input: usize,
@@ -94,6 +96,7 @@ impl Intake {
             bell,
             editor: None,
             encoder: None,
+            follows_store: false,
             inputs,
             next_input: 0,
             ranges,
@@ -252,14 +255,17 @@ impl Work for Intake {
         if is_over {
             return Wait::Done;
         }
-        let stopping = stop_deadline.is_some();
+        let stopping = stop_deadline.is_some() && !self.follows_store;
         match self.choose(now, room, stopping) {
             Some(index) => {
                 self.take_turn(index, now, room, stopping, encode);
                 Wait::Nothing
             }
             None if stopping || room == Room::None => Wait::earliest([stop_deadline]),
-            None => Wait::earliest(self.inputs.iter().map(|input| (!input.done).then_some(input.due))),
+            None => {
+                let dues = self.inputs.iter().map(|input| (!input.done).then_some(input.due));
+                Wait::earliest(dues.chain([stop_deadline]))
+            }
         }
     }
 }

@@ -3,7 +3,8 @@
 //! A lane takes batches from its sources to one destination. An intake polls each source, a writer writes
 //! the batches in order, and a committer syncs a group of them and then saves their checkpoints, the ledger
 //! and the destination's mark in one transaction. A batch stays in memory until then, so a destination
-//! that fails is taken back to its mark and given the same batches again.
+//! that fails is taken back to its mark and given the same batches again. When events go
+//! through the store, that is the destination of the first lane and the source of one more for each sink.
 //!
 //! ```
 //! use fishweir_engine::{Pipeline, Push};
@@ -11,14 +12,19 @@
 //!
 //! # let state = tempfile::tempdir()?;
 //! let (source, pusher) = Push::new(Metadata::new("web1", "checkout", "app"));
+//! let pipeline = Pipeline::builder(state.path()).source(source).spawn()?;
 //! pusher.send("order placed")?;
+//! pusher.flush()?;
+//! assert_eq!(pipeline.shutdown()?.events, 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod assembly;
 mod board;
+mod books;
 mod builder;
 mod committer;
+mod debts;
 mod error;
 mod intake;
 mod journal;
@@ -27,6 +33,7 @@ mod memory;
 mod pipeline;
 mod pull;
 mod push;
+mod queue;
 mod ranges;
 mod report;
 mod retry;

@@ -23,6 +23,8 @@ pub struct Report {
     pub unparsed: u64,
     /// Bytes that went out of reach unread. Negative if bytes that an earlier run lost turned up.
     pub lost_bytes: i64,
+    /// The events that wait in the store for a destination, from this run or an earlier one.
+    pub queued: u64,
     /// How long it has run.
     pub elapsed: Duration,
     /// The first 100 notices of each kind, oldest first.

@@ -5,4 +5,6 @@ mod direct;
 mod fakes;
 mod faults;
 mod pull;
+mod push;
+mod queued;
 mod stepped;

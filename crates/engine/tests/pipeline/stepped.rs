@@ -1,14 +1,16 @@
 //! The stages, stepped on one thread in a seeded order and on virtual time.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fishweir_engine::simulation::{Monitor, Stage, Wait};
 use fishweir_engine::{Builder, Pipeline};
+use fishweir_event::disk::LocalDisk;
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Checkpoint, FaultKind, Now, StreamId};
-use fishweir_store::{CommitFailure, MemoryState};
+use fishweir_store::{CommitFailure, MemoryState, Segments, State, Totals};
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -26,7 +28,11 @@ struct Run {
 
 impl Run {
     fn new(builder: Builder, mode: Mode, state: &MemoryState) -> Self {
-        let assembly = builder.assemble(mode, state.open("state").unwrap()).unwrap();
+        Self::over(builder, mode, state.open("state").unwrap())
+    }
+
+    fn over(builder: Builder, mode: Mode, state: State) -> Self {
+        let assembly = builder.assemble(mode, state).unwrap();
         let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
         Self { stages, monitor: assembly.monitor, now: Now::default() }
     }
@@ -51,32 +57,64 @@ impl Run {
     }
 }
 
+fn flaky(mut luck: TestRng) -> Tape {
+    Tape::default().failing(move |_| luck.random_ratio(1, 8).then_some(FaultKind::Temporary))
+}
+
+/// Cuts three runs short, with commits failing on the way, and lets a fourth reach the end.
+fn survive(
+    build: impl Fn() -> Builder,
+    state: &MemoryState,
+    dir: &Path,
+    tapes: &[Tape],
+    order: &mut TestRng,
+) -> Totals {
+    for _ in 0..3 {
+        let mut run = Run::over(build(), Mode::Follow, state.open(dir).unwrap());
+        for _ in 0..order.random_range(0..200) {
+            let failures = [CommitFailure::Before, CommitFailure::After];
+            state.fail_next_commit(failures.get(order.random_range(0..10)).copied());
+            run.step(order);
+        }
+        drop(run);
+        tapes.iter().for_each(Tape::lose_power);
+    }
+    let mut run = Run::over(build().give_up_after(Duration::MAX), Mode::ToEnd, state.open(dir).unwrap());
+    while run.step(order) {}
+    assert!(run.stages.is_empty(), "a stage waits for a signal that never comes");
+    run.monitor.conclude(Duration::ZERO).unwrap();
+    tapes.iter().for_each(Tape::lose_power);
+    run.monitor.status().ledger.totals()
+}
+
 #[test]
 fn any_order_of_steps_faults_and_power_cuts_delivers_each_event_once() {
     for seed in 0..300 {
-        let (mut order, mut luck, state) = (rng(seed), rng(seed + 1000), MemoryState::new().unwrap());
-        let tape = Tape::default().failing(move |_| luck.random_ratio(1, 8).then_some(FaultKind::Temporary));
+        let (mut order, tape, state) = (rng(seed), flaky(rng(seed + 1000)), MemoryState::new().unwrap());
         let limit_bytes = [1, 4000, 1 << 20][order.random_range(0..3)];
         let build =
             || Pipeline::builder("").source(numbers(300)).sink(tape.clone()).memory_limit_bytes(limit_bytes);
-        for _ in 0..3 {
-            let mut run = Run::new(build(), Mode::Follow, &state);
-            for _ in 0..order.random_range(0..200) {
-                let failures = [CommitFailure::Before, CommitFailure::After];
-                state.fail_next_commit(failures.get(order.random_range(0..10)).copied());
-                run.step(&mut order);
-            }
-            drop(run);
-            tape.lose_power();
-        }
-        let mut run = Run::new(build().give_up_after(Duration::MAX), Mode::ToEnd, &state);
-        while run.step(&mut order) {}
-        assert!(run.stages.is_empty(), "seed {seed}: a stage waits for a signal that never comes");
-        run.monitor.conclude(Duration::ZERO).unwrap();
-        tape.lose_power();
-        assert_eq!(tape.numbers(), upto(300), "seed {seed}");
-        let totals = run.monitor.status().ledger.totals();
-        assert_eq!((totals.read, totals.delivered), (300, 300), "seed {seed}");
+        let ledger = survive(build, &state, Path::new("state"), std::slice::from_ref(&tape), &mut order);
+        assert_eq!((tape.numbers(), ledger.read, ledger.delivered), (upto(300), 300, 300), "seed {seed}");
+    }
+}
+
+#[test]
+fn any_order_of_steps_faults_and_kills_gives_each_follower_each_event_once() {
+    for seed in 0..40 {
+        let (dir, mut order, state) = (tempfile::tempdir().unwrap(), rng(seed), MemoryState::new().unwrap());
+        let tapes = [1000, 2000].map(|offset| flaky(rng(seed + offset)));
+        let build = || {
+            let builder = Pipeline::builder("").source(numbers(100)).segments_on(Arc::new(LocalDisk), 500);
+            builder
+                .named_sink("a", tapes[0].clone())
+                .named_sink("b", tapes[1].clone())
+                .memory_limit_bytes(9000)
+        };
+        let ledger = survive(build, &state, dir.path(), &tapes, &mut order);
+        assert_eq!(tapes.map(|tape| tape.numbers()), [upto(100), upto(100)], "seed {seed}");
+        assert_eq!((ledger.read, ledger.delivered, ledger.queued), (100, 200, 0), "seed {seed}");
+        assert_eq!(Segments::new(&dir).list().unwrap().len(), 1, "seed {seed}");
     }
 }
 

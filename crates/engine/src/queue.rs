@@ -1,0 +1,187 @@
+//! The store as a queue between the sources' lane and the lanes that follow it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::{Changes, Fault, Notice, NoticeKind, Source};
+use fishweir_store::{Filter, Group, LogReader, Position, Read, Segments, State, StateError, StoreSink};
+use parking_lot::Mutex;
+
+use crate::Error;
+use crate::debts::Debts;
+
+/// The source under whose name the eras and the followers' cursors are saved.
+pub(crate) const QUEUE: &str = "fishweir:queue";
+const ERAS_KEY: &str = "eras";
+const CURSOR_PREFIX: &str = "cursor:";
+
+struct Shared {
+    debts: Debts,
+    /// Followers whose saved cursor lay past the store's end, and must be saved again.
+    moved_back: Vec<String>,
+    wakers: Vec<Waker>,
+    /// Nothing more will be stored in this run.
+    has_ended: bool,
+}
+
+pub(crate) struct Queue {
+    shared: Mutex<Shared>,
+    pub(crate) segments: Segments,
+    /// Two removals must not run side by side.
+    sweeping: Mutex<()>,
+}
+
+impl Queue {
+    pub(crate) fn load(state: &State, segments: Segments) -> Result<Self, Error> {
+        let (mut debts, mut moved_back) = (Debts::default(), Vec::new());
+        debts.end = state.mark(StoreSink::NAME).and_then(Position::from_bytes).unwrap_or_default();
+        for (key, value) in state.load(QUEUE).map_err(Error::from_state)?.cursors {
+            if let (Some(name), Some(cursor)) =
+                (key.strip_prefix(CURSOR_PREFIX), Position::from_bytes(&value))
+            {
+                moved_back.extend((cursor > debts.end).then(|| name.to_owned()));
+                debts.cursors.insert(name.to_owned(), cursor.min(debts.end));
+            } else if key != ERAS_KEY || !debts.decode(&value) {
+                let message = format!("a later version wrote the queue's record {key:?}; upgrade fishweir");
+                return Err(Error::failure(state.dir().display(), message));
+            }
+        }
+        let shared = Mutex::new(Shared { debts, moved_back, wakers: Vec::new(), has_ended: false });
+        Ok(Self { shared, segments, sweeping: Mutex::default() })
+    }
+
+    /// Each destination that has events waiting, with their number.
+    pub(crate) fn waiting(&self) -> Vec<(String, u64)> {
+        self.shared
+            .lock()
+            .debts
+            .waiting()
+            .into_iter()
+            .map(|(name, events)| (name.to_owned(), events))
+            .collect()
+    }
+
+    /// Records in `group`, which holds this run's first events, who they are for. Doing it no sooner
+    /// spares a run with nothing new a commit.
+    pub(crate) fn begin_era(
+        &self,
+        is_kept: bool,
+        followers: &[String],
+        group: &mut Group,
+    ) -> Result<(), Fault> {
+        let mut shared = self.shared.lock();
+        shared.debts.begin_era(is_kept, BTreeSet::from_iter(followers.iter().cloned()));
+        let mut changes = Changes::default();
+        changes.cursors.push((ERAS_KEY.to_owned(), Some(shared.debts.encode()?)));
+        for name in std::mem::take(&mut shared.moved_back) {
+            save_cursor(&mut changes, &name, shared.debts.cursor(&name));
+        }
+        group.add(QUEUE, QUEUE, 0, &mut changes);
+        Ok(())
+    }
+
+    /// Lets the followers read up to `mark`, which is committed.
+    pub(crate) fn stored(&self, mark: &[u8]) {
+        let mut shared = self.shared.lock();
+        shared.debts.end = Position::from_bytes(mark).unwrap_or(shared.debts.end);
+        shared.wakers.iter().for_each(Waker::wake_by_ref);
+    }
+
+    /// Lets the followers end once they have caught up.
+    pub(crate) fn end(&self) {
+        let mut shared = self.shared.lock();
+        shared.has_ended = true;
+        shared.wakers.iter().for_each(Waker::wake_by_ref);
+    }
+
+    /// Hears that the follower `name` has committed `cursor`.
+    pub(crate) fn delivered(&self, name: &str, cursor: Position) -> Option<Notice> {
+        let before = self.shared.lock().debts.cursors.insert(name.to_owned(), cursor).unwrap_or_default();
+        if before.segment == cursor.segment { None } else { self.sweep() }
+    }
+
+    /// Deletes the segments that nobody needs. If it cannot, it says why, and the next sweep tries again.
+    pub(crate) fn sweep(&self) -> Option<Notice> {
+        let _alone = self.sweeping.lock();
+        let (settled, end) = {
+            let shared = self.shared.lock();
+            (shared.debts.settled(), shared.debts.end)
+        };
+        let error = settled.into_iter().find_map(|events| self.segments.remove(events, end).err())?;
+        Some(Notice::new(
+            NoticeKind::Note,
+            StoreSink::NAME,
+            format!("delivered events stay for now: {error}"),
+        ))
+    }
+}
+
+fn save_cursor(changes: &mut Changes, name: &str, cursor: Position) {
+    changes.cursors.push((format!("{CURSOR_PREFIX}{name}"), Some(cursor.to_bytes())));
+}
+
+/// The source of a lane that follows the store. Its one cursor is a [`Position`], and the events that it
+/// could not read are its [`Changes::filtered`].
+pub(crate) struct Follower {
+    destination: String,
+    queue: Arc<Queue>,
+    reader: LogReader,
+}
+
+impl Follower {
+    pub(crate) fn new(destination: &str, queue: &Arc<Queue>) -> Self {
+        let mut reader = LogReader::new(queue.segments.clone(), Filter::new());
+        reader.seek(queue.shared.lock().debts.cursor(destination));
+        Self { destination: destination.to_owned(), queue: queue.clone(), reader }
+    }
+
+    fn has_more(&self) -> bool {
+        self.queue.shared.lock().debts.owed(&self.destination, self.reader.position()).next().is_some()
+    }
+}
+
+impl Source for Follower {
+    fn name(&self) -> &str {
+        QUEUE
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        vec![format!("the queue for {}", self.destination)]
+    }
+
+    fn open(&mut self, start: Start) -> Result<(), Fault> {
+        self.queue.shared.lock().wakers.push(start.waker);
+        Ok(())
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        let shared = self.queue.shared.lock();
+        let (owed, has_ended) =
+            (shared.debts.owed(&self.destination, self.reader.position()).next(), shared.has_ended);
+        drop(shared);
+        let Some(owed) = owed else {
+            return Ok(if has_ended { Flow::Done } else { Flow::Idle(Duration::MAX) });
+        };
+        if turn.allowance.is_none() {
+            return Ok(Flow::More);
+        }
+        self.reader.seek(owed.start);
+        let read = self.reader.set_end(owed.end).and_then(|()| self.reader.read(turn.batch));
+        match &read {
+            Ok(Read::Damage(damage)) => turn.changes.notices.push(damage.notice()),
+            Ok(Read::Events | Read::End) => {}
+            Err(_) => turn.batch.clear(),
+        }
+        let cursor = self.reader.position();
+        if cursor != owed.start {
+            turn.changes.filtered =
+                (cursor.events - owed.start.events).saturating_sub(turn.batch.len() as u64);
+            save_cursor(turn.changes, &self.destination, cursor);
+        }
+        let _ = read.map_err(StateError::into_fault)?;
+        Ok(if has_ended || self.has_more() { Flow::More } else { Flow::Idle(Duration::MAX) })
+    }
+}

@@ -1,0 +1,85 @@
+//! The embedder sends its own events.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use fishweir_engine::{Pipeline, Push, PushError, Pusher};
+use fishweir_event::source::{Allowance, Mode, Start, Turn};
+use fishweir_event::{
+    Batch, Changes, FieldEntry, Metadata, Now, Receipt, Source, StreamId, Timestamp, Verdict,
+};
+use tempfile::tempdir;
+
+use crate::fakes::{Tape, upto};
+use crate::queued::stored;
+
+fn push() -> (Push, Pusher) {
+    Push::new(Metadata::new("web1", "orders", "app"))
+}
+
+#[test]
+fn flushed_events_are_in_the_store_and_shutdown_delivers_the_rest() {
+    let (dir, tape, (source, pusher)) = (tempdir().unwrap(), Tape::default(), push());
+    let pipeline = Pipeline::builder(dir.path()).source(source).sink(tape.clone()).spawn().unwrap();
+    (0..10).for_each(|number| pusher.send(number.to_string()).unwrap());
+    pusher.flush().unwrap();
+    assert_eq!(stored(&dir), upto(10));
+    (10..20).for_each(|number| pusher.send(number.to_string()).unwrap());
+    pipeline.shutdown().unwrap();
+    assert_eq!(tape.numbers(), upto(20));
+    assert_eq!((pusher.send("20"), pusher.flush()), (Err(PushError::Closed), Err(PushError::Closed)));
+}
+
+#[test]
+fn senders_wait_for_room_and_the_run_ends_with_the_last_of_them() {
+    let (dir, (source, pusher)) = (tempdir().unwrap(), push());
+    for thread in 0..4 {
+        let pusher = pusher.clone();
+        let texts = (thread * 2000..(thread + 1) * 2000).map(|number| format!("{number:1000}"));
+        std::thread::spawn(move || texts.for_each(|text| pusher.send(text).unwrap()));
+    }
+    drop(pusher);
+    Pipeline::builder(dir.path()).source(source).memory_limit_bytes(1).run_to_end().unwrap();
+    let mut numbers = stored(&dir);
+    numbers.sort_unstable();
+    assert_eq!(numbers, upto(8000));
+}
+
+#[test]
+fn a_full_queue_refuses_and_a_receipt_hears_that_its_events_were_never_committed() {
+    let (source, pusher) = push();
+    let (sender, verdicts) = crossbeam_channel::unbounded();
+    let receipt = Receipt::new(move |verdict| sender.send(verdict).unwrap());
+    pusher.try_send_batch(&Batch::new(), Some(receipt)).unwrap();
+    assert_eq!(pusher.send(vec![b'x'; 33 << 20]), Err(PushError::TooLarge));
+    assert_eq!((0..3000).find_map(|_| pusher.try_send([b'x'; 1000]).err()), Some(PushError::Full));
+    assert!(verdicts.is_empty());
+    drop(source);
+    assert_eq!(verdicts.try_recv(), Ok(Verdict::Failed));
+}
+
+#[test]
+fn a_small_allowance_splits_a_batch_and_its_receipt_goes_with_the_last_part() {
+    let ((mut source, pusher), mut sent) = (push(), Batch::new());
+    source.open(Start::new(Mode::Follow, Waker::noop().clone())).unwrap();
+    for host in ["a", "b", "c"] {
+        sent.begin_run(StreamId::from_name(host), Arc::new(Metadata::new(host, "hec", "app")));
+        sent.push(7, Timestamp::from_nanos(5), host.as_bytes());
+        let (name, value) = (sent.append(b"of"), sent.append(host.as_bytes()));
+        sent.push_field(FieldEntry { name, value, is_json: false });
+    }
+    pusher.send_batch(&sent, Some(Receipt::new(|_| {}))).unwrap();
+    let describe = |batch: &Batch| {
+        let events = batch.events();
+        events
+            .map(|it| format!("{} {} {} {:?}", it.id(), it.time(), it.metadata().host, it.field("of")))
+            .collect::<Vec<_>>()
+    };
+    for (part, receipts) in [(0..2, 0), (2..3, 1)] {
+        let (mut batch, mut changes) = (Batch::new(), Changes::default());
+        let mut turn = Turn::new(Now::default(), &mut batch, &mut changes);
+        turn.allowance = Allowance { events: 2, ..Allowance::FULL };
+        source.poll(turn).unwrap();
+        assert_eq!((&describe(&batch)[..], changes.receipts.len()), (&describe(&sent)[part], receipts));
+    }
+}
