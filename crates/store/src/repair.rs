@@ -34,7 +34,8 @@ impl fmt::Display for Repair {
         write!(
             f,
             "the damaged database is kept in {}. The new one has the records of {} files and the store's {} \
-             events. Files with no record are read again from the start, so their events repeat",
+             events. Files with no record are read again from the start, so their events repeat. \
+             Rotated files with no record may be listed as SKIPPED; name them to read them",
             self.kept.display(),
             self.streams,
             self.events
@@ -45,8 +46,9 @@ impl fmt::Display for Repair {
 /// Replaces a damaged database with a new one, and returns `None` if it is sound.
 ///
 /// The damaged copy is kept. The new database gets each record that still passes its checksum, and every
-/// segment is adopted. Marks are not carried over, so no destination is cut. The cost is repeats, never
-/// skipped lines. If this is interrupted it can be run again.
+/// segment is adopted. Marks are not carried over, so no destination is cut. A source whose records are
+/// gone starts afresh: its events repeat, and its first sync happens again. If this is interrupted it can be
+/// run again.
 ///
 /// # Errors
 ///

@@ -142,3 +142,28 @@ impl MemoryState {
         self.0.lock().next_failure = failure;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fishweir_event::Changes;
+
+    use super::*;
+
+    #[test]
+    fn a_commit_that_found_no_room_succeeds_once_there_is_some() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut state = State::open(&dir).unwrap();
+        let limit = |state: &State, pages: u32| {
+            state.database.lock().connection.pragma_update(None, "max_page_count", pages).unwrap();
+        };
+        let (mut group, mut changes) = (Group::new(), Changes::default());
+        changes.cursors.push(("large".into(), Some(vec![7; 100_000])));
+        group.add("api", "api", 3, &mut changes);
+        limit(&state, 1);
+        assert!(state.commit(&group, Timestamp::default()).unwrap_err().is_temporary());
+        assert_eq!(state.load("api").unwrap(), Saved::default());
+        limit(&state, 1000);
+        state.commit(&group, Timestamp::default()).unwrap();
+        assert_eq!((state.load("api").unwrap().cursors.len(), state.ledger().totals().read), (1, 3));
+    }
+}

@@ -1,0 +1,9 @@
+//! The state folder, through the crate's public interface.
+#![allow(clippy::unwrap_used)]
+
+mod damage;
+mod filters;
+mod golden;
+mod log;
+mod rig;
+mod state;
