@@ -46,7 +46,7 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
             .map(|ratio| format!("{ratio:.2}")),
         middle.filter(|_| case.measure == Measure::FirstRun).map(|wall_s| {
             let millions = |count: u64| count as f64 / wall_s / 1e6;
-            format!("{:.2}M events/s, {:.0} MB/s", millions(data.events), millions(data.size_bytes))
+            format!("{:.0}k events/s, {:.0} MB/s", millions(data.events) * 1e3, millions(data.size_bytes))
         }),
         median(usages().map(|usage| usage.cpu_s)).map(seconds),
         median(usages().map(|usage| usage.peak_bytes as f64))

@@ -180,6 +180,8 @@ fn a_fields_line_that_a_rule_drops_still_names_the_columns() {
 fn a_regex_gives_the_named_groups_that_took_part() {
     let parser = Parser::Regex(r"^(?<who>\w+)( is (?<age>\d+))?$".to_owned());
     expect(&parser, &[("ann is 7", "who=ann|age=7"), ("zoë", "who=zoë"), ("?", "unparsed")]);
+    let parser = Parser::Regex(r"a(?<n>\d)|b(?<m>\d)".to_owned());
+    expect(&parser, &[("a1 b2", "n=1"), ("xa b2 a1", "m=2")]);
 }
 
 #[test]
