@@ -1,12 +1,9 @@
 //! The wrappers that container runtimes put around each line: CRI, and Docker's `json-file`.
 
-use std::fmt;
 use std::ops::Range;
 
-use serde::Deserializer;
-use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
-
 use crate::Timestamp;
+use crate::fields::quoted;
 use crate::time::Reader;
 
 /// Runtimes cut lines at 16 KiB, and JSON can take six bytes to spell one.
@@ -64,75 +61,53 @@ fn cri(reader: &mut Reader, record: &[u8]) -> Option<Wrapper> {
 }
 
 /// `{"log":"text\n","stream":"stdout","time":"2026-12-30T10:15:02.5Z"}`
-fn docker(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
-    if let Some(wrapper) = plain_docker(reader, record) {
-        return Some(wrapper);
-    }
-    let mut json = serde_json::Deserializer::from_slice(record);
-    let (stream, time) = json.deserialize_map(DockerRecord(unescaped)).ok()??;
-    json.end().ok()?;
-    let (lane, time) = (Lane::named(stream)?, reader.rfc3339(time)?);
-    let is_partial = unescaped.pop_if(|last| *last == b'\n').is_none();
-    unescaped.pop_if(|last| *last == b'\r' && !is_partial);
-    Some(Wrapper { lane, time, is_partial, text: None })
-}
-
-/// A record as Docker writes it, whose only escape is its newline, needs no copy.
 #[inline]
-fn plain_docker(reader: &mut Reader, record: &[u8]) -> Option<Wrapper> {
-    let rest = record.strip_prefix(br#"{"log":""#)?;
-    let (start, len) = (record.len() - rest.len(), memchr::memchr2(b'"', b'\\', rest)?);
-    let (name, rest) = rest[len..].strip_prefix(br#"\n","stream":""#)?.split_first_chunk::<6>()?;
-    let time =
-        rest.strip_prefix(br#"","time":""#).filter(|time| time.len() <= 40 && time.ends_with(b"\"}"))?;
-    let (lane, time) = (Lane::named(name)?, reader.rfc3339(time)?);
-    Some(Wrapper { lane, time, is_partial: false, text: Some(start..start + len) })
+fn docker(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
+    const START: &[u8] = br#"{"log":""#;
+    let as_docker_writes = |reader: &mut Reader| {
+        let (log, rest) = quoted::split(record.strip_prefix(START)?)?;
+        let (name, rest) = rest.strip_prefix(br#","stream":""#)?.split_first_chunk::<6>()?;
+        // An `attrs` object can come before the time.
+        let rest = rest.strip_prefix(b"\",")?.strip_suffix(b"\"}")?;
+        let (before, time) = rest.split_at(memchr::memrchr(b'"', rest)? + 1);
+        let time = reader.rfc3339(time).filter(|_| before.ends_with(br#""time":""#))?;
+        Some((log.inside, Lane::named(name)?, time))
+    };
+    let Some((log, lane, time)) = as_docker_writes(reader) else {
+        return any_docker(reader, record, unescaped);
+    };
+    if let Some(line) = log.strip_suffix(br"\n").filter(|line| memchr::memchr(b'\\', line).is_none()) {
+        return Some(Wrapper {
+            lane,
+            time,
+            is_partial: false,
+            text: Some(START.len()..START.len() + line.len()),
+        });
+    }
+    unescaped.clear();
+    quoted::unescape(log, unescaped);
+    Some(Wrapper { lane, time, is_partial: !remove_line_ending(unescaped), text: None })
 }
 
-/// Puts a record's `log` in a reused buffer, and gives its `stream` and `time`.
-struct DockerRecord<'a>(&'a mut Vec<u8>);
-
-impl<'de> Visitor<'de> for DockerRecord<'_> {
-    type Value = Option<(&'de [u8], &'de [u8])>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+/// A record that something else has written out again, with its own order and spacing.
+#[cold]
+fn any_docker(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
+    #[derive(serde::Deserialize)]
+    struct Record<'a> {
+        log: String,
+        stream: &'a str,
+        time: &'a str,
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut log, mut stream, mut time) = (None, None, None);
-        while let Some(key) = map.next_key::<&[u8]>()? {
-            match key {
-                b"log" => log = Some(map.next_value_seed(Unescaped(self.0))?),
-                b"stream" => stream = Some(map.next_value()?),
-                b"time" => time = Some(map.next_value()?),
-                _ => _ = map.next_value::<IgnoredAny>()?,
-            }
-        }
-        Ok(log.and(stream.zip(time)))
-    }
+    let Record { log, stream, time } = serde_json::from_slice(record).ok()?;
+    let (lane, time) = (Lane::named(stream.as_bytes())?, reader.rfc3339(time.as_bytes())?);
+    *unescaped = log.into_bytes();
+    Some(Wrapper { lane, time, is_partial: !remove_line_ending(unescaped), text: None })
 }
 
-/// Copies a JSON string, which need not be UTF-8, over a buffer.
-struct Unescaped<'a>(&'a mut Vec<u8>);
-
-impl<'de> DeserializeSeed<'de> for Unescaped<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_bytes(self)
-    }
-}
-
-impl Visitor<'_> for Unescaped<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<(), E> {
-        bytes.clone_into(self.0);
-        Ok(())
-    }
+/// Returns whether there was one.
+fn remove_line_ending(text: &mut Vec<u8>) -> bool {
+    let has_newline = text.pop_if(|last| *last == b'\n').is_some();
+    text.pop_if(|last| *last == b'\r' && has_newline);
+    has_newline
 }

@@ -7,7 +7,7 @@ mod groups;
 mod json;
 mod logfmt;
 mod parser;
-mod quoted;
+pub(crate) mod quoted;
 
 use std::borrow::Cow;
 use std::ops::AddAssign;

@@ -7,9 +7,9 @@ use crate::Span;
 
 /// What lies between two quotes.
 #[derive(Clone, Copy)]
-pub(super) struct Quoted<'a> {
-    pub(super) inside: &'a [u8],
-    pub(super) has_escapes: bool,
+pub(crate) struct Quoted<'a> {
+    pub(crate) inside: &'a [u8],
+    pub(crate) has_escapes: bool,
 }
 
 impl Quoted<'_> {
@@ -26,7 +26,7 @@ impl Quoted<'_> {
 
 /// Splits what follows an opening quote into the string and what follows its closing quote.
 #[inline]
-pub(super) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
+pub(crate) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
     let (mut end, mut has_escapes) = (0, false);
     loop {
         end += memchr2(b'"', b'\\', text.get(end..)?)?;
@@ -39,7 +39,7 @@ pub(super) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
 }
 
 /// Appends `text` with its escapes resolved. A backslash that begins no known escape is kept.
-fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
     while let Some(at) = memchr(b'\\', text) {
         out.extend_from_slice(&text[..at]);
         text = &text[at + 1..];

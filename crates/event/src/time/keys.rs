@@ -9,7 +9,9 @@ use super::cursor::{Cursor, require};
 use super::locate::{Found, Site};
 use super::stamp::{DAY_S, Stamp};
 use super::syntax::{Reader, epoch};
+use super::words::Words;
 use crate::Timestamp;
+use crate::fields::quoted;
 
 /// Best first. A stream's state stores an index, which is only a hint.
 #[rustfmt::skip]
@@ -21,8 +23,10 @@ const KEYS: [&str; 22] = [
 /// These sit one level down: MongoDB's `"t":{"$date":…}` and Log4j's `"instant":{"epochSecond":…}`.
 const FIRST_NESTED_KEY: u8 = 20;
 
+#[inline]
 fn rank(key: &[u8]) -> Option<u8> {
-    KEYS.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(key)).map(|rank| rank as u8)
+    static WORDS: Words<22> = Words::new(KEYS);
+    WORDS.position(key).map(|rank| rank as u8)
 }
 
 /// The stamp that a time key's value begins with.
@@ -67,13 +71,12 @@ fn walk_json(reader: &mut Reader, line: &[u8], modified: Timestamp) -> Option<(F
             b'{' => depth = depth.saturating_add(1),
             b'}' => depth = depth.saturating_sub(1),
             b'"' => {
-                let Some(len) = string_len(&line[at..]) else { break };
-                let key = &line[at..at + len];
-                at += len + 1;
-                let [b':', rest @ ..] = line[at..].trim_ascii_start() else { continue };
+                let Some((key, after)) = quoted::split(&line[at..]) else { break };
+                at = line.len() - after.len();
+                let [b':', rest @ ..] = after.trim_ascii_start() else { continue };
                 let rest = rest.trim_ascii_start();
                 keys = keys.saturating_add(1);
-                match rank(key) {
+                match rank(key.inside) {
                     Some(rank) if depth == 1 + i32::from(rank >= FIRST_NESTED_KEY) => {
                         if best.is_none_or(|(best, _)| rank < best) {
                             best = value(reader, rest, modified).map(|stamp| (rank, stamp)).or(best);
@@ -95,19 +98,6 @@ fn walk_json(reader: &mut Reader, line: &[u8], modified: Timestamp) -> Option<(F
     }
 }
 
-/// The distance to the quote that closes a string.
-#[inline]
-fn string_len(text: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
-        if text[at] == b'"' {
-            return Some(at);
-        }
-        at += 2;
-    }
-}
-
 /// The stamp under the first time key of a line that begins with `key=`.
 pub(super) fn logfmt(reader: &mut Reader, line: &[u8], modified: Timestamp) -> Option<Stamp> {
     let mut cursor = Cursor(line);
@@ -120,8 +110,10 @@ pub(super) fn logfmt(reader: &mut Reader, line: &[u8], modified: Timestamp) -> O
         {
             return Some(stamp);
         }
-        let len = if cursor.eat(b"\"") { string_len(cursor.0)? } else { memchr::memchr(b' ', cursor.0)? };
-        cursor.skip(len + 1);
+        cursor.0 = match cursor.0 {
+            [b'"', rest @ ..] => quoted::split(rest)?.1,
+            rest => &rest[memchr::memchr(b' ', rest)?..],
+        };
         cursor.take(usize::MAX, |&byte| byte == b' ');
     }
 }

@@ -4,6 +4,7 @@ use super::calendar::seconds;
 use super::cursor::{Cursor, require};
 use super::stamp::{DAY_S, Stamp, Style};
 use super::syntax::{Reader, epoch};
+use super::words::Words;
 use super::{TimeState, keys};
 use crate::Timestamp;
 
@@ -15,10 +16,10 @@ const DATE_BYTES: usize = 36;
 pub(super) const INDENTED: u8 = u8::MAX;
 
 #[rustfmt::skip]
-const LEVELS: [&str; 22] = [
+static LEVELS: Words<22> = Words::new([
     "TRACE", "DEBUG", "INFO", "NOTICE", "WARN", "WARNING", "ERROR", "SEVERE", "CRITICAL", "CRIT", "FATAL",
     "PANIC", "TRC", "DBG", "INF", "WRN", "ERR", "D", "I", "W", "E", "F",
-];
+]);
 
 #[derive(Clone, Copy)]
 pub(super) struct Found {
@@ -108,7 +109,7 @@ fn at_head(reader: &mut Reader, state: &TimeState, line: &[u8], modified: Timest
                 if cursor.peek(0) == b'=' {
                     return keys::logfmt(reader, pairs, modified);
                 }
-                require(LEVELS.iter().any(|level| level.as_bytes().eq_ignore_ascii_case(word)))?;
+                require(LEVELS.position(word).is_some())?;
             }
         }
         cursor.take(16, |byte| b" \t]:,|-".contains(byte));

@@ -9,6 +9,7 @@ mod stamp;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod words;
 mod zone;
 
 use serde::{Deserialize, Serialize};

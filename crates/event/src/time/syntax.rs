@@ -2,24 +2,17 @@
 
 use super::cursor::{Cursor, require};
 use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp, Style, full_year};
+use super::words::Words;
 use super::zone;
 use crate::Timestamp;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
-const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+#[rustfmt::skip]
+static MONTHS: Words<12> = Words::new([
+    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october",
+    "november", "december",
+]);
+static WEEKDAYS: Words<7> =
+    Words::new(["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]);
 const MEMO_BYTES: usize = 32;
 
 /// A stamp as far as its minute.
@@ -47,6 +40,7 @@ impl Reader {
     #[inline]
     pub(super) fn read(&mut self, text: &[u8]) -> Option<Stamp> {
         if !self.remembers(text) {
+            require(may_begin_stamp(text))?;
             self.remember(text)?;
         }
         let minute = self.minute.as_ref()?;
@@ -183,14 +177,23 @@ fn name_first(cursor: &mut Cursor<'_>) -> Option<(Date, Style)> {
 
 /// Which of `names` comes next, from 1: whole or cut to three letters or more, in any case.
 #[inline]
-fn name<const N: usize>(cursor: &mut Cursor<'_>, names: &[&str; N]) -> Option<u32> {
-    let start = cursor.0.first_chunk::<3>()?.map(|byte| byte | 0x20);
-    let index = names.iter().position(|name| name.as_bytes().first_chunk() == Some(&start))?;
+fn name<const N: usize>(cursor: &mut Cursor<'_>, names: &Words<N>) -> Option<u32> {
+    let third = cursor.peek(2) | 0x20;
+    let (index, name) = names.candidates(cursor.0).find(|(_, name)| name[2] == third)?;
     cursor.attempt(|cursor| {
         let word = cursor.take(10, u8::is_ascii_alphabetic);
-        let known = names[index].as_bytes().get(..word.len())?;
-        (word.len() >= 3 && word.eq_ignore_ascii_case(known)).then_some(index as u32 + 1)
+        (word.len() >= 3 && word.eq_ignore_ascii_case(name.get(..word.len())?)).then_some(index as u32 + 1)
     })
+}
+
+/// A quick test that rules out most words and addresses.
+#[inline]
+fn may_begin_stamp(text: &[u8]) -> bool {
+    match text {
+        [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', fourth, ..] => fourth.is_ascii_digit(),
+        [b'0'..=b'9', ..] | [_, b'0'..=b'9', ..] => true,
+        _ => MONTHS.candidates(text).next().is_some() || WEEKDAYS.candidates(text).next().is_some(),
+    }
 }
 
 #[inline]
