@@ -25,7 +25,8 @@ pub enum End {
     Idle,
     /// Nothing will follow. Everything is flushed but trailing NULs, which may yet turn into data.
     Finished,
-    /// The chunk's trailing NULs are a hole with data after it. Everything is flushed and consumed.
+    /// The chunk's trailing NULs are a hole with data after it. Everything is flushed and consumed, except
+    /// that UTF-16 leaves an odd last NUL, which may be half of the next character.
     Gap,
 }
 
@@ -52,7 +53,8 @@ pub enum Held {
     Nothing,
     /// Complete lines wait to see whether their event goes on. [`End::Idle`] flushes them.
     Event,
-    /// An unterminated line or a container's partial line waits. [`End::Finished`] flushes it.
+    /// An unterminated line or a container's partial line waits. [`End::Finished`] flushes it. A multi-line
+    /// event may wait in front of it, which [`End::Idle`] flushes.
     Line,
     /// Only trailing NULs are left. [`End::Gap`] consumes them.
     Nuls,

@@ -41,10 +41,11 @@ pub(super) fn usual(reader: &mut Reader, state: &TimeState, line: &[u8]) -> Opti
     if state.style != Some(Style::AccessLog) {
         return reader.read(line);
     }
+    // Anything but an address or a host name takes the long way, which prefers a stamp at the head.
+    let mut host = Cursor(line);
+    host.take(64, |&byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    require(host.peek(0) == b'.')?;
     let at = memchr::memchr(b'[', &line[..line.len().min(REACH_BYTES)])?;
-    // The identity before the user is nearly always a dash. Anything else takes the long way, which
-    // prefers a stamp at the head of the line.
-    require(line[..at].ends_with(b" - - ") && !line.get(3).is_some_and(|byte| b" -".contains(byte)))?;
     reader.read(&line[at + 1..]).filter(|stamp| stamp.style == Style::AccessLog)
 }
 

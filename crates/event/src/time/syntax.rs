@@ -178,12 +178,17 @@ fn name_first(cursor: &mut Cursor<'_>) -> Option<(Date, Style)> {
 /// Which of `names` comes next, from 1: whole or cut to three letters or more, in any case.
 #[inline]
 fn name<const N: usize>(cursor: &mut Cursor<'_>, names: &Words<N>) -> Option<u32> {
-    let third = cursor.peek(2) | 0x20;
-    let (index, name) = names.candidates(cursor.0).find(|(_, name)| name[2] == third)?;
+    let (index, name) = likely_name(cursor.0, names)?;
     cursor.attempt(|cursor| {
         let word = cursor.take(10, u8::is_ascii_alphabetic);
         (word.len() >= 3 && word.eq_ignore_ascii_case(name.get(..word.len())?)).then_some(index as u32 + 1)
     })
+}
+
+#[inline]
+fn likely_name<const N: usize>(text: &[u8], names: &Words<N>) -> Option<(usize, &'static [u8])> {
+    let third = text.get(2)? | 0x20;
+    names.candidates(text).find(|(_, name)| name[2] == third)
 }
 
 /// A quick test that rules out most words and addresses.
@@ -192,7 +197,7 @@ fn may_begin_stamp(text: &[u8]) -> bool {
     match text {
         [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', fourth, ..] => fourth.is_ascii_digit(),
         [b'0'..=b'9', ..] | [_, b'0'..=b'9', ..] => true,
-        _ => MONTHS.candidates(text).next().is_some() || WEEKDAYS.candidates(text).next().is_some(),
+        _ => likely_name(text, &MONTHS).is_some() || likely_name(text, &WEEKDAYS).is_some(),
     }
 }
 

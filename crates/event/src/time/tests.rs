@@ -30,6 +30,8 @@ const OWN: &[&str] = &[
     "2026.12.30 10:15:02.000000 [ 1 ] {} <Information> up",
     "2026-12-30 10:15:02,200,GET",
     "2026-12-30 10:15:02 -10 degrees",
+    "2026-12-30 10:15:02 -12.5 dBm",
+    "2026-12-30T10:15:02Z web1 nginx: 192.0.2.1 - - [01/Jan/2020:00:00:00 +0000] \"GET /\"",
     "2026-12-30 11:15:02.000 CET [77] LOG:  up",
     "2026-12-30 02:15:02 PST [77] LOG:  up",
     "2026-12-30 07:15:02.000 -03 [77] LOG:  up",
@@ -193,6 +195,16 @@ fn the_hour_that_comes_twice_and_the_one_that_is_skipped_keep_the_log_in_order()
         clock("2026-03-08", &["01:59", "02:00", "02:30", "03:31"]),
         ["06:59", "07:00", "07:30", "07:31"]
     );
+}
+
+#[test]
+fn a_w3c_log_is_in_utc_unless_a_zone_is_configured() {
+    let lines = ["#Version: 1.0", "2026-12-30 10:15:02 192.0.2.1 GET /"];
+    let (mut finder, mut state) = (TimeFinder::new(None, None).unwrap(), TimeState::default());
+    let time = lines.iter().filter_map(|line| finder.find(&mut state, line.as_bytes(), MODIFIED)).last();
+    assert!(state.is_utc);
+    assert_eq!(time.unwrap().to_string(), "2026-12-30T10:15:02Z");
+    assert_eq!(stream(None, "Asia/Tokyo", &lines).0[1], "2026-12-30T01:15:02Z");
 }
 
 #[test]

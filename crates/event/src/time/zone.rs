@@ -66,7 +66,8 @@ fn numeric(cursor: &mut Cursor<'_>, spaced: bool) -> Option<i32> {
         cursor.pair()
     });
     // PostgreSQL writes `10:15:02 -03 [77]`, but `10:15:02 -10 degrees` names no zone.
-    let is_prose = spaced && minutes.is_none() && cursor.peek(1).is_ascii_alphabetic();
+    let is_prose =
+        spaced && minutes.is_none() && (cursor.peek(0) == b'.' || cursor.peek(1).is_ascii_alphabetic());
     let minutes = minutes.unwrap_or(0);
     require(hours <= 14 && matches!(minutes, 0 | 15 | 30 | 45) && !is_prose)?;
     require(!cursor.peek(0).is_ascii_alphanumeric())?;

@@ -84,6 +84,15 @@ no wrapper
 }
 
 #[test]
+fn docker_text_keeps_its_backslashes_and_bytes() {
+    let rest = r#"","stream":"stdout","attrs":{"time":"x"},"time":"2026-12-30T10:15:02Z"}"#.as_bytes();
+    let logs: [&[u8]; 3] = [br"C:\\n", br"ew\n", b"caf\xe9\\t\\n"];
+    let stream = read(container(), logs.map(|log| [br#"{"log":""#, log, rest, b"\n"].concat()).concat());
+    assert_eq!(stream.events(), [r"C:\new", "caf\u{fffd}\t"]);
+    assert_eq!(stream.seen[1].bytes, b"caf\xe9\t");
+}
+
+#[test]
 fn a_trace_on_stderr_is_whole_and_does_not_wait_for_a_busy_stdout() {
     let mut stream = Stream::new(Decoding { container: true, ..multiline(EventStart::Indent) });
     let records = ["1 stderr F Error", "1 stdout F a", "1 stderr F  at b", "2 stdout F c", "5 stdout F d"];
