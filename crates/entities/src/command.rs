@@ -1,0 +1,61 @@
+//! What operators ask for, as values that can wait in a database.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FeedKey, Priority, Time};
+
+/// An operator's request. Applying it twice in a row is the same as once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// The feed.
+    pub feed: FeedKey,
+    /// When it was given.
+    pub at: Time,
+    /// What to do.
+    pub action: Action,
+}
+
+/// What an operator can do to a feed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Acknowledges it. Its state stays, and is marked as known.
+    Ack(Ack),
+    /// Withdraws the acknowledgement.
+    Unack,
+    /// Stops monitoring it until it is enabled. New data does not undo this.
+    Disable,
+    /// Monitors it again. The time until it is disabled for silence starts afresh.
+    Enable,
+    /// Has it searched for at once.
+    Inspect,
+    /// Replaces its own settings.
+    Set(Overrides),
+    /// Removes it and its history. New data, or the next start if it is declared, brings it back.
+    Forget,
+}
+
+/// An acknowledgement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ack {
+    /// The first moment at which it no longer holds.
+    pub until: Time,
+    /// The operator's words, of which 512 bytes are kept.
+    pub note: String,
+}
+
+/// One feed's own settings, which come before every rule and the learned limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overrides {
+    /// The delay limit.
+    pub delay_s: Option<u64>,
+    /// The latency limit.
+    pub latency_s: Option<u64>,
+    /// The priority.
+    pub priority: Option<Priority>,
+}
+
+/// A command for a feed that is not monitored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no {0}")]
+pub struct UnknownFeed(pub FeedKey);

@@ -1,0 +1,133 @@
+//! The bounded histories of a feed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Handler, State, Time};
+
+const MAX_CHANGES: usize = 16;
+const MAX_HANDLER_EVENTS: usize = 16;
+const MAX_INPUTS: usize = 8;
+const VOLUME_HOURS: usize = 24;
+/// Four weeks, so that quiet weekends are learned.
+const RHYTHM_DAYS: usize = 28;
+/// A gap must recur on this many days to be rhythm and not an outage.
+const RHYTHM_REPEATS: usize = 3;
+
+/// A change in a feed's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateChange {
+    /// When it was noticed.
+    pub at: Time,
+    /// The state before, unless the feed was new.
+    pub from: Option<State>,
+    /// The state after.
+    pub to: State,
+    /// The delay then.
+    pub delay_s: u64,
+}
+
+/// A handler touched a feed, once or several times in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HandlerEvent {
+    /// The handler.
+    pub handler: Handler,
+    /// The first time.
+    pub first: Time,
+    /// The last time.
+    pub last: Time,
+    /// In how many different seconds.
+    pub count: u32,
+}
+
+/// The result of a targeted search.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// When it ended.
+    pub at: Time,
+    /// The earliest event time it asked for.
+    pub from: Time,
+    /// How long it took.
+    pub took_ms: u64,
+    /// The newest event time it found, if any, or why it failed.
+    pub found: Result<Option<Time>, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct History {
+    pub(crate) changes: Vec<StateChange>,
+    pub(crate) handler_events: Vec<HandlerEvent>,
+    pub(crate) inspection: Option<Inspection>,
+    /// The inputs that the feed has come through.
+    pub(crate) inputs: Vec<String>,
+    /// Events by hour of arrival. Entries leave when others come and not by age, so a clock step loses none.
+    volume: Vec<(i64, u64)>,
+    /// The longest gap that ended on each day.
+    gaps_s: Vec<(i64, u64)>,
+}
+
+fn push_bounded<T>(list: &mut Vec<T>, item: T, max: usize) {
+    if list.len() >= max {
+        list.remove(0);
+    }
+    // Most feeds never fill their lists, and there may be a million of them.
+    list.reserve_exact(1);
+    list.push(item);
+}
+
+/// Combines `value` into the entry for `period`.
+fn tally(list: &mut Vec<(i64, u64)>, period: i64, value: u64, max: usize, combine: fn(u64, u64) -> u64) {
+    match list.iter_mut().rfind(|entry| entry.0 == period) {
+        Some(entry) => entry.1 = combine(entry.1, value),
+        None => push_bounded(list, (period, value), max),
+    }
+}
+
+impl History {
+    pub(crate) fn changed(&mut self, change: StateChange) {
+        push_bounded(&mut self.changes, change, MAX_CHANGES);
+    }
+
+    pub(crate) fn touched(&mut self, handler: Handler, now: Time) {
+        if let Some(event) = self.handler_events.last_mut().filter(|event| event.handler == handler) {
+            event.count = event.count.saturating_add(u32::from(event.last != now));
+            event.last = now;
+        } else {
+            let event = HandlerEvent { handler, first: now, last: now, count: 1 };
+            push_bounded(&mut self.handler_events, event, MAX_HANDLER_EVENTS);
+        }
+    }
+
+    pub(crate) fn came_through(&mut self, input: &str) {
+        if !self.inputs.iter().any(|known| known == input) {
+            push_bounded(&mut self.inputs, input.to_owned(), MAX_INPUTS);
+        }
+    }
+
+    pub(crate) fn count(&mut self, events: u64, arrival: Time) {
+        tally(
+            &mut self.volume,
+            arrival.as_secs().div_euclid(3_600),
+            events,
+            VOLUME_HOURS,
+            u64::saturating_add,
+        );
+    }
+
+    pub(crate) fn volume(&self, now: Time) -> [u64; VOLUME_HOURS] {
+        let first = now.as_secs().div_euclid(3_600) - (VOLUME_HOURS as i64 - 1);
+        std::array::from_fn(|hour| {
+            self.volume.iter().find(|entry| entry.0 == first + hour as i64).map_or(0, |entry| entry.1)
+        })
+    }
+
+    /// Notes a gap between events, and returns the limit that the gaps suggest, or zero while too few are known.
+    pub(crate) fn learn(&mut self, gap_s: u64, end: Time) -> u64 {
+        tally(&mut self.gaps_s, end.as_secs().div_euclid(86_400), gap_s, RHYTHM_DAYS, u64::max);
+        let mut longest = [0; RHYTHM_REPEATS];
+        for (_, gap_s) in &self.gaps_s {
+            longest[0] = longest[0].max(*gap_s);
+            longest.sort_unstable();
+        }
+        longest[0].saturating_add(longest[0] / 4)
+    }
+}

@@ -1,0 +1,54 @@
+//! Which feed is late, by how much, and why, as a state machine. It does no I/O, and time is an argument.
+//!
+//! A [`Monitor`] takes [`Summary`]s of events, [`Facts`] about inputs, operators' [`Command`]s and the
+//! results of searches. It gives [`Notice`]s, the [`Search`]es that are due, the [`Record`]s to save, and
+//! its next deadline. A saved record is all it takes to work out a feed's [`Row`] at any later time.
+//!
+//! ```
+//! use fishweir_entities::{FeedKey, Monitor, State, Summary, Tier, Time, Times};
+//!
+//! let start: Time = "2027-03-01T09:00:00Z".parse()?;
+//! let mut monitor = Monitor::new(Vec::new(), [], start)?;
+//! let times = Times::of([start.as_nanos()], start).ok_or("no events")?;
+//! monitor.observe(&Summary::new("main", "access", "web1", times), "files", start);
+//!
+//! let later = start.plus_s(5 * 3600);
+//! monitor.handle_timeout(later);
+//! let notice = monitor.poll_notice().ok_or("no notice")?;
+//! assert_eq!(notice.to_string(), r#"source feed "main:access" is red: delay 5h; the producer is silent"#);
+//!
+//! let row = monitor.record(&FeedKey::source("main:access")).ok_or("no feed")?.row(later);
+//! assert_eq!((row.state, row.delay_s, row.tier), (State::Red, 5 * 3600, Some(Tier::Day)));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod command;
+mod health;
+mod history;
+mod hours;
+mod key;
+mod monitor;
+mod notice;
+mod policy;
+mod record;
+mod schedule;
+mod search;
+mod settings;
+mod summary;
+mod tenant;
+mod time;
+mod words;
+
+pub use command::{Ack, Action, Command, Overrides, UnknownFeed};
+pub use health::{Cause, Check, Facts, Row};
+pub use history::{HandlerEvent, Inspection, StateChange};
+pub use hours::Hours;
+pub use key::FeedKey;
+pub use monitor::{Monitor, Save};
+pub use notice::Notice;
+pub use record::Record;
+pub use search::{Purpose, Query, Search, SearchError, Searcher};
+pub use settings::{Filter, Inspector, Maintenance, Rule, SettingError, TenantSettings, Tracker};
+pub use summary::{FUTURE_TOLERANCE_S, Summary, Times};
+pub use time::Time;
+pub use words::{Handler, Kind, Priority, State, Tier};

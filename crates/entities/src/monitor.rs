@@ -1,0 +1,285 @@
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Duration;
+
+use crate::key::{bounded, write_source_name};
+use crate::tenant::Tenant;
+use crate::{
+    Action, Command, Facts, FeedKey, Handler, Inspection, Kind, Notice, Purpose, Record, Search, SearchError,
+    SettingError, Summary, TenantSettings, Time, Times, UnknownFeed,
+};
+
+/// Notices that may wait, beyond one for each feed.
+const SPARE_NOTICES: usize = 4_096;
+
+/// A change to the saved records.
+#[derive(Clone, Copy, Debug)]
+pub enum Save<'a> {
+    /// Write this record under its key.
+    Put(&'a Record),
+    /// Delete the record with this key.
+    Delete(&'a FeedKey),
+}
+
+/// Watches the feeds of one or more tenants.
+///
+/// Tell it of each committed run with [`observe`](Self::observe). At [`poll_timeout`](Self::poll_timeout),
+/// call [`handle_timeout`](Self::handle_timeout) and then drain [`poll_search`](Self::poll_search) and
+/// [`poll_notice`](Self::poll_notice). [`save`](Self::save) with each commit, or less often.
+#[derive(Debug)]
+pub struct Monitor {
+    tenants: Vec<Tenant>,
+    /// Only of inputs that have something wrong.
+    facts: HashMap<String, Facts>,
+    notices: VecDeque<Notice>,
+    forgotten: Vec<FeedKey>,
+    source_name: String,
+}
+
+impl Monitor {
+    /// A monitor of `tenants`, or of the default tenant if there are none, that resumes from `saved` records.
+    /// Records that no tenant's name and filter now cover are ignored, and left as they were saved.
+    ///
+    /// # Errors
+    ///
+    /// Names the tenant and the first setting that cannot be used.
+    pub fn new(
+        mut tenants: Vec<TenantSettings>,
+        saved: impl IntoIterator<Item = Record>,
+        now: Time,
+    ) -> Result<Self, SettingError> {
+        if tenants.is_empty() {
+            tenants.push(TenantSettings::default());
+        }
+        let mut monitor = Self {
+            tenants: Vec::new(),
+            facts: HashMap::new(),
+            notices: VecDeque::new(),
+            forgotten: Vec::new(),
+            source_name: String::new(),
+        };
+        for settings in tenants {
+            let name = settings.name.clone();
+            let error = |cause: String| SettingError(format!("feeds of tenant {name:?}: {cause}"));
+            if monitor.tenant_mut(&name).is_some() {
+                return Err(error("another tenant has the same name".into()));
+            }
+            let mut tenant = Tenant::new(settings, now).map_err(error)?;
+            tenant.declare(now).map_err(error)?;
+            monitor.tenants.push(tenant);
+        }
+        for record in saved {
+            if let Some(tenant) = monitor.tenant_mut(&record.key.tenant) {
+                tenant.restore(record);
+            }
+        }
+        Ok(monitor)
+    }
+
+    /// Takes note of committed events, which came through `input`. Tenants that search ignore it.
+    ///
+    /// Rows are current at once. Changes of state are recorded at the next check, so that a feed that is
+    /// catching up does not flap. Nothing is allocated for a feed that is already known.
+    pub fn observe(&mut self, summary: &Summary<'_>, input: &str, now: Time) {
+        write_source_name(&mut self.source_name, &summary.index, &summary.sourcetype);
+        for tenant in self.tenants.iter_mut().filter(|tenant| !tenant.settings.searches) {
+            for (kind, name) in feeds_of(tenant, &self.source_name, &summary.host) {
+                if let Some(place) = tenant.discover(kind, name, now, &mut self.notices) {
+                    let record = tenant.edit(place);
+                    record.observe(&summary.times, Handler::Commit, now);
+                    record.history.came_through(input);
+                }
+            }
+        }
+    }
+
+    /// Sets what is known of `input`, from which the next check works out causes.
+    pub fn set_facts(&mut self, input: &str, facts: Facts) {
+        if facts == Facts::default() {
+            self.facts.remove(input);
+        } else if let Some(known) = self.facts.get_mut(input) {
+            *known = facts;
+        } else {
+            self.facts.insert(input.to_owned(), facts);
+        }
+    }
+
+    /// Applies an operator's command. A change of state that it causes is recorded at the next check.
+    ///
+    /// # Errors
+    ///
+    /// If the feed is not monitored. [`Action::Forget`] never fails, so it can delete any saved record.
+    pub fn handle_command(&mut self, command: &Command) -> Result<(), UnknownFeed> {
+        let feed = &command.feed;
+        let found = self
+            .tenant_mut(&feed.tenant)
+            .and_then(|tenant| Some((tenant.place(feed.kind, &feed.name)?, tenant)));
+        if command.action == Action::Forget {
+            if let Some((place, tenant)) = found {
+                tenant.forget(place);
+            }
+            self.forgotten.push(feed.clone());
+            return Ok(());
+        }
+        let (place, tenant) = found.ok_or_else(|| UnknownFeed(feed.clone()))?;
+        if command.action == Action::Inspect && !tenant.slots[place].record.wants_inspection() {
+            tenant.schedule.inspections.push_front((Time::MIN, feed.clone()));
+        }
+        tenant.edit(place).apply(command);
+        Ok(())
+    }
+
+    /// Runs the checks that are due.
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.check_tenants(now, |tenant| tenant.check_due(now) <= now);
+    }
+
+    /// Checks every feed now, due or not. A run that ends does this before its last save.
+    pub fn check(&mut self, now: Time) {
+        self.check_tenants(now, |_| true);
+    }
+
+    /// When a check or a search is next due. It is never before `now`, nor more than two intervals after it.
+    pub fn poll_timeout(&self, now: Time) -> Time {
+        self.tenants.iter().map(|tenant| tenant.deadline(now)).fold(Time::MAX, Time::min).max(now)
+    }
+
+    /// The next search that is due. It counts as made, so one that gets no answer waits for its next turn.
+    pub fn poll_search(&mut self, now: Time) -> Option<Search> {
+        self.tenants.iter_mut().find_map(|tenant| tenant.next_search(now))
+    }
+
+    /// Takes the result of a search, and how long it took.
+    pub fn handle_search(
+        &mut self,
+        search: Search,
+        result: Result<Vec<Summary<'_>>, SearchError>,
+        took: Duration,
+        now: Time,
+    ) {
+        let Some(tenant) = self.tenants.iter_mut().find(|tenant| tenant.name == search.tenant) else {
+            return;
+        };
+        let target = match &search.purpose {
+            Purpose::Tracker(_) => None,
+            Purpose::Inspection(feed) => Some(feed),
+        };
+        let found = result.map_err(|error| bounded(&error.to_string()).to_owned()).map(|summaries| {
+            let feeds = by_feed(tenant, &summaries, target);
+            for ((kind, name), times) in &feeds {
+                match (target, tenant.place(*kind, name)) {
+                    (Some(_), Some(place)) => {
+                        tenant.edit(place).observe(&Times { count: 0, ..*times }, Handler::Inspector, now)
+                    }
+                    (Some(_), None) => {}
+                    (None, _) => {
+                        if let Some(place) = tenant.discover(*kind, name, now, &mut self.notices) {
+                            tenant.edit(place).observe(times, Handler::Tracker, now);
+                        }
+                    }
+                }
+            }
+            (feeds.len(), feeds.values().filter_map(|times| times.newest_valid).max())
+        });
+        if let Some(place) = target.and_then(|feed| tenant.place(feed.kind, &feed.name)) {
+            let history = &mut tenant.edit(place).history;
+            history.touched(Handler::Inspector, now);
+            history.inspection = Some(Inspection {
+                at: now,
+                from: *search.query.event.start(),
+                took_ms: u64::try_from(took.as_millis()).unwrap_or(u64::MAX),
+                found: found.clone().map(|(_, newest)| newest),
+            });
+        }
+        self.notices.push_back(Notice::Searched { search: Box::new(search), took, found });
+        self.trim_notices();
+    }
+
+    /// The oldest notice not yet taken. One for each feed and 4,096 more can wait; then the oldest go.
+    pub fn poll_notice(&mut self) -> Option<Notice> {
+        self.notices.pop_front()
+    }
+
+    /// Hands `write` what has changed since the last save, deletions first.
+    ///
+    /// # Errors
+    ///
+    /// It stops at the first error of `write`. That change and the rest are offered again next time.
+    pub fn save<E>(&mut self, mut write: impl FnMut(Save<'_>) -> Result<(), E>) -> Result<(), E> {
+        while let Some(feed) = self.forgotten.last() {
+            write(Save::Delete(feed))?;
+            self.forgotten.pop();
+        }
+        self.tenants.iter_mut().try_for_each(|tenant| tenant.save(&mut write))
+    }
+
+    /// Has the next save offer every record, as it must after a transaction that held some was rolled back.
+    pub fn mark_all_unsaved(&mut self) {
+        for tenant in &mut self.tenants {
+            for place in 0..tenant.slots.len() {
+                tenant.edit(place);
+            }
+        }
+    }
+
+    /// Whether a save may have something to write.
+    pub fn has_unsaved(&self) -> bool {
+        !self.forgotten.is_empty() || self.tenants.iter().any(|tenant| !tenant.dirty.is_empty())
+    }
+
+    /// One feed's record.
+    pub fn record(&self, feed: &FeedKey) -> Option<&Record> {
+        let tenant = self.tenants.iter().find(|tenant| tenant.name == feed.tenant)?;
+        Some(&tenant.slots[tenant.place(feed.kind, &feed.name)?].record)
+    }
+
+    /// Every feed's record, in no particular order.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.tenants.iter().flat_map(|tenant| &tenant.slots).map(|slot| &slot.record)
+    }
+
+    fn tenant_mut(&mut self, name: &str) -> Option<&mut Tenant> {
+        self.tenants.iter_mut().find(|tenant| *tenant.name == *name)
+    }
+
+    fn check_tenants(&mut self, now: Time, is_due: impl Fn(&Tenant) -> bool) {
+        for tenant in self.tenants.iter_mut().filter(|tenant| is_due(tenant)) {
+            tenant.check(&self.facts, &mut self.notices, now);
+        }
+        self.trim_notices();
+    }
+
+    fn trim_notices(&mut self) {
+        let feeds: usize = self.tenants.iter().map(|tenant| tenant.slots.len()).sum();
+        self.notices.drain(..self.notices.len().saturating_sub(feeds + SPARE_NOTICES));
+    }
+}
+
+/// The feeds of `tenant` that events of this source feed and host belong to.
+fn feeds_of<'a>(
+    tenant: &Tenant,
+    source: &'a str,
+    host: &'a str,
+) -> impl Iterator<Item = (Kind, &'a str)> + use<'a> {
+    let feeds = [(Kind::Source, source), (Kind::Host, bounded(host))];
+    let is_admitted = feeds.iter().all(|(kind, name)| tenant.policies.admits(*kind, name));
+    feeds.into_iter().filter(move |(_, name)| is_admitted && !name.is_empty())
+}
+
+/// Merges a search's summaries, so that their order does not matter.
+fn by_feed(
+    tenant: &Tenant,
+    summaries: &[Summary<'_>],
+    only: Option<&FeedKey>,
+) -> BTreeMap<(Kind, String), Times> {
+    let (mut feeds, mut source) = (BTreeMap::new(), String::new());
+    for summary in summaries {
+        write_source_name(&mut source, &summary.index, &summary.sourcetype);
+        for (kind, name) in feeds_of(tenant, &source, &summary.host) {
+            if only.is_none_or(|feed| feed.kind == kind && *feed.name == *name) {
+                let merge = |times: &mut Times| *times = times.merge(summary.times);
+                feeds.entry((kind, name.to_owned())).and_modify(merge).or_insert(summary.times);
+            }
+        }
+    }
+    feeds
+}

@@ -1,0 +1,165 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::History;
+use crate::key::bounded;
+use crate::policy::Policy;
+use crate::{
+    Ack, Action, Cause, Command, FUTURE_TOLERANCE_S, FeedKey, Handler, HandlerEvent, Inspection, Overrides,
+    State, StateChange, Tier, Time, Times,
+};
+
+/// What operators have set. Few feeds have any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Manual {
+    pub(crate) ack: Option<Ack>,
+    pub(crate) overrides: Overrides,
+    pub(crate) is_disabled: bool,
+    pub(crate) enabled_at: Option<Time>,
+    pub(crate) wants_inspection: bool,
+}
+
+/// All that is saved of one feed.
+///
+/// It holds facts and the feed's settings. Whether the feed is late, disabled or acknowledged is worked
+/// out from them by [`row`](Self::row), so a wrong clock changes nothing for good.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub(crate) key: FeedKey,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) first_seen: Time,
+    pub(crate) newest: Option<Time>,
+    pub(crate) last_arrival: Option<Time>,
+    /// When data from the future last arrived.
+    pub(crate) future_arrival: Option<Time>,
+    pub(crate) latency_s: u64,
+    pub(crate) learned_s: u64,
+    pub(crate) events: u64,
+    /// As of the last check.
+    pub(crate) state: Option<State>,
+    pub(crate) cause: Option<Cause>,
+    /// As of the health tracker's last run.
+    pub(crate) tier: Option<Tier>,
+    pub(crate) tracker_runtime: Option<Time>,
+    pub(crate) tracker_health_runtime: Option<Time>,
+    pub(crate) inspected_at: Option<Time>,
+    pub(crate) manual: Option<Box<Manual>>,
+    /// Boxed, so that a pass over all feeds reads less memory.
+    pub(crate) history: Box<History>,
+}
+
+impl Record {
+    /// The version of the binary layout of records and [`Command`]s. Store it with them.
+    pub const FORMAT: u8 = 1;
+
+    pub(crate) fn new(key: FeedKey, policy: Arc<Policy>, now: Time) -> Self {
+        Self {
+            key,
+            policy,
+            first_seen: now,
+            newest: None,
+            last_arrival: None,
+            future_arrival: None,
+            latency_s: 0,
+            learned_s: 0,
+            events: 0,
+            state: None,
+            cause: None,
+            tier: None,
+            tracker_runtime: None,
+            tracker_health_runtime: None,
+            inspected_at: None,
+            manual: None,
+            history: Box::default(),
+        }
+    }
+
+    /// The feed.
+    pub fn key(&self) -> &FeedKey {
+        &self.key
+    }
+
+    /// Its last 16 changes of state, oldest first.
+    pub fn changes(&self) -> &[StateChange] {
+        &self.history.changes
+    }
+
+    /// Its last 16 handler events, oldest first.
+    pub fn handler_events(&self) -> &[HandlerEvent] {
+        &self.history.handler_events
+    }
+
+    /// The result of its last inspection.
+    pub fn last_inspection(&self) -> Option<&Inspection> {
+        self.history.inspection.as_ref()
+    }
+
+    /// The events that arrived in each of the last 24 clock hours, ending with the present one.
+    pub fn volume(&self, now: Time) -> [u64; 24] {
+        self.history.volume(now)
+    }
+
+    /// Its own settings.
+    pub fn overrides(&self) -> Overrides {
+        self.manual.as_ref().map(|manual| manual.overrides).unwrap_or_default()
+    }
+
+    /// Applies a command to this record alone, to show one that no monitor has taken yet. For
+    /// [`Action::Forget`] it returns false, and the record is to be left out.
+    pub fn apply(&mut self, command: &Command) -> bool {
+        let manual = self.manual.get_or_insert_default();
+        match &command.action {
+            Action::Ack(ack) => {
+                manual.ack = Some(Ack { until: ack.until, note: bounded(&ack.note).to_owned() })
+            }
+            Action::Unack => manual.ack = None,
+            Action::Disable => manual.is_disabled = true,
+            Action::Enable => (manual.is_disabled, manual.enabled_at) = (false, Some(command.at)),
+            Action::Inspect => manual.wants_inspection = true,
+            Action::Set(overrides) => manual.overrides = *overrides,
+            Action::Forget => return false,
+        }
+        self.history.touched(Handler::Operator, command.at);
+        true
+    }
+
+    pub(crate) fn wants_inspection(&self) -> bool {
+        self.manual.as_ref().is_some_and(|manual| manual.wants_inspection)
+    }
+
+    /// The newest event time, unless it was taken under a clock that has since been set back.
+    pub(crate) fn believable_newest(&self, now: Time) -> Option<Time> {
+        self.newest.filter(|newest| newest.since_s(now) <= FUTURE_TOLERANCE_S)
+    }
+
+    pub(crate) fn observe(&mut self, times: &Times, handler: Handler, now: Time) {
+        let is_search = handler != Handler::Commit;
+        let valid = times.newest_valid.filter(|valid| valid.since_s(now) <= FUTURE_TOLERANCE_S);
+        if valid != Some(times.newest) {
+            self.future_arrival = Some(times.arrival);
+        }
+        if let Some(valid) = valid {
+            let before = self.believable_newest(now);
+            if let Some(before) = before.filter(|before| self.policy.learn && valid > *before) {
+                // Searches overlap, which hides where the gap ended.
+                let end = if is_search && times.oldest <= before { valid } else { times.oldest };
+                self.learned_s = self.history.learn(end.since_s(before), valid);
+            }
+            if !is_search || Some(valid) > before {
+                self.latency_s = times.arrival.since_s(valid);
+            }
+            self.newest = before.max(Some(valid));
+        }
+        self.last_arrival =
+            self.last_arrival.filter(|last| is_search && *last <= now).max(Some(times.arrival));
+        if times.count > 0 {
+            self.events = self.events.saturating_add(times.count);
+            self.history.count(times.count, times.arrival);
+        }
+        if handler != Handler::Inspector {
+            self.tracker_runtime = Some(now);
+            self.history.touched(handler, now);
+        }
+    }
+}

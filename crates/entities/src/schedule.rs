@@ -1,0 +1,176 @@
+//! What a tenant does by the clock: checks, the health tracker, trackers and the inspector.
+
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use crate::tenant::Tenant;
+use crate::{
+    Cause, FUTURE_TOLERANCE_S, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State,
+    StateChange, TenantSettings, Time,
+};
+
+/// Events are still arriving in the present second, so it is left for the next search to count.
+const SETTLE_S: u64 = 1;
+
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    checked_at: Time,
+    health_at: Time,
+    /// When each tracker last searched.
+    tracked_at: Vec<Time>,
+    /// The end of the arrivals that searches have counted.
+    counted_until: Time,
+    /// The inspections of this run, and when each may start.
+    pub(crate) inspections: VecDeque<(Time, FeedKey)>,
+}
+
+impl Schedule {
+    /// The first check waits one interval, so that feeds can catch up after a restart before they are judged.
+    pub(crate) fn new(settings: &TenantSettings, now: Time) -> Self {
+        let trackers = if settings.searches { settings.trackers.len() } else { 0 };
+        Self {
+            checked_at: now,
+            health_at: Time::MIN,
+            tracked_at: vec![Time::MIN; trackers],
+            counted_until: now.minus_s(SETTLE_S),
+            inspections: VecDeque::new(),
+        }
+    }
+}
+
+fn cause_of(record: &Record, facts: &HashMap<String, Facts>, is_searched: bool) -> Option<Cause> {
+    match record.last_arrival {
+        None => Some(Cause::NeverSeen),
+        Some(_) if is_searched => None,
+        Some(_) if facts.is_empty() => Some(Cause::Silent),
+        Some(_) => Some(Cause::of(record.history.inputs.iter().filter_map(|input| facts.get(input)))),
+    }
+}
+
+impl Tenant {
+    pub(crate) fn check_due(&self, now: Time) -> Time {
+        let every = self.settings.check_every.min(self.settings.health_every);
+        self.schedule.checked_at.next_due(every.as_secs(), now)
+    }
+
+    fn trackers_due(&self, now: Time) -> impl Iterator<Item = Time> {
+        let trackers = self.schedule.tracked_at.iter().zip(&self.settings.trackers);
+        trackers.map(move |(last, tracker)| last.next_due(tracker.every.as_secs(), now))
+    }
+
+    pub(crate) fn deadline(&self, now: Time) -> Time {
+        let inspection = self.schedule.inspections.front().map(|(start, _)| *start);
+        self.trackers_due(now).chain(inspection).fold(self.check_due(now), Time::min)
+    }
+
+    /// The one pass over all feeds: states, the health tracker if it is due, and the inspector's next run.
+    pub(crate) fn check(
+        &mut self,
+        facts: &HashMap<String, Facts>,
+        notices: &mut VecDeque<Notice>,
+        now: Time,
+    ) {
+        let runs_health = now >= self.schedule.health_at.next_due(self.settings.health_every.as_secs(), now);
+        if runs_health {
+            self.schedule.health_at = now;
+        }
+        self.schedule.checked_at = now;
+        let excuses: Vec<bool> = self.policies.all.iter().map(|policy| policy.excuses(now)).collect();
+        let max_searches = self.settings.inspector.max_searches as usize;
+        let mut longest_waiting = BinaryHeap::new();
+        for (place, slot) in self.slots.iter_mut().enumerate() {
+            let health = slot.record.health(excuses[slot.policy as usize], now);
+            let cause =
+                if health.is_late { cause_of(&slot.record, facts, self.settings.searches) } else { None };
+            if cause != slot.record.cause {
+                slot.edit(place, &mut self.dirty).cause = cause;
+            }
+            if slot.record.state != Some(health.state) {
+                let record = slot.edit(place, &mut self.dirty);
+                let from = record.state.replace(health.state);
+                record.history.changed(StateChange {
+                    at: now,
+                    from,
+                    to: health.state,
+                    delay_s: health.delay_s,
+                });
+                if from.is_some() || health.state != State::Green {
+                    notices.push_back(Notice::Changed { from, row: Box::new(record.row(now)) });
+                }
+            }
+            if runs_health && health.tier.or(slot.record.tier).is_some() {
+                let record = slot.edit(place, &mut self.dirty);
+                let before = std::mem::replace(&mut record.tier, health.tier);
+                if health.tier.is_some() {
+                    record.tracker_health_runtime = Some(now);
+                    if before != health.tier {
+                        record.history.touched(Handler::HealthTracker, now);
+                    }
+                }
+            }
+            // The inspector takes only what the health tracker has found.
+            let due = slot.record.inspection_due(slot.record.tier.and(health.tier), now);
+            let Some(due) = due.filter(|due| *due <= now) else { continue };
+            if longest_waiting.len() < max_searches {
+                longest_waiting.push((due, place));
+            } else if let Some(mut least) = longest_waiting.peek_mut().filter(|least| due < least.0) {
+                *least = (due, place);
+            }
+        }
+        let run_s = u128::from(self.check_due(now).since_s(now));
+        let chosen = longest_waiting.into_sorted_vec();
+        let spread = chosen.iter().enumerate().map(|(turn, (_, place))| {
+            let record = &self.slots[*place].record;
+            let wait_s =
+                if record.wants_inspection() { 0 } else { run_s * turn as u128 / chosen.len() as u128 };
+            (now.plus_s(wait_s as u64), record.key.clone())
+        });
+        self.schedule.inspections = spread.collect();
+    }
+
+    pub(crate) fn next_search(&mut self, now: Time) -> Option<Search> {
+        let (purpose, query) = self.next_tracking(now).or_else(|| self.next_inspection(now))?;
+        Some(Search { tenant: Arc::clone(&self.name), purpose, query })
+    }
+
+    fn next_tracking(&mut self, now: Time) -> Option<(Purpose, Query)> {
+        let index = self.trackers_due(now).position(|due| due <= now)?;
+        self.schedule.tracked_at[index] = now;
+        let tracker = &self.settings.trackers[index];
+        let until = now.minus_s(SETTLE_S);
+        let query = Query {
+            event: now.minus_s(tracker.event_past.as_secs())..=now.plus_s(tracker.event_future.as_secs()),
+            arrival: now.minus_s(tracker.arrival_past.as_secs())
+                ..=now.plus_s(tracker.arrival_future.as_secs()),
+            counted: std::mem::replace(&mut self.schedule.counted_until, until).plus_s(1)..=until,
+        };
+        Some((Purpose::Tracker(tracker.name.clone()), query))
+    }
+
+    fn next_inspection(&mut self, now: Time) -> Option<(Purpose, Query)> {
+        while self.schedule.inspections.front()?.0 <= now {
+            let (_, feed) = self.schedule.inspections.pop_front()?;
+            let Some(place) = self.place(feed.kind, &feed.name) else { continue };
+            // It may have caught up, or moved to a slower tier, since it was chosen.
+            let record = &self.slots[place].record;
+            if record.inspection_due(record.health(false, now).tier, now).is_none_or(|due| due > now) {
+                continue;
+            }
+            let record = self.edit(place);
+            record.inspected_at = Some(now);
+            if let Some(manual) = &mut record.manual {
+                manual.wants_inspection = false;
+            }
+            let unknown = now.minus_s(record.policy.disable_after_s);
+            let from = record.believable_newest(now).map_or(unknown, |newest| newest.plus_s(1));
+            let query = Query {
+                event: from..=now.plus_s(FUTURE_TOLERANCE_S),
+                arrival: from.minus_s(FUTURE_TOLERANCE_S)..=now.plus_s(FUTURE_TOLERANCE_S),
+                // What it finds has been counted at commit, or may be by a tracker.
+                counted: now.plus_s(1)..=now,
+            };
+            return Some((Purpose::Inspection(feed), query));
+        }
+        None
+    }
+}

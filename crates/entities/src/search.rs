@@ -1,0 +1,104 @@
+//! Searches of a store, as the monitor asks for them.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::key::{bounded, write_source_name};
+use crate::{FeedKey, Kind, Summary, Time};
+
+/// Why a search failed. Its text is shown and stored, so it must hold no secret.
+pub type SearchError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A store that can sum up its events.
+///
+/// Both methods return summaries of the events that match: one or more for each index, sourcetype and host.
+/// A store that works from an index may include events just outside the ranges. The monitor applies the
+/// tenant's filter.
+pub trait Searcher {
+    /// Sums up every feed within `query`.
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot answer. No feed is changed, and the search is made again when it is next due.
+    fn search_range(&mut self, query: &Query) -> Result<Vec<Summary<'static>>, SearchError>;
+
+    /// Sums up one feed within `query`. By default it searches the range and leaves out the others.
+    ///
+    /// # Errors
+    ///
+    /// As for [`search_range`](Self::search_range).
+    fn search_feed(&mut self, feed: &FeedKey, query: &Query) -> Result<Vec<Summary<'static>>, SearchError> {
+        let mut found = self.search_range(query)?;
+        found.retain(|summary| feed.covers(&summary.index, &summary.sourcetype, &summary.host));
+        Ok(found)
+    }
+}
+
+impl FeedKey {
+    /// Whether events with this metadata have this feed's name.
+    pub fn covers(&self, index: &str, sourcetype: &str, host: &str) -> bool {
+        if self.kind == Kind::Host {
+            return bounded(host) == &*self.name;
+        }
+        let mut name = String::new();
+        write_source_name(&mut name, index, sourcetype);
+        name == *self.name
+    }
+}
+
+/// Which events a search is for. Each bound is a whole second.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Query {
+    /// Their event times.
+    pub event: RangeInclusive<Time>,
+    /// Their arrival times.
+    pub arrival: RangeInclusive<Time>,
+    /// Only those that arrived within this go into [`Times::count`](crate::Times::count), so that
+    /// overlapping searches count none twice. The others still give their times.
+    pub counted: RangeInclusive<Time>,
+}
+
+/// Who wants a search.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The tracker of this name.
+    Tracker(String),
+    /// The inspector, for this feed.
+    Inspection(FeedKey),
+}
+
+/// A search that is due. It displays as what it asks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Search {
+    /// Its tenant.
+    pub tenant: Arc<str>,
+    /// Who wants it.
+    pub purpose: Purpose,
+    /// What it asks.
+    pub query: Query,
+}
+
+impl Search {
+    /// Puts it to `searcher`. Hand the result to [`Monitor::handle_search`](crate::Monitor::handle_search).
+    ///
+    /// # Errors
+    ///
+    /// The searcher's.
+    pub fn run(&self, searcher: &mut dyn Searcher) -> Result<Vec<Summary<'static>>, SearchError> {
+        match &self.purpose {
+            Purpose::Tracker(_) => searcher.search_range(&self.query),
+            Purpose::Inspection(feed) => searcher.search_feed(feed, &self.query),
+        }
+    }
+}
+
+impl fmt::Display for Search {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.purpose {
+            Purpose::Tracker(name) => write!(f, "search by tracker {name:?} of tenant {:?}", self.tenant)?,
+            Purpose::Inspection(feed) => write!(f, "inspection of {feed}")?,
+        }
+        write!(f, " for events from {} to {}", self.query.event.start(), self.query.event.end())
+    }
+}

@@ -1,0 +1,267 @@
+//! What can be configured, for each tenant.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FeedKey, Hours, Kind, Priority, Time};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3_600);
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// A setting that cannot be used. The message names it and the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingError(pub(crate) String);
+
+/// A named set of feeds, and how they are monitored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TenantSettings {
+    /// Its name, by default [`FeedKey::DEFAULT_TENANT`].
+    pub name: String,
+    /// The events that it sees.
+    pub filter: Filter,
+    /// Whether others fill the store, so that trackers search it. By default feeds are observed at commit.
+    pub searches: bool,
+    /// The most feeds of each kind. 100,000 by default.
+    pub max_feeds: usize,
+    /// Source feeds that are expected, as `index:sourcetype`.
+    pub declared_sources: Vec<String>,
+    /// Hosts that are expected.
+    pub declared_hosts: Vec<String>,
+    /// The delay limit of source feeds. An hour by default.
+    #[serde(with = "humantime_serde")]
+    pub source_delay: Duration,
+    /// The delay limit of host feeds. 24 hours by default.
+    #[serde(with = "humantime_serde")]
+    pub host_delay: Duration,
+    /// The latency limit. An hour by default.
+    #[serde(with = "humantime_serde")]
+    pub latency: Duration,
+    /// The delay at which a feed is disabled. 90 days by default.
+    #[serde(with = "humantime_serde")]
+    pub disable_after: Duration,
+    /// The priority. Medium by default.
+    pub priority: Priority,
+    /// Whether a feed's own rhythm may raise its delay limit. Off by default.
+    pub learn: bool,
+    /// The monitoring hours. Always, by default.
+    pub hours: Option<Hours>,
+    /// Times at which no feed is red.
+    pub maintenance: Vec<Maintenance>,
+    /// Exceptions. All that match a feed apply, the later over the earlier.
+    pub rules: Vec<Rule>,
+    /// The trackers. By default there is one.
+    pub trackers: Vec<Tracker>,
+    /// How often changes of state are looked for and the inspector runs. A minute by default.
+    #[serde(with = "humantime_serde")]
+    pub check_every: Duration,
+    /// How often the health tracker runs. 5 minutes by default.
+    #[serde(with = "humantime_serde")]
+    pub health_every: Duration,
+    /// The delayed entities inspector.
+    pub inspector: Inspector,
+}
+
+impl Default for TenantSettings {
+    fn default() -> Self {
+        Self {
+            name: FeedKey::DEFAULT_TENANT.to_owned(),
+            filter: Filter::default(),
+            searches: false,
+            max_feeds: 100_000,
+            declared_sources: Vec::new(),
+            declared_hosts: Vec::new(),
+            source_delay: HOUR,
+            host_delay: DAY,
+            latency: HOUR,
+            disable_after: DAY * 90,
+            priority: Priority::Medium,
+            learn: false,
+            hours: None,
+            maintenance: Vec::new(),
+            rules: Vec::new(),
+            trackers: vec![Tracker::default()],
+            check_every: MINUTE,
+            health_every: MINUTE * 5,
+            inspector: Inspector::default(),
+        }
+    }
+}
+
+/// Globs that choose events, ignoring letter case. An empty list of what to include means everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    /// The `index:sourcetype`s to include.
+    pub sources: Vec<String>,
+    /// Those to leave out even so.
+    pub exclude_sources: Vec<String>,
+    /// The hosts to include.
+    pub hosts: Vec<String>,
+    /// Those to leave out even so.
+    pub exclude_hosts: Vec<String>,
+}
+
+/// Settings for the feeds whose names match. What it leaves out stays as it was.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    /// A glob, which ignores letter case. It is required.
+    pub name: String,
+    /// The kind it applies to, if not both.
+    pub kind: Option<Kind>,
+    /// The delay limit.
+    #[serde(with = "humantime_serde")]
+    pub delay: Option<Duration>,
+    /// The latency limit.
+    #[serde(with = "humantime_serde")]
+    pub latency: Option<Duration>,
+    /// The priority.
+    pub priority: Option<Priority>,
+    /// Whether to learn a delay limit.
+    pub learn: Option<bool>,
+    /// The monitoring hours.
+    pub hours: Option<Hours>,
+    /// Maintenance, as well as the tenant's.
+    pub maintenance: Vec<Maintenance>,
+}
+
+/// A time in which late feeds are orange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Maintenance {
+    /// Its start.
+    pub from: Time,
+    /// The first moment after it.
+    pub until: Time,
+}
+
+/// Covers the feeds that have an event within both of its ranges, which are 4 hours either way by default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tracker {
+    /// Its name in notices.
+    pub name: String,
+    /// How often it searches, in a tenant that does. 5 minutes by default.
+    #[serde(with = "humantime_serde")]
+    pub every: Duration,
+    /// How far back it looks in event time.
+    #[serde(with = "humantime_serde")]
+    pub event_past: Duration,
+    /// How far ahead it looks in event time.
+    #[serde(with = "humantime_serde")]
+    pub event_future: Duration,
+    /// How far back it looks in arrival time.
+    #[serde(with = "humantime_serde")]
+    pub arrival_past: Duration,
+    /// How far ahead it looks in arrival time.
+    #[serde(with = "humantime_serde")]
+    pub arrival_future: Duration,
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        let range = HOUR * 4;
+        Self {
+            name: "main".to_owned(),
+            every: MINUTE * 5,
+            event_past: range,
+            event_future: range,
+            arrival_past: range,
+            arrival_future: range,
+        }
+    }
+}
+
+/// When feeds that no tracker covers are searched for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Inspector {
+    /// Whether they are, as by default. An operator can ask for a search either way.
+    pub enabled: bool,
+    /// The most searches in one run, over which they are spread. 60 by default.
+    pub max_searches: u32,
+    /// The delay at which the first tier ends. 24 hours by default.
+    #[serde(with = "humantime_serde")]
+    pub first_until: Duration,
+    /// The delay at which the second ends. 7 days by default.
+    #[serde(with = "humantime_serde")]
+    pub second_until: Duration,
+    /// The time between searches in the first tier. 30 minutes by default, and zero for none.
+    #[serde(with = "humantime_serde")]
+    pub first_every: Duration,
+    /// The same in the second. An hour by default.
+    #[serde(with = "humantime_serde")]
+    pub second_every: Duration,
+    /// The same in the last. 24 hours by default.
+    #[serde(with = "humantime_serde")]
+    pub last_every: Duration,
+}
+
+impl Default for Inspector {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            max_searches: 60,
+            first_until: DAY,
+            second_until: DAY * 7,
+            first_every: MINUTE * 30,
+            second_every: HOUR,
+            last_every: DAY,
+        }
+    }
+}
+
+impl TenantSettings {
+    /// Checks all but the globs, which are checked by compiling them.
+    pub(crate) fn check_ranges(&self) -> Result<(), String> {
+        let check = |is_valid: bool, message: &str| if is_valid { Ok(()) } else { Err(message.to_owned()) };
+        check(!self.name.trim().is_empty(), "its name is empty")?;
+        check((1..=10_000_000).contains(&self.max_feeds), "max_feeds must be from 1 to 10000000")?;
+        let declared = self.declared_sources.len().max(self.declared_hosts.len());
+        check(declared <= self.max_feeds, "it declares more feeds than max_feeds")?;
+        check(!self.trackers.is_empty(), "it needs at least one tracker")?;
+        check(self.inspector.max_searches > 0, "the inspector's max_searches must be at least 1")?;
+        let Inspector { first_until, second_until, .. } = self.inspector;
+        check(first_until <= second_until, "the inspector's first_until must not be over its second_until")?;
+        let mut durations = vec![
+            ("source_delay", self.source_delay),
+            ("host_delay", self.host_delay),
+            ("latency", self.latency),
+            ("disable_after", self.disable_after),
+            ("check_every", self.check_every),
+            ("health_every", self.health_every),
+        ];
+        for Tracker { name, every, event_past, arrival_past, .. } in &self.trackers {
+            durations.push(("a tracker's every", *every));
+            let message =
+                format!("tracker {name:?} would miss events: it looks back less far than its every");
+            check(event_past.min(arrival_past) >= every, &message)?;
+        }
+        for rule in &self.rules {
+            check(!rule.name.is_empty(), "a rule has no name to match: use \"*\" for every feed")?;
+            durations.extend(rule.delay.map(|delay| ("a rule's delay", delay)));
+            durations.extend(rule.latency.map(|latency| ("a rule's latency", latency)));
+        }
+        for (name, duration) in durations {
+            check(duration.as_secs() > 0, &format!("{name} must be at least 1s"))?;
+        }
+        let delays =
+            self.rules.iter().filter_map(|rule| rule.delay).chain([self.source_delay, self.host_delay]);
+        check(delays.max() < Some(self.disable_after), "disable_after must be over every delay limit")?;
+        for name in &self.declared_sources {
+            check(name.contains(':'), &format!("the declared source {name:?} is not index:sourcetype"))?;
+        }
+        check(!self.declared_hosts.contains(&String::new()), "a declared host is empty")?;
+        for window in self.maintenance.iter().chain(self.rules.iter().flat_map(|rule| &rule.maintenance)) {
+            check(
+                window.from < window.until,
+                &format!("the maintenance from {} must end later", window.from),
+            )?;
+        }
+        Ok(())
+    }
+}

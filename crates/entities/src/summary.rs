@@ -1,0 +1,84 @@
+//! What the monitor is told about events.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+/// An event that is dated more than this after its arrival is from the future.
+pub const FUTURE_TOLERANCE_S: u64 = 600;
+
+/// The times of some events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// How many there are.
+    pub count: u64,
+    /// The oldest event time.
+    pub oldest: Time,
+    /// The newest event time.
+    pub newest: Time,
+    /// The newest event time that is not from the future, if there is one.
+    pub newest_valid: Option<Time>,
+    /// When the last of them arrived.
+    pub arrival: Time,
+}
+
+impl Times {
+    /// Sums up event times, given in nanoseconds since the epoch, or returns `None` if there are none.
+    /// It goes over them a second time only if one is from the future.
+    #[inline]
+    pub fn of(nanos: impl IntoIterator<Item = i64, IntoIter: Clone>, arrival: Time) -> Option<Self> {
+        let nanos = nanos.into_iter();
+        let (count, oldest, newest) =
+            nanos.clone().fold((0, i64::MAX, i64::MIN), |(count, oldest, newest), time| {
+                (count + 1, oldest.min(time), newest.max(time))
+            });
+        let future = arrival.plus_s(FUTURE_TOLERANCE_S + 1).as_nanos();
+        let valid = if newest < future { Some(newest) } else { nanos.filter(|time| *time < future).max() };
+        (count > 0).then(|| Self {
+            count,
+            oldest: Time::from_nanos(oldest),
+            newest: Time::from_nanos(newest),
+            newest_valid: valid.map(Time::from_nanos),
+            arrival,
+        })
+    }
+
+    /// The times of these events and `other`'s together.
+    #[must_use]
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            count: self.count.saturating_add(other.count),
+            oldest: self.oldest.min(other.oldest),
+            newest: self.newest.max(other.newest),
+            newest_valid: self.newest_valid.max(other.newest_valid),
+            arrival: self.arrival.max(other.arrival),
+        }
+    }
+}
+
+/// Events that share an index, a sourcetype and a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary<'a> {
+    /// Their index.
+    pub index: Cow<'a, str>,
+    /// Their sourcetype.
+    pub sourcetype: Cow<'a, str>,
+    /// Their host. If it is empty they belong to no host feed.
+    pub host: Cow<'a, str>,
+    /// Their times.
+    pub times: Times,
+}
+
+impl<'a> Summary<'a> {
+    /// A summary of borrowed or owned names.
+    pub fn new(
+        index: impl Into<Cow<'a, str>>,
+        sourcetype: impl Into<Cow<'a, str>>,
+        host: impl Into<Cow<'a, str>>,
+        times: Times,
+    ) -> Self {
+        Self { index: index.into(), sourcetype: sourcetype.into(), host: host.into(), times }
+    }
+}

@@ -1,0 +1,113 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::SettingError;
+
+const NANOS: i64 = 1_000_000_000;
+
+/// A wall-clock moment, in whole seconds since the Unix epoch. As text it is RFC 3339.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(i64);
+
+impl Time {
+    /// Before everything.
+    pub const MIN: Self = Self(i64::MIN);
+    /// After everything.
+    pub const MAX: Self = Self(i64::MAX);
+
+    /// The moment `seconds` after the epoch.
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self(seconds)
+    }
+
+    /// The second that holds the moment `nanos` after the epoch.
+    pub const fn from_nanos(nanos: i64) -> Self {
+        Self(nanos.div_euclid(NANOS))
+    }
+
+    /// Seconds since the epoch.
+    pub const fn as_secs(self) -> i64 {
+        self.0
+    }
+
+    /// Nanoseconds from the epoch to the start of this second, or the nearest that fits.
+    pub const fn as_nanos(self) -> i64 {
+        self.0.saturating_mul(NANOS)
+    }
+
+    /// So many seconds later.
+    #[must_use]
+    pub const fn plus_s(self, seconds: u64) -> Self {
+        Self(self.0.saturating_add_unsigned(seconds))
+    }
+
+    /// So many seconds earlier.
+    #[must_use]
+    pub const fn minus_s(self, seconds: u64) -> Self {
+        Self(self.0.saturating_sub_unsigned(seconds))
+    }
+
+    /// The seconds from `earlier` to this moment, or zero if `earlier` is later.
+    pub const fn since_s(self, earlier: Self) -> u64 {
+        if self.0 > earlier.0 { self.0.abs_diff(earlier.0) } else { 0 }
+    }
+
+    /// When something last done at this time is next due. If the clock has since gone back by more than
+    /// the interval, that is at once.
+    pub(crate) fn next_due(self, every_s: u64, now: Self) -> Self {
+        if self.since_s(now) > every_s { now } else { self.plus_s(every_s) }
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match DateTime::from_timestamp(self.0, 0) {
+            Some(time) => f.pad(&time.to_rfc3339_opts(SecondsFormat::Secs, true)),
+            None => f.pad(if self.0 < 0 { "the beginning" } else { "the end" }),
+        }
+    }
+}
+
+impl FromStr for Time {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        DateTime::parse_from_rfc3339(text.trim()).map(|time| Self(time.timestamp())).map_err(|_| {
+            SettingError(format!(
+                "{text:?} is not a time: give one with its offset, as in 2027-03-01T22:00:00+01:00"
+            ))
+        })
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        } else {
+            i64::deserialize(deserializer).map(Self)
+        }
+    }
+}
+
+/// Seconds for people to read, such as `5h 3m`.
+pub(crate) fn spell(seconds: u64) -> impl fmt::Display {
+    let days = seconds / 86_400;
+    let rest = humantime_serde::re::humantime::format_duration(Duration::from_secs(seconds % 86_400));
+    // Left to itself it would count months of 30.44 days.
+    if days == 0 { rest.to_string() } else { format!("{days}d {}h", seconds % 86_400 / 3_600) }
+}

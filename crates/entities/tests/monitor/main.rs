@@ -1,0 +1,7 @@
+//! The monitor, driven on virtual time.
+#![cfg(test)]
+
+mod inspections;
+mod rig;
+mod saving;
+mod states;
