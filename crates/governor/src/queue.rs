@@ -227,6 +227,9 @@ impl QueueLimit {
     /// Decides on a batch that `usage` does not count yet. With [`Amount::new(1, 1)`](Amount::new) it tells
     /// why there is no allowance.
     pub fn admit(&mut self, batch: Amount, disk: Disk, usage: QueueUsage) -> Admission {
+        if batch == Amount::NONE {
+            return Admission::Accept;
+        }
         let Some((shortage, excess)) = self.observe(disk, usage, batch) else { return Admission::Accept };
         let within = |held: Amount| excess.minus(held) == Amount::NONE;
         let is_writing = usage.in_flight != Amount::NONE;

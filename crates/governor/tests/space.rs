@@ -59,6 +59,14 @@ fn a_queue_that_cannot_drain_is_stuck_and_each_change_is_told_once() {
 }
 
 #[test]
+fn a_batch_cut_to_nothing_is_accepted_even_over_the_cap() {
+    let disk = Disk { total_bytes: 100 * MIB, free_bytes: 50 * MIB };
+    let mut limit = queue("10MiB", "drop_newest");
+    assert_eq!(limit.admit(Amount::new(5, 500), disk, holding(20 * MIB)), Admission::KeepFirst(0));
+    assert_eq!(limit.admit(Amount::NONE, disk, holding(20 * MIB)), Admission::Accept);
+}
+
+#[test]
 fn retention_frees_the_oldest_kept_segments_and_never_a_pending_one() {
     let segment = |hour, is_kept, is_pending| Segment {
         size: Amount::new(1, 10),
