@@ -10,6 +10,9 @@ use crate::{
     State, StateChange, Tier, Time, Times,
 };
 
+/// While a feed's newest event is younger than this, older events do not set its latency.
+const FRESH_S: u64 = 600;
+
 /// What operators have set. Few feeds have any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Manual {
@@ -146,7 +149,9 @@ impl Record {
                 let end = if is_search && times.oldest <= before { valid } else { times.oldest };
                 self.learned_s = self.history.learn(end.since_s(before), valid);
             }
-            if !is_search || Some(valid) > before {
+            // Or a feed with one prompt sender and one slow one would flap.
+            let has_fresher = before.is_some_and(|before| before > valid && now.since_s(before) < FRESH_S);
+            if Some(valid) > before || !(is_search || has_fresher) {
                 self.latency_s = times.arrival.since_s(valid);
             }
             self.newest = before.max(Some(valid));

@@ -108,6 +108,17 @@ fn limits_come_from_the_kind_then_each_rule_then_the_feed() {
 }
 
 #[test]
+fn old_events_set_the_latency_only_once_fresh_ones_have_stopped() {
+    let mut rig = Rig::new("{}");
+    rig.commit_aged("app", 3);
+    rig.commit_aged("app", 2 * HOUR);
+    assert_eq!((rig.row("app").latency_s, rig.row("app").state), (3, Green));
+    rig.run(600);
+    rig.commit_aged("app", 2 * HOUR);
+    assert_eq!((rig.row("app").latency_s, rig.row("app").state), (2 * HOUR, Orange));
+}
+
+#[test]
 fn a_nightly_job_is_learned_and_an_outage_is_not() {
     let mut rig = Rig::new(r#"{"learn": true}"#);
     for gap_s in [0, DAY, DAY, DAY, 5 * DAY] {
