@@ -111,3 +111,16 @@ fn a_container_line_over_the_limit_is_split_and_adds_up() {
     let parts = ["0123456789 <split>", "abcdefghijklmnop <split>", "qrstuvwxyz <split>", "! <split>", "ok"];
     assert_eq!(stream.events(), parts);
 }
+
+#[test]
+fn a_window_always_makes_progress_past_a_partial_line_that_never_ends() {
+    let other = format!("2 stderr F {}", "e".repeat(4000));
+    let mut stream = Stream::new(Decoding { container: true, ..limited(4096) });
+    let records = [vec!["1 stdout P begun"], vec![&other; 300], vec!["3 stdout F ended"]].concat();
+    stream.written = cri(&records).into_bytes();
+    while stream.cursor < stream.written.len() {
+        assert!(stream.call(stream.decoder.window_bytes(), End::More, usize::MAX).consumed > 0);
+    }
+    let events = stream.events();
+    assert_eq!((&*events[0], &*events[301], events.len()), ("begun <split>", "ended <split>", 302));
+}
