@@ -33,13 +33,13 @@ impl StateReader {
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StateError> {
         let dir = std::path::absolute(&dir).at(dir.as_ref())?;
         let reader = Self { dir, connection: OnceCell::new() };
-        if reader.connection()?.is_none() && !reader.dir.join(folder::LOCK).exists() {
+        if !reader.read(|_| Ok(true))? && !reader.dir.join(folder::LOCK).exists() {
             return Err(StateError::Missing { dir: reader.dir });
         }
         Ok(reader)
     }
 
-    pub(crate) fn connection(&self) -> Result<Option<&Connection>, StateError> {
+    fn connection(&self) -> Result<Option<&Connection>, StateError> {
         if self.connection.get().is_none() && folder::has_database(&self.dir)? {
             let connection = schema::open(&self.dir, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             return Ok(Some(self.connection.get_or_init(|| connection)));
@@ -51,7 +51,14 @@ impl StateReader {
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StateError> {
-        self.connection()?.map_or_else(|| Ok(T::default()), |connection| query(connection).at(&self.dir))
+        match self.connection() {
+            Ok(Some(connection)) => query(connection).at(&self.dir),
+            Ok(None) => Ok(T::default()),
+            Err(error @ StateError::Database { .. }) => {
+                query(&schema::open_closed(&self.dir).ok_or(error)?).at(&self.dir)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// The state folder, as an absolute path.

@@ -108,7 +108,23 @@ pub(crate) fn open(dir: &Path, access: OpenFlags) -> Result<Connection, StateErr
     if fs::metadata(&path).at(&path)?.len() == 0 {
         return Err(StateError::damaged(dir, format!("{DATABASE} is empty")));
     }
-    let connection = connect(&path, access).at(dir)?;
+    checked(dir, connect(&path, access).at(dir)?)
+}
+
+/// Opens a cleanly closed database without making SQLite's shared memory, which a full or read-only disk
+/// refuses. It sees no later commit. Gives `None` if the write-ahead log holds any.
+pub(crate) fn open_closed(dir: &Path) -> Option<Connection> {
+    if fs::metadata(dir.join(format!("{DATABASE}-wal"))).is_ok_and(|log| log.len() > 0) {
+        return None;
+    }
+    let path = dir.join(DATABASE).into_os_string().into_encoded_bytes();
+    let uri =
+        format!("file:{}?immutable=1", path.iter().map(|byte| format!("%{byte:02x}")).collect::<String>());
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    checked(dir, Connection::open_with_flags(uri, flags).ok()?).ok()
+}
+
+fn checked(dir: &Path, connection: Connection) -> Result<Connection, StateError> {
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).at(dir);
     match (pragma("application_id")?, pragma("user_version")?) {
         (APPLICATION_ID, VERSION) => Ok(connection),

@@ -177,3 +177,13 @@ fn a_reader_sees_commits_that_a_killed_writer_left_in_its_log() {
     assert_eq!(files(&reader), ["a", "b", "c"]);
     assert_eq!(State::open(&left).unwrap().load("files").unwrap().checkpoints.len(), 3);
 }
+
+#[test]
+fn a_closed_state_can_be_read_where_no_file_can_be_made() {
+    let parent = tempdir().unwrap();
+    let dir = parent.path().join("odd?name#%");
+    State::open(&dir).unwrap().commit(&group(3, |_| {}), NOW).unwrap();
+    std::os::unix::fs::symlink("nowhere/shm", dir.join("state.db-shm")).unwrap();
+    assert!(State::open(&dir).unwrap_err().is_temporary());
+    assert_eq!(StateReader::open(&dir).unwrap().ledger().unwrap().totals().read, 3);
+}
