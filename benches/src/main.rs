@@ -15,7 +15,7 @@ mod tools;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +29,8 @@ use measure::Sample;
 use tools::{Tool, Trial};
 
 /// Measures fishweir beside dd and whichever of fluent-bit, rsyslogd and syslog-ng are on PATH.
+///
+/// With 10,000 files, rsyslogd needs a hard limit on open files (`ulimit -Hn`) of over 20,000.
 #[derive(Parser)]
 struct Options {
     /// The cases to run [default: all]
@@ -70,8 +72,13 @@ impl Options {
     }
 }
 
-fn main() -> Result<()> {
-    let options = Options::parse();
+fn main() -> ExitCode {
+    run(Options::parse())
+        .inspect_err(|error| eprintln!("{error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run(options: Options) -> Result<()> {
     if !options.launch.is_empty() {
         return process::launch(&options.launch);
     }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::cases::{Destination, Measure};
@@ -108,7 +108,14 @@ impl Trial<'_> {
                 checked = true;
                 continue;
             }
-            ensure!(grew.elapsed() < STALL, "its output stopped at {size} bytes");
+            if grew.elapsed() > STALL {
+                let events = self.delivered()?.events;
+                bail!(
+                    "its output stopped after {events} events of {}: {}",
+                    expected.events,
+                    daemon.last_words()
+                );
+            }
             ensure!(
                 daemon.started.elapsed() < DEADLINE.mul_f64(self.scale.max(1.0)),
                 "it passed the deadline"

@@ -64,9 +64,14 @@ impl Daemon {
 
     pub(crate) fn check_alive(&mut self) -> Result<()> {
         match self.child.try_wait()? {
-            Some(status) => bail!("{status}: {}", last_lines(&fs::read(&self.log)?)),
+            Some(status) => bail!("{status}: {}", self.last_words()),
             None => Ok(()),
         }
+    }
+
+    /// The end of what it wrote to stderr.
+    pub(crate) fn last_words(&self) -> String {
+        last_lines(&fs::read(&self.log).unwrap_or_default())
     }
 
     /// Its usage so far.
