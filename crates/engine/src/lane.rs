@@ -160,9 +160,8 @@ impl Flight {
         let (intake, has_events) = (entry.intake, batch.is_some());
         // The window's slots grow by doubling.
         let fixed_bytes = 2 * size_of::<Parcel>() + changes_bytes(&entry.changes);
-        let payload_bytes =
-            batch.as_ref().map_or(0, Batch::memory_bytes) + encoded.as_ref().map_or(0, Vec::capacity);
-        self.memory.charge(fixed_bytes + payload_bytes);
+        encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
+        self.memory.charge(fixed_bytes + batch.as_ref().map_or(0, Batch::memory_bytes));
         self.read_bytes += entry.changes.read_bytes;
         self.feeds[intake].uncommitted_batches += usize::from(has_events);
         let parcel = Parcel { batch, encoded, entry: Some(entry), intake, has_events, fixed_bytes };

@@ -1,13 +1,16 @@
 //! The memory budget of one lane, and its pool of buffers.
 
+use std::ops::RangeInclusive;
+
 use fishweir_event::{Batch, Changes, Checkpoint, Entry, Notice, Receipt};
 
-/// Beyond the limit, how much may be spent on changes from turns for upkeep.
-const RESERVE_BYTES: usize = 2 << 20;
-/// Smaller buffers are left to the allocator.
+/// How far past the limit, where its last batches may have taken a lane, upkeep still goes on.
+const RESERVE_BYTES: usize = 6 << 20;
 const SMALL_BYTES: usize = 64 << 10;
-/// Larger buffers held an unusual event, and would crowd out the usual ones.
-const LARGE_BYTES: usize = 4 << 20;
+/// Smaller buffers are left to the allocator. Larger ones held an unusual event.
+const POOLED_BYTES: RangeInclusive<usize> = SMALL_BYTES..=4 << 20;
+/// Sources wait once this share of the limit is encoded and unwritten: the writer has enough to do.
+const ENCODED_SHARE: usize = 4;
 
 /// How full a lane is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,18 +23,22 @@ pub(crate) enum Room {
     None,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Memory {
     limit_bytes: usize,
+    /// Uncommitted batches and their changes.
     used_bytes: usize,
-    pooled_bytes: usize,
+    /// Encodings that wait to be written.
+    encoded_bytes: usize,
     batches: Vec<Batch>,
+    batches_bytes: usize,
     buffers: Vec<Vec<u8>>,
+    buffers_bytes: usize,
 }
 
 impl Memory {
     pub(crate) fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, used_bytes: 0, pooled_bytes: 0, batches: Vec::new(), buffers: Vec::new() }
+        Self { limit_bytes, ..Self::default() }
     }
 
     pub(crate) fn limit_bytes(&self) -> usize {
@@ -39,28 +46,28 @@ impl Memory {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.used_bytes + self.pooled_bytes
+        self.used_bytes + self.encoded_bytes + self.batches_bytes + self.buffers_bytes
     }
 
     pub(crate) fn has_pool(&self) -> bool {
-        self.pooled_bytes > 0
+        self.batches_bytes + self.buffers_bytes > 0
     }
 
+    /// Pooled batches count as room, and pooled buffers do not. Were both kinds free to take over the
+    /// limit, each would keep pushing the other out, and the allocator would hold on to the pieces.
     pub(crate) fn room(&self) -> Room {
-        match self.used_bytes.checked_sub(self.limit_bytes) {
+        match (self.held_bytes() - self.batches_bytes).checked_sub(self.limit_bytes) {
+            None if self.encoded_bytes > self.limit_bytes / ENCODED_SHARE => Room::Upkeep,
             None => Room::Events,
-            // Every source may hold one batch past the limit, which must not use up the reserve.
-            Some(over) if over < LARGE_BYTES + RESERVE_BYTES => Room::Upkeep,
+            Some(over) if over < RESERVE_BYTES => Room::Upkeep,
             Some(_) => Room::None,
         }
     }
 
     pub(crate) fn charge(&mut self, bytes: usize) {
         self.used_bytes += bytes;
-        while self.held_bytes() > self.limit_bytes && self.has_pool() {
-            if self.buffer().capacity() == 0 {
-                self.batch();
-            }
+        while self.held_bytes() > self.limit_bytes && !self.batches.is_empty() {
+            self.batch();
         }
     }
 
@@ -71,39 +78,46 @@ impl Memory {
     /// An empty batch, which is not charged for.
     pub(crate) fn batch(&mut self) -> Batch {
         let batch = self.batches.pop().unwrap_or_default();
-        self.pooled_bytes -= batch.memory_bytes();
+        self.batches_bytes -= batch.memory_bytes();
         batch
+    }
+
+    /// Keeps a batch that is not charged for, if it is worth keeping.
+    pub(crate) fn pool_batch(&mut self, mut batch: Batch) {
+        let bytes = batch.memory_bytes();
+        if POOLED_BYTES.contains(&bytes) && self.held_bytes() + bytes <= self.limit_bytes {
+            batch.clear();
+            self.batches.push(batch);
+            self.batches_bytes += bytes;
+        }
     }
 
     /// A buffer to encode into, which is not charged for.
     pub(crate) fn buffer(&mut self) -> Vec<u8> {
         let buffer = self.buffers.pop().unwrap_or_default();
-        self.pooled_bytes -= buffer.capacity();
+        self.buffers_bytes -= buffer.capacity();
         buffer
     }
 
-    pub(crate) fn pool_batch(&mut self, mut batch: Batch) {
-        if self.make_room_in_pool(batch.memory_bytes()) {
-            batch.clear();
-            self.batches.push(batch);
-        }
+    pub(crate) fn charge_encoded(&mut self, encoded: &Vec<u8>) {
+        self.encoded_bytes += encoded.capacity();
     }
 
-    pub(crate) fn pool_buffer(&mut self, buffer: Vec<u8>) {
-        if self.make_room_in_pool(buffer.capacity()) {
-            self.buffers.push(buffer);
+    /// Refunds an encoding that has been written, and keeps its buffer if that is worth keeping.
+    pub(crate) fn release_encoded(&mut self, encoded: Vec<u8>) {
+        let bytes = encoded.capacity();
+        self.encoded_bytes -= bytes;
+        let others_bytes = self.encoded_bytes + self.buffers_bytes;
+        let share_bytes = self.limit_bytes / ENCODED_SHARE;
+        if POOLED_BYTES.contains(&bytes) && others_bytes.max(bytes) <= share_bytes {
+            self.buffers.push(encoded);
+            self.buffers_bytes += bytes;
         }
     }
 
     pub(crate) fn empty_pool(&mut self) {
-        (self.batches, self.buffers, self.pooled_bytes) = (Vec::new(), Vec::new(), 0);
-    }
-
-    fn make_room_in_pool(&mut self, bytes: usize) -> bool {
-        let fits =
-            (SMALL_BYTES..=LARGE_BYTES).contains(&bytes) && self.held_bytes() + bytes <= self.limit_bytes;
-        self.pooled_bytes += if fits { bytes } else { 0 };
-        fits
+        (self.batches, self.batches_bytes) = Default::default();
+        (self.buffers, self.buffers_bytes) = Default::default();
     }
 }
 

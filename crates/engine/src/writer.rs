@@ -39,7 +39,6 @@ enum Action {
     Write(Seq, Batch, Option<Vec<u8>>),
     Flush(Ticket),
     Recovered,
-    Finish,
 }
 
 /// What has been written since the last flush.
@@ -90,7 +89,7 @@ impl Writer {
                 self.phase = Phase::Writing;
                 if has_events { Action::Recovered } else { Action::Wait(Wait::Nothing) }
             }
-            Phase::Opened if has_ended => Action::Finish,
+            Phase::Opened if has_ended => Action::Wait(Wait::Done),
             // When following, doing it now spares the first event the wait.
             Phase::Opened if has_work || self.board.settings.mode == Mode::Follow => {
                 Action::Flush(flight.window.ticket())
@@ -109,7 +108,7 @@ impl Writer {
                     return Action::Write(seq, batch, parcel.encoded.take());
                 }
                 if has_ended && self.group.is_none() && flight.is_settled() {
-                    return Action::Finish;
+                    return Action::Wait(Wait::Done);
                 }
                 wait(closes_at.filter(|_| flight.is_settled()))
             }
@@ -153,8 +152,7 @@ impl Writer {
         }
         // Writing again is rare enough to be worth encoding again.
         if let Some(encoded) = encoded {
-            flight.memory.refund(encoded.capacity());
-            flight.memory.pool_buffer(encoded);
+            flight.memory.release_encoded(encoded);
             flight.offer_room();
         }
         result
@@ -183,10 +181,6 @@ impl Writer {
         Ok(())
     }
 
-    fn finish(&mut self) -> Wait {
-        Wait::Done
-    }
-
     fn recover(&mut self, fault: Fault, now: Now) -> Wait {
         if fault.kind() == FaultKind::Closed {
             self.board.report().output_closed = true;
@@ -210,7 +204,6 @@ impl Work for Writer {
         let action = self.decide(&mut lane.lock(), now);
         let result = match action {
             Action::Wait(wait) => return wait,
-            Action::Finish => return self.finish(),
             Action::Fail(fault) => Err(fault),
             Action::Open(mark) => self.open(mark.as_deref()),
             Action::Write(seq, batch, encoded) => self.write(seq, batch, encoded, now),

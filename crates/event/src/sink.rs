@@ -25,8 +25,8 @@ pub trait Sink: Send + 'static {
     }
 
     /// Undoes whatever was written after the committed `mark`, which is `None` before the first commit.
-    /// The pipeline flushes and commits before it writes anything, so there is always a mark to go back
-    /// to. By default it does nothing.
+    /// After it the pipeline flushes, and commits the mark if that is new, before it writes anything. So
+    /// there is always a mark to go back to. By default it does nothing.
     ///
     /// # Errors
     ///

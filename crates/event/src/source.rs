@@ -24,7 +24,7 @@ pub trait Source: Any + Send {
     /// # Errors
     ///
     /// What the turn holds is still delivered. After a temporary fault the source is polled again
-    /// later, and after any other it is not; the other sources go on either way.
+    /// later, and after any other it is not; the other inputs and sources go on either way.
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault>;
 
     /// Prepares to resume from what was committed. By default it does nothing.
@@ -133,7 +133,7 @@ pub struct Turn<'a> {
     /// How much it may add.
     pub allowance: Allowance,
     /// Whether the pipeline is shutting down. The source hands over what it holds and could not read
-    /// again, and is polled until it no longer says [`Flow::More`].
+    /// again, and is polled until it no longer says [`Flow::More`], or the time for stopping runs out.
     pub stopping: bool,
     /// An empty batch to fill.
     pub batch: &'a mut Batch,
@@ -152,7 +152,7 @@ impl<'a> Turn<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     /// It has events ready: as soon as there is an allowance. While there is none it gets a turn for
-    /// upkeep when woken, and at least four times a second.
+    /// upkeep when woken, and at least four times a second, unless memory is far past its limit.
     More,
     /// When it is woken, or after this long.
     Idle(Duration),

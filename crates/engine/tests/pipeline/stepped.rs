@@ -8,8 +8,9 @@ use std::time::Duration;
 use fishweir_engine::simulation::{Monitor, Stage, Wait};
 use fishweir_engine::{Builder, Pipeline};
 use fishweir_event::disk::LocalDisk;
+use fishweir_event::sink::Encoder;
 use fishweir_event::source::{Flow, Mode, Turn};
-use fishweir_event::{Checkpoint, FaultKind, Now, StreamId};
+use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, Now, Sink, StreamId};
 use fishweir_store::{CommitFailure, MemoryState, Segments, State, Totals};
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -204,4 +205,45 @@ fn small_batches_do_not_hold_the_large_buffers_that_they_were_read_into() {
     let (intake, _) = run.stages.iter_mut().find(|(stage, _)| stage.role() == "intake").unwrap();
     assert!((0..=1000).any(|_| intake.step(Now::default()) == Wait::Done));
     assert!(run.monitor.status().memory_bytes < 2 << 20);
+}
+
+/// Encodes a batch as twice its text, and counts the batches that it is given ready encoded.
+struct Doubling(Tape, Arc<AtomicU64>);
+
+impl Encoder for Doubling {
+    fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
+        *out = batch.buffer().repeat(2);
+        Ok(())
+    }
+}
+
+impl Sink for Doubling {
+    fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        self.0.write(batch)
+    }
+
+    fn encoder(&self) -> Option<Box<dyn Encoder>> {
+        Some(Box::new(Self(self.0.clone(), self.1.clone())))
+    }
+
+    fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
+        assert!(encoded == batch.buffer().repeat(2));
+        self.1.fetch_add(1, Ordering::SeqCst);
+        self.write(batch)
+    }
+}
+
+#[test]
+fn intake_and_writer_share_the_encoding_within_the_memory_limit() {
+    let (tape, encoded, mut source) = (Tape::default(), Arc::<AtomicU64>::default(), numbers(2000));
+    source.width = 10_000;
+    let builder = Pipeline::builder("").source(source).sink(Doubling(tape.clone(), encoded.clone()));
+    let builder = builder.memory_limit_bytes(2 << 20);
+    let (mut run, mut order) = (Run::new(builder, Mode::ToEnd, &MemoryState::new().unwrap()), rng(1));
+    while run.step(&mut order) {
+        assert!(run.monitor.status().memory_bytes < (2 << 20) + 350_000);
+    }
+    run.monitor.conclude(Duration::ZERO).unwrap();
+    assert_eq!(tape.numbers(), upto(2000));
+    assert!((1..200).contains(&encoded.load(Ordering::SeqCst)));
 }
