@@ -1,4 +1,22 @@
 //! An embeddable log-ingest pipeline that reads each line exactly once.
+//!
+//! A [`Pipeline`] takes events from [`Source`]s to [`Sink`]s, on threads of its own, and remembers in a state
+//! folder how far it has come. It needs no async runtime, config file or global state.
+//!
+//! ```
+//! use fishweir::{FileSink, Format, Metadata, Pipeline, Push};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let (state, out) = (dir.path().join("state"), dir.path().join("out.log"));
+//! let (source, pusher) = Push::new(Metadata::new("web1", "checkout", "app"));
+//! let pipeline = Pipeline::builder(state).source(source).sink(FileSink::new(&out, Format::Raw)).spawn()?;
+//! pusher.send("order placed")?;
+//! pipeline.shutdown()?;
+//! assert_eq!(std::fs::read_to_string(out)?, "order placed\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Each module is a crate that can also be used alone.
 
 pub use fishweir_engine::{
     Builder, Delivery, Error, ErrorKind, Pipeline, Pull, PullError, Push, PushError, Pusher, Report, Status,
