@@ -1,5 +1,51 @@
-//! Which log file is this, and where does reading resume.
+//! Which log file is this, and where does reading resume?
+//!
+//! A [`Catalog`] holds a [`Record`] for each stream of bytes that has been seen: hashes of its head and of
+//! the bytes before its seek pointer, a running CRC, and the file that last held it. Given the files of a
+//! scan, it decides for each whether it is new, unchanged, to be read on, changed, a copy or a twin. It
+//! does no I/O: it asks a [`Contents`] for the bytes it needs.
+//!
+//! ```
+//! use fishweir_seekstate::{Catalog, InMemory, Verdict};
+//!
+//! let (mut catalog, mut files) = (Catalog::new(), InMemory::new());
+//! files.append("app.log", b"one\n");
+//! let found = catalog.resolve(&files.scan(), &[], &mut files, 0).decisions.remove(0);
+//! assert_eq!(found.verdict, Verdict::New);
+//! let stream = found.stream.unwrap();
+//! catalog.advance(stream, b"one\n");
+//!
+//! // The stream follows its bytes through a rotation.
+//! files.append("app.log", b"two\n");
+//! files.rename("app.log", "app.log.1");
+//! let found = catalog.resolve(&files.scan(), &[], &mut files, 0).decisions.remove(0);
+//! assert_eq!((found.verdict, found.stream, found.offset), (Verdict::ReadOn, Some(stream), 4));
+//! ```
 
+mod catalog;
+mod compare;
+mod contents;
+mod decision;
+mod hash;
 mod id;
+mod in_memory;
+mod name;
+mod record;
+mod resolve;
+mod settings;
 
+pub use catalog::{Catalog, Retention};
+pub use contents::{Begin, Contents, File, Located, Stat};
+pub use decision::{Decision, Reason, Resolution, Verdict};
 pub use id::StreamId;
+pub use in_memory::InMemory;
+pub use name::{Age, Name};
+pub use record::{Anchor, Record};
+pub use settings::{CheckMethod, Settings, SettingsError};
+
+/// Files that share more than this many bytes are copies. Files that share fewer may only have the same
+/// header, so they are twins, and each is read in full.
+pub const LONG_MATCH_BYTES: u64 = 64 << 10;
+
+/// How many bytes before the seek pointer the seek hash covers.
+pub const WINDOW_BYTES: usize = 256;

@@ -1,0 +1,276 @@
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::name::{folder_of, name_of};
+use crate::resolve::Resolver;
+use crate::{Contents, File, Name, Record, Resolution, Stat, StreamId};
+
+/// Every known stream, indexed so that the cost of a scan follows its changes.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    records: HashMap<StreamId, Record>,
+    /// Hashed [`Key`]s. They only find candidates, so a collision costs a comparison and nothing else.
+    index: BTreeSet<(u64, StreamId)>,
+}
+
+/// How long the record of a stream that has no file is kept, in case the file turns up again.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    /// The longest time: 7 days by default.
+    pub max_age: Duration,
+    /// The most such records: 100,000 by default. The oldest go first.
+    pub max_records: usize,
+    /// The shortest time, however many there are: an hour by default.
+    pub min_age: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { max_age: Duration::from_hours(7 * 24), max_records: 100_000, min_age: Duration::from_hours(1) }
+    }
+}
+
+/// A way to look streams up. A log that rotates leaves many displaced streams with one path and often
+/// one inode, so their keys include the lead hash.
+#[derive(Clone, Copy)]
+pub(crate) enum Key<'a> {
+    Path { folder: &'a Path, name: &'a [u8] },
+    Family { folder: &'a Path, family: &'a [u8] },
+    Inode(&'a Stat),
+    Lead(u64),
+    Long(u64),
+    DisplacedInode { stat: &'a Stat, lead: u64 },
+    DisplacedFamily { folder: Option<&'a Path>, family: &'a [u8], lead: u64 },
+}
+
+impl<'a> Key<'a> {
+    pub(crate) fn path(path: &'a Path) -> Self {
+        Self::Path { folder: folder_of(path), name: name_of(path) }
+    }
+
+    fn hash(self) -> u64 {
+        let bytes = |path: &'a Path| path.as_os_str().as_encoded_bytes();
+        let numbers = |kind, a: u64, b: u64| {
+            xxh3_64_with_seed(&b.to_le_bytes(), xxh3_64_with_seed(&a.to_le_bytes(), kind))
+        };
+        match self {
+            Self::Path { folder, name } => xxh3_64_with_seed(name, xxh3_64_with_seed(bytes(folder), 0)),
+            Self::Family { folder, family } => xxh3_64_with_seed(family, xxh3_64_with_seed(bytes(folder), 1)),
+            Self::Inode(stat) => numbers(1, stat.inode, stat.device),
+            Self::Lead(lead) => lead,
+            Self::Long(hash) => hash,
+            Self::DisplacedInode { stat, lead } => numbers(2, stat.inode, lead),
+            Self::DisplacedFamily { folder, family, lead } => {
+                xxh3_64_with_seed(family, xxh3_64_with_seed(folder.map_or(b"\0", bytes), lead))
+            }
+        }
+    }
+}
+
+fn keys_of(record: &Record) -> [Option<u64>; 5] {
+    let (stat, lead, folder, name) =
+        (&record.stat, record.lead, folder_of(&record.path), Name::of(&record.path));
+    let (family, has_inode, long) = (name.family(), stat.inode != 0, record.long_hash.map(Key::Long));
+    let keys = if record.displaced_ns.is_none() {
+        let inode = has_inode.then_some(Key::Inode(stat));
+        [
+            Some(Key::path(&record.path)),
+            Some(Key::Family { folder, family }),
+            Some(Key::Lead(lead)),
+            inode,
+            long,
+        ]
+    } else {
+        let in_family = |folder| Some(Key::DisplacedFamily { folder, family, lead });
+        [
+            in_family(Some(folder)),
+            in_family(None),
+            None,
+            has_inode.then_some(Key::DisplacedInode { stat, lead }),
+            long,
+        ]
+    };
+    keys.map(|key| key.map(Key::hash))
+}
+
+impl Catalog {
+    /// A catalog that knows no stream.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The record of `stream`.
+    pub fn get(&self, stream: StreamId) -> Option<&Record> {
+        self.records.get(&stream)
+    }
+
+    /// Every record, in no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (StreamId, &Record)> {
+        self.records.iter().map(|(stream, record)| (*stream, record))
+    }
+
+    /// The stream that was last seen at `path`, and has not been displaced from it.
+    pub fn at(&self, path: &Path) -> Option<(StreamId, &Record)> {
+        self.find(Key::path(path)).find(|(_, record)| record.path.as_os_str() == path.as_os_str())
+    }
+
+    /// The stream that was last seen in the file of which `stat` is said, under whatever name.
+    pub fn in_file(&self, stat: &Stat) -> Option<(StreamId, &Record)> {
+        self.find(Key::Inode(stat)).find(|(_, record)| record.stat.is_same_file(stat))
+    }
+
+    /// The streams that were last seen in the [family](Name::family) called `family` in `folder`, and have
+    /// not been displaced.
+    pub fn in_family(
+        &self,
+        folder: &Path,
+        family: &[u8],
+    ) -> impl Iterator<Item = (StreamId, &Record)> + use<'_> {
+        self.find(Key::Family { folder, family })
+    }
+
+    /// Whether `file`, which held `stream`, still does. If not, [`resolve`](Self::resolve) its family.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub fn confirm(
+        &mut self,
+        stream: StreamId,
+        file: &File,
+        contents: &mut dyn Contents,
+    ) -> io::Result<bool> {
+        let Some(record) = self.get(stream).cloned() else { return Ok(false) };
+        Ok(Resolver::new(self, &[], contents, 0).check(&record, file)?.is_ok())
+    }
+
+    /// Decides what each of `files` is, and updates the records to match.
+    ///
+    /// Give it a whole scan at once, with each file under one path, because a file's meaning depends on
+    /// the others. Files that are [current](Record::is_current) may be left out. `missing` lists streams
+    /// at whose paths the scan found nothing.
+    pub fn resolve(
+        &mut self,
+        files: &[File],
+        missing: &[StreamId],
+        contents: &mut dyn Contents,
+        now_ns: i64,
+    ) -> Resolution {
+        Resolver::new(self, files, contents, now_ns).run(missing)
+    }
+
+    /// Moves the seek pointer of `stream` to the end of `read`, which starts
+    /// [`window_len`](Record::window_len) bytes before it and should end between two events.
+    pub fn advance(&mut self, stream: StreamId, read: &[u8]) {
+        let Some(record) = self.records.get_mut(&stream) else { return };
+        // Only the first bytes of a stream can change its keys.
+        if record.cursor.offset - record.start >= crate::LONG_MATCH_BYTES {
+            record.advance(read);
+        } else {
+            self.update(stream, |record| record.advance(read));
+        }
+    }
+
+    /// Moves the seek pointer of `stream` over a hole of `len` NULs without their being read. Returns
+    /// false, and does nothing, if they have to be read: near the stream's start, or if they are few.
+    pub fn pass_hole(&mut self, stream: StreamId, len: u64) -> bool {
+        self.records.get_mut(&stream).is_some_and(|record| record.pass_hole(len))
+    }
+
+    /// Notes what the file system now says of the file of `stream`, after a read has confirmed it.
+    pub fn observe(&mut self, stream: StreamId, stat: Stat, now_ns: i64) {
+        if let Some(record) = self.records.get_mut(&stream).filter(|record| record.stat.is_same_file(&stat)) {
+            (record.stat, record.is_settled) = (stat, stat.is_settled(now_ns));
+        }
+    }
+
+    /// Gives the record of `stream` a new id, for a finished file that has grown after all.
+    pub fn renew(&mut self, stream: StreamId) -> Option<StreamId> {
+        let mut record = self.remove(stream)?;
+        record.is_skipped = false;
+        Some(self.add(stream.derive(b"renewed"), record))
+    }
+
+    /// Forgets `stream`. Its file, if it is offered again, is new.
+    pub fn remove(&mut self, stream: StreamId) -> Option<Record> {
+        let record = self.records.remove(&stream)?;
+        for key in keys_of(&record).into_iter().flatten() {
+            self.index.remove(&(key, stream));
+        }
+        Some(record)
+    }
+
+    /// Forgets the displaced streams that `retention` no longer covers, and returns them. It never
+    /// forgets one whose file is still there, or cannot be looked for.
+    pub fn expire(
+        &mut self,
+        retention: Retention,
+        contents: &mut dyn Contents,
+        now_ns: i64,
+    ) -> Vec<StreamId> {
+        let mut displaced: Vec<_> =
+            self.iter().filter_map(|(id, record)| Some((record.displaced_ns?, id))).collect();
+        displaced.sort_unstable();
+        let excess = displaced.len().saturating_sub(retention.max_records);
+        let mut expired = Vec::new();
+        for (displaced_ns, stream) in displaced {
+            let age = Duration::from_nanos(u64::try_from(now_ns.saturating_sub(displaced_ns)).unwrap_or(0));
+            if age < if expired.len() < excess { retention.min_age } else { retention.max_age } {
+                break;
+            }
+            let Some(record) = self.get(stream) else { continue };
+            let found = contents.locate(stream, record);
+            let is_gone =
+                found.is_ok_and(|found| found.is_none_or(|found| !found.stat.is_same_file(&record.stat)));
+            if is_gone {
+                self.remove(stream);
+                expired.push(stream);
+            }
+        }
+        expired
+    }
+
+    pub(crate) fn find(&self, key: Key<'_>) -> impl Iterator<Item = (StreamId, &Record)> + use<'_> {
+        let hash = key.hash();
+        let found = self.index.range((hash, StreamId(0))..=(hash, StreamId(u64::MAX)));
+        found.filter_map(|(_, stream)| Some((*stream, self.records.get(stream)?)))
+    }
+
+    /// Adds `record` under `stream`, or under the next free id after it.
+    pub(crate) fn add(&mut self, mut stream: StreamId, record: Record) -> StreamId {
+        while self.records.contains_key(&stream) {
+            stream = stream.derive(b"taken");
+        }
+        self.index.extend(keys_of(&record).into_iter().flatten().map(|key| (key, stream)));
+        self.records.insert(stream, record);
+        stream
+    }
+
+    pub(crate) fn update(&mut self, stream: StreamId, change: impl FnOnce(&mut Record)) {
+        let Some(record) = self.records.get_mut(&stream) else { return };
+        let before = keys_of(record);
+        change(record);
+        let after = keys_of(record);
+        if before != after {
+            for key in before.into_iter().flatten() {
+                self.index.remove(&(key, stream));
+            }
+            self.index.extend(after.into_iter().flatten().map(|key| (key, stream)));
+        }
+    }
+}
+
+/// Restores a catalog from saved records.
+impl FromIterator<(StreamId, Record)> for Catalog {
+    fn from_iter<I: IntoIterator<Item = (StreamId, Record)>>(saved: I) -> Self {
+        let records: HashMap<_, _> = saved.into_iter().collect();
+        let keys = records.iter().flat_map(|(&stream, record)| {
+            keys_of(record).into_iter().flatten().map(move |key| (key, stream))
+        });
+        Self { index: keys.collect(), records }
+    }
+}

@@ -1,0 +1,274 @@
+//! Compares a file's bytes with a record, or with another file.
+
+use std::io;
+
+use crate::{Anchor, Begin, Contents, File, LONG_MATCH_BYTES, Reason, Record, WINDOW_BYTES, hash};
+
+const CHUNK_BYTES: usize = 128 << 10;
+/// Enough to tell text from anything else.
+const SNIFF_BYTES: usize = 1024;
+/// How much of two files must agree when an archive's end is too costly to reach.
+const ARCHIVE_SAMPLE_BYTES: u64 = 1 << 20;
+
+/// What the start of a file tells.
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    pub(crate) start: u64,
+    pub(crate) lead: u64,
+    pub(crate) long_hash: Option<u64>,
+    pub(crate) is_archive: bool,
+}
+
+/// How a file stands to a record.
+pub(crate) enum Match {
+    /// It has everything up to the seek pointer.
+    Full,
+    /// It ends before the seek pointer, at `len`, and agrees with every anchor that it reaches.
+    Shorter { verified: u64, len: u64 },
+    /// It is something else after `verified`.
+    Differs { verified: u64, reason: Reason },
+}
+
+/// How far two files agree.
+pub(crate) struct Shared {
+    /// The end of the last whole line that they share.
+    pub(crate) lines_end: u64,
+    /// Whether the first file ended, with nothing that the second lacks.
+    pub(crate) first_ended: bool,
+}
+
+pub(crate) struct Comparer<'a> {
+    pub(crate) contents: &'a mut dyn Contents,
+    bytes: Vec<u8>,
+    other_bytes: Vec<u8>,
+}
+
+/// Fills `buffer`, or as much of it as there is. An error comes with the bytes read before it.
+fn fill(contents: &mut dyn Contents, file: &File, offset: u64, buffer: &mut [u8]) -> (usize, io::Result<()>) {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match contents.read(file, offset + filled as u64, &mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(read) => filled += read,
+            Err(error) => return (filled, Err(error)),
+        }
+    }
+    (filled, Ok(()))
+}
+
+fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        buffer.resize(len, 0);
+    }
+    &mut buffer[..len]
+}
+
+fn is_early_end(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::UnexpectedEof
+}
+
+fn without_trailing_nuls(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+}
+
+/// The end of the last line in `bytes`, which start at the even offset `offset`.
+fn last_line_end(bytes: &[u8], offset: u64) -> Option<u64> {
+    let newline = memchr::memrchr(b'\n', bytes)?;
+    // In little-endian UTF-16 the newline has a second byte.
+    let is_wide =
+        newline % 2 == 0 && bytes.get(newline + 1) == Some(&0) && newline > 0 && bytes[newline - 1] == 0;
+    Some(offset + newline as u64 + 1 + u64::from(is_wide))
+}
+
+impl<'a> Comparer<'a> {
+    pub(crate) fn new(contents: &'a mut dyn Contents) -> Self {
+        Self { contents, bytes: Vec::new(), other_bytes: Vec::new() }
+    }
+
+    fn read(&mut self, file: &File, offset: u64, len: usize) -> io::Result<&[u8]> {
+        let (filled, result) = fill(self.contents, file, offset, room(&mut self.bytes, len));
+        result.map(|()| &self.bytes[..filled])
+    }
+
+    /// Reads the start of `file`, and makes the record that it would have as a new stream. `Err` inside
+    /// says why it has no identity.
+    pub(crate) fn identify(&mut self, file: &File, now_ns: i64) -> io::Result<Result<Record, Reason>> {
+        if file.stat.size == 0 {
+            return Ok(Err(Reason::Empty));
+        }
+        let is_archive = self.contents.is_archive(file)?;
+        let least = file.settings.head_len().max(SNIFF_BYTES);
+        let may_be_long =
+            if is_archive { file.begin == Begin::Start } else { file.stat.size >= LONG_MATCH_BYTES };
+        let wanted = if may_be_long { LONG_MATCH_BYTES as usize } else { least };
+        let mut start = 0;
+        loop {
+            let (filled, result) = fill(self.contents, file, start, room(&mut self.bytes, wanted));
+            // What a damaged or unfinished archive does hold is still read.
+            if let Err(error) = result
+                && (filled == 0 || (is_early_end(&error) && filled < file.settings.head_len()))
+            {
+                return Err(error);
+            }
+            // Whole groups of four keep wide encodings aligned.
+            match self.bytes[..filled].iter().position(|&byte| byte != 0).map(|first| first / 4 * 4) {
+                Some(0) => {
+                    let head = &self.bytes[..filled];
+                    if !self.contents.is_log(file, &head[..filled.min(SNIFF_BYTES)]) {
+                        return Ok(Err(Reason::NotText));
+                    }
+                    // Trailing NULs may yet turn into data.
+                    return Ok(Ok(Record::new(file, start, without_trailing_nuls(head), is_archive, now_ns)));
+                }
+                Some(nuls) => start += nuls as u64,
+                None if filled < wanted => return Ok(Err(Reason::Empty)),
+                None => start = self.contents.skip_hole(file, start + (filled / 4 * 4) as u64) / 4 * 4,
+            }
+        }
+    }
+
+    /// Moves the seek pointer of the new `record` to `offset`, as if everything before had been read.
+    pub(crate) fn begin_at(&mut self, record: &mut Record, file: &File, offset: u64) -> io::Result<()> {
+        let len = offset.saturating_sub(record.start);
+        if len <= LONG_MATCH_BYTES {
+            record.advance(self.read(file, record.start, len as usize)?);
+        } else {
+            record.jump(offset, self.read(file, offset - WINDOW_BYTES as u64, WINDOW_BYTES)?);
+        }
+        Ok(())
+    }
+
+    /// The end of the last whole line of a plain file, or 0 if it has none.
+    pub(crate) fn last_line_end(&mut self, file: &File) -> io::Result<u64> {
+        let (mut end, mut step) = (file.stat.size, 4096);
+        while end > 0 {
+            let from = end.saturating_sub(step) / 2 * 2;
+            // The overlap keeps a wide newline in one piece.
+            let len = (end + 2).min(file.stat.size) - from;
+            if let Some(found) = last_line_end(self.read(file, from, len as usize)?, from) {
+                return Ok(found);
+            }
+            (end, step) = (from, CHUNK_BYTES as u64);
+        }
+        Ok(0)
+    }
+
+    /// Compares `file` with `record`: at its head and its seek pointer, or if `whole`, everywhere.
+    pub(crate) fn against_record(&mut self, record: &Record, file: &File, whole: bool) -> io::Result<Match> {
+        let differs = |verified, reason| Ok(Match::Differs { verified, reason });
+        if record.salt != file.settings.salt_for(&file.path) {
+            return differs(0, Reason::SaltDiffers);
+        }
+        let head = self.read(file, record.start, record.head_len as usize)?;
+        let has_head = head.len() == record.head_len as usize;
+        if has_head && hash::crc(head) != record.head_hash {
+            return differs(0, Reason::HeadDiffers);
+        }
+        let is_untouched =
+            (file.stat.size, file.stat.modified_ns) == (record.stat.size, record.stat.modified_ns);
+        if record.is_sealed || (record.is_archive && is_untouched && !whole) {
+            return if has_head && is_untouched {
+                Ok(Match::Full)
+            } else {
+                differs(0, Reason::SeekHashDiffers)
+            };
+        }
+        if has_head && !whole {
+            return match self.window_matches(record, file, record.cursor)? {
+                Some(true) => Ok(Match::Full),
+                Some(false) => differs(0, Reason::SeekHashDiffers),
+                None => differs(0, Reason::Shorter),
+            };
+        }
+        let (mut at, mut crc, mut verified) = (record.crc_from, 0, 0);
+        for &anchor in record.anchors.iter().chain([&record.cursor]) {
+            if anchor.offset == at && at > record.start {
+                match self.window_matches(record, file, anchor)? {
+                    Some(true) => {}
+                    Some(false) => return differs(verified, Reason::SeekHashDiffers),
+                    None => return differs(verified, Reason::Shorter),
+                }
+            }
+            while at < anchor.offset {
+                let wanted = (anchor.offset - at).min(CHUNK_BYTES as u64) as usize;
+                let bytes = self.read(file, at, wanted)?;
+                let (len, is_hole) = (bytes.len(), bytes.last() == Some(&0));
+                (at, crc) = (at + len as u64, hash::extend(crc, bytes));
+                if len < wanted {
+                    return Ok(Match::Shorter { verified, len: at });
+                }
+                let data = if is_hole { self.contents.skip_hole(file, at).min(anchor.offset) } else { at };
+                if data > at {
+                    (at, crc) = (data, hash::extend_with_nuls(crc, data - at));
+                }
+            }
+            if crc != anchor.crc {
+                return differs(verified, Reason::SeekHashDiffers);
+            }
+            verified = at;
+        }
+        if verified == record.start && !has_head { differs(0, Reason::Shorter) } else { Ok(Match::Full) }
+    }
+
+    /// `None` if the file ends before the anchor.
+    fn window_matches(&mut self, record: &Record, file: &File, anchor: Anchor) -> io::Result<Option<bool>> {
+        let len = (anchor.offset - record.start).min(WINDOW_BYTES as u64);
+        let window = self.read(file, anchor.offset - len, len as usize)?;
+        Ok((window.len() as u64 == len).then(|| hash::window(window) == anchor.window_hash))
+    }
+
+    /// Whether `copy` could be the first part of `original`. It looks at a bounded sample, because a
+    /// copy is looked at many times while it is being made.
+    pub(crate) fn agrees_so_far(&mut self, copy: &File, head: Head, original: &File) -> io::Result<bool> {
+        let is_plain = !head.is_archive && !self.contents.is_archive(original)?;
+        let sample_end = head.start + if is_plain { LONG_MATCH_BYTES } else { ARCHIVE_SAMPLE_BYTES };
+        let tail = copy.stat.size.saturating_sub(LONG_MATCH_BYTES).max(head.start) / 2 * 2;
+        let mut agrees = |from, until| {
+            self.walk(copy, original, from, |at, _| at >= until)
+                .map(|(shared, differs)| shared.first_ended || !differs)
+        };
+        Ok(agrees(head.start, sample_end)? && (!is_plain || agrees(tail, copy.stat.size)?))
+    }
+
+    /// How far `copy` agrees with `original` from `start` on. It stops once that is past `enough`.
+    pub(crate) fn shared(
+        &mut self,
+        copy: &File,
+        original: &File,
+        start: u64,
+        enough: u64,
+    ) -> io::Result<Shared> {
+        self.walk(copy, original, start, |_, lines_end| lines_end > enough).map(|(shared, _)| shared)
+    }
+
+    /// Reads both files side by side. The flag says whether it stopped at a difference.
+    fn walk(
+        &mut self,
+        first: &File,
+        second: &File,
+        mut at: u64,
+        is_enough: impl Fn(u64, u64) -> bool,
+    ) -> io::Result<(Shared, bool)> {
+        let (mut lines_end, mut step) = (0, 4096);
+        while !is_enough(at, lines_end) {
+            let (ours, theirs) = (room(&mut self.bytes, step), room(&mut self.other_bytes, step));
+            let (our_len, our_result) = fill(self.contents, first, at, ours);
+            let (their_len, their_result) = fill(self.contents, second, at, &mut theirs[..our_len]);
+            for result in [our_result, their_result] {
+                result.or_else(|error| if is_early_end(&error) { Ok(()) } else { Err(error) })?;
+            }
+            let (ours, theirs) = (&ours[..our_len], &theirs[..their_len]);
+            let same = if ours == theirs {
+                our_len
+            } else {
+                ours.iter().zip(theirs).take_while(|(a, b)| a == b).count()
+            };
+            lines_end = last_line_end(&ours[..same], at).unwrap_or(lines_end);
+            if same < step {
+                return Ok((Shared { lines_end, first_ended: same == our_len }, same < our_len));
+            }
+            (at, step) = (at + step as u64, (step * 2).min(CHUNK_BYTES));
+        }
+        Ok((Shared { lines_end, first_ended: false }, false))
+    }
+}

@@ -1,0 +1,273 @@
+//! The names that rotation gives a log.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::path::Path;
+
+const ARCHIVE_EXTENSIONS: [&[u8]; 7] = [b"gz", b"zst", b"zstd", b"xz", b"bz2", b"lz4", b"zip"];
+/// Longer numbers are process ids and the like.
+const MAX_NUMBER_DIGITS: usize = 4;
+
+/// A file's name, taken apart.
+///
+/// `app.log.2.gz`, `app.log-20270102.zst`, `app.log.old`, `app.3.log` and `app-2027-01-02.log` are all in
+/// the family of `app.log`. `app-1.log` is not: such names usually belong to separate writers.
+#[derive(Clone, Debug)]
+pub struct Name<'a> {
+    whole: &'a [u8],
+    /// Without the archive extension.
+    plain: &'a [u8],
+    /// Without a stamp at the end either.
+    parent: &'a [u8],
+    family: Cow<'a, [u8]>,
+    suffix: Option<Stamp<'a>>,
+    infix: Option<Stamp<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stamp<'a> {
+    Number(u32),
+    Date(&'a [u8]),
+}
+
+/// Orders the members of a family, oldest first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Age {
+    is_live: bool,
+    infix_date: Vec<u64>,
+    is_unsuffixed: bool,
+    suffix_date: Vec<u64>,
+    suffix_number: Reverse<u32>,
+    modified_ns: i64,
+}
+
+impl Age {
+    /// Before every member that still has a name.
+    pub const OLDEST: Self = Self {
+        is_live: false,
+        infix_date: Vec::new(),
+        is_unsuffixed: false,
+        suffix_date: Vec::new(),
+        suffix_number: Reverse(u32::MAX),
+        modified_ns: i64::MIN,
+    };
+}
+
+impl<'a> Name<'a> {
+    /// The last component of `path`.
+    pub fn of(path: &'a Path) -> Self {
+        Self::new(name_of(path))
+    }
+
+    /// A name without folders.
+    pub fn new(whole: &'a [u8]) -> Self {
+        let is_archive =
+            |extension: &[u8]| ARCHIVE_EXTENSIONS.iter().any(|e| e.eq_ignore_ascii_case(extension));
+        let plain = split_extension(whole).filter(|(_, e)| is_archive(e)).map_or(whole, |(stem, _)| stem);
+        let (parent, suffix) = match split_extension(plain) {
+            Some((stem, extension)) if extension.eq_ignore_ascii_case(b"old") => {
+                (stem, Some(Stamp::Number(1)))
+            }
+            _ => split_stamp(plain).map_or((plain, None), |(base, stamp)| (base, Some(stamp))),
+        };
+        let infix = split_extension(parent).and_then(|(stem, extension)| {
+            let (base, stamp) = split_stamp(stem)?;
+            Some(([base, b".", extension].concat(), stamp))
+        });
+        let (family, infix) =
+            infix.map_or((parent.into(), None), |(family, stamp)| (family.into(), Some(stamp)));
+        Self { whole, plain, parent, family, suffix, infix }
+    }
+
+    /// The name of the family's live log.
+    pub fn family(&self) -> &[u8] {
+        &self.family
+    }
+
+    /// The family's name without its extension: `access` for `access.log.2.gz`.
+    pub fn sourcetype(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(split_extension(&self.family).map_or(&self.family, |(stem, _)| stem))
+    }
+
+    /// The names that rotation or compression could have turned into this one, nearest first. Lower
+    /// numbers are left out.
+    pub fn origins(&self) -> impl Iterator<Item = &[u8]> {
+        let steps = [(self.whole, self.plain), (self.plain, self.parent), (self.parent, &self.family[..])];
+        steps.into_iter().filter(|(from, to)| from.len() != to.len()).map(|(_, to)| to)
+    }
+
+    /// Whether the name ends in a stamp or an archive extension.
+    pub fn is_rotated(&self) -> bool {
+        self.whole.len() != self.parent.len()
+    }
+
+    /// Whether the name has a date in it. Some loggers write straight to such a name.
+    pub fn is_dated(&self) -> bool {
+        [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Date(_))))
+    }
+
+    /// Whether this is `earlier` with an archive extension.
+    pub fn is_archive_of(&self, earlier: &Name<'_>) -> bool {
+        self.plain == earlier.whole && self.plain.len() != self.whole.len()
+    }
+
+    /// Whether rotation or compression could have turned `earlier` into this name.
+    pub fn is_rotation_of(&self, earlier: &Name<'_>) -> bool {
+        let renumbered = match (earlier.suffix, self.suffix, earlier.infix, self.infix) {
+            (Some(Stamp::Number(from)), Some(Stamp::Number(to)), ..) => {
+                from < to && self.parent == earlier.parent
+            }
+            (None, None, Some(Stamp::Number(from)), Some(Stamp::Number(to))) => {
+                from < to && self.family == earlier.family
+            }
+            _ => false,
+        };
+        renumbered || self.origins().any(|origin| origin == earlier.whole)
+    }
+
+    /// Its place in its family. The modification time decides where the name cannot: numbers before the
+    /// extension count up in some loggers and down in others.
+    pub fn age(&self, modified_ns: i64) -> Age {
+        let date = |stamp| match stamp {
+            Some(Stamp::Date(text)) => date_numbers(text),
+            _ => Vec::new(),
+        };
+        Age {
+            is_live: self.whole.len() == self.family.len(),
+            infix_date: date(self.infix),
+            is_unsuffixed: self.suffix.is_none(),
+            suffix_date: date(self.suffix),
+            suffix_number: Reverse(if let Some(Stamp::Number(number)) = self.suffix { number } else { 0 }),
+            modified_ns,
+        }
+    }
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
+}
+
+pub(crate) fn name_of(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_encoded_bytes()
+}
+
+/// Splits off an extension that starts with a letter.
+fn split_extension(name: &[u8]) -> Option<(&[u8], &[u8])> {
+    let dot = memchr::memrchr(b'.', name).filter(|&dot| dot > 0)?;
+    let extension = &name[dot + 1..];
+    let is_word = extension.first()?.is_ascii_alphabetic() && extension.iter().all(u8::is_ascii_alphanumeric);
+    is_word.then_some((&name[..dot], extension))
+}
+
+/// Splits a date or a generation number off the end of `name`.
+fn split_stamp(name: &[u8]) -> Option<(&[u8], Stamp<'_>)> {
+    let is_separator = |byte: &u8| matches!(byte, b'.' | b'-' | b'_');
+    let tail = name.iter().rposition(|b| !b.is_ascii_digit() && !b"-_.T:Z+".contains(b)).unwrap_or(0);
+    if let Some(at) =
+        (tail.max(1)..name.len()).find(|&at| is_separator(&name[at]) && is_date(&name[at + 1..]))
+    {
+        return Some((&name[..at], Stamp::Date(&name[at + 1..])));
+    }
+    let at = name.iter().rposition(|byte| !byte.is_ascii_digit()).filter(|&at| at > 0)?;
+    let (base, digits) = (&name[..at], &name[at + 1..]);
+    // `10.0.0.1` and `v1.2` are not generations, and `-1` is one only after an extension.
+    let before_digits = base.iter().rev().find(|byte| !byte.is_ascii_digit());
+    let is_dotted_number = base[at - 1].is_ascii_digit() && before_digits.is_none_or(|b| b".v".contains(b));
+    let fits = if name[at] == b'.' { !is_dotted_number } else { split_extension(base).is_some() };
+    (fits && is_separator(&name[at]) && (1..=MAX_NUMBER_DIGITS).contains(&digits.len()))
+        .then(|| (base, Stamp::Number(number(digits) as u32)))
+}
+
+/// Whether `text` starts with a date or is a time in epoch seconds or milliseconds.
+fn is_date(text: &[u8]) -> bool {
+    let mut groups = text.split(|byte| !byte.is_ascii_digit());
+    let mut next = || groups.next().unwrap_or_default();
+    let (first, second, third) = (next(), next(), next());
+    let is_year = |digits: &[u8]| digits.len() == 4 && (1990..2100).contains(&number(digits));
+    let is_up_to = |digits: &[u8], most| digits.len() <= 2 && (1..=most).contains(&number(digits));
+    match first.len() {
+        1 | 2 => is_up_to(first, 31) && is_up_to(second, 31) && is_year(third),
+        4 => is_year(first) && is_up_to(second, 12),
+        10 | 13 if first[0] == b'1' => true,
+        6.. => is_year(&first[..4]) && is_up_to(&first[4..6], 12),
+        _ => false,
+    }
+}
+
+/// The numbers of a date that starts with its year. Other orders are left to the modification time.
+fn date_numbers(text: &[u8]) -> Vec<u64> {
+    let groups = || text.split(|byte| !byte.is_ascii_digit());
+    if groups().next().is_some_and(|first| first.len() >= 4) {
+        groups().map(number).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+fn number(digits: &[u8]) -> u64 {
+    digits.iter().fold(0, |sum: u64, digit| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> Name<'_> {
+        Name::new(text.as_bytes())
+    }
+
+    #[test]
+    fn every_rotation_style_is_in_the_family() {
+        for member in [
+            "app.log.1",
+            "app.log.12.gz",
+            "app.log.GZ",
+            "app.log-20270102.zst",
+            "app.log.2027-01-02_15",
+            "app.log-1798625702",
+            "app.log.20270102-150405.gz",
+            "app.log.old",
+            "app.log-3",
+            "app.3.log",
+            "app-2027-01-02.log",
+            "app.2027-01-02.7.log.gz",
+            "app-01-02-2027-1.log.gz",
+            "app-2027-01-02T15-04-05.000.log",
+            "app_20270102.log.1",
+        ] {
+            assert_eq!(name(member).family(), b"app.log", "{member}");
+            assert_eq!(name(member).sourcetype(), "app", "{member}");
+            assert!(name(member).is_rotation_of(&name("app.log")), "{member}");
+        }
+        assert_eq!(name("syslog.2.gz").family(), b"syslog");
+        assert_eq!(name("0.log.1").family(), b"0.log");
+    }
+
+    #[test]
+    fn numbered_writers_and_addresses_are_their_own_families() {
+        for own in
+            ["worker-1.log", "web_02.log", "10.0.0.1.log", "10.0.0.1", "app.log.31337", ".1", ".gz", ""]
+        {
+            assert_eq!(name(own).family(), own.as_bytes());
+        }
+    }
+
+    #[test]
+    fn numbers_only_go_up_and_one_date_never_becomes_another() {
+        assert!(name("app.log.3.gz").is_rotation_of(&name("app.log.1")));
+        assert!(!name("app.log.1").is_rotation_of(&name("app.log.2")));
+        assert!(!name("app.log").is_rotation_of(&name("app.log")));
+        assert!(!name("app-2027-01-03.log").is_rotation_of(&name("app-2027-01-02.log")));
+    }
+
+    #[test]
+    fn generations_sort_oldest_first() {
+        for family in [
+            ["app.log.10.gz", "app.log.2.gz", "app.log.1", "app.log"],
+            ["app.log-20261231.gz", "app.log-20270101", "app.log-20270102", "app.log"],
+            ["app-2027-01-01.log.gz", "app-2027-01-02.2.log", "app-2027-01-02.10.log", "app.log"],
+        ] {
+            assert!(family.is_sorted_by(|a, b| name(a).age(0) < name(b).age(0)), "{family:?}");
+        }
+    }
+}

@@ -1,0 +1,232 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{File, LONG_MATCH_BYTES, Stat, WINDOW_BYTES, hash};
+
+const MAX_ANCHORS: usize = 12;
+
+/// A point in a stream, with enough to recognise it in another file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Anchor {
+    /// Where it is, after decompression.
+    pub offset: u64,
+    /// The hash of the [`WINDOW_BYTES`] before it.
+    pub window_hash: u64,
+    /// The CRC of everything before it.
+    pub crc: u64,
+}
+
+/// What is known of one stream. Its serde form is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(with = "any_path")]
+    pub(crate) path: Arc<Path>,
+    pub(crate) source: Arc<str>,
+    pub(crate) stat: Stat,
+    pub(crate) is_settled: bool,
+    pub(crate) is_archive: bool,
+    /// An archive that was recognised but never decompressed, so only its size and time vouch for it.
+    pub(crate) is_sealed: bool,
+    /// Its bytes were never delivered, so a copy of them is not a repeat.
+    pub(crate) is_skipped: bool,
+    pub(crate) displaced_ns: Option<i64>,
+    pub(crate) salt: u64,
+    /// The length of the leading hole that a writer without O_APPEND leaves after a truncate.
+    pub(crate) start: u64,
+    pub(crate) lead: u64,
+    pub(crate) head_len: u32,
+    head_goal: u32,
+    pub(crate) head_hash: u64,
+    /// The CRC of the first `LONG_MATCH_BYTES`, once there are that many.
+    pub(crate) long_hash: Option<u64>,
+    /// Where the running CRC starts: after `start` only if a long stretch was passed over unread.
+    pub(crate) crc_from: u64,
+    pub(crate) anchors: Vec<Anchor>,
+    pub(crate) cursor: Anchor,
+}
+
+impl Record {
+    /// A stream with nothing read. `head` is its first bytes from `start` on.
+    pub(crate) fn new(file: &File, start: u64, head: &[u8], is_archive: bool, now_ns: i64) -> Self {
+        let head_goal = file.settings.head_len();
+        let head_len = head.len().min(head_goal);
+        Self {
+            path: file.path.clone(),
+            source: file.source.clone(),
+            stat: file.stat,
+            is_settled: file.stat.is_settled(now_ns),
+            is_archive,
+            is_sealed: false,
+            is_skipped: false,
+            displaced_ns: None,
+            salt: file.settings.salt_for(&file.path),
+            start,
+            lead: hash::lead(head),
+            head_len: head_len as u32,
+            head_goal: head_goal as u32,
+            head_hash: hash::crc(&head[..head_len]),
+            long_hash: head.get(..LONG_MATCH_BYTES as usize).map(hash::crc),
+            crc_from: start,
+            anchors: Vec::new(),
+            cursor: Anchor { offset: start, window_hash: hash::window(&[]), crc: 0 },
+        }
+    }
+
+    /// The file that holds the stream, or last did.
+    pub fn path(&self) -> &Arc<Path> {
+        &self.path
+    }
+
+    /// The name of the source that found it.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// What the file system last said of the file, including its modification time.
+    pub fn stat(&self) -> &Stat {
+        &self.stat
+    }
+
+    /// Whether the file is compressed.
+    pub fn is_archive(&self) -> bool {
+        self.is_archive
+    }
+
+    /// Whether it is an archive that was passed over without being decompressed. It cannot be read on.
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed
+    }
+
+    /// When the stream was found to be no longer at its path, if it is not.
+    pub fn displaced_ns(&self) -> Option<i64> {
+        self.displaced_ns
+    }
+
+    /// Where the stream's first byte is: 0, unless its file starts with a hole.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// The head hash, and how many bytes it covers.
+    pub fn head(&self) -> (u64, usize) {
+        (self.head_hash, self.head_len as usize)
+    }
+
+    /// The seek pointer, with the seek hash and the running CRC.
+    pub fn cursor(&self) -> Anchor {
+        self.cursor
+    }
+
+    /// Earlier seek pointers, oldest first: dense near the start and near the cursor.
+    pub fn anchors(&self) -> &[Anchor] {
+        &self.anchors
+    }
+
+    /// Whether `file` is the stream's file exactly as it was recorded, and so needs no second look.
+    pub fn is_current(&self, file: &File) -> bool {
+        let is_placed = self.displaced_ns.is_none() && self.path.as_os_str() == file.path.as_os_str();
+        is_placed
+            && self.is_settled
+            && self.stat == file.stat
+            && self.salt == file.settings.salt_for(&file.path)
+    }
+
+    /// How many bytes before the seek pointer a read should start, so that they can be
+    /// [confirmed](Self::confirms).
+    pub fn window_len(&self) -> usize {
+        self.cursor.offset.saturating_sub(self.start).min(WINDOW_BYTES as u64) as usize
+    }
+
+    /// Whether `read`, which starts [`window_len`](Self::window_len) before the seek pointer, is still
+    /// this stream. If not, the file was truncated or rewritten.
+    pub fn confirms(&self, read: &[u8]) -> bool {
+        let is_unread = self.cursor.offset == self.start;
+        let head_differs =
+            || read.get(..self.head_len as usize).is_some_and(|h| hash::crc(h) != self.head_hash);
+        read.get(..self.window_len()).is_some_and(|window| hash::window(window) == self.cursor.window_hash)
+            && !(is_unread && head_differs())
+    }
+
+    /// Moves the seek pointer to the end of `read`, which starts `window_len` before it.
+    pub(crate) fn advance(&mut self, read: &[u8]) {
+        let window_len = self.window_len();
+        if window_len == 0
+            && let Some(newline) = memchr::memchr(b'\n', read).filter(|newline| newline + 1 < read.len())
+        {
+            // An anchor after the first line lets even the shortest copy be recognised.
+            self.advance_once(&read[..=newline]);
+            self.advance_once(&read[newline + 1 - self.window_len()..]);
+        } else if read.len() > window_len {
+            self.advance_once(read);
+        }
+    }
+
+    fn advance_once(&mut self, read: &[u8]) {
+        let new = &read[self.window_len()..];
+        let (crc, done) = (self.cursor.crc, self.cursor.offset - self.start);
+        let total = done + new.len() as u64;
+        let crc_of_first = |len: u64| hash::extend(crc, &new[..(len - done) as usize]);
+        let head_len = total.min(self.head_goal.into());
+        if head_len > done.max(self.head_len.into()) {
+            (self.head_len, self.head_hash) = (head_len as u32, crc_of_first(head_len));
+            self.lead = if done < WINDOW_BYTES as u64 { hash::lead(read) } else { self.lead };
+        }
+        if (done + 1..=total).contains(&LONG_MATCH_BYTES) {
+            self.long_hash = Some(crc_of_first(LONG_MATCH_BYTES));
+        }
+        let window_hash = hash::window(&read[read.len().saturating_sub(WINDOW_BYTES)..]);
+        self.move_cursor(Anchor { offset: self.start + total, window_hash, crc: hash::extend(crc, new) });
+    }
+
+    /// Moves the seek pointer over `len` NULs. Returns false if they have to be read instead.
+    pub(crate) fn pass_hole(&mut self, len: u64) -> bool {
+        let can = self.cursor.offset - self.start >= LONG_MATCH_BYTES && len >= WINDOW_BYTES as u64;
+        if can {
+            let (window_hash, crc) =
+                (hash::window(&[0; WINDOW_BYTES]), hash::extend_with_nuls(self.cursor.crc, len));
+            self.move_cursor(Anchor { offset: self.cursor.offset + len, window_hash, crc });
+        }
+        can
+    }
+
+    /// Puts the seek pointer at `offset`, after `window`, with no knowledge of the bytes in between.
+    pub(crate) fn jump(&mut self, offset: u64, window: &[u8]) {
+        self.crc_from = offset;
+        self.cursor = Anchor { offset, window_hash: hash::window(window), crc: 0 };
+    }
+
+    fn move_cursor(&mut self, to: Anchor) {
+        let from = std::mem::replace(&mut self.cursor, to);
+        if from.offset > self.start {
+            self.anchors.push(from);
+        }
+        if self.anchors.len() > MAX_ANCHORS {
+            // Drop the one whose neighbours are closest, for its distance from the nearer end.
+            let crowding = |at: usize| {
+                let [before, own, after] = [at - 1, at, at + 1].map(|at| self.anchors[at].offset);
+                (after - before) as f64 / (own - self.start).min(to.offset - own) as f64
+            };
+            let crowded = (1..MAX_ANCHORS).min_by(|&a, &b| crowding(a).total_cmp(&crowding(b)));
+            self.anchors.remove(crowded.unwrap_or(1));
+        }
+    }
+}
+
+/// serde's own form for paths refuses names that are not UTF-8.
+mod any_path {
+    use std::ffi::OsString;
+
+    use serde::{Deserializer, Serializer};
+
+    use super::{Arc, Deserialize, Path, Serialize};
+
+    pub(super) fn serialize<S: Serializer>(path: &Arc<Path>, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Path>, D::Error> {
+        OsString::deserialize(deserializer).map(|path| Path::new(&path).into())
+    }
+}

@@ -1,0 +1,131 @@
+//! Hands each stream that has lost its file to the file that continues it.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::io;
+
+use super::owners::{Owner, is_new_version, is_recorded_file};
+use super::{Resolver, Unowned};
+use crate::catalog::Key;
+use crate::compare::Match;
+use crate::name::folder_of;
+use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
+
+/// The most streams that one file is compared with. More than a few come up only when a log with a
+/// fixed header has been rotated away many times, and then the latest matter.
+const MAX_CANDIDATES: usize = 32;
+
+impl Resolver<'_> {
+    pub(super) fn find_heirs(&mut self, unowned: &[Unowned]) {
+        let mut claims = Vec::new();
+        for candidate in unowned {
+            let file = &self.files[candidate.index];
+            for stream in self.relatives(candidate) {
+                let Some(record) =
+                    self.catalog.get(stream).filter(|record| self.may_inherit(file, stream, record))
+                else {
+                    continue;
+                };
+                // The longest match first. Among equals the file itself, then the oldest generation.
+                let rank = (
+                    Reverse(record.cursor.offset),
+                    !is_recorded_file(record, file),
+                    Name::of(&file.path).age(0),
+                    candidate.record.is_archive,
+                    Reverse(record.displaced_ns),
+                );
+                claims.push((rank, stream, candidate));
+            }
+        }
+        claims.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut promised = HashSet::new();
+        for (_, stream, candidate) in claims {
+            if self.decisions[candidate.index].is_none() && !promised.contains(&stream) {
+                match self.try_to_inherit(candidate, stream) {
+                    Ok(false) => {}
+                    Ok(true) => drop(promised.insert(stream)),
+                    Err(error) => self.fail(candidate.index, error),
+                }
+            }
+        }
+    }
+
+    /// The streams that the file could continue or be a copy of, latest first.
+    pub(super) fn relatives(&self, candidate: &Unowned) -> Vec<StreamId> {
+        let (file, head) = (&self.files[candidate.index], candidate.head());
+        let (name, folder, lead) = (Name::of(&file.path), folder_of(&file.path), head.lead);
+        // A rotated file with no live log beside it may have been moved to a folder for old logs.
+        let is_moved = name.origins().next().is_some()
+            && self.catalog.find(Key::Path { folder, name: name.family() }).next().is_none()
+            && !self.scanned.contains(&(folder.as_os_str(), name.family()));
+        let keys = [
+            Key::DisplacedInode { stat: &file.stat, lead },
+            Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family: name.family(), lead },
+        ];
+        let by_name = keys.into_iter().chain(name.origins().map(|name| Key::Path { folder, name }));
+        let elsewhere = self.catalog.find(Key::Lead(lead)).take(if is_moved { MAX_CANDIDATES } else { 0 });
+        let named = by_name.flat_map(|key| self.catalog.find(key)).chain(elsewhere).filter(|(_, record)| {
+            record.path == file.path
+                || is_recorded_file(record, file)
+                || name.is_rotation_of(&Name::of(&record.path))
+        });
+        // Any few copies of one original will do.
+        let long = head
+            .long_hash
+            .into_iter()
+            .flat_map(|hash| self.catalog.find(Key::Long(hash)).take(MAX_CANDIDATES));
+        let mut found: Vec<_> = named
+            .chain(long)
+            .filter(|(_, record)| (record.salt, record.start) == (candidate.record.salt, head.start))
+            .map(|(stream, record)| {
+                (folder_of(&record.path) != folder, record.displaced_ns.map(Reverse), stream)
+            })
+            .collect();
+        found.sort_unstable();
+        found.dedup();
+        found.into_iter().take(MAX_CANDIDATES).map(|(.., stream)| stream).collect()
+    }
+
+    /// Whether a match with everything that was read would make `file` the same stream, and not a twin.
+    fn may_inherit(&self, file: &File, stream: StreamId, record: &Record) -> bool {
+        if record.path != file.path && Name::of(&file.path).is_rotation_of(&Name::of(&record.path)) {
+            return true;
+        }
+        let is_untouched =
+            (record.stat.size, record.stat.modified_ns) == (file.stat.size, file.stat.modified_ns);
+        // A file that was seen to be gone and is then made again may well say the same few lines again.
+        let was_never_absent = record.displaced_ns.is_none() || self.displaced.contains(&stream);
+        let is_long = record.cursor.offset - record.start > LONG_MATCH_BYTES && !record.is_skipped;
+        let is_in_place = record.path == file.path && (was_never_absent || is_untouched);
+        let is_back = is_recorded_file(record, file);
+        (is_long || is_in_place || is_back) && !is_new_version(record, file)
+    }
+
+    /// Returns whether the stream is now spoken for.
+    fn try_to_inherit(&mut self, candidate: &Unowned, stream: StreamId) -> io::Result<bool> {
+        let (index, file) = (candidate.index, &self.files[candidate.index]);
+        let record = self.record(stream)?;
+        let is_back = is_recorded_file(&record, file) && !self.owners.contains_key(&stream);
+        let owner = if is_back { Owner::Gone } else { self.owner(stream, file)? };
+        let is_verified = match owner {
+            Owner::Alive(_) => false,
+            _ if is_back => self.check(&record, file)?.is_ok(),
+            _ => matches!(self.comparer.against_record(&record, file, true)?, Match::Full),
+        };
+        if !is_verified {
+            return Ok(false);
+        }
+        if let Owner::Deleted(deleted) = owner {
+            if record.path != file.path {
+                // Its writer may not have let go yet, and what it still writes is in no other file.
+                self.pass(index, Verdict::Hold, Reason::CopyInTheMaking(record.path));
+                return Ok(true);
+            }
+            if !self.comparer.shared(&deleted, file, record.cursor.offset / 2 * 2, u64::MAX)?.first_ended {
+                return Ok(false);
+            }
+        }
+        self.assign(index, stream, candidate.record.is_archive, Reason::Continues(record.path));
+        Ok(true)
+    }
+}

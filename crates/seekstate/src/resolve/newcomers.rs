@@ -1,0 +1,177 @@
+//! Decides the files that continue no stream: each is a copy, a twin or new.
+
+use std::io;
+
+use super::owners::Owner;
+use super::{Resolver, Unowned, changed_meanwhile};
+use crate::catalog::Key;
+use crate::compare::Match;
+use crate::{Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
+
+/// A copy that is shorter than its original counts as still being made for this long after a write.
+const COPYING_NS: u64 = 5_000_000_000;
+
+/// What a file is to one known stream.
+enum Kinship {
+    None,
+    Hold(Reason),
+    /// Everything before the offset is delivered through that stream.
+    Copy(u64, Reason),
+}
+
+impl Resolver<'_> {
+    pub(super) fn admit_newcomers(&mut self, mut unowned: Vec<Unowned>) {
+        unowned.retain(|candidate| self.decisions[candidate.index].is_none());
+        // An original has to be known before its copy is looked at.
+        unowned.sort_by_cached_key(|candidate| {
+            let file = &self.files[candidate.index];
+            (Name::of(&file.path).origins().count(), candidate.record.is_archive, file.stat.born_ns)
+        });
+        for candidate in unowned {
+            let index = candidate.index;
+            if let Err(error) = self.admit(candidate) {
+                self.fail(index, error);
+            }
+        }
+    }
+
+    fn admit(&mut self, mut candidate: Unowned) -> io::Result<()> {
+        let (index, file) = (candidate.index, &self.files[candidate.index]);
+        let mut copy: Option<(u64, Reason)> = None;
+        for stream in self.relatives(&candidate) {
+            match self.kinship(&candidate, stream)? {
+                Kinship::Hold(reason) => {
+                    self.pass(index, Verdict::Hold, reason);
+                    return Ok(());
+                }
+                Kinship::Copy(offset, reason)
+                    if copy.as_ref().is_none_or(|(longest, _)| offset > *longest) =>
+                {
+                    copy = Some((offset, reason));
+                }
+                Kinship::Copy(..) | Kinship::None => {}
+            }
+        }
+
+        let record = &mut candidate.record;
+        let mut offset = copy.as_ref().map_or(0, |(offset, _)| *offset);
+        match file.begin {
+            Begin::Start => {}
+            _ if record.is_archive => (record.is_sealed, offset) = (true, 0),
+            _ => offset = offset.max(self.comparer.last_line_end(file)?),
+        }
+        record.is_skipped = file.begin == Begin::Skip;
+        self.comparer.begin_at(record, file, offset)?;
+
+        let disowned = self.disowned.remove(&index);
+        let id = id_for(record, disowned.as_ref().map(|(stream, _)| *stream));
+        let (verdict, reason) = match (copy, disowned) {
+            (Some((_, reason)), _) => (Verdict::Copy, reason),
+            (None, Some((_, reason))) => (Verdict::Changed, reason),
+            (None, None) => self.twin_or_new(record),
+        };
+        let offset = record.cursor.offset;
+        let stream = self.catalog.add(id, candidate.record);
+        self.owners.insert(stream, Owner::Alive(file.clone()));
+        self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
+        Ok(())
+    }
+
+    fn twin_or_new(&self, record: &Record) -> (Verdict, Reason) {
+        let mut alike = self.catalog.find(Key::Lead(record.lead)).take(8);
+        match alike.find(|(_, other)| (other.head(), other.salt) == (record.head(), record.salt)) {
+            Some((_, twin)) => (Verdict::Twin, Reason::ShortMatch(twin.path.clone())),
+            None => (Verdict::New, Reason::UnknownHead),
+        }
+    }
+
+    fn kinship(&mut self, candidate: &Unowned, stream: StreamId) -> io::Result<Kinship> {
+        let file = &self.files[candidate.index];
+        let record = self.record(stream)?;
+        let (name, other_name) = (Name::of(&file.path), Name::of(&record.path));
+        // A rewritten file is read whole, and a live log is no copy of its own past.
+        if record.path == file.path || other_name.is_rotation_of(&name) {
+            return Ok(Kinship::None);
+        }
+        let is_rotation = name.is_rotation_of(&other_name);
+        let is_long = candidate.record.long_hash.is_some()
+            && candidate.record.long_hash == record.long_hash
+            && !record.is_skipped
+            && !record.is_sealed;
+        match self.owner(stream, file)? {
+            Owner::Alive(original) | Owner::Deleted(original) => {
+                let could_be_copy = name.is_archive_of(&other_name) || !is_older(file, &original);
+                let is_being_made = file.stat.size < original.stat.size
+                    && self.now_ns.abs_diff(file.stat.modified_ns) < COPYING_NS;
+                if ((is_rotation && could_be_copy) || (is_long && is_being_made))
+                    && self.comparer.agrees_so_far(file, candidate.head(), &original)?
+                {
+                    return Ok(Kinship::Hold(Reason::CopyInTheMaking(record.path)));
+                }
+                let kinship =
+                    if is_long { self.copy_of_live(file, &record, &original)? } else { Kinship::None };
+                // The original may have been truncated just now, which would hide the likeness.
+                let is_intact = record.is_archive
+                    || matches!(self.comparer.against_record(&record, &original, false)?, Match::Full);
+                if is_intact { Ok(kinship) } else { Err(changed_meanwhile()) }
+            }
+            Owner::Gone if is_rotation || is_long => self.copy_of_gone(file, &record, is_rotation, is_long),
+            Owner::Gone => Ok(Kinship::None),
+        }
+    }
+
+    fn copy_of_live(&mut self, file: &File, record: &Record, original: &File) -> io::Result<Kinship> {
+        let enough = record.cursor.offset.max(record.start + LONG_MATCH_BYTES / 2);
+        let shared = self.comparer.shared(file, original, record.start, enough)?;
+        Ok(if shared.lines_end > record.cursor.offset {
+            // Skipping now would lose these lines if the original went before it was read.
+            Kinship::Hold(Reason::OriginalUnread(record.path.clone()))
+        } else if shared.lines_end > record.start {
+            Kinship::Copy(shared.lines_end, Reason::LongMatch(record.path.clone()))
+        } else {
+            Kinship::None
+        })
+    }
+
+    fn copy_of_gone(
+        &mut self,
+        file: &File,
+        record: &Record,
+        is_rotation: bool,
+        is_long: bool,
+    ) -> io::Result<Kinship> {
+        let verified = match self.comparer.against_record(record, file, true)? {
+            // copytruncate: lines were written, and read, between the copy and the truncate. The bytes
+            // after the last anchor cannot be checked, but a later generation would be newer than them.
+            Match::Shorter { verified, len }
+                if is_rotation
+                    && verified > record.start
+                    && file.stat.modified_ns <= record.stat.modified_ns =>
+            {
+                return Ok(Kinship::Copy(len, Reason::EarlierCopy(record.path.clone())));
+            }
+            Match::Shorter { verified, .. } | Match::Differs { verified, .. } => verified,
+            Match::Full => record.cursor.offset,
+        };
+        let is_copy = is_long && verified > record.start + LONG_MATCH_BYTES;
+        Ok(if is_copy {
+            Kinship::Copy(verified, Reason::LongMatch(record.path.clone()))
+        } else {
+            Kinship::None
+        })
+    }
+}
+
+/// Whether `file` was there before `other` was made, and so cannot have been copied from it.
+fn is_older(file: &File, other: &File) -> bool {
+    let made_ns = if file.stat.born_ns == 0 { file.stat.modified_ns } else { file.stat.born_ns };
+    other.stat.born_ns != 0 && made_ns.min(file.stat.modified_ns) < other.stat.born_ns
+}
+
+/// An id from what stays the same if the file is renamed or grows before its first commit.
+fn id_for(record: &Record, predecessor: Option<StreamId>) -> StreamId {
+    let Record { stat, lead, salt, start, .. } = *record;
+    let numbers = [stat.inode, stat.born_ns.cast_unsigned(), lead, salt, start].map(u64::to_le_bytes);
+    let id = predecessor.unwrap_or_default().derive(numbers.as_flattened());
+    if stat.born_ns == 0 { id.derive(record.path.as_os_str().as_encoded_bytes()) } else { id }
+}

@@ -1,0 +1,145 @@
+//! Confirms which streams are still in the files that held them.
+
+use std::io;
+
+use super::Resolver;
+use crate::catalog::Key;
+use crate::compare::Match;
+use crate::{CheckMethod, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
+
+/// Up to this length, checking everything costs about as much as opening the file.
+const SMALL_BYTES: u64 = 256 << 10;
+
+/// What has become of a stream's file.
+#[derive(Clone)]
+pub(super) enum Owner {
+    Alive(File),
+    /// Deleted, but still open, and so perhaps still being written.
+    Deleted(File),
+    /// Gone, or no longer holding the stream.
+    Gone,
+}
+
+/// Whether `file` is the very file that `record` describes, perhaps renamed.
+pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
+    let (was, is) = (&record.stat, &file.stat);
+    if record.path == file.path {
+        // Device numbers change with reboots and remounts.
+        return (was.inode, was.born_ns) == (is.inode, is.born_ns);
+    }
+    // Without a birth time, the inode may have been reused by a file with the same header.
+    let is_vouched_for = is.born_ns != 0
+        || (was.size, was.modified_ns) == (is.size, is.modified_ns)
+        || record.cursor.offset - record.start > LONG_MATCH_BYTES
+        || Name::of(&file.path).is_rotation_of(&Name::of(&record.path));
+    is.inode != 0 && was.is_same_file(is) && is_vouched_for
+}
+
+/// Whether the check method takes `file` for a new version of `record`, whatever its bytes are.
+pub(super) fn is_new_version(record: &Record, file: &File) -> bool {
+    match file.settings.check {
+        CheckMethod::Endpoint => false,
+        CheckMethod::Entire => record.stat.size != file.stat.size,
+        CheckMethod::Modtime => {
+            (record.stat.size, record.stat.modified_ns) != (file.stat.size, file.stat.modified_ns)
+        }
+    }
+}
+
+impl Resolver<'_> {
+    pub(super) fn confirm_owners(&mut self, missing: &[StreamId]) {
+        let mut vacated = missing.to_vec();
+        let mut unsure = Vec::new();
+        for (index, file) in self.files.iter().enumerate() {
+            let at_path = self.catalog.at(&file.path);
+            vacated.extend(at_path.map(|(stream, _)| stream));
+            let found = (at_path.into_iter().chain(self.catalog.find(Key::Inode(&file.stat))))
+                .find(|(id, record)| is_recorded_file(record, file) && !self.owners.contains_key(id));
+            let Some((stream, record)) = found else { continue };
+            let (record, is_archive) = (record.clone(), record.is_archive);
+            match self.check(&record, file) {
+                Ok(Ok(reason)) => self.assign(index, stream, is_archive, reason),
+                Ok(Err(reason)) => {
+                    self.disown(stream);
+                    self.disowned.insert(index, (stream, reason));
+                    vacated.push(stream);
+                }
+                Err(error) => {
+                    unsure.push(stream);
+                    self.fail(index, error);
+                }
+            }
+        }
+        unsure.sort_unstable();
+        for stream in vacated {
+            if !matches!(self.owners.get(&stream), Some(Owner::Alive(_)))
+                && unsure.binary_search(&stream).is_err()
+            {
+                self.displace(stream);
+            }
+        }
+    }
+
+    /// Whether the file that held `record` still does, with the reason either way.
+    pub(crate) fn check(&mut self, record: &Record, file: &File) -> io::Result<Result<Reason, Reason>> {
+        let (was, is) = (&record.stat, &file.stat);
+        if record.is_current(file) {
+            return Ok(Ok(Reason::SameStat));
+        }
+        if is.size < was.size {
+            return Ok(Err(Reason::Shorter));
+        }
+        if is_new_version(record, file) {
+            return Ok(Err(Reason::CheckMethod));
+        }
+        let is_rewritten = is.size == was.size && is.modified_ns != was.modified_ns;
+        let is_small = !record.is_archive && record.cursor.offset - record.start <= SMALL_BYTES;
+        let whole = is_rewritten || is_small || file.settings.check == CheckMethod::Entire;
+        Ok(match self.comparer.against_record(record, file, whole)? {
+            Match::Full => Ok(if whole { Reason::PrefixMatches } else { Reason::EndpointsMatch }),
+            Match::Shorter { .. } => Err(Reason::Shorter),
+            Match::Differs { reason, .. } => Err(reason),
+        })
+    }
+
+    /// Cuts the tie between `stream` and a file that no longer holds it. If that file comes to hold the
+    /// same bytes again, they were written again.
+    fn disown(&mut self, stream: StreamId) {
+        self.catalog.update(stream, |record| record.stat.inode = u64::MAX);
+        self.owners.insert(stream, Owner::Gone);
+    }
+
+    fn displace(&mut self, stream: StreamId) {
+        let now_ns = self.now_ns;
+        if self.catalog.get(stream).is_some_and(|record| record.displaced_ns.is_none()) {
+            self.catalog.update(stream, |record| record.displaced_ns = Some(now_ns));
+            self.displaced.insert(stream);
+        }
+    }
+
+    /// What has become of the file of `stream`, which is looked for if it was not in the scan. `like`
+    /// lends its settings to that file.
+    pub(super) fn owner(&mut self, stream: StreamId, like: &File) -> io::Result<Owner> {
+        if let Some(owner) = self.owners.get(&stream) {
+            return Ok(owner.clone());
+        }
+        let record = self.record(stream)?;
+        let mut owner = Owner::Gone;
+        if let Some(found) = self.comparer.contents.locate(stream, &record)? {
+            let file = File { path: record.path.clone(), stat: found.stat, ..like.clone() };
+            let has_other_salt = record.salt != file.settings.salt_for(&file.path);
+            if is_recorded_file(&record, &file) {
+                if has_other_salt || self.check(&record, &file)?.is_ok() {
+                    owner = if found.is_deleted { Owner::Deleted(file) } else { Owner::Alive(file) };
+                } else {
+                    self.disown(stream);
+                }
+            }
+        }
+        if matches!(owner, Owner::Gone) {
+            self.displace(stream);
+        }
+        self.owners.insert(stream, owner.clone());
+        Ok(owner)
+    }
+}

@@ -1,0 +1,293 @@
+//! A small reader built on the catalog, taken through the things that happen to logs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_seekstate::{Catalog, CheckMethod, InMemory, Retention, Settings, Verdict};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const NOW_NS: i64 = 1 << 60;
+
+#[derive(Default)]
+struct Site {
+    files: InMemory,
+    catalog: Catalog,
+    written: Vec<String>,
+    read: Vec<String>,
+}
+
+impl Site {
+    fn lines(&mut self, count: usize) -> Vec<u8> {
+        let first = self.written.len();
+        self.written.extend((first..first + count).map(|n| format!("line {n} {}\n", "x".repeat(n * 7 % 90))));
+        self.written[first..].concat().into_bytes()
+    }
+
+    fn append(&mut self, path: &str, count: usize) {
+        let lines = self.lines(count);
+        self.files.append(path, &lines);
+    }
+
+    fn header(&mut self, path: &str) {
+        let header = format!("#Fields: {}\n", "column ".repeat(300));
+        self.files.append(path, header.as_bytes());
+        self.written.push(header);
+    }
+
+    fn copy(&mut self, from: &str, to: &str) {
+        let bytes = self.files.get(from).unwrap_or_default().to_vec();
+        self.files.write(to, &bytes);
+    }
+
+    /// Scans, and reads up to `most` lines of each file.
+    fn read_some(&mut self, most: usize) -> Vec<Verdict> {
+        let scan = self.files.scan();
+        let missing = self.catalog.iter().filter(|(_, record)| self.files.get(record.path()).is_none());
+        let missing: Vec<_> = missing.map(|(stream, _)| stream).collect();
+        let decisions = self.catalog.resolve(&scan, &missing, &mut self.files, NOW_NS).decisions;
+        for (file, decision) in scan.iter().zip(&decisions) {
+            let (Some(stream), Some(bytes)) = (decision.stream, self.files.get(&file.path)) else { continue };
+            let offset = decision.offset as usize;
+            let lines = bytes[offset..].split_inclusive(|&byte| byte == b'\n').take(most);
+            let lines: Vec<_> =
+                lines.filter(|line| line.ends_with(b"\n")).map(String::from_utf8_lossy).collect();
+            let from = offset - self.catalog.get(stream).map_or(0, |record| record.window_len());
+            self.catalog.advance(stream, &bytes[from..offset + lines.concat().len()]);
+            self.read.extend(lines.into_iter().map(String::from));
+        }
+        decisions.iter().map(|decision| decision.verdict).collect()
+    }
+
+    fn read(&mut self) -> Vec<Verdict> {
+        self.read_some(usize::MAX)
+    }
+
+    fn restart(&mut self) {
+        self.catalog = self.catalog.iter().map(|(stream, record)| (stream, record.clone())).collect();
+    }
+
+    fn check(mut self) {
+        self.written.sort();
+        self.read.sort();
+        assert!(self.read == self.written, "read {} lines of {}", self.read.len(), self.written.len());
+    }
+}
+
+#[test]
+fn a_file_is_new_then_unchanged_then_read_on_then_changed() {
+    let mut site = Site::default();
+    site.append("app.log", 1);
+    assert_eq!(site.read(), [Verdict::New]);
+    assert_eq!(site.read(), [Verdict::Unchanged]);
+    site.append("app.log", 20);
+    assert_eq!(site.read(), [Verdict::ReadOn]);
+    let other = site.lines(30);
+    site.files.write("app.log", &other);
+    assert_eq!(site.read(), [Verdict::Changed]);
+    site.check();
+}
+
+#[test]
+fn a_change_in_the_middle_is_found_when_the_file_did_not_grow() {
+    let mut site = Site::default();
+    site.append("app.log", 10_000);
+    site.read();
+    let mut bytes = site.files.remove("app.log").unwrap_or_default();
+    bytes[300_000] ^= 1;
+    site.files.write("app.log", &bytes);
+    assert_eq!(site.read(), [Verdict::New]);
+    bytes[300_000] ^= 1;
+    bytes[200_000] ^= 1;
+    site.files.write("app.log", &bytes);
+    assert_eq!(site.read(), [Verdict::Changed]);
+}
+
+#[test]
+fn files_that_share_only_a_header_are_twins() {
+    let mut site = Site::default();
+    site.header("a.log");
+    site.read();
+    site.header("b.log");
+    site.append("b.log", 3);
+    assert_eq!(site.read(), [Verdict::Unchanged, Verdict::Twin]);
+    site.check();
+}
+
+#[test]
+fn a_long_copy_waits_for_its_original_and_then_gives_only_its_own_lines() {
+    let mut site = Site::default();
+    site.append("a.log", 3000);
+    site.copy("a.log", "b.log");
+    site.append("b.log", 5);
+    site.append("a.log", 7);
+    assert_eq!(site.read(), [Verdict::New, Verdict::Hold]);
+    assert_eq!(site.read(), [Verdict::Unchanged, Verdict::Copy]);
+    site.check();
+}
+
+#[test]
+fn lines_read_between_a_copy_and_its_truncate_are_not_repeated() {
+    let mut site = Site::default();
+    site.append("app.log", 2);
+    site.read();
+    site.append("app.log", 40);
+    site.copy("app.log", "app.log.1");
+    site.append("app.log", 3);
+    assert_eq!(site.read(), [Verdict::ReadOn, Verdict::Hold]);
+    site.files.write("app.log", b"");
+    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    site.check();
+}
+
+#[test]
+fn a_job_that_logs_the_same_line_each_time_is_read_each_time() {
+    let mut site = Site::default();
+    for day in 1..5 {
+        site.files.append("job.log", b"ok\n");
+        site.written.push("ok\n".into());
+        if day % 3 == 1 {
+            site.read();
+        }
+        site.copy("job.log", &format!("job.log-2027010{day}"));
+        site.files.remove("job.log");
+    }
+    site.read();
+    site.check();
+}
+
+#[test]
+fn changing_the_head_length_repeats_nothing() {
+    let mut site = Site::default();
+    for head_bytes in [256, 16, 4096] {
+        site.files.settings = Arc::new(Settings { head_bytes, ..Settings::default() });
+        site.append("app.log", 20);
+        site.copy("app.log", "new");
+        site.files.rename("new", "app.log");
+        site.read();
+    }
+    site.check();
+}
+
+#[test]
+fn a_salt_with_the_path_makes_a_renamed_file_new() {
+    let mut site = Site::default();
+    site.files.settings = Arc::new(Settings { salt_with_path: true, ..Settings::default() });
+    site.append("app.log", 3);
+    site.read();
+    site.files.rename("app.log", "app.log.1");
+    site.read();
+    assert_eq!(site.read.len(), 6);
+}
+
+#[test]
+fn the_other_check_methods_read_a_changed_file_whole() {
+    for (check, after_touch) in
+        [(CheckMethod::Entire, Verdict::Unchanged), (CheckMethod::Modtime, Verdict::Changed)]
+    {
+        let mut site = Site::default();
+        site.files.settings = Arc::new(Settings { check, ..Settings::default() });
+        site.append("app.conf", 3000);
+        site.read();
+        site.append("app.conf", 0);
+        assert_eq!(site.read(), [after_touch]);
+        site.read.clear();
+        site.append("app.conf", 1);
+        assert_eq!(site.read(), [Verdict::Changed]);
+        site.check();
+    }
+}
+
+#[test]
+fn retention_forgets_only_files_that_are_gone() {
+    let mut site = Site::default();
+    for path in ["a.log", "b.log", "c.log"] {
+        site.append(path, 3);
+    }
+    site.read();
+    site.files.remove("a.log");
+    let streams: Vec<_> = site.catalog.iter().map(|(stream, _)| stream).collect();
+    // A scan that saw nothing, as when a mount is briefly away.
+    site.catalog.resolve(&[], &streams, &mut site.files, NOW_NS);
+    let days = |count: u64| NOW_NS + Duration::from_hours(24 * count).as_nanos() as i64;
+    assert_eq!(site.catalog.expire(Retention::default(), &mut site.files, days(2)).len(), 0);
+    assert_eq!(site.catalog.expire(Retention::default(), &mut site.files, days(900)).len(), 1);
+    site.read();
+    site.check();
+}
+
+#[derive(Clone, Debug)]
+enum Action {
+    Append(usize),
+    /// Renames the log, and perhaps moves its bytes to a new file as compression does.
+    Rotate {
+        to_new_file: bool,
+    },
+    /// Copies this many sixteenths of the log, reads, copies the rest, and truncates.
+    CopyTruncate(usize),
+    NewInode,
+    Read(usize),
+    Restart,
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    prop_oneof![
+        4 => prop_oneof![8 => 1..6usize, 1 => 1000..3000usize].prop_map(Action::Append),
+        2 => any::<bool>().prop_map(|to_new_file| Action::Rotate { to_new_file }),
+        2 => (0..=16usize).prop_map(Action::CopyTruncate),
+        1 => Just(Action::NewInode),
+        4 => prop_oneof![0..4usize, Just(usize::MAX)].prop_map(Action::Read),
+        1 => Just(Action::Restart),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_history_of_appends_rotations_and_restarts_gives_each_line_once(
+        has_header in any::<bool>(),
+        actions in prop::collection::vec(action(), 1..30),
+    ) {
+        let mut site = Site::default();
+        for action in actions {
+            if matches!(action, Action::Rotate { .. } | Action::CopyTruncate(_)) {
+                for number in (1..30).rev() {
+                    site.files.rename(format!("app.log.{number}"), format!("app.log.{}", number + 1));
+                }
+            }
+            match action {
+                Action::Append(count) => {
+                    if has_header && site.files.get("app.log").is_none_or(<[u8]>::is_empty) {
+                        site.header("app.log");
+                    }
+                    site.append("app.log", count);
+                }
+                Action::Rotate { to_new_file: false } => site.files.rename("app.log", "app.log.1"),
+                Action::Rotate { to_new_file: true } => {
+                    site.copy("app.log", "app.log.1");
+                    site.files.remove("app.log");
+                }
+                Action::CopyTruncate(sixteenths) => {
+                    let bytes = site.files.get("app.log").unwrap_or_default().to_vec();
+                    let (first, rest) = bytes.split_at(bytes.len() * sixteenths / 16);
+                    site.files.append("app.log.1", first);
+                    site.read_some(1);
+                    site.files.append("app.log.1", rest);
+                    site.files.write("app.log", b"");
+                }
+                Action::NewInode => {
+                    site.copy("app.log", "new");
+                    site.files.rename("new", "app.log");
+                    // Unseen and then copied, it could as well be a new log that says the same again.
+                    site.read_some(0);
+                }
+                Action::Read(most) => drop(site.read_some(most)),
+                Action::Restart => site.restart(),
+            }
+        }
+        site.read();
+        site.read();
+        site.check();
+    }
+}
