@@ -1,5 +1,36 @@
 //! Log files as a fishweir source and destination.
+//!
+//! [`Files`] reads files, folders and globs, through rotation and compression. [`Stdin`] reads a pipe.
+//! [`FileSink`] and [`StdoutSink`] write. A pipeline drives them; this drives one turn by hand:
+//!
+//! ```
+//! use std::task::Waker;
+//! use fishweir_event::source::{Mode, Start, Turn};
+//! use fishweir_event::{Batch, Changes, Now, Source};
+//! use fishweir_files::Files;
+//!
+//! let logs = tempfile::tempdir()?;
+//! std::fs::write(logs.path().join("app.log"), "started\n")?;
+//!
+//! let mut files = Files::new(logs.path().join("*.log"));
+//! files.open(Start::new(Mode::ToEnd, Waker::noop().clone()))?;
+//! let (mut batch, mut changes) = (Batch::new(), Changes::default());
+//! files.poll(Turn::new(Now::system(), &mut batch, &mut changes))?;
+//!
+//! assert_eq!(batch.events().next().unwrap().text(), "started");
+//! assert_eq!(changes.checkpoints[0].range, 0..8);
+//! # Ok::<(), fishweir_event::Fault>(())
+//! ```
 
 mod destination;
+mod inflate;
+mod labels;
+mod local;
+mod source;
+mod stdin;
+pub mod volume;
 
 pub use destination::{FileSink, StdoutSink};
+pub use labels::Labels;
+pub use source::{Files, Probe};
+pub use stdin::Stdin;

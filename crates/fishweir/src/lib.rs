@@ -24,10 +24,10 @@ pub use fishweir_engine::{
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{
-    Batch, Edit, Event, Fault, FaultKind, Format, Metadata, Notice, NoticeKind, Sink, Source, StreamId,
-    Timestamp, sink, source,
+    Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Metadata, Notice, NoticeKind, Sink, Source,
+    StreamId, Timestamp, sink, source,
 };
-pub use fishweir_files::{FileSink, StdoutSink};
+pub use fishweir_files::{FileSink, Files, Labels, Stdin, StdoutSink};
 pub use {
     fishweir_event as event, fishweir_files as files, fishweir_offsets as offsets,
     fishweir_seekstate as seekstate, fishweir_store as store,

@@ -121,15 +121,17 @@ impl Resolver<'_> {
     }
 
     fn copy_of_live(&mut self, file: &File, record: &Record, original: &File) -> io::Result<Kinship> {
-        let enough = record.cursor.offset.max(record.start + LONG_MATCH_BYTES / 2);
-        let shared = self.comparer.shared(file, original, record.start, enough)?;
-        Ok(if shared.lines_end > record.cursor.offset {
+        // The long hash may be of bytes that the original no longer has. Half of its length allows for
+        // the shared part ending in a long line.
+        let least = record.start + LONG_MATCH_BYTES / 2;
+        let shared = self.comparer.shared(file, original, record.start, record.cursor.offset.max(least))?;
+        Ok(if shared.lines_end <= least {
+            Kinship::None
+        } else if shared.lines_end > record.cursor.offset {
             // Skipping now would lose these lines if the original went before it was read.
             Kinship::Hold(Reason::OriginalUnread(record.path.clone()))
-        } else if shared.lines_end > record.start {
-            Kinship::Copy(shared.lines_end, Reason::LongMatch(record.path.clone()))
         } else {
-            Kinship::None
+            Kinship::Copy(shared.lines_end, Reason::LongMatch(record.path.clone()))
         })
     }
 

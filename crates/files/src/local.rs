@@ -1,0 +1,177 @@
+//! This machine's file system.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+use std::{fs, io};
+
+use fishweir_seekstate::{Located, Stat};
+use notify::event::ModifyKind;
+use notify::{EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use rustix::fs::{Mode, OFlags, SeekFrom};
+use rustix::process::{Resource, getrlimit};
+
+use crate::volume::{Change, Handle, Hints, Kind, Volume};
+
+const MAX_OPEN: u64 = 4096;
+
+pub(crate) struct Local {
+    host: String,
+    watcher: Option<RecommendedWatcher>,
+}
+
+impl Local {
+    pub(crate) fn new() -> Self {
+        Self { host: host_name(), watcher: None }
+    }
+}
+
+pub(crate) fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+impl Volume for Local {
+    fn node(&self) -> &str {
+        "local"
+    }
+
+    fn host(&self) -> &str {
+        &self.host
+    }
+
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            // An entry whose type cannot be had has just gone.
+            entries.extend(entry.file_type().map(|file_type| (entry.file_name(), kind_of(file_type))));
+        }
+        Ok(entries)
+    }
+
+    fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
+        fs::symlink_metadata(path).map(|metadata| (kind_of(metadata.file_type()), stat_of(&metadata)))
+    }
+
+    fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
+    }
+
+    fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(Box::new(LocalFile(rustix::fs::open(path, flags, Mode::empty())?.into())))
+    }
+
+    /// Half of the process's limit, which leaves the rest to destinations and to an embedder.
+    fn max_open(&self) -> usize {
+        getrlimit(Resource::Nofile).current.map_or(MAX_OPEN, |limit| (limit / 2).min(MAX_OPEN)) as usize
+    }
+
+    fn being_written(&mut self) -> HashSet<(u64, u64)> {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let processes =
+            entries("/proc".into()).filter(|e| e.file_name().as_encoded_bytes()[0].is_ascii_digit());
+        processes
+            .flat_map(|process| entries(process.path().join("fd")))
+            // The link's own permissions tell how the file was opened.
+            .filter(|descriptor| descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0))
+            .filter_map(|descriptor| fs::metadata(descriptor.path()).ok())
+            .map(|file| (file.dev(), file.ino()))
+            .collect()
+    }
+
+    fn watch(&mut self, folder: &Path, hints: &Hints) -> bool {
+        if self.watcher.is_none() {
+            let (hints, config) =
+                (hints.clone(), notify::Config::default().with_event_kinds(EventKindMask::CORE));
+            self.watcher = RecommendedWatcher::new(move |event| forward(event, &hints), config).ok();
+        }
+        let watcher = self.watcher.as_mut();
+        watcher.is_some_and(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive).is_ok())
+            && !is_shared(folder)
+    }
+
+    fn unwatch(&mut self, folder: &Path) {
+        if let Some(watcher) = &mut self.watcher {
+            // The watch of a deleted folder has already gone.
+            let _ = watcher.unwatch(folder);
+        }
+    }
+}
+
+fn forward(event: notify::Result<notify::Event>, hints: &Hints) {
+    match event {
+        Ok(event) if !event.need_rescan() => {
+            let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
+            for path in event.paths {
+                hints.report(path, if is_write { Change::Written } else { Change::Replaced });
+            }
+        }
+        _ => hints.report_overflow(),
+    }
+}
+
+/// Whether other machines can write to `folder`, which raises no notification here.
+fn is_shared(folder: &Path) -> bool {
+    // NFS, SMB, CIFS, SMB2, FUSE, 9p, Ceph, Lustre and GPFS, as statfs(2) numbers them.
+    const SHARED: [u32; 9] = [
+        0x6969,
+        0x517b,
+        0xff53_4d42,
+        0xfe53_4d42,
+        0x6573_5546,
+        0x0102_1997,
+        0x00c3_6400,
+        0x0bd0_0bd0,
+        0x4750_4653,
+    ];
+    rustix::fs::statfs(folder).is_ok_and(|system| SHARED.contains(&(system.f_type as u32)))
+}
+
+fn kind_of(file_type: fs::FileType) -> Kind {
+    match file_type {
+        _ if file_type.is_file() => Kind::File,
+        _ if file_type.is_dir() => Kind::Folder,
+        _ if file_type.is_symlink() => Kind::Link,
+        _ => Kind::Special,
+    }
+}
+
+fn stat_of(metadata: &fs::Metadata) -> Stat {
+    let nanos = |seconds: i64, nanos: i64| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
+    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Stat {
+        size: metadata.len(),
+        modified_ns: nanos(metadata.mtime(), metadata.mtime_nsec()),
+        changed_ns: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        born_ns: born.map_or(0, |since| since.as_nanos() as i64),
+        device: metadata.dev(),
+        inode: metadata.ino(),
+    }
+}
+
+struct LocalFile(fs::File);
+
+impl Handle for LocalFile {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, offset)
+    }
+
+    fn stat(&mut self) -> io::Result<Located> {
+        self.0
+            .metadata()
+            .map(|metadata| Located { stat: stat_of(&metadata), is_deleted: metadata.nlink() == 0 })
+    }
+
+    fn skip_hole(&mut self, offset: u64) -> u64 {
+        // The size is taken first, so that data added meanwhile is not mistaken for the hole.
+        let size = self.0.metadata().map_or(offset, |metadata| metadata.len());
+        match rustix::fs::seek(&self.0, SeekFrom::Data(offset)) {
+            Ok(data) => data,
+            Err(rustix::io::Errno::NXIO) => size.max(offset),
+            Err(_) => offset,
+        }
+    }
+}

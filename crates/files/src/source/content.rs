@@ -1,0 +1,156 @@
+//! An open file's bytes by offset, decompressed if it is an archive.
+
+use std::io;
+
+use fishweir_seekstate::{Located, Stat, WINDOW_BYTES};
+
+use crate::inflate::{Inflater, Packing, ends_early};
+use crate::volume::Handle;
+
+pub(super) struct Content {
+    handle: Box<dyn Handle>,
+    /// What was said of the file when `packing` and `unpacked` were last known to hold.
+    stat: Stat,
+    packing: Option<Packing>,
+    unpacked: Option<Box<Unpacked>>,
+}
+
+/// An archive that has been decompressed up to `position`.
+struct Unpacked {
+    inflater: Inflater,
+    position: u64,
+    /// The bytes just before `position`. Going back further means starting again.
+    kept: Vec<u8>,
+}
+
+impl Content {
+    pub(super) fn new(handle: Box<dyn Handle>, stat: Stat) -> Self {
+        Self { handle, stat, packing: None, unpacked: None }
+    }
+
+    /// Looks at the file again.
+    pub(super) fn stat(&mut self) -> io::Result<Located> {
+        let located = self.handle.stat()?;
+        self.expect(located.stat);
+        Ok(located)
+    }
+
+    /// Forgets what may no longer hold, now that `stat` is said of the file.
+    pub(super) fn expect(&mut self, stat: Stat) {
+        let was = std::mem::replace(&mut self.stat, stat);
+        if (was.size, was.modified_ns) != (stat.size, stat.modified_ns)
+            && !(stat.size > was.size && self.can_go_on())
+        {
+            (self.packing, self.unpacked) = (None, None);
+        }
+    }
+
+    /// Whether this is an archive that still has the bytes that were last decompressed.
+    pub(super) fn can_go_on(&mut self) -> bool {
+        let Some((offset, input)) = self.unpacked.as_ref().map(|unpacked| unpacked.inflater.last_input())
+        else {
+            return false;
+        };
+        let mut again = vec![0; input.len()];
+        self.handle.read_at(offset, &mut again).is_ok_and(|read| again[..read] == *input)
+    }
+
+    pub(super) fn packing(&mut self) -> io::Result<Packing> {
+        if self.packing.is_none() {
+            let mut magic = [0; Packing::MAGIC_BYTES];
+            let read = self.handle.read_at(0, &mut magic)?;
+            self.packing = Packing::of(&magic[..read]);
+            if self.packing.is_none() && read > 0 && magic[..read] != *b"(" {
+                return Err(ends_early());
+            }
+        }
+        Ok(self.packing.unwrap_or(Packing::Plain))
+    }
+
+    /// Reads decompressed bytes, and returns how many: 0 only at the end.
+    pub(super) fn read(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let packing = self.packing()?;
+        self.read_as(packing.is_archive(), offset, buffer)
+    }
+
+    /// Like [`read`](Self::read), for a caller that checks the bytes against a record anyway.
+    pub(super) fn read_as(&mut self, is_archive: bool, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        if !is_archive || buffer.is_empty() {
+            return self.handle.read_at(offset, buffer);
+        }
+        let usable =
+            self.unpacked.take().filter(|unpacked| offset + unpacked.kept.len() as u64 >= unpacked.position);
+        let unpacked = match usable {
+            Some(unpacked) => unpacked,
+            None => Box::new(Unpacked {
+                inflater: Inflater::new(self.packing()?)?,
+                position: 0,
+                kept: Vec::new(),
+            }),
+        };
+        self.unpacked.insert(unpacked).read(&mut *self.handle, offset, buffer)
+    }
+
+    /// Keeps `bytes`, which were just read and end at `end`, for the next read to start in.
+    pub(super) fn keep(&mut self, bytes: &[u8], end: u64) {
+        if let Some(unpacked) = self.unpacked.as_mut().filter(|unpacked| unpacked.position == end) {
+            bytes.clone_into(&mut unpacked.kept);
+        }
+    }
+
+    pub(super) fn skip_hole(&mut self, offset: u64) -> u64 {
+        if self.packing().is_ok_and(Packing::is_archive) { offset } else { self.handle.skip_hole(offset) }
+    }
+
+    /// The offset of the first byte from `offset` on that is not NUL.
+    pub(super) fn find_data(&mut self, mut offset: u64) -> io::Result<Option<u64>> {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            offset = self.skip_hole(offset);
+            let read = self.read(offset, &mut buffer)?;
+            match buffer[..read].iter().position(|&byte| byte != 0) {
+                None if read > 0 => offset += read as u64,
+                found => return Ok(found.map(|at| offset + at as u64)),
+            }
+        }
+    }
+
+    /// The compressed bytes that are still to be decompressed, while an archive is being read.
+    pub(super) fn packed_bytes_left(&self) -> Option<u64> {
+        self.unpacked.as_ref().map(|unpacked| self.stat.size.saturating_sub(unpacked.inflater.consumed()))
+    }
+
+    /// Frees the memory that decompressing takes.
+    pub(super) fn stop_unpacking(&mut self) {
+        self.unpacked = None;
+    }
+}
+
+impl Unpacked {
+    fn read(&mut self, handle: &mut dyn Handle, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        if offset < self.position {
+            return io::Read::read(
+                &mut &self.kept[self.kept.len() - (self.position - offset) as usize..],
+                buffer,
+            );
+        }
+        let mut passed = Vec::new();
+        while self.position < offset {
+            passed.resize((offset - self.position).min(128 << 10) as usize, 0);
+            if self.inflate(handle, &mut passed)? == 0 {
+                return Ok(0);
+            }
+        }
+        self.inflate(handle, buffer)
+    }
+
+    fn inflate(&mut self, handle: &mut dyn Handle, buffer: &mut [u8]) -> io::Result<usize> {
+        let made = self.inflater.read(|offset, input| handle.read_at(offset, input), buffer)?;
+        if made > 0 {
+            self.position += made as u64;
+            self.kept.extend_from_slice(&buffer[made.saturating_sub(WINDOW_BYTES)..made]);
+            self.kept.drain(..self.kept.len().saturating_sub(WINDOW_BYTES));
+        }
+        Ok(made)
+    }
+}

@@ -1,0 +1,206 @@
+//! Files as a source.
+
+mod content;
+mod input;
+mod pattern;
+mod pool;
+mod queue;
+mod stream;
+mod tracker;
+mod walk;
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::{Decoding, Fault, FaultKind, Now, Source};
+use fishweir_seekstate::Settings;
+
+use crate::Labels;
+use crate::local::Local;
+use crate::volume::Volume;
+use input::{Description, Input};
+use pattern::Pattern;
+pub use tracker::Probe;
+use tracker::Tracker;
+
+/// Reads log files, each line once, through rotation, compression and restarts.
+///
+/// A pattern is a file, a folder (everything under it) or a glob, in which `**` crosses folders. It also
+/// covers the rotations of what it matches: `app.log` covers `app.log.1` and `app.log-20270102.gz`.
+/// Rotations that are there when a pattern is first used are skipped, unless they match it themselves.
+///
+/// Several `Files` in one pipeline share what they know, so a file that two of them cover is read once,
+/// by the first.
+pub struct Files {
+    node: String,
+    /// Its own, then those that it has taken over.
+    own: Description,
+    merged: Vec<Description>,
+    volume: Option<Box<dyn Volume>>,
+    tracker: Option<Tracker>,
+}
+
+impl Files {
+    /// The files on this machine that `pattern` covers.
+    pub fn new(pattern: impl Into<PathBuf>) -> Self {
+        Self::on(Local::new(), pattern)
+    }
+
+    /// The files on `volume` that `pattern` covers.
+    pub fn on(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
+        let own = Description {
+            name: "files".to_owned(),
+            patterns: vec![pattern.into()],
+            ..Description::default()
+        };
+        let node = format!("files@{}", volume.node());
+        Self { node, own, merged: Vec::new(), volume: Some(Box::new(volume)), tracker: None }
+    }
+
+    /// Adds another pattern.
+    #[must_use]
+    pub fn pattern(mut self, pattern: impl Into<PathBuf>) -> Self {
+        self.own.patterns.push(pattern.into());
+        self
+    }
+
+    /// Names it in the ledger and for limits: `files` by default. Offsets do not depend on the name.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.own.name = name.into();
+        self
+    }
+
+    /// Reads only files that match this or another include, and their rotations. A glob with no slash
+    /// matches a name; one with a slash matches the end of a path.
+    #[must_use]
+    pub fn include(mut self, glob: impl Into<String>) -> Self {
+        self.own.include.push(glob.into());
+        self
+    }
+
+    /// Leaves out the files and folders that match, and the rotations of those files.
+    #[must_use]
+    pub fn exclude(mut self, glob: impl Into<String>) -> Self {
+        self.own.exclude.push(glob.into());
+        self
+    }
+
+    /// Skips a file that, when it is first seen, has not changed for this long. Lines that are added to
+    /// it later are read.
+    #[must_use]
+    pub fn ignore_older(mut self, age: Duration) -> Self {
+        self.own.ignore_older = Some(age);
+        self
+    }
+
+    /// Starts the files that are there at a pattern's first sync at their ends. Files that appear later
+    /// are read whole.
+    #[must_use]
+    pub fn start_at_end(mut self, starts_at_end: bool) -> Self {
+        self.own.starts_at_end = starts_at_end;
+        self
+    }
+
+    /// Sets how files are told apart.
+    #[must_use]
+    pub fn identity(mut self, settings: Settings) -> Self {
+        self.own.identity = settings;
+        self
+    }
+
+    /// Sets how bytes become events.
+    #[must_use]
+    pub fn decoding(mut self, decoding: Decoding) -> Self {
+        self.own.decoding = decoding;
+        self
+    }
+
+    /// Sets the host, sourcetype, index and fields of its events.
+    #[must_use]
+    pub fn labels(mut self, labels: Labels) -> Self {
+        self.own.labels = labels;
+        self
+    }
+
+    /// Checks the patterns and settings, as opening does.
+    ///
+    /// # Errors
+    ///
+    /// A [`FaultKind::Config`] that names the setting.
+    pub fn validate(&mut self) -> Result<(), Fault> {
+        self.compile().map(drop)
+    }
+
+    /// Says what a run from `start` would do with the file at `path`, and why. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are wrong, or there is no such file.
+    pub fn probe(mut self, path: &Path, start: Start) -> Result<Probe, Fault> {
+        self.tracker(start)?.probe(path, Now::system()).map_err(|error| Fault::from(error).at(path.display()))
+    }
+
+    fn descriptions(&self) -> impl Iterator<Item = &Description> {
+        [&self.own].into_iter().chain(&self.merged)
+    }
+
+    fn compile(&mut self) -> Result<(Vec<Input>, Vec<Pattern>), Fault> {
+        let (mut inputs, mut patterns) = (Vec::new(), Vec::new());
+        for (index, description) in [&self.own].into_iter().chain(&self.merged).enumerate() {
+            inputs.push(Input::new(description).map_err(|cause| Fault::new(FaultKind::Config, cause))?);
+            for path in &description.patterns {
+                let exists =
+                    |path: &Path| self.volume.as_mut().is_some_and(|volume| volume.stat(path).is_ok());
+                let pattern = Pattern::new(path, index, exists);
+                patterns.push(
+                    pattern.map_err(|cause| Fault::new(FaultKind::Config, cause).at(format!("{path:?}")))?,
+                );
+            }
+        }
+        Ok((inputs, patterns))
+    }
+
+    fn tracker(&mut self, start: Start) -> Result<Tracker, Fault> {
+        let (inputs, patterns) = self.compile()?;
+        let volume =
+            self.volume.take().ok_or_else(|| Fault::new(FaultKind::Config, "it was opened twice"))?;
+        Ok(Tracker::new(volume, inputs, patterns, start))
+    }
+}
+
+impl Source for Files {
+    fn name(&self) -> &str {
+        &self.node
+    }
+
+    fn open(&mut self, start: Start) -> Result<(), Fault> {
+        self.tracker = Some(self.tracker(start)?);
+        Ok(())
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        self.tracker.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?.poll(turn)
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        self.descriptions().map(|description| description.name.clone()).collect()
+    }
+
+    fn merge(&mut self, other: Box<dyn Source>) -> bool {
+        let Ok(other) = (other as Box<dyn Any>).downcast::<Self>() else { return false };
+        for mut description in [other.own].into_iter().chain(other.merged) {
+            if self.descriptions().any(|known| known.name == description.name) {
+                description.name = format!("{}-{}", description.name, self.merged.len() + 2);
+            }
+            self.merged.push(description);
+        }
+        true
+    }
+
+    fn backlog_bytes(&self, input: usize) -> Option<u64> {
+        self.tracker.as_ref()?.backlog_bytes(input)
+    }
+}

@@ -1,0 +1,123 @@
+//! What a user's paths, globs, includes and excludes match.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use fishweir_seekstate::{Name, StreamId};
+use globset::{GlobBuilder, GlobMatcher, GlobSet, GlobSetBuilder};
+
+/// A file, a folder or a glob, split at its slashes.
+pub(super) struct Pattern {
+    /// As it was given, but absolute.
+    pub(super) path: PathBuf,
+    /// Stays the same from run to run.
+    pub(super) id: u64,
+    pub(super) input: usize,
+    pub(super) parts: Vec<Part>,
+}
+
+pub(super) enum Part {
+    Literal(OsString),
+    Glob(Box<GlobMatcher>),
+    /// `**`
+    AnyDepth,
+}
+
+impl Pattern {
+    /// `exists` says whether a path is there as it stands, in which case its `[` and `*` are plain text.
+    pub(super) fn new(
+        path: &Path,
+        input: usize,
+        mut exists: impl FnMut(&Path) -> bool,
+    ) -> Result<Self, String> {
+        let path: PathBuf =
+            std::path::absolute(path).map_err(|error| error.to_string())?.components().collect();
+        let (mut so_far, mut parts) = (PathBuf::new(), Vec::new());
+        for name in &path {
+            so_far.push(name);
+            let glob = name.to_str().filter(|text| text.contains(['*', '?', '[', '{']) && !exists(&so_far));
+            parts.push(match glob {
+                None => Part::Literal(name.to_owned()),
+                Some("**") => Part::AnyDepth,
+                Some(text) => Part::Glob(Box::new(compile(text)?.compile_matcher())),
+            });
+        }
+        parts.pop_if(|last| matches!(last, Part::AnyDepth));
+        let id = StreamId::default().derive(path.as_os_str().as_bytes()).0;
+        Ok(Self { path, id, input, parts })
+    }
+
+    /// The name of its first-sync marker.
+    pub(super) fn key(&self) -> String {
+        self.path.to_string_lossy().into_owned()
+    }
+
+    /// How many parts come before the first glob.
+    pub(super) fn literal_parts(&self) -> usize {
+        self.parts.iter().take_while(|part| matches!(part, Part::Literal(_))).count()
+    }
+}
+
+/// As in a shell, only a glob that starts with a dot matches a name that does.
+pub(super) fn glob_matches(glob: &GlobMatcher, name: &[u8]) -> bool {
+    (!name.starts_with(b".") || glob.glob().glob().starts_with('.')) && glob.is_match(OsStr::from_bytes(name))
+}
+
+fn compile(text: &str) -> Result<globset::Glob, String> {
+    GlobBuilder::new(text).literal_separator(true).build().map_err(|error| error.kind().to_string())
+}
+
+/// How a pattern covers a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cover {
+    /// It matches the file's own name.
+    Named,
+    /// It matches a name from which the file was rotated.
+    Member,
+}
+
+impl Cover {
+    pub(super) fn by(name: &[u8], mut matches: impl FnMut(&[u8]) -> bool) -> Option<Self> {
+        if matches(name) {
+            Some(Self::Named)
+        } else {
+            Name::new(name).origins().any(matches).then_some(Self::Member)
+        }
+    }
+}
+
+/// An input's includes and excludes. One without a slash matches a name, and one with a slash the end
+/// of a path, or all of it if it starts with one.
+pub(super) struct Filter {
+    include: GlobSet,
+    exclude: GlobSet,
+}
+
+impl Filter {
+    pub(super) fn new(include: &[String], exclude: &[String]) -> Result<Self, String> {
+        let set = |setting: &str, globs: &[String]| {
+            let mut set = GlobSetBuilder::new();
+            for text in globs {
+                let anchor = if text.starts_with('/') { "" } else { "**/" };
+                let glob = compile(&format!("{anchor}{}", text.trim_end_matches('/')));
+                set.add(glob.map_err(|cause| format!("{setting} {text:?}: {cause}"))?);
+            }
+            set.build().map_err(|error| format!("{setting}: {error}"))
+        };
+        Ok(Self { include: set("include", include)?, exclude: set("exclude", exclude)? })
+    }
+
+    pub(super) fn excludes(&self, path: &Path) -> bool {
+        self.exclude.is_match(path)
+    }
+
+    /// How far the file `name` in `folder` passes. A log's rotations go the way that it does.
+    pub(super) fn admits(&self, folder: &Path, name: &[u8]) -> Option<Cover> {
+        let by = |set: &GlobSet| Cover::by(name, |name| set.is_match(folder.join(OsStr::from_bytes(name))));
+        if !self.exclude.is_empty() && by(&self.exclude).is_some() {
+            return None;
+        }
+        if self.include.is_empty() { Some(Cover::Named) } else { by(&self.include) }
+    }
+}

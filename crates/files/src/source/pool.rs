@@ -1,0 +1,203 @@
+//! The open files, within a budget of descriptors.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io;
+use std::path::Path;
+
+use fishweir_seekstate::{Contents, File, Located, Record, Stat, StreamId};
+
+use super::content::Content;
+use super::input::Input;
+use crate::inflate::Packing;
+use crate::volume::{Kind, Volume};
+
+/// Decompressing takes memory, up to zstd's 128 MiB window. A comparison needs two at once.
+const MAX_UNPACKING: usize = 4;
+
+/// Why a file is kept open. When descriptors run out, the least needed go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    /// In case it is moved away while it is still being written.
+    Idle,
+    /// In case it is deleted before it has been read.
+    Unread,
+    /// Nothing else leads to it.
+    Sole,
+}
+
+type Key = (u64, u64, i64);
+
+fn key(stat: &Stat) -> Key {
+    (stat.device, stat.inode, stat.born_ns)
+}
+
+struct Open {
+    content: Content,
+    need: Need,
+    last_use: u64,
+}
+
+pub(super) struct Pool {
+    pub(super) volume: Box<dyn Volume>,
+    open: HashMap<Key, Open>,
+    unpacking: VecDeque<Key>,
+    capacity: usize,
+    uses: u64,
+}
+
+/// Says that a path no longer leads to the file that it did, so that its folder has to be scanned again.
+pub(super) fn replaced() -> io::Error {
+    io::Error::new(io::ErrorKind::StaleNetworkFileHandle, "it was replaced while it was being read")
+}
+
+pub(super) fn is_missing(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
+    matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle)
+}
+
+impl Pool {
+    pub(super) fn new(volume: Box<dyn Volume>) -> Self {
+        let capacity = volume.max_open().max(2);
+        Self { volume, open: HashMap::new(), unpacking: VecDeque::new(), capacity, uses: 0 }
+    }
+
+    pub(super) fn is_open(&self, stat: &Stat) -> bool {
+        self.open.contains_key(&key(stat))
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.open.len() < self.capacity
+    }
+
+    pub(super) fn get(&mut self, stat: &Stat) -> Option<&mut Content> {
+        self.open.get_mut(&key(stat)).map(|open| &mut open.content)
+    }
+
+    /// The file of which `stat` was said, opened at `path` unless it is open already.
+    pub(super) fn open(&mut self, path: &Path, stat: &Stat) -> io::Result<&mut Content> {
+        if !self.has_room() && !self.is_open(stat) {
+            self.make_room();
+        }
+        self.uses += 1;
+        let open = match self.open.entry(key(stat)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let mut handle = self.volume.open(path)?;
+                let found = handle.stat()?.stat;
+                if !found.is_same_file(stat) {
+                    return Err(replaced());
+                }
+                entry.insert(Open { content: Content::new(handle, found), need: Need::Unread, last_use: 0 })
+            }
+        };
+        open.last_use = self.uses;
+        Ok(&mut open.content)
+    }
+
+    /// Notes that the file is about to be decompressed, and stops the one that was least recently.
+    pub(super) fn start_unpacking(&mut self, stat: &Stat) {
+        self.unpacking.retain(|other| *other != key(stat));
+        self.unpacking.push_back(key(stat));
+        if self.unpacking.len() > MAX_UNPACKING
+            && let Some(open) = self.unpacking.pop_front().and_then(|oldest| self.open.get_mut(&oldest))
+        {
+            open.content.stop_unpacking();
+        }
+    }
+
+    pub(super) fn set_need(&mut self, stat: &Stat, need: Need) {
+        if let Some(open) = self.open.get_mut(&key(stat)) {
+            open.need = need;
+        }
+    }
+
+    pub(super) fn close(&mut self, stat: &Stat) {
+        self.open.remove(&key(stat));
+    }
+
+    /// Closes the file if its descriptor has stopped working, as it can over NFS.
+    pub(super) fn close_if_stale(&mut self, stat: &Stat) {
+        if self.get(stat).is_some_and(|content| content.stat().is_err()) {
+            self.close(stat);
+        }
+    }
+
+    /// Closes every file that is neither one of `kept` nor wanted.
+    pub(super) fn retain(&mut self, kept: &[&Stat], is_wanted: impl Fn(&Stat) -> bool) {
+        let kept: HashSet<_> = kept.iter().map(|stat| key(stat)).collect();
+        self.open.retain(|key @ &(device, inode, born_ns), _| {
+            kept.contains(key) || is_wanted(&Stat { device, inode, born_ns, ..Stat::default() })
+        });
+    }
+
+    /// Closes an eighth of the files at once, so that the cost for each open stays constant.
+    fn make_room(&mut self) {
+        // Of the unread files, those opened first are read first.
+        let rank =
+            |open: &Open| (open.need, if open.need == Need::Idle { open.last_use } else { !open.last_use });
+        let mut ranked: Vec<_> = self.open.iter().map(|(key, open)| (rank(open), *key)).collect();
+        ranked.sort_unstable();
+        let spare =
+            ranked.iter().take(self.capacity / 8).take_while(|((need, _), _)| *need < Need::Sole).count();
+        for (_, key) in &ranked[..spare.max(1)] {
+            self.open.remove(key);
+        }
+    }
+
+    /// Where the file of `record` is now: behind an open descriptor, or else at its path.
+    pub(super) fn locate(&mut self, record: &Record) -> io::Result<Option<Located>> {
+        if let Some(Ok(located)) = self.get(record.stat()).map(Content::stat) {
+            return Ok(Some(located));
+        }
+        self.stat_file(record.path()).map(|stat| stat.map(|stat| Located { stat, is_deleted: false }))
+    }
+
+    /// What is said of the regular file at `path`, if there is one.
+    pub(super) fn stat_file(&mut self, path: &Path) -> io::Result<Option<Stat>> {
+        match self.volume.stat(path) {
+            Ok((kind, stat)) => Ok((kind == Kind::File).then_some(stat)),
+            Err(error) if is_missing(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn content(&mut self, file: &File) -> io::Result<&mut Content> {
+        let content = self.open(&file.path, &file.stat)?;
+        content.expect(file.stat);
+        if content.packing()?.is_archive() {
+            self.start_unpacking(&file.stat);
+        }
+        self.get(&file.stat).ok_or_else(replaced)
+    }
+}
+
+/// Answers the catalog's requests from the pool.
+pub(super) struct Lookup<'a> {
+    pub(super) pool: &'a mut Pool,
+    pub(super) inputs: &'a [Input],
+}
+
+impl Contents for Lookup<'_> {
+    fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.pool.content(file)?.read(offset, buffer)
+    }
+
+    fn locate(&mut self, _: StreamId, record: &Record) -> io::Result<Option<Located>> {
+        self.pool.locate(record)
+    }
+
+    fn is_archive(&mut self, file: &File) -> io::Result<bool> {
+        self.pool.content(file)?.packing().map(Packing::is_archive)
+    }
+
+    fn skip_hole(&mut self, file: &File, offset: u64) -> u64 {
+        self.pool.content(file).map_or(offset, |content| content.skip_hole(offset))
+    }
+
+    fn is_log(&mut self, file: &File, head: &[u8]) -> bool {
+        let input = self.inputs.iter().find(|input| input.name == file.source);
+        !matches!(Packing::of(head), Some(Packing::Other(_)))
+            && !input.is_some_and(|input| input.decoder.is_binary(head))
+    }
+}

@@ -1,0 +1,140 @@
+//! What the source knows of one stream, besides its identity.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::codec::{self, CodecError};
+use fishweir_event::{Checkpoint, DecodeState, Metadata, Now, StreamId};
+use fishweir_offsets::{Row, Status, Step};
+use fishweir_seekstate::{Record, Stat};
+use serde::{Deserialize, Serialize};
+
+use super::queue::Place;
+
+/// The first byte of a checkpoint's state.
+const FORMAT_VERSION: u8 = 1;
+
+/// The part that outlives a restart. Its serde form is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Saved {
+    pub(super) decode: DecodeState,
+    /// The id of the pattern that found it.
+    pub(super) pattern: u64,
+    /// How many decompressed bytes it is known to have had.
+    pub(super) known_bytes: u64,
+    /// How many of them are out of reach, and how many of those the ledger has been told of.
+    pub(super) lost_bytes: u64,
+    pub(super) counted_lost_bytes: u64,
+    /// It has been seen under another name, so its writer has moved on or soon will.
+    pub(super) was_renamed: bool,
+    /// The size and modification time at which its archive was found to be damaged or to end early.
+    pub(super) stuck_at: Option<(u64, i64)>,
+}
+
+/// How soon a stream's changes have to be committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unsaved {
+    #[default]
+    No,
+    /// Only its size or its existence is news. Reading it will save that anyway.
+    Soon,
+    Now,
+}
+
+pub(super) struct Stream {
+    pub(super) row: Row,
+    pub(super) saved: Saved,
+    /// The input that follows it, if any in this run does.
+    pub(super) input: Option<usize>,
+    pub(super) unsaved: Unsaved,
+    /// The offset of its last checkpoint.
+    checkpointed: u64,
+    pub(super) metadata: Option<Arc<Metadata>>,
+    pub(super) place: Option<Box<Place>>,
+    pub(super) timer: Option<Duration>,
+    /// What it adds to its input's backlog.
+    pub(super) backlog_bytes: u64,
+    /// When its file was last seen to change, and how long it had been idle by then.
+    changed: (Duration, Duration),
+    /// The size and modification time that its file was last seen with.
+    seen: (u64, i64),
+    /// Where a run that reads to the end stops, however fast the file grows.
+    pub(super) goal: u64,
+    /// No pattern leads to it any more, so it is let go once it has been read.
+    pub(super) is_left_behind: bool,
+    /// Its file changed in a way that has to be checked before more is read.
+    pub(super) is_suspect: bool,
+    /// Whether this run has reported that it cannot be read.
+    pub(super) has_told_error: bool,
+    /// What was said of its file when it was last found to end in NULs.
+    pub(super) nul_tail: Option<Box<Stat>>,
+    /// The scan in which its file was last seen, or found to be missing.
+    pub(super) scan: u64,
+}
+
+impl Stream {
+    pub(super) fn new(row: Row, saved: Saved) -> Self {
+        Self {
+            checkpointed: row.offset,
+            row,
+            saved,
+            input: None,
+            unsaved: Unsaved::No,
+            metadata: None,
+            place: None,
+            timer: None,
+            backlog_bytes: 0,
+            changed: (Duration::ZERO, Duration::ZERO),
+            seen: (0, 0),
+            goal: 0,
+            is_left_behind: false,
+            is_suspect: false,
+            has_told_error: false,
+            nul_tail: None,
+            scan: 0,
+        }
+    }
+
+    pub(super) fn restore(checkpoint: Checkpoint) -> Result<(Self, Record), String> {
+        let Some((&FORMAT_VERSION, state)) = checkpoint.state.split_first() else {
+            return Err("its saved state has an unknown format".to_owned());
+        };
+        let (record, saved) = codec::decode(state).map_err(|error| error.to_string())?;
+        Ok((Self::new(checkpoint.row, saved), record))
+    }
+
+    pub(super) fn checkpoint(&mut self, stream: StreamId, record: &Record) -> Result<Checkpoint, CodecError> {
+        let state = codec::encode(&(FORMAT_VERSION, record, &self.saved))?;
+        let from = std::mem::replace(&mut self.checkpointed, self.row.offset);
+        self.unsaved = Unsaved::No;
+        Ok(Checkpoint { stream, range: from..self.row.offset, row: self.row.clone(), state })
+    }
+
+    pub(super) fn is_in_progress(&self) -> bool {
+        self.row.status == Status::InProgress
+    }
+
+    /// Takes a step that the caller has made sure is legal: only streams in progress are ever queued.
+    pub(super) fn step(&mut self, step: Step, now: Now) {
+        let taken = self.row.apply(step, now.wall.as_nanos());
+        debug_assert_eq!(taken, Ok(()));
+    }
+
+    /// Notes that its file had last changed `ago` before `now`.
+    pub(super) fn note_change(&mut self, now: Now, ago: Duration) {
+        self.changed = (now.monotonic, ago);
+    }
+
+    /// Notes that `stat` is said of its file now.
+    pub(super) fn note_stat(&mut self, stat: &Stat, now: Now) {
+        let seen = (stat.size, stat.modified_ns);
+        if std::mem::replace(&mut self.seen, seen) != seen {
+            self.note_change(now, Duration::ZERO);
+        }
+    }
+
+    /// For how long its file has not changed. A step of the wall clock does not affect it.
+    pub(super) fn idle(&self, now: Now) -> Duration {
+        now.monotonic.saturating_sub(self.changed.0).saturating_add(self.changed.1)
+    }
+}

@@ -1,0 +1,277 @@
+//! Acts on what the catalog has decided.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::source::Mode;
+use fishweir_event::{DecodeState, NoticeKind, StreamId, Timestamp};
+use fishweir_offsets::{Row, Status};
+use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, Verdict};
+
+use super::Tracker;
+use super::scan::Origin;
+use crate::source::pool::{Lookup, Need};
+use crate::source::stream::{Saved, Stream, Unsaved};
+use crate::source::walk::Found;
+
+/// Enough of a file's start to hold its byte-order mark and its column names.
+const PRIMING_BYTES: usize = 8 << 10;
+
+impl Tracker {
+    pub(super) fn adopt(&mut self, file: &File, origin: Origin, decision: &Decision) {
+        let Some(id) = decision.stream else { return self.set_aside(file, origin.input, &decision.reason) };
+        self.release(&file.path);
+        if self.streams.contains_key(&id) {
+            self.adopt_known(id, file, origin, decision);
+        } else {
+            self.adopt_new(id, file, origin, decision);
+        }
+    }
+
+    pub(super) fn sourcetype(&self, path: &Path, input: usize) -> Arc<str> {
+        self.inputs[input]
+            .labels
+            .sourcetype
+            .as_deref()
+            .map_or_else(|| Name::of(path).sourcetype().into(), Arc::from)
+    }
+
+    fn adopt_new(&mut self, id: StreamId, file: &File, origin: Origin, decision: &Decision) {
+        let Some(record) = self.catalog.get(id) else { return };
+        let (start, is_archive) = (record.start(), record.is_archive());
+        let is_skipped = file.begin == Begin::Skip || record.is_sealed();
+        let status = if is_skipped { Status::Skipped } else { Status::InProgress };
+        let (kind, name) = (self.sourcetype(&file.path, origin.input), file.path.to_string_lossy());
+        let row = Row::new(self.node.clone(), kind, name, status, self.now.wall.as_nanos());
+        let row = Row { offset: decision.offset, size: file.stat.size.max(decision.offset), ..row };
+        let is_from_start = decision.offset == start;
+        let decode =
+            if is_from_start { DecodeState::default() } else { self.prime(file, start, origin.input) };
+        let known_bytes = if is_archive { decision.offset } else { file.stat.size };
+        self.streams.insert(id, Stream::new(row, Saved { decode, known_bytes, ..Saved::default() }));
+        self.follow(id, origin);
+        self.touch(id, if is_from_start && !is_skipped { Unsaved::Soon } else { Unsaved::Now });
+
+        match decision.verdict {
+            _ if is_skipped => self.notify(NoticeKind::Skipped, &file.path, origin.skip_reason),
+            Verdict::Copy => {
+                let message =
+                    format!("its first {} bytes are not read: {}", decision.offset, decision.reason);
+                self.notify(NoticeKind::Skipped, &file.path, message);
+            }
+            Verdict::Changed => {
+                tracing::debug!(file = ?file.path, "read from its start: {}", decision.reason)
+            }
+            _ => {}
+        }
+        if is_skipped { self.pool.close(&file.stat) } else { self.enqueue(id) }
+    }
+
+    fn prime(&mut self, file: &File, start: u64, input: usize) -> DecodeState {
+        let mut head = vec![0; PRIMING_BYTES];
+        let read =
+            Lookup { pool: &mut self.pool, inputs: &self.inputs }.read(file, start, &mut head).unwrap_or(0);
+        self.inputs[input].decoder.prime(&head[..read])
+    }
+
+    fn adopt_known(&mut self, mut id: StreamId, file: &File, origin: Origin, decision: &Decision) {
+        if self.has_come_back_to_life(id, file, decision) {
+            id = self.renew(id);
+        }
+        self.follow(id, origin);
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let name = file.path.to_string_lossy();
+        let is_renamed = *stream.row.file != *name;
+        let has_moved = is_renamed || matches!(decision.reason, Reason::Continues(_));
+        if is_renamed {
+            let was = Path::new(&*stream.row.file);
+            stream.saved.was_renamed |= Name::of(&file.path).is_rotation_of(&Name::of(was));
+            (stream.row.file, stream.metadata) = (name.into(), None);
+        }
+        stream.is_suspect = false;
+        let mut cut_bytes = 0;
+        if stream.is_in_progress() {
+            if !record.is_archive() && stream.nul_tail.as_deref() != Some(&file.stat) {
+                if has_moved && !is_renamed {
+                    cut_bytes = stream.saved.known_bytes.saturating_sub(file.stat.size);
+                    stream.saved.known_bytes -= cut_bytes;
+                }
+                stream.saved.known_bytes = stream.saved.known_bytes.max(file.stat.size);
+            }
+            let packed_bytes = if record.is_archive() { file.stat.size } else { 0 };
+            stream.row.size = stream.saved.known_bytes.max(packed_bytes).max(stream.row.offset);
+            stream.goal = file.stat.size;
+        }
+        if cut_bytes > 0 {
+            self.changes.lost_bytes += cut_bytes.cast_signed();
+            self.notify(
+                NoticeKind::Lost,
+                &file.path,
+                format!("{cut_bytes} bytes were cut off before they were read"),
+            );
+        }
+        if !matches!(decision.reason, Reason::SameStat) {
+            self.touch(id, if has_moved { Unsaved::Now } else { Unsaved::Soon });
+        }
+        self.take_up(id);
+    }
+
+    /// Whether a stream that had ended has more after all, or is a live log that was only away.
+    fn has_come_back_to_life(&mut self, id: StreamId, file: &File, decision: &Decision) -> bool {
+        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else {
+            return false;
+        };
+        if stream.is_in_progress() || record.is_sealed() {
+            return false;
+        }
+        let is_skipped = stream.row.status == Status::Skipped;
+        let has_returned = matches!(decision.reason, Reason::Continues(_)) && !is_skipped;
+        if has_returned && !record.is_archive() && Name::of(&file.path).origins().next().is_none() {
+            return true;
+        }
+        // A skipped file's unfinished last line is not news.
+        let from = if is_skipped { stream.saved.known_bytes } else { decision.offset };
+        if record.is_archive() {
+            self.pool.start_unpacking(&file.stat);
+        }
+        let may_have_more = decision.verdict == Verdict::ReadOn || stream.saved.lost_bytes > 0;
+        may_have_more
+            && self
+                .pool
+                .open(&file.path, &file.stat)
+                .is_ok_and(|content| content.find_data(from).is_ok_and(|at| at.is_some()))
+    }
+
+    /// A terminal status is never left, so a new stream takes over where the old one ended.
+    fn renew(&mut self, id: StreamId) -> StreamId {
+        let Some(renewed) = self.catalog.renew(id) else { return id };
+        if let Some(old) = self.forget(id) {
+            let row = Row {
+                status: Status::InProgress,
+                error: None,
+                updated_ns: self.now.wall.as_nanos(),
+                ..old.row
+            };
+            self.streams.insert(renewed, Stream::new(row, Saved { lost_bytes: 0, ..old.saved }));
+            self.touch(renewed, Unsaved::Now);
+        }
+        renewed
+    }
+
+    /// Follows a stream whose file is exactly as recorded.
+    pub(super) fn follow_unchanged(&mut self, id: StreamId, origin: Origin) {
+        let needs_a_look = |stream: &Stream| {
+            let is_resting = stream.place.is_none() && stream.timer.is_none();
+            stream.input != Some(origin.input)
+                || (stream.is_in_progress() && stream.is_left_behind && is_resting)
+        };
+        if self.streams.get(&id).is_some_and(needs_a_look) {
+            self.follow(id, origin);
+            self.take_up(id);
+        }
+    }
+
+    /// Ties `id` to the input and pattern that found it.
+    fn follow(&mut self, id: StreamId, origin: Origin) {
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let pattern = self.patterns[origin.pattern].id;
+        let is_news = std::mem::replace(&mut stream.saved.pattern, pattern) != pattern;
+        stream.scan = self.schedule.scans;
+        stream.note_stat(record.stat(), self.now);
+        if stream.input.is_none() {
+            // The wall clock is trusted for this once, when there is nothing else to go by.
+            let ago = self.now.wall.since(Timestamp::from_nanos(record.stat().modified_ns));
+            stream.note_change(self.now, if self.schedule.scans == 1 { ago } else { Duration::ZERO });
+            stream.goal = record.stat().size;
+        }
+        self.assign(id, Some(origin.input));
+        self.touch(id, if is_news { Unsaved::Soon } else { Unsaved::No });
+    }
+
+    /// Queues `id` if there is anything to read or to finish.
+    fn take_up(&mut self, id: StreamId) {
+        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else { return };
+        let (stat, has_unread) = (*record.stat(), record.cursor().offset < record.stat().size);
+        if !stream.is_in_progress() {
+            self.pool.close(&stat);
+        } else if has_unread || record.is_archive() || stream.row.error.is_some() || self.is_rotated(id) {
+            self.enqueue(id);
+        } else {
+            self.dequeue(id);
+            self.let_rest(&stat);
+        }
+    }
+
+    /// Notes that `id` is no longer at its path, and that no file has taken it over.
+    pub(super) fn note_displaced(&mut self, id: StreamId) {
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        stream.scan = self.schedule.scans;
+        // A listing made in the middle of a rotation can miss a file, so it is looked for once more.
+        if stream.is_in_progress() {
+            self.revisits.push(record.path().clone());
+            self.detached.insert(id);
+        }
+        self.touch(id, Unsaved::Now);
+        self.enqueue(id);
+    }
+
+    /// At the start, takes up the displaced streams that had not been finished.
+    pub(super) fn resume_displaced(&mut self, found: &[Found]) {
+        let is_unfinished = |id, record: &Record| {
+            record.displaced_ns().is_some()
+                && self.streams.get(&id).is_some_and(|s| s.is_in_progress() && s.input.is_none())
+        };
+        let mut unfinished: Vec<_> =
+            self.catalog.iter().filter(|(id, record)| is_unfinished(*id, record)).collect();
+        if unfinished.is_empty() {
+            return;
+        }
+        unfinished.sort_unstable_by_key(|(id, _)| *id);
+        let family = |path: &Path| (path.parent().map(Path::to_owned), Name::of(path).family().to_owned());
+        let by_family: HashMap<_, _> =
+            found.iter().map(|found| (family(&found.path), found.covers[0].1)).collect();
+        let by_id: HashMap<_, _> =
+            self.patterns.iter().enumerate().map(|(index, pattern)| (pattern.id, index)).collect();
+        let pattern_of = |(id, record): (StreamId, &Record)| {
+            let own = self.streams.get(&id).and_then(|stream| by_id.get(&stream.saved.pattern));
+            Some((id, *own.or_else(|| by_family.get(&family(record.path())))?))
+        };
+        for (id, pattern) in unfinished.into_iter().filter_map(pattern_of).collect::<Vec<_>>() {
+            self.follow(id, Origin { pattern, input: self.patterns[pattern].input, skip_reason: "" });
+            self.note_displaced(id);
+        }
+    }
+
+    /// Opens the live logs that changed last, so that they can be followed if they are moved away.
+    pub(super) fn open_live_files(&mut self, found: &[Found]) {
+        if self.mode == Mode::ToEnd {
+            return;
+        }
+        let is_live = |found: &&Found| {
+            let stream = self.catalog.at(&found.path).and_then(|(id, _)| self.streams.get(&id));
+            stream.is_some_and(Stream::is_in_progress) && !self.pool.is_open(&found.stat)
+        };
+        let mut live: Vec<_> = found.iter().filter(is_live).collect();
+        live.sort_by_key(|found| Reverse(found.stat.modified_ns));
+        for found in live {
+            if self.pool.has_room() && self.pool.open(&found.path, &found.stat).is_ok() {
+                self.pool.set_need(&found.stat, Need::Idle);
+            }
+        }
+    }
+
+    /// Closes the files that no stream in progress is in, such as one whose stream has gone to a copy.
+    pub(super) fn close_unused(&mut self) {
+        let is_in_progress = |id| self.streams.get(&id).is_some_and(Stream::is_in_progress);
+        self.detached.retain(|id| {
+            is_in_progress(*id) && self.catalog.get(*id).is_some_and(|r| r.displaced_ns().is_some())
+        });
+        let detached: Vec<_> =
+            self.detached.iter().filter_map(|id| self.catalog.get(*id)).map(Record::stat).collect();
+        self.pool
+            .retain(&detached, |stat| self.catalog.in_file(stat).is_some_and(|(id, _)| is_in_progress(id)));
+    }
+}

@@ -1,0 +1,342 @@
+//! Follows the files of one volume: scans, decides, reads, and says what to commit.
+
+mod adopt;
+mod ownerless;
+mod probe;
+mod read;
+mod rest;
+mod scan;
+mod schedule;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::source::{Flow, Mode, Start, Turn};
+use fishweir_event::{Changes, Fault, FaultKind, Notice, NoticeKind, Now, StreamId};
+use fishweir_offsets::FirstSync;
+use fishweir_seekstate::{Age, Catalog, Name};
+
+use super::input::Input;
+use super::pattern::Pattern;
+use super::pool::{Need, Pool};
+use super::queue::Place;
+use super::stream::{Stream, Unsaved};
+use super::walk::Tree;
+use crate::volume::{Change, Hints, Volume};
+use ownerless::Ownerless;
+pub use probe::Probe;
+use schedule::Schedule;
+
+/// Starts the key of a first-sync marker; the pattern follows.
+const FIRST_SYNC: &str = "first sync ";
+/// A stream with no more than this to read does not wait behind backlogs.
+const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
+/// How long news of a file waits for the read that would commit it anyway.
+const SAVE_DELAY: Duration = Duration::from_secs(1);
+const MAX_DELAYED_SAVES_A_TURN: usize = 2000;
+
+pub(super) struct Tracker {
+    mode: Mode,
+    node: Arc<str>,
+    inputs: Vec<Input>,
+    patterns: Vec<Pattern>,
+    first_sync: FirstSync,
+    own_paths: Vec<PathBuf>,
+    catalog: Catalog,
+    streams: HashMap<StreamId, Stream>,
+    ownerless: Ownerless,
+    pool: Pool,
+    /// The displaced streams in progress, whose files may be reachable through the pool alone.
+    detached: BTreeSet<StreamId>,
+    /// By folder and inode, the files that own no stream. It lasts until the next scan.
+    strays: HashMap<PathBuf, HashMap<u64, PathBuf>>,
+    tree: Tree,
+    hints: Hints,
+    schedule: Schedule,
+    /// Paths whose families the next scan looks at.
+    revisits: Vec<Arc<Path>>,
+    /// What the walks have already said, so that each thing is said once.
+    said: HashSet<(String, String)>,
+    /// The files that are open for writing, and when that was found out.
+    writers: Option<(Duration, HashSet<(u64, u64)>)>,
+    /// What this turn has to commit, besides checkpoints.
+    changes: Changes,
+    save_now: Vec<StreamId>,
+    save_soon: Vec<StreamId>,
+    save_soon_at: Duration,
+    now: Now,
+}
+
+impl Tracker {
+    pub(super) fn new(
+        volume: Box<dyn Volume>,
+        inputs: Vec<Input>,
+        patterns: Vec<Pattern>,
+        start: Start,
+    ) -> Self {
+        let mut first_sync = FirstSync::default();
+        start
+            .cursors
+            .iter()
+            .filter_map(|(key, _)| key.strip_prefix(FIRST_SYNC))
+            .for_each(|key| first_sync.finish(key));
+
+        let (mut changes, mut ownerless) = (Changes::default(), Ownerless::default());
+        let mut streams = HashMap::with_capacity(start.checkpoints.len());
+        let restore = |checkpoint: fishweir_event::Checkpoint| {
+            let (id, file) = (checkpoint.stream, checkpoint.row.file.clone());
+            if checkpoint.state.is_empty() {
+                ownerless.restore(Path::new(&*file), id);
+                return None;
+            }
+            let restored = Stream::restore(checkpoint).inspect_err(|cause| {
+                let message = format!("{cause}; it is read again from its start, which repeats its lines");
+                changes.notices.push(Notice::new(NoticeKind::Failed, file, message));
+                changes.forgotten.push(id);
+            });
+            let (stream, record) = restored.ok()?;
+            streams.insert(id, stream);
+            Some((id, record))
+        };
+        let catalog = start.checkpoints.into_iter().filter_map(restore).collect();
+        Self {
+            mode: start.mode,
+            node: volume.node().into(),
+            inputs,
+            patterns,
+            first_sync,
+            own_paths: start.own_paths,
+            catalog,
+            streams,
+            ownerless,
+            pool: Pool::new(volume),
+            detached: BTreeSet::new(),
+            strays: HashMap::new(),
+            tree: Tree::default(),
+            hints: Hints::new(start.waker),
+            schedule: Schedule::new(start.mode),
+            revisits: Vec::new(),
+            said: HashSet::new(),
+            writers: None,
+            changes,
+            save_now: Vec::new(),
+            save_soon: Vec::new(),
+            save_soon_at: Duration::ZERO,
+            now: Now::default(),
+        }
+    }
+
+    pub(super) fn backlog_bytes(&self, input: usize) -> Option<u64> {
+        self.inputs.get(input).map(|input| input.backlog_bytes)
+    }
+
+    pub(super) fn poll(&mut self, mut turn: Turn<'_>) -> Result<Flow, Fault> {
+        self.now = turn.now;
+        let input = turn.input;
+        if input >= self.inputs.len() {
+            return Ok(Flow::Done);
+        }
+        if !turn.stopping {
+            self.take_hints();
+            self.scan_if_due();
+            while let Some(&(_, id)) =
+                self.inputs[input].timers.first().filter(|(at, _)| *at <= self.now.monotonic)
+            {
+                self.enqueue(id);
+            }
+            self.read_turn(&mut turn);
+        }
+        let flow = if turn.stopping { Flow::Done } else { self.flow(input) };
+        let is_last = flow == Flow::Done;
+        self.save(input, is_last)?;
+        *turn.changes = std::mem::take(&mut self.changes);
+        Ok(if is_last && !self.save_soon.is_empty() { Flow::More } else { flow })
+    }
+
+    fn take_hints(&mut self) {
+        let pending = self.hints.take();
+        if pending.has_missed_some {
+            self.schedule.want_full_scan();
+        }
+        for (path, change) in pending.paths {
+            let path = Path::new(&path);
+            let followed = self.catalog.at(path).map(|(id, _)| (id, self.streams.get(&id)));
+            match (change, followed) {
+                (Change::Written, Some((id, Some(stream))))
+                    if stream.is_in_progress() && stream.input.is_some() =>
+                {
+                    // A file that is not open cannot be drained if it goes, so its size is recorded.
+                    if self.catalog.get(id).is_some_and(|record| !self.pool.is_open(record.stat())) {
+                        self.save_size(id);
+                    }
+                    self.enqueue(id);
+                }
+                (Change::Written, None) if !self.ownerless.may_become_a_log(path) => {}
+                _ if self.tree.is_folder(path) => self.schedule.want_full_scan(),
+                _ => self.revisit(path.into()),
+            }
+        }
+    }
+
+    fn save_size(&mut self, id: StreamId) {
+        let Some(record) = self.catalog.get(id).filter(|record| !record.is_archive()) else { return };
+        let found = self.pool.stat_file(record.path()).ok().flatten();
+        if let (Some(stat), Some(stream)) =
+            (found.filter(|stat| stat.is_same_file(record.stat())), self.streams.get_mut(&id))
+        {
+            stream.saved.known_bytes = stream.saved.known_bytes.max(stat.size);
+            stream.row.size = stream.row.size.max(stat.size);
+            self.touch(id, Unsaved::Soon);
+        }
+    }
+
+    /// Has the next scan look at the family of `path`.
+    fn revisit(&mut self, path: Arc<Path>) {
+        self.revisits.push(path);
+    }
+
+    fn flow(&mut self, input: usize) -> Flow {
+        if !self.inputs[input].queue.is_empty() {
+            return Flow::More;
+        }
+        let is_drained = self.inputs.iter().all(|input| input.queue.is_empty() && input.timers.is_empty());
+        if self.mode == Mode::ToEnd && is_drained && !self.has_last_scan() {
+            // The other inputs have to be told that they are done too.
+            if self.inputs.len() > 1 {
+                self.hints.wake();
+            }
+            return Flow::Done;
+        }
+        let deadlines = [
+            self.inputs[input].timers.first().map(|(at, _)| *at),
+            self.schedule.next_scan(!self.revisits.is_empty()),
+            self.ownerless.next_retry().filter(|_| self.mode == Mode::Follow),
+            (!self.save_soon.is_empty()).then_some(self.save_soon_at),
+        ];
+        let next = deadlines.into_iter().flatten().min();
+        Flow::Idle(next.map_or(SAVE_DELAY, |at| at.saturating_sub(self.now.monotonic)))
+    }
+
+    /// Queues `id` to be read, or moves it to where it now belongs in the queue.
+    fn enqueue(&mut self, id: StreamId) {
+        self.dequeue(id);
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let Some(input) = stream.input.filter(|_| stream.is_in_progress()) else { return };
+        let (path, is_displaced) = (record.path(), record.displaced_ns().is_some());
+        let name = Name::of(path);
+        let folder = path.parent().unwrap_or(path).as_os_str().as_encoded_bytes();
+        let place = Place {
+            family: StreamId::default().derive(folder).derive(name.family()).0,
+            age: if is_displaced { Age::OLDEST } else { name.age(record.stat().modified_ns) },
+        };
+        // A run to the end reads one family after another, as `cat` would.
+        let is_small = self.mode == Mode::Follow && stream.row.unread_bytes() <= SMALL_BACKLOG_BYTES;
+        let queue = &mut self.inputs[input].queue;
+        let was_empty = queue.is_empty();
+        queue.push(id, place.clone(), is_small);
+        stream.place = Some(Box::new(place));
+        self.pool.set_need(record.stat(), if is_displaced { Need::Sole } else { Need::Unread });
+        if was_empty && self.inputs.len() > 1 {
+            self.hints.wake();
+        }
+    }
+
+    /// Takes `id` out of its input's queue and timers.
+    fn dequeue(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let Some(input) = stream.input.map(|input| &mut self.inputs[input]) else { return };
+        if let Some(place) = stream.place.take() {
+            input.queue.remove(id, *place);
+        }
+        if let Some(at) = stream.timer.take() {
+            input.timers.remove(&(at, id));
+        }
+    }
+
+    /// Has `id` read again after `delay`, and not before, unless its file changes.
+    fn wake_after(&mut self, id: StreamId, delay: Duration) {
+        self.dequeue(id);
+        if let Some(stream) = self.streams.get_mut(&id)
+            && let Some(input) = stream.input
+        {
+            let at = self.now.monotonic.saturating_add(delay);
+            stream.timer = Some(at);
+            self.inputs[input].timers.insert((at, id));
+        }
+    }
+
+    /// Notes that the row or record of `id` has changed.
+    fn touch(&mut self, id: StreamId, how_soon: Unsaved) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if let Some(input) = stream.input.map(|input| &mut self.inputs[input]) {
+            let unread_bytes = if stream.is_in_progress() { stream.row.unread_bytes() } else { 0 };
+            input.backlog_bytes = (input.backlog_bytes - stream.backlog_bytes).saturating_add(unread_bytes);
+            stream.backlog_bytes = unread_bytes;
+        }
+        if how_soon > stream.unsaved {
+            stream.unsaved = how_soon;
+            if how_soon == Unsaved::Soon && self.save_soon.is_empty() {
+                self.save_soon_at = self.now.monotonic + SAVE_DELAY;
+            }
+            if how_soon == Unsaved::Now { &mut self.save_now } else { &mut self.save_soon }.push(id);
+        }
+    }
+
+    /// Makes `input` the one that follows `id`.
+    fn assign(&mut self, id: StreamId, input: Option<usize>) {
+        if self.streams.get(&id).is_some_and(|stream| stream.input != input) {
+            self.dequeue(id);
+            let Some(stream) = self.streams.get_mut(&id) else { return };
+            if let Some(former) = std::mem::replace(&mut stream.input, input) {
+                self.inputs[former].backlog_bytes -= std::mem::take(&mut stream.backlog_bytes);
+            }
+            stream.metadata = None;
+            self.touch(id, Unsaved::No);
+        }
+    }
+
+    fn forget(&mut self, id: StreamId) -> Option<Stream> {
+        self.assign(id, None);
+        self.catalog.remove(id);
+        self.changes.forgotten.push(id);
+        self.streams.remove(&id)
+    }
+
+    fn notify(&mut self, kind: NoticeKind, path: &Path, message: impl std::fmt::Display) {
+        self.changes.notices.push(Notice::new(kind, path.display(), message));
+    }
+
+    /// Adds the checkpoints that are due to the turn's changes.
+    fn save(&mut self, input: usize, is_last: bool) -> Result<(), Fault> {
+        let mut due = std::mem::take(&mut self.save_now);
+        if is_last || self.now.monotonic >= self.save_soon_at {
+            let mut taken = 0;
+            while taken < MAX_DELAYED_SAVES_A_TURN
+                && let Some(id) = self.save_soon.pop()
+            {
+                taken +=
+                    usize::from(self.streams.get(&id).is_some_and(|stream| stream.unsaved != Unsaved::No));
+                due.push(id);
+            }
+        }
+        for id in due {
+            let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else {
+                continue;
+            };
+            if stream.unsaved == Unsaved::No {
+                continue;
+            }
+            if stream.input == Some(input) {
+                let counted =
+                    std::mem::replace(&mut stream.saved.counted_lost_bytes, stream.saved.lost_bytes);
+                self.changes.lost_bytes += stream.saved.lost_bytes.wrapping_sub(counted).cast_signed();
+            }
+            let checkpoint =
+                stream.checkpoint(id, record).map_err(|error| Fault::new(FaultKind::Fatal, error))?;
+            self.changes.checkpoints.push(checkpoint);
+        }
+        Ok(())
+    }
+}

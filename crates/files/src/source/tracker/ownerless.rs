@@ -1,0 +1,176 @@
+//! The files that the patterns cover and that own no stream.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::{Checkpoint, NoticeKind, StreamId};
+use fishweir_offsets::{Row, Status};
+use fishweir_seekstate::{File, Name, Reason, Stat};
+
+use super::Tracker;
+use crate::inflate::Packing;
+use crate::source::pool::is_missing;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Why {
+    Empty,
+    NotText,
+    /// It depends on another file.
+    Waiting,
+    Unreadable,
+    /// An archive that is damaged or ends early. Only a change to it can help.
+    Stuck,
+}
+
+struct Entry {
+    stat: Stat,
+    why: Why,
+    /// When it is offered again if it has not changed, and how long after the last time that is.
+    retry: Option<(Duration, Duration)>,
+    /// The row that shows its error in `fishweir offsets`.
+    row: Option<StreamId>,
+}
+
+#[derive(Default)]
+pub(super) struct Ownerless {
+    files: BTreeMap<OsString, Entry>,
+    next_retry: Option<Duration>,
+}
+
+impl Ownerless {
+    /// Takes up the row of a file that was unreadable in an earlier run.
+    pub(super) fn restore(&mut self, path: &Path, row: StreamId) {
+        self.files.insert(
+            path.into(),
+            Entry { stat: Stat::default(), why: Why::Empty, retry: None, row: Some(row) },
+        );
+    }
+
+    pub(super) fn may_become_a_log(&self, path: &Path) -> bool {
+        // Files such as wtmp and journals are written all the time. Polling notices if one turns into text.
+        self.files.get(path.as_os_str()).is_some_and(|entry| entry.why != Why::NotText)
+    }
+
+    /// Whether `file` would be decided as it was last time. `has_news` says that its family has changed.
+    pub(super) fn is_settled(&self, file: &File, has_news: bool, now: Duration) -> bool {
+        self.files.get(file.path.as_os_str()).is_some_and(|entry| {
+            let is_due = entry.retry.is_some_and(|(at, _)| has_news || at <= now);
+            entry.stat == file.stat && !is_due
+        })
+    }
+
+    pub(super) fn next_retry(&self) -> Option<Duration> {
+        self.next_retry
+    }
+
+    /// The files whose retry is due by `now`.
+    pub(super) fn due(&mut self, now: Duration) -> Vec<Arc<Path>> {
+        if self.next_retry.is_none_or(|at| at > now) {
+            return Vec::new();
+        }
+        let retries = || self.files.iter().filter_map(|(path, entry)| Some((path, entry.retry?.0)));
+        let due = retries().filter(|(_, at)| *at <= now).map(|(path, _)| Path::new(path).into()).collect();
+        self.next_retry = retries().map(|(_, at)| at).filter(|at| *at > now).min();
+        due
+    }
+
+    /// The files that wait for another to be read or let go.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = Arc<Path>> {
+        self.files
+            .iter()
+            .filter(|(_, entry)| entry.why == Why::Waiting)
+            .map(|(path, _)| Path::new(path).into())
+    }
+
+    /// Whether a rotation of `path` cannot be read yet, and so may still hold what `path` had.
+    pub(super) fn has_unread_rotation(&self, path: &Path) -> bool {
+        let is_rotation =
+            |other: &Path| other.parent() == path.parent() && Name::of(other).is_rotation_of(&Name::of(path));
+        let mut unread =
+            self.files.iter().filter(|(_, entry)| matches!(entry.why, Why::Unreadable | Why::Stuck));
+        unread.any(|(other, _)| is_rotation(Path::new(other)))
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.keys().map(Path::new)
+    }
+}
+
+impl Tracker {
+    /// Notes that `file` got no stream, and tells the operator if that is news.
+    pub(super) fn set_aside(&mut self, file: &File, input: usize, reason: &Reason) {
+        let why = match reason {
+            Reason::Empty => Why::Empty,
+            Reason::NotText => Why::NotText,
+            Reason::Unreadable(error) if is_missing(error) => {
+                self.revisit(file.path.clone());
+                Why::Waiting
+            }
+            Reason::Unreadable(error) if is_archive_fault(error) => Why::Stuck,
+            Reason::Unreadable(_) => Why::Unreadable,
+            _ => Why::Waiting,
+        };
+        let known = self.ownerless.files.get(file.path.as_os_str());
+        let (was, mut row) = (known.map(|entry| entry.why), known.and_then(|entry| entry.row));
+        let delay = known
+            .and_then(|entry| entry.retry)
+            .map_or(FIRST_RETRY, |(_, last)| (last * 2).min(LONGEST_RETRY));
+        let retry =
+            matches!(why, Why::Waiting | Why::Unreadable).then_some((self.now.monotonic + delay, delay));
+        if was != Some(why) {
+            self.changes.forgotten.extend(row.take_if(|_| !matches!(why, Why::Unreadable | Why::Stuck)));
+            match (why, reason) {
+                (Why::NotText, _) => self.report_not_text(file),
+                (Why::Unreadable | Why::Stuck, Reason::Unreadable(error)) => {
+                    row = Some(self.show_error(file, input, error))
+                }
+                (_, Reason::CopyInTheMaking(_)) if self.schedule.scans == 1 => {
+                    self.notify(NoticeKind::Skipped, &file.path, reason);
+                }
+                _ => {}
+            }
+        }
+        let next_retry = &mut self.ownerless.next_retry;
+        *next_retry = next_retry.iter().copied().chain(retry.map(|(at, _)| at)).min();
+        self.ownerless.files.insert(file.path.as_os_str().into(), Entry { stat: file.stat, why, retry, row });
+    }
+
+    /// Notes that the file at `path` has got a stream, or has gone.
+    pub(super) fn release(&mut self, path: &Path) {
+        self.changes
+            .forgotten
+            .extend(self.ownerless.files.remove(path.as_os_str()).and_then(|entry| entry.row));
+    }
+
+    fn report_not_text(&mut self, file: &File) {
+        let message = match self.pool.get(&file.stat).map(|content| content.packing()) {
+            Some(Ok(Packing::Other(format))) => {
+                format!("it is compressed with {format}; only gzip and zstd are read")
+            }
+            _ => Reason::NotText.to_string(),
+        };
+        self.notify(NoticeKind::Skipped, &file.path, message);
+    }
+
+    fn show_error(&mut self, file: &File, input: usize, error: &io::Error) -> StreamId {
+        self.report_error(&file.path, error);
+        let (path, kind) = (file.path.to_string_lossy(), self.sourcetype(&file.path, input));
+        let stream = StreamId::from_name(&self.node).derive(path.as_bytes());
+        let row = Row::new(self.node.clone(), kind, path, Status::InProgress, self.now.wall.as_nanos());
+        let row = Row { size: file.stat.size, error: Some(error.to_string()), ..row };
+        self.changes.checkpoints.push(Checkpoint { stream, range: 0..0, row, state: Vec::new() });
+        stream
+    }
+}
+
+/// Whether `error` says that an archive is damaged or ends early.
+pub(super) fn is_archive_fault(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
+}

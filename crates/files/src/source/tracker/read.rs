@@ -1,0 +1,347 @@
+//! Reads streams into a batch. Nothing is held between reads: what is not yet an event is read again.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::source::{Allowance, Mode, Turn};
+use fishweir_event::{Batch, Chunk, Decoded, End, Held, NoticeKind, Span, StreamId, Timestamp};
+use fishweir_offsets::Step;
+use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Name, Stat};
+
+use super::Tracker;
+use crate::source::pool::{Lookup, replaced};
+use crate::source::stream::Unsaved;
+
+/// A batch with less room than this is sent as it is.
+const MIN_READ_BYTES: usize = 16 << 10;
+/// Bounds a turn in which many streams turn out to have nothing.
+const MAX_STREAMS_A_TURN: usize = 2000;
+/// A write sets a file's time just before its size, so a change without growth may be only that.
+const SUSPECT_DELAY: Duration = Duration::from_millis(50);
+
+/// Where a read left a stream.
+pub(super) enum Outcome {
+    /// It has more.
+    More,
+    /// It has been read to its end, but for what is held.
+    AtEnd { held: Held, located: Located },
+    /// It is to be looked at again after this long.
+    Later(Duration),
+}
+
+/// Bytes in a batch's buffer: the window before the cursor, then what follows it.
+struct Fetched {
+    span: Span,
+    window_len: usize,
+    is_at_end: bool,
+    /// Why no more could be read.
+    error: Option<io::Error>,
+}
+
+impl Fetched {
+    fn after(&self, consumed: usize) -> Span {
+        Span::new(self.span.start as usize + self.window_len + consumed..self.span.end as usize)
+    }
+}
+
+/// One stream's read in progress.
+struct Reading<'a> {
+    id: StreamId,
+    input: usize,
+    stat: Stat,
+    cursor: u64,
+    batch: &'a mut Batch,
+    first_event: usize,
+    max_events: usize,
+    consumed: usize,
+    filtered: u64,
+}
+
+impl Tracker {
+    pub(super) fn read_turn(&mut self, turn: &mut Turn<'_>) {
+        let (input, mut left) = (turn.input, turn.allowance);
+        self.inputs[input].queue.begin_turn();
+        for _ in 0..MAX_STREAMS_A_TURN {
+            let Some(id) = self.inputs[input].queue.next() else { return };
+            if left.is_none() || (left.bytes < MIN_READ_BYTES && left != turn.allowance) {
+                return;
+            }
+            match self.read(id, input, turn.batch, &mut left) {
+                Ok(Outcome::More) => {
+                    // Decompression cannot jump, so an archive keeps its place among the large ones.
+                    let queue = &mut self.inputs[input].queue;
+                    let is_archive = self.catalog.get(id).is_some_and(|record| record.is_archive());
+                    if self.mode == Mode::Follow && (!is_archive || queue.is_reading_small()) {
+                        queue.rotate();
+                    }
+                    return;
+                }
+                Ok(Outcome::AtEnd { held, located }) => self.rest(id, held, located),
+                Ok(Outcome::Later(delay)) => self.wake_after(id, delay),
+                Err(error) => self.fail(id, &error),
+            }
+        }
+    }
+
+    fn read(
+        &mut self,
+        id: StreamId,
+        input: usize,
+        batch: &mut Batch,
+        left: &mut Allowance,
+    ) -> io::Result<Outcome> {
+        let located = match self.look(id, input)? {
+            Ok(located) => located,
+            Err(delay) => return Ok(Outcome::Later(delay)),
+        };
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else {
+            return Err(replaced());
+        };
+        let metadata = stream.metadata.get_or_insert_with(|| {
+            let (path, labels) = (record.path(), &self.inputs[input].labels);
+            let metadata = labels.metadata(path, self.pool.volume.host(), &Name::of(path).sourcetype());
+            stream.row.kind = metadata.sourcetype.as_str().into();
+            Arc::new(metadata)
+        });
+        batch.begin_run(id, metadata.clone());
+        let (stat, cursor, is_archive) = (located.stat, record.cursor().offset, record.is_archive());
+        let (first_event, max_events) = (batch.len(), left.events);
+        let mut reading =
+            Reading { id, input, stat, cursor, batch, first_event, max_events, consumed: 0, filtered: 0 };
+
+        let (mut fetched, mut held, hole_end) = self.fetch_events(&mut reading, left.bytes)?;
+        let rest = reading.batch.slice(fetched.after(reading.consumed));
+        let has_nul_tail = fetched.is_at_end && (held == Held::Nuls || rest.ends_with(&[0, 0]));
+        let data_len = rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let data_end = cursor + (reading.consumed + data_len) as u64;
+        if let Some(stream) = self.streams.get_mut(&id).filter(|_| fetched.is_at_end) {
+            stream.nul_tail = has_nul_tail.then(|| Box::new(stat));
+        }
+        if fetched.is_at_end && fetched.error.is_none() && matches!(held, Held::Line | Held::Event) {
+            let end = self.ending(id, held, &stat);
+            if end != End::More {
+                held = self.decode(&mut reading, &fetched, end);
+            }
+        }
+
+        let known_bytes = if is_archive || has_nul_tail { data_end } else { stat.size };
+        self.advance(&mut reading, &fetched, hole_end, known_bytes, has_nul_tail && !is_archive);
+        let events = reading.batch.len() - first_event + reading.filtered as usize;
+        let bytes = left.bytes.saturating_sub(reading.consumed.max(fetched.after(0).len()));
+        *left = Allowance { events: left.events.saturating_sub(events), bytes };
+
+        let read_end = cursor + fetched.after(0).len() as u64;
+        let is_past_goal = self.mode == Mode::ToEnd
+            && !is_archive
+            && self.streams.get(&id).is_some_and(|s| read_end > s.goal);
+        match fetched.error.take() {
+            _ if held == Held::Limit => Ok(Outcome::More),
+            Some(error) => Err(error),
+            // The file is being written, so its last line is not waited for.
+            None if is_past_goal => Ok(Outcome::AtEnd { held: Held::Limit, located }),
+            None if fetched.is_at_end => Ok(Outcome::AtEnd { held, located }),
+            None => Ok(Outcome::More),
+        }
+    }
+
+    /// Opens the stream's file and makes sure that it can be read on. `Err` inside says to wait.
+    fn look(&mut self, id: StreamId, input: usize) -> io::Result<Result<Located, Duration>> {
+        self.find_stray(id);
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else {
+            return Err(replaced());
+        };
+        let (was, was_open, is_archive) =
+            (*record.stat(), self.pool.is_open(record.stat()), record.is_archive());
+        if !was_open && record.displaced_ns().is_some() {
+            return Err(replaced());
+        }
+        let content = self.pool.open(record.path(), &was)?;
+        let located = content.stat()?;
+        let stat = located.stat;
+        if let Some(error) =
+            stream.row.error.clone().filter(|_| stream.saved.stuck_at == Some((stat.size, stat.modified_ns)))
+        {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, error));
+        }
+        let (has_grown, settings) = (stat.size > was.size, &self.inputs[input].identity);
+        let has_changed = (stat.size, stat.modified_ns) != (was.size, was.modified_ns);
+        // The window that each read starts with vouches for an open file that has only grown.
+        let is_append = (has_grown || (stream.nul_tail.is_some() && stat.size == was.size))
+            && was_open
+            && settings.check == CheckMethod::Endpoint
+            && (!is_archive || content.packed_bytes_left().is_some());
+        if has_changed && !is_append {
+            if stat.size == was.size && !std::mem::replace(&mut stream.is_suspect, true) {
+                return Ok(Err(SUSPECT_DELAY));
+            }
+            let (path, source) = (record.path().clone(), self.inputs[input].name.clone());
+            let file = File { path, stat, source, settings: settings.clone(), begin: Begin::Start };
+            if !self.catalog.confirm(id, &file, &mut Lookup { pool: &mut self.pool, inputs: &self.inputs })? {
+                return Err(replaced());
+            }
+        }
+        if is_archive {
+            self.pool.start_unpacking(&stat);
+        }
+        stream.is_suspect = false;
+        stream.note_stat(&stat, self.now);
+        Ok(Ok(located))
+    }
+
+    /// Reads and decodes, with ever more bytes until that gives an event or reaches the end. It also
+    /// returns where a hole ends, if the bytes end in one.
+    fn fetch_events(
+        &mut self,
+        reading: &mut Reading<'_>,
+        mut wanted: usize,
+    ) -> io::Result<(Fetched, Held, Option<u64>)> {
+        let most = self.inputs[reading.input]
+            .decoder
+            .window_bytes()
+            .max(LONG_MATCH_BYTES as usize)
+            .next_multiple_of(4);
+        let (start, mut hole_end) = (reading.batch.buffer().len(), None);
+        loop {
+            let mut fetched = self.fetch(reading, wanted)?;
+            let held = self.decode(reading, &fetched, End::More);
+            if reading.consumed > 0 || fetched.is_at_end || held == Held::Limit {
+                return Ok((fetched, held, None));
+            }
+            let fetched_end = reading.cursor + fetched.after(0).len() as u64;
+            if wanted < most {
+                if wanted < Allowance::FULL.bytes {
+                    // Going over the allowance is for one event only.
+                    reading.max_events = 1;
+                }
+                wanted = (wanted * 4).max(256).min(most);
+            } else if hole_end.is_some() {
+                // They are still NULs, now that data has been seen after them: a hole, and not yet unwritten.
+                let held = self.decode(reading, &fetched, End::Gap);
+                return Ok((
+                    fetched,
+                    held,
+                    hole_end.filter(|_| reading.cursor + reading.consumed as u64 == fetched_end),
+                ));
+            } else {
+                let is_as_before = self
+                    .streams
+                    .get(&reading.id)
+                    .is_some_and(|s| s.nul_tail.as_deref() == Some(&reading.stat));
+                let content = self.pool.get(&reading.stat).ok_or_else(replaced)?;
+                hole_end = if is_as_before { None } else { content.find_data(fetched_end)? };
+                if hole_end.is_none() {
+                    fetched.is_at_end = true;
+                    return Ok((fetched, held, None));
+                }
+                wanted = most;
+            }
+            reading.batch.truncate_buffer(start);
+        }
+    }
+
+    /// Reads up to `wanted` bytes from the cursor on, and checks the window before them.
+    fn fetch(&mut self, reading: &mut Reading<'_>, wanted: usize) -> io::Result<Fetched> {
+        let record = self.catalog.get(reading.id).ok_or_else(replaced)?;
+        let content = self.pool.open(record.path(), &reading.stat)?;
+        let (window_len, is_archive) = (record.window_len(), record.is_archive());
+        // Reading no further than the size keeps the recorded time as late as any line that was read.
+        let available = if is_archive { u64::MAX } else { reading.stat.size.saturating_sub(reading.cursor) };
+        let buffer = reading.batch.spare(window_len + available.min(wanted as u64) as usize);
+        let (mut filled, mut error) = (0, None);
+        while filled < buffer.len() && error.is_none() {
+            match content.read_as(
+                is_archive,
+                reading.cursor - window_len as u64 + filled as u64,
+                &mut buffer[filled..],
+            ) {
+                Ok(0) => break,
+                Ok(read) => filled += read,
+                Err(cause) => error = Some(cause),
+            }
+        }
+        let is_at_end = filled < buffer.len() || available <= wanted as u64;
+        if !record.confirms(&buffer[..filled]) {
+            return Err(error.filter(|_| filled < window_len).unwrap_or_else(replaced));
+        }
+        let span = reading.batch.fill(filled);
+        Ok(Fetched { span, window_len, is_at_end, error })
+    }
+
+    /// Decodes what is left of `fetched`.
+    fn decode(&mut self, reading: &mut Reading<'_>, fetched: &Fetched, end: End) -> Held {
+        let Some(stream) = self.streams.get_mut(&reading.id) else { return Held::Nothing };
+        let framed = reading.batch.len() - reading.first_event + reading.filtered as usize;
+        let chunk = Chunk {
+            span: fetched.after(reading.consumed),
+            position: reading.cursor + reading.consumed as u64,
+            end,
+            max_events: reading.max_events.saturating_sub(framed),
+            modified: Timestamp::from_nanos(reading.stat.modified_ns),
+        };
+        let Decoded { consumed, held, filtered, unparsed, note } =
+            self.inputs[reading.input].decoder.decode(&mut stream.saved.decode, reading.batch, chunk);
+        reading.consumed += consumed;
+        reading.filtered += filtered;
+        self.changes.filtered += filtered;
+        self.changes.unparsed += unparsed;
+        if let Some(note) = note {
+            let file = stream.row.file.clone();
+            self.notify(NoticeKind::Note, file.as_ref().as_ref(), note);
+        }
+        held
+    }
+
+    /// Moves the stream's record and row past what was consumed.
+    fn advance(
+        &mut self,
+        reading: &mut Reading<'_>,
+        fetched: &Fetched,
+        hole_end: Option<u64>,
+        known_bytes: u64,
+        is_exact: bool,
+    ) {
+        let Reading { id, stat, cursor, consumed, .. } = *reading;
+        let read = reading.batch.slice(fetched.span);
+        let used = fetched.window_len + consumed;
+        self.catalog.advance(id, &read[..used]);
+        if let Some(hole_end) = hole_end {
+            self.catalog.pass_hole(id, (hole_end - cursor - consumed as u64) / 4 * 4);
+        }
+        let was = self.catalog.get(id).map(|record| *record.stat());
+        self.catalog.observe(id, stat, self.now.wall.as_nanos());
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let (offset, mut packed_bytes_left) = (record.cursor().offset, 0);
+        if let Some(content) = self.pool.get(&stat).filter(|_| record.is_archive()) {
+            content.keep(
+                &read[used.saturating_sub(record.window_len())..],
+                cursor + fetched.after(0).len() as u64,
+            );
+            packed_bytes_left = content.packed_bytes_left().unwrap_or(0);
+        }
+        let before = (stream.saved.known_bytes, stream.row.error.is_some());
+        stream.saved.known_bytes = if is_exact { known_bytes } else { known_bytes.max(before.0) }.max(offset);
+        if consumed > 0 || (before.1 && fetched.error.is_none()) {
+            let records = (reading.batch.len() - reading.first_event) as u64 + reading.filtered;
+            stream.step(Step::Advance { offset, records }, self.now);
+            stream.saved.stuck_at = None;
+        }
+        stream.row.size = stream.saved.known_bytes.max(offset + packed_bytes_left);
+        let has_news = before != (stream.saved.known_bytes, stream.row.error.is_some()) || was != Some(stat);
+        self.changes.read_bytes += offset - cursor;
+        self.schedule.has_read |= consumed > 0;
+        if consumed == 0 {
+            reading.batch.truncate_buffer(fetched.span.start as usize);
+        }
+        self.touch(
+            id,
+            if consumed > 0 {
+                Unsaved::Now
+            } else if has_news {
+                Unsaved::Soon
+            } else {
+                Unsaved::No
+            },
+        );
+    }
+}

@@ -1,0 +1,260 @@
+//! What becomes of a stream that has nothing more to give: it waits, finishes, fails or is lost.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use fishweir_event::source::Mode;
+use fishweir_event::{End, Held, NoticeKind, StreamId};
+use fishweir_offsets::Step;
+use fishweir_seekstate::{Located, Name, Stat};
+
+use super::Tracker;
+use super::ownerless::is_archive_fault;
+use crate::source::pool::{Need, is_missing};
+use crate::source::stream::Unsaved;
+
+/// How long a file must be idle before a last line with no newline is delivered: in a run to the end,
+/// and while following a live log.
+const LAST_LINE_TO_END: Duration = Duration::from_secs(3);
+const LAST_LINE_LIVE: Duration = Duration::from_mins(5);
+/// How long a rotated file must be idle to count as finished.
+const QUIET: Duration = Duration::from_secs(5);
+/// The same for one that was moved out of sight, which could not be found again if it then grew.
+const QUIET_OUT_OF_SIGHT: Duration = Duration::from_secs(30);
+/// How often a file is looked at when its changes raise no notification.
+const POLL: Duration = Duration::from_millis(250);
+/// How long a stream with no file waits for one to take it over.
+const GRACE: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(5);
+/// Finding the files that are open for writing means looking at every process, so an answer is reused.
+const WRITERS_VALID: Duration = Duration::from_secs(2);
+
+impl Tracker {
+    /// Whether the stream's writer has moved on to another file, or soon will.
+    pub(super) fn is_rotated(&self, id: StreamId) -> bool {
+        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else {
+            return false;
+        };
+        let name = Name::of(record.path());
+        // `app-2027-01-02.log` is the live log itself, unless there is an `app.log`.
+        let has_live_log =
+            || self.catalog.at(&record.path().with_file_name(OsStr::from_bytes(name.family()))).is_some();
+        stream.saved.was_renamed
+            || stream.is_left_behind
+            || record.displaced_ns().is_some()
+            || (name.origins().next().is_some()
+                && (has_live_log() || (name.is_rotated() && !name.is_dated())))
+    }
+
+    fn has_writer(&mut self, stat: &Stat) -> bool {
+        let now = self.now.monotonic;
+        self.writers.take_if(|(at, _)| now >= *at + WRITERS_VALID);
+        let (_, writers) = self.writers.get_or_insert_with(|| (now, self.pool.volume.being_written()));
+        writers.contains(&(stat.device, stat.inode))
+    }
+
+    /// How long the file of `id` must be idle before its unterminated last line is delivered, if ever.
+    fn last_line_wait(&mut self, id: StreamId, stat: &Stat) -> Option<Duration> {
+        let (is_archive, has_nul_tail) =
+            (self.catalog.get(id)?.is_archive(), self.streams.get(&id)?.nul_tail.is_some());
+        let is_rotated = self.is_rotated(id);
+        let is_unfinished = (!is_rotated && !is_archive && (has_nul_tail || self.mode == Mode::Follow))
+            || self.has_writer(stat);
+        match self.mode {
+            Mode::ToEnd if is_unfinished => None,
+            Mode::Follow if is_unfinished => Some(LAST_LINE_LIVE),
+            _ if is_archive => Some(Duration::ZERO),
+            Mode::ToEnd => Some(LAST_LINE_TO_END),
+            Mode::Follow => Some(QUIET),
+        }
+    }
+
+    fn event_wait(&self, id: StreamId) -> Option<Duration> {
+        let timeout = self.inputs[self.streams.get(&id)?.input?].decoder.idle_timeout()?;
+        Some(match self.mode {
+            _ if self.catalog.get(id)?.is_archive() => Duration::ZERO,
+            Mode::ToEnd => timeout.min(LAST_LINE_TO_END),
+            Mode::Follow => timeout,
+        })
+    }
+
+    /// Whether what is `held` at the end of the file has waited long enough to be delivered.
+    pub(super) fn ending(&mut self, id: StreamId, held: Held, stat: &Stat) -> End {
+        let idle = self.streams.get(&id).map_or(Duration::ZERO, |stream| stream.idle(self.now));
+        let is_over = |wait: Option<Duration>| wait.is_some_and(|wait| idle >= wait);
+        let end = match held {
+            Held::Line if is_over(self.last_line_wait(id, stat)) => End::Finished,
+            _ if is_over(self.event_wait(id)) => End::Idle,
+            _ => return End::More,
+        };
+        // A writer may have finished the line and left since it was read.
+        let now = self.pool.get(stat).and_then(|content| content.stat().ok());
+        if now.is_some_and(|now| now.stat.size == stat.size) { end } else { End::More }
+    }
+
+    /// Decides when `id`, which has been read to its end, is next looked at.
+    pub(super) fn rest(&mut self, id: StreamId, held: Held, Located { stat, is_deleted }: Located) {
+        self.dequeue(id);
+        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else { return };
+        let (idle, is_displaced, is_archive) =
+            (stream.idle(self.now), record.displaced_ns().is_some(), record.is_archive());
+        let is_following = self.mode == Mode::Follow;
+        let mut wake = (is_following && (is_displaced || stream.nul_tail.is_some())).then_some(POLL);
+        let mut wake_by = |delay: Duration| wake = Some(wake.map_or(delay, |other| other.min(delay)));
+        match held {
+            Held::Limit => {}
+            Held::Line | Held::Event => {
+                let event_wait = self.event_wait(id).filter(|wait| held == Held::Event || *wait > idle);
+                let line_wait = if held == Held::Line { self.last_line_wait(id, &stat) } else { None };
+                event_wait.into_iter().chain(line_wait).for_each(|wait| wake_by(wait.saturating_sub(idle)));
+                if is_following && (is_archive || self.is_rotated(id)) {
+                    // Its writer may let go at any time.
+                    wake_by(QUIET);
+                }
+            }
+            Held::Nothing | Held::Nuls if is_archive => return self.finish(id),
+            Held::Nothing | Held::Nuls if self.is_rotated(id) => {
+                let quiet = if is_displaced && !is_deleted { QUIET_OUT_OF_SIGHT } else { QUIET };
+                let is_beyond_recall =
+                    is_displaced || self.streams.get(&id).is_some_and(|s| s.is_left_behind);
+                let is_quiet = idle >= quiet || (is_deleted && !is_following);
+                if is_quiet && !(is_beyond_recall && self.has_writer(&stat)) {
+                    return self.finish(id);
+                } else if is_following {
+                    wake_by(if is_quiet { QUIET } else { quiet - idle });
+                }
+            }
+            Held::Nothing | Held::Nuls => {}
+        }
+        match wake {
+            Some(delay) => {
+                self.pool.set_need(&stat, if is_displaced { Need::Sole } else { Need::Idle });
+                self.wake_after(id, delay);
+            }
+            None => self.let_rest(&stat),
+        }
+    }
+
+    /// Keeps a file with nothing to read open only while following.
+    pub(super) fn let_rest(&mut self, stat: &Stat) {
+        match self.mode {
+            Mode::Follow => self.pool.set_need(stat, Need::Idle),
+            Mode::ToEnd => self.pool.close(stat),
+        }
+    }
+
+    /// Ends `id` for good, and reports whatever it had that was never read.
+    fn finish(&mut self, id: StreamId) {
+        self.dequeue(id);
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let (path, lost_bytes) = (record.path().clone(), stream.row.unread_bytes());
+        let is_displaced = record.displaced_ns().is_some();
+        if !is_displaced || self.catalog.in_file(record.stat()).is_none() {
+            self.pool.close(record.stat());
+        }
+        stream.saved.lost_bytes = lost_bytes;
+        let at_least = if stream.row.size > stream.saved.known_bytes { "at least " } else { "" };
+        let message = format!(
+            "{at_least}{lost_bytes} bytes from offset {} were deleted or overwritten before they were read",
+            stream.row.offset
+        );
+        if lost_bytes > 0 {
+            stream.step(Step::Fail(message.clone()), self.now);
+        }
+        stream.step(Step::Complete, self.now);
+        stream.metadata = None;
+        self.touch(id, Unsaved::Now);
+        if lost_bytes > 0 {
+            self.notify(NoticeKind::Lost, &path, message);
+        }
+        if is_displaced {
+            // A copy may have been waiting for it to go.
+            self.revisit(path);
+        }
+    }
+
+    /// Deals with a stream that could not be read.
+    pub(super) fn fail(&mut self, id: StreamId, error: &io::Error) {
+        self.dequeue(id);
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let (path, stat) = (record.path().clone(), *record.stat());
+        if is_missing(error) {
+            stream.is_suspect = true;
+            if record.displaced_ns().is_some() {
+                self.detached.remove(&id);
+                return self.give_up_when_due(id, &path);
+            }
+            self.pool.close_if_stale(&stat);
+            return self.revisit(path);
+        }
+        let (message, is_stuck) = (error.to_string(), is_archive_fault(error));
+        let is_news = stream.row.error.as_ref() != Some(&message);
+        if is_news {
+            stream.saved.stuck_at = is_stuck.then_some((stat.size, stat.modified_ns));
+            stream.step(Step::Fail(message), self.now);
+        }
+        let is_told = std::mem::replace(&mut stream.has_told_error, true);
+        if is_stuck && record.displaced_ns().is_some() {
+            return self.finish(id);
+        }
+        self.touch(id, if is_news { Unsaved::Now } else { Unsaved::No });
+        if !is_told || (is_news && error.kind() != io::ErrorKind::UnexpectedEof) {
+            self.report_error(&path, error);
+        }
+        if self.mode == Mode::Follow && !is_stuck {
+            self.wake_after(id, RETRY);
+        }
+        self.let_rest(&stat);
+    }
+
+    pub(super) fn report_error(&mut self, path: &Path, error: &io::Error) {
+        // While following, an archive that ends early is usually just being written.
+        let is_expected = self.mode == Mode::Follow && error.kind() == io::ErrorKind::UnexpectedEof;
+        self.notify(if is_expected { NoticeKind::Note } else { NoticeKind::Failed }, path, error);
+    }
+
+    /// Ends a stream that has no file, once a later scan has found none for it either.
+    fn give_up_when_due(&mut self, id: StreamId, path: &Path) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let is_following = self.mode == Mode::Follow;
+        if stream.scan == self.schedule.scans && !self.schedule.is_exhausted() {
+            self.revisit(path.into());
+            self.wake_after(id, if is_following { GRACE } else { Duration::from_millis(1) });
+        } else if !self.ownerless.has_unread_rotation(path) {
+            self.finish(id);
+        } else if is_following {
+            self.wake_after(id, RETRY);
+        }
+    }
+
+    /// Looks for the file of a displaced stream under any other name in its folder, as after `mv app.log
+    /// app.log.bak`.
+    pub(super) fn find_stray(&mut self, id: StreamId) {
+        let Some(record) = self.catalog.get(id).filter(|record| record.displaced_ns().is_some()) else {
+            return;
+        };
+        let (stat, folder) = (record.stat(), record.path().parent().unwrap_or(record.path()));
+        if self.pool.is_open(stat) || stat.inode == 0 || self.catalog.in_file(stat).is_some() {
+            return;
+        }
+        // Many files can go from one folder at once, so what is left in it is looked at once a scan.
+        let strays = self.strays.entry(folder.into()).or_insert_with(|| {
+            let paths = self
+                .pool
+                .volume
+                .list(folder)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|(name, _)| folder.join(name));
+            let unknown = paths.filter(|path| self.catalog.at(path).is_none());
+            unknown.filter_map(|path| Some((self.pool.stat_file(&path).ok()??.inode, path))).collect()
+        });
+        if strays.get(&stat.inode).is_some_and(|path| self.pool.open(path, stat).is_ok()) {
+            self.pool.set_need(stat, Need::Sole);
+            self.detached.insert(id);
+        }
+    }
+}

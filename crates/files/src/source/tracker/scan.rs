@@ -1,0 +1,348 @@
+//! One scan: what is there now, what has gone, and what the catalog is asked about.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_event::source::Mode;
+use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
+use fishweir_offsets::Status;
+use fishweir_seekstate::{Begin, Decision, File, Name, Retention};
+
+use super::{FIRST_SYNC, Tracker};
+use crate::source::pattern::Cover;
+use crate::source::pool::Lookup;
+use crate::source::walk::{Found, Walked, Walker};
+
+/// How a scan came by a file.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) pattern: usize,
+    pub(super) input: usize,
+    /// Why it is skipped, if it is new and [`Begin::Skip`] applies.
+    pub(super) skip_reason: &'static str,
+}
+
+/// A folder and the name of a family in it.
+type Family = (PathBuf, Vec<u8>);
+
+fn family_of(path: &Path) -> Family {
+    (path.parent().unwrap_or(path).into(), Name::of(path).family().into())
+}
+
+impl Tracker {
+    pub(super) fn scan_if_due(&mut self) {
+        let now = self.now.monotonic;
+        if self.mode == Mode::Follow {
+            let due = self.ownerless.due(now);
+            self.revisits.extend(due);
+        }
+        if self.schedule.next_scan(!self.revisits.is_empty()).is_some_and(|at| at <= now) {
+            self.scan(self.schedule.is_full_scan_due(now), None);
+        }
+    }
+
+    /// In a run to the end with nothing left to read, whether another scan could still find work.
+    pub(super) fn has_last_scan(&mut self) -> bool {
+        if std::mem::take(&mut self.schedule.has_read) {
+            self.revisits.extend(self.ownerless.waiting());
+        }
+        self.schedule.next_scan(!self.revisits.is_empty()).is_some()
+    }
+
+    /// Returns the decision for the file at the real path `witness`, if the scan comes by it.
+    pub(super) fn scan(&mut self, is_full: bool, witness: Option<&Path>) -> Option<Decision> {
+        self.schedule.scans += 1;
+        self.strays.clear();
+        let revisits = std::mem::take(&mut self.revisits);
+        let walked = self.walk(is_full, &revisits);
+        self.report_walk(&walked, is_full);
+        let offered = self.sift(&walked.found, &revisits, witness);
+        let missing = self.find_missing(&walked.found, is_full, &revisits, &offered);
+
+        let (files, origins): (Vec<_>, Vec<_>) = offered.into_iter().unzip();
+        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
+        let resolution = self.catalog.resolve(&files, &missing, &mut lookup, self.now.wall.as_nanos());
+        let mut witnessed = None;
+        for ((file, origin), decision) in files.iter().zip(origins).zip(resolution.decisions) {
+            self.adopt(file, origin, &decision);
+            if witness == Some(&file.path) {
+                witnessed = Some(decision);
+            }
+        }
+        resolution.displaced.iter().for_each(|id| self.note_displaced(*id));
+        if !files.is_empty() || !resolution.displaced.is_empty() {
+            self.close_unused();
+        }
+
+        if self.schedule.scans == 1 {
+            self.resume_displaced(&walked.found);
+            self.open_live_files(&walked.found);
+        }
+        if is_full {
+            self.finish_first_syncs(&walked);
+            self.sweep();
+        }
+        self.schedule.scanned(self.now.monotonic, is_full, walked.work, self.tree.is_fully_watched());
+        witnessed
+    }
+
+    fn walk(&mut self, is_full: bool, revisits: &[Arc<Path>]) -> Walked {
+        let volume = &mut *self.pool.volume;
+        // An output file may not be there yet, or any more.
+        let mut real = |path: &Path| {
+            volume
+                .real_path(path)
+                .ok()
+                .or_else(|| Some(volume.real_path(path.parent()?).ok()?.join(path.file_name()?)))
+        };
+        let own_paths: Vec<_> = self.own_paths.iter().filter_map(|path| real(path)).collect();
+        let hints = (self.mode == Mode::Follow).then_some(&self.hints);
+        let mut walker =
+            Walker { volume, patterns: &self.patterns, inputs: &self.inputs, own_paths: &own_paths, hints };
+        let mut walked = Walked::default();
+        if !is_full {
+            for path in revisits {
+                self.tree.revisit(path);
+            }
+            self.tree.walk(&mut walker, &mut walked);
+            return walked;
+        }
+        self.tree.restart(&mut walker, &mut walked);
+        self.tree.walk(&mut walker, &mut walked);
+
+        // A link that is pointed elsewhere leaves a file that no pattern leads to, and it must be drained.
+        let found: HashSet<&OsStr> = walked.found.iter().map(|found| found.path.as_os_str()).collect();
+        let patterns: HashMap<_, _> =
+            self.patterns.iter().enumerate().map(|(index, pattern)| (pattern.id, index)).collect();
+        for (id, record) in self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
+            let Some(stream) = self.streams.get_mut(&id) else { continue };
+            let pattern =
+                patterns.get(&stream.saved.pattern).filter(|_| !found.contains(record.path().as_os_str()));
+            stream.is_left_behind = pattern.is_some();
+            if let Some(&pattern) = pattern.filter(|_| stream.is_in_progress()) {
+                self.tree.add_file(record.path(), pattern, &self.patterns);
+            }
+        }
+        self.tree.walk(&mut walker, &mut walked);
+        self.tree.prune(walker.volume);
+        walked
+    }
+
+    fn report_walk(&mut self, walked: &Walked, is_full: bool) {
+        let mut notices = walked.notices.clone();
+        let unmatched = |index: &usize| !walked.matched.contains(index) && !walked.hindered.contains(index);
+        for index in (0..self.patterns.len()).filter(unmatched).filter(|_| self.schedule.scans == 1) {
+            let pattern = &self.patterns[index];
+            let is_glob = pattern.literal_parts() < pattern.parts.len();
+            let what = if is_glob { "no file matches" } else { "no such file or folder" };
+            notices.push(match self.mode {
+                Mode::ToEnd => Notice::new(NoticeKind::Failed, pattern.path.display(), what),
+                Mode::Follow => {
+                    Notice::new(NoticeKind::Note, pattern.path.display(), format!("{what} yet; waiting"))
+                }
+            });
+        }
+        let before = if is_full { std::mem::take(&mut self.said) } else { HashSet::new() };
+        for notice in notices {
+            let key = (notice.subject.clone(), notice.message.clone());
+            if !before.contains(&key) & self.said.insert(key) {
+                self.changes.notices.push(notice);
+            }
+        }
+    }
+
+    /// Follows the files that need no second look, and returns the others.
+    fn sift(
+        &mut self,
+        found: &[Found],
+        revisits: &[Arc<Path>],
+        witness: Option<&Path>,
+    ) -> Vec<(File, Origin)> {
+        let is_synced: Vec<_> =
+            self.patterns.iter().map(|pattern| self.first_sync.is_done(&pattern.key())).collect();
+        let (mut offered, mut settled, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
+        for found in found {
+            let (file, origin) = self.describe(found, &is_synced);
+            let mut known = self.catalog.at(&file.path).map(|(id, record)| (id, record.is_current(&file)));
+            // What was skipped as history is read after all once a new pattern asks for it by name.
+            let is_asked_for =
+                found.covers.iter().any(|&(cover, index)| cover == Cover::Named && !is_synced[index]);
+            let is_skipped = |(id, _): &mut (StreamId, bool)| {
+                self.streams.get(id).is_some_and(|s| s.row.status == Status::Skipped)
+            };
+            if is_asked_for
+                && file.begin == Begin::Start
+                && let Some((id, _)) = known.take_if(is_skipped)
+            {
+                self.forget(id);
+            }
+            match known {
+                _ if witness == Some(&file.path) => offered.push((file, origin)),
+                Some((id, true)) => self.follow_unchanged(id, origin),
+                Some((id, false)) if self.is_growing_archive(id, &file) => self.enqueue(id),
+                _ if self.is_second_name(&file) => {}
+                _ if file.stat.inode != 0 && !taken.insert((file.stat.device, file.stat.inode)) => {}
+                _ if self.ownerless.is_settled(&file, false, self.now.monotonic) => {
+                    settled.push((file, origin))
+                }
+                _ => offered.push((file, origin)),
+            }
+        }
+        if !settled.is_empty() {
+            let changed = offered.iter().map(|(file, _)| &file.path).chain(revisits);
+            let changed: HashSet<_> = changed.map(|path| family_of(path)).collect();
+            let now = self.now.monotonic;
+            settled.retain(|(file, _)| {
+                !self.ownerless.is_settled(file, changed.contains(&family_of(&file.path)), now)
+            });
+            offered.append(&mut settled);
+        }
+        offered
+    }
+
+    fn describe(&self, found: &Found, is_synced: &[bool]) -> (File, Origin) {
+        let (cover, pattern) = found.covers[0];
+        let index = self.patterns[pattern].input;
+        let input = &self.inputs[index];
+        let is_first_sync = !found.covers.iter().any(|&(_, pattern)| is_synced[pattern]);
+        let age = self.now.wall.since(Timestamp::from_nanos(found.stat.modified_ns));
+        // If another pattern has been following its family, it has rotated since and is not history.
+        let is_history = || {
+            let live = found.path.with_file_name(OsStr::from_bytes(Name::of(&found.path).family()));
+            self.first_sync.status_of_member(&self.patterns[pattern].key()) == Status::Skipped
+                && self.catalog.at(&live).is_none()
+        };
+        let (begin, skip_reason) = match cover {
+            _ if input.ignore_older.is_some_and(|limit| age > limit) => {
+                (Begin::Skip, "it is older than ignore_older")
+            }
+            Cover::Member if is_first_sync && is_history() => {
+                (Begin::Skip, "it was rotated before the first sync; name it to read it")
+            }
+            Cover::Named if is_first_sync && input.starts_at_end => {
+                (Begin::End, "the source starts at the end")
+            }
+            _ => (Begin::Start, ""),
+        };
+        let (source, settings) = (input.name.clone(), input.identity.clone());
+        let file = File { path: found.path.clone(), stat: found.stat, source, settings, begin };
+        (file, Origin { pattern, input: index, skip_reason })
+    }
+
+    /// Whether `file` is a hard link to a file that is followed under another name.
+    fn is_second_name(&mut self, file: &File) -> bool {
+        self.catalog.in_file(&file.stat).is_some_and(|(id, record)| {
+            let is_followed =
+                || self.schedule.scans == 1 || self.streams.get(&id).is_some_and(|s| s.input.is_some());
+            let is_reached = || record.path().parent().is_some_and(|folder| self.tree.is_folder(folder));
+            record.path() != &file.path
+                && is_followed()
+                && is_reached()
+                && self
+                    .pool
+                    .stat_file(record.path())
+                    .is_ok_and(|stat| stat.is_some_and(|s| s.is_same_file(&file.stat)))
+        })
+    }
+
+    /// Checking a growing archive from its start at every scan would take quadratic time.
+    fn is_growing_archive(&mut self, id: StreamId, file: &File) -> bool {
+        self.streams.get(&id).is_some_and(|stream| stream.is_in_progress() && !stream.is_suspect)
+            && self
+                .catalog
+                .get(id)
+                .is_some_and(|r| r.stat().is_same_file(&file.stat) && r.stat().size < file.stat.size)
+            && self.pool.get(&file.stat).is_some_and(|content| content.can_go_on())
+    }
+
+    /// The streams that should have turned up and whose paths no longer lead to their files.
+    fn find_missing(
+        &mut self,
+        found: &[Found],
+        is_full: bool,
+        revisits: &[Arc<Path>],
+        offered: &[(File, Origin)],
+    ) -> Vec<StreamId> {
+        let found: HashSet<&OsStr> = found.iter().map(|found| found.path.as_os_str()).collect();
+        let paths = revisits.iter().chain(offered.iter().map(|(file, _)| &file.path));
+        let families: HashSet<_> = paths.map(|path| family_of(path)).collect();
+        let mut expected: BTreeMap<_, _> =
+            families.iter().flat_map(|(folder, family)| self.catalog.in_family(folder, family)).collect();
+        if is_full {
+            let is_ours = |id| self.streams.get(&id).is_some_and(|s| s.input.is_some() || s.is_left_behind);
+            let placed = self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none());
+            expected.extend(
+                placed.filter(|(id, record)| !found.contains(record.path().as_os_str()) && is_ours(*id)),
+            );
+        }
+        let mut missing = Vec::new();
+        for (id, record) in
+            expected.into_iter().filter(|(_, record)| !found.contains(record.path().as_os_str()))
+        {
+            if self
+                .pool
+                .stat_file(record.path())
+                .is_ok_and(|stat| stat.is_none_or(|s| !s.is_same_file(record.stat())))
+            {
+                missing.push(id);
+            }
+        }
+
+        let is_in_scope = |path: &Path| is_full || families.contains(&family_of(path));
+        let absent =
+            self.ownerless.paths().filter(|path| !found.contains(path.as_os_str()) && is_in_scope(path));
+        for path in absent.map(Path::to_owned).collect::<Vec<_>>() {
+            self.release(&path);
+        }
+        missing
+    }
+
+    fn finish_first_syncs(&mut self, walked: &Walked) {
+        for (index, pattern) in self.patterns.iter().enumerate() {
+            let key = pattern.key();
+            // A folder that could not be listed may hold history; but files that were found are followed.
+            let is_blind = walked.hindered.contains(&index) && !walked.matched.contains(&index);
+            if !self.first_sync.is_done(&key) && !is_blind {
+                self.changes.cursors.push((format!("{FIRST_SYNC}{key}"), Some(Vec::new())));
+                self.first_sync.finish(key);
+            }
+        }
+    }
+
+    /// Forgets the records of files that have been gone for long enough.
+    fn sweep(&mut self) {
+        if !self.schedule.take_sweep(self.now.monotonic) {
+            return;
+        }
+        let (retention, now) = (Retention::default(), self.now.wall);
+        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
+        let mut expired = self.catalog.expire(retention, &mut lookup, now.as_nanos());
+
+        // No pattern of this run covers these, so all that can be told is that their families are gone.
+        let mut folders: HashMap<PathBuf, Option<HashSet<Vec<u8>>>> = HashMap::new();
+        for (id, record) in self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
+            let age = |ns| now.since(Timestamp::from_nanos(ns));
+            if self
+                .streams
+                .get(&id)
+                .is_some_and(|s| s.input.is_none() && age(s.row.updated_ns) > retention.max_age)
+            {
+                let (folder, family) = family_of(record.path());
+                let families = folders.entry(folder).or_insert_with_key(|folder| {
+                    let entries = self.pool.volume.list(folder).ok()?;
+                    Some(entries.iter().map(|(name, _)| Name::new(name.as_bytes()).family().into()).collect())
+                });
+                expired.extend(
+                    families.as_ref().is_some_and(|families| !families.contains(&family)).then_some(id),
+                );
+            }
+        }
+        expired.sort_unstable();
+        for id in expired {
+            self.forget(id);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! When to scan. Intervals grow with the work that a scan takes, which keeps its share of a core fixed.
+
+use std::time::Duration;
+
+use fishweir_event::source::Mode;
+
+/// A unit of [work](super::super::walk::Walked::work) takes about a quarter of a microsecond. So these
+/// give polling a 1,500th of a core while notifications work and a 20th while they do not, and give the
+/// scans that notifications ask for a tenth.
+const POLL_WATCHED: Duration = Duration::from_micros(375);
+const POLL_UNWATCHED: Duration = Duration::from_micros(5);
+const PAUSE: Duration = Duration::from_nanos(2500);
+
+const MIN_POLL_WATCHED: Duration = Duration::from_secs(1);
+const MIN_POLL_UNWATCHED: Duration = Duration::from_millis(250);
+const MAX_POLL: Duration = Duration::from_secs(120);
+const MIN_PAUSE: Duration = Duration::from_millis(2);
+const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
+
+/// A run to the end gives up on files that never hold still after this many scans.
+const MAX_SCANS_TO_END: u64 = 200;
+
+pub(super) struct Schedule {
+    mode: Mode,
+    /// How many scans there have been.
+    pub(super) scans: u64,
+    /// Whether anything was read since the last one.
+    pub(super) has_read: bool,
+    next_full: Option<Duration>,
+    earliest_full: Duration,
+    earliest_partial: Duration,
+    next_sweep: Duration,
+}
+
+impl Schedule {
+    pub(super) fn new(mode: Mode) -> Self {
+        let zero = Duration::ZERO;
+        Self {
+            mode,
+            scans: 0,
+            has_read: false,
+            next_full: Some(zero),
+            earliest_full: zero,
+            earliest_partial: zero,
+            next_sweep: zero,
+        }
+    }
+
+    pub(super) fn want_full_scan(&mut self) {
+        self.next_full = Some(self.earliest_full);
+    }
+
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.mode == Mode::ToEnd && self.scans >= MAX_SCANS_TO_END
+    }
+
+    pub(super) fn next_scan(&self, has_revisits: bool) -> Option<Duration> {
+        let partial = has_revisits.then_some(self.earliest_partial);
+        partial.into_iter().chain(self.next_full).min().filter(|_| !self.is_exhausted())
+    }
+
+    pub(super) fn is_full_scan_due(&self, now: Duration) -> bool {
+        self.next_full.is_some_and(|at| at <= now)
+    }
+
+    pub(super) fn scanned(&mut self, now: Duration, was_full: bool, work: u32, is_watched: bool) {
+        self.has_read = false;
+        let earliest = now + (PAUSE * work).max(MIN_PAUSE);
+        if !was_full {
+            self.earliest_partial = earliest;
+            return;
+        }
+        let (unit, least) =
+            if is_watched { (POLL_WATCHED, MIN_POLL_WATCHED) } else { (POLL_UNWATCHED, MIN_POLL_UNWATCHED) };
+        self.earliest_full = earliest;
+        self.next_full = (self.mode == Mode::Follow).then(|| now + (unit * work).clamp(least, MAX_POLL));
+    }
+
+    /// Whether it is time to forget old records.
+    pub(super) fn take_sweep(&mut self, now: Duration) -> bool {
+        let is_due = self.next_sweep <= now;
+        if is_due {
+            self.next_sweep = now + SWEEP_INTERVAL;
+        }
+        is_due
+    }
+}

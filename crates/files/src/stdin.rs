@@ -1,0 +1,253 @@
+//! Standard input, or any other reader, as a source.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::{
+    Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Metadata, Notice, NoticeKind, Source,
+    StreamId, Timestamp,
+};
+use parking_lot::{Condvar, Mutex};
+
+use crate::Labels;
+use crate::inflate::{Inflater, Packing};
+use crate::local::host_name;
+
+const READ_BYTES: usize = 256 << 10;
+/// The reading thread pauses while this much waits to be taken.
+const AHEAD_BYTES: usize = 512 << 10;
+
+/// Reads standard input to its end, decompressing gzip and zstd.
+///
+/// A pipe cannot be read again, so what has been taken from it and not yet committed is lost in a crash.
+/// A clean stop keeps all of it.
+pub struct Stdin {
+    name: String,
+    reader: Option<Box<dyn Read + Send>>,
+    decoding: Decoding,
+    labels: Labels,
+    pipe: Arc<Pipe>,
+    running: Option<Running>,
+}
+
+#[derive(Default)]
+struct Pipe {
+    state: Mutex<Piped>,
+    has_room: Condvar,
+}
+
+#[derive(Default)]
+struct Piped {
+    bytes: Vec<u8>,
+    end: Option<io::Result<()>>,
+    is_closed: bool,
+}
+
+struct Running {
+    decoder: Decoder,
+    state: DecodeState,
+    stream: StreamId,
+    metadata: Arc<Metadata>,
+    /// Taken from the pipe; the first `used` bytes have been decoded.
+    bytes: Vec<u8>,
+    used: usize,
+    position: u64,
+    last_arrival: Duration,
+    end: Option<io::Result<()>>,
+}
+
+impl Stdin {
+    /// The process's standard input.
+    pub fn new() -> Self {
+        Self::from_reader("stdin", io::stdin())
+    }
+
+    /// Any blocking reader. `name` is the source's name, and its events' source and default sourcetype.
+    pub fn from_reader(name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
+        let (decoding, labels, pipe) = Default::default();
+        Self { name: name.into(), reader: Some(Box::new(reader)), decoding, labels, pipe, running: None }
+    }
+
+    /// Names it in the ledger and for limits, and as its events' source.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Sets how bytes become events.
+    #[must_use]
+    pub fn decoding(mut self, decoding: Decoding) -> Self {
+        self.decoding = decoding;
+        self
+    }
+
+    /// Sets the host, sourcetype, index and fields of its events.
+    #[must_use]
+    pub fn labels(mut self, labels: Labels) -> Self {
+        self.labels = labels;
+        self
+    }
+}
+
+impl Default for Stdin {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Stdin {
+    fn drop(&mut self) {
+        self.pipe.close();
+    }
+}
+
+impl Pipe {
+    fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.has_room.notify_one();
+    }
+
+    fn fill(&self, mut reader: impl Read, waker: &Waker) -> io::Result<()> {
+        let mut head = Vec::new();
+        while Packing::of(&head).is_none() && (&mut reader).take(1).read_to_end(&mut head)? > 0 {}
+        let mut inflater =
+            Packing::of(&head).filter(|packing| packing.is_archive()).map(Inflater::new).transpose()?;
+        let (mut reader, mut buffer) = (head.as_slice().chain(reader), vec![0; READ_BYTES]);
+        loop {
+            let read = match &mut inflater {
+                Some(inflater) => inflater.read(|_, input| reader.read(input), &mut buffer),
+                None => reader.read(&mut buffer),
+            };
+            let read = match read {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                read => read?,
+            };
+            let mut state = self.state.lock();
+            state.bytes.extend_from_slice(&buffer[..read]);
+            waker.wake_by_ref();
+            // Waiting here, with nothing in hand, lets a clean stop keep every byte that was read.
+            self.has_room
+                .wait_while(&mut state, |state| state.bytes.len() >= AHEAD_BYTES && !state.is_closed);
+            if read == 0 || state.is_closed {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Source for Stdin {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_replayable(&self) -> bool {
+        false
+    }
+
+    fn open(&mut self, start: Start) -> Result<(), Fault> {
+        let decoder = Decoder::new(&self.decoding).map_err(|error| Fault::new(FaultKind::Config, error))?;
+        let reader =
+            self.reader.take().ok_or_else(|| Fault::new(FaultKind::Config, "it was opened twice"))?;
+        self.running = Some(Running {
+            decoder,
+            state: DecodeState::default(),
+            stream: StreamId::from_name(&format!(
+                "{} {} {}",
+                self.name,
+                std::process::id(),
+                Timestamp::now()
+            )),
+            metadata: Arc::new(self.labels.metadata(Path::new(&self.name), &host_name(), &self.name)),
+            bytes: Vec::new(),
+            used: 0,
+            position: 0,
+            last_arrival: Duration::ZERO,
+            end: None,
+        });
+        let pipe = self.pipe.clone();
+        // A blocking read cannot be interrupted, so this thread is never joined.
+        std::thread::Builder::new().name("fishweir-stdin".into()).spawn(move || {
+            let end = pipe.fill(reader, &start.waker);
+            pipe.state.lock().end = Some(end);
+            start.waker.wake();
+        })?;
+        Ok(())
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        let running =
+            self.running.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
+        if turn.stopping {
+            self.pipe.close();
+        }
+        let window = running.decoder.window_bytes();
+        let is_drained = running.take_from(&self.pipe, window, turn.now.monotonic);
+        let has_ended = is_drained && (running.end.is_some() || turn.stopping);
+        let waiting = &running.bytes[running.used..];
+        if turn.allowance.is_none() && !waiting.is_empty() {
+            return Ok(Flow::More);
+        }
+        let idle = turn.now.monotonic.saturating_sub(running.last_arrival);
+        let event_wait = running.decoder.idle_timeout().map(|timeout| timeout.saturating_sub(idle));
+
+        turn.batch.begin_run(running.stream, running.metadata.clone());
+        let mut wanted = turn.allowance.bytes;
+        let (decoded, is_all) = loop {
+            let (is_all, span) =
+                (wanted >= waiting.len(), turn.batch.append(&waiting[..waiting.len().min(wanted)]));
+            let end = match event_wait {
+                _ if is_all && has_ended => End::Finished,
+                // Nothing can fill in NULs that came through a pipe.
+                _ if span.len() >= window && turn.batch.slice(span).ends_with(&[0; 4]) => End::Gap,
+                Some(Duration::ZERO) if is_all && is_drained => End::Idle,
+                _ => End::More,
+            };
+            let (position, max_events) = (running.position, turn.allowance.events);
+            let chunk = Chunk { span, position, end, max_events, modified: turn.now.wall };
+            let decoded = running.decoder.decode(&mut running.state, turn.batch, chunk);
+            if decoded.consumed > 0 || is_all {
+                break (decoded, is_all);
+            }
+            turn.batch.truncate_buffer(0);
+            wanted *= 4;
+        };
+        running.used += decoded.consumed;
+        running.position += decoded.consumed as u64;
+        turn.changes.read_bytes = decoded.consumed as u64;
+        (turn.changes.filtered, turn.changes.unparsed) = (decoded.filtered, decoded.unparsed);
+        turn.changes.notices.extend(decoded.note.map(|note| Notice::new(NoticeKind::Note, &self.name, note)));
+
+        if !is_all || !is_drained || decoded.held == Held::Limit {
+            return Ok(Flow::More);
+        }
+        if !has_ended {
+            return Ok(Flow::Idle(
+                event_wait.filter(|wait| !wait.is_zero()).unwrap_or(Duration::from_hours(1)),
+            ));
+        }
+        if let Some(Err(error)) = running.end.take() {
+            turn.changes.notices.push(Notice::new(NoticeKind::Failed, &self.name, error));
+        }
+        Ok(Flow::Done)
+    }
+}
+
+impl Running {
+    /// Takes what the pipe has unless a whole window is waiting, and returns whether the pipe is empty.
+    fn take_from(&mut self, pipe: &Pipe, window: usize, now: Duration) -> bool {
+        let mut piped = pipe.state.lock();
+        if self.bytes.len() - self.used < window && !piped.bytes.is_empty() {
+            self.bytes.drain(..std::mem::take(&mut self.used));
+            self.bytes.append(&mut piped.bytes);
+            self.last_arrival = now;
+            pipe.has_room.notify_one();
+        }
+        self.end = self.end.take().or_else(|| piped.end.take());
+        piped.bytes.is_empty()
+    }
+}

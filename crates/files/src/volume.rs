@@ -1,0 +1,167 @@
+//! The file system that logs are read from.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::task::Waker;
+
+use fishweir_seekstate::{Located, Stat};
+use parking_lot::Mutex;
+
+/// Past this many changed paths, looking at everything is cheaper than remembering them.
+const MAX_HINTS: usize = 50_000;
+
+/// A place that holds logs: this machine, another one, or a simulation.
+pub trait Volume: Send {
+    /// The name under which offsets are kept and shown.
+    fn node(&self) -> &str;
+
+    /// The default host of its events.
+    fn host(&self) -> &str;
+
+    /// The entries of `folder`, in any order, with links left as links.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be listed.
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>>;
+
+    /// What is at `path`, with a link there left as a link.
+    ///
+    /// # Errors
+    ///
+    /// If nothing is, or it cannot be looked at.
+    fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)>;
+
+    /// `path` with every link followed.
+    ///
+    /// # Errors
+    ///
+    /// If it leads nowhere.
+    fn real_path(&mut self, path: &Path) -> io::Result<PathBuf>;
+
+    /// Opens a file for reading. It must not wait, even if a pipe has just taken the file's place.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be opened.
+    fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>>;
+
+    /// How many files may be open at once.
+    fn max_open(&self) -> usize;
+
+    /// The device and inode of each file that is known to be open for writing. By default none is.
+    fn being_written(&mut self) -> HashSet<(u64, u64)> {
+        HashSet::new()
+    }
+
+    /// Reports changes in `folder` to `hints` from now on. Returns false, as it does by default, if
+    /// some may go unreported, and the folder is then polled more often.
+    fn watch(&mut self, folder: &Path, hints: &Hints) -> bool {
+        let _ = (folder, hints);
+        false
+    }
+
+    /// Stops reporting changes in `folder`.
+    fn unwatch(&mut self, folder: &Path) {
+        let _ = folder;
+    }
+}
+
+/// An open file. It stays with its file through renames and deletion.
+pub trait Handle: Send {
+    /// Reads from `offset` on, and returns how many bytes: 0 only at the end.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// What the file system says of it now.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be looked at.
+    fn stat(&mut self) -> io::Result<Located>;
+
+    /// The first offset from `offset` on that is not known to be in a hole. By default none is known.
+    fn skip_hole(&mut self, offset: u64) -> u64 {
+        offset
+    }
+}
+
+/// The type of a folder's entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Folder,
+    /// A symbolic link.
+    Link,
+    /// A pipe, a socket or a device.
+    Special,
+}
+
+/// What happened to a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    /// Its bytes changed.
+    Written,
+    /// It was made, renamed or removed, or its permissions changed.
+    Replaced,
+}
+
+/// Where a [`Volume`] reports changes. They only speed up polling, which finds whatever they miss.
+#[derive(Clone)]
+pub struct Hints {
+    pending: Arc<Mutex<Pending>>,
+    waker: Waker,
+}
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    pub(crate) paths: BTreeMap<OsString, Change>,
+    pub(crate) has_missed_some: bool,
+}
+
+impl Hints {
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self { pending: Arc::default(), waker }
+    }
+
+    /// Reports a change to `path`.
+    pub fn report(&self, path: PathBuf, change: Change) {
+        let mut pending = self.pending.lock();
+        let was_empty = pending.paths.is_empty();
+        if pending.paths.len() < MAX_HINTS {
+            pending
+                .paths
+                .entry(path.into())
+                .and_modify(|known| *known = change.max(*known))
+                .or_insert(change);
+        } else {
+            pending.has_missed_some = true;
+        }
+        drop(pending);
+        if was_empty {
+            self.wake();
+        }
+    }
+
+    /// Reports that changes have gone unreported.
+    pub fn report_overflow(&self) {
+        self.pending.lock().has_missed_some = true;
+        self.wake();
+    }
+
+    pub(crate) fn take(&self) -> Pending {
+        std::mem::take(&mut self.pending.lock())
+    }
+
+    pub(crate) fn wake(&self) {
+        self.waker.wake_by_ref();
+    }
+}
