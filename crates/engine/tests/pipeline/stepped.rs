@@ -18,7 +18,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::fakes::{Call, Scripted, Tape, numbers, row, upto};
 
 fn rng(seed: u64) -> TestRng {
-    TestRng::from_seed(RngAlgorithm::XorShift, &[seed.to_le_bytes(), (!seed).to_le_bytes()].concat())
+    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
 }
 
 struct Run {
@@ -92,9 +92,13 @@ fn survive(
 fn any_order_of_steps_faults_and_power_cuts_delivers_each_event_once() {
     for seed in 0..300 {
         let (mut order, tape, state) = (rng(seed), flaky(rng(seed + 1000)), MemoryState::new().unwrap());
-        let limit_bytes = [1, 4000, 1 << 20][order.random_range(0..3)];
-        let build =
-            || Pipeline::builder("").source(numbers(300)).sink(tape.clone()).memory_limit_bytes(limit_bytes);
+        // With room for a few groups of one or two batches, faults fall while a sync is under way.
+        let limit_bytes = [1, 15_000, 30_000, 1 << 20][order.random_range(0..4)];
+        let build = || {
+            let mut source = numbers(300);
+            source.width = 400;
+            Pipeline::builder("").source(source).sink(tape.clone()).memory_limit_bytes(limit_bytes)
+        };
         let ledger = survive(build, &state, Path::new("state"), std::slice::from_ref(&tape), &mut order);
         assert_eq!((tape.numbers(), ledger.read, ledger.delivered), (upto(300), 300, 300), "seed {seed}");
     }
