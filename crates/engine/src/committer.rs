@@ -34,6 +34,8 @@ pub(crate) struct Committer {
     board: Arc<Board>,
     journal: Arc<Mutex<Journal>>,
     books: Box<dyn Books>,
+    /// Taking a flush and syncing it are two steps, so that a simulation can write in between.
+    taken: Option<Flush>,
     synced: Option<(Ticket, Vec<u8>)>,
     commit: Option<Commit>,
     committed_at: Duration,
@@ -52,6 +54,7 @@ impl Committer {
             board: board.clone(),
             journal: journal.clone(),
             books,
+            taken: None,
             synced: None,
             commit: None,
             committed_at: Duration::ZERO,
@@ -85,9 +88,7 @@ impl Committer {
             }
             mark = Some(synced_mark);
         } else if let Some(flush) = flight.flush.take() {
-            flight.syncing = true;
-            drop(flight);
-            self.sync(flush);
+            (flight.syncing, self.taken) = (true, Some(flush));
             return Wait::Nothing;
         } else if flight.window.ready() == 0 && flight.notices.is_empty() {
             let pool_ends = self.committed_at + POOL_LIFE;
@@ -152,6 +153,10 @@ impl Committer {
 
 impl Work for Committer {
     fn step(&mut self, now: Now) -> Wait {
+        if let Some(flush) = self.taken.take() {
+            self.sync(flush);
+            return Wait::Nothing;
+        }
         let is_stopping = self.board.stop_deadline(now).is_some();
         match self.commit.take_if(|commit| is_stopping || now.monotonic >= commit.retry_at) {
             Some(commit) => self.commit(commit, now),

@@ -15,6 +15,8 @@ pub(crate) struct Numbers {
     pub(crate) per_batch: u64,
     pub(crate) width: usize,
     pub(crate) replayable: bool,
+    /// Whether it goes idle for an instant after each batch, as a live feed does.
+    pub(crate) pauses: bool,
     /// How far it has been read.
     pub(crate) next: Arc<AtomicU64>,
     end: u64,
@@ -24,7 +26,16 @@ pub(crate) struct Numbers {
 /// The events 0 to `end`, ten to a batch.
 pub(crate) fn numbers(end: u64) -> Numbers {
     let next = Arc::default();
-    Numbers { name: "numbers", per_batch: 10, width: 8, replayable: true, next, end, mode: Mode::ToEnd }
+    Numbers {
+        name: "numbers",
+        per_batch: 10,
+        width: 8,
+        replayable: true,
+        pauses: false,
+        next,
+        end,
+        mode: Mode::ToEnd,
+    }
 }
 
 impl Source for Numbers {
@@ -62,6 +73,7 @@ impl Source for Numbers {
             self.next.store(end, Ordering::SeqCst);
         }
         Ok(match self.mode {
+            _ if end < self.end && self.pauses && start < end => Flow::Idle(Duration::ZERO),
             _ if end < self.end => Flow::More,
             Mode::ToEnd => Flow::Done,
             Mode::Follow => Flow::Idle(Duration::MAX),

@@ -72,13 +72,17 @@ fn survive(
 ) -> Totals {
     for _ in 0..3 {
         let mut run = Run::over(build(), Mode::Follow, state.open(dir).unwrap());
-        for _ in 0..order.random_range(0..200) {
+        let longest = [15, 200][order.random_range(0..2)];
+        for _ in 0..order.random_range(0..longest) {
             let failures = [CommitFailure::Before, CommitFailure::After];
             state.fail_next_commit(failures.get(order.random_range(0..10)).copied());
             run.step(order);
         }
         drop(run);
-        tapes.iter().for_each(Tape::lose_power);
+        // Or it was only killed, and what it wrote stays.
+        if order.random() {
+            tapes.iter().for_each(Tape::lose_power);
+        }
     }
     let mut run = Run::over(build().give_up_after(Duration::MAX), Mode::ToEnd, state.open(dir).unwrap());
     while run.step(order) {}
@@ -96,7 +100,7 @@ fn any_order_of_steps_faults_and_power_cuts_delivers_each_event_once() {
         let limit_bytes = [1, 15_000, 30_000, 1 << 20][order.random_range(0..4)];
         let build = || {
             let mut source = numbers(300);
-            source.width = 400;
+            (source.width, source.pauses) = (400, seed % 2 == 0);
             Pipeline::builder("").source(source).sink(tape.clone()).memory_limit_bytes(limit_bytes)
         };
         let ledger = survive(build, &state, Path::new("state"), std::slice::from_ref(&tape), &mut order);
