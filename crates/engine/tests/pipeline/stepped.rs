@@ -159,7 +159,7 @@ fn a_full_state_disk_is_waited_out_and_nothing_is_written_twice() {
         state.fail_next_commit(Some(CommitFailure::Before));
         assert!(run.step(&mut order));
     }
-    assert_eq!(run.monitor.status().committed.events, 0);
+    assert_eq!(tape.count(Call::Write), 0, "nothing is written before the first mark is committed");
     state.fail_next_commit(None);
     while run.step(&mut order) {}
     let report = run.monitor.status().committed;
