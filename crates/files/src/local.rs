@@ -17,13 +17,14 @@ use crate::volume::{Change, Handle, Hints, Kind, Volume};
 
 const MAX_OPEN: u64 = 4096;
 
-pub(crate) struct Local {
+/// This machine's file system, with change notification where it has that.
+pub struct Local {
     host: String,
     watcher: Option<RecommendedWatcher>,
 }
 
-impl Local {
-    pub(crate) fn new() -> Self {
+impl Default for Local {
+    fn default() -> Self {
         Self { host: host_name(), watcher: None }
     }
 }

@@ -10,6 +10,8 @@ use std::task::Waker;
 use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
 
+pub use crate::local::Local;
+
 /// Past this many changed paths, looking at everything is cheaper than remembering them.
 const MAX_HINTS: usize = 50_000;
 

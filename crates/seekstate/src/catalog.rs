@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -15,6 +15,7 @@ pub struct Catalog {
     records: HashMap<StreamId, Record>,
     /// Hashed [`Key`]s. They only find candidates, so a collision costs a comparison and nothing else.
     index: BTreeSet<(u64, StreamId)>,
+    retired: HashSet<StreamId>,
 }
 
 /// How long the record of a stream that has no file is kept, in case the file turns up again.
@@ -195,7 +196,13 @@ impl Catalog {
         Some(self.add(stream.derive(b"renewed"), record))
     }
 
-    /// Forgets `stream`. Its file, if it is offered again, is new.
+    /// Forgets `stream` so that its file is read again, as a new stream with another id.
+    pub fn retire(&mut self, stream: StreamId) {
+        self.remove(stream);
+        self.retired.insert(stream);
+    }
+
+    /// Forgets `stream`, whose file is gone.
     pub fn remove(&mut self, stream: StreamId) -> Option<Record> {
         let record = self.records.remove(&stream)?;
         for key in keys_of(&record).into_iter().flatten() {
@@ -242,7 +249,7 @@ impl Catalog {
 
     /// Adds `record` under `stream`, or under the next free id after it.
     pub(crate) fn add(&mut self, mut stream: StreamId, record: Record) -> StreamId {
-        while self.records.contains_key(&stream) {
+        while self.records.contains_key(&stream) || self.retired.contains(&stream) {
             stream = stream.derive(b"taken");
         }
         self.index.extend(keys_of(&record).into_iter().flatten().map(|key| (key, stream)));
@@ -271,6 +278,6 @@ impl FromIterator<(StreamId, Record)> for Catalog {
         let keys = records.iter().flat_map(|(&stream, record)| {
             keys_of(record).into_iter().flatten().map(move |key| (key, stream))
         });
-        Self { index: keys.collect(), records }
+        Self { index: keys.collect(), records, retired: HashSet::new() }
     }
 }

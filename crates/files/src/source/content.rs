@@ -60,7 +60,7 @@ impl Content {
             let mut magic = [0; Packing::MAGIC_BYTES];
             let read = self.handle.read_at(0, &mut magic)?;
             self.packing = Packing::of(&magic[..read]);
-            if self.packing.is_none() && read > 0 && magic[..read] != *b"(" {
+            if self.packing.is_none() && read > 0 {
                 return Err(ends_early());
             }
         }

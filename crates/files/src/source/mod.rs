@@ -45,7 +45,7 @@ pub struct Files {
 impl Files {
     /// The files on this machine that `pattern` covers.
     pub fn new(pattern: impl Into<PathBuf>) -> Self {
-        Self::on(Local::new(), pattern)
+        Self::on(Local::default(), pattern)
     }
 
     /// The files on `volume` that `pattern` covers.

@@ -10,6 +10,8 @@ use crate::{Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, Strea
 
 /// A copy that is shorter than its original counts as still being made for this long after a write.
 const COPYING_NS: u64 = 5_000_000_000;
+/// Four days: less than the time for which a record outlives its file.
+const ERA_NS: i64 = 4 * 86_400 * 1_000_000_000;
 
 /// What a file is to one known stream.
 enum Kinship {
@@ -173,7 +175,9 @@ fn is_older(file: &File, other: &File) -> bool {
 /// An id from what stays the same if the file is renamed or grows before its first commit.
 fn id_for(record: &Record, predecessor: Option<StreamId>) -> StreamId {
     let Record { stat, lead, salt, start, .. } = *record;
-    let numbers = [stat.inode, stat.born_ns.cast_unsigned(), lead, salt, start].map(u64::to_le_bytes);
+    // A log that is truncated again and again would come back to an id whose record has expired.
+    let era = (stat.modified_ns / ERA_NS).cast_unsigned();
+    let numbers = [stat.inode, stat.born_ns.cast_unsigned(), lead, salt, start, era].map(u64::to_le_bytes);
     let id = predecessor.unwrap_or_default().derive(numbers.as_flattened());
     if stat.born_ns == 0 { id.derive(record.path.as_os_str().as_encoded_bytes()) } else { id }
 }

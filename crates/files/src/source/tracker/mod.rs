@@ -100,7 +100,8 @@ impl Tracker {
             streams.insert(id, stream);
             Some((id, record))
         };
-        let catalog = start.checkpoints.into_iter().filter_map(restore).collect();
+        let mut catalog: Catalog = start.checkpoints.into_iter().filter_map(restore).collect();
+        changes.forgotten.iter().for_each(|id| catalog.retire(*id));
         Self {
             mode: start.mode,
             node: volume.node().into(),

@@ -177,6 +177,7 @@ impl Tracker {
                 && file.begin == Begin::Start
                 && let Some((id, _)) = known.take_if(is_skipped)
             {
+                self.catalog.retire(id);
                 self.forget(id);
             }
             match known {

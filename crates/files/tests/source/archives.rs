@@ -1,0 +1,124 @@
+use fishweir_event::NoticeKind;
+use fishweir_event::source::{Allowance, Mode};
+use fishweir_offsets::Status::{Complete, InProgress};
+
+use crate::site::{Site, gzip};
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    zstd::encode_all(bytes, 1).unwrap()
+}
+
+type Pack = fn(&[u8]) -> Vec<u8>;
+
+const PACKERS: [(&str, Pack); 2] = [("app.log.1.gz", gzip), ("app.log-20270102.zst", zstd)];
+
+#[test]
+fn a_file_compressed_while_stopped_gives_only_its_unread_rest() {
+    for (name, pack) in PACKERS {
+        let mut site = Site::new();
+        site.append("app.log", 4000);
+        site.ingest("app.log");
+        site.append("app.log", 4000);
+        site.append_bytes(name, &pack(&site.bytes("app.log")));
+        site.remove("app.log");
+        site.ingest("app.log");
+        site.check_in_order();
+        assert_eq!(site.statuses(), [Complete]);
+    }
+}
+
+#[test]
+fn a_kill_in_mid_archive_resumes_and_completes_only_at_the_trailer() {
+    for (name, pack) in PACKERS {
+        let mut site = Site::new();
+        let archive = pack(&site.lines(10_000));
+        site.append_bytes(name, &archive);
+        site.allowance = Allowance { events: 1000, ..Allowance::FULL };
+        site.start(site.files(name), Mode::ToEnd);
+        for _ in 0..4 {
+            site.turn();
+        }
+        assert_eq!((site.read.len(), site.statuses()), (4000, vec![InProgress]));
+        site.ingest(name);
+        site.check_in_order();
+        assert_eq!((site.statuses(), site.rows()[0].unread_bytes()), (vec![Complete], 0));
+    }
+}
+
+#[test]
+fn a_half_written_archive_means_not_yet() {
+    for ((name, pack), is_following) in
+        PACKERS.into_iter().zip([true, false]).chain(PACKERS.into_iter().zip([false, true]))
+    {
+        let mut site = Site::new();
+        let archive = pack(&site.lines(20_000));
+        site.follow("*");
+        let cuts = [0, 1, 9, archive.len() / 2, archive.len() - 2, archive.len()];
+        for cut in cuts.windows(2) {
+            assert!(
+                !site.statuses().contains(&Complete),
+                "{name} {cut:?} {:?} {:?}",
+                site.rows(),
+                site.notices
+            );
+            site.append_bytes(name, &archive[cut[0]..cut[1]]);
+            if is_following { site.pass(2) } else { site.ingest("*") }
+        }
+        site.check_in_order();
+        assert_eq!((site.statuses(), &site.rows()[0].error), (vec![Complete], &None));
+    }
+}
+
+#[test]
+fn a_damaged_archive_gives_its_good_part_and_one_report_with_no_hot_loop() {
+    let mut site = Site::new();
+    let good = gzip(&site.lines(1000));
+    site.append_bytes("app.log.1.gz", &[&good[..], b"\x1f\x8b\x08\0\0\0\0\0\0\xff\xff\xff\xff"].concat());
+    site.follow("*");
+    let opens = site.faults.lock().opens;
+    site.pass(600);
+    site.check_in_order();
+    assert_eq!(site.faults.lock().opens, opens);
+    assert_eq!(site.told(NoticeKind::Failed).len(), 1);
+    assert!(site.rows()[0].error.as_ref().unwrap().contains("damaged"));
+    site.ingest("*");
+    assert_eq!((site.statuses(), site.told(NoticeKind::Failed).len()), (vec![InProgress], 2));
+}
+
+#[test]
+fn every_member_of_an_archive_is_read_once_even_if_it_is_appended_later() {
+    for (name, pack) in PACKERS {
+        let mut site = Site::new();
+        for members in [2, 0, 1, 3] {
+            for _ in 0..members {
+                let member = pack(&site.lines(50));
+                site.append_bytes(name, &member);
+            }
+            site.ingest("*");
+            site.check_in_order();
+            assert_eq!(site.statuses(), [Complete]);
+        }
+    }
+}
+
+#[test]
+fn an_archive_kept_beside_its_original_is_not_read_too() {
+    let mut site = Site::new();
+    site.append("app.log.1", 20);
+    site.append_bytes("app.log.1.gz", &gzip(&site.bytes("app.log.1")));
+    site.ingest("");
+    site.remove("app.log.1");
+    site.ingest("");
+    site.check_in_order();
+}
+
+#[test]
+fn a_format_that_is_not_read_is_named() {
+    let mut site = Site::new();
+    site.append_bytes("app.log.1.xz", b"\xfd7zXZ\0\0\x04\xe6\xd6");
+    site.ingest("");
+    assert_eq!(
+        site.told(NoticeKind::Skipped),
+        ["app.log.1.xz: it is compressed with xz; only gzip and zstd are read"]
+    );
+}

@@ -1,0 +1,12 @@
+//! The file source on a real file system, taken through what goes wrong in log shippers.
+
+#![expect(clippy::unwrap_used, reason = "the helpers of a test may fail as it does")]
+
+mod archives;
+mod framing;
+mod identity;
+mod patterns;
+mod resources;
+mod rotation;
+mod site;
+mod stdin;

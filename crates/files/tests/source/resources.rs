@@ -1,0 +1,147 @@
+use std::fs;
+
+use fishweir_event::NoticeKind;
+use fishweir_event::source::{Allowance, Mode};
+use fishweir_offsets::Status::{Complete, InProgress};
+
+use crate::site::Site;
+
+const DAY_NS: i64 = 86_400 * 1_000_000_000;
+
+#[test]
+fn more_files_than_descriptors_are_all_read_and_idle_ones_are_left_closed() {
+    let mut site = Site::new();
+    (0..2000).for_each(|n| site.append(&format!("pod{}/{n}.log", n % 50), 2));
+    // Files that have only just changed get a second look.
+    site.wall_step_ns = 10_000_000_000;
+    site.follow("");
+    assert!(site.open_files() <= 64);
+    let opens = site.faults.lock().opens;
+    for _ in 0..5 {
+        (0..5).for_each(|n| site.append(&format!("pod{n}/{n}.log"), 1));
+        site.pass(1);
+    }
+    site.check();
+    assert!(site.faults.lock().opens <= opens + 5);
+}
+
+#[test]
+fn a_deleted_file_is_drained_through_its_descriptor() {
+    let mut site = Site::new();
+    site.append("app.log", 5);
+    site.follow("*.log");
+    site.allowance = Allowance::NONE;
+    site.append("app.log", 20_000);
+    site.remove("app.log");
+    site.pass(60);
+    site.allowance = Allowance::FULL;
+    site.pass(10);
+    site.check_in_order();
+    assert_eq!((site.open_files(), site.statuses()), (0, vec![Complete]));
+}
+
+#[test]
+fn files_deleted_beyond_the_budget_of_descriptors_are_reported_with_the_exact_bytes() {
+    let mut site = Site::new();
+    site.faults.lock().max_open = Some(4);
+    let names: Vec<_> = (0..10).map(|n| format!("job{n}.log")).collect();
+    names.iter().for_each(|name| site.append(name, 10));
+    site.allowance = Allowance::NONE;
+    site.follow("");
+    names.iter().for_each(|name| site.remove(name));
+    site.pass(5);
+    site.allowance = Allowance::FULL;
+    site.pass(10);
+    let bytes = |lines: &[String]| lines.iter().map(|line| line.len() as i64 + 1).sum::<i64>();
+    assert_eq!((site.read.len(), site.told(NoticeKind::Lost).len()), (40, 6));
+    assert_eq!(site.lost_bytes, bytes(&site.written) - bytes(&site.read));
+}
+
+#[test]
+fn bytes_deleted_while_stopped_are_reported_once_and_taken_back_if_they_turn_up() {
+    let mut site = Site::new();
+    site.append("logs/app.log", 10);
+    site.allowance.events = 4;
+    site.start(site.files("logs"), Mode::ToEnd);
+    site.turn();
+    let (offset, unread) = (site.rows()[0].offset, site.rows()[0].unread_bytes());
+    site.rename("logs/app.log", "away");
+    site.ingest("logs");
+    site.ingest("logs");
+    let report = format!(
+        "logs/app.log: {unread} bytes from offset {offset} were deleted or overwritten before they were read"
+    );
+    assert_eq!((site.told(NoticeKind::Lost), site.lost_bytes), (vec![report], unread as i64));
+    site.compress("away");
+    site.rename("away.gz", "logs/app.log.1.gz");
+    site.ingest("logs");
+    site.check_in_order();
+}
+
+#[test]
+fn a_backlog_does_not_hold_up_a_new_file() {
+    let mut site = Site::new();
+    (0..3).for_each(|n| site.append(&format!("backlog{n}.log"), 20_000));
+    site.allowance = Allowance { events: 100, ..Allowance::FULL };
+    site.start(site.files(""), Mode::Follow);
+    site.turn();
+    site.append_bytes("urgent.log", b"urgent\n");
+    site.elapsed += std::time::Duration::from_millis(250);
+    site.turn();
+    site.turn();
+    assert!(site.read.iter().any(|line| line == "urgent") && site.read.len() < 400);
+}
+
+#[test]
+fn records_of_files_that_came_and_went_expire_but_never_that_of_a_file_that_exists() {
+    let mut site = Site::new();
+    site.append("other/kept.log", 2);
+    site.ingest("other");
+    site.append("jobs/kept.log", 2);
+    site.follow("jobs");
+    for round in 0..10 {
+        let names: Vec<_> = (0..100).map(|n| format!("jobs/{round}x{n}.log")).collect();
+        names.iter().for_each(|name| site.append(name, 1));
+        site.pass(1);
+        names.iter().for_each(|name| site.remove(name));
+    }
+    site.pass(20);
+    for (days, records) in [(2, 1002), (-2, 1002), (400, 2)] {
+        site.wall_step_ns = days * DAY_NS;
+        site.ingest("jobs");
+        assert_eq!(site.rows().len(), records);
+    }
+    site.ingest("");
+    site.check();
+}
+
+#[test]
+fn a_folder_that_vanishes_for_a_while_repeats_nothing() {
+    for is_following in [false, true] {
+        let mut site = Site::new();
+        site.append("logs/app.log", 5);
+        site.append("logs/idle.log", 5);
+        site.follow("logs");
+        let look = |site: &mut Site| if is_following { site.pass(120) } else { site.ingest("logs") };
+        site.rename("logs", "away");
+        fs::create_dir(site.path("logs")).unwrap();
+        look(&mut site);
+        site.append("away/app.log", 5);
+        site.rename("away", "logs");
+        look(&mut site);
+        site.check_in_order();
+        assert_eq!(site.statuses(), [InProgress, InProgress]);
+    }
+}
+
+#[test]
+fn a_record_that_cannot_be_decoded_costs_only_its_own_file_a_second_reading() {
+    let mut site = Site::new();
+    site.append("a.log", 2);
+    site.append("b.log", 3);
+    site.ingest("");
+    site.checkpoints.values_mut().find(|checkpoint| checkpoint.row.records == 2).unwrap().state.truncate(9);
+    site.ingest("");
+    site.ingest("");
+    assert_eq!((site.read.len(), site.told(NoticeKind::Failed).len(), site.rows().len()), (7, 1, 2));
+}

@@ -1,0 +1,328 @@
+//! A folder of logs, and a stand-in for the engine that runs on virtual time.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use fishweir_event::source::{Allowance, Flow, Mode, Start, Turn};
+use fishweir_event::{
+    Batch, Changes, Checkpoint, Flags, Metadata, Notice, NoticeKind, Now, Source, StreamId, Timestamp,
+};
+use fishweir_files::Files;
+use fishweir_files::volume::{Handle, Kind, Local, Volume};
+use fishweir_offsets::{Row, Status};
+use fishweir_seekstate::Stat;
+use parking_lot::Mutex;
+
+/// The local file system with no notifications, few descriptors, and files that can be locked away.
+#[derive(Clone, Default)]
+pub(crate) struct Faults(Arc<Mutex<FaultState>>);
+
+#[derive(Default)]
+pub(crate) struct FaultState {
+    pub(crate) forbidden: HashSet<PathBuf>,
+    pub(crate) max_open: Option<usize>,
+    pub(crate) opens: usize,
+    local: Local,
+}
+
+impl Faults {
+    pub(crate) fn lock(&self) -> parking_lot::MutexGuard<'_, FaultState> {
+        self.0.lock()
+    }
+}
+
+impl Volume for Faults {
+    fn node(&self) -> &str {
+        "local"
+    }
+    fn host(&self) -> &str {
+        "web1"
+    }
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
+        self.lock().local.list(folder)
+    }
+    fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
+        self.lock().local.stat(path)
+    }
+    fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
+        self.lock().local.real_path(path)
+    }
+    fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>> {
+        let mut state = self.lock();
+        state.opens += 1;
+        if state.forbidden.contains(path) {
+            Err(io::ErrorKind::PermissionDenied.into())
+        } else {
+            state.local.open(path)
+        }
+    }
+    fn max_open(&self) -> usize {
+        self.lock().max_open.unwrap_or(64)
+    }
+    fn being_written(&mut self) -> HashSet<(u64, u64)> {
+        self.lock().local.being_written()
+    }
+}
+
+pub(crate) struct Site {
+    _folder: tempfile::TempDir,
+    pub(crate) root: PathBuf,
+    pub(crate) faults: Faults,
+    pub(crate) own_paths: Vec<PathBuf>,
+    pub(crate) allowance: Allowance,
+    pub(crate) written: Vec<String>,
+    pub(crate) read: Vec<String>,
+    pub(crate) details: Vec<(Flags, Metadata)>,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) lost_bytes: i64,
+    pub(crate) largest_batch_bytes: usize,
+    pub(crate) checkpoints: BTreeMap<StreamId, Checkpoint>,
+    pub(crate) wall_step_ns: i64,
+    pub(crate) elapsed: Duration,
+    cursors: BTreeMap<String, Vec<u8>>,
+    serial: usize,
+    running: Option<Files>,
+}
+
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self {
+            root: folder.path().canonicalize().unwrap(),
+            _folder: folder,
+            faults: Faults::default(),
+            own_paths: Vec::new(),
+            allowance: Allowance::FULL,
+            written: Vec::new(),
+            read: Vec::new(),
+            details: Vec::new(),
+            notices: Vec::new(),
+            lost_bytes: 0,
+            largest_batch_bytes: 0,
+            checkpoints: BTreeMap::new(),
+            wall_step_ns: 0,
+            elapsed: Duration::ZERO,
+            cursors: BTreeMap::new(),
+            serial: 0,
+            running: None,
+        }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    pub(crate) fn files(&self, pattern: &str) -> Files {
+        Files::on(self.faults.clone(), self.path(pattern))
+    }
+
+    /// Makes distinct lines of uneven length, and records them as written.
+    pub(crate) fn lines(&mut self, count: usize) -> Vec<u8> {
+        let line = |n: usize| format!("request={n:07} path=/{}", "x".repeat(n * 7 % 90));
+        let lines: Vec<_> = (self.serial..self.serial + count).map(line).collect();
+        self.serial += count;
+        self.written.extend(lines.iter().cloned());
+        lines.iter().flat_map(|line| [line, "\n"]).collect::<String>().into_bytes()
+    }
+
+    pub(crate) fn open(&self, name: &str) -> fs::File {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        OpenOptions::new().create(true).append(true).open(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn append_bytes(&self, name: &str, bytes: &[u8]) {
+        self.open(name).write_all(bytes).unwrap();
+    }
+
+    pub(crate) fn append(&mut self, name: &str, count: usize) {
+        let lines = self.lines(count);
+        self.append_bytes(name, &lines);
+    }
+
+    pub(crate) fn rewrite(&mut self, name: &str, count: usize) {
+        fs::write(self.path(name), self.lines(count)).unwrap();
+    }
+
+    pub(crate) fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    pub(crate) fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    pub(crate) fn link(&self, name: &str, target: &str) {
+        let _ = fs::remove_file(self.path(name));
+        std::os::unix::fs::symlink(self.path(target), self.path(name)).unwrap();
+    }
+
+    /// Does what `gzip` does, keeping the modification time.
+    pub(crate) fn compress(&self, name: &str) {
+        let mut archive = self.open(&format!("{name}.gz"));
+        archive.write_all(&gzip(&self.bytes(name))).unwrap();
+        archive.set_modified(fs::metadata(self.path(name)).unwrap().modified().unwrap()).unwrap();
+        self.remove(name);
+    }
+
+    /// Renumbers the generations of `name`, which frees `.1`.
+    pub(crate) fn shift(&self, name: &str) {
+        for (number, suffix) in (1..20).rev().flat_map(|number| [(number, ""), (number, ".gz")]) {
+            let [from, to] =
+                [number, number + 1].map(|number| self.path(&format!("{name}.{number}{suffix}")));
+            let _ = fs::rename(from, to);
+        }
+    }
+
+    pub(crate) fn rotate(&self, name: &str) {
+        self.shift(name);
+        self.rename(name, &format!("{name}.1"));
+        self.open(name);
+    }
+
+    pub(crate) fn rotate_and_compress(&self, name: &str) {
+        self.rotate(name);
+        self.compress(&format!("{name}.1"));
+    }
+
+    /// Starts `files` from what is committed. Whatever was running is killed.
+    pub(crate) fn start(&mut self, mut files: Files, mode: Mode) {
+        self.running = None;
+        let mut start = Start::new(mode, Waker::noop().clone());
+        start.checkpoints = self.checkpoints.values().cloned().collect();
+        start.cursors = self.cursors.clone().into_iter().collect();
+        start.own_paths.clone_from(&self.own_paths);
+        files.open(start).unwrap();
+        self.running = Some(files);
+    }
+
+    pub(crate) fn follow(&mut self, pattern: &str) {
+        self.start(self.files(pattern), Mode::Follow);
+        self.pass(1);
+    }
+
+    pub(crate) fn ingest(&mut self, pattern: &str) {
+        self.ingest_with(self.files(pattern));
+    }
+
+    pub(crate) fn ingest_with(&mut self, files: Files) {
+        self.start(files, Mode::ToEnd);
+        assert!(self.run_for(Duration::from_secs(10)), "it did not end");
+        self.running = None;
+    }
+
+    /// Lets `seconds` go by.
+    pub(crate) fn pass(&mut self, seconds: u64) {
+        self.run_for(Duration::from_secs(seconds));
+    }
+
+    /// Returns whether the source ended.
+    fn run_for(&mut self, duration: Duration) -> bool {
+        let end = self.elapsed + duration;
+        for _ in 0..100_000 {
+            match self.turn() {
+                Flow::Done => return true,
+                Flow::More if !self.allowance.is_none() => {}
+                _ if self.elapsed >= end => return false,
+                Flow::More => self.elapsed += Duration::from_millis(250),
+                Flow::Idle(delay) => self.elapsed = end.min(self.elapsed + delay),
+            }
+        }
+        unreachable!("it is in a hot loop");
+    }
+
+    /// Polls each input once, and commits what they give.
+    pub(crate) fn turn(&mut self) -> Flow {
+        let inputs = self.running.as_ref().unwrap().inputs().len();
+        let flows: Vec<_> = (0..inputs).map(|input| self.poll(input)).collect();
+        let urgency = |flow: &Flow| match flow {
+            Flow::More => (0, Duration::ZERO),
+            Flow::Idle(delay) => (1, *delay),
+            Flow::Done => (2, Duration::ZERO),
+        };
+        flows.into_iter().min_by_key(urgency).unwrap()
+    }
+
+    fn poll(&mut self, input: usize) -> Flow {
+        let wall_ns = Timestamp::now().as_nanos() + self.wall_step_ns;
+        let now = Now { monotonic: self.elapsed, wall: Timestamp::from_nanos(wall_ns) };
+        let (mut batch, mut changes) = (Batch::new(), Changes::default());
+        let mut turn = Turn::new(now, &mut batch, &mut changes);
+        (turn.input, turn.allowance) = (input, self.allowance);
+        let flow = self.running.as_mut().unwrap().poll(turn).unwrap();
+
+        self.largest_batch_bytes = self.largest_batch_bytes.max(batch.memory_bytes());
+        self.read.extend(batch.events().map(|event| event.text().into_owned()));
+        self.details.extend(batch.events().map(|event| (event.flags(), event.metadata().clone())));
+        for checkpoint in changes.checkpoints {
+            if let Some(last) = self.checkpoints.get(&checkpoint.stream) {
+                assert_eq!(last.range.end, checkpoint.range.start, "{}", checkpoint.row.file);
+                assert!(!last.row.status.is_terminal() || last.row.status == checkpoint.row.status);
+            }
+            self.checkpoints.insert(checkpoint.stream, checkpoint);
+        }
+        changes.forgotten.iter().for_each(|stream| drop(self.checkpoints.remove(stream)));
+        for (key, value) in changes.cursors {
+            match value {
+                Some(value) => self.cursors.insert(key, value),
+                None => self.cursors.remove(&key),
+            };
+        }
+        self.notices.extend(changes.notices);
+        self.lost_bytes += changes.lost_bytes;
+        flow
+    }
+
+    pub(crate) fn rows(&self) -> Vec<Row> {
+        let mut rows: Vec<_> = self.checkpoints.values().map(|checkpoint| checkpoint.row.clone()).collect();
+        rows.sort_by(|a, b| (&a.file, a.status).cmp(&(&b.file, b.status)));
+        rows
+    }
+
+    pub(crate) fn statuses(&self) -> Vec<Status> {
+        self.rows().iter().map(|row| row.status).collect()
+    }
+
+    /// The notices of one kind, with paths relative to the folder.
+    pub(crate) fn told(&self, kind: NoticeKind) -> Vec<String> {
+        let notices = self.notices.iter().filter(|notice| notice.kind == kind);
+        notices.map(|notice| notice.to_string().replace(&format!("{}/", self.root.display()), "")).collect()
+    }
+
+    /// How many of this process's descriptors lead into the folder.
+    pub(crate) fn open_files(&self) -> usize {
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        descriptors
+            .filter(|entry| fs::read_link(entry.path()).is_ok_and(|path| path.starts_with(&self.root)))
+            .count()
+    }
+
+    #[track_caller]
+    pub(crate) fn check_in_order(&self) {
+        let differs = self.read.iter().zip(&self.written).find(|(read, written)| read != written);
+        assert_eq!((differs, self.read.len()), (None, self.written.len()), "{:?}", self.notices);
+        assert_eq!(self.lost_bytes, 0, "{:?}", self.notices);
+    }
+
+    #[track_caller]
+    pub(crate) fn check(&mut self) {
+        self.read.sort();
+        self.written.sort();
+        self.check_in_order();
+    }
+}

@@ -1,0 +1,39 @@
+use std::io::Cursor;
+use std::task::Waker;
+
+use fishweir_event::source::{Flow, Mode, Start, Turn};
+use fishweir_event::{Batch, Changes, Notice, Now, Source};
+use fishweir_files::Stdin;
+
+use crate::site::gzip;
+
+fn drain(bytes: Vec<u8>) -> (Vec<String>, Vec<Notice>) {
+    let mut source = Stdin::from_reader("pipe", Cursor::new(bytes));
+    source.open(Start::new(Mode::ToEnd, Waker::noop().clone())).unwrap();
+    let mut lines = Vec::new();
+    loop {
+        let (mut batch, mut changes) = (Batch::new(), Changes::default());
+        let flow = source.poll(Turn::new(Now::system(), &mut batch, &mut changes)).unwrap();
+        lines.extend(batch.events().map(|event| event.text().into_owned()));
+        match flow {
+            Flow::Done => return (lines, changes.notices),
+            _ => std::thread::yield_now(),
+        }
+    }
+}
+
+#[test]
+fn a_pipe_is_read_to_its_last_unterminated_line_whether_plain_or_compressed() {
+    let lines: Vec<_> = (0..100_000).map(|n| format!("line {n}")).chain(["y".repeat(900_000)]).collect();
+    let bytes = lines.join("\r\n").into_bytes();
+    assert!(drain(gzip(&bytes)) == (lines.clone(), vec![]));
+    assert!(drain(bytes) == (lines, vec![]));
+    assert_eq!(drain(Vec::new()), (vec![], vec![]));
+}
+
+#[test]
+fn a_pipe_that_ends_in_mid_archive_is_reported() {
+    let archive = gzip(b"one\ntwo\n");
+    let (lines, notices) = drain(archive[..archive.len() - 4].to_vec());
+    assert_eq!((lines, notices.len()), (vec!["one".to_owned(), "two".to_owned()], 1));
+}
