@@ -1,7 +1,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use fishweir_offsets::Row;
+use fishweir_offsets::{Node, Row};
 
 use crate::StreamId;
 
@@ -17,6 +17,8 @@ pub struct Changes {
     /// Values of the source's own, by key, which it gets back when it is next opened. A source that
     /// needs only a position keeps it here. `None` removes a key.
     pub cursors: Vec<(String, Option<Vec<u8>>)>,
+    /// How the machine that the source reads from stands, if that has changed.
+    pub node: Option<Node>,
     /// What the operator should hear of.
     pub notices: Vec<Notice>,
     /// Who is waiting to hear that the batch is safe.
@@ -37,6 +39,7 @@ impl Changes {
         self.checkpoints.is_empty()
             && self.forgotten.is_empty()
             && self.cursors.is_empty()
+            && self.node.is_none()
             && self.notices.is_empty()
             && self.receipts.is_empty()
             && (self.read_bytes, self.filtered, self.unparsed, self.lost_bytes) == (0, 0, 0, 0)

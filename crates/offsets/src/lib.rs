@@ -13,9 +13,11 @@
 //! ```
 
 mod first_sync;
+mod node;
 mod row;
 mod status;
 
 pub use first_sync::FirstSync;
+pub use node::Node;
 pub use row::{Row, Step, StepError};
 pub use status::{Status, UnknownStatus};
