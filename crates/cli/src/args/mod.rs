@@ -1,0 +1,11 @@
+//! Options that several commands share.
+
+mod filter;
+mod pipeline;
+mod source;
+mod state;
+mod time;
+
+pub(crate) use filter::FilterArgs;
+pub(crate) use pipeline::PipelineArgs;
+pub(crate) use state::StateArgs;

@@ -1,0 +1,74 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use fishweir::Format;
+use fishweir_config::{Config, DestinationConfig, SourceConfig};
+
+use super::StateArgs;
+use super::source::SourceArgs;
+use crate::exit::usage;
+use crate::output::{Verbosity, say};
+
+/// What `ingest` and `run` take.
+#[derive(clap::Args)]
+pub(crate) struct PipelineArgs {
+    /// A file, a folder, a quoted glob, or - for standard input; added to the config's
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// A destination: store, - or file:PATH; repeatable, and added to the config's [default: store]
+    #[arg(long, value_name = "DEST")]
+    to: Vec<String>,
+    /// How files and standard output are written [default: raw]
+    #[arg(long, value_name = "raw|json")]
+    format: Option<Format>,
+    #[command(flatten)]
+    state: StateArgs,
+    /// Print only errors
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Print every notice, as it happens
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    settings: SourceArgs,
+}
+
+impl PipelineArgs {
+    pub(crate) fn verbosity(&self) -> Verbosity {
+        match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        }
+    }
+
+    /// The config with the flags applied to it, and the state folder.
+    pub(crate) fn load(self) -> Result<(Config, PathBuf)> {
+        let (mut config, state_dir) = self.state.load()?;
+        // After the config's, so that a file which both cover keeps its configured rules.
+        config.sources.extend(SourceConfig::from_words(self.sources));
+        if config.sources.is_empty() {
+            return Err(usage(
+                "there is nothing to read: name a file, a folder, a glob or -, or a --config with a [[source]]",
+            ));
+        }
+        let settings = self.settings.into_settings()?;
+        config.sources.iter_mut().for_each(|source| source.overlay(&settings));
+
+        if let Some(format) = self.format.filter(|_| self.to.is_empty()) {
+            config.destinations.iter_mut().for_each(|destination| destination.format = format);
+        }
+        for url in self.to {
+            config
+                .set_destination(DestinationConfig::new(url, self.format.unwrap_or_default()))
+                .context("--to")?;
+        }
+        let is_stored = config.destinations.iter().all(DestinationConfig::is_store);
+        if self.format == Some(Format::Json) && is_stored && !self.quiet {
+            say(
+                "fishweir: note: the store has no format: see `cat --format json`, and `--parser json` for JSON logs",
+            );
+        }
+        Ok((config, state_dir))
+    }
+}

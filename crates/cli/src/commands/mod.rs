@@ -1,0 +1,39 @@
+//! A module for each subcommand, with its options and a `run`.
+
+mod cat;
+mod ingest;
+mod offsets;
+mod probe;
+mod repair;
+mod run;
+mod status;
+mod verify;
+
+use crate::exit::Exit;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Ingest(ingest::Ingest),
+    Run(run::Run),
+    Cat(cat::Cat),
+    Offsets(offsets::Offsets),
+    Status(status::Status),
+    Probe(probe::Probe),
+    Verify(verify::Verify),
+    Repair(repair::Repair),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Ingest(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Cat(command) => command.run(),
+            Self::Offsets(command) => command.run(),
+            Self::Status(command) => command.run(),
+            Self::Probe(command) => command.run(),
+            Self::Verify(command) => command.run(),
+            Self::Repair(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+use anyhow::Result;
+use fishweir::Mode;
+
+use crate::args::PipelineArgs;
+use crate::exit::Exit;
+use crate::session;
+
+const EXAMPLES: &str = "\
+SIGINT or SIGTERM commits what was read, and exits 0. A second signal ends it at once.
+
+Examples:
+  fishweir run /var/log                             Follow a folder into the store
+  fishweir run app.log --start-at-end --to -        Like tail -F, resuming where it stopped
+  fishweir run app.log --to store --to file:all.log
+  fishweir run --config fishweir.toml";
+
+/// Read what is new, and follow it until stopped
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+}
+
+impl Run {
+    pub(super) fn run(self) -> Result<Exit> {
+        session::run(self.pipeline, Mode::Follow)
+    }
+}

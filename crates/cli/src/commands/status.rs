@@ -1,0 +1,115 @@
+use anyhow::Result;
+use fishweir::NoticeKind;
+use fishweir::store::{Ledger, NOTICE_HISTORY, StateReader, StoredNotice};
+use serde_json::{Value, json};
+
+use crate::args::StateArgs;
+use crate::exit::Exit;
+use crate::output::Column::{Left, Right};
+use crate::output::text::{count, local_time, size};
+use crate::output::{Out, Table};
+
+/// Show what became of every event, over all runs
+#[derive(clap::Args)]
+pub(crate) struct Status {
+    #[command(flatten)]
+    state: StateArgs,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub(super) fn run(self) -> Result<Exit> {
+        let state = self.state.reader()?;
+        let ledger = state.ledger()?;
+        let last_error =
+            state.notices(NOTICE_HISTORY)?.into_iter().rfind(|it| it.notice.kind >= NoticeKind::Failed);
+        Out::print(|out| {
+            if self.json {
+                return out.json(&object(&state, &ledger, last_error.as_ref()));
+            }
+            let tables =
+                [overview(&state, &ledger, last_error.as_ref()), sources(&ledger), destinations(&ledger)];
+            for (index, table) in tables.iter().filter(|table| !table.is_empty()).enumerate() {
+                if index > 0 {
+                    out.line("")?;
+                }
+                out.table(table)?;
+            }
+            Ok(())
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn object(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNotice>) -> Value {
+    let totals = ledger.totals();
+    let sources = ledger.inputs.iter().map(|((source, input), counts)| {
+        json!({
+            "name": input,
+            "reader": source,
+            "read": counts.read,
+            "filtered": counts.filtered,
+            "unparsed": counts.unparsed,
+            "dropped": counts.dropped,
+            "read_bytes": counts.read_bytes,
+            "lost_bytes": counts.lost_bytes,
+        })
+    });
+    let destinations = ledger.destinations.iter().map(|(name, counts)| {
+        json!({ "name": name, "delivered": counts.delivered, "queued": counts.queued(), "dropped": counts.dropped })
+    });
+    let last_error = last_error.map(|StoredNotice { time, notice, .. }| {
+        json!({ "time": time.to_string(), "subject": notice.subject, "message": notice.message })
+    });
+    json!({
+        "state": state.dir().to_string_lossy(),
+        "running": state.is_running(),
+        "read": totals.read,
+        "delivered": totals.delivered,
+        "queued": totals.queued,
+        "dropped": totals.dropped,
+        "filtered": totals.filtered,
+        "unparsed": totals.unparsed,
+        "read_bytes": totals.read_bytes,
+        "lost_bytes": totals.lost_bytes,
+        "sources": sources.collect::<Value>(),
+        "destinations": destinations.collect::<Value>(),
+        "last_error": last_error,
+    })
+}
+
+fn overview(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNotice>) -> Table {
+    let totals = ledger.totals();
+    let mut table = Table::new(&[Left(""), Left("")]);
+    table.row(&[&"state", &state.dir().display()]);
+    table.row(&[&"pipeline", &if state.is_running() { "running" } else { "not running" }]);
+    table.row(&[&"read", &format_args!("{} ({})", count(totals.read, "event"), size(totals.read_bytes))]);
+    table.row(&[&"delivered", &count(totals.delivered, "event")]);
+    table.row(&[&"queued", &count(totals.queued, "event")]);
+    table.row(&[&"dropped", &count(totals.dropped, "event")]);
+    table.row(&[&"filtered", &count(totals.filtered, "event")]);
+    table.row(&[&"lost", &count(totals.lost_bytes, "byte")]);
+    if let Some(StoredNotice { time, notice, .. }) = last_error {
+        table.row(&[&"last error", &format_args!("{}  {notice}", local_time(*time))]);
+    }
+    table
+}
+
+fn sources(ledger: &Ledger) -> Table {
+    let counts = ["READ", "FILTERED", "UNPARSED", "DROPPED", "READ BYTES", "LOST BYTES"].map(Right);
+    let mut table = Table::new(&[&[Left("SOURCE")], &counts[..]].concat());
+    for ((_, name), it) in &ledger.inputs {
+        table.row(&[name, &it.read, &it.filtered, &it.unparsed, &it.dropped, &it.read_bytes, &it.lost_bytes]);
+    }
+    table
+}
+
+fn destinations(ledger: &Ledger) -> Table {
+    let mut table = Table::new(&[Left("DESTINATION"), Right("DELIVERED"), Right("QUEUED"), Right("DROPPED")]);
+    for (name, counts) in &ledger.destinations {
+        table.row(&[name, &counts.delivered, &counts.queued(), &counts.dropped]);
+    }
+    table
+}

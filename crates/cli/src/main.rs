@@ -1,0 +1,47 @@
+//! The `fishweir` command.
+
+mod args;
+mod commands;
+mod exit;
+mod output;
+mod session;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const EXAMPLES: &str = "\
+Examples:
+  fishweir ingest /var/log                 Read what is new into the store, and end
+  fishweir cat --since 1h --grep error     Show stored events
+  fishweir run app.log --to file:all.log   Follow a log through its rotations
+  fishweir offsets                         See how far each file has been read
+  fishweir probe app.log                   See what would happen to a file, and why
+
+Exit status:
+  0  done
+  1  something could not be read or delivered; the rest was
+  2  wrong usage or configuration";
+
+/// Reads log files into a store, a file or a pipe, each line exactly once
+#[derive(Parser)]
+#[command(name = "fishweir", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    exit::conclude(Cli::parse().command.run())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_options_of_a_command_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,62 @@
+//! What the command prints: data on standard output, and everything else on standard error.
+
+mod progress;
+pub(crate) mod summary;
+mod table;
+pub(crate) mod text;
+
+use std::fmt;
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+use anyhow::{Context, Result};
+use fishweir::NoticeKind;
+pub(crate) use progress::Progress;
+use serde::Serialize;
+pub(crate) use table::{Column, Table};
+
+/// How much goes to standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+impl Verbosity {
+    pub(crate) fn shows(self, kind: NoticeKind) -> bool {
+        self > Self::Quiet || kind >= NoticeKind::Failed
+    }
+}
+
+/// Writes one line to standard error, with control characters escaped. If that is closed, nobody is
+/// left to tell.
+pub(crate) fn say(line: impl fmt::Display) {
+    let _ = io::stderr().write_all(format!("{}\n", text::escape(&line.to_string())).as_bytes());
+}
+
+/// Buffered standard output, for everything but events.
+pub(crate) struct Out(BufWriter<StdoutLock<'static>>);
+
+impl Out {
+    /// Has `write` print, then flushes.
+    pub(crate) fn print(write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let mut out = Self(BufWriter::with_capacity(64 << 10, io::stdout().lock()));
+        write(&mut out)?;
+        out.0.flush().context("standard output")
+    }
+
+    /// Writes a line, with control characters escaped.
+    pub(crate) fn line(&mut self, line: impl fmt::Display) -> Result<()> {
+        writeln!(self.0, "{}", text::escape(&line.to_string())).context("standard output")
+    }
+
+    /// Writes `value` as one line of JSON.
+    pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {
+        let written = serde_json::to_writer(&mut self.0, value).map_err(io::Error::from);
+        written.and_then(|()| self.0.write_all(b"\n")).context("standard output")
+    }
+
+    pub(crate) fn table(&mut self, table: &Table) -> Result<()> {
+        table.write(&mut self.0).context("standard output")
+    }
+}

@@ -1,0 +1,100 @@
+//! Running a pipeline in the foreground, for `ingest` and `run`.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fishweir::{Mode, Notice, NoticeKind, Pipeline};
+use fishweir_config::{Config, DestinationConfig, SourceConfig};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::args::PipelineArgs;
+use crate::exit::Exit;
+use crate::output::{Progress, Verbosity, say, summary};
+use crate::signals::Interrupts;
+
+const REDRAW: Duration = Duration::from_millis(100);
+/// With no bar to draw, only a pipeline that is stuck in stopping needs looking at.
+const LOOK: Duration = Duration::from_secs(1);
+
+pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
+    let interrupts = Interrupts::install().context("cannot handle signals")?;
+    raise_descriptor_limit();
+    let verbosity = args.verbosity();
+    let (config, state_dir) = args.load()?;
+    let builder = config.builder(state_dir)?;
+    let pipeline = if mode == Mode::Follow { builder.spawn()? } else { builder.spawn_to_end()? };
+    interrupts.stop_with(pipeline.stopper());
+
+    let state_dir = pipeline.state_dir().to_owned();
+    if mode == Mode::Follow && verbosity > Verbosity::Quiet {
+        say(format_args!("fishweir: following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
+    }
+    let is_live = mode == Mode::Follow || verbosity == Verbosity::Verbose;
+    let has_bar = mode == Mode::ToEnd && verbosity > Verbosity::Quiet && has_terminal_to_itself(&config);
+    watch(&pipeline, has_bar.then(Progress::new), |notice| is_live && verbosity.shows(notice.kind));
+
+    let result = pipeline.wait();
+    let report = match &result {
+        Ok(report) => report,
+        Err(error) => match error.report() {
+            Some(report) => report,
+            None => return Ok(result.map(|_| Exit::Done)?),
+        },
+    };
+    if !is_live {
+        summary::notices(report, verbosity);
+    }
+    // An error has been a notice too, but one among thousands may not have been kept.
+    if let Err(error) = &result
+        && !report.notices.contains(&Notice::new(NoticeKind::Failed, error.subject(), error.cause()))
+    {
+        say(format_args!("fishweir: {error}"));
+    }
+    let is_cut_short = mode == Mode::ToEnd && interrupts.has_come();
+    if verbosity > Verbosity::Quiet && !report.output_closed {
+        summary::totals(report, &state_dir);
+    }
+    if is_cut_short {
+        say("fishweir: interrupted; what was read is committed, and the next run goes on from there");
+    }
+    Ok(match &result {
+        Err(error) => Exit::of(error),
+        Ok(_) if interrupts.has_come() => Exit::done_if(!is_cut_short),
+        Ok(report) => Exit::done_if(!report.has_failures()),
+    })
+}
+
+/// Prints notices and draws the bar until the pipeline ends.
+fn watch(pipeline: &Pipeline, mut progress: Option<Progress>, shows: impl Fn(&Notice) -> bool) {
+    let notices = pipeline.notices();
+    let tick = if progress.is_some() { REDRAW } else { LOOK };
+    loop {
+        match notices.recv_timeout(tick) {
+            Ok(notice) if shows(&notice) => match &progress {
+                Some(progress) => progress.suspend(|| summary::notice(&notice)),
+                None => summary::notice(&notice),
+            },
+            Ok(_) => {}
+            Err(error) if error.is_disconnected() || pipeline.wait_timeout(Duration::ZERO) => return,
+            Err(_) => {}
+        }
+        if let Some(progress) = &mut progress {
+            progress.update(pipeline);
+        }
+    }
+}
+
+/// A bar would garble events that go to the terminal, directly or through a pipe, and lines typed at it.
+fn has_terminal_to_itself(config: &Config) -> bool {
+    let is_typed = config.sources.iter().any(SourceConfig::reads_stdin) && io::stdin().is_terminal();
+    let is_printed = config.destinations.iter().any(DestinationConfig::is_stdout)
+        && !std::fs::metadata("/dev/stdout").is_ok_and(|output| output.is_file());
+    io::stderr().is_terminal() && !is_typed && !is_printed
+}
+
+/// More descriptors keep more rotated and deleted files within reach. Any number works.
+fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

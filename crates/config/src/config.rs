@@ -1,0 +1,118 @@
+//! The whole file.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use fishweir_engine::{Builder, Pipeline};
+use fishweir_event::Source;
+use fishweir_files::Files;
+use serde::Deserialize;
+
+use crate::document::Document;
+use crate::error::Invalid;
+use crate::{ConfigError, DestinationConfig, SourceConfig, destination, source, values};
+
+/// Keeps a log that was named by mistake from being read into memory.
+const FILE_LIMIT_BYTES: u64 = 16 << 20;
+
+/// A pipeline's settings. The default has no source and no destination.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// The state folder, if the file names one.
+    pub state: Option<PathBuf>,
+    /// What to read. A file that several cover is read once, by the first.
+    #[serde(rename = "source", deserialize_with = "values::list")]
+    pub sources: Vec<SourceConfig>,
+    /// Where events go. With none, they are kept in the store.
+    #[serde(rename = "destination", deserialize_with = "values::list")]
+    pub destinations: Vec<DestinationConfig>,
+}
+
+impl Config {
+    /// Reads and checks a TOML file of up to 16 MiB. Its relative paths start from its own folder.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read, or has an unknown key or a bad value. The error has the line.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let file = file.as_ref();
+        let text = read(file).map_err(|error| ConfigError::at(file.display(), error))?;
+        Self::parse(&text, file)
+    }
+
+    /// Like [`load`](Self::load), given the text of `file`.
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub fn parse(text: &str, file: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let file = file.as_ref();
+        let document = Document::parse(file, text)?;
+        let mut config: Self = document.read()?;
+        // State is saved under these paths, so they must not depend on how the file was named.
+        let folder = Path::new(".").join(file.parent().unwrap_or(file));
+        let folder = fs::canonicalize(&folder).unwrap_or(folder);
+        if config.state.as_ref().is_some_and(|state| state.as_os_str().is_empty()) {
+            return Err(document.locate(&Invalid::new("the path is empty").key("state")));
+        }
+        config.state = config.state.map(|state| values::resolve(&folder, &state));
+        config.sources.iter_mut().for_each(|source| source.resolve(&folder));
+        config.destinations.iter_mut().for_each(|destination| destination.folder.clone_from(&folder));
+        config.check().map_err(|invalid| document.locate(&invalid))?;
+        Ok(config)
+    }
+
+    /// Adds `destination`, in place of any that leads to the same place.
+    ///
+    /// # Errors
+    ///
+    /// If its URL names no destination.
+    pub fn set_destination(&mut self, destination: DestinationConfig) -> Result<(), ConfigError> {
+        let target = destination.target()?;
+        self.destinations.retain(|other| other.target().ok().as_ref() != Some(&target));
+        self.destinations.push(destination);
+        Ok(())
+    }
+
+    /// Describes the pipeline, with its state in `state_dir`. Nothing is made on disk.
+    ///
+    /// # Errors
+    ///
+    /// If a setting that was changed since the file was read is bad.
+    pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
+        self.check()?;
+        let mut builder = Pipeline::builder(state_dir);
+        for source in &self.sources {
+            builder = source.add_to(builder)?;
+        }
+        for destination in &self.destinations {
+            builder = destination.add_to(builder)?;
+        }
+        Ok(builder)
+    }
+
+    /// Every source of local files, joined as a pipeline would join them.
+    pub fn files(&self) -> Option<Files> {
+        self.sources.iter().filter_map(SourceConfig::files).reduce(|mut all, next| {
+            all.merge(Box::new(next));
+            all
+        })
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        source::check(&self.sources)?;
+        destination::check(&self.destinations)
+    }
+}
+
+fn read(file: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(file)?.take(FILE_LIMIT_BYTES + 1).read_to_end(&mut bytes)? as u64 > FILE_LIMIT_BYTES {
+        return Err(io::Error::other("it is over 16 MiB, which is too large for a config file"));
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| io::Error::other("it is not UTF-8, as TOML must be; save it as UTF-8"))
+}

@@ -1,0 +1,43 @@
+//! The `multiline` key of a source.
+
+use std::time::Duration;
+
+use fishweir_event::{EventStart, Multiline};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::values::{self, TextOr};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    start: String,
+    #[serde(default, deserialize_with = "values::duration")]
+    timeout: Option<Duration>,
+}
+
+fn preset(name: &str) -> Option<EventStart> {
+    match name.trim().to_ascii_lowercase().as_str() {
+        "indent" => Some(EventStart::Indent),
+        "timestamp" => Some(EventStart::Timestamp),
+        _ => None,
+    }
+}
+
+/// Reads `indent` or `timestamp`, in any letter case.
+///
+/// Nothing else is taken for a pattern: a misspelt name would then match no line, and join them all.
+pub fn parse_multiline(name: &str) -> Option<Multiline> {
+    preset(name).map(Multiline::new)
+}
+
+pub(crate) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Multiline>, D::Error> {
+    match TextOr::deserialize(from)? {
+        TextOr::Text(name) => parse_multiline(&name)
+            .map(Some)
+            .ok_or_else(|| de::Error::custom(r#"expected "indent", "timestamp" or { start = 'REGEX' }"#)),
+        TextOr::Table(Table { start, timeout }) => {
+            let usual = Multiline::new(preset(&start).unwrap_or(EventStart::Pattern(start)));
+            Ok(Some(Multiline { timeout: timeout.unwrap_or(usual.timeout), ..usual }))
+        }
+    }
+}

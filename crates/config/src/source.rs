@@ -1,0 +1,301 @@
+//! The `[[source]]` section.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fishweir_engine::Builder;
+use fishweir_event::{Decoder, Decoding, Multiline, Parser, Redaction};
+use fishweir_files::{Files, Labels, Stdin};
+use fishweir_governor::Bytes;
+use fishweir_seekstate::{CheckMethod, Settings};
+use serde::{Deserialize, Deserializer};
+
+use crate::address::{self, STANDARD_STREAM};
+use crate::error::Invalid;
+use crate::values::{self, TextOr};
+use crate::{ConfigError, multiline};
+
+const CHOICES: &str = "a file, a folder, a glob, or - for standard input";
+
+/// One `[[source]]`. Each field is the key of that name, and what is unset has its default.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [[source]] table")]
+#[non_exhaustive]
+pub struct SourceConfig {
+    /// Its name in the ledger.
+    pub name: Option<String>,
+    /// Files, folders and globs, or `-` for standard input.
+    #[serde(deserialize_with = "values::list")]
+    pub paths: Vec<PathBuf>,
+    /// A source on the network, in place of `paths`.
+    pub url: Option<String>,
+
+    /// See [`Files::include`].
+    #[serde(deserialize_with = "values::list")]
+    pub include: Vec<String>,
+    /// See [`Files::exclude`].
+    #[serde(deserialize_with = "values::list")]
+    pub exclude: Vec<String>,
+    /// See [`Files::ignore_older`].
+    #[serde(deserialize_with = "values::duration")]
+    pub ignore_older: Option<Duration>,
+    /// See [`Files::start_at_end`].
+    pub start_at_end: bool,
+
+    /// See [`Settings::head_bytes`].
+    pub head_length: Option<Bytes>,
+    /// See [`Settings::salt`].
+    pub salt: Option<String>,
+    /// See [`Settings::salt_with_path`].
+    pub salt_with_path: bool,
+    /// See [`Settings::check`].
+    #[serde(deserialize_with = "values::parsed")]
+    pub check_method: Option<CheckMethod>,
+
+    /// See [`Decoding::encoding`].
+    pub encoding: Option<String>,
+    /// See [`Decoding::max_event_bytes`].
+    pub max_event_size: Option<Bytes>,
+    /// See [`Decoding::multiline`].
+    #[serde(deserialize_with = "multiline::read")]
+    pub multiline: Option<Multiline>,
+    /// See [`Decoding::container`].
+    pub container: bool,
+    /// See [`Decoding::time_format`].
+    pub time_format: Option<String>,
+    /// See [`Decoding::time_zone`].
+    pub time_zone: Option<String>,
+    /// See [`Decoding::parser`].
+    pub parser: Option<Parser>,
+    /// See [`Decoding::drop`].
+    #[serde(deserialize_with = "values::list")]
+    pub drop: Vec<String>,
+    /// See [`Decoding::redact`].
+    #[serde(deserialize_with = "redactions")]
+    pub redact: Vec<Redaction>,
+
+    /// See [`Labels::host`].
+    pub host: Option<String>,
+    /// See [`Labels::host_segment`].
+    pub host_segment: Option<usize>,
+    /// See [`Labels::sourcetype`].
+    pub sourcetype: Option<String>,
+    /// See [`Labels::index`].
+    pub index: Option<String>,
+    /// See [`Labels::fields`].
+    #[serde(deserialize_with = "values::text_table")]
+    pub fields: BTreeMap<String, String>,
+}
+
+fn redactions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Redaction>, D::Error> {
+    let rule = |rule| match rule {
+        TextOr::Text(pattern) => Redaction::new(pattern),
+        TextOr::Table(rule) => rule,
+    };
+    Ok(values::list(from)?.into_iter().map(rule).collect())
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == STANDARD_STREAM
+}
+
+fn size(bytes: Bytes) -> usize {
+    usize::try_from(bytes.0).unwrap_or(usize::MAX)
+}
+
+impl SourceConfig {
+    /// The sources that the words of a command line name: one for all the paths, and one for each URL.
+    pub fn from_words(words: impl IntoIterator<Item = PathBuf>) -> Vec<Self> {
+        let (urls, paths): (Vec<_>, Vec<_>) = words.into_iter().partition(|word| address::is_url(word));
+        let files = (!paths.is_empty()).then(|| Self { paths, ..Self::default() });
+        let remote = |url: PathBuf| Self { url: Some(url.to_string_lossy().into_owned()), ..Self::default() };
+        files.into_iter().chain(urls.into_iter().map(remote)).collect()
+    }
+
+    /// Takes the settings that `other` has: single values replace its own, and lists add to them. The name,
+    /// paths and URL stay.
+    pub fn overlay(&mut self, other: &Self) {
+        macro_rules! take {
+            (single: $($single:ident),*; switch: $($switch:ident),*; list: $($list:ident),*) => {
+                $(self.$single = other.$single.clone().or(self.$single.take());)*
+                $(self.$switch |= other.$switch;)*
+                $(self.$list.extend(other.$list.clone());)*
+            };
+        }
+        if other.host.is_some() {
+            self.host_segment = None;
+        }
+        take! {
+            single: ignore_older, head_length, salt, check_method, encoding, max_event_size, multiline,
+                time_format, time_zone, parser, host, host_segment, sourcetype, index;
+            switch: start_at_end, salt_with_path, container;
+            list: include, exclude, drop, redact, fields
+        }
+    }
+
+    /// Checks its settings, when they came from flags.
+    ///
+    /// # Errors
+    ///
+    /// The first bad value, under the name of its flag: `--time-zone` for `time_zone`.
+    pub fn check_as_flags(&self) -> Result<(), ConfigError> {
+        self.check_settings().map_err(|invalid| {
+            let flag = invalid.setting().unwrap_or_default().replace('_', "-");
+            ConfigError::at(format_args!("--{flag}"), invalid.cause)
+        })
+    }
+
+    /// Whether it reads standard input.
+    pub fn reads_stdin(&self) -> bool {
+        self.paths.iter().any(|path| is_stdin(path))
+    }
+
+    pub(crate) fn resolve(&mut self, folder: &Path) {
+        let is_path = |path: &Path| !(is_stdin(path) || address::is_url(path) || path.as_os_str().is_empty());
+        for path in self.paths.iter_mut().filter(|path| is_path(path)) {
+            *path = values::resolve(folder, path);
+        }
+    }
+
+    fn identity(&self) -> Settings {
+        let usual = Settings::default();
+        Settings {
+            head_bytes: self.head_length.map_or(usual.head_bytes, size),
+            salt: self.salt.clone().unwrap_or(usual.salt),
+            salt_with_path: self.salt_with_path,
+            check: self.check_method.unwrap_or(usual.check),
+        }
+    }
+
+    fn decoding(&self) -> Decoding {
+        Decoding {
+            encoding: self.encoding.clone(),
+            max_event_bytes: self.max_event_size.map_or(Decoding::default().max_event_bytes, size),
+            multiline: self.multiline.clone(),
+            container: self.container,
+            time_format: self.time_format.clone(),
+            time_zone: self.time_zone.clone(),
+            parser: self.parser.clone(),
+            drop: self.drop.clone(),
+            redact: self.redact.clone(),
+        }
+    }
+
+    fn labels(&self) -> Labels {
+        Labels {
+            host: self.host.clone(),
+            host_segment: self.host_segment,
+            sourcetype: self.sourcetype.clone(),
+            index: self.index.clone(),
+            fields: self.fields.clone().into_iter().collect(),
+        }
+    }
+
+    pub(crate) fn files(&self) -> Option<Files> {
+        let mut paths = self.paths.iter().filter(|path| !is_stdin(path));
+        let mut files = Files::new(paths.next()?);
+        files = paths.fold(files, Files::pattern);
+        files = self.include.iter().fold(files, Files::include);
+        files = self.exclude.iter().fold(files, Files::exclude);
+        files = self.ignore_older.into_iter().fold(files, Files::ignore_older);
+        files = self.name.iter().fold(files, Files::named);
+        files = files.start_at_end(self.start_at_end).identity(self.identity());
+        Some(files.decoding(self.decoding()).labels(self.labels()))
+    }
+
+    pub(crate) fn add_to(&self, mut builder: Builder) -> Result<Builder, Invalid> {
+        if let Some(url) = &self.url {
+            return Err(unknown_url(url));
+        }
+        if self.reads_stdin() {
+            let stdin = Stdin::new().decoding(self.decoding()).labels(self.labels());
+            builder = builder.source(self.name.iter().fold(stdin, Stdin::named));
+        }
+        Ok(self.files().into_iter().fold(builder, Builder::source))
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        match (&self.url, self.paths.is_empty()) {
+            (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
+            (Some(_), false) => return Err(Invalid::new("give a source paths or a url, not both").key("url")),
+            (Some(url), true) => return Err(unknown_url(url).key("url")),
+            (None, false) => {}
+        }
+        for (index, path) in self.paths.iter().enumerate() {
+            let here = |cause| Invalid::new(cause).item("paths", index);
+            if path.as_os_str().is_empty() {
+                return Err(here("a path is empty"));
+            } else if address::is_url(path) {
+                return Err(here("a URL goes in `url`, in a source of its own"));
+            }
+        }
+        self.check_settings()?;
+        check_globs("paths", &self.paths, |files, path| files.pattern(path))
+    }
+
+    fn check_settings(&self) -> Result<(), Invalid> {
+        self.identity().validate().map_err(|error| Invalid::new(error).key("head_length"))?;
+        Decoder::new(&self.decoding()).map_err(|error| {
+            let key = if error.setting == "max_event_bytes" { "max_event_size" } else { error.setting };
+            Invalid::new(error.cause).key(key)
+        })?;
+        if self.host_segment == Some(0) {
+            return Err(Invalid::new("segments count from 1").key("host_segment"));
+        }
+        let names = [
+            ("name", &self.name),
+            ("host", &self.host),
+            ("sourcetype", &self.sourcetype),
+            ("index", &self.index),
+        ];
+        if let Some((key, _)) = names.iter().find(|(_, name)| name.as_deref() == Some("")) {
+            return Err(Invalid::new("it is empty; leave it out to get the default").key(key));
+        }
+        check_globs("include", &self.include, |files, glob| files.include(glob))?;
+        check_globs("exclude", &self.exclude, |files, glob| files.exclude(glob))
+    }
+}
+
+/// Tries the items together, since a shell may have passed thousands, and singly only to find the bad one.
+fn check_globs<T>(key: &'static str, items: &[T], add: fn(Files, &T) -> Files) -> Result<(), Invalid> {
+    let validate = |items: &[T]| items.iter().fold(Files::new("/"), add).validate();
+    if items.is_empty() || validate(items).is_ok() {
+        return Ok(());
+    }
+    items.chunks(1).enumerate().try_for_each(|(index, item)| {
+        validate(item)
+            .map_err(|fault| Invalid::new(fault.to_string().trim_start_matches(key).trim()).item(key, index))
+    })
+}
+
+fn unknown_url(url: &str) -> Invalid {
+    match address::scheme(url) {
+        Some(scheme) => address::not_built(&scheme, "source", CHOICES),
+        None => Invalid::new("expected SCHEME://...; files go in `paths`"),
+    }
+}
+
+/// Leaves out the URL and the rules, which may hold secrets.
+impl std::fmt::Debug for SourceConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SourceConfig")
+            .field("name", &self.name)
+            .field("paths", &self.paths)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn check(sources: &[SourceConfig]) -> Result<(), Invalid> {
+    for (index, source) in sources.iter().enumerate() {
+        let (earlier, here) = (&sources[..index], |invalid: Invalid| invalid.item("source", index));
+        source.check().map_err(here)?;
+        if source.name.is_some() && earlier.iter().any(|other| other.name == source.name) {
+            return Err(here(Invalid::new("an earlier source has this name").key("name")));
+        }
+        if source.reads_stdin() && earlier.iter().any(SourceConfig::reads_stdin) {
+            return Err(here(Invalid::new("an earlier source reads standard input").key("paths")));
+        }
+    }
+    Ok(())
+}

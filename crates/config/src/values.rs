@@ -1,0 +1,145 @@
+//! Values as people type them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
+
+/// A text that is not a value of the kind wanted. The message says what would do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ValueError(&'static str);
+
+const NOT_A_DURATION: ValueError =
+    ValueError("expected a duration with its unit, such as 500ms, 90s, 1h 30m or 7d");
+
+/// Reads a duration such as `90s`, `1h 30m` or `7 Days`, in any letter case.
+///
+/// # Errors
+///
+/// If it has no unit, or the unit `M`, which could be minutes or months.
+pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
+    if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(ValueError("`M` could be minutes or months: write `min` or `months`"));
+    }
+    humantime::parse_duration(&text.trim().to_lowercase()).map_err(|_| NOT_A_DURATION)
+}
+
+pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    let text = String::deserialize(from).map_err(|_| de::Error::custom(NOT_A_DURATION))?;
+    parse_duration(&text).map(Some).map_err(de::Error::custom)
+}
+
+/// Reads a string with the type's `FromStr`.
+pub(crate) fn parsed<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: fmt::Display>,
+{
+    String::deserialize(from)?.trim().parse().map(Some).map_err(de::Error::custom)
+}
+
+/// Reads a list, or one item with no brackets around it.
+pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    struct OneOrMany<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OneOrMany<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_str<E: de::Error>(self, one: &str) -> Result<Vec<T>, E> {
+            T::deserialize(one.into_deserializer()).map(|one| vec![one])
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, one: A) -> Result<Vec<T>, A::Error> {
+            T::deserialize(MapAccessDeserializer::new(one)).map(|one| vec![one])
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, many: A) -> Result<Vec<T>, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(many))
+        }
+    }
+
+    from.deserialize_any(OneOrMany(PhantomData))
+}
+
+/// A setting that is a table, or a string for short. Unlike an untagged enum, it keeps the table's own
+/// errors and their lines.
+pub(crate) enum TextOr<T> {
+    Text(String),
+    Table(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Either<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string or a table")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<TextOr<T>, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<TextOr<T>, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(table)).map(TextOr::Table)
+            }
+        }
+
+        from.deserialize_any(Either(PhantomData))
+    }
+}
+
+/// Reads a table whose values are strings, whole numbers or booleans, all as text.
+pub(crate) fn text_table<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    #[derive(serde::Deserialize)]
+    #[serde(untagged, expecting = "expected a string: put the value in quotes")]
+    enum Scalar {
+        Text(String),
+        Number(i64),
+        Flag(bool),
+    }
+
+    let text = |value| match value {
+        Scalar::Text(text) => text,
+        Scalar::Number(number) => number.to_string(),
+        Scalar::Flag(flag) => flag.to_string(),
+    };
+    let table = BTreeMap::<String, Scalar>::deserialize(from)?;
+    Ok(table.into_iter().map(|(name, value)| (name, text(value))).collect())
+}
+
+/// `path` as seen from `folder`. No shell has been there to expand a leading `~`.
+pub(crate) fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them_and_never_guessed() {
+        for text in ["90m", "1h 30m", "1H30MIN", " 1.5 Hours ", "5400s"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_mins(90)), "{text}");
+        }
+        for text in ["", "90", "5M", "-1h", "soon"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}
