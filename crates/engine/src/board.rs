@@ -84,7 +84,7 @@ impl Board {
     pub(crate) fn publish(&self, notice: &Notice) {
         match notice.kind {
             NoticeKind::Lost => tracing::error!("{notice}"),
-            NoticeKind::Failed => tracing::warn!("{notice}"),
+            NoticeKind::Failed | NoticeKind::Safeguard => tracing::warn!("{notice}"),
             _ => tracing::info!("{notice}"),
         }
         self.report().record(notice);

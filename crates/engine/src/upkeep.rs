@@ -19,8 +19,9 @@ pub(crate) struct Upkeep {
 impl Upkeep {
     /// Whether `changes` can be folded: they have nothing for a ledger, and nobody waits for them.
     pub(crate) fn can_hold(changes: &Changes) -> bool {
-        let counts = (changes.read_bytes, changes.filtered, changes.unparsed, changes.lost_bytes);
-        changes.receipts.is_empty() && counts == (0, 0, 0, 0)
+        let counts =
+            (changes.read_bytes, changes.filtered, changes.dropped, changes.unparsed, changes.lost_bytes);
+        changes.receipts.is_empty() && counts == (0, 0, 0, 0, 0)
     }
 
     pub(crate) fn hold(&mut self, changes: Changes) {

@@ -27,6 +27,8 @@ pub struct Changes {
     pub read_bytes: u64,
     /// Events that were read and then removed by a rule.
     pub filtered: u64,
+    /// Events that arrived and were shed for want of room, as datagrams are. They count as read.
+    pub dropped: u64,
     /// Events that the source's parser could not read, and that are in the batch as they were.
     pub unparsed: u64,
     /// Bytes that went out of reach unread. Negative when bytes counted as lost turn up again.
@@ -42,7 +44,8 @@ impl Changes {
             && self.node.is_none()
             && self.notices.is_empty()
             && self.receipts.is_empty()
-            && (self.read_bytes, self.filtered, self.unparsed, self.lost_bytes) == (0, 0, 0, 0)
+            && (self.read_bytes, self.filtered, self.dropped, self.unparsed, self.lost_bytes)
+                == (0, 0, 0, 0, 0)
     }
 }
 
@@ -79,6 +82,8 @@ pub enum NoticeKind {
     Note,
     /// Something was passed over on purpose.
     Skipped,
+    /// A safeguard has begun or ceased to hold or drop events, as it was set to.
+    Safeguard,
     /// Something could not be read or delivered, and may be later. `ingest` exits 1.
     Failed,
     /// Something is gone for good. `ingest` exits 1.

@@ -7,6 +7,7 @@ use std::{fmt, io};
 /// else [`FaultKind::Temporary`].
 pub struct Fault {
     kind: FaultKind,
+    rejected_index: Option<usize>,
     cause: Box<dyn Error + Send + Sync>,
 }
 
@@ -22,14 +23,26 @@ pub enum FaultKind {
     Config,
     /// The reader at the other end has gone, as after `| head`: stop quietly.
     Closed,
-    /// The sink will never accept an event of this batch.
+    /// The sink will never accept some event of this batch, and has taken none of it. The pipeline finds
+    /// such events by writing smaller batches, and puts them in the dead-letter file.
     Rejected,
 }
 
 impl Fault {
     /// A fault of the given kind. `cause` is an error or a message.
     pub fn new(kind: FaultKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self { kind, cause: cause.into() }
+        Self { kind, rejected_index: None, cause: cause.into() }
+    }
+
+    /// A [`FaultKind::Rejected`] from a write that has taken the events before `index`, and will never take
+    /// the one at `index`. The pipeline goes on with the events after it.
+    pub fn rejected_at(index: usize, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self { rejected_index: Some(index), ..Self::new(FaultKind::Rejected, cause) }
+    }
+
+    /// The index that [`rejected_at`](Self::rejected_at) was given.
+    pub fn rejected_index(&self) -> Option<usize> {
+        self.rejected_index
     }
 
     /// What it means for the pipeline.
@@ -45,7 +58,7 @@ impl Fault {
     /// Puts the place where it happened, such as a path, in front of the message.
     #[must_use]
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.cause))
+        Self { cause: format!("{place}: {}", self.cause).into(), ..self }
     }
 }
 
@@ -53,7 +66,7 @@ impl<E: Error + Send + Sync + 'static> From<E> for Fault {
     fn from(error: E) -> Self {
         let cause: Box<dyn Error + Send + Sync> = Box::new(error);
         let closed = cause.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe);
-        Self { kind: if closed { FaultKind::Closed } else { FaultKind::Temporary }, cause }
+        Self::new(if closed { FaultKind::Closed } else { FaultKind::Temporary }, cause)
     }
 }
 

@@ -26,7 +26,7 @@ impl Group {
     }
 
     /// Moves in the `changes` of one batch of `events` events, leaving only their receipts. The input's
-    /// `read` grows by `events` and by those that were filtered.
+    /// `read` grows by `events` and by those that were filtered or dropped.
     pub fn add(&mut self, source: &str, input: &str, events: u64, changes: &mut Changes) {
         let owner = Arc::<str>::from(source);
         for checkpoint in changes.checkpoints.drain(..) {
@@ -36,10 +36,10 @@ impl Group {
         self.cursors.extend(changes.cursors.drain(..).map(|(key, value)| ((owner.clone(), key), value)));
         self.notices.append(&mut changes.notices);
         let counts = InputCounts {
-            read: events.saturating_add(changes.filtered),
+            read: events.saturating_add(changes.filtered).saturating_add(changes.dropped),
             filtered: std::mem::take(&mut changes.filtered),
             unparsed: std::mem::take(&mut changes.unparsed),
-            dropped: 0,
+            dropped: std::mem::take(&mut changes.dropped),
             read_bytes: std::mem::take(&mut changes.read_bytes),
             lost_bytes: std::mem::take(&mut changes.lost_bytes),
         };

@@ -19,9 +19,10 @@ use super::ledger::{DestinationCounts, InputCounts, Ledger};
 pub const NOTICE_HISTORY: usize = 10_000;
 /// The most that is stored of a notice's subject, and of its message.
 const NOTICE_TEXT_BYTES: usize = 4096;
-const NOTICE_KINDS: [(NoticeKind, &str); 4] = [
+const NOTICE_KINDS: [(NoticeKind, &str); 5] = [
     (NoticeKind::Note, "note"),
     (NoticeKind::Skipped, "skipped"),
+    (NoticeKind::Safeguard, "safeguard"),
     (NoticeKind::Failed, "failed"),
     (NoticeKind::Lost, "lost"),
 ];
