@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::board::{Board, Settings};
 use crate::books::{Books, Demand, FollowerBooks, Names, Route, SourceBooks};
 use crate::committer::Committer;
+use crate::feeds::FeedPlan;
 use crate::intake::{Editor, Intake};
 use crate::journal::Journal;
 use crate::lane::Lane;
@@ -42,6 +43,7 @@ pub(crate) struct Plan {
     /// The disk that the store's segments are on.
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) segment_bytes: Option<u64>,
+    pub(crate) feeds: FeedPlan,
 }
 
 /// A pipeline that nothing drives yet.
@@ -105,6 +107,7 @@ struct Site {
     journal: Arc<Mutex<Journal>>,
     own_paths: Vec<PathBuf>,
     lane_limit_bytes: usize,
+    watches_feeds: bool,
     lanes: Vec<Arc<Lane>>,
     stages: Vec<Stage>,
     outlet: Option<Outlet>,
@@ -134,6 +137,7 @@ impl Site {
             (intake.editor, intake.encoder) =
                 (editor.cloned(), sink.as_ref().and_then(|sink| sink.encoder()));
             intake.follows_store = !self.lanes.is_empty();
+            intake.watches_feeds = self.watches_feeds && !intake.follows_store;
             let (signal, inputs) = (intake.bell.signal.clone(), intake.input_names());
             stages.push(Stage::new("intake", &source_name, intake, &signal, board));
             names.push((source_name, inputs));
@@ -192,6 +196,7 @@ impl Plan {
             journal: Arc::new(Mutex::new(Journal::new(state))),
             own_paths,
             lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
+            watches_feeds: !self.feeds.is_off,
             lanes: Vec::new(),
             stages: Vec::new(),
             outlet: None,
@@ -203,6 +208,7 @@ impl Plan {
             let books = Box::new(FollowerBooks::new(&destination.name, &queue, demand.clone()));
             site.add_lane(vec![follower], None, destination, |_| books)?;
         }
+        site.stages.extend(self.feeds.assemble(&site.lanes[0], &site.board, &site.journal, &queue)?);
         let Site { board, lanes, stages, outlet, .. } = site;
         Ok((Assembly { stages, monitor: Monitor { board, lanes } }, outlet))
     }

@@ -25,7 +25,7 @@ pub(crate) struct Settings {
 
 pub(crate) struct Board {
     pub(crate) settings: Settings,
-    stopping: AtomicBool,
+    pub(crate) stopping: Arc<AtomicBool>,
     stop_deadline: OnceLock<Duration>,
     signals: Mutex<Vec<Arc<Signal>>>,
     report: Mutex<Report>,
@@ -42,7 +42,7 @@ impl Board {
         let (sender, notices) = crossbeam_channel::bounded(NOTICE_CHANNEL_LEN);
         Self {
             settings,
-            stopping: AtomicBool::new(false),
+            stopping: Arc::default(),
             stop_deadline: OnceLock::new(),
             signals: Mutex::default(),
             report: Mutex::default(),

@@ -39,7 +39,7 @@ pub(crate) struct SourceBooks {
 
 impl Books for SourceBooks {
     fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) -> Result<(), Fault> {
-        let Entry { intake, input, ref mut changes, events, streams } = *entry;
+        let Entry { intake, input, ref mut changes, events, streams, .. } = *entry;
         match &mut self.route {
             Route::Direct(name) => group.deliver(name, events),
             Route::Store { queue, is_kept, followers, has_era } => {

@@ -12,6 +12,7 @@ use fishweir_store::{State, StoreSink};
 
 use crate::assembly::{Assembly, Destination, Plan};
 use crate::board::Settings;
+use crate::feeds::FeedPlan;
 use crate::pull::Outlet;
 use crate::stage::panicked;
 use crate::{Error, Pipeline, Pull, Report};
@@ -29,7 +30,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
 #[must_use = "a builder does nothing until it is run or spawned"]
 pub struct Builder {
     state_dir: PathBuf,
-    plan: Plan,
+    pub(crate) plan: Plan,
 }
 
 impl Builder {
@@ -45,6 +46,7 @@ impl Builder {
             settings,
             disk: Arc::new(LocalDisk),
             segment_bytes: None,
+            feeds: FeedPlan::default(),
         };
         Self { state_dir, plan }
     }
@@ -184,6 +186,7 @@ impl Builder {
     fn check(&mut self, mode: Mode) -> Result<(), Error> {
         let plan = &mut self.plan;
         plan.settings.mode = mode;
+        plan.feeds.check()?;
         plan.keeps_events |= plan.destinations.is_empty();
         for source in std::mem::take(&mut plan.sources) {
             let Some(first) = plan.sources.iter_mut().find(|first| first.name() == source.name()) else {

@@ -109,6 +109,9 @@ impl Committer {
                 self.board.fail(Error::from_fault(STATE, fault));
                 return Wait::Done;
             }
+            if let (Some(feeds), Some(seen)) = (&journal.feeds, &entry.seen) {
+                feeds.observe(seen, now.wall);
+            }
             receipts.append(&mut entry.changes.receipts);
         }
         notices.into_iter().for_each(|notice| journal.group.notice(notice));
@@ -173,6 +176,7 @@ impl Drop for Committer {
         self.lane.close();
         let mut flight = self.lane.lock();
         flight.finished = true;
+        self.lane.watcher.raise();
         flight.memory.empty_pool();
         // Their receipts call back, which must not happen under the lock.
         let _failed = flight.window.abandon();

@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use fishweir_entities::Facts;
 use fishweir_event::sink::Encoder;
 use fishweir_event::source::{Allowance, Flow, Start, Turn};
 use fishweir_event::{Batch, Changes, Fault, FaultKind, Now, Source};
 
 use crate::Error;
 use crate::board::Board;
+use crate::feeds::Seen;
 use crate::lane::{Entry, Feed, Lane};
 use crate::memory::{Room, is_small, shrunk};
 use crate::ranges::Ranges;
@@ -51,6 +53,9 @@ struct Input {
     wants_room: bool,
     done: bool,
     retry: Retry,
+    /// Its last turn ended in a fault.
+    has_failed: bool,
+    backlog_bytes: Option<u64>,
 }
 
 pub(crate) struct Intake {
@@ -63,6 +68,7 @@ pub(crate) struct Intake {
     pub(crate) encoder: Option<Box<dyn Encoder>>,
     /// Its source ends by itself, once the sources' lane has stopped and it has caught up.
     pub(crate) follows_store: bool,
+    pub(crate) watches_feeds: bool,
     inputs: Vec<Input>,
     /// Where the round goes on. Turns for upkeep do not move it, so they cost no input its place.
     next_input: usize,
@@ -87,6 +93,7 @@ impl Intake {
         let mut flight = lane.lock();
         let mut feed = Feed::default();
         feed.signal = bell.signal.clone();
+        feed.facts = source.inputs().into_iter().map(|name| (name, Facts::default())).collect();
         flight.feeds.push(feed);
         Ok(Self {
             source,
@@ -97,6 +104,7 @@ impl Intake {
             editor: None,
             encoder: None,
             follows_store: false,
+            watches_feeds: false,
             inputs,
             next_input: 0,
             ranges,
@@ -161,13 +169,17 @@ impl Intake {
         } else if !(self.batch.is_empty() && changes.is_empty()) {
             self.release_upkeep();
             let events = self.batch.len() as u64;
-            self.submit(Entry { intake: self.index, input: index, changes, events, streams }, encode);
+            let seen =
+                (self.watches_feeds && events > 0).then(|| Seen::of(&self.batch, &self.inputs[index].name));
+            self.submit(Entry { intake: self.index, input: index, changes, events, streams, seen }, encode);
         }
     }
 
     fn schedule(&mut self, index: usize, outcome: Result<Flow, Fault>, now: Now, room: Room, stopping: bool) {
         let input = &mut self.inputs[index];
         let after = |delay| now.monotonic.saturating_add(delay);
+        input.has_failed = outcome.as_ref().is_err_and(|fault| fault.kind() != FaultKind::Closed)
+            || (stopping && input.has_failed);
         match outcome {
             Ok(Flow::More) => (input.due, input.wants_room) = (after(UPKEEP_INTERVAL), true),
             // A source that was allowed nothing may not have looked.
@@ -187,7 +199,10 @@ impl Intake {
 
     fn release_upkeep(&mut self) {
         if let Some(changes) = self.upkeep.release() {
-            self.submit(Entry { intake: self.index, input: 0, changes, events: 0, streams: 0 }, false);
+            self.submit(
+                Entry { intake: self.index, input: 0, changes, events: 0, streams: 0, seen: None },
+                false,
+            );
         }
     }
 
@@ -219,6 +234,12 @@ impl Intake {
         }
     }
 
+    fn facts_of(&self, input: &Input) -> Facts {
+        // Where there are streams, each feed's own rows say how far behind it is.
+        let unread_bytes = input.backlog_bytes.filter(|_| self.ranges.is_empty()).unwrap_or(0);
+        Facts { unread_bytes, is_unreachable: input.has_failed, is_held: false }
+    }
+
     fn is_eager(&self) -> bool {
         self.inputs.iter().any(|input| input.wants_room && !input.done)
     }
@@ -230,12 +251,16 @@ impl Work for Intake {
             let healthy = self.inputs.iter_mut().filter(|input| !input.retry.is_failing());
             healthy.for_each(|input| input.due = Duration::ZERO);
         }
-        let backlogs = (0..self.inputs.len()).filter_map(|input| self.source.backlog_bytes(input));
-        let backlog_bytes = backlogs.reduce(u64::saturating_add);
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            input.backlog_bytes = self.source.backlog_bytes(index);
+        }
+        let backlog_bytes =
+            self.inputs.iter().filter_map(|input| input.backlog_bytes).reduce(u64::saturating_add);
 
         let mut flight = self.lane.lock();
         let (feed, eager) = (&mut flight.feeds[self.index], self.is_eager());
         feed.backlog_bytes = backlog_bytes;
+        feed.facts.iter_mut().zip(&self.inputs).for_each(|((_, facts), input)| *facts = self.facts_of(input));
         if std::mem::replace(&mut feed.eager, eager) && !eager {
             // It may be holding a group open for batches that are not coming.
             self.lane.writer.raise();

@@ -1,7 +1,11 @@
 //! The state database, shared by the committers of every lane.
 
-use fishweir_event::Timestamp;
+use std::sync::Arc;
+
+use fishweir_event::{Notice, Timestamp};
 use fishweir_store::{Group, State, StateError};
+
+use crate::feeds::SharedMonitor;
 
 /// A commit that fails may still have been stored, so nothing may be committed without it afterwards.
 /// Every lane therefore adds to one group, which stays until a commit succeeds.
@@ -10,16 +14,31 @@ pub(crate) struct Journal {
     pub(crate) group: Group,
     /// The number of the group that is being filled.
     pub(crate) generation: u64,
+    /// What it has changed is saved with each commit.
+    pub(crate) feeds: Option<Arc<SharedMonitor>>,
 }
 
 impl Journal {
     pub(crate) fn new(state: State) -> Self {
-        Self { state, group: Group::new(), generation: 0 }
+        Self { state, group: Group::new(), generation: 0, feeds: None }
+    }
+
+    /// Commits `notices`, and whatever else waits.
+    pub(crate) fn commit_with(
+        &mut self,
+        notices: impl IntoIterator<Item = Notice>,
+        now: Timestamp,
+    ) -> Result<(), StateError> {
+        notices.into_iter().for_each(|notice| self.group.notice(notice));
+        self.commit(self.generation, now)
     }
 
     /// Makes sure that what was added during `generation` is committed.
     pub(crate) fn commit(&mut self, generation: u64, now: Timestamp) -> Result<(), StateError> {
         if generation == self.generation {
+            if let Some(feeds) = &self.feeds {
+                feeds.save(&mut self.group, now);
+            }
             self.state.commit(&self.group, now)?;
             self.group = Group::new();
             self.generation += 1;

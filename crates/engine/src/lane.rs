@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use fishweir_entities::Facts;
 use fishweir_event::sink::Syncer;
 use fishweir_event::{Batch, Changes, Fault, Notice};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::feeds::Seen;
 use crate::memory::{Memory, Room, changes_bytes};
 use crate::stage::Signal;
 use crate::upkeep::WAITING_NOTICES;
@@ -33,6 +35,8 @@ pub(crate) struct Entry {
     pub(crate) events: u64,
     /// The streams that advance here for the first time in this run.
     pub(crate) streams: u64,
+    /// The batch, for the feed monitor.
+    pub(crate) seen: Option<Seen>,
 }
 
 /// A flush that waits for its sync and commit.
@@ -50,6 +54,8 @@ pub(crate) struct Feed {
     pub(crate) eager: bool,
     pub(crate) done: bool,
     pub(crate) backlog_bytes: Option<u64>,
+    /// How each of its inputs stands, by name, for the feed monitor.
+    pub(crate) facts: Vec<(String, Facts)>,
     uncommitted_batches: usize,
     wants_room: bool,
 }
@@ -80,6 +86,8 @@ pub(crate) struct Lane {
     flight: Mutex<Flight>,
     pub(crate) writer: Arc<Signal>,
     pub(crate) committer: Arc<Signal>,
+    /// Raised when it has finished.
+    pub(crate) watcher: Arc<Signal>,
 }
 
 impl Lane {
@@ -97,8 +105,8 @@ impl Lane {
             closed: false,
             finished: false,
         };
-        let (writer, committer) = Default::default();
-        Self { name: name.to_owned(), flight: Mutex::new(flight), writer, committer }
+        let (writer, committer, watcher) = Default::default();
+        Self { name: name.to_owned(), flight: Mutex::new(flight), writer, committer, watcher }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Flight> {
@@ -159,7 +167,9 @@ impl Flight {
     pub(crate) fn admit(&mut self, batch: Option<Batch>, encoded: Option<Vec<u8>>, entry: Entry) {
         let (intake, has_events) = (entry.intake, batch.is_some());
         // The window's slots grow by doubling.
-        let fixed_bytes = 2 * size_of::<Parcel>() + changes_bytes(&entry.changes);
+        let fixed_bytes = 2 * size_of::<Parcel>()
+            + changes_bytes(&entry.changes)
+            + entry.seen.as_ref().map_or(0, Seen::memory_bytes);
         encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
         self.memory.charge(fixed_bytes + batch.as_ref().map_or(0, Batch::memory_bytes));
         self.read_bytes += entry.changes.read_bytes;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use fishweir_event::{Notice, Now};
 use fishweir_offsets::Row;
-use fishweir_store::{StateError, StateReader};
+use fishweir_store::{Feeds, StateError, StateReader};
 
 use crate::assembly::{Assembly, Monitor};
 use crate::stage::Signal;
@@ -91,6 +91,15 @@ impl Pipeline {
             Ok::<_, StateError>(())
         })?;
         Ok(rows)
+    }
+
+    /// Its feeds, to list and to give commands about. The value can outlive the pipeline.
+    ///
+    /// # Errors
+    ///
+    /// If the state database cannot be read.
+    pub fn feeds(&self) -> Result<Feeds, StateError> {
+        Feeds::open(&self.state_dir)
     }
 
     /// Notices, as they arise. The channel holds the latest 1,024 that nobody has taken, gives each to one

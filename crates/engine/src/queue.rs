@@ -90,6 +90,11 @@ impl Queue {
         shared.wakers.iter().for_each(Waker::wake_by_ref);
     }
 
+    /// The store's committed end.
+    pub(crate) fn committed_end(&self) -> Position {
+        self.shared.lock().debts.end
+    }
+
     /// Lets the followers end once they have caught up.
     pub(crate) fn end(&self) {
         let mut shared = self.shared.lock();

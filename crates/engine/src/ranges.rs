@@ -37,6 +37,11 @@ impl Ranges {
         )
     }
 
+    /// Whether the source has no streams, and so no rows that could tell their backlogs apart.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Takes in `changes`, and adds a notice to them for each gap. Returns the number of streams that
     /// advanced for the first time. After an error the source must not go on.
     pub(crate) fn accept(&mut self, changes: &mut Changes) -> Result<u64, Overlap> {

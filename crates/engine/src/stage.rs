@@ -94,7 +94,7 @@ impl Stage {
         Self { role, subject: subject.to_owned(), work: Some(Box::new(work)), signal, board }
     }
 
-    /// `intake`, `writer` or `committer`.
+    /// `intake`, `writer`, `committer`, `feeds` or `hook`.
     pub fn role(&self) -> &'static str {
         self.role
     }

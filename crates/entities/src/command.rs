@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FeedKey, Priority, Time};
+use crate::{FeedKey, Inspection, Priority, Time};
 
 /// An operator's request. Applying it twice in a row is the same as once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub enum Action {
     Set(Overrides),
     /// Removes it and its history. New data, or the next start if it is declared, brings it back.
     Forget,
+    /// Takes the result of a search that the operator made, while no monitor was there to make it.
+    Inspected(Inspection),
 }
 
 /// An acknowledgement.

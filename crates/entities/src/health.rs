@@ -4,14 +4,15 @@ use std::cmp::{Ordering, Reverse};
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Ack, FeedKey, Kind, Priority, Record, State, Tier, Time};
 
 /// How long a feed stays flagged after data from the future arrived.
 const FUTURE_FLAG_S: u64 = 3_600;
 
-/// What the pipeline knows about one of its inputs.
+/// What is known about an input, or about some files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     /// The bytes that it knows of and has not read.
@@ -39,9 +40,38 @@ pub enum Cause {
     Unreachable,
     /// A safeguard is holding one of its inputs.
     Held,
+    /// No pipeline is running, and it has no file that could say more.
+    Stopped,
 }
 
 impl Cause {
+    /// This cause, which the feed's inputs gave, made exact by the facts about its own `files`, if it has
+    /// any. A feed whose files have all been read is silent, however its neighbours stand.
+    #[must_use]
+    pub fn refined(self, files: Option<Facts>, is_running: bool) -> Self {
+        match (self, files) {
+            (Self::Unreachable, _) | (_, Some(Facts { is_unreachable: true, .. })) => Self::Unreachable,
+            (Self::NeverSeen, None | Some(Facts { unread_bytes: 0, .. })) => self,
+            (_, Some(Facts { unread_bytes: 0, .. })) => Self::Silent,
+            (Self::Held, _) if is_running => self,
+            (_, Some(Facts { unread_bytes, .. })) => Self::Behind { unread_bytes },
+            (_, None) if is_running => self,
+            (_, None) => Self::Stopped,
+        }
+    }
+
+    /// The word for it in JSON, such as `never_seen`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NeverSeen => "never_seen",
+            Self::Silent => "silent",
+            Self::Behind { .. } => "behind",
+            Self::Unreachable => "unreachable",
+            Self::Held => "held",
+            Self::Stopped => "stopped",
+        }
+    }
+
     pub(crate) fn of<'a>(inputs: impl Iterator<Item = &'a Facts>) -> Self {
         inputs.fold(Self::Silent, |cause, facts| match cause {
             _ if facts.is_unreachable => Self::Unreachable,
@@ -64,12 +94,13 @@ impl fmt::Display for Cause {
             Self::Behind { unread_bytes } => write!(f, "reading is {unread_bytes} bytes behind"),
             Self::Unreachable => f.write_str("the source is unreachable"),
             Self::Held => f.write_str("a safeguard is holding it"),
+            Self::Stopped => f.write_str("no pipeline is running"),
         }
     }
 }
 
-/// A feed as of some time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A feed as of some time. Serialized, its cause is a word in `cause` and a number in `unread_bytes`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Row {
     /// Its tenant.
     pub tenant: Arc<str>,
@@ -103,7 +134,8 @@ pub struct Row {
     pub has_future_data: bool,
     /// Whether it would be red, but for monitoring hours or maintenance.
     pub is_excused: bool,
-    /// Why it is late, as of the last check. Unknown if it became late since, or is only known from searches.
+    /// Why it is late, unless it is not, or is only known from searches.
+    #[serde(flatten, serialize_with = "flat_cause")]
     pub cause: Option<Cause>,
     /// The acknowledgement, while it holds.
     pub ack: Option<Ack>,
@@ -113,6 +145,17 @@ pub struct Row {
     pub tracker_health_runtime: Option<Time>,
     /// When it is next due for inspection, as its tier stands.
     pub next_inspection: Option<Time>,
+}
+
+fn flat_cause<S: Serializer>(cause: &Option<Cause>, serializer: S) -> Result<S::Ok, S::Error> {
+    let unread_bytes = match cause {
+        Some(Cause::Behind { unread_bytes }) => Some(unread_bytes),
+        _ => None,
+    };
+    let mut keys = serializer.serialize_map(Some(2))?;
+    keys.serialize_entry("cause", &cause.map(Cause::as_str))?;
+    keys.serialize_entry("unread_bytes", &unread_bytes)?;
+    keys.end()
 }
 
 impl Row {
@@ -190,7 +233,7 @@ impl Record {
             latency_limit_s: self.latency_limit_s(),
             has_future_data: self.has_future_data(now),
             is_excused: is_late && state == State::Orange,
-            cause: self.cause.filter(|_| is_late),
+            cause: is_late.then(|| self.cause.or_else(|| self.presumed_cause())).flatten(),
             ack: ack.filter(|ack| now < ack.until).cloned(),
             tracker_runtime: self.tracker_runtime,
             tracker_health_runtime: self.tracker_health_runtime,
@@ -238,6 +281,14 @@ impl Record {
             Some(last) if last.since_s(now) <= every_s => last.plus_s(every_s),
             _ => self.tracker_runtime.unwrap_or(self.first_seen).min(now.minus_s(every_s)),
         })
+    }
+
+    /// For a feed that has become late since the last check.
+    fn presumed_cause(&self) -> Option<Cause> {
+        match self.last_arrival {
+            None => Some(Cause::NeverSeen),
+            Some(_) => (!self.history.inputs.is_empty()).then_some(Cause::Silent),
+        }
     }
 
     fn delay_limit_s(&self) -> u64 {

@@ -28,6 +28,13 @@ impl FeedKey {
         Self { tenant: tenant.into(), kind, name: bounded(name).into() }
     }
 
+    /// The names of the source feed and the host feed that events with this metadata belong to.
+    pub fn names_of(index: &str, sourcetype: &str, host: &str) -> [(Kind, String); 2] {
+        let mut source = String::new();
+        write_source_name(&mut source, index, sourcetype);
+        [(Kind::Source, source), (Kind::Host, bounded(host).to_owned())]
+    }
+
     /// The default tenant's source feed `index:sourcetype`.
     pub fn source(name: &str) -> Self {
         Self::new(Self::DEFAULT_TENANT, Kind::Source, name)

@@ -37,7 +37,8 @@ pub struct Monitor {
 
 impl Monitor {
     /// A monitor of `tenants`, or of the default tenant if there are none, that resumes from `saved` records.
-    /// Records that no tenant's name and filter now cover are ignored, and left as they were saved.
+    /// Records of other tenants are ignored. Those that their tenant's filter now leaves out are deleted, as
+    /// are those of feeds that never arrived and are no longer declared.
     ///
     /// # Errors
     ///
@@ -68,9 +69,8 @@ impl Monitor {
             monitor.tenants.push(tenant);
         }
         for record in saved {
-            if let Some(tenant) = monitor.tenant_mut(&record.key.tenant) {
-                tenant.restore(record);
-            }
+            let unwanted = monitor.tenant_mut(&record.key.tenant).and_then(|tenant| tenant.restore(record));
+            monitor.forgotten.extend(unwanted);
         }
         Ok(monitor)
     }
@@ -128,14 +128,27 @@ impl Monitor {
         Ok(())
     }
 
-    /// Runs the checks that are due.
-    pub fn handle_timeout(&mut self, now: Time) {
-        self.check_tenants(now, |tenant| tenant.check_due(now) <= now);
+    /// Runs the checks that are due, and says whether any was.
+    pub fn handle_timeout(&mut self, now: Time) -> bool {
+        let is_due = self.tenants.iter().any(|tenant| tenant.check_due(now) <= now);
+        self.check_tenants(now, false);
+        is_due
     }
 
-    /// Checks every feed now, due or not. A run that ends does this before its last save.
+    /// Checks every feed now, due or not. A run that ends does this before its last save. If no
+    /// feed has changed, it leaves nothing to save.
     pub fn check(&mut self, now: Time) {
-        self.check_tenants(now, |_| true);
+        self.check_tenants(now, true);
+    }
+
+    /// Makes every tracker that searches due at once.
+    pub fn track_again(&mut self) {
+        self.tenants.iter_mut().for_each(Tenant::track_again);
+    }
+
+    /// Whether it has a tenant of this name.
+    pub fn has_tenant(&self, name: &str) -> bool {
+        self.tenants.iter().any(|tenant| *tenant.name == *name)
     }
 
     /// When a check or a search is next due. It is never before `now`, nor more than two intervals after it.
@@ -241,9 +254,9 @@ impl Monitor {
         self.tenants.iter_mut().find(|tenant| *tenant.name == *name)
     }
 
-    fn check_tenants(&mut self, now: Time, is_due: impl Fn(&Tenant) -> bool) {
-        for tenant in self.tenants.iter_mut().filter(|tenant| is_due(tenant)) {
-            tenant.check(&self.facts, &mut self.notices, now);
+    fn check_tenants(&mut self, now: Time, is_forced: bool) {
+        for tenant in self.tenants.iter_mut().filter(|tenant| is_forced || tenant.check_due(now) <= now) {
+            tenant.check(&self.facts, &mut self.notices, is_forced, now);
         }
         self.trim_notices();
     }

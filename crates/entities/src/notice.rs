@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use crate::time::spell;
 use crate::{Kind, Row, Search, State, Time};
 
@@ -9,12 +11,7 @@ use crate::{Kind, Row, Search, State, Time};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// A feed's state changed, or a new feed is not green.
-    Changed {
-        /// The state before, unless the feed is new.
-        from: Option<State>,
-        /// The feed now.
-        row: Box<Row>,
-    },
+    Changed(Box<Change>),
     /// A tenant has begun to turn new feeds away. Their events are ingested all the same.
     Capped {
         /// The tenant.
@@ -38,21 +35,7 @@ pub enum Notice {
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Changed { row, .. } => {
-                write!(f, "{} is {}: delay {}", row.key(), row.state, spell(row.delay_s))?;
-                if row.state == State::Orange && row.latency_s > row.latency_limit_s {
-                    write!(f, "; latency {}", spell(row.latency_s))?;
-                }
-                if let Some(cause) = row.cause {
-                    write!(f, "; {cause}")?;
-                }
-                let remarks = [
-                    (row.has_future_data, "; it has data from the future"),
-                    (row.is_excused, "; in maintenance or outside monitoring hours"),
-                    (row.ack.is_some(), "; acknowledged"),
-                ];
-                remarks.iter().filter(|(applies, _)| *applies).try_for_each(|(_, remark)| f.write_str(remark))
-            }
+            Self::Changed(change) => change.fmt(f),
             Self::Capped { tenant, kind, max_feeds } => write!(
                 f,
                 "tenant {tenant:?} has {max_feeds} {kind} feeds and monitors no new ones: raise max_feeds, \
@@ -68,5 +51,48 @@ impl fmt::Display for Notice {
                 }
             }
         }
+    }
+}
+
+/// A feed's change of state. It displays as a sentence, with names escaped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    /// When it was noticed.
+    pub at: Time,
+    /// The state before, unless the feed is new.
+    pub from: Option<State>,
+    /// The feed then.
+    #[serde(flatten)]
+    pub row: Row,
+}
+
+impl Change {
+    /// What the sentence says of the feed, such as `is red: delay 5h; the producer is silent`.
+    pub fn news(&self) -> String {
+        let row = &self.row;
+        let mut remarks = vec![format!("is {}: delay {}", row.state, spell(row.delay_s))];
+        remarks.extend(row.remarks());
+        remarks.join("; ")
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.row.key(), self.news())
+    }
+}
+
+impl Row {
+    /// What there is to say besides its state and delay, such as the cause.
+    pub fn remarks(&self) -> Vec<String> {
+        let is_slow = self.state == State::Orange && self.latency_s > self.latency_limit_s;
+        let remarks = [
+            is_slow.then(|| format!("latency {}", spell(self.latency_s))),
+            self.cause.map(|cause| cause.to_string()),
+            self.has_future_data.then(|| "it has data from the future".to_owned()),
+            self.is_excused.then(|| "in maintenance or outside monitoring hours".to_owned()),
+            self.ack.as_ref().map(|ack| format!("acknowledged until {}", ack.until)),
+        ];
+        remarks.into_iter().flatten().collect()
     }
 }

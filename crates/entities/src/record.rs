@@ -7,7 +7,7 @@ use crate::key::bounded;
 use crate::policy::Policy;
 use crate::{
     Ack, Action, Cause, Command, FUTURE_TOLERANCE_S, FeedKey, Handler, HandlerEvent, Inspection, Overrides,
-    State, StateChange, Tier, Time, Times,
+    Query, State, StateChange, Tier, Time, Times,
 };
 
 /// While a feed's newest event is younger than this, older events do not set its latency.
@@ -122,12 +122,34 @@ impl Record {
             Action::Inspect => manual.wants_inspection = true,
             Action::Set(overrides) => manual.overrides = *overrides,
             Action::Forget => return false,
+            Action::Inspected(inspection) => {
+                manual.wants_inspection = false;
+                self.inspected_at = Some(inspection.at);
+                if let Ok(Some(newest)) = inspection.found {
+                    self.newest = self.believable_newest(inspection.at).max(Some(newest));
+                    self.last_arrival = self.last_arrival.max(Some(newest.min(inspection.at)));
+                }
+                self.history.inspection = Some(inspection.clone());
+            }
         }
         self.history.touched(Handler::Operator, command.at);
         true
     }
 
-    pub(crate) fn wants_inspection(&self) -> bool {
+    /// What an inspection at `now` asks for: events newer than its newest.
+    pub fn inspection_query(&self, now: Time) -> Query {
+        let unknown = now.minus_s(self.policy.disable_after_s);
+        let from = self.believable_newest(now).map_or(unknown, |newest| newest.plus_s(1));
+        Query {
+            event: from..=now.plus_s(FUTURE_TOLERANCE_S),
+            arrival: from.minus_s(FUTURE_TOLERANCE_S)..=now.plus_s(FUTURE_TOLERANCE_S),
+            // What it finds has been counted at commit, or may be by a tracker.
+            counted: now.plus_s(1)..=now,
+        }
+    }
+
+    /// Whether an operator has asked for an inspection that has not begun.
+    pub fn wants_inspection(&self) -> bool {
         self.manual.as_ref().is_some_and(|manual| manual.wants_inspection)
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::tenant::Tenant;
 use crate::{
-    Cause, FUTURE_TOLERANCE_S, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State,
-    StateChange, TenantSettings, Time,
+    Cause, Change, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State, StateChange,
+    TenantSettings, Time,
 };
 
 /// Events are still arriving in the present second, so it is left for the next search to count.
@@ -58,16 +58,22 @@ impl Tenant {
         trackers.map(move |(last, tracker)| last.next_due(tracker.every.as_secs(), now))
     }
 
+    pub(crate) fn track_again(&mut self) {
+        self.schedule.tracked_at.fill(Time::MIN);
+    }
+
     pub(crate) fn deadline(&self, now: Time) -> Time {
         let inspection = self.schedule.inspections.front().map(|(start, _)| *start);
         self.trackers_due(now).chain(inspection).fold(self.check_due(now), Time::min)
     }
 
     /// The one pass over all feeds: states, the health tracker if it is due, and the inspector's next run.
+    /// With `only_news`, the health tracker stamps no feed that it has nothing new to say of.
     pub(crate) fn check(
         &mut self,
         facts: &HashMap<String, Facts>,
         notices: &mut VecDeque<Notice>,
+        only_news: bool,
         now: Time,
     ) {
         let runs_health = now >= self.schedule.health_at.next_due(self.settings.health_every.as_secs(), now);
@@ -95,10 +101,14 @@ impl Tenant {
                     delay_s: health.delay_s,
                 });
                 if from.is_some() || health.state != State::Green {
-                    notices.push_back(Notice::Changed { from, row: Box::new(record.row(now)) });
+                    notices.push_back(Notice::Changed(Box::new(Change {
+                        at: now,
+                        from,
+                        row: record.row(now),
+                    })));
                 }
             }
-            if runs_health && health.tier.or(slot.record.tier).is_some() {
+            if runs_health && (health.tier != slot.record.tier || (health.tier.is_some() && !only_news)) {
                 let record = slot.edit(place, &mut self.dirty);
                 let before = std::mem::replace(&mut record.tier, health.tier);
                 if health.tier.is_some() {
@@ -161,14 +171,7 @@ impl Tenant {
             if let Some(manual) = &mut record.manual {
                 manual.wants_inspection = false;
             }
-            let unknown = now.minus_s(record.policy.disable_after_s);
-            let from = record.believable_newest(now).map_or(unknown, |newest| newest.plus_s(1));
-            let query = Query {
-                event: from..=now.plus_s(FUTURE_TOLERANCE_S),
-                arrival: from.minus_s(FUTURE_TOLERANCE_S)..=now.plus_s(FUTURE_TOLERANCE_S),
-                // What it finds has been counted at commit, or may be by a tracker.
-                counted: now.plus_s(1)..=now,
-            };
+            let query = record.inspection_query(now);
             return Some((Purpose::Inspection(feed), query));
         }
         None

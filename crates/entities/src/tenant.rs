@@ -82,11 +82,12 @@ impl Tenant {
     }
 
     /// Takes a saved record, under today's settings. The only feeds before it are the declared ones.
-    pub(crate) fn restore(&mut self, mut record: Record) {
+    /// Returns its key if it is no longer wanted.
+    pub(crate) fn restore(&mut self, mut record: Record) -> Option<FeedKey> {
         let (kind, name) = (record.key.kind, Arc::clone(&record.key.name));
         let declared = self.place(kind, &name);
-        if !self.policies.admits(kind, &name) {
-            return;
+        if !self.policies.admits(kind, &name) || (declared.is_none() && record.last_arrival.is_none()) {
+            return Some(record.key);
         }
         let (policy, shared) = self.policies.resolve(&self.settings, kind, &name);
         let has_changed = record.policy != shared;
@@ -101,6 +102,7 @@ impl Tenant {
         if has_changed {
             self.edit(place);
         }
+        None
     }
 
     /// Finds a feed, or adds it if the cap allows.

@@ -1,6 +1,5 @@
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -104,10 +103,13 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-/// Seconds for people to read, such as `5h 3m`.
-pub(crate) fn spell(seconds: u64) -> impl fmt::Display {
-    let days = seconds / 86_400;
-    let rest = humantime_serde::re::humantime::format_duration(Duration::from_secs(seconds % 86_400));
-    // Left to itself it would count months of 30.44 days.
-    if days == 0 { rest.to_string() } else { format!("{days}d {}h", seconds % 86_400 / 3_600) }
+/// Seconds for people to read, in no more than two units, such as `5h 3m` or `40d`.
+pub fn spell(seconds: u64) -> String {
+    let parts =
+        [(seconds / 86_400, 'd'), (seconds / 3_600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    match parts[parts.iter().position(|part| part.0 > 0).unwrap_or(3)..] {
+        [(large, unit), (small @ 1.., small_unit), ..] => format!("{large}{unit} {small}{small_unit}"),
+        [(only, unit), ..] => format!("{only}{unit}"),
+        [] => String::new(),
+    }
 }

@@ -80,6 +80,8 @@ pub struct Notice {
 pub enum NoticeKind {
     /// Nothing is wrong, but the result may surprise.
     Note,
+    /// A feed's state changed. That is never a failure of the run.
+    Feed,
     /// Something was passed over on purpose.
     Skipped,
     /// A safeguard has begun or ceased to hold or drop events, as it was set to.

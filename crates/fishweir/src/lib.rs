@@ -19,8 +19,8 @@
 //! Each module is a crate that can also be used alone.
 
 pub use fishweir_engine::{
-    Builder, Delivery, Error, ErrorKind, Pipeline, Pull, PullError, Push, PushError, Pusher, Report, Status,
-    Stopper,
+    Builder, Delivery, Error, ErrorKind, FeedHook, Pipeline, Pull, PullError, Push, PushError, Pusher,
+    Report, Status, Stopper,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{
@@ -28,7 +28,8 @@ pub use fishweir_event::{
     StreamId, Timestamp, sink, source,
 };
 pub use fishweir_files::{FileSink, Files, Labels, Stdin, StdoutSink};
+pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
-    fishweir_event as event, fishweir_files as files, fishweir_offsets as offsets,
-    fishweir_seekstate as seekstate, fishweir_store as store,
+    fishweir_entities as entities, fishweir_event as event, fishweir_files as files,
+    fishweir_offsets as offsets, fishweir_seekstate as seekstate, fishweir_store as store,
 };

@@ -9,6 +9,10 @@ pub struct Row {
     pub node: Arc<str>,
     /// The type of log: its sourcetype.
     pub kind: Arc<str>,
+    /// The index of its events, or nothing if the source does not say.
+    pub index: Arc<str>,
+    /// The host of its events, or nothing if the source does not say.
+    pub host: Arc<str>,
     /// The file that last held the stream. A name never carries a status: it follows renames.
     pub file: Arc<str>,
     /// The first byte not yet read, counted after decompression.
@@ -78,7 +82,20 @@ impl Row {
         now_ns: i64,
     ) -> Self {
         let (node, kind, file) = (node.into(), kind.into(), file.into());
-        Self { node, kind, file, offset: 0, size: 0, records: 0, status, updated_ns: now_ns, error: None }
+        let (index, host) = Default::default();
+        Self {
+            node,
+            kind,
+            index,
+            host,
+            file,
+            offset: 0,
+            size: 0,
+            records: 0,
+            status,
+            updated_ns: now_ns,
+            error: None,
+        }
     }
 
     /// Takes one step.

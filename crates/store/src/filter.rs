@@ -30,15 +30,15 @@ pub struct Filter {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Names(Vec<(String, Option<GlobMatcher>)>);
+pub(crate) struct Names(Vec<(String, Option<GlobMatcher>)>);
 
 impl Names {
-    fn add(&mut self, name: &str) {
+    pub(crate) fn add(&mut self, name: &str) {
         // What is no valid glob, such as `app[1`, can still be a name.
         self.0.push((name.to_owned(), Glob::new(name).ok().map(|glob| glob.compile_matcher())));
     }
 
-    fn admit(&self, value: &str) -> bool {
+    pub(crate) fn admit(&self, value: &str) -> bool {
         let fits = |(name, glob): &(String, Option<GlobMatcher>)| {
             name == value || glob.as_ref().is_some_and(|glob| glob.is_match(value))
         };

@@ -20,6 +20,7 @@
 //! ```
 
 mod error;
+mod feeds;
 mod filter;
 mod log;
 mod reader;
@@ -28,9 +29,13 @@ mod state;
 mod verify;
 
 pub use error::StateError;
+pub use feeds::causes::FeedFiles;
+pub use feeds::filter::FeedFilter;
+pub use feeds::view::{Feed, FeedError, Feeds};
 pub use filter::{Filter, FilterError};
 pub use log::layout::{Position, Segment, Segments};
 pub use log::reader::{LogReader, Read};
+pub use log::search::StoreSearcher;
 pub use log::walk::Damage;
 pub use log::writer::StoreSink;
 pub use reader::StoreReader;

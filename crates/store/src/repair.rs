@@ -5,6 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use fishweir_entities::Save;
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::{Notice, NoticeKind, Timestamp};
 use rusqlite::{Connection, OpenFlags, Row};
@@ -12,8 +13,8 @@ use rusqlite::{Connection, OpenFlags, Row};
 use crate::error::At;
 use crate::log::recovery::Recovery;
 use crate::state::folder::{DATABASE, Lock};
-use crate::state::schema;
 use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
+use crate::state::{feed_tables, schema};
 use crate::verify::check_database;
 use crate::{Group, Report, Segments, StateError, StateReader, StoreSink};
 
@@ -107,6 +108,12 @@ fn salvage(damaged: &Connection, group: &mut Group) {
     scan(damaged, CURSORS, |row| {
         if let Ok((source, key, value)) = tables::cursor(row) {
             group.cursors.insert((source.into(), key), Some(value));
+        }
+    });
+    scan(damaged, feed_tables::RECORDS, |row| {
+        if let Ok(record) = feed_tables::value(row) {
+            // What has just been decoded can be encoded.
+            let _ = group.save_feed(Save::Put(&record));
         }
     });
     group.counts = tables::ledger(damaged).unwrap_or_default();

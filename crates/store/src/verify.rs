@@ -7,6 +7,7 @@ use fishweir_event::{Batch, Notice};
 use rusqlite::Connection;
 
 use crate::log::recovery::Recovery;
+use crate::state::feed_tables;
 use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
 use crate::{Damage, Filter, LogReader, Read, Segments, StateError, StateReader, StoreSink};
 
@@ -124,6 +125,7 @@ fn check_rows(connection: &Connection) -> rusqlite::Result<u64> {
     tables::store_id(connection)?;
     Tally::load(connection)?;
     tables::notices(connection, usize::MAX)?;
+    feed_tables::check(connection)?;
     connection
         .prepare(CURSORS)?
         .query_map([], |row| tables::cursor(row).map(drop))?

@@ -34,7 +34,7 @@ struct Line<'a> {
 
 impl<'a> Line<'a> {
     fn of(row: &'a Row) -> Self {
-        let Row { node, kind, file, offset, size, records, status, updated_ns, error } = row;
+        let Row { node, kind, file, offset, size, records, status, updated_ns, error, .. } = row;
         Self {
             node,
             r#type: kind,
@@ -67,11 +67,14 @@ impl Offsets {
             Left("UPDATED"),
             Left("ERROR"),
         ]);
-        state.offsets(|_, Row { node, kind, file, offset, size, records, status, updated_ns, error }| {
-            let (updated, error) = (local_time(Timestamp::from_nanos(updated_ns)), error.unwrap_or_default());
-            table.row(&[&node, &kind, &file, &offset, &size, &records, &status, &updated, &error]);
-            anyhow::Ok(())
-        })?;
+        state.offsets(
+            |_, Row { node, kind, file, offset, size, records, status, updated_ns, error, .. }| {
+                let (updated, error) =
+                    (local_time(Timestamp::from_nanos(updated_ns)), error.unwrap_or_default());
+                table.row(&[&node, &kind, &file, &offset, &size, &records, &status, &updated, &error]);
+                anyhow::Ok(())
+            },
+        )?;
         Out::print(|out| out.table(&table))?;
         Ok(Exit::Done)
     }

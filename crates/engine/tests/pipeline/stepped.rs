@@ -161,7 +161,7 @@ fn a_full_state_disk_is_waited_out_and_nothing_is_written_twice() {
     }
     assert_eq!(tape.count(Call::Write), 0, "nothing is written before the first mark is committed");
     state.fail_next_commit(None);
-    while run.step(&mut order) {}
+    while run.now.monotonic < Duration::from_secs(300) && run.step(&mut order) {}
     let report = run.monitor.status().committed;
     assert_eq!((report.events, report.notices.len(), tape.count(Call::Write)), (50, 2, 5));
 }

@@ -99,8 +99,9 @@ impl Rig {
     }
 
     pub(crate) fn announced(&self) -> Vec<State> {
-        let state =
-            |notice: &Notice| if let Notice::Changed { row, .. } = notice { Some(row.state) } else { None };
+        let state = |notice: &Notice| {
+            if let Notice::Changed(change) = notice { Some(change.row.state) } else { None }
+        };
         self.notices.iter().filter_map(state).collect()
     }
 }

@@ -23,7 +23,7 @@ const SUMMARY_BYTES: usize = 16 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Feed {
     pub(crate) metadata: Arc<Metadata>,
-    events: u32,
+    pub(crate) events: u32,
     pub(crate) earliest: Timestamp,
     pub(crate) latest: Timestamp,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Header {
     body_crc: u32,
     pub(crate) earliest: Timestamp,
     pub(crate) latest: Timestamp,
-    received: Timestamp,
+    pub(crate) received: Timestamp,
 }
 
 /// It covers the frame's place too, so bytes in an event that look like a frame are never taken for one.

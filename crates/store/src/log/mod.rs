@@ -5,5 +5,6 @@ pub(crate) mod frame;
 pub(crate) mod layout;
 pub(crate) mod reader;
 pub(crate) mod recovery;
+pub(crate) mod search;
 pub(crate) mod walk;
 pub(crate) mod writer;

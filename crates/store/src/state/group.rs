@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fishweir_event::{Changes, Checkpoint, Notice};
 
+use super::feed_tables::FeedChanges;
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 
 /// Everything that one [`State::commit`](crate::State::commit) stores. Add to it in the order in which
@@ -17,6 +18,7 @@ pub struct Group {
     pub(crate) marks: BTreeMap<String, Vec<u8>>,
     pub(crate) counts: Ledger,
     pub(crate) notices: Vec<Notice>,
+    pub(crate) feeds: FeedChanges,
 }
 
 impl Group {
@@ -96,6 +98,7 @@ impl Group {
         self.streams.is_empty()
             && self.cursors.is_empty()
             && self.notices.is_empty()
+            && self.feeds.is_empty()
             && self.counts == Ledger::default()
     }
 }

@@ -1,5 +1,6 @@
 //! The state database: checkpoints, cursors, marks, the ledger and notices.
 
+pub(crate) mod feed_tables;
 pub(crate) mod folder;
 pub(crate) mod group;
 pub(crate) mod ledger;

@@ -82,7 +82,7 @@ impl StateReader {
         mut each: impl FnMut(StreamId, Row) -> Result<(), E>,
     ) -> Result<(), E> {
         self.read(|connection| {
-            let mut select = connection.prepare(OFFSETS)?;
+            let mut select = connection.prepare(&format!("{OFFSETS} ORDER BY file, node, updated_ns"))?;
             let mut streams = StreamRows::default();
             for found in select.query_map([], |row| streams.offsets(row))? {
                 let (stream, row) = found?;

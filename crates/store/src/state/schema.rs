@@ -24,7 +24,8 @@ CREATE TABLE store (id INTEGER NOT NULL) STRICT;
 CREATE TABLE streams (
     id INTEGER PRIMARY KEY, source TEXT NOT NULL, node TEXT NOT NULL, type TEXT NOT NULL,
     file TEXT NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL, records INTEGER NOT NULL,
-    status TEXT NOT NULL, updated_ns INTEGER NOT NULL, error TEXT, state BLOB NOT NULL, crc INTEGER NOT NULL
+    status TEXT NOT NULL, updated_ns INTEGER NOT NULL, error TEXT, event_index TEXT NOT NULL,
+    event_host TEXT NOT NULL, state BLOB NOT NULL, crc INTEGER NOT NULL
 ) STRICT;
 CREATE TABLE cursors (
     source TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, crc INTEGER NOT NULL,
@@ -43,6 +44,11 @@ CREATE TABLE notices (
     id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, kind TEXT NOT NULL, subject TEXT NOT NULL,
     message TEXT NOT NULL
 ) STRICT;
+CREATE TABLE feeds (
+    tenant TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, record BLOB NOT NULL,
+    PRIMARY KEY (tenant, kind, name)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE feed_commands (id INTEGER PRIMARY KEY AUTOINCREMENT, command BLOB NOT NULL) STRICT;
 ";
 
 fn define(connection: &Connection, id: u64) -> rusqlite::Result<()> {

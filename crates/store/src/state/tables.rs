@@ -10,16 +10,20 @@ use crc_fast::crc32_iscsi;
 use fishweir_event::{Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::Row;
 use rusqlite::types::Type;
-use rusqlite::{Connection, Error, Result, params};
+use rusqlite::{Connection, Error, Result, Transaction, TransactionBehavior, params};
 
+use super::feed_tables;
 use super::group::Group;
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 
 /// The number of notices that are kept.
 pub const NOTICE_HISTORY: usize = 10_000;
+/// How many of them may be about feeds, which must not push out the rest.
+const FEED_NOTICE_HISTORY: i64 = 1_000;
 /// The most that is stored of a notice's subject, and of its message.
 const NOTICE_TEXT_BYTES: usize = 4096;
-const NOTICE_KINDS: [(NoticeKind, &str); 5] = [
+const NOTICE_KINDS: [(NoticeKind, &str); 6] = [
+    (NoticeKind::Feed, "feed"),
     (NoticeKind::Note, "note"),
     (NoticeKind::Skipped, "skipped"),
     (NoticeKind::Safeguard, "safeguard"),
@@ -28,10 +32,10 @@ const NOTICE_KINDS: [(NoticeKind, &str); 5] = [
 ];
 
 pub(crate) const STREAMS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
-                                  error, source, state, crc FROM streams";
-/// The first columns of [`STREAMS`], so that the sort does not carry each stream's state.
+                                  error, event_index, event_host, source, state, crc FROM streams";
+/// The first columns of [`STREAMS`], so that a sort does not carry each stream's state.
 pub(crate) const OFFSETS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
-                                  error FROM streams ORDER BY file, node, updated_ns";
+                                  error, event_index, event_host FROM streams";
 pub(crate) const CURSORS: &str = "SELECT source, key, value, crc FROM cursors";
 
 /// What a source had committed: the parts of its [`Start`](fishweir_event::source::Start).
@@ -112,6 +116,8 @@ fn text<'a>(row: &'a rusqlite::Row<'_>, column: usize) -> Result<&'a str> {
 pub(crate) struct StreamRows {
     node: Arc<str>,
     kind: Arc<str>,
+    index: Arc<str>,
+    host: Arc<str>,
 }
 
 impl StreamRows {
@@ -125,6 +131,8 @@ impl StreamRows {
         let offsets = Row {
             node: share(&mut self.node, text(row, 1)?),
             kind: share(&mut self.kind, text(row, 2)?),
+            index: share(&mut self.index, text(row, 10)?),
+            host: share(&mut self.host, text(row, 11)?),
             file: text(row, 3)?.into(),
             offset: unsigned(row, 4)?,
             size: unsigned(row, 5)?,
@@ -139,9 +147,9 @@ impl StreamRows {
     /// The checkpoint, and the name of its source.
     pub(crate) fn checkpoint<'a>(&mut self, row: &'a rusqlite::Row<'_>) -> Result<(&'a str, Checkpoint)> {
         let (stream, offsets) = self.offsets(row)?;
-        let (source, range) = (text(row, 10)?, offsets.offset..offsets.offset);
-        let checkpoint = Checkpoint { stream, range, row: offsets, state: row.get(11)? };
-        if stream_checksum(source, &checkpoint) != row.get::<_, u32>(12)? {
+        let (source, range) = (text(row, 12)?, offsets.offset..offsets.offset);
+        let checkpoint = Checkpoint { stream, range, row: offsets, state: row.get(13)? };
+        if stream_checksum(source, &checkpoint) != row.get::<_, u32>(14)? {
             return Err(invalid(format!("the record of {:?} fails its checksum", checkpoint.row.file)));
         }
         Ok((source, checkpoint))
@@ -224,7 +232,9 @@ pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<Store
 
 /// Writes `group` on top of `tally` in one transaction.
 pub(crate) fn write(connection: &Connection, tally: &Tally, group: &Group, now: Timestamp) -> Result<()> {
-    let transaction = connection.unchecked_transaction()?;
+    // An operator may be adding a command, and only a transaction that starts as a writer waits for that.
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    feed_tables::write(connection, &group.feeds)?;
     write_streams(connection, group)?;
     for ((source, key), value) in &group.cursors {
         match value {
@@ -251,7 +261,8 @@ pub(crate) fn write(connection: &Connection, tally: &Tally, group: &Group, now: 
 }
 
 fn write_streams(connection: &Connection, group: &Group) -> Result<()> {
-    let mut replace = connection.prepare_cached("REPLACE INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
+    let mut replace =
+        connection.prepare_cached("REPLACE INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
     for (id, entry) in &group.streams {
         let Some((source, checkpoint @ Checkpoint { row, state, .. })) = entry else {
             connection.prepare_cached("DELETE FROM streams WHERE id = ?")?.execute([id])?;
@@ -269,6 +280,8 @@ fn write_streams(connection: &Connection, group: &Group) -> Result<()> {
             row.status.as_str(),
             row.updated_ns,
             row.error,
+            row.index,
+            row.host,
             state,
             stream_checksum(source, checkpoint),
         ])?;
@@ -306,7 +319,6 @@ fn write_notices(connection: &Connection, last: i64, notices: &[Notice], now: Ti
         return Ok(());
     }
     let expired = last + notices.len() as i64 - NOTICE_HISTORY as i64;
-    connection.prepare_cached("DELETE FROM notices WHERE id <= ?")?.execute([expired])?;
     let mut replace = connection.prepare_cached("REPLACE INTO notices VALUES (?,?,?,?,?)")?;
     for (id, notice) in (last + 1..).zip(notices).filter(|(id, _)| *id > expired) {
         let kind = NOTICE_KINDS.iter().find(|kind| kind.0 == notice.kind).map_or("note", |kind| kind.1);
@@ -317,6 +329,12 @@ fn write_notices(connection: &Connection, last: i64, notices: &[Notice], now: Ti
             shorten(&notice.subject),
             shorten(&notice.message)
         ])?;
+    }
+    for (which, kept) in [("kind = 'feed'", FEED_NOTICE_HISTORY), ("true", NOTICE_HISTORY as i64)] {
+        let newest_expired =
+            format!("SELECT id FROM notices WHERE {which} ORDER BY id DESC LIMIT 1 OFFSET ?");
+        let delete = format!("DELETE FROM notices WHERE {which} AND id <= ({newest_expired})");
+        connection.prepare_cached(&delete)?.execute([kept])?;
     }
     Ok(())
 }

@@ -76,6 +76,13 @@ impl State {
         tables::saved(&self.database.lock().connection, source).at(&self.dir)
     }
 
+    pub(crate) fn read<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StateError> {
+        query(&self.database.lock().connection).at(&self.dir)
+    }
+
     /// The committed mark of the sink called `sink`.
     pub fn mark(&self, sink: &str) -> Option<&[u8]> {
         self.tally.marks.get(sink).map(Vec::as_slice)

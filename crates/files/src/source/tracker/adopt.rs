@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::source::Mode;
@@ -31,12 +30,18 @@ impl Tracker {
         }
     }
 
-    pub(super) fn sourcetype(&self, path: &Path, input: usize) -> Arc<str> {
-        self.inputs[input]
-            .labels
-            .sourcetype
-            .as_deref()
-            .map_or_else(|| Name::of(path).sourcetype().into(), Arc::from)
+    /// A row at the start of the file at `path`, which `input` reads.
+    pub(super) fn new_row(&self, path: &Path, input: usize, status: Status) -> Row {
+        let labels = &self.inputs[input].labels;
+        let metadata = labels.metadata(path, self.pool.volume.host(), &Name::of(path).sourcetype());
+        let row = Row::new(
+            self.node.clone(),
+            metadata.sourcetype,
+            metadata.source,
+            status,
+            self.now.wall.as_nanos(),
+        );
+        Row { index: metadata.index.into(), host: metadata.host.into(), ..row }
     }
 
     fn adopt_new(&mut self, id: StreamId, file: &File, origin: Origin, decision: &Decision) {
@@ -44,8 +49,7 @@ impl Tracker {
         let (start, is_archive) = (record.start(), record.is_archive());
         let is_skipped = file.begin == Begin::Skip || record.is_sealed();
         let status = if is_skipped { Status::Skipped } else { Status::InProgress };
-        let (kind, name) = (self.sourcetype(&file.path, origin.input), file.path.to_string_lossy());
-        let row = Row::new(self.node.clone(), kind, name, status, self.now.wall.as_nanos());
+        let row = self.new_row(&file.path, origin.input, status);
         let row = Row { offset: decision.offset, size: file.stat.size.max(decision.offset), ..row };
         let is_from_start = decision.offset == start;
         let decode =

@@ -161,9 +161,8 @@ impl Tracker {
 
     fn show_error(&mut self, file: &File, input: usize, error: &io::Error) -> StreamId {
         self.report_error(&file.path, error);
-        let (path, kind) = (file.path.to_string_lossy(), self.sourcetype(&file.path, input));
-        let stream = StreamId::from_name(&self.node).derive(path.as_bytes());
-        let row = Row::new(self.node.clone(), kind, path, Status::InProgress, self.now.wall.as_nanos());
+        let row = self.new_row(&file.path, input, Status::InProgress);
+        let stream = StreamId::from_name(&self.node).derive(row.file.as_bytes());
         let row = Row { size: file.stat.size, error: Some(error.to_string()), ..row };
         self.changes.checkpoints.push(Checkpoint { stream, range: 0..0, row, state: Vec::new() });
         stream

@@ -101,7 +101,13 @@ impl Tracker {
         let metadata = stream.metadata.get_or_insert_with(|| {
             let (path, labels) = (record.path(), &self.inputs[input].labels);
             let metadata = labels.metadata(path, self.pool.volume.host(), &Name::of(path).sourcetype());
-            stream.row.kind = metadata.sourcetype.as_str().into();
+            let row = &mut stream.row;
+            let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
+            for (saved, name) in [&mut row.kind, &mut row.index, &mut row.host].into_iter().zip(names) {
+                if **saved != **name {
+                    *saved = name.as_str().into();
+                }
+            }
             Arc::new(metadata)
         });
         batch.begin_run(id, metadata.clone());

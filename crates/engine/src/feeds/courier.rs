@@ -1,0 +1,172 @@
+//! The stage that takes changes of state to one hook.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_entities::Change;
+use fishweir_event::{Fault, FaultKind, Notice, NoticeKind, Now};
+use parking_lot::Mutex;
+
+use crate::board::Board;
+use crate::journal::Journal;
+use crate::stage::{Signal, Wait, Work};
+
+/// The most changes that wait for one hook.
+const QUEUE_LEN: usize = 10_000;
+/// With the delay doubling from a second, a change is tried for about two minutes.
+const TRIES: u32 = 8;
+/// The least time between two notices about one hook.
+const NOTICE_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Receives changes of feeds' states, one at a time, on a thread of its own. A closure can be one.
+///
+/// It never holds up events. Up to 10,000 changes wait for it, in memory; any that it does not get are
+/// counted in a notice. A run that ends waits for it no longer than for a failing sink.
+pub trait FeedHook: Send + 'static {
+    /// Passes `change` on. It should return within `time_left`, which is finite once the run is ending.
+    ///
+    /// # Errors
+    ///
+    /// After a temporary fault the change is offered again, for about two minutes. The fault's text is
+    /// shown and stored, so it must hold no secret.
+    fn send(&mut self, change: &Change, time_left: Duration) -> Result<(), Fault>;
+
+    /// What notices call it.
+    fn name(&self) -> &str {
+        "feed hook"
+    }
+}
+
+impl<F: FnMut(&Change) -> Result<(), Fault> + Send + 'static> FeedHook for F {
+    fn send(&mut self, change: &Change, _: Duration) -> Result<(), Fault> {
+        self(change)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    waiting: Mutex<Waiting>,
+    pub(super) signal: Arc<Signal>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    changes: VecDeque<Change>,
+    displaced: usize,
+    is_closed: bool,
+}
+
+impl Outbox {
+    /// Adds one check's changes, worst first. They displace those of earlier checks, which are older news.
+    pub(super) fn offer(&self, changes: &[Change]) {
+        let mut waiting = self.waiting.lock();
+        let excess = (waiting.changes.len() + changes.len()).saturating_sub(QUEUE_LEN);
+        let older = excess.min(waiting.changes.len());
+        waiting.changes.drain(..older);
+        waiting.changes.extend(changes.iter().take(QUEUE_LEN).cloned());
+        waiting.displaced += excess;
+        if !changes.is_empty() {
+            self.signal.raise();
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.waiting.lock().is_closed = true;
+        self.signal.raise();
+    }
+}
+
+pub(super) struct Courier {
+    hook: Box<dyn FeedHook>,
+    outbox: Arc<Outbox>,
+    board: Arc<Board>,
+    journal: Arc<Mutex<Journal>>,
+    /// A change that has failed, how often, and when it is tried again.
+    failed: Option<(Change, u32, Duration)>,
+    /// The changes that the hook will never get and no notice has counted, and why the last was missed.
+    missed: usize,
+    cause: Option<String>,
+    noticed_at: Option<Duration>,
+    ends_at: Option<Duration>,
+}
+
+impl Courier {
+    pub(super) fn new(hook: Box<dyn FeedHook>, board: &Arc<Board>, journal: &Arc<Mutex<Journal>>) -> Self {
+        let (board, journal) = (board.clone(), journal.clone());
+        let (outbox, failed, missed, cause, noticed_at, ends_at) = Default::default();
+        Self { hook, outbox, board, journal, failed, missed, cause, noticed_at, ends_at }
+    }
+
+    pub(super) fn outbox(&self) -> Arc<Outbox> {
+        self.outbox.clone()
+    }
+
+    fn send(&mut self, change: Change, tries: u32, time_left: Duration, now: Now) {
+        let Err(fault) = self.hook.send(&change, time_left) else { return };
+        if fault.kind() == FaultKind::Temporary && tries + 1 < TRIES && self.ends_at.is_none() {
+            if self.notice_due() <= now.monotonic {
+                self.notify(format!("{fault}; trying again"), now);
+            }
+            self.failed = Some((change, tries + 1, now.monotonic + Duration::from_secs(1 << tries)));
+        } else {
+            (self.missed, self.cause) = (self.missed + 1, Some(fault.to_string()));
+        }
+    }
+
+    fn notice_due(&self) -> Duration {
+        self.noticed_at.map_or(Duration::ZERO, |then| then + NOTICE_INTERVAL)
+    }
+
+    fn report_missed(&mut self, now: Now) {
+        let cause = self.cause.take().unwrap_or_else(|| "it did not keep up".to_owned());
+        match std::mem::take(&mut self.missed) {
+            0 => {}
+            1 => self.notify(format!("1 change of state was not passed on: {cause}"), now),
+            missed => self.notify(format!("{missed} changes of state were not passed on: {cause}"), now),
+        }
+    }
+
+    fn notify(&mut self, message: String, now: Now) {
+        let notice = Notice::new(NoticeKind::Note, self.hook.name(), message);
+        self.noticed_at = Some(now.monotonic);
+        self.board.publish(&notice);
+        // It stays in the journal if this fails.
+        let _ = self.journal.lock().commit_with([notice], now.wall);
+    }
+}
+
+impl Work for Courier {
+    fn step(&mut self, now: Now) -> Wait {
+        let outbox = self.outbox();
+        let mut waiting = outbox.waiting.lock();
+        self.missed += std::mem::take(&mut waiting.displaced);
+        if waiting.is_closed {
+            self.ends_at.get_or_insert(now.monotonic.saturating_add(self.board.settings.give_up_after));
+        }
+        let deadline = self.ends_at.into_iter().chain(self.board.stop_deadline(now)).min();
+        let time_left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(now.monotonic));
+        let next = match self.failed.take_if(|failed| waiting.is_closed || failed.2 <= now.monotonic) {
+            Some((change, tries, _)) => Some((change, tries)),
+            None if self.failed.is_some() => None,
+            None => waiting.changes.pop_front().map(|change| (change, 0)),
+        };
+        drop(waiting);
+        match next {
+            Some(_) if time_left.is_zero() => self.missed += 1,
+            Some((change, tries)) => self.send(change, tries, time_left, now),
+            None if self.ends_at.is_some() => {
+                self.report_missed(now);
+                return Wait::Done;
+            }
+            None => {
+                if self.notice_due() <= now.monotonic {
+                    self.report_missed(now);
+                }
+                let retry_at = self.failed.as_ref().map(|failed| failed.2);
+                return Wait::earliest([retry_at, (self.missed > 0).then(|| self.notice_due())]);
+            }
+        }
+        Wait::Nothing
+    }
+}

@@ -1,0 +1,43 @@
+//! A batch summed up for the feed monitor, on its source's thread.
+
+use std::sync::Arc;
+
+use fishweir_entities::{Monitor, Summary, Time, Times};
+use fishweir_event::{Batch, Metadata};
+
+/// How far back a run looks for one with the same metadata, as when a few senders take turns.
+const MERGE_DISTANCE: usize = 8;
+
+pub(crate) struct Seen {
+    input: String,
+    runs: Vec<(Arc<Metadata>, Times)>,
+}
+
+impl Seen {
+    pub(crate) fn of(batch: &Batch, input: &str) -> Self {
+        let arrival = Time::from_nanos(batch.received().as_nanos());
+        let mut runs = Vec::<(Arc<Metadata>, Times)>::new();
+        for (run, entries) in batch.runs() {
+            let Some(times) = Times::of(entries.iter().map(|entry| entry.time.as_nanos()), arrival) else {
+                continue;
+            };
+            let mut recent = runs.iter_mut().rev().take(MERGE_DISTANCE);
+            match recent.find(|(metadata, _)| Arc::ptr_eq(metadata, &run.metadata)) {
+                Some((_, sum)) => *sum = sum.merge(times),
+                None => runs.push((run.metadata.clone(), times)),
+            }
+        }
+        Self { input: input.to_owned(), runs }
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.input.capacity() + self.runs.capacity() * size_of::<(Arc<Metadata>, Times)>()
+    }
+
+    pub(super) fn tell(&self, monitor: &mut Monitor, now: Time) {
+        for (metadata, times) in &self.runs {
+            let summary = Summary::new(&metadata.index, &metadata.sourcetype, &metadata.host, *times);
+            monitor.observe(&summary, &self.input, now);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The monitor that the journal and the watcher share. Whoever locks both locks the journal first.
+
+use fishweir_entities::{Monitor, Record, TenantSettings, Time};
+use fishweir_event::Timestamp;
+use fishweir_store::Group;
+use parking_lot::Mutex;
+
+use super::Seen;
+
+pub(crate) struct SharedMonitor(Mutex<Inner>);
+
+struct Inner {
+    /// What the monitor is made of, once a stage brings the time.
+    seed: Option<(Vec<TenantSettings>, Vec<Record>)>,
+    monitor: Option<Monitor>,
+}
+
+impl SharedMonitor {
+    /// `tenants` must have been checked.
+    pub(super) fn new(tenants: Vec<TenantSettings>, saved: Vec<Record>) -> Self {
+        Self(Mutex::new(Inner { seed: Some((tenants, saved)), monitor: None }))
+    }
+
+    pub(super) fn with<T: Default>(&self, now: Timestamp, act: impl FnOnce(&mut Monitor, Time) -> T) -> T {
+        let (mut inner, now) = (self.0.lock(), Time::from_nanos(now.as_nanos()));
+        if let Some((tenants, saved)) = inner.seed.take() {
+            inner.monitor = Monitor::new(tenants, saved, now).ok();
+        }
+        inner.monitor.as_mut().map(|monitor| act(monitor, now)).unwrap_or_default()
+    }
+
+    pub(crate) fn observe(&self, seen: &Seen, now: Timestamp) {
+        self.with(now, |monitor, now| seen.tell(monitor, now));
+    }
+
+    /// Moves the records that have changed into `group`.
+    pub(crate) fn save(&self, group: &mut Group, now: Timestamp) {
+        self.with(now, |monitor, _| {
+            if let Err(error) = monitor.save(|save| group.save_feed(save)) {
+                tracing::warn!("feeds are not saved: {error}");
+            }
+        });
+    }
+}

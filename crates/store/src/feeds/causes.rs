@@ -1,0 +1,96 @@
+//! Why a feed is late, as far as its own files can say.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use fishweir_entities::{Facts, FeedKey, Kind, Row};
+use fishweir_offsets::Status;
+use rusqlite::Connection;
+
+use crate::state::tables::{OFFSETS, StreamRows};
+use crate::{State, StateError};
+
+/// The node of this machine's files.
+const LOCAL: &str = "local";
+
+/// The files of some late feeds.
+#[derive(Debug, Default)]
+pub struct FeedFiles {
+    /// The unfinished ones, by feed. A feed that never had a file has `None`.
+    by_feed: HashMap<(Kind, String), Option<Vec<fishweir_offsets::Row>>>,
+}
+
+impl State {
+    /// The committed files of those of `rows` that are late.
+    ///
+    /// # Errors
+    ///
+    /// If the database is damaged or cannot be read.
+    pub fn feed_files<'a>(&self, rows: impl IntoIterator<Item = &'a Row>) -> Result<FeedFiles, StateError> {
+        self.read(|connection| FeedFiles::load(connection, rows))
+    }
+}
+
+impl FeedFiles {
+    pub(crate) fn load<'a>(
+        connection: &Connection,
+        rows: impl IntoIterator<Item = &'a Row>,
+    ) -> rusqlite::Result<Self> {
+        let late = rows.into_iter().filter(|row| row.cause.is_some());
+        let mut by_feed: HashMap<_, Option<Vec<_>>> =
+            late.map(|row| ((row.kind, row.name.to_string()), None)).collect();
+        if !by_feed.is_empty() {
+            let mut streams = StreamRows::default();
+            for found in connection.prepare(OFFSETS)?.query_map([], |row| streams.offsets(row))? {
+                let (_, file) = found?;
+                let index = if file.index.is_empty() { "main" } else { &file.index };
+                for feed in FeedKey::names_of(index, &file.kind, &file.host) {
+                    if let Some(files) = by_feed.get_mut(&feed) {
+                        let unfinished = (!file.status.is_terminal()).then(|| file.clone());
+                        files.get_or_insert_default().extend(unfinished);
+                    }
+                }
+            }
+        }
+        Ok(Self { by_feed })
+    }
+
+    /// Makes the cause in `row` exact. It looks at the size of each of the feed's local files, so that the
+    /// cause is right even when nothing is being committed.
+    pub fn explain(&self, row: &mut Row, is_running: bool) {
+        let Some(cause) = row.cause else { return };
+        let files = self.by_feed.get(&(row.kind, row.name.to_string())).and_then(Option::as_ref);
+        let sum = |sum: Facts, file| {
+            let facts = facts_of(file);
+            Facts {
+                unread_bytes: sum.unread_bytes.saturating_add(facts.unread_bytes),
+                is_unreachable: sum.is_unreachable || facts.is_unreachable,
+                is_held: false,
+            }
+        };
+        row.cause =
+            Some(cause.refined(files.map(|files| files.iter().fold(Facts::default(), sum)), is_running));
+    }
+}
+
+fn facts_of(file: &fishweir_offsets::Row) -> Facts {
+    let unread_bytes = if file.status == Status::Cleared { file.size } else { file.unread_bytes() };
+    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held: false };
+    let path = Path::new(&*file.file);
+    if &*file.node == LOCAL && path.is_absolute() {
+        match fs::metadata(path) {
+            Ok(found) if found.len() > file.size => facts.unread_bytes += found.len() - file.size,
+            // It was cut or replaced, so all of it is new. An unfinished archive is also shorter than its size.
+            Ok(found) if found.len() < file.offset && unread_bytes == 0 => facts.unread_bytes = found.len(),
+            Ok(_) => {}
+            // A file that has gone may have been rotated, but a folder should be there.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                facts.is_unreachable |= path.parent().is_some_and(|folder| !folder.exists());
+            }
+            Err(_) => facts.is_unreachable = true,
+        }
+    }
+    facts
+}

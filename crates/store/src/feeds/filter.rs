@@ -1,0 +1,60 @@
+//! Which feeds an operator wants.
+
+use fishweir_entities::{Kind, Priority, Row, State};
+
+use crate::filter::Names;
+
+/// Chooses feeds. A feed must meet every kind of condition that is set; by default none is. Several of
+/// one kind mean any of them.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct FeedFilter {
+    names: Names,
+    tenants: Names,
+    kind: Option<Kind>,
+    states: Vec<State>,
+    priority: Option<Priority>,
+}
+
+impl FeedFilter {
+    /// A filter that every feed passes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only feeds with this name, or whose name matches it as a glob.
+    pub fn name(mut self, name: &str) -> Self {
+        self.names.add(name);
+        self
+    }
+
+    /// Only feeds of the tenant with this name, or of those whose names match it as a glob.
+    pub fn tenant(mut self, name: &str) -> Self {
+        self.tenants.add(name);
+        self
+    }
+
+    /// Only feeds of this kind.
+    pub fn kind(self, kind: Kind) -> Self {
+        Self { kind: Some(kind), ..self }
+    }
+
+    /// Only feeds in this state.
+    pub fn state(mut self, state: State) -> Self {
+        self.states.push(state);
+        self
+    }
+
+    /// Only feeds of this priority or a higher one.
+    pub fn priority(self, lowest: Priority) -> Self {
+        Self { priority: Some(lowest), ..self }
+    }
+
+    pub(crate) fn admits(&self, row: &Row) -> bool {
+        self.names.admit(&row.name)
+            && self.tenants.admit(&row.tenant)
+            && self.kind.is_none_or(|kind| kind == row.kind)
+            && (self.states.is_empty() || self.states.contains(&row.state))
+            && Some(row.priority) >= self.priority
+    }
+}

@@ -1,0 +1,218 @@
+//! Listing feeds and giving commands, whether or not a pipeline runs.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use fishweir_entities::{
+    Action, Command, FeedKey, HandlerEvent, Inspection, Overrides, Record, Row, Searcher, StateChange, Time,
+    UnknownFeed,
+};
+use fishweir_event::Timestamp;
+use rusqlite::Connection;
+use serde::Serialize;
+
+use crate::state::feed_tables;
+use crate::{FeedFiles, FeedFilter, Position, Segments, StateError, StateReader, StoreSearcher, StoreSink};
+
+const INSPECTION_POLL: Duration = Duration::from_millis(50);
+
+/// Why a feed could not be shown or changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FeedError {
+    /// There is no such feed.
+    #[error(transparent)]
+    Unknown(#[from] UnknownFeed),
+    /// The state could not be read or written.
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+/// All that is known of one feed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Feed {
+    /// Where it stands.
+    #[serde(flatten)]
+    pub row: Row,
+    /// Its own settings.
+    pub overrides: Overrides,
+    /// Its last changes of state, oldest first.
+    pub changes: Vec<StateChange>,
+    /// What has touched it lately, oldest first.
+    pub handlers: Vec<HandlerEvent>,
+    /// The result of its last inspection.
+    pub last_inspection: Option<Inspection>,
+    /// The events that arrived in each of the last 24 clock hours, ending with the present one.
+    pub volume: [u64; 24],
+}
+
+/// The feeds of a state folder, from any process or thread, whether or not a pipeline runs.
+///
+/// A command is on disk when its method returns, and shows at once. A running pipeline takes it within a
+/// second, and otherwise the next one does. Every method fails if the state cannot be used.
+///
+/// ```
+/// use fishweir_entities::{Action, State};
+/// use fishweir_store::{FeedFilter, Feeds};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # fishweir_store::State::open(&dir)?;
+/// let feeds = Feeds::open(&dir)?;
+/// let late = feeds.list(&FeedFilter::new().name("test:*").state(State::Red))?;
+/// feeds.apply(late.iter().map(|row| row.key()), &Action::Disable)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Feeds {
+    state: StateReader,
+    fixed_time: Option<Time>,
+}
+
+impl Feeds {
+    /// Opens the feeds of the state folder `dir`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`StateReader::open`].
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, StateError> {
+        Ok(Self { state: StateReader::open(dir)?, fixed_time: None })
+    }
+
+    /// Has it take `time` for the present, in place of the system's clock.
+    #[must_use]
+    pub fn as_of(self, time: Time) -> Self {
+        Self { fixed_time: Some(time), ..self }
+    }
+
+    /// The present, as its rows and commands have it.
+    pub fn now(&self) -> Time {
+        self.fixed_time.unwrap_or_else(|| Time::from_nanos(Timestamp::now().as_nanos()))
+    }
+
+    /// The feeds that pass `filter`, as they stand now, worst first.
+    pub fn list(&self, filter: &FeedFilter) -> Result<Vec<Row>, StateError> {
+        let now = self.now();
+        let records = self.records(feed_tables::records)?;
+        let mut rows: Vec<Row> =
+            records.iter().map(|record| record.row(now)).filter(|row| filter.admits(row)).collect();
+        self.explain(&mut rows)?;
+        rows.sort_unstable_by(Row::worst_first);
+        Ok(rows)
+    }
+
+    /// One feed with its histories.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is no such feed.
+    pub fn show(&self, key: &FeedKey) -> Result<Feed, FeedError> {
+        let (record, now) = (self.record(key)?, self.now());
+        let mut row = record.row(now);
+        self.explain(std::slice::from_mut(&mut row))?;
+        Ok(Feed {
+            row,
+            overrides: record.overrides(),
+            changes: record.changes().to_vec(),
+            handlers: record.handler_events().to_vec(),
+            last_inspection: record.last_inspection().cloned(),
+            volume: record.volume(now),
+        })
+    }
+
+    /// Does `action` to each of `keys`.
+    ///
+    /// # Errors
+    ///
+    /// Also if one of them is no feed. Nothing is then done to any.
+    pub fn apply(&self, keys: impl IntoIterator<Item = FeedKey>, action: &Action) -> Result<(), FeedError> {
+        let (keys, at): (Vec<_>, _) = (keys.into_iter().collect(), self.now());
+        self.records_of(&keys)?;
+        let commands: Vec<_> =
+            keys.into_iter().map(|feed| Command { feed, at, action: action.clone() }).collect();
+        Ok(if commands.is_empty() { Ok(()) } else { feed_tables::submit(self.state.dir(), &commands) }?)
+    }
+
+    /// Searches for newer events of a feed now, and records the result. A running pipeline is asked to,
+    /// and `None` means that it has not answered within `patience`. Otherwise this searches the local store.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is no such feed. A search that fails is a result, and no error.
+    pub fn inspect(&self, key: &FeedKey, patience: Duration) -> Result<Option<Inspection>, FeedError> {
+        let (asked_at, started) = (self.now(), Instant::now());
+        if self.state.is_running() {
+            self.apply([key.clone()], &Action::Inspect)?;
+        }
+        while self.state.is_running() {
+            let record = self.record(key)?;
+            let answer =
+                record.last_inspection().filter(|last| last.at >= asked_at && !record.wants_inspection());
+            if answer.is_some() {
+                return Ok(answer.cloned());
+            } else if started.elapsed() >= patience {
+                return Ok(None);
+            }
+            std::thread::sleep(INSPECTION_POLL);
+        }
+        let (at, started) = (self.now(), Instant::now());
+        let query = self.record(key)?.inspection_query(at);
+        let mut searcher = StoreSearcher::new(Segments::new(self.state.dir()));
+        let end = self.state.marks()?.get(StoreSink::NAME).and_then(|mark| Position::from_bytes(mark));
+        searcher.set_end(end.unwrap_or_default());
+        let found = searcher.search_feed(key, &query).map_err(|error| error.to_string());
+        let inspection = Inspection {
+            at,
+            from: *query.event.start(),
+            took_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
+            found: found.map(|found| found.iter().filter_map(|summary| summary.times.newest_valid).max()),
+        };
+        self.apply([key.clone()], &Action::Inspected(inspection.clone()))?;
+        Ok(Some(inspection))
+    }
+
+    /// Whether a pipeline has the state open now.
+    pub fn is_running(&self) -> bool {
+        self.state.is_running()
+    }
+
+    fn explain(&self, rows: &mut [Row]) -> Result<(), StateError> {
+        let files = self.state.read(|connection| FeedFiles::load(connection, &*rows))?;
+        let is_running = self.state.is_running();
+        rows.iter_mut().for_each(|row| files.explain(row, is_running));
+        Ok(())
+    }
+
+    fn record(&self, key: &FeedKey) -> Result<Record, FeedError> {
+        Ok(self.records_of(std::slice::from_ref(key))?.pop().ok_or_else(|| UnknownFeed(key.clone()))?)
+    }
+
+    fn records_of(&self, keys: &[FeedKey]) -> Result<Vec<Record>, FeedError> {
+        let records = self.records(|connection| {
+            keys.iter().filter_map(|key| feed_tables::record(connection, key).transpose()).collect()
+        })?;
+        // They are in the order of their keys.
+        let missing =
+            keys.iter().enumerate().find(|(at, key)| records.get(*at).map(Record::key) != Some(key));
+        missing.map_or(Ok(()), |(_, key)| Err(UnknownFeed(key.clone())))?;
+        Ok(records)
+    }
+
+    /// What `select` gives, with the commands that still wait applied.
+    fn records(
+        &self,
+        select: impl FnOnce(&Connection) -> rusqlite::Result<Vec<Record>>,
+    ) -> Result<Vec<Record>, StateError> {
+        let (mut records, commands) = self.state.read(|connection| {
+            let snapshot = connection.unchecked_transaction()?;
+            Ok((select(&snapshot)?, feed_tables::commands(&snapshot, 0)?))
+        })?;
+        let mut waiting = HashMap::<_, Vec<_>>::new();
+        commands.iter().for_each(|(_, command)| waiting.entry(&command.feed).or_default().push(command));
+        records.retain_mut(|record| {
+            waiting.get(record.key()).into_iter().flatten().all(|command| record.apply(command))
+        });
+        Ok(records)
+    }
+}

@@ -1,0 +1,136 @@
+//! The saved records of feeds, and the commands that wait for a pipeline to take them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use fishweir_entities::{Command, FeedKey, Record, Save};
+use fishweir_event::codec::{self, CodecError};
+use rusqlite::types::Type;
+use rusqlite::{Connection, Error, OpenFlags, OptionalExtension, Result, Row, params};
+use serde::de::DeserializeOwned;
+
+use super::schema;
+use crate::error::At;
+use crate::{Group, State, StateError};
+
+pub(crate) const RECORDS: &str = "SELECT record FROM feeds";
+
+#[derive(Debug, Default)]
+pub(crate) struct FeedChanges {
+    /// `None` deletes the record.
+    records: BTreeMap<FeedKey, Option<Vec<u8>>>,
+    taken_commands: Vec<i64>,
+}
+
+impl FeedChanges {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.taken_commands.is_empty()
+    }
+}
+
+impl Group {
+    /// Adds a change to the saved feeds.
+    ///
+    /// # Errors
+    ///
+    /// If the record cannot be encoded.
+    pub fn save_feed(&mut self, save: Save<'_>) -> Result<(), CodecError> {
+        let (key, value) = match save {
+            Save::Put(record) => (record.key(), Some(codec::encode(&(Record::FORMAT, record))?)),
+            Save::Delete(key) => (key, None),
+        };
+        self.feeds.records.insert(key.clone(), value);
+        Ok(())
+    }
+
+    /// Removes a command that [`State::feed_commands`] gave. Add its effect to the same group.
+    pub fn take_feed_command(&mut self, id: i64) {
+        self.feeds.taken_commands.push(id);
+    }
+}
+
+impl State {
+    /// The saved record of every feed.
+    ///
+    /// # Errors
+    ///
+    /// If the database is damaged or cannot be read.
+    pub fn feeds(&self) -> Result<Vec<Record>, StateError> {
+        self.read(records)
+    }
+
+    /// The commands that wait and have an id over `after`, oldest first, with their ids. Ids start at 1
+    /// and are never reused.
+    ///
+    /// # Errors
+    ///
+    /// If the database is damaged or cannot be read.
+    pub fn feed_commands(&self, after: i64) -> Result<Vec<(i64, Command)>, StateError> {
+        self.read(|connection| commands(connection, after))
+    }
+}
+
+/// Decodes the first column.
+pub(crate) fn value<T: DeserializeOwned>(row: &Row<'_>) -> Result<T> {
+    let invalid =
+        |cause: String| Error::FromSqlConversionFailure(0, Type::Blob, format!("feeds: {cause}").into());
+    match row.get_ref(0)?.as_blob()?.split_first() {
+        Some((&Record::FORMAT, rest)) => codec::decode(rest).map_err(|error| invalid(error.to_string())),
+        _ => Err(invalid("a record has an unknown format".to_owned())),
+    }
+}
+
+pub(crate) fn records(connection: &Connection) -> Result<Vec<Record>> {
+    connection.prepare(RECORDS)?.query_map([], value)?.collect()
+}
+
+pub(crate) fn record(connection: &Connection, key: &FeedKey) -> Result<Option<Record>> {
+    let mut select =
+        connection.prepare_cached("SELECT record FROM feeds WHERE (tenant, kind, name) = (?,?,?)")?;
+    select.query_one(params![key.tenant, key.kind.as_str(), key.name], value).optional()
+}
+
+pub(crate) fn commands(connection: &Connection, after: i64) -> Result<Vec<(i64, Command)>> {
+    let mut select =
+        connection.prepare_cached("SELECT command, id FROM feed_commands WHERE id > ? ORDER BY id")?;
+    select.query_map([after], |row| Ok((row.get(1)?, value(row)?)))?.collect()
+}
+
+pub(crate) fn check(connection: &Connection) -> Result<()> {
+    commands(connection, 0)?;
+    connection.prepare(RECORDS)?.query_map([], value::<Record>)?.try_for_each(|record| record.map(drop))
+}
+
+/// Adds commands, all or none. It needs no lock on the folder: only this adds rows to their table.
+pub(crate) fn submit(dir: &Path, commands: &[Command]) -> Result<(), StateError> {
+    let connection = schema::open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let write = || {
+        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; BEGIN IMMEDIATE")?;
+        let mut insert = connection.prepare("INSERT INTO feed_commands (command) VALUES (?)")?;
+        for command in commands {
+            let bytes = codec::encode(&(Record::FORMAT, command));
+            insert.execute([bytes.map_err(|error| Error::ToSqlConversionFailure(error.into()))?])?;
+        }
+        connection.execute_batch("COMMIT")
+    };
+    write().at(dir)
+}
+
+pub(crate) fn write(connection: &Connection, changes: &FeedChanges) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let mut replace = connection.prepare_cached("REPLACE INTO feeds VALUES (?,?,?,?)")?;
+    for (FeedKey { tenant, kind, name }, record) in &changes.records {
+        match record {
+            Some(record) => replace.execute(params![tenant, kind.as_str(), name, record])?,
+            None => connection
+                .prepare_cached("DELETE FROM feeds WHERE (tenant, kind, name) = (?,?,?)")?
+                .execute(params![tenant, kind.as_str(), name])?,
+        };
+    }
+    for id in &changes.taken_commands {
+        connection.prepare_cached("DELETE FROM feed_commands WHERE id = ?")?.execute([id])?;
+    }
+    Ok(())
+}
