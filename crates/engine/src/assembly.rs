@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::disk::Disk;
+use fishweir_event::sink;
 use fishweir_event::source::Start;
 use fishweir_event::{Notice, NoticeKind, Sink, Source};
 use fishweir_store::{Segments, State, StoreSink};
@@ -142,8 +143,10 @@ impl Site {
             stages.push(Stage::new("intake", &source_name, intake, &signal, board));
             names.push((source_name, inputs));
         }
-        if let Some(sink) = sink {
-            stages.push(Stage::new("writer", &name, Writer::new(sink, &lane, board), &lane.writer, board));
+        if let Some(mut sink) = sink {
+            sink.set_store_id(journal.lock().state.id());
+            let writer = Writer::new(sink, &lane, board).keeping_bounds_in(journal);
+            stages.push(Stage::new("writer", &name, writer, &lane.writer, board));
         } else {
             board.wake_on_stop(&lane.writer);
             self.outlet = Some(Outlet { lane: lane.clone(), board: board.clone() });
@@ -165,6 +168,8 @@ impl Plan {
 
         let mut is_direct =
             !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
+        is_direct &=
+            destinations.iter().flat_map(|it| &it.sink).all(|it| it.route() == sink::Route::Shortest);
         for (name, events) in queue.waiting() {
             if destinations.iter().any(|destination| destination.name == name) {
                 // New events must go behind those that wait.
@@ -201,7 +206,9 @@ impl Plan {
             stages: Vec::new(),
             outlet: None,
         };
-        site.add_lane(sources, editor.as_ref(), first, |names| Box::new(SourceBooks { names, route }))?;
+        site.add_lane(sources, editor.as_ref(), first, |names| {
+            Box::new(SourceBooks { names, route, promised: Vec::new() })
+        })?;
         let demand = (!keeps_events && !is_direct).then(|| Arc::new(Demand(site.board.clone())));
         for destination in destinations {
             let follower = Box::new(Follower::new(&destination.name, &queue));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fishweir_event::source::Mode;
-use fishweir_event::{Fault, Notice};
+use fishweir_event::{Fault, Notice, Receipt};
 use fishweir_store::{DestinationCounts, Group, Position, StoreSink};
 
 use crate::Report;
@@ -35,6 +35,8 @@ pub(crate) enum Route {
 pub(crate) struct SourceBooks {
     pub(crate) names: Names,
     pub(crate) route: Route,
+    /// The receipts of what has been entered and not yet committed, that wait for its delivery.
+    pub(crate) promised: Vec<Receipt>,
 }
 
 impl Books for SourceBooks {
@@ -45,6 +47,9 @@ impl Books for SourceBooks {
             Route::Store { queue, is_kept, followers, has_era } => {
                 if events > 0 && !std::mem::replace(has_era, true) {
                     queue.begin_era(*is_kept, followers, group)?;
+                }
+                if changes.awaits_delivery {
+                    self.promised.append(&mut changes.receipts);
                 }
                 if *is_kept {
                     group.deliver(StoreSink::NAME, events);
@@ -71,6 +76,9 @@ impl Books for SourceBooks {
     fn committed(&mut self, mark: Option<&[u8]>) -> Option<Notice> {
         if let (Route::Store { queue, .. }, Some(mark)) = (&self.route, mark) {
             queue.stored(mark);
+        }
+        if let (Route::Store { queue, followers, .. }, false) = (&self.route, self.promised.is_empty()) {
+            queue.promise(std::mem::take(&mut self.promised), followers);
         }
         None
     }
@@ -125,5 +133,12 @@ impl Books for FollowerBooks {
 
     fn committed(&mut self, _: Option<&[u8]>) -> Option<Notice> {
         self.queue.delivered(&self.name, self.cursor.take()?)
+    }
+}
+
+impl Drop for FollowerBooks {
+    fn drop(&mut self) {
+        let settled = self.queue.promises.lock().ended(&self.name);
+        settled.tell();
     }
 }

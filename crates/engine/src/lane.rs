@@ -74,6 +74,8 @@ pub(crate) struct Flight {
     /// Notices of the lane's own, to be stored.
     pub(crate) notices: Vec<Notice>,
     pub(crate) read_bytes: u64,
+    /// The writer needs more batches to make up a group whose bounds are fixed.
+    pub(crate) is_regrouping: bool,
     /// Nothing more is admitted or written.
     pub(crate) closed: bool,
     /// Nothing more is committed.
@@ -102,6 +104,7 @@ impl Lane {
             sync_fault: None,
             notices: Vec::new(),
             read_bytes: 0,
+            is_regrouping: false,
             closed: false,
             finished: false,
         };
@@ -144,6 +147,8 @@ impl Flight {
 
     fn room_of(&self, feed: &Feed) -> Room {
         match self.memory.room() {
+            // The group was in memory once, though perhaps under a higher limit.
+            _ if self.is_regrouping && self.window.waiting() == 0 => Room::Events,
             // A flood must not keep a quiet source out.
             Room::Upkeep if feed.uncommitted_batches == 0 && self.feeds.len() > 1 => Room::Events,
             room => room,

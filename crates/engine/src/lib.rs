@@ -22,6 +22,7 @@
 mod assembly;
 mod board;
 mod books;
+mod bounds;
 mod builder;
 mod committer;
 mod debts;
@@ -32,6 +33,7 @@ mod journal;
 mod lane;
 mod memory;
 mod pipeline;
+mod promises;
 mod pull;
 mod push;
 mod queue;

@@ -6,12 +6,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
-use fishweir_event::{Changes, Fault, Notice, NoticeKind, Source};
+use fishweir_event::{Changes, Fault, Notice, NoticeKind, Receipt, Source};
 use fishweir_store::{Filter, Group, LogReader, Position, Read, Segments, State, StateError, StoreSink};
 use parking_lot::Mutex;
 
 use crate::Error;
 use crate::debts::Debts;
+use crate::promises::Promises;
 
 /// The source under whose name the eras and the followers' cursors are saved.
 pub(crate) const QUEUE: &str = "fishweir:queue";
@@ -32,6 +33,7 @@ pub(crate) struct Queue {
     pub(crate) segments: Segments,
     /// Two removals must not run side by side.
     sweeping: Mutex<()>,
+    pub(crate) promises: Mutex<Promises>,
 }
 
 impl Queue {
@@ -50,7 +52,7 @@ impl Queue {
             }
         }
         let shared = Mutex::new(Shared { debts, moved_back, wakers: Vec::new(), has_ended: false });
-        Ok(Self { shared, segments, sweeping: Mutex::default() })
+        Ok(Self { shared, segments, sweeping: Mutex::default(), promises: Mutex::default() })
     }
 
     /// Each destination that has events waiting, with their number.
@@ -95,6 +97,17 @@ impl Queue {
         self.shared.lock().debts.end
     }
 
+    /// Keeps `receipts` until each of `followers` has everything that is stored now.
+    pub(crate) fn promise(&self, receipts: Vec<Receipt>, followers: &[String]) {
+        let shared = self.shared.lock();
+        let owed = |name: &String| shared.debts.owed(name, shared.debts.cursor(name)).last();
+        let waits = followers.iter().filter_map(|name| Some((name.clone(), owed(name)?.end.events)));
+        // The lock is kept, so that no delivery goes unheard in between.
+        let settled = self.promises.lock().add(receipts, waits.collect());
+        drop(shared);
+        settled.tell();
+    }
+
     /// Lets the followers end once they have caught up.
     pub(crate) fn end(&self) {
         let mut shared = self.shared.lock();
@@ -105,6 +118,8 @@ impl Queue {
     /// Hears that the follower `name` has committed `cursor`.
     pub(crate) fn delivered(&self, name: &str, cursor: Position) -> Option<Notice> {
         let before = self.shared.lock().debts.cursors.insert(name.to_owned(), cursor).unwrap_or_default();
+        let settled = self.promises.lock().delivered(name, cursor.events);
+        settled.tell();
         if before.segment == cursor.segment { None } else { self.sweep() }
     }
 

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::sink::{Flushed, Syncer};
+use fishweir_event::sink::{Flushed, Route, Syncer};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Now, Sink};
+use parking_lot::Mutex;
 
 use crate::board::Board;
+use crate::bounds::Bounds;
+use crate::journal::Journal;
 use crate::lane::{Flight, Flush, Lane};
 use crate::retry::Retry;
 use crate::stage::{Wait, Work};
@@ -39,6 +42,8 @@ enum Action {
     Write(Seq, Batch, Option<Vec<u8>>),
     Flush(Ticket),
     Recovered,
+    Rest,
+    Finish,
 }
 
 /// What has been written since the last flush.
@@ -46,6 +51,7 @@ enum Action {
 struct Group {
     started: Duration,
     bytes: usize,
+    events: u64,
 }
 
 pub(crate) struct Writer {
@@ -57,12 +63,21 @@ pub(crate) struct Writer {
     /// The sync of a first flush that needed no commit, which runs with the next.
     carried: Option<Syncer>,
     retry: Retry,
+    bounds: Option<Bounds>,
 }
 
 impl Writer {
     pub(crate) fn new(sink: Box<dyn Sink>, lane: &Arc<Lane>, board: &Arc<Board>) -> Self {
         let (lane, board, phase) = (lane.clone(), board.clone(), Phase::Closed(Duration::ZERO));
-        Self { sink, lane, board, phase, group: None, carried: None, retry: Retry::default() }
+        Self { sink, lane, board, phase, group: None, carried: None, retry: Retry::default(), bounds: None }
+    }
+
+    /// Has the bounds of each group committed before its flush, if the sink asks for that.
+    pub(crate) fn keeping_bounds_in(mut self, journal: &Arc<Mutex<Journal>>) -> Self {
+        if let Route::FixedGroups { linger } = self.sink.route() {
+            self.bounds = Some(Bounds::load(journal, &self.lane.name, linger));
+        }
+        self
     }
 
     fn decide(&mut self, flight: &mut Flight, now: Now) -> Action {
@@ -77,6 +92,7 @@ impl Writer {
         let has_work = flight.window.waiting() > 0 && !is_late;
         let has_ended = !has_work && (is_late || flight.has_input_ended());
         let wait = |deadline| Action::Wait(Wait::earliest([deadline, stop_deadline.filter(|_| !is_late)]));
+        let end = if stop_deadline.is_some() { Action::Wait(Wait::Done) } else { Action::Finish };
         match self.phase {
             // The mark can still move while a commit is under way.
             Phase::Closed(_) | Phase::Settling { .. } if !flight.is_settled() => wait(None),
@@ -89,16 +105,33 @@ impl Writer {
                 self.phase = Phase::Writing;
                 if has_events { Action::Recovered } else { Action::Wait(Wait::Nothing) }
             }
-            Phase::Opened if has_ended => Action::Wait(Wait::Done),
+            Phase::Opened if has_ended && self.sink.next_rest().is_none() => end,
             // When following, doing it now spares the first event the wait.
-            Phase::Opened if has_work || self.board.settings.mode == Mode::Follow => {
+            Phase::Opened if has_work || has_ended || self.board.settings.mode == Mode::Follow => {
                 Action::Flush(flight.window.ticket())
             }
             Phase::Opened => wait(None),
             Phase::Writing => {
                 let expects_more = has_work || (!is_late && flight.expects_more());
-                let closes_at = self.group.map(|group| group.started + GROUP_DELAY);
-                if self.group.is_some_and(|group| self.ends_group(group, flight, expects_more, now)) {
+                let linger = self.bounds.as_ref().map_or(GROUP_DELAY, |bounds| bounds.linger);
+                let mut closes_at = self.group.map(|group| group.started + linger);
+                let rests_in = self.sink.next_rest().map(|at| at.since(now.wall));
+                if rests_in == Some(Duration::ZERO) {
+                    return match self.group {
+                        _ if !flight.is_settled() => wait(None),
+                        Some(_) => Action::Flush(flight.window.ticket()),
+                        None => Action::Rest,
+                    };
+                }
+                let is_complete = self.completes_fixed_group(flight, has_work);
+                if is_complete == Some(false) {
+                    if is_late {
+                        return Action::Wait(Wait::Done);
+                    }
+                    closes_at = None;
+                }
+                let ends = |group| self.ends_group(group, flight, expects_more, now);
+                if self.group.is_some_and(|group| is_complete.unwrap_or_else(|| ends(group))) {
                     return Action::Flush(flight.window.ticket());
                 }
                 if has_work
@@ -108,14 +141,37 @@ impl Writer {
                     return Action::Write(seq, batch, parcel.encoded.take());
                 }
                 if has_ended && self.group.is_none() && flight.is_settled() {
-                    return Action::Wait(Wait::Done);
+                    return end;
                 }
-                wait(closes_at.filter(|_| flight.is_settled()))
+                // The wall clock may be set meanwhile.
+                let rests_at = rests_in.map(|delay| now.monotonic + delay.min(Duration::from_mins(1)));
+                wait(closes_at.filter(|_| flight.is_settled()).into_iter().chain(rests_at).min())
             }
         }
     }
 
+    /// If the open group may have been sent before, whether it has all that it had then.
+    fn completes_fixed_group(&self, flight: &mut Flight, has_work: bool) -> Option<bool> {
+        let fixed = self.bounds.as_ref().filter(|_| flight.is_settled());
+        let fixed = fixed.and_then(|bounds| bounds.after(flight.mark.as_deref()));
+        // Damage to the store can leave it short for good.
+        let can_grow = has_work || flight.feeds.iter().any(|feed| feed.eager);
+        let is_complete = fixed.zip(self.group).map(|(events, group)| group.events >= events || !can_grow);
+        flight.is_regrouping = is_complete == Some(false);
+        if flight.is_regrouping {
+            flight.offer_room();
+        }
+        is_complete
+    }
+
     fn ends_group(&self, group: Group, flight: &Flight, expects_more: bool, now: Now) -> bool {
+        if let Some(bounds) = &self.bounds {
+            let is_stuck = flight.has_input_ended() || flight.feeds.iter().any(|feed| feed.eager);
+            return flight.is_settled()
+                && (!expects_more && (is_stuck || self.board.stop_deadline(now).is_some())
+                    || group.bytes >= flight.memory.limit_bytes() / 2
+                    || now.monotonic >= group.started + bounds.linger);
+        }
         if !flight.is_settled() {
             // A sink that buffers must not sit on a lone event for as long as a commit takes.
             let is_quiet = !expects_more && !flight.feeds.iter().any(|feed| feed.eager);
@@ -145,7 +201,9 @@ impl Writer {
             Some(encoded) => self.sink.write_encoded(&batch, encoded),
             None => self.sink.write(&batch),
         };
-        self.group.get_or_insert(Group { started: now.monotonic, bytes: 0 }).bytes += batch.memory_bytes();
+        let group = self.group.get_or_insert(Group { started: now.monotonic, bytes: 0, events: 0 });
+        group.bytes += batch.memory_bytes();
+        group.events += batch.len() as u64;
         let mut flight = self.lane.lock();
         if let Some(parcel) = flight.window.get_mut(seq) {
             parcel.batch = Some(batch);
@@ -158,7 +216,11 @@ impl Writer {
         result
     }
 
-    fn flush(&mut self, ticket: Ticket) -> Result<(), Fault> {
+    fn flush(&mut self, ticket: Ticket, now: Now) -> Result<(), Fault> {
+        if let (Some(bounds), Some(group)) = (&mut self.bounds, self.group) {
+            let start = self.lane.lock().mark.clone().unwrap_or_default();
+            bounds.fix(start, group.events, now.wall)?;
+        }
         let Flushed { mark, sync } = self.sink.flush()?;
         let notices = self.sink.take_notices();
         self.announce(notices);
@@ -207,7 +269,14 @@ impl Work for Writer {
             Action::Fail(fault) => Err(fault),
             Action::Open(mark) => self.open(mark.as_deref()),
             Action::Write(seq, batch, encoded) => self.write(seq, batch, encoded, now),
-            Action::Flush(ticket) => self.flush(ticket),
+            Action::Flush(ticket) => self.flush(ticket, now),
+            Action::Rest => self.sink.rest(now.wall).map(|()| self.phase = Phase::Opened),
+            Action::Finish => {
+                self.sink.finish();
+                let notices = self.sink.take_notices();
+                self.announce(notices);
+                return Wait::Done;
+            }
             Action::Recovered => {
                 lane.store_notices(self.retry.succeeded(&self.board, &lane.name));
                 Ok(())

@@ -23,6 +23,9 @@ pub struct Changes {
     pub notices: Vec<Notice>,
     /// Who is waiting to hear that the batch is safe.
     pub receipts: Vec<Receipt>,
+    /// Whether the receipts wait beyond the commit, until every destination of the run has the batch. They
+    /// fail if one of those ends first.
+    pub awaits_delivery: bool,
     /// The source bytes that the batch covers.
     pub read_bytes: u64,
     /// Events that were read and then removed by a rule.

@@ -1,8 +1,9 @@
 //! Where events go.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use crate::{Batch, Fault, Notice};
+use crate::{Batch, Fault, Notice, Timestamp};
 
 /// Takes batches, in order.
 ///
@@ -72,6 +73,55 @@ pub trait Sink: Send + 'static {
     fn paths(&self) -> Vec<PathBuf> {
         Vec::new()
     }
+
+    /// How events must reach it. By default, by the shortest way.
+    fn route(&self) -> Route {
+        Route::Shortest
+    }
+
+    /// Hears the random id of the pipeline's state folder, before it is first opened.
+    fn set_store_id(&mut self, id: u64) {
+        let _ = id;
+    }
+
+    /// When it next wants to [`rest`](Self::rest), which may be in the past. It must be cheap. By default,
+    /// never.
+    fn next_rest(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// Does what is safe only while everything written is committed, such as renaming its output. The
+    /// pipeline then flushes, and commits the mark if that is new, before it writes anything.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write`](Self::write).
+    fn rest(&mut self, now: Timestamp) -> Result<(), Fault> {
+        let _ = now;
+        Ok(())
+    }
+
+    /// Completes its work in the background, once the input has ended and everything is committed. A
+    /// pipeline that is told to stop does not call it.
+    fn finish(&mut self) {}
+}
+
+/// How events must reach a sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Straight from the sources, if they can read their events again and it is the only destination.
+    Shortest,
+    /// Always through the store, so that reading goes on while it is out of reach.
+    Queued,
+    /// Through the store, in groups whose bounds are committed before they are flushed. After a fault or a
+    /// crash it is opened at the same mark, given the same batches, and flushed after the same one. So it
+    /// can send each group as a request that the other end recognises if it comes twice.
+    ///
+    /// It is flushed only once the flush before is committed. Its mark must change with each group.
+    FixedGroups {
+        /// How long a group that is not full stays open for more events.
+        linger: Duration,
+    },
 }
 
 /// Turns a batch into the bytes that a sink writes.

@@ -7,4 +7,5 @@ mod faults;
 mod pull;
 mod push;
 mod queued;
+mod remote;
 mod stepped;

@@ -1,0 +1,53 @@
+//! The bounds of the group in flight, for a sink that asks for [`Route::FixedGroups`].
+//!
+//! [`Route::FixedGroups`]: fishweir_event::sink::Route::FixedGroups
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::{Fault, Timestamp, codec};
+use fishweir_store::StateError;
+use parking_lot::Mutex;
+
+use crate::journal::Journal;
+
+const VERSION: u8 = 1;
+
+/// The mark that a group begins at, and the number of its events.
+type Record = (Vec<u8>, u64);
+
+pub(crate) struct Bounds {
+    journal: Arc<Mutex<Journal>>,
+    /// It is saved as the mark of this name.
+    key: String,
+    record: Option<Record>,
+    /// How long a group that is not full stays open.
+    pub(crate) linger: Duration,
+}
+
+impl Bounds {
+    pub(crate) fn load(journal: &Arc<Mutex<Journal>>, destination: &str, linger: Duration) -> Self {
+        let key = format!("fishweir:bounds:{destination}");
+        let saved = journal.lock().state.mark(&key).and_then(|it| codec::decode::<(u8, Record)>(it).ok());
+        let record = saved.filter(|(version, _)| *version == VERSION).map(|(_, record)| record);
+        Self { journal: journal.clone(), key, record, linger }
+    }
+
+    /// The size of the group after `mark`, if that may have been sent already.
+    pub(crate) fn after(&self, mark: Option<&[u8]>) -> Option<u64> {
+        self.record.as_ref().filter(|(start, _)| Some(&start[..]) == mark).map(|(_, events)| *events)
+    }
+
+    /// Commits that the group after `mark` has this many events.
+    pub(crate) fn fix(&mut self, mark: Vec<u8>, events: u64, now: Timestamp) -> Result<(), Fault> {
+        let record = (mark, events);
+        if self.record.as_ref() != Some(&record) {
+            let mut journal = self.journal.lock();
+            journal.group.set_mark(&self.key, codec::encode(&(VERSION, &record))?);
+            let generation = journal.generation;
+            journal.commit(generation, now).map_err(StateError::into_fault)?;
+            self.record = Some(record);
+        }
+        Ok(())
+    }
+}

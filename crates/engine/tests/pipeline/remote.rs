@@ -1,0 +1,104 @@
+//! What destinations and sources on other machines ask of the pipeline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_engine::Pipeline;
+use fishweir_event::sink::{Flushed, Route};
+use fishweir_event::source::{Flow, Turn};
+use fishweir_event::{Batch, Fault, FaultKind, Notice, Receipt, Sink, Verdict};
+use parking_lot::Mutex;
+use tempfile::tempdir;
+
+use crate::fakes::{Call, Scripted, Tape, eventually, numbers, numbers_in, upto};
+
+/// Takes each group, unless it has taken the very same one, and may then fail to say so.
+#[derive(Clone, Default)]
+struct Server {
+    groups: Arc<Mutex<Vec<Vec<u64>>>>,
+    open: Vec<u64>,
+    end: u64,
+    /// The kind of fault that replaces every other reply.
+    lost_replies: Option<FaultKind>,
+    requests: u64,
+}
+
+impl Sink for Server {
+    fn route(&self) -> Route {
+        Route::FixedGroups { linger: Duration::from_millis(2) }
+    }
+
+    fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
+        self.end = mark.map_or(0, |mark| u64::from_le_bytes(mark.try_into().unwrap()));
+        self.open.clear();
+        Ok(Vec::new())
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        self.open.extend(numbers_in(batch));
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<Flushed, Fault> {
+        let (group, groups) = (std::mem::take(&mut self.open), self.groups.clone());
+        self.end += group.len() as u64;
+        self.requests += u64::from(!group.is_empty());
+        let fault = self.lost_replies.filter(|_| !group.is_empty() && self.requests.is_multiple_of(2));
+        let sync = move || {
+            if !groups.lock().contains(&group) {
+                groups.lock().push(group);
+            }
+            fault.map_or(Ok(()), |kind| Err(Fault::new(kind, "the reply was lost")))
+        };
+        Ok(Flushed { mark: self.end.to_le_bytes().to_vec(), sync: Some(Box::new(sync)) })
+    }
+}
+
+#[test]
+fn a_group_that_is_sent_again_after_a_fault_is_the_same_group() {
+    let dir = tempdir().unwrap();
+    let server = Server { lost_replies: Some(FaultKind::Temporary), ..Server::default() };
+    let builder = Pipeline::builder(dir.path()).source(numbers(3000)).memory_limit_bytes(256 << 10);
+    builder.sink(server.clone()).give_up_after(Duration::from_mins(1)).run_to_end().unwrap();
+    assert_eq!(server.groups.lock().concat(), upto(3000));
+}
+
+#[test]
+fn a_group_is_the_same_in_the_next_run_even_with_less_memory() {
+    let (dir, server) = (tempdir().unwrap(), Server::default());
+    let run = |server: Server, end, limit_bytes| {
+        let builder = Pipeline::builder(dir.path()).source(numbers(end)).memory_limit_bytes(limit_bytes);
+        builder.sink(server).run_to_end()
+    };
+    let dying = Server { lost_replies: Some(FaultKind::Fatal), requests: 1, ..server.clone() };
+    // The second run finds a backlog, and would make a larger group of it if it were free to.
+    for end in [2000, 2100] {
+        run(dying.clone(), end, 64 << 20).unwrap_err();
+    }
+    run(server.clone(), 2200, 1).unwrap();
+    assert_eq!(server.groups.lock().concat(), upto(2200));
+}
+
+#[test]
+fn a_receipt_that_awaits_delivery_is_told_only_once_every_destination_has_the_batch() {
+    for (outcome, verdict) in [(None, Verdict::Committed), (Some(FaultKind::Fatal), Verdict::Failed)] {
+        let (dir, (told, heard)) = (tempdir().unwrap(), crossbeam_channel::unbounded());
+        let mut told = Some(told);
+        let source = Scripted(move |turn: Turn<'_>| {
+            if let Some(told) = told.take() {
+                turn.batch.push(0, turn.now.wall, b"0");
+                turn.changes.receipts.push(Receipt::new(move |verdict| told.send(verdict).unwrap()));
+                turn.changes.awaits_delivery = true;
+            }
+            Ok(Flow::Idle(Duration::MAX))
+        });
+        let (quick, slow) = (Tape::default(), Tape::default().broken(Call::Write, FaultKind::Temporary));
+        let builder = Pipeline::builder(dir.path()).source(source).named_sink("quick", quick.clone());
+        let pipeline = builder.named_sink("slow", slow.clone()).spawn().unwrap();
+        eventually(|| quick.numbers() == [0] && slow.count(Call::Write) > 2);
+        assert!(heard.is_empty());
+        slow.failing(move |_| outcome);
+        assert_eq!(heard.recv().unwrap(), verdict);
+        drop(pipeline);
+    }
+}
