@@ -1,0 +1,38 @@
+//! The manual's samples.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fishweir_config::Config;
+
+use crate::site::Site;
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+#[test]
+fn every_toml_sample_is_a_valid_config() {
+    let pages = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut samples = 0;
+    for page in pages.chain([root().join("README.md")]).filter(|path| path.extension() == Some("md".as_ref()))
+    {
+        for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
+            let sample = block.split("```").next().unwrap();
+            if !sample.contains("[dependencies]") {
+                Config::parse(sample, &page).unwrap();
+                samples += 1;
+            }
+        }
+    }
+    assert!(samples >= 3);
+}
+
+#[test]
+fn the_manual_names_every_flag_of_the_main_commands() {
+    let manual = fs::read_to_string(root().join("docs/cli.md")).unwrap();
+    let site = Site::new();
+    let help = site.ok("ingest --help") + &site.ok("cat --help");
+    let flags = help.split([' ', '\n']).filter(|word| word.starts_with("--") && *word != "--help");
+    assert_eq!(flags.filter(|flag| !manual.contains(flag)).collect::<Vec<_>>(), [""; 0]);
+}

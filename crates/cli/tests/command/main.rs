@@ -1,0 +1,9 @@
+//! The real binary, driven as a user drives it.
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
+mod docs;
+mod ingest;
+mod inspect;
+mod process;
+mod site;
+mod usage;

@@ -1,0 +1,153 @@
+//! Config files, good and bad.
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use fishweir_config::{Config, DestinationConfig, SourceConfig};
+use fishweir_event::{EventStart, Format, Parser};
+use fishweir_seekstate::CheckMethod;
+
+fn parse(text: &str) -> Config {
+    Config::parse(text, "/fishweir.toml").unwrap()
+}
+
+fn refusal(text: &str) -> String {
+    Config::parse(text, "f.toml").unwrap_err().to_string()
+}
+
+#[test]
+fn a_bad_value_is_named_by_its_line_and_key() {
+    let cases = [
+        ("colour = 1", "unknown key `colour`"),
+        ("ignore_older = 7", "ignore_older: expected a duration"),
+        ("ignore_older = 'soon'", "ignore_older: expected a duration"),
+        ("max_event_size = 'big'", "max_event_size: "),
+        ("max_event_size = '1 GiB'", "max_event_size: "),
+        ("head_length = 2", "head_length: "),
+        ("check_method = 'crc'", "check_method: "),
+        ("encoding = 'klingon'", "encoding: "),
+        ("time_zone = 'Mars/Olympus'", "time_zone: "),
+        ("time_format = '%Q'", "time_format: "),
+        ("multiline = 'indnet'", "multiline: expected \"indent\""),
+        ("multiline = { start = '(' }", "multiline: "),
+        ("multiline = { start = 'a', wait = '1s' }", "multiline: unknown key `wait`"),
+        ("parser = 'xml'", "parser: "),
+        ("parser = { regex = '(' }", "parser: "),
+        ("drop = ['a', '(']", "drop: "),
+        ("redact = [{ pattern = 'a', replacement = '$2' }]", "redact: "),
+        ("include = ['*.log', '[']", "include: "),
+        ("exclude = '{a'", "exclude: "),
+        ("host_segment = 0", "host_segment: "),
+        ("index = ''", "index: "),
+        ("container = 'yes'", "container: expected a boolean"),
+        ("fields = { a = [1] }", "a: expected a string"),
+        ("name = 'first'", "name: an earlier source"),
+        ("url = 'gopher://a'", "url: "),
+        ("host = unquoted", ""),
+    ];
+    for (line, wanted) in cases {
+        let text = format!("[[source]]\nname = 'first'\npaths = 'a'\n\n[[source]]\npaths = 'b'\n{line}\n");
+        let error = refusal(&text);
+        assert!(error.starts_with(&format!("f.toml:7: {wanted}")), "{line} gave {error}");
+        assert!(!error.contains('\n'), "{error}");
+    }
+}
+
+#[test]
+fn a_bad_item_or_table_is_named_by_its_own_line() {
+    let cases = [
+        ("[[source]]\npaths = [\n'a',\n'[',\n]", "f.toml:4: paths: "),
+        ("[[source]]\npaths = 'a'\n[[source]]\nhost = 'b'", "f.toml:3: source: it needs paths"),
+        ("[[source]]\npaths = '-'\n[[source]]\npaths = '-'", "f.toml:4: paths: "),
+        ("[[destination]]\nurl = '-'\n[[destination]]\nurl = '-'", "f.toml:4: url: "),
+        ("[[destination]]\nurl = 'out.log'", "f.toml:2: url: a destination is store"),
+        ("[[destination]]\nurl = 'file://out.log'", "f.toml:2: url: write file:PATH"),
+        ("[[destination]]\nurl = '-'\nformat = 'xml'", "f.toml:3: format: "),
+        ("\n[[sources]]\npaths = 'a'", "f.toml:2: "),
+    ];
+    for (text, wanted) in cases {
+        assert!(refusal(text).starts_with(wanted), "{text} gave {}", refusal(text));
+    }
+}
+
+#[test]
+fn no_error_repeats_what_could_be_a_secret() {
+    let texts = [
+        "[[source]]\nurl = 'gopher://me:hunter2@host'",
+        "[[source]]\nurl = 'me:hunter2@host'",
+        "[[source]]\npaths = ['gopher://me:hunter2@host/[']",
+        "[[source]]\npassword = 'hunter2'",
+        "[[source]]\nsalt = hunter2",
+        "[[source]]\nsalt = \"hunter2",
+        "[[source]]\ncontainer = 'hunter2'",
+        "source = 'hunter2'",
+        "[[source]]\npaths = 'a'\nredact = 'hunter2('",
+        "[[source]]\npaths = 'a'\nparser = { regex = 'hunter2(' }",
+        "[[source]]\npaths = 'a'\nmultiline = { start = 'hunter2(' }",
+        "[[destination]]\nurl = 'gopher://me:hunter2@host'",
+    ];
+    for text in texts {
+        assert!(!refusal(text).contains("hunter2"), "{}", refusal(text));
+    }
+}
+
+#[test]
+fn a_file_as_people_save_and_type_it_means_the_same() {
+    let text = "[[source]]\npaths = 'a.log'\nparser = 'JSON'\nmultiline = { start = 'Indent', timeout = '5 S' }\n\
+                check_method = 'ModTime'\nmax_event_size = '2 mib'\nencoding = 'UTF-16LE'\n\
+                time_zone = 'europe/paris'\n[destination]\nurl = 'Store'\nformat = 'Json'\n";
+    let config = parse(&format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    let (source, destination) = (&config.sources[0], &config.destinations[0]);
+    let multiline = source.multiline.clone().unwrap();
+    assert_eq!(source.paths, [Path::new("/a.log")]);
+    assert_eq!((&source.parser, source.check_method), (&Some(Parser::Json), Some(CheckMethod::Modtime)));
+    assert_eq!((multiline.start, multiline.timeout), (EventStart::Indent, Duration::from_secs(5)));
+    assert_eq!(source.max_event_size.unwrap().0, 2 << 20);
+    assert_eq!((destination.is_store(), destination.format), (true, Format::Json));
+}
+
+#[test]
+fn relative_paths_start_from_the_file_however_it_is_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().canonicalize().unwrap();
+    fs::create_dir(root.join("other")).unwrap();
+    fs::write(root.join("app.log"), "one\n").unwrap();
+    let text = "state = 'state'\n[[source]]\npaths = 'app.log'\n[[destination]]\nurl = 'file:out.txt'";
+    fs::write(root.join("f.toml"), text).unwrap();
+
+    let config = Config::load(root.join("other/../f.toml")).unwrap();
+    assert_eq!(config.state, Some(root.join("state")));
+    config.builder(root.join("state")).unwrap().run_to_end().unwrap();
+    assert_eq!(fs::read_to_string(root.join("out.txt")).unwrap(), "one\n");
+}
+
+#[test]
+fn flags_replace_single_values_and_add_to_lists() {
+    let text =
+        "[[source]]\npaths = 'a'\nhost_segment = 2\nindex = 'i'\ndrop = 'x'\n[[destination]]\nurl = '-'";
+    let (mut config, mut flags) = (parse(text), SourceConfig::default());
+    (flags.host, flags.drop) = (Some("web1".into()), vec!["y".into()]);
+    let source = &mut config.sources[0];
+    source.overlay(&flags);
+    assert_eq!((source.host.as_deref(), source.host_segment), (Some("web1"), None));
+    assert_eq!((source.index.as_deref(), source.drop.join(" ")), (Some("i"), "x y".to_owned()));
+
+    config.set_destination(DestinationConfig::new("store", Format::Raw)).unwrap();
+    config.set_destination(DestinationConfig::new("-", Format::Json)).unwrap();
+    let all: Vec<_> = config.destinations.iter().map(|it| (it.url.as_str(), it.format)).collect();
+    assert_eq!(all, [("store", Format::Raw), ("-", Format::Json)]);
+}
+
+#[test]
+fn a_file_that_is_no_config_is_refused_with_the_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("f.toml");
+    let refusal = || Config::load(&file).unwrap_err().to_string();
+    assert!(refusal().contains("f.toml: No such file"));
+    fs::write(&file, b"\xff\xfes\0").unwrap();
+    assert!(refusal().contains("save it as UTF-8"));
+    fs::File::create(&file).unwrap().set_len(1 << 30).unwrap();
+    assert!(refusal().contains("over 16 MiB"));
+}
