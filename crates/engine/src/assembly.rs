@@ -133,6 +133,7 @@ impl Site {
                 let mut start = Start::new(board.settings.mode, waker);
                 (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
                 start.own_paths.clone_from(&self.own_paths);
+                start.stop = board.stopping.clone();
                 Ok(start)
             })?;
             (intake.editor, intake.encoder) =

@@ -1,11 +1,10 @@
 //! What every stage of a pipeline shares: the order to stop, notices, totals and the first error.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
-use fishweir_event::source::Mode;
+use fishweir_event::source::{Mode, StopSignal};
 use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_store::Ledger;
 use parking_lot::{Mutex, MutexGuard};
@@ -25,7 +24,7 @@ pub(crate) struct Settings {
 
 pub(crate) struct Board {
     pub(crate) settings: Settings,
-    pub(crate) stopping: Arc<AtomicBool>,
+    pub(crate) stopping: StopSignal,
     stop_deadline: OnceLock<Duration>,
     signals: Mutex<Vec<Arc<Signal>>>,
     report: Mutex<Report>,
@@ -42,7 +41,7 @@ impl Board {
         let (sender, notices) = crossbeam_channel::bounded(NOTICE_CHANNEL_LEN);
         Self {
             settings,
-            stopping: Arc::default(),
+            stopping: StopSignal::default(),
             stop_deadline: OnceLock::new(),
             signals: Mutex::default(),
             report: Mutex::default(),
@@ -58,7 +57,7 @@ impl Board {
     }
 
     pub(crate) fn stop(&self) {
-        self.stopping.store(true, Ordering::SeqCst);
+        self.stopping.raise();
         self.signals.lock().iter().for_each(|signal| signal.raise());
     }
 
@@ -66,7 +65,7 @@ impl Board {
     /// half of the shutdown timeout is for the last commit.
     pub(crate) fn stop_deadline(&self, now: Now) -> Option<Duration> {
         let deadline = || now.monotonic.saturating_add(self.settings.shutdown_timeout / 2);
-        self.stopping.load(Ordering::SeqCst).then(|| *self.stop_deadline.get_or_init(deadline))
+        self.stopping.is_raised().then(|| *self.stop_deadline.get_or_init(deadline))
     }
 
     pub(crate) fn report(&self) -> MutexGuard<'_, Report> {

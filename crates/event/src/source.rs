@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -86,17 +88,42 @@ pub struct Start {
     pub own_paths: Vec<PathBuf>,
     /// Has every input polled again soon. Any thread may use it.
     pub waker: Waker,
+    /// Lets a source that has to wait in `poll` give up when the pipeline is stopping.
+    pub stop: StopSignal,
 }
 
 impl Start {
     /// A start with nothing saved.
     pub fn new(mode: Mode, waker: Waker) -> Self {
-        Self { mode, checkpoints: Vec::new(), cursors: Vec::new(), own_paths: Vec::new(), waker }
+        Self {
+            mode,
+            checkpoints: Vec::new(),
+            cursors: Vec::new(),
+            own_paths: Vec::new(),
+            stop: StopSignal::default(),
+            waker,
+        }
     }
 
     /// The committed value of the cursor `key`.
     pub fn cursor(&self, key: &str) -> Option<&[u8]> {
         self.cursors.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_slice())
+    }
+}
+
+/// Says whether a pipeline is stopping. Its clones share one flag.
+#[derive(Clone, Debug, Default)]
+pub struct StopSignal(Arc<AtomicBool>);
+
+impl StopSignal {
+    /// Says that the pipeline is stopping.
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether it is.
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
     }
 }
 

@@ -5,6 +5,8 @@ use std::io;
 use flate2::{Decompress, FlushDecompress, Status};
 use zstd::stream::raw::Operation;
 
+/// Fetches start small, because an archive is often opened only to be recognised.
+const FIRST_INPUT_BYTES: usize = 1 << 10;
 const INPUT_BYTES: usize = 64 << 10;
 const GZIP_WINDOW_BITS: u8 = 15;
 
@@ -65,7 +67,7 @@ impl Inflater {
             Packing::Zstd => Codec::Zstd(zstd::stream::raw::Decoder::new()?),
             _ => Codec::Gzip(Decompress::new_gzip(GZIP_WINDOW_BITS)),
         };
-        let input = vec![0; INPUT_BYTES];
+        let input = vec![0; FIRST_INPUT_BYTES];
         Ok(Self { codec, input, filled: 0, used: 0, input_offset: 0, is_between_members: true, damage: None })
     }
 
@@ -107,6 +109,7 @@ impl Inflater {
                 }
             }
             let offset = self.consumed();
+            self.input.resize((offset as usize).clamp(self.input.len(), INPUT_BYTES), 0);
             match fetch(offset, &mut self.input)? {
                 0 if self.is_between_members => return Ok(0),
                 0 => return Err(ends_early()),

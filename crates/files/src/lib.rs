@@ -1,6 +1,6 @@
 //! Log files as a fishweir source and destination.
 //!
-//! [`Files`] reads files, folders and globs, through rotation and compression. [`Stdin`] reads a pipe.
+//! [`Files`] reads files, folders and globs, through rotation and compression, here or over [`Ssh`]. [`Stdin`] reads a pipe.
 //! [`FileSink`] and [`StdoutSink`] write. A pipeline drives them; this drives one turn by hand:
 //!
 //! ```
@@ -27,10 +27,12 @@ mod inflate;
 mod labels;
 mod local;
 mod source;
+mod ssh;
 mod stdin;
 pub mod volume;
 
 pub use destination::{FileSink, StdoutSink};
 pub use labels::Labels;
-pub use source::{Files, Probe};
+pub use source::{Archives, Files, Probe};
+pub use ssh::Ssh;
 pub use stdin::Stdin;

@@ -6,7 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
+use fishweir_event::source::StopSignal;
 use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
 
@@ -22,6 +24,36 @@ pub trait Volume: Send {
 
     /// The default host of its events.
     fn host(&self) -> &str;
+
+    /// Says that it is another machine, which by default it is not. Bytes are then costly, so fewer are
+    /// compared, and a file is known by its path alone, so none stays open from one scan to the next.
+    fn remote(&self) -> Option<Remote> {
+        None
+    }
+
+    /// Checks its settings, without using them.
+    ///
+    /// # Errors
+    ///
+    /// A message that names the setting.
+    fn validate(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Connects, unless it is connected. This comes before each turn's other calls.
+    ///
+    /// # Errors
+    ///
+    /// [`io::ErrorKind::PermissionDenied`] if trying again soon is pointless.
+    fn connect(&mut self, stop: &StopSignal) -> io::Result<()> {
+        let _ = stop;
+        Ok(())
+    }
+
+    /// Why the connection has failed, if it has. Errors since then say nothing about any file.
+    fn connection_error(&self) -> Option<String> {
+        None
+    }
 
     /// The entries of `folder`, in any order, with links left as links.
     ///
@@ -70,6 +102,15 @@ pub trait Volume: Send {
     fn unwatch(&mut self, folder: &Path) {
         let _ = folder;
     }
+}
+
+/// What is particular to a [`Volume`] on another machine.
+#[derive(Clone, Debug)]
+pub struct Remote {
+    /// The device that it is one node of.
+    pub device: String,
+    /// How often its files are looked at while following.
+    pub poll_interval: Duration,
 }
 
 /// An open file. It stays with its file through renames and deletion.

@@ -27,7 +27,7 @@ pub use fishweir_event::{
     Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Metadata, Notice, NoticeKind, Sink, Source,
     StreamId, Timestamp, sink, source,
 };
-pub use fishweir_files::{FileSink, Files, Labels, Stdin, StdoutSink};
+pub use fishweir_files::{FileSink, Files, Labels, Ssh, Stdin, StdoutSink};
 pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
     fishweir_entities as entities, fishweir_event as event, fishweir_files as files,

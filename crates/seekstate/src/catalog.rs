@@ -189,6 +189,13 @@ impl Catalog {
         }
     }
 
+    /// Has the next [`resolve`](Self::resolve) look at the bytes of `stream`, whatever is said of its file.
+    pub fn doubt(&mut self, stream: StreamId) {
+        if let Some(record) = self.records.get_mut(&stream) {
+            record.is_settled = false;
+        }
+    }
+
     /// Gives the record of `stream` a new id, for a finished file that has grown after all.
     pub fn renew(&mut self, stream: StreamId) -> Option<StreamId> {
         let mut record = self.remove(stream)?;

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::{Anchor, Begin, Contents, File, LONG_MATCH_BYTES, Reason, Record, WINDOW_BYTES, hash};
+use crate::{
+    Anchor, Begin, CheckMethod, Contents, File, LONG_MATCH_BYTES, Reason, Record, WINDOW_BYTES, hash,
+};
 
 const CHUNK_BYTES: usize = 128 << 10;
 /// Enough to tell text from anything else.
@@ -98,8 +100,11 @@ impl<'a> Comparer<'a> {
         }
         let is_archive = self.contents.is_archive(file)?;
         let least = file.settings.head_len().max(SNIFF_BYTES);
-        let may_be_long =
-            if is_archive { file.begin == Begin::Start } else { file.stat.size >= LONG_MATCH_BYTES };
+        let may_be_long = match file.begin {
+            Begin::Start => is_archive || file.stat.size >= LONG_MATCH_BYTES,
+            Begin::End => !is_archive && file.stat.size >= LONG_MATCH_BYTES,
+            Begin::Skip => false,
+        };
         let wanted = if may_be_long { LONG_MATCH_BYTES as usize } else { least };
         let mut start = 0;
         loop {
@@ -164,9 +169,10 @@ impl<'a> Comparer<'a> {
         if has_head && hash::crc(head) != record.head_hash {
             return differs(0, Reason::HeadDiffers);
         }
+        let is_costly = self.contents.is_remote() && record.cursor.offset - record.start > LONG_MATCH_BYTES;
         let is_untouched =
             (file.stat.size, file.stat.modified_ns) == (record.stat.size, record.stat.modified_ns);
-        if record.is_sealed || (record.is_archive && is_untouched && !whole) {
+        if record.is_sealed || (record.is_archive && is_untouched && (!whole || is_costly)) {
             return if has_head && is_untouched {
                 Ok(Match::Full)
             } else {
@@ -179,6 +185,9 @@ impl<'a> Comparer<'a> {
                 Some(false) => differs(0, Reason::SeekHashDiffers),
                 None => differs(0, Reason::Shorter),
             };
+        }
+        if is_costly && file.settings.check != CheckMethod::Entire && !self.contents.is_archive(file)? {
+            return self.against_anchors(record, file);
         }
         let (mut at, mut crc, mut verified) = (record.crc_from, 0, 0);
         for &anchor in record.anchors.iter().chain([&record.cursor]) {
@@ -208,6 +217,18 @@ impl<'a> Comparer<'a> {
             verified = at;
         }
         if verified == record.start && !has_head { differs(0, Reason::Shorter) } else { Ok(Match::Full) }
+    }
+
+    fn against_anchors(&mut self, record: &Record, file: &File) -> io::Result<Match> {
+        let mut verified = 0;
+        for &anchor in record.anchors.iter().chain([&record.cursor]) {
+            match self.window_matches(record, file, anchor)? {
+                Some(true) => verified = anchor.offset,
+                Some(false) => return Ok(Match::Differs { verified, reason: Reason::SeekHashDiffers }),
+                None => return Ok(Match::Shorter { verified, len: file.stat.size }),
+            }
+        }
+        Ok(Match::Full)
     }
 
     /// `None` if the file ends before the anchor.

@@ -96,14 +96,18 @@ impl<'a> Name<'a> {
         steps.into_iter().filter(|(from, to)| from.len() != to.len()).map(|(_, to)| to)
     }
 
-    /// Whether the name ends in a stamp or an archive extension.
-    pub fn is_rotated(&self) -> bool {
-        self.whole.len() != self.parent.len()
+    /// Whether its writer has moved on. Some loggers write straight to a name such as `app-2027-01-02.log`,
+    /// so such a name counts only if `has_live_log` finds `app.log` beside it.
+    pub fn is_rotated(&self, has_live_log: impl FnOnce() -> bool) -> bool {
+        let is_archive = self.plain.len() != self.whole.len();
+        is_archive
+            || matches!(self.suffix, Some(Stamp::Number(_)))
+            || (self.origins().next().is_some() && has_live_log())
     }
 
-    /// Whether the name has a date in it. Some loggers write straight to such a name.
-    pub fn is_dated(&self) -> bool {
-        [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Date(_))))
+    /// Whether it has a generation number, and so passes from one generation to the next.
+    pub fn is_numbered(&self) -> bool {
+        [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Number(_))))
     }
 
     /// Whether this is `earlier` with an archive extension.

@@ -16,7 +16,7 @@ pub(super) struct Content {
 }
 
 /// An archive that has been decompressed up to `position`.
-struct Unpacked {
+pub(super) struct Unpacked {
     inflater: Inflater,
     position: u64,
     /// The bytes just before `position`. Going back further means starting again.
@@ -51,8 +51,13 @@ impl Content {
         else {
             return false;
         };
-        let mut again = vec![0; input.len()];
-        self.handle.read_at(offset, &mut again).is_ok_and(|read| again[..read] == *input)
+        let (mut again, mut filled) = (vec![0; input.len()], 0);
+        while filled < again.len()
+            && let Ok(read @ 1..) = self.handle.read_at(offset + filled as u64, &mut again[filled..])
+        {
+            filled += read;
+        }
+        again[..filled] == *input
     }
 
     pub(super) fn packing(&mut self) -> io::Result<Packing> {
@@ -118,6 +123,19 @@ impl Content {
     /// The compressed bytes that are still to be decompressed, while an archive is being read.
     pub(super) fn packed_bytes_left(&self) -> Option<u64> {
         self.unpacked.as_ref().map(|unpacked| self.stat.size.saturating_sub(unpacked.inflater.consumed()))
+    }
+
+    /// Closes the file, and keeps how far it has been decompressed.
+    pub(super) fn into_unpacked(self) -> Option<Box<Unpacked>> {
+        self.unpacked
+    }
+
+    /// Goes on from `unpacked`, if that is of this very archive.
+    pub(super) fn resume(&mut self, unpacked: Box<Unpacked>) {
+        self.unpacked = Some(unpacked);
+        if !self.can_go_on() {
+            self.unpacked = None;
+        }
     }
 
     /// Frees the memory that decompressing takes.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fishweir_event::{Decoder, Decoding, StreamId};
 use fishweir_seekstate::Settings;
 
+use super::Archives;
 use super::pattern::Filter;
 use super::queue::Queue;
 use crate::Labels;
@@ -19,6 +20,7 @@ pub(super) struct Description {
     pub(super) exclude: Vec<String>,
     pub(super) ignore_older: Option<Duration>,
     pub(super) starts_at_end: bool,
+    pub(super) archives: Archives,
     pub(super) identity: Settings,
     pub(super) decoding: Decoding,
     pub(super) labels: Labels,

@@ -42,6 +42,18 @@ pub struct Files {
     tracker: Option<Tracker>,
 }
 
+/// What becomes of the rotated and compressed files that are there at a pattern's first sync.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Archives {
+    /// Those that match the pattern themselves are read. This is the default for local files.
+    #[default]
+    Matching,
+    /// They are skipped, unless the pattern is the very name of one. This is the default over SSH.
+    Skip,
+    /// They are all read, even if an earlier run has skipped them.
+    Read,
+}
+
 impl Files {
     /// The files on this machine that `pattern` covers.
     pub fn new(pattern: impl Into<PathBuf>) -> Self {
@@ -50,11 +62,11 @@ impl Files {
 
     /// The files on `volume` that `pattern` covers.
     pub fn on(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
-        let own = Description {
-            name: "files".to_owned(),
-            patterns: vec![pattern.into()],
-            ..Description::default()
+        let (name, archives) = match volume.remote() {
+            Some(_) => (volume.node().to_owned(), Archives::Skip),
+            None => ("files".to_owned(), Archives::Matching),
         };
+        let own = Description { name, archives, patterns: vec![pattern.into()], ..Description::default() };
         let node = format!("files@{}", volume.node());
         Self { node, own, merged: Vec::new(), volume: Some(Box::new(volume)), tracker: None }
     }
@@ -66,7 +78,8 @@ impl Files {
         self
     }
 
-    /// Names it in the ledger and for limits: `files` by default. Offsets do not depend on the name.
+    /// Names it in the ledger and for limits: `files` by default, or a remote node's name. Offsets
+    /// do not depend on the name.
     #[must_use]
     pub fn named(mut self, name: impl Into<String>) -> Self {
         self.own.name = name.into();
@@ -101,6 +114,13 @@ impl Files {
     #[must_use]
     pub fn start_at_end(mut self, starts_at_end: bool) -> Self {
         self.own.starts_at_end = starts_at_end;
+        self
+    }
+
+    /// Sets how much history is read at a first sync.
+    #[must_use]
+    pub fn archives(mut self, archives: Archives) -> Self {
+        self.own.archives = archives;
         self
     }
 
@@ -148,13 +168,20 @@ impl Files {
     }
 
     fn compile(&mut self) -> Result<(Vec<Input>, Vec<Pattern>), Fault> {
+        let checked = self.volume.as_ref().map_or(Ok(()), |volume| volume.validate());
+        checked.map_err(|cause| Fault::new(FaultKind::Config, cause))?;
+        let is_remote = self.volume.as_ref().is_some_and(|volume| volume.remote().is_some());
         let (mut inputs, mut patterns) = (Vec::new(), Vec::new());
         for (index, description) in [&self.own].into_iter().chain(&self.merged).enumerate() {
             inputs.push(Input::new(description).map_err(|cause| Fault::new(FaultKind::Config, cause))?);
             for path in &description.patterns {
                 let exists =
                     |path: &Path| self.volume.as_mut().is_some_and(|volume| volume.stat(path).is_ok());
-                let pattern = Pattern::new(path, index, exists);
+                let pattern = if is_remote && path.is_relative() {
+                    Err("a remote path must be absolute".to_owned())
+                } else {
+                    Pattern::new(path, index, description.archives, exists)
+                };
                 patterns.push(
                     pattern.map_err(|cause| Fault::new(FaultKind::Config, cause).at(format!("{path:?}")))?,
                 );

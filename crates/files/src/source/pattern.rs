@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use fishweir_seekstate::{Name, StreamId};
 use globset::{GlobBuilder, GlobMatcher, GlobSet, GlobSetBuilder};
 
+use super::Archives;
+
 /// A file, a folder or a glob, split at its slashes.
 pub(super) struct Pattern {
     /// As it was given, but absolute.
@@ -14,6 +16,9 @@ pub(super) struct Pattern {
     /// Stays the same from run to run.
     pub(super) id: u64,
     pub(super) input: usize,
+    pub(super) archives: Archives,
+    /// The name of its first-sync marker.
+    pub(super) key: String,
     pub(super) parts: Vec<Part>,
 }
 
@@ -29,6 +34,7 @@ impl Pattern {
     pub(super) fn new(
         path: &Path,
         input: usize,
+        archives: Archives,
         mut exists: impl FnMut(&Path) -> bool,
     ) -> Result<Self, String> {
         let path: PathBuf =
@@ -44,13 +50,10 @@ impl Pattern {
             });
         }
         parts.pop_if(|last| matches!(last, Part::AnyDepth));
-        let id = StreamId::default().derive(path.as_os_str().as_bytes()).0;
-        Ok(Self { path, id, input, parts })
-    }
-
-    /// The name of its first-sync marker.
-    pub(super) fn key(&self) -> String {
-        self.path.to_string_lossy().into_owned()
+        // Asking for history later is a first sync of its own.
+        let key =
+            format!("{}{}", if archives == Archives::Read { "with archives " } else { "" }, path.display());
+        Ok(Self { id: StreamId::from_name(&key).0, path, input, archives, key, parts })
     }
 
     /// How many parts come before the first glob.

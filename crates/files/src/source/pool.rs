@@ -7,7 +7,7 @@ use std::path::Path;
 
 use fishweir_seekstate::{Contents, File, Located, Record, Stat, StreamId};
 
-use super::content::Content;
+use super::content::{Content, Unpacked};
 use super::input::Input;
 use crate::inflate::Packing;
 use crate::volume::{Kind, Volume};
@@ -42,6 +42,8 @@ pub(super) struct Pool {
     pub(super) volume: Box<dyn Volume>,
     open: HashMap<Key, Open>,
     unpacking: VecDeque<Key>,
+    /// Remote archives that were closed part way, so that they need not be fetched from their starts.
+    interrupted: HashMap<Key, Box<Unpacked>>,
     capacity: usize,
     uses: u64,
 }
@@ -59,7 +61,14 @@ pub(super) fn is_missing(error: &io::Error) -> bool {
 impl Pool {
     pub(super) fn new(volume: Box<dyn Volume>) -> Self {
         let capacity = volume.max_open().max(2);
-        Self { volume, open: HashMap::new(), unpacking: VecDeque::new(), capacity, uses: 0 }
+        Self {
+            volume,
+            open: HashMap::new(),
+            unpacking: VecDeque::new(),
+            interrupted: HashMap::new(),
+            capacity,
+            uses: 0,
+        }
     }
 
     pub(super) fn is_open(&self, stat: &Stat) -> bool {
@@ -88,7 +97,11 @@ impl Pool {
                 if !found.is_same_file(stat) {
                     return Err(replaced());
                 }
-                entry.insert(Open { content: Content::new(handle, found), need: Need::Unread, last_use: 0 })
+                let mut content = Content::new(handle, found);
+                if let Some(unpacked) = self.interrupted.remove(&key(stat)) {
+                    content.resume(unpacked);
+                }
+                entry.insert(Open { content, need: Need::Unread, last_use: 0 })
             }
         };
         open.last_use = self.uses;
@@ -114,6 +127,14 @@ impl Pool {
 
     pub(super) fn close(&mut self, stat: &Stat) {
         self.open.remove(&key(stat));
+    }
+
+    /// Closes every file of a remote volume, where the file at a path may be another by now.
+    pub(super) fn let_go_of_paths(&mut self) {
+        let unfinished =
+            self.open.drain().filter_map(|(key, open)| Some((key, open.content.into_unpacked()?)));
+        self.interrupted.extend(unfinished);
+        self.interrupted.retain(|key, _| self.unpacking.contains(key));
     }
 
     /// Closes the file if its descriptor has stopped working, as it can over NFS.
@@ -185,6 +206,10 @@ impl Contents for Lookup<'_> {
 
     fn locate(&mut self, _: StreamId, record: &Record) -> io::Result<Option<Located>> {
         self.pool.locate(record)
+    }
+
+    fn is_remote(&self) -> bool {
+        self.pool.volume.remote().is_some()
     }
 
     fn is_archive(&mut self, file: &File) -> io::Result<bool> {

@@ -97,7 +97,7 @@ impl Resolver<'_> {
         let was_never_absent = record.displaced_ns.is_none() || self.displaced.contains(&stream);
         let is_long = record.cursor.offset - record.start > LONG_MATCH_BYTES && !record.is_skipped;
         let is_in_place = record.path == file.path && (was_never_absent || is_untouched);
-        let is_back = is_recorded_file(record, file);
+        let is_back = is_recorded_file(record, file) && (file.stat.born_ns != 0 || is_untouched);
         (is_long || is_in_place || is_back) && !is_new_version(record, file)
     }
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use fishweir_entities::{FeedKey, Kind, Query, SearchError, Searcher, Summary, Time, Times};
 use fishweir_event::Metadata;
+use fishweir_event::source::StopSignal;
 
 use super::frame::{HEADER_BYTES, Header};
 use super::layout::{Position, Segments};
@@ -39,7 +39,7 @@ pub struct StoreSearcher {
     /// By a hash of the feed's name. A collision only costs a visit.
     newest: HashMap<u64, Time>,
     hasher: RandomState,
-    interrupt: Arc<AtomicBool>,
+    interrupt: StopSignal,
 }
 
 impl StoreSearcher {
@@ -56,7 +56,7 @@ impl StoreSearcher {
 
     /// Has a search fail promptly while `flag` is set.
     #[must_use]
-    pub fn interrupted_by(self, flag: Arc<AtomicBool>) -> Self {
+    pub fn interrupted_by(self, flag: StopSignal) -> Self {
         Self { interrupt: flag, ..self }
     }
 
@@ -161,14 +161,14 @@ struct Frame {
 struct Frames {
     walk: Walk,
     summary: Vec<u8>,
-    interrupt: Arc<AtomicBool>,
+    interrupt: StopSignal,
 }
 
 impl Frames {
     /// The next frame whose header `is_wanted`.
     fn next(&mut self, is_wanted: impl Fn(&Extent) -> bool) -> Result<Option<Frame>, SearchError> {
         loop {
-            if self.interrupt.load(Ordering::Relaxed) {
+            if self.interrupt.is_raised() {
                 return Err("the pipeline is stopping".into());
             }
             let header = match self.walk.step()? {

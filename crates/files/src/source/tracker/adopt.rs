@@ -11,13 +11,15 @@ use fishweir_offsets::{Row, Status};
 use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, Verdict};
 
 use super::Tracker;
-use super::scan::Origin;
+use super::sift::Origin;
 use crate::source::pool::{Lookup, Need};
 use crate::source::stream::{Saved, Stream, Unsaved};
 use crate::source::walk::Found;
 
 /// Enough of a file's start to hold its byte-order mark and its column names.
 const PRIMING_BYTES: usize = 8 << 10;
+/// How far behind another machine's clock may be.
+const CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 impl Tracker {
     pub(super) fn adopt(&mut self, file: &File, origin: Origin, decision: &Decision) {
@@ -188,7 +190,8 @@ impl Tracker {
         if stream.input.is_none() {
             // The wall clock is trusted for this once, when there is nothing else to go by.
             let ago = self.now.wall.since(Timestamp::from_nanos(record.stat().modified_ns));
-            stream.note_change(self.now, if self.schedule.scans == 1 { ago } else { Duration::ZERO });
+            let ago = if self.link.remote.is_some() { ago.saturating_sub(CLOCK_SKEW) } else { ago };
+            stream.note_change(self.now, if self.schedule.is_first { ago } else { Duration::ZERO });
             stream.goal = record.stat().size;
         }
         self.assign(id, Some(origin.input));
@@ -251,7 +254,7 @@ impl Tracker {
 
     /// Opens the live logs that changed last, so that they can be followed if they are moved away.
     pub(super) fn open_live_files(&mut self, found: &[Found]) {
-        if self.mode == Mode::ToEnd {
+        if self.mode == Mode::ToEnd || self.is_remote() {
             return;
         }
         let is_live = |found: &&Found| {

@@ -1,12 +1,14 @@
 //! Follows the files of one volume: scans, decides, reads, and says what to commit.
 
 mod adopt;
+mod link;
 mod ownerless;
 mod probe;
 mod read;
 mod rest;
 mod scan;
 mod schedule;
+mod sift;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -25,6 +27,7 @@ use super::queue::Place;
 use super::stream::{Stream, Unsaved};
 use super::walk::Tree;
 use crate::volume::{Change, Hints, Volume};
+use link::Link;
 use ownerless::Ownerless;
 pub use probe::Probe;
 use schedule::Schedule;
@@ -54,6 +57,7 @@ pub(super) struct Tracker {
     strays: HashMap<PathBuf, HashMap<u64, PathBuf>>,
     tree: Tree,
     hints: Hints,
+    link: Link,
     schedule: Schedule,
     /// Paths whose families the next scan looks at.
     revisits: Vec<Arc<Path>>,
@@ -102,13 +106,14 @@ impl Tracker {
         };
         let mut catalog: Catalog = start.checkpoints.into_iter().filter_map(restore).collect();
         changes.forgotten.iter().for_each(|id| catalog.retire(*id));
+        let remote = volume.remote();
         Self {
             mode: start.mode,
             node: volume.node().into(),
             inputs,
             patterns,
             first_sync,
-            own_paths: start.own_paths,
+            own_paths: if remote.is_some() { Vec::new() } else { start.own_paths },
             catalog,
             streams,
             ownerless,
@@ -117,7 +122,8 @@ impl Tracker {
             strays: HashMap::new(),
             tree: Tree::default(),
             hints: Hints::new(start.waker),
-            schedule: Schedule::new(start.mode),
+            schedule: Schedule::new(start.mode, remote.as_ref().map(|remote| remote.poll_interval)),
+            link: Link::new(remote, start.stop),
             revisits: Vec::new(),
             said: HashSet::new(),
             writers: None,
@@ -139,7 +145,8 @@ impl Tracker {
         if input >= self.inputs.len() {
             return Ok(Flow::Done);
         }
-        if !turn.stopping {
+        let is_reached = !turn.stopping && self.reach();
+        if is_reached {
             self.take_hints();
             self.scan_if_due();
             while let Some(&(_, id)) =
@@ -149,7 +156,12 @@ impl Tracker {
             }
             self.read_turn(&mut turn);
         }
-        let flow = if turn.stopping { Flow::Done } else { self.flow(input) };
+        let flow = if turn.stopping { Some(Flow::Done) } else { self.outage_flow(is_reached) };
+        let flow = flow.unwrap_or_else(|| {
+            let flow = self.flow(input);
+            self.report_freshness(flow == Flow::Done);
+            flow
+        });
         let is_last = flow == Flow::Done;
         self.save(input, is_last)?;
         *turn.changes = std::mem::take(&mut self.changes);

@@ -66,6 +66,10 @@ impl Ownerless {
         })
     }
 
+    pub(super) fn is_as_before(&self, path: &Path, stat: &Stat) -> bool {
+        self.files.get(path.as_os_str()).is_some_and(|entry| entry.stat == *stat)
+    }
+
     pub(super) fn next_retry(&self) -> Option<Duration> {
         self.next_retry
     }
@@ -107,6 +111,7 @@ impl Tracker {
     /// Notes that `file` got no stream, and tells the operator if that is news.
     pub(super) fn set_aside(&mut self, file: &File, input: usize, reason: &Reason) {
         let why = match reason {
+            Reason::Unreadable(_) if self.is_cut_off() => return,
             Reason::Empty => Why::Empty,
             Reason::NotText => Why::NotText,
             Reason::Unreadable(error) if is_missing(error) => {
@@ -131,7 +136,7 @@ impl Tracker {
                 (Why::Unreadable | Why::Stuck, Reason::Unreadable(error)) => {
                     row = Some(self.show_error(file, input, error))
                 }
-                (_, Reason::CopyInTheMaking(_)) if self.schedule.scans == 1 => {
+                (_, Reason::CopyInTheMaking(_)) if self.schedule.is_first => {
                     self.notify(NoticeKind::Skipped, &file.path, reason);
                 }
                 _ => {}

@@ -28,6 +28,7 @@ pub struct Probe {
 impl Tracker {
     pub(in crate::source) fn probe(mut self, path: &Path, now: Now) -> io::Result<Probe> {
         self.now = now;
+        self.pool.volume.connect(&Default::default())?;
         let path = self.pool.volume.real_path(path)?;
         let stat = self.pool.stat_file(&path)?.ok_or_else(|| io::Error::other("it is not a regular file"))?;
         let saved_rows: Vec<_> = self.streams.iter().map(|(id, stream)| (*id, stream.row.clone())).collect();

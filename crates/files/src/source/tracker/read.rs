@@ -64,7 +64,8 @@ impl Tracker {
         self.inputs[input].queue.begin_turn();
         for _ in 0..MAX_STREAMS_A_TURN {
             let Some(id) = self.inputs[input].queue.next() else { return };
-            if left.is_none() || (left.bytes < MIN_READ_BYTES && left != turn.allowance) {
+            if left.is_none() || self.is_cut_off() || (left.bytes < MIN_READ_BYTES && left != turn.allowance)
+            {
                 return;
             }
             match self.read(id, input, turn.batch, &mut left) {
@@ -159,7 +160,7 @@ impl Tracker {
         };
         let (was, was_open, is_archive) =
             (*record.stat(), self.pool.is_open(record.stat()), record.is_archive());
-        if !was_open && record.displaced_ns().is_some() {
+        if (!was_open || self.link.remote.is_some()) && record.displaced_ns().is_some() {
             return Err(replaced());
         }
         let content = self.pool.open(record.path(), &was)?;
@@ -335,8 +336,10 @@ impl Tracker {
         stream.row.size = stream.saved.known_bytes.max(offset + packed_bytes_left);
         let has_news = before != (stream.saved.known_bytes, stream.row.error.is_some()) || was != Some(stat);
         self.changes.read_bytes += offset - cursor;
-        self.schedule.has_read |= consumed > 0;
-        if consumed == 0 {
+        if consumed > 0 {
+            self.schedule.has_read = true;
+            self.link.note_progress();
+        } else {
             reading.batch.truncate_buffer(fetched.span.start as usize);
         }
         self.touch(

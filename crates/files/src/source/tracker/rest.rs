@@ -39,14 +39,12 @@ impl Tracker {
             return false;
         };
         let name = Name::of(record.path());
-        // `app-2027-01-02.log` is the live log itself, unless there is an `app.log`.
         let has_live_log =
             || self.catalog.at(&record.path().with_file_name(OsStr::from_bytes(name.family()))).is_some();
         stream.saved.was_renamed
             || stream.is_left_behind
             || record.displaced_ns().is_some()
-            || (name.origins().next().is_some()
-                && (has_live_log() || (name.is_rotated() && !name.is_dated())))
+            || name.is_rotated(has_live_log)
     }
 
     fn has_writer(&mut self, stat: &Stat) -> bool {
@@ -102,7 +100,8 @@ impl Tracker {
         let (idle, is_displaced, is_archive) =
             (stream.idle(self.now), record.displaced_ns().is_some(), record.is_archive());
         let is_following = self.mode == Mode::Follow;
-        let mut wake = (is_following && (is_displaced || stream.nul_tail.is_some())).then_some(POLL);
+        let poll = self.link.remote.as_ref().map_or(POLL, |remote| remote.poll_interval);
+        let mut wake = (is_following && (is_displaced || stream.nul_tail.is_some())).then_some(poll);
         let mut wake_by = |delay: Duration| wake = Some(wake.map_or(delay, |other| other.min(delay)));
         match held {
             Held::Limit => {}
@@ -178,6 +177,13 @@ impl Tracker {
 
     /// Deals with a stream that could not be read.
     pub(super) fn fail(&mut self, id: StreamId, error: &io::Error) {
+        if self.is_cut_off() {
+            // It keeps its place in the queue, and the node's outage is what gets reported.
+            if let Some(stream) = self.streams.get_mut(&id) {
+                stream.step(Step::Fail(error.to_string()), self.now);
+            }
+            return self.touch(id, Unsaved::Now);
+        }
         self.dequeue(id);
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
         let (path, stat) = (record.path().clone(), *record.stat());
@@ -237,7 +243,7 @@ impl Tracker {
             return;
         };
         let (stat, folder) = (record.stat(), record.path().parent().unwrap_or(record.path()));
-        if self.pool.is_open(stat) || stat.inode == 0 || self.catalog.in_file(stat).is_some() {
+        if self.pool.is_open(stat) || self.is_remote() || self.catalog.in_file(stat).is_some() {
             return;
         }
         // Many files can go from one folder at once, so what is left in it is looked at once a scan.

@@ -8,29 +8,12 @@ use std::sync::Arc;
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
-use fishweir_offsets::Status;
-use fishweir_seekstate::{Begin, Decision, File, Name, Retention};
+use fishweir_seekstate::{Decision, File, Name, Retention};
 
+use super::sift::{Origin, family_of};
 use super::{FIRST_SYNC, Tracker};
-use crate::source::pattern::Cover;
 use crate::source::pool::Lookup;
 use crate::source::walk::{Found, Walked, Walker};
-
-/// How a scan came by a file.
-#[derive(Clone, Copy)]
-pub(super) struct Origin {
-    pub(super) pattern: usize,
-    pub(super) input: usize,
-    /// Why it is skipped, if it is new and [`Begin::Skip`] applies.
-    pub(super) skip_reason: &'static str,
-}
-
-/// A folder and the name of a family in it.
-type Family = (PathBuf, Vec<u8>);
-
-fn family_of(path: &Path) -> Family {
-    (path.parent().unwrap_or(path).into(), Name::of(path).family().into())
-}
 
 impl Tracker {
     pub(super) fn scan_if_due(&mut self) {
@@ -57,7 +40,13 @@ impl Tracker {
         self.schedule.scans += 1;
         self.strays.clear();
         let revisits = std::mem::take(&mut self.revisits);
+        if self.is_remote() {
+            self.pool.let_go_of_paths();
+        }
         let walked = self.walk(is_full, &revisits);
+        if self.is_cut_off() {
+            return None;
+        }
         self.report_walk(&walked, is_full);
         let offered = self.sift(&walked.found, &revisits, witness);
         let missing = self.find_missing(&walked.found, is_full, &revisits, &offered);
@@ -77,7 +66,11 @@ impl Tracker {
             self.close_unused();
         }
 
-        if self.schedule.scans == 1 {
+        if self.is_cut_off() {
+            return witnessed;
+        }
+        self.link.has_news |= self.is_remote();
+        if self.schedule.is_first {
             self.resume_displaced(&walked.found);
             self.open_live_files(&walked.found);
         }
@@ -134,7 +127,7 @@ impl Tracker {
     fn report_walk(&mut self, walked: &Walked, is_full: bool) {
         let mut notices = walked.notices.clone();
         let unmatched = |index: &usize| !walked.matched.contains(index) && !walked.hindered.contains(index);
-        for index in (0..self.patterns.len()).filter(unmatched).filter(|_| self.schedule.scans == 1) {
+        for index in (0..self.patterns.len()).filter(unmatched).filter(|_| self.schedule.is_first) {
             let pattern = &self.patterns[index];
             let is_glob = pattern.literal_parts() < pattern.parts.len();
             let what = if is_glob { "no file matches" } else { "no such file or folder" };
@@ -152,111 +145,6 @@ impl Tracker {
                 self.changes.notices.push(notice);
             }
         }
-    }
-
-    /// Follows the files that need no second look, and returns the others.
-    fn sift(
-        &mut self,
-        found: &[Found],
-        revisits: &[Arc<Path>],
-        witness: Option<&Path>,
-    ) -> Vec<(File, Origin)> {
-        let is_synced: Vec<_> =
-            self.patterns.iter().map(|pattern| self.first_sync.is_done(&pattern.key())).collect();
-        let (mut offered, mut settled, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
-        for found in found {
-            let (file, origin) = self.describe(found, &is_synced);
-            let mut known = self.catalog.at(&file.path).map(|(id, record)| (id, record.is_current(&file)));
-            // What was skipped as history is read after all once a new pattern asks for it by name.
-            let is_asked_for =
-                found.covers.iter().any(|&(cover, index)| cover == Cover::Named && !is_synced[index]);
-            let is_skipped = |(id, _): &mut (StreamId, bool)| {
-                self.streams.get(id).is_some_and(|s| s.row.status == Status::Skipped)
-            };
-            if is_asked_for
-                && file.begin == Begin::Start
-                && let Some((id, _)) = known.take_if(is_skipped)
-            {
-                self.catalog.retire(id);
-                self.forget(id);
-            }
-            match known {
-                _ if witness == Some(&file.path) => offered.push((file, origin)),
-                Some((id, true)) => self.follow_unchanged(id, origin),
-                Some((id, false)) if self.is_growing_archive(id, &file) => self.enqueue(id),
-                _ if self.is_second_name(&file) => {}
-                _ if file.stat.inode != 0 && !taken.insert((file.stat.device, file.stat.inode)) => {}
-                _ if self.ownerless.is_settled(&file, false, self.now.monotonic) => {
-                    settled.push((file, origin))
-                }
-                _ => offered.push((file, origin)),
-            }
-        }
-        if !settled.is_empty() {
-            let changed = offered.iter().map(|(file, _)| &file.path).chain(revisits);
-            let changed: HashSet<_> = changed.map(|path| family_of(path)).collect();
-            let now = self.now.monotonic;
-            settled.retain(|(file, _)| {
-                !self.ownerless.is_settled(file, changed.contains(&family_of(&file.path)), now)
-            });
-            offered.append(&mut settled);
-        }
-        offered
-    }
-
-    fn describe(&self, found: &Found, is_synced: &[bool]) -> (File, Origin) {
-        let (cover, pattern) = found.covers[0];
-        let index = self.patterns[pattern].input;
-        let input = &self.inputs[index];
-        let is_first_sync = !found.covers.iter().any(|&(_, pattern)| is_synced[pattern]);
-        let age = self.now.wall.since(Timestamp::from_nanos(found.stat.modified_ns));
-        // If another pattern has been following its family, it has rotated since and is not history.
-        let is_history = || {
-            let live = found.path.with_file_name(OsStr::from_bytes(Name::of(&found.path).family()));
-            self.first_sync.status_of_member(&self.patterns[pattern].key()) == Status::Skipped
-                && self.catalog.at(&live).is_none()
-        };
-        let (begin, skip_reason) = match cover {
-            _ if input.ignore_older.is_some_and(|limit| age > limit) => {
-                (Begin::Skip, "it is older than ignore_older")
-            }
-            Cover::Member if is_first_sync && is_history() => {
-                (Begin::Skip, "it was rotated before the first sync; name it to read it")
-            }
-            Cover::Named if is_first_sync && input.starts_at_end => {
-                (Begin::End, "the source starts at the end")
-            }
-            _ => (Begin::Start, ""),
-        };
-        let (source, settings) = (input.name.clone(), input.identity.clone());
-        let file = File { path: found.path.clone(), stat: found.stat, source, settings, begin };
-        (file, Origin { pattern, input: index, skip_reason })
-    }
-
-    /// Whether `file` is a hard link to a file that is followed under another name.
-    fn is_second_name(&mut self, file: &File) -> bool {
-        self.catalog.in_file(&file.stat).is_some_and(|(id, record)| {
-            let is_followed =
-                || self.schedule.scans == 1 || self.streams.get(&id).is_some_and(|s| s.input.is_some());
-            let is_reached = || record.path().parent().is_some_and(|folder| self.tree.is_folder(folder));
-            record.path() != &file.path
-                && is_followed()
-                && is_reached()
-                && self
-                    .pool
-                    .stat_file(record.path())
-                    .is_ok_and(|stat| stat.is_some_and(|s| s.is_same_file(&file.stat)))
-        })
-    }
-
-    /// Checking a growing archive from its start at every scan would take quadratic time.
-    fn is_growing_archive(&mut self, id: StreamId, file: &File) -> bool {
-        self.streams.get(&id).is_some_and(|stream| stream.is_in_progress() && !stream.is_suspect)
-            && self
-                .catalog
-                .get(id)
-                .is_some_and(|r| r.stat().is_same_file(&file.stat) && r.stat().size < file.stat.size)
-            && self.pool.get(&file.stat).is_some_and(|content| content.can_go_on())
     }
 
     /// The streams that should have turned up and whose paths no longer lead to their files.
@@ -303,12 +191,13 @@ impl Tracker {
 
     fn finish_first_syncs(&mut self, walked: &Walked) {
         for (index, pattern) in self.patterns.iter().enumerate() {
-            let key = pattern.key();
+            let key = &pattern.key;
             // A folder that could not be listed may hold history; but files that were found are followed.
             let is_blind = walked.hindered.contains(&index) && !walked.matched.contains(&index);
-            if !self.first_sync.is_done(&key) && !is_blind {
+            if !self.first_sync.is_done(key) && !is_blind {
                 self.changes.cursors.push((format!("{FIRST_SYNC}{key}"), Some(Vec::new())));
                 self.first_sync.finish(key);
+                self.link.has_news = true;
             }
         }
     }

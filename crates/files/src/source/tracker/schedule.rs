@@ -22,6 +22,10 @@ const MAX_SCANS_TO_END: u64 = 200;
 
 pub(super) struct Schedule {
     mode: Mode,
+    /// The interval that a remote volume asks for.
+    poll_interval: Option<Duration>,
+    /// Whether no scan has been completed yet.
+    pub(super) is_first: bool,
     /// How many scans there have been.
     pub(super) scans: u64,
     /// Whether anything was read since the last one.
@@ -33,10 +37,12 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn new(mode: Mode) -> Self {
+    pub(super) fn new(mode: Mode, poll_interval: Option<Duration>) -> Self {
         let zero = Duration::ZERO;
         Self {
             mode,
+            poll_interval,
+            is_first: true,
             scans: 0,
             has_read: false,
             next_full: Some(zero),
@@ -48,6 +54,10 @@ impl Schedule {
 
     pub(super) fn want_full_scan(&mut self) {
         self.next_full = Some(self.earliest_full);
+    }
+
+    pub(super) fn want_full_scan_now(&mut self) {
+        self.next_full = Some(Duration::ZERO);
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
@@ -64,7 +74,7 @@ impl Schedule {
     }
 
     pub(super) fn scanned(&mut self, now: Duration, was_full: bool, work: u32, is_watched: bool) {
-        self.has_read = false;
+        (self.is_first, self.has_read) = (false, false);
         let earliest = now + (PAUSE * work).max(MIN_PAUSE);
         if !was_full {
             self.earliest_partial = earliest;
@@ -73,7 +83,8 @@ impl Schedule {
         let (unit, least) =
             if is_watched { (POLL_WATCHED, MIN_POLL_WATCHED) } else { (POLL_UNWATCHED, MIN_POLL_UNWATCHED) };
         self.earliest_full = earliest;
-        self.next_full = (self.mode == Mode::Follow).then(|| now + (unit * work).clamp(least, MAX_POLL));
+        let interval = (unit * work).clamp(least, MAX_POLL).max(self.poll_interval.unwrap_or_default());
+        self.next_full = (self.mode == Mode::Follow).then(|| now.saturating_add(interval));
     }
 
     /// Whether it is time to forget old records.

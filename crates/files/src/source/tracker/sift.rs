@@ -1,0 +1,179 @@
+//! Picks out the files of a scan that need deciding, and says where each would start if it were new.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_event::{StreamId, Timestamp};
+use fishweir_offsets::Status;
+use fishweir_seekstate::{Begin, File, Name};
+
+use super::Tracker;
+use crate::source::Archives;
+use crate::source::pattern::Cover;
+use crate::source::walk::Found;
+
+/// How a scan came by a file.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) pattern: usize,
+    pub(super) input: usize,
+    /// Why it is skipped, if it is new and [`Begin::Skip`] applies.
+    pub(super) skip_reason: &'static str,
+}
+
+/// A folder and the name of a family in it.
+type Family = (PathBuf, Vec<u8>);
+
+pub(super) fn family_of(path: &Path) -> Family {
+    (path.parent().unwrap_or(path).into(), Name::of(path).family().into())
+}
+
+impl Tracker {
+    /// Follows the files that need no second look, and returns the others.
+    pub(super) fn sift(
+        &mut self,
+        found: &[Found],
+        revisits: &[Arc<Path>],
+        witness: Option<&Path>,
+    ) -> Vec<(File, Origin)> {
+        let is_synced: Vec<_> =
+            self.patterns.iter().map(|pattern| self.first_sync.is_done(&pattern.key)).collect();
+        if self.is_remote() {
+            self.doubt_rotated_families(found);
+        }
+        let (mut offered, mut settled, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
+        let all = found;
+        for found in all {
+            let (file, origin) = self.describe(found, &is_synced, all);
+            let mut known = self.catalog.at(&file.path).map(|(id, record)| (id, record.is_current(&file)));
+            // What was skipped as history is read after all once a new pattern asks for it by name.
+            let is_asked_for = found.covers.iter().any(|&(cover, index)| {
+                !is_synced[index]
+                    && (cover == Cover::Named || self.patterns[index].archives == Archives::Read)
+            });
+            let is_skipped = |(id, _): &mut (StreamId, bool)| {
+                self.streams.get(id).is_some_and(|s| s.row.status == Status::Skipped)
+            };
+            if is_asked_for
+                && file.begin == Begin::Start
+                && let Some((id, _)) = known.take_if(is_skipped)
+            {
+                self.catalog.retire(id);
+                self.forget(id);
+            }
+            match known {
+                _ if witness == Some(&file.path) => offered.push((file, origin)),
+                Some((id, true)) => self.follow_unchanged(id, origin),
+                Some((id, false)) if self.is_growing_archive(id, &file) => self.enqueue(id),
+                _ if self.is_second_name(&file) => {}
+                _ if file.stat.inode != 0 && !taken.insert((file.stat.device, file.stat.inode)) => {}
+                _ if self.ownerless.is_settled(&file, false, self.now.monotonic) => {
+                    settled.push((file, origin))
+                }
+                _ => offered.push((file, origin)),
+            }
+        }
+        if !settled.is_empty() {
+            let changed = offered.iter().map(|(file, _)| &file.path).chain(revisits);
+            let changed: HashSet<_> = changed.map(|path| family_of(path)).collect();
+            let now = self.now.monotonic;
+            settled.retain(|(file, _)| {
+                !self.ownerless.is_settled(file, changed.contains(&family_of(&file.path)), now)
+            });
+            offered.append(&mut settled);
+        }
+        offered
+    }
+
+    fn describe(&self, found: &Found, is_synced: &[bool], all: &[Found]) -> (File, Origin) {
+        let (cover, pattern) = found.covers[0];
+        let index = self.patterns[pattern].input;
+        let input = &self.inputs[index];
+        let is_first_sync = !found.covers.iter().any(|&(_, pattern)| is_synced[pattern]);
+        let age = self.now.wall.since(Timestamp::from_nanos(found.stat.modified_ns));
+        let (begin, skip_reason) = match cover {
+            _ if input.ignore_older.is_some_and(|limit| age > limit) => {
+                (Begin::Skip, "it is older than ignore_older")
+            }
+            _ if is_first_sync && self.is_history(found, all) => match self.patterns[pattern].archives {
+                Archives::Skip => {
+                    (Begin::Skip, "it was rotated before the first sync; archives = \"read\" reads it")
+                }
+                _ => (Begin::Skip, "it was rotated before the first sync; name it to read it"),
+            },
+            Cover::Named if is_first_sync && input.starts_at_end => {
+                (Begin::End, "the source starts at the end")
+            }
+            _ => (Begin::Start, ""),
+        };
+        let (source, settings) = (input.name.clone(), input.identity.clone());
+        let file = File { path: found.path.clone(), stat: found.stat, source, settings, begin };
+        (file, Origin { pattern, input: index, skip_reason })
+    }
+
+    /// Whether `found`, of `all` that were, is a rotation that its pattern's first sync passes over.
+    fn is_history(&self, found: &Found, all: &[Found]) -> bool {
+        let (cover, pattern) = (found.covers[0].0, &self.patterns[found.covers[0].1]);
+        let name = Name::of(&found.path);
+        let live = || found.path.with_file_name(OsStr::from_bytes(name.family()));
+        let has_live_log =
+            || all.binary_search_by_key(&live().as_os_str(), |other| other.path.as_os_str()).is_ok();
+        let is_skipped = match (pattern.archives, cover) {
+            (Archives::Read, _) | (Archives::Matching, Cover::Named) => false,
+            (_, Cover::Member) => true,
+            (Archives::Skip, Cover::Named) => name.is_rotated(has_live_log) && *pattern.path != *found.path,
+        };
+        // If another pattern has been following its family, it has rotated since.
+        let follower =
+            || self.catalog.at(&live()).and_then(|(id, _)| self.streams.get(&id)).map(|s| s.saved.pattern);
+        is_skipped
+            && self.first_sync.status_of_member(&pattern.key) == Status::Skipped
+            && follower().is_none_or(|follower| follower == pattern.id)
+    }
+
+    /// With no inodes and times in whole seconds, one generation can take another's name and look just like
+    /// it. So when anything but a live log's growth is seen in a family, all its members are looked at.
+    fn doubt_rotated_families(&mut self, found: &[Found]) {
+        let has_rotated = |found: &&Found| match self.catalog.at(&found.path) {
+            Some((_, record)) => *record.stat() != found.stat && Name::of(&found.path).is_rotated(|| false),
+            None => !self.ownerless.is_as_before(&found.path, &found.stat),
+        };
+        let families: HashSet<_> =
+            found.iter().filter(has_rotated).map(|found| family_of(&found.path)).collect();
+        let members = families.iter().flat_map(|(folder, family)| self.catalog.in_family(folder, family));
+        // A date in a name is never given to another generation.
+        let numbered = members.filter(|(_, record)| Name::of(record.path()).is_numbered());
+        for id in numbered.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.catalog.doubt(id);
+        }
+    }
+
+    /// Whether `file` is a hard link to a file that is followed under another name.
+    fn is_second_name(&mut self, file: &File) -> bool {
+        self.catalog.in_file(&file.stat).is_some_and(|(id, record)| {
+            let is_followed =
+                || self.schedule.is_first || self.streams.get(&id).is_some_and(|s| s.input.is_some());
+            let is_reached = || record.path().parent().is_some_and(|folder| self.tree.is_folder(folder));
+            record.path() != &file.path
+                && is_followed()
+                && is_reached()
+                && self
+                    .pool
+                    .stat_file(record.path())
+                    .is_ok_and(|stat| stat.is_some_and(|s| s.is_same_file(&file.stat)))
+        })
+    }
+
+    /// Checking a growing archive from its start at every scan would take quadratic time.
+    fn is_growing_archive(&mut self, id: StreamId, file: &File) -> bool {
+        self.streams.get(&id).is_some_and(|stream| stream.is_in_progress() && !stream.is_suspect)
+            && self
+                .catalog
+                .get(id)
+                .is_some_and(|r| r.stat().is_same_file(&file.stat) && r.stat().size < file.stat.size)
+            && self.pool.get(&file.stat).is_some_and(|content| content.can_go_on())
+    }
+}
