@@ -53,7 +53,7 @@ pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
     }
     let is_cut_short = mode == Mode::ToEnd && interrupts.has_come();
     if verbosity > Verbosity::Quiet && !report.output_closed {
-        summary::totals(report, &state_dir);
+        summary::totals(report, mode, &state_dir);
     }
     if is_cut_short {
         say("fishweir: interrupted; what was read is committed, and the next run goes on from there");

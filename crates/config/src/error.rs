@@ -59,12 +59,12 @@ impl Invalid {
     }
 }
 
-/// For settings that came from no file.
+/// For settings that came from no file, where a path or a URL was given under no key.
 impl From<Invalid> for ConfigError {
     fn from(invalid: Invalid) -> Self {
         match invalid.setting() {
+            None | Some("paths" | "url") => Self(invalid.cause),
             Some(key) => Self::at(key, invalid.cause),
-            None => Self(invalid.cause),
         }
     }
 }

@@ -33,3 +33,7 @@ pub use {
     fishweir_entities as entities, fishweir_event as event, fishweir_files as files,
     fishweir_offsets as offsets, fishweir_seekstate as seekstate, fishweir_store as store,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

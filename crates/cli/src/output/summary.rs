@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fishweir::{Notice, NoticeKind, Report};
+use fishweir::{Mode, Notice, NoticeKind, Report};
 
 use super::text::{count, size};
 use super::{Verbosity, say};
@@ -53,7 +53,7 @@ pub(crate) fn notices(report: &Report, verbosity: Verbosity) {
 }
 
 /// Prints what was committed, and where the state is.
-pub(crate) fn totals(report: &Report, state_dir: &Path) {
+pub(crate) fn totals(report: &Report, mode: Mode, state_dir: &Path) {
     let seconds = report.elapsed.as_secs_f64();
     let mut line = if report.bytes == 0 && report.events == 0 {
         if report.has_failures() || report.stopped { "Read nothing" } else { "Nothing new to read" }
@@ -61,8 +61,11 @@ pub(crate) fn totals(report: &Report, state_dir: &Path) {
     } else {
         let (events, files) = (count(report.events, "event"), count(report.files, "file"));
         let from = if report.files > 0 { format!(" from {files}") } else { String::new() };
-        let (bytes, rate) = (size(report.bytes), size((report.bytes as f64 / seconds) as u64));
-        format!("Read {events} ({bytes}){from} in {seconds:.2} s, at {rate}/s")
+        // A follower spends its time waiting, so its rate would say nothing.
+        let rate = size((report.bytes as f64 / seconds) as u64);
+        let pace =
+            if mode == Mode::ToEnd { format!(" in {seconds:.3} s, at {rate}/s") } else { String::new() };
+        format!("Read {events} ({}){from}{pace}", size(report.bytes))
     };
     let others = [
         (report.filtered, "event", "dropped by a rule"),
