@@ -5,12 +5,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use fishweir_engine::{Builder, Pipeline};
+use fishweir_entities::TenantSettings;
 use fishweir_event::Source;
 use fishweir_files::Files;
 use serde::Deserialize;
 
 use crate::document::Document;
 use crate::error::Invalid;
+use crate::feeds::{self, FeedHookConfig};
 use crate::{ConfigError, DestinationConfig, SourceConfig, destination, source, values};
 
 /// Keeps a log that was named by mistake from being read into memory.
@@ -29,6 +31,14 @@ pub struct Config {
     /// Where events go. With none, they are kept in the store.
     #[serde(rename = "destination", deserialize_with = "values::list")]
     pub destinations: Vec<DestinationConfig>,
+    /// Whether feeds are monitored, as they are by default.
+    pub monitor_feeds: Option<bool>,
+    /// The feed monitor's tenants. With none, the default tenant sees every feed.
+    #[serde(deserialize_with = "values::list")]
+    pub feeds: Vec<TenantSettings>,
+    /// What receives each change of a feed's state.
+    #[serde(rename = "feed_hook", deserialize_with = "values::list")]
+    pub feed_hooks: Vec<FeedHookConfig>,
 }
 
 impl Config {
@@ -61,6 +71,7 @@ impl Config {
         config.state = config.state.map(|state| values::resolve(&folder, &state));
         config.sources.iter_mut().for_each(|source| source.resolve(&folder));
         config.destinations.iter_mut().for_each(|destination| destination.folder.clone_from(&folder));
+        config.feed_hooks.iter_mut().for_each(|hook| hook.folder.clone_from(&folder));
         config.check().map_err(|invalid| document.locate(&invalid))?;
         Ok(config)
     }
@@ -85,6 +96,7 @@ impl Config {
     pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
         self.check()?;
         let mut builder = Pipeline::builder(state_dir);
+        builder = feeds::add_to(self, builder)?;
         for source in &self.sources {
             builder = source.add_to(builder)?;
         }
@@ -103,6 +115,7 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), Invalid> {
+        feeds::check(self)?;
         source::check(&self.sources)?;
         destination::check(&self.destinations)
     }

@@ -29,8 +29,10 @@ pub enum Action {
     Enable,
     /// Has it searched for at once.
     Inspect,
-    /// Replaces its own settings.
+    /// Gives it these settings of its own. Those that are left out stay as they were.
     Set(Overrides),
+    /// Removes its own settings.
+    Reset,
     /// Removes it and its history. New data, or the next start if it is declared, brings it back.
     Forget,
     /// Takes the result of a search that the operator made, while no monitor was there to make it.

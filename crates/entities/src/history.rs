@@ -48,8 +48,10 @@ pub struct Inspection {
     pub from: Time,
     /// How long it took.
     pub took_ms: u64,
-    /// The newest event time it found, if any, or why it failed.
-    pub found: Result<Option<Time>, String>,
+    /// The newest event time it found, if any.
+    pub found: Option<Time>,
+    /// Why it failed, if it did.
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

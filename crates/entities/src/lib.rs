@@ -23,6 +23,7 @@
 //! ```
 
 mod command;
+mod duration;
 mod health;
 mod history;
 mod hours;

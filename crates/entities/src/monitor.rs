@@ -60,7 +60,7 @@ impl Monitor {
         };
         for settings in tenants {
             let name = settings.name.clone();
-            let error = |cause: String| SettingError(format!("feeds of tenant {name:?}: {cause}"));
+            let error = |cause: String| SettingError(format!("tenant {name:?}: {cause}"));
             if monitor.tenant_mut(&name).is_some() {
                 return Err(error("another tenant has the same name".into()));
             }
@@ -200,7 +200,8 @@ impl Monitor {
                 at: now,
                 from: *search.query.event.start(),
                 took_ms: u64::try_from(took.as_millis()).unwrap_or(u64::MAX),
-                found: found.clone().map(|(_, newest)| newest),
+                found: found.as_ref().ok().and_then(|(_, newest)| *newest),
+                error: found.clone().err(),
             });
         }
         self.notices.push_back(Notice::Searched { search: Box::new(search), took, found });

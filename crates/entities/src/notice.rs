@@ -66,23 +66,20 @@ pub struct Change {
     pub row: Row,
 }
 
-impl Change {
-    /// What the sentence says of the feed, such as `is red: delay 5h; the producer is silent`.
-    pub fn news(&self) -> String {
-        let row = &self.row;
-        let mut remarks = vec![format!("is {}: delay {}", row.state, spell(row.delay_s))];
-        remarks.extend(row.remarks());
-        remarks.join("; ")
-    }
-}
-
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.row.key(), self.news())
+        write!(f, "{} is {}", self.row.key(), self.row.news())
     }
 }
 
 impl Row {
+    /// How it stands, in words such as `red: delay 5h; the producer is silent`.
+    pub fn news(&self) -> String {
+        let mut parts = vec![format!("{}: delay {}", self.state, spell(self.delay_s))];
+        parts.extend(self.remarks());
+        parts.join("; ")
+    }
+
     /// What there is to say besides its state and delay, such as the cause.
     pub fn remarks(&self) -> Vec<String> {
         let is_slow = self.state == State::Orange && self.latency_s > self.latency_limit_s;

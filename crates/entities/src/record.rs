@@ -120,12 +120,18 @@ impl Record {
             Action::Disable => manual.is_disabled = true,
             Action::Enable => (manual.is_disabled, manual.enabled_at) = (false, Some(command.at)),
             Action::Inspect => manual.wants_inspection = true,
-            Action::Set(overrides) => manual.overrides = *overrides,
+            Action::Set(new) => {
+                let own = &mut manual.overrides;
+                own.delay_s = new.delay_s.or(own.delay_s);
+                own.latency_s = new.latency_s.or(own.latency_s);
+                own.priority = new.priority.or(own.priority);
+            }
+            Action::Reset => manual.overrides = Overrides::default(),
             Action::Forget => return false,
             Action::Inspected(inspection) => {
                 manual.wants_inspection = false;
                 self.inspected_at = Some(inspection.at);
-                if let Ok(Some(newest)) = inspection.found {
+                if let Some(newest) = inspection.found {
                     self.newest = self.believable_newest(inspection.at).max(Some(newest));
                     self.last_arrival = self.last_arrival.max(Some(newest.min(inspection.at)));
                 }

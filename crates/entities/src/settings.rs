@@ -32,16 +32,16 @@ pub struct TenantSettings {
     /// Hosts that are expected.
     pub declared_hosts: Vec<String>,
     /// The delay limit of source feeds. An hour by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub source_delay: Duration,
     /// The delay limit of host feeds. 24 hours by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub host_delay: Duration,
     /// The latency limit. An hour by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub latency: Duration,
     /// The delay at which a feed is disabled. 90 days by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub disable_after: Duration,
     /// The priority. Medium by default.
     pub priority: Priority,
@@ -52,14 +52,16 @@ pub struct TenantSettings {
     /// Times at which no feed is red.
     pub maintenance: Vec<Maintenance>,
     /// Exceptions. All that match a feed apply, the later over the earlier.
+    #[serde(alias = "rule")]
     pub rules: Vec<Rule>,
     /// The trackers. By default there is one.
+    #[serde(alias = "tracker")]
     pub trackers: Vec<Tracker>,
     /// How often changes of state are looked for and the inspector runs. A minute by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub check_every: Duration,
     /// How often the health tracker runs. 5 minutes by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub health_every: Duration,
     /// The delayed entities inspector.
     pub inspector: Inspector,
@@ -114,10 +116,10 @@ pub struct Rule {
     /// The kind it applies to, if not both.
     pub kind: Option<Kind>,
     /// The delay limit.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration::optional")]
     pub delay: Option<Duration>,
     /// The latency limit.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration::optional")]
     pub latency: Option<Duration>,
     /// The priority.
     pub priority: Option<Priority>,
@@ -146,19 +148,19 @@ pub struct Tracker {
     /// Its name in notices.
     pub name: String,
     /// How often it searches, in a tenant that does. 5 minutes by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub every: Duration,
     /// How far back it looks in event time.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub event_past: Duration,
     /// How far ahead it looks in event time.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub event_future: Duration,
     /// How far back it looks in arrival time.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub arrival_past: Duration,
     /// How far ahead it looks in arrival time.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub arrival_future: Duration,
 }
 
@@ -185,19 +187,19 @@ pub struct Inspector {
     /// The most searches in one run, over which they are spread. 60 by default.
     pub max_searches: u32,
     /// The delay at which the first tier ends. 24 hours by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub first_until: Duration,
     /// The delay at which the second ends. 7 days by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub second_until: Duration,
     /// The time between searches in the first tier. 30 minutes by default, and zero for none.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub first_every: Duration,
     /// The same in the second. An hour by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub second_every: Duration,
     /// The same in the last. 24 hours by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::duration")]
     pub last_every: Duration,
 }
 

@@ -1,6 +1,7 @@
 //! A module for each subcommand, with its options and a `run`.
 
 mod cat;
+mod feeds;
 mod ingest;
 mod offsets;
 mod probe;
@@ -17,6 +18,7 @@ pub(crate) enum Command {
     Run(run::Run),
     Cat(cat::Cat),
     Offsets(offsets::Offsets),
+    Feeds(feeds::FeedsCommand),
     Status(status::Status),
     Probe(probe::Probe),
     Verify(verify::Verify),
@@ -30,6 +32,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Cat(command) => command.run(),
             Self::Offsets(command) => command.run(),
+            Self::Feeds(command) => command.run(),
             Self::Status(command) => command.run(),
             Self::Probe(command) => command.run(),
             Self::Verify(command) => command.run(),

@@ -14,6 +14,7 @@ const SUBJECTS: usize = 3;
 
 fn label(kind: NoticeKind) -> &'static str {
     match kind {
+        NoticeKind::Feed => "feed",
         NoticeKind::Skipped => "skipped",
         NoticeKind::Failed => "error",
         NoticeKind::Lost => "lost",

@@ -9,8 +9,10 @@ use super::FEEDS;
 pub(super) fn notices(changes: &[Change], limit: usize) -> Vec<Notice> {
     // A count of one would say less than the change itself.
     let (told, rest) = changes.split_at(if changes.len() <= limit + 1 { changes.len() } else { limit });
-    let mut notices: Vec<_> =
-        told.iter().map(|change| Notice::new(NoticeKind::Feed, change.row.key(), change.news())).collect();
+    let mut notices: Vec<_> = told
+        .iter()
+        .map(|change| Notice::new(NoticeKind::Feed, change.row.key(), format!("now {}", change.row.news())))
+        .collect();
     let counts = State::ALL.iter().rev().filter_map(|state| {
         let count = rest.iter().filter(|change| change.row.state == *state).count();
         (count > 0).then(|| format!("{count} {state}"))

@@ -104,11 +104,13 @@ impl Courier {
 
     fn send(&mut self, change: Change, tries: u32, time_left: Duration, now: Now) {
         let Err(fault) = self.hook.send(&change, time_left) else { return };
-        if fault.kind() == FaultKind::Temporary && tries + 1 < TRIES && self.ends_at.is_none() {
+        let delay = Duration::from_secs(1 << tries);
+        let has_time = delay < time_left && self.board.stop_deadline(now).is_none();
+        if fault.kind() == FaultKind::Temporary && tries + 1 < TRIES && has_time {
             if self.notice_due() <= now.monotonic {
                 self.notify(format!("{fault}; trying again"), now);
             }
-            self.failed = Some((change, tries + 1, now.monotonic + Duration::from_secs(1 << tries)));
+            self.failed = Some((change, tries + 1, now.monotonic + delay));
         } else {
             (self.missed, self.cause) = (self.missed + 1, Some(fault.to_string()));
         }
@@ -146,7 +148,9 @@ impl Work for Courier {
         }
         let deadline = self.ends_at.into_iter().chain(self.board.stop_deadline(now)).min();
         let time_left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(now.monotonic));
-        let next = match self.failed.take_if(|failed| waiting.is_closed || failed.2 <= now.monotonic) {
+        // One that would be due after the deadline gets its last try at once.
+        let is_due = |retry_at: Duration| retry_at <= now.monotonic || retry_at - now.monotonic >= time_left;
+        let next = match self.failed.take_if(|failed| is_due(failed.2)) {
             Some((change, tries, _)) => Some((change, tries)),
             None if self.failed.is_some() => None,
             None => waiting.changes.pop_front().map(|change| (change, 0)),
@@ -155,7 +159,7 @@ impl Work for Courier {
         match next {
             Some(_) if time_left.is_zero() => self.missed += 1,
             Some((change, tries)) => self.send(change, tries, time_left, now),
-            None if self.ends_at.is_some() => {
+            None if self.ends_at.is_some() && self.failed.is_none() => {
                 self.report_missed(now);
                 return Wait::Done;
             }

@@ -93,6 +93,6 @@ fn an_operator_gets_one_inspection_with_the_inspector_off_and_a_failure_is_shown
     rig.run(DAY);
     assert_eq!(inspected(&rig, "app"), [START.plus_s(HOUR)]);
     let inspection = rig.monitor.record(&key("app")).unwrap().last_inspection().unwrap();
-    assert_eq!((inspection.took_ms, &inspection.found), (7, &Err("connection refused".into())));
+    assert_eq!((inspection.took_ms, inspection.error.as_deref()), (7, Some("connection refused")));
     assert!(rig.notices.last().unwrap().to_string().ends_with("took 7 ms and failed: connection refused"));
 }

@@ -50,7 +50,8 @@ impl FeedFilter {
         Self { priority: Some(lowest), ..self }
     }
 
-    pub(crate) fn admits(&self, row: &Row) -> bool {
+    /// Whether `row` passes.
+    pub fn admits(&self, row: &Row) -> bool {
         self.names.admit(&row.name)
             && self.tenants.admit(&row.tenant)
             && self.kind.is_none_or(|kind| kind == row.kind)

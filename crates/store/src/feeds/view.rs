@@ -166,7 +166,8 @@ impl Feeds {
             at,
             from: *query.event.start(),
             took_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
-            found: found.map(|found| found.iter().filter_map(|summary| summary.times.newest_valid).max()),
+            found: found.iter().flatten().filter_map(|summary| summary.times.newest_valid).max(),
+            error: found.err(),
         };
         self.apply([key.clone()], &Action::Inspected(inspection.clone()))?;
         Ok(Some(inspection))

@@ -1,0 +1,44 @@
+//! `fishweir feeds --check`, which speaks as a Nagios plugin does.
+
+use anyhow::Result;
+use fishweir::entities::{Check, Row, State};
+
+use crate::output::Out;
+
+/// Nagios keeps only the first few kilobytes.
+const DETAILS: usize = 20;
+
+/// Prints the verdict, and exits with it: its statuses are not those of the other commands.
+pub(super) fn conclude(rows: Result<Vec<Row>>) -> ! {
+    let (verdict, lines) = match rows {
+        Ok(rows) if rows.is_empty() => {
+            (Check::Unknown, vec!["FEEDS UNKNOWN - there are no feeds to check".to_owned()])
+        }
+        Ok(rows) => report(&rows),
+        Err(error) => (Check::Unknown, vec![without_bars(&format!("FEEDS UNKNOWN - {error:#}"))]),
+    };
+    // The status is the answer, even if nobody reads the text.
+    let _ = Out::print(|out| lines.iter().try_for_each(|line| out.line(line)));
+    std::process::exit(verdict as i32)
+}
+
+fn report(rows: &[Row]) -> (Check, Vec<String>) {
+    let verdict = Check::of(rows);
+    let is_known = |row: &Row| row.state >= State::Orange && row.ack.is_some();
+    let in_state = |state: &State| rows.iter().filter(|row| row.state == *state && !is_known(row)).count();
+    let mut counts: Vec<_> = State::ALL.iter().rev().map(|state| (state.as_str(), in_state(state))).collect();
+    counts.push(("acknowledged", rows.iter().filter(|row| is_known(row)).count()));
+    let summary: Vec<_> =
+        counts.iter().filter(|it| it.1 > 0).map(|(word, count)| format!("{count} {word}")).collect();
+    let figures: Vec<_> = counts.iter().map(|(word, count)| format!("{word}={count}")).collect();
+    let word = format!("{verdict:?}").to_uppercase();
+    let first = format!("FEEDS {word} - {} | {}", summary.join(", "), figures.join(" "));
+    let troubled = rows.iter().filter(|row| row.state >= State::Orange && !is_known(row));
+    let details = troubled.take(DETAILS).map(|row| without_bars(&format!("{} is {}", row.key(), row.news())));
+    (verdict, [first].into_iter().chain(details).collect())
+}
+
+/// A bar starts performance data.
+fn without_bars(text: &str) -> String {
+    text.replace('|', r"\u{7c}")
+}

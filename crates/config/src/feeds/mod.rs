@@ -1,0 +1,135 @@
+//! `[feeds]`, and the `[[feed_hook]]`s that receive changes of state.
+
+mod program;
+mod webhook;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fishweir_engine::Builder;
+use fishweir_entities::{Change, Monitor, TenantSettings, Time};
+use fishweir_event::Fault;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Invalid;
+use crate::{Config, values};
+use program::Program;
+use webhook::Webhook;
+
+/// Stopping takes 8 seconds at most, and a call that has begun must end within them.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A webhook or a command that receives each change of a feed's state, as JSON. Exactly one of `url`,
+/// `url_env` and `command` must be set.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FeedHookConfig {
+    /// Where to post. Only its host is ever shown.
+    pub url: Option<String>,
+    /// The environment variable that holds the URL.
+    pub url_env: Option<String>,
+    /// The environment variable that holds a bearer token for it.
+    pub token_env: Option<String>,
+    /// A program and its arguments. It reads the change from standard input, and no shell is involved.
+    #[serde(deserialize_with = "values::list")]
+    pub command: Vec<String>,
+    /// The longest that one call may take: 5 seconds by default, which is also the most.
+    #[serde(deserialize_with = "values::duration")]
+    pub timeout: Option<Duration>,
+    /// Where the command runs.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
+}
+
+/// It leaves out the URL and the arguments, which may hold secrets.
+impl fmt::Debug for FeedHookConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FeedHookConfig").field("program", &self.command.first()).finish_non_exhaustive()
+    }
+}
+
+impl FeedHookConfig {
+    fn check(&self) -> Result<(), Invalid> {
+        if [self.url.is_some(), self.url_env.is_some(), !self.command.is_empty()]
+            .iter()
+            .filter(|it| **it)
+            .count()
+            != 1
+        {
+            return Err(Invalid::new("give exactly one of url, url_env and command"));
+        }
+        if self.timeout.is_some_and(|timeout| timeout.is_zero() || timeout > TIMEOUT) {
+            return Err(Invalid::new("it must be over zero and at most 5s").key("timeout"));
+        }
+        match (&self.url, &self.command[..]) {
+            (Some(url), _) => webhook::parse_url(url).map(drop).map_err(|invalid| invalid.key("url")),
+            (_, [_, ..]) if self.token_env.is_some() => {
+                Err(Invalid::new("it goes with a URL").key("token_env"))
+            }
+            (_, [only]) if only.contains(' ') && !values::resolve(&self.folder, Path::new(only)).exists() => {
+                let message = "no shell splits this: write a list, such as [\"logger\", \"-t\", \"feeds\"]";
+                Err(Invalid::new(message).key("command"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The environment is read only now, so that commands which start no pipeline need no secrets.
+    fn add_to(&self, builder: Builder) -> Result<Builder, Invalid> {
+        let timeout = self.timeout.unwrap_or(TIMEOUT);
+        if let Some((program, arguments)) = self.command.split_first() {
+            return Ok(builder.on_feed_change(Program::new(program, arguments, &self.folder, timeout)));
+        }
+        let variable = |key, name: &String| {
+            let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+            value.ok_or_else(|| Invalid::new("the environment variable that it names is not set").key(key))
+        };
+        let from_env = self.url_env.as_ref().map(|name| variable("url_env", name)).transpose()?;
+        let token = self.token_env.as_ref().map(|name| variable("token_env", name)).transpose()?;
+        let url = webhook::parse_url(from_env.as_ref().or(self.url.as_ref()).map_or("", String::as_str));
+        Ok(builder.on_feed_change(Webhook::new(
+            url.map_err(|invalid| invalid.key("url_env"))?,
+            token,
+            timeout,
+        )))
+    }
+}
+
+pub(crate) fn check(config: &Config) -> Result<(), Invalid> {
+    for (index, tenant) in config.feeds.iter().enumerate() {
+        let invalid = |cause: &dyn fmt::Display| Invalid::new(cause).item("feeds", index);
+        if config.feeds[..index].iter().any(|earlier| earlier.name == tenant.name) {
+            return Err(invalid(&"another tenant has the same name; give each [[feeds]] its own"));
+        }
+        Monitor::new(vec![TenantSettings::clone(tenant)], [], Time::default())
+            .map_err(|error| invalid(&error))?;
+    }
+    let mut hooks = config.feed_hooks.iter().enumerate();
+    hooks.try_for_each(|(index, hook)| hook.check().map_err(|invalid| invalid.item("feed_hook", index)))
+}
+
+pub(crate) fn add_to(config: &Config, builder: Builder) -> Result<Builder, Invalid> {
+    if config.monitor_feeds == Some(false) {
+        return Ok(builder.without_feeds());
+    }
+    let builder = config.feeds.iter().cloned().fold(builder, Builder::feeds);
+    config.feed_hooks.iter().try_fold(builder, |builder, hook| hook.add_to(builder))
+}
+
+/// What a hook receives: one line of JSON.
+fn payload(change: &Change) -> Result<Vec<u8>, Fault> {
+    #[derive(Serialize)]
+    struct Payload<'a> {
+        text: String,
+        #[serde(flatten)]
+        change: &'a Change,
+    }
+
+    // Chat services show `text`, and take angle brackets in it for links and mentions.
+    let text = change.to_string().replace('<', r"\u{3c}");
+    let mut line = serde_json::to_vec(&Payload { text, change })?;
+    line.push(b'\n');
+    Ok(line)
+}
