@@ -8,18 +8,26 @@ use fishweir_event::disk::Disk;
 use fishweir_event::sink;
 use fishweir_event::source::Start;
 use fishweir_event::{Notice, NoticeKind, Sink, Source};
+use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold};
 use fishweir_store::{Segments, State, StoreSink};
 use parking_lot::Mutex;
 
 use crate::board::{Board, Settings};
 use crate::books::{Books, Demand, FollowerBooks, Names, Route, SourceBooks};
 use crate::committer::Committer;
+use crate::custodian::{Custodian, RETENTION_STEPS, Survey};
 use crate::feeds::FeedPlan;
+use crate::gate::Gate;
 use crate::intake::{Editor, Intake};
 use crate::journal::Journal;
+use crate::keeper::Keeper;
 use crate::lane::Lane;
+use crate::machine;
 use crate::pull::Outlet;
-use crate::queue::{Follower, Queue};
+use crate::queue::{Follower, QUEUE, Queue};
+use crate::rejects::Rejects;
+use crate::safeguards::{Limits, Record, SAFEGUARDS};
+use crate::space::Space;
 use crate::stage::Stage;
 use crate::writer::Writer;
 use crate::{Error, Report, Status, Stopper};
@@ -45,6 +53,9 @@ pub(crate) struct Plan {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) segment_bytes: Option<u64>,
     pub(crate) feeds: FeedPlan,
+    pub(crate) limits: Limits,
+    /// Whether the hardware may be looked at, as it may not in a simulation.
+    pub(crate) is_on_this_machine: bool,
 }
 
 /// A pipeline that nothing drives yet.
@@ -67,6 +78,7 @@ impl Monitor {
     pub fn status(&self) -> Status {
         let committed = self.board.snapshot();
         let mut status = Status { committed, ledger: self.board.ledger.lock().clone(), ..Status::default() };
+        status.safeguards = self.board.gate.status();
         for (index, lane) in self.lanes.iter().enumerate() {
             let flight = lane.lock();
             status.memory_bytes += flight.memory.held_bytes();
@@ -106,6 +118,7 @@ impl Monitor {
 struct Site {
     board: Arc<Board>,
     journal: Arc<Mutex<Journal>>,
+    disk: Arc<dyn Disk>,
     own_paths: Vec<PathBuf>,
     lane_limit_bytes: usize,
     watches_feeds: bool,
@@ -128,7 +141,7 @@ impl Site {
         let mut names = Vec::new();
         for source in sources {
             let source_name = source.name().to_owned();
-            let mut intake = Intake::open(source, &lane, board, |waker| {
+            let mut intake = Intake::open(source, &lane, board, !self.lanes.is_empty(), |waker| {
                 let saved = journal.lock().state.load(&source_name).map_err(Error::from_state)?;
                 let mut start = Start::new(board.settings.mode, waker);
                 (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
@@ -138,15 +151,15 @@ impl Site {
             })?;
             (intake.editor, intake.encoder) =
                 (editor.cloned(), sink.as_ref().and_then(|sink| sink.encoder()));
-            intake.follows_store = !self.lanes.is_empty();
-            intake.watches_feeds = self.watches_feeds && !intake.follows_store;
+            intake.watches_feeds = self.watches_feeds && self.lanes.is_empty();
             let (signal, inputs) = (intake.bell.signal.clone(), intake.input_names());
             stages.push(Stage::new("intake", &source_name, intake, &signal, board));
             names.push((source_name, inputs));
         }
         if let Some(mut sink) = sink {
             sink.set_store_id(journal.lock().state.id());
-            let writer = Writer::new(sink, &lane, board).keeping_bounds_in(journal);
+            let rejects = Rejects::new(self.disk.clone(), journal.lock().state.dir(), &name);
+            let writer = Writer::new(sink, rejects, &lane, board).keeping_bounds_in(journal);
             stages.push(Stage::new("writer", &name, writer, &lane.writer, board));
         } else {
             board.wake_on_stop(&lane.writer);
@@ -159,13 +172,19 @@ impl Site {
     }
 }
 
+pub(crate) fn invalid(error: SettingError) -> Error {
+    Error::config("safeguards", &error.to_string())
+}
+
 impl Plan {
     pub(crate) fn assemble(self, state: State) -> Result<(Assembly, Option<Outlet>), Error> {
-        let Self { sources, mut destinations, keeps_events, editor, .. } = self;
-        let board = Arc::new(Board::new(self.settings, state.ledger().clone()));
-        let queue = Arc::new(Queue::load(&state, Segments::on(self.disk, state.dir()))?);
+        let Self { sources, mut destinations, keeps_events, editor, limits, .. } = self;
+        let (saved, segments) =
+            (state.load(QUEUE).map_err(Error::from_state)?, Segments::on(self.disk.clone(), state.dir()));
+        let queue = Arc::new(Queue::load(saved, state.mark(StoreSink::NAME), state.ledger(), segments)?);
         // A crash may have come between a delivery and its sweep.
-        queue.sweep().iter().for_each(|notice| board.publish(notice));
+        let mut notices = Vec::from_iter(queue.sweep());
+        let names: Vec<_> = destinations.iter().map(|destination| destination.name.clone()).collect();
 
         let mut is_direct =
             !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
@@ -175,30 +194,48 @@ impl Plan {
             if destinations.iter().any(|destination| destination.name == name) {
                 // New events must go behind those that wait.
                 is_direct = false;
-            } else {
+            } else if let Some(events @ 1..) =
+                state.ledger().destinations.get(&name).map(|it| it.queued().min(events))
+            {
                 let message = format!("is no destination of this run; {events} events stay queued for it");
-                board.publish(&Notice::new(NoticeKind::Note, name, message));
+                notices.push(Notice::new(NoticeKind::Safeguard, name, message));
             }
         }
 
         let sinks = destinations.iter().filter_map(|destination| destination.sink.as_ref());
         let own_paths = sinks.flat_map(|sink| sink.paths()).chain([state.dir().to_owned()]).collect();
+        let (mut space, mut sealer) = (None, None);
         let (first, route) = if let Some(only) = destinations.pop_if(|_| is_direct) {
             let route = Route::Direct(only.name.clone());
             (only, route)
         } else {
-            let mut store = StoreSink::over(queue.segments.clone());
-            if let Some(bytes) = self.segment_bytes.or((!keeps_events).then_some(PASSING_SEGMENT_BYTES)) {
-                store = store.segment_bytes(bytes);
-            }
+            let found = Survey::of(&queue).and_then(|survey| survey.measure(&queue, Amount::NONE, true));
+            let (found, limit) =
+                (found.map_err(Error::from_state)?, QueueLimit::new(limits.queue).map_err(invalid)?);
+            let size = limit.segment_size(found.disk);
+            let kept_bytes =
+                limits.retention.max_size.map(|size| (size.0 / u64::from(RETENTION_STEPS)).max(4096));
+            let bounds = [self.segment_bytes, kept_bytes, (!keeps_events).then_some(PASSING_SEGMENT_BYTES)];
+            let bytes = bounds.into_iter().flatten().fold(size.bytes, u64::min);
+            let store =
+                StoreSink::over(queue.segments.clone()).segment_bytes(bytes).segment_events(size.events);
+            (space, sealer) = (Some(Space::new(limit, found)), Some(store.sealer()));
             let followers = destinations.iter().map(|destination| destination.name.clone()).collect();
             let route =
                 Route::Store { queue: queue.clone(), is_kept: keeps_events, followers, has_era: false };
             (Destination { name: StoreSink::NAME.to_owned(), sink: Some(Box::new(store)) }, route)
         };
 
+        let record = Record::find(&state.load(SAFEGUARDS).map_err(Error::from_state)?);
+        let is_measured = self.is_on_this_machine && limits.governor.eps_threshold == Threshold::Auto;
+        let cached = record.as_ref().map_or(Hardware::default(), |record| record.hardware);
+        let hardware = if is_measured { machine::describe(cached) } else { cached };
+        let custodian = Custodian::new(&queue, limits.retention, sealer);
+        let gate = Gate::new(limits, hardware, &names, space, state.ledger()).map_err(invalid)?;
+        let board = Arc::new(Board::new(self.settings, state.ledger().clone(), gate));
         let mut site = Site {
             board,
+            disk: self.disk,
             journal: Arc::new(Mutex::new(Journal::new(state))),
             own_paths,
             lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
@@ -217,7 +254,11 @@ impl Plan {
             site.add_lane(vec![follower], None, destination, |_| books)?;
         }
         site.stages.extend(self.feeds.assemble(&site.lanes[0], &site.board, &site.journal, &queue)?);
-        let Site { board, lanes, stages, outlet, .. } = site;
+        let Site { board, journal, lanes, mut stages, outlet, .. } = site;
+        let mut keeper = Keeper::new(&board, &journal, lanes.clone(), custodian, hardware, record);
+        keeper.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(machine::calibrate);
+        notices.into_iter().for_each(|notice| keeper.announce(notice));
+        stages.push(Stage::new("keeper", "safeguards", keeper, &board.gate.keeper, &board));
         Ok((Assembly { stages, monitor: Monitor { board, lanes } }, outlet))
     }
 }

@@ -9,6 +9,7 @@ use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_store::Ledger;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::gate::Gate;
 use crate::stage::Signal;
 use crate::{Error, ErrorKind, Report};
 
@@ -25,6 +26,7 @@ pub(crate) struct Settings {
 pub(crate) struct Board {
     pub(crate) settings: Settings,
     pub(crate) stopping: StopSignal,
+    pub(crate) gate: Gate,
     stop_deadline: OnceLock<Duration>,
     signals: Mutex<Vec<Arc<Signal>>>,
     report: Mutex<Report>,
@@ -37,11 +39,12 @@ pub(crate) struct Board {
 }
 
 impl Board {
-    pub(crate) fn new(settings: Settings, ledger: Ledger) -> Self {
+    pub(crate) fn new(settings: Settings, ledger: Ledger, gate: Gate) -> Self {
         let (sender, notices) = crossbeam_channel::bounded(NOTICE_CHANNEL_LEN);
         Self {
             settings,
             stopping: StopSignal::default(),
+            gate,
             stop_deadline: OnceLock::new(),
             signals: Mutex::default(),
             report: Mutex::default(),

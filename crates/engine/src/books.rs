@@ -41,9 +41,14 @@ pub(crate) struct SourceBooks {
 
 impl Books for SourceBooks {
     fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) -> Result<(), Fault> {
-        let Entry { intake, input, ref mut changes, events, streams, .. } = *entry;
+        let Entry { intake, input, ref mut changes, events, rejected, streams, .. } = *entry;
         match &mut self.route {
-            Route::Direct(name) => group.deliver(name, events),
+            Route::Direct(name) => {
+                let counts =
+                    DestinationCounts { accepted: events + rejected, delivered: events, dropped: rejected };
+                group.count_destination(name, counts);
+                group.count_overall(counts);
+            }
             Route::Store { queue, is_kept, followers, has_era } => {
                 if events > 0 && !std::mem::replace(has_era, true) {
                     queue.begin_era(*is_kept, followers, group)?;
@@ -51,14 +56,15 @@ impl Books for SourceBooks {
                 if changes.awaits_delivery {
                     self.promised.append(&mut changes.receipts);
                 }
+                totals.dropped += queue.book_drops(group);
+                let (accepted, dropped) = (events + rejected, rejected);
+                let counts = |delivered| DestinationCounts { accepted, delivered, dropped };
+                group.count_overall(counts(if followers.is_empty() { events } else { 0 }));
                 if *is_kept {
-                    group.deliver(StoreSink::NAME, events);
+                    group.count_destination(StoreSink::NAME, counts(events));
                 }
                 for name in followers {
-                    group.count_destination(
-                        name,
-                        DestinationCounts { accepted: events, ..Default::default() },
-                    );
+                    group.count_destination(name, counts(0));
                 }
             }
         }
@@ -66,10 +72,11 @@ impl Books for SourceBooks {
         totals.events += events;
         totals.bytes += changes.read_bytes;
         totals.filtered += changes.filtered;
+        totals.dropped += changes.dropped + rejected;
         totals.unparsed += changes.unparsed;
         totals.lost_bytes += changes.lost_bytes;
         let (source, inputs) = &self.names[intake];
-        group.add(source, &inputs[input], events, changes);
+        group.add(source, &inputs[input], events + rejected, changes);
         Ok(())
     }
 
@@ -121,12 +128,14 @@ impl FollowerBooks {
 }
 
 impl Books for FollowerBooks {
-    fn enter(&mut self, entry: &mut Entry, group: &mut Group, _: &mut Report) -> Result<(), Fault> {
+    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) -> Result<(), Fault> {
         let changes = &mut entry.changes;
         let cursor = changes.cursors.last().and_then(|(_, cursor)| Position::from_bytes(cursor.as_ref()?));
         self.cursor = cursor.or(self.cursor);
-        let (delivered, dropped) = (entry.events, std::mem::take(&mut changes.filtered));
-        group.count_destination(&self.name, DestinationCounts { accepted: 0, delivered, dropped });
+        let missed = std::mem::take(&mut changes.dropped) + entry.rejected;
+        if let Some(cursor) = cursor {
+            totals.dropped += self.queue.advance(&self.name, cursor, (entry.events, missed), group);
+        }
         group.add(QUEUE, QUEUE, 0, changes);
         Ok(())
     }

@@ -8,12 +8,14 @@ use std::time::Duration;
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
+use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use fishweir_store::{State, StoreSink};
 
-use crate::assembly::{Assembly, Destination, Plan};
+use crate::assembly::{Assembly, Destination, Plan, invalid};
 use crate::board::Settings;
 use crate::feeds::FeedPlan;
 use crate::pull::Outlet;
+use crate::safeguards::Limits;
 use crate::stage::panicked;
 use crate::{Error, Pipeline, Pull, Report};
 
@@ -47,6 +49,8 @@ impl Builder {
             disk: Arc::new(LocalDisk),
             segment_bytes: None,
             feeds: FeedPlan::default(),
+            limits: Limits::default(),
+            is_on_this_machine: false,
         };
         Self { state_dir, plan }
     }
@@ -100,6 +104,44 @@ impl Builder {
     /// may go one batch past it, so a batch of any size gets through.
     pub fn memory_limit_bytes(mut self, bytes: usize) -> Self {
         self.plan.memory_limit_bytes = bytes.max(1);
+        self
+    }
+
+    /// Sets the EPS governor, which by default has a threshold worked out from the hardware.
+    pub fn governor(mut self, settings: GovernorSettings) -> Self {
+        self.plan.limits.governor = settings;
+        self
+    }
+
+    /// Gives the [input](Source::inputs) called `input` a hard limit or an action of its own. The pipeline
+    /// does not start if there is no such input.
+    pub fn limit(mut self, input: impl Into<String>, settings: CollectorSettings) -> Self {
+        self.plan.limits.inputs.insert(input.into(), settings);
+        self
+    }
+
+    /// Sets the event queue limit: by default sources wait once the store has 30% of its file system.
+    pub fn queue(mut self, settings: QueueSettings) -> Self {
+        self.plan.limits.queue = settings;
+        self
+    }
+
+    /// Sets how long the store keeps events as a destination: by default until they are pruned.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.plan.limits.retention = retention;
+        self
+    }
+
+    /// Sets the transfer cache limit of each destination that has none of its own.
+    pub fn transfer_cache(mut self, settings: TransferSettings) -> Self {
+        self.plan.limits.transfer_cache = settings;
+        self
+    }
+
+    /// Sets the transfer cache limit of one destination. The pipeline does not start if there is no such
+    /// destination.
+    pub fn transfer_cache_of(mut self, destination: impl Into<String>, settings: TransferSettings) -> Self {
+        self.plan.limits.transfer_caches.insert(destination.into(), settings);
         self
     }
 
@@ -171,6 +213,7 @@ impl Builder {
 
     fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<Outlet>), Error> {
         let started = Now::system();
+        self.plan.is_on_this_machine = true;
         let prepare = || {
             self.check(mode)?;
             let state = State::open(&self.state_dir).map_err(Error::from_state)?;
@@ -207,6 +250,21 @@ impl Builder {
             {
                 return Err(Error::config(name, "another destination has this name; each needs its own"));
             }
+            if name.is_empty() {
+                return Err(Error::config("pipeline", "a destination has an empty name"));
+            }
+        }
+        plan.limits.validate().map_err(invalid)?;
+        let inputs: Vec<_> = plan.sources.iter().flat_map(|source| source.inputs()).collect();
+        if let Some(name) = plan.limits.inputs.keys().find(|name| !inputs.contains(name)) {
+            return Err(Error::config(name, &format!("has a limit, but the inputs are {inputs:?}")));
+        }
+        let sinks: Vec<_> = plan.destinations.iter().map(|destination| &destination.name).collect();
+        if let Some(name) = plan.limits.transfer_caches.keys().find(|name| !sinks.contains(name)) {
+            return Err(Error::config(
+                name,
+                &format!("has a transfer cache limit, but the sinks are {sinks:?}"),
+            ));
         }
         Ok(())
     }

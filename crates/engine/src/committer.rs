@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Now, Receipt};
+use fishweir_governor::Amount;
 use parking_lot::Mutex;
 
 use crate::board::Board;
@@ -23,6 +24,7 @@ const STATE: &str = "state";
 struct Commit {
     generation: u64,
     parcels: usize,
+    cost: Amount,
     mark: Option<Vec<u8>>,
     receipts: Vec<Receipt>,
     totals: Report,
@@ -103,6 +105,7 @@ impl Committer {
         drop(flight);
 
         let (parcels, mut receipts, mut totals) = (entries.len(), Vec::new(), Report::default());
+        let cost = entries.iter().fold(Amount::NONE, |sum, entry| sum.plus(entry.cost));
         let mut journal = self.journal.lock();
         for mut entry in entries {
             if let Err(fault) = self.books.enter(&mut entry, &mut journal.group, &mut totals) {
@@ -119,7 +122,7 @@ impl Committer {
             journal.group.set_mark(&self.lane.name, mark.clone());
         }
         let (generation, retry_at) = (journal.generation, Duration::ZERO);
-        self.commit = Some(Commit { generation, parcels, mark, receipts, totals, retry_at });
+        self.commit = Some(Commit { generation, parcels, cost, mark, receipts, totals, retry_at });
         Wait::Nothing
     }
 
@@ -140,6 +143,7 @@ impl Committer {
         self.board.report().add(&commit.totals);
         let notice = self.books.committed(commit.mark.as_deref());
         self.lane.store_notices(notice.inspect(|notice| self.board.publish(notice)));
+        self.board.gate.committed(commit.cost, &self.board.ledger, now.monotonic);
 
         let mut flight = self.lane.lock();
         if commit.mark.is_some() {
@@ -181,5 +185,6 @@ impl Drop for Committer {
         // Their receipts call back, which must not happen under the lock.
         let _failed = flight.window.abandon();
         drop(flight);
+        self.board.gate.lane_ended(&self.lane.name);
     }
 }

@@ -90,6 +90,24 @@ impl Debts {
         names.map(|name| (name, count(name))).filter(|(_, events)| *events > 0).collect()
     }
 
+    /// How many of `events` are owed to anyone, if the followers are at `cursors`.
+    pub(crate) fn pending(&self, cursors: &BTreeMap<String, Position>, events: Range<u64>) -> u64 {
+        let pending = |(era, until): (&Era, Position)| {
+            let slowest =
+                era.followers.iter().map(|name| cursors.get(name).map_or(0, |it| it.events)).min()?;
+            until.events.min(events.end).checked_sub(slowest.max(era.start.events).max(events.start))
+        };
+        self.stretches().filter_map(pending).sum()
+    }
+
+    /// Whether any of `events` was written while the store was a destination.
+    pub(crate) fn keeps_any(&self, events: &Range<u64>) -> bool {
+        let overlap = |(era, until): (&Era, Position)| {
+            until.events.min(events.end).saturating_sub(era.start.events.max(events.start))
+        };
+        self.stretches().filter(|(era, _)| !era.is_kept).map(overlap).sum::<u64>() < events.end - events.start
+    }
+
     /// The numbers of the events that were only passing through, and that every follower has.
     pub(crate) fn settled(&self) -> Vec<Range<u64>> {
         let mut settled = Vec::<Range<u64>>::new();

@@ -7,16 +7,19 @@ use std::time::Duration;
 
 use fishweir_entities::Facts;
 use fishweir_event::sink::Encoder;
-use fishweir_event::source::{Allowance, Flow, Start, Turn};
+use fishweir_event::source::{Flow, Mode, Start, Turn};
 use fishweir_event::{Batch, Changes, Fault, FaultKind, Now, Source};
+use fishweir_governor::Amount;
 
 use crate::Error;
 use crate::board::Board;
 use crate::feeds::Seen;
+use crate::gate::{Grant, Request};
 use crate::lane::{Entry, Feed, Lane};
 use crate::memory::{Room, is_small, shrunk};
 use crate::ranges::Ranges;
 use crate::retry::Retry;
+use crate::space;
 use crate::stage::{Signal, Wait, Work};
 use crate::upkeep::Upkeep;
 
@@ -51,6 +54,11 @@ struct Input {
     due: Duration,
     /// It gets a turn as soon as there is room.
     wants_room: bool,
+    /// Its number at the gate, unless it follows the store.
+    pass: Option<usize>,
+    /// The gate has refused it until then, or until its next opening.
+    held_until: Option<Duration>,
+    has_more: bool,
     done: bool,
     retry: Retry,
     /// Its last turn ended in a fault.
@@ -67,7 +75,13 @@ pub(crate) struct Intake {
     pub(crate) editor: Option<Editor>,
     pub(crate) encoder: Option<Box<dyn Encoder>>,
     /// Its source ends by itself, once the sources' lane has stopped and it has caught up.
-    pub(crate) follows_store: bool,
+    follows_store: bool,
+    /// The gate's openings, as last seen.
+    openings: u64,
+    /// Since when a safeguard has refused every input for good.
+    halted_since: Option<Duration>,
+    /// It has given up on that, and takes only what the source could not read again.
+    has_given_up: bool,
     pub(crate) watches_feeds: bool,
     inputs: Vec<Input>,
     /// Where the round goes on. Turns for upkeep do not move it, so they cost no input its place.
@@ -83,13 +97,18 @@ impl Intake {
         mut source: Box<dyn Source>,
         lane: &Arc<Lane>,
         board: &Arc<Board>,
+        follows_store: bool,
         start: impl FnOnce(Waker) -> Result<Start, Error>,
     ) -> Result<Self, Error> {
         let bell = Arc::new(Bell::default());
         let start = start(Waker::from(bell.clone()))?;
         let ranges = Ranges::new(&start.checkpoints);
         source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
-        let inputs = source.inputs().into_iter().map(|name| Input { name, ..Input::default() }).collect();
+        let input = |name: String| {
+            let pass = (!follows_store).then(|| board.gate.add_input(source.name(), &name));
+            Input { name, pass, ..Input::default() }
+        };
+        let inputs = source.inputs().into_iter().map(input).collect();
         let mut flight = lane.lock();
         let mut feed = Feed::default();
         feed.signal = bell.signal.clone();
@@ -103,7 +122,10 @@ impl Intake {
             bell,
             editor: None,
             encoder: None,
-            follows_store: false,
+            follows_store,
+            openings: 0,
+            halted_since: None,
+            has_given_up: false,
             watches_feeds: false,
             inputs,
             next_input: 0,
@@ -125,23 +147,69 @@ impl Intake {
             let is_due = input.due <= now.monotonic;
             !input.done
                 && match room {
-                    Room::Events => is_due || input.wants_room || stopping,
+                    Room::Events => is_due || (input.wants_room && input.held_until.is_none()) || stopping,
                     Room::Upkeep => is_due && !stopping,
                     Room::None => false,
                 }
         })
     }
 
-    fn take_turn(&mut self, index: usize, now: Now, room: Room, stopping: bool, encode: bool) {
+    /// Asks the safeguards for a turn of the input at `index`, and gives it what they allow.
+    fn serve(&mut self, index: usize, now: Now, room: Room, stopping: bool, encode: bool) {
+        let input = &mut self.inputs[index];
+        let is_last_chance = stopping && !self.source.is_replayable();
+        let request =
+            input.pass.map(|pass| Request { input: pass, has_more: input.has_more, is_last_chance });
+        let answer = match request {
+            _ if room != Room::Events => Ok(Grant::NONE),
+            Some(request) => self.board.gate.ask(request, &self.bell.signal, now.monotonic),
+            None => Ok(Grant::FULL),
+        };
+        input.held_until = answer.err();
+        match answer {
+            Ok(grant) => self.take_turn(index, now, (request, grant), stopping, encode),
+            Err(_) if stopping => input.done = true,
+            Err(_) if input.due <= now.monotonic => {
+                self.take_turn(index, now, (request, Grant::NONE), false, encode)
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Ends a run to the end that a safeguard will never let go on. Returns when it will, if it may yet.
+    fn check_halt(&mut self, now: Now) -> Option<Duration> {
+        let mut held = self.inputs.iter().filter(|input| !input.done && input.held_until.is_some());
+        let is_concerned = self.board.settings.mode == Mode::ToEnd && held.clone().next().is_some();
+        let Some(halt) = is_concerned.then(|| self.board.gate.halt()).flatten() else {
+            self.halted_since = None;
+            return None;
+        };
+        let since = *self.halted_since.get_or_insert(now.monotonic);
+        let limit = since.saturating_add(self.board.settings.give_up_after);
+        if now.monotonic < limit && (halt.may_pass || !held.any(|input| input.has_more)) {
+            return Some(limit);
+        }
+        self.has_given_up = true;
+        self.lane.store_notices([self.board.fail(Error::failure(halt.subject, halt.message))]);
+        Some(now.monotonic)
+    }
+
+    fn take_turn(
+        &mut self,
+        index: usize,
+        now: Now,
+        (request, grant): (Option<Request>, Grant),
+        stopping: bool,
+        encode: bool,
+    ) {
+        let room = if grant.allowance().is_none() { Room::Upkeep } else { Room::Events };
         let mut changes = Changes::default();
         self.batch.clear();
         self.batch.set_received(now.wall);
         let mut turn = Turn::new(now, &mut self.batch, &mut changes);
-        (turn.input, turn.stopping) = (index, stopping);
+        (turn.input, turn.stopping, turn.allowance) = (index, stopping, grant.allowance());
         if room == Room::Events {
             self.next_input = (index + 1) % self.inputs.len();
-        } else {
-            turn.allowance = Allowance::NONE;
         }
         let outcome = self.source.poll(turn);
         // A source that gets somewhere between its faults is not stuck.
@@ -149,21 +217,21 @@ impl Intake {
             let input = &mut self.inputs[index];
             self.lane.store_notices(input.retry.succeeded(&self.board, &input.name));
         }
+        self.inputs[index].has_more = matches!(outcome, Ok(Flow::More));
         self.schedule(index, outcome, now, room, stopping);
 
         let streams = match self.ranges.accept(&mut changes) {
             Ok(streams) => streams,
             Err(overlap) => {
                 self.lane.store_notices([self.board.fail(Error::failure(self.source.name(), overlap))]);
+                self.batch.clear();
+                self.settle(index, (request, grant), &mut changes, now);
                 return self.inputs.iter_mut().for_each(|input| input.done = true);
             }
         };
         changes.notices.iter().for_each(|notice| self.board.publish(notice));
         let read = self.batch.len();
-        if let Some(edit) = self.editor.as_ref().filter(|_| read > 0) {
-            edit(&mut self.batch);
-            changes.filtered += read.saturating_sub(self.batch.len()) as u64;
-        }
+        let cost = self.settle(index, (request, grant), &mut changes, now);
         if room != Room::Events && (read, streams) == (0, 0) && Upkeep::can_hold(&changes) {
             self.upkeep.hold(changes);
         } else if !(self.batch.is_empty() && changes.is_empty()) {
@@ -171,8 +239,38 @@ impl Intake {
             let events = self.batch.len() as u64;
             let seen =
                 (self.watches_feeds && events > 0).then(|| Seen::of(&self.batch, &self.inputs[index].name));
-            self.submit(Entry { intake: self.index, input: index, changes, events, streams, seen }, encode);
+            self.submit(
+                Entry { intake: self.index, input: index, changes, events, rejected: 0, cost, streams, seen },
+                encode,
+            );
         }
+    }
+
+    /// Drops what the safeguards say, edits the rest, and returns what that costs.
+    fn settle(
+        &mut self,
+        index: usize,
+        (request, grant): (Option<Request>, Grant),
+        changes: &mut Changes,
+        now: Now,
+    ) -> Amount {
+        let Some(request) = request else { return Amount::NONE };
+        let (request, batch) =
+            (Request { has_more: self.inputs[index].has_more, ..request }, &mut self.batch);
+        let bytes = if changes.read_bytes > 0 { changes.read_bytes } else { batch.buffer().len() as u64 };
+        let read = if batch.is_empty() { Amount::NONE } else { Amount::new(batch.len() as u64, bytes) };
+        self.board.gate.settle(request, grant, read, now.monotonic, |kept| {
+            if kept < read.events {
+                let mut places = 0..kept;
+                batch.retain(|_| places.next().is_some());
+                changes.dropped += read.events - kept;
+            }
+            if let Some(edit) = self.editor.as_ref().filter(|_| kept > 0) {
+                edit(batch);
+                changes.filtered += kept.saturating_sub(batch.len() as u64);
+            }
+            if batch.is_empty() { Amount::NONE } else { space::cost(batch) }
+        })
     }
 
     fn schedule(&mut self, index: usize, outcome: Result<Flow, Fault>, now: Now, room: Room, stopping: bool) {
@@ -199,10 +297,7 @@ impl Intake {
 
     fn release_upkeep(&mut self) {
         if let Some(changes) = self.upkeep.release() {
-            self.submit(
-                Entry { intake: self.index, input: 0, changes, events: 0, streams: 0, seen: None },
-                false,
-            );
+            self.submit(Entry { intake: self.index, changes, ..Entry::default() }, false);
         }
     }
 
@@ -237,11 +332,15 @@ impl Intake {
     fn facts_of(&self, input: &Input) -> Facts {
         // Where there are streams, each feed's own rows say how far behind it is.
         let unread_bytes = input.backlog_bytes.filter(|_| self.ranges.is_empty()).unwrap_or(0);
-        Facts { unread_bytes, is_unreachable: input.has_failed, is_held: false }
+        Facts {
+            unread_bytes,
+            is_unreachable: input.has_failed,
+            is_held: input.pass.is_some_and(|pass| self.board.gate.is_holding(pass)),
+        }
     }
 
     fn is_eager(&self) -> bool {
-        self.inputs.iter().any(|input| input.wants_room && !input.done)
+        self.inputs.iter().any(|input| input.wants_room && input.held_until.is_none() && !input.done)
     }
 }
 
@@ -250,6 +349,11 @@ impl Work for Intake {
         if self.bell.rung.swap(false, Ordering::SeqCst) {
             let healthy = self.inputs.iter_mut().filter(|input| !input.retry.is_failing());
             healthy.for_each(|input| input.due = Duration::ZERO);
+        }
+        let openings = self.board.gate.openings();
+        let has_opened = std::mem::replace(&mut self.openings, openings) != openings;
+        for input in &mut self.inputs {
+            input.held_until.take_if(|until| has_opened || now.monotonic >= *until);
         }
         for (index, input) in self.inputs.iter_mut().enumerate() {
             input.backlog_bytes = self.source.backlog_bytes(index);
@@ -280,16 +384,18 @@ impl Work for Intake {
         if is_over {
             return Wait::Done;
         }
-        let stopping = stop_deadline.is_some() && !self.follows_store;
+        let stopping = (stop_deadline.is_some() && !self.follows_store) || self.has_given_up;
         match self.choose(now, room, stopping) {
             Some(index) => {
-                self.take_turn(index, now, room, stopping, encode);
+                self.serve(index, now, room, stopping, encode);
                 Wait::Nothing
             }
             None if stopping || room == Room::None => Wait::earliest([stop_deadline]),
             None => {
-                let dues = self.inputs.iter().map(|input| (!input.done).then_some(input.due));
-                Wait::earliest(dues.chain([stop_deadline]))
+                let halt = self.check_halt(now);
+                let live = self.inputs.iter().filter(|input| !input.done);
+                let dues = live.flat_map(|input| [Some(input.due), input.held_until]);
+                Wait::earliest(dues.chain([stop_deadline, halt]))
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fishweir_entities::Facts;
 use fishweir_event::sink::Syncer;
 use fishweir_event::{Batch, Changes, Fault, Notice};
+use fishweir_governor::Amount;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::feeds::Seen;
@@ -28,11 +29,16 @@ pub(crate) struct Parcel {
 }
 
 /// What is committed for one parcel.
+#[derive(Default)]
 pub(crate) struct Entry {
     pub(crate) intake: usize,
     pub(crate) input: usize,
     pub(crate) changes: Changes,
     pub(crate) events: u64,
+    /// The events that the sink would not take. They no longer count in `events`.
+    pub(crate) rejected: u64,
+    /// What the safeguards were charged for it.
+    pub(crate) cost: Amount,
     /// The streams that advance here for the first time in this run.
     pub(crate) streams: u64,
     /// The batch, for the feed monitor.
@@ -67,6 +73,8 @@ pub(crate) struct Flight {
     /// The sink's committed mark.
     pub(crate) mark: Option<Vec<u8>>,
     pub(crate) flush: Option<Flush>,
+    /// The sink is to be flushed, with or without events.
+    pub(crate) wants_flush: bool,
     /// The committer has taken a flush, and has not yet committed it or given it up.
     pub(crate) syncing: bool,
     /// Why the last sync failed, until the writer has heard.
@@ -100,6 +108,7 @@ impl Lane {
             feeds: Vec::new(),
             mark,
             flush: None,
+            wants_flush: false,
             syncing: false,
             sync_fault: None,
             notices: Vec::new(),
@@ -123,6 +132,11 @@ impl Lane {
         flight.feeds.iter().for_each(|feed| feed.signal.raise());
         self.writer.raise();
         self.committer.raise();
+    }
+
+    pub(crate) fn ask_for_flush(&self) {
+        self.lock().wants_flush = true;
+        self.writer.raise();
     }
 
     /// Has notices that were already published stored with the next commit.

@@ -5,6 +5,7 @@
 //! and the destination's mark in one transaction. A batch stays in memory until then, so a destination
 //! that fails is taken back to its mark and given the same batches again. When events go
 //! through the store, that is the destination of the first lane and the source of one more for each sink.
+//! Each turn of a source needs a grant from the safeguards, which one more stage, the keeper, looks after.
 //!
 //! ```
 //! use fishweir_engine::{Pipeline, Push};
@@ -19,27 +20,38 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod arrears;
 mod assembly;
 mod board;
 mod books;
 mod bounds;
 mod builder;
 mod committer;
+mod custodian;
 mod debts;
 mod error;
 mod feeds;
+mod gate;
 mod intake;
 mod journal;
+mod keeper;
 mod lane;
+mod machine;
 mod memory;
+mod notables;
 mod pipeline;
 mod promises;
+mod prune;
 mod pull;
 mod push;
 mod queue;
 mod ranges;
+mod rejects;
+mod replay;
 mod report;
 mod retry;
+mod safeguards;
+mod space;
 mod stage;
 mod upkeep;
 mod window;
@@ -50,9 +62,12 @@ pub use builder::Builder;
 pub use error::{Error, ErrorKind};
 pub use feeds::FeedHook;
 pub use pipeline::Pipeline;
+pub use prune::{Pruned, prune};
 pub use pull::{Delivery, Pull, PullError};
 pub use push::{Push, PushError, Pusher};
+pub use replay::Replay;
 pub use report::{Report, Status};
+pub use safeguards::{InputStatus, QueueStatus, SafeguardStatus, TransferStatus};
 
 /// For simulations, which step the stages of `Builder::assemble` themselves, on a clock of their own.
 #[doc(hidden)]

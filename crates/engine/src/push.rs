@@ -216,7 +216,7 @@ impl Pusher {
 }
 
 /// Adds an event of `from` to the current run of `to`.
-fn copy_event(from: &Batch, entry: &fishweir_event::Entry, to: &mut Batch) {
+pub(crate) fn copy_event(from: &Batch, entry: &fishweir_event::Entry, to: &mut Batch) {
     let mut copy = *entry;
     copy.span = to.append(from.slice(entry.span));
     to.append(b"\n");

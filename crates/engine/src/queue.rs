@@ -1,16 +1,20 @@
 //! The store as a queue between the sources' lane and the lanes that follow it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{Changes, Fault, Notice, NoticeKind, Receipt, Source};
-use fishweir_store::{Filter, Group, LogReader, Position, Read, Segments, State, StateError, StoreSink};
+use fishweir_store::{
+    Filter, Group, Ledger, LogReader, Position, Read, Saved, Segments, StateError, StoreSink,
+};
 use parking_lot::Mutex;
 
 use crate::Error;
+use crate::arrears::Arrears;
 use crate::debts::Debts;
 use crate::promises::Promises;
 
@@ -21,11 +25,22 @@ const CURSOR_PREFIX: &str = "cursor:";
 
 struct Shared {
     debts: Debts,
+    arrears: Arrears,
+    /// How far each follower has read, committed or not.
+    read: BTreeMap<String, Position>,
+    /// The queue's policy has dropped every event before this one.
+    floor: u64,
     /// Followers whose saved cursor lay past the store's end, and must be saved again.
     moved_back: Vec<String>,
     wakers: Vec<Waker>,
     /// Nothing more will be stored in this run.
     has_ended: bool,
+}
+
+impl Shared {
+    fn next_owed(&self, name: &str) -> Option<Range<Position>> {
+        self.debts.owed(name, self.read.get(name).copied().unwrap_or_default()).next()
+    }
 }
 
 pub(crate) struct Queue {
@@ -37,10 +52,16 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn load(state: &State, segments: Segments) -> Result<Self, Error> {
+    /// The queue, from what is `saved` under [`QUEUE`] and from the store's `mark`.
+    pub(crate) fn load(
+        saved: Saved,
+        mark: Option<&[u8]>,
+        ledger: &Ledger,
+        segments: Segments,
+    ) -> Result<Self, Error> {
         let (mut debts, mut moved_back) = (Debts::default(), Vec::new());
-        debts.end = state.mark(StoreSink::NAME).and_then(Position::from_bytes).unwrap_or_default();
-        for (key, value) in state.load(QUEUE).map_err(Error::from_state)?.cursors {
+        debts.end = mark.and_then(Position::from_bytes).unwrap_or_default();
+        for (key, value) in saved.cursors {
             if let (Some(name), Some(cursor)) =
                 (key.strip_prefix(CURSOR_PREFIX), Position::from_bytes(&value))
             {
@@ -48,10 +69,19 @@ impl Queue {
                 debts.cursors.insert(name.to_owned(), cursor.min(debts.end));
             } else if key != ERAS_KEY || !debts.decode(&value) {
                 let message = format!("a later version wrote the queue's record {key:?}; upgrade fishweir");
-                return Err(Error::failure(state.dir().display(), message));
+                return Err(Error::failure("state", message));
             }
         }
-        let shared = Mutex::new(Shared { debts, moved_back, wakers: Vec::new(), has_ended: false });
+        let (arrears, read) = (Arrears::new(&debts, ledger), debts.cursors.clone());
+        let shared = Mutex::new(Shared {
+            debts,
+            arrears,
+            read,
+            floor: 0,
+            moved_back,
+            wakers: Vec::new(),
+            has_ended: false,
+        });
         Ok(Self { shared, segments, sweeping: Mutex::default(), promises: Mutex::default() })
     }
 
@@ -123,6 +153,53 @@ impl Queue {
         if before.segment == cursor.segment { None } else { self.sweep() }
     }
 
+    /// Whether any of `events` is kept, and whether any is still owed to a destination.
+    pub(crate) fn claims(&self, events: &Range<u64>) -> (bool, bool) {
+        let debts = &self.shared.lock().debts;
+        (debts.keeps_any(events), debts.pending(&debts.cursors, events.clone()) > 0)
+    }
+
+    /// Adds to `group` the events that the queue's policy has dropped, and returns their number.
+    pub(crate) fn book_drops(&self, group: &mut Group) -> u64 {
+        self.shared.lock().arrears.book(group)
+    }
+
+    /// As [`Arrears::advance`].
+    pub(crate) fn advance(&self, name: &str, cursor: Position, counts: (u64, u64), group: &mut Group) -> u64 {
+        let Shared { debts, arrears, .. } = &mut *self.shared.lock();
+        arrears.advance(debts, name, cursor, counts, group).0
+    }
+
+    /// Records in `group` that `name` will never get what waits for it. Returns the number of those events
+    /// that did not count as dropped before.
+    pub(crate) fn forget(&self, name: &str, group: &mut Group) -> u64 {
+        let Shared { debts, arrears, .. } = &mut *self.shared.lock();
+        let (waiting, end) = (debts.waiting().get(name).copied().unwrap_or(0), debts.end);
+        let (_, dropped) = arrears.advance(debts, name, end, (0, waiting), group);
+        let mut changes = Changes::default();
+        save_cursor(&mut changes, name, end);
+        group.add(QUEUE, QUEUE, 0, &mut changes);
+        debts.cursors.insert(name.to_owned(), end);
+        dropped
+    }
+
+    /// Deletes the segments that hold `events`, which are in order.
+    pub(crate) fn remove(&self, events: &[Range<u64>]) -> Result<(), StateError> {
+        let (_alone, end) = (self.sweeping.lock(), self.committed_end());
+        let mut runs = events.chunk_by(|before, after| before.end == after.start);
+        runs.try_for_each(|run| self.segments.remove(run[0].start..run[run.len() - 1].end, end).map(drop))
+    }
+
+    /// Deletes `events`, which are the oldest, and writes them off for those who have not read them.
+    pub(crate) fn evict(&self, events: Range<u64>) -> Result<(), StateError> {
+        self.remove(std::slice::from_ref(&events))?;
+        let Shared { debts, arrears, read, floor, wakers, .. } = &mut *self.shared.lock();
+        *floor = events.end;
+        arrears.write_off(debts, read, events);
+        wakers.iter().for_each(Waker::wake_by_ref);
+        Ok(())
+    }
+
     /// Deletes the segments that nobody needs. If it cannot, it says why, and the next sweep tries again.
     pub(crate) fn sweep(&self) -> Option<Notice> {
         let _alone = self.sweeping.lock();
@@ -144,7 +221,7 @@ fn save_cursor(changes: &mut Changes, name: &str, cursor: Position) {
 }
 
 /// The source of a lane that follows the store. Its one cursor is a [`Position`], and the events that it
-/// could not read are its [`Changes::filtered`].
+/// could not read are its [`Changes::dropped`].
 pub(crate) struct Follower {
     destination: String,
     queue: Arc<Queue>,
@@ -153,13 +230,8 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub(crate) fn new(destination: &str, queue: &Arc<Queue>) -> Self {
-        let mut reader = LogReader::new(queue.segments.clone(), Filter::new());
-        reader.seek(queue.shared.lock().debts.cursor(destination));
+        let reader = LogReader::new(queue.segments.clone(), Filter::new());
         Self { destination: destination.to_owned(), queue: queue.clone(), reader }
-    }
-
-    fn has_more(&self) -> bool {
-        self.queue.shared.lock().debts.owed(&self.destination, self.reader.position()).next().is_some()
     }
 }
 
@@ -179,17 +251,29 @@ impl Source for Follower {
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
         let shared = self.queue.shared.lock();
-        let (owed, has_ended) =
-            (shared.debts.owed(&self.destination, self.reader.position()).next(), shared.has_ended);
+        let (owed, has_ended) = (shared.next_owed(&self.destination), shared.has_ended);
+        let (floor, end) = (Position::start_of(shared.floor), shared.debts.end);
         drop(shared);
+        // Seeking to another segment closes this one, whose space cannot come back while it is open.
         let Some(owed) = owed else {
+            self.reader.seek(end);
             return Ok(if has_ended { Flow::Done } else { Flow::Idle(Duration::MAX) });
         };
+        let is_dropped = owed.start.events < floor.events;
+        self.reader.seek(if is_dropped { floor.min(owed.end) } else { owed.start });
         if turn.allowance.is_none() {
             return Ok(Flow::More);
         }
-        self.reader.seek(owed.start);
-        let read = self.reader.set_end(owed.end).and_then(|()| self.reader.read(turn.batch));
+        let read = match is_dropped {
+            true => Ok(Read::End),
+            false => self.reader.set_end(owed.end).and_then(|()| self.reader.read(turn.batch)),
+        };
+        let mut shared = self.queue.shared.lock();
+        if !is_dropped && owed.start.events < shared.floor {
+            // They were counted as dropped while they were being read.
+            turn.batch.clear();
+            return Ok(Flow::More);
+        }
         match &read {
             Ok(Read::Damage(damage)) => turn.changes.notices.push(damage.notice()),
             Ok(Read::Events | Read::End) => {}
@@ -197,11 +281,13 @@ impl Source for Follower {
         }
         let cursor = self.reader.position();
         if cursor != owed.start {
-            turn.changes.filtered =
+            turn.changes.dropped =
                 (cursor.events - owed.start.events).saturating_sub(turn.batch.len() as u64);
             save_cursor(turn.changes, &self.destination, cursor);
+            shared.read.insert(self.destination.clone(), cursor);
         }
         let _ = read.map_err(StateError::into_fault)?;
-        Ok(if has_ended || self.has_more() { Flow::More } else { Flow::Idle(Duration::MAX) })
+        let has_more = has_ended || shared.next_owed(&self.destination).is_some();
+        Ok(if has_more { Flow::More } else { Flow::Idle(Duration::MAX) })
     }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 use fishweir_event::{Notice, NoticeKind};
 use fishweir_store::Ledger;
 
+use crate::SafeguardStatus;
+
 /// The most notices of one kind that a report keeps, so that many notes cannot hide one loss.
 const KEPT_NOTICES: u64 = 100;
 
@@ -19,6 +21,8 @@ pub struct Report {
     pub bytes: u64,
     /// The events that a rule or the edit closure removed.
     pub filtered: u64,
+    /// The events that a safeguard dropped, that were damaged in the store, or that a destination rejected.
+    pub dropped: u64,
     /// The events that a parser could not read, and that were delivered as they were.
     pub unparsed: u64,
     /// Bytes that went out of reach unread. Negative if bytes that an earlier run lost turned up.
@@ -52,6 +56,7 @@ impl Report {
         self.events += group.events;
         self.bytes += group.bytes;
         self.filtered += group.filtered;
+        self.dropped += group.dropped;
         self.unparsed += group.unparsed;
         self.lost_bytes += group.lost_bytes;
     }
@@ -79,4 +84,6 @@ pub struct Status {
     pub backlog_bytes: Option<u64>,
     /// The memory held by batches, in use or pooled.
     pub memory_bytes: usize,
+    /// The state of each safeguard.
+    pub safeguards: SafeguardStatus,
 }

@@ -72,7 +72,7 @@ impl Wake for Signal {
     }
 }
 
-/// An intake, a writer or a committer, for a thread or a simulation to drive.
+/// An intake, a writer, a committer or the keeper, for a thread or a simulation to drive.
 pub struct Stage {
     role: &'static str,
     subject: String,
@@ -94,7 +94,7 @@ impl Stage {
         Self { role, subject: subject.to_owned(), work: Some(Box::new(work)), signal, board }
     }
 
-    /// `intake`, `writer`, `committer`, `feeds` or `hook`.
+    /// `intake`, `writer`, `committer`, `keeper`, `feeds` or `hook`.
     pub fn role(&self) -> &'static str {
         self.role
     }

@@ -45,6 +45,10 @@ impl<T> Window<T> {
         self.advance();
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
     /// About how many items wait to be offered. It is zero only if none does.
     pub(crate) fn waiting(&self) -> usize {
         self.returned.len() + self.slots.len() - (self.next - self.first) as usize

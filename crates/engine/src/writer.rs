@@ -12,6 +12,7 @@ use crate::board::Board;
 use crate::bounds::Bounds;
 use crate::journal::Journal;
 use crate::lane::{Flight, Flush, Lane};
+use crate::rejects::Rejects;
 use crate::retry::Retry;
 use crate::stage::{Wait, Work};
 use crate::window::{Seq, Ticket};
@@ -62,14 +63,25 @@ pub(crate) struct Writer {
     group: Option<Group>,
     /// The sync of a first flush that needed no commit, which runs with the next.
     carried: Option<Syncer>,
+    rejects: Rejects,
     retry: Retry,
     bounds: Option<Bounds>,
 }
 
 impl Writer {
-    pub(crate) fn new(sink: Box<dyn Sink>, lane: &Arc<Lane>, board: &Arc<Board>) -> Self {
+    pub(crate) fn new(sink: Box<dyn Sink>, rejects: Rejects, lane: &Arc<Lane>, board: &Arc<Board>) -> Self {
         let (lane, board, phase) = (lane.clone(), board.clone(), Phase::Closed(Duration::ZERO));
-        Self { sink, lane, board, phase, group: None, carried: None, retry: Retry::default(), bounds: None }
+        Self {
+            sink,
+            lane,
+            board,
+            phase,
+            group: None,
+            carried: None,
+            rejects,
+            retry: Retry::default(),
+            bounds: None,
+        }
     }
 
     /// Has the bounds of each group committed before its flush, if the sink asks for that.
@@ -107,11 +119,19 @@ impl Writer {
             }
             Phase::Opened if has_ended && self.sink.next_rest().is_none() => end,
             // When following, doing it now spares the first event the wait.
-            Phase::Opened if has_work || has_ended || self.board.settings.mode == Mode::Follow => {
+            Phase::Opened
+                if has_work
+                    || has_ended
+                    || flight.wants_flush
+                    || self.board.settings.mode == Mode::Follow =>
+            {
                 Action::Flush(flight.window.ticket())
             }
             Phase::Opened => wait(None),
             Phase::Writing => {
+                if flight.is_settled() && std::mem::take(&mut flight.wants_flush) {
+                    return Action::Flush(flight.window.ticket());
+                }
                 let expects_more = has_work || (!is_late && flight.expects_more());
                 let linger = self.bounds.as_ref().map_or(GROUP_DELAY, |bounds| bounds.linger);
                 let mut closes_at = self.group.map(|group| group.started + linger);
@@ -187,7 +207,7 @@ impl Writer {
     fn open(&mut self, mark: Option<&[u8]>) -> Result<(), Fault> {
         let notices = self.sink.open(mark)?;
         self.announce(notices);
-        self.phase = Phase::Opened;
+        (self.phase, self.rejects.mark) = (Phase::Opened, mark.map(<[u8]>::to_vec));
         Ok(())
     }
 
@@ -196,17 +216,21 @@ impl Writer {
         self.lane.store_notices(notices);
     }
 
-    fn write(&mut self, seq: Seq, batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
-        let result = match &encoded {
-            Some(encoded) => self.sink.write_encoded(&batch, encoded),
-            None => self.sink.write(&batch),
-        };
+    fn write(&mut self, seq: Seq, mut batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
+        let (offered, is_stopping) = (batch.len(), || self.board.stop_deadline(now).is_some());
+        let result = self.rejects.write(&mut *self.sink, &mut batch, encoded.as_deref(), is_stopping);
+        let rejected = (offered - batch.len()) as u64;
+        let notice = self.rejects.notice(&self.lane.name, Some(now.monotonic));
+        self.announce(notice.into_iter().collect());
         let group = self.group.get_or_insert(Group { started: now.monotonic, bytes: 0, events: 0 });
         group.bytes += batch.memory_bytes();
         group.events += batch.len() as u64;
         let mut flight = self.lane.lock();
         if let Some(parcel) = flight.window.get_mut(seq) {
             parcel.batch = Some(batch);
+            if let Some(entry) = &mut parcel.entry {
+                (entry.events, entry.rejected) = (entry.events - rejected, entry.rejected + rejected);
+            }
         }
         // Writing again is rare enough to be worth encoding again.
         if let Some(encoded) = encoded {
@@ -243,10 +267,14 @@ impl Writer {
         Ok(())
     }
 
-    fn recover(&mut self, fault: Fault, now: Now) -> Wait {
+    fn recover(&mut self, mut fault: Fault, now: Now) -> Wait {
         if fault.kind() == FaultKind::Closed {
             self.board.report().output_closed = true;
             return Wait::Done;
+        }
+        if fault.kind() == FaultKind::Rejected {
+            self.rejects.take_care();
+            fault = Fault::new(FaultKind::Temporary, fault.into_cause());
         }
         let answer = self.retry.failed(&self.board, &self.lane.name, fault, now);
         self.lane.store_notices(answer.notice);
@@ -288,6 +316,8 @@ impl Work for Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
+        let notice = self.rejects.notice(&self.lane.name, None);
+        self.announce(notice.into_iter().collect());
         self.lane.close();
     }
 }

@@ -19,8 +19,8 @@
 //! Each module is a crate that can also be used alone.
 
 pub use fishweir_engine::{
-    Builder, Delivery, Error, ErrorKind, FeedHook, Pipeline, Pull, PullError, Push, PushError, Pusher,
-    Report, Status, Stopper,
+    Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Pipeline, Pruned, Pull, PullError, Push,
+    PushError, Pusher, QueueStatus, Replay, Report, SafeguardStatus, Status, Stopper, TransferStatus, prune,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{
@@ -31,7 +31,8 @@ pub use fishweir_files::{FileSink, Files, Labels, Ssh, Stdin, StdoutSink};
 pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
     fishweir_entities as entities, fishweir_event as event, fishweir_files as files,
-    fishweir_offsets as offsets, fishweir_seekstate as seekstate, fishweir_store as store,
+    fishweir_governor as governor, fishweir_offsets as offsets, fishweir_seekstate as seekstate,
+    fishweir_store as store,
 };
 
 #[cfg(doctest)]

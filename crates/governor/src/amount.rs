@@ -31,11 +31,15 @@ impl Amount {
         Self::new(self.events.min(other.events), self.bytes.min(other.bytes))
     }
 
-    pub(crate) fn plus(self, other: Self) -> Self {
+    /// The sum, which stops at `u64::MAX`.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
         Self::new(self.events.saturating_add(other.events), self.bytes.saturating_add(other.bytes))
     }
 
-    pub(crate) fn minus(self, other: Self) -> Self {
+    /// The difference, which stops at zero.
+    #[must_use]
+    pub fn minus(self, other: Self) -> Self {
         Self::new(self.events.saturating_sub(other.events), self.bytes.saturating_sub(other.bytes))
     }
 

@@ -64,6 +64,13 @@ impl Governor {
         })
     }
 
+    /// Works out an automatic threshold again, as after a calibration. Limiting keeps its old threshold.
+    pub fn set_hardware(&mut self, hardware: Hardware) {
+        if self.settings.eps_threshold == Threshold::Auto && self.state != State::Limiting {
+            self.eps_threshold = Some(hardware.eps_threshold());
+        }
+    }
+
     /// Adds a collector, at any time.
     pub fn add_collector(&mut self, name: impl Into<String>, settings: CollectorSettings) -> CollectorId {
         self.shares.add_collector();
@@ -145,6 +152,18 @@ impl Governor {
             own.filter(|at| *at > self.now).unwrap_or(self.shares.next_payment())
         });
         ready.fold(self.window_end, Duration::min)
+    }
+
+    /// When the open window ends.
+    pub fn window_end(&self) -> Duration {
+        self.window_end
+    }
+
+    /// Whether its state and its latest rates stay as they are until something is recorded.
+    pub fn is_at_rest(&self) -> bool {
+        self.state == State::Normal
+            && (self.total.admitted, self.total.dropped_events) == (Amount::NONE, 0)
+            && self.total.history.back().is_none_or(|window| *window == crate::Window::default())
     }
 
     /// The oldest change of state not yet taken. The last 64 are kept.

@@ -170,7 +170,7 @@ impl fmt::Display for QueueChange {
 }
 
 /// Keeps a queue under its cap, and a reserve of its file system free.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct QueueLimit {
     settings: QueueSettings,
     shortage: Option<Shortage>,
@@ -268,7 +268,8 @@ impl QueueLimit {
         self.cap(disk).least(Amount::new(u64::MAX, bytes))
     }
 
-    fn room(&self, disk: Disk, usage: QueueUsage) -> Amount {
+    /// What fits beside `usage`. Unlike [`allowance`](Self::allowance) it changes nothing, so it suits estimates.
+    pub fn room(&self, disk: Disk, usage: QueueUsage) -> Amount {
         self.capacity(disk, usage).minus(usage.stored.plus(usage.in_flight))
     }
 

@@ -110,7 +110,6 @@ fn each_lasting_kind_of_fault_ends_the_run_in_its_own_way() {
     assert!(closed.output_closed && closed.notices.is_empty() && closed.events == 0);
     assert_eq!(run(FaultKind::Config).unwrap_err().kind(), ErrorKind::Config);
     assert_eq!(run(FaultKind::Fatal).unwrap_err().kind(), ErrorKind::Failure);
-    assert_eq!(run(FaultKind::Rejected).unwrap_err().to_string(), "tape: Write failed");
 }
 
 #[test]

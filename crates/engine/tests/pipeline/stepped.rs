@@ -122,7 +122,7 @@ fn any_order_of_steps_faults_and_kills_gives_each_follower_each_event_once() {
         };
         let ledger = survive(build, &state, dir.path(), &tapes, &mut order);
         assert_eq!(tapes.map(|tape| tape.numbers()), [upto(100), upto(100)], "seed {seed}");
-        assert_eq!((ledger.read, ledger.delivered, ledger.queued), (100, 200, 0), "seed {seed}");
+        assert_eq!((ledger.read, ledger.delivered, ledger.queued), (100, 100, 0), "seed {seed}");
         assert_eq!(Segments::new(&dir).list().unwrap().len(), 1, "seed {seed}");
     }
 }

@@ -4,13 +4,16 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use fishweir_event::disk::{Access, Disk, LocalDisk};
+use fishweir_event::disk::{Access, Disk, DiskFile, LocalDisk};
 
 use crate::error::{At, StateError};
 use crate::state::folder::SEGMENTS;
 
 const POSITION_VERSION: u8 = 1;
+const LOCK_TRIES: u32 = 300;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 /// A place between two frames. The default is the start of the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +27,8 @@ pub struct Position {
 }
 
 impl Position {
-    pub(crate) fn start_of(segment: u64) -> Self {
+    /// The place before the first frame of `segment`.
+    pub fn start_of(segment: u64) -> Self {
         Self { segment, offset: 0, events: segment }
     }
 
@@ -72,6 +76,12 @@ impl Listing {
     /// The first segment after `segment`.
     pub(crate) fn after(&self, segment: u64) -> Option<u64> {
         self.segments.get(self.segments.partition_point(|first| *first <= segment)).copied()
+    }
+
+    /// Where the events of `segment` end at the latest.
+    pub(crate) fn end_of(&self, segment: u64) -> u64 {
+        let gone = self.removed.get(self.removed.partition_point(|gone| gone.start <= segment));
+        gone.map(|gone| gone.start).into_iter().chain(self.after(segment)).min().unwrap_or(u64::MAX)
     }
 
     /// How many of `events` were not removed on purpose.
@@ -149,13 +159,14 @@ impl Segments {
     /// freed. Readers then pass over them with no report. The segment that holds `committed`, the store's
     /// committed mark, always stays.
     ///
-    /// It needs no free space and no commit, and may run beside the writer and readers, but not beside
-    /// another call of itself.
+    /// It needs no free space and no commit, and may run beside the writer and readers. It waits for a few
+    /// seconds if another process is removing segments.
     ///
     /// # Errors
     ///
     /// If a segment cannot be deleted. Those before it have been.
     pub fn remove(&self, events: Range<u64>, committed: Position) -> Result<u64, StateError> {
+        let _alone = self.lock()?;
         let listing = self.listing()?;
         let mut tombstones = listing.removed.clone();
         let mut freed_bytes = 0;
@@ -188,6 +199,18 @@ impl Segments {
         // A crash may have come between an earlier rename and the emptying.
         tombstones.iter().try_for_each(|gone| self.empty(gone))?;
         Ok(freed_bytes)
+    }
+
+    /// Locks the folder itself, which takes no space. Not every file system can.
+    fn lock(&self) -> Result<Option<Arc<dyn DiskFile>>, StateError> {
+        let Ok(folder) = self.disk.open(&self.dir, Access::Read) else { return Ok(None) };
+        for _ in 0..LOCK_TRIES {
+            if folder.try_lock().unwrap_or(true) {
+                return Ok(Some(folder));
+            }
+            std::thread::sleep(LOCK_PAUSE);
+        }
+        Err(std::io::Error::other("another process is removing segments")).at(&self.dir)
     }
 
     fn empty(&self, gone: &Range<u64>) -> Result<(), StateError> {

@@ -6,5 +6,6 @@ pub(crate) mod layout;
 pub(crate) mod reader;
 pub(crate) mod recovery;
 pub(crate) mod search;
+pub(crate) mod upkeep;
 pub(crate) mod walk;
 pub(crate) mod writer;

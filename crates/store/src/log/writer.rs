@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fishweir_event::disk::{Access, DiskFile};
 use fishweir_event::sink::{Encoder, Flushed};
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink};
+use parking_lot::Mutex;
 
 use super::frame::{self, FrameEncoder};
 use super::layout::{Position, Segments};
@@ -22,10 +23,23 @@ const SEGMENT_BYTES: u64 = 64 << 20;
 pub struct StoreSink {
     segments: Segments,
     segment_bytes: u64,
+    segment_events: u64,
+    sealer: Sealer,
     /// Unset before `open`, and after a failure until the next `open`.
     tail: Option<Tail>,
     encoder: FrameEncoder,
     frame: Vec<u8>,
+}
+
+/// Has a [`StoreSink`] go on in a new segment, so that the one it is writing can be removed.
+#[derive(Clone, Debug, Default)]
+pub struct Sealer(Arc<Mutex<Option<u64>>>);
+
+impl Sealer {
+    /// Ends `segment` at the next flush, if it is still being written. That flush's mark lies beyond it.
+    pub fn seal(&self, segment: u64) {
+        *self.0.lock() = Some(segment);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -47,14 +61,33 @@ impl StoreSink {
 
     /// The store made of `segments`, which may be on another disk.
     pub fn over(segments: Segments) -> Self {
-        let encoder = FrameEncoder::default();
-        Self { segments, segment_bytes: SEGMENT_BYTES, tail: None, encoder, frame: Vec::new() }
+        let (encoder, sealer, frame) = Default::default();
+        Self {
+            segments,
+            segment_bytes: SEGMENT_BYTES,
+            segment_events: u64::MAX,
+            sealer,
+            tail: None,
+            encoder,
+            frame,
+        }
     }
 
     /// Starts a new segment once one has this many bytes: 64 MiB by default.
     #[must_use]
     pub fn segment_bytes(self, segment_bytes: u64) -> Self {
         Self { segment_bytes: segment_bytes.max(1), ..self }
+    }
+
+    /// Also starts a new segment once one has this many events.
+    #[must_use]
+    pub fn segment_events(self, segment_events: u64) -> Self {
+        Self { segment_events: segment_events.max(1), ..self }
+    }
+
+    /// A handle with which another thread can end the current segment.
+    pub fn sealer(&self) -> Sealer {
+        self.sealer.clone()
     }
 
     fn take_tail(&mut self) -> Result<Tail, Fault> {
@@ -67,7 +100,8 @@ impl StoreSink {
             return Ok(());
         }
         let mut tail = self.take_tail()?;
-        if tail.end.offset >= self.segment_bytes {
+        if tail.end.offset >= self.segment_bytes || tail.end.events - tail.end.segment >= self.segment_events
+        {
             (tail.end, tail.file) = (Position::start_of(tail.end.events), None);
         }
         let path = self.segments.path(tail.end.segment);
@@ -144,7 +178,10 @@ impl Sink for StoreSink {
     }
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
-        let Tail { end, file, unsynced_files, unsynced_dirs } = self.take_tail()?;
+        let Tail { mut end, mut file, unsynced_files, unsynced_dirs } = self.take_tail()?;
+        if *self.sealer.0.lock() == Some(end.segment) {
+            (end, file) = (Position::start_of(end.events), None);
+        }
         self.tail = Some(Tail { end, file, ..Tail::default() });
         let mark = end.to_bytes();
         if unsynced_files.is_empty() {

@@ -64,9 +64,16 @@ impl Group {
         }
     }
 
-    /// Counts `events` that went straight to the destination `name`, and so were never queued.
+    /// Adds to the counts in which each event appears once.
+    pub fn count_overall(&mut self, counts: DestinationCounts) {
+        self.counts.overall = self.counts.overall.plus(&counts);
+    }
+
+    /// Counts `events` that went straight to `name`, their only destination, and so were never queued.
     pub fn deliver(&mut self, name: &str, events: u64) {
-        self.count_destination(name, DestinationCounts { accepted: events, delivered: events, dropped: 0 });
+        let counts = DestinationCounts { accepted: events, delivered: events, dropped: 0 };
+        self.count_destination(name, counts);
+        self.count_overall(counts);
     }
 
     /// Sets the mark of the sink `name`.

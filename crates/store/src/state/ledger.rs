@@ -44,16 +44,19 @@ pub struct Ledger {
     pub inputs: BTreeMap<(String, String), InputCounts>,
     /// By the destination's name.
     pub destinations: BTreeMap<String, DestinationCounts>,
+    /// Each event once, however many destinations it has. It is queued until the last of them has it or
+    /// never will. The dropped events are those of the destination that lost the most.
+    pub overall: DestinationCounts,
 }
 
-/// A [`Ledger`], summed. While each event has one destination,
+/// A [`Ledger`], summed, with each event counted once:
 /// `read = delivered + queued + dropped + filtered`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
     /// Events read.
     pub read: u64,
-    /// Events that destinations have.
+    /// Events that all their destinations have.
     pub delivered: u64,
     /// Events that wait in the store.
     pub queued: u64,
@@ -73,7 +76,7 @@ impl Ledger {
     /// The sums over every input and destination.
     pub fn totals(&self) -> Totals {
         let input = self.inputs.values().fold(InputCounts::default(), |sum, counts| sum.plus(counts));
-        let output = self.destinations.values().fold(DestinationCounts::default(), |sum, one| sum.plus(one));
+        let output = self.overall;
         Totals {
             read: input.read,
             delivered: output.delivered,

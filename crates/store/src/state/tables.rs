@@ -31,6 +31,9 @@ const NOTICE_KINDS: [(NoticeKind, &str); 6] = [
     (NoticeKind::Lost, "lost"),
 ];
 
+/// The row of `destinations` that holds [`Ledger::overall`].
+const OVERALL: &str = "";
+
 pub(crate) const STREAMS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
                                   error, event_index, event_host, source, state, crc FROM streams";
 /// The first columns of [`STREAMS`], so that a sort does not carry each stream's state.
@@ -84,6 +87,7 @@ impl Tally {
             let sum = self.ledger.destinations.entry(name.clone()).or_default();
             *sum = sum.plus(counts);
         }
+        self.ledger.overall = self.ledger.overall.plus(&group.counts.overall);
         self.marks.extend(group.marks.clone());
         self.last_notice += group.notices.len() as i64;
     }
@@ -212,9 +216,10 @@ pub(crate) fn ledger(connection: &Connection) -> Result<Ledger> {
         Ok((row.get(0)?, DestinationCounts { accepted, delivered, dropped }))
     };
     let inputs = snapshot.prepare("SELECT * FROM inputs")?.query_map([], input)?.collect::<Result<_>>()?;
-    let destinations =
+    let mut destinations: BTreeMap<String, _> =
         snapshot.prepare("SELECT * FROM destinations")?.query_map([], destination)?.collect::<Result<_>>()?;
-    Ok(Ledger { inputs, destinations })
+    let overall = destinations.remove(OVERALL).unwrap_or_default();
+    Ok(Ledger { inputs, destinations, overall })
 }
 
 pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<StoredNotice>> {
@@ -303,8 +308,12 @@ fn write_counts(connection: &Connection, before: &Ledger, added: &Ledger) -> Res
             sum.lost_bytes,
         ])?;
     }
-    for (name, counts) in &added.destinations {
-        let sum = before.destinations.get(name).map_or(*counts, |before| before.plus(counts));
+    let destinations = added.destinations.iter().map(|(name, counts)| {
+        (name.as_str(), before.destinations.get(name).map_or(*counts, |before| before.plus(counts)))
+    });
+    let overall = (added.overall != DestinationCounts::default())
+        .then(|| (OVERALL, before.overall.plus(&added.overall)));
+    for (name, sum) in destinations.chain(overall) {
         let mut replace = connection.prepare_cached("REPLACE INTO destinations VALUES (?,?,?,?)")?;
         replace.execute(params![name, sum.accepted as i64, sum.delivered as i64, sum.dropped as i64])?;
     }

@@ -60,6 +60,7 @@ fn every_event_read_is_delivered_queued_dropped_or_filtered() {
     let mut queued = group(0, |changes| changes.lost_bytes = -30);
     queued.count_input("syslog", "udp", InputCounts { read: 9, dropped: 2, ..InputCounts::default() });
     queued.count_destination("kafka", DestinationCounts { accepted: 7, delivered: 1, dropped: 1 });
+    queued.count_overall(DestinationCounts { accepted: 7, delivered: 1, dropped: 1 });
     state.commit(&queued, NOW).unwrap();
     let ledger = StateReader::open(&dir).unwrap().ledger().unwrap();
     assert_eq!(&ledger, state.ledger());

@@ -1,0 +1,101 @@
+//! Freeing the store by hand.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use fishweir_event::{Notice, NoticeKind, Now};
+use fishweir_governor::Retention;
+use fishweir_store::{Group, Position, Segments, State, StateError, StateReader, StoreSink};
+
+use crate::Error;
+use crate::custodian::{Custodian, Survey};
+use crate::queue::{QUEUE, Queue};
+
+/// What [`prune`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// The kept events that were removed.
+    pub removed_events: u64,
+    /// The events that waited for a forgotten destination, and now count as dropped.
+    pub dropped_events: u64,
+    /// The size of the segments that were deleted.
+    pub freed_bytes: u64,
+    /// The events that are still stored.
+    pub stored_events: u64,
+    /// The destinations that have events waiting, which stay whatever their age.
+    pub waiting: Vec<(String, u64)>,
+}
+
+/// Deletes the segments of the store in `state_dir` that `retention` does not keep, and gives up the events
+/// that wait for the `forgotten` destinations. Events that wait for any other stay.
+///
+/// It needs no free space, and works beside a running pipeline, whose newest segment then stays.
+///
+/// # Errors
+///
+/// If there is no state or it cannot be changed. Forgetting also fails while a pipeline is running, and
+/// for a destination that has nothing waiting.
+pub fn prune(
+    state_dir: impl AsRef<Path>,
+    retention: Retention,
+    forgotten: &[String],
+) -> Result<Pruned, Error> {
+    let reader = StateReader::open(state_dir).map_err(Error::from_state)?;
+    // The cursors first: an older cursor or a later end only keeps more.
+    let saved = reader.load(QUEUE).map_err(Error::from_state)?;
+    let marks = reader.marks().map_err(Error::from_state)?;
+    let ledger = reader.ledger().map_err(Error::from_state)?;
+    let mark = marks.get(StoreSink::NAME).map(Vec::as_slice);
+    let queue = Arc::new(Queue::load(saved, mark, &ledger, Segments::new(reader.dir()))?);
+    let (now, mut pruned) = (Now::system(), Pruned::default());
+    let mut custodian = Custodian::new(&queue, retention, None);
+    let mut clear = |pruned: &mut Pruned| {
+        let mut survey = Survey::of(&queue)?;
+        let cleared = custodian.clear(&mut survey, now)?;
+        pruned.removed_events += cleared.expired.events;
+        pruned.freed_bytes += cleared.freed_bytes;
+        (pruned.stored_events, pruned.waiting) = (survey.stored().events, queue.waiting());
+        Ok::<_, StateError>(cleared.tail.is_some())
+    };
+    if let Some(name) = forgotten.iter().find(|name| !queue.waiting().iter().any(|it| it.0 == **name)) {
+        return Err(Error::config(name, "no events wait for a destination of this name"));
+    }
+    // Opening the database takes space, so it comes after the first round.
+    let wants_tail = clear(&mut pruned).map_err(Error::from_state)?;
+    if forgotten.is_empty() && (reader.is_running() || !(wants_tail || pruned.removed_events > 0)) {
+        return Ok(pruned);
+    }
+    let mut state = State::open(reader.dir()).map_err(Error::from_state)?;
+    if state.mark(StoreSink::NAME) != mark || *state.ledger() != ledger {
+        return Err(Error::failure("store", "a pipeline has changed it meanwhile; prune it again"));
+    }
+    let mut group = Group::new();
+    for name in forgotten {
+        let events = queue.forget(name, &mut group);
+        pruned.dropped_events += events;
+        group.notice(Notice::new(
+            NoticeKind::Safeguard,
+            name,
+            format!("its {events} queued events were given up"),
+        ));
+    }
+    let sealed = Position::start_of(queue.committed_end().events).to_bytes();
+    let mut finish = || {
+        group.set_mark(StoreSink::NAME, sealed.clone());
+        state.commit(&group, now.wall)?;
+        queue.stored(&sealed);
+        clear(&mut pruned)?;
+        let (mut group, events) = (Group::new(), pruned.removed_events);
+        if events > 0 {
+            group.notice(Notice::new(
+                NoticeKind::Safeguard,
+                StoreSink::NAME,
+                format!("pruning removed {events} events"),
+            ));
+        }
+        state.commit(&group, now.wall)
+    };
+    finish().map_err(Error::from_state)?;
+    Ok(pruned)
+}

@@ -1,0 +1,199 @@
+//! Finds the events that a sink will never take, and keeps them in a dead-letter file.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::disk::{Access, Disk};
+use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, StreamId};
+
+use crate::push::copy_event;
+
+/// At this size the destination stops, so that one which rejects everything cannot fill the disk.
+const FILE_LIMIT_BYTES: u64 = 256 << 20;
+const REASON_BYTES: usize = 1024;
+const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
+/// After a flush is rejected, each batch is flushed alone until this many in a row have passed.
+const CAREFUL_BATCHES: u32 = 64;
+
+/// The events of one batch that were rejected: where they are, and why.
+type Found = Vec<(usize, String)>;
+
+pub(crate) struct Rejects {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    careful_batches: u32,
+    /// Where a careful sink goes back to after a flush that was rejected.
+    pub(crate) mark: Option<Vec<u8>>,
+    unannounced: Option<(u64, String)>,
+    announced_at: Option<Duration>,
+}
+
+/// A name may be a URL or a path, so the file has only its plain characters, and a hash to tell it apart.
+fn file_name(destination: &str) -> String {
+    let plain = destination.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
+    let plain: String = plain.take(64).collect();
+    if plain == destination {
+        return format!("{plain}.jsonl");
+    }
+    format!("{plain}-{:08x}.jsonl", StreamId::from_name(destination).0 as u32)
+}
+
+/// A copy of the events of `batch` that are at `places`.
+fn part(batch: &Batch, places: Range<usize>) -> Batch {
+    let (mut part, mut first) = (Batch::new(), 0);
+    part.set_received(batch.received());
+    for (run, entries) in batch.runs() {
+        let within = |place: usize| place.saturating_sub(first).min(entries.len());
+        part.begin_run(run.stream, run.metadata.clone());
+        entries[within(places.start)..within(places.end)]
+            .iter()
+            .for_each(|it| copy_event(batch, it, &mut part));
+        first += entries.len();
+    }
+    part
+}
+
+impl Rejects {
+    pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: &Path, destination: &str) -> Self {
+        let path = state_dir.join("dead-letters").join(file_name(destination));
+        Self { disk, path, careful_batches: 0, mark: None, unannounced: None, announced_at: None }
+    }
+
+    /// Hears that a flush or a sync was rejected, which does not say for which batch.
+    pub(crate) fn take_care(&mut self) {
+        self.careful_batches = CAREFUL_BATCHES;
+    }
+
+    /// Writes what the sink will take of `batch`. The rest is then in the file, and no longer in `batch`.
+    /// A long search ends early if the pipeline `is_stopping`.
+    pub(crate) fn write(
+        &mut self,
+        sink: &mut dyn Sink,
+        batch: &mut Batch,
+        encoded: Option<&[u8]>,
+        is_stopping: impl Fn() -> bool,
+    ) -> Result<(), Fault> {
+        let (mut found, mut pieces) = (Found::new(), Vec::new());
+        if !batch.is_empty() {
+            let result = self.attempt(sink, batch, encoded);
+            narrow(0..batch.len(), result, &mut pieces, &mut found)?;
+        }
+        if found.is_empty() && pieces.is_empty() {
+            self.careful_batches = self.careful_batches.saturating_sub(1);
+            return Ok(());
+        }
+        let mut result = Ok(());
+        while let (Ok(()), Some(piece)) = (&result, pieces.pop()) {
+            let written = self.attempt(sink, &part(batch, piece.clone()), None);
+            result = narrow(piece, written, &mut pieces, &mut found);
+            if result.is_ok() && found.len() > 1000 && is_stopping() {
+                result = Err(Fault::new(FaultKind::Temporary, "it rejects many events"));
+            }
+        }
+        // What was found before a fault need not be looked for again.
+        self.bury(batch, &found)?;
+        result
+    }
+
+    fn attempt(&mut self, sink: &mut dyn Sink, batch: &Batch, encoded: Option<&[u8]>) -> Result<(), Fault> {
+        let written = match encoded {
+            Some(encoded) => sink.write_encoded(batch, encoded),
+            None => sink.write(batch),
+        };
+        let has_taken_some = written.as_ref().err().is_none_or(|fault| fault.rejected_index().is_some());
+        if self.careful_batches == 0 || !has_taken_some {
+            return written;
+        }
+        match sink.flush().and_then(|it| it.sync.map_or(Ok(()), |sync| sync()).map(|()| it.mark)) {
+            Ok(mark) => self.mark = Some(mark),
+            Err(fault) if fault.kind() == FaultKind::Rejected => {
+                self.take_care();
+                sink.open(self.mark.as_deref())?;
+                return Err(Fault::new(FaultKind::Rejected, fault.into_cause()));
+            }
+            Err(fault) => return Err(fault),
+        }
+        written
+    }
+
+    fn bury(&mut self, batch: &mut Batch, found: &Found) -> Result<(), Fault> {
+        let Some((_, last_reason)) = found.last() else { return Ok(()) };
+        let (mut lines, mut scratch) = (Vec::new(), Vec::new());
+        for (place, reason) in found {
+            Format::Json.write(&part(batch, *place..place + 1), &mut scratch, &mut lines)?;
+            lines.truncate(lines.len() - "}\n".len());
+            lines.extend_from_slice(b",\"rejected\":");
+            serde_json::to_writer(&mut lines, reason)?;
+            lines.extend_from_slice(b"}\n");
+        }
+        self.append(&lines)
+            .map_err(|error| Fault::new(FaultKind::Temporary, error).at(self.path.display()))?;
+        let (mut places, mut place) = (found.iter().map(|(place, _)| *place).peekable(), 0);
+        batch.retain(|_| {
+            place += 1;
+            places.next_if_eq(&(place - 1)).is_none()
+        });
+        let earlier = self.unannounced.take().map_or(0, |(events, _)| events);
+        self.unannounced = Some((earlier + found.len() as u64, last_reason.clone()));
+        Ok(())
+    }
+
+    /// The file is opened each time, so that the operator can move it away.
+    fn append(&self, lines: &[u8]) -> io::Result<()> {
+        let folders: Vec<_> = self.path.ancestors().skip(1).take(2).collect();
+        self.disk.create_dir_all(folders[0])?;
+        let file = self.disk.open(&self.path, Access::Write)?;
+        let (mut end, mut last) = (file.info()?.size_bytes, [b'\n']);
+        if end >= FILE_LIMIT_BYTES {
+            return Err(io::Error::other(
+                "this dead-letter file has reached its limit of 256 MiB: move it away",
+            ));
+        }
+        // A crash may have left half a line.
+        file.read_at(&mut last, end.saturating_sub(1))?;
+        if last != [b'\n'] {
+            file.write_at(b"\n", end)?;
+            end += 1;
+        }
+        file.write_at(lines, end).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(end))?;
+        folders.into_iter().try_for_each(|folder| self.disk.sync_dir(folder))
+    }
+
+    /// What the operator has not heard yet: at most once a minute, and always with no time given.
+    pub(crate) fn notice(&mut self, destination: &str, now: Option<Duration>) -> Option<Notice> {
+        let is_due = now.zip(self.announced_at).is_none_or(|(now, then)| now >= then + NOTICE_INTERVAL);
+        let (events, reason) = self.unannounced.take_if(|_| is_due)?;
+        self.announced_at = now;
+        let message =
+            format!("rejected {events} events for good ({reason}); they are in {}", self.path.display());
+        Some(Notice::new(NoticeKind::Failed, destination, message))
+    }
+}
+
+/// Acts on the `result` of writing `piece`. `pieces` is a stack, so events are written in their order.
+fn narrow(
+    piece: Range<usize>,
+    result: Result<(), Fault>,
+    pieces: &mut Vec<Range<usize>>,
+    found: &mut Found,
+) -> Result<(), Fault> {
+    let fault = match result {
+        Err(fault) if fault.kind() == FaultKind::Rejected => fault,
+        other => return other,
+    };
+    let Range { start, end } = piece;
+    if let Some(index) =
+        fault.rejected_index().filter(|index| *index < end - start).or((end - start == 1).then_some(0))
+    {
+        let mut reason = fault.to_string();
+        reason.truncate(reason.floor_char_boundary(REASON_BYTES));
+        found.push((start + index, reason));
+        pieces.extend(Some(start + index + 1..end).filter(|rest| !rest.is_empty()));
+    } else {
+        pieces.extend([start.midpoint(end)..end, start..start.midpoint(end)]);
+    }
+    Ok(())
+}

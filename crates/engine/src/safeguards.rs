@@ -1,0 +1,165 @@
+//! The settings of a pipeline's safeguards, and their state as others see it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fishweir_governor::{
+    Action, CollectorSettings, GovernorSettings, Hardware, QueueSettings, Rate, Retention, SettingError,
+    Shortage, State, TransferSettings, WhenFull,
+};
+use fishweir_store::{Saved, StateError, StateReader};
+use serde::{Deserialize, Serialize};
+
+/// The source under whose name the [`Record`] is saved.
+pub(crate) const SAFEGUARDS: &str = "fishweir:safeguards";
+/// It holds the version of the stored form.
+pub(crate) const RECORD_KEY: &str = "status.1";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Limits {
+    pub(crate) governor: GovernorSettings,
+    pub(crate) inputs: BTreeMap<String, CollectorSettings>,
+    pub(crate) queue: QueueSettings,
+    pub(crate) retention: Retention,
+    pub(crate) transfer_cache: TransferSettings,
+    pub(crate) transfer_caches: BTreeMap<String, TransferSettings>,
+}
+
+impl Limits {
+    pub(crate) fn validate(&self) -> Result<(), SettingError> {
+        self.governor.validate()?;
+        self.queue.validate()?;
+        self.retention.validate()?;
+        self.transfer_caches.values().chain([&self.transfer_cache]).try_for_each(TransferSettings::validate)
+    }
+}
+
+/// The state of each safeguard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SafeguardStatus {
+    /// The EPS governor's state.
+    pub governor: State,
+    /// Its threshold, unless it is off.
+    pub eps_threshold: Option<u64>,
+    /// The events admitted a second, in the last window.
+    pub eps: u64,
+    /// The length of a window.
+    pub window: Duration,
+    /// Each input of each source.
+    pub inputs: Vec<InputStatus>,
+    /// The event queue limit, if events go through the store.
+    pub queue: Option<QueueStatus>,
+    /// The transfer cache of each destination but the store.
+    pub transfer_caches: BTreeMap<String, TransferStatus>,
+}
+
+/// How the safeguards treat one input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InputStatus {
+    /// The name of its source.
+    pub source: String,
+    /// Its own name.
+    pub input: String,
+    /// The events admitted a second, in the last window.
+    pub eps: u64,
+    /// Its hard limit.
+    pub limit: Option<Rate>,
+    /// What happens to its events over a rate.
+    pub action: Action,
+    /// Whether any safeguard is making it wait or lose events.
+    pub is_held: bool,
+}
+
+/// The event queue limit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// The cap, if it is one of size.
+    pub limit_bytes: Option<u64>,
+    /// The cap, if it is one of events.
+    pub limit_events: Option<u64>,
+    /// The space that is left free for commits.
+    pub reserve_bytes: u64,
+    /// What happens at the cap.
+    pub when_full: WhenFull,
+    /// Why it is full, if it is.
+    pub shortage: Option<Shortage>,
+}
+
+/// One destination's transfer cache.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TransferStatus {
+    /// The most records that may wait for it.
+    pub limit: u64,
+    /// Whether it has stopped ingestion.
+    pub is_full: bool,
+}
+
+impl SafeguardStatus {
+    /// The state as another process sees it, about a second late. With no pipeline running, it has the last
+    /// run's limits and no rates. It is `None` before the first run.
+    ///
+    /// # Errors
+    ///
+    /// If the state cannot be read.
+    pub fn read(state: &StateReader) -> Result<Option<Self>, StateError> {
+        let status = Record::find(&state.load(SAFEGUARDS)?).map(|record| record.status);
+        Ok(status.map(|status| if state.is_running() { status } else { status.at_rest() }))
+    }
+
+    pub(crate) fn at_rest(mut self) -> Self {
+        (self.governor, self.eps) = (State::Normal, 0);
+        self.inputs.iter_mut().for_each(|input| (input.eps, input.is_held) = (0, false));
+        self
+    }
+}
+
+/// What is saved for other processes, and for the next run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) hardware: Hardware,
+    pub(crate) status: SafeguardStatus,
+}
+
+impl Record {
+    /// Nothing depends on it, so one that cannot be read is as good as none.
+    pub(crate) fn find(saved: &Saved) -> Option<Self> {
+        let (_, value) = saved.cursors.iter().find(|(key, _)| key == RECORD_KEY)?;
+        fishweir_event::codec::decode(value).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_stable() {
+        let (source, input, limit) = ("s".to_owned(), "i".to_owned(), "7/s".parse().ok());
+        let shortage = Some(Shortage::Events(8));
+        let status = SafeguardStatus {
+            governor: State::Limiting,
+            eps_threshold: Some(4),
+            eps: 5,
+            window: Duration::from_secs(60),
+            inputs: vec![InputStatus { source, input, eps: 6, limit, action: Action::Wait, is_held: true }],
+            queue: Some(QueueStatus {
+                limit_bytes: None,
+                limit_events: Some(8),
+                reserve_bytes: 9,
+                when_full: WhenFull::Wait,
+                shortage,
+            }),
+            transfer_caches: [("d".to_owned(), TransferStatus { limit: 10, is_full: false })].into(),
+        };
+        let record = Record { hardware: Hardware { cores: 1, memory_bytes: 2, calibration_eps: 3 }, status };
+        let golden = b"\x01\x02\x03\x02\x01\x04\x05\x3c\x00\x01\x01s\x01i\x06\x01\x0a7 events/s\x04wait\x01\
+                       \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00";
+        assert_eq!(fishweir_event::codec::encode(&record).unwrap(), golden);
+        let saved = Saved { cursors: vec![(RECORD_KEY.to_owned(), golden.to_vec())], ..Saved::default() };
+        assert_eq!(Record::find(&saved), Some(record));
+    }
+}
