@@ -17,6 +17,7 @@ Examples:
   fishweir cat --since 1h --grep error     Show stored events
   fishweir run app.log --to file:all.log   Follow a log through its rotations
   fishweir offsets                         See how far each file has been read
+  fishweir feeds                           See which feed is late, and why
   fishweir probe app.log                   See what would happen to a file, and why
 
 Exit status:

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod docs;
+mod feeds;
 mod ingest;
 mod inspect;
 mod process;

@@ -4,6 +4,7 @@
 mod direct;
 mod fakes;
 mod faults;
+mod feeds;
 mod pull;
 mod push;
 mod queued;

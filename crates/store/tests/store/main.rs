@@ -6,4 +6,5 @@ mod filters;
 mod golden;
 mod log;
 mod rig;
+mod search;
 mod state;
