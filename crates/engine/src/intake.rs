@@ -13,7 +13,7 @@ use fishweir_governor::Amount;
 
 use crate::Error;
 use crate::board::Board;
-use crate::feeds::Seen;
+use crate::feeds::{Seen, input_key};
 use crate::gate::{Grant, Request};
 use crate::lane::{Entry, Feed, Lane};
 use crate::memory::{Room, is_small, shrunk};
@@ -83,6 +83,8 @@ pub(crate) struct Intake {
     /// It has given up on that, and takes only what the source could not read again.
     has_given_up: bool,
     pub(crate) watches_feeds: bool,
+    /// The source has said that the machine it reads from cannot be reached.
+    is_node_down: bool,
     inputs: Vec<Input>,
     /// Where the round goes on. Turns for upkeep do not move it, so they cost no input its place.
     next_input: usize,
@@ -112,7 +114,11 @@ impl Intake {
         let mut flight = lane.lock();
         let mut feed = Feed::default();
         feed.signal = bell.signal.clone();
-        feed.facts = source.inputs().into_iter().map(|name| (name, Facts::default())).collect();
+        feed.facts = source
+            .inputs()
+            .into_iter()
+            .map(|name| (input_key(source.name(), &name), Facts::default()))
+            .collect();
         flight.feeds.push(feed);
         Ok(Self {
             source,
@@ -127,6 +133,7 @@ impl Intake {
             halted_since: None,
             has_given_up: false,
             watches_feeds: false,
+            is_node_down: false,
             inputs,
             next_input: 0,
             ranges,
@@ -218,6 +225,7 @@ impl Intake {
             self.lane.store_notices(input.retry.succeeded(&self.board, &input.name));
         }
         self.inputs[index].has_more = matches!(outcome, Ok(Flow::More));
+        self.is_node_down = changes.node.as_ref().map_or(self.is_node_down, |node| node.error.is_some());
         self.schedule(index, outcome, now, room, stopping);
 
         let streams = match self.ranges.accept(&mut changes) {
@@ -237,8 +245,8 @@ impl Intake {
         } else if !(self.batch.is_empty() && changes.is_empty()) {
             self.release_upkeep();
             let events = self.batch.len() as u64;
-            let seen =
-                (self.watches_feeds && events > 0).then(|| Seen::of(&self.batch, &self.inputs[index].name));
+            let seen = (self.watches_feeds && events > 0)
+                .then(|| Seen::of(&self.batch, input_key(self.source.name(), &self.inputs[index].name)));
             self.submit(
                 Entry { intake: self.index, input: index, changes, events, rejected: 0, cost, streams, seen },
                 encode,
@@ -334,7 +342,7 @@ impl Intake {
         let unread_bytes = input.backlog_bytes.filter(|_| self.ranges.is_empty()).unwrap_or(0);
         Facts {
             unread_bytes,
-            is_unreachable: input.has_failed,
+            is_unreachable: input.has_failed || self.is_node_down,
             is_held: input.pass.is_some_and(|pass| self.board.gate.is_holding(pass)),
         }
     }

@@ -40,7 +40,7 @@ pub enum Cause {
     Unreachable,
     /// A safeguard is holding one of its inputs.
     Held,
-    /// No pipeline is running, and it has no file that could say more.
+    /// No pipeline is running, and it has no local file that could say more.
     Stopped,
 }
 

@@ -16,7 +16,7 @@ use fishweir_entities::{Monitor, Searcher, TenantSettings, Time};
 use parking_lot::Mutex;
 
 pub use courier::FeedHook;
-pub(crate) use seen::Seen;
+pub(crate) use seen::{Seen, input_key};
 pub(crate) use shared::SharedMonitor;
 
 use crate::board::Board;

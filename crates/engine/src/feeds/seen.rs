@@ -8,13 +8,18 @@ use fishweir_event::{Batch, Metadata};
 /// How far back a run looks for one with the same metadata, as when a few senders take turns.
 const MERGE_DISTANCE: usize = 8;
 
+/// The monitor's name for an input. Those of two sources, such as two machines, may have the same name.
+pub(crate) fn input_key(source: &str, input: &str) -> String {
+    format!("{source}/{input}")
+}
+
 pub(crate) struct Seen {
     input: String,
     runs: Vec<(Arc<Metadata>, Times)>,
 }
 
 impl Seen {
-    pub(crate) fn of(batch: &Batch, input: &str) -> Self {
+    pub(crate) fn of(batch: &Batch, input: String) -> Self {
         let arrival = Time::from_nanos(batch.received().as_nanos());
         let mut runs = Vec::<(Arc<Metadata>, Times)>::new();
         for (run, entries) in batch.runs() {
@@ -27,7 +32,7 @@ impl Seen {
                 None => runs.push((run.metadata.clone(), times)),
             }
         }
-        Self { input: input.to_owned(), runs }
+        Self { input, runs }
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

@@ -10,6 +10,7 @@ use fishweir_entities::State::{Disabled, Green, Red};
 use fishweir_entities::{Action, Cause, Change, FeedKey, Handler, TenantSettings, Tier, Time};
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Now, Source, StreamId, Timestamp};
+use fishweir_offsets::Node;
 use fishweir_store::{CommitFailure, FeedFilter, Feeds, MemoryState, State, StateReader};
 use parking_lot::Mutex;
 use tempfile::tempdir;
@@ -236,4 +237,19 @@ fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
     assert!(run.waits.iter().all(|wait| *wait == Wait::Done));
     let missed = "feed hook: 10050 changes of state were not passed on: refused";
     assert_eq!(run.said(NoticeKind::Note), ["feed hook: refused; trying again", missed]);
+}
+
+#[test]
+fn a_machine_that_cannot_be_reached_is_not_taken_for_silent() {
+    let dir = tempdir().unwrap();
+    let source = source(1, 2 * HOUR, |turn| {
+        let error = (turn.now.monotonic.as_secs() < 100).then(|| "no route".to_owned());
+        turn.changes.node = Some(Node { name: "web1".into(), device: "web1".into(), error, synced_ns: None });
+        Ok(Flow::Idle(Duration::from_secs(60)))
+    });
+    let mut run = Run::follow(Pipeline::builder("").source(source), dir.path());
+    for (seconds, cause) in [(0, Cause::Unreachable), (60, Cause::Silent)] {
+        run = run.after(seconds).after(60);
+        assert_eq!(run.feeds(dir.path()).show(&app()).unwrap().row.cause, Some(cause));
+    }
 }

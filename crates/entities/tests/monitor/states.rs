@@ -218,3 +218,13 @@ fn a_bad_setting_is_named_with_its_tenant() {
         assert!(error.contains(cause) && error.contains("tenant \"default\""), "{error}");
     }
 }
+
+#[test]
+fn a_feeds_own_files_decide_between_held_behind_and_silent() {
+    let files = |unread_bytes| Some(Facts { unread_bytes, ..Default::default() });
+    assert_eq!(Cause::Held.refined(files(9), true), Cause::Held);
+    assert_eq!(Cause::Held.refined(files(0), true), Cause::Silent);
+    assert_eq!(Cause::Held.refined(files(9), false), Cause::Behind { unread_bytes: 9 });
+    assert_eq!(Cause::Behind { unread_bytes: 5 }.refined(files(0), true), Cause::Silent);
+    assert_eq!(Cause::NeverSeen.refined(files(9), true), Cause::Behind { unread_bytes: 9 });
+}

@@ -70,8 +70,11 @@ impl FeedFiles {
                 is_held: false,
             }
         };
+        let facts = files.map(|files| files.iter().fold(Facts::default(), sum));
+        // Only a running pipeline can tell that another machine has nothing new.
+        let is_current = is_running || files.into_iter().flatten().all(|file| &*file.node == LOCAL);
         row.cause =
-            Some(cause.refined(files.map(|files| files.iter().fold(Facts::default(), sum)), is_running));
+            Some(cause.refined(facts.filter(|facts| is_current || *facts != Facts::default()), is_running));
     }
 }
 
