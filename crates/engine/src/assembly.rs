@@ -26,6 +26,7 @@ use crate::machine;
 use crate::pull::Outlet;
 use crate::queue::{Follower, QUEUE, Queue};
 use crate::rejects::Rejects;
+use crate::rewinds::Lookout;
 use crate::safeguards::{Limits, Record, SAFEGUARDS};
 use crate::space::Space;
 use crate::stage::Stage;
@@ -142,7 +143,7 @@ impl Site {
         for source in sources {
             let source_name = source.name().to_owned();
             let mut intake = Intake::open(source, &lane, board, !self.lanes.is_empty(), |waker| {
-                let saved = journal.lock().state.load(&source_name).map_err(Error::from_state)?;
+                let saved = journal.lock().state.resume(&source_name).map_err(Error::from_state)?;
                 let mut start = Start::new(board.settings.mode, waker);
                 (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
                 start.own_paths.clone_from(&self.own_paths);
@@ -165,7 +166,8 @@ impl Site {
             board.wake_on_stop(&lane.writer);
             self.outlet = Some(Outlet { lane: lane.clone(), board: board.clone() });
         }
-        let committer = Committer::new(&lane, board, journal, books(names));
+        let mut committer = Committer::new(&lane, board, journal, books(names));
+        committer.lookout = self.lanes.is_empty().then(|| Lookout::new(board.settings.mode));
         stages.push(Stage::new("committer", &name, committer, &lane.committer, board));
         self.lanes.push(lane);
         Ok(())

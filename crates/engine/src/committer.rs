@@ -12,6 +12,7 @@ use crate::books::Books;
 use crate::journal::Journal;
 use crate::lane::{Entry, Flush, Lane};
 use crate::retry::Retry;
+use crate::rewinds::Lookout;
 use crate::stage::{Wait, Work};
 use crate::window::Ticket;
 use crate::{Error, Report};
@@ -36,6 +37,7 @@ pub(crate) struct Committer {
     board: Arc<Board>,
     journal: Arc<Mutex<Journal>>,
     books: Box<dyn Books>,
+    pub(crate) lookout: Option<Lookout>,
     /// Taking a flush and syncing it are two steps, so that a simulation can write in between.
     taken: Option<Flush>,
     synced: Option<(Ticket, Vec<u8>)>,
@@ -56,6 +58,7 @@ impl Committer {
             board: board.clone(),
             journal: journal.clone(),
             books,
+            lookout: None,
             taken: None,
             synced: None,
             commit: None,
@@ -97,7 +100,8 @@ impl Committer {
             if now.monotonic >= pool_ends {
                 flight.memory.empty_pool();
             }
-            let wait = Wait::earliest([flight.memory.has_pool().then_some(pool_ends)]);
+            let next_look = self.lookout.as_ref().and_then(Lookout::deadline);
+            let wait = Wait::earliest([flight.memory.has_pool().then_some(pool_ends), next_look]);
             return if flight.closed { Wait::Done } else { wait };
         }
         let entries: Vec<Entry> = flight.window.ready_items().filter_map(|it| it.entry.take()).collect();
@@ -163,6 +167,9 @@ impl Work for Committer {
         if let Some(flush) = self.taken.take() {
             self.sync(flush);
             return Wait::Nothing;
+        }
+        if let Some(lookout) = &mut self.lookout {
+            lookout.look(&self.journal, &self.lane, now);
         }
         let is_stopping = self.board.stop_deadline(now).is_some();
         match self.commit.take_if(|commit| is_stopping || now.monotonic >= commit.retry_at) {

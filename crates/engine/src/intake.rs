@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fishweir_entities::Facts;
 use fishweir_event::sink::Encoder;
-use fishweir_event::source::{Flow, Mode, Start, Turn};
-use fishweir_event::{Batch, Changes, Fault, FaultKind, Now, Source};
+use fishweir_event::source::{Flow, Mode, Rewind, RewindRequest, Start, Turn};
+use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, Source};
 use fishweir_governor::Amount;
 
 use crate::Error;
@@ -119,6 +119,7 @@ impl Intake {
             .into_iter()
             .map(|name| (input_key(source.name(), &name), Facts::default()))
             .collect();
+        feed.source = source.name().to_owned();
         flight.feeds.push(feed);
         Ok(Self {
             source,
@@ -303,10 +304,48 @@ impl Intake {
         }
     }
 
+    /// Has the source go back, and acknowledges that behind everything that it has said so far.
+    fn rewind(&mut self, request: RewindRequest) {
+        // Part of the source has ended, so the request is left for the next run.
+        if self.inputs.iter().any(|input| input.done) {
+            return;
+        }
+        let name = self.source.name().to_owned();
+        let is_done = self.source.rewind(&request.rewind).unwrap_or_else(|fault| {
+            self.lane.store_notices([self.board.fail(Error::from_fault(&name, fault))]);
+            self.inputs.iter_mut().for_each(|input| input.done = true);
+            false
+        });
+        let (subject, what) = match &request.rewind {
+            Rewind::Everything => (&name, "its offsets were cleared"),
+            Rewind::Stream { file, .. } => (file, "its offset was reset"),
+        };
+        let when = if is_done { "" } else { " when the pipeline next starts" };
+        let mut changes = Changes::default();
+        changes.notices.push(Notice::new(
+            NoticeKind::Note,
+            subject,
+            format!("{what}; it is read again{when}"),
+        ));
+        self.board.publish(&changes.notices[0]);
+        if is_done {
+            self.ranges.rewind(&request.rewind);
+            self.inputs.iter_mut().for_each(|input| input.due = Duration::ZERO);
+            changes.rewound.push(request);
+        }
+        self.release_upkeep();
+        self.submit_alone(changes);
+    }
+
     fn release_upkeep(&mut self) {
         if let Some(changes) = self.upkeep.release() {
-            self.submit(Entry { intake: self.index, changes, ..Entry::default() }, false);
+            self.submit_alone(changes);
         }
+    }
+
+    /// Admits changes that have no events.
+    fn submit_alone(&mut self, changes: Changes) {
+        self.submit(Entry { intake: self.index, changes, ..Entry::default() }, false);
     }
 
     /// Admits `entry`, with the batch if it counts any events.
@@ -373,6 +412,7 @@ impl Work for Intake {
         let (feed, eager) = (&mut flight.feeds[self.index], self.is_eager());
         feed.backlog_bytes = backlog_bytes;
         feed.facts.iter_mut().zip(&self.inputs).for_each(|((_, facts), input)| *facts = self.facts_of(input));
+        let requests = std::mem::take(&mut feed.requests);
         if std::mem::replace(&mut feed.eager, eager) && !eager {
             // It may be holding a group open for batches that are not coming.
             self.lane.writer.raise();
@@ -391,6 +431,10 @@ impl Work for Intake {
         }
         if is_over {
             return Wait::Done;
+        }
+        if !requests.is_empty() && stop_deadline.is_none() {
+            requests.into_iter().for_each(|request| self.rewind(request));
+            return Wait::Nothing;
         }
         let stopping = (stop_deadline.is_some() && !self.follows_store) || self.has_given_up;
         match self.choose(now, room, stopping) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fishweir_entities::Facts;
 use fishweir_event::sink::Syncer;
+use fishweir_event::source::RewindRequest;
 use fishweir_event::{Batch, Changes, Fault, Notice};
 use fishweir_governor::Amount;
 use parking_lot::{Mutex, MutexGuard};
@@ -55,6 +56,10 @@ pub(crate) struct Flush {
 /// What the lane knows of one intake.
 #[derive(Default)]
 pub(crate) struct Feed {
+    /// The name of its source.
+    pub(crate) source: String,
+    /// What operators have asked of it, until it takes that.
+    pub(crate) requests: Vec<RewindRequest>,
     pub(crate) signal: Arc<Signal>,
     /// It has said that more events are ready.
     pub(crate) eager: bool,

@@ -50,6 +50,7 @@ mod rejects;
 mod replay;
 mod report;
 mod retry;
+mod rewinds;
 mod safeguards;
 mod space;
 mod stage;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use fishweir_event::{Notice, Now};
 use fishweir_offsets::Row;
-use fishweir_store::{Feeds, StateError, StateReader};
+use fishweir_store::{Feeds, Offsets, StateError, StateReader};
 
 use crate::assembly::{Assembly, Monitor};
 use crate::stage::Signal;
@@ -100,6 +100,15 @@ impl Pipeline {
     /// If the state database cannot be read.
     pub fn feeds(&self) -> Result<Feeds, StateError> {
         Feeds::open(&self.state_dir)
+    }
+
+    /// Its offsets, to search, clear and reset. The value can outlive the pipeline.
+    ///
+    /// # Errors
+    ///
+    /// If the state database cannot be read.
+    pub fn manage_offsets(&self) -> Result<Offsets, StateError> {
+        Offsets::open(&self.state_dir)
     }
 
     /// Notices, as they arise. The channel holds the latest 1,024 that nobody has taken, gives each to one

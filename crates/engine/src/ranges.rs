@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use fishweir_event::source::Rewind;
 use fishweir_event::{Changes, Checkpoint, Notice, NoticeKind, StreamId};
 use fishweir_offsets::Status;
 
@@ -40,6 +41,14 @@ impl Ranges {
     /// Whether the source has no streams, and so no rows that could tell their backlogs apart.
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Lets the streams that `rewind` covers start again.
+    pub(crate) fn rewind(&mut self, rewind: &Rewind) {
+        match rewind {
+            Rewind::Everything => self.0.clear(),
+            Rewind::Stream { stream, .. } => drop(self.0.remove(stream)),
+        }
     }
 
     /// Takes in `changes`, and adds a notice to them for each gap. Returns the number of streams that

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fishweir_event::{Changes, Checkpoint, Notice, StreamId};
+use fishweir_offsets::Node;
 
 /// The most notices that wait to be stored. Later ones have still been logged and counted.
 pub(crate) const WAITING_NOTICES: usize = 1000;
@@ -13,6 +14,7 @@ pub(crate) struct Upkeep {
     checkpoints: BTreeMap<StreamId, Checkpoint>,
     forgotten: BTreeSet<StreamId>,
     cursors: BTreeMap<String, Option<Vec<u8>>>,
+    node: Option<Node>,
     notices: Vec<Notice>,
 }
 
@@ -37,18 +39,19 @@ impl Upkeep {
             self.forgotten.insert(stream);
         }
         self.cursors.extend(changes.cursors);
+        self.node = changes.node.or(self.node.take());
         let room = WAITING_NOTICES.saturating_sub(self.notices.len());
         self.notices.extend(changes.notices.into_iter().take(room));
     }
 
     /// Everything held, if there is anything.
     pub(crate) fn release(&mut self) -> Option<Changes> {
-        let Self { checkpoints, forgotten, cursors, notices } = std::mem::take(self);
+        let Self { checkpoints, forgotten, cursors, node, notices } = std::mem::take(self);
         let mut changes = Changes::default();
         changes.checkpoints.extend(checkpoints.into_values());
         changes.forgotten.extend(forgotten);
         changes.cursors.extend(cursors);
-        changes.notices = notices;
+        (changes.node, changes.notices) = (node, notices);
         (!changes.is_empty()).then_some(changes)
     }
 }

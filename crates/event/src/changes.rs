@@ -4,12 +4,15 @@ use std::ops::Range;
 use fishweir_offsets::{Node, Row};
 
 use crate::StreamId;
+use crate::source::RewindRequest;
 
 /// Everything that must be committed together with one batch. It is stored in one transaction once the
 /// batch is synced, after the changes of every earlier batch.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Changes {
+    /// The requests that the source carried out before it made these changes. The pipeline fills this in.
+    pub rewound: Vec<RewindRequest>,
     /// Streams that were found, read or renamed.
     pub checkpoints: Vec<Checkpoint>,
     /// Streams to forget, after the checkpoints are applied.
@@ -42,6 +45,7 @@ impl Changes {
     /// Whether there is nothing to commit.
     pub fn is_empty(&self) -> bool {
         self.checkpoints.is_empty()
+            && self.rewound.is_empty()
             && self.forgotten.is_empty()
             && self.cursors.is_empty()
             && self.node.is_none()

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::{Batch, Changes, Checkpoint, Fault, Now};
+use crate::{Batch, Changes, Checkpoint, Fault, Now, StreamId};
 
 /// Produces batches when asked.
 ///
@@ -63,6 +63,43 @@ pub trait Source: Any + Send {
         let _ = input;
         None
     }
+
+    /// Goes back, because an operator has cleared or reset its offsets while it runs. Its next turns say
+    /// where it then stands.
+    ///
+    /// By default it cannot, and returns false. Nothing that it says of those offsets is then committed
+    /// until it is next opened, with them gone or `CLEARED`.
+    ///
+    /// # Errors
+    ///
+    /// After any fault it is not polled again.
+    fn rewind(&mut self, rewind: &Rewind) -> Result<bool, Fault> {
+        let _ = rewind;
+        Ok(false)
+    }
+}
+
+/// How far an operator wants a source to go back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rewind {
+    /// To a start with nothing saved. Its checkpoints and cursors have been deleted.
+    Everything,
+    /// To the first byte of one stream, whose row is `CLEARED` until the source replaces or forgets it.
+    Stream {
+        /// The stream.
+        stream: StreamId,
+        /// The file in its row.
+        file: String,
+    },
+}
+
+/// A [`Rewind`] that waits in the state database for its source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RewindRequest {
+    /// Counts up from 1.
+    pub id: u64,
+    /// What is asked.
+    pub rewind: Rewind,
 }
 
 /// How long a pipeline runs.

@@ -12,12 +12,16 @@
 //! # Ok::<(), fishweir_offsets::StepError>(())
 //! ```
 
+mod condition;
 mod first_sync;
+mod holder;
 mod node;
 mod row;
 mod status;
 
+pub use condition::Condition;
 pub use first_sync::FirstSync;
+pub use holder::Holder;
 pub use node::Node;
 pub use row::{Row, Step, StepError};
 pub use status::{Status, UnknownStatus};

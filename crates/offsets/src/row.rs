@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::Status;
+use crate::{Holder, Status};
 
 /// How far one stream has been read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Row {
     pub host: Arc<str>,
     /// The file that last held the stream. A name never carries a status: it follows renames.
     pub file: Arc<str>,
+    /// What kind of file that is.
+    pub holder: Holder,
     /// The first byte not yet read, counted after decompression.
     pub offset: u64,
     /// The bytes known to exist. Never less than `offset`.
@@ -89,6 +91,7 @@ impl Row {
             index,
             host,
             file,
+            holder: Holder::Plain,
             offset: 0,
             size: 0,
             records: 0,

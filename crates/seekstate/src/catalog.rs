@@ -203,6 +203,17 @@ impl Catalog {
         Some(self.add(stream.derive(b"renewed"), record))
     }
 
+    /// Takes the record of `stream` back to its first byte under a new id, so that its file is read again
+    /// whatever it is a copy of.
+    pub fn restart(&mut self, stream: StreamId) -> Option<StreamId> {
+        let mut record = self.remove(stream)?;
+        (record.is_skipped, record.is_sealed) = (false, false);
+        record.anchors.clear();
+        record.jump(record.start, &[]);
+        self.retired.insert(stream);
+        Some(self.add(stream.derive(b"restarted"), record))
+    }
+
     /// Forgets `stream` so that its file is read again, as a new stream with another id.
     pub fn retire(&mut self, stream: StreamId) {
         self.remove(stream);

@@ -11,10 +11,10 @@ use crate::exit::usage;
 #[derive(clap::Args)]
 pub(crate) struct StateArgs {
     /// The state folder [default: the config's, else $FISHWEIR_STATE, else ~/.local/state/fishweir]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", global = true)]
     state: Option<PathBuf>,
     /// A TOML config file
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
 }
 

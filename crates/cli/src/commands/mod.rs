@@ -6,6 +6,7 @@ mod ingest;
 mod offsets;
 mod probe;
 mod repair;
+mod rewind;
 mod run;
 mod status;
 mod verify;

@@ -1,81 +1,130 @@
+use std::time::Duration;
+
 use anyhow::Result;
 use fishweir::Timestamp;
-use fishweir::offsets::{Row, Status};
-use serde::Serialize;
+use fishweir::offsets::{Condition, Holder, Status};
+use fishweir::store::{self, Offset, OffsetColumn, OffsetQuery};
+use fishweir_config::{ValueError, parse_duration};
 
+use super::rewind::Rewind;
 use crate::args::StateArgs;
 use crate::exit::Exit;
 use crate::output::Column::{Left, Right};
-use crate::output::text::local_time;
-use crate::output::{Out, Table};
+use crate::output::text::{count, local_time};
+use crate::output::{Out, Table, say};
 
-/// List each file, and how far it has been read
+const EXAMPLES: &str = "\
+CONDITION says what is happening to a file that is IN_PROGRESS:
+  caught up        all of it has been read
+  reading          it has unread bytes, and is advancing
+  stalled          a live file that has an error, or unread bytes and no progress
+  awaiting retry   an archive that failed or was interrupted; it resumes from its offset
+
+Examples:
+  fishweir offsets --file access.log --window 24h
+  fishweir offsets --status in_progress --sort updated
+  fishweir offsets reset /var/log/app.log.1.gz      Read one file again
+  fishweir offsets clear --node local               Return a node to its first sync";
+
+/// List each file and how far it has been read, or have files read again
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Offsets {
+    #[command(subcommand)]
+    rewind: Option<Rewind>,
     #[command(flatten)]
     state: StateArgs,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// Only devices or nodes whose name contains this, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    device: Option<String>,
+    /// Only files whose path contains this, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    file: Option<String>,
+    /// Only this type of log
+    #[arg(long = "type", value_name = "TYPE")]
+    kind: Option<String>,
+    /// Only this status: IN_PROGRESS, COMPLETE, SKIPPED or CLEARED
+    #[arg(long)]
+    status: Option<Status>,
+    /// Leave out COMPLETE files last updated longer ago, such as 24h or 7d
+    #[arg(long, value_name = "DURATION|all", default_value = "all", value_parser = window)]
+    window: Duration,
+    /// Sort by device, type, file, offset, records, status or updated
+    #[arg(long, value_name = "COLUMN", default_value = "file")]
+    sort: OffsetColumn,
+    /// Reverse the order
+    #[arg(long)]
+    reverse: bool,
+    /// Print no more than this many rows
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
-    node: &'a str,
-    r#type: &'a str,
-    file: &'a str,
-    offset: u64,
-    size: u64,
-    records: u64,
-    status: Status,
-    updated: String,
-    error: Option<&'a str>,
-}
-
-impl<'a> Line<'a> {
-    fn of(row: &'a Row) -> Self {
-        let Row { node, kind, file, offset, size, records, status, updated_ns, error, .. } = row;
-        Self {
-            node,
-            r#type: kind,
-            file,
-            offset: *offset,
-            size: *size,
-            records: *records,
-            status: *status,
-            updated: Timestamp::from_nanos(*updated_ns).to_string(),
-            error: error.as_deref(),
-        }
-    }
+fn window(text: &str) -> Result<Duration, ValueError> {
+    if text.eq_ignore_ascii_case("all") { Ok(Duration::MAX) } else { parse_duration(text) }
 }
 
 impl Offsets {
     pub(super) fn run(self) -> Result<Exit> {
-        let state = self.state.reader()?;
+        let offsets = store::Offsets::open(self.state.dir()?)?;
+        let mut query = OffsetQuery::default();
+        (query.device, query.file) = (self.device.unwrap_or_default(), self.file.unwrap_or_default());
+        (query.kind, query.status, query.limit) = (self.kind, self.status, self.limit);
+        query.window = Some(self.window).filter(|window| *window != Duration::MAX);
+        (query.sort, query.is_descending) = (self.sort, self.reverse);
+        if let Some(rewind) = self.rewind {
+            return rewind.run(&offsets, query == OffsetQuery::default() && !self.json);
+        }
+
+        let page = offsets.list(&query)?;
         if self.json {
-            Out::print(|out| state.offsets(|_, row| out.json(&Line::of(&row))))?;
+            Out::print(|out| page.rows.iter().try_for_each(|row| out.json(row)))?;
             return Ok(Exit::Done);
         }
-        let mut table = Table::new(&[
-            Left("NODE"),
-            Left("TYPE"),
-            Left("FILE"),
-            Right("OFFSET"),
-            Right("SIZE"),
-            Right("RECORDS"),
-            Left("STATUS"),
-            Left("UPDATED"),
-            Left("ERROR"),
-        ]);
-        state.offsets(
-            |_, Row { node, kind, file, offset, size, records, status, updated_ns, error, .. }| {
-                let (updated, error) =
-                    (local_time(Timestamp::from_nanos(updated_ns)), error.unwrap_or_default());
-                table.row(&[&node, &kind, &file, &offset, &size, &records, &status, &updated, &error]);
-                anyhow::Ok(())
-            },
-        )?;
-        Out::print(|out| out.table(&table))?;
+        Out::print(|out| out.table(&table(&page.rows)))?;
+        if page.outside_window > 0 {
+            say(format_args!(
+                "fishweir: the window leaves out {}",
+                count(page.outside_window, "COMPLETE file")
+            ));
+        }
         Ok(Exit::Done)
     }
+}
+
+fn table(rows: &[Offset]) -> Table {
+    let mut table = Table::new(&[
+        Left("NODE"),
+        Left("TYPE"),
+        Left("FILE"),
+        Right("OFFSET"),
+        Right("SIZE"),
+        Right("UNREAD"),
+        Right("RECORDS"),
+        Left("STATUS"),
+        Left("CONDITION"),
+        Left("UPDATED"),
+        Left("ERROR"),
+    ]);
+    for Offset { device, row, unread_bytes, condition, .. } in rows {
+        let node = if *device == row.node { device.to_string() } else { format!("{} ({device})", row.node) };
+        let gone = if row.holder == Holder::Gone { "gone" } else { "" };
+        table.row(&[
+            &node,
+            &row.kind,
+            &row.file,
+            &row.offset,
+            &row.size,
+            unread_bytes,
+            &row.records,
+            &row.status,
+            &condition.map_or(gone, Condition::as_str),
+            &local_time(Timestamp::from_nanos(row.updated_ns)),
+            &row.error.as_deref().unwrap_or_default(),
+        ]);
+    }
+    table
 }

@@ -1,6 +1,9 @@
+use std::time::Duration;
+
 use anyhow::Result;
 use fishweir::NoticeKind;
-use fishweir::store::{Ledger, NOTICE_HISTORY, StateReader, StoredNotice};
+use fishweir::store::{Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice};
+use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
 use crate::args::StateArgs;
@@ -25,12 +28,17 @@ impl Status {
         let ledger = state.ledger()?;
         let last_error =
             state.notices(NOTICE_HISTORY)?.into_iter().rfind(|it| it.notice.kind >= NoticeKind::Failed);
+        let nodes = Offsets::open(state.dir())?.nodes()?;
         Out::print(|out| {
             if self.json {
-                return out.json(&object(&state, &ledger, last_error.as_ref()));
+                return out.json(&object(&state, &ledger, &nodes, last_error.as_ref()));
             }
-            let tables =
-                [overview(&state, &ledger, last_error.as_ref()), sources(&ledger), destinations(&ledger)];
+            let tables = [
+                overview(&state, &ledger, last_error.as_ref()),
+                sources(&ledger),
+                destinations(&ledger),
+                node_table(&nodes),
+            ];
             for (index, table) in tables.iter().filter(|table| !table.is_empty()).enumerate() {
                 if index > 0 {
                     out.line("")?;
@@ -43,7 +51,12 @@ impl Status {
     }
 }
 
-fn object(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNotice>) -> Value {
+fn object(
+    state: &StateReader,
+    ledger: &Ledger,
+    nodes: &[NodeStatus],
+    last_error: Option<&StoredNotice>,
+) -> Value {
     let totals = ledger.totals();
     let sources = ledger.inputs.iter().map(|((source, input), counts)| {
         json!({
@@ -76,6 +89,7 @@ fn object(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNotice
         "lost_bytes": totals.lost_bytes,
         "sources": sources.collect::<Value>(),
         "destinations": destinations.collect::<Value>(),
+        "nodes": nodes,
         "last_error": last_error,
     })
 }
@@ -110,6 +124,35 @@ fn destinations(ledger: &Ledger) -> Table {
     let mut table = Table::new(&[Left("DESTINATION"), Right("DELIVERED"), Right("QUEUED"), Right("DROPPED")]);
     for (name, counts) in &ledger.destinations {
         table.row(&[name, &counts.delivered, &counts.queued(), &counts.dropped]);
+    }
+    table
+}
+
+fn node_table(nodes: &[NodeStatus]) -> Table {
+    let mut table = Table::new(&[
+        Left("NODE"),
+        Left("DEVICE"),
+        Left("REACHABLE"),
+        Left("LAST SYNC"),
+        Right("LAG"),
+        Right("FILES"),
+        Right("UNREAD BYTES"),
+        Left("ERROR"),
+    ]);
+    for node in nodes {
+        table.row(&[
+            &node.name,
+            &node.device,
+            &if node.reachable { "yes" } else { "no" },
+            &node.synced.map_or_else(|| "waiting for ingest".to_owned(), |time| local_time(time).to_string()),
+            &node
+                .lag_s
+                .map(|lag_s| format!("{:#}", HumanDuration(Duration::from_secs(lag_s))))
+                .unwrap_or_default(),
+            &node.files,
+            &node.unread_bytes,
+            &node.error.as_deref().unwrap_or_default(),
+        ]);
     }
     table
 }

@@ -39,7 +39,8 @@ fn offsets_and_status_give_the_documented_keys() {
     let file = site.path("logs/app.log").canonicalize().unwrap();
     let wanted = json!({
         "node": "local", "type": "app", "file": file, "offset": 8, "size": 8, "records": row["records"],
-        "status": "IN_PROGRESS", "updated": row["updated"], "error": null,
+        "status": "IN_PROGRESS", "updated": row["updated"], "error": null, "device": "local",
+        "unread_bytes": 0, "condition": "caught up", "holder": "plain", "id": row["id"],
     });
     assert_eq!(row, &wanted);
     assert!(chrono::DateTime::parse_from_rfc3339(row["updated"].as_str().unwrap()).is_ok());

@@ -5,6 +5,7 @@ mod docs;
 mod feeds;
 mod ingest;
 mod inspect;
+mod offsets;
 mod process;
 mod site;
 mod usage;

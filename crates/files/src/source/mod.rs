@@ -13,7 +13,7 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::source::{Flow, Rewind, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, Now, Source};
 use fishweir_seekstate::Settings;
 
@@ -225,6 +225,20 @@ impl Source for Files {
             self.merged.push(description);
         }
         true
+    }
+
+    fn rewind(&mut self, rewind: &Rewind) -> Result<bool, Fault> {
+        let Some(mut tracker) = self.tracker.take() else { return Ok(false) };
+        match rewind {
+            Rewind::Stream { stream, file } => tracker.reset(*stream, Path::new(file)),
+            Rewind::Everything => {
+                let (volume, start, hints) = tracker.dismantle();
+                self.volume = Some(volume);
+                tracker = self.tracker(start)?.with_hints(hints);
+            }
+        }
+        self.tracker = Some(tracker);
+        Ok(true)
     }
 
     fn backlog_bytes(&self, input: usize) -> Option<u64> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fishweir_event::codec::{self, CodecError};
 use fishweir_event::{Checkpoint, DecodeState, Metadata, Now, StreamId};
-use fishweir_offsets::{Row, Status, Step};
+use fishweir_offsets::{Holder, Row, Status, Step};
 use fishweir_seekstate::{Record, Stat};
 use serde::{Deserialize, Serialize};
 
@@ -107,7 +107,19 @@ impl Stream {
         let state = codec::encode(&(FORMAT_VERSION, record, &self.saved))?;
         let from = std::mem::replace(&mut self.checkpointed, self.row.offset);
         self.unsaved = Unsaved::No;
+        self.row.holder = match record.displaced_ns() {
+            Some(_) => Holder::Gone,
+            None if record.is_archive() => Holder::Archive,
+            None => Holder::Plain,
+        };
         Ok(Checkpoint { stream, range: from..self.row.offset, row: self.row.clone(), state })
+    }
+
+    /// Makes it a new stream of the same file, at `offset`.
+    pub(super) fn start_over(&mut self, offset: u64, saved: Saved) {
+        let fresh = Self::new(Row { offset, ..self.row.clone() }, saved);
+        let Self { changed, seen, goal, is_left_behind, scan, .. } = *self;
+        *self = Self { changed, seen, goal, is_left_behind, scan, ..fresh };
     }
 
     pub(super) fn is_in_progress(&self) -> bool {

@@ -7,6 +7,7 @@ mod framing;
 mod identity;
 mod patterns;
 mod resources;
+mod rewind;
 mod rotation;
 mod site;
 mod stdin;

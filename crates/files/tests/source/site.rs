@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use fishweir_event::source::{Allowance, Flow, Mode, Start, Turn};
+use fishweir_event::source::{Allowance, Flow, Mode, Rewind, Start, Turn};
 use fishweir_event::{
     Batch, Changes, Checkpoint, Flags, Metadata, Notice, NoticeKind, Now, Source, StreamId, Timestamp,
 };
 use fishweir_files::Files;
 use fishweir_files::volume::{Handle, Kind, Local, Volume};
-use fishweir_offsets::{Row, Status};
+use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::Stat;
 use parking_lot::Mutex;
 
@@ -224,6 +224,22 @@ impl Site {
         self.start(files, Mode::ToEnd);
         assert!(self.run_for(Duration::from_secs(10)), "it did not end");
         self.running = None;
+    }
+
+    /// Does what `fishweir offsets reset` does to the file that is called `name`.
+    pub(crate) fn reset(&mut self, name: &str) {
+        let file = self.path(name).display().to_string();
+        let is_named = |it: &&mut Checkpoint| *it.row.file == file && it.row.holder != Holder::Gone;
+        let checkpoint = self.checkpoints.values_mut().find(is_named).unwrap();
+        checkpoint.row.clear(0);
+        let rewind = Rewind::Stream { stream: checkpoint.stream, file };
+        self.running.iter_mut().for_each(|files| assert!(files.rewind(&rewind).unwrap()));
+    }
+
+    /// Does what `fishweir offsets clear` does.
+    pub(crate) fn clear(&mut self) {
+        (self.checkpoints, self.cursors) = Default::default();
+        self.running.iter_mut().for_each(|files| assert!(files.rewind(&Rewind::Everything).unwrap()));
     }
 
     /// Lets `seconds` go by.

@@ -13,7 +13,7 @@ use crate::state::tables::{OFFSETS, StreamRows};
 use crate::{State, StateError};
 
 /// The node of this machine's files.
-const LOCAL: &str = "local";
+pub(crate) const LOCAL: &str = "local";
 
 /// The files of some late feeds.
 #[derive(Debug, Default)]

@@ -6,11 +6,10 @@ use std::path::Path;
 use fishweir_entities::{Command, FeedKey, Record, Save};
 use fishweir_event::codec::{self, CodecError};
 use rusqlite::types::Type;
-use rusqlite::{Connection, Error, OpenFlags, OptionalExtension, Result, Row, params};
+use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 use serde::de::DeserializeOwned;
 
 use super::schema;
-use crate::error::At;
 use crate::{Group, State, StateError};
 
 pub(crate) const RECORDS: &str = "SELECT record FROM feeds";
@@ -103,17 +102,14 @@ pub(crate) fn check(connection: &Connection) -> Result<()> {
 
 /// Adds commands, all or none. It needs no lock on the folder: only this adds rows to their table.
 pub(crate) fn submit(dir: &Path, commands: &[Command]) -> Result<(), StateError> {
-    let connection = schema::open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    let write = || {
-        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; BEGIN IMMEDIATE")?;
+    schema::as_operator(dir, |connection| {
         let mut insert = connection.prepare("INSERT INTO feed_commands (command) VALUES (?)")?;
         for command in commands {
             let bytes = codec::encode(&(Record::FORMAT, command));
             insert.execute([bytes.map_err(|error| Error::ToSqlConversionFailure(error.into()))?])?;
         }
-        connection.execute_batch("COMMIT")
-    };
-    write().at(dir)
+        Ok(())
+    })
 }
 
 pub(crate) fn write(connection: &Connection, changes: &FeedChanges) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fishweir_event::{Changes, Checkpoint, Notice};
+use fishweir_offsets::Node;
 
 use super::feed_tables::FeedChanges;
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
@@ -15,6 +16,10 @@ pub struct Group {
     /// In the table's own order, which is the quickest to write. `None` forgets the stream.
     pub(crate) streams: BTreeMap<i64, Option<(Arc<str>, Checkpoint)>>,
     pub(crate) cursors: BTreeMap<(Arc<str>, String), Option<Vec<u8>>>,
+    /// By source.
+    pub(crate) nodes: BTreeMap<Arc<str>, Node>,
+    /// The ids of offset requests that their sources have carried out.
+    pub(crate) acknowledged: Vec<u64>,
     pub(crate) marks: BTreeMap<String, Vec<u8>>,
     pub(crate) counts: Ledger,
     pub(crate) notices: Vec<Notice>,
@@ -31,6 +36,8 @@ impl Group {
     /// `read` grows by `events` and by those that were filtered or dropped.
     pub fn add(&mut self, source: &str, input: &str, events: u64, changes: &mut Changes) {
         let owner = Arc::<str>::from(source);
+        changes.rewound.drain(..).for_each(|request| self.acknowledge(source, request));
+        self.nodes.extend(changes.node.take().map(|node| (owner.clone(), node)));
         for checkpoint in changes.checkpoints.drain(..) {
             self.streams.insert(checkpoint.stream.0 as i64, Some((owner.clone(), checkpoint)));
         }
@@ -103,6 +110,8 @@ impl Group {
 
     pub(crate) fn has_only_marks(&self) -> bool {
         self.streams.is_empty()
+            && self.nodes.is_empty()
+            && self.acknowledged.is_empty()
             && self.cursors.is_empty()
             && self.notices.is_empty()
             && self.feeds.is_empty()

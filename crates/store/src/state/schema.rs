@@ -25,12 +25,18 @@ CREATE TABLE streams (
     id INTEGER PRIMARY KEY, source TEXT NOT NULL, node TEXT NOT NULL, type TEXT NOT NULL,
     file TEXT NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL, records INTEGER NOT NULL,
     status TEXT NOT NULL, updated_ns INTEGER NOT NULL, error TEXT, event_index TEXT NOT NULL,
-    event_host TEXT NOT NULL, state BLOB NOT NULL, crc INTEGER NOT NULL
+    event_host TEXT NOT NULL, holder TEXT NOT NULL, state BLOB NOT NULL, crc INTEGER NOT NULL
 ) STRICT;
 CREATE TABLE cursors (
     source TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, crc INTEGER NOT NULL,
     PRIMARY KEY (source, key)
 ) STRICT, WITHOUT ROWID;
+CREATE TABLE nodes (
+    source TEXT PRIMARY KEY, name TEXT NOT NULL, device TEXT NOT NULL, error TEXT, synced_ns INTEGER
+) STRICT, WITHOUT ROWID;
+CREATE TABLE offset_requests (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, stream INTEGER, file TEXT
+) STRICT;
 CREATE TABLE marks (sink TEXT PRIMARY KEY, mark BLOB NOT NULL, crc INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE inputs (
     source TEXT NOT NULL, input TEXT NOT NULL, read INTEGER NOT NULL, filtered INTEGER NOT NULL,
@@ -115,6 +121,20 @@ pub(crate) fn open(dir: &Path, access: OpenFlags) -> Result<Connection, StateErr
         return Err(StateError::damaged(dir, format!("{DATABASE} is empty")));
     }
     checked(dir, connect(&path, access).at(dir)?)
+}
+
+/// Runs `change` in a transaction of its own, and returns once that is on disk. It takes no lock on the folder.
+pub(crate) fn as_operator<T>(
+    dir: &Path,
+    change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> Result<T, StateError> {
+    let connection = open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let write = || {
+        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; BEGIN IMMEDIATE")?;
+        let result = change(&connection)?;
+        connection.execute_batch("COMMIT").map(|()| result)
+    };
+    write().at(dir)
 }
 
 /// Opens a cleanly closed database without making SQLite's shared memory, which a full or read-only disk

@@ -8,13 +8,15 @@ use std::sync::Arc;
 
 use crc_fast::crc32_iscsi;
 use fishweir_event::{Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
-use fishweir_offsets::Row;
+use fishweir_offsets::{Holder, Row};
 use rusqlite::types::Type;
-use rusqlite::{Connection, Error, Result, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Error, Result, Statement, Transaction, TransactionBehavior, params};
 
 use super::feed_tables;
 use super::group::Group;
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
+use crate::offsets::nodes;
+use crate::offsets::requests::Fence;
 
 /// The number of notices that are kept.
 pub const NOTICE_HISTORY: usize = 10_000;
@@ -35,10 +37,11 @@ const NOTICE_KINDS: [(NoticeKind, &str); 6] = [
 const OVERALL: &str = "";
 
 pub(crate) const STREAMS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
-                                  error, event_index, event_host, source, state, crc FROM streams";
+                                  error, event_index, event_host, holder, source, state, crc FROM streams";
 /// The first columns of [`STREAMS`], so that a sort does not carry each stream's state.
 pub(crate) const OFFSETS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
-                                  error, event_index, event_host FROM streams";
+                                  error, event_index, event_host, holder FROM streams";
+pub(crate) const REPLACE_STREAM: &str = "REPLACE INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
 pub(crate) const CURSORS: &str = "SELECT source, key, value, crc FROM cursors";
 
 /// What a source had committed: the parts of its [`Start`](fishweir_event::source::Start).
@@ -115,6 +118,11 @@ fn text<'a>(row: &'a rusqlite::Row<'_>, column: usize) -> Result<&'a str> {
     Ok(row.get_ref(column)?.as_str()?)
 }
 
+fn holder(name: &str) -> Result<Holder> {
+    let found = Holder::ALL.into_iter().find(|holder| holder.as_str() == name);
+    found.ok_or_else(|| invalid(format!("{name:?} is no kind of file")))
+}
+
 /// Reads rows of [`STREAMS`], sharing the names that neighbours have in common.
 #[derive(Default)]
 pub(crate) struct StreamRows {
@@ -138,6 +146,7 @@ impl StreamRows {
             index: share(&mut self.index, text(row, 10)?),
             host: share(&mut self.host, text(row, 11)?),
             file: text(row, 3)?.into(),
+            holder: holder(text(row, 12)?)?,
             offset: unsigned(row, 4)?,
             size: unsigned(row, 5)?,
             records: unsigned(row, 6)?,
@@ -151,9 +160,9 @@ impl StreamRows {
     /// The checkpoint, and the name of its source.
     pub(crate) fn checkpoint<'a>(&mut self, row: &'a rusqlite::Row<'_>) -> Result<(&'a str, Checkpoint)> {
         let (stream, offsets) = self.offsets(row)?;
-        let (source, range) = (text(row, 12)?, offsets.offset..offsets.offset);
-        let checkpoint = Checkpoint { stream, range, row: offsets, state: row.get(13)? };
-        if stream_checksum(source, &checkpoint) != row.get::<_, u32>(14)? {
+        let (source, range) = (text(row, 13)?, offsets.offset..offsets.offset);
+        let checkpoint = Checkpoint { stream, range, row: offsets, state: row.get(14)? };
+        if stream_checksum(source, &checkpoint) != row.get::<_, u32>(15)? {
             return Err(invalid(format!("the record of {:?} fails its checksum", checkpoint.row.file)));
         }
         Ok((source, checkpoint))
@@ -170,7 +179,10 @@ pub(crate) fn cursor<'a>(row: &'a rusqlite::Row<'_>) -> Result<(&'a str, String,
 }
 
 pub(crate) fn saved(connection: &Connection, source: &str) -> Result<Saved> {
-    let snapshot = connection.unchecked_transaction()?;
+    saved_within(&connection.unchecked_transaction()?, source)
+}
+
+pub(crate) fn saved_within(snapshot: &Transaction<'_>, source: &str) -> Result<Saved> {
     let mut streams = StreamRows::default();
     let checkpoints = snapshot
         .prepare(&format!("{STREAMS} WHERE source = ?"))?
@@ -240,8 +252,11 @@ pub(crate) fn write(connection: &Connection, tally: &Tally, group: &Group, now: 
     // An operator may be adding a command, and only a transaction that starts as a writer waits for that.
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
     feed_tables::write(connection, &group.feeds)?;
-    write_streams(connection, group)?;
-    for ((source, key), value) in &group.cursors {
+    let fence = Fence::raise(connection, group)?;
+    write_streams(connection, group, &fence)?;
+    nodes::write(connection, group, &fence)?;
+    for ((source, key), value) in group.cursors.iter().filter(|((source, _), _)| !fence.covers_source(source))
+    {
         match value {
             Some(value) => {
                 connection.prepare_cached("REPLACE INTO cursors VALUES (?,?,?,?)")?.execute(params![
@@ -265,33 +280,42 @@ pub(crate) fn write(connection: &Connection, tally: &Tally, group: &Group, now: 
     transaction.commit()
 }
 
-fn write_streams(connection: &Connection, group: &Group) -> Result<()> {
-    let mut replace =
-        connection.prepare_cached("REPLACE INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
-    for (id, entry) in &group.streams {
-        let Some((source, checkpoint @ Checkpoint { row, state, .. })) = entry else {
-            connection.prepare_cached("DELETE FROM streams WHERE id = ?")?.execute([id])?;
-            continue;
+fn write_streams(connection: &Connection, group: &Group, fence: &Fence) -> Result<()> {
+    let mut replace = connection.prepare_cached(REPLACE_STREAM)?;
+    for (id, entry) in group.streams.iter().filter(|(id, entry)| !fence.covers_stream(**id, entry.as_ref())) {
+        match entry {
+            Some((source, checkpoint)) => write_stream(&mut replace, source, checkpoint)?,
+            None => connection.prepare_cached("DELETE FROM streams WHERE id = ?")?.execute([id])?,
         };
-        replace.execute(params![
-            id,
-            source,
-            row.node,
-            row.kind,
-            row.file,
-            row.offset as i64,
-            row.size as i64,
-            row.records as i64,
-            row.status.as_str(),
-            row.updated_ns,
-            row.error,
-            row.index,
-            row.host,
-            state,
-            stream_checksum(source, checkpoint),
-        ])?;
     }
     Ok(())
+}
+
+/// Runs `replace`, which is [`REPLACE_STREAM`].
+pub(crate) fn write_stream(
+    replace: &mut Statement<'_>,
+    source: &str,
+    checkpoint: &Checkpoint,
+) -> Result<usize> {
+    let Checkpoint { stream, row, state, .. } = checkpoint;
+    replace.execute(params![
+        stream.0 as i64,
+        source,
+        row.node,
+        row.kind,
+        row.file,
+        row.offset as i64,
+        row.size as i64,
+        row.records as i64,
+        row.status.as_str(),
+        row.updated_ns,
+        row.error,
+        row.index,
+        row.host,
+        row.holder.as_str(),
+        state,
+        stream_checksum(source, checkpoint),
+    ])
 }
 
 fn write_counts(connection: &Connection, before: &Ledger, added: &Ledger) -> Result<()> {

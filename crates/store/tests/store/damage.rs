@@ -99,7 +99,7 @@ fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
         (|path| edit(path, Vec::clear), 0..1),
         (|path| edit(path, |bytes| bytes.fill(0xAA)), 0..1),
         (|path| edit(path, |bytes| bytes.truncate(bytes.len() - 8192)), 400..STREAMS),
-        (|path| edit(path, |bytes| bytes[4096 * 12..4096 * 13].fill(0)), 500..STREAMS),
+        (|path| edit(path, |bytes| bytes.rchunks_mut(4096).nth(4).unwrap().fill(0)), 500..STREAMS),
         (
             |path| {
                 edit(path, |bytes| {

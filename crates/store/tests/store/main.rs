@@ -5,6 +5,7 @@ mod damage;
 mod filters;
 mod golden;
 mod log;
+mod offsets;
 mod rig;
 mod search;
 mod state;

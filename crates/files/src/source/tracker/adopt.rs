@@ -87,6 +87,7 @@ impl Tracker {
         if self.has_come_back_to_life(id, file, decision) {
             id = self.renew(id);
         }
+        id = self.restart_if_cleared(id);
         self.follow(id, origin);
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
         let name = file.path.to_string_lossy();
@@ -130,7 +131,7 @@ impl Tracker {
         let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else {
             return false;
         };
-        if stream.is_in_progress() || record.is_sealed() {
+        if !stream.row.status.is_terminal() || record.is_sealed() {
             return false;
         }
         let is_skipped = stream.row.status == Status::Skipped;
@@ -175,6 +176,7 @@ impl Tracker {
                 || (stream.is_in_progress() && stream.is_left_behind && is_resting)
         };
         if self.streams.get(&id).is_some_and(needs_a_look) {
+            let id = self.restart_if_cleared(id);
             self.follow(id, origin);
             self.take_up(id);
         }
@@ -214,6 +216,7 @@ impl Tracker {
 
     /// Notes that `id` is no longer at its path, and that no file has taken it over.
     pub(super) fn note_displaced(&mut self, id: StreamId) {
+        let id = self.restart_if_cleared(id);
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
         stream.scan = self.schedule.scans;
         // A listing made in the middle of a rotation can miss a file, so it is looked for once more.
@@ -229,7 +232,7 @@ impl Tracker {
     pub(super) fn resume_displaced(&mut self, found: &[Found]) {
         let is_unfinished = |id, record: &Record| {
             record.displaced_ns().is_some()
-                && self.streams.get(&id).is_some_and(|s| s.is_in_progress() && s.input.is_none())
+                && self.streams.get(&id).is_some_and(|s| !s.row.status.is_terminal() && s.input.is_none())
         };
         let mut unfinished: Vec<_> =
             self.catalog.iter().filter(|(id, record)| is_unfinished(*id, record)).collect();

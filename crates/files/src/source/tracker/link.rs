@@ -19,7 +19,7 @@ const FRESHNESS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Link {
     pub(super) remote: Option<Remote>,
-    stop: StopSignal,
+    pub(super) stop: StopSignal,
     /// Why the node cannot be reached, and when that is tried again.
     outage: Option<(String, Duration)>,
     failures: u32,

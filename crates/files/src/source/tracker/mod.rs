@@ -6,6 +6,7 @@ mod ownerless;
 mod probe;
 mod read;
 mod rest;
+mod rewind;
 mod scan;
 mod schedule;
 mod sift;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Checkpoint, NoticeKind, StreamId};
-use fishweir_offsets::{Row, Status};
+use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::{File, Name, Reason, Stat};
 
 use super::Tracker;
@@ -51,6 +51,10 @@ impl Ownerless {
             path.into(),
             Entry { stat: Stat::default(), why: Why::Empty, retry: None, row: Some(row) },
         );
+    }
+
+    pub(super) fn row_of(&self, path: &Path) -> Option<StreamId> {
+        self.files.get(path.as_os_str())?.row
     }
 
     pub(super) fn may_become_a_log(&self, path: &Path) -> bool {
@@ -168,7 +172,8 @@ impl Tracker {
         self.report_error(&file.path, error);
         let row = self.new_row(&file.path, input, Status::InProgress);
         let stream = StreamId::from_name(&self.node).derive(row.file.as_bytes());
-        let row = Row { size: file.stat.size, error: Some(error.to_string()), ..row };
+        let holder = if is_archive_fault(error) { Holder::Archive } else { Holder::Plain };
+        let row = Row { holder, size: file.stat.size, error: Some(error.to_string()), ..row };
         self.changes.checkpoints.push(Checkpoint { stream, range: 0..0, row, state: Vec::new() });
         stream
     }

@@ -1,0 +1,25 @@
+/// The kind of file that holds a stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Holder {
+    /// One that is not compressed.
+    #[default]
+    Plain,
+    /// A compressed one.
+    Archive,
+    /// None: the name in its row is free, or belongs to a later file.
+    Gone,
+}
+
+impl Holder {
+    /// Every holder.
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Archive, Self::Gone];
+
+    /// The name that is stored and shown, such as `archive`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Archive => "archive",
+            Self::Gone => "gone",
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Answers a query in one pass over the rows.
+//!
+//! An index for each column would slow every commit. A pass that keeps only the best rows so far is quick
+//! enough, and counts the matches on its way.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use fishweir_event::{StreamId, Timestamp};
+use fishweir_offsets::{Condition, Holder, Row, Status};
+use memchr::memmem::Finder;
+use rusqlite::{Connection, Result};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::nodes;
+use super::query::{OffsetColumn, OffsetQuery};
+use crate::feeds::causes::LOCAL;
+use crate::state::tables::{OFFSETS, StreamRows};
+
+/// One row, and what follows from it. Its serde form is what `fishweir offsets --json` prints.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Offset {
+    /// The stream.
+    pub stream: StreamId,
+    /// The device that its node is part of.
+    pub device: Arc<str>,
+    /// What is committed.
+    pub row: Row,
+    /// The bytes that are not yet read. For a live file on this machine they are counted up to its size now.
+    pub unread_bytes: u64,
+    /// What is happening to it, if it is in progress.
+    pub condition: Option<Condition>,
+}
+
+/// The answer to an [`OffsetQuery`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct OffsetPage {
+    /// The rows that were asked for.
+    pub rows: Vec<Offset>,
+    /// How many rows meet the conditions, before `skip` and `limit`.
+    pub matched: u64,
+    /// How many more would, but for the window.
+    pub outside_window: u64,
+    /// How many rows there are.
+    pub total: u64,
+    /// Every type of log that has a row.
+    pub types: BTreeSet<String>,
+}
+
+impl Serialize for Offset {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (row, mut fields) = (&self.row, serializer.serialize_struct("Offset", 14)?);
+        fields.serialize_field("node", &row.node)?;
+        fields.serialize_field("type", &row.kind)?;
+        fields.serialize_field("file", &row.file)?;
+        fields.serialize_field("offset", &row.offset)?;
+        fields.serialize_field("size", &row.size)?;
+        fields.serialize_field("records", &row.records)?;
+        fields.serialize_field("status", &row.status)?;
+        fields.serialize_field("updated", &Timestamp::from_nanos(row.updated_ns).to_string())?;
+        fields.serialize_field("error", &row.error)?;
+        fields.serialize_field("device", &self.device)?;
+        fields.serialize_field("unread_bytes", &self.unread_bytes)?;
+        fields.serialize_field("condition", &self.condition.map(Condition::as_str))?;
+        fields.serialize_field("holder", row.holder.as_str())?;
+        fields.serialize_field("id", &self.stream.to_string())?;
+        fields.end()
+    }
+}
+
+/// What a row is sorted by, borrowed from the database or from an [`Offset`].
+struct Key<'a> {
+    device: &'a [u8],
+    node: &'a [u8],
+    kind: &'a [u8],
+    file: &'a [u8],
+    status: &'a [u8],
+    offset: u64,
+    records: u64,
+    updated_ns: i64,
+    stream: u64,
+}
+
+impl<'a> Key<'a> {
+    fn of(Offset { stream, device, row, .. }: &'a Offset) -> Self {
+        Self {
+            device: device.as_bytes(),
+            node: row.node.as_bytes(),
+            kind: row.kind.as_bytes(),
+            file: row.file.as_bytes(),
+            status: row.status.as_str().as_bytes(),
+            offset: row.offset,
+            records: row.records,
+            updated_ns: row.updated_ns,
+            stream: stream.0,
+        }
+    }
+
+    fn order(&self, other: &Self, query: &OffsetQuery) -> Ordering {
+        let first = match query.sort {
+            OffsetColumn::Device => (self.device, self.node).cmp(&(other.device, other.node)),
+            OffsetColumn::Type => self.kind.cmp(other.kind),
+            OffsetColumn::File => Ordering::Equal,
+            OffsetColumn::Offset => self.offset.cmp(&other.offset),
+            OffsetColumn::Records => self.records.cmp(&other.records),
+            OffsetColumn::Status => self.status.cmp(other.status),
+            OffsetColumn::Updated => self.updated_ns.cmp(&other.updated_ns),
+        };
+        let rest = |key: &Self| (key.file, key.node, key.updated_ns, key.stream);
+        let order = first.then_with(|| rest(self).cmp(&rest(other)));
+        if query.is_descending { order.reverse() } else { order }
+    }
+}
+
+/// Finds a text in others, whatever the letter case.
+struct Needle {
+    finder: Finder<'static>,
+    lowered: Vec<u8>,
+}
+
+impl Needle {
+    fn new(text: &str) -> Self {
+        Self { finder: Finder::new(&text.trim().to_lowercase()).into_owned(), lowered: Vec::new() }
+    }
+
+    fn is_in(&mut self, text: &[u8]) -> bool {
+        if self.finder.needle().is_empty() {
+            return true;
+        }
+        if text.is_ascii() {
+            self.lowered.clear();
+            self.lowered.extend(text.iter().map(u8::to_ascii_lowercase));
+        } else {
+            self.lowered = String::from_utf8_lossy(text).to_lowercase().into_bytes();
+        }
+        self.finder.find(&self.lowered).is_some()
+    }
+}
+
+/// The first rows in a query's order, of those offered so far.
+struct Best<'a> {
+    query: &'a OffsetQuery,
+    wanted: usize,
+    rows: Vec<Offset>,
+    /// Whether the last wanted row is in its place, so that a row that follows it can be turned away.
+    has_cut: bool,
+}
+
+impl Best<'_> {
+    fn would_take(&self, key: &Key<'_>) -> bool {
+        !self.has_cut || key.order(&Key::of(&self.rows[self.wanted - 1]), self.query).is_lt()
+    }
+
+    fn push(&mut self, row: Offset) {
+        self.rows.push(row);
+        if self.rows.len() >= self.wanted.saturating_mul(2) {
+            self.rows
+                .select_nth_unstable_by(self.wanted - 1, |a, b| Key::of(a).order(&Key::of(b), self.query));
+            self.rows.truncate(self.wanted);
+            self.has_cut = true;
+        }
+    }
+
+    fn finish(mut self) -> Vec<Offset> {
+        self.rows.sort_unstable_by(|a, b| Key::of(a).order(&Key::of(b), self.query));
+        self.rows.drain(..self.query.skip.min(self.rows.len()));
+        self.rows.truncate(self.query.limit.unwrap_or(usize::MAX));
+        self.rows
+    }
+}
+
+pub(super) fn list(connection: &Connection, query: &OffsetQuery, now: Timestamp) -> Result<OffsetPage> {
+    let snapshot = connection.unchecked_transaction()?;
+    let devices: HashMap<Vec<u8>, String> =
+        nodes::saved(&snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
+    let (mut device, mut file) = (Needle::new(&query.device), Needle::new(&query.file));
+    let window_ns = query.window.and_then(|window| i64::try_from(window.as_nanos()).ok());
+    let oldest_ns = window_ns.map_or(i64::MIN, |window_ns| now.as_nanos().saturating_sub(window_ns));
+    let wanted = query.limit.map_or(usize::MAX, |limit| limit.saturating_add(query.skip).max(1));
+    let mut best = Best { query, wanted, rows: Vec::new(), has_cut: false };
+    let (mut page, mut streams) = (OffsetPage::default(), StreamRows::default());
+
+    let mut select = snapshot.prepare_cached(OFFSETS)?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let bytes = |column: usize| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_bytes()?);
+        let number = |column: usize, is_needed| if is_needed { row.get::<_, i64>(column) } else { Ok(0) };
+        let (node, kind) = (bytes(1)?, row.get_ref(2)?.as_str()?);
+        page.total += 1;
+        if !page.types.contains(kind) {
+            page.types.insert(kind.to_owned());
+        }
+        let key = Key {
+            device: devices.get(node).map_or(node, String::as_bytes),
+            node,
+            kind: kind.as_bytes(),
+            file: bytes(3)?,
+            status: bytes(7)?,
+            offset: number(4, query.sort == OffsetColumn::Offset)? as u64,
+            records: number(6, query.sort == OffsetColumn::Records)? as u64,
+            updated_ns: row.get(8)?,
+            stream: row.get::<_, i64>(0)? as u64,
+        };
+        let is_match = query.kind.as_ref().is_none_or(|wanted| wanted == kind)
+            && query.status.is_none_or(|wanted| wanted.as_str().as_bytes() == key.status)
+            && (device.is_in(key.node) || device.is_in(key.device))
+            && file.is_in(key.file);
+        let is_old = key.updated_ns < oldest_ns && key.status == Status::Complete.as_str().as_bytes();
+        page.outside_window += u64::from(is_match && is_old);
+        page.matched += u64::from(is_match && !is_old);
+        if is_match && !is_old && best.would_take(&key) {
+            let (stream, row) = streams.offsets(row)?;
+            let device = devices.get(node).map_or_else(|| row.node.clone(), |name| name.as_str().into());
+            best.push(Offset { stream, device, row, unread_bytes: 0, condition: None });
+        }
+    }
+    page.rows = best.finish();
+    Ok(page)
+}
+
+impl Offset {
+    /// Works out its unread bytes and its condition.
+    pub(super) fn assess(&mut self, now: Timestamp, is_running: bool) {
+        let mut row = self.row.clone();
+        // With the pipeline stopped or stuck, nothing records that a file has grown.
+        if (&*row.node, row.status, row.holder) == (LOCAL, Status::InProgress, Holder::Plain) {
+            row.size = row.size.max(std::fs::metadata(&*row.file).map_or(0, |found| found.len()));
+        }
+        self.unread_bytes = if row.status == Status::Cleared { row.size } else { row.unread_bytes() };
+        self.condition = Condition::of(&row, now.as_nanos(), is_running);
+    }
+}

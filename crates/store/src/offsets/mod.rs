@@ -1,0 +1,7 @@
+//! Offsets as an operator sees and changes them.
+
+pub(crate) mod listing;
+pub(crate) mod nodes;
+pub(crate) mod query;
+pub(crate) mod requests;
+pub(crate) mod view;

@@ -1,0 +1,175 @@
+//! Listing, clearing and resetting offsets, whether or not a pipeline runs.
+
+use std::path::Path;
+
+use fishweir_event::{StreamId, Timestamp};
+use fishweir_offsets::{Holder, Row, Status};
+
+use super::listing::{self, Offset, OffsetPage};
+use super::nodes::{self, NodeStatus};
+use super::query::OffsetQuery;
+use super::requests;
+use crate::state::schema;
+use crate::{StateError, StateReader};
+
+/// The most names that an error lists.
+const LISTED_NAMES: usize = 10;
+
+/// Why offsets were not cleared or reset. Nothing has changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OffsetError {
+    /// There is no such node.
+    #[error("there is no node {node:?}; {}", choices(known))]
+    UnknownNode {
+        /// The name that was given.
+        node: String,
+        /// The nodes that there are.
+        known: Vec<String>,
+    },
+    /// No row has that file.
+    #[error("{0}: it has no offset; `fishweir offsets` lists the files that have")]
+    UnknownFile(String),
+    /// Only files that are gone had that name.
+    #[error("{0}: the file that was read under this name is gone, so it cannot be read again")]
+    Gone(String),
+    /// Several nodes have a file of that name.
+    #[error("{file}: several nodes have it, so name one; {}", choices(nodes))]
+    Ambiguous {
+        /// The path that was given.
+        file: String,
+        /// The nodes that have it.
+        nodes: Vec<String>,
+    },
+    /// The state could not be read or written.
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+fn choices(nodes: &[String]) -> String {
+    match nodes.len() {
+        0 => "nothing has been read yet".to_owned(),
+        1..=LISTED_NAMES => format!("the nodes are {}", nodes.join(", ")),
+        all => format!("the nodes are {} and {} more", nodes[..LISTED_NAMES].join(", "), all - LISTED_NAMES),
+    }
+}
+
+/// The offsets of a state folder, from any process or thread, whether or not a pipeline runs.
+///
+/// A change is on disk when its method returns, and shows at once. A running pipeline acts on it within a
+/// second, and otherwise the next one does. No batch that was under way can undo it. Every method fails if
+/// the state cannot be used.
+///
+/// ```
+/// use fishweir_offsets::Status;
+/// use fishweir_store::{OffsetQuery, Offsets};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # fishweir_store::State::open(&dir)?;
+/// let offsets = Offsets::open(&dir)?;
+/// let mut query = OffsetQuery::default();
+/// (query.file, query.status) = ("access.log".into(), Some(Status::Skipped));
+/// for skipped in offsets.list(&query)?.rows {
+///     offsets.reset(skipped.stream)?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Offsets {
+    state: StateReader,
+}
+
+impl Offsets {
+    /// Opens the offsets of the state folder `dir`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`StateReader::open`].
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, StateError> {
+        Ok(Self { state: StateReader::open(dir)? })
+    }
+
+    /// The rows that `query` asks for. Time grows with the number of all rows, and memory with `skip` and
+    /// `limit`.
+    pub fn list(&self, query: &OffsetQuery) -> Result<OffsetPage, StateError> {
+        let (now, is_running) = (Timestamp::now(), self.is_running());
+        let mut page = self.state.read(|connection| listing::list(connection, query, now))?;
+        page.rows.iter_mut().for_each(|offset| offset.assess(now, is_running));
+        Ok(page)
+    }
+
+    /// Every node, by device and then name.
+    pub fn nodes(&self) -> Result<Vec<NodeStatus>, StateError> {
+        self.state.read(|connection| nodes::statuses(connection, Timestamp::now()))
+    }
+
+    /// The node called `name`.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is none.
+    pub fn node(&self, name: &str) -> Result<NodeStatus, OffsetError> {
+        let nodes = self.nodes()?;
+        nodes.iter().find(|node| node.name == name).cloned().ok_or_else(|| OffsetError::UnknownNode {
+            node: name.to_owned(),
+            known: nodes.into_iter().map(|node| node.name).collect(),
+        })
+    }
+
+    /// The row of the file that is now at the path `file`, on `node` or on the only node that has one.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is none, or several nodes have one.
+    pub fn find(&self, file: &str, node: Option<&str>) -> Result<Offset, OffsetError> {
+        let mut rows = self.list(&OffsetQuery { file: file.to_owned(), ..OffsetQuery::default() })?.rows;
+        rows.retain(|it| *it.row.file == *file && node.is_none_or(|node| *it.row.node == *node));
+        if rows.is_empty() {
+            node.map(|node| self.node(node)).transpose()?;
+            return Err(OffsetError::UnknownFile(file.to_owned()));
+        }
+        rows.retain(|it| it.row.holder != Holder::Gone);
+        let mut nodes: Vec<_> = rows.iter().map(|it| it.row.node.to_string()).collect();
+        nodes.dedup();
+        if nodes.len() > 1 {
+            return Err(OffsetError::Ambiguous { file: file.to_owned(), nodes });
+        }
+        // A file that cannot be read for now has a second row, for its error.
+        let best = rows.into_iter().max_by_key(|it| it.row.offset > 0 || it.row.status != Status::InProgress);
+        best.ok_or_else(|| OffsetError::Gone(file.to_owned()))
+    }
+
+    /// Removes every offset of `node`, and returns how many there were. The node goes back to its first
+    /// sync: its rotated files are `SKIPPED` again, and its live logs are read from their start, so **their
+    /// events repeat**. Its device is waiting for ingest until it has been read again.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is no such node.
+    pub fn clear(&self, node: &str) -> Result<u64, OffsetError> {
+        self.node(node)?;
+        Ok(schema::as_operator(self.state.dir(), |connection| requests::clear(connection, node))?)
+    }
+
+    /// Marks the file of `stream` as `CLEARED`, and returns its row. It is read again from its start, even
+    /// if it was skipped, so **its events repeat**.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is no such stream, or its file is gone.
+    pub fn reset(&self, stream: StreamId) -> Result<Row, OffsetError> {
+        let now = Timestamp::now();
+        let row =
+            schema::as_operator(self.state.dir(), |connection| requests::reset(connection, stream, now));
+        match row? {
+            None => Err(OffsetError::UnknownFile(format!("stream {stream}"))),
+            Some(row) if row.holder == Holder::Gone => Err(OffsetError::Gone(row.file.to_string())),
+            Some(row) => Ok(row),
+        }
+    }
+
+    /// Whether a pipeline has the state open now.
+    pub fn is_running(&self) -> bool {
+        self.state.is_running()
+    }
+}
