@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fishweir::{Mode, Notice, NoticeKind, Pipeline};
+use fishweir::{Builder, Mode, Notice, NoticeKind, Pipeline};
 use fishweir_config::{Config, DestinationConfig, SourceConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -22,7 +22,17 @@ pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
     raise_descriptor_limit();
     let verbosity = args.verbosity();
     let (config, state_dir) = args.load()?;
-    let builder = config.builder(state_dir)?;
+    drive(config.builder(state_dir)?, &config, mode, verbosity, &interrupts)
+}
+
+/// Runs what `builder`, which was made from `config`, describes.
+pub(crate) fn drive(
+    builder: Builder,
+    config: &Config,
+    mode: Mode,
+    verbosity: Verbosity,
+    interrupts: &Interrupts,
+) -> Result<Exit> {
     let pipeline = if mode == Mode::Follow { builder.spawn()? } else { builder.spawn_to_end()? };
     interrupts.stop_with(pipeline.stopper());
 
@@ -31,8 +41,10 @@ pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
         say(format_args!("fishweir: following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
     }
     let is_live = mode == Mode::Follow || verbosity == Verbosity::Verbose;
-    let has_bar = mode == Mode::ToEnd && verbosity > Verbosity::Quiet && has_terminal_to_itself(&config);
-    watch(&pipeline, has_bar.then(Progress::new), |notice| is_live && verbosity.shows(notice.kind));
+    let has_bar = mode == Mode::ToEnd && verbosity > Verbosity::Quiet && has_terminal_to_itself(config);
+    // A safeguard explains why a run is slow, so it cannot wait for the end.
+    let shows = |it: &Notice| (is_live || it.kind == NoticeKind::Safeguard) && verbosity.shows(it.kind);
+    watch(&pipeline, has_bar.then(Progress::new), shows);
 
     let result = pipeline.wait();
     let report = match &result {

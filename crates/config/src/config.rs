@@ -8,12 +8,13 @@ use fishweir_engine::{Builder, Pipeline};
 use fishweir_entities::TenantSettings;
 use fishweir_event::Source;
 use fishweir_files::Files;
+use fishweir_governor::{GovernorSettings, QueueSettings, Retention, TransferSettings};
 use serde::Deserialize;
 
 use crate::document::Document;
 use crate::error::Invalid;
 use crate::feeds::{self, FeedHookConfig};
-use crate::{ConfigError, DestinationConfig, SourceConfig, destination, source, values};
+use crate::{ConfigError, DestinationConfig, SourceConfig, destination, safeguards, source, values};
 
 /// Keeps a log that was named by mistake from being read into memory.
 const FILE_LIMIT_BYTES: u64 = 16 << 20;
@@ -31,6 +32,14 @@ pub struct Config {
     /// Where events go. With none, they are kept in the store.
     #[serde(rename = "destination", deserialize_with = "values::list")]
     pub destinations: Vec<DestinationConfig>,
+    /// The EPS governor.
+    pub governor: GovernorSettings,
+    /// The event queue limit.
+    pub queue: QueueSettings,
+    /// How long the store keeps events.
+    pub retention: Retention,
+    /// The transfer cache limit of each destination that has none of its own.
+    pub transfer_cache: TransferSettings,
     /// Whether feeds are monitored, as they are by default.
     pub monitor_feeds: Option<bool>,
     /// The feed monitor's tenants. With none, the default tenant sees every feed.
@@ -95,13 +104,13 @@ impl Config {
     /// If a setting that was changed since the file was read is bad.
     pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
         self.check()?;
-        let mut builder = Pipeline::builder(state_dir);
+        let mut builder = safeguards::add_to(self, Pipeline::builder(state_dir));
         builder = feeds::add_to(self, builder)?;
         for source in &self.sources {
             builder = source.add_to(builder)?;
         }
         for destination in &self.destinations {
-            builder = destination.add_to(builder)?;
+            builder = safeguards::add_own_limit(destination, destination.add_to(builder)?);
         }
         Ok(builder)
     }
@@ -117,6 +126,7 @@ impl Config {
     fn check(&self) -> Result<(), Invalid> {
         feeds::check(self)?;
         source::check(&self.sources)?;
+        safeguards::check(self)?;
         destination::check(&self.destinations)
     }
 }

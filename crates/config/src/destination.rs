@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use fishweir_engine::Builder;
 use fishweir_event::Format;
 use fishweir_files::{FileSink, StdoutSink};
+use fishweir_governor::TransferSettings;
 use serde::Deserialize;
 
 use crate::address::{self, STANDARD_STREAM};
@@ -23,6 +24,8 @@ pub struct DestinationConfig {
     /// How a file or standard output is written.
     #[serde(default)]
     pub format: Format,
+    /// Its own transfer cache limit.
+    pub transfer_cache: Option<TransferSettings>,
     /// What a relative path starts from.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
@@ -38,7 +41,7 @@ pub(crate) enum Target {
 impl DestinationConfig {
     /// The destination that `url` names. A relative path starts from the working folder.
     pub fn new(url: impl Into<String>, format: Format) -> Self {
-        Self { url: url.into(), format, folder: PathBuf::new() }
+        Self { url: url.into(), format, transfer_cache: None, folder: PathBuf::new() }
     }
 
     /// Whether it is the store.

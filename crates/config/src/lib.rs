@@ -22,6 +22,7 @@ mod document;
 mod error;
 mod feeds;
 mod multiline;
+mod safeguards;
 mod source;
 mod values;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fishweir_engine::Builder;
 use fishweir_event::{Decoder, Decoding, Multiline, Parser, Redaction};
 use fishweir_files::{Files, Labels, Stdin};
-use fishweir_governor::Bytes;
+use fishweir_governor::{Action, Bytes, Rate};
 use fishweir_seekstate::{CheckMethod, Settings};
 use serde::{Deserialize, Deserializer};
 
@@ -30,6 +30,11 @@ pub struct SourceConfig {
     pub paths: Vec<PathBuf>,
     /// A source on the network, in place of `paths`.
     pub url: Option<String>,
+
+    /// Its hard limit, in events or bytes a second.
+    pub limit: Option<Rate>,
+    /// What happens to its events over a rate limit, if not what the governor says.
+    pub action: Option<Action>,
 
     /// See [`Files::include`].
     #[serde(deserialize_with = "values::list")]

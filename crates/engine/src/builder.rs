@@ -83,6 +83,11 @@ impl Builder {
         self
     }
 
+    /// The names of the sinks that have been added, in order.
+    pub fn sink_names(&self) -> impl Iterator<Item = &str> {
+        self.plan.destinations.iter().map(|destination| destination.name.as_str())
+    }
+
     /// Makes the store a destination beside the sinks, so that events stay in it once they have them.
     pub fn store(mut self) -> Self {
         self.plan.keeps_events = true;

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fishweir::Format;
+use fishweir::governor::QueueSize;
 use fishweir_config::{Config, DestinationConfig, SourceConfig};
 
 use super::StateArgs;
@@ -21,6 +22,9 @@ pub(crate) struct PipelineArgs {
     /// How files and standard output are written [default: raw]
     #[arg(long, value_name = "raw|json")]
     format: Option<Format>,
+    /// The store's cap: 30%, 500MB or '5000000 events' [default: 30% of its file system]
+    #[arg(long, value_name = "SIZE")]
+    queue_limit: Option<QueueSize>,
     #[command(flatten)]
     state: StateArgs,
     /// Print only errors
@@ -45,6 +49,7 @@ impl PipelineArgs {
     /// The config with the flags applied to it, and the state folder.
     pub(crate) fn load(self) -> Result<(Config, PathBuf)> {
         let (mut config, state_dir) = self.state.load()?;
+        config.queue.limit = self.queue_limit.unwrap_or(config.queue.limit);
         // After the config's, so that a file which both cover keeps its configured rules.
         config.sources.extend(SourceConfig::from_words(self.sources));
         if config.sources.is_empty() {

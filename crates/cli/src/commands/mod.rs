@@ -3,12 +3,15 @@
 mod cat;
 mod feeds;
 mod ingest;
+mod notables;
 mod offsets;
 mod probe;
 mod repair;
 mod rewind;
+mod replay;
 mod run;
 mod status;
+mod store;
 mod verify;
 
 use crate::exit::Exit;
@@ -21,6 +24,9 @@ pub(crate) enum Command {
     Offsets(offsets::Offsets),
     Feeds(feeds::FeedsCommand),
     Status(status::Status),
+    Notables(notables::Notables),
+    Replay(replay::Replay),
+    Store(store::Store),
     Probe(probe::Probe),
     Verify(verify::Verify),
     Repair(repair::Repair),
@@ -35,6 +41,9 @@ impl Command {
             Self::Offsets(command) => command.run(),
             Self::Feeds(command) => command.run(),
             Self::Status(command) => command.run(),
+            Self::Notables(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Store(command) => command.run(),
             Self::Probe(command) => command.run(),
             Self::Verify(command) => command.run(),
             Self::Repair(command) => command.run(),

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fishweir::NoticeKind;
-use fishweir::store::{Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice};
+use fishweir::store::{InputCounts, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice};
 use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
@@ -10,9 +10,9 @@ use crate::args::StateArgs;
 use crate::exit::Exit;
 use crate::output::Column::{Left, Right};
 use crate::output::text::{count, local_time, size};
-use crate::output::{Out, Table};
+use crate::output::{Out, Safeguards, Table};
 
-/// Show what became of every event, over all runs
+/// Show what became of every event, over all runs, and how the safeguards stand
 #[derive(clap::Args)]
 pub(crate) struct Status {
     #[command(flatten)]
@@ -26,18 +26,22 @@ impl Status {
     pub(super) fn run(self) -> Result<Exit> {
         let state = self.state.reader()?;
         let ledger = state.ledger()?;
+        let safeguards = Safeguards::read(&state)?;
         let last_error =
             state.notices(NOTICE_HISTORY)?.into_iter().rfind(|it| it.notice.kind >= NoticeKind::Failed);
         let nodes = Offsets::open(state.dir())?.nodes()?;
         Out::print(|out| {
             if self.json {
-                return out.json(&object(&state, &ledger, &nodes, last_error.as_ref()));
+                let mut object = object(&state, &ledger, &nodes, last_error.as_ref());
+                object["safeguards"] = safeguards.object(&ledger);
+                return out.json(&object);
             }
             let tables = [
                 overview(&state, &ledger, last_error.as_ref()),
                 sources(&ledger),
                 destinations(&ledger),
                 node_table(&nodes),
+                safeguards.table(&ledger),
             ];
             for (index, table) in tables.iter().filter(|table| !table.is_empty()).enumerate() {
                 if index > 0 {
@@ -49,6 +53,11 @@ impl Status {
         })?;
         Ok(Exit::Done)
     }
+}
+
+/// The events that were passed on to the destinations.
+fn accepted(counts: &InputCounts) -> u64 {
+    counts.read.saturating_sub(counts.filtered + counts.dropped)
 }
 
 fn object(
@@ -63,6 +72,7 @@ fn object(
             "name": input,
             "reader": source,
             "read": counts.read,
+            "accepted": accepted(counts),
             "filtered": counts.filtered,
             "unparsed": counts.unparsed,
             "dropped": counts.dropped,
@@ -71,7 +81,7 @@ fn object(
         })
     });
     let destinations = ledger.destinations.iter().map(|(name, counts)| {
-        json!({ "name": name, "delivered": counts.delivered, "queued": counts.queued(), "dropped": counts.dropped })
+        json!({ "name": name, "accepted": counts.accepted, "delivered": counts.delivered, "queued": counts.queued(), "dropped": counts.dropped })
     });
     let last_error = last_error.map(|StoredNotice { time, notice, .. }| {
         json!({ "time": time.to_string(), "subject": notice.subject, "message": notice.message })
@@ -112,18 +122,34 @@ fn overview(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNoti
 }
 
 fn sources(ledger: &Ledger) -> Table {
-    let counts = ["READ", "FILTERED", "UNPARSED", "DROPPED", "READ BYTES", "LOST BYTES"].map(Right);
+    let counts =
+        ["READ", "ACCEPTED", "FILTERED", "UNPARSED", "DROPPED", "READ BYTES", "LOST BYTES"].map(Right);
     let mut table = Table::new(&[&[Left("SOURCE")], &counts[..]].concat());
     for ((_, name), it) in &ledger.inputs {
-        table.row(&[name, &it.read, &it.filtered, &it.unparsed, &it.dropped, &it.read_bytes, &it.lost_bytes]);
+        table.row(&[
+            name,
+            &it.read,
+            &accepted(it),
+            &it.filtered,
+            &it.unparsed,
+            &it.dropped,
+            &it.read_bytes,
+            &it.lost_bytes,
+        ]);
     }
     table
 }
 
 fn destinations(ledger: &Ledger) -> Table {
-    let mut table = Table::new(&[Left("DESTINATION"), Right("DELIVERED"), Right("QUEUED"), Right("DROPPED")]);
+    let mut table = Table::new(&[
+        Left("DESTINATION"),
+        Right("ACCEPTED"),
+        Right("DELIVERED"),
+        Right("QUEUED"),
+        Right("DROPPED"),
+    ]);
     for (name, counts) in &ledger.destinations {
-        table.row(&[name, &counts.delivered, &counts.queued(), &counts.dropped]);
+        table.row(&[name, &counts.accepted, &counts.delivered, &counts.queued(), &counts.dropped]);
     }
     table
 }

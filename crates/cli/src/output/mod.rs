@@ -1,6 +1,7 @@
 //! What the command prints: data on standard output, and everything else on standard error.
 
 mod progress;
+mod safeguards;
 pub(crate) mod summary;
 mod table;
 pub(crate) mod text;
@@ -11,6 +12,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use anyhow::{Context, Result};
 use fishweir::NoticeKind;
 pub(crate) use progress::Progress;
+pub(crate) use safeguards::Safeguards;
 use serde::Serialize;
 pub(crate) use table::{Column, Table};
 

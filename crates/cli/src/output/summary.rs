@@ -12,10 +12,11 @@ const KINDS: [NoticeKind; 4] = [NoticeKind::Note, NoticeKind::Skipped, NoticeKin
 const CAUSES: usize = 8;
 const SUBJECTS: usize = 3;
 
-fn label(kind: NoticeKind) -> &'static str {
+pub(crate) fn label(kind: NoticeKind) -> &'static str {
     match kind {
         NoticeKind::Feed => "feed",
         NoticeKind::Skipped => "skipped",
+        NoticeKind::Safeguard => "safeguard",
         NoticeKind::Failed => "error",
         NoticeKind::Lost => "lost",
         _ => "note",
@@ -70,6 +71,7 @@ pub(crate) fn totals(report: &Report, mode: Mode, state_dir: &Path) {
     };
     let others = [
         (report.filtered, "event", "dropped by a rule"),
+        (report.dropped, "event", "dropped"),
         (report.unparsed, "event", "kept unparsed"),
         (report.queued, "event", "still queued"),
         (u64::try_from(report.lost_bytes).unwrap_or(0), "byte", "lost"),
