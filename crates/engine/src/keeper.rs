@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Changes, Notice, NoticeKind, Now, codec};
+use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_governor::{Hardware, Removal};
 use fishweir_store::{StateError, StoreSink};
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use crate::board::Board;
 use crate::custodian::{Custodian, Survey};
 use crate::journal::Journal;
 use crate::lane::Lane;
-use crate::safeguards::{RECORD_KEY, Record, SAFEGUARDS};
+use crate::safeguards::Record;
 use crate::space::Measurement;
 use crate::stage::{Wait, Work};
 use crate::upkeep::WAITING_NOTICES;
@@ -155,15 +155,10 @@ impl Keeper {
         }
         let mut journal = self.journal.lock();
         self.unsaved.take_if(|(generation, _)| *generation != journal.generation);
-        let mut changes = Changes::default();
-        if self.saved.as_ref() != Some(&record) {
-            changes.cursors.push((RECORD_KEY.to_owned(), codec::encode(&record).ok()));
-            self.saved = Some(record);
-        }
-        self.notices.truncate(WAITING_NOTICES.saturating_sub(journal.group.notices().len()));
-        changes.notices.append(&mut self.notices);
-        if !changes.is_empty() {
-            journal.group.add(SAFEGUARDS, SAFEGUARDS, 0, &mut changes);
+        if self.saved.as_ref() != Some(&record) || !self.notices.is_empty() {
+            self.saved.insert(record).add_to(&mut journal.group);
+            self.notices.truncate(WAITING_NOTICES.saturating_sub(journal.group.notices().len()));
+            self.notices.drain(..).for_each(|notice| journal.group.notice(notice));
             self.unsaved.get_or_insert((journal.generation, now.monotonic + SETTLING));
         }
         if let Some((generation, _)) = is_due(self.unsaved) {

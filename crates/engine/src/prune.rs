@@ -10,6 +10,7 @@ use fishweir_store::{Group, Position, Segments, State, StateError, StateReader, 
 use crate::Error;
 use crate::custodian::{Custodian, Survey};
 use crate::queue::{QUEUE, Queue};
+use crate::safeguards::{Record, SAFEGUARDS};
 
 /// What [`prune`] did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,7 +64,7 @@ pub fn prune(
     }
     // Opening the database takes space, so it comes after the first round.
     let wants_tail = clear(&mut pruned).map_err(Error::from_state)?;
-    if forgotten.is_empty() && (reader.is_running() || !(wants_tail || pruned.removed_events > 0)) {
+    if forgotten.is_empty() && (reader.is_running() || !(wants_tail || pruned.freed_bytes > 0)) {
         return Ok(pruned);
     }
     let mut state = State::open(reader.dir()).map_err(Error::from_state)?;
@@ -93,6 +94,12 @@ pub fn prune(
                 StoreSink::NAME,
                 format!("pruning removed {events} events"),
             ));
+        }
+        // The last run's word on what is full no longer holds.
+        if let Some(mut record) = Record::find(&state.load(SAFEGUARDS)?) {
+            record.status.queue.iter_mut().for_each(|queue| queue.shortage = None);
+            record.status.transfer_caches.retain(|name, _| !forgotten.contains(name));
+            record.add_to(&mut group);
         }
         state.commit(&group, now.wall)
     };

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fishweir_event::{Changes, codec};
 use fishweir_governor::{
     Action, CollectorSettings, GovernorSettings, Hardware, QueueSettings, Rate, Retention, SettingError,
     Shortage, State, TransferSettings, WhenFull,
 };
-use fishweir_store::{Saved, StateError, StateReader};
+use fishweir_store::{Group, Saved, StateError, StateReader};
 use serde::{Deserialize, Serialize};
 
 /// The source under whose name the [`Record`] is saved.
 pub(crate) const SAFEGUARDS: &str = "fishweir:safeguards";
 /// It holds the version of the stored form.
-pub(crate) const RECORD_KEY: &str = "status.1";
+const RECORD_KEY: &str = "status.1";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Limits {
@@ -125,10 +126,16 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    pub(crate) fn add_to(&self, group: &mut Group) {
+        let mut changes = Changes::default();
+        changes.cursors.push((RECORD_KEY.to_owned(), codec::encode(self).ok()));
+        group.add(SAFEGUARDS, SAFEGUARDS, 0, &mut changes);
+    }
+
     /// Nothing depends on it, so one that cannot be read is as good as none.
     pub(crate) fn find(saved: &Saved) -> Option<Self> {
         let (_, value) = saved.cursors.iter().find(|(key, _)| key == RECORD_KEY)?;
-        fishweir_event::codec::decode(value).ok()
+        codec::decode(value).ok()
     }
 }
 
@@ -158,7 +165,7 @@ mod tests {
         let record = Record { hardware: Hardware { cores: 1, memory_bytes: 2, calibration_eps: 3 }, status };
         let golden = b"\x01\x02\x03\x02\x01\x04\x05\x3c\x00\x01\x01s\x01i\x06\x01\x0a7 events/s\x04wait\x01\
                        \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00";
-        assert_eq!(fishweir_event::codec::encode(&record).unwrap(), golden);
+        assert_eq!(codec::encode(&record).unwrap(), golden);
         let saved = Saved { cursors: vec![(RECORD_KEY.to_owned(), golden.to_vec())], ..Saved::default() };
         assert_eq!(Record::find(&saved), Some(record));
     }

@@ -117,7 +117,7 @@ pub enum Shortage {
     /// The cap, in bytes.
     #[error(
         "the store is at its limit of {}: raise the queue limit, set a retention, or prune the store",
-        bytesize::ByteSize(*.0)
+        bytesize::ByteSize(*.0).display().si()
     )]
     Bytes(u64),
     /// The cap, in events.
@@ -128,7 +128,7 @@ pub enum Shortage {
     /// The reserve, in bytes.
     #[error(
         "the store's file system is down to its reserve of {}: free some space, or prune the store",
-        bytesize::ByteSize(*.0)
+        bytesize::ByteSize(*.0).display().si()
     )]
     Reserve(u64),
 }

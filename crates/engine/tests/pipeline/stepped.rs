@@ -17,36 +17,54 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::fakes::{Call, Scripted, Tape, numbers, row, upto};
 
-fn rng(seed: u64) -> TestRng {
+pub(crate) fn rng(seed: u64) -> TestRng {
     TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
 }
 
-struct Run {
-    stages: Vec<(Stage, Wait)>,
-    monitor: Monitor,
-    now: Now,
+pub(crate) struct Run {
+    pub(crate) stages: Vec<(Stage, Wait)>,
+    pub(crate) monitor: Monitor,
+    pub(crate) now: Now,
 }
 
 impl Run {
-    fn new(builder: Builder, mode: Mode, state: &MemoryState) -> Self {
+    pub(crate) fn new(builder: Builder, mode: Mode, state: &MemoryState) -> Self {
         Self::over(builder, mode, state.open("state").unwrap())
     }
 
-    fn over(builder: Builder, mode: Mode, state: State) -> Self {
+    pub(crate) fn over(builder: Builder, mode: Mode, state: State) -> Self {
         let assembly = builder.assemble(mode, state).unwrap();
         let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
         Self { stages, monitor: assembly.monitor, now: Now::default() }
     }
 
     /// Steps one stage that has a reason to run. Returns false if none ever will.
-    fn step(&mut self, rng: &mut impl Rng) -> bool {
+    pub(crate) fn step(&mut self, rng: &mut impl Rng) -> bool {
+        self.step_before(Duration::MAX, rng)
+    }
+
+    /// Does all that there is to do before `moment`.
+    pub(crate) fn until(&mut self, moment: Duration) {
+        let mut order = rng(7);
+        while self.step_before(moment, &mut order) {}
+        self.now.monotonic = moment;
+    }
+
+    #[track_caller]
+    pub(crate) fn balanced_totals(&self) -> Totals {
+        let totals = self.monitor.status().ledger.totals();
+        assert_eq!(totals.read, totals.delivered + totals.queued + totals.dropped + totals.filtered);
+        totals
+    }
+
+    fn step_before(&mut self, limit: Duration, rng: &mut impl Rng) -> bool {
         self.stages.retain(|(_, wait)| *wait != Wait::Done);
         let due = |(stage, wait): &(Stage, Wait)| match wait {
             Wait::Until(moment) if !stage.is_signalled() => Some(self.now.monotonic.max(*moment)),
             Wait::Signal if !stage.is_signalled() => None,
             _ => Some(self.now.monotonic),
         };
-        let Some(next) = self.stages.iter().filter_map(due).min().filter(|it| *it < Duration::MAX) else {
+        let Some(next) = self.stages.iter().filter_map(due).min().filter(|it| *it < limit) else {
             return false;
         };
         let ready: Vec<_> =

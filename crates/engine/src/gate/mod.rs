@@ -1,5 +1,7 @@
 //! Where the three safeguards decide how much an input may read. It does no I/O.
 
+mod guards;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,10 +9,7 @@ use std::time::Duration;
 
 use fishweir_event::Notice;
 use fishweir_event::source::Allowance;
-use fishweir_governor::{
-    Action, Admission, Amount, CollectorId, CollectorSettings, Governor, Hardware, SettingError, Shortage,
-    State, TransferCache,
-};
+use fishweir_governor::{Admission, Amount, Governor, Hardware, SettingError, Shortage, TransferCache};
 use fishweir_store::Ledger;
 use parking_lot::Mutex;
 
@@ -18,6 +17,7 @@ use crate::notables::Notables;
 use crate::safeguards::{InputStatus, Limits, QueueStatus, SafeguardStatus, TransferStatus};
 use crate::space::{self, Measurement, Space};
 use crate::stage::Signal;
+use guards::{Cache, Guards, Input};
 
 const FULL: Amount = Amount::new(Allowance::FULL.events as u64, Allowance::FULL.bytes as u64);
 /// How much that cannot be read again may be taken past the limits, as a run ends.
@@ -57,47 +57,6 @@ pub(crate) struct Halt {
     pub(crate) message: String,
     /// Whether it may pass by itself, as when another program frees some space.
     pub(crate) may_pass: bool,
-}
-
-struct Input {
-    source: String,
-    name: String,
-    id: CollectorId,
-    settings: CollectorSettings,
-    was_held: bool,
-}
-
-struct Cache {
-    destination: String,
-    limit: u64,
-    cache: TransferCache,
-    /// The records that wait for it in the store.
-    queued: u64,
-    has_ended: bool,
-}
-
-struct Guards {
-    governor: Governor,
-    inputs: Vec<Input>,
-    caches: Vec<Cache>,
-    /// Absent if events do not go through the store.
-    space: Option<Space>,
-    /// Costs: of all that this run has admitted, of what it has committed, and of the turns under way.
-    admitted: Amount,
-    committed: Amount,
-    promised: Amount,
-    grace_bytes: u64,
-    /// An input waits for the oldest events to be dropped.
-    wants_eviction: bool,
-    /// Whether anything was read since the keeper last looked.
-    is_active: bool,
-    is_keeper_resting: bool,
-    /// Whether anything was committed since the store was last measured.
-    is_outdated: bool,
-    /// Why the store cannot be measured or cleared.
-    trouble: Option<String>,
-    waiters: Vec<Arc<Signal>>,
-    notables: Notables,
 }
 
 pub(crate) struct Gate {
@@ -169,6 +128,7 @@ impl Gate {
             name: name.to_owned(),
             id,
             settings,
+            was_refused: false,
             was_held: false,
         });
         guards.inputs.len() - 1
@@ -199,7 +159,9 @@ impl Gate {
         if !guards.waiters.iter().any(|known| Arc::ptr_eq(known, waiter)) {
             guards.waiters.push(waiter.clone());
         }
-        if guards.is_short() {
+        guards.inputs[request.input].was_refused |= by_rate.is_none();
+        guards.note_hold(request.input, now);
+        if guards.is_short() || guards.notables.has_news() {
             self.keeper.raise();
         }
         Err(if by_rate.is_none() { guards.governor.poll_timeout() } else { Duration::MAX })
@@ -405,98 +367,5 @@ impl Gate {
             queue,
             transfer_caches: guards.caches.iter().map(cache).collect::<BTreeMap<_, _>>(),
         }
-    }
-}
-
-impl Guards {
-    fn spent(&self) -> Amount {
-        self.admitted.plus(self.promised)
-    }
-
-    fn shortage(&self) -> Option<Shortage> {
-        self.space.as_ref()?.limit.shortage()
-    }
-
-    fn cache_room(&self) -> Amount {
-        let events = self.caches.iter().map(|it| it.cache.allowance()).min().unwrap_or(u64::MAX);
-        FULL.least(Amount::new(events.saturating_sub(self.promised.events), u64::MAX))
-    }
-
-    fn has_room(&self) -> bool {
-        let in_store = self.space.as_ref().map_or(FULL, |space| space.allowance(self.spent()));
-        !self.cache_room().least(in_store).is_none()
-    }
-
-    /// Whether the store looks full, and a new measurement would be better than the last.
-    fn is_short(&self) -> bool {
-        (self.is_outdated || self.wants_eviction)
-            && self.space.as_ref().is_some_and(|space| space.allowance(self.admitted).is_none())
-    }
-
-    /// What the queue limit and the transfer caches allow.
-    fn room(&mut self, has_more: bool) -> Grant {
-        let (read, spent) = (self.cache_room(), self.spent());
-        let Some(space) = &self.space else { return Grant { read, is_doomed: false } };
-        let mut in_store = space.allowance(spent);
-        // Nothing is dropped on an estimate.
-        if in_store.is_none() && !read.is_none() && space.last.covers == self.admitted {
-            match space.verdict {
-                Admission::KeepFirst(_) => return Grant { read, is_doomed: true },
-                Admission::DropOldest(_) if has_more => self.wants_eviction = true,
-                // Nor for an input that may have nothing to put in its place.
-                Admission::DropOldest(_) if spent == self.admitted => in_store = Amount::new(1, 1),
-                _ => {}
-            }
-        }
-        Grant { read: read.least(in_store), is_doomed: false }
-    }
-
-    fn pending(&self, cache: &Cache) -> u64 {
-        cache.queued + self.admitted.minus(self.committed).events
-    }
-
-    fn read_ledger(&mut self, ledger: &Ledger, now: Duration) {
-        for cache in &mut self.caches {
-            cache.queued = ledger.destinations.get(&cache.destination).map_or(0, |counts| counts.queued());
-        }
-        self.update_caches(now);
-    }
-
-    fn update_caches(&mut self, now: Duration) {
-        for index in 0..self.caches.len() {
-            let pending = self.pending(&self.caches[index]);
-            if let Some(change) = self.caches[index].cache.set_pending(pending) {
-                self.notables.change(&change.destination, change.is_full, &change, now);
-            }
-        }
-    }
-
-    fn is_holding(&self, input: &Input) -> bool {
-        self.governor.is_holding(input.id)
-            || self.space.as_ref().is_some_and(|space| space.verdict != Admission::Accept)
-            || self.caches.iter().any(|it| it.cache.is_full())
-    }
-
-    /// Announces that an input has begun or ceased to exceed a rate. The governor's own notables cover
-    /// one that only waits for its share.
-    fn note_hold(&mut self, index: usize, now: Duration) {
-        let is_limiting = self.governor.state() == State::Limiting;
-        let Input { name, id, settings, was_held, .. } = &mut self.inputs[index];
-        let drops = settings.action == Some(Action::Drop);
-        let is_held = self.governor.is_holding(*id) && (drops || settings.limit.is_some());
-        if std::mem::replace(was_held, is_held) == is_held {
-            return;
-        }
-        let limit = match settings.limit {
-            Some(rate) if is_limiting => format!("its limit of {rate} or its share of the EPS threshold"),
-            Some(rate) => format!("its limit of {rate}"),
-            None => "its share of the EPS threshold".to_owned(),
-        };
-        let message = match (is_held, drops) {
-            (true, true) => format!("over {limit}, dropping the excess"),
-            (true, false) => format!("held to {limit}"),
-            (false, _) => "within its rate limit again".to_owned(),
-        };
-        self.notables.change(name, is_held, message, now);
     }
 }

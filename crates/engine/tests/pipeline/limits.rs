@@ -1,0 +1,330 @@
+//! The event queue limit, retention and the transfer cache.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fishweir_engine::{Builder, Pipeline, Push, PushError, Replay, prune};
+use fishweir_event::disk::{Access, Disk, DiskFile, FileInfo, LocalDisk, Space};
+use fishweir_event::source::Mode;
+use fishweir_event::{FaultKind, Metadata, NoticeKind, Timestamp};
+use fishweir_governor::{Bytes, QueueSettings, Retention, TransferSettings, WhenFull};
+use fishweir_store::{Filter, MemoryState, Segments, StateReader};
+use tempfile::{TempDir, tempdir};
+
+use crate::fakes::{Call, Tape, eventually, numbers, upto};
+use crate::queued::stored;
+use crate::stepped::{Run, rng};
+
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(86_400);
+const POLICIES: [WhenFull; 3] = [WhenFull::Wait, WhenFull::DropNewest, WhenFull::DropOldest];
+
+fn capped(limit: &str, when_full: WhenFull) -> QueueSettings {
+    QueueSettings { limit: limit.parse().unwrap(), when_full, reserve: None }
+}
+
+fn down() -> Tape {
+    Tape::default().broken(Call::Write, FaultKind::Temporary)
+}
+
+/// A state in memory, with its segments in a real folder.
+struct Site(TempDir, MemoryState);
+
+impl Site {
+    fn new() -> Self {
+        Self(tempdir().unwrap(), MemoryState::new().unwrap())
+    }
+
+    fn run(&self, builder: Builder, mode: Mode) -> Run {
+        Run::over(builder.without_feeds(), mode, self.1.open(&self.0).unwrap())
+    }
+
+    /// In whole blocks, as `du` counts.
+    fn used_bytes(&self) -> u64 {
+        Segments::new(&self.0).list().unwrap().iter().map(|it| it.size_bytes.next_multiple_of(4096)).sum()
+    }
+}
+
+/// Events that go through the store, even to one sink.
+fn queued(end: u64, per_batch: u64) -> Builder {
+    let mut source = numbers(end);
+    (source.replayable, source.per_batch) = (false, per_batch);
+    Pipeline::builder("").source(source).memory_limit_bytes(16 << 10)
+}
+
+fn told(run: &Run, words: &str) -> usize {
+    run.monitor.status().committed.notices.iter().filter(|it| it.message.contains(words)).count()
+}
+
+#[test]
+fn with_its_destination_down_and_ten_times_the_cap_offered_the_store_stays_under_it_and_shrinks_again() {
+    const OFFERED: u64 = 150_000;
+    for when_full in POLICIES {
+        let (site, tape, mut order) = (Site::new(), down(), rng(1));
+        let builder = queued(OFFERED, 1000).sink(tape.clone()).queue(capped("64KiB", when_full));
+        let mut run = site.run(builder, Mode::Follow);
+        while run.now.monotonic < 10 * SECOND {
+            assert!(run.step(&mut order) && site.used_bytes() <= 64 << 10, "{when_full}");
+            run.balanced_totals();
+        }
+        eprintln!("DBG {when_full} {:?} {:?}", std::time::SystemTime::now(), run.balanced_totals());
+        let before = run.balanced_totals();
+        assert!(before.queued > 0 && before.queued <= OFFERED / 10, "{when_full}: {before:?}");
+        assert_eq!(
+            (before.read == OFFERED, told(&run, "event queue full")),
+            (when_full != WhenFull::Wait, 1)
+        );
+
+        tape.clone().mended();
+        run.until(60 * SECOND);
+        eprintln!("DBG after {:?} {:?}", std::time::SystemTime::now(), run.balanced_totals());
+        let (after, got) = (run.balanced_totals(), tape.numbers());
+        assert_eq!(
+            (after.read, after.queued, after.delivered),
+            (OFFERED, 0, got.len() as u64),
+            "{when_full}"
+        );
+        assert_eq!(after.dropped, before.dropped, "{when_full}: what is dropped is counted at once");
+        assert!(site.used_bytes() <= 16 << 10 && got.is_sorted_by(|a, b| a < b));
+        match when_full {
+            WhenFull::Wait => assert_eq!(got, upto(OFFERED)),
+            WhenFull::DropNewest => assert_eq!(got, upto(before.queued)),
+            WhenFull::DropOldest => assert_eq!(got.last(), Some(&(OFFERED - 1))),
+        }
+        assert!(told(&run, "event queue has room again") > 0);
+    }
+}
+
+#[test]
+fn the_ledger_balances_under_every_policy_with_two_destinations_and_kills() {
+    for (seed, when_full) in (0..18).zip(POLICIES.into_iter().cycle()) {
+        let (site, tapes, mut order) = (Site::new(), [Tape::default(), down()], rng(seed));
+        let build = || {
+            let builder = queued(600, 25).named_sink("a", tapes[0].clone()).named_sink("b", tapes[1].clone());
+            builder.queue(capped("100 events", when_full)).memory_limit_bytes(4000)
+        };
+        for steps in [60 + 10 * seed, 150, 250] {
+            let mut run = site.run(build(), Mode::Follow);
+            for _ in 0..steps {
+                run.step(&mut order);
+                run.balanced_totals();
+            }
+            drop(run);
+            tapes.iter().for_each(Tape::lose_power);
+        }
+        tapes[1].clone().mended();
+        let mut run = site.run(build(), Mode::ToEnd);
+        while run.step(&mut order) {}
+        run.monitor.conclude(Duration::ZERO).unwrap();
+        let (totals, ledger) = (run.balanced_totals(), run.monitor.status().ledger);
+        assert_eq!((totals.read, totals.queued), (600, 0), "seed {seed}");
+        for (name, tape) in ["a", "b"].into_iter().zip(&tapes) {
+            let (counts, got) = (ledger.destinations[name], tape.numbers().len() as u64);
+            assert_eq!((counts.delivered, counts.dropped), (got, counts.accepted - got), "seed {seed}");
+        }
+        assert!(when_full != WhenFull::Wait || tapes.iter().all(|tape| tape.numbers() == upto(600)));
+    }
+}
+
+#[test]
+fn a_full_store_ends_a_run_with_what_to_change_and_the_next_run_loses_nothing() {
+    let dir = tempdir().unwrap();
+    let run = |end, limit| {
+        let builder = Pipeline::builder(dir.path()).source(numbers(end)).queue(capped(limit, WhenFull::Wait));
+        builder.run_to_end()
+    };
+    assert_eq!(run(95, "95 events").unwrap().events, 95, "what fits exactly is no failure");
+    assert!(run(200, "95 events").unwrap_err().to_string().contains("raise the queue limit"));
+    assert_eq!((run(200, "200 events").unwrap().events, stored(&dir)), (105, upto(200)));
+}
+
+#[test]
+fn a_run_ends_when_its_queue_or_transfer_cache_is_full_for_a_destination_that_it_gave_up() {
+    let by_queue = queued(500, 10).queue(capped("100 events", WhenFull::Wait));
+    let by_cache = queued(500, 10).transfer_cache(TransferSettings { limit: 100, resume_percent: 50 });
+    for (builder, advice) in [(by_queue, "raise the queue limit"), (by_cache, "mend the destination")] {
+        let site = Site::new();
+        let mut run = site.run(builder.sink(down()), Mode::ToEnd);
+        while run.step(&mut rng(1)) {}
+        assert!(run.stages.is_empty() && run.monitor.conclude(Duration::ZERO).is_err());
+        assert_eq!((told(&run, advice) > 0, run.balanced_totals().queued), (true, 100));
+    }
+}
+
+#[test]
+fn a_full_store_refuses_pushes_and_keeps_those_it_took() {
+    let (dir, (source, pusher)) = (tempdir().unwrap(), Push::new(Metadata::new("web1", "app", "app")));
+    let builder = Pipeline::builder(dir.path()).source(source).queue(capped("10 events", WhenFull::Wait));
+    let pipeline = builder.spawn().unwrap();
+    let text = |number: u64| format!("{number:<10000}");
+    (0..10).for_each(|number| pusher.send(text(number)).unwrap());
+    eventually(|| pipeline.status().safeguards.queue.unwrap().shortage.is_some());
+    let taken = (10..).find(|number| pusher.try_send(text(*number)) == Err(PushError::Full)).unwrap();
+    assert_eq!(pipeline.status().committed.events, 10);
+    pipeline.shutdown().unwrap();
+    assert_eq!(stored(&dir), upto(taken));
+}
+
+#[test]
+fn a_full_transfer_cache_stops_ingestion_and_resumes_it_by_itself() {
+    let (site, quick, slow) = (Site::new(), Tape::default(), down());
+    let builder = queued(1000, 30).named_sink("quick", quick.clone()).named_sink("slow", slow.clone());
+    let limit = TransferSettings { limit: 100, resume_percent: 50 };
+    let mut run = site.run(builder.transfer_cache_of("slow", limit), Mode::Follow);
+    run.until(10 * SECOND);
+    assert_eq!(
+        (quick.numbers(), run.monitor.status().safeguards.transfer_caches["slow"].is_full),
+        (upto(100), true)
+    );
+    assert_eq!(told(&run, r#"transfer cache full, stopping ingestion: 100 records wait for "slow""#), 1);
+    slow.clone().mended();
+    while slow.numbers().len() < 100 || slow.numbers()[..100] != upto(100) {
+        run.step(&mut rng(1));
+    }
+    let resumed = run.now.monotonic;
+    run.until(resumed + SECOND / 1000);
+    assert_eq!((quick.numbers(), slow.numbers()), (upto(1000), upto(1000)), "no step waits for a timer");
+    assert!(told(&run, "transfer cache has room, resuming ingestion") > 0);
+}
+
+/// A disk on which other programs leave this much space.
+#[derive(Debug)]
+struct Crowded(Arc<AtomicU64>);
+
+impl Disk for Crowded {
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        Ok(Space { free_bytes: self.0.load(Ordering::SeqCst), total_bytes: 1 << 30 })
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
+        LocalDisk.open(path, access)
+    }
+
+    fn info(&self, path: &Path) -> io::Result<FileInfo> {
+        LocalDisk.info(path)
+    }
+
+    fn create_dir_all(&self, dir: &Path) -> io::Result<()> {
+        LocalDisk.create_dir_all(dir)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        LocalDisk.list(dir)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        LocalDisk.remove(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        LocalDisk.rename(from, to)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        LocalDisk.sync_dir(dir)
+    }
+}
+
+#[test]
+fn a_disk_that_is_down_to_its_reserve_is_waited_out_with_no_restart() {
+    let (site, free) = (Site::new(), Arc::new(AtomicU64::new(50 << 20)));
+    let builder =
+        || Pipeline::builder("").source(numbers(100)).segments_on(Arc::new(Crowded(free.clone())), 1 << 20);
+    let mut run = site.run(builder(), Mode::ToEnd);
+    while run.step(&mut rng(1)) {}
+    assert!(run.monitor.conclude(Duration::ZERO).unwrap_err().to_string().contains("free some space"));
+
+    let mut run = site.run(builder(), Mode::Follow);
+    run.until(100 * SECOND);
+    assert_eq!((run.balanced_totals().read, site.used_bytes()), (0, 0));
+    free.store(500 << 20, Ordering::SeqCst);
+    run.until(102 * SECOND);
+    assert_eq!((run.balanced_totals().delivered, told(&run, "has room again")), (100, 1));
+}
+
+#[test]
+fn a_segment_that_is_torn_flipped_or_missing_costs_only_itself_and_shutdown_still_works() {
+    let harms: [fn(PathBuf, Vec<u8>); 3] = [
+        |path, bytes| fs::write(path, &bytes[..bytes.len() - 5]).unwrap(),
+        |path, mut bytes| {
+            *bytes.last_mut().unwrap() ^= 1;
+            fs::write(path, bytes).unwrap();
+        },
+        |path, _| fs::remove_file(path).unwrap(),
+    ];
+    for (harm, first) in harms.into_iter().flat_map(|harm| [(harm, 10), (harm, 20)]) {
+        let (site, tape) = (Site::new(), down());
+        let build = |end| queued(end, 10).sink(tape.clone()).segments_on(Arc::new(LocalDisk), 1);
+        site.run(build(30), Mode::Follow).until(SECOND);
+        let path = site.0.path().join(format!("segments/{first:020}.seg"));
+        harm(path.clone(), fs::read(path).unwrap());
+        tape.clone().mended();
+        let mut run = site.run(build(40), Mode::Follow);
+        run.until(SECOND);
+        run.monitor.stopper().stop();
+        while run.step(&mut rng(1)) {}
+        assert_eq!(tape.numbers(), (0..first).chain(first + 10..40).collect::<Vec<_>>());
+        assert_eq!((run.balanced_totals().dropped, run.stages.len()), (10, 0));
+        assert!(run.monitor.status().committed.notice_count(NoticeKind::Lost) > 0);
+    }
+}
+
+#[test]
+fn retention_by_age_removes_events_on_time_though_the_clock_steps_two_days() {
+    let (site, retention) = (Site::new(), Retention { max_age: Some(DAY), max_size: None });
+    let mut run = site.run(Pipeline::builder("").source(numbers(100)).retention(retention), Mode::Follow);
+    run.until(SECOND);
+    run.now.wall = Timestamp::from_nanos(2 * DAY.as_nanos() as i64);
+    run.until(DAY * 9 / 10);
+    assert!(site.used_bytes() > 0);
+    run.until(DAY + 100 * SECOND);
+    assert_eq!((site.used_bytes(), told(&run, "retention removed 100 events")), (0, 1));
+}
+
+#[test]
+fn retention_by_size_keeps_the_newest_events_and_those_that_a_destination_lacks() {
+    let (dir, retention) = (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(16 << 10)) });
+    let build = |end| {
+        let mut source = numbers(end);
+        source.per_batch = 1000;
+        Pipeline::builder(dir.path()).source(source).retention(retention).give_up_after(Duration::ZERO)
+    };
+    build(20_000).run_to_end().unwrap();
+    let kept = stored(&dir);
+    assert!(kept.len() < 5000 && kept == (kept[0]..20_000).collect::<Vec<_>>());
+    build(40_000).store().sink(down()).run_to_end().unwrap_err();
+    assert_eq!(stored(&dir), (20_000..40_000).collect::<Vec<_>>());
+}
+
+#[test]
+fn pruning_spares_a_queue_until_its_destination_is_forgotten() {
+    let (dir, all) = (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(0)) });
+    let build = |end| Pipeline::builder(dir.path()).source(numbers(end)).give_up_after(Duration::ZERO);
+    build(30).run_to_end().unwrap();
+    assert_eq!(prune(&dir, Retention { max_age: Some(DAY), max_size: None }, &[]).unwrap().removed_events, 0);
+    assert_eq!((prune(&dir, all, &[]).unwrap().removed_events, stored(&dir)), (30, vec![]));
+    build(50).store().sink(down()).run_to_end().unwrap_err();
+    assert_eq!(prune(&dir, all, &[]).unwrap().waiting, [("tape".to_owned(), 20)]);
+    assert_eq!(prune(&dir, all, &["tape".to_owned()]).unwrap().dropped_events, 20);
+    assert!(build(60).run_to_end().unwrap().notices.is_empty());
+    let totals = StateReader::open(&dir).unwrap().ledger().unwrap().totals();
+    assert_eq!(
+        ([totals.delivered, totals.queued, totals.dropped], stored(&dir)),
+        ([40, 0, 20], (50..60).collect())
+    );
+}
+
+#[test]
+fn a_replay_sends_the_stored_events_that_pass_its_filter() {
+    let (dir, other, tape) = (tempdir().unwrap(), tempdir().unwrap(), Tape::default());
+    let running = Pipeline::builder(dir.path()).source(numbers(30)).spawn().unwrap();
+    eventually(|| running.status().committed.events == 30);
+    let replay = Replay::open(&dir, Filter::new().grep("7").unwrap()).unwrap();
+    Pipeline::builder(other.path()).source(replay).sink(tape.clone()).run_to_end().unwrap();
+    assert_eq!(tape.numbers(), [7, 17, 27]);
+}

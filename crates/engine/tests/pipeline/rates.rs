@@ -1,0 +1,154 @@
+//! The EPS governor and the hard limits, on virtual time.
+
+use std::time::Duration;
+
+use fishweir_engine::{Builder, ErrorKind, Pipeline, SafeguardStatus};
+use fishweir_event::source::{Flow, Mode, Turn};
+use fishweir_event::{Fault, Source, Timestamp, sink};
+use fishweir_governor::{Action, CollectorSettings, GovernorSettings, State};
+use fishweir_store::{InputCounts, MemoryState, StateReader};
+
+use crate::fakes::{Scripted, Tape, eventually, numbers, upto};
+use crate::stepped::{Run, rng};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Two inputs whose events arrive at steady rates for 30 seconds, and wait to be read as in a file.
+struct Paced([(u64, u64); 2]);
+
+impl Source for Paced {
+    fn name(&self) -> &str {
+        "paced"
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        vec!["flood".to_owned(), "quiet".to_owned()]
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        let (eps, read) = &mut self.0[turn.input];
+        let arrived = *eps * turn.now.monotonic.min(30 * SECOND).as_millis() as u64 / 1000;
+        let end = arrived.min(*read + turn.allowance.events as u64);
+        let dated = Timestamp::from_nanos(4_070_908_800_000_000_000);
+        (*read..end).for_each(|position| turn.batch.push(position, dated, b"7"));
+        *read = end;
+        Ok(if end < arrived { Flow::More } else { Flow::Idle(SECOND / 10) })
+    }
+}
+
+fn governed(action: Action) -> Builder {
+    let eps_threshold = "1000".parse().unwrap();
+    let settings =
+        GovernorSettings { eps_threshold, events_threshold: 2, window: SECOND, action, ..Default::default() };
+    let source = Paced([(10_000, 0), (10, 0)]);
+    Pipeline::builder("").source(source).sink(sink::from_fn(|_| Ok(()))).governor(settings).without_feeds()
+}
+
+fn counts(run: &Run, input: &str) -> InputCounts {
+    run.monitor.status().ledger.inputs[&("paced".to_owned(), input.to_owned())]
+}
+
+#[test]
+fn a_flood_waits_at_the_threshold_and_loses_nothing_while_a_quiet_source_is_untouched() {
+    let mut run = Run::new(governed(Action::Wait), Mode::Follow, &MemoryState::new().unwrap());
+    run.until(SECOND * 2);
+    assert!(counts(&run, "flood").read >= 19_000, "nothing is limited before the second window has ended");
+    for second in 3..=30 {
+        run.until(SECOND * second + SECOND / 20);
+        assert_eq!(counts(&run, "quiet").read, 10 * u64::from(second));
+        let most = 20_000 + 1000 * u64::from(second);
+        assert!((most - 3000..=most).contains(&counts(&run, "flood").read), "at {second} s");
+    }
+    let status = run.monitor.status().safeguards;
+    assert_eq!(
+        (status.governor, status.inputs[0].is_held, status.inputs[1].is_held),
+        (State::Limiting, true, false)
+    );
+    run.until(SECOND * 320);
+    let status = run.monitor.status();
+    assert_eq!((status.ledger.totals().delivered, status.safeguards.governor), (300_300, State::Normal));
+    let told: Vec<_> =
+        status.committed.notices.iter().map(|it| it.message.split(':').next().unwrap()).collect();
+    let release = "load has fallen, no longer limiting intake";
+    assert_eq!(told, ["EPS threshold reached, watching", "EPS threshold exceeded, limiting intake", release]);
+}
+
+#[test]
+fn dropping_takes_only_the_excess_of_the_flood_and_counts_it() {
+    let mut run = Run::new(governed(Action::Drop), Mode::Follow, &MemoryState::new().unwrap());
+    run.until(SECOND * 40);
+    let (flood, quiet, totals) = (counts(&run, "flood"), counts(&run, "quiet"), run.balanced_totals());
+    assert_eq!((flood.read, quiet.read, quiet.dropped, totals.dropped), (300_000, 300, 0, flood.dropped));
+    assert!((46_000..=50_000).contains(&totals.delivered), "{totals:?}");
+    assert_eq!(run.monitor.status().committed.dropped, flood.dropped);
+}
+
+#[test]
+fn a_clock_that_steps_two_days_either_way_and_events_dated_2099_change_no_limit() {
+    let read_with = |steps_days: [i64; 4]| {
+        let mut run = Run::new(governed(Action::Wait), Mode::Follow, &MemoryState::new().unwrap());
+        [1, 5, 6, 10]
+            .into_iter()
+            .zip(steps_days)
+            .map(|(second, days)| {
+                run.now.wall = Timestamp::from_nanos((20_000 + days) * 86_400_000_000_000);
+                run.until(SECOND * second);
+                (counts(&run, "flood").read, run.monitor.status().safeguards.governor)
+            })
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(read_with([0, 2, -2, 0]), read_with([0; 4]));
+}
+
+#[test]
+fn a_hard_limit_paces_a_run_to_the_end_in_events_or_in_bytes() {
+    for limit in ["100/s", "800B/s"] {
+        let (tape, limit) = (Tape::default(), CollectorSettings { limit: limit.parse().ok(), action: None });
+        let builder = Pipeline::builder("").source(numbers(1000)).sink(tape.clone()).limit("numbers", limit);
+        let mut run = Run::new(builder.without_feeds(), Mode::ToEnd, &MemoryState::new().unwrap());
+        while run.step(&mut rng(1)) {}
+        assert_eq!((tape.numbers(), run.now.monotonic.as_secs_f64().round()), (upto(1000), 9.0));
+    }
+}
+
+#[test]
+fn a_backlog_within_its_hard_limit_is_not_announced_as_held() {
+    let (dir, limit) =
+        (tempfile::tempdir().unwrap(), CollectorSettings { limit: "1m/s".parse().ok(), action: None });
+    let report = Pipeline::builder(dir.path()).source(numbers(100)).limit("numbers", limit).run_to_end();
+    assert_eq!(report.unwrap().notices, []);
+}
+
+#[test]
+fn a_limit_for_an_input_that_is_not_there_is_a_mistake() {
+    let builder = Pipeline::builder("").source(numbers(1)).limit("numbres", CollectorSettings::default());
+    assert_eq!(builder.run_to_end().unwrap_err().kind(), ErrorKind::Config);
+}
+
+#[test]
+fn what_a_source_sheds_by_itself_counts_as_read_and_dropped() {
+    let source = Scripted(|turn: Turn<'_>| {
+        turn.batch.push(0, turn.now.wall, b"7");
+        (turn.changes.dropped, turn.changes.filtered) = (4, 2);
+        Ok(Flow::Done)
+    });
+    let builder = Pipeline::builder("").source(source).sink(Tape::default());
+    let mut run = Run::new(builder, Mode::ToEnd, &MemoryState::new().unwrap());
+    while run.step(&mut rng(1)) {}
+    assert_eq!((run.balanced_totals().read, run.balanced_totals().dropped), (7, 4));
+}
+
+#[test]
+fn another_process_sees_a_hold_and_the_threshold_of_this_machine_which_is_kept() {
+    let (dir, limit) =
+        (tempfile::tempdir().unwrap(), CollectorSettings { limit: "1/s".parse().ok(), action: None });
+    let pipeline =
+        Pipeline::builder(dir.path()).source(numbers(1000)).limit("numbers", limit).spawn().unwrap();
+    assert_eq!(pipeline.notices().recv().unwrap().to_string(), "numbers: held to its limit of 1 events/s");
+    let read = || SafeguardStatus::read(&StateReader::open(&dir).unwrap()).unwrap();
+    eventually(|| read().is_some_and(|status| status.inputs[0].is_held));
+    pipeline.shutdown().unwrap();
+    assert!(
+        read().is_some_and(|status| !status.inputs[0].is_held && status.eps_threshold >= Some(20_000_000))
+    );
+}
