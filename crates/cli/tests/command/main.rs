@@ -7,5 +7,6 @@ mod ingest;
 mod inspect;
 mod offsets;
 mod process;
+mod safeguards;
 mod site;
 mod usage;

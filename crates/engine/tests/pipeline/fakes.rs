@@ -15,6 +15,8 @@ pub(crate) struct Numbers {
     pub(crate) per_batch: u64,
     pub(crate) width: usize,
     pub(crate) replayable: bool,
+    /// Whether the white space that fills an event hardly compresses.
+    pub(crate) is_noisy: bool,
     /// Whether it goes idle for an instant after each batch, as a live feed does.
     pub(crate) pauses: bool,
     /// How far it has been read.
@@ -31,6 +33,7 @@ pub(crate) fn numbers(end: u64) -> Numbers {
         per_batch: 10,
         width: 8,
         replayable: true,
+        is_noisy: false,
         pauses: false,
         next,
         end,
@@ -58,12 +61,18 @@ impl Source for Numbers {
             return Ok(Flow::Done);
         }
         let start = self.next.load(Ordering::SeqCst);
-        let end = self.end.min(start + self.per_batch.min(turn.allowance.events as u64));
+        let allowed = turn.allowance.events.min(turn.allowance.bytes.div_ceil(self.width));
+        let end = self.end.min(start + self.per_batch.min(allowed as u64));
         if start < end {
             let stream = StreamId::from_name(self.name);
             turn.batch.begin_run(stream, Arc::default());
             for number in start..end {
                 let mut text = number.to_string().into_bytes();
+                let mut noise = number;
+                text.resize_with(if self.is_noisy { self.width } else { text.len() }, || {
+                    noise = noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                    b" \t\n\x0b\x0c\r"[(noise >> 33) as usize % 6]
+                });
                 text.resize(self.width, b' ');
                 turn.batch.push(number, turn.now.wall, &text);
             }

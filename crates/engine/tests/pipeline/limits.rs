@@ -37,7 +37,8 @@ struct Site(TempDir, MemoryState);
 
 impl Site {
     fn new() -> Self {
-        Self(tempdir().unwrap(), MemoryState::new().unwrap())
+        // These runs sync thousands of times, which costs nothing in memory.
+        Self(tempfile::tempdir_in("/dev/shm").or_else(|_| tempdir()).unwrap(), MemoryState::new().unwrap())
     }
 
     fn run(&self, builder: Builder, mode: Mode) -> Run {
@@ -63,16 +64,18 @@ fn told(run: &Run, words: &str) -> usize {
 
 #[test]
 fn with_its_destination_down_and_ten_times_the_cap_offered_the_store_stays_under_it_and_shrinks_again() {
-    const OFFERED: u64 = 150_000;
+    const OFFERED: u64 = 4000;
     for when_full in POLICIES {
         let (site, tape, mut order) = (Site::new(), down(), rng(1));
-        let builder = queued(OFFERED, 1000).sink(tape.clone()).queue(capped("64KiB", when_full));
+        let mut source = numbers(OFFERED);
+        (source.replayable, source.per_batch, source.width, source.is_noisy) = (false, 1000, 250, true);
+        let builder = Pipeline::builder("").source(source).memory_limit_bytes(16 << 10);
+        let builder = builder.sink(tape.clone()).queue(capped("64KiB", when_full));
         let mut run = site.run(builder, Mode::Follow);
         while run.now.monotonic < 10 * SECOND {
             assert!(run.step(&mut order) && site.used_bytes() <= 64 << 10, "{when_full}");
             run.balanced_totals();
         }
-        eprintln!("DBG {when_full} {:?} {:?}", std::time::SystemTime::now(), run.balanced_totals());
         let before = run.balanced_totals();
         assert!(before.queued > 0 && before.queued <= OFFERED / 10, "{when_full}: {before:?}");
         assert_eq!(
@@ -82,7 +85,6 @@ fn with_its_destination_down_and_ten_times_the_cap_offered_the_store_stays_under
 
         tape.clone().mended();
         run.until(60 * SECOND);
-        eprintln!("DBG after {:?} {:?}", std::time::SystemTime::now(), run.balanced_totals());
         let (after, got) = (run.balanced_totals(), tape.numbers());
         assert_eq!(
             (after.read, after.queued, after.delivered),
