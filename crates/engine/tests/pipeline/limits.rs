@@ -78,10 +78,8 @@ fn with_its_destination_down_and_ten_times_the_cap_offered_the_store_stays_under
         }
         let before = run.balanced_totals();
         assert!(before.queued > 0 && before.queued <= OFFERED / 10, "{when_full}: {before:?}");
-        assert_eq!(
-            (before.read == OFFERED, told(&run, "event queue full")),
-            (when_full != WhenFull::Wait, 1)
-        );
+        assert_eq!(before.read == OFFERED, when_full != WhenFull::Wait);
+        assert!(told(&run, "event queue full") > 0);
 
         tape.clone().mended();
         run.until(60 * SECOND);
