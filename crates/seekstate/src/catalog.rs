@@ -12,7 +12,8 @@ use crate::{Contents, File, Name, Record, Resolution, Stat, StreamId};
 /// Every known stream, indexed so that the cost of a scan follows its changes.
 #[derive(Debug, Default)]
 pub struct Catalog {
-    records: HashMap<StreamId, Record>,
+    /// Boxed, because a table keeps up to half of its slots empty.
+    records: HashMap<StreamId, Box<Record>>,
     /// Hashed [`Key`]s. They only find candidates, so a collision costs a comparison and nothing else.
     index: BTreeSet<(u64, StreamId)>,
     retired: HashSet<StreamId>,
@@ -106,12 +107,12 @@ impl Catalog {
 
     /// The record of `stream`.
     pub fn get(&self, stream: StreamId) -> Option<&Record> {
-        self.records.get(&stream)
+        self.records.get(&stream).map(|record| &**record)
     }
 
     /// Every record, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (StreamId, &Record)> {
-        self.records.iter().map(|(stream, record)| (*stream, record))
+        self.records.iter().map(|(stream, record)| (*stream, &**record))
     }
 
     /// The stream that was last seen at `path`, and has not been displaced from it.
@@ -222,7 +223,7 @@ impl Catalog {
 
     /// Forgets `stream`, whose file is gone.
     pub fn remove(&mut self, stream: StreamId) -> Option<Record> {
-        let record = self.records.remove(&stream)?;
+        let record = *self.records.remove(&stream)?;
         for key in keys_of(&record).into_iter().flatten() {
             self.index.remove(&(key, stream));
         }
@@ -262,7 +263,7 @@ impl Catalog {
     pub(crate) fn find(&self, key: Key<'_>) -> impl Iterator<Item = (StreamId, &Record)> + use<'_> {
         let hash = key.hash();
         let found = self.index.range((hash, StreamId(0))..=(hash, StreamId(u64::MAX)));
-        found.filter_map(|(_, stream)| Some((*stream, self.records.get(stream)?)))
+        found.filter_map(|(_, stream)| Some((*stream, self.get(*stream)?)))
     }
 
     /// Adds `record` under `stream`, or under the next free id after it.
@@ -271,7 +272,7 @@ impl Catalog {
             stream = stream.derive(b"taken");
         }
         self.index.extend(keys_of(&record).into_iter().flatten().map(|key| (key, stream)));
-        self.records.insert(stream, record);
+        self.records.insert(stream, Box::new(record));
         stream
     }
 
@@ -292,7 +293,8 @@ impl Catalog {
 /// Restores a catalog from saved records.
 impl FromIterator<(StreamId, Record)> for Catalog {
     fn from_iter<I: IntoIterator<Item = (StreamId, Record)>>(saved: I) -> Self {
-        let records: HashMap<_, _> = saved.into_iter().collect();
+        let records: HashMap<_, _> =
+            saved.into_iter().map(|(stream, record)| (stream, Box::new(record))).collect();
         let keys = records.iter().flat_map(|(&stream, record)| {
             keys_of(record).into_iter().flatten().map(move |key| (key, stream))
         });

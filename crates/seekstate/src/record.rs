@@ -200,6 +200,8 @@ impl Record {
     fn move_cursor(&mut self, to: Anchor) {
         let from = std::mem::replace(&mut self.cursor, to);
         if from.offset > self.start {
+            // Most streams only ever have one.
+            self.anchors.reserve_exact(1);
             self.anchors.push(from);
         }
         if self.anchors.len() > MAX_ANCHORS {

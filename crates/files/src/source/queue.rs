@@ -1,22 +1,26 @@
 //! Which stream is read next.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
 
 use fishweir_event::StreamId;
 use fishweir_seekstate::Age;
 
-/// Where a stream stands in a [`Queue`].
-#[derive(Clone, Debug)]
+/// Where a stream stands in a [`Queue`]. The order of the fields is the order of reading.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     pub(super) family: u64,
     pub(super) age: Age,
+    pub(super) stream: StreamId,
 }
 
 /// The streams that have something to read. A family's generations go oldest first. Families with a
 /// little to read take turns with those that have a lot, so a backlog never holds up a fresh line.
 #[derive(Default)]
 pub(super) struct Queue {
-    families: HashMap<u64, BTreeSet<(Age, StreamId)>>,
+    places: BTreeSet<Arc<Place>>,
+    /// The families that are in either line.
+    families: HashSet<u64>,
     small: VecDeque<u64>,
     large: VecDeque<u64>,
     is_turn_of_small: bool,
@@ -24,23 +28,19 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
-        self.families.is_empty()
+        self.places.is_empty()
     }
 
-    pub(super) fn push(&mut self, stream: StreamId, place: Place, is_small: bool) {
-        let line = if is_small { &mut self.small } else { &mut self.large };
-        let members = self.families.entry(place.family).or_insert_with(|| {
-            line.push_back(place.family);
-            BTreeSet::new()
-        });
-        members.insert((place.age, stream));
-    }
-
-    /// Takes `stream` out. Its family keeps its place in line until [`next`](Self::next) reaches it.
-    pub(super) fn remove(&mut self, stream: StreamId, place: Place) {
-        if let Some(members) = self.families.get_mut(&place.family) {
-            members.remove(&(place.age, stream));
+    pub(super) fn push(&mut self, place: Arc<Place>, is_small: bool) {
+        if self.families.insert(place.family) {
+            if is_small { &mut self.small } else { &mut self.large }.push_back(place.family);
         }
+        self.places.insert(place);
+    }
+
+    /// Takes a stream out. Its family keeps its place in line until [`next`](Self::next) reaches it.
+    pub(super) fn remove(&mut self, place: &Place) {
+        self.places.remove(place);
     }
 
     /// Lets the other line go first.
@@ -52,8 +52,11 @@ impl Queue {
     pub(super) fn next(&mut self) -> Option<StreamId> {
         loop {
             let family = *self.line().front()?;
-            if let Some((_, stream)) = self.families.get(&family).and_then(BTreeSet::first) {
-                return Some(*stream);
+            let first = Place { family, age: Age::OLDEST, stream: StreamId(0) };
+            if let Some(place) =
+                self.places.range::<Place, _>(&first..).next().filter(|place| place.family == family)
+            {
+                return Some(place.stream);
             }
             self.families.remove(&family);
             self.line().pop_front();

@@ -50,7 +50,7 @@ pub(super) struct Stream {
     /// The offset of its last checkpoint.
     checkpointed: u64,
     pub(super) metadata: Option<Arc<Metadata>>,
-    pub(super) place: Option<Box<Place>>,
+    pub(super) place: Option<Arc<Place>>,
     pub(super) timer: Option<Duration>,
     /// What it adds to its input's backlog.
     pub(super) backlog_bytes: u64,

@@ -57,7 +57,8 @@ impl Tracker {
         let decode =
             if is_from_start { DecodeState::default() } else { self.prime(file, start, origin.input) };
         let known_bytes = if is_archive { decision.offset } else { file.stat.size };
-        self.streams.insert(id, Stream::new(row, Saved { decode, known_bytes, ..Saved::default() }));
+        self.streams
+            .insert(id, Box::new(Stream::new(row, Saved { decode, known_bytes, ..Saved::default() })));
         self.follow(id, origin);
         self.touch(id, if is_from_start && !is_skipped { Unsaved::Soon } else { Unsaved::Now });
 
@@ -162,7 +163,7 @@ impl Tracker {
                 updated_ns: self.now.wall.as_nanos(),
                 ..old.row
             };
-            self.streams.insert(renewed, Stream::new(row, Saved { lost_bytes: 0, ..old.saved }));
+            self.streams.insert(renewed, Box::new(Stream::new(row, Saved { lost_bytes: 0, ..old.saved })));
             self.touch(renewed, Unsaved::Now);
         }
         renewed
@@ -175,7 +176,7 @@ impl Tracker {
             stream.input != Some(origin.input)
                 || (stream.is_in_progress() && stream.is_left_behind && is_resting)
         };
-        if self.streams.get(&id).is_some_and(needs_a_look) {
+        if self.streams.get(&id).is_some_and(|stream| needs_a_look(stream)) {
             let id = self.restart_if_cleared(id);
             self.follow(id, origin);
             self.take_up(id);
@@ -262,7 +263,7 @@ impl Tracker {
         }
         let is_live = |found: &&Found| {
             let stream = self.catalog.at(&found.path).and_then(|(id, _)| self.streams.get(&id));
-            stream.is_some_and(Stream::is_in_progress) && !self.pool.is_open(&found.stat)
+            stream.is_some_and(|stream| stream.is_in_progress()) && !self.pool.is_open(&found.stat)
         };
         let mut live: Vec<_> = found.iter().filter(is_live).collect();
         live.sort_by_key(|found| Reverse(found.stat.modified_ns));
@@ -275,7 +276,7 @@ impl Tracker {
 
     /// Closes the files that no stream in progress is in, such as one whose stream has gone to a copy.
     pub(super) fn close_unused(&mut self) {
-        let is_in_progress = |id| self.streams.get(&id).is_some_and(Stream::is_in_progress);
+        let is_in_progress = |id| self.streams.get(&id).is_some_and(|stream| stream.is_in_progress());
         self.detached.retain(|id| {
             is_in_progress(*id) && self.catalog.get(*id).is_some_and(|r| r.displaced_ns().is_some())
         });

@@ -49,7 +49,8 @@ pub(super) struct Tracker {
     first_sync: FirstSync,
     own_paths: Vec<PathBuf>,
     catalog: Catalog,
-    streams: HashMap<StreamId, Stream>,
+    /// Boxed, because a table keeps up to half of its slots empty.
+    streams: HashMap<StreamId, Box<Stream>>,
     ownerless: Ownerless,
     pool: Pool,
     /// The displaced streams in progress, whose files may be reachable through the pool alone.
@@ -102,7 +103,7 @@ impl Tracker {
                 changes.forgotten.push(id);
             });
             let (stream, record) = restored.ok()?;
-            streams.insert(id, stream);
+            streams.insert(id, Box::new(stream));
             Some((id, record))
         };
         let mut catalog: Catalog = start.checkpoints.into_iter().filter_map(restore).collect();
@@ -241,16 +242,17 @@ impl Tracker {
         let (path, is_displaced) = (record.path(), record.displaced_ns().is_some());
         let name = Name::of(path);
         let folder = path.parent().unwrap_or(path).as_os_str().as_encoded_bytes();
-        let place = Place {
+        let place = Arc::new(Place {
+            stream: id,
             family: StreamId::default().derive(folder).derive(name.family()).0,
             age: if is_displaced { Age::OLDEST } else { name.age(record.stat().modified_ns) },
-        };
+        });
         // A run to the end reads one family after another, as `cat` would.
         let is_small = self.mode == Mode::Follow && stream.row.unread_bytes() <= SMALL_BACKLOG_BYTES;
         let queue = &mut self.inputs[input].queue;
         let was_empty = queue.is_empty();
-        queue.push(id, place.clone(), is_small);
-        stream.place = Some(Box::new(place));
+        queue.push(place.clone(), is_small);
+        stream.place = Some(place);
         self.pool.set_need(record.stat(), if is_displaced { Need::Sole } else { Need::Unread });
         if was_empty && self.inputs.len() > 1 {
             self.hints.wake();
@@ -262,7 +264,7 @@ impl Tracker {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let Some(input) = stream.input.map(|input| &mut self.inputs[input]) else { return };
         if let Some(place) = stream.place.take() {
-            input.queue.remove(id, *place);
+            input.queue.remove(&place);
         }
         if let Some(at) = stream.timer.take() {
             input.timers.remove(&(at, id));
@@ -311,7 +313,7 @@ impl Tracker {
         }
     }
 
-    fn forget(&mut self, id: StreamId) -> Option<Stream> {
+    fn forget(&mut self, id: StreamId) -> Option<Box<Stream>> {
         self.assign(id, None);
         self.catalog.remove(id);
         self.changes.forgotten.push(id);

@@ -96,7 +96,9 @@ impl Tracker {
     /// Decides when `id`, which has been read to its end, is next looked at.
     pub(super) fn rest(&mut self, id: StreamId, held: Held, Located { stat, is_deleted }: Located) {
         self.dequeue(id);
-        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else { return };
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        // Most files rest for long, and this is quickly made again.
+        stream.metadata = None;
         let (idle, is_displaced, is_archive) =
             (stream.idle(self.now), record.displaced_ns().is_some(), record.is_archive());
         let is_following = self.mode == Mode::Follow;
