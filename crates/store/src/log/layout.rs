@@ -191,7 +191,6 @@ impl Segments {
                 self.disk.remove(&segment).at(&segment)?;
             } else {
                 self.disk.rename(&segment, &self.tombstone(&(first..end))).at(&segment)?;
-                self.disk.sync_dir(&self.dir).at(&self.dir)?;
                 tombstones.push(first..end);
                 self.empty(&(first..end))?;
             }
@@ -215,6 +214,11 @@ impl Segments {
 
     fn empty(&self, gone: &Range<u64>) -> Result<(), StateError> {
         let path = self.tombstone(gone);
+        if self.disk.info(&path).at(&path)?.size_bytes == 0 {
+            return Ok(());
+        }
+        // Whoever gave it this name may not have lived to make that durable.
+        self.disk.sync_dir(&self.dir).at(&self.dir)?;
         self.disk.open(&path, Access::Write).and_then(|file| file.set_len(0)).at(&path)
     }
 }
