@@ -115,13 +115,11 @@ impl Output {
     }
 
     fn store_claim(&mut self) -> io::Result<()> {
-        let is_full =
-            |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let bytes = self.claim.to_bytes();
         let stored = match &self.side_file {
             Some(side_file) => side_file.write_at(&bytes, 0),
             None => match self.file.set_label(&bytes) {
-                Err(error) if !is_full(&error) => self
+                Err(error) if is_refusal(&error) => self
                     .disk
                     .open(&self.side_path, Access::Write)
                     .and_then(|side_file| self.side_file.insert(side_file).write_at(&bytes, 0)),
@@ -130,7 +128,7 @@ impl Output {
         };
         match stored {
             // Without a claim nothing is cut, which can repeat lines but not lose them.
-            Err(error) if !is_full(&error) => self.unclaimed = Some(error),
+            Err(error) if is_refusal(&error) => self.unclaimed = Some(error),
             other => other?,
         }
         Ok(())
@@ -148,6 +146,16 @@ impl Output {
         }
         written
     }
+}
+
+/// Whether a claim can never be stored this way. After a passing fault the old claim is still there, and
+/// writing on would leave bytes that it does not cover.
+fn is_refusal(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidFilename, InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    matches!(
+        error.kind(),
+        Unsupported | PermissionDenied | ReadOnlyFilesystem | InvalidInput | InvalidFilename
+    ) || error.raw_os_error() == Some(rustix::io::Errno::NOTSUP.raw_os_error())
 }
 
 impl Write for Output {
