@@ -28,9 +28,15 @@ pub(crate) fn window(bytes: &[u8]) -> u64 {
     xxh3_64(bytes)
 }
 
+/// The lead of bytes whose first line is unfinished, and so could still become any line.
+pub(crate) const NO_LEAD: u64 = 0;
+
 /// A hash of the start of the first line. Unlike the head hash it depends on no setting and does not
 /// change as a small file grows, so it can be looked up.
 pub(crate) fn lead(head: &[u8]) -> u64 {
+    if head.len() < LEAD_BYTES && !head.contains(&b'\n') {
+        return NO_LEAD;
+    }
     let head = &head[..head.len().min(LEAD_BYTES)];
     xxh3_64(&head[..memchr::memchr(b'\n', head).unwrap_or(head.len())])
 }

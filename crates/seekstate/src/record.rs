@@ -140,11 +140,12 @@ impl Record {
     }
 
     /// Whether `read`, which starts [`window_len`](Self::window_len) before the seek pointer, is still
-    /// this stream. If not, the file was truncated or rewritten.
+    /// this stream. If not, the file was truncated or rewritten. A first read must cover the whole
+    /// [head](Self::head).
     pub fn confirms(&self, read: &[u8]) -> bool {
         let is_unread = self.cursor.offset == self.start;
         let head_differs =
-            || read.get(..self.head_len as usize).is_some_and(|h| hash::crc(h) != self.head_hash);
+            || read.get(..self.head_len as usize).is_none_or(|h| hash::crc(h) != self.head_hash);
         read.get(..self.window_len()).is_some_and(|window| hash::window(window) == self.cursor.window_hash)
             && !(is_unread && head_differs())
     }

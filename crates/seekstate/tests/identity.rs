@@ -241,6 +241,42 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
+#[test]
+fn a_copy_in_the_making_does_not_continue_an_earlier_generation_that_was_only_a_header() {
+    let mut site = Site::default();
+    site.header("a.log");
+    site.read_some(usize::MAX);
+    site.files.write("a.log", b"");
+    site.read_some(usize::MAX);
+    site.header("a.log");
+    site.append("a.log", 3);
+    site.read_some(usize::MAX);
+    site.copy("a.log", "a.log.1");
+    assert_eq!(site.read_some(usize::MAX)[1], Verdict::Hold);
+    assert_eq!(site.read, site.written);
+}
+
+#[test]
+fn a_copy_continues_a_stream_that_was_last_seen_in_the_middle_of_its_first_line() {
+    let mut site = Site::default();
+    site.files.append("a.log", b"2027-");
+    site.read_some(usize::MAX);
+    site.files.append("a.log", b"01-02 started\n");
+    site.copy("a.log", "a.log.1");
+    site.files.write("a.log", b"");
+    assert_eq!(site.read_some(usize::MAX), [Verdict::Ignore, Verdict::ReadOn]);
+}
+
+#[test]
+fn a_first_read_that_is_shorter_than_the_recorded_head_confirms_nothing() {
+    let mut site = Site::default();
+    site.append("a.log", 3);
+    site.read_some(0);
+    let (_, record) = site.catalog.iter().next().unwrap();
+    assert!(record.confirms(site.files.get("a.log").unwrap()));
+    assert!(!record.confirms(b"rewritten\n"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

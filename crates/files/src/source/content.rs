@@ -35,6 +35,11 @@ impl Content {
         Ok(located)
     }
 
+    /// Whether the file is now shorter than was last said.
+    pub(super) fn has_shrunk(&mut self) -> io::Result<bool> {
+        Ok(self.handle.stat()?.stat.size < self.stat.size)
+    }
+
     /// Forgets what may no longer hold, now that `stat` is said of the file.
     pub(super) fn expect(&mut self, stat: Stat) {
         let was = std::mem::replace(&mut self.stat, stat);

@@ -174,6 +174,15 @@ impl Pool {
         self.stat_file(record.path()).map(|stat| stat.map(|stat| Located { stat, is_deleted: false }))
     }
 
+    /// The size of the plain file of `record`, if it still holds that stream. No other file is closed for it.
+    pub(super) fn confirmed_size(&mut self, record: &Record) -> Option<u64> {
+        let mut handle = self.volume.open(record.path()).ok()?;
+        let stat = handle.stat().ok()?.stat;
+        let mut bytes = vec![0; record.window_len().max(record.head().1)];
+        let read = handle.read_at(record.cursor().offset - record.window_len() as u64, &mut bytes).ok()?;
+        (stat.is_same_file(record.stat()) && record.confirms(&bytes[..read])).then_some(stat.size)
+    }
+
     /// What is said of the regular file at `path`, if there is one.
     pub(super) fn stat_file(&mut self, path: &Path) -> io::Result<Option<Stat>> {
         match self.volume.stat(path) {
@@ -201,7 +210,10 @@ pub(super) struct Lookup<'a> {
 
 impl Contents for Lookup<'_> {
     fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.pool.content(file)?.read(offset, buffer)
+        let content = self.pool.content(file)?;
+        let read = content.read(offset, buffer)?;
+        // If it has been truncated since it was found, these bytes are not the ones that `file` describes.
+        if content.has_shrunk()? { Err(replaced()) } else { Ok(read) }
     }
 
     fn locate(&mut self, _: StreamId, record: &Record) -> io::Result<Option<Located>> {

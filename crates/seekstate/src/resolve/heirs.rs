@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io;
+use std::path::Path;
 
 use super::owners::{Owner, is_new_version, is_recorded_file};
 use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::compare::Match;
-use crate::name::folder_of;
-use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
+use crate::name::{folder_of, name_of};
+use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, hash};
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated away many times, and then the latest matter.
@@ -57,10 +58,11 @@ impl Resolver<'_> {
         // A rotated file with no live log beside it may have been moved to a folder for old logs.
         let is_moved = name.origins().next().is_some()
             && self.catalog.find(Key::Path { folder, name: name.family() }).next().is_none()
-            && !self.scanned.contains(&(folder.as_os_str(), name.family()));
+            && !self.scanned.contains_key(&(folder.as_os_str(), name.family()));
         let keys = [
             Key::DisplacedInode { stat: &file.stat, lead },
             Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family: name.family(), lead },
+            Key::DisplacedFamily { folder: Some(folder), family: name.family(), lead: hash::NO_LEAD },
         ];
         let by_name = keys.into_iter().chain(name.origins().map(|name| Key::Path { folder, name }));
         let elsewhere = self.catalog.find(Key::Lead(lead)).take(if is_moved { MAX_CANDIDATES } else { 0 });
@@ -101,18 +103,64 @@ impl Resolver<'_> {
         (is_long || is_in_place || is_back) && !is_new_version(record, file)
     }
 
+    /// A file that is still there, and of which the candidate is so far a copy. If there is one, what the
+    /// candidate shares with `stream` is only a header.
+    fn original_of(&mut self, candidate: &Unowned, stream: StreamId) -> io::Result<Option<File>> {
+        let file = &self.files[candidate.index];
+        let (name, folder) = (Name::of(&file.path), folder_of(&file.path));
+        let is_source = |path: &Path| match candidate.record.is_archive {
+            _ if folder_of(path) != folder => false,
+            true => name.is_archive_of(&Name::of(path)),
+            false => name.origins().any(|origin| origin == name_of(path)),
+        };
+        let scanned = name.origins().filter_map(|origin| self.scanned.get(&(folder.as_os_str(), origin)));
+        let mut originals: Vec<File> =
+            scanned.filter(|other| is_source(&other.path)).map(|&other| other.clone()).collect();
+        for other in self.relatives(candidate).into_iter().filter(|other| *other != stream) {
+            if is_source(&self.record(other)?.path)
+                && let Owner::Alive(original) = self.owner(other, file)?
+            {
+                originals.push(original);
+            }
+        }
+        for original in originals {
+            if (candidate.record.is_archive || !self.is_older(file, &original))
+                && self.comparer.agrees_so_far(file, candidate.head(), &original)?
+            {
+                return Ok(Some(original));
+            }
+        }
+        Ok(None)
+    }
+
     /// Returns whether the stream is now spoken for.
     fn try_to_inherit(&mut self, candidate: &Unowned, stream: StreamId) -> io::Result<bool> {
         let (index, file) = (candidate.index, &self.files[candidate.index]);
         let record = self.record(stream)?;
-        let is_back = is_recorded_file(&record, file) && !self.owners.contains_key(&stream);
+        let is_unclaimed = record.displaced_ns.is_some() || !self.owners.contains_key(&stream);
+        let is_back = is_recorded_file(&record, file) && is_unclaimed;
         let owner = if is_back { Owner::Gone } else { self.owner(stream, file)? };
+        // With nothing read, the first line has to do for a copy that stops short of the recorded head.
+        let is_short_copy = record.cursor.offset == record.start
+            && !record.is_sealed
+            && record.lead == candidate.record.lead
+            && record.lead != hash::NO_LEAD
+            && record.path != file.path
+            && candidate.record.head_len < record.head_len;
         let is_verified = match owner {
             Owner::Alive(_) => false,
             _ if is_back => self.check(&record, file)?.is_ok(),
+            Owner::Gone if is_short_copy => true,
             _ => matches!(self.comparer.against_record(&record, file, true)?, Match::Full),
         };
         if !is_verified {
+            return Ok(false);
+        }
+        if record.cursor.offset - record.start <= LONG_MATCH_BYTES
+            && (candidate.record.is_archive || file.stat.size > record.cursor.offset)
+            && let Some(original) = self.original_of(candidate, stream)?
+        {
+            self.pass(index, Verdict::Hold, Reason::CopyInTheMaking(original.path));
             return Ok(false);
         }
         if let Owner::Deleted(deleted) = owner {
@@ -124,6 +172,10 @@ impl Resolver<'_> {
             if !self.comparer.shared(&deleted, file, record.cursor.offset / 2 * 2, u64::MAX)?.first_ended {
                 return Ok(false);
             }
+        }
+        if is_short_copy {
+            let head = (candidate.record.head_len, candidate.record.head_hash);
+            self.catalog.update(stream, |record| (record.head_len, record.head_hash) = head);
         }
         self.assign(index, stream, candidate.record.is_archive, Reason::Continues(record.path));
         Ok(true)

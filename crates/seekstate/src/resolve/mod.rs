@@ -5,20 +5,20 @@ mod heirs;
 mod newcomers;
 mod owners;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io;
 
 use crate::compare::{Comparer, Head};
 use crate::name::{folder_of, name_of};
-use crate::{Catalog, Contents, Decision, File, Reason, Record, Resolution, StreamId, Verdict};
+use crate::{Catalog, Contents, Decision, File, Name, Reason, Record, Resolution, StreamId, Verdict};
 use owners::Owner;
 
 pub(crate) struct Resolver<'a> {
     catalog: &'a mut Catalog,
     files: &'a [File],
-    /// The folder and name of each file.
-    scanned: HashSet<(&'a OsStr, &'a [u8])>,
+    /// The files by folder and name.
+    scanned: HashMap<(&'a OsStr, &'a [u8]), &'a File>,
     comparer: Comparer<'a>,
     now_ns: i64,
     decisions: Vec<Option<Decision>>,
@@ -27,6 +27,10 @@ pub(crate) struct Resolver<'a> {
     displaced: BTreeSet<StreamId>,
     /// For a file that used to own a stream, that stream and why it no longer does.
     disowned: HashMap<usize, (StreamId, Reason)>,
+    /// The files that seem to hold a stream still, but may belong to another.
+    contested: Vec<(usize, StreamId)>,
+    /// By folder and family, the files that could not be read.
+    unreadable: HashMap<(&'a OsStr, Vec<u8>), Vec<&'a File>>,
 }
 
 /// A file that owns no stream yet, with the record that it would get as a new one.
@@ -54,7 +58,7 @@ impl<'a> Resolver<'a> {
             files,
             scanned: files
                 .iter()
-                .map(|file| (folder_of(&file.path).as_os_str(), name_of(&file.path)))
+                .map(|file| ((folder_of(&file.path).as_os_str(), name_of(&file.path)), file))
                 .collect(),
             comparer: Comparer::new(contents),
             now_ns,
@@ -62,6 +66,8 @@ impl<'a> Resolver<'a> {
             owners: HashMap::new(),
             displaced: BTreeSet::new(),
             disowned: HashMap::new(),
+            contested: Vec::new(),
+            unreadable: HashMap::new(),
         }
     }
 
@@ -69,6 +75,8 @@ impl<'a> Resolver<'a> {
         self.confirm_owners(missing);
         let unowned = self.identify_the_rest();
         self.find_heirs(&unowned);
+        self.restore_undecided();
+        unowned.iter().for_each(|candidate| self.disown_former_tenants(candidate));
         self.admit_newcomers(unowned);
         Resolution {
             decisions: self.decisions.into_iter().flatten().collect(),
@@ -114,6 +122,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn fail(&mut self, index: usize, error: io::Error) {
+        let file = &self.files[index];
+        let family = (folder_of(&file.path).as_os_str(), Name::of(&file.path).family().to_vec());
+        self.unreadable.entry(family).or_default().push(file);
         self.pass(index, Verdict::Hold, Reason::Unreadable(error));
     }
 

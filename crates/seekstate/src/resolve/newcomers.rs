@@ -6,10 +6,13 @@ use super::owners::Owner;
 use super::{Resolver, Unowned, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
+use crate::name::{folder_of, name_of};
 use crate::{Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
 
 /// A copy that is shorter than its original counts as still being made for this long after a write.
 const COPYING_NS: u64 = 5_000_000_000;
+/// How far a file's times may be ahead of the scan's, which is taken first and perhaps on another machine.
+const SKEW_NS: i64 = 60_000_000_000;
 /// Four days: less than the time for which a record outlives its file.
 const ERA_NS: i64 = 4 * 86_400 * 1_000_000_000;
 
@@ -39,6 +42,10 @@ impl Resolver<'_> {
 
     fn admit(&mut self, mut candidate: Unowned) -> io::Result<()> {
         let (index, file) = (candidate.index, &self.files[candidate.index]);
+        if let Some(original) = self.unreadable_original(&candidate) {
+            self.pass(index, Verdict::Hold, Reason::OriginalUnread(original.path.clone()));
+            return Ok(());
+        }
         let mut copy: Option<(u64, Reason)> = None;
         for stream in self.relatives(&candidate) {
             match self.kinship(&candidate, stream)? {
@@ -79,6 +86,27 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// A file of this scan that could not be read, and of which the candidate may be a copy in the making.
+    fn unreadable_original(&self, candidate: &Unowned) -> Option<&File> {
+        let file = &self.files[candidate.index];
+        let name = Name::of(&file.path);
+        let failed = self.unreadable.get(&(folder_of(&file.path).as_os_str(), name.family().to_vec()))?;
+        failed.iter().copied().find(|original| {
+            let original_name = Name::of(&original.path);
+            let could_be_copy = !self.is_older(file, original) && file.stat.size <= original.stat.size;
+            name.is_archive_of(&original_name)
+                || (could_be_copy && !candidate.record.is_archive && name.is_rotation_of(&original_name))
+        })
+    }
+
+    /// Whether `file` was there before `other` was made, and so cannot have been copied from it.
+    pub(super) fn is_older(&self, file: &File, other: &File) -> bool {
+        let made_ns = if file.stat.born_ns == 0 { file.stat.modified_ns } else { file.stat.born_ns };
+        // A birth in the future shows that the clock has gone back, and then times prove nothing.
+        (1..=self.now_ns.saturating_add(SKEW_NS)).contains(&other.stat.born_ns)
+            && made_ns.min(file.stat.modified_ns) < other.stat.born_ns
+    }
+
     fn twin_or_new(&self, record: &Record) -> (Verdict, Reason) {
         let mut alike = self.catalog.find(Key::Lead(record.lead)).take(8);
         match alike.find(|(_, other)| (other.head(), other.salt) == (record.head(), record.salt)) {
@@ -102,7 +130,7 @@ impl Resolver<'_> {
             && !record.is_sealed;
         match self.owner(stream, file)? {
             Owner::Alive(original) | Owner::Deleted(original) => {
-                let could_be_copy = name.is_archive_of(&other_name) || !is_older(file, &original);
+                let could_be_copy = name.is_archive_of(&other_name) || !self.is_older(file, &original);
                 let is_being_made = file.stat.size < original.stat.size
                     && self.now_ns.abs_diff(file.stat.modified_ns) < COPYING_NS;
                 if ((is_rotation && could_be_copy) || (is_long && is_being_made))
@@ -117,7 +145,9 @@ impl Resolver<'_> {
                     || matches!(self.comparer.against_record(&record, &original, false)?, Match::Full);
                 if is_intact { Ok(kinship) } else { Err(changed_meanwhile()) }
             }
-            Owner::Gone if is_rotation || is_long => self.copy_of_gone(file, &record, is_rotation, is_long),
+            Owner::Gone if is_rotation || is_long => {
+                self.copy_of_gone(candidate, stream, is_rotation, is_long)
+            }
             Owner::Gone => Ok(Kinship::None),
         }
     }
@@ -137,20 +167,57 @@ impl Resolver<'_> {
         })
     }
 
+    /// Whether the times show that `file` was finished by the last write that `record` knows of.
+    fn is_no_later(&self, file: &File, record: &Record, verified: u64) -> bool {
+        let (copied_ns, written_ns) = (file.stat.modified_ns, record.stat.modified_ns);
+        // Two rotations can fall in one second, and a clock can go back.
+        let is_unclear = (copied_ns == written_ns && copied_ns % 1_000_000_000 == 0)
+            || written_ns > self.now_ns.saturating_add(SKEW_NS);
+        let is_past_first_line = record.anchors.first().is_some_and(|first| verified > first.offset);
+        copied_ns <= written_ns && (is_past_first_line || !is_unclear)
+    }
+
+    /// Whether another generation than `stream` also has the candidate's bytes up to `end`. They then say
+    /// nothing of whose copy it is.
+    fn is_shared_header(&mut self, candidate: &Unowned, stream: StreamId, end: u64) -> io::Result<bool> {
+        let (file, start) = (&self.files[candidate.index], candidate.record.start);
+        if end - start > LONG_MATCH_BYTES {
+            return Ok(false);
+        }
+        for other in self.relatives(candidate).into_iter().filter(|other| *other != stream) {
+            let other = self.record(other)?;
+            if other.lead == candidate.record.lead
+                && let Match::Differs { verified, .. } | Match::Shorter { verified, .. } =
+                    self.comparer.against_record(&other, file, true)?
+                && (verified >= end
+                    || other.anchors.iter().all(|anchor| !(verified + 1..=end).contains(&anchor.offset)))
+            {
+                return Ok(true);
+            }
+        }
+        let path = self.record(stream)?.path;
+        match self.scanned.get(&(folder_of(&path).as_os_str(), name_of(&path))).copied() {
+            Some(next) => Ok(self.comparer.shared(file, next, start, end)?.lines_end >= end),
+            None => Ok(false),
+        }
+    }
+
     fn copy_of_gone(
         &mut self,
-        file: &File,
-        record: &Record,
+        candidate: &Unowned,
+        stream: StreamId,
         is_rotation: bool,
         is_long: bool,
     ) -> io::Result<Kinship> {
+        let (file, record) = (&self.files[candidate.index], &self.record(stream)?);
         let verified = match self.comparer.against_record(record, file, true)? {
             // copytruncate: lines were written, and read, between the copy and the truncate. The bytes
             // after the last anchor cannot be checked, but a later generation would be newer than them.
             Match::Shorter { verified, len }
                 if is_rotation
                     && verified > record.start
-                    && file.stat.modified_ns <= record.stat.modified_ns =>
+                    && self.is_no_later(file, record, verified)
+                    && !self.is_shared_header(candidate, stream, verified)? =>
             {
                 return Ok(Kinship::Copy(len, Reason::EarlierCopy(record.path.clone())));
             }
@@ -164,12 +231,6 @@ impl Resolver<'_> {
             Kinship::None
         })
     }
-}
-
-/// Whether `file` was there before `other` was made, and so cannot have been copied from it.
-fn is_older(file: &File, other: &File) -> bool {
-    let made_ns = if file.stat.born_ns == 0 { file.stat.modified_ns } else { file.stat.born_ns };
-    other.stat.born_ns != 0 && made_ns.min(file.stat.modified_ns) < other.stat.born_ns
 }
 
 /// An id from what stays the same if the file is renamed or grows before its first commit.

@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::Resolver;
+use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::compare::Match;
-use crate::{CheckMethod, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
+use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
 
 /// Up to this length, checking everything costs about as much as opening the file.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -35,6 +35,15 @@ pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
     is.inode != 0 && was.is_same_file(is) && is_vouched_for
 }
 
+/// Whether `file` could be a later rotation, with the inode and the header of the one that `record` describes.
+fn may_be_a_successor(record: &Record, file: &File) -> bool {
+    let has_exact_birth = file.stat.born_ns % 1_000_000_000 != 0;
+    !has_exact_birth
+        && file.stat.size != record.stat.size
+        && (1..=LONG_MATCH_BYTES).contains(&(record.cursor.offset - record.start))
+        && Name::of(&file.path).is_rotated(|| true)
+}
+
 /// Whether the check method takes `file` for a new version of `record`, whatever its bytes are.
 pub(super) fn is_new_version(record: &Record, file: &File) -> bool {
     match file.settings.check {
@@ -58,6 +67,11 @@ impl Resolver<'_> {
             let Some((stream, record)) = found else { continue };
             let (record, is_archive) = (record.clone(), record.is_archive);
             match self.check(&record, file) {
+                // It can still claim the stream, but so can a longer match.
+                Ok(Ok(_)) if may_be_a_successor(&record, file) => {
+                    self.contested.push((index, stream));
+                    vacated.push(stream);
+                }
                 Ok(Ok(reason)) => self.assign(index, stream, is_archive, reason),
                 Ok(Err(reason)) => {
                     self.disown(stream);
@@ -65,7 +79,8 @@ impl Resolver<'_> {
                     vacated.push(stream);
                 }
                 Err(error) => {
-                    unsure.push(stream);
+                    // One that has left its path must be found there no more, whatever became of it.
+                    unsure.extend((record.path == file.path).then_some(stream));
                     self.fail(index, error);
                 }
             }
@@ -107,6 +122,31 @@ impl Resolver<'_> {
     fn disown(&mut self, stream: StreamId) {
         self.catalog.update(stream, |record| record.stat.inode = u64::MAX);
         self.owners.insert(stream, Owner::Gone);
+    }
+
+    /// Leaves each contested stream where it was if its file could not be read to the end of the contest.
+    pub(super) fn restore_undecided(&mut self) {
+        for (index, stream) in std::mem::take(&mut self.contested) {
+            if self.is_unreadable(index) && self.displaced.remove(&stream) {
+                let path = &self.files[index].path;
+                self.catalog
+                    .update(stream, |record| (record.displaced_ns, record.path) = (None, path.clone()));
+            }
+        }
+    }
+
+    fn is_unreadable(&self, index: usize) -> bool {
+        matches!(self.decisions[index], Some(Decision { reason: Reason::Unreadable(_), .. }))
+    }
+
+    /// Cuts the tie to each lost stream whose inode the candidate has reused, so that none reads on in it.
+    pub(super) fn disown_former_tenants(&mut self, candidate: &Unowned) {
+        let file = &self.files[candidate.index];
+        let tenants =
+            self.catalog.find(Key::DisplacedInode { stat: &file.stat, lead: candidate.record.lead });
+        let is_unsure = self.is_unreadable(candidate.index);
+        let former: Vec<_> = tenants.filter(|_| !is_unsure).map(|(stream, _)| stream).collect();
+        former.into_iter().for_each(|stream| self.disown(stream));
     }
 
     fn displace(&mut self, stream: StreamId) {

@@ -20,6 +20,8 @@ use crate::source::walk::Found;
 const PRIMING_BYTES: usize = 8 << 10;
 /// How far behind another machine's clock may be.
 const CLOCK_SKEW: Duration = Duration::from_hours(1);
+/// The wall clock may have stepped, so it alone never makes a live log's half-written line overdue.
+const MAX_TRUSTED_IDLE: Duration = Duration::from_mins(1);
 
 impl Tracker {
     pub(super) fn adopt(&mut self, file: &File, origin: Origin, decision: &Decision) {
@@ -194,7 +196,10 @@ impl Tracker {
             // The wall clock is trusted for this once, when there is nothing else to go by.
             let ago = self.now.wall.since(Timestamp::from_nanos(record.stat().modified_ns));
             let ago = if self.link.remote.is_some() { ago.saturating_sub(CLOCK_SKEW) } else { ago };
-            stream.note_change(self.now, if self.schedule.is_first { ago } else { Duration::ZERO });
+            stream.note_change(
+                self.now,
+                if self.schedule.is_first { ago.min(MAX_TRUSTED_IDLE) } else { Duration::ZERO },
+            );
             stream.goal = record.stat().size;
         }
         self.assign(id, Some(origin.input));
@@ -229,7 +234,7 @@ impl Tracker {
         self.enqueue(id);
     }
 
-    /// At the start, takes up the displaced streams that had not been finished.
+    /// Takes up the displaced streams that are not finished, and that no input follows yet.
     pub(super) fn resume_displaced(&mut self, found: &[Found]) {
         let is_unfinished = |id, record: &Record| {
             record.displaced_ns().is_some()

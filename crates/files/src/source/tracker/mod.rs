@@ -197,12 +197,9 @@ impl Tracker {
 
     fn save_size(&mut self, id: StreamId) {
         let Some(record) = self.catalog.get(id).filter(|record| !record.is_archive()) else { return };
-        let found = self.pool.stat_file(record.path()).ok().flatten();
-        if let (Some(stat), Some(stream)) =
-            (found.filter(|stat| stat.is_same_file(record.stat())), self.streams.get_mut(&id))
-        {
-            stream.saved.known_bytes = stream.saved.known_bytes.max(stat.size);
-            stream.row.size = stream.row.size.max(stat.size);
+        if let (Some(size), Some(stream)) = (self.pool.confirmed_size(record), self.streams.get_mut(&id)) {
+            stream.saved.known_bytes = stream.saved.known_bytes.max(size);
+            stream.row.size = stream.row.size.max(size);
             self.touch(id, Unsaved::Soon);
         }
     }

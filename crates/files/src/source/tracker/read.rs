@@ -252,9 +252,11 @@ impl Tracker {
         let record = self.catalog.get(reading.id).ok_or_else(replaced)?;
         let content = self.pool.open(record.path(), &reading.stat)?;
         let (window_len, is_archive) = (record.window_len(), record.is_archive());
+        // A first read has no window, so the head vouches for it.
+        let checked = if window_len == 0 { wanted.max(record.head().1) } else { wanted };
         // Reading no further than the size keeps the recorded time as late as any line that was read.
         let available = if is_archive { u64::MAX } else { reading.stat.size.saturating_sub(reading.cursor) };
-        let buffer = reading.batch.spare(window_len + available.min(wanted as u64) as usize);
+        let buffer = reading.batch.spare(window_len + available.min(checked as u64) as usize);
         let (mut filled, mut error) = (0, None);
         while filled < buffer.len() && error.is_none() {
             match content.read_as(
@@ -267,12 +269,13 @@ impl Tracker {
                 Err(cause) => error = Some(cause),
             }
         }
-        let is_at_end = filled < buffer.len() || available <= wanted as u64;
+        let is_at_end =
+            filled <= window_len + wanted && (filled < buffer.len() || available <= wanted as u64);
         if !record.confirms(&buffer[..filled]) {
             return Err(error.filter(|_| filled < window_len).unwrap_or_else(replaced));
         }
-        let span = reading.batch.fill(filled);
-        Ok(Fetched { span, window_len, is_at_end, error })
+        let span = reading.batch.fill(filled.min(window_len + wanted));
+        Ok(Fetched { span, window_len, is_at_end, error: error.filter(|_| is_at_end) })
     }
 
     /// Decodes what is left of `fetched`.

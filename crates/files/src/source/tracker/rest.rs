@@ -257,7 +257,9 @@ impl Tracker {
                 .unwrap_or_default()
                 .into_iter()
                 .map(|(name, _)| folder.join(name));
-            let unknown = paths.filter(|path| self.catalog.at(path).is_none());
+            // A rotation's name is for a scan to judge: its inode may only have been used again.
+            let unknown =
+                paths.filter(|path| self.catalog.at(path).is_none() && !Name::of(path).is_rotated(|| true));
             unknown.filter_map(|path| Some((self.pool.stat_file(&path).ok()??.inode, path))).collect()
         });
         if strays.get(&stat.inode).is_some_and(|path| self.pool.open(path, stat).is_ok()) {

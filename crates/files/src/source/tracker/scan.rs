@@ -70,8 +70,13 @@ impl Tracker {
             return witnessed;
         }
         self.link.has_news |= self.is_remote();
-        if self.schedule.is_first {
+        // A stream whose file could not be read in this run has no input yet.
+        let is_unfollowed =
+            |id| self.streams.get(id).is_some_and(|s| s.is_in_progress() && s.input.is_none());
+        if self.schedule.is_first || resolution.displaced.iter().any(is_unfollowed) {
             self.resume_displaced(&walked.found);
+        }
+        if self.schedule.is_first {
             self.open_live_files(&walked.found);
         }
         if is_full {
