@@ -6,10 +6,11 @@ use std::path::Path;
 use fishweir_event::{Batch, Notice};
 use rusqlite::Connection;
 
+use crate::error::At;
 use crate::log::recovery::Recovery;
 use crate::state::feed_tables;
 use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
-use crate::{Damage, Filter, LogReader, Read, Segments, StateError, StateReader, StoreSink};
+use crate::{Damage, Filter, LogReader, MemoryState, Read, Segments, StateError, StateReader, StoreSink};
 
 /// What [`verify`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,7 +84,19 @@ pub fn verify(state_dir: impl AsRef<Path>) -> Result<Report, StateError> {
         other => other?,
     };
 
-    let segments = Segments::new(dir);
+    check_log(Segments::new(dir), mark, report)
+}
+
+impl MemoryState {
+    /// What [`verify`] would find in this database and `segments`.
+    pub fn verify(&self, segments: Segments) -> Result<Report, StateError> {
+        let streams = self.read(check_rows).at(&segments.dir)?;
+        let mark = self.open(&segments.dir)?.mark(StoreSink::NAME).map(<[u8]>::to_vec);
+        check_log(segments, mark, Report { streams, ..Report::default() })
+    }
+}
+
+fn check_log(segments: Segments, mark: Option<Vec<u8>>, mut report: Report) -> Result<Report, StateError> {
     for segment in segments.list()? {
         report.segments += 1;
         report.stored_bytes += segment.size_bytes;

@@ -145,6 +145,10 @@ impl MemoryState {
         State::over(dir.as_ref(), self.0.clone(), None)
     }
 
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Connection) -> T) -> T {
+        read(&self.0.lock().connection)
+    }
+
     pub fn fail_next_commit(&self, failure: Option<CommitFailure>) {
         self.0.lock().next_failure = failure;
     }

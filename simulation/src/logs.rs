@@ -1,0 +1,143 @@
+//! The folder of logs, as a small file system.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use fishweir_files::volume::{Change, Hints};
+use fishweir_seekstate::Stat;
+
+use crate::dice::Dice;
+use crate::generation::Generation;
+use crate::scenario::{LOGS, Scenario};
+
+pub(crate) struct Node {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) stat: Stat,
+    pub(crate) name: Option<String>,
+    /// The descriptors that lead to it, the writer's included.
+    pub(crate) handles: usize,
+    pub(crate) has_writer: bool,
+    /// The generation whose first bytes it holds, and how many.
+    pub(crate) holds: Option<(usize, usize)>,
+}
+
+pub(crate) struct Logs {
+    scenario: Scenario,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) names: BTreeMap<String, usize>,
+    pub(crate) generations: Vec<Generation>,
+    pub(crate) hints: Option<Hints>,
+    pub(crate) has_truncated: bool,
+}
+
+impl Logs {
+    pub(crate) fn new(scenario: Scenario) -> Self {
+        Self {
+            scenario,
+            nodes: Vec::new(),
+            names: BTreeMap::new(),
+            generations: Vec::new(),
+            hints: None,
+            has_truncated: false,
+        }
+    }
+
+    fn stamp(&self, dice: &Dice) -> i64 {
+        let wall = dice.now().wall.as_nanos();
+        // An odd start keeps fine times from looking like whole seconds.
+        wall - (wall - i64::from(self.scenario.tick_ns < 1_000_000_000)) % self.scenario.tick_ns
+    }
+
+    fn hint(&self, node: usize, change: Change, dice: &mut Dice) {
+        if let (Some(hints), Some(name)) = (&self.hints, &self.nodes[node].name)
+            && !dice.one_in(self.scenario.missed_hint_odds)
+        {
+            hints.report(Path::new(LOGS).join(name), change);
+        }
+    }
+
+    pub(crate) fn begin_generation(&mut self) {
+        let has_unreliable_times =
+            self.scenario.tick_ns == 1_000_000_000 || self.scenario.clock_step_odds > 0;
+        self.generations.push(Generation { has_unreliable_times, ..Generation::default() });
+    }
+
+    pub(crate) fn create(&mut self, name: &str, dice: &mut Dice) -> usize {
+        let is_taken = |inode: &u64| {
+            let mut others = self.nodes.iter().filter(|node| node.stat.inode == *inode);
+            others.any(|node| !self.scenario.reuses_inodes || node.name.is_some() || node.handles > 0)
+        };
+        let (inode, now) = ((10..u64::MAX).find(|inode| !is_taken(inode)).unwrap_or(0), self.stamp(dice));
+        let born_ns = if self.scenario.has_birth_times { now } else { 0 };
+        let stat = Stat { size: 0, modified_ns: now, changed_ns: now, born_ns, device: 1, inode };
+        let node = self.nodes.len();
+        let owned = Some(name.to_owned());
+        self.nodes.push(Node {
+            bytes: Vec::new(),
+            stat,
+            name: owned,
+            handles: 0,
+            has_writer: false,
+            holds: None,
+        });
+        self.names.insert(name.to_owned(), node);
+        dice.note("logs", format_args!("create {name} on inode {inode}"));
+        self.hint(node, Change::Replaced, dice);
+        node
+    }
+
+    /// Gives the file `name` the name `to`, or deletes it.
+    pub(crate) fn rename(&mut self, name: &str, to: Option<&str>, dice: &mut Dice) {
+        let Some(node) = self.names.remove(name) else { return };
+        dice.note("logs", format_args!("move {name} to {}", to.unwrap_or("nowhere")));
+        self.hint(node, Change::Replaced, dice);
+        (self.nodes[node].name, self.nodes[node].stat.changed_ns) = (to.map(str::to_owned), self.stamp(dice));
+        self.names.extend(to.map(|to| (to.to_owned(), node)));
+        self.hint(node, Change::Replaced, dice);
+    }
+
+    pub(crate) fn append(&mut self, node: usize, bytes: &[u8], dice: &mut Dice) {
+        self.nodes[node].bytes.extend_from_slice(bytes);
+        let Node { name, bytes: all, .. } = &self.nodes[node];
+        let (name, start) = (name.as_deref().unwrap_or("a deleted file"), &bytes[..bytes.len().min(40)]);
+        dice.note("logs", format_args!("grow {name} to {}: {}", all.len(), start.escape_ascii()));
+        self.touch(node, dice);
+    }
+
+    pub(crate) fn truncate(&mut self, node: usize, dice: &mut Dice) {
+        (self.nodes[node].bytes, self.nodes[node].holds) = (Vec::new(), None);
+        self.has_truncated = true;
+        dice.note("logs", format_args!("truncate {}", self.nodes[node].name.as_deref().unwrap_or("")));
+        self.touch(node, dice);
+    }
+
+    fn touch(&mut self, node: usize, dice: &mut Dice) {
+        let now = self.stamp(dice);
+        let Node { stat, bytes, .. } = &mut self.nodes[node];
+        (stat.size, stat.modified_ns, stat.changed_ns) = (bytes.len() as u64, now, now);
+        self.hint(node, Change::Written, dice);
+    }
+
+    pub(crate) fn set_modified(&mut self, node: usize, modified_ns: i64, dice: &mut Dice) {
+        (self.nodes[node].stat.modified_ns, self.nodes[node].stat.changed_ns) =
+            (modified_ns, self.stamp(dice));
+        self.hint(node, Change::Replaced, dice);
+    }
+
+    pub(crate) fn owe_what_is_there(&mut self) {
+        for (generation, len) in self.names.values().filter_map(|node| self.nodes[*node].holds) {
+            let owed_bytes = &mut self.generations[generation].owed_bytes;
+            *owed_bytes = len.max(*owed_bytes);
+        }
+    }
+}
+
+impl fmt::Display for Logs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.names.iter().try_for_each(|(name, node)| match self.nodes[*node].holds {
+            Some((generation, len)) => write!(f, "{name} ({len} bytes of @{generation}@) "),
+            None => write!(f, "{name} (empty) "),
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! Compares what the destinations hold with what was written.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use fishweir_event::Batch;
+use fishweir_store::{DestinationCounts, Filter, LogReader, Position, Read, Segments, State, StoreSink};
+
+use crate::generation::{Generation, HEADER_START, generation_of};
+use crate::run::Failure;
+use crate::world::Shared;
+
+/// A pushed event is this and its number.
+pub(crate) const PUSHED: &str = "pushed ";
+
+/// Checks every destination and the ledger, and returns how many lines each destination has.
+pub(crate) fn judge(
+    world: &Shared,
+    state: &State,
+    segments: Segments,
+    acknowledged: &BTreeSet<u64>,
+) -> Result<u64, Failure> {
+    let scenario = world.lock().scenario;
+    let totals = state.ledger().totals();
+    let mut texts = Vec::new();
+    if scenario.keeps_events {
+        let events = stored_events(state, segments)?;
+        check_joins(&events, &world.lock().logs.generations)?;
+        ensure(events.len() as u64 == totals.read, || format!("{} are stored of {totals:?}", events.len()))?;
+        texts.push(events.iter().flat_map(|event| [event.as_slice(), b"\n"]).collect::<Vec<_>>().concat());
+    } else {
+        let left = segments.list()?;
+        ensure(left.len() <= 1, || format!("delivered segments were not deleted: {left:?}"))?;
+    }
+    let world = world.lock();
+    texts.extend(scenario.outputs.iter().map(|path| world.media.bytes(Path::new(path)).to_vec()));
+
+    let generations = &world.logs.generations;
+    let mut tally = Tally::new(generations);
+    for text in &texts {
+        tally = Tally::new(generations);
+        text.split_inclusive(|byte| *byte == b'\n').try_for_each(|line| tally.add(line))?;
+        tally.check_nothing_is_missing(acknowledged)?;
+        ensure(*text == texts[0], || "the destinations differ".to_owned())?;
+    }
+
+    let settled = DestinationCounts { accepted: totals.read, delivered: totals.read, dropped: 0 };
+    let is_balanced = state.ledger().destinations.values().all(|counts| *counts == settled)
+        && (totals.delivered, totals.queued, totals.dropped) == (totals.read, 0, 0)
+        && (scenario.is_multiline || totals.read == tally.lines);
+    ensure(is_balanced, || format!("the ledger is wrong for {} lines: {:?}", tally.lines, state.ledger()))?;
+    let written: usize = generations.iter().map(|generation| generation.bytes.len()).sum();
+    let missing = (written - tally.read_bytes()) as u64;
+    // A size can be put down to the wrong generation if a truncation hides behind a race or a header.
+    let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
+    let is_exact = !world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers);
+    ensure(totals.lost_bytes <= missing || !is_exact, || {
+        format!("{} bytes count as lost, of {missing}", totals.lost_bytes)
+    })?;
+    Ok(tally.lines)
+}
+
+fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Failure> {
+    if holds { Ok(()) } else { Err(otherwise().into()) }
+}
+
+fn show(line: &[u8]) -> String {
+    format!("\"{}\"", line[..line.len().min(36)].escape_ascii())
+}
+
+fn stored_events(state: &State, segments: Segments) -> Result<Vec<Vec<u8>>, Failure> {
+    let (mut reader, mut batch, mut events) =
+        (LogReader::new(segments, Filter::new()), Batch::new(), Vec::new());
+    reader.set_end(state.mark(StoreSink::NAME).and_then(Position::from_bytes).unwrap_or_default())?;
+    loop {
+        match reader.read(&mut batch)? {
+            Read::Events => events.extend(batch.events().map(|event| event.bytes().to_vec())),
+            Read::Damage(damage) => return Err(format!("the store is damaged: {damage}").into()),
+            Read::End => return Ok(events),
+        }
+    }
+}
+
+/// An event holds one record, and is split only where its writer paused.
+fn check_joins(events: &[Vec<u8>], generations: &[Generation]) -> Result<(), Failure> {
+    for event in events {
+        let mut lines = event.split(|byte| *byte == b'\n');
+        let first = lines.next().unwrap_or_default();
+        let is_one_record =
+            lines.all(|line| line.starts_with(b" ") && generation_of(line) == generation_of(first));
+        ensure(is_one_record, || format!("records were joined after {}", show(first)))?;
+        if let Some(generation) = generation_of(first).and_then(|number| generations.get(number))
+            && first.starts_with(b" ")
+        {
+            let is_here = |start: &usize| generation.bytes[*start..].starts_with(first);
+            let mut starts = (0..generation.bytes.len()).filter(is_here);
+            let was_paused = starts.any(|at| generation.pauses.range(at..=at + first.len()).next().is_some());
+            ensure(was_paused, || format!("a record was split at {}", show(first)))?;
+        }
+    }
+    Ok(())
+}
+
+/// How far one destination has got through each generation.
+struct Tally<'a> {
+    generations: &'a [Generation],
+    /// Where each generation's next line starts.
+    offsets: Vec<usize>,
+    /// The same, in a second reading of a [doubtful copy](Generation::doubtful_copy_end).
+    repeats: Vec<usize>,
+    headers: usize,
+    pushed: BTreeSet<u64>,
+    lines: u64,
+}
+
+impl<'a> Tally<'a> {
+    fn new(generations: &'a [Generation]) -> Self {
+        let offsets: Vec<_> = generations.iter().map(|generation| generation.header_bytes).collect();
+        Self { generations, repeats: offsets.clone(), offsets, headers: 0, pushed: BTreeSet::new(), lines: 0 }
+    }
+
+    fn add(&mut self, line: &[u8]) -> Result<(), Failure> {
+        let invented = || format!("a line was never written: {}", show(line));
+        let text = line.strip_suffix(b"\n").ok_or_else(invented)?;
+        self.lines += 1;
+        if let Some(number) = text.strip_prefix(PUSHED.as_bytes()) {
+            let number = str::from_utf8(number).ok().and_then(|it| it.parse().ok()).ok_or_else(invented)?;
+            ensure(self.pushed.last() < Some(&number), || {
+                format!("a pushed event is repeated or late: {number}")
+            })?;
+            self.pushed.insert(number);
+            return Ok(());
+        }
+        if text.starts_with(HEADER_START) {
+            self.headers += 1;
+            return ensure(self.generations.iter().any(|it| it.bytes.starts_with(line)), invented);
+        }
+        let number = generation_of(text).filter(|it| *it < self.generations.len()).ok_or_else(invented)?;
+        let (Generation { bytes, copy_ends, .. }, offset) =
+            (&self.generations[number], &mut self.offsets[number]);
+        let (rest, end) = (&bytes[*offset..], *offset + text.len());
+        // Half a line is an event only where a file ends for good.
+        let len = if rest.starts_with(line) {
+            line.len()
+        } else if rest.starts_with(text) && (end == bytes.len() || copy_ends.contains(&end)) {
+            text.len()
+        } else if let Some(end) = self.generations[number].doubtful_copy_end()
+            && bytes[self.repeats[number].min(end)..end].split(|byte| *byte == b'\n').next() == Some(text)
+        {
+            self.repeats[number] += line.len();
+            return Ok(());
+        } else {
+            let what = match bytes.windows(text.len()).rposition(|window| window == text) {
+                None => return Err(invented().into()),
+                Some(_) if rest.starts_with(text) => "is torn",
+                Some(at) if at < *offset => "is repeated",
+                Some(_) => "comes early",
+            };
+            return Err(format!("a line {what}: {}, and {} is next", show(line), show(rest)).into());
+        };
+        *offset += len;
+
+        Ok(())
+    }
+
+    /// The bytes that are known to be delivered: a header only counts once a line has followed it.
+    fn read_bytes(&self) -> usize {
+        let pairs = self.generations.iter().zip(&self.offsets);
+        pairs
+            .filter(|(generation, offset)| **offset > generation.header_bytes)
+            .map(|(_, offset)| offset)
+            .sum()
+    }
+
+    fn check_nothing_is_missing(&self, acknowledged: &BTreeSet<u64>) -> Result<(), Failure> {
+        let pairs = || self.generations.iter().zip(&self.offsets);
+        if let Some((generation, offset)) =
+            pairs().find(|(generation, offset)| **offset < generation.owed_bytes)
+        {
+            return Err(
+                format!("a recoverable line is missing: {}", show(&generation.bytes[*offset..])).into()
+            );
+        }
+        if let Some(number) = acknowledged.difference(&self.pushed).next() {
+            return Err(format!("an acknowledged event is missing: {number}").into());
+        }
+        // A generation that is only a header cannot be told from the start of the next.
+        let with_header = || pairs().filter(|(generation, _)| generation.header_bytes > 0);
+        let least = with_header().filter(|(generation, offset)| **offset > generation.header_bytes).count();
+        let doubtful =
+            with_header().filter(|(generation, _)| generation.doubtful_copy_end().is_some()).count();
+        let expected = least..=with_header().count() + doubtful;
+        ensure(expected.contains(&self.headers), || {
+            format!("headers number {}, not {expected:?}", self.headers)
+        })
+    }
+}

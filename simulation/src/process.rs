@@ -1,0 +1,108 @@
+//! One life of the pipeline, whose stages are stepped in a seeded order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_engine::simulation::{Monitor, Stage, Wait};
+use fishweir_engine::{Pipeline, Push, Pusher};
+use fishweir_event::source::Mode;
+use fishweir_event::{Decoding, EventStart, Format, Metadata, Multiline};
+use fishweir_files::{FileSink, Files};
+use fishweir_store::{CommitFailure, MemoryState};
+
+use crate::disk::SimulatedDisk;
+use crate::run::Failure;
+use crate::scenario::{LOGS, STATE};
+use crate::volume::{NODE, SimulatedVolume};
+use crate::world::Shared;
+use crate::wrappers::{Flaky, Rationed};
+
+pub(crate) struct Process {
+    stages: Vec<(Stage, Wait)>,
+    pub(crate) monitor: Monitor,
+    pub(crate) pusher: Option<Pusher>,
+    /// Whether it has met no fault, and so has no excuse for an error.
+    pub(crate) is_undisturbed: bool,
+}
+
+impl Process {
+    pub(crate) fn start(world: &Shared, state: &MemoryState, mode: Mode) -> Result<Self, Failure> {
+        let (scenario, is_undisturbed) = {
+            let world = &mut *world.lock();
+            world.dice.note("process", format_args!("starts: {mode:?}"));
+            (world.scenario, world.is_calm)
+        };
+        let disk = Arc::new(SimulatedDisk(world.clone()));
+        let pattern = if scenario.names_live_logs { format!("{LOGS}/*.log") } else { LOGS.to_owned() };
+        let multiline = scenario.is_multiline.then(|| Multiline::new(EventStart::Indent));
+        let decoding = Decoding { multiline, time_zone: Some("UTC".into()), ..Decoding::default() };
+        let files = Files::on(SimulatedVolume(world.clone()), pattern).decoding(decoding);
+        let mut builder = Pipeline::builder(STATE)
+            .source(Rationed(files, world.clone()))
+            .segments_on(disk.clone(), scenario.segment_bytes)
+            .memory_limit_bytes(scenario.memory_limit_bytes);
+        for path in scenario.outputs {
+            builder = builder.sink(Flaky(FileSink::on(disk.clone(), path, Format::Raw), world.clone()));
+        }
+        if scenario.keeps_events {
+            builder = builder.store();
+        }
+        let mut pusher = None;
+        if scenario.has_push {
+            let (source, sender) = Push::new(Metadata::new(NODE, "push", "push"));
+            (builder, pusher) = (builder.source(source), Some(sender));
+        }
+        state.fail_next_commit(None);
+        let assembly = builder.assemble(mode, state.open(STATE)?)?;
+        let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
+        Ok(Self { stages, monitor: assembly.monitor, pusher, is_undisturbed })
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.stages.is_empty()
+    }
+
+    /// When a stage next has a reason to run, if any ever will with no help.
+    pub(crate) fn next_step(&self) -> Option<Duration> {
+        self.stages.iter().filter_map(due).min()
+    }
+
+    /// Steps one of the stages that have a reason to run now.
+    pub(crate) fn step(&mut self, shared: &Shared, state: &MemoryState) {
+        let mut world = shared.lock();
+        let now = world.dice.now();
+        let is_ready = |at: &usize| due(&self.stages[*at]).is_some_and(|moment| moment <= now.monotonic);
+        let ready: Vec<_> = (0..self.stages.len()).filter(is_ready).collect();
+        let index = world.dice.pick(&ready);
+        let (stage, wait) = &mut self.stages[index];
+        let scenario = world.scenario;
+        let is_committer = stage.role() == "committer";
+        let failure = if is_committer && world.media.room_bytes == Some(0) {
+            Some(CommitFailure::Before)
+        } else {
+            let fails = is_committer && world.strikes(scenario.disk_error_odds);
+            fails.then(|| world.dice.pick(&[CommitFailure::Before, CommitFailure::After]))
+        };
+        if is_committer {
+            world.dice.note("commit", format_args!("steps; failure: {failure:?}"));
+        }
+        drop(world);
+
+        state.fail_next_commit(failure);
+        *wait = stage.step(now);
+        if *wait == Wait::Done {
+            self.stages.remove(index);
+        }
+        shared.lock().risk_crash(scenario.crash_odds * if failure.is_some() { 1 } else { 6 });
+    }
+}
+
+fn due((stage, wait): &(Stage, Wait)) -> Option<Duration> {
+    match wait {
+        Wait::Until(moment) if !stage.is_signalled() => {
+            Some(*moment).filter(|moment| *moment < Duration::MAX)
+        }
+        Wait::Signal if !stage.is_signalled() => None,
+        _ => Some(Duration::ZERO),
+    }
+}

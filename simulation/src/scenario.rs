@@ -1,0 +1,76 @@
+//! What one seed is about. Each kind of trouble is absent from many seeds, so that none hides another.
+
+use fishweir_event::source::Mode;
+
+use crate::dice::Dice;
+
+pub(crate) const STATE: &str = "/state";
+pub(crate) const LOGS: &str = "/logs";
+const OUTPUTS: &[&str] = &["/out/first/events", "/out/second/events"];
+
+/// Fields that end in `_odds` are for [`Dice::one_in`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scenario {
+    pub(crate) mode: Mode,
+    pub(crate) outputs: &'static [&'static str],
+    pub(crate) keeps_events: bool,
+    pub(crate) has_push: bool,
+    pub(crate) is_multiline: bool,
+    /// Whether the pattern matches only the live logs, and covers the rest as their families.
+    pub(crate) names_live_logs: bool,
+    pub(crate) segment_bytes: u64,
+    pub(crate) memory_limit_bytes: usize,
+    pub(crate) small_turn_odds: u32,
+
+    pub(crate) families: usize,
+    pub(crate) actions: usize,
+    /// The longest pause between two actions.
+    pub(crate) pause_ms: u64,
+    pub(crate) max_open: usize,
+    pub(crate) has_birth_times: bool,
+    pub(crate) reuses_inodes: bool,
+    pub(crate) tick_ns: i64,
+    pub(crate) is_watched: bool,
+    pub(crate) missed_hint_odds: u32,
+    pub(crate) race_odds: u32,
+    pub(crate) read_error_odds: u32,
+    pub(crate) clock_step_odds: u32,
+
+    pub(crate) crash_odds: u32,
+    pub(crate) disk_error_odds: u32,
+    pub(crate) full_disk_odds: u32,
+    pub(crate) sink_error_odds: u32,
+}
+
+impl Scenario {
+    pub(crate) fn new(dice: &mut Dice) -> Self {
+        let outputs = &OUTPUTS[..dice.pick(&[0, 1, 1, 2])];
+        Self {
+            mode: dice.pick(&[Mode::Follow, Mode::Follow, Mode::ToEnd]),
+            outputs,
+            keeps_events: outputs.is_empty() || dice.one_in(5),
+            has_push: dice.one_in(4),
+            is_multiline: dice.one_in(5),
+            names_live_logs: dice.one_in(3),
+            segment_bytes: dice.pick(&[1, 400, 2000]),
+            memory_limit_bytes: dice.pick(&[1, 8000, 1 << 20]),
+            small_turn_odds: dice.pick(&[0, 2, 8]),
+            families: dice.pick(&[1, 1, 2, 3]),
+            actions: dice.pick(&[10, 20, 30, 50]),
+            pause_ms: dice.pick(&[5, 300, 3000]),
+            max_open: dice.pick(&[2, 3, 100]),
+            has_birth_times: dice.rng.bool(),
+            reuses_inodes: dice.rng.bool(),
+            tick_ns: dice.pick(&[1, 4_000_000, 1_000_000_000]),
+            is_watched: !dice.one_in(4),
+            missed_hint_odds: dice.pick(&[0, 0, 3]),
+            race_odds: dice.pick(&[0, 10, 40]),
+            read_error_odds: dice.pick(&[0, 0, 0, 50]),
+            clock_step_odds: dice.pick(&[0, 0, 0, 15]),
+            crash_odds: dice.pick(&[0, 15, 40, 100]),
+            disk_error_odds: dice.pick(&[0, 0, 10, 40]),
+            full_disk_odds: dice.pick(&[0, 0, 12]),
+            sink_error_odds: dice.pick(&[0, 0, 6]),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The system calls of the file source. The logs may change just before any of them.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use fishweir_files::volume::{Handle, Hints, Kind, Volume};
+use fishweir_seekstate::{Located, Stat};
+
+use crate::scenario::LOGS;
+use crate::world::{Shared, World};
+
+pub(crate) const NODE: &str = "simulation";
+
+pub(crate) struct SimulatedVolume(pub(crate) Shared);
+
+fn call<T: fmt::Debug>(
+    world: &Shared,
+    what: fmt::Arguments<'_>,
+    act: impl FnOnce(&mut World) -> io::Result<T>,
+) -> io::Result<T> {
+    let world = &mut *world.lock();
+    world.enter()?;
+    if world.races_left > 0 && world.strikes(world.scenario.race_odds) {
+        for _ in 0..world.dice.pick(&[1, 1, 2, 5]).min(world.races_left) {
+            world.races_left -= 1;
+            world.change_logs();
+        }
+    }
+    let result = act(world);
+    world.dice.note("volume", format_args!("{what}: {:?}", result.as_ref().map_err(io::Error::kind)));
+    result
+}
+
+fn risk_error(world: &mut World) -> io::Result<()> {
+    if world.strikes(world.scenario.read_error_odds) {
+        Err(io::Error::other("input/output error"))
+    } else {
+        Ok(())
+    }
+}
+
+fn is_folder(path: &Path) -> bool {
+    [LOGS, "/"].iter().any(|folder| path.as_os_str() == *folder)
+}
+
+fn find(world: &World, path: &Path) -> io::Result<usize> {
+    let name = path.to_str().and_then(|path| path.strip_prefix(LOGS)?.strip_prefix('/'));
+    name.and_then(|name| world.logs.names.get(name).copied()).ok_or_else(|| ErrorKind::NotFound.into())
+}
+
+impl Volume for SimulatedVolume {
+    fn node(&self) -> &str {
+        NODE
+    }
+
+    fn host(&self) -> &str {
+        NODE
+    }
+
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
+        let names: Vec<OsString> = call(&self.0, format_args!("list"), |world| {
+            let names = world.logs.names.keys().rev().filter(|_| folder.as_os_str() == LOGS);
+            Ok(names.map(OsString::from).collect())
+        })?;
+        Ok(names.into_iter().map(|name| (name, Kind::File)).collect())
+    }
+
+    fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
+        if is_folder(path) {
+            return Ok((Kind::Folder, Stat { device: 1, inode: 2, ..Stat::default() }));
+        }
+        let mut stat = Stat::default();
+        call(&self.0, format_args!("size of {}", path.display()), |world| {
+            stat = world.logs.nodes[find(world, path)?].stat;
+            Ok(stat.size)
+        })?;
+        Ok((Kind::File, stat))
+    }
+
+    fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
+        if is_folder(path) { Ok(path.into()) } else { find(&self.0.lock(), path).map(|_| path.into()) }
+    }
+
+    fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>> {
+        let node = call(&self.0, format_args!("open {}", path.display()), |world| {
+            let node = risk_error(world).and(find(world, path))?;
+            world.logs.nodes[node].handles += 1;
+            Ok(node)
+        })?;
+        Ok(Box::new(OpenLog { world: self.0.clone(), node }))
+    }
+
+    fn max_open(&self) -> usize {
+        self.0.lock().scenario.max_open
+    }
+
+    fn being_written(&mut self) -> HashSet<(u64, u64)> {
+        let world = self.0.lock();
+        let written = world.logs.nodes.iter().filter(|node| node.has_writer);
+        written.map(|node| (node.stat.device, node.stat.inode)).collect()
+    }
+
+    fn watch(&mut self, _: &Path, hints: &Hints) -> bool {
+        let world = &mut *self.0.lock();
+        world.logs.hints = world.scenario.is_watched.then(|| hints.clone());
+        world.scenario.is_watched
+    }
+}
+
+struct OpenLog {
+    world: Shared,
+    node: usize,
+}
+
+impl Handle for OpenLog {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        call(&self.world, format_args!("read {} from {offset}", self.node), |world| {
+            risk_error(world)?;
+            io::Read::read(
+                &mut world.logs.nodes[self.node].bytes.get(offset as usize..).unwrap_or_default(),
+                buffer,
+            )
+        })
+    }
+
+    fn stat(&mut self) -> io::Result<Located> {
+        let mut located = Located { stat: Stat::default(), is_deleted: false };
+        call(&self.world, format_args!("size of {}", self.node), |world| {
+            let node = &world.logs.nodes[self.node];
+            located = Located { stat: node.stat, is_deleted: node.name.is_none() };
+            Ok(node.stat.size)
+        })?;
+        Ok(located)
+    }
+}
+
+impl Drop for OpenLog {
+    fn drop(&mut self) {
+        self.world.lock().logs.nodes[self.node].handles -= 1;
+    }
+}

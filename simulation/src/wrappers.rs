@@ -1,0 +1,114 @@
+//! The real source and destination, with small turns and with faults of their own.
+
+use std::path::PathBuf;
+
+use fishweir_event::sink::{Encoder, Flushed};
+use fishweir_event::source::{Allowance, Flow, Start, Turn};
+use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, Notice, Sink, Source};
+use fishweir_files::{FileSink, Files};
+
+use crate::world::Shared;
+
+/// Enough for every small file, and less to clear than a full allowance.
+const TURN: Allowance = Allowance { events: 1000, bytes: 32 << 10 };
+
+/// Cuts some turns short, so that a small file takes several batches. It traces each turn.
+pub(crate) struct Rationed(pub(crate) Files, pub(crate) Shared);
+
+impl Source for Rationed {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn open(&mut self, start: Start) -> Result<(), Fault> {
+        self.0.open(start)
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        self.0.inputs()
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        let mut ration = TURN;
+        {
+            let world = &mut *self.1.lock();
+            if world.dice.one_in(world.scenario.small_turn_odds) {
+                ration =
+                    Allowance { events: world.dice.pick(&[1, 3, 100]), bytes: world.dice.pick(&[10, 400]) };
+            }
+        }
+        let Turn { input, now, allowance, stopping, batch, changes, .. } = turn;
+        let mut inner = Turn::new(now, batch, changes);
+        (inner.input, inner.stopping) = (input, stopping);
+        inner.allowance = Allowance {
+            events: allowance.events.min(ration.events),
+            bytes: allowance.bytes.min(ration.bytes),
+        };
+        let flow = self.0.poll(inner);
+
+        let dice = &mut self.1.lock().dice;
+        for Checkpoint { stream, range, row, .. } in &changes.checkpoints {
+            let (id, file, status) = (stream.0 >> 48, &row.file, row.status);
+            dice.note("source", format_args!("{id:04x} {file} {range:?} of {}, {status:?}", row.size));
+        }
+        changes.notices.iter().for_each(|notice| dice.note("source", format_args!("{notice}")));
+        flow
+    }
+}
+
+/// Fails now and then, before or after doing its work.
+pub(crate) struct Flaky(pub(crate) FileSink, pub(crate) Shared);
+
+impl Flaky {
+    fn attempt<T>(
+        &mut self,
+        what: &str,
+        act: impl FnOnce(&mut FileSink) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let risk = || {
+            let world = &mut *self.1.lock();
+            if !world.strikes(world.scenario.sink_error_odds * 2) {
+                return Ok(());
+            }
+            world.dice.note("sink", format_args!("fails to {what}"));
+            Err(Fault::new(FaultKind::Temporary, "the destination is down"))
+        };
+        risk()?;
+        let result = act(&mut self.0)?;
+        risk().map(|()| result)
+    }
+}
+
+impl Sink for Flaky {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
+        self.attempt("open", |sink| sink.open(mark))
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        self.attempt("write", |sink| sink.write(batch))
+    }
+
+    fn encoder(&self) -> Option<Box<dyn Encoder>> {
+        self.0.encoder()
+    }
+
+    fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
+        self.attempt("write", |sink| sink.write_encoded(batch, encoded))
+    }
+
+    fn flush(&mut self) -> Result<Flushed, Fault> {
+        self.attempt("flush", FileSink::flush)
+    }
+
+    fn take_notices(&mut self) -> Vec<Notice> {
+        self.0.take_notices()
+    }
+
+    fn paths(&self) -> Vec<PathBuf> {
+        self.0.paths()
+    }
+}
