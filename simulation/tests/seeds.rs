@@ -6,9 +6,8 @@ use fishweir_simulation::{Simulation, SyncSite};
 
 fn pass(seeds: Range<u64>) {
     for seed in seeds {
-        if let Some(failure) = Simulation::new(seed).run().failure {
-            panic!("{}seed {seed}: {failure}", Simulation::new(seed).traced().run().trace);
-        }
+        let simulation = Simulation::new(seed);
+        assert_eq!(simulation.run().failure, None, "\n{}seed {seed}", simulation.traced().run().trace);
     }
 }
 
