@@ -13,6 +13,7 @@ mod dice;
 mod disk;
 mod family;
 mod generation;
+mod limits;
 mod logs;
 mod media;
 mod oracle;

@@ -22,6 +22,9 @@ pub(crate) fn judge(
 ) -> Result<u64, Failure> {
     let scenario = world.lock().scenario;
     let totals = state.ledger().totals();
+    if totals.dropped > 0 && scenario.limits.may_drop() {
+        return judge_drops(world, state);
+    }
     let mut texts = Vec::new();
     if scenario.keeps_events {
         let events = stored_events(state, segments)?;
@@ -58,6 +61,22 @@ pub(crate) fn judge(
         format!("{} bytes count as lost, of {missing}", totals.lost_bytes)
     })?;
     Ok(tally.lines)
+}
+
+/// Checks that each destination has as many events as the ledger says, and that the rest count as dropped.
+fn judge_drops(world: &Shared, state: &State) -> Result<u64, Failure> {
+    let (world, ledger, mut lines) = (world.lock(), state.ledger(), 0);
+    let totals = ledger.totals();
+    let wrong = || format!("the ledger is wrong after drops: {ledger:?}");
+    ensure(totals.queued == 0 && totals.read == totals.delivered + totals.dropped, wrong)?;
+    for path in world.scenario.outputs {
+        let counts = ledger.destinations.iter().find(|(name, _)| name.ends_with(path));
+        let counts = counts.map_or(DestinationCounts::default(), |(_, counts)| *counts);
+        lines = world.media.bytes(Path::new(path)).split_inclusive(|byte| *byte == b'\n').count() as u64;
+        ensure(counts.accepted == counts.delivered + counts.dropped, wrong)?;
+        ensure(world.scenario.is_multiline || counts.delivered == lines, wrong)?;
+    }
+    Ok(lines)
 }
 
 fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Failure> {

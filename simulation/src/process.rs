@@ -47,6 +47,7 @@ impl Process {
         if scenario.keeps_events {
             builder = builder.store();
         }
+        builder = scenario.limits.apply(builder);
         let mut pusher = None;
         if scenario.has_push {
             let (source, sender) = Push::new(Metadata::new(NODE, "push", "push"));

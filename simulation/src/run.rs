@@ -157,6 +157,7 @@ impl Run<'_> {
         }
         self.process.iter_mut().for_each(|process| process.is_undisturbed = false);
         self.advance(until, steps)?;
+        self.process.iter().try_for_each(|process| self.scenario.limits.check(&process.monitor.status()))?;
         let monotonic = &mut self.world.lock().dice.monotonic;
         *monotonic = until.max(*monotonic);
         Ok(())

@@ -3,6 +3,7 @@
 use fishweir_event::source::Mode;
 
 use crate::dice::Dice;
+use crate::limits::Limits;
 
 pub(crate) const STATE: &str = "/state";
 pub(crate) const LOGS: &str = "/logs";
@@ -40,12 +41,13 @@ pub(crate) struct Scenario {
     pub(crate) disk_error_odds: u32,
     pub(crate) full_disk_odds: u32,
     pub(crate) sink_error_odds: u32,
+    pub(crate) limits: Limits,
 }
 
 impl Scenario {
     pub(crate) fn new(dice: &mut Dice) -> Self {
         let outputs = &OUTPUTS[..dice.pick(&[0, 1, 1, 2])];
-        Self {
+        let scenario = Self {
             mode: dice.pick(&[Mode::Follow, Mode::Follow, Mode::ToEnd]),
             outputs,
             keeps_events: outputs.is_empty() || dice.one_in(5),
@@ -71,6 +73,12 @@ impl Scenario {
             disk_error_odds: dice.pick(&[0, 0, 10, 40]),
             full_disk_odds: dice.pick(&[0, 0, 12]),
             sink_error_odds: dice.pick(&[0, 0, 6]),
+            limits: Limits::default(),
+        };
+        // With dice of their own, the limits change no run in which they do not act.
+        Self {
+            limits: Limits::new(&mut Dice::new(!dice.rng.get_seed(), false), scenario.keeps_events),
+            ..scenario
         }
     }
 }

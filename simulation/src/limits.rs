@@ -1,0 +1,75 @@
+//! The safeguards of one seed, set low enough to act, and what must hold of them.
+
+use std::time::Duration;
+
+use fishweir_engine::{Builder, Status};
+use fishweir_governor::{GovernorSettings, QueueSettings, QueueSize, Threshold, TransferSettings, WhenFull};
+
+use crate::dice::Dice;
+use crate::run::Failure;
+
+/// Zero is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Limits {
+    eps: u64,
+    queue_events: u64,
+    when_full: WhenFull,
+    transfer_records: u64,
+}
+
+impl Limits {
+    /// A store that keeps events gets no cap, since it would never have room again.
+    pub(crate) fn new(dice: &mut Dice, keeps_events: bool) -> Self {
+        Self {
+            eps: dice.pick(&[0, 0, 0, 20]),
+            queue_events: if keeps_events { 0 } else { dice.pick(&[0, 0, 12]) },
+            when_full: dice.pick(&[
+                WhenFull::Wait,
+                WhenFull::Wait,
+                WhenFull::DropNewest,
+                WhenFull::DropOldest,
+            ]),
+            transfer_records: dice.pick(&[0, 0, 0, 7]),
+        }
+    }
+
+    /// Whether events may be dropped.
+    pub(crate) fn may_drop(&self) -> bool {
+        self.queue_events > 0 && self.when_full != WhenFull::Wait
+    }
+
+    pub(crate) fn apply(&self, mut builder: Builder) -> Builder {
+        if let Ok(eps) = self.eps.try_into() {
+            let (eps_threshold, window) = (Threshold::Eps(eps), Duration::from_millis(100));
+            builder = builder.governor(GovernorSettings {
+                eps_threshold,
+                events_threshold: 1,
+                window,
+                ..Default::default()
+            });
+        }
+        if let Ok(events) = self.queue_events.try_into() {
+            builder = builder.queue(QueueSettings {
+                limit: QueueSize::Events(events),
+                when_full: self.when_full,
+                reserve: None,
+            });
+        }
+        if self.transfer_records > 0 {
+            builder =
+                builder.transfer_cache(TransferSettings { limit: self.transfer_records, resume_percent: 50 });
+        }
+        builder
+    }
+
+    /// Checks what must hold at any moment.
+    pub(crate) fn check(&self, status: &Status) -> Result<(), Failure> {
+        let it = status.ledger.totals();
+        if it.read != it.delivered + it.queued + it.dropped + it.filtered
+            || (it.dropped > 0 && !self.may_drop())
+        {
+            return Err(format!("the ledger is wrong: {:?}", status.ledger).into());
+        }
+        Ok(())
+    }
+}
