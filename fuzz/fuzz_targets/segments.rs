@@ -69,7 +69,7 @@ fn check(input: &mut Unstructured<'_>) -> Result<()> {
         events += add_frame(&mut segment, events, input)?;
     }
     let mark =
-        (has_mark && events > 0).then(|| Position { segment: 0, offset: segment.len() as u64, events });
+        (has_mark && events > 0).then_some(Position { segment: 0, offset: segment.len() as u64, events });
     segment.truncate(cut.map_or(usize::MAX, usize::from));
     flipped.and_then(|at| segment.get_mut(usize::from(at))).into_iter().for_each(|byte| *byte = !*byte);
 
