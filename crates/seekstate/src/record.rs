@@ -139,15 +139,20 @@ impl Record {
         self.cursor.offset.saturating_sub(self.start).min(WINDOW_BYTES as u64) as usize
     }
 
+    /// How many bytes a read must have, window included, to be [confirmed](Self::confirms). It is more than
+    /// the window while the head hash covers bytes that are still unread.
+    pub fn confirming_len(&self) -> usize {
+        let starts_at_head = self.cursor.offset - self.start <= WINDOW_BYTES as u64;
+        self.window_len().max(if starts_at_head { self.head_len as usize } else { 0 })
+    }
+
     /// Whether `read`, which starts [`window_len`](Self::window_len) before the seek pointer, is still
-    /// this stream. If not, the file was truncated or rewritten. A first read must cover the whole
-    /// [head](Self::head).
+    /// this stream. If not, the file was truncated or rewritten.
     pub fn confirms(&self, read: &[u8]) -> bool {
-        let is_unread = self.cursor.offset == self.start;
-        let head_differs =
-            || read.get(..self.head_len as usize).is_none_or(|h| hash::crc(h) != self.head_hash);
-        read.get(..self.window_len()).is_some_and(|window| hash::window(window) == self.cursor.window_hash)
-            && !(is_unread && head_differs())
+        let (window_len, len) = (self.window_len(), self.confirming_len());
+        read.len() >= len
+            && hash::window(&read[..window_len]) == self.cursor.window_hash
+            && (len == window_len || hash::crc(&read[..len]) == self.head_hash)
     }
 
     /// Moves the seek pointer to the end of `read`, which starts `window_len` before it.
@@ -170,7 +175,8 @@ impl Record {
         let total = done + new.len() as u64;
         let crc_of_first = |len: u64| hash::extend(crc, &new[..(len - done) as usize]);
         let head_len = total.min(self.head_goal.into());
-        if head_len > done.max(self.head_len.into()) {
+        // A long head's unread end was not confirmed, so what has been read takes its place.
+        if head_len > done && (head_len > self.head_len.into() || done > WINDOW_BYTES as u64) {
             (self.head_len, self.head_hash) = (head_len as u32, crc_of_first(head_len));
             self.lead = if done < WINDOW_BYTES as u64 { hash::lead(read) } else { self.lead };
         }

@@ -178,7 +178,7 @@ impl Pool {
     pub(super) fn confirmed_size(&mut self, record: &Record) -> Option<u64> {
         let mut handle = self.volume.open(record.path()).ok()?;
         let stat = handle.stat().ok()?.stat;
-        let mut bytes = vec![0; record.window_len().max(record.head().1)];
+        let mut bytes = vec![0; record.confirming_len()];
         let read = handle.read_at(record.cursor().offset - record.window_len() as u64, &mut bytes).ok()?;
         (stat.is_same_file(record.stat()) && record.confirms(&bytes[..read])).then_some(stat.size)
     }

@@ -2,7 +2,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
-use fishweir_event::source::Allowance;
+use fishweir_event::source::{Allowance, Mode};
 use fishweir_event::{Flags, NoticeKind};
 use fishweir_offsets::Status::{Complete, InProgress};
 
@@ -238,4 +238,21 @@ fn a_last_line_with_no_newline_is_delivered_once_its_file_has_rotated() {
     site.rotate("app.log");
     site.pass(10);
     assert_eq!((&*site.read[1], site.details[1].0), ("half", Flags::UNTERMINATED));
+}
+
+#[test]
+fn copytruncate_is_noticed_when_only_a_short_shared_header_has_been_read() {
+    let mut site = Site::new();
+    site.written.push("#Fields".into());
+    site.append_bytes("app.log", b"#Fields\n");
+    site.append("app.log", 5);
+    site.allowance.events = 1;
+    site.start(site.files("app.log"), Mode::Follow);
+    site.turn();
+    site.append_bytes("app.log.1", &site.bytes("app.log"));
+    site.written.push("#Fields".into());
+    fs::write(site.path("app.log"), [b"#Fields\n", &site.lines(9)[..]].concat()).unwrap();
+    site.pass(10);
+    site.ingest("app.log");
+    site.check();
 }
