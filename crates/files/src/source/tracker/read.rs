@@ -252,8 +252,7 @@ impl Tracker {
         let record = self.catalog.get(reading.id).ok_or_else(replaced)?;
         let content = self.pool.open(record.path(), &reading.stat)?;
         let (window_len, is_archive) = (record.window_len(), record.is_archive());
-        // A first read has no window, so the head vouches for it.
-        let checked = if window_len == 0 { wanted.max(record.head().1) } else { wanted };
+        let checked = wanted.max(record.confirming_len() - window_len);
         // Reading no further than the size keeps the recorded time as late as any line that was read.
         let available = if is_archive { u64::MAX } else { reading.stat.size.saturating_sub(reading.cursor) };
         let buffer = reading.batch.spare(window_len + available.min(checked as u64) as usize);
