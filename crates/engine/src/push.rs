@@ -6,9 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_event::source::{Allowance, Flow, Start, Turn};
-use fishweir_event::{
-    Batch, Event, Fault, FieldEntry, Flags, Metadata, Receipt, Source, StreamId, Timestamp, Verdict,
-};
+use fishweir_event::{Batch, Event, Fault, Flags, Metadata, Receipt, Source, StreamId, Timestamp, Verdict};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The queue is full once it holds this many batches of [`Allowance::FULL`], or their bytes.
@@ -188,7 +186,7 @@ impl Pusher {
                 if run_in.replace(loads) != Some(loads) {
                     to.begin_run(run.stream, run.metadata.clone());
                 }
-                copy_event(batch, entry, to);
+                to.push_copy(batch, entry);
             }
         }
         if let Some(receipt) = receipt {
@@ -215,29 +213,9 @@ impl Pusher {
     }
 }
 
-/// Adds an event of `from` to the current run of `to`.
-pub(crate) fn copy_event(from: &Batch, entry: &fishweir_event::Entry, to: &mut Batch) {
-    let mut copy = *entry;
-    copy.span = to.append(from.slice(entry.span));
-    to.append(b"\n");
-    to.push_entry(copy);
-    for field in from.fields_of(entry) {
-        let (name, value) = (to.append(from.slice(field.name)), to.append(from.slice(field.value)));
-        to.push_field(FieldEntry { name, value, ..*field });
-    }
-}
-
 /// Moves the first events of `from`, as many as `allowance` lets through, to `to`.
 fn move_some(from: &mut Batch, to: &mut Batch, allowance: Allowance) {
-    'runs: for (run, entries) in from.runs() {
-        to.begin_run(run.stream, run.metadata.clone());
-        for entry in entries {
-            if to.len() >= allowance.events || to.buffer().len() >= allowance.bytes {
-                break 'runs;
-            }
-            copy_event(from, entry, to);
-        }
-    }
+    to.extend_within(from, 0, allowance);
     let mut seen = 0;
     from.retain(|_: Event<'_>| {
         seen += 1;

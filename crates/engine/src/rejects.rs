@@ -9,8 +9,6 @@ use std::time::Duration;
 use fishweir_event::disk::{Access, Disk};
 use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, StreamId};
 
-use crate::push::copy_event;
-
 /// At this size the destination stops, so that one which rejects everything cannot fill the disk.
 const FILE_LIMIT_BYTES: u64 = 256 << 20;
 const REASON_BYTES: usize = 1024;
@@ -48,9 +46,7 @@ fn part(batch: &Batch, places: Range<usize>) -> Batch {
     for (run, entries) in batch.runs() {
         let within = |place: usize| place.saturating_sub(first).min(entries.len());
         part.begin_run(run.stream, run.metadata.clone());
-        entries[within(places.start)..within(places.end)]
-            .iter()
-            .for_each(|it| copy_event(batch, it, &mut part));
+        entries[within(places.start)..within(places.end)].iter().for_each(|it| part.push_copy(batch, it));
         first += entries.len();
     }
     part

@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::source::Allowance;
 use crate::{Event, Flags, Metadata, StreamId, Timestamp};
 
 /// A range of a batch's buffer.
@@ -232,6 +233,63 @@ impl Batch {
         let dropped = self.entries.len() - kept;
         self.entries.truncate(kept);
         dropped as u64
+    }
+
+    /// Adds a copy of every event of `other`, and of its whole buffer.
+    pub fn extend(&mut self, other: &Self) {
+        let (shift, first_field) = (self.append(other.buffer()).start, self.fields.len() as u32);
+        let moved = |span: Span| Span { start: span.start + shift, end: span.end + shift };
+        self.fields.extend(other.fields.iter().map(|field| FieldEntry {
+            name: moved(field.name),
+            value: moved(field.value),
+            ..*field
+        }));
+        for (run, entries) in other.runs() {
+            self.begin_run(run.stream, run.metadata.clone());
+            self.entries.extend(entries.iter().map(|entry| Entry {
+                span: moved(entry.span),
+                first_field: entry.first_field + first_field,
+                ..*entry
+            }));
+        }
+    }
+
+    /// Adds a copy of the events of `from` from number `first` on, for as long as this batch is within
+    /// `allowance`, and returns how many that was.
+    pub fn extend_within(&mut self, from: &Self, first: usize, allowance: Allowance) -> usize {
+        let before = self.len();
+        let mut runs = from.runs.iter().skip(from.runs.partition_point(|run| run.first <= first).max(1) - 1);
+        let mut next_run = runs.next();
+        for (at, entry) in from.entries.iter().enumerate().skip(first) {
+            if self.len() >= allowance.events || self.used >= allowance.bytes {
+                break;
+            }
+            while let Some(run) = next_run.filter(|run| run.first <= at) {
+                self.begin_run(run.stream, run.metadata.clone());
+                next_run = runs.next();
+            }
+            self.push_copy(from, entry);
+        }
+        self.len() - before
+    }
+
+    /// Adds a copy of one event of `from` to the current run.
+    pub fn push_copy(&mut self, from: &Self, entry: &Entry) {
+        let span = self.append(from.slice(entry.span));
+        self.append(b"\n");
+        self.push_entry(Entry { span, ..*entry });
+        for field in from.fields_of(entry) {
+            let (name, value) = (self.append(from.slice(field.name)), self.append(from.slice(field.value)));
+            self.push_field(FieldEntry { name, value, ..*field });
+        }
+    }
+
+    /// Adds `by` to the position of each event from number `first` on, wrapping around.
+    pub fn shift_positions(&mut self, first: usize, by: u64) {
+        self.entries
+            .iter_mut()
+            .skip(first)
+            .for_each(|entry| entry.position = entry.position.wrapping_add(by));
     }
 
     /// Removes everything, and keeps the memory.

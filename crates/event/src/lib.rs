@@ -34,7 +34,7 @@ pub use decode::{
 };
 pub use event::{Event, EventId, Flags, Metadata, Value};
 pub use fault::{Fault, FaultKind};
-pub use fields::{FieldParser, Parsed, Parser, ParserError, ParserState};
+pub use fields::{FieldParser, Json, Parsed, Parser, ParserError, ParserState};
 pub use fishweir_seekstate::StreamId;
 pub use output::{Format, UnknownFormat};
 pub use rules::{Redaction, RuleError, Rules};

@@ -122,6 +122,18 @@ impl Rules {
         self.apply_noting(batch, first_entry, |_, _| {})
     }
 
+    /// Whether a rule drops an event with this text. [`apply`](Self::apply) is quicker for a whole batch.
+    pub fn drops(&self, text: &[u8]) -> bool {
+        let text = crate::text::lossy(text);
+        self.drop.iter().any(|pattern| pattern.regex.is_match(&text))
+    }
+
+    /// What the redactions make of `text`, if any of them matches.
+    pub fn redacted(&mut self, text: &[u8]) -> Option<&[u8]> {
+        self.redact.iter_mut().for_each(|(pattern, _)| pattern.possible = true);
+        (!self.redact.is_empty() && self.redact(&crate::text::lossy(text))).then_some(self.before.as_bytes())
+    }
+
     /// Also tells `dropped` of each dropped event, and of the index that the next kept one gets.
     pub(crate) fn apply_noting(
         &mut self,

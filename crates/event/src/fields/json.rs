@@ -3,7 +3,7 @@
 //! Finding the same spans through serde_json's `RawValue` takes several times as long.
 
 use super::found::Found;
-use super::quoted::Quoted;
+use super::quoted::{Quoted, unescape};
 
 /// With the level that JSON output adds, this stays below the 128 at which many readers give up.
 const MAX_DEPTH: usize = 100;
@@ -22,6 +22,76 @@ pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
         }
     })?;
     skip_space(rest).is_empty().then_some(())
+}
+
+/// One JSON value, checked in full and not yet taken apart. Nothing is allocated to read one.
+///
+/// ```
+/// use fishweir_event::Json;
+///
+/// let (value, rest) = Json::read(br#" "caf\u00e9" 42"#).unwrap();
+/// assert_eq!((value.string(&mut Vec::new()), rest), (Some("café".as_bytes()), &b" 42"[..]));
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Json<'a> {
+    text: &'a [u8],
+    has_escapes: bool,
+}
+
+impl<'a> Json<'a> {
+    /// The value that `text` begins with, after any white space, and what follows it. Gives `None` if it
+    /// is malformed, cut off, or nested 100 deep.
+    #[inline]
+    pub fn read(text: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let text = skip_space(text);
+        let (has_escapes, rest) = match text {
+            [b'"', inside @ ..] => string(inside).map(|(quoted, rest)| (quoted.has_escapes, rest))?,
+            _ => (false, skip_value(text, 1)?),
+        };
+        Some((Self { text: &text[..text.len() - rest.len()], has_escapes }, rest))
+    }
+
+    /// Gives `member` each name and value of the object that `text` begins with, and returns what follows
+    /// it. Gives `None`, perhaps after some members, if there is no valid object.
+    #[inline]
+    pub fn read_object(text: &'a [u8], mut member: impl FnMut(Self, Self)) -> Option<&'a [u8]> {
+        items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
+            let (name, rest) = key(text)?;
+            let (value, rest) = Self::read(rest)?;
+            member(Self { text: &text[..name.inside.len() + 2], has_escapes: name.has_escapes }, value);
+            Some(rest)
+        })
+    }
+
+    /// The same for the elements of an array.
+    pub fn read_array(text: &'a [u8], mut element: impl FnMut(Self)) -> Option<&'a [u8]> {
+        items(skip_space(text).strip_prefix(b"[")?, b']', |text| {
+            let (value, rest) = Self::read(text)?;
+            element(value);
+            Some(rest)
+        })
+    }
+
+    /// The value as it was written.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.text
+    }
+
+    /// Its text, if it is a string. `scratch` is overwritten if there are escapes to resolve.
+    #[inline]
+    pub fn string<'s>(self, scratch: &'s mut Vec<u8>) -> Option<&'s [u8]>
+    where
+        'a: 's,
+    {
+        let [b'"', inside @ .., b'"'] = self.text else { return None };
+        if !self.has_escapes {
+            return Some(inside);
+        }
+        scratch.clear();
+        unescape(inside, scratch);
+        Some(scratch)
+    }
 }
 
 /// Reads items between commas up to `close`. Like each function here, it returns what follows.

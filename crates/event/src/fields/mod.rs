@@ -17,6 +17,7 @@ use crate::{Batch, Flags, Rules, Span};
 pub use columns::ParserState;
 use found::Found;
 use groups::Groups;
+pub use json::Json;
 pub use parser::{Parser, ParserError};
 
 /// The most fields that a parser gives one event. An event with more stays unparsed.

@@ -192,7 +192,7 @@ impl TimeState {
     }
 
     /// Records a time that came from outside the line.
-    pub(crate) fn set_last(&mut self, time: Timestamp) {
+    pub fn set_last(&mut self, time: Timestamp) {
         self.last = Some(time);
     }
 
