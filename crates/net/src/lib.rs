@@ -1,0 +1,17 @@
+//! What every network source and destination of fishweir configures in the same way: [`Tls`] and [`Secret`]s.
+//!
+//! ```
+//! use fishweir_net::Secret;
+//!
+//! let token = Secret::new("s3cr3t")?;
+//! assert!(token.matches(b"s3cr3t"));
+//! assert_eq!(format!("{token:?}"), "Secret(..)");
+//! # Ok::<(), fishweir_net::SecretError>(())
+//! ```
+
+mod secret;
+mod tls;
+
+pub use rustls;
+pub use secret::{Secret, SecretError, SecretSource};
+pub use tls::{Tls, TlsError, crypto};

@@ -1,0 +1,159 @@
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use serde::Deserialize;
+
+/// The PEM files of one end of a TLS 1.2 or 1.3 connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// This end's certificate, followed by any intermediate ones. A server needs it.
+    pub cert: Option<PathBuf>,
+    /// Its private key, unencrypted. By default it is in the certificate's file.
+    pub key: Option<PathBuf>,
+    /// The authorities that vouch for the other end. With it, a server requires client certificates.
+    pub ca: Option<PathBuf>,
+}
+
+/// A [`Tls`] setting that cannot be used. It never holds any part of a key.
+#[derive(Debug, thiserror::Error)]
+#[error("tls.{setting}: {cause}")]
+pub struct TlsError {
+    setting: &'static str,
+    cause: String,
+}
+
+fn refused<E: Display>(setting: &'static str) -> impl Fn(E) -> TlsError {
+    move |cause| TlsError { setting, cause: cause.to_string() }
+}
+
+/// The cryptography behind every TLS connection.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler"
+)]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+impl Tls {
+    /// Reads the files, for the end that listens.
+    ///
+    /// # Errors
+    ///
+    /// If there is no certificate, a file cannot be used, or the key is not the certificate's.
+    pub fn server(&self) -> Result<ServerConfig, TlsError> {
+        let (chain, key) =
+            self.identity()?.ok_or("a listener needs a certificate").map_err(refused("cert"))?;
+        let provider = crypto();
+        let verifier = match self.authorities()? {
+            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                .build()
+                .map_err(refused("ca"))?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.map_err(refused("cert"))?.with_client_cert_verifier(verifier);
+        builder.with_single_cert(chain, key).map_err(unusable_key)
+    }
+
+    /// Reads the files, for the end that connects. Without a `ca` it trusts `usual_roots`.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be used, or the key is not the certificate's.
+    pub fn client(&self, usual_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, TlsError> {
+        let builder = ClientConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .map_err(refused("cert"))?
+            .with_root_certificates(self.authorities()?.unwrap_or_else(usual_roots));
+        match self.identity()? {
+            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unusable_key),
+            None => Ok(builder.with_no_client_auth()),
+        }
+    }
+
+    fn identity(&self) -> Result<Option<Identity>, TlsError> {
+        let Some(cert) = &self.cert else {
+            return self
+                .key
+                .as_ref()
+                .map_or(Ok(None), |_| Err(refused("cert")("a key needs its certificate")));
+        };
+        let chain = certificates(cert).map_err(refused("cert"))?;
+        let path = self.key.as_ref().unwrap_or(cert);
+        let key =
+            PrivateKeyDer::from_pem_file(path).map_err(|e| unreadable(path, "unencrypted private key", e));
+        Ok(Some((chain, key.map_err(refused("key"))?)))
+    }
+
+    fn authorities(&self) -> Result<Option<RootCertStore>, TlsError> {
+        let Some(path) = &self.ca else { return Ok(None) };
+        let mut roots = RootCertStore::empty();
+        for certificate in certificates(path).map_err(refused("ca"))? {
+            roots.add(certificate).map_err(|error| refused("ca")(format!("{}: {error}", path.display())))?;
+        }
+        Ok(Some(roots))
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .and_then(|all: Vec<_>| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
+        .map_err(|error| unreadable(path, "certificate", error))
+}
+
+/// The PEM reader's own messages can quote the file.
+fn unreadable(path: &Path, wanted: &str, error: pem::Error) -> String {
+    match error {
+        pem::Error::Io(error) => format!("{}: {error}", path.display()),
+        _ => format!("{} holds no {wanted} in PEM form", path.display()),
+    }
+}
+
+fn unusable_key(error: rustls::Error) -> TlsError {
+    match error {
+        rustls::Error::InconsistentKeys(_) => refused("key")("it is not the key of the certificate"),
+        _ => refused("key")(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mistake_names_its_setting() {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: String| {
+            std::fs::write(dir.path().join(name), text).unwrap();
+            Some(dir.path().join(name))
+        };
+        let [ours, other] =
+            [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+        let cert = write("cert", ours.cert.pem());
+        let both = write("both", ours.cert.pem() + &ours.signing_key.serialize_pem());
+        let wrong = write("wrong", other.signing_key.serialize_pem());
+        let error = |tls: Tls| tls.server().unwrap_err().to_string();
+
+        assert!(Tls { cert: both.clone(), ..Tls::default() }.server().is_ok());
+        assert_eq!(error(Tls::default()), "tls.cert: a listener needs a certificate");
+        assert!(
+            error(Tls { cert: cert.clone(), ..Tls::default() }).contains("holds no unencrypted private key")
+        );
+        assert_eq!(
+            error(Tls { cert, key: wrong.clone(), ca: None }),
+            "tls.key: it is not the key of the certificate"
+        );
+        assert!(error(Tls { cert: both, key: None, ca: wrong }).starts_with("tls.ca: "));
+    }
+}

@@ -1,0 +1,35 @@
+//! Sources that listen: syslog, the HTTP Event Collector, the Ingest API and the protocol of Splunk's
+//! forwarders.
+//!
+//! A [`Receiver`] runs its sockets on threads of its own, so the embedder needs no async runtime. It
+//! acknowledges only what the pipeline has synced, and makes senders wait when the pipeline is behind.
+//!
+//! ```
+//! use std::io::Write;
+//! use fishweir_engine::Pipeline;
+//! use fishweir_receivers::{Protocol, Receiver};
+//!
+//! # let state = tempfile::tempdir()?;
+//! let receiver = Receiver::new(Protocol::SyslogTcp, "127.0.0.1:0");
+//! let address = receiver.local_address();
+//! let pipeline = Pipeline::builder(state.path()).source(receiver).spawn()?;
+//!
+//! let mut sender = std::net::TcpStream::connect(address.get().unwrap())?;
+//! sender.write_all(b"<34>1 2026-12-30T10:15:02Z web1 su - - - failed for root\n")?;
+//! drop(sender);
+//! assert_eq!(pipeline.shutdown()?.events, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod budget;
+mod inbox;
+#[doc(hidden)]
+pub mod offline;
+mod receiver;
+mod server;
+mod settings;
+mod wire;
+
+pub use fishweir_net::{Secret, SecretSource, Tls};
+pub use receiver::{LocalAddress, Receiver};
+pub use settings::{Limits, Protocol, Token};

@@ -1,0 +1,172 @@
+//! A receiver as a pipeline sees it.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+use fishweir_event::source::{Flow, Mode, Start, Turn};
+use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Source, StreamId};
+use fishweir_net::Tls;
+
+use crate::server::{Plan, Server};
+use crate::wire::Collector;
+use crate::{Limits, Protocol, Token};
+
+/// A source that listens on one address. It starts to when its pipeline does.
+///
+/// It has no end, so it needs a pipeline that follows. When that stops, it stores what senders have
+/// already sent and answers the requests that are under way.
+#[derive(Debug)]
+pub struct Receiver {
+    name: String,
+    plan: Plan,
+    local_address: LocalAddress,
+    server: Option<Server>,
+}
+
+/// Where a [`Receiver`] listens, which for port 0 is known only once its pipeline has started.
+#[derive(Clone, Debug, Default)]
+pub struct LocalAddress(Arc<OnceLock<SocketAddr>>);
+
+impl LocalAddress {
+    /// The address, once the pipeline has started.
+    pub fn get(&self) -> Option<SocketAddr> {
+        self.0.get().copied()
+    }
+}
+
+impl Receiver {
+    /// A receiver for `address`, which is `HOST:PORT`. Its name is its URL, such as `hec://0.0.0.0:8088`.
+    pub fn new(protocol: Protocol, address: impl Into<String>) -> Self {
+        let address = address.into();
+        let name = format!("{}://{address}", protocol.scheme());
+        let (decoding, labels, limits) = Default::default();
+        let plan = Plan { protocol, address, tls: None, tokens: Vec::new(), decoding, labels, limits };
+        Self { name, plan, local_address: LocalAddress::default(), server: None }
+    }
+
+    /// Gives it another name, for the ledger, limits and messages.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Requires TLS, and with [`Tls::ca`] also client certificates.
+    #[must_use]
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.plan.tls = Some(tls);
+        self
+    }
+
+    /// Adds a token that senders may present.
+    #[must_use]
+    pub fn token(mut self, token: Token) -> Self {
+        self.plan.tokens.push(token);
+        self
+    }
+
+    /// Sets how events are treated. The size limit, rules, parser and time settings apply to all of them.
+    /// The encoding, multi-line and container settings apply to raw bodies and to a forwarder's chunks.
+    #[must_use]
+    pub fn decoding(mut self, decoding: Decoding) -> Self {
+        self.plan.decoding = decoding;
+        self
+    }
+
+    /// Sets the fields of every event, and the host, source, sourcetype and index of those whose sender
+    /// and token name none. Empty names keep the protocol's defaults.
+    #[must_use]
+    pub fn labels(mut self, labels: Metadata) -> Self {
+        self.plan.labels = labels;
+        self
+    }
+
+    /// Sets its limits.
+    #[must_use]
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.plan.limits = limits;
+        self
+    }
+
+    /// A handle that tells where it listens.
+    pub fn local_address(&self) -> LocalAddress {
+        self.local_address.clone()
+    }
+
+    /// Checks every setting and reads the TLS files, without listening.
+    ///
+    /// # Errors
+    ///
+    /// A [`FaultKind::Config`] that names the setting. A pipeline would refuse to start with the same one.
+    pub fn check(&self) -> Result<(), Fault> {
+        let Plan { protocol, tls, tokens, decoding, labels, limits, .. } = &self.plan;
+        let is_syslog = matches!(protocol, Protocol::SyslogTcp | Protocol::SyslogUdp);
+        let is_repeat = |(at, token): (usize, &Token)| {
+            Token::find(&tokens[..at], |it| it, token.secret.expose().as_bytes()).is_some()
+        };
+        let has_whole_events = is_syslog || *protocol == Protocol::Ingest;
+        let breaks_lines = decoding.encoding.is_some() || decoding.multiline.is_some() || decoding.container;
+        let mistakes = [
+            (protocol.needs_token() && tokens.is_empty(), "it needs a token, or anyone could write to it"),
+            (is_syslog && !tokens.is_empty(), "syslog has no tokens: use TLS with client certificates"),
+            (tokens.iter().enumerate().any(is_repeat), "two of its tokens are the same"),
+            (*protocol == Protocol::SyslogUdp && tls.is_some(), "TLS needs TCP"),
+            (
+                has_whole_events && breaks_lines,
+                "its events arrive whole, so encoding, multiline and container do not apply",
+            ),
+            (
+                !(1..=1_000_000).contains(&limits.max_connections),
+                "max_connections must be from 1 to 1,000,000",
+            ),
+            (
+                !(1 << 10..=1 << 30).contains(&limits.max_body_bytes),
+                "the body limit must be from 1 KiB to 1 GiB",
+            ),
+            (
+                limits.idle_timeout.is_some_and(|idle| !(1..=365 * 86_400).contains(&idle.as_secs())),
+                "idle_timeout must be from a second to a year",
+            ),
+            (limits.busy_timeout.as_secs() > 3600, "busy_timeout must be an hour at most"),
+        ];
+        if let Some((_, mistake)) = mistakes.into_iter().find(|(is_made, _)| *is_made) {
+            return Err(Fault::new(FaultKind::Config, mistake));
+        }
+        tls.as_ref().map(Tls::server).transpose().map_err(|error| Fault::new(FaultKind::Config, error))?;
+        Collector::new(decoding, labels, StreamId::default())
+            .map(drop)
+            .map_err(|error| Fault::new(FaultKind::Config, error))
+    }
+}
+
+impl Source for Receiver {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_replayable(&self) -> bool {
+        false
+    }
+
+    fn open(&mut self, start: Start) -> Result<(), Fault> {
+        if start.mode == Mode::ToEnd {
+            return Err(Fault::new(
+                FaultKind::Config,
+                "a receiver has no end, so it needs a pipeline that keeps running",
+            ));
+        }
+        self.check()?;
+        let server = Server::start(&self.name, &self.plan, start.waker)?;
+        self.local_address.0.get_or_init(|| server.address);
+        self.server = Some(server);
+        Ok(())
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        let server = self.server.as_ref().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
+        let stopping = turn.stopping;
+        match server.hand_over(turn) {
+            Flow::Done if !stopping => Err(Fault::new(FaultKind::Fatal, "it has stopped listening")),
+            flow => Ok(flow),
+        }
+    }
+}

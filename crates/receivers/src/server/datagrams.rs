@@ -1,0 +1,117 @@
+//! Syslog over UDP. While the queue is full the socket is not read, so the kernel's buffer absorbs a burst
+//! and sheds the rest. The kernel counts what it sheds, and that count goes into the ledger.
+
+use std::fmt::Write;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::net::sockopt;
+use tokio::net::UdpSocket;
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+
+use super::listener::bind_first;
+use super::{DRAIN_TIME, Phase, Shared, Workbench};
+use crate::wire::syslog::{self, Origin};
+
+/// What the kernel is asked for. Without privileges it gives no more than `net.core.rmem_max`.
+const KERNEL_BUFFER_BYTES: usize = 16 << 20;
+const COUNT_INTERVAL: Duration = Duration::from_secs(1);
+/// So that a flood of empty datagrams cannot keep the thread.
+const DATAGRAMS_AT_ONCE: usize = 4096;
+
+pub(super) struct Datagrams {
+    socket: UdpSocket,
+    /// The same socket. Reading through this one never relies on what the runtime last heard of it.
+    reader: std::net::UdpSocket,
+    drops: KernelDrops,
+}
+
+impl Datagrams {
+    pub(super) fn bind(address: &str) -> io::Result<(Self, SocketAddr)> {
+        let reader = bind_first(address, std::net::UdpSocket::bind)?;
+        reader.set_nonblocking(true)?;
+        let _ = sockopt::set_socket_recv_buffer_size(&reader, KERNEL_BUFFER_BYTES);
+        #[cfg(target_os = "linux")]
+        let _ = sockopt::set_socket_recv_buffer_size_force(&reader, KERNEL_BUFFER_BYTES);
+        let address = reader.local_addr()?;
+        let table = if address.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" };
+        let drops = KernelDrops { table, inode: rustix::fs::fstat(&reader)?.st_ino.to_string(), counted: 0 };
+        Ok((Self { socket: UdpSocket::from_std(reader.try_clone()?)?, reader, drops }, address))
+    }
+
+    pub(super) async fn serve(mut self, shared: &Shared) {
+        let mut ticks = interval(COUNT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_news = false;
+        loop {
+            tokio::select! {
+                () = shared.reaches(Phase::Stopping) => break,
+                _ = ticks.tick(), if has_news || !shared.inbox.has_room() => {
+                    has_news = false;
+                    self.drops.count(shared);
+                }
+                _ = async { shared.inbox.room().await; self.socket.readable().await } => {
+                    has_news = true;
+                    let _ = self.socket.try_io(tokio::io::Interest::READABLE, || self.read_some(shared));
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+        let until = Instant::now() + DRAIN_TIME;
+        while Instant::now() < until && timeout(until - Instant::now(), shared.inbox.room()).await.is_ok() {
+            if self.read_some(shared).is_err() {
+                break;
+            }
+        }
+        let until = Instant::now() + DRAIN_TIME / 4;
+        let unread =
+            std::iter::from_fn(|| self.reader.recv(&mut [0]).ok()).take_while(|_| Instant::now() < until);
+        shared.inbox.count_dropped(unread.count() as u64);
+        self.drops.count(shared);
+    }
+
+    /// Queues one batch. It fails, usually with `WouldBlock`, once there is no more to read.
+    fn read_some(&self, shared: &Shared) -> io::Result<()> {
+        let mut workbench = shared.workbench();
+        let Workbench { collector, buffer } = &mut *workbench;
+        let (mut last, mut peer, mut outcome) = (None::<IpAddr>, String::new(), Ok(()));
+        for _ in 0..DATAGRAMS_AT_ONCE {
+            outcome = self.reader.recv_from(buffer).map(|(len, from)| {
+                if last.replace(from.ip()) != Some(from.ip()) {
+                    peer.clear();
+                    let _ = write!(peer, "{}", from.ip().to_canonical());
+                }
+                syslog::datagram(&buffer[..len], Origin { peer: &peer, source: &shared.source }, collector);
+            });
+            if outcome.is_err() || collector.is_full() {
+                break;
+            }
+        }
+        shared.inbox.submit(collector, None);
+        outcome
+    }
+}
+
+/// The socket's row in Linux's table of UDP sockets, whose last column counts the datagrams dropped.
+struct KernelDrops {
+    table: &'static str,
+    inode: String,
+    counted: u32,
+}
+
+impl KernelDrops {
+    fn count(&mut self, shared: &Shared) {
+        let table = fs::read_to_string(self.table).unwrap_or_default();
+        let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(&self.inode));
+        let total = row.and_then(|row| row.split_whitespace().last()?.parse().ok()).unwrap_or(self.counted);
+        let fresh = total.wrapping_sub(std::mem::replace(&mut self.counted, total));
+        if fresh > 0 {
+            shared.inbox.count_dropped(fresh.into());
+            shared.notice(format_args!(
+                "{fresh} datagrams were dropped, because they came faster than they could be taken: send over \
+                 TCP, or raise net.core.rmem_max"
+            ));
+        }
+    }
+}

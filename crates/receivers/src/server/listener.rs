@@ -1,0 +1,181 @@
+//! Accepts TCP connections, within the limit, and puts TLS on them.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use fishweir_net::Tls;
+use rustix::net::sockopt;
+use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Phase, Plan, STOP_TIME, Shared, requests, stream};
+use crate::wire::hec::Hec;
+use crate::wire::http::Api;
+use crate::wire::ingest::Ingest;
+use crate::wire::s2s::ForwarderSession;
+use crate::wire::syslog::{Origin, SyslogSession};
+use crate::{Protocol, Token};
+
+const BACKLOG: u32 = 4096;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// How long a sender may leave what we write unread, or be unreachable.
+pub(super) const WRITE_TIME: Duration = Duration::from_secs(120);
+/// While senders wait to be accepted, a connection that has been silent this long makes way.
+pub(super) const CROWDED_IDLE_TIME: Duration = Duration::from_secs(30);
+
+pub(super) struct Listener {
+    socket: TcpListener,
+    max_connections: usize,
+    handler: Arc<Handler>,
+}
+
+struct Handler {
+    tls: Option<TlsAcceptor>,
+    service: Service,
+}
+
+enum Service {
+    Syslog,
+    Forwarder(Arc<[Token]>),
+    Http(Box<dyn Api>),
+}
+
+/// The first of the addresses that `address` names that `bind` succeeds with, IPv4 before IPv6.
+pub(super) fn bind_first<T>(address: &str, bind: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+    let mut addresses: Vec<_> = address.to_socket_addrs()?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    let none = Err(io::Error::other("the name has no address"));
+    addresses.into_iter().fold(none, |bound, address| bound.or_else(|_| bind(address)))
+}
+
+impl Listener {
+    pub(super) fn bind(plan: &Plan) -> io::Result<(Self, SocketAddr)> {
+        let tls = plan.tls.as_ref().map(Tls::server).transpose().map_err(io::Error::other)?;
+        let tls = tls.map(|mut config| {
+            // A sender that closes with a ticket unread resets the connection, and loses its last messages.
+            config.send_tls13_tickets = 0;
+            TlsAcceptor::from(Arc::new(config))
+        });
+        let service = match plan.protocol {
+            Protocol::SyslogTcp | Protocol::SyslogUdp => Service::Syslog,
+            Protocol::Forwarder => Service::Forwarder(plan.tokens.as_slice().into()),
+            Protocol::Hec => Service::Http(Box::new(Hec::new(&plan.tokens))),
+            Protocol::Ingest => Service::Http(Box::new(Ingest::new(&plan.tokens))),
+        };
+        let socket = bind_first(&plan.address, |address| {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        })?;
+        // The store and the other sources need descriptors too.
+        let descriptors =
+            getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit / 4 * 3).ok());
+        let max_connections = plan.limits.max_connections.min(descriptors.unwrap_or(usize::MAX)).max(1);
+        let address = socket.local_addr()?;
+        Ok((Self { socket, max_connections, handler: Arc::new(Handler { tls, service }) }, address))
+    }
+
+    pub(super) async fn serve(self, shared: Arc<Shared>) {
+        let Self { socket, max_connections, handler } = self;
+        let mut connections = JoinSet::new();
+        let serve = |stream, peer| handler.clone().serve(stream, peer, shared.clone());
+        loop {
+            let is_crowded = connections.len() >= max_connections;
+            if !shared.is_crowded.swap(is_crowded, Ordering::Relaxed) && is_crowded {
+                shared.notice(format_args!(
+                    "it has {max_connections} connections, its limit, so further senders wait"
+                ));
+            }
+            tokio::select! {
+                () = shared.reaches(Phase::Stopping) => break,
+                Some(_) = connections.join_next() => {}
+                accepted = socket.accept(), if !is_crowded => match accepted {
+                    Ok((stream, peer)) => _ = connections.spawn(serve(stream, peer)),
+                    Err(error) => {
+                        shared.notice(format_args!("cannot accept a connection: {error}"));
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
+        }
+        let finish = async {
+            // A sender that has yet to be accepted may already have written, and even have gone.
+            let waiting = socket.into_std()?;
+            for _ in 0..BACKLOG {
+                if connections.len() >= max_connections {
+                    connections.join_next().await;
+                }
+                let Ok((stream, peer)) = waiting.accept() else { break };
+                if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
+                    connections.spawn(serve(stream, peer));
+                }
+            }
+            drop(waiting);
+            while connections.join_next().await.is_some() {}
+            io::Result::Ok(())
+        };
+        if timeout(STOP_TIME, finish).await.is_err() {
+            shared.notice(format_args!(
+                "{} connections were still busy at shutdown, and were cut",
+                connections.len()
+            ));
+        }
+    }
+}
+
+impl Handler {
+    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, shared: Arc<Shared>) {
+        let peer = peer.ip().to_canonical().to_string();
+        // A connection that refuses these is still worth reading.
+        let _ = (stream.set_nodelay(true), sockopt::set_socket_keepalive(&stream, true));
+        #[cfg(target_os = "linux")]
+        let _ = (
+            sockopt::set_tcp_keepidle(&stream, WRITE_TIME / 2),
+            sockopt::set_tcp_keepintvl(&stream, WRITE_TIME / 8),
+            sockopt::set_tcp_user_timeout(&stream, WRITE_TIME.as_millis() as u32),
+        );
+        let Some(tls) = &self.tls else { return Box::pin(self.converse(stream, &peer, &shared)).await };
+        let handshake = tokio::select! {
+            outcome = timeout(HANDSHAKE_TIME, Box::pin(tls.accept(stream))) => outcome,
+            () = async { shared.reaches(Phase::Stopping).await; sleep(Duration::from_millis(500)).await } => return,
+        };
+        match handshake {
+            Ok(Ok(stream)) => Box::pin(self.converse(stream, &peer, &shared)).await,
+            // A check that the port is open.
+            Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            Ok(Err(error)) => shared.notice(format_args!("the TLS handshake with {peer} failed: {error}")),
+            Err(_) => shared.notice(format_args!("the TLS handshake with {peer} took more than 10 s")),
+        }
+    }
+
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        peer: &str,
+        shared: &Shared,
+    ) {
+        match &self.service {
+            Service::Syslog => {
+                stream::serve(
+                    stream,
+                    &mut SyslogSession::new(Origin { peer, source: &shared.source }),
+                    peer,
+                    shared,
+                )
+                .await;
+            }
+            Service::Forwarder(tokens) => {
+                stream::serve(stream, &mut ForwarderSession::new(peer, tokens.clone()), peer, shared).await;
+            }
+            Service::Http(api) => requests::serve(stream, &**api, peer, shared).await,
+        }
+    }
+}

@@ -1,0 +1,324 @@
+//! Where decoders put events. It applies the source's labels, rules, size limit and parser.
+
+use std::sync::Arc;
+
+use fishweir_event::{
+    Batch, Chunk, DecodeState, Decoder, Decoding, DecodingError, End, Entry, FieldEntry, FieldParser, Flags,
+    Metadata, ParserState, Rules, Span, StreamId, TimeFinder, TimeState, Timestamp, Value,
+};
+
+use super::labels::{self, Labels, Names};
+
+/// Decoders that can pause do so once a batch holds this much.
+const FULL_BYTES: usize = 384 << 10;
+/// About what an event's row and those of a few fields take.
+const EVENT_BYTES: usize = 64;
+/// The number of [`Word`]s.
+const WORDS: usize = 48;
+
+/// Decoded events, with what the ledger needs to know of them.
+#[derive(Debug, Default)]
+pub(crate) struct Load {
+    pub(crate) batch: Batch,
+    pub(crate) read_bytes: u64,
+    pub(crate) filtered: u64,
+    pub(crate) unparsed: u64,
+    /// Memory taken by new metadata.
+    pub(crate) label_bytes: usize,
+}
+
+/// A field name or value so common that a batch holds it once. Each has a number of its own, below 48.
+#[derive(Clone, Copy)]
+pub(super) struct Word(pub(super) usize, pub(super) &'static str);
+
+/// An event that is in the batch.
+#[derive(Clone, Copy)]
+pub(super) struct Added {
+    /// Fields that repeat part of its text must then be left out.
+    pub(super) is_redacted: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Collector {
+    load: Load,
+    /// What the source's settings say of events that do not say it themselves. Empty names say nothing.
+    defaults: Metadata,
+    labels: Labels,
+    current: Option<Arc<Metadata>>,
+    words: [Span; WORDS],
+    stream: StreamId,
+    position: u64,
+    limit_bytes: usize,
+    /// Lent out while they are applied.
+    rules: Option<Box<Rules>>,
+    parser: Option<FieldParser>,
+    /// Events before this one have been through the parser.
+    parsed: usize,
+    decoder: Decoder,
+    finder: TimeFinder,
+    has_time_format: bool,
+}
+
+impl Collector {
+    pub(crate) fn new(
+        decoding: &Decoding,
+        defaults: &Metadata,
+        stream: StreamId,
+    ) -> Result<Self, DecodingError> {
+        // The decoder checks every setting, and names the one at fault.
+        let decoder = Decoder::new(decoding)?;
+        let refused = |setting, cause| DecodingError { setting, cause };
+        let rules =
+            Rules::new(&decoding.drop, &decoding.redact).map_err(|e| refused("redact", e.to_string()))?;
+        let parser = decoding.parser.as_ref().map(FieldParser::new).transpose();
+        let mut labels = Labels::default();
+        labels.fields.clone_from(&defaults.fields);
+        Ok(Self {
+            load: Load::default(),
+            defaults: defaults.clone(),
+            labels,
+            current: None,
+            words: [Span::default(); WORDS],
+            stream,
+            position: 0,
+            limit_bytes: decoding.max_event_bytes,
+            rules: (!rules.is_empty()).then(|| Box::new(rules)),
+            parser: parser.map_err(|error| refused("parser", error.to_string()))?,
+            parsed: 0,
+            decoder,
+            finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
+            has_time_format: decoding.time_format.is_some(),
+        })
+    }
+
+    /// Sets the time of receipt for what is decoded next.
+    pub(crate) fn set_now(&mut self, now: Timestamp) {
+        self.load.batch.set_received(now);
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.load.batch.received()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        let Load { batch, label_bytes, filtered, .. } = &self.load;
+        batch.buffer().len() + (batch.len() + *filtered as usize) * EVENT_BYTES + label_bytes >= FULL_BYTES
+    }
+
+    pub(super) fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    /// Hands over what was collected. A well-filled batch is exchanged for `spare`, and any other is copied.
+    pub(crate) fn take(&mut self, spare: impl FnOnce() -> Batch) -> Load {
+        self.parse();
+        (self.current, self.words, self.parsed) = (None, [Span::default(); WORDS], 0);
+        let mut load = std::mem::take(&mut self.load);
+        if load.batch.buffer().len() >= (64 << 10).max(load.batch.memory_bytes() / 6) {
+            self.load.batch = spare();
+        } else {
+            std::mem::swap(&mut load.batch, &mut self.load.batch);
+            load.batch.extend(&self.load.batch);
+            load.batch.set_received(self.now());
+            self.load.batch.clear();
+        }
+        load
+    }
+
+    /// Labels the events that follow: with `stated`, else the source's settings, else `fallback`.
+    #[inline]
+    pub(super) fn label(&mut self, stated: Names<'_>, fallback: Names<'_>) {
+        let names = labels::or(labels::or(stated, labels::of(&self.defaults)), fallback);
+        if self.current.as_ref().is_none_or(|current| labels::of(current) != names) {
+            let (metadata, made_bytes) = self.labels.get(names);
+            self.load.label_bytes += made_bytes;
+            self.load.batch.begin_run(self.stream, metadata.clone());
+            self.current = Some(metadata);
+        }
+    }
+
+    /// Gives the events that follow more fields, until they are next labelled. Redactions apply to the values.
+    pub(super) fn share_fields(&mut self, fields: &[(String, String)]) {
+        let Some(current) = self.current.take_if(|_| !fields.is_empty()) else { return };
+        let mut metadata = Metadata::clone(&current);
+        for (name, value) in fields {
+            let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(value.as_bytes()));
+            metadata
+                .fields
+                .push((name.clone(), redacted.map_or(value.into(), String::from_utf8_lossy).into_owned()));
+        }
+        self.load.label_bytes += labels::size_bytes(&metadata);
+        self.load.batch.begin_run(self.stream, Arc::new(metadata));
+    }
+
+    /// Calls `add` with what the rules leave of `text`, and whether they changed it, unless they drop it.
+    #[inline]
+    pub(super) fn screen<T>(
+        &mut self,
+        text: &[u8],
+        add: impl FnOnce(&mut Self, &[u8], bool) -> T,
+    ) -> Option<T> {
+        self.load.read_bytes += text.len() as u64;
+        let mut rules = self.rules.take();
+        let added = if rules.as_ref().is_some_and(|rules| rules.drops(text)) {
+            self.load.filtered += 1;
+            None
+        } else {
+            let redacted = rules.as_mut().and_then(|rules| rules.redacted(text));
+            Some(add(self, redacted.unwrap_or(text), redacted.is_some()))
+        };
+        self.rules = rules;
+        added
+    }
+
+    /// Counts text that is left out because a rule dropped the start of its message.
+    pub(super) fn count_filtered(&mut self, text: &[u8]) {
+        self.load.read_bytes += text.len() as u64;
+        self.load.filtered += 1;
+    }
+
+    /// Adds a whole event, unless a rule drops it.
+    #[inline]
+    pub(super) fn event(&mut self, text: &[u8], time: Timestamp) -> Option<Added> {
+        self.screen(text, |out, text, is_redacted| {
+            out.push(text, time, Flags::NONE);
+            Added { is_redacted }
+        })
+    }
+
+    /// Adds text that has been screened, in flagged parts if it is over the limit, and returns where the
+    /// last part is. Fields go to that one.
+    #[inline]
+    pub(super) fn push(&mut self, mut text: &[u8], time: Timestamp, mut flags: Flags) -> Span {
+        loop {
+            let (part, rest) = text.split_at(part_len(text, self.limit_bytes));
+            if !rest.is_empty() {
+                flags = flags | Flags::SPLIT;
+            }
+            let span = self.load.batch.append(part);
+            self.load.batch.append(b"\n");
+            self.load.batch.push_entry(Entry::new(span, time, self.position, flags));
+            self.position += part.len() as u64 + 1;
+            if rest.is_empty() {
+                return span;
+            }
+            text = rest;
+        }
+    }
+
+    /// Gives the last event a field that was sent beside its text. Redactions apply to the value.
+    pub(super) fn field(&mut self, name: &[u8], value: Value<'_>) {
+        let (Value::Text(bytes) | Value::Json(bytes)) = value;
+        let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(bytes));
+        let is_json = matches!(value, Value::Json(_)) && redacted.is_none();
+        let batch = &mut self.load.batch;
+        let (name, value) = (batch.append(name), batch.append(redacted.unwrap_or(bytes)));
+        batch.push_field(FieldEntry { name, value, is_json });
+        self.load.read_bytes += bytes.len() as u64;
+    }
+
+    /// Gives the last event a text field that was read from its screened text.
+    #[inline]
+    pub(super) fn found_field(&mut self, name: Span, value: Span) {
+        self.load.batch.push_field(FieldEntry { name, value, is_json: false });
+    }
+
+    /// Copies `pieces` into the batch, as one.
+    pub(super) fn append<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Span {
+        let start = self.load.batch.buffer().len();
+        pieces.into_iter().for_each(|piece| _ = self.load.batch.append(piece));
+        Span::new(start..self.load.batch.buffer().len())
+    }
+
+    #[inline]
+    pub(super) fn word(&mut self, Word(number, text): Word) -> Span {
+        if self.words[number].is_empty() {
+            self.words[number] = self.load.batch.append(text.as_bytes());
+        }
+        self.words[number]
+    }
+
+    /// Breaks `pieces`, joined, into events just as a file is, and returns how many bytes that used.
+    /// `offset` counts the bytes that earlier calls with this `state` used.
+    pub(super) fn lines(
+        &mut self,
+        state: &mut DecodeState,
+        offset: u64,
+        pieces: [&[u8]; 2],
+        end: End,
+        modified: Timestamp,
+    ) -> usize {
+        self.parse();
+        let span = self.append(pieces);
+        let first = self.load.batch.len();
+        // The decoder looks for a byte-order mark at position 0, and keeps UTF-16 aligned by position.
+        let position = if offset == 0 { 0 } else { 2 + offset % 2 };
+        let chunk = Chunk { span, position, end, max_events: usize::MAX, modified };
+        let decoded = self.decoder.decode(state, &mut self.load.batch, chunk);
+        self.load.batch.shift_positions(first, self.position.wrapping_sub(position));
+        // Converted text that is split can take more positions than it had bytes.
+        self.position += (decoded.consumed + self.load.batch.len() - first) as u64;
+        self.parsed = self.load.batch.len();
+        if self.parsed == first {
+            self.load.batch.truncate_buffer(span.start as usize);
+        }
+        self.load.read_bytes += decoded.consumed as u64;
+        self.load.filtered += decoded.filtered;
+        self.load.unparsed += decoded.unparsed;
+        decoded.consumed
+    }
+
+    /// Removes the events that are only white space.
+    pub(super) fn drop_blank_events(&mut self) {
+        self.parse();
+        self.load.batch.retain(|event| {
+            event.flags().contains(Flags::SPLIT) || !event.bytes().trim_ascii_start().is_empty()
+        });
+        self.parsed = self.load.batch.len();
+    }
+
+    /// How long a stream must be silent for its last multi-line event to be complete.
+    pub(super) fn multiline_timeout(&self) -> Option<std::time::Duration> {
+        self.decoder.idle_timeout()
+    }
+
+    /// The time that a line has anywhere in it.
+    pub(super) fn find_time(&mut self, line: &[u8]) -> Option<Timestamp> {
+        let now = self.now();
+        self.finder.find(&mut TimeState::default(), line, now)
+    }
+
+    /// The time that a line has in the source's own format, if one is set.
+    #[inline]
+    pub(super) fn configured_time(&mut self, line: &[u8]) -> Option<Timestamp> {
+        self.has_time_format.then(|| self.find_time(line))?
+    }
+
+    /// The stamp that `text` begins with, in the year and the hour that bring it nearest to now.
+    #[inline]
+    pub(super) fn read_time(&mut self, text: &[u8]) -> Option<Timestamp> {
+        const HALF_YEAR_NS: i64 = 180 * 86_400 * 1_000_000_000;
+        let (mut state, now) = (TimeState::default(), self.now());
+        state.set_last(now);
+        // The finder takes the latest year that is not after the moment it is given.
+        let ahead_ns = if text.first()?.is_ascii_alphabetic() { HALF_YEAR_NS } else { 0 };
+        self.finder.read(&mut state, text, Timestamp::from_nanos(now.as_nanos().saturating_add(ahead_ns)))
+    }
+
+    fn parse(&mut self) {
+        if let Some(parser) = self.parser.as_mut().filter(|_| self.parsed < self.load.batch.len()) {
+            self.load.unparsed +=
+                parser.parse(&mut ParserState::default(), &mut self.load.batch, self.parsed).unparsed;
+        }
+        self.parsed = self.load.batch.len();
+    }
+}
+
+/// The length of the first part of `text`, which ends between characters if the text is UTF-8.
+#[inline]
+pub(super) fn part_len(text: &[u8], limit_bytes: usize) -> usize {
+    if text.len() <= limit_bytes {
+        return text.len();
+    }
+    (limit_bytes - 3..=limit_bytes).rev().find(|&at| text[at] & 0xc0 != 0x80).unwrap_or(limit_bytes)
+}

@@ -1,0 +1,186 @@
+//! Finds where each message of a stream ends. Each frame may be octet-counted or delimited.
+
+use std::convert::Infallible;
+
+use fishweir_event::{Flags, Timestamp};
+
+use super::{Origin, message, without_ending};
+use crate::wire::carry::Carry;
+use crate::wire::collector::part_len;
+use crate::wire::{Collector, Flush, Replies, Session, Violation};
+
+/// The most digits in a count.
+const COUNT_DIGITS: usize = 9;
+/// Enough to see how a frame ends, just past the size limit.
+const LOOKAHEAD_BYTES: usize = 8;
+
+pub(crate) struct SyslogSession {
+    carry: Carry,
+    framer: Framer,
+}
+
+struct Framer {
+    peer: String,
+    source: String,
+    /// A sender that has counted once is believed even when its message has no priority.
+    last_was_counted: bool,
+    /// The bytes still to come of a counted frame.
+    remaining: Option<usize>,
+    /// Set between the parts of a long message.
+    split: Option<Split>,
+}
+
+enum Split {
+    Kept {
+        host: Vec<u8>,
+        time: Timestamp,
+    },
+    /// A rule dropped the first part, and so the rest.
+    Dropped,
+}
+
+enum Start {
+    Counted { prefix: usize, len: usize },
+    Delimited,
+    Undecided,
+}
+
+impl SyslogSession {
+    pub(crate) fn new(origin: Origin<'_>) -> Self {
+        let (peer, source) = (origin.peer.to_owned(), origin.source.to_owned());
+        let framer = Framer { peer, source, last_was_counted: false, remaining: None, split: None };
+        Self { carry: Carry::default(), framer }
+    }
+}
+
+impl Session for SyslogSession {
+    fn feed(&mut self, input: &[u8], out: &mut Collector, _: &mut Replies) -> Result<(), Violation> {
+        let Ok(()) = self.carry.feed(input, |bytes| Ok::<_, Infallible>(self.framer.frames(bytes, out)));
+        Ok(())
+    }
+
+    fn flush(&mut self, why: Flush, out: &mut Collector, _: &mut Replies) {
+        let has_return = self.carry.bytes().ends_with(b"\r") && self.framer.remaining.is_none();
+        match why {
+            Flush::Silence(_) | Flush::End if has_return => {
+                self.framer.finish(without_ending(&self.carry.take()), Flags::NONE, out);
+            }
+            Flush::Silence(_) => {}
+            Flush::Pressure if self.carry.bytes().len() <= COUNT_DIGITS + LOOKAHEAD_BYTES => {}
+            Flush::Pressure => self.framer.part(&self.carry.take(), out),
+            Flush::End => self.framer.finish(&self.carry.take(), Flags::UNTERMINATED, out),
+        }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.carry.held_bytes()
+    }
+
+    fn replies(&self) -> bool {
+        false
+    }
+}
+
+impl Framer {
+    /// Returns how many bytes it used.
+    fn frames(&mut self, bytes: &[u8], out: &mut Collector) -> usize {
+        let (mut rest, limit) = (bytes, out.limit_bytes());
+        while !rest.is_empty() {
+            if self.remaining.is_none() && self.split.is_none() {
+                match self.start(rest) {
+                    Start::Counted { prefix, len } => (self.remaining, rest) = (Some(len), &rest[prefix..]),
+                    Start::Delimited => {}
+                    Start::Undecided => break,
+                }
+            }
+            let window = &rest[..rest.len().min(limit + LOOKAHEAD_BYTES)];
+            let end = match self.remaining {
+                Some(len) => (len <= window.len()).then_some((len, len)),
+                None => delimiter(window).map(|at| (at, at + 1)),
+            };
+            if let Some((len, used)) = end {
+                self.finish(without_ending(&rest[..len]), Flags::NONE, out);
+                rest = &rest[used..];
+            } else if window.len() == limit + LOOKAHEAD_BYTES {
+                let (part, after) = rest.split_at(part_len(rest, limit));
+                self.part(part, out);
+                rest = after;
+            } else {
+                break;
+            }
+        }
+        bytes.len() - rest.len()
+    }
+
+    #[inline]
+    fn start(&self, bytes: &[u8]) -> Start {
+        if !matches!(bytes, [b'1'..=b'9', ..]) {
+            return Start::Delimited;
+        }
+        let digits = bytes.iter().take(COUNT_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
+        let len = bytes[..digits].iter().fold(0, |len, digit| len * 10 + usize::from(digit - b'0'));
+        match bytes[digits..] {
+            [b' ', b'<', b'0'..=b'9', ..] => Start::Counted { prefix: digits + 1, len },
+            [b' ', ..] if self.last_was_counted => Start::Counted { prefix: digits + 1, len },
+            [] | [b' '] | [b' ', b'<'] => Start::Undecided,
+            _ => Start::Delimited,
+        }
+    }
+
+    /// Adds a whole message, or the last part of one.
+    #[inline]
+    fn finish(&mut self, text: &[u8], flags: Flags, out: &mut Collector) {
+        // Some senders put a newline after a counted frame.
+        self.last_was_counted = self.remaining.take().is_some() || self.last_was_counted && text.is_empty();
+        if self.split.is_some() {
+            self.later_part(text, flags, out);
+            self.split = None;
+        } else {
+            message(text, flags, self.origin(), out, |_, _| {});
+        }
+    }
+
+    /// Adds a part of a message that goes on.
+    #[cold]
+    fn part(&mut self, text: &[u8], out: &mut Collector) {
+        self.remaining = self.remaining.map(|len| len - text.len());
+        if self.split.is_some() {
+            return self.later_part(text, Flags::NONE, out);
+        }
+        let mut split = Split::Dropped;
+        message(text, Flags::SPLIT, self.origin(), out, |host, time| {
+            split = Split::Kept { host: host.to_vec(), time }
+        });
+        self.split = Some(split);
+    }
+
+    #[cold]
+    fn later_part(&self, text: &[u8], flags: Flags, out: &mut Collector) {
+        match &self.split {
+            _ if text.is_empty() => {}
+            Some(Split::Kept { host, time }) => {
+                self.origin().label(host, out);
+                out.screen(text, |out, text, _| out.push(text, *time, flags | Flags::SPLIT));
+            }
+            _ => out.count_filtered(text),
+        }
+    }
+
+    fn origin(&self) -> Origin<'_> {
+        Origin { peer: &self.peer, source: &self.source }
+    }
+}
+
+/// Where a delimited frame ends: at LF or NUL, or at a lone CR if a priority follows it.
+#[inline]
+fn delimiter(bytes: &[u8]) -> Option<usize> {
+    memchr::memchr3_iter(b'\n', 0, b'\r', bytes).find(|&at| {
+        matches!(
+            bytes[at..],
+            [b'\n' | 0, ..]
+                | [_, b'<', b'0'..=b'9', b'>', ..]
+                | [_, b'<', b'0'..=b'9', b'0'..=b'9', b'>', ..]
+                | [_, b'<', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'>', ..]
+        )
+    })
+}

@@ -1,0 +1,114 @@
+//! Receivers in front of a pipeline that is behind.
+
+use std::io::{ErrorKind, Write};
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use fishweir_event::Edit;
+use fishweir_governor::CollectorSettings;
+use fishweir_receivers::{Limits, Protocol, Receiver};
+
+use crate::rig::{Live, answer, eventually, on_loopback, post};
+
+/// Holds the pipeline at its first event.
+#[derive(Default)]
+struct Dam {
+    is_reached: AtomicBool,
+    is_open: AtomicBool,
+}
+
+fn dammed(receiver: Receiver) -> (Live, Arc<Dam>) {
+    let dam = Arc::new(Dam::default());
+    let inner = dam.clone();
+    let hold = move |_: fishweir_event::Event<'_>| {
+        inner.is_reached.store(true, SeqCst);
+        eventually(|| inner.is_open.load(SeqCst));
+        Edit::Keep
+    };
+    (Live::with(receiver, |builder| builder.edit(hold)), dam)
+}
+
+#[test]
+fn a_request_that_cannot_be_taken_is_refused_and_leaves_nothing_behind() {
+    let mut limits = Limits::default();
+    limits.busy_timeout = Duration::from_secs(1);
+    let (live, dam) = dammed(on_loopback(Protocol::Hec).limits(limits));
+    thread::scope(|scope| {
+        let taken = scope.spawn(|| post(&mut live.connect(), "", br#"{"event":"taken"}"#));
+        eventually(|| dam.is_reached.load(SeqCst));
+        let mut stream = live.connect();
+        let refused = post(&mut stream, "", br#"{"event":"refused"}"#);
+        assert!(
+            refused.starts_with("HTTP/1.1 503")
+                && refused.contains("retry-after: 1")
+                && refused.ends_with(":9}")
+        );
+        stream.write_all(b"GET /services/collector/health HTTP/1.1\r\n\r\n").unwrap();
+        assert!(answer(&mut stream).ends_with(":18}"));
+        dam.is_open.store(true, SeqCst);
+        assert!(taken.join().unwrap().starts_with("HTTP/1.1 200"));
+    });
+    assert_eq!(live.stop().1, ["taken"]);
+}
+
+#[test]
+fn a_tcp_sender_is_made_to_wait_and_loses_nothing() {
+    let (live, dam) = dammed(on_loopback(Protocol::SyslogTcp));
+    let (mut sender, lines) = (live.connect(), format!("<1>{}\n", "x".repeat(9996)).repeat(10));
+    sender.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    let mut sent_bytes = 0;
+    let error = loop {
+        match sender.write(&lines.as_bytes()[sent_bytes % 10_000..]) {
+            Ok(len) => sent_bytes += len,
+            Err(error) => break error,
+        }
+        assert!(sent_bytes < 100 << 20, "it is read without limit");
+    };
+    assert_eq!(error.kind(), ErrorKind::WouldBlock);
+    dam.is_open.store(true, SeqCst);
+    drop(sender);
+    eventually(|| live.pipeline.status().committed.events == sent_bytes.div_ceil(10_000) as u64);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn every_datagram_is_either_stored_or_counted_as_dropped() {
+    const SENT: u64 = 2000;
+    let (live, dam) = dammed(on_loopback(Protocol::SyslogUdp));
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    (0..SENT).for_each(|_| _ = socket.send_to(&[b'x'; 50_000], live.address).unwrap());
+    dam.is_open.store(true, SeqCst);
+    eventually(|| live.pipeline.status().ledger.totals().read == SENT);
+    let totals = live.pipeline.status().ledger.totals();
+    assert!(totals.dropped > 0 && totals.dropped + totals.delivered == SENT, "{totals:?}");
+}
+
+#[test]
+fn a_rate_limit_takes_loads_apart_without_losing_or_reordering_an_event() {
+    let limit = CollectorSettings { limit: Some("2000".parse().unwrap()), action: None };
+    let live = Live::with(on_loopback(Protocol::SyslogTcp), |builder| builder.limit("in", limit));
+    let lines: Vec<_> = (0..3000).map(|n| format!("<1>Mar  3 10:15:02 web{} app: {n}", n / 7 % 3)).collect();
+    live.connect().write_all(lines.join("\n").as_bytes()).unwrap();
+    eventually(|| live.pipeline.status().committed.events == 3000);
+    assert_eq!(live.stop().1, lines);
+}
+
+#[test]
+fn large_requests_that_together_exceed_the_memory_budget_all_get_through() {
+    let mut limits = Limits::default();
+    limits.busy_timeout = Duration::from_secs(60);
+    let live = Live::new(on_loopback(Protocol::Hec).limits(limits));
+    let body = format!(r#"{{"event":"x"}}{}"#, " ".repeat(9 << 20));
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            // A sender that this test's own load slows down may be asked to try again.
+            scope.spawn(|| {
+                eventually(|| post(&mut live.connect(), "", body.as_bytes()).starts_with("HTTP/1.1 200"))
+            });
+        }
+    });
+    assert_eq!(live.stop().1.len(), 4);
+}

@@ -1,0 +1,179 @@
+//! Whole receivers, on loopback.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_engine::{ErrorKind, Pipeline};
+use fishweir_net::rustls::{ClientConnection, RootCertStore, StreamOwned};
+use fishweir_receivers::{Limits, Protocol, Receiver, Tls};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::rig::{Live, answer, eventually, head, on_loopback, post, token};
+use crate::wire::{CHUNK, acks, channel, handshake, record};
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_request_is_answered_only_once_its_events_can_be_read_from_the_store() {
+    let live = Live::new(on_loopback(Protocol::Hec));
+    let mut stream = live.connect();
+    for count in 1..=5 {
+        assert!(post(&mut stream, "", br#"{"event":"a"}"#).ends_with(r#"{"text":"Success","code":0}"#));
+        assert_eq!(live.stored().len(), count);
+    }
+    let large = format!(r#"{{"event":"{}"}}"#, "x".repeat(100)).repeat(20_000);
+    assert!(post(&mut stream, "", large.as_bytes()).starts_with("HTTP/1.1 200"));
+    assert_eq!(live.stored().len(), 20_005);
+}
+
+#[test]
+fn bodies_are_inflated_and_held_to_the_limit_before_and_after() {
+    let mut limits = Limits::default();
+    limits.max_body_bytes = 100_000;
+    let live = Live::new(on_loopback(Protocol::Hec).limits(limits));
+    let status = |encoding, body: &[u8]| {
+        post(&mut live.connect(), &format!("Content-Encoding: {encoding}\r\n"), body)[9..12].to_owned()
+    };
+    let members = [gzip(br#"{"event":"a"}{"ev"#), gzip(br#"ent":"b"}"#)].concat();
+    assert_eq!(status("GZIP", &members), "200");
+    assert_eq!(status("gzip", &members[..members.len() - 3]), "400");
+    assert_eq!(status("gzip", &gzip(&vec![b' '; 5_000_000])), "413");
+    assert_eq!(status("identity", &vec![b' '; 100_001]), "413");
+    assert_eq!(status("br", b"x"), "415");
+    assert_eq!(live.stop().1, ["a", "b"]);
+}
+
+#[test]
+fn a_stalled_or_broken_sender_holds_up_no_other() {
+    let live = Live::new(on_loopback(Protocol::Hec));
+    let (mut stalled, mut broken) = (live.connect(), live.connect());
+    write!(stalled, r#"{}{{"event":"#, head("/services/collector", "", 16)).unwrap();
+    broken.write_all(b"\x16\x03\x01 not HTTP\r\n\r\n").unwrap();
+    assert!(post(&mut live.connect(), "", br#"{"event":"quick"}"#).starts_with("HTTP/1.1 200"));
+    stalled.write_all(br#""slow"}"#).unwrap();
+    assert!(answer(&mut stalled).starts_with("HTTP/1.1 200"));
+    assert_eq!(live.stop().1, ["quick", "slow"]);
+}
+
+#[test]
+fn shutdown_stores_what_was_sent_even_by_senders_that_were_not_yet_accepted() {
+    let mut limits = Limits::default();
+    limits.max_connections = 2;
+    let live = Live::new(on_loopback(Protocol::SyslogTcp).limits(limits));
+    let senders = [(); 5].map(|()| live.connect());
+    senders
+        .iter()
+        .enumerate()
+        .for_each(|(n, mut sender)| write!(sender, "<1>whole {n}\n<1>half {n}").unwrap());
+    eventually(|| live.stored().len() >= 2);
+    assert_eq!(live.stored().len(), 2, "the others wait to be accepted");
+    assert_eq!(live.stop().1.len(), 10);
+}
+
+#[test]
+fn a_silent_connection_is_closed_and_its_last_words_are_kept() {
+    let mut limits = Limits::default();
+    limits.idle_timeout = Some(Duration::from_secs(1));
+    let live = Live::new(on_loopback(Protocol::SyslogTcp).limits(limits));
+    let mut sender = live.connect();
+    sender.write_all(b"<1>half").unwrap();
+    assert_eq!(sender.read(&mut [0]).unwrap(), 0);
+    assert_eq!(live.stop().1, ["<1>half"]);
+}
+
+#[test]
+fn each_datagram_is_one_event() {
+    let live = Live::new(on_loopback(Protocol::SyslogUdp));
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let long = "x".repeat(9000);
+    ["<1>two\nlines\n", "", &long]
+        .iter()
+        .for_each(|text| _ = socket.send_to(text.as_bytes(), live.address).unwrap());
+    assert_eq!(live.stop().1, ["<1>two\nlines", &long]);
+}
+
+#[test]
+fn a_forwarder_is_acknowledged_once_its_lines_can_be_read_from_the_store() {
+    let live = Live::new(on_loopback(Protocol::Forwarder));
+    let (mut sender, mut reply) = (live.connect(), Vec::new());
+    sender
+        .write_all(&[handshake(), channel(1, "/a", &[]), record(1, CHUNK, 2, &[], "one\n")].concat())
+        .unwrap();
+    while !reply.ends_with(&[0xfb, 2]) {
+        assert_eq!((&sender).take(1).read_to_end(&mut reply).unwrap(), 1);
+    }
+    assert_eq!(live.stored(), ["one"]);
+    sender.write_all(&[record(1, CHUNK, 3, &[], "two"), vec![0x01]].concat()).unwrap();
+    sender.read_to_end(&mut reply).unwrap();
+    assert_eq!(acks(&reply), [2, 3]);
+    let (report, stored) = live.stop();
+    assert_eq!(stored, ["one", "two"]);
+    assert!(
+        report
+            .notices
+            .iter()
+            .any(|notice| notice.message.contains("127.0.0.1: a record is of an unknown kind"))
+    );
+}
+
+#[test]
+fn tls_with_an_authority_admits_only_the_clients_that_it_vouches_for() {
+    let dir = tempfile::tempdir().unwrap();
+    let [server, client, stranger] = ["server", "client", "stranger"].map(|name| {
+        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+        fs::write(dir.path().join(name), made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+        Some(dir.path().join(name))
+    });
+    let live = Live::new(on_loopback(Protocol::SyslogTcp).tls(Tls {
+        cert: server.clone(),
+        key: None,
+        ca: client.clone(),
+    }));
+    for (cert, text) in [(None, "<1>anonymous\n"), (stranger, "<1>stranger\n"), (client, "<1>known\n")] {
+        let config = Tls { cert, key: None, ca: server.clone() }.client(RootCertStore::empty).unwrap();
+        let session = ClientConnection::new(Arc::new(config), "server".try_into().unwrap()).unwrap();
+        let mut stream = StreamOwned::new(session, live.connect());
+        let _ =
+            (stream.write_all(text.as_bytes()), stream.sock.shutdown(Shutdown::Write), stream.read(&mut [0]));
+    }
+    live.connect().write_all(b"<1>plain\n").unwrap();
+    assert_eq!(live.stop().1, ["<1>known"]);
+}
+
+#[test]
+fn it_refuses_to_start_when_it_would_be_open_to_all_or_could_never_end() {
+    let state = tempfile::tempdir().unwrap();
+    let builder = |receiver| Pipeline::builder(state.path()).source(receiver);
+    let open = builder(Receiver::new(Protocol::Ingest, "127.0.0.1:0")).spawn().err().unwrap();
+    assert!(open.kind() == ErrorKind::Config && open.to_string().contains("needs a token"), "{open}");
+    assert_eq!(builder(on_loopback(Protocol::SyslogTcp)).run_to_end().unwrap_err().kind(), ErrorKind::Config);
+
+    let live = Live::new(on_loopback(Protocol::SyslogTcp));
+    let taken = builder(Receiver::new(Protocol::SyslogTcp, live.address.to_string())).spawn().err().unwrap();
+    assert!(taken.to_string().contains("cannot listen"), "{taken}");
+    let address = live.address;
+    live.stop();
+    assert!(TcpStream::connect(address).is_err());
+}
+
+#[test]
+fn no_token_reaches_debug_output_or_a_notice() {
+    let mut secret = token("open-sesame");
+    secret.name = "door".into();
+    let receiver = on_loopback(Protocol::Hec).token(secret);
+    assert!(!format!("{receiver:?}").contains("sesame"));
+    let live = Live::new(receiver);
+    let mut stream = live.connect();
+    stream.write_all(head("/services/collector?token=open-sesame", "", 0).as_bytes()).unwrap();
+    assert!(!answer(&mut stream).contains("sesame"));
+    let notices = format!("{:?}", live.stop().0.notices);
+    assert!(notices.contains("Query string authorization") && !notices.contains("sesame"), "{notices}");
+}
