@@ -9,7 +9,7 @@ use fishweir_config::{Config, DestinationConfig, SourceConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::PipelineArgs;
-use crate::exit::Exit;
+use crate::exit::{Exit, usage};
 use crate::output::{Progress, Verbosity, say, summary};
 use crate::signals::Interrupts;
 
@@ -22,6 +22,11 @@ pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
     raise_descriptor_limit();
     let verbosity = args.verbosity();
     let (config, state_dir) = args.load()?;
+    if mode == Mode::ToEnd && config.sources.iter().any(SourceConfig::is_receiver) {
+        return Err(usage(
+            "a source that listens has no end, so `ingest` cannot finish it: use `fishweir run`",
+        ));
+    }
     drive(config.builder(state_dir)?, &config, mode, verbosity, &interrupts)
 }
 

@@ -8,15 +8,18 @@ use fishweir_engine::Builder;
 use fishweir_event::{Decoder, Decoding, Multiline, Parser, Redaction};
 use fishweir_files::{Files, Labels, Stdin};
 use fishweir_governor::{Action, Bytes, Rate};
+use fishweir_receivers::Tls;
 use fishweir_seekstate::{CheckMethod, Settings};
 use serde::{Deserialize, Deserializer};
 
 use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
+use crate::receiver::{self, Listen, TokenConfig};
 use crate::values::{self, TextOr};
 use crate::{ConfigError, multiline};
 
-const CHOICES: &str = "a file, a folder, a glob, or - for standard input";
+const CHOICES: &str = "a file, a folder, a glob, - for standard input, or a receiver: syslog+tcp://, \
+                       syslog+udp://, hec://, ingest:// or s2s://";
 
 /// One `[[source]]`. Each field is the key of that name, and what is unset has its default.
 #[derive(Clone, Default, Deserialize)]
@@ -91,6 +94,22 @@ pub struct SourceConfig {
     /// See [`Labels::fields`].
     #[serde(deserialize_with = "values::text_table")]
     pub fields: BTreeMap<String, String>,
+
+    /// The tokens that a receiver takes. An HTTP receiver with none takes the one in `FISHWEIR_TOKEN`.
+    #[serde(rename = "token", deserialize_with = "values::list")]
+    pub tokens: Vec<TokenConfig>,
+    /// The files of a receiver whose scheme ends in `+tls`.
+    pub tls: Option<Tls>,
+    /// See [`Limits::max_connections`](fishweir_receivers::Limits::max_connections).
+    pub max_connections: Option<usize>,
+    /// See [`Limits::max_body_bytes`](fishweir_receivers::Limits::max_body_bytes).
+    pub max_body_size: Option<Bytes>,
+    /// See [`Limits::idle_timeout`](fishweir_receivers::Limits::idle_timeout).
+    #[serde(deserialize_with = "values::duration")]
+    pub idle_timeout: Option<Duration>,
+    /// See [`Limits::busy_timeout`](fishweir_receivers::Limits::busy_timeout).
+    #[serde(deserialize_with = "values::duration")]
+    pub busy_timeout: Option<Duration>,
 }
 
 fn redactions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Redaction>, D::Error> {
@@ -105,7 +124,7 @@ fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == STANDARD_STREAM
 }
 
-fn size(bytes: Bytes) -> usize {
+pub(crate) fn size(bytes: Bytes) -> usize {
     usize::try_from(bytes.0).unwrap_or(usize::MAX)
 }
 
@@ -128,12 +147,14 @@ impl SourceConfig {
                 $(self.$list.extend(other.$list.clone());)*
             };
         }
+        let other =
+            &Listen::of(self).map_or_else(|| Self { tls: None, ..other.clone() }, |it| it.applicable(other));
         if other.host.is_some() {
             self.host_segment = None;
         }
         take! {
             single: ignore_older, head_length, salt, check_method, encoding, max_event_size, multiline,
-                time_format, time_zone, parser, host, host_segment, sourcetype, index;
+                time_format, time_zone, parser, host, host_segment, sourcetype, index, tls;
             switch: start_at_end, salt_with_path, container;
             list: include, exclude, drop, redact, fields
         }
@@ -157,6 +178,7 @@ impl SourceConfig {
     }
 
     pub(crate) fn resolve(&mut self, folder: &Path) {
+        receiver::resolve(self, folder);
         let is_path = |path: &Path| !(is_stdin(path) || address::is_url(path) || path.as_os_str().is_empty());
         for path in self.paths.iter_mut().filter(|path| is_path(path)) {
             *path = values::resolve(folder, path);
@@ -173,7 +195,7 @@ impl SourceConfig {
         }
     }
 
-    fn decoding(&self) -> Decoding {
+    pub(crate) fn decoding(&self) -> Decoding {
         Decoding {
             encoding: self.encoding.clone(),
             max_event_bytes: self.max_event_size.map_or(Decoding::default().max_event_bytes, size),
@@ -210,6 +232,9 @@ impl SourceConfig {
     }
 
     pub(crate) fn add_to(&self, mut builder: Builder) -> Result<Builder, Invalid> {
+        if let Some(listen) = Listen::of(self) {
+            return Ok(builder.source(listen.receiver(self)?));
+        }
         if let Some(url) = &self.url {
             return Err(unknown_url(url));
         }
@@ -224,6 +249,7 @@ impl SourceConfig {
         match (&self.url, self.paths.is_empty()) {
             (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
             (Some(_), false) => return Err(Invalid::new("give a source paths or a url, not both").key("url")),
+            (Some(_), true) if self.is_receiver() => {}
             (Some(url), true) => return Err(unknown_url(url).key("url")),
             (None, false) => {}
         }
@@ -235,6 +261,7 @@ impl SourceConfig {
                 return Err(here("a URL goes in `url`, in a source of its own"));
             }
         }
+        receiver::check(self)?;
         self.check_settings()?;
         check_globs("paths", &self.paths, |files, path| files.pattern(path))
     }

@@ -16,7 +16,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Each module is a crate that can also be used alone.
+//! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen.
 
 pub use fishweir_engine::{
     Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Pipeline, Pruned, Pull, PullError, Push,
@@ -28,6 +28,8 @@ pub use fishweir_event::{
     StreamId, Timestamp, sink, source,
 };
 pub use fishweir_files::{FileSink, Files, Labels, Ssh, Stdin, StdoutSink};
+#[cfg(feature = "receivers")]
+pub use fishweir_receivers as receivers;
 pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
     fishweir_entities as entities, fishweir_event as event, fishweir_files as files,

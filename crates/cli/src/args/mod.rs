@@ -5,6 +5,7 @@ mod pipeline;
 mod source;
 mod state;
 mod time;
+mod tls;
 
 pub(crate) use filter::FilterArgs;
 pub(crate) use pipeline::PipelineArgs;

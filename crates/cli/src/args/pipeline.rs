@@ -7,13 +7,14 @@ use fishweir_config::{Config, DestinationConfig, SourceConfig};
 
 use super::StateArgs;
 use super::source::SourceArgs;
+use super::tls::TlsArgs;
 use crate::exit::usage;
 use crate::output::{Verbosity, say};
 
 /// What `ingest` and `run` take.
 #[derive(clap::Args)]
 pub(crate) struct PipelineArgs {
-    /// A file, a folder, a quoted glob, or - for standard input; added to the config's
+    /// A file, a folder, a quoted glob, - for standard input, or a URL such as hec://0.0.0.0:8088; added to the config's
     #[arg(value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// A destination: store, - or file:PATH; repeatable, and added to the config's [default: store]
@@ -35,6 +36,8 @@ pub(crate) struct PipelineArgs {
     verbose: bool,
     #[command(flatten)]
     settings: SourceArgs,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl PipelineArgs {
@@ -57,7 +60,8 @@ impl PipelineArgs {
                 "there is nothing to read: name a file, a folder, a glob or -, or a --config with a [[source]]",
             ));
         }
-        let settings = self.settings.into_settings()?;
+        let mut settings = self.settings.into_settings()?;
+        settings.tls = self.tls.into_tls(&config.sources)?;
         config.sources.iter_mut().for_each(|source| source.overlay(&settings));
 
         if let Some(format) = self.format.filter(|_| self.to.is_empty()) {

@@ -12,6 +12,8 @@ Examples:
   fishweir run /var/log                             Follow a folder into the store
   fishweir run app.log --start-at-end --to -        Like tail -F, resuming where it stopped
   fishweir run app.log --to store --to file:all.log
+  fishweir run syslog+udp://0.0.0.0:514 syslog+tcp://0.0.0.0:514
+  FISHWEIR_TOKEN=... fishweir run hec+tls://0.0.0.0:8088 --tls-cert cert.pem --tls-key key.pem
   fishweir run --config fishweir.toml";
 
 /// Read what is new, and follow it until stopped
