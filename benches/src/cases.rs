@@ -3,6 +3,7 @@
 use crate::data::{Data, Packing};
 use crate::lines::Style;
 use crate::tools::Tool::{self, Dd, FluentBit, Inflate, Rsyslog, SyslogNg};
+use crate::traffic::Traffic;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Case {
@@ -37,6 +38,8 @@ pub(crate) enum Measure {
     Idle,
     /// The time from appending a line until a reader of the destination has it.
     Latency,
+    /// The time to deliver all the data, when it is sent over the network.
+    Receive(Traffic),
 }
 
 const PEERS: &[Tool] = &[FluentBit, Rsyslog, SyslogNg];
@@ -88,6 +91,27 @@ const fn configured(
     }
 }
 
+const fn sent(
+    name: &'static str,
+    about: &'static str,
+    events: u64,
+    traffic: Traffic,
+    rivals: &'static [Tool],
+) -> Case {
+    let style = if matches!(traffic, Traffic::Hec { .. } | Traffic::Forwarder) {
+        Style::Access
+    } else {
+        Style::Syslog
+    };
+    case(name, about, one_file(style, events), rivals)
+        .to(Destination::Store)
+        .measure(Measure::Receive(traffic))
+}
+
+const fn hec(connections: usize, events_per_request: usize) -> Traffic {
+    Traffic::Hec { connections, events_per_request }
+}
+
 const REGEX: &str =
     r#"parser = { regex = '^(?<client>\S+) \S+ \S+ \[(?<at>[^\]]+)\] "(?<request>[^"]*)" (?<status>\d+)' }"#;
 const COLUMNS: &str =
@@ -118,4 +142,14 @@ pub(crate) const CASES: &[Case] = &[
     configured("parse-regex", Style::Access, REGEX, Some("status")),
     configured("parse-w3c", Style::W3c, r#"parser = "w3c""#, Some("sc-status")),
     configured("parse-columns", Style::Columns, COLUMNS, Some("status")),
+    sent("syslog-tcp", "syslog over one TCP connection", 1_000_000, Traffic::SyslogTcp { connections: 1 }, PEERS),
+    sent("syslog-1000", "the same over 1,000 connections", 300_000, Traffic::SyslogTcp { connections: 1000 }, &[Rsyslog]),
+    sent("syslog-tls", "the same over one TLS connection", 300_000, Traffic::SyslogTls, &[FluentBit]),
+    sent("syslog-udp", "the same over UDP, paced so that none is dropped", 100_000, Traffic::SyslogUdp, &[Rsyslog, SyslogNg]),
+    sent("hec-4", "HEC, 100 events a request, 4 connections", 500_000, hec(4, 100), &[FluentBit]),
+    sent("hec-32", "the same over 32 connections", 500_000, hec(32, 100), &[FluentBit]),
+    sent("hec-1000", "the same over 1,000 connections", 500_000, hec(1000, 100), &[]),
+    sent("s2s", "a forwarder's 64 KiB chunks, acknowledged", 500_000, Traffic::Forwarder, &[]),
+    sent("hec-single", "HEC, one event a request, 32 connections", 30_000, hec(32, 1), &[FluentBit]),
+    sent("hec-lone", "the same over one connection: a sync for each event", 1_000, hec(1, 1), &[]),
 ];

@@ -9,6 +9,8 @@ use fastrand::Rng;
 pub(crate) enum Style {
     /// The combined access log, 200 bytes on average.
     Access,
+    /// `Access` behind an RFC 3164 header, from one of twenty hosts.
+    Syslog,
     Short,
     Long,
     Unstamped,
@@ -72,7 +74,13 @@ impl Lines {
         let (item, size, id) = (skewed(random, 1_000_000), skewed(random, 90_000), random.u64(..));
         let path = format_args!("/{section}/{word}/{item}?r={:x}", id >> 32);
         match style {
-            Style::Access => {
+            Style::Access | Style::Syslog => {
+                if *style == Style::Syslog {
+                    let (month, day, time) =
+                        (&access_time[3..6], access_time[..2].trim_start_matches('0'), &iso_time[11..]);
+                    let host = skewed(random, 20);
+                    write!(out, "<190>{month} {day:>2} {time} web{host} nginx[{}]: ", 800 + host)?;
+                }
                 write!(out, r#"{ip} - - [{access_time}] "{method} {path} HTTP/1.1" {status} {size} "#)?;
                 match random.u8(..4) {
                     0 => write!(out, r#""-" "{agent}""#),

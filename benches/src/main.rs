@@ -10,8 +10,10 @@ mod latency;
 mod lines;
 mod measure;
 mod process;
+mod receive;
 mod report;
 mod tools;
+mod traffic;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

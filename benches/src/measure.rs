@@ -11,9 +11,9 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::cases::{Destination, Measure};
 use crate::digest::Digest;
-use crate::latency;
 use crate::process::{Daemon, Usage, run_to_end};
 use crate::tools::{Tool, Trial};
+use crate::{latency, receive};
 
 /// How long a program may take to deliver everything.
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -29,7 +29,7 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    fn new((value, usage): (f64, Usage)) -> Self {
+    pub(crate) fn new((value, usage): (f64, Usage)) -> Self {
         Self { value, p50_s: None, usage: Some(usage) }
     }
 }
@@ -38,6 +38,7 @@ impl Trial<'_> {
     pub(crate) fn measure(&self) -> Result<Sample> {
         match (self.case.measure, self.tool) {
             (Measure::Latency, _) => latency::measure(self),
+            (Measure::Receive(traffic), _) => receive::measure(self, traffic),
             (Measure::Idle, _) => self.idle(),
             (_, Tool::Inflate) => self.inflate(),
             (_, Tool::Dd) => {
@@ -88,7 +89,7 @@ impl Trial<'_> {
 
     /// Returns the seconds until the output file last grew. It reads the file only once that has stood
     /// still, so as not to compete for the CPU.
-    fn wait_until_delivered(&self, daemon: &mut Daemon) -> Result<(f64, Usage)> {
+    pub(crate) fn wait_until_delivered(&self, daemon: &mut Daemon) -> Result<(f64, Usage)> {
         let expected = self.logs.digest;
         let (mut size, mut grew, mut checked) = (0, daemon.started, false);
         loop {

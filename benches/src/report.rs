@@ -44,7 +44,7 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
         median(ratios)
             .filter(|ratio| ratio.is_finite() && tool != Tool::Fishweir)
             .map(|ratio| format!("{ratio:.2}")),
-        middle.filter(|_| case.measure == Measure::FirstRun).map(|wall_s| {
+        middle.filter(|_| matches!(case.measure, Measure::FirstRun | Measure::Receive(_))).map(|wall_s| {
             let millions = |count: u64| count as f64 / wall_s / 1e6;
             format!("{:.0}k events/s, {:.0} MB/s", millions(data.events) * 1e3, millions(data.size_bytes))
         }),

@@ -107,8 +107,7 @@ impl Trial<'_> {
                      buffer_chunk_size 1M\n  buffer_max_size 2M\n  mem_buf_limit 64M\n\
                      [OUTPUT]\n  name file\n  match *\n  path {folder}\n  file output\n  format {format}\n"
                 );
-                fs::write(&config, text)?;
-                command.args(["-c", &config]);
+                return self.peer(&text);
             }
             Tool::Rsyslog => {
                 let template = if json { RSYSLOG_JSON } else { r#"type="string" string="%msg%\n")"# };
@@ -122,8 +121,7 @@ impl Trial<'_> {
                         action(type="omfile" file="{output}" template="line" ioBufferSize="256k")
                     "#
                 );
-                fs::write(&config, text)?;
-                command.args(["-n", "-f", &config, "-i", &format!("{folder}/pid")]);
+                return self.peer(&text);
             }
             Tool::SyslogNg => {
                 let template = if json { SYSLOG_NG_JSON } else { "$MSG" };
@@ -139,13 +137,24 @@ impl Trial<'_> {
                     }};
                     "#
                 );
-                fs::write(&config, text)?;
-                command.args(["--foreground", "--stderr", "--no-caps", "--cfgfile", &config]);
-                command.args(
-                    ["persist-file", "pidfile", "control"].map(|name| format!("--{name}={folder}/{name}")),
-                );
+                return self.peer(&text);
             }
         }
+        Ok(command)
+    }
+
+    /// The command that runs a peer with the configuration `text`.
+    pub(crate) fn peer(&self, text: &str) -> Result<Command> {
+        let (folder, mut command) = (self.folder.display(), Command::new(self.tool.to_string()));
+        let config = format!("{folder}/config");
+        fs::write(&config, text)?;
+        match self.tool {
+            Tool::Rsyslog => command.args(["-n", "-f", &config, "-i", &format!("{folder}/pid")]),
+            Tool::SyslogNg => command
+                .args(["--foreground", "--stderr", "--no-caps", "--cfgfile", &config])
+                .args(["persist-file", "pidfile", "control"].map(|name| format!("--{name}={folder}/{name}"))),
+            _ => command.args(["-c", &config]),
+        };
         Ok(command)
     }
 }
