@@ -12,7 +12,9 @@ const EVENT_ROOM_BYTES: u64 = 256;
 
 /// More than `batch` usually takes on disk, even if it does not compress.
 pub(crate) fn cost(batch: &Batch) -> Amount {
-    let bytes = batch.buffer().len() + 32 * batch.len() + 512 * batch.runs().count();
+    let (runs, feeds) =
+        batch.numbered_runs().fold((0, 0), |(runs, feeds), (number, ..)| (runs + 1, (number + 1).max(feeds)));
+    let bytes = batch.buffer().len() + 32 * batch.len() + 64 * runs + 448 * feeds;
     Amount::new(batch.len() as u64, bytes as u64)
 }
 

@@ -140,6 +140,22 @@ impl Batch {
         runs.filter(|(_, entries)| !entries.is_empty())
     }
 
+    /// Like [`runs`](Self::runs), with a number for each run's metadata, so that work on it need not be
+    /// repeated when senders take turns. Runs with one number have the same metadata. A new number is the
+    /// next from 0, and may be given to metadata that has had another.
+    pub fn numbered_runs(&self) -> impl Iterator<Item = (usize, &Run, &[Entry])> {
+        let (mut recent, mut count) = ([(0, 0); 256], 0);
+        self.runs().map(move |(run, entries)| {
+            let address = Arc::as_ptr(&run.metadata).addr();
+            let slot = &mut recent[((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize];
+            if slot.0 != address {
+                *slot = (address, count);
+                count += 1;
+            }
+            (slot.1, run, entries)
+        })
+    }
+
     /// When the events were read.
     #[inline]
     pub fn received(&self) -> Timestamp {

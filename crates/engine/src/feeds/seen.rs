@@ -5,9 +5,6 @@ use std::sync::Arc;
 use fishweir_entities::{Monitor, Summary, Time, Times};
 use fishweir_event::{Batch, Metadata};
 
-/// How far back a run looks for one with the same metadata, as when a few senders take turns.
-const MERGE_DISTANCE: usize = 8;
-
 /// The monitor's name for an input. Those of two sources, such as two machines, may have the same name.
 pub(crate) fn input_key(source: &str, input: &str) -> String {
     format!("{source}/{input}")
@@ -22,12 +19,11 @@ impl Seen {
     pub(crate) fn of(batch: &Batch, input: String) -> Self {
         let arrival = Time::from_nanos(batch.received().as_nanos());
         let mut runs = Vec::<(Arc<Metadata>, Times)>::new();
-        for (run, entries) in batch.runs() {
+        for (number, run, entries) in batch.numbered_runs() {
             let Some(times) = Times::of(entries.iter().map(|entry| entry.time.as_nanos()), arrival) else {
                 continue;
             };
-            let mut recent = runs.iter_mut().rev().take(MERGE_DISTANCE);
-            match recent.find(|(metadata, _)| Arc::ptr_eq(metadata, &run.metadata)) {
+            match runs.get_mut(number).filter(|(metadata, _)| Arc::ptr_eq(metadata, &run.metadata)) {
                 Some((_, sum)) => *sum = sum.merge(times),
                 None => runs.push((run.metadata.clone(), times)),
             }

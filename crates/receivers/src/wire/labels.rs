@@ -1,6 +1,7 @@
 //! Metadata by its text, so that events of one feed share one copy.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
 use fishweir_event::Metadata;
@@ -27,8 +28,22 @@ pub(super) fn of(metadata: &Metadata) -> Names<'_> {
 pub(super) struct Labels {
     /// The fields that every event gets.
     pub(super) fields: Vec<(String, String)>,
-    known: HashMap<u64, Arc<Metadata>>,
+    known: HashMap<u64, Arc<Metadata>, BuildHasherDefault<Prehashed>>,
     known_bytes: usize,
+}
+
+/// For keys that are hashes already. The cache is too small for chosen collisions to cost much.
+#[derive(Default)]
+struct Prehashed(u64);
+
+impl Hasher for Prehashed {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.first_chunk().map_or(0, |key| u64::from_ne_bytes(*key));
+    }
 }
 
 impl Labels {

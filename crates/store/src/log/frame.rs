@@ -195,13 +195,21 @@ impl FrameEncoder {
     fn encode_columns(&mut self, batch: &Batch) -> Vec<Feed> {
         self.columns.clear();
         let mut feeds = Vec::new();
-        let mut known = HashMap::new();
-        for (run, entries) in batch.runs() {
-            let index = *known.entry(&*run.metadata).or_insert_with(|| {
-                let metadata = run.metadata.clone();
-                feeds.push(Feed { metadata, events: 0, earliest: Timestamp::MAX, latest: Timestamp::MIN });
-                feeds.len() - 1
-            });
+        let (mut known, mut indexes) = (HashMap::new(), Vec::new());
+        for (number, run, entries) in batch.numbered_runs() {
+            if number == indexes.len() {
+                indexes.push(*known.entry(&*run.metadata).or_insert_with(|| {
+                    let metadata = run.metadata.clone();
+                    feeds.push(Feed {
+                        metadata,
+                        events: 0,
+                        earliest: Timestamp::MAX,
+                        latest: Timestamp::MIN,
+                    });
+                    feeds.len() - 1
+                }));
+            }
+            let index = indexes[number];
             let feed = &mut feeds[index];
             feed.events += entries.len() as u32;
             for entry in entries {
