@@ -7,6 +7,7 @@ mod ingest;
 mod inspect;
 mod offsets;
 mod process;
+mod receive;
 mod safeguards;
 mod site;
 mod usage;

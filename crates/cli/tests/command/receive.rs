@@ -1,0 +1,57 @@
+//! Sources that listen.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use rustix::process::Signal;
+
+use crate::site::{Ran, Site, eventually};
+
+#[test]
+fn a_configured_collector_applies_its_token_labels_and_rules() {
+    let (site, address) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    site.append("etc/token", "open-sesame\r\n");
+    let settings = "token = { file = 'token', index = 'sales' }\nsourcetype = 'orders'\nfields = { team = 'web' }\n\
+                    drop = '^ping'\nredact = ['\\d{4}']";
+    site.append("etc/fishweir.toml", format!("[[source]]\nurl = 'HEC://{address}/'\n{settings}\n"));
+    let mut running = site.start("run --config etc/fishweir.toml");
+    eventually(|| TcpStream::connect(address).is_ok());
+
+    let (mut sender, mut answer, body) =
+        (TcpStream::connect(address).unwrap(), String::new(), "ping\ncard 1234");
+    let head = "POST /services/collector/raw HTTP/1.0\r\nAuthorization: Splunk open-sesame\r\n";
+    write!(sender, "{head}Content-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    sender.read_to_string(&mut answer).unwrap();
+    assert!(answer.ends_with(r#""code":0}"#), "{answer}");
+    running.signal(Signal::TERM);
+    assert!(running.wait().success());
+
+    let [event] = &site.json("cat --format json")[..] else { unreachable!("one event is kept") };
+    let seen = [&event["message"], &event["index"], &event["sourcetype"], &event["fields"]["team"]];
+    assert_eq!(seen, ["card [REDACTED]", "sales", "orders", "web"]);
+}
+
+#[test]
+fn a_receiver_that_is_wrongly_asked_for_says_why_and_repeats_no_secret() {
+    let site = Site::new();
+    let source = |name, more| site.append(name, format!("[[source]]\nurl = 'hec://127.0.0.1:0'\n{more}\n"));
+    source("inline.toml", "token = 'open-sesame'");
+    source("plain.toml", "tls = { cert = 'cert.pem' }");
+    source("files.toml", "start_at_end = true");
+    let cases = [
+        ("run hec://127.0.0.1:0", "FISHWEIR_TOKEN is not set"),
+        ("ingest syslog+tcp://127.0.0.1:0", "use `fishweir run`"),
+        ("run hec://open-sesame@127.0.0.1:0", "expected hec://HOST:PORT"),
+        ("run syslog+tls://127.0.0.1:0", "needs a certificate"),
+        ("run syslog+tcp://127.0.0.1:0 --tls-cert cert.pem", "add +tls"),
+        ("run s2s+tls://127.0.0.1:0 --tls-cert cert.pem", "tls.cert: cert.pem"),
+        ("run --config inline.toml", "keep the token itself there"),
+        ("run --config plain.toml", "plain.toml:3: tls: add +tls"),
+        ("run --config files.toml", "start_at_end: it does not apply"),
+    ];
+    for (words, message) in cases {
+        let ran = Ran::of(site.command(words).env_remove("FISHWEIR_TOKEN")).ends(2, message);
+        assert!(!ran.err.contains("sesame"), "{}", ran.err);
+    }
+    assert!(!site.path("state").exists());
+}
