@@ -8,7 +8,8 @@ install() {
     system_package openssl command -v openssl
     # The distribution pins these. Debian 12 has rsyslog 8.2302.
     unpack rsyslog rsyslog rsyslog-openssl libestr0 libfastjson4
-    python_tool splunk-cloud-sdk splunk-cloud-sdk==11.0.0 requests==2.22.0 urllib3==1.25.11
+    # The SDK imports PyJWT without declaring it.
+    python_tool splunk-cloud-sdk splunk-cloud-sdk==11.0.0 requests==2.22.0 urllib3==1.25.11 PyJWT==2.15.1
     python_tool s2s-forwarder s2s-forwarder==0.0.3 click==8.5.1
     node_tool splunk-logging splunk-logging@0.11.1
 }
