@@ -25,7 +25,7 @@ use crate::inbox::Ticket;
 use crate::wire::http::{Api, BodyDecoder, Refusal, Reply, Request};
 
 /// The most that a request's line and headers may take, and that is read at a time.
-const BUFFER_BYTES: usize = 32 << 10;
+const BUFFER_BYTES: usize = 16 << 10;
 /// How long a request waits for a commit once the pipeline has begun on it.
 const COMMIT_TIME: Duration = Duration::from_secs(120);
 /// Health checks fail for this long after a request was refused for want of room.
