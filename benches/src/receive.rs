@@ -64,7 +64,7 @@ fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<C
     let config = match trial.tool {
         Tool::FluentBit => {
             fs::write(trial.folder.join("parsers"), FLUENT_BIT_PARSER)?;
-            let syslog = format!("name syslog\n  mode {transport}\n  parser bsd\n  raw_message_key event");
+            let syslog = format!("name syslog\n  mode {transport}\n  parser bsd");
             let input = match traffic {
                 Traffic::Hec { .. } => format!("name splunk\n  splunk_token {TOKEN}\n  net.backlog 4096"),
                 Traffic::SyslogTls => format!(
@@ -119,7 +119,7 @@ fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<C
 const FLUENT_BIT_PARSER: &str = r"[PARSER]
   name bsd
   format regex
-  regex ^<(?<pri>\d+)>(?<time>\w+ +\d+ \S+) (?<host>\S+) (?<app>[^\[:]+)(?:\[(?<pid>\d+)\])?:
+  regex ^(?<event><(?<pri>\d+)>(?<time>\w+ +\d+ \S+) (?<host>\S+) (?<app>[^\[:]+)(?:\[(?<pid>\d+)\])?:.*)$
   time_key time
   time_format %b %d %H:%M:%S
 ";
