@@ -4,11 +4,13 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fishweir::console::RunningConsole;
 use fishweir::{Builder, Mode, Notice, NoticeKind, Pipeline};
-use fishweir_config::{Config, DestinationConfig, SourceConfig};
+use fishweir_config::{Config, ConsoleAddress, DestinationConfig, SourceConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::PipelineArgs;
+use crate::commands::console;
 use crate::exit::{Exit, usage};
 use crate::output::{Progress, Verbosity, say, summary};
 use crate::signals::Interrupts;
@@ -17,7 +19,7 @@ const REDRAW: Duration = Duration::from_millis(100);
 /// With no bar to draw, only a pipeline that is stuck in stopping needs looking at.
 const LOOK: Duration = Duration::from_secs(1);
 
-pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
+pub(crate) fn run(args: PipelineArgs, mode: Mode, console_address: Option<ConsoleAddress>) -> Result<Exit> {
     let interrupts = Interrupts::install().context("cannot handle signals")?;
     raise_descriptor_limit();
     let verbosity = args.verbosity();
@@ -27,7 +29,12 @@ pub(crate) fn run(args: PipelineArgs, mode: Mode) -> Result<Exit> {
             "a source that listens has no end, so `ingest` cannot finish it: use `fishweir run`",
         ));
     }
-    drive(config.builder(state_dir)?, &config, mode, verbosity, &interrupts)
+    let builder = config.builder(&state_dir)?;
+    // First, so that nothing is read if it cannot start.
+    let console = (mode == Mode::Follow && (console_address.is_some() || config.console.is_some()))
+        .then(|| console::start(console_address, config.console.clone().unwrap_or_default(), &state_dir))
+        .transpose()?;
+    drive(builder, &config, mode, verbosity, &interrupts, console.as_ref())
 }
 
 /// Runs what `builder`, which was made from `config`, describes.
@@ -37,6 +44,7 @@ pub(crate) fn drive(
     mode: Mode,
     verbosity: Verbosity,
     interrupts: &Interrupts,
+    console: Option<&RunningConsole>,
 ) -> Result<Exit> {
     let pipeline = if mode == Mode::Follow { builder.spawn()? } else { builder.spawn_to_end()? };
     interrupts.stop_with(pipeline.stopper());
@@ -44,6 +52,7 @@ pub(crate) fn drive(
     let state_dir = pipeline.state_dir().to_owned();
     if mode == Mode::Follow && verbosity > Verbosity::Quiet {
         say(format_args!("fishweir: following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
+        console.into_iter().for_each(console::announce);
     }
     let is_live = mode == Mode::Follow || verbosity == Verbosity::Verbose;
     let has_bar = mode == Mode::ToEnd && verbosity > Verbosity::Quiet && has_terminal_to_itself(config);

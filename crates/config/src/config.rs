@@ -11,6 +11,7 @@ use fishweir_files::Files;
 use fishweir_governor::{GovernorSettings, QueueSettings, Retention, TransferSettings};
 use serde::Deserialize;
 
+use crate::console::ConsoleConfig;
 use crate::document::Document;
 use crate::error::Invalid;
 use crate::feeds::{self, FeedHookConfig};
@@ -26,6 +27,8 @@ const FILE_LIMIT_BYTES: u64 = 16 << 20;
 pub struct Config {
     /// The state folder, if the file names one.
     pub state: Option<PathBuf>,
+    /// The web console. The command serves it with `run` if this is set.
+    pub console: Option<ConsoleConfig>,
     /// What to read. A file that several cover is read once, by the first.
     #[serde(rename = "source", deserialize_with = "values::list")]
     pub sources: Vec<SourceConfig>,
@@ -78,6 +81,7 @@ impl Config {
             return Err(document.locate(&Invalid::new("the path is empty").key("state")));
         }
         config.state = config.state.map(|state| values::resolve(&folder, &state));
+        config.console.iter_mut().for_each(|console| console.resolve(&folder));
         config.sources.iter_mut().for_each(|source| source.resolve(&folder));
         config.destinations.iter_mut().for_each(|destination| destination.folder.clone_from(&folder));
         config.feed_hooks.iter_mut().for_each(|hook| hook.folder.clone_from(&folder));

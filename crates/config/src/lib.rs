@@ -17,6 +17,7 @@
 
 mod address;
 mod config;
+mod console;
 mod destination;
 mod document;
 mod error;
@@ -28,6 +29,7 @@ mod source;
 mod values;
 
 pub use config::Config;
+pub use console::{ConsoleAddress, ConsoleConfig};
 pub use destination::DestinationConfig;
 pub use error::ConfigError;
 pub use feeds::FeedHookConfig;

@@ -13,7 +13,7 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 /// A text that is not a value of the kind wanted. The message says what would do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ValueError(&'static str);
+pub struct ValueError(pub(crate) &'static str);
 
 const NOT_A_DURATION: ValueError =
     ValueError("expected a duration with its unit, such as 500ms, 90s, 1h 30m or 7d");

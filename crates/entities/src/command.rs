@@ -48,6 +48,11 @@ pub struct Ack {
     pub note: String,
 }
 
+impl Ack {
+    /// The longest that an operator may ask for: a year.
+    pub const LONGEST_S: u64 = 366 * 86_400;
+}
+
 /// One feed's own settings, which come before every rule and the learned limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overrides {

@@ -99,6 +99,20 @@ pub enum NoticeKind {
     Lost,
 }
 
+impl NoticeKind {
+    /// The word that is stored and shown, such as `skipped`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Feed => "feed",
+            Self::Note => "note",
+            Self::Skipped => "skipped",
+            Self::Safeguard => "safeguard",
+            Self::Failed => "error",
+            Self::Lost => "lost",
+        }
+    }
+}
+
 impl Notice {
     /// A notice about `subject`.
     pub fn new(kind: NoticeKind, subject: impl fmt::Display, message: impl fmt::Display) -> Self {

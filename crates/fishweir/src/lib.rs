@@ -16,8 +16,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen.
+//! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
+//! and `console` the web console.
 
+#[cfg(feature = "console")]
+pub use fishweir_console as console;
 pub use fishweir_engine::{
     Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Pipeline, Pruned, Pull, PullError, Push,
     PushError, Pusher, QueueStatus, Replay, Report, SafeguardStatus, Status, Stopper, TransferStatus, prune,

@@ -23,6 +23,6 @@ pub(crate) struct Ingest {
 
 impl Ingest {
     pub(super) fn run(self) -> Result<Exit> {
-        session::run(self.pipeline, Mode::ToEnd)
+        session::run(self.pipeline, Mode::ToEnd, None)
     }
 }

@@ -1,6 +1,7 @@
 //! A module for each subcommand, with its options and a `run`.
 
 mod cat;
+pub(crate) mod console;
 mod feeds;
 mod ingest;
 mod notables;
@@ -27,6 +28,7 @@ pub(crate) enum Command {
     Notables(notables::Notables),
     Replay(replay::Replay),
     Store(store::Store),
+    Console(console::Console),
     Probe(probe::Probe),
     Verify(verify::Verify),
     Repair(repair::Repair),
@@ -44,6 +46,7 @@ impl Command {
             Self::Notables(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Store(command) => command.run(),
+            Self::Console(command) => command.run(),
             Self::Probe(command) => command.run(),
             Self::Verify(command) => command.run(),
             Self::Repair(command) => command.run(),

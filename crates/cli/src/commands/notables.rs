@@ -5,7 +5,6 @@ use serde_json::json;
 use crate::args::StateArgs;
 use crate::exit::Exit;
 use crate::output::Column::Left;
-use crate::output::summary::label;
 use crate::output::text::local_time;
 use crate::output::{Out, Table, say};
 
@@ -32,7 +31,7 @@ impl Notables {
         Out::print(|out| {
             let mut table = Table::new(&["TIME", "KIND", "SUBJECT", "MESSAGE"].map(Left));
             for StoredNotice { id, time, notice } in &notices {
-                let (kind, subject, message) = (label(notice.kind), &notice.subject, &notice.message);
+                let (kind, subject, message) = (notice.kind.as_str(), &notice.subject, &notice.message);
                 if self.json {
                     let time = time.to_string();
                     out.json(&json!({ "id": id, "time": time, "kind": kind, "subject": subject, "message": message }))?;

@@ -60,14 +60,13 @@ fn clear(offsets: &Offsets, name: &str, yes: bool) -> Result<Option<String>> {
     let node = offsets.node(name).map_err(refusal)?;
     say(format_args!(
         "fishweir: warning: this removes the offsets of {} of the node {name}, and returns it to its first sync. \
-         Its live logs are read again from byte 0, so their events will repeat. Its rotated files become SKIPPED.",
+         Its live logs are read again from byte 0, so their events will repeat. Its rotated files \
+         become SKIPPED, unless its source is set to read them.",
         count(node.files, "file"),
     ));
     if node.unread_bytes > 0 {
         let unread = size(node.unread_bytes);
-        say(format_args!(
-            "fishweir: warning: {unread} is still unread; what is in rotated files stays unread."
-        ));
+        say(format_args!("fishweir: warning: {unread} is still unread; what is in skipped files stays so."));
     }
     if !(yes || confirm("Clear the whole node?")?) {
         return Ok(None);

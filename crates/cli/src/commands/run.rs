@@ -1,5 +1,6 @@
 use anyhow::Result;
 use fishweir::Mode;
+use fishweir_config::ConsoleAddress;
 
 use crate::args::PipelineArgs;
 use crate::exit::Exit;
@@ -20,12 +21,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Run {
+    /// Also serve the web console, on this port or IP address and port
+    #[arg(long, value_name = "ADDR")]
+    console: Option<ConsoleAddress>,
     #[command(flatten)]
     pipeline: PipelineArgs,
 }
 
 impl Run {
     pub(super) fn run(self) -> Result<Exit> {
-        session::run(self.pipeline, Mode::Follow)
+        session::run(self.pipeline, Mode::Follow, self.console)
     }
 }

@@ -1,7 +1,7 @@
 //! The safeguards' part of `status`.
 
 use anyhow::Result;
-use fishweir::store::{Ledger, Position, Segments, StateReader, StoreSink};
+use fishweir::store::{Ledger, StateReader};
 use fishweir::{InputStatus, QueueStatus, SafeguardStatus};
 use serde_json::{Value, json};
 
@@ -22,13 +22,8 @@ fn state(is_full: bool) -> &'static str {
 
 impl Safeguards {
     pub(crate) fn read(state: &StateReader) -> Result<Self> {
-        let end = state.marks()?.get(StoreSink::NAME).and_then(|mark| Position::from_bytes(mark));
-        let extents = Segments::new(state.dir()).extents(end.unwrap_or_default())?;
-        Ok(Self {
-            status: SafeguardStatus::read(state)?,
-            stored_events: extents.iter().map(|extent| extent.events.end - extent.events.start).sum(),
-            stored_bytes: extents.iter().map(|extent| extent.size_bytes).sum(),
-        })
+        let (stored_events, stored_bytes) = state.stored()?;
+        Ok(Self { status: SafeguardStatus::read(state)?, stored_events, stored_bytes })
     }
 
     pub(crate) fn object(&self, ledger: &Ledger) -> Value {

@@ -12,19 +12,8 @@ const KINDS: [NoticeKind; 4] = [NoticeKind::Note, NoticeKind::Skipped, NoticeKin
 const CAUSES: usize = 8;
 const SUBJECTS: usize = 3;
 
-pub(crate) fn label(kind: NoticeKind) -> &'static str {
-    match kind {
-        NoticeKind::Feed => "feed",
-        NoticeKind::Skipped => "skipped",
-        NoticeKind::Safeguard => "safeguard",
-        NoticeKind::Failed => "error",
-        NoticeKind::Lost => "lost",
-        _ => "note",
-    }
-}
-
 pub(crate) fn notice(notice: &Notice) {
-    say(format_args!("fishweir: {}: {notice}", label(notice.kind)));
+    say(format_args!("fishweir: {}: {notice}", notice.kind.as_str()));
 }
 
 /// Prints the run's notices, grouped by cause, with the gravest last.
@@ -44,12 +33,12 @@ pub(crate) fn notices(report: &Report, verbosity: Verbosity) {
                 notice(only);
                 continue;
             }
-            say(format_args!("fishweir: {}: {}:", label(kind), alike[0].message));
+            say(format_args!("fishweir: {}: {}:", kind.as_str(), alike[0].message));
             alike.iter().take(SUBJECTS).for_each(|notice| say(format_args!("  {}", notice.subject)));
         }
         let shown = causes.iter().map(|alike| alike.len().min(SUBJECTS) as u64).sum();
         if let more @ 1.. = report.notice_count(kind).saturating_sub(shown) {
-            say(format_args!("fishweir: {}: {more} more, which --verbose would list", label(kind)));
+            say(format_args!("fishweir: {}: {more} more, which --verbose would list", kind.as_str()));
         }
     }
 }

@@ -121,6 +121,15 @@ impl Feeds {
         })
     }
 
+    /// The [volume](Feed::volume) of one feed alone, which is quick enough to ask for each row of a list.
+    ///
+    /// # Errors
+    ///
+    /// Also if there is no such feed.
+    pub fn volume(&self, key: &FeedKey) -> Result<[u64; 24], FeedError> {
+        Ok(self.record(key)?.volume(self.now()))
+    }
+
     /// Does `action` to each of `keys`.
     ///
     /// # Errors

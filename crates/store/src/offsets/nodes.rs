@@ -8,8 +8,11 @@ use fishweir_offsets::{Node, Status};
 use rusqlite::{Connection, Result, params};
 use serde::{Serialize, Serializer};
 
+use super::listing::present_size;
 use super::requests::Fence;
 use crate::Group;
+use crate::feeds::causes::LOCAL;
+use crate::state::tables::{OFFSETS, StreamRows};
 
 /// How one node stands. Its serde form is what `fishweir status --json` prints.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -29,7 +32,7 @@ pub struct NodeStatus {
     /// The oldest `synced` of its device's nodes. `None` while any of them is waiting for ingest.
     #[serde(serialize_with = "optional_time")]
     pub device_synced: Option<Timestamp>,
-    /// The seconds since `synced`.
+    /// The seconds since `synced`, or 0 for this machine while a pipeline runs and has nothing left to read.
     pub lag_s: Option<u64>,
     /// The number of its rows.
     pub files: u64,
@@ -62,7 +65,7 @@ pub(crate) fn saved(connection: &Connection) -> Result<Vec<Node>> {
 }
 
 /// Every node that has reported or has a row, by device and then name.
-pub(super) fn statuses(connection: &Connection, now: Timestamp) -> Result<Vec<NodeStatus>> {
+pub(super) fn statuses(connection: &Connection, now: Timestamp, is_running: bool) -> Result<Vec<NodeStatus>> {
     let snapshot = connection.unchecked_transaction()?;
     let status = |Node { name, device, error, synced_ns }| {
         let synced = synced_ns.map(Timestamp::from_nanos);
@@ -72,12 +75,10 @@ pub(super) fn statuses(connection: &Connection, now: Timestamp) -> Result<Vec<No
     let mut nodes: BTreeMap<_, _> =
         saved(&snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
 
-    let unread =
-        "SELECT node, CASE status WHEN ? THEN size - offset WHEN ? THEN size ELSE 0 END FROM streams";
-    let mut select = snapshot.prepare(unread)?;
-    let mut rows = select.query([Status::InProgress.as_str(), Status::Cleared.as_str()])?;
+    let (mut select, mut streams) = (snapshot.prepare(OFFSETS)?, StreamRows::default());
+    let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
-        let name = row.get_ref(0)?.as_str()?;
+        let (name, state) = (row.get_ref(1)?.as_str()?, row.get_ref(7)?.as_str()?);
         let node = match nodes.get_mut(name) {
             Some(node) => node,
             None => {
@@ -86,7 +87,16 @@ pub(super) fn statuses(connection: &Connection, now: Timestamp) -> Result<Vec<No
             }
         };
         node.files += 1;
-        node.unread_bytes = node.unread_bytes.saturating_add_signed(row.get::<_, i64>(1)?.max(0));
+        if !state.parse().is_ok_and(Status::is_terminal) {
+            let (_, row) = streams.offsets(row)?;
+            let read_bytes = if row.status == Status::Cleared { 0 } else { row.offset };
+            node.unread_bytes =
+                node.unread_bytes.saturating_add(present_size(&row).saturating_sub(read_bytes));
+        }
+    }
+    // An idle pipeline commits nothing for this machine, but its files can be seen to have no more.
+    if let Some(local) = nodes.get_mut(LOCAL).filter(|local| is_running && local.unread_bytes == 0) {
+        local.lag_s = local.lag_s.map(|_| 0);
     }
 
     let mut devices = HashMap::new();

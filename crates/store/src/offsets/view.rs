@@ -100,7 +100,7 @@ impl Offsets {
 
     /// Every node, by device and then name.
     pub fn nodes(&self) -> Result<Vec<NodeStatus>, StateError> {
-        self.state.read(|connection| nodes::statuses(connection, Timestamp::now()))
+        self.state.read(|connection| nodes::statuses(connection, Timestamp::now(), self.is_running()))
     }
 
     /// The node called `name`.

@@ -51,7 +51,7 @@ pub struct Ledger {
 
 /// A [`Ledger`], summed, with each event counted once:
 /// `read = delivered + queued + dropped + filtered`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Totals {
     /// Events read.

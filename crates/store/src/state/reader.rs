@@ -12,6 +12,7 @@ use super::ledger::Ledger;
 use super::tables::{self, OFFSETS, Saved, StoredNotice, StreamRows};
 use super::{folder, schema};
 use crate::error::{At, StateError};
+use crate::{Position, Segments, StoreSink};
 
 /// A view of a state folder, from any process or thread. It never holds up the writer, and each call sees
 /// the latest commit, whole.
@@ -108,6 +109,14 @@ impl StateReader {
     /// The last `limit` notices, oldest first.
     pub fn notices(&self, limit: usize) -> Result<Vec<StoredNotice>, StateError> {
         self.read(|connection| tables::notices(connection, limit))
+    }
+
+    /// How many events the store holds, and their size in bytes.
+    pub fn stored(&self) -> Result<(u64, u64), StateError> {
+        let end = self.marks()?.get(StoreSink::NAME).and_then(|mark| Position::from_bytes(mark));
+        let extents = Segments::new(&self.dir).extents(end.unwrap_or_default())?;
+        let events = extents.iter().map(|extent| extent.events.end.saturating_sub(extent.events.start));
+        Ok((events.sum(), extents.iter().map(|extent| extent.size_bytes).sum()))
     }
 
     /// The committed mark of each sink, by name.

@@ -24,13 +24,13 @@ pub const NOTICE_HISTORY: usize = 10_000;
 const FEED_NOTICE_HISTORY: i64 = 1_000;
 /// The most that is stored of a notice's subject, and of its message.
 const NOTICE_TEXT_BYTES: usize = 4096;
-const NOTICE_KINDS: [(NoticeKind, &str); 6] = [
-    (NoticeKind::Feed, "feed"),
-    (NoticeKind::Note, "note"),
-    (NoticeKind::Skipped, "skipped"),
-    (NoticeKind::Safeguard, "safeguard"),
-    (NoticeKind::Failed, "failed"),
-    (NoticeKind::Lost, "lost"),
+const NOTICE_KINDS: [NoticeKind; 6] = [
+    NoticeKind::Feed,
+    NoticeKind::Note,
+    NoticeKind::Skipped,
+    NoticeKind::Safeguard,
+    NoticeKind::Failed,
+    NoticeKind::Lost,
 ];
 
 /// The row of `destinations` that holds [`Ledger::overall`].
@@ -237,7 +237,7 @@ pub(crate) fn ledger(connection: &Connection) -> Result<Ledger> {
 pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<StoredNotice>> {
     let read = |row: &rusqlite::Row<'_>| {
         let name = text(row, 2)?;
-        let kind = NOTICE_KINDS.iter().find(|kind| kind.1 == name).map_or(NoticeKind::Note, |kind| kind.0);
+        let kind = NOTICE_KINDS.into_iter().find(|kind| kind.as_str() == name).unwrap_or(NoticeKind::Note);
         let notice = Notice { kind, subject: row.get(3)?, message: row.get(4)? };
         Ok(StoredNotice { id: unsigned(row, 0)?, time: Timestamp::from_nanos(row.get(1)?), notice })
     };
@@ -354,7 +354,7 @@ fn write_notices(connection: &Connection, last: i64, notices: &[Notice], now: Ti
     let expired = last + notices.len() as i64 - NOTICE_HISTORY as i64;
     let mut replace = connection.prepare_cached("REPLACE INTO notices VALUES (?,?,?,?,?)")?;
     for (id, notice) in (last + 1..).zip(notices).filter(|(id, _)| *id > expired) {
-        let kind = NOTICE_KINDS.iter().find(|kind| kind.0 == notice.kind).map_or("note", |kind| kind.1);
+        let kind = notice.kind.as_str();
         replace.execute(params![
             id,
             now.as_nanos(),

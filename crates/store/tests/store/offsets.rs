@@ -170,6 +170,20 @@ fn filters_combine_and_the_window_limits_only_complete_rows() {
     assert_eq!(ids(|query| query.kind = Some("app".into())), [1, 2]);
 }
 
+#[test]
+fn this_machine_lags_only_while_its_files_have_more() {
+    let (mut site, mut changes) = (Site::new(), progress(1, "local", 4));
+    let file = site.dir.path().join("app.log");
+    let row = &mut changes.checkpoints[0].row;
+    (row.file, row.size) = (file.to_str().unwrap().into(), 4);
+    site.commit("local", [changes]);
+    for (text, is_lagging, unread_bytes) in [("one\n", false, 0), ("one\nmore\n", true, 5)] {
+        std::fs::write(&file, text).unwrap();
+        let local = site.offsets.node("local").unwrap();
+        assert_eq!((local.lag_s > Some(0), local.unread_bytes), (is_lagging, unread_bytes));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(8))]
 

@@ -1,7 +1,5 @@
 //! The subcommands that change feeds.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use fishweir::entities::{Ack, Action, Overrides, Priority, Row};
 use fishweir::{FeedFilter, Feeds};
@@ -11,8 +9,6 @@ use super::show::local;
 use crate::exit::usage;
 use crate::output::text::count;
 use crate::output::{Out, say};
-
-const LONGEST_ACK: Duration = Duration::from_hours(24 * 366);
 
 #[derive(clap::Args)]
 pub(super) struct Names {
@@ -81,7 +77,7 @@ impl Change {
     /// With `json`, prints the feeds as they then are.
     pub(super) fn run(&self, feeds: &Feeds, rows: &[Row], json: bool) -> Result<()> {
         let (action, done) = match *self {
-            Self::Ack { for_s, .. } if for_s > LONGEST_ACK.as_secs() => {
+            Self::Ack { for_s, .. } if for_s > Ack::LONGEST_S => {
                 return Err(usage("--for is over a year; `fishweir feeds disable` has no expiry"));
             }
             Self::Ack { for_s, ref note, .. } => {

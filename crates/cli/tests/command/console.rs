@@ -1,0 +1,55 @@
+//! Starting and stopping the console. Its own crate tests what it serves.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use rustix::process::Signal;
+
+use crate::site::{Site, eventually, lines};
+
+/// Waits for the console to say where it is, and returns its answer to a request for `/api/offsets`.
+fn offsets(site: &Site, headers: &str) -> String {
+    let address =
+        || Some(site.read("stderr").split_once("console is at http://")?.1.split_once("/\n")?.0.to_owned());
+    eventually(|| address().is_some());
+    let (mut stream, mut answer) = (TcpStream::connect(address().unwrap()).unwrap(), String::new());
+    stream.write_all(format!("GET /api/offsets HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn it_is_served_beside_a_pipeline_or_alone_until_a_signal() {
+    let site = Site::new();
+    site.append("logs/app.log", lines(0..2));
+    site.run("console 0").ends(1, "no fishweir state");
+    for words in ["run logs --console 0", "console localhost:0"] {
+        let mut running = site.start(words);
+        eventually(|| offsets(&site, "Host: localhost").contains("app.log"));
+        running.signal(Signal::TERM);
+        assert!(running.wait().success());
+    }
+}
+
+#[test]
+fn the_config_gives_its_address_token_and_host_names() {
+    let site = Site::new();
+    site.append("etc/token", "sesame\r\n");
+    site.append(
+        "etc/f.toml",
+        "[console]\naddress = ':0'\ntoken = { file = 'token' }\nhosts = 'logs.example'\n",
+    );
+    let _running = site.start("run logs --config etc/f.toml");
+    assert!(offsets(&site, "Host: logs.example").contains(" 401 "));
+    assert!(offsets(&site, "Host: logs.example\r\nAuthorization: Bearer sesame").contains(" 200 "));
+}
+
+#[test]
+fn nothing_is_read_if_it_cannot_start() {
+    let site = Site::new();
+    site.append("logs/app.log", lines(0..2));
+    site.run("run logs --console 0.0.0.0:0").ends(2, "needs a token: set FISHWEIR_CONSOLE_TOKEN");
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    site.run(&format!("run logs --console {}", taken.local_addr().unwrap())).ends(1, "cannot listen");
+    assert!(!site.path("state").exists());
+}

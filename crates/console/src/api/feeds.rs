@@ -1,0 +1,98 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use fishweir_entities::{Ack, Action, FeedKey, Kind, Row, State};
+use fishweir_store::{FeedFilter, Feeds};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Parameters;
+use crate::reply::{self, Refusal, Reply};
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    #[serde(flatten)]
+    row: &'a Row,
+    volume: [u64; 24],
+}
+
+/// How many of `rows` are in each state.
+pub(crate) fn count_states(rows: &[Row]) -> BTreeMap<&'static str, usize> {
+    let count = |state: &State| (state.as_str(), rows.iter().filter(|row| row.state == *state).count());
+    State::ALL.iter().map(count).collect()
+}
+
+pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
+    let name = parameters.take::<String>("name")?.unwrap_or_default().trim().to_lowercase();
+    let (kind, state) = (parameters.take::<Kind>("kind")?, parameters.take::<State>("state")?);
+    let (skip, limit) = parameters.finish_with_page()?;
+    let feeds = Feeds::open(dir)?;
+    let mut rows = feeds.list(&FeedFilter::new())?;
+    let (total, states) = (rows.len(), count_states(&rows));
+    rows.retain(|row| {
+        kind.is_none_or(|kind| kind == row.kind)
+            && state.is_none_or(|state| state == row.state)
+            && (name.is_empty() || row.name.to_lowercase().contains(&name))
+    });
+    let listed =
+        rows.iter().skip(skip).take(limit).map(|row| Ok(Listed { row, volume: feeds.volume(&row.key())? }));
+    let listed = listed.collect::<Result<Vec<_>, Refusal>>()?;
+    reply::json(&json!({ "rows": listed, "matched": rows.len(), "total": total, "states": states }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Named {
+    tenant: Option<String>,
+    kind: Kind,
+    name: String,
+}
+
+impl Named {
+    fn key(&self) -> FeedKey {
+        FeedKey::new(self.tenant.as_deref().unwrap_or(FeedKey::DEFAULT_TENANT), self.kind, &self.name)
+    }
+}
+
+pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
+    let kind = parameters.take("kind")?.ok_or_else(|| Refusal::bad("kind: give `source` or `host`"))?;
+    let feed = Named {
+        tenant: parameters.take("tenant")?,
+        kind,
+        name: parameters.take("name")?.unwrap_or_default(),
+    };
+    parameters.finish()?;
+    reply::json(&Feeds::open(dir)?.show(&feed.key())?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Acknowledge {
+    feed: Named,
+    for_s: u64,
+    #[serde(default)]
+    note: String,
+}
+
+pub(crate) fn ack(dir: &Path, Acknowledge { feed, for_s, note }: Acknowledge) -> Result<Reply, Refusal> {
+    if !(1..=Ack::LONGEST_S).contains(&for_s) {
+        return Err(Refusal::bad("for_s: an acknowledgement lasts from a second to a year"));
+    }
+    let feeds = Feeds::open(dir)?;
+    apply(&feeds, &feed, &Action::Ack(Ack { until: feeds.now().plus_s(for_s), note }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Withdraw {
+    feed: Named,
+}
+
+pub(crate) fn unack(dir: &Path, request: &Withdraw) -> Result<Reply, Refusal> {
+    apply(&Feeds::open(dir)?, &request.feed, &Action::Unack)
+}
+
+fn apply(feeds: &Feeds, feed: &Named, action: &Action) -> Result<Reply, Refusal> {
+    feeds.apply([feed.key()], action)?;
+    reply::json(&feeds.show(&feed.key())?)
+}

@@ -1,0 +1,55 @@
+use std::path::Path;
+use std::time::Duration;
+
+use fishweir_event::StreamId;
+use fishweir_store::{OffsetQuery, Offsets};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Parameters;
+use crate::reply::{self, Refusal, Reply};
+
+const DEFAULT_WINDOW: Duration = Duration::from_hours(24);
+
+pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
+    let mut query = OffsetQuery::default();
+    query.device = parameters.take("device")?.unwrap_or_default();
+    query.file = parameters.take("file")?.unwrap_or_default();
+    (query.kind, query.status) = (parameters.take("type")?, parameters.take("status")?);
+    query.window = match parameters.take::<String>("window")?.as_deref() {
+        None => Some(DEFAULT_WINDOW),
+        Some("all") => None,
+        Some(text) => Some(
+            humantime::parse_duration(text)
+                .map_err(|_| Refusal::bad("window: expected `all`, or a duration such as 24h or 7d"))?,
+        ),
+    };
+    query.sort = parameters.take("sort")?.unwrap_or_default();
+    query.is_descending = parameters.take("reverse")?.unwrap_or(false);
+    let (skip, limit) = parameters.finish_with_page()?;
+    (query.skip, query.limit) = (skip, Some(limit));
+    reply::json(&Offsets::open(dir)?.list(&query)?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Clear {
+    node: String,
+}
+
+pub(crate) fn clear(dir: &Path, request: &Clear) -> Result<Reply, Refusal> {
+    reply::json(&json!({ "removed": Offsets::open(dir)?.clear(&request.node)? }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Reset {
+    id: String,
+}
+
+pub(crate) fn reset(dir: &Path, request: &Reset) -> Result<Reply, Refusal> {
+    let id =
+        u64::from_str_radix(&request.id, 16).map_err(|_| Refusal::bad("id: expected the `id` of a row"))?;
+    let row = Offsets::open(dir)?.reset(StreamId(id))?;
+    reply::json(&json!({ "file": row.file, "status": row.status }))
+}

@@ -1,0 +1,101 @@
+use std::path::Path;
+
+use fishweir_engine::SafeguardStatus;
+use fishweir_store::{FeedFilter, Feeds, Ledger, Offsets, StateError, StateReader, StoredNotice};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::feeds::count_states;
+use crate::rates::Rates;
+use crate::reply::{self, Refusal, Reply};
+
+const NOTABLES: usize = 50;
+
+/// What the store holds, against its limit.
+#[derive(Default, Serialize)]
+pub(crate) struct Queue {
+    pub(crate) size_bytes: u64,
+    pub(crate) events: u64,
+    pub(crate) limit_bytes: Option<u64>,
+    pub(crate) limit_events: Option<u64>,
+    /// Why it is full, if it is.
+    pub(crate) shortage: Option<String>,
+}
+
+impl Queue {
+    /// `None` if events do not go through the store.
+    pub(crate) fn read(
+        state: &StateReader,
+        safeguards: &SafeguardStatus,
+    ) -> Result<Option<Self>, StateError> {
+        let Some(limits) = &safeguards.queue else { return Ok(None) };
+        let (events, size_bytes) = state.stored()?;
+        Ok(Some(Self {
+            size_bytes,
+            events,
+            limit_bytes: limits.limit_bytes,
+            limit_events: limits.limit_events,
+            shortage: limits.shortage.as_ref().map(ToString::to_string),
+        }))
+    }
+}
+
+pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, Refusal> {
+    let state = StateReader::open(dir)?;
+    let (ledger, safeguards) = (state.ledger()?, SafeguardStatus::read(&state)?.unwrap_or_default());
+    let notable = |StoredNotice { id, time, notice }: &StoredNotice| {
+        json!({
+            "id": id,
+            "time": time.to_string(),
+            "kind": notice.kind.as_str(),
+            "subject": notice.subject,
+            "message": notice.message,
+        })
+    };
+    reply::json(&json!({
+        "state": state.dir().to_string_lossy(),
+        "running": state.is_running(),
+        "eps": { "governor": safeguards.governor, "threshold": safeguards.eps_threshold, "samples": rates.samples() },
+        "queue": Queue::read(&state, &safeguards)?,
+        "ledger": ledger.totals(),
+        "sources": sources(&ledger, &safeguards),
+        "destinations": destinations(&ledger, &safeguards),
+        "nodes": Offsets::open(dir)?.nodes()?,
+        "feeds": count_states(&Feeds::open(dir)?.list(&FeedFilter::new())?),
+        "notables": state.notices(NOTABLES)?.iter().rev().map(notable).collect::<Value>(),
+    }))
+}
+
+fn sources(ledger: &Ledger, safeguards: &SafeguardStatus) -> Value {
+    let held: Vec<_> =
+        safeguards.inputs.iter().filter(|it| it.is_held).map(|it| (&it.source, &it.input)).collect();
+    let sources = ledger.inputs.iter().map(|((source, input), counts)| {
+        json!({
+            "name": input,
+            "reader": source,
+            "read": counts.read,
+            "filtered": counts.filtered,
+            "dropped": counts.dropped,
+            "read_bytes": counts.read_bytes,
+            "lost_bytes": counts.lost_bytes,
+            "is_held": held.contains(&(source, input)),
+        })
+    });
+    sources.collect()
+}
+
+/// Those that have had events, and those of the last run that have not.
+fn destinations(ledger: &Ledger, safeguards: &SafeguardStatus) -> Value {
+    let mut all = ledger.destinations.clone();
+    safeguards.transfer_caches.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
+    let destinations = all.iter().map(|(name, counts)| {
+        json!({
+            "name": name,
+            "delivered": counts.delivered,
+            "queued": counts.queued(),
+            "dropped": counts.dropped,
+            "transfer_cache": safeguards.transfer_caches.get(name),
+        })
+    });
+    destinations.collect()
+}

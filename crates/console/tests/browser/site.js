@@ -1,0 +1,124 @@
+// A scratch folder with the real command running in it, and a browser to look at that.
+// FISHWEIR and FISHWEIR_HISTORY name the built command and the `history` example.
+
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { appendFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import { chromium } from "playwright-core";
+
+/** Long enough for a machine that is busy with other things. Nothing waits for it when all is well. */
+const PATIENCE_MS = 120_000;
+
+export const HOSTILE = `<img src=x onerror=alert(1)>"'&`;
+
+/** @param {string} name */
+function required(name) {
+  return process.env[name] ?? assert.fail(`${name} is not set: run scripts/test-services console`);
+}
+
+export function launch() {
+  const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  return chromium.launch({ executablePath, timeout: PATIENCE_MS, args: ["--disable-gpu", "--disable-quic"] });
+}
+
+/**
+ * Waits until `look` gives `wanted`, or matches it.
+ * @param {() => unknown} look
+ * @param {unknown} wanted
+ */
+export async function eventually(look, wanted) {
+  for (const started = Date.now(); ; await sleep(50)) {
+    try {
+      const seen = await look();
+      return wanted instanceof RegExp ? assert.match(String(seen), wanted) : assert.deepEqual(seen, wanted);
+    } catch (error) {
+      if (Date.now() - started > PATIENCE_MS) throw error;
+    }
+  }
+}
+
+export class Site {
+  dir = realpathSync(mkdtempSync(join(tmpdir(), "fishweir-console-")));
+  /** @type {NodeJS.ProcessEnv} */
+  env = { ...process.env, FISHWEIR_STATE: join(this.dir, "state"), TZ: "UTC" };
+  url = "";
+  /** @type {import("node:child_process").ChildProcess | undefined} */
+  #server;
+  /** @type {import("playwright-core").BrowserContext[]} */
+  #contexts = [];
+  /** What the pages threw, and what their security policy blocked. @type {string[]} */
+  #faults = [];
+
+  /** @param {import("node:test").TestContext} test */
+  constructor(test) {
+    mkdirSync(join(this.dir, "logs"));
+    test.after(async () => {
+      await Promise.all(this.#contexts.map((context) => context.close()));
+      await this.stop();
+      rmSync(this.dir, { recursive: true });
+      assert.deepEqual(this.#faults, []);
+    });
+  }
+
+  /** Adds five remote nodes, with 136 rows. */
+  addHistory() {
+    execFileSync(required("FISHWEIR_HISTORY"), [join(this.dir, "state")]);
+  }
+
+  /**
+   * @param {string} name
+   * @param {number} count
+   * @param {number} ageHours How long ago the lines are dated.
+   */
+  log(name, count, ageHours = 0) {
+    const time = new Date(Date.now() - ageHours * 3_600_000).toISOString();
+    appendFileSync(join(this.dir, "logs", name), Array.from({ length: count }, (_, n) => `${time} ${name} request=${n}\n`).join(""));
+  }
+
+  /** Runs the command to its end, and returns its output. @param {string[]} words */
+  run(...words) {
+    return execFileSync(required("FISHWEIR"), words, { cwd: this.dir, env: this.env, encoding: "utf8", stdio: "pipe" });
+  }
+
+  /** Starts the command, and waits until it says where its console is. @param {string[]} words */
+  async serve(...words) {
+    const server = spawn(required("FISHWEIR"), words, { cwd: this.dir, env: this.env, stdio: ["ignore", "ignore", "pipe"] });
+    this.#server = server;
+    const said = [];
+    for await (const line of createInterface({ input: server.stderr })) {
+      said.push(line);
+      this.url = /http:\/\/\S+\//.exec(line)?.[0] ?? "";
+      if (this.url) break;
+    }
+    server.stderr.resume();
+    assert.ok(this.url, said.join("\n"));
+  }
+
+  async stop() {
+    if (this.#server?.kill()) await once(this.#server, "exit");
+    this.#server = undefined;
+  }
+
+  /**
+   * @param {import("playwright-core").Browser} browser
+   * @param {string} address What follows the `#/`.
+   * @param {import("playwright-core").BrowserContextOptions} options
+   */
+  async open(browser, address, options = {}) {
+    const context = await browser.newContext({ viewport: { width: 1280, height: 720 }, ...options });
+    this.#contexts.push(context);
+    context.setDefaultTimeout(PATIENCE_MS);
+    const page = await context.newPage();
+    page.on("pageerror", (error) => this.#faults.push(String(error)));
+    page.on("dialog", (dialog) => this.#faults.push(`a script ran: ${dialog.message()}`));
+    page.on("request", (request) => request.url().startsWith(this.url) || this.#faults.push(`it asked for ${request.url()}`));
+    page.on("console", (message) => /Security Policy|Trusted/.test(message.text()) && this.#faults.push(message.text()));
+    await page.goto(`${this.url}#/${address}`);
+    return page;
+  }
+}

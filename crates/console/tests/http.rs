@@ -1,0 +1,177 @@
+//! The console as a client sees it, over a socket. The pages are tested in `tests/browser`.
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use fishweir_console::{Console, ConsoleError, RunningConsole, Secret};
+use fishweir_engine::{Pipeline, Push};
+use fishweir_event::{Changes, Checkpoint, Metadata, StreamId, Timestamp};
+use fishweir_offsets::{Row, Status};
+use fishweir_store::{Group, State};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const OURS: &str = "Host: localhost";
+const POSTING: &str = "Host: localhost\r\nContent-Type: application/json";
+
+struct Site {
+    console: RunningConsole,
+    _dir: TempDir,
+}
+
+impl Site {
+    /// One event of the feed `main:app`, and 60 files on the node `n1`, of which 5 were completed long ago.
+    fn new(configure: impl FnOnce(Console) -> Console) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let (source, pusher) = Push::new(Metadata::new("web1", "checkout", "app"));
+        let pipeline = Pipeline::builder(dir.path()).source(source).spawn().unwrap();
+        pusher.send("order placed").unwrap();
+        pipeline.shutdown().unwrap();
+
+        let (mut group, mut changes) = (Group::new(), Changes::default());
+        changes.checkpoints.extend((0..60).map(|id| {
+            let status = if id < 5 { Status::Complete } else { Status::InProgress };
+            let row = Row::new("n1", "app", format!("/logs/{id:02} é.log"), status, 0);
+            Checkpoint { stream: StreamId(id), range: 0..0, row, state: Vec::new() }
+        }));
+        group.add("files@n1", "n1", 0, &mut changes);
+        State::open(&dir).unwrap().commit(&group, Timestamp::now()).unwrap();
+        let console = configure(Console::new(&dir).address(([127, 0, 0, 1], 0).into())).spawn().unwrap();
+        Self { console, _dir: dir }
+    }
+
+    /// The status, the head and the body of the answer to `request`, which is a method and a path.
+    fn send(&self, request: &str, headers: &str, body: &str) -> (u16, String, String) {
+        let (mut stream, mut answer) = (TcpStream::connect(self.console.address()).unwrap(), String::new());
+        let framing = format!("Connection: close\r\nContent-Length: {}", body.len());
+        let text = format!("{request} HTTP/1.1\r\n{headers}\r\n{framing}\r\n\r\n{body}");
+        stream.write_all(text.as_bytes()).unwrap();
+        // A refusal may reset the connection, once it has been sent.
+        let _ = stream.read_to_string(&mut answer);
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        (head[9..12].parse().unwrap(), head.to_owned(), body.to_owned())
+    }
+
+    fn status(&self, request: &str, headers: &str) -> u16 {
+        self.send(request, headers, "").0
+    }
+
+    fn get(&self, path: &str) -> Value {
+        serde_json::from_str(&self.send(&format!("GET {path}"), OURS, "").2).unwrap()
+    }
+
+    fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        let (status, _, body) = self.send(&format!("POST {path}"), POSTING, &body.to_string());
+        (status, serde_json::from_str(&body).unwrap())
+    }
+}
+
+#[test]
+fn any_address_but_loopback_needs_a_token() {
+    let refused = Console::new("state").address(([0, 0, 0, 0], 0).into()).spawn();
+    assert!(matches!(refused, Err(ConsoleError::NeedsToken(_))));
+}
+
+#[test]
+fn with_a_token_only_the_empty_pages_and_the_health_check_are_open() {
+    let site = Site::new(|console| console.token(Secret::new("sesame").unwrap()));
+    assert_eq!(["GET /", "GET /app.js", "GET /healthz"].map(|request| site.status(request, OURS)), [200; 3]);
+    for request in ["GET /metrics", "GET /api/overview", "GET /api/offsets", "GET /api/feeds"] {
+        let with = |value| site.status(request, &format!("{OURS}\r\nAuthorization: {value}"));
+        assert_eq!(site.status(request, OURS), 401);
+        assert_eq!(["Bearer sesam", "Basic  sesame", "bearer sesame"].map(with), [401, 401, 200]);
+    }
+    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "n1" })).0, 401);
+}
+
+#[test]
+fn other_sites_can_neither_read_nor_change_anything() {
+    let site = Site::new(|console| console.host("logs.example"));
+    let under = |host| site.status("GET /api/offsets", &format!("Host: {host}"));
+    assert_eq!(["127.0.0.1:80", "[::1]:80", "LOCALHOST:80", "logs.example"].map(under), [200; 4]);
+    assert_eq!(["evil.example", "localhost.evil.example", "127.0.0.1.evil.example", ""].map(under), [403; 4]);
+
+    let clear = |headers: &str| site.send("POST /api/offsets/clear", headers, r#"{"node":"n1"}"#).0;
+    for origin in ["http://evil.example", "null", "http://localhost:81", "http://localhost.evil.example"] {
+        assert_eq!(clear(&format!("{POSTING}\r\nOrigin: {origin}")), 403, "{origin}");
+    }
+    assert_eq!(clear(&format!("{OURS}\r\nContent-Type: text/plain")), 415);
+    assert_eq!(site.status("GET /api/offsets/clear?node=n1", OURS), 405);
+    assert_eq!(site.get("/api/offsets")["total"], 60);
+    assert_eq!(clear(&format!("{POSTING}\r\nOrigin: http://localhost")), 200);
+    assert!(site.send("GET /", OURS, "").1.contains("content-security-policy: default-src 'none'"));
+}
+
+#[test]
+fn offsets_come_fifty_at_a_time_within_the_window() {
+    let site = Site::new(|console| console);
+    let page = site.get("/api/offsets");
+    assert_eq!([&page["matched"], &page["outside_window"], &page["total"]], [55, 5, 60]);
+    assert_eq!((page["rows"].as_array().unwrap().len(), &page["types"]), (50, &json!(["app"])));
+    let last = site.get("/api/offsets?window=all&sort=file&reverse=true&skip=59&status=");
+    assert_eq!(last["rows"][0]["file"], "/logs/00 é.log");
+    assert_eq!(site.get("/api/offsets?file=7+%C3%89")["matched"], 6);
+
+    let id = &last["rows"][0]["id"];
+    assert_eq!(site.post("/api/offsets/reset", &json!({ "id": id })).1["status"], "CLEARED");
+    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "n1" })).1["removed"], 60);
+    assert_eq!(site.post("/api/offsets/reset", &json!({ "id": id })).0, 404);
+}
+
+#[test]
+fn a_bad_request_is_told_what_is_wrong() {
+    let site = Site::new(|console| console);
+    for (path, cause) in [
+        ("/api/offsets?sort=colour", "sort: \"colour\" is not a column"),
+        ("/api/offsets?window=soon", "window: expected"),
+        ("/api/offsets?limit=10001", "limit: the most is 10000"),
+        ("/api/offsets?skip=-1", "skip: "),
+        ("/api/offsets?flie=x", "\"flie\" is no parameter"),
+        ("/api/feeds?state=blue", "state: "),
+        ("/api/feed?kind=host&name=none", "there is no host feed"),
+    ] {
+        assert!(site.get(path)["error"].as_str().unwrap().starts_with(cause), "{}", site.get(path));
+    }
+    assert_eq!(site.get(&format!("/api/offsets?skip={}", usize::MAX))["rows"], json!([]));
+    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "n1", "file": "x" })).0, 400);
+    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "x".repeat(64 << 10) })).0, 413);
+}
+
+#[test]
+fn a_feed_is_listed_with_its_volume_and_can_be_acknowledged() {
+    let site = Site::new(|console| console);
+    let volume = site.get("/api/feeds?name=APP")["rows"][0]["volume"].clone();
+    assert_eq!(volume.as_array().unwrap().iter().filter_map(Value::as_u64).sum::<u64>(), 1);
+    let feed = json!({ "kind": "source", "name": "main:app" });
+    assert_eq!(site.post("/api/feed/ack", &json!({ "feed": feed, "for_s": u64::MAX })).0, 400);
+    site.post("/api/feed/ack", &json!({ "feed": feed, "for_s": 3600, "note": "known" }));
+    assert_eq!(site.get("/api/feed?kind=source&name=main:app")["ack"]["note"], "known");
+    assert_eq!(site.post("/api/feed/unack", &json!({ "feed": feed })).1["ack"], Value::Null);
+}
+
+#[test]
+fn the_overview_the_metrics_and_the_health_check_agree() {
+    let site = Site::new(|console| console);
+    let overview = site.get("/api/overview");
+    assert_eq!(
+        [&overview["ledger"]["delivered"], &overview["queue"]["events"], &overview["nodes"][0]["files"]],
+        [1, 1, 60]
+    );
+    let metrics = site.send("GET /metrics", OURS, "").2;
+    for line in
+        ["fishweir_running 0", "fishweir_queue_events 1", r#"fishweir_node_files{device="n1",node="n1"} 60"#]
+    {
+        assert!(metrics.lines().any(|found| found == line), "{metrics}");
+    }
+    assert_eq!(site.get("/healthz"), json!({ "status": "ok", "running": false }));
+}
+
+#[test]
+fn a_missing_state_is_unhealthy() {
+    let dir = tempfile::tempdir().unwrap();
+    let console = Console::new(&dir).address(([127, 0, 0, 1], 0).into()).spawn().unwrap();
+    let site = Site { console, _dir: dir };
+    assert_eq!(site.status("GET /healthz", OURS), 503);
+    assert!(site.get("/api/overview")["error"].as_str().unwrap().contains("no fishweir state"));
+}
