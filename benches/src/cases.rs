@@ -2,7 +2,7 @@
 
 use crate::data::{Data, Packing};
 use crate::lines::Style;
-use crate::tools::Tool::{self, Dd, FluentBit, Inflate, Rsyslog, SyslogNg};
+use crate::tools::Tool::{self, Dd, FluentBit, Inflate, Rsyslog, Sftp, SftpGcm, SyslogNg};
 use crate::traffic::Traffic;
 
 #[derive(Clone, Copy)]
@@ -123,6 +123,7 @@ pub(crate) const CASES: &[Case] = &[
     case("file", "1 GB of 200-byte access-log lines, to a file", BIG, DD_AND_PEERS),
     case("store", "the same, to the store", BIG, &[Dd, FluentBit]).to(Destination::Store),
     case("json", "the same, as JSON lines (Fluent Bit writes one key)", BIG, DD_AND_PEERS).to(Destination::JsonFile),
+    case("ssh", "the same file, pulled over SSH; needs /usr/sbin/sshd", BIG, &[Sftp, SftpGcm]),
     case("nothing-new", "a second run over the 1 GB file", BIG, &[]).measure(Measure::SecondRun),
     case("many-files", "10,000 files of 100 lines", MANY, PEERS),
     case("many-nothing-new", "a second run over those", MANY, &[]).measure(Measure::SecondRun),

@@ -12,6 +12,7 @@ mod measure;
 mod process;
 mod receive;
 mod report;
+mod ssh;
 mod tools;
 mod traffic;
 

@@ -41,7 +41,7 @@ impl Trial<'_> {
             (Measure::Receive(traffic), _) => receive::measure(self, traffic),
             (Measure::Idle, _) => self.idle(),
             (_, Tool::Inflate) => self.inflate(),
-            (_, Tool::Dd) => {
+            (_, Tool::Dd | Tool::Sftp | Tool::SftpGcm) => {
                 let run = run_to_end(&self.command(false)?)?;
                 ensure!(
                     self.output_bytes() == fs::metadata(&self.logs.first_file)?.len(),

@@ -11,6 +11,7 @@ use clap::ValueEnum;
 
 use crate::cases::{Case, Destination};
 use crate::data::Logs;
+use crate::ssh;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Tool {
@@ -19,6 +20,10 @@ pub(crate) enum Tool {
     Dd,
     /// Only decompresses the input, in this process.
     Inflate,
+    /// `sftp get`, which does not sync.
+    Sftp,
+    /// The same, told to use the cipher that fishweir picks.
+    SftpGcm,
     FluentBit,
     #[value(name = "rsyslogd")]
     Rsyslog,
@@ -34,8 +39,9 @@ impl fmt::Display for Tool {
 impl Tool {
     pub(crate) fn is_installed(self) -> bool {
         let path = env::var_os("PATH").unwrap_or_default();
+        let program = if self == Self::SftpGcm { Self::Sftp } else { self }.to_string();
         matches!(self, Self::Fishweir | Self::Inflate)
-            || env::split_paths(&path).any(|folder| folder.join(self.to_string()).is_file())
+            || env::split_paths(&path).any(|folder| folder.join(&program).is_file())
     }
 }
 
@@ -75,7 +81,10 @@ impl Trial<'_> {
         match self.tool {
             Tool::Fishweir => {
                 command = self.fishweir(if follow { "run" } else { "ingest" });
-                if self.case.settings.is_empty() {
+                if self.case.rivals.contains(&Tool::Sftp) {
+                    let url = format!("ssh://{}{logs}/*", ssh::HOST);
+                    command.args([&url, "--ssh-config"]).arg(ssh::configure(self.folder)?);
+                } else if self.case.settings.is_empty() {
                     command.arg(format!("{logs}/*"));
                 } else {
                     fs::write(
@@ -96,6 +105,14 @@ impl Trial<'_> {
             Tool::Dd => {
                 let input = format!("if={}", self.logs.first_file.display());
                 command.args([&input, &format!("of={output}"), "bs=512k", "conv=fdatasync"]);
+            }
+            Tool::Sftp | Tool::SftpGcm => {
+                command = Command::new("sftp");
+                command.arg("-F").arg(ssh::configure(self.folder)?);
+                if self.tool == Tool::SftpGcm {
+                    command.args(["-c", "aes128-gcm@openssh.com"]);
+                }
+                command.arg(format!("{}:{}", ssh::HOST, self.logs.first_file.display())).arg(self.output());
             }
             Tool::Inflate => bail!("inflating has no command"),
             Tool::FluentBit => {

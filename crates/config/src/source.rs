@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use fishweir_engine::Builder;
 use fishweir_event::{Decoder, Decoding, Multiline, Parser, Redaction};
-use fishweir_files::{Files, Labels, Stdin};
+use fishweir_files::volume::Volume;
+use fishweir_files::{Archives, Files, Labels, Ssh, Stdin};
 use fishweir_governor::{Action, Bytes, Rate};
 use fishweir_receivers::Tls;
 use fishweir_seekstate::{CheckMethod, Settings};
@@ -16,9 +17,9 @@ use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
 use crate::receiver::{self, Listen, TokenConfig};
 use crate::values::{self, TextOr};
-use crate::{ConfigError, multiline};
+use crate::{ConfigError, Preset, SshConfig, multiline, ssh};
 
-const CHOICES: &str = "a file, a folder, a glob, - for standard input, or a receiver: syslog+tcp://, \
+const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, or a receiver: syslog+tcp://, \
                        syslog+udp://, hec://, ingest:// or s2s://";
 
 /// One `[[source]]`. Each field is the key of that name, and what is unset has its default.
@@ -33,6 +34,11 @@ pub struct SourceConfig {
     pub paths: Vec<PathBuf>,
     /// A source on the network, in place of `paths`.
     pub url: Option<String>,
+    /// The machines that `paths` are on, or how to reach that of an `ssh://` URL.
+    pub ssh: SshConfig,
+    /// Fills in the settings that are left out.
+    #[serde(deserialize_with = "values::parsed")]
+    pub preset: Option<Preset>,
 
     /// Its hard limit, in events or bytes a second.
     pub limit: Option<Rate>,
@@ -50,6 +56,9 @@ pub struct SourceConfig {
     pub ignore_older: Option<Duration>,
     /// See [`Files::start_at_end`].
     pub start_at_end: bool,
+    /// See [`Files::archives`].
+    #[serde(deserialize_with = "values::parsed")]
+    pub archives: Option<Archives>,
 
     /// See [`Settings::head_bytes`].
     pub head_length: Option<Bytes>,
@@ -149,11 +158,12 @@ impl SourceConfig {
         }
         let other =
             &Listen::of(self).map_or_else(|| Self { tls: None, ..other.clone() }, |it| it.applicable(other));
+        self.ssh.overlay(&other.ssh);
         if other.host.is_some() {
             self.host_segment = None;
         }
         take! {
-            single: ignore_older, head_length, salt, check_method, encoding, max_event_size, multiline,
+            single: preset, archives, ignore_older, head_length, salt, check_method, encoding, max_event_size, multiline,
                 time_format, time_zone, parser, host, host_segment, sourcetype, index, tls;
             switch: start_at_end, salt_with_path, container;
             list: include, exclude, drop, redact, fields
@@ -179,6 +189,10 @@ impl SourceConfig {
 
     pub(crate) fn resolve(&mut self, folder: &Path) {
         receiver::resolve(self, folder);
+        self.ssh.resolve(folder);
+        if self.ssh.has_nodes() {
+            return;
+        }
         let is_path = |path: &Path| !(is_stdin(path) || address::is_url(path) || path.as_os_str().is_empty());
         for path in self.paths.iter_mut().filter(|path| is_path(path)) {
             *path = values::resolve(folder, path);
@@ -219,37 +233,86 @@ impl SourceConfig {
         }
     }
 
+    /// The settings, with those that its preset fills in.
+    fn filled(&self) -> Self {
+        let mut filled = self.clone();
+        self.preset.inspect(|preset| preset.fill(&mut filled));
+        filled
+    }
+
+    /// The files on this machine that it reads.
     pub(crate) fn files(&self) -> Option<Files> {
-        let mut paths = self.paths.iter().filter(|path| !is_stdin(path));
-        let mut files = Files::new(paths.next()?);
-        files = paths.fold(files, Files::pattern);
+        let source = self.filled();
+        let mut paths = source.paths.iter().filter(|path| !is_stdin(path) && !self.ssh.has_nodes());
+        let files = Files::new(paths.next()?);
+        Some(source.configure(source.name.iter().fold(paths.fold(files, Files::pattern), Files::named)))
+    }
+
+    fn is_ssh_url(&self) -> bool {
+        self.url.as_deref().and_then(address::scheme).is_some_and(|scheme| scheme == "ssh")
+    }
+
+    /// The files on each other machine that it reads.
+    fn remote_files(&self) -> Result<Vec<Files>, Invalid> {
+        let in_table = |invalid: Invalid| invalid.key("ssh");
+        let (nodes, paths) = match self.url.as_ref().filter(|_| self.is_ssh_url()) {
+            Some(_) if self.ssh.has_nodes() => {
+                return Err(in_table(
+                    Invalid::new("give a source nodes and paths, or a url, not both").key("nodes"),
+                ));
+            }
+            Some(url) => {
+                let here = |invalid: Invalid| {
+                    if invalid.steps.is_empty() { invalid.key("url") } else { in_table(invalid) }
+                };
+                let (address, path) = ssh::split_url(url).map_err(here)?;
+                (vec![self.ssh.node(address, None).map_err(here)?], vec![path.to_owned()])
+            }
+            None => (self.ssh.nodes().map_err(in_table)?, self.paths.clone()),
+        };
+        let Some((first, others)) = paths.split_first() else { return Ok(Vec::new()) };
+        let has_several = nodes.len() > 1;
+        let files = |node: Ssh| {
+            let name = self.name.as_ref().map(|name| match has_several {
+                true => format!("{name}@{}", Volume::node(&node)),
+                false => name.clone(),
+            });
+            let files = others.iter().fold(Files::on(node, first), Files::pattern);
+            let mut files = self.configure(name.into_iter().fold(files, Files::named));
+            files
+                .validate()
+                .map_err(|fault| Invalid::new(fault).key(if self.is_ssh_url() { "url" } else { "paths" }))?;
+            Ok(files)
+        };
+        nodes.into_iter().map(files).collect()
+    }
+
+    fn configure(&self, mut files: Files) -> Files {
+        files = self.archives.into_iter().fold(files, Files::archives);
         files = self.include.iter().fold(files, Files::include);
         files = self.exclude.iter().fold(files, Files::exclude);
         files = self.ignore_older.into_iter().fold(files, Files::ignore_older);
-        files = self.name.iter().fold(files, Files::named);
         files = files.start_at_end(self.start_at_end).identity(self.identity());
-        Some(files.decoding(self.decoding()).labels(self.labels()))
+        files.decoding(self.decoding()).labels(self.labels())
     }
 
     pub(crate) fn add_to(&self, mut builder: Builder) -> Result<Builder, Invalid> {
-        if let Some(listen) = Listen::of(self) {
-            return Ok(builder.source(listen.receiver(self)?));
+        let source = &self.filled();
+        if let Some(listen) = Listen::of(source) {
+            return Ok(builder.source(listen.receiver(source)?));
         }
-        if let Some(url) = &self.url {
-            return Err(unknown_url(url));
+        if source.reads_stdin() {
+            let stdin = Stdin::new().decoding(source.decoding()).labels(source.labels());
+            builder = builder.source(source.name.iter().fold(stdin, Stdin::named));
         }
-        if self.reads_stdin() {
-            let stdin = Stdin::new().decoding(self.decoding()).labels(self.labels());
-            builder = builder.source(self.name.iter().fold(stdin, Stdin::named));
-        }
-        Ok(self.files().into_iter().fold(builder, Builder::source))
+        Ok(self.files().into_iter().chain(source.remote_files()?).fold(builder, Builder::source))
     }
 
     fn check(&self) -> Result<(), Invalid> {
         match (&self.url, self.paths.is_empty()) {
             (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
             (Some(_), false) => return Err(Invalid::new("give a source paths or a url, not both").key("url")),
-            (Some(_), true) if self.is_receiver() => {}
+            (Some(_), true) if self.is_receiver() || self.is_ssh_url() => {}
             (Some(url), true) => return Err(unknown_url(url).key("url")),
             (None, false) => {}
         }
@@ -263,6 +326,7 @@ impl SourceConfig {
         }
         receiver::check(self)?;
         self.check_settings()?;
+        self.remote_files()?;
         check_globs("paths", &self.paths, |files, path| files.pattern(path))
     }
 
@@ -321,7 +385,7 @@ impl std::fmt::Debug for SourceConfig {
 pub(crate) fn check(sources: &[SourceConfig]) -> Result<(), Invalid> {
     for (index, source) in sources.iter().enumerate() {
         let (earlier, here) = (&sources[..index], |invalid: Invalid| invalid.item("source", index));
-        source.check().map_err(here)?;
+        source.filled().check().map_err(here)?;
         if source.name.is_some() && earlier.iter().any(|other| other.name == source.name) {
             return Err(here(Invalid::new("an earlier source has this name").key("name")));
         }

@@ -73,6 +73,7 @@ pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> R
 
 /// A setting that is a table, or a string for short. Unlike an untagged enum, it keeps the table's own
 /// errors and their lines.
+#[derive(Clone, Debug)]
 pub(crate) enum TextOr<T> {
     Text(String),
     Table(T),

@@ -1,7 +1,9 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fishweir::event::{EventStart, Multiline, Parser, Redaction};
-use fishweir_config::{ConfigError, SourceConfig, parse_duration, parse_multiline};
+use fishweir::files::Archives;
+use fishweir_config::{ConfigError, Preset, SourceConfig, parse_duration, parse_multiline};
 
 /// The commonest keys of a `[[source]]`, as flags.
 #[derive(clap::Args)]
@@ -19,6 +21,12 @@ pub(super) struct SourceArgs {
     /// The first time that a pattern is used, skip what its files already hold
     #[arg(long)]
     start_at_end: bool,
+    /// The first time that a pattern is used, which rotated files to read [default: matching; over SSH, skip]
+    #[arg(long, value_name = "matching|skip|read")]
+    archives: Option<Archives>,
+    /// Settings for one product's logs: objectscale
+    #[arg(long, value_name = "NAME")]
+    preset: Option<Preset>,
     /// The files' encoding, such as utf-16le or latin1
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
@@ -59,6 +67,15 @@ pub(super) struct SourceArgs {
     /// A field for every event; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = field)]
     field: Vec<(String, String)>,
+    /// The private key for ssh:// sources [default: the agent and the usual keys]
+    #[arg(long, value_name = "FILE")]
+    ssh_key: Option<PathBuf>,
+    /// The host keys for ssh:// sources [default: ~/.ssh/known_hosts]
+    #[arg(long, value_name = "FILE")]
+    ssh_known_hosts: Option<PathBuf>,
+    /// The configuration of ssh, for ssh:// sources [default: ~/.ssh/config]
+    #[arg(long, value_name = "FILE")]
+    ssh_config: Option<PathBuf>,
 }
 
 fn preset(name: &str) -> Result<Multiline, &'static str> {
@@ -78,6 +95,11 @@ impl SourceArgs {
         settings.exclude = self.exclude;
         settings.ignore_older = self.ignore_older;
         settings.start_at_end = self.start_at_end;
+        settings.archives = self.archives;
+        settings.preset = self.preset;
+        settings.ssh.key = self.ssh_key;
+        settings.ssh.known_hosts = self.ssh_known_hosts;
+        settings.ssh.config = self.ssh_config;
         settings.encoding = self.encoding;
         settings.multiline =
             self.multiline.or(self.multiline_start.map(EventStart::Pattern).map(Multiline::new));

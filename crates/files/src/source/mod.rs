@@ -11,6 +11,7 @@ mod walk;
 
 use std::any::Any;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
@@ -52,6 +53,19 @@ pub enum Archives {
     Skip,
     /// They are all read, even if an earlier run has skipped them.
     Read,
+}
+
+impl FromStr for Archives {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "matching" => Ok(Self::Matching),
+            "skip" => Ok(Self::Skip),
+            "read" => Ok(Self::Read),
+            _ => Err("use matching, skip or read"),
+        }
+    }
 }
 
 impl Files {
