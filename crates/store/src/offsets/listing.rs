@@ -4,7 +4,7 @@
 //! enough, and counts the matches on its way.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use fishweir_event::{StreamId, Timestamp};
@@ -183,34 +183,28 @@ pub(super) fn list(connection: &Connection, query: &OffsetQuery, now: Timestamp)
     let mut best = Best { query, wanted, rows: Vec::new(), has_cut: false };
     let (mut page, mut streams) = (OffsetPage::default(), StreamRows::default());
 
-    let (needs_device, mut types) =
-        (query.sort == OffsetColumn::Device || !query.device.is_empty(), HashSet::new());
-
-    // Each column costs on every row, so the rest are fetched only for the rows that are kept.
-    let number = if query.sort == OffsetColumn::Records { "records" } else { "offset" };
-    let mut select = snapshot
-        .prepare(&format!("SELECT id, node, type, file, status, updated_ns, {number} FROM streams"))?;
-    let mut fetch = snapshot.prepare(&format!("{OFFSETS} WHERE id = ?"))?;
+    let mut select = snapshot.prepare_cached(OFFSETS)?;
     let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
         let bytes = |column: usize| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_bytes()?);
-        let (node, kind, number) = (bytes(1)?, bytes(2)?, row.get::<_, i64>(6)? as u64);
+        let number = |column: usize, is_needed| if is_needed { row.get::<_, i64>(column) } else { Ok(0) };
+        let (node, kind) = (bytes(1)?, row.get_ref(2)?.as_str()?);
         page.total += 1;
-        if !types.contains(kind) {
-            types.insert(kind.to_vec());
+        if !page.types.contains(kind) {
+            page.types.insert(kind.to_owned());
         }
         let key = Key {
-            device: needs_device.then(|| devices.get(node)).flatten().map_or(node, String::as_bytes),
+            device: devices.get(node).map_or(node, String::as_bytes),
             node,
-            kind,
+            kind: kind.as_bytes(),
             file: bytes(3)?,
-            status: bytes(4)?,
-            offset: number,
-            records: number,
-            updated_ns: row.get(5)?,
+            status: bytes(7)?,
+            offset: number(4, query.sort == OffsetColumn::Offset)? as u64,
+            records: number(6, query.sort == OffsetColumn::Records)? as u64,
+            updated_ns: row.get(8)?,
             stream: row.get::<_, i64>(0)? as u64,
         };
-        let is_match = query.kind.as_ref().is_none_or(|wanted| wanted.as_bytes() == kind)
+        let is_match = query.kind.as_ref().is_none_or(|wanted| wanted == kind)
             && query.status.is_none_or(|wanted| wanted.as_str().as_bytes() == key.status)
             && (device.is_in(key.node) || device.is_in(key.device))
             && file.is_in(key.file);
@@ -218,12 +212,11 @@ pub(super) fn list(connection: &Connection, query: &OffsetQuery, now: Timestamp)
         page.outside_window += u64::from(is_match && is_old);
         page.matched += u64::from(is_match && !is_old);
         if is_match && !is_old && best.would_take(&key) {
-            let (stream, row) = fetch.query_one([key.stream as i64], |row| streams.offsets(row))?;
+            let (stream, row) = streams.offsets(row)?;
             let device = devices.get(node).map_or_else(|| row.node.clone(), |name| name.as_str().into());
             best.push(Offset { stream, device, row, unread_bytes: 0, condition: None });
         }
     }
-    page.types = types.iter().map(|kind| String::from_utf8_lossy(kind).into_owned()).collect();
     page.rows = best.finish();
     Ok(page)
 }
