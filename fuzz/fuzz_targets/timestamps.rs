@@ -7,6 +7,7 @@ use libfuzzer_sys::fuzz_target;
 
 const ZONES: [&str; 4] = ["UTC", "Europe/Paris", "Australia/Lord_Howe", "Pacific/Apia"];
 const MODIFIED: [i64; 4] = [1_798_848_000_000_000_000, 0, i64::MIN, i64::MAX];
+const YEAR_2262_NS: i64 = 9_214_646_400_000_000_000;
 
 fuzz_target!(|data: &[u8]| {
     let [settings, text @ ..] = data else { return };
@@ -21,8 +22,8 @@ fuzz_target!(|data: &[u8]| {
         let time = finder.find(&mut state, line, modified);
         assert_eq!((make().unwrap().find(&mut before, line, modified), before), (time, state));
 
-        // What fishweir prints, it reads back.
-        if let Some(time) = time.filter(|time| time.as_nanos() > 0) {
+        // What fishweir prints, it reads back, in the years that it takes a written date to be real.
+        if let Some(time) = time.filter(|time| (1..YEAR_2262_NS).contains(&time.as_nanos())) {
             let printed = time.to_string();
             assert_eq!(finder.read(&mut TimeState::default(), printed.as_bytes(), time), Some(time));
         }

@@ -108,7 +108,10 @@ impl Header {
 
     /// Reads the frame's summary, or gives `None` if it is damaged.
     pub(crate) fn feeds(&self, summary: &[u8]) -> Option<Vec<Feed>> {
-        (crc32_iscsi(summary) == self.summary_crc).then(|| codec::decode(summary).ok())?
+        let feeds: Vec<Feed> =
+            (crc32_iscsi(summary) == self.summary_crc).then(|| codec::decode(summary).ok())??;
+        // Every event has a feed. With none, readers would pass the frame over as if it were filtered out.
+        (!feeds.is_empty()).then_some(feeds)
     }
 
     /// Makes the frame's text all of `batch`'s buffer, with a newline after each event. Gives `None` if
@@ -257,4 +260,19 @@ fn deflate(bytes: &[u8], scratch: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<Blo
 
 fn too_large(what: &str, len: usize, limit: usize) -> Fault {
     Fault::new(FaultKind::Rejected, format!("a batch has {len} bytes of {what}; the store takes {limit}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_with_no_feeds_is_damage_whatever_its_checksum() {
+        let summary = codec::encode(&Vec::<Feed>::new()).unwrap();
+        let mut bytes = [0; HEADER_BYTES];
+        bytes[..4].copy_from_slice(&MAGIC);
+        bytes[40..44].copy_from_slice(&crc32_iscsi(&summary).to_le_bytes());
+        stamp(&mut bytes, Position::default());
+        assert!(Header::read(&bytes, 0, 0).unwrap().feeds(&summary).is_none());
+    }
 }
