@@ -5,11 +5,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use crate::dice::Dice;
-use crate::generation::{HEADER_START, TAG};
+use crate::generation::{HEADER_START, LONG_BYTES, TAG};
 use crate::logs::Logs;
-
-/// Over this many bytes, a match counts as long.
-const LONG_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {

@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 /// Every line but a header's has one of these before its generation's number, and one after.
 pub(crate) const TAG: u8 = b'@';
 pub(crate) const HEADER_START: &[u8] = b"#Fields";
+/// From this many bytes on, a match counts as long.
+pub(crate) const LONG_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Generation {
     pub(crate) bytes: Vec<u8>,
     pub(crate) header_bytes: usize,
-    /// Whether file times are whole seconds, or the clock steps.
-    pub(crate) has_unreliable_times: bool,
+    pub(crate) has_clock_steps: bool,
+    /// Whether the pipeline was started when it had already grown past the end of its copy.
+    pub(crate) has_outrun_a_restart: bool,
     /// Where the bytes stopped for a while: at the end of each write.
     pub(crate) pauses: BTreeSet<usize>,
     /// Where a finished copy or archive of it ends.
@@ -21,13 +24,16 @@ pub(crate) struct Generation {
 }
 
 impl Generation {
-    /// The end of a copy that may have to be read whole although its lines were read from the original:
-    /// the original grew after the copy was made, and nothing shows whose copy it is. Its first line is a
-    /// header or is unfinished, or file times are unreliable.
+    /// The end of its copy, if it grew after that was made.
+    pub(crate) fn early_copy_end(&self) -> Option<usize> {
+        self.copy_ends.first().copied().filter(|end| *end < self.bytes.len())
+    }
+
+    /// The end of an early copy whose lines may be read again: it is short and the bytes to compare it with
+    /// went with the process, or the clock can make it look like a later generation.
     pub(crate) fn doubtful_copy_end(&self) -> Option<usize> {
-        let end = self.copy_ends.first().copied().filter(|end| *end < self.bytes.len())?;
-        (self.header_bytes > 0 || !self.bytes[..end].contains(&b'\n') || self.has_unreliable_times)
-            .then_some(end)
+        self.early_copy_end()
+            .filter(|end| self.has_clock_steps || (self.has_outrun_a_restart && *end < LONG_BYTES))
     }
 }
 

@@ -58,9 +58,14 @@ impl Logs {
     }
 
     pub(crate) fn begin_generation(&mut self) {
-        let has_unreliable_times =
-            self.scenario.tick_ns == 1_000_000_000 || self.scenario.clock_step_odds > 0;
-        self.generations.push(Generation { has_unreliable_times, ..Generation::default() });
+        let has_clock_steps = self.scenario.clock_step_odds > 0;
+        self.generations.push(Generation { has_clock_steps, ..Generation::default() });
+    }
+
+    pub(crate) fn note_restart(&mut self) {
+        for generation in &mut self.generations {
+            generation.has_outrun_a_restart = generation.early_copy_end().is_some();
+        }
     }
 
     pub(crate) fn create(&mut self, name: &str, dice: &mut Dice) -> usize {

@@ -53,7 +53,9 @@ pub(crate) fn judge(
         && (scenario.is_multiline || totals.read == tally.lines);
     ensure(is_balanced, || format!("the ledger is wrong for {} lines: {:?}", tally.lines, state.ledger()))?;
     let written: usize = generations.iter().map(|generation| generation.bytes.len()).sum();
-    let missing = (written - tally.read_bytes()) as u64;
+    // A copy that is being read again can be deleted too.
+    let doubtful: usize = generations.iter().filter_map(Generation::doubtful_copy_end).sum();
+    let missing = (written + doubtful - tally.read_bytes()) as u64;
     // A size can be put down to the wrong generation if a truncation hides behind a race or a header.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
     let is_exact = !world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers);
@@ -126,7 +128,7 @@ struct Tally<'a> {
     /// Where each generation's next line starts.
     offsets: Vec<usize>,
     /// The same, in a second reading of a [doubtful copy](Generation::doubtful_copy_end).
-    repeats: Vec<usize>,
+    repeats: Vec<Option<usize>>,
     headers: usize,
     pushed: BTreeSet<u64>,
     lines: u64,
@@ -135,7 +137,14 @@ struct Tally<'a> {
 impl<'a> Tally<'a> {
     fn new(generations: &'a [Generation]) -> Self {
         let offsets: Vec<_> = generations.iter().map(|generation| generation.header_bytes).collect();
-        Self { generations, repeats: offsets.clone(), offsets, headers: 0, pushed: BTreeSet::new(), lines: 0 }
+        Self {
+            generations,
+            repeats: vec![None; offsets.len()],
+            offsets,
+            headers: 0,
+            pushed: BTreeSet::new(),
+            lines: 0,
+        }
     }
 
     fn add(&mut self, line: &[u8]) -> Result<(), Failure> {
@@ -164,9 +173,11 @@ impl<'a> Tally<'a> {
         } else if rest.starts_with(text) && (end == bytes.len() || copy_ends.contains(&end)) {
             text.len()
         } else if let Some(end) = self.generations[number].doubtful_copy_end()
-            && bytes[self.repeats[number].min(end)..end].split(|byte| *byte == b'\n').next() == Some(text)
+            && let Some(at) = self.repeats[number]
+                .or_else(|| bytes[..*offset].windows(text.len()).rposition(|it| it == text))
+            && bytes[at.min(end)..end].split(|byte| *byte == b'\n').next() == Some(text)
         {
-            self.repeats[number] += line.len();
+            self.repeats[number] = Some(at + line.len());
             return Ok(());
         } else {
             let what = match bytes.windows(text.len()).rposition(|window| window == text) {
@@ -187,7 +198,8 @@ impl<'a> Tally<'a> {
         let pairs = self.generations.iter().zip(&self.offsets);
         pairs
             .filter(|(generation, offset)| **offset > generation.header_bytes)
-            .map(|(_, offset)| offset)
+            // A copy can end just before a newline, which the destination then supplies.
+            .map(|(generation, offset)| offset - usize::from(generation.copy_ends.contains(&(offset - 1))))
             .sum()
     }
 

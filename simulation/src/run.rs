@@ -76,7 +76,17 @@ impl Simulation {
         let mut outcome = Outcome::default();
         let result = Database::new(self.skipped_sync).map_err(Failure::from).and_then(|database| {
             let (world, outcome, acknowledged) = (&world, &mut outcome, Arc::default());
-            Run { world, scenario, database, process: None, pushed: 0, acknowledged, outcome }.play()
+            Run {
+                world,
+                scenario,
+                database,
+                process: None,
+                has_converged: false,
+                pushed: 0,
+                acknowledged,
+                outcome,
+            }
+            .play()
         });
         let trace = world.lock().dice.trace.take().unwrap_or_default();
         Outcome { failure: result.err().map(|failure| failure.to_string()), trace, ..outcome }
@@ -88,6 +98,7 @@ struct Run<'a> {
     scenario: Scenario,
     database: Database,
     process: Option<Process>,
+    has_converged: bool,
     pushed: u64,
     acknowledged: Arc<Mutex<BTreeSet<u64>>>,
     outcome: &'a mut Outcome,
@@ -105,6 +116,7 @@ impl Run<'_> {
             self.act()?;
         }
         let converged = self.converge()?;
+        self.has_converged = true;
 
         // Neither a stop, a power cut nor another run may take anything away or add to it.
         if let Some(process) = &self.process {
@@ -180,6 +192,9 @@ impl Run<'_> {
 
     fn start(&mut self, mode: Mode) -> Result<(), Failure> {
         self.database.write_back(&self.scenario)?;
+        if !self.has_converged {
+            self.world.lock().logs.note_restart();
+        }
         let started = Process::start(self.world, &self.database.current, mode);
         if self.world.lock().crash.is_some() {
             drop(started);
@@ -266,12 +281,18 @@ impl Run<'_> {
     /// Lets [`CONVERGENCE`] pass, or the process end. Stages wake ever later, which spares most polls.
     fn wait(&mut self) -> Result<(), Failure> {
         let (start, mut waited) = (self.world.lock().dice.monotonic, Duration::ZERO);
+        let (mut read, mut busy) = (0, Duration::ZERO);
         while self.process.is_some() && waited < CONVERGENCE {
             if !self.advance(start + waited + Duration::from_millis(20), MAX_STEPS)? {
                 return Err("it is busy for ever".into());
             }
             let Some(next) = self.process.as_ref().and_then(Process::next_step) else { break };
-            waited = (next - start).max(waited * 2).min(CONVERGENCE);
+            // A throttled source reads only a little each time that it wakes.
+            let now_read = self.process.as_ref().map_or(0, |it| it.monitor.status().ledger.totals().read);
+            if std::mem::replace(&mut read, now_read) != now_read {
+                busy = waited;
+            }
+            waited = (next - start).max(waited * 2 - busy).min(CONVERGENCE);
             let monotonic = &mut self.world.lock().dice.monotonic;
             *monotonic = (start + waited).max(*monotonic);
         }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::name::{folder_of, name_of};
+use crate::openings::Openings;
+use crate::record::Witness;
 use crate::resolve::Resolver;
 use crate::{Contents, File, Name, Record, Resolution, Stat, StreamId};
 
@@ -17,6 +19,7 @@ pub struct Catalog {
     /// Hashed [`Key`]s. They only find candidates, so a collision costs a comparison and nothing else.
     index: BTreeSet<(u64, StreamId)>,
     retired: HashSet<StreamId>,
+    openings: Openings,
 }
 
 /// How long the record of a stream that has no file is kept, in case the file turns up again.
@@ -173,8 +176,26 @@ impl Catalog {
         if record.cursor.offset - record.start >= crate::LONG_MATCH_BYTES {
             record.advance(read);
         } else {
+            self.openings.keep(stream, record, read);
+            if let Some(witness) = record.witness.as_mut().filter(|witness| witness.crc.is_none()) {
+                witness.crc = self.openings.crc_before(stream, witness.offset);
+            }
             self.update(stream, |record| record.advance(read));
         }
+    }
+
+    /// The CRC of what was read of `stream` before `offset`, where no anchor need be, if it is known.
+    pub(crate) fn crc_before(&self, stream: StreamId, offset: u64) -> Option<u64> {
+        let witness = self.get(stream)?.witness.as_ref().filter(|witness| witness.offset == offset);
+        witness.and_then(|witness| witness.crc).or_else(|| self.openings.crc_before(stream, offset))
+    }
+
+    /// Notes that a copy of `stream` ends at `offset`, so that a later run can recognise it. Returns
+    /// whether that is news.
+    pub(crate) fn witness(&mut self, stream: StreamId, offset: u64) -> bool {
+        let witness = Witness { offset, crc: self.crc_before(stream, offset) };
+        let Some(record) = self.records.get_mut(&stream) else { return false };
+        record.witness.replace(Box::new(witness)).as_deref() != Some(&witness)
     }
 
     /// Moves the seek pointer of `stream` over a hole of `len` NULs without their being read. Returns
@@ -208,7 +229,7 @@ impl Catalog {
     /// whatever it is a copy of.
     pub fn restart(&mut self, stream: StreamId) -> Option<StreamId> {
         let mut record = self.remove(stream)?;
-        (record.is_skipped, record.is_sealed) = (false, false);
+        (record.is_skipped, record.is_sealed, record.is_spent) = (false, false, false);
         record.anchors.clear();
         record.jump(record.start, &[]);
         self.retired.insert(stream);
@@ -224,6 +245,7 @@ impl Catalog {
     /// Forgets `stream`, whose file is gone.
     pub fn remove(&mut self, stream: StreamId) -> Option<Record> {
         let record = *self.records.remove(&stream)?;
+        self.openings.forget(stream);
         for key in keys_of(&record).into_iter().flatten() {
             self.index.remove(&(key, stream));
         }
@@ -298,6 +320,6 @@ impl FromIterator<(StreamId, Record)> for Catalog {
         let keys = records.iter().flat_map(|(&stream, record)| {
             keys_of(record).into_iter().flatten().map(move |key| (key, stream))
         });
-        Self { index: keys.collect(), records, retired: HashSet::new() }
+        Self { index: keys.collect(), records, ..Self::default() }
     }
 }

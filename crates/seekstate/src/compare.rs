@@ -143,6 +143,13 @@ impl<'a> Comparer<'a> {
         Ok(())
     }
 
+    /// Where `file` ends and its CRC from `start` on, unless it has [`LONG_MATCH_BYTES`] or more.
+    pub(crate) fn short_end(&mut self, file: &File, start: u64) -> io::Result<Option<(u64, u64)>> {
+        let bytes = self.read(file, start, LONG_MATCH_BYTES as usize)?;
+        let len = bytes.len() as u64;
+        Ok((len < LONG_MATCH_BYTES).then(|| (start + len, hash::crc(bytes))))
+    }
+
     /// The end of the last whole line of a plain file, or 0 if it has none.
     pub(crate) fn last_line_end(&mut self, file: &File) -> io::Result<u64> {
         let (mut end, mut step) = (file.stat.size, 4096);
@@ -168,6 +175,9 @@ impl<'a> Comparer<'a> {
         let has_head = head.len() == record.head_len as usize;
         if has_head && hash::crc(head) != record.head_hash {
             return differs(0, Reason::HeadDiffers);
+        }
+        if record.is_spent && !self.read(file, record.cursor.offset, 1)?.is_empty() {
+            return differs(0, Reason::SeekHashDiffers);
         }
         let is_costly = self.contents.is_remote() && record.cursor.offset - record.start > LONG_MATCH_BYTES;
         let is_untouched =

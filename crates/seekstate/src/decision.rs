@@ -11,6 +11,8 @@ pub struct Resolution {
     pub decisions: Vec<Decision>,
     /// The streams that this scan found to be no longer at their paths, and that no file took over.
     pub displaced: Vec<StreamId>,
+    /// Streams whose records have changed in some other way, and have to be saved too.
+    pub amended: Vec<StreamId>,
 }
 
 /// What to do with one file, and why.

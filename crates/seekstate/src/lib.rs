@@ -30,6 +30,7 @@ mod hash;
 mod id;
 mod in_memory;
 mod name;
+mod openings;
 mod record;
 mod resolve;
 mod settings;

@@ -18,6 +18,14 @@ pub struct Anchor {
     pub crc: u64,
 }
 
+/// Where a copy was last seen to end while its original was still there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Witness {
+    pub(crate) offset: u64,
+    /// The CRC of everything before it, once that has been read from the original.
+    pub(crate) crc: Option<u64>,
+}
+
 /// What is known of one stream. Its serde form is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -31,6 +39,8 @@ pub struct Record {
     pub(crate) is_sealed: bool,
     /// Its bytes were never delivered, so a copy of them is not a repeat.
     pub(crate) is_skipped: bool,
+    /// It was taken for a finished copy because all of its few bytes had been read elsewhere.
+    pub(crate) is_spent: bool,
     pub(crate) displaced_ns: Option<i64>,
     pub(crate) salt: u64,
     /// The length of the leading hole that a writer without O_APPEND leaves after a truncate.
@@ -45,6 +55,7 @@ pub struct Record {
     pub(crate) crc_from: u64,
     pub(crate) anchors: Vec<Anchor>,
     pub(crate) cursor: Anchor,
+    pub(crate) witness: Option<Box<Witness>>,
 }
 
 impl Record {
@@ -60,6 +71,7 @@ impl Record {
             is_archive,
             is_sealed: false,
             is_skipped: false,
+            is_spent: false,
             displaced_ns: None,
             salt: file.settings.salt_for(&file.path),
             start,
@@ -71,6 +83,7 @@ impl Record {
             crc_from: start,
             anchors: Vec::new(),
             cursor: Anchor { offset: start, window_hash: hash::window(&[]), crc: 0 },
+            witness: None,
         }
     }
 
@@ -97,6 +110,12 @@ impl Record {
     /// Whether it is an archive that was passed over without being decompressed. It cannot be read on.
     pub fn is_sealed(&self) -> bool {
         self.is_sealed
+    }
+
+    /// Whether more bytes would continue the stream. If not, they show that it was never the copy that it
+    /// was taken for, and its file has to be decided again.
+    pub fn may_grow(&self) -> bool {
+        !self.is_spent
     }
 
     /// When the stream was found to be no longer at its path, if it is not.

@@ -15,6 +15,8 @@ struct Site {
     catalog: Catalog,
     written: Vec<String>,
     read: Vec<String>,
+    /// Whether everything happens in one tick of the file system's clock.
+    is_one_tick: bool,
 }
 
 impl Site {
@@ -42,7 +44,8 @@ impl Site {
 
     /// Scans, and reads up to `most` lines of each file.
     fn read_some(&mut self, most: usize) -> Vec<Verdict> {
-        let scan = self.files.scan();
+        let mut scan = self.files.scan();
+        scan.iter_mut().filter(|_| self.is_one_tick).for_each(|file| file.stat.modified_ns = 1);
         let missing = self.catalog.iter().filter(|(_, record)| self.files.get(record.path()).is_none());
         let missing: Vec<_> = missing.map(|(stream, _)| stream).collect();
         let decisions = self.catalog.resolve(&scan, &missing, &mut self.files, NOW_NS).decisions;
@@ -138,6 +141,108 @@ fn lines_read_between_a_copy_and_its_truncate_are_not_repeated() {
     site.files.write("app.log", b"");
     assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
     site.check();
+}
+
+#[test]
+fn a_copy_that_was_first_seen_after_the_truncate_is_compared_with_what_was_read() {
+    for count in [3, 3000] {
+        let mut site = Site::default();
+        site.header("app.log");
+        site.append("app.log", count);
+        site.copy("app.log", "app.log.1");
+        site.append("app.log", 3);
+        let live = &site.files.scan()[..1];
+        let stream = site.catalog.resolve(live, &[], &mut site.files, NOW_NS).decisions[0].stream.unwrap();
+        site.catalog.advance(stream, site.files.get("app.log").unwrap());
+        site.files.write("app.log", b"");
+        assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+        assert_eq!(site.read.len(), 0);
+    }
+}
+
+#[test]
+fn a_copy_that_was_held_is_recognised_after_a_restart() {
+    let mut site = Site::default();
+    site.header("app.log");
+    site.append("app.log", 5);
+    site.copy("app.log", "app.log.1");
+    site.append("app.log", 3);
+    assert_eq!(site.read(), [Verdict::New, Verdict::Hold]);
+    site.restart();
+    site.files.write("app.log", b"");
+    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    site.check();
+}
+
+#[test]
+fn a_shorter_generation_with_the_same_header_and_time_is_read_whole() {
+    for restarts in [false, true] {
+        let mut site = Site { is_one_tick: true, ..Site::default() };
+        site.header("app.log");
+        site.append("app.log", 20);
+        site.read();
+        site.files.write("app.log", b"");
+        site.header("app.log.1");
+        site.append("app.log.1", 2);
+        if restarts {
+            site.restart();
+        }
+        site.read();
+        site.check();
+    }
+}
+
+#[test]
+fn a_rotation_that_was_taken_for_a_copy_is_read_whole_if_it_grows() {
+    let mut site = Site { is_one_tick: true, ..Site::default() };
+    site.header("app.log");
+    site.append("app.log", 20);
+    site.read();
+    site.files.write("app.log", b"");
+    site.header("app.log.1");
+    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    site.append("app.log.1", 2);
+    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Changed]);
+    site.check();
+}
+
+#[test]
+fn a_copy_that_ends_inside_the_recorded_head_can_be_read_on() {
+    let mut site = Site::default();
+    site.append("app.log", 2);
+    site.copy("app.log", "app.log.1");
+    site.files.append("app.log", b"in no copy\n");
+    site.read_some(1);
+    site.files.write("app.log", b"");
+    assert_eq!(site.read_some(0), [Verdict::Ignore, Verdict::ReadOn]);
+    let (_, record) = site.catalog.iter().next().unwrap();
+    assert!(record.confirms(site.files.get("app.log.1").unwrap()));
+}
+
+#[test]
+fn a_generation_that_was_never_read_does_not_take_the_copy_of_a_later_one() {
+    let mut site = Site::default();
+    site.files.append("app.log", &[b"#Fields\n", &b"never read\n".repeat(40)[..]].concat());
+    site.read_some(0);
+    site.files.write("app.log", b"#Fields\none\n");
+    site.read();
+    site.files.append("app.log", b"two\n");
+    site.copy("app.log", "app.log.1");
+    site.files.append("app.log", b"three\n");
+    site.read();
+    site.files.write("app.log", b"");
+    site.read();
+    assert_eq!(site.read.concat(), "#Fields\none\ntwo\nthree\n");
+}
+
+#[test]
+fn a_stream_that_is_cut_off_from_its_inode_is_listed_for_saving() {
+    let mut site = Site::default();
+    site.append("app.log", 3);
+    site.read();
+    let (stream, _) = site.catalog.iter().next().unwrap();
+    site.files.write("app.log", b"other\n");
+    assert_eq!(site.catalog.resolve(&site.files.scan(), &[], &mut site.files, NOW_NS).amended, [stream]);
 }
 
 #[test]

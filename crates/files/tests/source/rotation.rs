@@ -256,3 +256,67 @@ fn copytruncate_is_noticed_when_only_a_short_shared_header_has_been_read() {
     site.ingest("app.log");
     site.check();
 }
+
+#[test]
+fn a_log_that_is_written_and_copied_just_after_it_was_seen_empty_is_read_once() {
+    let mut site = Site::new();
+    let writers = ["app.log", "app.log.1"].map(|name| site.open(name));
+    site.follow("app.log*");
+    let lines = site.lines(5);
+    let race = move || writers.iter().for_each(|mut writer| writer.write_all(&lines).unwrap());
+    site.faults.lock().race = Some((site.path("app.log"), Box::new(race)));
+    site.pass(10);
+    site.rewrite("app.log", 2);
+    site.pass(10);
+    site.check();
+}
+
+#[test]
+fn an_archive_continues_its_stream_when_the_next_rotation_comes_during_the_scan() {
+    let mut site = Site::new();
+    site.append("app.log", 5);
+    site.follow("app.log");
+    site.rotate("app.log");
+    site.pass(10);
+    site.compress("app.log.1");
+    site.shift("app.log");
+    site.open("app.log.1");
+    site.append("app.log", 5);
+    let [from, to] = ["app.log", "app.log.1"].map(|name| site.path(name));
+    site.faults.lock().race = Some((from.clone(), Box::new(move || fs::rename(from, to).unwrap())));
+    site.pass(60);
+    site.check();
+}
+
+#[test]
+fn an_archive_goes_on_from_the_file_it_was_made_of_and_not_from_a_bare_header() {
+    let mut site = Site::new();
+    site.append_bytes("app.log", b"#Fields\n");
+    site.follow("app.log");
+    site.allowance = Allowance::NONE;
+    site.remove("app.log");
+    site.pass(1);
+    site.append_bytes("app.log", b"#Fields\n");
+    site.written = vec!["#Fields".into(); 2];
+    site.append("app.log", 5);
+    site.pass(1);
+    site.rotate("app.log");
+    site.pass(1);
+    site.compress("app.log.1");
+    site.pass(1);
+    site.allowance = Allowance::FULL;
+    site.pass(60);
+    site.check();
+}
+
+#[test]
+fn a_rotation_whose_first_read_fails_is_retried() {
+    let mut site = Site::new();
+    site.append("app.log.1", 5);
+    site.open("app.log.1").set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.allowance = Allowance::NONE;
+    site.follow("app.log*");
+    (site.faults.lock().failing_reads, site.allowance) = (1, Allowance::FULL);
+    site.pass(60);
+    site.check_in_order();
+}

@@ -16,7 +16,7 @@ use fishweir_event::{
 use fishweir_files::Files;
 use fishweir_files::volume::{Handle, Kind, Local, Volume};
 use fishweir_offsets::{Holder, Row, Status};
-use fishweir_seekstate::Stat;
+use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
 
 /// The local file system with no notifications, few descriptors, and files that can be locked away.
@@ -28,6 +28,9 @@ pub(crate) struct FaultState {
     pub(crate) forbidden: HashSet<PathBuf>,
     pub(crate) max_open: Option<usize>,
     pub(crate) opens: usize,
+    /// What happens just after the next look at a path.
+    pub(crate) race: Option<(PathBuf, Box<dyn FnOnce() + Send>)>,
+    pub(crate) failing_reads: usize,
     local: Local,
 }
 
@@ -48,7 +51,12 @@ impl Volume for Faults {
         self.lock().local.list(folder)
     }
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
-        self.lock().local.stat(path)
+        let mut state = self.lock();
+        let stat = state.local.stat(path);
+        if let Some((_, race)) = state.race.take_if(|(at, _)| at == path) {
+            race();
+        }
+        stat
     }
     fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
         self.lock().local.real_path(path)
@@ -59,7 +67,7 @@ impl Volume for Faults {
         if state.forbidden.contains(path) {
             Err(io::ErrorKind::PermissionDenied.into())
         } else {
-            state.local.open(path)
+            Ok(Box::new(Failing(state.local.open(path)?, self.clone())))
         }
     }
     fn max_open(&self) -> usize {
@@ -67,6 +75,25 @@ impl Volume for Faults {
     }
     fn being_written(&mut self) -> HashSet<(u64, u64)> {
         self.lock().local.being_written()
+    }
+}
+
+struct Failing(Box<dyn Handle>, Faults);
+
+impl Handle for Failing {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut state = self.1.lock();
+        if state.failing_reads > 0 {
+            state.failing_reads -= 1;
+            return Err(io::Error::other("input/output error"));
+        }
+        self.0.read_at(offset, buffer)
+    }
+    fn stat(&mut self) -> io::Result<Located> {
+        self.0.stat()
+    }
+    fn skip_hole(&mut self, offset: u64) -> u64 {
+        self.0.skip_hole(offset)
     }
 }
 

@@ -16,6 +16,18 @@ use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, has
 /// fixed header has been rotated away many times, and then the latest matter.
 const MAX_CANDIDATES: usize = 32;
 
+/// With nothing read, the first line has to do for a copy that stops short of the recorded head. It was
+/// then finished before the last write that the record knows of.
+fn is_short_copy(record: &Record, copy: &Record) -> bool {
+    record.cursor.offset == record.start
+        && !record.is_sealed
+        && record.lead == copy.lead
+        && record.lead != hash::NO_LEAD
+        && record.path != copy.path
+        && copy.head_len < record.head_len
+        && copy.stat.modified_ns <= record.stat.modified_ns
+}
+
 impl Resolver<'_> {
     pub(super) fn find_heirs(&mut self, unowned: &[Unowned]) {
         let mut claims = Vec::new();
@@ -28,9 +40,18 @@ impl Resolver<'_> {
                     continue;
                 };
                 // The longest match first. Among equals the file itself, then the oldest generation.
+                // A first line alone may be a header, so it counts for less than the time that an archive
+                // has kept from the file it was made of.
+                let is_packed_from = candidate.record.is_archive
+                    && record.stat.modified_ns == file.stat.modified_ns
+                    && Name::of(&record.path).origins().next().is_some();
+                let is_past_first_line = !record.anchors.is_empty() || record.crc_from > record.start;
                 let rank = (
+                    Reverse(is_past_first_line.then_some(record.cursor.offset)),
+                    !is_packed_from,
                     Reverse(record.cursor.offset),
                     !is_recorded_file(record, file),
+                    is_short_copy(record, &candidate.record),
                     Name::of(&file.path).age(0),
                     candidate.record.is_archive,
                     Reverse(record.displaced_ns),
@@ -140,17 +161,10 @@ impl Resolver<'_> {
         let is_unclaimed = record.displaced_ns.is_some() || !self.owners.contains_key(&stream);
         let is_back = is_recorded_file(&record, file) && is_unclaimed;
         let owner = if is_back { Owner::Gone } else { self.owner(stream, file)? };
-        // With nothing read, the first line has to do for a copy that stops short of the recorded head.
-        let is_short_copy = record.cursor.offset == record.start
-            && !record.is_sealed
-            && record.lead == candidate.record.lead
-            && record.lead != hash::NO_LEAD
-            && record.path != file.path
-            && candidate.record.head_len < record.head_len;
         let is_verified = match owner {
             Owner::Alive(_) => false,
             _ if is_back => self.check(&record, file)?.is_ok(),
-            Owner::Gone if is_short_copy => true,
+            Owner::Gone if is_short_copy(&record, &candidate.record) => true,
             _ => matches!(self.comparer.against_record(&record, file, true)?, Match::Full),
         };
         if !is_verified {
@@ -173,7 +187,8 @@ impl Resolver<'_> {
                 return Ok(false);
             }
         }
-        if is_short_copy {
+        // The recorded head can cover unread bytes that a copy lacks.
+        if candidate.record.head_len < record.head_len && !record.is_sealed {
             let head = (candidate.record.head_len, candidate.record.head_hash);
             self.catalog.update(stream, |record| (record.head_len, record.head_hash) = head);
         }

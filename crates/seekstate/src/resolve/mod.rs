@@ -25,6 +25,7 @@ pub(crate) struct Resolver<'a> {
     owners: HashMap<StreamId, Owner>,
     /// The streams that this scan has displaced.
     displaced: BTreeSet<StreamId>,
+    amended: Vec<StreamId>,
     /// For a file that used to own a stream, that stream and why it no longer does.
     disowned: HashMap<usize, (StreamId, Reason)>,
     /// The files that seem to hold a stream still, but may belong to another.
@@ -65,6 +66,7 @@ impl<'a> Resolver<'a> {
             decisions: files.iter().map(|_| None).collect(),
             owners: HashMap::new(),
             displaced: BTreeSet::new(),
+            amended: Vec::new(),
             disowned: HashMap::new(),
             contested: Vec::new(),
             unreadable: HashMap::new(),
@@ -81,6 +83,7 @@ impl<'a> Resolver<'a> {
         Resolution {
             decisions: self.decisions.into_iter().flatten().collect(),
             displaced: self.displaced.into_iter().collect(),
+            amended: self.amended,
         }
     }
 

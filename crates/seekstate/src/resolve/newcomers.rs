@@ -6,7 +6,7 @@ use super::owners::Owner;
 use super::{Resolver, Unowned, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
-use crate::name::{folder_of, name_of};
+use crate::name::folder_of;
 use crate::{Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
 
 /// A copy that is shorter than its original counts as still being made for this long after a write.
@@ -70,6 +70,9 @@ impl Resolver<'_> {
             _ => offset = offset.max(self.comparer.last_line_end(file)?),
         }
         record.is_skipped = file.begin == Begin::Skip;
+        record.is_spent = matches!(copy, Some((len, Reason::EarlierCopy(_))) if len == offset)
+            && record.long_hash.is_none()
+            && !record.is_sealed;
         self.comparer.begin_at(record, file, offset)?;
 
         let disowned = self.disowned.remove(&index);
@@ -136,6 +139,12 @@ impl Resolver<'_> {
                 if ((is_rotation && could_be_copy) || (is_long && is_being_made))
                     && self.comparer.agrees_so_far(file, candidate.head(), &original)?
                 {
+                    // An archive that is still being written has no end yet.
+                    if let Ok(Some((end, _))) = self.comparer.short_end(file, record.start)
+                        && self.catalog.witness(stream, end)
+                    {
+                        self.amended.push(stream);
+                    }
                     return Ok(Kinship::Hold(Reason::CopyInTheMaking(record.path)));
                 }
                 let kinship =
@@ -167,39 +176,17 @@ impl Resolver<'_> {
         })
     }
 
-    /// Whether the times show that `file` was finished by the last write that `record` knows of.
-    fn is_no_later(&self, file: &File, record: &Record, verified: u64) -> bool {
-        let (copied_ns, written_ns) = (file.stat.modified_ns, record.stat.modified_ns);
-        // Two rotations can fall in one second, and a clock can go back.
-        let is_unclear = (copied_ns == written_ns && copied_ns % 1_000_000_000 == 0)
-            || written_ns > self.now_ns.saturating_add(SKEW_NS);
-        let is_past_first_line = record.anchors.first().is_some_and(|first| verified > first.offset);
-        copied_ns <= written_ns && (is_past_first_line || !is_unclear)
+    /// Whether `file` was finished by the last write that `record` knows of. If not, it may be a later
+    /// generation that says the same again.
+    fn is_no_later(&self, file: &File, record: &Record) -> bool {
+        // A write in the future shows that the clock has gone back.
+        (file.stat.modified_ns..=self.now_ns.saturating_add(SKEW_NS)).contains(&record.stat.modified_ns)
     }
 
-    /// Whether another generation than `stream` also has the candidate's bytes up to `end`. They then say
-    /// nothing of whose copy it is.
-    fn is_shared_header(&mut self, candidate: &Unowned, stream: StreamId, end: u64) -> io::Result<bool> {
-        let (file, start) = (&self.files[candidate.index], candidate.record.start);
-        if end - start > LONG_MATCH_BYTES {
-            return Ok(false);
-        }
-        for other in self.relatives(candidate).into_iter().filter(|other| *other != stream) {
-            let other = self.record(other)?;
-            if other.lead == candidate.record.lead
-                && let Match::Differs { verified, .. } | Match::Shorter { verified, .. } =
-                    self.comparer.against_record(&other, file, true)?
-                && (verified >= end
-                    || other.anchors.iter().all(|anchor| !(verified + 1..=end).contains(&anchor.offset)))
-            {
-                return Ok(true);
-            }
-        }
-        let path = self.record(stream)?.path;
-        match self.scanned.get(&(folder_of(&path).as_os_str(), name_of(&path))).copied() {
-            Some(next) => Ok(self.comparer.shared(file, next, start, end)?.lines_end >= end),
-            None => Ok(false),
-        }
+    /// Whether every byte of the short `file`, from `start` to `len`, was read from `stream`.
+    fn was_read(&mut self, file: &File, stream: StreamId, start: u64, len: u64) -> io::Result<bool> {
+        let Some(crc) = self.catalog.crc_before(stream, len) else { return Ok(false) };
+        Ok(self.comparer.short_end(file, start)? == Some((len, crc)))
     }
 
     fn copy_of_gone(
@@ -211,13 +198,12 @@ impl Resolver<'_> {
     ) -> io::Result<Kinship> {
         let (file, record) = (&self.files[candidate.index], &self.record(stream)?);
         let verified = match self.comparer.against_record(record, file, true)? {
-            // copytruncate: lines were written, and read, between the copy and the truncate. The bytes
-            // after the last anchor cannot be checked, but a later generation would be newer than them.
+            // copytruncate: lines were written, and read, between the copy and the truncate. A short
+            // match could be only a header, so then every byte has to be accounted for.
             Match::Shorter { verified, len }
                 if is_rotation
-                    && verified > record.start
-                    && self.is_no_later(file, record, verified)
-                    && !self.is_shared_header(candidate, stream, verified)? =>
+                    && self.is_no_later(file, record)
+                    && (is_long || verified == len || self.was_read(file, stream, record.start, len)?) =>
             {
                 return Ok(Kinship::Copy(len, Reason::EarlierCopy(record.path.clone())));
             }

@@ -121,6 +121,7 @@ impl Resolver<'_> {
     /// same bytes again, they were written again.
     fn disown(&mut self, stream: StreamId) {
         self.catalog.update(stream, |record| record.stat.inode = u64::MAX);
+        self.amended.push(stream);
         self.owners.insert(stream, Owner::Gone);
     }
 

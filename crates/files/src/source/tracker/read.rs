@@ -176,6 +176,7 @@ impl Tracker {
         // The window that each read starts with vouches for an open file that has only grown.
         let is_append = (has_grown || (stream.nul_tail.is_some() && stat.size == was.size))
             && was_open
+            && record.may_grow()
             && settings.check == CheckMethod::Endpoint
             && (!is_archive || content.packed_bytes_left().is_some());
         if has_changed && !is_append {
@@ -271,7 +272,7 @@ impl Tracker {
         let is_at_end =
             filled <= window_len + wanted && (filled < buffer.len() || available <= wanted as u64);
         if !record.confirms(&buffer[..filled]) {
-            return Err(error.filter(|_| filled < window_len).unwrap_or_else(replaced));
+            return Err(error.filter(|_| filled < record.confirming_len()).unwrap_or_else(replaced));
         }
         let span = reading.batch.fill(filled.min(window_len + wanted));
         Ok(Fetched { span, window_len, is_at_end, error: error.filter(|_| is_at_end) })

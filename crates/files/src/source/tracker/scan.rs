@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
-use fishweir_seekstate::{Decision, File, Name, Retention};
+use fishweir_seekstate::{Decision, File, Name, Record, Retention};
 
 use super::sift::{Origin, family_of};
 use super::{FIRST_SYNC, Tracker};
 use crate::source::pool::Lookup;
+use crate::source::stream::Unsaved;
 use crate::source::walk::{Found, Walked, Walker};
 
 impl Tracker {
@@ -43,11 +44,12 @@ impl Tracker {
         if self.is_remote() {
             self.pool.let_go_of_paths();
         }
-        let walked = self.walk(is_full, &revisits);
+        let mut walked = self.walk(is_full, &revisits);
         if self.is_cut_off() {
             return None;
         }
         self.report_walk(&walked, is_full);
+        self.look_again_at_empty_logs(&mut walked.found);
         let offered = self.sift(&walked.found, &revisits, witness);
         let missing = self.find_missing(&walked.found, is_full, &revisits, &offered);
 
@@ -61,6 +63,7 @@ impl Tracker {
                 witnessed = Some(decision);
             }
         }
+        resolution.amended.iter().for_each(|id| self.touch(*id, Unsaved::Now));
         resolution.displaced.iter().for_each(|id| self.note_displaced(*id));
         if !files.is_empty() || !resolution.displaced.is_empty() {
             self.close_unused();
@@ -129,6 +132,25 @@ impl Tracker {
         walked
     }
 
+    /// A log can be written and copied between the look at it and the look at its copy, which would then
+    /// seem to have no original.
+    fn look_again_at_empty_logs(&mut self, found: &mut [Found]) {
+        if found.iter().all(|found| found.stat.size > 0) {
+            return;
+        }
+        let is_new_rotation = |found: &&Found| {
+            self.catalog.at(&found.path).is_none_or(|(_, record)| *record.stat() != found.stat)
+                && Name::of(&found.path).origins().next().is_some()
+        };
+        let families: HashSet<_> =
+            found.iter().filter(is_new_rotation).map(|found| family_of(&found.path)).collect();
+        for found in
+            found.iter_mut().filter(|it| it.stat.size == 0 && families.contains(&family_of(&it.path)))
+        {
+            found.stat = self.pool.stat_file(&found.path).ok().flatten().unwrap_or(found.stat);
+        }
+    }
+
     fn report_walk(&mut self, walked: &Walked, is_full: bool) {
         let mut notices = walked.notices.clone();
         let unmatched = |index: &usize| !walked.matched.contains(index) && !walked.hindered.contains(index);
@@ -160,7 +182,14 @@ impl Tracker {
         revisits: &[Arc<Path>],
         offered: &[(File, Origin)],
     ) -> Vec<StreamId> {
-        let found: HashSet<&OsStr> = found.iter().map(|found| found.path.as_os_str()).collect();
+        // A file that is renamed during the walk is found twice and offered once, so the catalog would not
+        // hear that it has taken another's place.
+        let is_offered: HashSet<&OsStr> = offered.iter().map(|(file, _)| file.path.as_os_str()).collect();
+        let found: HashMap<_, _> = found.iter().map(|found| (found.path.as_os_str(), &found.stat)).collect();
+        let is_accounted_for = |record: &Record| {
+            let path = record.path().as_os_str();
+            found.get(path).is_some_and(|stat| stat.is_same_file(record.stat()) || is_offered.contains(path))
+        };
         let paths = revisits.iter().chain(offered.iter().map(|(file, _)| &file.path));
         let families: HashSet<_> = paths.map(|path| family_of(path)).collect();
         let mut expected: BTreeMap<_, _> =
@@ -168,14 +197,10 @@ impl Tracker {
         if is_full {
             let is_ours = |id| self.streams.get(&id).is_some_and(|s| s.input.is_some() || s.is_left_behind);
             let placed = self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none());
-            expected.extend(
-                placed.filter(|(id, record)| !found.contains(record.path().as_os_str()) && is_ours(*id)),
-            );
+            expected.extend(placed.filter(|(id, record)| !is_accounted_for(record) && is_ours(*id)));
         }
         let mut missing = Vec::new();
-        for (id, record) in
-            expected.into_iter().filter(|(_, record)| !found.contains(record.path().as_os_str()))
-        {
+        for (id, record) in expected.into_iter().filter(|(_, record)| !is_accounted_for(record)) {
             if self
                 .pool
                 .stat_file(record.path())
@@ -187,7 +212,7 @@ impl Tracker {
 
         let is_in_scope = |path: &Path| is_full || families.contains(&family_of(path));
         let absent =
-            self.ownerless.paths().filter(|path| !found.contains(path.as_os_str()) && is_in_scope(path));
+            self.ownerless.paths().filter(|path| !found.contains_key(path.as_os_str()) && is_in_scope(path));
         for path in absent.map(Path::to_owned).collect::<Vec<_>>() {
             self.release(&path);
         }
