@@ -51,3 +51,14 @@ impl Bounds {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_stable() {
+        let record: Record = (vec![8, 9], 300);
+        assert_eq!(codec::encode(&(VERSION, &record)).unwrap(), [1, 2, 8, 9, 251, 44, 1]);
+    }
+}

@@ -247,7 +247,8 @@ impl Builder {
             }
         }
         if plan.sources.is_empty() {
-            return Err(Error::config("pipeline", "there is no source to read"));
+            let vigil = plan.feeds.vigil(mode);
+            plan.sources.push(vigil.ok_or_else(|| Error::config("pipeline", "there is no source to read"))?);
         }
         for (index, Destination { name, .. }) in plan.destinations.iter().enumerate() {
             if name == StoreSink::NAME

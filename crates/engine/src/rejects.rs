@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::disk::{Access, Disk};
+use fishweir_event::sink::Route;
 use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, StreamId};
 
 /// At this size the destination stops, so that one which rejects everything cannot fill the disk.
@@ -63,6 +64,10 @@ impl Rejects {
         self.careful_batches = CAREFUL_BATCHES;
     }
 
+    pub(crate) fn is_careful(&self) -> bool {
+        self.careful_batches > 0
+    }
+
     /// Writes what the sink will take of `batch`. The rest is then in the file, and no longer in `batch`.
     /// A long search ends early if the pipeline `is_stopping`.
     pub(crate) fn write(
@@ -89,8 +94,10 @@ impl Rejects {
                 result = Err(Fault::new(FaultKind::Temporary, "it rejects many events"));
             }
         }
-        // What was found before a fault need not be looked for again.
-        self.bury(batch, &found)?;
+        // What was found before a fault need not be looked for again, unless the same pieces must be sent again.
+        if result.is_ok() || !matches!(sink.route(), Route::FixedGroups { .. }) {
+            self.bury(batch, &found)?;
+        }
         result
     }
 

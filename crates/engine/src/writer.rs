@@ -155,6 +155,7 @@ impl Writer {
                     return Action::Flush(flight.window.ticket());
                 }
                 if has_work
+                    && (flight.is_settled() || !self.writes_lone_batches())
                     && let Some((seq, parcel)) = flight.window.offer()
                     && let Some(batch) = parcel.batch.take()
                 {
@@ -168,6 +169,17 @@ impl Writer {
                 wait(closes_at.filter(|_| flight.is_settled()).into_iter().chain(rests_at).min())
             }
         }
+    }
+
+    /// A careful write sends its batch at once, so that batch must be a whole fixed group.
+    fn writes_lone_batches(&self) -> bool {
+        self.bounds.is_some() && self.rejects.is_careful()
+    }
+
+    fn fix_bounds(&mut self, events: u64, now: Now) -> Result<(), Fault> {
+        let Some(bounds) = &mut self.bounds else { return Ok(()) };
+        let start = self.lane.lock().mark.clone().unwrap_or_default();
+        bounds.fix(start, events, now.wall)
     }
 
     /// If the open group may have been sent before, whether it has all that it had then.
@@ -217,14 +229,17 @@ impl Writer {
     }
 
     fn write(&mut self, seq: Seq, mut batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
-        let (offered, is_stopping) = (batch.len(), || self.board.stop_deadline(now).is_some());
-        let result = self.rejects.write(&mut *self.sink, &mut batch, encoded.as_deref(), is_stopping);
+        let offered = batch.len();
+        let fixed = if self.writes_lone_batches() { self.fix_bounds(offered as u64, now) } else { Ok(()) };
+        let is_stopping = || self.board.stop_deadline(now).is_some();
+        let result = fixed
+            .and_then(|()| self.rejects.write(&mut *self.sink, &mut batch, encoded.as_deref(), is_stopping));
         let rejected = (offered - batch.len()) as u64;
         let notice = self.rejects.notice(&self.lane.name, Some(now.monotonic));
         self.announce(notice.into_iter().collect());
         let group = self.group.get_or_insert(Group { started: now.monotonic, bytes: 0, events: 0 });
         group.bytes += batch.memory_bytes();
-        group.events += batch.len() as u64;
+        group.events += offered as u64;
         let mut flight = self.lane.lock();
         if let Some(parcel) = flight.window.get_mut(seq) {
             parcel.batch = Some(batch);
@@ -241,9 +256,8 @@ impl Writer {
     }
 
     fn flush(&mut self, ticket: Ticket, now: Now) -> Result<(), Fault> {
-        if let (Some(bounds), Some(group)) = (&mut self.bounds, self.group) {
-            let start = self.lane.lock().mark.clone().unwrap_or_default();
-            bounds.fix(start, group.events, now.wall)?;
+        if let Some(group) = self.group {
+            self.fix_bounds(group.events, now)?;
         }
         let Flushed { mark, sync } = self.sink.flush()?;
         let notices = self.sink.take_notices();

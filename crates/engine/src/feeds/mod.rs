@@ -11,8 +11,11 @@ mod shared;
 mod watcher;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fishweir_entities::{Monitor, Searcher, TenantSettings, Time};
+use fishweir_event::source::{Flow, Mode, Turn};
+use fishweir_event::{Fault, Source};
 use parking_lot::Mutex;
 
 pub use courier::FeedHook;
@@ -54,7 +57,8 @@ impl Builder {
     }
 
     /// Has trackers and the inspector search `searcher`, in place of the local store. A search holds up
-    /// checks and the end of the run, though never a commit, so it should have a deadline.
+    /// checks and the end of the run, though never a commit, so it should have a deadline. If a tenant
+    /// has `searches` on, the pipeline needs no source.
     pub fn feed_searcher(mut self, searcher: impl Searcher + Send + 'static) -> Self {
         self.plan.feeds.searcher = Some(Box::new(searcher));
         self
@@ -71,6 +75,13 @@ impl FeedPlan {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let trial = Monitor::new(self.tenants.clone(), [], Time::default());
         trial.map(drop).map_err(|error| Error::config(FEEDS, &error.to_string()))
+    }
+
+    /// What stands in for the sources of a pipeline that has none, if it has a store of others' to search.
+    pub(crate) fn vigil(&self, mode: Mode) -> Option<Box<dyn Source>> {
+        let has_searches =
+            !self.is_off && self.searcher.is_some() && self.tenants.iter().any(|it| it.searches);
+        has_searches.then(|| Box::new(Vigil(mode)) as Box<dyn Source>)
     }
 
     /// Gives `journal` a monitor, and returns the stages that go with it. `lane` is that of the sources.
@@ -97,5 +108,18 @@ impl FeedPlan {
         let watcher = Watcher::new(monitor, self.searcher, outboxes, lane, board, journal, queue);
         stages.push(Stage::new("feeds", FEEDS, watcher, &lane.watcher, board));
         Ok(stages)
+    }
+}
+
+/// Gives no events, and lasts as long as the run should.
+struct Vigil(Mode);
+
+impl Source for Vigil {
+    fn name(&self) -> &str {
+        FEEDS
+    }
+
+    fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        Ok(if turn.stopping || self.0 == Mode::ToEnd { Flow::Done } else { Flow::Idle(Duration::MAX) })
     }
 }

@@ -21,6 +21,8 @@ struct Server {
     /// The kind of fault that replaces every other reply.
     lost_replies: Option<FaultKind>,
     requests: u64,
+    /// A group that has one of these is refused whole.
+    bad: &'static [u64],
 }
 
 impl Sink for Server {
@@ -41,9 +43,12 @@ impl Sink for Server {
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
         let (group, groups) = (std::mem::take(&mut self.open), self.groups.clone());
+        if group.iter().any(|number| self.bad.contains(number)) {
+            return Err(Fault::new(FaultKind::Rejected, "a bad number"));
+        }
         self.end += group.len() as u64;
         self.requests += u64::from(!group.is_empty());
-        let fault = self.lost_replies.filter(|_| !group.is_empty() && self.requests.is_multiple_of(2));
+        let fault = self.lost_replies.filter(|_| !group.is_empty() && self.requests.is_multiple_of(7));
         let sync = move || {
             if !groups.lock().contains(&group) {
                 groups.lock().push(group);
@@ -64,13 +69,25 @@ fn a_group_that_is_sent_again_after_a_fault_is_the_same_group() {
 }
 
 #[test]
+fn faults_while_a_rejected_group_is_split_repeat_nothing() {
+    for kind in [FaultKind::Temporary, FaultKind::Fatal] {
+        let dir = tempdir().unwrap();
+        let server = Server { lost_replies: Some(kind), bad: &[13, 47, 48, 92], ..Server::default() };
+        let run = |server| Pipeline::builder(dir.path()).source(numbers(200)).sink(server).run_to_end();
+        assert!((0..100).any(|_| run(server.clone()).is_ok()));
+        let good: Vec<_> = (0..200).filter(|number| !server.bad.contains(number)).collect();
+        assert_eq!(server.groups.lock().concat(), good);
+    }
+}
+
+#[test]
 fn a_group_is_the_same_in_the_next_run_even_with_less_memory() {
     let (dir, server) = (tempdir().unwrap(), Server::default());
     let run = |server: Server, end, limit_bytes| {
         let builder = Pipeline::builder(dir.path()).source(numbers(end)).memory_limit_bytes(limit_bytes);
         builder.sink(server).run_to_end()
     };
-    let dying = Server { lost_replies: Some(FaultKind::Fatal), requests: 1, ..server.clone() };
+    let dying = Server { lost_replies: Some(FaultKind::Fatal), requests: 6, ..server.clone() };
     // The second run finds a backlog, and would make a larger group of it if it were free to.
     for end in [2000, 2100] {
         run(dying.clone(), end, 64 << 20).unwrap_err();
