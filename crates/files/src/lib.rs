@@ -31,7 +31,7 @@ mod ssh;
 mod stdin;
 pub mod volume;
 
-pub use destination::{FileSink, StdoutSink};
+pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
 pub use labels::Labels;
 pub use source::{Archives, Files, Probe};
 pub use ssh::Ssh;

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use fishweir_event::disk::{Disk, DiskFile, LocalDisk};
 use fishweir_event::sink::{Encoder, Flushed};
-use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink};
+use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, Timestamp};
 
 use super::claim::Mark;
+use super::compress::{Compressor, copy_permissions};
 use super::output::{Output, side_file};
+use super::rolling::{Rolling, STAMP_STEP_NANOS, parse_rolled, rolled_path};
 use super::stream::Stream;
 
 /// Appends events to a file, exactly once.
@@ -29,7 +31,12 @@ pub struct FileSink {
     scratch: Vec<u8>,
     /// Set if the path leads to something that can only be written forwards.
     stream: Option<Stream>,
+    /// Before `file`, so that it has stopped when the lock is released.
+    compressor: Option<Compressor>,
     file: Regular,
+    rolling: Rolling,
+    /// The end of the period that the file's events were written in.
+    rolls_at: Timestamp,
 }
 
 /// The sink's work on an ordinary file.
@@ -68,7 +75,30 @@ impl FileSink {
         let name = format!("file:{}", path.display());
         let (last, unsynced, said, notices) = Default::default();
         let file = Regular { disk, path, output: None, last, unsynced, unsynced_name: false, said, notices };
-        Self { name, format, scratch: Vec::new(), stream: None, file }
+        let (scratch, stream, compressor, rolling) = Default::default();
+        Self { name, format, scratch, stream, compressor, file, rolling, rolls_at: Timestamp::MAX }
+    }
+
+    /// Has it roll its file. It does so only while everything in the file is committed, so each event is
+    /// still in exactly one file.
+    #[must_use]
+    pub fn rolling(self, rolling: Rolling) -> Self {
+        Self { rolling, ..self }
+    }
+
+    fn open_regular(&mut self, mark: Option<Mark>) -> io::Result<()> {
+        // Opening may cut the file, which changes this time.
+        let written = std::fs::metadata(&self.file.path).and_then(|found| found.modified());
+        let written = written.map_or(Timestamp::MAX, |time| chrono::DateTime::from(time).into());
+        self.rolls_at = self.rolling.period_end(written.min(Timestamp::now()));
+        self.file.open(mark)?;
+        self.compress()
+    }
+
+    fn compress(&mut self) -> io::Result<()> {
+        let Some(compression) = self.rolling.compression else { return Ok(()) };
+        let new = || Compressor::new(self.file.disk.clone(), self.file.real_path(), compression);
+        self.compressor.get_or_insert_with(new).wake()
     }
 
     fn send(
@@ -106,7 +136,10 @@ impl Sink for FileSink {
             || disk.info(path).is_ok_and(|found| !found.is_regular);
         if !is_stream {
             self.stream = None;
-            self.file.open(mark.and_then(Mark::from_bytes)).map_err(|error| fault(error, &self.file.path))?;
+            self.open_regular(mark.and_then(Mark::from_bytes))
+                .map_err(|error| fault(error, &self.file.path))?;
+        } else if !self.rolling.is_off() {
+            return Err(Fault::new(FaultKind::Config, "only an ordinary file can be rolled"));
         } else if self.stream.is_none() {
             self.stream = Some(Stream::open(path).map_err(|error| fault(error, path))?);
         }
@@ -134,7 +167,24 @@ impl Sink for FileSink {
     }
 
     fn take_notices(&mut self) -> Vec<Notice> {
+        self.file.notices.extend(self.compressor.as_ref().and_then(Compressor::take_failure));
         std::mem::take(&mut self.file.notices)
+    }
+
+    fn next_rest(&self) -> Option<Timestamp> {
+        let size_bytes = self.file.output.as_ref().filter(|_| !self.rolling.is_off())?.end();
+        let is_full = self.rolling.size_bytes.is_some_and(|limit| size_bytes >= limit.get());
+        Some(if is_full { Timestamp::MIN } else { self.rolls_at })
+    }
+
+    fn rest(&mut self, now: Timestamp) -> Result<(), Fault> {
+        let rolled = self.file.roll(now).and_then(|()| self.compress());
+        self.rolls_at = self.rolling.period_end(now);
+        rolled.map_err(|error| fault(error, &self.file.path))
+    }
+
+    fn finish(&mut self) {
+        self.compressor.iter_mut().for_each(Compressor::finish);
     }
 
     fn paths(&self) -> Vec<PathBuf> {
@@ -203,6 +253,36 @@ impl Regular {
         {
             self.unsynced.push(rotated.file);
         }
+        Ok(())
+    }
+
+    /// A link stays as it is, and the file that it leads to is rolled.
+    fn real_path(&self) -> PathBuf {
+        let target = self.path.is_symlink().then(|| std::fs::canonicalize(&self.path).ok()).flatten();
+        target.unwrap_or_else(|| self.path.clone())
+    }
+
+    /// Renames the file, all of which is committed, and begins another.
+    fn roll(&mut self, now: Timestamp) -> io::Result<()> {
+        if self.ready()?.end() == 0 {
+            return Ok(());
+        }
+        let live = self.real_path();
+        let dir = live.parent().unwrap_or(&live);
+        // Names stay distinct and in order, whatever the clock does.
+        let earlier =
+            self.disk.list(dir)?.into_iter().filter_map(|it| Some(parse_rolled(&live, &dir.join(it))?.0));
+        let after = |time: Timestamp| Timestamp::from_nanos(time.as_nanos().saturating_add(STAMP_STEP_NANOS));
+        let rolled = rolled_path(&live, earlier.map(after).fold(now, Timestamp::max));
+        // Others may have added to it.
+        self.unsynced.drain(..).try_for_each(|file| file.sync_data())?;
+        self.disk.rename(&live, &rolled)?;
+        self.disk.sync_dir(dir)?;
+        let mut output = self.lock()?;
+        copy_permissions(&rolled, &live);
+        output.begin_stretch(&self.last)?;
+        self.unsynced.push(output.file.clone());
+        (self.output, self.unsynced_name) = (Some(output), true);
         Ok(())
     }
 

@@ -1,11 +1,18 @@
 //! A file, or standard output, as a destination.
 
 mod claim;
+mod compress;
 mod file;
 mod output;
+mod rolling;
+#[cfg(test)]
+mod rolling_tests;
 mod stream;
 #[cfg(test)]
 mod tests;
 
+pub use compress::{Compression, UnknownCompression};
 pub use file::FileSink;
+pub use rolling::Rolling;
+pub(crate) use rolling::parse_rolled;
 pub use stream::StdoutSink;

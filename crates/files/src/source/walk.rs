@@ -332,7 +332,10 @@ impl Walker<'_> {
             let is_beside = || own.parent() == path.parent() && Name::of(path).is_rotation_of(&Name::of(own));
             let shares_folder =
                 own.parent().is_some_and(|folder| bytes.starts_with(folder.as_os_str().as_bytes()));
-            shares_folder && (path.starts_with(own) || is_beside())
+            shares_folder
+                && (path.starts_with(own)
+                    || is_beside()
+                    || crate::destination::parse_rolled(own, path).is_some())
         })
     }
 }

@@ -1,0 +1,193 @@
+//! Compresses rolled files on a thread of its own, so that a crash at any moment loses nothing.
+//!
+//! The archive is written under a name that ends in `.part`, synced, and renamed. Only when that is durable
+//! is the plain file removed. The folder's listing is therefore all the state that there is.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
+
+use fishweir_event::disk::{Access, Disk, DiskFile};
+use fishweir_event::{Notice, NoticeKind};
+use flate2::write::GzEncoder;
+use parking_lot::Mutex;
+
+use super::rolling::{parse_rolled, with_suffix};
+
+const PART: &str = ".part";
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// A format for rolled files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// `.gz`
+    Gzip,
+    /// `.zst`, which is several times quicker.
+    Zstd,
+}
+
+/// A name that is not that of a [`Compression`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown compression {0:?}: use gzip or zstd")]
+pub struct UnknownCompression(String);
+
+/// Accepts the name or the extension, in any letter case.
+impl FromStr for Compression {
+    type Err = UnknownCompression;
+
+    fn from_str(name: &str) -> Result<Self, UnknownCompression> {
+        match name.to_ascii_lowercase().as_str() {
+            "gzip" | "gz" => Ok(Self::Gzip),
+            "zstd" | "zst" => Ok(Self::Zstd),
+            _ => Err(UnknownCompression(name.to_owned())),
+        }
+    }
+}
+
+impl Compression {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Gzip => ".gz",
+            Self::Zstd => ".zst",
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Job {
+    disk: Arc<dyn Disk>,
+    live: PathBuf,
+    compression: Compression,
+    is_cancelled: AtomicBool,
+    failure: Mutex<Option<Notice>>,
+}
+
+/// Dropping it abandons the file in hand, which the next one takes up.
+#[derive(Debug)]
+pub(super) struct Compressor {
+    job: Arc<Job>,
+    worker: Option<(SyncSender<()>, JoinHandle<()>)>,
+}
+
+impl Compressor {
+    pub(super) fn new(disk: Arc<dyn Disk>, live: PathBuf, compression: Compression) -> Self {
+        let (is_cancelled, failure) = Default::default();
+        Self { job: Arc::new(Job { disk, live, compression, is_cancelled, failure }), worker: None }
+    }
+
+    /// Has every rolled file that is still plain compressed.
+    pub(super) fn wake(&mut self) -> io::Result<()> {
+        if self.worker.is_none() {
+            let (job, (bell, rings)) = (self.job.clone(), mpsc::sync_channel(1));
+            let work = move || rings.iter().for_each(|()| job.sweep());
+            self.worker = Some((bell, thread::Builder::new().name("compressor".into()).spawn(work)?));
+        }
+        // A full channel means that a sweep has yet to begin.
+        self.worker.iter().for_each(|(bell, _)| _ = bell.try_send(()));
+        Ok(())
+    }
+
+    /// Waits for the work that it has been given.
+    pub(super) fn finish(&mut self) {
+        if let Some((bell, thread)) = self.worker.take() {
+            drop(bell);
+            let _ = thread.join();
+        }
+    }
+
+    pub(super) fn take_failure(&self) -> Option<Notice> {
+        self.job.failure.lock().take()
+    }
+}
+
+impl Drop for Compressor {
+    fn drop(&mut self) {
+        self.job.is_cancelled.store(true, Ordering::Relaxed);
+        self.finish();
+    }
+}
+
+impl Job {
+    fn sweep(&self) {
+        let dir = self.live.parent().unwrap_or(&self.live);
+        let report = |path: &Path, error: io::Error| {
+            let message = format!("is not compressed, and is tried again at the next roll: {error}");
+            *self.failure.lock() = Some(Notice::new(NoticeKind::Note, path.display(), message));
+        };
+        // An earlier run may have been killed before its renames were durable.
+        let mut names = match self.disk.sync_dir(dir).and_then(|()| self.disk.list(dir)) {
+            Ok(names) => names,
+            Err(error) => return report(dir, error),
+        };
+        names.sort();
+        for path in names.into_iter().map(|name| dir.join(name)) {
+            if parse_rolled(&self.live, &path).is_some_and(|(_, suffix)| suffix.is_empty()) {
+                self.replace(&path, dir).unwrap_or_else(|error| report(&path, error));
+            }
+        }
+    }
+
+    fn replace(&self, plain: &Path, dir: &Path) -> io::Result<()> {
+        let archives = [Compression::Gzip, Compression::Zstd].map(|it| with_suffix(plain, it.extension()));
+        if !archives.iter().any(|archive| self.disk.info(archive).is_ok()) {
+            let part = with_suffix(plain, PART);
+            self.write(plain, &part).inspect_err(|_| _ = self.disk.remove(&part))?;
+            self.disk.rename(&part, &with_suffix(plain, self.compression.extension()))?;
+            self.disk.sync_dir(dir)?;
+        }
+        self.disk.remove(plain)?;
+        self.disk.sync_dir(dir)
+    }
+
+    fn write(&self, plain: &Path, part: &Path) -> io::Result<()> {
+        let (from, to) = (self.disk.open(plain, Access::Read)?, self.disk.open(part, Access::Append)?);
+        to.set_len(0)?;
+        copy_permissions(plain, part);
+        match self.compression {
+            Compression::Gzip => {
+                let mut encoder = GzEncoder::new(Appender(&*to), flate2::Compression::new(3));
+                self.copy(&*from, &mut encoder).and_then(|()| encoder.try_finish())?;
+            }
+            Compression::Zstd => {
+                let mut encoder = zstd::Encoder::new(Appender(&*to), 1)?;
+                encoder.include_checksum(true)?;
+                self.copy(&*from, &mut encoder).and_then(|()| encoder.do_finish())?;
+            }
+        }
+        to.sync_data()
+    }
+
+    fn copy(&self, from: &dyn DiskFile, to: &mut impl Write) -> io::Result<()> {
+        let (mut chunk, mut offset) = (vec![0; CHUNK_BYTES], 0);
+        while !self.is_cancelled.load(Ordering::Relaxed) {
+            let read = from.read_at(&mut chunk, offset)?;
+            if read == 0 {
+                return Ok(());
+            }
+            to.write_all(&chunk[..read])?;
+            offset += read as u64;
+        }
+        Err(ErrorKind::Interrupted.into())
+    }
+}
+
+/// Keeps a log as private as its owner made it, on file systems that have permissions.
+pub(super) fn copy_permissions(from: &Path, to: &Path) {
+    let _ = std::fs::metadata(from).and_then(|found| std::fs::set_permissions(to, found.permissions()));
+}
+
+struct Appender<'a>(&'a dyn DiskFile);
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.append(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
