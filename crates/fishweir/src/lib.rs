@@ -17,8 +17,10 @@
 //! ```
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
-//! and `console` the web console.
+//! `console` the web console, and `clickhouse`, `hec` and `kafka` those connectors.
 
+#[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
+pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;
 pub use fishweir_engine::{

@@ -1,0 +1,12 @@
+//! ClickHouse as a destination, and as a store that the feed monitor searches. It is spoken to over HTTP.
+
+mod block;
+mod schema;
+mod search;
+mod session;
+mod sink;
+mod table;
+
+pub use search::ClickHouseSearcher;
+pub use sink::ClickHouseSink;
+pub use table::{Columns, Table};

@@ -1,0 +1,170 @@
+//! The blocking HTTP client of the destinations that speak HTTP.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fishweir_event::{Fault, FaultKind};
+use fishweir_net::Tls;
+use fishweir_net::rustls::RootCertStore;
+use ureq::http::{HeaderValue, Uri};
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
+/// Below the time after which ClickHouse and Splunk close a connection that is not in use.
+const IDLE_LIMIT: Duration = Duration::from_millis(2500);
+const EXCERPT_CHARS: usize = 300;
+
+/// An HTTP server. It displays as `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// Its name or its address. An IPv6 address needs no brackets.
+    pub host: String,
+    /// Its port.
+    pub port: u16,
+    /// Turns on TLS. Without a `ca`, the system's authorities are trusted.
+    pub tls: Option<Tls>,
+}
+
+impl Endpoint {
+    /// A server that is spoken to without TLS.
+    pub fn new(host: impl Into<String>, port: u16) -> Self {
+        Self { host: host.into(), port, tls: None }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) body: Vec<u8>,
+}
+
+impl Reply {
+    /// The status and the start of the body, on one line.
+    pub(crate) fn excerpt(&self) -> String {
+        let text = String::from_utf8_lossy(&self.body);
+        let line = text.trim().chars().take_while(|letter| !letter.is_control()).take(EXCERPT_CHARS);
+        format!("HTTP {}: {}", self.status, line.collect::<String>())
+    }
+}
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub(crate) struct Client {
+    agent: Agent,
+    origin: String,
+    authorization: Option<HeaderValue>,
+    has_worked: Arc<AtomicBool>,
+}
+
+fn misconfigured(cause: impl fmt::Display) -> Fault {
+    Fault::new(FaultKind::Config, cause.to_string())
+}
+
+impl Client {
+    pub(crate) fn new(endpoint: &Endpoint, authorization: Option<String>) -> Result<Self, Fault> {
+        let origin = format!("{}://{endpoint}", if endpoint.tls.is_some() { "https" } else { "http" });
+        let is_plain_host = !endpoint.host.is_empty() && !endpoint.host.contains(['/', '@', '?', '#']);
+        if !is_plain_host || origin.parse::<Uri>().is_err() {
+            return Err(misconfigured("the host is neither a name nor an address"));
+        }
+        let authorization = authorization.map(HeaderValue::try_from).transpose();
+        let mut authorization = authorization.map_err(|_| misconfigured("the credentials cannot be sent"))?;
+        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        let is_local =
+            endpoint.host == "localhost" || endpoint.host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            // Following one would send the events somewhere that nobody named, or turn the POST into a GET.
+            .max_redirects(0)
+            .proxy(Proxy::try_from_env().filter(|_| !is_local))
+            .user_agent(concat!("fishweir/", env!("CARGO_PKG_VERSION")))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(REQUEST_TIMEOUT))
+            .max_idle_age(IDLE_LIMIT)
+            .tls_config(endpoint.tls.as_ref().map(tls_config).transpose()?.unwrap_or_default());
+        Ok(Self { agent: config.build().into(), origin, authorization, has_worked: Arc::default() })
+    }
+
+    /// Sends one request. `encoding` names the compression of `body`. A reply past `limit_bytes` is a fault.
+    pub(crate) fn post(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        (encoding, body): (Option<&str>, &[u8]),
+        limit_bytes: u64,
+    ) -> Result<Reply, Fault> {
+        let mut request =
+            self.agent.post(format!("{}{path}", self.origin)).query_pairs(query.iter().copied());
+        if let Some(authorization) = &self.authorization {
+            request = request.header("authorization", authorization);
+        }
+        if let Some(encoding) = encoding {
+            request = request.header("content-encoding", encoding);
+        }
+        let mut response = request.send(body).map_err(unreachable)?;
+        let body = response.body_mut().with_config().limit(limit_bytes).read_to_vec().map_err(unreachable)?;
+        Ok(Reply { status: response.status().as_u16(), body })
+    }
+
+    /// Notes that the settings have been shown to be right.
+    pub(crate) fn worked(&self) {
+        self.has_worked.store(true, Ordering::Relaxed);
+    }
+
+    /// The fault for a refusal that a person must mend. Under settings that have worked, the change was at
+    /// the server, and may be undone there.
+    pub(crate) fn refusal(&self, message: String) -> Fault {
+        let has_worked = self.has_worked.load(Ordering::Relaxed);
+        Fault::new(if has_worked { FaultKind::Temporary } else { FaultKind::Fatal }, message)
+    }
+}
+
+/// `?` would take a broken pipe for a reader that has gone for good.
+fn unreachable(error: ureq::Error) -> Fault {
+    let cause = match error {
+        ureq::Error::Io(error) => error.to_string(),
+        other => other.to_string(),
+    };
+    Fault::new(FaultKind::Temporary, format!("no answer: {cause}"))
+}
+
+fn tls_config(tls: &Tls) -> Result<TlsConfig, Fault> {
+    // This gives the errors that name their setting, and proves that the key fits.
+    tls.client(RootCertStore::empty).map_err(misconfigured)?;
+    let roots = match &tls.ca {
+        Some(path) => certificates(path)?,
+        None => {
+            let system = rustls_native_certs::load_native_certs().certs;
+            system.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+        }
+    };
+    if roots.is_empty() {
+        return Err(misconfigured("this system has no certificate authorities: install them, or set tls.ca"));
+    }
+    let identity = tls.cert.as_ref().map(|cert| {
+        let key = PrivateKey::from_pem(&std::fs::read(tls.key.as_ref().unwrap_or(cert))?);
+        Ok::<_, Fault>(ClientCert::new_with_certs(&certificates(cert)?, key.map_err(misconfigured)?))
+    });
+    Ok(TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(fishweir_net::crypto())
+        .root_certs(RootCerts::new_with_certs(&roots))
+        .client_cert(identity.transpose()?)
+        .build())
+}
+
+fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>, Fault> {
+    let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
+    Ok(ureq::tls::parse_pem(&std::fs::read(path)?).filter_map(certificate).collect())
+}

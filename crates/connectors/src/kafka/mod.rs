@@ -1,0 +1,15 @@
+//! Kafka as a destination and as a source, through librdkafka. Azure Event Hubs is reached through its Kafka
+//! endpoint, with [`Topic::event_hub`].
+
+mod gaps;
+mod handover;
+mod member;
+mod reader;
+mod record;
+mod sink;
+mod source;
+mod topic;
+
+pub use sink::KafkaSink;
+pub use source::{CommitAfter, KafkaSource};
+pub use topic::{Sasl, Topic};

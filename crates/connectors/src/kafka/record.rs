@@ -1,0 +1,105 @@
+//! The headers in which a record carries everything of an event but its text.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fishweir_event::{Event, EventId, Flags, StreamId, Timestamp};
+use rdkafka::message::{BorrowedHeaders, Header, Headers, OwnedHeaders};
+
+use crate::fields::{Fields, append_members};
+
+/// Every record has these, in this order. The time is in nanoseconds since the Unix epoch.
+const ALWAYS: [&str; 6] = ["fw_id", "fw_time", "fw_host", "fw_source", "fw_sourcetype", "fw_index"];
+/// A JSON object.
+const FIELDS: &str = "fw_fields";
+/// [`Flags::bits`], in decimal.
+const FLAGS: &str = "fw_flags";
+
+/// Makes the keys and headers of the events of one batch.
+#[derive(Default)]
+pub(super) struct Labeller<'a> {
+    stream: Option<StreamId>,
+    /// The id of the last event. It begins with the key.
+    id: Vec<u8>,
+    key_bytes: usize,
+    fields: Fields<'a>,
+    object: Vec<u8>,
+}
+
+impl<'a> Labeller<'a> {
+    /// The event's key, which is its stream's id, and its headers.
+    pub(super) fn label(&mut self, event: Event<'a>) -> (&[u8], OwnedHeaders) {
+        let (EventId { stream, position }, mut number) = (event.id(), itoa::Buffer::new());
+        if self.stream.replace(stream) != Some(stream) {
+            self.id.clear();
+            // Writing to memory cannot fail.
+            let _ = write!(self.id, "{stream}-");
+            self.key_bytes = self.id.len() - 1;
+        }
+        self.id.truncate(self.key_bytes + 1);
+        self.id.extend_from_slice(number.format(position).as_bytes());
+
+        let (metadata, time) = (event.metadata(), number.format(event.time().as_nanos()));
+        let names = [&metadata.host, &metadata.source, &metadata.sourcetype, &metadata.index];
+        let values = [&self.id[..], time.as_bytes()].into_iter().chain(names.map(|name| name.as_bytes()));
+        let add = |headers: OwnedHeaders, (key, value): (&str, &[u8])| {
+            headers.insert(Header { key, value: Some(value) })
+        };
+        let mut headers = ALWAYS.into_iter().zip(values).fold(OwnedHeaders::new_with_capacity(8), add);
+        if let fields @ [_, ..] = self.fields.of(event) {
+            self.object.clear();
+            self.object.push(b'{');
+            append_members(fields, |_| true, &mut self.object);
+            self.object.pop();
+            self.object.push(b'}');
+            headers = add(headers, (FIELDS, &self.object));
+        }
+        if event.flags() != Flags::NONE {
+            headers = add(headers, (FLAGS, number.format(event.flags().bits()).as_bytes()));
+        }
+        (&self.id[..self.key_bytes], headers)
+    }
+}
+
+/// What the headers of one of our own records say.
+pub(super) struct Label<'a> {
+    pub(super) id: EventId,
+    pub(super) time: Timestamp,
+    /// Host, source, sourcetype and index.
+    pub(super) names: [&'a [u8]; 4],
+    pub(super) fields: &'a [u8],
+    pub(super) flags: Flags,
+}
+
+impl<'a> Label<'a> {
+    /// Gives `None` for a record that something else made.
+    pub(super) fn read(headers: &'a BorrowedHeaders) -> Option<Self> {
+        let (mut always, mut fields, mut flags) = ([None; ALWAYS.len()], None, None);
+        let gather = || {
+            for (at, Header { key, value }) in headers.iter().enumerate() {
+                let is_in_place = ALWAYS.get(at) == Some(&key);
+                match is_in_place.then_some(at).or_else(|| ALWAYS.iter().position(|it| *it == key)) {
+                    Some(at) => always[at] = Some(value.unwrap_or_default()),
+                    None if key == FIELDS => fields = value,
+                    None if key == FLAGS => flags = value,
+                    None => {}
+                }
+            }
+        };
+        // The library panics at a header whose name is not UTF-8, and one record must not stop a topic.
+        catch_unwind(AssertUnwindSafe(gather)).ok()?;
+        let [id, time, host, source, sourcetype, index] = always;
+        let text = |bytes: Option<&'a [u8]>| str::from_utf8(bytes?).ok();
+        let (stream, position) = text(id)?.split_once('-')?;
+        Some(Self {
+            id: EventId {
+                stream: StreamId(u64::from_str_radix(stream, 16).ok()?),
+                position: position.parse().ok()?,
+            },
+            time: Timestamp::from_nanos(text(time)?.parse().ok()?),
+            names: [host?, source?, sourcetype?, index?],
+            fields: fields.unwrap_or_default(),
+            flags: text(flags).and_then(|bits| bits.parse().ok()).map_or(Flags::NONE, Flags::from_bits),
+        })
+    }
+}

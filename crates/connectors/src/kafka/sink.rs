@@ -1,0 +1,216 @@
+//! Each event as one record, from an idempotent producer that waits for every replica.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use fishweir_event::sink::{Flushed, Route};
+use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, Sink};
+use parking_lot::{Condvar, Mutex};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext};
+
+use super::Topic;
+use super::record::Labeller;
+use super::topic::{probe, unusable};
+
+const PROPERTIES: [(&str, &str); 8] = [
+    ("enable.idempotence", "true"),
+    ("acks", "all"),
+    ("compression.type", "lz4"),
+    // As Java's producer does, so that a key has one partition whoever sends it.
+    ("partitioner", "murmur2_random"),
+    ("message.timeout.ms", "120000"),
+    // The broker judges a large record, after compression. Batches stay at a megabyte.
+    ("message.max.bytes", "100000000"),
+    // The pipeline's memory limit bounds the queue.
+    ("queue.buffering.max.messages", "0"),
+    ("queue.buffering.max.kbytes", "2147483647"),
+];
+/// After this long with no delivery, the cluster is asked whether it is still there.
+const PATIENCE: Duration = Duration::from_secs(1);
+const QUEUE_FULL_DELAY: Duration = Duration::from_millis(5);
+
+/// Sends each event as a record whose key is its stream, so a file's events stay in order in one partition.
+///
+/// The value is the event's bytes. The headers `fw_id`, `fw_time`, `fw_host`, `fw_source`, `fw_sourcetype`,
+/// `fw_index`, `fw_fields` and `fw_flags` hold the rest, which a [`KafkaSource`](super::KafkaSource) restores.
+/// A record's own time is when it was sent, so that retention does not remove old logs on arrival.
+pub struct KafkaSink {
+    name: String,
+    topic: String,
+    config: ClientConfig,
+    format: Format,
+    producer: Option<Arc<ThreadedProducer<Reports>>>,
+    group: Arc<Tally>,
+    /// The groups that have been flushed and may not have ended.
+    earlier: Vec<Arc<Tally>>,
+    lines: Vec<u8>,
+}
+
+/// What has become of one group's records.
+#[derive(Default)]
+struct Tally {
+    waiting: AtomicUsize,
+    failure: OnceLock<KafkaError>,
+    lock: Mutex<()>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct Reports {
+    /// Why a connection last failed.
+    reason: Mutex<Option<String>>,
+}
+
+impl ClientContext for Reports {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.reason.lock() = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Arc<Tally>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, tally: Arc<Tally>) {
+        if let Err((error, _)) = result {
+            tally.failure.get_or_init(|| error.clone());
+        }
+        if tally.waiting.fetch_sub(1, Ordering::AcqRel) == 1 {
+            let _held = tally.lock.lock();
+            tally.ended.notify_all();
+        }
+    }
+}
+
+fn check(producer: &ThreadedProducer<Reports>, topic: &str) -> Result<(), Fault> {
+    probe(producer.client(), topic).map_err(|code| {
+        let reason = producer.context().reason.lock().take();
+        Fault::new(
+            FaultKind::Temporary,
+            reason.map_or_else(|| code.to_string(), |it| format!("{code}: {it}")),
+        )
+    })
+}
+
+fn is_bad_record(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord))
+}
+
+impl Tally {
+    fn wait(&self, producer: &ThreadedProducer<Reports>, topic: &str) -> Result<(), Fault> {
+        let waiting = || self.waiting.load(Ordering::Acquire);
+        while let before @ 1.. = waiting() {
+            self.ended.wait_while_for(&mut self.lock.lock(), |()| waiting() > 0, PATIENCE);
+            if waiting() == before
+                && let Err(fault) = check(producer, topic)
+                && waiting() == before
+            {
+                return Err(fault);
+            }
+        }
+        self.failure.get().map_or(Ok(()), |error| {
+            let kind = if is_bad_record(error) { FaultKind::Rejected } else { FaultKind::Temporary };
+            Err(Fault::new(kind, error.to_string()))
+        })
+    }
+}
+
+impl KafkaSink {
+    /// A sink called `kafka://BROKERS/TOPIC`.
+    ///
+    /// # Errors
+    ///
+    /// [`FaultKind::Config`], if a setting of `topic` cannot be used.
+    pub fn new(topic: &Topic) -> Result<Self, Fault> {
+        let (format, producer, group, earlier, lines) = Default::default();
+        let config = topic.config(&PROPERTIES)?;
+        Ok(Self {
+            name: topic.url(),
+            topic: topic.name.clone(),
+            config,
+            format,
+            producer,
+            group,
+            earlier,
+            lines,
+        })
+    }
+
+    /// With [`Format::Json`] each value is the event's JSON form, for consumers that do not read headers.
+    #[must_use]
+    pub fn format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+}
+
+fn not_open() -> Fault {
+    Fault::new(FaultKind::Temporary, "the producer must be opened first")
+}
+
+impl Sink for KafkaSink {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn route(&self) -> Route {
+        Route::Queued
+    }
+
+    fn open(&mut self, _: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
+        self.earlier.push(std::mem::take(&mut self.group));
+        let is_busy = self.earlier.drain(..).any(|tally| tally.waiting.load(Ordering::Acquire) > 0);
+        // What it still holds is about to be written again. Dropping it purges that.
+        self.producer.take_if(|producer| is_busy || producer.client().fatal_error().is_some());
+        let producer = match &self.producer {
+            Some(producer) => producer,
+            None => {
+                let made = self.config.create_with_context(Reports::default()).map_err(unusable)?;
+                self.producer.insert(Arc::new(made))
+            }
+        };
+        check(producer, &self.topic).map(|()| Vec::new())
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        let producer = self.producer.as_ref().ok_or_else(not_open)?;
+        self.lines.clear();
+        if let Some(mut encoder) = self.format.encoder() {
+            encoder.encode(batch, &mut self.lines)?;
+        }
+        let (mut lines, mut labeller) =
+            (self.lines.split_inclusive(|byte| *byte == b'\n'), Labeller::default());
+        for (index, event) in batch.events().enumerate() {
+            let value = lines.next().map_or(event.bytes(), <[u8]>::trim_ascii_end);
+            let (key, headers) = labeller.label(event);
+            let record = BaseRecord::with_opaque_to(&self.topic, self.group.clone());
+            let mut record = record.key(key).payload(value).headers(headers);
+            self.group.waiting.fetch_add(1, Ordering::AcqRel);
+            while let Err((error, returned)) = producer.send(record) {
+                if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
+                    self.group.waiting.fetch_sub(1, Ordering::AcqRel);
+                    return Err(match is_bad_record(&error) {
+                        true => Fault::rejected_at(index, error.to_string()),
+                        false => Fault::new(FaultKind::Temporary, error.to_string()),
+                    });
+                }
+                thread::sleep(QUEUE_FULL_DELAY);
+                record = returned;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<Flushed, Fault> {
+        let (producer, topic) = (self.producer.clone().ok_or_else(not_open)?, self.topic.clone());
+        let tally = std::mem::take(&mut self.group);
+        self.earlier.retain(|tally| tally.waiting.load(Ordering::Acquire) > 0);
+        self.earlier.push(tally.clone());
+        Ok(Flushed { mark: Vec::new(), sync: Some(Box::new(move || tally.wait(&producer, &topic))) })
+    }
+}

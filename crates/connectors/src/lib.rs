@@ -1,0 +1,30 @@
+//! Destinations and sources on other machines. Each is a module, behind the cargo feature of its name.
+//!
+//! Delivery is at least once, and each event keeps its id. Nothing connects before its pipeline starts, and
+//! no name, error or notice holds a secret.
+//!
+//! ```
+//! use fishweir_connectors::Endpoint;
+//! use fishweir_connectors::clickhouse::{ClickHouseSink, Table};
+//! use fishweir_event::Sink;
+//!
+//! let table = Table::new(Endpoint::new("localhost", 8123), "logs");
+//! let sink = ClickHouseSink::new(table)?.create_table(true);
+//! assert_eq!(sink.name(), "clickhouse://localhost:8123/logs");
+//! # Ok::<(), fishweir_event::Fault>(())
+//! ```
+
+#[cfg(feature = "clickhouse")]
+pub mod clickhouse;
+#[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
+mod fields;
+#[cfg(feature = "hec")]
+pub mod hec;
+#[cfg(feature = "http")]
+mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+
+pub use fishweir_net::{Secret, Tls};
+#[cfg(feature = "http")]
+pub use http::Endpoint;

@@ -1,0 +1,137 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fishweir_connectors::hec::HecSink;
+use fishweir_connectors::{Endpoint, Secret, Tls};
+use fishweir_event::{Batch, sink};
+use fishweir_receivers::{Protocol, Receiver, Token};
+use serde_json::{Value, json};
+
+use crate::server::{Reply, Request, serve};
+use crate::site::{Site, awkward, batch, describe, numbered};
+
+type Kept = Arc<Mutex<Vec<String>>>;
+
+fn token() -> Secret {
+    Secret::new("sesame").unwrap()
+}
+
+fn sink_to(endpoint: &Endpoint) -> HecSink {
+    HecSink::new(endpoint, &token()).unwrap()
+}
+
+fn texts(request: &Request) -> Vec<String> {
+    let envelopes = serde_json::Deserializer::from_reader(flate2::read::GzDecoder::new(&request.body[..]));
+    envelopes.into_iter::<Value>().map(|it| it.unwrap()["event"].as_str().unwrap().to_owned()).collect()
+}
+
+fn reply(status: u16, body: Value) -> Reply {
+    Some((status, body.to_string()))
+}
+
+fn numbers(end: u64) -> Vec<String> {
+    (0..end).map(|number| number.to_string()).collect()
+}
+
+#[test]
+fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
+    let (near, far, kept) = (Site::new(), Site::new(), Kept::default());
+    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let pem = far.0.path().join("pair.pem");
+    std::fs::write(&pem, pair.cert.pem() + &pair.signing_key.serialize_pem()).unwrap();
+    let both_ways = Tls { cert: Some(pem.clone()), key: None, ca: Some(pem) };
+    let mut accepted = Token::new("near", token());
+    accepted.ack = true;
+    let receiver = Receiver::new(Protocol::Hec, "127.0.0.1:0").token(accepted).tls(both_ways.clone());
+    let (address, heard) = (receiver.local_address(), kept.clone());
+    let keep = move |batch: &Batch| {
+        let id = |event: fishweir_event::Event<'_>| event.field("fishweir_id").unwrap().text().into_owned();
+        heard.lock().unwrap().extend(batch.events().map(|it| format!("{} {}", id(it), describe(it))));
+        Ok(())
+    };
+    let pipeline = far.builder().source(receiver).sink(sink::from_fn(keep)).spawn().unwrap();
+
+    let endpoint =
+        Endpoint { tls: Some(both_ways), ..Endpoint::new("127.0.0.1", address.get().unwrap().port()) };
+    let batches = [awkward(), numbered(1, 20_000).remove(0)];
+    near.send(&batches, sink_to(&endpoint).require_ack(true)).unwrap();
+    pipeline.shutdown().unwrap();
+    let sent = batches.iter().flat_map(Batch::events).map(|it| format!("{} {}", it.id(), describe(it)));
+    assert!(sent.eq(kept.lock().unwrap().iter().cloned()), "{:?}", kept.lock().unwrap().first());
+}
+
+#[test]
+fn a_refused_event_is_set_aside_and_those_around_it_arrive_once() {
+    // Code 7 counts from 1, and HTTP 413 does not count at all.
+    for (status, code, base) in [(400, 13, 0), (400, 7, 1), (413, 0, 0)] {
+        for batches in [numbered(5, 10), numbered(1, 15_000)] {
+            let (site, kept) = (Site::new(), Kept::default());
+            let (stored, is_bad) = (kept.clone(), |text: &String| ["0", "23", "24", "49"].contains(&&**text));
+            let endpoint = serve(move |request| {
+                let mut texts = texts(&request);
+                let bad = texts.iter().position(is_bad);
+                texts.truncate(bad.map_or(usize::MAX, |at| if status == 413 { 0 } else { at }));
+                stored.lock().unwrap().extend(texts);
+                bad.map_or(reply(200, json!({"code": 0})), |at| {
+                    reply(status, json!({"code": code, "invalid-event-number": at + base}))
+                })
+            });
+            assert!(site.send(&batches, sink_to(&endpoint)).unwrap().has_failures());
+            let all = numbers(batches.iter().map(|batch| batch.len() as u64).sum());
+            let (bad, good): (Vec<_>, Vec<_>) = all.into_iter().partition(is_bad);
+            assert_eq!(site.dead_letters(), bad);
+            assert!(*kept.lock().unwrap() == good, "{status} {code}");
+        }
+    }
+}
+
+#[test]
+fn a_busy_or_silent_collector_is_tried_again_and_a_warning_is_a_success() {
+    let (kept, mut replies) =
+        (Kept::default(), [(503, 9), (429, 26), (500, 8), (0, 0), (503, 23)].into_iter());
+    let stored = kept.clone();
+    let endpoint = serve(move |request| match replies.next() {
+        Some((0, _)) => None,
+        Some((status, code)) => reply(status, json!({"text": "later", "code": code})),
+        None => {
+            assert_eq!(request.headers["authorization"], "Splunk sesame");
+            stored.lock().unwrap().extend(texts(&request));
+            reply(200, json!({"code": 24}))
+        }
+    });
+    Site::new().send(&numbered(3, 10), sink_to(&endpoint)).unwrap();
+    assert_eq!(*kept.lock().unwrap(), numbers(30));
+}
+
+#[test]
+fn what_is_never_acknowledged_is_sent_again() {
+    let (kept, mut next_id) = (Kept::default(), 0);
+    let stored = kept.clone();
+    let endpoint = serve(move |request| {
+        assert_eq!(request.parameter("channel").unwrap().len(), 36);
+        if request.target.starts_with("/services/collector/ack") {
+            return reply(200, json!({"acks": {"0": false, "1": true}}));
+        }
+        stored.lock().unwrap().extend(texts(&request));
+        next_id += 1;
+        reply(200, json!({"code": 0, "ackId": next_id - 1}))
+    });
+    Site::new()
+        .send(&[batch(0, ["only"])], sink_to(&endpoint).ack_timeout(Duration::from_millis(20)))
+        .unwrap();
+    assert_eq!(*kept.lock().unwrap(), ["only", "only"]);
+}
+
+#[test]
+fn wrong_settings_end_the_run_with_the_events_queued_and_no_secret_shown() {
+    for (status, body, words) in [
+        (403, r#"{"text":"Invalid token","code":4}"#, "Invalid token"),
+        (200, "<html>Sign in</html>", "not one of an event collector's"),
+        (200, r#"{"code":0}"#, "no indexer acknowledgement"),
+    ] {
+        let endpoint = serve(move |_| Some((status, body.to_owned())));
+        let error = Site::new().send(&numbered(1, 3), sink_to(&endpoint).require_ack(true)).unwrap_err();
+        assert!(error.to_string().contains(words) && !format!("{error:?}").contains("sesame"), "{error}");
+        assert_eq!(error.report().unwrap().queued, 3);
+    }
+}

@@ -1,0 +1,178 @@
+//! Against librdkafka's mock cluster.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fishweir_connectors::kafka::{CommitAfter, KafkaSink, KafkaSource, Topic};
+use fishweir_engine::Report;
+use fishweir_event::{Batch, Fault, FaultKind, NoticeKind, sink};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use crate::site::{Site, awkward, batch, describe, numbered};
+
+const LONG: Duration = Duration::from_mins(2);
+
+struct Cluster {
+    mock: MockCluster<'static, DefaultProducerContext>,
+    topic: Topic,
+}
+
+impl Cluster {
+    fn new() -> Self {
+        let mock = MockCluster::new(1).unwrap();
+        mock.create_topic("logs", 1, 1).unwrap();
+        let mut topic = Topic::new(mock.bootstrap_servers(), "logs");
+        topic.properties.extend(
+            [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "500")]
+                .map(|(key, it)| (key.into(), it.into())),
+        );
+        Self { mock, topic }
+    }
+
+    fn client(&self) -> ClientConfig {
+        ClientConfig::new().set("bootstrap.servers", &self.topic.brokers).clone()
+    }
+
+    fn produce(&self, values: impl IntoIterator<Item: AsRef<[u8]>>) {
+        let producer: BaseProducer = self.client().create().unwrap();
+        for value in values {
+            producer
+                .send(BaseRecord::<(), _>::to("logs").payload(value.as_ref()))
+                .map_err(|it| it.0)
+                .unwrap();
+        }
+        producer.flush(LONG).unwrap();
+    }
+
+    fn committed(&self) -> Offset {
+        let consumer: BaseConsumer = self.client().set("group.id", "workers").create().unwrap();
+        let mut list = TopicPartitionList::new();
+        list.add_partition("logs", 0);
+        consumer.committed_offsets(list, LONG).unwrap().elements()[0].offset()
+    }
+
+    fn source(&self) -> KafkaSource {
+        KafkaSource::new(&self.topic, "workers").unwrap()
+    }
+
+    /// Reads to the end, with a state folder of its own.
+    fn read(&self) -> (Vec<Batch>, Report) {
+        let (site, batches) = (Site::new(), Arc::new(Mutex::new(Vec::new())));
+        let kept = batches.clone();
+        let keep = sink::from_fn(move |batch| {
+            kept.lock().unwrap().push(batch.clone());
+            Ok(())
+        });
+        let report = site.builder().source(self.source()).sink(keep).run_to_end().unwrap();
+        (std::mem::take(&mut batches.lock().unwrap()), report)
+    }
+}
+
+#[track_caller]
+fn eventually(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < LONG, "it never happened");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[test]
+fn events_come_out_of_a_topic_as_they_went_in_and_foreign_records_are_events_too() {
+    let (cluster, sent) =
+        (Cluster::new(), [awkward(), batch(8, [b"\xff not UTF-8"]), numbered(1, 3000).remove(0)]);
+    Site::new().send(&sent, KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    cluster.produce(["2026-03-04T05:06:07Z from elsewhere\r\n", ""]);
+    let (read, _) = cluster.read();
+    let whole = |batches: &[Batch]| -> Vec<_> {
+        batches
+            .iter()
+            .flat_map(Batch::events)
+            .map(|it| (it.id(), it.bytes().to_vec(), describe(it)))
+            .collect()
+    };
+    let (mut read, sent) = (whole(&read), whole(&sent));
+    let foreign =
+        "2026-03-04T05:06:07Z  kafka:logs logs main [None, None, None] 2026-03-04T05:06:07Z from elsewhere";
+    assert_eq!(read.pop().unwrap().2, foreign);
+    assert!(read == sent);
+    assert_eq!(cluster.committed(), Offset::Offset(3004));
+}
+
+#[test]
+fn a_record_that_is_too_large_is_set_aside() {
+    let (mut cluster, site, large) = (Cluster::new(), Site::new(), "x".repeat(5000));
+    cluster.topic.properties.insert("message.max.bytes".into(), "2000".into());
+    site.send(&[batch(0, ["before", &large, "after"])], KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    assert_eq!((cluster.read().1.events, site.dead_letters()), (2, vec![large]));
+}
+
+#[test]
+fn a_request_that_the_broker_refuses_is_sent_again_in_pieces() {
+    let (cluster, site) = (Cluster::new(), Site::new());
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2];
+    cluster.mock.request_errors(RDKafkaApiKey::Produce, &refusals);
+    site.send(&numbered(1, 8), KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    let read: BTreeSet<_> =
+        cluster.read().0.iter().flat_map(Batch::events).map(|it| it.id().position).collect();
+    assert!(read.into_iter().eq(0..8));
+}
+
+#[test]
+fn offsets_wait_for_delivery_unless_the_store_is_enough() {
+    for (commit_after, while_down) in
+        [(CommitAfter::Delivery, Offset::Invalid), (CommitAfter::Store, Offset::Offset(2))]
+    {
+        let (cluster, site, is_up) = (Cluster::new(), Site::new(), Arc::new(AtomicBool::new(false)));
+        cluster.produce(["one", "two"]);
+        let switch = is_up.clone();
+        let down = || Err(Fault::new(FaultKind::Temporary, "down"));
+        let sink = sink::from_fn(move |_| if switch.load(Ordering::SeqCst) { Ok(()) } else { down() });
+        let source = cluster.source().commit_after(commit_after);
+        let pipeline = site.builder().source(source).store().sink(sink).spawn().unwrap();
+        eventually(|| pipeline.status().committed.events == 2);
+        // Long enough for an offset that was wrongly taken for safe to be committed.
+        std::thread::sleep(Duration::from_millis(1500));
+        eventually(|| cluster.committed() == while_down);
+        is_up.store(true, Ordering::SeqCst);
+        eventually(|| cluster.committed() == Offset::Offset(2));
+        pipeline.shutdown().unwrap();
+    }
+}
+
+#[test]
+fn a_member_that_is_held_up_past_the_poll_interval_stays_in_its_group_and_repeats_nothing() {
+    let (mut cluster, site, positions) = (Cluster::new(), Site::new(), Arc::new(Mutex::new(Vec::new())));
+    cluster.topic.properties.insert("max.poll.interval.ms".into(), "6000".into());
+    cluster.produce(vec!["x".repeat(1000); 4400]);
+    let kept = positions.clone();
+    let slow = sink::from_fn(move |batch| {
+        let mut kept = kept.lock().unwrap();
+        std::thread::sleep(Duration::from_secs(if kept.is_empty() { 8 } else { 0 }));
+        kept.extend(batch.events().map(|event| event.id().position));
+        Ok(())
+    });
+    site.builder().memory_limit_bytes(1).source(cluster.source()).sink(slow).run_to_end().unwrap();
+    assert!(positions.lock().unwrap().iter().copied().eq(0..4400));
+    assert_eq!(cluster.committed(), Offset::Offset(4400));
+}
+
+#[test]
+fn offsets_that_retention_has_passed_are_reported_as_a_gap() {
+    let cluster = Cluster::new();
+    cluster.produce(["first"]);
+    assert_eq!(cluster.read().1.events, 1);
+    // The mock keeps five megabytes of a partition.
+    cluster.produce(vec!["x".repeat(100_000); 80]);
+    let (_, report) = cluster.read();
+    let expected = format!("removed the {} offsets from 1 ", 80 - report.events);
+    let is_gap =
+        matches!(&report.notices[..], [it] if it.kind == NoticeKind::Lost && it.message.contains(&expected));
+    assert!(is_gap, "{:?}", report.notices);
+}
