@@ -8,14 +8,16 @@ use fishweir_engine::{Builder, Pipeline};
 use fishweir_entities::TenantSettings;
 use fishweir_event::Source;
 use fishweir_files::Files;
-use fishweir_governor::{GovernorSettings, QueueSettings, Retention, TransferSettings};
+use fishweir_governor::{Bytes, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use serde::Deserialize;
 
 use crate::console::ConsoleConfig;
 use crate::document::Document;
 use crate::error::Invalid;
 use crate::feeds::{self, FeedHookConfig};
-use crate::{ConfigError, DestinationConfig, SourceConfig, destination, safeguards, source, values};
+use crate::{
+    ConfigError, DestinationConfig, FeedStoreConfig, SourceConfig, destination, safeguards, source, values,
+};
 
 /// Keeps a log that was named by mistake from being read into memory.
 const FILE_LIMIT_BYTES: u64 = 16 << 20;
@@ -29,6 +31,8 @@ pub struct Config {
     pub state: Option<PathBuf>,
     /// The web console. The command serves it with `run` if this is set.
     pub console: Option<ConsoleConfig>,
+    /// See [`Builder::memory_limit_bytes`].
+    pub memory_limit: Option<Bytes>,
     /// What to read. A file that several cover is read once, by the first.
     #[serde(rename = "source", deserialize_with = "values::list")]
     pub sources: Vec<SourceConfig>,
@@ -48,6 +52,8 @@ pub struct Config {
     /// The feed monitor's tenants. With none, the default tenant sees every feed.
     #[serde(deserialize_with = "values::list")]
     pub feeds: Vec<TenantSettings>,
+    /// A table that every tenant's trackers and inspector search. With it there need be no source.
+    pub feed_store: Option<FeedStoreConfig>,
     /// What receives each change of a feed's state.
     #[serde(rename = "feed_hook", deserialize_with = "values::list")]
     pub feed_hooks: Vec<FeedHookConfig>,
@@ -84,6 +90,7 @@ impl Config {
         config.console.iter_mut().for_each(|console| console.resolve(&folder));
         config.sources.iter_mut().for_each(|source| source.resolve(&folder));
         config.destinations.iter_mut().for_each(|destination| destination.folder.clone_from(&folder));
+        config.feed_store.iter_mut().for_each(|store| store.folder.clone_from(&folder));
         config.feed_hooks.iter_mut().for_each(|hook| hook.folder.clone_from(&folder));
         config.check().map_err(|invalid| document.locate(&invalid))?;
         Ok(config)
@@ -109,6 +116,7 @@ impl Config {
     pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
         self.check()?;
         let mut builder = safeguards::add_to(self, Pipeline::builder(state_dir));
+        builder = self.memory_limit.map(source::size).into_iter().fold(builder, Builder::memory_limit_bytes);
         builder = feeds::add_to(self, builder)?;
         for source in &self.sources {
             builder = source.add_to(builder)?;
@@ -128,6 +136,9 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), Invalid> {
+        if self.memory_limit.is_some_and(|limit| limit.0 < 1 << 20) {
+            return Err(Invalid::new("it is at least 1MiB").key("memory_limit"));
+        }
         feeds::check(self)?;
         source::check(&self.sources)?;
         safeguards::check(self)?;

@@ -1,31 +1,54 @@
 //! The `[[destination]]` section.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use fishweir_engine::Builder;
 use fishweir_event::Format;
-use fishweir_files::{FileSink, StdoutSink};
-use fishweir_governor::TransferSettings;
+use fishweir_files::{Compression, FileSink, Rolling, StdoutSink};
+use fishweir_governor::{Bytes, TransferSettings};
+use fishweir_net::{SecretSource, Tls};
 use serde::Deserialize;
 
 use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
+use crate::receiver::refuse_set;
+use crate::remote::{Keys, Place, Remote, Role};
 use crate::values;
 
-const CHOICES: &str = "store, - for standard output, or file:PATH";
+const CHOICES: &str =
+    "store, - for standard output, file:PATH, clickhouse://, kafka://, eventhubs:// or hec://";
 
 /// One `[[destination]]`, or one `--to`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[destination]] table")]
 #[non_exhaustive]
 pub struct DestinationConfig {
-    /// `store`, `-` or `file:PATH`.
+    /// `store`, `-`, `file:PATH`, or the URL of a server.
     pub url: String,
     /// How a file or standard output is written.
     #[serde(default)]
     pub format: Format,
     /// Its own transfer cache limit.
     pub transfer_cache: Option<TransferSettings>,
+    /// See [`Rolling::size_bytes`].
+    pub roll_size: Option<Bytes>,
+    /// See [`Rolling::every`].
+    #[serde(default, deserialize_with = "values::duration")]
+    pub roll_every: Option<Duration>,
+    /// See [`Rolling::compression`].
+    #[serde(default, deserialize_with = "values::parsed")]
+    pub compress: Option<Compression>,
+    /// Where a server's password, token or connection string is kept.
+    #[serde(alias = "token", alias = "connection_string")]
+    pub password: Option<SecretSource>,
+    /// The files for a scheme that ends in `+tls`.
+    pub tls: Option<Tls>,
+    /// A ClickHouse table's own name for each column that it calls otherwise.
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
     /// What a relative path starts from.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
@@ -36,12 +59,13 @@ pub(crate) enum Target {
     Store,
     Stdout,
     File(PathBuf),
+    Remote(Place),
 }
 
 impl DestinationConfig {
     /// The destination that `url` names. A relative path starts from the working folder.
     pub fn new(url: impl Into<String>, format: Format) -> Self {
-        Self { url: url.into(), format, transfer_cache: None, folder: PathBuf::new() }
+        Self { url: url.into(), format, ..Self::default() }
     }
 
     /// Whether it is the store.
@@ -54,7 +78,42 @@ impl DestinationConfig {
         matches!(self.target(), Ok(Target::Stdout))
     }
 
+    fn remote(&self) -> Option<Result<Remote<'_>, Invalid>> {
+        let (secret, tls, columns) = (self.password.as_ref(), self.tls.as_ref(), Some(&self.columns));
+        Remote::of(&self.url, Role::Destination, Keys { secret, tls, columns, folder: &self.folder })
+    }
+
+    fn rolling(&self) -> Rolling {
+        let size_bytes = self.roll_size.and_then(|size| NonZeroU64::new(size.0));
+        Rolling { size_bytes, every: self.roll_every, compression: self.compress }
+    }
+
+    /// Checks the keys that only some destinations have.
+    fn check_keys(&self, target: &Target) -> Result<(), Invalid> {
+        if !matches!(target, Target::Remote(_)) {
+            let (password, columns) = (self.password.is_some(), !self.columns.is_empty());
+            let keys = [("password", password), ("tls", self.tls.is_some()), ("columns", columns)];
+            refuse_set("it is only for a server, such as clickhouse://", &keys)?;
+        }
+        let (size, every) = (self.roll_size, self.roll_every);
+        if !matches!(target, Target::File(_)) {
+            let keys = [
+                ("roll_size", size.is_some()),
+                ("roll_every", every.is_some()),
+                ("compress", self.compress.is_some()),
+            ];
+            return refuse_set("it is only for file:PATH", &keys);
+        }
+        refuse_set("it is at least 1KiB", &[("roll_size", size.is_some_and(|size| size.0 < 1024))])?;
+        refuse_set("it is at least 1s", &[("roll_every", every.is_some_and(|every| every.as_secs() == 0))])?;
+        let is_idle = self.compress.is_some() && size.is_none() && every.is_none();
+        refuse_set("only rolled files are compressed: set roll_size or roll_every", &[("compress", is_idle)])
+    }
+
     pub(crate) fn target(&self) -> Result<Target, Invalid> {
+        if let Some(remote) = self.remote() {
+            return Ok(Target::Remote(remote?.place().clone()));
+        }
         match (self.url.trim().to_ascii_lowercase().as_str(), self.url.split_once(':')) {
             ("store", _) => Ok(Target::Store),
             (STANDARD_STREAM, _) => Ok(Target::Stdout),
@@ -82,7 +141,11 @@ impl DestinationConfig {
         Ok(match self.target()? {
             Target::Store => builder.store(),
             Target::Stdout => builder.sink(StdoutSink::new(self.format)),
-            Target::File(path) => builder.sink(FileSink::new(path, self.format)),
+            Target::File(path) => builder.sink(FileSink::new(path, self.format).rolling(self.rolling())),
+            Target::Remote(_) => self
+                .remote()
+                .into_iter()
+                .try_fold(builder, |builder, it| it?.add_sink(builder, self.format))?,
         })
     }
 }
@@ -98,7 +161,10 @@ pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<(), Invalid> {
     let mut targets = Vec::new();
     for (index, destination) in destinations.iter().enumerate() {
         let here = |invalid: Invalid| invalid.key("url").item("destination", index);
+        let there = |invalid: Invalid| invalid.item("destination", index);
+        destination.remote().transpose().map_err(there)?;
         let target = destination.target().map_err(here)?;
+        destination.check_keys(&target).map_err(there)?;
         if targets.contains(&target) {
             return Err(here(Invalid::new("an earlier destination is the same")));
         }

@@ -10,7 +10,7 @@ use crate::error::Invalid;
 use crate::{SourceConfig, address, values};
 
 /// Holds the token of an HTTP receiver that is given no other.
-const TOKEN_VARIABLE: &str = "FISHWEIR_TOKEN";
+pub(crate) const TOKEN_VARIABLE: &str = "FISHWEIR_TOKEN";
 
 /// A receiver's `token`, or one `[[source.token]]`. The fields are those of [`Token`].
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -110,18 +110,11 @@ impl<'a> Listen<'a> {
             }
         }
         let is_http = self.protocol.needs_token();
+        let cause = format!("it does not apply to a {}:// source", self.scheme);
+        refuse_file_settings(source, &cause)?;
         refuse_set(
-            &format!("it does not apply to a {}:// source", self.scheme),
+            &cause,
             &[
-                ("include", !source.include.is_empty()),
-                ("exclude", !source.exclude.is_empty()),
-                ("ignore_older", source.ignore_older.is_some()),
-                ("start_at_end", source.start_at_end),
-                ("head_length", source.head_length.is_some()),
-                ("salt", source.salt.is_some()),
-                ("salt_with_path", source.salt_with_path),
-                ("check_method", source.check_method.is_some()),
-                ("host_segment", source.host_segment.is_some()),
                 ("encoding", source.encoding.is_some() && !self.breaks_lines()),
                 ("multiline", source.multiline.is_some() && !self.breaks_lines()),
                 ("container", source.container && !self.breaks_lines()),
@@ -212,7 +205,7 @@ pub(crate) fn check(source: &SourceConfig) -> Result<(), Invalid> {
         "it is only for a source that listens, such as hec://",
         &[
             ("token", !source.tokens.is_empty()),
-            ("tls", source.tls.is_some()),
+            ("tls", source.tls.is_some() && source.remote().is_none()),
             ("max_connections", source.max_connections.is_some()),
             ("max_body_size", source.max_body_size.is_some()),
             ("idle_timeout", source.idle_timeout.is_some()),
@@ -221,7 +214,24 @@ pub(crate) fn check(source: &SourceConfig) -> Result<(), Invalid> {
     )
 }
 
-fn refuse_set(cause: &str, keys: &[(&'static str, bool)]) -> Result<(), Invalid> {
+pub(crate) fn refuse_file_settings(source: &SourceConfig, cause: &str) -> Result<(), Invalid> {
+    refuse_set(
+        cause,
+        &[
+            ("include", !source.include.is_empty()),
+            ("exclude", !source.exclude.is_empty()),
+            ("ignore_older", source.ignore_older.is_some()),
+            ("start_at_end", source.start_at_end),
+            ("head_length", source.head_length.is_some()),
+            ("salt", source.salt.is_some()),
+            ("salt_with_path", source.salt_with_path),
+            ("check_method", source.check_method.is_some()),
+            ("host_segment", source.host_segment.is_some()),
+        ],
+    )
+}
+
+pub(crate) fn refuse_set(cause: &str, keys: &[(&'static str, bool)]) -> Result<(), Invalid> {
     keys.iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(key, _)| Err(Invalid::new(cause).key(key)))
 }
 

@@ -9,7 +9,7 @@ use fishweir_event::{Decoder, Decoding, Multiline, Parser, Redaction};
 use fishweir_files::volume::Volume;
 use fishweir_files::{Archives, Files, Labels, Ssh, Stdin};
 use fishweir_governor::{Action, Bytes, Rate};
-use fishweir_receivers::Tls;
+use fishweir_net::{SecretSource, Tls};
 use fishweir_seekstate::{CheckMethod, Settings};
 use serde::{Deserialize, Deserializer};
 
@@ -19,8 +19,8 @@ use crate::receiver::{self, Listen, TokenConfig};
 use crate::values::{self, TextOr};
 use crate::{ConfigError, Preset, SshConfig, multiline, ssh};
 
-const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, or a receiver: syslog+tcp://, \
-                       syslog+udp://, hec://, ingest:// or s2s://";
+const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, kafka://, eventhubs://, \
+                       or a receiver: syslog+tcp://, syslog+udp://, hec://, ingest:// or s2s://";
 
 /// One `[[source]]`. Each field is the key of that name, and what is unset has its default.
 #[derive(Clone, Default, Deserialize)]
@@ -119,6 +119,13 @@ pub struct SourceConfig {
     /// See [`Limits::busy_timeout`](fishweir_receivers::Limits::busy_timeout).
     #[serde(deserialize_with = "values::duration")]
     pub busy_timeout: Option<Duration>,
+
+    /// Where the password of a `kafka://` source is kept, or the connection string of an `eventhubs://` one.
+    #[serde(alias = "connection_string")]
+    pub password: Option<SecretSource>,
+    /// What a relative path in its URL or its password starts from.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
 }
 
 fn redactions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Redaction>, D::Error> {
@@ -189,6 +196,7 @@ impl SourceConfig {
 
     pub(crate) fn resolve(&mut self, folder: &Path) {
         receiver::resolve(self, folder);
+        folder.clone_into(&mut self.folder);
         self.ssh.resolve(folder);
         if self.ssh.has_nodes() {
             return;
@@ -301,6 +309,9 @@ impl SourceConfig {
         if let Some(listen) = Listen::of(source) {
             return Ok(builder.source(listen.receiver(source)?));
         }
+        if let Some(remote) = source.remote() {
+            return remote?.add_source(builder, source);
+        }
         if source.reads_stdin() {
             let stdin = Stdin::new().decoding(source.decoding()).labels(source.labels());
             builder = builder.source(source.name.iter().fold(stdin, Stdin::named));
@@ -312,7 +323,7 @@ impl SourceConfig {
         match (&self.url, self.paths.is_empty()) {
             (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
             (Some(_), false) => return Err(Invalid::new("give a source paths or a url, not both").key("url")),
-            (Some(_), true) if self.is_receiver() || self.is_ssh_url() => {}
+            (Some(_), true) if self.is_receiver() || self.is_ssh_url() || self.remote().is_some() => {}
             (Some(url), true) => return Err(unknown_url(url).key("url")),
             (None, false) => {}
         }
@@ -324,6 +335,7 @@ impl SourceConfig {
                 return Err(here("a URL goes in `url`, in a source of its own"));
             }
         }
+        self.check_remote()?;
         receiver::check(self)?;
         self.check_settings()?;
         self.remote_files()?;

@@ -17,7 +17,7 @@ pub(crate) struct PipelineArgs {
     /// A file, a folder, a quoted glob, - for standard input, or a URL such as hec://0.0.0.0:8088; added to the config's
     #[arg(value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// A destination: store, - or file:PATH; repeatable, and added to the config's [default: store]
+    /// A destination: store, -, file:PATH, or a URL such as clickhouse://HOST/TABLE; repeatable, and added to the config's [default: store]
     #[arg(long, value_name = "DEST")]
     to: Vec<String>,
     /// How files and standard output are written [default: raw]
@@ -55,7 +55,7 @@ impl PipelineArgs {
         config.queue.limit = self.queue_limit.unwrap_or(config.queue.limit);
         // After the config's, so that a file which both cover keeps its configured rules.
         config.sources.extend(SourceConfig::from_words(self.sources));
-        if config.sources.is_empty() {
+        if config.sources.is_empty() && config.feed_store.is_none() {
             return Err(usage(
                 "there is nothing to read: name a file, a folder, a glob or -, or a --config with a [[source]]",
             ));

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod console;
+mod destinations;
 mod docs;
 mod feeds;
 mod ingest;

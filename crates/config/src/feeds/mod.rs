@@ -106,15 +106,24 @@ pub(crate) fn check(config: &Config) -> Result<(), Invalid> {
         Monitor::new(vec![TenantSettings::clone(tenant)], [], Time::default())
             .map_err(|error| invalid(&error))?;
     }
+    if let Some(store) = &config.feed_store {
+        store.remote().map_err(|invalid| invalid.key("feed_store"))?;
+    }
     let mut hooks = config.feed_hooks.iter().enumerate();
     hooks.try_for_each(|(index, hook)| hook.check().map_err(|invalid| invalid.item("feed_hook", index)))
 }
 
-pub(crate) fn add_to(config: &Config, builder: Builder) -> Result<Builder, Invalid> {
+pub(crate) fn add_to(config: &Config, mut builder: Builder) -> Result<Builder, Invalid> {
     if config.monitor_feeds == Some(false) {
         return Ok(builder.without_feeds());
     }
-    let builder = config.feeds.iter().cloned().fold(builder, Builder::feeds);
+    let mut tenants = config.feeds.clone();
+    if let Some(store) = &config.feed_store {
+        builder = store.remote()?.add_searcher(builder)?;
+        tenants.resize_with(tenants.len().max(1), TenantSettings::default);
+        tenants.iter_mut().for_each(|tenant| tenant.searches = true);
+    }
+    let builder = tenants.into_iter().fold(builder, Builder::feeds);
     config.feed_hooks.iter().try_fold(builder, |builder, hook| hook.add_to(builder))
 }
 

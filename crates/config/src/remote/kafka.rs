@@ -1,0 +1,63 @@
+//! A Kafka topic or an event hub, from its settings.
+
+use fishweir_connectors::kafka::{CommitAfter, KafkaSink, KafkaSource, Sasl, Topic};
+
+use super::{PASSWORD_VARIABLE, Remote, System};
+use crate::SourceConfig;
+use crate::error::Invalid;
+
+const CONNECTION_STRING_VARIABLE: &str = "FISHWEIR_CONNECTION_STRING";
+const GROUP: &str = "fishweir";
+
+impl Remote<'_> {
+    fn topic(&self) -> Result<Topic, Invalid> {
+        let Self { url, keys } = self;
+        let name = url.place.path.first().map(String::as_str);
+        let mut topic = if url.place.system == System::EventHubs {
+            Topic::event_hub(&self.secret(None, CONNECTION_STRING_VARIABLE)?, name).map_err(Invalid::new)?
+        } else {
+            let broker = |(host, port): &(String, u16)| {
+                if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+            };
+            Topic::new(
+                url.place.servers.iter().map(broker).collect::<Vec<_>>().join(","),
+                name.unwrap_or_default(),
+            )
+        };
+        topic.tls = self.tls();
+        let mechanism = url.options.get("mechanism").cloned();
+        if let Some(user) = url.user.clone() {
+            let password = self.secret(url.password.as_ref(), PASSWORD_VARIABLE)?;
+            topic.sasl =
+                Some(Sasl { mechanism: mechanism.unwrap_or_else(|| "PLAIN".to_owned()), user, password });
+        } else if topic.sasl.is_none()
+            && (keys.secret.is_some() || url.password.is_some() || mechanism.is_some())
+        {
+            return Err(Invalid::new("SASL needs a user: write kafka://USER@HOST/TOPIC").key("url"));
+        }
+        topic.properties.extend(url.options.clone().into_iter().filter(|(key, _)| key.contains('.')));
+        Ok(topic)
+    }
+
+    pub(super) fn kafka_sink(&self) -> Result<KafkaSink, Invalid> {
+        KafkaSink::new(&self.topic()?).map_err(Invalid::new)
+    }
+
+    pub(super) fn kafka_source(&self, config: &SourceConfig) -> Result<KafkaSource, Invalid> {
+        let option = |key| self.url.options.get(key).map(String::as_str);
+        let commit_after = match option("commit_after").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("delivery") => CommitAfter::Delivery,
+            Some("store") => CommitAfter::Store,
+            Some(_) => return Err(Invalid::new("the option commit_after is delivery or store").key("url")),
+        };
+        let source =
+            KafkaSource::new(&self.topic()?, option("group").unwrap_or(GROUP)).map_err(Invalid::new)?;
+        let mut source = config.name.iter().fold(source, KafkaSource::named);
+        let labels = source.labels_mut();
+        config.host.iter().for_each(|host| labels.host.clone_from(host));
+        config.sourcetype.iter().for_each(|sourcetype| labels.sourcetype.clone_from(sourcetype));
+        config.index.iter().for_each(|index| labels.index.clone_from(index));
+        labels.fields.extend(config.fields.clone());
+        Ok(source.decoding(config.decoding()).commit_after(commit_after))
+    }
+}
