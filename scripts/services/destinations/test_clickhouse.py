@@ -1,0 +1,127 @@
+import json
+
+from rig import ClickHouse, Rig, lines
+
+
+class Destination(Rig):
+    def setUp(self):
+        super().setUp()
+        self.server = ClickHouse(self)
+
+    def ingest(self, table, *words, status=0):
+        to = f"{self.server.url}/{table}"
+        return self.fishweir("ingest", "app.log", "--state", table[:5], "--to", to, *words, status=status)
+
+    def test_no_row_is_lost_or_repeated_when_either_end_goes_down(self):
+        words = ["app.log", "--state", "state", "--to", f"{self.server.url}/logs?create=true&linger=100ms"]
+        self.append("app.log", lines("app", 0, 1000))
+        running = self.start(*words)
+        self.eventually(lambda: self.has("state", delivered=1000))
+
+        # Each time more events follow, which a retry must not take into the same insert.
+        self.server.lose_a_reply(lambda: self.append("app.log", lines("app", 1000, 40_000)), self.server.stop)
+        self.append("app.log", lines("app", 40_000, 50_000))
+        self.eventually(lambda: self.has_noticed_an_outage("state") and self.has("state", read=50_000))
+        self.server.start()
+        self.eventually(lambda: self.has("state", delivered=50_000))
+
+        self.server.lose_a_reply(lambda: self.append("app.log", lines("app", 50_000, 90_000)), running.kill)
+        running.wait()
+        self.append("app.log", lines("app", 90_000, 100_000))
+        self.fishweir("ingest", *words)
+        stored = self.server.query("SELECT message FROM logs ORDER BY position")
+        self.assertTrue(stored == lines("app", 0, 100_000), len(stored))
+        self.assertNotIn("deduplicate", self.said())
+
+    def test_a_row_has_all_of_its_event_and_a_replay_is_not_taken_for_a_retry(self):
+        self.append("app.log", ['{"time":"2026-03-04T05:06:07.123456789Z","user":"café","status":200}'])
+        self.ingest("logs?create=true", "--parser", "json", "--to", "store")
+        event = json.loads(self.fishweir("cat", "--state", "logs?", "--format", "json").stdout)
+        [row] = map(json.loads, self.server.query("SELECT *, id FROM logs FORMAT JSONEachRow"))
+        for key in ["host", "source", "sourcetype", "index", "message", "id"]:
+            self.assertEqual(row[key], event[key])
+        self.assertEqual(row["time"], "2026-03-04 05:06:07.123456789")
+        self.assertEqual((row["fields"]["user"], row["fields"]["status"]), ("café", "200"))
+        self.fishweir("replay", "--state", "logs?", "--to", f"{self.server.url}/logs")
+        self.assertEqual(self.server.query("SELECT count() FROM logs"), ["2"])
+
+    def test_hundreds_of_sources_in_one_batch_keep_their_names(self):
+        for number in range(300):
+            self.append(f"{number}.txt", [f"{number}.txt"])
+        self.fishweir("ingest", "*.txt", "--state", "state", "--to", f"{self.server.url}/logs?create=true")
+        matching = "SELECT countIf(endsWith(source, concat('/', message))) FROM logs"
+        self.assertEqual(self.server.query(matching), ["300"])
+
+    def test_a_table_of_ones_own_is_checked_and_its_constraints_set_rows_aside(self):
+        self.server.query(
+            "CREATE TABLE `my logs` (at DateTime, `the text` String, machine String,"
+            " CONSTRAINT fine CHECK NOT endsWith(`the text`, '=13')) ENGINE = MergeTree ORDER BY at"
+        )
+        self.append("app.log", lines("app", 0, 20))
+        self.assertIn("no such table", self.ingest("other", status=1).stderr)
+        self.assertIn("no column `time`", self.ingest("my%20logs", status=1).stderr)
+        absent = ["received", "source", "sourcetype", "index", "fields", "stream", "position", "flags"]
+        columns = [
+            "time = 'at'",
+            "message = 'the text'",
+            "host = 'machine'",
+            *(f"{it} = ''" for it in absent),
+        ]
+        url = f"url = '{self.server.url}/default/my%20logs'"
+        self.append("own.toml", ["[[destination]]", url, "[destination.columns]", *columns])
+        said = self.fishweir("ingest", "app.log", "--state", "own", "-v", "-c", "own.toml", status=1).stderr
+        self.assertIn("does not deduplicate", said)
+        self.assertIn("VIOLATED_CONSTRAINT", said)
+        self.assertEqual(
+            self.server.query("SELECT count(), uniqExact(`the text`) FROM `my logs`"), ["19\t19"]
+        )
+
+
+class Feeds(Rig):
+    def feed(self, name):
+        rows = self.rows("feeds", "-c", "watch.toml")
+        return next((row for row in rows if row["name"] == name), {})
+
+    def test_a_feed_that_others_deliver_goes_through_tracker_health_tracker_and_inspector(self):
+        server = ClickHouse(self)
+        server.query(
+            "CREATE TABLE otel (at DateTime64(3), seen DateTime, service LowCardinality(Nullable(String)),"
+            " labels Map(String, String)) ENGINE = MergeTree ORDER BY at"
+        )
+
+        def deliver(age_s):
+            values = rf"now() - {age_s}, now(), 'o\'hara:\\pay', map('host.name', 'web1')"
+            server.query(f"INSERT INTO otel SELECT {values}")
+
+        self.append(
+            "watch.toml",
+            [
+                "state = 'state'",
+                f"[feed_store]\nurl = '{server.url}/otel'",
+                "[feed_store.columns]\ntime = 'at'\nreceived = 'seen'\nsourcetype = 'service'\nindex = ''",
+                "host = \"labels['host.name']\"",
+                "[feeds]\ncheck_every = '1s'\nhealth_every = '1s'\nsource_delay = '1h'",
+                "inspector = { first_every = '1s' }",
+                "tracker = [{ every = '1s', event_past = '2h' }]",
+            ],
+        )
+        name = "main:o'hara:\\pay"
+        deliver(7000)
+        running = self.start("-c", "watch.toml")
+        self.eventually(lambda: self.feed(name).get("tracker_runtime") and self.feed("web1"))
+        self.assertEqual((self.feed(name)["state"], self.feed(name)["tier"]), ("red", None))
+        self.stop(running)
+
+        # With a shorter range the tracker no longer sees it, and only the inspector can find the next event.
+        config = self.folder / "watch.toml"
+        config.write_text(config.read_text().replace("'2h'", "'10m'"))
+        running = self.start("-c", "watch.toml")
+        self.eventually(
+            lambda: self.feed(name)["tracker_health_runtime"] and self.feed(name)["tier"] == "24h"
+        )
+        deliver(1800)
+        self.eventually(lambda: self.feed(name)["delay_s"] < 3600)
+        self.assertEqual(self.feed(name)["tier"], "24h")
+        deliver(0)
+        self.eventually(lambda: (self.feed(name)["state"], self.feed(name)["tier"]) == ("green", None))
+        self.stop(running)
