@@ -121,7 +121,10 @@ impl Collector {
     }
 
     pub(crate) fn close(&mut self, window: Duration) {
-        self.is_held &= self.has_backlog || self.meter.dropped_events > 0;
+        self.is_held &= match self.action {
+            Action::Wait => self.has_backlog,
+            Action::Drop => self.meter.dropped_events > 0,
+        };
         self.meter.close(window);
         self.last_load_eps = std::mem::take(&mut self.load_events) as f64 / window.as_secs_f64();
         self.caught_up = !self.has_backlog;

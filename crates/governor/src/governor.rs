@@ -125,7 +125,8 @@ impl Governor {
         collector.caught_up |= !more;
         collector.is_held = match collector.action {
             Action::Wait => more && (is_limiting || collector.limit.is_some()),
-            Action::Drop => collector.meter.dropped_events > 0,
+            // It takes a whole window without a drop to end that.
+            Action::Drop => collector.is_held || kept < read.events,
         };
         kept
     }

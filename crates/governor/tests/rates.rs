@@ -270,3 +270,15 @@ fn sleeping_until_each_deadline_gets_the_whole_rate() {
     }
     assert!((333 * 30..=333 * 31).contains(&admitted), "{admitted}");
 }
+
+#[test]
+fn a_collector_that_drops_is_held_until_a_whole_window_passes_without_a_drop() {
+    let mut rig = Rig::new(1_000_000, 1, Action::Drop, &[]);
+    rig.add(1_000, Some("100"));
+    rig.run(WINDOW_S);
+    rig.producers[0].eps = 10;
+    rig.run(1);
+    assert!(rig.governor.is_holding(rig.ids[0]));
+    rig.run(WINDOW_S);
+    assert!(!rig.governor.is_holding(rig.ids[0]));
+}
