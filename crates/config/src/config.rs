@@ -44,6 +44,7 @@ pub struct Config {
     /// The event queue limit.
     pub queue: QueueSettings,
     /// How long the store keeps events.
+    #[serde(with = "safeguards::RetentionKeys")]
     pub retention: Retention,
     /// The transfer cache limit of each destination that has none of its own.
     pub transfer_cache: TransferSettings,

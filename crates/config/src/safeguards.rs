@@ -1,11 +1,23 @@
 //! The `[governor]`, `[queue]`, `[retention]` and `[transfer_cache]` sections, and the keys of a source or a
 //! destination that go with them.
 
+use std::time::Duration;
+
 use fishweir_engine::Builder;
-use fishweir_governor::{CollectorSettings, SettingError};
+use fishweir_governor::{Bytes, CollectorSettings, Retention, SettingError};
+use serde::Deserialize;
 
 use crate::error::Invalid;
-use crate::{Config, DestinationConfig};
+use crate::{Config, DestinationConfig, values};
+
+/// Reads the age as every other duration is read, since a wrong guess at its unit deletes events.
+#[derive(Deserialize)]
+#[serde(remote = "Retention", deny_unknown_fields, expecting = "a table")]
+pub(crate) struct RetentionKeys {
+    #[serde(default, deserialize_with = "values::duration")]
+    max_age: Option<Duration>,
+    max_size: Option<Bytes>,
+}
 
 /// A message that starts with the name of one of `keys` is placed at that key, and any other at `section`.
 fn within(

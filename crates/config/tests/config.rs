@@ -151,3 +151,11 @@ fn a_file_that_is_no_config_is_refused_with_the_cause() {
     fs::File::create(&file).unwrap().set_len(1 << 30).unwrap();
     assert!(refusal().contains("over 16 MiB"));
 }
+
+#[test]
+fn a_retention_age_is_read_like_any_other_duration() {
+    let age = parse("[retention]\nmax_age = '30 Days'").retention.max_age;
+    assert_eq!(age.map(|age| age.as_secs()), Some(30 * 86_400));
+    let refusal = Config::parse("[retention]\nmax_age = '1M'", "f.toml").unwrap_err().to_string();
+    assert!(refusal.contains("f.toml:2: max_age: `M` could be"), "{refusal}");
+}
