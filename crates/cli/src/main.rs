@@ -10,6 +10,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::Parser;
+use fishweir::entities::Check;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +35,20 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    exit::conclude(Cli::parse().command.run())
+    match Cli::try_parse() {
+        Ok(cli) => exit::conclude(cli.command.run()),
+        // To Nagios, the usual 2 would say that a feed is red.
+        Err(error) if error.use_stderr() && is_feeds_check() => {
+            let _ = error.print();
+            ExitCode::from(Check::Unknown as u8)
+        }
+        Err(error) => error.exit(),
+    }
+}
+
+fn is_feeds_check() -> bool {
+    let mut words = std::env::args_os().skip(1);
+    words.next().is_some_and(|word| word == "feeds") && words.any(|word| word == "--check")
 }
 
 #[cfg(test)]
