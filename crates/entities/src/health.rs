@@ -46,12 +46,14 @@ pub enum Cause {
 
 impl Cause {
     /// This cause, which the feed's inputs gave, made exact by the facts about its own `files`, if it has
-    /// any. A feed whose files have all been read is silent, however its neighbours stand.
+    /// any. A feed whose files have all been read is silent, however its neighbours stand, unless they are
+    /// [held](Facts::is_held): they were read on and nothing arrived, as when a safeguard drops events.
     #[must_use]
     pub fn refined(self, files: Option<Facts>, is_running: bool) -> Self {
         match (self, files) {
             (Self::Unreachable, _) | (_, Some(Facts { is_unreachable: true, .. })) => Self::Unreachable,
             (Self::NeverSeen, None | Some(Facts { unread_bytes: 0, .. })) => self,
+            (Self::Held, Some(Facts { unread_bytes: 0, is_held: true, .. })) => self,
             (_, Some(Facts { unread_bytes: 0, .. })) => Self::Silent,
             (Self::Held, _) if is_running => self,
             (_, Some(Facts { unread_bytes, .. })) => Self::Behind { unread_bytes },

@@ -58,7 +58,7 @@ pub struct Inspection {
 pub(crate) struct History {
     pub(crate) changes: Vec<StateChange>,
     pub(crate) handler_events: Vec<HandlerEvent>,
-    pub(crate) inspection: Option<Inspection>,
+    pub(crate) inspection: Option<Box<Inspection>>,
     /// The inputs that the feed has come through.
     pub(crate) inputs: Vec<String>,
     /// Events by hour of arrival. Entries leave when others come and not by age, so a clock step loses none.

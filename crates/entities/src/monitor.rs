@@ -196,13 +196,13 @@ impl Monitor {
         if let Some(place) = target.and_then(|feed| tenant.place(feed.kind, &feed.name)) {
             let history = &mut tenant.edit(place).history;
             history.touched(Handler::Inspector, now);
-            history.inspection = Some(Inspection {
+            history.inspection = Some(Box::new(Inspection {
                 at: now,
                 from: *search.query.event.start(),
                 took_ms: u64::try_from(took.as_millis()).unwrap_or(u64::MAX),
                 found: found.as_ref().ok().and_then(|(_, newest)| *newest),
                 error: found.clone().err(),
-            });
+            }));
         }
         self.notices.push_back(Notice::Searched { search: Box::new(search), took, found });
         self.trim_notices();

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::health::Health;
 use crate::history::History;
 use crate::key::bounded;
 use crate::policy::Policy;
@@ -10,7 +11,7 @@ use crate::{
     Query, State, StateChange, Tier, Time, Times,
 };
 
-/// While a feed's newest event is younger than this, older events do not set its latency.
+/// For this long after a feed's newest event arrived, older events do not raise its latency.
 const FRESH_S: u64 = 600;
 
 /// What operators have set. Few feeds have any.
@@ -95,7 +96,7 @@ impl Record {
 
     /// The result of its last inspection.
     pub fn last_inspection(&self) -> Option<&Inspection> {
-        self.history.inspection.as_ref()
+        self.history.inspection.as_deref()
     }
 
     /// The events that arrived in each of the last 24 clock hours, ending with the present one.
@@ -106,6 +107,16 @@ impl Record {
     /// Its own settings.
     pub fn overrides(&self) -> Overrides {
         self.manual.as_ref().map(|manual| manual.overrides).unwrap_or_default()
+    }
+
+    /// Has it use the memory of `other` for the settings that both have. Decoded records each have a copy.
+    pub fn share_settings(&mut self, other: &Self) {
+        if self.policy == other.policy {
+            self.policy = Arc::clone(&other.policy);
+        }
+        if self.key.tenant == other.key.tenant {
+            self.key.tenant = Arc::clone(&other.key.tenant);
+        }
     }
 
     /// Applies a command to this record alone, to show one that no monitor has taken yet. For
@@ -135,7 +146,7 @@ impl Record {
                     self.newest = self.believable_newest(inspection.at).max(Some(newest));
                     self.last_arrival = self.last_arrival.max(Some(newest.min(inspection.at)));
                 }
-                self.history.inspection = Some(inspection.clone());
+                self.history.inspection = Some(Box::new(inspection.clone()));
             }
         }
         self.history.touched(Handler::Operator, command.at);
@@ -164,6 +175,13 @@ impl Record {
         self.newest.filter(|newest| newest.since_s(now) <= FUTURE_TOLERANCE_S)
     }
 
+    /// Records a change of state, and returns the state before.
+    pub(crate) fn enter(&mut self, health: Health, now: Time) -> Option<State> {
+        let from = self.state.replace(health.state);
+        self.history.changed(StateChange { at: now, from, to: health.state, delay_s: health.delay_s });
+        from
+    }
+
     pub(crate) fn observe(&mut self, times: &Times, handler: Handler, now: Time) {
         let is_search = handler != Handler::Commit;
         let valid = times.newest_valid.filter(|valid| valid.since_s(now) <= FUTURE_TOLERANCE_S);
@@ -177,11 +195,16 @@ impl Record {
                 let end = if is_search && times.oldest <= before { valid } else { times.oldest };
                 self.learned_s = self.history.learn(end.since_s(before), valid);
             }
-            // Or a feed with one prompt sender and one slow one would flap.
-            let has_fresher = before.is_some_and(|before| before > valid && now.since_s(before) < FRESH_S);
-            if Some(valid) > before || !(is_search || has_fresher) {
-                self.latency_s = times.arrival.since_s(valid);
-            }
+            // Or a feed with one prompt sender and one slow one would flap, and a feed with several files
+            // would have the latency of whichever was read last.
+            let has_fresher =
+                before.is_some_and(|before| now.since_s(before.plus_s(self.latency_s)) < FRESH_S);
+            let latency_s = times.arrival.since_s(valid);
+            self.latency_s = match before {
+                Some(before) if before >= valid && is_search => self.latency_s,
+                Some(before) if before > valid && has_fresher => self.latency_s.min(latency_s),
+                _ => latency_s,
+            };
             self.newest = before.max(Some(valid));
         }
         self.last_arrival =
@@ -193,6 +216,12 @@ impl Record {
         if handler != Handler::Inspector {
             self.tracker_runtime = Some(now);
             self.history.touched(handler, now);
+        }
+        // A new feed that is green is no news, so it need not wait for a check and be saved again.
+        if self.state.is_none()
+            && let health @ Health { state: State::Green, .. } = self.health(false, now)
+        {
+            self.enter(health, now);
         }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::tenant::Tenant;
 use crate::{
-    Cause, Change, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State, StateChange,
-    TenantSettings, Time,
+    Cause, Change, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State, TenantSettings,
+    Time,
 };
 
 /// Events are still arriving in the present second, so it is left for the next search to count.
@@ -93,13 +93,7 @@ impl Tenant {
             }
             if slot.record.state != Some(health.state) {
                 let record = slot.edit(place, &mut self.dirty);
-                let from = record.state.replace(health.state);
-                record.history.changed(StateChange {
-                    at: now,
-                    from,
-                    to: health.state,
-                    delay_s: health.delay_s,
-                });
+                let from = record.enter(health, now);
                 if from.is_some() || health.state != State::Green {
                     notices.push_back(Notice::Changed(Box::new(Change {
                         at: now,

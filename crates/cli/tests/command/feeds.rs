@@ -47,6 +47,24 @@ fn each_feed_has_the_cause_that_its_own_files_give_with_nothing_running() {
 }
 
 #[test]
+fn a_feed_whose_events_wait_or_are_dropped_is_held_and_its_idle_neighbour_is_silent() {
+    for when_full in ["wait", "drop_newest"] {
+        let site = Site::new();
+        let queue = format!("queue = {{ limit = '2 events', when_full = '{when_full}' }}\n");
+        site.append("c.toml", queue + "feeds.check_every = '1s'\n");
+        ["logs/app.log", "logs/idle.log"].iter().for_each(|file| log(&site, file, 2));
+        site.ok("ingest logs -c c.toml");
+        let _run = site.start("run logs -c c.toml");
+        eventually(|| {
+            log(&site, "logs/app.log", 0);
+            let [app, idle] =
+                ["app", "idle"].map(|name| site.json(&format!("feeds show main:{name} --json")));
+            app[0]["cause"] == "held" && idle[0]["cause"] == "silent"
+        });
+    }
+}
+
+#[test]
 fn check_exits_as_a_nagios_plugin_does() {
     let site = Site::new();
     let check = |code, text: &str| {
@@ -54,6 +72,7 @@ fn check_exits_as_a_nagios_plugin_does() {
         assert!(out.starts_with(text) && out.matches('|').count() <= 1, "{out}");
     };
     check(3, "FEEDS UNKNOWN");
+    site.run("feeds --only purple --check").ends(3, "purple");
     log(&site, "logs/a|b.log", 2);
     log(&site, "logs/fresh.log", 0);
     site.ok("ingest logs");

@@ -6,7 +6,7 @@ use fishweir_event::{Notice, NoticeKind};
 use super::FEEDS;
 
 /// A notice for each of the first `limit` of `changes`, and one that counts the rest.
-pub(super) fn notices(changes: &[Change], limit: usize) -> Vec<Notice> {
+pub(super) fn notices(changes: &[Box<Change>], limit: usize) -> Vec<Notice> {
     // A count of one would say less than the change itself.
     let (told, rest) = changes.split_at(if changes.len() <= limit + 1 { changes.len() } else { limit });
     let mut notices: Vec<_> = told

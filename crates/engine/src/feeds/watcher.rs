@@ -128,7 +128,7 @@ impl Watcher {
         let (mut changes, mut stored) = (Vec::new(), Vec::new());
         for finding in findings {
             match finding {
-                Finding::Changed(change) => changes.push(*change),
+                Finding::Changed(change) => changes.push(change),
                 Finding::Capped { .. } => stored.push(Notice::new(NoticeKind::Note, FEEDS, finding)),
                 Finding::Searched { found: Err(_), .. } if self.may_complain(now) => {
                     stored.push(Notice::new(NoticeKind::Note, FEEDS, finding));
@@ -154,7 +154,7 @@ impl Watcher {
         explained.and(committed)
     }
 
-    fn explain(&self, changes: &mut [Change]) -> Result<(), StateError> {
+    fn explain(&self, changes: &mut [Box<Change>]) -> Result<(), StateError> {
         let files = self.journal.lock().state.feed_files(changes.iter().map(|change| &change.row))?;
         changes.iter_mut().for_each(|change| files.explain(&mut change.row, true));
         Ok(())

@@ -72,6 +72,16 @@ fn only_what_changed_is_saved_and_batches_do_not_fill_the_histories() {
 }
 
 #[test]
+fn a_new_feed_that_is_green_is_saved_once() {
+    let (mut rig, mut database) = (Rig::new("{}"), Database::new());
+    rig.commit_aged("app", 5);
+    assert_eq!(save(&mut rig, &mut database), 1);
+    rig.run(60);
+    assert_eq!(save(&mut rig, &mut database), 0);
+    assert_eq!(rig.monitor.record(&key("app")).unwrap().changes().len(), 1);
+}
+
+#[test]
 fn changed_settings_reach_saved_records() {
     let (mut rig, mut database) = (Rig::new("{}"), Database::new());
     rig.commit_aged("app", 0);

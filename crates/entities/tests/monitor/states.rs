@@ -119,6 +119,15 @@ fn old_events_set_the_latency_only_once_fresh_ones_have_stopped() {
 }
 
 #[test]
+fn the_order_in_which_a_feeds_files_are_read_does_not_decide_its_latency() {
+    for ages_s in [[900, 3 * DAY], [3 * DAY, 900]] {
+        let mut rig = Rig::new("{}");
+        ages_s.iter().for_each(|age_s| rig.commit_aged("app", *age_s));
+        assert_eq!((rig.row("app").latency_s, rig.row("app").state), (900, Green));
+    }
+}
+
+#[test]
 fn a_nightly_job_is_learned_and_an_outage_is_not() {
     let mut rig = Rig::new(r#"{"learn": true}"#);
     for gap_s in [0, DAY, DAY, DAY, 5 * DAY] {

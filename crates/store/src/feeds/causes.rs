@@ -5,7 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use fishweir_entities::{Facts, FeedKey, Kind, Row};
+use fishweir_entities::{Facts, FeedKey, Kind, Row, Time};
 use fishweir_offsets::Status;
 use rusqlite::Connection;
 
@@ -14,6 +14,8 @@ use crate::{State, StateError};
 
 /// The node of this machine's files.
 pub(crate) const LOCAL: &str = "local";
+/// A file's row and its events may be stamped this far apart, though they come from one read.
+const SAME_READ_S: u64 = 1;
 
 /// The files of some late feeds.
 #[derive(Debug, Default)]
@@ -63,11 +65,11 @@ impl FeedFiles {
         let Some(cause) = row.cause else { return };
         let files = self.by_feed.get(&(row.kind, row.name.to_string())).and_then(Option::as_ref);
         let sum = |sum: Facts, file| {
-            let facts = facts_of(file);
+            let facts = facts_of(file, row.last_arrival);
             Facts {
                 unread_bytes: sum.unread_bytes.saturating_add(facts.unread_bytes),
                 is_unreachable: sum.is_unreachable || facts.is_unreachable,
-                is_held: false,
+                is_held: sum.is_held || facts.is_held,
             }
         };
         let facts = files.map(|files| files.iter().fold(Facts::default(), sum));
@@ -78,9 +80,11 @@ impl FeedFiles {
     }
 }
 
-fn facts_of(file: &fishweir_offsets::Row) -> Facts {
+fn facts_of(file: &fishweir_offsets::Row, last_arrival: Option<Time>) -> Facts {
     let unread_bytes = if file.status == Status::Cleared { file.size } else { file.unread_bytes() };
-    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held: false };
+    let is_held =
+        last_arrival.is_some_and(|last| Time::from_nanos(file.updated_ns) > last.plus_s(SAME_READ_S));
+    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held };
     let path = Path::new(&*file.file);
     if &*file.node == LOCAL && path.is_absolute() {
         match fs::metadata(path) {

@@ -80,7 +80,13 @@ pub(crate) fn value<T: DeserializeOwned>(row: &Row<'_>) -> Result<T> {
 }
 
 pub(crate) fn records(connection: &Connection) -> Result<Vec<Record>> {
-    connection.prepare(RECORDS)?.query_map([], value)?.collect()
+    let mut records = Vec::new();
+    for record in connection.prepare(RECORDS)?.query_map([], value)? {
+        let mut record: Record = record?;
+        records.last().into_iter().for_each(|before| record.share_settings(before));
+        records.push(record);
+    }
+    Ok(records)
 }
 
 pub(crate) fn record(connection: &Connection, key: &FeedKey) -> Result<Option<Record>> {
