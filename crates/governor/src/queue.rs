@@ -110,20 +110,21 @@ pub struct QueueUsage {
     pub is_draining: bool,
 }
 
+const REMEDIES: &str =
+    "raise the queue limit, set a retention, prune the store, or mend a failing destination";
+
 /// Why the queue has no room. It displays as the cause and what to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Shortage {
     /// The cap, in bytes.
     #[error(
-        "the store is at its limit of {}: raise the queue limit, set a retention, or prune the store",
+        "the store is at its limit of {}: {REMEDIES}",
         bytesize::ByteSize(*.0).display().si()
     )]
     Bytes(u64),
     /// The cap, in events.
-    #[error(
-        "the store is at its limit of {0} events: raise the queue limit, set a retention, or prune the store"
-    )]
+    #[error("the store is at its limit of {0} events: {REMEDIES}")]
     Events(u64),
     /// The reserve, in bytes.
     #[error(
