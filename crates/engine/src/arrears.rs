@@ -72,6 +72,15 @@ impl Arrears {
         }
     }
 
+    /// Writes off what is still owed of the events before `first`, which are gone. A follower may have read
+    /// them before they were deleted, in a run that ended before it could deliver them.
+    pub(crate) fn write_off_before(&mut self, debts: &Debts, first: u64) {
+        self.write_off(debts, &debts.cursors, 0..first);
+        for account in self.followers.values_mut().chain([&mut self.overall]) {
+            account.unbooked = account.unbooked.saturating_sub(account.prepaid);
+        }
+    }
+
     /// Adds what has been written off to `group`, and returns the number of those events.
     pub(crate) fn book(&mut self, group: &mut Group) -> u64 {
         self.followers.iter_mut().for_each(|(name, account)| group.count_destination(name, account.book()));

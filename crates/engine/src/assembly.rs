@@ -8,7 +8,7 @@ use fishweir_event::disk::Disk;
 use fishweir_event::sink;
 use fishweir_event::source::Start;
 use fishweir_event::{Notice, NoticeKind, Sink, Source};
-use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold};
+use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
 use fishweir_store::{Segments, State, StoreSink};
 use parking_lot::Mutex;
 
@@ -184,6 +184,9 @@ impl Plan {
         let (saved, segments) =
             (state.load(QUEUE).map_err(Error::from_state)?, Segments::on(self.disk.clone(), state.dir()));
         let queue = Arc::new(Queue::load(saved, state.mark(StoreSink::NAME), state.ledger(), segments)?);
+        if limits.queue.when_full == WhenFull::DropOldest {
+            queue.write_off_evicted();
+        }
         // A crash may have come between a delivery and its sweep.
         let mut notices = Vec::from_iter(queue.sweep());
         let names: Vec<_> = destinations.iter().map(|destination| destination.name.clone()).collect();

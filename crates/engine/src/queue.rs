@@ -200,6 +200,15 @@ impl Queue {
         Ok(())
     }
 
+    /// Writes off what the queue's policy deleted in an earlier run, and still counts as queued. If the
+    /// store cannot be listed, those events are counted when their destination passes them.
+    pub(crate) fn write_off_evicted(&self) {
+        let Shared { debts, arrears, .. } = &mut *self.shared.lock();
+        if let Ok(extents) = self.segments.extents(debts.end) {
+            arrears.write_off_before(debts, extents.first().map_or(debts.end.events, |it| it.events.start));
+        }
+    }
+
     /// Deletes the segments that nobody needs. If it cannot, it says why, and the next sweep tries again.
     pub(crate) fn sweep(&self) -> Option<Notice> {
         let _alone = self.sweeping.lock();

@@ -132,6 +132,29 @@ fn the_ledger_balances_under_every_policy_with_two_destinations_and_kills() {
 }
 
 #[test]
+fn dropped_events_that_a_destination_had_read_ahead_do_not_stay_queued_after_a_restart() {
+    let (site, tape) = (Site::new(), down());
+    let build = |end| {
+        let builder = queued(end, 25).sink(tape.clone()).memory_limit_bytes(1 << 20);
+        builder.queue(capped("100 events", WhenFull::DropOldest))
+    };
+    let mut run = site.run(build(600), Mode::Follow);
+    run.until(10 * SECOND);
+    assert!(run.balanced_totals().queued > 200);
+    drop(run);
+
+    let mut run = site.run(build(601), Mode::Follow);
+    run.until(10 * SECOND);
+    let before = run.balanced_totals();
+    assert!(before.queued <= 101, "{before:?}");
+    tape.clone().mended();
+    run.until(60 * SECOND);
+    let after = run.balanced_totals();
+    assert_eq!((after.queued, after.dropped), (0, before.dropped));
+    assert_eq!(after.delivered, tape.numbers().len() as u64);
+}
+
+#[test]
 fn a_full_store_ends_a_run_with_what_to_change_and_the_next_run_loses_nothing() {
     let dir = tempdir().unwrap();
     let run = |end, limit| {
