@@ -73,9 +73,13 @@ impl Bench {
     fn new(folder: &Path, options: &Options) -> Result<Self> {
         let (mut lines, mut text, each) =
             (Lines::new(Style::Access, 1), String::new(), options.events / FILES);
+        let mut line = String::new();
         for file in 0..FILES {
             text.clear();
-            (0..each).try_for_each(|_| lines.next(&mut text))?;
+            for _ in 0..each {
+                lines.next(&mut line)?;
+                text.extend([&line, "\n"]);
+            }
             fs::write(folder.join(format!("web{file}.log")), &text)?;
         }
         Ok(Self { folder: folder.to_owned(), events: each * FILES, runs: options.runs })
