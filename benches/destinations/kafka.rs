@@ -36,7 +36,9 @@ fn consume(
     let (consumer, mut stopwatch): (BaseConsumer, _) = (config.create()?, None);
     consumer.subscribe(&["read"])?;
     for _ in 0..bench.events {
-        take(&consumer.poll(TIMEOUT).context("the mock cluster kept too few records")??);
+        // A poll also ends, with nothing, when partitions are assigned.
+        let record = (0..3).find_map(|_| consumer.poll(TIMEOUT));
+        take(&record.context("the mock cluster kept too few records")??);
         // Joining the group takes seconds.
         stopwatch.get_or_insert_with(Stopwatch::start);
     }

@@ -106,7 +106,7 @@ fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<C
                 "#
             )
         }
-        Tool::Fishweir | Tool::Dd | Tool::Inflate => {
+        Tool::Fishweir | Tool::Dd | Tool::Inflate | Tool::Sftp | Tool::SftpGcm => {
             let mut command = trial.fishweir("run");
             command.arg(format!("{}://{address}", traffic.scheme())).env("FISHWEIR_TOKEN", TOKEN);
             command.args(["--tls-cert", &identity].into_iter().filter(|_| traffic == Traffic::SyslogTls));
