@@ -58,7 +58,10 @@ pub(crate) fn judge(
     let missing = (written + doubtful - tally.read_bytes()) as u64;
     // A size can be put down to the wrong generation if a truncation hides behind a race or a header.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
-    let is_exact = !world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers);
+    // A lone header also passes for a copy of any generation of which only the header has been read.
+    let has_lone_header = generations.iter().any(|it| it.bytes.len() == it.header_bytes);
+    let is_exact =
+        !has_lone_header && (!world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers));
     ensure(totals.lost_bytes <= missing || !is_exact, || {
         format!("{} bytes count as lost, of {missing}", totals.lost_bytes)
     })?;

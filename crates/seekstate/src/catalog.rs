@@ -190,6 +190,11 @@ impl Catalog {
         witness.and_then(|witness| witness.crc).or_else(|| self.openings.crc_before(stream, offset))
     }
 
+    /// The streams whose first bytes are still in memory.
+    pub(crate) fn recently_begun(&self) -> impl Iterator<Item = (StreamId, &Record)> {
+        self.openings.streams().filter_map(|stream| Some((stream, self.get(stream)?)))
+    }
+
     /// Notes that a copy of `stream` ends at `offset`, so that a later run can recognise it. Returns
     /// whether that is news.
     pub(crate) fn witness(&mut self, stream: StreamId, offset: u64) -> bool {

@@ -44,6 +44,10 @@ impl Openings {
         Some(hash::extend(from.crc, bytes.get(..len)?))
     }
 
+    pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> {
+        self.0.iter().map(|opening| opening.stream)
+    }
+
     pub(crate) fn forget(&mut self, stream: StreamId) {
         self.take(stream);
     }

@@ -246,6 +246,33 @@ fn a_stream_that_is_cut_off_from_its_inode_is_listed_for_saving() {
 }
 
 #[test]
+fn a_copy_that_ends_in_its_first_line_is_recognised() {
+    let mut site = Site::default();
+    site.files.append("app.log", b"sta");
+    site.copy("app.log", "app.log.1");
+    site.files.append("app.log", b"rted\n");
+    site.read();
+    site.files.write("app.log", b"");
+    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+}
+
+#[test]
+fn a_generation_that_was_seen_as_half_a_line_does_not_take_the_early_copy_of_a_later_one() {
+    let mut site = Site::default();
+    site.files.append("app.log", b"line");
+    site.read();
+    site.files.write("app.log", b"");
+    site.read();
+    site.append("app.log", 2);
+    site.copy("app.log", "app.log.1");
+    site.append("app.log", 2);
+    site.read();
+    site.files.write("app.log", b"");
+    site.read();
+    site.check();
+}
+
+#[test]
 fn a_job_that_logs_the_same_line_each_time_is_read_each_time() {
     let mut site = Site::default();
     for day in 1..5 {

@@ -316,7 +316,36 @@ fn a_rotation_whose_first_read_fails_is_retried() {
     site.open("app.log.1").set_modified(std::time::UNIX_EPOCH).unwrap();
     site.allowance = Allowance::NONE;
     site.follow("app.log*");
-    (site.faults.lock().failing_reads, site.allowance) = (1, Allowance::FULL);
+    (site.faults.lock().failing_offset, site.allowance) = (Some(0), Allowance::FULL);
     site.pass(60);
     site.check_in_order();
+}
+
+#[test]
+fn a_finished_rotation_that_grows_is_read_on_after_a_failed_look_at_its_end() {
+    let mut site = Site::new();
+    site.append("app.log", 20);
+    site.follow("app.log");
+    site.rotate("app.log");
+    site.pass(10);
+    site.faults.lock().failing_offset = Some(site.bytes("app.log.1").len() as u64);
+    site.append("app.log.1", 3);
+    site.pass(60);
+    site.check_in_order();
+    assert_eq!(site.faults.lock().failing_offset, None);
+}
+
+#[test]
+fn a_rotation_that_is_only_a_header_does_not_wait_for_a_later_one_beside_an_empty_log() {
+    let mut site = Site::new();
+    site.append_bytes("app.log.2", b"");
+    site.append_bytes("app.log", b"");
+    site.written = vec!["#Fields".into(); 2];
+    site.append_bytes("app.log.1", b"#Fields\n");
+    site.append("app.log.1", 3);
+    site.follow("app.log*");
+    site.remove("app.log.2");
+    site.append_bytes("app.log.2", b"#Fields\n");
+    site.pass(60);
+    site.check();
 }

@@ -30,7 +30,8 @@ pub(crate) struct FaultState {
     pub(crate) opens: usize,
     /// What happens just after the next look at a path.
     pub(crate) race: Option<(PathBuf, Box<dyn FnOnce() + Send>)>,
-    pub(crate) failing_reads: usize,
+    /// The next read from this offset fails.
+    pub(crate) failing_offset: Option<u64>,
     local: Local,
 }
 
@@ -82,9 +83,7 @@ struct Failing(Box<dyn Handle>, Faults);
 
 impl Handle for Failing {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut state = self.1.lock();
-        if state.failing_reads > 0 {
-            state.failing_reads -= 1;
+        if self.1.lock().failing_offset.take_if(|failing| *failing == offset).is_some() {
             return Err(io::Error::other("input/output error"));
         }
         self.0.read_at(offset, buffer)

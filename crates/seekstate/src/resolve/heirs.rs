@@ -28,6 +28,10 @@ fn is_short_copy(record: &Record, copy: &Record) -> bool {
         && copy.stat.modified_ns <= record.stat.modified_ns
 }
 
+fn is_past_first_line(record: &Record) -> bool {
+    !record.anchors.is_empty() || record.crc_from > record.start
+}
+
 impl Resolver<'_> {
     pub(super) fn find_heirs(&mut self, unowned: &[Unowned]) {
         let mut claims = Vec::new();
@@ -45,9 +49,8 @@ impl Resolver<'_> {
                 let is_packed_from = candidate.record.is_archive
                     && record.stat.modified_ns == file.stat.modified_ns
                     && Name::of(&record.path).origins().next().is_some();
-                let is_past_first_line = !record.anchors.is_empty() || record.crc_from > record.start;
                 let rank = (
-                    Reverse(is_past_first_line.then_some(record.cursor.offset)),
+                    Reverse(is_past_first_line(record).then_some(record.cursor.offset)),
                     !is_packed_from,
                     Reverse(record.cursor.offset),
                     !is_recorded_file(record, file),
@@ -86,12 +89,18 @@ impl Resolver<'_> {
             Key::DisplacedFamily { folder: Some(folder), family: name.family(), lead: hash::NO_LEAD },
         ];
         let by_name = keys.into_iter().chain(name.origins().map(|name| Key::Path { folder, name }));
-        let elsewhere = self.catalog.find(Key::Lead(lead)).take(if is_moved { MAX_CANDIDATES } else { 0 });
-        let named = by_name.flat_map(|key| self.catalog.find(key)).chain(elsewhere).filter(|(_, record)| {
-            record.path == file.path
-                || is_recorded_file(record, file)
-                || name.is_rotation_of(&Name::of(&record.path))
-        });
+        let elsewhere = (self.catalog.find(Key::Lead(lead)).take(if is_moved { MAX_CANDIDATES } else { 0 }))
+            .filter(|(_, record)| folder_of(&record.path) != folder);
+        // A copy that ends in its first line has no lead to be looked up by.
+        let recent = (self.catalog.recently_begun().take_while(|_| lead == hash::NO_LEAD))
+            .filter(|(_, record)| folder_of(&record.path) == folder && record.path != file.path);
+        let named = by_name.flat_map(|key| self.catalog.find(key)).chain(elsewhere).chain(recent).filter(
+            |(_, record)| {
+                record.path == file.path
+                    || is_recorded_file(record, file)
+                    || name.is_rotation_of(&Name::of(&record.path))
+            },
+        );
         // Any few copies of one original will do.
         let long = head
             .long_hash
@@ -175,6 +184,10 @@ impl Resolver<'_> {
             && let Some(original) = self.original_of(candidate, stream)?
         {
             self.pass(index, Verdict::Hold, Reason::CopyInTheMaking(original.path));
+            return Ok(false);
+        }
+        let is_weak = !is_back && !is_past_first_line(&record) && record.path != file.path;
+        if is_weak && self.is_early_copy_of_another(candidate, &record)? {
             return Ok(false);
         }
         if let Owner::Deleted(deleted) = owner {

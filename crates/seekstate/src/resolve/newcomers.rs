@@ -189,6 +189,29 @@ impl Resolver<'_> {
         Ok(self.comparer.short_end(file, start)? == Some((len, crc)))
     }
 
+    /// Whether all of the candidate was read from a stream that got further than `claimant`, and has lost
+    /// its file too. A candidate of just the size that `claimant` had is left to it.
+    pub(super) fn is_early_copy_of_another(
+        &mut self,
+        candidate: &Unowned,
+        claimant: &Record,
+    ) -> io::Result<bool> {
+        let file = &self.files[candidate.index];
+        for stream in self.relatives(candidate) {
+            let record = self.record(stream)?;
+            if record.cursor.offset > claimant.cursor.offset
+                && Name::of(&file.path).is_rotation_of(&Name::of(&record.path))
+                && matches!(self.owner(stream, file)?, Owner::Gone)
+                && let Kinship::Copy(len, _) = self.copy_of_gone(candidate, stream, true, false)?
+                && len > claimant.cursor.offset
+                && len != claimant.stat.size
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn copy_of_gone(
         &mut self,
         candidate: &Unowned,

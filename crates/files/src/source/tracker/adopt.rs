@@ -11,6 +11,7 @@ use fishweir_offsets::{Row, Status};
 use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, Verdict};
 
 use super::Tracker;
+use super::ownerless::is_archive_fault;
 use super::sift::Origin;
 use crate::source::pool::{Lookup, Need};
 use crate::source::stream::{Saved, Stream, Unsaved};
@@ -148,11 +149,14 @@ impl Tracker {
             self.pool.start_unpacking(&file.stat);
         }
         let may_have_more = decision.verdict == Verdict::ReadOn || stream.saved.lost_bytes > 0;
-        may_have_more
-            && self
-                .pool
-                .open(&file.path, &file.stat)
-                .is_ok_and(|content| content.find_data(from).is_ok_and(|at| at.is_some()))
+        if !may_have_more {
+            return false;
+        }
+        // The file is not looked at again until it changes, so one that cannot be read now needs a stream.
+        match self.pool.open(&file.path, &file.stat).and_then(|content| content.find_data(from)) {
+            Ok(at) => at.is_some(),
+            Err(error) => !is_archive_fault(&error),
+        }
     }
 
     /// A terminal status is never left, so a new stream takes over where the old one ended.

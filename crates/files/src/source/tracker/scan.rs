@@ -138,15 +138,15 @@ impl Tracker {
         if found.iter().all(|found| found.stat.size > 0) {
             return;
         }
+        let is_rotation = |found: &Found| Name::of(&found.path).origins().next().is_some();
         let is_new_rotation = |found: &&Found| {
             self.catalog.at(&found.path).is_none_or(|(_, record)| *record.stat() != found.stat)
-                && Name::of(&found.path).origins().next().is_some()
+                && is_rotation(found)
         };
         let families: HashSet<_> =
             found.iter().filter(is_new_rotation).map(|found| family_of(&found.path)).collect();
-        for found in
-            found.iter_mut().filter(|it| it.stat.size == 0 && families.contains(&family_of(&it.path)))
-        {
+        let empty = found.iter_mut().filter(|found| found.stat.size == 0 && !is_rotation(found));
+        for found in empty.filter(|found| families.contains(&family_of(&found.path))) {
             found.stat = self.pool.stat_file(&found.path).ok().flatten().unwrap_or(found.stat);
         }
     }
@@ -201,11 +201,9 @@ impl Tracker {
         }
         let mut missing = Vec::new();
         for (id, record) in expected.into_iter().filter(|(_, record)| !is_accounted_for(record)) {
-            if self
-                .pool
-                .stat_file(record.path())
-                .is_ok_and(|stat| stat.is_none_or(|s| !s.is_same_file(record.stat())))
-            {
+            if self.pool.stat_file(record.path()).is_ok_and(|stat| {
+                stat.is_none_or(|s| !s.is_same_file(record.stat()) || s.size < record.stat().size)
+            }) {
                 missing.push(id);
             }
         }
