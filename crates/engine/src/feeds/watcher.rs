@@ -147,6 +147,10 @@ impl Watcher {
         let explained = self.explain(&mut changes[..told]);
         let published = [stored.clone(), announce::notices(&changes, PUBLISHED_CHANGES)].concat();
         stored.extend(announce::notices(&changes, STORED_CHANGES));
+        if self.outboxes.is_empty() {
+            // After a first run there can be one for each feed, and the commit can use their memory.
+            changes.clear();
+        }
         let committed = self.journal.lock().commit_with(stored, now.wall);
         published.iter().for_each(|notice| self.board.publish(notice));
         self.outboxes.iter().for_each(|outbox| outbox.offer(&changes));
