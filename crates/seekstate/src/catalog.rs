@@ -248,8 +248,8 @@ impl Catalog {
     }
 
     /// Forgets `stream`, whose file is gone.
-    pub fn remove(&mut self, stream: StreamId) -> Option<Record> {
-        let record = *self.records.remove(&stream)?;
+    pub fn remove(&mut self, stream: StreamId) -> Option<Box<Record>> {
+        let record = self.records.remove(&stream)?;
         self.openings.forget(stream);
         for key in keys_of(&record).into_iter().flatten() {
             self.index.remove(&(key, stream));
@@ -294,12 +294,12 @@ impl Catalog {
     }
 
     /// Adds `record` under `stream`, or under the next free id after it.
-    pub(crate) fn add(&mut self, mut stream: StreamId, record: Record) -> StreamId {
+    pub(crate) fn add(&mut self, mut stream: StreamId, record: Box<Record>) -> StreamId {
         while self.records.contains_key(&stream) || self.retired.contains(&stream) {
             stream = stream.derive(b"taken");
         }
         self.index.extend(keys_of(&record).into_iter().flatten().map(|key| (key, stream)));
-        self.records.insert(stream, Box::new(record));
+        self.records.insert(stream, record);
         stream
     }
 

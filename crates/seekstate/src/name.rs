@@ -34,9 +34,9 @@ enum Stamp<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Age {
     is_live: bool,
-    infix_date: Vec<u64>,
+    infix_date: Option<Box<[u64]>>,
     is_unsuffixed: bool,
-    suffix_date: Vec<u64>,
+    suffix_date: Option<Box<[u64]>>,
     suffix_number: Reverse<u32>,
     modified_ns: i64,
 }
@@ -45,9 +45,9 @@ impl Age {
     /// Before every member that still has a name.
     pub const OLDEST: Self = Self {
         is_live: false,
-        infix_date: Vec::new(),
+        infix_date: None,
         is_unsuffixed: false,
-        suffix_date: Vec::new(),
+        suffix_date: None,
         suffix_number: Reverse(u32::MAX),
         modified_ns: i64::MIN,
     };
@@ -133,8 +133,8 @@ impl<'a> Name<'a> {
     /// extension count up in some loggers and down in others.
     pub fn age(&self, modified_ns: i64) -> Age {
         let date = |stamp| match stamp {
-            Some(Stamp::Date(text)) => date_numbers(text),
-            _ => Vec::new(),
+            Some(Stamp::Date(text)) => Some(date_numbers(text).into()),
+            _ => None,
         };
         Age {
             is_live: self.whole.len() == self.family.len(),

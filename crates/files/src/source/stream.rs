@@ -17,7 +17,7 @@ const FORMAT_VERSION: u8 = 1;
 /// The part that outlives a restart. Its serde form is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Saved {
-    pub(super) decode: DecodeState,
+    pub(super) decode: Packed,
     /// The id of the pattern that found it.
     pub(super) pattern: u64,
     /// How many decompressed bytes it is known to have had.
@@ -29,6 +29,21 @@ pub(super) struct Saved {
     pub(super) was_renamed: bool,
     /// The size and modification time at which its archive was found to be damaged or to end early.
     pub(super) stuck_at: Option<(u64, i64)>,
+}
+
+/// A [`DecodeState`] in its stored form, which takes a fifth of the memory. Empty is the default state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Packed(Box<[u8]>);
+
+impl Packed {
+    pub(super) fn new(state: &DecodeState) -> Self {
+        Self(codec::encode(state).unwrap_or_default().into())
+    }
+
+    /// The default state learns the format of times again, so it also stands in for a damaged one.
+    pub(super) fn unpack(&self) -> DecodeState {
+        if self.0.is_empty() { DecodeState::default() } else { codec::decode(&self.0).unwrap_or_default() }
+    }
 }
 
 /// How soon a stream's changes have to be committed.

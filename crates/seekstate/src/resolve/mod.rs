@@ -37,12 +37,12 @@ pub(crate) struct Resolver<'a> {
 /// A file that owns no stream yet, with the record that it would get as a new one.
 struct Unowned {
     index: usize,
-    record: Record,
+    record: Box<Record>,
 }
 
 impl Unowned {
     fn head(&self) -> Head {
-        let Record { start, lead, long_hash, is_archive, .. } = self.record;
+        let Record { start, lead, long_hash, is_archive, .. } = *self.record;
         Head { start, lead, long_hash, is_archive }
     }
 }
@@ -92,7 +92,7 @@ impl<'a> Resolver<'a> {
         for (index, file) in self.files.iter().enumerate() {
             if self.decisions[index].is_none() {
                 match self.comparer.identify(file, self.now_ns) {
-                    Ok(Ok(record)) => unowned.push(Unowned { index, record }),
+                    Ok(Ok(record)) => unowned.push(Unowned { index, record: Box::new(record) }),
                     Ok(Err(reason)) => self.pass(index, Verdict::Ignore, reason),
                     Err(error) => self.fail(index, error),
                 }

@@ -14,7 +14,7 @@ use super::Tracker;
 use super::ownerless::is_archive_fault;
 use super::sift::Origin;
 use crate::source::pool::{Lookup, Need};
-use crate::source::stream::{Saved, Stream, Unsaved};
+use crate::source::stream::{Packed, Saved, Stream, Unsaved};
 use crate::source::walk::Found;
 
 /// Enough of a file's start to hold its byte-order mark and its column names.
@@ -57,8 +57,11 @@ impl Tracker {
         let row = self.new_row(&file.path, origin.input, status);
         let row = Row { offset: decision.offset, size: file.stat.size.max(decision.offset), ..row };
         let is_from_start = decision.offset == start;
-        let decode =
-            if is_from_start { DecodeState::default() } else { self.prime(file, start, origin.input) };
+        let decode = if is_from_start {
+            Packed::default()
+        } else {
+            Packed::new(&self.prime(file, start, origin.input))
+        };
         let known_bytes = if is_archive { decision.offset } else { file.stat.size };
         self.streams
             .insert(id, Box::new(Stream::new(row, Saved { decode, known_bytes, ..Saved::default() })));

@@ -11,7 +11,7 @@ use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Na
 
 use super::Tracker;
 use crate::source::pool::{Lookup, replaced};
-use crate::source::stream::Unsaved;
+use crate::source::stream::{Packed, Unsaved};
 
 /// A batch with less room than this is sent as it is.
 const MIN_READ_BYTES: usize = 16 << 10;
@@ -289,8 +289,10 @@ impl Tracker {
             max_events: reading.max_events.saturating_sub(framed),
             modified: Timestamp::from_nanos(reading.stat.modified_ns),
         };
+        let mut state = stream.saved.decode.unpack();
         let Decoded { consumed, held, filtered, unparsed, note } =
-            self.inputs[reading.input].decoder.decode(&mut stream.saved.decode, reading.batch, chunk);
+            self.inputs[reading.input].decoder.decode(&mut state, reading.batch, chunk);
+        stream.saved.decode = Packed::new(&state);
         reading.consumed += consumed;
         reading.filtered += filtered;
         self.changes.filtered += filtered;

@@ -190,10 +190,15 @@ impl Tracker {
             let path = record.path().as_os_str();
             found.get(path).is_some_and(|stat| stat.is_same_file(record.stat()) || is_offered.contains(path))
         };
-        let paths = revisits.iter().chain(offered.iter().map(|(file, _)| &file.path));
-        let families: HashSet<_> = paths.map(|path| family_of(path)).collect();
-        let mut expected: BTreeMap<_, _> =
-            families.iter().flat_map(|(folder, family)| self.catalog.in_family(folder, family)).collect();
+        let paths = || revisits.iter().chain(offered.iter().map(|(file, _)| &file.path));
+        let mut expected = BTreeMap::new();
+        for path in paths() {
+            let mut family =
+                self.catalog.in_family(path.parent().unwrap_or(path), Name::of(path).family()).peekable();
+            if family.peek().is_some_and(|(id, _)| !expected.contains_key(id)) {
+                expected.extend(family);
+            }
+        }
         if is_full {
             let is_ours = |id| self.streams.get(&id).is_some_and(|s| s.input.is_some() || s.is_left_behind);
             let placed = self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none());
@@ -208,6 +213,7 @@ impl Tracker {
             }
         }
 
+        let families: HashSet<_> = paths().filter(|_| !is_full).map(|path| family_of(path)).collect();
         let is_in_scope = |path: &Path| is_full || families.contains(&family_of(path));
         let absent =
             self.ownerless.paths().filter(|path| !found.contains_key(path.as_os_str()) && is_in_scope(path));
