@@ -1,5 +1,6 @@
 //! A small reader built on the catalog, taken through the things that happen to logs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -270,6 +271,41 @@ fn a_generation_that_was_seen_as_half_a_line_does_not_take_the_early_copy_of_a_l
     site.files.write("app.log", b"");
     site.read();
     site.check();
+}
+
+#[test]
+fn a_new_rotation_waits_for_the_next_scan_if_a_file_of_its_family_went_during_this_one() {
+    let mut site = Site::default();
+    site.append("app.log.1", 3);
+    site.read();
+    site.append("app.log.1", 3);
+    site.copy("app.log.1", "app.log.2");
+    let scan = site.files.scan();
+    site.files.remove("app.log.1");
+    assert_eq!(site.catalog.resolve(&scan, &[], &mut site.files, NOW_NS).decisions[1].verdict, Verdict::Hold);
+    assert_eq!(site.read(), [Verdict::ReadOn]);
+    site.check();
+}
+
+#[test]
+fn a_stream_is_found_after_a_crash_left_two_records_at_one_path() {
+    for swapped in [false, true] {
+        let mut site = Site::default();
+        site.append("padding", usize::from(swapped));
+        site.append("app.log.1", 3);
+        site.read();
+        let before: Vec<_> = site.catalog.iter().map(|(stream, record)| (stream, record.clone())).collect();
+        let bytes = site.files.remove("app.log.1").unwrap();
+        site.append("app.log.1", 3);
+        site.read();
+        let mut saved: BTreeMap<_, _> =
+            site.catalog.iter().map(|(id, record)| (id, record.clone())).collect();
+        saved.extend(before);
+        site.catalog = saved.into_iter().collect();
+        site.files.write("app.log.2", &bytes);
+        site.read();
+        site.check();
+    }
 }
 
 #[test]

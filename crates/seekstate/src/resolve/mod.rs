@@ -5,7 +5,7 @@ mod heirs;
 mod newcomers;
 mod owners;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
 
@@ -32,6 +32,8 @@ pub(crate) struct Resolver<'a> {
     contested: Vec<(usize, StreamId)>,
     /// By folder and family, the files that could not be read.
     unreadable: HashMap<(&'a OsStr, Vec<u8>), Vec<&'a File>>,
+    /// The families in which a file went or changed during this scan.
+    rotating: HashSet<(&'a OsStr, Vec<u8>)>,
 }
 
 /// A file that owns no stream yet, with the record that it would get as a new one.
@@ -70,6 +72,7 @@ impl<'a> Resolver<'a> {
             disowned: HashMap::new(),
             contested: Vec::new(),
             unreadable: HashMap::new(),
+            rotating: HashSet::new(),
         }
     }
 
@@ -127,6 +130,9 @@ impl<'a> Resolver<'a> {
     fn fail(&mut self, index: usize, error: io::Error) {
         let file = &self.files[index];
         let family = (folder_of(&file.path).as_os_str(), Name::of(&file.path).family().to_vec());
+        if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) {
+            self.rotating.insert(family.clone());
+        }
         self.unreadable.entry(family).or_default().push(file);
         self.pass(index, Verdict::Hold, Reason::Unreadable(error));
     }

@@ -42,6 +42,13 @@ impl Resolver<'_> {
 
     fn admit(&mut self, mut candidate: Unowned) -> io::Result<()> {
         let (index, file) = (candidate.index, &self.files[candidate.index]);
+        // It may hold the bytes of the file that went, which only the next scan can show.
+        let name = Name::of(&file.path);
+        if name.origins().next().is_some()
+            && self.rotating.contains(&(folder_of(&file.path).as_os_str(), name.family().to_vec()))
+        {
+            return Err(changed_meanwhile());
+        }
         if let Some(original) = self.unreadable_original(&candidate) {
             self.pass(index, Verdict::Hold, Reason::OriginalUnread(original.path.clone()));
             return Ok(());

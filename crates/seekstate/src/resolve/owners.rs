@@ -61,7 +61,10 @@ impl Resolver<'_> {
         let mut unsure = Vec::new();
         for (index, file) in self.files.iter().enumerate() {
             let at_path = self.catalog.at(&file.path);
-            vacated.extend(at_path.map(|(stream, _)| stream));
+            // A crash between two commits can leave more than one there.
+            let here =
+                self.catalog.find(Key::path(&file.path)).filter(|(_, record)| record.path == file.path);
+            vacated.extend(here.map(|(stream, _)| stream));
             let found = (at_path.into_iter().chain(self.catalog.find(Key::Inode(&file.stat))))
                 .find(|(id, record)| is_recorded_file(record, file) && !self.owners.contains_key(id));
             let Some((stream, record)) = found else { continue };

@@ -53,6 +53,10 @@ impl Ownerless {
         );
     }
 
+    pub(super) fn has(&self, path: &Path) -> bool {
+        self.files.contains_key(path.as_os_str())
+    }
+
     pub(super) fn row_of(&self, path: &Path) -> Option<StreamId> {
         self.files.get(path.as_os_str())?.row
     }

@@ -257,12 +257,17 @@ impl Tracker {
                 .unwrap_or_default()
                 .into_iter()
                 .map(|(name, _)| folder.join(name));
-            // A rotation's name is for a scan to judge: its inode may only have been used again.
-            let unknown =
-                paths.filter(|path| self.catalog.at(path).is_none() && !Name::of(path).is_rotated(|| true));
+            // A rotation's name, or any that a scan knows, is for a scan to judge: its inode may only have
+            // been used again.
+            let unknown = paths.filter(|path| {
+                self.catalog.at(path).is_none()
+                    && !self.ownerless.has(path)
+                    && !Name::of(path).is_rotated(|| true)
+            });
             unknown.filter_map(|path| Some((self.pool.stat_file(&path).ok()??.inode, path))).collect()
         });
-        if strays.get(&stat.inode).is_some_and(|path| self.pool.open(path, stat).is_ok()) {
+        let stray = strays.get(&stat.inode).filter(|path| **path != **record.path());
+        if stray.is_some_and(|path| self.pool.open(path, stat).is_ok()) {
             self.pool.set_need(stat, Need::Sole);
             self.detached.insert(id);
         }
