@@ -238,6 +238,7 @@ impl Family {
                 let Some(original) = logs.names.get(&from).map(|node| &logs.nodes[*node]) else { return };
                 let (holds, modified_ns) = (original.holds, original.stat.modified_ns);
                 let rest = compress(&original.bytes, &to).unwrap_or_default();
+                logs.archive_excess_bytes += rest.len().saturating_sub(original.bytes.len());
                 self.steps.push_front(Step::Pack { node: logs.create(&to, dice), rest, holds, modified_ns });
             }
             Step::Pack { node, rest, holds, modified_ns } if rest.is_empty() => {

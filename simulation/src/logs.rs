@@ -29,6 +29,8 @@ pub(crate) struct Logs {
     pub(crate) generations: Vec<Generation>,
     pub(crate) hints: Option<Hints>,
     pub(crate) has_truncated: bool,
+    /// By how much archives are larger than what they hold. An unread one counts as lost at its own size.
+    pub(crate) archive_excess_bytes: usize,
 }
 
 impl Logs {
@@ -40,6 +42,7 @@ impl Logs {
             generations: Vec::new(),
             hints: None,
             has_truncated: false,
+            archive_excess_bytes: 0,
         }
     }
 

@@ -55,7 +55,7 @@ pub(crate) fn judge(
     let written: usize = generations.iter().map(|generation| generation.bytes.len()).sum();
     // A copy that is being read again can be deleted too.
     let doubtful: usize = generations.iter().filter_map(Generation::doubtful_copy_end).sum();
-    let missing = (written + doubtful - tally.read_bytes()) as u64;
+    let missing = (written + doubtful + world.logs.archive_excess_bytes - tally.read_bytes()) as u64;
     // A size can be put down to the wrong generation if a truncation hides behind a race or a header.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
     // A lone header also passes for a copy of any generation of which only the header has been read.
