@@ -42,6 +42,7 @@ impl Calendar {
             Offset::Seconds(east) => east,
             Offset::Unstated if state.is_utc && !self.zone.is_configured() => 0,
             Offset::Unstated => self.local_offset(state, local_s),
+            Offset::Zone(named) => settle(state, local_s, |local_s| zone::look_up(&named, local_s)),
             Offset::Named(row) => zone::abbreviated(row, self.zone.at(local_s)).unwrap_or_else(|| {
                 state.doubt(Doubt::Abbreviation);
                 self.local_offset(state, local_s)
@@ -51,17 +52,9 @@ impl Calendar {
         Some(Timestamp::from_nanos(nanos))
     }
 
-    /// In the hour that comes twice, a stamp is in the first pass unless that would turn the log back.
     #[inline]
     fn local_offset(&mut self, state: &TimeState, local_s: i64) -> i32 {
-        let offsets = self.zone.at(local_s);
-        let Some(last_s) = state.last.filter(|_| offsets.first != offsets.second).map(seconds) else {
-            return offsets.first;
-        };
-        // Once the second pass has begun, only a line written right at the change can be from the first.
-        let at_last = self.zone.at(last_s + i64::from(offsets.second));
-        let disorder_s = if at_last.first == at_last.second { DISORDER_S } else { 5 };
-        if local_s - i64::from(offsets.first) < last_s - disorder_s { offsets.second } else { offsets.first }
+        settle(state, local_s, |local_s| self.zone.at(local_s))
     }
 
     #[inline]
@@ -126,6 +119,19 @@ impl Calendar {
         }
         Some(best)
     }
+}
+
+/// In the hour that comes twice, a stamp is in the first pass unless that would turn the log back.
+#[inline]
+fn settle(state: &TimeState, local_s: i64, mut offsets_at: impl FnMut(i64) -> zone::Offsets) -> i32 {
+    let offsets = offsets_at(local_s);
+    let Some(last_s) = state.last.filter(|_| offsets.first != offsets.second).map(seconds) else {
+        return offsets.first;
+    };
+    // Once the second pass has begun, only a line written right at the change can be from the first.
+    let at_last = offsets_at(last_s + i64::from(offsets.second));
+    let disorder_s = if at_last.first == at_last.second { DISORDER_S } else { 5 };
+    if local_s - i64::from(offsets.first) < last_s - disorder_s { offsets.second } else { offsets.first }
 }
 
 #[inline]

@@ -1,6 +1,7 @@
 //! A timestamp as it was written, before a year, an order and a zone are settled.
 
 use chrono::{Datelike, NaiveDate};
+use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 pub(super) const DAY_S: i64 = 86_400;
@@ -79,6 +80,8 @@ pub(super) enum Offset {
     Seconds(i32),
     /// A row of the table of zone abbreviations.
     Named(u8),
+    /// An IANA zone, as PHP writes.
+    Zone(Tz),
 }
 
 /// The family of spellings that a stamp belongs to. Stored in a stream's state: add only at the end.

@@ -251,8 +251,9 @@ fn meridiem(cursor: &mut Cursor<'_>) -> Option<bool> {
     // Java writes a narrow no-break space here.
     let _ = cursor.eat(b" ") || cursor.eat("\u{202f}".as_bytes());
     let half = cursor.peek(0) | 0x20;
-    require(cursor.peek(1) | 0x20 == b'm' && matches!(half, b'a' | b'p'))?;
-    cursor.skip(2);
+    require(matches!(half, b'a' | b'p'))?;
+    cursor.skip(1);
+    require(cursor.one_of(b"mM").is_some() || cursor.eat(b".m.") || cursor.eat(b".M."))?;
     require(matches!(cursor.peek(0), 0 | b' ' | b'\t' | b'\n' | b']' | b')' | b'"' | b',' | b':' | b'|'))?;
     Some(half == b'p')
 }

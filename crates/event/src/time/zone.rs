@@ -52,6 +52,7 @@ pub(super) fn offset(cursor: &mut Cursor<'_>) -> Option<Offset> {
             Some(Offset::Seconds(0))
         }
         b'+' | b'-' => numeric(cursor, spaced).map(Offset::Seconds),
+        b'A' | b'E' | b'I' | b'P' if spaced && cursor.peek(1).is_ascii_lowercase() => iana(cursor),
         b'A'..=b'Z' => named(cursor),
         _ => None,
     }
@@ -72,6 +73,12 @@ fn numeric(cursor: &mut Cursor<'_>, spaced: bool) -> Option<i32> {
     require(hours <= 14 && matches!(minutes, 0 | 15 | 30 | 45) && !is_prose)?;
     require(!cursor.peek(0).is_ascii_alphanumeric())?;
     Some(sign * (hours * 3600 + minutes * 60) as i32)
+}
+
+fn iana(cursor: &mut Cursor<'_>) -> Option<Offset> {
+    let name = cursor.take(40, |byte| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte));
+    require(name.contains(&b'/'))?;
+    str::from_utf8(name).ok()?.parse().ok().map(Offset::Zone)
 }
 
 #[inline]
@@ -138,7 +145,7 @@ impl Zone {
     }
 }
 
-fn look_up(zone: &impl TimeZone, local_s: i64) -> Offsets {
+pub(super) fn look_up(zone: &impl TimeZone, local_s: i64) -> Offsets {
     let naive = |seconds| DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
     // Zone files disagree about which side the very second of a change is on, so ask about the next one.
     match zone.offset_from_local_datetime(&naive(local_s + 1)).map(|offset| offset.fix().local_minus_utc()) {
