@@ -34,12 +34,12 @@ impl fmt::Display for Repair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "the damaged database is kept in {}. The new one has the records of {} files and the store's {} \
-             events. Files with no record are read again from the start, so their events repeat. \
+            "the damaged database is kept in {}. The new one has the records of {} and the store's {}. \
+             Files with no record are read again from the start, so their events repeat. \
              Rotated files with no record may be listed as SKIPPED; name them to read them",
             self.kept.display(),
-            self.streams,
-            self.events
+            crate::verify::count(self.streams, "file"),
+            crate::verify::count(self.events, "event")
         )
     }
 }

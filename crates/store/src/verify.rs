@@ -51,17 +51,28 @@ impl Report {
     }
 }
 
+/// `1 event`, or `2 events`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.database_damage {
             Some(damage) => writeln!(f, "{damage}")?,
-            None => writeln!(f, "database: sound, with {} streams and {} marks", self.streams, self.marks)?,
+            None => writeln!(
+                f,
+                "database: sound, with {} and {}",
+                count(self.streams, "stream"),
+                count(self.marks, "mark")
+            )?,
         }
         self.damage.iter().try_for_each(|damage| writeln!(f, "{damage}"))?;
-        let (segments, events, lost) = (self.segments, self.events, self.lost_events());
-        write!(f, "store: {events} events in {segments} segments, {lost} lost")?;
+        let (segments, events, lost) =
+            (count(self.segments, "segment"), count(self.events, "event"), self.lost_events());
+        write!(f, "store: {events} in {segments}, {lost} lost")?;
         if self.cut_bytes > 0 && !self.running {
-            write!(f, "; the next start cuts {} uncommitted bytes", self.cut_bytes)?;
+            write!(f, "; the next start cuts {}", count(self.cut_bytes, "uncommitted byte"))?;
         }
         Ok(())
     }

@@ -112,3 +112,12 @@ fn a_damaged_database_names_the_repair_that_mends_it() {
     site.ok("verify");
     assert_eq!(site.ok("cat"), lines(0..5));
 }
+
+#[test]
+fn verify_counts_in_the_singular_too() {
+    let site = Site::new();
+    site.append("logs/app.log", lines(0..1));
+    site.ok("ingest logs");
+    let report = site.ok("verify");
+    assert!(report.contains("1 stream and") && report.contains("1 event in 1 segment,"), "{report}");
+}
