@@ -45,6 +45,7 @@ impl Default for Retention {
 pub(crate) enum Key<'a> {
     Path { folder: &'a Path, name: &'a [u8] },
     Family { folder: &'a Path, family: &'a [u8] },
+    Temporary { folder: &'a Path, family: &'a [u8] },
     Inode(&'a Stat),
     Lead(u64),
     Long(u64),
@@ -65,6 +66,9 @@ impl<'a> Key<'a> {
         match self {
             Self::Path { folder, name } => xxh3_64_with_seed(name, xxh3_64_with_seed(bytes(folder), 0)),
             Self::Family { folder, family } => xxh3_64_with_seed(family, xxh3_64_with_seed(bytes(folder), 1)),
+            Self::Temporary { folder, family } => {
+                xxh3_64_with_seed(family, xxh3_64_with_seed(bytes(folder), 2))
+            }
             Self::Inode(stat) => numbers(1, stat.inode, stat.device),
             Self::Lead(lead) => lead,
             Self::Long(hash) => hash,
@@ -76,7 +80,7 @@ impl<'a> Key<'a> {
     }
 }
 
-fn keys_of(record: &Record) -> [Option<u64>; 5] {
+fn keys_of(record: &Record) -> [Option<u64>; 6] {
     let (stat, lead, folder, name) =
         (&record.stat, record.lead, folder_of(&record.path), Name::of(&record.path));
     let (family, has_inode, long) = (name.family(), stat.inode != 0, record.long_hash.map(Key::Long));
@@ -88,6 +92,7 @@ fn keys_of(record: &Record) -> [Option<u64>; 5] {
             Some(Key::Lead(lead)),
             inode,
             long,
+            name.is_temporary().then_some(Key::Temporary { folder, family }),
         ]
     } else {
         let in_family = |folder| Some(Key::DisplacedFamily { folder, family, lead });
@@ -97,6 +102,7 @@ fn keys_of(record: &Record) -> [Option<u64>; 5] {
             None,
             has_inode.then_some(Key::DisplacedInode { stat, lead }),
             long,
+            None,
         ]
     };
     keys.map(|key| key.map(Key::hash))

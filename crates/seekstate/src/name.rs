@@ -7,21 +7,25 @@ use std::path::Path;
 const ARCHIVE_EXTENSIONS: [&[u8]; 7] = [b"gz", b"zst", b"zstd", b"xz", b"bz2", b"lz4", b"zip"];
 /// Longer numbers are process ids and the like.
 const MAX_NUMBER_DIGITS: usize = 4;
+const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 
 /// A file's name, taken apart.
 ///
 /// `app.log.2.gz`, `app.log-20270102.zst`, `app.log.old`, `app.3.log` and `app-2027-01-02.log` are all in
-/// the family of `app.log`. `app-1.log` is not: such names usually belong to separate writers.
+/// the family of `app.log`. `app-1.log` is not: such names usually belong to separate writers. Its
+/// archive `app-1.log.gz` may have come from either, as Log4j makes such names.
 #[derive(Clone, Debug)]
 pub struct Name<'a> {
     whole: &'a [u8],
-    /// Without the archive extension.
+    /// Without the archive extension, or the temporary one.
     plain: &'a [u8],
     /// Without a stamp at the end either.
     parent: &'a [u8],
     family: Cow<'a, [u8]>,
     suffix: Option<Stamp<'a>>,
     infix: Option<Stamp<'a>>,
+    /// `app.log`, for `app-1.log.gz`.
+    unnumbered: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,9 +65,22 @@ impl<'a> Name<'a> {
 
     /// A name without folders.
     pub fn new(whole: &'a [u8]) -> Self {
+        // The kubelet compresses into `0.log.DATE.tmp`, and Logback out of `app.DATE.logNANOS.tmp`.
+        if let Some(stem) = whole.strip_suffix(TEMPORARY_EXTENSION) {
+            let letters = without_last_digits(stem);
+            let plain = if letters.last().is_some_and(u8::is_ascii_alphabetic) { letters } else { stem };
+            let name = Self::with_plain(whole, plain);
+            if [name.suffix, name.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Date(_)))) {
+                return name;
+            }
+        }
         let is_archive =
             |extension: &[u8]| ARCHIVE_EXTENSIONS.iter().any(|e| e.eq_ignore_ascii_case(extension));
         let plain = split_extension(whole).filter(|(_, e)| is_archive(e)).map_or(whole, |(stem, _)| stem);
+        Self::with_plain(whole, plain)
+    }
+
+    fn with_plain(whole: &'a [u8], plain: &'a [u8]) -> Self {
         let (parent, suffix) = match split_extension(plain) {
             Some((stem, extension)) if extension.eq_ignore_ascii_case(b"old") => {
                 (stem, Some(Stamp::Number(1)))
@@ -74,9 +91,21 @@ impl<'a> Name<'a> {
             let (base, stamp) = split_stamp(stem)?;
             Some(([base, b".", extension].concat(), stamp))
         });
-        let (family, infix) =
+        let (family, infix): (Cow<'a, [u8]>, _) =
             infix.map_or((parent.into(), None), |(family, stamp)| (family.into(), Some(stamp)));
-        Self { whole, plain, parent, family, suffix, infix }
+        let is_bare_archive = plain.len() != whole.len() && family.len() == plain.len();
+        let unnumbered = is_bare_archive.then(|| without_number(plain)).flatten();
+        Self { whole, plain, parent, family, suffix, infix, unnumbered }
+    }
+
+    /// The families that it could have come from: its own, and for some archives one more.
+    pub(crate) fn families(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(self.family()).chain(self.unnumbered.as_deref())
+    }
+
+    /// Whether it is a name that a generation has only while it is being compressed.
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.plain.len() != self.whole.len() && self.whole.ends_with(TEMPORARY_EXTENSION)
     }
 
     /// The name of the family's live log.
@@ -93,7 +122,8 @@ impl<'a> Name<'a> {
     /// numbers are left out.
     pub fn origins(&self) -> impl Iterator<Item = &[u8]> {
         let steps = [(self.whole, self.plain), (self.plain, self.parent), (self.parent, &self.family[..])];
-        steps.into_iter().filter(|(from, to)| from.len() != to.len()).map(|(_, to)| to)
+        let steps = steps.into_iter().filter(|(from, to)| from.len() != to.len());
+        steps.map(|(_, to)| to).chain(self.unnumbered.as_deref())
     }
 
     /// Whether its writer has moved on. Some loggers write straight to a name such as `app-2027-01-02.log`,
@@ -110,9 +140,11 @@ impl<'a> Name<'a> {
         [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Number(_))))
     }
 
-    /// Whether this is `earlier` with an archive extension.
+    /// Whether compressing `earlier` gives this name.
     pub fn is_archive_of(&self, earlier: &Name<'_>) -> bool {
-        self.plain == earlier.whole && self.plain.len() != self.whole.len()
+        let is_finished_form =
+            earlier.is_temporary() && !self.is_temporary() && self.family == earlier.family;
+        (self.plain == earlier.whole || is_finished_form) && self.plain.len() != self.whole.len()
     }
 
     /// Whether rotation or compression could have turned `earlier` into this name.
@@ -126,7 +158,12 @@ impl<'a> Name<'a> {
             }
             _ => false,
         };
-        renumbered || self.origins().any(|origin| origin == earlier.whole)
+        renumbered || self.is_made_from(earlier)
+    }
+
+    /// Whether a copy or an archive of `earlier` could have this name. Renumbering only renames.
+    pub(crate) fn is_made_from(&self, earlier: &Name<'_>) -> bool {
+        self.is_archive_of(earlier) || self.origins().any(|origin| origin == earlier.whole)
     }
 
     /// Its place in its family. The modification time decides where the name cannot: numbers before the
@@ -161,6 +198,18 @@ fn split_extension(name: &[u8]) -> Option<(&[u8], &[u8])> {
     let extension = &name[dot + 1..];
     let is_word = extension.first()?.is_ascii_alphabetic() && extension.iter().all(u8::is_ascii_alphanumeric);
     is_word.then_some((&name[..dot], extension))
+}
+
+fn without_last_digits(name: &[u8]) -> &[u8] {
+    &name[..name.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
+}
+
+/// `app.log`, for `app-1.log` or `app_1.log`.
+fn without_number(name: &[u8]) -> Option<Vec<u8>> {
+    let (stem, extension) = split_extension(name)?;
+    let [base @ .., b'-' | b'_'] = without_last_digits(stem) else { return None };
+    let has_number = (1..=MAX_NUMBER_DIGITS).contains(&(stem.len() - base.len() - 1));
+    (has_number && !base.is_empty()).then(|| [base, b".", extension].concat())
 }
 
 /// Splits a date or a generation number off the end of `name`.
@@ -238,6 +287,8 @@ mod tests {
             "app-01-02-2027-1.log.gz",
             "app-2027-01-02T15-04-05.000.log",
             "app_20270102.log.1",
+            "app.log.20270102-150405.tmp",
+            "app.2027-01-02.0.log8812736450912.tmp",
         ] {
             assert_eq!(name(member).family(), b"app.log", "{member}");
             assert_eq!(name(member).sourcetype(), "app", "{member}");
@@ -249,6 +300,7 @@ mod tests {
 
     #[test]
     fn numbered_writers_and_addresses_are_their_own_families() {
+        assert_eq!(name("app.log.tmp").family(), b"app.log.tmp");
         for own in
             ["worker-1.log", "web_02.log", "10.0.0.1.log", "10.0.0.1", "app.log.31337", ".1", ".gz", ""]
         {

@@ -6,7 +6,7 @@ use fishweir_event::source::{Allowance, Mode};
 use fishweir_event::{Flags, NoticeKind};
 use fishweir_offsets::Status::{Complete, InProgress};
 
-use crate::site::Site;
+use crate::site::{Site, gzip};
 
 #[test]
 fn copytruncate_with_the_reader_behind_and_the_copy_half_made_gives_each_line_once() {
@@ -348,4 +348,53 @@ fn a_rotation_that_is_only_a_header_does_not_wait_for_a_later_one_beside_an_empt
     site.append_bytes("app.log.2", b"#Fields\n");
     site.pass(60);
     site.check();
+}
+
+#[test]
+fn log4j_archives_with_a_number_before_the_extension_continue_their_log() {
+    for (pattern, is_following) in [("app.log", false), ("app.log", true), ("", false), ("", true)] {
+        let mut site = Site::new();
+        site.append("app.log", 5);
+        site.follow(pattern);
+        for generation in 1..4 {
+            let name = format!("app-{generation}.log");
+            site.append("app.log", 5);
+            site.rename("app.log", &name);
+            site.compress(&name);
+            site.append("app.log", 5);
+            if is_following { site.pass(20) } else { site.ingest(pattern) }
+        }
+        site.check();
+    }
+}
+
+#[test]
+fn the_kubelets_temporary_archive_repeats_nothing() {
+    let mut site = Site::new();
+    site.append("0.log", 5);
+    site.follow("");
+    site.rename("0.log", "0.log.20270102-150405");
+    site.append("0.log", 5);
+    site.pass(1);
+    site.append_bytes("0.log.20270102-150405.tmp", &gzip(&site.bytes("0.log.20270102-150405")));
+    site.pass(1);
+    site.rename("0.log.20270102-150405.tmp", "0.log.20270102-150405.gz");
+    site.remove("0.log.20270102-150405");
+    site.pass(10);
+    site.check_in_order();
+}
+
+#[test]
+fn an_archive_of_logbacks_temporary_file_repeats_nothing() {
+    let (mut site, temporary) = (Site::new(), "app.2027-01-02.0.log8812736450912.tmp");
+    site.append("app.log", 5);
+    site.follow("");
+    site.rename("app.log", temporary);
+    site.append("app.log", 5);
+    site.pass(1);
+    site.append_bytes("app.2027-01-02.0.log.gz", &gzip(&site.bytes(temporary)));
+    site.pass(1);
+    site.remove(temporary);
+    site.pass(10);
+    site.check_in_order();
 }

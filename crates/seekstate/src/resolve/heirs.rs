@@ -34,8 +34,9 @@ fn is_past_first_line(record: &Record) -> bool {
 
 impl Resolver<'_> {
     pub(super) fn find_heirs(&mut self, unowned: &[Unowned]) {
+        unowned.iter().for_each(|candidate| self.restore_in_place(candidate));
         let mut claims = Vec::new();
-        for candidate in unowned {
+        for candidate in unowned.iter().filter(|candidate| self.decisions[candidate.index].is_none()) {
             let file = &self.files[candidate.index];
             for stream in self.relatives(candidate) {
                 let Some(record) =
@@ -75,6 +76,29 @@ impl Resolver<'_> {
         }
     }
 
+    /// Gives a rotation the stream that was read to its end under its name, if it has just those bytes, as
+    /// after a restore from a backup. A large family with one header has too many relatives to try.
+    fn restore_in_place(&mut self, candidate: &Unowned) {
+        let (index, file) = (candidate.index, &self.files[candidate.index]);
+        let Some(&stream) = self.replaced.get(&index).filter(|id| self.displaced.contains(id)) else {
+            return;
+        };
+        let Ok(record) = self.record(stream) else { return };
+        let is_same_end = match record.is_archive {
+            true => record.stat.modified_ns == file.stat.modified_ns,
+            false => record.cursor.offset == file.stat.size,
+        };
+        if is_same_end
+            && (record.stat.size, record.is_archive) == (file.stat.size, candidate.record.is_archive)
+            && Name::of(&file.path).origins().next().is_some()
+            && !is_new_version(&record, file)
+            && matches!(self.owner(stream, file), Ok(Owner::Gone))
+            && matches!(self.comparer.against_record(&record, file, true), Ok(Match::Full))
+        {
+            self.assign(index, stream, record.is_archive, Reason::Continues(record.path));
+        }
+    }
+
     /// The streams that the file could continue or be a copy of, latest first.
     pub(super) fn relatives(&self, candidate: &Unowned) -> Vec<StreamId> {
         let (file, head) = (&self.files[candidate.index], candidate.head());
@@ -85,12 +109,20 @@ impl Resolver<'_> {
             && !self.scanned.contains_key(&(folder.as_os_str(), name.family()));
         let keys = [
             Key::DisplacedInode { stat: &file.stat, lead },
-            Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family: name.family(), lead },
-            Key::DisplacedFamily { folder: Some(folder), family: name.family(), lead: hash::NO_LEAD },
+            Key::Temporary { folder, family: name.family() },
         ];
-        let by_name = keys.into_iter().chain(name.origins().map(|name| Key::Path { folder, name }));
+        let displaced = name.families().flat_map(|family| {
+            [
+                Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family, lead },
+                Key::DisplacedFamily { folder: Some(folder), family, lead: hash::NO_LEAD },
+            ]
+        });
+        let by_name =
+            keys.into_iter().chain(displaced).chain(name.origins().map(|name| Key::Path { folder, name }));
         let elsewhere = (self.catalog.find(Key::Lead(lead)).take(if is_moved { MAX_CANDIDATES } else { 0 }))
-            .filter(|(_, record)| folder_of(&record.path) != folder);
+            .filter(|(_, record)| {
+                folder_of(&record.path) != folder && name.is_made_from(&Name::of(&record.path))
+            });
         // A copy that ends in its first line has no lead to be looked up by.
         let recent = (self.catalog.recently_begun().take_while(|_| lead == hash::NO_LEAD))
             .filter(|(_, record)| folder_of(&record.path) == folder && record.path != file.path);
@@ -110,7 +142,8 @@ impl Resolver<'_> {
             .chain(long)
             .filter(|(_, record)| (record.salt, record.start) == (candidate.record.salt, head.start))
             .map(|(stream, record)| {
-                (folder_of(&record.path) != folder, record.displaced_ns.map(Reverse), stream)
+                let was_here = self.replaced.get(&candidate.index) == Some(&stream);
+                (!was_here, folder_of(&record.path) != folder, record.displaced_ns.map(Reverse), stream)
             })
             .collect();
         found.sort_unstable();

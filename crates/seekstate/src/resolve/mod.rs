@@ -28,6 +28,8 @@ pub(crate) struct Resolver<'a> {
     amended: Vec<StreamId>,
     /// For a file that used to own a stream, that stream and why it no longer does.
     disowned: HashMap<usize, (StreamId, Reason)>,
+    /// For a file that is not the one recorded at its path, the stream that was there.
+    replaced: HashMap<usize, StreamId>,
     /// The files that seem to hold a stream still, but may belong to another.
     contested: Vec<(usize, StreamId)>,
     /// By folder and family, the files that could not be read.
@@ -70,6 +72,7 @@ impl<'a> Resolver<'a> {
             displaced: BTreeSet::new(),
             amended: Vec::new(),
             disowned: HashMap::new(),
+            replaced: HashMap::new(),
             contested: Vec::new(),
             unreadable: HashMap::new(),
             rotating: HashSet::new(),

@@ -11,6 +11,9 @@ use crate::{Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, Strea
 
 /// A copy that is shorter than its original counts as still being made for this long after a write.
 const COPYING_NS: u64 = 5_000_000_000;
+/// A copy in an unrelated folder waits this long after a write for its original to be truncated or removed.
+/// After that it is more likely another program's log that says the same.
+const MOVING_NS: u64 = 60_000_000_000;
 /// How far a file's times may be ahead of the scan's, which is taken first and perhaps on another machine.
 const SKEW_NS: i64 = 60_000_000_000;
 /// Four days: less than the time for which a record outlives its file.
@@ -141,9 +144,11 @@ impl Resolver<'_> {
         match self.owner(stream, file)? {
             Owner::Alive(original) | Owner::Deleted(original) => {
                 let could_be_copy = name.is_archive_of(&other_name) || !self.is_older(file, &original);
+                let is_related = folder_of(&file.path).starts_with(folder_of(&record.path))
+                    || self.now_ns.abs_diff(file.stat.modified_ns) < MOVING_NS;
                 let is_being_made = file.stat.size < original.stat.size
                     && self.now_ns.abs_diff(file.stat.modified_ns) < COPYING_NS;
-                if ((is_rotation && could_be_copy) || (is_long && is_being_made))
+                if ((is_rotation && could_be_copy && is_related) || (is_long && is_being_made))
                     && self.comparer.agrees_so_far(file, candidate.head(), &original)?
                 {
                     // An archive that is still being written has no end yet.

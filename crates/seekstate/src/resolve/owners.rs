@@ -67,7 +67,10 @@ impl Resolver<'_> {
             vacated.extend(here.map(|(stream, _)| stream));
             let found = (at_path.into_iter().chain(self.catalog.find(Key::Inode(&file.stat))))
                 .find(|(id, record)| is_recorded_file(record, file) && !self.owners.contains_key(id));
-            let Some((stream, record)) = found else { continue };
+            let Some((stream, record)) = found else {
+                self.replaced.extend(at_path.map(|(stream, _)| (index, stream)));
+                continue;
+            };
             let (record, is_archive) = (record.clone(), record.is_archive);
             match self.check(&record, file) {
                 // It can still claim the stream, but so can a longer match.
