@@ -1,4 +1,4 @@
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
@@ -91,4 +91,71 @@ fn the_default_state_is_a_private_folder_under_home() {
     let mut with_xdg = site.command("ingest logs");
     Ran::of(with_xdg.env_remove("FISHWEIR_STATE").env("XDG_STATE_HOME", site.path("x")))
         .ends(0, "x/fishweir");
+}
+
+#[test]
+fn numbered_files_that_say_the_same_are_each_read() {
+    let site = Site::new();
+    for number in 0..5 {
+        site.append(&format!("logs/job.{number}.log"), "done\n");
+        site.append(&format!("logs/task.out.{number}"), "done\n");
+    }
+    site.ok("ingest logs");
+    assert_eq!(site.ok("cat"), "done\n".repeat(10));
+}
+
+#[test]
+fn a_rotation_is_no_copy_of_a_log_in_an_unrelated_folder_that_says_the_same() {
+    let site = Site::new();
+    site.append("logs/a/boot.log", "up\n");
+    site.append("logs/b/boot.log.1", "up\n");
+    for name in ["logs/a/boot.log", "logs/b/boot.log.1"] {
+        let soon = std::time::SystemTime::now() + std::time::Duration::from_hours(1);
+        fs::File::open(site.path(name)).unwrap().set_modified(soon).unwrap();
+    }
+    site.ok("ingest logs");
+    assert_eq!(site.ok("cat"), "up\nup\n");
+}
+
+#[test]
+fn a_large_family_with_one_header_repeats_nothing_once_it_is_restored_from_a_backup() {
+    let site = Site::new();
+    let fill = |folder: &str| {
+        for number in 1..100 {
+            site.append(&format!("{folder}/app.log.{number}"), format!("{}{number}\n", lines(0..10)));
+        }
+    };
+    fill("logs");
+    fill("backup");
+    assert_eq!(site.ok("ingest logs --to -").lines().count(), 99 * 11);
+    fs::remove_dir_all(site.path("logs")).unwrap();
+    fs::rename(site.path("backup"), site.path("logs")).unwrap();
+    assert_eq!(site.ok("ingest logs --to -"), "");
+}
+
+#[test]
+fn an_unreadable_file_fails_the_run_is_shown_and_is_read_once_it_can_be() {
+    let site = Site::new();
+    let permit = |name, mode| fs::set_permissions(site.path(name), Permissions::from_mode(mode)).unwrap();
+    site.append("logs/app.log", lines(0..2));
+    site.append("logs/secret.log", lines(2..4));
+    for (name, mode) in [("", 0o777), ("logs", 0o755), ("logs/app.log", 0o644), ("logs/secret.log", 0)] {
+        permit(name, mode);
+    }
+    let ran = site.run_unprivileged("ingest logs --to -").ends(1, "secret.log: Permission denied");
+    assert_eq!(ran.out, lines(0..2));
+    assert!(site.run_unprivileged("offsets --json").out.contains("Permission denied"));
+
+    permit("logs/secret.log", 0o644);
+    assert_eq!(site.run_unprivileged("ingest logs --to -").ends(0, "").out, lines(2..4));
+    assert!(!site.run_unprivileged("offsets --json").out.contains("Permission denied"));
+}
+
+#[test]
+fn a_pipe_that_is_named_by_a_link_fails_the_run_and_says_what_to_do() {
+    let site = Site::new();
+    for name in ["/dev/stdin", "/dev/fd/0"] {
+        let mut command = site.command(&format!("ingest {name}"));
+        crate::site::Ran::of(command.stdin(std::process::Stdio::piped())).ends(1, "standard input");
+    }
 }

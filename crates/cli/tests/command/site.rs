@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -9,6 +10,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_fishweir");
+const NOBODY: u32 = 65_534;
 
 pub(crate) struct Site {
     dir: TempDir,
@@ -96,7 +100,11 @@ impl Site {
 
     /// The command with the arguments `words`, which are split at spaces.
     pub(crate) fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fishweir"));
+        self.command_at(PROGRAM, words)
+    }
+
+    fn command_at(&self, program: &str, words: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(words.split_whitespace()).current_dir(&self.dir).stdin(Stdio::null());
         command.env("FISHWEIR_STATE", "state").env("HOME", self.path("home")).env("TZ", "UTC");
         command.env_remove("XDG_STATE_HOME");
@@ -105,6 +113,16 @@ impl Site {
 
     pub(crate) fn run(&self, words: &str) -> Ran {
         Ran::of(&mut self.command(words))
+    }
+
+    /// Runs the command as a user to whom file permissions apply.
+    pub(crate) fn run_unprivileged(&self, words: &str) -> Ran {
+        if !rustix::process::geteuid().is_root() {
+            return self.run(words);
+        }
+        // Through a descriptor, because the build folder may be in root's home.
+        let mut command = self.command_at("/proc/self/fd/0", words);
+        Ran::of(command.stdin(File::open(PROGRAM).unwrap()).uid(NOBODY).gid(NOBODY))
     }
 
     /// The output of a command that must succeed.

@@ -272,9 +272,23 @@ impl Tree {
             let real = walker.volume.real_path(&path)?;
             walker.volume.stat(&real).map(|(kind, _)| (real, kind))
         });
+        let is_named = |volume: &mut dyn Volume| {
+            let mut named = covers.iter().map(|(_, pattern)| &patterns[*pattern].path);
+            named.any(|named| {
+                named.file_name() == path.file_name()
+                    && named
+                        .parent()
+                        .is_some_and(|parent| volume.real_path(parent).is_ok_and(|real| real == folder))
+            })
+        };
         let (real, target_kind) = match &target {
             None => (&path, kind),
             Some(Ok((real, kind))) => (real, *kind),
+            // Such are `/dev/stdin` and a shell's `<(...)`. A source that follows can wait for a target.
+            Some(Err(error)) if walker.hints.is_none() && is_named(walker.volume) => {
+                let why = format!("the link leads to no file: {error}. For a pipe, use - and standard input");
+                return pass_over(NoticeKind::Failed, why);
+            }
             Some(Err(error)) => {
                 return pass_over(NoticeKind::Skipped, format!("the link leads nowhere: {error}"));
             }
@@ -306,7 +320,7 @@ impl Tree {
                 Err(error) if !is_missing(&error) => pass_over(NoticeKind::Failed, error.to_string()),
                 _ => {}
             },
-            _ if covers.iter().any(|(_, pattern)| patterns[*pattern].path == path) => {
+            _ if is_named(walker.volume) => {
                 pass_over(
                     NoticeKind::Failed,
                     "it is not a regular file; pipe it to standard input instead".into(),
