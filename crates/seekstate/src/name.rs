@@ -7,7 +7,7 @@ use std::path::Path;
 const ARCHIVE_EXTENSIONS: [&[u8]; 7] = [b"gz", b"zst", b"zstd", b"xz", b"bz2", b"lz4", b"zip"];
 /// Longer numbers are process ids and the like.
 const MAX_NUMBER_DIGITS: usize = 4;
-const TEMPORARY_EXTENSION: &[u8] = b".tmp";
+pub(crate) const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 
 /// A file's name, taken apart.
 ///
@@ -163,7 +163,10 @@ impl<'a> Name<'a> {
 
     /// Whether a copy or an archive of `earlier` could have this name. Renumbering only renames.
     pub(crate) fn is_made_from(&self, earlier: &Name<'_>) -> bool {
-        self.is_archive_of(earlier) || self.origins().any(|origin| origin == earlier.whole)
+        // logrotate's `renamecopy` copies from `app.log.tmp`.
+        let parked = earlier.whole.strip_suffix(TEMPORARY_EXTENSION).filter(|_| !self.is_temporary());
+        self.is_archive_of(earlier)
+            || self.origins().any(|origin| origin == earlier.whole || Some(origin) == parked)
     }
 
     /// Its place in its family. The modification time decides where the name cannot: numbers before the

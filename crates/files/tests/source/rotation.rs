@@ -398,3 +398,20 @@ fn an_archive_of_logbacks_temporary_file_repeats_nothing() {
     site.pass(10);
     site.check_in_order();
 }
+
+#[test]
+fn renamecopy_repeats_nothing() {
+    for copy in ["app.log.1", "old/app.log.1"] {
+        let mut site = Site::new();
+        site.append("app.log", 5);
+        site.follow("");
+        site.rename("app.log", "app.log.tmp");
+        site.append("app.log", 5);
+        site.pass(1);
+        site.append_bytes(copy, &site.bytes("app.log.tmp"));
+        site.pass(1);
+        site.remove("app.log.tmp");
+        site.pass(60);
+        site.check_in_order();
+    }
+}

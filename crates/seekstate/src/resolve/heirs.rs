@@ -9,7 +9,7 @@ use super::owners::{Owner, is_new_version, is_recorded_file};
 use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::compare::Match;
-use crate::name::{folder_of, name_of};
+use crate::name::{TEMPORARY_EXTENSION, folder_of, name_of};
 use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, hash};
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
@@ -107,7 +107,10 @@ impl Resolver<'_> {
         let is_moved = name.origins().next().is_some()
             && self.catalog.find(Key::Path { folder, name: name.family() }).next().is_none()
             && !self.scanned.contains_key(&(folder.as_os_str(), name.family()));
+        let parked = [name.family(), TEMPORARY_EXTENSION].concat();
         let keys = [
+            Key::Path { folder, name: &parked },
+            Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family: &parked, lead },
             Key::DisplacedInode { stat: &file.stat, lead },
             Key::Temporary { folder, family: name.family() },
         ];
