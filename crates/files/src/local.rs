@@ -166,6 +166,10 @@ impl Handle for LocalFile {
             .map(|metadata| Located { stat: stat_of(&metadata), is_deleted: metadata.nlink() == 0 })
     }
 
+    fn try_clone(&self) -> Option<Box<dyn Handle>> {
+        Some(Box::new(Self(self.0.try_clone().ok()?)))
+    }
+
     fn skip_hole(&mut self, offset: u64) -> u64 {
         // The size is taken first, so that data added meanwhile is not mistaken for the hole.
         let size = self.0.metadata().map_or(offset, |metadata| metadata.len());

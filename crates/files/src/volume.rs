@@ -129,6 +129,11 @@ pub trait Handle: Send {
     /// If it cannot be looked at.
     fn stat(&mut self) -> io::Result<Located>;
 
+    /// A second handle, with which another thread can decompress ahead. By default there is none.
+    fn try_clone(&self) -> Option<Box<dyn Handle>> {
+        None
+    }
+
     /// The first offset from `offset` on that is not known to be in a hole. By default none is known.
     fn skip_hole(&mut self, offset: u64) -> u64 {
         offset

@@ -4,6 +4,7 @@ use std::io;
 
 use fishweir_seekstate::{Located, Stat, WINDOW_BYTES};
 
+use super::ahead::Ahead;
 use crate::inflate::{Inflater, Packing, ends_early};
 use crate::volume::Handle;
 
@@ -17,7 +18,7 @@ pub(super) struct Content {
 
 /// An archive that has been decompressed up to `position`.
 pub(super) struct Unpacked {
-    inflater: Inflater,
+    ahead: Ahead,
     position: u64,
     /// The bytes just before `position`. Going back further means starting again.
     kept: Vec<u8>,
@@ -52,7 +53,8 @@ impl Content {
 
     /// Whether this is an archive that still has the bytes that were last decompressed.
     pub(super) fn can_go_on(&mut self) -> bool {
-        let Some((offset, input)) = self.unpacked.as_ref().map(|unpacked| unpacked.inflater.last_input())
+        let Some((offset, input)) =
+            self.unpacked.as_mut().and_then(|unpacked| Some(unpacked.ahead.inflater().ok()?.last_input()))
         else {
             return false;
         };
@@ -93,7 +95,7 @@ impl Content {
         let unpacked = match usable {
             Some(unpacked) => unpacked,
             None => Box::new(Unpacked {
-                inflater: Inflater::new(self.packing()?)?,
+                ahead: Ahead::new(Inflater::new(self.packing()?)?),
                 position: 0,
                 kept: Vec::new(),
             }),
@@ -127,7 +129,7 @@ impl Content {
 
     /// The compressed bytes that are still to be decompressed, while an archive is being read.
     pub(super) fn packed_bytes_left(&self) -> Option<u64> {
-        self.unpacked.as_ref().map(|unpacked| self.stat.size.saturating_sub(unpacked.inflater.consumed()))
+        self.unpacked.as_ref().map(|unpacked| self.stat.size.saturating_sub(unpacked.ahead.consumed()))
     }
 
     /// Closes the file, and keeps how far it has been decompressed.
@@ -168,7 +170,7 @@ impl Unpacked {
     }
 
     fn inflate(&mut self, handle: &mut dyn Handle, buffer: &mut [u8]) -> io::Result<usize> {
-        let made = self.inflater.read(|offset, input| handle.read_at(offset, input), buffer)?;
+        let made = self.ahead.read(handle, buffer)?;
         if made > 0 {
             self.position += made as u64;
             self.kept.extend_from_slice(&buffer[made.saturating_sub(WINDOW_BYTES)..made]);

@@ -1,5 +1,6 @@
 //! Files as a source.
 
+mod ahead;
 mod content;
 mod input;
 mod pattern;

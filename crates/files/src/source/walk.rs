@@ -262,6 +262,7 @@ impl Tree {
             .filter_map(|(cover, rule)| Some((filter(rule).admits(folder, name)?.max(*cover), rule.pattern)))
             .collect();
         covers.sort_unstable();
+        covers.shrink_to_fit();
         let mut pass_over = |kind, why: String| {
             if !covers.is_empty() {
                 walked.notices.push(Notice::new(kind, path.display(), why));

@@ -51,7 +51,8 @@ fn a_half_written_archive_means_not_yet() {
         PACKERS.into_iter().zip([true, false]).chain(PACKERS.into_iter().zip([false, true]))
     {
         let mut site = Site::new();
-        let archive = pack(&site.lines(20_000));
+        // Large enough to be decompressed ahead.
+        let archive = pack(&site.lines(120_000));
         site.follow("*");
         let cuts = [0, 1, 9, archive.len() / 2, archive.len() - 2, archive.len()];
         for cut in cuts.windows(2) {
@@ -72,7 +73,7 @@ fn a_half_written_archive_means_not_yet() {
 #[test]
 fn a_damaged_archive_gives_its_good_part_and_one_report_with_no_hot_loop() {
     let mut site = Site::new();
-    let good = gzip(&site.lines(1000));
+    let good = gzip(&site.lines(100_000));
     site.append_bytes("app.log.1.gz", &[&good[..], b"\x1f\x8b\x08\0\0\0\0\0\0\xff\xff\xff\xff"].concat());
     site.follow("*");
     let opens = site.faults.lock().opens;

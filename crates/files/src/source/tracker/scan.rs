@@ -56,16 +56,16 @@ impl Tracker {
         let (files, origins): (Vec<_>, Vec<_>) = offered.into_iter().unzip();
         let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
         let resolution = self.catalog.resolve(&files, &missing, &mut lookup, self.now.wall.as_nanos());
-        let mut witnessed = None;
-        for ((file, origin), decision) in files.iter().zip(origins).zip(resolution.decisions) {
-            self.adopt(file, origin, &decision);
+        let (mut witnessed, has_offered) = (None, !files.is_empty());
+        for ((file, origin), decision) in files.into_iter().zip(origins).zip(resolution.decisions) {
+            self.adopt(&file, origin, &decision);
             if witness == Some(&file.path) {
                 witnessed = Some(decision);
             }
         }
         resolution.amended.iter().for_each(|id| self.touch(*id, Unsaved::Now));
         resolution.displaced.iter().for_each(|id| self.note_displaced(*id));
-        if !files.is_empty() || !resolution.displaced.is_empty() {
+        if has_offered || !resolution.displaced.is_empty() {
             self.close_unused();
         }
 

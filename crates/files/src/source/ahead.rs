@@ -1,0 +1,95 @@
+//! Decompresses a large archive's next block on another thread, while this one turns the last into events.
+
+use std::io;
+use std::thread::{self, JoinHandle};
+
+use crate::inflate::Inflater;
+use crate::volume::Handle;
+
+/// Large enough for a thread's start to cost nothing beside it.
+const BLOCK_BYTES: usize = 2 << 20;
+/// An archive that is only looked at, or is small, needs no thread.
+const START_AFTER_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+struct Block {
+    bytes: Vec<u8>,
+    filled: usize,
+    used: usize,
+}
+
+pub(super) struct Ahead {
+    /// Away while there is a job.
+    inflater: Option<Inflater>,
+    job: Option<JoinHandle<(Inflater, Block)>>,
+    current: Block,
+    next: Block,
+    /// What has been decompressed on this thread since the last job.
+    made_here: usize,
+    consumed: u64,
+}
+
+impl Ahead {
+    pub(super) fn new(inflater: Inflater) -> Self {
+        let (current, next) = Default::default();
+        Self { inflater: Some(inflater), job: None, current, next, made_here: 0, consumed: 0 }
+    }
+
+    /// About how many compressed bytes have been used.
+    pub(super) fn consumed(&self) -> u64 {
+        self.inflater.as_ref().map_or(self.consumed, Inflater::consumed)
+    }
+
+    /// Waits for the job, if there is one.
+    pub(super) fn inflater(&mut self) -> io::Result<&mut Inflater> {
+        if let Some(Ok((inflater, block))) = self.job.take().map(JoinHandle::join) {
+            (self.inflater, self.next) = (Some(inflater), block);
+        }
+        self.inflater.as_mut().ok_or_else(|| io::Error::other("the thread that decompresses it failed"))
+    }
+
+    /// As [`Inflater::read`].
+    pub(super) fn read(&mut self, handle: &mut dyn Handle, out: &mut [u8]) -> io::Result<usize> {
+        if self.current.used == self.current.filled {
+            self.inflater()?;
+            std::mem::swap(&mut self.current, &mut self.next);
+            if self.current.filled - self.current.used == BLOCK_BYTES {
+                self.start_job(handle)?;
+            }
+        }
+        let Block { bytes, filled, used } = &mut self.current;
+        if used < filled {
+            let copied = io::Read::read(&mut &bytes[*used..*filled], out)?;
+            *used += copied;
+            return Ok(copied);
+        }
+        // A job stops at an end or an error without a word, and it is met again here.
+        let made = self.inflater()?.read(|offset, input| handle.read_at(offset, input), out)?;
+        self.made_here += made;
+        if self.made_here >= START_AFTER_BYTES {
+            self.made_here = 0;
+            self.start_job(handle)?;
+        }
+        Ok(made)
+    }
+
+    fn start_job(&mut self, handle: &dyn Handle) -> io::Result<()> {
+        let Some(mut handle) = handle.try_clone() else { return Ok(()) };
+        let Some(mut inflater) = self.inflater.take() else { return Ok(()) };
+        self.consumed = inflater.consumed();
+        let mut bytes = std::mem::take(&mut self.next).bytes;
+        let job = move || {
+            bytes.resize(BLOCK_BYTES, 0);
+            let mut filled = 0;
+            while filled < BLOCK_BYTES
+                && let Ok(made @ 1..) =
+                    inflater.read(|at, input| handle.read_at(at, input), &mut bytes[filled..])
+            {
+                filled += made;
+            }
+            (inflater, Block { bytes, filled, used: 0 })
+        };
+        self.job = Some(thread::Builder::new().name("weir-inflate".into()).spawn(job)?);
+        Ok(())
+    }
+}
