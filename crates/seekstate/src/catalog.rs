@@ -20,6 +20,8 @@ pub struct Catalog {
     index: BTreeSet<(u64, StreamId)>,
     retired: HashSet<StreamId>,
     openings: Openings,
+    /// What the ids of new streams are derived from.
+    pub(crate) origin: StreamId,
 }
 
 /// How long the record of a stream that has no file is kept, in case the file turns up again.
@@ -112,6 +114,12 @@ impl Catalog {
     /// A catalog that knows no stream.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Makes the ids of new streams particular to `node`. Machines of one kind have files with the same
+    /// paths and first bytes, which would otherwise get the same ids.
+    pub fn set_node(&mut self, node: &str) {
+        self.origin = StreamId::from_name(node);
     }
 
     /// The record of `stream`.

@@ -86,7 +86,7 @@ impl Resolver<'_> {
         self.comparer.begin_at(record, file, offset)?;
 
         let disowned = self.disowned.remove(&index);
-        let id = id_for(record, disowned.as_ref().map(|(stream, _)| *stream));
+        let id = id_for(record, disowned.as_ref().map_or(self.catalog.origin, |(stream, _)| *stream));
         let (verdict, reason) = match (copy, disowned) {
             (Some((_, reason)), _) => (Verdict::Copy, reason),
             (None, Some((_, reason))) => (Verdict::Changed, reason),
@@ -255,11 +255,11 @@ impl Resolver<'_> {
 }
 
 /// An id from what stays the same if the file is renamed or grows before its first commit.
-fn id_for(record: &Record, predecessor: Option<StreamId>) -> StreamId {
+fn id_for(record: &Record, predecessor: StreamId) -> StreamId {
     let Record { stat, lead, salt, start, .. } = *record;
     // A log that is truncated again and again would come back to an id whose record has expired.
     let era = (stat.modified_ns / ERA_NS).cast_unsigned();
     let numbers = [stat.inode, stat.born_ns.cast_unsigned(), lead, salt, start, era].map(u64::to_le_bytes);
-    let id = predecessor.unwrap_or_default().derive(numbers.as_flattened());
+    let id = predecessor.derive(numbers.as_flattened());
     if stat.born_ns == 0 { id.derive(record.path.as_os_str().as_encoded_bytes()) } else { id }
 }

@@ -109,6 +109,9 @@ impl Tracker {
         let mut catalog: Catalog = start.checkpoints.into_iter().filter_map(restore).collect();
         changes.forgotten.iter().for_each(|id| catalog.retire(*id));
         let remote = volume.remote();
+        if remote.is_some() {
+            catalog.set_node(volume.node());
+        }
         Self {
             mode: start.mode,
             node: volume.node().into(),
