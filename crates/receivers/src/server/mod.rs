@@ -96,7 +96,7 @@ impl Shared {
     }
 
     fn notice(&self, message: impl Display) {
-        self.inbox.notice(|| Notice::new(NoticeKind::Skipped, &self.name, message));
+        self.inbox.notice(|| Notice::new(NoticeKind::Note, &self.name, message));
     }
 }
 
