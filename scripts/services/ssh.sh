@@ -2,10 +2,13 @@
 
 install() {
     system_package openssh-client command -v ssh
+    system_package openssl command -v openssl
     system_package logrotate command -v logrotate
     system_package libwrap0 dpkg -s libwrap0
     unpack sshd openssh-server openssh-sftp-server
+    # Installing the package would have made these, and sshd does not start without them.
     mkdir -p /run/sshd
+    id sshd >/dev/null 2>&1 || useradd --system --home-dir /run/sshd --shell /usr/sbin/nologin sshd
 }
 
 # serve [SSHD_OPTION]...   starts sshd on $port. What its SFTP server sends is copied to `sent`, and passes
@@ -14,12 +17,15 @@ serve() {
     mkdir -p logs
     [ -e id ] || { ssh-keygen -qt ed25519 -N '' -f id && ssh-keygen -qt ed25519 -N '' -f host_key; }
     echo cat >link
-    printf '#!/bin/sh\ncd %s\n%s | tee -a sent | sh ./link\n' "$PWD" "$tools/sshd/usr/lib/openssh/sftp-server" >subsystem
+    # Only the link holds the session's output, so that its end is a cut and not a silence to wait out.
+    printf '#!/bin/bash\ncd %s\nexec sh ./link 2>/dev/null < <(exec 2>/dev/null; %s | tee -a sent)\n' \
+        "$PWD" "$tools/sshd/usr/lib/openssh/sftp-server" >subsystem
     chmod +x subsystem
     port=$(free_port)
+    # With another home, no login waits for the user's shell start-up files.
     background "${wrapper[@]}" "$tools/sshd/usr/sbin/sshd" -D -e -f /dev/null -h "$PWD/host_key" "$@" \
         -o "ListenAddress=127.0.0.1:$port" -o "AuthorizedKeysFile=$PWD/id.pub" -o StrictModes=no -o UsePAM=no \
-        -o PidFile=none -o "Subsystem=sftp $PWD/subsystem"
+        -o PidFile=none -o "SetEnv=HOME=$PWD" -o "Subsystem=sftp $PWD/subsystem"
     eventually ssh-keyscan -p "$port" -t ed25519 127.0.0.1 >>known_hosts 2>/dev/null
     node=127.0.0.1:$port
     login=(--ssh-key id --ssh-known-hosts known_hosts --ssh-config /dev/null)
@@ -185,6 +191,16 @@ test_a_node_that_is_down_stops_no_other_and_has_its_own_first_sync_later() {
     "$FISHWEIR" ingest --config config.toml --state state "${login[@]}"
     "$FISHWEIR" cat --state state --host a | cmp - written
     "$FISHWEIR" cat --state state --host b | cmp - logs/app.log
+}
+
+test_nodes_whose_logs_have_the_same_path_and_bytes_keep_their_own_offsets() {
+    serve
+    append app.log 100
+    printf '[[source]]\npaths = ["%s"]\nssh = { user = "%s", nodes = [%s] }\n' "$PWD/logs/app.log" \
+        "$(id -un)" "{ name = 'a', host = '$node' }, { name = 'b', host = '$node' }" >config.toml
+    for _ in 1 2; do "$FISHWEIR" ingest --config config.toml --state state "${login[@]}"; done
+    [ "$(statuses)" = "IN_PROGRESS IN_PROGRESS" ]
+    for name in a b; do "$FISHWEIR" cat --state state --host "$name" | cmp - written; done
 }
 
 test_an_unknown_or_changed_host_key_is_refused_with_the_remedy() {
