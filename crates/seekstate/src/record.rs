@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{File, LONG_MATCH_BYTES, Stat, WINDOW_BYTES, hash};
 
+/// Takes the place of the inode of a file that no longer holds the stream.
+pub(crate) const OVERWRITTEN: u64 = u64::MAX;
 const MAX_ANCHORS: usize = 12;
 
 /// A point in a stream, with enough to recognise it in another file.
@@ -116,6 +118,11 @@ impl Record {
     /// was taken for, and its file has to be decided again.
     pub fn may_grow(&self) -> bool {
         !self.is_spent
+    }
+
+    /// Whether its file was found to hold other bytes, as after a truncate.
+    pub fn was_overwritten(&self) -> bool {
+        self.stat.inode == OVERWRITTEN
     }
 
     /// When the stream was found to be no longer at its path, if it is not.

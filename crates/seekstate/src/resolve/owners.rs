@@ -5,6 +5,7 @@ use std::io;
 use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::compare::Match;
+use crate::record::OVERWRITTEN;
 use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
 
 /// Up to this length, checking everything costs about as much as opening the file.
@@ -126,7 +127,7 @@ impl Resolver<'_> {
     /// Cuts the tie between `stream` and a file that no longer holds it. If that file comes to hold the
     /// same bytes again, they were written again.
     fn disown(&mut self, stream: StreamId) {
-        self.catalog.update(stream, |record| record.stat.inode = u64::MAX);
+        self.catalog.update(stream, |record| record.stat.inode = OVERWRITTEN);
         self.amended.push(stream);
         self.owners.insert(stream, Owner::Gone);
     }

@@ -232,6 +232,21 @@ impl Tracker {
             self.revisit(path.into());
             self.wake_after(id, if is_following { GRACE } else { Duration::from_millis(1) });
         } else if !self.ownerless.has_unread_rotation(path) {
+            // Another file under a live log's name shows a rotation, to somewhere that no pattern covers.
+            let was_live = !stream.saved.was_renamed && stream.row.unread_bytes() == 0;
+            let was = self
+                .catalog
+                .get(id)
+                .filter(|record| was_live && !record.was_overwritten())
+                .map(|r| *r.stat());
+            let is = was.and_then(|_| self.pool.stat_file(path).ok().flatten());
+            if was.zip(is).is_some_and(|(was, is)| !was.is_same_file(&is))
+                && !Name::of(path).is_rotated(|| true)
+            {
+                let message = "it was replaced, and no pattern covers where it went; any lines that it gained after \
+                               it was last read are missed";
+                self.notify(NoticeKind::Note, path, message);
+            }
             self.finish(id);
         } else if is_following {
             self.wake_after(id, RETRY);
