@@ -82,6 +82,8 @@ pub(crate) struct Intake {
     halted_since: Option<Duration>,
     /// It has given up on that, and takes only what the source could not read again.
     has_given_up: bool,
+    /// Events were dropped at the stop. A later receipt could cover some of them.
+    has_discarded: bool,
     pub(crate) watches_feeds: bool,
     /// The source has said that the machine it reads from cannot be reached.
     is_node_down: bool,
@@ -133,6 +135,7 @@ impl Intake {
             openings: 0,
             halted_since: None,
             has_given_up: false,
+            has_discarded: false,
             watches_feeds: false,
             is_node_down: false,
             inputs,
@@ -219,7 +222,12 @@ impl Intake {
         if room == Room::Events {
             self.next_input = (index + 1) % self.inputs.len();
         }
+        self.has_discarded |= grant.is_past_grace;
+        turn.discarding = self.has_discarded;
         let outcome = self.source.poll(turn);
+        if self.has_discarded {
+            changes.receipts.clear();
+        }
         // A source that gets somewhere between its faults is not stuck.
         if !self.batch.is_empty() || (outcome.is_ok() && room == Room::Events) {
             let input = &mut self.inputs[index];

@@ -199,6 +199,9 @@ pub struct Turn<'a> {
     /// Whether the pipeline is shutting down. The source hands over what it holds and could not read
     /// again, and is polled until it no longer says [`Flow::More`], or the time for stopping runs out.
     pub stopping: bool,
+    /// Whether the pipeline, as it stops, can keep no more. What is handed over is counted as dropped and
+    /// its receipts fail, so the source should take nothing further from its senders.
+    pub discarding: bool,
     /// An empty batch to fill.
     pub batch: &'a mut Batch,
     /// Empty changes to fill.
@@ -208,7 +211,7 @@ pub struct Turn<'a> {
 impl<'a> Turn<'a> {
     /// A turn of the first input, with a full allowance.
     pub fn new(now: Now, batch: &'a mut Batch, changes: &'a mut Changes) -> Self {
-        Self { input: 0, now, allowance: Allowance::FULL, stopping: false, batch, changes }
+        Self { input: 0, now, allowance: Allowance::FULL, stopping: false, discarding: false, batch, changes }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The queue between a receiver's sockets and the pipeline.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -51,6 +51,8 @@ pub(crate) struct Inbox {
     state: Mutex<State>,
     /// Changed only under the lock.
     queued_bytes: AtomicUsize,
+    /// The pipeline would drop anything more, so it is better left with its senders.
+    is_refusing: AtomicBool,
     has_news: Condvar,
     /// Senders wait for room one behind the other, so that a loud one cannot starve the rest.
     turnstile: tokio::sync::Mutex<()>,
@@ -63,6 +65,7 @@ impl Inbox {
         Self {
             state: Mutex::default(),
             queued_bytes: AtomicUsize::new(0),
+            is_refusing: AtomicBool::new(false),
             has_news: Condvar::new(),
             turnstile: tokio::sync::Mutex::default(),
             room_made: Notify::new(),
@@ -71,7 +74,7 @@ impl Inbox {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.queued_bytes.load(Ordering::Acquire) < QUEUE_BYTES
+        self.queued_bytes.load(Ordering::Acquire) < QUEUE_BYTES && !self.is_refusing.load(Ordering::Relaxed)
     }
 
     /// Waits in line until there is room.
@@ -146,7 +149,8 @@ impl Inbox {
 
     /// Gives the pipeline as much as the turn allows.
     pub(crate) fn hand_over(&self, turn: Turn<'_>) -> Flow {
-        let Turn { batch, changes, allowance, stopping, .. } = turn;
+        let Turn { batch, changes, allowance, stopping, discarding, .. } = turn;
+        self.is_refusing.fetch_or(discarding, Ordering::Relaxed);
         let mut state = self.state.lock();
         if stopping && state.loads.is_empty() && !state.is_closed {
             self.has_news.wait_for(&mut state, STOPPING_WAIT);

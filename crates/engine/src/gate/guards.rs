@@ -84,19 +84,19 @@ impl Guards {
     /// What the queue limit and the transfer caches allow.
     pub(super) fn room(&mut self, has_more: bool) -> Grant {
         let (read, spent) = (self.cache_room(), self.spent());
-        let Some(space) = &self.space else { return Grant { read, is_doomed: false } };
+        let Some(space) = &self.space else { return Grant { read, ..Grant::FULL } };
         let mut in_store = space.allowance(spent);
         // Nothing is dropped on an estimate.
         if in_store.is_none() && !read.is_none() && space.last.covers == self.admitted {
             match space.verdict {
-                Admission::KeepFirst(_) => return Grant { read, is_doomed: true },
+                Admission::KeepFirst(_) => return Grant { read, is_doomed: true, ..Grant::FULL },
                 Admission::DropOldest(_) if has_more => self.wants_eviction = true,
                 // Nor for an input that may have nothing to put in its place.
                 Admission::DropOldest(_) if spent == self.admitted => in_store = Amount::new(1, 1),
                 _ => {}
             }
         }
-        Grant { read: read.least(in_store), is_doomed: false }
+        Grant { read: read.least(in_store), ..Grant::FULL }
     }
 
     pub(super) fn pending(&self, cache: &Cache) -> u64 {

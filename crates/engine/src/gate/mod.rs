@@ -39,11 +39,13 @@ pub(crate) struct Grant {
     read: Amount,
     /// What is read is dropped, because the queue is full.
     is_doomed: bool,
+    /// It is dropped only because the run is ending, so no sender may hear that it was taken.
+    pub(crate) is_past_grace: bool,
 }
 
 impl Grant {
-    pub(crate) const NONE: Self = Self { read: Amount::NONE, is_doomed: false };
-    pub(crate) const FULL: Self = Self { read: FULL, is_doomed: false };
+    pub(crate) const NONE: Self = Self { read: Amount::NONE, ..Self::FULL };
+    pub(crate) const FULL: Self = Self { read: FULL, is_doomed: false, is_past_grace: false };
 
     pub(crate) fn allowance(self) -> Allowance {
         Allowance { events: self.read.events as usize, bytes: self.read.bytes as usize }
@@ -151,6 +153,8 @@ impl Gate {
         grant.read = grant.read.least(by_rate);
         if request.is_last_chance && guards.grace_bytes > 0 && (grant.read.is_none() || !grant.is_doomed) {
             grant.read = FULL;
+        } else if request.is_last_chance && grant.read.is_none() {
+            grant = Grant { read: FULL, is_doomed: true, is_past_grace: true };
         }
         if !grant.read.is_none() {
             guards.promised = guards.promised.plus(space::most_cost(grant.read));

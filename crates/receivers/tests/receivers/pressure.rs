@@ -87,6 +87,27 @@ fn every_datagram_is_either_stored_or_counted_as_dropped() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn datagrams_that_a_held_pipeline_cannot_keep_at_shutdown_are_counted_as_dropped() {
+    const SENT: u64 = 2000;
+    // Between them, three receivers hold more than may be stored past a limit.
+    let others = ["b", "c"].map(|name| on_loopback(Protocol::SyslogUdp).named(name));
+    let addresses = others.each_ref().map(Receiver::local_address);
+    let live = Live::with(on_loopback(Protocol::SyslogUdp), |builder| {
+        let limit = || CollectorSettings { limit: Some("1".parse().unwrap()), action: None };
+        let builder = builder.shutdown_timeout(Duration::from_secs(60));
+        let builder = others.into_iter().fold(builder, |builder, other| builder.source(other));
+        ["in", "b", "c"].into_iter().fold(builder, |builder, name| builder.limit(name, limit()))
+    });
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for address in addresses.iter().filter_map(|address| address.get()).chain([live.address]) {
+        (0..SENT).for_each(|_| _ = socket.send_to(&[b'x'; 50_000], address).unwrap());
+    }
+    let (report, stored) = live.stop();
+    assert_eq!(stored.len() as u64 + report.dropped, 3 * SENT);
+}
+
+#[test]
 fn a_rate_limit_takes_loads_apart_without_losing_or_reordering_an_event() {
     let limit = CollectorSettings { limit: Some("2000".parse().unwrap()), action: None };
     let live = Live::with(on_loopback(Protocol::SyslogTcp), |builder| builder.limit("in", limit));
