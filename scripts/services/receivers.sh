@@ -58,6 +58,35 @@ test_logger_over_tcp_in_both_framings() {
     eventually has 1000 '"message":"<13>1 .*"app":"counted"'
 }
 
+test_at_the_connection_limit_a_silent_sender_makes_way() {
+    port=$(free_port)
+    printf '[[source]]\nurl = "syslog+tcp://127.0.0.1:%s"\nmax_connections = 1\n' "$port" >config.toml
+    background "$FISHWEIR" run --state state --config config.toml
+    eventually grep -q following log
+    exec 3<>"/dev/tcp/127.0.0.1/$port"
+    printf '<1>unfinished' >&3
+    echo '<1>waiting' >"/dev/tcp/127.0.0.1/$port"
+    timeout 120 cat <&3
+    eventually has 2 '"message":"<1>(unfinished|waiting)"'
+}
+
+test_senders_that_stall_with_all_the_memory_let_go_of_it_and_lose_nothing() {
+    listen syslog+tcp
+    local sender senders=() writers=()
+    # Together these are more than a receiver keeps of unfinished input.
+    for _ in {1..32}; do
+        exec {sender}>"/dev/tcp/127.0.0.1/$port"
+        head -c 900000 /dev/zero | tr '\0' x >&"$sender" &
+        writers+=($!) senders+=("$sender")
+    done
+    wait "${writers[@]}"
+    eventually sh -c "'$FISHWEIR' cat --state state | grep -q x"
+    printf '%0200000d end\n' 0 >"/dev/tcp/127.0.0.1/$port"
+    eventually sh -c "'$FISHWEIR' cat --state state | grep -q 'end$'"
+    for sender in "${senders[@]}"; do exec {sender}>&-; done
+    eventually sh -c "'$FISHWEIR' cat --state state | tr -cd x | wc -c | grep -qx $((32 * 900000))"
+}
+
 # forward_with_rsyslog ACTION_SETTINGS   sends 5,000 lines, and checks that each arrives once and in order
 forward_with_rsyslog() {
     local libraries=("$tools"/rsyslog/usr/lib/*-linux-*)
