@@ -60,7 +60,10 @@ pub(crate) fn drive(
     let shows = |it: &Notice| (is_live || it.kind == NoticeKind::Safeguard) && verbosity.shows(it.kind);
     watch(&pipeline, has_bar.then(Progress::new), shows);
 
+    let late = pipeline.notices();
     let result = pipeline.wait();
+    // What is stuck, such as a request to a server that has hung, is named only now.
+    late.try_iter().filter(shows).for_each(|notice| summary::notice(&notice));
     let report = match &result {
         Ok(report) => report,
         Err(error) => match error.report() {

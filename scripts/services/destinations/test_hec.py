@@ -1,7 +1,21 @@
-from rig import Rig, free_port, lines
+import socket
+
+from rig import PATIENCE_S, Rig, free_port, lines
 
 
 class Forwarding(Rig):
+    def test_a_collector_that_has_hung_is_named_at_the_stop_and_its_events_stay_queued(self):
+        server = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        server.settimeout(PATIENCE_S)
+        url = f"hec://127.0.0.1:{server.getsockname()[1]}"
+        self.append("app.log", lines("app", 0, 10))
+        running = self.start("app.log", "--state", "state", "--to", url)
+        self.enterContext(server.accept()[0])
+        running.terminate()
+        self.assertEqual(running.wait(PATIENCE_S), 1)
+        self.assertEqual(self.said().count(f"{url}: did not stop within"), 1, self.said())
+        self.assertTrue(self.has("state", queued=10))
+
     def test_nothing_is_lost_when_either_end_is_killed(self):
         url = f"hec://127.0.0.1:{free_port()}"
         token = "token = { env = 'FISHWEIR_TOKEN', ack = true }"
