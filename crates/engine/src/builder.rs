@@ -20,7 +20,7 @@ use crate::stage::panicked;
 use crate::{Error, Pipeline, Pull, Report};
 
 /// With the buffers of sources, sinks and the database on top, this keeps a process under 48 MiB.
-const MEMORY_LIMIT_BYTES: usize = 24 << 20;
+const MEMORY_LIMIT_BYTES: usize = 16 << 20;
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 /// Container runtimes kill a process ten seconds after they ask it to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -105,7 +105,7 @@ impl Builder {
         self
     }
 
-    /// Limits the memory that uncommitted batches hold: 24 MiB by default. Sources wait at the limit. Each
+    /// Limits the memory that uncommitted batches hold: 16 MiB by default. Sources wait at the limit. Each
     /// may go one batch past it, so a batch of any size gets through.
     pub fn memory_limit_bytes(mut self, bytes: usize) -> Self {
         self.plan.memory_limit_bytes = bytes.max(1);

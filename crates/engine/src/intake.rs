@@ -426,8 +426,10 @@ impl Work for Intake {
             self.lane.writer.raise();
         }
         let (room, closed) = (flight.ask_room(self.index), flight.closed);
-        // The writer is the busier one if it has yet to start on the last batch.
-        let encode = flight.window.waiting() > 0;
+        // The writer is the busier one if it has batches of its own to encode. Those that are encoded already
+        // do not count, or this thread would never stop encoding once it had begun.
+        let to_encode = flight.window.unoffered().filter(|parcel| parcel.encoded.is_none());
+        let encode = to_encode.take(2).count() == 2;
         drop(flight);
 
         let stop_deadline = self.board.stop_deadline(now);

@@ -54,6 +54,11 @@ impl<T> Window<T> {
         self.returned.len() + self.slots.len() - (self.next - self.first) as usize
     }
 
+    /// The items that have never been offered, newest first.
+    pub(crate) fn unoffered(&self) -> impl Iterator<Item = &T> {
+        self.slots.range((self.next - self.first) as usize..).rev().map(|slot| &slot.item)
+    }
+
     /// The oldest item that waits for delivery.
     pub(crate) fn offer(&mut self) -> Option<(Seq, &mut T)> {
         let seq = self.returned.pop_first().unwrap_or(self.next);

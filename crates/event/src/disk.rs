@@ -8,9 +8,11 @@ use std::ffi::OsString;
 use std::fmt::Debug;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::num::NonZeroU64;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::XattrFlags;
@@ -142,7 +144,7 @@ impl Disk for LocalDisk {
             Access::Write => options.read(true).write(true).create(true).truncate(false).mode(0o600),
             Access::Append => options.read(true).append(true).create(true),
         };
-        Ok(Arc::new(LocalFile(options.open(path)?)))
+        Ok(Arc::new(LocalFile(options.open(path)?, Cache::default())))
     }
 
     fn info(&self, path: &Path) -> io::Result<FileInfo> {
@@ -181,7 +183,36 @@ impl Disk for LocalDisk {
 }
 
 #[derive(Debug)]
-struct LocalFile(File);
+struct LocalFile(File, Cache);
+
+/// How much of the end of a file stays in the page cache, for whoever follows it.
+const CACHED_BYTES: u64 = 32 << 20;
+
+/// Gives back the pages of what was synced long ago. Otherwise a backlog pushes the host's own data out of
+/// the cache, and each write has to find a page that no processor has touched.
+#[derive(Debug, Default)]
+struct Cache {
+    appended_bytes: AtomicU64,
+}
+
+impl Cache {
+    fn trim(&self, file: &File) {
+        let appended_bytes = self.appended_bytes.load(Ordering::Relaxed);
+        if appended_bytes > 2 * CACHED_BYTES {
+            self.appended_bytes.fetch_sub(appended_bytes - CACHED_BYTES, Ordering::Relaxed);
+            let start =
+                file.metadata().map_or(0, |it| it.len().saturating_sub(appended_bytes + CACHED_BYTES));
+            #[cfg(target_os = "linux")]
+            // It is only advice, so a failure changes nothing.
+            let _ = rustix::fs::fadvise(
+                file,
+                start,
+                NonZeroU64::new(appended_bytes),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
+    }
+}
 
 impl DiskFile for LocalFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -202,6 +233,7 @@ impl DiskFile for LocalFile {
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.1.appended_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         (&self.0).write_all(bytes)
     }
 
@@ -214,7 +246,7 @@ impl DiskFile for LocalFile {
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.0.sync_data().inspect(|()| self.1.trim(&self.0))
     }
 
     fn try_lock(&self) -> io::Result<bool> {
@@ -267,7 +299,7 @@ mod tests {
 
     #[test]
     fn a_file_last_written_long_ago_is_unchanged_since_boot() {
-        let file = LocalFile(tempfile::tempfile().unwrap());
+        let file = LocalFile(tempfile::tempfile().unwrap(), Cache::default());
         assert!(file.is_changed_since_boot().unwrap());
         file.0.set_modified(SystemTime::UNIX_EPOCH).unwrap();
         assert!(!file.is_changed_since_boot().unwrap());
