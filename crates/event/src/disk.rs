@@ -187,29 +187,28 @@ struct LocalFile(File, Cache);
 
 /// How much of the end of a file stays in the page cache, for whoever follows it.
 const CACHED_BYTES: u64 = 32 << 20;
+const TRIM_BYTES: u64 = 4 << 20;
 
-/// Gives back the pages of what was synced long ago. Otherwise a backlog pushes the host's own data out of
+/// Gives back the pages of what was appended long ago. Otherwise a backlog pushes the host's own data out of
 /// the cache, and each write has to find a page that no processor has touched.
 #[derive(Debug, Default)]
 struct Cache {
-    appended_bytes: AtomicU64,
+    untrimmed_bytes: AtomicU64,
 }
 
 impl Cache {
-    fn trim(&self, file: &File) {
-        let appended_bytes = self.appended_bytes.load(Ordering::Relaxed);
-        if appended_bytes > 2 * CACHED_BYTES {
-            self.appended_bytes.fetch_sub(appended_bytes - CACHED_BYTES, Ordering::Relaxed);
-            let start =
-                file.metadata().map_or(0, |it| it.len().saturating_sub(appended_bytes + CACHED_BYTES));
+    fn note_append(&self, file: &File, len: u64) {
+        let untrimmed_bytes = self.untrimmed_bytes.fetch_add(len, Ordering::Relaxed) + len;
+        if untrimmed_bytes >= TRIM_BYTES {
+            self.untrimmed_bytes.store(0, Ordering::Relaxed);
+            let end = file.metadata().map_or(0, |it| it.len().saturating_sub(CACHED_BYTES));
+            // The overlap takes in a page that straddled the last range. Pages that are still dirty stay.
+            let start = end.saturating_sub(untrimmed_bytes + TRIM_BYTES);
             #[cfg(target_os = "linux")]
-            // It is only advice, so a failure changes nothing.
-            let _ = rustix::fs::fadvise(
-                file,
-                start,
-                NonZeroU64::new(appended_bytes),
-                rustix::fs::Advice::DontNeed,
-            );
+            if let Some(len) = NonZeroU64::new(end - start) {
+                // It is only advice, so a failure changes nothing.
+                let _ = rustix::fs::fadvise(file, start, Some(len), rustix::fs::Advice::DontNeed);
+            }
         }
     }
 }
@@ -233,8 +232,7 @@ impl DiskFile for LocalFile {
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        self.1.appended_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        (&self.0).write_all(bytes)
+        (&self.0).write_all(bytes).inspect(|()| self.1.note_append(&self.0, bytes.len() as u64))
     }
 
     fn set_len(&self, size_bytes: u64) -> io::Result<()> {
@@ -246,7 +244,7 @@ impl DiskFile for LocalFile {
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        self.0.sync_data().inspect(|()| self.1.trim(&self.0))
+        self.0.sync_data()
     }
 
     fn try_lock(&self) -> io::Result<bool> {
