@@ -39,8 +39,13 @@ fn piece<'a>(input: &mut Unstructured<'a>) -> Result<&'a [u8]> {
     input.bytes(len)
 }
 
-/// Adds a frame to the first segment, and returns how many events it claims to have.
-fn add_frame(segment: &mut Vec<u8>, first_event: u64, input: &mut Unstructured<'_>) -> Result<u64> {
+/// The parts of a header that say which events and how many bytes its frame has.
+fn extent(header: &[u8]) -> Vec<u8> {
+    [&header[8..28], &header[32..36]].concat()
+}
+
+/// Adds a frame to the first segment. Returns how many events it has, and whether its [`extent`] is forged.
+fn add_frame(segment: &mut Vec<u8>, first_event: u64, input: &mut Unstructured<'_>) -> Result<(u64, bool)> {
     let summary_bytes = u32::from_le_bytes(SAMPLE.as_chunks().0[5]) as usize;
     let summary = if input.arbitrary()? { piece(input)? } else { &SAMPLE[HEADER_BYTES..][..summary_bytes] };
     let (events, columns, text) = (input.int_in_range(0..=7)?, piece(input)?, piece(input)?);
@@ -53,20 +58,23 @@ fn add_frame(segment: &mut Vec<u8>, first_event: u64, input: &mut Unstructured<'
     header.extend(sizes.iter().flat_map(|size| (*size as u32).to_le_bytes()));
     header.extend([summary, &body].iter().flat_map(|bytes| crc32_iscsi(bytes).to_le_bytes()));
     header.resize(HEADER_BYTES, 0);
+    let true_extent = extent(&header);
     while input.arbitrary()? {
         header[input.int_in_range(8..=HEADER_BYTES - 1)?] = input.arbitrary()?;
     }
     let covered = [&[0; 8], &(segment.len() as u64).to_le_bytes(), &header[8..]].concat();
     header[4..8].copy_from_slice(&crc32_iscsi(&covered).to_le_bytes());
     segment.extend([&header, summary, &body].concat());
-    Ok(events as u64)
+    Ok((events as u64, extent(&header) != true_extent))
 }
 
 fn check(input: &mut Unstructured<'_>) -> Result<()> {
     let (has_mark, cut, flipped): (bool, Option<u16>, Option<u16>) = input.arbitrary()?;
-    let (mut segment, mut events) = (Vec::new(), 0);
+    let (mut segment, mut events, mut has_forgery) = (Vec::new(), 0, false);
     while !input.is_empty() {
-        events += add_frame(&mut segment, events, input)?;
+        let (added, is_forged) = add_frame(&mut segment, events, input)?;
+        events += added;
+        has_forgery |= is_forged;
     }
     let mark =
         (has_mark && events > 0).then_some(Position { segment: 0, offset: segment.len() as u64, events });
@@ -98,7 +106,11 @@ fn check(input: &mut Unstructured<'_>) -> Result<()> {
         }
     }
     assert_eq!(counted, end.events, "every event is read or counted as lost");
-    assert_eq!(last.as_deref(), Some(NEW_EVENT));
+    // A forged header can claim the number or the bytes of a later frame in its segment. Damage cannot, because
+    // it fails the header's checksum.
+    if !has_forgery || end.segment != 0 {
+        assert_eq!(last.as_deref(), Some(NEW_EVENT));
+    }
     Ok(())
 }
 
