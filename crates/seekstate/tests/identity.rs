@@ -162,6 +162,29 @@ fn a_copy_that_was_first_seen_after_the_truncate_is_compared_with_what_was_read(
 }
 
 #[test]
+fn a_rotation_that_was_remade_and_renumbered_during_the_scan_is_not_read_again() {
+    let mut site = Site::default();
+    site.append("app.log.1", 5);
+    site.read();
+    site.copy("app.log.1", "app.log.2");
+    site.files.remove("app.log.1");
+    let scan = site.files.scan();
+    let decisions = site.catalog.resolve(&scan, &[], &mut site.files, NOW_NS).decisions;
+    assert_eq!(decisions[0].verdict, Verdict::Unchanged);
+}
+
+#[test]
+fn a_shorter_file_with_the_same_header_does_not_take_over_an_unread_log() {
+    let mut site = Site::default();
+    site.header("app.log");
+    site.append("app.log", 5);
+    site.read_some(0);
+    site.files.remove("app.log");
+    site.header("app.log");
+    assert_eq!(site.read(), [Verdict::New]);
+}
+
+#[test]
 fn a_copy_that_was_held_is_recognised_after_a_restart() {
     let mut site = Site::default();
     site.header("app.log");

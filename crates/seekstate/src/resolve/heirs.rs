@@ -14,7 +14,7 @@ use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, has
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated away many times, and then the latest matter.
-const MAX_CANDIDATES: usize = 32;
+pub(super) const MAX_CANDIDATES: usize = 32;
 
 /// With nothing read, the first line has to do for a copy that stops short of the recorded head. It was
 /// then finished before the last write that the record knows of.
@@ -28,7 +28,7 @@ fn is_short_copy(record: &Record, copy: &Record) -> bool {
         && copy.stat.modified_ns <= record.stat.modified_ns
 }
 
-fn is_past_first_line(record: &Record) -> bool {
+pub(super) fn is_past_first_line(record: &Record) -> bool {
     !record.anchors.is_empty() || record.crc_from > record.start
 }
 
@@ -164,7 +164,11 @@ impl Resolver<'_> {
         // A file that was seen to be gone and is then made again may well say the same few lines again.
         let was_never_absent = record.displaced_ns.is_none() || self.displaced.contains(&stream);
         let is_long = record.cursor.offset - record.start > LONG_MATCH_BYTES && !record.is_skipped;
-        let is_in_place = record.path == file.path && (was_never_absent || is_untouched);
+        // With nothing read, a shorter file in its place is more likely the next generation, with one header.
+        let is_next = record.cursor.offset == record.start
+            && file.stat.size < record.stat.size
+            && !record.was_overwritten();
+        let is_in_place = record.path == file.path && (was_never_absent || is_untouched) && !is_next;
         let is_back = is_recorded_file(record, file) && (file.stat.born_ns != 0 || is_untouched);
         (is_long || is_in_place || is_back) && !is_new_version(record, file)
     }
@@ -180,20 +184,25 @@ impl Resolver<'_> {
             false => name.origins().any(|origin| origin == name_of(path)),
         };
         let scanned = name.origins().filter_map(|origin| self.scanned.get(&(folder.as_os_str(), origin)));
-        let mut originals: Vec<File> =
-            scanned.filter(|other| is_source(&other.path)).map(|&other| other.clone()).collect();
+        let mut originals: Vec<(File, Option<Record>)> =
+            scanned.filter(|other| is_source(&other.path)).map(|&other| (other.clone(), None)).collect();
         for other in self.relatives(candidate).into_iter().filter(|other| *other != stream) {
-            if is_source(&self.record(other)?.path)
+            let record = self.record(other)?;
+            if is_source(&record.path)
                 && let Owner::Alive(original) = self.owner(other, file)?
             {
-                originals.push(original);
+                originals.push((original, Some(record)));
             }
         }
-        for original in originals {
-            if (candidate.record.is_archive || !self.is_older(file, &original))
-                && self.comparer.agrees_so_far(file, candidate.head(), &original)?
-            {
+        for (original, record) in originals {
+            if !candidate.record.is_archive && self.is_older(file, &original) {
+                continue;
+            }
+            if self.comparer.agrees_so_far(file, candidate.head(), &original)? {
                 return Ok(Some(original));
+            }
+            if let Some(record) = record {
+                self.ensure_intact(&record, &original)?;
             }
         }
         Ok(None)

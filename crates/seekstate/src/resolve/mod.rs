@@ -32,7 +32,7 @@ pub(crate) struct Resolver<'a> {
     replaced: HashMap<usize, StreamId>,
     /// The files that seem to hold a stream still, but may belong to another.
     contested: Vec<(usize, StreamId)>,
-    /// By folder and family, the files that could not be read.
+    /// By folder and family, the files that could not be read, and those that wait for them.
     unreadable: HashMap<(&'a OsStr, Vec<u8>), Vec<&'a File>>,
     /// The families in which a file went or changed during this scan.
     rotating: HashSet<(&'a OsStr, Vec<u8>)>,
@@ -82,6 +82,7 @@ impl<'a> Resolver<'a> {
     pub(crate) fn run(mut self, missing: &[StreamId]) -> Resolution {
         self.confirm_owners(missing);
         let unowned = self.identify_the_rest();
+        self.look_for_shifted(&unowned);
         self.find_heirs(&unowned);
         self.restore_undecided();
         unowned.iter().for_each(|candidate| self.disown_former_tenants(candidate));

@@ -54,6 +54,9 @@ impl Resolver<'_> {
         }
         if let Some(original) = self.unreadable_original(&candidate) {
             self.pass(index, Verdict::Hold, Reason::OriginalUnread(original.path.clone()));
+            // An archive of it has to wait with it.
+            let family = (folder_of(&file.path).as_os_str(), name.family().to_vec());
+            self.unreadable.entry(family).or_default().push(file);
             return Ok(());
         }
         let mut copy: Option<(u64, Reason)> = None;
@@ -161,16 +164,20 @@ impl Resolver<'_> {
                 }
                 let kinship =
                     if is_long { self.copy_of_live(file, &record, &original)? } else { Kinship::None };
-                // The original may have been truncated just now, which would hide the likeness.
-                let is_intact = record.is_archive
-                    || matches!(self.comparer.against_record(&record, &original, false)?, Match::Full);
-                if is_intact { Ok(kinship) } else { Err(changed_meanwhile()) }
+                self.ensure_intact(&record, &original).map(|()| kinship)
             }
             Owner::Gone if is_rotation || is_long => {
                 self.copy_of_gone(candidate, stream, is_rotation, is_long)
             }
             Owner::Gone => Ok(Kinship::None),
         }
+    }
+
+    /// Fails if `original` has been truncated just now, which would hide its likeness to a copy.
+    pub(super) fn ensure_intact(&mut self, record: &Record, original: &File) -> io::Result<()> {
+        let is_intact = record.is_archive
+            || matches!(self.comparer.against_record(record, original, false)?, Match::Full);
+        if is_intact { Ok(()) } else { Err(changed_meanwhile()) }
     }
 
     fn copy_of_live(&mut self, file: &File, record: &Record, original: &File) -> io::Result<Kinship> {

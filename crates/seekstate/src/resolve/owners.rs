@@ -1,10 +1,13 @@
 //! Confirms which streams are still in the files that held them.
 
+use std::collections::HashMap;
 use std::io;
 
+use super::heirs::{MAX_CANDIDATES, is_past_first_line};
 use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::compare::Match;
+use crate::name::folder_of;
 use crate::record::OVERWRITTEN;
 use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
 
@@ -102,6 +105,53 @@ impl Resolver<'_> {
         }
     }
 
+    /// Looks again at the numbered rotations that a new one could have been made from. The scan may have seen
+    /// one before it was compressed and renumbered, or may have failed to read what has taken its place.
+    pub(super) fn look_for_shifted(&mut self, unowned: &[Unowned]) {
+        let mut unconfirmed: HashMap<_, Vec<StreamId>> = HashMap::new();
+        for candidate in unowned {
+            let file = &self.files[candidate.index];
+            let (name, folder, lead) = (Name::of(&file.path), folder_of(&file.path), candidate.record.lead);
+            // A family that is known to be rotating waits for the next scan anyway.
+            if !name.is_numbered() || self.rotating.contains(&(folder.as_os_str(), name.family().to_vec())) {
+                continue;
+            }
+            let streams = unconfirmed.entry((folder, name.family().to_vec(), lead)).or_insert_with(|| {
+                let mut alike: Vec<_> = (self.catalog.in_family(folder, name.family()))
+                    .filter(|(id, record)| record.lead == lead && !self.owners.contains_key(id))
+                    .filter(|(_, record)| Name::of(&record.path).is_numbered())
+                    .map(|(id, record)| (Name::of(&record.path).age(0), id))
+                    .collect();
+                alike.sort_unstable();
+                alike.into_iter().rev().take(MAX_CANDIDATES).map(|(_, id)| id).collect()
+            });
+            if let Err(error) = streams.iter().try_for_each(|stream| self.displace_if_shifted(*stream, file))
+            {
+                self.fail(candidate.index, error);
+            }
+        }
+    }
+
+    /// Fails if there is no telling whether `stream` has left its file, and `rotation` holds what was read of it.
+    fn displace_if_shifted(&mut self, stream: StreamId, rotation: &File) -> io::Result<()> {
+        let record = self.record(stream)?;
+        if !Name::of(&rotation.path).is_rotation_of(&Name::of(&record.path)) {
+            return Ok(());
+        }
+        match self.owner(stream, rotation) {
+            Ok(Owner::Alive(_)) => {}
+            Ok(Owner::Deleted(_) | Owner::Gone) => self.displace(stream),
+            Err(error) => {
+                if is_past_first_line(&record)
+                    && matches!(self.comparer.against_record(&record, rotation, true)?, Match::Full)
+                {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the file that held `record` still does, with the reason either way.
     pub(crate) fn check(&mut self, record: &Record, file: &File) -> io::Result<Result<Reason, Reason>> {
         let (was, is) = (&record.stat, &file.stat);
@@ -176,7 +226,13 @@ impl Resolver<'_> {
         if let Some(found) = self.comparer.contents.locate(stream, &record)? {
             let file = File { path: record.path.clone(), stat: found.stat, ..like.clone() };
             let has_other_salt = record.salt != file.settings.salt_for(&file.path);
-            if is_recorded_file(&record, &file) {
+            // An open file is found by its inode, which a new live log may have reused.
+            let name = Name::of(&record.path);
+            let live = self.scanned.get(&(folder_of(&record.path).as_os_str(), name.family()));
+            let is_reused = live.is_some_and(|live| {
+                live.stat.inode != 0 && live.stat.is_same_file(&file.stat) && !is_recorded_file(&record, live)
+            });
+            if is_recorded_file(&record, &file) && !is_reused {
                 if has_other_salt || self.check(&record, &file)?.is_ok() {
                     owner = if found.is_deleted { Owner::Deleted(file) } else { Owner::Alive(file) };
                 } else {

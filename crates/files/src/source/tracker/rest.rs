@@ -281,7 +281,9 @@ impl Tracker {
             });
             unknown.filter_map(|path| Some((self.pool.stat_file(&path).ok()??.inode, path))).collect()
         });
-        let stray = strays.get(&stat.inode).filter(|path| **path != **record.path());
+        // So is the live log's name, which may have been given to a new file since the scan.
+        let live = folder.join(OsStr::from_bytes(Name::of(record.path()).family()));
+        let stray = strays.get(&stat.inode).filter(|path| **path != **record.path() && **path != live);
         if stray.is_some_and(|path| self.pool.open(path, stat).is_ok()) {
             self.pool.set_need(stat, Need::Sole);
             self.detached.insert(id);
