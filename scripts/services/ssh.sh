@@ -136,6 +136,8 @@ test_a_link_that_keeps_dropping_fetches_little_twice() {
     serve
     append app.log 200000 && gzip logs/app.log
     append other.log 200000
+    # An archive that changed in the last two seconds is checked from its start after each reconnection.
+    touch -d '1 minute ago' logs/*
     echo 'stdbuf -o0 head -c 3000000' >link
     pull '*' --archives read
     has_everything
