@@ -19,7 +19,8 @@ pub struct Labels {
 }
 
 impl Labels {
-    pub(crate) fn metadata(&self, source: &Path, host: &str, sourcetype: &str) -> Metadata {
+    /// The metadata of the events of `source`. `host` and `sourcetype` are the defaults.
+    pub fn metadata(&self, source: &Path, host: &str, sourcetype: &str) -> Metadata {
         let mut segments = source.components().filter(|part| matches!(part, Component::Normal(_)));
         let segment = self.host_segment.and_then(|number| segments.nth(number.checked_sub(1)?));
         let segment = segment.map(|segment| segment.as_os_str().to_string_lossy());

@@ -29,10 +29,12 @@ mod local;
 mod source;
 mod ssh;
 mod stdin;
+mod unpack;
 pub mod volume;
 
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
 pub use labels::Labels;
-pub use source::{Archives, Files, Probe};
+pub use source::{Archives, Files, Filter, Probe};
 pub use ssh::Ssh;
 pub use stdin::Stdin;
+pub use unpack::Unpacker;

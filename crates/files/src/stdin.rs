@@ -13,9 +13,8 @@ use fishweir_event::{
 };
 use parking_lot::{Condvar, Mutex};
 
-use crate::Labels;
-use crate::inflate::{Inflater, Packing};
 use crate::local::host_name;
+use crate::{Labels, Unpacker};
 
 const READ_BYTES: usize = 256 << 10;
 /// The reading thread pauses while this much waits to be taken.
@@ -112,18 +111,10 @@ impl Pipe {
         self.has_room.notify_one();
     }
 
-    fn fill(&self, mut reader: impl Read, waker: &Waker) -> io::Result<()> {
-        let mut head = Vec::new();
-        while Packing::of(&head).is_none() && (&mut reader).take(1).read_to_end(&mut head)? > 0 {}
-        let mut inflater =
-            Packing::of(&head).filter(|packing| packing.is_archive()).map(Inflater::new).transpose()?;
-        let (mut reader, mut buffer) = (head.as_slice().chain(reader), vec![0; READ_BYTES]);
+    fn fill(&self, reader: impl Read, waker: &Waker) -> io::Result<()> {
+        let (mut reader, mut buffer) = (Unpacker::new(reader)?, vec![0; READ_BYTES]);
         loop {
-            let read = match &mut inflater {
-                Some(inflater) => inflater.read(|_, input| reader.read(input), &mut buffer),
-                None => reader.read(&mut buffer),
-            };
-            let read = match read {
+            let read = match reader.read(&mut buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 read => read?,
             };

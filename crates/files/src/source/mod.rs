@@ -23,6 +23,7 @@ use crate::Labels;
 use crate::local::Local;
 use crate::volume::Volume;
 use input::{Description, Input};
+pub use pattern::Filter;
 use pattern::Pattern;
 pub use tracker::Probe;
 use tracker::Tracker;

@@ -90,15 +90,21 @@ impl Cover {
     }
 }
 
-/// An input's includes and excludes. One without a slash matches a name, and one with a slash the end
+/// A source's includes and excludes. One without a slash matches a name, and one with a slash the end
 /// of a path, or all of it if it starts with one.
-pub(super) struct Filter {
+#[derive(Clone, Debug)]
+pub struct Filter {
     include: GlobSet,
     exclude: GlobSet,
 }
 
 impl Filter {
-    pub(super) fn new(include: &[String], exclude: &[String]) -> Result<Self, String> {
+    /// With no `include`, everything is included.
+    ///
+    /// # Errors
+    ///
+    /// A message that names the glob that is not valid.
+    pub fn new(include: &[String], exclude: &[String]) -> Result<Self, String> {
         let set = |setting: &str, globs: &[String]| {
             let mut set = GlobSetBuilder::new();
             for text in globs {
@@ -109,6 +115,12 @@ impl Filter {
             set.build().map_err(|error| format!("{setting}: {error}"))
         };
         Ok(Self { include: set("include", include)?, exclude: set("exclude", exclude)? })
+    }
+
+    /// Whether the file at the absolute `path` is included, and neither it nor a folder above it is excluded.
+    pub fn passes(&self, path: &Path) -> bool {
+        let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
+        self.admits(folder, name.as_bytes()).is_some() && !folder.ancestors().any(|it| self.excludes(it))
     }
 
     pub(super) fn excludes(&self, path: &Path) -> bool {
