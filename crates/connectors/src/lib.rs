@@ -22,6 +22,8 @@ mod fields;
 pub mod hec;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "jobs")]
+pub mod jobs;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod clickhouse;
+mod fake;
 mod hec;
 #[cfg(feature = "kafka")]
 mod kafka;

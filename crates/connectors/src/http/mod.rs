@@ -1,4 +1,16 @@
-//! The blocking HTTP client of the destinations that speak HTTP.
+//! The blocking HTTP client of every connector that speaks HTTP.
+//!
+//! A destination sends with [`Client`], since its pipeline does the retrying. A source asks a `Service`.
+#![allow(dead_code, unused_imports, reason = "each connector uses a part, and any may be built alone")]
+
+#[cfg(feature = "jobs")]
+mod paging;
+#[cfg(feature = "jobs")]
+mod request;
+#[cfg(feature = "jobs")]
+mod service;
+#[cfg(feature = "jobs")]
+mod token;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -10,9 +22,19 @@ use std::time::Duration;
 use fishweir_event::{Fault, FaultKind};
 use fishweir_net::Tls;
 use fishweir_net::rustls::RootCertStore;
-use ureq::http::{HeaderValue, Uri};
+use ureq::config::ConfigBuilder;
+use ureq::http::{HeaderMap, HeaderValue, Uri};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 use ureq::{Agent, Proxy};
+
+#[cfg(feature = "jobs")]
+pub(crate) use {
+    paging::each_page,
+    request::{Request, encode},
+    service::{Anonymous, Dialect, Judgement, Service, backoff, pause, stopped},
+    token::{Bearer, Expiring, TokenEndpoint},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
@@ -47,10 +69,26 @@ impl fmt::Display for Endpoint {
 
 pub(crate) struct Reply {
     pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
     pub(crate) body: Vec<u8>,
 }
 
 impl Reply {
+    /// The header `name`, in any letter case.
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The body as JSON. The fault never quotes it.
+    pub(crate) fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, Fault> {
+        serde_json::from_slice(&self.body).map_err(|error| {
+            let (line, column) = (error.line(), error.column());
+            let message =
+                format!("the reply is not the JSON that was expected, at line {line}, column {column}");
+            Fault::new(FaultKind::Temporary, message)
+        })
+    }
+
     /// The status and the start of the body, on one line.
     pub(crate) fn excerpt(&self) -> String {
         let text = String::from_utf8_lossy(&self.body);
@@ -82,18 +120,9 @@ impl Client {
         let authorization = authorization.map(HeaderValue::try_from).transpose();
         let mut authorization = authorization.map_err(|_| misconfigured("the credentials cannot be sent"))?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
-        let is_local =
-            endpoint.host == "localhost" || endpoint.host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            // Following one would send the events somewhere that nobody named, or turn the POST into a GET.
-            .max_redirects(0)
-            .proxy(Proxy::try_from_env().filter(|_| !is_local))
-            .user_agent(concat!("fishweir/", env!("CARGO_PKG_VERSION")))
+        let config = agent_config(endpoint)?
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(REQUEST_TIMEOUT))
-            .max_idle_age(IDLE_LIMIT)
-            .tls_config(endpoint.tls.as_ref().map(tls_config).transpose()?.unwrap_or_default());
+            .timeout_global(Some(REQUEST_TIMEOUT));
         Ok(Self { agent: config.build().into(), origin, authorization, has_worked: Arc::default() })
     }
 
@@ -115,7 +144,7 @@ impl Client {
         }
         let mut response = request.send(body).map_err(unreachable)?;
         let body = response.body_mut().with_config().limit(limit_bytes).read_to_vec().map_err(unreachable)?;
-        Ok(Reply { status: response.status().as_u16(), body })
+        Ok(Reply { status: response.status().as_u16(), headers: response.into_parts().0.headers, body })
     }
 
     /// Notes that the settings have been shown to be right.
@@ -129,6 +158,27 @@ impl Client {
         let has_worked = self.has_worked.load(Ordering::Relaxed);
         Fault::new(if has_worked { FaultKind::Temporary } else { FaultKind::Fatal }, message)
     }
+}
+
+/// Whether `host` is this machine, or the service that tells a cloud machine about itself. No proxy can stand
+/// in for either.
+fn is_local(host: &str) -> bool {
+    match host.parse() {
+        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
+        Ok(IpAddr::V6(address)) => address.is_loopback() || address.segments()[..2] == [0xfd00, 0xec2],
+        Err(_) => ["localhost", "metadata.google.internal"].contains(&host),
+    }
+}
+
+fn agent_config(endpoint: &Endpoint) -> Result<ConfigBuilder<AgentScope>, Fault> {
+    Ok(Agent::config_builder()
+        .http_status_as_error(false)
+        // Following one would send events or credentials somewhere that nobody named, or turn a POST into a GET.
+        .max_redirects(0)
+        .proxy(Proxy::try_from_env().filter(|_| !is_local(&endpoint.host)))
+        .user_agent(concat!("fishweir/", env!("CARGO_PKG_VERSION")))
+        .max_idle_age(IDLE_LIMIT)
+        .tls_config(endpoint.tls.as_ref().map(tls_config).transpose()?.unwrap_or_default()))
 }
 
 /// `?` would take a broken pipe for a reader that has gone for good.

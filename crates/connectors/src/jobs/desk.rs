@@ -1,0 +1,130 @@
+//! What a job's threads and the pipeline share: parcels on their way in, and the cursors as they will leave them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::task::Waker;
+
+use fishweir_event::source::{Start, StopSignal};
+use fishweir_event::{Batch, Changes, Checkpoint, Fault, StreamId};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::http::stopped;
+
+/// A worker waits while the parcels that the pipeline has not taken hold this much.
+const READY_LIMIT_BYTES: usize = 4 << 20;
+/// The least that a parcel counts for, which bounds their number.
+const PARCEL_BYTES: usize = 16 << 10;
+const SPARE_LIMIT: usize = 4;
+
+/// Events and the changes that commit with them.
+#[derive(Default)]
+pub(super) struct Parcel {
+    pub(super) batch: Batch,
+    pub(super) changes: Changes,
+}
+
+impl Parcel {
+    fn size_bytes(&self) -> usize {
+        self.batch.buffer().len().max(PARCEL_BYTES)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Papers {
+    ready: VecDeque<Parcel>,
+    ready_bytes: usize,
+    spare: Vec<Batch>,
+    pub(super) cursors: BTreeMap<String, Vec<u8>>,
+    pub(super) checkpoints: BTreeMap<StreamId, Checkpoint>,
+    /// How the run ended.
+    end: Option<Result<(), Fault>>,
+}
+
+pub(super) struct Desk {
+    papers: Mutex<Papers>,
+    has_room: Condvar,
+    waker: Waker,
+    pub(super) stop: StopSignal,
+}
+
+impl Desk {
+    pub(super) fn new(start: Start) -> Self {
+        let papers = Papers {
+            cursors: start.cursors.into_iter().collect(),
+            checkpoints: start.checkpoints.into_iter().map(|it| (it.stream, it)).collect(),
+            ..Papers::default()
+        };
+        Self {
+            papers: papers.into(),
+            has_room: Condvar::new(),
+            waker: start.waker,
+            stop: StopSignal::default(),
+        }
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Papers> {
+        self.papers.lock()
+    }
+
+    /// Waits for room, queues `parcel`, and gives an empty batch for the next.
+    pub(super) fn offer(&self, parcel: Parcel) -> Result<Batch, Fault> {
+        let mut papers = self.lock();
+        self.has_room
+            .wait_while(&mut papers, |it| it.ready_bytes >= READY_LIMIT_BYTES && !self.stop.is_raised());
+        if self.stop.is_raised() {
+            return Err(stopped());
+        }
+        for checkpoint in &parcel.changes.checkpoints {
+            let range = checkpoint.range.end..checkpoint.range.end;
+            papers.checkpoints.insert(checkpoint.stream, Checkpoint { range, ..checkpoint.clone() });
+        }
+        parcel.changes.forgotten.iter().for_each(|stream| _ = papers.checkpoints.remove(stream));
+        for (key, value) in &parcel.changes.cursors {
+            match value {
+                Some(value) => papers.cursors.insert(key.clone(), value.clone()),
+                None => papers.cursors.remove(key),
+            };
+        }
+        papers.ready_bytes += parcel.size_bytes();
+        papers.ready.push_back(parcel);
+        let spare = papers.spare.pop().unwrap_or_default();
+        drop(papers);
+        self.waker.wake_by_ref();
+        Ok(spare)
+    }
+
+    /// Swaps the next parcel, if there is one, for an empty batch and changes.
+    pub(super) fn take(&self, batch: &mut Batch, changes: &mut Changes) {
+        let mut papers = self.lock();
+        let Some(mut parcel) = papers.ready.pop_front() else { return };
+        papers.ready_bytes -= parcel.size_bytes();
+        parcel.batch.set_received(batch.received());
+        *changes = parcel.changes;
+        let spare = std::mem::replace(batch, parcel.batch);
+        if papers.spare.len() < SPARE_LIMIT {
+            papers.spare.push(spare);
+        }
+        self.has_room.notify_all();
+    }
+
+    pub(super) fn has_parcels(&self) -> bool {
+        !self.lock().ready.is_empty()
+    }
+
+    pub(super) fn end_run(&self, end: Result<(), Fault>) {
+        self.lock().end = Some(end);
+        self.waker.wake_by_ref();
+    }
+
+    /// How the run ended, once it has and all its parcels are taken.
+    pub(super) fn take_end(&self) -> Option<Result<(), Fault>> {
+        let papers = &mut *self.lock();
+        papers.end.take_if(|_| papers.ready.is_empty())
+    }
+
+    /// Takes no more parcels, and ends every wait.
+    pub(super) fn close(&self) {
+        let _papers = self.lock();
+        self.stop.raise();
+        self.has_room.notify_all();
+    }
+}

@@ -1,0 +1,42 @@
+//! Sources that fetch on a schedule.
+//!
+//! A [`Job`] says what one run does. [`Scheduled`] makes a source of it, and sees to the schedule, the
+//! workers, the limits and the history.
+//!
+//! ```
+//! use fishweir_connectors::jobs::{Job, Run, Scheduled};
+//! use fishweir_event::{Fault, Metadata};
+//!
+//! struct Greetings;
+//!
+//! impl Job for Greetings {
+//!     fn run(&self, run: &Run) -> Result<(), Fault> {
+//!         let new = ["north", "south"].into_iter().filter(|region| run.cursor(region).is_none());
+//!         run.each(new, |region, out| {
+//!             out.begin(Metadata::new(region, "greetings", "demo"));
+//!             out.push(0, run.started(), b"hello");
+//!             out.set_cursor(region, b"greeted".to_vec());
+//!             Ok(())
+//!         })
+//!     }
+//! }
+//!
+//! # let state = tempfile::tempdir()?;
+//! # use fishweir_engine::Pipeline;
+//! let ingest = || Pipeline::builder(state.path()).source(Scheduled::new("greetings", Greetings)).run_to_end();
+//! assert_eq!((ingest()?.events, ingest()?.events), (2, 0));
+//! # Ok::<(), fishweir_engine::Error>(())
+//! ```
+
+mod desk;
+mod metric;
+mod output;
+mod run;
+mod source;
+mod windows;
+
+pub use metric::{Metric, MetricKind};
+pub use output::Output;
+pub use run::{Job, Run};
+pub use source::Scheduled;
+pub use windows::{Window, Windows};

@@ -1,0 +1,228 @@
+//! Where a task puts its records, and the cursors that commit with them.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use fishweir_event::source::Allowance;
+use fishweir_event::{
+    Batch, Changes, Fault, FaultKind, FieldEntry, FieldParser, Metadata, Notice, NoticeKind, ParserState,
+    Receipt, Rules, StreamId, Timestamp, Verdict,
+};
+use serde_json::Value;
+
+use super::desk::Parcel;
+use super::{Metric, Run};
+use crate::http::stopped;
+
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// A batch addresses its buffer with 32 bits.
+const STEP_LIMIT_BYTES: usize = 1 << 30;
+
+/// Gathers one task's records and cursors.
+///
+/// All that lies between two calls of [`checkpoint`](Self::checkpoint) is committed as one, or not at all, and
+/// is held in memory until then. So a task calls it whenever its cursors account for its records, as after
+/// each page.
+pub struct Output<'a> {
+    run: &'a Run,
+    parcel: Parcel,
+    /// The events of the parcel that are before the last checkpoint.
+    sealed: usize,
+    /// The changes since then.
+    open: Changes,
+    /// The first event that the rules and the parser have yet to see.
+    unrefined: Option<usize>,
+    rules: Rules,
+    parser: Option<FieldParser>,
+    stream: StreamId,
+    labels: Arc<Metadata>,
+    scratch: Vec<u8>,
+}
+
+/// The rules and the parser of a source.
+pub(super) fn refinement(decoding: &fishweir_event::Decoding) -> Result<(Rules, Option<FieldParser>), Fault> {
+    let rules =
+        Rules::new(&decoding.drop, &decoding.redact).map_err(|it| Fault::new(FaultKind::Config, it))?;
+    let parser = decoding.parser.as_ref().map(FieldParser::new).transpose();
+    Ok((rules, parser.map_err(|it| Fault::new(FaultKind::Config, it))?))
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn new(run: &'a Run) -> Result<Self, Fault> {
+        let (rules, parser) = refinement(run.decoding())?;
+        let (parcel, sealed, open, unrefined, stream, labels, scratch) = Default::default();
+        Ok(Self { run, parcel, sealed, open, unrefined, rules, parser, stream, labels, scratch })
+    }
+
+    pub(super) fn task(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.begin(Metadata::new("", self.run.name(), self.run.name()));
+        let result = work(self).and_then(|()| self.seal());
+        if result.is_err() {
+            let mut kept = 0..self.sealed;
+            self.parcel.batch.retain(|_| kept.next().is_some());
+            (self.open, self.unrefined) = Default::default();
+        }
+        let handed = self.hand_over();
+        result.and(handed)
+    }
+
+    /// The run that the task is part of.
+    pub fn run(&self) -> &'a Run {
+        self.run
+    }
+
+    /// Labels the records that follow. Their ids come from the job's name, this host and source, and their
+    /// positions. Until it is called there is no host, and the job's name is the source and the sourcetype.
+    pub fn begin(&mut self, labels: Metadata) {
+        let job = StreamId::from_name(self.run.name());
+        self.stream = job.derive(labels.host.as_bytes()).derive(labels.source.as_bytes());
+        self.labels = self.run.labels(labels);
+    }
+
+    /// Adds one record, which the source's rules and parser then see. `position` tells it from the others of
+    /// its host and source, and is the same if it is fetched again: a sequence number, or a hash of its id.
+    pub fn push(&mut self, position: u64, time: Timestamp, text: &[u8]) {
+        self.push_to(self.stream, position, time, text);
+    }
+
+    fn push_to(&mut self, stream: StreamId, position: u64, time: Timestamp, text: &[u8]) {
+        let batch = &mut self.parcel.batch;
+        self.unrefined.get_or_insert(batch.len());
+        self.open.read_bytes += text.len() as u64;
+        batch.begin_run(stream, self.labels.clone());
+        batch.push(position, time, text);
+    }
+
+    /// Gives the last record a field. The source's redactions apply to it.
+    pub fn push_field(&mut self, name: &str, value: &str) {
+        let (batch, value) = (&mut self.parcel.batch, value.as_bytes());
+        let (name, value) =
+            (batch.append(name.as_bytes()), batch.append(self.rules.redacted(value).unwrap_or(value)));
+        batch.push_field(FieldEntry { name, value, is_json: false });
+    }
+
+    /// Adds one point of `metric` as a record. A number that is not finite is written as `null`.
+    pub fn push_metric(&mut self, metric: &Metric, time: Timestamp, value: impl Into<Value>) {
+        let mut text = std::mem::take(&mut self.scratch);
+        metric.write(time, &value.into(), &mut text);
+        self.push_to(self.stream.derive(&metric.id()), time.as_nanos().cast_unsigned(), time, &text);
+        self.scratch = text;
+    }
+
+    /// Sets a cursor, which [`Run::cursor`] gives back once it is committed. Begin the value with a version.
+    pub fn set_cursor(&mut self, key: impl Into<String>, value: Vec<u8>) {
+        self.open.cursors.push((key.into(), Some(value)));
+    }
+
+    /// Removes a cursor.
+    pub fn remove_cursor(&mut self, key: impl Into<String>) {
+        self.open.cursors.push((key.into(), None));
+    }
+
+    /// Reports that something of `subject` went out of reach unread. It goes into the run's history.
+    pub fn gap(&mut self, subject: impl Display, message: impl Display) {
+        self.notice(NoticeKind::Lost, subject, message);
+    }
+
+    /// Tells the operator about `subject`. [`NoticeKind::Failed`] makes the run a failure, and lets it go on.
+    pub fn notice(&mut self, kind: NoticeKind, subject: impl Display, message: impl Display) {
+        self.open.notices.push(Notice::new(kind, format_args!("{}: {subject}", self.run.name()), message));
+    }
+
+    /// The batch and the changes since the last checkpoint, for a job that fills them with a
+    /// [`Decoder`](fishweir_event::Decoder). Such a job begins its own runs with [`Run::labels`], applies
+    /// [`Run::decoding`], and counts the bytes that it reads. It must leave the events that are there alone.
+    pub fn raw(&mut self) -> (&mut Batch, &mut Changes) {
+        self.refine();
+        (&mut self.parcel.batch, &mut self.open)
+    }
+
+    /// Says that the cursors now account for every record. They go to the pipeline once there is a batch of
+    /// them, and it waits while the pipeline has no room.
+    ///
+    /// # Errors
+    ///
+    /// [`FaultKind::Closed`], if the pipeline is stopping.
+    pub fn checkpoint(&mut self) -> Result<(), Fault> {
+        self.seal()?;
+        let Parcel { batch, changes } = &self.parcel;
+        let items = batch.len() + changes.cursors.len() + changes.checkpoints.len() + changes.notices.len();
+        let is_full = items >= Allowance::FULL.events || batch.buffer().len() >= Allowance::FULL.bytes / 2;
+        if is_full || self.run.stop().is_raised() { self.hand_over() } else { Ok(()) }
+    }
+
+    /// Like [`checkpoint`](Self::checkpoint), but hands everything to the pipeline now.
+    ///
+    /// # Errors
+    ///
+    /// As for `checkpoint`.
+    pub fn commit(&mut self) -> Result<(), Fault> {
+        self.seal()?;
+        self.hand_over()
+    }
+
+    /// Like [`commit`](Self::commit), and waits until that and every earlier commit of the job is on disk. Call
+    /// it before telling a service to forget the records.
+    ///
+    /// # Errors
+    ///
+    /// [`FaultKind::Closed`], if the pipeline stops first.
+    pub fn sync(&mut self) -> Result<(), Fault> {
+        let (sender, verdicts) = mpsc::channel();
+        self.open.receipts.push(Receipt::new(move |verdict| _ = sender.send(verdict)));
+        self.commit()?;
+        loop {
+            match verdicts.recv_timeout(STOP_CHECK_INTERVAL) {
+                Ok(Verdict::Committed) => return Ok(()),
+                Err(RecvTimeoutError::Timeout) if !self.run.stop().is_raised() => {}
+                _ => return Err(stopped()),
+            }
+        }
+    }
+
+    fn refine(&mut self) {
+        let Some(first) = self.unrefined.take() else { return };
+        self.open.filtered += self.rules.apply(&mut self.parcel.batch, first);
+        if let Some(parser) = &mut self.parser {
+            self.open.unparsed +=
+                parser.parse(&mut ParserState::default(), &mut self.parcel.batch, first).unparsed;
+        }
+    }
+
+    fn seal(&mut self) -> Result<(), Fault> {
+        if self.parcel.batch.buffer().len() > STEP_LIMIT_BYTES {
+            return Err(Fault::new(
+                FaultKind::Temporary,
+                "a task made over 1 GiB of records with no checkpoint",
+            ));
+        }
+        self.refine();
+        self.sealed = self.parcel.batch.len();
+        let (all, mut new) = (&mut self.parcel.changes, std::mem::take(&mut self.open));
+        all.checkpoints.append(&mut new.checkpoints);
+        all.forgotten.append(&mut new.forgotten);
+        all.cursors.append(&mut new.cursors);
+        all.notices.append(&mut new.notices);
+        all.receipts.append(&mut new.receipts);
+        all.node = new.node.or(all.node.take());
+        all.awaits_delivery |= new.awaits_delivery;
+        all.read_bytes += new.read_bytes;
+        all.filtered += new.filtered;
+        all.dropped += new.dropped;
+        all.unparsed += new.unparsed;
+        all.lost_bytes += new.lost_bytes;
+        Ok(())
+    }
+
+    fn hand_over(&mut self) -> Result<(), Fault> {
+        if self.parcel.batch.is_empty() && self.parcel.changes.is_empty() {
+            self.parcel.batch.clear();
+            return if self.run.stop().is_raised() { Err(stopped()) } else { Ok(()) };
+        }
+        self.sealed = 0;
+        self.parcel.batch = self.run.desk.offer(std::mem::take(&mut self.parcel))?;
+        Ok(())
+    }
+}

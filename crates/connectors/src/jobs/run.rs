@@ -1,0 +1,185 @@
+//! A job, and one run of it.
+
+use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use fishweir_event::source::StopSignal;
+use fishweir_event::{Checkpoint, Decoding, Fault, FaultKind, Metadata, StreamId, Timestamp};
+use parking_lot::Mutex;
+
+use super::Output;
+use super::desk::Desk;
+use crate::http::stopped;
+
+/// Fetches what is new, once each time that it is run. Two runs of one job never overlap.
+pub trait Job: Send + Sync + 'static {
+    /// Does one run, on a thread of its own, and may block. It plans its tasks from [`Run::cursor`] and gives
+    /// them to [`Run::each`].
+    ///
+    /// # Errors
+    ///
+    /// Any fault, or a panic, makes the run a failure. What it has committed stays, and the job runs again at
+    /// its next firing. The message is stored and shown, so it must hold no secret.
+    fn run(&self, run: &Run) -> Result<(), Fault>;
+
+    /// A word for what it reads, such as `aws_s3`, for people to see. By default it is `custom`.
+    fn kind(&self) -> &str {
+        "custom"
+    }
+}
+
+/// What stays the same from run to run.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) name: String,
+    pub(super) workers: usize,
+    pub(super) labels: Metadata,
+    pub(super) decoding: Decoding,
+}
+
+/// One run of a [`Job`]: its cursors, its workers and its stop signal.
+pub struct Run {
+    pub(super) settings: Settings,
+    pub(super) desk: Arc<Desk>,
+    pub(super) started: Timestamp,
+    pub(super) previous: Timestamp,
+}
+
+/// Turns a panic into a fault.
+pub(super) fn guarded(work: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Fault::new(FaultKind::Fatal, "the job panicked")))
+}
+
+impl Run {
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// When the run began.
+    pub fn started(&self) -> Timestamp {
+        self.started
+    }
+
+    /// When the last run that succeeded began or, if none has, the first. Whatever is new to this run has
+    /// appeared since then.
+    pub fn previous(&self) -> Timestamp {
+        self.previous
+    }
+
+    /// Raised when the pipeline stops or drops the source. The run should then return soon: nothing more that it
+    /// commits is taken.
+    pub fn stop(&self) -> &StopSignal {
+        &self.desk.stop
+    }
+
+    /// The value of the cursor `key`, as the last commit of this run or an earlier one left it.
+    pub fn cursor(&self, key: &str) -> Option<Vec<u8>> {
+        self.desk.lock().cursors.get(key).cloned()
+    }
+
+    /// Each cursor whose key begins with `prefix`, in the order of their keys.
+    pub fn cursors(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
+        let papers = self.desk.lock();
+        let later = papers.cursors.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        later
+            .take_while(|(key, _)| key.starts_with(prefix))
+            .map(|(key, it)| (key.clone(), it.clone()))
+            .collect()
+    }
+
+    /// The last checkpoint of `stream` that was committed through [`Output::raw`], with an empty range.
+    pub fn checkpoint(&self, stream: StreamId) -> Option<Checkpoint> {
+        self.desk.lock().checkpoints.get(&stream).cloned()
+    }
+
+    /// Each stream that has a [`checkpoint`](Self::checkpoint).
+    pub fn streams(&self) -> Vec<StreamId> {
+        self.desk.lock().checkpoints.keys().copied().collect()
+    }
+
+    /// The source's settings for decoding, for a job that uses [`Output::raw`].
+    pub fn decoding(&self) -> &Decoding {
+        &self.settings.decoding
+    }
+
+    /// `own`, with the labels and fields that the source was given in place of the job's.
+    pub fn labels(&self, mut own: Metadata) -> Arc<Metadata> {
+        let Metadata { host, source, sourcetype, index, fields } = &self.settings.labels;
+        let places = [&mut own.host, &mut own.source, &mut own.sourcetype, &mut own.index];
+        for (place, given) in places.into_iter().zip([host, source, sourcetype, index]) {
+            if !given.is_empty() {
+                place.clone_from(given);
+            }
+        }
+        own.fields.retain(|(name, _)| fields.iter().all(|(given, _)| given != name));
+        own.fields.extend(fields.iter().cloned());
+        Arc::new(own)
+    }
+
+    /// Does one task on this thread. If `work` succeeds, all that it has output is committed. If not, what it
+    /// has output since its last [`Output::checkpoint`] is discarded.
+    ///
+    /// # Errors
+    ///
+    /// That of `work`, or [`FaultKind::Closed`] if the pipeline is stopping.
+    pub fn task(&self, work: impl FnOnce(&mut Output<'_>) -> Result<(), Fault>) -> Result<(), Fault> {
+        Output::new(self)?.task(work)
+    }
+
+    /// Does a [`task`](Self::task) for each of `tasks`, on as many threads as the source has workers. Tasks are
+    /// drawn one at a time, as workers come free.
+    ///
+    /// # Errors
+    ///
+    /// If any task fails. After a temporary fault the other tasks are still done, and the error is the first,
+    /// with a count. After any other, as for wrong credentials, no more are begun, and the error is that one.
+    pub fn each<T>(
+        &self,
+        tasks: impl IntoIterator<Item = T, IntoIter: Send>,
+        work: impl Fn(T, &mut Output<'_>) -> Result<(), Fault> + Sync,
+    ) -> Result<(), Fault> {
+        let tasks = tasks.into_iter();
+        let workers = self.settings.workers.min(tasks.size_hint().1.unwrap_or(usize::MAX));
+        let (tasks, is_over) = (Mutex::new(tasks.fuse()), AtomicBool::new(false));
+        let failures = Mutex::new((None, 0));
+        let fail = |fault: Fault| {
+            let (first, count) = &mut *failures.lock();
+            let is_last = fault.kind() != FaultKind::Temporary && !is_over.swap(true, Ordering::Relaxed);
+            if is_last || first.is_none() {
+                *first = Some(fault);
+            }
+            *count += 1;
+        };
+        let serve = || {
+            let mut out = Output::new(self)?;
+            while !is_over.load(Ordering::Relaxed) {
+                let Some(task) = tasks.lock().next() else { break };
+                if self.stop().is_raised() {
+                    return Err(stopped());
+                }
+                out.task(|out| work(task, out)).unwrap_or_else(fail);
+            }
+            Ok(())
+        };
+        let worker = || guarded(serve).unwrap_or_else(fail);
+        thread::scope(|scope| {
+            for _ in 1..workers {
+                // With fewer threads it only takes longer.
+                let _ = thread::Builder::new().name("job worker".into()).spawn_scoped(scope, worker);
+            }
+            worker();
+        });
+        match failures.into_inner() {
+            (None, _) => Ok(()),
+            (Some(first), count @ 2..) if first.kind() == FaultKind::Temporary => {
+                Err(first.at(format_args!("{count} tasks failed; the first")))
+            }
+            (Some(first), _) => Err(first),
+        }
+    }
+}
