@@ -23,6 +23,7 @@ mod output;
 mod rules;
 pub mod sink;
 pub mod source;
+mod spellings;
 mod text;
 mod time;
 

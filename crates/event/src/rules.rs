@@ -1,7 +1,11 @@
+use std::cmp::Reverse;
+use std::ops::Range;
+
 use regex::Regex;
 use regex_automata::util::interpolate;
 use serde::{Deserialize, Serialize};
 
+use crate::spellings::{Spelling, Spellings, has_escapes};
 use crate::text::Texts;
 use crate::{Batch, Entry, FieldEntry, Span};
 
@@ -43,7 +47,8 @@ pub struct RuleError {
 /// Drops and redacts events by regular expression.
 ///
 /// Patterns see an event as [`Event::text`](crate::Event::text) gives it, so `\S+` does not stop at a byte
-/// that is not UTF-8.
+/// that is not UTF-8. Redactions also see it with its escapes resolved, as a parser would, and replace the
+/// text that spells a match: `tok_\w+` finds `tok\u005f81f2`.
 ///
 /// ```
 /// use fishweir_event::{Batch, Redaction, Rules, Timestamp};
@@ -65,6 +70,18 @@ pub struct Rules {
     /// An event before and after one redaction.
     before: String,
     after: String,
+    spellings: Spellings,
+    matches: Vec<Match>,
+}
+
+/// A match in an event, or in another spelling of it.
+#[derive(Clone, Debug)]
+struct Match {
+    /// Its place in the event.
+    range: Range<usize>,
+    spelling: Option<usize>,
+    /// Where it starts in the text in which it was found.
+    found_at: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +148,8 @@ impl Rules {
     /// What the redactions make of `text`, if any of them matches.
     pub fn redacted(&mut self, text: &[u8]) -> Option<&[u8]> {
         self.redact.iter_mut().for_each(|(pattern, _)| pattern.possible = true);
-        (!self.redact.is_empty() && self.redact(&crate::text::lossy(text))).then_some(self.before.as_bytes())
+        (!self.redact.is_empty() && self.redact(&crate::text::lossy(text), true))
+            .then_some(self.before.as_bytes())
     }
 
     /// Also tells `dropped` of each dropped event, and of the index that the next kept one gets.
@@ -153,7 +171,10 @@ impl Rules {
         for start in (first_entry..len).step_by(BLOCK_EVENTS) {
             let block = start..len.min(start + BLOCK_EVENTS);
             let texts = Texts::new(&buffer[..*used], &entries[block.clone()]);
-            let possible = self.narrow(&texts, &entries[block.clone()]);
+            let is_whole = entries[block.clone()].iter().all(|entry| texts.validated(entry.span).is_some());
+            let whole = is_whole.then(|| texts.all_validated());
+            let may_have_escapes = !self.redact.is_empty() && whole.is_none_or(has_escapes);
+            let possible = self.narrow(whole) || may_have_escapes;
             for at in block {
                 while let Some(run) = later_runs.next_if(|run| run.first == at) {
                     run.first = kept;
@@ -165,7 +186,7 @@ impl Rules {
                         dropped(kept, entry.span);
                         continue;
                     }
-                    if self.redact(&text) {
+                    if self.redact(&text, may_have_escapes) {
                         forget_fields_in_text(&mut entry, fields);
                         let start = *used + self.redacted.len();
                         entry.span = Span::new(start..start + self.before.len());
@@ -184,9 +205,7 @@ impl Rules {
     }
 
     /// Rules out the patterns that match nowhere in a block of events. Returns whether any is left.
-    fn narrow(&mut self, texts: &Texts<'_>, block: &[Entry]) -> bool {
-        let whole =
-            block.iter().all(|entry| texts.validated(entry.span).is_some()).then(|| texts.all_validated());
+    fn narrow(&mut self, whole: Option<&str>) -> bool {
         let mut any = false;
         for pattern in self.drop.iter_mut().chain(self.redact.iter_mut().map(|(pattern, _)| pattern)) {
             pattern.possible =
@@ -197,14 +216,28 @@ impl Rules {
     }
 
     /// Returns whether any redaction matched. The result is then in `self.before`.
-    fn redact(&mut self, text: &str) -> bool {
-        let mut changed = false;
-        for (pattern, replacement) in &mut self.redact {
+    fn redact(&mut self, text: &str, may_have_escapes: bool) -> bool {
+        let Self { redact, before, after, spellings, matches, .. } = self;
+        let mut others = if may_have_escapes { spellings.of(text) } else { &[] };
+        let (mut changed, mut is_stale) = (false, false);
+        for (pattern, replacement) in redact {
             // One rule's replacement can make a match for the next.
-            let text = if changed { &self.before } else { text };
-            if (changed || pattern.possible) && replacement.replace(&pattern.regex, text, &mut self.after) {
-                std::mem::swap(&mut self.before, &mut self.after);
-                changed = true;
+            let text = if changed { &*before } else { text };
+            if std::mem::take(&mut is_stale) && may_have_escapes {
+                others = spellings.of(text);
+            }
+            matches.clear();
+            if changed || pattern.possible {
+                pattern.find(text, None, |range| range, matches);
+            }
+            for (index, other) in others.iter().enumerate() {
+                pattern.find(&other.text, Some(index), |range| other.original(range), matches);
+            }
+            if !matches.is_empty() {
+                matches.sort_unstable_by_key(|it| (it.range.start, Reverse(it.range.end), it.spelling));
+                replacement.replace(&pattern.regex, text, others, matches, after);
+                std::mem::swap(before, after);
+                (changed, is_stale) = (true, true);
             }
         }
         changed
@@ -241,6 +274,18 @@ impl Pattern {
         let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
         Ok(Self { regex, context_free: syntax.properties().look_set().is_empty(), possible: true })
     }
+
+    /// Adds the matches that are not empty. `place` turns a range of `text` into one of the event.
+    fn find(
+        &self,
+        text: &str,
+        spelling: Option<usize>,
+        place: impl Fn(Range<usize>) -> Range<usize>,
+        matches: &mut Vec<Match>,
+    ) {
+        let found = self.regex.find_iter(text).filter(|found| !found.is_empty());
+        matches.extend(found.map(|it| Match { range: place(it.range()), spelling, found_at: it.start() }));
+    }
 }
 
 impl Replacement {
@@ -271,26 +316,34 @@ impl Replacement {
         }
     }
 
-    /// Makes `out` the text with its matches replaced. Returns false if there are none but empty ones.
-    fn replace(&mut self, regex: &Regex, text: &str, out: &mut String) -> bool {
+    /// Makes `out` the text with `matches`, which are in order, replaced. Those that overlap count as one.
+    fn replace(
+        &mut self,
+        regex: &Regex,
+        text: &str,
+        others: &[Spelling],
+        matches: &[Match],
+        out: &mut String,
+    ) {
         out.clear();
         let mut copied = 0;
-        for found in regex.find_iter(text).filter(|found| !found.is_empty()) {
-            out.push_str(&text[copied..found.start()]);
-            copied = found.end();
+        for Match { range, spelling, found_at } in matches {
+            let unmatched = text.get(copied..range.start);
+            copied = copied.max(range.end);
+            let Some(unmatched) = unmatched else { continue };
+            out.push_str(unmatched);
             let Some(groups) = &mut self.groups else {
                 out.push_str(&self.text);
                 continue;
             };
-            regex.captures_read_at(groups, text, found.start());
-            let group =
-                |index, out: &mut String| out.extend(groups.get(index).map(|(from, to)| &text[from..to]));
+            let other = spelling.map(|index| &others[index]);
+            regex.captures_read_at(groups, other.map_or(text, |other| &other.text), *found_at);
+            // A group is copied as the event spells it, so that a quoted string stays one.
+            let spelt = |(from, to)| text.get(other.map_or(from..to, |other| other.original(from..to)));
+            let group = |index, out: &mut String| out.extend(groups.get(index).and_then(spelt));
             interpolate::string(&self.text, group, |name| group_index(regex, name), out);
         }
-        if copied > 0 {
-            out.push_str(&text[copied..]);
-        }
-        copied > 0
+        out.push_str(&text[copied..]);
     }
 }
 

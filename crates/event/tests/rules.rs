@@ -45,6 +45,39 @@ fn a_secret_is_redacted_whole_whatever_its_encoding() {
 }
 
 #[test]
+fn no_escape_carries_a_secret_into_a_field() {
+    let columns = Parser::Columns(vec!["user".into(), "key".into()]);
+    let access = r#"::1 - - [30/Dec/2026:10:15:02 +0000] "GET / HTTP/1.1" 200 5 "-" "s\xc3\xa9same/1""#;
+    for (parser, line, name, value) in [
+        (Parser::Json, r#"{"key":"\u0041KIA/77 ok"}"#, "key", "[REDACTED] ok"),
+        (Parser::Json, r#"{"key":"AKIA\/77"}"#, "key", "[REDACTED]"),
+        (Parser::Json, r#"{"key":"AKIA/7\u00377"}"#, "key", "[REDACTED]"),
+        (Parser::Json, r#"{"key":"a\nAKIA/77\n"}"#, "key", "a\n[REDACTED]\n"),
+        (Parser::Json, r#"{"key":["AKIA\/77"]}"#, "key", r#"["[REDACTED]"]"#),
+        (Parser::Json, r#"{"log":"{\"k\":\"AKIA\\/77\"}\n"}"#, "log", "{\"k\":\"[REDACTED]\"}\n"),
+        (Parser::Json, r#"{"log":"pin=\"1234\" ok"}"#, "log", r#"pin="*" ok"#),
+        (Parser::Logfmt, r#"msg="pin=\"1234\" and \x41KIA/77""#, "msg", r#"pin="*" and [REDACTED]"#),
+        (Parser::Combined, access, "user_agent", "[REDACTED]/1"),
+        (columns, r#"bob "pin=""1234"" ok""#, "key", r#"pin="*" ok"#),
+    ] {
+        let rules = [Redaction::new(r"\bAKIA/\d+|sésame"), rule(r#"(pin=")\d+(")"#, "$1*$2")];
+        let mut batch = one_event(line.as_bytes());
+        let mut parser = FieldParser::new(&parser).unwrap().with_rules(Rules::new(&[], &rules).unwrap());
+        assert_eq!(parser.parse(&mut ParserState::default(), &mut batch, 0).unparsed, 0, "{line}");
+        let event = batch.events().next().unwrap();
+        assert_eq!(event.field(name).unwrap().text(), value, "{line}");
+        let mut alone = Rules::new(&[], &rules).unwrap();
+        assert_eq!(alone.redacted(line.as_bytes()), Some(event.bytes()));
+    }
+}
+
+#[test]
+fn text_around_an_escaped_secret_keeps_its_spelling() {
+    let line = br#"C:\new\q "" \xff\u00e9 hunter\u0032 \"#;
+    assert_eq!(redacted(&[rule("hunter2", "<$0>")], line), r#"C:\new\q "" \xff\u00e9 <hunter\u0032> \"#);
+}
+
+#[test]
 fn an_empty_match_redacts_nothing() {
     assert_eq!(redacted(&[rule(r"\d*", "#")], b"a12b"), "a#b");
 }
@@ -92,6 +125,17 @@ fn a_closure_keeps_drops_and_replaces_and_no_field_holds_the_old_text() {
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_secret_is_redacted_however_it_is_spelt(
+        escaped in prop::collection::vec(any::<bool>(), 8),
+        around in prop::collection::vec(prop::sample::select(&[r"\\", "\\\"", r"\n", "é", r"\ud83d", " "][..]), 0..6),
+    ) {
+        let spell = |(letter, &is_escaped): (char, _)| if is_escaped { format!("\\u{:04x}", letter as u32) } else { letter.into() };
+        let (secret, around) = ("key=sé77".chars().zip(&escaped).map(spell).collect::<String>(), around.concat());
+        let line = format!(r#"{{"m":"{around}{secret}.{around}"}}"#);
+        prop_assert_eq!(redacted(&[rule(r"key=\w+", "*")], line.as_bytes()), format!(r#"{{"m":"{around}*.{around}"}}"#));
+    }
 
     #[test]
     fn rules_act_on_each_event_as_if_it_were_alone(

@@ -90,7 +90,7 @@ fn value<'a>(name: Span, text: &'a [u8], separator: u8, found: &mut Found<'_>) -
 }
 
 /// Splits what follows an opening quote at the first quote that is not doubled.
-fn split_quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut end = 0;
     loop {
         end += memchr(b'"', &text[end..])?;

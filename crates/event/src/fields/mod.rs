@@ -1,6 +1,6 @@
 //! Parsing events into fields.
 
-mod columns;
+pub(crate) mod columns;
 mod combined;
 mod found;
 mod groups;

@@ -52,7 +52,7 @@ pub(crate) fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Appends the meaning of the escape after a backslash, and returns what follows it.
-fn escape<'a>(text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
+pub(crate) fn escape<'a>(text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
     let (&letter, rest) = text.split_first()?;
     let (byte, rest) = match letter {
         b'"' | b'\\' | b'/' => (letter, rest),

@@ -1,0 +1,151 @@
+//! What an event's text says once a parser has resolved its escapes.
+
+use std::ops::Range;
+
+use memchr::{memchr, memmem};
+
+use crate::fields::{columns, quoted};
+
+/// JSON in a Docker record in a JSON envelope is escaped this many times over.
+const DEPTH: usize = 3;
+
+/// Whether a parser could read `text`, or a part of it, as something else.
+#[inline]
+pub(crate) fn has_escapes(text: &str) -> bool {
+    memchr(b'\\', text.as_bytes()).is_some() || has_doubled_quote(text)
+}
+
+fn has_doubled_quote(text: &str) -> bool {
+    static PAIR: std::sync::LazyLock<memmem::Finder<'static>> =
+        std::sync::LazyLock::new(|| memmem::Finder::new("\"\""));
+    PAIR.find(text.as_bytes()).is_some()
+}
+
+/// The other readings of one text. The memory is kept for the next.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Spellings {
+    all: [Spelling; DEPTH + 1],
+    len: usize,
+    scratch: Resolved,
+}
+
+/// A text with some of its escapes resolved.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Spelling {
+    pub(crate) text: String,
+    /// Where in the original each byte came from, and then the original's length.
+    origins: Vec<u32>,
+}
+
+/// The same, before invalid UTF-8 has become U+FFFD.
+#[derive(Clone, Debug, Default)]
+struct Resolved {
+    bytes: Vec<u8>,
+    origins: Vec<u32>,
+}
+
+impl Spellings {
+    pub(crate) fn of(&mut self, text: &str) -> &[Spelling] {
+        self.len = 0;
+        while self.len < DEPTH {
+            let (earlier, later) = self.all.split_at_mut(self.len);
+            let outer = earlier.last();
+            if !self.scratch.unescape(outer.map_or(text, |outer| &outer.text).as_bytes()) {
+                break;
+            }
+            later[0].fill(&self.scratch, outer);
+            self.len += 1;
+        }
+        if has_doubled_quote(text) && self.scratch.undouble(text.as_bytes()) {
+            self.all[self.len].fill(&self.scratch, None);
+            self.len += 1;
+        }
+        &self.all[..self.len]
+    }
+}
+
+impl Spelling {
+    /// The part of the original that spells `range`.
+    pub(crate) fn original(&self, range: Range<usize>) -> Range<usize> {
+        self.origins[range.start] as usize..self.origins[range.end] as usize
+    }
+
+    /// `outer` is what `resolved` was made from, unless that is the original.
+    fn fill(&mut self, resolved: &Resolved, outer: Option<&Self>) {
+        self.text.clear();
+        self.origins.clear();
+        let mut at = 0;
+        for chunk in resolved.bytes.utf8_chunks() {
+            self.text.push_str(chunk.valid());
+            self.origins.extend_from_slice(&resolved.origins[at..at + chunk.valid().len()]);
+            at += chunk.valid().len();
+            if !chunk.invalid().is_empty() {
+                self.text.push(char::REPLACEMENT_CHARACTER);
+                self.origins.resize(self.text.len(), resolved.origins[at]);
+                at += chunk.invalid().len();
+            }
+        }
+        self.origins.push(resolved.origins[at]);
+        if let Some(outer) = outer {
+            self.origins.iter_mut().for_each(|origin| *origin = outer.origins[*origin as usize]);
+        }
+    }
+}
+
+impl Resolved {
+    /// Resolves backslash escapes, and returns whether there were any.
+    fn unescape(&mut self, text: &[u8]) -> bool {
+        self.clear();
+        let (mut copied, mut at) = (0, 0);
+        while let Some(backslash) = memchr(b'\\', &text[at..]).map(|ahead| at + ahead) {
+            self.copy(text, copied..backslash);
+            let after = &text[backslash + 1..];
+            // Syslog's structured data also escapes this bracket.
+            let bracket = after.strip_prefix(b"]").inspect(|_| self.bytes.push(b']'));
+            let rest = bracket.or_else(|| quoted::escape(after, &mut self.bytes));
+            self.origins.resize(self.bytes.len(), backslash as u32);
+            at = rest.map_or(backslash + 1, |rest| text.len() - rest.len());
+            copied = if rest.is_some() { at } else { backslash };
+        }
+        self.finish(text, copied)
+    }
+
+    /// Makes one quote of each pair inside a quoted column, and returns whether there were any.
+    fn undouble(&mut self, text: &[u8]) -> bool {
+        self.clear();
+        let (mut copied, mut at) = (0, 0);
+        while let Some(quote) = memchr(b'"', &text[at..]).map(|ahead| at + ahead) {
+            at = quote + 1;
+            if !matches!(text[..quote], [] | [.., b' ' | b'\t']) {
+                continue;
+            }
+            let Some((inside, _)) = columns::split_quoted(&text[at..]) else { break };
+            for first in memchr::memchr_iter(b'"', inside).step_by(2) {
+                self.copy(text, copied..at + first + 1);
+                copied = at + first + 2;
+            }
+            at += inside.len() + 1;
+        }
+        self.finish(text, copied)
+    }
+
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.origins.clear();
+    }
+
+    fn copy(&mut self, text: &[u8], range: Range<usize>) {
+        self.origins.extend(range.start as u32..range.end as u32);
+        self.bytes.extend_from_slice(&text[range]);
+    }
+
+    /// Every escape is longer than what it stands for, so a text that has not shrunk had none.
+    fn finish(&mut self, text: &[u8], copied: usize) -> bool {
+        let has_shrunk = self.bytes.len() < copied;
+        if has_shrunk {
+            self.copy(text, copied..text.len());
+            self.origins.push(text.len() as u32);
+        }
+        has_shrunk
+    }
+}
