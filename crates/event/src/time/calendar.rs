@@ -7,7 +7,8 @@ use super::zone::{self, Zone};
 use super::{Doubt, TimeState};
 use crate::Timestamp;
 
-/// How far after a file's last change one of its lines can be dated, by a wrong clock or zone.
+/// How far after a file's last change one of its lines can be dated, by a wrong clock or zone. Taking the
+/// nearest year instead would put the lines of a file that has grown for seven months in the future.
 const AHEAD_DAYS: i32 = 31;
 /// How far lines can be out of order without meaning that the clocks went back.
 const DISORDER_S: i64 = 300;
@@ -42,6 +43,12 @@ impl Calendar {
             Offset::Seconds(east) => east,
             Offset::Unstated if state.is_utc && !self.zone.is_configured() => 0,
             Offset::Unstated => self.local_offset(state, local_s),
+            Offset::Unknown => {
+                if !self.zone.is_configured() {
+                    state.doubt(Doubt::UnknownZone);
+                }
+                self.local_offset(state, local_s)
+            }
             Offset::Zone(named) => settle(state, local_s, |local_s| zone::look_up(&named, local_s)),
             Offset::Named(row) => zone::abbreviated(row, self.zone.at(local_s)).unwrap_or_else(|| {
                 state.doubt(Doubt::Abbreviation);

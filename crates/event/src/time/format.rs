@@ -92,9 +92,14 @@ impl Format {
                 }
                 Step::Zone => {
                     let unknown = |cursor: &mut Cursor<'_>| {
-                        (!cursor.take(6, u8::is_ascii_alphabetic).is_empty()).then_some(Offset::Unstated)
+                        (!cursor.take(6, u8::is_ascii_alphabetic).is_empty()).then_some(Offset::Unknown)
                     };
-                    let stated = cursor.attempt(zone::offset).or_else(|| unknown(&mut cursor))?;
+                    let known =
+                        |cursor: &mut Cursor<'_>| zone::offset(cursor).filter(|it| *it != Offset::Unstated);
+                    let stated = cursor.attempt(known).or_else(|| {
+                        cursor.eat(b" ");
+                        unknown(&mut cursor)
+                    })?;
                     offset = offset.filter(|known| matches!(known, Offset::Seconds(_))).or(Some(stated));
                 }
             }

@@ -151,6 +151,7 @@ enum Doubt {
     Order,
     Abbreviation,
     Format,
+    UnknownZone,
 }
 
 impl Doubt {
@@ -161,8 +162,12 @@ impl Doubt {
                  the file's modification time was taken; set time_format to settle it"
             }
             Self::Abbreviation => {
-                "its times name a zone (CST or IST) that has several meanings, so they were read in the \
+                "its times name a zone that has several meanings, such as CST or IST, so they were read in the \
                  source's zone; set time_zone to settle it"
+            }
+            Self::UnknownZone => {
+                "its times seem to name a zone that is not known, so they were read in the system's zone; set \
+                 time_zone to settle it"
             }
             Self::Format => {
                 "time_format does not match its first line, so events have the file's modification time \
@@ -186,9 +191,15 @@ impl TimeState {
             return None;
         }
         self.noted |= fresh;
-        let doubts = [Doubt::Order, Doubt::Abbreviation, Doubt::Format].into_iter();
+        let doubts = [Doubt::Order, Doubt::Abbreviation, Doubt::Format, Doubt::UnknownZone].into_iter();
         let notes: Vec<_> = doubts.filter(|&doubt| fresh & 1 << doubt as u8 != 0).map(Doubt::note).collect();
         Some(notes.join("; also, "))
+    }
+
+    /// Takes over the guesses that `other` has made, so that lines which share no state share their notes.
+    #[inline]
+    pub fn add_notes_of(&mut self, other: &Self) {
+        self.doubts |= other.doubts;
     }
 
     /// Records a time that came from outside the line.

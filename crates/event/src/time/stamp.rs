@@ -76,6 +76,8 @@ pub(super) fn full_year(year: u32) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Offset {
     Unstated,
+    /// It names a zone that is not known here.
+    Unknown,
     /// East of UTC.
     Seconds(i32),
     /// A row of the table of zone abbreviations.

@@ -24,6 +24,8 @@ struct Minute {
     minute: u32,
     /// Written `T101502`, with no colons.
     compact: bool,
+    /// Written `time=10:15`, so that its zone may be under a key too.
+    is_keyed: bool,
     len: usize,
 }
 
@@ -89,14 +91,14 @@ fn to_minute(text: &[u8]) -> Option<Minute> {
     let separator = cursor.take(3, |byte| b" Tt\t,:_-|@".contains(byte));
     require(!separator.is_empty())?;
     // Fortinet writes `date=2026-12-30 time=10:15:02`.
-    cursor.eat(b"ime=");
+    let is_keyed = cursor.eat(b"ime=");
     let hour = cursor.small()?;
     let compact = !cursor.eat(b":");
     require(!compact || separator == b"T")?;
     let minute = cursor.pair()?;
     require(hour < 24 && minute < 60)?;
     let style = if style == Style::DayFirst && separator == b":" { Style::AccessLog } else { style };
-    Some(Minute { date, style, hour, minute, compact, len: text.len() - cursor.0.len() })
+    Some(Minute { date, style, hour, minute, compact, is_keyed, len: text.len() - cursor.0.len() })
 }
 
 fn number_first(cursor: &mut Cursor<'_>) -> Option<(Date, Style)> {
@@ -218,7 +220,8 @@ fn after_minute(minute: &Minute, mut cursor: Cursor<'_>) -> Option<Stamp> {
     if let Some(afternoon) = cursor.attempt(meridiem).filter(|_| (1..=12).contains(&hour)) {
         hour = hour % 12 + if afternoon { 12 } else { 0 };
     }
-    let offset = cursor.attempt(zone::offset).unwrap_or(Offset::Unstated);
+    let offset = cursor.attempt(zone::offset).or_else(|| minute.is_keyed.then(|| zone::keyed(cursor))?);
+    let offset = offset.unwrap_or(Offset::Unstated);
     if let Date::Yearless { month, day } = date
         && let Some(year) = trailing_year(cursor)
     {

@@ -50,6 +50,11 @@ const OWN: &[&str] = &[
     "<189>117: *Dec 30 10:15:02.000 UTC: %LINK-5-CHANGED",
     "<190>2026 Dec 30 10:15:02 switch %ETHPORT",
     "<189>date=2026-12-30 time=10:15:02 devname=fw",
+    r#"date=2026-12-30 time=03:15:02 msg="a tz=+0100" eventtime=1 tz="-0700" type="traffic""#,
+    "date=2026-12-30,time=15:45:02,devname=fw,tz=+0530",
+    r#"date=2026-12-30 time=11:15:02 timezone="Africa/Lagos" log_id=1"#,
+    "2026-12-30 11:15:02 WAT [77] LOG:  up",
+    "Wed Dec 30 12:15:02 CAT 2026 up",
     "Dec 30, 2026 10:15:02 AM org.example.Main start",
     "December 30, 2026 1:15:02\u{202f}PM +0300",
     "30-Dec-2026 10:15:02.000 INFO [main] up",
@@ -175,6 +180,13 @@ fn a_missing_year_is_the_nearest_that_is_not_well_after_the_file_was_written() {
 }
 
 #[test]
+fn a_file_that_has_grown_for_eleven_months_has_no_line_in_the_future() {
+    let lines = ["Feb 10 00:00:00 a", "Jun 30 00:00:00 a", "Jul  4 00:00:00 a", "Jan  1 00:00:00 a"];
+    let days: Vec<_> = times(&lines).iter().map(|time| time[..10].to_owned()).collect();
+    assert_eq!(days, ["2026-02-10", "2026-06-30", "2026-07-04", "2027-01-01"]);
+}
+
+#[test]
 fn a_guess_at_the_day_and_month_order_is_reported() {
     let (times, note) = stream(None, "UTC", &["01/02/2027 00:00:00 a"]);
     assert_eq!(times, ["2027-01-02T00:00:00Z"]);
@@ -217,6 +229,28 @@ fn an_abbreviation_with_several_meanings_is_settled_by_the_zone_or_reported() {
     assert_eq!(read("Asia/Shanghai"), (vec!["2026-12-30T02:15:02Z".into()], None));
     assert_eq!(read("America/Chicago"), (vec!["2026-12-30T16:15:02Z".into()], None));
     assert!(read("UTC").1.unwrap().contains("time_zone"));
+}
+
+#[test]
+fn an_unknown_zone_is_reported_unless_one_is_configured_and_a_word_is_not() {
+    let note = |format, zone, line: &str| {
+        let (mut finder, mut state) = (TimeFinder::new(format, zone).unwrap(), TimeState::default());
+        finder.find(&mut state, line.as_bytes(), MODIFIED).unwrap();
+        state.take_note()
+    };
+    for (format, line) in [
+        (None, "2026-12-30 10:15:02 YEKT up"),
+        (None, "[30-Dec-2026 10:15:02 Europe/Atlantis] up"),
+        (None, r#"date=2026-12-30 time=10:15:02 timezone="(GMT-8:00)Pacific Time""#),
+        (Some("%F %T %Z"), "2026-12-30 10:15:02 MESZ up"),
+    ] {
+        assert!(note(format, None, line).unwrap().contains("not known"), "{line}");
+        assert_eq!(note(format, Some("Asia/Yekaterinburg"), line), None, "{line}");
+    }
+    for word in ["GET /", "POST /", "CRIT disk", "ALERT disk", "INFO up", "Input/output error"] {
+        assert_eq!(note(None, None, &format!("2026-12-30 10:15:02 {word}")), None, "{word}");
+    }
+    assert!(note(None, Some("UTC"), "2026-12-30 10:15:02 AST up").unwrap().contains("several meanings"));
 }
 
 #[test]

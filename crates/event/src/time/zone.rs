@@ -5,6 +5,7 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::cursor::{Cursor, require};
 use super::stamp::{DAY_S, Offset};
+use crate::fields::quoted;
 
 /// A zone abbreviation, and the minutes east of UTC that it stands for somewhere.
 pub(super) struct Abbreviation {
@@ -19,7 +20,7 @@ const fn usually(name: &'static [u8], minutes: &'static [i32]) -> Abbreviation {
 }
 
 #[rustfmt::skip]
-const ABBREVIATIONS: [Abbreviation; 39] = [
+const ABBREVIATIONS: &[Abbreviation] = &[
     usually(b"CET", &[60]), usually(b"CEST", &[120]), usually(b"MET", &[60]), usually(b"MEST", &[120]),
     usually(b"WET", &[0]), usually(b"WEST", &[60]), usually(b"EET", &[120]), usually(b"EEST", &[180]),
     usually(b"BST", &[60, 360]), usually(b"MSK", &[180]), usually(b"IDT", &[180]), usually(b"SAST", &[120]),
@@ -32,6 +33,18 @@ const ABBREVIATIONS: [Abbreviation; 39] = [
     usually(b"AEDT", &[660]), usually(b"NZST", &[720]), usually(b"NZDT", &[780]),
     Abbreviation { name: b"CST", minutes: &[-360, 480, -300], has_usual: false },
     Abbreviation { name: b"IST", minutes: &[330, 60, 120], has_usual: false },
+    Abbreviation { name: b"AST", minutes: &[-240, 180], has_usual: false },
+    Abbreviation { name: b"GST", minutes: &[240, -120], has_usual: false },
+    Abbreviation { name: b"SST", minutes: &[-660, 480], has_usual: false },
+    Abbreviation { name: b"AMT", minutes: &[-240, 240], has_usual: false },
+    Abbreviation { name: b"ECT", minutes: &[-300, 60], has_usual: false },
+    usually(b"WAT", &[60]), usually(b"CAT", &[120]), usually(b"EAT", &[180]),
+    usually(b"ADT", &[-180]), usually(b"HDT", &[-540]), usually(b"WITA", &[480]), usually(b"WIT", &[540]),
+    usually(b"BRT", &[-180]), usually(b"BRST", &[-120]), usually(b"ART", &[-180]), usually(b"UYT", &[-180]),
+    usually(b"CLT", &[-240]), usually(b"CLST", &[-180]), usually(b"COT", &[-300]), usually(b"PET", &[-300]),
+    usually(b"VET", &[-240]), usually(b"TRT", &[180]), usually(b"IRST", &[210]), usually(b"IRDT", &[270]),
+    usually(b"AFT", &[270]), usually(b"UZT", &[300]), usually(b"NPT", &[345]), usually(b"MMT", &[390]),
+    usually(b"ICT", &[420]), usually(b"MYT", &[480]), usually(b"PHT", &[480]), usually(b"FJT", &[720]),
 ];
 
 /// The offset of abbreviation `row`, given those that the source's zone has at that time.
@@ -75,10 +88,30 @@ fn numeric(cursor: &mut Cursor<'_>, spaced: bool) -> Option<i32> {
     Some(sign * (hours * 3600 + minutes * 60) as i32)
 }
 
+/// The zone under `tz=` or `timezone=` in the pairs that follow a time, where firewalls put it.
+pub(super) fn keyed(mut pairs: Cursor<'_>) -> Option<Offset> {
+    loop {
+        require(!pairs.take(8, |byte| b" ,".contains(byte)).is_empty())?;
+        let key = pairs.take(64, |&byte| byte > b' ' && byte != b'=');
+        require(pairs.eat(b"="))?;
+        let is_quoted = pairs.eat(b"\"");
+        if key == b"tz" || key == b"timezone" {
+            return Some(pairs.attempt(offset).or_else(|| iana(&mut pairs)).unwrap_or(Offset::Unknown));
+        } else if is_quoted {
+            pairs.0 = quoted::split(pairs.0)?.1;
+        } else {
+            pairs.take(usize::MAX, |byte| !b" ,".contains(byte));
+        }
+    }
+}
+
 fn iana(cursor: &mut Cursor<'_>) -> Option<Offset> {
     let name = cursor.take(40, |byte| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte));
     require(name.contains(&b'/'))?;
-    str::from_utf8(name).ok()?.parse().ok().map(Offset::Zone)
+    let name = str::from_utf8(name).ok()?;
+    let areas = ["Africa/", "America/", "Asia/", "Atlantic/", "Australia/", "Europe/", "Indian/", "Pacific/"];
+    let unknown = || areas.iter().any(|area| name.starts_with(area)).then_some(Offset::Unknown);
+    name.parse().ok().map(Offset::Zone).or_else(unknown)
 }
 
 #[inline]
@@ -94,11 +127,24 @@ fn named(cursor: &mut Cursor<'_>) -> Option<Offset> {
         return Some(Offset::Seconds(east.unwrap_or(0)));
     }
     require(!cursor.peek(0).is_ascii_alphanumeric() && !matches!(cursor.peek(0), b'-' | b'_' | b'.'))?;
-    match ABBREVIATIONS.iter().position(|known| known.name == word) {
-        Some(row) => Some(Offset::Named(row as u8)),
-        // Stepping over an unknown one lets a year after it be read.
-        None => Some(Offset::Unstated),
-    }
+    // Stepping over an unknown word lets a year after it be read.
+    Some(match ABBREVIATIONS.iter().position(|known| known.name == word) {
+        Some(row) => Offset::Named(row as u8),
+        None if is_like_a_zone(word) => Offset::Unknown,
+        None => Offset::Unstated,
+    })
+}
+
+/// Nearly every zone's name is three or four capitals that end in T, and so are some words that logs use.
+fn is_like_a_zone(word: &[u8]) -> bool {
+    #[rustfmt::skip]
+    const WORDS: [&[u8]; 36] = [
+        b"GET", b"POST", b"PUT", b"SET", b"CRIT", b"INIT", b"EXIT", b"QUIT", b"TEST", b"OUT", b"NOT", b"NET",
+        b"NAT", b"DNAT", b"SNAT", b"HOST", b"PORT", b"ROOT", b"BOOT", b"WAIT", b"SENT", b"LIST", b"STAT",
+        b"LOST", b"HALT", b"REST", b"HIT", b"BOT", b"JWT", b"GIT", b"MQTT", b"RCPT", b"CERT", b"EDIT", b"NEXT",
+        b"LAST",
+    ];
+    matches!(word, [_, _, b'T'] | [_, _, _, b'T']) && !WORDS.contains(&word)
 }
 
 /// The offsets that a zone has at one reading of its clocks. They differ in the hour that comes twice.

@@ -84,6 +84,9 @@ impl Shared {
         let free = self.workbenches.iter().find_map(Mutex::try_lock);
         let mut workbench = free.unwrap_or_else(|| self.workbenches[0].lock());
         workbench.collector.set_now(Timestamp::now());
+        if let Some(note) = workbench.collector.take_note() {
+            self.notice(note);
+        }
         workbench
     }
 

@@ -57,6 +57,8 @@ pub(crate) struct Collector {
     decoder: Decoder,
     finder: TimeFinder,
     has_time_format: bool,
+    /// The guesses about times that any sender has caused.
+    guesses: TimeState,
 }
 
 impl Collector {
@@ -88,6 +90,7 @@ impl Collector {
             decoder,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
             has_time_format: decoding.time_format.is_some(),
+            guesses: TimeState::default(),
         })
     }
 
@@ -284,8 +287,8 @@ impl Collector {
 
     /// The time that a line has anywhere in it.
     pub(super) fn find_time(&mut self, line: &[u8]) -> Option<Timestamp> {
-        let now = self.now();
-        self.finder.find(&mut TimeState::default(), line, now)
+        let (mut state, now) = (TimeState::default(), self.now());
+        self.finder.find(&mut state, line, now).inspect(|_| self.guesses.add_notes_of(&state))
     }
 
     /// The time that a line has in the source's own format, if one is set.
@@ -302,7 +305,13 @@ impl Collector {
         state.set_last(now);
         // The finder takes the latest year that is not after the moment it is given.
         let ahead_ns = if text.first()?.is_ascii_alphabetic() { HALF_YEAR_NS } else { 0 };
-        self.finder.read(&mut state, text, Timestamp::from_nanos(now.as_nanos().saturating_add(ahead_ns)))
+        let latest = Timestamp::from_nanos(now.as_nanos().saturating_add(ahead_ns));
+        self.finder.read(&mut state, text, latest).inspect(|_| self.guesses.add_notes_of(&state))
+    }
+
+    /// What the operator has yet to be told about the guesses made in reading times.
+    pub(crate) fn take_note(&mut self) -> Option<String> {
+        self.guesses.take_note()
     }
 
     fn parse(&mut self) {
