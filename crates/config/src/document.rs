@@ -69,7 +69,13 @@ fn key_around<'t>(table: &'t DeTable<'_>, offset: usize) -> Option<&'t str> {
 fn without_value(message: &str) -> String {
     match message.rsplit_once(", expected ") {
         Some((_, wanted)) if message.starts_with("invalid type") || message.starts_with("invalid value") => {
-            format!("expected {wanted}")
+            match wanted {
+                "u8" => "expected a small whole number, with no quotes".to_owned(),
+                "u16" | "u32" | "u64" | "usize" => "expected a whole number, with no quotes".to_owned(),
+                "a sequence" => "expected a list, in [brackets]".to_owned(),
+                _ if wanted.starts_with("struct ") => "expected a table".to_owned(),
+                _ => format!("expected {wanted}"),
+            }
         }
         _ => message.replacen("unknown field", "unknown key", 1).replacen("missing field", "missing key", 1),
     }

@@ -159,3 +159,15 @@ fn a_retention_age_is_read_like_any_other_duration() {
     let refusal = Config::parse("[retention]\nmax_age = '1M'", "f.toml").unwrap_err().to_string();
     assert!(refusal.contains("f.toml:2: max_age: `M` could be"), "{refusal}");
 }
+
+#[test]
+fn a_count_may_have_a_prefix_and_a_bad_one_is_explained() {
+    let config = parse("transfer_cache.limit = '10k'\nfeeds.max_feeds = '1.5M'");
+    assert_eq!((config.transfer_cache.limit, config.feeds[0].max_feeds), (10_000, 1_500_000));
+    for key in ["transfer_cache.limit", "feeds.max_feeds"] {
+        for value in ["'many'", "'10kB'", "-1", "true"] {
+            assert!(refusal(&format!("{key} = {value}")).contains("10k"), "{key} = {value}");
+        }
+    }
+    assert!(refusal("governor.events_threshold = 'few'").ends_with("a whole number, with no quotes"));
+}

@@ -23,6 +23,7 @@
 //! ```
 
 mod command;
+mod count;
 mod duration;
 mod health;
 mod history;

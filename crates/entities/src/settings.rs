@@ -26,6 +26,7 @@ pub struct TenantSettings {
     /// Whether others fill the store, so that trackers search it. By default feeds are observed at commit.
     pub searches: bool,
     /// The most feeds of each kind. 100,000 by default.
+    #[serde(deserialize_with = "crate::count::deserialize")]
     pub max_feeds: usize,
     /// Source feeds that are expected, as `index:sourcetype`.
     pub declared_sources: Vec<String>,

@@ -12,6 +12,7 @@ use crate::amount::scale;
 #[serde(default, deny_unknown_fields)]
 pub struct TransferSettings {
     /// The most records that may be ready and not yet written. 100 million by default.
+    #[serde(deserialize_with = "crate::typed::read_count")]
     pub limit: u64,
     /// The low-water mark, as a percentage of the limit. From 0 to 99, and 80 by default.
     pub resume_percent: u8,

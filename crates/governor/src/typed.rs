@@ -72,6 +72,25 @@ fn count(text: &str) -> Option<NonZeroU64> {
     NonZeroU64::new(text.parse::<ByteSize>().ok()?.0)
 }
 
+/// Reads a setting that is a [`count`], or zero.
+pub(crate) fn read_count<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    if !from.is_human_readable() {
+        return u64::deserialize(from);
+    }
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a count, such as 10000 or \"10k\"")]
+    enum Typed {
+        Number(u64),
+        Text(String),
+    }
+    match Typed::deserialize(from)? {
+        Typed::Number(number) => Ok(number),
+        Typed::Text(text) => count(&text).map(NonZeroU64::get).ok_or_else(|| {
+            serde::de::Error::custom(SettingError::unreadable(&text, "a count above 0", "10000 or 10k"))
+        }),
+    }
+}
+
 /// A size above zero that names its unit, so that `5m` is never taken for megabytes.
 fn size_with_unit(text: &str) -> Option<NonZeroU64> {
     let text = text.trim().replace("bytes", "b");
