@@ -16,6 +16,7 @@
 //! ```
 
 mod address;
+mod cloud;
 mod config;
 mod console;
 mod destination;

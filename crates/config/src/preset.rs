@@ -35,7 +35,7 @@ impl FromStr for Preset {
 
 impl Preset {
     pub(crate) fn fill(self, source: &mut SourceConfig) {
-        if source.paths.is_empty() && source.url.is_none() {
+        if source.paths.is_empty() && source.url.is_none() && source.cloud().is_none() {
             source.paths.push(OBJECTSCALE_LOG.into());
         }
         source.sourcetype.get_or_insert_with(|| "objectscale:access".to_owned());

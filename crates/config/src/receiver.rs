@@ -205,7 +205,7 @@ pub(crate) fn check(source: &SourceConfig) -> Result<(), Invalid> {
         "it is only for a source that listens, such as hec://",
         &[
             ("token", !source.tokens.is_empty()),
-            ("tls", source.tls.is_some() && source.remote().is_none()),
+            ("tls", source.tls.is_some() && source.remote().is_none() && source.cloud().is_none()),
             ("max_connections", source.max_connections.is_some()),
             ("max_body_size", source.max_body_size.is_some()),
             ("idle_timeout", source.idle_timeout.is_some()),

@@ -17,7 +17,7 @@ use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
 use crate::receiver::{self, Listen, TokenConfig};
 use crate::values::{self, TextOr};
-use crate::{ConfigError, Preset, SshConfig, multiline, ssh};
+use crate::{ConfigError, Preset, SshConfig, cloud, multiline, ssh};
 
 const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, kafka://, eventhubs://, \
                        or a receiver: syslog+tcp://, syslog+udp://, hec://, ingest:// or s2s://";
@@ -123,6 +123,29 @@ pub struct SourceConfig {
     /// Where the password of a `kafka://` source is kept, or the connection string of an `eventhubs://` one.
     #[serde(alias = "connection_string")]
     pub password: Option<SecretSource>,
+
+    /// When a job runs: five cron fields in UTC, or a preset such as `hourly`.
+    pub schedule: Option<String>,
+    /// How many of a job's tasks are done at once.
+    pub workers: Option<usize>,
+    /// The least time from the start of one of a job's runs to the next.
+    #[serde(deserialize_with = "values::duration")]
+    pub min_interval: Option<Duration>,
+    /// The size past which a job's record is dead-lettered.
+    pub max_record_size: Option<Bytes>,
+    /// How far behind the present a job that reads by time stops.
+    #[serde(deserialize_with = "values::duration")]
+    pub lag: Option<Duration>,
+    /// How far back it looks again for records that came late.
+    #[serde(deserialize_with = "values::duration")]
+    pub overlap: Option<Duration>,
+    /// How far back its first run begins.
+    #[serde(deserialize_with = "values::duration")]
+    pub backfill: Option<Duration>,
+
+    pub(crate) azure_monitor: Option<cloud::azure_monitor::Table>,
+    pub(crate) microsoft_365: Option<cloud::microsoft_365::Table>,
+
     /// What a relative path in its URL or its password starts from.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
@@ -306,6 +329,9 @@ impl SourceConfig {
 
     pub(crate) fn add_to(&self, mut builder: Builder) -> Result<Builder, Invalid> {
         let source = &self.filled();
+        if source.cloud().is_some() {
+            return source.add_cloud(builder);
+        }
         if let Some(listen) = Listen::of(source) {
             return Ok(builder.source(listen.receiver(source)?));
         }
@@ -320,7 +346,9 @@ impl SourceConfig {
     }
 
     fn check(&self) -> Result<(), Invalid> {
+        self.check_cloud()?;
         match (&self.url, self.paths.is_empty()) {
+            (None, true) if self.cloud().is_some() => {}
             (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
             (Some(_), false) => return Err(Invalid::new("give a source paths or a url, not both").key("url")),
             (Some(_), true) if self.is_receiver() || self.is_ssh_url() || self.remote().is_some() => {}

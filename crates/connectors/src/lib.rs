@@ -26,6 +26,8 @@ mod http;
 pub mod jobs;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+#[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
+pub mod microsoft;
 
 pub use fishweir_net::{Secret, Tls};
 #[cfg(feature = "http")]

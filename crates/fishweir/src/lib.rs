@@ -17,9 +17,10 @@
 //! ```
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
-//! `console` the web console, and `clickhouse`, `hec` and `kafka` those connectors.
+//! `console` the web console, and `clickhouse`, `hec` and `kafka` those connectors. `jobs` adds the scheduler,
+//! and `cloud` every cloud source.
 
-#[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
+#[cfg(any(feature = "clickhouse", feature = "hec", feature = "jobs", feature = "kafka"))]
 pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;

@@ -32,11 +32,13 @@ mod desk;
 mod metric;
 mod output;
 mod run;
+mod schedule;
 mod source;
 mod windows;
 
 pub use metric::{Metric, MetricKind};
 pub use output::Output;
 pub use run::{Job, Run};
+pub use schedule::Schedule;
 pub use source::Scheduled;
 pub use windows::{Window, Windows};

@@ -36,6 +36,7 @@ pub trait Job: Send + Sync + 'static {
 pub(super) struct Settings {
     pub(super) name: String,
     pub(super) workers: usize,
+    pub(super) max_record_bytes: usize,
     pub(super) labels: Metadata,
     pub(super) decoding: Decoding,
 }

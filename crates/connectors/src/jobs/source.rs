@@ -10,27 +10,56 @@ use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Notice, NoticeKind, S
 use super::desk::Desk;
 use super::output::refinement;
 use super::run::{Settings, guarded};
-use super::{Job, Run};
+use super::{Job, Run, Schedule};
 
 /// A source that runs a [`Job`].
 pub struct Scheduled {
     job: Arc<dyn Job>,
     settings: Settings,
+    schedule: Schedule,
+    min_interval: Duration,
     desk: Option<Arc<Desk>>,
 }
 
 impl Scheduled {
     /// The most workers that a job can have.
     pub const MAX_WORKERS: usize = 20;
+    /// The most that [`max_record_bytes`](Self::max_record_bytes) can be.
+    pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
     /// A source called `name`, under which its cursors and history are saved.
     pub fn new(name: impl Into<String>, job: impl Job) -> Self {
         let (labels, decoding) = Default::default();
         Self {
             job: Arc::new(job),
-            settings: Settings { name: name.into(), workers: 4, labels, decoding },
+            settings: Settings { name: name.into(), workers: 4, max_record_bytes: 921_600, labels, decoding },
+            schedule: Schedule::default(),
+            min_interval: Duration::from_mins(5),
             desk: None,
         }
+    }
+
+    /// Sets when it runs: every five minutes by default.
+    #[must_use]
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedule = schedule;
+        self
+    }
+
+    /// Sets the least time from the start of one run to the next: five minutes by default. A firing that comes
+    /// sooner is skipped.
+    #[must_use]
+    pub fn min_interval(mut self, min_interval: Duration) -> Self {
+        self.min_interval = min_interval;
+        self
+    }
+
+    /// Sets the size past which a record goes to the dead-letter file, and makes its run a failure: 921,600 bytes
+    /// by default, and at most 64 MiB.
+    #[must_use]
+    pub fn max_record_bytes(mut self, max_record_bytes: usize) -> Self {
+        self.settings.max_record_bytes = max_record_bytes;
+        self
     }
 
     /// Sets how many tasks are done at once: from 1 to 20, and 4 by default.

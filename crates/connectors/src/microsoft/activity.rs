@@ -1,0 +1,204 @@
+//! Audit records from the Office 365 Management Activity API.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use fishweir_event::{Fault, FaultKind, Json, Metadata, NoticeKind, Timestamp};
+use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::App;
+use super::entra::{error_code, read_time};
+use crate::http::{Request, Service, each_page, encode};
+use crate::jobs::{Job, Output, Run, Window, Windows};
+
+/// Seven days, less the time that a run may take to ask for its oldest window.
+const RETENTION: Duration = Duration::from_mins(7 * 24 * 60 - 15);
+const LONGEST_WINDOW: Duration = Duration::from_hours(24);
+const BLOB_LIMIT_BYTES: u64 = 256 << 20;
+const ALREADY_SUBSCRIBED: &str = "AF20024";
+/// No such content, and content that has expired.
+const GONE: [&str; 2] = ["AF20050", "AF20051"];
+
+/// Reads a tenant's audit records, one event for each. It starts any subscription that is missing.
+#[non_exhaustive]
+pub struct Microsoft365 {
+    /// Some of [`CONTENT_TYPES`](Self::CONTENT_TYPES). By default all but `DLP.All`, which needs a permission of
+    /// its own.
+    pub content_types: Vec<String>,
+    /// The id under which requests are rationed: the tenant's by default.
+    pub publisher_id: String,
+    /// By the time at which records became available: a lag of a minute, an overlap of four hours and a backfill
+    /// of a day.
+    pub windows: Windows,
+    tenant: String,
+    service: Service,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Subscription {
+    content_type: String,
+    status: Option<String>,
+}
+
+/// An array of records.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Blob {
+    content_id: String,
+    content_uri: String,
+    content_created: String,
+}
+
+impl Microsoft365 {
+    /// Every kind of content.
+    pub const CONTENT_TYPES: &[&str] =
+        &["Audit.AzureActiveDirectory", "Audit.Exchange", "Audit.SharePoint", "Audit.General", "DLP.All"];
+
+    /// Reads the tenant of `app`, which needs the permission `ActivityFeed.Read`.
+    ///
+    /// # Errors
+    ///
+    /// [`FaultKind::Config`], if an endpoint or a TLS setting cannot be used.
+    pub fn new(app: &App) -> Result<Self, Fault> {
+        Ok(Self {
+            content_types: Self::CONTENT_TYPES[..4].iter().map(|&kind| kind.to_owned()).collect(),
+            publisher_id: app.tenant.clone(),
+            windows: Windows {
+                lag: Duration::from_mins(1),
+                overlap: Duration::from_hours(4),
+                backfill: Duration::from_hours(24),
+                retention: Some(RETENTION),
+                ..Windows::default()
+            },
+            tenant: app.tenant.clone(),
+            service: app.service("https://manage.office.com")?.limit_bytes(BLOB_LIMIT_BYTES),
+        })
+    }
+
+    fn operation(&self, method: &'static str, name: &str) -> Request {
+        let path = format!("/api/v1.0/{}/activity/feed/subscriptions/{name}", encode(&self.tenant));
+        self.published(Request::new(method, path))
+    }
+
+    /// The links that the service gives lack the publisher, without which all its callers share one ration.
+    fn published(&self, request: Request) -> Request {
+        match request.url.to_ascii_lowercase().contains("publisheridentifier=") {
+            true => request,
+            false => request.query("PublisherIdentifier", &self.publisher_id),
+        }
+    }
+
+    fn subscribe(&self, kind: &str, out: &mut Output<'_>) -> Result<(), Fault> {
+        let start = self.operation("POST", "start").query("contentType", kind);
+        match self.service.try_send(&start, out.run().stop())? {
+            Err(reply) if error_code(&reply) == ALREADY_SUBSCRIBED => Ok(()),
+            Err(reply) => Err(self.service.refusal(&reply)),
+            Ok(_) => {
+                let message = "there was no subscription, so one was started; it has no earlier records, and its \
+                               first can take 12 hours";
+                out.notice(NoticeKind::Note, kind, message);
+                out.commit()
+            }
+        }
+    }
+
+    fn read_window(&self, kind: &str, window: &mut Window, out: &mut Output<'_>) -> Result<(), Fault> {
+        let [start, end] = [window.start(), window.end()]
+            .map(|time| DateTime::<Utc>::from(time).format("%Y-%m-%dT%H:%M:%S"));
+        let first = self.operation("GET", "content").query("contentType", kind);
+        let first = first.query("startTime", start).query("endTime", end);
+        each_page(|link| {
+            let request = link.map_or_else(|| first.clone(), |link| self.published(Request::get(link)));
+            let reply = self.service.send(&request, out.run().stop())?;
+            for blob in reply.json::<Vec<Blob>>()? {
+                // The service chose it for this window, whatever time it shows.
+                let created = read_time(&blob.content_created).unwrap_or_default();
+                if window.is_unseen(created, blob.content_id.as_bytes()) {
+                    self.read_blob(kind, &blob, window, out)?;
+                    window.checkpoint(out)?;
+                }
+            }
+            Ok(reply.header("NextPageUri").or(reply.header("NextPageUrl")).map(str::to_owned))
+        })
+    }
+
+    fn read_blob(
+        &self,
+        kind: &str,
+        blob: &Blob,
+        window: &mut Window,
+        out: &mut Output<'_>,
+    ) -> Result<(), Fault> {
+        let Blob { content_id, content_uri, content_created } = blob;
+        let created = read_time(content_created).unwrap_or(window.start());
+        let mut body =
+            match self.service.try_send(&self.published(Request::get(content_uri)), out.run().stop())? {
+                Ok(reply) => reply.body,
+                Err(reply) if GONE.contains(&error_code(&reply).as_str()) => {
+                    out.gap(kind, format_args!("the content {content_id} of {created} is no longer kept"));
+                    return Ok(());
+                }
+                Err(reply) => return Err(self.service.refusal(&reply)),
+            };
+        // In JSON these can only be spacing, and an event is one line.
+        body.iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
+        let mut records = Vec::new();
+        if Json::read_array(body.trim_ascii(), |record| records.push(record.as_bytes())).is_none() {
+            let message =
+                format!("the content {content_id} is no JSON array, so it is delivered as one event");
+            out.notice(NoticeKind::Failed, kind, message);
+            records = vec![&body];
+        }
+        let mut scratch = Vec::new();
+        for record in records {
+            let time = creation_time(record, &mut scratch).unwrap_or(created);
+            // Records that share an `Id` can differ, so only an exact copy is a repeat.
+            let hash = xxh3_64(record);
+            if window.is_unseen(time, &hash.to_le_bytes()) {
+                out.push(hash, time, record);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn creation_time(record: &[u8], scratch: &mut Vec<u8>) -> Option<Timestamp> {
+    let mut time = None;
+    Json::read_object(record, |name, value| {
+        if name.as_bytes() == br#""CreationTime""# {
+            time = value.string(scratch).and_then(|text| read_time(str::from_utf8(text).ok()?));
+        }
+    });
+    time
+}
+
+impl Job for Microsoft365 {
+    fn kind(&self) -> &str {
+        "microsoft_365"
+    }
+
+    fn run(&self, run: &Run) -> Result<(), Fault> {
+        if self.windows.slice > LONGEST_WINDOW {
+            return Err(Fault::new(FaultKind::Config, "the service lists at most 24 hours at a time"));
+        }
+        let subscriptions: Vec<Subscription> =
+            self.service.send(&self.operation("GET", "list"), run.stop())?.json()?;
+        let is_enabled = |kind: &str| {
+            let mut own = subscriptions.iter().filter(|it| it.content_type.eq_ignore_ascii_case(kind));
+            own.any(|it| it.status.as_deref().is_some_and(|status| status.eq_ignore_ascii_case("enabled")))
+        };
+        run.each(&self.content_types, |kind, out| {
+            out.begin(Metadata::new(&self.tenant, kind, "microsoft365:activity"));
+            let subscribed = if is_enabled(kind) { Ok(()) } else { self.subscribe(kind, out) };
+            let key = format!("{}/{kind}", self.tenant);
+            subscribed
+                .and_then(|()| {
+                    self.windows.read(&key, out, |window, out| self.read_window(kind, window, out))
+                })
+                .map_err(|fault| fault.at(kind))
+        })?;
+        self.windows.forget_stale(run)
+    }
+}
