@@ -4,8 +4,10 @@ mod args;
 mod commands;
 mod exit;
 mod output;
+mod service;
 mod session;
 mod signals;
+mod writable;
 
 use std::process::ExitCode;
 
@@ -19,6 +21,8 @@ Examples:
   fishweir run app.log --to file:all.log   Follow a log through its rotations
   fishweir offsets                         See how far each file has been read
   fishweir feeds                           See which feed is late, and why
+  fishweir init                            Write a config file to start from
+  fishweir check --config fishweir.toml    See which files a config would read
   fishweir probe app.log                   See what would happen to a file, and why
 
 Exit status:
@@ -58,5 +62,25 @@ mod tests {
     #[test]
     fn no_two_options_of_a_command_clash() {
         super::Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_examples_that_it_accepts() {
+        let mut commands = vec![super::Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Examples:\n"), "{}", command.get_name());
+            let lines = help.lines().filter(|line| line.starts_with("  fishweir "));
+            // What follows two spaces is a comment. Quoted words would need a shell to split them.
+            let typed =
+                lines.filter_map(|line| line.trim().split("  ").next()?.split(['|', '>', '&']).next());
+            for line in typed.filter(|line| !line.contains('\'')) {
+                assert!(
+                    super::Cli::command().try_get_matches_from(line.split_whitespace()).is_ok(),
+                    "{line}"
+                );
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
     }
 }

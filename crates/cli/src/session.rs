@@ -1,16 +1,15 @@
-//! Running a pipeline in the foreground, for `ingest` and `run`.
+//! Watching a pipeline in the foreground, and saying how it ended.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fishweir::console::RunningConsole;
-use fishweir::{Builder, Mode, Notice, NoticeKind, Pipeline};
-use fishweir_config::{Config, ConsoleAddress, DestinationConfig, SourceConfig};
+use crossbeam_channel::{Receiver, never, select};
+use fishweir::{Builder, Mode, Notice, NoticeKind, Pipeline, Report};
+use fishweir_config::{Config, DestinationConfig, SourceConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::PipelineArgs;
-use crate::commands::console;
 use crate::exit::{Exit, usage};
 use crate::output::{Progress, Verbosity, say, summary};
 use crate::signals::Interrupts;
@@ -19,99 +18,139 @@ const REDRAW: Duration = Duration::from_millis(100);
 /// With no bar to draw, only a pipeline that is stuck in stopping needs looking at.
 const LOOK: Duration = Duration::from_secs(1);
 
-pub(crate) fn run(args: PipelineArgs, mode: Mode, console_address: Option<ConsoleAddress>) -> Result<Exit> {
+pub(crate) struct Session<'a> {
+    pub(crate) mode: Mode,
+    pub(crate) verbosity: Verbosity,
+    pub(crate) interrupts: &'a Interrupts,
+}
+
+/// Why watching ended.
+#[derive(PartialEq)]
+pub(crate) enum Woken {
+    Ended,
+    Reload,
+}
+
+pub(crate) fn ingest(args: PipelineArgs) -> Result<Exit> {
     let interrupts = Interrupts::install().context("cannot handle signals")?;
     raise_descriptor_limit();
     let verbosity = args.verbosity();
     let (config, state_dir) = args.load()?;
-    if mode == Mode::ToEnd && config.sources.iter().any(SourceConfig::is_receiver) {
+    if config.sources.iter().any(SourceConfig::is_receiver) {
         return Err(usage(
             "a source that listens has no end, so `ingest` cannot finish it: use `fishweir run`",
         ));
     }
-    let builder = config.builder(&state_dir)?;
-    // First, so that nothing is read if it cannot start.
-    let console = (mode == Mode::Follow && (console_address.is_some() || config.console.is_some()))
-        .then(|| console::start(console_address, config.console.clone().unwrap_or_default(), &state_dir))
-        .transpose()?;
-    drive(builder, &config, mode, verbosity, &interrupts, console.as_ref())
+    drive(config.builder(&state_dir)?, &config, verbosity, &interrupts)
 }
 
-/// Runs what `builder`, which was made from `config`, describes.
+/// Runs what `builder`, which was made from `config`, describes to its end.
 pub(crate) fn drive(
     builder: Builder,
     config: &Config,
-    mode: Mode,
     verbosity: Verbosity,
     interrupts: &Interrupts,
-    console: Option<&RunningConsole>,
 ) -> Result<Exit> {
-    let pipeline = if mode == Mode::Follow { builder.spawn()? } else { builder.spawn_to_end()? };
-    interrupts.stop_with(pipeline.stopper());
-
-    let state_dir = pipeline.state_dir().to_owned();
-    if mode == Mode::Follow && verbosity > Verbosity::Quiet {
-        say(format_args!("fishweir: following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
-        console.into_iter().for_each(console::announce);
-    }
-    let is_live = mode == Mode::Follow || verbosity == Verbosity::Verbose;
-    let has_bar = mode == Mode::ToEnd && verbosity > Verbosity::Quiet && has_terminal_to_itself(config);
-    // A safeguard explains why a run is slow, so it cannot wait for the end.
-    let shows = |it: &Notice| (is_live || it.kind == NoticeKind::Safeguard) && verbosity.shows(it.kind);
-    watch(&pipeline, has_bar.then(Progress::new), shows);
-
-    let late = pipeline.notices();
-    let result = pipeline.wait();
-    // What is stuck, such as a request to a server that has hung, is named only now.
-    late.try_iter().filter(shows).for_each(|notice| summary::notice(&notice));
-    let report = match &result {
-        Ok(report) => report,
-        Err(error) => match error.report() {
-            Some(report) => report,
-            None => return Ok(result.map(|_| Exit::Done)?),
-        },
-    };
-    if !is_live {
-        summary::notices(report, verbosity);
-    }
-    // An error has been a notice too, but one among thousands may not have been kept.
-    if let Err(error) = &result
-        && !report.notices.contains(&Notice::new(NoticeKind::Failed, error.subject(), error.cause()))
-    {
-        say(format_args!("fishweir: {error}"));
-    }
-    let is_cut_short = mode == Mode::ToEnd && interrupts.has_come();
-    if verbosity > Verbosity::Quiet && !report.output_closed {
-        summary::totals(report, mode, &state_dir);
-    }
-    if is_cut_short {
-        say("fishweir: interrupted; what was read is committed, and the next run goes on from there");
-    }
-    Ok(match &result {
-        Err(error) => Exit::of(error),
-        Ok(_) if interrupts.has_come() => Exit::done_if(!is_cut_short),
-        Ok(report) => Exit::done_if(!report.has_failures()),
-    })
+    let pipeline = builder.spawn_to_end()?;
+    let stopper = pipeline.stopper();
+    interrupts.stop_with(move || stopper.stop());
+    let session = Session { mode: Mode::ToEnd, verbosity, interrupts };
+    let has_bar = verbosity > Verbosity::Quiet && has_terminal_to_itself(config);
+    session.watch(&pipeline, has_bar.then(Progress::new), &never());
+    session.conclude(pipeline, &Report::default())
 }
 
-/// Prints notices and draws the bar until the pipeline ends.
-fn watch(pipeline: &Pipeline, mut progress: Option<Progress>, shows: impl Fn(&Notice) -> bool) {
-    let notices = pipeline.notices();
-    let tick = if progress.is_some() { REDRAW } else { LOOK };
-    loop {
-        match notices.recv_timeout(tick) {
-            Ok(notice) if shows(&notice) => match &progress {
-                Some(progress) => progress.suspend(|| summary::notice(&notice)),
-                None => summary::notice(&notice),
-            },
-            Ok(_) => {}
-            Err(error) if error.is_disconnected() || pipeline.wait_timeout(Duration::ZERO) => return,
-            Err(_) => {}
-        }
-        if let Some(progress) = &mut progress {
-            progress.update(pipeline);
+impl Session<'_> {
+    /// Prints notices and draws the bar until the pipeline ends, or a reload is asked for.
+    pub(crate) fn watch(
+        &self,
+        pipeline: &Pipeline,
+        mut progress: Option<Progress>,
+        reloads: &Receiver<()>,
+    ) -> Woken {
+        let notices = pipeline.notices();
+        let tick = if progress.is_some() { REDRAW } else { LOOK };
+        loop {
+            select! {
+                recv(reloads) -> _ => return Woken::Reload,
+                recv(notices) -> notice => match (notice, &progress) {
+                    (Err(_), _) => return Woken::Ended,
+                    (Ok(notice), _) if !self.shows(&notice) => {}
+                    (Ok(notice), Some(progress)) => progress.suspend(|| summary::notice(&notice)),
+                    (Ok(notice), None) => summary::notice(&notice),
+                },
+                default(tick) => if pipeline.wait_timeout(Duration::ZERO) {
+                    return Woken::Ended;
+                },
+            }
+            if let Some(progress) = &mut progress {
+                progress.update(pipeline);
+            }
         }
     }
+
+    /// Waits for the pipeline, and prints what has not been printed of its notices.
+    pub(crate) fn finish(&self, pipeline: Pipeline) -> Result<Report, fishweir::Error> {
+        let late = pipeline.notices();
+        let result = pipeline.wait();
+        // What is stuck, such as a request to a server that has hung, is named only now.
+        late.try_iter().filter(|notice| self.shows(notice)).for_each(|notice| summary::notice(&notice));
+        let Some(report) = report_of(&result) else { return result };
+        if !self.is_live() {
+            summary::notices(report, self.verbosity);
+        }
+        // An error has been a notice too, but one among thousands may not have been kept.
+        if let Err(error) = &result
+            && !report.notices.contains(&Notice::new(NoticeKind::Failed, error.subject(), error.cause()))
+        {
+            say(format_args!("fishweir: {error}"));
+        }
+        result
+    }
+
+    /// Finishes the last pipeline, and sums it up together with what `earlier` ones committed.
+    pub(crate) fn conclude(&self, pipeline: Pipeline, earlier: &Report) -> Result<Exit> {
+        let state_dir = pipeline.state_dir().to_owned();
+        let result = self.finish(pipeline);
+        let Some(mut report) = report_of(&result).cloned() else { return Ok(result.map(|_| Exit::Done)?) };
+        add(&mut report, earlier);
+        let is_cut_short = self.mode == Mode::ToEnd && self.interrupts.has_come();
+        if self.verbosity > Verbosity::Quiet && !report.output_closed {
+            summary::totals(&report, self.mode, &state_dir);
+        }
+        if is_cut_short {
+            say("fishweir: interrupted; what was read is committed, and the next run goes on from there");
+        }
+        Ok(match &result {
+            Err(error) => Exit::of(error),
+            Ok(_) if self.interrupts.has_come() => Exit::done_if(!is_cut_short),
+            Ok(report) => Exit::done_if(!report.has_failures()),
+        })
+    }
+
+    fn is_live(&self) -> bool {
+        self.mode == Mode::Follow || self.verbosity == Verbosity::Verbose
+    }
+
+    /// A safeguard explains why a run is slow, so it cannot wait for the end.
+    fn shows(&self, notice: &Notice) -> bool {
+        (self.is_live() || notice.kind == NoticeKind::Safeguard) && self.verbosity.shows(notice.kind)
+    }
+}
+
+pub(crate) fn report_of(result: &Result<Report, fishweir::Error>) -> Option<&Report> {
+    result.as_ref().map_or_else(fishweir::Error::report, Some)
+}
+
+/// Pipelines that follow one another read mostly the same files, so those are not added up.
+pub(crate) fn add(total: &mut Report, part: &Report) {
+    total.files = total.files.max(part.files);
+    total.events += part.events;
+    total.bytes += part.bytes;
+    total.filtered += part.filtered;
+    total.dropped += part.dropped;
+    total.unparsed += part.unparsed;
+    total.lost_bytes += part.lost_bytes;
 }
 
 /// A bar would garble events that go to the terminal, directly or through a pipe, and lines typed at it.
@@ -123,7 +162,7 @@ fn has_terminal_to_itself(config: &Config) -> bool {
 }
 
 /// More descriptors keep more rotated and deleted files within reach. Any number works.
-fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -15,6 +15,7 @@ use crate::console::ConsoleConfig;
 use crate::document::Document;
 use crate::error::Invalid;
 use crate::feeds::{self, FeedHookConfig};
+use crate::standing::{Standing, Succession};
 use crate::{
     ConfigError, DestinationConfig, FeedStoreConfig, SourceConfig, destination, safeguards, source, values,
 };
@@ -113,19 +114,36 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// If a setting that was changed since the file was read is bad.
+    /// If a secret or a certificate cannot be read, or a setting that was changed since the file was read is bad.
     pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
+        let (builder, standing) = self.builder_after(state_dir, None)?;
+        standing.close();
+        Ok(builder)
+    }
+
+    /// Like [`builder`](Self::builder), for a pipeline that can be replaced without its senders noticing.
+    /// `previous` is the [`Standing`] of the one that it replaces.
+    ///
+    /// # Errors
+    ///
+    /// As for `builder`. Also if it does not read standard input just as `previous` does.
+    pub fn builder_after(
+        &self,
+        state_dir: impl Into<PathBuf>,
+        previous: Option<&Standing>,
+    ) -> Result<(Builder, Standing), ConfigError> {
         self.check()?;
+        let mut succession = Succession::after(previous);
         let mut builder = safeguards::add_to(self, Pipeline::builder(state_dir));
         builder = self.memory_limit.map(source::size).into_iter().fold(builder, Builder::memory_limit_bytes);
         builder = feeds::add_to(self, builder)?;
         for source in &self.sources {
-            builder = source.add_to(builder)?;
+            builder = source.add_to(builder, &mut succession)?;
         }
         for destination in &self.destinations {
             builder = safeguards::add_own_limit(destination, destination.add_to(builder)?);
         }
-        Ok(builder)
+        Ok((builder, succession.finish()?))
     }
 
     /// Every source of local files, joined as a pipeline would join them.

@@ -78,6 +78,11 @@ impl DestinationConfig {
         matches!(self.target(), Ok(Target::Stdout))
     }
 
+    /// The absolute path that it writes, if it is a file.
+    pub fn file_path(&self) -> Option<PathBuf> {
+        if let Ok(Target::File(path)) = self.target() { Some(path) } else { None }
+    }
+
     fn remote(&self) -> Option<Result<Remote<'_>, Invalid>> {
         let (secret, tls, columns) = (self.password.as_ref(), self.tls.as_ref(), Some(&self.columns));
         Remote::of(&self.url, Role::Destination, Keys { secret, tls, columns, folder: &self.folder })

@@ -30,6 +30,7 @@ mod remote;
 mod safeguards;
 mod source;
 mod ssh;
+mod standing;
 mod values;
 
 pub use config::Config;
@@ -44,4 +45,5 @@ pub use receiver::TokenConfig;
 pub use remote::FeedStoreConfig;
 pub use source::SourceConfig;
 pub use ssh::SshConfig;
+pub use standing::Standing;
 pub use values::{ValueError, parse_duration};

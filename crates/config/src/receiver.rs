@@ -153,14 +153,22 @@ impl<'a> Listen<'a> {
         }
     }
 
-    /// Reads the tokens and the TLS files.
-    pub(crate) fn receiver(&self, source: &SourceConfig) -> Result<Receiver, Invalid> {
+    /// Whether both would need one socket.
+    pub(crate) fn clashes(&self, other: &Self) -> bool {
+        let is_udp = |listen: &Self| listen.protocol == Protocol::SyslogUdp;
+        self.address == other.address && is_udp(self) == is_udp(other) && !self.address.ends_with(":0")
+    }
+
+    /// Reads the tokens and the TLS files, and returns what they held beside the receiver.
+    pub(crate) fn receiver(&self, source: &SourceConfig) -> Result<(Receiver, Vec<Vec<u8>>), Invalid> {
+        let mut secrets = Vec::new();
         let url = format!("{}://{}", self.scheme, self.address);
         let here = |cause: String| Invalid::new(format!("{url}: {cause}"));
         let mut receiver =
             Receiver::new(self.protocol, self.address).named(source.name.as_ref().unwrap_or(&url));
         for token in &source.tokens {
             let secret = token.place()?.read().map_err(|error| here(format!("no token: {error}")))?;
+            secrets.push(secret.expose().into());
             receiver = receiver.token(token.with(secret));
         }
         if self.protocol.needs_token() && source.tokens.is_empty() {
@@ -180,7 +188,9 @@ impl<'a> Listen<'a> {
         receiver = source.tls.clone().into_iter().fold(receiver, Receiver::tls);
         receiver = receiver.limits(limits).labels(labels).decoding(source.decoding());
         receiver.check().map_err(|fault| here(fault.to_string()))?;
-        Ok(receiver)
+        let files = source.tls.iter().flat_map(|Tls { cert, key, ca }| [cert, key, ca]).flatten();
+        secrets.extend(files.map(|path| std::fs::read(path).unwrap_or_default()));
+        Ok((receiver, secrets))
     }
 }
 

@@ -16,6 +16,7 @@ use serde::{Deserialize, Deserializer};
 use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
 use crate::receiver::{self, Listen, TokenConfig};
+use crate::standing::Succession;
 use crate::values::{self, TextOr};
 use crate::{ConfigError, Preset, SshConfig, cloud, multiline, ssh};
 
@@ -327,20 +328,27 @@ impl SourceConfig {
         files.decoding(self.decoding()).labels(self.labels())
     }
 
-    pub(crate) fn add_to(&self, mut builder: Builder) -> Result<Builder, Invalid> {
+    pub(crate) fn add_to(
+        &self,
+        mut builder: Builder,
+        succession: &mut Succession<'_>,
+    ) -> Result<Builder, Invalid> {
         let source = &self.filled();
         if source.cloud().is_some() {
             return source.add_cloud(builder);
         }
         if let Some(listen) = Listen::of(source) {
-            return Ok(builder.source(listen.receiver(source)?));
+            let (receiver, secrets) = listen.receiver(source)?;
+            return Ok(builder.source(succession.receiver(receiver, &secrets)));
         }
         if let Some(remote) = source.remote() {
             return remote?.add_source(builder, source);
         }
         if source.reads_stdin() {
             let stdin = Stdin::new().decoding(source.decoding()).labels(source.labels());
-            builder = builder.source(source.name.iter().fold(stdin, Stdin::named));
+            let settings = (&source.name, source.decoding(), source.labels());
+            builder =
+                builder.source(succession.stdin(source.name.iter().fold(stdin, Stdin::named), settings));
         }
         Ok(self.files().into_iter().chain(source.remote_files()?).fold(builder, Builder::source))
     }
@@ -428,6 +436,11 @@ pub(crate) fn check(sources: &[SourceConfig]) -> Result<(), Invalid> {
         source.filled().check().map_err(here)?;
         if source.name.is_some() && earlier.iter().any(|other| other.name == source.name) {
             return Err(here(Invalid::new("an earlier source has this name").key("name")));
+        }
+        if Listen::of(source)
+            .is_some_and(|own| earlier.iter().filter_map(Listen::of).any(|it| it.clashes(&own)))
+        {
+            return Err(here(Invalid::new("an earlier source listens on this address").key("url")));
         }
         if source.reads_stdin() && earlier.iter().any(SourceConfig::reads_stdin) {
             return Err(here(Invalid::new("an earlier source reads standard input").key("paths")));

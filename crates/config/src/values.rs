@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use fishweir_net::{Secret, SecretError, SecretSource};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
@@ -127,6 +128,14 @@ pub(crate) fn resolve(folder: &Path, path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => folder.join(path),
+    }
+}
+
+/// Reads a secret, whose file is seen from `folder`.
+pub(crate) fn read_secret(folder: &Path, source: &SecretSource) -> Result<Secret, SecretError> {
+    match source {
+        SecretSource::File(path) => SecretSource::File(resolve(folder, path)).read(),
+        other => other.read(),
     }
 }
 

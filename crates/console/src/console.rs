@@ -66,16 +66,24 @@ impl Console {
         self
     }
 
+    /// Checks its settings, without listening.
+    ///
+    /// # Errors
+    ///
+    /// If the address is not loopback and there is no token.
+    pub fn validate(&self) -> Result<(), ConsoleError> {
+        let is_guarded = self.token.is_some() || self.address.ip().to_canonical().is_loopback();
+        if is_guarded { Ok(()) } else { Err(ConsoleError::NeedsToken(self.address)) }
+    }
+
     /// Starts it.
     ///
     /// # Errors
     ///
     /// If the address is not loopback and there is no token, or it cannot be listened on.
     pub fn spawn(self) -> Result<RunningConsole, ConsoleError> {
+        self.validate()?;
         let Self { state_dir, address, token, hosts } = self;
-        if token.is_none() && !address.ip().to_canonical().is_loopback() {
-            return Err(ConsoleError::NeedsToken(address));
-        }
         let start = || {
             let listener = TcpListener::bind(address)?;
             let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());

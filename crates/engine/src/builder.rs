@@ -163,6 +163,21 @@ impl Builder {
         self
     }
 
+    /// Checks the names and limits, as starting does, without touching the disk or the network.
+    ///
+    /// # Errors
+    ///
+    /// An [`ErrorKind::Config`](crate::ErrorKind::Config) with which the pipeline would refuse to start.
+    pub fn validate(&mut self) -> Result<(), Error> {
+        let has_sources = !self.plan.sources.is_empty();
+        let keeps_events = self.plan.keeps_events;
+        let checked = self.check(Mode::Follow);
+        // More may be added yet, so the defaults that stood in for none are taken back.
+        self.plan.sources.retain(|_| has_sources);
+        self.plan.keeps_events = keeps_events;
+        checked
+    }
+
     /// Reads what there is now, delivers it, and returns.
     ///
     /// # Errors

@@ -34,7 +34,7 @@ pub mod volume;
 
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
 pub use labels::Labels;
-pub use source::{Archives, Files, Filter, Probe};
+pub use source::{Archives, Files, Filter, Outlook, Probe, Prospect};
 pub use ssh::Ssh;
 pub use stdin::Stdin;
 pub use unpack::Unpacker;

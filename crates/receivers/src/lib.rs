@@ -25,11 +25,13 @@ mod budget;
 mod inbox;
 #[doc(hidden)]
 pub mod offline;
+mod port;
 mod receiver;
 mod server;
 mod settings;
 mod wire;
 
 pub use fishweir_net::{Secret, SecretSource, Tls};
+pub use port::Port;
 pub use receiver::{LocalAddress, Receiver};
 pub use settings::{Limits, Protocol, Token};

@@ -9,7 +9,7 @@ use fishweir_net::Tls;
 
 use crate::server::{Plan, Server};
 use crate::wire::Collector;
-use crate::{Limits, Protocol, Token};
+use crate::{Limits, Port, Protocol, Token};
 
 /// A source that listens on one address. It starts to when its pipeline does.
 ///
@@ -40,7 +40,8 @@ impl Receiver {
         let address = address.into();
         let name = format!("{}://{address}", protocol.scheme());
         let (decoding, labels, limits) = Default::default();
-        let plan = Plan { protocol, address, tls: None, tokens: Vec::new(), decoding, labels, limits };
+        let port = Port::new(protocol, address);
+        let plan = Plan { protocol, port, tls: None, tokens: Vec::new(), decoding, labels, limits };
         Self { name, plan, local_address: LocalAddress::default(), server: None }
     }
 
@@ -85,6 +86,18 @@ impl Receiver {
     pub fn limits(mut self, limits: Limits) -> Self {
         self.plan.limits = limits;
         self
+    }
+
+    /// Listens on the port of the receiver that it succeeds, in place of its own.
+    #[must_use]
+    pub fn on(mut self, port: Port) -> Self {
+        self.plan.port = port;
+        self
+    }
+
+    /// Its port, to hold for a successor.
+    pub fn port(&self) -> &Port {
+        &self.plan.port
     }
 
     /// A handle that tells where it listens.

@@ -12,7 +12,7 @@ use crate::exit::usage;
 use crate::output::{Verbosity, say};
 
 /// What `ingest` and `run` take.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct PipelineArgs {
     /// A file, a folder, a quoted glob, - for standard input, or a URL such as hec://0.0.0.0:8088; added to the config's
     #[arg(value_name = "SOURCE")]

@@ -6,7 +6,7 @@ use fishweir::files::Archives;
 use fishweir_config::{ConfigError, Preset, SourceConfig, parse_duration, parse_multiline};
 
 /// The commonest keys of a `[[source]]`, as flags.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Settings for every source (a config file has more)")]
 pub(super) struct SourceArgs {
     /// Read only the files that match; repeatable

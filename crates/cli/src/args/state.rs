@@ -8,7 +8,7 @@ use fishweir_config::Config;
 use crate::exit::usage;
 
 /// Which pipeline a command is about.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct StateArgs {
     /// The state folder [default: the config's, else $FISHWEIR_STATE, else ~/.local/state/fishweir]
     #[arg(long, value_name = "DIR", global = true)]

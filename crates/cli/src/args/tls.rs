@@ -6,7 +6,7 @@ use fishweir_config::{SourceConfig, Tls};
 use crate::exit::usage;
 
 /// The files of the receivers whose scheme ends in `+tls`.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Receivers with +tls")]
 pub(super) struct TlsArgs {
     /// The certificate and any intermediate ones, in PEM

@@ -2,7 +2,7 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fishweir::console::{self, ConsoleError, RunningConsole, SecretSource};
+use fishweir::console::{self, RunningConsole, Secret, SecretSource};
 use fishweir::store::StateReader;
 use fishweir_config::{ConsoleAddress, ConsoleConfig};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -39,35 +39,45 @@ impl Console {
         let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
         let (config, state_dir) = self.state.load()?;
         let state = StateReader::open(state_dir)?;
-        let console = start(self.address, config.console.unwrap_or_default(), state.dir())?;
+        let console =
+            ConsolePlan::new(self.address, config.console.unwrap_or_default())?.start(state.dir())?;
         announce(&console);
         signals.forever().next();
         Ok(Exit::Done)
     }
 }
 
-/// Starts a console with `settings`, which `address` overrides.
-pub(crate) fn start(
+/// A console's checked settings, with its token as it was read.
+#[derive(PartialEq)]
+pub(crate) struct ConsolePlan {
     address: Option<ConsoleAddress>,
-    settings: ConsoleConfig,
-    state_dir: &Path,
-) -> Result<RunningConsole> {
-    let mut console =
-        settings.hosts.into_iter().fold(console::Console::new(state_dir), console::Console::host);
-    if let Some(ConsoleAddress(address)) = address.or(settings.address) {
-        console = console.address(address);
+    hosts: Vec<String>,
+    token: Option<Secret>,
+}
+
+impl ConsolePlan {
+    /// `address` overrides that of `settings`.
+    pub(crate) fn new(address: Option<ConsoleAddress>, settings: ConsoleConfig) -> Result<Self> {
+        let from_variable =
+            || env::var_os(TOKEN_VARIABLE).map(|_| SecretSource::Env(TOKEN_VARIABLE.to_owned()));
+        let token = settings.token.or_else(from_variable).map(|source| source.read()).transpose();
+        let token = token.map_err(|error| usage(format!("the console's token: {error}")))?;
+        let plan = Self { address: address.or(settings.address), hosts: settings.hosts, token };
+        plan.console(Path::new(""))
+            .validate()
+            .map_err(|error| usage(format!("{error}: set {TOKEN_VARIABLE}, or `token` under [console]")))?;
+        Ok(plan)
     }
-    let from_variable = || env::var_os(TOKEN_VARIABLE).map(|_| SecretSource::Env(TOKEN_VARIABLE.to_owned()));
-    if let Some(source) = settings.token.or_else(from_variable) {
-        console =
-            console.token(source.read().map_err(|error| usage(format!("the console's token: {error}")))?);
+
+    pub(crate) fn start(&self, state_dir: &Path) -> Result<RunningConsole> {
+        Ok(self.console(state_dir).spawn()?)
     }
-    console.spawn().map_err(|error| match error {
-        ConsoleError::NeedsToken(_) => {
-            usage(format!("{error}: set {TOKEN_VARIABLE}, or `token` under [console]"))
-        }
-        other => other.into(),
-    })
+
+    fn console(&self, state_dir: &Path) -> console::Console {
+        let mut console = self.hosts.iter().fold(console::Console::new(state_dir), console::Console::host);
+        console = self.address.iter().fold(console, |console, address| console.address(address.0));
+        self.token.clone().into_iter().fold(console, console::Console::token)
+    }
 }
 
 pub(crate) fn announce(console: &RunningConsole) {

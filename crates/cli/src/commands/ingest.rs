@@ -1,5 +1,4 @@
 use anyhow::Result;
-use fishweir::Mode;
 
 use crate::args::PipelineArgs;
 use crate::exit::Exit;
@@ -23,6 +22,6 @@ pub(crate) struct Ingest {
 
 impl Ingest {
     pub(super) fn run(self) -> Result<Exit> {
-        session::run(self.pipeline, Mode::ToEnd, None)
+        session::ingest(self.pipeline)
     }
 }

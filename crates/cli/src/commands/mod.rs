@@ -1,9 +1,12 @@
 //! A module for each subcommand, with its options and a `run`.
 
 mod cat;
+mod check;
 pub(crate) mod console;
 mod feeds;
 mod ingest;
+mod init;
+mod manual;
 mod notables;
 mod offsets;
 mod probe;
@@ -21,6 +24,8 @@ use crate::exit::Exit;
 pub(crate) enum Command {
     Ingest(ingest::Ingest),
     Run(run::Run),
+    Init(init::Init),
+    Check(check::Check),
     Cat(cat::Cat),
     Offsets(offsets::Offsets),
     Feeds(feeds::FeedsCommand),
@@ -32,6 +37,8 @@ pub(crate) enum Command {
     Probe(probe::Probe),
     Verify(verify::Verify),
     Repair(repair::Repair),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 impl Command {
@@ -39,6 +46,8 @@ impl Command {
         match self {
             Self::Ingest(command) => command.run(),
             Self::Run(command) => command.run(),
+            Self::Init(command) => command.run(),
+            Self::Check(command) => command.run(),
             Self::Cat(command) => command.run(),
             Self::Offsets(command) => command.run(),
             Self::Feeds(command) => command.run(),
@@ -50,6 +59,8 @@ impl Command {
             Self::Probe(command) => command.run(),
             Self::Verify(command) => command.run(),
             Self::Repair(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::output::{Out, Table, say};
 
 /// List notable events, oldest first: safeguards, gaps, damage and failures
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  fishweir notables --last 20\n  fishweir notables --json")]
 pub(crate) struct Notables {
     #[command(flatten)]
     state: StateArgs,

@@ -54,7 +54,7 @@ impl Probe {
     }
 }
 
-fn start(state_dir: &Path, source: &str) -> Result<Start, StateError> {
+pub(super) fn start(state_dir: &Path, source: &str) -> Result<Start, StateError> {
     let saved = match StateReader::open(state_dir) {
         Err(StateError::Missing { .. }) => Saved::default(),
         state => state?.load(source)?,

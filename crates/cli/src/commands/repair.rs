@@ -6,6 +6,7 @@ use crate::output::say;
 
 /// Replace a damaged state database, keeping a copy of it and every stored event
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  fishweir repair --state /var/lib/fishweir")]
 pub(crate) struct Repair {
     #[command(flatten)]
     state: StateArgs,

@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use fishweir::{Format, Mode};
+use fishweir::Format;
 use fishweir_config::{Config, DestinationConfig};
 
 use crate::args::{FilterArgs, StateArgs};
@@ -46,6 +46,6 @@ impl Replay {
         let (filter, state_dir) = (self.filter.filter()?, self.state.dir()?);
         let source = fishweir::Replay::open(&state_dir, filter)?;
         let builder = config.builder(state_dir.join(REPLAY_STATE))?.source(source).without_feeds();
-        session::drive(builder, &config, Mode::ToEnd, Verbosity::Normal, &interrupts, None)
+        session::drive(builder, &config, Verbosity::Normal, &interrupts)
     }
 }

@@ -13,6 +13,7 @@ use crate::output::text::{count, size};
 #[derive(clap::Subcommand)]
 pub(super) enum Rewind {
     /// Remove all of a node's offsets, and return it to its first sync
+    #[command(after_help = "Examples:\n  fishweir offsets clear --node local")]
     Clear {
         /// The node, as `fishweir offsets` shows it; this machine is `local`
         #[arg(long)]
@@ -22,6 +23,7 @@ pub(super) enum Rewind {
         yes: bool,
     },
     /// Mark one file CLEARED, so that it is read again from its start
+    #[command(after_help = "Examples:\n  fishweir offsets reset /var/log/app.log.1.gz")]
     Reset {
         /// Its path
         file: PathBuf,

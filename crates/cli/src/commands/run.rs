@@ -1,13 +1,13 @@
 use anyhow::Result;
-use fishweir::Mode;
 use fishweir_config::ConsoleAddress;
 
 use crate::args::PipelineArgs;
 use crate::exit::Exit;
-use crate::session;
+use crate::service;
 
 const EXAMPLES: &str = "\
 SIGINT or SIGTERM commits what was read, and exits 0. A second signal ends it at once.
+SIGHUP reloads the config, the secrets and the certificates, and keeps the old ones if the new are bad.
 
 Examples:
   fishweir run /var/log                             Follow a folder into the store
@@ -30,6 +30,6 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) fn run(self) -> Result<Exit> {
-        session::run(self.pipeline, Mode::Follow, self.console)
+        service::run(self.pipeline, self.console)
     }
 }

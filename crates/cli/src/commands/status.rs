@@ -14,6 +14,7 @@ use crate::output::{Out, Safeguards, Table};
 
 /// Show what became of every event, over all runs, and how the safeguards stand
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  fishweir status\n  fishweir status --json --state /var/lib/fishweir")]
 pub(crate) struct Status {
     #[command(flatten)]
     state: StateArgs,

@@ -20,6 +20,7 @@ Examples:
 
 /// Look after the store
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  fishweir store prune --older-than 30d")]
 pub(crate) struct Store {
     #[command(subcommand)]
     command: Command,

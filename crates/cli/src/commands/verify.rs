@@ -6,6 +6,7 @@ use crate::output::Out;
 
 /// Check the state database and every stored event; exit 1 if any is damaged
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  fishweir verify\n  fishweir verify --state /var/lib/fishweir")]
 pub(crate) struct Verify {
     #[command(flatten)]
     state: StateArgs,

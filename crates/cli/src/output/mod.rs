@@ -52,6 +52,11 @@ impl Out {
         writeln!(self.0, "{}", text::escape(&line.to_string())).context("standard output")
     }
 
+    /// Writes the command's own text as it is.
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.write_all(bytes).context("standard output")
+    }
+
     /// Writes `value` as one line of JSON.
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {
         let written = serde_json::to_writer(&mut self.0, value).map_err(io::Error::from);

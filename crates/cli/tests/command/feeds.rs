@@ -158,10 +158,11 @@ fn a_webhook_is_tried_again_and_its_secrets_are_never_shown() {
             request
         })
     });
-    site.append("c.toml", "feeds.latency = '1d'\n[[feed_hook]]\nurl_env = 'HOOK'\ntoken_env = 'TOKEN'\n");
+    site.append("c.toml", "feeds.latency = '1d'\n[[feed_hook]]\nurl.env = 'HOOK'\ntoken.file = 'token'\n");
     log(&site, "logs/app.log", 2);
-    site.run("ingest logs -c c.toml").ends(2, "url_env");
-    let ran = Ran::of(site.command("ingest logs -c c.toml").env("HOOK", url).env("TOKEN", "s3cret"));
+    site.run("ingest logs -c c.toml").ends(2, "HOOK is not set");
+    site.append("token", "s3cret\n");
+    let ran = Ran::of(site.command("ingest logs -c c.toml").env("HOOK", url));
     assert!(!ran.ends(0, "1 change of state was not passed on: it answered 404").err.contains("s3cret"));
     let [first, second] = server.join().unwrap();
     assert!(

@@ -10,6 +10,8 @@ mod inspect;
 mod offsets;
 mod process;
 mod receive;
+mod reload;
 mod safeguards;
+mod setup;
 mod site;
 mod usage;

@@ -10,9 +10,11 @@ use std::time::Duration;
 use fishweir_engine::Builder;
 use fishweir_entities::{Change, Monitor, TenantSettings, Time};
 use fishweir_event::Fault;
+use fishweir_net::SecretSource;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Invalid;
+use crate::values::TextOr;
 use crate::{Config, values};
 use program::Program;
 use webhook::Webhook;
@@ -20,18 +22,16 @@ use webhook::Webhook;
 /// Stopping takes 8 seconds at most, and a call that has begun must end within them.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A webhook or a command that receives each change of a feed's state, as JSON. Exactly one of `url`,
-/// `url_env` and `command` must be set.
+/// A webhook or a command that receives each change of a feed's state, as JSON. It has either a `url`
+/// or a `command`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FeedHookConfig {
-    /// Where to post. Only its host is ever shown.
-    pub url: Option<String>,
-    /// The environment variable that holds the URL.
-    pub url_env: Option<String>,
-    /// The environment variable that holds a bearer token for it.
-    pub token_env: Option<String>,
+    /// Where to post, or where that is kept. Only its host is ever shown.
+    url: Option<TextOr<SecretSource>>,
+    /// Where a bearer token for it is kept.
+    pub token: Option<SecretSource>,
     /// A program and its arguments. It reads the change from standard input, and no shell is involved.
     #[serde(deserialize_with = "values::list")]
     pub command: Vec<String>,
@@ -52,22 +52,17 @@ impl fmt::Debug for FeedHookConfig {
 
 impl FeedHookConfig {
     fn check(&self) -> Result<(), Invalid> {
-        if [self.url.is_some(), self.url_env.is_some(), !self.command.is_empty()]
-            .iter()
-            .filter(|it| **it)
-            .count()
-            != 1
-        {
-            return Err(Invalid::new("give exactly one of url, url_env and command"));
+        if self.url.is_some() != self.command.is_empty() {
+            return Err(Invalid::new("give exactly one of url and command"));
         }
         if self.timeout.is_some_and(|timeout| timeout.is_zero() || timeout > TIMEOUT) {
             return Err(Invalid::new("it must be over zero and at most 5s").key("timeout"));
         }
         match (&self.url, &self.command[..]) {
-            (Some(url), _) => webhook::parse_url(url).map(drop).map_err(|invalid| invalid.key("url")),
-            (_, [_, ..]) if self.token_env.is_some() => {
-                Err(Invalid::new("it goes with a URL").key("token_env"))
+            (Some(TextOr::Text(url)), _) => {
+                webhook::parse_url(url).map(drop).map_err(|invalid| invalid.key("url"))
             }
+            (_, [_, ..]) if self.token.is_some() => Err(Invalid::new("it goes with a URL").key("token")),
             (_, [only]) if only.contains(' ') && !values::resolve(&self.folder, Path::new(only)).exists() => {
                 let message = "no shell splits this: write a list, such as [\"logger\", \"-t\", \"feeds\"]";
                 Err(Invalid::new(message).key("command"))
@@ -82,18 +77,21 @@ impl FeedHookConfig {
         if let Some((program, arguments)) = self.command.split_first() {
             return Ok(builder.on_feed_change(Program::new(program, arguments, &self.folder, timeout)));
         }
-        let variable = |key, name: &String| {
-            let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-            value.ok_or_else(|| Invalid::new("the environment variable that it names is not set").key(key))
+        let read = |key, source| {
+            let secret = values::read_secret(&self.folder, source);
+            secret
+                .map(|it| it.expose().to_owned())
+                .map_err(|error| Invalid::new(format!("a feed hook's {key}: {error}")))
         };
-        let from_env = self.url_env.as_ref().map(|name| variable("url_env", name)).transpose()?;
-        let token = self.token_env.as_ref().map(|name| variable("token_env", name)).transpose()?;
-        let url = webhook::parse_url(from_env.as_ref().or(self.url.as_ref()).map_or("", String::as_str));
-        Ok(builder.on_feed_change(Webhook::new(
-            url.map_err(|invalid| invalid.key("url_env"))?,
-            token,
-            timeout,
-        )))
+        let url = match &self.url {
+            Some(TextOr::Table(source)) => read("url", source)?,
+            Some(TextOr::Text(url)) => url.clone(),
+            None => String::new(),
+        };
+        let token = self.token.as_ref().map(|source| read("token", source)).transpose()?;
+        let url = webhook::parse_url(&url)
+            .map_err(|it| Invalid::new(format!("a feed hook's url: {}", it.cause)))?;
+        Ok(builder.on_feed_change(Webhook::new(url, token, timeout)))
     }
 }
 

@@ -142,10 +142,7 @@ impl<'a> Remote<'a> {
     /// The password, token or connection string: the one that is set, else the URL's, else the environment's.
     fn secret(&self, in_url: Option<&String>, variable: &str) -> Result<Secret, Invalid> {
         let secret = match (self.keys.secret, in_url) {
-            (Some(SecretSource::File(path)), _) => {
-                SecretSource::File(values::resolve(self.keys.folder, path)).read()
-            }
-            (Some(source), _) => source.read(),
+            (Some(source), _) => values::read_secret(self.keys.folder, source),
             (None, Some(text)) => Secret::new(text),
             (None, None) => SecretSource::Env(variable.to_owned()).read(),
         };

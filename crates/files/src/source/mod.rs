@@ -25,8 +25,8 @@ use crate::volume::Volume;
 use input::{Description, Input};
 pub use pattern::Filter;
 use pattern::Pattern;
-pub use tracker::Probe;
 use tracker::Tracker;
+pub use tracker::{Outlook, Probe, Prospect};
 
 /// Reads log files, each line once, through rotation, compression and restarts.
 ///
@@ -177,6 +177,16 @@ impl Files {
     /// If the settings are wrong, or there is no such file.
     pub fn probe(mut self, path: &Path, start: Start) -> Result<Probe, Fault> {
         self.tracker(start)?.probe(path, Now::system()).map_err(|error| Fault::from(error).at(path.display()))
+    }
+
+    /// Says what a run from `start` would do with each file that the patterns cover, in the order of their
+    /// paths. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are wrong, or the volume cannot be reached.
+    pub fn survey(mut self, start: Start) -> Result<Vec<Prospect>, Fault> {
+        Ok(self.tracker(start)?.survey(Now::system())?)
     }
 
     fn descriptions(&self) -> impl Iterator<Item = &Description> {

@@ -3,6 +3,8 @@
 
 use std::fmt::Write;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -10,8 +12,8 @@ use rustix::net::sockopt;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use super::listener::bind_first;
 use super::{DRAIN_TIME, Phase, Shared, Workbench};
+use crate::Port;
 use crate::wire::syslog::{self, Origin};
 
 /// What the kernel is asked for. Without privileges it gives no more than `net.core.rmem_max`.
@@ -28,15 +30,16 @@ pub(super) struct Datagrams {
 }
 
 impl Datagrams {
-    pub(super) fn bind(address: &str) -> io::Result<(Self, SocketAddr)> {
-        let reader = bind_first(address, std::net::UdpSocket::bind)?;
+    pub(super) fn bind(port: &Port) -> io::Result<(Self, SocketAddr)> {
+        let socket = port.socket()?;
+        let (reader, counted) = (std::net::UdpSocket::from(socket.descriptor), socket.counted_drops);
         reader.set_nonblocking(true)?;
         let _ = sockopt::set_socket_recv_buffer_size(&reader, KERNEL_BUFFER_BYTES);
         #[cfg(target_os = "linux")]
         let _ = sockopt::set_socket_recv_buffer_size_force(&reader, KERNEL_BUFFER_BYTES);
         let address = reader.local_addr()?;
         let table = if address.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" };
-        let drops = KernelDrops { table, inode: rustix::fs::fstat(&reader)?.st_ino.to_string(), counted: 0 };
+        let drops = KernelDrops { table, inode: rustix::fs::fstat(&reader)?.st_ino.to_string(), counted };
         Ok((Self { socket: UdpSocket::from_std(reader.try_clone()?)?, reader, drops }, address))
     }
 
@@ -57,6 +60,9 @@ impl Datagrams {
                     tokio::task::yield_now().await;
                 }
             }
+        }
+        if shared.port.is_held() {
+            return self.drops.count(shared);
         }
         let until = Instant::now() + DRAIN_TIME;
         while Instant::now() < until && timeout(until - Instant::now(), shared.inbox.room()).await.is_ok() {
@@ -97,15 +103,15 @@ impl Datagrams {
 struct KernelDrops {
     table: &'static str,
     inode: String,
-    counted: u32,
+    counted: Arc<AtomicU32>,
 }
 
 impl KernelDrops {
     fn count(&mut self, shared: &Shared) {
         let table = fs::read_to_string(self.table).unwrap_or_default();
         let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(&self.inode));
-        let total = row.and_then(|row| row.split_whitespace().last()?.parse().ok()).unwrap_or(self.counted);
-        let fresh = total.wrapping_sub(std::mem::replace(&mut self.counted, total));
+        let total = row.and_then(|row| row.split_whitespace().last()?.parse::<u32>().ok());
+        let fresh = total.map_or(0, |total| total.wrapping_sub(self.counted.swap(total, Ordering::Relaxed)));
         if fresh > 0 {
             shared.inbox.count_dropped(fresh.into());
             shared.notice(format_args!(

@@ -1,7 +1,7 @@
 //! Accepts TCP connections, within the limit, and puts TLS on them.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,12 +10,13 @@ use fishweir_net::Tls;
 use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{Phase, Plan, STOP_TIME, Shared, requests, stream};
+use crate::port::BACKLOG;
 use crate::wire::hec::Hec;
 use crate::wire::http::Api;
 use crate::wire::ingest::Ingest;
@@ -23,7 +24,6 @@ use crate::wire::s2s::ForwarderSession;
 use crate::wire::syslog::{Origin, SyslogSession};
 use crate::{Protocol, Token};
 
-const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a sender may leave what we write unread, or be unreachable.
 pub(super) const WRITE_TIME: Duration = Duration::from_secs(120);
@@ -47,14 +47,6 @@ enum Service {
     Http(Box<dyn Api>),
 }
 
-/// The first of the addresses that `address` names that `bind` succeeds with, IPv4 before IPv6.
-pub(super) fn bind_first<T>(address: &str, bind: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
-    let mut addresses: Vec<_> = address.to_socket_addrs()?.collect();
-    addresses.sort_by_key(SocketAddr::is_ipv6);
-    let none = Err(io::Error::other("the name has no address"));
-    addresses.into_iter().fold(none, |bound, address| bound.or_else(|_| bind(address)))
-}
-
 impl Listener {
     pub(super) fn bind(plan: &Plan) -> io::Result<(Self, SocketAddr)> {
         let tls = plan.tls.as_ref().map(Tls::server).transpose().map_err(io::Error::other)?;
@@ -69,12 +61,9 @@ impl Listener {
             Protocol::Hec => Service::Http(Box::new(Hec::new(&plan.tokens))),
             Protocol::Ingest => Service::Http(Box::new(Ingest::new(&plan.tokens))),
         };
-        let socket = bind_first(&plan.address, |address| {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        })?;
+        let socket = std::net::TcpListener::from(plan.port.socket()?.descriptor);
+        socket.set_nonblocking(true)?;
+        let socket = TcpListener::from_std(socket)?;
         // The store and the other sources need descriptors too.
         let descriptors =
             getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit / 4 * 3).ok());
@@ -109,7 +98,7 @@ impl Listener {
         let finish = async {
             // A sender that has yet to be accepted may already have written, and even have gone.
             let waiting = socket.into_std()?;
-            for _ in 0..BACKLOG {
+            for _ in (0..BACKLOG).take_while(|_| !shared.port.is_held()) {
                 if connections.len() >= max_connections {
                     connections.join_next().await;
                 }

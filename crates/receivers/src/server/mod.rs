@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use crate::budget::Budget;
 use crate::inbox::Inbox;
 use crate::wire::Collector;
-use crate::{Limits, Protocol, Token};
+use crate::{Limits, Port, Protocol, Token};
 use datagrams::Datagrams;
 use listener::Listener;
 
@@ -40,7 +40,7 @@ const STOP_TIME: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) protocol: Protocol,
-    pub(crate) address: String,
+    pub(crate) port: Port,
     pub(crate) tls: Option<Tls>,
     pub(crate) tokens: Vec<Token>,
     pub(crate) decoding: Decoding,
@@ -66,6 +66,7 @@ struct Shared {
     name: String,
     /// The source of syslog events, such as `tcp:514`.
     source: String,
+    port: Port,
     limits: Limits,
     idle_timeout: Duration,
     inbox: Inbox,
@@ -127,7 +128,7 @@ impl Server {
             .build()?;
         let context = runtime.enter();
         let bound = if is_udp {
-            Datagrams::bind(&plan.address).map(|(socket, address)| (Socket::Datagrams(socket), address))
+            Datagrams::bind(&plan.port).map(|(socket, address)| (Socket::Datagrams(socket), address))
         } else {
             Listener::bind(plan).map(|(socket, address)| (Socket::Stream(socket), address))
         };
@@ -193,6 +194,7 @@ fn share(
             if plan.protocol == Protocol::SyslogUdp { "udp" } else { "tcp" },
             address.port()
         ),
+        port: plan.port.clone(),
         limits: plan.limits.clone(),
         idle_timeout: plan.limits.idle_timeout.unwrap_or(Duration::from_secs(usual_idle_s)),
         inbox: Inbox::new(waker),
@@ -210,7 +212,7 @@ impl fmt::Debug for Server {
     }
 }
 
-/// The port is free once this returns.
+/// The port, unless it is held, is free once this returns.
 impl Drop for Server {
     fn drop(&mut self) {
         self.shared.phase.send_replace(Phase::Gone);

@@ -20,6 +20,7 @@ pub(super) struct Names {
 #[derive(clap::Subcommand)]
 pub(super) enum Change {
     /// Mark feeds as known for a while, so that --check passes over them
+    #[command(after_help = "Examples:\n  fishweir feeds ack 'main:backup*' --for 2d --note 'new tape drive'")]
     Ack {
         #[command(flatten)]
         names: Names,
@@ -31,12 +32,16 @@ pub(super) enum Change {
         note: String,
     },
     /// Withdraw an acknowledgement
+    #[command(after_help = "Examples:\n  fishweir feeds unack main:backup")]
     Unack(Names),
     /// Stop monitoring feeds until they are enabled
+    #[command(after_help = "Examples:\n  fishweir feeds disable 'old*' --kind host")]
     Disable(Names),
     /// Monitor feeds again
+    #[command(after_help = "Examples:\n  fishweir feeds enable main:backup")]
     Enable(Names),
     /// Give feeds their own limits or priority, which come before the config's
+    #[command(after_help = "Examples:\n  fishweir feeds set main:backup --delay 26h --priority high")]
     #[command(group = clap::ArgGroup::new("setting").required(true).multiple(true))]
     Set {
         #[command(flatten)]
@@ -52,8 +57,10 @@ pub(super) enum Change {
         priority: Option<Priority>,
     },
     /// Remove what `set` gave
+    #[command(after_help = "Examples:\n  fishweir feeds reset main:backup")]
     Reset(Names),
     /// Remove feeds and their histories; new data brings one back
+    #[command(after_help = "Examples:\n  fishweir feeds forget web7 --kind host")]
     Forget(Names),
 }
 

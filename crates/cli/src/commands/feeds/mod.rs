@@ -21,6 +21,9 @@ const SUGGESTIONS: usize = 5;
 /// A source feed is an INDEX:SOURCETYPE, and a host feed is a host. Delays are as of now, whether or not a
 /// pipeline is running.
 #[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  fishweir feeds --only red,orange\n  fishweir feeds --check --priority high     As a Nagios plugin\n  fishweir feeds show main:access"
+)]
 #[command(mut_arg("state", |arg| arg.global(true)), mut_arg("config", |arg| arg.global(true)))]
 pub(crate) struct FeedsCommand {
     #[command(subcommand)]
@@ -53,11 +56,13 @@ pub(crate) struct FeedsCommand {
 #[derive(clap::Subcommand)]
 enum Verb {
     /// Show one feed with its history, its handlers and its inspections
+    #[command(after_help = "Examples:\n  fishweir feeds show main:access")]
     Show {
         /// The feed, such as main:access
         name: String,
     },
     /// Search the store for newer events of one feed, now
+    #[command(after_help = "Examples:\n  fishweir feeds inspect main:access")]
     Inspect {
         /// The feed, such as main:access
         name: String,

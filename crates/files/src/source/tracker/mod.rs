@@ -10,6 +10,7 @@ mod rewind;
 mod scan;
 mod schedule;
 mod sift;
+mod survey;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -32,6 +33,7 @@ use link::Link;
 use ownerless::Ownerless;
 pub use probe::Probe;
 use schedule::Schedule;
+pub use survey::{Outlook, Prospect};
 
 /// Starts the key of a first-sync marker; the pattern follows.
 const FIRST_SYNC: &str = "first sync ";

@@ -1,0 +1,122 @@
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use fishweir::Source;
+use fishweir::files::{Outlook, Prospect};
+use fishweir_config::{ConsoleAddress, DestinationConfig};
+use serde::Serialize;
+
+use super::probe;
+use crate::args::PipelineArgs;
+use crate::exit::{Exit, is_closed_pipe};
+use crate::output::Column::Left;
+use crate::output::text::count;
+use crate::output::{Out, Table, Verbosity, say};
+use crate::service::Settings;
+use crate::writable;
+
+const EXAMPLES: &str = "\
+It takes what `run` takes, and reads the secrets and certificates that those name. It changes nothing, uses no
+network, and works while a pipeline runs. With --quiet it does not look at the logs.
+
+Exit status: 0 if all is well, 1 if something cannot be read or written, 2 if the config or a flag is bad.
+
+Examples:
+  fishweir check --config fishweir.toml
+  fishweir check /var/log --exclude '*.gz'
+  fishweir check --quiet --config fishweir.toml && systemctl reload fishweir";
+
+/// Check a config, and show which files a run would read
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Check {
+    /// As for `run`
+    #[arg(long, value_name = "ADDR")]
+    console: Option<ConsoleAddress>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+}
+
+#[derive(Serialize)]
+struct Row {
+    action: &'static str,
+    source: Option<String>,
+    file: String,
+    detail: String,
+}
+
+const FAIL: &str = "fail";
+
+impl Check {
+    pub(super) fn run(self) -> Result<Exit> {
+        let Settings { config, state_dir, .. } = Settings::load(&self.pipeline, self.console)?;
+        let mut builder = config.builder(&state_dir)?;
+        builder.validate()?;
+        let outputs: Vec<_> = config.destinations.iter().filter_map(DestinationConfig::file_path).collect();
+        let mut is_well = true;
+        for path in outputs.iter().chain([&state_dir]) {
+            if let Err(error) = writable::check(path) {
+                say(format_args!("fishweir: {}: {error:#}", path.display()));
+                is_well = false;
+            }
+        }
+        if self.pipeline.verbosity() == Verbosity::Quiet {
+            return Ok(Exit::done_if(is_well));
+        }
+
+        let rows = config.files().map(|files| survey(files, &state_dir, outputs)).transpose();
+        let rows = rows.inspect_err(|_| say("The config is valid"))?.unwrap_or_default();
+        match Out::print(|out| self.print(out, &rows)) {
+            Err(error) if !is_closed_pipe(&error) => return Err(error),
+            // The verdict stands whether or not anyone read it.
+            _ => {}
+        }
+        let [read, wait, skip, fail] = ["read", "wait", "skip", FAIL]
+            .map(|action| rows.iter().filter(|row| row.action == action).count());
+        let files = format!(
+            ": {} to read, {wait} to wait for, {skip} to skip, {fail} that cannot be read",
+            count(read as u64, "file")
+        );
+        say(format_args!("The config is valid{}", if rows.is_empty() { "" } else { &files }));
+        let is_stored = config.destinations.is_empty() || config.destinations.iter().any(|it| it.is_store());
+        let sinks: Vec<_> =
+            is_stored.then_some("the store").into_iter().chain(builder.sink_names()).collect();
+        say(format_args!("Events go to {}; state is in {}", sinks.join(", "), state_dir.display()));
+        Ok(Exit::done_if(is_well && fail == 0))
+    }
+
+    fn print(&self, out: &mut Out, rows: &[Row]) -> Result<()> {
+        if self.json || rows.is_empty() {
+            return rows.iter().try_for_each(|row| out.json(row));
+        }
+        let mut table = Table::new(&[Left("ACTION"), Left("SOURCE"), Left("FILE"), Left("DETAIL")]);
+        for Row { action, source, file, detail } in rows {
+            table.row(&[action, &source.as_deref().unwrap_or("-"), file, detail]);
+        }
+        out.table(&table)
+    }
+}
+
+fn survey(files: fishweir::Files, state_dir: &Path, outputs: Vec<PathBuf>) -> Result<Vec<Row>> {
+    let mut start = probe::start(state_dir, files.name())?;
+    start.own_paths.extend(outputs);
+    Ok(files.survey(start).map_err(|fault| anyhow!("{fault}"))?.into_iter().map(row).collect())
+}
+
+fn row(Prospect { path, source, outlook, .. }: Prospect) -> Row {
+    // A scan does not open a file that is as it was, so it cannot tell that permission has been taken away.
+    let is_followed = source.is_some() && matches!(outlook, Outlook::Read(_) | Outlook::Wait(_));
+    let refusal = is_followed.then(|| File::open(&path).err()).flatten();
+    let (action, detail) = match refusal.map_or(outlook, |error| Outlook::Fail(error.to_string())) {
+        Outlook::Read(0) => ("read", "from its start".to_owned()),
+        Outlook::Read(offset) => ("read", format!("from byte {offset}")),
+        Outlook::Wait(why) => ("wait", why),
+        Outlook::Skip(why) => ("skip", why),
+        Outlook::Fail(why) => (FAIL, why),
+    };
+    Row { action, source, file: path.to_string_lossy().into_owned(), detail }
+}

@@ -1,0 +1,73 @@
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use fishweir_event::{Notice, NoticeKind, Now};
+use fishweir_offsets::Status;
+
+use super::Tracker;
+
+/// What a run would do with one file, or with a folder or a pattern that gives it none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prospect {
+    /// The file's real path, or the folder or pattern.
+    pub path: PathBuf,
+    /// The name of the source that would read it, if one would.
+    pub source: Option<String>,
+    /// What would happen.
+    pub outlook: Outlook,
+}
+
+/// What a run would do with a file. Each text is the reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// Read it from this offset, which for an archive counts decompressed bytes.
+    Read(u64),
+    /// Read it once there is something to read.
+    Wait(String),
+    /// Leave it.
+    Skip(String),
+    /// Report that it cannot be read.
+    Fail(String),
+}
+
+impl Tracker {
+    pub(in crate::source) fn survey(mut self, now: Now) -> std::io::Result<Vec<Prospect>> {
+        self.now = now;
+        self.pool.volume.connect(&Default::default())?;
+        self.scan(true, None);
+        let notices = std::mem::take(&mut self.changes.notices);
+        let reasons: HashMap<_, _> = notices.iter().map(|it| (&*it.subject, &it.message)).collect();
+
+        let mut all = BTreeMap::new();
+        let waiting = || Outlook::Wait("it is empty, or still being made".to_owned());
+        all.extend(self.ownerless.paths().map(|path| (path.to_owned(), (None, waiting()))));
+        for Notice { kind, subject, message, .. } in &notices {
+            let outlook = match kind {
+                NoticeKind::Skipped => Outlook::Skip(message.clone()),
+                // A run that follows waits for a pattern that matches nothing.
+                NoticeKind::Failed if message.starts_with("no ") => Outlook::Wait(format!("{message} yet")),
+                NoticeKind::Failed => Outlook::Fail(message.clone()),
+                _ => continue,
+            };
+            all.insert(subject.into(), (None, outlook));
+        }
+        for (id, record) in self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
+            let Some((row, input)) = self.streams.get(&id).and_then(|it| Some((&it.row, it.input?))) else {
+                continue;
+            };
+            let reason = reasons.get(&*row.file).map_or("an earlier run skipped it", |it| it.as_str());
+            let outlook = match row.status {
+                _ if matches!(all.get(&**record.path()), Some((_, Outlook::Fail(_)))) => continue,
+                Status::Skipped => Outlook::Skip(reason.to_owned()),
+                Status::Complete => Outlook::Skip("it has been read to its end".to_owned()),
+                _ if !record.is_archive() && record.stat().size <= row.offset => {
+                    Outlook::Wait("it has nothing new".to_owned())
+                }
+                _ => Outlook::Read(row.offset),
+            };
+            all.insert(record.path().to_path_buf(), (Some(self.inputs[input].name.to_string()), outlook));
+        }
+        Ok(all.into_iter().map(|(path, (source, outlook))| Prospect { path, source, outlook }).collect())
+    }
+}
