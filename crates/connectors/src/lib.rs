@@ -14,6 +14,8 @@
 //! # Ok::<(), fishweir_event::Fault>(())
 //! ```
 
+#[cfg(feature = "aws")]
+pub mod aws;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
