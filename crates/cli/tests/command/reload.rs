@@ -43,8 +43,10 @@ impl Service {
         self.site
     }
 
-    /// Its threads, and its descriptors.
-    fn holdings(&self) -> [usize; 2] {
+    /// Its threads and its descriptors, once a line has come all the way and so all of them are in use.
+    fn holdings(&self, mark: &str) -> [usize; 2] {
+        self.site.append("logs/marks.log", format!("{mark}\n"));
+        eventually(|| fs::read_to_string(self.site.path("out.log")).is_ok_and(|out| out.contains(mark)));
         ["task", "fd"]
             .map(|kind| fs::read_dir(format!("/proc/{}/{kind}", self.running.0.id())).unwrap().count())
     }
@@ -60,7 +62,8 @@ fn request(address: SocketAddr, line: &str, authorization: &str, body: &str) -> 
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     let head = format!("{line} HTTP/1.0\r\nHost: localhost\r\nAuthorization: {authorization}\r\n");
     stream.write_all(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
-    stream.read_to_string(&mut answer).unwrap();
+    // A receiver that is being replaced may reset a connection on which it has yet to read a request.
+    let _ = stream.read_to_string(&mut answer);
     answer.split(' ').nth(1).unwrap_or_default().to_owned()
 }
 
@@ -112,12 +115,15 @@ fn good_and_bad_reloads_under_load_lose_repeat_and_leak_nothing() {
                 "{refusal}"
             );
             if round == 1 {
-                early = service.holdings();
+                early = service.holdings("early mark");
             }
         }
         is_over.store(true, Ordering::Relaxed);
     });
-    eventually(|| service.holdings().iter().zip(early).all(|(&now, early)| now <= early + 2));
+    // A leak of one a reload would add ten.
+    let late = service.holdings("late mark");
+    assert!(late.iter().zip(early).all(|(&late, early)| late <= early + 5), "{early:?}, then {late:?}");
+    sent.extend(["early mark", "late mark"].map(String::from));
     eventually(|| service.site.read("out.log").lines().count() >= sent.len());
 
     let site = service.stop();
