@@ -36,10 +36,10 @@ impl Journal {
     /// Makes sure that what was added during `generation` is committed.
     pub(crate) fn commit(&mut self, generation: u64, now: Timestamp) -> Result<(), StateError> {
         if generation == self.generation {
-            if let Some(feeds) = &self.feeds {
-                feeds.save(&mut self.group, now);
+            match &self.feeds {
+                Some(feeds) => feeds.commit(&mut self.state, &self.group, now)?,
+                None => self.state.commit(&self.group, now)?,
             }
-            self.state.commit(&self.group, now)?;
             self.group = Group::new();
             self.generation += 1;
         }

@@ -36,7 +36,8 @@ fn passing(criterion: &mut Criterion) {
         now = now.plus_s(300);
         monitor.handle_timeout(now);
         while monitor.poll_notice().is_some() {}
-        monitor.save(|_| Ok::<_, ()>(())).unwrap();
+        std::hint::black_box(monitor.unsaved().count());
+        monitor.mark_saved();
     };
     pass();
     let mut group = criterion.benchmark_group("a million feeds");

@@ -24,7 +24,7 @@ pub enum Save<'a> {
 ///
 /// Tell it of each committed run with [`observe`](Self::observe). At [`poll_timeout`](Self::poll_timeout),
 /// call [`handle_timeout`](Self::handle_timeout) and then drain [`poll_search`](Self::poll_search) and
-/// [`poll_notice`](Self::poll_notice). [`save`](Self::save) with each commit, or less often.
+/// [`poll_notice`](Self::poll_notice). Store what is [`unsaved`](Self::unsaved) with each commit, or less often.
 #[derive(Debug)]
 pub struct Monitor {
     tenants: Vec<Tenant>,
@@ -213,29 +213,20 @@ impl Monitor {
         self.notices.pop_front()
     }
 
-    /// Hands `write` what has changed since the last save, deletions first.
-    ///
-    /// # Errors
-    ///
-    /// It stops at the first error of `write`. That change and the rest are offered again next time.
-    pub fn save<E>(&mut self, mut write: impl FnMut(Save<'_>) -> Result<(), E>) -> Result<(), E> {
-        while let Some(feed) = self.forgotten.last() {
-            write(Save::Delete(feed))?;
-            self.forgotten.pop();
-        }
-        self.tenants.iter_mut().try_for_each(|tenant| tenant.save(&mut write))
+    /// What has changed since the last [`mark_saved`](Self::mark_saved): deletions, and then each tenant's
+    /// records in the order of their keys.
+    pub fn unsaved(&self) -> impl Iterator<Item = Save<'_>> {
+        let records = self.tenants.iter().flat_map(Tenant::unsaved);
+        self.forgotten.iter().map(Save::Delete).chain(records.map(Save::Put))
     }
 
-    /// Has the next save offer every record, as it must after a transaction that held some was rolled back.
-    pub fn mark_all_unsaved(&mut self) {
-        for tenant in &mut self.tenants {
-            for place in 0..tenant.slots.len() {
-                tenant.edit(place);
-            }
-        }
+    /// Takes note that all that [`unsaved`](Self::unsaved) gives has been stored.
+    pub fn mark_saved(&mut self) {
+        self.forgotten.clear();
+        self.tenants.iter_mut().for_each(Tenant::mark_saved);
     }
 
-    /// Whether a save may have something to write.
+    /// Whether something may be unsaved.
     pub fn has_unsaved(&self) -> bool {
         !self.forgotten.is_empty() || self.tenants.iter().any(|tenant| !tenant.dirty.is_empty())
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +8,22 @@ use serde::Serialize;
 use crate::time::spell;
 use crate::{Kind, Row, Search, State, Time};
 
+/// The most changes that one check of one tenant lists.
+pub(crate) const LISTED_CHANGES: usize = 10_000;
+
 /// Something for the operator to know. It displays as a sentence, with names escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Notice {
-    /// A feed's state changed, or a new feed is not green.
+    /// A feed's state changed, or a new feed is not green. A check lists the worst 10,000 of each tenant.
     Changed(Box<Change>),
+    /// More feeds changed state than a check lists. Each has the change in its own record.
+    Unlisted {
+        /// The state that they are now in.
+        state: State,
+        /// How many they are.
+        feeds: usize,
+    },
     /// A tenant has begun to turn new feeds away. Their events are ingested all the same.
     Capped {
         /// The tenant.
@@ -36,6 +48,7 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Changed(change) => change.fmt(f),
+            Self::Unlisted { state, feeds } => write!(f, "{feeds} more feeds are {state}"),
             Self::Capped { tenant, kind, max_feeds } => write!(
                 f,
                 "tenant {tenant:?} has {max_feeds} {kind} feeds and monitors no new ones: raise max_feeds, \
@@ -69,6 +82,37 @@ pub struct Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is {}", self.row.key(), self.row.news())
+    }
+}
+
+/// The changes of one check, in bounded memory: after an outage every feed has one.
+#[derive(Default)]
+pub(crate) struct WorstChanges {
+    listed: Vec<Change>,
+    unlisted: BTreeMap<State, usize>,
+}
+
+impl WorstChanges {
+    pub(crate) fn push(&mut self, change: Change) {
+        self.listed.push(change);
+        if self.listed.len() >= LISTED_CHANGES + LISTED_CHANGES / 2 {
+            self.cut();
+        }
+    }
+
+    fn cut(&mut self) {
+        if self.listed.len() > LISTED_CHANGES {
+            self.listed.select_nth_unstable_by(LISTED_CHANGES, |a, b| a.row.worst_first(&b.row));
+            for change in self.listed.drain(LISTED_CHANGES..) {
+                *self.unlisted.entry(change.row.state).or_default() += 1;
+            }
+        }
+    }
+
+    pub(crate) fn into_notices(mut self) -> impl Iterator<Item = Notice> {
+        self.cut();
+        let unlisted = self.unlisted.into_iter().map(|(state, feeds)| Notice::Unlisted { state, feeds });
+        self.listed.into_iter().map(|change| Notice::Changed(Box::new(change))).chain(unlisted)
     }
 }
 

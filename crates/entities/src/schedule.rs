@@ -3,6 +3,7 @@
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
+use crate::notice::WorstChanges;
 use crate::tenant::Tenant;
 use crate::{
     Cause, Change, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State, TenantSettings,
@@ -83,7 +84,7 @@ impl Tenant {
         self.schedule.checked_at = now;
         let excuses: Vec<bool> = self.policies.all.iter().map(|policy| policy.excuses(now)).collect();
         let max_searches = self.settings.inspector.max_searches as usize;
-        let mut longest_waiting = BinaryHeap::new();
+        let (mut longest_waiting, mut changes) = (BinaryHeap::new(), WorstChanges::default());
         for (place, slot) in self.slots.iter_mut().enumerate() {
             let health = slot.record.health(excuses[slot.policy as usize], now);
             let cause =
@@ -95,11 +96,7 @@ impl Tenant {
                 let record = slot.edit(place, &mut self.dirty);
                 let from = record.enter(health, now);
                 if from.is_some() || health.state != State::Green {
-                    notices.push_back(Notice::Changed(Box::new(Change {
-                        at: now,
-                        from,
-                        row: record.row(now),
-                    })));
+                    changes.push(Change { at: now, from, row: record.row(now) });
                 }
             }
             if runs_health && (health.tier != slot.record.tier || (health.tier.is_some() && !only_news)) {
@@ -121,6 +118,7 @@ impl Tenant {
                 *least = (due, place);
             }
         }
+        notices.extend(changes.into_notices());
         let run_s = u128::from(self.check_due(now).since_s(now));
         let chosen = longest_waiting.into_sorted_vec();
         let spread = chosen.iter().enumerate().map(|(turn, (_, place))| {

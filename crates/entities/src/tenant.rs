@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::key::bounded;
 use crate::policy::Policies;
 use crate::schedule::Schedule;
-use crate::{FeedKey, Kind, Notice, Record, Save, TenantSettings, Time};
+use crate::{FeedKey, Kind, Notice, Record, TenantSettings, Time};
 
 #[derive(Debug)]
 pub(crate) struct Slot {
@@ -148,16 +148,22 @@ impl Tenant {
         }
     }
 
-    pub(crate) fn save<E>(&mut self, write: &mut impl FnMut(Save<'_>) -> Result<(), E>) -> Result<(), E> {
-        while let Some(place) = self.dirty.last() {
-            // Forgetting and restoring leave places here that are gone or clean.
-            if let Some(slot) = self.slots.get_mut(*place).filter(|slot| slot.is_dirty) {
-                write(Save::Put(&slot.record))?;
+    /// The records that have changed, in the order of their keys.
+    pub(crate) fn unsaved(&self) -> Vec<&Record> {
+        // Forgetting and restoring leave places here that are gone, clean or repeated.
+        let slots = self.dirty.iter().filter_map(|place| self.slots.get(*place)).filter(|slot| slot.is_dirty);
+        let mut records: Vec<_> = slots.map(|slot| &slot.record).collect();
+        records.sort_unstable_by_key(|record| (record.key.kind, &record.key.name));
+        records.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        records
+    }
+
+    pub(crate) fn mark_saved(&mut self) {
+        for place in self.dirty.drain(..) {
+            if let Some(slot) = self.slots.get_mut(place) {
                 slot.is_dirty = false;
             }
-            self.dirty.pop();
         }
-        Ok(())
     }
 
     fn add(&mut self, kind: Kind, name: &str, now: Time) -> usize {

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use fishweir_entities::Save;
+use fishweir_entities::{Record, Save};
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::{Notice, NoticeKind, Timestamp};
 use rusqlite::{Connection, OpenFlags, Row};
@@ -65,16 +65,19 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
         other => return other.map(|_| None),
     }
     let kept = keep_copy(dir)?;
-    let mut group = Group::new();
+    let (mut group, mut feeds) = (Group::new(), Vec::new());
     // Closing this connection would move the write-ahead log into the damaged file, were it not read-only.
     if let Ok(damaged) = schema::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY) {
-        salvage(&damaged, &mut group);
+        salvage(&damaged, &mut group, &mut feeds);
     }
     let end = Recovery::decide(&Segments::new(dir), None)?.end;
     group.set_mark(StoreSink::NAME, end.to_bytes());
     let repair = Repair { kept, streams: group.streams.len() as u64, events: end.events };
     group.notice(Notice::new(NoticeKind::Note, dir.display(), &repair));
-    schema::create(dir, |new| tables::write(new, &Tally::default(), &group, Timestamp::now()).at(dir))?;
+    let feeds = feeds.iter().map(Save::Put);
+    schema::create(dir, |new| {
+        tables::write(new, &Tally::default(), &group, feeds, Timestamp::now()).at(dir)
+    })?;
     Ok(Some(repair))
 }
 
@@ -93,7 +96,7 @@ fn keep_copy(dir: &Path) -> Result<PathBuf, StateError> {
     Ok(kept)
 }
 
-fn salvage(damaged: &Connection, group: &mut Group) {
+fn salvage(damaged: &Connection, group: &mut Group, feeds: &mut Vec<Record>) {
     // With this, SQLite reads what there is of a file that was cut short.
     let _ = damaged.execute_batch("PRAGMA writable_schema = ON");
     let mut streams = StreamRows::default();
@@ -110,12 +113,7 @@ fn salvage(damaged: &Connection, group: &mut Group) {
             group.cursors.insert((source.into(), key), Some(value));
         }
     });
-    scan(damaged, feed_tables::RECORDS, |row| {
-        if let Ok(record) = feed_tables::value(row) {
-            // What has just been decoded can be encoded.
-            let _ = group.save_feed(Save::Put(&record));
-        }
-    });
+    scan(damaged, feed_tables::RECORDS, |row| feeds.extend(feed_tables::value(row)));
     group.counts = tables::ledger(damaged).unwrap_or_default();
     group.notices.extend(tables::notices(damaged, usize::MAX).into_iter().flatten().map(|old| old.notice));
 }

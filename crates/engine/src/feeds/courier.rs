@@ -59,13 +59,13 @@ struct Waiting {
 
 impl Outbox {
     /// Adds one check's changes, worst first. They displace those of earlier checks, which are older news.
-    pub(super) fn offer(&self, changes: &[Box<Change>]) {
+    pub(super) fn offer(&self, changes: &[Box<Change>], unlisted: usize) {
         let mut waiting = self.waiting.lock();
         let excess = (waiting.changes.len() + changes.len()).saturating_sub(QUEUE_LEN);
         let older = excess.min(waiting.changes.len());
         waiting.changes.drain(..older);
         waiting.changes.extend(changes.iter().take(QUEUE_LEN).map(|change| Change::clone(change)));
-        waiting.displaced += excess;
+        waiting.displaced += excess + unlisted;
         if !changes.is_empty() {
             self.signal.raise();
         }

@@ -2,7 +2,7 @@
 
 use fishweir_entities::{Monitor, Record, TenantSettings, Time};
 use fishweir_event::Timestamp;
-use fishweir_store::Group;
+use fishweir_store::{Group, State, StateError};
 use parking_lot::Mutex;
 
 use super::Seen;
@@ -33,12 +33,11 @@ impl SharedMonitor {
         self.with(now, |monitor, now| seen.tell(monitor, now));
     }
 
-    /// Moves the records that have changed into `group`.
-    pub(crate) fn save(&self, group: &mut Group, now: Timestamp) {
-        self.with(now, |monitor, _| {
-            if let Err(error) = monitor.save(|save| group.save_feed(save)) {
-                tracing::warn!("feeds are not saved: {error}");
-            }
+    /// Commits `group`, with the records that have changed.
+    pub(crate) fn commit(&self, state: &mut State, group: &Group, now: Timestamp) -> Result<(), StateError> {
+        let committed = self.with(now, |monitor, _| {
+            Some(state.commit_with_feeds(group, monitor.unsaved(), now).map(|()| monitor.mark_saved()))
         });
+        committed.unwrap_or_else(|| state.commit(group, now))
     }
 }

@@ -125,15 +125,16 @@ impl Watcher {
     fn announce(&mut self, must_save: bool, now: Now) -> Result<(), StateError> {
         let findings: Vec<_> =
             self.monitor.with(now.wall, |monitor, _| std::iter::from_fn(|| monitor.poll_notice()).collect());
-        let (mut changes, mut stored) = (Vec::new(), Vec::new());
+        let (mut changes, mut unlisted, mut stored) = (Vec::new(), Vec::new(), Vec::new());
         for finding in findings {
             match finding {
                 Finding::Changed(change) => changes.push(change),
+                Finding::Unlisted { state, feeds } => unlisted.push((state, feeds)),
                 Finding::Capped { .. } => stored.push(Notice::new(NoticeKind::Note, FEEDS, finding)),
                 Finding::Searched { found: Err(_), .. } if self.may_complain(now) => {
                     stored.push(Notice::new(NoticeKind::Note, FEEDS, finding));
                 }
-                Finding::Searched { .. } => tracing::debug!("{finding}"),
+                _ => tracing::debug!("{finding}"),
             }
         }
         let has_unsaved = self.is_owed || self.monitor.with(now.wall, |monitor, _| monitor.has_unsaved());
@@ -145,15 +146,12 @@ impl Watcher {
         let told =
             if self.outboxes.is_empty() { changes.len().min(STORED_CHANGES + 1) } else { changes.len() };
         let explained = self.explain(&mut changes[..told]);
-        let published = [stored.clone(), announce::notices(&changes, PUBLISHED_CHANGES)].concat();
-        stored.extend(announce::notices(&changes, STORED_CHANGES));
-        if self.outboxes.is_empty() {
-            // After a first run there can be one for each feed, and the commit can use their memory.
-            changes.clear();
-        }
+        let published = [stored.clone(), announce::notices(&changes, &unlisted, PUBLISHED_CHANGES)].concat();
+        stored.extend(announce::notices(&changes, &unlisted, STORED_CHANGES));
         let committed = self.journal.lock().commit_with(stored, now.wall);
         published.iter().for_each(|notice| self.board.publish(notice));
-        self.outboxes.iter().for_each(|outbox| outbox.offer(&changes));
+        let unlisted = unlisted.iter().map(|(_, feeds)| feeds).sum();
+        self.outboxes.iter().for_each(|outbox| outbox.offer(&changes, unlisted));
         (self.is_urgent, self.is_owed) = (committed.is_err(), committed.is_err());
         explained.and(committed)
     }

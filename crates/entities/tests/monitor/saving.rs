@@ -11,15 +11,16 @@ type Database = BTreeMap<FeedKey, Vec<u8>>;
 /// Returns how many changes there were.
 fn save(rig: &mut Rig, database: &mut Database) -> usize {
     let mut changes = 0;
-    let result = rig.monitor.save(|save| {
+    for save in rig.monitor.unsaved() {
         match save {
-            Save::Put(record) => database.insert(record.key().clone(), encode_to_vec(record, standard())?),
+            Save::Put(record) => {
+                database.insert(record.key().clone(), encode_to_vec(record, standard()).unwrap())
+            }
             Save::Delete(feed) => database.remove(feed),
         };
         changes += 1;
-        Ok::<_, bincode::error::EncodeError>(())
-    });
-    result.unwrap();
+    }
+    rig.monitor.mark_saved();
     changes
 }
 
@@ -57,7 +58,7 @@ fn only_what_changed_is_saved_and_batches_do_not_fill_the_histories() {
     let (mut rig, mut database) = (Rig::new("{}"), Database::new());
     ["a", "b", "c"].iter().for_each(|name| rig.commit_aged(name, 0));
     rig.run(60);
-    assert_eq!(rig.monitor.save(|_| Err("disk full")), Err("disk full"));
+    assert_eq!(rig.monitor.unsaved().count(), 3);
     assert_eq!(save(&mut rig, &mut database), 3);
     for _ in 0..1_000 {
         rig.commit_aged("c", 2 * HOUR);

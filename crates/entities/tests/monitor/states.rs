@@ -237,3 +237,16 @@ fn a_feeds_own_files_decide_between_held_behind_and_silent() {
     assert_eq!(Cause::Behind { unread_bytes: 5 }.refined(files(0), true), Cause::Silent);
     assert_eq!(Cause::NeverSeen.refined(files(9), true), Cause::Behind { unread_bytes: 9 });
 }
+
+#[test]
+fn a_check_lists_the_worst_changes_and_counts_the_rest() {
+    let mut rig = Rig::new("{}");
+    (0..26_000).for_each(|feed| rig.commit_aged(&feed.to_string(), 5 * HOUR + feed));
+    rig.monitor.check(rig.now);
+    let notices: Vec<_> = std::iter::from_fn(|| rig.monitor.poll_notice()).collect();
+    let (rest, listed) = notices.split_last().unwrap();
+    assert_eq!((rest, listed.len()), (&Notice::Unlisted { state: Red, feeds: 16_000 }, 10_000));
+    let is_worst =
+        |notice: &Notice| matches!(notice, Notice::Changed(it) if it.row.delay_s >= 5 * HOUR + 16_000);
+    assert!(listed.iter().all(is_worst));
+}

@@ -1,12 +1,12 @@
 //! The saved records of feeds, and the commands that wait for a pipeline to take them.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use fishweir_entities::{Command, FeedKey, Record, Save};
-use fishweir_event::codec::{self, CodecError};
+use fishweir_event::codec;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::schema;
@@ -14,37 +14,10 @@ use crate::{Group, State, StateError};
 
 pub(crate) const RECORDS: &str = "SELECT record FROM feeds";
 
-#[derive(Debug, Default)]
-pub(crate) struct FeedChanges {
-    /// `None` deletes the record.
-    records: BTreeMap<FeedKey, Option<Vec<u8>>>,
-    taken_commands: Vec<i64>,
-}
-
-impl FeedChanges {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.taken_commands.is_empty()
-    }
-}
-
 impl Group {
-    /// Adds a change to the saved feeds.
-    ///
-    /// # Errors
-    ///
-    /// If the record cannot be encoded.
-    pub fn save_feed(&mut self, save: Save<'_>) -> Result<(), CodecError> {
-        let (key, value) = match save {
-            Save::Put(record) => (record.key(), Some(codec::encode(&(Record::FORMAT, record))?)),
-            Save::Delete(key) => (key, None),
-        };
-        self.feeds.records.insert(key.clone(), value);
-        Ok(())
-    }
-
-    /// Removes a command that [`State::feed_commands`] gave. Add its effect to the same group.
+    /// Removes a command that [`State::feed_commands`] gave. Commit its effect with the same group.
     pub fn take_feed_command(&mut self, id: i64) {
-        self.feeds.taken_commands.push(id);
+        self.taken_feed_commands.push(id);
     }
 }
 
@@ -111,27 +84,34 @@ pub(crate) fn submit(dir: &Path, commands: &[Command]) -> Result<(), StateError>
     schema::as_operator(dir, |connection| {
         let mut insert = connection.prepare("INSERT INTO feed_commands (command) VALUES (?)")?;
         for command in commands {
-            let bytes = codec::encode(&(Record::FORMAT, command));
-            insert.execute([bytes.map_err(|error| Error::ToSqlConversionFailure(error.into()))?])?;
+            insert.execute([encode(command)?])?;
         }
         Ok(())
     })
 }
 
-pub(crate) fn write(connection: &Connection, changes: &FeedChanges) -> Result<()> {
-    if changes.is_empty() {
-        return Ok(());
-    }
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    codec::encode(&(Record::FORMAT, value)).map_err(|error| Error::ToSqlConversionFailure(error.into()))
+}
+
+pub(crate) fn write<'a>(
+    connection: &Connection,
+    saves: impl Iterator<Item = Save<'a>>,
+    taken_commands: &[i64],
+) -> Result<()> {
     let mut replace = connection.prepare_cached("REPLACE INTO feeds VALUES (?,?,?,?)")?;
-    for (FeedKey { tenant, kind, name }, record) in &changes.records {
-        match record {
-            Some(record) => replace.execute(params![tenant, kind.as_str(), name, record])?,
-            None => connection
+    for save in saves {
+        match save {
+            Save::Put(record) => {
+                let FeedKey { tenant, kind, name } = record.key();
+                replace.execute(params![tenant, kind.as_str(), name, encode(record)?])?
+            }
+            Save::Delete(FeedKey { tenant, kind, name }) => connection
                 .prepare_cached("DELETE FROM feeds WHERE (tenant, kind, name) = (?,?,?)")?
                 .execute(params![tenant, kind.as_str(), name])?,
         };
     }
-    for id in &changes.taken_commands {
+    for id in taken_commands {
         connection.prepare_cached("DELETE FROM feed_commands WHERE id = ?")?.execute([id])?;
     }
     Ok(())

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use fishweir_event::{Changes, Checkpoint, Notice};
 use fishweir_offsets::Node;
 
-use super::feed_tables::FeedChanges;
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 
 /// Everything that one [`State::commit`](crate::State::commit) stores. Add to it in the order in which
@@ -23,7 +22,7 @@ pub struct Group {
     pub(crate) marks: BTreeMap<String, Vec<u8>>,
     pub(crate) counts: Ledger,
     pub(crate) notices: Vec<Notice>,
-    pub(crate) feeds: FeedChanges,
+    pub(crate) taken_feed_commands: Vec<i64>,
 }
 
 impl Group {
@@ -114,7 +113,7 @@ impl Group {
             && self.acknowledged.is_empty()
             && self.cursors.is_empty()
             && self.notices.is_empty()
-            && self.feeds.is_empty()
+            && self.taken_feed_commands.is_empty()
             && self.counts == Ledger::default()
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crc_fast::crc32_iscsi;
+use fishweir_entities::Save;
 use fishweir_event::{Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Holder, Row};
 use rusqlite::types::Type;
@@ -247,11 +248,17 @@ pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<Store
         .collect()
 }
 
-/// Writes `group` on top of `tally` in one transaction.
-pub(crate) fn write(connection: &Connection, tally: &Tally, group: &Group, now: Timestamp) -> Result<()> {
+/// Writes `group` and `feeds` on top of `tally` in one transaction.
+pub(crate) fn write<'a>(
+    connection: &Connection,
+    tally: &Tally,
+    group: &Group,
+    feeds: impl Iterator<Item = Save<'a>>,
+    now: Timestamp,
+) -> Result<()> {
     // An operator may be adding a command, and only a transaction that starts as a writer waits for that.
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    feed_tables::write(connection, &group.feeds)?;
+    feed_tables::write(connection, feeds, &group.taken_feed_commands)?;
     let fence = Fence::raise(connection, group)?;
     write_streams(connection, group, &fence)?;
     nodes::write(connection, group, &fence)?;

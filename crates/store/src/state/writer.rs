@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fishweir_entities::Save;
 use fishweir_event::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
@@ -102,13 +103,32 @@ impl State {
     /// stop, or call this again with the same group, to which more may have been added. Nothing is then
     /// counted twice.
     pub fn commit(&mut self, group: &Group, now: Timestamp) -> Result<(), StateError> {
-        if group.has_only_marks() && group.marks.iter().all(|(sink, mark)| self.mark(sink) == Some(mark)) {
+        self.commit_with_feeds(group, [], now)
+    }
+
+    /// Like [`commit`](Self::commit), and stores `feeds` in the same transaction. They are no part of the
+    /// group because every feed may change at once, and copies of them all would double their memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit). The feeds must be given again too.
+    pub fn commit_with_feeds<'a>(
+        &mut self,
+        group: &Group,
+        feeds: impl IntoIterator<Item = Save<'a>>,
+        now: Timestamp,
+    ) -> Result<(), StateError> {
+        let mut feeds = feeds.into_iter().peekable();
+        if feeds.peek().is_none()
+            && group.has_only_marks()
+            && group.marks.iter().all(|(sink, mark)| self.mark(sink) == Some(mark))
+        {
             return Ok(());
         }
         let mut database = self.database.lock();
         let failure = database.next_failure.take();
         if failure != Some(CommitFailure::Before) {
-            tables::write(&database.connection, &self.tally, group, now).at(&self.dir)?;
+            tables::write(&database.connection, &self.tally, group, feeds, now).at(&self.dir)?;
         }
         if failure.is_some() {
             return Err(StateError::Database { dir: self.dir.clone(), cause: "simulated failure".into() });
