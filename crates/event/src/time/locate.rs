@@ -35,18 +35,15 @@ pub(super) enum Site {
     Loose { words: u8 },
 }
 
-/// The stamp of a line that begins with it, or that is like the access-log line before it.
+/// What follows the first bracket, if `line` begins as an access log's does.
 #[inline]
-pub(super) fn usual(reader: &mut Reader, state: &TimeState, line: &[u8]) -> Option<Stamp> {
-    if state.style != Some(Style::AccessLog) {
-        return reader.read(line);
-    }
+pub(super) fn after_bracket(line: &[u8]) -> Option<&[u8]> {
     // Anything but an address or a host name takes the long way, which prefers a stamp at the head.
     let mut host = Cursor(line);
     host.take(64, |&byte| byte.is_ascii_alphanumeric() || byte == b'-');
     require(host.peek(0) == b'.')?;
     let at = memchr::memchr(b'[', &line[..line.len().min(REACH_BYTES)])?;
-    reader.read(&line[at + 1..]).filter(|stamp| stamp.style == Style::AccessLog)
+    Some(&line[at + 1..])
 }
 
 /// The stamp that is most likely to be the line's own.

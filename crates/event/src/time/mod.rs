@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use calendar::{Calendar, seconds};
 use format::Format;
 use locate::{Found, INDENTED, Site};
-use stamp::Style;
+use stamp::{Date, Offset, Style};
 pub(crate) use syntax::Reader;
 use zone::Zone;
 
@@ -25,6 +25,7 @@ use crate::{DecodingError, Timestamp};
 
 /// How many lines must have a stamp in one place for that place to be trusted over others.
 const CONFIRMED_LINES: u8 = 3;
+const BRACKETED_BYTES: usize = 27;
 
 /// Finds the timestamp in a line. One finder serves many streams, each with its own [`TimeState`].
 ///
@@ -41,6 +42,8 @@ pub struct TimeFinder {
     format: Option<Box<Format>>,
     reader: Reader,
     calendar: Calendar,
+    /// The last stamp such as `30/Dec/2026:10:15:02 +0100]`. A busy server writes each one many times.
+    last_bracketed: Option<([u8; BRACKETED_BYTES], Timestamp)>,
 }
 
 impl TimeFinder {
@@ -54,7 +57,12 @@ impl TimeFinder {
         let format =
             format.map(Format::new).transpose().map_err(|why| DecodingError::new("time_format", why))?;
         let zone = Zone::new(zone).map_err(|why| DecodingError::new("time_zone", why))?;
-        Ok(Self { format: format.map(Box::new), reader: Reader::default(), calendar: Calendar::new(zone) })
+        Ok(Self {
+            format: format.map(Box::new),
+            reader: Reader::default(),
+            calendar: Calendar::new(zone),
+            last_bracketed: None,
+        })
     }
 
     /// The time of `line`, if it has one of its own. `modified` is a moment soon after it was written,
@@ -63,14 +71,43 @@ impl TimeFinder {
     /// The result depends only on the arguments, never on other streams' lines.
     #[inline]
     pub fn find(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        if self.format.is_none()
-            && let Some(stamp) = locate::usual(&mut self.reader, state, line)
-        {
-            let time = self.calendar.resolve(state, &stamp, modified)?;
-            state.accept_own(stamp.style, time);
-            return Some(time);
+        if self.format.is_none() {
+            if state.style == Some(Style::AccessLog) {
+                if let Some(time) = self.bracketed(state, line, modified) {
+                    state.accept_own(Style::AccessLog, time);
+                    return Some(time);
+                }
+            } else if let Some(stamp) = self.reader.read(line) {
+                let time = self.calendar.resolve(state, &stamp, modified)?;
+                state.accept_own(stamp.style, time);
+                return Some(time);
+            }
         }
         self.search(state, line, modified)
+    }
+
+    /// The time of a line that is like the access-log line before it.
+    #[inline]
+    fn bracketed(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
+        let text = locate::after_bracket(line)?;
+        let whole = text.first_chunk::<BRACKETED_BYTES>();
+        if let Some((last, time)) = &self.last_bracketed
+            && Some(last) == whole
+        {
+            return Some(*time);
+        }
+        let stamp = self.reader.read(text).filter(|stamp| stamp.style == Style::AccessLog)?;
+        let time = self.calendar.resolve(state, &stamp, modified)?;
+        // Only a stamp that leaves nothing open means the same in every stream.
+        if let (
+            Date::Days(_),
+            Offset::Seconds(_),
+            Some(whole @ [.., b'+' | b'-', _, _, _, b'0'..=b'9', b']']),
+        ) = (stamp.date, stamp.offset, whole)
+        {
+            self.last_bracketed = Some((*whole, time));
+        }
+        Some(time)
     }
 
     /// The time of the stamp that `text` begins with, whatever follows it. A configured format is not

@@ -39,7 +39,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     /// The stamp that `text` begins with.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&mut self, text: &[u8]) -> Option<Stamp> {
         if !self.remembers(text) {
             require(may_begin_stamp(text))?;
