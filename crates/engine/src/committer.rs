@@ -153,6 +153,7 @@ impl Committer {
         if commit.mark.is_some() {
             (flight.mark, flight.syncing) = (commit.mark, false);
         }
+        flight.company.commit(commit.receipts.len(), now.monotonic);
         flight.release(commit.parcels);
         drop(flight);
         self.lane.writer.raise();

@@ -9,6 +9,7 @@ use fishweir_event::{Batch, Changes, Fault, Notice};
 use fishweir_governor::Amount;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::company::Company;
 use crate::feeds::Seen;
 use crate::memory::{Memory, Room, changes_bytes};
 use crate::stage::Signal;
@@ -75,6 +76,7 @@ pub(crate) struct Flight {
     pub(crate) window: Window<Parcel>,
     pub(crate) memory: Memory,
     pub(crate) feeds: Vec<Feed>,
+    pub(crate) company: Company,
     /// The sink's committed mark.
     pub(crate) mark: Option<Vec<u8>>,
     pub(crate) flush: Option<Flush>,
@@ -111,6 +113,7 @@ impl Lane {
             window: Window::new(),
             memory: Memory::new(limit_bytes),
             feeds: Vec::new(),
+            company: Company::default(),
             mark,
             flush: None,
             wants_flush: false,
@@ -196,6 +199,7 @@ impl Flight {
             + entry.seen.as_ref().map_or(0, Seen::memory_bytes);
         encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
         self.memory.charge(fixed_bytes + batch.as_ref().map_or(0, Batch::memory_bytes));
+        self.company.admit(entry.changes.receipts.len());
         self.read_bytes += entry.changes.read_bytes;
         self.feeds[intake].uncommitted_batches += usize::from(has_events);
         let parcel = Parcel { batch, encoded, entry: Some(entry), intake, has_events, fixed_bytes };

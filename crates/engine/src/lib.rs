@@ -27,6 +27,7 @@ mod books;
 mod bounds;
 mod builder;
 mod committer;
+mod company;
 mod custodian;
 mod debts;
 mod error;

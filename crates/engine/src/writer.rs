@@ -132,7 +132,11 @@ impl Writer {
                 if flight.is_settled() && std::mem::take(&mut flight.wants_flush) {
                     return Action::Flush(flight.window.ticket());
                 }
-                let expects_more = has_work || (!is_late && flight.expects_more());
+                let awaited_until = self
+                    .group
+                    .filter(|_| !has_ended && stop_deadline.is_none())
+                    .and_then(|group| flight.company.awaited_until(group.bytes, now.monotonic));
+                let expects_more = has_work || (!is_late && flight.expects_more()) || awaited_until.is_some();
                 let linger = self.bounds.as_ref().map_or(GROUP_DELAY, |bounds| bounds.linger);
                 let mut closes_at = self.group.map(|group| group.started + linger);
                 let rests_in = self.sink.next_rest().map(|at| at.since(now.wall));
@@ -166,7 +170,14 @@ impl Writer {
                 }
                 // The wall clock may be set meanwhile.
                 let rests_at = rests_in.map(|delay| now.monotonic + delay.min(Duration::from_mins(1)));
-                wait(closes_at.filter(|_| flight.is_settled()).into_iter().chain(rests_at).min())
+                wait(
+                    closes_at
+                        .filter(|_| flight.is_settled())
+                        .into_iter()
+                        .chain(rests_at)
+                        .chain(awaited_until)
+                        .min(),
+                )
             }
         }
     }
@@ -207,7 +218,7 @@ impl Writer {
         if !flight.is_settled() {
             // A sink that buffers must not sit on a lone event for as long as a commit takes.
             let is_quiet = !expects_more && !flight.feeds.iter().any(|feed| feed.eager);
-            return is_quiet && flight.flush.is_none();
+            return is_quiet && flight.flush.is_none() && flight.company.is_empty();
         }
         // After a fault the first group is one batch, so that a sink which fails often still gets on.
         self.retry.is_failing()
