@@ -102,7 +102,7 @@ fn salvage(damaged: &Connection, group: &mut Group, feeds: &mut Vec<Record>) {
     let mut streams = StreamRows::default();
     // A scan stops at the first bad page, so come at it from both ends.
     for order in ["ASC", "DESC"] {
-        scan(damaged, &format!("{STREAMS} ORDER BY id {order}"), |row| {
+        scan(damaged, &format!("{STREAMS} ORDER BY rowid {order}"), |row| {
             if let Ok((source, checkpoint)) = streams.checkpoint(row) {
                 group.streams.insert(checkpoint.stream.0 as i64, Some((source.into(), checkpoint)));
             }

@@ -57,7 +57,7 @@ impl Group {
     /// Notes that `source` has carried out `request`, and drops what it had said before of what that covers.
     pub(crate) fn acknowledge(&mut self, source: &str, request: RewindRequest) {
         match request.rewind {
-            Rewind::Stream { stream, .. } => drop(self.streams.remove(&(stream.0 as i64))),
+            Rewind::Stream { stream, .. } => drop(self.streams.swap_remove(&(stream.0 as i64))),
             Rewind::Everything => {
                 self.streams.retain(|_, entry| entry.as_ref().is_none_or(|(owner, _)| **owner != *source));
                 self.cursors.retain(|(owner, _), _| **owner != *source);

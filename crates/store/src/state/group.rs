@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fishweir_event::{Changes, Checkpoint, Notice};
 use fishweir_offsets::Node;
+use indexmap::IndexMap;
 
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 
@@ -12,8 +13,8 @@ use super::ledger::{DestinationCounts, InputCounts, Ledger};
 /// things happened: only the last word on each stream, cursor and mark is kept.
 #[derive(Debug, Default)]
 pub struct Group {
-    /// In the table's own order, which is the quickest to write. `None` forgets the stream.
-    pub(crate) streams: BTreeMap<i64, Option<(Arc<str>, Checkpoint)>>,
+    /// In the order of first mention, which new rows keep. `None` forgets the stream.
+    pub(crate) streams: IndexMap<i64, Option<(Arc<str>, Checkpoint)>>,
     pub(crate) cursors: BTreeMap<(Arc<str>, String), Option<Vec<u8>>>,
     /// By source.
     pub(crate) nodes: BTreeMap<Arc<str>, Node>,

@@ -19,10 +19,12 @@ const APPLICATION_ID: u32 = 0x4657_5354;
 /// What SQLite adds to a database's name for the files that go with it, and the database itself.
 pub(crate) const SUFFIXES: [&str; 3] = ["-shm", "-wal", ""];
 
+/// A stream's id is a hash. Were it the table's key, a commit of many files would touch a page for each; in the
+/// order in which they were found, their rows are neighbours.
 const TABLES: &str = "
 CREATE TABLE store (id INTEGER NOT NULL) STRICT;
 CREATE TABLE streams (
-    id INTEGER PRIMARY KEY, source TEXT NOT NULL, node TEXT NOT NULL, type TEXT NOT NULL,
+    id INTEGER NOT NULL UNIQUE, source TEXT NOT NULL, node TEXT NOT NULL, type TEXT NOT NULL,
     file TEXT NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL, records INTEGER NOT NULL,
     status TEXT NOT NULL, updated_ns INTEGER NOT NULL, error TEXT, event_index TEXT NOT NULL,
     event_host TEXT NOT NULL, holder TEXT NOT NULL, state BLOB NOT NULL, crc INTEGER NOT NULL

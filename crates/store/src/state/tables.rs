@@ -42,7 +42,9 @@ pub(crate) const STREAMS: &str = "SELECT id, node, type, file, offset, size, rec
 /// The first columns of [`STREAMS`], so that a sort does not carry each stream's state.
 pub(crate) const OFFSETS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
                                   error, event_index, event_host, holder FROM streams";
-pub(crate) const REPLACE_STREAM: &str = "REPLACE INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+pub(crate) const REPLACE_STREAM: &str = "INSERT INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE SET \
+    (source, node, type, file, offset, size, records, status, updated_ns, error, event_index, event_host, \
+    holder, state, crc) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)";
 pub(crate) const CURSORS: &str = "SELECT source, key, value, crc FROM cursors";
 
 /// What a source had committed: the parts of its [`Start`](fishweir_event::source::Start).
@@ -184,6 +186,8 @@ pub(crate) fn saved(connection: &Connection, source: &str) -> Result<Saved> {
 }
 
 pub(crate) fn saved_within(snapshot: &Transaction<'_>, source: &str) -> Result<Saved> {
+    // Counting reads the index of ids, so that damage there shows now and not at some later commit.
+    snapshot.query_one("SELECT count(*) FROM streams", [], |_| Ok(()))?;
     let mut streams = StreamRows::default();
     let checkpoints = snapshot
         .prepare(&format!("{STREAMS} WHERE source = ?"))?

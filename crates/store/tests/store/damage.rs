@@ -93,13 +93,18 @@ fn a_frame_inside_an_event_is_not_taken_for_one_after_a_long_hole() {
 #[test]
 fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
     const STREAMS: u64 = 600;
+    const INDEX_LEAF: u8 = 0x0a;
+    fn blank_page(path: &Path, is_it: fn(&[u8]) -> bool) {
+        edit(path, |bytes| bytes.rchunks_mut(4096).find(|page| is_it(page)).unwrap().fill(0));
+    }
     type Harm = fn(&Path);
-    let harms: [(Harm, std::ops::Range<u64>); 6] = [
+    let harms: [(Harm, std::ops::Range<u64>); 7] = [
         (|path| fs::remove_file(path).unwrap(), 0..1),
         (|path| edit(path, Vec::clear), 0..1),
         (|path| edit(path, |bytes| bytes.fill(0xAA)), 0..1),
         (|path| edit(path, |bytes| bytes.truncate(bytes.len() - 8192)), 400..STREAMS),
-        (|path| edit(path, |bytes| bytes.rchunks_mut(4096).nth(4).unwrap().fill(0)), 500..STREAMS),
+        (|path| blank_page(path, |page| memchr::memmem::find(page, b"state of 450").is_some()), 500..STREAMS),
+        (|path| blank_page(path, |page| page[0] == INDEX_LEAF && page[3] > 0), STREAMS..STREAMS + 1),
         (
             |path| {
                 edit(path, |bytes| {
@@ -121,7 +126,7 @@ fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
         harm(&path);
         let damaged = fs::read(&path).ok();
 
-        let error = State::open(&dir).and_then(|state| state.load("files")).unwrap_err();
+        let error = State::open(&dir).and_then(|state| state.load("files")).map(drop).unwrap_err();
         assert!(matches!(error, StateError::Damaged { .. }), "case {case}: {error}");
         assert!(error.to_string().contains("fishweir repair") && error.to_string().contains("repeat"));
         let report = verify(&dir).unwrap();
