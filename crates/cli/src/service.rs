@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use crossbeam_channel::{at, never};
 use fishweir::console::RunningConsole;
 use fishweir::store::StateError;
 use fishweir::{Builder, Mode, Pipeline, Report};
@@ -18,8 +19,9 @@ use crate::session::{self, Session, Woken};
 use crate::signals::Interrupts;
 use crate::writable;
 
-/// A pipeline that fails this soon after a reload is taken to have a bad config.
-const PROBATION: Duration = Duration::from_millis(250);
+/// A pipeline that fails this soon after a reload is taken to have a bad config. Later, going back to rules that
+/// were replaced long ago would be the greater surprise.
+const PROBATION: Duration = Duration::from_mins(1);
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 
 /// What the config file and the flags say at one moment.
@@ -58,6 +60,14 @@ struct Service {
     console: Option<RunningConsole>,
     /// What the pipelines before this one committed.
     earlier: Report,
+    way_back: Option<WayBack>,
+}
+
+/// The config that a reload replaced, ready to start again while the new one is on probation.
+struct WayBack {
+    settings: Settings,
+    pipeline: Result<(Builder, Standing)>,
+    until: Instant,
 }
 
 pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -> Result<Exit> {
@@ -69,16 +79,32 @@ pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -
     let console = settings.start_console()?;
     let mut pipeline = builder.spawn()?;
     let earlier = Report::default();
-    let mut service = Service { args, console_address, interrupts, settings, standing, console, earlier };
+    let mut service =
+        Service { args, console_address, interrupts, settings, standing, console, earlier, way_back: None };
     service.stop_on_signal(&pipeline);
-    let state_dir = pipeline.state_dir().display();
-    service.tell(format_args!("following until Ctrl-C or SIGTERM; state is in {state_dir}"));
+    let state_dir = pipeline.state_dir().to_owned();
+    service.tell(format_args!("following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
     service.announce_console();
-    while service.session().watch(&pipeline, None, &reloads) == Woken::Reload {
-        pipeline = service.reload(pipeline)?;
+    loop {
+        let timer = service.way_back.as_ref().map_or_else(never, |way_back| at(way_back.until));
+        match service.session().watch(&pipeline, None, &reloads, &timer) {
+            Woken::Reload => pipeline = service.reload(pipeline)?,
+            Woken::Timer => {
+                service.way_back = None;
+                service.standing.settle();
+            }
+            Woken::Ended => {
+                let result = service.session().finish(pipeline);
+                let is_interrupted = service.defer_signals();
+                let Some(way_back) = service.way_back.take_if(|_| result.is_err() && !is_interrupted) else {
+                    return service.session().conclude(result, &state_dir, &service.earlier);
+                };
+                service.count(&result);
+                pipeline = service.go_back(way_back, "it failed soon after it started")?;
+            }
+        }
         service.stop_on_signal(&pipeline);
     }
-    service.session().conclude(pipeline, &service.earlier)
 }
 
 impl Service {
@@ -98,52 +124,64 @@ impl Service {
 
     fn stop_on_signal(&self, pipeline: &Pipeline) {
         let (standing, stopper) = (self.standing.clone(), pipeline.stopper());
-        standing.settle();
         self.interrupts.stop_with(move || {
             standing.close();
             stopper.stop();
         });
     }
 
+    /// Has a signal wait for the next pipeline, which is the one to store what the receivers hold. Returns
+    /// whether it is too late for that.
+    fn defer_signals(&self) -> bool {
+        self.interrupts.stop_with(|| {});
+        self.interrupts.has_come()
+    }
+
     /// Returns the pipeline that runs now. It fails only if neither config can be started.
     fn reload(&mut self, pipeline: Pipeline) -> Result<Pipeline> {
-        // A signal must now wait for the next pipeline, which is the one to store what receivers hold.
-        self.interrupts.stop_with(|| {});
-        if self.interrupts.has_come() {
+        if self.defer_signals() {
             return Ok(pipeline);
         }
         let (settings, builder, standing) = match self.prepare() {
             Ok(prepared) => prepared,
             Err(error) => {
-                refuse(&error);
+                refuse(format_args!("{error:#}"));
                 return Ok(pipeline);
             }
         };
         self.standing.keep_for(&standing);
-        self.retire(pipeline);
+        pipeline.stopper().stop();
+        self.count(&self.session().finish(pipeline));
         self.standing = standing;
 
-        let way_back = self.settings.builder_after(Some(&self.standing));
-        if let Ok((_, old)) = &way_back {
-            self.standing.keep_for(old);
+        let old = std::mem::replace(&mut self.settings, settings);
+        let pipeline = old.builder_after(Some(&self.standing));
+        match &pipeline {
+            Ok((_, standing)) => self.standing.keep_for(standing),
+            Err(_) => self.standing.settle(),
         }
-        let error = match self.start(&settings, builder).and_then(|pipeline| self.try_out(pipeline)) {
+        let way_back = WayBack { settings: old, pipeline, until: Instant::now() + PROBATION };
+        match self.start(builder) {
             Ok(pipeline) => {
-                self.settings = settings;
+                self.way_back = Some(way_back);
                 self.tell("reloaded");
-                return Ok(pipeline);
+                Ok(pipeline)
             }
-            Err(error) => error,
-        };
-        let (builder, old) =
-            way_back.with_context(|| format!("{error:#}; and the old config no longer works either"))?;
-        self.standing.keep_for(&old);
-        self.standing = old;
-        if settings.console != self.settings.console {
+            Err(error) => self.go_back(way_back, &format!("{error:#}")),
+        }
+    }
+
+    fn go_back(&mut self, WayBack { settings, pipeline, .. }: WayBack, cause: &str) -> Result<Pipeline> {
+        let (builder, standing) =
+            pipeline.with_context(|| format!("the new config failed ({cause}), and so does the old one"))?;
+        self.standing.keep_for(&standing);
+        standing.settle();
+        (self.standing, self.way_back) = (standing, None);
+        if std::mem::replace(&mut self.settings, settings).console != self.settings.console {
             self.restore_console();
         }
-        let pipeline = self.start(&self.settings, builder);
-        refuse(&error);
+        let pipeline = self.start(builder);
+        refuse(cause);
         pipeline
     }
 
@@ -177,15 +215,11 @@ impl Service {
         }
     }
 
-    fn retire(&mut self, pipeline: Pipeline) {
-        pipeline.stopper().stop();
-        let result = self.session().finish(pipeline);
-        if let Some(report) = session::report_of(&result) {
-            session::add(&mut self.earlier, report);
-        }
+    fn count(&mut self, result: &Result<Report, fishweir::Error>) {
+        session::report_of(result).into_iter().for_each(|report| session::add(&mut self.earlier, report));
     }
 
-    fn start(&self, settings: &Settings, mut builder: Builder) -> Result<Pipeline> {
+    fn start(&self, mut builder: Builder) -> Result<Pipeline> {
         self.standing.listen()?;
         let mut has_told = false;
         loop {
@@ -202,19 +236,11 @@ impl Service {
                 say(format_args!("fishweir: waiting to go on: {error}"));
             }
             std::thread::sleep(LOCK_RETRY);
-            builder = settings.builder_after(Some(&self.standing))?.0;
+            builder = self.settings.builder_after(Some(&self.standing))?.0;
         }
-    }
-
-    fn try_out(&mut self, pipeline: Pipeline) -> Result<Pipeline> {
-        if pipeline.wait_timeout(PROBATION) && pipeline.status().committed.has_failures() {
-            self.retire(pipeline);
-            bail!("it failed as soon as it started");
-        }
-        Ok(pipeline)
     }
 }
 
-fn refuse(error: &anyhow::Error) {
-    say(format_args!("fishweir: not reloaded, and the old config stays: {error:#}"));
+fn refuse(cause: impl std::fmt::Display) {
+    say(format_args!("fishweir: not reloaded, and the old config stays: {cause}"));
 }

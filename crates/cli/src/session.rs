@@ -1,7 +1,8 @@
 //! Watching a pipeline in the foreground, and saying how it ended.
 
 use std::io::{self, IsTerminal};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, never, select};
@@ -25,10 +26,10 @@ pub(crate) struct Session<'a> {
 }
 
 /// Why watching ended.
-#[derive(PartialEq)]
 pub(crate) enum Woken {
     Ended,
     Reload,
+    Timer,
 }
 
 pub(crate) fn ingest(args: PipelineArgs) -> Result<Exit> {
@@ -56,23 +57,26 @@ pub(crate) fn drive(
     interrupts.stop_with(move || stopper.stop());
     let session = Session { mode: Mode::ToEnd, verbosity, interrupts };
     let has_bar = verbosity > Verbosity::Quiet && has_terminal_to_itself(config);
-    session.watch(&pipeline, has_bar.then(Progress::new), &never());
-    session.conclude(pipeline, &Report::default())
+    session.watch(&pipeline, has_bar.then(Progress::new), &never(), &never());
+    let state_dir = pipeline.state_dir().to_owned();
+    session.conclude(session.finish(pipeline), &state_dir, &Report::default())
 }
 
 impl Session<'_> {
-    /// Prints notices and draws the bar until the pipeline ends, or a reload is asked for.
+    /// Prints notices and draws the bar until the pipeline ends, a reload is asked for, or `timer` goes off.
     pub(crate) fn watch(
         &self,
         pipeline: &Pipeline,
         mut progress: Option<Progress>,
         reloads: &Receiver<()>,
+        timer: &Receiver<Instant>,
     ) -> Woken {
         let notices = pipeline.notices();
         let tick = if progress.is_some() { REDRAW } else { LOOK };
         loop {
             select! {
                 recv(reloads) -> _ => return Woken::Reload,
+                recv(timer) -> _ => return Woken::Timer,
                 recv(notices) -> notice => match (notice, &progress) {
                     (Err(_), _) => return Woken::Ended,
                     (Ok(notice), _) if !self.shows(&notice) => {}
@@ -108,15 +112,18 @@ impl Session<'_> {
         result
     }
 
-    /// Finishes the last pipeline, and sums it up together with what `earlier` ones committed.
-    pub(crate) fn conclude(&self, pipeline: Pipeline, earlier: &Report) -> Result<Exit> {
-        let state_dir = pipeline.state_dir().to_owned();
-        let result = self.finish(pipeline);
+    /// Sums up the last pipeline, together with what `earlier` ones committed.
+    pub(crate) fn conclude(
+        &self,
+        result: Result<Report, fishweir::Error>,
+        state_dir: &Path,
+        earlier: &Report,
+    ) -> Result<Exit> {
         let Some(mut report) = report_of(&result).cloned() else { return Ok(result.map(|_| Exit::Done)?) };
         add(&mut report, earlier);
         let is_cut_short = self.mode == Mode::ToEnd && self.interrupts.has_come();
         if self.verbosity > Verbosity::Quiet && !report.output_closed {
-            summary::totals(&report, self.mode, &state_dir);
+            summary::totals(&report, self.mode, state_dir);
         }
         if is_cut_short {
             say("fishweir: interrupted; what was read is committed, and the next run goes on from there");

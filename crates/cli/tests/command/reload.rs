@@ -145,7 +145,6 @@ fn a_bad_config_is_refused_and_the_old_one_goes_on() {
         (format!("state = 'other'\n{old}"), "takes a restart"),
         (format!("{old}[[source]]\npaths = '-'"), "takes a restart"),
         (format!("{old}[[destination]]\nurl = 'file:plain/out'"), "cannot be made"),
-        (format!("{old}[[destination]]\nurl = 'file:/dev/null'\nroll_size = '1MB'"), "as soon as it started"),
     ] {
         let refusal = service.reload(&config);
         assert!(refusal.contains("the old config stays") && refusal.contains(cause), "{refusal}");
@@ -178,5 +177,26 @@ fn a_reload_takes_up_new_secrets_and_moves_the_console() {
         ["Bearer old", "Bearer new"].map(|it| request(second, "GET /metrics", it, "")),
         ["401", "200"]
     );
+    service.stop();
+}
+
+#[test]
+fn a_config_whose_token_the_server_refuses_gives_way_to_the_old_one() {
+    let (server, address) = (Site::new(), free_address());
+    server.append("token", "right");
+    let server =
+        Service::start(server, &format!("[[source]]\nurl = 'hec://{address}'\ntoken.file = 'token'"));
+    let site = Site::new();
+    ["right", "wrong"].into_iter().for_each(|token| site.append(token, token));
+    let config = |token| {
+        format!("source.paths = '-'\ndestination = {{ url = 'hec://{address}', token.file = '{token}' }}")
+    };
+    let mut service = Service::start(site, &config("right"));
+    let mut stdin = service.running.0.stdin.take().unwrap();
+    assert_eq!(service.reload(&config("wrong")), RELOADED);
+    stdin.write_all(b"first\n").unwrap();
+    eventually(|| service.site.read("stderr").contains("the old config stays"));
+    stdin.write_all(b"second\n").unwrap();
+    server.site.wait_stored("first\nsecond\n");
     service.stop();
 }
