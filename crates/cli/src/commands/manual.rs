@@ -1,10 +1,10 @@
 //! What other programs need to explain the command: shell completions and man pages.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use crate::Cli;
@@ -52,15 +52,28 @@ pub(crate) struct Man {
 
 impl Man {
     pub(super) fn run(self) -> Result<Exit> {
-        if let Some(dir) = self.dir {
-            fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
-                .with_context(|| dir.display().to_string())?;
-        } else {
-            let mut page = Vec::new();
-            clap_mangen::Man::new(Cli::command().disable_help_subcommand(true)).render(&mut page)?;
-            Out::print(|out| out.bytes(&page))?;
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
+        match self.dir {
+            Some(dir) => fs::create_dir_all(&dir)
+                .and_then(|()| write_pages(&command, &dir))
+                .with_context(|| dir.display().to_string())?,
+            None => Out::print(|out| out.bytes(page(&command)?.1.as_bytes()))?,
         }
         Ok(Exit::Done)
     }
+}
+
+fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
+    let (name, text) = page(command)?;
+    fs::write(dir.join(name), text)?;
+    command.get_subcommands().try_for_each(|command| write_pages(command, dir))
+}
+
+/// The file name and the text of one command's page.
+fn page(command: &Command) -> io::Result<(String, String)> {
+    let (man, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    man.render(&mut text)?;
+    // The examples are in columns, which filling would undo.
+    Ok((man.get_filename(), String::from_utf8_lossy(&text).replace(".SH EXTRA\n", ".SH NOTES\n.nf\n")))
 }
