@@ -1,0 +1,159 @@
+//! Runs the `fishweir` command for a long time under everything at once, and checks what came out.
+//!
+//! Logs rotate, every receiver is busy, one destination keeps failing, and the process is reloaded and killed at
+//! random. Everything is on 127.0.0.1 and in one scratch folder.
+
+mod collector;
+mod life;
+mod logs;
+mod senders;
+mod stream;
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use clap::Parser;
+
+use collector::Collector;
+use life::{Life, Subject};
+use stream::{Stream, Tally};
+
+const TOKEN: &str = "soak-token";
+/// The shares of the run that go to short lives, to one long one, to short ones and to another long one.
+const PHASES: [(f64, bool); 4] = [(0.2, false), (0.3, true), (0.2, false), (0.3, true)];
+const DRAIN_TIME: Duration = Duration::from_secs(120);
+
+/// Runs fishweir under rotation, traffic, outages and kills; exits 1 if it loses, repeats or leaks anything
+#[derive(Parser)]
+struct Options {
+    /// The fishweir binary
+    binary: PathBuf,
+    /// How long it runs
+    #[arg(long, default_value = "20min", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// The lines a second of each log and each sender
+    #[arg(long, default_value_t = 250)]
+    rate: u32,
+    /// Chooses the times of rotations, outages and signals
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Send no SIGHUP
+    #[arg(long)]
+    no_reloads: bool,
+}
+
+/// What the threads that make the load share.
+struct Load {
+    rate: u32,
+    seed: u64,
+    is_over: AtomicBool,
+}
+
+impl Load {
+    /// Calls `step` ten times a second with the number of lines to make, until the run is over.
+    fn pace(&self, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
+        while !self.is_over.load(Ordering::Relaxed) {
+            let next = Instant::now() + Duration::from_millis(100);
+            step(self.rate.div_ceil(10) as usize)?;
+            thread::sleep(next.saturating_duration_since(Instant::now()));
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let mut scratch = tempfile::Builder::new().prefix("fishweir-soak").tempdir()?;
+    let outcome = soak(&options, scratch.path());
+    if matches!(outcome, Ok(true)) {
+        println!("\npassed");
+        return Ok(ExitCode::SUCCESS);
+    }
+    scratch.disable_cleanup(true);
+    println!("\nFAILED; the logs, the state, out.log and stderr are in {}", scratch.path().display());
+    outcome.map(|_| ExitCode::FAILURE)
+}
+
+fn soak(options: &Options, dir: &Path) -> Result<bool> {
+    let collector = Collector::start(options.seed)?;
+    let [console, receivers @ ..] = free_addresses::<{ 1 + senders::KINDS.len() }>()?;
+    let mut config = format!("state = 'state'\nconsole.address = '{console}'\n");
+    config += &format!("[[source]]\npaths = {:?}\n", logs::STYLES.map(logs::Style::pattern));
+    for (kind, address) in senders::KINDS.iter().zip(receivers) {
+        config += &format!("[[source]]\nurl = '{}://{address}'\n", kind.scheme());
+    }
+    config += "[[destination]]\nurl = 'file:out.log'\n";
+    config += &format!("[[destination]]\nurl = 'hec://{}?gzip=false'\n", collector.address());
+    fs::write(dir.join("fishweir.toml"), config)?;
+    fs::create_dir(dir.join("logs"))?;
+
+    let subject = Subject { binary: fs::canonicalize(&options.binary)?, dir: dir.to_owned(), console };
+    let load = Load { rate: options.rate, seed: options.seed, is_over: AtomicBool::new(false) };
+    // A rotation that is there at the first sync is history, so that sync comes before the load.
+    subject.start()?.stop_once(|| subject.has_synced(), DRAIN_TIME)?;
+    let (lives, streams) = thread::scope(|scope| {
+        let load = &load;
+        let writers = logs::STYLES.map(|style| scope.spawn(move || style.write(dir, load)));
+        let senders = senders::KINDS.into_iter().zip(receivers);
+        let senders: Vec<_> = senders.map(|(kind, to)| scope.spawn(move || kind.send(to, load))).collect();
+        let lives = live(options, &subject);
+        load.is_over.store(true, Ordering::Relaxed);
+        let joined = writers.into_iter().chain(senders).map(|thread| thread.join());
+        let streams = joined.map(|it| it.map_err(|_| anyhow!("a thread panicked"))?);
+        (lives, streams.collect::<Result<Vec<Stream>>>())
+    });
+    let (lives, streams) = (lives?, streams?);
+
+    collector.stay_up();
+    let is_drained =
+        || streams.iter().all(|it| collector.tally().lost(it) == 0) && subject.has_nothing_queued();
+    let has_drained = subject.start()?.stop_once(is_drained, DRAIN_TIME)?;
+    let mut file = Tally::default();
+    for line in BufReader::new(File::open(dir.join("out.log"))?).split(b'\n') {
+        file.add(&String::from_utf8_lossy(&line?));
+    }
+
+    let duration = humantime::format_duration(options.duration);
+    let reloads: usize = lives.iter().map(|life| life.reloads).sum();
+    println!(
+        "{duration}, seed {}: {} kills, {reloads} reloads, {} outages\n",
+        options.seed,
+        lives.len(),
+        collector.outages()
+    );
+    let is_whole = stream::report(&streams, &file, &collector.tally());
+    let is_flat = life::report(&lives);
+    let is_sound = subject.command("verify").output()?.status.success();
+    println!("\ndrained at the end: {has_drained}; state verified: {is_sound}");
+    Ok(is_whole && is_flat && has_drained && is_sound)
+}
+
+fn live(options: &Options, subject: &Subject) -> Result<Vec<Life>> {
+    let (mut random, mut lives) = (fastrand::Rng::with_seed(options.seed), Vec::new());
+    for (share, is_long) in PHASES {
+        let end = Instant::now() + options.duration.mul_f64(share);
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            // Squaring makes many lives end while the process is still starting.
+            let short = Duration::from_secs_f64(8.0 * random.f64().powi(2));
+            let span = if is_long { left } else { short.min(left) };
+            let reload_chance = if options.no_reloads { 0.0 } else { 0.05 };
+            lives.push(subject.start()?.live(span, is_long, || random.f64() < reload_chance)?);
+            thread::sleep(Duration::from_millis(random.u64(..1500)));
+        }
+    }
+    Ok(lives)
+}
+
+/// Ports below those that the system gives to clients, one of which could take it while fishweir is dead.
+fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+    let ports = fastrand::u16(20_000..30_000)..32_000;
+    let free = ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok());
+    free.take(N).collect::<Vec<_>>().try_into().map_err(|_| anyhow!("too few ports are free"))
+}
