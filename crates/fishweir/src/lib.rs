@@ -17,9 +17,11 @@
 //! ```
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
-//! `console` the web console, and `clickhouse`, `hec` and `kafka` those connectors. `jobs` adds the scheduler,
+//! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec` and `kafka` those connectors. `jobs` adds the scheduler,
 //! and `cloud` every cloud source.
 
+#[cfg(feature = "config")]
+pub use fishweir_config as config;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "jobs", feature = "kafka"))]
 pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
@@ -42,7 +44,3 @@ pub use {
     fishweir_governor as governor, fishweir_offsets as offsets, fishweir_seekstate as seekstate,
     fishweir_store as store,
 };
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;

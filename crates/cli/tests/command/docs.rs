@@ -36,3 +36,13 @@ fn the_manual_names_every_flag_of_the_main_commands() {
     let flags = help.split([' ', '\n']).filter(|word| word.starts_with("--") && *word != "--help");
     assert_eq!(flags.filter(|flag| !manual.contains(flag)).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn every_rust_sample_is_compiled() {
+    let compiled = fs::read_to_string(root().join("examples/manual.rs")).unwrap();
+    for entry in fs::read_dir(root().join("docs")).unwrap() {
+        let name = format!("docs/{}", entry.unwrap().file_name().display());
+        let has_sample = fs::read_to_string(root().join(&name)).is_ok_and(|page| page.contains("```rust"));
+        assert!(!has_sample || compiled.contains(&name), "examples/manual.rs does not include {name}");
+    }
+}

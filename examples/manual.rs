@@ -1,0 +1,8 @@
+//! Has `cargo test` compile the manual's Rust samples.
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/configuration.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/parsing.md")]
+struct Manual;
