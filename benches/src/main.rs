@@ -13,6 +13,7 @@ mod process;
 mod receive;
 mod report;
 mod ssh;
+mod suites;
 mod tools;
 mod traffic;
 
@@ -29,6 +30,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use cases::{CASES, Case};
 use data::Logs;
 use measure::Sample;
+use suites::{Bench, SUITES};
 use tools::{Tool, Trial};
 
 /// Measures fishweir beside dd and whichever of fluent-bit, rsyslogd and syslog-ng are on PATH.
@@ -48,7 +50,7 @@ struct Options {
     /// The fishweir binary [default: a release build of this workspace]
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
-    /// A folder on the disk to measure, with 4 GB free [default: the one that holds this program]
+    /// A folder on the disk to measure, with 8 GB free [default: the one that holds this program]
     #[arg(long)]
     dir: Option<PathBuf>,
     /// Runs only these tools
@@ -59,7 +61,9 @@ struct Options {
 }
 
 fn case_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(CASES.iter().map(|case| PossibleValue::new(case.name).help(case.about)))
+    let cases = CASES.iter().map(|case| (case.name, case.about));
+    let all = cases.chain(SUITES.iter().map(|suite| (suite.name, suite.about)));
+    PossibleValuesParser::new(all.map(|(name, about)| PossibleValue::new(name).help(about)))
 }
 
 fn scale(text: &str) -> Result<f64> {
@@ -70,6 +74,10 @@ fn scale(text: &str) -> Result<f64> {
 }
 
 impl Options {
+    fn names(&self, case: &str) -> bool {
+        self.cases.is_empty() || self.cases.iter().any(|name| name == case)
+    }
+
     fn wants(&self, tool: Tool) -> bool {
         self.tools.is_empty() || self.tools.contains(&tool)
     }
@@ -97,10 +105,7 @@ fn run(options: Options) -> Result<()> {
 
     println!("{}, scale {}, runs: {}\n\n{}", machine(), options.scale, options.runs, report::HEADER);
     let (mut last_logs, mut failed) = (None::<Logs>, Vec::new());
-    for case in CASES
-        .iter()
-        .filter(|case| options.cases.is_empty() || options.cases.iter().any(|name| name == case.name))
-    {
+    for case in CASES.iter().filter(|case| options.names(case.name)) {
         let data = case.data.scaled(options.scale);
         let logs = match last_logs.take().filter(|logs| logs.data == data) {
             Some(logs) => logs,
@@ -119,6 +124,12 @@ fn run(options: Options) -> Result<()> {
             failed.push(case.name);
         }
         last_logs = Some(logs);
+    }
+    for suite in SUITES.iter().filter(|suite| options.names(suite.name) && options.wants(Tool::Fishweir)) {
+        data::make_empty(scratch.path())?;
+        let bench =
+            Bench { fishweir: &fishweir, folder: scratch.path(), runs: options.runs, scale: options.scale };
+        (suite.run)(&bench).context(suite.name)?;
     }
     ensure!(failed.is_empty(), "fishweir failed in: {}", failed.join(", "));
     Ok(())

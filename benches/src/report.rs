@@ -33,14 +33,13 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
     let p50 = median(samples.iter().filter_map(|sample| sample.p50_s));
     // The speed of a machine drifts, so each ratio comes from runs that were next to each other.
     let ratios = samples.iter().zip(ours).map(|(theirs, ours)| theirs.value / ours.value);
-    let usages = || samples.iter().filter_map(|sample| sample.usage);
+    let [cpu, memory] = usage_cells(samples);
     let cells = [
         middle.map(|middle| match p50 {
             Some(p50) => format!("p50 {}, p99 {}", show(p50), show(middle)),
             None => show(middle),
         }),
-        (values.len() > 1)
-            .then(|| format!("{} to {}", show(percentile(&values, 0.0)), show(percentile(&values, 1.0)))),
+        range(&values, show),
         median(ratios)
             .filter(|ratio| ratio.is_finite() && tool != Tool::Fishweir)
             .map(|ratio| format!("{ratio:.2}")),
@@ -48,11 +47,35 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
             let millions = |count: u64| count as f64 / wall_s / 1e6;
             format!("{:.0}k events/s, {:.0} MB/s", millions(data.events) * 1e3, millions(data.size_bytes))
         }),
-        median(usages().map(|usage| usage.cpu_s)).map(seconds),
-        median(usages().map(|usage| usage.peak_bytes as f64))
-            .map(|bytes| format!("{:.0} MiB", bytes / 1_048_576.0)),
+        cpu,
+        memory,
     ];
     format!("| {} | {tool} | {} |", case.name, cells.map(Option::unwrap_or_default).join(" | "))
+}
+
+/// The row of a measurement with no rival, each of whose samples handled `events`.
+pub(crate) fn lone_row(name: &str, samples: &[Sample], events: Option<u64>) -> String {
+    let values: Vec<_> = samples.iter().map(|sample| sample.value).collect();
+    let middle = median(values.iter().copied());
+    let rate =
+        middle.zip(events).map(|(wall_s, events)| format!("{:.0}k events/s", events as f64 / wall_s / 1e3));
+    let [cpu, memory] = usage_cells(samples);
+    let cells = [middle.map(seconds), range(&values, seconds), None, rate, cpu, memory];
+    format!("| {name} | | {} |", cells.map(Option::unwrap_or_default).join(" | "))
+}
+
+fn range(values: &[f64], show: impl Fn(f64) -> String) -> Option<String> {
+    (values.len() > 1)
+        .then(|| format!("{} to {}", show(percentile(values, 0.0)), show(percentile(values, 1.0))))
+}
+
+fn usage_cells(samples: &[Sample]) -> [Option<String>; 2] {
+    let usages = || samples.iter().filter_map(|sample| sample.usage);
+    let peak_bytes = median(usages().map(|usage| usage.peak_bytes as f64));
+    [
+        median(usages().map(|usage| usage.cpu_s)).map(seconds),
+        peak_bytes.map(|bytes| format!("{:.0} MiB", bytes / 1_048_576.0)),
+    ]
 }
 
 /// The row of a tool that failed. The cause goes to stderr, since it quotes other programs.
