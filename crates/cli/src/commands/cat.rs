@@ -40,6 +40,9 @@ impl Cat {
         let filter = self.filter.filter()?;
         let mut reader = StoreReader::open(self.state.dir()?, filter)?;
         let (mut batch, mut out, mut exit) = (Batch::new(), StdoutSink::new(self.format), Exit::Done);
+        // With the usual 64 KiB, this and the next program take turns. Output that is no pipe refuses.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
         loop {
             match reader.read(&mut batch)? {
                 Read::Events => match out.write(&batch) {
