@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use fishweir_event::{Batch, Entry, FieldEntry, Flags, Metadata, Span, StreamId, Timestamp};
 
+// The low bit of a run's first number. The rest is the index of its summary entry.
+const NEW_STREAM: u64 = 1;
 // The low bits of an event's first number say which optional parts follow. The rest is its length.
 const NEW_TIME: u64 = 1;
 const JUMP: u64 = 2;
@@ -34,33 +36,58 @@ fn bit(set: bool, bit: u64) -> u64 {
     if set { bit } else { 0 }
 }
 
-/// Writes one run, whose metadata is entry `feed` of the frame's summary.
-pub(crate) fn encode_run(batch: &Batch, stream: StreamId, feed: usize, entries: &[Entry], out: &mut Vec<u8>) {
-    out.extend_from_slice(&stream.0.to_le_bytes());
-    put(out, feed as u64);
-    put(out, entries.len() as u64);
-    let (mut time, mut position) = (0i64, 0u64);
-    let mut last_fields: &[FieldEntry] = &[];
-    for entry in entries {
-        let len = batch.slice(entry.span).len() as u64;
-        let fields = batch.fields_of(entry);
-        let step = entry.time.as_nanos().wrapping_sub(time);
-        let jump = entry.position.wrapping_sub(position) as i64;
-        let has_extras = entry.flags != Flags::NONE || !fields.is_empty();
-        put(out, len << TAG_BITS | bit(step != 0, NEW_TIME) | bit(jump != 0, JUMP) | bit(has_extras, EXTRAS));
-        if step != 0 {
-            put_signed(out, step);
+/// What the next event is written as a difference from. It carries over from run to run, because a receiver
+/// that hears from many hosts makes runs of one event.
+#[derive(Default)]
+pub(crate) struct Previous<'a> {
+    stream: Option<StreamId>,
+    time: i64,
+    position: u64,
+    fields: &'a [FieldEntry],
+}
+
+impl<'a> Previous<'a> {
+    /// Writes one run, whose metadata is entry `feed` of the frame's summary.
+    #[inline]
+    pub(crate) fn encode_run(
+        &mut self,
+        batch: &'a Batch,
+        stream: StreamId,
+        feed: usize,
+        entries: &[Entry],
+        out: &mut Vec<u8>,
+    ) {
+        let is_new = self.stream.replace(stream) != Some(stream);
+        put(out, (feed as u64) << 1 | bit(is_new, NEW_STREAM));
+        if is_new {
+            out.extend_from_slice(&stream.0.to_le_bytes());
+            self.position = 0;
         }
-        if jump != 0 {
-            put_signed(out, jump);
+        put(out, entries.len() as u64);
+        for entry in entries {
+            let len = batch.slice(entry.span).len() as u64;
+            let fields = batch.fields_of(entry);
+            let step = entry.time.as_nanos().wrapping_sub(self.time);
+            let jump = entry.position.wrapping_sub(self.position) as i64;
+            let has_extras = entry.flags != Flags::NONE || !fields.is_empty();
+            put(
+                out,
+                len << TAG_BITS | bit(step != 0, NEW_TIME) | bit(jump != 0, JUMP) | bit(has_extras, EXTRAS),
+            );
+            if step != 0 {
+                put_signed(out, step);
+            }
+            if jump != 0 {
+                put_signed(out, jump);
+            }
+            if has_extras {
+                put(out, (fields.len() as u64) << 8 | u64::from(entry.flags.bits()));
+                let text = entry.span.start..entry.span.start + len as u32;
+                encode_fields(batch, text, fields, self.fields, out);
+                self.fields = fields;
+            }
+            (self.time, self.position) = (entry.time.as_nanos(), entry.position.wrapping_add(len + 1));
         }
-        if has_extras {
-            put(out, (fields.len() as u64) << 8 | u64::from(entry.flags.bits()));
-            let text = entry.span.start..entry.span.start + len as u32;
-            encode_fields(batch, text, fields, last_fields, out);
-            last_fields = fields;
-        }
-        (time, position) = (entry.time.as_nanos(), entry.position.wrapping_add(len + 1));
     }
 }
 
@@ -130,10 +157,13 @@ pub(crate) fn decode(columns: &[u8], feeds: &[Arc<Metadata>], batch: &mut Batch)
     let mut input = Input(columns);
     let mut unread = Span::new(0..batch.buffer().len());
     let mut names = Vec::new();
+    let (mut stream, mut time, mut position) = (StreamId(0), 0i64, 0u64);
     while !input.0.is_empty() {
-        let stream = StreamId(u64::from_le_bytes(input.bytes(8)?.try_into().ok()?));
-        batch.begin_run(stream, feeds.get(usize::try_from(input.number()?).ok()?)?.clone());
-        let (mut time, mut position) = (0i64, 0u64);
+        let head = input.number()?;
+        if head & NEW_STREAM != 0 {
+            (stream, position) = (StreamId(u64::from_le_bytes(input.bytes(8)?.try_into().ok()?)), 0);
+        }
+        batch.begin_run(stream, feeds.get(usize::try_from(head >> 1).ok()?)?.clone());
         for _ in 0..input.number()? {
             let tag = input.number()?;
             let span = part(unread, 0, tag >> TAG_BITS)?;

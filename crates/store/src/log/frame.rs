@@ -197,7 +197,7 @@ impl Encoder for FrameEncoder {
 impl FrameEncoder {
     fn encode_columns(&mut self, batch: &Batch) -> Vec<Feed> {
         self.columns.clear();
-        let mut feeds = Vec::new();
+        let (mut feeds, mut previous) = (Vec::new(), columns::Previous::default());
         let (mut known, mut indexes) = (HashMap::new(), Vec::new());
         for (number, run, entries) in batch.numbered_runs() {
             if number == indexes.len() {
@@ -218,7 +218,7 @@ impl FrameEncoder {
             for entry in entries {
                 (feed.earliest, feed.latest) = (feed.earliest.min(entry.time), feed.latest.max(entry.time));
             }
-            columns::encode_run(batch, run.stream, index, entries, &mut self.columns);
+            previous.encode_run(batch, run.stream, index, entries, &mut self.columns);
         }
         feeds
     }
