@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fishweir::connectors::kafka::{KafkaSink, KafkaSource, Topic};
+use fishweir::connectors::kafka::{KafkaSink, Topic};
 use fishweir::sink;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
@@ -70,7 +70,7 @@ fn produce(brokers: &str, records: &[Record]) -> Result<Sample> {
 /// Into a sink that only counts, and with `is_queued` through the store, as a worker's events go.
 fn read(bench: &Bench, brokers: &str, is_queued: bool) -> Result<Sample> {
     bench.forget();
-    let source = KafkaSource::new(&Topic::new(brokers, "read"), &fastrand::u64(..).to_string());
+    let source = Topic::new(brokers, "read").source(&fastrand::u64(..).to_string());
     let (mut left, mut stopwatch, (report, reported)) = (bench.events, None, mpsc::channel());
     let count = sink::from_fn(move |batch| {
         let stopwatch = stopwatch.get_or_insert_with(Stopwatch::start);

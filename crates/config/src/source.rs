@@ -146,6 +146,7 @@ pub struct SourceConfig {
 
     pub(crate) azure_monitor: Option<cloud::azure_monitor::Table>,
     pub(crate) microsoft_365: Option<cloud::microsoft_365::Table>,
+    pub(crate) pulsar: Option<cloud::pulsar::Table>,
 
     /// What a relative path in its URL or its password starts from.
     #[serde(skip)]

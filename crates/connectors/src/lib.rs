@@ -30,7 +30,13 @@ pub mod jobs;
 pub mod kafka;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 pub mod microsoft;
+#[cfg(feature = "pulsar")]
+pub mod pulsar;
+#[cfg(feature = "stream")]
+mod stream;
 
 pub use fishweir_net::{Secret, Tls};
 #[cfg(feature = "http")]
 pub use http::Endpoint;
+#[cfg(feature = "stream")]
+pub use stream::{CommitAfter, StreamSource};

@@ -17,12 +17,18 @@
 //! ```
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
-//! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec` and `kafka` those connectors. `jobs` adds the scheduler,
-//! and `cloud` every cloud source.
+//! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec`, `kafka` and `pulsar`
+//! those connectors. `jobs` adds the scheduler, and `cloud` every cloud source.
 
 #[cfg(feature = "config")]
 pub use fishweir_config as config;
-#[cfg(any(feature = "clickhouse", feature = "hec", feature = "jobs", feature = "kafka"))]
+#[cfg(any(
+    feature = "clickhouse",
+    feature = "hec",
+    feature = "jobs",
+    feature = "kafka",
+    feature = "pulsar"
+))]
 pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;

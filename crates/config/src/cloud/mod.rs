@@ -1,12 +1,17 @@
 //! Cloud sources. Each is a table within its `[[source]]`, and has a file here.
 //!
 //! Every build reads and checks every table, so that one which needs a missing feature can say so.
-#![cfg_attr(not(feature = "cloud"), allow(unused, reason = "a table's keys are used only with its feature"))]
+#![cfg_attr(
+    not(all(feature = "cloud", feature = "pulsar")),
+    allow(unused, reason = "a table's keys are used only with its feature")
+)]
 
 pub(crate) mod azure_monitor;
 mod entra;
 mod job;
 pub(crate) mod microsoft_365;
+pub(crate) mod pulsar;
+mod stream;
 
 use std::path::{Path, PathBuf};
 
@@ -69,6 +74,7 @@ impl SourceConfig {
         let tables = [
             table(&self.azure_monitor),
             table(&self.microsoft_365),
+            table(&self.pulsar),
         ];
         tables.into_iter().flatten()
     }

@@ -1,6 +1,7 @@
 //! A Kafka topic or an event hub, from its settings.
 
-use fishweir_connectors::kafka::{CommitAfter, KafkaSink, KafkaSource, Sasl, Topic};
+use fishweir_connectors::kafka::{KafkaSink, Sasl, Topic};
+use fishweir_connectors::{CommitAfter, StreamSource};
 
 use super::{PASSWORD_VARIABLE, Remote, System};
 use crate::SourceConfig;
@@ -43,21 +44,14 @@ impl Remote<'_> {
         KafkaSink::new(&self.topic()?).map_err(Invalid::new)
     }
 
-    pub(super) fn kafka_source(&self, config: &SourceConfig) -> Result<KafkaSource, Invalid> {
+    pub(super) fn kafka_source(&self, config: &SourceConfig) -> Result<StreamSource, Invalid> {
         let option = |key| self.url.options.get(key).map(String::as_str);
         let commit_after = match option("commit_after").map(str::to_ascii_lowercase).as_deref() {
             None | Some("delivery") => CommitAfter::Delivery,
             Some("store") => CommitAfter::Store,
             Some(_) => return Err(Invalid::new("the option commit_after is delivery or store").key("url")),
         };
-        let source =
-            KafkaSource::new(&self.topic()?, option("group").unwrap_or(GROUP)).map_err(Invalid::new)?;
-        let mut source = config.name.iter().fold(source, KafkaSource::named);
-        let labels = source.labels_mut();
-        config.host.iter().for_each(|host| labels.host.clone_from(host));
-        config.sourcetype.iter().for_each(|sourcetype| labels.sourcetype.clone_from(sourcetype));
-        config.index.iter().for_each(|index| labels.index.clone_from(index));
-        labels.fields.extend(config.fields.clone());
-        Ok(source.decoding(config.decoding()).commit_after(commit_after))
+        let source = self.topic()?.source(option("group").unwrap_or(GROUP)).map_err(Invalid::new)?;
+        Ok(config.streamed(source).commit_after(commit_after))
     }
 }

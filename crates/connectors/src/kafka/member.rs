@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fishweir_event::source::Mode;
-use fishweir_event::{Fault, FaultKind, Notice, NoticeKind, Timestamp};
+use fishweir_event::{Fault, FaultKind, NoticeKind, Timestamp};
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -15,9 +15,9 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use super::gaps::Progress;
-use super::handover::{Desk, Handover};
-use super::reader::Reader;
+use super::reader::{Reader, SafeOffsets};
 use super::topic::probe;
+use crate::stream::{Desk, Handover};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 /// Pausing throws away what was fetched ahead, so a short wait for room is only waited out.
@@ -26,8 +26,6 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a rebalance waits for what was read to be safe. The rest of the group waits too.
 const REVOKE_TIMEOUT: Duration = Duration::from_secs(20);
-/// Within the time that a pipeline gives its sources to stop.
-const STOP_TIMEOUT: Duration = Duration::from_millis(2500);
 
 enum Rebalance {
     Assign(TopicPartitionList),
@@ -77,11 +75,11 @@ impl Rebalance {
 
 pub(super) struct Member {
     consumer: BaseConsumer<Callbacks>,
-    /// The source's name, and the topic's.
-    name: String,
     topic: String,
     reader: Reader,
     handover: Arc<Handover>,
+    /// Replaced at each revocation. A verdict from before one may be about a partition that is now another's.
+    safe: SafeOffsets,
     partitions: BTreeMap<i32, Progress>,
     is_assigned: bool,
     is_paused: bool,
@@ -92,17 +90,17 @@ pub(super) struct Member {
 impl Member {
     pub(super) fn new(
         consumer: BaseConsumer<Callbacks>,
-        (name, topic): (String, String),
+        topic: String,
         reader: Reader,
         handover: Arc<Handover>,
     ) -> Self {
-        let (partitions, is_assigned, is_paused) = Default::default();
+        let (safe, partitions, is_assigned, is_paused) = Default::default();
         Self {
             consumer,
-            name,
             topic,
             reader,
             handover,
+            safe,
             partitions,
             is_assigned,
             is_paused,
@@ -115,8 +113,7 @@ impl Member {
         let outcome = self.consume(mode);
         self.look_for_gaps();
         self.hand_over();
-        self.handover.wait_until(Duration::MAX, |desk| desk.is_settled() || desk.is_stopping);
-        self.handover.wait_until(STOP_TIMEOUT, Desk::is_settled);
+        self.handover.settle(Duration::MAX);
         if let Err(error) = self.commit() {
             self.note(
                 NoticeKind::Note,
@@ -131,11 +128,10 @@ impl Member {
         self.consumer.subscribe(&[&self.topic])?;
         let mut committed_at = Instant::now();
         loop {
-            let is_over = |desk: &Desk| desk.is_stopping || desk.is_broken;
             let patience = if self.is_paused { Duration::ZERO } else { PAUSE_AFTER };
-            let has_room = self.handover.wait_until(patience, |desk| desk.has_room() || is_over(desk));
+            let has_room = self.handover.wait_for_room(patience);
             let has_all = self.is_assigned && self.partitions.values().all(|it| it.has_met_end);
-            if is_over(&self.handover.lock()) || mode == Mode::ToEnd && has_all {
+            if self.handover.is(Desk::is_over) || mode == Mode::ToEnd && has_all {
                 return Ok(());
             }
             self.set_paused(!has_room)?;
@@ -160,7 +156,7 @@ impl Member {
     fn gather(&mut self) -> KafkaResult<()> {
         use RDKafkaErrorCode::*;
         let (mut timeout, mut has_heard, now) = (POLL_TIMEOUT, false, Timestamp::now());
-        while !self.reader.is_full() {
+        while !self.reader.gatherer.is_full() {
             match self.consumer.poll(std::mem::take(&mut timeout)) {
                 None => break,
                 Some(Ok(record)) => {
@@ -170,7 +166,7 @@ impl Member {
                             "partition {partition} went back from offset {expected} to {offset}, as it does if \
                              the topic is made anew; events may repeat"
                         );
-                        self.reader.note(Notice::new(NoticeKind::Note, &self.name, message));
+                        self.reader.gatherer.note(NoticeKind::Note, message);
                     }
                     self.reader.add(&record, now);
                 }
@@ -201,9 +197,7 @@ impl Member {
     }
 
     fn hand_over(&mut self) {
-        if let Some(parcel) = self.reader.take(|| self.handover.lock().spare.pop().unwrap_or_default()) {
-            self.handover.offer(parcel);
-        }
+        self.reader.hand_over(&self.safe);
     }
 
     fn set_trouble(&self, code: Option<RDKafkaErrorCode>) {
@@ -211,9 +205,7 @@ impl Member {
             "" => code.to_string(),
             reason => format!("{code}: {reason}"),
         });
-        if self.handover.lock().trouble != trouble {
-            self.handover.announce(|desk| desk.trouble = trouble);
-        }
+        self.handover.set_trouble(&self.topic, trouble);
     }
 
     fn set_paused(&mut self, is_paused: bool) -> KafkaResult<()> {
@@ -236,11 +228,10 @@ impl Member {
             Rebalance::Revoke(list) => {
                 self.look_for_gaps();
                 self.hand_over();
-                self.handover.wait_until(REVOKE_TIMEOUT, |desk| desk.is_settled() || desk.is_stopping);
-                self.handover.wait_until(STOP_TIMEOUT, Desk::is_settled);
+                self.handover.settle(REVOKE_TIMEOUT);
                 // The next owner reads again whatever this leaves uncommitted.
                 let _ = self.commit();
-                self.handover.change(|desk| (desk.epoch, desk.safe) = (desk.epoch + 1, BTreeMap::new()));
+                self.safe = SafeOffsets::default();
                 list.elements().iter().for_each(|it| _ = self.partitions.remove(&it.partition()));
             }
         }
@@ -287,17 +278,17 @@ impl Member {
     }
 
     fn note(&mut self, kind: NoticeKind, message: String) {
-        self.reader.note(Notice::new(kind, &self.name, message));
+        self.reader.gatherer.note(kind, message);
     }
 
     fn commit(&self) -> KafkaResult<()> {
-        let (safe, mut list) = (self.handover.lock().safe.clone(), TopicPartitionList::new());
+        let (safe, mut list) = (self.safe.lock().clone(), TopicPartitionList::new());
         for (&partition, &offset) in &safe {
             list.add_partition_offset(&self.topic, partition, Offset::Offset(offset))?;
         }
         if !safe.is_empty() {
             self.consumer.commit(&list, CommitMode::Sync)?;
-            self.handover.lock().safe.retain(|partition, offset| safe.get(partition) != Some(offset));
+            self.safe.lock().retain(|partition, offset| safe.get(partition) != Some(offset));
         }
         Ok(())
     }

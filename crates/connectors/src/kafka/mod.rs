@@ -2,7 +2,6 @@
 //! endpoint, with [`Topic::event_hub`].
 
 mod gaps;
-mod handover;
 mod member;
 mod reader;
 mod record;
@@ -11,5 +10,4 @@ mod source;
 mod topic;
 
 pub use sink::KafkaSink;
-pub use source::{CommitAfter, KafkaSource};
 pub use topic::{Sasl, Topic};

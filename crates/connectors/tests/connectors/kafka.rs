@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use fishweir_connectors::kafka::{CommitAfter, KafkaSink, KafkaSource, Topic};
+use fishweir_connectors::kafka::{KafkaSink, Topic};
+use fishweir_connectors::{CommitAfter, StreamSource};
 use fishweir_engine::Report;
 use fishweir_event::{Batch, Fault, FaultKind, NoticeKind, sink};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -15,6 +16,7 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::site::{Site, awkward, batch, describe, numbered};
+use crate::tap::eventually;
 
 const LONG: Duration = Duration::from_mins(2);
 
@@ -57,8 +59,8 @@ impl Cluster {
         consumer.committed_offsets(list, LONG).unwrap().elements()[0].offset()
     }
 
-    fn source(&self) -> KafkaSource {
-        KafkaSource::new(&self.topic, "workers").unwrap()
+    fn source(&self) -> StreamSource {
+        self.topic.source("workers").unwrap()
     }
 
     /// Reads to the end, with a state folder of its own.
@@ -71,15 +73,6 @@ impl Cluster {
         });
         let report = site.builder().source(self.source()).sink(keep).run_to_end().unwrap();
         (std::mem::take(&mut batches.lock().unwrap()), report)
-    }
-}
-
-#[track_caller]
-fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < LONG, "it never happened");
-        std::thread::sleep(Duration::from_millis(50));
     }
 }
 

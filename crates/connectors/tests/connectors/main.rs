@@ -6,5 +6,9 @@ mod fake;
 mod hec;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod server;
 mod site;
+#[cfg(feature = "stream")]
+mod tap;

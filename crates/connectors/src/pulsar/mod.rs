@@ -1,0 +1,24 @@
+//! Apache Pulsar as a source.
+//!
+//! The `pulsar` crate supplies the commands and their framing. Its consumer is not used: that stops for good at
+//! a message it cannot decompress, which includes the Snappy of Apache's own clients, does not join chunks,
+//! and has no client certificates.
+//!
+//! ```
+//! use fishweir_connectors::pulsar::{Sharing, Subscription};
+//! use fishweir_event::Source;
+//!
+//! let mut subscription = Subscription::new("localhost:6650", "logs");
+//! subscription.sharing = Sharing::Shared;
+//! assert_eq!(subscription.source()?.name(), "pulsar://localhost:6650/public/default/logs");
+//! # Ok::<(), fishweir_event::Fault>(())
+//! ```
+
+mod cluster;
+mod connection;
+mod entry;
+mod partition;
+mod session;
+mod subscription;
+
+pub use subscription::{Sharing, Subscription};

@@ -1,0 +1,91 @@
+//! A destination that keeps what it is given, and can be shut off.
+#![allow(dead_code, reason = "each connector's tests use a part, and any may be built alone")]
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fishweir_engine::{Error, Pipeline};
+use fishweir_event::{Batch, Event, Fault, FaultKind, Notice, Sink, Source, sink};
+
+use crate::site::Site;
+
+#[track_caller]
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_mins(1), "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Tap {
+    batches: Arc<Mutex<Vec<Batch>>>,
+    /// It is down once it has this many batches.
+    limit: Arc<AtomicUsize>,
+    notices: Arc<Mutex<Vec<Notice>>>,
+}
+
+impl Tap {
+    pub(crate) fn new() -> Self {
+        Self::taking(usize::MAX)
+    }
+
+    pub(crate) fn taking(batches: usize) -> Self {
+        Self { batches: Arc::default(), limit: Arc::new(batches.into()), notices: Arc::default() }
+    }
+
+    pub(crate) fn open(&self) {
+        self.limit.store(usize::MAX, Ordering::SeqCst);
+    }
+
+    /// Runs to the end, from `source` to this.
+    pub(crate) fn ingest(&self, site: &Site, source: impl Source) -> Result<(), Error> {
+        let builder = site.builder().give_up_after(Duration::from_secs(20));
+        let report = builder.source(source).sink(self.sink()).run_to_end()?;
+        self.notices.lock().unwrap().extend(report.notices);
+        Ok(())
+    }
+
+    pub(crate) fn follow(&self, site: &Site, source: impl Source) -> Pipeline {
+        let pipeline = site.builder().source(source).sink(self.sink()).spawn().unwrap();
+        let (notices, kept) = (pipeline.notices(), self.notices.clone());
+        std::thread::spawn(move || notices.iter().for_each(|notice| kept.lock().unwrap().push(notice)));
+        pipeline
+    }
+
+    fn sink(&self) -> impl Sink {
+        let tap = self.clone();
+        sink::from_fn(move |batch| {
+            let mut batches = tap.batches.lock().unwrap();
+            if batches.len() >= tap.limit.load(Ordering::SeqCst) {
+                return Err(Fault::new(FaultKind::Temporary, "down"));
+            }
+            batches.push(batch.clone());
+            Ok(())
+        })
+    }
+
+    pub(crate) fn each<T>(&self, show: impl Fn(Event<'_>) -> T) -> Vec<T> {
+        self.batches.lock().unwrap().iter().flat_map(Batch::events).map(show).collect()
+    }
+
+    pub(crate) fn texts(&self) -> Vec<String> {
+        self.each(|event| event.text().into_owned())
+    }
+
+    /// Each as its kind and its message.
+    pub(crate) fn notices(&self) -> Vec<String> {
+        self.notices
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|it| format!("{}: {}", it.kind.as_str(), it.message))
+            .collect()
+    }
+}
+
+pub(crate) fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
