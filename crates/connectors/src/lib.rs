@@ -32,6 +32,8 @@ pub mod kafka;
 pub mod microsoft;
 #[cfg(feature = "pulsar")]
 pub mod pulsar;
+#[cfg(feature = "reqsign")]
+mod reqsign;
 #[cfg(feature = "stream")]
 mod stream;
 

@@ -84,6 +84,7 @@ pub(crate) trait Dialect: Send + Sync + 'static {
 }
 
 /// Sends no credentials, as to an emulator.
+#[derive(Clone, Copy)]
 pub(crate) struct Anonymous;
 
 impl Dialect for Anonymous {
@@ -104,6 +105,7 @@ pub(crate) struct Service {
     attempts: u32,
     timeout: Duration,
     limit_bytes: u64,
+    bears_throttling: bool,
 }
 
 /// The host, the port, and whether there is TLS.
@@ -146,6 +148,7 @@ impl Service {
             attempts: ATTEMPTS,
             timeout: REPLY_TIMEOUT,
             limit_bytes: REPLY_LIMIT_BYTES,
+            bears_throttling: true,
         })
     }
 
@@ -157,6 +160,15 @@ impl Service {
     /// Sets the size past which a reply that is read whole is a fault: 64 MiB by default.
     pub(crate) fn limit_bytes(self, limit_bytes: u64) -> Self {
         Self { limit_bytes, ..self }
+    }
+
+    /// Makes a throttled reply count as a refusal, for a caller that has other work to do meanwhile.
+    pub(crate) fn leaving_throttling(self) -> Self {
+        Self { bears_throttling: false, ..self }
+    }
+
+    pub(crate) fn is_throttling(&self, reply: &Reply) -> bool {
+        self.dialect.judge(reply) == Judgement::Throttled
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
@@ -252,6 +264,7 @@ impl Service {
                             let message = format!("the credentials were refused: {}", self.words(&reply));
                             return Err(fault(FaultKind::Fatal, message));
                         }
+                        Judgement::Throttled if !self.bears_throttling => return Ok(Err(reply)),
                         Judgement::Throttled => throttles += 1,
                         Judgement::Unavailable => failures += 1,
                     }
