@@ -171,3 +171,39 @@ fn a_count_may_have_a_prefix_and_a_bad_one_is_explained() {
     }
     assert!(refusal("governor.events_threshold = 'few'").ends_with("a whole number, with no quotes"));
 }
+
+const AUDIT: &str = "[source.microsoft_365]\ntenant = 't'\nclient_id = 'c'\n";
+
+#[test]
+fn a_cloud_source_refuses_the_keys_that_do_not_apply_to_it() {
+    let mut cases = vec![
+        ("paths = 'a.log'", "paths: it does not apply to microsoft_365"),
+        ("multiline = 'indent'", "multiline: it does not apply"),
+        ("include = '*.log'", "include: it does not apply"),
+        ("lag = 5", "lag: expected a duration"),
+    ];
+    if cfg!(feature = "jobs") {
+        cases.push(("workers = 21", "workers: a job has from 1 to 20 workers"));
+        cases.push(("schedule = 'often'", "schedule: expected five cron fields"));
+        cases.push(("max_record_size = '1GB'", "max_record_size: it is from"));
+    }
+    for (line, expected) in cases {
+        let message = refusal(&format!("[[source]]\nname = 'a'\n{line}\n{AUDIT}"));
+        assert!(message.starts_with("f.toml:3: ") && message.contains(expected), "{message}");
+    }
+    assert!(refusal(&format!("[[source]]\n{AUDIT}")).contains("a job needs a name"));
+    assert!(refusal("[[source]]\npaths = 'a'\nschedule = 'daily'").contains("only for a scheduled source"));
+    let inline = refusal(&format!("[[source]]\nname = 'a'\n{AUDIT}client_secret = 'sesame'"));
+    assert!(inline.contains("env =") && !inline.contains("sesame"), "{inline}");
+}
+
+#[test]
+fn a_cloud_source_names_the_feature_or_the_secret_that_it_lacks() {
+    let config =
+        parse(&format!("[[source]]\nname = 'a'\n{AUDIT}client_secret = {{ env = 'FISHWEIR_TEST_UNSET' }}"));
+    assert_eq!(config.sources[0].job_name(), Some("a"));
+    let message = config.builder("state").err().unwrap().to_string();
+    let expected =
+        if cfg!(feature = "microsoft-365") { "FISHWEIR_TEST_UNSET" } else { "--features microsoft-365" };
+    assert!(message.contains(expected), "{message}");
+}

@@ -18,6 +18,10 @@
 pub mod aws;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
+#[cfg(test)]
+#[cfg(feature = "jobs")]
+#[path = "../tests/connectors/fake.rs"]
+mod fake;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
 mod fields;
 #[cfg(feature = "hec")]

@@ -1,4 +1,4 @@
-//! Fills a state folder with the made-up history of some remote nodes, to try the console on.
+//! Fills a state folder with the made-up history of some remote nodes and a job, to try the console on.
 //!
 //! ```sh
 //! cargo run -p fishweir-console --example history -- /tmp/state
@@ -7,9 +7,9 @@
 
 use std::error::Error;
 
-use fishweir_event::{Changes, Checkpoint, StreamId, Timestamp};
+use fishweir_event::{Changes, Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Holder, Node, Row, Status};
-use fishweir_store::{Group, State};
+use fishweir_store::{Group, JobHistory, State, Trigger};
 
 const MINUTE_NS: i64 = 60_000_000_000;
 /// The ages of each node's archives in hours: 20 in the last day, and one more for each longer window.
@@ -47,6 +47,23 @@ fn history(name: &str, device: &str, kind: &str, error: Option<&str>, now_ns: i6
     changes
 }
 
+/// A run that succeeded, a firing that was skipped, and a run that failed.
+fn job(now: Timestamp) -> Changes {
+    let ago = |minutes: i64| Timestamp::from_nanos(now.as_nanos() - minutes * MINUTE_NS);
+    let (mut history, mut changes) =
+        (JobHistory::resume(&mut Vec::new(), "aws_s3", "hourly", 4), Changes::default());
+    history.begin(Trigger::Start, ago(130));
+    history.count(48_200, &changes);
+    history.skip(ago(70)..=ago(70), 1, "the last run was still under way");
+    history.end(false, ago(65));
+    history.begin(Trigger::Schedule, ago(10));
+    changes.notices.push(Notice::new(NoticeKind::Failed, "trail", "HTTP 403: AccessDenied"));
+    history.count(0, &std::mem::take(&mut changes));
+    history.end(false, ago(9));
+    history.save(None, now, &mut changes);
+    changes
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let dir = std::env::args_os().nth(1).ok_or("name a state folder")?;
     let (mut group, now) = (Group::new(), Timestamp::now());
@@ -59,5 +76,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     ] {
         group.add(&format!("files@{name}"), name, 0, &mut history(name, device, kind, error, now.as_nanos()));
     }
+    group.add("trail", "trail", 0, &mut job(now));
     Ok(State::open(dir)?.commit(&group, now)?)
 }

@@ -14,6 +14,7 @@ pub(crate) fn find(path: &str) -> Option<(&'static str, &'static str)> {
         "/dom.js" => (SCRIPT, include_str!("../web/dom.js")),
         "/feeds.js" => (SCRIPT, include_str!("../web/feeds.js")),
         "/format.js" => (SCRIPT, include_str!("../web/format.js")),
+        "/jobs.js" => (SCRIPT, include_str!("../web/jobs.js")),
         "/list.js" => (SCRIPT, include_str!("../web/list.js")),
         "/offsets.js" => (SCRIPT, include_str!("../web/offsets.js")),
         "/overview.js" => (SCRIPT, include_str!("../web/overview.js")),

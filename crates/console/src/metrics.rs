@@ -5,8 +5,10 @@ use std::path::Path;
 
 use fishweir_engine::SafeguardStatus;
 use fishweir_entities::{Row, State};
+use fishweir_event::Timestamp;
 use fishweir_store::{
-    DestinationCounts, FeedFilter, Feeds, InputCounts, Ledger, NodeStatus, Offsets, StateReader,
+    DestinationCounts, FeedFilter, Feeds, InputCounts, JobStatus, Jobs, Ledger, NodeStatus, Offsets, Outcome,
+    StateReader,
 };
 
 use crate::api::feeds::count_states;
@@ -152,6 +154,35 @@ impl Exposition {
         self.family("node_files", "Files that have an offset.", of_each(|it| Some(it.files)));
     }
 
+    /// The label is not `job`, which Prometheus gives to every series that it scrapes.
+    fn jobs(&mut self, jobs: &[JobStatus]) {
+        fn seconds(time: Option<Timestamp>) -> Option<u64> {
+            time.map(|time| time.since(Timestamp::default()).as_secs())
+        }
+        let mut add = |name, help, value: fn(&JobStatus) -> Option<u64>| {
+            self.family(
+                name,
+                help,
+                jobs.iter().filter_map(|it| Some((vec![("source", &*it.name)], value(it)?))),
+            );
+        };
+        add("job_running", "1 during a run.", |it| Some((it.outcome() == Some(Outcome::Running)).into()));
+        add("job_failing", "1 if its latest run failed.", |it| {
+            Some((it.outcome() == Some(Outcome::Failed)).into())
+        });
+        add("job_runs_total", "Runs begun.", |it| Some(it.record.runs));
+        add("job_failures_total", "Runs that failed.", |it| Some(it.record.failures));
+        add("job_skipped_firings_total", "Firings that led to no run.", |it| Some(it.record.totals.skipped));
+        add("job_gaps_total", "Reports of records that went out of reach.", |it| Some(it.record.totals.gaps));
+        add("job_dead_letters_total", "Records over the size limit.", |it| {
+            Some(it.record.totals.dead_lettered)
+        });
+        add("job_last_success_timestamp_seconds", "When its last good run began.", |it| {
+            seconds(it.record.last_success)
+        });
+        add("job_next_run_timestamp_seconds", "When it next runs.", |it| seconds(it.record.next_run));
+    }
+
     /// `rows` are worst first, so any that are left out are the healthiest.
     fn feeds(&mut self, rows: &[Row]) {
         let states = count_states(rows).into_iter().map(|(state, count)| (vec![("state", state)], count));
@@ -185,6 +216,7 @@ pub(crate) fn render(dir: &Path) -> Result<Reply, Refusal> {
     out.ledger(&state.ledger()?);
     out.safeguards(&safeguards, Queue::read(&state, &safeguards)?.as_ref());
     out.nodes(&Offsets::open(dir)?.nodes()?);
+    out.jobs(&Jobs::open(dir)?.list()?);
     out.feeds(&Feeds::open(dir)?.list(&FeedFilter::new())?);
     out.single("omitted_series", "Series left out, past the first 1,000 of a metric.", Some(out.omitted));
     Ok(reply::content("text/plain; version=0.0.4; charset=utf-8", out.text))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fishweir_store::{FeedError, OffsetError, StateError};
+use fishweir_store::{FeedError, JobError, OffsetError, StateError};
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
@@ -77,6 +77,16 @@ impl From<OffsetError> for Refusal {
     fn from(error: OffsetError) -> Self {
         match error {
             OffsetError::State(error) => error.into(),
+            other => Self::new(StatusCode::NOT_FOUND, other),
+        }
+    }
+}
+
+impl From<JobError> for Refusal {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::State(error) => error.into(),
+            JobError::NotScheduled(_) => Self::new(StatusCode::CONFLICT, error),
             other => Self::new(StatusCode::NOT_FOUND, other),
         }
     }

@@ -9,7 +9,7 @@ use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::api::{Parameters, feeds, offsets, overview};
+use crate::api::{Parameters, feeds, jobs, offsets, overview};
 use crate::guard::Guard;
 use crate::rates::Rates;
 use crate::reply::{self, Refusal, Reply};
@@ -53,6 +53,9 @@ impl Routes {
             "/api/feed" => feeds::show(dir, query()?),
             "/api/feed/ack" => feeds::ack(dir, posted(head, body)?),
             "/api/feed/unack" => feeds::unack(dir, &posted(head, body)?),
+            "/api/jobs" => jobs::list(dir, query()?),
+            "/api/job" => jobs::show(dir, query()?),
+            "/api/jobs/run" => jobs::run(dir, &posted(head, body)?),
             _ => Err(Refusal::new(StatusCode::NOT_FOUND, "there is nothing at this path")),
         }
     }

@@ -8,7 +8,7 @@ use fishweir_console::{Console, ConsoleError, RunningConsole, Secret};
 use fishweir_engine::{Pipeline, Push};
 use fishweir_event::{Changes, Checkpoint, Metadata, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
-use fishweir_store::{Group, State};
+use fishweir_store::{Group, JobHistory, JobInbox, State, Trigger};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -17,7 +17,7 @@ const POSTING: &str = "Host: localhost\r\nContent-Type: application/json";
 
 struct Site {
     console: RunningConsole,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Site {
@@ -38,7 +38,7 @@ impl Site {
         group.add("files@n1", "n1", 0, &mut changes);
         State::open(&dir).unwrap().commit(&group, Timestamp::now()).unwrap();
         let console = configure(Console::new(&dir).address(([127, 0, 0, 1], 0).into())).spawn().unwrap();
-        Self { console, _dir: dir }
+        Self { console, dir }
     }
 
     /// The status, the head and the body of the answer to `request`, which is a method and a path.
@@ -171,7 +171,31 @@ fn the_overview_the_metrics_and_the_health_check_agree() {
 fn a_missing_state_is_unhealthy() {
     let dir = tempfile::tempdir().unwrap();
     let console = Console::new(&dir).address(([127, 0, 0, 1], 0).into()).spawn().unwrap();
-    let site = Site { console, _dir: dir };
+    let site = Site { console, dir };
     assert_eq!(site.status("GET /healthz", OURS), 503);
     assert!(site.get("/api/overview")["error"].as_str().unwrap().contains("no fishweir state"));
+}
+
+#[test]
+fn a_job_is_listed_and_can_be_run_only_while_a_pipeline_has_it() {
+    let site = Site::new(|console| console);
+    let (mut history, now) = (JobHistory::resume(&mut Vec::new(), "test", "hourly", 2), Timestamp::default());
+    let (mut group, mut changes) = (Group::new(), Changes::default());
+    history.begin(Trigger::Start, now);
+    history.save(Some(Timestamp::from_nanos(3_600_000_000_000)), now, &mut changes);
+    group.add("my/audit", "my/audit", 0, &mut changes);
+    State::open(&site.dir).unwrap().commit(&group, now).unwrap();
+
+    let (request, job) =
+        (json!({ "name": "my/audit" }), || site.get("/api/jobs?name=AUD")["rows"][0].clone());
+    assert_eq!((&job()["next_run"], &job()["last_run"]["outcome"]), (&Value::Null, &json!("interrupted")));
+    assert_eq!(site.post("/api/jobs/run", &request).0, 409);
+    assert_eq!(site.post("/api/jobs/run", &json!({ "name": "other" })).0, 404);
+
+    let inbox = JobInbox::open(site.dir.path(), "my/audit").unwrap();
+    assert_eq!(job()["next_run"], "1970-01-01T01:00:00Z");
+    assert_eq!(site.get("/api/job?name=my%2Faudit")["history"][0]["outcome"], "running");
+    assert!(site.send("GET /metrics", OURS, "").2.contains("fishweir_job_running{source=\"my/audit\"} 1"));
+    assert_eq!(site.post("/api/jobs/run", &request).0, 200);
+    assert_eq!([inbox.take_request(), inbox.take_request()], [true, false]);
 }

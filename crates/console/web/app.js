@@ -3,6 +3,7 @@
 import { Unauthorized, get, hasToken, setToken } from "./api.js";
 import { fill, find, messageOf } from "./dom.js";
 import { feeds } from "./feeds.js";
+import { jobs } from "./jobs.js";
 import { offsets } from "./offsets.js";
 import { overview } from "./overview.js";
 
@@ -10,7 +11,7 @@ const REFRESH_MS = 3000;
 const THEME = "fishweir-theme";
 
 /** @type {Record<string, {open?(filters: URLSearchParams): void, refresh(): Promise<unknown>}>} */
-const PAGES = { overview, offsets, feeds };
+const PAGES = { overview, offsets, feeds, jobs };
 
 const signIn = find("#sign-in", HTMLFormElement);
 let current = "overview";

@@ -147,6 +147,7 @@ impl Site {
                 let mut start = Start::new(board.settings.mode, waker);
                 (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
                 start.own_paths.clone_from(&self.own_paths);
+                start.state_dir = Some(journal.lock().state.dir().to_owned());
                 start.stop = board.stopping.clone();
                 Ok(start)
             })?;

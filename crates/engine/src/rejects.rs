@@ -1,17 +1,15 @@
 //! Finds the events that a sink will never take, and keeps them in a dead-letter file.
 
-use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::disk::{Access, Disk};
+use fishweir_event::disk::Disk;
 use fishweir_event::sink::Route;
-use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, StreamId};
+use fishweir_event::{Batch, Fault, FaultKind, Notice, NoticeKind, Sink};
+use fishweir_store::DeadLetters;
 
-/// At this size the destination stops, so that one which rejects everything cannot fill the disk.
-const FILE_LIMIT_BYTES: u64 = 256 << 20;
 const REASON_BYTES: usize = 1024;
 const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 /// After a flush is rejected, each batch is flushed alone until this many in a row have passed.
@@ -21,23 +19,12 @@ const CAREFUL_BATCHES: u32 = 64;
 type Found = Vec<(usize, String)>;
 
 pub(crate) struct Rejects {
-    disk: Arc<dyn Disk>,
-    path: PathBuf,
+    file: DeadLetters,
     careful_batches: u32,
     /// Where a careful sink goes back to after a flush that was rejected.
     pub(crate) mark: Option<Vec<u8>>,
     unannounced: Option<(u64, String)>,
     announced_at: Option<Duration>,
-}
-
-/// A name may be a URL or a path, so the file has only its plain characters, and a hash to tell it apart.
-fn file_name(destination: &str) -> String {
-    let plain = destination.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
-    let plain: String = plain.take(64).collect();
-    if plain == destination {
-        return format!("{plain}.jsonl");
-    }
-    format!("{plain}-{:08x}.jsonl", StreamId::from_name(destination).0 as u32)
 }
 
 /// A copy of the events of `batch` that are at `places`.
@@ -55,8 +42,8 @@ fn part(batch: &Batch, places: Range<usize>) -> Batch {
 
 impl Rejects {
     pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: &Path, destination: &str) -> Self {
-        let path = state_dir.join("dead-letters").join(file_name(destination));
-        Self { disk, path, careful_batches: 0, mark: None, unannounced: None, announced_at: None }
+        let file = DeadLetters::new(disk, state_dir, destination);
+        Self { file, careful_batches: 0, mark: None, unannounced: None, announced_at: None }
     }
 
     /// Hears that a flush or a sync was rejected, which does not say for which batch.
@@ -124,45 +111,10 @@ impl Rejects {
 
     fn bury(&mut self, batch: &mut Batch, found: &Found) -> Result<(), Fault> {
         let Some((_, last_reason)) = found.last() else { return Ok(()) };
-        let (mut lines, mut scratch) = (Vec::new(), Vec::new());
-        for (place, reason) in found {
-            Format::Json.write(&part(batch, *place..place + 1), &mut scratch, &mut lines)?;
-            lines.truncate(lines.len() - "}\n".len());
-            lines.extend_from_slice(b",\"rejected\":");
-            serde_json::to_writer(&mut lines, reason)?;
-            lines.extend_from_slice(b"}\n");
-        }
-        self.append(&lines)
-            .map_err(|error| Fault::new(FaultKind::Temporary, error).at(self.path.display()))?;
-        let (mut places, mut place) = (found.iter().map(|(place, _)| *place).peekable(), 0);
-        batch.retain(|_| {
-            place += 1;
-            places.next_if_eq(&(place - 1)).is_none()
-        });
+        self.file.bury(batch, found)?;
         let earlier = self.unannounced.take().map_or(0, |(events, _)| events);
         self.unannounced = Some((earlier + found.len() as u64, last_reason.clone()));
         Ok(())
-    }
-
-    /// The file is opened each time, so that the operator can move it away.
-    fn append(&self, lines: &[u8]) -> io::Result<()> {
-        let folders: Vec<_> = self.path.ancestors().skip(1).take(2).collect();
-        self.disk.create_dir_all(folders[0])?;
-        let file = self.disk.open(&self.path, Access::Write)?;
-        let (mut end, mut last) = (file.info()?.size_bytes, [b'\n']);
-        if end >= FILE_LIMIT_BYTES {
-            return Err(io::Error::other(
-                "this dead-letter file has reached its limit of 256 MiB: move it away",
-            ));
-        }
-        // A crash may have left half a line.
-        file.read_at(&mut last, end.saturating_sub(1))?;
-        if last != [b'\n'] {
-            file.write_at(b"\n", end)?;
-            end += 1;
-        }
-        file.write_at(lines, end).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(end))?;
-        folders.into_iter().try_for_each(|folder| self.disk.sync_dir(folder))
     }
 
     /// What the operator has not heard yet: at most once a minute, and always with no time given.
@@ -170,8 +122,10 @@ impl Rejects {
         let is_due = now.zip(self.announced_at).is_none_or(|(now, then)| now >= then + NOTICE_INTERVAL);
         let (events, reason) = self.unannounced.take_if(|_| is_due)?;
         self.announced_at = now;
-        let message =
-            format!("rejected {events} events for good ({reason}); they are in {}", self.path.display());
+        let message = format!(
+            "rejected {events} events for good ({reason}); they are in {}",
+            self.file.path().display()
+        );
         Some(Notice::new(NoticeKind::Failed, destination, message))
     }
 }

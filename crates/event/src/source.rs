@@ -123,6 +123,8 @@ pub struct Start {
     pub cursors: Vec<(String, Vec<u8>)>,
     /// The pipeline's own files and folders, which must never be read as input.
     pub own_paths: Vec<PathBuf>,
+    /// The pipeline's state folder.
+    pub state_dir: Option<PathBuf>,
     /// Has every input polled again soon. Any thread may use it.
     pub waker: Waker,
     /// Lets a source that has to wait in `poll` give up when the pipeline is stopping.
@@ -137,6 +139,7 @@ impl Start {
             checkpoints: Vec::new(),
             cursors: Vec::new(),
             own_paths: Vec::new(),
+            state_dir: None,
             stop: StopSignal::default(),
             waker,
         }

@@ -19,9 +19,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod dead_letters;
 mod error;
 mod feeds;
 mod filter;
+mod jobs;
 mod log;
 mod offsets;
 mod reader;
@@ -29,11 +31,16 @@ mod repair;
 mod state;
 mod verify;
 
+pub use dead_letters::DeadLetters;
 pub use error::StateError;
 pub use feeds::causes::FeedFiles;
 pub use feeds::filter::FeedFilter;
 pub use feeds::view::{Feed, FeedError, Feeds};
 pub use filter::{Filter, FilterError};
+pub use jobs::history::JobHistory;
+pub use jobs::inbox::JobInbox;
+pub use jobs::record::{JobCounts, JobRecord, JobRun, Outcome, Trigger};
+pub use jobs::view::{JobError, JobStatus, Jobs};
 pub use log::layout::{Position, Segment, Segments};
 pub use log::reader::{LogReader, Read};
 pub use log::search::StoreSearcher;

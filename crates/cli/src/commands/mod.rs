@@ -6,6 +6,7 @@ pub(crate) mod console;
 mod feeds;
 mod ingest;
 mod init;
+mod jobs;
 mod manual;
 mod notables;
 mod offsets;
@@ -29,6 +30,7 @@ pub(crate) enum Command {
     Cat(cat::Cat),
     Offsets(offsets::Offsets),
     Feeds(feeds::FeedsCommand),
+    Jobs(jobs::JobsCommand),
     Status(status::Status),
     Notables(notables::Notables),
     Replay(replay::Replay),
@@ -51,6 +53,7 @@ impl Command {
             Self::Cat(command) => command.run(),
             Self::Offsets(command) => command.run(),
             Self::Feeds(command) => command.run(),
+            Self::Jobs(command) => command.run(),
             Self::Status(command) => command.run(),
             Self::Notables(command) => command.run(),
             Self::Replay(command) => command.run(),

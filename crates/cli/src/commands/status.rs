@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fishweir::NoticeKind;
-use fishweir::store::{InputCounts, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice};
+use fishweir::store::{
+    InputCounts, Jobs, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice,
+};
 use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
@@ -31,10 +33,12 @@ impl Status {
         let last_error =
             state.notices(NOTICE_HISTORY)?.into_iter().rfind(|it| it.notice.kind >= NoticeKind::Failed);
         let nodes = Offsets::open(state.dir())?.nodes()?;
+        let jobs = Jobs::open(state.dir())?.list()?;
         Out::print(|out| {
             if self.json {
                 let mut object = object(&state, &ledger, &nodes, last_error.as_ref());
                 object["safeguards"] = safeguards.object(&ledger);
+                object["jobs"] = json!(jobs);
                 return out.json(&object);
             }
             let tables = [
@@ -42,6 +46,7 @@ impl Status {
                 sources(&ledger),
                 destinations(&ledger),
                 node_table(&nodes),
+                super::jobs::table(&jobs),
                 safeguards.table(&ledger),
             ];
             for (index, table) in tables.iter().filter(|table| !table.is_empty()).enumerate() {

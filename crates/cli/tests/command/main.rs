@@ -7,6 +7,8 @@ mod docs;
 mod feeds;
 mod ingest;
 mod inspect;
+#[cfg(feature = "microsoft-365")]
+mod jobs;
 mod offsets;
 mod process;
 mod receive;

@@ -9,6 +9,9 @@ mod paging;
 mod request;
 #[cfg(feature = "jobs")]
 mod service;
+#[cfg(test)]
+#[cfg(feature = "jobs")]
+mod tests;
 #[cfg(feature = "jobs")]
 mod token;
 

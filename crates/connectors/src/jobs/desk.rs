@@ -5,6 +5,7 @@ use std::task::Waker;
 
 use fishweir_event::source::{Start, StopSignal};
 use fishweir_event::{Batch, Changes, Checkpoint, Fault, StreamId};
+use fishweir_store::DeadLetters;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::http::stopped;
@@ -44,10 +45,11 @@ pub(super) struct Desk {
     has_room: Condvar,
     waker: Waker,
     pub(super) stop: StopSignal,
+    pub(super) dead_letters: Option<Mutex<DeadLetters>>,
 }
 
 impl Desk {
-    pub(super) fn new(start: Start) -> Self {
+    pub(super) fn new(start: Start, dead_letters: Option<DeadLetters>) -> Self {
         let papers = Papers {
             cursors: start.cursors.into_iter().collect(),
             checkpoints: start.checkpoints.into_iter().map(|it| (it.stream, it)).collect(),
@@ -58,6 +60,7 @@ impl Desk {
             has_room: Condvar::new(),
             waker: start.waker,
             stop: StopSignal::default(),
+            dead_letters: dead_letters.map(Mutex::new),
         }
     }
 
@@ -92,10 +95,10 @@ impl Desk {
         Ok(spare)
     }
 
-    /// Swaps the next parcel, if there is one, for an empty batch and changes.
-    pub(super) fn take(&self, batch: &mut Batch, changes: &mut Changes) {
+    /// Swaps the next parcel for an empty batch and changes, and says whether there was one.
+    pub(super) fn take(&self, batch: &mut Batch, changes: &mut Changes) -> bool {
         let mut papers = self.lock();
-        let Some(mut parcel) = papers.ready.pop_front() else { return };
+        let Some(mut parcel) = papers.ready.pop_front() else { return false };
         papers.ready_bytes -= parcel.size_bytes();
         parcel.batch.set_received(batch.received());
         *changes = parcel.changes;
@@ -104,14 +107,18 @@ impl Desk {
             papers.spare.push(spare);
         }
         self.has_room.notify_all();
+        true
     }
 
     pub(super) fn has_parcels(&self) -> bool {
         !self.lock().ready.is_empty()
     }
 
+    /// How a run ends after the desk is closed says nothing, since its last parcels may have been refused.
     pub(super) fn end_run(&self, end: Result<(), Fault>) {
-        self.lock().end = Some(end);
+        let mut papers = self.lock();
+        papers.end = Some(end).filter(|_| !self.stop.is_raised());
+        drop(papers);
         self.waker.wake_by_ref();
     }
 

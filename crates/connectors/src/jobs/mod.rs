@@ -25,13 +25,15 @@
 //! # use fishweir_engine::Pipeline;
 //! let ingest = || Pipeline::builder(state.path()).source(Scheduled::new("greetings", Greetings)).run_to_end();
 //! assert_eq!((ingest()?.events, ingest()?.events), (2, 0));
-//! # Ok::<(), fishweir_engine::Error>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod clockwork;
 mod desk;
 mod metric;
 mod output;
 mod run;
+mod runner;
 mod schedule;
 mod source;
 mod windows;
@@ -39,6 +41,6 @@ mod windows;
 pub use metric::{Metric, MetricKind};
 pub use output::Output;
 pub use run::{Job, Run};
-pub use schedule::Schedule;
+pub use schedule::{Schedule, ScheduleError};
 pub use source::Scheduled;
 pub use windows::{Window, Windows};

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fishweir_event::source::Allowance;
 use fishweir_event::{
-    Batch, Changes, Fault, FaultKind, FieldEntry, FieldParser, Metadata, Notice, NoticeKind, ParserState,
-    Receipt, Rules, StreamId, Timestamp, Verdict,
+    Batch, Changes, Entry, EventId, Fault, FaultKind, FieldEntry, FieldParser, Flags, Metadata, Notice,
+    NoticeKind, ParserState, Receipt, Rules, StreamId, Timestamp, Verdict,
 };
 use serde_json::Value;
 
@@ -112,6 +112,7 @@ impl<'a> Output<'a> {
     }
 
     /// Sets a cursor, which [`Run::cursor`] gives back once it is committed. Begin the value with a version.
+    /// Keys that begin `fishweir/`, `window/` or `seen/` are taken.
     pub fn set_cursor(&mut self, key: impl Into<String>, value: Vec<u8>) {
         self.open.cursors.push((key.into(), Some(value)));
     }
@@ -191,6 +192,43 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Moves the records since the last checkpoint that are over the limit to the dead-letter file.
+    fn bury_large(&mut self) -> Result<(), Fault> {
+        let (batch, settings) = (&mut self.parcel.batch, &self.run.settings);
+        let limit = settings.max_record_bytes;
+        // A decoder splits what is over its own limit. If that is the lower, splitting was asked for.
+        let split_is_large = settings.decoding.max_event_bytes >= limit;
+        let is_large = |entry: &Entry| {
+            entry.span.len() > limit || (split_is_large && entry.flags.contains(Flags::SPLIT))
+        };
+        let (mut large, mut first) = (Vec::new(), 0);
+        for (run, entries) in batch.runs() {
+            let new = (first..).zip(entries).skip(self.sealed.saturating_sub(first));
+            large.extend(new.filter(|(_, entry)| is_large(entry)).map(|(place, entry)| (place, run, entry)));
+            first += entries.len();
+        }
+        let Some((_, run, entry)) = large.first() else { return Ok(()) };
+        let (id, source) =
+            (EventId { stream: run.stream, position: entry.position }, run.metadata.source.clone());
+        let reason = format!("it is over the limit of {limit} bytes");
+        let found: Vec<_> = large.iter().map(|(place, ..)| (*place, reason.clone())).collect();
+        let others = if found.len() > 1 {
+            format!(", as are {} more records or parts", found.len() - 1)
+        } else {
+            String::new()
+        };
+        let message = format!("the record {id} is over the limit of {limit} bytes{others}");
+        let Some(file) = &self.run.desk.dead_letters else {
+            return Err(Fault::new(FaultKind::Temporary, message).at(source));
+        };
+        let mut file = file.lock();
+        batch.set_received(Timestamp::now());
+        file.bury(batch, &found).map_err(|fault| fault.at(&message).at(&source))?;
+        self.open.dropped += found.len() as u64;
+        self.notice(NoticeKind::Failed, source, format_args!("{message}; see {}", file.path().display()));
+        Ok(())
+    }
+
     fn seal(&mut self) -> Result<(), Fault> {
         if self.parcel.batch.buffer().len() > STEP_LIMIT_BYTES {
             return Err(Fault::new(
@@ -199,6 +237,7 @@ impl<'a> Output<'a> {
             ));
         }
         self.refine();
+        self.bury_large()?;
         self.sealed = self.parcel.batch.len();
         let (all, mut new) = (&mut self.parcel.changes, std::mem::take(&mut self.open));
         all.checkpoints.append(&mut new.checkpoints);

@@ -5,13 +5,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use fishweir_event::source::StopSignal;
 use fishweir_event::{Checkpoint, Decoding, Fault, FaultKind, Metadata, StreamId, Timestamp};
 use parking_lot::Mutex;
 
-use super::Output;
 use super::desk::Desk;
+use super::{Output, Schedule};
 use crate::http::stopped;
 
 /// Fetches what is new, once each time that it is run. Two runs of one job never overlap.
@@ -35,10 +36,26 @@ pub trait Job: Send + Sync + 'static {
 #[derive(Clone)]
 pub(super) struct Settings {
     pub(super) name: String,
+    pub(super) schedule: Schedule,
+    pub(super) min_interval: Duration,
     pub(super) workers: usize,
     pub(super) max_record_bytes: usize,
     pub(super) labels: Metadata,
     pub(super) decoding: Decoding,
+}
+
+impl Settings {
+    pub(super) fn new(name: String) -> Self {
+        Self {
+            name,
+            schedule: Schedule::default(),
+            min_interval: Duration::from_mins(5),
+            workers: 4,
+            max_record_bytes: 921_600,
+            labels: Metadata::default(),
+            decoding: Decoding::default(),
+        }
+    }
 }
 
 /// One run of a [`Job`]: its cursors, its workers and its stop signal.

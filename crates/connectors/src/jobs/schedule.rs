@@ -6,7 +6,7 @@ use std::str::FromStr;
 use chrono::{DateTime, Utc};
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
-use fishweir_event::{Fault, FaultKind, Timestamp};
+use fishweir_event::Timestamp;
 
 const PRESETS: [(&str, &str); 8] = [
     ("every 5 minutes", "*/5 * * * *"),
@@ -30,13 +30,18 @@ const CHOICES: &str = "expected five cron fields, such as \"15 * * * *\", or hou
 ///
 /// let schedule: Schedule = "30 6 * * MON-FRI".parse()?;
 /// assert_eq!(schedule.next_after(Timestamp::from_nanos(0)).unwrap().to_string(), "1970-01-01T06:30:00Z");
-/// # Ok::<(), fishweir_event::Fault>(())
+/// # Ok::<(), fishweir_connectors::jobs::ScheduleError>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Schedule {
     text: String,
     cron: Cron,
 }
+
+/// A text that is not a [`Schedule`]. The message says what would do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ScheduleError(String);
 
 impl Schedule {
     /// The first firing after `time`, if there is one before the year 2262.
@@ -55,17 +60,16 @@ impl Default for Schedule {
     }
 }
 
-/// Letter case and spacing are free. The fault is a [`FaultKind::Config`].
+/// Letter case and spacing are free.
 impl FromStr for Schedule {
-    type Err = Fault;
+    type Err = ScheduleError;
 
-    fn from_str(text: &str) -> Result<Self, Fault> {
-        let refuse = |cause: String| Fault::new(FaultKind::Config, cause);
+    fn from_str(text: &str) -> Result<Self, ScheduleError> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         let preset = PRESETS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim_start_matches('@')));
         let (text, fields) = preset.map_or((&*text, &*text), |preset| *preset);
         if fields.split(' ').count() != 5 || fields.len() > 1024 {
-            return Err(refuse(CHOICES.to_owned()));
+            return Err(ScheduleError(CHOICES.to_owned()));
         }
         // Many crons read `0/15` as `0-59/15`.
         let parser =
@@ -73,9 +77,11 @@ impl FromStr for Schedule {
         let cron = parser
             .build()
             .parse(fields)
-            .map_err(|error| refuse(format!("this is not a cron schedule: {error}")))?;
+            .map_err(|error| ScheduleError(format!("this is not a cron schedule: {error}")))?;
         let schedule = Self { text: text.to_owned(), cron };
-        schedule.next_after(Timestamp::default()).ok_or_else(|| refuse("no day has that date".to_owned()))?;
+        schedule
+            .next_after(Timestamp::default())
+            .ok_or_else(|| ScheduleError("no day has that date".to_owned()))?;
         Ok(schedule)
     }
 }
@@ -120,7 +126,7 @@ mod tests {
         for text in
             ["", "often", "* * * *", "0 * * * * *", "61 * * * *", "*/0 * * * *", "0 0 30 2 *", "é * * * *"]
         {
-            assert_eq!(text.parse::<Schedule>().unwrap_err().kind(), FaultKind::Config, "{text}");
+            assert!(text.parse::<Schedule>().is_err(), "{text}");
         }
     }
 }

@@ -1,24 +1,28 @@
 //! The source that runs a job.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Notice, NoticeKind, Source, Timestamp};
+use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Source};
 
-use super::desk::Desk;
 use super::output::refinement;
-use super::run::{Settings, guarded};
-use super::{Job, Run, Schedule};
+use super::run::Settings;
+use super::runner::Runner;
+use super::{Job, Schedule};
 
 /// A source that runs a [`Job`].
+///
+/// A pipeline that runs to the end runs it once. One that follows runs it at each firing of its schedule, and on
+/// starting if it has never run, its last run did not succeed, or a firing was missed. A firing during a run, or
+/// too soon after the start of one, is skipped. Runs and skips go into the history that
+/// [`Jobs`](fishweir_store::Jobs) reads, under cursors whose keys begin `fishweir/`.
+///
+/// A run that fails is a notice, and stops neither the schedule nor any other source.
 pub struct Scheduled {
     job: Arc<dyn Job>,
     settings: Settings,
-    schedule: Schedule,
-    min_interval: Duration,
-    desk: Option<Arc<Desk>>,
+    runner: Option<Runner>,
 }
 
 impl Scheduled {
@@ -29,20 +33,13 @@ impl Scheduled {
 
     /// A source called `name`, under which its cursors and history are saved.
     pub fn new(name: impl Into<String>, job: impl Job) -> Self {
-        let (labels, decoding) = Default::default();
-        Self {
-            job: Arc::new(job),
-            settings: Settings { name: name.into(), workers: 4, max_record_bytes: 921_600, labels, decoding },
-            schedule: Schedule::default(),
-            min_interval: Duration::from_mins(5),
-            desk: None,
-        }
+        Self { job: Arc::new(job), settings: Settings::new(name.into()), runner: None }
     }
 
     /// Sets when it runs: every five minutes by default.
     #[must_use]
     pub fn schedule(mut self, schedule: Schedule) -> Self {
-        self.schedule = schedule;
+        self.settings.schedule = schedule;
         self
     }
 
@@ -50,7 +47,7 @@ impl Scheduled {
     /// sooner is skipped.
     #[must_use]
     pub fn min_interval(mut self, min_interval: Duration) -> Self {
-        self.min_interval = min_interval;
+        self.settings.min_interval = min_interval;
         self
     }
 
@@ -94,39 +91,18 @@ impl Source for Scheduled {
         if !(1..=Self::MAX_WORKERS).contains(&self.settings.workers) {
             return Err(Fault::new(FaultKind::Config, "a job has from 1 to 20 workers"));
         }
+        if !(1..=Self::MAX_RECORD_BYTES).contains(&self.settings.max_record_bytes) {
+            return Err(Fault::new(
+                FaultKind::Config,
+                "the limit of a record's size is from 1 byte to 64 MiB",
+            ));
+        }
         refinement(&self.settings.decoding)?;
-        let (desk, now) = (self.desk.insert(Arc::new(Desk::new(start))).clone(), Timestamp::now());
-        let (job, run) =
-            (self.job.clone(), Run { settings: self.settings.clone(), desk, started: now, previous: now });
-        thread::Builder::new()
-            .name("job".into())
-            .spawn(move || run.desk.end_run(guarded(|| job.run(&run))))?;
+        self.runner = Some(Runner::open(self.job.clone(), self.settings.clone(), start)?);
         Ok(())
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
-        let Some(desk) = &self.desk else { return Ok(Flow::Done) };
-        if turn.stopping {
-            desk.close();
-        }
-        if !turn.allowance.is_none() {
-            desk.take(turn.batch, turn.changes);
-        }
-        match desk.take_end() {
-            Some(Err(fault)) if !turn.stopping => {
-                turn.changes.notices.push(Notice::new(NoticeKind::Failed, self.name(), fault));
-                Ok(Flow::Done)
-            }
-            Some(_) => Ok(Flow::Done),
-            None if desk.has_parcels() => Ok(Flow::More),
-            None => Ok(Flow::Idle(Duration::MAX)),
-        }
-    }
-}
-
-/// A run is left to end by itself, since a request that is under way cannot be cut short.
-impl Drop for Scheduled {
-    fn drop(&mut self) {
-        self.desk.iter().for_each(|desk| desk.close());
+        Ok(self.runner.as_mut().map_or(Flow::Done, |runner| runner.poll(turn)))
     }
 }

@@ -18,7 +18,7 @@ const VERSION: u8 = 1;
 const POSITIONS: &str = "window/";
 const IDS: &str = "seen/";
 /// A position this far ahead of the clock was saved while the clock was wrong.
-const CLOCK_TOLERANCE: Duration = Duration::from_hours(1);
+const CLOCK_TOLERANCE: Duration = Duration::from_mins(10);
 /// How long a series that is no longer listed is remembered, if the service keeps its records for ever.
 const MEMORY: Duration = Duration::from_hours(90 * 24);
 
@@ -135,9 +135,11 @@ impl Windows {
         let (run, position_key) = (out.run(), format!("{POSITIONS}{key}"));
         let now = run.started().as_nanos();
         let mut saved: Option<Position> = run.cursor(&position_key).as_deref().map(decode).transpose()?;
-        if let Some(ahead) = saved.take_if(|it| before(it.read, CLOCK_TOLERANCE) > now) {
+        if let Some(ahead) = saved.take_if(|it| before(it.settled, CLOCK_TOLERANCE) > now) {
             let ahead = Timestamp::from_nanos(ahead.read);
-            let message = format!("it was read up to {ahead} by a clock that was ahead, so it begins anew");
+            let message = format!(
+                "it was read up to {ahead} by a clock that was ahead, so it begins anew, and records may repeat or be missing"
+            );
             out.notice(NoticeKind::Note, key, message);
         }
         let plan = self.plan(saved, run.previous().as_nanos(), now);
@@ -278,3 +280,7 @@ impl Window {
         Ok(())
     }
 }
+
+#[cfg(test)]
+#[path = "windows_tests.rs"]
+mod tests;

@@ -4,8 +4,11 @@
 mod clickhouse;
 mod fake;
 mod hec;
+mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
+mod microsoft;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod server;

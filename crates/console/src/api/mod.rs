@@ -1,6 +1,7 @@
 //! The JSON API, which is all that the pages use.
 
 pub(crate) mod feeds;
+pub(crate) mod jobs;
 pub(crate) mod offsets;
 pub(crate) mod overview;
 

@@ -52,6 +52,19 @@ test("a feed shows its health, its detail, and can be acknowledged", async (t) =
   await eventually(() => page.locator("#feeds tbody tr").allInnerTexts(), /^main:web\s+source\s+green/);
 });
 
+test("a job shows its last run and its history", async (t) => {
+  const site = busySite(t);
+  await site.serve("console", "127.0.0.1:0");
+  const page = await site.open(browser, "jobs");
+  await eventually(() => page.locator("#jobs tbody").innerText(), /trail\s+aws_s3 · 4 workers\s+hourly\s+not scheduled\s+1\dm ago\s+failed\s+trail: HTTP 403.*1 of 2/s);
+  assert.equal(await page.getByRole("button", { name: "Run now" }).count(), 0);
+  await page.getByRole("button", { name: "History" }).click();
+  await eventually(() => page.locator("#job").innerText(), /failed.*skipped\s+1 firing: the last run.*succeeded\s+1h 5m\s+48,200/s);
+  await page.keyboard.press("Escape");
+  await page.locator("#jobs [name=name]").fill("audit");
+  await eventually(() => page.locator("#jobs .empty").innerText(), /No job matches/);
+});
+
 test("the overview follows a running pipeline", async (t) => {
   const site = busySite(t);
   writeFileSync(
@@ -89,6 +102,8 @@ test("each page says what to do when it is empty", async (t) => {
   await eventually(() => page.locator("#offsets .empty").innerText(), /No offsets yet.*fishweir run/s);
   await page.getByRole("link", { name: "Feeds" }).click();
   await eventually(() => page.locator("#feeds .empty").innerText(), /No feeds yet/);
+  await page.getByRole("link", { name: "Jobs" }).click();
+  await eventually(() => page.locator("#jobs .empty").innerText(), /No jobs yet/);
 });
 
 test("the theme follows the system or a choice, and no page is wider than its screen", async (t) => {
@@ -102,7 +117,7 @@ test("the theme follows the system or a choice, and no page is wider than its sc
   await page.reload();
   await eventually(isDark, false);
 
-  for (const name of ["Overview", "Offsets", "Feeds"]) {
+  for (const name of ["Overview", "Offsets", "Feeds", "Jobs"]) {
     await page.getByRole("link", { name, exact: true }).click();
     await page.locator(`#${name.toLowerCase()} tbody tr`).first().waitFor();
     for (const width of [360, 800, 1100]) {

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use fishweir_event::StreamId;
 use fishweir_event::disk::{Disk, LocalDisk};
 
 use crate::error::{At, StateError};
@@ -62,6 +63,13 @@ impl Drop for Lock {
 pub(crate) fn is_locked(dir: &Path) -> bool {
     File::open(dir.join(LOCK))
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// A name may be a URL or a path, so its file has only its plain characters, and a hash to tell it apart.
+pub(crate) fn file_name(name: &str) -> String {
+    let plain = name.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
+    let plain: String = plain.take(64).collect();
+    if plain == name { plain } else { format!("{plain}-{:08x}", StreamId::from_name(name).0 as u32) }
 }
 
 pub(crate) fn private_file(path: &Path) -> io::Result<File> {

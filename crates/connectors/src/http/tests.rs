@@ -1,0 +1,135 @@
+use std::sync::atomic::AtomicU32;
+
+use fishweir_event::source::StopSignal;
+use fishweir_net::Secret;
+use serde_json::json;
+
+use super::*;
+use crate::fake::{Answer, Fake};
+
+/// A service whose tokens are `token-1`, `token-2` and so on.
+fn service(fake: &Fake, life: Duration) -> Service {
+    let count = AtomicU32::new(1);
+    let fetch =
+        move |_: &_| Ok((Secret::new(&format!("token-{}", count.fetch_add(1, Ordering::Relaxed)))?, life));
+    Service::new(&fake.url, None, Bearer::new(fetch)).unwrap()
+}
+
+fn get(fake: &Fake, url: &str) -> Result<Reply, Fault> {
+    service(fake, Duration::from_hours(1)).send(&Request::get(url), &StopSignal::default())
+}
+
+fn failure(fake: &Fake, url: &str) -> (FaultKind, String) {
+    let fault = get(fake, url).err().unwrap();
+    (fault.kind(), fault.to_string())
+}
+
+fn tokens(fake: &Fake) -> Vec<String> {
+    fake.requests().iter().map(|it| it.header("authorization").replace("Bearer token-", "")).collect()
+}
+
+#[test]
+fn throttling_outages_and_cut_replies_are_waited_out() {
+    let whole = Answer::new(200, "whole");
+    let throttled = Answer::new(429, "").header("retry-after", "Thu, 01 Jan 1970 00:00:00 GMT");
+    let fake = Fake::script([throttled, whole.clone().cut_after(2), Answer::new(503, ""), whole]);
+    assert_eq!(get(&fake, "/").unwrap().body, b"whole");
+    assert_eq!(tokens(&fake), ["1"; 4]);
+}
+
+#[test]
+fn a_service_that_stays_down_or_asks_for_a_long_wait_is_given_up() {
+    let fake = Fake::script([Answer::hang_up()]);
+    let impatient = service(&fake, Duration::MAX).patience(2, Duration::from_mins(1));
+    let fault = impatient.send(&Request::get("/"), &StopSignal::default()).err().unwrap();
+    assert!(fault.to_string().ends_with("(attempts: 2)"), "{fault}");
+    for wait in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"] {
+        let fake = Fake::script([Answer::new(429, "").header("Retry-After", wait)]);
+        assert!(failure(&fake, "/").1.contains("it asks for a wait of"));
+    }
+}
+
+#[test]
+fn a_stop_ends_the_wait_that_a_service_asked_for() {
+    let stop = StopSignal::default();
+    let raised = stop.clone();
+    let fake = Fake::serve(move |_| {
+        raised.raise();
+        Answer::new(429, "").header("retry-after", 890)
+    });
+    let fault = service(&fake, Duration::MAX).send(&Request::get("/"), &stop).err().unwrap();
+    assert_eq!((fault.kind(), fake.requests().len()), (FaultKind::Closed, 1));
+}
+
+#[test]
+fn a_token_is_renewed_at_its_end_and_when_the_service_calls_it_expired() {
+    let fake = Fake::script([Answer::new(401, ""), Answer::new(200, "")]);
+    let brief = service(&fake, Duration::ZERO);
+    get(&fake, "/").unwrap();
+    (0..2).for_each(|_| _ = brief.send(&Request::get("/"), &StopSignal::default()).unwrap());
+    assert_eq!(tokens(&fake), ["1", "2", "1", "2"]);
+}
+
+#[test]
+fn wrong_credentials_are_one_fatal_error_that_does_not_echo_them() {
+    let fake = Fake::serve(|request| {
+        Answer::json(401, json!({ "error": { "code": "Bad", "message": request.header("authorization") } }))
+    });
+    let message =
+        format!("127.0.0.1:{}: the credentials were refused: HTTP 401: Bad: Bearer [secret]", fake.port);
+    assert_eq!((failure(&fake, "/"), fake.requests().len()), ((FaultKind::Fatal, message), 2));
+}
+
+#[test]
+fn neither_a_redirect_nor_a_link_takes_a_token_to_another_origin() {
+    let other = Fake::script([Answer::new(200, "")]);
+    let fake = Fake::script([Answer::new(307, "").header("location", &other.url)]);
+    assert!(failure(&fake, "/").1.contains("a redirect, which is not followed"));
+    let disguised = format!("{}@127.0.0.1:{}/", fake.url, other.port);
+    for link in [&other.url, &disguised, &fake.url.replace("http", "https"), "nonsense"] {
+        assert!(failure(&fake, link).1.contains("credentials go to no other host"), "{link}");
+    }
+    assert!(failure(&fake, &format!("{}/next", fake.url)).1.contains("HTTP 307"));
+    assert_eq!((fake.requests().len(), other.requests().len()), (2, 0));
+}
+
+#[test]
+fn a_reply_is_bounded_unless_it_is_streamed() {
+    let fake = Fake::script([Answer::new(200, [b'x'; 2000])]);
+    let (service, stop) = (service(&fake, Duration::MAX).limit_bytes(1000), StopSignal::default());
+    assert!(
+        service.send(&Request::get("/"), &stop).err().unwrap().to_string().contains("limit of 1000 bytes")
+    );
+    let (_, body) = service.open(&Request::get("/"), &stop).unwrap().ok().unwrap();
+    assert_eq!(std::io::read_to_string(body).unwrap().len(), 2000);
+}
+
+#[test]
+fn an_endpoint_is_a_bare_url() {
+    for url in
+        ["localhost", "ftp://localhost", "http://ann:pw@localhost", "http://localhost:99999", "http://h/?a"]
+    {
+        assert_eq!(Service::new(url, None, Anonymous).err().unwrap().kind(), FaultKind::Config, "{url}");
+    }
+    assert_eq!(Service::new("http://[::1]:9/a/", None, Anonymous).unwrap().endpoint().to_string(), "[::1]:9");
+}
+
+#[test]
+fn paging_ends_at_an_empty_token_and_refuses_a_circle() {
+    let follow = |tokens: &[&str]| {
+        let (mut tokens, mut sent) = (tokens.iter(), String::new());
+        let result = each_page(|token| {
+            sent += token.unwrap_or("-");
+            Ok(tokens.next().map(|token| (*token).to_owned()))
+        });
+        (sent, result.is_ok())
+    };
+    assert_eq!(follow(&["a", "b", "", "c"]), ("-ab".to_owned(), true));
+    assert_eq!(follow(&["a", "b", "a", "c"]), ("-ab".to_owned(), false));
+}
+
+#[test]
+fn backoff_grows_to_a_limit() {
+    assert!(backoff(1) <= Duration::from_millis(200) && backoff(4) >= Duration::from_millis(800));
+    assert!((15..=30).contains(&backoff(u32::MAX).as_secs()));
+}

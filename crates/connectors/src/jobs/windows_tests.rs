@@ -1,0 +1,153 @@
+use std::sync::Arc;
+use std::task::Waker;
+
+use fishweir_event::source::{Mode, Start};
+use fishweir_event::{Batch, Changes};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::jobs::desk::Desk;
+use crate::jobs::run::Settings;
+
+const SECOND: i64 = 1_000_000_000;
+const FIRST_RUN: i64 = 1_000_000;
+
+/// A record's time, and how long after that the service shows it, in seconds.
+type Record = (i64, i64);
+
+/// Runs against a service that takes both ends of a span in, and gives three records a page.
+struct Bench {
+    windows: Windows,
+    desk: Arc<Desk>,
+    records: Vec<Record>,
+    delivered: Vec<u64>,
+    notices: Vec<String>,
+}
+
+impl Bench {
+    fn new(windows: Windows, records: Vec<Record>) -> Self {
+        let desk = Arc::new(Desk::new(Start::new(Mode::ToEnd, Waker::noop().clone()), None));
+        Self { windows, desk, records, delivered: Vec::new(), notices: Vec::new() }
+    }
+
+    fn at(&self, now: i64) -> Run {
+        let [started, previous] = [now, FIRST_RUN].map(|time| Timestamp::from_nanos(time * SECOND));
+        Run { settings: Settings::new("test".into()), desk: self.desk.clone(), started, previous }
+    }
+
+    fn collect(&mut self) {
+        let (mut batch, mut changes) = (Batch::new(), Changes::default());
+        while self.desk.take(&mut batch, &mut changes) {
+            self.delivered.extend(batch.events().map(|event| event.id().position));
+            self.notices.extend(changes.notices.iter().map(ToString::to_string));
+            batch.clear();
+        }
+    }
+
+    /// A run at `now`, which fails in the middle of a page once it has had `pages`.
+    fn run(&mut self, now: i64, mut pages: usize) {
+        let _ = self.at(now).task(|out| {
+            self.windows.read("key", out, |window, out| {
+                let span = window.start().as_nanos() / SECOND..=window.end().as_nanos() / SECOND;
+                let is_shown =
+                    |(_, (time, delay)): &(u64, &Record)| span.contains(time) && time + delay <= now;
+                for page in (0..).zip(&self.records).filter(is_shown).collect::<Vec<_>>().chunks(3) {
+                    for (id, (time, _)) in page {
+                        let time = Timestamp::from_nanos(time * SECOND);
+                        if window.is_new(time, &id.to_le_bytes()) {
+                            out.push(*id, time, b"record");
+                        }
+                    }
+                    pages = pages.checked_sub(1).ok_or_else(|| Fault::new(FaultKind::Temporary, "cut"))?;
+                    window.checkpoint(out)?;
+                }
+                Ok(())
+            })
+        });
+        self.collect();
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.desk.lock().cursors.keys().cloned().collect()
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(9), ..ProptestConfig::default() })]
+
+    #[test]
+    fn each_record_comes_once_through_failures_late_arrivals_and_steps_of_the_clock(
+        (lag, overlap, slice, step) in (0..100u64, 0..300u64, 100..900u64, prop::sample::select(&[1, 7, 60][..])),
+        records in prop::collection::vec((0..3000i64, 0.0..1.0f64), 0..80),
+        runs in prop::collection::vec((-100..500i64, 0..12usize), 0..16),
+    ) {
+        let [lag, overlap, slice, step] = [lag, overlap, slice, step].map(Duration::from_secs);
+        let windows = Windows { lag, overlap, slice, step, backfill: Duration::ZERO, retention: None };
+        let lateness = (lag + overlap).as_secs_f64();
+        let records = records.into_iter().map(|(time, share)| (FIRST_RUN + time, (share * lateness) as i64));
+        let (mut bench, mut now) = (Bench::new(windows, records.collect()), FIRST_RUN);
+        for (wait, pages) in runs {
+            now += wait;
+            bench.run(now, pages);
+        }
+        bench.run(FIRST_RUN + 9000, usize::MAX);
+        bench.delivered.sort_unstable();
+        prop_assert_eq!(&bench.delivered, &(0..bench.records.len() as u64).collect::<Vec<_>>());
+        prop_assert_eq!(bench.keys(), ["window/key"]);
+        prop_assert!(bench.notices.is_empty());
+    }
+}
+
+fn kept_for_an_hour() -> Windows {
+    Windows { lag: Duration::ZERO, retention: Some(Duration::from_hours(1)), ..Windows::default() }
+}
+
+#[test]
+fn only_unread_time_that_the_service_has_dropped_is_a_gap_and_only_once() {
+    let windows = Windows { backfill: Duration::from_hours(9), ..kept_for_an_hour() };
+    let mut bench = Bench::new(windows, vec![(FIRST_RUN + 3700, 0), (FIRST_RUN + 5000, 0)]);
+    bench.run(FIRST_RUN, 9);
+    bench.run(FIRST_RUN + 3600, 9);
+    assert!(bench.notices.is_empty());
+    bench.run(FIRST_RUN + 7800, 0);
+    bench.run(FIRST_RUN + 7800, 9);
+    let gap = "test: key: 1970-01-12T14:46:40Z to 1970-01-12T14:56:40Z was never read, and the service no longer keeps it";
+    assert_eq!((&bench.notices[..], &bench.delivered[..]), (&[gap.to_owned()][..], &[1][..]));
+}
+
+#[test]
+fn a_run_by_a_clock_that_was_far_ahead_does_not_hide_the_present() {
+    let mut bench = Bench::new(Windows::default(), vec![(FIRST_RUN + 100, 400_000)]);
+    bench.run(FIRST_RUN + 300_000, 9);
+    bench.records[0].1 = 0;
+    bench.run(FIRST_RUN + 1000, 9);
+    assert_eq!((bench.delivered, bench.notices.len()), (vec![0], 1));
+}
+
+#[test]
+fn a_series_is_forgotten_once_the_service_has_forgotten_it() {
+    let mut bench = Bench::new(kept_for_an_hour(), vec![(FIRST_RUN - 1, 0)]);
+    bench.run(FIRST_RUN, 9);
+    for (wait, keys) in [(3000, 2), (4000, 0)] {
+        bench.windows.forget_stale(&bench.at(FIRST_RUN + wait)).unwrap();
+        assert_eq!(bench.keys().len(), keys);
+    }
+}
+
+#[test]
+fn the_stored_form_is_stable() {
+    let mut bench = Bench::new(Windows::default(), vec![(FIRST_RUN - 400, 0)]);
+    bench.run(FIRST_RUN, 9);
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let cursors: Vec<_> =
+        bench.at(0).cursors("").iter().map(|(key, it)| format!("{key} {}", hex(it))).collect();
+    assert_eq!(
+        cursors,
+        [
+            "seen/3/key/90947551ad3fb0f0 01fd00c0d505431a070001fdf0b03fad51759490",
+            "window/key 01fd0040677ece180700fd0090c396711a0700"
+        ]
+    );
+    assert!(decode::<Position>(&[2, 0, 0]).unwrap_err().to_string().contains("later version"));
+}

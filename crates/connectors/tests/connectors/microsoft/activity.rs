@@ -1,0 +1,155 @@
+use chrono::{NaiveDateTime, TimeDelta};
+use fishweir_connectors::microsoft::Microsoft365;
+use fishweir_event::NoticeKind;
+use serde_json::Value;
+
+use super::*;
+
+const KIND: &str = "Audit.Exchange";
+
+#[derive(Default)]
+struct Feed {
+    is_subscribed: bool,
+    /// When each became available, and its text unless it has expired.
+    blobs: Vec<(DateTime<Utc>, Option<String>)>,
+    /// Where links lead, if not to the service.
+    origin: Option<String>,
+}
+
+fn blob(minutes: u64, ids: &[u32]) -> (DateTime<Utc>, Option<String>) {
+    let records: Value =
+        ids.iter().map(|id| json!({ "CreationTime": "2026-05-04T03:02:01", "Id": id })).collect();
+    (minutes_ago(minutes), Some(format!("{records:#}")))
+}
+
+fn answer(feed: &mut Feed, request: &Request) -> Answer {
+    assert_eq!(request.query("PublisherIdentifier").unwrap(), TENANT);
+    let root = format!("/api/v1.0/{TENANT}/activity/feed/");
+    let subscription = json!({ "contentType": KIND, "status": "enabled", "webhook": null });
+    match (&*request.method, request.path().strip_prefix(&root).unwrap()) {
+        ("GET", "subscriptions/list") => {
+            Answer::json(200, feed.is_subscribed.then_some(subscription).into_iter().collect())
+        }
+        ("POST", "subscriptions/start") => {
+            assert_eq!(
+                (request.query("contentType").unwrap(), request.header("content-length")),
+                (KIND.into(), "0")
+            );
+            feed.is_subscribed = true;
+            Answer::json(200, subscription)
+        }
+        ("GET", "subscriptions/content") if !feed.is_subscribed => {
+            refusal(400, "AF20022", "No subscription found.")
+        }
+        ("GET", "subscriptions/content") => list(feed, request, &root),
+        (_, other) => {
+            match &feed.blobs[other.strip_prefix("audit/blob$").unwrap().parse::<usize>().unwrap()].1 {
+                Some(text) => Answer::new(200, text.clone()),
+                None => refusal(400, "AF20051", "The content has expired."),
+            }
+        }
+    }
+}
+
+/// One blob a page, after a first page that is empty.
+fn list(feed: &Feed, request: &Request, root: &str) -> Answer {
+    let [start, end] = ["startTime", "endTime"].map(|name| request.query(name).unwrap());
+    let [from, to] =
+        [&start, &end].map(|it| NaiveDateTime::parse_from_str(it, "%Y-%m-%dT%H:%M:%S").unwrap().and_utc());
+    if to - from > TimeDelta::hours(24) || Utc::now() - from > TimeDelta::days(7) {
+        return refusal(400, "AF20030", "The times are too far apart, or too long ago.");
+    }
+    let root = format!("{}{root}", feed.origin.clone().unwrap_or(request.origin()));
+    let item = |(id, (created, _)): (usize, &(DateTime<Utc>, _))| {
+        let (uri, time) = (format!("{root}audit/blob${id}"), created.format("%FT%T%.3fZ").to_string());
+        let item = json!({ "contentType": KIND, "contentId": format!("blob${id}"), "contentUri": uri, "contentCreated": time });
+        (from..to).contains(created).then_some(item)
+    };
+    let items: Vec<_> = feed.blobs.iter().enumerate().filter_map(item).collect();
+    let page: usize = request.query("nextPage").map_or(0, |page| page.parse().unwrap());
+    let answer = Answer::json(200, page.checked_sub(1).map(|at| items[at].clone()).into_iter().collect());
+    let next = format!(
+        "{root}subscriptions/content?contentType={KIND}&startTime={start}&endTime={end}&nextPage={}",
+        page + 1
+    );
+    if page < items.len() { answer.header(["NextPageUri", "NextPageUrl"][page % 2], next) } else { answer }
+}
+
+fn cloud(blobs: impl Into<Vec<(DateTime<Utc>, Option<String>)>>) -> Cloud<Feed> {
+    Cloud::new(Feed { blobs: blobs.into(), ..Feed::default() }, answer)
+}
+
+fn source(app: &App) -> Scheduled {
+    let mut job = Microsoft365::new(app).unwrap();
+    job.content_types = vec![KIND.to_owned()];
+    (job.windows.backfill, job.windows.slice) = (Duration::from_hours(30 * 24), Duration::from_hours(24));
+    Scheduled::new("job", job)
+}
+
+fn ids(yard: &Yard) -> Vec<u64> {
+    yard.texts()
+        .iter()
+        .map(|text| serde_json::from_str::<Value>(text).unwrap()["Id"].as_u64().unwrap())
+        .collect()
+}
+
+#[test]
+fn each_record_comes_once_through_paging_throttling_expiry_repeats_and_late_content() {
+    let (yard, cloud) =
+        (Yard::new(), cloud([blob(9000, &[1, 2]), blob(50, &[3]), blob(40, &[]), blob(30, &[3, 4])]));
+    cloud.throttle_and_expire("audit/", refusal(403, "AF429", "Too many requests."));
+    assert!(!yard.ingest(source(&cloud.app(SECRET))).has_failures());
+    assert_eq!((ids(&yard), cloud.lock().tokens), (vec![1, 2, 3, 4], 2));
+    let event = &yard.events()[0];
+    assert_eq!(
+        json!([event["time"], event["host"], event["source"]]),
+        json!(["2026-05-04T03:02:01Z", TENANT, KIND])
+    );
+    assert!(!yard.texts()[0].contains('\n'));
+
+    cloud.lock().data.blobs.push(blob(180, &[4, 5]));
+    let asked = cloud.api.requests().len();
+    assert_eq!(yard.ingest(source(&cloud.app(SECRET))).notices, []);
+    assert_eq!(ids(&yard), [1, 2, 3, 4, 5]);
+    assert_eq!(cloud.api.requests()[asked..].iter().filter(|it| it.target.contains("audit/")).count(), 1);
+}
+
+#[test]
+fn a_restart_in_mid_run_neither_loses_nor_repeats() {
+    let (yard, cloud) = (Yard::new(), cloud([blob(9000, &[1]), blob(5000, &[2]), blob(10, &[3])]));
+    cloud.restart_in_mid_run(&yard, "audit/", || source(&cloud.app(SECRET)));
+    assert_eq!(ids(&yard), [1, 2, 3]);
+}
+
+#[test]
+fn a_failure_within_a_window_keeps_the_content_that_was_read() {
+    let (yard, cloud) = (Yard::new(), cloud([blob(5000, &[1]), blob(5000, &[2])]));
+    cloud.meddle("audit/", |count| count == 2, refusal(400, "AF20052", "Invalid."));
+    assert_eq!([(); 2].map(|()| yard.ingest(source(&cloud.app(SECRET))).events), [1, 1]);
+    assert_eq!((ids(&yard), yard.outcomes()), (vec![1, 2], vec![Outcome::Failed, Outcome::Succeeded]));
+}
+
+#[test]
+fn expired_content_is_a_gap_and_malformed_content_is_delivered_whole() {
+    let blobs =
+        [(minutes_ago(30), None), (minutes_ago(20), Some("[{\"Id\": 1}, {".to_owned())), blob(10, &[2])];
+    let (yard, cloud) = (Yard::new(), cloud(blobs));
+    let report = yard.ingest(source(&cloud.app(SECRET)));
+    assert_eq!([NoticeKind::Lost, NoticeKind::Failed].map(|kind| report.notice_count(kind)), [1, 1]);
+    assert_eq!((report.events, &*yard.texts()[0]), (2, "[{\"Id\": 1}, {"));
+    assert_eq!(yard.ingest(source(&cloud.app(SECRET))).notices, []);
+}
+
+#[test]
+fn a_link_to_another_host_is_not_followed() {
+    let (other, cloud) = (Fake::script([Answer::new(200, "[]")]), cloud([blob(10, &[1])]));
+    cloud.lock().data.origin = Some(other.url.clone());
+    let report = Yard::new().ingest(source(&cloud.app(SECRET)));
+    assert!(report.notices.last().unwrap().message.contains("credentials go to no other host"));
+    assert!(other.requests().is_empty());
+}
+
+#[test]
+fn a_wrong_secret_gives_one_error() {
+    cloud([]).assert_one_error_for_a_wrong_secret(source);
+}

@@ -1,0 +1,83 @@
+//! Files of the events that can go no further.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_event::disk::{Access, Disk};
+use fishweir_event::{Batch, Fault, FaultKind, Format};
+
+use crate::state::folder::file_name;
+
+/// At this size the file takes no more, so that a flood of bad events cannot fill the disk.
+const FILE_LIMIT_BYTES: u64 = 256 << 20;
+
+/// The dead-letter file of one destination or job: each event as a line of JSON, with the reason as `rejected`.
+pub struct DeadLetters {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+}
+
+impl DeadLetters {
+    /// The file of `owner` in the state folder `dir`. It is made when it is first needed.
+    pub fn new(disk: Arc<dyn Disk>, dir: &Path, owner: &str) -> Self {
+        Self { disk, path: dir.join("dead-letters").join(format!("{}.jsonl", file_name(owner))) }
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Moves events from `batch` to the file, and syncs that. `found` has their places, in order, and reasons.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written, or has reached 256 MiB. The batch is then unchanged.
+    pub fn bury(&mut self, batch: &mut Batch, found: &[(usize, String)]) -> Result<(), Fault> {
+        let (mut lines, mut scratch, mut one) = (Vec::new(), Vec::new(), Batch::new());
+        one.set_received(batch.received());
+        let entries = batch.runs().flat_map(|(run, entries)| entries.iter().map(move |entry| (run, entry)));
+        let mut wanted = found.iter().peekable();
+        for (place, (run, entry)) in entries.enumerate() {
+            let Some((_, reason)) = wanted.next_if(|(next, _)| *next == place) else { continue };
+            one.clear();
+            one.begin_run(run.stream, run.metadata.clone());
+            one.push_copy(batch, entry);
+            Format::Json.write(&one, &mut scratch, &mut lines)?;
+            lines.truncate(lines.len() - "}\n".len());
+            lines.extend_from_slice(b",\"rejected\":");
+            serde_json::to_writer(&mut lines, reason)?;
+            lines.extend_from_slice(b"}\n");
+        }
+        self.append(&lines)
+            .map_err(|error| Fault::new(FaultKind::Temporary, error).at(self.path.display()))?;
+        let (mut places, mut place) = (found.iter().map(|(place, _)| *place).peekable(), 0);
+        batch.retain(|_| {
+            place += 1;
+            places.next_if_eq(&(place - 1)).is_none()
+        });
+        Ok(())
+    }
+
+    /// The file is opened each time, so that the operator can move it away.
+    fn append(&self, lines: &[u8]) -> io::Result<()> {
+        let folders: Vec<_> = self.path.ancestors().skip(1).take(2).collect();
+        self.disk.create_dir_all(folders[0])?;
+        let file = self.disk.open(&self.path, Access::Write)?;
+        let (mut end, mut last) = (file.info()?.size_bytes, [b'\n']);
+        if end >= FILE_LIMIT_BYTES {
+            return Err(io::Error::other(
+                "this dead-letter file has reached its limit of 256 MiB: move it away",
+            ));
+        }
+        // A crash may have left half a line.
+        file.read_at(&mut last, end.saturating_sub(1))?;
+        if last != [b'\n'] {
+            file.write_at(b"\n", end)?;
+            end += 1;
+        }
+        file.write_at(lines, end).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(end))?;
+        folders.into_iter().try_for_each(|folder| self.disk.sync_dir(folder))
+    }
+}
