@@ -8,18 +8,19 @@ mod kafka;
 #[allow(dead_code, reason = "only one style is needed here")]
 #[path = "../src/lines.rs"]
 mod lines;
+#[path = "../src/stopwatch.rs"]
+mod stopwatch;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use fishweir::{Builder, Fault, FaultKind, Files, Pipeline, Sink, sink};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 
 use lines::{Lines, Style};
+use stopwatch::{Sample, Stopwatch};
 
 /// Enough streams to fill a topic's partitions evenly.
 const FILES: u64 = 250;
@@ -42,29 +43,6 @@ struct Bench {
     folder: PathBuf,
     events: u64,
     runs: u32,
-}
-
-#[derive(Clone, Copy)]
-struct Sample {
-    wall_s: f64,
-    cpu_s: f64,
-}
-
-struct Stopwatch(Instant, f64);
-
-fn cpu_s() -> f64 {
-    let usage = getrusage(UsageWho::RUSAGE_SELF);
-    usage.map_or(f64::NAN, |it| (it.user_time() + it.system_time()).num_microseconds() as f64 / 1e6)
-}
-
-impl Stopwatch {
-    fn start() -> Self {
-        Self(Instant::now(), cpu_s())
-    }
-
-    fn read(&self) -> Sample {
-        Sample { wall_s: self.0.elapsed().as_secs_f64(), cpu_s: cpu_s() - self.1 }
-    }
 }
 
 type Row<'a> = (&'a str, &'a dyn Fn() -> Result<Sample>);

@@ -144,6 +144,10 @@ pub struct SourceConfig {
     #[serde(deserialize_with = "values::duration")]
     pub backfill: Option<Duration>,
 
+    pub(crate) aws_cloudwatch_logs: Option<cloud::aws_cloudwatch_logs::Table>,
+    pub(crate) aws_cloudwatch_metrics: Option<cloud::aws_cloudwatch_metrics::Table>,
+    pub(crate) aws_metadata: Option<cloud::aws_metadata::Table>,
+    pub(crate) aws_s3: Option<cloud::aws_s3::Table>,
     pub(crate) azure_monitor: Option<cloud::azure_monitor::Table>,
     pub(crate) microsoft_365: Option<cloud::microsoft_365::Table>,
     pub(crate) pulsar: Option<cloud::pulsar::Table>,

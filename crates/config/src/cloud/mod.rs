@@ -6,6 +6,11 @@
     allow(unused, reason = "a table's keys are used only with its feature")
 )]
 
+mod aws;
+pub(crate) mod aws_cloudwatch_logs;
+pub(crate) mod aws_cloudwatch_metrics;
+pub(crate) mod aws_metadata;
+pub(crate) mod aws_s3;
 pub(crate) mod azure_monitor;
 mod entra;
 mod job;
@@ -29,10 +34,8 @@ pub(crate) enum Manner {
     /// A job that reads records by time, and so takes `lag`, `overlap` and `backfill`.
     Windows,
     /// A job that reads whatever there is.
-    #[allow(dead_code, reason = "a build may lack the connectors that read so")]
     Snapshots,
     /// A job that reads files, and so takes the keys that frame them and find their times.
-    #[allow(dead_code, reason = "a build may lack the connectors that read so")]
     Objects,
     /// No job: it reads all the time, and finds times in the text.
     #[allow(dead_code, reason = "a build may lack the connectors that read so")]
@@ -72,6 +75,10 @@ impl SourceConfig {
     fn cloud_tables(&self) -> impl Iterator<Item = &dyn Connector> {
         #[rustfmt::skip]
         let tables = [
+            table(&self.aws_cloudwatch_logs),
+            table(&self.aws_cloudwatch_metrics),
+            table(&self.aws_metadata),
+            table(&self.aws_s3),
             table(&self.azure_monitor),
             table(&self.microsoft_365),
             table(&self.pulsar),

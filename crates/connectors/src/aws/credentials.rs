@@ -18,6 +18,8 @@ use crate::http::{Expiring, pause};
 
 /// Keys that do not say when they end are looked up again after this, since their file may have changed.
 const USUAL_LIFE: Duration = Duration::from_mins(20);
+/// reqsign refuses to sign with keys that have less left.
+const SIGNING_MARGIN: Duration = Duration::from_secs(10);
 const NONE_FOUND: &str = "there are none in the settings, the environment or the shared files, and no role of \
                           a container or an instance";
 
@@ -45,7 +47,9 @@ impl Credentials {
             })?;
             self.has_worked.store(true, Ordering::Relaxed);
             let left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
-            let life = credential.expires_in.map_or(USUAL_LIFE, |end| left(end.as_system_time()));
+            let life = credential
+                .expires_in
+                .map_or(USUAL_LIFE, |end| left(end.as_system_time()).saturating_sub(SIGNING_MARGIN));
             Ok((Arc::new(credential), life))
         })
     }
@@ -96,7 +100,9 @@ impl Credentials {
             (DefaultCredentialProvider::builder(), ProcessCredentialProvider::new());
         if profile.get("role_arn").is_none() {
             chain = chain.no_web_identity().no_process().no_ecs().no_imds();
-            chain = if named.is_some() { chain.no_env() } else { chain };
+        }
+        if named.is_some() && profile.get("credential_source") != Some("Environment") {
+            chain = chain.no_env();
         }
         if let Some(name) = named {
             (chain, process) = (chain.with_profile(name), process.with_profile(name));

@@ -80,6 +80,19 @@ pub(super) fn domain(region: &str) -> &'static str {
     }
 }
 
+/// The host of `api` for `region`, and the region to sign for. IAM has one for each partition.
+fn home<'a>(api: &Api, region: &'a str) -> (String, &'a str) {
+    let region = match api.name {
+        "iam" if region.starts_with("us-gov-") => {
+            return ("iam.us-gov.amazonaws.com".to_owned(), "us-gov-west-1");
+        }
+        "iam" if region.starts_with("cn-") => "cn-north-1",
+        "iam" if !region.starts_with("eusc-") => return ("iam.amazonaws.com".to_owned(), "us-east-1"),
+        _ => region,
+    };
+    (format!("{}.{region}.{}", api.name, domain(region)), region)
+}
+
 /// A region, and the URL that stands in for a service's own.
 #[derive(Clone)]
 pub(super) struct Place {
@@ -144,11 +157,21 @@ impl Session {
 
     /// A client of `api` in the session's region. It may ask the instance for that, so a worker calls it.
     pub(crate) fn client(&self, api: &'static Api, stop: &StopSignal) -> Result<Client, Fault> {
-        let Place { region, endpoint } = self.place(api, stop)?;
+        self.client_in(api, None, stop)
+    }
+
+    pub(super) fn client_in(
+        &self,
+        api: &'static Api,
+        region: Option<&str>,
+        stop: &StopSignal,
+    ) -> Result<Client, Fault> {
+        let place = self.place(api, stop)?;
+        let region = region.or(place.region.as_deref());
         let region = region
             .ok_or_else(|| Fault::new(FaultKind::Config, "it needs a region: set region, or AWS_REGION"))?;
-        let url = endpoint.unwrap_or_else(|| format!("https://{}.{region}.{}", api.name, domain(&region)));
-        self.client_at(api, &url, &region)
+        let (host, region) = home(api, region);
+        self.client_at(api, &place.endpoint.unwrap_or_else(|| format!("https://{host}")), region)
     }
 
     pub(super) fn client_at(&self, api: &'static Api, url: &str, region: &str) -> Result<Client, Fault> {

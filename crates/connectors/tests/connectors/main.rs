@@ -1,6 +1,8 @@
 //! Whole pipelines into servers on the loopback interface that fail on request.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+#[cfg(feature = "cloud")]
+mod aws;
 mod clickhouse;
 mod fake;
 mod hec;

@@ -1,0 +1,163 @@
+//! Objects in Amazon S3, read as files are.
+
+mod buckets;
+mod download;
+mod envelope;
+mod listing;
+mod notification;
+mod progress;
+mod queue;
+mod reader;
+
+use std::time::Duration;
+
+use fishweir_event::{Fault, FaultKind};
+use fishweir_files::Filter;
+
+use super::{Aws, Session};
+use crate::jobs::{Job, Run};
+use reader::Reader;
+
+/// A job that reads each object once, through the decompression, framing and parsing that files get.
+///
+/// Each key has a row in the offsets, and is resumed from there. An object that is replaced is read again, but
+/// for the part that was read before, if it still begins with that.
+///
+/// ```
+/// use fishweir_connectors::aws::{Aws, S3};
+/// use fishweir_connectors::jobs::Scheduled;
+///
+/// let objects = S3::listing(&Aws::default(), "acme-logs", "AWSLogs/")?.filter(&["*.gz".into()], &[])?;
+/// let source = Scheduled::new("trail", objects);
+/// # Ok::<(), fishweir_event::Fault>(())
+/// ```
+pub struct S3 {
+    session: Session,
+    discovery: Discovery,
+    filter: Filter,
+    ignore_older: Option<Duration>,
+    splits_records: bool,
+    visibility: Duration,
+}
+
+enum Discovery {
+    Listing { bucket: String, prefix: String },
+    Queue(queue::Address),
+}
+
+/// An object that a listing, a notification or a row speaks of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Object {
+    bucket: String,
+    key: String,
+    /// Another reading of the key, to try if there is no such object.
+    other_key: Option<String>,
+    /// Without its quotes.
+    etag: Option<String>,
+    version: Option<String>,
+    size_bytes: Option<u64>,
+    /// Whether it is said to be readable, though it may not have been.
+    is_restored: bool,
+}
+
+impl Object {
+    fn url(&self) -> String {
+        format!("s3://{}/{}", self.bucket, self.key)
+    }
+}
+
+impl S3 {
+    /// Lists the keys of `bucket` that begin with `prefix` in each run, and reads those that are new or have a
+    /// new ETag. A key that is no longer listed is forgotten.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is not valid. The message begins with its name.
+    pub fn listing(aws: &Aws, bucket: impl Into<String>, prefix: impl Into<String>) -> Result<Self, Fault> {
+        let bucket = bucket.into();
+        buckets::check(&bucket).map_err(|cause| Fault::new(FaultKind::Config, cause).at("bucket"))?;
+        Self::new(aws, Discovery::Listing { bucket, prefix: prefix.into() })
+    }
+
+    /// Reads the objects that the SQS queue at `queue_url` announces: directly, or through SNS or EventBridge. A
+    /// message is deleted once its objects' events are committed.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is not valid. The message begins with its name.
+    pub fn notified(aws: &Aws, queue_url: &str) -> Result<Self, Fault> {
+        Self::new(aws, Discovery::Queue(queue::Address::new(queue_url)?))
+    }
+
+    fn new(aws: &Aws, discovery: Discovery) -> Result<Self, Fault> {
+        Ok(Self {
+            session: Session::new(aws)?,
+            discovery,
+            filter: filter(&[], &[])?,
+            ignore_older: None,
+            splits_records: true,
+            visibility: Duration::from_mins(2),
+        })
+    }
+
+    /// Reads only the keys that pass these globs, which work as those of files do.
+    ///
+    /// # Errors
+    ///
+    /// If a glob is not valid.
+    pub fn filter(self, include: &[String], exclude: &[String]) -> Result<Self, Fault> {
+        Ok(Self { filter: filter(include, exclude)?, ..self })
+    }
+
+    /// Leaves out of a listing the objects that were older than `age` at the last good run, or at the first.
+    #[must_use]
+    pub fn ignore_older(self, age: Duration) -> Self {
+        Self { ignore_older: Some(age), ..self }
+    }
+
+    /// Sets whether each record of a `{"Records":[...]}`, as CloudTrail writes them, is an event. By default it is.
+    #[must_use]
+    pub fn split_records(self, splits_records: bool) -> Self {
+        Self { splits_records, ..self }
+    }
+
+    /// Sets how long a message stays hidden once nothing is reading its objects: from 1 second to 12 hours, and
+    /// 2 minutes by default.
+    #[must_use]
+    pub fn visibility_timeout(self, timeout: Duration) -> Self {
+        Self { visibility: timeout.clamp(Duration::from_secs(1), Duration::from_hours(12)), ..self }
+    }
+
+    /// An empty object, such as a folder's marker, has nothing to read or to remember.
+    fn wants(&self, object: &Object) -> bool {
+        object.size_bytes != Some(0) && self.filter.passes(format!("/{}", object.key).as_ref())
+    }
+}
+
+fn filter(include: &[String], exclude: &[String]) -> Result<Filter, Fault> {
+    Filter::new(include, exclude).map_err(|cause| Fault::new(FaultKind::Config, cause))
+}
+
+impl Job for S3 {
+    fn run(&self, run: &Run) -> Result<(), Fault> {
+        let region = match &self.discovery {
+            Discovery::Queue(address) => address.region(),
+            Discovery::Listing { .. } => None,
+        };
+        let reader =
+            Reader::new(buckets::Buckets::new(&self.session, region, run.stop())?, self.splits_records);
+        let result = match &self.discovery {
+            Discovery::Listing { bucket, prefix } => listing::read(self, (bucket, prefix), &reader, run),
+            Discovery::Queue(address) => queue::read(self, address, &reader, run),
+        };
+        let summed = run.task(|out| {
+            reader.sum_up(result.is_ok(), out);
+            Ok(())
+        });
+        result.and(summed)
+    }
+
+    fn kind(&self) -> &str {
+        "aws_s3"
+    }
+}

@@ -1,0 +1,181 @@
+use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use fishweir_connectors::aws::{Aws, Inventory};
+use fishweir_event::Timestamp;
+use serde_json::json;
+
+use super::{Ingested, aws, ingest, without_keys, xml_error};
+use crate::fake::{Answer, Fake, Request};
+use crate::site::Site;
+
+const ROLE: &str = "arn:aws:iam::123456789012:role/reader";
+
+fn expiry(life: Duration) -> String {
+    let second = Timestamp::now().as_nanos() / 1_000_000_000 + life.as_secs().cast_signed();
+    Timestamp::from_nanos(second * 1_000_000_000).to_string()
+}
+
+fn granted(action: &str, key: &str, life: Duration) -> Answer {
+    let credentials = format!(
+        "<AccessKeyId>{key:_<16}</AccessKeyId><SecretAccessKey>sesame</SecretAccessKey>\
+         <SessionToken>token-{key}</SessionToken><Expiration>{}</Expiration>",
+        expiry(life)
+    );
+    let result = format!("<{action}Result><Credentials>{credentials}</Credentials></{action}Result>");
+    Answer::new(200, format!("<{action}Response>{result}</{action}Response>"))
+}
+
+fn action(request: &Request) -> String {
+    request.form("Action").or_else(|| request.query("Action")).unwrap_or_default()
+}
+
+/// STS, a container's agent and an instance's metadata, each with a key of its own, and an EC2 with no VPCs.
+fn everything(request: &Request) -> Answer {
+    let hour = Duration::from_hours(1);
+    let role = |key| {
+        let body = json!({"Code": "Success", "AccessKeyId": key, "SecretAccessKey": "sesame", "Token": "t", "Expiration": expiry(hour)});
+        Answer::json(200, body)
+    };
+    match (request.path(), action(request).as_str()) {
+        ("/container", _) => role("CONTAINER"),
+        ("/latest/api/token", _) => Answer::new(200, "ticket"),
+        ("/latest/meta-data/iam/security-credentials/", _) => Answer::new(200, "reader"),
+        ("/latest/meta-data/iam/security-credentials/reader", _) => role("INSTANCE"),
+        (_, action @ "AssumeRole") => granted(action, "ASSUMED", hour),
+        (_, action @ "AssumeRoleWithWebIdentity") => granted(action, "WEB", hour),
+        _ => Answer::new(200, "<R><vpcSet/></R>"),
+    }
+}
+
+fn run(aws: &Aws) -> Ingested {
+    ingest(&Site::new(), Inventory::new(aws).unwrap().resources(&["vpcs"]).unwrap())
+}
+
+/// The key that signed each request for `wanted`.
+fn keys(fake: &Fake, wanted: &str) -> Vec<String> {
+    let key = |request: &Request| {
+        request.header("authorization").split(['=', '/']).nth(1).unwrap().replace('_', "")
+    };
+    fake.requests().iter().filter(|request| action(request) == wanted).map(key).collect()
+}
+
+#[test]
+fn each_source_of_credentials_is_used_when_those_before_it_have_none() {
+    let (fake, folder) = (Fake::serve(everything), tempfile::tempdir().unwrap());
+    let path = |name: &str, text: &str| {
+        fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).to_str().unwrap().to_owned()
+    };
+    let shared =
+        path("credentials", "[default]\r\naws_access_key_id = FILE\r\naws_secret_access_key = sesame\r\n");
+    let (token, container) = (path("token", "jwt"), format!("{}/container", fake.url));
+    let sources = [
+        [("AWS_ACCESS_KEY_ID", "VARIABLE"), ("AWS_SECRET_ACCESS_KEY", "sesame")],
+        [("AWS_SHARED_CREDENTIALS_FILE", &shared), ("AWS_PROFILE", "default")],
+        [("AWS_WEB_IDENTITY_TOKEN_FILE", &token), ("AWS_ROLE_ARN", ROLE)],
+        [("AWS_CONTAINER_CREDENTIALS_FULL_URI", &container), ("AWS_CONTAINER_AUTHORIZATION_TOKEN", "t")],
+        [("AWS_EC2_METADATA_SERVICE_ENDPOINT", &fake.url), ("AWS_EC2_METADATA_DISABLED", "false")],
+    ];
+    for first in 0..sources.len() {
+        run(&without_keys(&fake, sources[first..].as_flattened())).clean();
+    }
+    assert_eq!(keys(&fake, "DescribeVpcs"), ["VARIABLE", "FILE", "WEB", "CONTAINER", "INSTANCE"]);
+
+    let asked = fake.requests().len();
+    run(&without_keys(&fake, &sources[4][..1])).has_failed_once("no AWS credentials");
+    assert_eq!(fake.requests().len(), asked);
+}
+
+#[test]
+fn a_named_profile_is_the_only_source_and_may_assume_a_role() {
+    let (fake, folder) = (Fake::serve(everything), tempfile::tempdir().unwrap());
+    let config = folder.path().join("config");
+    let base = "[profile base]\naws_access_key_id = BASE\naws_secret_access_key = sesame";
+    fs::write(&config, format!("{base}\n[profile audit]\nrole_arn = {ROLE}\nsource_profile = base\n"))
+        .unwrap();
+    let variables = [
+        ("AWS_ACCESS_KEY_ID", "VARIABLE"),
+        ("AWS_SECRET_ACCESS_KEY", "x"),
+        ("AWS_CONFIG_FILE", config.to_str().unwrap()),
+    ];
+    let with = |profile: &str| {
+        let mut aws = without_keys(&fake, &variables);
+        aws.profile = Some(profile.to_owned());
+        run(&aws)
+    };
+    with("base").clean();
+    with("audit").clean();
+    with("typo").has_failed_once("typo");
+    assert_eq!(
+        [keys(&fake, "AssumeRole"), keys(&fake, "DescribeVpcs")].concat(),
+        ["BASE", "BASE", "ASSUMED"]
+    );
+}
+
+#[test]
+fn a_refused_web_identity_does_not_go_on_as_the_container() {
+    let fake = Fake::serve(|request| match action(request).as_str() {
+        "AssumeRoleWithWebIdentity" => Answer::new(
+            400,
+            "<ErrorResponse><Error><Code>InvalidIdentityToken</Code><Message>no</Message></Error></ErrorResponse>",
+        ),
+        _ => everything(request),
+    });
+    let (token, container) = (tempfile::NamedTempFile::new().unwrap(), format!("{}/container", fake.url));
+    fs::write(&token, "sesame").unwrap();
+    let ingested = run(&without_keys(
+        &fake,
+        &[
+            ("AWS_WEB_IDENTITY_TOKEN_FILE", token.path().to_str().unwrap()),
+            ("AWS_ROLE_ARN", ROLE),
+            ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &container),
+        ],
+    ));
+    ingested.has_failed_once("InvalidIdentityToken");
+    assert!(!ingested.said().contains("sesame") && fake.requests().len() == 1);
+}
+
+#[test]
+fn a_role_is_assumed_again_before_it_expires_and_when_it_is_called_expired() {
+    let grants = AtomicUsize::new(0);
+    let fake = Fake::serve(move |request| match request.header("x-amz-security-token") {
+        _ if action(request) == "AssumeRole" => {
+            let count = grants.fetch_add(1, SeqCst);
+            granted(
+                "AssumeRole",
+                &format!("KEY{count}"),
+                Duration::from_secs(if count == 0 { 13 } else { 3600 }),
+            )
+        }
+        "token-KEY0" => {
+            std::thread::sleep(Duration::from_millis(1500));
+            Answer::new(200, "<R><nextToken>2</nextToken></R>")
+        }
+        "token-KEY1" => xml_error(400, "RequestExpired"),
+        _ => everything(request),
+    });
+    let mut aws = aws(&fake);
+    (aws.role_arn, aws.external_id) = (Some(ROLE.to_owned()), Some("acme".to_owned()));
+    run(&aws).clean();
+    assert_eq!(keys(&fake, "DescribeVpcs"), ["KEY0", "KEY1", "KEY2"]);
+    let first = &fake.requests()[0];
+    assert_eq!(first.form("ExternalId").or(first.query("ExternalId")).unwrap(), "acme");
+}
+
+#[test]
+fn wrong_credentials_give_one_error_that_holds_no_secret() {
+    let fake = Fake::serve(|request| {
+        let echo = request.header("x-amz-security-token");
+        Answer::new(
+            403,
+            format!("<Error><Code>SignatureDoesNotMatch</Code><Message>{echo}</Message></Error>"),
+        )
+    });
+    let variables =
+        [("AWS_ACCESS_KEY_ID", "K"), ("AWS_SECRET_ACCESS_KEY", "sesame"), ("AWS_SESSION_TOKEN", "sesame-2")];
+    let ingested = ingest(&Site::new(), Inventory::new(&without_keys(&fake, &variables)).unwrap());
+    ingested.has_failed_once("the credentials were refused: HTTP 403: SignatureDoesNotMatch");
+    assert!(!ingested.said().contains("sesame") && fake.requests().len() <= 8);
+}

@@ -1,0 +1,73 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use fishweir_connectors::aws::Inventory;
+use serde_json::json;
+
+use super::{aws, ingest, xml_error};
+use crate::fake::{Answer, Fake};
+use crate::site::Site;
+
+#[test]
+fn a_snapshot_follows_every_page_and_a_refused_kind_stops_no_other() {
+    let is_throttled = AtomicBool::new(true);
+    let fake = Fake::serve(move |request| {
+        let page = |ids: &[&str], next: &str| {
+            let items: String =
+                ids.iter().map(|id| format!("<item><instanceId>{id}</instanceId></item>")).collect();
+            let item = format!(
+                "<reservationId>r</reservationId><ownerId>7</ownerId><instancesSet>{items}</instancesSet>"
+            );
+            Answer::new(
+                200,
+                format!(
+                    "<R><reservationSet><item>{item}</item></reservationSet><nextToken>{next}</nextToken></R>"
+                ),
+            )
+        };
+        match (request.form("Action").as_deref(), request.form("NextToken").as_deref()) {
+            (Some("ListUsers"), _) => xml_error(403, "AccessDenied"),
+            (None, _) => {
+                let function =
+                    json!({"FunctionArn": "f", "Environment": {"Variables": {"PASSWORD": "sesame"}}});
+                Answer::json(200, json!({"Functions": [function], "NextMarker": null}))
+            }
+            (_, None) => page(&["i-1", "i-2"], "a+b"),
+            (_, Some("a+b")) if is_throttled.swap(false, SeqCst) => xml_error(503, "RequestLimitExceeded"),
+            (_, Some("a+b")) => Answer::new(200, "<R><reservationSet/><nextToken>c</nextToken></R>"),
+            _ => page(&["i-2", "i-3"], ""),
+        }
+    });
+    let site = Site::new();
+    let job = || {
+        Inventory::new(&aws(&fake))
+            .unwrap()
+            .resources(&["iam_users", "EC2_Instances", "lambda_functions"])
+            .unwrap()
+    };
+    let (first, second) = (ingest(&site, job()), ingest(&site, job()));
+    let instance = |id| json!({"instanceId": id, "ownerId": "7", "reservationId": "r"});
+    let function = json!({"Environment": {"Variables": {"PASSWORD": null}}, "FunctionArn": "f"});
+    let expected = [function, instance("i-1"), instance("i-2"), instance("i-3")].map(|it| it.to_string());
+    assert_eq!([first.texts(), second.texts()], [&expected; 2].map(|it| it.to_vec()));
+    first.has_failed_once("iam_users in us-east-1");
+    assert!(
+        first
+            .events
+            .iter()
+            .all(|one| second.events.iter().all(|other| one.id != other.id && one.time < other.time))
+    );
+}
+
+#[test]
+fn each_region_is_read_and_what_is_global_only_once() {
+    let fake = Fake::script([Answer::new(
+        200,
+        "<R><vpcSet><item><vpcId>v</vpcId></item></vpcSet><Buckets><Bucket><Name>b</Name></Bucket></Buckets></R>",
+    )]);
+    let job = Inventory::new(&aws(&fake)).unwrap().resources(&["vpcs", "s3_buckets"]).unwrap();
+    let ingested = ingest(&Site::new(), job.regions(["us-west-2", "eu-north-1"]).unwrap());
+    let mut places: Vec<_> =
+        ingested.events.iter().map(|it| format!("{} {}", it.labels.host, it.labels.source)).collect();
+    places.sort();
+    assert_eq!(places, ["eu-north-1 vpcs", "global s3_buckets", "us-west-2 vpcs"]);
+}

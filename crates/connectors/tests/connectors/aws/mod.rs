@@ -1,0 +1,106 @@
+//! The sources in AWS, against services that follow its models and fail on request.
+
+mod bucket;
+mod credentials;
+mod metadata;
+mod objects;
+mod queue;
+mod windows;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use fishweir_connectors::Secret;
+use fishweir_connectors::aws::{Aws, Keys};
+use fishweir_connectors::jobs::{Job, Scheduled};
+use fishweir_engine::Report;
+use fishweir_event::{EventId, Metadata, Timestamp, sink};
+
+use crate::fake::{Answer, Fake};
+use crate::site::Site;
+
+/// Settings that lead nowhere but to `fake`, whatever this machine's own are.
+fn without_keys(fake: &Fake, variables: &[(&str, &str)]) -> Aws {
+    let mut environment = HashMap::from([("AWS_EC2_METADATA_DISABLED".to_owned(), "true".to_owned())]);
+    environment.extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+    let mut aws = Aws::default();
+    (aws.region, aws.endpoint) = (Some("eu-west-1".to_owned()), Some(fake.url.clone()));
+    aws.environment = Some(environment);
+    aws
+}
+
+fn aws(fake: &Fake) -> Aws {
+    let mut aws = without_keys(fake, &[]);
+    aws.keys = Some(Keys::new("dummy", Secret::new("sesame").unwrap()));
+    aws
+}
+
+fn xml_error(status: u16, code: &str) -> Answer {
+    Answer::new(status, format!("<Error><Code>{code}</Code><Message>as asked</Message></Error>"))
+}
+
+fn json_error(code: &str) -> Answer {
+    Answer::json(400, serde_json::json!({"__type": format!("com.amazonaws#{code}"), "message": "as asked"}))
+}
+
+#[derive(Debug)]
+struct Delivered {
+    id: EventId,
+    time: Timestamp,
+    text: String,
+    labels: Metadata,
+    log_stream: Option<String>,
+}
+
+struct Ingested {
+    events: Vec<Delivered>,
+    report: Report,
+}
+
+impl Ingested {
+    /// In order of their text, since workers take turns.
+    fn texts(&self) -> Vec<&str> {
+        let mut texts: Vec<_> = self.events.iter().map(|event| event.text.as_str()).collect();
+        texts.sort_unstable();
+        texts
+    }
+
+    /// The texts of a run in which nothing failed.
+    #[track_caller]
+    fn clean(&self) -> Vec<&str> {
+        assert!(!self.report.has_failures(), "{}", self.said());
+        self.texts()
+    }
+
+    fn said(&self) -> String {
+        self.report.notices.iter().map(|notice| format!("{}: {notice}\n", notice.kind.as_str())).collect()
+    }
+
+    #[track_caller]
+    fn has_failed_once(&self, words: &str) {
+        let said = self.said();
+        assert!(said.matches("error: ").count() == 1 && said.contains(words), "{said}");
+    }
+}
+
+/// Runs `job` once in a new pipeline, as after a restart.
+fn ingest(site: &Site, job: impl Job) -> Ingested {
+    ingest_source(site, Scheduled::new("job", job))
+}
+
+fn ingest_source(site: &Site, source: Scheduled) -> Ingested {
+    let events = Arc::<Mutex<Vec<_>>>::default();
+    let delivered = events.clone();
+    let keep = sink::from_fn(move |batch| {
+        delivered.lock().unwrap().extend(batch.events().map(|event| Delivered {
+            id: event.id(),
+            time: event.time(),
+            text: event.text().into_owned(),
+            labels: event.metadata().clone(),
+            log_stream: event.field("log_stream").map(|value| value.text().into_owned()),
+        }));
+        Ok(())
+    });
+    let report = site.builder().source(source).sink(keep).run_to_end().unwrap();
+    Ingested { events: std::mem::take(&mut events.lock().unwrap()), report }
+}

@@ -1,0 +1,263 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use fishweir_connectors::aws::S3;
+use fishweir_connectors::jobs::Scheduled;
+use fishweir_event::{Decoding, EventStart, Multiline, Parser};
+use fishweir_offsets::Status;
+
+use super::bucket::{Bucket, gzip, offsets, rows};
+use super::{aws, ingest, ingest_source, xml_error};
+use crate::fake::{Answer, Fake, Request};
+use crate::site::Site;
+
+const NOTHING: [&str; 0] = [];
+
+fn serve(
+    interfere: impl Fn(&Request, &Bucket) -> Option<Answer> + Send + Sync + 'static,
+) -> (Site, Bucket, Fake) {
+    let bucket = Bucket::default();
+    let served = bucket.clone();
+    (
+        Site::new(),
+        bucket,
+        Fake::serve(move |request| interfere(request, &served).unwrap_or_else(|| served.answer(request))),
+    )
+}
+
+fn job(fake: &Fake) -> S3 {
+    S3::listing(&aws(fake), "logs", "").unwrap()
+}
+
+fn lines(count: u64) -> Vec<String> {
+    (0..count)
+        .map(|at| format!("{at:06} {:032x}", u128::from(at).wrapping_mul(u128::MAX / 7919 * 131)))
+        .collect()
+}
+
+#[test]
+fn a_late_key_is_found_wherever_it_sorts_and_a_deleted_one_is_forgotten() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    bucket.put("m/", "");
+    bucket.put("m/a b+c%é?#.log", "\u{feff}one\r\ntwo");
+    bucket.put("m//../z.gz", gzip(gzip("three\n")));
+    bucket.put("z.zst", zstd::encode_all(&b"four\n"[..], 1).unwrap());
+    assert_eq!(ingest(&site, job(&fake)).clean(), ["four", "one", "three", "two"]);
+    assert!(rows(&site).iter().map(|row| row.status).eq([Status::Complete; 3]));
+
+    bucket.put("a.log", "late\n");
+    bucket.delete("z.zst");
+    let asked = fake.requests().len();
+    let second = ingest(&site, job(&fake));
+    assert_eq!(second.clean(), ["late"]);
+    assert_eq!(second.events[0].time.to_string(), "2026-03-04T05:06:07Z");
+    assert_eq!(fake.requests()[asked..].iter().filter(|it| it.path() != "/logs/").count(), 1);
+    let files: Vec<_> = rows(&site).iter().map(|row| row.file.to_string()).collect();
+    assert_eq!(files, ["s3://logs/a.log", "s3://logs/m//../z.gz", "s3://logs/m/a b+c%é?#.log"]);
+}
+
+#[test]
+fn a_replaced_object_gives_only_what_it_has_gained_or_else_everything() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    let mut ids = HashSet::new();
+    for (bytes, expected) in [
+        (b"one\n".to_vec(), &["one"][..]),
+        (gzip("one\ntwo\n"), &["two"]),
+        (b"six\ntwo\nten\n".to_vec(), &["six", "ten", "two"]),
+        (b"one\n".to_vec(), &["one"]),
+    ] {
+        bucket.put("app.log", bytes);
+        let ingested = ingest(&site, job(&fake));
+        assert_eq!((&ingested.clean()[..], ingested.said().as_str()), (expected, ""));
+        assert!(ingested.events.iter().all(|event| ids.insert(event.id)));
+    }
+    assert!(rows(&site).iter().map(|row| (row.offset, row.records)).eq([(4, 1)]));
+}
+
+#[test]
+fn a_run_that_fails_in_mid_object_is_resumed_with_no_gap_or_repeat() {
+    let lines = lines(20_000);
+    let records: Vec<_> = lines.iter().map(|line| format!(r#"{{"n":"{line}"}}"#)).collect();
+    let (text, wrapped) = (lines.join("\n"), format!(r#"{{"Records":[{}]}}"#, records.join(",")));
+    for (bytes, expected, is_ranged) in [
+        (gzip(&text), &lines, false),
+        (text.into_bytes(), &lines, true),
+        (wrapped.into_bytes(), &records, false),
+    ] {
+        let (gets, cut) = (AtomicUsize::new(0), bytes.len() * 3 / 4);
+        let (site, bucket, fake) = serve(move |request, bucket| {
+            match (request.path() != "/logs/").then(|| gets.fetch_add(1, SeqCst))? {
+                0 => Some(bucket.answer(request).cut_after(cut)),
+                1 => Some(xml_error(403, "AccessDenied")),
+                _ => None,
+            }
+        });
+        bucket.put("big", bytes);
+        let first = ingest(&site, job(&fake));
+        first.has_failed_once("s3://logs/big");
+        let row = &rows(&site)[0];
+        assert!(row.status == Status::InProgress && row.records > 1000 && row.error.is_some(), "{row:?}");
+        let second = ingest(&site, job(&fake));
+        assert!([first.texts(), second.clean()].concat() == *expected);
+        assert_eq!(!fake.requests().pop().unwrap().header("range").is_empty(), is_ranged);
+    }
+}
+
+#[test]
+fn throttling_an_empty_page_and_broken_connections_cost_nothing() {
+    let (count, bytes) = (AtomicUsize::new(0), gzip(lines(2000).join("\n")));
+    let (site, bucket, fake) = serve(move |request, bucket| match count.fetch_add(1, SeqCst) {
+        0 | 3 => Some(xml_error(503, "SlowDown")),
+        1 => Some(Answer::new(
+            200,
+            "<R><IsTruncated>true</IsTruncated><NextContinuationToken>a</NextContinuationToken></R>",
+        )),
+        4..12 => Some(bucket.answer(request).cut_after(1000)),
+        _ => None,
+    });
+    bucket.put("b.gz", bytes);
+    assert!(ingest(&site, job(&fake)).clean() == lines(2000));
+    assert!(fake.requests()[3..].iter().all(|request| !request.header("if-match").is_empty()));
+}
+
+#[test]
+fn an_object_that_is_replaced_while_it_is_read_is_never_mixed_with_its_successor() {
+    let (site, bucket, fake) = serve(|request, bucket| {
+        let answer = bucket.answer(request);
+        let is_first = request.header("if-match").contains(&super::bucket::etag(b"old 1\nold 2\nold 3\n"));
+        is_first.then(|| bucket.put("app.log", "new 1\nnew 2\nnew 3\n"))?;
+        Some(answer.cut_after(9))
+    });
+    bucket.put("app.log", "old 1\nold 2\nold 3\n");
+    assert_eq!(ingest(&site, job(&fake)).texts(), ["old 1"]);
+    let second = ingest(&site, job(&fake));
+    assert_eq!((second.texts(), second.report.lost_bytes), (vec!["new 1", "new 2", "new 3"], 12));
+}
+
+#[test]
+fn no_bad_object_stops_another_and_only_a_refused_one_is_tried_again() {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = is_mended.clone();
+    let (site, bucket, fake) = serve(move |request, _| match request.path() {
+        "/logs/cold" => Some(xml_error(403, "InvalidObjectState")),
+        "/logs/denied" if !mended.load(SeqCst) => Some(xml_error(403, "AccessDenied")),
+        _ => None,
+    });
+    let whole = gzip("kept\n");
+    bucket.put("cold", "cold\n");
+    bucket.put("cut.gz", &whole[..whole.len() - 4]);
+    bucket.put("denied", "allowed\n");
+    bucket.put("picture", *b"\x89PNG\r\n\x1a\n");
+    bucket.put("zebra", "good\n");
+    let first = ingest(&site, job(&fake));
+    assert_eq!(first.texts(), ["good", "kept"]);
+    first.has_failed_once("AccessDenied");
+    for words in
+        ["cold: it is in archive storage", "cut.gz: the archive ends early", "picture: it is not text"]
+    {
+        assert!(first.said().contains(words), "{}", first.said());
+    }
+    is_mended.store(true, SeqCst);
+    let second = ingest(&site, job(&fake));
+    assert_eq!((second.clean(), second.said().as_str()), (vec!["allowed"], ""));
+}
+
+#[test]
+fn an_archived_object_is_read_once_it_is_listed_as_restored() {
+    let listing = |status: &str| {
+        let entry = format!("<Contents><Key>cold</Key><ETag>e</ETag><Size>5</Size>{status}</Contents>");
+        Answer::new(200, format!("<R><IsTruncated>false</IsTruncated>{entry}</R>"))
+    };
+    let restored = listing("<RestoreStatus><IsRestoreInProgress>false</IsRestoreInProgress></RestoreStatus>");
+    let object = Answer::new(200, "warm\n").header("etag", "\"e\"");
+    let answers =
+        [listing(""), xml_error(403, "InvalidObjectState"), listing(""), restored.clone(), object, restored];
+    let (site, fake) = (Site::new(), Fake::script(answers));
+    assert_eq!([(); 4].map(|()| ingest(&site, job(&fake)).clean().concat()), ["", "", "warm", ""]);
+}
+
+#[test]
+fn a_listing_that_fails_or_a_narrower_prefix_forgets_nothing() {
+    let is_broken = Arc::new(AtomicBool::new(false));
+    let broken = is_broken.clone();
+    let (site, bucket, fake) =
+        serve(move |_, _| broken.load(SeqCst).then(|| Answer::new(200, "<html>Welcome</html>")));
+    ["a/1", "b/1"].iter().for_each(|key| bucket.put(key, *key));
+    assert_eq!(ingest(&site, job(&fake)).clean(), ["a/1", "b/1"]);
+    let narrow = S3::listing(&aws(&fake), "logs", "a/").unwrap().filter(&[], &["1".to_owned()]).unwrap();
+    assert_eq!(ingest(&site, narrow).clean(), NOTHING);
+    is_broken.store(true, SeqCst);
+    ingest(&site, job(&fake)).has_failed_once("not that of ListObjectsV2");
+    is_broken.store(false, SeqCst);
+    assert_eq!(ingest(&site, job(&fake)).clean(), NOTHING);
+}
+
+#[test]
+fn globs_and_age_choose_the_objects() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    ["a/1.log", "a/2.txt", "tmp/deep/3.log"].iter().for_each(|key| bucket.put(key, *key));
+    assert_eq!(ingest(&site, job(&fake).ignore_older(Duration::from_secs(1))).clean(), NOTHING);
+    let filtered = job(&fake).filter(&["*.log".to_owned()], &["tmp".to_owned()]).unwrap();
+    assert_eq!(ingest(&site, filtered).clean(), ["a/1.log"]);
+}
+
+#[test]
+fn a_reset_object_is_read_again_with_new_ids() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    ["one", "two"].iter().for_each(|key| bucket.put(key, *key));
+    let first = ingest(&site, job(&fake));
+    offsets(&site).reset(offsets(&site).find("s3://logs/two", None).unwrap().stream).unwrap();
+    let second = ingest(&site, job(&fake));
+    assert_eq!(second.clean(), ["two"]);
+    assert!(first.events.iter().all(|event| event.id != second.events[0].id));
+    assert_eq!(ingest(&site, job(&fake)).clean(), NOTHING);
+}
+
+#[test]
+fn what_aws_writes_gets_its_times_and_sourcetypes() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    let record =
+        r#"{"eventVersion":"1.09","userIdentity":{"type":"Root"},"eventTime":"2026-03-01T00:00:01Z"}"#;
+    let access =
+        r#"https 2026-03-01T00:00:02.186641Z app/web/50dc 192.0.2.9:2817 10.0.0.1:80 0.086 0.048 0.037 200"#;
+    bucket.put("AWSLogs/1/CloudTrail/x.json.gz", gzip(format!(r#"{{"Records":[{record},{record}]}}"#)));
+    bucket.put("AWSLogs/1/elasticloadbalancing/x.log.gz", gzip(access));
+    let mut seen: Vec<_> = ingest(&site, job(&fake))
+        .events
+        .iter()
+        .map(|it| format!("{} {} {}", it.time, it.labels.host, it.labels.sourcetype))
+        .collect();
+    seen.sort();
+    let trail = "2026-03-01T00:00:01Z logs aws:cloudtrail";
+    assert_eq!(seen, [trail, trail, "2026-03-01T00:00:02.186641Z logs aws:elb:accesslogs"]);
+    assert_eq!(ingest(&Site::new(), job(&fake).split_records(false)).events.len(), 2);
+}
+
+#[test]
+fn objects_are_framed_and_parsed_by_the_settings_of_files() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    let long = "x".repeat(700_000);
+    bucket.put(
+        "app.log",
+        format!("level=debug\nlevel=error\n  at main\n\0\0\0\0\n{long}\n{}", "n=1\n".repeat(40_000)),
+    );
+    let (multiline, drop) = (Some(Multiline::new(EventStart::Indent)), vec!["debug".to_owned()]);
+    let decoding = Decoding { multiline, drop, parser: Some(Parser::Logfmt), ..Decoding::default() };
+    let ingested = ingest_source(&site, Scheduled::new("job", job(&fake)).decoding(decoding));
+    assert_eq!(ingested.events[0].text, "level=error\n  at main");
+    assert!(ingested.clean().contains(&long.as_str()));
+    assert_eq!((ingested.events.len(), ingested.report.filtered), (40_002, 1));
+}
+
+#[test]
+fn a_bucket_is_followed_to_its_region() {
+    let (site, bucket, fake) = serve(|request, _| {
+        let moved = xml_error(301, "PermanentRedirect").header("x-amz-bucket-region", "ap-south-1");
+        (!request.header("authorization").contains("/ap-south-1/s3/")).then_some(moved)
+    });
+    bucket.put("app.log", "far away\n");
+    assert_eq!(ingest(&site, job(&fake)).clean(), ["far away"]);
+    assert_eq!(fake.requests().len(), 3);
+}

@@ -1,0 +1,157 @@
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fishweir_connectors::aws::S3;
+use fishweir_connectors::jobs::Scheduled;
+use fishweir_event::{Fault, FaultKind, sink};
+use serde_json::{Value, json};
+
+use super::bucket::{Bucket, encoded, etag, offsets};
+use super::{aws, ingest, json_error, xml_error};
+use crate::fake::{Answer, Fake};
+use crate::site::Site;
+
+#[derive(Default)]
+struct Queue {
+    /// Each receipt handle and body.
+    waiting: VecDeque<(String, String)>,
+    deleted: Vec<String>,
+    extended: Vec<String>,
+    is_throttled: bool,
+}
+
+struct Rig {
+    site: Site,
+    bucket: Bucket,
+    queue: Arc<Mutex<Queue>>,
+    fake: Fake,
+}
+
+fn created(key: &str, bytes: &str) -> Value {
+    let object = json!({"key": encoded(key), "eTag": etag(bytes.as_bytes()), "size": bytes.len()});
+    json!({"Records": [{"eventName": "ObjectCreated:Put", "s3": {"bucket": {"name": "logs"}, "object": object}}]})
+}
+
+impl Rig {
+    /// The object `denied` is refused, and `slow` is held back until a message has been extended.
+    fn new() -> Self {
+        let (bucket, queue) = (Bucket::default(), Arc::<Mutex<Queue>>::default());
+        let (objects, shared) = (bucket.clone(), queue.clone());
+        let fake = Fake::serve(move |request| {
+            while request.path() == "/logs/slow" && shared.lock().unwrap().extended.is_empty() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            let handles = || {
+                let entries = request.json()["Entries"].as_array().unwrap().clone();
+                entries.into_iter().map(|entry| entry["ReceiptHandle"].as_str().unwrap().to_owned())
+            };
+            let queue = &mut *shared.lock().unwrap();
+            match request.header("x-amz-target").trim_start_matches("AmazonSQS.") {
+                "" if request.path() == "/logs/denied" => return xml_error(403, "AccessDenied"),
+                "" => return objects.answer(request),
+                _ if std::mem::take(&mut queue.is_throttled) => return json_error("RequestThrottled"),
+                "DeleteMessageBatch" => queue.deleted.extend(handles()),
+                "ChangeMessageVisibilityBatch" => queue.extended.extend(handles()),
+                _ if queue.waiting.is_empty() => {}
+                _ => {
+                    let message =
+                        |(handle, body)| json!({"MessageId": handle, "ReceiptHandle": handle, "Body": body});
+                    let messages: Value =
+                        queue.waiting.drain(..queue.waiting.len().min(10)).map(message).collect();
+                    return Answer::json(200, json!({"Messages": messages}));
+                }
+            }
+            Answer::json(200, json!({}))
+        });
+        Self { site: Site::new(), bucket, queue, fake }
+    }
+
+    fn send(&self, handle: &str, body: &Value) {
+        self.queue.lock().unwrap().waiting.push_back((handle.to_owned(), body.to_string()));
+    }
+
+    /// Makes an object whose text is its key, and announces it with that as the handle.
+    fn put(&self, key: &str) {
+        self.bucket.put(key, key);
+        self.send(key, &created(key, key));
+    }
+
+    fn job(&self) -> S3 {
+        S3::notified(&aws(&self.fake), &format!("{}/123456789012/logs", self.fake.url)).unwrap()
+    }
+
+    fn deleted(&self) -> Vec<String> {
+        let mut deleted = std::mem::take(&mut self.queue.lock().unwrap().deleted);
+        deleted.sort();
+        deleted
+    }
+}
+
+#[test]
+fn an_object_is_read_once_however_often_and_by_whatever_route_it_is_announced() {
+    let (rig, key) = (Rig::new(), "a b+c.log");
+    rig.queue.lock().unwrap().is_throttled = true;
+    rig.put(key);
+    rig.send("sns", &json!({"Type": "Notification", "Message": created(key, key).to_string()}));
+    rig.send("test", &json!({"Event": "s3:TestEvent"}));
+    rig.send("trail", &json!({"s3Bucket": "logs", "s3ObjectKey": [key]}));
+    let detail = json!({"bucket": {"name": "logs"}, "object": {"key": key}});
+    rig.send("bridge", &json!({"source": "aws.s3", "detail-type": "Object Created", "detail": detail}));
+    assert_eq!(ingest(&rig.site, rig.job()).clean(), [key]);
+    assert_eq!(rig.deleted(), [key, "bridge", "sns", "test", "trail"]);
+
+    rig.bucket.put(key, "new");
+    rig.send("new", &created(key, "new"));
+    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["new"]);
+    rig.send("old", &created(key, key));
+    let third = ingest(&rig.site, rig.job());
+    assert_eq!(
+        (third.events.len(), third.said(), rig.deleted()),
+        (0, String::new(), vec!["new".into(), "old".into()])
+    );
+}
+
+#[test]
+fn a_message_stays_in_the_queue_unless_its_objects_are_read_or_gone_for_good() {
+    let rig = Rig::new();
+    rig.put("denied");
+    rig.send("other", &json!({"hello": 1}));
+    rig.send("gone", &created("gone", "gone"));
+    rig.put("good");
+    let ingested = ingest(&rig.site, rig.job());
+    assert_eq!(ingested.texts(), ["good"]);
+    ingested.has_failed_once("2 tasks failed");
+    assert!(ingested.said().contains("s3://logs/gone: it was deleted"), "{}", ingested.said());
+    assert_eq!(rig.deleted(), ["gone", "good"]);
+}
+
+#[test]
+fn a_message_is_not_deleted_when_its_events_could_not_be_committed() {
+    let rig = Rig::new();
+    rig.put("app.log");
+    let broken = sink::from_fn(|_| Err(Fault::new(FaultKind::Fatal, "broken")));
+    assert!(rig.site.builder().source(Scheduled::new("job", rig.job())).sink(broken).run_to_end().is_err());
+    assert!(rig.deleted().is_empty());
+    rig.send("again", &created("app.log", "app.log"));
+    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["app.log"]);
+    assert_eq!(rig.deleted(), ["again"]);
+}
+
+#[test]
+fn a_message_is_kept_hidden_while_its_object_is_read() {
+    let rig = Rig::new();
+    rig.put("slow");
+    assert_eq!(ingest(&rig.site, rig.job().visibility_timeout(Duration::from_secs(1))).clean(), ["slow"]);
+    assert_eq!(rig.queue.lock().unwrap().extended[0], "slow");
+    assert_eq!(rig.deleted(), ["slow"]);
+}
+
+#[test]
+fn a_reset_object_needs_no_new_message() {
+    let rig = Rig::new();
+    rig.put("app.log");
+    ingest(&rig.site, rig.job());
+    offsets(&rig.site).reset(offsets(&rig.site).find("s3://logs/app.log", None).unwrap().stream).unwrap();
+    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["app.log"]);
+}

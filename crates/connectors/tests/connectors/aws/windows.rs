@@ -1,0 +1,196 @@
+//! CloudWatch's metrics and logs.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fishweir_connectors::aws::{CloudWatchLogs, CloudWatchMetrics};
+use fishweir_event::Timestamp;
+use serde_json::{Value, json};
+
+use super::{aws, ingest, json_error};
+use crate::fake::{Answer, Fake};
+use crate::site::Site;
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// Records by their times, and what goes wrong next on a page after the first.
+#[derive(Default)]
+struct Account {
+    records: Vec<(i64, String)>,
+    mishaps: Vec<Answer>,
+}
+
+fn now_ms() -> i64 {
+    Timestamp::now().as_nanos() / 1_000_000
+}
+
+/// Two of `items` to a page, after an empty one.
+fn page(items: &[Value], token: &Value) -> (Vec<Value>, Option<String>) {
+    let Some(at) = token.as_str().map(|token| token.parse().unwrap()) else {
+        return (Vec::new(), Some("0".into()));
+    };
+    (items.iter().skip(at).take(2).cloned().collect(), (at + 2 < items.len()).then(|| (at + 2).to_string()))
+}
+
+fn serve() -> (Site, Arc<Mutex<Account>>, Fake) {
+    let account = Arc::<Mutex<Account>>::default();
+    let shared = account.clone();
+    let fake = Fake::serve(move |request| {
+        let (input, account) = (request.json(), &mut *shared.lock().unwrap());
+        if (input["nextToken"] == "2" || input["NextToken"] == "2")
+            && let Some(mishap) = account.mishaps.pop()
+        {
+            return mishap;
+        }
+        account.records.sort();
+        let number = |name: &str| input[name].as_i64().unwrap();
+        let body = match request.header("x-amz-target").split_once('.').unwrap().1 {
+            "DescribeLogGroups" => {
+                let prefix = input["logGroupNamePrefix"].as_str().unwrap();
+                let names = ["app", "app-old"].into_iter().filter(|name| name.starts_with(prefix));
+                let groups: Vec<_> =
+                    names.map(|name| json!({"logGroupName": name, "retentionInDays": 1})).collect();
+                let (groups, next) = page(&groups, &input["nextToken"]);
+                json!({"logGroups": groups, "nextToken": next})
+            }
+            "FilterLogEvents" => {
+                let span = number("startTime")..=number("endTime");
+                let event = |(ms, text): &(i64, String)| json!({"timestamp": ms, "message": format!("{text}\n"), "eventId": text, "logStreamName": "web1"});
+                let events: Vec<_> =
+                    account.records.iter().filter(|it| span.contains(&it.0)).map(event).collect();
+                let (events, next) = page(&events, &input["nextToken"]);
+                json!({"events": events, "nextToken": next})
+            }
+            "ListMetrics" => {
+                let names = (0..101).map(|at| format!("M{at}"));
+                let metric = |name| json!({"Namespace": "App", "MetricName": name, "Dimensions": [{"Name": "Host", "Value": "a"}]});
+                match input["NextToken"].is_null() {
+                    true => json!({"Metrics": [], "NextToken": "all"}),
+                    false => json!({"Metrics": names.map(metric).collect::<Value>()}),
+                }
+            }
+            _ => {
+                let (span, queries) =
+                    (number("StartTime")..number("EndTime"), input["MetricDataQueries"].as_array().unwrap());
+                assert!(queries.len() <= 500 && span.start % 60 == 0 && span.end % 60 == 0);
+                let mut points = Vec::new();
+                for query in queries.iter().filter(|query| query["MetricStat"]["Stat"] == "SampleCount") {
+                    for (ms, name) in account.records.iter().filter(|it| span.contains(&(it.0 / 1000))) {
+                        if query["MetricStat"]["Metric"]["MetricName"] == **name {
+                            let second = (ms / 1000) as f64;
+                            points.push(json!({"Id": query["Id"], "StatusCode": "Complete", "Timestamps": [second], "Values": [1.5]}));
+                        }
+                    }
+                }
+                let (points, next) = page(&points, &input["NextToken"]);
+                json!({"MetricDataResults": points, "NextToken": next})
+            }
+        };
+        Answer::json(200, body)
+    });
+    (Site::new(), account, fake)
+}
+
+fn logs(fake: &Fake, groups: &[&str], lag: Duration) -> CloudWatchLogs {
+    let mut job = CloudWatchLogs::new(&aws(fake), groups.iter().copied()).unwrap();
+    job.windows.lag = lag;
+    job
+}
+
+#[test]
+fn log_events_come_once_through_throttling_expiry_a_failed_run_and_late_arrivals() {
+    let ((site, account, fake), now) = (serve(), now_ms());
+    let texts = ["a", "b", "c", "d", "e"];
+    *account.lock().unwrap() = Account {
+        records: texts.map(|text| (now - 120_000, text.to_owned())).into(),
+        mishaps: ["InvalidParameterException", "ExpiredTokenException", "ThrottlingException"]
+            .map(json_error)
+            .into(),
+    };
+    let job = || logs(&fake, &["app"], Duration::ZERO);
+    let first = ingest(&site, job());
+    first.has_failed_once("InvalidParameterException");
+    assert_eq!(first.texts(), ["a", "b"]);
+    let event = &first.events[0];
+    assert_eq!(
+        (event.time.as_nanos() / 1_000_000, event.log_stream.as_deref()),
+        (now - 120_000, Some("web1"))
+    );
+    assert_eq!(ingest(&site, job()).clean(), ["c", "d", "e"]);
+    account.lock().unwrap().records.push((now - 600_000, "late".to_owned()));
+    assert_eq!(ingest(&site, job()).clean(), ["late"]);
+}
+
+#[test]
+fn windows_of_logs_meet_without_a_gap_though_both_ends_are_inclusive() {
+    let (site, _, fake) = serve();
+    ingest(&site, logs(&fake, &["app"], Duration::ZERO)).clean();
+    let inputs = fake.requests().into_iter().map(|request| request.json());
+    let spans: Vec<_> = inputs
+        .filter(|it| it["nextToken"].is_null())
+        .filter_map(|it| it["startTime"].as_i64().zip(it["endTime"].as_i64()))
+        .collect();
+    assert!(spans.len() > 1 && spans.windows(2).all(|pair| pair[0].1 + 1 == pair[1].0), "{spans:?}");
+}
+
+#[test]
+fn a_missing_group_stops_no_other_and_time_past_the_retention_is_a_gap() {
+    let (site, account, fake) = serve();
+    account.lock().unwrap().records.push((now_ms() - 60_000, "new".to_owned()));
+    let first = ingest(&site, logs(&fake, &["app*", "typo"], Duration::ZERO));
+    first.has_failed_once("eu-west-1 has no log group typo");
+    assert_eq!(
+        first.events.iter().map(|it| &*it.labels.source).collect::<HashSet<_>>(),
+        ["app", "app-old"].into()
+    );
+
+    // A position can be no older than the retention when it is saved, so this shortens that afterwards.
+    let (site, groups) = (Site::new(), json!({"logGroups": [{"logGroupName": "app"}]}));
+    ingest(&site, logs(&Fake::script([Answer::json(200, groups)]), &["app"], 3 * DAY)).clean();
+    let second = ingest(&site, logs(&fake, &["app"], Duration::ZERO));
+    assert!(second.texts() == ["new"] && second.said().contains("no longer keeps it"), "{}", second.said());
+}
+
+fn metrics(fake: &Fake, lag: Duration) -> CloudWatchMetrics {
+    let mut job =
+        CloudWatchMetrics::new(&aws(fake), ["App"]).unwrap().period(Duration::from_mins(1)).unwrap();
+    job.windows.lag = lag;
+    job
+}
+
+#[test]
+fn points_come_once_through_throttling_a_failure_inside_a_success_and_late_arrivals() {
+    let ((site, account, fake), minute) = (serve(), now_ms() / 60_000 * 60_000);
+    let failure =
+        Answer::json(200, json!({"MetricDataResults": [{"Id": "m0", "StatusCode": "InternalError"}]}));
+    *account.lock().unwrap() = Account {
+        records: ["M0", "M1", "M2", "M99"].map(|name| (minute - 120_000, name.to_owned())).into(),
+        mishaps: vec![failure, json_error("Throttling")],
+    };
+    let first = ingest(&site, metrics(&fake, Duration::ZERO));
+    first.has_failed_once("failed to give 1 series");
+    let time = Timestamp::from_nanos((minute - 120_000) * 1_000_000).to_string();
+    let point = json!({
+        "time": time, "value": 1.5, "namespace": "App", "name": "M0", "kind": "gauge", "statistic": "count",
+        "period_s": 60, "dimensions": {"Host": "a"},
+    });
+    assert_eq!((first.events.len(), serde_json::from_str::<Value>(first.texts()[0]).unwrap()), (3, point));
+
+    account.lock().unwrap().records.push((minute - 600_000, "M7".to_owned()));
+    let second = ingest(&site, metrics(&fake, Duration::ZERO));
+    let name = |text: &&str| serde_json::from_str::<Value>(text).unwrap()["name"].clone();
+    assert_eq!(second.clean().iter().map(name).collect::<Vec<_>>(), ["M7", "M2"]);
+    assert!(ingest(&site, metrics(&fake, Duration::ZERO)).clean().is_empty());
+}
+
+#[test]
+fn time_that_cloudwatch_keeps_only_at_a_longer_period_is_a_gap() {
+    let (site, fake) = (Site::new(), Fake::script([Answer::json(200, json!({}))]));
+    ingest(&site, metrics(&fake, 20 * DAY).period(Duration::from_hours(1)).unwrap()).clean();
+    let mut job = metrics(&fake, Duration::ZERO);
+    job.windows.slice = 5 * DAY;
+    let said = ingest(&site, job).said();
+    assert!(said.contains("no longer keeps it") && said.contains("over two weeks behind"), "{said}");
+    assert!(fake.requests().iter().all(|request| request.json()["RecentlyActive"].is_null()));
+}

@@ -1,0 +1,44 @@
+# The sources in AWS, against MinIO and moto. The tests are in aws/.
+# shellcheck shell=bash disable=SC2154
+
+venv=$tools/aws/bin
+export MINIO=$tools/minio/bin/minio PYTHONDONTWRITEBYTECODE=1
+
+install() {
+    python_tool aws 'moto[server]==5.2.1' boto3==1.43.11 ruff==0.17.8
+    if [ ! -x "$MINIO" ]; then
+        command -v micromamba >/dev/null || {
+            echo "MinIO comes from conda-forge through micromamba, which is not installed." >&2
+            echo "See https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
+            return 1
+        }
+        micromamba create --yes --quiet --prefix "$tools/minio" --override-channels --channel conda-forge \
+            minio-server=2025.01.20.14.49.07
+    fi
+    printf '[[source]]\nname = "a"\naws_metadata.endpoint = "http://127.0.0.1:9"\n' >"$tools/aws/probe.toml"
+    # A binary that lacks the cargo features refuses it.
+    if ! "$FISHWEIR" check --config "$tools/aws/probe.toml" >/dev/null 2>&1; then
+        # The usual binary has the same path, and must be there again afterwards.
+        (cd "$root" && cargo build --locked --bin fishweir --features fishweir-cli/cloud)
+        cp "$tools/../debug/fishweir" "$tools/aws/fishweir"
+        (cd "$root" && cargo build --locked --bin fishweir)
+        FISHWEIR=$tools/aws/fishweir
+    fi
+}
+
+scenarios() {
+    FISHWEIR=$FISHWEIR PYTHONPATH=$suites/aws:$suites/destinations "$venv/python" -m unittest "$@"
+}
+
+test_s3_against_minio() {
+    scenarios test_minio
+}
+
+test_the_rest_against_moto() {
+    scenarios test_moto
+}
+
+test_lints() {
+    "$venv/ruff" check --no-cache --line-length 110 "$suites/aws"
+    "$venv/ruff" format --no-cache --line-length 110 --check "$suites/aws"
+}
