@@ -1,10 +1,11 @@
 //! What a job's threads and the pipeline share: parcels on their way in, and the cursors as they will leave them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::task::Waker;
 
-use fishweir_event::source::{Start, StopSignal};
-use fishweir_event::{Batch, Changes, Checkpoint, Fault, StreamId};
+use fishweir_event::source::{Rewind, Start, StopSignal};
+use fishweir_event::{Batch, Changes, Checkpoint, Fault, StreamId, Timestamp};
 use fishweir_store::DeadLetters;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -45,7 +46,7 @@ pub(super) struct Desk {
     has_room: Condvar,
     waker: Waker,
     pub(super) stop: StopSignal,
-    pub(super) dead_letters: Option<Mutex<DeadLetters>>,
+    pub(super) dead_letters: Option<Arc<Mutex<DeadLetters>>>,
 }
 
 impl Desk {
@@ -60,7 +61,7 @@ impl Desk {
             has_room: Condvar::new(),
             waker: start.waker,
             stop: StopSignal::default(),
-            dead_letters: dead_letters.map(Mutex::new),
+            dead_letters: dead_letters.map(|letters| Arc::new(Mutex::new(letters))),
         }
     }
 
@@ -126,6 +127,35 @@ impl Desk {
     pub(super) fn take_end(&self) -> Option<Result<(), Fault>> {
         let papers = &mut *self.lock();
         papers.end.take_if(|_| papers.ready.is_empty())
+    }
+
+    /// Closes it, and gives a desk with its papers as `rewind` leaves them. Waiting events are still delivered.
+    pub(super) fn rewound(&self, rewind: &Rewind) -> Self {
+        self.close();
+        let mut papers = Papers { end: None, ..std::mem::take(&mut *self.lock()) };
+        let waiting = papers.ready.iter_mut().map(|parcel| &mut parcel.changes);
+        match rewind {
+            Rewind::Everything => {
+                waiting.for_each(|changes| {
+                    (changes.checkpoints, changes.cursors, changes.node) = Default::default()
+                });
+                (papers.checkpoints, papers.cursors) = Default::default();
+            }
+            Rewind::Stream { stream, .. } => {
+                waiting.for_each(|changes| changes.checkpoints.retain(|it| it.stream != *stream));
+                if let Some(checkpoint) = papers.checkpoints.get_mut(stream) {
+                    checkpoint.row.clear(Timestamp::now().as_nanos());
+                }
+            }
+        }
+        let (has_room, stop) = Default::default();
+        Self {
+            papers: papers.into(),
+            has_room,
+            waker: self.waker.clone(),
+            stop,
+            dead_letters: self.dead_letters.clone(),
+        }
     }
 
     /// Takes no more parcels, and ends every wait.

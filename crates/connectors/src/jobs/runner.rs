@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use fishweir_event::disk::LocalDisk;
-use fishweir_event::source::{Flow, Mode, Start, Turn};
+use fishweir_event::source::{Flow, Mode, Rewind, Start, Turn};
 use fishweir_event::{Changes, Fault, Notice, NoticeKind, Now, Timestamp};
-use fishweir_store::{DeadLetters, JobHistory, JobInbox, StateError, Trigger};
+use fishweir_store::{DeadLetters, JobHistory, JobInbox, Outcome, StateError, Trigger};
 
 use super::clockwork::Clockwork;
 use super::desk::Desk;
@@ -95,6 +95,17 @@ impl Runner {
         } else {
             let wait = next_run.map(|next| next.since(now.wall)).filter(|wait| !wait.is_zero());
             Flow::Idle(wait.map_or(LOOK_INTERVAL, |wait| wait.min(LOOK_INTERVAL)))
+        }
+    }
+
+    /// A run that is under way knows the old offsets, so another takes its place.
+    pub(super) fn rewind(&mut self, rewind: &Rewind) {
+        self.desk = Arc::new(self.desk.rewound(rewind));
+        let running = self.history.record().last_run.as_ref().filter(|run| run.outcome == Outcome::Running);
+        if let Some(trigger) = running.map(|run| run.trigger) {
+            let now = Timestamp::now();
+            self.history.end(true, now);
+            self.begin(trigger, now);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::source::{Flow, Rewind, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Source};
 
 use super::output::refinement;
@@ -104,5 +104,9 @@ impl Source for Scheduled {
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
         Ok(self.runner.as_mut().map_or(Flow::Done, |runner| runner.poll(turn)))
+    }
+
+    fn rewind(&mut self, rewind: &Rewind) -> Result<bool, Fault> {
+        Ok(self.runner.as_mut().map(|runner| runner.rewind(rewind)).is_some())
     }
 }

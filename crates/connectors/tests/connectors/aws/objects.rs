@@ -1,11 +1,11 @@
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fishweir_connectors::aws::S3;
 use fishweir_connectors::jobs::Scheduled;
-use fishweir_event::{Decoding, EventStart, Multiline, Parser};
+use fishweir_event::{Decoding, EventStart, Multiline, Parser, sink};
 use fishweir_offsets::Status;
 
 use super::bucket::{Bucket, gzip, offsets, rows};
@@ -213,6 +213,42 @@ fn a_reset_object_is_read_again_with_new_ids() {
     assert_eq!(second.clean(), ["two"]);
     assert!(first.events.iter().all(|event| event.id != second.events[0].id));
     assert_eq!(ingest(&site, job(&fake)).clean(), NOTHING);
+}
+
+#[test]
+fn a_reset_or_a_clear_in_mid_run_takes_effect_without_a_restart() {
+    for (is_clear, expected) in [(false, &["a", "b", "b", "c"][..]), (true, &["a", "a", "b", "b", "c"])] {
+        let gets = Arc::new(AtomicUsize::new(0));
+        let counted = gets.clone();
+        // The first run cannot end until a second has taken its place.
+        let (site, bucket, fake) = serve(move |request, _| {
+            if request.path() == "/logs/c" && counted.fetch_add(1, SeqCst) == 0 {
+                while counted.load(SeqCst) == 1 {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+            }
+            None
+        });
+        ["a", "b", "c"].iter().for_each(|key| bucket.put(key, *key));
+        let (sender, texts) = mpsc::channel();
+        let keep = sink::from_fn(move |batch| {
+            batch.events().try_for_each(|it| Ok(sender.send(it.text().into_owned())?))
+        });
+        let pipeline = site.builder().source(Scheduled::new("job", job(&fake))).sink(keep).spawn().unwrap();
+        while rows(&site).len() < 2 || gets.load(SeqCst) == 0 {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        match offsets(&site) {
+            offsets if is_clear => drop(offsets.clear("job").unwrap()),
+            offsets => drop(offsets.reset(offsets.find("s3://logs/b", None).unwrap().stream).unwrap()),
+        }
+        let mut texts: Vec<_> =
+            expected.iter().map(|_| texts.recv_timeout(Duration::from_mins(1)).unwrap()).collect();
+        assert!(!pipeline.shutdown().unwrap().has_failures());
+        texts.sort();
+        assert_eq!(texts, expected);
+        assert_eq!(ingest(&site, job(&fake)).clean(), NOTHING);
+    }
 }
 
 #[test]
