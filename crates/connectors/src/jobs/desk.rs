@@ -16,6 +16,8 @@ const READY_LIMIT_BYTES: usize = 4 << 20;
 /// The least that a parcel counts for, which bounds their number.
 const PARCEL_BYTES: usize = 16 << 10;
 const SPARE_LIMIT: usize = 4;
+/// A batch that one huge page has grown is not kept.
+const SPARE_BYTES: usize = 2 << 20;
 
 /// Events and the changes that commit with them.
 #[derive(Default)]
@@ -104,7 +106,7 @@ impl Desk {
         parcel.batch.set_received(batch.received());
         *changes = parcel.changes;
         let spare = std::mem::replace(batch, parcel.batch);
-        if papers.spare.len() < SPARE_LIMIT {
+        if papers.spare.len() < SPARE_LIMIT && spare.memory_bytes() <= SPARE_BYTES {
             papers.spare.push(spare);
         }
         self.has_room.notify_all();
