@@ -52,6 +52,14 @@ impl PipelineArgs {
     /// The config with the flags applied to it, and the state folder.
     pub(crate) fn load(self) -> Result<(Config, PathBuf)> {
         let (mut config, state_dir) = self.state.load()?;
+        if let [only] = &self.sources[..]
+            && config.sources.is_empty()
+            && only.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+            && only.is_file()
+        {
+            let only = only.display();
+            return Err(usage(format!("{only} looks like a config, and not a log: write --config {only}")));
+        }
         config.queue.limit = self.queue_limit.unwrap_or(config.queue.limit);
         // After the config's, so that a file which both cover keeps its configured rules.
         config.sources.extend(SourceConfig::from_words(self.sources));

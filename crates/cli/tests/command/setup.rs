@@ -85,6 +85,7 @@ fn check_exits_2_for_whatever_would_keep_a_run_from_starting() {
     site.append("secret.toml", "[[source]]\nurl = 'hec://127.0.0.1:0'\ntoken = { file = 'absent' }\n");
     for (words, message) in [
         ("check", "nothing to read"),
+        ("check typo.toml", "write --config typo.toml"),
         ("check -c typo.toml", "typo.toml:2: unknown key `path`"),
         ("check -c secret.toml", "absent cannot be read"),
         ("check logs --time-zone Mars", "--time-zone"),
