@@ -8,6 +8,8 @@ use crate::fields::{columns, quoted};
 
 /// JSON in a Docker record in a JSON envelope is escaped this many times over.
 const DEPTH: usize = 3;
+/// The memory for a text longer than this is given back when a shorter one comes.
+const KEPT_TEXT_BYTES: usize = 256 << 10;
 
 /// Whether a parser could read `text`, or a part of it, as something else.
 #[inline]
@@ -46,6 +48,9 @@ struct Resolved {
 
 impl Spellings {
     pub(crate) fn of(&mut self, text: &str) -> &[Spelling] {
+        if text.len() < KEPT_TEXT_BYTES && self.scratch.bytes.capacity() > 2 * KEPT_TEXT_BYTES {
+            *self = Self::default();
+        }
         self.len = 0;
         while self.len < DEPTH {
             let (earlier, later) = self.all.split_at_mut(self.len);

@@ -159,3 +159,14 @@ fn a_pipe_that_is_named_by_a_link_fails_the_run_and_says_what_to_do() {
         crate::site::Ran::of(command.stdin(std::process::Stdio::piped())).ends(1, "standard input");
     }
 }
+
+#[test]
+fn a_secret_that_is_escaped_inside_a_docker_record_never_reaches_the_store() {
+    let site = Site::new();
+    let record =
+        r#"{"log":"{\"key\":\"tok\\u005f81\\/f2\"}\n","stream":"stdout","time":"2027-01-02T03:04:05Z"}"#;
+    site.append("logs/app.log", format!("{record}\n"));
+    site.ok(r"ingest logs --container --parser json --redact tok_[\w/]+");
+    let event = &site.json("cat --format json")[0];
+    assert_eq!([&event["message"], &event["fields"]["key"]], [r#"{"key":"[REDACTED]"}"#, "[REDACTED]"]);
+}

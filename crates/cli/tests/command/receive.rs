@@ -55,3 +55,14 @@ fn a_receiver_that_is_wrongly_asked_for_says_why_and_repeats_no_secret() {
     }
     assert!(!site.path("state").exists());
 }
+
+#[test]
+fn a_receiver_reports_a_zone_that_it_had_to_guess() {
+    let (site, address) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let _running = site.start(&format!("run syslog+tcp://{address}"));
+    eventually(|| {
+        let line = b"<189>117: Dec 30 10:15:02 CST: %LINK-5-CHANGED\n";
+        TcpStream::connect(address).and_then(|mut sender| sender.write_all(line)).is_ok()
+            && site.read("stderr").contains("several meanings")
+    });
+}
