@@ -47,6 +47,8 @@ pub(crate) struct Gatherer {
     rules: Rules,
     parser: Option<FieldParser>,
     finder: TimeFinder,
+    /// The guesses about times that any stream has caused.
+    guesses: TimeState,
     scratch: Vec<u8>,
 }
 
@@ -73,6 +75,7 @@ impl Gatherer {
             rules: Rules::new(&decoding.drop, &decoding.redact).map_err(unusable)?,
             parser: decoding.parser.as_ref().map(FieldParser::new).transpose().map_err(unusable)?,
             finder: finder.map_err(unusable)?,
+            guesses: TimeState::default(),
             scratch: Vec::new(),
         })
     }
@@ -103,6 +106,10 @@ impl Gatherer {
         self.messages += usize::from(text.is_empty());
         let is_added = !text.is_empty() && {
             let time = self.finder.find(times, text, message.sent).unwrap_or(message.sent);
+            self.guesses.add_notes_of(times);
+            if let Some(note) = self.guesses.take_note() {
+                self.changes.notices.push(Notice::new(NoticeKind::Note, &self.name, note));
+            }
             self.begin_run(message.stream);
             self.push(text, time, message.position, Flags::NONE)
         };
