@@ -1,10 +1,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::compare::{Comparer, Match};
 use crate::name::{folder_of, name_of};
 use crate::openings::Openings;
 use crate::record::Witness;
@@ -52,6 +54,9 @@ pub(crate) enum Key<'a> {
     Lead(u64),
     Long(u64),
     DisplacedInode { stat: &'a Stat, lead: u64 },
+    DisplacedPath { folder: &'a Path, name: &'a [u8], lead: u64 },
+    DisplacedLead(u64),
+    DisplacedTime { modified_ns: i64, lead: u64 },
     DisplacedFamily { folder: Option<&'a Path>, family: &'a [u8], lead: u64 },
 }
 
@@ -60,7 +65,7 @@ impl<'a> Key<'a> {
         Self::Path { folder: folder_of(path), name: name_of(path) }
     }
 
-    fn hash(self) -> u64 {
+    pub(crate) fn hash(self) -> u64 {
         let bytes = |path: &'a Path| path.as_os_str().as_encoded_bytes();
         let numbers = |kind, a: u64, b: u64| {
             xxh3_64_with_seed(&b.to_le_bytes(), xxh3_64_with_seed(&a.to_le_bytes(), kind))
@@ -75,6 +80,11 @@ impl<'a> Key<'a> {
             Self::Lead(lead) => lead,
             Self::Long(hash) => hash,
             Self::DisplacedInode { stat, lead } => numbers(2, stat.inode, lead),
+            Self::DisplacedPath { folder, name, lead } => {
+                numbers(3, Self::Path { folder, name }.hash(), lead)
+            }
+            Self::DisplacedLead(lead) => numbers(5, 0, lead),
+            Self::DisplacedTime { modified_ns, lead } => numbers(4, modified_ns.cast_unsigned(), lead),
             Self::DisplacedFamily { folder, family, lead } => {
                 xxh3_64_with_seed(family, xxh3_64_with_seed(folder.map_or(b"\0", bytes), lead))
             }
@@ -82,7 +92,7 @@ impl<'a> Key<'a> {
     }
 }
 
-fn keys_of(record: &Record) -> [Option<u64>; 6] {
+fn keys_of(record: &Record) -> [Option<u64>; 7] {
     let (stat, lead, folder, name) =
         (&record.stat, record.lead, folder_of(&record.path), Name::of(&record.path));
     let (family, has_inode, long) = (name.family(), stat.inode != 0, record.long_hash.map(Key::Long));
@@ -95,16 +105,18 @@ fn keys_of(record: &Record) -> [Option<u64>; 6] {
             inode,
             long,
             name.is_temporary().then_some(Key::Temporary { folder, family }),
+            None,
         ]
     } else {
         let in_family = |folder| Some(Key::DisplacedFamily { folder, family, lead });
         [
             in_family(Some(folder)),
             in_family(None),
-            None,
+            Some(Key::DisplacedPath { folder, name: name_of(&record.path), lead }),
             has_inode.then_some(Key::DisplacedInode { stat, lead }),
             long,
-            None,
+            Some(Key::DisplacedTime { modified_ns: stat.modified_ns, lead }),
+            Some(Key::DisplacedLead(lead)),
         ]
     };
     keys.map(|key| key.map(Key::hash))
@@ -164,7 +176,19 @@ impl Catalog {
         contents: &mut dyn Contents,
     ) -> io::Result<bool> {
         let Some(record) = self.get(stream).cloned() else { return Ok(false) };
-        Ok(Resolver::new(self, &[], contents, 0).check(&record, file)?.is_ok())
+        let is_doubtful =
+            !record.may_grow() && record.displaced_ns.is_none() && file.stat.size > record.stat.size;
+        Ok(!is_doubtful && Resolver::new(self, &[], contents, 0).check(&record, file)?.is_ok())
+    }
+
+    /// Whether `file`, whichever that is, has everything that was read of `stream`. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub fn is_in(&self, stream: StreamId, file: &File, contents: &mut dyn Contents) -> io::Result<bool> {
+        let Some(record) = self.get(stream) else { return Ok(false) };
+        Ok(matches!(Comparer::new(contents).against_record(record, file, true)?, Match::Full))
     }
 
     /// Decides what each of `files` is, and updates the records to match.
@@ -191,9 +215,6 @@ impl Catalog {
             record.advance(read);
         } else {
             self.openings.keep(stream, record, read);
-            if let Some(witness) = record.witness.as_mut().filter(|witness| witness.crc.is_none()) {
-                witness.crc = self.openings.crc_before(stream, witness.offset);
-            }
             self.update(stream, |record| record.advance(read));
         }
     }
@@ -201,7 +222,7 @@ impl Catalog {
     /// The CRC of what was read of `stream` before `offset`, where no anchor need be, if it is known.
     pub(crate) fn crc_before(&self, stream: StreamId, offset: u64) -> Option<u64> {
         let witness = self.get(stream)?.witness.as_ref().filter(|witness| witness.offset == offset);
-        witness.and_then(|witness| witness.crc).or_else(|| self.openings.crc_before(stream, offset))
+        self.openings.crc_before(stream, offset).or(witness.map(|witness| witness.crc))
     }
 
     /// The streams whose first bytes are still in memory.
@@ -209,12 +230,12 @@ impl Catalog {
         self.openings.streams().filter_map(|stream| Some((stream, self.get(stream)?)))
     }
 
-    /// Notes that a copy of `stream` ends at `offset`, so that a later run can recognise it. Returns
-    /// whether that is news.
-    pub(crate) fn witness(&mut self, stream: StreamId, offset: u64) -> bool {
-        let witness = Witness { offset, crc: self.crc_before(stream, offset) };
-        let Some(record) = self.records.get_mut(&stream) else { return false };
-        record.witness.replace(Box::new(witness)).as_deref() != Some(&witness)
+    /// Notes that a copy of `stream` ends at `offset` with `crc`, so that a later run can recognise it.
+    /// Returns whether that is news.
+    pub(crate) fn witness(&mut self, stream: StreamId, offset: u64, crc: u64) -> bool {
+        let record = self.records.get_mut(&stream);
+        let record = record.filter(|it| it.witness.as_ref().is_none_or(|known| known.offset < offset));
+        record.map(|record| record.witness = Some(Box::new(Witness { offset, crc }))).is_some()
     }
 
     /// Moves the seek pointer of `stream` over a hole of `len` NULs without their being read. Returns
@@ -225,8 +246,12 @@ impl Catalog {
 
     /// Notes what the file system now says of the file of `stream`, after a read has confirmed it.
     pub fn observe(&mut self, stream: StreamId, stat: Stat, now_ns: i64) {
-        if let Some(record) = self.records.get_mut(&stream).filter(|record| record.stat.is_same_file(&stat)) {
-            (record.stat, record.is_settled) = (stat, stat.is_settled(now_ns));
+        let change = |record: &mut Record| (record.stat, record.is_settled) = (stat, stat.is_settled(now_ns));
+        match self.records.get_mut(&stream).filter(|record| record.stat.is_same_file(&stat)) {
+            // Only a displaced stream is looked up by its time.
+            Some(record) if record.displaced_ns.is_none() => change(record),
+            Some(_) => self.update(stream, change),
+            None => {}
         }
     }
 
@@ -334,11 +359,21 @@ impl Catalog {
 /// Restores a catalog from saved records.
 impl FromIterator<(StreamId, Record)> for Catalog {
     fn from_iter<I: IntoIterator<Item = (StreamId, Record)>>(saved: I) -> Self {
-        let records: HashMap<_, _> =
-            saved.into_iter().map(|(stream, record)| (stream, Box::new(record))).collect();
+        let mut source = Arc::<str>::default();
+        let keep = |(stream, mut record): (StreamId, Record)| {
+            if record.source != source {
+                source = record.source.clone();
+            }
+            record.source = source.clone();
+            (stream, Box::new(record))
+        };
+        let records: HashMap<_, _> = saved.into_iter().map(keep).collect();
         let keys = records.iter().flat_map(|(&stream, record)| {
             keys_of(record).into_iter().flatten().map(move |key| (key, stream))
         });
-        Self { index: keys.collect(), records, ..Self::default() }
+        // The set's own sort would take as much memory again.
+        let mut keys: Vec<_> = keys.collect();
+        keys.sort_unstable();
+        Self { index: keys.into_iter().collect(), records, ..Self::default() }
     }
 }

@@ -12,15 +12,6 @@ const SNIFF_BYTES: usize = 1024;
 /// How much of two files must agree when an archive's end is too costly to reach.
 const ARCHIVE_SAMPLE_BYTES: u64 = 1 << 20;
 
-/// What the start of a file tells.
-#[derive(Clone, Copy)]
-pub(crate) struct Head {
-    pub(crate) start: u64,
-    pub(crate) lead: u64,
-    pub(crate) long_hash: Option<u64>,
-    pub(crate) is_archive: bool,
-}
-
 /// How a file stands to a record.
 pub(crate) enum Match {
     /// It has everything up to the seek pointer.
@@ -143,6 +134,11 @@ impl<'a> Comparer<'a> {
         Ok(())
     }
 
+    /// Whether `file` is known to have `len` bytes or more.
+    pub(crate) fn reaches(&mut self, file: &File, len: u64) -> bool {
+        self.read(file, len.saturating_sub(1), 1).is_ok_and(|last| !last.is_empty())
+    }
+
     /// Where `file` ends and its CRC from `start` on, unless it has [`LONG_MATCH_BYTES`] or more.
     pub(crate) fn short_end(&mut self, file: &File, start: u64) -> io::Result<Option<(u64, u64)>> {
         let bytes = self.read(file, start, LONG_MATCH_BYTES as usize)?;
@@ -180,8 +176,7 @@ impl<'a> Comparer<'a> {
             return differs(0, Reason::SeekHashDiffers);
         }
         let is_costly = self.contents.is_remote() && record.cursor.offset - record.start > LONG_MATCH_BYTES;
-        let is_untouched =
-            (file.stat.size, file.stat.modified_ns) == (record.stat.size, record.stat.modified_ns);
+        let is_untouched = record.is_untouched(&file.stat);
         if record.is_sealed || (record.is_archive && is_untouched && (!whole || is_costly)) {
             return if has_head && is_untouched {
                 Ok(Match::Full)
@@ -191,8 +186,8 @@ impl<'a> Comparer<'a> {
         }
         if has_head && !whole {
             return match self.window_matches(record, file, record.cursor)? {
-                Some(true) => Ok(Match::Full),
-                Some(false) => differs(0, Reason::SeekHashDiffers),
+                Some(true) if self.last_line_matches(record, file)? => Ok(Match::Full),
+                Some(_) => differs(0, Reason::SeekHashDiffers),
                 None => differs(0, Reason::Shorter),
             };
         }
@@ -241,6 +236,13 @@ impl<'a> Comparer<'a> {
         Ok(Match::Full)
     }
 
+    fn last_line_matches(&mut self, record: &Record, file: &File) -> io::Result<bool> {
+        record.confirms_last_line(|offset, buffer| {
+            let (filled, result) = fill(self.contents, file, offset, buffer);
+            result.map(|()| filled)
+        })
+    }
+
     /// `None` if the file ends before the anchor.
     fn window_matches(&mut self, record: &Record, file: &File, anchor: Anchor) -> io::Result<Option<bool>> {
         let len = (anchor.offset - record.start).min(WINDOW_BYTES as u64);
@@ -248,9 +250,9 @@ impl<'a> Comparer<'a> {
         Ok((window.len() as u64 == len).then(|| hash::window(window) == anchor.window_hash))
     }
 
-    /// Whether `copy` could be the first part of `original`. It looks at a bounded sample, because a
-    /// copy is looked at many times while it is being made.
-    pub(crate) fn agrees_so_far(&mut self, copy: &File, head: Head, original: &File) -> io::Result<bool> {
+    /// Whether `copy`, of which `head` was made, could be the first part of `original`. It looks at a
+    /// bounded sample, because a copy is looked at many times while it is being made.
+    pub(crate) fn agrees_so_far(&mut self, copy: &File, head: &Record, original: &File) -> io::Result<bool> {
         let is_plain = !head.is_archive && !self.contents.is_archive(original)?;
         let sample_end = head.start + if is_plain { LONG_MATCH_BYTES } else { ARCHIVE_SAMPLE_BYTES };
         let tail = copy.stat.size.saturating_sub(LONG_MATCH_BYTES).max(head.start) / 2 * 2;

@@ -31,6 +31,11 @@ impl Stat {
         (self.device, self.inode, self.born_ns) == (other.device, other.inode, other.born_ns)
     }
 
+    /// Whether its birth time tells it from an earlier file with the same inode.
+    pub(crate) fn has_exact_birth(&self) -> bool {
+        self.born_ns % 1_000_000_000 != 0
+    }
+
     /// Whether any later write is sure to change this. File systems keep time in ticks, so a write just
     /// after a look can leave the times as they were.
     pub fn is_settled(&self, now_ns: i64) -> bool {

@@ -12,7 +12,7 @@ pub(crate) const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 /// A file's name, taken apart.
 ///
 /// `app.log.2.gz`, `app.log-20270102.zst`, `app.log.old`, `app.3.log` and `app-2027-01-02.log` are all in
-/// the family of `app.log`. `app-1.log` is not: such names usually belong to separate writers. Its
+/// the family of `app.log`. `app-1.log` is not: such names often belong to separate writers. Its
 /// archive `app-1.log.gz` may have come from either, as Log4j makes such names.
 #[derive(Clone, Debug)]
 pub struct Name<'a> {
@@ -32,6 +32,8 @@ pub struct Name<'a> {
 enum Stamp<'a> {
     Number(u32),
     Date(&'a [u8]),
+    /// `.bak` or `.bak2`, whose numbers count up for some and down for others.
+    Backup,
 }
 
 /// Orders the members of a family, oldest first.
@@ -70,7 +72,7 @@ impl<'a> Name<'a> {
             let letters = without_last_digits(stem);
             let plain = if letters.last().is_some_and(u8::is_ascii_alphabetic) { letters } else { stem };
             let name = Self::with_plain(whole, plain);
-            if [name.suffix, name.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Date(_)))) {
+            if name.is_dated() {
                 return name;
             }
         }
@@ -85,6 +87,9 @@ impl<'a> Name<'a> {
             Some((stem, extension)) if extension.eq_ignore_ascii_case(b"old") => {
                 (stem, Some(Stamp::Number(1)))
             }
+            Some((stem, extension)) if without_last_digits(extension).eq_ignore_ascii_case(b"bak") => {
+                (stem, Some(Stamp::Backup))
+            }
             _ => split_stamp(plain).map_or((plain, None), |(base, stamp)| (base, Some(stamp))),
         };
         let infix = split_extension(parent).and_then(|(stem, extension)| {
@@ -98,9 +103,25 @@ impl<'a> Name<'a> {
         Self { whole, plain, parent, family, suffix, infix, unnumbered }
     }
 
-    /// The families that it could have come from: its own, and for some archives one more.
-    pub(crate) fn families(&self) -> impl Iterator<Item = &[u8]> {
-        std::iter::once(self.family()).chain(self.unnumbered.as_deref())
+    /// The live logs that it could be a rotation of: its [origins](Self::origins), and last its
+    /// [unnumbered](Self::unnumbered) name.
+    pub fn logs(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
+        let unnumbered = self.unnumbered.is_none().then(|| self.unnumbered()).flatten();
+        self.origins().map(Cow::Borrowed).chain(unnumbered.map(Cow::Owned))
+    }
+
+    /// `app.log`, for `app-1.log` and `app_1.log.gz`. Only its bytes can show that it came from there.
+    pub fn unnumbered(&self) -> Option<Vec<u8>> {
+        (self.stamps() == 0).then(|| without_number(self.plain)).flatten()
+    }
+
+    /// How many dates and generation numbers it has.
+    pub(crate) fn stamps(&self) -> usize {
+        [self.suffix, self.infix].iter().flatten().count()
+    }
+
+    pub(crate) fn is_dated(&self) -> bool {
+        [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Date(_))))
     }
 
     /// Whether it is a name that a generation has only while it is being compressed.
@@ -131,13 +152,13 @@ impl<'a> Name<'a> {
     pub fn is_rotated(&self, has_live_log: impl FnOnce() -> bool) -> bool {
         let is_archive = self.plain.len() != self.whole.len();
         is_archive
-            || matches!(self.suffix, Some(Stamp::Number(_)))
+            || matches!(self.suffix, Some(Stamp::Number(_) | Stamp::Backup))
             || (self.origins().next().is_some() && has_live_log())
     }
 
     /// Whether it has a generation number, and so passes from one generation to the next.
     pub fn is_numbered(&self) -> bool {
-        [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Number(_))))
+        [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Number(_) | Stamp::Backup)))
     }
 
     /// Whether compressing `earlier` gives this name.
@@ -177,7 +198,7 @@ impl<'a> Name<'a> {
             _ => None,
         };
         Age {
-            is_live: self.whole.len() == self.family.len(),
+            is_live: self.whole.len() == self.family.len() && self.unnumbered().is_none(),
             infix_date: date(self.infix),
             is_unsuffixed: self.suffix.is_none(),
             suffix_date: date(self.suffix),
@@ -283,6 +304,8 @@ mod tests {
             "app.log-1798625702",
             "app.log.20270102-150405.gz",
             "app.log.old",
+            "app.log.bak",
+            "app.log.bak12.gz",
             "app.log-3",
             "app.3.log",
             "app-2027-01-02.log",

@@ -1,13 +1,16 @@
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{File, LONG_MATCH_BYTES, Stat, WINDOW_BYTES, hash};
+use crate::{File, LONG_MATCH_BYTES, Name, Stat, WINDOW_BYTES, hash};
 
 /// Takes the place of the inode of a file that no longer holds the stream.
 pub(crate) const OVERWRITTEN: u64 = u64::MAX;
 const MAX_ANCHORS: usize = 12;
+/// Enough of a line's start to hold its time.
+const LINE_START_BYTES: usize = 128;
 
 /// A point in a stream, with enough to recognise it in another file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +27,29 @@ pub struct Anchor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Witness {
     pub(crate) offset: u64,
-    /// The CRC of everything before it, once that has been read from the original.
-    pub(crate) crc: Option<u64>,
+    /// The CRC of everything before it.
+    pub(crate) crc: u64,
+}
+
+/// The start of the last line that was read, if the window does not reach it. Long lines often end alike.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct LastLine {
+    /// How far before the seek pointer it is, or 0.
+    back_bytes: u32,
+    hash: u32,
+}
+
+impl LastLine {
+    /// Of the last line that starts in `read`, or at its first byte.
+    fn of(read: &[u8]) -> Self {
+        let start = memchr::memrchr(b'\n', &read[..read.len().saturating_sub(2)]).map_or(0, |at| at + 1);
+        match u32::try_from(read.len() - start) {
+            Ok(back_bytes) if back_bytes as usize > WINDOW_BYTES => {
+                Self { back_bytes, hash: hash::window(&read[start..][..LINE_START_BYTES]) as u32 }
+            }
+            _ => Self::default(),
+        }
+    }
 }
 
 /// What is known of one stream. Its serde form is a stored format.
@@ -57,6 +81,7 @@ pub struct Record {
     pub(crate) crc_from: u64,
     pub(crate) anchors: Vec<Anchor>,
     pub(crate) cursor: Anchor,
+    last_line: LastLine,
     pub(crate) witness: Option<Box<Witness>>,
 }
 
@@ -85,6 +110,7 @@ impl Record {
             crc_from: start,
             anchors: Vec::new(),
             cursor: Anchor { offset: start, window_hash: hash::window(&[]), crc: 0 },
+            last_line: LastLine::default(),
             witness: None,
         }
     }
@@ -114,10 +140,26 @@ impl Record {
         self.is_sealed
     }
 
-    /// Whether more bytes would continue the stream. If not, they show that it was never the copy that it
-    /// was taken for, and its file has to be decided again.
+    /// Whether more bytes would continue the stream. If not, they may show that its file is not what it was
+    /// taken for, and that has to be decided again.
     pub fn may_grow(&self) -> bool {
-        !self.is_spent
+        // The next generation can have the same name, inode and header.
+        let may_be_another = !self.is_past_first_line()
+            && self.cursor.offset > self.start
+            && !self.is_archive
+            && !self.stat.has_exact_birth()
+            && Name::of(&self.path).is_rotated(|| false);
+        !self.is_spent && !may_be_another
+    }
+
+    /// Whether more than its first line has been read. That alone may be a header, which many files share.
+    pub fn is_past_first_line(&self) -> bool {
+        !self.anchors.is_empty() || self.crc_from > self.start
+    }
+
+    /// Whether `stat` has the size and the time that were recorded.
+    pub(crate) fn is_untouched(&self, stat: &Stat) -> bool {
+        (self.stat.size, self.stat.modified_ns) == (stat.size, stat.modified_ns)
     }
 
     /// Whether its file was found to hold other bytes, as after a truncate.
@@ -181,6 +223,24 @@ impl Record {
             && (len == window_len || hash::crc(&read[..len]) == self.head_hash)
     }
 
+    /// Whether a plain file still has the start of the last line that was read. Only if that line is longer
+    /// than the window is `read_at` asked to fill a buffer from an offset.
+    ///
+    /// # Errors
+    ///
+    /// Those of `read_at`.
+    pub fn confirms_last_line(
+        &self,
+        read_at: impl FnOnce(u64, &mut [u8]) -> io::Result<usize>,
+    ) -> io::Result<bool> {
+        let (LastLine { back_bytes, hash }, mut bytes) = (self.last_line, [0; LINE_START_BYTES]);
+        if back_bytes == 0 || self.is_archive {
+            return Ok(true);
+        }
+        let read = read_at(self.cursor.offset.saturating_sub(back_bytes.into()), &mut bytes)?;
+        Ok(hash::window(&bytes[..read]) as u32 == hash)
+    }
+
     /// Moves the seek pointer to the end of `read`, which starts `window_len` before it.
     pub(crate) fn advance(&mut self, read: &[u8]) {
         let window_len = self.window_len();
@@ -211,6 +271,7 @@ impl Record {
         }
         let window_hash = hash::window(&read[read.len().saturating_sub(WINDOW_BYTES)..]);
         self.move_cursor(Anchor { offset: self.start + total, window_hash, crc: hash::extend(crc, new) });
+        self.last_line = LastLine::of(read);
     }
 
     /// Moves the seek pointer over `len` NULs. Returns false if they have to be read instead.
@@ -220,13 +281,14 @@ impl Record {
             let (window_hash, crc) =
                 (hash::window(&[0; WINDOW_BYTES]), hash::extend_with_nuls(self.cursor.crc, len));
             self.move_cursor(Anchor { offset: self.cursor.offset + len, window_hash, crc });
+            self.last_line = LastLine::default();
         }
         can
     }
 
     /// Puts the seek pointer at `offset`, after `window`, with no knowledge of the bytes in between.
     pub(crate) fn jump(&mut self, offset: u64, window: &[u8]) {
-        self.crc_from = offset;
+        (self.crc_from, self.last_line) = (offset, LastLine::default());
         self.cursor = Anchor { offset, window_hash: hash::window(window), crc: 0 };
     }
 

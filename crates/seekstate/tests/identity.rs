@@ -297,7 +297,7 @@ fn a_generation_that_was_seen_as_half_a_line_does_not_take_the_early_copy_of_a_l
 }
 
 #[test]
-fn a_new_rotation_waits_for_the_next_scan_if_a_file_of_its_family_went_during_this_one() {
+fn a_new_rotation_continues_a_file_of_its_family_that_went_during_the_scan() {
     let mut site = Site::default();
     site.append("app.log.1", 3);
     site.read();
@@ -305,7 +305,10 @@ fn a_new_rotation_waits_for_the_next_scan_if_a_file_of_its_family_went_during_th
     site.copy("app.log.1", "app.log.2");
     let scan = site.files.scan();
     site.files.remove("app.log.1");
-    assert_eq!(site.catalog.resolve(&scan, &[], &mut site.files, NOW_NS).decisions[1].verdict, Verdict::Hold);
+    assert_eq!(
+        site.catalog.resolve(&scan, &[], &mut site.files, NOW_NS).decisions[1].verdict,
+        Verdict::ReadOn
+    );
     assert_eq!(site.read(), [Verdict::ReadOn]);
     site.check();
 }

@@ -36,6 +36,11 @@ impl Content {
         Ok(located)
     }
 
+    /// What was said of a file that has only just been opened.
+    pub(super) fn as_opened(&self) -> Located {
+        Located { stat: self.stat, is_deleted: false }
+    }
+
     /// Whether the file is now shorter than was last said.
     pub(super) fn has_shrunk(&mut self) -> io::Result<bool> {
         Ok(self.handle.stat()?.stat.size < self.stat.size)

@@ -8,6 +8,7 @@ mod pool;
 mod queue;
 mod stream;
 mod tracker;
+mod trails;
 mod walk;
 
 use std::any::Any;

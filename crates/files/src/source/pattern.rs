@@ -78,6 +78,8 @@ pub(super) enum Cover {
     Named,
     /// It matches a name from which the file was rotated.
     Member,
+    /// It matches a log whose rotations have been found to go there.
+    Trail,
 }
 
 impl Cover {

@@ -27,8 +27,10 @@ pub(super) struct Saved {
     pub(super) counted_lost_bytes: u64,
     /// It has been seen under another name, so its writer has moved on or soon will.
     pub(super) was_renamed: bool,
+    /// It was ended because its file had gone, so an archive of it that turns up may have more.
+    pub(super) was_given_up: bool,
     /// The size and modification time at which its archive was found to be damaged or to end early.
-    pub(super) stuck_at: Option<(u64, i64)>,
+    pub(super) stuck_at: Option<Box<(u64, i64)>>,
 }
 
 /// A [`DecodeState`] in its stored form, which takes a fifth of the memory. Empty is the default state.
@@ -69,8 +71,8 @@ pub(super) struct Stream {
     pub(super) timer: Option<Duration>,
     /// What it adds to its input's backlog.
     pub(super) backlog_bytes: u64,
-    /// When its file was last seen to change, and how long it had been idle by then.
-    changed: (Duration, Duration),
+    /// The monotonic time at which its file last changed. That can be before the run began.
+    changed_ns: i64,
     /// The size and modification time that its file was last seen with.
     seen: (u64, i64),
     /// Where a run that reads to the end stops, however fast the file grows.
@@ -79,6 +81,8 @@ pub(super) struct Stream {
     pub(super) is_left_behind: bool,
     /// Its file changed in a way that has to be checked before more is read.
     pub(super) is_suspect: bool,
+    /// Its file was gone, or held other bytes, when this run began.
+    pub(super) went_while_stopped: bool,
     /// Whether this run has reported that it cannot be read.
     pub(super) has_told_error: bool,
     /// What was said of its file when it was last found to end in NULs.
@@ -99,11 +103,12 @@ impl Stream {
             place: None,
             timer: None,
             backlog_bytes: 0,
-            changed: (Duration::ZERO, Duration::ZERO),
+            changed_ns: 0,
             seen: (0, 0),
             goal: 0,
             is_left_behind: false,
             is_suspect: false,
+            went_while_stopped: false,
             has_told_error: false,
             nul_tail: None,
             scan: 0,
@@ -133,8 +138,8 @@ impl Stream {
     /// Makes it a new stream of the same file, at `offset`.
     pub(super) fn start_over(&mut self, offset: u64, saved: Saved) {
         let fresh = Self::new(Row { offset, ..self.row.clone() }, saved);
-        let Self { changed, seen, goal, is_left_behind, scan, .. } = *self;
-        *self = Self { changed, seen, goal, is_left_behind, scan, ..fresh };
+        let Self { changed_ns, seen, goal, is_left_behind, scan, .. } = *self;
+        *self = Self { changed_ns, seen, goal, is_left_behind, scan, ..fresh };
     }
 
     pub(super) fn is_in_progress(&self) -> bool {
@@ -149,7 +154,7 @@ impl Stream {
 
     /// Notes that its file had last changed `ago` before `now`.
     pub(super) fn note_change(&mut self, now: Now, ago: Duration) {
-        self.changed = (now.monotonic, ago);
+        self.changed_ns = nanos(now.monotonic) - nanos(ago);
     }
 
     /// Notes that `stat` is said of its file now.
@@ -162,6 +167,10 @@ impl Stream {
 
     /// For how long its file has not changed. A step of the wall clock does not affect it.
     pub(super) fn idle(&self, now: Now) -> Duration {
-        now.monotonic.saturating_sub(self.changed.0).saturating_add(self.changed.1)
+        Duration::from_nanos(nanos(now.monotonic).saturating_sub(self.changed_ns).try_into().unwrap_or(0))
     }
+}
+
+fn nanos(time: Duration) -> i64 {
+    time.as_nanos().try_into().unwrap_or(i64::MAX)
 }

@@ -27,6 +27,8 @@ struct Rule {
 struct Folder {
     by_name: HashMap<Vec<u8>, BTreeSet<Rule>>,
     others: BTreeSet<Rule>,
+    /// By name, the logs whose rotations come here.
+    trails: BTreeMap<Vec<u8>, Rule>,
 }
 
 /// The families of a folder that are to be looked at; `None` is all of them.
@@ -37,7 +39,7 @@ pub(super) struct Found {
     pub(super) path: Arc<Path>,
     pub(super) stat: Stat,
     /// Every pattern that covers it, with the one that decides first.
-    pub(super) covers: Vec<(Cover, usize)>,
+    pub(super) covers: Arc<[(Cover, usize)]>,
 }
 
 /// What one walk saw.
@@ -123,6 +125,34 @@ impl Tree {
         }
     }
 
+    /// Makes `pattern` cover whatever could be a rotation of a log at `place`, but not that log.
+    pub(super) fn add_trail(&mut self, place: &Path, pattern: usize, patterns: &[Pattern]) {
+        let (Some(folder), Some(name)) = (place.parent(), place.file_name()) else { return };
+        let rule = Rule { pattern, part: patterns[pattern].parts.len() - 1 };
+        if self
+            .folders
+            .entry(folder.into())
+            .or_default()
+            .trails
+            .insert(name.as_bytes().into(), rule)
+            .is_none()
+        {
+            self.schedule(folder, Some(Name::of(place).family()));
+        }
+    }
+
+    /// The pattern that covers a file at the real path `path`, other than by a trail.
+    pub(super) fn pattern_for(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Option<usize> {
+        let (folder, name) = (path.parent()?, path.file_name()?.as_bytes());
+        let covers = self.matches(folder, name, patterns).into_iter().filter(|(cover, rule)| {
+            let pattern = &patterns[rule.pattern];
+            *cover != Cover::Trail
+                && rule.part == pattern.parts.len()
+                && inputs[pattern.input].filter.admits(folder, name).is_some()
+        });
+        covers.min().map(|(_, rule)| rule.pattern)
+    }
+
     fn add(&mut self, path: &Path, rule: Rule, patterns: &[Pattern]) {
         let part = patterns[rule.pattern].parts.get(rule.part);
         let folder = self.folders.entry(path.into()).or_default();
@@ -150,7 +180,9 @@ impl Tree {
         while let Some((folder, scope)) = self.pending.pop_first() {
             self.visit(Path::new(&folder), &scope, walker, walked);
         }
-        walked.found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        if !walked.found.iter().map(|found| found.path.as_os_str()).is_sorted() {
+            walked.found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        }
         // A folder that gains a rule is visited again, with all its rules.
         walked.found.dedup_by(|later, earlier| {
             let is_same = later.path.as_os_str() == earlier.path.as_os_str();
@@ -182,9 +214,20 @@ impl Tree {
             walker.volume.list(folder).unwrap_or_else(|error| self.guess(folder, &error, walker, walked));
         walked.work = walked.work.saturating_add(8 + entries.len() as u32);
         if let Some(families) = scope {
-            entries.retain(|(name, _)| families.contains(Name::new(name.as_bytes()).family()));
+            let trails =
+                self.folders.get(folder.as_os_str()).map(|it| &it.trails).filter(|it| !it.is_empty());
+            entries.retain(|(name, _)| {
+                let name = Name::new(name.as_bytes());
+                let is_on_trail =
+                    |log: Vec<u8>| trails.is_some_and(|it| it.contains_key(&log)) && families.contains(&log);
+                families.contains(name.family())
+                    || trails.and_then(|_| name.unnumbered()).is_some_and(is_on_trail)
+            });
         }
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        if self.folders.get(folder.as_os_str()).is_some_and(|rules| !rules.others.is_empty()) {
+            walked.found.reserve(entries.len());
+        }
         for (name, kind) in entries {
             let matches = self.matches(folder, name.as_bytes(), walker.patterns);
             if !matches.is_empty() {
@@ -231,6 +274,12 @@ impl Tree {
                     .extend(folder.by_name.get(name).into_iter().flatten().map(|rule| (cover, next(rule))));
             }
         }
+        if !folder.trails.is_empty() {
+            let parsed = Name::new(name);
+            matches.extend(
+                parsed.logs().filter_map(|log| Some((Cover::Trail, next(folder.trails.get(&*log)?)))),
+            );
+        }
         matches.extend(folder.others.iter().filter_map(|rule| {
             match patterns[rule.pattern].parts.get(rule.part) {
                 Some(Part::Glob(glob)) => {
@@ -259,10 +308,12 @@ impl Tree {
         let ends = || matches.iter().filter(|(_, rule)| is_last(rule));
         walked.matched.extend(ends().map(|(_, rule)| rule.pattern));
         let mut covers: Vec<_> = ends()
-            .filter_map(|(cover, rule)| Some((filter(rule).admits(folder, name)?.max(*cover), rule.pattern)))
+            .filter_map(|&(cover, ref rule)| match cover {
+                Cover::Trail => (!filter(rule).excludes(&path)).then_some((cover, rule.pattern)),
+                _ => Some((filter(rule).admits(folder, name)?.max(cover), rule.pattern)),
+            })
             .collect();
         covers.sort_unstable();
-        covers.shrink_to_fit();
         let mut pass_over = |kind, why: String| {
             if !covers.is_empty() {
                 walked.notices.push(Notice::new(kind, path.display(), why));
@@ -310,12 +361,17 @@ impl Tree {
                 }
             }
             Kind::File if kind == Kind::Link => {
-                covers.iter().for_each(|(_, pattern)| self.add_file(real, *pattern, patterns));
+                covers
+                    .iter()
+                    .filter(|(cover, _)| *cover != Cover::Trail)
+                    .for_each(|(_, pattern)| self.add_file(real, *pattern, patterns));
             }
             Kind::File if covers.is_empty() => {}
             Kind::File => match walker.volume.stat(&path) {
                 Ok((Kind::File, stat)) => {
                     walked.work = walked.work.saturating_add(7);
+                    let last = walked.found.last().map(|last| &last.covers).filter(|last| ***last == *covers);
+                    let covers = last.cloned().unwrap_or_else(|| covers.as_slice().into());
                     walked.found.push(Found { path: path.into(), stat, covers });
                 }
                 Err(error) if !is_missing(&error) => pass_over(NoticeKind::Failed, error.to_string()),

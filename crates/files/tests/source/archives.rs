@@ -123,3 +123,90 @@ fn a_format_that_is_not_read_is_named() {
         ["app.log.1.xz: it is compressed with xz; only gzip and zstd are read"]
     );
 }
+
+#[test]
+fn gunzip_of_a_small_archive_that_was_read_repeats_nothing() {
+    for name in ["app.log.1", "app.log-20270102", "export.log"] {
+        for (count, pauses) in [(1, false), (1, true), (5, false), (5, true)] {
+            let mut site = Site::new();
+            site.append(name, count);
+            site.compress(name);
+            site.ingest("");
+            site.decompress(name);
+            if pauses {
+                site.ingest("");
+            }
+            site.remove(&format!("{name}.gz"));
+            site.ingest("");
+            site.append(name, 2);
+            site.ingest("");
+            site.check_in_order();
+        }
+    }
+}
+
+#[test]
+fn a_generation_that_says_the_same_as_the_archive_that_it_replaces_is_read() {
+    let mut site = Site::new();
+    for _ in 0..2 {
+        site.append_bytes("job.log.1", b"started\nok\n");
+        site.written.extend(["started".into(), "ok".into()]);
+        site.ingest("");
+        site.age("job.log.1", 3600);
+        site.compress("job.log.1");
+        site.ingest("");
+        site.remove("job.log.1.gz");
+    }
+    site.check_in_order();
+}
+
+#[test]
+fn a_restored_family_with_one_header_is_not_read_again_and_takes_linear_work() {
+    for name in [|n: u64| format!("app.log.{n}.gz"), |n| format!("app.log-{}.gz", 1_798_625_702 + n)] {
+        for (keeps_times, is_seen_gone) in [(true, false), (true, true), (false, false)] {
+            let (mut site, mut archives) = (Site::new(), Vec::new());
+            for n in 1..=150 {
+                site.written.push("#Fields".into());
+                let lines = site.lines(2);
+                site.append_bytes(&name(n), &gzip(&[b"#Fields\n", &lines[..]].concat()));
+                site.age(&name(n), n);
+                let modified = std::fs::metadata(site.path(&name(n))).unwrap().modified().unwrap();
+                archives.push((name(n), site.bytes(&name(n)), modified));
+            }
+            site.ingest("");
+            archives.iter().for_each(|(name, ..)| site.remove(name));
+            if is_seen_gone {
+                site.ingest("");
+            }
+            for (name, bytes, modified) in &archives {
+                site.append_bytes(name, bytes);
+                if keeps_times {
+                    site.open(name).set_modified(*modified).unwrap();
+                }
+            }
+            site.faults.lock().opens = 0;
+            site.ingest("");
+            site.check();
+            assert!(site.faults.lock().opens <= 3 * archives.len());
+        }
+    }
+}
+
+#[test]
+fn an_unread_archive_that_was_given_up_for_gone_is_read_on_when_it_turns_up() {
+    let mut site = Site::new();
+    site.append("logs/app.log", 200);
+    site.follow("logs");
+    site.allowance = Allowance::NONE;
+    site.append("logs/app.log", 2);
+    site.append_bytes("logs/app.log.1", &site.bytes("logs/app.log"));
+    site.compress("logs/app.log.1");
+    site.rewrite("logs/app.log", 0);
+    site.pass(5);
+    site.allowance = Allowance::FULL;
+    site.rename("logs/app.log.1.gz", "away");
+    site.ingest("logs");
+    site.rename("away", "logs/app.log.2.gz");
+    site.ingest("logs");
+    site.check_in_order();
+}

@@ -119,3 +119,21 @@ fn the_entire_check_method_reads_a_file_whole_each_time_that_it_changes() {
     site.pass(3);
     assert_eq!(site.read, [&site.written[..3], &site.written[..]].concat());
 }
+
+#[test]
+fn a_truncation_is_noticed_when_long_lines_end_alike_at_the_seek_pointer() {
+    let mut site = Site::new();
+    let write = |site: &mut Site, generation: u32, count: u32| {
+        let lines = (0..count).map(|n| format!("{generation} {n} {}", "x".repeat(500)));
+        let lines: Vec<_> = lines.collect();
+        fs::write(site.path("app.log"), lines.join("\n") + "\n").unwrap();
+        site.written.extend(lines);
+    };
+    write(&mut site, 1, 3);
+    site.follow("app.log");
+    site.start(site.files("app.log"), fishweir_event::source::Mode::Follow);
+    site.pass(1);
+    write(&mut site, 2, 5);
+    site.pass(10);
+    site.check_in_order();
+}

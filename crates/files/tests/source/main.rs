@@ -11,3 +11,5 @@ mod rewind;
 mod rotation;
 mod site;
 mod stdin;
+mod stored;
+mod trails;

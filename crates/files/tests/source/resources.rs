@@ -145,3 +145,18 @@ fn a_record_that_cannot_be_decoded_costs_only_its_own_file_a_second_reading() {
     site.ingest("");
     assert_eq!((site.read.len(), site.told(NoticeKind::Failed).len(), site.rows().len()), (7, 1, 2));
 }
+
+#[test]
+fn a_rotation_and_a_long_copy_are_recognised_among_more_new_files_than_are_decided_at_once() {
+    let mut site = Site::new();
+    site.append("app.log", 5);
+    site.ingest("");
+    site.append("app.log", 5);
+    site.rotate_and_compress("app.log");
+    site.append("app.log", 5);
+    site.append("z.log", 2000);
+    (0..1100).for_each(|n| site.append(&format!("host{n}.log"), 1));
+    site.append_bytes("a.txt", &site.bytes("z.log"));
+    site.ingest("");
+    site.check();
+}

@@ -415,19 +415,3 @@ fn renamecopy_repeats_nothing() {
         site.check_in_order();
     }
 }
-
-#[test]
-fn a_rotation_to_where_no_pattern_looks_is_pointed_out() {
-    let mut site = Site::new();
-    site.append("logs/app.log", 3);
-    site.ingest("logs/app.log");
-    site.rewrite("logs/app.log", 2);
-    site.ingest("logs/app.log");
-    assert!(site.notices.is_empty());
-    site.rename("logs/app.log", "app.log.1");
-    site.open("logs/app.log");
-    site.ingest("logs/app.log");
-    assert!(
-        site.told(NoticeKind::Note).concat().starts_with("logs/app.log: it was replaced, and no pattern")
-    );
-}

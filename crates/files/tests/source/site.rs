@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fishweir_event::source::{Allowance, Flow, Mode, Rewind, Start, Turn};
 use fishweir_event::{
@@ -110,8 +110,9 @@ pub(crate) struct Site {
     pub(crate) largest_batch_bytes: usize,
     pub(crate) checkpoints: BTreeMap<StreamId, Checkpoint>,
     pub(crate) wall_step_ns: i64,
+    pub(crate) fixed_wall_ns: Option<i64>,
     pub(crate) elapsed: Duration,
-    cursors: BTreeMap<String, Vec<u8>>,
+    pub(crate) cursors: BTreeMap<String, Vec<u8>>,
     serial: usize,
     running: Option<Files>,
 }
@@ -139,6 +140,7 @@ impl Site {
             largest_batch_bytes: 0,
             checkpoints: BTreeMap::new(),
             wall_step_ns: 0,
+            fixed_wall_ns: None,
             elapsed: Duration::ZERO,
             cursors: BTreeMap::new(),
             serial: 0,
@@ -204,6 +206,19 @@ impl Site {
         archive.write_all(&gzip(&self.bytes(name))).unwrap();
         archive.set_modified(fs::metadata(self.path(name)).unwrap().modified().unwrap()).unwrap();
         self.remove(name);
+    }
+
+    /// Does what `gunzip -k` does, keeping the modification time.
+    pub(crate) fn decompress(&self, name: &str) {
+        let (archive, mut plain) =
+            (fs::File::open(self.path(&format!("{name}.gz"))).unwrap(), self.open(name));
+        io::copy(&mut flate2::read::GzDecoder::new(&archive), &mut plain).unwrap();
+        plain.set_modified(archive.metadata().unwrap().modified().unwrap()).unwrap();
+    }
+
+    /// Sets the modification time of `name` to `seconds` ago.
+    pub(crate) fn age(&self, name: &str, seconds: u64) {
+        self.open(name).set_modified(SystemTime::now() - Duration::from_secs(seconds)).unwrap();
     }
 
     /// Renumbers the generations of `name`, which frees `.1`.
@@ -301,7 +316,7 @@ impl Site {
     }
 
     fn poll(&mut self, input: usize) -> Flow {
-        let wall_ns = Timestamp::now().as_nanos() + self.wall_step_ns;
+        let wall_ns = self.fixed_wall_ns.unwrap_or(Timestamp::now().as_nanos()) + self.wall_step_ns;
         let now = Now { monotonic: self.elapsed, wall: Timestamp::from_nanos(wall_ns) };
         let (mut batch, mut changes) = (Batch::new(), Changes::default());
         let mut turn = Turn::new(now, &mut batch, &mut changes);

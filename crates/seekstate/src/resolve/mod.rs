@@ -1,54 +1,67 @@
-//! Decides a whole scan: owners are confirmed first, then streams that lost their owner go to the files
-//! that continue them, and what is left is new, a copy or a twin.
+//! Decides a whole scan, in three steps.
+//!
+//! 1. Each stream that is still in its file stays there ([`owners`]).
+//! 2. Each other file takes back a stream that it plainly is ([`relatives`] finds them).
+//! 3. The rest, originals before their copies, are compared with each related stream ([`kinship`]). A file
+//!    waits if it may be a copy in the making. Otherwise its longest proven match makes it an heir or a
+//!    copy, and with none it is new ([`newcomers`]).
+//!
+//! Files change meanwhile, so a file is decided only if the streams that it was compared with have stayed
+//! where they were.
 
-mod heirs;
+mod kinship;
 mod newcomers;
 mod owners;
+mod relatives;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
 
-use crate::compare::{Comparer, Head};
-use crate::name::{folder_of, name_of};
-use crate::{Catalog, Contents, Decision, File, Name, Reason, Record, Resolution, StreamId, Verdict};
+use crate::compare::Comparer;
+use crate::name::folder_of;
+use crate::{Age, Catalog, Contents, Decision, File, Name, Reason, Record, Resolution, StreamId, Verdict};
 use owners::Owner;
+
+/// A folder, and the name of a family in it.
+type Family<'a> = (&'a OsStr, Vec<u8>);
+
+fn family_of(file: &File) -> Family<'_> {
+    (folder_of(&file.path).as_os_str(), Name::of(&file.path).family().to_vec())
+}
 
 pub(crate) struct Resolver<'a> {
     catalog: &'a mut Catalog,
     files: &'a [File],
-    /// The files by folder and name.
-    scanned: HashMap<(&'a OsStr, &'a [u8]), &'a File>,
+    paths: HashSet<&'a OsStr>,
+    /// By device and inode, the files whose birth times are too coarse to show that an inode was reused.
+    inodes: HashMap<(u64, u64), &'a File>,
     comparer: Comparer<'a>,
     now_ns: i64,
     decisions: Vec<Option<Decision>>,
-    owners: HashMap<StreamId, Owner>,
+    owners: HashMap<StreamId, Owner<'a>>,
     /// The streams that this scan has displaced.
     displaced: BTreeSet<StreamId>,
     amended: Vec<StreamId>,
     /// For a file that used to own a stream, that stream and why it no longer does.
     disowned: HashMap<usize, (StreamId, Reason)>,
-    /// For a file that is not the one recorded at its path, the stream that was there.
-    replaced: HashMap<usize, StreamId>,
     /// The files that seem to hold a stream still, but may belong to another.
     contested: Vec<(usize, StreamId)>,
-    /// By folder and family, the files that could not be read, and those that wait for them.
-    unreadable: HashMap<(&'a OsStr, Vec<u8>), Vec<&'a File>>,
+    /// The latest streams under each key that has many.
+    latest: HashMap<u64, Vec<StreamId>>,
+    /// The files that could not be read, and those that wait for them.
+    unreadable: HashMap<Family<'a>, Vec<&'a File>>,
     /// The families in which a file went or changed during this scan.
-    rotating: HashSet<(&'a OsStr, Vec<u8>)>,
+    rotating: HashSet<Family<'a>>,
+    /// By family and lead, the age of the newest rotation that owns no stream.
+    newest_rotations: HashMap<(Family<'a>, u64), Age>,
 }
 
 /// A file that owns no stream yet, with the record that it would get as a new one.
-struct Unowned {
+struct Unowned<'a> {
     index: usize,
+    file: &'a File,
     record: Box<Record>,
-}
-
-impl Unowned {
-    fn head(&self) -> Head {
-        let Record { start, lead, long_hash, is_archive, .. } = *self.record;
-        Head { start, lead, long_hash, is_archive }
-    }
 }
 
 impl<'a> Resolver<'a> {
@@ -58,13 +71,12 @@ impl<'a> Resolver<'a> {
         contents: &'a mut dyn Contents,
         now_ns: i64,
     ) -> Self {
+        let reusable = files.iter().filter(|file| file.stat.inode != 0 && !file.stat.has_exact_birth());
         Self {
             catalog,
             files,
-            scanned: files
-                .iter()
-                .map(|file| ((folder_of(&file.path).as_os_str(), name_of(&file.path)), file))
-                .collect(),
+            paths: files.iter().map(|file| file.path.as_os_str()).collect(),
+            inodes: reusable.map(|file| ((file.stat.device, file.stat.inode), file)).collect(),
             comparer: Comparer::new(contents),
             now_ns,
             decisions: files.iter().map(|_| None).collect(),
@@ -72,21 +84,23 @@ impl<'a> Resolver<'a> {
             displaced: BTreeSet::new(),
             amended: Vec::new(),
             disowned: HashMap::new(),
-            replaced: HashMap::new(),
             contested: Vec::new(),
+            latest: HashMap::new(),
             unreadable: HashMap::new(),
             rotating: HashSet::new(),
+            newest_rotations: HashMap::new(),
         }
     }
 
     pub(crate) fn run(mut self, missing: &[StreamId]) -> Resolution {
         self.confirm_owners(missing);
-        let unowned = self.identify_the_rest();
-        self.look_for_shifted(&unowned);
-        self.find_heirs(&unowned);
-        self.restore_undecided();
-        unowned.iter().for_each(|candidate| self.disown_former_tenants(candidate));
+        let mut unowned = self.identify_the_rest();
+        let leads: Vec<_> =
+            unowned.iter().map(|candidate| (candidate.index, candidate.record.lead)).collect();
+        unowned.retain(|candidate| !self.take_back(candidate));
         self.admit_newcomers(unowned);
+        self.restore_undecided();
+        leads.into_iter().for_each(|(index, lead)| self.disown_former_tenants(index, lead));
         Resolution {
             decisions: self.decisions.into_iter().flatten().collect(),
             displaced: self.displaced.into_iter().collect(),
@@ -94,12 +108,12 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn identify_the_rest(&mut self) -> Vec<Unowned> {
+    fn identify_the_rest(&mut self) -> Vec<Unowned<'a>> {
         let mut unowned = Vec::new();
         for (index, file) in self.files.iter().enumerate() {
             if self.decisions[index].is_none() {
                 match self.comparer.identify(file, self.now_ns) {
-                    Ok(Ok(record)) => unowned.push(Unowned { index, record: Box::new(record) }),
+                    Ok(Ok(record)) => unowned.push(Unowned { index, file, record: Box::new(record) }),
                     Ok(Err(reason)) => self.pass(index, Verdict::Ignore, reason),
                     Err(error) => self.fail(index, error),
                 }
@@ -121,7 +135,7 @@ impl<'a> Resolver<'a> {
             (record.is_archive, record.displaced_ns) = (is_archive, None);
         });
         self.displaced.remove(&stream);
-        self.owners.insert(stream, Owner::Alive(file.clone()));
+        self.owners.insert(stream, Owner::Scanned(file));
         let verdict = if has_more { Verdict::ReadOn } else { Verdict::Unchanged };
         self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
     }
@@ -133,11 +147,10 @@ impl<'a> Resolver<'a> {
 
     fn fail(&mut self, index: usize, error: io::Error) {
         let file = &self.files[index];
-        let family = (folder_of(&file.path).as_os_str(), Name::of(&file.path).family().to_vec());
         if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) {
-            self.rotating.insert(family.clone());
+            self.rotating.insert(family_of(file));
         }
-        self.unreadable.entry(family).or_default().push(file);
+        self.unreadable.entry(family_of(file)).or_default().push(file);
         self.pass(index, Verdict::Hold, Reason::Unreadable(error));
     }
 

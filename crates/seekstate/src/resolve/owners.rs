@@ -1,27 +1,37 @@
 //! Confirms which streams are still in the files that held them.
 
-use std::collections::HashMap;
 use std::io;
 
-use super::heirs::{MAX_CANDIDATES, is_past_first_line};
-use super::{Resolver, Unowned};
+use super::relatives::has_gained_a_number;
+use super::{Resolver, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
-use crate::name::folder_of;
 use crate::record::OVERWRITTEN;
-use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
+use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, hash};
 
 /// Up to this length, checking everything costs about as much as opening the file.
 const SMALL_BYTES: u64 = 256 << 10;
 
 /// What has become of a stream's file.
 #[derive(Clone)]
-pub(super) enum Owner {
-    Alive(File),
+pub(super) enum Owner<'a> {
+    Scanned(&'a File),
+    /// Still there, but not in the scan.
+    Unscanned(Box<File>),
     /// Deleted, but still open, and so perhaps still being written.
-    Deleted(File),
+    Deleted(Box<File>),
     /// Gone, or no longer holding the stream.
     Gone,
+}
+
+impl Owner<'_> {
+    pub(super) fn file(&self) -> Option<&File> {
+        match self {
+            Self::Scanned(file) => Some(file),
+            Self::Unscanned(file) | Self::Deleted(file) => Some(file),
+            Self::Gone => None,
+        }
+    }
 }
 
 /// Whether `file` is the very file that `record` describes, perhaps renamed.
@@ -33,16 +43,16 @@ pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
     }
     // Without a birth time, the inode may have been reused by a file with the same header.
     let is_vouched_for = is.born_ns != 0
-        || (was.size, was.modified_ns) == (is.size, is.modified_ns)
+        || record.is_untouched(is)
         || record.cursor.offset - record.start > LONG_MATCH_BYTES
-        || Name::of(&file.path).is_rotation_of(&Name::of(&record.path));
+        || Name::of(&file.path).is_rotation_of(&Name::of(&record.path))
+        || has_gained_a_number(record, file);
     is.inode != 0 && was.is_same_file(is) && is_vouched_for
 }
 
 /// Whether `file` could be a later rotation, with the inode and the header of the one that `record` describes.
 fn may_be_a_successor(record: &Record, file: &File) -> bool {
-    let has_exact_birth = file.stat.born_ns % 1_000_000_000 != 0;
-    !has_exact_birth
+    !file.stat.has_exact_birth()
         && file.stat.size != record.stat.size
         && (1..=LONG_MATCH_BYTES).contains(&(record.cursor.offset - record.start))
         && Name::of(&file.path).is_rotated(|| true)
@@ -53,13 +63,11 @@ pub(super) fn is_new_version(record: &Record, file: &File) -> bool {
     match file.settings.check {
         CheckMethod::Endpoint => false,
         CheckMethod::Entire => record.stat.size != file.stat.size,
-        CheckMethod::Modtime => {
-            (record.stat.size, record.stat.modified_ns) != (file.stat.size, file.stat.modified_ns)
-        }
+        CheckMethod::Modtime => !record.is_untouched(&file.stat),
     }
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     pub(super) fn confirm_owners(&mut self, missing: &[StreamId]) {
         let mut vacated = missing.to_vec();
         let mut unsure = Vec::new();
@@ -71,10 +79,7 @@ impl Resolver<'_> {
             vacated.extend(here.map(|(stream, _)| stream));
             let found = (at_path.into_iter().chain(self.catalog.find(Key::Inode(&file.stat))))
                 .find(|(id, record)| is_recorded_file(record, file) && !self.owners.contains_key(id));
-            let Some((stream, record)) = found else {
-                self.replaced.extend(at_path.map(|(stream, _)| (index, stream)));
-                continue;
-            };
+            let Some((stream, record)) = found else { continue };
             let (record, is_archive) = (record.clone(), record.is_archive);
             match self.check(&record, file) {
                 // It can still claim the stream, but so can a longer match.
@@ -97,59 +102,12 @@ impl Resolver<'_> {
         }
         unsure.sort_unstable();
         for stream in vacated {
-            if !matches!(self.owners.get(&stream), Some(Owner::Alive(_)))
+            if !matches!(self.owners.get(&stream), Some(Owner::Scanned(_)))
                 && unsure.binary_search(&stream).is_err()
             {
                 self.displace(stream);
             }
         }
-    }
-
-    /// Looks again at the numbered rotations that a new one could have been made from. The scan may have seen
-    /// one before it was compressed and renumbered, or may have failed to read what has taken its place.
-    pub(super) fn look_for_shifted(&mut self, unowned: &[Unowned]) {
-        let mut unconfirmed: HashMap<_, Vec<StreamId>> = HashMap::new();
-        for candidate in unowned {
-            let file = &self.files[candidate.index];
-            let (name, folder, lead) = (Name::of(&file.path), folder_of(&file.path), candidate.record.lead);
-            // A family that is known to be rotating waits for the next scan anyway.
-            if !name.is_numbered() || self.rotating.contains(&(folder.as_os_str(), name.family().to_vec())) {
-                continue;
-            }
-            let streams = unconfirmed.entry((folder, name.family().to_vec(), lead)).or_insert_with(|| {
-                let mut alike: Vec<_> = (self.catalog.in_family(folder, name.family()))
-                    .filter(|(id, record)| record.lead == lead && !self.owners.contains_key(id))
-                    .filter(|(_, record)| Name::of(&record.path).is_numbered())
-                    .map(|(id, record)| (Name::of(&record.path).age(0), id))
-                    .collect();
-                alike.sort_unstable();
-                alike.into_iter().rev().take(MAX_CANDIDATES).map(|(_, id)| id).collect()
-            });
-            if let Err(error) = streams.iter().try_for_each(|stream| self.displace_if_shifted(*stream, file))
-            {
-                self.fail(candidate.index, error);
-            }
-        }
-    }
-
-    /// Fails if there is no telling whether `stream` has left its file, and `rotation` holds what was read of it.
-    fn displace_if_shifted(&mut self, stream: StreamId, rotation: &File) -> io::Result<()> {
-        let record = self.record(stream)?;
-        if !Name::of(&rotation.path).is_rotation_of(&Name::of(&record.path)) {
-            return Ok(());
-        }
-        match self.owner(stream, rotation) {
-            Ok(Owner::Alive(_)) => {}
-            Ok(Owner::Deleted(_) | Owner::Gone) => self.displace(stream),
-            Err(error) => {
-                if is_past_first_line(&record)
-                    && matches!(self.comparer.against_record(&record, rotation, true)?, Match::Full)
-                {
-                    return Err(error);
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Whether the file that held `record` still does, with the reason either way.
@@ -182,10 +140,10 @@ impl Resolver<'_> {
         self.owners.insert(stream, Owner::Gone);
     }
 
-    /// Leaves each contested stream where it was if its file could not be read to the end of the contest.
+    /// Leaves each contested stream where it was if the contest could not be read to its end.
     pub(super) fn restore_undecided(&mut self) {
         for (index, stream) in std::mem::take(&mut self.contested) {
-            if self.is_unreadable(index) && self.displaced.remove(&stream) {
+            if self.is_undecided(index) && self.displaced.remove(&stream) {
                 let path = &self.files[index].path;
                 self.catalog
                     .update(stream, |record| (record.displaced_ns, record.path) = (None, path.clone()));
@@ -193,17 +151,22 @@ impl Resolver<'_> {
         }
     }
 
-    fn is_unreadable(&self, index: usize) -> bool {
-        matches!(self.decisions[index], Some(Decision { reason: Reason::Unreadable(_), .. }))
+    fn is_undecided(&self, index: usize) -> bool {
+        matches!(
+            self.decisions[index],
+            Some(Decision { reason: Reason::Unreadable(_) | Reason::OriginalUnread(_), .. })
+        )
     }
 
-    /// Cuts the tie to each lost stream whose inode the candidate has reused, so that none reads on in it.
-    pub(super) fn disown_former_tenants(&mut self, candidate: &Unowned) {
-        let file = &self.files[candidate.index];
-        let tenants =
-            self.catalog.find(Key::DisplacedInode { stat: &file.stat, lead: candidate.record.lead });
-        let is_unsure = self.is_unreadable(candidate.index);
-        let former: Vec<_> = tenants.filter(|_| !is_unsure).map(|(stream, _)| stream).collect();
+    /// Cuts the tie to each lost stream whose inode the file at `index` has reused, so that none reads on
+    /// in it.
+    pub(super) fn disown_former_tenants(&mut self, index: usize, lead: u64) {
+        let stat = &self.files[index].stat;
+        let tenants = [lead, hash::NO_LEAD]
+            .into_iter()
+            .flat_map(|lead| self.catalog.find(Key::DisplacedInode { stat, lead }));
+        let former: Vec<_> =
+            tenants.filter(|_| !self.is_undecided(index)).map(|(stream, _)| stream).collect();
         former.into_iter().for_each(|stream| self.disown(stream));
     }
 
@@ -212,12 +175,13 @@ impl Resolver<'_> {
         if self.catalog.get(stream).is_some_and(|record| record.displaced_ns.is_none()) {
             self.catalog.update(stream, |record| record.displaced_ns = Some(now_ns));
             self.displaced.insert(stream);
+            self.latest.clear();
         }
     }
 
     /// What has become of the file of `stream`, which is looked for if it was not in the scan. `like`
     /// lends its settings to that file.
-    pub(super) fn owner(&mut self, stream: StreamId, like: &File) -> io::Result<Owner> {
+    pub(super) fn owner(&mut self, stream: StreamId, like: &File) -> io::Result<Owner<'a>> {
         if let Some(owner) = self.owners.get(&stream) {
             return Ok(owner.clone());
         }
@@ -226,15 +190,14 @@ impl Resolver<'_> {
         if let Some(found) = self.comparer.contents.locate(stream, &record)? {
             let file = File { path: record.path.clone(), stat: found.stat, ..like.clone() };
             let has_other_salt = record.salt != file.settings.salt_for(&file.path);
-            // An open file is found by its inode, which a new live log may have reused.
-            let name = Name::of(&record.path);
-            let live = self.scanned.get(&(folder_of(&record.path).as_os_str(), name.family()));
-            let is_reused = live.is_some_and(|live| {
-                live.stat.inode != 0 && live.stat.is_same_file(&file.stat) && !is_recorded_file(&record, live)
-            });
+            // An open file is found by its inode, which a file of the scan may have reused. If the stream is
+            // displaced, that file has to win it like any other.
+            let tenant = self.inodes.get(&(file.stat.device, file.stat.inode));
+            let is_reused =
+                tenant.is_some_and(|it| record.displaced_ns.is_some() || !is_recorded_file(&record, it));
             if is_recorded_file(&record, &file) && !is_reused {
                 if has_other_salt || self.check(&record, &file)?.is_ok() {
-                    owner = if found.is_deleted { Owner::Deleted(file) } else { Owner::Alive(file) };
+                    owner = if found.is_deleted { Owner::Deleted } else { Owner::Unscanned }(Box::new(file));
                 } else {
                     self.disown(stream);
                 }
@@ -245,5 +208,33 @@ impl Resolver<'_> {
         }
         self.owners.insert(stream, owner.clone());
         Ok(owner)
+    }
+
+    /// Fails if `stream` has left its `owner` since that was looked at. Its bytes may then be in the very
+    /// file that it was compared with.
+    pub(super) fn ensure_unmoved(
+        &mut self,
+        stream: StreamId,
+        record: &Record,
+        owner: &Owner<'_>,
+    ) -> io::Result<()> {
+        let Some(file) = owner.file().filter(|_| !matches!(owner, Owner::Deleted(_))) else { return Ok(()) };
+        // Each look at another machine is a round trip, so its quiet rotations are taken on trust.
+        if self.comparer.contents.is_remote()
+            && record.is_settled
+            && Name::of(&file.path).is_rotated(|| false)
+        {
+            return Ok(());
+        }
+        let found = self.comparer.contents.locate(stream, record)?;
+        let is_unmoved = match found.filter(|it| !it.is_deleted && it.stat.inode == file.stat.inode) {
+            None => false,
+            Some(found) if record.is_archive || (record.is_settled && found.stat == record.stat) => true,
+            Some(found) => {
+                found.stat.size >= file.stat.size
+                    && matches!(self.comparer.against_record(record, file, false)?, Match::Full)
+            }
+        };
+        if is_unmoved { Ok(()) } else { Err(changed_meanwhile()) }
     }
 }

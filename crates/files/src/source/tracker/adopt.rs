@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -36,17 +38,19 @@ impl Tracker {
     }
 
     /// A row at the start of the file at `path`, which `input` reads.
-    pub(super) fn new_row(&self, path: &Path, input: usize, status: Status) -> Row {
+    pub(super) fn new_row(&mut self, path: &Path, input: usize, status: Status) -> Row {
         let labels = &self.inputs[input].labels;
-        let metadata = labels.metadata(path, self.pool.volume.host(), &Name::of(path).sourcetype());
-        let row = Row::new(
-            self.node.clone(),
-            metadata.sourcetype,
-            metadata.source,
-            status,
-            self.now.wall.as_nanos(),
-        );
-        Row { index: metadata.index.into(), host: metadata.host.into(), ..row }
+        let metadata = labels.metadata(path, self.pool.volume.host(), &self.trails.sourcetype_of(path));
+        let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
+        for (last, name) in self.last_labels.iter_mut().zip(names).filter(|(last, name)| ***last != ***name) {
+            *last = name.as_str().into();
+        }
+        let [kind, index, host] = self.last_labels.clone();
+        Row {
+            index,
+            host,
+            ..Row::new(self.node.clone(), kind, metadata.source, status, self.now.wall.as_nanos())
+        }
     }
 
     fn adopt_new(&mut self, id: StreamId, file: &File, origin: Origin, decision: &Decision) {
@@ -102,10 +106,13 @@ impl Tracker {
         let has_moved = is_renamed || matches!(decision.reason, Reason::Continues(_));
         if is_renamed {
             let was = Path::new(&*stream.row.file);
-            stream.saved.was_renamed |= Name::of(&file.path).is_rotation_of(&Name::of(was));
+            stream.saved.was_renamed |= Name::of(&file.path).is_rotation_of(&Name::of(was))
+                || Name::of(&file.path)
+                    .unnumbered()
+                    .is_some_and(|log| Some(OsStr::from_bytes(&log)) == was.file_name());
             (stream.row.file, stream.metadata) = (name.into(), None);
         }
-        stream.is_suspect = false;
+        (stream.is_suspect, stream.went_while_stopped) = (false, false);
         let mut cut_bytes = 0;
         if stream.is_in_progress() {
             if !record.is_archive() && stream.nul_tail.as_deref() != Some(&file.stat) {
@@ -143,7 +150,11 @@ impl Tracker {
         }
         let is_skipped = stream.row.status == Status::Skipped;
         let has_returned = matches!(decision.reason, Reason::Continues(_)) && !is_skipped;
-        if has_returned && !record.is_archive() && Name::of(&file.path).origins().next().is_none() {
+        if has_returned
+            && !record.is_archive()
+            && Name::of(&file.path).origins().next().is_none()
+            && self.trails.of(&file.path).is_none()
+        {
             return true;
         }
         // A skipped file's unfinished last line is not news.
@@ -151,7 +162,9 @@ impl Tracker {
         if record.is_archive() {
             self.pool.start_unpacking(&file.stat);
         }
-        let may_have_more = decision.verdict == Verdict::ReadOn || stream.saved.lost_bytes > 0;
+        let may_have_more = decision.verdict == Verdict::ReadOn
+            || stream.saved.lost_bytes > 0
+            || (has_returned && stream.saved.was_given_up);
         if !may_have_more {
             return false;
         }
@@ -172,7 +185,10 @@ impl Tracker {
                 updated_ns: self.now.wall.as_nanos(),
                 ..old.row
             };
-            self.streams.insert(renewed, Box::new(Stream::new(row, Saved { lost_bytes: 0, ..old.saved })));
+            self.streams.insert(
+                renewed,
+                Box::new(Stream::new(row, Saved { lost_bytes: 0, was_given_up: false, ..old.saved })),
+            );
             self.touch(renewed, Unsaved::Now);
         }
         renewed
@@ -236,6 +252,8 @@ impl Tracker {
         if stream.is_in_progress() {
             self.revisits.push(record.path().clone());
             self.detached.insert(id);
+            self.sought.insert(id);
+            stream.went_while_stopped |= self.schedule.is_first;
         }
         self.touch(id, Unsaved::Now);
         self.enqueue(id);

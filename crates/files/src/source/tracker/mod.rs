@@ -9,6 +9,7 @@ mod rest;
 mod rewind;
 mod scan;
 mod schedule;
+mod search;
 mod sift;
 mod survey;
 
@@ -27,6 +28,7 @@ use super::pattern::Pattern;
 use super::pool::{Need, Pool};
 use super::queue::Place;
 use super::stream::{Stream, Unsaved};
+use super::trails::Trails;
 use super::walk::Tree;
 use crate::volume::{Change, Hints, Volume};
 use link::Link;
@@ -41,11 +43,14 @@ const FIRST_SYNC: &str = "first sync ";
 const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
 /// How long news of a file waits for the read that would commit it anyway.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
+const RESTORED_AT_ONCE: usize = 8192;
 const MAX_DELAYED_SAVES_A_TURN: usize = 2000;
 
 pub(super) struct Tracker {
     mode: Mode,
     node: Arc<str>,
+    /// The sourcetype, index and host of the latest row, for the next to share.
+    last_labels: [Arc<str>; 3],
     inputs: Vec<Input>,
     patterns: Vec<Pattern>,
     first_sync: FirstSync,
@@ -59,6 +64,9 @@ pub(super) struct Tracker {
     detached: BTreeSet<StreamId>,
     /// By folder and inode, the files that own no stream. It lasts until the next scan.
     strays: HashMap<PathBuf, HashMap<u64, PathBuf>>,
+    /// The displaced streams that are to be looked for where no pattern leads.
+    sought: BTreeSet<StreamId>,
+    trails: Trails,
     tree: Tree,
     hints: Hints,
     link: Link,
@@ -108,7 +116,16 @@ impl Tracker {
             streams.insert(id, Box::new(stream));
             Some((id, record))
         };
-        let mut catalog: Catalog = start.checkpoints.into_iter().filter_map(restore).collect();
+        // The list shrinks as the tables grow.
+        let mut saved = start.checkpoints;
+        saved.reverse();
+        let next = || {
+            if saved.len().is_multiple_of(RESTORED_AT_ONCE) {
+                saved.shrink_to_fit();
+            }
+            saved.pop()
+        };
+        let mut catalog: Catalog = std::iter::from_fn(next).filter_map(restore).collect();
         changes.forgotten.iter().for_each(|id| catalog.retire(*id));
         let remote = volume.remote();
         if remote.is_some() {
@@ -117,6 +134,7 @@ impl Tracker {
         Self {
             mode: start.mode,
             node: volume.node().into(),
+            last_labels: Default::default(),
             inputs,
             patterns,
             first_sync,
@@ -127,6 +145,8 @@ impl Tracker {
             pool: Pool::new(volume),
             detached: BTreeSet::new(),
             strays: HashMap::new(),
+            sought: BTreeSet::new(),
+            trails: Trails::restore(&start.cursors),
             tree: Tree::default(),
             hints: Hints::new(start.waker),
             schedule: Schedule::new(start.mode, remote.as_ref().map(|remote| remote.poll_interval)),
@@ -243,10 +263,11 @@ impl Tracker {
         let Some(input) = stream.input.filter(|_| stream.is_in_progress()) else { return };
         let (path, is_displaced) = (record.path(), record.displaced_ns().is_some());
         let name = Name::of(path);
-        let folder = path.parent().unwrap_or(path).as_os_str().as_encoded_bytes();
+        let log = self.trails.of(path).map_or(&**path, |trail| trail.log());
+        let folder = log.parent().unwrap_or(log).as_os_str().as_encoded_bytes();
         let place = Arc::new(Place {
             stream: id,
-            family: StreamId::default().derive(folder).derive(name.family()).0,
+            family: StreamId::default().derive(folder).derive(Name::of(log).family()).0,
             age: if is_displaced { Age::OLDEST } else { name.age(record.stat().modified_ns) },
         });
         // A run to the end reads one family after another, as `cat` would.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fishweir_event::source::{Allowance, Mode, Turn};
 use fishweir_event::{Batch, Chunk, Decoded, End, Held, NoticeKind, Span, StreamId, Timestamp};
 use fishweir_offsets::Step;
-use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Name, Stat};
+use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Stat};
 
 use super::Tracker;
 use crate::source::pool::{Lookup, replaced};
@@ -101,7 +101,7 @@ impl Tracker {
         };
         let metadata = stream.metadata.get_or_insert_with(|| {
             let (path, labels) = (record.path(), &self.inputs[input].labels);
-            let metadata = labels.metadata(path, self.pool.volume.host(), &Name::of(path).sourcetype());
+            let metadata = labels.metadata(path, self.pool.volume.host(), &self.trails.sourcetype_of(path));
             let row = &mut stream.row;
             let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
             for (saved, name) in [&mut row.kind, &mut row.index, &mut row.host].into_iter().zip(names) {
@@ -160,14 +160,19 @@ impl Tracker {
         };
         let (was, was_open, is_archive) =
             (*record.stat(), self.pool.is_open(record.stat()), record.is_archive());
-        if (!was_open || self.link.remote.is_some()) && record.displaced_ns().is_some() {
+        // A displaced stream has only its descriptor, and not even that if another has reused its inode.
+        let is_lost = || !was_open || self.link.remote.is_some() || self.catalog.in_file(&was).is_some();
+        if record.displaced_ns().is_some() && is_lost() {
             return Err(replaced());
         }
         let content = self.pool.open(record.path(), &was)?;
-        let located = content.stat()?;
+        let located = if was_open { content.stat()? } else { content.as_opened() };
         let stat = located.stat;
-        if let Some(error) =
-            stream.row.error.clone().filter(|_| stream.saved.stuck_at == Some((stat.size, stat.modified_ns)))
+        if let Some(error) = stream
+            .row
+            .error
+            .clone()
+            .filter(|_| stream.saved.stuck_at.as_deref() == Some(&(stat.size, stat.modified_ns)))
         {
             return Err(io::Error::new(io::ErrorKind::InvalidData, error));
         }
@@ -273,6 +278,12 @@ impl Tracker {
             filled <= window_len + wanted && (filled < buffer.len() || available <= wanted as u64);
         if !record.confirms(&buffer[..filled]) {
             return Err(error.filter(|_| filled < record.confirming_len()).unwrap_or_else(replaced));
+        }
+        // This comes second, so that it also vouches for the bytes that have just been read.
+        if self.link.remote.is_none()
+            && !record.confirms_last_line(|at, line| content.read_as(false, at, line))?
+        {
+            return Err(replaced());
         }
         let span = reading.batch.fill(filled.min(window_len + wanted));
         Ok(Fetched { span, window_len, is_at_end, error: error.filter(|_| is_at_end) })

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fishweir_event::source::Mode;
 use fishweir_event::{End, Held, NoticeKind, StreamId};
 use fishweir_offsets::Step;
-use fishweir_seekstate::{Located, Name, Stat};
+use fishweir_seekstate::{CheckMethod, Located, Name, Stat};
 
 use super::Tracker;
 use super::ownerless::is_archive_fault;
@@ -44,6 +44,7 @@ impl Tracker {
         stream.saved.was_renamed
             || stream.is_left_behind
             || record.displaced_ns().is_some()
+            || self.trails.of(record.path()).is_some_and(|trail| trail.admits(record.path(), record.stat()))
             || name.is_rotated(has_live_log)
     }
 
@@ -156,7 +157,7 @@ impl Tracker {
         if !is_displaced || self.catalog.in_file(record.stat()).is_none() {
             self.pool.close(record.stat());
         }
-        stream.saved.lost_bytes = lost_bytes;
+        (stream.saved.lost_bytes, stream.saved.was_given_up) = (lost_bytes, is_displaced);
         let at_least = if stream.row.size > stream.saved.known_bytes { "at least " } else { "" };
         let message = format!(
             "{at_least}{lost_bytes} bytes from offset {} were deleted or overwritten before they were read",
@@ -201,7 +202,7 @@ impl Tracker {
         let (message, is_stuck) = (error.to_string(), is_archive_fault(error));
         let is_news = stream.row.error.as_ref() != Some(&message);
         if is_news {
-            stream.saved.stuck_at = is_stuck.then_some((stat.size, stat.modified_ns));
+            stream.saved.stuck_at = is_stuck.then(|| Box::new((stat.size, stat.modified_ns)));
             stream.step(Step::Fail(message), self.now);
         }
         let is_told = std::mem::replace(&mut stream.has_told_error, true);
@@ -232,29 +233,37 @@ impl Tracker {
             self.revisit(path.into());
             self.wake_after(id, if is_following { GRACE } else { Duration::from_millis(1) });
         } else if !self.ownerless.has_unread_rotation(path) {
-            // Another file under a live log's name shows a rotation, to somewhere that no pattern covers.
-            let was_live = !stream.saved.was_renamed && stream.row.unread_bytes() == 0;
-            let was = self
-                .catalog
-                .get(id)
-                .filter(|record| was_live && !record.was_overwritten())
-                .map(|r| *r.stat());
-            let is = was.and_then(|_| self.pool.stat_file(path).ok().flatten());
-            if was.zip(is).is_some_and(|(was, is)| !was.is_same_file(&is))
-                && !Name::of(path).is_rotated(|| true)
-            {
-                let message = "it was replaced, and no pattern covers where it went; any lines that it gained after \
-                               it was last read are missed";
-                self.notify(NoticeKind::Note, path, message);
-            }
+            self.report_vanished(id, path);
             self.finish(id);
         } else if is_following {
             self.wake_after(id, RETRY);
         }
     }
 
+    /// Says that a live log has been rotated to somewhere that could not be found.
+    fn report_vanished(&mut self, id: StreamId, path: &Path) {
+        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else { return };
+        if stream.saved.was_renamed || stream.row.unread_bytes() > 0 || Name::of(path).is_rotated(|| true) {
+            return;
+        }
+        let is_appended_to =
+            stream.input.is_some_and(|it| self.inputs[it].identity.check == CheckMethod::Endpoint);
+        let what = match self.pool.stat_file(path) {
+            // While following, each line is read before a truncation can take it.
+            _ if record.was_overwritten() && stream.went_while_stopped && is_appended_to => "truncated",
+            Ok(Some(stat)) if !record.was_overwritten() && !stat.is_same_file(record.stat()) => "replaced",
+            _ => return,
+        };
+        let message = format!(
+            "it was {what}, and no rotation of it was found in its folder, below it or beside it; any lines that \
+             it gained after offset {} are missed, unless you add a pattern for where they went",
+            stream.row.offset
+        );
+        self.notify(NoticeKind::Note, path, message);
+    }
+
     /// Looks for the file of a displaced stream under any other name in its folder, as after `mv app.log
-    /// app.log.bak`.
+    /// app.log.saved`.
     pub(super) fn find_stray(&mut self, id: StreamId) {
         let Some(record) = self.catalog.get(id).filter(|record| record.displaced_ns().is_some()) else {
             return;

@@ -8,13 +8,16 @@ use std::sync::Arc;
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
-use fishweir_seekstate::{Decision, File, Name, Record, Retention};
+use fishweir_seekstate::{Decision, Name, Record, Resolution, Retention};
 
-use super::sift::{Origin, family_of};
+use super::sift::family_of;
 use super::{FIRST_SYNC, Tracker};
 use crate::source::pool::Lookup;
 use crate::source::stream::Unsaved;
 use crate::source::walk::{Found, Walked, Walker};
+
+/// Deciding takes more memory for each file than following it does.
+const DECIDED_AT_ONCE: usize = 1024;
 
 impl Tracker {
     pub(super) fn scan_if_due(&mut self) {
@@ -24,7 +27,16 @@ impl Tracker {
             self.revisits.extend(due);
         }
         if self.schedule.next_scan(!self.revisits.is_empty()).is_some_and(|at| at <= now) {
-            self.scan(self.schedule.is_full_scan_due(now), None);
+            self.scan_and_search(self.schedule.is_full_scan_due(now));
+        }
+    }
+
+    /// Nothing is read between a scan and that of the trails it leads to, so earlier generations come first.
+    pub(super) fn scan_and_search(&mut self, is_full: bool) {
+        self.scan(is_full, None);
+        if self.search_for_displaced() {
+            self.scan(false, None);
+            self.trails.end_history();
         }
     }
 
@@ -40,7 +52,8 @@ impl Tracker {
     pub(super) fn scan(&mut self, is_full: bool, witness: Option<&Path>) -> Option<Decision> {
         self.schedule.scans += 1;
         self.strays.clear();
-        let revisits = std::mem::take(&mut self.revisits);
+        let mut revisits = std::mem::take(&mut self.revisits);
+        self.trails.widen(&mut revisits);
         if self.is_remote() {
             self.pool.let_go_of_paths();
         }
@@ -48,24 +61,28 @@ impl Tracker {
         if self.is_cut_off() {
             return None;
         }
+        self.keep_to_trails(&mut walked);
         self.report_walk(&walked, is_full);
         self.look_again_at_empty_logs(&mut walked.found);
-        let offered = self.sift(&walked.found, &revisits, witness);
-        let missing = self.find_missing(&walked.found, is_full, &revisits, &offered);
-
-        let (files, origins): (Vec<_>, Vec<_>) = offered.into_iter().unzip();
-        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
-        let resolution = self.catalog.resolve(&files, &missing, &mut lookup, self.now.wall.as_nanos());
-        let (mut witnessed, has_offered) = (None, !files.is_empty());
-        for ((file, origin), decision) in files.into_iter().zip(origins).zip(resolution.decisions) {
-            self.adopt(&file, origin, &decision);
-            if witness == Some(&file.path) {
-                witnessed = Some(decision);
-            }
+        let mut offered = self.sift(&walked.found, &revisits, witness);
+        let (has_offered, mut displaced, mut witnessed) = (!offered.is_empty(), Vec::new(), None);
+        let mut decide = |tracker: &mut Self, offered: &[&Found], missing: &[StreamId]| {
+            let resolution = tracker.decide(offered, missing, &walked.found);
+            let mut decisions = offered.iter().zip(resolution.decisions);
+            let decision = witness.and_then(|path| decisions.find(|(found, _)| *found.path == *path));
+            witnessed = decision.map(|(_, decision)| decision).or(witnessed.take());
+            displaced.extend(resolution.displaced);
+        };
+        if offered.len() > DECIDED_AT_ONCE {
+            self.take_strangers(&mut offered)
+                .chunks(DECIDED_AT_ONCE)
+                .for_each(|some| decide(self, some, &[]));
         }
-        resolution.amended.iter().for_each(|id| self.touch(*id, Unsaved::Now));
-        resolution.displaced.iter().for_each(|id| self.note_displaced(*id));
-        if has_offered || !resolution.displaced.is_empty() {
+        let missing = self.find_missing(&walked.found, is_full, &revisits, &offered);
+        decide(self, &offered, &missing);
+        displaced.retain(|id| self.catalog.get(*id).is_some_and(|record| record.displaced_ns().is_some()));
+        displaced.iter().for_each(|id| self.note_displaced(*id));
+        if has_offered || !displaced.is_empty() {
             self.close_unused();
         }
 
@@ -76,7 +93,7 @@ impl Tracker {
         // A stream whose file could not be read in this run has no input yet.
         let is_unfollowed =
             |id| self.streams.get(id).is_some_and(|s| s.is_in_progress() && s.input.is_none());
-        if self.schedule.is_first || resolution.displaced.iter().any(is_unfollowed) {
+        if self.schedule.is_first || displaced.iter().any(is_unfollowed) {
             self.resume_displaced(&walked.found);
         }
         if self.schedule.is_first {
@@ -90,6 +107,30 @@ impl Tracker {
         witnessed
     }
 
+    /// Has the catalog decide the `offered` files, of `all` that were found, and acts on that.
+    fn decide(&mut self, offered: &[&Found], missing: &[StreamId], all: &[Found]) -> Resolution {
+        let is_synced = self.synced_patterns();
+        let (files, origins): (Vec<_>, Vec<_>) =
+            offered.iter().map(|found| self.describe(found, &is_synced, all)).unzip();
+        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
+        let resolution = self.catalog.resolve(&files, missing, &mut lookup, self.now.wall.as_nanos());
+        for ((file, origin), decision) in files.iter().zip(origins).zip(&resolution.decisions) {
+            self.adopt(file, origin, decision);
+        }
+        resolution.amended.iter().for_each(|id| self.touch(*id, Unsaved::Now));
+        resolution
+    }
+
+    /// Has the tree look at what is waiting, or with `restarts` at everything.
+    fn walk_tree(&mut self, restarts: bool, own_paths: &[PathBuf], walked: &mut Walked) {
+        let (volume, hints) = (&mut *self.pool.volume, (self.mode == Mode::Follow).then_some(&self.hints));
+        let mut walker = Walker { volume, patterns: &self.patterns, inputs: &self.inputs, own_paths, hints };
+        if restarts {
+            self.tree.restart(&mut walker, walked);
+        }
+        self.tree.walk(&mut walker, walked);
+    }
+
     fn walk(&mut self, is_full: bool, revisits: &[Arc<Path>]) -> Walked {
         let volume = &mut *self.pool.volume;
         // An output file may not be there yet, or any more.
@@ -100,19 +141,19 @@ impl Tracker {
                 .or_else(|| Some(volume.real_path(path.parent()?).ok()?.join(path.file_name()?)))
         };
         let own_paths: Vec<_> = self.own_paths.iter().filter_map(|path| real(path)).collect();
-        let hints = (self.mode == Mode::Follow).then_some(&self.hints);
-        let mut walker =
-            Walker { volume, patterns: &self.patterns, inputs: &self.inputs, own_paths: &own_paths, hints };
         let mut walked = Walked::default();
         if !is_full {
             for path in revisits {
                 self.tree.revisit(path);
             }
-            self.tree.walk(&mut walker, &mut walked);
+            self.walk_tree(false, &own_paths, &mut walked);
             return walked;
         }
-        self.tree.restart(&mut walker, &mut walked);
-        self.tree.walk(&mut walker, &mut walked);
+        self.walk_tree(true, &own_paths, &mut walked);
+        if !self.trails.is_empty() {
+            self.add_trails_to_tree();
+            self.walk_tree(false, &own_paths, &mut walked);
+        }
 
         // A link that is pointed elsewhere leaves a file that no pattern leads to, and it must be drained.
         let found: HashSet<&OsStr> = walked.found.iter().map(|found| found.path.as_os_str()).collect();
@@ -127,8 +168,8 @@ impl Tracker {
                 self.tree.add_file(record.path(), pattern, &self.patterns);
             }
         }
-        self.tree.walk(&mut walker, &mut walked);
-        self.tree.prune(walker.volume);
+        self.walk_tree(false, &own_paths, &mut walked);
+        self.tree.prune(&mut *self.pool.volume);
         walked
     }
 
@@ -180,17 +221,17 @@ impl Tracker {
         found: &[Found],
         is_full: bool,
         revisits: &[Arc<Path>],
-        offered: &[(File, Origin)],
+        offered: &[&Found],
     ) -> Vec<StreamId> {
         // A file that is renamed during the walk is found twice and offered once, so the catalog would not
         // hear that it has taken another's place.
-        let is_offered: HashSet<&OsStr> = offered.iter().map(|(file, _)| file.path.as_os_str()).collect();
+        let is_offered: HashSet<&OsStr> = offered.iter().map(|found| found.path.as_os_str()).collect();
         let found: HashMap<_, _> = found.iter().map(|found| (found.path.as_os_str(), &found.stat)).collect();
         let is_accounted_for = |record: &Record| {
             let path = record.path().as_os_str();
             found.get(path).is_some_and(|stat| stat.is_same_file(record.stat()) || is_offered.contains(path))
         };
-        let paths = || revisits.iter().chain(offered.iter().map(|(file, _)| &file.path));
+        let paths = || revisits.iter().chain(offered.iter().map(|found| &found.path));
         let mut expected = BTreeMap::new();
         for path in paths() {
             let mut family =
@@ -268,5 +309,6 @@ impl Tracker {
         for id in expired {
             self.forget(id);
         }
+        self.sweep_trails();
     }
 }

@@ -1,5 +1,6 @@
 //! Picks out the files of a scan that need deciding, and says where each would start if it were new.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -33,14 +34,13 @@ pub(super) fn family_of(path: &Path) -> Family {
 
 impl Tracker {
     /// Follows the files that need no second look, and returns the others.
-    pub(super) fn sift(
+    pub(super) fn sift<'a>(
         &mut self,
-        found: &[Found],
+        found: &'a [Found],
         revisits: &[Arc<Path>],
         witness: Option<&Path>,
-    ) -> Vec<(File, Origin)> {
-        let is_synced: Vec<_> =
-            self.patterns.iter().map(|pattern| self.first_sync.is_done(&pattern.key)).collect();
+    ) -> Vec<&'a Found> {
+        let is_synced = self.synced_patterns();
         if self.is_remote() {
             self.doubt_rotated_families(found);
         }
@@ -65,30 +65,57 @@ impl Tracker {
                 self.forget(id);
             }
             match known {
-                _ if witness == Some(&file.path) => offered.push((file, origin)),
+                _ if witness == Some(&file.path) => offered.push(found),
                 Some((id, true)) => self.follow_unchanged(id, origin),
                 Some((id, false)) if self.is_growing_archive(id, &file) => self.enqueue(id),
                 _ if self.is_second_name(&file) => {}
                 _ if file.stat.inode != 0 && !taken.insert((file.stat.device, file.stat.inode)) => {}
                 _ if self.ownerless.is_settled(&file, false, self.now.monotonic) => {
-                    settled.push((file, origin))
+                    settled.push((file, found))
                 }
-                _ => offered.push((file, origin)),
+                _ => offered.push(found),
             }
         }
         if !settled.is_empty() {
-            let changed = offered.iter().map(|(file, _)| &file.path).chain(revisits);
+            let changed = offered.iter().map(|found| &found.path).chain(revisits);
             let changed: HashSet<_> = changed.map(|path| family_of(path)).collect();
             let now = self.now.monotonic;
             settled.retain(|(file, _)| {
                 !self.ownerless.is_settled(file, changed.contains(&family_of(&file.path)), now)
             });
-            offered.append(&mut settled);
+            offered.extend(settled.into_iter().map(|(_, found)| found));
         }
         offered
     }
 
-    fn describe(&self, found: &Found, is_synced: &[bool], all: &[Found]) -> (File, Origin) {
+    /// Whether each pattern has had its first sync.
+    pub(super) fn synced_patterns(&self) -> Vec<bool> {
+        self.patterns.iter().map(|pattern| self.first_sync.is_done(&pattern.key)).collect()
+    }
+
+    /// Takes out of `offered` the live logs that are unknown and have no rotation among them, oldest first.
+    /// Each can be decided without the others.
+    pub(super) fn take_strangers<'a>(&self, offered: &mut Vec<&'a Found>) -> Vec<&'a Found> {
+        let mut rotated = HashSet::new();
+        for found in offered.iter() {
+            rotated.extend(Name::of(&found.path).logs().map(Cow::into_owned));
+        }
+        let is_stranger = |found: &mut &Found| {
+            let name = Name::of(&found.path);
+            let is_known =
+                |log: Vec<u8>| self.catalog.at(&found.path.with_file_name(OsStr::from_bytes(&log))).is_some();
+            name.origins().next().is_none()
+                && !rotated.contains(name.family())
+                && !name.unnumbered().is_some_and(is_known)
+                && self.catalog.at(&found.path).is_none()
+                && self.catalog.in_file(&found.stat).is_none()
+        };
+        let mut strangers: Vec<_> = offered.extract_if(.., is_stranger).collect();
+        strangers.sort_by_key(|found| found.stat.born_ns);
+        strangers
+    }
+
+    pub(super) fn describe(&self, found: &Found, is_synced: &[bool], all: &[Found]) -> (File, Origin) {
         let (cover, pattern) = found.covers[0];
         let index = self.patterns[pattern].input;
         let input = &self.inputs[index];
@@ -104,6 +131,9 @@ impl Tracker {
                 }
                 _ => (Begin::Skip, "it was rotated before the first sync; name it to read it"),
             },
+            Cover::Trail if self.is_before_trail(found) => {
+                (Begin::Skip, "it was rotated before this folder was first read; name it to read it")
+            }
             Cover::Named if is_first_sync && input.starts_at_end => {
                 (Begin::End, "the source starts at the end")
             }
@@ -123,7 +153,7 @@ impl Tracker {
             || all.binary_search_by_key(&live().as_os_str(), |other| other.path.as_os_str()).is_ok();
         let is_skipped = match (pattern.archives, cover) {
             (Archives::Read, _) | (Archives::Matching, Cover::Named) => false,
-            (_, Cover::Member) => true,
+            (_, Cover::Member | Cover::Trail) => true,
             (Archives::Skip, Cover::Named) => name.is_rotated(has_live_log) && *pattern.path != *found.path,
         };
         // If another pattern has been following its family, it has rotated since.
@@ -132,6 +162,13 @@ impl Tracker {
         is_skipped
             && self.first_sync.status_of_member(&pattern.key) == Status::Skipped
             && follower().is_none_or(|follower| follower == pattern.id)
+    }
+
+    /// Whether `found` is older than the generation that has just shown where its log rotates to.
+    fn is_before_trail(&self, found: &Found) -> bool {
+        let history_ns = self.trails.of(&found.path).and_then(|trail| trail.history_ns);
+        self.patterns[found.covers[0].1].archives != Archives::Read
+            && history_ns.is_some_and(|history_ns| found.stat.modified_ns < history_ns)
     }
 
     /// With no inodes and times in whole seconds, one generation can take another's name and look just like

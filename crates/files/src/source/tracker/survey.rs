@@ -35,7 +35,7 @@ impl Tracker {
     pub(in crate::source) fn survey(mut self, now: Now) -> std::io::Result<Vec<Prospect>> {
         self.now = now;
         self.pool.volume.connect(&Default::default())?;
-        self.scan(true, None);
+        self.scan_and_search(true);
         let notices = std::mem::take(&mut self.changes.notices);
         let reasons: HashMap<_, _> = notices.iter().map(|it| (&*it.subject, &it.message)).collect();
 

@@ -1,0 +1,129 @@
+//! `tests/golden/v1.txt` is what `history` stores with format 1. It never changes: a new format gets a new
+//! file.
+
+use std::ffi::OsString;
+use std::fmt::Write as _;
+use std::io::{self, Write as _};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_event::Decoding;
+use fishweir_files::Files;
+use fishweir_files::volume::{Handle, Kind, Local, Volume};
+use fishweir_seekstate::{Located, Stat};
+use parking_lot::Mutex;
+
+use crate::site::Site;
+
+const THEN_NS: i64 = 1_798_625_702_123_456_789;
+
+/// Shows a folder as the root, with the same inodes and times in every run.
+#[derive(Clone)]
+struct Steady {
+    root: PathBuf,
+    inodes: Arc<Mutex<Vec<u64>>>,
+}
+
+impl Steady {
+    fn real(&self, path: &Path) -> PathBuf {
+        self.root.join(path.strip_prefix("/").unwrap())
+    }
+
+    fn steady(&self, Stat { size, inode, .. }: Stat) -> Stat {
+        let mut inodes = self.inodes.lock();
+        if !inodes.contains(&inode) {
+            inodes.push(inode);
+        }
+        let inode = 1 + inodes.iter().position(|known| *known == inode).unwrap() as u64;
+        Stat { size, modified_ns: THEN_NS, changed_ns: THEN_NS + 1, born_ns: THEN_NS - 1, device: 7, inode }
+    }
+}
+
+impl Volume for Steady {
+    fn node(&self) -> &str {
+        "local"
+    }
+    fn host(&self) -> &str {
+        "web1"
+    }
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
+        Local::default().list(&self.real(folder))
+    }
+    fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
+        let (kind, stat) = Local::default().stat(&self.real(path))?;
+        Ok((kind, if kind == Kind::File { self.steady(stat) } else { stat }))
+    }
+    fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
+        self.stat(path).map(|_| path.into())
+    }
+    fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>> {
+        Ok(Box::new(Open(Local::default().open(&self.real(path))?, self.clone())))
+    }
+    fn max_open(&self) -> usize {
+        64
+    }
+}
+
+struct Open(Box<dyn Handle>, Steady);
+
+impl Handle for Open {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(offset, buffer)
+    }
+    fn stat(&mut self) -> io::Result<Located> {
+        self.0.stat().map(|located| Located { stat: self.1.steady(located.stat), ..located })
+    }
+}
+
+/// Its bytes do not depend on the compressor's version.
+fn stored_gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Leaves streams that between them use each part of a record.
+fn history(site: &mut Site, files: impl Fn() -> Files) {
+    site.append_bytes("logs/app.log.2.gz", &stored_gzip(b"skipped\n"));
+    site.append("logs/app.log", 2000);
+    site.append("logs/copied.log", 3);
+    site.append("logs/gone.log", 2);
+    site.written.push(format!("2026-12-30T10:15:02Z {}", "long ".repeat(80)));
+    site.append_bytes("logs/gone.log", format!("{}\n", site.written.last().unwrap()).as_bytes());
+    site.ingest_with(files());
+
+    site.rename("logs/app.log", "logs/app-1.log");
+    site.append_bytes("logs/copied.log.1", &site.bytes("logs/copied.log"));
+    let lines = site.lines(10);
+    site.append_bytes("logs/app.log.1.gz", stored_gzip(&lines).split_last_chunk::<4>().unwrap().0);
+    site.append("logs/app.log", 1);
+    site.remove("logs/gone.log");
+    site.ingest_with(files());
+}
+
+#[test]
+fn format_one_is_still_written_and_read() {
+    let mut site = Site::new();
+    site.fixed_wall_ns = Some(THEN_NS + 60_000_000_000);
+    let volume = Steady { root: site.root.clone(), inodes: Arc::default() };
+    let files = || {
+        let files = Files::on(volume.clone(), "/logs/app.log").pattern("/logs/{copied,gone}.log");
+        files.decoding(Decoding { time_zone: Some("UTC".into()), ..Decoding::default() })
+    };
+    history(&mut site, files);
+
+    let streams = site.checkpoints.values().map(|it| (format!("{} {}", it.stream, it.row.file), &it.state));
+    let mut stored = String::new();
+    for (name, bytes) in streams.chain(site.cursors.iter().map(|(key, value)| (key.clone(), value))) {
+        write!(stored, "{name}:").unwrap();
+        bytes.iter().for_each(|byte| write!(stored, " {byte:02x}").unwrap());
+        stored.push('\n');
+    }
+    assert!(stored == include_str!("../golden/v1.txt"), "it now stores:\n{stored}");
+
+    for name in ["logs/app.log", "logs/app-1.log", "logs/copied.log"] {
+        site.append(name, 2);
+    }
+    site.ingest_with(files());
+    site.check();
+}

@@ -1,0 +1,229 @@
+//! Logs that rotate to where their patterns do not lead.
+
+use std::fs;
+
+use fishweir_event::NoticeKind;
+
+use crate::site::Site;
+
+const LOG: &str = "logs/app.log";
+
+/// Does what logrotate does with `olddir`.
+fn rotate_into(site: &Site, folder: &str, copies: bool, compresses: bool) {
+    let name = format!("{folder}/app.log");
+    let newest = format!("{name}.1");
+    fs::create_dir_all(site.path(folder)).unwrap();
+    site.shift(&name);
+    if copies {
+        site.append_bytes(&newest, &site.bytes(LOG));
+    } else {
+        site.rename(LOG, &newest);
+    }
+    fs::write(site.path(LOG), "").unwrap();
+    if compresses {
+        site.compress(&newest);
+    }
+}
+
+/// Writes lines that must not be read.
+fn append_foreign(site: &mut Site, name: &str, count: usize) {
+    site.append(name, count);
+    site.written.truncate(site.written.len() - count);
+}
+
+#[test]
+fn every_generation_that_went_to_a_folder_for_old_logs_while_stopped_is_read_in_order() {
+    for folder in ["logs/old", "logs/kept", "archive", "attic"] {
+        for (copies, compresses) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut site = Site::new();
+            site.append(LOG, 5);
+            site.ingest(LOG);
+            for rotations in [3, 1, 0, 2] {
+                for _ in 0..rotations {
+                    site.append(LOG, 4);
+                    rotate_into(&site, folder, copies, compresses);
+                }
+                // The next rotations then start from an empty log, which leaves no stream to look for.
+                site.append(LOG, rotations % 2);
+                site.ingest(LOG);
+                site.check_in_order();
+            }
+            assert_eq!(site.notices, []);
+        }
+    }
+}
+
+#[test]
+fn a_folder_for_old_logs_is_found_and_followed_while_the_reader_is_behind() {
+    for (copies, compresses) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut site = Site::new();
+        site.append(LOG, 5);
+        site.follow(LOG);
+        for _ in 0..4 {
+            site.append(LOG, 4);
+            rotate_into(&site, "logs/old", copies, compresses);
+            site.append(LOG, 3);
+            site.pass(20);
+        }
+        site.check();
+        assert_eq!(site.notices, []);
+    }
+}
+
+#[test]
+fn what_was_in_the_folder_for_old_logs_before_is_history() {
+    let mut site = Site::new();
+    append_foreign(&mut site, "logs/old/app.log.1", 5);
+    append_foreign(&mut site, "logs/old/db.log.1", 5);
+    site.age("logs/old/app.log.1", 3600);
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    for _ in 0..2 {
+        site.append(LOG, 5);
+        rotate_into(&site, "logs/old", true, true);
+        site.append(LOG, 5);
+        site.ingest(LOG);
+    }
+    site.check_in_order();
+    assert_eq!(
+        site.told(NoticeKind::Skipped),
+        ["logs/old/app.log.2: it was rotated before this folder was first read; name it to read it"]
+    );
+}
+
+#[test]
+fn rotations_into_a_folder_for_each_month_are_read() {
+    let mut site = Site::new();
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    for months in [1..3, 3..6] {
+        for month in months {
+            let name = format!("logs/2027-0{month}/app-2027-0{month}-01-1.log");
+            site.append(LOG, 5);
+            site.append_bytes(&name, &site.bytes(LOG));
+            site.compress(&name);
+            site.remove(LOG);
+        }
+        site.append(LOG, 5);
+        site.ingest(LOG);
+    }
+    site.check_in_order();
+}
+
+#[test]
+fn a_log_that_is_moved_to_another_folder_under_its_own_name_is_drained() {
+    let mut site = Site::new();
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    site.append(LOG, 5);
+    fs::create_dir(site.path("logs/old")).unwrap();
+    site.rename(LOG, "logs/old/app.log");
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    site.check();
+}
+
+#[test]
+fn another_programs_rotations_are_not_read_when_a_log_vanishes() {
+    let mut site = Site::new();
+    site.append_bytes(LOG, b"#Fields\n");
+    site.written.push("#Fields".into());
+    site.ingest(LOG);
+    // One has a log of its own, one has only the header in common, and one has nothing.
+    for name in ["logs/other/app.log", "logs/other/app.log.1", "web/app.log.1", "logs/app-1.log"] {
+        site.append_bytes(name, b"#Fields\n");
+        append_foreign(&mut site, name, 3);
+    }
+    append_foreign(&mut site, "logs/old/app.log.1", 3);
+    site.rewrite(LOG, 2);
+    site.ingest(LOG);
+    site.check_in_order();
+}
+
+#[test]
+fn an_excluded_folder_is_not_searched() {
+    let mut site = Site::new();
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    append_foreign(&mut site, LOG, 5);
+    rotate_into(&site, "logs/old", false, false);
+    site.ingest_with(site.files(LOG).exclude("old"));
+    site.check_in_order();
+}
+
+#[test]
+fn a_rotation_that_cannot_be_found_is_reported_and_is_read_on_once_it_is_named() {
+    for (copies, what) in [(false, "replaced"), (true, "truncated")] {
+        let mut site = Site::new();
+        site.append(LOG, 3);
+        site.ingest(LOG);
+        let offset = site.bytes(LOG).len();
+        site.append(LOG, 3);
+        rotate_into(&site, "far/away", copies, false);
+        site.ingest(LOG);
+        let told = site.told(NoticeKind::Note).concat();
+        assert!(told.starts_with(&format!("{LOG}: it was {what}, and no rotation")), "{told}");
+        assert!(told.contains(&format!("after offset {offset} are missed")), "{told}");
+        site.ingest_with(site.files(LOG).pattern(site.path("far/away")));
+        site.check_in_order();
+    }
+}
+
+#[test]
+fn numbers_before_the_extension_are_rotations_once_the_log_has_turned_up_under_one() {
+    for name in
+        [|n| format!("logs/app-{n}.log"), |n| format!("logs/app_{n}.log"), |n| format!("logs/app.{n}.log")]
+    {
+        for counts_up in [false, true] {
+            let mut site = Site::new();
+            site.append(LOG, 5);
+            site.ingest(LOG);
+            for generation in 1..=6_u32 {
+                site.append(LOG, 4);
+                for number in (1..generation).rev().filter(|_| !counts_up) {
+                    site.rename(&name(number), &name(number + 1));
+                }
+                site.rename(LOG, &name(if counts_up { generation } else { 1 }));
+                if generation % 3 == 0 {
+                    site.append(LOG, 2);
+                    site.ingest(LOG);
+                }
+            }
+            site.check();
+            assert!(site.details.iter().all(|(_, metadata)| metadata.sourcetype == "app"));
+        }
+    }
+}
+
+#[test]
+fn the_numbered_logs_of_other_writers_are_not_read() {
+    let mut site = Site::new();
+    append_foreign(&mut site, "logs/app-7.log", 3);
+    // Birth times are as coarse as the kernel's tick.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    for rotation in ["logs/app.log.1", "logs/app-1.log", "logs/app-2.log"] {
+        site.append(LOG, 5);
+        site.rename(LOG, rotation);
+        site.append(LOG, 5);
+        append_foreign(&mut site, "logs/app-7.log", 3);
+        site.ingest(LOG);
+    }
+    site.check();
+}
+
+#[test]
+fn numbered_backups_are_rotations() {
+    let mut site = Site::new();
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    for number in 1..4 {
+        site.append(LOG, 5);
+        site.rename(LOG, &format!("{LOG}.bak{number}"));
+        site.compress(&format!("{LOG}.bak{number}"));
+    }
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    site.check();
+}

@@ -1,0 +1,139 @@
+//! Finds the few streams that a file could continue or be a copy of.
+
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use super::owners::is_recorded_file;
+use super::{Resolver, Unowned};
+use crate::catalog::Key;
+use crate::name::{TEMPORARY_EXTENSION, folder_of, name_of};
+use crate::{File, Name, Record, StreamId, hash};
+
+/// The most streams that one file is compared with. More than a few come up only when a log with a
+/// fixed header has been rotated many times, and then the latest matter.
+const MAX_RELATIVES: usize = 32;
+
+/// Whether `file` has the time of the file of `record`, and a name that comes from the same log. Renaming,
+/// compressing and decompressing all keep the time.
+pub(super) fn has_kept_time(record: &Record, file: &File) -> bool {
+    let (was, is) = (Name::of(&record.path), Name::of(&file.path));
+    record.stat.modified_ns == file.stat.modified_ns
+        && (was.is_archive_of(&is) || was.logs().any(|log| is.logs().any(|other| other == log)))
+}
+
+/// Whether `file` is such as `app-1.log`, and `record` is of `app.log`.
+pub(super) fn has_gained_a_number(record: &Record, file: &File) -> bool {
+    Name::of(&file.path).unnumbered().is_some_and(|log| log == name_of(&record.path))
+}
+
+impl Resolver<'_> {
+    /// The streams under `key`, or the latest of them. However many files ask, they are sorted once.
+    pub(super) fn latest(&mut self, key: Key<'_>) -> Vec<StreamId> {
+        let few: Vec<_> = self.catalog.find(key).take(MAX_RELATIVES + 1).map(|(stream, _)| stream).collect();
+        if few.len() <= MAX_RELATIVES {
+            return few;
+        }
+        let sort = || {
+            let lateness = |record: &Record| Reverse((record.displaced_ns, record.stat.modified_ns));
+            let mut all: Vec<_> = self.catalog.find(key).map(|(id, record)| (lateness(record), id)).collect();
+            all.sort_unstable();
+            all.into_iter().take(MAX_RELATIVES).map(|(_, stream)| stream).collect()
+        };
+        self.latest.entry(key.hash()).or_insert_with(sort).clone()
+    }
+
+    /// Whether `file` is a rotation with no live log beside it, and so may be in a folder for old logs.
+    fn is_moved(&self, file: &File, name: &Name<'_>) -> bool {
+        name.logs().last().is_some_and(|log| {
+            let live = file.path.with_file_name(OsStr::from_bytes(&log));
+            self.catalog.at(&live).is_none() && !self.paths.contains(live.as_os_str())
+        })
+    }
+
+    /// The nearest and latest first.
+    pub(super) fn relatives(&mut self, candidate: &Unowned<'_>) -> Vec<StreamId> {
+        let Unowned { file, record: own, .. } = candidate;
+        let (name, folder, lead) = (Name::of(&file.path), folder_of(&file.path), own.lead);
+        // Most live logs start as no other file does.
+        let mut alike =
+            [lead, hash::NO_LEAD].into_iter().flat_map(|it| [Key::Lead(it), Key::DisplacedLead(it)]);
+        let is_unique = lead != hash::NO_LEAD && alike.all(|key| self.catalog.find(key).next().is_none());
+        if is_unique && name.origins().next().is_none() {
+            return Vec::new();
+        }
+        let (family, is_moved) = (name.family(), self.is_moved(file, &name));
+        let [parked, gzip, zstd] = [
+            [family, TEMPORARY_EXTENSION].concat(),
+            [name_of(&file.path), b".gz"].concat(),
+            [name_of(&file.path), b".zst"].concat(),
+        ];
+        let logs: Vec<_> = name.logs().collect();
+        let mut keys = vec![
+            Key::DisplacedInode { stat: &file.stat, lead },
+            Key::DisplacedTime { modified_ns: file.stat.modified_ns, lead },
+            Key::Temporary { folder, family },
+        ];
+        keys.extend(name.is_numbered().then_some(Key::Family { folder, family }));
+        keys.extend(is_moved.then_some(Key::Lead(lead)));
+        keys.extend([&gzip, &zstd].map(|name| Key::Path { folder, name }));
+        for name in name.origins().chain(logs.iter().map(|log| &**log)).chain([&*parked]) {
+            keys.extend([Key::Path { folder, name }, Key::DisplacedPath { folder, name, lead }]);
+            let above = folder.parent().filter(|_| is_moved);
+            keys.extend(above.map(|folder| Key::DisplacedPath { folder, name, lead }));
+        }
+        for family in [family, &parked].into_iter().chain(logs.iter().map(|log| &**log)) {
+            keys.extend([
+                Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family, lead },
+                Key::DisplacedFamily { folder: Some(folder), family, lead: hash::NO_LEAD },
+            ]);
+        }
+        let mut found: Vec<_> = keys.into_iter().flat_map(|key| self.latest(key)).collect();
+        // A copy that ends in its first line has no lead to be looked up by.
+        let recent = self.catalog.recently_begun().take_while(|_| lead == hash::NO_LEAD);
+        found.extend(recent.filter(|(_, it)| folder_of(&it.path) == folder).map(|(stream, _)| stream));
+        found.sort_unstable();
+        found.dedup();
+
+        let is_named_after = |record: &Record| {
+            let (other, is_beside) = (Name::of(&record.path), folder_of(&record.path) == folder);
+            match record.displaced_ns {
+                _ if is_recorded_file(record, file) => true,
+                None if is_beside => name.is_rotation_of(&other) || other.is_archive_of(&name),
+                None => name.is_made_from(&other),
+                Some(_) => {
+                    let is_kin = name.is_rotation_of(&other)
+                        || has_gained_a_number(record, file)
+                        || has_kept_time(record, file);
+                    record.path == file.path || (is_kin && (is_beside || is_moved))
+                }
+            }
+        };
+        // An original may have been truncated, written and copied since its start was read.
+        let may_start_alike = |record: &Record| {
+            [lead, record.lead].contains(&hash::NO_LEAD)
+                || record.lead == lead
+                || (record.displaced_ns.is_none()
+                    && folder_of(&record.path) == folder
+                    && name.is_made_from(&Name::of(&record.path)))
+        };
+        let named = (found.into_iter().filter_map(|stream| Some((stream, self.catalog.get(stream)?))))
+            .filter(|(_, record)| may_start_alike(record) && is_named_after(record));
+        // Any few copies of one original will do.
+        let long =
+            own.long_hash.into_iter().flat_map(|it| self.catalog.find(Key::Long(it)).take(MAX_RELATIVES));
+        let mut relatives: Vec<_> = (named.chain(long))
+            .filter(|(_, record)| (record.salt, record.start) == (own.salt, own.start))
+            .map(|(stream, record)| {
+                let (other, other_folder) = (Name::of(&record.path), folder_of(&record.path));
+                let is_nearest = record.path == file.path || name.is_archive_of(&other);
+                let is_sibling = record.displaced_ns.is_none() && !name.is_made_from(&other);
+                let distance = (!is_nearest, !folder.starts_with(other_folder), is_sibling);
+                (distance, !has_kept_time(record, file), record.displaced_ns.map(Reverse), stream)
+            })
+            .collect();
+        relatives.sort_unstable();
+        relatives.dedup();
+        relatives.into_iter().take(2 * MAX_RELATIVES).map(|(.., stream)| stream).collect()
+    }
+}
