@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use crate::dice::Dice;
-use crate::generation::{HEADER_START, LONG_BYTES, TAG};
+use crate::generation::{Generation, HEADER_START, LONG_BYTES, TAG};
 use crate::logs::Logs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +115,7 @@ impl Family {
         let mut bytes = Vec::new();
         let (generation, len) = *logs.nodes[self.node].holds.get_or_insert((logs.generations.len(), 0));
         if generation == logs.generations.len() {
-            logs.begin_generation();
+            logs.generations.push(Generation::default());
         }
         if len == 0 && self.habits.header_bytes > 0 {
             bytes.extend(HEADER_START);

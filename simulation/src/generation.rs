@@ -12,9 +12,14 @@ pub(crate) const LONG_BYTES: usize = 64 << 10;
 pub(crate) struct Generation {
     pub(crate) bytes: Vec<u8>,
     pub(crate) header_bytes: usize,
-    pub(crate) has_clock_steps: bool,
-    /// Whether the pipeline was started when it had already grown past the end of its copy.
+    /// Whether the pipeline has read any of it past the end of its copy.
+    pub(crate) was_read_past_copy: bool,
+    /// Whether the pipeline was started again after that, before it had dealt with the copy.
     pub(crate) has_outrun_a_restart: bool,
+    /// Whether the clock has gone back since its first write, before the pipeline had dealt with the copy.
+    pub(crate) has_seen_clock_go_back: bool,
+    /// Whether the pipeline has caught up since its copy was made.
+    pub(crate) is_dealt_with: bool,
     /// Where the bytes stopped for a while: at the end of each write.
     pub(crate) pauses: BTreeSet<usize>,
     /// Where a finished copy or archive of it ends.
@@ -32,8 +37,9 @@ impl Generation {
     /// The end of an early copy whose lines may be read again: it is short and the bytes to compare it with
     /// went with the process, or the clock can make it look like a later generation.
     pub(crate) fn doubtful_copy_end(&self) -> Option<usize> {
-        self.early_copy_end()
-            .filter(|end| self.has_clock_steps || (self.has_outrun_a_restart && *end < LONG_BYTES))
+        let is_doubtful =
+            |end: &usize| self.has_seen_clock_go_back || (self.has_outrun_a_restart && *end < LONG_BYTES);
+        self.early_copy_end().filter(|end| self.was_read_past_copy && is_doubtful(end))
     }
 }
 

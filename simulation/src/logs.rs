@@ -60,14 +60,26 @@ impl Logs {
         }
     }
 
-    pub(crate) fn begin_generation(&mut self) {
-        let has_clock_steps = self.scenario.clock_step_odds > 0;
-        self.generations.push(Generation { has_clock_steps, ..Generation::default() });
+    pub(crate) fn note_restart(&mut self) {
+        for generation in self.generations.iter_mut().filter(|it| !it.is_dealt_with) {
+            generation.has_outrun_a_restart = generation.was_read_past_copy;
+        }
     }
 
-    pub(crate) fn note_restart(&mut self) {
-        for generation in &mut self.generations {
-            generation.has_outrun_a_restart = generation.early_copy_end().is_some();
+    pub(crate) fn note_clock_going_back(&mut self) {
+        self.generations.iter_mut().for_each(|it| it.has_seen_clock_go_back |= !it.is_dealt_with);
+    }
+
+    pub(crate) fn note_catching_up(&mut self) {
+        self.generations.iter_mut().for_each(|it| it.is_dealt_with = !it.copy_ends.is_empty());
+    }
+
+    /// Notes that the pipeline has read `node` up to `end`.
+    pub(crate) fn note_read(&mut self, node: usize, end: usize) {
+        if let Some((generation, _)) = self.nodes[node].holds {
+            let generation = &mut self.generations[generation];
+            generation.was_read_past_copy |=
+                generation.early_copy_end().is_some_and(|copy_end| end > copy_end);
         }
     }
 

@@ -76,17 +76,7 @@ impl Simulation {
         let mut outcome = Outcome::default();
         let result = Database::new(self.skipped_sync).map_err(Failure::from).and_then(|database| {
             let (world, outcome, acknowledged) = (&world, &mut outcome, Arc::default());
-            Run {
-                world,
-                scenario,
-                database,
-                process: None,
-                has_converged: false,
-                pushed: 0,
-                acknowledged,
-                outcome,
-            }
-            .play()
+            Run { world, scenario, database, process: None, pushed: 0, acknowledged, outcome }.play()
         });
         let trace = world.lock().dice.trace.take().unwrap_or_default();
         Outcome { failure: result.err().map(|failure| failure.to_string()), trace, ..outcome }
@@ -98,7 +88,6 @@ struct Run<'a> {
     scenario: Scenario,
     database: Database,
     process: Option<Process>,
-    has_converged: bool,
     pushed: u64,
     acknowledged: Arc<Mutex<BTreeSet<u64>>>,
     outcome: &'a mut Outcome,
@@ -116,7 +105,6 @@ impl Run<'_> {
             self.act()?;
         }
         let converged = self.converge()?;
-        self.has_converged = true;
 
         // Neither a stop, a power cut nor another run may take anything away or add to it.
         if let Some(process) = &self.process {
@@ -146,6 +134,9 @@ impl Run<'_> {
             let step_ns = dice.pick(&[-2 * DAY_NS, -DAY_NS / 7, 3_000_000_000, 2 * DAY_NS]);
             dice.stepped_ns += step_ns;
             dice.note("clock", format_args!("steps by {} s", step_ns / 1_000_000_000));
+            if step_ns < 0 {
+                world.logs.note_clock_going_back();
+            }
         }
         if dice.one_in(self.scenario.full_disk_odds) || (world.media.room_bytes.is_some() && dice.one_in(5)) {
             world.media.room_bytes = world.media.room_bytes.xor(Some(dice.pick(&[0, 50, 500])));
@@ -192,9 +183,7 @@ impl Run<'_> {
 
     fn start(&mut self, mode: Mode) -> Result<(), Failure> {
         self.database.write_back(&self.scenario)?;
-        if !self.has_converged {
-            self.world.lock().logs.note_restart();
-        }
+        self.world.lock().logs.note_restart();
         let started = Process::start(self.world, &self.database.current, mode);
         if self.world.lock().crash.is_some() {
             drop(started);
@@ -275,6 +264,7 @@ impl Run<'_> {
                 self.wait()?;
             }
         }
+        self.world.lock().logs.note_catching_up();
         Ok(self.database.current.open(STATE)?.ledger().clone())
     }
 

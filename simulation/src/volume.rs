@@ -119,10 +119,10 @@ impl Handle for OpenLog {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         call(&self.world, format_args!("read {} from {offset}", self.node), |world| {
             risk_error(world)?;
-            io::Read::read(
-                &mut world.logs.nodes[self.node].bytes.get(offset as usize..).unwrap_or_default(),
-                buffer,
-            )
+            let mut rest = world.logs.nodes[self.node].bytes.get(offset as usize..).unwrap_or_default();
+            let read = io::Read::read(&mut rest, buffer)?;
+            world.logs.note_read(self.node, if read > 0 { offset as usize + read } else { 0 });
+            Ok(read)
         })
     }
 
