@@ -44,11 +44,13 @@ pub(crate) struct JobsCommand {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show a job's last 100 runs and skipped firings, oldest first
+    #[command(after_help = "Examples:\n  fishweir jobs history audit")]
     History {
         /// The job
         name: String,
     },
     /// Run a job now, in the running pipeline or else here, and exit 1 if it fails
+    #[command(after_help = "Examples:\n  fishweir jobs run audit --config fishweir.toml")]
     Run {
         /// The job
         name: String,
