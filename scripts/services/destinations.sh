@@ -19,6 +19,7 @@ install() {
     system_package pkg-config command -v pkg-config
     system_package openssl command -v openssl
     system_package libssl-dev pkg-config openssl
+    system_package protobuf-compiler command -v protoc
     python_tool destinations chdb-core==26.12.0 confluent-kafka==2.16.2 mypy==2.5.0 ruff==0.17.8
     LD_LIBRARY_PATH=$(echo "$tools"/destinations/lib/python*/site-packages/confluent_kafka.libs)
     mkdir -p "$tools/destinations/link"

@@ -24,6 +24,8 @@ pub mod clickhouse;
 mod fake;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
 mod fields;
+#[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
+pub mod google;
 #[cfg(feature = "hec")]
 pub mod hec;
 #[cfg(feature = "http")]

@@ -9,6 +9,8 @@ mod logs;
 mod metadata;
 #[cfg(feature = "aws-cloudwatch-metrics")]
 mod metrics;
+#[cfg(feature = "aws-kinesis")]
+mod kinesis;
 mod platform;
 #[cfg(feature = "aws-s3")]
 mod s3;
@@ -24,6 +26,8 @@ pub use metadata::Inventory;
 pub use metrics::CloudWatchMetrics;
 #[cfg(feature = "aws-s3")]
 pub use s3::S3;
+#[cfg(feature = "aws-kinesis")]
+pub use kinesis::Kinesis;
 pub(crate) use session::Session;
 pub use session::{Aws, Keys};
 

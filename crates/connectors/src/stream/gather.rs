@@ -154,6 +154,11 @@ impl Gatherer {
         self.batch.push_field(FieldEntry { name, value, is_json: is_json && redacted.is_none() });
     }
 
+    pub(crate) fn discard(&mut self) {
+        self.batch.clear();
+        (self.changes, self.messages, self.run) = Default::default();
+    }
+
     /// Offers what has been gathered to the pipeline, whether or not there is room. `on_safe`, which must not
     /// block, is called once that and everything before it is safe.
     pub(crate) fn hand_over(&mut self, on_safe: impl FnOnce() + Send + 'static) {

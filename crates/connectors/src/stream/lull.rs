@@ -20,6 +20,11 @@ impl Lull {
         self.since = Instant::now();
     }
 
+    /// Nothing was being asked for during `time`.
+    pub(crate) fn leave_out(&mut self, time: Duration) {
+        self.since += time;
+    }
+
     pub(crate) fn has_passed(&self) -> bool {
         self.since.elapsed() >= self.length
     }

@@ -6,10 +6,14 @@
 mod gather;
 mod handover;
 mod lull;
+#[cfg(feature = "jobs")]
+mod retries;
 mod source;
 
 pub(crate) use gather::{Gatherer, MESSAGE_LIMIT_BYTES, Message, inflate, line};
 pub(crate) use handover::{Desk, Handover};
 pub(crate) use lull::{LULL, Lull};
+#[cfg(feature = "jobs")]
+pub(crate) use retries::{Retries, Setback};
 pub(crate) use source::Link;
 pub use source::{CommitAfter, StreamSource};

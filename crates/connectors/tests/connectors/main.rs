@@ -5,12 +5,16 @@
 mod aws;
 mod clickhouse;
 mod fake;
+#[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
+mod google;
 mod hec;
 mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 mod microsoft;
+#[cfg(feature = "aws-kinesis")]
+mod kinesis;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod server;

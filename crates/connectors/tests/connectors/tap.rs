@@ -48,6 +48,11 @@ impl Tap {
         Ok(())
     }
 
+    /// The error of a run to the end, or else its notices.
+    pub(crate) fn complaints(&self, site: &Site, source: impl Source) -> String {
+        self.ingest(site, source).map_or_else(|error| error.to_string(), |()| self.notices().join("\n"))
+    }
+
     pub(crate) fn follow(&self, site: &Site, source: impl Source) -> Pipeline {
         let pipeline = site.builder().source(source).sink(self.sink()).spawn().unwrap();
         let (notices, kept) = (pipeline.notices(), self.notices.clone());

@@ -1,0 +1,73 @@
+//! The records that the Kinesis Producer Library packs into one: a mark, a protobuf message, and its MD5.
+
+use md5::{Digest, Md5};
+
+const MARK: [u8; 4] = [0xf3, 0x89, 0x9a, 0xc2];
+
+enum Field<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+fn varint(input: &mut &[u8]) -> Option<u64> {
+    let last = input.iter().take(10).position(|byte| *byte < 0x80)?;
+    Some(input.split_off(..=last)?.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
+}
+
+/// The next field of a protobuf message, with its number.
+fn field<'a>(input: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
+    let tag = varint(input)?;
+    let size = match tag & 7 {
+        0 => return Some((tag >> 3, Field::Number(varint(input)?))),
+        1 => 8,
+        2 => usize::try_from(varint(input)?).ok()?,
+        5 => 4,
+        _ => return None,
+    };
+    Some((tag >> 3, Field::Bytes(input.split_off(..size)?)))
+}
+
+/// The partition key and the data of each record within, or `None` if `data` is an ordinary record.
+pub(super) fn records(data: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
+    let (mut message, checksum) = data.strip_prefix(&MARK)?.split_last_chunk::<16>()?;
+    if Md5::digest(message)[..] != checksum[..] {
+        return None;
+    }
+    let (mut keys, mut records) = (Vec::new(), Vec::new());
+    while !message.is_empty() {
+        match field(&mut message)? {
+            (1, Field::Bytes(key)) => keys.push(key),
+            (3, Field::Bytes(record)) => records.push(record),
+            _ => {}
+        }
+    }
+    let read = |mut record| {
+        let (mut key, mut data) = (None, None);
+        while !<[u8]>::is_empty(record) {
+            match field(&mut record)? {
+                (1, Field::Number(index)) => key = keys.get(usize::try_from(index).ok()?).copied(),
+                (3, Field::Bytes(bytes)) => data = Some(bytes),
+                _ => {}
+            }
+        }
+        key.zip(data)
+    };
+    records.into_iter().map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_message_with_its_checksum_is_taken_apart() {
+        let message = b"\x0a\x01a\x0a\x01b\x1a\x07\x08\x01\x1a\x03one\x1a\x09\x08\x00\x10\x00\x1a\x03two";
+        let pack = |message: &[u8]| [&MARK, message, &Md5::digest(message)[..]].concat();
+        let mut packed = pack(message);
+        assert_eq!(records(&packed).unwrap(), [(&b"b"[..], &b"one"[..]), (b"a", b"two")]);
+        packed[6] ^= 1;
+        assert_eq!((records(&packed), records(&MARK)), (None, None));
+        assert_eq!(records(&pack(&message[..message.len() - 1])), None);
+        assert_eq!(records(&pack(&message[3..])), None);
+    }
+}

@@ -1,0 +1,13 @@
+//! Sources in Google Cloud. Each takes a [`Google`], which says where the service is and who is asking.
+
+mod access;
+#[cfg(feature = "google-monitoring")]
+mod monitoring;
+#[cfg(feature = "google-pubsub")]
+mod pubsub;
+
+pub use access::Google;
+#[cfg(feature = "google-monitoring")]
+pub use monitoring::Monitoring;
+#[cfg(feature = "google-pubsub")]
+pub use pubsub::PubSub;
