@@ -149,6 +149,9 @@ pub struct SourceConfig {
     pub(crate) aws_metadata: Option<cloud::aws_metadata::Table>,
     pub(crate) aws_s3: Option<cloud::aws_s3::Table>,
     pub(crate) azure_monitor: Option<cloud::azure_monitor::Table>,
+    pub(crate) aws_kinesis: Option<cloud::aws_kinesis::Table>,
+    pub(crate) google_monitoring: Option<cloud::google::MonitoringTable>,
+    pub(crate) google_pubsub: Option<cloud::google::PubSubTable>,
     pub(crate) microsoft_365: Option<cloud::microsoft_365::Table>,
     pub(crate) pulsar: Option<cloud::pulsar::Table>,
 

@@ -24,7 +24,7 @@ pub mod clickhouse;
 mod fake;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
 mod fields;
-#[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
+#[cfg(feature = "google")]
 pub mod google;
 #[cfg(feature = "hec")]
 pub mod hec;

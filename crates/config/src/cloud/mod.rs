@@ -12,7 +12,9 @@ pub(crate) mod aws_cloudwatch_metrics;
 pub(crate) mod aws_metadata;
 pub(crate) mod aws_s3;
 pub(crate) mod azure_monitor;
+pub(crate) mod aws_kinesis;
 mod entra;
+pub(crate) mod google;
 mod job;
 pub(crate) mod microsoft_365;
 pub(crate) mod pulsar;
@@ -80,6 +82,9 @@ impl SourceConfig {
             table(&self.aws_metadata),
             table(&self.aws_s3),
             table(&self.azure_monitor),
+            table(&self.aws_kinesis),
+            table(&self.google_monitoring),
+            table(&self.google_pubsub),
             table(&self.microsoft_365),
             table(&self.pulsar),
         ];

@@ -1,4 +1,5 @@
 //! Sources in Google Cloud. Each takes a [`Google`], which says where the service is and who is asking.
+#![cfg_attr(not(any(feature = "google-monitoring", feature = "google-pubsub")), allow(dead_code))]
 
 mod access;
 #[cfg(feature = "google-monitoring")]

@@ -1,0 +1,50 @@
+# The streaming sources, against kinesalite, pulsar-lite and Google's Pub/Sub emulator. The tests are in streams/.
+# shellcheck shell=bash disable=SC2154
+
+venv=$tools/streams/bin
+export KINESALITE=$tools/kinesalite/node_modules/kinesalite PYTHONDONTWRITEBYTECODE=1
+
+install() {
+    system_package protobuf-compiler command -v protoc
+    node_tool kinesalite kinesalite@3.3.3
+    python_tool streams aws-kinesis-agg==1.2.3 botocore==1.45.11 protobuf==7.37.1 pulsar-client==3.13.0 \
+        pulsar-lite==0.2.0 ruff==0.17.8
+    # It comes with Google's command-line tools, as google-cloud-cli-pubsub-emulator.
+    PUBSUB_EMULATOR=${PUBSUB_EMULATOR:-/usr/lib/google-cloud-sdk/platform/pubsub-emulator/bin/cloud-pubsub-emulator}
+    export PUBSUB_EMULATOR
+    printf '[[source]]\npulsar = { service_url = "pulsar://127.0.0.1:9", topic = "a" }\n' >"$tools/streams/probe.toml"
+    # A binary that lacks the cargo features refuses it.
+    if ! "$FISHWEIR" check --config "$tools/streams/probe.toml" >/dev/null 2>&1; then
+        # The usual binary has the same path, and must be there again afterwards.
+        (cd "$root" && cargo build --locked --bin fishweir --features fishweir-cli/cloud,fishweir-cli/pulsar)
+        cp "$tools/../debug/fishweir" "$tools/streams/fishweir"
+        (cd "$root" && cargo build --locked --bin fishweir)
+        FISHWEIR=$tools/streams/fishweir
+    fi
+}
+
+scenarios() {
+    FISHWEIR=$FISHWEIR PYTHONPATH=$suites/streams:$suites/destinations "$venv/python" -m unittest "$@"
+}
+
+test_kinesis() {
+    scenarios test_kinesis
+}
+
+test_pubsub() {
+    [ -x "$PUBSUB_EMULATOR" ] || skip "Google's emulator is not at $PUBSUB_EMULATOR; set PUBSUB_EMULATOR"
+    scenarios test_pubsub
+}
+
+test_pulsar() {
+    scenarios test_pulsar
+}
+
+test_pulsar_library() {
+    (cd "$root" && cargo test --locked -p fishweir-connectors --features pulsar pulsar)
+}
+
+test_lints() {
+    "$venv/ruff" check --no-cache --line-length 110 "$suites/streams"
+    "$venv/ruff" format --no-cache --line-length 110 --check "$suites/streams"
+}
