@@ -32,12 +32,15 @@ fn serve(answer: impl Fn(&str, &[u8]) -> Arc<str> + Send + Sync + 'static) -> Re
         stream.set_nodelay(true)?;
         let (mut stream, mut body) = (BufReader::new(stream), Vec::new());
         loop {
-            let head: Vec<_> = stream.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<_> =
+                stream.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
             body.resize(length.context("the connection has ended")?.parse()?, 0);
             stream.read_exact(&mut body)?;
             let (reply, stream) = (answer(&head.join("\n"), &body), stream.get_mut());
-            stream.write_all(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", reply.len()).as_bytes())?;
+            stream.write_all(
+                format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", reply.len()).as_bytes(),
+            )?;
             stream.write_all(reply.as_bytes())?;
         }
     };
@@ -56,8 +59,11 @@ fn text(value: &Value) -> Arc<str> {
 
 /// Runs `read` on each of `threads` until it gives no messages, and adds them up.
 fn together(threads: usize, read: impl Fn(&Agent) -> Result<usize> + Sync) -> Result<usize> {
-    let agent = Agent::from(Agent::config_builder().proxy(None).max_idle_connections_per_host(threads).build());
-    let drain = || std::iter::repeat_with(|| read(&agent)).take_while(|it| !matches!(it, Ok(0))).sum::<Result<usize>>();
+    let agent =
+        Agent::from(Agent::config_builder().proxy(None).max_idle_connections_per_host(threads).build());
+    let drain = || {
+        std::iter::repeat_with(|| read(&agent)).take_while(|it| !matches!(it, Ok(0))).sum::<Result<usize>>()
+    };
     thread::scope(|scope| {
         let threads: Vec<_> = (0..threads).map(|_| scope.spawn(drain)).collect();
         threads.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("a reader panicked"))?).sum()
@@ -120,13 +126,20 @@ pub(crate) fn kinesis(bench: &Bench) -> Result<()> {
             if begun.fetch_add(1, Ordering::Relaxed) >= shards {
                 return Ok(0);
             }
-            let call = |action| agent.post(&url).header("x-amz-target", action).send("{}")?.body_mut().read_to_vec();
+            let call =
+                |action| agent.post(&url).header("x-amz-target", action).send("{}")?.body_mut().read_to_vec();
             call("Kinesis_20131202.GetShardIterator")?;
             let reply = call("Kinesis_20131202.GetRecords")?;
             decode(serde_json::from_slice::<Page<'_>>(&reply)?.records.iter().map(|record| record.data))
         })
     };
-    bench.compare(&Case { name: "kinesis", library: "bare ureq", reports: None, bare: &bare, source: &|| stream.source() })
+    bench.compare(&Case {
+        name: "kinesis",
+        library: "bare ureq",
+        reports: None,
+        bare: &bare,
+        source: &|| stream.source(),
+    })
 }
 
 #[derive(Deserialize)]
@@ -151,7 +164,8 @@ pub(crate) fn pubsub(bench: &Bench) -> Result<()> {
         });
         text(&json!({ "receivedMessages": received.collect::<Value>() }))
     };
-    let (replies, events): (Vec<_>, _) = (bench.lines.chunks(MESSAGES_IN_A_PULL).map(reply).collect(), bench.events);
+    let (replies, events): (Vec<_>, _) =
+        (bench.lines.chunks(MESSAGES_IN_A_PULL).map(reply).collect(), bench.events);
     // The messages that are left to send and to be acknowledged, and the time since the first.
     let (progress, (report, reports)) = (Arc::new(Mutex::new((0, 0, None))), mpsc::channel());
     let refill = || *progress.lock() = (events, events, None);
@@ -190,5 +204,11 @@ pub(crate) fn pubsub(bench: &Bench) -> Result<()> {
         refill();
         subscription.source()
     };
-    bench.compare(&Case { name: "pubsub", library: "bare ureq", reports: Some(reports), bare: &bare, source: &source })
+    bench.compare(&Case {
+        name: "pubsub",
+        library: "bare ureq",
+        reports: Some(reports),
+        bare: &bare,
+        source: &source,
+    })
 }

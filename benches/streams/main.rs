@@ -70,7 +70,8 @@ impl Bench {
     fn read(&self, case: &Case<'_>, is_stored: bool) -> Result<usize> {
         let source = (case.source)().map_err(|fault| anyhow!("{fault}"))?;
         let builder = Pipeline::builder(self.folder.join("state")).source(source);
-        let report = if is_stored { builder } else { builder.sink(sink::from_fn(|_| Ok(()))) }.run_to_end()?;
+        let report =
+            if is_stored { builder } else { builder.sink(sink::from_fn(|_| Ok(()))) }.run_to_end()?;
         Ok(report.events as usize)
     }
 
@@ -80,15 +81,20 @@ impl Bench {
             return Ok(());
         }
         let (discarded, stored) = (|| self.read(case, false), || self.read(case, true));
-        let rows: [(&str, &dyn Fn() -> Result<usize>); 3] =
-            [(case.library, case.bare), ("fishweir, to nowhere", &discarded), ("fishweir, to the store", &stored)];
+        let rows: [(&str, &dyn Fn() -> Result<usize>); 3] = [
+            (case.library, case.bare),
+            ("fishweir, to nowhere", &discarded),
+            ("fishweir, to the store", &stored),
+        ];
         let mut samples = [const { Vec::new() }; 3];
         for _ in 0..self.options.runs {
             for ((name, read), samples) in rows.iter().zip(&mut samples) {
                 let _ = std::fs::remove_dir_all(self.folder.join("state"));
                 let (stopwatch, count) = (Stopwatch::start(), read()?);
                 ensure!(count == self.events, "{name} read {count} events");
-                samples.push(case.reports.as_ref().map_or(Ok(stopwatch.read()), |it| it.recv_timeout(PATIENCE))?);
+                samples.push(
+                    case.reports.as_ref().map_or(Ok(stopwatch.read()), |it| it.recv_timeout(PATIENCE))?,
+                );
             }
         }
         let (mut bare_s, millions) = (None, self.events as f64 / 1e6);
@@ -105,7 +111,8 @@ impl Bench {
 
 fn main() -> Result<()> {
     let (options, beside) = (Options::parse(), std::env::current_exe()?.with_file_name(""));
-    let folder = tempfile::Builder::new().prefix("bench").tempdir_in(options.dir.as_ref().unwrap_or(&beside))?;
+    let folder =
+        tempfile::Builder::new().prefix("bench").tempdir_in(options.dir.as_ref().unwrap_or(&beside))?;
     let (mut maker, mut lines) = (Lines::new(Style::Access, 1), vec![String::new(); LINES]);
     lines.iter_mut().try_for_each(|line| maker.next(line))?;
     let events = options.events as usize / LINES * LINES;

@@ -59,7 +59,8 @@ fn id(entry_id: u64) -> MessageIdData {
 impl Broker {
     fn converse(&self, stream: TcpStream) -> Result<()> {
         stream.set_nodelay(true)?;
-        let (mut input, mut out) = (BufReader::new(stream.try_clone()?), BufWriter::with_capacity(256 << 10, stream));
+        let (mut input, mut out) =
+            (BufReader::new(stream.try_clone()?), BufWriter::with_capacity(256 << 10, stream));
         let (mut sent, mut acknowledged, mut permits, mut stopwatch, mut frame) = (0, 0, 0, None, Vec::new());
         loop {
             let mut size = [0; 4];
@@ -69,7 +70,9 @@ impl Broker {
             let command = BaseCommand::decode(&frame[4..])?;
             if let Some(ack) = &command.ack {
                 acknowledged += ack.message_id.len() as u64;
-                let _ = stopwatch.take_if(|_| acknowledged == self.entries).map(|it: Stopwatch| self.report.send(it.read()));
+                let _ = stopwatch
+                    .take_if(|_| acknowledged == self.entries)
+                    .map(|it: Stopwatch| self.report.send(it.read()));
             } else if let Some(CommandFlow { consumer_id, message_permits }) = command.flow {
                 stopwatch = stopwatch.or_else(|| (sent == 0).then(Stopwatch::start));
                 permits += i64::from(message_permits);
@@ -108,17 +111,22 @@ impl Broker {
             }
             Type::Lookup => {
                 let answer = reply.lookup_topic_response.insert(Default::default());
-                (answer.request_id, answer.broker_service_url) = (command.lookup_topic?.request_id, Some(self.url.clone()));
+                (answer.request_id, answer.broker_service_url) =
+                    (command.lookup_topic?.request_id, Some(self.url.clone()));
                 answer.set_response(command_lookup_topic_response::LookupType::Connect);
                 Type::LookupResponse
             }
             Type::GetLastMessageId => {
                 let answer = reply.get_last_message_id_response.insert(Default::default());
-                (answer.request_id, answer.last_message_id) = (command.get_last_message_id?.request_id, id(self.entries - 1));
+                (answer.request_id, answer.last_message_id) =
+                    (command.get_last_message_id?.request_id, id(self.entries - 1));
                 Type::GetLastMessageIdResponse
             }
             _ => {
-                let request_id = command.subscribe.map(|it| it.request_id).or(command.close_consumer.map(|it| it.request_id))?;
+                let request_id = command
+                    .subscribe
+                    .map(|it| it.request_id)
+                    .or(command.close_consumer.map(|it| it.request_id))?;
                 reply.success = Some(CommandSuccess { request_id, schema: None });
                 Type::Success
             }
@@ -132,7 +140,8 @@ async fn consume(url: &str, events: usize, batch: usize) -> Result<Consumer<Vec<
     let builder = client.consumer().with_topic("logs").with_subscription("bare").with_batch_size(PERMITS);
     let mut consumer = builder.with_subscription_type(SubType::Failover).build::<Vec<u8>>().await?;
     for count in 1..=events {
-        let message = tokio::time::timeout(PATIENCE, consumer.try_next()).await??.context("the topic has ended")?;
+        let message =
+            tokio::time::timeout(PATIENCE, consumer.try_next()).await??.context("the topic has ended")?;
         black_box(&message.payload.data);
         if count % batch == 0 {
             consumer.ack(&message).await?;
@@ -144,7 +153,8 @@ async fn consume(url: &str, events: usize, batch: usize) -> Result<Consumer<Vec<
 /// With `batch` messages in each entry.
 pub(crate) fn measure(bench: &Bench, batch: usize) -> Result<()> {
     let (listener, (report, reports)) = (TcpListener::bind("127.0.0.1:0")?, mpsc::channel());
-    let (address, tails) = (listener.local_addr()?, bench.lines.chunks(batch).map(tail).collect::<Result<_>>()?);
+    let (address, tails) =
+        (listener.local_addr()?, bench.lines.chunks(batch).map(tail).collect::<Result<_>>()?);
     let (url, entries) = (format!("pulsar://{address}"), (bench.events / batch) as u64);
     let broker = Arc::new(Broker { url: url.clone(), tails, batch, entries, report });
     thread::spawn(move || {
@@ -156,10 +166,18 @@ pub(crate) fn measure(bench: &Bench, batch: usize) -> Result<()> {
     // It goes on sending acknowledgements after the last message has been taken.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let bare = || {
-        runtime.block_on(async { consume(&url, bench.events, batch).await?.close().await.map_err(anyhow::Error::from) })?;
+        runtime.block_on(async {
+            consume(&url, bench.events, batch).await?.close().await.map_err(anyhow::Error::from)
+        })?;
         Ok(bench.events)
     };
     let source = || Subscription::new(address.to_string(), "logs").source();
     let name = &format!("pulsar, {batch} to an entry");
-    bench.compare(&Case { name, library: "bare pulsar", reports: Some(reports), bare: &bare, source: &source })
+    bench.compare(&Case {
+        name,
+        library: "bare pulsar",
+        reports: Some(reports),
+        bare: &bare,
+        source: &source,
+    })
 }

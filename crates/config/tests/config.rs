@@ -207,3 +207,19 @@ fn a_cloud_source_names_the_feature_or_the_secret_that_it_lacks() {
         if cfg!(feature = "microsoft-365") { "FISHWEIR_TEST_UNSET" } else { "--features microsoft-365" };
     assert!(message.contains(expected), "{message}");
 }
+
+#[test]
+fn a_streaming_source_needs_no_name_and_a_mistake_in_it_names_its_key() {
+    let pulsar = "pulsar = { service_url = 'PULSAR+SSL://a,[::1]:7/', topic = 'logs', subscription_type = 'Key_Shared' }";
+    assert_eq!(parse(&format!("[[source]]\ntime_zone = 'UTC'\n{pulsar}")).sources[0].job_name(), None);
+    for (lines, expected) in [
+        (&*format!("schedule = 'daily'\n{pulsar}"), "schedule: it is only for a scheduled source"),
+        ("pulsar = { service_url = 'http://a', topic = 'logs' }", "service_url: expected pulsar://"),
+        ("google_pubsub.subscription = 'logs'", "subscription: set project"),
+        ("aws_kinesis = { stream = 'logs', start = 'now' }", "`earliest` or `latest`"),
+        ("name = 'a'\ngoogle_monitoring = { project = 'p', metrics = [] }", "metrics: it is empty"),
+    ] {
+        let message = refusal(&format!("[[source]]\n{lines}"));
+        assert!(message.contains(expected), "{message}");
+    }
+}

@@ -11,7 +11,9 @@ from rig import lines
 from stream_rig import StreamRig
 
 # Its own command listens on every interface.
-SERVER = "require(process.argv[1])({createStreamMs: 0, updateStreamMs: 0}).listen(+process.argv[2], '127.0.0.1')"
+SERVER = (
+    "require(process.argv[1])({createStreamMs: 0, updateStreamMs: 0}).listen(+process.argv[2], '127.0.0.1')"
+)
 
 
 class Kinesis(StreamRig):
@@ -33,11 +35,15 @@ class Kinesis(StreamRig):
     def change(self, call, **more):
         call(StreamName="logs", **more)
         summary = self.client.describe_stream_summary
-        self.eventually(lambda: summary(StreamName="logs")["StreamDescriptionSummary"]["StreamStatus"] == "ACTIVE")
+        self.eventually(
+            lambda: summary(StreamName="logs")["StreamDescriptionSummary"]["StreamStatus"] == "ACTIVE"
+        )
 
     def arguments(self, stream="logs"):
         keys = {"access_key_id": '"dummy"', "secret_access_key": '{ env = "FISHWEIR_PASSWORD" }'}
-        return self.configure("aws_kinesis", stream=f'"{stream}"', region='"us-east-1"', endpoint=f'"{self.url}"', **keys)
+        return self.configure(
+            "aws_kinesis", stream=f'"{stream}"', region='"us-east-1"', endpoint=f'"{self.url}"', **keys
+        )
 
     def put(self, texts):
         records = [{"Data": text, "PartitionKey": str(at)} for at, text in enumerate(texts)]
@@ -57,7 +63,9 @@ class Kinesis(StreamRig):
         self.put(texts[200:])
         self.fishweir("ingest", *self.arguments())
         read = self.texts()
-        self.assertEqual((read[:100], sorted(read[100:200]), read[200:]), (texts[:100], texts[100:200], texts[200:]))
+        self.assertEqual(
+            (read[:100], sorted(read[100:200]), read[200:]), (texts[:100], texts[100:200], texts[200:])
+        )
         self.fishweir("ingest", *self.arguments())
         self.assertEqual(self.texts(), read)
 
@@ -72,11 +80,15 @@ class Kinesis(StreamRig):
         process = self.start(*self.arguments())
         events = [{"id": "1", "timestamp": 1_700_000_000_000, "message": "started"}]
         names = {"owner": "123456789012", "logGroup": "/app", "logStream": "web1"}
-        self.put([gzip.compress(json.dumps({"messageType": "DATA_MESSAGE", "logEvents": events} | names).encode())])
+        self.put(
+            [gzip.compress(json.dumps({"messageType": "DATA_MESSAGE", "logEvents": events} | names).encode())]
+        )
         self.eventually(self.events)
         self.stop(process)
         [event] = self.events()
-        self.assertEqual((event["source"], event["fields"]["log_stream"], event["message"]), ("/app", "web1", "started"))
+        self.assertEqual(
+            (event["source"], event["fields"]["log_stream"], event["message"]), ("/app", "web1", "started")
+        )
 
     def test_a_missing_stream_is_one_clear_error(self):
         self.assert_one_error(self.arguments("typo"), "ResourceNotFoundException")

@@ -12,10 +12,14 @@ from stream_rig import StreamRig
 class PubSub(StreamRig):
     def call(self, method, path, body):
         url, headers = f"{self.url}/v1/projects/p/{path}", {"Content-Type": "application/json"}
-        urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers, method=method)).close()
+        urllib.request.urlopen(
+            urllib.request.Request(url, json.dumps(body).encode(), headers, method=method)
+        ).close()
 
     def publish(self, texts):
-        messages = [{"data": base64.b64encode(it.encode()).decode(), "attributes": {"env": "test"}} for it in texts]
+        messages = [
+            {"data": base64.b64encode(it.encode()).decode(), "attributes": {"env": "test"}} for it in texts
+        ]
         self.call("POST", "topics/logs:publish", {"messages": messages})
 
     def arguments(self, subscription="logs"):

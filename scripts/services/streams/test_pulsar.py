@@ -15,7 +15,9 @@ BROKER = Path(pulsar_lite.__file__).with_name("bin") / "pulsar-lite"
 class Pulsar(StreamRig):
     def start_broker(self, partitions=0):
         # Its metrics would listen on every interface.
-        (self.folder / "broker.toml").write_text(f"default_partitions = {partitions}\n[metrics]\nenabled = false\n")
+        (self.folder / "broker.toml").write_text(
+            f"default_partitions = {partitions}\n[metrics]\nenabled = false\n"
+        )
         words = ["--config", "broker.toml", "--addr", f"127.0.0.1:{self.port}", "--db-path", "broker.db"]
         return self.serve(BROKER, *words, "--log-level", "warn")
 
@@ -24,7 +26,9 @@ class Pulsar(StreamRig):
         settings = {"batching_enabled": True, "block_if_queue_full": True} | settings
         producer, results = client.create_producer("persistent://public/default/logs", **settings), []
         for at, text in enumerate(texts):
-            producer.send_async(text.encode(), lambda result, _: results.append(result), partition_key=str(at % 7))
+            producer.send_async(
+                text.encode(), lambda result, _: results.append(result), partition_key=str(at % 7)
+            )
         producer.flush()
         self.eventually(lambda: len(results) == len(texts))
         client.close()

@@ -41,7 +41,10 @@ impl PubSubTable {
         match (self.project.as_deref().map(str::trim), self.subscription.trim()) {
             (_, full) if full.starts_with("projects/") => Ok(full.to_owned()),
             (Some(project), name) => Ok(format!("projects/{project}/subscriptions/{name}")),
-            (None, _) => Err(Invalid::new("set project, or write projects/PROJECT/subscriptions/NAME").key("subscription")),
+            (None, _) => {
+                Err(Invalid::new("set project, or write projects/PROJECT/subscriptions/NAME")
+                    .key("subscription"))
+            }
         }
     }
 }
@@ -98,7 +101,8 @@ impl Connector for MonitoringTable {
     #[cfg(feature = "google-monitoring")]
     fn add_to(&self, builder: Builder, source: &SourceConfig) -> Result<Builder, Invalid> {
         let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), source);
-        let job = google::Monitoring::new(&google, self.project.trim(), self.metrics.iter().map(|it| it.trim()));
+        let job =
+            google::Monitoring::new(&google, self.project.trim(), self.metrics.iter().map(|it| it.trim()));
         let mut job = job.map_err(|fault| at_key(&fault, &["project", "metrics"]))?;
         job.filter.clone_from(&self.filter);
         source.adjust(&mut job.windows);

@@ -9,10 +9,10 @@
 mod aws;
 pub(crate) mod aws_cloudwatch_logs;
 pub(crate) mod aws_cloudwatch_metrics;
+pub(crate) mod aws_kinesis;
 pub(crate) mod aws_metadata;
 pub(crate) mod aws_s3;
 pub(crate) mod azure_monitor;
-pub(crate) mod aws_kinesis;
 mod entra;
 pub(crate) mod google;
 mod job;

@@ -3,14 +3,14 @@
 
 mod client;
 mod credentials;
+#[cfg(feature = "aws-kinesis")]
+mod kinesis;
 #[cfg(feature = "aws-cloudwatch-logs")]
 mod logs;
 #[cfg(feature = "aws-metadata")]
 mod metadata;
 #[cfg(feature = "aws-cloudwatch-metrics")]
 mod metrics;
-#[cfg(feature = "aws-kinesis")]
-mod kinesis;
 mod platform;
 #[cfg(feature = "aws-s3")]
 mod s3;
@@ -18,6 +18,8 @@ mod session;
 mod xml;
 
 pub(crate) use client::{Api, Client, error_code};
+#[cfg(feature = "aws-kinesis")]
+pub use kinesis::Kinesis;
 #[cfg(feature = "aws-cloudwatch-logs")]
 pub use logs::CloudWatchLogs;
 #[cfg(feature = "aws-metadata")]
@@ -26,8 +28,6 @@ pub use metadata::Inventory;
 pub use metrics::CloudWatchMetrics;
 #[cfg(feature = "aws-s3")]
 pub use s3::S3;
-#[cfg(feature = "aws-kinesis")]
-pub use kinesis::Kinesis;
 pub(crate) use session::Session;
 pub use session::{Aws, Keys};
 

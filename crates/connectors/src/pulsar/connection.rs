@@ -12,10 +12,8 @@ use fishweir_net::rustls::pki_types::ServerName;
 use fishweir_net::rustls::{ClientConfig, ClientConnection, StreamOwned};
 use pulsar::message::proto::base_command::Type;
 use pulsar::message::proto::{BaseCommand, CommandConnect, CommandPing, CommandPong, ServerError};
-use pulsar::message::{Codec, Message as Frame};
-use tokio_util::codec::{Decoder, Encoder};
 
-use crate::stream::MESSAGE_LIMIT_BYTES;
+use super::frame::{self, Frame};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -78,7 +76,7 @@ pub(super) struct Connection {
     timeout: Duration,
     piece: Vec<u8>,
     input: BytesMut,
-    output: BytesMut,
+    output: Vec<u8>,
     /// What came unasked while an answer was awaited.
     unasked: Vec<Frame>,
     requests: u64,
@@ -146,8 +144,7 @@ impl Connection {
 
     /// Queues `command` for the next [`flush`](Self::flush).
     pub(super) fn send(&mut self, command: BaseCommand) {
-        // Encoding fails only for want of room, and the buffer grows.
-        let _ = Codec.encode(Frame { command, payload: None }, &mut self.output);
+        frame::write(&command, &mut self.output);
     }
 
     /// Sends what is queued. It must be called every few seconds.
@@ -195,15 +192,7 @@ impl Connection {
     }
 
     fn decode(&mut self) -> Result<Option<Frame>, Fault> {
-        if self
-            .input
-            .first_chunk()
-            .is_some_and(|size| u32::from_be_bytes(*size) as usize > MESSAGE_LIMIT_BYTES)
-        {
-            return Err(self.lost("what answers is not Pulsar's binary protocol: check the port, and TLS"));
-        }
-        // The library's errors can quote a message.
-        let frame = Codec.decode(&mut self.input).map_err(|_| self.lost("a damaged frame came"))?;
+        let frame = frame::read(&mut self.input).map_err(|cause| self.lost(cause))?;
         if frame.as_ref().is_some_and(|frame| frame.command.ping.is_some()) {
             self.send(command!(Pong, pong: CommandPong {}));
         }

@@ -1,6 +1,6 @@
 //! Apache Pulsar as a source.
 //!
-//! The `pulsar` crate supplies the commands and their framing. Its consumer is not used: that stops for good at
+//! The `pulsar` crate supplies the protocol's commands. Its consumer is not used: that stops for good at
 //! a message it cannot decompress, which includes the Snappy of Apache's own clients, does not join chunks,
 //! and has no client certificates.
 //!
@@ -17,6 +17,7 @@
 mod cluster;
 mod connection;
 mod entry;
+mod frame;
 mod partition;
 mod session;
 mod subscription;

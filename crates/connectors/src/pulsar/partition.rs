@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use fishweir_event::{NoticeKind, StreamId, TimeState};
 use parking_lot::Mutex;
-use pulsar::Payload;
 use pulsar::message::proto::{CommandMessage, MessageIdData};
 
 use super::entry::{Origin, Unpacker};
+use super::frame::Payload;
 use crate::stream::{Gatherer, MESSAGE_LIMIT_BYTES};
 
 /// The messages whose chunks may be gathered at once. Together they are within the limit of one.
@@ -103,16 +103,20 @@ impl Partition {
     pub(super) fn take(
         &mut self,
         message: &CommandMessage,
-        Payload { metadata, mut data }: Payload,
+        payload: Option<Payload>,
         unpacker: &mut Unpacker,
         gatherer: &mut Gatherer,
     ) {
         let (place, mut earlier) = (Place::of(&message.message_id), Vec::new());
-        self.used_permits = self.used_permits.saturating_add(metadata.num_messages_in_batch().max(1) as u32);
+        let count = payload.as_ref().map_or(1, |payload| payload.metadata.num_messages_in_batch().max(1));
+        self.used_permits = self.used_permits.saturating_add(count.cast_unsigned());
         if self.has_met_end {
             return;
         }
         self.has_met_end = self.end.is_some_and(|end| place.reaches(end));
+        let Some(Payload { metadata, mut data }) = payload else {
+            return self.leave(place, "it is damaged", gatherer);
+        };
         if metadata.num_chunks_from_msg() > 1 {
             let joined = self.join(
                 metadata.uuid(),
@@ -121,7 +125,7 @@ impl Partition {
                 &data,
             );
             match joined {
-                Ok(Some(whole)) => (earlier, data) = (whole.places, whole.data),
+                Ok(Some(whole)) => (earlier, data) = (whole.places, whole.data.into()),
                 Ok(None) => return,
                 Err(cause) => return self.leave(place, cause, gatherer),
             }

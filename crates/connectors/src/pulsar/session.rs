@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Fault, Timestamp};
-use pulsar::message::Message as Frame;
 use pulsar::message::proto::base_command::Type;
 use pulsar::message::proto::command_subscribe::{InitialPosition, SubType};
 use pulsar::message::proto::{
@@ -18,6 +17,7 @@ use pulsar::message::proto::{
 use super::cluster::Returned;
 use super::connection::{Access, Connection, Route, command};
 use super::entry::Unpacker;
+use super::frame::Frame;
 use super::partition::{Partition, Place};
 use super::{Sharing, Subscription};
 use crate::stream::{Desk, Gatherer, Handover, Link, Lull};
@@ -115,7 +115,6 @@ impl Session {
                 refused.push((consumer_id, fault));
                 continue;
             }
-            self.handover.worked(&partition.topic);
             partition.begin(PERMITS);
             if self.mode == Mode::ToEnd && partition.end.is_none() {
                 let reply = connection.ask(|request_id| {
@@ -125,6 +124,7 @@ impl Session {
                 let done = reply.consumer_mark_delete_position.as_ref().map(Place::of);
                 partition.end_at(Place::of(&reply.last_message_id), done);
             }
+            self.handover.worked(&partition.topic);
         }
         refused.into_iter().for_each(|(consumer_id, fault)| self.give_back(consumer_id, Some(fault)));
         Ok(())
@@ -167,7 +167,7 @@ impl Session {
 
     /// Says whether the frame was a message.
     fn take(&mut self, Frame { command, payload }: Frame) -> bool {
-        if let (Some(message), Some(payload)) = (&command.message, payload) {
+        if let Some(message) = &command.message {
             if let Some(partition) = self.partitions.get_mut(&message.consumer_id) {
                 partition.take(message, payload, &mut self.unpacker, &mut self.gatherer);
             }

@@ -11,10 +11,10 @@ mod hec;
 mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
-#[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
-mod microsoft;
 #[cfg(feature = "aws-kinesis")]
 mod kinesis;
+#[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
+mod microsoft;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod server;

@@ -15,6 +15,9 @@ use pulsar::message::proto::*;
 use pulsar::message::{Codec, Message};
 use tokio_util::codec::{Decoder, Encoder};
 
+/// A message that holds this is damaged on its way out.
+pub(super) const ROT: &str = "bit rot";
+
 macro_rules! command {
     ($kind:ident, $member:ident: $value:expr) => {
         BaseCommand { r#type: Type::$kind.into(), $member: Some($value), ..BaseCommand::default() }
@@ -101,6 +104,9 @@ impl Broker {
             self.dispatch(&mut consumers, &mut frames);
             let mut output = BytesMut::new();
             frames.into_iter().for_each(|frame| Codec.encode(frame, &mut output).unwrap());
+            if let Some(at) = output.windows(ROT.len()).position(|it| it == ROT.as_bytes()) {
+                output[at] ^= 1;
+            }
             stream.write_all(&output).ok()?;
         }
         None

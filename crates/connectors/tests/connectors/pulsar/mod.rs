@@ -135,7 +135,8 @@ fn chunks_are_joined_though_they_repeat_and_other_messages_come_between() {
 #[test]
 fn a_message_that_cannot_be_read_is_reported_and_left_in_the_backlog() {
     let damaged = compressed(single("secret"), CompressionType::Zstd, |_| b"secret".to_vec());
-    let broker = Broker::start(vec![vec![single("before"), damaged, single("after")]], None);
+    let broker =
+        Broker::start(vec![vec![single("before"), damaged, single(broker::ROT), single("after")]], None);
     let tap = ingest(&subscription(&broker));
     assert_eq!(tap.texts(), ["before", "after"]);
     let [notice] = &tap.notices()[..] else { panic!("{:?}", tap.notices()) };
@@ -143,7 +144,7 @@ fn a_message_that_cannot_be_read_is_reported_and_left_in_the_backlog() {
         notice.starts_with("error: message 7:1 of persistent://public/default/logs cannot be read"),
         "{notice}"
     );
-    assert_eq!(broker.state().acknowledged, [(0, 0), (0, 2)].into());
+    assert_eq!(broker.state().acknowledged, [(0, 0), (0, 3)].into());
 }
 
 #[test]
