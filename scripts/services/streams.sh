@@ -19,10 +19,8 @@ install() {
     printf '[[source]]\npulsar = { service_url = "pulsar://127.0.0.1:9", topic = "a" }\n' >"$tools/streams/probe.toml"
     # A binary that lacks the cargo features refuses it.
     if ! "$FISHWEIR" check --config "$tools/streams/probe.toml" >/dev/null 2>&1; then
-        # The usual binary has the same path, and must be there again afterwards.
         (cd "$root" && cargo build --locked --bin fishweir --features fishweir-cli/cloud,fishweir-cli/pulsar)
         cp "$tools/../debug/fishweir" "$tools/streams/fishweir"
-        (cd "$root" && cargo build --locked --bin fishweir)
         FISHWEIR=$tools/streams/fishweir
     fi
     library_tests --no-run

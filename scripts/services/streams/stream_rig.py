@@ -33,7 +33,7 @@ class StreamRig(Rig):
     def texts(self):
         return [event["message"] for event in self.events()]
 
-    def kill_in_mid_run(self, arguments, publish, texts):
+    def kill_in_mid_run(self, arguments, publish, texts, then=lambda: None):
         """Publishes `texts` in four parts, and kills the reader as soon as each of three begins to come out."""
         size = len(texts) // 4
         for part in range(3):
@@ -43,6 +43,7 @@ class StreamRig(Rig):
             before, process = out.stat().st_size, self.start(*arguments)
             self.eventually(lambda: out.stat().st_size > before)  # noqa: B023
             self.kill(process)
+            then()
         publish(texts[3 * size :])
 
     def assert_each_has_one_id(self, texts):

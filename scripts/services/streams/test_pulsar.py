@@ -59,9 +59,14 @@ class Pulsar(StreamRig):
         self.assertEqual(sorted(self.texts()), sorted(texts * len(kinds)))
 
     def test_kills_in_mid_run_lose_nothing(self):
-        self.start_broker()
-        texts = lines("app", 0, 60_000)
-        self.kill_in_mid_run(self.arguments(), self.publish, texts)
+        brokers, texts = [self.start_broker()], lines("app", 0, 60_000)
+
+        # pulsar-lite never lets go of a consumer whose connection was reset.
+        def restart():
+            self.kill(brokers.pop())
+            brokers.append(self.start_broker())
+
+        self.kill_in_mid_run(self.arguments(), self.publish, texts, then=restart)
         self.fishweir("ingest", *self.arguments())
         self.assert_each_has_one_id(texts)
 
