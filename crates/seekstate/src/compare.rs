@@ -134,9 +134,12 @@ impl<'a> Comparer<'a> {
         Ok(())
     }
 
-    /// Whether `file` is known to have `len` bytes or more.
-    pub(crate) fn reaches(&mut self, file: &File, len: u64) -> bool {
-        self.read(file, len.saturating_sub(1), 1).is_ok_and(|last| !last.is_empty())
+    /// Whether `file` has `len` bytes or more.
+    pub(crate) fn reaches(&mut self, file: &File, len: u64) -> io::Result<bool> {
+        match self.read(file, len.saturating_sub(1), 1) {
+            Err(error) if is_early_end(&error) || error.kind() == io::ErrorKind::InvalidData => Ok(false),
+            last => last.map(|last| !last.is_empty()),
+        }
     }
 
     /// Where `file` ends and its CRC from `start` on, unless it has [`LONG_MATCH_BYTES`] or more.

@@ -32,7 +32,7 @@ impl Stat {
     }
 
     /// Whether its birth time tells it from an earlier file with the same inode.
-    pub(crate) fn has_exact_birth(&self) -> bool {
+    pub fn has_exact_birth(&self) -> bool {
         self.born_ns % 1_000_000_000 != 0
     }
 

@@ -36,6 +36,8 @@ struct Open {
     content: Content,
     need: Need,
     last_use: u64,
+    /// Whether it is known to be the file of a stream with its key, and not a later one with that inode.
+    is_vouched_for: bool,
 }
 
 pub(super) struct Pool {
@@ -75,6 +77,18 @@ impl Pool {
         self.open.contains_key(&key(stat))
     }
 
+    /// Whether a stream that has left its path can still be read through its descriptor.
+    pub(super) fn is_vouched_for(&self, stat: &Stat) -> bool {
+        self.open.get(&key(stat)).is_some_and(|open| open.is_vouched_for)
+    }
+
+    /// Notes that the open file is the one that a stream is in.
+    pub(super) fn vouch_for(&mut self, stat: &Stat) {
+        if let Some(open) = self.open.get_mut(&key(stat)) {
+            open.is_vouched_for = true;
+        }
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.open.len() < self.capacity
     }
@@ -101,7 +115,12 @@ impl Pool {
                 if let Some(unpacked) = self.interrupted.remove(&key(stat)) {
                     content.resume(unpacked);
                 }
-                entry.insert(Open { content, need: Need::Unread, last_use: 0 })
+                entry.insert(Open {
+                    content,
+                    need: Need::Unread,
+                    last_use: 0,
+                    is_vouched_for: found.has_exact_birth(),
+                })
             }
         };
         open.last_use = self.uses;
@@ -122,6 +141,8 @@ impl Pool {
     pub(super) fn set_need(&mut self, stat: &Stat, need: Need) {
         if let Some(open) = self.open.get_mut(&key(stat)) {
             open.need = need;
+            // Only a stream that is at its path needs less.
+            open.is_vouched_for |= need != Need::Sole;
         }
     }
 

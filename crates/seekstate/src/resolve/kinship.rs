@@ -49,7 +49,7 @@ fn shares_long_start(record: &Record, other: &Record) -> bool {
 impl Resolver<'_> {
     pub(super) fn kinship(&mut self, candidate: &Unowned<'_>, stream: StreamId) -> io::Result<Kinship> {
         let (file, record) = (candidate.file, self.record(stream)?);
-        let may_inherit = self.may_inherit(candidate, stream, &record);
+        let may_inherit = self.may_inherit(candidate, stream, &record)?;
         if is_recorded_file(&record, file) && record.displaced_ns.is_some() {
             let is_back = may_inherit && self.check(&record, file)?.is_ok();
             return Ok(if is_back { Kinship::Heir } else { Kinship::None });
@@ -87,18 +87,24 @@ impl Resolver<'_> {
     }
 
     /// Whether a match with everything that was read would make the file the same stream, and not a twin.
-    fn may_inherit(&mut self, candidate: &Unowned<'_>, stream: StreamId, record: &Record) -> bool {
+    fn may_inherit(
+        &mut self,
+        candidate: &Unowned<'_>,
+        stream: StreamId,
+        record: &Record,
+    ) -> io::Result<bool> {
         let (file, has_body) = (candidate.file, record.is_past_first_line());
         // A first line alone may be a header. Then the stream is left to a likelier file, if there is one: by
         // a live log to any new rotation, and by a rotation that is shorter than the stream was to a newer.
         let name = Name::of(&file.path);
-        let newest = self.newest_rotations.get(&(family_of(file), record.lead)).filter(|_| !has_body);
+        let leads = [record.lead, hash::NO_LEAD].into_iter().filter(|_| !has_body);
+        let newest = leads.filter_map(|lead| self.newest_rotations.get(&(family_of(file), lead))).max();
         let has_rotated = newest.is_some() && name.origins().next().is_none();
         if record.path != file.path && name.is_rotation_of(&Name::of(&record.path)) {
             let has_rival = newest.is_some_and(|newest| *newest > name.age(0)) && !record.is_archive;
-            return !has_rival
+            return Ok(!has_rival
                 || is_recorded_file(record, file)
-                || self.comparer.reaches(file, record.stat.size);
+                || self.comparer.reaches(file, record.stat.size)?);
         }
         let is_untouched = record.is_untouched(&file.stat);
         let is_plausible = if record.path == file.path {
@@ -113,7 +119,7 @@ impl Resolver<'_> {
         };
         let is_long = record.cursor.offset - record.start > LONG_MATCH_BYTES && !record.is_skipped;
         let is_back = is_recorded_file(record, file) && (file.stat.born_ns != 0 || is_untouched);
-        (is_long || is_plausible || is_back) && !is_new_version(record, file)
+        Ok((is_long || is_plausible || is_back) && !is_new_version(record, file))
     }
 
     fn kinship_with_living(

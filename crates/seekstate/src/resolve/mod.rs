@@ -53,7 +53,7 @@ pub(crate) struct Resolver<'a> {
     unreadable: HashMap<Family<'a>, Vec<&'a File>>,
     /// The families in which a file went or changed during this scan.
     rotating: HashSet<Family<'a>>,
-    /// By family and lead, the age of the newest rotation that owns no stream.
+    /// By family and lead, the age of the newest rotation that owns no stream. An unreadable one has no lead.
     newest_rotations: HashMap<(Family<'a>, u64), Age>,
 }
 

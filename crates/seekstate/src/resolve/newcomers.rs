@@ -10,7 +10,7 @@ use super::{Resolver, Unowned, changed_meanwhile, family_of};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::name::{folder_of, name_of};
-use crate::{Age, Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
+use crate::{Age, Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, hash};
 
 /// Four days: less than the time for which a record outlives its file.
 const ERA_NS: i64 = 4 * 86_400 * 1_000_000_000;
@@ -75,11 +75,11 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn admit_newcomers(&mut self, mut unowned: Vec<Unowned<'a>>) {
-        for Unowned { file, record, .. } in &unowned {
+        let unreadable = self.unreadable.values().flatten().map(|file| (*file, hash::NO_LEAD));
+        for (file, lead) in unowned.iter().map(|it| (it.file, it.record.lead)).chain(unreadable) {
             let name = Name::of(&file.path);
             if name.origins().next().is_some() {
-                let newest =
-                    self.newest_rotations.entry((family_of(file), record.lead)).or_insert(Age::OLDEST);
+                let newest = self.newest_rotations.entry((family_of(file), lead)).or_insert(Age::OLDEST);
                 *newest = name.age(0).max(newest.clone());
             }
         }

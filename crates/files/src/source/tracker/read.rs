@@ -161,7 +161,11 @@ impl Tracker {
         let (was, was_open, is_archive) =
             (*record.stat(), self.pool.is_open(record.stat()), record.is_archive());
         // A displaced stream has only its descriptor, and not even that if another has reused its inode.
-        let is_lost = || !was_open || self.link.remote.is_some() || self.catalog.in_file(&was).is_some();
+        let is_lost = || {
+            !self.pool.is_vouched_for(&was)
+                || self.link.remote.is_some()
+                || self.catalog.in_file(&was).is_some()
+        };
         if record.displaced_ns().is_some() && is_lost() {
             return Err(replaced());
         }
@@ -197,6 +201,7 @@ impl Tracker {
         if is_archive {
             self.pool.start_unpacking(&stat);
         }
+        self.pool.vouch_for(&stat);
         stream.is_suspect = false;
         stream.note_stat(&stat, self.now);
         Ok(Ok(located))

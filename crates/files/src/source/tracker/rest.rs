@@ -269,7 +269,7 @@ impl Tracker {
             return;
         };
         let (stat, folder) = (record.stat(), record.path().parent().unwrap_or(record.path()));
-        if self.pool.is_open(stat) || self.is_remote() || self.catalog.in_file(stat).is_some() {
+        if self.pool.is_vouched_for(stat) || self.is_remote() || self.catalog.in_file(stat).is_some() {
             return;
         }
         // Many files can go from one folder at once, so what is left in it is looked at once a scan.
@@ -294,6 +294,7 @@ impl Tracker {
         let live = folder.join(OsStr::from_bytes(Name::of(record.path()).family()));
         let stray = strays.get(&stat.inode).filter(|path| **path != **record.path() && **path != live);
         if stray.is_some_and(|path| self.pool.open(path, stat).is_ok()) {
+            self.pool.vouch_for(stat);
             self.pool.set_need(stat, Need::Sole);
             self.detached.insert(id);
         }

@@ -146,6 +146,7 @@ impl Tracker {
                     && stat.is_same_file(record.stat())
                     && self.pool.open(&path, &stat).is_ok()
                 {
+                    self.pool.vouch_for(&stat);
                     self.pool.set_need(&stat, Need::Sole);
                     self.detached.insert(id);
                     return Search::Over;
