@@ -121,19 +121,14 @@ fn the_entire_check_method_reads_a_file_whole_each_time_that_it_changes() {
 }
 
 #[test]
-fn a_truncation_is_noticed_when_long_lines_end_alike_at_the_seek_pointer() {
+fn a_truncation_is_noticed_when_the_header_is_shared_and_long_lines_end_alike() {
     let mut site = Site::new();
-    let write = |site: &mut Site, generation: u32, count: u32| {
+    for (generation, count) in [(1, 600), (2, 700)] {
         let lines = (0..count).map(|n| format!("{generation} {n} {}", "x".repeat(500)));
-        let lines: Vec<_> = lines.collect();
+        let lines: Vec<_> = ["#".repeat(300)].into_iter().chain(lines).collect();
         fs::write(site.path("app.log"), lines.join("\n") + "\n").unwrap();
         site.written.extend(lines);
-    };
-    write(&mut site, 1, 3);
-    site.follow("app.log");
-    site.start(site.files("app.log"), fishweir_event::source::Mode::Follow);
-    site.pass(1);
-    write(&mut site, 2, 5);
-    site.pass(10);
+        site.ingest("app.log");
+    }
     site.check_in_order();
 }
