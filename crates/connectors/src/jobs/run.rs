@@ -15,7 +15,8 @@ use super::desk::Desk;
 use super::{Output, Schedule};
 use crate::http::stopped;
 
-/// Fetches what is new, once each time that it is run. Two runs of one job never overlap.
+/// Fetches what is new, once each time that it is run. A run begins only once the last has ended or been told
+/// to [stop](Run::stop).
 pub trait Job: Send + Sync + 'static {
     /// Does one run, on a thread of its own, and may block. It plans its tasks from [`Run::cursor`] and gives
     /// them to [`Run::each`].

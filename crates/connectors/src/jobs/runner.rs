@@ -101,6 +101,7 @@ impl Runner {
     /// A run that is under way knows the old offsets, so another takes its place.
     pub(super) fn rewind(&mut self, rewind: &Rewind) {
         self.desk = Arc::new(self.desk.rewound(rewind));
+        self.history.mark_unsaved();
         let running = self.history.record().last_run.as_ref().filter(|run| run.outcome == Outcome::Running);
         if let Some(trigger) = running.map(|run| run.trigger) {
             let now = Timestamp::now();

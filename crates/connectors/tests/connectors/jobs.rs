@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use fishweir_connectors::jobs::{Job, Metric, Output, Run, Scheduled};
 use fishweir_engine::{Builder, Push, Report};
-use fishweir_event::source::{Mode, Start, Turn};
+use fishweir_event::source::{Mode, Rewind, Start, Turn};
 use fishweir_event::{
     Batch, Changes, Decoding, Fault, FaultKind, Format, Metadata, Now, Parser, Redaction, Source, Timestamp,
     sink,
@@ -276,6 +276,20 @@ fn a_job_waits_for_a_pipeline_that_takes_nothing_and_ends_when_its_source_is_dro
     eventually(|| made.load(Ordering::SeqCst) >= 12);
     drop(source);
     assert_eq!((end.recv().unwrap(), made.load(Ordering::SeqCst)), (FaultKind::Closed, 12));
+}
+
+#[test]
+fn a_job_whose_offsets_are_cleared_saves_its_record_again() {
+    let mut source = job(|_| Ok(()));
+    source.open(Start::new(Mode::Follow, Waker::noop().clone())).unwrap();
+    let saves = |source: &mut Scheduled| {
+        let mut changes = Changes::default();
+        source.poll(Turn::new(Now::default(), &mut Batch::new(), &mut changes)).unwrap();
+        changes.cursors.iter().any(|(key, _)| key == "fishweir/job")
+    };
+    // The start of a run, and its end.
+    (0..2).for_each(|_| eventually(|| saves(&mut source)));
+    assert!(!saves(&mut source) && source.rewind(&Rewind::Everything).unwrap() && saves(&mut source));
 }
 
 #[test]

@@ -141,6 +141,11 @@ impl JobHistory {
         self.write(entry);
     }
 
+    /// Has the record saved again, after an operator has deleted the job's cursors.
+    pub fn mark_unsaved(&mut self) {
+        self.is_changed = true;
+    }
+
     /// Adds to `changes` whatever has changed, with where the schedule now stands.
     pub fn save(&mut self, next_run: Option<Timestamp>, decided_until: Timestamp, changes: &mut Changes) {
         if std::mem::take(&mut self.is_changed) || self.record.next_run != next_run {
