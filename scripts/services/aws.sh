@@ -15,15 +15,6 @@ install() {
         micromamba create --yes --quiet --prefix "$tools/minio" --override-channels --channel conda-forge \
             minio-server=2025.01.20.14.49.07
     fi
-    printf '[[source]]\nname = "a"\naws_metadata.endpoint = "http://127.0.0.1:9"\n' >"$tools/aws/probe.toml"
-    # A binary that lacks the cargo features refuses it.
-    if ! "$FISHWEIR" check --config "$tools/aws/probe.toml" >/dev/null 2>&1; then
-        # The usual binary has the same path, and must be there again afterwards.
-        (cd "$root" && cargo build --locked --bin fishweir --features fishweir-cli/cloud)
-        cp "$tools/../debug/fishweir" "$tools/aws/fishweir"
-        (cd "$root" && cargo build --locked --bin fishweir)
-        FISHWEIR=$tools/aws/fishweir
-    fi
 }
 
 scenarios() {

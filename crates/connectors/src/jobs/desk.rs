@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use fishweir_event::source::{Rewind, Start, StopSignal};
-use fishweir_event::{Batch, Changes, Checkpoint, Fault, StreamId, Timestamp};
+use fishweir_event::{Batch, Changes, Fault, Timestamp};
 use fishweir_store::DeadLetters;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::streams::Streams;
 use crate::http::stopped;
 
 /// A worker waits while the parcels that the pipeline has not taken hold this much.
@@ -38,7 +39,7 @@ pub(super) struct Papers {
     ready_bytes: usize,
     spare: Vec<Batch>,
     pub(super) cursors: BTreeMap<String, Vec<u8>>,
-    pub(super) checkpoints: BTreeMap<StreamId, Checkpoint>,
+    pub(super) checkpoints: Streams,
     /// How the run ended.
     end: Option<Result<(), Fault>>,
 }
@@ -53,11 +54,8 @@ pub(super) struct Desk {
 
 impl Desk {
     pub(super) fn new(start: Start, dead_letters: Option<DeadLetters>) -> Self {
-        let papers = Papers {
-            cursors: start.cursors.into_iter().collect(),
-            checkpoints: start.checkpoints.into_iter().map(|it| (it.stream, it)).collect(),
-            ..Papers::default()
-        };
+        let mut papers = Papers { cursors: start.cursors.into_iter().collect(), ..Papers::default() };
+        start.checkpoints.into_iter().for_each(|checkpoint| papers.checkpoints.insert(&checkpoint));
         Self {
             papers: papers.into(),
             has_room: Condvar::new(),
@@ -79,11 +77,8 @@ impl Desk {
         if self.stop.is_raised() {
             return Err(stopped());
         }
-        for checkpoint in &parcel.changes.checkpoints {
-            let range = checkpoint.range.end..checkpoint.range.end;
-            papers.checkpoints.insert(checkpoint.stream, Checkpoint { range, ..checkpoint.clone() });
-        }
-        parcel.changes.forgotten.iter().for_each(|stream| _ = papers.checkpoints.remove(stream));
+        parcel.changes.checkpoints.iter().for_each(|checkpoint| papers.checkpoints.insert(checkpoint));
+        parcel.changes.forgotten.iter().for_each(|stream| papers.checkpoints.remove(*stream));
         for (key, value) in &parcel.changes.cursors {
             match value {
                 Some(value) => papers.cursors.insert(key.clone(), value.clone()),
@@ -145,8 +140,9 @@ impl Desk {
             }
             Rewind::Stream { stream, .. } => {
                 waiting.for_each(|changes| changes.checkpoints.retain(|it| it.stream != *stream));
-                if let Some(checkpoint) = papers.checkpoints.get_mut(stream) {
+                if let Some(mut checkpoint) = papers.checkpoints.get(*stream) {
                     checkpoint.row.clear(Timestamp::now().as_nanos());
+                    papers.checkpoints.insert(&checkpoint);
                 }
             }
         }

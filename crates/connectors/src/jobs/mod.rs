@@ -36,6 +36,7 @@ mod run;
 mod runner;
 mod schedule;
 mod source;
+mod streams;
 mod windows;
 
 pub use metric::{Metric, MetricKind};

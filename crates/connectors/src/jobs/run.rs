@@ -113,12 +113,12 @@ impl Run {
 
     /// The last checkpoint of `stream` that was committed through [`Output::raw`], with an empty range.
     pub fn checkpoint(&self, stream: StreamId) -> Option<Checkpoint> {
-        self.desk.lock().checkpoints.get(&stream).cloned()
+        self.desk.lock().checkpoints.get(stream)
     }
 
     /// Each stream that has a [`checkpoint`](Self::checkpoint).
     pub fn streams(&self) -> Vec<StreamId> {
-        self.desk.lock().checkpoints.keys().copied().collect()
+        self.desk.lock().checkpoints.ids()
     }
 
     /// The source's settings for decoding, for a job that uses [`Output::raw`].

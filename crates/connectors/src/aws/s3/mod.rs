@@ -34,7 +34,7 @@ use reader::Reader;
 pub struct S3 {
     session: Session,
     discovery: Discovery,
-    filter: Filter,
+    filter: Option<Filter>,
     ignore_older: Option<Duration>,
     splits_records: bool,
     visibility: Duration,
@@ -93,7 +93,7 @@ impl S3 {
         Ok(Self {
             session: Session::new(aws)?,
             discovery,
-            filter: filter(&[], &[])?,
+            filter: None,
             ignore_older: None,
             splits_records: true,
             visibility: Duration::from_mins(2),
@@ -106,7 +106,8 @@ impl S3 {
     ///
     /// If a glob is not valid.
     pub fn filter(self, include: &[String], exclude: &[String]) -> Result<Self, Fault> {
-        Ok(Self { filter: filter(include, exclude)?, ..self })
+        let filter = Filter::new(include, exclude).map_err(|cause| Fault::new(FaultKind::Config, cause))?;
+        Ok(Self { filter: Some(filter).filter(|_| include.len() + exclude.len() > 0), ..self })
     }
 
     /// Leaves out of a listing the objects that were older than `age` at the last good run, or at the first.
@@ -130,12 +131,9 @@ impl S3 {
 
     /// An empty object, such as a folder's marker, has nothing to read or to remember.
     fn wants(&self, object: &Object) -> bool {
-        object.size_bytes != Some(0) && self.filter.passes(format!("/{}", object.key).as_ref())
+        object.size_bytes != Some(0)
+            && self.filter.as_ref().is_none_or(|it| it.passes(format!("/{}", object.key).as_ref()))
     }
-}
-
-fn filter(include: &[String], exclude: &[String]) -> Result<Filter, Fault> {
-    Filter::new(include, exclude).map_err(|cause| Fault::new(FaultKind::Config, cause))
 }
 
 impl Job for S3 {

@@ -265,7 +265,10 @@ impl<'a> Reader<'a> {
             }
             Trouble::Unanswered(fault) if fault.kind() != FaultKind::Temporary => return Err(fault),
             Trouble::Unanswered(_) if self.unanswered.fetch_add(1, Ordering::Relaxed) >= UNANSWERED_LIMIT => {
-                Fault::new(FaultKind::Fatal, format!("{words}; so did {UNANSWERED_LIMIT} others in a row"))
+                Fault::new(
+                    FaultKind::Fatal,
+                    format!("{words}; {UNANSWERED_LIMIT} objects in a row went unanswered"),
+                )
             }
             Trouble::Unanswered(fault) | Trouble::Refused(fault) => fault,
         };
