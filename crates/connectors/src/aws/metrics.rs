@@ -257,7 +257,6 @@ impl CloudWatchMetrics {
                 None => known.insert(self.list(client, namespace, age < RECENT, run)?),
             };
             let mut incomplete = 0;
-            // CloudWatch bills five statistics of a metric as one, if they are in one request.
             for some in listed.chunks(QUERY_LIMIT / self.statistics.len()) {
                 incomplete += self.fetch(client, some, window, out)?;
             }
