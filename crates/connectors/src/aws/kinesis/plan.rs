@@ -200,11 +200,13 @@ impl Plan {
         }
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.known.values().all(|known| known.stage != Stage::Lent)
+    }
+
     /// Whether a run to the end has nothing left to read.
     pub(super) fn is_done(&self) -> bool {
-        !self.wants_survey
-            && self.queue.is_empty()
-            && self.known.values().all(|known| known.stage != Stage::Lent)
+        !self.wants_survey && self.is_idle()
     }
 }
 

@@ -81,7 +81,8 @@ impl Unpacker {
             let decoded = STANDARD.decode_vec(&*record.data, &mut data);
             decoded.map_err(|_| Fault::new(FaultKind::Temporary, "a record's data is not in base64"))?;
             let arrived = time(record.approximate_arrival_timestamp);
-            shard.cursor.sequence.replace_range(.., &record.sequence_number);
+            shard.cursor.sequence.clear();
+            shard.cursor.sequence.push_str(&record.sequence_number);
             shard.cursor.read_until = shard.cursor.read_until.max(Some(arrived));
             // An id has no room for a sequence number. Its hash need only differ from those of the same second.
             let mut events = Events {

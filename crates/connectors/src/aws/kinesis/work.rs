@@ -22,7 +22,7 @@ const BYTES_PER_S: f64 = (2 << 20) as f64;
 /// How often a shard with no records saves how far it has been read.
 const SAVE_INTERVAL: Duration = Duration::from_mins(5);
 const SURVEY_INTERVAL: Duration = Duration::from_mins(1);
-/// Many shards end together when a stream is resharded.
+/// Many shards end together when a stream is resharded. It is not waited out while there is nothing to read.
 const SURVEY_REST: Duration = Duration::from_millis(500);
 /// How soon a thread with nothing to do sees that reading is over.
 const TICK: Duration = Duration::from_secs(1);
@@ -70,14 +70,13 @@ impl Work {
     fn watch(self: Arc<Self>, mut gatherer: Gatherer) -> Result<(), Fault> {
         let (handover, mut retries, mut stream) = (&self.link.handover, Retries::default(), None);
         while !handover.is(Desk::is_over) {
-            let rest = match self.survey(&mut stream, &mut gatherer) {
+            match self.survey(&mut stream, &mut gatherer) {
                 Ok(()) => {
                     retries.succeeded(handover, "");
-                    self.wait_for_survey()
+                    self.wait_for_survey();
                 }
-                Err(setback) => retries.after(setback, handover, "")?,
-            };
-            handover.wait_until(rest, Desk::is_over);
+                Err(setback) => _ = handover.wait_until(retries.after(setback, handover, "")?, Desk::is_over),
+            }
         }
         Ok(())
     }
@@ -115,16 +114,14 @@ impl Work {
         Ok(())
     }
 
-    /// Returns when a survey is due, with how much longer it should wait.
-    fn wait_for_survey(&self) -> Duration {
+    fn wait_for_survey(&self) {
         let (since, mut plan) = (Instant::now(), self.plan.lock());
-        while !(plan.wants_survey
-            || since.elapsed() >= SURVEY_INTERVAL
-            || self.link.handover.over.is_raised())
-        {
-            self.changed.wait_for(&mut plan, TICK);
+        while since.elapsed() < SURVEY_INTERVAL && !self.link.handover.over.is_raised() {
+            if plan.wants_survey && (plan.is_idle() || since.elapsed() >= SURVEY_REST) {
+                break;
+            }
+            self.changed.wait_for(&mut plan, SURVEY_REST);
         }
-        SURVEY_REST.saturating_sub(since.elapsed())
     }
 
     fn announce(&self, plan: &Plan) {

@@ -169,18 +169,22 @@ impl Work {
         let reply = reply.map_err(|reply| Setback::of(&self.for_pulls, &reply))?;
         let pulled: Pulled<'_> = reply.json()?;
         let ids = pulled.ids();
-        if ids.is_empty() || self.link.handover.over.is_raised() {
-            ids.iter().for_each(|ids| _ = self.call(ids, Some(Duration::ZERO), &StopSignal::default()));
+        if ids.is_empty() {
             return Ok(0);
         }
         let oldest = unpacker.unpack(&pulled).inspect_err(|_| unpacker.gatherer.discard())?;
+        // A run is completed under this lock, so nothing is handed over after its last acknowledgements.
         let mut books = self.books.lock();
+        if self.link.handover.over.is_raised() {
+            drop(books);
+            ids.iter().for_each(|ids| _ = self.call(ids, Some(Duration::ZERO), &StopSignal::default()));
+            return Ok(0);
+        }
         let numbers = books.leases.hold(ids, Instant::now());
         if oldest <= self.began {
             books.old_until = numbers.end;
             books.lull.restart();
         }
-        drop(books);
         let (work, count) = (Arc::downgrade(self), numbers.end - numbers.start);
         unpacker.gatherer.hand_over(move || {
             if let Some(work) = work.upgrade() {
