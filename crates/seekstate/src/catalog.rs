@@ -215,6 +215,12 @@ impl Catalog {
             record.advance(read);
         } else {
             self.openings.keep(stream, record, read);
+            // The original may have been truncated, and have other bytes now than its copy was made of.
+            let passed = record.cursor.offset + 1
+                ..=record.cursor.offset + read.len().saturating_sub(record.window_len()) as u64;
+            record.witness.take_if(|it| {
+                passed.contains(&it.offset) && self.openings.crc_before(stream, it.offset) != Some(it.crc)
+            });
             self.update(stream, |record| record.advance(read));
         }
     }

@@ -199,6 +199,25 @@ fn a_copy_that_was_held_is_recognised_after_a_restart() {
 }
 
 #[test]
+fn a_copy_that_was_held_is_read_if_its_original_was_truncated_unread_behind_the_same_header() {
+    let mut site = Site::default();
+    site.header("app.log");
+    site.append("app.log", 5);
+    site.copy("app.log", "app.log.1");
+    assert_eq!(site.read_some(0), [Verdict::New, Verdict::Hold]);
+    site.files.write("app.log", b"");
+    site.header("app.log");
+    site.append("app.log", 9);
+    let (stream, _) = site.catalog.iter().next().unwrap();
+    site.catalog.advance(stream, site.files.get("app.log").unwrap());
+    site.catalog.observe(stream, site.files.scan()[0].stat, NOW_NS);
+    site.restart();
+    site.files.write("app.log", b"");
+    site.read();
+    assert_eq!(site.read, site.written[..6]);
+}
+
+#[test]
 fn a_shorter_generation_with_the_same_header_and_time_is_read_whole() {
     for restarts in [false, true] {
         let mut site = Site { is_one_tick: true, ..Site::default() };

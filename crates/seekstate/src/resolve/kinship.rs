@@ -97,7 +97,7 @@ impl Resolver<'_> {
         // A first line alone may be a header. Then the stream is left to a likelier file, if there is one: by
         // a live log to any new rotation, and by a rotation that is shorter than the stream was to a newer.
         let name = Name::of(&file.path);
-        let leads = [record.lead, hash::NO_LEAD].into_iter().filter(|_| !has_body);
+        let leads = [Some(record.lead), None].into_iter().filter(|_| !has_body);
         let newest = leads.filter_map(|lead| self.newest_rotations.get(&(family_of(file), lead))).max();
         let has_rotated = newest.is_some() && name.origins().next().is_none();
         if record.path != file.path && name.is_rotation_of(&Name::of(&record.path)) {

@@ -54,7 +54,7 @@ pub(crate) struct Resolver<'a> {
     /// The families in which a file went or changed during this scan.
     rotating: HashSet<Family<'a>>,
     /// By family and lead, the age of the newest rotation that owns no stream. An unreadable one has no lead.
-    newest_rotations: HashMap<(Family<'a>, u64), Age>,
+    newest_rotations: HashMap<(Family<'a>, Option<u64>), Age>,
 }
 
 /// A file that owns no stream yet, with the record that it would get as a new one.

@@ -10,7 +10,7 @@ use super::{Resolver, Unowned, changed_meanwhile, family_of};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::name::{folder_of, name_of};
-use crate::{Age, Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, hash};
+use crate::{Age, Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
 
 /// Four days: less than the time for which a record outlives its file.
 const ERA_NS: i64 = 4 * 86_400 * 1_000_000_000;
@@ -75,8 +75,8 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn admit_newcomers(&mut self, mut unowned: Vec<Unowned<'a>>) {
-        let unreadable = self.unreadable.values().flatten().map(|file| (*file, hash::NO_LEAD));
-        for (file, lead) in unowned.iter().map(|it| (it.file, it.record.lead)).chain(unreadable) {
+        let unreadable = self.unreadable.values().flatten().map(|file| (*file, None));
+        for (file, lead) in unowned.iter().map(|it| (it.file, Some(it.record.lead))).chain(unreadable) {
             let name = Name::of(&file.path);
             if name.origins().next().is_some() {
                 let newest = self.newest_rotations.entry((family_of(file), lead)).or_insert(Age::OLDEST);
