@@ -1,5 +1,7 @@
 //! The bounded histories of a feed.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Handler, State, Time};
@@ -54,39 +56,36 @@ pub struct Inspection {
     pub error: Option<String>,
 }
 
+/// Most feeds never fill their lists, and there may be a million of them, so no list has spare room.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct History {
-    pub(crate) changes: Vec<StateChange>,
-    pub(crate) handler_events: Vec<HandlerEvent>,
+    pub(crate) changes: Box<[StateChange]>,
+    pub(crate) handler_events: Box<[HandlerEvent]>,
     pub(crate) inspection: Option<Box<Inspection>>,
     /// The inputs that the feed has come through.
-    pub(crate) inputs: Vec<String>,
+    pub(crate) inputs: Arc<[String]>,
     /// Events by hour of arrival. Entries leave when others come and not by age, so a clock step loses none.
-    volume: Vec<(i64, u64)>,
+    volume: Box<[(i64, u64)]>,
     /// The longest gap that ended on each day.
-    gaps_s: Vec<(i64, u64)>,
+    gaps_s: Box<[(i64, u64)]>,
 }
 
-fn push_bounded<T>(list: &mut Vec<T>, item: T, max: usize) {
-    if list.len() >= max {
-        list.remove(0);
-    }
-    // Most feeds never fill their lists, and there may be a million of them.
-    list.reserve_exact(1);
-    list.push(item);
+/// The last `max` of `list` and `item`.
+fn pushed<T: Clone, L: FromIterator<T>>(list: &[T], item: T, max: usize) -> L {
+    list[(list.len() + 1).saturating_sub(max)..].iter().cloned().chain([item]).collect()
 }
 
 /// Combines `value` into the entry for `period`.
-fn tally(list: &mut Vec<(i64, u64)>, period: i64, value: u64, max: usize, combine: fn(u64, u64) -> u64) {
+fn tally(list: &mut Box<[(i64, u64)]>, period: i64, value: u64, max: usize, combine: fn(u64, u64) -> u64) {
     match list.iter_mut().rfind(|entry| entry.0 == period) {
         Some(entry) => entry.1 = combine(entry.1, value),
-        None => push_bounded(list, (period, value), max),
+        None => *list = pushed(list, (period, value), max),
     }
 }
 
 impl History {
     pub(crate) fn changed(&mut self, change: StateChange) {
-        push_bounded(&mut self.changes, change, MAX_CHANGES);
+        self.changes = pushed(&self.changes, change, MAX_CHANGES);
     }
 
     pub(crate) fn touched(&mut self, handler: Handler, now: Time) {
@@ -95,13 +94,18 @@ impl History {
             event.last = now;
         } else {
             let event = HandlerEvent { handler, first: now, last: now, count: 1 };
-            push_bounded(&mut self.handler_events, event, MAX_HANDLER_EVENTS);
+            self.handler_events = pushed(&self.handler_events, event, MAX_HANDLER_EVENTS);
         }
     }
 
-    pub(crate) fn came_through(&mut self, input: &str) {
+    /// `latest` is the list that was made last, which feeds of the same inputs then share.
+    pub(crate) fn came_through(&mut self, input: &str, latest: &mut Arc<[String]>) {
         if !self.inputs.iter().any(|known| known == input) {
-            push_bounded(&mut self.inputs, input.to_owned(), MAX_INPUTS);
+            let inputs: Vec<_> = pushed(&self.inputs, input.to_owned(), MAX_INPUTS);
+            if **latest != inputs {
+                *latest = inputs.into();
+            }
+            self.inputs = Arc::clone(latest);
         }
     }
 

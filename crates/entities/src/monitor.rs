@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::key::{bounded, write_source_name};
@@ -33,6 +34,7 @@ pub struct Monitor {
     notices: VecDeque<Notice>,
     forgotten: Vec<FeedKey>,
     source_name: String,
+    latest_inputs: Arc<[String]>,
 }
 
 impl Monitor {
@@ -57,6 +59,7 @@ impl Monitor {
             notices: VecDeque::new(),
             forgotten: Vec::new(),
             source_name: String::new(),
+            latest_inputs: Arc::default(),
         };
         for settings in tenants {
             let name = settings.name.clone();
@@ -86,7 +89,7 @@ impl Monitor {
                 if let Some(place) = tenant.discover(kind, name, now, &mut self.notices) {
                     let record = tenant.edit(place);
                     record.observe(&summary.times, Handler::Commit, now);
-                    record.history.came_through(input);
+                    record.history.came_through(input, &mut self.latest_inputs);
                 }
             }
         }

@@ -114,6 +114,9 @@ impl Record {
         if self.policy == other.policy {
             self.policy = Arc::clone(&other.policy);
         }
+        if self.history.inputs == other.history.inputs {
+            self.history.inputs = Arc::clone(&other.history.inputs);
+        }
         if self.key.tenant == other.key.tenant {
             self.key.tenant = Arc::clone(&other.key.tenant);
         }
