@@ -194,8 +194,8 @@ impl Queue {
     pub(crate) fn evict(&self, events: Range<u64>) -> Result<(), StateError> {
         self.remove(std::slice::from_ref(&events))?;
         let Shared { debts, arrears, read, floor, wakers, .. } = &mut *self.shared.lock();
-        *floor = events.end;
-        arrears.write_off(debts, read, events);
+        arrears.write_off(debts, read, events.start.max(*floor)..events.end);
+        *floor = events.end.max(*floor);
         wakers.iter().for_each(Waker::wake_by_ref);
         Ok(())
     }
@@ -203,9 +203,10 @@ impl Queue {
     /// Writes off what the queue's policy deleted in an earlier run, and still counts as queued. If the
     /// store cannot be listed, those events are counted when their destination passes them.
     pub(crate) fn write_off_evicted(&self) {
-        let Shared { debts, arrears, .. } = &mut *self.shared.lock();
-        if let Ok(extents) = self.segments.extents(debts.end) {
-            arrears.write_off_before(debts, extents.first().map_or(debts.end.events, |it| it.events.start));
+        let Shared { debts, arrears, floor, .. } = &mut *self.shared.lock();
+        if let Ok(first) = self.segments.first_kept(debts.end) {
+            arrears.write_off_before(debts, first);
+            *floor = first;
         }
     }
 

@@ -155,6 +155,24 @@ fn dropped_events_that_a_destination_had_read_ahead_do_not_stay_queued_after_a_r
 }
 
 #[test]
+fn dropped_segments_that_a_power_cut_brings_back_are_not_delivered_too() {
+    let (site, tape) = (Site::new(), down());
+    let build = |end| queued(end, 25).sink(tape.clone()).queue(capped("100 events", WhenFull::DropOldest));
+    site.run(build(75), Mode::Follow).until(10 * SECOND);
+    let files = std::fs::read_dir(site.0.path().join("segments")).unwrap().map(|it| it.unwrap().path());
+    let early: Vec<_> = files.map(|path| (std::fs::read(&path).unwrap(), path)).collect();
+    site.run(build(600), Mode::Follow).until(10 * SECOND);
+    early.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+
+    tape.clone().mended();
+    let mut run = site.run(build(600), Mode::Follow);
+    run.until(60 * SECOND);
+    let (totals, got) = (run.balanced_totals(), tape.numbers());
+    assert_eq!((totals.delivered, totals.dropped), (got.len() as u64, 600 - got.len() as u64));
+    assert!(got[0] >= 75);
+}
+
+#[test]
 fn a_full_store_ends_a_run_with_what_to_change_and_the_next_run_loses_nothing() {
     let dir = tempdir().unwrap();
     let run = |end, limit| {

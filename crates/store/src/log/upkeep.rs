@@ -35,6 +35,19 @@ impl Segments {
         Ok(extents)
     }
 
+    /// The number of the oldest event that is there and has not been removed. A crash can leave a segment
+    /// behind whose removal is on record.
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be read.
+    pub fn first_kept(&self, committed: Position) -> Result<u64, StateError> {
+        let listing = self.listing()?;
+        let first =
+            listing.segments.iter().find(|&&first| listing.count_kept(first..first.saturating_add(1)) > 0);
+        Ok(first.map_or(committed.events, |first| committed.events.min(*first)))
+    }
+
     /// When the newest batch of `extent` was received, if any of it can be read.
     ///
     /// # Errors
