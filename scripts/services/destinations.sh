@@ -26,10 +26,8 @@ install() {
     export LD_LIBRARY_PATH LIBRDKAFKA=$tools/destinations/link/librdkafka.so PYTHONDONTWRITEBYTECODE=1
     ln -sf "$LD_LIBRARY_PATH"/librdkafka-*.so.1 "$LIBRDKAFKA"
 
-    # The usual binary has the same path, and must be there again afterwards.
     cargo_with_kafka build --bin fishweir --test connectors
     cp "$tools/../debug/fishweir" "$tools/destinations/fishweir"
-    (cd "$root" && cargo build --locked --bin fishweir)
 }
 
 scenarios() {

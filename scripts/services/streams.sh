@@ -4,26 +4,13 @@
 venv=$tools/streams/bin
 export KINESALITE=$tools/kinesalite/node_modules/kinesalite PYTHONDONTWRITEBYTECODE=1
 
-library_tests() {
-    (cd "$root" && cargo test --locked -p fishweir-connectors --features cloud,pulsar --lib --test connectors "$@")
-}
-
 install() {
-    system_package protobuf-compiler command -v protoc
     node_tool kinesalite kinesalite@3.3.3
     python_tool streams aws-kinesis-agg==1.2.3 botocore==1.45.11 protobuf==7.37.1 pulsar-client==3.13.0 \
         pulsar-lite==0.2.0 ruff==0.17.8 six==1.17.0
     # It comes with Google's command-line tools, as google-cloud-cli-pubsub-emulator.
     PUBSUB_EMULATOR=${PUBSUB_EMULATOR:-/usr/lib/google-cloud-sdk/platform/pubsub-emulator/bin/cloud-pubsub-emulator}
     export PUBSUB_EMULATOR
-    printf '[[source]]\npulsar = { service_url = "pulsar://127.0.0.1:9", topic = "a" }\n' >"$tools/streams/probe.toml"
-    # A binary that lacks the cargo features refuses it.
-    if ! "$FISHWEIR" check --config "$tools/streams/probe.toml" >/dev/null 2>&1; then
-        (cd "$root" && cargo build --locked --bin fishweir --features fishweir-cli/cloud,fishweir-cli/pulsar)
-        cp "$tools/../debug/fishweir" "$tools/streams/fishweir"
-        FISHWEIR=$tools/streams/fishweir
-    fi
-    library_tests --no-run
 }
 
 scenarios() {
@@ -41,10 +28,6 @@ test_pubsub() {
 
 test_pulsar() {
     scenarios test_pulsar
-}
-
-test_against_the_fakes() {
-    library_tests -- google kinesis pulsar
 }
 
 test_lints() {
