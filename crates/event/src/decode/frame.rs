@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::lines::{Ending, Lines, Next, Place};
+use super::lines::{Ending, Lines, Place};
 use super::{DecodeState, Held};
 use crate::{Batch, Chunk, Entry, Flags, Span, TimeFinder, Timestamp};
 
@@ -32,14 +32,9 @@ impl Pass<'_> {
     pub(super) fn each_line(&mut self, mut place: Place) -> (Place, Held) {
         let full = self.batch.len().saturating_add(self.chunk.max_events);
         loop {
-            let piece = match self.lines.next(place) {
-                Next::Piece(piece) => piece,
-                Next::Skip(next) => {
-                    place = next;
-                    continue;
-                }
-                Next::Incomplete => return (place, Held::Line),
-                Next::End => return (place, Held::Nothing),
+            let piece = match self.lines.piece(&mut place) {
+                Ok(piece) => piece,
+                Err(held) => return (place, held),
             };
             if !piece.text.is_empty() {
                 if self.batch.len() >= full {

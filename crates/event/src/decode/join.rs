@@ -127,14 +127,9 @@ impl Joiner {
         let full = pass.batch.len().saturating_add(pass.chunk.max_events);
         let mut names = None;
         loop {
-            let piece = match pass.lines.next(place) {
-                Next::Piece(piece) => piece,
-                Next::Skip(next) => {
-                    place = next;
-                    continue;
-                }
-                Next::Incomplete => return (place, Held::Line),
-                Next::End => return (place, Held::Nothing),
+            let piece = match pass.lines.piece(&mut place) {
+                Ok(piece) => piece,
+                Err(held) => return (place, held),
             };
             let record = self.record(pass, place, &piece);
             let lane = &mut pass.state.lanes[record.lane as usize];

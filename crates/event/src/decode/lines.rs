@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Held;
 use super::charset::Charset;
 use super::split::Splitter;
 
@@ -71,6 +72,19 @@ impl<'a> Lines<'a> {
         // The zero half of a UTF-16 character is not a NUL.
         let len = (len + len.saturating_sub(first) % charset.unit()).clamp(first, chunk.len());
         Self { bytes: &chunk[..len], charset, splitter, limit: limit - limit % charset.unit(), is_final }
+    }
+
+    /// Moves `place` over holes and marks to the next piece. If there is none, says what is left.
+    #[inline(always)]
+    pub(super) fn piece(&self, place: &mut Place) -> Result<Piece, Held> {
+        loop {
+            match self.next(*place) {
+                Next::Piece(piece) => return Ok(piece),
+                Next::Skip(next) => *place = next,
+                Next::Incomplete => return Err(Held::Line),
+                Next::End => return Err(Held::Nothing),
+            }
+        }
     }
 
     /// What comes at `place`.

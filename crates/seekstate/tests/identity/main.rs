@@ -1,82 +1,15 @@
-//! A small reader built on the catalog, taken through the things that happen to logs.
+//! The catalog, taken through the things that happen to logs.
+
+mod histories;
+mod site;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_seekstate::{Catalog, CheckMethod, InMemory, Retention, Settings, Verdict};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use fishweir_seekstate::{CheckMethod, Retention, Settings, Verdict};
 
-const NOW_NS: i64 = 1 << 60;
-
-#[derive(Default)]
-struct Site {
-    files: InMemory,
-    catalog: Catalog,
-    written: Vec<String>,
-    read: Vec<String>,
-    /// Whether everything happens in one tick of the file system's clock.
-    is_one_tick: bool,
-}
-
-impl Site {
-    fn lines(&mut self, count: usize) -> Vec<u8> {
-        let first = self.written.len();
-        self.written.extend((first..first + count).map(|n| format!("line {n} {}\n", "x".repeat(n * 7 % 90))));
-        self.written[first..].concat().into_bytes()
-    }
-
-    fn append(&mut self, path: &str, count: usize) {
-        let lines = self.lines(count);
-        self.files.append(path, &lines);
-    }
-
-    fn header(&mut self, path: &str) {
-        let header = format!("#Fields: {}\n", "column ".repeat(300));
-        self.files.append(path, header.as_bytes());
-        self.written.push(header);
-    }
-
-    fn copy(&mut self, from: &str, to: &str) {
-        let bytes = self.files.get(from).unwrap_or_default().to_vec();
-        self.files.write(to, &bytes);
-    }
-
-    /// Scans, and reads up to `most` lines of each file.
-    fn read_some(&mut self, most: usize) -> Vec<Verdict> {
-        let mut scan = self.files.scan();
-        scan.iter_mut().filter(|_| self.is_one_tick).for_each(|file| file.stat.modified_ns = 1);
-        let missing = self.catalog.iter().filter(|(_, record)| self.files.get(record.path()).is_none());
-        let missing: Vec<_> = missing.map(|(stream, _)| stream).collect();
-        let decisions = self.catalog.resolve(&scan, &missing, &mut self.files, NOW_NS).decisions;
-        for (file, decision) in scan.iter().zip(&decisions) {
-            let (Some(stream), Some(bytes)) = (decision.stream, self.files.get(&file.path)) else { continue };
-            let offset = decision.offset as usize;
-            let lines = bytes[offset..].split_inclusive(|&byte| byte == b'\n').take(most);
-            let lines: Vec<_> =
-                lines.filter(|line| line.ends_with(b"\n")).map(String::from_utf8_lossy).collect();
-            let from = offset - self.catalog.get(stream).map_or(0, |record| record.window_len());
-            self.catalog.advance(stream, &bytes[from..offset + lines.concat().len()]);
-            self.read.extend(lines.into_iter().map(String::from));
-        }
-        decisions.iter().map(|decision| decision.verdict).collect()
-    }
-
-    fn read(&mut self) -> Vec<Verdict> {
-        self.read_some(usize::MAX)
-    }
-
-    fn restart(&mut self) {
-        self.catalog = self.catalog.iter().map(|(stream, record)| (stream, record.clone())).collect();
-    }
-
-    fn check(mut self) {
-        self.written.sort();
-        self.read.sort();
-        assert!(self.read == self.written, "read {} lines of {}", self.read.len(), self.written.len());
-    }
-}
+use crate::site::{NOW_NS, Site};
 
 #[test]
 fn a_file_is_new_then_unchanged_then_read_on_then_changed() {
@@ -429,31 +362,6 @@ fn retention_forgets_only_files_that_are_gone() {
     site.check();
 }
 
-#[derive(Clone, Debug)]
-enum Action {
-    Append(usize),
-    /// Renames the log, and perhaps moves its bytes to a new file as compression does.
-    Rotate {
-        to_new_file: bool,
-    },
-    /// Copies this many sixteenths of the log, reads, copies the rest, and truncates.
-    CopyTruncate(usize),
-    NewInode,
-    Read(usize),
-    Restart,
-}
-
-fn action() -> impl Strategy<Value = Action> {
-    prop_oneof![
-        4 => prop_oneof![8 => 1..6usize, 1 => 1000..3000usize].prop_map(Action::Append),
-        2 => any::<bool>().prop_map(|to_new_file| Action::Rotate { to_new_file }),
-        2 => (0..=16usize).prop_map(Action::CopyTruncate),
-        1 => Just(Action::NewInode),
-        4 => prop_oneof![0..4usize, Just(usize::MAX)].prop_map(Action::Read),
-        1 => Just(Action::Restart),
-    ]
-}
-
 #[test]
 fn a_copy_in_the_making_does_not_continue_an_earlier_generation_that_was_only_a_header() {
     let mut site = Site::default();
@@ -488,55 +396,4 @@ fn a_first_read_that_is_shorter_than_the_recorded_head_confirms_nothing() {
     let (_, record) = site.catalog.iter().next().unwrap();
     assert!(record.confirms(site.files.get("a.log").unwrap()));
     assert!(!record.confirms(b"rewritten\n"));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn any_history_of_appends_rotations_and_restarts_gives_each_line_once(
-        has_header in any::<bool>(),
-        actions in prop::collection::vec(action(), 1..30),
-    ) {
-        let mut site = Site::default();
-        for action in actions {
-            if matches!(action, Action::Rotate { .. } | Action::CopyTruncate(_)) {
-                for number in (1..30).rev() {
-                    site.files.rename(format!("app.log.{number}"), format!("app.log.{}", number + 1));
-                }
-            }
-            match action {
-                Action::Append(count) => {
-                    if has_header && site.files.get("app.log").is_none_or(<[u8]>::is_empty) {
-                        site.header("app.log");
-                    }
-                    site.append("app.log", count);
-                }
-                Action::Rotate { to_new_file: false } => site.files.rename("app.log", "app.log.1"),
-                Action::Rotate { to_new_file: true } => {
-                    site.copy("app.log", "app.log.1");
-                    site.files.remove("app.log");
-                }
-                Action::CopyTruncate(sixteenths) => {
-                    let bytes = site.files.get("app.log").unwrap_or_default().to_vec();
-                    let (first, rest) = bytes.split_at(bytes.len() * sixteenths / 16);
-                    site.files.append("app.log.1", first);
-                    site.read_some(1);
-                    site.files.append("app.log.1", rest);
-                    site.files.write("app.log", b"");
-                }
-                Action::NewInode => {
-                    site.copy("app.log", "new");
-                    site.files.rename("new", "app.log");
-                    // Unseen and then copied, it could as well be a new log that says the same again.
-                    site.read_some(0);
-                }
-                Action::Read(most) => drop(site.read_some(most)),
-                Action::Restart => site.restart(),
-            }
-        }
-        site.read();
-        site.read();
-        site.check();
-    }
 }
