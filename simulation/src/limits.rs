@@ -53,11 +53,15 @@ impl Limits {
                 limit: QueueSize::Events(events),
                 when_full: self.when_full,
                 reserve: None,
+                ..QueueSettings::default()
             });
         }
         if self.transfer_records > 0 {
-            builder =
-                builder.transfer_cache(TransferSettings { limit: self.transfer_records, resume_percent: 50 });
+            builder = builder.transfer_cache(TransferSettings {
+                limit: self.transfer_records,
+                resume_percent: 50,
+                ..TransferSettings::default()
+            });
         }
         builder
     }

@@ -71,7 +71,7 @@ impl Session<'_> {
         reloads: &Receiver<()>,
         timer: &Receiver<Instant>,
     ) -> Woken {
-        let notices = pipeline.notices();
+        let notices = pipeline.notices().into_channel();
         let tick = if progress.is_some() { REDRAW } else { LOOK };
         loop {
             select! {

@@ -103,6 +103,7 @@ impl Config {
     /// # Errors
     ///
     /// If its URL names no destination.
+    #[doc(hidden)]
     pub fn set_destination(&mut self, destination: DestinationConfig) -> Result<(), ConfigError> {
         let target = destination.target()?;
         self.destinations.retain(|other| other.target().ok().as_ref() != Some(&target));
@@ -127,6 +128,7 @@ impl Config {
     /// # Errors
     ///
     /// As for `builder`. Also if it does not read standard input just as `previous` does.
+    #[doc(hidden)]
     pub fn builder_after(
         &self,
         state_dir: impl Into<PathBuf>,
@@ -147,6 +149,7 @@ impl Config {
     }
 
     /// Every source of local files, joined as a pipeline would join them.
+    #[doc(hidden)]
     pub fn files(&self) -> Option<Files> {
         self.sources.iter().filter_map(SourceConfig::files).reduce(|mut all, next| {
             all.merge(Box::new(next));

@@ -90,7 +90,7 @@ impl DestinationConfig {
 
     fn rolling(&self) -> Rolling {
         let size_bytes = self.roll_size.and_then(|size| NonZeroU64::new(size.0));
-        Rolling { size_bytes, every: self.roll_every, compression: self.compress }
+        Rolling { size_bytes, every: self.roll_every, compression: self.compress, ..Rolling::default() }
     }
 
     /// Checks the keys that only some destinations have.

@@ -39,11 +39,16 @@ pub use destination::DestinationConfig;
 pub use error::ConfigError;
 pub use feeds::FeedHookConfig;
 pub use fishweir_receivers::Tls;
-pub use multiline::parse_multiline;
 pub use preset::Preset;
 pub use receiver::TokenConfig;
 pub use remote::FeedStoreConfig;
 pub use source::SourceConfig;
 pub use ssh::SshConfig;
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use multiline::parse_multiline;
+#[doc(hidden)]
 pub use standing::Standing;
+#[doc(hidden)]
 pub use values::{ValueError, parse_duration};

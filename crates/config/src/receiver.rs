@@ -77,7 +77,7 @@ impl<'a> Listen<'a> {
             Some(plain) => (plain, true),
             None => (&*scheme, false),
         };
-        let protocol = Protocol::ALL.into_iter().find(|protocol| protocol.scheme() == plain)?;
+        let protocol = Protocol::ALL.iter().copied().find(|protocol| protocol.scheme() == plain)?;
         let address = url.split_once("://")?.1.trim().trim_end_matches('/');
         Some(Self { scheme, protocol, has_tls, address })
     }
@@ -187,8 +187,8 @@ impl<'a> Listen<'a> {
         let labels = Metadata { host, sourcetype, index, fields, ..Metadata::default() };
         receiver = source.tls.clone().into_iter().fold(receiver, Receiver::tls);
         receiver = receiver.limits(limits).labels(labels).decoding(source.decoding());
-        receiver.check().map_err(|fault| here(fault.to_string()))?;
-        let files = source.tls.iter().flat_map(|Tls { cert, key, ca }| [cert, key, ca]).flatten();
+        receiver.validate().map_err(|fault| here(fault.to_string()))?;
+        let files = source.tls.iter().flat_map(|Tls { cert, key, ca, .. }| [cert, key, ca]).flatten();
         secrets.extend(files.map(|path| std::fs::read(path).unwrap_or_default()));
         Ok((receiver, secrets))
     }
@@ -246,7 +246,7 @@ pub(crate) fn refuse_set(cause: &str, keys: &[(&'static str, bool)]) -> Result<(
 }
 
 pub(crate) fn resolve(source: &mut SourceConfig, folder: &Path) {
-    let tls = source.tls.iter_mut().flat_map(|Tls { cert, key, ca }| [cert, key, ca]);
+    let tls = source.tls.iter_mut().flat_map(|Tls { cert, key, ca, .. }| [cert, key, ca]);
     for path in tls.chain(source.tokens.iter_mut().map(|token| &mut token.file)).flatten() {
         *path = values::resolve(folder, path);
     }

@@ -17,6 +17,8 @@ pub(crate) struct RetentionKeys {
     #[serde(default, deserialize_with = "values::duration")]
     max_age: Option<Duration>,
     max_size: Option<Bytes>,
+    #[serde(skip)]
+    _non_exhaustive: (),
 }
 
 /// A message that starts with the name of one of `keys` is placed at that key, and any other at `section`.
@@ -58,7 +60,8 @@ pub(crate) fn check(config: &Config) -> Result<(), Invalid> {
 
 pub(crate) fn add_to(config: &Config, mut builder: Builder) -> Builder {
     for source in &config.sources {
-        let settings = CollectorSettings { limit: source.limit, action: source.action };
+        let settings =
+            CollectorSettings { limit: source.limit, action: source.action, ..CollectorSettings::default() };
         if let Some(name) = source.name.as_ref().filter(|_| settings != CollectorSettings::default()) {
             builder = builder.limit(name, settings);
         }

@@ -161,7 +161,7 @@ impl Site {
         if let Some(mut sink) = sink {
             sink.set_store_id(journal.lock().state.id());
             let rejects = Rejects::new(self.disk.clone(), journal.lock().state.dir(), &name);
-            let writer = Writer::new(sink, rejects, &lane, board).keeping_bounds_in(journal);
+            let writer = Writer::new(sink, rejects, &lane, board).keeping_bounds_in(journal)?;
             stages.push(Stage::new("writer", &name, writer, &lane.writer, board));
         } else {
             board.wake_on_stop(&lane.writer);

@@ -9,6 +9,7 @@ use fishweir_event::{Fault, Timestamp, codec};
 use fishweir_store::StateError;
 use parking_lot::Mutex;
 
+use crate::Error;
 use crate::journal::Journal;
 
 const VERSION: u8 = 1;
@@ -26,11 +27,15 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
-    pub(crate) fn load(journal: &Arc<Mutex<Journal>>, destination: &str, linger: Duration) -> Self {
+    pub(crate) fn load(
+        journal: &Arc<Mutex<Journal>>,
+        destination: &str,
+        linger: Duration,
+    ) -> Result<Self, Error> {
         let key = format!("fishweir:bounds:{destination}");
-        let saved = journal.lock().state.mark(&key).and_then(|it| codec::decode::<(u8, Record)>(it).ok());
-        let record = saved.filter(|(version, _)| *version == VERSION).map(|(_, record)| record);
-        Self { journal: journal.clone(), key, record, linger }
+        let saved = journal.lock().state.mark(&key).map(|bytes| codec::decode_versioned(VERSION, bytes));
+        let record = saved.transpose().map_err(|error| Error::failure(destination, error.to_string()))?;
+        Ok(Self { journal: journal.clone(), key, record, linger })
     }
 
     /// The size of the group after `mark`, if that may have been sent already.
@@ -43,7 +48,7 @@ impl Bounds {
         let record = (mark, events);
         if self.record.as_ref() != Some(&record) {
             let mut journal = self.journal.lock();
-            journal.group.set_mark(&self.key, codec::encode(&(VERSION, &record))?);
+            journal.group.set_mark(&self.key, codec::encode_versioned(VERSION, &record)?);
             let generation = journal.generation;
             journal.commit(generation, now).map_err(StateError::into_fault)?;
             self.record = Some(record);
@@ -59,6 +64,16 @@ mod tests {
     #[test]
     fn the_stored_form_is_stable() {
         let record: Record = (vec![8, 9], 300);
-        assert_eq!(codec::encode(&(VERSION, &record)).unwrap(), [1, 2, 8, 9, 251, 44, 1]);
+        assert_eq!(codec::encode_versioned(VERSION, &record).unwrap(), [1, 2, 8, 9, 251, 44, 1]);
+    }
+
+    #[test]
+    fn bounds_of_a_later_version_are_refused() {
+        let mut state = fishweir_store::MemoryState::new().unwrap().open("").unwrap();
+        let mut group = fishweir_store::Group::new();
+        group.set_mark("fishweir:bounds:table", vec![2, 0, 0]);
+        state.commit(&group, Timestamp::default()).unwrap();
+        let error = Bounds::load(&Arc::new(Mutex::new(Journal::new(state))), "table", Duration::ZERO).err();
+        assert!(error.unwrap().to_string().contains("a later version of fishweir"));
     }
 }

@@ -33,7 +33,7 @@ impl Debts {
     /// Takes up the eras that [`encode`](Self::encode) made. Returns false if it did not make these.
     #[must_use]
     pub(crate) fn decode(&mut self, bytes: &[u8]) -> bool {
-        let Ok((VERSION, stored)) = codec::decode::<(u8, Vec<StoredEra>)>(bytes) else { return false };
+        let Ok(stored) = codec::decode_versioned::<Vec<StoredEra>>(VERSION, bytes) else { return false };
         let era = |([segment, offset, events], is_kept, followers): StoredEra| Era {
             start: Position { segment, offset, events },
             is_kept,
@@ -47,7 +47,7 @@ impl Debts {
         let stored = |Era { start, is_kept, followers }: &Era| -> StoredEra {
             ([start.segment, start.offset, start.events], *is_kept, followers.clone())
         };
-        codec::encode(&(VERSION, self.eras.iter().map(stored).collect::<Vec<_>>()))
+        codec::encode_versioned(VERSION, &self.eras.iter().map(stored).collect::<Vec<_>>())
     }
 
     /// Makes the events that are stored from now on owed to `followers`.

@@ -18,6 +18,7 @@ pub struct Error {
 
 /// Whose fault an [`Error`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorKind {
     /// The settings are wrong. The command exits 2.
     Config,

@@ -1,8 +1,8 @@
 //! The stage that polls one source.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Wake, Waker};
+use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_entities::Facts;
@@ -12,6 +12,7 @@ use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, 
 use fishweir_governor::Amount;
 
 use crate::Error;
+use crate::bell::Bell;
 use crate::board::Board;
 use crate::feeds::{Seen, input_key};
 use crate::gate::{Grant, Request};
@@ -20,7 +21,7 @@ use crate::memory::{Room, is_small, shrunk};
 use crate::ranges::Ranges;
 use crate::retry::Retry;
 use crate::space;
-use crate::stage::{Signal, Wait, Work};
+use crate::stage::{Wait, Work};
 use crate::upkeep::Upkeep;
 
 /// How often an input that has events ready gets a turn while there is no room for them.
@@ -28,24 +29,6 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Changes a batch in place. It may remove events.
 pub(crate) type Editor = Arc<dyn Fn(&mut Batch) + Send + Sync>;
-
-/// Behind the source's waker. It tells that wake from one that only says there is room.
-#[derive(Default)]
-pub(crate) struct Bell {
-    rung: AtomicBool,
-    pub(crate) signal: Arc<Signal>,
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.rung.store(true, Ordering::SeqCst);
-        self.signal.raise();
-    }
-}
 
 #[derive(Default)]
 struct Input {
@@ -391,6 +374,7 @@ impl Intake {
             unread_bytes,
             is_unreachable: input.has_failed || self.is_node_down,
             is_held: input.pass.is_some_and(|pass| self.board.gate.is_holding(pass)),
+            ..Facts::default()
         }
     }
 

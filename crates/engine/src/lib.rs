@@ -22,6 +22,7 @@
 
 mod arrears;
 mod assembly;
+mod bell;
 mod board;
 mod books;
 mod bounds;
@@ -40,6 +41,7 @@ mod lane;
 mod machine;
 mod memory;
 mod notables;
+mod notices;
 mod pipeline;
 mod promises;
 mod prune;
@@ -63,6 +65,7 @@ pub use board::Stopper;
 pub use builder::Builder;
 pub use error::{Error, ErrorKind};
 pub use feeds::FeedHook;
+pub use notices::Notices;
 pub use pipeline::Pipeline;
 pub use prune::{Pruned, prune};
 pub use pull::{Delivery, Pull, PullError};

@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-use fishweir_event::{Notice, Now};
+use fishweir_event::Now;
 use fishweir_offsets::Row;
 use fishweir_store::{Feeds, Offsets, StateError, StateReader};
 
 use crate::assembly::{Assembly, Monitor};
 use crate::stage::Signal;
-use crate::{Builder, Error, Report, Status, Stopper};
+use crate::{Builder, Error, Notices, Report, Status, Stopper};
 
 /// A running pipeline. Dropping it does what [`shutdown`](Self::shutdown) does.
 #[must_use = "dropping a pipeline stops it"]
@@ -111,10 +110,9 @@ impl Pipeline {
         Offsets::open(&self.state_dir)
     }
 
-    /// Notices, as they arise. The channel holds the latest 1,024 that nobody has taken, gives each to one
-    /// receiver, and disconnects when the pipeline ends.
-    pub fn notices(&self) -> Receiver<Notice> {
-        self.monitor.board.notices.clone()
+    /// Notices, as they arise.
+    pub fn notices(&self) -> Notices {
+        Notices(self.monitor.board.notices.clone())
     }
 
     /// A trigger that stops the pipeline from any thread.

@@ -85,11 +85,11 @@ impl Writer {
     }
 
     /// Has the bounds of each group committed before its flush, if the sink asks for that.
-    pub(crate) fn keeping_bounds_in(mut self, journal: &Arc<Mutex<Journal>>) -> Self {
+    pub(crate) fn keeping_bounds_in(mut self, journal: &Arc<Mutex<Journal>>) -> Result<Self, crate::Error> {
         if let Route::FixedGroups { linger } = self.sink.route() {
-            self.bounds = Some(Bounds::load(journal, &self.lane.name, linger));
+            self.bounds = Some(Bounds::load(journal, &self.lane.name, linger)?);
         }
-        self
+        Ok(self)
     }
 
     fn decide(&mut self, flight: &mut Flight, now: Now) -> Action {

@@ -18,6 +18,7 @@ pub struct Command {
 /// What an operator can do to a feed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Action {
     /// Acknowledges it. Its state stays, and is marked as known.
     Ack(Ack),
@@ -62,6 +63,9 @@ pub struct Overrides {
     pub latency_s: Option<u64>,
     /// The priority.
     pub priority: Option<Priority>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 /// A command for a feed that is not monitored.

@@ -21,11 +21,14 @@ pub struct Facts {
     pub is_unreachable: bool,
     /// Whether a safeguard is holding it.
     pub is_held: bool,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 /// Why a feed is late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Cause {
     /// It was declared, and nothing has ever arrived.
     NeverSeen,
@@ -49,6 +52,7 @@ impl Cause {
     /// any. A feed whose files have all been read is silent, however its neighbours stand, unless they are
     /// [held](Facts::is_held): they were read on and nothing arrived, as when a safeguard drops events.
     #[must_use]
+    #[doc(hidden)]
     pub fn refined(self, files: Option<Facts>, is_running: bool) -> Self {
         match (self, files) {
             (Self::Unreachable, _) | (_, Some(Facts { is_unreachable: true, .. })) => Self::Unreachable,
@@ -103,6 +107,7 @@ impl fmt::Display for Cause {
 
 /// A feed as of some time. Serialized, its cause is a word in `cause` and a number in `unread_bytes`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Row {
     /// Its tenant.
     pub tenant: Arc<str>,

@@ -17,6 +17,7 @@ const RHYTHM_REPEATS: usize = 3;
 
 /// A change in a feed's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct StateChange {
     /// When it was noticed.
     pub at: Time,
@@ -30,6 +31,7 @@ pub struct StateChange {
 
 /// A handler touched a feed, once or several times in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct HandlerEvent {
     /// The handler.
     pub handler: Handler,

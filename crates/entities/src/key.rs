@@ -29,6 +29,7 @@ impl FeedKey {
     }
 
     /// The names of the source feed and the host feed that events with this metadata belong to.
+    #[doc(hidden)]
     pub fn names_of(index: &str, sourcetype: &str, host: &str) -> [(Kind, String); 2] {
         let mut source = String::new();
         write_source_name(&mut source, index, sourcetype);

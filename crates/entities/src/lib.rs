@@ -51,6 +51,12 @@ pub use notice::{Change, Notice};
 pub use record::Record;
 pub use search::{Purpose, Query, Search, SearchError, Searcher};
 pub use settings::{Filter, Inspector, Maintenance, Rule, SettingError, TenantSettings, Tracker};
-pub use summary::{FUTURE_TOLERANCE_S, Summary, Times};
-pub use time::{Time, spell};
+pub use summary::{Summary, Times};
+pub use time::Time;
 pub use words::{Handler, Kind, Priority, State, Tier};
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use summary::FUTURE_TOLERANCE_S;
+#[doc(hidden)]
+pub use time::spell;

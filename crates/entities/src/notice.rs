@@ -69,6 +69,7 @@ impl fmt::Display for Notice {
 
 /// A feed's change of state. It displays as a sentence, with names escaped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Change {
     /// When it was noticed.
     pub at: Time,

@@ -110,6 +110,7 @@ impl Record {
     }
 
     /// Has it use the memory of `other` for the settings that both have. Decoded records each have a copy.
+    #[doc(hidden)]
     pub fn share_settings(&mut self, other: &Self) {
         if self.policy == other.policy {
             self.policy = Arc::clone(&other.policy);

@@ -61,6 +61,7 @@ pub struct Query {
 
 /// Who wants a search.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Purpose {
     /// The tracker of this name.
     Tracker(String),
@@ -70,6 +71,7 @@ pub enum Purpose {
 
 /// A search that is due. It displays as what it asks.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Search {
     /// Its tenant.
     pub tenant: Arc<str>,

@@ -109,6 +109,7 @@ words! {
 
 words! {
     /// What touched a feed.
+    #[non_exhaustive]
     Handler {
         /// A commit of this process, which stands in for a tracker.
         Commit = "commit",

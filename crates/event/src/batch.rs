@@ -85,6 +85,7 @@ pub struct Run {
 
 /// What [`Batch::edit`] does with one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Edit {
     /// Leaves it as it is.
     Keep,
@@ -143,6 +144,7 @@ impl Batch {
     /// Like [`runs`](Self::runs), with a number for each run's metadata, so that work on it need not be
     /// repeated when senders take turns. Runs with one number have the same metadata. A new number is the
     /// next from 0, and may be given to metadata that has had another.
+    #[doc(hidden)]
     pub fn numbered_runs(&self) -> impl Iterator<Item = (usize, &Run, &[Entry])> {
         let (mut recent, mut count) = ([(0, 0); 256], 0);
         self.runs().map(move |(run, entries)| {
@@ -272,6 +274,7 @@ impl Batch {
 
     /// Adds a copy of the events of `from` from number `first` on, for as long as this batch is within
     /// `allowance`, and returns how many that was.
+    #[doc(hidden)]
     pub fn extend_within(&mut self, from: &Self, first: usize, allowance: Allowance) -> usize {
         let before = self.len();
         let mut runs = from.runs.iter().skip(from.runs.partition_point(|run| run.first <= first).max(1) - 1);
@@ -301,6 +304,7 @@ impl Batch {
     }
 
     /// Adds `by` to the position of each event from number `first` on, wrapping around.
+    #[doc(hidden)]
     pub fn shift_positions(&mut self, first: usize, by: u64) {
         self.entries
             .iter_mut()
@@ -363,6 +367,7 @@ impl Batch {
     }
 
     /// Gives back the end of the buffer, from `len` on. No event may lie there.
+    #[doc(hidden)]
     pub fn truncate_buffer(&mut self, len: usize) {
         self.used = self.used.min(len);
     }

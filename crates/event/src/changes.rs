@@ -12,6 +12,7 @@ use crate::source::RewindRequest;
 #[non_exhaustive]
 pub struct Changes {
     /// The requests that the source carried out before it made these changes. The pipeline fills this in.
+    #[doc(hidden)]
     pub rewound: Vec<RewindRequest>,
     /// Streams that were found, read or renamed.
     pub checkpoints: Vec<Checkpoint>,

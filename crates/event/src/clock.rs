@@ -17,7 +17,7 @@ impl Timestamp {
 
     /// The system's wall clock.
     pub fn now() -> Self {
-        DateTime::<Utc>::from(SystemTime::now()).into()
+        SystemTime::now().into()
     }
 
     /// The moment `nanos` after the epoch.
@@ -39,6 +39,24 @@ impl Timestamp {
 }
 
 /// Moments out of range become the nearest one in range.
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        match time.duration_since(SystemTime::UNIX_EPOCH) {
+            Ok(after) => i64::try_from(after.as_nanos()).map_or(Self::MAX, Self),
+            Err(before) => {
+                i64::try_from(before.duration().as_nanos()).map_or(Self::MIN, |nanos| Self(-nanos))
+            }
+        }
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(time: Timestamp) -> Self {
+        DateTime::<Utc>::from(time).into()
+    }
+}
+
+#[doc(hidden)]
 impl From<DateTime<Utc>> for Timestamp {
     fn from(time: DateTime<Utc>) -> Self {
         let nearest = if time.timestamp() < 0 { Self::MIN } else { Self::MAX };
@@ -46,6 +64,7 @@ impl From<DateTime<Utc>> for Timestamp {
     }
 }
 
+#[doc(hidden)]
 impl From<Timestamp> for DateTime<Utc> {
     fn from(time: Timestamp) -> Self {
         DateTime::from_timestamp_nanos(time.0)
@@ -72,5 +91,19 @@ impl Now {
     pub fn system() -> Self {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Self { monotonic: START.elapsed(), wall: Timestamp::now() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_time_converts_exactly_or_to_the_nearest_moment_in_range() {
+        for time in [Timestamp::MIN, Timestamp(-1), Timestamp(1_500_000_001), Timestamp::MAX] {
+            assert_eq!(Timestamp::from(SystemTime::from(time)), time);
+        }
+        let (epoch, ages) = (SystemTime::UNIX_EPOCH, Duration::from_secs(1 << 60));
+        assert_eq!([epoch - ages, epoch + ages].map(Timestamp::from), [Timestamp::MIN, Timestamp::MAX]);
     }
 }

@@ -3,13 +3,28 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::{Fault, FaultKind};
+
 /// The most that decoding one value may allocate, so that damaged bytes cannot exhaust memory.
 const LIMIT_BYTES: usize = 64 << 20;
 
 /// A value that could not be encoded, or bytes that could not be decoded.
 #[derive(Debug, thiserror::Error)]
-#[error("invalid saved state: {0}")]
-pub struct CodecError(String);
+pub enum CodecError {
+    /// The value or the bytes are not what they should be.
+    #[error("invalid saved state: {0}")]
+    Invalid(String),
+    /// The bytes have this version, which is yet to come.
+    #[error("a later version of fishweir saved its state, in format {0}; upgrade fishweir")]
+    Later(u8),
+}
+
+impl CodecError {
+    /// The same error as a fatal fault: the same bytes would fail again.
+    pub fn into_fault(self) -> Fault {
+        Fault::new(FaultKind::Fatal, self)
+    }
+}
 
 /// Encodes `value`. Field names are not stored, so a type's layout is part of the stored format.
 ///
@@ -18,7 +33,7 @@ pub struct CodecError(String);
 /// If `value`'s `Serialize` fails, or uses a sequence of unknown length.
 pub fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, CodecError> {
     bincode::serde::encode_to_vec(value, bincode::config::standard())
-        .map_err(|error| CodecError(error.to_string()))
+        .map_err(|error| CodecError::Invalid(error.to_string()))
 }
 
 /// Decodes what [`encode`] made.
@@ -30,9 +45,37 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
     let config = bincode::config::standard().with_limit::<LIMIT_BYTES>();
     match bincode::serde::decode_from_slice(bytes, config) {
         Ok((value, used)) if used == bytes.len() => Ok(value),
-        Ok((_, used)) => Err(CodecError(format!("{} bytes left over", bytes.len() - used))),
-        Err(error) => Err(CodecError(error.to_string())),
+        Ok((_, used)) => Err(CodecError::Invalid(format!("{} bytes left over", bytes.len() - used))),
+        Err(error) => Err(CodecError::Invalid(error.to_string())),
     }
+}
+
+/// Encodes `value` after a `version` byte.
+///
+/// # Errors
+///
+/// As for [`encode`].
+pub fn encode_versioned<T: Serialize>(version: u8, value: &T) -> Result<Vec<u8>, CodecError> {
+    encode(&(version, value))
+}
+
+/// Decodes what [`encode_versioned`] made with this `version`.
+///
+/// # Errors
+///
+/// As for [`decode`], or if `bytes` have another version.
+pub fn decode_versioned<T: DeserializeOwned>(version: u8, bytes: &[u8]) -> Result<T, CodecError> {
+    refuse_later(version, bytes)?;
+    decode(bytes.strip_prefix(&[version]).ok_or_else(|| CodecError::Invalid("it has no version".into()))?)
+}
+
+/// For a reader that can do without damaged bytes, but must not overwrite what a later release saved.
+///
+/// # Errors
+///
+/// If `bytes` begin with a version after `version`.
+pub fn refuse_later(version: u8, bytes: &[u8]) -> Result<(), CodecError> {
+    bytes.first().filter(|found| **found > version).map_or(Ok(()), |found| Err(CodecError::Later(*found)))
 }
 
 #[cfg(test)]
@@ -45,6 +88,16 @@ mod tests {
         let golden = [7, 251, 44, 1, 3, 2, b'a', b'b', 1, 1];
         assert_eq!(encode(&value).unwrap(), golden);
         assert_eq!(decode::<(u8, u64, i64, String, Option<bool>)>(&golden).unwrap(), value);
+    }
+
+    #[test]
+    fn a_later_version_is_told_from_damage() {
+        assert_eq!(encode_versioned(1, &true).unwrap(), [1, 1]);
+        assert!(decode_versioned::<bool>(1, &[1, 1]).unwrap());
+        assert!(matches!(decode_versioned::<bool>(1, &[2, 1]), Err(CodecError::Later(2))));
+        for damaged in [&[][..], &[0, 1], &[1, 7]] {
+            assert!(matches!(decode_versioned::<bool>(1, damaged), Err(CodecError::Invalid(_))));
+        }
     }
 
     #[test]

@@ -4,7 +4,17 @@ use std::{fmt, io};
 /// Why a source or a sink could not do its work, and what the pipeline should do about it.
 ///
 /// Any error converts into one with `?`. A broken pipe becomes [`FaultKind::Closed`], and everything
-/// else [`FaultKind::Temporary`].
+/// else [`FaultKind::Temporary`]. That conversion keeps it from being an [`Error`] itself, but `?` turns it
+/// into a boxed one.
+///
+/// ```
+/// use fishweir_event::{Fault, FaultKind};
+///
+/// fn run() -> Result<(), Box<dyn std::error::Error>> {
+///     Err(Fault::new(FaultKind::Fatal, "no such table").at("logs"))?
+/// }
+/// assert_eq!(run().unwrap_err().to_string(), "logs: no such table");
+/// ```
 pub struct Fault {
     kind: FaultKind,
     rejected_index: Option<usize>,
@@ -67,6 +77,18 @@ impl<E: Error + Send + Sync + 'static> From<E> for Fault {
         let cause: Box<dyn Error + Send + Sync> = Box::new(error);
         let closed = cause.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe);
         Self::new(if closed { FaultKind::Closed } else { FaultKind::Temporary }, cause)
+    }
+}
+
+impl From<Fault> for Box<dyn Error + Send + Sync> {
+    fn from(fault: Fault) -> Self {
+        fault.cause
+    }
+}
+
+impl From<Fault> for Box<dyn Error> {
+    fn from(fault: Fault) -> Self {
+        fault.cause
     }
 }
 

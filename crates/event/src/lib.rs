@@ -13,8 +13,10 @@
 mod batch;
 mod changes;
 mod clock;
+#[doc(hidden)]
 pub mod codec;
 mod decode;
+#[doc(hidden)]
 pub mod disk;
 mod event;
 mod fault;
@@ -35,10 +37,17 @@ pub use decode::{
 };
 pub use event::{Event, EventId, Flags, Metadata, Value};
 pub use fault::{Fault, FaultKind};
-pub use fields::{FieldParser, Json, Parsed, Parser, ParserError, ParserState};
+pub use fields::{Parser, ParserError};
 pub use fishweir_seekstate::StreamId;
 pub use output::{Format, UnknownFormat};
-pub use rules::{Redaction, RuleError, Rules};
+pub use rules::Redaction;
 pub use sink::Sink;
 pub use source::Source;
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use fields::{FieldParser, Json, Parsed, ParserState};
+#[doc(hidden)]
+pub use rules::{RuleError, Rules};
+#[doc(hidden)]
 pub use time::{TimeFinder, TimeState};

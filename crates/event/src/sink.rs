@@ -108,6 +108,7 @@ pub trait Sink: Send + 'static {
 
 /// How events must reach a sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Route {
     /// Straight from the sources, if they can read their events again and it is the only destination.
     Shortest,

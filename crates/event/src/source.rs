@@ -95,6 +95,7 @@ pub enum Rewind {
 
 /// A [`Rewind`] that waits in the state database for its source.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct RewindRequest {
     /// Counts up from 1.
     pub id: u64,

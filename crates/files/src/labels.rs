@@ -16,10 +16,13 @@ pub struct Labels {
     pub index: Option<String>,
     /// Fields that every event gets.
     pub fields: Vec<(String, String)>,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 impl Labels {
     /// The metadata of the events of `source`. `host` and `sourcetype` are the defaults.
+    #[doc(hidden)]
     pub fn metadata(&self, source: &Path, host: &str, sourcetype: &str) -> Metadata {
         let mut segments = source.components().filter(|part| matches!(part, Component::Normal(_)));
         let segment = self.host_segment.and_then(|number| segments.nth(number.checked_sub(1)?));

@@ -30,11 +30,17 @@ mod source;
 mod ssh;
 mod stdin;
 mod unpack;
+#[doc(hidden)]
 pub mod volume;
 
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
 pub use labels::Labels;
-pub use source::{Archives, Files, Filter, Outlook, Probe, Prospect};
+pub use source::{Archives, Files};
 pub use ssh::Ssh;
 pub use stdin::Stdin;
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use source::{Filter, Outlook, Probe, Prospect};
+#[doc(hidden)]
 pub use unpack::Unpacker;

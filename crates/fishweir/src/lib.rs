@@ -19,6 +19,8 @@
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
 //! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec`, `kafka` and `pulsar`
 //! those connectors. `jobs` adds the scheduler, and `cloud` every cloud source.
+//!
+//! Settings such as [`Decoding`] gain fields in later releases, so end each with `..Default::default()`.
 
 #[cfg(feature = "config")]
 pub use fishweir_config as config;
@@ -33,8 +35,9 @@ pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;
 pub use fishweir_engine::{
-    Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Pipeline, Pruned, Pull, PullError, Push,
-    PushError, Pusher, QueueStatus, Replay, Report, SafeguardStatus, Status, Stopper, TransferStatus, prune,
+    Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Notices, Pipeline, Pruned, Pull, PullError,
+    Push, PushError, Pusher, QueueStatus, Replay, Report, SafeguardStatus, Status, Stopper, TransferStatus,
+    prune,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{

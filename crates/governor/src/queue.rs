@@ -12,6 +12,7 @@ const MIN_CAP_BYTES: u64 = 64 << 10;
 
 /// What happens to events for which the queue has no room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WhenFull {
     /// They are left unread.
     #[default]
@@ -58,11 +59,19 @@ pub struct QueueSettings {
     /// The space that is always left free, for commits. By default 5% of the file system, at least 4 MiB
     /// and at most 1 GiB, and never over a quarter of it.
     pub reserve: Option<Bytes>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 impl Default for QueueSettings {
     fn default() -> Self {
-        Self { limit: QueueSize::Percent(30.0), when_full: WhenFull::Wait, reserve: None }
+        Self {
+            limit: QueueSize::Percent(30.0),
+            when_full: WhenFull::Wait,
+            reserve: None,
+            _non_exhaustive: (),
+        }
     }
 }
 
@@ -116,6 +125,7 @@ const REMEDIES: &str =
 /// Why the queue has no room. It displays as the cause and what to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Shortage {
     /// The cap, in bytes.
     #[error(

@@ -21,6 +21,7 @@ pub struct Segment {
 
 /// Why a segment is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Removal {
     /// It was only passing through, and every destination has it.
     Delivered,
@@ -39,6 +40,9 @@ pub struct Retention {
     pub max_age: Option<Duration>,
     /// The most space for kept segments.
     pub max_size: Option<Bytes>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 impl Retention {

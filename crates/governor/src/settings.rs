@@ -9,6 +9,7 @@ use crate::{Rate, SettingError, Threshold};
 
 /// What happens to events over a rate limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Action {
     /// They are left unread until there is room.
     #[default]
@@ -58,6 +59,9 @@ pub struct GovernorSettings {
     pub release_windows: u32,
     /// The action for collectors that name none.
     pub action: Action,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 impl Default for GovernorSettings {
@@ -69,6 +73,7 @@ impl Default for GovernorSettings {
             release_percent: 80,
             release_windows: 2,
             action: Action::Wait,
+            _non_exhaustive: (),
         }
     }
 }
@@ -97,6 +102,9 @@ pub struct CollectorSettings {
     pub limit: Option<Rate>,
     /// Its action, if not the governor's.
     pub action: Option<Action>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 #[cfg(test)]

@@ -32,6 +32,7 @@ impl fmt::Display for State {
 
 /// A change of [`State`]. It displays as a sentence for the operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Transition {
     /// The end of the window that caused it.
     pub at: Duration,
@@ -65,6 +66,7 @@ impl fmt::Display for Transition {
 
 /// The rates of one finished window, to the nearest whole number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Window {
     /// Events admitted a second.
     pub eps: u64,
@@ -76,6 +78,7 @@ pub struct Window {
 
 /// One collector's figures.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct CollectorStatus {
     /// Its name.
     pub name: String,
@@ -91,6 +94,7 @@ pub struct CollectorStatus {
 
 /// The governor's figures.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct GovernorStatus {
     /// Its state.
     pub state: State,

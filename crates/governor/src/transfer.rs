@@ -16,11 +16,14 @@ pub struct TransferSettings {
     pub limit: u64,
     /// The low-water mark, as a percentage of the limit. From 0 to 99, and 80 by default.
     pub resume_percent: u8,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 impl Default for TransferSettings {
     fn default() -> Self {
-        Self { limit: 100_000_000, resume_percent: 80 }
+        Self { limit: 100_000_000, resume_percent: 80, _non_exhaustive: () }
     }
 }
 
@@ -38,6 +41,7 @@ impl TransferSettings {
 
 /// Ingestion has stopped for a destination, or has resumed. It displays as a sentence for the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TransferChange {
     /// The destination.
     pub destination: String,
@@ -82,7 +86,7 @@ impl TransferCache {
 
     /// Sets how many records are admitted for the destination and not yet written to it.
     pub fn set_pending(&mut self, pending: u64) -> Option<TransferChange> {
-        let TransferSettings { limit, resume_percent } = self.settings;
+        let TransferSettings { limit, resume_percent, .. } = self.settings;
         let is_full =
             if self.is_full { pending > scale(limit, resume_percent.into(), 100) } else { pending >= limit };
         self.pending = pending;

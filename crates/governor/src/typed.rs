@@ -123,6 +123,7 @@ impl fmt::Display for Bytes {
 
 /// The events a second, in total, above which the governor acts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Threshold {
     /// `auto`: [`Hardware::eps_threshold`](crate::Hardware::eps_threshold).
     #[default]
@@ -158,6 +159,7 @@ impl fmt::Display for Threshold {
 
 /// An amount a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Rate {
     /// `1000`, `1k/s`, `1000 eps` or `1000 events/s`.
     Events(NonZeroU64),
@@ -188,6 +190,7 @@ impl fmt::Display for Rate {
 
 /// The most that the queue may hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum QueueSize {
     /// `30%`, of the total size of the file system. Above 0 and at most 100.
     Percent(f64),

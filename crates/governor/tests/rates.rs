@@ -49,7 +49,11 @@ impl Rig {
     }
 
     fn add(&mut self, eps: u64, limit: Option<&str>) {
-        let settings = CollectorSettings { limit: limit.map(|text| text.parse().unwrap()), action: None };
+        let settings = CollectorSettings {
+            limit: limit.map(|text| text.parse().unwrap()),
+            action: None,
+            ..CollectorSettings::default()
+        };
         self.ids.push(self.governor.add_collector(format!("at {eps}"), settings));
         self.producers.push(Producer { eps, ..Default::default() });
     }

@@ -12,6 +12,11 @@
 mod secret;
 mod tls;
 
-pub use rustls;
 pub use secret::{Secret, SecretError, SecretSource};
-pub use tls::{Tls, TlsError, crypto};
+pub use tls::Tls;
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use rustls;
+#[doc(hidden)]
+pub use tls::{TlsError, crypto};

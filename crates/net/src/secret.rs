@@ -64,6 +64,7 @@ impl fmt::Debug for Secret {
 
 /// Where a [`Secret`] is kept. A configuration file says `{ env = "NAME" }` or `{ file = "PATH" }`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SecretSource {
     /// In this environment variable.
     Env(String),

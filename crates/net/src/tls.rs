@@ -19,6 +19,9 @@ pub struct Tls {
     pub key: Option<PathBuf>,
     /// The authorities that vouch for the other end. With it, a server requires client certificates.
     pub ca: Option<PathBuf>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub _non_exhaustive: (),
 }
 
 /// A [`Tls`] setting that cannot be used. It never holds any part of a key.
@@ -50,6 +53,7 @@ impl Tls {
     /// # Errors
     ///
     /// If there is no certificate, a file cannot be used, or the key is not the certificate's.
+    #[doc(hidden)]
     pub fn server(&self) -> Result<ServerConfig, TlsError> {
         let (chain, key) =
             self.identity()?.ok_or("a listener needs a certificate").map_err(refused("cert"))?;
@@ -70,6 +74,7 @@ impl Tls {
     /// # Errors
     ///
     /// If a file cannot be used, or the key is not the certificate's.
+    #[doc(hidden)]
     pub fn client(&self, usual_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, TlsError> {
         let builder = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()
@@ -151,9 +156,9 @@ mod tests {
             error(Tls { cert: cert.clone(), ..Tls::default() }).contains("holds no unencrypted private key")
         );
         assert_eq!(
-            error(Tls { cert, key: wrong.clone(), ca: None }),
+            error(Tls { cert, key: wrong.clone(), ca: None, ..Tls::default() }),
             "tls.key: it is not the key of the certificate"
         );
-        assert!(error(Tls { cert: both, key: None, ca: wrong }).starts_with("tls.ca: "));
+        assert!(error(Tls { cert: both, key: None, ca: wrong, ..Tls::default() }).starts_with("tls.ca: "));
     }
 }

@@ -7,6 +7,7 @@ const STALL_AFTER: Duration = Duration::from_mins(6);
 
 /// What is happening to a file that is `IN_PROGRESS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Condition {
     /// All of it has been read, and more may come.
     CaughtUp,

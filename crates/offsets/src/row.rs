@@ -29,10 +29,13 @@ pub struct Row {
     pub updated_ns: i64,
     /// Why the last attempt failed. The next advance removes it.
     pub error: Option<String>,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 /// Something that happened while reading.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Step {
     /// More was read.
     Advance {
@@ -51,6 +54,7 @@ pub enum Step {
 
 /// A step that the row does not allow. The row is left as it was.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum StepError {
     /// The status has no such step.
     #[error("{file}: a {status} file cannot take the step {step:?}")]
@@ -98,6 +102,7 @@ impl Row {
             status,
             updated_ns: now_ns,
             error: None,
+            _non_exhaustive: (),
         }
     }
 

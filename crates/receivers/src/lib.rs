@@ -32,6 +32,9 @@ mod settings;
 mod wire;
 
 pub use fishweir_net::{Secret, SecretSource, Tls};
-pub use port::Port;
 pub use receiver::{LocalAddress, Receiver};
 pub use settings::{Limits, Protocol, Token};
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use port::Port;

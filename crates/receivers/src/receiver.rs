@@ -90,12 +90,14 @@ impl Receiver {
 
     /// Listens on the port of the receiver that it succeeds, in place of its own.
     #[must_use]
+    #[doc(hidden)]
     pub fn on(mut self, port: Port) -> Self {
         self.plan.port = port;
         self
     }
 
     /// Its port, to hold for a successor.
+    #[doc(hidden)]
     pub fn port(&self) -> &Port {
         &self.plan.port
     }
@@ -110,7 +112,7 @@ impl Receiver {
     /// # Errors
     ///
     /// A [`FaultKind::Config`] that names the setting. A pipeline would refuse to start with the same one.
-    pub fn check(&self) -> Result<(), Fault> {
+    pub fn validate(&self) -> Result<(), Fault> {
         let Plan { protocol, tls, tokens, decoding, labels, limits, .. } = &self.plan;
         let is_syslog = matches!(protocol, Protocol::SyslogTcp | Protocol::SyslogUdp);
         let is_repeat = |(at, token): (usize, &Token)| {
@@ -167,7 +169,7 @@ impl Source for Receiver {
                 "a receiver has no end, so it needs a pipeline that keeps running",
             ));
         }
-        self.check()?;
+        self.validate()?;
         let server = Server::start(&self.name, &self.plan, start.waker)?;
         self.local_address.0.get_or_init(|| server.address);
         self.server = Some(server);

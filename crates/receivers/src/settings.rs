@@ -22,7 +22,7 @@ pub enum Protocol {
 
 impl Protocol {
     /// Every protocol.
-    pub const ALL: [Self; 5] = [Self::SyslogTcp, Self::SyslogUdp, Self::Hec, Self::Ingest, Self::Forwarder];
+    pub const ALL: &[Self] = &[Self::SyslogTcp, Self::SyslogUdp, Self::Hec, Self::Ingest, Self::Forwarder];
 
     /// The scheme of its URL, without `+tls`.
     pub fn scheme(self) -> &'static str {

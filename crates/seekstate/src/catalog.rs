@@ -35,11 +35,18 @@ pub struct Retention {
     pub max_records: usize,
     /// The shortest time, however many there are: an hour by default.
     pub min_age: Duration,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { max_age: Duration::from_hours(7 * 24), max_records: 100_000, min_age: Duration::from_hours(1) }
+        Self {
+            max_age: Duration::from_hours(7 * 24),
+            max_records: 100_000,
+            min_age: Duration::from_hours(1),
+            _non_exhaustive: (),
+        }
     }
 }
 
@@ -150,12 +157,14 @@ impl Catalog {
     }
 
     /// The stream that was last seen in the file of which `stat` is said, under whatever name.
+    #[doc(hidden)]
     pub fn in_file(&self, stat: &Stat) -> Option<(StreamId, &Record)> {
         self.find(Key::Inode(stat)).find(|(_, record)| record.stat.is_same_file(stat))
     }
 
     /// The streams that were last seen in the [family](Name::family) called `family` in `folder`, and have
     /// not been displaced.
+    #[doc(hidden)]
     pub fn in_family(
         &self,
         folder: &Path,
@@ -186,6 +195,7 @@ impl Catalog {
     /// # Errors
     ///
     /// If it cannot be read.
+    #[doc(hidden)]
     pub fn is_in(&self, stream: StreamId, file: &File, contents: &mut dyn Contents) -> io::Result<bool> {
         let Some(record) = self.get(stream) else { return Ok(false) };
         Ok(matches!(Comparer::new(contents).against_record(record, file, true)?, Match::Full))
@@ -262,6 +272,7 @@ impl Catalog {
     }
 
     /// Has the next [`resolve`](Self::resolve) look at the bytes of `stream`, whatever is said of its file.
+    #[doc(hidden)]
     pub fn doubt(&mut self, stream: StreamId) {
         if let Some(record) = self.records.get_mut(&stream) {
             record.is_settled = false;
@@ -269,6 +280,7 @@ impl Catalog {
     }
 
     /// Gives the record of `stream` a new id, for a finished file that has grown after all.
+    #[doc(hidden)]
     pub fn renew(&mut self, stream: StreamId) -> Option<StreamId> {
         let mut record = self.remove(stream)?;
         record.is_skipped = false;
@@ -287,6 +299,7 @@ impl Catalog {
     }
 
     /// Forgets `stream` so that its file is read again, as a new stream with another id.
+    #[doc(hidden)]
     pub fn retire(&mut self, stream: StreamId) {
         self.remove(stream);
         self.retired.insert(stream);

@@ -6,6 +6,7 @@ use crate::StreamId;
 
 /// What a scan came to.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Resolution {
     /// One for each file, in the scan's order.
     pub decisions: Vec<Decision>,
@@ -17,6 +18,7 @@ pub struct Resolution {
 
 /// What to do with one file, and why.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Decision {
     /// What to do.
     pub verdict: Verdict,
@@ -30,6 +32,7 @@ pub struct Decision {
 
 /// What to do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// Read it as a new stream.
     New,

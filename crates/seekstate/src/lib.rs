@@ -40,9 +40,12 @@ pub use contents::{Begin, Contents, File, Located, Stat};
 pub use decision::{Decision, Reason, Resolution, Verdict};
 pub use id::StreamId;
 pub use in_memory::InMemory;
-pub use name::{Age, Name};
 pub use record::{Anchor, Record};
 pub use settings::{CheckMethod, Settings, SettingsError};
+
+// For the other crates of fishweir. Any release may change these.
+#[doc(hidden)]
+pub use name::{Age, Name};
 
 /// Files that share more than this many bytes are copies. Files that share fewer may only have the same
 /// header, so they are twins, and each is read in full.

@@ -136,12 +136,14 @@ impl Record {
     }
 
     /// Whether it is an archive that was passed over without being decompressed. It cannot be read on.
+    #[doc(hidden)]
     pub fn is_sealed(&self) -> bool {
         self.is_sealed
     }
 
     /// Whether more bytes would continue the stream. If not, they may show that its file is not what it was
     /// taken for, and that has to be decided again.
+    #[doc(hidden)]
     pub fn may_grow(&self) -> bool {
         // The next generation can have the same name, inode and header.
         let may_be_another = !self.is_past_first_line()
@@ -153,6 +155,7 @@ impl Record {
     }
 
     /// Whether more than its first line has been read. That alone may be a header, which many files share.
+    #[doc(hidden)]
     pub fn is_past_first_line(&self) -> bool {
         !self.anchors.is_empty() || self.crc_from > self.start
     }
@@ -163,6 +166,7 @@ impl Record {
     }
 
     /// Whether its file was found to hold other bytes, as after a truncate.
+    #[doc(hidden)]
     pub fn was_overwritten(&self) -> bool {
         self.stat.inode == OVERWRITTEN
     }
@@ -188,6 +192,7 @@ impl Record {
     }
 
     /// Earlier seek pointers, oldest first: dense near the start and near the cursor.
+    #[doc(hidden)]
     pub fn anchors(&self) -> &[Anchor] {
         &self.anchors
     }
@@ -229,6 +234,7 @@ impl Record {
     /// # Errors
     ///
     /// Those of `read_at`.
+    #[doc(hidden)]
     pub fn confirms_last_line(
         &self,
         read_at: impl FnOnce(u64, &mut [u8]) -> io::Result<usize>,

@@ -19,11 +19,19 @@ pub struct Settings {
     pub salt_with_path: bool,
     /// What counts as a change.
     pub check: CheckMethod,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { head_bytes: 256, salt: String::new(), salt_with_path: false, check: CheckMethod::Endpoint }
+        Self {
+            head_bytes: 256,
+            salt: String::new(),
+            salt_with_path: false,
+            check: CheckMethod::Endpoint,
+            _non_exhaustive: (),
+        }
     }
 }
 
@@ -53,6 +61,7 @@ impl Settings {
 
 /// What counts as a change to a file that has been read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CheckMethod {
     /// Bytes added at the end are read on. Any other change reads the file whole.
     #[default]
@@ -78,6 +87,7 @@ impl FromStr for CheckMethod {
 
 /// A setting that cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum SettingsError {
     /// The head length is out of range.
     #[error("the head length is {0} bytes, but must be from {MIN_HEAD_BYTES} to {LONG_MATCH_BYTES}")]

@@ -36,6 +36,6 @@ impl TlsArgs {
                 "--tls-cert replaces the config's tls settings, which have a ca: give --tls-ca too",
             ));
         }
-        Ok(Some(Tls { cert: self.tls_cert, key: self.tls_key, ca: self.tls_ca }))
+        Ok(Some(Tls { cert: self.tls_cert, key: self.tls_key, ca: self.tls_ca, ..Tls::default() }))
     }
 }

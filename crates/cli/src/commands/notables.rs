@@ -31,7 +31,7 @@ impl Notables {
         }
         Out::print(|out| {
             let mut table = Table::new(&["TIME", "KIND", "SUBJECT", "MESSAGE"].map(Left));
-            for StoredNotice { id, time, notice } in &notices {
+            for StoredNotice { id, time, notice, .. } in &notices {
                 let (kind, subject, message) = (notice.kind.as_str(), &notice.subject, &notice.message);
                 if self.json {
                     let time = time.to_string();

@@ -148,10 +148,6 @@ impl SourceConfig {
 
     /// Reads the secret of the setting `key`.
     fn secret(&self, key: &'static str, source: &SecretSource) -> Result<Secret, Invalid> {
-        let secret = match source {
-            SecretSource::File(path) => SecretSource::File(self.path(path)).read(),
-            SecretSource::Env(_) => source.read(),
-        };
-        secret.map_err(|error| Invalid::new(error).key(key))
+        values::read_secret(&self.folder, source).map_err(|error| Invalid::new(error).key(key))
     }
 }

@@ -48,10 +48,6 @@ impl Webhook {
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring lacks only post-quantum key exchange, and is far smaller to build than AWS-LC"
-)]
 fn agent_for(url: &Uri) -> Agent {
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();

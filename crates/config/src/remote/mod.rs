@@ -150,16 +150,16 @@ impl<'a> Remote<'a> {
     }
 
     fn tls(&self) -> Option<Tls> {
-        let Tls { cert, key, ca } = self.keys.tls.cloned().unwrap_or_default();
+        let Tls { cert, key, ca, .. } = self.keys.tls.cloned().unwrap_or_default();
         let ca = self.url.options.get("ca").map(PathBuf::from).or(ca);
         let [cert, key, ca] = [cert, key, ca].map(|path| Some(values::resolve(self.keys.folder, &path?)));
-        self.url.has_tls.then_some(Tls { cert, key, ca })
+        self.url.has_tls.then_some(Tls { cert, key, ca, ..Tls::default() })
     }
 
     #[cfg(any(feature = "clickhouse", feature = "hec"))]
     fn endpoint(&self) -> fishweir_connectors::Endpoint {
         let (host, port) = self.url.place.servers.first().cloned().unwrap_or_default();
-        fishweir_connectors::Endpoint { host, port, tls: self.tls() }
+        fishweir_connectors::Endpoint { host, port, tls: self.tls(), _non_exhaustive: () }
     }
 
     #[cfg(feature = "hec")]

@@ -92,8 +92,7 @@ impl ClickHouseSink {
 
 /// The series, and the events sent in it.
 fn read_mark(mark: &[u8]) -> Option<(u64, u64)> {
-    let (version, series, sent): (u8, _, _) = codec::decode(mark).ok()?;
-    (version == MARK_VERSION).then_some((series, sent))
+    codec::decode_versioned(MARK_VERSION, mark).ok()
 }
 
 impl Sink for ClickHouseSink {
@@ -110,6 +109,7 @@ impl Sink for ClickHouseSink {
     }
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
+        codec::refuse_later(MARK_VERSION, mark.unwrap_or_default()).map_err(codec::CodecError::into_fault)?;
         (self.series, self.sent) = mark.and_then(read_mark).unwrap_or_else(|| (fastrand::u64(..), 0));
         (self.group, self.group_events) = (Vec::new(), 0);
         if self.is_checked.load(Ordering::Relaxed) {
@@ -143,7 +143,7 @@ impl Sink for ClickHouseSink {
     fn flush(&mut self) -> Result<Flushed, Fault> {
         let token = self.token();
         self.sent += std::mem::take(&mut self.group_events);
-        let mark = codec::encode(&(MARK_VERSION, self.series, self.sent))?;
+        let mark = codec::encode_versioned(MARK_VERSION, &(self.series, self.sent))?;
         if self.group.is_empty() {
             return Ok(Flushed { mark, sync: None });
         }
@@ -171,6 +171,7 @@ mod tests {
         let golden = [1, 7, 251, 44, 1];
         (sink.store_id, (sink.series, sink.sent)) = (10, read_mark(&golden).unwrap());
         assert_eq!(sink.flush().unwrap().mark, golden);
+        assert!(sink.open(Some(&[2, 7])).unwrap_err().to_string().contains("later version"));
         assert_eq!(sink.token(), "fishweir-000000000000000a-0000000000000007-300-300-2d06800538d394c2");
     }
 }

@@ -40,8 +40,21 @@ impl Streams {
             codec::decode(own).ok()?;
         let ([node, kind, index, host], file, holder) =
             (Names::clone(names), file.into(), *Holder::ALL.get(holder)?);
-        let row =
-            Row { node, kind, index, host, file, holder, offset, size, records, status, updated_ns, error };
+        let row = Row {
+            node,
+            kind,
+            index,
+            host,
+            file,
+            holder,
+            offset,
+            size,
+            records,
+            status,
+            updated_ns,
+            error,
+            _non_exhaustive: (),
+        };
         Some(Checkpoint { stream, range: offset..offset, row, state })
     }
 

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind, NoticeKind, Timestamp, codec};
+use fishweir_event::{Fault, NoticeKind, Timestamp, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -75,14 +75,11 @@ fn before(time: i64, duration: Duration) -> i64 {
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    Ok(codec::encode(&(VERSION, value))?)
+    Ok(codec::encode_versioned(VERSION, value)?)
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    match bytes.split_first() {
-        Some((&VERSION, rest)) => Ok(codec::decode(rest)?),
-        _ => Err(Fault::new(FaultKind::Fatal, "its position was saved by a later version of fishweir")),
-    }
+    codec::decode_versioned(VERSION, bytes).map_err(codec::CodecError::into_fault)
 }
 
 /// What the keys of the ids of the series `key` begin with. No other series' keys do.

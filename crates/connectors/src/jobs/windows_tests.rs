@@ -59,7 +59,9 @@ impl Bench {
                             out.push(*id, time, b"record");
                         }
                     }
-                    pages = pages.checked_sub(1).ok_or_else(|| Fault::new(FaultKind::Temporary, "cut"))?;
+                    pages = pages
+                        .checked_sub(1)
+                        .ok_or_else(|| Fault::new(fishweir_event::FaultKind::Temporary, "cut"))?;
                     window.checkpoint(out)?;
                 }
                 Ok(())

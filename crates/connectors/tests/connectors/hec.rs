@@ -39,7 +39,7 @@ fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let pem = far.0.path().join("pair.pem");
     std::fs::write(&pem, pair.cert.pem() + &pair.signing_key.serialize_pem()).unwrap();
-    let both_ways = Tls { cert: Some(pem.clone()), key: None, ca: Some(pem) };
+    let both_ways = Tls { cert: Some(pem.clone()), key: None, ca: Some(pem), ..Tls::default() };
     let mut accepted = Token::new("near", token());
     accepted.ack = true;
     let receiver = Receiver::new(Protocol::Hec, "127.0.0.1:0").token(accepted).tls(both_ways.clone());

@@ -56,7 +56,7 @@ impl Tap {
     pub(crate) fn follow(&self, site: &Site, source: impl Source) -> Pipeline {
         let pipeline = site.builder().source(source).sink(self.sink()).spawn().unwrap();
         let (notices, kept) = (pipeline.notices(), self.notices.clone());
-        std::thread::spawn(move || notices.iter().for_each(|notice| kept.lock().unwrap().push(notice)));
+        std::thread::spawn(move || notices.for_each(|notice| kept.lock().unwrap().push(notice)));
         pipeline
     }
 

@@ -43,7 +43,7 @@ impl Queue {
 pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, Refusal> {
     let state = StateReader::open(dir)?;
     let (ledger, safeguards) = (state.ledger()?, SafeguardStatus::read(&state)?.unwrap_or_default());
-    let notable = |StoredNotice { id, time, notice }: &StoredNotice| {
+    let notable = |StoredNotice { id, time, notice, .. }: &StoredNotice| {
         json!({
             "id": id,
             "time": time.to_string(),

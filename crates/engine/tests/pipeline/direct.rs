@@ -57,7 +57,7 @@ fn a_following_pipeline_shows_its_progress_and_stops_from_another_thread() {
     assert!(!pipeline.wait_timeout(Duration::ZERO));
     let (stopper, notices) = (pipeline.stopper(), pipeline.notices());
     std::thread::spawn(move || stopper.stop());
-    assert_eq!(notices.iter().count(), 0);
+    assert_eq!(notices.count(), 0);
     assert!(pipeline.wait().unwrap().stopped);
 }
 
@@ -165,5 +165,6 @@ fn a_flood_of_notices_is_counted_in_full_and_kept_in_part() {
     let report = pipeline.wait().unwrap();
     assert_eq!((report.notice_count(NoticeKind::Skipped), report.notices.len()), (3000, 101));
     assert!(report.has_failures());
-    assert_eq!((notices.len(), notices.iter().last().unwrap().kind), (1024, NoticeKind::Lost));
+    let notices: Vec<_> = notices.collect();
+    assert_eq!((notices.len(), notices.last().unwrap().kind), (1024, NoticeKind::Lost));
 }

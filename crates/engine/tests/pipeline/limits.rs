@@ -25,7 +25,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 const POLICIES: [WhenFull; 3] = [WhenFull::Wait, WhenFull::DropNewest, WhenFull::DropOldest];
 
 fn capped(limit: &str, when_full: WhenFull) -> QueueSettings {
-    QueueSettings { limit: limit.parse().unwrap(), when_full, reserve: None }
+    QueueSettings { limit: limit.parse().unwrap(), when_full, reserve: None, ..QueueSettings::default() }
 }
 
 fn down() -> Tape {
@@ -94,7 +94,7 @@ fn with_its_destination_down_and_ten_times_the_cap_offered_the_store_stays_under
         match when_full {
             WhenFull::Wait => assert_eq!(got, upto(OFFERED)),
             WhenFull::DropNewest => assert_eq!(got, upto(before.queued)),
-            WhenFull::DropOldest => assert_eq!(got.last(), Some(&(OFFERED - 1))),
+            _ => assert_eq!(got.last(), Some(&(OFFERED - 1))),
         }
         assert!(told(&run, "event queue has room again") > 0);
     }
@@ -187,7 +187,11 @@ fn a_full_store_ends_a_run_with_what_to_change_and_the_next_run_loses_nothing() 
 #[test]
 fn a_run_ends_when_its_queue_or_transfer_cache_is_full_for_a_destination_that_it_gave_up() {
     let by_queue = queued(500, 10).queue(capped("100 events", WhenFull::Wait));
-    let by_cache = queued(500, 10).transfer_cache(TransferSettings { limit: 100, resume_percent: 50 });
+    let by_cache = queued(500, 10).transfer_cache(TransferSettings {
+        limit: 100,
+        resume_percent: 50,
+        ..TransferSettings::default()
+    });
     for (builder, advice) in [(by_queue, "raise the queue limit"), (by_cache, "mend the destination")] {
         let site = Site::new();
         let mut run = site.run(builder.sink(down()), Mode::ToEnd);
@@ -215,7 +219,7 @@ fn a_full_store_refuses_pushes_and_keeps_those_it_took() {
 fn a_full_transfer_cache_stops_ingestion_and_resumes_it_by_itself() {
     let (site, quick, slow) = (Site::new(), Tape::default(), down());
     let builder = queued(1000, 30).named_sink("quick", quick.clone()).named_sink("slow", slow.clone());
-    let limit = TransferSettings { limit: 100, resume_percent: 50 };
+    let limit = TransferSettings { limit: 100, resume_percent: 50, ..TransferSettings::default() };
     let mut run = site.run(builder.transfer_cache_of("slow", limit), Mode::Follow);
     run.until(10 * SECOND);
     assert_eq!(
@@ -317,7 +321,8 @@ fn a_segment_that_is_torn_flipped_or_missing_costs_only_itself_and_shutdown_stil
 
 #[test]
 fn retention_by_age_removes_events_on_time_though_the_clock_steps_two_days() {
-    let (site, retention) = (Site::new(), Retention { max_age: Some(DAY), max_size: None });
+    let (site, retention) =
+        (Site::new(), Retention { max_age: Some(DAY), max_size: None, ..Retention::default() });
     let mut run = site.run(Pipeline::builder("").source(numbers(100)).retention(retention), Mode::Follow);
     run.until(SECOND);
     run.now.wall = Timestamp::from_nanos(2 * DAY.as_nanos() as i64);
@@ -329,7 +334,10 @@ fn retention_by_age_removes_events_on_time_though_the_clock_steps_two_days() {
 
 #[test]
 fn retention_by_size_keeps_the_newest_events_and_those_that_a_destination_lacks() {
-    let (dir, retention) = (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(16 << 10)) });
+    let (dir, retention) = (
+        tempdir().unwrap(),
+        Retention { max_age: None, max_size: Some(Bytes(16 << 10)), ..Retention::default() },
+    );
     let build = |end| {
         let mut source = numbers(end);
         source.per_batch = 1000;
@@ -344,10 +352,16 @@ fn retention_by_size_keeps_the_newest_events_and_those_that_a_destination_lacks(
 
 #[test]
 fn pruning_spares_a_queue_until_its_destination_is_forgotten() {
-    let (dir, all) = (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(0)) });
+    let (dir, all) =
+        (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(0)), ..Retention::default() });
     let build = |end| Pipeline::builder(dir.path()).source(numbers(end)).give_up_after(Duration::ZERO);
     build(30).run_to_end().unwrap();
-    assert_eq!(prune(&dir, Retention { max_age: Some(DAY), max_size: None }, &[]).unwrap().removed_events, 0);
+    assert_eq!(
+        prune(&dir, Retention { max_age: Some(DAY), max_size: None, ..Retention::default() }, &[])
+            .unwrap()
+            .removed_events,
+        0
+    );
     assert_eq!((prune(&dir, all, &[]).unwrap().removed_events, stored(&dir)), (30, vec![]));
     build(50).store().sink(down()).run_to_end().unwrap_err();
     assert_eq!(prune(&dir, all, &[]).unwrap().waiting, [("tape".to_owned(), 20)]);

@@ -32,6 +32,7 @@ pub enum End {
 
 /// What became of a [`Chunk`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Decoded {
     /// How many of its bytes are dealt with. The rest must begin the next chunk.
     pub consumed: usize,

@@ -31,6 +31,8 @@ pub struct Decoding {
     /// Replacements, made after the time is read and before fields are parsed. In a multi-line event, `^`
     /// and `$` match at each line.
     pub redact: Vec<Redaction>,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 impl Default for Decoding {
@@ -45,6 +47,7 @@ impl Default for Decoding {
             parser: None,
             drop: Vec::new(),
             redact: Vec::new(),
+            _non_exhaustive: (),
         }
     }
 }
@@ -66,17 +69,20 @@ pub struct Multiline {
     pub start: EventStart,
     /// How long the last event waits for more lines.
     pub timeout: Duration,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 impl Multiline {
     /// Events that begin at `start`, with a timeout of two seconds.
     pub fn new(start: EventStart) -> Self {
-        Self { start, timeout: Duration::from_secs(2) }
+        Self { start, timeout: Duration::from_secs(2), _non_exhaustive: () }
     }
 }
 
 /// Which lines begin a multi-line event.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum EventStart {
     /// Those that carry a timestamp of their own.
     Timestamp,
@@ -89,6 +95,7 @@ pub enum EventStart {
 /// A [`Decoding`] setting that cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{setting}: {cause}")]
+#[non_exhaustive]
 pub struct DecodingError {
     /// The setting's name.
     pub setting: &'static str,
@@ -97,7 +104,8 @@ pub struct DecodingError {
 }
 
 impl DecodingError {
-    pub(crate) fn new(setting: &'static str, cause: impl ToString) -> Self {
+    #[doc(hidden)]
+    pub fn new(setting: &'static str, cause: impl ToString) -> Self {
         Self { setting, cause: cause.to_string() }
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Groups {
 
 impl Groups {
     pub(super) fn new(pattern: &str) -> Result<Self, ParserError> {
-        let regex = Regex::new(pattern)?;
+        let regex = Regex::new(pattern).map_err(|error| ParserError::Pattern(error.to_string()))?;
         let named: Vec<_> =
             (0..).zip(regex.capture_names()).filter_map(|(at, name)| name.and(Some(at))).collect();
         if named.is_empty() {

@@ -11,6 +11,7 @@ use super::MAX_FIELDS;
 /// In a configuration file it is a name in any letter case, `{ columns = [..] }` or `{ regex = ".." }`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Parser {
     /// A JSON object. Each member is a field, and nested values stay JSON.
     Json,
@@ -45,12 +46,6 @@ pub enum ParserError {
     /// A column has no name, or that of another.
     #[error("the parser's column {0} needs a name that no other column has")]
     ColumnName(usize),
-}
-
-impl From<regex::Error> for ParserError {
-    fn from(error: regex::Error) -> Self {
-        Self::Pattern(error.to_string())
-    }
 }
 
 /// Reads the name, in any letter case, of a parser that takes no settings.

@@ -29,6 +29,7 @@ use json::JsonLines;
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
 pub enum Format {
     /// Each event's bytes, and a newline.
     #[default]

@@ -25,11 +25,12 @@ pub(super) struct Mark {
 
 impl Mark {
     pub(super) fn to_bytes(self) -> Result<Vec<u8>, codec::CodecError> {
-        codec::encode(&(VERSION, self))
+        codec::encode_versioned(VERSION, &self)
     }
 
-    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        codec::decode::<(u8, Self)>(bytes).ok().filter(|found| found.0 == VERSION).map(|found| found.1)
+    /// A pipe's mark is empty, and counts as none.
+    pub(super) fn from_bytes(bytes: &[u8]) -> Result<Option<Self>, codec::CodecError> {
+        codec::refuse_later(VERSION, bytes).map(|()| codec::decode_versioned(VERSION, bytes).ok())
     }
 }
 
@@ -116,7 +117,8 @@ mod tests {
     #[test]
     fn the_stored_forms_are_stable() {
         assert_eq!(MARK.to_bytes().unwrap(), [1, 7, 3, 12, 100, 251, 44, 1]);
-        assert_eq!(Mark::from_bytes(&[1, 7, 3, 12, 100, 251, 44, 1]), Some(MARK));
+        assert_eq!(Mark::from_bytes(&[1, 7, 3, 12, 100, 251, 44, 1]).unwrap(), Some(MARK));
+        assert!(Mark::from_bytes(&[]).unwrap().is_none() && Mark::from_bytes(&[2, 7]).is_err());
         let golden = b"\x01\x07\0\0\0\0\0\0\0\x0c\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\
                        \x28\0\0\0\0\0\0\0\xf4\x01\0\0\0\0\0\0\x28\x23\0\0\0\0\0\0";
         assert_eq!(CLAIM.to_bytes(), golden);

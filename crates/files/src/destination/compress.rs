@@ -23,6 +23,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 /// A format for rolled files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Compression {
     /// `.gz`
     Gzip,

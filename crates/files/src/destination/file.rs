@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fishweir_event::codec::CodecError;
 use fishweir_event::disk::{Disk, DiskFile, LocalDisk};
 use fishweir_event::sink::{Encoder, Flushed};
 use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, Timestamp};
@@ -69,6 +70,7 @@ impl FileSink {
     }
 
     /// Like [`new`](Self::new), on another disk.
+    #[doc(hidden)]
     pub fn on(disk: Arc<dyn Disk>, path: impl AsRef<Path>, format: Format) -> Self {
         // What has no absolute form cannot be opened either, which is when the error is reported.
         let path = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().to_owned());
@@ -89,7 +91,7 @@ impl FileSink {
     fn open_regular(&mut self, mark: Option<Mark>) -> io::Result<()> {
         // Opening may cut the file, which changes this time.
         let written = std::fs::metadata(&self.file.path).and_then(|found| found.modified());
-        let written = written.map_or(Timestamp::MAX, |time| chrono::DateTime::from(time).into());
+        let written = written.map_or(Timestamp::MAX, Timestamp::from);
         self.rolls_at = self.rolling.period_end(written.min(Timestamp::now()));
         self.file.open(mark)?;
         self.compress()
@@ -136,8 +138,8 @@ impl Sink for FileSink {
             || disk.info(path).is_ok_and(|found| !found.is_regular);
         if !is_stream {
             self.stream = None;
-            self.open_regular(mark.and_then(Mark::from_bytes))
-                .map_err(|error| fault(error, &self.file.path))?;
+            let mark = Mark::from_bytes(mark.unwrap_or_default()).map_err(CodecError::into_fault)?;
+            self.open_regular(mark).map_err(|error| fault(error, &self.file.path))?;
         } else if !self.rolling.is_off() {
             return Err(Fault::new(FaultKind::Config, "only an ordinary file can be rolled"));
         } else if self.stream.is_none() {

@@ -128,7 +128,12 @@ fn line(number: u64) -> Batch {
 
 /// Drives a sink as a pipeline does.
 fn run(disk: &Fragile, dir: &Path, compression: Compression, saved: &mut Saved) -> Result<(), Fault> {
-    let rolling = Rolling { size_bytes: NonZeroU64::new(20), every: None, compression: Some(compression) };
+    let rolling = Rolling {
+        size_bytes: NonZeroU64::new(20),
+        every: None,
+        compression: Some(compression),
+        ..Rolling::default()
+    };
     let mut sink = FileSink::on(Arc::new(disk.clone()), dir.join("out.log"), Format::Raw).rolling(rolling);
     sink.open(saved.0.as_deref())?;
     let mut written = saved.1;

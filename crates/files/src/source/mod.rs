@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use fishweir_event::codec::CodecError;
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, Now, Source};
 use fishweir_seekstate::Settings;
@@ -48,6 +49,7 @@ pub struct Files {
 
 /// What becomes of the rotated and compressed files that are there at a pattern's first sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Archives {
     /// Those that match the pattern themselves are read. This is the default for local files.
     #[default]
@@ -77,7 +79,7 @@ impl Files {
         Self::on(Local::default(), pattern)
     }
 
-    /// The files on `volume` that `pattern` covers.
+    /// The files that `pattern` covers on another machine, which `volume`, an [`Ssh`](crate::Ssh), reaches.
     pub fn on(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
         let (name, archives) = match volume.remote() {
             Some(_) => (volume.node().to_owned(), Archives::Skip),
@@ -176,6 +178,7 @@ impl Files {
     /// # Errors
     ///
     /// If the settings are wrong, or there is no such file.
+    #[doc(hidden)]
     pub fn probe(mut self, path: &Path, start: Start) -> Result<Probe, Fault> {
         self.tracker(start)?.probe(path, Now::system()).map_err(|error| Fault::from(error).at(path.display()))
     }
@@ -186,6 +189,7 @@ impl Files {
     /// # Errors
     ///
     /// If the settings are wrong, or the volume cannot be reached.
+    #[doc(hidden)]
     pub fn survey(mut self, start: Start) -> Result<Vec<Prospect>, Fault> {
         Ok(self.tracker(start)?.survey(Now::system())?)
     }
@@ -218,6 +222,8 @@ impl Files {
     }
 
     fn tracker(&mut self, start: Start) -> Result<Tracker, Fault> {
+        let saved = start.checkpoints.iter().try_for_each(stream::Stream::refuse_later);
+        saved.and_then(|()| trails::Trails::refuse_later(&start.cursors)).map_err(CodecError::into_fault)?;
         let (inputs, patterns) = self.compile()?;
         let volume =
             self.volume.take().ok_or_else(|| Fault::new(FaultKind::Config, "it was opened twice"))?;

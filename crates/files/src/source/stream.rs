@@ -115,16 +115,18 @@ impl Stream {
         }
     }
 
-    pub(super) fn restore(checkpoint: Checkpoint) -> Result<(Self, Record), String> {
-        let Some((&FORMAT_VERSION, state)) = checkpoint.state.split_first() else {
-            return Err("its saved state has an unknown format".to_owned());
-        };
-        let (record, saved) = codec::decode(state).map_err(|error| error.to_string())?;
+    /// Fails if a later release saved `checkpoint`.
+    pub(super) fn refuse_later(checkpoint: &Checkpoint) -> Result<(), CodecError> {
+        codec::refuse_later(FORMAT_VERSION, &checkpoint.state)
+    }
+
+    pub(super) fn restore(checkpoint: Checkpoint) -> Result<(Self, Record), CodecError> {
+        let (record, saved) = codec::decode_versioned(FORMAT_VERSION, &checkpoint.state)?;
         Ok((Self::new(checkpoint.row, saved), record))
     }
 
     pub(super) fn checkpoint(&mut self, stream: StreamId, record: &Record) -> Result<Checkpoint, CodecError> {
-        let state = codec::encode(&(FORMAT_VERSION, record, &self.saved))?;
+        let state = codec::encode_versioned(FORMAT_VERSION, &(record, &self.saved))?;
         let from = std::mem::replace(&mut self.checkpointed, self.row.offset);
         self.unsaved = Unsaved::No;
         self.row.holder = match record.displaced_ns() {

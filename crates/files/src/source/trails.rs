@@ -75,11 +75,16 @@ impl Trail {
 pub(super) struct Trails(BTreeMap<OsString, Trail>);
 
 impl Trails {
+    /// Fails if a later release saved any of the trails among `cursors`.
+    pub(super) fn refuse_later(cursors: &[(String, Vec<u8>)]) -> Result<(), codec::CodecError> {
+        let mut values = cursors.iter().filter(|(key, _)| key.starts_with(KEY));
+        values.try_for_each(|(_, value)| codec::refuse_later(FORMAT_VERSION, value))
+    }
+
     /// A trail that cannot be decoded is left out, and is found again at its log's next rotation.
     pub(super) fn restore(cursors: &[(String, Vec<u8>)]) -> Self {
         let values = cursors.iter().filter(|(key, _)| key.starts_with(KEY));
-        let trails =
-            values.filter_map(|(_, value)| codec::decode(value.strip_prefix(&[FORMAT_VERSION])?).ok());
+        let trails = values.filter_map(|(_, value)| codec::decode_versioned(FORMAT_VERSION, value).ok());
         Self(trails.map(|trail: Trail| (trail.place().into(), trail)).collect())
     }
 
@@ -93,7 +98,7 @@ impl Trails {
 
     /// Adds `trail`, and returns the cursor that stores it.
     pub(super) fn add(&mut self, trail: Trail) -> Cursor {
-        let cursor = (trail.key(), codec::encode(&(FORMAT_VERSION, &trail)).ok());
+        let cursor = (trail.key(), codec::encode_versioned(FORMAT_VERSION, &trail).ok());
         self.0.insert(trail.place().into(), trail);
         cursor
     }

@@ -7,9 +7,11 @@ use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fishweir_event::Decoding;
+use fishweir_event::source::{Mode, Start};
+use fishweir_event::{Checkpoint, Decoding, Source, StreamId};
 use fishweir_files::Files;
 use fishweir_files::volume::{Handle, Kind, Local, Volume};
+use fishweir_offsets::{Row, Status};
 use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
 
@@ -126,4 +128,16 @@ fn format_one_is_still_written_and_read() {
     }
     site.ingest_with(files());
     site.check();
+}
+
+#[test]
+fn a_stream_or_a_trail_of_a_later_format_is_refused_and_not_read_again() {
+    let [mut stream, mut trail] = [(); 2].map(|()| Start::new(Mode::ToEnd, std::task::Waker::noop().clone()));
+    let row = Row::new("local", "app", "/logs/app.log", Status::InProgress, 0);
+    stream.checkpoints.push(Checkpoint { stream: StreamId(1), range: 0..0, row, state: vec![2, 0] });
+    trail.cursors.push(("trail /logs/app.log".into(), vec![2, 0]));
+    for start in [stream, trail] {
+        let fault = Files::new("/logs").open(start).unwrap_err();
+        assert!(fault.to_string().contains("a later version of fishweir"), "{fault}");
+    }
 }

@@ -69,9 +69,8 @@ impl Collector {
     ) -> Result<Self, DecodingError> {
         // The decoder checks every setting, and names the one at fault.
         let decoder = Decoder::new(decoding)?;
-        let refused = |setting, cause| DecodingError { setting, cause };
         let rules =
-            Rules::new(&decoding.drop, &decoding.redact).map_err(|e| refused("redact", e.to_string()))?;
+            Rules::new(&decoding.drop, &decoding.redact).map_err(|e| DecodingError::new("redact", e))?;
         let parser = decoding.parser.as_ref().map(FieldParser::new).transpose();
         let mut labels = Labels::default();
         labels.fields.clone_from(&defaults.fields);
@@ -85,7 +84,7 @@ impl Collector {
             position: 0,
             limit_bytes: decoding.max_event_bytes,
             rules: (!rules.is_empty()).then(|| Box::new(rules)),
-            parser: parser.map_err(|error| refused("parser", error.to_string()))?,
+            parser: parser.map_err(|error| DecodingError::new("parser", error))?,
             parsed: 0,
             decoder,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,

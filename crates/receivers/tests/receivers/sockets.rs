@@ -136,9 +136,12 @@ fn tls_with_an_authority_admits_only_the_clients_that_it_vouches_for() {
         cert: server.clone(),
         key: None,
         ca: client.clone(),
+        ..Tls::default()
     }));
     for (cert, text) in [(None, "<1>anonymous\n"), (stranger, "<1>stranger\n"), (client, "<1>known\n")] {
-        let config = Tls { cert, key: None, ca: server.clone() }.client(RootCertStore::empty).unwrap();
+        let config = Tls { cert, key: None, ca: server.clone(), ..Tls::default() }
+            .client(RootCertStore::empty)
+            .unwrap();
         let session = ClientConnection::new(Arc::new(config), "server".try_into().unwrap()).unwrap();
         let mut stream = StreamOwned::new(session, live.connect());
         let _ =

@@ -70,6 +70,7 @@ impl FeedFiles {
                 unread_bytes: sum.unread_bytes.saturating_add(facts.unread_bytes),
                 is_unreachable: sum.is_unreachable || facts.is_unreachable,
                 is_held: sum.is_held || facts.is_held,
+                ..Facts::default()
             }
         };
         let facts = files.map(|files| files.iter().fold(Facts::default(), sum));
@@ -84,7 +85,7 @@ fn facts_of(file: &fishweir_offsets::Row, last_arrival: Option<Time>) -> Facts {
     let unread_bytes = if file.status == Status::Cleared { file.size } else { file.unread_bytes() };
     let is_held =
         last_arrival.is_some_and(|last| Time::from_nanos(file.updated_ns) > last.plus_s(SAME_READ_S));
-    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held };
+    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held, ..Facts::default() };
     let path = Path::new(&*file.file);
     if &*file.node == LOCAL && path.is_absolute() {
         match fs::metadata(path) {

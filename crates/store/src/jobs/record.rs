@@ -144,12 +144,12 @@ fn maybe_time<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     // Numbers and strings always encode.
-    codec::encode(&(VERSION, value)).unwrap_or_default()
+    codec::encode_versioned(VERSION, value).unwrap_or_default()
 }
 
 /// Gives `None` for what a later version wrote. A history is for show, and no job should stop for one.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    codec::decode(bytes.strip_prefix(&[VERSION])?).ok()
+    codec::decode_versioned(VERSION, bytes).ok()
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ pub struct Position {
 
 impl Position {
     /// The place before the first frame of `segment`.
+    #[doc(hidden)]
     pub fn start_of(segment: u64) -> Self {
         Self { segment, offset: 0, events: segment }
     }

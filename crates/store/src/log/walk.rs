@@ -17,6 +17,7 @@ const SEARCH_BYTES: usize = 256 << 10;
 
 /// Committed events that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Damage {
     /// The segment in which, or after which, they were.
     pub path: PathBuf,

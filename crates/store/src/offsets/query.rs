@@ -31,6 +31,7 @@ pub struct OffsetQuery {
 
 /// A column that offsets can be sorted by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OffsetColumn {
     /// The device, and then the node.
     Device,
@@ -51,7 +52,7 @@ pub enum OffsetColumn {
 
 impl OffsetColumn {
     /// Every column, with its name.
-    pub const ALL: [(Self, &str); 7] = [
+    pub const ALL: &[(Self, &str)] = &[
         (Self::Device, "device"),
         (Self::Type, "type"),
         (Self::File, "file"),
@@ -71,7 +72,7 @@ impl FromStr for OffsetColumn {
     type Err = UnknownColumn;
 
     fn from_str(text: &str) -> Result<Self, UnknownColumn> {
-        let found = Self::ALL.into_iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        let found = Self::ALL.iter().copied().find(|(_, name)| name.eq_ignore_ascii_case(text));
         found.map(|(column, _)| column).ok_or_else(|| UnknownColumn(text.to_owned()))
     }
 }

@@ -44,12 +44,8 @@ impl State {
 
 /// Decodes the first column.
 pub(crate) fn value<T: DeserializeOwned>(row: &Row<'_>) -> Result<T> {
-    let invalid =
-        |cause: String| Error::FromSqlConversionFailure(0, Type::Blob, format!("feeds: {cause}").into());
-    match row.get_ref(0)?.as_blob()?.split_first() {
-        Some((&Record::FORMAT, rest)) => codec::decode(rest).map_err(|error| invalid(error.to_string())),
-        _ => Err(invalid("a record has an unknown format".to_owned())),
-    }
+    codec::decode_versioned(Record::FORMAT, row.get_ref(0)?.as_blob()?)
+        .map_err(|cause| Error::FromSqlConversionFailure(0, Type::Blob, format!("feeds: {cause}").into()))
 }
 
 pub(crate) fn records(connection: &Connection) -> Result<Vec<Record>> {
@@ -91,7 +87,8 @@ pub(crate) fn submit(dir: &Path, commands: &[Command]) -> Result<(), StateError>
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    codec::encode(&(Record::FORMAT, value)).map_err(|error| Error::ToSqlConversionFailure(error.into()))
+    codec::encode_versioned(Record::FORMAT, value)
+        .map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
 
 pub(crate) fn write<'a>(

@@ -51,6 +51,7 @@ impl Group {
             dropped: std::mem::take(&mut changes.dropped),
             read_bytes: std::mem::take(&mut changes.read_bytes),
             lost_bytes: std::mem::take(&mut changes.lost_bytes),
+            ..InputCounts::default()
         };
         self.count_input(source, input, counts);
     }

@@ -17,6 +17,8 @@ pub struct InputCounts {
     pub read_bytes: u64,
     /// Source bytes that went out of reach unread.
     pub lost_bytes: i64,
+    #[doc(hidden)]
+    pub _non_exhaustive: (),
 }
 
 /// What became of the events meant for one destination.
@@ -39,6 +41,7 @@ impl DestinationCounts {
 
 /// Counts for each input and each destination.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Ledger {
     /// By the source's name, then the input's.
     pub inputs: BTreeMap<(String, String), InputCounts>,
@@ -99,6 +102,7 @@ impl InputCounts {
             dropped: self.dropped.saturating_add(other.dropped),
             read_bytes: self.read_bytes.saturating_add(other.read_bytes),
             lost_bytes: self.lost_bytes.saturating_add(other.lost_bytes),
+            _non_exhaustive: (),
         }
     }
 }

@@ -97,6 +97,7 @@ impl StateReader {
     }
 
     /// What the source called `source` has committed.
+    #[doc(hidden)]
     pub fn load(&self, source: &str) -> Result<Saved, StateError> {
         self.read(|connection| tables::saved(connection, source))
     }
@@ -120,6 +121,7 @@ impl StateReader {
     }
 
     /// The committed mark of each sink, by name.
+    #[doc(hidden)]
     pub fn marks(&self) -> Result<BTreeMap<String, Vec<u8>>, StateError> {
         self.read(tables::marks)
     }

@@ -58,6 +58,7 @@ pub struct Saved {
 
 /// A notice from the history.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct StoredNotice {
     /// Counts up from 1.
     pub id: u64,
@@ -156,6 +157,7 @@ impl StreamRows {
             status: text(row, 7)?.parse().map_err(|error| invalid(format!("{error}")))?,
             updated_ns: row.get(8)?,
             error: row.get(9)?,
+            _non_exhaustive: (),
         };
         Ok((StreamId(unsigned(row, 0)?), offsets))
     }
@@ -225,6 +227,7 @@ pub(crate) fn ledger(connection: &Connection) -> Result<Ledger> {
             dropped: unsigned(row, 5)?,
             read_bytes: unsigned(row, 6)?,
             lost_bytes: row.get(7)?,
+            ..InputCounts::default()
         };
         Ok(((row.get(0)?, row.get(1)?), counts))
     };

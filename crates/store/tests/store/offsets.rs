@@ -197,7 +197,7 @@ proptest! {
             changes.checkpoints.push(at(id, &node.to_string(), &file.to_string(), *offset));
         }
         site.commit("files", [changes]);
-        for (sort, is_descending) in OffsetColumn::ALL.into_iter().flat_map(|it| [(it.0, false), (it.0, true)]) {
+        for (sort, is_descending) in OffsetColumn::ALL.iter().flat_map(|it| [(it.0, false), (it.0, true)]) {
             let mut query = OffsetQuery::default();
             (query.sort, query.is_descending) = (sort, is_descending);
             let whole = site.offsets.list(&query).unwrap().rows;

@@ -97,9 +97,10 @@ impl Change {
             Self::Unack(_) => (Action::Unack, "no longer acknowledged".into()),
             Self::Disable(_) => (Action::Disable, "disabled".into()),
             Self::Enable(_) => (Action::Enable, "enabled".into()),
-            Self::Set { delay: delay_s, latency: latency_s, priority, .. } => {
-                (Action::Set(Overrides { delay_s, latency_s, priority }), "changed".into())
-            }
+            Self::Set { delay: delay_s, latency: latency_s, priority, .. } => (
+                Action::Set(Overrides { delay_s, latency_s, priority, ..Overrides::default() }),
+                "changed".into(),
+            ),
             Self::Reset(_) => (Action::Reset, "back to the config's settings".into()),
             Self::Forget(_) => (Action::Forget, "forgotten".into()),
         };

@@ -1,6 +1,6 @@
 //! What is saved: where the source began, and where each shard stands.
 
-use fishweir_event::{Fault, FaultKind, Timestamp, codec};
+use fishweir_event::{Fault, Timestamp, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -42,14 +42,11 @@ impl Cursor {
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    Ok(codec::encode(&(VERSION, value))?)
+    Ok(codec::encode_versioned(VERSION, value)?)
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    match bytes.split_first() {
-        Some((&VERSION, rest)) => Ok(codec::decode(rest)?),
-        _ => Err(Fault::new(FaultKind::Fatal, "its position was saved by a later version of fishweir")),
-    }
+    codec::decode_versioned(VERSION, bytes).map_err(codec::CodecError::into_fault)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! How far one key has been read: its row in the offsets, and what is saved beside that.
 
 use crc_fast::{CrcAlgorithm, Digest};
-use fishweir_event::{Checkpoint, DecodeState, Fault, FaultKind, StreamId, Timestamp, codec};
+use fishweir_event::{Checkpoint, DecodeState, Fault, StreamId, Timestamp, codec};
 use fishweir_offsets::{Row, Status};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -70,15 +70,7 @@ impl Progress {
                 saved: Saved { events: stream, ..Saved::default() },
             });
         };
-        let saved = match state.split_first() {
-            Some((&VERSION, rest)) => codec::decode(rest)?,
-            _ => {
-                return Err(Fault::new(
-                    FaultKind::Fatal,
-                    "its offset was saved by a later version of fishweir",
-                ));
-            }
-        };
+        let saved = codec::decode_versioned(VERSION, &state).map_err(codec::CodecError::into_fault)?;
         Ok(Self { stream, reported: row.offset, has_restarted: false, row, saved })
     }
 
@@ -131,7 +123,8 @@ impl Progress {
     /// Adds a checkpoint to what `out` will commit.
     pub(super) fn save(&mut self, out: &mut Output<'_>) -> Result<(), Fault> {
         self.row.updated_ns = Timestamp::now().as_nanos();
-        let (stream, end, state) = (self.stream, self.row.offset, codec::encode(&(VERSION, &self.saved))?);
+        let (stream, end, state) =
+            (self.stream, self.row.offset, codec::encode_versioned(VERSION, &self.saved)?);
         let checkpoints = &mut out.raw().1.checkpoints;
         let mut start = std::mem::replace(&mut self.reported, end);
         if std::mem::take(&mut self.has_restarted) {
@@ -175,6 +168,6 @@ mod tests {
         };
         let golden = [1, 7, 1, b'e', 1, 1, b'v', 1, 9, 1, 0, 5];
         let decode = codec::encode(&DecodeState::default()).unwrap();
-        assert_eq!(codec::encode(&(VERSION, &saved)).unwrap(), [&golden[..], &decode].concat());
+        assert_eq!(codec::encode_versioned(VERSION, &saved).unwrap(), [&golden[..], &decode].concat());
     }
 }

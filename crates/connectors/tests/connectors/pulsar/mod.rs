@@ -208,7 +208,7 @@ fn tls_and_a_token_are_used_and_a_wrong_token_is_one_clear_error() {
     let pem = Some(site.0.path().join("identity.pem"));
     std::fs::write(pem.as_ref().unwrap(), identity.cert.pem() + &identity.signing_key.serialize_pem())
         .unwrap();
-    let tls = Tls { cert: pem.clone(), key: None, ca: pem };
+    let tls = Tls { cert: pem.clone(), key: None, ca: pem, ..Tls::default() };
     let broker = Broker::start(vec![vec![single("safe")]], Some(tls.server().unwrap()));
     broker.state().token = Some("open-sesame");
     let mut subscription = subscription(&broker);

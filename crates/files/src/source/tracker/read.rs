@@ -306,7 +306,7 @@ impl Tracker {
             modified: Timestamp::from_nanos(reading.stat.modified_ns),
         };
         let mut state = stream.saved.decode.unpack();
-        let Decoded { consumed, held, filtered, unparsed, note } =
+        let Decoded { consumed, held, filtered, unparsed, note, .. } =
             self.inputs[reading.input].decoder.decode(&mut state, reading.batch, chunk);
         stream.saved.decode = Packed::new(&state);
         reading.consumed += consumed;

@@ -1,11 +1,13 @@
 //! The `[[source]]` section.
 
+mod check;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fishweir_engine::Builder;
-use fishweir_event::{Decoder, Decoding, Multiline, Parser, Redaction};
+use fishweir_event::{Decoding, Multiline, Parser, Redaction};
 use fishweir_files::volume::Volume;
 use fishweir_files::{Archives, Files, Labels, Ssh, Stdin};
 use fishweir_governor::{Action, Bytes, Rate};
@@ -13,15 +15,13 @@ use fishweir_net::{SecretSource, Tls};
 use fishweir_seekstate::{CheckMethod, Settings};
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::check::check;
 use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
 use crate::receiver::{self, Listen, TokenConfig};
 use crate::standing::Succession;
 use crate::values::{self, TextOr};
 use crate::{ConfigError, Preset, SshConfig, cloud, multiline, ssh};
-
-const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, kafka://, eventhubs://, \
-                       or a receiver: syslog+tcp://, syslog+udp://, hec://, ingest:// or s2s://";
 
 /// One `[[source]]`. Each field is the key of that name, and what is unset has its default.
 #[derive(Clone, Default, Deserialize)]
@@ -187,6 +187,7 @@ impl SourceConfig {
 
     /// Takes the settings that `other` has: single values replace its own, and lists add to them. The name,
     /// paths and URL stay.
+    #[doc(hidden)]
     pub fn overlay(&mut self, other: &Self) {
         macro_rules! take {
             (single: $($single:ident),*; switch: $($switch:ident),*; list: $($list:ident),*) => {
@@ -214,6 +215,7 @@ impl SourceConfig {
     /// # Errors
     ///
     /// The first bad value, under the name of its flag: `--time-zone` for `time_zone`.
+    #[doc(hidden)]
     pub fn check_as_flags(&self) -> Result<(), ConfigError> {
         self.check_settings().map_err(|invalid| {
             let flag = invalid.setting().unwrap_or_default().replace('_', "-");
@@ -222,6 +224,7 @@ impl SourceConfig {
     }
 
     /// Whether it reads standard input.
+    #[doc(hidden)]
     pub fn reads_stdin(&self) -> bool {
         self.paths.iter().any(|path| is_stdin(path))
     }
@@ -246,6 +249,7 @@ impl SourceConfig {
             salt: self.salt.clone().unwrap_or(usual.salt),
             salt_with_path: self.salt_with_path,
             check: self.check_method.unwrap_or(usual.check),
+            ..Settings::default()
         }
     }
 
@@ -260,6 +264,7 @@ impl SourceConfig {
             parser: self.parser.clone(),
             drop: self.drop.clone(),
             redact: self.redact.clone(),
+            ..Decoding::default()
         }
     }
 
@@ -270,6 +275,7 @@ impl SourceConfig {
             sourcetype: self.sourcetype.clone(),
             index: self.index.clone(),
             fields: self.fields.clone().into_iter().collect(),
+            ..Labels::default()
         }
     }
 
@@ -360,72 +366,6 @@ impl SourceConfig {
         }
         Ok(self.files().into_iter().chain(source.remote_files()?).fold(builder, Builder::source))
     }
-
-    fn check(&self) -> Result<(), Invalid> {
-        self.check_cloud()?;
-        match (&self.url, self.paths.is_empty()) {
-            (None, true) if self.cloud().is_some() => {}
-            (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
-            (Some(_), false) => return Err(Invalid::new("give a source paths or a url, not both").key("url")),
-            (Some(_), true) if self.is_receiver() || self.is_ssh_url() || self.remote().is_some() => {}
-            (Some(url), true) => return Err(unknown_url(url).key("url")),
-            (None, false) => {}
-        }
-        for (index, path) in self.paths.iter().enumerate() {
-            let here = |cause| Invalid::new(cause).item("paths", index);
-            if path.as_os_str().is_empty() {
-                return Err(here("a path is empty"));
-            } else if address::is_url(path) {
-                return Err(here("a URL goes in `url`, in a source of its own"));
-            }
-        }
-        self.check_remote()?;
-        receiver::check(self)?;
-        self.check_settings()?;
-        self.remote_files()?;
-        check_globs("paths", &self.paths, |files, path| files.pattern(path))
-    }
-
-    fn check_settings(&self) -> Result<(), Invalid> {
-        self.identity().validate().map_err(|error| Invalid::new(error).key("head_length"))?;
-        Decoder::new(&self.decoding()).map_err(|error| {
-            let key = if error.setting == "max_event_bytes" { "max_event_size" } else { error.setting };
-            Invalid::new(error.cause).key(key)
-        })?;
-        if self.host_segment == Some(0) {
-            return Err(Invalid::new("segments count from 1").key("host_segment"));
-        }
-        let names = [
-            ("name", &self.name),
-            ("host", &self.host),
-            ("sourcetype", &self.sourcetype),
-            ("index", &self.index),
-        ];
-        if let Some((key, _)) = names.iter().find(|(_, name)| name.as_deref() == Some("")) {
-            return Err(Invalid::new("it is empty; leave it out to get the default").key(key));
-        }
-        check_globs("include", &self.include, |files, glob| files.include(glob))?;
-        check_globs("exclude", &self.exclude, |files, glob| files.exclude(glob))
-    }
-}
-
-/// Tries the items together, since a shell may have passed thousands, and singly only to find the bad one.
-fn check_globs<T>(key: &'static str, items: &[T], add: fn(Files, &T) -> Files) -> Result<(), Invalid> {
-    let validate = |items: &[T]| items.iter().fold(Files::new("/"), add).validate();
-    if items.is_empty() || validate(items).is_ok() {
-        return Ok(());
-    }
-    items.chunks(1).enumerate().try_for_each(|(index, item)| {
-        validate(item)
-            .map_err(|fault| Invalid::new(fault.to_string().trim_start_matches(key).trim()).item(key, index))
-    })
-}
-
-fn unknown_url(url: &str) -> Invalid {
-    match address::scheme(url) {
-        Some(scheme) => address::not_built(&scheme, "source", CHOICES),
-        None => Invalid::new("expected SCHEME://...; files go in `paths`"),
-    }
 }
 
 /// Leaves out the URL and the rules, which may hold secrets.
@@ -436,23 +376,4 @@ impl std::fmt::Debug for SourceConfig {
             .field("paths", &self.paths)
             .finish_non_exhaustive()
     }
-}
-
-pub(crate) fn check(sources: &[SourceConfig]) -> Result<(), Invalid> {
-    for (index, source) in sources.iter().enumerate() {
-        let (earlier, here) = (&sources[..index], |invalid: Invalid| invalid.item("source", index));
-        source.filled().check().map_err(here)?;
-        if source.name.is_some() && earlier.iter().any(|other| other.name == source.name) {
-            return Err(here(Invalid::new("an earlier source has this name").key("name")));
-        }
-        if Listen::of(source)
-            .is_some_and(|own| earlier.iter().filter_map(Listen::of).any(|it| it.clashes(&own)))
-        {
-            return Err(here(Invalid::new("an earlier source listens on this address").key("url")));
-        }
-        if source.reads_stdin() && earlier.iter().any(SourceConfig::reads_stdin) {
-            return Err(here(Invalid::new("an earlier source reads standard input").key("paths")));
-        }
-    }
-    Ok(())
 }
