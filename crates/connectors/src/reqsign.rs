@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fmt};
 
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
+use aws_lc_rs::{digest, hmac};
 use bytes::Bytes;
 use fishweir_event::Fault;
 use fishweir_event::source::StopSignal;
@@ -14,9 +17,6 @@ use fishweir_net::rustls::pki_types::PrivateKeyDer;
 use fishweir_net::rustls::pki_types::pem::PemObject;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, Result, StaticEnv};
-use ring::rand::SystemRandom;
-use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
-use ring::{digest, hmac};
 use ureq::http;
 
 use crate::http::{Dialect, Judgement, Reply, Request, Service};
@@ -110,7 +110,7 @@ impl CryptoProvider for Machine {
         let key = key.ok_or_else(|| {
             Error::credential_invalid("the private key is no RSA key of 2,048 to 4,096 bits")
         })?;
-        let mut signature = vec![0; key.public().modulus_len()];
+        let mut signature = vec![0; key.public_modulus_len()];
         let signed = key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature);
         signed.map(|()| signature).map_err(|_| Error::unexpected("signing failed"))
     }

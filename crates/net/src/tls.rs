@@ -37,12 +37,8 @@ fn refused<E: Display>(setting: &'static str) -> impl Fn(E) -> TlsError {
 }
 
 /// The cryptography behind every TLS connection.
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler"
-)]
 pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
