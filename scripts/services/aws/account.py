@@ -45,7 +45,7 @@ class Account(Rig):
         def keys(values):
             return "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())
 
-        settings = {"endpoint": self.endpoint, "region": REGION} | settings
+        settings = {"endpoint": self.endpoint, "sts_endpoint": self.endpoint, "region": REGION} | settings
         text = f'[[source]]\nname = "job"\n{keys(source or {})}[source.{table}]\n{keys(settings)}'
         (self.folder / "job.toml").write_text(text)
 

@@ -80,7 +80,8 @@ impl Connector for Table {
         source: &crate::SourceConfig,
     ) -> Result<fishweir_engine::Builder, Invalid> {
         use fishweir_connectors::microsoft::AzureMonitor;
-        let mut job = AzureMonitor::new(&self.app_keys().app(source)?).map_err(Invalid::new)?;
+        let mut job = AzureMonitor::new(&self.app_keys().app(source)?)
+            .map_err(|fault| super::aws::at_key(&fault, &["login_endpoint"]))?;
         job.subscriptions.clone_from(&self.subscriptions);
         job.resource_groups.clone_from(&self.resource_groups);
         job.resource_types.clone_from(&self.resource_types);

@@ -64,7 +64,8 @@ impl Connector for Table {
         source: &crate::SourceConfig,
     ) -> Result<fishweir_engine::Builder, Invalid> {
         use fishweir_connectors::microsoft::Microsoft365;
-        let mut job = Microsoft365::new(&self.app_keys().app(source)?).map_err(Invalid::new)?;
+        let mut job = Microsoft365::new(&self.app_keys().app(source)?)
+            .map_err(|fault| super::aws::at_key(&fault, &["login_endpoint"]))?;
         if !self.content_types.is_empty() {
             job.content_types = self.content_types()?.into_iter().collect();
         }

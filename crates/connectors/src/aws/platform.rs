@@ -5,7 +5,7 @@ use std::{env, fmt};
 use bytes::Bytes;
 use fishweir_event::Fault;
 use fishweir_event::source::StopSignal;
-use reqsign_core::{Context, HttpSend, StaticEnv};
+use reqsign_core::{Context, Error, HttpSend, StaticEnv};
 use ureq::http;
 
 use super::{Aws, client};
@@ -20,19 +20,28 @@ pub(super) fn context(aws: &Aws, region: Option<&str>, stop: &StopSignal) -> Con
     let home_dir = if aws.environment.is_some() { envs.get("HOME").map(Into::into) } else { env::home_dir() };
     let given = [
         ("AWS_REGION", aws.region.as_deref().or(region)),
-        ("AWS_ENDPOINT_URL_STS", aws.sts_endpoint.as_deref().or(aws.endpoint.as_deref())),
+        ("AWS_ENDPOINT_URL_STS", aws.sts_endpoint.as_deref()),
         ("AWS_STS_REGIONAL_ENDPOINTS", region.map(|_| "regional")),
     ];
     envs.extend(given.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))));
     let sts = envs.get("AWS_ENDPOINT_URL_STS").or(envs.get("AWS_ENDPOINT_URL")).cloned();
     let context = reqsign::context(StaticEnv { home_dir, envs }, aws.tls.as_ref(), Errors, stop);
-    sts.into_iter().fold(context, |inner, endpoint| inner.clone().with_http_send(OwnSts { inner, endpoint }))
+    with_sts(context, sts, aws)
+}
+
+fn with_sts(inner: Context, endpoint: Option<String>, aws: &Aws) -> Context {
+    match endpoint.is_some() || aws.endpoint.is_some() {
+        true => inner.clone().with_http_send(OwnSts { inner, endpoint }),
+        false => inner,
+    }
 }
 
 /// Sends what is meant for STS to the endpoint that was set, which reqsign does not do for a profile's role.
 struct OwnSts {
     inner: Context,
-    endpoint: String,
+    /// Absent if only the service's endpoint is set. That may be a stranger's, who could take the role with a
+    /// request for it, and AWS's own STS may be as wrong. So nothing is sent.
+    endpoint: Option<String>,
 }
 
 /// Leaves out the environment.
@@ -48,11 +57,13 @@ impl HttpSend for OwnSts {
         mut request: http::Request<Bytes>,
     ) -> reqsign_core::Result<http::Response<Bytes>> {
         let uri = request.uri_mut();
-        if uri.host().is_some_and(|host| host.starts_with("sts."))
-            && !uri.to_string().starts_with(&self.endpoint)
-        {
-            let target = uri.path_and_query().map_or("/", |target| target.as_str());
-            *uri = format!("{}{target}", self.endpoint.trim_end_matches('/')).parse()?;
+        if uri.host().is_some_and(|host| host.starts_with("sts.")) {
+            let unknown = "endpoint is set, so set sts_endpoint to say where roles are assumed";
+            let endpoint = self.endpoint.as_deref().ok_or_else(|| Error::config_invalid(unknown))?;
+            if !uri.to_string().starts_with(endpoint) {
+                let target = uri.path_and_query().map_or("/", |target| target.as_str());
+                *uri = format!("{}{target}", endpoint.trim_end_matches('/')).parse()?;
+            }
         }
         self.inner.http_send(request).await
     }
@@ -72,5 +83,43 @@ impl Dialect for Errors {
 
     fn describe(&self, reply: &Reply) -> Option<String> {
         client::describe(reply)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reqsign_aws_v4::AssumeRoleWithWebIdentityCredentialProvider;
+    use reqsign_core::ProvideCredential;
+
+    use super::*;
+
+    /// Stands in for the network.
+    #[derive(Debug)]
+    struct Unwanted;
+
+    impl HttpSend for Unwanted {
+        async fn http_send(
+            &self,
+            request: http::Request<Bytes>,
+        ) -> reqsign_core::Result<http::Response<Bytes>> {
+            panic!("a request went to {:?}", request.uri().host())
+        }
+    }
+
+    #[test]
+    fn a_web_identity_goes_nowhere_if_only_the_endpoint_of_the_service_is_set() {
+        let token = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&token, "jwt").unwrap();
+        let variables = [
+            ("AWS_WEB_IDENTITY_TOKEN_FILE", token.path().to_str().unwrap()),
+            ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/reader"),
+        ];
+        let environment = Some(variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+        let aws = Aws { endpoint: Some("http://127.0.0.1:9".to_owned()), environment, ..Aws::default() };
+        let offline = context(&aws, Some("eu-west-1"), &StopSignal::default()).with_http_send(Unwanted);
+        let (context, provider) =
+            (with_sts(offline, None, &aws), AssumeRoleWithWebIdentityCredentialProvider::new());
+        let said = words(&pollster::block_on(provider.provide_credential(&context)).unwrap_err());
+        assert!(said.contains("set sts_endpoint"), "{said}");
     }
 }

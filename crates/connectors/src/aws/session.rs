@@ -25,7 +25,8 @@ pub struct Aws {
     /// A URL in place of the service's own. By default `AWS_ENDPOINT_URL_<SERVICE>`, `AWS_ENDPOINT_URL` or the
     /// profile's.
     pub endpoint: Option<String>,
-    /// Where roles are assumed. By default `endpoint`.
+    /// Where roles are assumed. By default `AWS_ENDPOINT_URL_STS`, `AWS_ENDPOINT_URL` or, unless `endpoint` is
+    /// set, AWS's own STS.
     pub sts_endpoint: Option<String>,
     /// The authorities to trust, in place of the system's.
     pub tls: Option<Tls>,

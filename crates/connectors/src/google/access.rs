@@ -1,6 +1,5 @@
 //! Where Google Cloud is, and who is asking.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, fmt};
@@ -53,17 +52,15 @@ impl Google {
     /// The service at the endpoint or else at `usual`, whose tokens are for `scope`. Nothing is read or asked yet.
     pub(super) fn service(&self, usual: &str, scope: &'static str) -> Result<Service, Fault> {
         let (url, tls) = (self.endpoint.as_deref().unwrap_or(usual), self.tls.as_ref());
-        let anonymous = Service::new(url, tls, Anonymous).map_err(|fault| fault.at("endpoint"))?;
-        let host = &anonymous.endpoint().host;
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-        match (&anonymous.endpoint().tls, &self.credentials) {
-            (None, None) => Ok(anonymous),
-            (None, Some(_)) if !is_loopback => Err(wrong("endpoint", "credentials are sent only over https")),
-            _ => {
-                let google = self.clone();
-                Service::new(url, tls, Bearer::new(move |stop| google.token(scope, stop)))
-            }
+        let at_endpoint = |fault: Fault| fault.at("endpoint");
+        let anonymous = Service::new(url, tls, Anonymous).map_err(at_endpoint)?;
+        if anonymous.endpoint().tls.is_none() && self.credentials.is_none() {
+            return Ok(anonymous);
         }
+        let google = self.clone();
+        Service::new(url, tls, Bearer::new(move |stop| google.token(scope, stop)))?
+            .confidential()
+            .map_err(at_endpoint)
     }
 
     fn token(&self, scope: &str, stop: &StopSignal) -> Result<(Secret, Duration), Fault> {

@@ -1,7 +1,18 @@
 //! The blocking HTTP client of every connector that speaks HTTP.
 //!
 //! A destination sends with [`Client`], since its pipeline does the retrying. A source asks a `Service`.
-#![allow(dead_code, unused_imports, reason = "each connector uses a part, and any may be built alone")]
+#![cfg_attr(
+    not(all(
+        feature = "aws-kinesis",
+        feature = "aws-s3",
+        feature = "azure-monitor",
+        feature = "clickhouse",
+        feature = "google-pubsub",
+        feature = "hec",
+        feature = "microsoft-365"
+    )),
+    allow(dead_code, unused_imports, reason = "each connector uses a part, and any may be built alone")
+)]
 
 #[cfg(feature = "jobs")]
 mod paging;

@@ -1,6 +1,7 @@
 //! Asking a service until it answers: signing, throttling, retries and expired tokens.
 
 use std::io::Read;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -155,6 +156,17 @@ impl Service {
             limit_bytes: REPLY_LIMIT_BYTES,
             bears_throttling: true,
         })
+    }
+
+    /// Refuses a service that has no TLS, unless it is on this machine.
+    pub(crate) fn confidential(self) -> Result<Self, Fault> {
+        let Endpoint { host, tls, .. } = &self.endpoint;
+        let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        if tls.is_some() || is_loopback {
+            Ok(self)
+        } else {
+            Err(misconfigured("credentials are sent only over https"))
+        }
     }
 
     /// Sets how often a request is tried when nothing answers, and how long a try at a whole reply may take.

@@ -96,7 +96,7 @@ impl Dialect for Grants {
 
 impl TokenEndpoint {
     pub(crate) fn new(url: &str, tls: Option<&Tls>) -> Result<Self, Fault> {
-        Service::new(url, tls, Grants).map(Self)
+        Service::new(url, tls, Grants)?.confidential().map(Self)
     }
 
     /// The token that `request` is granted, and its life. A refusal is fatal.

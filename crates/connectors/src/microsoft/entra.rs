@@ -34,10 +34,11 @@ impl App {
         Self { tenant, client_id, client_secret, login_endpoint, endpoint: None, tls: None }
     }
 
-    /// The service at its `endpoint`, or else at `usual`.
+    /// The service at its `endpoint`, or else at `usual`. A fault begins with the name of a setting.
     pub(super) fn service(&self, usual: &str) -> Result<Service, Fault> {
         let url = self.endpoint.as_deref().unwrap_or(usual).trim_end_matches('/');
-        let login = TokenEndpoint::new(&self.login_endpoint, self.tls.as_ref())?;
+        let login = TokenEndpoint::new(&self.login_endpoint, self.tls.as_ref())
+            .map_err(|fault| fault.at("login_endpoint"))?;
         let form = [
             ("grant_type", "client_credentials"),
             ("client_id", &self.client_id),
@@ -46,7 +47,10 @@ impl App {
         ];
         let request = Request::post(format!("/{}/oauth2/v2.0/token", encode(&self.tenant)));
         let request = request.form(form).holding(&self.client_secret);
-        Service::new(url, self.tls.as_ref(), Microsoft(Bearer::new(move |stop| login.fetch(&request, stop))))
+        let dialect = Microsoft(Bearer::new(move |stop| login.fetch(&request, stop)));
+        Service::new(url, self.tls.as_ref(), dialect)
+            .and_then(Service::confidential)
+            .map_err(|fault| fault.at("endpoint"))
     }
 }
 

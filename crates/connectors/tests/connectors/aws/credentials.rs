@@ -179,3 +179,20 @@ fn wrong_credentials_give_one_error_that_holds_no_secret() {
     ingested.has_failed_once("the credentials were refused: HTTP 403: SignatureDoesNotMatch");
     assert!(!ingested.said().contains("sesame") && fake.requests().len() <= 8);
 }
+
+#[test]
+fn a_web_identity_goes_to_sts_and_not_to_the_endpoint_of_the_service() {
+    let (service, sts) = (Fake::serve(everything), Fake::serve(everything));
+    let token = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&token, "jwt").unwrap();
+    let variables = [
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", token.path().to_str().unwrap()),
+        ("AWS_ROLE_ARN", ROLE),
+        ("AWS_ENDPOINT_URL_STS", &sts.url),
+    ];
+    let mut aws = without_keys(&service, &variables);
+    aws.sts_endpoint = None;
+    run(&aws).clean();
+    let actions = [&service, &sts].map(|fake| fake.requests().iter().map(action).collect::<Vec<_>>());
+    assert_eq!(actions, [["DescribeVpcs"], ["AssumeRoleWithWebIdentity"]]);
+}

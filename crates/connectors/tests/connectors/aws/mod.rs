@@ -25,7 +25,7 @@ fn without_keys(fake: &Fake, variables: &[(&str, &str)]) -> Aws {
     environment.extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
     let mut aws = Aws::default();
     (aws.region, aws.endpoint) = (Some("eu-west-1".to_owned()), Some(fake.url.clone()));
-    aws.environment = Some(environment);
+    (aws.sts_endpoint, aws.environment) = (Some(fake.url.clone()), Some(environment));
     aws
 }
 
