@@ -22,7 +22,10 @@ fn opening(head: &[u8]) -> Option<Opening> {
     };
     match after(&["{", "\"Records\"", ":", "["]) {
         Some(rest) => Some(Opening::Records(head.len() - rest.len())),
-        None => after(&["{", "\"messageType\"", ":"]).map(|_| Opening::Message),
+        None => ["\"DATA_MESSAGE\"", "\"CONTROL_MESSAGE\""]
+            .into_iter()
+            .find_map(|kind| after(&["{", "\"messageType\"", ":", kind]))
+            .map(|_| Opening::Message),
     }
 }
 
@@ -191,8 +194,9 @@ mod tests {
 
     #[test]
     fn documents_may_follow_one_another_across_reads() {
-        let text = r#"{"Records":[{"n":"\\\""},{"n":2}]}{"messageType":"M","e":[{"m":"}{"}]}"#;
-        let lines = "{\"n\":\"\\\\\\\"\"}\n{\"n\":2}\n{\"messageType\":\"M\",\"e\":[{\"m\":\"}{\"}]}\n";
+        let text = r#"{"Records":[{"n":"\\\""},{"n":2}]}{"messageType":"DATA_MESSAGE","e":[{"m":"}{"}]}"#;
+        let lines =
+            "{\"n\":\"\\\\\\\"\"}\n{\"n\":2}\n{\"messageType\":\"DATA_MESSAGE\",\"e\":[{\"m\":\"}{\"}]}\n";
         // An odd length puts the end of some read at each place in the text.
         let text = format!("{text:len$}", len = text.len() | 1);
         assert!(unwrapped(&text.repeat(READ_BYTES)) == lines.repeat(READ_BYTES));

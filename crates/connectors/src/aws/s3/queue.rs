@@ -27,6 +27,8 @@ const NEW_REPLIES: usize = 10;
 const TICK: Duration = Duration::from_millis(100);
 /// How long a key is remembered, against a second notification. It is how long SQS keeps one by default.
 const MEMORY: Duration = Duration::from_hours(4 * 24);
+/// The longest that SQS keeps one. After a run that failed, the message of a key that was read may still be there.
+const LONGEST_MEMORY: Duration = Duration::from_hours(14 * 24);
 
 /// A queue's URL.
 pub(super) struct Address {
@@ -95,7 +97,7 @@ pub(super) fn read(job: &S3, address: &Address, reader: &Reader<'_>, run: &Run) 
         resumed => resumed,
     };
     let (news, inbox) = mpsc::channel();
-    thread::scope(|scope| {
+    let read = thread::scope(|scope| {
         let keeper = thread::Builder::new()
             .name("sqs keeper".into())
             .spawn_scoped(scope, move || queue.keep(&inbox))?;
@@ -108,8 +110,9 @@ pub(super) fn read(job: &S3, address: &Address, reader: &Reader<'_>, run: &Run) 
         let synced = run.task(|out| out.sync());
         let _ = news.send(News::End);
         read.and(synced).and(keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })?;
-    resumed.and(forget_old(run))
+    });
+    let forgotten = forget_older(if read.is_ok() { MEMORY } else { LONGEST_MEMORY }, run);
+    read.and(resumed).and(forgotten)
 }
 
 /// The objects that were cut short or reset. No message may be on its way for them.
@@ -128,10 +131,10 @@ fn unfinished(run: &Run) -> Vec<Result<Object, Fault>> {
     .collect()
 }
 
-fn forget_old(run: &Run) -> Result<(), Fault> {
+fn forget_older(age: Duration, run: &Run) -> Result<(), Fault> {
     run.task(|out| {
         for known in run.streams().into_iter().filter_map(|stream| run.checkpoint(stream)) {
-            if run.started().since(Timestamp::from_nanos(known.row.updated_ns)) > MEMORY {
+            if run.started().since(Timestamp::from_nanos(known.row.updated_ns)) > age {
                 progress::forget(&known, "the queue no longer announces it", out);
                 out.checkpoint()?;
             }

@@ -309,7 +309,9 @@ fn decode(
 ) -> Result<(), Trouble> {
     // A small object gets a small buffer.
     let likely = text.facts.size_bytes.saturating_mul(if progress.saved.is_seekable { 1 } else { 16 });
-    let mut wanted = usize::try_from(likely + 1).unwrap_or(READ_BYTES).clamp(SMALLEST_READ_BYTES, READ_BYTES);
+    let mut wanted = usize::try_from(likely.saturating_add(1))
+        .unwrap_or(READ_BYTES)
+        .clamp(SMALLEST_READ_BYTES, READ_BYTES);
     let (mut held, mut ending) = (Vec::new(), None);
     loop {
         let (batch, changes) = out.raw();

@@ -297,3 +297,11 @@ fn a_bucket_is_followed_to_its_region() {
     assert_eq!(ingest(&site, job(&fake)).clean(), ["far away"]);
     assert_eq!(fake.requests().len(), 3);
 }
+
+#[test]
+fn lines_that_only_begin_as_those_of_cloudwatch_logs_do_are_left_as_they_are() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    let lines = [r#"{"messageType": "a", "cut": "#, r#"{"messageType": "b"}"#, "~ plain text"];
+    bucket.put("app.log", lines.join("\n"));
+    assert_eq!(ingest(&site, job(&fake)).clean(), lines);
+}

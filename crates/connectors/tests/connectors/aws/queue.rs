@@ -3,11 +3,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fishweir_connectors::aws::S3;
-use fishweir_connectors::jobs::Scheduled;
+use fishweir_connectors::jobs::{Job, Run, Scheduled};
 use fishweir_event::{Fault, FaultKind, sink};
 use serde_json::{Value, json};
 
-use super::bucket::{Bucket, encoded, etag, offsets};
+use super::bucket::{Bucket, encoded, etag, offsets, rows};
 use super::{aws, ingest, json_error, xml_error};
 use crate::fake::{Answer, Fake};
 use crate::site::Site;
@@ -154,4 +154,32 @@ fn a_reset_object_needs_no_new_message() {
     ingest(&rig.site, rig.job());
     offsets(&rig.site).reset(offsets(&rig.site).find("s3://logs/app.log", None).unwrap().stream).unwrap();
     assert_eq!(ingest(&rig.site, rig.job()).clean(), ["app.log"]);
+}
+
+/// Makes every row older by some days.
+struct Ageing(i64);
+
+impl Job for Ageing {
+    fn run(&self, run: &Run) -> Result<(), Fault> {
+        run.task(|out| {
+            for mut checkpoint in run.streams().into_iter().filter_map(|stream| run.checkpoint(stream)) {
+                checkpoint.row.updated_ns -= self.0 * 86_400 * 1_000_000_000;
+                out.raw().1.checkpoints.push(checkpoint);
+            }
+            Ok(())
+        })
+    }
+}
+
+#[test]
+fn keys_are_forgotten_in_the_end_though_a_message_fails_every_run() {
+    let rig = Rig::new();
+    rig.put("app.log");
+    ingest(&rig.site, rig.job());
+    for remembered in [1, 0] {
+        ingest(&rig.site, Ageing(8));
+        rig.send("other", &json!({"hello": 1}));
+        ingest(&rig.site, rig.job()).has_failed_once("no notification");
+        assert_eq!(rows(&rig.site).len(), remembered);
+    }
 }
