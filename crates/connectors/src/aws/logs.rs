@@ -1,12 +1,12 @@
 //! Amazon CloudWatch Logs.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind, Metadata, Timestamp};
+use fishweir_event::{Fault, FaultKind, Metadata, Timestamp, codec};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Api, Aws, Client, Session};
@@ -15,8 +15,17 @@ use crate::jobs::{Job, Output, Run, Window, Windows};
 
 const LOGS: Api = Api { name: "logs", variable: "CLOUDWATCH_LOGS", version: "1.1", target: "Logs_20140328" };
 const MILLISECOND_NS: i64 = 1_000_000;
+const VERSION: u8 = 1;
+/// Before a group's name, the key of the time at which its last window was asked for.
+const ASKED: &str = "asked/";
+/// A stream with an event that came this late may be catching up, with older events behind that.
+const LATE_MS: i64 = 5 * 60_000;
+/// The service takes no event that is older.
+const OLDEST_MS: i64 = 14 * 86_400_000;
+const STREAMS_IN_A_REQUEST: usize = 100;
 
-/// A job that reads log groups by the times of their events.
+/// A job that reads log groups by the times of their events. It looks further back in a stream that is seen to be
+/// catching up.
 #[non_exhaustive]
 pub struct CloudWatchLogs {
     session: Session,
@@ -46,6 +55,8 @@ struct LogEvent<'a> {
     #[serde(borrow, default)]
     message: Cow<'a, str>,
     timestamp: i64,
+    #[serde(default)]
+    ingestion_time: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,21 +109,19 @@ impl CloudWatchLogs {
         Ok(found)
     }
 
-    fn fetch(
+    /// Outputs each event that `input` finds, if `is_due` says so. That is also given the event's time and id.
+    fn search(
         &self,
         client: &Client,
-        group: &str,
+        mut input: Value,
         window: &mut Window,
         out: &mut Output<'_>,
+        mut is_due: impl FnMut(&mut Window, &LogEvent<'_>, Timestamp, &[u8]) -> bool,
     ) -> Result<(), Fault> {
-        let span = [window.start(), window.inclusive_end(Duration::from_millis(1))];
-        let [start, end] = span.map(|time| time.as_nanos() / MILLISECOND_NS);
-        let mut input = json!({"logGroupName": group, "startTime": start, "endTime": end});
-        for (name, value) in
-            [("logStreamNamePrefix", &self.stream_prefix), ("filterPattern", &self.filter_pattern)]
-        {
-            value.as_deref().filter(|it| !it.is_empty()).inspect(|&value| input[name] = value.into());
-        }
+        self.filter_pattern
+            .as_deref()
+            .filter(|it| !it.is_empty())
+            .inspect(|&it| input["filterPattern"] = it.into());
         each_page(|token| {
             token.inspect(|&token| input["nextToken"] = token.into());
             let reply = client.json("FilterLogEvents", &input, out.run().stop())?;
@@ -122,7 +131,7 @@ impl CloudWatchLogs {
                 let id =
                     xxh3_64_with_seed(event.event_id.as_bytes(), xxh3_64(event.log_stream_name.as_bytes()));
                 let text = event.message.trim_end_matches(['\r', '\n']);
-                if !text.is_empty() && window.is_new(time, &id.to_le_bytes()) {
+                if !text.is_empty() && is_due(window, event, time, &id.to_le_bytes()) {
                     out.push(id, time, text.as_bytes());
                     out.push_field("log_stream", &event.log_stream_name);
                 }
@@ -131,12 +140,90 @@ impl CloudWatchLogs {
             Ok(page.next_token)
         })
     }
+
+    fn fetch(
+        &self,
+        client: &Client,
+        group: &str,
+        window: &mut Window,
+        out: &mut Output<'_>,
+    ) -> Result<(), Fault> {
+        let (key, now_ms) = (format!("{ASKED}{group}"), millis(Timestamp::now()));
+        let asked = out.run().cursor(&key).map(|saved| codec::decode_versioned(VERSION, &saved));
+        let asked_ms = asked.transpose().map_err(codec::CodecError::into_fault)?.unwrap_or(i64::MAX);
+        // The service says that it takes the end in, and has been seen to leave it out.
+        let mut input = span(group, millis(window.start()), millis(window.end()));
+        self.stream_prefix
+            .as_deref()
+            .filter(|it| !it.is_empty())
+            .inspect(|&it| input["logStreamNamePrefix"] = it.into());
+        let mut behind = BTreeSet::new();
+        self.search(client, input, window, out, |window, event, time, id| {
+            let is_late = event.ingestion_time > asked_ms.max(event.timestamp.saturating_add(LATE_MS));
+            if is_late && !behind.contains(&*event.log_stream_name) {
+                behind.insert(event.log_stream_name.to_string());
+            }
+            // The next look back would take one that has come during this search, so it is remembered for longer.
+            if event.ingestion_time > now_ms && (window.start()..window.end()).contains(&time) {
+                return window.is_unseen(time, id);
+            }
+            window.is_new(time, id)
+        })?;
+        for streams in Vec::from_iter(behind).chunks(STREAMS_IN_A_REQUEST) {
+            self.look_back(client, group, streams.iter().cloned().collect(), asked_ms, window, out)?;
+        }
+        out.set_cursor(key, codec::encode_versioned(VERSION, &now_ms)?);
+        Ok(())
+    }
+
+    /// Outputs the events of `streams` that lie before the window and came after `asked_ms`, which no earlier
+    /// window can have had. It goes back in doubling steps, until each stream has shown one that came before.
+    fn look_back(
+        &self,
+        client: &Client,
+        group: &str,
+        mut streams: BTreeSet<String>,
+        asked_ms: i64,
+        window: &mut Window,
+        out: &mut Output<'_>,
+    ) -> Result<(), Fault> {
+        let (mut end_ms, mut step_ms) = (millis(window.start()), LATE_MS);
+        let oldest_ms = asked_ms.saturating_sub(OLDEST_MS).max(0);
+        while !streams.is_empty() && end_ms > oldest_ms {
+            let start_ms = (end_ms - step_ms).max(oldest_ms);
+            let mut input = span(group, start_ms, end_ms);
+            input["logStreamNames"] = json!(streams);
+            self.search(client, input, window, out, |window, event, time, id| {
+                if event.ingestion_time <= asked_ms {
+                    streams.remove(&*event.log_stream_name);
+                }
+                event.ingestion_time > asked_ms && window.is_unseen(time, id)
+            })?;
+            (end_ms, step_ms) = (start_ms, step_ms * 2);
+        }
+        Ok(())
+    }
+}
+
+fn millis(time: Timestamp) -> i64 {
+    time.as_nanos() / MILLISECOND_NS
+}
+
+fn span(group: &str, start_ms: i64, end_ms: i64) -> Value {
+    json!({"logGroupName": group, "startTime": start_ms, "endTime": end_ms})
 }
 
 impl Job for CloudWatchLogs {
     fn run(&self, run: &Run) -> Result<(), Fault> {
         let client = self.session.client(&LOGS, run.stop())?;
-        run.each(self.list(&client, run)?, |(group, found), out| {
+        let groups = self.list(&client, run)?;
+        run.task(|out| {
+            let gone =
+                run.cursors(ASKED).into_iter().filter(|(key, _)| !groups.contains_key(&key[ASKED.len()..]));
+            gone.for_each(|(key, _)| out.remove_cursor(key));
+            Ok(())
+        })?;
+        run.each(groups, |(group, found), out| {
             let missing =
                 || Fault::new(FaultKind::Temporary, format!("{} has no log group {group}", client.region));
             let retention = found.ok_or_else(missing)?.map(|days| Duration::from_hours(24 * u64::from(days)));
@@ -150,5 +237,16 @@ impl Job for CloudWatchLogs {
 
     fn kind(&self) -> &str {
         "aws_cloudwatch_logs"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_stable() {
+        let saved = codec::encode_versioned(VERSION, &millis(Timestamp::from_nanos(3_000_000))).unwrap();
+        assert_eq!((ASKED, &saved[..]), ("asked/", &[1, 6][..]));
     }
 }

@@ -211,7 +211,8 @@ impl Window {
         Timestamp::from_nanos(self.span.start)
     }
 
-    /// The moment after its last.
+    /// The moment after its last. A service that takes its end in can be given this too, since
+    /// [`is_new`](Self::is_new) drops what lies beyond.
     pub fn end(&self) -> Timestamp {
         Timestamp::from_nanos(self.span.end)
     }
@@ -221,25 +222,23 @@ impl Window {
         Timestamp::from_nanos(before(self.span.start, unit))
     }
 
-    /// The end to give a service that takes its end in, and counts time in `unit`s.
-    pub fn inclusive_end(&self, unit: Duration) -> Timestamp {
-        Timestamp::from_nanos(before(self.span.end, unit))
-    }
-
     /// Whether a record lies in the window and has not been delivered. If so it now counts as delivered, and the
     /// caller must output it. `id` tells it from the series' other records of that time.
     pub fn is_new(&mut self, time: Timestamp, id: &[u8]) -> bool {
-        self.span.contains(&time.as_nanos()) && self.is_unseen(time, id)
+        self.span.contains(&time.as_nanos()) && self.remember(time, id, time.as_nanos())
     }
 
     /// Like [`is_new`](Self::is_new), for a record that the service chose by some other time than `time`. It is
     /// remembered until the window is settled.
     pub fn is_unseen(&mut self, time: Timestamp, id: &[u8]) -> bool {
-        let time = time.as_nanos();
-        let hash = xxh3_64_with_seed(id, time.cast_unsigned());
+        self.remember(time, id, self.span.end - 1)
+    }
+
+    /// Says whether a record is new, and keeps its id until the time `until` is settled.
+    fn remember(&mut self, time: Timestamp, id: &[u8], until: i64) -> bool {
+        let hash = xxh3_64_with_seed(id, time.as_nanos().cast_unsigned());
         let is_new = self.seen.insert(hash);
         if is_new {
-            let until = if self.span.contains(&time) { time } else { self.span.end - 1 };
             self.unsaved.latest = self.unsaved.latest.max(until);
             self.unsaved.ids.push(hash);
         }

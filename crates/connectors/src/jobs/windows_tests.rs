@@ -153,3 +153,21 @@ fn the_stored_form_is_stable() {
     );
     assert!(decode::<Position>(&[2, 0, 0]).unwrap_err().to_string().contains("later version"));
 }
+
+#[test]
+fn a_record_that_was_chosen_by_another_time_is_remembered_while_that_can_be_asked_for() {
+    let (mut bench, mut deliveries) = (Bench::new(Windows::default(), Vec::new()), 0);
+    let [shown, chosen] = [3000, 400].map(|age| Timestamp::from_nanos((FIRST_RUN - age) * SECOND));
+    for now in [FIRST_RUN, FIRST_RUN + 300] {
+        let read = bench.at(now).task(|out| {
+            bench.windows.read("key", out, |window, _| {
+                let is_listed = (window.start()..window.end()).contains(&chosen);
+                deliveries += u32::from(is_listed && window.is_unseen(shown, b"id"));
+                Ok(())
+            })
+        });
+        read.unwrap();
+        bench.collect();
+    }
+    assert_eq!(deliveries, 1);
+}

@@ -123,15 +123,19 @@ fn log_events_come_once_through_throttling_expiry_a_failed_run_and_late_arrivals
 }
 
 #[test]
-fn windows_of_logs_meet_without_a_gap_though_both_ends_are_inclusive() {
-    let (site, _, fake) = serve();
-    ingest(&site, logs(&fake, &["app"], Duration::ZERO)).clean();
-    let inputs = fake.requests().into_iter().map(|request| request.json());
-    let spans: Vec<_> = inputs
-        .filter(|it| it["nextToken"].is_null())
-        .filter_map(|it| it["startTime"].as_i64().zip(it["endTime"].as_i64()))
-        .collect();
-    assert!(spans.len() > 1 && spans.windows(2).all(|pair| pair[0].1 + 1 == pair[1].0), "{spans:?}");
+fn windows_of_logs_meet_with_no_gap_or_repeat_whether_or_not_the_end_is_taken_in() {
+    for beyond_ms in [0, 1] {
+        let fake = Fake::serve(move |request| {
+            let [start, end] =
+                ["startTime", "endTime"].map(|name| request.json()[name].as_i64().unwrap_or(0));
+            let event = |ms: i64| json!({"timestamp": ms, "message": "text", "eventId": ms.to_string()});
+            let events: Value = (start..end + beyond_ms).map(event).collect();
+            Answer::json(200, json!({"logGroups": [{"logGroupName": "app"}], "events": events}))
+        });
+        let mut job = logs(&fake, &["app"], Duration::ZERO);
+        (job.windows.backfill, job.windows.slice) = (Duration::from_secs(3), Duration::from_secs(1));
+        assert_eq!(ingest(&Site::new(), job).clean().len(), 3000);
+    }
 }
 
 #[test]
@@ -193,4 +197,39 @@ fn time_that_cloudwatch_keeps_only_at_a_longer_period_is_a_gap() {
     let said = ingest(&site, job).said();
     assert!(said.contains("no longer keeps it") && said.contains("over two weeks behind"), "{said}");
     assert!(fake.requests().iter().all(|request| request.json()["RecentlyActive"].is_null()));
+}
+
+#[test]
+fn the_backlog_of_a_writer_that_catches_up_comes_once_though_it_is_hours_old_and_a_run_fails() {
+    // Each event's age in minutes, and when it came.
+    let (events, is_failing) = (Arc::<Mutex<Vec<(i64, i64)>>>::default(), Arc::new(Mutex::new(false)));
+    let (stored, fails, now) = (events.clone(), is_failing.clone(), now_ms());
+    let fake = Fake::serve(move |request| {
+        let [start, end] = ["startTime", "endTime"].map(|name| request.json()[name].as_i64().unwrap_or(now));
+        if *fails.lock().unwrap() && start < now - 100 * 60_000 {
+            return json_error("InvalidParameterException");
+        }
+        let event = |&(age, came): &(i64, i64)| {
+            let (ms, text) = (now - age * 60_000, format!("{age:03}"));
+            (start..=end).contains(&ms).then(|| json!({"timestamp": ms, "ingestionTime": came, "message": text, "eventId": text, "logStreamName": "web1"}))
+        };
+        let events: Value = stored.lock().unwrap().iter().filter_map(event).collect();
+        Answer::json(200, json!({"logGroups": [{"logGroupName": "app"}], "events": events}))
+    });
+    let site = Site::new();
+    let run = || {
+        let mut job = logs(&fake, &["app"], Duration::ZERO);
+        job.windows.backfill = Duration::from_hours(6);
+        ingest(&site, job)
+    };
+    events.lock().unwrap().push((300, now - 300 * 60_000));
+    assert_eq!(run().clean(), ["300"]);
+    events.lock().unwrap().extend([290, 120, 30, 10].map(|age| (age, now_ms() + 1)));
+    *is_failing.lock().unwrap() = true;
+    assert_eq!(run().texts(), ["010", "030"]);
+    *is_failing.lock().unwrap() = false;
+    let asked = fake.requests().len();
+    assert_eq!(run().clean(), ["120", "290"]);
+    assert!(run().clean().is_empty());
+    assert!(fake.requests().len() - asked <= 2 * 2 + 6);
 }
