@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use fishweir_event::{Fault, FaultKind, Json, Metadata, NoticeKind, Timestamp};
-use serde::Deserialize;
+use fishweir_event::{Fault, FaultKind, Json, Metadata, NoticeKind, Timestamp, codec};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::App;
@@ -19,6 +19,9 @@ const BLOB_LIMIT_BYTES: u64 = 256 << 20;
 const ALREADY_SUBSCRIBED: &str = "AF20024";
 /// No such content, and content that has expired.
 const GONE: [&str; 2] = ["AF20050", "AF20051"];
+const VERSION: u8 = 1;
+/// When this much of one type cannot be fetched it is the service that fails, and the type waits for it.
+const POSTPONED_LIMIT: usize = 20;
 
 /// Reads a tenant's audit records, one event for each. It starts any subscription that is missing.
 #[non_exhaustive]
@@ -42,8 +45,8 @@ struct Subscription {
     status: Option<String>,
 }
 
-/// An array of records.
-#[derive(Deserialize)]
+/// An array of records. It is also the stored form of one that is postponed.
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Blob {
     content_id: String,
@@ -116,23 +119,81 @@ impl Microsoft365 {
                 // The service chose it for this window, whatever time it shows.
                 let created = read_time(&blob.content_created).unwrap_or_default();
                 if window.is_unseen(created, blob.content_id.as_bytes()) {
-                    self.read_blob(kind, &blob, window, out)?;
-                    window.checkpoint(out)?;
+                    self.read_or_postpone(kind, blob, window, out)?;
                 }
             }
             Ok(reply.header("NextPageUri").or(reply.header("NextPageUrl")).map(str::to_owned))
         })
     }
 
+    /// What the cursors of a type's postponed content begin with.
+    fn postponed(&self, kind: &str) -> String {
+        format!("postponed/{}/{kind}/", self.tenant)
+    }
+
+    /// Content that cannot be fetched is left to later runs, so that the rest does not expire behind it.
+    fn read_or_postpone(
+        &self,
+        kind: &str,
+        blob: Blob,
+        window: &mut Window,
+        out: &mut Output<'_>,
+    ) -> Result<(), Fault> {
+        let (run, prefix, id) = (out.run(), self.postponed(kind), &blob.content_id);
+        let (key, created) =
+            (format!("{prefix}{id}"), read_time(&blob.content_created).unwrap_or(window.start()));
+        let was_postponed = run.cursor(&key).is_some();
+        match self.read_blob(kind, &blob, created, window, out) {
+            Ok(()) => {}
+            Err(fault) if fault.kind() != FaultKind::Temporary => return Err(fault),
+            Err(fault) if was_postponed && run.started().since(created) > RETENTION => {
+                out.gap(kind, format_args!("the content {id} of {created} expired unread: {fault}"));
+            }
+            Err(fault) if !was_postponed && run.cursors(&prefix).len() >= POSTPONED_LIMIT => {
+                return Err(fault);
+            }
+            Err(fault) => {
+                out.notice(
+                    NoticeKind::Failed,
+                    kind,
+                    format_args!("the content {id} is left for the next run: {fault}"),
+                );
+                out.set_cursor(
+                    key,
+                    codec::encode_versioned(VERSION, &Blob { content_created: created.to_string(), ..blob })?,
+                );
+                window.checkpoint(out)?;
+                // The run counts only the cursors that are committed.
+                return out.commit();
+            }
+        }
+        if was_postponed {
+            out.remove_cursor(key);
+        }
+        window.checkpoint(out)
+    }
+
+    fn read_kind(&self, kind: &str, out: &mut Output<'_>) -> Result<(), Fault> {
+        let mut postponed = out.run().cursors(&self.postponed(kind));
+        self.windows.read(&format!("{}/{kind}", self.tenant), out, |window, out| {
+            for (_, saved) in postponed.drain(..) {
+                let blob = codec::decode_versioned(VERSION, &saved).map_err(codec::CodecError::into_fault)?;
+                self.read_or_postpone(kind, blob, window, out)?;
+            }
+            self.read_window(kind, window, out)
+        })
+    }
+
+    /// It fails only before it has output anything.
     fn read_blob(
         &self,
         kind: &str,
         blob: &Blob,
+        created: Timestamp,
         window: &mut Window,
         out: &mut Output<'_>,
     ) -> Result<(), Fault> {
-        let Blob { content_id, content_uri, content_created } = blob;
-        let created = read_time(content_created).unwrap_or(window.start());
+        let Blob { content_id, content_uri, .. } = blob;
         let mut body =
             match self.service.try_send(&self.published(Request::get(content_uri)), out.run().stop())? {
                 Ok(reply) => reply.body,
@@ -192,13 +253,19 @@ impl Job for Microsoft365 {
         run.each(&self.content_types, |kind, out| {
             out.begin(Metadata::new(&self.tenant, kind, "microsoft365:activity"));
             let subscribed = if is_enabled(kind) { Ok(()) } else { self.subscribe(kind, out) };
-            let key = format!("{}/{kind}", self.tenant);
-            subscribed
-                .and_then(|()| {
-                    self.windows.read(&key, out, |window, out| self.read_window(kind, window, out))
-                })
-                .map_err(|fault| fault.at(kind))
+            subscribed.and_then(|()| self.read_kind(kind, out)).map_err(|fault| fault.at(kind))
         })?;
         self.windows.forget_stale(run)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_stable() {
+        let blob = Blob { content_id: "i".into(), content_uri: "u".into(), content_created: "t".into() };
+        assert_eq!(codec::encode_versioned(VERSION, &blob).unwrap(), [1, 1, b'i', 1, b'u', 1, b't']);
     }
 }

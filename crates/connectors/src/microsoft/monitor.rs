@@ -218,20 +218,51 @@ impl AzureMonitor {
         let key = format!("{id} {} {} {aggregation} {}", query.namespace, query.interval, query.filter)
             .to_lowercase();
         Windows { step: query.period, ..self.windows.clone() }.read(key.trim_end(), out, |window, out| {
-            let mut outcome = Ok(());
-            for names in names.chunks(METRICS_IN_A_REQUEST) {
-                // This is how the service wants a comma within a name.
-                let names = names.iter().map(|name| name.replace(',', "%2")).collect::<Vec<_>>().join(",");
-                let request =
-                    request.clone().query("timespan", format_args!("{}/{}", window.start(), window.end()));
-                let reply = self.service.send(&request.query("metricnames", names), out.run().stop())?;
-                for values in reply.json::<Listing<Values>>()?.value {
-                    outcome = outcome.and(output(&id, query, values, window, out));
-                }
-                window.checkpoint(out)?;
-            }
-            outcome
+            self.read_window(&id, query, &request, names, window, out)
         })
+    }
+
+    /// A resource's definitions can name a metric that it does not have, for which the service refuses a whole
+    /// request. So such a request is halved until that metric stands alone.
+    fn read_window(
+        &self,
+        id: &str,
+        query: &Query,
+        request: &Request,
+        names: &[String],
+        window: &mut Window,
+        out: &mut Output<'_>,
+    ) -> Result<(), Fault> {
+        let request = request.clone().query("timespan", format_args!("{}/{}", window.start(), window.end()));
+        let mut pending: Vec<_> = names.chunks(METRICS_IN_A_REQUEST).rev().collect();
+        let (mut outcome, mut refused) = (Ok(()), Vec::new());
+        while let Some(some) = pending.pop() {
+            // This is how the service wants a comma within a name.
+            let joined = some.iter().map(|name| name.replace(',', "%2")).collect::<Vec<_>>().join(",");
+            match (
+                self.service.try_send(&request.clone().query("metricnames", joined), out.run().stop())?,
+                some,
+            ) {
+                (Ok(reply), _) => {
+                    for values in reply.json::<Listing<Values>>()?.value {
+                        outcome = outcome.and(output(id, query, values, window, out));
+                    }
+                    window.checkpoint(out)?;
+                }
+                (Err(reply), _) if reply.status != 400 => return Err(self.service.refusal(&reply)),
+                (Err(reply), [name]) => refused.push(self.service.refusal(&reply).at(name)),
+                (Err(_), _) => pending.extend(some.chunks(some.len().div_ceil(2))),
+            }
+        }
+        // With no other metric to hold back, nothing is gained by giving the window up.
+        let is_all = refused.len() == names.len();
+        for fault in refused {
+            if is_all {
+                return Err(fault);
+            }
+            out.gap(id, format_args!("{} to {} is refused for {fault}", window.start(), window.end()));
+        }
+        outcome
     }
 }
 

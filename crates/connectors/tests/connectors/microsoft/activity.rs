@@ -153,3 +153,36 @@ fn a_link_to_another_host_is_not_followed() {
 fn a_wrong_secret_gives_one_error() {
     cloud([]).assert_one_error_for_a_wrong_secret(source);
 }
+
+#[test]
+fn content_that_keeps_failing_holds_back_no_other_and_is_read_once_it_can_be() {
+    let (yard, cloud) = (Yard::new(), cloud([blob(9000, &[1]), blob(9000, &[2]), blob(10, &[3])]));
+    let ingest = || yard.ingest(source(&cloud.app(SECRET)));
+    cloud.meddle("blob$0", |_| true, refusal(400, "AF20052", "Invalid."));
+    assert_eq!([(); 2].map(|()| ingest().notice_count(NoticeKind::Failed)), [1, 1]);
+    assert_eq!(ids(&yard), [2, 3]);
+    cloud.lock().mischief = Box::new(|_| None);
+    assert_eq!([(); 2].map(|()| ingest().notices), [[], []]);
+    assert_eq!(ids(&yard), [1, 2, 3]);
+}
+
+#[test]
+fn only_so_much_content_is_postponed_and_none_is_lost_when_all_of_it_fails() {
+    let (yard, cloud) = (Yard::new(), cloud((0..25).map(|id| blob(5000, &[id])).collect::<Vec<_>>()));
+    cloud.meddle("audit/", |_| true, refusal(400, "AF20052", "Invalid."));
+    assert!(yard.ingest(source(&cloud.app(SECRET))).has_failures());
+    assert_eq!(cloud.api.requests().iter().filter(|it| it.target.contains("audit/")).count(), 21);
+    cloud.lock().mischief = Box::new(|_| None);
+    assert_eq!((yard.ingest(source(&cloud.app(SECRET))).notices, ids(&yard).len()), (vec![], 25));
+}
+
+#[test]
+fn neither_the_secret_nor_a_token_is_sent_to_another_machine_in_the_clear() {
+    let (good, plain) = (cloud([]).app(SECRET), "http://other.invalid".to_owned());
+    let (mut login, mut service) = (good.clone(), good);
+    (login.login_endpoint, service.endpoint) = (plain.clone(), Some(plain));
+    for (app, setting) in [(login, "login_endpoint"), (service, "endpoint")] {
+        let fault = Microsoft365::new(&app).map(drop).unwrap_err();
+        assert_eq!(fault.to_string(), format!("{setting}: credentials are sent only over https"));
+    }
+}

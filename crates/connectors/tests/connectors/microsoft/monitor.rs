@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use chrono::{DurationRound, TimeDelta};
 use fishweir_connectors::microsoft::AzureMonitor;
+use fishweir_event::NoticeKind;
 use serde_json::Value;
 
 use super::*;
@@ -230,4 +231,25 @@ fn a_name_that_matches_nothing_is_an_error_and_keeps_nothing_else_from_being_rea
 #[test]
 fn a_wrong_secret_gives_one_error() {
     cloud(&[]).assert_one_error_for_a_wrong_secret(|app| source(app, |_| {}));
+}
+
+#[test]
+fn a_metric_that_gets_its_request_refused_holds_back_no_other() {
+    let (yard, cloud) = (Yard::new(), cloud(&[220, 10]));
+    let source = || {
+        source(&cloud.app(SECRET), |job| {
+            one_metric(job);
+            job.metrics = (0..7).map(|it| format!("M{it}")).collect();
+        })
+    };
+    let unknown = refusal(400, "BadRequest", "Failed to find metric configuration for provider");
+    cloud.meddle("/metrics?", |_| true, unknown.clone());
+    assert_eq!(yard.ingest(source()).notice_count(NoticeKind::Lost), 0);
+    cloud.meddle("M5", |_| true, unknown);
+    let notices = yard.ingest(source()).notices;
+    assert!(
+        notices[0].kind == NoticeKind::Lost && notices[0].message.contains("refused for M5"),
+        "{notices:?}"
+    );
+    assert_eq!((points(&yard), yard.outcomes()), (6 * 2, vec![Outcome::Failed, Outcome::Succeeded]));
 }
