@@ -61,6 +61,8 @@ struct Service {
     /// What the pipelines before this one committed.
     earlier: Report,
     way_back: Option<WayBack>,
+    /// The ways back of earlier reloads whose probation a later one cut short, oldest first, and their ends.
+    further_back: Vec<(Settings, Instant)>,
 }
 
 /// The config that a reload replaced, ready to start again while the new one is on probation.
@@ -78,9 +80,18 @@ pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -
     // First, so that nothing is read if it cannot start.
     let console = settings.start_console()?;
     let mut pipeline = builder.spawn()?;
-    let earlier = Report::default();
-    let mut service =
-        Service { args, console_address, interrupts, settings, standing, console, earlier, way_back: None };
+    let (earlier, way_back, further_back) = (Report::default(), None, Vec::new());
+    let mut service = Service {
+        args,
+        console_address,
+        interrupts,
+        settings,
+        standing,
+        console,
+        earlier,
+        way_back,
+        further_back,
+    };
     service.stop_on_signal(&pipeline);
     let state_dir = pipeline.state_dir().to_owned();
     service.tell(format_args!("following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
@@ -155,12 +166,9 @@ impl Service {
         self.standing = standing;
 
         let old = std::mem::replace(&mut self.settings, settings);
-        let pipeline = old.builder_after(Some(&self.standing));
-        match &pipeline {
-            Ok((_, standing)) => self.standing.keep_for(standing),
-            Err(_) => self.standing.settle(),
-        }
-        let way_back = WayBack { settings: old, pipeline, until: Instant::now() + PROBATION };
+        self.further_back.extend(self.way_back.take().map(|it| (it.settings, it.until)));
+        self.further_back.retain(|(_, until)| *until > Instant::now());
+        let way_back = self.way_back_to(old, Instant::now() + PROBATION);
         match self.start(builder) {
             Ok(pipeline) => {
                 self.way_back = Some(way_back);
@@ -171,12 +179,24 @@ impl Service {
         }
     }
 
+    fn way_back_to(&self, settings: Settings, until: Instant) -> WayBack {
+        let pipeline = settings.builder_after(Some(&self.standing));
+        match &pipeline {
+            Ok((_, standing)) => self.standing.keep_for(standing),
+            Err(_) => self.standing.settle(),
+        }
+        WayBack { settings, pipeline, until }
+    }
+
     fn go_back(&mut self, WayBack { settings, pipeline, .. }: WayBack, cause: &str) -> Result<Pipeline> {
         let (builder, standing) =
             pipeline.with_context(|| format!("the new config failed ({cause}), and so does the old one"))?;
         self.standing.keep_for(&standing);
         standing.settle();
-        (self.standing, self.way_back) = (standing, None);
+        self.standing = standing;
+        // What comes back may itself have been on probation.
+        let further = self.further_back.pop().filter(|(_, until)| *until > Instant::now());
+        self.way_back = further.map(|(settings, until)| self.way_back_to(settings, until));
         if std::mem::replace(&mut self.settings, settings).console != self.settings.console {
             self.restore_console();
         }
@@ -194,6 +214,10 @@ impl Service {
         let (builder, standing) = settings.builder_after(Some(&self.standing))?;
         for path in settings.config.destinations.iter().filter_map(|destination| destination.file_path()) {
             writable::check(&path).with_context(|| path.display().to_string())?;
+        }
+        // If the old config could not start again, as when its secret file has gone, a taken port has to be found now.
+        if self.settings.builder_after(Some(&self.standing)).is_err() {
+            standing.listen()?;
         }
         if settings.console != self.settings.console {
             self.console = None;

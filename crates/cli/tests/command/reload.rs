@@ -181,6 +181,20 @@ fn a_reload_takes_up_new_secrets_and_moves_the_console() {
 }
 
 #[test]
+fn a_taken_port_is_refused_even_if_the_old_secret_file_has_gone() {
+    let (site, address, taken) = (Site::new(), free_address(), TcpListener::bind("127.0.0.1:0").unwrap());
+    site.append("old", "sesame");
+    let config = |address, file| format!("[[source]]\nurl = 'hec://{address}'\ntoken.file = '{file}'");
+    let service = Service::start(site, &config(address, "old"));
+    fs::rename(service.site.path("old"), service.site.path("new")).unwrap();
+    let refusal = service.reload(&config(taken.local_addr().unwrap(), "new"));
+    assert!(refusal.contains("the old config stays") && refusal.contains("cannot listen"), "{refusal}");
+    assert_eq!(request(address, "POST /services/collector/raw", "Splunk sesame", "a"), "200");
+    assert_eq!(service.reload(&config(address, "new")), RELOADED);
+    service.stop();
+}
+
+#[test]
 fn a_config_whose_token_the_server_refuses_gives_way_to_the_old_one() {
     let (server, address) = (Site::new(), free_address());
     server.append("token", "right");
@@ -193,9 +207,12 @@ fn a_config_whose_token_the_server_refuses_gives_way_to_the_old_one() {
     };
     let mut service = Service::start(site, &config("right"));
     let mut stdin = service.running.0.stdin.take().unwrap();
-    assert_eq!(service.reload(&config("wrong")), RELOADED);
+    // The second must not make the first the only way back.
+    for _ in 0..2 {
+        assert_eq!(service.reload(&config("wrong")), RELOADED);
+    }
     stdin.write_all(b"first\n").unwrap();
-    eventually(|| service.site.read("stderr").contains("the old config stays"));
+    eventually(|| service.site.read("stderr").matches("the old config stays").count() == 2);
     stdin.write_all(b"second\n").unwrap();
     server.site.wait_stored("first\nsecond\n");
     service.stop();
