@@ -45,6 +45,11 @@ fn a_receiver_that_is_wrongly_asked_for_says_why_and_repeats_no_secret() {
         ("run syslog+tls://127.0.0.1:0", "needs a certificate"),
         ("run syslog+tcp://127.0.0.1:0 --tls-cert cert.pem", "add +tls"),
         ("run s2s+tls://127.0.0.1:0 --tls-cert cert.pem", "tls.cert: cert.pem"),
+        // These flags pass over the sources that they do not apply to, so only the missing file is wrong.
+        (
+            "run logs syslog+udp://127.0.0.1:0 s2s+tls://127.0.0.1:0 --tls-cert cert.pem --start-at-end",
+            "tls.cert: cert.pem",
+        ),
         ("run --config inline.toml", "keep the token itself there"),
         ("run --config plain.toml", "plain.toml:3: tls: add +tls"),
         ("run --config files.toml", "start_at_end: it does not apply"),

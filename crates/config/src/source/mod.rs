@@ -186,9 +186,12 @@ impl SourceConfig {
     }
 
     /// Takes the settings that `other` has: single values replace its own, and lists add to them. The name,
-    /// paths and URL stay.
+    /// paths and URL stay. A receiver takes only those that apply to it, and only a receiver with TLS takes `tls`.
     #[doc(hidden)]
     pub fn overlay(&mut self, other: &Self) {
+        // Above the macro, whose `other` is the one in scope where it is defined.
+        let other =
+            &Listen::of(self).map_or_else(|| Self { tls: None, ..other.clone() }, |it| it.applicable(other));
         macro_rules! take {
             (single: $($single:ident),*; switch: $($switch:ident),*; list: $($list:ident),*) => {
                 $(self.$single = other.$single.clone().or(self.$single.take());)*
@@ -196,8 +199,6 @@ impl SourceConfig {
                 $(self.$list.extend(other.$list.clone());)*
             };
         }
-        let other =
-            &Listen::of(self).map_or_else(|| Self { tls: None, ..other.clone() }, |it| it.applicable(other));
         self.ssh.overlay(&other.ssh);
         if other.host.is_some() {
             self.host_segment = None;
