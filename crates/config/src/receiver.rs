@@ -15,7 +15,7 @@ pub(crate) const TOKEN_VARIABLE: &str = "FISHWEIR_TOKEN";
 /// A receiver's `token`, or one `[[source.token]]`. The fields are those of [`Token`].
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[serde(expecting = r#"{{ env = "NAME" }} or {{ file = "PATH" }}; keep the token itself there"#)]
+#[serde(expecting = "a table with `env` or `file`; keep the token itself there")]
 #[non_exhaustive]
 pub struct TokenConfig {
     /// The environment variable that holds the token.

@@ -85,7 +85,11 @@ impl SecretSource {
                     env::VarError::NotPresent => "is not set".to_owned(),
                     env::VarError::NotUnicode(_) => "is not UTF-8".to_owned(),
                 });
-                (format!("the environment variable {name}"), text)
+                // What cannot be a name is most likely the secret itself, written in its place.
+                let is_name = !name.starts_with(|it: char| it.is_ascii_digit())
+                    && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+                let shown = if is_name { name } else { "that `env` names" };
+                (format!("the environment variable {shown}"), text)
             }
             Self::File(path) => {
                 let text =
@@ -162,6 +166,8 @@ mod tests {
     fn errors_name_the_place_and_never_the_secret() {
         let missing = SecretSource::Env("FISHWEIR_TEST_UNSET".into()).read().unwrap_err();
         assert_eq!(missing.to_string(), "the environment variable FISHWEIR_TEST_UNSET is not set");
+        let misplaced = SecretSource::Env("open-sesame".into()).read().unwrap_err();
+        assert_eq!(misplaced.to_string(), "the environment variable that `env` names is not set");
         assert!(!Secret::new("open\nsesame").unwrap_err().to_string().contains("sesame"));
         let inline = serde_json::from_str::<SecretSource>(r#""open-sesame""#).unwrap_err().to_string();
         assert!(inline.contains("env =") && !inline.contains("sesame"), "{inline}");
