@@ -124,6 +124,30 @@ impl<'a> Name<'a> {
         [self.suffix, self.infix].iter().any(|stamp| matches!(stamp, Some(Stamp::Date(_))))
     }
 
+    pub(crate) fn ends_in_date(&self) -> bool {
+        matches!(self.suffix, Some(Stamp::Date(_)))
+    }
+
+    /// Such as `app.log.bak` and `app.log.old`, which people give to copies as well.
+    pub(crate) fn is_backup(&self) -> bool {
+        match self.suffix {
+            Some(Stamp::Backup) => true,
+            Some(Stamp::Number(_)) => self.plain.last().is_some_and(u8::is_ascii_alphabetic),
+            _ => false,
+        }
+    }
+
+    /// Whether it could be a copy that someone made of a log which has since become `rotation`. A log is
+    /// rotated in one style, so its name is in another.
+    pub(crate) fn may_be_snapshot_of(&self, rotation: &Name<'_>) -> bool {
+        let is_other_style = match (self.suffix, rotation.suffix) {
+            _ if rotation.is_backup() => false,
+            (Some(Stamp::Date(_)), Some(Stamp::Number(_))) => self.parent == rotation.parent,
+            _ => self.is_backup() && rotation.origins().any(|origin| origin == self.parent),
+        };
+        is_other_style && self.plain.len() == self.whole.len()
+    }
+
     /// Whether it is a name that a generation has only while it is being compressed.
     pub(crate) fn is_temporary(&self) -> bool {
         self.plain.len() != self.whole.len() && self.whole.ends_with(TEMPORARY_EXTENSION)

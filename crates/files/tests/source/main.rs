@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "the helpers of a test may fail as it does")]
 
 mod archives;
+mod backups;
 mod framing;
 mod identity;
 mod patterns;

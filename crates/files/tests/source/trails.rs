@@ -1,6 +1,7 @@
 //! Logs that rotate to where their patterns do not lead.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use fishweir_event::NoticeKind;
 
@@ -200,7 +201,7 @@ fn the_numbered_logs_of_other_writers_are_not_read() {
     let mut site = Site::new();
     append_foreign(&mut site, "logs/app-7.log", 3);
     // Birth times are as coarse as the kernel's tick.
-    std::thread::sleep(std::time::Duration::from_millis(20));
+    std::thread::sleep(Duration::from_millis(20));
     site.append(LOG, 5);
     site.ingest(LOG);
     for rotation in ["logs/app.log.1", "logs/app-1.log", "logs/app-2.log"] {
@@ -224,6 +225,59 @@ fn numbered_backups_are_rotations() {
         site.compress(&format!("{LOG}.bak{number}"));
     }
     site.append(LOG, 5);
+    site.ingest(LOG);
+    site.check();
+}
+
+/// Has a log of which only `header` was read, and writes `other` with the same header.
+fn beside_a_twin(header: &str, other: &str) -> Site {
+    let mut site = Site::new();
+    site.append_bytes(LOG, header.as_bytes());
+    site.written.extend(header.lines().map(String::from));
+    site.append_bytes(other, header.as_bytes());
+    append_foreign(&mut site, other, 3);
+    site
+}
+
+#[test]
+fn a_sibling_whose_name_only_starts_like_a_word_for_old_logs_is_not_trusted() {
+    for other in ["bakery/app.log.1", "backupd/app.log.1"] {
+        let mut site = beside_a_twin("#Fields\n", other);
+        site.ingest(LOG);
+        site.remove(LOG);
+        site.ingest(LOG);
+        site.check();
+    }
+}
+
+#[test]
+fn a_file_that_was_there_before_a_long_header_was_written_is_not_its_rotation() {
+    for other in ["web/app.log.1", "logs/tenant/app.log.1"] {
+        let mut site = beside_a_twin("#Software\n#Fields\n", other);
+        for name in [LOG, other] {
+            site.open(name).set_modified(SystemTime::now() + Duration::from_secs(10)).unwrap();
+        }
+        // Birth times are as coarse as the kernel's tick.
+        std::thread::sleep(Duration::from_millis(20));
+        let (bytes, modified) = (site.bytes(LOG), site.open(LOG).metadata().unwrap().modified().unwrap());
+        site.remove(LOG);
+        site.append_bytes(LOG, &bytes);
+        site.open(LOG).set_modified(modified).unwrap();
+        site.ingest(LOG);
+        site.remove(LOG);
+        site.ingest(LOG);
+        site.check();
+    }
+}
+
+#[test]
+fn a_later_writer_with_the_same_banner_is_not_the_rotation_of_a_deleted_log() {
+    let mut site = beside_a_twin("starting\nready\n", "logs/app-2.log");
+    site.ingest(LOG);
+    let bytes = site.bytes("logs/app-2.log");
+    site.remove("logs/app-2.log");
+    site.append_bytes("logs/app-2.log", &bytes);
+    site.remove(LOG);
     site.ingest(LOG);
     site.check();
 }

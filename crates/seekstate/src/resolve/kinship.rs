@@ -3,7 +3,7 @@
 use std::io;
 
 use super::owners::{Owner, is_new_version, is_recorded_file};
-use super::relatives::{has_gained_a_number, has_kept_time};
+use super::relatives::{has_gained_a_number, has_kept_time, may_be_snapshot};
 use super::{Resolver, Unowned, family_of};
 use crate::compare::Match;
 use crate::name::folder_of;
@@ -130,6 +130,9 @@ impl Resolver<'_> {
         is_deleted: bool,
     ) -> io::Result<Kinship> {
         let file = candidate.file;
+        if may_be_snapshot(record, candidate) {
+            return self.kinship_of_snapshot(file, record, original);
+        }
         let (name, other) = (Name::of(&file.path), Name::of(&record.path));
         let age_ns = self.now_ns.abs_diff(file.stat.modified_ns);
         let is_long = shares_long_start(record, &candidate.record);
@@ -164,6 +167,22 @@ impl Resolver<'_> {
             Kinship::Hold(Reason::OriginalUnread(record.path.clone()))
         } else {
             Kinship::Copy(shared.lines_end, Reason::LongMatch(record.path.clone()))
+        })
+    }
+
+    /// A short match could be only a header, so every byte of `file` has to be in `original`.
+    fn kinship_of_snapshot(&mut self, file: &File, record: &Record, original: &File) -> io::Result<Kinship> {
+        let is_contained = match self.comparer.shared(file, original, record.start, LONG_MATCH_BYTES) {
+            // The copy may be all that is left of a damaged archive.
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => false,
+            shared => shared?.first_ended,
+        };
+        Ok(if !is_contained {
+            Kinship::None
+        } else if file.stat.size > record.cursor.offset {
+            Kinship::Hold(Reason::OriginalUnread(record.path.clone()))
+        } else {
+            Kinship::Copy(file.stat.size, Reason::EarlierCopy(record.path.clone()))
         })
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Resolver<'a> {
     paths: HashSet<&'a OsStr>,
     /// By device and inode, the files whose birth times are too coarse to show that an inode was reused.
     inodes: HashMap<(u64, u64), &'a File>,
+    /// The live logs that had no bytes when they were found.
+    empty_logs: HashMap<Family<'a>, &'a File>,
     comparer: Comparer<'a>,
     now_ns: i64,
     decisions: Vec<Option<Decision>>,
@@ -72,11 +74,14 @@ impl<'a> Resolver<'a> {
         now_ns: i64,
     ) -> Self {
         let reusable = files.iter().filter(|file| file.stat.inode != 0 && !file.stat.has_exact_birth());
+        let is_empty_log =
+            |file: &&File| file.stat.size == 0 && Name::of(&file.path).origins().next().is_none();
         Self {
             catalog,
             files,
             paths: files.iter().map(|file| file.path.as_os_str()).collect(),
             inodes: reusable.map(|file| ((file.stat.device, file.stat.inode), file)).collect(),
+            empty_logs: files.iter().filter(is_empty_log).map(|file| (family_of(file), file)).collect(),
             comparer: Comparer::new(contents),
             now_ns,
             decisions: files.iter().map(|_| None).collect(),

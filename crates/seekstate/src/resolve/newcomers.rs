@@ -87,7 +87,7 @@ impl<'a> Resolver<'a> {
         unowned.sort_by_cached_key(|Unowned { file, record, .. }| {
             let name = Name::of(&file.path);
             let age = (name.stamps() > 0).then(|| Box::new(name.age(0)));
-            (name.stamps(), age, record.is_archive, file.stat.born_ns)
+            (name.stamps(), name.is_backup(), age, record.is_archive, file.stat.born_ns)
         });
         for candidate in unowned {
             let index = candidate.index;
@@ -133,7 +133,9 @@ impl<'a> Resolver<'a> {
         is_proven: bool,
     ) -> io::Result<Option<Reason>> {
         let (file, name) = (candidate.file, Name::of(&candidate.file.path));
-        if self.unreadable.is_empty() || name.origins().next().is_none() {
+        if !is_proven && self.has_log_filled(file)? {
+            return Err(changed_meanwhile());
+        } else if self.unreadable.is_empty() || name.origins().next().is_none() {
             return Ok(None);
         } else if !is_proven && self.rotating.contains(&family_of(file)) {
             return Err(changed_meanwhile());
@@ -152,6 +154,17 @@ impl<'a> Resolver<'a> {
         // An archive of it has to wait with it.
         self.unreadable.entry(family_of(file)).or_default().push(file);
         Ok(Some(Reason::OriginalUnread(original.path.clone())))
+    }
+
+    /// Whether the log of the rotation `file` was empty in this scan and no longer is. With no birth time,
+    /// `file` may by now be a copy of those new lines, under the name and inode of the one that was found.
+    fn has_log_filled(&mut self, file: &File) -> io::Result<bool> {
+        if file.stat.inode == 0 || file.stat.has_exact_birth() || !Name::of(&file.path).is_numbered() {
+            return Ok(false);
+        }
+        let Some(log) = self.empty_logs.get(&family_of(file)) else { return Ok(false) };
+        let record = Record::new(log, 0, &[], false, self.now_ns);
+        Ok(self.comparer.contents.locate(self.catalog.origin, &record)?.is_some_and(|it| it.stat.size > 0))
     }
 
     fn inherit(&mut self, candidate: &Unowned<'_>, stream: StreamId, record: Record) {

@@ -8,7 +8,7 @@ use super::owners::is_recorded_file;
 use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::name::{TEMPORARY_EXTENSION, folder_of, name_of};
-use crate::{File, Name, Record, StreamId, hash};
+use crate::{File, LONG_MATCH_BYTES, Name, Record, StreamId, hash};
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated many times, and then the latest matter.
@@ -25,6 +25,16 @@ pub(super) fn has_kept_time(record: &Record, file: &File) -> bool {
 /// Whether `file` is such as `app-1.log`, and `record` is of `app.log`.
 pub(super) fn has_gained_a_number(record: &Record, file: &File) -> bool {
     Name::of(&file.path).unnumbered().is_some_and(|log| log == name_of(&record.path))
+}
+
+/// Whether the candidate could be a short copy that someone made of the stream before that was rotated. A
+/// long one is known by its bytes alone.
+pub(super) fn may_be_snapshot(record: &Record, candidate: &Unowned<'_>) -> bool {
+    let Unowned { file, record: own, .. } = candidate;
+    !(record.is_skipped || record.is_sealed || own.is_archive)
+        && file.stat.size < LONG_MATCH_BYTES
+        && Name::of(&file.path).may_be_snapshot_of(&Name::of(&record.path))
+        && folder_of(&record.path).starts_with(folder_of(&file.path))
 }
 
 impl Resolver<'_> {
@@ -74,8 +84,8 @@ impl Resolver<'_> {
             Key::DisplacedTime { modified_ns: file.stat.modified_ns, lead },
             Key::Temporary { folder, family },
         ];
-        keys.extend(name.is_numbered().then_some(Key::Family { folder, family }));
-        keys.extend(is_moved.then_some(Key::Lead(lead)));
+        keys.extend((name.is_numbered() || name.ends_in_date()).then_some(Key::Family { folder, family }));
+        keys.extend((is_moved || name.is_backup()).then_some(Key::Lead(lead)));
         keys.extend([&gzip, &zstd].map(|name| Key::Path { folder, name }));
         for name in name.origins().chain(logs.iter().map(|log| &**log)).chain([&*parked]) {
             keys.extend([Key::Path { folder, name }, Key::DisplacedPath { folder, name, lead }]);
@@ -99,6 +109,7 @@ impl Resolver<'_> {
             let (other, is_beside) = (Name::of(&record.path), folder_of(&record.path) == folder);
             match record.displaced_ns {
                 _ if is_recorded_file(record, file) => true,
+                None if may_be_snapshot(record, candidate) => true,
                 None if is_beside => name.is_rotation_of(&other) || other.is_archive_of(&name),
                 None => name.is_made_from(&other),
                 Some(_) => {

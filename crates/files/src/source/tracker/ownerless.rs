@@ -70,7 +70,9 @@ impl Ownerless {
     pub(super) fn is_settled(&self, file: &File, has_news: bool, now: Duration) -> bool {
         self.files.get(file.path.as_os_str()).is_some_and(|entry| {
             let is_due = entry.retry.is_some_and(|(at, _)| has_news || at <= now);
-            entry.stat == file.stat && !is_due
+            // The catalog has to know that a new rotation's log was empty.
+            let is_needed = has_news && file.stat.size == 0 && !file.stat.has_exact_birth();
+            entry.stat == file.stat && !is_due && !is_needed
         })
     }
 

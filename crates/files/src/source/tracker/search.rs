@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fishweir_event::StreamId;
-use fishweir_seekstate::{Begin, File, Name, Record};
+use fishweir_seekstate::{Begin, File, LONG_MATCH_BYTES, Name, Record};
 
 use super::Tracker;
 use crate::source::pattern::Cover;
@@ -23,8 +23,11 @@ const MAX_REMOTE_FOLDERS: usize = 16;
 const MAX_COMPARED: usize = 256;
 /// Some file systems and compressors keep a time only to two seconds.
 const ROUNDING_NS: i64 = 2_000_000_000;
-/// Folders with these in their names are searched first.
-const OLD_WORDS: [&str; 6] = ["old", "archiv", "rotat", "backup", "bak", "histor"];
+/// Folders with these words in their names are searched first.
+const OLD_WORDS: [&str; 12] = [
+    "old", "older", "olddir", "archiv", "archive", "archived", "rotate", "rotated", "rotation", "backup",
+    "bak", "history",
+];
 
 #[derive(Default)]
 struct Listing {
@@ -36,7 +39,11 @@ struct Listing {
 
 /// Many logs can go at once, so a folder is listed once a scan.
 #[derive(Default)]
-struct Listings(HashMap<PathBuf, Listing>);
+struct Listings {
+    by_folder: HashMap<PathBuf, Listing>,
+    /// The names of the logs whose files are kept. A folder may have millions of others.
+    logs: HashSet<Vec<u8>>,
+}
 
 /// What came of looking for one stream.
 enum Search {
@@ -48,15 +55,16 @@ enum Search {
 
 impl Listings {
     fn of(&mut self, folder: &Path, volume: &mut dyn Volume) -> &Listing {
-        self.0.entry(folder.into()).or_insert_with(|| {
+        self.by_folder.entry(folder.into()).or_insert_with(|| {
             let mut listing = Listing::default();
             for (name, kind) in volume.list(folder).unwrap_or_default() {
                 // Anyone can put a file in a folder for temporary ones.
                 if kind == Kind::Folder && !name.as_bytes().starts_with(b".") && name != "tmp" {
                     listing.folders.push(name);
-                } else if kind == Kind::File {
+                } else if kind == Kind::File && !self.logs.is_empty() {
                     let parsed = Name::new(name.as_bytes());
-                    for log in parsed.logs().chain([name.as_bytes().into()]) {
+                    let logs = parsed.logs().chain([name.as_bytes().into()]);
+                    for log in logs.filter(|log| self.logs.contains(&**log)) {
                         listing.files.entry(log.into_owned()).or_default().push(name.clone());
                     }
                 }
@@ -77,7 +85,11 @@ fn is_dated(folder: &OsStr) -> bool {
 fn is_for_old_logs(folder: &OsStr) -> bool {
     let name = folder.to_string_lossy().to_ascii_lowercase();
     let mut words = name.split(|letter: char| !letter.is_ascii_alphabetic());
-    is_dated(folder) || words.any(|word| OLD_WORDS.iter().any(|old| word.starts_with(old)))
+    let is_old = |word: &str| {
+        let mut rests = OLD_WORDS.iter().filter_map(|old| word.strip_prefix(old));
+        rests.any(|rest| matches!(rest, "" | "s" | "log" | "logs"))
+    };
+    is_dated(folder) || words.any(is_old)
 }
 
 /// Whether `file` could only be the stream of `record`, given that it has the stream's bytes.
@@ -88,14 +100,25 @@ fn is_credible(record: &Record, log: &Path, file: &File) -> bool {
     // A first line alone may be a header, which every log of its kind has.
     let has_body = record.is_past_first_line();
     let (home, folder) = (log.parent().unwrap_or(log), file.path.parent().unwrap_or(log));
+    // Few bytes could be a header of several lines. They take no time to copy, so a file that was there
+    // well before they were written is another log.
+    let is_elder = record.cursor().offset < LONG_MATCH_BYTES
+        && (1..was.modified_ns.saturating_sub(ROUNDING_NS)).contains(&is.born_ns)
+        && is.born_ns != was.born_ns;
     if is_same_file && is.born_ns != 0 {
         true
+    } else if is_elder {
+        false
     } else if Name::of(&file.path).is_rotation_of(&Name::of(log)) {
         let is_near = folder.starts_with(home) || folder.file_name().is_some_and(is_for_old_logs);
         is_as_late && (has_body || is_same_file || is_near)
     } else {
         // It has the name of another writer's log. Only one that was made after the last write is not.
-        is_as_late && (is_same_file || (has_body && !(1..was.modified_ns).contains(&is.born_ns)))
+        let is_later = !(1..was.modified_ns).contains(&is.born_ns);
+        // Within a folder a log is renamed, or else copied and truncated. One that was deleted is neither.
+        let was_deleted = folder == home && was.inode != 0 && !record.was_overwritten();
+        let is_long = record.cursor().offset >= LONG_MATCH_BYTES;
+        is_as_late && (is_same_file || (has_body && is_later && (is_long || !was_deleted)))
     }
 }
 
@@ -104,6 +127,11 @@ impl Tracker {
     /// the next scan takes up.
     pub(super) fn search_for_displaced(&mut self) -> bool {
         let (mut listings, mut has_found) = (Listings::default(), false);
+        for record in self.sought.iter().filter_map(|id| self.catalog.get(*id)) {
+            let logs = [record.path(), &*self.trails.log_of(record.path())]
+                .map(|log: &Path| log.file_name().map(|name| name.as_bytes().to_vec()));
+            listings.logs.extend(logs.into_iter().flatten());
+        }
         for id in std::mem::take(&mut self.sought) {
             match self.search(id, &mut listings) {
                 Search::Found(trail) => {
