@@ -281,3 +281,32 @@ fn a_later_writer_with_the_same_banner_is_not_the_rotation_of_a_deleted_log() {
     site.ingest(LOG);
     site.check();
 }
+
+#[test]
+fn a_log_that_is_empty_at_every_run_is_followed_into_its_folder_for_old_logs() {
+    for (copies, compresses) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut site = Site::new();
+        append_foreign(&mut site, LOG, 5);
+        rotate_into(&site, "logs/old", copies, compresses);
+        site.ingest(LOG);
+        for _ in 0..3 {
+            site.append(LOG, 4);
+            rotate_into(&site, "logs/old", copies, compresses);
+            site.ingest(LOG);
+        }
+        site.check_in_order();
+    }
+}
+
+#[test]
+fn an_empty_log_is_not_followed_into_other_programs_folders() {
+    let mut site = Site::new();
+    site.open(LOG);
+    for _ in 0..2 {
+        for name in ["old/app.log.1", "logs/web/app.log.1", "logs/old/app.log", "logs/old/app.log.1"] {
+            append_foreign(&mut site, name, 3);
+        }
+        site.ingest(LOG);
+    }
+    assert_eq!((site.read, site.notices), (vec![], vec![]));
+}

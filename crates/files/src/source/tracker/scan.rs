@@ -33,8 +33,10 @@ impl Tracker {
 
     /// Nothing is read between a scan and that of the trails it leads to, so earlier generations come first.
     pub(super) fn scan_and_search(&mut self, is_full: bool) {
+        let is_first = self.schedule.is_first;
         self.scan(is_full, None);
-        if self.search_for_displaced() {
+        let has_found = self.search_for_displaced();
+        if (is_first && self.search_for_empty()) || has_found {
             self.scan(false, None);
             self.trails.end_history();
         }

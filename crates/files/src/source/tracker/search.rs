@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fishweir_event::StreamId;
-use fishweir_seekstate::{Begin, File, LONG_MATCH_BYTES, Name, Record};
+use fishweir_seekstate::{Begin, File, LONG_MATCH_BYTES, Name, Record, Stat};
 
 use super::Tracker;
 use crate::source::pattern::Cover;
@@ -135,8 +135,7 @@ impl Tracker {
         for id in std::mem::take(&mut self.sought) {
             match self.search(id, &mut listings) {
                 Search::Found(trail) => {
-                    self.revisit(trail.log().into());
-                    self.changes.cursors.push(self.trails.add(trail));
+                    self.take_trail(trail);
                     has_found = true;
                 }
                 Search::Unsure => drop(self.sought.insert(id)),
@@ -147,6 +146,59 @@ impl Tracker {
             self.add_trails_to_tree();
         }
         has_found
+    }
+
+    /// An empty log has no bytes to search by, and may be empty at every run. So rotations with its name in
+    /// a sub-folder for old logs are taken for its own. Returns whether that has given a new trail.
+    pub(super) fn search_for_empty(&mut self) -> bool {
+        // A search by content knows better which generations are history.
+        if !self.sought.is_empty() {
+            return false;
+        }
+        let followed: HashSet<_> = self.trails.iter().map(Trail::log).collect();
+        let logs: Vec<_> = self.ownerless.empty_logs().filter(|(log, _)| !followed.contains(log)).collect();
+        let names = logs.iter().filter_map(|(log, _)| Some(log.file_name()?.as_bytes().to_vec()));
+        let (mut listings, mut found) =
+            (Listings { logs: names.collect(), ..Listings::default() }, Vec::new());
+        let most = self.most_folders();
+        for (log, stat) in logs {
+            let (Some(home), Some(name)) = (log.parent(), log.file_name()) else { continue };
+            let pattern_for = |path: &Path| self.tree.pattern_for(path, &self.patterns, &self.inputs);
+            let Some(pattern) = pattern_for(log) else { continue };
+            let filter = &self.inputs[self.patterns[pattern].input].filter;
+            let folders = listings.of(home, &mut *self.pool.volume).folders.iter();
+            let folders = folders.take_while(|folder| is_for_old_logs(folder)).take(most);
+            let folders: Vec<_> = folders.map(|folder| home.join(folder)).collect();
+            let rotation = folders.iter().find_map(|folder| {
+                if filter.excludes(folder) || pattern_for(&folder.join(name)).is_some() {
+                    return None;
+                }
+                let names = listings.of(folder, &mut *self.pool.volume).files.get(name.as_bytes())?;
+                let mut paths = names.iter().map(|other| folder.join(other));
+                let path = paths.find(|path| Name::of(path).is_rotation_of(&Name::of(log)))?;
+                let is_another_logs = names.iter().any(|other| other == name);
+                (!is_another_logs && !filter.excludes(&path) && pattern_for(&path).is_none()).then_some(path)
+            });
+            // The last rotation can have been written in the very tick that emptied the log.
+            let stat = Stat { modified_ns: stat.modified_ns.saturating_add(1), ..*stat };
+            found.extend(rotation.map(|rotation| Trail::new(log, &stat, &rotation)));
+        }
+        if found.is_empty() {
+            return false;
+        }
+        found.into_iter().for_each(|trail| self.take_trail(trail));
+        self.add_trails_to_tree();
+        true
+    }
+
+    /// Stores `trail`, and has the next scan look at its log.
+    fn take_trail(&mut self, trail: Trail) {
+        self.revisit(trail.log().into());
+        self.changes.cursors.push(self.trails.add(trail));
+    }
+
+    fn most_folders(&self) -> usize {
+        if self.is_remote() { MAX_REMOTE_FOLDERS } else { MAX_FOLDERS }
     }
 
     fn search(&mut self, id: StreamId, listings: &mut Listings) -> Search {
@@ -204,7 +256,7 @@ impl Tracker {
     /// The files near `log` that could be named after it, and that no pattern covers.
     fn candidates(&mut self, log: &Path, input: usize, listings: &mut Listings) -> Vec<PathBuf> {
         let (Some(home), Some(name)) = (log.parent(), log.file_name()) else { return Vec::new() };
-        let most = if self.is_remote() { MAX_REMOTE_FOLDERS } else { MAX_FOLDERS };
+        let most = self.most_folders();
         let (filter, mut folders) = (&self.inputs[input].filter, vec![home.to_owned()]);
         for parent in home.ancestors().take(2) {
             let listing = listings.of(parent, &mut *self.pool.volume);
