@@ -53,3 +53,43 @@ fn a_backup_that_shares_only_a_header_with_a_rotation_is_read() {
     site.ingest(LOG);
     site.check();
 }
+
+#[test]
+fn a_backup_does_not_hide_a_rotation_into_another_folder() {
+    for truncates in [false, true] {
+        let mut site = Site::new();
+        site.append(LOG, 3);
+        site.ingest(LOG);
+        site.append(LOG, 3);
+        site.append_bytes("logs/app.log.bak", &site.bytes(LOG));
+        site.append(LOG, 3);
+        site.append_bytes("logs/old/app.log.1", &site.bytes(LOG));
+        if !truncates {
+            site.remove(LOG);
+        }
+        site.rewrite(LOG, 3);
+        site.ingest(LOG);
+        site.check();
+    }
+}
+
+#[test]
+fn a_log_that_is_copied_to_a_backup_and_truncated_is_read_on_there() {
+    for is_following in [false, true] {
+        let mut site = Site::new();
+        site.append(LOG, 3);
+        if is_following {
+            site.follow(LOG)
+        } else {
+            site.ingest(LOG)
+        }
+        for _ in 0..3 {
+            site.append(LOG, 3);
+            fs::write(site.path("logs/app.log.bak"), site.bytes(LOG)).unwrap();
+            site.rewrite(LOG, 2);
+            if is_following { site.pass(20) } else { site.ingest(LOG) }
+        }
+        site.check();
+        assert_eq!(site.notices, []);
+    }
+}

@@ -119,10 +119,23 @@ impl<'a> Resolver<'a> {
         };
         match (hold, heir) {
             (Some(reason), _) => self.pass(candidate.index, Verdict::Hold, reason),
+            (None, Some((stream, record))) if self.is_last_resort(&candidate, stream, &record) => {
+                self.pass(candidate.index, Verdict::Hold, Reason::OriginalUnread(record.path));
+            }
             (None, Some((stream, record))) => self.inherit(&candidate, stream, record),
             (None, None) => self.begin(candidate, copy)?,
         }
         Ok(())
+    }
+
+    /// Whether the candidate may be only someone's backup of a live log that has just gone. It then waits
+    /// for the next scan, so that the rotation, which can have more, is looked for first.
+    fn is_last_resort(&self, candidate: &Unowned<'_>, stream: StreamId, record: &Record) -> bool {
+        Name::of(&candidate.file.path).is_backup()
+            && !candidate.record.is_archive
+            && self.displaced.contains(&stream)
+            && Name::of(&record.path).origins().next().is_none()
+            && !is_recorded_file(record, candidate.file)
     }
 
     /// Holds a rotation that may have the bytes of a file which this scan could not read. One that
