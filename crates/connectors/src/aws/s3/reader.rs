@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fishweir_event::source::Allowance;
+use fishweir_event::source::{Allowance, StopSignal};
 use fishweir_event::{Chunk, Decoder, End, Fault, FaultKind, Held, Metadata, NoticeKind, Span, StreamId};
 use fishweir_files::Unpacker;
 use fishweir_offsets::{Holder, Node, Status};
@@ -62,6 +62,14 @@ struct Text<'a> {
     facts: Facts,
     /// How much of the object itself has been fetched.
     fetched: &'a Cell<u64>,
+}
+
+/// An object's text from its start, and what it was found in.
+struct Unpacked<'a> {
+    bytes: Box<dyn Read + 'a>,
+    is_archive: bool,
+    is_wrapped: bool,
+    is_text: bool,
 }
 
 fn sourcetype(key: &str) -> &'static str {
@@ -165,20 +173,15 @@ impl<'a> Reader<'a> {
             return Ok(Some(Text { bytes: Box::new(download), facts, fetched }));
         }
 
-        // Firehose compresses what CloudWatch Logs has compressed already.
-        let outer = Unpacker::new(download)?;
-        let is_archive = outer.is_archive();
-        let (mut unpacked, mut head) = (Unpacker::new(outer)?, vec![0; HEAD_BYTES]);
-        let (len, error) = fill(&mut unpacked, &mut head);
-        head.truncate(len);
-        let is_text = !decoder.is_binary(&head[head.iter().take_while(|byte| **byte == 0).count()..])
-            && !head.starts_with(b"PAR1\x15");
-        let is_wrapped = self.splits_records && envelope::is_wrapped(&head);
-        let bytes = io::Cursor::new(head).chain(Failing(error)).chain(unpacked);
-        let mut bytes: Box<dyn Read> =
-            if is_wrapped { Box::new(Unwrapped::new(bytes)) } else { Box::new(bytes) };
-
-        if offset > 0 && !has_prefix(&mut bytes, offset, progress.saved.crc)? {
+        let Unpacked { mut bytes, is_archive, is_wrapped, is_text } = self.unpack(download, decoder)?;
+        let prefix = Prefix::read(&mut bytes, offset)?;
+        if offset > 0 && prefix != Some(Prefix { len: offset, crc: progress.saved.crc }) {
+            drop(bytes);
+            if let Some(whole) = prefix.filter(|prefix| prefix.len < offset)
+                && self.has_grown_from(object, &facts, whole, progress, decoder, stop)?
+            {
+                return Ok(None);
+            }
             let row = &progress.row;
             if row.status == Status::InProgress && progress.saved.etag != facts.etag {
                 out.gap(
@@ -189,7 +192,6 @@ impl<'a> Reader<'a> {
             }
             progress.take_up(&facts.etag, object.version.as_ref());
             progress.start_over();
-            drop(bytes);
             return self.open(object, progress, decoder, fetched, out);
         } else if offset == 0 {
             // A key that is deleted, forgotten and made again must not give the same ids to other events.
@@ -205,6 +207,47 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         Ok(Some(Text { bytes, facts, fetched }))
+    }
+
+    fn unpack<'b>(&self, download: Download<'b>, decoder: &Decoder) -> Result<Unpacked<'b>, Trouble> {
+        // Firehose compresses what CloudWatch Logs has compressed already.
+        let outer = Unpacker::new(download)?;
+        let is_archive = outer.is_archive();
+        let (mut unpacked, mut head) = (Unpacker::new(outer)?, vec![0; HEAD_BYTES]);
+        let (len, error) = fill(&mut unpacked, &mut head);
+        head.truncate(len);
+        let is_text = !decoder.is_binary(&head[head.iter().take_while(|byte| **byte == 0).count()..])
+            && !head.starts_with(b"PAR1\x15");
+        let is_wrapped = self.splits_records && envelope::is_wrapped(&head);
+        let bytes = io::Cursor::new(head).chain(Failing(error)).chain(unpacked);
+        let bytes: Box<dyn Read> = if is_wrapped { Box::new(Unwrapped::new(bytes)) } else { Box::new(bytes) };
+        Ok(Unpacked { bytes, is_archive, is_wrapped, is_text })
+    }
+
+    /// Whether the version that was read is `object`, whose text is `whole`, with more appended. Notifications come
+    /// in any order, and their order alone would not tell that from an older version with lines of its own.
+    fn has_grown_from(
+        &self,
+        object: &Object,
+        facts: &Facts,
+        whole: Prefix,
+        progress: &Progress,
+        decoder: &Decoder,
+        stop: &StopSignal,
+    ) -> Result<bool, Trouble> {
+        let (etag, version) = (Some(progress.saved.etag.clone()), progress.saved.version.clone());
+        if object.version.is_none() || version.is_none() {
+            return Ok(false);
+        }
+        let (known, fetched) = (Object { etag, version, ..object.clone() }, Cell::new(0));
+        let compared = Download::open(&self.buckets, &known, &fetched, stop).and_then(|download| {
+            Ok(facts.modified <= download.facts.modified
+                && Prefix::read(&mut self.unpack(download, decoder)?.bytes, whole.len)? == Some(whole))
+        });
+        match compared {
+            Err(Trouble::Deleted | Trouble::Replaced | Trouble::Archived | Trouble::Damaged(_)) => Ok(false),
+            compared => compared,
+        }
     }
 
     fn skip(&self, progress: &mut Progress, reason: &str, out: &mut Output<'_>) -> Result<(), Fault> {
@@ -286,15 +329,24 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Reads `len` bytes, and says whether they have `crc`.
-fn has_prefix(bytes: &mut dyn Read, len: u64, crc: u64) -> Result<bool, Trouble> {
-    let (mut prefix, mut buffer, mut found) = (bytes.take(len), vec![0; 64 << 10], 0);
-    loop {
-        match prefix.read(&mut buffer).map_err(Trouble::from) {
-            Ok(0) => return Ok(prefix.limit() == 0 && found == crc),
-            Ok(read) => found = progress::extend_crc(found, &buffer[..read]),
-            Err(Trouble::Damaged(_)) => return Ok(false),
-            Err(trouble) => return Err(trouble),
+/// What tells the beginning of one text from that of another.
+#[derive(Clone, Copy, PartialEq)]
+struct Prefix {
+    len: u64,
+    crc: u64,
+}
+
+impl Prefix {
+    /// Reads `len` bytes, or all if there are fewer. It gives `None` if they are damaged.
+    fn read(bytes: &mut dyn Read, len: u64) -> Result<Option<Self>, Trouble> {
+        let (mut prefix, mut buffer, mut crc) = (bytes.take(len), vec![0; len.min(64 << 10) as usize], 0);
+        loop {
+            match prefix.read(&mut buffer).map_err(Trouble::from) {
+                Ok(0) => return Ok(Some(Self { len: len - prefix.limit(), crc })),
+                Ok(read) => crc = progress::extend_crc(crc, &buffer[..read]),
+                Err(Trouble::Damaged(_)) => return Ok(None),
+                Err(trouble) => return Err(trouble),
+            }
         }
     }
 }

@@ -47,6 +47,11 @@ impl Bucket {
         self.0.lock().unwrap().insert(key.to_owned(), bytes.into());
     }
 
+    /// `version` is one digit, and is also the second in which it was made.
+    pub(super) fn put_version(&self, key: &str, version: usize, bytes: impl Into<Vec<u8>>) {
+        self.put(&format!("{key}?{version}"), bytes);
+    }
+
     pub(super) fn delete(&self, key: &str) {
         self.0.lock().unwrap().remove(key);
     }
@@ -77,7 +82,9 @@ impl Bucket {
             );
             return Answer::new(200, xml);
         }
-        let Some(bytes) = objects.get(&*key) else { return xml_error(404, "NoSuchKey") };
+        let version = request.query("versionId");
+        let key = version.as_ref().map_or_else(|| key.to_string(), |version| format!("{key}?{version}"));
+        let Some(bytes) = objects.get(&key) else { return xml_error(404, "NoSuchKey") };
         let tag = format!("\"{}\"", etag(bytes));
         if !["", &tag].contains(&request.header("if-match")) {
             return xml_error(412, "PreconditionFailed");
@@ -90,6 +97,9 @@ impl Bucket {
                 ),
                 Err(_) => Answer::new(200, &bytes[..]),
             };
-        answer.header("etag", tag).header("last-modified", "Wed, 04 Mar 2026 05:06:07 GMT")
+        let second = version.as_deref().unwrap_or("7");
+        answer
+            .header("etag", tag)
+            .header("last-modified", format_args!("Wed, 04 Mar 2026 05:06:0{second} GMT"))
     }
 }

@@ -7,7 +7,7 @@ use fishweir_connectors::jobs::{Job, Run, Scheduled};
 use fishweir_event::{Fault, FaultKind, sink};
 use serde_json::{Value, json};
 
-use super::bucket::{Bucket, encoded, etag, offsets, rows};
+use super::bucket::{Bucket, encoded, etag, gzip, offsets, rows};
 use super::{aws, ingest, json_error, xml_error};
 use crate::fake::{Answer, Fake};
 use crate::site::Site;
@@ -77,6 +77,17 @@ impl Rig {
         self.send(key, &created(key, key));
     }
 
+    /// Makes a version of `app.log`, announces it, and gives what a run then delivers.
+    fn read_version(&self, version: usize, bytes: Vec<u8>) -> String {
+        let mut message = created("app.log", "");
+        message["Records"][0]["s3"]["object"] = json!({"key": "app.log", "eTag": etag(&bytes), "size": bytes.len(), "versionId": version.to_string()});
+        self.bucket.put_version("app.log", version, bytes);
+        self.send("version", &message);
+        let texts = ingest(&self.site, self.job()).clean().join(" ");
+        assert_eq!(self.deleted(), ["version"]);
+        texts
+    }
+
     fn job(&self) -> S3 {
         S3::notified(&aws(&self.fake), &format!("{}/123456789012/logs", self.fake.url)).unwrap()
     }
@@ -110,6 +121,28 @@ fn an_object_is_read_once_however_often_and_by_whatever_route_it_is_announced() 
         (third.events.len(), third.said(), rig.deleted()),
         (0, String::new(), vec!["new".into(), "old".into()])
     );
+}
+
+#[test]
+fn versions_of_a_growing_object_repeat_nothing_when_they_are_announced_out_of_order() {
+    for is_packed in [false, true] {
+        let rig = Rig::new();
+        let read =
+            |version, text: &str| rig.read_version(version, if is_packed { gzip(text) } else { text.into() });
+        assert_eq!([read(2, "a\nb\n"), read(1, "a\n"), read(3, "a\nb\nc\n")], ["a b", "", "c"]);
+    }
+}
+
+#[test]
+fn a_shorter_version_is_read_if_it_has_other_lines_or_is_newer_or_cannot_be_compared() {
+    for (version, line, has_expired) in [(1, "x", false), (3, "a", false), (1, "a", true)] {
+        let rig = Rig::new();
+        assert_eq!(rig.read_version(2, "a\nb\n".into()), "a b");
+        if has_expired {
+            rig.bucket.delete("app.log?2");
+        }
+        assert_eq!(rig.read_version(version, format!("{line}\n").into()), line);
+    }
 }
 
 #[test]
