@@ -45,6 +45,25 @@ impl Yard {
         self.builder(source).run_to_end().unwrap()
     }
 
+    /// Stops a pipeline once it has delivered some events and `is_waiting`, and runs another to the end after
+    /// `release`. It gives how many events the first delivered.
+    #[allow(dead_code, reason = "the connectors that use it may be left out of a build")]
+    pub(crate) fn restart_in_mid_run(
+        &self,
+        source: impl Fn() -> Scheduled,
+        is_waiting: impl Fn() -> bool,
+        release: impl FnOnce(),
+    ) -> usize {
+        let pipeline = self.builder(source()).spawn().unwrap();
+        eventually(|| !self.events().is_empty() && is_waiting());
+        pipeline.shutdown().unwrap();
+        let delivered = self.events().len();
+        release();
+        self.ingest(source());
+        assert_eq!(self.outcomes(), [Outcome::Interrupted, Outcome::Succeeded]);
+        delivered
+    }
+
     pub(crate) fn events(&self) -> Vec<Value> {
         self.events.lock().unwrap().clone()
     }

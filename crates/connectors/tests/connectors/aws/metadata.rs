@@ -1,10 +1,13 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use fishweir_connectors::aws::Inventory;
+use fishweir_connectors::jobs::Scheduled;
 use serde_json::json;
 
 use super::{aws, ingest, xml_error};
 use crate::fake::{Answer, Fake};
+use crate::jobs::Yard;
 use crate::site::Site;
 
 #[test]
@@ -70,4 +73,35 @@ fn each_region_is_read_and_what_is_global_only_once() {
         ingested.events.iter().map(|it| format!("{} {}", it.labels.host, it.labels.source)).collect();
     places.sort();
     assert_eq!(places, ["eu-north-1 vpcs", "global s3_buckets", "us-west-2 vpcs"]);
+}
+
+#[test]
+fn a_restart_in_mid_snapshot_leaves_part_of_it_and_the_next_is_whole_and_has_its_own_time() {
+    let is_throttled = Arc::new(AtomicBool::new(true));
+    let throttles = is_throttled.clone();
+    let fake = Fake::serve(move |request| {
+        let page = |kind: &str, id: &str, next: &str| {
+            let items = format!("<{kind}Set><item><{kind}Id>{id}</{kind}Id></item></{kind}Set>");
+            Answer::new(200, format!("<R>{items}<nextToken>{next}</nextToken></R>"))
+        };
+        match (request.form("Action").as_deref(), request.form("NextToken")) {
+            (Some("DescribeVolumes"), _) => page("volume", "a", ""),
+            (_, None) => page("vpc", "b", "more"),
+            _ if throttles.swap(false, SeqCst) => {
+                xml_error(503, "RequestLimitExceeded").header("retry-after", 600)
+            }
+            _ => page("vpc", "c", ""),
+        }
+    });
+    let job = || Inventory::new(&aws(&fake)).unwrap().resources(&["ec2_volumes", "vpcs"]).unwrap();
+    let yard = Yard::new();
+    let before =
+        yard.restart_in_mid_run(|| Scheduled::new("job", job()), || !is_throttled.load(SeqCst), || ());
+    let events = yard.events();
+    let snapshots: Vec<_> = events.chunk_by(|a, b| a["time"] == b["time"]).collect();
+    let [part, whole] = snapshots[..] else { panic!("{events:?}") };
+    let mut texts: Vec<_> = whole.iter().map(|event| event["message"].as_str().unwrap()).collect();
+    texts.sort_unstable();
+    assert_eq!(texts, [r#"{"volumeId":"a"}"#, r#"{"vpcId":"b"}"#, r#"{"vpcId":"c"}"#]);
+    assert!(part.len() == before && before < whole.len(), "{events:?}");
 }

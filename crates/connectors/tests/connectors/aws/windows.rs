@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fishweir_connectors::aws::{CloudWatchLogs, CloudWatchMetrics};
+use fishweir_connectors::jobs::Scheduled;
 use fishweir_event::Timestamp;
 use serde_json::{Value, json};
 
 use super::{aws, ingest, json_error};
 use crate::fake::{Answer, Fake};
+use crate::jobs::Yard;
 use crate::site::Site;
 
 const DAY: Duration = Duration::from_hours(24);
@@ -186,6 +188,27 @@ fn points_come_once_through_throttling_a_failure_inside_a_success_and_late_arriv
     let name = |text: &&str| serde_json::from_str::<Value>(text).unwrap()["name"].clone();
     assert_eq!(second.clean().iter().map(name).collect::<Vec<_>>(), ["M7", "M2"]);
     assert!(ingest(&site, metrics(&fake, Duration::ZERO)).clean().is_empty());
+}
+
+#[test]
+fn a_restart_between_two_pages_of_points_neither_loses_nor_repeats() {
+    let ((_, account, fake), yard, minute) = (serve(), Yard::new(), now_ms() / 60_000 * 60_000);
+    let points = [(50, "M0"), (30, "M1"), (30, "M2"), (30, "M3"), (30, "M4"), (5, "M5")];
+    *account.lock().unwrap() = Account {
+        records: points.map(|(age, name)| (minute - age * 60_000, name.to_owned())).into(),
+        mishaps: vec![json_error("Throttling").header("retry-after", 600)],
+    };
+    let source = || {
+        let mut job = metrics(&fake, Duration::ZERO);
+        job.windows.slice = Duration::from_mins(15);
+        Scheduled::new("job", job)
+    };
+    let before = yard.restart_in_mid_run(source, || account.lock().unwrap().mishaps.is_empty(), || ());
+    let name = |text: &String| serde_json::from_str::<Value>(text).unwrap()["name"].take();
+    let mut names: Vec<_> = yard.texts().iter().map(name).collect();
+    names.sort_by_key(Value::to_string);
+    assert_eq!(names, points.map(|(_, name)| name));
+    assert!(before < points.len());
 }
 
 #[test]

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{ACCOUNT, emulated, signed_in, token_endpoint};
 use crate::fake::{Answer, Fake, Request};
+use crate::jobs::Yard;
 use crate::site::Site;
 use crate::tap::Tap;
 
@@ -22,6 +23,8 @@ struct State {
     points: Vec<(&'static str, i64, Value)>,
     /// These replace, or are added to, the next pages of points.
     mishaps: Vec<(u16, Value)>,
+    /// The next request for a second page of points is told to wait for ten minutes.
+    is_throttled: bool,
 }
 
 /// A project with one metric type, written from the service's discovery document.
@@ -48,6 +51,10 @@ impl State {
                 _ => json!({}),
             };
             return Answer::json(200, reply);
+        }
+        if page > 0 && std::mem::take(&mut self.is_throttled) {
+            let refusal = json!({ "error": { "status": "RESOURCE_EXHAUSTED" } });
+            return Answer::json(429, refusal).header("retry-after", 600);
         }
         let (status, mut reply) = self.mishaps.pop().unwrap_or((200, json!({})));
         let time = |name| {
@@ -137,6 +144,21 @@ fn every_point_is_read_once_across_pages_windows_throttling_and_runs_and_so_is_a
     assert_eq!(ages(&run(&site, project.job())), Vec::from_iter(10..43));
     project.write_ages("b", [12]);
     assert_eq!(ages(&run(&site, project.job())), [12]);
+}
+
+#[test]
+fn a_restart_between_two_pages_of_points_neither_loses_nor_repeats() {
+    let (project, yard) = (Project::new(), Yard::new());
+    let written: Vec<_> = (10..40).chain([60]).collect();
+    project.write_ages("a", written.clone());
+    project.state().is_throttled = true;
+    let source = || Scheduled::new("job", project.job());
+    let before = yard.restart_in_mid_run(source, || !project.state().is_throttled, || ());
+    let age = |text: &String| serde_json::from_str::<Value>(text).unwrap()["value"].as_i64().unwrap();
+    let mut ages: Vec<_> = yard.texts().iter().map(age).collect();
+    ages.sort_unstable();
+    assert_eq!(ages, written);
+    assert!(before < written.len());
 }
 
 #[test]

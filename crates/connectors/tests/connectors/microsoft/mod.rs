@@ -16,7 +16,7 @@ use fishweir_store::Outcome;
 use serde_json::json;
 
 use crate::fake::{Answer, Fake, Request};
-use crate::jobs::{Yard, eventually};
+use crate::jobs::Yard;
 
 const TENANT: &str = "11111111-2222-3333-4444-555555555555";
 const SECRET: &str = "open~sesame&more";
@@ -103,12 +103,7 @@ impl<T: Send + 'static> Cloud<T> {
     /// Stops a pipeline once it has delivered some events and is being kept waiting, and runs another to the end.
     fn restart_in_mid_run(&self, yard: &Yard, part: &'static str, source: impl Fn() -> Scheduled) {
         self.meddle(part, |count| count > 1, refusal(429, "TooManyRequests", "").header("retry-after", 600));
-        let pipeline = yard.builder(source()).spawn().unwrap();
-        eventually(|| !yard.events().is_empty());
-        pipeline.shutdown().unwrap();
-        self.lock().mischief = Box::new(|_| None);
-        yard.ingest(source());
-        assert_eq!(yard.outcomes(), [Outcome::Interrupted, Outcome::Succeeded]);
+        yard.restart_in_mid_run(source, || true, || self.lock().mischief = Box::new(|_| None));
     }
 
     /// Throttles the first request whose target holds `part`, and calls the token of the third expired.
