@@ -83,6 +83,19 @@ enum Refinement {
     Parser(FieldParser),
 }
 
+const ONLY_RETURNS: &str = "it has carriage returns and no line feeds, so it is read as one line; if they end \
+                            its lines, convert it with `tr '\\r' '\\n'`";
+
+/// Whether `entry` begins its stream, and has returns where line feeds were looked for. A progress bar is
+/// written so too, which is why a lone CR ends no line.
+fn has_only_returns(batch: &Batch, entry: &crate::Entry) -> bool {
+    let text = batch.slice(entry.span);
+    entry.position == 0
+        && (entry.flags.contains(Flags::UNTERMINATED) || entry.flags.contains(Flags::SPLIT))
+        && !text.contains(&b'\n')
+        && memchr::memchr_iter(b'\r', text).nth(1).is_some()
+}
+
 impl Decoder {
     /// Checks and compiles `decoding`.
     ///
@@ -171,7 +184,11 @@ impl Decoder {
             let entries = batch.entries[first_entry..].iter();
             unparsed = entries.filter(|entry| entry.flags.contains(Flags::UNPARSED)).count() as u64;
         }
-        Decoded { consumed, held, filtered, unparsed, note: state.time.take_note() }
+        let has_only_returns =
+            batch.entries.get(first_entry).is_some_and(|first| has_only_returns(batch, first));
+        let notes = [state.time.take_note(), has_only_returns.then(|| ONLY_RETURNS.to_owned())];
+        let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; also, {second}"));
+        Decoded { consumed, held, filtered, unparsed, note }
     }
 
     fn frame(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> (usize, Held) {

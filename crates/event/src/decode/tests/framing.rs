@@ -193,3 +193,14 @@ fn the_stored_state_is_stable() {
     ];
     assert_eq!(stream.state, golden);
 }
+
+#[test]
+fn a_file_whose_lines_end_in_returns_alone_is_kept_whole_with_a_note() {
+    for (text, notes) in [("one\rtwo\rthree\r", 1), ("one\r\ntwo\r\n", 0), ("10%\r50%\r100%\ndone\n", 0)] {
+        let mut stream = Stream::new(Decoding::default());
+        stream.written.extend(text.as_bytes());
+        stream.call(4, End::More, usize::MAX);
+        stream.call(usize::MAX, End::Finished, usize::MAX);
+        assert_eq!((stream.notes.len(), stream.seen.len()), (notes, 2 - notes), "{text:?}");
+    }
+}
