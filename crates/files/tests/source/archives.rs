@@ -210,3 +210,23 @@ fn an_unread_archive_that_was_given_up_for_gone_is_read_on_when_it_turns_up() {
     site.ingest("logs");
     site.check_in_order();
 }
+
+#[test]
+fn a_rotation_that_is_compressed_straight_into_the_next_number_is_not_read_again() {
+    for (lines, is_whole) in [(100, false), (100, true), (3000, false)] {
+        let mut site = Site::new();
+        site.append("app.log", lines);
+        site.follow("app.log");
+        site.rename("app.log", "app.log.1");
+        site.append("app.log", 10);
+        site.pass(2);
+        let archive = gzip(&site.bytes("app.log.1"));
+        let (first, rest) = archive.split_at(if is_whole { archive.len() } else { archive.len() / 4 * 3 });
+        site.append_bytes("app.log.2.gz", first);
+        site.pass(10);
+        site.append_bytes("app.log.2.gz", rest);
+        site.remove("app.log.1");
+        site.pass(120);
+        site.check_in_order();
+    }
+}

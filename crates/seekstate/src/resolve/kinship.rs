@@ -144,8 +144,17 @@ impl Resolver<'_> {
             return Ok(Kinship::None);
         } else {
             // A copy is renumbered only after its original has gone.
-            let is_named_so =
-                if is_deleted { name.is_rotation_of(&other) } else { name.is_made_from(&other) };
+            // Some tools compress `.1` straight into `.2.gz`, though.
+            let made_ns = file.stat.modified_ns.max(file.stat.born_ns);
+            let may_be_packing = candidate.record.is_archive
+                && !record.is_archive
+                && file.stat.modified_ns >= original.stat.modified_ns
+                && self.now_ns.abs_diff(made_ns) < MOVING_NS;
+            let is_named_so = if is_deleted || may_be_packing {
+                name.is_rotation_of(&other)
+            } else {
+                name.is_made_from(&other)
+            };
             let is_near = folder_of(&file.path).starts_with(folder_of(&record.path)) || age_ns < MOVING_NS;
             let is_newer = is_deleted || name.is_archive_of(&other) || !self.is_older(file, original);
             (is_named_so && is_near && is_newer)
