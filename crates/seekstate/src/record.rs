@@ -147,7 +147,6 @@ impl Record {
     pub fn may_grow(&self) -> bool {
         // The next generation can have the same name, inode and header.
         let may_be_another = !self.is_past_first_line()
-            && self.cursor.offset > self.start
             && !self.is_archive
             && !self.stat.has_exact_birth()
             && Name::of(&self.path).is_rotated(|| false);

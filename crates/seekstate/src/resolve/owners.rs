@@ -54,7 +54,9 @@ pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
 fn may_be_a_successor(record: &Record, file: &File) -> bool {
     !file.stat.has_exact_birth()
         && file.stat.size != record.stat.size
-        && (1..=LONG_MATCH_BYTES).contains(&(record.cursor.offset - record.start))
+        && record.cursor.offset - record.start <= LONG_MATCH_BYTES
+        // An unread stream would lose a contest to any header, so a mere rename starts none.
+        && (record.cursor.offset > record.start || record.path == file.path)
         && Name::of(&file.path).is_rotated(|| true)
 }
 
