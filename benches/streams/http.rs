@@ -119,7 +119,7 @@ pub(crate) fn kinesis(bench: &Bench) -> Result<()> {
     (aws.region, aws.endpoint) = (Some("us-east-1".into()), Some(url.clone()));
     aws.keys = Some(Keys::new("dummy", Secret::new("dummy")?));
     aws.environment = Some([("AWS_EC2_METADATA_DISABLED".into(), "true".into())].into());
-    let stream = Kinesis::new(aws, "logs");
+    let stream = Kinesis::new(&aws, "logs");
     let bare = || {
         let begun = AtomicUsize::new(0);
         together(stream.readers, |agent| {

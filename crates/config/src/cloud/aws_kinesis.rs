@@ -17,7 +17,7 @@ aws::table!("a [source.aws_kinesis] table", {
 #[cfg(feature = "aws-kinesis")]
 impl Table {
     fn source(&self, aws: Aws) -> Result<StreamSource, Invalid> {
-        let mut stream = Kinesis::new(aws, self.stream.trim());
+        let mut stream = Kinesis::new(&aws, self.stream.trim());
         stream.starts_at_latest = self.start == Start::Latest;
         stream.readers = self.readers.unwrap_or(stream.readers);
         stream.source().map_err(|fault| aws::at_key(&fault, &["stream", "readers"]))

@@ -20,7 +20,7 @@ use crate::{CommitAfter, StreamSource};
 /// use fishweir_connectors::aws::{Aws, Kinesis};
 /// use fishweir_event::Source;
 ///
-/// let mut stream = Kinesis::new(Aws::default(), "logs");
+/// let mut stream = Kinesis::new(&Aws::default(), "logs");
 /// stream.starts_at_latest = true;
 /// assert_eq!(stream.source()?.name(), "kinesis://logs");
 /// # Ok::<(), fishweir_event::Fault>(())
@@ -40,8 +40,8 @@ pub struct Kinesis {
 
 impl Kinesis {
     /// The stream with this name or ARN.
-    pub fn new(aws: Aws, stream: impl Into<String>) -> Self {
-        Self { aws, stream: stream.into(), starts_at_latest: false, readers: 8 }
+    pub fn new(aws: &Aws, stream: impl Into<String>) -> Self {
+        Self { aws: aws.clone(), stream: stream.into(), starts_at_latest: false, readers: 8 }
     }
 
     /// A source called `kinesis://NAME`, which reads a shard only after its parents.

@@ -17,7 +17,7 @@ fn settings(stream: &Stream) -> Kinesis {
     (aws.region, aws.endpoint) = (Some("eu-west-1".into()), Some(stream.fake.url.clone()));
     aws.keys = Some(Keys::new("dummy", Secret::new("dummy").unwrap()));
     aws.environment = Some([("AWS_EC2_METADATA_DISABLED".into(), "true".into())].into());
-    Kinesis::new(aws, "logs")
+    Kinesis::new(&aws, "logs")
 }
 
 fn source(stream: &Stream) -> StreamSource {
