@@ -23,6 +23,7 @@ mod fault;
 mod fields;
 mod output;
 mod rules;
+mod shrinking;
 pub mod sink;
 pub mod source;
 mod spellings;
@@ -41,6 +42,8 @@ pub use fields::{Parser, ParserError};
 pub use fishweir_seekstate::StreamId;
 pub use output::{Format, UnknownFormat};
 pub use rules::Redaction;
+#[doc(hidden)]
+pub use shrinking::pop_shrinking;
 pub use sink::Sink;
 pub use source::Source;
 

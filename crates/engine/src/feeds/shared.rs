@@ -1,13 +1,11 @@
 //! The monitor that the journal and the watcher share. Whoever locks both locks the journal first.
 
 use fishweir_entities::{Monitor, Record, TenantSettings, Time};
-use fishweir_event::Timestamp;
+use fishweir_event::{Timestamp, pop_shrinking};
 use fishweir_store::{Group, State, StateError};
 use parking_lot::Mutex;
 
 use super::Seen;
-
-const RESTORED_AT_ONCE: usize = 4096;
 
 pub(crate) struct SharedMonitor(Mutex<Inner>);
 
@@ -25,15 +23,8 @@ impl SharedMonitor {
 
     pub(super) fn with<T: Default>(&self, now: Timestamp, act: impl FnOnce(&mut Monitor, Time) -> T) -> T {
         let (mut inner, now) = (self.0.lock(), Time::from_nanos(now.as_nanos()));
-        if let Some((tenants, mut saved)) = inner.seed.take() {
-            // The list shrinks as the monitor grows.
-            let saved = std::iter::from_fn(|| {
-                if saved.len().is_multiple_of(RESTORED_AT_ONCE) {
-                    saved.shrink_to_fit();
-                }
-                saved.pop()
-            });
-            inner.monitor = Monitor::new(tenants, saved, now).ok();
+        if let Some((tenants, saved)) = inner.seed.take() {
+            inner.monitor = Monitor::new(tenants, pop_shrinking(saved), now).ok();
         }
         inner.monitor.as_mut().map(|monitor| act(monitor, now)).unwrap_or_default()
     }

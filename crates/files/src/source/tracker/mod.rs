@@ -43,7 +43,6 @@ const FIRST_SYNC: &str = "first sync ";
 const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
 /// How long news of a file waits for the read that would commit it anyway.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
-const RESTORED_AT_ONCE: usize = 8192;
 const MAX_DELAYED_SAVES_A_TURN: usize = 2000;
 
 pub(super) struct Tracker {
@@ -116,16 +115,9 @@ impl Tracker {
             streams.insert(id, Box::new(stream));
             Some((id, record))
         };
-        // The list shrinks as the tables grow.
         let mut saved = start.checkpoints;
         saved.reverse();
-        let next = || {
-            if saved.len().is_multiple_of(RESTORED_AT_ONCE) {
-                saved.shrink_to_fit();
-            }
-            saved.pop()
-        };
-        let mut catalog: Catalog = std::iter::from_fn(next).filter_map(restore).collect();
+        let mut catalog: Catalog = fishweir_event::pop_shrinking(saved).filter_map(restore).collect();
         changes.forgotten.iter().for_each(|id| catalog.retire(*id));
         let remote = volume.remote();
         if remote.is_some() {
