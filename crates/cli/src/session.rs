@@ -151,13 +151,9 @@ pub(crate) fn report_of(result: &Result<Report, fishweir::Error>) -> Option<&Rep
 
 /// Pipelines that follow one another read mostly the same files, so those are not added up.
 pub(crate) fn add(total: &mut Report, part: &Report) {
-    total.files = total.files.max(part.files);
-    total.events += part.events;
-    total.bytes += part.bytes;
-    total.filtered += part.filtered;
-    total.dropped += part.dropped;
-    total.unparsed += part.unparsed;
-    total.lost_bytes += part.lost_bytes;
+    let files = total.files.max(part.files);
+    total.add(part);
+    total.files = files;
 }
 
 /// A bar would garble events that go to the terminal, directly or through a pipe, and lines typed at it.

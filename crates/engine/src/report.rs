@@ -51,7 +51,9 @@ impl Report {
         self.notice_count(NoticeKind::Failed) + self.notice_count(NoticeKind::Lost) > 0
     }
 
-    pub(crate) fn add(&mut self, group: &Self) {
+    /// Adds the counts of `group`, and none of its notices.
+    #[doc(hidden)]
+    pub fn add(&mut self, group: &Self) {
         self.files += group.files;
         self.events += group.events;
         self.bytes += group.bytes;
