@@ -40,6 +40,7 @@ impl Process {
         let mut builder = Pipeline::builder(STATE)
             .source(Rationed(files, world.clone()))
             .segments_on(disk.clone(), scenario.segment_bytes)
+            .commit_interval(scenario.commit_interval)
             .memory_limit_bytes(scenario.memory_limit_bytes);
         for path in scenario.outputs {
             builder = builder.sink(Flaky(FileSink::on(disk.clone(), path, Format::Raw), world.clone()));

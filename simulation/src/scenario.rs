@@ -1,5 +1,7 @@
 //! What one seed is about. Each kind of trouble is absent from many seeds, so that none hides another.
 
+use std::time::Duration;
+
 use fishweir_event::source::Mode;
 
 use crate::dice::Dice;
@@ -21,6 +23,7 @@ pub(crate) struct Scenario {
     pub(crate) names_live_logs: bool,
     pub(crate) segment_bytes: u64,
     pub(crate) memory_limit_bytes: usize,
+    pub(crate) commit_interval: Duration,
     pub(crate) small_turn_odds: u32,
 
     pub(crate) families: usize,
@@ -56,6 +59,7 @@ impl Scenario {
             names_live_logs: dice.one_in(3),
             segment_bytes: dice.pick(&[1, 400, 2000]),
             memory_limit_bytes: dice.pick(&[1, 8000, 1 << 20]),
+            commit_interval: Duration::from_millis(dice.pick(&[0, 20, 1000, 1000, 10_000])),
             small_turn_odds: dice.pick(&[0, 2, 8]),
             families: dice.pick(&[1, 1, 2, 3]),
             actions: dice.pick(&[10, 20, 30, 50]),

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use fishweir_engine::{Builder, Pipeline};
 use fishweir_entities::TenantSettings;
@@ -34,6 +35,9 @@ pub struct Config {
     pub console: Option<ConsoleConfig>,
     /// See [`Builder::memory_limit_bytes`].
     pub memory_limit: Option<Bytes>,
+    /// See [`Builder::commit_interval`].
+    #[serde(deserialize_with = "values::duration")]
+    pub commit_interval: Option<Duration>,
     /// What to read. A file that several cover is read once, by the first.
     #[serde(rename = "source", deserialize_with = "values::list")]
     pub sources: Vec<SourceConfig>,
@@ -138,6 +142,7 @@ impl Config {
         let mut succession = Succession::after(previous);
         let mut builder = safeguards::add_to(self, Pipeline::builder(state_dir));
         builder = self.memory_limit.map(source::size).into_iter().fold(builder, Builder::memory_limit_bytes);
+        builder = self.commit_interval.into_iter().fold(builder, Builder::commit_interval);
         builder = feeds::add_to(self, builder)?;
         for source in &self.sources {
             builder = source.add_to(builder, &mut succession)?;

@@ -32,7 +32,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
 }
 
 pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    let text = String::deserialize(from).map_err(|_| de::Error::custom(NOT_A_DURATION))?;
+    // Zero needs no unit, and so no quotes.
+    let text = Scalar::deserialize(from).map_err(|_| de::Error::custom(NOT_A_DURATION))?.into_text();
     parse_duration(&text).map(Some).map_err(de::Error::custom)
 }
 
@@ -104,23 +105,28 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
     }
 }
 
+#[derive(serde::Deserialize)]
+#[serde(untagged, expecting = "expected a string: put the value in quotes")]
+enum Scalar {
+    Text(String),
+    Number(i64),
+    Flag(bool),
+}
+
+impl Scalar {
+    fn into_text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Number(number) => number.to_string(),
+            Self::Flag(flag) => flag.to_string(),
+        }
+    }
+}
+
 /// Reads a table whose values are strings, whole numbers or booleans, all as text.
 pub(crate) fn text_table<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
-    #[derive(serde::Deserialize)]
-    #[serde(untagged, expecting = "expected a string: put the value in quotes")]
-    enum Scalar {
-        Text(String),
-        Number(i64),
-        Flag(bool),
-    }
-
-    let text = |value| match value {
-        Scalar::Text(text) => text,
-        Scalar::Number(number) => number.to_string(),
-        Scalar::Flag(flag) => flag.to_string(),
-    };
     let table = BTreeMap::<String, Scalar>::deserialize(from)?;
-    Ok(table.into_iter().map(|(name, value)| (name, text(value))).collect())
+    Ok(table.into_iter().map(|(name, value)| (name, value.into_text())).collect())
 }
 
 /// `path` as seen from `folder`. No shell has been there to expand a leading `~`.

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use crate::board::{Board, Settings};
 use crate::books::{Books, Demand, FollowerBooks, Names, Route, SourceBooks};
+use crate::commit_policy::CommitPolicy;
 use crate::committer::Committer;
 use crate::custodian::{Custodian, RETENTION_STEPS, Survey};
 use crate::feeds::FeedPlan;
@@ -139,15 +140,20 @@ impl Site {
         let Self { board, journal, stages, .. } = self;
         let mark = journal.lock().state.mark(&name).map(<[u8]>::to_vec);
         let lane = Arc::new(Lane::new(&name, mark, self.lane_limit_bytes));
+        // Such a sink may send nothing until it is flushed.
+        let is_remote = sink.as_ref().is_some_and(|sink| sink.route() != sink::Route::Shortest);
         let mut names = Vec::new();
         for source in sources {
             let source_name = source.name().to_owned();
-            let mut intake = Intake::open(source, &lane, board, !self.lanes.is_empty(), |waker| {
+            let policy =
+                CommitPolicy::new(board.settings.commit_interval, source.is_replayable() && !is_remote);
+            let mut intake = Intake::open(source, &lane, board, !self.lanes.is_empty(), policy, |waker| {
                 let saved = journal.lock().state.resume(&source_name).map_err(Error::from_state)?;
                 let mut start = Start::new(board.settings.mode, waker);
                 (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
                 start.own_paths.clone_from(&self.own_paths);
                 start.state_dir = Some(journal.lock().state.dir().to_owned());
+                start.gather_delay = policy.gather_delay();
                 start.stop = board.stopping.clone();
                 Ok(start)
             })?;

@@ -19,6 +19,7 @@ const NOTICE_CHANNEL_LEN: usize = 1024;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) mode: Mode,
+    pub(crate) commit_interval: Duration,
     pub(crate) give_up_after: Duration,
     pub(crate) shutdown_timeout: Duration,
 }

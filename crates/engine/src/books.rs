@@ -82,7 +82,7 @@ impl Books for SourceBooks {
 
     fn committed(&mut self, mark: Option<&[u8]>) -> Option<Notice> {
         if let (Route::Store { queue, .. }, Some(mark)) = (&self.route, mark) {
-            queue.stored(mark);
+            queue.stored(mark, !self.promised.is_empty());
         }
         if let (Route::Store { queue, followers, .. }, false) = (&self.route, self.promised.is_empty()) {
             queue.promise(std::mem::take(&mut self.promised), followers);

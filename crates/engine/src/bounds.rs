@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Fault, Timestamp, codec};
+use fishweir_event::{Fault, Now, codec};
 use fishweir_store::StateError;
 use parking_lot::Mutex;
 
@@ -22,8 +22,10 @@ pub(crate) struct Bounds {
     /// It is saved as the mark of this name.
     key: String,
     record: Option<Record>,
-    /// How long a group that is not full stays open.
+    /// The least time between two groups that are not full.
     pub(crate) linger: Duration,
+    /// When the last group of this run was closed.
+    pub(crate) fixed_at: Option<Duration>,
 }
 
 impl Bounds {
@@ -35,7 +37,7 @@ impl Bounds {
         let key = format!("fishweir:bounds:{destination}");
         let saved = journal.lock().state.mark(&key).map(|bytes| codec::decode_versioned(VERSION, bytes));
         let record = saved.transpose().map_err(|error| Error::failure(destination, error.to_string()))?;
-        Ok(Self { journal: journal.clone(), key, record, linger })
+        Ok(Self { journal: journal.clone(), key, record, linger, fixed_at: None })
     }
 
     /// The size of the group after `mark`, if that may have been sent already.
@@ -44,13 +46,14 @@ impl Bounds {
     }
 
     /// Commits that the group after `mark` has this many events.
-    pub(crate) fn fix(&mut self, mark: Vec<u8>, events: u64, now: Timestamp) -> Result<(), Fault> {
+    pub(crate) fn fix(&mut self, mark: Vec<u8>, events: u64, now: Now) -> Result<(), Fault> {
+        self.fixed_at = Some(now.monotonic);
         let record = (mark, events);
         if self.record.as_ref() != Some(&record) {
             let mut journal = self.journal.lock();
             journal.group.set_mark(&self.key, codec::encode_versioned(VERSION, &record)?);
             let generation = journal.generation;
-            journal.commit(generation, now).map_err(StateError::into_fault)?;
+            journal.commit(generation, now.wall).map_err(StateError::into_fault)?;
             self.record = Some(record);
         }
         Ok(())
@@ -72,7 +75,7 @@ mod tests {
         let mut state = fishweir_store::MemoryState::new().unwrap().open("").unwrap();
         let mut group = fishweir_store::Group::new();
         group.set_mark("fishweir:bounds:table", vec![2, 0, 0]);
-        state.commit(&group, Timestamp::default()).unwrap();
+        state.commit(&group, Now::default().wall).unwrap();
         let error = Bounds::load(&Arc::new(Mutex::new(Journal::new(state))), "table", Duration::ZERO).err();
         assert!(error.unwrap().to_string().contains("a later version of fishweir"));
     }

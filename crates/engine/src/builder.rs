@@ -21,6 +21,7 @@ use crate::{Error, Pipeline, Pull, Report};
 
 /// With the buffers of sources, sinks and the database on top, this keeps a process under 48 MiB.
 const MEMORY_LIMIT_BYTES: usize = 16 << 20;
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 /// Container runtimes kill a process ten seconds after they ask it to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -37,8 +38,12 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(state_dir: PathBuf) -> Self {
-        let settings =
-            Settings { mode: Mode::ToEnd, give_up_after: GIVE_UP_AFTER, shutdown_timeout: SHUTDOWN_TIMEOUT };
+        let settings = Settings {
+            mode: Mode::ToEnd,
+            commit_interval: COMMIT_INTERVAL,
+            give_up_after: GIVE_UP_AFTER,
+            shutdown_timeout: SHUTDOWN_TIMEOUT,
+        };
         let plan = Plan {
             sources: Vec::new(),
             destinations: Vec::new(),
@@ -109,6 +114,16 @@ impl Builder {
     /// may go one batch past it, so a batch of any size gets through.
     pub fn memory_limit_bytes(mut self, bytes: usize) -> Self {
         self.plan.memory_limit_bytes = bytes.max(1);
+        self
+    }
+
+    /// The longest that an event waits for its commit under a steady load: 1 second by default.
+    ///
+    /// Sinks are written without waiting for it. The commit comes at once after a quiet spell or when a sender
+    /// waits for it, and within 200 ms for events that cannot be read again. Zero reads and commits each event
+    /// as soon as it can, at the price of two syncs for almost every line.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.plan.settings.commit_interval = interval;
         self
     }
 

@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use crate::board::Board;
 use crate::books::Books;
 use crate::journal::Journal;
-use crate::lane::{Entry, Flush, Lane};
+use crate::lane::{Entry, Flight, Flush, Lane};
 use crate::retry::Retry;
 use crate::rewinds::Lookout;
 use crate::stage::{Wait, Work};
 use crate::window::Ticket;
+use crate::writer::GROUP_DELAY;
 use crate::{Error, Report};
 
 /// How long a lane keeps its pooled buffers after its last commit.
@@ -81,10 +82,25 @@ impl Committer {
         }
     }
 
+    /// When to commit what needs no flush: changes that have no events, or that a consumer has acknowledged.
+    fn deadline(&self, flight: &Flight, now: Now) -> Option<Duration> {
+        let (ready, places) = (flight.window.ready() as u64, flight.window.places());
+        if !flight.notices.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        let deadline = (ready > 0).then(|| flight.commit_deadline(places.start))?;
+        Some(match deadline {
+            _ if deadline.is_zero() || self.board.stop_deadline(now).is_some() => Duration::ZERO,
+            // The events behind them are due too, and one commit can hold both.
+            _ if places.start + ready < places.end => deadline.saturating_add(GROUP_DELAY),
+            _ => deadline,
+        })
+    }
+
     /// Starts on the next sync or the next group.
     fn gather(&mut self, now: Now) -> Wait {
         let mut flight = self.lane.lock();
-        let mut mark = None;
+        let (mut mark, deadline) = (None, self.deadline(&flight, now));
         if let Some((ticket, synced_mark)) = self.synced.take() {
             if !flight.window.synced(ticket) {
                 flight.syncing = false;
@@ -95,13 +111,13 @@ impl Committer {
         } else if let Some(flush) = flight.flush.take() {
             (flight.syncing, self.taken) = (true, Some(flush));
             return Wait::Nothing;
-        } else if flight.window.ready() == 0 && flight.notices.is_empty() {
+        } else if deadline.is_none_or(|deadline| now.monotonic < deadline) {
             let pool_ends = self.committed_at + POOL_LIFE;
             if now.monotonic >= pool_ends {
                 flight.memory.empty_pool();
             }
             let next_look = self.lookout.as_ref().and_then(Lookout::deadline);
-            let wait = Wait::earliest([flight.memory.has_pool().then_some(pool_ends), next_look]);
+            let wait = Wait::earliest([flight.memory.has_pool().then_some(pool_ends), next_look, deadline]);
             return if flight.closed { Wait::Done } else { wait };
         }
         let entries: Vec<Entry> = flight.window.ready_items().filter_map(|it| it.entry.take()).collect();

@@ -14,6 +14,7 @@ use fishweir_governor::Amount;
 use crate::Error;
 use crate::bell::Bell;
 use crate::board::Board;
+use crate::commit_policy::CommitPolicy;
 use crate::feeds::{Seen, input_key};
 use crate::gate::{Grant, Request};
 use crate::lane::{Entry, Feed, Lane};
@@ -59,6 +60,7 @@ pub(crate) struct Intake {
     pub(crate) encoder: Option<Box<dyn Encoder>>,
     /// Its source ends by itself, once the sources' lane has stopped and it has caught up.
     follows_store: bool,
+    commit_policy: CommitPolicy,
     /// The gate's openings, as last seen.
     openings: u64,
     /// Since when a safeguard has refused every input for good.
@@ -85,6 +87,7 @@ impl Intake {
         lane: &Arc<Lane>,
         board: &Arc<Board>,
         follows_store: bool,
+        commit_policy: CommitPolicy,
         start: impl FnOnce(Waker) -> Result<Start, Error>,
     ) -> Result<Self, Error> {
         let bell = Arc::new(Bell::default());
@@ -115,6 +118,7 @@ impl Intake {
             editor: None,
             encoder: None,
             follows_store,
+            commit_policy,
             openings: 0,
             halted_since: None,
             has_given_up: false,
@@ -235,13 +239,14 @@ impl Intake {
         if room != Room::Events && (read, streams) == (0, 0) && Upkeep::can_hold(&changes) {
             self.upkeep.hold(changes);
         } else if !(self.batch.is_empty() && changes.is_empty()) {
-            self.release_upkeep();
+            self.release_upkeep(now);
             let events = self.batch.len() as u64;
             let seen = (self.watches_feeds && events > 0)
                 .then(|| Seen::of(&self.batch, input_key(self.source.name(), &self.inputs[index].name)));
             self.submit(
                 Entry { intake: self.index, input: index, changes, events, rejected: 0, cost, streams, seen },
                 encode,
+                now,
             );
         }
     }
@@ -296,7 +301,7 @@ impl Intake {
     }
 
     /// Has the source go back, and acknowledges that behind everything that it has said so far.
-    fn rewind(&mut self, request: RewindRequest) {
+    fn rewind(&mut self, request: RewindRequest, now: Now) {
         // Part of the source has ended, so the request is left for the next run.
         if self.inputs.iter().any(|input| input.done) {
             return;
@@ -324,23 +329,23 @@ impl Intake {
             self.inputs.iter_mut().for_each(|input| input.due = Duration::ZERO);
             changes.rewound.push(request);
         }
-        self.release_upkeep();
-        self.submit_alone(changes);
+        self.release_upkeep(now);
+        self.submit_alone(changes, now);
     }
 
-    fn release_upkeep(&mut self) {
+    fn release_upkeep(&mut self, now: Now) {
         if let Some(changes) = self.upkeep.release() {
-            self.submit_alone(changes);
+            self.submit_alone(changes, now);
         }
     }
 
     /// Admits changes that have no events.
-    fn submit_alone(&mut self, changes: Changes) {
-        self.submit(Entry { intake: self.index, changes, ..Entry::default() }, false);
+    fn submit_alone(&mut self, changes: Changes, now: Now) {
+        self.submit(Entry { intake: self.index, changes, ..Entry::default() }, false, now);
     }
 
     /// Admits `entry`, with the batch if it counts any events.
-    fn submit(&mut self, entry: Entry, encode: bool) {
+    fn submit(&mut self, entry: Entry, encode: bool, now: Now) {
         let has_events = entry.events > 0;
         let batch =
             has_events.then(|| shrunk(&self.batch).unwrap_or_else(|| std::mem::take(&mut self.batch)));
@@ -349,6 +354,7 @@ impl Intake {
             let mut buffer = self.lane.lock().memory.buffer();
             encoder.encode(batch, &mut buffer).ok().map(|()| buffer)
         });
+        let policy = self.commit_policy.given(&entry.changes).filter(|_| !self.board.gate.is_running_short());
         let mut flight = self.lane.lock();
         if flight.closed {
             // Receipts call back as they are dropped, which must not happen under the lock.
@@ -358,7 +364,7 @@ impl Intake {
             self.batch = flight.memory.batch();
         }
         flight.feeds[self.index].eager = self.is_eager();
-        flight.admit(batch, encoded, entry);
+        flight.admit(batch, encoded, entry, policy, now.monotonic);
         let can_commit = !has_events && flight.window.ready() > 0;
         drop(flight);
         self.lane.writer.raise();
@@ -421,13 +427,13 @@ impl Work for Intake {
             || stop_deadline.is_some_and(|deadline| now.monotonic >= deadline)
             || self.inputs.iter().all(|input| input.done);
         if is_over || room == Room::Events {
-            self.release_upkeep();
+            self.release_upkeep(now);
         }
         if is_over {
             return Wait::Done;
         }
         if !requests.is_empty() && stop_deadline.is_none() {
-            requests.into_iter().for_each(|request| self.rewind(request));
+            requests.into_iter().for_each(|request| self.rewind(request, now));
             return Wait::Nothing;
         }
         let stopping = (stop_deadline.is_some() && !self.follows_store) || self.has_given_up;
@@ -453,5 +459,6 @@ impl Drop for Intake {
         let feed = &mut flight.feeds[self.index];
         (feed.done, feed.eager) = (true, false);
         self.lane.writer.raise();
+        self.lane.committer.raise();
     }
 }

@@ -156,10 +156,15 @@ impl Keeper {
         let mut journal = self.journal.lock();
         self.unsaved.take_if(|(generation, _)| *generation != journal.generation);
         if self.saved.as_ref() != Some(&record) || !self.notices.is_empty() {
+            // Rates change with each window, and can wait for the commit of the events that they count.
+            let is_news = !self.notices.is_empty() || self.saved.is_none();
+            let delay = if is_news { Duration::ZERO } else { self.board.settings.commit_interval };
+            let due = now.monotonic.saturating_add(delay).saturating_add(SETTLING);
             self.saved.insert(record).add_to(&mut journal.group);
             self.notices.truncate(WAITING_NOTICES.saturating_sub(journal.group.notices().len()));
             self.notices.drain(..).for_each(|notice| journal.group.notice(notice));
-            self.unsaved.get_or_insert((journal.generation, now.monotonic + SETTLING));
+            self.unsaved =
+                Some((journal.generation, self.unsaved.map_or(due, |(_, earlier)| earlier.min(due))));
         }
         if let Some((generation, _)) = is_due(self.unsaved) {
             // The lanes report a database that fails, since it is their events that wait for it.

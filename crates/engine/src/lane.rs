@@ -1,6 +1,7 @@
 //! What the stages between some sources and one destination share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fishweir_entities::Facts;
 use fishweir_event::sink::Syncer;
@@ -9,12 +10,13 @@ use fishweir_event::{Batch, Changes, Fault, Notice};
 use fishweir_governor::Amount;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::commit_policy::{CommitPolicy, Deadlines};
 use crate::company::Company;
 use crate::feeds::Seen;
 use crate::memory::{Memory, Room, changes_bytes};
 use crate::stage::Signal;
 use crate::upkeep::WAITING_NOTICES;
-use crate::window::{Ticket, Window};
+use crate::window::{Seq, Ticket, Window};
 
 /// What one turn of a source gave.
 pub(crate) struct Parcel {
@@ -77,6 +79,10 @@ pub(crate) struct Flight {
     pub(crate) memory: Memory,
     pub(crate) feeds: Vec<Feed>,
     pub(crate) company: Company,
+    deadlines: Deadlines,
+    /// When anything was last admitted, and when events last were.
+    admitted_at: Option<Duration>,
+    events_admitted_at: Option<Duration>,
     /// The sink's committed mark.
     pub(crate) mark: Option<Vec<u8>>,
     pub(crate) flush: Option<Flush>,
@@ -114,6 +120,9 @@ impl Lane {
             memory: Memory::new(limit_bytes),
             feeds: Vec::new(),
             company: Company::default(),
+            deadlines: Deadlines::default(),
+            admitted_at: None,
+            events_admitted_at: None,
             mark,
             flush: None,
             wants_flush: false,
@@ -191,8 +200,27 @@ impl Flight {
         self.flush.is_none() && !self.syncing
     }
 
-    pub(crate) fn admit(&mut self, batch: Option<Batch>, encoded: Option<Vec<u8>>, entry: Entry) {
+    /// When the parcel at `seq` must be committed. That is now if sources wait for its memory, or have ended.
+    pub(crate) fn commit_deadline(&self, seq: Seq) -> Duration {
+        let is_needed = self.closed || self.has_input_ended() || self.memory.room() != Room::Events;
+        self.deadlines.of(seq).filter(|_| !is_needed).unwrap_or_default()
+    }
+
+    /// Adds a parcel that was read `now`. With no `policy`, it is to be committed at once.
+    pub(crate) fn admit(
+        &mut self,
+        batch: Option<Batch>,
+        encoded: Option<Vec<u8>>,
+        entry: Entry,
+        policy: Option<CommitPolicy>,
+        now: Duration,
+    ) {
         let (intake, has_events) = (entry.intake, batch.is_some());
+        // News of a file, such as its size, does not end a quiet spell for the line that follows it.
+        let previous = self.admitted_at.replace(now);
+        let previous = if has_events { self.events_admitted_at.replace(now) } else { previous };
+        let deadline = policy.map_or(now, |policy| policy.deadline(previous, now));
+        self.deadlines.push(self.window.places().end, deadline);
         // The window's slots grow by doubling.
         let fixed_bytes = 2 * size_of::<Parcel>()
             + changes_bytes(&entry.changes)
@@ -216,6 +244,7 @@ impl Flight {
                 self.memory.pool_batch(batch);
             }
         }
+        self.deadlines.remove_before(self.window.places().start);
         self.offer_room();
     }
 

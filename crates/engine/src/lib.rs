@@ -27,6 +27,7 @@ mod board;
 mod books;
 mod bounds;
 mod builder;
+mod commit_policy;
 mod committer;
 mod company;
 mod custodian;

@@ -85,7 +85,7 @@ pub fn prune(
     let mut finish = || {
         group.set_mark(StoreSink::NAME, sealed.clone());
         state.commit(&group, now.wall)?;
-        queue.stored(&sealed);
+        queue.stored(&sealed, false);
         clear(&mut pruned)?;
         let (mut group, events) = (Group::new(), pruned.removed_events);
         if events > 0 {

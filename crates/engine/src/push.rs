@@ -6,7 +6,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_event::source::{Allowance, Flow, Start, Turn};
-use fishweir_event::{Batch, Event, Fault, Flags, Metadata, Receipt, Source, StreamId, Timestamp, Verdict};
+use fishweir_event::{
+    Batch, Event, Fault, Flags, Metadata, Pacer, Receipt, Source, StreamId, Timestamp, Verdict,
+};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The queue is full once it holds this many batches of [`Allowance::FULL`], or their bytes.
@@ -42,6 +44,8 @@ struct Queue {
     spare: Batch,
     next_position: u64,
     waker: Option<Waker>,
+    /// The source will be polled after a pause, so only a receipt or a full load has to wake it.
+    is_pausing: bool,
     /// No more is taken: the pipeline has stopped, or every pusher is gone.
     closed: bool,
 }
@@ -52,6 +56,11 @@ impl Queue {
         self.loads.len() > QUEUE_BATCHES || bytes >= QUEUE_BATCHES * Allowance::FULL.bytes
     }
 
+    fn wake(&mut self) {
+        self.is_pausing = false;
+        self.waker.iter().for_each(Waker::wake_by_ref);
+    }
+
     /// The load that the next event goes into.
     fn tail(&mut self) -> &mut Load {
         let has_room = |load: &Load| {
@@ -59,6 +68,10 @@ impl Queue {
                 && load.batch.buffer().len() < Allowance::FULL.bytes
         };
         if !self.loads.back().is_some_and(has_room) {
+            let must_wake = if self.is_pausing { !self.loads.is_empty() } else { self.loads.is_empty() };
+            if must_wake {
+                self.wake();
+            }
             self.loads.push_back(Load { batch: std::mem::take(&mut self.spare), receipts: Vec::new() });
         }
         let last = self.loads.len() - 1;
@@ -76,7 +89,7 @@ impl Shared {
     fn close(&self) {
         let mut queue = self.queue.lock();
         queue.closed = true;
-        queue.waker.iter().for_each(Waker::wake_by_ref);
+        queue.wake();
         self.has_room.notify_all();
     }
 }
@@ -87,6 +100,7 @@ impl Shared {
 pub struct Push {
     name: String,
     shared: Arc<Shared>,
+    pacer: Pacer,
 }
 
 /// Sends events into a pipeline. Clones share one queue of about 2 MiB.
@@ -111,7 +125,7 @@ impl Push {
             .derive(metadata.host.as_bytes())
             .derive(&Timestamp::now().as_nanos().to_le_bytes());
         let sender = Sender { shared: shared.clone(), stream, metadata: Arc::new(metadata) };
-        (Self { name, shared }, Pusher(Arc::new(sender)))
+        (Self { name, shared, pacer: Pacer::default() }, Pusher(Arc::new(sender)))
     }
 }
 
@@ -191,6 +205,9 @@ impl Pusher {
         }
         if let Some(receipt) = receipt {
             queue.tail().receipts.push(receipt);
+            if queue.is_pausing {
+                queue.wake();
+            }
         }
         Ok(())
     }
@@ -205,9 +222,6 @@ impl Pusher {
         has_room.wait_while(&mut queue, |queue| wait && !queue.closed && queue.is_full());
         if queue.closed || queue.is_full() {
             return Err(if queue.closed { PushError::Closed } else { PushError::Full });
-        }
-        if queue.loads.is_empty() {
-            queue.waker.iter().for_each(Waker::wake_by_ref);
         }
         Ok(queue)
     }
@@ -233,6 +247,7 @@ impl Source for Push {
     }
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
+        self.pacer = Pacer::new(start.gather_delay, Allowance::FULL.bytes / 4);
         self.shared.queue.lock().waker = Some(start.waker);
         Ok(())
     }
@@ -257,10 +272,12 @@ impl Source for Push {
                 queue.spare = load.batch;
             }
         }
+        let pause = self.pacer.pause_after(batch.buffer().len(), now.monotonic);
+        queue.is_pausing = !pause.is_zero();
         let flow = match (queue.loads.is_empty(), queue.closed) {
             (false, _) => Flow::More,
             (true, true) => Flow::Done,
-            (true, false) => Flow::Idle(Duration::MAX),
+            (true, false) => Flow::Idle(if queue.is_pausing { pause } else { Duration::MAX }),
         };
         drop(guard);
         self.shared.has_room.notify_all();

@@ -30,6 +30,8 @@ struct Shared {
     read: BTreeMap<String, Position>,
     /// The queue's policy has dropped every event before this one.
     floor: u64,
+    /// A sender waits for the delivery of the events before this.
+    awaited: Position,
     /// Followers whose saved cursor lay past the store's end, and must be saved again.
     moved_back: Vec<String>,
     wakers: Vec<Waker>,
@@ -78,6 +80,7 @@ impl Queue {
             arrears,
             read,
             floor: 0,
+            awaited: Position::default(),
             moved_back,
             wakers: Vec::new(),
             has_ended: false,
@@ -115,10 +118,14 @@ impl Queue {
         Ok(())
     }
 
-    /// Lets the followers read up to `mark`, which is committed.
-    pub(crate) fn stored(&self, mark: &[u8]) {
+    /// Lets the followers read up to `mark`, which is committed. If a sender `awaits_delivery`, they commit
+    /// those events at once.
+    pub(crate) fn stored(&self, mark: &[u8], awaits_delivery: bool) {
         let mut shared = self.shared.lock();
         shared.debts.end = Position::from_bytes(mark).unwrap_or(shared.debts.end);
+        if awaits_delivery {
+            shared.awaited = shared.debts.end;
+        }
         shared.wakers.iter().for_each(Waker::wake_by_ref);
     }
 
@@ -293,6 +300,7 @@ impl Source for Follower {
         if cursor != owed.start {
             turn.changes.dropped =
                 (cursor.events - owed.start.events).saturating_sub(turn.batch.len() as u64);
+            turn.changes.awaits_delivery = owed.start < shared.awaited;
             save_cursor(turn.changes, &self.destination, cursor);
             shared.read.insert(self.destination.clone(), cursor);
         }

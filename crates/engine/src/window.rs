@@ -1,6 +1,7 @@
 //! Which batches may be committed. Pure: no I/O, no clock, no threads.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 
 /// An item's place in the order of admission.
 pub(crate) type Seq = u64;
@@ -43,6 +44,11 @@ impl<T> Window<T> {
     pub(crate) fn admit(&mut self, item: T, needs_delivery: bool) {
         self.slots.push_back(Slot { item, delivered: !needs_delivery });
         self.advance();
+    }
+
+    /// The places of the uncommitted items.
+    pub(crate) fn places(&self) -> Range<Seq> {
+        self.first..self.first + self.slots.len() as u64
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -134,7 +140,7 @@ impl<T> Window<T> {
 
     /// Gives up every item.
     pub(crate) fn abandon(&mut self) -> Vec<T> {
-        let end = self.first + self.slots.len() as u64;
+        let end = self.places().end;
         (self.first, self.safe) = (end, end);
         self.rewind();
         self.slots.drain(..).map(|slot| slot.item).collect()

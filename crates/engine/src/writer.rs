@@ -20,8 +20,12 @@ use crate::window::{Seq, Ticket};
 /// While batches keep coming, a group is held open until it has this share of the memory limit: one
 /// group can then be synced while the next is written and a third is read.
 const GROUPS_IN_MEMORY: usize = 3;
-/// The longest that a group is held open for more batches.
-const GROUP_DELAY: Duration = Duration::from_millis(25);
+/// The longest that a group which is due is held open for batches that are on their way.
+pub(crate) const GROUP_DELAY: Duration = Duration::from_millis(25);
+/// For this long after a group has filled up, a pause of [`BURST_GAP`] ends the next one. So the end of a
+/// burst does not wait out an interval.
+const BURST_TIME: Duration = Duration::from_millis(200);
+const BURST_GAP: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -50,9 +54,17 @@ enum Action {
 /// What has been written since the last flush.
 #[derive(Clone, Copy)]
 struct Group {
+    first: Seq,
     started: Duration,
+    last_write: Duration,
     bytes: usize,
     events: u64,
+}
+
+impl Group {
+    fn is_full(&self, flight: &Flight) -> bool {
+        self.bytes >= flight.memory.limit_bytes() / GROUPS_IN_MEMORY
+    }
 }
 
 pub(crate) struct Writer {
@@ -61,6 +73,7 @@ pub(crate) struct Writer {
     board: Arc<Board>,
     phase: Phase,
     group: Option<Group>,
+    burst_until: Duration,
     /// The sync of a first flush that needed no commit, which runs with the next.
     carried: Option<Syncer>,
     rejects: Rejects,
@@ -77,6 +90,7 @@ impl Writer {
             board,
             phase,
             group: None,
+            burst_until: Duration::ZERO,
             carried: None,
             rejects,
             retry: Retry::default(),
@@ -137,8 +151,7 @@ impl Writer {
                     .filter(|_| !has_ended && stop_deadline.is_none())
                     .and_then(|group| flight.company.awaited_until(group.bytes, now.monotonic));
                 let expects_more = has_work || (!is_late && flight.expects_more()) || awaited_until.is_some();
-                let linger = self.bounds.as_ref().map_or(GROUP_DELAY, |bounds| bounds.linger);
-                let mut closes_at = self.group.map(|group| group.started + linger);
+                let mut closes_at = self.group.map(|group| self.closes_at(group, flight, expects_more, now));
                 let rests_in = self.sink.next_rest().map(|at| at.since(now.wall));
                 if rests_in == Some(Duration::ZERO) {
                     return match self.group {
@@ -190,7 +203,7 @@ impl Writer {
     fn fix_bounds(&mut self, events: u64, now: Now) -> Result<(), Fault> {
         let Some(bounds) = &mut self.bounds else { return Ok(()) };
         let start = self.lane.lock().mark.clone().unwrap_or_default();
-        bounds.fix(start, events, now.wall)
+        bounds.fix(start, events, now)
     }
 
     /// If the open group may have been sent before, whether it has all that it had then.
@@ -207,24 +220,36 @@ impl Writer {
         is_complete
     }
 
-    fn ends_group(&self, group: Group, flight: &Flight, expects_more: bool, now: Now) -> bool {
+    /// When `group` is flushed, unless it fills up first.
+    fn closes_at(&self, group: Group, flight: &Flight, expects_more: bool, now: Now) -> Duration {
         if let Some(bounds) = &self.bounds {
+            let since = if expects_more { Some(group.started) } else { bounds.fixed_at };
+            return since.map_or(Duration::ZERO, |since| since.saturating_add(bounds.linger));
+        }
+        let deadline = match flight.commit_deadline(group.first) {
+            _ if self.board.stop_deadline(now).is_some() => Duration::ZERO,
+            deadline if group.started < self.burst_until => deadline.min(group.last_write + BURST_GAP),
+            deadline => deadline,
+        };
+        if expects_more { deadline.max(group.started + GROUP_DELAY) } else { deadline }
+    }
+
+    fn ends_group(&self, group: Group, flight: &Flight, expects_more: bool, now: Now) -> bool {
+        let is_due = now.monotonic >= self.closes_at(group, flight, expects_more, now);
+        if self.bounds.is_some() {
             let is_stuck = flight.has_input_ended() || flight.feeds.iter().any(|feed| feed.eager);
             return flight.is_settled()
                 && (!expects_more && (is_stuck || self.board.stop_deadline(now).is_some())
                     || group.bytes >= flight.memory.limit_bytes() / 2
-                    || now.monotonic >= group.started + bounds.linger);
+                    || is_due);
         }
         if !flight.is_settled() {
             // A sink that buffers must not sit on a lone event for as long as a commit takes.
             let is_quiet = !expects_more && !flight.feeds.iter().any(|feed| feed.eager);
-            return is_quiet && flight.flush.is_none() && flight.company.is_empty();
+            return is_due && is_quiet && flight.flush.is_none() && flight.company.is_empty();
         }
         // After a fault the first group is one batch, so that a sink which fails often still gets on.
-        self.retry.is_failing()
-            || !expects_more
-            || group.bytes >= flight.memory.limit_bytes() / GROUPS_IN_MEMORY
-            || now.monotonic >= group.started + GROUP_DELAY
+        is_due || self.retry.is_failing() || group.is_full(flight)
     }
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<(), Fault> {
@@ -248,10 +273,20 @@ impl Writer {
         let rejected = (offered - batch.len()) as u64;
         let notice = self.rejects.notice(&self.lane.name, Some(now.monotonic));
         self.announce(notice.into_iter().collect());
-        let group = self.group.get_or_insert(Group { started: now.monotonic, bytes: 0, events: 0 });
+        let group = self.group.get_or_insert(Group {
+            first: seq,
+            started: now.monotonic,
+            last_write: now.monotonic,
+            bytes: 0,
+            events: 0,
+        });
         group.bytes += batch.memory_bytes();
         group.events += offered as u64;
+        group.last_write = now.monotonic;
         let mut flight = self.lane.lock();
+        if group.is_full(&flight) {
+            self.burst_until = now.monotonic + BURST_TIME;
+        }
         if let Some(parcel) = flight.window.get_mut(seq) {
             parcel.batch = Some(batch);
             if let Some(entry) = &mut parcel.entry {

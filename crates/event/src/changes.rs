@@ -30,6 +30,9 @@ pub struct Changes {
     /// Whether the receipts wait beyond the commit, until every destination of the run has the batch. They
     /// fail if one of those ends first.
     pub awaits_delivery: bool,
+    /// Whether the receipts may wait up to 200 ms for other batches to share their commit, because nothing is
+    /// held up meanwhile. That suits a broker's offsets, and not a client that waits for its answer.
+    pub receipts_can_wait: bool,
     /// The source bytes that the batch covers.
     pub read_bytes: u64,
     /// Events that were read and then removed by a rule.

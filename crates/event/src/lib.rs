@@ -22,6 +22,7 @@ mod event;
 mod fault;
 mod fields;
 mod output;
+mod pacer;
 mod rules;
 mod shrinking;
 pub mod sink;
@@ -41,6 +42,7 @@ pub use fault::{Fault, FaultKind};
 pub use fields::{Parser, ParserError};
 pub use fishweir_seekstate::StreamId;
 pub use output::{Format, UnknownFormat};
+pub use pacer::Pacer;
 pub use rules::Redaction;
 #[doc(hidden)]
 pub use shrinking::pop_shrinking;

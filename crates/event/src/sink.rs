@@ -120,7 +120,7 @@ pub enum Route {
     ///
     /// It is flushed only once the flush before is committed. Its mark must change with each group.
     FixedGroups {
-        /// How long a group that is not full stays open for more events.
+        /// The least time between two groups that are not full.
         linger: Duration,
     },
 }

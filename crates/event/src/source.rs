@@ -128,6 +128,11 @@ pub struct Start {
     pub state_dir: Option<PathBuf>,
     /// Has every input polled again soon. Any thread may use it.
     pub waker: Waker,
+    /// How long it may let events collect under a steady load, so that one turn takes many. A [`Pacer`] works
+    /// out the pauses. Events whose sender waits for an answer should not wait at all.
+    ///
+    /// [`Pacer`]: crate::Pacer
+    pub gather_delay: Duration,
     /// Lets a source that has to wait in `poll` give up when the pipeline is stopping.
     pub stop: StopSignal,
 }
@@ -141,6 +146,7 @@ impl Start {
             cursors: Vec::new(),
             own_paths: Vec::new(),
             state_dir: None,
+            gather_delay: Duration::ZERO,
             stop: StopSignal::default(),
             waker,
         }

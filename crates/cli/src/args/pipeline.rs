@@ -1,9 +1,10 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fishweir::Format;
 use fishweir::governor::QueueSize;
-use fishweir_config::{Config, DestinationConfig, SourceConfig};
+use fishweir_config::{Config, DestinationConfig, SourceConfig, parse_duration};
 
 use super::StateArgs;
 use super::source::SourceArgs;
@@ -26,6 +27,9 @@ pub(crate) struct PipelineArgs {
     /// The store's cap: 30%, 500MB or '5000000 events' [default: 30% of its file system]
     #[arg(long, value_name = "SIZE")]
     queue_limit: Option<QueueSize>,
+    /// The longest that a line waits for its commit under load; 0 commits each at once [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    commit_interval: Option<Duration>,
     #[command(flatten)]
     state: StateArgs,
     /// Print only errors
@@ -61,6 +65,7 @@ impl PipelineArgs {
             return Err(usage(format!("{only} looks like a config, and not a log: write --config {only}")));
         }
         config.queue.limit = self.queue_limit.unwrap_or(config.queue.limit);
+        config.commit_interval = self.commit_interval.or(config.commit_interval);
         // After the config's, so that a file which both cover keeps its configured rules.
         config.sources.extend(SourceConfig::from_words(self.sources));
         if config.sources.is_empty() && config.feed_store.is_none() {

@@ -7,7 +7,7 @@ use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use fishweir_event::source::{Flow, StopSignal, Turn};
+use fishweir_event::source::{Flow, Mode, StopSignal, Turn};
 use fishweir_event::{Batch, Changes, Fault, FaultKind, Receipt, Verdict};
 use parking_lot::{Condvar, Mutex};
 
@@ -68,13 +68,14 @@ pub(crate) struct Handover {
     desk: Mutex<Desk>,
     changed: Condvar,
     waker: Waker,
+    mode: Mode,
     /// Raised once reading is over.
     pub(crate) over: StopSignal,
 }
 
 impl Handover {
-    pub(super) fn new(waker: Waker) -> Self {
-        Self { desk: Mutex::default(), changed: Condvar::new(), waker, over: StopSignal::default() }
+    pub(super) fn new(waker: Waker, mode: Mode) -> Self {
+        Self { desk: Mutex::default(), changed: Condvar::new(), waker, mode, over: StopSignal::default() }
     }
 
     /// Makes a change that another thread may be waiting for.
@@ -220,6 +221,8 @@ impl Handover {
                 desk.spare.extend((desk.spare.len() < READY_LIMIT).then_some(empty));
                 *turn.changes = changes;
                 turn.changes.awaits_delivery = awaits_delivery;
+                // A run to the end waits for its last verdict.
+                turn.changes.receipts_can_wait = self.mode == Mode::Follow;
             }
             desk.has_ended |= desk.stopping_since.is_some_and(|since| since.elapsed() >= LEAVE_AFTER);
             if desk.has_ended && desk.ready.is_empty() {

@@ -99,7 +99,7 @@ impl Source for StreamSource {
     }
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
-        let handover = Arc::new(Handover::new(start.waker.clone()));
+        let handover = Arc::new(Handover::new(start.waker.clone(), start.mode));
         let link = Link {
             mode: start.mode,
             handover: handover.clone(),

@@ -332,6 +332,13 @@ impl Gate {
         })
     }
 
+    /// Whether uncommitted events take room that inputs may soon need, in the store or a transfer cache.
+    pub(crate) fn is_running_short(&self) -> bool {
+        let guards = self.guards.lock();
+        guards.caches.iter().any(|cache| guards.pending(cache) > cache.limit / 4)
+            || guards.space.as_ref().is_some_and(|space| space.allowance(guards.admitted).bytes < FULL.bytes)
+    }
+
     /// Whether any safeguard is making `input` wait or lose events.
     pub(crate) fn is_holding(&self, input: usize) -> bool {
         let guards = self.guards.lock();

@@ -232,8 +232,8 @@ fn a_full_transfer_cache_stops_ingestion_and_resumes_it_by_itself() {
         run.step(&mut rng(1));
     }
     let resumed = run.now.monotonic;
-    run.until(resumed + SECOND / 1000);
-    assert_eq!((quick.numbers(), slow.numbers()), (upto(1000), upto(1000)), "no step waits for a timer");
+    run.until(resumed + SECOND);
+    assert_eq!((quick.numbers(), slow.numbers()), (upto(1000), upto(1000)), "only the last commit waits");
     assert!(told(&run, "transfer cache has room, resuming ingestion") > 0);
 }
 

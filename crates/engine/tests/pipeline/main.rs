@@ -12,4 +12,5 @@ mod queued;
 mod rates;
 mod rejects;
 mod remote;
+mod steady;
 mod stepped;

@@ -41,7 +41,12 @@ fn governed(action: Action) -> Builder {
     let settings =
         GovernorSettings { eps_threshold, events_threshold: 2, window: SECOND, action, ..Default::default() };
     let source = Paced([(10_000, 0), (10, 0)]);
-    Pipeline::builder("").source(source).sink(sink::from_fn(|_| Ok(()))).governor(settings).without_feeds()
+    Pipeline::builder("")
+        .source(source)
+        .sink(sink::from_fn(|_| Ok(())))
+        .governor(settings)
+        .without_feeds()
+        .commit_interval(Duration::ZERO)
 }
 
 fn counts(run: &Run, input: &str) -> InputCounts {
