@@ -170,7 +170,7 @@ impl Source for Receiver {
             ));
         }
         self.validate()?;
-        let server = Server::start(&self.name, &self.plan, start.waker)?;
+        let server = Server::start(&self.name, &self.plan, start.waker, start.gather_delay)?;
         self.local_address.0.get_or_init(|| server.address);
         self.server = Some(server);
         Ok(())

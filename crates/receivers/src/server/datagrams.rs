@@ -18,6 +18,8 @@ use crate::wire::syslog::{self, Origin};
 
 /// What the kernel is asked for. Without privileges it gives no more than `net.core.rmem_max`.
 const KERNEL_BUFFER_BYTES: usize = 16 << 20;
+/// How fast a burst can fill that buffer, in bytes a second. The kernel charges about 1 KiB for a small datagram.
+const BURST_RATE: f64 = 512e6;
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 /// So that a flood of empty datagrams cannot keep the thread.
 const DATAGRAMS_AT_ONCE: usize = 4096;
@@ -41,6 +43,13 @@ impl Datagrams {
         let table = if address.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" };
         let drops = KernelDrops { table, inode: rustix::fs::fstat(&reader)?.st_ino.to_string(), counted };
         Ok((Self { socket: UdpSocket::from_std(reader.try_clone()?)?, reader, drops }, address))
+    }
+
+    /// How long it can go unread with no risk that a burst is dropped for that reason.
+    pub(super) fn safe_pause(&self) -> Duration {
+        Duration::from_secs_f64(
+            sockopt::socket_recv_buffer_size(&self.reader).unwrap_or(0) as f64 / BURST_RATE,
+        )
     }
 
     pub(super) async fn serve(mut self, shared: &Shared) {
@@ -84,6 +93,7 @@ impl Datagrams {
         let (mut last, mut peer, mut outcome) = (None::<IpAddr>, String::new(), Ok(()));
         for _ in 0..DATAGRAMS_AT_ONCE {
             outcome = self.reader.recv_from(buffer).map(|(len, from)| {
+                shared.pacing.count(len);
                 if last.replace(from.ip()) != Some(from.ip()) {
                     peer.clear();
                     let _ = write!(peer, "{}", from.ip().to_canonical());

@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use fishweir_net::Tls;
@@ -78,7 +77,9 @@ impl Listener {
         let serve = |stream, peer| handler.clone().serve(stream, peer, shared.clone());
         loop {
             let is_crowded = connections.len() >= max_connections;
-            if !shared.is_crowded.swap(is_crowded, Ordering::Relaxed) && is_crowded {
+            let has_changed =
+                shared.is_crowded.send_if_modified(|was| std::mem::replace(was, is_crowded) != is_crowded);
+            if has_changed && is_crowded {
                 shared.notice(format_args!(
                     "it has {max_connections} connections, its limit, so further senders wait"
                 ));

@@ -3,13 +3,13 @@
 mod body;
 mod datagrams;
 mod listener;
+mod pacing;
 mod requests;
 mod stream;
 
 use std::fmt::{self, Display};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -26,6 +26,7 @@ use crate::wire::Collector;
 use crate::{Limits, Port, Protocol, Token};
 use datagrams::Datagrams;
 use listener::Listener;
+use pacing::Pacing;
 
 /// The most threads that decode for one receiver. It takes half of the cores, up to this.
 const MAX_WORKERS: usize = 4;
@@ -74,7 +75,8 @@ struct Shared {
     workbenches: Vec<Mutex<Workbench>>,
     phase: watch::Sender<Phase>,
     /// Whether senders are waiting to be accepted.
-    is_crowded: AtomicBool,
+    is_crowded: watch::Sender<bool>,
+    pacing: Arc<Pacing>,
     /// When a request was last refused for want of room.
     refused_at: Mutex<Option<tokio::time::Instant>>,
 }
@@ -99,6 +101,10 @@ impl Shared {
         let _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
 
+    async fn becomes_crowded(&self) {
+        let _ = self.is_crowded.subscribe().wait_for(|is_crowded| *is_crowded).await;
+    }
+
     fn notice(&self, message: impl Display) {
         self.inbox.notice(|| Notice::new(NoticeKind::Note, &self.name, message));
     }
@@ -116,14 +122,22 @@ enum Socket {
 }
 
 impl Server {
-    pub(crate) fn start(name: &str, plan: &Plan, waker: Waker) -> Result<Self, Fault> {
+    pub(crate) fn start(
+        name: &str,
+        plan: &Plan,
+        waker: Waker,
+        gather_delay: Duration,
+    ) -> Result<Self, Fault> {
         let is_udp = plan.protocol == Protocol::SyslogUdp;
         let workers =
             if is_udp { 1 } else { thread::available_parallelism().map_or(1, |cores| cores.get() / 2) };
         let workers = workers.clamp(1, MAX_WORKERS);
+        let pacing = Arc::new(Pacing::default());
+        let for_workers = pacing.clone();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(workers)
             .thread_name("fishweir-net")
+            .on_thread_park(move || for_workers.pause())
             .enable_all()
             .build()?;
         let context = runtime.enter();
@@ -133,10 +147,16 @@ impl Server {
             Listener::bind(plan).map(|(socket, address)| (Socket::Stream(socket), address))
         };
         drop(context);
+        match &bound {
+            Ok((Socket::Datagrams(socket), _)) => pacing.allow(gather_delay.min(socket.safe_pause())),
+            Ok(_) if plan.protocol == Protocol::SyslogTcp => pacing.allow(gather_delay),
+            // Other senders wait for answers.
+            _ => {}
+        }
         // Dropping a runtime waits, which a caller inside another runtime may not do.
-        let (socket, address, shared) = match bound
-            .and_then(|(socket, address)| Ok((socket, address, share(name, plan, address, workers, waker)?)))
-        {
+        let (socket, address, shared) = match bound.and_then(|(socket, address)| {
+            Ok((socket, address, share(name, plan, address, workers, waker, pacing)?))
+        }) {
             Ok(ready) => ready,
             Err(cause) => {
                 runtime.shutdown_background();
@@ -177,6 +197,7 @@ fn share(
     address: SocketAddr,
     workers: usize,
     waker: Waker,
+    pacing: Arc<Pacing>,
 ) -> std::io::Result<Arc<Shared>> {
     // Positions start again in each run, so each run needs streams of its own for ids to differ.
     let run = StreamId::from_name(name)
@@ -201,7 +222,8 @@ fn share(
         budget: Budget::new(),
         workbenches: (0..workers).map(workbench).collect::<Result<_, _>>().map_err(std::io::Error::other)?,
         phase: watch::Sender::new(Phase::Running),
-        is_crowded: AtomicBool::new(false),
+        is_crowded: watch::Sender::new(false),
+        pacing,
         refused_at: Mutex::new(None),
     }))
 }

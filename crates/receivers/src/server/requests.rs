@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fishweir_event::{Now, Receipt, Verdict};
@@ -14,9 +13,10 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::listener::CROWDED_IDLE_TIME;
 use super::{Phase, Shared, body};
@@ -37,9 +37,9 @@ pub(super) async fn serve(
     peer: &str,
     shared: &Shared,
 ) {
-    let was_used = &AtomicBool::new(false);
+    let used_at = &Mutex::new(Instant::now());
     let service = service_fn(|request: hyper::Request<Incoming>| async move {
-        was_used.store(true, Ordering::Relaxed);
+        *used_at.lock() = Instant::now();
         let (head, mut body) = request.into_parts();
         let reply = answer(&head, &mut body, api, peer, shared).await;
         if !body.is_end_stream() && !reply.status.is_success() {
@@ -59,10 +59,12 @@ pub(super) async fn serve(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let must_make_way = async {
         loop {
-            sleep(CROWDED_IDLE_TIME).await;
-            if !was_used.swap(false, Ordering::Relaxed) && shared.is_crowded.load(Ordering::Relaxed) {
+            shared.becomes_crowded().await;
+            let due = *used_at.lock() + CROWDED_IDLE_TIME;
+            if Instant::now() >= due {
                 break;
             }
+            sleep_until(due).await;
         }
     };
     tokio::select! {

@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,9 +17,10 @@ use crate::wire::{Collector, Flush, Replies, Session, Violation};
 
 /// The most that one read takes while memory is short, or before it has been granted.
 const SHORT_READ_BYTES: usize = 8 << 10;
-/// How often a silent connection is looked at: soon if it holds unfinished input, and otherwise seldom.
+/// How often a silent connection is looked at: if it holds unfinished input, and if it may have to make way.
 const SOON: Duration = Duration::from_secs(1);
 const SELDOM: Duration = Duration::from_secs(15);
+const LONGEST_SLEEP: Duration = Duration::from_hours(24);
 /// At shutdown, a sender that is silent for this long has nothing more on its way.
 const DRAINED_SILENCE: Duration = Duration::from_millis(50);
 /// How long a sender may hold memory for which others wait.
@@ -99,6 +99,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let shared = self.shared;
         let mut stopping = pin!(shared.reaches(Phase::Stopping));
         let (mut drain_until, mut looked, mut can_write) = (None, self.heard, true);
+        let mut crowded = pin!(shared.becomes_crowded());
+        let mut may_make_way = false;
         let mut timer = pin!(sleep_until(looked + SOON));
         loop {
             tokio::select! {
@@ -125,8 +127,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     Progress::Ended => return Ok(()),
                     Progress::Refused(violation) => return Err(violation),
                 },
+                () = &mut crowded, if !may_make_way => {
+                    may_make_way = true;
+                    crowded.set(shared.becomes_crowded());
+                }
                 () = &mut timer => {
                     looked = Instant::now();
+                    may_make_way = *shared.is_crowded.borrow();
                     if !self.look(looked, drain_until.is_some())? {
                         return Ok(());
                     }
@@ -135,7 +142,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             let interval = match drain_until {
                 Some(_) => DRAINED_SILENCE,
                 None if self.session.held_bytes() > 0 => SOON,
-                None => SELDOM.min(shared.idle_timeout),
+                None if may_make_way => SELDOM.min(shared.idle_timeout),
+                None => shared
+                    .idle_timeout
+                    .saturating_sub(looked.saturating_duration_since(self.heard))
+                    .min(LONGEST_SLEEP),
             };
             timer.as_mut().reset(looked.max(self.heard) + interval);
         }
@@ -171,6 +182,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 Poll::Ready(outcome) => has_ended = outcome.is_err() || input.filled().len() == before,
             }
         }
+        self.shared.pacing.count(input.filled().len());
         let mut replies = Replies::default();
         let outcome = self.session.feed(input.filled(), collector, &mut replies);
         if self.submit(collector, replies) {
@@ -195,7 +207,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             self.flush(Flush::Silence(silence));
         }
         self.settle_memory()?;
-        let must_make_way = shared.is_crowded.load(Ordering::Relaxed) && silence >= CROWDED_IDLE_TIME;
+        let must_make_way = *shared.is_crowded.borrow() && silence >= CROWDED_IDLE_TIME;
         Ok(!(is_draining && silence >= DRAINED_SILENCE || must_make_way || silence >= shared.idle_timeout))
     }
 
