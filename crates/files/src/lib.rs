@@ -24,6 +24,7 @@
 
 mod destination;
 mod inflate;
+mod inotify;
 mod labels;
 mod local;
 mod source;

@@ -8,19 +8,18 @@ use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use fishweir_seekstate::{Located, Stat};
-use notify::event::ModifyKind;
-use notify::{EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use rustix::fs::{Mode, OFlags, SeekFrom};
 use rustix::process::{Resource, getrlimit};
 
-use crate::volume::{Change, Handle, Hints, Kind, Volume};
+use crate::inotify::Watcher;
+use crate::volume::{Handle, Hints, Kind, Volume};
 
 const MAX_OPEN: u64 = 4096;
 
 /// This machine's file system, with change notification where it has that.
 pub struct Local {
     host: String,
-    watcher: Option<RecommendedWatcher>,
+    watcher: Option<Watcher>,
 }
 
 impl Default for Local {
@@ -85,32 +84,13 @@ impl Volume for Local {
 
     fn watch(&mut self, folder: &Path, hints: &Hints) -> bool {
         if self.watcher.is_none() {
-            let (hints, config) =
-                (hints.clone(), notify::Config::default().with_event_kinds(EventKindMask::CORE));
-            self.watcher = RecommendedWatcher::new(move |event| forward(event, &hints), config).ok();
+            self.watcher = Watcher::start(hints).ok();
         }
-        let watcher = self.watcher.as_mut();
-        watcher.is_some_and(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive).is_ok())
-            && !is_shared(folder)
+        self.watcher.as_ref().is_some_and(|watcher| watcher.watch(folder).is_ok()) && !is_shared(folder)
     }
 
     fn unwatch(&mut self, folder: &Path) {
-        if let Some(watcher) = &mut self.watcher {
-            // The watch of a deleted folder has already gone.
-            let _ = watcher.unwatch(folder);
-        }
-    }
-}
-
-fn forward(event: notify::Result<notify::Event>, hints: &Hints) {
-    match event {
-        Ok(event) if !event.need_rescan() => {
-            let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
-            for path in event.paths {
-                hints.report(path, if is_write { Change::Written } else { Change::Replaced });
-            }
-        }
-        _ => hints.report_overflow(),
+        self.watcher.iter().for_each(|watcher| watcher.unwatch(folder));
     }
 }
 

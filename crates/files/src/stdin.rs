@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{
-    Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Metadata, Notice, NoticeKind, Source,
-    StreamId, Timestamp,
+    Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Metadata, Notice, NoticeKind, Now,
+    Pacer, Source, StreamId, Timestamp,
 };
 use parking_lot::{Condvar, Mutex};
 
@@ -19,6 +19,8 @@ use crate::{Labels, Unpacker};
 const READ_BYTES: usize = 256 << 10;
 /// The reading thread pauses while this much waits to be taken.
 const AHEAD_BYTES: usize = 512 << 10;
+/// A pipe holds 64 KiB, and its writer waits once that is full.
+const FULL_READ_BYTES: usize = 8 << 10;
 
 /// Reads standard input to its end, decompressing gzip and zstd.
 ///
@@ -111,7 +113,7 @@ impl Pipe {
         self.has_room.notify_one();
     }
 
-    fn fill(&self, reader: impl Read, waker: &Waker) -> io::Result<()> {
+    fn fill(&self, reader: impl Read, waker: &Waker, mut pacer: Pacer) -> io::Result<()> {
         let (mut reader, mut buffer) = (Unpacker::new(reader)?, vec![0; READ_BYTES]);
         loop {
             let read = match reader.read(&mut buffer) {
@@ -125,6 +127,11 @@ impl Pipe {
             self.has_room
                 .wait_while(&mut state, |state| state.bytes.len() >= AHEAD_BYTES && !state.is_closed);
             if read == 0 || state.is_closed {
+                return Ok(());
+            }
+            drop(state);
+            std::thread::sleep(pacer.pause_after(read, Now::system().monotonic));
+            if self.state.lock().is_closed {
                 return Ok(());
             }
         }
@@ -163,7 +170,7 @@ impl Source for Stdin {
         let pipe = self.pipe.clone();
         // A blocking read cannot be interrupted, so this thread is never joined.
         std::thread::Builder::new().name("fishweir-stdin".into()).spawn(move || {
-            let end = pipe.fill(reader, &start.waker);
+            let end = pipe.fill(reader, &start.waker, Pacer::new(start.gather_delay, FULL_READ_BYTES));
             pipe.state.lock().end = Some(end);
             start.waker.wake();
         })?;

@@ -167,6 +167,7 @@ pub enum Change {
 pub struct Hints {
     pending: Arc<Mutex<Pending>>,
     waker: Waker,
+    gather_delay: Duration,
 }
 
 #[derive(Default)]
@@ -176,25 +177,35 @@ pub(crate) struct Pending {
 }
 
 impl Hints {
-    pub(crate) fn new(waker: Waker) -> Self {
-        Self { pending: Arc::default(), waker }
+    pub(crate) fn new(waker: Waker, gather_delay: Duration) -> Self {
+        Self { pending: Arc::default(), waker, gather_delay }
+    }
+
+    /// How long reports of writes may be held back under a steady load.
+    pub fn gather_delay(&self) -> Duration {
+        self.gather_delay
     }
 
     /// Reports a change to `path`.
     pub fn report(&self, path: PathBuf, change: Change) {
+        self.report_all([(path, change)]);
+    }
+
+    /// Reports several changes, which one turn then takes together.
+    pub fn report_all(&self, changes: impl IntoIterator<Item = (PathBuf, Change)>) {
         let mut pending = self.pending.lock();
         let was_empty = pending.paths.is_empty();
-        if pending.paths.len() < MAX_HINTS {
-            pending
-                .paths
-                .entry(path.into())
-                .and_modify(|known| *known = change.max(*known))
-                .or_insert(change);
-        } else {
-            pending.has_missed_some = true;
+        for (path, change) in changes {
+            if pending.paths.len() < MAX_HINTS {
+                let known = pending.paths.entry(path.into()).or_insert(change);
+                *known = change.max(*known);
+            } else {
+                pending.has_missed_some = true;
+            }
         }
+        let is_news = was_empty && !pending.paths.is_empty();
         drop(pending);
-        if was_empty {
+        if is_news {
             self.wake();
         }
     }

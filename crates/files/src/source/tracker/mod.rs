@@ -140,7 +140,7 @@ impl Tracker {
             sought: BTreeSet::new(),
             trails: Trails::restore(&start.cursors),
             tree: Tree::default(),
-            hints: Hints::new(start.waker),
+            hints: Hints::new(start.waker, start.gather_delay),
             schedule: Schedule::new(start.mode, remote.as_ref().map(|remote| remote.poll_interval)),
             link: Link::new(remote, start.stop),
             revisits: Vec::new(),
