@@ -33,6 +33,7 @@ mod stdin;
 mod unpack;
 #[doc(hidden)]
 pub mod volume;
+mod writers;
 
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
 pub use labels::Labels;

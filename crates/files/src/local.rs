@@ -13,6 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::inotify::Watcher;
 use crate::volume::{Handle, Hints, Kind, Volume};
+use crate::writers;
 
 const MAX_OPEN: u64 = 4096;
 
@@ -70,16 +71,7 @@ impl Volume for Local {
     }
 
     fn being_written(&mut self) -> HashSet<(u64, u64)> {
-        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-        let processes =
-            entries("/proc".into()).filter(|e| e.file_name().as_encoded_bytes()[0].is_ascii_digit());
-        processes
-            .flat_map(|process| entries(process.path().join("fd")))
-            // The link's own permissions tell how the file was opened.
-            .filter(|descriptor| descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0))
-            .filter_map(|descriptor| fs::metadata(descriptor.path()).ok())
-            .map(|file| (file.dev(), file.ino()))
-            .collect()
+        writers::open_for_writing()
     }
 
     fn watch(&mut self, folder: &Path, hints: &Hints) -> bool {
@@ -96,6 +88,10 @@ impl Volume for Local {
 
 /// Whether other machines can write to `folder`, which raises no notification here.
 fn is_shared(folder: &Path) -> bool {
+    rustix::fs::statfs(folder).is_ok_and(|system| is_network(&system))
+}
+
+fn is_network(system: &rustix::fs::StatFs) -> bool {
     // NFS, SMB, CIFS, SMB2, FUSE, 9p, Ceph, Lustre and GPFS, as statfs(2) numbers them.
     const SHARED: [u32; 9] = [
         0x6969,
@@ -108,7 +104,7 @@ fn is_shared(folder: &Path) -> bool {
         0x0bd0_0bd0,
         0x4750_4653,
     ];
-    rustix::fs::statfs(folder).is_ok_and(|system| SHARED.contains(&(system.f_type as u32)))
+    SHARED.contains(&(system.f_type as u32))
 }
 
 fn kind_of(file_type: fs::FileType) -> Kind {
@@ -144,6 +140,11 @@ impl Handle for LocalFile {
         self.0
             .metadata()
             .map(|metadata| Located { stat: stat_of(&metadata), is_deleted: metadata.nlink() == 0 })
+    }
+
+    fn shows_writers(&self) -> bool {
+        let is_shared = rustix::fs::fstatfs(&self.0).is_ok_and(|system| is_network(&system));
+        !is_shared && self.0.metadata().is_ok_and(|metadata| writers::are_visible(&metadata))
     }
 
     fn try_clone(&self) -> Option<Box<dyn Handle>> {

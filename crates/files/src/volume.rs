@@ -129,6 +129,11 @@ pub trait Handle: Send {
     /// If it cannot be looked at.
     fn stat(&mut self) -> io::Result<Located>;
 
+    /// Whether [`Volume::being_written`] would name it if it had a writer. By default it would not.
+    fn shows_writers(&self) -> bool {
+        false
+    }
+
     /// A second handle, with which another thread can decompress ahead. By default there is none.
     fn try_clone(&self) -> Option<Box<dyn Handle>> {
         None

@@ -231,7 +231,11 @@ impl Catalog {
             record.witness.take_if(|it| {
                 passed.contains(&it.offset) && self.openings.crc_before(stream, it.offset) != Some(it.crc)
             });
-            self.update(stream, |record| record.advance(read));
+            if record.has_all_keys_through(*passed.end()) {
+                record.advance(read);
+            } else {
+                self.update(stream, |record| record.advance(read));
+            }
         }
     }
 

@@ -246,6 +246,11 @@ impl Record {
         Ok(hash::window(&bytes[..read]) as u32 == hash)
     }
 
+    /// Whether the hashes that it is looked up by stay as they are while it is read up to `offset`.
+    pub(crate) fn has_all_keys_through(&self, offset: u64) -> bool {
+        self.cursor.offset - self.start >= self.head_goal.into() && offset - self.start < LONG_MATCH_BYTES
+    }
+
     /// Moves the seek pointer to the end of `read`, which starts `window_len` before it.
     pub(crate) fn advance(&mut self, read: &[u8]) {
         let window_len = self.window_len();

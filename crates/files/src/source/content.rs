@@ -115,6 +115,10 @@ impl Content {
         }
     }
 
+    pub(super) fn shows_writers(&self) -> bool {
+        self.handle.shows_writers()
+    }
+
     pub(super) fn skip_hole(&mut self, offset: u64) -> u64 {
         if self.packing().is_ok_and(Packing::is_archive) { offset } else { self.handle.skip_hole(offset) }
     }
@@ -125,10 +129,11 @@ impl Content {
         loop {
             offset = self.skip_hole(offset);
             let read = self.read(offset, &mut buffer)?;
-            match buffer[..read].iter().position(|&byte| byte != 0) {
-                None if read > 0 => offset += read as u64,
-                found => return Ok(found.map(|at| offset + at as u64)),
+            // Unlike a search, this is done many bytes at a time.
+            if read == 0 || buffer[..read].iter().fold(0, |any, byte| any | byte) != 0 {
+                return Ok(buffer[..read].iter().position(|&byte| byte != 0).map(|at| offset + at as u64));
             }
+            offset += read as u64;
         }
     }
 

@@ -3,6 +3,7 @@
 mod ahead;
 mod content;
 mod input;
+mod nul_tail;
 mod pattern;
 mod pool;
 mod queue;

@@ -26,9 +26,9 @@ pub(super) enum Need {
     Sole,
 }
 
-type Key = (u64, u64, i64);
+pub(super) type Key = (u64, u64, i64);
 
-fn key(stat: &Stat) -> Key {
+pub(super) fn key(stat: &Stat) -> Key {
     (stat.device, stat.inode, stat.born_ns)
 }
 
@@ -46,6 +46,8 @@ pub(super) struct Pool {
     unpacking: VecDeque<Key>,
     /// Remote archives that were closed part way, so that they need not be fetched from their starts.
     interrupted: HashMap<Key, Box<Unpacked>>,
+    /// The files that the catalog has asked about. Any of them may have been left with no stream.
+    consulted: HashSet<Key>,
     capacity: usize,
     uses: u64,
 }
@@ -68,6 +70,7 @@ impl Pool {
             open: HashMap::new(),
             unpacking: VecDeque::new(),
             interrupted: HashMap::new(),
+            consulted: HashSet::new(),
             capacity,
             uses: 0,
         }
@@ -165,12 +168,14 @@ impl Pool {
         }
     }
 
-    /// Closes every file that is neither one of `kept` nor wanted.
-    pub(super) fn retain(&mut self, kept: &[&Stat], is_wanted: impl Fn(&Stat) -> bool) {
-        let kept: HashSet<_> = kept.iter().map(|stat| key(stat)).collect();
-        self.open.retain(|key @ &(device, inode, born_ns), _| {
-            kept.contains(key) || is_wanted(&Stat { device, inode, born_ns, ..Stat::default() })
-        });
+    /// Of the files that the catalog has asked about since the last call, and `others`, closes those that
+    /// are not wanted.
+    pub(super) fn close_unwanted(&mut self, others: &[Stat], is_wanted: impl Fn(&Stat) -> bool) {
+        for key in std::mem::take(&mut self.consulted).into_iter().chain(others.iter().map(key)) {
+            if !is_wanted(&Stat { device: key.0, inode: key.1, born_ns: key.2, ..Stat::default() }) {
+                self.open.remove(&key);
+            }
+        }
     }
 
     /// Closes an eighth of the files at once, so that the cost for each open stays constant.
@@ -190,6 +195,7 @@ impl Pool {
     /// Where the file of `record` is now: behind an open descriptor, or else at its path.
     pub(super) fn locate(&mut self, record: &Record) -> io::Result<Option<Located>> {
         if let Some(Ok(located)) = self.get(record.stat()).map(Content::stat) {
+            self.consulted.insert(key(record.stat()));
             return Ok(Some(located));
         }
         self.stat_file(record.path()).map(|stat| stat.map(|stat| Located { stat, is_deleted: false }))
@@ -214,6 +220,7 @@ impl Pool {
     }
 
     fn content(&mut self, file: &File) -> io::Result<&mut Content> {
+        self.consulted.insert(key(&file.stat));
         let content = self.open(&file.path, &file.stat)?;
         content.expect(file.stat);
         if content.packing()?.is_archive() {

@@ -9,6 +9,7 @@ use fishweir_offsets::{Holder, Row, Status, Step};
 use fishweir_seekstate::{Record, Stat};
 use serde::{Deserialize, Serialize};
 
+use super::nul_tail::NulTail;
 use super::queue::Place;
 
 /// The first byte of a checkpoint's state.
@@ -85,8 +86,7 @@ pub(super) struct Stream {
     pub(super) went_while_stopped: bool,
     /// Whether this run has reported that it cannot be read.
     pub(super) has_told_error: bool,
-    /// What was said of its file when it was last found to end in NULs.
-    pub(super) nul_tail: Option<Box<Stat>>,
+    pub(super) nul_tail: Option<Box<NulTail>>,
     /// The scan in which its file was last seen, or found to be missing.
     pub(super) scan: u64,
 }

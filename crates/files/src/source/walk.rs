@@ -15,6 +15,9 @@ use super::pattern::{Cover, Part, Pattern, glob_matches};
 use super::pool::is_missing;
 use crate::volume::{Hints, Kind, Volume};
 
+/// A folder with more entries than this is listed only by full scans, if its changes are all reported.
+pub(super) const MAX_RELISTED: usize = 256;
+
 /// A pattern, and the part of it that the entries of some folder are matched against. Past the last
 /// part, everything matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,9 +32,11 @@ struct Folder {
     others: BTreeSet<Rule>,
     /// By name, the logs whose rotations come here.
     trails: BTreeMap<Vec<u8>, Rule>,
+    /// How many entries its last listing had.
+    entries: usize,
 }
 
-/// The families of a folder that are to be looked at; `None` is all of them.
+/// The names in a folder whose families are to be looked at; `None` is all of them.
 type Scope = Option<BTreeSet<Vec<u8>>>;
 
 /// A regular file, under its real path.
@@ -88,7 +93,7 @@ impl Tree {
     /// Has the next walk look at the family of `path`. Returns false if no pattern reaches its folder.
     pub(super) fn revisit(&mut self, path: &Path) -> bool {
         let folder = path.parent().filter(|folder| self.is_folder(folder));
-        folder.map(|folder| self.schedule(folder, Some(Name::of(path).family()))).is_some()
+        folder.map(|folder| self.schedule(folder, path.file_name())).is_some()
     }
 
     /// Has the next walk look at everything, from the patterns' roots.
@@ -121,7 +126,7 @@ impl Tree {
         let rules =
             self.folders.entry(folder.into()).or_default().by_name.entry(name.as_bytes().into()).or_default();
         if rules.insert(rule) {
-            self.schedule(folder, Some(Name::of(path).family()));
+            self.schedule(folder, Some(name));
         }
     }
 
@@ -137,7 +142,7 @@ impl Tree {
             .insert(name.as_bytes().into(), rule)
             .is_none()
         {
-            self.schedule(folder, Some(Name::of(place).family()));
+            self.schedule(folder, Some(name));
         }
     }
 
@@ -168,9 +173,9 @@ impl Tree {
         }
     }
 
-    fn schedule(&mut self, folder: &Path, family: Option<&[u8]>) {
-        match (self.pending.entry(folder.into()).or_insert(Some(BTreeSet::new())), family) {
-            (Some(families), Some(family)) => drop(families.insert(family.into())),
+    fn schedule(&mut self, folder: &Path, name: Option<&OsStr>) {
+        match (self.pending.entry(folder.into()).or_insert(Some(BTreeSet::new())), name) {
+            (Some(names), Some(name)) => drop(names.insert(name.as_bytes().into())),
             (scope, _) => *scope = None,
         }
     }
@@ -210,20 +215,7 @@ impl Tree {
                 self.watched.insert(folder.into(), (identity, walker.volume.watch(folder, hints)));
             }
         }
-        let mut entries =
-            walker.volume.list(folder).unwrap_or_else(|error| self.guess(folder, &error, walker, walked));
-        walked.work = walked.work.saturating_add(8 + entries.len() as u32);
-        if let Some(families) = scope {
-            let trails =
-                self.folders.get(folder.as_os_str()).map(|it| &it.trails).filter(|it| !it.is_empty());
-            entries.retain(|(name, _)| {
-                let name = Name::new(name.as_bytes());
-                let is_on_trail =
-                    |log: Vec<u8>| trails.is_some_and(|it| it.contains_key(&log)) && families.contains(&log);
-                families.contains(name.family())
-                    || trails.and_then(|_| name.unnumbered()).is_some_and(is_on_trail)
-            });
-        }
+        let mut entries = self.entries(folder, scope, walker, walked);
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if self.folders.get(folder.as_os_str()).is_some_and(|rules| !rules.others.is_empty()) {
             walked.found.reserve(entries.len());
@@ -234,6 +226,46 @@ impl Tree {
                 self.take(folder.join(name), kind, &matches, walker, walked);
             }
         }
+    }
+
+    /// The entries of `folder` that are in `scope`.
+    fn entries(
+        &mut self,
+        folder: &Path,
+        scope: &Scope,
+        walker: &mut Walker<'_>,
+        walked: &mut Walked,
+    ) -> Vec<(OsString, Kind)> {
+        let is_reported = self.watched.get(folder.as_os_str()).is_some_and(|(_, is_reported)| *is_reported);
+        let is_large = self.folders.get(folder.as_os_str()).is_some_and(|it| it.entries > MAX_RELISTED);
+        if let Some(names) = scope.as_ref().filter(|_| is_reported && is_large) {
+            // Any other member of these families that has changed is reported too.
+            let mut all = names.clone();
+            names.iter().for_each(|name| all.extend(Name::new(name).origins().map(Vec::from)));
+            walked.work = walked.work.saturating_add(8 * all.len() as u32);
+            let names = all.iter().map(|name| OsStr::from_bytes(name));
+            return names
+                .filter_map(|name| Some((name.into(), walker.volume.stat(&folder.join(name)).ok()?.0)))
+                .collect();
+        }
+        let mut entries =
+            walker.volume.list(folder).unwrap_or_else(|error| self.guess(folder, &error, walker, walked));
+        walked.work = walked.work.saturating_add(8 + entries.len() as u32);
+        let Some(rules) = self.folders.get_mut(folder.as_os_str()) else { return entries };
+        rules.entries = entries.len();
+        if let Some(names) = scope {
+            let families: BTreeSet<Vec<u8>> =
+                names.iter().map(|name| Name::new(name).family().into()).collect();
+            let trails = Some(&rules.trails).filter(|it| !it.is_empty());
+            entries.retain(|(name, _)| {
+                let name = Name::new(name.as_bytes());
+                let is_on_trail =
+                    |log: Vec<u8>| trails.is_some_and(|it| it.contains_key(&log)) && families.contains(&log);
+                families.contains(name.family())
+                    || trails.and_then(|_| name.unnumbered()).is_some_and(is_on_trail)
+            });
+        }
+        entries
     }
 
     /// A folder that cannot be listed may still let its files be opened by name.

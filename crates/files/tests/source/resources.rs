@@ -1,7 +1,9 @@
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use fishweir_event::NoticeKind;
 use fishweir_event::source::{Allowance, Mode};
+use fishweir_files::volume::Change;
 use fishweir_offsets::Status::{Complete, InProgress};
 
 use crate::site::Site;
@@ -159,4 +161,51 @@ fn a_rotation_and_a_long_copy_are_recognised_among_more_new_files_than_are_decid
     site.append_bytes("a.txt", &site.bytes("z.log"));
     site.ingest("");
     site.check();
+}
+
+#[test]
+fn files_that_come_and_go_in_a_large_folder_are_read_without_listing_it() {
+    let mut site = Site::new();
+    site.faults.lock().is_watched = true;
+    (0..2000).for_each(|n| site.append(&format!("idle{n}.log"), 1));
+    site.follow("");
+    let lists = site.faults.lock().lists;
+    let hints = site.faults.lock().hints.clone().unwrap();
+    for name in ["job.log", "job-2027-01-02.log", "job.7"] {
+        site.append(name, 3);
+        hints.report(site.path(name), Change::Replaced);
+        site.pass(1);
+        site.append(name, 3);
+        site.remove(name);
+        hints.report(site.path(name), Change::Replaced);
+        site.pass(3);
+    }
+    site.check();
+    assert_eq!(site.faults.lock().lists, lists);
+    assert_eq!(site.statuses().iter().filter(|status| **status == Complete).count(), 3);
+}
+
+#[test]
+fn a_preallocated_log_is_not_read_to_its_end_for_each_line_and_data_further_on_is_still_found() {
+    const SIZE: usize = 8 << 20;
+    let mut site = Site::new();
+    let mut bytes = site.lines(1);
+    let mut offset = bytes.len() as u64;
+    bytes.resize(SIZE, 0);
+    fs::write(site.path("app.log"), bytes).unwrap();
+    let writer = fs::OpenOptions::new().write(true).open(site.path("app.log")).unwrap();
+    site.follow("app.log");
+    site.faults.lock().read_bytes = 0;
+    for count in [1; 50].into_iter().chain([3000]) {
+        let lines = site.lines(count);
+        writer.write_all_at(&lines, offset).unwrap();
+        offset += lines.len() as u64;
+        site.pass(1);
+    }
+    site.check_in_order();
+    assert!(site.faults.lock().read_bytes < SIZE / 2);
+    writer.write_all_at(&site.lines(1), 6 << 20).unwrap();
+    writer.set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.pass(5);
+    site.check_in_order();
 }

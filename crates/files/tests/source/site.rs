@@ -14,7 +14,7 @@ use fishweir_event::{
     Batch, Changes, Checkpoint, Flags, Metadata, Notice, NoticeKind, Now, Source, StreamId, Timestamp,
 };
 use fishweir_files::Files;
-use fishweir_files::volume::{Handle, Kind, Local, Volume};
+use fishweir_files::volume::{Handle, Hints, Kind, Local, Volume};
 use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
@@ -28,6 +28,13 @@ pub(crate) struct FaultState {
     pub(crate) forbidden: HashSet<PathBuf>,
     pub(crate) max_open: Option<usize>,
     pub(crate) opens: usize,
+    pub(crate) lists: usize,
+    pub(crate) read_bytes: usize,
+    /// Whether it claims to report changes, which the test then reports to `hints`.
+    pub(crate) is_watched: bool,
+    pub(crate) hints: Option<Hints>,
+    /// Whether no writer can be seen, as with another user's files.
+    pub(crate) hides_writers: bool,
     /// What happens just after the next look at a path.
     pub(crate) race: Option<(PathBuf, Box<dyn FnOnce() + Send>)>,
     /// The next read from this offset fails.
@@ -49,6 +56,7 @@ impl Volume for Faults {
         "web1"
     }
     fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
+        self.lock().lists += 1;
         self.lock().local.list(folder)
     }
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
@@ -75,7 +83,11 @@ impl Volume for Faults {
         self.lock().max_open.unwrap_or(64)
     }
     fn being_written(&mut self) -> HashSet<(u64, u64)> {
-        self.lock().local.being_written()
+        if self.lock().hides_writers { HashSet::new() } else { self.lock().local.being_written() }
+    }
+    fn watch(&mut self, _: &Path, hints: &Hints) -> bool {
+        self.lock().hints = Some(hints.clone());
+        self.lock().is_watched
     }
 }
 
@@ -86,7 +98,10 @@ impl Handle for Failing {
         if self.1.lock().failing_offset.take_if(|failing| *failing == offset).is_some() {
             return Err(io::Error::other("input/output error"));
         }
-        self.0.read_at(offset, buffer)
+        self.0.read_at(offset, buffer).inspect(|read| self.1.lock().read_bytes += read)
+    }
+    fn shows_writers(&self) -> bool {
+        !self.1.lock().hides_writers
     }
     fn stat(&mut self) -> io::Result<Located> {
         self.0.stat()

@@ -13,6 +13,8 @@ use crate::{File, LONG_MATCH_BYTES, Name, Record, StreamId, hash};
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated many times, and then the latest matter.
 const MAX_RELATIVES: usize = 32;
+/// A family with more members than this is not renumbered, so they need not all be looked through.
+const MAX_FAMILY: usize = 4096;
 
 /// Whether `file` has the time of the file of `record`, and a name that comes from the same log. Renaming,
 /// compressing and decompressing all keep the time.
@@ -46,7 +48,9 @@ impl Resolver<'_> {
         }
         let sort = || {
             let lateness = |record: &Record| Reverse((record.displaced_ns, record.stat.modified_ns));
-            let mut all: Vec<_> = self.catalog.find(key).map(|(id, record)| (lateness(record), id)).collect();
+            let most = if matches!(key, Key::Family { .. }) { MAX_FAMILY } else { usize::MAX };
+            let all = self.catalog.find(key).take(most);
+            let mut all: Vec<_> = all.map(|(id, record)| (lateness(record), id)).collect();
             all.sort_unstable();
             all.into_iter().take(MAX_RELATIVES).map(|(_, stream)| stream).collect()
         };

@@ -1,7 +1,7 @@
 //! Acts on what the catalog has decided.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,7 +15,7 @@ use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, 
 use super::Tracker;
 use super::ownerless::is_archive_fault;
 use super::sift::Origin;
-use crate::source::pool::{Lookup, Need};
+use crate::source::pool::{Lookup, Need, key};
 use crate::source::stream::{Packed, Saved, Stream, Unsaved};
 use crate::source::walk::Found;
 
@@ -115,7 +115,9 @@ impl Tracker {
         (stream.is_suspect, stream.went_while_stopped) = (false, false);
         let mut cut_bytes = 0;
         if stream.is_in_progress() {
-            if !record.is_archive() && stream.nul_tail.as_deref() != Some(&file.stat) {
+            if !record.is_archive()
+                && stream.nul_tail.as_ref().is_none_or(|it| it.stat.size != file.stat.size)
+            {
                 if has_moved && !is_renamed {
                     cut_bytes = stream.saved.known_bytes.saturating_sub(file.stat.size);
                     stream.saved.known_bytes -= cut_bytes;
@@ -251,7 +253,11 @@ impl Tracker {
         // A listing made in the middle of a rotation can miss a file, so it is looked for once more.
         if stream.is_in_progress() {
             self.revisits.push(record.path().clone());
-            self.detached.insert(id);
+            self.detached.insert(id, *record.stat());
+            if self.mode == Mode::Follow && !self.schedule.is_first {
+                // Its writer may not have let go yet.
+                stream.note_change(self.now, Duration::ZERO);
+            }
             self.sought.insert(id);
             stream.went_while_stopped |= self.schedule.is_first;
         }
@@ -307,12 +313,17 @@ impl Tracker {
     /// Closes the files that no stream in progress is in, such as one whose stream has gone to a copy.
     pub(super) fn close_unused(&mut self) {
         let is_in_progress = |id| self.streams.get(&id).is_some_and(|stream| stream.is_in_progress());
-        self.detached.retain(|id| {
-            is_in_progress(*id) && self.catalog.get(*id).is_some_and(|r| r.displaced_ns().is_some())
+        let (mut detached, mut left) = (HashSet::new(), Vec::new());
+        self.detached.retain(|id, stat| {
+            let record =
+                self.catalog.get(*id).filter(|it| it.displaced_ns().is_some() && is_in_progress(*id));
+            detached.extend(record.map(|record| key(record.stat())));
+            left.extend(record.is_none_or(|it| !it.stat().is_same_file(stat)).then_some(*stat));
+            record.is_some()
         });
-        let detached: Vec<_> =
-            self.detached.iter().filter_map(|id| self.catalog.get(*id)).map(Record::stat).collect();
-        self.pool
-            .retain(&detached, |stat| self.catalog.in_file(stat).is_some_and(|(id, _)| is_in_progress(id)));
+        self.pool.close_unwanted(&left, |stat| {
+            detached.contains(&key(stat))
+                || self.catalog.in_file(stat).is_some_and(|(id, _)| is_in_progress(id))
+        });
     }
 }

@@ -13,7 +13,7 @@ mod search;
 mod sift;
 mod survey;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use std::time::Duration;
 use fishweir_event::source::{Flow, Mode, Start, Turn};
 use fishweir_event::{Changes, Fault, FaultKind, Notice, NoticeKind, Now, StreamId};
 use fishweir_offsets::FirstSync;
-use fishweir_seekstate::{Age, Catalog, Name};
+use fishweir_seekstate::{Age, Catalog, Name, Stat};
 
 use super::input::Input;
 use super::pattern::Pattern;
@@ -60,7 +60,7 @@ pub(super) struct Tracker {
     ownerless: Ownerless,
     pool: Pool,
     /// The displaced streams in progress, whose files may be reachable through the pool alone.
-    detached: BTreeSet<StreamId>,
+    detached: BTreeMap<StreamId, Stat>,
     /// By folder and inode, the files that own no stream. It lasts until the next scan.
     strays: HashMap<PathBuf, HashMap<u64, PathBuf>>,
     /// The displaced streams that are to be looked for where no pattern leads.
@@ -135,7 +135,7 @@ impl Tracker {
             streams,
             ownerless,
             pool: Pool::new(volume),
-            detached: BTreeSet::new(),
+            detached: BTreeMap::new(),
             strays: HashMap::new(),
             sought: BTreeSet::new(),
             trails: Trails::restore(&start.cursors),

@@ -1,6 +1,6 @@
 //! The files that the patterns cover and that own no stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -12,6 +12,7 @@ use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::{File, Name, Reason, Stat};
 
 use super::Tracker;
+use super::sift::family_of;
 use crate::inflate::Packing;
 use crate::source::pool::is_missing;
 
@@ -41,6 +42,8 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Ownerless {
     files: BTreeMap<OsString, Entry>,
+    /// Those that are neither empty nor binary. They are few, however many files there are.
+    undecided: BTreeSet<OsString>,
     next_retry: Option<Duration>,
 }
 
@@ -51,6 +54,19 @@ impl Ownerless {
             path.into(),
             Entry { stat: Stat::default(), why: Why::Empty, retry: None, row: Some(row) },
         );
+    }
+
+    fn undecided(&self) -> impl Iterator<Item = (&OsString, &Entry)> {
+        self.undecided.iter().filter_map(|path| self.files.get_key_value(path))
+    }
+
+    /// Adds to `paths` the undecided files of their families.
+    pub(super) fn widen(&self, paths: &mut Vec<Arc<Path>>) {
+        if !self.undecided.is_empty() {
+            let families: HashSet<_> = paths.iter().map(|path| family_of(path)).collect();
+            let undecided = self.undecided.iter().map(Path::new);
+            paths.extend(undecided.filter(|path| families.contains(&family_of(path))).map(Arc::from));
+        }
     }
 
     pub(super) fn has(&self, path: &Path) -> bool {
@@ -89,7 +105,7 @@ impl Ownerless {
         if self.next_retry.is_none_or(|at| at > now) {
             return Vec::new();
         }
-        let retries = || self.files.iter().filter_map(|(path, entry)| Some((path, entry.retry?.0)));
+        let retries = || self.undecided().filter_map(|(path, entry)| Some((path, entry.retry?.0)));
         let due = retries().filter(|(_, at)| *at <= now).map(|(path, _)| Path::new(path).into()).collect();
         self.next_retry = retries().map(|(_, at)| at).filter(|at| *at > now).min();
         due
@@ -97,8 +113,7 @@ impl Ownerless {
 
     /// The files that wait for another to be read or let go.
     pub(super) fn waiting(&self) -> impl Iterator<Item = Arc<Path>> {
-        self.files
-            .iter()
+        self.undecided()
             .filter(|(_, entry)| entry.why == Why::Waiting)
             .map(|(path, _)| Path::new(path).into())
     }
@@ -108,7 +123,7 @@ impl Ownerless {
         let is_rotation =
             |other: &Path| other.parent() == path.parent() && Name::of(other).is_rotation_of(&Name::of(path));
         let mut unread =
-            self.files.iter().filter(|(_, entry)| matches!(entry.why, Why::Unreadable | Why::Stuck));
+            self.undecided().filter(|(_, entry)| matches!(entry.why, Why::Unreadable | Why::Stuck));
         unread.any(|(other, _)| is_rotation(Path::new(other)))
     }
 
@@ -160,11 +175,17 @@ impl Tracker {
         }
         let next_retry = &mut self.ownerless.next_retry;
         *next_retry = next_retry.iter().copied().chain(retry.map(|(at, _)| at)).min();
+        if matches!(why, Why::Empty | Why::NotText) {
+            self.ownerless.undecided.remove(file.path.as_os_str());
+        } else {
+            self.ownerless.undecided.insert(file.path.as_os_str().into());
+        }
         self.ownerless.files.insert(file.path.as_os_str().into(), Entry { stat: file.stat, why, retry, row });
     }
 
     /// Notes that the file at `path` has got a stream, or has gone.
     pub(super) fn release(&mut self, path: &Path) {
+        self.ownerless.undecided.remove(path.as_os_str());
         self.changes
             .forgotten
             .extend(self.ownerless.files.remove(path.as_os_str()).and_then(|entry| entry.row));

@@ -10,6 +10,7 @@ use fishweir_offsets::Step;
 use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Stat};
 
 use super::Tracker;
+use crate::source::nul_tail::{NulTail, data_len};
 use crate::source::pool::{Lookup, replaced};
 use crate::source::stream::{Packed, Unsaved};
 
@@ -35,6 +36,8 @@ struct Fetched {
     span: Span,
     window_len: usize,
     is_at_end: bool,
+    /// Whether that has been proved, and is not only taken from the NULs that end the bytes.
+    is_sure_of_end: bool,
     /// Why no more could be read.
     error: Option<io::Error>,
 }
@@ -120,10 +123,10 @@ impl Tracker {
         let (mut fetched, mut held, hole_end) = self.fetch_events(&mut reading, left.bytes)?;
         let rest = reading.batch.slice(fetched.after(reading.consumed));
         let has_nul_tail = fetched.is_at_end && (held == Held::Nuls || rest.ends_with(&[0, 0]));
-        let data_len = rest.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let data_end = cursor + (reading.consumed + data_len) as u64;
-        if let Some(stream) = self.streams.get_mut(&id).filter(|_| fetched.is_at_end) {
-            stream.nul_tail = has_nul_tail.then(|| Box::new(stat));
+        let data_end = cursor + (reading.consumed + data_len(rest)) as u64;
+        if let Some(stream) = self.streams.get_mut(&id).filter(|_| fetched.is_sure_of_end) {
+            stream.nul_tail =
+                has_nul_tail.then(|| Box::new(NulTail::new(stat, data_end, self.now.monotonic)));
         }
         if fetched.is_at_end && fetched.error.is_none() && matches!(held, Held::Line | Held::Event) {
             let end = self.ending(id, held, &stat);
@@ -220,15 +223,23 @@ impl Tracker {
             .max(LONG_MATCH_BYTES as usize)
             .next_multiple_of(4);
         let (start, mut hole_end) = (reading.batch.buffer().len(), None);
+        let tail = self.streams.get(&reading.id).and_then(|stream| stream.nul_tail.as_ref());
+        let is_rationed = wanted < Allowance::FULL.bytes;
+        wanted = tail.map_or(wanted, |tail| wanted.min(tail.read_bytes));
         loop {
             let mut fetched = self.fetch(reading, wanted)?;
+            if let Some(tail) = self.streams.get_mut(&reading.id).and_then(|stream| stream.nul_tail.as_mut())
+            {
+                let bytes = reading.batch.slice(fetched.after(0));
+                fetched.is_at_end |= tail.is_reached(reading.stat, reading.cursor, bytes, self.now.monotonic);
+            }
             let held = self.decode(reading, &fetched, End::More);
             if reading.consumed > 0 || fetched.is_at_end || held == Held::Limit {
                 return Ok((fetched, held, None));
             }
             let fetched_end = reading.cursor + fetched.after(0).len() as u64;
             if wanted < most {
-                if wanted < Allowance::FULL.bytes {
+                if is_rationed {
                     // Going over the allowance is for one event only.
                     reading.max_events = 1;
                 }
@@ -242,14 +253,10 @@ impl Tracker {
                     hole_end.filter(|_| reading.cursor + reading.consumed as u64 == fetched_end),
                 ));
             } else {
-                let is_as_before = self
-                    .streams
-                    .get(&reading.id)
-                    .is_some_and(|s| s.nul_tail.as_deref() == Some(&reading.stat));
                 let content = self.pool.get(&reading.stat).ok_or_else(replaced)?;
-                hole_end = if is_as_before { None } else { content.find_data(fetched_end)? };
+                hole_end = content.find_data(fetched_end)?;
                 if hole_end.is_none() {
-                    fetched.is_at_end = true;
+                    (fetched.is_at_end, fetched.is_sure_of_end) = (true, true);
                     return Ok((fetched, held, None));
                 }
                 wanted = most;
@@ -291,7 +298,13 @@ impl Tracker {
             return Err(replaced());
         }
         let span = reading.batch.fill(filled.min(window_len + wanted));
-        Ok(Fetched { span, window_len, is_at_end, error: error.filter(|_| is_at_end) })
+        Ok(Fetched {
+            span,
+            window_len,
+            is_at_end,
+            is_sure_of_end: is_at_end,
+            error: error.filter(|_| is_at_end),
+        })
     }
 
     /// Decodes what is left of `fetched`.

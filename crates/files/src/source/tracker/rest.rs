@@ -24,8 +24,9 @@ const LAST_LINE_LIVE: Duration = Duration::from_mins(5);
 const QUIET: Duration = Duration::from_secs(5);
 /// The same for one that was moved out of sight, which could not be found again if it then grew.
 const QUIET_OUT_OF_SIGHT: Duration = Duration::from_secs(30);
-/// How often a file is looked at when its changes raise no notification.
+/// How often a file is looked at when its changes raise no notification: at first, and once it is idle.
 const POLL: Duration = Duration::from_millis(250);
+const IDLE_POLL: Duration = Duration::from_secs(1);
 /// How long a stream with no file waits for one to take it over.
 const GRACE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(5);
@@ -98,12 +99,13 @@ impl Tracker {
     pub(super) fn rest(&mut self, id: StreamId, held: Held, Located { stat, is_deleted }: Located) {
         self.dequeue(id);
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
-        // Most files rest for long, and this is quickly made again.
-        stream.metadata = None;
+        // It is quickly made again, so it is kept only for the files that stay open.
+        stream.metadata.take_if(|_| self.mode == Mode::ToEnd || !self.pool.has_room());
         let (idle, is_displaced, is_archive) =
             (stream.idle(self.now), record.displaced_ns().is_some(), record.is_archive());
         let is_following = self.mode == Mode::Follow;
-        let poll = self.link.remote.as_ref().map_or(POLL, |remote| remote.poll_interval);
+        let poll =
+            self.link.remote.as_ref().map_or(idle.clamp(POLL, IDLE_POLL), |remote| remote.poll_interval);
         let mut wake = (is_following && (is_displaced || stream.nul_tail.is_some())).then_some(poll);
         let mut wake_by = |delay: Duration| wake = Some(wake.map_or(delay, |other| other.min(delay)));
         match held {
@@ -119,11 +121,23 @@ impl Tracker {
             }
             Held::Nothing | Held::Nuls if is_archive => return self.finish(id),
             Held::Nothing | Held::Nuls if self.is_rotated(id) => {
-                let quiet = if is_displaced && !is_deleted { QUIET_OUT_OF_SIGHT } else { QUIET };
+                let quiet = match (is_displaced, is_deleted) {
+                    (true, false) => QUIET_OUT_OF_SIGHT,
+                    // Nothing can open it any more, so one look at its writers is enough.
+                    (true, true) if self.pool.get(&stat).is_some_and(|it| it.shows_writers()) => {
+                        WRITERS_VALID
+                    }
+                    _ => QUIET,
+                };
                 let is_beyond_recall =
                     is_displaced || self.streams.get(&id).is_some_and(|s| s.is_left_behind);
                 let is_quiet = idle >= quiet || (is_deleted && !is_following);
-                if is_quiet && !(is_beyond_recall && self.has_writer(&stat)) {
+                let tail = self.streams.get_mut(&id).and_then(|stream| stream.nul_tail.as_mut());
+                if let Some(due) = tail.and_then(|tail| tail.next_search.as_mut()).filter(|_| is_quiet) {
+                    // Data further on is looked for once more.
+                    *due = Duration::ZERO;
+                    wake_by(Duration::ZERO);
+                } else if is_quiet && !(is_beyond_recall && self.has_writer(&stat)) {
                     return self.finish(id);
                 } else if is_following {
                     wake_by(if is_quiet { QUIET } else { quiet - idle });
@@ -296,7 +310,7 @@ impl Tracker {
         if stray.is_some_and(|path| self.pool.open(path, stat).is_ok()) {
             self.pool.vouch_for(stat);
             self.pool.set_need(stat, Need::Sole);
-            self.detached.insert(id);
+            self.detached.insert(id, *stat);
         }
     }
 }

@@ -53,7 +53,7 @@ impl Tracker {
         let Saved { pattern, known_bytes, was_renamed, .. } = stream.saved;
         stream.start_over(record.start(), Saved { pattern, known_bytes, was_renamed, ..Saved::default() });
         if record.displaced_ns().is_some() {
-            self.detached.insert(restarted);
+            self.detached.insert(restarted, *record.stat());
         }
         self.streams.insert(restarted, stream);
         self.assign(restarted, input);

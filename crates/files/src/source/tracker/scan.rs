@@ -14,7 +14,7 @@ use super::sift::family_of;
 use super::{FIRST_SYNC, Tracker};
 use crate::source::pool::Lookup;
 use crate::source::stream::Unsaved;
-use crate::source::walk::{Found, Walked, Walker};
+use crate::source::walk::{Found, MAX_RELISTED, Walked, Walker};
 
 /// Deciding takes more memory for each file than following it does.
 const DECIDED_AT_ONCE: usize = 1024;
@@ -56,6 +56,7 @@ impl Tracker {
         self.strays.clear();
         let mut revisits = std::mem::take(&mut self.revisits);
         self.trails.widen(&mut revisits);
+        self.ownerless.widen(&mut revisits);
         if self.is_remote() {
             self.pool.let_go_of_paths();
         }
@@ -235,11 +236,12 @@ impl Tracker {
         };
         let paths = || revisits.iter().chain(offered.iter().map(|found| &found.path));
         let mut expected = BTreeMap::new();
+        let mut families = HashSet::new();
         for path in paths() {
-            let mut family =
-                self.catalog.in_family(path.parent().unwrap_or(path), Name::of(path).family()).peekable();
-            if family.peek().is_some_and(|(id, _)| !expected.contains_key(id)) {
-                expected.extend(family);
+            expected.extend(self.catalog.at(path));
+            let (folder, name) = (path.parent().unwrap_or(path), Name::of(path));
+            if families.insert((folder.as_os_str(), name.family().to_vec())) {
+                expected.extend(self.catalog.in_family(folder, name.family()).take(MAX_RELISTED));
             }
         }
         if is_full {
@@ -256,10 +258,9 @@ impl Tracker {
             }
         }
 
-        let families: HashSet<_> = paths().filter(|_| !is_full).map(|path| family_of(path)).collect();
-        let is_in_scope = |path: &Path| is_full || families.contains(&family_of(path));
-        let absent =
-            self.ownerless.paths().filter(|path| !found.contains_key(path.as_os_str()) && is_in_scope(path));
+        let looked_for =
+            self.ownerless.paths().take_while(|_| is_full).chain(revisits.iter().map(|it| &**it));
+        let absent = looked_for.filter(|path| !found.contains_key(path.as_os_str()));
         for path in absent.map(Path::to_owned).collect::<Vec<_>>() {
             self.release(&path);
         }

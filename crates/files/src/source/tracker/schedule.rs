@@ -5,15 +5,15 @@ use std::time::Duration;
 use fishweir_event::source::Mode;
 
 /// A unit of [work](super::super::walk::Walked::work) takes about a quarter of a microsecond. So these
-/// give polling a 1,500th of a core while notifications work and a 20th while they do not, and give the
+/// give polling a 6,000th of a core while notifications work and a 20th while they do not, and give the
 /// scans that notifications ask for a tenth.
-const POLL_WATCHED: Duration = Duration::from_micros(375);
+const POLL_WATCHED: Duration = Duration::from_micros(1500);
 const POLL_UNWATCHED: Duration = Duration::from_micros(5);
 const PAUSE: Duration = Duration::from_nanos(2500);
 
 const MIN_POLL_WATCHED: Duration = Duration::from_secs(1);
 const MIN_POLL_UNWATCHED: Duration = Duration::from_millis(250);
-const MAX_POLL: Duration = Duration::from_secs(120);
+const MAX_POLL: Duration = Duration::from_mins(10);
 const MIN_PAUSE: Duration = Duration::from_millis(2);
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 

@@ -214,6 +214,12 @@ impl Tracker {
         if self.tree.pattern_for(&log, &self.patterns, &self.inputs).is_none() {
             return Search::Over;
         }
+        // Its descriptor gives all that it had, and with no new log there is no later generation.
+        if self.pool.locate(record).is_ok_and(|found| found.is_some_and(|found| found.is_deleted))
+            && self.pool.stat_file(&log).is_ok_and(|stat| stat.is_none())
+        {
+            return Search::Over;
+        }
         let (record, mut outcome, mut files) = (record.clone(), Search::Over, Vec::new());
         for path in self.candidates(&log, input, listings) {
             let Ok(Some(stat)) = self.pool.stat_file(&path) else {
@@ -228,7 +234,7 @@ impl Tracker {
                 {
                     self.pool.vouch_for(&stat);
                     self.pool.set_need(&stat, Need::Sole);
-                    self.detached.insert(id);
+                    self.detached.insert(id, stat);
                     return Search::Over;
                 }
             } else if !self.trails.of(&path).is_some_and(|trail| trail.admits(&path, &stat)) {
