@@ -78,6 +78,14 @@ impl DestinationConfig {
         matches!(self.target(), Ok(Target::Stdout))
     }
 
+    /// Whether `format` applies to it. The store, ClickHouse and an event collector keep an event's parts apart.
+    pub fn takes_format(&self) -> bool {
+        match self.target() {
+            Ok(Target::Remote(place)) => place.system.is_kafka(),
+            target => !matches!(target, Ok(Target::Store)),
+        }
+    }
+
     /// The absolute path that it writes, if it is a file.
     pub fn file_path(&self) -> Option<PathBuf> {
         if let Ok(Target::File(path)) = self.target() { Some(path) } else { None }
@@ -176,4 +184,13 @@ pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<(), Invalid> {
         targets.push(target);
     }
     Ok(())
+}
+
+/// Only for a file's destinations. The flag `--format` is given to all, and those that have no use for it pass it over.
+pub(crate) fn check_formats(destinations: &[DestinationConfig]) -> Result<(), Invalid> {
+    let idle = destinations.iter().position(|it| it.format != Format::default() && !it.takes_format());
+    idle.map_or(Ok(()), |index| {
+        let cause = "it is only for a file, standard output, kafka:// and eventhubs://";
+        Err(Invalid::new(cause).key("format").item("destination", index))
+    })
 }

@@ -62,7 +62,7 @@ impl TokenConfig {
 /// What a receiver's URL says.
 pub(crate) struct Listen<'a> {
     scheme: String,
-    protocol: Protocol,
+    pub(crate) protocol: Protocol,
     has_tls: bool,
     address: &'a str,
 }
@@ -109,48 +109,7 @@ impl<'a> Listen<'a> {
                 return Err(Invalid::new("ack and query_auth are only for hec://").item("token", index));
             }
         }
-        let is_http = self.protocol.needs_token();
-        let cause = format!("it does not apply to a {}:// source", self.scheme);
-        refuse_file_settings(source, &cause)?;
-        refuse_set(
-            &cause,
-            &[
-                ("encoding", source.encoding.is_some() && !self.breaks_lines()),
-                ("multiline", source.multiline.is_some() && !self.breaks_lines()),
-                ("container", source.container && !self.breaks_lines()),
-                ("token", !source.tokens.is_empty() && !is_http && self.protocol != Protocol::Forwarder),
-                ("max_body_size", source.max_body_size.is_some() && !is_http),
-                ("busy_timeout", source.busy_timeout.is_some() && !is_http),
-            ],
-        )
-    }
-
-    fn breaks_lines(&self) -> bool {
-        matches!(self.protocol, Protocol::Hec | Protocol::Forwarder)
-    }
-
-    /// Those of the settings for every source that mean something to this one.
-    pub(crate) fn applicable(&self, all: &SourceConfig) -> SourceConfig {
-        let all = all.clone();
-        let SourceConfig { max_event_size, time_format, time_zone, parser, drop, redact, .. } = all;
-        let SourceConfig { host, sourcetype, index, fields, .. } = all;
-        SourceConfig {
-            encoding: all.encoding.filter(|_| self.breaks_lines()),
-            multiline: all.multiline.filter(|_| self.breaks_lines()),
-            container: all.container && self.breaks_lines(),
-            tls: all.tls.filter(|_| self.has_tls),
-            max_event_size,
-            time_format,
-            time_zone,
-            parser,
-            drop,
-            redact,
-            host,
-            sourcetype,
-            index,
-            fields,
-            ..SourceConfig::default()
-        }
+        Ok(())
     }
 
     /// Whether both would need one socket.
@@ -204,41 +163,6 @@ impl SourceConfig {
     pub fn is_tls_receiver(&self) -> bool {
         Listen::of(self).is_some_and(|listen| listen.has_tls)
     }
-}
-
-/// Checks the settings that depend on whether a source is a receiver.
-pub(crate) fn check(source: &SourceConfig) -> Result<(), Invalid> {
-    if let Some(listen) = Listen::of(source) {
-        return listen.check(source);
-    }
-    refuse_set(
-        "it is only for a source that listens, such as hec://",
-        &[
-            ("token", !source.tokens.is_empty()),
-            ("tls", source.tls.is_some() && source.remote().is_none() && source.cloud().is_none()),
-            ("max_connections", source.max_connections.is_some()),
-            ("max_body_size", source.max_body_size.is_some()),
-            ("idle_timeout", source.idle_timeout.is_some()),
-            ("busy_timeout", source.busy_timeout.is_some()),
-        ],
-    )
-}
-
-pub(crate) fn refuse_file_settings(source: &SourceConfig, cause: &str) -> Result<(), Invalid> {
-    refuse_set(
-        cause,
-        &[
-            ("include", !source.include.is_empty()),
-            ("exclude", !source.exclude.is_empty()),
-            ("ignore_older", source.ignore_older.is_some()),
-            ("start_at_end", source.start_at_end),
-            ("head_length", source.head_length.is_some()),
-            ("salt", source.salt.is_some()),
-            ("salt_with_path", source.salt_with_path),
-            ("check_method", source.check_method.is_some()),
-            ("host_segment", source.host_segment.is_some()),
-        ],
-    )
 }
 
 pub(crate) fn refuse_set(cause: &str, keys: &[(&'static str, bool)]) -> Result<(), Invalid> {

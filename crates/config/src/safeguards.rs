@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use fishweir_engine::Builder;
-use fishweir_governor::{Bytes, CollectorSettings, Retention, SettingError};
+use fishweir_governor::{Bytes, Retention, SettingError};
 use serde::Deserialize;
 
 use crate::error::Invalid;
@@ -58,14 +58,7 @@ pub(crate) fn check(config: &Config) -> Result<(), Invalid> {
     Ok(())
 }
 
-pub(crate) fn add_to(config: &Config, mut builder: Builder) -> Builder {
-    for source in &config.sources {
-        let settings =
-            CollectorSettings { limit: source.limit, action: source.action, ..CollectorSettings::default() };
-        if let Some(name) = source.name.as_ref().filter(|_| settings != CollectorSettings::default()) {
-            builder = builder.limit(name, settings);
-        }
-    }
+pub(crate) fn add_to(config: &Config, builder: Builder) -> Builder {
     let builder = builder.governor(config.governor).queue(config.queue);
     builder.retention(config.retention).transfer_cache(config.transfer_cache)
 }

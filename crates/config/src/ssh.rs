@@ -9,6 +9,7 @@ use fishweir_net::SecretSource;
 use serde::Deserialize;
 
 use crate::error::Invalid;
+use crate::source::Setting;
 use crate::values::{self, TextOr};
 
 /// Holds the password of a source that names no other.
@@ -61,16 +62,26 @@ pub(crate) fn split_url(url: &str) -> Result<(&str, &Path), Invalid> {
     Ok((authority, Path::new(path)))
 }
 
+impl Setting for SshConfig {
+    fn is_set(&self) -> bool {
+        let Self { nodes, device, user, port, key, password, known_hosts, config, timeout, poll_interval } =
+            self;
+        let has_place = nodes.is_set() || device.is_set() || user.is_set() || port.is_set();
+        let has_login = key.is_set() || password.is_set() || known_hosts.is_set() || config.is_set();
+        has_place || has_login || timeout.is_set() || poll_interval.is_set()
+    }
+
+    /// Only the files have flags.
+    fn overlay(&mut self, flags: &Self) {
+        self.key.overlay(&flags.key);
+        self.known_hosts.overlay(&flags.known_hosts);
+        self.config.overlay(&flags.config);
+    }
+}
+
 impl SshConfig {
     pub(crate) fn has_nodes(&self) -> bool {
         !self.nodes.is_empty()
-    }
-
-    /// Takes the files that `other` names.
-    pub(crate) fn overlay(&mut self, other: &Self) {
-        self.key = other.key.clone().or(self.key.take());
-        self.known_hosts = other.known_hosts.clone().or(self.known_hosts.take());
-        self.config = other.config.clone().or(self.config.take());
     }
 
     pub(crate) fn resolve(&mut self, folder: &Path) {

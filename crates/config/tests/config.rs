@@ -223,3 +223,76 @@ fn a_streaming_source_needs_no_name_and_a_mistake_in_it_names_its_key() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+/// One source of each kind.
+const KINDS: [(&str, &str); 13] = [
+    ("files", "paths = 'a'"),
+    ("stdin", "paths = '-'"),
+    ("ssh", "url = 'ssh://web1/var/log'"),
+    ("udp", "url = 'syslog+udp://127.0.0.1:0'"),
+    ("tcp", "url = 'syslog+tcp://127.0.0.1:0'"),
+    ("hec", "url = 'hec://127.0.0.1:0'"),
+    ("ingest", "url = 'ingest://127.0.0.1:0'"),
+    ("s2s", "url = 's2s://127.0.0.1:0'"),
+    ("kafka", "url = 'kafka://broker/logs'"),
+    ("s3", "aws_s3 = { bucket = 'logs' }"),
+    ("logs", "aws_cloudwatch_logs = { groups = 'app' }"),
+    ("metadata", "aws_metadata = {}"),
+    ("pulsar", "pulsar = { service_url = 'pulsar://broker', topic = 'logs' }"),
+];
+
+#[test]
+fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() {
+    let (files, lines) = ("files ssh", "files stdin ssh hec s2s s3");
+    let times = "files stdin ssh udp tcp hec s2s kafka s3 pulsar";
+    let cases = [
+        ("exclude = '*.gz'", files),
+        ("archives = 'read'", files),
+        ("start_at_end = true", files),
+        ("host_segment = 2", files),
+        ("ssh = { known_hosts = 'hosts' }", "ssh"),
+        ("multiline = 'indent'", lines),
+        ("container = true", lines),
+        ("max_event_size = '1KiB'", "files stdin ssh udp tcp hec ingest s2s s3"),
+        ("time_zone = 'UTC'", times),
+        ("preset = 'objectscale'", times),
+        ("idle_timeout = '1m'", "tcp hec ingest s2s"),
+        ("token = { env = 'T' }", "hec ingest s2s"),
+        ("busy_timeout = '1s'", "hec ingest"),
+        ("password = { env = 'P' }", "kafka"),
+        ("workers = 2", "s3 logs metadata"),
+        ("lag = '1m'", "logs"),
+        ("drop = 'debug'", "files stdin ssh udp tcp hec ingest s2s kafka s3 logs metadata pulsar"),
+    ];
+    for (line, takers) in cases {
+        let key = line.split(' ').next().unwrap();
+        let flags: SourceConfig = toml::from_str(line).unwrap();
+        for (kind, place) in KINDS {
+            let (text, applies) =
+                (format!("[[source]]\nname = 'n'\n{place}\n"), takers.split(' ').any(|it| it == kind));
+            match Config::parse(&format!("{text}{line}"), "f.toml") {
+                Ok(_) => assert!(applies, "{kind} took {line}"),
+                Err(error) => {
+                    let wanted = format!("f.toml:4: {key}: it does not apply to ");
+                    assert!(!applies && error.to_string().starts_with(&wanted), "{kind}: {error}");
+                }
+            }
+            let mut sources = parse(&text).sources;
+            assert_eq!(flags.check_as_flags(&sources).is_ok(), applies, "{kind}: {line}");
+            sources[0].overlay(&flags);
+            let has_it = sources[0].check_as_flags(&[]).is_err();
+            assert_eq!(has_it, applies, "{kind}: {line}");
+        }
+    }
+    parse("[[source]]\npaths = ['-', 'a']\nexclude = '*.gz'");
+    assert!(refusal("[[destination]]\nurl = 'hec://h'\nformat = 'json'").starts_with("f.toml:3: format: "));
+}
+
+#[test]
+fn a_limit_on_a_source_with_several_nodes_is_one_that_the_pipeline_knows() {
+    for nodes in ["'web1'", "['web1', 'web2']"] {
+        let config =
+            parse(&format!("[[source]]\nname = 'web'\nlimit = 5\npaths = '/log'\nssh.nodes = {nodes}"));
+        config.builder("state").unwrap().validate().unwrap();
+    }
+}

@@ -73,7 +73,7 @@ impl PipelineArgs {
                 "there is nothing to read: name a file, a folder, a glob or -, or a --config with a [[source]]",
             ));
         }
-        let mut settings = self.settings.into_settings()?;
+        let mut settings = self.settings.into_settings(&config.sources)?;
         settings.tls = self.tls.into_tls(&config.sources)?;
         config.sources.iter_mut().for_each(|source| source.overlay(&settings));
 
@@ -85,11 +85,17 @@ impl PipelineArgs {
                 .set_destination(DestinationConfig::new(url, self.format.unwrap_or_default()))
                 .context("--to")?;
         }
-        let is_stored = config.destinations.iter().all(DestinationConfig::is_store);
-        if self.format == Some(Format::Json) && is_stored && !self.quiet {
-            say(
-                "fishweir: note: the store has no format: see `cat --format json`, and `--parser json` for JSON logs",
-            );
+        let takes_format = config.destinations.iter().any(DestinationConfig::takes_format);
+        if self.format == Some(Format::Json) && !takes_format && !self.quiet {
+            let is_stored = config.destinations.iter().all(DestinationConfig::is_store);
+            say(match is_stored {
+                true => {
+                    "fishweir: note: the store has no format: see `cat --format json`, and `--parser json` for JSON logs"
+                }
+                false => {
+                    "fishweir: note: --format applies to none of the destinations: it is only for files, standard output and Kafka"
+                }
+            });
         }
         Ok((config, state_dir))
     }

@@ -7,7 +7,7 @@ use fishweir_config::{ConfigError, Preset, SourceConfig, parse_duration, parse_m
 
 /// The commonest keys of a `[[source]]`, as flags.
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Settings for every source (a config file has more)")]
+#[command(next_help_heading = "Settings for each source that they apply to (a config file has more)")]
 pub(super) struct SourceArgs {
     /// Read only the files that match; repeatable
     #[arg(long, value_name = "GLOB")]
@@ -89,7 +89,7 @@ fn field(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl SourceArgs {
-    pub(super) fn into_settings(self) -> Result<SourceConfig, ConfigError> {
+    pub(super) fn into_settings(self, sources: &[SourceConfig]) -> Result<SourceConfig, ConfigError> {
         let mut settings = SourceConfig::default();
         settings.include = self.include;
         settings.exclude = self.exclude;
@@ -113,7 +113,7 @@ impl SourceArgs {
         settings.sourcetype = self.sourcetype;
         settings.index = self.index;
         settings.fields = self.field.into_iter().collect();
-        settings.check_as_flags()?;
+        settings.check_as_flags(sources)?;
         Ok(settings)
     }
 }

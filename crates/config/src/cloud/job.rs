@@ -16,23 +16,7 @@ impl SourceConfig {
             .filter(|_| self.cloud().is_some_and(|it| Connector::manner(it) != Manner::Stream))
     }
 
-    pub(super) fn check_job(&self, manner: Option<Manner>) -> Result<(), Invalid> {
-        if manner != Some(Manner::Windows) {
-            let keys = [("lag", self.lag), ("overlap", self.overlap), ("backfill", self.backfill)];
-            refuse_set(
-                "it is only for a job that reads by time",
-                &keys.map(|(key, it)| (key, it.is_some())),
-            )?;
-        }
-        if manner.is_none_or(|manner| manner == Manner::Stream) {
-            let keys = [
-                ("schedule", self.schedule.is_some()),
-                ("workers", self.workers.is_some()),
-                ("min_interval", self.min_interval.is_some()),
-                ("max_record_size", self.max_record_size.is_some()),
-            ];
-            return refuse_set("it is only for a scheduled source", &keys);
-        }
+    pub(super) fn check_job(&self) -> Result<(), Invalid> {
         if self.name.is_none() {
             return Err(Invalid::new("a job needs a name, under which its cursors are saved"));
         }

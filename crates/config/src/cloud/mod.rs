@@ -27,7 +27,7 @@ use fishweir_event::Metadata;
 use fishweir_net::{Secret, SecretSource};
 
 use crate::error::Invalid;
-use crate::receiver::{refuse_file_settings, refuse_set};
+use crate::receiver::refuse_set;
 use crate::{SourceConfig, values};
 
 /// How a connector reads, which decides the keys of its `[[source]]` that apply.
@@ -95,31 +95,22 @@ impl SourceConfig {
         self.cloud_tables().next()
     }
 
-    /// Checks the settings that depend on whether it is a cloud source.
-    pub(crate) fn check_cloud(&self) -> Result<(), Invalid> {
-        let manner = self.cloud().map(Connector::manner);
-        self.check_job(manner)?;
+    /// Checks that a cloud source names nothing else to read.
+    pub(crate) fn check_cloud_place(&self) -> Result<(), Invalid> {
         let Some(table) = self.cloud() else { return Ok(()) };
         if let Some(second) = self.cloud_tables().nth(1) {
             return Err(Invalid::new("a source reads one service: give this a [[source]] of its own")
                 .key(second.key()));
         }
         let cause = &format!("it does not apply to {}", table.key());
-        refuse_set(
-            cause,
-            &[("paths", !self.paths.is_empty()), ("url", self.url.is_some()), ("ssh", self.ssh.has_nodes())],
-        )?;
-        refuse_file_settings(self, cause)?;
-        let (is_framed, finds_times) = (manner == Some(Manner::Objects), manner == Some(Manner::Stream));
-        let decoding = [
-            ("encoding", self.encoding.is_some()),
-            ("max_event_size", self.max_event_size.is_some()),
-            ("multiline", self.multiline.is_some()),
-            ("container", self.container),
-            ("time_format", self.time_format.is_some() && !finds_times),
-            ("time_zone", self.time_zone.is_some() && !finds_times),
-        ];
-        refuse_set(cause, if is_framed { &[] } else { &decoding })?;
+        refuse_set(cause, &[("paths", !self.paths.is_empty()), ("url", self.url.is_some())])
+    }
+
+    pub(crate) fn check_cloud(&self) -> Result<(), Invalid> {
+        let Some(table) = self.cloud() else { return Ok(()) };
+        if table.manner() != Manner::Stream {
+            self.check_job()?;
+        }
         table.check().map_err(|invalid| invalid.key(table.key()))
     }
 

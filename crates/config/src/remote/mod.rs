@@ -19,7 +19,7 @@ use fishweir_net::{Secret, SecretSource, Tls};
 use serde::Deserialize;
 
 use crate::error::Invalid;
-use crate::receiver::{refuse_file_settings, refuse_set};
+use crate::receiver::refuse_set;
 use crate::{SourceConfig, values};
 use url::Url;
 pub(crate) use url::{Place, Role, System};
@@ -68,25 +68,6 @@ impl SourceConfig {
             folder: &self.folder,
         };
         Remote::of(self.url.as_ref()?, Role::Source, keys)
-    }
-
-    /// Checks the settings that depend on whether it reads a topic.
-    pub(crate) fn check_remote(&self) -> Result<(), Invalid> {
-        if self.remote().transpose()?.is_none() {
-            return refuse_set(
-                "it is only for kafka:// and eventhubs://",
-                &[("password", self.password.is_some())],
-            );
-        }
-        let cause = "it does not apply to a topic, where each record is one event";
-        refuse_file_settings(self, cause)?;
-        let framing = [
-            ("encoding", self.encoding.is_some()),
-            ("max_event_size", self.max_event_size.is_some()),
-            ("multiline", self.multiline.is_some()),
-            ("container", self.container),
-        ];
-        refuse_set(cause, &framing)
     }
 }
 

@@ -66,7 +66,7 @@ impl System {
         }
     }
 
-    pub(super) fn is_kafka(self) -> bool {
+    pub(crate) fn is_kafka(self) -> bool {
         matches!(self, Self::Kafka | Self::EventHubs)
     }
 }

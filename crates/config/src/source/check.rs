@@ -6,7 +6,7 @@ use fishweir_files::Files;
 use super::SourceConfig;
 use crate::address;
 use crate::error::Invalid;
-use crate::receiver::{self, Listen};
+use crate::receiver::Listen;
 
 const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, kafka://, eventhubs://, \
                        or a receiver: syslog+tcp://, syslog+udp://, hec://, ingest:// or s2s://";
@@ -14,7 +14,7 @@ const CHOICES: &str = "a file, a folder, a glob, - for standard input, ssh://, k
 pub(crate) fn check(sources: &[SourceConfig]) -> Result<(), Invalid> {
     for (index, source) in sources.iter().enumerate() {
         let (earlier, here) = (&sources[..index], |invalid: Invalid| invalid.item("source", index));
-        source.filled().check().map_err(here)?;
+        source.check().map_err(here)?;
         if source.name.is_some() && earlier.iter().any(|other| other.name == source.name) {
             return Err(here(Invalid::new("an earlier source has this name").key("name")));
         }
@@ -32,7 +32,16 @@ pub(crate) fn check(sources: &[SourceConfig]) -> Result<(), Invalid> {
 
 impl SourceConfig {
     fn check(&self) -> Result<(), Invalid> {
-        self.check_cloud()?;
+        // What a preset fills in is not the user's to answer for, so the keys are checked without it.
+        let filled = self.filled();
+        filled.check_place()?;
+        self.check_keys()?;
+        filled.check_values()
+    }
+
+    /// Checks that it names one place to read.
+    fn check_place(&self) -> Result<(), Invalid> {
+        self.check_cloud_place()?;
         match (&self.url, self.paths.is_empty()) {
             (None, true) if self.cloud().is_some() => {}
             (None, true) => return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#)),
@@ -49,8 +58,18 @@ impl SourceConfig {
                 return Err(here("a URL goes in `url`, in a source of its own"));
             }
         }
-        self.check_remote()?;
-        receiver::check(self)?;
+        if self.reads_stdin() && self.ssh.has_nodes() {
+            return Err(
+                Invalid::new("standard input is on no node: give it a source of its own").key("paths")
+            );
+        }
+        Ok(())
+    }
+
+    fn check_values(&self) -> Result<(), Invalid> {
+        self.check_cloud()?;
+        self.remote().transpose()?;
+        Listen::of(self).map(|listen| listen.check(self)).transpose()?;
         self.check_settings()?;
         self.remote_files()?;
         check_globs("paths", &self.paths, |files, path| files.pattern(path))

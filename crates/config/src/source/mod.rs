@@ -1,27 +1,29 @@
 //! The `[[source]]` section.
 
 mod check;
+mod keys;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fishweir_engine::Builder;
-use fishweir_event::{Decoding, Multiline, Parser, Redaction};
+use fishweir_event::{Decoding, Multiline, Parser, Redaction, Source};
 use fishweir_files::volume::Volume;
 use fishweir_files::{Archives, Files, Labels, Ssh, Stdin};
-use fishweir_governor::{Action, Bytes, Rate};
+use fishweir_governor::{Action, Bytes, CollectorSettings, Rate};
 use fishweir_net::{SecretSource, Tls};
 use fishweir_seekstate::{CheckMethod, Settings};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::check::check;
+pub(crate) use self::keys::Setting;
 use crate::address::{self, STANDARD_STREAM};
 use crate::error::Invalid;
 use crate::receiver::{self, Listen, TokenConfig};
 use crate::standing::Succession;
 use crate::values::{self, TextOr};
-use crate::{ConfigError, Preset, SshConfig, cloud, multiline, ssh};
+use crate::{Preset, SshConfig, cloud, multiline, ssh};
 
 /// One `[[source]]`. Each field is the key of that name, and what is unset has its default.
 #[derive(Clone, Default, Deserialize)]
@@ -185,45 +187,6 @@ impl SourceConfig {
         files.into_iter().chain(urls.into_iter().map(remote)).collect()
     }
 
-    /// Takes the settings that `other` has: single values replace its own, and lists add to them. The name,
-    /// paths and URL stay. A receiver takes only those that apply to it, and only a receiver with TLS takes `tls`.
-    #[doc(hidden)]
-    pub fn overlay(&mut self, other: &Self) {
-        // Above the macro, whose `other` is the one in scope where it is defined.
-        let other =
-            &Listen::of(self).map_or_else(|| Self { tls: None, ..other.clone() }, |it| it.applicable(other));
-        macro_rules! take {
-            (single: $($single:ident),*; switch: $($switch:ident),*; list: $($list:ident),*) => {
-                $(self.$single = other.$single.clone().or(self.$single.take());)*
-                $(self.$switch |= other.$switch;)*
-                $(self.$list.extend(other.$list.clone());)*
-            };
-        }
-        self.ssh.overlay(&other.ssh);
-        if other.host.is_some() {
-            self.host_segment = None;
-        }
-        take! {
-            single: preset, archives, ignore_older, head_length, salt, check_method, encoding, max_event_size, multiline,
-                time_format, time_zone, parser, host, host_segment, sourcetype, index, tls;
-            switch: start_at_end, salt_with_path, container;
-            list: include, exclude, drop, redact, fields
-        }
-    }
-
-    /// Checks its settings, when they came from flags.
-    ///
-    /// # Errors
-    ///
-    /// The first bad value, under the name of its flag: `--time-zone` for `time_zone`.
-    #[doc(hidden)]
-    pub fn check_as_flags(&self) -> Result<(), ConfigError> {
-        self.check_settings().map_err(|invalid| {
-            let flag = invalid.setting().unwrap_or_default().replace('_', "-");
-            ConfigError::at(format_args!("--{flag}"), invalid.cause)
-        })
-    }
-
     /// Whether it reads standard input.
     #[doc(hidden)]
     pub fn reads_stdin(&self) -> bool {
@@ -349,6 +312,15 @@ impl SourceConfig {
         succession: &mut Succession<'_>,
     ) -> Result<Builder, Invalid> {
         let source = &self.filled();
+        let remote_files = source.remote_files()?;
+        let own =
+            CollectorSettings { limit: self.limit, action: self.action, ..CollectorSettings::default() };
+        if own != CollectorSettings::default() {
+            // Each node is an input of its own.
+            let mut inputs: Vec<_> = remote_files.iter().flat_map(Source::inputs).collect();
+            inputs.extend(self.name.clone().filter(|_| remote_files.is_empty()));
+            builder = inputs.into_iter().fold(builder, |builder, input| builder.limit(input, own));
+        }
         if source.cloud().is_some() {
             return source.add_cloud(builder);
         }
@@ -365,7 +337,7 @@ impl SourceConfig {
             builder =
                 builder.source(succession.stdin(source.name.iter().fold(stdin, Stdin::named), settings));
         }
-        Ok(self.files().into_iter().chain(source.remote_files()?).fold(builder, Builder::source))
+        Ok(self.files().into_iter().chain(remote_files).fold(builder, Builder::source))
     }
 }
 
