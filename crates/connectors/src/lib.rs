@@ -40,10 +40,12 @@ pub mod microsoft;
 pub mod pulsar;
 #[cfg(feature = "reqsign")]
 mod reqsign;
+#[cfg(any(feature = "http", feature = "pulsar"))]
+mod roots;
 #[cfg(feature = "stream")]
 mod stream;
 
-pub use fishweir_net::{Secret, Tls};
+pub use fishweir_net::{Fingerprint, Secret, Tls};
 #[cfg(feature = "http")]
 pub use http::Endpoint;
 #[cfg(feature = "stream")]

@@ -9,9 +9,12 @@
 //! # Ok::<(), fishweir_net::SecretError>(())
 //! ```
 
+mod fingerprint;
 mod secret;
 mod tls;
+mod verifier;
 
+pub use fingerprint::{Fingerprint, FingerprintError};
 pub use secret::{Secret, SecretError, SecretSource};
 pub use tls::Tls;
 

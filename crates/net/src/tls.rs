@@ -9,6 +9,9 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde::Deserialize;
 
+use crate::fingerprint::{self, Fingerprint};
+use crate::verifier::{Trust, Verifier};
+
 /// The PEM files of one end of a TLS 1.2 or 1.3 connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +22,10 @@ pub struct Tls {
     pub key: Option<PathBuf>,
     /// The authorities that vouch for the other end. With it, a server requires client certificates.
     pub ca: Option<PathBuf>,
+    /// For a client, in place of `ca`: the only certificates that the server may have. Their names, dates and
+    /// issuers are not checked.
+    #[serde(rename = "fingerprint", default, deserialize_with = "fingerprint::one_or_more")]
+    pub fingerprints: Vec<Fingerprint>,
     #[doc(hidden)]
     #[serde(skip)]
     pub _non_exhaustive: (),
@@ -51,6 +58,11 @@ impl Tls {
     /// If there is no certificate, a file cannot be used, or the key is not the certificate's.
     #[doc(hidden)]
     pub fn server(&self) -> Result<ServerConfig, TlsError> {
+        if !self.fingerprints.is_empty() {
+            return Err(refused("fingerprint")(
+                "it pins a server's certificate; a listener checks clients by `ca`",
+            ));
+        }
         let (chain, key) =
             self.identity()?.ok_or("a listener needs a certificate").map_err(refused("cert"))?;
         let provider = crypto();
@@ -65,17 +77,25 @@ impl Tls {
         builder.with_single_cert(chain, key).map_err(unusable_key)
     }
 
-    /// Reads the files, for the end that connects. Without a `ca` it trusts `usual_roots`.
+    /// Reads the files, for the end that connects. With neither a `ca` nor fingerprints it trusts `usual_roots`.
     ///
     /// # Errors
     ///
     /// If a file cannot be used, or the key is not the certificate's.
     #[doc(hidden)]
     pub fn client(&self, usual_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, TlsError> {
-        let builder = ClientConfig::builder_with_provider(crypto())
+        let trust = match (self.authorities()?, &self.fingerprints[..]) {
+            (roots, []) => Trust::Authorities(roots.unwrap_or_else(usual_roots)),
+            (None, pinned) => Trust::Pinned(pinned.to_vec()),
+            _ => return Err(refused("fingerprint")("it takes the place of `ca`: leave that out")),
+        };
+        let provider = crypto();
+        let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
+        let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(refused("cert"))?
-            .with_root_certificates(self.authorities()?.unwrap_or_else(usual_roots));
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         match self.identity()? {
             Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unusable_key),
             None => Ok(builder.with_no_client_auth()),

@@ -1,4 +1,9 @@
+import json
 import socket
+import ssl
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from rig import PATIENCE_S, Rig, free_port, lines
 
@@ -39,3 +44,53 @@ class Forwarding(Rig):
         self.stop(far)
         arrived = self.fishweir("cat", "--state", "far").stdout.splitlines()
         self.assertTrue(set(arrived) == set(lines("app", 0, 100_000)), len(arrived))
+
+
+class Collector(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.texts += [json.loads(line)["event"] for line in body.splitlines()]
+        self.send_response_only(200)
+        self.send_header("Content-Length", "10")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(b'{"code":0}')
+
+
+class DefaultCertificate(Rig):
+    """Like the one that Splunk makes for itself: RSA, version 1, and no alternative name."""
+
+    def openssl(self, words):
+        command = ["openssl", *words.split()]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=True).stdout
+
+    def serve(self, version):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.maximum_version = version
+        context.load_cert_chain(self.folder / "server.pem", self.folder / "server.key")
+        server = self.enterContext(ThreadingHTTPServer(("127.0.0.1", 0), Collector))
+        server.socket, server.texts = context.wrap_socket(server.socket, server_side=True), []
+        threading.Thread(target=server.serve_forever).start()
+        self.addCleanup(server.shutdown)
+        return server
+
+    def test_it_is_refused_with_its_fingerprint_and_accepted_once_that_is_pinned(self):
+        self.openssl("req -x509 -newkey rsa:2048 -nodes -subj /CN=CommonCA -keyout ca.key -out ca.pem")
+        # Later versions of OpenSSL make version 3 unless they are told.
+        old = "-x509v1" if "-x509v1" in subprocess.getoutput("openssl req -help") else ""
+        self.openssl("req -newkey rsa:2048 -nodes -subj /CN=DefaultCert -keyout server.key -out server.csr")
+        sign = f"req {old} -config /dev/null" if old else "x509 -req"
+        self.openssl(f"{sign} -in server.csr -CA ca.pem -CAkey ca.key -set_serial 1 -out server.pem")
+        pin = self.openssl("x509 -in server.pem -noout -fingerprint -sha256").strip().split("=")[1]
+        self.append("app.log", lines("app", 0, 20_000))
+        for version in [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]:
+            server = self.serve(version)
+            url = f"hec+tls://127.0.0.1:{server.server_port}?gzip=false"
+            words = ["ingest", "app.log", "--state", version.name, "--to"]
+            said = self.fishweir(*words, f"{url}&ca=ca.pem", status=1).stderr
+            self.assertRegex(said, f"X.509 version 1.*fingerprint is {pin}")
+            said = self.fishweir(*words, f"{url}&fingerprint={'00' * 32}", status=1).stderr
+            self.assertIn("not a pinned one", said)
+            self.assertEqual(server.texts, [])
+            self.fishweir(*words, f"{url}&fingerprint={'00' * 32},{pin.lower()}")
+            self.assertTrue(server.texts == lines("app", 0, 20_000), len(server.texts))

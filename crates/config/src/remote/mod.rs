@@ -95,7 +95,9 @@ impl<'a> Remote<'a> {
 
     fn checked(self) -> Result<Self, Invalid> {
         let Self { url, keys } = &self;
-        if !url.has_tls && (keys.tls.is_some() || url.options.contains_key("ca")) {
+        if !url.has_tls
+            && (keys.tls.is_some() || ["ca", "fingerprint"].iter().any(|it| url.options.contains_key(*it)))
+        {
             return Err(Invalid::new("add +tls to the URL's scheme, to turn TLS on").key("url"));
         }
         let has_columns = keys.columns.is_some_and(|columns| !columns.is_empty());
@@ -131,10 +133,11 @@ impl<'a> Remote<'a> {
     }
 
     fn tls(&self) -> Option<Tls> {
-        let Tls { cert, key, ca, .. } = self.keys.tls.cloned().unwrap_or_default();
+        let Tls { cert, key, ca, fingerprints, .. } = self.keys.tls.cloned().unwrap_or_default();
         let ca = self.url.options.get("ca").map(PathBuf::from).or(ca);
         let [cert, key, ca] = [cert, key, ca].map(|path| Some(values::resolve(self.keys.folder, &path?)));
-        self.url.has_tls.then_some(Tls { cert, key, ca, ..Tls::default() })
+        let fingerprints = self.url.fingerprints().ok().flatten().unwrap_or(fingerprints);
+        self.url.has_tls.then_some(Tls { cert, key, ca, fingerprints, ..Tls::default() })
     }
 
     #[cfg(any(feature = "clickhouse", feature = "hec"))]

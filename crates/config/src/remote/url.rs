@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fishweir_net::Fingerprint;
 use percent_encoding::percent_decode_str;
 
 use crate::error::Invalid;
@@ -36,9 +37,9 @@ impl System {
 
     fn options(self, role: Role) -> Option<&'static [&'static str]> {
         Some(match (self, role) {
-            (Self::ClickHouse, Role::Destination) => &["create", "linger", "ca"],
-            (Self::ClickHouse, Role::FeedStore) => &["ca"],
-            (Self::Hec, Role::Destination) => &["ack", "ack_timeout", "gzip", "ca"],
+            (Self::ClickHouse, Role::Destination) => &["create", "linger", "ca", "fingerprint"],
+            (Self::ClickHouse, Role::FeedStore) => &["ca", "fingerprint"],
+            (Self::Hec, Role::Destination) => &["ack", "ack_timeout", "gzip", "ca", "fingerprint"],
             (Self::Kafka, Role::Destination) => &["mechanism", "ca"],
             (Self::Kafka, Role::Source) => &["group", "commit_after", "mechanism", "ca"],
             (Self::EventHubs, Role::Destination) => &["ca"],
@@ -166,7 +167,14 @@ impl Url {
         let url = Self { place, has_tls, user: given(user)?, password: given(password)?, options };
         ["create", "ack", "gzip"].into_iter().try_for_each(|key| url.switch(key).map(drop))?;
         ["linger", "ack_timeout"].into_iter().try_for_each(|key| url.duration(key).map(drop))?;
+        url.fingerprints()?;
         Ok(url)
+    }
+
+    pub(super) fn fingerprints(&self) -> Result<Option<Vec<Fingerprint>>, Invalid> {
+        let read = |value: &String| value.split(',').map(str::parse).collect::<Result<_, _>>();
+        let read = self.options.get("fingerprint").map(read).transpose();
+        read.map_err(|error| Invalid::new(format!("the option fingerprint: {error}")))
     }
 
     pub(super) fn switch(&self, key: &str) -> Result<Option<bool>, Invalid> {
@@ -223,6 +231,7 @@ mod tests {
             ("clickhouse://h/t?password=sesame", "create, linger"),
             ("clickhouse://h/t?create=sesame", "true or false"),
             ("hec://h/sesame", "hec://HOST"),
+            ("hec+tls://h?fingerprint=sesame", "64 hex digits"),
             ("hec://h?ack_timeout=5", "unit"),
             ("kafka://h/t?group=sesame", "mechanism"),
             ("eventhubs://Endpoint=sb:sesame;Key=1", "eventhubs://HUB"),

@@ -89,9 +89,10 @@ impl Session {
         Err(Fault::new(FaultKind::Rejected, cause))
     }
 
-    fn post(&self, query: &[(&str, &str)], body: (Option<&str>, &[u8])) -> Result<Reply, Fault> {
+    fn post(&self, query: &[(&str, &str)], (encoding, body): (Option<&str>, &[u8])) -> Result<Reply, Fault> {
         // Without it, an error can come after a status of 200.
-        self.0.post("/", &[query, &[("wait_end_of_query", "1")]].concat(), body, REPLY_LIMIT_BYTES)
+        let query = [query, &[("wait_end_of_query", "1")]].concat();
+        self.0.post("/", &query, &[("content-encoding", encoding)], body, REPLY_LIMIT_BYTES)
     }
 
     fn fault(&self, reply: &Reply) -> Fault {

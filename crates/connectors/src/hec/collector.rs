@@ -1,6 +1,6 @@
 //! Requests to a collector, and what its replies mean.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use serde::Deserialize;
 use crate::http::{Client, Reply};
 
 const REPLY_LIMIT_BYTES: u64 = 1 << 20;
+/// Balancers set a few. More than this are passed over.
+const COOKIE_LIMIT: usize = 32;
 const FIRST_POLL_DELAY: Duration = Duration::from_millis(5);
 const LONGEST_POLL_DELAY: Duration = Duration::from_secs(1);
 
@@ -54,13 +56,32 @@ pub(super) struct Refusal {
 pub(super) struct Channel {
     id: String,
     pub(super) awaited: Vec<u64>,
+    /// Only the collector that gave an id can answer for it, and a load balancer finds that by its cookies.
+    cookies: BTreeMap<String, String>,
 }
 
 impl Channel {
     pub(super) fn new() -> Self {
         let hex = format!("{:032x}", fastrand::u128(..));
         let id = format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
-        Self { id, awaited: Vec::new() }
+        Self { id, awaited: Vec::new(), cookies: BTreeMap::new() }
+    }
+
+    /// A channel has one server and one folder of paths, so no attribute of a cookie is needed. One that has
+    /// expired counts for as little with the balancer as none.
+    fn keep_cookies(&mut self, reply: &Reply) {
+        let pairs = reply.headers.get_all("set-cookie").into_iter();
+        for (name, value) in pairs.filter_map(|it| it.to_str().ok()?.split(';').next()?.split_once('=')) {
+            let (name, value) = (name.trim(), value.trim());
+            if self.cookies.remove(name).is_some() || self.cookies.len() < COOKIE_LIMIT {
+                self.cookies.extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
+            }
+        }
+    }
+
+    fn cookie_header(&self) -> Option<String> {
+        let pairs: Vec<_> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        (!pairs.is_empty()).then(|| pairs.join("; "))
     }
 }
 
@@ -73,7 +94,7 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn send(&self, channel: &mut Channel, body: &[u8]) -> Result<Answer, Fault> {
-        let reply = self.post("/services/collector/event", channel, (self.gzip.then_some("gzip"), body))?;
+        let reply = self.post("/services/collector/event", channel, self.gzip.then_some("gzip"), body)?;
         let status = serde_json::from_slice::<Status>(&reply.body).ok();
         let ack = status.as_ref().and_then(|status| status.ack);
         let refusal = match (reply.status, status) {
@@ -93,6 +114,10 @@ impl Collector {
             return Err(Fault::new(FaultKind::Temporary, "the collector restarted before it acknowledged"));
         }
         channel.awaited.extend(ack);
+        if channel.awaited.is_empty() {
+            // With nothing to ask after, the balancer is free to spread the requests.
+            channel.cookies.clear();
+        }
         Ok(Answer { ack, refusal })
     }
 
@@ -105,13 +130,16 @@ impl Collector {
         let (started, mut delay) = (Instant::now(), FIRST_POLL_DELAY);
         loop {
             let body = serde_json::json!({ "acks": channel.awaited }).to_string();
-            let reply = self.post("/services/collector/ack", channel, (None, body.as_bytes()))?;
+            let reply = self.post("/services/collector/ack", channel, None, body.as_bytes())?;
             let Acks { acks } = serde_json::from_slice(&reply.body).map_err(|_| self.fault(&reply))?;
             channel.awaited.retain(|id| acks.get(id) != Some(&true));
             if channel.awaited.is_empty() {
                 return Ok(());
             } else if started.elapsed() >= self.ack_timeout {
-                let message = format!("no acknowledgement came within {:?}", self.ack_timeout);
+                let message = format!(
+                    "no acknowledgement came within {:?}; any load balancer must keep sessions sticky",
+                    self.ack_timeout
+                );
                 return Err(Fault::new(FaultKind::Temporary, message));
             }
             thread::sleep(delay);
@@ -119,8 +147,18 @@ impl Collector {
         }
     }
 
-    fn post(&self, path: &str, channel: &Channel, body: (Option<&str>, &[u8])) -> Result<Reply, Fault> {
-        self.client.post(path, &[("channel", &channel.id)], body, REPLY_LIMIT_BYTES)
+    fn post(
+        &self,
+        path: &str,
+        channel: &mut Channel,
+        encoding: Option<&str>,
+        body: &[u8],
+    ) -> Result<Reply, Fault> {
+        let cookies = channel.cookie_header();
+        let headers = [("content-encoding", encoding), ("cookie", cookies.as_deref())];
+        let reply = self.client.post(path, &[("channel", &channel.id)], &headers, body, REPLY_LIMIT_BYTES)?;
+        channel.keep_cookies(&reply);
+        Ok(reply)
     }
 
     fn fault(&self, reply: &Reply) -> Fault {

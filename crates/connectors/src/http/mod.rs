@@ -23,23 +23,24 @@ mod service;
 #[cfg(test)]
 #[cfg(feature = "jobs")]
 mod tests;
+mod tls;
 #[cfg(feature = "jobs")]
 mod token;
 
 use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fishweir_event::{Fault, FaultKind};
 use fishweir_net::Tls;
-use fishweir_net::rustls::RootCertStore;
+use fishweir_net::rustls;
 use ureq::config::ConfigBuilder;
 use ureq::http::{HeaderMap, HeaderValue, Uri};
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
 use ureq::{Agent, Proxy};
 
 #[cfg(feature = "jobs")]
@@ -63,7 +64,7 @@ pub struct Endpoint {
     pub host: String,
     /// Its port.
     pub port: u16,
-    /// Turns on TLS. Without a `ca`, the system's authorities are trusted.
+    /// Turns on TLS. With neither a `ca` nor fingerprints, the system's authorities are trusted.
     pub tls: Option<Tls>,
     #[doc(hidden)]
     pub _non_exhaustive: (),
@@ -136,18 +137,18 @@ impl Client {
         let authorization = authorization.map(HeaderValue::try_from).transpose();
         let mut authorization = authorization.map_err(|_| misconfigured("the credentials cannot be sent"))?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
-        let config = agent_config(endpoint)?
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(REQUEST_TIMEOUT));
-        Ok(Self { agent: config.build().into(), origin, authorization, has_worked: Arc::default() })
+        let config = Agent::config_builder().timeout_connect(Some(CONNECT_TIMEOUT));
+        let agent = agent(endpoint, config.timeout_global(Some(REQUEST_TIMEOUT)))?;
+        Ok(Self { agent, origin, authorization, has_worked: Arc::default() })
     }
 
-    /// Sends one request. `encoding` names the compression of `body`. A reply past `limit_bytes` is a fault.
+    /// Sends one request, with those of `headers` that have a value. A reply past `limit_bytes` is a fault.
     pub(crate) fn post(
         &self,
         path: &str,
         query: &[(&str, &str)],
-        (encoding, body): (Option<&str>, &[u8]),
+        headers: &[(&str, Option<&str>)],
+        body: &[u8],
         limit_bytes: u64,
     ) -> Result<Reply, Fault> {
         let mut request =
@@ -155,8 +156,8 @@ impl Client {
         if let Some(authorization) = &self.authorization {
             request = request.header("authorization", authorization);
         }
-        if let Some(encoding) = encoding {
-            request = request.header("content-encoding", encoding);
+        for (name, value) in headers.iter().filter_map(|&(name, value)| Some((name, value?))) {
+            request = request.header(name, value);
         }
         let mut response = request.send(body).map_err(unreachable)?;
         let body = response.body_mut().with_config().limit(limit_bytes).read_to_vec().map_err(unreachable)?;
@@ -186,51 +187,32 @@ fn is_local(host: &str) -> bool {
     }
 }
 
-fn agent_config(endpoint: &Endpoint) -> Result<ConfigBuilder<AgentScope>, Fault> {
-    Ok(Agent::config_builder()
+fn agent(endpoint: &Endpoint, config: ConfigBuilder<AgentScope>) -> Result<Agent, Fault> {
+    let config = config
         .http_status_as_error(false)
         // Following one would send events or credentials somewhere that nobody named, or turn a POST into a GET.
         .max_redirects(0)
         .proxy(Proxy::try_from_env().filter(|_| !is_local(&endpoint.host)))
         .user_agent(concat!("fishweir/", env!("CARGO_PKG_VERSION")))
-        .max_idle_age(IDLE_LIMIT)
-        .tls_config(endpoint.tls.as_ref().map(tls_config).transpose()?.unwrap_or_default()))
+        .max_idle_age(IDLE_LIMIT);
+    let tcp = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default());
+    Ok(Agent::with_parts(
+        config.build(),
+        tcp.chain(tls::TlsConnector::new(endpoint)?),
+        DefaultResolver::default(),
+    ))
 }
 
 /// `?` would take a broken pipe for a reader that has gone for good.
 fn unreachable(error: ureq::Error) -> Fault {
     let cause = match error {
-        ureq::Error::Io(error) => error.to_string(),
+        ureq::Error::Io(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::Other(refusal)) => {
+                return Fault::new(FaultKind::Temporary, refusal.to_string());
+            }
+            _ => error.to_string(),
+        },
         other => other.to_string(),
     };
     Fault::new(FaultKind::Temporary, format!("no answer: {cause}"))
-}
-
-fn tls_config(tls: &Tls) -> Result<TlsConfig, Fault> {
-    // This gives the errors that name their setting, and proves that the key fits.
-    tls.client(RootCertStore::empty).map_err(misconfigured)?;
-    let roots = match &tls.ca {
-        Some(path) => certificates(path)?,
-        None => {
-            let system = rustls_native_certs::load_native_certs().certs;
-            system.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
-        }
-    };
-    if roots.is_empty() {
-        return Err(misconfigured("this system has no certificate authorities: install them, or set tls.ca"));
-    }
-    let identity = tls.cert.as_ref().map(|cert| {
-        let key = PrivateKey::from_pem(&std::fs::read(tls.key.as_ref().unwrap_or(cert))?);
-        Ok::<_, Fault>(ClientCert::new_with_certs(&certificates(cert)?, key.map_err(misconfigured)?))
-    });
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(fishweir_net::crypto())
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .client_cert(identity.transpose()?)
-        .build())
-}
-
-fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>, Fault> {
-    let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
-    Ok(ureq::tls::parse_pem(&std::fs::read(path)?).filter_map(certificate).collect())
 }

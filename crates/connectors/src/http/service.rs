@@ -13,7 +13,7 @@ use fishweir_net::Tls;
 use ureq::http::{self, Uri};
 use ureq::{Agent, Body};
 
-use super::{EXCERPT_CHARS, Endpoint, Reply, Request, agent_config, encode, misconfigured, unreachable};
+use super::{EXCERPT_CHARS, Endpoint, Reply, Request, agent, encode, misconfigured, unreachable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than any service holds a long poll.
@@ -140,14 +140,14 @@ impl Service {
             tls: has_tls.then(|| tls.cloned().unwrap_or_default()),
             _non_exhaustive: (),
         };
-        let config = agent_config(&endpoint)?
+        let config = Agent::config_builder()
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(SILENCE_LIMIT))
             .timeout_per_write(Some(SILENCE_LIMIT))
             .max_idle_connections(IDLE_CONNECTIONS)
             .max_idle_connections_per_host(IDLE_CONNECTIONS);
         Ok(Self {
-            agent: config.build().into(),
+            agent: agent(&endpoint, config)?,
             endpoint,
             base: url.trim_end_matches('/').to_owned(),
             dialect: Arc::new(dialect),

@@ -137,6 +137,9 @@ impl Topic {
         ];
         common.iter().chain(defaults).for_each(|(key, value)| _ = config.set(*key, *value));
         if let Some(tls) = &self.tls {
+            if !tls.fingerprints.is_empty() {
+                return Err(misconfigured("tls.fingerprint: librdkafka cannot pin a certificate; set `ca`"));
+            }
             tls.client(RootCertStore::empty).map_err(misconfigured)?;
             let key = tls.key.as_ref().or(tls.cert.as_ref());
             for (name, path) in [("ca", tls.ca.as_ref()), ("certificate", tls.cert.as_ref()), ("key", key)] {

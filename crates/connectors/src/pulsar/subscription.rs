@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Fault, FaultKind, Metadata};
-use fishweir_net::rustls::RootCertStore;
 use fishweir_net::{Secret, Tls};
 
 use super::cluster::Cluster;
 use super::connection::Access;
 use crate::StreamSource;
+use crate::roots::system_roots;
 use crate::stream::LULL;
 
 /// How the consumers of one subscription share its messages: Pulsar's subscription type.
@@ -52,12 +52,6 @@ pub struct Subscription {
 
 fn misconfigured(cause: impl ToString) -> Fault {
     Fault::new(FaultKind::Config, cause.to_string())
-}
-
-fn system_roots() -> RootCertStore {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
 }
 
 impl Subscription {

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use fishweir_event::{Batch, sink};
 use fishweir_receivers::{Protocol, Receiver, Token};
 use serde_json::{Value, json};
 
+use crate::fake::{Answer, Fake};
 use crate::server::{Reply, Request, serve};
 use crate::site::{Site, awkward, batch, describe, numbered};
 
@@ -133,5 +135,39 @@ fn wrong_settings_end_the_run_with_the_events_queued_and_no_secret_shown() {
         let error = Site::new().send(&numbered(1, 3), sink_to(&endpoint).require_ack(true)).unwrap_err();
         assert!(error.to_string().contains(words) && !format!("{error:?}").contains("sesame"), "{error}");
         assert_eq!(error.report().unwrap().queued, 3);
+    }
+}
+
+/// Three collectors behind a balancer that deals out requests in turn, unless they bring its latest cookies.
+fn balancer(has_acks: bool, kept: Kept) -> Fake {
+    let state = Mutex::new((0, HashMap::<(usize, String), u64>::new()));
+    Fake::serve(move |request| {
+        let (turn, issued) = &mut *state.lock().unwrap();
+        *turn += 1;
+        let stuck = request.header("cookie").strip_prefix("CORS=1; LB=").map(|it| it.parse().unwrap());
+        let collector = stuck.unwrap_or(*turn) % 3;
+        let issued = issued.entry((collector, request.query("channel").unwrap())).or_default();
+        let body = if request.path().ends_with("/ack") {
+            let asked: Vec<u64> = serde_json::from_value(request.json()["acks"].take()).unwrap();
+            json!({"acks": asked.iter().map(|id| (id, *id < *issued)).collect::<HashMap<_, _>>()})
+        } else {
+            kept.lock().unwrap().extend(texts(request));
+            *issued += 1;
+            json!({"code": 0, "ackId": has_acks.then_some(*issued - 1)})
+        };
+        let cookie = format!("LB={}; Expires=Fri, 01 Jan 2100 00:00:00 GMT; Path=/", *turn * 3 + collector);
+        Answer::json(200, body).header("Set-Cookie", cookie).header("set-cookie", "CORS=1; Secure")
+    })
+}
+
+#[test]
+fn a_channel_stays_with_its_collector_behind_a_balancer_only_if_it_awaits_acknowledgements() {
+    for has_acks in [true, false] {
+        let kept = Kept::default();
+        let fake = balancer(has_acks, kept.clone());
+        let sink = sink_to(&Endpoint::new("127.0.0.1", fake.port)).ack_timeout(Duration::ZERO);
+        Site::new().send(&numbered(3, 15_000), sink).unwrap();
+        assert!(*kept.lock().unwrap() == numbers(45_000));
+        assert_eq!(fake.requests().iter().any(|it| !it.header("cookie").is_empty()), has_acks);
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_net::Tls;
+use fishweir_net::{Tls, rustls};
 use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -24,6 +24,8 @@ use crate::wire::syslog::{Origin, SyslogSession};
 use crate::{Protocol, Token};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const OFFERED: &str = "; the sender needs TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20. RFC 5425's \
+                       TLS_RSA_WITH_AES_128_CBC_SHA is not offered, and no other CBC suite is";
 /// How long a sender may leave what we write unread, or be unreachable.
 pub(super) const WRITE_TIME: Duration = Duration::from_secs(120);
 /// While senders wait to be accepted, a connection that has been silent this long makes way.
@@ -141,7 +143,14 @@ impl Handler {
             Ok(Ok(stream)) => Box::pin(self.converse(stream, &peer, &shared)).await,
             // A check that the port is open.
             Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-            Ok(Err(error)) => shared.notice(format_args!("the TLS handshake with {peer} failed: {error}")),
+            Ok(Err(error)) => {
+                let is_incompatible = matches!(
+                    error.get_ref().and_then(|cause| cause.downcast_ref()),
+                    Some(rustls::Error::PeerIncompatible(_))
+                );
+                let advice = if is_incompatible { OFFERED } else { "" };
+                shared.notice(format_args!("the TLS handshake with {peer} failed: {error}{advice}"));
+            }
             Err(_) => shared.notice(format_args!("the TLS handshake with {peer} took more than 10 s")),
         }
     }

@@ -180,3 +180,20 @@ fn no_token_reaches_debug_output_or_a_notice() {
     let notices = format!("{:?}", live.stop().0.notices);
     assert!(notices.contains("Query string authorization") && !notices.contains("sesame"), "{notices}");
 }
+
+#[test]
+fn a_sender_that_has_only_the_cbc_suite_of_rfc_5425_is_told_apart() {
+    let (dir, made) = (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed([]).unwrap());
+    fs::write(dir.path().join("pair"), made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+    let tls = Tls { cert: Some(dir.path().join("pair")), ..Tls::default() };
+    // Bare, as old senders write it, and with the signature algorithms.
+    for extensions in [&[][..], &[0, 8, 0, 13, 0, 4, 0, 2, 4, 1]] {
+        let live = Live::new(on_loopback(Protocol::SyslogTcp).tls(tls.clone()));
+        let hello = [&[3, 3][..], &[7; 32], &[0, 0, 2, 0, 0x2f, 1, 0], extensions].concat();
+        let (length, mut stream) = (hello.len() as u8, live.connect());
+        stream.write_all(&[&[22, 3, 1, 0, length + 4, 1, 0, 0, length][..], &hello].concat()).unwrap();
+        stream.read_to_end(&mut Vec::new()).unwrap();
+        let notices = format!("{:?}", live.stop().0.notices);
+        assert!(notices.contains("TLS_RSA_WITH_AES_128_CBC_SHA is not offered"), "{notices}");
+    }
+}

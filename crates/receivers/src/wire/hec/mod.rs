@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use fishweir_event::{DecodeState, End, Json};
+use fishweir_event::{DecodeState, End, Json, Timestamp};
 use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::http::{Api, BodyDecoder, Refusal, Reply, Request};
 use super::labels::{self, Names};
 use super::s2s::ForwarderSession;
-use super::{Collector, Flush, Replies, Session};
+use super::{Collector, Flush, Replies, Session, epoch};
 use crate::Token;
 use acks::{ChannelId, Channels};
 use codes::Code;
@@ -54,6 +54,8 @@ struct Query {
     token: Option<String>,
     channel: String,
     finds_time: bool,
+    /// For the events that give none.
+    time: Option<String>,
 }
 
 impl Query {
@@ -67,6 +69,7 @@ impl Query {
                 "sourcetype" => query.names[2] = value,
                 "index" => query.names[3] = value,
                 "token" => query.token = Some(value),
+                "time" => query.time = Some(value).filter(|time| !time.is_empty()),
                 "channel" => query.channel = value,
                 "auto_extract_timestamp" => {
                     query.finds_time = value.eq_ignore_ascii_case("true") || value == "1"
@@ -144,6 +147,9 @@ impl Api for Hec {
             _ => return Err(Reply { allow, ..Code::WRONG_METHOD.into() }),
         }
         let account = self.authenticate(request, &query)?.clone();
+        let time =
+            query.time.as_ref().map(|time| epoch::read(time.trim().as_bytes()).ok_or(Code::INVALID_FORMAT));
+        let time = time.transpose()?;
         let channel = account.token.ack.then(|| channel(request, &query, &account)).transpose()?;
         let format = match route {
             Route::Raw => Format::Raw { state: Box::default(), used: 0 },
@@ -157,7 +163,7 @@ impl Api for Hec {
             }
             Route::Event | Route::Health => Format::Envelopes(Envelopes::default()),
         };
-        let sender = Sender { account, query, peer: request.peer.to_owned() };
+        let sender = Sender { account, query, time, peer: request.peer.to_owned() };
         Ok(Box::new(Post { sender, channel, format, refused: None }))
     }
 
@@ -187,6 +193,7 @@ fn channel(request: &Request<'_>, query: &Query, account: &Account) -> Result<Ch
 struct Sender {
     account: Arc<Account>,
     query: Query,
+    time: Option<Timestamp>,
     peer: String,
 }
 
@@ -229,7 +236,7 @@ impl Post {
             Format::Raw { .. } if body.trim_ascii_start().is_empty() => Err(Code::NO_DATA),
             Format::Raw { state, used } => {
                 self.sender.label(Names::default(), out)?;
-                Ok(raw(body, state, used, out))
+                Ok(raw(body, self.sender.time.unwrap_or(out.now()), state, used, out))
             }
             Format::Forwarder { session, used } => {
                 let len = if session.has_backlog() { 0 } else { PIECE_BYTES.min(body.len() - *used) };
@@ -249,12 +256,13 @@ impl Post {
     }
 }
 
-/// Breaks the next piece of a raw body into events. Returns whether it was the last.
-fn raw(body: &[u8], state: &mut DecodeState, used: &mut usize, out: &mut Collector) -> bool {
+/// Breaks the next piece of a raw body into events. Returns whether it was the last. `time` dates the lines that
+/// give none.
+fn raw(body: &[u8], time: Timestamp, state: &mut DecodeState, used: &mut usize, out: &mut Collector) -> bool {
     let rest = &body[*used..];
     let mut len = PIECE_BYTES;
     while len < rest.len() {
-        let consumed = out.lines(state, *used as u64, [&rest[..len], b""], End::More, out.now());
+        let consumed = out.lines(state, *used as u64, [&rest[..len], b""], End::More, time);
         if consumed > 0 {
             *used += consumed;
             return false;
@@ -263,7 +271,7 @@ fn raw(body: &[u8], state: &mut DecodeState, used: &mut usize, out: &mut Collect
     }
     // The end of the request ends its last line as well as a newline would.
     let ending: &[u8] = if rest.ends_with(b"\n") || rest.ends_with(b"\0") { b"" } else { b"\n" };
-    out.lines(state, *used as u64, [rest, ending], End::Finished, out.now());
+    out.lines(state, *used as u64, [rest, ending], End::Finished, time);
     true
 }
 
