@@ -2,6 +2,8 @@ import json
 
 from rig import ClickHouse, Rig, lines
 
+WINDOW = "SETTINGS non_replicated_deduplication_window = 100"
+
 
 class Destination(Rig):
     def setUp(self):
@@ -75,6 +77,59 @@ class Destination(Rig):
         self.assertEqual(
             self.server.query("SELECT count(), uniqExact(`the text`) FROM `my logs`"), ["19\t19"]
         )
+
+    def own_table(self, name, definition):
+        """Makes a table with the one column `message`, and gives the words that read app.log into it."""
+        self.server.query(f"CREATE TABLE {name} ({definition}) ENGINE = MergeTree ORDER BY tuple() {WINDOW}")
+        absent = ["time", "received", "host", "source", "sourcetype", "index", "fields", "stream", "position"]
+        columns = [f"{it} = ''" for it in [*absent, "flags"]]
+        url = f"url = '{self.server.url}/{name}?linger=100ms'"
+        self.append(f"{name}.toml", ["[[destination]]", url, "[destination.columns]", *columns])
+        return ["app.log", "--state", name, "-c", f"{name}.toml"]
+
+    def test_a_row_is_set_aside_whatever_code_the_engine_gives_for_it(self):
+        cases = {
+            "CANNOT_PARSE_BOOL": ("message Bool", "true", "private"),
+            "CANNOT_READ_ARRAY_FROM_TEXT": ("message Array(UInt8)", "[1]", "[1 private"),
+            "CANNOT_PARSE_INPUT_ASSERTION_FAILED": ("message Tuple(UInt8)", "(1)", "private"),
+            "INCORRECT_DATA": ("message JSON", '{"a":1}', "private"),
+            "ILLEGAL_DIVISION": ("message String, n Int64 DEFAULT intDiv(1, length(message) - 7)", "a", "private"),
+            # This code is in neither of fishweir's lists.
+            "CANNOT_COMPILE_REGEXP": ("message String, n UInt8 DEFAULT match('a', message)", "a", "(private"),
+        }
+        for name, (definition, good, bad) in cases.items():
+            with self.subTest(name):
+                (self.folder / "app.log").unlink(missing_ok=True)
+                self.append("app.log", [good] * 5 + [bad] + [good] * 4)
+                said = self.fishweir("ingest", *self.own_table(name, definition), status=1).stderr
+                self.assertRegex(said, rf"rejected 1 events for good \(error \d+, {name}\)")
+                self.assertNotIn("private", said)
+                self.assertEqual(self.server.query(f"SELECT count() FROM {name}"), ["9"])
+
+    def test_a_table_that_can_take_no_row_holds_them_all_back_and_says_why(self):
+        self.append("app.log", ["one", "two"])
+        words = self.own_table("wrong", "message String")
+        self.server.query("CREATE TABLE gone (message String) ENGINE = MergeTree ORDER BY tuple()")
+        self.server.query("CREATE MATERIALIZED VIEW copying TO gone AS SELECT message FROM wrong")
+        self.server.query("DROP TABLE gone")
+        said = self.fishweir("ingest", *words, status=1).stderr
+        self.assertIn("gone", said)
+        self.assertNotIn("rejected", said)
+        self.assertTrue(self.has("wrong", queued=2), said)
+
+    def test_a_retry_is_not_counted_twice_by_a_materialized_view(self):
+        words = self.own_table("logs", "message String")
+        self.server.query(f"CREATE TABLE counts (n UInt64) ENGINE = SummingMergeTree ORDER BY tuple() {WINDOW}")
+        self.server.query("CREATE MATERIALIZED VIEW counting TO counts AS SELECT count() AS n FROM logs")
+        # The default before 26.2.
+        self.server.query("SET deduplicate_blocks_in_dependent_materialized_views = 0")
+        self.append("app.log", lines("app", 0, 10))
+        running = self.start(*words)
+        self.eventually(lambda: self.has("logs", delivered=10))
+        self.server.lose_a_reply(lambda: self.append("app.log", lines("app", 10, 20)), running.kill)
+        running.wait()
+        self.fishweir("ingest", *words)
+        self.assertEqual(self.server.query("SELECT (SELECT count() FROM logs), sum(n) FROM counts"), ["20\t20"])
 
 
 class Feeds(Rig):

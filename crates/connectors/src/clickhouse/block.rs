@@ -42,6 +42,8 @@ impl Blocks {
             push_string(name.as_bytes(), out);
             push_string(part.sent_type().as_bytes(), out);
             match part {
+                // A column of no rows has no bytes, not even a dictionary.
+                _ if batch.is_empty() => {}
                 Part::Time => push_numbers(batch, |_, entry| entry.time.as_nanos().to_le_bytes(), out),
                 Part::Received => push_numbers(batch, |_, _| batch.received().as_nanos().to_le_bytes(), out),
                 Part::Host => push_labels(batch, |metadata| &metadata.host, out),

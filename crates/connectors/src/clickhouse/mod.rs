@@ -1,5 +1,6 @@
 //! ClickHouse as a destination, and as a store that the feed monitor searches. It is spoken to over HTTP.
 
+mod blame;
 mod block;
 mod schema;
 mod search;

@@ -9,6 +9,10 @@ use super::table::{Part, quoted};
 const IS_THE_TABLE: &str = "database = if({database:String} = '', currentDatabase(), {database:String})";
 /// The blocks that the default table remembers: about half an hour of inserts at a million events a second.
 const WINDOW: u32 = 100_000;
+/// The first version with deduplication tokens.
+const OLDEST: (u32, u32) = (22, 2);
+/// The first that converts the columns of a `Native` block to a table's types, as the default table needs.
+const CONVERTING: (u32, u32) = (23, 3);
 
 /// The statement that makes the default table, if there is none of that name.
 pub(super) fn create_statement(table: &Table) -> String {
@@ -55,8 +59,17 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
         let sql = format!("SELECT engine, engine_full FROM system.tables WHERE {IS_THE_TABLE}");
         session.select::<2>(&(sql + " AND name = {table:String}"), &parameters).map(|mut rows| rows.pop())
     };
+    let version = session.version()?;
+    let require = |(year, month): (u32, u32), what: &str| match version.filter(|it| *it < (year, month)) {
+        Some((own_year, own_month)) => Err(session.0.refusal(format!(
+            "{what} needs ClickHouse {year}.{month} or later, and the server is {own_year}.{own_month}"
+        ))),
+        None => Ok(()),
+    };
+    require(OLDEST, "fishweir")?;
     let mut found = describe()?;
     if found.is_none() && create {
+        require(CONVERTING, "the default table")?;
         session.execute(&create_statement(table))?;
         found = describe()?;
     }
@@ -75,6 +88,16 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
             "the table has no column {}; name its own under `columns`, or \"\" to leave one out",
             missing.join(", ")
         )));
+    }
+
+    if version.is_some_and(|it| it < CONVERTING) {
+        let types = session.select::<2>(&sql.replacen("name", "name, type", 1), &parameters)?;
+        for (part, name) in table.columns.present() {
+            let sent = part.sent_type();
+            if !types.iter().any(|[column, own]| column == name && own == sent) {
+                require(CONVERTING, &format!("the column {}, whose type is not {sent},", quoted(name)))?;
+            }
+        }
     }
 
     let why = match why_it_repeats(session, &engine, &definition) {

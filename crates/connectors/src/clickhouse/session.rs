@@ -2,27 +2,21 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fishweir_event::{Fault, FaultKind};
+use parking_lot::Mutex;
 
 use super::Table;
+use super::blame::Blame;
 use crate::http::{Client, Reply};
 
 const REPLY_LIMIT_BYTES: u64 = 256 << 20;
 
-/// The error codes that blame a row's values, with their names.
-const BAD_ROW: [(u32, &str); 12] = [
-    (6, "CANNOT_PARSE_TEXT"),
-    (38, "CANNOT_PARSE_DATE"),
-    (41, "CANNOT_PARSE_DATETIME"),
-    (72, "CANNOT_PARSE_NUMBER"),
-    (131, "TOO_LARGE_STRING_SIZE"),
-    (321, "VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE"),
-    (376, "CANNOT_PARSE_UUID"),
-    (395, "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO"),
-    (469, "VIOLATED_CONSTRAINT"),
-    (675, "CANNOT_PARSE_IPV4"),
-    (676, "CANNOT_PARSE_IPV6"),
-    (691, "UNKNOWN_ELEMENT_OF_ENUM"),
-];
+/// What stays the same from one insert to the next.
+pub(super) struct Inserts {
+    pub(super) sql: String,
+    /// A block with every column and no row.
+    pub(super) empty_block: Vec<u8>,
+    pub(super) blame: Mutex<Blame>,
+}
 
 #[derive(Clone)]
 pub(super) struct Session(pub(super) Client);
@@ -64,29 +58,62 @@ impl Session {
         rows.filter(|_| reply.status == 200).ok_or_else(|| self.fault(&reply))
     }
 
-    /// Inserts `blocks`, unless the table remembers `token`.
-    pub(super) fn insert(&self, sql: &str, token: &str, blocks: &[u8]) -> Result<(), Fault> {
+    /// The year and the month of the server's release, if it gives them.
+    pub(super) fn version(&self) -> Result<Option<(u32, u32)>, Fault> {
+        // With no format named, since an old server lacks the usual one.
+        let reply = self.post(&[], (None, b"SELECT version()"))?;
+        if reply.status != 200 {
+            return Err(self.fault(&reply));
+        }
+        let text = String::from_utf8_lossy(&reply.body);
+        let mut numbers = text.trim().split('.').map(|number| number.parse().ok());
+        Ok(numbers.next().flatten().zip(numbers.next().flatten()))
+    }
+
+    /// Inserts `blocks`, which hold `rows`, unless the table remembers `token`.
+    pub(super) fn insert(
+        &self,
+        inserts: &Inserts,
+        token: &str,
+        rows: u64,
+        blocks: &[u8],
+    ) -> Result<(), Fault> {
+        let reply = self.send(&inserts.sql, token, blocks)?;
+        let code = match error_code(&reply) {
+            Some(code) => code,
+            None if is_done(&reply) => {
+                inserts.blame.lock().passed(token);
+                return Ok(());
+            }
+            None if reply.status == 413 => {
+                return Err(Fault::new(FaultKind::Rejected, "HTTP 413: it is too large"));
+            }
+            None => return Err(self.fault(&reply)),
+        };
+        // What fails with no rows fails for the table, and then the server's message has no row to quote.
+        let control = self.send(&inserts.sql, "fishweir-empty", &inserts.empty_block)?;
+        if !is_done(&control) {
+            return Err(self.fault(&control));
+        }
+        let suspects_rows = inserts.blame.lock().suspects_rows(code, token, rows);
+        let name = error_name(&reply).map(|name| format!(", {name}")).unwrap_or_default();
+        let kind = if suspects_rows { FaultKind::Rejected } else { FaultKind::Temporary };
+        Err(Fault::new(kind, format!("error {code}{name}")))
+    }
+
+    fn send(&self, sql: &str, token: &str, blocks: &[u8]) -> Result<Reply, Fault> {
         let query = [
             ("query", sql),
             ("insert_deduplication_token", token),
             ("insert_deduplicate", "1"),
+            ("deduplicate_blocks_in_dependent_materialized_views", "1"),
             // The reply must mean that the rows are in the table.
             ("async_insert", "0"),
             ("insert_distributed_sync", "1"),
             // Old logs can span any number of partitions.
             ("max_partitions_per_insert_block", "0"),
         ];
-        let reply = self.post(&query, (Some("zstd"), blocks))?;
-        if is_done(&reply) {
-            return Ok(());
-        }
-        // The server's own message quotes the row.
-        let cause = match BAD_ROW.iter().find(|(code, _)| Some(*code) == error_code(&reply)) {
-            Some((code, name)) => format!("error {code}, {name}"),
-            None if reply.status == 413 => "HTTP 413: it is too large".to_owned(),
-            None => return Err(self.fault(&reply)),
-        };
-        Err(Fault::new(FaultKind::Rejected, cause))
+        self.post(&query, (Some("zstd"), blocks))
     }
 
     fn post(&self, query: &[(&str, &str)], (encoding, body): (Option<&str>, &[u8])) -> Result<Reply, Fault> {
@@ -110,8 +137,20 @@ fn is_done(reply: &Reply) -> bool {
     reply.status == 200 && reply.body.is_empty()
 }
 
-/// The number in `Code: 469. DB::Exception: ...`.
+/// From the header, or else the number in `Code: 469. DB::Exception: ...`.
 fn error_code(reply: &Reply) -> Option<u32> {
-    let digits = reply.body.strip_prefix(b"Code: ")?.split(|byte| !byte.is_ascii_digit()).next()?;
-    str::from_utf8(digits).ok()?.parse().ok()
+    let in_body = || {
+        let digits = reply.body.strip_prefix(b"Code: ")?.split(|byte| !byte.is_ascii_digit()).next()?;
+        str::from_utf8(digits).ok()
+    };
+    reply.header("x-clickhouse-exception-code").or_else(in_body)?.parse().ok()
+}
+
+/// The name in `... (VIOLATED_CONSTRAINT) (version 26.3.1)`. Anything before it can be a row's text.
+fn error_name(reply: &Reply) -> Option<String> {
+    let text = String::from_utf8_lossy(&reply.body);
+    let text = text.rsplit_once(" (version ").map_or(text.trim_end(), |(text, _)| text);
+    let (_, name) = text.strip_suffix(')')?.rsplit_once(". (")?;
+    let is_name = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+    is_name.then(|| name.to_owned())
 }

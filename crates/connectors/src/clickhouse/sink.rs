@@ -9,7 +9,7 @@ use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink, codec};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::block::Blocks;
-use super::session::Session;
+use super::session::{Inserts, Session};
 use super::table::quoted;
 use super::{Table, schema};
 
@@ -25,6 +25,7 @@ pub struct ClickHouseSink {
     name: String,
     table: Table,
     session: Session,
+    inserts: Arc<Inserts>,
     create_table: bool,
     linger: Duration,
     /// A failed insert clears it.
@@ -51,10 +52,15 @@ impl ClickHouseSink {
         if table.columns.message.is_empty() && table.columns.fields.is_empty() {
             return Err(Fault::new(FaultKind::Config, "the columns must take the message or the fields"));
         }
+        let (mut blocks, mut empty_block) = (Blocks::new(&table.columns)?, Vec::new());
+        blocks.encode(&Batch::new(), &mut empty_block)?;
+        let columns: Vec<_> = table.columns.present().map(|(_, name)| quoted(name)).collect();
+        let sql = format!("INSERT INTO {} ({}) FORMAT Native", table.sql(), columns.join(", "));
         Ok(Self {
             name: table.url(),
             session: Session::new(&table)?,
-            blocks: Blocks::new(&table.columns)?,
+            inserts: Arc::new(Inserts { sql, empty_block, blame: Default::default() }),
+            blocks,
             table,
             create_table: false,
             linger: LINGER,
@@ -141,20 +147,19 @@ impl Sink for ClickHouseSink {
     }
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
-        let token = self.token();
-        self.sent += std::mem::take(&mut self.group_events);
+        let (token, rows) = (self.token(), std::mem::take(&mut self.group_events));
+        self.sent += rows;
         let mark = codec::encode_versioned(MARK_VERSION, &(self.series, self.sent))?;
         if self.group.is_empty() {
             return Ok(Flushed { mark, sync: None });
         }
-        let columns: Vec<_> = self.table.columns.present().map(|(_, name)| quoted(name)).collect();
-        let sql = format!("INSERT INTO {} ({}) FORMAT Native", self.table.sql(), columns.join(", "));
-        let (session, is_checked) = (self.session.clone(), self.is_checked.clone());
+        let (session, inserts, is_checked) =
+            (self.session.clone(), self.inserts.clone(), self.is_checked.clone());
         let blocks = std::mem::take(&mut self.group);
         let sync = move || {
             let doubt =
                 |fault: &Fault| is_checked.store(fault.kind() == FaultKind::Rejected, Ordering::Relaxed);
-            session.insert(&sql, &token, &blocks).inspect_err(doubt)
+            session.insert(&inserts, &token, rows, &blocks).inspect_err(doubt)
         };
         Ok(Flushed { mark, sync: Some(Box::new(sync)) })
     }

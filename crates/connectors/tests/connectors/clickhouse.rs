@@ -83,21 +83,76 @@ fn the_same_events_sent_from_another_state_are_not_dropped() {
     assert_eq!(copies(&inserts, 4), [2; 4]);
 }
 
-#[test]
-fn a_row_that_breaks_a_constraint_is_set_aside_and_never_quoted() {
-    let (endpoint, inserts) =
-        table(DEDUPLICATING, |_, body| match String::from_utf8_lossy(body).contains("<event 5>") {
-            true => (false, Some((500, "Code: 469. DB::Exception: Column values: '<event 5>'".to_owned()))),
-            false => (true, done()),
-        });
-    let site = Site::new();
-    let report = site.send(&batches(2), sink_to(&endpoint)).unwrap();
-    assert_eq!(
-        (copies(&inserts, 8), site.dead_letters()),
-        (vec![1, 1, 1, 1, 1, 0, 1, 1], vec!["<event 5>".into()])
+fn refusal(code: u32, name: &str) -> (bool, Reply) {
+    let message = format!(
+        "Code: {code}. DB::Exception: '<event 5>. (SECRET)' is bad. ({name}) (version 25.8.1 (official build))"
     );
-    let said = format!("{:?}", report.notices);
-    assert!(said.contains("VIOLATED_CONSTRAINT") && !said.contains("<event"), "{said}");
+    (false, Some((500, message)))
+}
+
+fn has(body: &[u8], text: &str) -> bool {
+    String::from_utf8_lossy(body).contains(text)
+}
+
+#[test]
+fn a_row_that_keeps_failing_is_set_aside_and_never_quoted_whatever_its_code() {
+    fn answer<const CODE: u32>(_: usize, body: &[u8]) -> (bool, Reply) {
+        if has(body, "<event 5>") { refusal(CODE, "ITS_NAME") } else { (true, done()) }
+    }
+    for answer in [answer::<469>, answer::<117>, answer::<36>, answer::<4000>] {
+        let ((endpoint, inserts), site) = (table(DEDUPLICATING, answer), Site::new());
+        let report = site.send(&batches(2), sink_to(&endpoint)).unwrap();
+        assert_eq!(
+            (copies(&inserts, 8), site.dead_letters()),
+            (vec![1, 1, 1, 1, 1, 0, 1, 1], vec!["<event 5>".into()])
+        );
+        let said = format!("{:?}", report.notices);
+        assert!(
+            said.contains(", ITS_NAME") && !said.contains("<event") && !said.contains("SECRET"),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn trouble_of_the_server_or_of_the_whole_table_costs_no_row() {
+    let full_disk: fn(usize, &[u8]) -> _ = |count, body| match count < 8 && has(body, "<event") {
+        true => refusal(243, "NOT_ENOUGH_SPACE"),
+        false => (true, done()),
+    };
+    let wrong_type: fn(usize, &[u8]) -> _ =
+        |count, _| if count < 9 { refusal(70, "CANNOT_CONVERT_TYPE") } else { (true, done()) };
+    for answer in [full_disk, wrong_type] {
+        let (endpoint, inserts) = table(DEDUPLICATING, answer);
+        Site::new().send(&batches(1), sink_to(&endpoint)).unwrap();
+        assert_eq!(copies(&inserts, 4), [1; 4]);
+        assert_eq!(inserts.lock().unwrap().values().filter(|body| has(body, "<event")).count(), 1);
+    }
+}
+
+#[test]
+fn a_server_that_is_too_old_for_the_table_is_refused_by_its_version() {
+    for (version, has_table, words) in [
+        ("21.8.15.7", true, "fishweir needs ClickHouse 22.2 or later, and the server is 21.8"),
+        ("22.12.1.1", false, "the default table needs ClickHouse 23.3"),
+        ("23.2.1.1", true, "the column `message`, whose type is not String, needs ClickHouse 23.3"),
+    ] {
+        let endpoint = serve(move |request| {
+            let reply = match &request.body {
+                sql if has(sql, "version()") => version,
+                sql if has(sql, "system.tables") && has_table => r#"["MergeTree", ""]"#,
+                sql if has(sql, "name, type") => r#"["message", "Nullable(String)"]"#,
+                sql if has(sql, "system.columns") => r#"["message"]"#,
+                _ => "",
+            };
+            Some((200, reply.to_owned()))
+        });
+        let absent = "time received host source sourcetype index fields stream position flags".split(' ');
+        let mut table = Table::new(endpoint, "logs");
+        table.columns = serde_json::from_value(absent.map(|part| (part, "")).collect()).unwrap();
+        let error = Site::new().send(&batches(1), ClickHouseSink::new(table).unwrap().create_table(true));
+        assert!(error.unwrap_err().to_string().contains(words), "{words}");
+    }
 }
 
 #[test]
