@@ -26,6 +26,7 @@ impl Remote<'_> {
             )
         };
         topic.tls = self.tls();
+        topic.splits_records = url.switch("split_records")?.unwrap_or(topic.splits_records);
         let mechanism = url.options.get("mechanism").cloned();
         if let Some(user) = url.user.clone() {
             let password = self.secret(url.password.as_ref(), PASSWORD_VARIABLE)?;

@@ -41,9 +41,9 @@ impl System {
             (Self::ClickHouse, Role::FeedStore) => &["ca", "fingerprint"],
             (Self::Hec, Role::Destination) => &["ack", "ack_timeout", "gzip", "ca", "fingerprint"],
             (Self::Kafka, Role::Destination) => &["mechanism", "ca"],
-            (Self::Kafka, Role::Source) => &["group", "commit_after", "mechanism", "ca"],
+            (Self::Kafka, Role::Source) => &["group", "commit_after", "split_records", "mechanism", "ca"],
             (Self::EventHubs, Role::Destination) => &["ca"],
-            (Self::EventHubs, Role::Source) => &["group", "commit_after", "ca"],
+            (Self::EventHubs, Role::Source) => &["group", "commit_after", "split_records", "ca"],
             _ => return None,
         })
     }
@@ -165,7 +165,9 @@ impl Url {
         let given = |text| decoded(text).map(|text| Some(text).filter(|text| !text.is_empty()));
         let place = Place { system, servers, path };
         let url = Self { place, has_tls, user: given(user)?, password: given(password)?, options };
-        ["create", "ack", "gzip"].into_iter().try_for_each(|key| url.switch(key).map(drop))?;
+        ["create", "ack", "gzip", "split_records"]
+            .into_iter()
+            .try_for_each(|key| url.switch(key).map(drop))?;
         ["linger", "ack_timeout"].into_iter().try_for_each(|key| url.duration(key).map(drop))?;
         url.fingerprints()?;
         Ok(url)

@@ -10,10 +10,12 @@ use rdkafka::Message as _;
 use rdkafka::message::BorrowedMessage;
 
 use super::record::Label;
-use crate::stream::{Gatherer, Message};
+use crate::stream::{Gatherer, Message, line};
 
 /// The recent labels that are kept, so that events which alternate between streams share their metadata.
 const CACHED_LABELS: usize = 1024;
+/// The bits of a position that hold an item's place in its message. The rest hold the offset.
+const PLACE_BITS: u32 = 24;
 
 /// For each partition, the offset that may be committed and has not been.
 pub(super) type SafeOffsets = Arc<Mutex<BTreeMap<i32, i64>>>;
@@ -23,18 +25,20 @@ pub(super) struct Reader {
     /// For each partition in the parcel, the offset that follows it.
     offsets: Vec<(i32, i64)>,
     topic: StreamId,
+    splits_records: bool,
     cache: Vec<Option<Arc<Metadata>>>,
     times: BTreeMap<i32, TimeState>,
     scratch: [Vec<u8>; 2],
 }
 
 impl Reader {
-    pub(super) fn new(url: &str, gatherer: Gatherer) -> Self {
+    pub(super) fn new(url: &str, gatherer: Gatherer, splits_records: bool) -> Self {
         let (offsets, times, scratch) = Default::default();
         Self {
             gatherer,
             offsets,
             topic: StreamId::from_name(url),
+            splits_records,
             cache: vec![None; CACHED_LABELS],
             times,
             scratch,
@@ -68,7 +72,23 @@ impl Reader {
             sent: sent.map_or(now, Timestamp::from_nanos),
             body,
         };
-        self.gatherer.add(message, self.times.entry(record.partition()).or_default(), iter::empty());
+        let times = self.times.entry(record.partition()).or_default();
+        let Some(items) = self.splits_records.then(|| records(body)).flatten() else {
+            self.gatherer.add(message, times, iter::empty());
+            return;
+        };
+        // A stream of their own keeps the items' ids apart from those of whole messages.
+        let stream = message.stream.derive(&(message.position >> (u64::BITS - PLACE_BITS)).to_le_bytes());
+        let ([text, _], mut wrapping_bytes) = (&mut self.scratch, body.len());
+        for (place, item) in (0..).zip(items) {
+            wrapping_bytes -= item.len();
+            text.clear();
+            // In JSON these can only be spacing, and an event is one line.
+            text.extend(item.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+            let position = message.position << PLACE_BITS | place;
+            self.gatherer.add(Message { stream, position, body: text, ..message }, times, iter::empty());
+        }
+        self.gatherer.changes.read_bytes += wrapping_bytes as u64;
     }
 
     /// Offers what has been gathered, if anything has. Its offsets go to `safe` when they may be committed.
@@ -106,4 +126,16 @@ impl Reader {
             gatherer.field(name.string(names).unwrap_or_default(), text, is_json);
         });
     }
+}
+
+/// The items of `{"records": [...]}`. An object with any other member gives `None`, since that would be lost.
+fn records(body: &[u8]) -> Option<Vec<&[u8]>> {
+    let (mut list, mut members, mut items) = (None, 0, Vec::new());
+    let rest = Json::read_object(line(body).trim_ascii(), |name, value| {
+        members += 1;
+        list = (name.as_bytes() == br#""records""#).then_some(value);
+    })?;
+    let list = list.filter(|_| members == 1 && rest.is_empty())?;
+    Json::read_array(list.as_bytes(), |item| items.push(item.as_bytes()))?;
+    (items.len() <= 1 << PLACE_BITS).then_some(items)
 }

@@ -116,7 +116,13 @@ impl Tally {
         }
         self.failure.get().map_or(Ok(()), |error| {
             let kind = if is_bad_record(error) { FaultKind::Rejected } else { FaultKind::Temporary };
-            Err(Fault::new(kind, error.to_string()))
+            let hint = match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::PolicyViolation) => {
+                    ", which from Event Hubs means too few throughput units"
+                }
+                _ => "",
+            };
+            Err(Fault::new(kind, format!("{error}{hint}")))
         })
     }
 }

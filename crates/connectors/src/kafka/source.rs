@@ -35,12 +35,12 @@ impl Topic {
             return Err(misconfigured("the group's name is empty"));
         }
         let config = self.config(&[&PROPERTIES[..], &[("group.id", group)]].concat())?;
-        let (url, topic) = (self.url(), self.name.clone());
+        let (url, topic, splits_records) = (self.url(), self.name.clone(), self.splits_records);
         let labels = Metadata::new("", format!("kafka:{topic}"), &topic);
         Ok(StreamSource::new(url.clone(), labels, move |link, _| {
             let consumer = config.create_with_context(Callbacks::default()).map_err(unusable)?;
-            let member =
-                Member::new(consumer, topic.clone(), Reader::new(&url, link.gatherer()?), link.handover);
+            let reader = Reader::new(&url, link.gatherer()?, splits_records);
+            let member = Member::new(consumer, topic.clone(), reader, link.handover);
             Ok(move || member.run(link.mode))
         }))
     }

@@ -40,6 +40,9 @@ pub struct Topic {
     pub sasl: Option<Sasl>,
     /// Further properties of librdkafka's. One that a guarantee rests on, such as `acks`, is refused.
     pub properties: BTreeMap<String, String>,
+    /// Whether a source gives an event for each item of a message that is just `{"records": [...]}`, as Azure
+    /// writes its logs. By default it does for an event hub.
+    pub splits_records: bool,
 }
 
 /// Who we are to the brokers.
@@ -66,6 +69,7 @@ impl Topic {
             tls: None,
             sasl: None,
             properties: BTreeMap::new(),
+            splits_records: false,
         }
     }
 
@@ -102,6 +106,10 @@ impl Topic {
             ("request.timeout.ms", "60000"),
             ("session.timeout.ms", "30000"),
             ("compression.type", "none"),
+            // A throughput unit takes 1,000 events a second. A request over that is delayed, and is refused with a
+            // policy violation if the delay would pass its timeout. Meanwhile the other records wait here.
+            ("batch.num.messages", "1000"),
+            ("message.timeout.ms", "900000"),
         ];
         let (mechanism, user) = ("PLAIN".to_owned(), "$ConnectionString".to_owned());
         Ok(Self {
@@ -110,6 +118,7 @@ impl Topic {
             tls: Some(Tls::default()),
             sasl: Some(Sasl { mechanism, user, password: connection_string.clone() }),
             properties: properties.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+            splits_records: true,
         })
     }
 

@@ -169,3 +169,33 @@ fn offsets_that_retention_has_passed_are_reported_as_a_gap() {
         matches!(&report.notices[..], [it] if it.kind == NoticeKind::Lost && it.message.contains(&expected));
     assert!(is_gap, "{:?}", report.notices);
 }
+
+#[test]
+fn azures_list_of_records_becomes_an_event_for_each_and_anything_else_stays_whole() {
+    let [first, second] = [1, 2].map(|day| format!(r#"{{"time": "2026-03-0{day}T05:06:07Z"}}"#));
+    let whole = [r#"{"records": [1], "more": 2}"#, r#"{"records": [{"cut": "#, r#"{"records": 1}"#, "text"];
+    let list = format!("\u{feff}{{ \"records\": [{first},\r\n{}]}}\n", second.replace(' ', "\n"));
+    let mut cluster = Cluster::new();
+    cluster.topic.splits_records = true;
+    cluster.produce([&*list, r#"{"records":[]}"#, &list].into_iter().chain(whole));
+    let read = cluster.read().0;
+    let events: Vec<_> = read.iter().flat_map(Batch::events).collect();
+    assert!(
+        events.iter().map(|it| it.text()).eq([&*first, &second, &first, &second].into_iter().chain(whole))
+    );
+    assert_eq!(events[1].time().to_string(), "2026-03-02T05:06:07Z");
+    assert_eq!(events.iter().map(|it| it.id().to_string()).collect::<BTreeSet<_>>().len(), 8);
+    assert_eq!(cluster.committed(), Offset::Offset(7));
+}
+
+#[test]
+fn the_policy_violation_of_a_throttled_event_hub_is_tried_again_and_costs_no_event() {
+    let cluster = Cluster::new();
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_POLICY_VIOLATION; 3];
+    cluster.mock.request_errors(RDKafkaApiKey::Produce, &refusals);
+    let report = Site::new().send(&numbered(1, 8), KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    assert!(!report.has_failures(), "{:?}", report.notices);
+    let read: BTreeSet<_> =
+        cluster.read().0.iter().flat_map(Batch::events).map(|it| it.id().position).collect();
+    assert!(read.into_iter().eq(0..8));
+}
