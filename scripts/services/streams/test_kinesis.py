@@ -39,8 +39,8 @@ class Kinesis(StreamRig):
             lambda: summary(StreamName="logs")["StreamDescriptionSummary"]["StreamStatus"] == "ACTIVE"
         )
 
-    def arguments(self, stream="logs"):
-        keys = {"access_key_id": '"dummy"', "secret_access_key": '{ env = "FISHWEIR_PASSWORD" }'}
+    def arguments(self, stream="logs", **more):
+        keys = {"access_key_id": '"dummy"', "secret_access_key": '{ env = "FISHWEIR_PASSWORD" }'} | more
         return self.configure(
             "aws_kinesis", stream=f'"{stream}"', region='"us-east-1"', endpoint=f'"{self.url}"', **keys
         )
@@ -68,6 +68,17 @@ class Kinesis(StreamRig):
         )
         self.fishweir("ingest", *self.arguments())
         self.assertEqual(self.texts(), read)
+
+    def test_the_filter_drops_what_a_producer_with_an_old_map_of_the_shards_sends_twice(self):
+        self.change(self.client.split_shard, ShardToSplit="shardId-000000000000", NewStartingHashKey=str(2**127))
+        for records in [[("low", 1), ("high", 2**127)], [("high", 2**127)]]:
+            aggregator = RecordAggregator()
+            for text, hash_key in records:
+                aggregator.add_user_record("web1", text, str(hash_key))
+            key, hash_key, data = aggregator.clear_and_get().get_contents()
+            self.client.put_record(StreamName="logs", PartitionKey=key, ExplicitHashKey=hash_key, Data=data)
+        self.fishweir("ingest", *self.arguments(hash_range_filter="true"))
+        self.assertEqual(sorted(self.texts()), ["high", "low"])
 
     def test_kills_in_mid_run_lose_and_repeat_nothing(self):
         texts = lines("app", 0, 80_000)

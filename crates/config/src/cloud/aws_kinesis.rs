@@ -12,6 +12,8 @@ aws::table!("a [source.aws_kinesis] table", {
     #[serde(default)]
     start: Start,
     readers: Option<usize>,
+    #[serde(default)]
+    hash_range_filter: bool,
 });
 
 #[cfg(feature = "aws-kinesis")]
@@ -20,6 +22,7 @@ impl Table {
         let mut stream = Kinesis::new(&aws, self.stream.trim());
         stream.starts_at_latest = self.start == Start::Latest;
         stream.readers = self.readers.unwrap_or(stream.readers);
+        stream.filters_hash_range = self.hash_range_filter;
         stream.source().map_err(|fault| aws::at_key(&fault, &["stream", "readers"]))
     }
 }

@@ -1,6 +1,7 @@
 //! The four calls that reading a stream takes.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fishweir_event::source::StopSignal;
@@ -20,6 +21,11 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 /// From seconds since the epoch, which the service gives to the millisecond.
 pub(super) fn time(seconds: f64) -> Timestamp {
     Timestamp::from_nanos(((seconds * 1000.0).round() as i64).saturating_mul(1_000_000))
+}
+
+fn hash_keys(range: &Value) -> Option<RangeInclusive<u128>> {
+    let [first, last] = ["StartingHashKey", "EndingHashKey"].map(|name| range[name].as_str()?.parse().ok());
+    Some(first?..=last?)
 }
 
 #[derive(Deserialize)]
@@ -58,6 +64,8 @@ struct Shard {
     parent_shard_id: Option<String>,
     adjacent_parent_shard_id: Option<String>,
     sequence_number_range: Value,
+    #[serde(default)]
+    hash_key_range: Value,
 }
 
 #[derive(Deserialize)]
@@ -133,6 +141,7 @@ impl Stream {
                 id: shard.shard_id,
                 parents: shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id).collect(),
                 is_closed: shard.sequence_number_range["EndingSequenceNumber"].is_string(),
+                hash_keys: hash_keys(&shard.hash_key_range),
             }));
             Ok(page.next_token)
         })?;

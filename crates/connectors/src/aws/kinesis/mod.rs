@@ -36,12 +36,21 @@ pub struct Kinesis {
     pub starts_at_latest: bool,
     /// How many shards are asked at once: from 1 to 64, and 8 by default.
     pub readers: usize,
+    /// Whether to drop each record of an aggregate whose hash key is outside its shard. The Kinesis Producer
+    /// Library sends such a record again, and other aggregators do not. By default it is kept.
+    pub filters_hash_range: bool,
 }
 
 impl Kinesis {
     /// The stream with this name or ARN.
     pub fn new(aws: &Aws, stream: impl Into<String>) -> Self {
-        Self { aws: aws.clone(), stream: stream.into(), starts_at_latest: false, readers: 8 }
+        Self {
+            aws: aws.clone(),
+            stream: stream.into(),
+            starts_at_latest: false,
+            readers: 8,
+            filters_hash_range: false,
+        }
     }
 
     /// A source called `kinesis://NAME`, which reads a shard only after its parents.

@@ -1,6 +1,7 @@
 //! Which shard is asked next. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use fishweir_event::{TimeState, Timestamp};
@@ -17,6 +18,7 @@ pub(super) struct Listed {
     pub(super) id: String,
     pub(super) parents: Vec<String>,
     pub(super) is_closed: bool,
+    pub(super) hash_keys: Option<RangeInclusive<u128>>,
 }
 
 pub(super) struct Survey {
@@ -31,6 +33,7 @@ pub(super) struct Shard {
     pub(super) key: String,
     pub(super) id: String,
     pub(super) retention: Duration,
+    pub(super) hash_keys: Option<RangeInclusive<u128>>,
     pub(super) cursor: Cursor,
     pub(super) iterator: Option<String>,
     pub(super) times: TimeState,
@@ -118,12 +121,13 @@ impl Plan {
 
     pub(super) fn learn(&mut self, survey: Survey, now: Instant, wall: Timestamp) -> Findings {
         self.known.values_mut().for_each(|known| known.is_listed = false);
-        for Listed { id, parents, is_closed } in survey.shards {
+        for Listed { id, parents, is_closed, hash_keys } in survey.shards {
             let key = shard_key(survey.created, &id);
             let known = self.known.entry(key.clone()).or_default();
             known.parents = parents.iter().map(|id| shard_key(survey.created, id)).collect();
             (known.is_listed, known.is_closed) = (true, is_closed);
             (known.shard.key, known.shard.id, known.shard.retention) = (key, id, survey.retention);
+            known.shard.hash_keys = hash_keys;
         }
         self.wants_survey = false;
         self.release(now);
@@ -222,6 +226,7 @@ mod tests {
 
     fn survey(created: i64, shards: &[(&str, &[&str])]) -> Survey {
         let listed = |(id, parents): &(&str, &[&str])| Listed {
+            hash_keys: None,
             id: (*id).to_owned(),
             parents: parents.iter().map(|id| (*id).to_owned()).collect(),
             is_closed: shards.iter().any(|(_, parents)| parents.contains(id)),

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::api::{Record, time};
 use super::plan::Shard;
-use super::{aggregate, cursor};
+use super::{Kinesis, aggregate, cursor};
 use crate::http::stopped;
 use crate::stream::{Gatherer, Handover, Message, inflate, line};
 
@@ -46,6 +46,7 @@ pub(super) struct Unpacker {
     data: Vec<u8>,
     plain: Vec<u8>,
     has_met_damage: bool,
+    filters_hash_range: bool,
 }
 
 /// The events of one record.
@@ -59,9 +60,11 @@ struct Events {
 }
 
 impl Unpacker {
-    pub(super) fn new(stream: &str, gatherer: Gatherer, handover: Arc<Handover>) -> Self {
+    pub(super) fn new(settings: &Kinesis, gatherer: Gatherer, handover: Arc<Handover>) -> Self {
         let (data, plain, has_met_damage) = Default::default();
-        Self { gatherer, handover, stream: StreamId::from_name(stream), data, plain, has_met_damage }
+        let (stream, filters_hash_range) =
+            (StreamId::from_name(&settings.stream), settings.filters_hash_range);
+        Self { gatherer, handover, stream, data, plain, has_met_damage, filters_hash_range }
     }
 
     /// Hands over what has been gathered, with the cursor that accounts for it.
@@ -93,7 +96,7 @@ impl Unpacker {
                 taken,
             };
             match aggregate::records(&data) {
-                Some(inner) => inner.into_iter().try_for_each(|it| self.payload(it, &mut events, shard))?,
+                Some(inner) => inner.iter().try_for_each(|it| self.inner(it, &mut events, shard))?,
                 None => self.payload((record.partition_key.as_bytes(), &data), &mut events, shard)?,
             }
             shard.cursor.taken = None;
@@ -114,6 +117,25 @@ impl Unpacker {
             }
         }
         Ok((index >= events.taken).then(|| events.first_position.wrapping_add(index.into())))
+    }
+
+    /// The producer sends a record again if it lands outside its shard. It judges each by itself, so the rest of
+    /// the aggregate is kept.
+    fn inner(
+        &mut self,
+        record: &aggregate::Inner<'_>,
+        events: &mut Events,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let range = shard.hash_keys.as_ref().filter(|_| self.filters_hash_range);
+        if range.is_none_or(|range| record.hash_key().is_none_or(|key| range.contains(&key))) {
+            return self.payload((record.partition_key, record.data), events, shard);
+        }
+        if self.next(events, shard)?.is_some() {
+            self.gatherer.changes.read_bytes += record.data.len() as u64;
+            self.gatherer.changes.filtered += 1;
+        }
+        Ok(())
     }
 
     fn payload(

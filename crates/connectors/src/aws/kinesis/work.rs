@@ -133,7 +133,7 @@ impl Work {
 
     fn read(&self, stream: &Stream) -> Result<(), Fault> {
         let handover = &self.link.handover;
-        let mut unpacker = Unpacker::new(&self.settings.stream, self.link.gatherer()?, handover.clone());
+        let mut unpacker = Unpacker::new(&self.settings, self.link.gatherer()?, handover.clone());
         while handover.wait_for_room(Duration::MAX) {
             let Some(mut shard) = self.borrow() else { continue };
             let asked_at = Instant::now();

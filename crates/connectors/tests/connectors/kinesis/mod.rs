@@ -202,3 +202,19 @@ fn an_arn_goes_with_every_call() {
             .all(|it| it.json()["StreamARN"] == arn && it.header("authorization").contains("/us-east-2/"))
     );
 }
+
+#[test]
+fn a_record_that_was_sent_again_to_the_right_shard_comes_once_with_the_filter() {
+    // The two shards have half of the hash keys each.
+    let stream = Stream::new(&[&[], &[]]);
+    for shard in 0..2 {
+        stream.state().put(shard, [aggregated(&numbers(0..2)), b"plain".to_vec()]);
+    }
+    for (filters_hash_range, expected) in [(false, "0 0 1 1 plain plain"), (true, "0 1 plain plain")] {
+        let mut settings = settings(&stream);
+        settings.filters_hash_range = filters_hash_range;
+        let mut texts = ingest(&Site::new(), settings.source().unwrap()).texts();
+        texts.sort();
+        assert_eq!(texts.join(" "), expected);
+    }
+}

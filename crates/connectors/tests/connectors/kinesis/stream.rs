@@ -102,6 +102,7 @@ impl State {
                 "ShardId": id(Some(&at)),
                 "ParentShardId": id(shard.parents.first()),
                 "AdjacentParentShardId": id(shard.parents.get(1)),
+                "HashKeyRange": { "StartingHashKey": (at as u128 % 2 * (1 << 127)).to_string(), "EndingHashKey": (u128::MAX >> (1 - at % 2)).to_string() },
                 "SequenceNumberRange": { "EndingSequenceNumber": self.is_closed(at).then(|| sequence(999)) },
             })
         });
