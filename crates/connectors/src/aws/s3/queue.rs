@@ -1,6 +1,6 @@
 //! Finding objects by the notifications in an SQS queue.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use fishweir_offsets::Status;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::http::Uri;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::progress::{self, Progress};
 use super::{Object, Reader, S3, notification};
@@ -20,8 +21,10 @@ use crate::jobs::{Output, Run};
 const SQS: Api = Api { name: "sqs", variable: "SQS", version: "1.0", target: "AmazonSQS" };
 /// The most that SQS takes or gives in one request.
 const BATCH_MESSAGES: usize = 10;
-/// Any wait makes SQS look on all its servers, so that an empty reply means an empty queue.
+/// Any wait makes SQS look on all its servers, but after a short one it can still say that there is nothing.
 const WAIT_S: u64 = 1;
+/// The longest that it allows, which confirms that the queue is empty.
+const CONFIRMING_WAIT_S: u64 = 20;
 /// A queue that is never empty is left once this many replies in a row hold nothing from before the run.
 const NEW_REPLIES: usize = 10;
 const TICK: Duration = Duration::from_millis(100);
@@ -157,11 +160,11 @@ fn handle(job: &S3, message: &Message, reader: &Reader<'_>, out: &mut Output<'_>
 }
 
 impl Queue<'_> {
-    fn receive(&self) -> Result<Vec<Message>, Fault> {
+    fn receive(&self, wait_s: u64) -> Result<Vec<Message>, Fault> {
         let input = json!({
             "QueueUrl": self.url,
             "MaxNumberOfMessages": BATCH_MESSAGES,
-            "WaitTimeSeconds": WAIT_S,
+            "WaitTimeSeconds": wait_s,
             "VisibilityTimeout": self.visibility.as_secs(),
             "MessageSystemAttributeNames": ["SentTimestamp"],
         });
@@ -179,17 +182,28 @@ impl Queue<'_> {
                 .and_then(|ms| ms.parse().ok())
                 .is_some_and(|ms: i64| ms > started_ms)
         };
-        let (mut ready, mut new_replies) = (VecDeque::new(), 0);
+        let (mut ready, mut met, mut new_replies) = (VecDeque::new(), HashSet::new(), 0);
         std::iter::from_fn(move || {
             if ready.is_empty() && new_replies < NEW_REPLIES {
-                let messages = match self.receive() {
+                let mut received = self.receive(WAIT_S);
+                let was_empty = received.as_ref().is_ok_and(Vec::is_empty);
+                if was_empty {
+                    received = self.receive(CONFIRMING_WAIT_S);
+                }
+                let messages = match received {
                     Ok(messages) => messages,
                     Err(fault) => {
                         new_replies = NEW_REPLIES;
                         return Some(Err(fault.at(self.url)));
                     }
                 };
-                new_replies = if messages.iter().all(is_new) { new_replies + 1 } else { 0 };
+                // One that has failed can come back within the long wait, and would keep the run going for ever.
+                let is_backlog = |it: &&Message| !is_new(it) && met.insert(xxh3_64(it.message_id.as_bytes()));
+                new_replies = match messages.iter().filter(is_backlog).count() {
+                    0 if was_empty => NEW_REPLIES,
+                    0 => new_replies + 1,
+                    _ => 0,
+                };
                 for message in messages {
                     let (news, handle) = (news.clone(), message.receipt_handle.clone());
                     let _ = news.send(News::Taken(handle.clone()));

@@ -19,6 +19,8 @@ struct Queue {
     deleted: Vec<String>,
     extended: Vec<String>,
     is_throttled: bool,
+    /// Only a long poll finds anything, and one message at a time.
+    is_shy: bool,
 }
 
 struct Rig {
@@ -53,12 +55,15 @@ impl Rig {
                 _ if std::mem::take(&mut queue.is_throttled) => return json_error("RequestThrottled"),
                 "DeleteMessageBatch" => queue.deleted.extend(handles()),
                 "ChangeMessageVisibilityBatch" => queue.extended.extend(handles()),
-                _ if queue.waiting.is_empty() => {}
+                _ if queue.waiting.is_empty() || queue.is_shy && request.json()["WaitTimeSeconds"] != 20 => {}
                 _ => {
                     let message =
                         |(handle, body)| json!({"MessageId": handle, "ReceiptHandle": handle, "Body": body});
-                    let messages: Value =
-                        queue.waiting.drain(..queue.waiting.len().min(10)).map(message).collect();
+                    let messages: Value = queue
+                        .waiting
+                        .drain(..queue.waiting.len().min(if queue.is_shy { 1 } else { 10 }))
+                        .map(message)
+                        .collect();
                     return Answer::json(200, json!({"Messages": messages}));
                 }
             }
@@ -215,4 +220,14 @@ fn keys_are_forgotten_in_the_end_though_a_message_fails_every_run() {
         ingest(&rig.site, rig.job()).has_failed_once("no notification");
         assert_eq!(rows(&rig.site).len(), remembered);
     }
+}
+
+#[test]
+fn an_empty_reply_ends_the_run_only_after_a_long_poll_or_once_that_brings_a_message_back() {
+    let rig = Rig::new();
+    rig.queue.lock().unwrap().is_shy = true;
+    ["a", "b"].into_iter().for_each(|key| rig.put(key));
+    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["a", "b"]);
+    (0..9).for_each(|_| rig.put("denied"));
+    ingest(&rig.site, rig.job()).has_failed_once("2 tasks failed");
 }
