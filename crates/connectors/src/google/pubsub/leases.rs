@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 /// The service refuses a request of over 512 kB.
 const REQUEST_LIMIT_BYTES: usize = 400_000;
 /// Past this much in ids, pulling waits. One is about 200 bytes.
@@ -27,6 +29,23 @@ impl Ids {
             json_escape_simd::escape_into(id, text);
             text.push(b',');
         }
+    }
+
+    /// Those that a refusal of some ids says may be tried again, and whether it has any that may not. With
+    /// exactly-once delivery it names each id that failed, and the others have succeeded.
+    pub(super) fn to_retry(refusal: &Value) -> (Option<Self>, bool) {
+        let details = refusal["error"]["details"].as_array().into_iter().flatten();
+        let (mut again, mut is_lasting) = (Vec::new(), false);
+        for (id, fate) in details.filter_map(|detail| detail["metadata"].as_object()).flatten() {
+            match fate.as_str().is_some_and(|fate| fate.starts_with("TRANSIENT_")) {
+                true => Self::push(&mut again, id),
+                false => is_lasting = true,
+            }
+        }
+        // They came in one request, so they fit in one.
+        let again = again.into_iter().reduce(|first, more| Self([first.0, more.0].concat()));
+        let is_lasting = is_lasting || again.is_none();
+        (again, is_lasting)
     }
 
     /// Says whether there was room.

@@ -1,5 +1,6 @@
 //! The threads: some that pull, as many that acknowledge, and one that extends deadlines.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use serde_json::json;
 use super::PubSub;
 use super::leases::{DEADLINE, Ids, Leases};
 use super::messages::{Pulled, Unpacker};
-use crate::http::{Reply, Request, Service, pause};
+use crate::http::{Reply, Request, Service, backoff, pause};
 use crate::stream::{Desk, Link, Lull, Retries, Setback};
 
 /// The most that the service gives.
@@ -195,7 +196,7 @@ impl Work {
         Ok(count)
     }
 
-    /// Acknowledges `ids`, or sets their `deadline`. A reply that it gives refuses some of them, for good.
+    /// Acknowledges `ids`, or sets their `deadline`. A reply that it gives refuses some of them.
     fn call(
         &self,
         ids: &Ids,
@@ -207,25 +208,36 @@ impl Work {
             Request::post(format!("{}:{method}", self.path)).body("application/json", ids.body(deadline));
         match self.for_calls.try_send(&request, stop)? {
             Ok(_) => Ok(None),
-            // With exactly-once delivery, an id that has expired is an error.
+            // With exactly-once delivery, an id that has expired or is out of order is an error.
             Err(reply) if reply.status == 400 => Ok(Some(reply)),
             Err(reply) => Err(Setback::of(&self.for_calls, &reply)),
         }
     }
 
-    /// Acknowledges `ids`, until that is answered or the source is closed.
+    /// Acknowledges `ids`, until that is answered for each or the source is closed. A reply that it gives has
+    /// refused some for good.
     fn insist(&self, ids: &Ids, part: &str) -> Result<Option<Reply>, Fault> {
-        let (handover, mut retries) = (&self.link.handover, Retries::default());
+        let (handover, mut retries, started) = (&self.link.handover, Retries::default(), Instant::now());
+        let (mut ids, mut lasting, mut rounds) = (Cow::Borrowed(ids), None, 0);
         while !self.closed.is_raised() {
-            match self.call(ids, None, &self.closed) {
-                Ok(refusal) => {
-                    retries.succeeded(handover, part);
-                    return Ok(refusal);
+            let refusal = match self.call(&ids, None, &self.closed) {
+                Ok(refusal) => refusal,
+                Err(setback) => {
+                    let _ = pause(retries.after(setback, handover, part)?, &self.closed);
+                    continue;
                 }
-                Err(setback) => _ = pause(retries.after(setback, handover, part)?, &self.closed),
-            }
+            };
+            retries.succeeded(handover, part);
+            let Some(refusal) = refusal else { break };
+            let (again, is_lasting) = Ids::to_retry(&refusal.json().unwrap_or_default());
+            // By then their deadline has passed.
+            let again = again.filter(|_| started.elapsed() < DEADLINE);
+            lasting = (is_lasting || again.is_none()).then_some(refusal).or(lasting);
+            let Some(again) = again else { break };
+            (ids, rounds) = (Cow::Owned(again), rounds + 1);
+            let _ = pause(backoff(rounds), &self.closed);
         }
-        Ok(None)
+        Ok(lasting)
     }
 
     fn acknowledge(self: &Arc<Self>, part: &str) -> Result<(), Fault> {
@@ -255,7 +267,9 @@ impl Work {
                 let (now, books) = (Instant::now(), self.books.lock());
                 let Some((ids, numbers)) = books.leases.due(now) else { break };
                 drop(books);
-                if self.call(&ids, Some(DEADLINE), &self.closed).is_err() {
+                let Ok(refusal) = self.call(&ids, Some(DEADLINE), &self.closed) else { break };
+                // They stay due, and so are tried again at the next tick.
+                if refusal.is_some_and(|it| Ids::to_retry(&it.json().unwrap_or_default()).0.is_some()) {
                     break;
                 }
                 self.books.lock().leases.extended(&numbers, now);

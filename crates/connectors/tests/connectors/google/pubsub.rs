@@ -25,6 +25,8 @@ struct State {
     extended: BTreeSet<usize>,
     /// The next calls of these methods get these statuses, and an empty object.
     mishaps: Vec<(&'static str, u16)>,
+    /// The next calls of these methods fail for these messages alone, as with exactly-once delivery.
+    failures: Vec<(&'static str, usize, &'static str)>,
     /// Every pull finds a message that has just been published.
     is_busy: bool,
 }
@@ -56,6 +58,12 @@ impl State {
         }
         let ids = input["ackIds"].as_array().into_iter().flatten();
         let ids = ids.map(|id| id.as_str().unwrap().trim_start_matches('-').parse::<usize>().unwrap());
+        let (mut ids, mut fates) = (Vec::from_iter(ids), serde_json::Map::new());
+        self.failures.retain(|&(wanted, at, fate)| {
+            let fails = wanted == method && ids.extract_if(.., |id| *id == at).count() > 0;
+            fates.extend(fails.then(|| (format!("{at:->600}"), fate.into())));
+            !fails
+        });
         match method {
             "acknowledge" => self.acknowledged.extend(ids),
             "modifyAckDeadline" if input["ackDeadlineSeconds"] == 0 => self.waiting.extend(ids),
@@ -72,7 +80,13 @@ impl State {
                 return Answer::json(200, json!({ "receivedMessages": received }));
             }
         }
-        Answer::json(200, json!({}))
+        let details = json!([{ "reason": "EXACTLY_ONCE_ACKID_FAILURE", "metadata": fates }]);
+        match fates.is_empty() {
+            true => Answer::json(200, json!({})),
+            false => {
+                Answer::json(400, json!({ "error": { "status": "INVALID_ARGUMENT", "details": details } }))
+            }
+        }
     }
 }
 
@@ -142,6 +156,7 @@ fn under_pressure_deadlines_are_extended_and_a_stop_gives_back_what_was_not_deli
     let (subscription, tap, site) = (Subscription::holding(numbers(0..1)), Tap::taking(1), Site::new());
     let pipeline = tap.follow(&site, source(emulated(&subscription.fake)));
     eventually(|| subscription.state().acknowledged.len() == 1);
+    subscription.state().failures = vec![("modifyAckDeadline", 2, "TRANSIENT_FAILURE_OTHER")];
     subscription.state().publish_texts(numbers(1..4));
     eventually(|| subscription.state().extended.is_superset(&[1, 2, 3].into()));
     let _ = pipeline.shutdown();
@@ -195,4 +210,18 @@ fn a_wrong_key_and_a_missing_permission_are_each_one_clear_error() {
     assert!(service.requests().is_empty());
     let denied = error(ACCOUNT);
     assert!(denied.ends_with("HTTP 403: PERMISSION_DENIED: not for [secret]"), "{denied}");
+}
+
+#[test]
+fn only_the_ids_whose_failure_is_transient_are_acknowledged_again() {
+    let transient = ("acknowledge", 1, "TRANSIENT_FAILURE_UNORDERED_ACK_ID");
+    let permanent = ("acknowledge", 2, "PERMANENT_FAILURE_INVALID_ACK_ID");
+    for (failures, acknowledged, notes) in
+        [([transient; 2], &[0, 1, 2][..], 0), ([transient, permanent], &[0, 1], 1)]
+    {
+        let subscription = Subscription::holding(numbers(0..3));
+        subscription.state().failures = failures.into();
+        assert_eq!(subscription.ingest().notices().len(), notes);
+        assert!(subscription.state().acknowledged.iter().eq(acknowledged));
+    }
 }
