@@ -17,6 +17,9 @@ const RETENTION: Duration = Duration::from_mins(7 * 24 * 60 - 15);
 const LONGEST_WINDOW: Duration = Duration::from_hours(24);
 const BLOB_LIMIT_BYTES: u64 = 256 << 20;
 const ALREADY_SUBSCRIBED: &str = "AF20024";
+/// The service wants this long between requests to start a subscription.
+const START_INTERVAL: Duration = Duration::from_mins(15);
+const START_TIMEOUT: Duration = Duration::from_mins(2);
 /// No such content, and content that has expired.
 const GONE: [&str; 2] = ["AF20050", "AF20051"];
 const VERSION: u8 = 1;
@@ -93,11 +96,24 @@ impl Microsoft365 {
         }
     }
 
+    /// Asks at most once in the service's interval, and never waits that out, so that the other types are read.
     fn subscribe(&self, kind: &str, out: &mut Output<'_>) -> Result<(), Fault> {
+        let (key, now) = (format!("started/{}/{kind}", self.tenant), Timestamp::now());
+        let asked = out.run().cursor(&key).map(|saved| codec::decode_versioned(VERSION, &saved));
+        let asked = asked.transpose().map_err(codec::CodecError::into_fault)?.map(Timestamp::from_nanos);
+        let waiting = "it has no subscription, and the service takes a request for one only every 15 minutes";
+        // The clock may have been put back.
+        if let Some(asked) = asked.filter(|asked| now.since(*asked).max(asked.since(now)) < START_INTERVAL) {
+            return Err(Fault::new(FaultKind::Temporary, format!("{waiting}; the last was at {asked}")));
+        }
+        out.set_cursor(key, codec::encode_versioned(VERSION, &now.as_nanos())?);
+        out.commit()?;
         let start = self.operation("POST", "start").query("contentType", kind);
-        match self.service.try_send(&start, out.run().stop())? {
+        let service = self.service.clone().patience(1, START_TIMEOUT).leaving_throttling();
+        match service.try_send(&start, out.run().stop())? {
             Err(reply) if error_code(&reply) == ALREADY_SUBSCRIBED => Ok(()),
-            Err(reply) => Err(self.service.refusal(&reply)),
+            Err(reply) if service.is_throttling(&reply) => Err(service.refusal(&reply).at(waiting)),
+            Err(reply) => Err(service.refusal(&reply)),
             Ok(_) => {
                 let message = "there was no subscription, so one was started; it has no earlier records, and its \
                                first can take 12 hours";
@@ -267,5 +283,6 @@ mod tests {
     fn the_stored_form_is_stable() {
         let blob = Blob { content_id: "i".into(), content_uri: "u".into(), content_created: "t".into() };
         assert_eq!(codec::encode_versioned(VERSION, &blob).unwrap(), [1, 1, b'i', 1, b'u', 1, b't']);
+        assert_eq!(codec::encode_versioned(VERSION, &Timestamp::from_nanos(3).as_nanos()).unwrap(), [1, 6]);
     }
 }

@@ -70,7 +70,7 @@ impl Dialect for Microsoft {
         match Judgement::of_status(reply.status) {
             Judgement::Success => Judgement::Success,
             by_status => match error_code(reply).as_str() {
-                "AF429" => Judgement::Throttled,
+                "AF429" | "429" => Judgement::Throttled,
                 "AF50000" => Judgement::Unavailable,
                 "AF10001" => Judgement::Expired,
                 _ => by_status,

@@ -186,3 +186,22 @@ fn neither_the_secret_nor_a_token_is_sent_to_another_machine_in_the_clear() {
         assert_eq!(fault.to_string(), format!("{setting}: credentials are sent only over https"));
     }
 }
+
+#[test]
+fn a_throttled_start_is_not_repeated_within_the_interval_and_the_type_is_read_once_it_is_enabled() {
+    for status in [403, 429] {
+        let (yard, cloud) = (Yard::new(), cloud([blob(10, &[1])]));
+        let ingest = || yard.ingest(source(&cloud.app(SECRET)));
+        cloud.meddle(
+            "/start",
+            |_| true,
+            refusal(status, "429", "Too many frequent subscription start requests."),
+        );
+        for _ in 0..2 {
+            assert!(ingest().notices.last().unwrap().message.contains("only every 15 minutes"));
+        }
+        assert_eq!(cloud.api.requests().iter().filter(|it| it.method == "POST").count(), 1);
+        cloud.lock().data.is_subscribed = true;
+        assert_eq!((ingest().notices, ids(&yard)), (vec![], vec![1]));
+    }
+}
