@@ -98,8 +98,7 @@ impl Config {
         config.destinations.iter_mut().for_each(|destination| destination.folder.clone_from(&folder));
         config.feed_store.iter_mut().for_each(|store| store.folder.clone_from(&folder));
         config.feed_hooks.iter_mut().for_each(|hook| hook.folder.clone_from(&folder));
-        let checked = config.check().and_then(|()| destination::check_formats(&config.destinations));
-        checked.map_err(|invalid| document.locate(&invalid))?;
+        config.check().map_err(|invalid| document.locate(&invalid))?;
         Ok(config)
     }
 

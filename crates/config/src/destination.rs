@@ -185,12 +185,3 @@ pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<(), Invalid> {
     }
     Ok(())
 }
-
-/// Only for a file's destinations. The flag `--format` is given to all, and those that have no use for it pass it over.
-pub(crate) fn check_formats(destinations: &[DestinationConfig]) -> Result<(), Invalid> {
-    let idle = destinations.iter().position(|it| it.format != Format::default() && !it.takes_format());
-    idle.map_or(Ok(()), |index| {
-        let cause = "it is only for a file, standard output, kafka:// and eventhubs://";
-        Err(Invalid::new(cause).key("format").item("destination", index))
-    })
-}

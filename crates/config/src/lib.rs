@@ -38,7 +38,7 @@ pub use console::{ConsoleAddress, ConsoleConfig};
 pub use destination::DestinationConfig;
 pub use error::ConfigError;
 pub use feeds::FeedHookConfig;
-pub use fishweir_receivers::Tls;
+pub use fishweir_net::{Fingerprint, Tls};
 pub use preset::Preset;
 pub use receiver::TokenConfig;
 pub use remote::FeedStoreConfig;

@@ -213,7 +213,7 @@ fn a_streaming_source_needs_no_name_and_a_mistake_in_it_names_its_key() {
     let pulsar = "pulsar = { service_url = 'PULSAR+SSL://a,[::1]:7/', topic = 'logs', subscription_type = 'Key_Shared' }";
     assert_eq!(parse(&format!("[[source]]\ntime_zone = 'UTC'\n{pulsar}")).sources[0].job_name(), None);
     for (lines, expected) in [
-        (&*format!("schedule = 'daily'\n{pulsar}"), "schedule: it is only for a scheduled source"),
+        (&*format!("schedule = 'daily'\n{pulsar}"), "schedule: it does not apply to pulsar"),
         ("pulsar = { service_url = 'http://a', topic = 'logs' }", "service_url: expected pulsar://"),
         ("google_pubsub.subscription = 'logs'", "subscription: set project"),
         ("aws_kinesis = { stream = 'logs', start = 'now' }", "`earliest` or `latest`"),
@@ -285,7 +285,6 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
         }
     }
     parse("[[source]]\npaths = ['-', 'a']\nexclude = '*.gz'");
-    assert!(refusal("[[destination]]\nurl = 'hec://h'\nformat = 'json'").starts_with("f.toml:3: format: "));
 }
 
 #[test]

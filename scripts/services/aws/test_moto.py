@@ -76,6 +76,15 @@ class Moto(Account):
         self.holds([*expected, "late"])
         self.assertEqual(self.events()[-1]["fields"], {"log_stream": "one"})
 
+        self.configure("aws_cloudwatch_logs", sweep_every="0s", **settings)
+        put(5 * 3600, ["out of order"])
+        logs.create_log_stream(logGroupName="/app/web", logStreamName="upload")
+        old = [{"timestamp": now_ms - 3 * 86_400_000, "message": "from an old file"}]
+        logs.put_log_events(logGroupName="/app/web", logStreamName="upload", logEvents=old)
+        for _ in range(2):
+            self.ingest()
+            self.holds([*expected, "late", "out of order", "from an old file"])
+
     def test_metrics_and_a_late_point(self):
         cloudwatch, minute = self.client("cloudwatch"), int(time.time()) // 60 * 60
 

@@ -93,7 +93,11 @@ class Destination(Rig):
             "CANNOT_READ_ARRAY_FROM_TEXT": ("message Array(UInt8)", "[1]", "[1 private"),
             "CANNOT_PARSE_INPUT_ASSERTION_FAILED": ("message Tuple(UInt8)", "(1)", "private"),
             "INCORRECT_DATA": ("message JSON", '{"a":1}', "private"),
-            "ILLEGAL_DIVISION": ("message String, n Int64 DEFAULT intDiv(1, length(message) - 7)", "a", "private"),
+            "ILLEGAL_DIVISION": (
+                "message String, n Int64 DEFAULT intDiv(1, length(message) - 7)",
+                "a",
+                "private",
+            ),
             # This code is in neither of fishweir's lists.
             "CANNOT_COMPILE_REGEXP": ("message String, n UInt8 DEFAULT match('a', message)", "a", "(private"),
         }
@@ -119,7 +123,9 @@ class Destination(Rig):
 
     def test_a_retry_is_not_counted_twice_by_a_materialized_view(self):
         words = self.own_table("logs", "message String")
-        self.server.query(f"CREATE TABLE counts (n UInt64) ENGINE = SummingMergeTree ORDER BY tuple() {WINDOW}")
+        self.server.query(
+            f"CREATE TABLE counts (n UInt64) ENGINE = SummingMergeTree ORDER BY tuple() {WINDOW}"
+        )
         self.server.query("CREATE MATERIALIZED VIEW counting TO counts AS SELECT count() AS n FROM logs")
         # The default before 26.2.
         self.server.query("SET deduplicate_blocks_in_dependent_materialized_views = 0")
@@ -129,7 +135,9 @@ class Destination(Rig):
         self.server.lose_a_reply(lambda: self.append("app.log", lines("app", 10, 20)), running.kill)
         running.wait()
         self.fishweir("ingest", *words)
-        self.assertEqual(self.server.query("SELECT (SELECT count() FROM logs), sum(n) FROM counts"), ["20\t20"])
+        self.assertEqual(
+            self.server.query("SELECT (SELECT count() FROM logs), sum(n) FROM counts"), ["20\t20"]
+        )
 
 
 class Feeds(Rig):

@@ -1,4 +1,4 @@
-import json
+import re
 import socket
 import ssl
 import subprocess
@@ -49,7 +49,7 @@ class Forwarding(Rig):
 class Collector(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.texts += [json.loads(line)["event"] for line in body.splitlines()]
+        self.server.texts += re.findall('"event":"([^"]*)"', body.decode())
         self.send_response_only(200)
         self.send_header("Content-Length", "10")
         self.send_header("Connection", "close")

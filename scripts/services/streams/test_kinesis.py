@@ -70,7 +70,9 @@ class Kinesis(StreamRig):
         self.assertEqual(self.texts(), read)
 
     def test_the_filter_drops_what_a_producer_with_an_old_map_of_the_shards_sends_twice(self):
-        self.change(self.client.split_shard, ShardToSplit="shardId-000000000000", NewStartingHashKey=str(2**127))
+        self.change(
+            self.client.split_shard, ShardToSplit="shardId-000000000000", NewStartingHashKey=str(2**127)
+        )
         for records in [[("low", 1), ("high", 2**127)], [("high", 2**127)]]:
             aggregator = RecordAggregator()
             for text, hash_key in records:

@@ -77,6 +77,8 @@ impl PipelineArgs {
         settings.tls = self.tls.into_tls(&config.sources)?;
         config.sources.iter_mut().for_each(|source| source.overlay(&settings));
 
+        let has_idle_key =
+            config.destinations.iter().any(|it| it.format == Format::Json && !it.takes_format());
         if let Some(format) = self.format.filter(|_| self.to.is_empty()) {
             config.destinations.iter_mut().for_each(|destination| destination.format = format);
         }
@@ -86,15 +88,11 @@ impl PipelineArgs {
                 .context("--to")?;
         }
         let takes_format = config.destinations.iter().any(DestinationConfig::takes_format);
-        if self.format == Some(Format::Json) && !takes_format && !self.quiet {
-            let is_stored = config.destinations.iter().all(DestinationConfig::is_store);
-            say(match is_stored {
-                true => {
-                    "fishweir: note: the store has no format: see `cat --format json`, and `--parser json` for JSON logs"
-                }
-                false => {
-                    "fishweir: note: --format applies to none of the destinations: it is only for files, standard output and Kafka"
-                }
+        if (has_idle_key || self.format == Some(Format::Json) && !takes_format) && !self.quiet {
+            say(if config.destinations.iter().all(DestinationConfig::is_store) {
+                "fishweir: note: the store has no format: see `cat --format json`, and `--parser json` for JSON logs"
+            } else {
+                "fishweir: note: a format applies only to files, standard output and Kafka"
             });
         }
         Ok((config, state_dir))

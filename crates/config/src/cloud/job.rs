@@ -58,10 +58,11 @@ impl SourceConfig {
         Ok(source.labels(self.given_labels()).decoding(self.decoding()))
     }
 
-    /// Puts its `lag`, `overlap` and `backfill` in place of a connector's own.
+    /// Puts its `lag`, `overlap`, `recheck` and `backfill` in place of a connector's own.
     pub(super) fn adjust(&self, windows: &mut Windows) {
         windows.lag = self.lag.unwrap_or(windows.lag);
         windows.overlap = self.overlap.unwrap_or(windows.overlap);
+        windows.recheck = self.recheck.unwrap_or(windows.recheck);
         windows.backfill = self.backfill.unwrap_or(windows.backfill);
     }
 }

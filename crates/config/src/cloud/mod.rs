@@ -33,7 +33,7 @@ use crate::{SourceConfig, values};
 /// How a connector reads, which decides the keys of its `[[source]]` that apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Manner {
-    /// A job that reads records by time, and so takes `lag`, `overlap` and `backfill`.
+    /// A job that reads records by time, and so takes `lag`, `overlap`, `recheck` and `backfill`.
     Windows,
     /// A job that reads whatever there is.
     Snapshots,

@@ -156,7 +156,7 @@ keys! {
     REQUESTS: max_body_size, busy_timeout;
     TOPICS: password;
     JOBS: schedule, workers, min_interval, max_record_size;
-    WINDOWS: lag, overlap, backfill;
+    WINDOWS: lag, overlap, recheck, backfill;
     // These say what the source is.
     [name, paths, url, folder, aws_cloudwatch_logs, aws_cloudwatch_metrics, aws_metadata, aws_s3, azure_monitor,
         aws_kinesis, google_monitoring, google_pubsub, microsoft_365, pulsar]

@@ -142,6 +142,9 @@ pub struct SourceConfig {
     /// How far back it looks again for records that came late.
     #[serde(deserialize_with = "values::duration")]
     pub overlap: Option<Duration>,
+    /// How far back it looks again once an hour.
+    #[serde(deserialize_with = "values::duration")]
+    pub recheck: Option<Duration>,
     /// How far back its first run begins.
     #[serde(deserialize_with = "values::duration")]
     pub backfill: Option<Duration>,

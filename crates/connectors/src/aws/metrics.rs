@@ -117,7 +117,8 @@ impl CloudWatchMetrics {
             period: Duration::from_mins(5),
             metrics: Vec::new(),
             dimensions: Vec::new(),
-            windows: Windows { lag, overlap, ..Windows::default() },
+            // AWS charges for each request, whatever its span, so a recheck is made in one.
+            windows: Windows { lag, overlap, slice: Duration::from_hours(5), ..Windows::for_metrics() },
         })
     }
 
@@ -246,7 +247,7 @@ impl CloudWatchMetrics {
         out.begin(Metadata::new(&client.region, namespace, "aws:cloudwatch"));
         let mut known = None;
         windows.read(namespace, out, |window, out| {
-            let (run, age) = (out.run(), out.run().started().since(window.start()));
+            let (run, age) = (out.run(), out.run().started().since(window.first_unread()));
             if known.is_none() && age > LISTED {
                 let message =
                     "it is over two weeks behind, and metrics that have been silent so long are not listed";

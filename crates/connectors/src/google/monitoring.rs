@@ -168,7 +168,7 @@ impl Monitoring {
             return Err(wrong("metrics", "expected metric types, each of which may end in *"));
         }
         let (service, project) = (google.service(ENDPOINT, SCOPE)?, project.to_owned());
-        let windows = Windows { retention: Some(RETENTION), ..Windows::default() };
+        let windows = Windows { retention: Some(RETENTION), ..Windows::for_metrics() };
         Ok(Self { filter: None, windows, service, project, metrics })
     }
 

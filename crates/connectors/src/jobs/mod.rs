@@ -29,12 +29,14 @@
 //! ```
 
 mod clockwork;
+pub(crate) mod cursor;
 mod desk;
 mod metric;
 mod output;
 mod run;
 mod runner;
 mod schedule;
+pub(crate) mod seen;
 mod source;
 mod streams;
 mod windows;

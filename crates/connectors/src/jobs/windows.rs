@@ -1,22 +1,20 @@
 //! Reading a service by time, with no gap or repeat between runs.
 //!
 //! Each series of windows has a position, before which everything is settled, and the ids of the records that
-//! were delivered after it. The ids are stored a page to a cursor, so that saving them never rewrites any.
+//! were delivered after it.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use fishweir_event::{Fault, NoticeKind, Timestamp, codec};
-use serde::de::DeserializeOwned;
+use fishweir_event::{Fault, NoticeKind, Timestamp};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::cursor::{self, decode, encode};
+use super::seen::Seen;
 use super::{Output, Run};
 
-const VERSION: u8 = 1;
 const POSITIONS: &str = "window/";
-const IDS: &str = "seen/";
+const HOUR_NS: i64 = 3_600_000_000_000;
 /// A position this far ahead of the clock was saved while the clock was wrong.
 const CLOCK_TOLERANCE: Duration = Duration::from_mins(10);
 /// How long a series that is no longer listed is remembered, if the service keeps its records for ever.
@@ -31,6 +29,9 @@ pub struct Windows {
     pub lag: Duration,
     /// How far back each run looks again for records that came late. Fifteen minutes by default.
     pub overlap: Duration,
+    /// How far back one run in each hour looks again, for records that came later still. If it is not zero, as it
+    /// is by default, it is at least three steps.
+    pub recheck: Duration,
     /// How far back the first run begins. An hour by default.
     pub backfill: Duration,
     /// The longest window, which bounds the ids that are held. An hour by default.
@@ -45,7 +46,8 @@ pub struct Windows {
 impl Default for Windows {
     fn default() -> Self {
         let (lag, overlap, hour) = (Duration::from_mins(5), Duration::from_mins(15), Duration::from_hours(1));
-        Self { lag, overlap, backfill: hour, slice: hour, step: Duration::from_secs(1), retention: None }
+        let (recheck, step) = (Duration::ZERO, Duration::from_secs(1));
+        Self { lag, overlap, recheck, backfill: hour, slice: hour, step, retention: None }
     }
 }
 
@@ -74,20 +76,13 @@ fn before(time: i64, duration: Duration) -> i64 {
     time.saturating_sub(nanos(duration)).max(0)
 }
 
-fn encode(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    Ok(codec::encode_versioned(VERSION, value)?)
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    codec::decode_versioned(VERSION, bytes).map_err(codec::CodecError::into_fault)
-}
-
-/// What the keys of the ids of the series `key` begin with. No other series' keys do.
-fn ids_prefix(key: &str) -> String {
-    format!("{IDS}{}/{key}/", key.len())
-}
-
 impl Windows {
+    /// The usual ones for a service that gives metrics. A point can be written hours after its time, and nothing
+    /// shows that one was.
+    pub fn for_metrics() -> Self {
+        Self { recheck: Duration::from_hours(3), ..Self::default() }
+    }
+
     fn floor(&self, time: i64) -> i64 {
         time - time.rem_euclid(nanos(self.step).max(1))
     }
@@ -105,9 +100,16 @@ impl Windows {
     /// Each window of `plan`, with the position once it has been read.
     fn slices(&self, plan: &Plan) -> impl Iterator<Item = (Range<i64>, Position)> {
         let Plan { from, end, .. } = *plan;
-        let open = self.floor(before(end, self.overlap)).max(from.settled);
+        let recheck =
+            if self.recheck.is_zero() { self.recheck } else { self.recheck.max(self.step.saturating_mul(3)) };
+        let open = self.floor(before(end, self.overlap.max(recheck))).max(from.settled);
+        // Time is settled only by a run that has asked for it once more.
+        let is_whole = recheck <= self.overlap || from.read / HOUR_NS != end / HOUR_NS;
+        let (mut next, open) = match is_whole {
+            true => (from.settled, open),
+            false => (self.floor(before(from.read, self.overlap)).max(from.settled), from.settled),
+        };
         let length = nanos(self.slice.max(self.step)).max(1);
-        let mut next = from.settled;
         std::iter::from_fn(move || {
             let start = Some(next).filter(|start| *start < end)?;
             next = self.floor(start.saturating_add(length)).min(end);
@@ -131,8 +133,10 @@ impl Windows {
     ) -> Result<(), Fault> {
         let (run, position_key) = (out.run(), format!("{POSITIONS}{key}"));
         let now = run.started().as_nanos();
-        let mut saved: Option<Position> = run.cursor(&position_key).as_deref().map(decode).transpose()?;
-        if let Some(ahead) = saved.take_if(|it| before(it.settled, CLOCK_TOLERANCE) > now) {
+        let mut saved: Option<Position> = cursor::load(run, &position_key)?;
+        if let Some(ahead) =
+            saved.take_if(|it| before(it.settled.max(before(it.read, self.overlap)), CLOCK_TOLERANCE) > now)
+        {
             let ahead = Timestamp::from_nanos(ahead.read);
             let message = format!(
                 "it was read up to {ahead} by a clock that was ahead, so it begins anew, and records may repeat or be missing"
@@ -148,11 +152,11 @@ impl Windows {
             out.set_cursor(&position_key, encode(&plan.from)?);
             out.checkpoint()?;
         }
-        let mut window = Window::load(run, key)?;
+        let mut window = Window { span: 0..0, unread: plan.from.read, seen: Seen::load(run, key)? };
         for (span, position) in self.slices(&plan) {
             window.span = span;
             read(&mut window, out)?;
-            window.settle(position.settled, out)?;
+            window.seen.forget_before(position.settled, out)?;
             out.set_cursor(&position_key, encode(&position)?);
             out.commit()?;
         }
@@ -171,8 +175,8 @@ impl Windows {
         run.task(|out| {
             for (key, value) in run.cursors(POSITIONS) {
                 if decode::<Position>(&value)?.read < oldest {
-                    let ids = run.cursors(&ids_prefix(&key[POSITIONS.len()..]));
-                    ids.into_iter().map(|(key, _)| key).chain([key]).for_each(|key| out.remove_cursor(key));
+                    Seen::remove(&key[POSITIONS.len()..], out);
+                    out.remove_cursor(key);
                 }
             }
             Ok(())
@@ -180,30 +184,17 @@ impl Windows {
     }
 }
 
-/// The ids of one page, and the time of the latest of them.
-#[derive(Default, Serialize, Deserialize)]
-struct Page {
-    latest: i64,
-    ids: Vec<u64>,
-}
-
 /// A span of time to fetch, from its [`start`](Self::start) up to but not including its [`end`](Self::end).
 pub struct Window {
     span: Range<i64>,
-    prefix: String,
-    seen: HashSet<u64>,
-    /// By their keys.
-    saved: Vec<(String, Page)>,
-    unsaved: Page,
+    unread: i64,
+    seen: Seen,
 }
 
 impl Window {
-    fn load(run: &Run, key: &str) -> Result<Self, Fault> {
-        let prefix = ids_prefix(key);
-        let pages = run.cursors(&prefix).into_iter().map(|(key, value)| Ok((key, decode(&value)?)));
-        let saved = pages.collect::<Result<Vec<(String, Page)>, Fault>>()?;
-        let seen = saved.iter().flat_map(|(_, page)| &page.ids).copied().collect();
-        Ok(Self { span: 0..0, prefix, seen, saved, unsaved: Page::default() })
+    /// Where the time begins that no earlier run has asked for.
+    pub fn first_unread(&self) -> Timestamp {
+        Timestamp::from_nanos(self.unread)
     }
 
     /// Its first moment.
@@ -225,24 +216,13 @@ impl Window {
     /// Whether a record lies in the window and has not been delivered. If so it now counts as delivered, and the
     /// caller must output it. `id` tells it from the series' other records of that time.
     pub fn is_new(&mut self, time: Timestamp, id: &[u8]) -> bool {
-        self.span.contains(&time.as_nanos()) && self.remember(time, id, time.as_nanos())
+        self.span.contains(&time.as_nanos()) && self.seen.insert(time, id, time.as_nanos())
     }
 
     /// Like [`is_new`](Self::is_new), for a record that the service chose by some other time than `time`. It is
     /// remembered until the window is settled.
     pub fn is_unseen(&mut self, time: Timestamp, id: &[u8]) -> bool {
-        self.remember(time, id, self.span.end - 1)
-    }
-
-    /// Says whether a record is new, and keeps its id until the time `until` is settled.
-    fn remember(&mut self, time: Timestamp, id: &[u8], until: i64) -> bool {
-        let hash = xxh3_64_with_seed(id, time.as_nanos().cast_unsigned());
-        let is_new = self.seen.insert(hash);
-        if is_new {
-            self.unsaved.latest = self.unsaved.latest.max(until);
-            self.unsaved.ids.push(hash);
-        }
-        is_new
+        self.seen.insert(time, id, self.span.end - 1)
     }
 
     /// Saves which records have been output, and calls [`Output::checkpoint`]. Call this one in its place, after
@@ -252,28 +232,8 @@ impl Window {
     ///
     /// As for `Output::checkpoint`.
     pub fn checkpoint(&mut self, out: &mut Output<'_>) -> Result<(), Fault> {
-        self.save(out)?;
+        self.seen.save(out)?;
         out.checkpoint()
-    }
-
-    fn save(&mut self, out: &mut Output<'_>) -> Result<(), Fault> {
-        let page = std::mem::take(&mut self.unsaved);
-        // No id is on two pages.
-        if let Some(key) = page.ids.first().map(|first| format!("{}{first:016x}", self.prefix)) {
-            out.set_cursor(&key, encode(&page)?);
-            self.saved.push((key, page));
-        }
-        Ok(())
-    }
-
-    /// Forgets the pages that lie wholly before `settled`.
-    fn settle(&mut self, settled: i64, out: &mut Output<'_>) -> Result<(), Fault> {
-        self.save(out)?;
-        for (key, page) in self.saved.extract_if(.., |(_, page)| page.latest < settled) {
-            page.ids.iter().for_each(|id| _ = self.seen.remove(id));
-            out.remove_cursor(key);
-        }
-        Ok(())
     }
 }
 

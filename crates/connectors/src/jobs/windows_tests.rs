@@ -85,7 +85,7 @@ proptest! {
         runs in prop::collection::vec((-100..500i64, 0..12usize), 0..16),
     ) {
         let [lag, overlap, slice, step] = [lag, overlap, slice, step].map(Duration::from_secs);
-        let windows = Windows { lag, overlap, slice, step, backfill: Duration::ZERO, retention: None };
+        let windows = Windows { lag, overlap, slice, step, backfill: Duration::ZERO, ..Windows::default() };
         let lateness = (lag + overlap).as_secs_f64();
         let records = records.into_iter().map(|(time, share)| (FIRST_RUN + time, (share * lateness) as i64));
         let (mut bench, mut now) = (Bench::new(windows, records.collect()), FIRST_RUN);
@@ -99,6 +99,48 @@ proptest! {
         prop_assert_eq!(bench.keys(), ["window/key"]);
         prop_assert!(bench.notices.is_empty());
     }
+
+    #[test]
+    fn a_recheck_finds_each_later_record_once_through_failures_and_downtime(
+        (recheck, step) in (1..20_000u64, prop::sample::select(&[1, 60, 3600][..])),
+        records in prop::collection::vec((0..20_000i64, 0.0..1.0f64), 0..80),
+        runs in prop::collection::vec((prop_oneof![9 => -100..900i64, 1 => 0..20_000i64], 0..40usize), 0..60),
+    ) {
+        let [recheck, step] = [recheck, step].map(Duration::from_secs);
+        let windows = Windows { recheck, step, backfill: Duration::ZERO, ..Windows::default() };
+        let lateness = (windows.lag + recheck.max(3 * step)).as_secs_f64();
+        let records = records.into_iter().map(|(time, share)| (FIRST_RUN + time, (share * lateness) as i64));
+        let (mut bench, mut now) = (Bench::new(windows, records.collect()), FIRST_RUN);
+        for (wait, pages) in runs {
+            now += wait;
+            bench.run(now, pages);
+        }
+        bench.run(now + 90_000, usize::MAX);
+        bench.delivered.sort_unstable();
+        prop_assert_eq!(&bench.delivered, &(0..bench.records.len() as u64).collect::<Vec<_>>());
+        prop_assert_eq!(bench.keys(), ["window/key"]);
+    }
+}
+
+#[test]
+fn only_one_run_in_an_hour_looks_further_back_than_the_overlap() {
+    let windows = Windows { recheck: Duration::from_hours(3), ..Windows::default() };
+    let (mut bench, mut rechecks) = (Bench::new(windows, Vec::new()), 0);
+    bench.run(FIRST_RUN, 9);
+    for now in (1..=120).map(|run| FIRST_RUN + run * 300) {
+        let mut oldest = Duration::ZERO;
+        let read = bench.at(now).task(|out| {
+            bench.windows.read("key", out, |window, out| {
+                oldest = oldest.max(out.run().started().since(window.start()));
+                Ok(())
+            })
+        });
+        read.unwrap();
+        bench.collect();
+        assert!(oldest <= Duration::from_mins(4 * 60 + 10));
+        rechecks += u32::from(oldest > Duration::from_mins(25));
+    }
+    assert_eq!(rechecks, 10);
 }
 
 fn kept_for_an_hour() -> Windows {

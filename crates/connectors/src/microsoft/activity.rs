@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use fishweir_event::{Fault, FaultKind, Json, Metadata, NoticeKind, Timestamp, codec};
+use fishweir_event::{Fault, FaultKind, Json, Metadata, NoticeKind, Timestamp};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::App;
 use super::entra::{error_code, read_time};
 use crate::http::{Request, Service, each_page, encode};
-use crate::jobs::{Job, Output, Run, Window, Windows};
+use crate::jobs::{Job, Output, Run, Window, Windows, cursor};
 
 /// Seven days, less the time that a run may take to ask for its oldest window.
 const RETENTION: Duration = Duration::from_mins(7 * 24 * 60 - 15);
@@ -22,7 +22,6 @@ const START_INTERVAL: Duration = Duration::from_mins(15);
 const START_TIMEOUT: Duration = Duration::from_mins(2);
 /// No such content, and content that has expired.
 const GONE: [&str; 2] = ["AF20050", "AF20051"];
-const VERSION: u8 = 1;
 /// When this much of one type cannot be fetched it is the service that fails, and the type waits for it.
 const POSTPONED_LIMIT: usize = 20;
 
@@ -99,14 +98,13 @@ impl Microsoft365 {
     /// Asks at most once in the service's interval, and never waits that out, so that the other types are read.
     fn subscribe(&self, kind: &str, out: &mut Output<'_>) -> Result<(), Fault> {
         let (key, now) = (format!("started/{}/{kind}", self.tenant), Timestamp::now());
-        let asked = out.run().cursor(&key).map(|saved| codec::decode_versioned(VERSION, &saved));
-        let asked = asked.transpose().map_err(codec::CodecError::into_fault)?.map(Timestamp::from_nanos);
+        let asked = cursor::load(out.run(), &key)?.map(Timestamp::from_nanos);
         let waiting = "it has no subscription, and the service takes a request for one only every 15 minutes";
         // The clock may have been put back.
         if let Some(asked) = asked.filter(|asked| now.since(*asked).max(asked.since(now)) < START_INTERVAL) {
             return Err(Fault::new(FaultKind::Temporary, format!("{waiting}; the last was at {asked}")));
         }
-        out.set_cursor(key, codec::encode_versioned(VERSION, &now.as_nanos())?);
+        out.set_cursor(key, cursor::encode(&now.as_nanos())?);
         out.commit()?;
         let start = self.operation("POST", "start").query("contentType", kind);
         let service = self.service.clone().patience(1, START_TIMEOUT).leaving_throttling();
@@ -174,10 +172,7 @@ impl Microsoft365 {
                     kind,
                     format_args!("the content {id} is left for the next run: {fault}"),
                 );
-                out.set_cursor(
-                    key,
-                    codec::encode_versioned(VERSION, &Blob { content_created: created.to_string(), ..blob })?,
-                );
+                out.set_cursor(key, cursor::encode(&Blob { content_created: created.to_string(), ..blob })?);
                 window.checkpoint(out)?;
                 // The run counts only the cursors that are committed.
                 return out.commit();
@@ -193,7 +188,7 @@ impl Microsoft365 {
         let mut postponed = out.run().cursors(&self.postponed(kind));
         self.windows.read(&format!("{}/{kind}", self.tenant), out, |window, out| {
             for (_, saved) in postponed.drain(..) {
-                let blob = codec::decode_versioned(VERSION, &saved).map_err(codec::CodecError::into_fault)?;
+                let blob = cursor::decode(&saved)?;
                 self.read_or_postpone(kind, blob, window, out)?;
             }
             self.read_window(kind, window, out)
@@ -282,7 +277,7 @@ mod tests {
     #[test]
     fn the_stored_form_is_stable() {
         let blob = Blob { content_id: "i".into(), content_uri: "u".into(), content_created: "t".into() };
-        assert_eq!(codec::encode_versioned(VERSION, &blob).unwrap(), [1, 1, b'i', 1, b'u', 1, b't']);
-        assert_eq!(codec::encode_versioned(VERSION, &Timestamp::from_nanos(3).as_nanos()).unwrap(), [1, 6]);
+        assert_eq!(cursor::encode(&blob).unwrap(), [1, 1, b'i', 1, b'u', 1, b't']);
+        assert_eq!(cursor::encode(&Timestamp::from_nanos(3).as_nanos()).unwrap(), [1, 6]);
     }
 }

@@ -127,7 +127,7 @@ impl AzureMonitor {
             statistics: Vec::new(),
             period: Duration::from_mins(1),
             split_dimensions: false,
-            windows: Windows { retention: Some(RETENTION), ..Windows::default() },
+            windows: Windows { retention: Some(RETENTION), ..Windows::for_metrics() },
             service: app.service("https://management.azure.com")?.limit_bytes(REPLY_LIMIT_BYTES),
         })
     }

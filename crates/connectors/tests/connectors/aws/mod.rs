@@ -2,6 +2,7 @@
 
 mod bucket;
 mod credentials;
+mod late_logs;
 mod metadata;
 mod objects;
 mod queue;

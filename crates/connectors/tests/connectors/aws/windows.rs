@@ -64,6 +64,7 @@ fn serve() -> (Site, Arc<Mutex<Account>>, Fake) {
                 let (events, next) = page(&events, &input["nextToken"]);
                 json!({"events": events, "nextToken": next})
             }
+            "DescribeLogStreams" => json!({}),
             "ListMetrics" => {
                 let names = (0..101).map(|at| format!("M{at}"));
                 let metric = |name| json!({"Namespace": "App", "MetricName": name, "Dimensions": [{"Name": "Host", "Value": "a"}]});
@@ -254,5 +255,17 @@ fn the_backlog_of_a_writer_that_catches_up_comes_once_though_it_is_hours_old_and
     let asked = fake.requests().len();
     assert_eq!(run().clean(), ["120", "290"]);
     assert!(run().clean().is_empty());
-    assert!(fake.requests().len() - asked <= 2 * 2 + 6);
+    assert!(fake.requests().len() - asked <= 2 * 2 + 6 + 1);
+}
+
+#[test]
+fn a_point_that_comes_hours_late_is_found_in_the_next_hour_with_no_more_requests() {
+    let ((site, account, fake), minute) = (serve(), now_ms() / 60_000 * 60_000);
+    account.lock().unwrap().records.push((minute - 100 * 60_000, "M0".to_owned()));
+    assert_eq!(ingest(&site, metrics(&fake, Duration::from_hours(1))).clean().len(), 1);
+    account.lock().unwrap().records.push((minute - 110 * 60_000, "M1".to_owned()));
+    let asked = fake.requests().len();
+    let second = ingest(&site, metrics(&fake, Duration::ZERO));
+    assert!(matches!(second.clean()[..], [text] if text.contains(r#""M1""#)));
+    assert_eq!(fake.requests().len(), 2 * asked);
 }
