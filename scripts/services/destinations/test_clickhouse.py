@@ -110,6 +110,14 @@ class Destination(Rig):
                 self.assertNotIn("private", said)
                 self.assertEqual(self.server.query(f"SELECT count() FROM {name}"), ["9"])
 
+    def test_a_row_is_set_aside_from_the_default_table_too(self):
+        self.append("app.log", lines("app", 0, 1))
+        self.ingest("logs?create=true")
+        self.server.query("ALTER TABLE logs ADD CONSTRAINT fine CHECK NOT endsWith(message, '=13')")
+        self.append("app.log", lines("app", 1, 20))
+        self.assertIn("rejected 1 events", self.ingest("logs?create=true", status=1).stderr)
+        self.assertEqual(self.server.query("SELECT count() FROM logs"), ["19"])
+
     def test_a_table_that_can_take_no_row_holds_them_all_back_and_says_why(self):
         self.append("app.log", ["one", "two"])
         words = self.own_table("wrong", "message String")

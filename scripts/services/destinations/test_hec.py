@@ -1,4 +1,5 @@
 import re
+import select
 import socket
 import ssl
 import subprocess
@@ -57,6 +58,18 @@ class Collector(BaseHTTPRequestHandler):
         self.wfile.write(b'{"code":0}')
 
 
+class Proxy(BaseHTTPRequestHandler):
+    """Leads every tunnel to that port of the loopback interface."""
+
+    def do_CONNECT(self):
+        with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as far:
+            self.send_response_only(200)
+            self.end_headers()
+            other = {self.connection: far, far: self.connection}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+
 class DefaultCertificate(Rig):
     """Like the one that Splunk makes for itself: RSA, version 1, and no alternative name."""
 
@@ -68,8 +81,13 @@ class DefaultCertificate(Rig):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.maximum_version = version
         context.load_cert_chain(self.folder / "server.pem", self.folder / "server.key")
-        server = self.enterContext(ThreadingHTTPServer(("127.0.0.1", 0), Collector))
-        server.socket, server.texts = context.wrap_socket(server.socket, server_side=True), []
+        return self.listen(Collector, context)
+
+    def listen(self, handler, context=None):
+        server = self.enterContext(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        server.texts = []
+        if context:
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever).start()
         self.addCleanup(server.shutdown)
         return server
@@ -94,3 +112,10 @@ class DefaultCertificate(Rig):
             self.assertEqual(server.texts, [])
             self.fishweir(*words, f"{url}&fingerprint={'00' * 32},{pin.lower()}")
             self.assertTrue(server.texts == lines("app", 0, 20_000), len(server.texts))
+
+        proxy = f"http://127.0.0.1:{self.listen(Proxy).server_port}"
+        direct = {name: it for name, it in self.environment.items() if not name.lower().endswith("_proxy")}
+        self.environment = direct | {"HTTPS_PROXY": proxy}
+        url = f"hec+tls://splunk.invalid:{server.server_port}?gzip=false&fingerprint={pin}"
+        self.fishweir("ingest", "app.log", "--state", "proxied", "--to", url)
+        self.assertEqual(len(server.texts), 40_000)

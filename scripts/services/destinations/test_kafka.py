@@ -9,7 +9,7 @@ import struct
 import subprocess
 import threading
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from rig import PATIENCE_S, ClickHouse, Rig, lines
 
 PARTITIONS = 4
@@ -98,7 +98,12 @@ class Gate(socketserver.ThreadingTCPServer):
 
 class Kafka(Rig):
     def test_tls_and_sasl_work_from_a_url_and_from_a_connection_string(self):
-        gate = Gate(self, Cluster(self))
+        cluster = Cluster(self)
+        azure = Producer({"bootstrap.servers": cluster.address})
+        azure.produce("logs", '{"records": [{"n": 1}, {"n": 2}]}')
+        self.assertEqual(azure.flush(PATIENCE_S), 0)
+        del azure
+        gate = Gate(self, cluster)
         self.append("app.log", lines("app", 0, 100))
         words = ["ingest", "app.log", "--state", "out", "--to"]
         url = f"kafka+tls://ann@127.0.0.1:{gate.port}/logs?ca=cert.pem"
@@ -111,7 +116,8 @@ class Kafka(Rig):
         self.environment["FISHWEIR_CONNECTION_STRING"] = string
         gate.credentials = f"\0$ConnectionString\0{string}".encode()
         read = self.fishweir("ingest", "eventhubs://?ca=cert.pem", "--state", "in", "--to", "-").stdout
-        self.assertEqual(read.splitlines(), lines("app", 0, 100))
+        by_kind = sorted(read.splitlines(), key=lambda line: line.startswith("{"))
+        self.assertEqual(by_kind, [*lines("app", 0, 100), '{"n": 1}', '{"n": 2}'])
 
     def test_nothing_is_lost_when_the_broker_stops_or_fishweir_is_killed(self):
         cluster = Cluster(self)
