@@ -135,6 +135,10 @@ impl Handle for OpenLog {
         })?;
         Ok(located)
     }
+
+    fn shows_writers(&self) -> bool {
+        true
+    }
 }
 
 impl Drop for OpenLog {

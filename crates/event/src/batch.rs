@@ -312,6 +312,18 @@ impl Batch {
             .for_each(|entry| entry.position = entry.position.wrapping_add(by));
     }
 
+    /// The events from number `first` on.
+    #[doc(hidden)]
+    pub fn entries_mut(&mut self, first: usize) -> &mut [Entry] {
+        self.entries.get_mut(first..).unwrap_or_default()
+    }
+
+    /// Removes the events of the current run from number `len` on.
+    #[doc(hidden)]
+    pub fn truncate(&mut self, len: usize) {
+        self.entries.truncate(len.max(self.runs.last().map_or(0, |run| run.first)));
+    }
+
     /// Removes everything, and keeps the memory.
     pub fn clear(&mut self) {
         self.used = 0;

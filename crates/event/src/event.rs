@@ -42,6 +42,8 @@ impl Flags {
     pub const UNTERMINATED: Self = Self(2);
     /// The source's parser could not read it, so it has no parsed fields.
     pub const UNPARSED: Self = Self(4);
+    /// The whole of a line whose first part was delivered before, as [`UNTERMINATED`](Self::UNTERMINATED).
+    pub const COMPLETED: Self = Self(8);
 
     /// The flags that [`bits`](Self::bits) gave.
     #[inline]
@@ -63,9 +65,14 @@ impl Flags {
 
     /// The names of the flags that are set, as JSON output has them.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        [(Self::SPLIT, "split"), (Self::UNTERMINATED, "unterminated"), (Self::UNPARSED, "unparsed")]
-            .into_iter()
-            .filter_map(move |(flag, name)| self.contains(flag).then_some(name))
+        [
+            (Self::SPLIT, "split"),
+            (Self::UNTERMINATED, "unterminated"),
+            (Self::UNPARSED, "unparsed"),
+            (Self::COMPLETED, "completed"),
+        ]
+        .into_iter()
+        .filter_map(move |(flag, name)| self.contains(flag).then_some(name))
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Chain, Cursor, Read};
 
 use crate::inflate::{Inflater, Packing};
 
-/// Reads gzip, zstd or plain bytes, going by the first few, as [`Files`](crate::Files) reads a file.
+/// Reads gzip, zstd, xz, bzip2 or plain bytes, going by the first few, as [`Files`](crate::Files) reads a file.
 ///
 /// An archive that is damaged gives what comes before the damage, and then [`io::ErrorKind::InvalidData`].
 /// One that ends early gives [`io::ErrorKind::UnexpectedEof`].

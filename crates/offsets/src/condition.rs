@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::{Holder, Row, Status};
 
-/// A last line with no newline is held for five minutes, which must not look like a stall.
+/// A file that waits its turn behind others for a few minutes has not stalled.
 const STALL_AFTER: Duration = Duration::from_mins(6);
 
 /// What is happening to a file that is `IN_PROGRESS`.
@@ -17,6 +17,8 @@ pub enum Condition {
     Stalled,
     /// An archive that failed or was interrupted. It resumes from its offset.
     AwaitingRetry,
+    /// All of it has been read but a last line, which its writer may yet finish.
+    AwaitingNewline,
 }
 
 impl Condition {
@@ -28,6 +30,7 @@ impl Condition {
             Holder::Archive if is_moving => Self::Reading,
             Holder::Archive => Self::AwaitingRetry,
             _ if row.unread_bytes() == 0 && row.error.is_none() => Self::CaughtUp,
+            Holder::Unterminated if row.error.is_none() => Self::AwaitingNewline,
             _ if is_moving => Self::Reading,
             _ => Self::Stalled,
         })
@@ -40,6 +43,7 @@ impl Condition {
             Self::Reading => "reading",
             Self::Stalled => "stalled",
             Self::AwaitingRetry => "awaiting retry",
+            Self::AwaitingNewline => "awaiting newline",
         }
     }
 }

@@ -8,11 +8,13 @@ pub enum Holder {
     Archive,
     /// None: the name in its row is free, or belongs to a later file.
     Gone,
+    /// A plain one whose last line waits for its newline.
+    Unterminated,
 }
 
 impl Holder {
     /// Every holder.
-    pub const ALL: [Self; 3] = [Self::Plain, Self::Archive, Self::Gone];
+    pub const ALL: [Self; 4] = [Self::Plain, Self::Archive, Self::Gone, Self::Unterminated];
 
     /// The name that is stored and shown, such as `archive`.
     pub fn as_str(self) -> &'static str {
@@ -20,6 +22,7 @@ impl Holder {
             Self::Plain => "plain",
             Self::Archive => "archive",
             Self::Gone => "gone",
+            Self::Unterminated => "unterminated",
         }
     }
 }

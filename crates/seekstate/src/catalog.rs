@@ -7,9 +7,10 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::compare::{Comparer, Match};
+use crate::holds::Holds;
 use crate::name::{folder_of, name_of};
 use crate::openings::Openings;
-use crate::record::Witness;
+use crate::record::CopyEnd;
 use crate::resolve::Resolver;
 use crate::{Contents, File, Name, Record, Resolution, Stat, StreamId};
 
@@ -22,8 +23,11 @@ pub struct Catalog {
     index: BTreeSet<(u64, StreamId)>,
     retired: HashSet<StreamId>,
     openings: Openings,
+    pub(crate) holds: Holds,
+    pub(crate) uptime: Option<Duration>,
     /// What the ids of new streams are derived from.
     pub(crate) origin: StreamId,
+    pub(crate) epoch: u64,
 }
 
 /// How long the record of a stream that has no file is kept, in case the file turns up again.
@@ -60,9 +64,11 @@ pub(crate) enum Key<'a> {
     Inode(&'a Stat),
     Lead(u64),
     Long(u64),
+    LongHead(u64),
     DisplacedInode { stat: &'a Stat, lead: u64 },
     DisplacedPath { folder: &'a Path, name: &'a [u8], lead: u64 },
     DisplacedLead(u64),
+    DisplacedName { folder: &'a Path, family: &'a [u8] },
     DisplacedTime { modified_ns: i64, lead: u64 },
     DisplacedFamily { folder: Option<&'a Path>, family: &'a [u8], lead: u64 },
 }
@@ -86,10 +92,12 @@ impl<'a> Key<'a> {
             Self::Inode(stat) => numbers(1, stat.inode, stat.device),
             Self::Lead(lead) => lead,
             Self::Long(hash) => hash,
+            Self::LongHead(hash) => numbers(6, 0, hash),
             Self::DisplacedInode { stat, lead } => numbers(2, stat.inode, lead),
             Self::DisplacedPath { folder, name, lead } => {
                 numbers(3, Self::Path { folder, name }.hash(), lead)
             }
+            Self::DisplacedName { folder, family } => numbers(7, 0, Self::Family { folder, family }.hash()),
             Self::DisplacedLead(lead) => numbers(5, 0, lead),
             Self::DisplacedTime { modified_ns, lead } => numbers(4, modified_ns.cast_unsigned(), lead),
             Self::DisplacedFamily { folder, family, lead } => {
@@ -99,10 +107,11 @@ impl<'a> Key<'a> {
     }
 }
 
-fn keys_of(record: &Record) -> [Option<u64>; 7] {
+fn keys_of(record: &Record) -> [Option<u64>; 9] {
     let (stat, lead, folder, name) =
         (&record.stat, record.lead, folder_of(&record.path), Name::of(&record.path));
     let (family, has_inode, long) = (name.family(), stat.inode != 0, record.long_hash.map(Key::Long));
+    let long_head = long.map(|_| Key::LongHead(record.head_hash));
     let keys = if record.displaced_ns.is_none() {
         let inode = has_inode.then_some(Key::Inode(stat));
         [
@@ -111,7 +120,9 @@ fn keys_of(record: &Record) -> [Option<u64>; 7] {
             Some(Key::Lead(lead)),
             inode,
             long,
+            long_head,
             name.is_temporary().then_some(Key::Temporary { folder, family }),
+            None,
             None,
         ]
     } else {
@@ -122,8 +133,10 @@ fn keys_of(record: &Record) -> [Option<u64>; 7] {
             Some(Key::DisplacedPath { folder, name: name_of(&record.path), lead }),
             has_inode.then_some(Key::DisplacedInode { stat, lead }),
             long,
+            long_head,
             Some(Key::DisplacedTime { modified_ns: stat.modified_ns, lead }),
             Some(Key::DisplacedLead(lead)),
+            Some(Key::DisplacedName { folder, family }),
         ]
     };
     keys.map(|key| key.map(Key::hash))
@@ -139,6 +152,18 @@ impl Catalog {
     /// paths and first bytes, which would otherwise get the same ids.
     pub fn set_node(&mut self, node: &str) {
         self.origin = StreamId::from_name(node);
+    }
+
+    /// Keeps new streams from getting the ids of forgotten ones. Choose a number that was never used before
+    /// whenever records are forgotten, and save it in the commit that deletes them.
+    pub fn set_epoch(&mut self, epoch: u64) {
+        self.epoch = epoch;
+    }
+
+    /// Gives the monotonic time, by which files are [held](crate::Reason::Unfinished). Without it they are held
+    /// by the wall clock.
+    pub fn set_uptime(&mut self, uptime: Duration) {
+        self.uptime = Some(uptime);
     }
 
     /// The record of `stream`.
@@ -228,7 +253,7 @@ impl Catalog {
             // The original may have been truncated, and have other bytes now than its copy was made of.
             let passed = record.cursor.offset + 1
                 ..=record.cursor.offset + read.len().saturating_sub(record.window_len()) as u64;
-            record.witness.take_if(|it| {
+            record.copy_end.take_if(|it| {
                 passed.contains(&it.offset) && self.openings.crc_before(stream, it.offset) != Some(it.crc)
             });
             if record.has_all_keys_through(*passed.end()) {
@@ -241,8 +266,8 @@ impl Catalog {
 
     /// The CRC of what was read of `stream` before `offset`, where no anchor need be, if it is known.
     pub(crate) fn crc_before(&self, stream: StreamId, offset: u64) -> Option<u64> {
-        let witness = self.get(stream)?.witness.as_ref().filter(|witness| witness.offset == offset);
-        self.openings.crc_before(stream, offset).or(witness.map(|witness| witness.crc))
+        let copy_end = self.get(stream)?.copy_end.as_ref().filter(|copy_end| copy_end.offset == offset);
+        self.openings.crc_before(stream, offset).or(copy_end.map(|copy_end| copy_end.crc))
     }
 
     /// The streams whose first bytes are still in memory.
@@ -252,10 +277,10 @@ impl Catalog {
 
     /// Notes that a copy of `stream` ends at `offset` with `crc`, so that a later run can recognise it.
     /// Returns whether that is news.
-    pub(crate) fn witness(&mut self, stream: StreamId, offset: u64, crc: u64) -> bool {
+    pub(crate) fn note_copy_end(&mut self, stream: StreamId, offset: u64, crc: u64) -> bool {
         let record = self.records.get_mut(&stream);
-        let record = record.filter(|it| it.witness.as_ref().is_none_or(|known| known.offset < offset));
-        record.map(|record| record.witness = Some(Box::new(Witness { offset, crc }))).is_some()
+        let record = record.filter(|it| it.copy_end.as_ref().is_none_or(|known| known.offset < offset));
+        record.map(|record| record.copy_end = Some(Box::new(CopyEnd { offset, crc }))).is_some()
     }
 
     /// Moves the seek pointer of `stream` over a hole of `len` NULs without their being read. Returns
@@ -295,7 +320,7 @@ impl Catalog {
     /// whatever it is a copy of.
     pub fn restart(&mut self, stream: StreamId) -> Option<StreamId> {
         let mut record = self.remove(stream)?;
-        (record.is_skipped, record.is_sealed, record.is_spent) = (false, false, false);
+        (record.is_skipped, record.is_sealed, record.is_short_copy) = (false, false, false);
         record.anchors.clear();
         record.jump(record.start, &[]);
         self.retired.insert(stream);
@@ -387,7 +412,7 @@ impl FromIterator<(StreamId, Record)> for Catalog {
             if record.source != source {
                 source = record.source.clone();
             }
-            record.source = source.clone();
+            (record.source, record.is_restored) = (source.clone(), true);
             (stream, Box::new(record))
         };
         let records: HashMap<_, _> = saved.into_iter().map(keep).collect();

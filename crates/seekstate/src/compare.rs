@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::{
-    Anchor, Begin, CheckMethod, Contents, File, LONG_MATCH_BYTES, Reason, Record, WINDOW_BYTES, hash,
+    Anchor, Begin, CheckMethod, Contents, File, LONG_MATCH_BYTES, Name, Reason, Record, WINDOW_BYTES, hash,
 };
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -83,9 +83,9 @@ impl<'a> Comparer<'a> {
         result.map(|()| &self.bytes[..filled])
     }
 
-    /// Reads the start of `file`, and makes the record that it would have as a new stream. `Err` inside
-    /// says why it has no identity.
-    pub(crate) fn identify(&mut self, file: &File, now_ns: i64) -> io::Result<Result<Record, Reason>> {
+    /// Reads the start of `file`, and makes the record that it would have as a new stream, and a hash of its
+    /// first line. `Err` inside says why it has no identity.
+    pub(crate) fn identify(&mut self, file: &File, now_ns: i64) -> io::Result<Result<(Record, u64), Reason>> {
         if file.stat.size == 0 {
             return Ok(Err(Reason::Empty));
         }
@@ -110,11 +110,19 @@ impl<'a> Comparer<'a> {
             match self.bytes[..filled].iter().position(|&byte| byte != 0).map(|first| first / 4 * 4) {
                 Some(0) => {
                     let head = &self.bytes[..filled];
-                    if !self.contents.is_log(file, &head[..filled.min(SNIFF_BYTES)]) {
+                    let sniffed = &head[..filled.min(SNIFF_BYTES)];
+                    let is_log = self.contents.is_log(file, sniffed);
+                    let name = Name::of(&file.path);
+                    // A rotation that cannot be decompressed is followed all the same, to be reported once.
+                    if !is_log && (is_archive || !name.is_archive() || name.stamps() == 0) {
                         return Ok(Err(Reason::NotText));
                     }
                     // Trailing NULs may yet turn into data.
-                    return Ok(Ok(Record::new(file, start, without_trailing_nuls(head), is_archive, now_ns)));
+                    let mut record =
+                        Record::new(file, start, without_trailing_nuls(head), is_archive, now_ns);
+                    (record.is_archive, record.is_sealed) = (is_archive || !is_log, !is_log);
+                    let first_line = sniffed.split(|&byte| byte == b'\n').next().unwrap_or_default();
+                    return Ok(Ok((record, hash::window(first_line))));
                 }
                 Some(nuls) => start += nuls as u64,
                 None if filled < wanted => return Ok(Err(Reason::Empty)),
@@ -175,7 +183,7 @@ impl<'a> Comparer<'a> {
         if has_head && hash::crc(head) != record.head_hash {
             return differs(0, Reason::HeadDiffers);
         }
-        if record.is_spent && !self.read(file, record.cursor.offset, 1)?.is_empty() {
+        if record.is_short_copy && !self.read(file, record.cursor.offset, 1)?.is_empty() {
             return differs(0, Reason::SeekHashDiffers);
         }
         let is_costly = self.contents.is_remote() && record.cursor.offset - record.start > LONG_MATCH_BYTES;
@@ -188,6 +196,14 @@ impl<'a> Comparer<'a> {
             };
         }
         if has_head && !whole {
+            // Each costs a round trip on another machine, so there the one in the middle has to do.
+            let middle = record.anchors.len() / 2;
+            let anchors = record.anchors.iter().enumerate();
+            for (_, &anchor) in anchors.filter(|(at, _)| !is_costly || *at == middle) {
+                if self.window_matches(record, file, anchor)? == Some(false) {
+                    return differs(0, Reason::SeekHashDiffers);
+                }
+            }
             return match self.window_matches(record, file, record.cursor)? {
                 Some(true) if self.last_line_matches(record, file)? => Ok(Match::Full),
                 Some(_) => differs(0, Reason::SeekHashDiffers),
@@ -227,7 +243,8 @@ impl<'a> Comparer<'a> {
         if verified == record.start && !has_head { differs(0, Reason::Shorter) } else { Ok(Match::Full) }
     }
 
-    fn against_anchors(&mut self, record: &Record, file: &File) -> io::Result<Match> {
+    /// Compares `file` with `record` at its anchors alone.
+    pub(crate) fn against_anchors(&mut self, record: &Record, file: &File) -> io::Result<Match> {
         let mut verified = 0;
         for &anchor in record.anchors.iter().chain([&record.cursor]) {
             match self.window_matches(record, file, anchor)? {
@@ -247,7 +264,12 @@ impl<'a> Comparer<'a> {
     }
 
     /// `None` if the file ends before the anchor.
-    fn window_matches(&mut self, record: &Record, file: &File, anchor: Anchor) -> io::Result<Option<bool>> {
+    pub(crate) fn window_matches(
+        &mut self,
+        record: &Record,
+        file: &File,
+        anchor: Anchor,
+    ) -> io::Result<Option<bool>> {
         let len = (anchor.offset - record.start).min(WINDOW_BYTES as u64);
         let window = self.read(file, anchor.offset - len, len as usize)?;
         Ok((window.len() as u64 == len).then(|| hash::window(window) == anchor.window_hash))

@@ -121,6 +121,12 @@ pub trait Contents {
         offset
     }
 
+    /// Whether a process is known to have the file open for writing. By default none is.
+    fn has_writer(&mut self, file: &File) -> bool {
+        let _ = file;
+        false
+    }
+
     /// Whether a file that starts with `head` is a log. By default every file is.
     fn is_log(&mut self, file: &File, head: &[u8]) -> bool {
         let _ = (file, head);

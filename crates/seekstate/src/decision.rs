@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::StreamId;
@@ -101,6 +102,10 @@ pub enum Reason {
     CopyInTheMaking(Arc<Path>),
     /// It is a copy of this file, which has to be read first.
     OriginalUnread(Arc<Path>),
+    /// It may be a copy that is still being written. Unless it changes, it is decided after this long.
+    Unfinished(Duration),
+    /// It is a rotation in a format that cannot be read, and its lines were not read before it was made.
+    Undecodable,
     /// It is empty, or all NULs.
     Empty,
     /// It is not a log.
@@ -129,6 +134,8 @@ impl fmt::Display for Reason {
             Self::OriginalUnread(path) => {
                 write!(f, "it is a copy of {}, which is read first", path.display())
             }
+            Self::Unfinished(_) => f.write_str("it may be a copy that is still being written"),
+            Self::Undecodable => f.write_str("it is a rotation in a format that cannot be read"),
             Self::Empty => f.write_str("it is empty"),
             Self::NotText => f.write_str("it is not text"),
             Self::Unreadable(error) => error.fmt(f),

@@ -27,6 +27,7 @@ mod compare;
 mod contents;
 mod decision;
 mod hash;
+mod holds;
 mod id;
 mod in_memory;
 mod name;

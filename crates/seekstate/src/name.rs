@@ -2,11 +2,16 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::path::Path;
 
-const ARCHIVE_EXTENSIONS: [&[u8]; 7] = [b"gz", b"zst", b"zstd", b"xz", b"bz2", b"lz4", b"zip"];
+const ARCHIVE_EXTENSIONS: [&[u8]; 14] = [
+    b"gz", b"zst", b"zstd", b"xz", b"bz2", b"lz4", b"zip", b"z", b"lz", b"lzma", b"lzo", b"br", b"sz", b"bz3",
+];
 /// Longer numbers are process ids and the like.
 const MAX_NUMBER_DIGITS: usize = 4;
+/// A run of this many hex digits is a time, such as the TAI64N label in `@400000006b38f0021a2b3c4d.s`.
+const MIN_TIME_DIGITS: usize = 12;
 pub(crate) const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 
 /// A file's name, taken apart.
@@ -118,6 +123,26 @@ impl<'a> Name<'a> {
     /// How many dates and generation numbers it has.
     pub(crate) fn stamps(&self) -> usize {
         [self.suffix, self.infix].iter().flatten().count()
+    }
+
+    /// Whether it ends as a compressed file's name does.
+    pub(crate) fn is_archive(&self) -> bool {
+        self.plain.len() != self.whole.len() && !self.is_temporary()
+    }
+
+    /// Whether both are names of one log's generations, in one style, and this is not the later.
+    pub(crate) fn precedes(&self, other: &Name<'_>) -> bool {
+        if self.plain == other.plain || [self, other].iter().any(|it| it.is_backup() || it.is_temporary()) {
+            return false;
+        } else if self.stamps() == 0 {
+            let has_time = digit_runs(self.plain).any(|run| run.len() >= MIN_TIME_DIGITS);
+            return has_time && self.plain < other.plain && form(self.plain) == form(other.plain);
+        }
+        let is_dated = |stamp: Stamp<'_>| matches!(stamp, Stamp::Date(_));
+        let style = |name: &Name<'_>| [name.suffix.map(is_dated), name.infix.map(is_dated)];
+        let is_live = other.whole == self.family();
+        self.family == other.family
+            && (is_live || (style(self) == style(other) && self.age(0) <= other.age(0)))
     }
 
     pub(crate) fn is_dated(&self) -> bool {
@@ -238,6 +263,35 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 
 pub(crate) fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_encoded_bytes()
+}
+
+/// The runs of decimal digits in `name`, and the long runs of hex digits.
+fn digit_runs(name: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        while at < name.len() {
+            let (start, rest) = (at, &name[at..]);
+            let hex = rest.iter().take(64).take_while(|byte| byte.is_ascii_hexdigit()).count();
+            let len =
+                if hex >= 8 { hex } else { rest.iter().take_while(|byte| byte.is_ascii_digit()).count() };
+            at += len.max(1);
+            if len > 0 {
+                return Some(start..at);
+            }
+        }
+        None
+    })
+}
+
+/// `name` with a NUL, which no name has, in place of each run of digits.
+pub(crate) fn form(name: &[u8]) -> Vec<u8> {
+    let (mut form, mut done) = (Vec::with_capacity(name.len()), 0);
+    for run in digit_runs(name) {
+        form.extend(name[done..run.start].iter().chain(b"\0"));
+        done = run.end;
+    }
+    form.extend(&name[done..]);
+    form
 }
 
 /// Splits off an extension that starts with a letter.

@@ -25,7 +25,7 @@ pub struct Anchor {
 
 /// Where a copy was last seen to end while its original was still there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Witness {
+pub(crate) struct CopyEnd {
     pub(crate) offset: u64,
     /// The CRC of everything before it.
     pub(crate) crc: u64,
@@ -66,7 +66,7 @@ pub struct Record {
     /// Its bytes were never delivered, so a copy of them is not a repeat.
     pub(crate) is_skipped: bool,
     /// It was taken for a finished copy because all of its few bytes had been read elsewhere.
-    pub(crate) is_spent: bool,
+    pub(crate) is_short_copy: bool,
     pub(crate) displaced_ns: Option<i64>,
     pub(crate) salt: u64,
     /// The length of the leading hole that a writer without O_APPEND leaves after a truncate.
@@ -82,7 +82,10 @@ pub struct Record {
     pub(crate) anchors: Vec<Anchor>,
     pub(crate) cursor: Anchor,
     last_line: LastLine,
-    pub(crate) witness: Option<Box<Witness>>,
+    pub(crate) copy_end: Option<Box<CopyEnd>>,
+    /// It was saved by an earlier run, which may have delivered more of it, and has not been decided since.
+    #[serde(skip)]
+    pub(crate) is_restored: bool,
 }
 
 impl Record {
@@ -98,7 +101,7 @@ impl Record {
             is_archive,
             is_sealed: false,
             is_skipped: false,
-            is_spent: false,
+            is_short_copy: false,
             displaced_ns: None,
             salt: file.settings.salt_for(&file.path),
             start,
@@ -111,7 +114,8 @@ impl Record {
             anchors: Vec::new(),
             cursor: Anchor { offset: start, window_hash: hash::window(&[]), crc: 0 },
             last_line: LastLine::default(),
-            witness: None,
+            copy_end: None,
+            is_restored: false,
         }
     }
 
@@ -150,7 +154,7 @@ impl Record {
             && !self.is_archive
             && !self.stat.has_exact_birth()
             && Name::of(&self.path).is_rotated(|| false);
-        !self.is_spent && !may_be_another
+        !self.is_short_copy && !may_be_another
     }
 
     /// Whether more than its first line has been read. That alone may be a header, which many files share.
@@ -259,10 +263,24 @@ impl Record {
         {
             // An anchor after the first line lets even the shortest copy be recognised.
             self.advance_once(&read[..=newline]);
-            self.advance_once(&read[newline + 1 - self.window_len()..]);
+            self.advance_by_steps(&read[newline + 1 - self.window_len()..]);
         } else if read.len() > window_len {
-            self.advance_once(read);
+            self.advance_by_steps(read);
         }
+    }
+
+    /// Leaves anchors inside a long read near the stream's start, which may be the only read that it gets.
+    fn advance_by_steps(&mut self, mut read: &[u8]) {
+        const STEP_BYTES: usize = LONG_MATCH_BYTES as usize;
+        while self.anchors.len() < MAX_ANCHORS
+            && let Some(rest) = read.get(STEP_BYTES..read.len().saturating_sub(WINDOW_BYTES))
+            && let Some(newline) = memchr::memchr(b'\n', rest).filter(|at| rest.get(at + 1) != Some(&0))
+        {
+            let end = STEP_BYTES + newline + 1;
+            self.advance_once(&read[..end]);
+            read = &read[end - WINDOW_BYTES..];
+        }
+        self.advance_once(read);
     }
 
     fn advance_once(&mut self, read: &[u8]) {

@@ -17,6 +17,7 @@ const EXAMPLES: &str = "\
 CONDITION says what is happening to a file that is IN_PROGRESS:
   caught up        all of it has been read
   reading          it has unread bytes, and is advancing
+  awaiting newline all but a last line has been read, and its writer may yet finish that
   stalled          a live file that has an error, or unread bytes and no progress
   awaiting retry   an archive that failed or was interrupted; it resumes from its offset
 

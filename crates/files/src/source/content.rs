@@ -77,7 +77,8 @@ impl Content {
             let mut magic = [0; Packing::MAGIC_BYTES];
             let read = self.handle.read_at(0, &mut magic)?;
             self.packing = Packing::of(&magic[..read]);
-            if self.packing.is_none() && read > 0 {
+            // A log can well start as bzip2 does.
+            if self.packing.is_none() && read > 0 && !magic[0].is_ascii_alphabetic() {
                 return Err(ends_early());
             }
         }

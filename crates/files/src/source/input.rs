@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Decoder, Decoding, StreamId};
+use fishweir_event::{Decoder, Decoding, DecodingError, StreamId};
 use fishweir_seekstate::Settings;
 
 use super::Archives;
@@ -33,7 +33,9 @@ pub(super) struct Input {
     pub(super) ignore_older: Option<Duration>,
     pub(super) starts_at_end: bool,
     pub(super) identity: Arc<Settings>,
-    pub(super) decoder: Decoder,
+    decoding: Decoding,
+    /// Its own decoder, then those that also apply the redactions of other inputs, with these inputs.
+    pub(super) decoders: Vec<(Decoder, Vec<usize>)>,
     pub(super) labels: Labels,
     pub(super) queue: Queue,
     /// The streams to look at again, by monotonic time.
@@ -53,11 +55,42 @@ impl Input {
             ignore_older: description.ignore_older,
             starts_at_end: description.starts_at_end,
             identity: Arc::new(description.identity.clone()),
-            decoder: Decoder::new(&description.decoding).map_err(|error| error.to_string())?,
+            decoding: description.decoding.clone(),
+            decoders: vec![(
+                Decoder::new(&description.decoding).map_err(|error| error.to_string())?,
+                Vec::new(),
+            )],
             labels: description.labels.clone(),
             queue: Queue::default(),
             timers: BTreeSet::new(),
             backlog_bytes: 0,
         })
     }
+
+    pub(super) fn decoder(&self) -> &Decoder {
+        &self.decoders[0].0
+    }
+}
+
+/// Which decoder of `inputs[reader]` to use for a file that the inputs `covering` cover, and for which
+/// `current` has been used so far. A file is read once, but each input's redactions apply to it.
+pub(super) fn choose_decoder(
+    inputs: &mut [Input],
+    reader: usize,
+    current: usize,
+    covering: impl Iterator<Item = usize>,
+) -> Result<usize, DecodingError> {
+    let own = &inputs[reader];
+    let mut others: Vec<_> =
+        covering.filter(|it| *it != reader && !inputs[*it].decoding.redact.is_empty()).collect();
+    others.extend(&own.decoders[current].1);
+    others.sort_unstable();
+    others.dedup();
+    if let Some(known) = own.decoders.iter().position(|(_, known)| *known == others) {
+        return Ok(known);
+    }
+    let mut decoding = own.decoding.clone();
+    decoding.redact.extend(others.iter().flat_map(|other| inputs[*other].decoding.redact.clone()));
+    inputs[reader].decoders.push((Decoder::new(&decoding)?, others));
+    Ok(inputs[reader].decoders.len() - 1)
 }

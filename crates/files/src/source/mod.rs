@@ -38,7 +38,7 @@ pub use tracker::{Outlook, Probe, Prospect};
 /// Rotations that are there when a pattern is first used are skipped, unless they match it themselves.
 ///
 /// Several `Files` in one pipeline share what they know, so a file that two of them cover is read once,
-/// by the first.
+/// by the first, with the redactions of both.
 pub struct Files {
     node: String,
     /// Its own, then those that it has taken over.

@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use fishweir_seekstate::{Contents, File, Located, Record, Stat, StreamId};
 
@@ -14,6 +15,8 @@ use crate::volume::{Kind, Volume};
 
 /// Decompressing takes memory, up to zstd's 128 MiB window. A comparison needs two at once.
 const MAX_UNPACKING: usize = 4;
+/// Finding the files that are open for writing means looking at every process, so an answer is reused.
+pub(super) const WRITERS_VALID: Duration = Duration::from_secs(2);
 
 /// Why a file is kept open. When descriptors run out, the least needed go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +51,8 @@ pub(super) struct Pool {
     interrupted: HashMap<Key, Box<Unpacked>>,
     /// The files that the catalog has asked about. Any of them may have been left with no stream.
     consulted: HashSet<Key>,
+    /// The files that are open for writing, and when that was found out.
+    writers: Option<(Duration, HashSet<(u64, u64)>)>,
     capacity: usize,
     uses: u64,
 }
@@ -71,6 +76,7 @@ impl Pool {
             unpacking: VecDeque::new(),
             interrupted: HashMap::new(),
             consulted: HashSet::new(),
+            writers: None,
             capacity,
             uses: 0,
         }
@@ -90,6 +96,13 @@ impl Pool {
         if let Some(open) = self.open.get_mut(&key(stat)) {
             open.is_vouched_for = true;
         }
+    }
+
+    /// Whether a visible process has the file open for writing, at about the monotonic time `now`.
+    pub(super) fn has_writer(&mut self, stat: &Stat, now: Duration) -> bool {
+        self.writers.take_if(|(at, _)| now >= *at + WRITERS_VALID);
+        let (_, writers) = self.writers.get_or_insert_with(|| (now, self.volume.being_written()));
+        writers.contains(&(stat.device, stat.inode))
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -234,6 +247,7 @@ impl Pool {
 pub(super) struct Lookup<'a> {
     pub(super) pool: &'a mut Pool,
     pub(super) inputs: &'a [Input],
+    pub(super) now: Duration,
 }
 
 impl Contents for Lookup<'_> {
@@ -260,9 +274,13 @@ impl Contents for Lookup<'_> {
         self.pool.content(file).map_or(offset, |content| content.skip_hole(offset))
     }
 
+    fn has_writer(&mut self, file: &File) -> bool {
+        self.pool.has_writer(&file.stat, self.now)
+    }
+
     fn is_log(&mut self, file: &File, head: &[u8]) -> bool {
         let input = self.inputs.iter().find(|input| input.name == file.source);
         !matches!(Packing::of(head), Some(Packing::Other(_)))
-            && !input.is_some_and(|input| input.decoder.is_binary(head))
+            && !input.is_some_and(|input| input.decoder().is_binary(head))
     }
 }

@@ -13,7 +13,7 @@ use super::nul_tail::NulTail;
 use super::queue::Place;
 
 /// The first byte of a checkpoint's state.
-const FORMAT_VERSION: u8 = 1;
+const FORMAT_VERSION: u8 = 2;
 
 /// The part that outlives a restart. Its serde form is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,18 @@ pub(super) struct Saved {
     pub(super) was_given_up: bool,
     /// The size and modification time at which its archive was found to be damaged or to end early.
     pub(super) stuck_at: Option<Box<(u64, i64)>>,
+    /// It is stored after the rest, since format 1 has none.
+    #[serde(skip)]
+    pub(super) fragment: Option<Box<Fragment>>,
+}
+
+/// A last line that was delivered with no newline, and is decoded again if more of it comes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Fragment {
+    /// Where its event starts.
+    pub(super) offset: u64,
+    /// The state before it was decoded.
+    pub(super) decode: Packed,
 }
 
 /// A [`DecodeState`] in its stored form, which takes a fifth of the memory. Empty is the default state.
@@ -64,6 +76,12 @@ pub(super) struct Stream {
     pub(super) saved: Saved,
     /// The input that follows it, if any in this run does.
     pub(super) input: Option<usize>,
+    /// Which of that input's decoders it is read with.
+    pub(super) decoder: u32,
+    /// Its last line has been idle for a while, and a writer may yet finish it.
+    pub(super) awaits_newline: bool,
+    /// Whether this run has reported that it was written again with the same bytes.
+    pub(super) has_told_rewrite: bool,
     pub(super) unsaved: Unsaved,
     /// The offset of its last checkpoint.
     checkpointed: u64,
@@ -95,6 +113,9 @@ impl Stream {
     pub(super) fn new(row: Row, saved: Saved) -> Self {
         Self {
             checkpointed: row.offset,
+            decoder: 0,
+            awaits_newline: row.holder == Holder::Unterminated,
+            has_told_rewrite: false,
             row,
             saved,
             input: None,
@@ -121,17 +142,23 @@ impl Stream {
     }
 
     pub(super) fn restore(checkpoint: Checkpoint) -> Result<(Self, Record), CodecError> {
-        let (record, saved) = codec::decode_versioned(FORMAT_VERSION, &checkpoint.state)?;
-        Ok((Self::new(checkpoint.row, saved), record))
+        let (record, saved, fragment) = match checkpoint.state.first() {
+            Some(1) => {
+                codec::decode_versioned(1, &checkpoint.state).map(|(record, saved)| (record, saved, None))?
+            }
+            _ => codec::decode_versioned(FORMAT_VERSION, &checkpoint.state)?,
+        };
+        Ok((Self::new(checkpoint.row, Saved { fragment, ..saved }), record))
     }
 
     pub(super) fn checkpoint(&mut self, stream: StreamId, record: &Record) -> Result<Checkpoint, CodecError> {
-        let state = codec::encode_versioned(FORMAT_VERSION, &(record, &self.saved))?;
+        let state = codec::encode_versioned(FORMAT_VERSION, &(record, &self.saved, &self.saved.fragment))?;
         let from = std::mem::replace(&mut self.checkpointed, self.row.offset);
         self.unsaved = Unsaved::No;
         self.row.holder = match record.displaced_ns() {
             Some(_) => Holder::Gone,
             None if record.is_archive() => Holder::Archive,
+            None if self.awaits_newline => Holder::Unterminated,
             None => Holder::Plain,
         };
         Ok(Checkpoint { stream, range: from..self.row.offset, row: self.row.clone(), state })
@@ -140,8 +167,8 @@ impl Stream {
     /// Makes it a new stream of the same file, at `offset`.
     pub(super) fn start_over(&mut self, offset: u64, saved: Saved) {
         let fresh = Self::new(Row { offset, ..self.row.clone() }, saved);
-        let Self { changed_ns, seen, goal, is_left_behind, scan, .. } = *self;
-        *self = Self { changed_ns, seen, goal, is_left_behind, scan, ..fresh };
+        let Self { decoder, changed_ns, seen, goal, is_left_behind, scan, .. } = *self;
+        *self = Self { decoder, changed_ns, seen, goal, is_left_behind, scan, ..fresh };
     }
 
     pub(super) fn is_in_progress(&self) -> bool {

@@ -148,14 +148,21 @@ impl Tree {
 
     /// The pattern that covers a file at the real path `path`, other than by a trail.
     pub(super) fn pattern_for(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Option<usize> {
-        let (folder, name) = (path.parent()?, path.file_name()?.as_bytes());
+        self.covers(path, patterns, inputs).first().map(|(_, pattern)| *pattern)
+    }
+
+    /// Every such pattern, with the one that decides first.
+    pub(super) fn covers(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Vec<(Cover, usize)> {
+        let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes());
         let covers = self.matches(folder, name, patterns).into_iter().filter(|(cover, rule)| {
             let pattern = &patterns[rule.pattern];
             *cover != Cover::Trail
                 && rule.part == pattern.parts.len()
                 && inputs[pattern.input].filter.admits(folder, name).is_some()
         });
-        covers.min().map(|(_, rule)| rule.pattern)
+        let mut covers: Vec<_> = covers.map(|(cover, rule)| (cover, rule.pattern)).collect();
+        covers.sort_unstable();
+        covers
     }
 
     fn add(&mut self, path: &Path, rule: Rule, patterns: &[Pattern]) {

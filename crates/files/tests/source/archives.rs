@@ -113,15 +113,60 @@ fn an_archive_kept_beside_its_original_is_not_read_too() {
     site.check_in_order();
 }
 
+const LZ4: &[u8] = b"\x04\x22\x4d\x18\x64\x40\xa7\0\0\0\0\x05\x5d\xcc\x02";
+
 #[test]
 fn a_format_that_is_not_read_is_named() {
     let mut site = Site::new();
-    site.append_bytes("app.log.1.xz", b"\xfd7zXZ\0\0\x04\xe6\xd6");
+    site.append_bytes("app.log.1.lz4", LZ4);
     site.ingest("");
     assert_eq!(
         site.told(NoticeKind::Skipped),
-        ["app.log.1.xz: it is compressed with xz; only gzip and zstd are read"]
+        ["app.log.1.lz4: it is compressed with lz4; only gzip, zstd, xz and bzip2 are read"]
     );
+}
+
+#[test]
+fn a_rotation_that_cannot_be_decompressed_counts_as_lost_once_unless_it_is_history_or_was_read() {
+    let mut site = Site::new();
+    let pack = |site: &Site, name: &str, modified| {
+        site.append_bytes(name, LZ4);
+        site.open(name).set_modified(modified).unwrap();
+    };
+    pack(&site, "app.log.4.lz4", std::time::UNIX_EPOCH);
+    site.append("app.log", 3);
+    site.ingest("app.log");
+    pack(&site, "app.log.3.lz4", site.open("app.log").metadata().unwrap().modified().unwrap());
+    site.remove("app.log");
+    site.append("app.log", 3);
+    site.ingest("app.log");
+    site.check_in_order();
+
+    site.append_bytes("app.log.1.lz4", LZ4);
+    site.ingest("app.log");
+    site.rename("app.log.1.lz4", "app.log.2.lz4");
+    site.ingest("app.log");
+    assert_eq!((site.lost_bytes, site.told(NoticeKind::Lost).len()), (LZ4.len() as i64, 1));
+}
+
+#[test]
+fn rotations_in_xz_and_bzip2_continue_their_log() {
+    let mut site = Site::new();
+    site.append("app.log", 5);
+    site.ingest("app.log");
+    for name in ["app.log-20270101.xz", "app.log-20270102.bz2"] {
+        site.append("app.log", 3000);
+        let (plain, mut archive) = (&site.bytes("app.log")[..], site.open(name));
+        if name.ends_with("xz") {
+            std::io::copy(&mut liblzma::read::XzEncoder::new(plain, 0), &mut archive).unwrap();
+        } else {
+            std::io::copy(&mut bzip2::read::BzEncoder::new(plain, Default::default()), &mut archive).unwrap();
+        }
+        site.remove("app.log");
+    }
+    site.append("app.log", 5);
+    site.ingest("app.log");
+    site.check_in_order();
 }
 
 #[test]

@@ -1,10 +1,12 @@
+use std::collections::HashSet;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use fishweir_event::source::{Allowance, Mode};
-use fishweir_event::{Decoding, EventStart, Flags, Multiline};
+use fishweir_event::{Decoding, EventStart, Flags, Multiline, NoticeKind, Redaction};
 use fishweir_files::Files;
+use fishweir_offsets::Holder;
 
 use crate::site::Site;
 
@@ -40,15 +42,65 @@ fn a_last_line_with_no_newline_waits_three_seconds_in_a_run_to_the_end() {
 }
 
 #[test]
-fn a_live_logs_last_line_waits_five_minutes_whatever_the_wall_clock_does() {
+fn a_last_line_waits_for_as_long_as_its_writer_is_there() {
     let mut site = Site::new();
+    let mut writer = site.open("app.log");
+    writer.write_all(b"half").unwrap();
+    site.ingest("app.log");
+    assert!(site.told(NoticeKind::Note).concat().contains("waits for the program"));
+    assert_eq!(site.rows()[0].holder, Holder::Unterminated);
+    site.follow("app.log");
+    site.pass(3700);
+    assert!(site.read.is_empty());
+    drop(writer);
+    site.pass(31);
+    assert_eq!((site.read.concat(), site.rows()[0].holder), ("half".into(), Holder::Plain));
+}
+
+#[test]
+fn a_last_line_whose_writer_cannot_be_seen_waits_an_hour_whatever_the_wall_clock_does() {
+    let mut site = Site::new();
+    site.faults.lock().hides_writers = true;
     site.append_bytes("app.log", b"half");
+    site.ingest("app.log");
+    assert!(site.told(NoticeKind::Note).concat().contains("its writer cannot be seen"));
     site.follow("app.log");
     site.wall_step_ns = 2 * 86_400 * 1_000_000_000;
-    site.pass(290);
+    site.pass(3500);
     assert!(site.read.is_empty());
-    site.pass(20);
+    site.pass(200);
     assert_eq!(site.read, ["half"]);
+
+    site.append_bytes("job.log", b"long ago");
+    site.ingest("job.log");
+    assert_eq!(site.read, ["half", "long ago"]);
+}
+
+#[test]
+fn the_rest_of_a_delivered_fragment_gives_the_whole_line_redacted_and_with_an_id_of_its_own() {
+    let padding = "x".repeat(600);
+    for (is_multiline, rotates) in [(false, false), (true, false), (false, true)] {
+        let mut site = Site::new();
+        let files = |site: &Site| {
+            let multiline = is_multiline.then(|| Multiline::new(EventStart::Indent));
+            let redact = vec![Redaction { pattern: r"key=\S+".into(), replacement: "KEY".into() }];
+            site.files("app.log").decoding(Decoding { multiline, redact, ..Decoding::default() })
+        };
+        for part in [&format!("first\n{padding} key=se"), "cr"] {
+            site.append_bytes("app.log", part.as_bytes());
+            site.ingest_with(files(&site));
+        }
+        site.append_bytes("app.log", b"et done\nlast\n");
+        if rotates {
+            site.rotate_and_compress("app.log");
+        }
+        site.ingest_with(files(&site));
+        let read: Vec<_> = site.read.iter().map(|line| line.replace(&padding, "..")).collect();
+        assert_eq!(read, ["first", ".. KEY", ".. KEY", ".. KEY done", "last"]);
+        let flags: Vec<_> = site.details[1..4].iter().map(|(flags, _)| *flags).collect();
+        assert_eq!(flags, [Flags::UNTERMINATED, Flags::UNTERMINATED | Flags::COMPLETED, Flags::COMPLETED]);
+        assert_eq!(site.ids.iter().collect::<HashSet<_>>().len(), 5);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 use std::fs;
 
-use fishweir_event::{Decoding, NoticeKind, Source};
+use fishweir_event::{Decoding, NoticeKind, Redaction, Source};
+use fishweir_files::Files;
 use fishweir_seekstate::{CheckMethod, Settings};
 
 use crate::site::Site;
@@ -131,4 +132,25 @@ fn a_truncation_is_noticed_when_the_header_is_shared_and_long_lines_end_alike() 
         site.ingest("app.log");
     }
     site.check_in_order();
+}
+
+#[test]
+fn a_file_that_two_sources_cover_gets_the_redactions_of_both() {
+    let mut site = Site::new();
+    let redacting = |files: Files, word: &str| {
+        let redact = vec![Redaction { pattern: word.into(), replacement: "_".into() }];
+        files.decoding(Decoding { redact, ..Decoding::default() })
+    };
+    for _ in 0..2 {
+        site.append_bytes("logs/pay.log", b"card pin\n");
+        site.append_bytes("logs/web.log", b"card pin\n");
+        if !site.read.is_empty() {
+            site.rotate_and_compress("logs/pay.log");
+        }
+        let mut files = redacting(site.files("logs"), "pin");
+        assert!(files.merge(Box::new(redacting(site.files("logs/pay.log"), "card"))));
+        site.ingest_with(files);
+    }
+    site.read.sort();
+    assert_eq!(site.read, ["_ _", "_ _", "card _", "card _"]);
 }

@@ -5,7 +5,10 @@
 mod archives;
 mod backups;
 mod framing;
+mod generations;
 mod identity;
+mod ids;
+mod mirrors;
 mod patterns;
 mod resources;
 mod rewind;

@@ -231,6 +231,7 @@ fn an_unreadable_file_is_shown_and_retried_with_no_notification() {
 #[test]
 fn a_last_line_with_no_newline_is_delivered_once_its_file_has_rotated() {
     let mut site = Site::new();
+    site.faults.lock().hides_writers = true;
     site.append_bytes("app.log", b"whole\nhalf");
     site.follow("app.log");
     site.pass(60);

@@ -11,7 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use fishweir_event::source::{Allowance, Flow, Mode, Rewind, Start, Turn};
 use fishweir_event::{
-    Batch, Changes, Checkpoint, Flags, Metadata, Notice, NoticeKind, Now, Source, StreamId, Timestamp,
+    Batch, Changes, Checkpoint, EventId, Flags, Metadata, Notice, NoticeKind, Now, Source, StreamId,
+    Timestamp,
 };
 use fishweir_files::Files;
 use fishweir_files::volume::{Handle, Hints, Kind, Local, Volume};
@@ -120,6 +121,7 @@ pub(crate) struct Site {
     pub(crate) written: Vec<String>,
     pub(crate) read: Vec<String>,
     pub(crate) details: Vec<(Flags, Metadata)>,
+    pub(crate) ids: Vec<EventId>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) lost_bytes: i64,
     pub(crate) largest_batch_bytes: usize,
@@ -150,6 +152,7 @@ impl Site {
             written: Vec::new(),
             read: Vec::new(),
             details: Vec::new(),
+            ids: Vec::new(),
             notices: Vec::new(),
             lost_bytes: 0,
             largest_batch_bytes: 0,
@@ -340,6 +343,7 @@ impl Site {
 
         self.largest_batch_bytes = self.largest_batch_bytes.max(batch.memory_bytes());
         self.read.extend(batch.events().map(|event| event.text().into_owned()));
+        self.ids.extend(batch.events().map(|event| event.id()));
         self.details.extend(batch.events().map(|event| (event.flags(), event.metadata().clone())));
         for checkpoint in changes.checkpoints {
             if let Some(last) = self.checkpoints.get(&checkpoint.stream) {

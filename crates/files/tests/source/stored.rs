@@ -1,4 +1,4 @@
-//! `tests/golden/v1.txt` is what `history` stores with format 1. It never changes: a new format gets a new
+//! `tests/golden/vN.txt` is what `history` stores with format N. It never changes: a new format gets a new
 //! file.
 
 use std::ffi::OsString;
@@ -103,16 +103,53 @@ fn history(site: &mut Site, files: impl Fn() -> Files) {
     site.ingest_with(files());
 }
 
-#[test]
-fn format_one_is_still_written_and_read() {
-    let mut site = Site::new();
+/// Takes `site` through the history, and returns what reads on from there.
+fn after_history(site: &mut Site) -> impl Fn() -> Files + use<> {
     site.fixed_wall_ns = Some(THEN_NS + 60_000_000_000);
     let volume = Steady { root: site.root.clone(), inodes: Arc::default() };
-    let files = || {
+    let files = move || {
         let files = Files::on(volume.clone(), "/logs/app.log").pattern("/logs/{copied,gone}.log");
         files.decoding(Decoding { time_zone: Some("UTC".into()), ..Decoding::default() })
     };
-    history(&mut site, files);
+    history(site, &files);
+    files
+}
+
+fn read_on(mut site: Site, files: Files) {
+    for name in ["logs/app.log", "logs/app-1.log", "logs/copied.log"] {
+        site.append(name, 2);
+    }
+    site.ingest_with(files);
+    site.check();
+}
+
+#[test]
+fn format_one_is_still_read() {
+    let mut site = Site::new();
+    let files = after_history(&mut site);
+    let rows = site.rows();
+    (site.checkpoints, site.cursors) = Default::default();
+    for (name, bytes) in include_str!("../golden/v1.txt").lines().filter_map(|line| line.split_once(':')) {
+        let state = bytes.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+        let (id, file) = name.split_once(' ').unwrap();
+        let Ok(stream) = u64::from_str_radix(id, 16).map(StreamId) else {
+            site.cursors.insert(name.into(), state);
+            continue;
+        };
+        let row = rows.iter().find(|row| *row.file == *file).unwrap().clone();
+        site.checkpoints.insert(stream, Checkpoint { stream, range: row.offset..row.offset, row, state });
+    }
+    assert_eq!(site.checkpoints.len(), rows.len());
+    read_on(site, files());
+}
+
+#[test]
+fn format_two_is_written_and_read() {
+    let mut site = Site::new();
+    let files = after_history(&mut site);
+    site.append_bytes("logs/app.log.3", b"no newline");
+    site.written.push("no newline".into());
+    site.ingest_with(files());
 
     let streams = site.checkpoints.values().map(|it| (format!("{} {}", it.stream, it.row.file), &it.state));
     let mut stored = String::new();
@@ -121,21 +158,16 @@ fn format_one_is_still_written_and_read() {
         bytes.iter().for_each(|byte| write!(stored, " {byte:02x}").unwrap());
         stored.push('\n');
     }
-    assert!(stored == include_str!("../golden/v1.txt"), "it now stores:\n{stored}");
-
-    for name in ["logs/app.log", "logs/app-1.log", "logs/copied.log"] {
-        site.append(name, 2);
-    }
-    site.ingest_with(files());
-    site.check();
+    assert!(stored == include_str!("../golden/v2.txt"), "it now stores:\n{stored}");
+    read_on(site, files());
 }
 
 #[test]
 fn a_stream_or_a_trail_of_a_later_format_is_refused_and_not_read_again() {
     let [mut stream, mut trail] = [(); 2].map(|()| Start::new(Mode::ToEnd, std::task::Waker::noop().clone()));
     let row = Row::new("local", "app", "/logs/app.log", Status::InProgress, 0);
-    stream.checkpoints.push(Checkpoint { stream: StreamId(1), range: 0..0, row, state: vec![2, 0] });
-    trail.cursors.push(("trail /logs/app.log".into(), vec![2, 0]));
+    stream.checkpoints.push(Checkpoint { stream: StreamId(1), range: 0..0, row, state: vec![3, 0] });
+    trail.cursors.push(("trail /logs/app.log".into(), vec![3, 0]));
     for start in [stream, trail] {
         let fault = Files::new("/logs").open(start).unwrap_err();
         assert!(fault.to_string().contains("a later version of fishweir"), "{fault}");

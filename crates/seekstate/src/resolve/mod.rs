@@ -1,22 +1,28 @@
 //! Decides a whole scan, in three steps.
 //!
 //! 1. Each stream that is still in its file stays there ([`owners`]).
-//! 2. Each other file takes back a stream that it plainly is ([`relatives`] finds them).
-//! 3. The rest, originals before their copies, are compared with each related stream ([`kinship`]). A file
-//!    waits if it may be a copy in the making. Otherwise its longest proven match makes it an heir or a
-//!    copy, and with none it is new ([`newcomers`]).
+//! 2. Each other file takes back a stream that it plainly is ([`related`] finds them).
+//! 3. The rest, originals before their copies, are compared with each related stream ([`relation`]). A file's
+//!    longest proven match makes it a successor or a copy, and with none it is new ([`unowned`]).
+//!
+//! Bytes cannot settle everything. [`copies`] says when a file has to wait, [`generations`] when equal bytes
+//! are not the same lines, and [`ids`] which id a new stream gets.
 //!
 //! Files change meanwhile, so a file is decided only if the streams that it was compared with have stayed
 //! where they were.
 
-mod kinship;
-mod newcomers;
+mod copies;
+mod generations;
+mod ids;
 mod owners;
-mod relatives;
+mod related;
+mod relation;
+mod unowned;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
+use std::time::Duration;
 
 use crate::compare::Comparer;
 use crate::name::folder_of;
@@ -40,13 +46,18 @@ pub(crate) struct Resolver<'a> {
     empty_logs: HashMap<Family<'a>, &'a File>,
     comparer: Comparer<'a>,
     now_ns: i64,
+    uptime: Duration,
     decisions: Vec<Option<Decision>>,
     owners: HashMap<StreamId, Owner<'a>>,
     /// The streams that this scan has displaced.
     displaced: BTreeSet<StreamId>,
     amended: Vec<StreamId>,
-    /// For a file that used to own a stream, that stream and why it no longer does.
-    disowned: HashMap<usize, (StreamId, Reason)>,
+    /// For a file that used to own a stream, why it no longer does.
+    disowned: HashMap<usize, Reason>,
+    /// The logs that have changed since an earlier run saved only their first bytes, with what it saved.
+    barely_read: Vec<(usize, StreamId, Record)>,
+    /// The files that have begun new streams, each with its first choice of an id.
+    begun: Vec<(StreamId, usize)>,
     /// The files that seem to hold a stream still, but may belong to another.
     contested: Vec<(usize, StreamId)>,
     /// The latest streams under each key that has many.
@@ -64,6 +75,8 @@ struct Unowned<'a> {
     index: usize,
     file: &'a File,
     record: Box<Record>,
+    /// A hash of its first line.
+    first_line: u64,
 }
 
 impl<'a> Resolver<'a> {
@@ -77,6 +90,7 @@ impl<'a> Resolver<'a> {
         let is_empty_log =
             |file: &&File| file.stat.size == 0 && Name::of(&file.path).origins().next().is_none();
         Self {
+            uptime: catalog.uptime.unwrap_or(Duration::from_nanos(now_ns.try_into().unwrap_or(0))),
             catalog,
             files,
             paths: files.iter().map(|file| file.path.as_os_str()).collect(),
@@ -89,6 +103,8 @@ impl<'a> Resolver<'a> {
             displaced: BTreeSet::new(),
             amended: Vec::new(),
             disowned: HashMap::new(),
+            barely_read: Vec::new(),
+            begun: Vec::new(),
             contested: Vec::new(),
             latest: HashMap::new(),
             unreadable: HashMap::new(),
@@ -99,13 +115,18 @@ impl<'a> Resolver<'a> {
 
     pub(crate) fn run(mut self, missing: &[StreamId]) -> Resolution {
         self.confirm_owners(missing);
-        let mut unowned = self.identify_the_rest();
+        let mut unowned: Vec<_> = (0..self.files.len()).filter_map(|index| self.identify(index)).collect();
+        self.follow_copies_of_headers(&mut unowned);
         let leads: Vec<_> =
             unowned.iter().map(|candidate| (candidate.index, candidate.record.lead)).collect();
         unowned.retain(|candidate| !self.take_back(candidate));
-        self.admit_newcomers(unowned);
+        self.decide_unowned(unowned);
         self.restore_undecided();
-        leads.into_iter().for_each(|(index, lead)| self.disown_former_tenants(index, lead));
+        leads.into_iter().for_each(|(index, lead)| self.disown_reused_inode(index, lead));
+        self.give_ids_by_age();
+        let decisions = self.files.iter().zip(&self.decisions);
+        let decided = decisions.filter(|(_, it)| it.as_ref().is_some_and(|it| it.verdict != Verdict::Hold));
+        self.catalog.holds.end(decided.map(|(file, _)| &*file.path), self.uptime);
         Resolution {
             decisions: self.decisions.into_iter().flatten().collect(),
             displaced: self.displaced.into_iter().collect(),
@@ -113,18 +134,17 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn identify_the_rest(&mut self) -> Vec<Unowned<'a>> {
-        let mut unowned = Vec::new();
-        for (index, file) in self.files.iter().enumerate() {
-            if self.decisions[index].is_none() {
-                match self.comparer.identify(file, self.now_ns) {
-                    Ok(Ok(record)) => unowned.push(Unowned { index, file, record: Box::new(record) }),
-                    Ok(Err(reason)) => self.pass(index, Verdict::Ignore, reason),
-                    Err(error) => self.fail(index, error),
-                }
+    /// Looks at the start of the file at `index`, unless it has been decided.
+    fn identify(&mut self, index: usize) -> Option<Unowned<'a>> {
+        let file = self.files.get(index).filter(|_| self.decisions[index].is_none())?;
+        match self.comparer.identify(file, self.now_ns) {
+            Ok(Ok((record, first_line))) => {
+                return Some(Unowned { index, file, record: record.into(), first_line });
             }
+            Ok(Err(reason)) => self.pass(index, Verdict::Ignore, reason),
+            Err(error) => self.fail(index, error),
         }
-        unowned
+        None
     }
 
     /// Makes the file at `index` the owner of the known `stream`.
@@ -137,7 +157,7 @@ impl<'a> Resolver<'a> {
             has_more = if is_archive { record.stat.size != file.stat.size } else { file.stat.size > offset };
             (record.path, record.source) = (file.path.clone(), file.source.clone());
             (record.stat, record.is_settled) = (file.stat, file.stat.is_settled(now_ns));
-            (record.is_archive, record.displaced_ns) = (is_archive, None);
+            (record.is_archive, record.displaced_ns, record.is_restored) = (is_archive, None, false);
         });
         self.displaced.remove(&stream);
         self.owners.insert(stream, Owner::Scanned(file));

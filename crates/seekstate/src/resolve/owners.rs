@@ -2,12 +2,12 @@
 
 use std::io;
 
-use super::relatives::has_gained_a_number;
+use super::related::has_gained_a_number;
 use super::{Resolver, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::record::OVERWRITTEN;
-use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, hash};
+use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, hash};
 
 /// Up to this length, checking everything costs about as much as opening the file.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -89,10 +89,21 @@ impl<'a> Resolver<'a> {
                     self.contested.push((index, stream));
                     vacated.push(stream);
                 }
-                Ok(Ok(reason)) => self.assign(index, stream, is_archive, reason),
+                Ok(Ok(reason)) => {
+                    self.assign(index, stream, is_archive, reason);
+                    let is_short = record.cursor.offset - record.start <= LONG_MATCH_BYTES && !is_archive;
+                    let is_in_doubt = record.is_restored && is_short && !record.is_untouched(&file.stat);
+                    if is_in_doubt && record.path == file.path {
+                        self.barely_read.push((index, stream, record));
+                    }
+                }
+                // The record stays until then, so that a later run knows to wait too.
+                Ok(Err(_)) if record.path == file.path && self.holds_half_overwritten(index, &record) => {
+                    unsure.push(stream);
+                }
                 Ok(Err(reason)) => {
                     self.disown(stream);
-                    self.disowned.insert(index, (stream, reason));
+                    self.disowned.insert(index, reason);
                     vacated.push(stream);
                 }
                 Err(error) => {
@@ -110,6 +121,11 @@ impl<'a> Resolver<'a> {
                 self.displace(stream);
             }
         }
+    }
+
+    fn holds_half_overwritten(&mut self, index: usize, record: &Record) -> bool {
+        let reason = self.hold_half_overwritten(record, &self.files[index]);
+        reason.map(|reason| self.pass(index, Verdict::Hold, reason)).is_some()
     }
 
     /// Whether the file that held `record` still does, with the reason either way.
@@ -156,19 +172,22 @@ impl<'a> Resolver<'a> {
     fn is_undecided(&self, index: usize) -> bool {
         matches!(
             self.decisions[index],
-            Some(Decision { reason: Reason::Unreadable(_) | Reason::OriginalUnread(_), .. })
+            Some(Decision {
+                reason: Reason::Unreadable(_) | Reason::OriginalUnread(_) | Reason::Unfinished(_),
+                ..
+            })
         )
     }
 
     /// Cuts the tie to each lost stream whose inode the file at `index` has reused, so that none reads on
     /// in it.
-    pub(super) fn disown_former_tenants(&mut self, index: usize, lead: u64) {
+    pub(super) fn disown_reused_inode(&mut self, index: usize, lead: u64) {
         let stat = &self.files[index].stat;
-        let tenants = [lead, hash::NO_LEAD]
+        let earlier = [lead, hash::NO_LEAD]
             .into_iter()
             .flat_map(|lead| self.catalog.find(Key::DisplacedInode { stat, lead }));
         let former: Vec<_> =
-            tenants.filter(|_| !self.is_undecided(index)).map(|(stream, _)| stream).collect();
+            earlier.filter(|_| !self.is_undecided(index)).map(|(stream, _)| stream).collect();
         former.into_iter().for_each(|stream| self.disown(stream));
     }
 
@@ -194,9 +213,9 @@ impl<'a> Resolver<'a> {
             let has_other_salt = record.salt != file.settings.salt_for(&file.path);
             // An open file is found by its inode, which a file of the scan may have reused. If the stream is
             // displaced, that file has to win it like any other.
-            let tenant = self.inodes.get(&(file.stat.device, file.stat.inode));
+            let holder = self.inodes.get(&(file.stat.device, file.stat.inode));
             let is_reused =
-                tenant.is_some_and(|it| record.displaced_ns.is_some() || !is_recorded_file(&record, it));
+                holder.is_some_and(|it| record.displaced_ns.is_some() || !is_recorded_file(&record, it));
             if is_recorded_file(&record, &file) && !is_reused {
                 if has_other_salt || self.check(&record, &file)?.is_ok() {
                     owner = if found.is_deleted { Owner::Deleted } else { Owner::Unscanned }(Box::new(file));

@@ -224,7 +224,10 @@ pub(super) fn list(connection: &Connection, query: &OffsetQuery, now: Timestamp)
 impl Offset {
     /// Works out its unread bytes and its condition.
     pub(super) fn assess(&mut self, now: Timestamp, is_running: bool) {
-        let row = Row { size: present_size(&self.row), ..self.row.clone() };
+        let mut row = Row { size: present_size(&self.row), ..self.row.clone() };
+        if row.holder == Holder::Unterminated && row.size != self.row.size {
+            row.holder = Holder::Plain;
+        }
         self.unread_bytes = if row.status == Status::Cleared { row.size } else { row.unread_bytes() };
         self.condition = Condition::of(&row, now.as_nanos(), is_running);
     }
@@ -232,7 +235,8 @@ impl Offset {
 
 /// With the pipeline stopped or stuck nothing records that a file has grown, so a live local one is looked at.
 pub(super) fn present_size(row: &Row) -> u64 {
-    let is_live = (&*row.node, row.status, row.holder) == (LOCAL, Status::InProgress, Holder::Plain);
+    let is_live = (&*row.node, row.status) == (LOCAL, Status::InProgress)
+        && matches!(row.holder, Holder::Plain | Holder::Unterminated);
     let found = is_live.then(|| std::fs::metadata(&*row.file).ok()).flatten();
     found.map_or(row.size, |found| found.len().max(row.size))
 }

@@ -8,13 +8,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use fishweir_event::source::Mode;
-use fishweir_event::{DecodeState, NoticeKind, StreamId, Timestamp};
+use fishweir_event::{DecodeState, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
 use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, Verdict};
 
 use super::Tracker;
 use super::ownerless::is_archive_fault;
 use super::sift::Origin;
+use crate::source::input::choose_decoder;
 use crate::source::pool::{Lookup, Need, key};
 use crate::source::stream::{Packed, Saved, Stream, Unsaved};
 use crate::source::walk::Found;
@@ -23,11 +24,9 @@ use crate::source::walk::Found;
 const PRIMING_BYTES: usize = 8 << 10;
 /// How far behind another machine's clock may be.
 const CLOCK_SKEW: Duration = Duration::from_hours(1);
-/// The wall clock may have stepped, so it alone never makes a live log's half-written line overdue.
-const MAX_TRUSTED_IDLE: Duration = Duration::from_mins(1);
 
 impl Tracker {
-    pub(super) fn adopt(&mut self, file: &File, origin: Origin, decision: &Decision) {
+    pub(super) fn adopt(&mut self, file: &File, origin: &Origin, decision: &Decision) {
         let Some(id) = decision.stream else { return self.set_aside(file, origin.input, &decision.reason) };
         self.release(&file.path);
         if self.streams.contains_key(&id) {
@@ -53,10 +52,13 @@ impl Tracker {
         }
     }
 
-    fn adopt_new(&mut self, id: StreamId, file: &File, origin: Origin, decision: &Decision) {
+    fn adopt_new(&mut self, id: StreamId, file: &File, origin: &Origin, decision: &Decision) {
         let Some(record) = self.catalog.get(id) else { return };
         let (start, is_archive) = (record.start(), record.is_archive());
         let is_skipped = file.begin == Begin::Skip || record.is_sealed();
+        if matches!(decision.reason, Reason::Undecodable) {
+            return self.adopt_undecodable(id, file, origin);
+        }
         let status = if is_skipped { Status::Skipped } else { Status::InProgress };
         let row = self.new_row(&file.path, origin.input, status);
         let row = Row { offset: decision.offset, size: file.stat.size.max(decision.offset), ..row };
@@ -73,6 +75,10 @@ impl Tracker {
         self.touch(id, if is_from_start && !is_skipped { Unsaved::Soon } else { Unsaved::Now });
 
         match decision.verdict {
+            _ if matches!(decision.reason, Reason::NotText) => {
+                let message = self.why_not_text(file);
+                self.notify(NoticeKind::Skipped, &file.path, message);
+            }
             _ if is_skipped => self.notify(NoticeKind::Skipped, &file.path, origin.skip_reason),
             Verdict::Copy => {
                 let message =
@@ -87,14 +93,31 @@ impl Tracker {
         if is_skipped { self.pool.close(&file.stat) } else { self.enqueue(id) }
     }
 
-    fn prime(&mut self, file: &File, start: u64, input: usize) -> DecodeState {
-        let mut head = vec![0; PRIMING_BYTES];
-        let read =
-            Lookup { pool: &mut self.pool, inputs: &self.inputs }.read(file, start, &mut head).unwrap_or(0);
-        self.inputs[input].decoder.prime(&head[..read])
+    fn adopt_undecodable(&mut self, id: StreamId, file: &File, origin: &Origin) {
+        let (size, why) = (file.stat.size, self.why_not_text(file));
+        let message =
+            format!("at least {size} bytes of a rotation are not read, unless you decompress it: {why}");
+        let row = Row {
+            size,
+            error: Some(message.clone()),
+            ..self.new_row(&file.path, origin.input, Status::Complete)
+        };
+        self.streams.insert(id, Box::new(Stream::new(row, Saved { lost_bytes: size, ..Saved::default() })));
+        self.follow(id, origin);
+        self.touch(id, Unsaved::Now);
+        self.notify(NoticeKind::Lost, &file.path, message);
+        self.pool.close(&file.stat);
     }
 
-    fn adopt_known(&mut self, mut id: StreamId, file: &File, origin: Origin, decision: &Decision) {
+    fn prime(&mut self, file: &File, start: u64, input: usize) -> DecodeState {
+        let mut head = vec![0; PRIMING_BYTES];
+        let read = Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic }
+            .read(file, start, &mut head)
+            .unwrap_or(0);
+        self.inputs[input].decoders[0].0.prime(&head[..read])
+    }
+
+    fn adopt_known(&mut self, mut id: StreamId, file: &File, origin: &Origin, decision: &Decision) {
         if self.has_come_back_to_life(id, file, decision) {
             id = self.renew(id);
         }
@@ -113,6 +136,11 @@ impl Tracker {
             (stream.row.file, stream.metadata) = (name.into(), None);
         }
         (stream.is_suspect, stream.went_while_stopped) = (false, false);
+        let is_rewrite = has_moved && !is_renamed && decision.verdict == Verdict::Unchanged;
+        if is_rewrite && !record.is_archive() && !std::mem::replace(&mut stream.has_told_rewrite, true) {
+            let message = "it was written again with the bytes that it had, which are not read again";
+            self.changes.notices.push(Notice::new(NoticeKind::Note, file.path.display(), message));
+        }
         let mut cut_bytes = 0;
         if stream.is_in_progress() {
             if !record.is_archive()
@@ -197,10 +225,11 @@ impl Tracker {
     }
 
     /// Follows a stream whose file is exactly as recorded.
-    pub(super) fn follow_unchanged(&mut self, id: StreamId, origin: Origin) {
+    pub(super) fn follow_unchanged(&mut self, id: StreamId, origin: &Origin) {
         let needs_a_look = |stream: &Stream| {
             let is_resting = stream.place.is_none() && stream.timer.is_none();
             stream.input != Some(origin.input)
+                || origin.covers.len() > 1 && self.inputs.len() > 1
                 || (stream.is_in_progress() && stream.is_left_behind && is_resting)
         };
         if self.streams.get(&id).is_some_and(|stream| needs_a_look(stream)) {
@@ -211,7 +240,7 @@ impl Tracker {
     }
 
     /// Ties `id` to the input and pattern that found it.
-    fn follow(&mut self, id: StreamId, origin: Origin) {
+    fn follow(&mut self, id: StreamId, origin: &Origin) {
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
         let pattern = self.patterns[origin.pattern].id;
         let is_news = std::mem::replace(&mut stream.saved.pattern, pattern) != pattern;
@@ -221,11 +250,22 @@ impl Tracker {
             // The wall clock is trusted for this once, when there is nothing else to go by.
             let ago = self.now.wall.since(Timestamp::from_nanos(record.stat().modified_ns));
             let ago = if self.link.remote.is_some() { ago.saturating_sub(CLOCK_SKEW) } else { ago };
-            stream.note_change(
-                self.now,
-                if self.schedule.is_first { ago.min(MAX_TRUSTED_IDLE) } else { Duration::ZERO },
-            );
+            stream.note_change(self.now, if self.schedule.is_first { ago } else { Duration::ZERO });
             stream.goal = record.stat().size;
+        }
+        let (former, path) = (stream.input, record.path().clone());
+        let current = if former == Some(origin.input) { stream.decoder as usize } else { 0 };
+        let covering = origin.covers.iter().map(|(_, pattern)| self.patterns[*pattern].input).chain(former);
+        match choose_decoder(&mut self.inputs, origin.input, current, covering) {
+            Ok(decoder) => stream.decoder = decoder as u32,
+            Err(error) => {
+                self.notify(
+                    NoticeKind::Failed,
+                    &path,
+                    format!("the sources that cover it conflict: {error}"),
+                );
+                return self.assign(id, None);
+            }
         }
         self.assign(id, Some(origin.input));
         self.touch(id, if is_news { Unsaved::Soon } else { Unsaved::No });
@@ -287,7 +327,11 @@ impl Tracker {
             Some((id, *own.or_else(|| by_family.get(&family(record.path())))?))
         };
         for (id, pattern) in unfinished.into_iter().filter_map(pattern_of).collect::<Vec<_>>() {
-            self.follow(id, Origin { pattern, input: self.patterns[pattern].input, skip_reason: "" });
+            let path = self.catalog.get(id).map(Record::path);
+            let covers =
+                path.map(|path| self.tree.covers(path, &self.patterns, &self.inputs)).unwrap_or_default();
+            let input = self.patterns[pattern].input;
+            self.follow(id, &Origin { covers: covers.into(), pattern, input, skip_reason: "" });
             self.note_displaced(id);
         }
     }

@@ -39,6 +39,7 @@ pub use survey::{Outlook, Prospect};
 
 /// Starts the key of a first-sync marker; the pattern follows.
 const FIRST_SYNC: &str = "first sync ";
+const EPOCH: &str = "id epoch";
 /// A stream with no more than this to read does not wait behind backlogs.
 const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
 /// How long news of a file waits for the read that would commit it anyway.
@@ -74,8 +75,8 @@ pub(super) struct Tracker {
     revisits: Vec<Arc<Path>>,
     /// What the walks have already said, so that each thing is said once.
     said: HashSet<(String, String)>,
-    /// The files that are open for writing, and when that was found out.
-    writers: Option<(Duration, HashSet<(u64, u64)>)>,
+    /// What keeps new streams from getting the ids of forgotten ones, and whether that has yet to be saved.
+    epoch: (u64, bool),
     /// What this turn has to commit, besides checkpoints.
     changes: Changes,
     save_now: Vec<StreamId>,
@@ -119,6 +120,10 @@ impl Tracker {
         saved.reverse();
         let mut catalog: Catalog = fishweir_event::pop_shrinking(saved).filter_map(restore).collect();
         changes.forgotten.iter().for_each(|id| catalog.retire(*id));
+        let epoch =
+            start.cursors.iter().find(|(key, _)| key == EPOCH).and_then(|(_, value)| value.first_chunk());
+        let epoch = epoch.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        catalog.set_epoch(epoch);
         let remote = volume.remote();
         if remote.is_some() {
             catalog.set_node(volume.node());
@@ -145,7 +150,7 @@ impl Tracker {
             link: Link::new(remote, start.stop),
             revisits: Vec::new(),
             said: HashSet::new(),
-            writers: None,
+            epoch: (epoch, false),
             changes,
             save_now: Vec::new(),
             save_soon: Vec::new(),
@@ -160,6 +165,7 @@ impl Tracker {
 
     pub(super) fn poll(&mut self, mut turn: Turn<'_>) -> Result<Flow, Fault> {
         self.now = turn.now;
+        self.catalog.set_uptime(turn.now.monotonic);
         let input = turn.input;
         if input >= self.inputs.len() {
             return Ok(Flow::Done);
@@ -231,7 +237,7 @@ impl Tracker {
             return Flow::More;
         }
         let is_drained = self.inputs.iter().all(|input| input.queue.is_empty() && input.timers.is_empty());
-        if self.mode == Mode::ToEnd && is_drained && !self.has_last_scan() {
+        if self.mode == Mode::ToEnd && is_drained && !self.has_last_scan() && self.next_retry().is_none() {
             // The other inputs have to be told that they are done too.
             if self.inputs.len() > 1 {
                 self.hints.wake();
@@ -241,11 +247,18 @@ impl Tracker {
         let deadlines = [
             self.inputs[input].timers.first().map(|(at, _)| *at),
             self.schedule.next_scan(!self.revisits.is_empty()),
-            self.ownerless.next_retry().filter(|_| self.mode == Mode::Follow),
+            self.next_retry(),
             (!self.save_soon.is_empty()).then_some(self.save_soon_at),
         ];
         let next = deadlines.into_iter().flatten().min();
         Flow::Idle(next.map_or(SAVE_DELAY, |at| at.saturating_sub(self.now.monotonic)))
+    }
+
+    /// A run to the end waits only for the files that are about to be decided.
+    fn next_retry(&self) -> Option<Duration> {
+        let waits =
+            self.mode == Mode::Follow || (self.ownerless.has_unfinished() && !self.schedule.is_exhausted());
+        self.ownerless.next_retry().filter(|_| waits)
     }
 
     /// Queues `id` to be read, or moves it to where it now belongs in the queue.
@@ -331,6 +344,8 @@ impl Tracker {
     fn forget(&mut self, id: StreamId) -> Option<Box<Stream>> {
         self.assign(id, None);
         self.catalog.remove(id);
+        self.epoch = (self.epoch.0.wrapping_add(1), true);
+        self.catalog.set_epoch(self.epoch.0);
         self.changes.forgotten.push(id);
         self.streams.remove(&id)
     }
@@ -341,6 +356,9 @@ impl Tracker {
 
     /// Adds the checkpoints that are due to the turn's changes.
     fn save(&mut self, input: usize, is_last: bool) -> Result<(), Fault> {
+        if std::mem::take(&mut self.epoch.1) {
+            self.changes.cursors.push((EPOCH.into(), Some(self.epoch.0.to_le_bytes().into())));
+        }
         let mut due = std::mem::take(&mut self.save_now);
         if is_last || self.now.monotonic >= self.save_soon_at {
             let mut taken = 0;

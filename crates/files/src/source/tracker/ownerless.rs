@@ -25,6 +25,8 @@ enum Why {
     NotText,
     /// It depends on another file.
     Waiting,
+    /// It may be a copy that is still being written.
+    Unfinished,
     Unreadable,
     /// An archive that is damaged or ends early. Only a change to it can help.
     Stuck,
@@ -118,13 +120,17 @@ impl Ownerless {
             .map(|(path, _)| Path::new(path).into())
     }
 
-    /// Whether a rotation of `path` cannot be read yet, and so may still hold what `path` had.
-    pub(super) fn has_unread_rotation(&self, path: &Path) -> bool {
-        let is_rotation =
-            |other: &Path| other.parent() == path.parent() && Name::of(other).is_rotation_of(&Name::of(path));
-        let mut unread =
-            self.undecided().filter(|(_, entry)| matches!(entry.why, Why::Unreadable | Why::Stuck));
-        unread.any(|(other, _)| is_rotation(Path::new(other)))
+    pub(super) fn has_unfinished(&self) -> bool {
+        self.undecided().any(|(_, entry)| entry.why == Why::Unfinished)
+    }
+
+    /// Whether a file that cannot be read or decided yet may still hold what `path` had.
+    pub(super) fn may_continue(&self, path: &Path) -> bool {
+        let mut beside = self.undecided().filter(|(other, _)| Path::new(other).parent() == path.parent());
+        beside.any(|(other, entry)| match entry.why {
+            Why::Unreadable | Why::Stuck => Name::of(Path::new(other)).is_rotation_of(&Name::of(path)),
+            why => why == Why::Unfinished,
+        })
     }
 
     /// The live logs that have no bytes.
@@ -151,6 +157,7 @@ impl Tracker {
             }
             Reason::Unreadable(error) if is_archive_fault(error) => Why::Stuck,
             Reason::Unreadable(_) => Why::Unreadable,
+            Reason::Unfinished(_) => Why::Unfinished,
             _ => Why::Waiting,
         };
         let known = self.ownerless.files.get(file.path.as_os_str());
@@ -158,8 +165,11 @@ impl Tracker {
         let delay = known
             .and_then(|entry| entry.retry)
             .map_or(FIRST_RETRY, |(_, last)| (last * 2).min(LONGEST_RETRY));
-        let retry =
-            matches!(why, Why::Waiting | Why::Unreadable).then_some((self.now.monotonic + delay, delay));
+        let wait = match reason {
+            Reason::Unfinished(left) => Some(delay.min(*left)),
+            _ => matches!(why, Why::Waiting | Why::Unreadable).then_some(delay),
+        };
+        let retry = wait.map(|wait| (self.now.monotonic + wait, delay));
         if was != Some(why) {
             self.changes.forgotten.extend(row.take_if(|_| !matches!(why, Why::Unreadable | Why::Stuck)));
             match (why, reason) {
@@ -192,13 +202,17 @@ impl Tracker {
     }
 
     fn report_not_text(&mut self, file: &File) {
-        let message = match self.pool.get(&file.stat).map(|content| content.packing()) {
+        let message = self.why_not_text(file);
+        self.notify(NoticeKind::Skipped, &file.path, message);
+    }
+
+    pub(super) fn why_not_text(&mut self, file: &File) -> String {
+        match self.pool.get(&file.stat).map(|content| content.packing()) {
             Some(Ok(Packing::Other(format))) => {
-                format!("it is compressed with {format}; only gzip and zstd are read")
+                format!("it is compressed with {format}; only gzip, zstd, xz and bzip2 are read")
             }
             _ => Reason::NotText.to_string(),
-        };
-        self.notify(NoticeKind::Skipped, &file.path, message);
+        }
     }
 
     fn show_error(&mut self, file: &File, input: usize, error: &io::Error) -> StreamId {

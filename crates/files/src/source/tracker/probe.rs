@@ -40,7 +40,8 @@ impl Tracker {
         let input = &self.inputs[stream.and_then(|stream| stream.input).unwrap_or(0)];
         let (source, settings) = (input.name.clone(), input.identity.clone());
         let file = File { path: path.as_path().into(), stat, source, settings, begin: Default::default() };
-        let (mut blank, mut lookup) = (Catalog::new(), Lookup { pool: &mut self.pool, inputs: &self.inputs });
+        let (mut blank, mut lookup) =
+            (Catalog::new(), Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic });
         blank.resolve(&[file], &[], &mut lookup, now.wall.as_nanos());
 
         let known = id.and_then(|id| Some((id, saved.get(id)?))).or_else(|| saved.at(&path));

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::source::{Allowance, Mode, Turn};
-use fishweir_event::{Batch, Chunk, Decoded, End, Held, NoticeKind, Span, StreamId, Timestamp};
+use fishweir_event::{Batch, Chunk, Decoded, End, Flags, Held, NoticeKind, Span, StreamId, Timestamp};
 use fishweir_offsets::Step;
 use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Stat};
 
 use super::Tracker;
 use crate::source::nul_tail::{NulTail, data_len};
 use crate::source::pool::{Lookup, replaced};
-use crate::source::stream::{Packed, Unsaved};
+use crate::source::stream::{Fragment, Packed, Unsaved};
 
 /// A batch with less room than this is sent as it is.
 const MIN_READ_BYTES: usize = 16 << 10;
@@ -35,6 +35,9 @@ pub(super) enum Outcome {
 struct Fetched {
     span: Span,
     window_len: usize,
+    /// How many of the bytes before the cursor were delivered as a line with no newline. Those that the
+    /// window lacks are in the buffer before `span`.
+    fragment_len: usize,
     is_at_end: bool,
     /// Whether that has been proved, and is not only taken from the NULs that end the bytes.
     is_sure_of_end: bool,
@@ -46,6 +49,20 @@ impl Fetched {
     fn after(&self, consumed: usize) -> Span {
         Span::new(self.span.start as usize + self.window_len + consumed..self.span.end as usize)
     }
+}
+
+/// Whether `bytes` add text to a line that ended just before them, in any encoding.
+fn extends_line(bytes: &[u8]) -> bool {
+    bytes.iter().take(4).find(|byte| !b"\r\0".contains(byte)).is_some_and(|byte| *byte != b'\n')
+}
+
+/// Where the unterminated event starts, if one ends the `consumed` bytes of `chunk`. Its events are those
+/// of `batch` from number `first` on, unless a rule has dropped them.
+fn fragment_of(batch: &mut Batch, first: usize, chunk: Chunk, consumed: usize) -> Option<u64> {
+    let line = memchr::memrchr(b'\n', &batch.slice(chunk.span)[..consumed]).map_or(0, |newline| newline + 1);
+    let line = (line < consumed).then_some(chunk.position + line as u64);
+    let event = batch.entries_mut(first).last().filter(|it| it.flags.contains(Flags::UNTERMINATED));
+    line.into_iter().chain(event.map(|event| event.position)).min()
 }
 
 /// One stream's read in progress.
@@ -197,7 +214,11 @@ impl Tracker {
             }
             let (path, source) = (record.path().clone(), self.inputs[input].name.clone());
             let file = File { path, stat, source, settings: settings.clone(), begin: Begin::Start };
-            if !self.catalog.confirm(id, &file, &mut Lookup { pool: &mut self.pool, inputs: &self.inputs })? {
+            if !self.catalog.confirm(
+                id,
+                &file,
+                &mut Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic },
+            )? {
                 return Err(replaced());
             }
         }
@@ -218,7 +239,7 @@ impl Tracker {
         mut wanted: usize,
     ) -> io::Result<(Fetched, Held, Option<u64>)> {
         let most = self.inputs[reading.input]
-            .decoder
+            .decoder()
             .window_bytes()
             .max(LONG_MATCH_BYTES as usize)
             .next_multiple_of(4);
@@ -273,19 +294,19 @@ impl Tracker {
         let checked = wanted.max(record.confirming_len() - window_len);
         // Reading no further than the size keeps the recorded time as late as any line that was read.
         let available = if is_archive { u64::MAX } else { reading.stat.size.saturating_sub(reading.cursor) };
-        let buffer = reading.batch.spare(window_len + available.min(checked as u64) as usize);
-        let (mut filled, mut error) = (0, None);
+        let fragment = self.streams.get(&reading.id).and_then(|stream| stream.saved.fragment.as_ref());
+        let fragment_len = fragment.map_or(0, |it| reading.cursor.saturating_sub(it.offset) as usize);
+        let extra = fragment_len.saturating_sub(window_len);
+        let buffer = reading.batch.spare(extra + window_len + available.min(checked as u64) as usize);
+        let (from, mut filled, mut error) = (reading.cursor - (extra + window_len) as u64, 0, None);
         while filled < buffer.len() && error.is_none() {
-            match content.read_as(
-                is_archive,
-                reading.cursor - window_len as u64 + filled as u64,
-                &mut buffer[filled..],
-            ) {
+            match content.read_as(is_archive, from + filled as u64, &mut buffer[filled..]) {
                 Ok(0) => break,
                 Ok(read) => filled += read,
                 Err(cause) => error = Some(cause),
             }
         }
+        let (buffer, filled) = (&buffer[extra..], filled.saturating_sub(extra));
         let is_at_end =
             filled <= window_len + wanted && (filled < buffer.len() || available <= wanted as u64);
         if !record.confirms(&buffer[..filled]) {
@@ -297,31 +318,51 @@ impl Tracker {
         {
             return Err(replaced());
         }
+        reading.batch.fill(extra);
         let span = reading.batch.fill(filled.min(window_len + wanted));
-        Ok(Fetched {
-            span,
-            window_len,
-            is_at_end,
-            is_sure_of_end: is_at_end,
-            error: error.filter(|_| is_at_end),
-        })
+        let error = error.filter(|_| is_at_end);
+        Ok(Fetched { span, window_len, fragment_len, is_at_end, is_sure_of_end: is_at_end, error })
     }
 
-    /// Decodes what is left of `fetched`.
+    /// Decodes what is left of `fetched`. If that is the rest of a line which was delivered, the line is
+    /// decoded whole: a tail alone would escape its parser and its redactions.
     fn decode(&mut self, reading: &mut Reading<'_>, fetched: &Fetched, end: End) -> Held {
         let Some(stream) = self.streams.get_mut(&reading.id) else { return Held::Nothing };
-        let framed = reading.batch.len() - reading.first_event + reading.filtered as usize;
+        let (first, rest) = (reading.batch.len(), fetched.after(reading.consumed));
+        let room = reading.max_events.saturating_sub(first - reading.first_event + reading.filtered as usize);
+        let fragment = stream.saved.fragment.as_ref().filter(|_| extends_line(reading.batch.slice(rest)));
+        let again = fragment.map_or(0, |_| fetched.fragment_len);
+        let before = fragment.map_or(&stream.saved.decode, |fragment| &fragment.decode);
+        let cursor = reading.cursor + reading.consumed as u64;
         let chunk = Chunk {
-            span: fetched.after(reading.consumed),
-            position: reading.cursor + reading.consumed as u64,
+            span: Span::new(rest.start as usize - again..rest.end as usize),
+            position: cursor - again as u64,
             end,
-            max_events: reading.max_events.saturating_sub(framed),
+            // The line's first part may end before the cursor, if the line is now over the size limit.
+            max_events: if again > 0 && room == 1 { 2 } else { room },
             modified: Timestamp::from_nanos(reading.stat.modified_ns),
         };
-        let mut state = stream.saved.decode.unpack();
+        let mut state = before.unpack();
+        let (decoder, _) = &mut self.inputs[reading.input].decoders[stream.decoder as usize];
         let Decoded { consumed, held, filtered, unparsed, note, .. } =
-            self.inputs[reading.input].decoder.decode(&mut state, reading.batch, chunk);
+            decoder.decode(&mut state, reading.batch, chunk);
+        if again > 0 && consumed <= again {
+            reading.batch.truncate(first);
+            return held;
+        }
+        if consumed > 0 {
+            let fragment = (end == End::Finished).then(|| fragment_of(reading.batch, first, chunk, consumed));
+            stream.saved.fragment =
+                fragment.flatten().map(|offset| Fragment { offset, decode: before.clone() }.into());
+            stream.awaits_newline = false;
+        }
+        let repeats = reading.batch.entries_mut(first).iter_mut().take_while(|it| it.position < cursor);
+        for (entry, position) in repeats.zip(cursor..) {
+            // The fragment has the id that goes with the line's start.
+            (entry.position, entry.flags) = (position, entry.flags | Flags::COMPLETED);
+        }
         stream.saved.decode = Packed::new(&state);
+        let consumed = consumed - again;
         reading.consumed += consumed;
         reading.filtered += filtered;
         self.changes.filtered += filtered;

@@ -13,13 +13,15 @@ use fishweir_seekstate::{CheckMethod, Located, Name, Stat};
 
 use super::Tracker;
 use super::ownerless::is_archive_fault;
-use crate::source::pool::{Need, is_missing};
+use crate::source::pool::{Need, WRITERS_VALID, is_missing};
 use crate::source::stream::Unsaved;
 
-/// How long a file must be idle before a last line with no newline is delivered: in a run to the end,
-/// and while following a live log.
-const LAST_LINE_TO_END: Duration = Duration::from_secs(3);
-const LAST_LINE_LIVE: Duration = Duration::from_mins(5);
+/// How long a file that has no writer must be idle before a last line with no newline is delivered.
+const LAST_LINE: Duration = Duration::from_secs(3);
+/// The same for a live log whose writers cannot be seen.
+const LAST_LINE_UNSEEN: Duration = Duration::from_hours(1);
+/// Nothing reports that a writer has let go, so that is looked at, less often as time passes.
+const LONGEST_WRITER_POLL: Duration = Duration::from_secs(30);
 /// How long a rotated file must be idle to count as finished.
 const QUIET: Duration = Duration::from_secs(5);
 /// The same for one that was moved out of sight, which could not be found again if it then grew.
@@ -30,8 +32,6 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 /// How long a stream with no file waits for one to take it over.
 const GRACE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(5);
-/// Finding the files that are open for writing means looking at every process, so an answer is reused.
-const WRITERS_VALID: Duration = Duration::from_secs(2);
 
 impl Tracker {
     /// Whether the stream's writer has moved on to another file, or soon will.
@@ -40,8 +40,8 @@ impl Tracker {
             return false;
         };
         let name = Name::of(record.path());
-        let has_live_log =
-            || self.catalog.at(&record.path().with_file_name(OsStr::from_bytes(name.family()))).is_some();
+        let live = || record.path().with_file_name(OsStr::from_bytes(name.family()));
+        let has_live_log = || self.catalog.at(&live()).is_some() || self.ownerless.has(&live());
         stream.saved.was_renamed
             || stream.is_left_behind
             || record.displaced_ns().is_some()
@@ -49,34 +49,46 @@ impl Tracker {
             || name.is_rotated(has_live_log)
     }
 
-    fn has_writer(&mut self, stat: &Stat) -> bool {
-        let now = self.now.monotonic;
-        self.writers.take_if(|(at, _)| now >= *at + WRITERS_VALID);
-        let (_, writers) = self.writers.get_or_insert_with(|| (now, self.pool.volume.being_written()));
-        writers.contains(&(stat.device, stat.inode))
-    }
-
     /// How long the file of `id` must be idle before its unterminated last line is delivered, if ever.
     fn last_line_wait(&mut self, id: StreamId, stat: &Stat) -> Option<Duration> {
-        let (is_archive, has_nul_tail) =
-            (self.catalog.get(id)?.is_archive(), self.streams.get(&id)?.nul_tail.is_some());
-        let is_rotated = self.is_rotated(id);
-        let is_unfinished = (!is_rotated && !is_archive && (has_nul_tail || self.mode == Mode::Follow))
-            || self.has_writer(stat);
-        match self.mode {
-            Mode::ToEnd if is_unfinished => None,
-            Mode::Follow if is_unfinished => Some(LAST_LINE_LIVE),
-            _ if is_archive => Some(Duration::ZERO),
-            Mode::ToEnd => Some(LAST_LINE_TO_END),
-            Mode::Follow => Some(QUIET),
+        let (is_archive, stream) = (self.catalog.get(id)?.is_archive(), self.streams.get(&id)?);
+        // A writer that has mapped its file needs no descriptor.
+        let may_be_mapped = stream.nul_tail.is_some();
+        if self.mode == Mode::Follow && !is_archive && stream.idle(self.now) < LAST_LINE {
+            return Some(LAST_LINE);
+        }
+        Some(match self.mode {
+            _ if self.pool.has_writer(stat, self.now.monotonic) => return None,
+            _ if is_archive => Duration::ZERO,
+            Mode::ToEnd if self.is_rotated(id) => LAST_LINE,
+            Mode::Follow if self.is_rotated(id) => QUIET,
+            _ if !may_be_mapped && self.pool.get(stat)?.shows_writers() => LAST_LINE,
+            _ => LAST_LINE_UNSEEN,
+        })
+    }
+
+    /// Shows that the last line of `id` waits: for `wait`, or for as long as its writer is there.
+    fn await_newline(&mut self, id: StreamId, wait: Option<Duration>) {
+        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let (path, is_news) = (record.path().clone(), !std::mem::replace(&mut stream.awaits_newline, true));
+        self.touch(id, if is_news { Unsaved::Soon } else { Unsaved::No });
+        if self.mode == Mode::ToEnd {
+            let message = match wait {
+                None => "its last line has no newline, and waits for the program that has the file open",
+                Some(_) => {
+                    "its last line has no newline, and its writer cannot be seen; the line waits for its rest, \
+                     for a rotation, or for an idle hour"
+                }
+            };
+            self.notify(NoticeKind::Note, &path, message);
         }
     }
 
     fn event_wait(&self, id: StreamId) -> Option<Duration> {
-        let timeout = self.inputs[self.streams.get(&id)?.input?].decoder.idle_timeout()?;
+        let timeout = self.inputs[self.streams.get(&id)?.input?].decoder().idle_timeout()?;
         Some(match self.mode {
             _ if self.catalog.get(id)?.is_archive() => Duration::ZERO,
-            Mode::ToEnd => timeout.min(LAST_LINE_TO_END),
+            Mode::ToEnd => timeout.min(LAST_LINE),
             Mode::Follow => timeout,
         })
     }
@@ -112,7 +124,12 @@ impl Tracker {
             Held::Limit => {}
             Held::Line | Held::Event => {
                 let event_wait = self.event_wait(id).filter(|wait| held == Held::Event || *wait > idle);
-                let line_wait = if held == Held::Line { self.last_line_wait(id, &stat) } else { None };
+                let mut line_wait = if held == Held::Line { self.last_line_wait(id, &stat) } else { None };
+                if held == Held::Line && line_wait.is_none_or(|wait| wait > QUIET) {
+                    self.await_newline(id, line_wait);
+                    let poll = (idle / 4).clamp(WRITERS_VALID, LONGEST_WRITER_POLL);
+                    line_wait = is_following.then_some(line_wait.unwrap_or(idle + poll));
+                }
                 event_wait.into_iter().chain(line_wait).for_each(|wait| wake_by(wait.saturating_sub(idle)));
                 if is_following && (is_archive || self.is_rotated(id)) {
                     // Its writer may let go at any time.
@@ -137,7 +154,7 @@ impl Tracker {
                     // Data further on is looked for once more.
                     *due = Duration::ZERO;
                     wake_by(Duration::ZERO);
-                } else if is_quiet && !(is_beyond_recall && self.has_writer(&stat)) {
+                } else if is_quiet && !(is_beyond_recall && self.pool.has_writer(&stat, self.now.monotonic)) {
                     return self.finish(id);
                 } else if is_following {
                     wake_by(if is_quiet { QUIET } else { quiet - idle });
@@ -246,11 +263,11 @@ impl Tracker {
         if stream.scan == self.schedule.scans && !self.schedule.is_exhausted() {
             self.revisit(path.into());
             self.wake_after(id, if is_following { GRACE } else { Duration::from_millis(1) });
-        } else if !self.ownerless.has_unread_rotation(path) {
+        } else if !self.ownerless.may_continue(path) {
             self.report_vanished(id, path);
             self.finish(id);
-        } else if is_following {
-            self.wake_after(id, RETRY);
+        } else if is_following || self.ownerless.has_unfinished() && !self.schedule.is_exhausted() {
+            self.wake_after(id, GRACE);
         }
     }
 

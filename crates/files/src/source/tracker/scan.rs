@@ -22,7 +22,7 @@ const DECIDED_AT_ONCE: usize = 1024;
 impl Tracker {
     pub(super) fn scan_if_due(&mut self) {
         let now = self.now.monotonic;
-        if self.mode == Mode::Follow {
+        if self.next_retry().is_some() {
             let due = self.ownerless.due(now);
             self.revisits.extend(due);
         }
@@ -115,10 +115,10 @@ impl Tracker {
         let is_synced = self.synced_patterns();
         let (files, origins): (Vec<_>, Vec<_>) =
             offered.iter().map(|found| self.describe(found, &is_synced, all)).unzip();
-        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
+        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic };
         let resolution = self.catalog.resolve(&files, missing, &mut lookup, self.now.wall.as_nanos());
         for ((file, origin), decision) in files.iter().zip(origins).zip(&resolution.decisions) {
-            self.adopt(file, origin, decision);
+            self.adopt(file, &origin, decision);
         }
         resolution.amended.iter().for_each(|id| self.touch(*id, Unsaved::Now));
         resolution
@@ -286,7 +286,7 @@ impl Tracker {
             return;
         }
         let (retention, now) = (Retention::default(), self.now.wall);
-        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs };
+        let mut lookup = Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic };
         let mut expired = self.catalog.expire(retention, &mut lookup, now.as_nanos());
 
         // No pattern of this run covers these, so all that can be told is that their families are gone.

@@ -247,7 +247,11 @@ impl Tracker {
         files.sort_by_key(|file| file.stat.modified_ns.abs_diff(record.stat().modified_ns));
         for file in files.iter().take(MAX_COMPARED) {
             let was_open = self.pool.is_open(&file.stat);
-            match self.catalog.is_in(id, file, &mut Lookup { pool: &mut self.pool, inputs: &self.inputs }) {
+            match self.catalog.is_in(
+                id,
+                file,
+                &mut Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic },
+            ) {
                 Ok(true) => return Search::Found(Trail::new(&log, record.stat(), &file.path)),
                 Ok(false) => {}
                 Err(_) => outcome = Search::Unsure,

@@ -17,8 +17,10 @@ use crate::source::pattern::Cover;
 use crate::source::walk::Found;
 
 /// How a scan came by a file.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Origin {
+    /// Every pattern that covers it.
+    pub(super) covers: Arc<[(Cover, usize)]>,
     pub(super) pattern: usize,
     pub(super) input: usize,
     /// Why it is skipped, if it is new and [`Begin::Skip`] applies.
@@ -66,7 +68,7 @@ impl Tracker {
             }
             match known {
                 _ if witness == Some(&file.path) => offered.push(found),
-                Some((id, true)) => self.follow_unchanged(id, origin),
+                Some((id, true)) => self.follow_unchanged(id, &origin),
                 Some((id, false)) if self.is_growing_archive(id, &file) => self.enqueue(id),
                 _ if self.is_second_name(&file) => {}
                 _ if file.stat.inode != 0 && !taken.insert((file.stat.device, file.stat.inode)) => {}
@@ -141,7 +143,7 @@ impl Tracker {
         };
         let (source, settings) = (input.name.clone(), input.identity.clone());
         let file = File { path: found.path.clone(), stat: found.stat, source, settings, begin };
-        (file, Origin { pattern, input: index, skip_reason })
+        (file, Origin { covers: found.covers.clone(), pattern, input: index, skip_reason })
     }
 
     /// Whether `found`, of `all` that were, is a rotation that its pattern's first sync passes over.

@@ -2,34 +2,34 @@
 
 use std::io;
 
+use super::copies::MAX_SHORT_HOLD;
+use super::generations::is_later_generation;
 use super::owners::{Owner, is_new_version, is_recorded_file};
-use super::relatives::{has_gained_a_number, has_kept_time, may_be_snapshot};
+use super::related::{has_gained_a_number, has_kept_time, is_packed_beside, may_be_snapshot};
 use super::{Resolver, Unowned, family_of};
 use crate::compare::Match;
 use crate::name::folder_of;
 use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, hash};
 
-/// A copy that is shorter than its original counts as still being made for this long after a write.
-pub(super) const COPYING_NS: u64 = 5_000_000_000;
 /// A copy in an unrelated folder waits this long after a write for its original to be truncated or removed.
 /// After that it is more likely another program's log that says the same.
 const MOVING_NS: u64 = 60_000_000_000;
-/// How far a file's times may be ahead of the scan's, which is taken first and perhaps on another machine.
-const SKEW_NS: i64 = 60_000_000_000;
+/// How soon a truncated log has to have its bytes back for a copy over it to be the likelier cause.
+const AT_ONCE_NS: u64 = 1_000_000_000;
 
-pub(super) enum Kinship {
-    None,
+pub(super) enum Relation {
+    Unrelated,
     /// The file has to wait for the stream's own.
     Hold(Reason),
     /// Everything before the offset is delivered through the stream.
     Copy(u64, Reason),
     /// The file has all that was read of the stream, which has lost its own.
-    Heir,
+    Successor,
 }
 
 /// With nothing read, the first line has to do for a copy that stops short of the recorded head. It was
 /// then finished before the last write that the record knows of.
-pub(super) fn is_short_copy(record: &Record, copy: &Record) -> bool {
+pub(super) fn ends_in_head(record: &Record, copy: &Record) -> bool {
     record.cursor.offset == record.start
         && !record.is_sealed
         && record.lead == copy.lead
@@ -47,47 +47,50 @@ fn shares_long_start(record: &Record, other: &Record) -> bool {
 }
 
 impl Resolver<'_> {
-    pub(super) fn kinship(&mut self, candidate: &Unowned<'_>, stream: StreamId) -> io::Result<Kinship> {
+    pub(super) fn relation(&mut self, candidate: &Unowned<'_>, stream: StreamId) -> io::Result<Relation> {
         let (file, record) = (candidate.file, self.record(stream)?);
-        let may_inherit = self.may_inherit(candidate, stream, &record)?;
+        let may_continue = self.may_continue(candidate, stream, &record)?;
         if is_recorded_file(&record, file) && record.displaced_ns.is_some() {
-            let is_back = may_inherit && self.check(&record, file)?.is_ok();
-            return Ok(if is_back { Kinship::Heir } else { Kinship::None });
+            let is_back = may_continue && self.check(&record, file)?.is_ok();
+            return Ok(if is_back { Relation::Successor } else { Relation::Unrelated });
+        }
+        if is_later_generation(&record, file) && !is_recorded_file(&record, file) {
+            return Ok(Relation::Unrelated);
         }
         let owner = self.owner(stream, file)?;
         let Some(original) = owner.file() else {
-            return self.kinship_with_gone(candidate, stream, &record, may_inherit);
+            return self.relation_to_gone(candidate, stream, &record, may_continue);
         };
         let is_deleted = matches!(owner, Owner::Deleted(_));
-        let mut kinship = self.kinship_with_living(candidate, &record, original, is_deleted)?;
+        let mut relation = self.relation_to_present(candidate, &record, original, is_deleted)?;
         if is_deleted
-            && may_inherit
-            && matches!(kinship, Kinship::None | Kinship::Copy(..))
+            && may_continue
+            && matches!(relation, Relation::Unrelated | Relation::Copy(..))
             && matches!(self.comparer.against_record(&record, file, true)?, Match::Full)
         {
             // Its writer may not have let go yet, and what it still writes is in no other file.
             if record.path != file.path && record.is_past_first_line() {
-                kinship = Kinship::Hold(Reason::CopyInTheMaking(record.path.clone()));
+                relation = Relation::Hold(Reason::CopyInTheMaking(record.path.clone()));
             } else if record.path == file.path
                 && self.comparer.shared(original, file, record.cursor.offset / 2 * 2, u64::MAX)?.first_ended
             {
-                return Ok(Kinship::Heir);
+                return Ok(Relation::Successor);
             }
         }
         // An archive that is still being written has no end yet.
-        let end = matches!(kinship, Kinship::Hold(Reason::CopyInTheMaking(_)))
+        let end = matches!(relation, Relation::Hold(Reason::CopyInTheMaking(_)))
             .then(|| self.comparer.short_end(file, record.start).ok().flatten());
         self.ensure_unmoved(stream, &record, &owner)?;
         if let Some((offset, crc)) = end.flatten()
-            && self.catalog.witness(stream, offset, crc)
+            && self.catalog.note_copy_end(stream, offset, crc)
         {
             self.amended.push(stream);
         }
-        Ok(kinship)
+        Ok(relation)
     }
 
     /// Whether a match with everything that was read would make the file the same stream, and not a twin.
-    fn may_inherit(
+    fn may_continue(
         &mut self,
         candidate: &Unowned<'_>,
         stream: StreamId,
@@ -111,10 +114,16 @@ impl Resolver<'_> {
             // A file that was seen to be gone and is then made again may well say the same few lines again.
             let was_never_absent = record.displaced_ns.is_none() || self.displaced.contains(&stream);
             let is_shorter = file.stat.size < record.stat.size && !record.was_overwritten();
-            (was_never_absent || is_untouched) && (has_body || !(has_rotated || is_shorter))
+            // A copy over a log empties it first, and soon has all of it again, mostly with more.
+            let absent_ns = record.displaced_ns.map_or(0, |since_ns| self.now_ns.abs_diff(since_ns));
+            let has_more = file.stat.size > record.cursor.offset;
+            let is_copied_over =
+                has_body && absent_ns < if has_more { MAX_SHORT_HOLD.as_nanos() as u64 } else { AT_ONCE_NS };
+            (was_never_absent || is_untouched || is_copied_over) && (has_body || !(has_rotated || is_shorter))
         } else {
             let is_unpacked = record.is_archive && file.stat.size == record.cursor.offset;
             (has_kept_time(record, file) && (has_body || is_unpacked))
+                || is_packed_beside(record, candidate)
                 || (has_gained_a_number(record, file) && (has_body || is_recorded_file(record, file)))
         };
         let is_long = record.cursor.offset - record.start > LONG_MATCH_BYTES && !record.is_skipped;
@@ -122,16 +131,16 @@ impl Resolver<'_> {
         Ok((is_long || is_plausible || is_back) && !is_new_version(record, file))
     }
 
-    fn kinship_with_living(
+    fn relation_to_present(
         &mut self,
         candidate: &Unowned<'_>,
         record: &Record,
         original: &File,
         is_deleted: bool,
-    ) -> io::Result<Kinship> {
+    ) -> io::Result<Relation> {
         let file = candidate.file;
         if may_be_snapshot(record, candidate) {
-            return self.kinship_of_snapshot(file, record, original);
+            return self.relation_of_snapshot(file, record, original);
         }
         let (name, other) = (Name::of(&file.path), Name::of(&record.path));
         let age_ns = self.now_ns.abs_diff(file.stat.modified_ns);
@@ -139,9 +148,9 @@ impl Resolver<'_> {
         let may_be_copy = if other.is_archive_of(&name) && !record.is_skipped && !record.is_sealed {
             // A live log's name is given to the next generation too.
             name.origins().next().is_some() || has_kept_time(record, file)
-        } else if record.path == file.path || other.is_rotation_of(&name) {
-            // A rewritten file is read whole, and a live log is no copy of its own past.
-            return Ok(Kinship::None);
+        } else if record.path == file.path || self.is_own_past(record, file) {
+            // A rewritten file is read whole.
+            return Ok(Relation::Unrelated);
         } else {
             // A copy is renumbered only after its original has gone.
             // Some tools compress `.1` straight into `.2.gz`, though.
@@ -157,63 +166,72 @@ impl Resolver<'_> {
             };
             let is_near = folder_of(&file.path).starts_with(folder_of(&record.path)) || age_ns < MOVING_NS;
             let is_newer = is_deleted || name.is_archive_of(&other) || !self.is_older(file, original);
-            (is_named_so && is_near && is_newer)
-                || (is_long && file.stat.size < original.stat.size && age_ns < COPYING_NS)
+            is_named_so && is_near && is_newer
         };
-        if may_be_copy && self.comparer.agrees_so_far(file, &candidate.record, original)? {
-            return Ok(Kinship::Hold(Reason::CopyInTheMaking(record.path.clone())));
-        } else if !is_long || other.is_rotation_of(&name) {
-            return Ok(Kinship::None);
+        if (may_be_copy || is_long)
+            && !is_deleted
+            && self.was_refilled(original, file, candidate.record.is_archive)?
+        {
+            return Ok(Relation::Unrelated);
+        } else if may_be_copy && self.comparer.agrees_so_far(file, &candidate.record, original)? {
+            return Ok(Relation::Hold(Reason::CopyInTheMaking(record.path.clone())));
+        } else if !is_long || self.is_own_past(record, file) || self.is_earlier_generation(file, original) {
+            return Ok(Relation::Unrelated);
         }
         // The long hash may be of bytes that the original no longer has. Half of its length allows for
         // the shared part ending in a long line.
         let least = record.start + LONG_MATCH_BYTES / 2;
         let shared = self.comparer.shared(file, original, record.start, record.cursor.offset.max(least))?;
         Ok(if shared.lines_end <= least {
-            Kinship::None
+            Relation::Unrelated
         } else if shared.lines_end > record.cursor.offset {
             // Skipping now would lose these lines if the original went before it was read.
-            Kinship::Hold(Reason::OriginalUnread(record.path.clone()))
+            Relation::Hold(Reason::OriginalUnread(record.path.clone()))
         } else {
-            Kinship::Copy(shared.lines_end, Reason::LongMatch(record.path.clone()))
+            Relation::Copy(shared.lines_end, Reason::LongMatch(record.path.clone()))
         })
     }
 
     /// A short match could be only a header, so every byte of `file` has to be in `original`.
-    fn kinship_of_snapshot(&mut self, file: &File, record: &Record, original: &File) -> io::Result<Kinship> {
+    fn relation_of_snapshot(
+        &mut self,
+        file: &File,
+        record: &Record,
+        original: &File,
+    ) -> io::Result<Relation> {
         let is_contained = match self.comparer.shared(file, original, record.start, LONG_MATCH_BYTES) {
             // The copy may be all that is left of a damaged archive.
             Err(error) if error.kind() == io::ErrorKind::InvalidData => false,
             shared => shared?.first_ended,
         };
         Ok(if !is_contained {
-            Kinship::None
+            Relation::Unrelated
         } else if file.stat.size > record.cursor.offset {
-            Kinship::Hold(Reason::OriginalUnread(record.path.clone()))
+            Relation::Hold(Reason::OriginalUnread(record.path.clone()))
         } else {
-            Kinship::Copy(file.stat.size, Reason::EarlierCopy(record.path.clone()))
+            Relation::Copy(file.stat.size, Reason::EarlierCopy(record.path.clone()))
         })
     }
 
-    fn kinship_with_gone(
+    fn relation_to_gone(
         &mut self,
         candidate: &Unowned<'_>,
         stream: StreamId,
         record: &Record,
-        may_inherit: bool,
-    ) -> io::Result<Kinship> {
+        may_continue: bool,
+    ) -> io::Result<Relation> {
         let (file, path) = (candidate.file, record.path.clone());
         let (name, other) = (Name::of(&file.path), Name::of(&record.path));
-        let may_be_copy = record.path != file.path && !other.is_rotation_of(&name);
+        let may_be_copy = record.path != file.path && !self.is_own_past(record, file);
         let is_rotation = may_be_copy && name.is_rotation_of(&other);
         let is_long = may_be_copy && shares_long_start(record, &candidate.record);
-        if may_inherit && is_short_copy(record, &candidate.record) {
-            return Ok(Kinship::Heir);
-        } else if !(may_inherit || is_rotation || is_long) {
-            return Ok(Kinship::None);
+        if may_continue && ends_in_head(record, &candidate.record) {
+            return Ok(Relation::Successor);
+        } else if !(may_continue || is_rotation || is_long) {
+            return Ok(Relation::Unrelated);
         }
         let verified = match self.comparer.against_record(record, file, true)? {
-            Match::Full if may_inherit => return Ok(Kinship::Heir),
+            Match::Full if may_continue => return Ok(Relation::Successor),
             Match::Full => record.cursor.offset,
             // copytruncate: lines were written, and read, between the copy and the truncate. A short
             // match could be only a header, so then every byte has to be accounted for.
@@ -222,27 +240,12 @@ impl Resolver<'_> {
                     && self.is_no_later(file, record)
                     && (is_long || verified == len || self.was_read(file, stream, record.start, len)?) =>
             {
-                return Ok(Kinship::Copy(len, Reason::EarlierCopy(path)));
+                return Ok(Relation::Copy(len, Reason::EarlierCopy(path)));
             }
             Match::Shorter { verified, .. } | Match::Differs { verified, .. } => verified,
         };
         let is_copy = is_long && verified > record.start + LONG_MATCH_BYTES;
-        Ok(if is_copy { Kinship::Copy(verified, Reason::LongMatch(path)) } else { Kinship::None })
-    }
-
-    /// Whether `file` was there before `other` was made, and so cannot have been copied from it.
-    pub(super) fn is_older(&self, file: &File, other: &File) -> bool {
-        let made_ns = if file.stat.born_ns == 0 { file.stat.modified_ns } else { file.stat.born_ns };
-        // A birth in the future shows that the clock has gone back, and then times prove nothing.
-        (1..=self.now_ns.saturating_add(SKEW_NS)).contains(&other.stat.born_ns)
-            && made_ns.min(file.stat.modified_ns) < other.stat.born_ns
-    }
-
-    /// Whether `file` was finished by the last write that `record` knows of. If not, it may be a later
-    /// generation that says the same again.
-    fn is_no_later(&self, file: &File, record: &Record) -> bool {
-        // A write in the future shows that the clock has gone back.
-        (file.stat.modified_ns..=self.now_ns.saturating_add(SKEW_NS)).contains(&record.stat.modified_ns)
+        Ok(if is_copy { Relation::Copy(verified, Reason::LongMatch(path)) } else { Relation::Unrelated })
     }
 
     /// Whether every byte of the short `file`, from `start` to `len`, was read from `stream`.

@@ -1,19 +1,19 @@
-//! Decides the files that own no stream: each waits, or is an heir, a copy, a twin or new.
+//! Decides the files that own no stream: each waits, or continues a stream, or is, a copy, a twin or new.
 
 use std::cmp::Reverse;
 use std::io;
 
-use super::kinship::{COPYING_NS, Kinship, is_short_copy};
 use super::owners::{Owner, is_new_version, is_recorded_file};
-use super::relatives::has_kept_time;
+use super::related::has_kept_time;
+use super::relation::{Relation, ends_in_head};
 use super::{Resolver, Unowned, changed_meanwhile, family_of};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::name::{folder_of, name_of};
 use crate::{Age, Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
 
-/// Four days: less than the time for which a record outlives its file.
-const ERA_NS: i64 = 4 * 86_400 * 1_000_000_000;
+/// A copy counts as still being made for this long after a write.
+const COPYING_NS: u64 = 5_000_000_000;
 
 /// Whether the candidate is a finished rotation with the name and size of `record`, as after a restore from
 /// a backup.
@@ -35,7 +35,7 @@ fn claim(record: &Record, candidate: &Unowned<'_>) -> impl Ord + use<> {
         candidate.record.is_archive && has_kept_time(record, candidate.file),
         record.cursor.offset,
         is_recorded_file(record, candidate.file),
-        !is_short_copy(record, &candidate.record),
+        !ends_in_head(record, &candidate.record),
         record.displaced_ns,
     )
 }
@@ -67,14 +67,14 @@ impl<'a> Resolver<'a> {
                     && matches!(self.comparer.against_record(&record, file, true), Ok(Match::Full))
             };
             if is_own {
-                self.inherit(candidate, stream, record);
+                self.take_over(candidate, stream, record);
                 return true;
             }
         }
         false
     }
 
-    pub(super) fn admit_newcomers(&mut self, mut unowned: Vec<Unowned<'a>>) {
+    pub(super) fn decide_unowned(&mut self, mut unowned: Vec<Unowned<'a>>) {
         let unreadable = self.unreadable.values().flatten().map(|file| (*file, None));
         for (file, lead) in unowned.iter().map(|it| (it.file, Some(it.record.lead))).chain(unreadable) {
             let name = Name::of(&file.path);
@@ -98,31 +98,38 @@ impl<'a> Resolver<'a> {
     }
 
     fn admit(&mut self, candidate: Unowned<'a>) -> io::Result<()> {
-        let (mut hold, mut heirs, mut copies) = (None, Vec::new(), Vec::new());
-        for stream in self.relatives(&candidate) {
-            match self.kinship(&candidate, stream)? {
-                Kinship::Hold(reason) => hold = hold.or(Some(reason)),
-                Kinship::Heir => heirs.push((stream, self.record(stream)?)),
-                Kinship::Copy(offset, reason) => copies.push((offset, reason)),
-                Kinship::None => {}
+        let (mut hold, mut continued, mut copies) = (None, Vec::new(), Vec::new());
+        let related = self.related_streams(&candidate);
+        if let Some(reason) = self.hold_unfinished_copy(&candidate, &related)? {
+            self.pass(candidate.index, Verdict::Hold, reason);
+            return Ok(());
+        }
+        for stream in related {
+            match self.relation(&candidate, stream)? {
+                Relation::Hold(reason) => hold = hold.or(Some(reason)),
+                Relation::Successor => continued.push((stream, self.record(stream)?)),
+                Relation::Copy(offset, reason) => copies.push((offset, reason)),
+                Relation::Unrelated => {}
             }
         }
         let copy = copies.into_iter().min_by_key(|(offset, _)| Reverse(*offset));
-        let heir = (heirs.into_iter().min_by_key(|(_, record)| Reverse(claim(record, &candidate))))
-            .filter(|(_, record)| copy.as_ref().is_none_or(|(offset, _)| *offset <= record.cursor.offset));
-        let proven = heir.as_ref().map(|(_, record)| record);
+        let predecessor = (continued
+            .into_iter()
+            .min_by_key(|(_, record)| Reverse(claim(record, &candidate))))
+        .filter(|(_, record)| copy.as_ref().is_none_or(|(offset, _)| *offset <= record.cursor.offset));
+        let proven = predecessor.as_ref().map(|(_, record)| record);
         let hold = match hold
             .filter(|_| proven.is_none_or(|it| it.cursor.offset - it.start <= LONG_MATCH_BYTES))
         {
             None => self.wait_for_the_unseen(&candidate, proven.is_some_and(Record::is_past_first_line))?,
             hold => hold,
         };
-        match (hold, heir) {
+        match (hold, predecessor) {
             (Some(reason), _) => self.pass(candidate.index, Verdict::Hold, reason),
             (None, Some((stream, record))) if self.is_last_resort(&candidate, stream, &record) => {
                 self.pass(candidate.index, Verdict::Hold, Reason::OriginalUnread(record.path));
             }
-            (None, Some((stream, record))) => self.inherit(&candidate, stream, record),
+            (None, Some((stream, record))) => self.take_over(&candidate, stream, record),
             (None, None) => self.begin(candidate, copy)?,
         }
         Ok(())
@@ -180,7 +187,7 @@ impl<'a> Resolver<'a> {
         Ok(self.comparer.contents.locate(self.catalog.origin, &record)?.is_some_and(|it| it.stat.size > 0))
     }
 
-    fn inherit(&mut self, candidate: &Unowned<'_>, stream: StreamId, record: Record) {
+    pub(super) fn take_over(&mut self, candidate: &Unowned<'_>, stream: StreamId, record: Record) {
         // The recorded head can cover unread bytes that a copy lacks.
         if candidate.record.head_len < record.head_len && !record.is_sealed {
             let head = (candidate.record.head_len, candidate.record.head_hash);
@@ -191,7 +198,8 @@ impl<'a> Resolver<'a> {
 
     /// Starts a new stream, after the bytes of which the file is a `copy`.
     fn begin(&mut self, candidate: Unowned<'a>, copy: Option<(u64, Reason)>) -> io::Result<()> {
-        let Unowned { index, file, mut record } = candidate;
+        let (id, is_undecodable) = (self.first_id(&candidate), candidate.record.is_sealed);
+        let Unowned { index, file, mut record, .. } = candidate;
         let mut offset = copy.as_ref().map_or(0, |(offset, _)| *offset);
         match file.begin {
             Begin::Start => {}
@@ -199,23 +207,39 @@ impl<'a> Resolver<'a> {
             _ => offset = offset.max(self.comparer.last_line_end(file)?),
         }
         record.is_skipped = file.begin == Begin::Skip;
-        record.is_spent = matches!(copy, Some((len, Reason::EarlierCopy(_))) if len == offset)
+        record.is_short_copy = matches!(copy, Some((len, Reason::EarlierCopy(_))) if len == offset)
             && record.long_hash.is_none()
             && !record.is_sealed;
         self.comparer.begin_at(&mut record, file, offset)?;
 
-        let disowned = self.disowned.remove(&index);
-        let id = id_for(&record, disowned.as_ref().map_or(self.catalog.origin, |(stream, _)| *stream));
-        let (verdict, reason) = match (copy, disowned) {
+        let (verdict, reason) = match (copy, self.disowned.remove(&index)) {
+            _ if is_undecodable && self.has_unread_lines(file) => (Verdict::New, Reason::Undecodable),
+            _ if is_undecodable => (Verdict::New, Reason::NotText),
             (Some((_, reason)), _) => (Verdict::Copy, reason),
-            (None, Some((_, reason))) => (Verdict::Changed, reason),
+            (None, Some(reason)) => (Verdict::Changed, reason),
             (None, None) => self.twin_or_new(&record),
         };
+        self.begun.push((id, index));
         let offset = record.cursor.offset;
         let stream = self.catalog.add(id, record);
         self.owners.insert(stream, Owner::Scanned(file));
         self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
         Ok(())
+    }
+
+    /// Whether `file`, which cannot be read, is a rotation of a log that is followed, and was made of no
+    /// file that is known. Compressors keep a file's time.
+    fn has_unread_lines(&self, file: &File) -> bool {
+        let (folder, name) = (folder_of(&file.path), Name::of(&file.path));
+        let family = || {
+            let placed = self.catalog.find(Key::Family { folder, family: name.family() });
+            placed.chain(self.catalog.find(Key::DisplacedName { folder, family: name.family() }))
+        };
+        let has_log = self.empty_logs.contains_key(&family_of(file)) || family().any(|(_, it)| !it.is_sealed);
+        let was_read = |it: &Record| {
+            it.stat.modified_ns == file.stat.modified_ns && it.cursor.offset >= it.stat.size && !it.is_archive
+        };
+        file.begin == Begin::Start && has_log && !family().any(|(_, record)| was_read(record))
     }
 
     fn twin_or_new(&self, record: &Record) -> (Verdict, Reason) {
@@ -225,14 +249,4 @@ impl<'a> Resolver<'a> {
             None => (Verdict::New, Reason::UnknownHead),
         }
     }
-}
-
-/// An id from what stays the same if the file is renamed or grows before its first commit.
-fn id_for(record: &Record, predecessor: StreamId) -> StreamId {
-    let Record { stat, lead, salt, start, .. } = *record;
-    // A log that is truncated again and again would come back to an id whose record has expired.
-    let era = (stat.modified_ns / ERA_NS).cast_unsigned();
-    let numbers = [stat.inode, stat.born_ns.cast_unsigned(), lead, salt, start, era].map(u64::to_le_bytes);
-    let id = predecessor.derive(numbers.as_flattened());
-    if stat.born_ns == 0 { id.derive(record.path.as_os_str().as_encoded_bytes()) } else { id }
 }

@@ -12,7 +12,7 @@ use crate::{File, LONG_MATCH_BYTES, Name, Record, StreamId, hash};
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated many times, and then the latest matter.
-const MAX_RELATIVES: usize = 32;
+const MAX_RELATED: usize = 32;
 /// A family with more members than this is not renumbered, so they need not all be looked through.
 const MAX_FAMILY: usize = 4096;
 
@@ -29,6 +29,17 @@ pub(super) fn has_gained_a_number(record: &Record, file: &File) -> bool {
     Name::of(&file.path).unnumbered().is_some_and(|log| log == name_of(&record.path))
 }
 
+/// Whether the candidate is an archive that was made beside the plain file of `record` after its last write,
+/// under a name of another family. svlogd and multilog make such archives.
+pub(super) fn is_packed_beside(record: &Record, candidate: &Unowned<'_>) -> bool {
+    let Unowned { file, record: own, .. } = candidate;
+    own.is_archive
+        && !record.is_archive
+        && file.stat.modified_ns >= record.stat.modified_ns
+        && folder_of(&record.path) == folder_of(&file.path)
+        && Name::of(&file.path).origins().next().is_none()
+}
+
 /// Whether the candidate could be a short copy that someone made of the stream before that was rotated. A
 /// long one is known by its bytes alone.
 pub(super) fn may_be_snapshot(record: &Record, candidate: &Unowned<'_>) -> bool {
@@ -42,8 +53,8 @@ pub(super) fn may_be_snapshot(record: &Record, candidate: &Unowned<'_>) -> bool 
 impl Resolver<'_> {
     /// The streams under `key`, or the latest of them. However many files ask, they are sorted once.
     pub(super) fn latest(&mut self, key: Key<'_>) -> Vec<StreamId> {
-        let few: Vec<_> = self.catalog.find(key).take(MAX_RELATIVES + 1).map(|(stream, _)| stream).collect();
-        if few.len() <= MAX_RELATIVES {
+        let few: Vec<_> = self.catalog.find(key).take(MAX_RELATED + 1).map(|(stream, _)| stream).collect();
+        if few.len() <= MAX_RELATED {
             return few;
         }
         let sort = || {
@@ -52,7 +63,7 @@ impl Resolver<'_> {
             let all = self.catalog.find(key).take(most);
             let mut all: Vec<_> = all.map(|(id, record)| (lateness(record), id)).collect();
             all.sort_unstable();
-            all.into_iter().take(MAX_RELATIVES).map(|(_, stream)| stream).collect()
+            all.into_iter().take(MAX_RELATED).map(|(_, stream)| stream).collect()
         };
         self.latest.entry(key.hash()).or_insert_with(sort).clone()
     }
@@ -66,7 +77,7 @@ impl Resolver<'_> {
     }
 
     /// The nearest and latest first.
-    pub(super) fn relatives(&mut self, candidate: &Unowned<'_>) -> Vec<StreamId> {
+    pub(super) fn related_streams(&mut self, candidate: &Unowned<'_>) -> Vec<StreamId> {
         let Unowned { file, record: own, .. } = candidate;
         let (name, folder, lead) = (Name::of(&file.path), folder_of(&file.path), own.lead);
         // Most live logs start as no other file does.
@@ -90,6 +101,9 @@ impl Resolver<'_> {
         ];
         keys.extend((name.is_numbered() || name.ends_in_date()).then_some(Key::Family { folder, family }));
         keys.extend((is_moved || name.is_backup()).then_some(Key::Lead(lead)));
+        if own.is_archive && name.origins().next().is_none() {
+            keys.extend([Key::Lead(lead), Key::DisplacedLead(lead)]);
+        }
         keys.extend([&gzip, &zstd].map(|name| Key::Path { folder, name }));
         for name in name.origins().chain(logs.iter().map(|log| &**log)).chain([&*parked]) {
             keys.extend([Key::Path { folder, name }, Key::DisplacedPath { folder, name, lead }]);
@@ -112,15 +126,15 @@ impl Resolver<'_> {
         let is_named_after = |record: &Record| {
             let (other, is_beside) = (Name::of(&record.path), folder_of(&record.path) == folder);
             match record.displaced_ns {
-                _ if is_recorded_file(record, file) => true,
+                _ if is_recorded_file(record, file) || is_packed_beside(record, candidate) => true,
                 None if may_be_snapshot(record, candidate) => true,
                 None if is_beside => name.is_rotation_of(&other) || other.is_archive_of(&name),
                 None => name.is_made_from(&other),
                 Some(_) => {
-                    let is_kin = name.is_rotation_of(&other)
+                    let is_related = name.is_rotation_of(&other)
                         || has_gained_a_number(record, file)
                         || has_kept_time(record, file);
-                    record.path == file.path || (is_kin && (is_beside || is_moved))
+                    record.path == file.path || (is_related && (is_beside || is_moved))
                 }
             }
         };
@@ -136,8 +150,8 @@ impl Resolver<'_> {
             .filter(|(_, record)| may_start_alike(record) && is_named_after(record));
         // Any few copies of one original will do.
         let long =
-            own.long_hash.into_iter().flat_map(|it| self.catalog.find(Key::Long(it)).take(MAX_RELATIVES));
-        let mut relatives: Vec<_> = (named.chain(long))
+            own.long_hash.into_iter().flat_map(|it| self.catalog.find(Key::Long(it)).take(MAX_RELATED));
+        let mut related: Vec<_> = (named.chain(long))
             .filter(|(_, record)| (record.salt, record.start) == (own.salt, own.start))
             .map(|(stream, record)| {
                 let (other, other_folder) = (Name::of(&record.path), folder_of(&record.path));
@@ -147,8 +161,8 @@ impl Resolver<'_> {
                 (distance, !has_kept_time(record, file), record.displaced_ns.map(Reverse), stream)
             })
             .collect();
-        relatives.sort_unstable();
-        relatives.dedup();
-        relatives.into_iter().take(2 * MAX_RELATIVES).map(|(.., stream)| stream).collect()
+        related.sort_unstable();
+        related.dedup();
+        related.into_iter().take(2 * MAX_RELATED).map(|(.., stream)| stream).collect()
     }
 }

@@ -1,0 +1,76 @@
+//! Two generations of a log are two streams, whatever they say.
+//!
+//! A log that repeats one line all day has the same bytes in each generation. Only the order in which its
+//! files were written tells them from copies.
+
+use std::io;
+
+use super::Resolver;
+use crate::name::folder_of;
+use crate::{File, Name, Record};
+
+/// How far a file's times may be ahead of the scan's, which is taken first and perhaps on another machine.
+const SKEW_NS: i64 = 60_000_000_000;
+/// The most of an archive that is decompressed only to learn its length.
+const MAX_MEASURED_BYTES: u64 = 64 << 20;
+
+/// Whether two files, each given by its name and time, are generations of one log in this order. A copy is
+/// written after its original, whichever name it gets, so the names and the times have to agree.
+fn are_in_order((earlier, earlier_ns): (&Name<'_>, i64), (later, later_ns): (&Name<'_>, i64)) -> bool {
+    earlier_ns < later_ns && earlier.precedes(later)
+}
+
+/// Whether `file` is a generation that came after that of `record`.
+pub(super) fn is_later_generation(record: &Record, file: &File) -> bool {
+    let (was, is) = (Name::of(&record.path), Name::of(&file.path));
+    folder_of(&record.path).starts_with(folder_of(&file.path))
+        && are_in_order((&was, record.stat.modified_ns), (&is, file.stat.modified_ns))
+}
+
+impl Resolver<'_> {
+    /// Whether the stream of `record` is in a rotation of `file`. A log is no copy of its own past.
+    pub(super) fn is_own_past(&self, record: &Record, file: &File) -> bool {
+        Name::of(&record.path).is_rotation_of(&Name::of(&file.path))
+    }
+
+    /// Whether `file` is a generation that came before the one in `other`.
+    pub(super) fn is_earlier_generation(&self, file: &File, other: &File) -> bool {
+        let (is, theirs) = (Name::of(&file.path), Name::of(&other.path));
+        if theirs.stamps() == 0 && is.is_made_from(&theirs) {
+            return is.stamps() > 0 && !is.is_backup() && self.is_older(file, other);
+        }
+        folder_of(&file.path) == folder_of(&other.path)
+            && are_in_order((&is, file.stat.modified_ns), (&theirs, other.stat.modified_ns))
+    }
+
+    /// Whether `log` was written after its rotation `file` was made, and is no longer than that. It has
+    /// then been truncated since, and has said the same again.
+    pub(super) fn was_refilled(&mut self, log: &File, file: &File, is_archive: bool) -> io::Result<bool> {
+        let (name, other) = (Name::of(&file.path), Name::of(&log.path));
+        let is_rotation = name.stamps() > other.stamps() && !name.is_backup() && name.is_made_from(&other);
+        // A write sets a file's time just before its size.
+        let was_written_later = file.stat.modified_ns < log.stat.modified_ns
+            && log.stat.modified_ns <= self.now_ns.saturating_add(SKEW_NS)
+            && log.stat.is_settled(self.now_ns);
+        Ok(match is_archive {
+            _ if !(is_rotation && was_written_later) => false,
+            false => log.stat.size <= file.stat.size,
+            true => log.stat.size <= MAX_MEASURED_BYTES && self.comparer.reaches(file, log.stat.size)?,
+        })
+    }
+
+    /// Whether `file` was there before `other` was made, and so cannot have been copied from it.
+    pub(super) fn is_older(&self, file: &File, other: &File) -> bool {
+        let made_ns = if file.stat.born_ns == 0 { file.stat.modified_ns } else { file.stat.born_ns };
+        // A birth in the future shows that the clock has gone back, and then times prove nothing.
+        (1..=self.now_ns.saturating_add(SKEW_NS)).contains(&other.stat.born_ns)
+            && made_ns.min(file.stat.modified_ns) < other.stat.born_ns
+    }
+
+    /// Whether `file` was finished by the last write that `record` knows of. If not, it may be a later
+    /// generation that says the same again.
+    pub(super) fn is_no_later(&self, file: &File, record: &Record) -> bool {
+        // A write in the future shows that the clock has gone back.
+        (file.stat.modified_ns..=self.now_ns.saturating_add(SKEW_NS)).contains(&record.stat.modified_ns)
+    }
+}
