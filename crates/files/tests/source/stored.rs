@@ -146,8 +146,10 @@ fn format_one_is_still_read() {
 #[test]
 fn format_two_is_written_and_read() {
     let mut site = Site::new();
+    // Made first, it cannot get the inode of a file that the history deletes.
+    site.append_bytes("later", b"no newline");
     let files = after_history(&mut site);
-    site.append_bytes("logs/app.log.3", b"no newline");
+    site.rename("later", "logs/app.log.3");
     site.written.push("no newline".into());
     site.ingest_with(files());
 

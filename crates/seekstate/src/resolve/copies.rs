@@ -50,9 +50,8 @@ impl Resolver<'_> {
         let Unowned { file, record: own, .. } = candidate;
         let (name, folder) = (name_of(&file.path), folder_of(&file.path));
         let is_hidden = name.starts_with(b".");
-        if file.begin != Begin::Start || file.settings.check != CheckMethod::Endpoint {
-            return Ok(None);
-        } else if !is_hidden && self.idle_by_wall_clock(file) >= LONG_REST {
+        let has_rested = !is_hidden && self.idle_by_wall_clock(file) >= LONG_REST;
+        if has_rested || file.begin != Begin::Start || file.settings.check != CheckMethod::Endpoint {
             return Ok(None);
         }
         let overwritten_size = self.catalog.holds.get(&file.path).and_then(|hold| hold.overwritten_size);

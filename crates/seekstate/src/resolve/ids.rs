@@ -98,14 +98,15 @@ impl<'a> Resolver<'a> {
         copy: &Unowned<'_>,
     ) -> io::Result<bool> {
         let name = Name::of(&copy.file.path);
-        let plain = copy.file.path.with_extension("");
+        let has_plain_form =
+            name.is_archive() && self.paths.contains(copy.file.path.with_extension("").as_os_str());
         for other in self.related_streams(copy).into_iter().filter(|other| *other != stream) {
             if !matches!(self.relation(copy, other)?, Relation::Unrelated) {
                 return Ok(false);
             }
         }
         Ok(name.is_made_from(&Name::of(&log.path))
-            && !(name.is_archive() && self.paths.contains(plain.as_os_str()))
+            && !has_plain_form
             && !name.is_backup()
             && !self.is_older(copy.file, log)
             && matches!(self.comparer.against_record(record, copy.file, true)?, Match::Full)
