@@ -146,6 +146,16 @@ class Destination(Rig):
         self.assertEqual(
             self.server.query("SELECT (SELECT count() FROM logs), sum(n) FROM counts"), ["20\t20"]
         )
+        self.assertNotIn("retry", self.said())
+
+        self.server.query("ALTER TABLE counts RESET SETTING non_replicated_deduplication_window")
+        self.assertRegex(self.fishweir("ingest", "-v", *words).stderr, r"writes to \w+\.counts, which can")
+        self.server.query("DROP VIEW counting")
+        self.server.query("CREATE DATABASE views ENGINE = Atomic")
+        self.server.query(
+            "CREATE MATERIALIZED VIEW views.own ENGINE = MergeTree ORDER BY message AS FROM logs SELECT *"
+        )
+        self.assertIn("..inner", self.fishweir("ingest", "-v", *words).stderr)
 
 
 class Feeds(Rig):

@@ -49,7 +49,7 @@ pub(super) fn create_statement(table: &Table) -> String {
 }
 
 /// Checks that `table` is there with every column, making it first if `create` is set and it is missing.
-/// Gives a notice if it does not deduplicate.
+/// Gives a notice if it, or a view of it, does not deduplicate.
 pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Option<Notice>, Fault> {
     let parameters = [
         ("database".to_owned(), table.database.clone().unwrap_or_default()),
@@ -100,14 +100,45 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
         }
     }
 
-    let why = match why_it_repeats(session, &engine, &definition) {
-        Ok(why) => why.map(|why| format!("does not deduplicate inserts, so a retry can repeat rows: {why}")),
+    let doubt = why_it_repeats(session, &engine, &definition).map(|why| match why {
+        Some(why) => Some(format!("does not deduplicate inserts, so a retry can repeat rows: {why}")),
+        // Rows must not wait for a question about views that some server cannot answer.
+        None => why_a_view_repeats(session, &parameters)
+            .unwrap_or_else(|fault| Some(format!("its views cannot be checked for repeats: {fault}"))),
+    });
+    let why = match doubt {
+        Ok(why) => why,
         Err(fault) if fault.to_string().contains("ACCESS_DENIED") || fault.kind() == FaultKind::Fatal => {
             Some(format!("may not deduplicate inserts, which this user cannot check: {fault}"))
         }
         Err(fault) => return Err(fault),
     };
     Ok(why.map(|why| Notice::new(NoticeKind::Note, table.url(), why)))
+}
+
+/// A retry that the table drops still goes to its views, so the tables that those write to must drop it too.
+fn why_a_view_repeats(session: &Session, parameters: &[(String, String)]) -> Result<Option<String>, Fault> {
+    let views = format!(
+        "SELECT arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables \
+         WHERE {IS_THE_TABLE} AND name = {{table:String}}"
+    );
+    // A view names its table after TO, or else has one of its own.
+    let named =
+        "extract(replaceAll(create_table_query, '`', ''), '^CREATE MATERIALIZED VIEW [^ ]+ TO ([^ ]+) ')";
+    let sql = format!(
+        "SELECT concat(database, '.', name) AS target, engine, engine_full FROM system.tables \
+         WHERE engine LIKE '%MergeTree' AND target IN (\
+         SELECT arrayJoin([{named}, concat(database, '..inner.', name), \
+         concat(database, '..inner_id.', toString(uuid))]) FROM system.tables WHERE (database, name) IN ({views}))"
+    );
+    for [target, engine, definition] in session.select(&sql, parameters)? {
+        if let Some(why) = why_it_repeats(session, &engine, &definition)? {
+            return Ok(Some(format!(
+                "a view of it writes to {target}, which can count a retry twice: {why}"
+            )));
+        }
+    }
+    Ok(None)
 }
 
 fn why_it_repeats(session: &Session, engine: &str, definition: &str) -> Result<Option<String>, Fault> {

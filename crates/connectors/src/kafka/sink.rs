@@ -36,7 +36,7 @@ const QUEUE_FULL_DELAY: Duration = Duration::from_millis(5);
 /// Sends each event as a record whose key is its stream, so a file's events stay in order in one partition.
 ///
 /// The value is the event's bytes. The headers `fw_id`, `fw_time`, `fw_host`, `fw_source`, `fw_sourcetype`,
-/// `fw_index`, `fw_fields` and `fw_flags` hold the rest, which a [`KafkaSource`](super::KafkaSource) restores.
+/// `fw_index`, `fw_fields` and `fw_flags` hold the rest, which [`Topic::source`] restores.
 /// A record's own time is when it was sent, so that retention does not remove old logs on arrival.
 pub struct KafkaSink {
     name: String,

@@ -35,6 +35,7 @@ fn table(definition: &'static str, answer: fn(usize, &[u8]) -> (bool, Reply)) ->
         Some((
             200,
             match sql {
+                _ if sql.contains("dependencies_table") => String::new(),
                 _ if sql.contains("system.tables") => format!(r#"["MergeTree", "{definition}"]"#),
                 _ if sql.contains("system.columns") => {
                     columns.split(' ').map(|it| format!("[\"{it}\"]\n")).collect()
