@@ -43,6 +43,6 @@ pub use stdin::Stdin;
 
 // For the other crates of fishweir. Any release may change these.
 #[doc(hidden)]
-pub use source::{Filter, Outlook, Probe, Prospect};
+pub use source::{Filter, Outlook, Probe, Prospect, SOURCE_PREFIX, cursors_after_clear, present_sizes};
 #[doc(hidden)]
 pub use unpack::Unpacker;

@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::compare::{Comparer, Match};
 use crate::holds::Holds;
 use crate::name::{folder_of, name_of};
 use crate::openings::Openings;
 use crate::record::CopyEnd;
 use crate::resolve::Resolver;
-use crate::{Contents, File, Name, Record, Resolution, Stat, StreamId};
+use crate::{Contents, File, Name, Record, Resolution, Shapes, Stat, StreamId};
 
 /// Every known stream, indexed so that the cost of a scan follows its changes.
 #[derive(Debug, Default)]
@@ -23,6 +22,7 @@ pub struct Catalog {
     index: BTreeSet<(u64, StreamId)>,
     retired: HashSet<StreamId>,
     openings: Openings,
+    pub(crate) shapes: Shapes,
     pub(crate) holds: Holds,
     pub(crate) uptime: Option<Duration>,
     /// What the ids of new streams are derived from.
@@ -215,15 +215,20 @@ impl Catalog {
         Ok(!is_doubtful && Resolver::new(self, &[], contents, 0).check(&record, file)?.is_ok())
     }
 
-    /// Whether `file`, whichever that is, has everything that was read of `stream`. It changes nothing.
-    ///
-    /// # Errors
-    ///
-    /// If it cannot be read.
+    /// Where logs are known to rotate to.
+    pub fn shapes(&self) -> &Shapes {
+        &self.shapes
+    }
+
+    /// The same, to be changed or saved.
+    pub fn shapes_mut(&mut self) -> &mut Shapes {
+        &mut self.shapes
+    }
+
+    /// Makes every record match files that have no salt, for a caller that does not know the settings.
     #[doc(hidden)]
-    pub fn is_in(&self, stream: StreamId, file: &File, contents: &mut dyn Contents) -> io::Result<bool> {
-        let Some(record) = self.get(stream) else { return Ok(false) };
-        Ok(matches!(Comparer::new(contents).against_record(record, file, true)?, Match::Full))
+    pub fn remove_salts(&mut self) {
+        self.records.values_mut().for_each(|record| record.salt = 0);
     }
 
     /// Decides what each of `files` is, and updates the records to match.

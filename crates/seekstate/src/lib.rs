@@ -34,7 +34,9 @@ mod name;
 mod openings;
 mod record;
 mod resolve;
+mod search;
 mod settings;
+mod shapes;
 
 pub use catalog::{Catalog, Retention};
 pub use contents::{Begin, Contents, File, Located, Stat};
@@ -42,7 +44,9 @@ pub use decision::{Decision, Reason, Resolution, Verdict};
 pub use id::StreamId;
 pub use in_memory::InMemory;
 pub use record::{Anchor, Record};
+pub use search::{Folders, Search, Sought};
 pub use settings::{CheckMethod, Settings, SettingsError};
+pub use shapes::{Log, Shape, Shapes};
 
 // For the other crates of fishweir. Any release may change these.
 #[doc(hidden)]

@@ -12,6 +12,8 @@ const ARCHIVE_EXTENSIONS: [&[u8]; 14] = [
 const MAX_NUMBER_DIGITS: usize = 4;
 /// A run of this many hex digits is a time, such as the TAI64N label in `@400000006b38f0021a2b3c4d.s`.
 const MIN_TIME_DIGITS: usize = 12;
+/// A shorter run of hex digits may be a word.
+pub(crate) const MIN_HEX_DIGITS: usize = 8;
 pub(crate) const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 
 /// A file's name, taken apart.
@@ -123,6 +125,11 @@ impl<'a> Name<'a> {
     /// How many dates and generation numbers it has.
     pub(crate) fn stamps(&self) -> usize {
         [self.suffix, self.infix].iter().flatten().count()
+    }
+
+    /// Without an archive's extension.
+    pub(crate) fn plain(&self) -> &'a [u8] {
+        self.plain
     }
 
     /// Whether it ends as a compressed file's name does.
@@ -272,8 +279,11 @@ fn digit_runs(name: &[u8]) -> impl Iterator<Item = Range<usize>> {
         while at < name.len() {
             let (start, rest) = (at, &name[at..]);
             let hex = rest.iter().take(64).take_while(|byte| byte.is_ascii_hexdigit()).count();
-            let len =
-                if hex >= 8 { hex } else { rest.iter().take_while(|byte| byte.is_ascii_digit()).count() };
+            let len = if hex >= MIN_HEX_DIGITS {
+                hex
+            } else {
+                rest.iter().take_while(|byte| byte.is_ascii_digit()).count()
+            };
             at += len.max(1);
             if len > 0 {
                 return Some(start..at);

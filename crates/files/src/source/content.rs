@@ -138,6 +138,19 @@ impl Content {
         }
     }
 
+    /// The length of an archive once it is decompressed. Past `most` bytes, that is an estimate.
+    pub(super) fn measure(&mut self, most: u64) -> u64 {
+        let (mut buffer, mut len) = (vec![0; 128 << 10], 0);
+        while len < most
+            && let Ok(read @ 1..) = self.read(len, &mut buffer)
+        {
+            len += read as u64;
+        }
+        let left = self.packed_bytes_left().filter(|_| len >= most).unwrap_or(0);
+        self.stop_unpacking();
+        len + (left as f64 * len as f64 / (self.stat.size - left).max(1) as f64) as u64
+    }
+
     /// The compressed bytes that are still to be decompressed, while an archive is being read.
     pub(super) fn packed_bytes_left(&self) -> Option<u64> {
         self.unpacked.as_ref().map(|unpacked| self.stat.size.saturating_sub(unpacked.ahead.consumed()))

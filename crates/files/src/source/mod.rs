@@ -2,14 +2,15 @@
 
 mod ahead;
 mod content;
+mod cursors;
 mod input;
 mod nul_tail;
+mod offline;
 mod pattern;
 mod pool;
 mod queue;
 mod stream;
 mod tracker;
-mod trails;
 mod walk;
 
 use std::any::Any;
@@ -26,6 +27,7 @@ use crate::Labels;
 use crate::local::Local;
 use crate::volume::Volume;
 use input::{Description, Input};
+pub use offline::{SOURCE_PREFIX, cursors_after_clear, present_sizes};
 pub use pattern::Filter;
 use pattern::Pattern;
 use tracker::Tracker;
@@ -87,7 +89,7 @@ impl Files {
             None => ("files".to_owned(), Archives::Matching),
         };
         let own = Description { name, archives, patterns: vec![pattern.into()], ..Description::default() };
-        let node = format!("files@{}", volume.node());
+        let node = format!("{SOURCE_PREFIX}{}", volume.node());
         Self { node, own, merged: Vec::new(), volume: Some(Box::new(volume)), tracker: None }
     }
 
@@ -224,11 +226,12 @@ impl Files {
 
     fn tracker(&mut self, start: Start) -> Result<Tracker, Fault> {
         let saved = start.checkpoints.iter().try_for_each(stream::Stream::refuse_later);
-        saved.and_then(|()| trails::Trails::refuse_later(&start.cursors)).map_err(CodecError::into_fault)?;
+        let restored =
+            saved.and_then(|()| cursors::restore(&start.cursors)).map_err(CodecError::into_fault)?;
         let (inputs, patterns) = self.compile()?;
         let volume =
             self.volume.take().ok_or_else(|| Fault::new(FaultKind::Config, "it was opened twice"))?;
-        Ok(Tracker::new(volume, inputs, patterns, start))
+        Ok(Tracker::new(volume, inputs, patterns, start, restored))
     }
 }
 
@@ -268,7 +271,8 @@ impl Source for Files {
             Rewind::Everything => {
                 let (volume, start, hints) = tracker.dismantle();
                 self.volume = Some(volume);
-                tracker = self.tracker(start)?.with_hints(hints);
+                let kept = start.cursors.clone();
+                tracker = self.tracker(start)?.after_clear(hints, kept);
             }
         }
         self.tracker = Some(tracker);

@@ -79,7 +79,7 @@ pub(super) enum Cover {
     /// It matches a name from which the file was rotated.
     Member,
     /// It matches a log whose rotations have been found to go there.
-    Trail,
+    Shape,
 }
 
 impl Cover {

@@ -98,6 +98,8 @@ pub(super) struct Stream {
     pub(super) goal: u64,
     /// No pattern leads to it any more, so it is let go once it has been read.
     pub(super) is_left_behind: bool,
+    /// Only a shape leads to its file.
+    pub(super) is_shaped: bool,
     /// Its file changed in a way that has to be checked before more is read.
     pub(super) is_suspect: bool,
     /// Its file was gone, or held other bytes, when this run began.
@@ -128,6 +130,7 @@ impl Stream {
             seen: (0, 0),
             goal: 0,
             is_left_behind: false,
+            is_shaped: false,
             is_suspect: false,
             went_while_stopped: false,
             has_told_error: false,
@@ -167,8 +170,8 @@ impl Stream {
     /// Makes it a new stream of the same file, at `offset`.
     pub(super) fn start_over(&mut self, offset: u64, saved: Saved) {
         let fresh = Self::new(Row { offset, ..self.row.clone() }, saved);
-        let Self { decoder, changed_ns, seen, goal, is_left_behind, scan, .. } = *self;
-        *self = Self { decoder, changed_ns, seen, goal, is_left_behind, scan, ..fresh };
+        let Self { decoder, changed_ns, seen, goal, is_left_behind, is_shaped, scan, .. } = *self;
+        *self = Self { decoder, changed_ns, seen, goal, is_left_behind, is_shaped, scan, ..fresh };
     }
 
     pub(super) fn is_in_progress(&self) -> bool {

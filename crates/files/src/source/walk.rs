@@ -1,6 +1,6 @@
 //! Finds the files that the patterns cover.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::{Notice, NoticeKind};
-use fishweir_seekstate::{Name, Stat};
+use fishweir_seekstate::{Name, Shapes, Stat};
 
 use super::input::Input;
 use super::pattern::{Cover, Part, Pattern, glob_matches};
@@ -30,8 +30,8 @@ struct Rule {
 struct Folder {
     by_name: HashMap<Vec<u8>, BTreeSet<Rule>>,
     others: BTreeSet<Rule>,
-    /// By name, the logs whose rotations come here.
-    trails: BTreeMap<Vec<u8>, Rule>,
+    /// Whether any log's shapes lead here.
+    has_shapes: bool,
     /// How many entries its last listing had.
     entries: usize,
 }
@@ -57,8 +57,17 @@ pub(super) struct Walked {
     pub(super) matched: BTreeSet<usize>,
     /// The patterns for which a folder could not be listed.
     pub(super) hindered: BTreeSet<usize>,
+    /// The links that patterns went through to a file: each one's path, its pattern, and the file's real path.
+    pub(super) links: Vec<(PathBuf, usize, PathBuf)>,
     /// How much work it was: 8 for each file looked at and each folder, 1 for each other entry.
     pub(super) work: u32,
+}
+
+impl Walked {
+    pub(super) fn at(&self, path: &Path) -> Option<&Found> {
+        let at = self.found.binary_search_by_key(&path.as_os_str(), |found| found.path.as_os_str());
+        at.ok().map(|at| &self.found[at])
+    }
 }
 
 /// The folders that the patterns reach, by real path, each with the rules that apply in it.
@@ -66,6 +75,10 @@ pub(super) struct Walked {
 pub(super) struct Tree {
     folders: BTreeMap<OsString, Folder>,
     pending: BTreeMap<OsString, Scope>,
+    /// The patterns that cover each log whose shapes are followed.
+    shaped: HashMap<OsString, Vec<usize>>,
+    /// Those of the logs that the next walk looks at.
+    pending_shaped: HashSet<OsString>,
     /// The inode of each watched folder, and whether its changes are all reported.
     watched: BTreeMap<OsString, (u64, bool)>,
 }
@@ -75,6 +88,7 @@ pub(super) struct Walker<'a> {
     pub(super) volume: &'a mut dyn Volume,
     pub(super) patterns: &'a [Pattern],
     pub(super) inputs: &'a [Input],
+    pub(super) shapes: &'a Shapes,
     /// The real paths of the pipeline's own files and folders.
     pub(super) own_paths: &'a [PathBuf],
     /// Where changes are to be reported, if they are wanted.
@@ -100,6 +114,7 @@ impl Tree {
     pub(super) fn restart(&mut self, walker: &mut Walker<'_>, walked: &mut Walked) {
         self.folders.clear();
         self.pending.clear();
+        self.shaped.clear();
         // A shell can expand one glob into thousands of patterns with one parent.
         let mut real_folders: HashMap<PathBuf, Option<PathBuf>> = HashMap::new();
         for (index, pattern) in walker.patterns.iter().enumerate() {
@@ -112,6 +127,10 @@ impl Tree {
             let Some((root, part)) = root else { continue };
             if part == pattern.parts.len() {
                 walked.matched.insert(index);
+            }
+            let target = root.join(pattern.path.iter().skip(part).collect::<PathBuf>());
+            if literals == pattern.parts.len() && part < literals && target != pattern.path {
+                walked.links.push((pattern.path.clone(), index, target));
             }
             if !walker.is_own(&root) {
                 self.add(&root, Rule { pattern: index, part }, walker.patterns);
@@ -130,35 +149,25 @@ impl Tree {
         }
     }
 
-    /// Makes `pattern` cover whatever could be a rotation of a log at `place`, but not that log.
-    pub(super) fn add_trail(&mut self, place: &Path, pattern: usize, patterns: &[Pattern]) {
-        let (Some(folder), Some(name)) = (place.parent(), place.file_name()) else { return };
-        let rule = Rule { pattern, part: patterns[pattern].parts.len() - 1 };
-        if self
-            .folders
-            .entry(folder.into())
-            .or_default()
-            .trails
-            .insert(name.as_bytes().into(), rule)
-            .is_none()
-        {
-            self.schedule(folder, Some(name));
+    /// Makes `patterns` cover the files in `folders` that have a shape of `log`, and has the next walk look.
+    pub(super) fn add_shapes(&mut self, log: &Path, patterns: Vec<usize>, folders: &[PathBuf], is_new: bool) {
+        for path in folders {
+            let folder = self.folders.entry(path.into()).or_default();
+            // No change was reported for what is there already.
+            folder.entries = if is_new { 0 } else { folder.entries };
+            folder.has_shapes = true;
+            self.pending.entry(path.into()).or_insert(Some(BTreeSet::new()));
         }
+        self.shaped.insert(log.into(), patterns);
+        self.pending_shaped.insert(log.into());
     }
 
-    /// The pattern that covers a file at the real path `path`, other than by a trail.
-    pub(super) fn pattern_for(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Option<usize> {
-        self.covers(path, patterns, inputs).first().map(|(_, pattern)| *pattern)
-    }
-
-    /// Every such pattern, with the one that decides first.
+    /// The patterns that cover a file at the real path `path` without a shape, with the one that decides first.
     pub(super) fn covers(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Vec<(Cover, usize)> {
         let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes());
-        let covers = self.matches(folder, name, patterns).into_iter().filter(|(cover, rule)| {
+        let covers = self.matches(folder, name, patterns).into_iter().filter(|(_, rule)| {
             let pattern = &patterns[rule.pattern];
-            *cover != Cover::Trail
-                && rule.part == pattern.parts.len()
-                && inputs[pattern.input].filter.admits(folder, name).is_some()
+            rule.part == pattern.parts.len() && inputs[pattern.input].filter.admits(folder, name).is_some()
         });
         let mut covers: Vec<_> = covers.map(|(cover, rule)| (cover, rule.pattern)).collect();
         covers.sort_unstable();
@@ -192,6 +201,7 @@ impl Tree {
         while let Some((folder, scope)) = self.pending.pop_first() {
             self.visit(Path::new(&folder), &scope, walker, walked);
         }
+        self.pending_shaped.clear();
         if !walked.found.iter().map(|found| found.path.as_os_str()).is_sorted() {
             walked.found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
         }
@@ -227,8 +237,18 @@ impl Tree {
         if self.folders.get(folder.as_os_str()).is_some_and(|rules| !rules.others.is_empty()) {
             walked.found.reserve(entries.len());
         }
+        let has_shapes = self.folders.get(folder.as_os_str()).is_some_and(|it| it.has_shapes);
         for (name, kind) in entries {
-            let matches = self.matches(folder, name.as_bytes(), walker.patterns);
+            let mut matches = self.matches(folder, name.as_bytes(), walker.patterns);
+            if has_shapes
+                && kind == Kind::File
+                && let Some((log, _)) = walker.shapes.find(&folder.join(&name), 0)
+            {
+                let rule = |&pattern: &usize| Rule { pattern, part: walker.patterns[pattern].parts.len() };
+                matches.extend(
+                    self.shaped.get(log.as_os_str()).into_iter().flatten().map(|it| (Cover::Shape, rule(it))),
+                );
+            }
             if !matches.is_empty() {
                 self.take(folder.join(name), kind, &matches, walker, walked);
             }
@@ -263,13 +283,13 @@ impl Tree {
         if let Some(names) = scope {
             let families: BTreeSet<Vec<u8>> =
                 names.iter().map(|name| Name::new(name).family().into()).collect();
-            let trails = Some(&rules.trails).filter(|it| !it.is_empty());
+            let is_shaped = |name: &OsStr| {
+                let found = walker.shapes.find(&folder.join(name), 0);
+                found.is_some_and(|(log, _)| self.pending_shaped.contains(log.as_os_str()))
+            };
             entries.retain(|(name, _)| {
-                let name = Name::new(name.as_bytes());
-                let is_on_trail =
-                    |log: Vec<u8>| trails.is_some_and(|it| it.contains_key(&log)) && families.contains(&log);
-                families.contains(name.family())
-                    || trails.and_then(|_| name.unnumbered()).is_some_and(is_on_trail)
+                families.contains(Name::new(name.as_bytes()).family())
+                    || (rules.has_shapes && is_shaped(name))
             });
         }
         entries
@@ -313,12 +333,6 @@ impl Tree {
                     .extend(folder.by_name.get(name).into_iter().flatten().map(|rule| (cover, next(rule))));
             }
         }
-        if !folder.trails.is_empty() {
-            let parsed = Name::new(name);
-            matches.extend(
-                parsed.logs().filter_map(|log| Some((Cover::Trail, next(folder.trails.get(&*log)?)))),
-            );
-        }
         matches.extend(folder.others.iter().filter_map(|rule| {
             match patterns[rule.pattern].parts.get(rule.part) {
                 Some(Part::Glob(glob)) => {
@@ -348,7 +362,7 @@ impl Tree {
         walked.matched.extend(ends().map(|(_, rule)| rule.pattern));
         let mut covers: Vec<_> = ends()
             .filter_map(|&(cover, ref rule)| match cover {
-                Cover::Trail => (!filter(rule).excludes(&path)).then_some((cover, rule.pattern)),
+                Cover::Shape => (!filter(rule).excludes(&path)).then_some((cover, rule.pattern)),
                 _ => Some((filter(rule).admits(folder, name)?.max(cover), rule.pattern)),
             })
             .collect();
@@ -400,13 +414,16 @@ impl Tree {
                 }
             }
             Kind::File if kind == Kind::Link => {
-                covers
-                    .iter()
-                    .filter(|(cover, _)| *cover != Cover::Trail)
-                    .for_each(|(_, pattern)| self.add_file(real, *pattern, patterns));
+                covers.iter().for_each(|(_, pattern)| self.add_file(real, *pattern, patterns));
+                walked
+                    .links
+                    .extend(covers.first().map(|(_, pattern)| (path.clone(), *pattern, real.clone())));
             }
             Kind::File if covers.is_empty() => {}
             Kind::File => match walker.volume.stat(&path) {
+                // It was there before the log's first generation of that name, so it is another program's.
+                Ok((_, stat))
+                    if covers[0].0 == Cover::Shape && walker.shapes.find(&path, stat.born_ns).is_none() => {}
                 Ok((Kind::File, stat)) => {
                     walked.work = walked.work.saturating_add(7);
                     let last = walked.found.last().map(|last| &last.covers).filter(|last| ***last == *covers);
@@ -435,17 +452,19 @@ impl Walker<'_> {
         (self.volume.stat(&real).ok()?.0 == Kind::Folder).then_some(real)
     }
 
-    /// Whether `path` is one of the pipeline's own, is under one, or is a rotation of one.
     fn is_own(&self, path: &Path) -> bool {
-        let bytes = path.as_os_str().as_bytes();
-        self.own_paths.iter().any(|own| {
-            let is_beside = || own.parent() == path.parent() && Name::of(path).is_rotation_of(&Name::of(own));
-            let shares_folder =
-                own.parent().is_some_and(|folder| bytes.starts_with(folder.as_os_str().as_bytes()));
-            shares_folder
-                && (path.starts_with(own)
-                    || is_beside()
-                    || crate::destination::parse_rolled(own, path).is_some())
-        })
+        is_own(self.own_paths, path)
     }
+}
+
+/// Whether `path` is one of the pipeline's `own_paths`, is under one, or is a rotation of one.
+pub(super) fn is_own(own_paths: &[PathBuf], path: &Path) -> bool {
+    let bytes = path.as_os_str().as_bytes();
+    own_paths.iter().any(|own| {
+        let is_beside = || own.parent() == path.parent() && Name::of(path).is_rotation_of(&Name::of(own));
+        let shares_folder =
+            own.parent().is_some_and(|folder| bytes.starts_with(folder.as_os_str().as_bytes()));
+        shares_folder
+            && (path.starts_with(own) || is_beside() || crate::destination::parse_rolled(own, path).is_some())
+    })
 }

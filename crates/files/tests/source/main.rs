@@ -13,7 +13,7 @@ mod patterns;
 mod resources;
 mod rewind;
 mod rotation;
+mod shapes;
 mod site;
 mod stdin;
 mod stored;
-mod trails;

@@ -209,3 +209,31 @@ fn a_preallocated_log_is_not_read_to_its_end_for_each_line_and_data_further_on_i
     site.pass(5);
     site.check_in_order();
 }
+
+#[test]
+fn the_backlog_of_a_log_is_measured_through_rotations_that_no_run_has_seen() {
+    type Rotate = fn(&Site, usize);
+    let rotations: [Rotate; 4] = [
+        |site, _| site.rotate("logs/app.log"),
+        |site, _| site.rotate_and_compress("logs/app.log"),
+        |site, number| site.rename("logs/app.log", &format!("logs/@4000000000000{number}.s")),
+        |site, number| {
+            site.append_bytes(&format!("old/app.log-2027010{number}"), &site.bytes("logs/app.log"));
+            fs::write(site.path("logs/app.log"), "").unwrap();
+        },
+    ];
+    for rotate in rotations {
+        let mut site = Site::new();
+        site.append("logs/app.log", 5);
+        site.ingest("logs/app.log");
+        for number in 1..3 {
+            site.append("logs/app.log", 2000);
+            rotate(&site, number);
+        }
+        site.append("logs/app.log", 7);
+        let (checkpoints, cursors) = (site.checkpoints.values().cloned(), site.cursors.clone().into_iter());
+        let sizes = fishweir_files::present_sizes(checkpoints.collect(), cursors.collect(), |_, _| true);
+        let written: usize = site.written.iter().map(|line| line.len() + 1).sum();
+        assert_eq!(sizes.into_values().collect::<Vec<_>>(), [written as u64]);
+    }
+}

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use fishweir_event::NoticeKind;
-use fishweir_event::source::Mode;
+use fishweir_event::source::{Allowance, Mode};
 use fishweir_files::Files;
 use fishweir_offsets::Status::{Cleared, Complete, InProgress, Skipped};
 
@@ -156,4 +156,52 @@ fn a_cleared_node_skips_its_archives_again_and_reads_the_live_log_from_its_start
     site.append("app.log", 2);
     site.ingest("app.log");
     site.check_in_order();
+}
+
+#[test]
+fn what_was_unread_when_a_node_was_cleared_is_read_and_gets_ids_of_its_own() {
+    for is_running in [false, true] {
+        let mut site = Site::new();
+        site.append("app.log", 5);
+        if is_running {
+            site.follow("app.log")
+        } else {
+            site.ingest("app.log")
+        }
+        site.allowance = Allowance::NONE;
+        for _ in 0..2 {
+            std::thread::sleep(Duration::from_millis(12));
+            site.append("app.log", 5);
+            site.rotate("app.log");
+        }
+        site.append("app.log", 5);
+        if is_running {
+            site.pass(1);
+        }
+        site.clear();
+        let before = std::mem::take(&mut site.ids);
+        (site.read, site.allowance) = (Vec::new(), Allowance::FULL);
+        if is_running {
+            site.pass(10)
+        } else {
+            site.ingest("app.log")
+        }
+        site.check_in_order();
+        assert!(site.ids.iter().all(|id| !before.contains(id)));
+        assert!(!site.cursors.contains_key("cleared"));
+    }
+}
+
+#[test]
+fn unread_bytes_of_a_deleted_file_count_as_lost_when_its_node_is_cleared() {
+    let mut site = Site::new();
+    site.append("app.log", 5);
+    let len = site.bytes("app.log").len();
+    site.allowance = Allowance::NONE;
+    site.follow("app.log");
+    site.remove("app.log");
+    site.pass(2);
+    site.clear();
+    site.pass(2);
+    assert_eq!((site.lost_bytes, site.told(NoticeKind::Lost).len()), (len as i64, 1));
 }

@@ -297,7 +297,13 @@ impl Site {
 
     /// Does what `fishweir offsets clear` does.
     pub(crate) fn clear(&mut self) {
-        (self.checkpoints, self.cursors) = Default::default();
+        let checkpoints = std::mem::take(&mut self.checkpoints).into_values().collect();
+        let cursors: Vec<_> = std::mem::take(&mut self.cursors).into_iter().collect();
+        self.cursors.extend(fishweir_files::cursors_after_clear(
+            checkpoints,
+            &cursors,
+            Timestamp::now().as_nanos(),
+        ));
         self.running.iter_mut().for_each(|files| assert!(files.rewind(&Rewind::Everything).unwrap()));
     }
 

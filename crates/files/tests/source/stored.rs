@@ -165,12 +165,12 @@ fn format_two_is_written_and_read() {
 }
 
 #[test]
-fn a_stream_or_a_trail_of_a_later_format_is_refused_and_not_read_again() {
-    let [mut stream, mut trail] = [(); 2].map(|()| Start::new(Mode::ToEnd, std::task::Waker::noop().clone()));
+fn a_stream_or_a_shape_of_a_later_format_is_refused_and_not_read_again() {
+    let [mut stream, mut shape] = [(); 2].map(|()| Start::new(Mode::ToEnd, std::task::Waker::noop().clone()));
     let row = Row::new("local", "app", "/logs/app.log", Status::InProgress, 0);
     stream.checkpoints.push(Checkpoint { stream: StreamId(1), range: 0..0, row, state: vec![3, 0] });
-    trail.cursors.push(("trail /logs/app.log".into(), vec![3, 0]));
-    for start in [stream, trail] {
+    shape.cursors.push(("log /logs/app.log".into(), vec![3, 0]));
+    for start in [stream, shape] {
         let fault = Files::new("/logs").open(start).unwrap_err();
         assert!(fault.to_string().contains("a later version of fishweir"), "{fault}");
     }

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use super::owners::Owner;
-use super::{Resolver, Unowned, family_of};
+use super::{Resolver, Unowned};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::name::{folder_of, name_of};
@@ -82,13 +82,12 @@ impl Resolver<'_> {
 
     fn hold_for(&mut self, candidate: &Unowned<'_>, stream: StreamId) -> io::Result<Option<Reason>> {
         let (Unowned { file, record: own, .. }, record) = (candidate, self.record(stream)?);
-        let (name, other) = (Name::of(&file.path), Name::of(&record.path));
         let is_alike = (record.lead, record.salt, record.start) == (own.lead, own.salt, own.start);
         if !is_alike || record.is_skipped || record.is_sealed || self.is_own_past(&record, file) {
             return Ok(None);
         }
         let (is_in_place, is_scratch) = (record.path == file.path, is_scratch_for(&record, file));
-        let is_rotation = name.is_rotation_of(&other);
+        let is_rotation = self.is_rotation(file, &record);
         let is_named_after = is_scratch
             || is_rotation
             || extended_names(name_of(&file.path)).any(|name| name == name_of(&record.path));
@@ -114,7 +113,9 @@ impl Resolver<'_> {
                     && self.comparer.agrees_so_far(original, &record, file)?
             }
             // A rotation has the bytes that the log had, or the file was finished before they were.
-            None if is_in_place && self.newest_rotations.contains_key(&(family_of(file), Some(own.lead))) => {
+            None if is_in_place
+                && self.newest_rotations.contains_key(&(self.family_of(file), Some(own.lead))) =>
+            {
                 false
             }
             None if is_rotation && file.stat.modified_ns < record.stat.modified_ns => false,

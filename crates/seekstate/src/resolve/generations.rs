@@ -4,6 +4,7 @@
 //! files were written tells them from copies.
 
 use std::io;
+use std::path::Path;
 
 use super::Resolver;
 use crate::name::folder_of;
@@ -31,12 +32,25 @@ impl Resolver<'_> {
     /// Whether the stream of `record` is in a rotation of `file`. A log is no copy of its own past.
     pub(super) fn is_own_past(&self, record: &Record, file: &File) -> bool {
         Name::of(&record.path).is_rotation_of(&Name::of(&file.path))
+            || self.is_shaped_after(&record.path, &file.path)
+    }
+
+    /// Whether `path` has a shape that the log at `log` is known to rotate to.
+    pub(super) fn is_shaped_after(&self, path: &Path, log: &Path) -> bool {
+        self.catalog.shapes.rotated_from(path) == Some(log)
+    }
+
+    /// Whether both paths have shapes of one log.
+    pub(super) fn are_shaped_alike(&self, path: &Path, other: &Path) -> bool {
+        self.catalog.shapes.rotated_from(path).is_some_and(|log| self.is_shaped_after(other, log))
     }
 
     /// Whether `file` is a generation that came before the one in `other`.
     pub(super) fn is_earlier_generation(&self, file: &File, other: &File) -> bool {
         let (is, theirs) = (Name::of(&file.path), Name::of(&other.path));
-        if theirs.stamps() == 0 && is.is_made_from(&theirs) {
+        if self.is_shaped_after(&file.path, &other.path) {
+            return self.is_older(file, other);
+        } else if theirs.stamps() == 0 && is.is_made_from(&theirs) {
             return is.stamps() > 0 && !is.is_backup() && self.is_older(file, other);
         }
         folder_of(&file.path) == folder_of(&other.path)

@@ -4,34 +4,31 @@
 //! the files to go by, and they may have been rotated meanwhile.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 
 use super::relation::Relation;
-use super::{Resolver, Unowned, family_of};
+use super::{Resolver, Unowned};
 use crate::compare::Match;
-use crate::name::folder_of;
 use crate::{File, Name, Reason, Record, StreamId};
 
 impl<'a> Resolver<'a> {
     /// The id that the candidate gets as a new stream, unless an earlier generation has it.
     pub(super) fn first_id(&self, candidate: &Unowned<'_>) -> StreamId {
-        let (file, name) = (candidate.file, Name::of(&candidate.file.path));
-        let log = file.path.with_file_name(OsStr::from_bytes(name.family()));
+        let file = candidate.file;
+        let log = self.catalog.shapes.log_of(&file.path);
         // A rotation that was written during the life of its log's file was copied from that.
         let made_ns = file.stat.born_ns.min(file.stat.modified_ns);
         let copied_from = self
             .catalog
             .at(&log)
             .map(|(_, log)| log.stat)
-            .or_else(|| self.empty_logs.get(&family_of(file)).map(|log| log.stat));
+            .or_else(|| self.empty_logs.get(&self.family_of(file)).map(|log| log.stat));
         let home = copied_from.filter(|log| log.born_ns < made_ns).unwrap_or(file.stat);
         let Record { salt, start, .. } = *candidate.record;
         let numbers = [self.catalog.epoch, candidate.first_line, salt, start].map(u64::to_le_bytes);
         let id = self.catalog.origin.derive(numbers.as_flattened());
         if home.born_ns == 0 {
-            id.derive(folder_of(&file.path).as_os_str().as_bytes()).derive(name.family())
+            id.derive(log.as_os_str().as_encoded_bytes())
         } else {
             id.derive([home.inode, home.born_ns.cast_unsigned()].map(u64::to_le_bytes).as_flattened())
         }
@@ -63,12 +60,12 @@ impl<'a> Resolver<'a> {
         let logs = std::mem::take(&mut self.barely_read);
         let mut rotations: HashMap<_, Vec<_>> = HashMap::new();
         for (at, candidate) in unowned.iter().enumerate().filter(|_| !logs.is_empty()) {
-            rotations.entry(family_of(candidate.file)).or_default().push(at);
+            rotations.entry(self.family_of(candidate.file)).or_default().push(at);
         }
         let mut taken = Vec::new();
         for (index, stream, record) in logs {
             let log = &self.files[index];
-            let mut copies = rotations.remove(&family_of(log)).unwrap_or_default();
+            let mut copies = rotations.remove(&self.family_of(log)).unwrap_or_default();
             copies.retain(|at| {
                 (record.stat.modified_ns..=log.stat.modified_ns).contains(&unowned[*at].file.stat.modified_ns)
             });

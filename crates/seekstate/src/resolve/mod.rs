@@ -20,21 +20,16 @@ mod relation;
 mod unowned;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::time::Duration;
 
 use crate::compare::Comparer;
-use crate::name::folder_of;
 use crate::{Age, Catalog, Contents, Decision, File, Name, Reason, Record, Resolution, StreamId, Verdict};
 use owners::Owner;
 
-/// A folder, and the name of a family in it.
-type Family<'a> = (&'a OsStr, Vec<u8>);
-
-fn family_of(file: &File) -> Family<'_> {
-    (folder_of(&file.path).as_os_str(), Name::of(&file.path).family().to_vec())
-}
+/// The path of a family's live log.
+type Family = OsString;
 
 pub(crate) struct Resolver<'a> {
     catalog: &'a mut Catalog,
@@ -43,7 +38,7 @@ pub(crate) struct Resolver<'a> {
     /// By device and inode, the files whose birth times are too coarse to show that an inode was reused.
     inodes: HashMap<(u64, u64), &'a File>,
     /// The live logs that had no bytes when they were found.
-    empty_logs: HashMap<Family<'a>, &'a File>,
+    empty_logs: HashMap<Family, &'a File>,
     comparer: Comparer<'a>,
     now_ns: i64,
     uptime: Duration,
@@ -63,11 +58,11 @@ pub(crate) struct Resolver<'a> {
     /// The latest streams under each key that has many.
     latest: HashMap<u64, Vec<StreamId>>,
     /// The files that could not be read, and those that wait for them.
-    unreadable: HashMap<Family<'a>, Vec<&'a File>>,
+    unreadable: HashMap<Family, Vec<&'a File>>,
     /// The families in which a file went or changed during this scan.
-    rotating: HashSet<Family<'a>>,
+    rotating: HashSet<Family>,
     /// By family and lead, the age of the newest rotation that owns no stream. An unreadable one has no lead.
-    newest_rotations: HashMap<(Family<'a>, Option<u64>), Age>,
+    newest_rotations: HashMap<(Family, Option<u64>), Age>,
 }
 
 /// A file that owns no stream yet, with the record that it would get as a new one.
@@ -95,7 +90,11 @@ impl<'a> Resolver<'a> {
             files,
             paths: files.iter().map(|file| file.path.as_os_str()).collect(),
             inodes: reusable.map(|file| ((file.stat.device, file.stat.inode), file)).collect(),
-            empty_logs: files.iter().filter(is_empty_log).map(|file| (family_of(file), file)).collect(),
+            empty_logs: files
+                .iter()
+                .filter(is_empty_log)
+                .map(|file| (file.path.as_os_str().into(), file))
+                .collect(),
             comparer: Comparer::new(contents),
             now_ns,
             decisions: files.iter().map(|_| None).collect(),
@@ -173,10 +172,14 @@ impl<'a> Resolver<'a> {
     fn fail(&mut self, index: usize, error: io::Error) {
         let file = &self.files[index];
         if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) {
-            self.rotating.insert(family_of(file));
+            self.rotating.insert(self.family_of(file));
         }
-        self.unreadable.entry(family_of(file)).or_default().push(file);
+        self.unreadable.entry(self.family_of(file)).or_default().push(file);
         self.pass(index, Verdict::Hold, Reason::Unreadable(error));
+    }
+
+    fn family_of(&self, file: &File) -> Family {
+        self.catalog.shapes.log_of(&file.path).into()
     }
 
     fn record(&self, stream: StreamId) -> io::Result<Record> {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::owners::is_recorded_file;
 use super::{Resolver, Unowned};
@@ -84,7 +85,8 @@ impl Resolver<'_> {
         let mut alike =
             [lead, hash::NO_LEAD].into_iter().flat_map(|it| [Key::Lead(it), Key::DisplacedLead(it)]);
         let is_unique = lead != hash::NO_LEAD && alike.all(|key| self.catalog.find(key).next().is_none());
-        if is_unique && name.origins().next().is_none() {
+        let shaped_log = self.catalog.shapes.rotated_from(&file.path).map(Path::to_owned);
+        if is_unique && name.origins().next().is_none() && shaped_log.is_none() {
             return Vec::new();
         }
         let (family, is_moved) = (name.family(), self.is_moved(file, &name));
@@ -101,6 +103,11 @@ impl Resolver<'_> {
         ];
         keys.extend((name.is_numbered() || name.ends_in_date()).then_some(Key::Family { folder, family }));
         keys.extend((is_moved || name.is_backup()).then_some(Key::Lead(lead)));
+        if let Some(log) = &shaped_log {
+            let (folder, name) = (folder_of(log), name_of(log));
+            keys.extend([Key::Path { folder, name }, Key::DisplacedLead(lead)]);
+            keys.extend([lead, hash::NO_LEAD].map(|lead| Key::DisplacedPath { folder, name, lead }));
+        }
         if own.is_archive && name.origins().next().is_none() {
             keys.extend([Key::Lead(lead), Key::DisplacedLead(lead)]);
         }
@@ -119,7 +126,11 @@ impl Resolver<'_> {
         let mut found: Vec<_> = keys.into_iter().flat_map(|key| self.latest(key)).collect();
         // A copy that ends in its first line has no lead to be looked up by.
         let recent = self.catalog.recently_begun().take_while(|_| lead == hash::NO_LEAD);
-        found.extend(recent.filter(|(_, it)| folder_of(&it.path) == folder).map(|(stream, _)| stream));
+        found.extend(
+            recent
+                .filter(|(_, it)| folder_of(&it.path) == folder || shaped_log.as_deref() == Some(&*it.path))
+                .map(|(stream, _)| stream),
+        );
         found.sort_unstable();
         found.dedup();
 
@@ -127,6 +138,8 @@ impl Resolver<'_> {
             let (other, is_beside) = (Name::of(&record.path), folder_of(&record.path) == folder);
             match record.displaced_ns {
                 _ if is_recorded_file(record, file) || is_packed_beside(record, candidate) => true,
+                _ if shaped_log.as_deref() == Some(&*record.path) => true,
+                Some(_) if self.are_shaped_alike(&file.path, &record.path) => true,
                 None if may_be_snapshot(record, candidate) => true,
                 None if is_beside => name.is_rotation_of(&other) || other.is_archive_of(&name),
                 None => name.is_made_from(&other),
@@ -143,7 +156,7 @@ impl Resolver<'_> {
             [lead, record.lead].contains(&hash::NO_LEAD)
                 || record.lead == lead
                 || (record.displaced_ns.is_none()
-                    && folder_of(&record.path) == folder
+                    && (folder_of(&record.path) == folder || shaped_log.as_deref() == Some(&*record.path))
                     && name.is_made_from(&Name::of(&record.path)))
         };
         let named = (found.into_iter().filter_map(|stream| Some((stream, self.catalog.get(stream)?))))

@@ -6,7 +6,7 @@ use super::copies::MAX_SHORT_HOLD;
 use super::generations::is_later_generation;
 use super::owners::{Owner, is_new_version, is_recorded_file};
 use super::related::{has_gained_a_number, has_kept_time, is_packed_beside, may_be_snapshot};
-use super::{Resolver, Unowned, family_of};
+use super::{Resolver, Unowned};
 use crate::compare::Match;
 use crate::name::folder_of;
 use crate::{File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, hash};
@@ -89,6 +89,12 @@ impl Resolver<'_> {
         Ok(relation)
     }
 
+    /// Whether rotation could have turned the file of `record` into `file`, by their paths.
+    pub(super) fn is_rotation(&self, file: &File, record: &Record) -> bool {
+        Name::of(&file.path).is_rotation_of(&Name::of(&record.path))
+            || self.is_shaped_after(&file.path, &record.path)
+    }
+
     /// Whether a match with everything that was read would make the file the same stream, and not a twin.
     fn may_continue(
         &mut self,
@@ -101,9 +107,9 @@ impl Resolver<'_> {
         // a live log to any new rotation, and by a rotation that is shorter than the stream was to a newer.
         let name = Name::of(&file.path);
         let leads = [Some(record.lead), None].into_iter().filter(|_| !has_body);
-        let newest = leads.filter_map(|lead| self.newest_rotations.get(&(family_of(file), lead))).max();
+        let newest = leads.filter_map(|lead| self.newest_rotations.get(&(self.family_of(file), lead))).max();
         let has_rotated = newest.is_some() && name.origins().next().is_none();
-        if record.path != file.path && name.is_rotation_of(&Name::of(&record.path)) {
+        if record.path != file.path && self.is_rotation(file, record) {
             let has_rival = newest.is_some_and(|newest| *newest > name.age(0)) && !record.is_archive;
             return Ok(!has_rival
                 || is_recorded_file(record, file)
@@ -124,6 +130,9 @@ impl Resolver<'_> {
             let is_unpacked = record.is_archive && file.stat.size == record.cursor.offset;
             (has_kept_time(record, file) && (has_body || is_unpacked))
                 || is_packed_beside(record, candidate)
+                || (has_body
+                    && self.are_shaped_alike(&file.path, &record.path)
+                    && record.stat.modified_ns <= file.stat.modified_ns)
                 || (has_gained_a_number(record, file) && (has_body || is_recorded_file(record, file)))
         };
         let is_long = record.cursor.offset - record.start > LONG_MATCH_BYTES && !record.is_skipped;
@@ -145,6 +154,8 @@ impl Resolver<'_> {
         let (name, other) = (Name::of(&file.path), Name::of(&record.path));
         let age_ns = self.now_ns.abs_diff(file.stat.modified_ns);
         let is_long = shares_long_start(record, &candidate.record);
+        let is_other_generation = record.is_archive == candidate.record.is_archive
+            && self.are_shaped_alike(&file.path, &record.path);
         let may_be_copy = if other.is_archive_of(&name) && !record.is_skipped && !record.is_sealed {
             // A live log's name is given to the next generation too.
             name.origins().next().is_some() || has_kept_time(record, file)
@@ -159,11 +170,12 @@ impl Resolver<'_> {
                 && !record.is_archive
                 && file.stat.modified_ns >= original.stat.modified_ns
                 && self.now_ns.abs_diff(made_ns) < MOVING_NS;
-            let is_named_so = if is_deleted || may_be_packing {
-                name.is_rotation_of(&other)
-            } else {
-                name.is_made_from(&other)
-            };
+            let is_named_so = self.is_shaped_after(&file.path, &record.path)
+                || if is_deleted || may_be_packing {
+                    name.is_rotation_of(&other)
+                } else {
+                    name.is_made_from(&other)
+                };
             let is_near = folder_of(&file.path).starts_with(folder_of(&record.path)) || age_ns < MOVING_NS;
             let is_newer = is_deleted || name.is_archive_of(&other) || !self.is_older(file, original);
             is_named_so && is_near && is_newer
@@ -175,7 +187,11 @@ impl Resolver<'_> {
             return Ok(Relation::Unrelated);
         } else if may_be_copy && self.comparer.agrees_so_far(file, &candidate.record, original)? {
             return Ok(Relation::Hold(Reason::CopyInTheMaking(record.path.clone())));
-        } else if !is_long || self.is_own_past(record, file) || self.is_earlier_generation(file, original) {
+        } else if !is_long
+            || is_other_generation
+            || self.is_own_past(record, file)
+            || self.is_earlier_generation(file, original)
+        {
             return Ok(Relation::Unrelated);
         }
         // The long hash may be of bytes that the original no longer has. Half of its length allows for
@@ -221,9 +237,8 @@ impl Resolver<'_> {
         may_continue: bool,
     ) -> io::Result<Relation> {
         let (file, path) = (candidate.file, record.path.clone());
-        let (name, other) = (Name::of(&file.path), Name::of(&record.path));
         let may_be_copy = record.path != file.path && !self.is_own_past(record, file);
-        let is_rotation = may_be_copy && name.is_rotation_of(&other);
+        let is_rotation = may_be_copy && self.is_rotation(file, record);
         let is_long = may_be_copy && shares_long_start(record, &candidate.record);
         if may_continue && ends_in_head(record, &candidate.record) {
             return Ok(Relation::Successor);

@@ -6,7 +6,7 @@ use std::io;
 use super::owners::{Owner, is_new_version, is_recorded_file};
 use super::related::has_kept_time;
 use super::relation::{Relation, ends_in_head};
-use super::{Resolver, Unowned, changed_meanwhile, family_of};
+use super::{Resolver, Unowned, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::name::{folder_of, name_of};
@@ -78,16 +78,17 @@ impl<'a> Resolver<'a> {
         let unreadable = self.unreadable.values().flatten().map(|file| (*file, None));
         for (file, lead) in unowned.iter().map(|it| (it.file, Some(it.record.lead))).chain(unreadable) {
             let name = Name::of(&file.path);
-            if name.origins().next().is_some() {
-                let newest = self.newest_rotations.entry((family_of(file), lead)).or_insert(Age::OLDEST);
+            if *self.family_of(file) != *file.path {
+                let newest = self.newest_rotations.entry((self.family_of(file), lead)).or_insert(Age::OLDEST);
                 *newest = name.age(0).max(newest.clone());
             }
         }
         // An original has to be known before its copy is looked at, and an older generation has first choice.
         unowned.sort_by_cached_key(|Unowned { file, record, .. }| {
             let name = Name::of(&file.path);
+            let stamps = name.stamps().max(self.catalog.shapes.rotated_from(&file.path).is_some().into());
             let age = (name.stamps() > 0).then(|| Box::new(name.age(0)));
-            (name.stamps(), name.is_backup(), age, record.is_archive, file.stat.born_ns)
+            (stamps, name.is_backup(), age, record.is_archive, file.stat.born_ns)
         });
         for candidate in unowned {
             let index = candidate.index;
@@ -155,9 +156,9 @@ impl<'a> Resolver<'a> {
         let (file, name) = (candidate.file, Name::of(&candidate.file.path));
         if !is_proven && self.has_log_filled(file)? {
             return Err(changed_meanwhile());
-        } else if self.unreadable.is_empty() || name.origins().next().is_none() {
+        } else if self.unreadable.is_empty() || *self.family_of(file) == *file.path {
             return Ok(None);
-        } else if !is_proven && self.rotating.contains(&family_of(file)) {
+        } else if !is_proven && self.rotating.contains(&self.family_of(file)) {
             return Err(changed_meanwhile());
         }
         let is_fresh = self.now_ns.abs_diff(file.stat.modified_ns) < COPYING_NS;
@@ -167,12 +168,12 @@ impl<'a> Resolver<'a> {
             name.is_archive_of(&other)
                 || (fits && !is_proven && !candidate.record.is_archive && name.is_rotation_of(&other))
         };
-        let failed = self.unreadable.get(&family_of(file));
+        let failed = self.unreadable.get(&self.family_of(file));
         let Some(original) = failed.and_then(|failed| failed.iter().copied().find(is_original)) else {
             return Ok(None);
         };
         // An archive of it has to wait with it.
-        self.unreadable.entry(family_of(file)).or_default().push(file);
+        self.unreadable.entry(self.family_of(file)).or_default().push(file);
         Ok(Some(Reason::OriginalUnread(original.path.clone())))
     }
 
@@ -182,7 +183,7 @@ impl<'a> Resolver<'a> {
         if file.stat.inode == 0 || file.stat.has_exact_birth() || !Name::of(&file.path).is_numbered() {
             return Ok(false);
         }
-        let Some(log) = self.empty_logs.get(&family_of(file)) else { return Ok(false) };
+        let Some(log) = self.empty_logs.get(&self.family_of(file)) else { return Ok(false) };
         let record = Record::new(log, 0, &[], false, self.now_ns);
         Ok(self.comparer.contents.locate(self.catalog.origin, &record)?.is_some_and(|it| it.stat.size > 0))
     }
@@ -235,7 +236,8 @@ impl<'a> Resolver<'a> {
             let placed = self.catalog.find(Key::Family { folder, family: name.family() });
             placed.chain(self.catalog.find(Key::DisplacedName { folder, family: name.family() }))
         };
-        let has_log = self.empty_logs.contains_key(&family_of(file)) || family().any(|(_, it)| !it.is_sealed);
+        let has_log =
+            self.empty_logs.contains_key(&self.family_of(file)) || family().any(|(_, it)| !it.is_sealed);
         let was_read = |it: &Record| {
             it.stat.modified_ns == file.stat.modified_ns && it.cursor.offset >= it.stat.size && !it.is_archive
         };

@@ -12,9 +12,9 @@ use fishweir_event::{DecodeState, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
 use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, Verdict};
 
-use super::Tracker;
 use super::ownerless::is_archive_fault;
 use super::sift::Origin;
+use super::{Tracker, sourcetype_of};
 use crate::source::input::choose_decoder;
 use crate::source::pool::{Lookup, Need, key};
 use crate::source::stream::{Packed, Saved, Stream, Unsaved};
@@ -39,7 +39,7 @@ impl Tracker {
     /// A row at the start of the file at `path`, which `input` reads.
     pub(super) fn new_row(&mut self, path: &Path, input: usize, status: Status) -> Row {
         let labels = &self.inputs[input].labels;
-        let metadata = labels.metadata(path, self.pool.volume.host(), &self.trails.sourcetype_of(path));
+        let metadata = labels.metadata(path, self.pool.volume.host(), &sourcetype_of(&self.catalog, path));
         let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
         for (last, name) in self.last_labels.iter_mut().zip(names).filter(|(last, name)| ***last != ***name) {
             *last = name.as_str().into();
@@ -118,7 +118,7 @@ impl Tracker {
     }
 
     fn adopt_known(&mut self, mut id: StreamId, file: &File, origin: &Origin, decision: &Decision) {
-        if self.has_come_back_to_life(id, file, decision) {
+        if self.has_come_back_to_life(id, file, origin, decision) {
             id = self.renew(id);
         }
         id = self.restart_if_cleared(id);
@@ -171,7 +171,13 @@ impl Tracker {
     }
 
     /// Whether a stream that had ended has more after all, or is a live log that was only away.
-    fn has_come_back_to_life(&mut self, id: StreamId, file: &File, decision: &Decision) -> bool {
+    fn has_come_back_to_life(
+        &mut self,
+        id: StreamId,
+        file: &File,
+        origin: &Origin,
+        decision: &Decision,
+    ) -> bool {
         let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else {
             return false;
         };
@@ -180,10 +186,10 @@ impl Tracker {
         }
         let is_skipped = stream.row.status == Status::Skipped;
         let has_returned = matches!(decision.reason, Reason::Continues(_)) && !is_skipped;
-        if has_returned
+        if (has_returned || (stream.is_shaped && !is_skipped))
             && !record.is_archive()
             && Name::of(&file.path).origins().next().is_none()
-            && self.trails.of(&file.path).is_none()
+            && !origin.is_shaped()
         {
             return true;
         }
@@ -229,6 +235,7 @@ impl Tracker {
         let needs_a_look = |stream: &Stream| {
             let is_resting = stream.place.is_none() && stream.timer.is_none();
             stream.input != Some(origin.input)
+                || stream.is_shaped != origin.is_shaped()
                 || origin.covers.len() > 1 && self.inputs.len() > 1
                 || (stream.is_in_progress() && stream.is_left_behind && is_resting)
         };
@@ -244,7 +251,7 @@ impl Tracker {
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
         let pattern = self.patterns[origin.pattern].id;
         let is_news = std::mem::replace(&mut stream.saved.pattern, pattern) != pattern;
-        stream.scan = self.schedule.scans;
+        (stream.scan, stream.is_shaped) = (self.schedule.scans, origin.is_shaped());
         stream.note_stat(record.stat(), self.now);
         if stream.input.is_none() {
             // The wall clock is trusted for this once, when there is nothing else to go by.
@@ -298,7 +305,7 @@ impl Tracker {
                 // Its writer may not have let go yet.
                 stream.note_change(self.now, Duration::ZERO);
             }
-            self.sought.insert(id);
+            self.sought.insert((record.path().clone(), id));
             stream.went_while_stopped |= self.schedule.is_first;
         }
         self.touch(id, Unsaved::Now);

@@ -23,12 +23,12 @@ use fishweir_event::{Changes, Fault, FaultKind, Notice, NoticeKind, Now, StreamI
 use fishweir_offsets::FirstSync;
 use fishweir_seekstate::{Age, Catalog, Name, Stat};
 
+use super::cursors::{self, Cleared, Restored};
 use super::input::Input;
 use super::pattern::Pattern;
 use super::pool::{Need, Pool};
 use super::queue::Place;
 use super::stream::{Stream, Unsaved};
-use super::trails::Trails;
 use super::walk::Tree;
 use crate::volume::{Change, Hints, Volume};
 use link::Link;
@@ -37,14 +37,16 @@ pub use probe::Probe;
 use schedule::Schedule;
 pub use survey::{Outlook, Prospect};
 
-/// Starts the key of a first-sync marker; the pattern follows.
-const FIRST_SYNC: &str = "first sync ";
-const EPOCH: &str = "id epoch";
 /// A stream with no more than this to read does not wait behind backlogs.
 const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
 /// How long news of a file waits for the read that would commit it anyway.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
 const MAX_DELAYED_SAVES_A_TURN: usize = 2000;
+
+/// The default sourcetype of the file at `path`.
+fn sourcetype_of(catalog: &Catalog, path: &Path) -> String {
+    Name::of(catalog.shapes().rotated_from(path).unwrap_or(path)).sourcetype().into_owned()
+}
 
 pub(super) struct Tracker {
     mode: Mode,
@@ -62,11 +64,9 @@ pub(super) struct Tracker {
     pool: Pool,
     /// The displaced streams in progress, whose files may be reachable through the pool alone.
     detached: BTreeMap<StreamId, Stat>,
-    /// By folder and inode, the files that own no stream. It lasts until the next scan.
-    strays: HashMap<PathBuf, HashMap<u64, PathBuf>>,
-    /// The displaced streams that are to be looked for where no pattern leads.
-    sought: BTreeSet<StreamId>,
-    trails: Trails,
+    /// The displaced streams that are to be looked for where no pattern leads, by their paths.
+    sought: BTreeSet<(Arc<Path>, StreamId)>,
+    cleared: Option<Cleared>,
     tree: Tree,
     hints: Hints,
     link: Link,
@@ -91,14 +91,9 @@ impl Tracker {
         inputs: Vec<Input>,
         patterns: Vec<Pattern>,
         start: Start,
+        restored: Restored,
     ) -> Self {
-        let mut first_sync = FirstSync::default();
-        start
-            .cursors
-            .iter()
-            .filter_map(|(key, _)| key.strip_prefix(FIRST_SYNC))
-            .for_each(|key| first_sync.finish(key));
-
+        let Restored { first_sync, shapes, epoch, mut cleared, outdated } = restored;
         let (mut changes, mut ownerless) = (Changes::default(), Ownerless::default());
         let mut streams = HashMap::with_capacity(start.checkpoints.len());
         let restore = |checkpoint: fishweir_event::Checkpoint| {
@@ -120,9 +115,15 @@ impl Tracker {
         saved.reverse();
         let mut catalog: Catalog = fishweir_event::pop_shrinking(saved).filter_map(restore).collect();
         changes.forgotten.iter().for_each(|id| catalog.retire(*id));
-        let epoch =
-            start.cursors.iter().find(|(key, _)| key == EPOCH).and_then(|(_, value)| value.first_chunk());
-        let epoch = epoch.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        changes.cursors = outdated;
+        for (file, bytes) in cleared.iter_mut().flat_map(|cleared| cleared.lost.drain(..)) {
+            changes.lost_bytes += bytes.cast_signed();
+            let message =
+                format!("{bytes} bytes were unread when the offsets were cleared, and their file was gone");
+            changes.notices.push(Notice::new(NoticeKind::Lost, file, message));
+        }
+        changes.cursors.extend(cleared.as_ref().map(|it| cursors::cleared(Some(it))));
+        *catalog.shapes_mut() = shapes;
         catalog.set_epoch(epoch);
         let remote = volume.remote();
         if remote.is_some() {
@@ -141,9 +142,8 @@ impl Tracker {
             ownerless,
             pool: Pool::new(volume),
             detached: BTreeMap::new(),
-            strays: HashMap::new(),
             sought: BTreeSet::new(),
-            trails: Trails::restore(&start.cursors),
+            cleared,
             tree: Tree::default(),
             hints: Hints::new(start.waker, start.gather_delay),
             schedule: Schedule::new(start.mode, remote.as_ref().map(|remote| remote.poll_interval)),
@@ -268,7 +268,7 @@ impl Tracker {
         let Some(input) = stream.input.filter(|_| stream.is_in_progress()) else { return };
         let (path, is_displaced) = (record.path(), record.displaced_ns().is_some());
         let name = Name::of(path);
-        let log = self.trails.of(path).map_or(&**path, |trail| trail.log());
+        let log = self.catalog.shapes().find(path, 0).map_or(&**path, |(log, _)| log);
         let folder = log.parent().unwrap_or(log).as_os_str().as_encoded_bytes();
         let place = Arc::new(Place {
             stream: id,
@@ -357,8 +357,10 @@ impl Tracker {
     /// Adds the checkpoints that are due to the turn's changes.
     fn save(&mut self, input: usize, is_last: bool) -> Result<(), Fault> {
         if std::mem::take(&mut self.epoch.1) {
-            self.changes.cursors.push((EPOCH.into(), Some(self.epoch.0.to_le_bytes().into())));
+            self.changes.cursors.push(cursors::epoch(self.epoch.0));
         }
+        let logs = self.catalog.shapes_mut().take_unsaved();
+        self.changes.cursors.extend(logs.map(|(path, log)| cursors::log(&path, log)));
         let mut due = std::mem::take(&mut self.save_now);
         if is_last || self.now.monotonic >= self.save_soon_at {
             let mut taken = 0;

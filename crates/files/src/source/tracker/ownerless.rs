@@ -133,12 +133,6 @@ impl Ownerless {
         })
     }
 
-    /// The live logs that have no bytes.
-    pub(super) fn empty_logs(&self) -> impl Iterator<Item = (&Path, &Stat)> {
-        let files = self.files.iter().map(|(path, entry)| (Path::new(path), &entry.stat));
-        files.filter(|(path, stat)| stat.size == 0 && Name::of(path).origins().next().is_none())
-    }
-
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.keys().map(Path::new)
     }

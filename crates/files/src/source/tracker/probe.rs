@@ -34,7 +34,7 @@ impl Tracker {
         let saved_rows: Vec<_> = self.streams.iter().map(|(id, stream)| (*id, stream.row.clone())).collect();
         let saved: Catalog = self.catalog.iter().map(|(id, record)| (id, record.clone())).collect();
 
-        let decision = self.scan(true, Some(&path));
+        let decision = self.scan_and_search(true, Some(&path));
         let id = decision.as_ref().and_then(|decision| decision.stream);
         let stream = self.catalog.at(&path).and_then(|(id, _)| self.streams.get(&id));
         let input = &self.inputs[stream.and_then(|stream| stream.input).unwrap_or(0)];

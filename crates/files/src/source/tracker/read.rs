@@ -9,7 +9,7 @@ use fishweir_event::{Batch, Chunk, Decoded, End, Flags, Held, NoticeKind, Span, 
 use fishweir_offsets::Step;
 use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Stat};
 
-use super::Tracker;
+use super::{Tracker, sourcetype_of};
 use crate::source::nul_tail::{NulTail, data_len};
 use crate::source::pool::{Lookup, replaced};
 use crate::source::stream::{Fragment, Packed, Unsaved};
@@ -121,7 +121,8 @@ impl Tracker {
         };
         let metadata = stream.metadata.get_or_insert_with(|| {
             let (path, labels) = (record.path(), &self.inputs[input].labels);
-            let metadata = labels.metadata(path, self.pool.volume.host(), &self.trails.sourcetype_of(path));
+            let metadata =
+                labels.metadata(path, self.pool.volume.host(), &sourcetype_of(&self.catalog, path));
             let row = &mut stream.row;
             let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
             for (saved, name) in [&mut row.kind, &mut row.index, &mut row.host].into_iter().zip(names) {
@@ -174,7 +175,6 @@ impl Tracker {
 
     /// Opens the stream's file and makes sure that it can be read on. `Err` inside says to wait.
     fn look(&mut self, id: StreamId, input: usize) -> io::Result<Result<Located, Duration>> {
-        self.find_stray(id);
         let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else {
             return Err(replaced());
         };

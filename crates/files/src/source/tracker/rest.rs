@@ -45,7 +45,7 @@ impl Tracker {
         stream.saved.was_renamed
             || stream.is_left_behind
             || record.displaced_ns().is_some()
-            || self.trails.of(record.path()).is_some_and(|trail| trail.admits(record.path(), record.stat()))
+            || stream.is_shaped
             || name.is_rotated(has_live_log)
     }
 
@@ -224,7 +224,10 @@ impl Tracker {
         if is_missing(error) {
             stream.is_suspect = true;
             if record.displaced_ns().is_some() {
-                self.detached.remove(&id);
+                if self.detached.remove(&id).is_some() && self.sought.contains(&(path.clone(), id)) {
+                    // It had a descriptor until now, so it may not have been searched for yet.
+                    stream.scan = self.schedule.scans;
+                }
                 return self.give_up_when_due(id, &path);
             }
             self.pool.close_if_stale(&stat);
@@ -260,7 +263,9 @@ impl Tracker {
     fn give_up_when_due(&mut self, id: StreamId, path: &Path) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let is_following = self.mode == Mode::Follow;
-        if stream.scan == self.schedule.scans && !self.schedule.is_exhausted() {
+        let awaits_search =
+            !self.schedule.may_search(self.now.monotonic) && self.sought.contains(&(path.into(), id));
+        if (stream.scan == self.schedule.scans || awaits_search) && !self.schedule.is_exhausted() {
             self.revisit(path.into());
             self.wake_after(id, if is_following { GRACE } else { Duration::from_millis(1) });
         } else if !self.ownerless.may_continue(path) {
@@ -274,7 +279,11 @@ impl Tracker {
     /// Says that a live log has been rotated to somewhere that could not be found.
     fn report_vanished(&mut self, id: StreamId, path: &Path) {
         let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else { return };
-        if stream.saved.was_renamed || stream.row.unread_bytes() > 0 || Name::of(path).is_rotated(|| true) {
+        if stream.saved.was_renamed
+            || stream.is_shaped
+            || stream.row.unread_bytes() > 0
+            || Name::of(path).is_rotated(|| true)
+        {
             return;
         }
         let is_appended_to =
@@ -291,43 +300,5 @@ impl Tracker {
             stream.row.offset
         );
         self.notify(NoticeKind::Note, path, message);
-    }
-
-    /// Looks for the file of a displaced stream under any other name in its folder, as after `mv app.log
-    /// app.log.saved`.
-    pub(super) fn find_stray(&mut self, id: StreamId) {
-        let Some(record) = self.catalog.get(id).filter(|record| record.displaced_ns().is_some()) else {
-            return;
-        };
-        let (stat, folder) = (record.stat(), record.path().parent().unwrap_or(record.path()));
-        if self.pool.is_vouched_for(stat) || self.is_remote() || self.catalog.in_file(stat).is_some() {
-            return;
-        }
-        // Many files can go from one folder at once, so what is left in it is looked at once a scan.
-        let strays = self.strays.entry(folder.into()).or_insert_with(|| {
-            let paths = self
-                .pool
-                .volume
-                .list(folder)
-                .unwrap_or_default()
-                .into_iter()
-                .map(|(name, _)| folder.join(name));
-            // A rotation's name, or any that a scan knows, is for a scan to judge: its inode may only have
-            // been used again.
-            let unknown = paths.filter(|path| {
-                self.catalog.at(path).is_none()
-                    && !self.ownerless.has(path)
-                    && !Name::of(path).is_rotated(|| true)
-            });
-            unknown.filter_map(|path| Some((self.pool.stat_file(&path).ok()??.inode, path))).collect()
-        });
-        // So is the live log's name, which may have been given to a new file since the scan.
-        let live = folder.join(OsStr::from_bytes(Name::of(record.path()).family()));
-        let stray = strays.get(&stat.inode).filter(|path| **path != **record.path() && **path != live);
-        if stray.is_some_and(|path| self.pool.open(path, stat).is_ok()) {
-            self.pool.vouch_for(stat);
-            self.pool.set_need(stat, Need::Sole);
-            self.detached.insert(id, *stat);
-        }
     }
 }

@@ -11,6 +11,7 @@ use fishweir_event::source::Start;
 use fishweir_offsets::{Status, Step};
 
 use super::Tracker;
+use crate::source::offline;
 use crate::source::stream::{Saved, Unsaved};
 use crate::volume::{Hints, Volume};
 
@@ -64,11 +65,18 @@ impl Tracker {
     /// Forgets everything, and gives what a new tracker needs. The volume still reports to these hints.
     pub(in crate::source) fn dismantle(self) -> (Box<dyn Volume>, Start, Hints) {
         let mut start = Start::new(self.mode, std::task::Waker::noop().clone());
+        let streams =
+            self.catalog.iter().filter_map(|(id, record)| Some((&**self.streams.get(&id)?, record)));
+        // The wall clock may stand still or go back, but this never returns to an earlier epoch.
+        let epoch = StreamId(self.epoch.0).derive(&self.now.wall.as_nanos().to_le_bytes());
+        start.cursors = offline::after_clear(streams, self.catalog.shapes(), self.cleared, epoch.0);
         (start.own_paths, start.stop) = (self.own_paths, self.link.stop);
         (self.pool.volume, start, self.hints)
     }
 
-    pub(in crate::source) fn with_hints(self, hints: Hints) -> Self {
+    /// Takes over from a tracker that was [dismantled](Self::dismantle), and saves the cursors that it `kept`.
+    pub(in crate::source) fn after_clear(mut self, hints: Hints, kept: Vec<(String, Vec<u8>)>) -> Self {
+        self.changes.cursors.splice(..0, kept.into_iter().map(|(key, value)| (key, Some(value))));
         Self { hints, ..self }
     }
 }

@@ -10,8 +10,9 @@ use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_seekstate::{Decision, Name, Record, Resolution, Retention};
 
+use super::Tracker;
 use super::sift::family_of;
-use super::{FIRST_SYNC, Tracker};
+use crate::source::cursors;
 use crate::source::pool::Lookup;
 use crate::source::stream::Unsaved;
 use crate::source::walk::{Found, MAX_RELISTED, Walked, Walker};
@@ -27,19 +28,25 @@ impl Tracker {
             self.revisits.extend(due);
         }
         if self.schedule.next_scan(!self.revisits.is_empty()).is_some_and(|at| at <= now) {
-            self.scan_and_search(self.schedule.is_full_scan_due(now));
+            self.scan_and_search(self.schedule.is_full_scan_due(now), None);
         }
     }
 
-    /// Nothing is read between a scan and that of the trails it leads to, so earlier generations come first.
-    pub(super) fn scan_and_search(&mut self, is_full: bool) {
-        let is_first = self.schedule.is_first;
-        self.scan(is_full, None);
-        let has_found = self.search_for_displaced();
-        if (is_first && self.search_for_empty()) || has_found {
-            self.scan(false, None);
-            self.trails.end_history();
+    /// Nothing is read between a scan and that of the shapes it leads to, so earlier generations come first.
+    /// Returns the decision for the file at the real path `probed`, if a scan comes by it.
+    pub(super) fn scan_and_search(&mut self, is_full: bool, probed: Option<&Path>) -> Option<Decision> {
+        let (mut decision, mut learned) = self.scan(is_full, &[], probed);
+        if !learned.is_empty() {
+            self.revisits.extend(learned.iter().cloned());
+            let later;
+            (later, learned) = self.scan(false, &learned, probed.filter(|_| decision.is_none()));
+            decision = decision.or(later);
+            self.catalog.shapes_mut().end_history();
         }
+        if !learned.is_empty() {
+            self.schedule.want_full_scan();
+        }
+        decision
     }
 
     /// In a run to the end with nothing left to read, whether another scan could still find work.
@@ -50,34 +57,40 @@ impl Tracker {
         self.schedule.next_scan(!self.revisits.is_empty()).is_some()
     }
 
-    /// Returns the decision for the file at the real path `witness`, if the scan comes by it.
-    pub(super) fn scan(&mut self, is_full: bool, witness: Option<&Path>) -> Option<Decision> {
+    /// `learned` are logs with new shapes. It also returns those that have gained one in this scan.
+    fn scan(
+        &mut self,
+        is_full: bool,
+        learned: &[Arc<Path>],
+        probed: Option<&Path>,
+    ) -> (Option<Decision>, Vec<Arc<Path>>) {
         self.schedule.scans += 1;
-        self.strays.clear();
         let mut revisits = std::mem::take(&mut self.revisits);
-        self.trails.widen(&mut revisits);
+        let shaped = self.shaped_logs(&revisits);
+        self.follow_shapes(&shaped, false);
+        self.follow_shapes(learned, true);
+        revisits.extend(shaped);
         self.ownerless.widen(&mut revisits);
         if self.is_remote() {
             self.pool.let_go_of_paths();
         }
         let mut walked = self.walk(is_full, &revisits);
         if self.is_cut_off() {
-            return None;
+            return (None, Vec::new());
         }
-        self.keep_to_trails(&mut walked);
         self.report_walk(&walked, is_full);
         self.look_again_at_empty_logs(&mut walked.found);
-        let mut offered = self.sift(&walked.found, &revisits, witness);
-        let (has_offered, mut displaced, mut witnessed) = (!offered.is_empty(), Vec::new(), None);
+        let mut offered = self.sift(&walked.found, &revisits, probed);
+        let (mut displaced, mut wanted) = (Vec::new(), None);
         let mut decide = |tracker: &mut Self, offered: &[&Found], missing: &[StreamId]| {
             let resolution = tracker.decide(offered, missing, &walked.found);
             let mut decisions = offered.iter().zip(resolution.decisions);
-            let decision = witness.and_then(|path| decisions.find(|(found, _)| *found.path == *path));
-            witnessed = decision.map(|(_, decision)| decision).or(witnessed.take());
+            let decision = probed.and_then(|path| decisions.find(|(found, _)| *found.path == *path));
+            wanted = decision.map(|(_, decision)| decision).or(wanted.take());
             displaced.extend(resolution.displaced);
         };
         if offered.len() > DECIDED_AT_ONCE {
-            self.take_strangers(&mut offered)
+            self.take_unrelated(&mut offered)
                 .chunks(DECIDED_AT_ONCE)
                 .for_each(|some| decide(self, some, &[]));
         }
@@ -85,12 +98,8 @@ impl Tracker {
         decide(self, &offered, &missing);
         displaced.retain(|id| self.catalog.get(*id).is_some_and(|record| record.displaced_ns().is_some()));
         displaced.iter().for_each(|id| self.note_displaced(*id));
-        if has_offered || !displaced.is_empty() {
-            self.close_unused();
-        }
-
         if self.is_cut_off() {
-            return witnessed;
+            return (wanted, Vec::new());
         }
         self.link.has_news |= self.is_remote();
         // A stream whose file could not be read in this run has no input yet.
@@ -99,6 +108,9 @@ impl Tracker {
         if self.schedule.is_first || displaced.iter().any(is_unfollowed) {
             self.resume_displaced(&walked.found);
         }
+        revisits.extend(displaced.iter().filter_map(|id| Some(self.catalog.get(*id)?.path().clone())));
+        let learned = self.search(&walked, (!is_full).then_some(&revisits));
+        self.close_unused();
         if self.schedule.is_first {
             self.open_live_files(&walked.found);
         }
@@ -107,7 +119,7 @@ impl Tracker {
             self.sweep();
         }
         self.schedule.scanned(self.now.monotonic, is_full, walked.work, self.tree.is_fully_watched());
-        witnessed
+        (wanted, learned)
     }
 
     /// Has the catalog decide the `offered` files, of `all` that were found, and acts on that.
@@ -127,14 +139,15 @@ impl Tracker {
     /// Has the tree look at what is waiting, or with `restarts` at everything.
     fn walk_tree(&mut self, restarts: bool, own_paths: &[PathBuf], walked: &mut Walked) {
         let (volume, hints) = (&mut *self.pool.volume, (self.mode == Mode::Follow).then_some(&self.hints));
-        let mut walker = Walker { volume, patterns: &self.patterns, inputs: &self.inputs, own_paths, hints };
+        let (patterns, inputs, shapes) = (&self.patterns, &self.inputs, self.catalog.shapes());
+        let mut walker = Walker { volume, patterns, inputs, shapes, own_paths, hints };
         if restarts {
             self.tree.restart(&mut walker, walked);
         }
         self.tree.walk(&mut walker, walked);
     }
 
-    fn walk(&mut self, is_full: bool, revisits: &[Arc<Path>]) -> Walked {
+    pub(super) fn real_own_paths(&mut self) -> Vec<PathBuf> {
         let volume = &mut *self.pool.volume;
         // An output file may not be there yet, or any more.
         let mut real = |path: &Path| {
@@ -143,7 +156,11 @@ impl Tracker {
                 .ok()
                 .or_else(|| Some(volume.real_path(path.parent()?).ok()?.join(path.file_name()?)))
         };
-        let own_paths: Vec<_> = self.own_paths.iter().filter_map(|path| real(path)).collect();
+        self.own_paths.iter().filter_map(|path| real(path)).collect()
+    }
+
+    fn walk(&mut self, is_full: bool, revisits: &[Arc<Path>]) -> Walked {
+        let own_paths = self.real_own_paths();
         let mut walked = Walked::default();
         if !is_full {
             for path in revisits {
@@ -153,10 +170,11 @@ impl Tracker {
             return walked;
         }
         self.walk_tree(true, &own_paths, &mut walked);
-        if !self.trails.is_empty() {
-            self.add_trails_to_tree();
-            self.walk_tree(false, &own_paths, &mut walked);
-        }
+        let shaped = self.catalog.shapes().iter().filter(|(_, log)| log.has_shapes());
+        let shaped: Vec<_> = shaped.map(|(path, _)| path.into()).collect();
+        self.catalog.shapes_mut().forget_folders();
+        self.follow_shapes(&shaped, true);
+        self.walk_tree(false, &own_paths, &mut walked);
 
         // A link that is pointed elsewhere leaves a file that no pattern leads to, and it must be drained.
         let found: HashSet<&OsStr> = walked.found.iter().map(|found| found.path.as_os_str()).collect();
@@ -182,15 +200,16 @@ impl Tracker {
         if found.iter().all(|found| found.stat.size > 0) {
             return;
         }
-        let is_rotation = |found: &Found| Name::of(&found.path).origins().next().is_some();
+        let shapes = self.catalog.shapes();
+        let is_rotation = |found: &Found| *shapes.log_of(&found.path) != *found.path;
         let is_new_rotation = |found: &&Found| {
             self.catalog.at(&found.path).is_none_or(|(_, record)| *record.stat() != found.stat)
                 && is_rotation(found)
         };
         let families: HashSet<_> =
-            found.iter().filter(is_new_rotation).map(|found| family_of(&found.path)).collect();
+            found.iter().filter(is_new_rotation).map(|found| shapes.log_of(&found.path)).collect();
         let empty = found.iter_mut().filter(|found| found.stat.size == 0 && !is_rotation(found));
-        for found in empty.filter(|found| families.contains(&family_of(&found.path))) {
+        for found in empty.filter(|found| families.contains(&*found.path)) {
             found.stat = self.pool.stat_file(&found.path).ok().flatten().unwrap_or(found.stat);
         }
     }
@@ -273,10 +292,13 @@ impl Tracker {
             // A folder that could not be listed may hold history; but files that were found are followed.
             let is_blind = walked.hindered.contains(&index) && !walked.matched.contains(&index);
             if !self.first_sync.is_done(key) && !is_blind {
-                self.changes.cursors.push((format!("{FIRST_SYNC}{key}"), Some(Vec::new())));
+                self.changes.cursors.push(cursors::first_sync(key));
                 self.first_sync.finish(key);
                 self.link.has_news = true;
             }
+        }
+        if self.patterns.iter().all(|it| self.first_sync.is_done(&it.key)) && self.cleared.take().is_some() {
+            self.changes.cursors.push(cursors::cleared(None));
         }
     }
 
@@ -312,6 +334,6 @@ impl Tracker {
         for id in expired {
             self.forget(id);
         }
-        self.sweep_trails();
+        self.sweep_shapes();
     }
 }

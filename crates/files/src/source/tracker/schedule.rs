@@ -10,6 +10,9 @@ use fishweir_event::source::Mode;
 const POLL_WATCHED: Duration = Duration::from_micros(1500);
 const POLL_UNWATCHED: Duration = Duration::from_micros(5);
 const PAUSE: Duration = Duration::from_nanos(2500);
+/// Searches that take more work than this get a hundredth.
+const FREE_SEARCH_WORK: u32 = 20_000;
+const SEARCH_PAUSE: Duration = Duration::from_micros(25);
 
 const MIN_POLL_WATCHED: Duration = Duration::from_secs(1);
 const MIN_POLL_UNWATCHED: Duration = Duration::from_millis(250);
@@ -33,6 +36,7 @@ pub(super) struct Schedule {
     next_full: Option<Duration>,
     earliest_full: Duration,
     earliest_partial: Duration,
+    earliest_search: Duration,
     next_sweep: Duration,
 }
 
@@ -48,6 +52,7 @@ impl Schedule {
             next_full: Some(zero),
             earliest_full: zero,
             earliest_partial: zero,
+            earliest_search: zero,
             next_sweep: zero,
         }
     }
@@ -85,6 +90,14 @@ impl Schedule {
         self.earliest_full = earliest;
         let interval = (unit * work).clamp(least, MAX_POLL).max(self.poll_interval.unwrap_or_default());
         self.next_full = (self.mode == Mode::Follow).then(|| now.saturating_add(interval));
+    }
+
+    pub(super) fn may_search(&self, now: Duration) -> bool {
+        self.mode == Mode::ToEnd || self.earliest_search <= now
+    }
+
+    pub(super) fn searched(&mut self, now: Duration, work: u32) {
+        self.earliest_search = now + SEARCH_PAUSE * work.saturating_sub(FREE_SEARCH_WORK);
     }
 
     /// Whether it is time to forget old records.

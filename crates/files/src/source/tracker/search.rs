@@ -1,339 +1,269 @@
-//! Looks for a log that has been rotated to where no pattern leads, and keeps to the trails that it finds.
+//! Has the catalog look for logs that have gone where no pattern leads, and follows the shapes that it learns.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use fishweir_event::StreamId;
-use fishweir_seekstate::{Begin, File, LONG_MATCH_BYTES, Name, Record, Stat};
+use fishweir_event::{NoticeKind, StreamId};
+use fishweir_seekstate::{Begin, Contents, File, Folders, Located, Name, Record, Search, Sought, Stat};
 
 use super::Tracker;
-use crate::source::pattern::Cover;
-use crate::source::pool::{Lookup, Need, is_missing};
-use crate::source::trails::Trail;
-use crate::source::walk::Walked;
+use crate::source::pattern::{Cover, Pattern};
+use crate::source::pool::{Lookup, is_missing};
+use crate::source::walk::{Tree, Walked, is_own};
 use crate::volume::{Kind, Volume};
 
-/// The most sub-folders, and the most sibling folders, that are searched.
-const MAX_FOLDERS: usize = 128;
-/// The same on another machine, where each takes several round trips.
-const MAX_REMOTE_FOLDERS: usize = 16;
-/// The most files whose bytes are compared with one stream.
-const MAX_COMPARED: usize = 256;
-/// Some file systems and compressors keep a time only to two seconds.
-const ROUNDING_NS: i64 = 2_000_000_000;
-/// Folders with these words in their names are searched first.
-const OLD_WORDS: [&str; 12] = [
-    "old", "older", "olddir", "archiv", "archive", "archived", "rotate", "rotated", "rotation", "backup",
-    "bak", "history",
-];
-
-#[derive(Default)]
-struct Listing {
-    /// The likeliest first.
-    folders: Vec<OsString>,
-    /// By the log that they are, or could be rotations of.
-    files: HashMap<Vec<u8>, Vec<OsString>>,
+/// Answers a search's requests.
+struct Surroundings<'a> {
+    files: Lookup<'a>,
+    tree: &'a Tree,
+    patterns: &'a [Pattern],
+    own_paths: &'a [PathBuf],
+    /// As [`Walked::work`] counts it.
+    work: u32,
 }
 
-/// Many logs can go at once, so a folder is listed once a scan.
-#[derive(Default)]
-struct Listings {
-    by_folder: HashMap<PathBuf, Listing>,
-    /// The names of the logs whose files are kept. A folder may have millions of others.
-    logs: HashSet<Vec<u8>>,
-}
+impl Contents for Surroundings<'_> {
+    fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.files.read(file, offset, buffer)
+    }
 
-/// What came of looking for one stream.
-enum Search {
-    Found(Trail),
-    /// A file that might be the one could not be read.
-    Unsure,
-    Over,
-}
+    fn locate(&mut self, stream: StreamId, record: &Record) -> io::Result<Option<Located>> {
+        self.files.locate(stream, record)
+    }
 
-impl Listings {
-    fn of(&mut self, folder: &Path, volume: &mut dyn Volume) -> &Listing {
-        self.by_folder.entry(folder.into()).or_insert_with(|| {
-            let mut listing = Listing::default();
-            for (name, kind) in volume.list(folder).unwrap_or_default() {
-                // Anyone can put a file in a folder for temporary ones.
-                if kind == Kind::Folder && !name.as_bytes().starts_with(b".") && name != "tmp" {
-                    listing.folders.push(name);
-                } else if kind == Kind::File && !self.logs.is_empty() {
-                    let parsed = Name::new(name.as_bytes());
-                    let logs = parsed.logs().chain([name.as_bytes().into()]);
-                    for log in logs.filter(|log| self.logs.contains(&**log)) {
-                        listing.files.entry(log.into_owned()).or_default().push(name.clone());
-                    }
-                }
-            }
-            listing.folders.sort_unstable_by(|a, b| b.cmp(a));
-            listing.folders.sort_by_cached_key(|name| !is_for_old_logs(name));
-            listing
-        })
+    fn is_remote(&self) -> bool {
+        self.files.is_remote()
+    }
+
+    fn is_archive(&mut self, file: &File) -> io::Result<bool> {
+        self.files.is_archive(file)
+    }
+
+    fn skip_hole(&mut self, file: &File, offset: u64) -> u64 {
+        self.files.skip_hole(file, offset)
     }
 }
 
-/// Such as `2027-01`, which Log4j and Logback make for each month or day.
-fn is_dated(folder: &OsStr) -> bool {
-    matches!(folder.as_bytes(), [b'2', b'0', b'0'..=b'9', b'0'..=b'9', rest @ ..]
-        if rest.iter().all(|byte| byte.is_ascii_digit() || b"-_.".contains(byte)))
-}
-
-fn is_for_old_logs(folder: &OsStr) -> bool {
-    let name = folder.to_string_lossy().to_ascii_lowercase();
-    let mut words = name.split(|letter: char| !letter.is_ascii_alphabetic());
-    let is_old = |word: &str| {
-        let mut rests = OLD_WORDS.iter().filter_map(|old| word.strip_prefix(old));
-        rests.any(|rest| matches!(rest, "" | "s" | "log" | "logs"))
-    };
-    is_dated(folder) || words.any(is_old)
-}
-
-/// Whether `file` could only be the stream of `record`, given that it has the stream's bytes.
-fn is_credible(record: &Record, log: &Path, file: &File) -> bool {
-    let (was, is) = (record.stat(), &file.stat);
-    let is_same_file = was.inode != 0 && was.is_same_file(is);
-    let is_as_late = is.modified_ns >= was.modified_ns.saturating_sub(ROUNDING_NS);
-    // A first line alone may be a header, which every log of its kind has.
-    let has_body = record.is_past_first_line();
-    let (home, folder) = (log.parent().unwrap_or(log), file.path.parent().unwrap_or(log));
-    // Few bytes could be a header of several lines. They take no time to copy, so a file that was there
-    // well before they were written is another log.
-    let is_elder = record.cursor().offset < LONG_MATCH_BYTES
-        && (1..was.modified_ns.saturating_sub(ROUNDING_NS)).contains(&is.born_ns)
-        && is.born_ns != was.born_ns;
-    if is_same_file && is.born_ns != 0 {
-        true
-    } else if is_elder {
-        false
-    } else if Name::of(&file.path).is_rotation_of(&Name::of(log)) {
-        let is_near = folder.starts_with(home) || folder.file_name().is_some_and(is_for_old_logs);
-        is_as_late && (has_body || is_same_file || is_near)
-    } else {
-        // It has the name of another writer's log. Only one that was made after the last write is not.
-        let is_later = !(1..was.modified_ns).contains(&is.born_ns);
-        // Within a folder a log is renamed, or else copied and truncated. One that was deleted is neither.
-        let was_deleted = folder == home && was.inode != 0 && !record.was_overwritten();
-        let is_long = record.cursor().offset >= LONG_MATCH_BYTES;
-        is_as_late && (is_same_file || (has_body && is_later && (is_long || !was_deleted)))
+impl Folders for Surroundings<'_> {
+    fn list(&mut self, folder: &Path) -> (Vec<OsString>, Vec<OsString>) {
+        let (folders, files) = list(&mut *self.files.pool.volume, folder);
+        self.work = self.work.saturating_add(8 + 2 * (folders.len() + files.len()) as u32);
+        (folders, files)
     }
+
+    fn stat(&mut self, path: &Path) -> io::Result<Stat> {
+        self.work = self.work.saturating_add(8);
+        self.files.pool.volume.stat(path).map(|(_, stat)| stat)
+    }
+
+    fn is_covered(&self, path: &Path) -> bool {
+        !self.tree.covers(path, self.patterns, self.files.inputs).is_empty() || is_own(self.own_paths, path)
+    }
+
+    fn is_excluded(&self, log: &File, path: &Path) -> bool {
+        self.files.inputs.iter().any(|input| input.name == log.source && input.filter.excludes(path))
+    }
+}
+
+/// The sub-folders of `folder`, and its regular files.
+fn list(volume: &mut dyn Volume, folder: &Path) -> (Vec<OsString>, Vec<OsString>) {
+    let mut entries = volume.list(folder).unwrap_or_default();
+    let folders = entries.extract_if(.., |(_, kind)| *kind == Kind::Folder).map(|(name, _)| name).collect();
+    (folders, entries.into_iter().filter(|(_, kind)| *kind == Kind::File).map(|(name, _)| name).collect())
 }
 
 impl Tracker {
-    /// Looks for the streams that have lost their files. Returns whether that has given a new trail, which
-    /// the next scan takes up.
-    pub(super) fn search_for_displaced(&mut self) -> bool {
-        let (mut listings, mut has_found) = (Listings::default(), false);
-        for record in self.sought.iter().filter_map(|id| self.catalog.get(*id)) {
-            let logs = [record.path(), &*self.trails.log_of(record.path())]
-                .map(|log: &Path| log.file_name().map(|name| name.as_bytes().to_vec()));
-            listings.logs.extend(logs.into_iter().flatten());
-        }
-        for id in std::mem::take(&mut self.sought) {
-            match self.search(id, &mut listings) {
-                Search::Found(trail) => {
-                    self.take_trail(trail);
-                    has_found = true;
-                }
-                Search::Unsure => drop(self.sought.insert(id)),
-                Search::Over => {}
-            }
-        }
-        if has_found {
-            self.add_trails_to_tree();
-        }
-        has_found
-    }
-
-    /// An empty log has no bytes to search by, and may be empty at every run. So rotations with its name in
-    /// a sub-folder for old logs are taken for its own. Returns whether that has given a new trail.
-    pub(super) fn search_for_empty(&mut self) -> bool {
-        // A search by content knows better which generations are history.
-        if !self.sought.is_empty() {
-            return false;
-        }
-        let followed: HashSet<_> = self.trails.iter().map(Trail::log).collect();
-        let logs: Vec<_> = self.ownerless.empty_logs().filter(|(log, _)| !followed.contains(log)).collect();
-        let names = logs.iter().filter_map(|(log, _)| Some(log.file_name()?.as_bytes().to_vec()));
-        let (mut listings, mut found) =
-            (Listings { logs: names.collect(), ..Listings::default() }, Vec::new());
-        let most = self.most_folders();
-        for (log, stat) in logs {
-            let (Some(home), Some(name)) = (log.parent(), log.file_name()) else { continue };
-            let pattern_for = |path: &Path| self.tree.pattern_for(path, &self.patterns, &self.inputs);
-            let Some(pattern) = pattern_for(log) else { continue };
-            let filter = &self.inputs[self.patterns[pattern].input].filter;
-            let folders = listings.of(home, &mut *self.pool.volume).folders.iter();
-            let folders = folders.take_while(|folder| is_for_old_logs(folder)).take(most);
-            let folders: Vec<_> = folders.map(|folder| home.join(folder)).collect();
-            let rotation = folders.iter().find_map(|folder| {
-                if filter.excludes(folder) || pattern_for(&folder.join(name)).is_some() {
-                    return None;
-                }
-                let names = listings.of(folder, &mut *self.pool.volume).files.get(name.as_bytes())?;
-                let mut paths = names.iter().map(|other| folder.join(other));
-                let path = paths.find(|path| Name::of(path).is_rotation_of(&Name::of(log)))?;
-                let is_another_logs = names.iter().any(|other| other == name);
-                (!is_another_logs && !filter.excludes(&path) && pattern_for(&path).is_none()).then_some(path)
-            });
-            // The last rotation can have been written in the very tick that emptied the log.
-            let stat = Stat { modified_ns: stat.modified_ns.saturating_add(1), ..*stat };
-            found.extend(rotation.map(|rotation| Trail::new(log, &stat, &rotation)));
-        }
-        if found.is_empty() {
-            return false;
-        }
-        found.into_iter().for_each(|trail| self.take_trail(trail));
-        self.add_trails_to_tree();
-        true
-    }
-
-    /// Stores `trail`, and has the next scan look at its log.
-    fn take_trail(&mut self, trail: Trail) {
-        self.revisit(trail.log().into());
-        self.changes.cursors.push(self.trails.add(trail));
-    }
-
-    fn most_folders(&self) -> usize {
-        if self.is_remote() { MAX_REMOTE_FOLDERS } else { MAX_FOLDERS }
-    }
-
-    fn search(&mut self, id: StreamId, listings: &mut Listings) -> Search {
-        let (Some(stream), Some(record)) = (self.streams.get(&id), self.catalog.get(id)) else {
-            return Search::Over;
-        };
-        let is_live = !stream.saved.was_renamed && !Name::of(record.path()).is_rotated(|| false);
-        let may_have_more = stream.is_in_progress() && (is_live || stream.row.unread_bytes() > 0);
-        let Some(input) = stream.input.filter(|_| may_have_more && record.displaced_ns().is_some()) else {
-            return Search::Over;
-        };
-        let log = if is_live { record.path().to_path_buf() } else { self.trails.log_of(record.path()) };
-        if self.tree.pattern_for(&log, &self.patterns, &self.inputs).is_none() {
-            return Search::Over;
-        }
-        // Its descriptor gives all that it had, and with no new log there is no later generation.
-        if self.pool.locate(record).is_ok_and(|found| found.is_some_and(|found| found.is_deleted))
-            && self.pool.stat_file(&log).is_ok_and(|stat| stat.is_none())
-        {
-            return Search::Over;
-        }
-        let (record, mut outcome, mut files) = (record.clone(), Search::Over, Vec::new());
-        for path in self.candidates(&log, input, listings) {
-            let Ok(Some(stat)) = self.pool.stat_file(&path) else {
-                outcome = Search::Unsure;
-                continue;
+    /// Looks for what has left the logs at `revisited`, or any log if that is `None`, and notes where links
+    /// lead. Returns the logs that have new shapes.
+    pub(super) fn search(&mut self, walked: &Walked, revisited: Option<&[Arc<Path>]>) -> Vec<Arc<Path>> {
+        let mut learned = self.note_links(walked);
+        let mut sought = self.changed_empty_logs(walked, revisited.is_none());
+        if self.schedule.may_search(self.now.monotonic) {
+            let at = |path: &Arc<Path>| {
+                let from =
+                    self.sought.range((path.clone(), StreamId(0))..=(path.clone(), StreamId(u64::MAX)));
+                from.cloned().collect::<Vec<_>>()
             };
-            if path.file_name() == log.file_name() {
-                // If it was moved under its own name, that says nothing of where the next will go.
-                if stat.born_ns != 0
-                    && stat.is_same_file(record.stat())
-                    && self.pool.open(&path, &stat).is_ok()
-                {
-                    self.pool.vouch_for(&stat);
-                    self.pool.set_need(&stat, Need::Sole);
-                    self.detached.insert(id, stat);
-                    return Search::Over;
-                }
-            } else if !self.trails.of(&path).is_some_and(|trail| trail.admits(&path, &stat)) {
-                let (source, settings) =
-                    (self.inputs[input].name.clone(), self.inputs[input].identity.clone());
-                files.push(File { path: path.into(), stat, source, settings, begin: Begin::Start });
+            let due: BTreeSet<_> =
+                revisited.map_or_else(|| self.sought.clone(), |paths| paths.iter().flat_map(at).collect());
+            sought.extend(due.into_iter().filter_map(|(path, id)| self.take_sought(path, id)));
+        }
+        if sought.is_empty() {
+            return learned;
+        }
+        let own_paths = self.real_own_paths();
+        let files = Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic };
+        let mut around = Surroundings {
+            files,
+            tree: &self.tree,
+            patterns: &self.patterns,
+            own_paths: &own_paths,
+            work: 0,
+        };
+        let outcomes = self.catalog.search(&sought, &mut around);
+        self.schedule.searched(self.now.monotonic, around.work);
+        for (Sought { log, stream, .. }, outcome) in sought.into_iter().zip(outcomes) {
+            match (outcome, stream.and_then(|id| Some((self.catalog.get(id)?.path().clone(), id)))) {
+                (Search::Found, _) => learned.push(log.path),
+                (Search::Unsure, Some(again)) => _ = self.sought.insert(again),
+                (_, None) => self.report_emptied(&log),
+                _ => {}
             }
         }
-        files.retain(|file| is_credible(&record, &log, file));
-        files.sort_by_key(|file| file.stat.modified_ns.abs_diff(record.stat().modified_ns));
-        for file in files.iter().take(MAX_COMPARED) {
-            let was_open = self.pool.is_open(&file.stat);
-            match self.catalog.is_in(
-                id,
-                file,
-                &mut Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic },
-            ) {
-                Ok(true) => return Search::Found(Trail::new(&log, record.stat(), &file.path)),
-                Ok(false) => {}
-                Err(_) => outcome = Search::Unsure,
-            }
-            if !was_open {
-                self.pool.close(&file.stat);
-            }
-        }
-        outcome
+        learned
     }
 
-    /// The files near `log` that could be named after it, and that no pattern covers.
-    fn candidates(&mut self, log: &Path, input: usize, listings: &mut Listings) -> Vec<PathBuf> {
-        let (Some(home), Some(name)) = (log.parent(), log.file_name()) else { return Vec::new() };
-        let most = self.most_folders();
-        let (filter, mut folders) = (&self.inputs[input].filter, vec![home.to_owned()]);
-        for parent in home.ancestors().take(2) {
-            let listing = listings.of(parent, &mut *self.pool.volume);
-            let near = listing.folders.iter().take(most).map(|name| parent.join(name));
-            folders.extend(near.filter(|folder| folder != home && !filter.excludes(folder)));
+    /// What to search for, if the displaced stream `id` is worth a search now.
+    fn take_sought(&mut self, path: Arc<Path>, id: StreamId) -> Option<Sought> {
+        self.sought.remove(&(path.clone(), id));
+        let (stream, record) = (self.streams.get(&id)?, self.catalog.get(id)?);
+        let is_live = !stream.saved.was_renamed && !stream.is_shaped && !Name::of(&path).is_rotated(|| false);
+        let may_have_more = stream.is_in_progress() && (is_live || stream.row.unread_bytes() > 0);
+        let input =
+            &self.inputs[stream.input.filter(|_| may_have_more && record.displaced_ns().is_some())?];
+        let log = if is_live { path.clone() } else { self.catalog.shapes().log_of(&path).into() };
+        // Its descriptor gives all that it has, and with no new log there is no later generation.
+        if self.pool.is_vouched_for(record.stat()) && self.pool.stat_file(&log).is_ok_and(|it| it.is_none()) {
+            self.sought.insert((path, id));
+            return None;
         }
-        let is_covered = |path: &Path| self.tree.pattern_for(path, &self.patterns, &self.inputs).is_some();
-        let mut candidates = Vec::new();
-        for folder in folders.iter().filter(|folder| *folder == home || !is_covered(&folder.join(name))) {
-            let listing = listings.of(folder, &mut *self.pool.volume);
-            let names = listing.files.get(name.as_bytes()).map_or(&[][..], Vec::as_slice);
-            if folder != home && names.iter().any(|other| other == name) {
-                // The rotations there are that log's.
-                candidates.push(folder.join(name));
-            } else {
-                let paths = names.iter().filter(|other| *other != name).map(|other| folder.join(other));
-                candidates.extend(paths.filter(|path| !is_covered(path) && !filter.excludes(path)));
-            }
-        }
-        candidates.sort_unstable();
-        candidates
+        let (source, settings) = (input.name.clone(), input.identity.clone());
+        let log = File { path: log, stat: *record.stat(), source, settings, begin: Begin::Start };
+        Some(Sought { log, stream: Some(id), pattern: stream.saved.pattern })
     }
 
-    /// Has the next walk follow each trail whose log a pattern covers. One that leads to a folder with a
-    /// date for a name also leads to those with later dates.
-    pub(super) fn add_trails_to_tree(&mut self) {
-        let mut latest = BTreeMap::new();
-        for trail in self.trails.iter().filter(|trail| trail.log().parent() != Some(trail.folder())) {
-            if let (Some(parent), Some(name)) = (trail.folder().parent(), trail.folder().file_name())
-                && is_dated(name)
+    fn note_links(&mut self, walked: &Walked) -> Vec<Arc<Path>> {
+        let mut learned = Vec::new();
+        for (link, pattern, target) in &walked.links {
+            let shapes = self.catalog.shapes_mut();
+            if walked
+                .at(target)
+                .is_some_and(|it| shapes.note_link(link, self.patterns[*pattern].id, target, it.stat))
             {
-                latest.insert((parent, trail.log()), (name, trail));
+                learned.push(link.as_path().into());
             }
         }
-        let (mut listings, mut later) = (Listings::default(), Vec::new());
-        for ((parent, _), (name, trail)) in latest {
-            let folders = listings.of(parent, &mut *self.pool.volume).folders.iter();
-            let folders = folders.filter(|other| is_dated(other) && other.as_os_str() > name);
-            later.extend(folders.map(|other| trail.leading_to(parent.join(other))));
-        }
-        self.changes.cursors.extend(later.into_iter().map(|trail| self.trails.add(trail)));
-        for trail in self.trails.iter() {
-            if let Some(pattern) = self.tree.pattern_for(trail.log(), &self.patterns, &self.inputs) {
-                self.tree.add_trail(&trail.place(), pattern, &self.patterns);
-            }
-        }
+        learned
     }
 
-    /// Drops the files that only a trail leads to, and that cannot be its log's.
-    pub(super) fn keep_to_trails(&self, walked: &mut Walked) {
-        walked.found.retain(|found| {
-            found.covers[0].0 != Cover::Trail
-                || self.trails.of(&found.path).is_some_and(|trail| trail.admits(&found.path, &found.stat))
+    /// Notes which logs are empty, and returns those that were, and may have had lines since that this scan has
+    /// not found. A log's first lines come soon after it does, so only a full scan starts to remember one.
+    fn changed_empty_logs(&mut self, walked: &Walked, is_full: bool) -> Vec<Sought> {
+        let (shapes, is_first) = (self.catalog.shapes(), self.schedule.is_first);
+        let gone = shapes.iter().take_while(|_| is_first).filter(|(path, _)| walked.at(path).is_none());
+        let gone = gone.filter_map(|(path, log)| {
+            let pattern = self.patterns.iter().position(|it| it.id == log.pattern())?;
+            Some((Arc::<Path>::from(path), pattern, Some(*log.empty()?), None))
         });
+        let found = walked.found.iter().filter_map(|found| {
+            let was = shapes.get(&found.path).and_then(|log| log.empty().copied());
+            let is_empty_log =
+                || is_full && found.stat.size == 0 && *shapes.log_of(&found.path) == *found.path;
+            let is_news = was.map_or_else(is_empty_log, |was| was != found.stat);
+            is_news.then(|| (found.path.clone(), found.covers[0].1, was, Some(found.stat)))
+        });
+        let changed: Vec<_> = gone.chain(found).collect();
+        let mut rotated_ns = HashMap::new();
+        let was_any_empty = changed.iter().any(|(.., was, _)| was.is_some());
+        for found in walked.found.iter().take_while(|_| was_any_empty) {
+            let log = shapes.log_of(&found.path);
+            if *log != *found.path {
+                let latest_ns = rotated_ns.entry(log).or_insert(i64::MIN);
+                *latest_ns = found.stat.modified_ns.max(found.stat.born_ns).max(*latest_ns);
+            }
+        }
+        let mut sought = Vec::new();
+        for (path, pattern, was, is) in changed {
+            let pattern = &self.patterns[pattern];
+            self.catalog.shapes_mut().note_empty(&path, pattern.id, is.filter(|is| is.size == 0));
+            // While it is followed, a line is read before a truncation can take it.
+            let has_changed = |was: &Stat| {
+                is.is_none_or(|is| !is.is_same_file(was) || (is_first && is.modified_ns != was.modified_ns))
+            };
+            let is_explained = |was: &Stat| rotated_ns.get(&*path).is_some_and(|ns| *ns > was.modified_ns);
+            if let Some(stat) = was.filter(|was| has_changed(was) && !is_explained(was)) {
+                let input = &self.inputs[pattern.input];
+                let (source, settings) = (input.name.clone(), input.identity.clone());
+                let log = File { path, stat, source, settings, begin: Begin::Start };
+                sought.push(Sought { log, stream: None, pattern: pattern.id });
+            }
+        }
+        sought
     }
 
-    /// Forgets the trails whose folders are gone, and those of logs that are long gone.
-    pub(super) fn sweep_trails(&mut self) {
-        if self.trails.is_empty() {
-            return;
+    /// Says so if `log`, which was empty, has been rotated to somewhere that could not be found.
+    fn report_emptied(&mut self, log: &File) {
+        let is_rotated_here = self.catalog.in_file(&log.stat).is_some_and(|(_, it)| *it.path() != log.path);
+        let what = match self.pool.stat_file(&log.path) {
+            Ok(Some(stat)) if (stat.inode, stat.born_ns) != (log.stat.inode, log.stat.born_ns) => "replaced",
+            Ok(Some(stat)) if stat.size == 0 => "emptied again",
+            _ => return,
+        };
+        let message = format!(
+            "it was empty and has been {what}, and no rotation of it was found in its folder, below it or beside \
+             it; any lines that it had meanwhile are missed, unless you add a pattern for where they went"
+        );
+        if !is_rotated_here {
+            self.notify(NoticeKind::Note, &log.path, message);
         }
-        let logs: HashSet<_> =
-            self.catalog.iter().map(|(_, record)| self.trails.log_of(record.path())).collect();
-        let mut is_gone = |path: &Path| self.pool.volume.stat(path).is_err_and(|error| is_missing(&error));
-        let cursors = self
-            .trails
-            .remove(|trail| is_gone(trail.folder()) || (!logs.contains(trail.log()) && is_gone(trail.log())));
-        self.changes.cursors.extend(cursors);
+    }
+
+    /// Has the next walk follow the shapes of each of `logs` that a pattern covers.
+    pub(super) fn follow_shapes(&mut self, logs: &[Arc<Path>], is_new: bool) {
+        let mut listings = HashMap::new();
+        for path in logs {
+            let Some(log) = self.catalog.shapes().get(path).filter(|log| log.has_shapes()) else { continue };
+            let covers = self.tree.covers(path, &self.patterns, &self.inputs);
+            let named = covers.iter().filter(|(cover, _)| *cover == Cover::Named);
+            let mut patterns: Vec<_> = named.map(|(_, pattern)| *pattern).collect();
+            if patterns.is_empty() && !self.tree.is_folder(path.parent().unwrap_or(path)) {
+                // Its folder is gone, or is a link.
+                patterns.extend(self.patterns.iter().position(|pattern| pattern.id == log.pattern()));
+            }
+            if !patterns.is_empty() {
+                let volume = &mut *self.pool.volume;
+                let mut list = |folder: &Path| {
+                    listings.entry(folder.to_owned()).or_insert_with(|| list(volume, folder).0).clone()
+                };
+                let folders = self.catalog.shapes_mut().folders(path, &mut list);
+                self.tree.add_shapes(path, patterns, &folders, is_new);
+            }
+        }
+    }
+
+    /// The logs with shapes that `paths` are, or are generations of.
+    pub(super) fn shaped_logs(&self, paths: &[Arc<Path>]) -> Vec<Arc<Path>> {
+        let shapes = self.catalog.shapes();
+        let logs = paths.iter().take_while(|_| shapes.iter().next().is_some()).flat_map(|path| {
+            [
+                Some(path.to_path_buf()),
+                Some(shapes.log_of(path)),
+                shapes.find(path, 0).map(|(log, _)| log.into()),
+            ]
+        });
+        let logs: BTreeSet<_> =
+            logs.flatten().filter(|log| shapes.get(log).is_some_and(|it| it.has_shapes())).collect();
+        logs.into_iter().map(Arc::from).collect()
+    }
+
+    /// Forgets what is remembered of logs that are gone, once no stream of theirs is.
+    pub(super) fn sweep_shapes(&mut self) {
+        let shapes = self.catalog.shapes();
+        let is_gone = |path: &&Path| self.pool.volume.stat(path).is_err_and(|error| is_missing(&error));
+        let mut gone: HashSet<_> =
+            shapes.iter().map(|(path, _)| path).filter(is_gone).map(PathBuf::from).collect();
+        for (_, record) in self.catalog.iter() {
+            if gone.is_empty() {
+                return;
+            }
+            let log = shapes
+                .find(record.path(), 0)
+                .map_or_else(|| shapes.log_of(record.path()), |(log, _)| log.into());
+            gone.remove(&log);
+        }
+        gone.iter().for_each(|path| self.catalog.shapes_mut().forget(path));
     }
 }

@@ -27,6 +27,13 @@ pub(super) struct Origin {
     pub(super) skip_reason: &'static str,
 }
 
+impl Origin {
+    /// Whether only a shape leads to it, which makes it a rotation.
+    pub(super) fn is_shaped(&self) -> bool {
+        self.covers.first().is_some_and(|(cover, _)| *cover == Cover::Shape)
+    }
+}
+
 /// A folder and the name of a family in it.
 type Family = (PathBuf, Vec<u8>);
 
@@ -40,7 +47,7 @@ impl Tracker {
         &mut self,
         found: &'a [Found],
         revisits: &[Arc<Path>],
-        witness: Option<&Path>,
+        probed: Option<&Path>,
     ) -> Vec<&'a Found> {
         let is_synced = self.synced_patterns();
         if self.is_remote() {
@@ -67,7 +74,7 @@ impl Tracker {
                 self.forget(id);
             }
             match known {
-                _ if witness == Some(&file.path) => offered.push(found),
+                _ if probed == Some(&file.path) => offered.push(found),
                 Some((id, true)) => self.follow_unchanged(id, &origin),
                 Some((id, false)) if self.is_growing_archive(id, &file) => self.enqueue(id),
                 _ if self.is_second_name(&file) => {}
@@ -97,24 +104,25 @@ impl Tracker {
 
     /// Takes out of `offered` the live logs that are unknown and have no rotation among them, oldest first.
     /// Each can be decided without the others.
-    pub(super) fn take_strangers<'a>(&self, offered: &mut Vec<&'a Found>) -> Vec<&'a Found> {
+    pub(super) fn take_unrelated<'a>(&self, offered: &mut Vec<&'a Found>) -> Vec<&'a Found> {
         let mut rotated = HashSet::new();
         for found in offered.iter() {
             rotated.extend(Name::of(&found.path).logs().map(Cow::into_owned));
         }
-        let is_stranger = |found: &mut &Found| {
+        let is_unrelated = |found: &mut &Found| {
             let name = Name::of(&found.path);
             let is_known =
                 |log: Vec<u8>| self.catalog.at(&found.path.with_file_name(OsStr::from_bytes(&log))).is_some();
             name.origins().next().is_none()
+                && found.covers[0].0 != Cover::Shape
                 && !rotated.contains(name.family())
                 && !name.unnumbered().is_some_and(is_known)
                 && self.catalog.at(&found.path).is_none()
                 && self.catalog.in_file(&found.stat).is_none()
         };
-        let mut strangers: Vec<_> = offered.extract_if(.., is_stranger).collect();
-        strangers.sort_by_key(|found| found.stat.born_ns);
-        strangers
+        let mut unrelated: Vec<_> = offered.extract_if(.., is_unrelated).collect();
+        unrelated.sort_by_key(|found| found.stat.born_ns);
+        unrelated
     }
 
     pub(super) fn describe(&self, found: &Found, is_synced: &[bool], all: &[Found]) -> (File, Origin) {
@@ -124,6 +132,7 @@ impl Tracker {
         let is_first_sync = !found.covers.iter().any(|&(_, pattern)| is_synced[pattern]);
         let age = self.now.wall.since(Timestamp::from_nanos(found.stat.modified_ns));
         let (begin, skip_reason) = match cover {
+            _ if self.was_unread_when_cleared(found) => (Begin::Start, ""),
             _ if input.ignore_older.is_some_and(|limit| age > limit) => {
                 (Begin::Skip, "it is older than ignore_older")
             }
@@ -133,9 +142,10 @@ impl Tracker {
                 }
                 _ => (Begin::Skip, "it was rotated before the first sync; name it to read it"),
             },
-            Cover::Trail if self.is_before_trail(found) => {
-                (Begin::Skip, "it was rotated before this folder was first read; name it to read it")
-            }
+            Cover::Shape if self.is_before_shape(found) => (
+                Begin::Skip,
+                "it was rotated before fishweir found where its log rotates to; name it to read it",
+            ),
             Cover::Named if is_first_sync && input.starts_at_end => {
                 (Begin::End, "the source starts at the end")
             }
@@ -155,7 +165,7 @@ impl Tracker {
             || all.binary_search_by_key(&live().as_os_str(), |other| other.path.as_os_str()).is_ok();
         let is_skipped = match (pattern.archives, cover) {
             (Archives::Read, _) | (Archives::Matching, Cover::Named) => false,
-            (_, Cover::Member | Cover::Trail) => true,
+            (_, Cover::Member | Cover::Shape) => true,
             (Archives::Skip, Cover::Named) => name.is_rotated(has_live_log) && *pattern.path != *found.path,
         };
         // If another pattern has been following its family, it has rotated since.
@@ -167,10 +177,18 @@ impl Tracker {
     }
 
     /// Whether `found` is older than the generation that has just shown where its log rotates to.
-    fn is_before_trail(&self, found: &Found) -> bool {
-        let history_ns = self.trails.of(&found.path).and_then(|trail| trail.history_ns);
+    fn is_before_shape(&self, found: &Found) -> bool {
+        let shape = self.catalog.shapes().find(&found.path, found.stat.born_ns);
         self.patterns[found.covers[0].1].archives != Archives::Read
-            && history_ns.is_some_and(|history_ns| found.stat.modified_ns < history_ns)
+            && shape.is_some_and(|(_, shape)| shape.is_history(&found.stat))
+    }
+
+    /// Whether `found` may have lines that were unread when the offsets were cleared.
+    fn was_unread_when_cleared(&self, found: &Found) -> bool {
+        self.cleared.as_ref().is_some_and(|cleared| {
+            let since_ns = cleared.unread_since_ns.get(self.catalog.shapes().log_of(&found.path).as_os_str());
+            since_ns.is_some_and(|since_ns| found.stat.modified_ns >= *since_ns)
+        })
     }
 
     /// With no inodes and times in whole seconds, one generation can take another's name and look just like

@@ -1,7 +1,8 @@
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use fishweir_event::{Notice, NoticeKind, Now};
+use fishweir_event::{Notice, NoticeKind, Now, StreamId};
 use fishweir_offsets::Status;
 
 use super::Tracker;
@@ -31,11 +32,49 @@ pub enum Outlook {
     Fail(String),
 }
 
+/// Of a longer archive, the rest is estimated from the compression so far.
+const MAX_MEASURED_BYTES: u64 = 256 << 20;
+
 impl Tracker {
+    /// The sizes of the `rotated` streams, each given with the path where it was, and with one pattern for
+    /// each path. The first of a log's streams also gets the unread bytes of its new generations.
+    pub(in crate::source) fn measure(
+        mut self,
+        rotated: &[(StreamId, Arc<Path>)],
+        now: Now,
+    ) -> HashMap<StreamId, u64> {
+        self.now = now;
+        self.catalog.remove_salts();
+        let known: HashSet<_> = self.streams.keys().copied().collect();
+        let mut firsts = HashMap::new();
+        for ((id, path), pattern) in rotated.iter().zip(&self.patterns) {
+            self.first_sync.finish(pattern.key.clone());
+            self.streams.entry(*id).and_modify(|stream| stream.saved.pattern = pattern.id);
+            firsts.entry(self.catalog.shapes().log_of(path)).or_insert(*id);
+        }
+        self.scan_and_search(true, None);
+        let mut sizes = HashMap::new();
+        for (id, record) in self.catalog.iter() {
+            let Some(stream) = self.streams.get(&id).filter(|it| it.is_in_progress() && it.input.is_some())
+            else {
+                continue;
+            };
+            let archive =
+                record.is_archive().then(|| self.pool.open(record.path(), record.stat()).ok()).flatten();
+            let size = archive.map_or(stream.row.size, |it| it.measure(MAX_MEASURED_BYTES));
+            if known.contains(&id) {
+                *sizes.entry(id).or_default() += size;
+            } else if let Some(first) = firsts.get(&self.catalog.shapes().log_of(record.path())) {
+                *sizes.entry(*first).or_default() += size.saturating_sub(stream.row.offset);
+            }
+        }
+        sizes
+    }
+
     pub(in crate::source) fn survey(mut self, now: Now) -> std::io::Result<Vec<Prospect>> {
         self.now = now;
         self.pool.volume.connect(&Default::default())?;
-        self.scan_and_search(true);
+        self.scan_and_search(true, None);
         let notices = std::mem::take(&mut self.changes.notices);
         let reasons: HashMap<_, _> = notices.iter().map(|it| (&*it.subject, &it.message)).collect();
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use fishweir_event::NoticeKind;
 
-use crate::site::Site;
+use crate::site::{Site, gzip};
 
 const LOG: &str = "logs/app.log";
 
@@ -88,7 +88,9 @@ fn what_was_in_the_folder_for_old_logs_before_is_history() {
     site.check_in_order();
     assert_eq!(
         site.told(NoticeKind::Skipped),
-        ["logs/old/app.log.2: it was rotated before this folder was first read; name it to read it"]
+        [
+            "logs/old/app.log.2: it was rotated before fishweir found where its log rotates to; name it to read it"
+        ]
     );
 }
 
@@ -240,8 +242,8 @@ fn beside_a_twin(header: &str, other: &str) -> Site {
 }
 
 #[test]
-fn a_sibling_whose_name_only_starts_like_a_word_for_old_logs_is_not_trusted() {
-    for other in ["bakery/app.log.1", "backupd/app.log.1"] {
+fn a_rotation_in_a_sibling_folder_is_not_trusted_for_a_header_alone() {
+    for other in ["web/app.log.1", "backup/app.log.1"] {
         let mut site = beside_a_twin("#Fields\n", other);
         site.ingest(LOG);
         site.remove(LOG);
@@ -284,18 +286,122 @@ fn a_later_writer_with_the_same_banner_is_not_the_rotation_of_a_deleted_log() {
 
 #[test]
 fn a_log_that_is_empty_at_every_run_is_followed_into_its_folder_for_old_logs() {
-    for (copies, compresses) in [(false, false), (false, true), (true, false), (true, true)] {
-        let mut site = Site::new();
-        append_foreign(&mut site, LOG, 5);
-        rotate_into(&site, "logs/old", copies, compresses);
-        site.ingest(LOG);
-        for _ in 0..3 {
-            site.append(LOG, 4);
-            rotate_into(&site, "logs/old", copies, compresses);
+    for folder in ["logs/old", "attic"] {
+        for (copies, compresses) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut site = Site::new();
+            append_foreign(&mut site, LOG, 5);
+            rotate_into(&site, folder, copies, compresses);
             site.ingest(LOG);
+            for _ in 0..3 {
+                tick();
+                site.append(LOG, 4);
+                rotate_into(&site, folder, copies, compresses);
+                site.ingest(LOG);
+            }
+            site.check_in_order();
+            assert_eq!(site.told(NoticeKind::Note), [""; 0]);
         }
-        site.check_in_order();
     }
+}
+
+/// File times are as coarse as the kernel's tick.
+fn tick() {
+    std::thread::sleep(Duration::from_millis(12));
+}
+
+#[test]
+fn an_empty_log_that_was_rotated_out_of_reach_gives_a_notice() {
+    for copies in [false, true] {
+        let mut site = Site::new();
+        site.open(LOG);
+        site.ingest(LOG);
+        tick();
+        site.append(LOG, 4);
+        rotate_into(&site, "far/away", copies, false);
+        site.ingest(LOG);
+        assert!(
+            site.told(NoticeKind::Note).concat().contains("it was empty and has been"),
+            "{:?}",
+            site.notices
+        );
+    }
+}
+
+/// Has `rotate` put each generation of `log` away, with stops of several lengths in between.
+fn check_missed_generations(log: &str, pattern: &str, rotate: impl Fn(&Site, usize)) {
+    for starts_empty in [false, true] {
+        let mut site = Site::new();
+        rotate(&site, 0);
+        site.append(log, if starts_empty { 0 } else { 5 });
+        site.ingest(pattern);
+        for generation in 1..8 {
+            tick();
+            site.append(log, 4);
+            rotate(&site, generation);
+            if [3, 4, 7].contains(&generation) {
+                tick();
+                site.append(log, 2);
+                site.ingest(pattern);
+                site.check_in_order();
+            }
+        }
+    }
+}
+
+#[test]
+fn generations_that_svlogd_made_while_stopped_are_read() {
+    check_missed_generations("logs/current", "logs/current", |site, number| {
+        if number > 0 {
+            site.rename("logs/current", &format!("logs/@400000006b38f0{:02x}1a2b3c4d.s", number * 30));
+        }
+    });
+}
+
+#[test]
+fn generations_in_folders_that_were_renamed_whole_while_stopped_are_read() {
+    for pattern in [LOG, "logs", "logs/*.log"] {
+        check_missed_generations(LOG, pattern, |site, number| {
+            for older in (1..number).rev() {
+                site.rename(&format!("logs.{older}"), &format!("logs.{}", older + 1));
+            }
+            if number > 0 {
+                site.rename("logs", "logs.1");
+            }
+            fs::create_dir(site.path("logs")).unwrap();
+        });
+    }
+}
+
+#[test]
+fn the_targets_that_a_link_had_while_stopped_are_read() {
+    check_missed_generations("now.log", "now.log", |site, number| {
+        site.open(&format!("days/app-2027-01-0{}.log", number + 1));
+        site.link("now.log", &format!("days/app-2027-01-0{}.log", number + 1));
+    });
+    check_missed_generations("today/app.log", "today/app.log", |site, number| {
+        site.open(&format!("days/2027010{}/app.log", number + 1));
+        site.link("today", &format!("days/2027010{}", number + 1));
+    });
+}
+
+#[test]
+fn archives_that_svlogd_made_while_stopped_are_read() {
+    let mut site = Site::new();
+    site.append("logs/current", 5);
+    site.ingest("logs/current");
+    for number in 0..3 {
+        tick();
+        site.append("logs/current", 4);
+        site.append_bytes(
+            &format!("logs/@400000006b38f00{number}1a2b3c4d.s"),
+            &gzip(&site.bytes("logs/current")),
+        );
+        site.remove("logs/current");
+    }
+    tick();
+    site.append("logs/current", 2);
+    site.ingest("logs/current");
+    site.check_in_order();
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! What the commands that work on a state folder need to know of this source's saved state.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::task::Waker;
+
+use fishweir_event::source::{Mode, Start};
+use fishweir_event::{Checkpoint, Now, StreamId};
+use fishweir_offsets::Row;
+use fishweir_seekstate::{Name, Record, Shapes};
+
+use super::Files;
+use super::cursors::{self, Cleared};
+use super::pool::Pool;
+use super::stream::Stream;
+use crate::local::Local;
+
+/// Starts the name of every source of files; its node follows.
+pub const SOURCE_PREFIX: &str = "files@";
+
+/// The cursors that a source of files keeps when its offsets are cleared at `now_ns`. They give its streams
+/// new ids, and keep what was unread from being skipped as history.
+pub fn cursors_after_clear(
+    checkpoints: Vec<Checkpoint>,
+    cursors: &[(String, Vec<u8>)],
+    now_ns: i64,
+) -> Vec<(String, Vec<u8>)> {
+    let cursors::Restored { mut shapes, cleared, .. } = cursors::restore(cursors).unwrap_or_default();
+    let streams: Vec<_> = checkpoints.into_iter().filter_map(|it| Stream::restore(it).ok()).collect();
+    let logs: Vec<_> = shapes.iter().map(|(path, _)| path.to_owned()).collect();
+    // The folders that the streams are in are all that the shapes have to be found in.
+    let below = |folder: &Path| {
+        let paths = streams.iter().filter_map(|(_, record)| record.path().strip_prefix(folder).ok());
+        let names: std::collections::BTreeSet<_> = paths.filter_map(|path| path.iter().next()).collect();
+        names.into_iter().map(Into::into).collect::<Vec<_>>()
+    };
+    let mut listings = HashMap::new();
+    for log in &logs {
+        shapes.folders(log, &mut |it| listings.entry(it.to_owned()).or_insert_with(|| below(it)).clone());
+    }
+    after_clear(
+        streams.iter().map(|(stream, record)| (stream, record)),
+        &shapes,
+        cleared,
+        now_ns.cast_unsigned(),
+    )
+}
+
+/// As [`cursors_after_clear`]. `cleared` is what an earlier clear left, if no run has dealt with that.
+pub(super) fn after_clear<'a>(
+    streams: impl Iterator<Item = (&'a Stream, &'a Record)>,
+    shapes: &Shapes,
+    cleared: Option<Cleared>,
+    epoch: u64,
+) -> Vec<(String, Vec<u8>)> {
+    let Cleared { mut unread_since_ns, mut lost } = cleared.unwrap_or_default();
+    let mut mark = |log: &Path, since_ns: i64| {
+        let known_ns = unread_since_ns.entry(log.into()).or_insert(since_ns);
+        *known_ns = since_ns.min(*known_ns);
+    };
+    for (stream, record) in streams.filter(|(stream, _)| !stream.row.status.is_terminal()) {
+        let (log, unread_bytes) = (shapes.log_of(record.path()), stream.row.unread_bytes());
+        let has_unread = unread_bytes > 0 || record.is_archive();
+        if has_unread || !(stream.saved.was_renamed || Name::of(record.path()).is_rotated(|| false)) {
+            mark(&log, record.stat().modified_ns.saturating_add((!has_unread).into()));
+        }
+        if unread_bytes > 0 && record.displaced_ns().is_some() {
+            lost.push((stream.row.file.to_string(), unread_bytes));
+        }
+    }
+    for (log, empty) in shapes.iter().filter_map(|(path, log)| Some((path, log.empty()?))) {
+        mark(log, empty.modified_ns.saturating_add(1));
+    }
+    lost.sort_unstable();
+    let own = [cursors::epoch(epoch), cursors::cleared(Some(&Cleared { unread_since_ns, lost }))];
+    let all = shapes.iter().map(|(path, log)| cursors::log(path, Some(log))).chain(own);
+    all.filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
+/// How many bytes there are now in each of the `wanted` streams of this machine's files. For one that has been
+/// rotated, that includes the later generations of its log which no run has seen.
+pub fn present_sizes(
+    checkpoints: Vec<Checkpoint>,
+    cursors: Vec<(String, Vec<u8>)>,
+    wanted: impl Fn(StreamId, &Row) -> bool,
+) -> HashMap<StreamId, u64> {
+    let (mut pool, mut sizes, mut rotated) =
+        (Pool::new(Box::new(Local::default())), HashMap::new(), Vec::new());
+    for checkpoint in checkpoints.iter().filter(|it| wanted(it.stream, &it.row)) {
+        let Ok((_, record)) = Stream::restore(checkpoint.clone()) else { continue };
+        match pool.confirmed_size(&record).filter(|size| *size >= record.stat().size) {
+            Some(size) => _ = sizes.insert(checkpoint.stream, size),
+            None if record.is_archive()
+                && pool.stat_file(record.path()).is_ok_and(|it| it == Some(*record.stat())) => {}
+            None => rotated.push((checkpoint.stream, record.path().clone())),
+        }
+    }
+    let mut paths = rotated.iter().map(|(_, path)| path.to_path_buf());
+    let Some(first) = paths.next() else { return sizes };
+    let mut start = Start::new(Mode::ToEnd, Waker::noop().clone());
+    (start.checkpoints, start.cursors) = (checkpoints, cursors);
+    if let Ok(tracker) = paths.fold(Files::new(first), Files::pattern).tracker(start) {
+        sizes.extend(tracker.measure(&rotated, Now::system()));
+    }
+    sizes
+}
