@@ -45,6 +45,7 @@ pub(crate) struct Collector {
     defaults: Metadata,
     labels: Labels,
     current: Option<Arc<Metadata>>,
+    has_cut_label: bool,
     words: [Span; WORDS],
     stream: StreamId,
     position: u64,
@@ -79,6 +80,7 @@ impl Collector {
             defaults: defaults.clone(),
             labels,
             current: None,
+            has_cut_label: false,
             words: [Span::default(); WORDS],
             stream,
             position: 0,
@@ -127,9 +129,12 @@ impl Collector {
         load
     }
 
-    /// Labels the events that follow: with `stated`, else the source's settings, else `fallback`.
+    /// Labels the events that follow: with `stated`, else the source's settings, else `fallback`. A label that
+    /// is too long is cut, for senders that cannot be told to mend it.
     #[inline]
     pub(super) fn label(&mut self, stated: Names<'_>, fallback: Names<'_>) {
+        self.has_cut_label |= labels::is_too_long(stated);
+        let stated = stated.map(|name| &name[..part_len(name, labels::LABEL_BYTES)]);
         let names = labels::or(labels::or(stated, labels::of(&self.defaults)), fallback);
         if self.current.as_ref().is_none_or(|current| labels::of(current) != names) {
             let (metadata, made_bytes) = self.labels.get(names);
@@ -308,8 +313,14 @@ impl Collector {
         self.finder.read(&mut state, text, latest).inspect(|_| self.guesses.add_notes_of(&state))
     }
 
-    /// What the operator has yet to be told about the guesses made in reading times.
+    /// What the operator has yet to be told about labels that were cut, and guesses made in reading times.
     pub(crate) fn take_note(&mut self) -> Option<String> {
+        if std::mem::take(&mut self.has_cut_label) {
+            return Some(format!(
+                "a sender gave a label of over {} bytes, which was cut to that",
+                labels::LABEL_BYTES
+            ));
+        }
         self.guesses.take_note()
     }
 

@@ -193,6 +193,9 @@ impl Post {
         if !self.token.allows(names[3]) {
             return Err("the token may not write to this index");
         }
+        if labels::is_too_long(names) {
+            return Err("host, source, sourcetype and index may each have up to 4096 bytes");
+        }
         let fallback = [self.peer.as_bytes(), self.source.as_bytes(), b"ingest", b"main"];
         out.label(labels::or(names, self.token.defaults()), fallback);
         if self.has_metrics {

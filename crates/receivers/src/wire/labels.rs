@@ -8,6 +8,9 @@ use fishweir_event::Metadata;
 
 /// The cache starts again once it holds about this much.
 const CACHE_BYTES: usize = 2 << 20;
+/// The longest host, source, sourcetype or index, which is as long as a path can be. One label can be given to
+/// any number of events, so a long one costs far more to keep than to send.
+pub(super) const LABEL_BYTES: usize = 4096;
 const ENTRY_BYTES: usize = 256;
 
 /// Host, source, sourcetype and index.
@@ -17,6 +20,11 @@ pub(crate) type Names<'a> = [&'a [u8]; 4];
 #[inline]
 pub(super) fn or<'a>(names: Names<'a>, fallback: Names<'a>) -> Names<'a> {
     std::array::from_fn(|at| if names[at].is_empty() { fallback[at] } else { names[at] })
+}
+
+#[inline]
+pub(super) fn is_too_long(names: Names<'_>) -> bool {
+    names.iter().any(|name| name.len() > LABEL_BYTES)
 }
 
 #[inline]

@@ -41,7 +41,9 @@ fn said(outcome: &Outcome) -> String {
 #[test]
 fn events_before_a_bad_one_are_kept_and_the_reply_numbers_it() {
     let deep = format!(r#"{{"event":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+    let long_host = format!(r#"{{"event":"x","host":"{}"}}"#, "h".repeat(4097));
     let cases = [
+        (&*long_host, 6, 1),
         (r#"{"host":"a"}"#, 12, 1),
         (r#"{"event":""}"#, 13, 1),
         (r#"{"event":true}"#, 6, 1),

@@ -95,3 +95,9 @@ fn metrics_that_would_multiply_without_bound_are_refused() {
     );
     assert_eq!((outcome.status, outcome.batch.len()), (400, 0));
 }
+
+#[test]
+fn a_label_may_be_as_long_as_a_path_and_no_longer() {
+    let outcome = |len| ingest("/events", &format!(r#"[{{"body":"a","source":"{}"}}]"#, "s".repeat(len)));
+    assert_eq!([4096, 4097].map(outcome).map(|it| (it.status, it.batch.len())), [(200, 1), (400, 0)]);
+}

@@ -29,6 +29,8 @@ impl Code {
     pub(super) const INVALID_FORMAT: Self = bad(6, "Invalid data format");
     pub(super) const UNKNOWN_ENCODING: Self =
         Self { status: StatusCode::UNSUPPORTED_MEDIA_TYPE, ..Self::INVALID_FORMAT };
+    pub(super) const LONG_LABEL: Self =
+        bad(6, "Invalid data format: host, source, sourcetype or index is over 4096 bytes");
     pub(super) const INCORRECT_INDEX: Self = bad(7, "Incorrect index");
     pub(super) const BUSY: Self = code(9, StatusCode::SERVICE_UNAVAILABLE, "Server is busy");
     pub(super) const CHANNEL_MISSING: Self = bad(10, "Data channel is missing");

@@ -198,13 +198,16 @@ struct Sender {
 }
 
 impl Sender {
-    /// Labels the events that follow, unless their index is not the token's to use.
+    /// Labels the events that follow, unless a label is too long or their index is not the token's to use.
     #[inline]
     fn label(&self, stated: Names<'_>, out: &mut Collector) -> Result<(), Code> {
         let Account { token, source, .. } = &*self.account;
         let names = labels::or(stated, self.query.names.each_ref().map(|name| name.as_bytes()));
         if !token.allows(names[3]) {
             return Err(Code::INCORRECT_INDEX);
+        }
+        if labels::is_too_long(names) {
+            return Err(Code::LONG_LABEL);
         }
         out.label(
             labels::or(names, token.defaults()),
