@@ -1,18 +1,18 @@
 //! ClickHouse and HEC, beside ureq. The bare client is handed the bodies ready made, and compresses them.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fishweir::connectors::clickhouse::{ClickHouseSink, Table};
 use fishweir::connectors::hec::HecSink;
 use fishweir::connectors::{Endpoint, Secret};
 use fishweir::{Fault, Sink};
 
-use crate::{Bench, Sample, Stopwatch};
+use crate::{Bench, Sample, Stopwatch, requests};
 
 const TABLE: &str = r#"["MergeTree", "MergeTree SETTINGS non_replicated_deduplication_window = 1"]"#;
 const COLUMNS: &str = "time received host source sourcetype index message fields stream position flags";
@@ -29,12 +29,7 @@ impl Server {
     fn answer(&self, stream: TcpStream) -> Result<()> {
         let (mut stream, mut body) = (BufReader::new(stream), Vec::new());
         loop {
-            let head: Vec<_> =
-                stream.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-            let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-            body.resize(header("content-length: ").context("the connection has ended")?.parse()?, 0);
-            stream.read_exact(&mut body)?;
-            let reply = if let Some(encoding) = header("content-encoding: ") {
+            let reply = if let Some(encoding) = requests::read_request(&mut stream, &mut body)? {
                 self.received_bytes.fetch_add(body.len() as u64, Ordering::Relaxed);
                 self.with_bodies(|bodies| bodies.iter_mut().for_each(|bodies| bodies.push(body.clone())));
                 if encoding == "gzip" { r#"{"code":0}"#.to_owned() } else { String::new() }
@@ -47,8 +42,7 @@ impl Server {
                     _ => String::new(),
                 }
             };
-            let reply = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{reply}", reply.len());
-            stream.get_mut().write_all(reply.as_bytes())?;
+            requests::reply(&mut stream, &reply)?;
         }
     }
 

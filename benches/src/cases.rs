@@ -2,7 +2,8 @@
 
 use crate::data::{Data, Packing};
 use crate::lines::Style;
-use crate::tools::Tool::{self, Dd, FluentBit, Inflate, Rsyslog, Sftp, SftpGcm, SyslogNg};
+use crate::steady::{Load, Origin};
+use crate::tools::Tool::{self, Dd, FluentBit, FluentBitPolling, Inflate, Rsyslog, Sftp, SftpGcm, SyslogNg};
 use crate::traffic::Traffic;
 
 #[derive(Clone, Copy)]
@@ -26,6 +27,8 @@ pub(crate) enum Destination {
     File,
     JsonFile,
     Store,
+    /// An HTTP Event Collector in this process.
+    Hec,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +39,10 @@ pub(crate) enum Measure {
     SecondRun,
     /// The share of one core that watching the files takes, once they are read.
     Idle,
-    /// The time from appending a line until a reader of the destination has it.
+    /// The time from appending a lone line until a reader of the destination has it.
     Latency,
+    /// The share of one core that a steady load takes, and its other costs.
+    Steady(Load),
     /// The time to deliver all the data, when it is sent over the network.
     Receive(Traffic),
 }
@@ -108,6 +113,21 @@ const fn sent(
         .measure(Measure::Receive(traffic))
 }
 
+const STEADY_PEERS: &[Tool] = &[FluentBitPolling, FluentBit, Rsyslog, SyslogNg];
+
+const fn steady(
+    name: &'static str,
+    about: &'static str,
+    origin: Origin,
+    lines_a_second: u32,
+    files: u64,
+    rivals: &'static [Tool],
+) -> Case {
+    let style = if matches!(origin, Origin::Syslog) { Style::Syslog } else { Style::Access };
+    case(name, about, Data { files, ..one_file(style, 20) }, rivals)
+        .measure(Measure::Steady(Load { origin, lines_a_second }))
+}
+
 const fn hec(connections: usize, events_per_request: usize) -> Traffic {
     Traffic::Hec { connections, events_per_request }
 }
@@ -129,8 +149,8 @@ pub(crate) const CASES: &[Case] = &[
     case("many-nothing-new", "a second run over those", MANY, &[]).measure(Measure::SecondRun),
     case("idle", "CPU use while watching those", MANY, PEERS).measure(Measure::Idle),
     case("100k-files", "100,000 files of 10 lines", Data { files: 100_000, events_per_file: 10, ..BIG }, &[]),
-    case("latency", "from an append to the output file", ONE_LINE, PEERS).measure(Measure::Latency),
-    case("commit-latency", "from an append to `cat --follow`", ONE_LINE, &[]).measure(Measure::Latency).to(Destination::Store),
+    case("latency", "from a lone append to the output file", ONE_LINE, PEERS).measure(Measure::Latency),
+    case("commit-latency", "from a lone append to `cat --follow`", ONE_LINE, &[]).measure(Measure::Latency).to(Destination::Store),
     case("gzip", "400 MB of lines in a gzip archive", Data { packing: Packing::Gzip, ..MEDIUM }, &[Inflate]),
     case("utf-16", "2M lines in UTF-16", Data { packing: Packing::Utf16, ..MEDIUM }, &[Dd]),
     case("short-lines", "400 MB of 40-byte lines", one_file(Style::Short, 10_000_000), &[Dd, FluentBit]),
@@ -153,4 +173,16 @@ pub(crate) const CASES: &[Case] = &[
     sent("s2s", "a forwarder's 64 KiB chunks, acknowledged", 500_000, Traffic::Forwarder, &[]),
     sent("hec-single", "HEC, one event a request, 32 connections", 30_000, hec(32, 1), &[FluentBit]),
     sent("hec-lone", "the same over one connection: a sync for each event", 1_000, hec(1, 1), &[]),
+    steady("steady-1k", "1,000 lines a second over 200 files, to a file", Origin::Files, 1000, 200, STEADY_PEERS),
+    steady("steady-1k-store", "the same, to the store", Origin::Files, 1000, 200, &[]).to(Destination::Store),
+    steady("steady-1k-hec", "the same, to HEC", Origin::Files, 1000, 200, &[FluentBitPolling, FluentBit]).to(Destination::Hec),
+    steady("steady-10k", "10,000 lines a second over 200 files, to a file", Origin::Files, 10_000, 200, STEADY_PEERS),
+    steady("steady-10k-store", "the same, to the store", Origin::Files, 10_000, 200, &[]).to(Destination::Store),
+    steady("steady-100", "100 lines a second over 1,000 files, to a file", Origin::Files, 100, 1000, STEADY_PEERS),
+    steady("steady-100-store", "the same, to the store", Origin::Files, 100, 1000, &[]).to(Destination::Store),
+    steady("steady-100-wide", "the same over 10,000 files, to a file", Origin::Files, 100, 10_000, &[]),
+    steady("steady-syslog", "1,000 syslog messages a second over TCP, to a file", Origin::Syslog, 1000, 1, PEERS),
+    steady("steady-syslog-store", "the same, to the store", Origin::Syslog, 1000, 1, &[]).to(Destination::Store),
+    steady("steady-short-lived", "300 new files a second, each deleted after 2 s, to a file", Origin::ShortLived, 300, 1, &[]),
+    steady("steady-short-lived-store", "the same, to the store", Origin::ShortLived, 300, 1, &[]).to(Destination::Store),
 ];

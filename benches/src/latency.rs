@@ -1,4 +1,4 @@
-//! The time from appending a line until a reader of the destination has it.
+//! The time from appending a lone line until a reader of the destination has it.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -17,7 +17,7 @@ use crate::process::Daemon;
 use crate::report::percentile;
 use crate::tools::Trial;
 
-const APPENDS: f64 = 1000.0;
+const APPENDS: f64 = 100.0;
 
 pub(crate) fn measure(trial: &Trial<'_>) -> Result<Sample> {
     // The appends go to a copy, which leaves the data as it is for the next trial.
@@ -54,10 +54,10 @@ pub(crate) fn measure(trial: &Trial<'_>) -> Result<Sample> {
     })?;
     let usage = Some(daemon.usage()?);
     trial.finish(daemon, expected)?;
-    Ok(Sample { value: percentile(&delays, 0.99), p50_s: Some(percentile(&delays, 0.5)), usage })
+    Ok(Sample { value: percentile(&delays, 0.99), p50_s: Some(percentile(&delays, 0.5)), usage, costs: None })
 }
 
-/// Appends lines at random moments, whether or not the earlier ones have arrived, and returns their delays.
+/// Appends lines, each after a quiet second, and returns their delays.
 fn append(trial: &Trial<'_>, arrivals: &Receiver<Instant>, expected: &mut Digest) -> Result<Vec<f64>> {
     let next_arrival = || arrivals.recv_timeout(STALL).context("a line did not arrive");
     for _ in 0..expected.events {
@@ -66,11 +66,11 @@ fn append(trial: &Trial<'_>, arrivals: &Receiver<Instant>, expected: &mut Digest
     let mut file = File::options().append(true).open(&trial.logs.first_file)?;
     let (mut lines, mut line) = (Lines::new(trial.logs.data.style, 2), String::new());
     let (mut random, mut appended) = (fastrand::Rng::with_seed(3), Vec::new());
-    for _ in 0..(APPENDS * trial.scale).max(100.0) as usize {
+    for _ in 0..(APPENDS * trial.scale).max(10.0) as usize {
         lines.next(&mut line)?;
         expected.add(line.as_bytes());
         line.push('\n');
-        sleep(Duration::from_micros(random.u64(2000..18_000)));
+        sleep(Duration::from_millis(random.u64(1000..1100)));
         appended.push(Instant::now());
         file.write_all(line.as_bytes())?;
     }

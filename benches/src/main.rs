@@ -6,6 +6,7 @@
 mod cases;
 mod data;
 mod digest;
+mod http;
 mod latency;
 mod lines;
 mod measure;
@@ -13,6 +14,7 @@ mod process;
 mod receive;
 mod report;
 mod ssh;
+mod steady;
 mod suites;
 mod tools;
 mod traffic;
@@ -27,11 +29,13 @@ use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use cases::{CASES, Case};
+use cases::{CASES, Case, Measure};
 use data::Logs;
 use measure::Sample;
 use suites::{Bench, SUITES};
 use tools::{Tool, Trial};
+
+const STEADY: &str = "steady";
 
 /// Measures fishweir beside dd and whichever of fluent-bit, rsyslogd and syslog-ng are on PATH.
 ///
@@ -44,7 +48,7 @@ struct Options {
     /// How many times each tool runs in each case
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Multiplies the amount of data
+    /// Multiplies the amount of data, or the length of a steady load
     #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = scale)]
     scale: f64,
     /// The fishweir binary [default: a release build of this workspace]
@@ -63,6 +67,7 @@ struct Options {
 fn case_names() -> PossibleValuesParser {
     let cases = CASES.iter().map(|case| (case.name, case.about));
     let all = cases.chain(SUITES.iter().map(|suite| (suite.name, suite.about)));
+    let all = all.chain([(STEADY, "every case whose name starts so")]);
     PossibleValuesParser::new(all.map(|(name, about)| PossibleValue::new(name).help(about)))
 }
 
@@ -75,7 +80,8 @@ fn scale(text: &str) -> Result<f64> {
 
 impl Options {
     fn names(&self, case: &str) -> bool {
-        self.cases.is_empty() || self.cases.iter().any(|name| name == case)
+        self.cases.is_empty()
+            || self.cases.iter().any(|name| name == case || name == STEADY && case.starts_with(STEADY))
     }
 
     fn wants(&self, tool: Tool) -> bool {
@@ -103,10 +109,19 @@ fn run(options: Options) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-    println!("{}, scale {}, runs: {}\n\n{}", machine(), options.scale, options.runs, report::HEADER);
+    println!("{}, scale {}, runs: {}", machine(), options.scale, options.runs);
+    let mut last_header = "";
+    let mut begin_table = |header| {
+        if std::mem::replace(&mut last_header, header) != header {
+            println!("\n{header}");
+        }
+    };
     let (mut last_logs, mut failed) = (None::<Logs>, Vec::new());
     for case in CASES.iter().filter(|case| options.names(case.name)) {
-        let data = case.data.scaled(options.scale);
+        // The scale of a steady case is its length.
+        let is_steady = matches!(case.measure, Measure::Steady(_));
+        begin_table(if is_steady { steady::HEADER } else { report::HEADER });
+        let data = if is_steady { case.data } else { case.data.scaled(options.scale) };
         let logs = match last_logs.take().filter(|logs| logs.data == data) {
             Some(logs) => logs,
             None => data.write(&scratch.path().join("logs")).context("making the data")?,
@@ -119,6 +134,7 @@ fn run(options: Options) -> Result<()> {
             folder,
             fishweir: &fishweir,
             scale: options.scale,
+            collector: None,
         };
         if !run_case(&options, &trial)? {
             failed.push(case.name);
@@ -126,6 +142,7 @@ fn run(options: Options) -> Result<()> {
         last_logs = Some(logs);
     }
     for suite in SUITES.iter().filter(|suite| options.names(suite.name) && options.wants(Tool::Fishweir)) {
+        begin_table(report::HEADER);
         data::make_empty(scratch.path())?;
         let bench =
             Bench { fishweir: &fishweir, folder: scratch.path(), runs: options.runs, scale: options.scale };

@@ -13,24 +13,25 @@ use crate::cases::{Destination, Measure};
 use crate::digest::Digest;
 use crate::process::{Daemon, Usage, run_to_end};
 use crate::tools::{Tool, Trial};
-use crate::{latency, receive};
+use crate::{latency, receive, steady};
 
 /// How long a program may take to deliver everything.
 const DEADLINE: Duration = Duration::from_secs(300);
 /// How long its output may stand still before that.
 pub(crate) const STALL: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Sample {
     /// What the case measures: seconds, or a share of one core. For latency, the 99th percentile.
     pub(crate) value: f64,
     pub(crate) p50_s: Option<f64>,
     pub(crate) usage: Option<Usage>,
+    pub(crate) costs: Option<steady::Costs>,
 }
 
 impl Sample {
     pub(crate) fn new((value, usage): (f64, Usage)) -> Self {
-        Self { value, p50_s: None, usage: Some(usage) }
+        Self { value, usage: Some(usage), ..Self::default() }
     }
 }
 
@@ -39,6 +40,7 @@ impl Trial<'_> {
         match (self.case.measure, self.tool) {
             (Measure::Latency, _) => latency::measure(self),
             (Measure::Receive(traffic), _) => receive::measure(self, traffic),
+            (Measure::Steady(load), _) => steady::measure(self, load),
             (Measure::Idle, _) => self.idle(),
             (_, Tool::Inflate) => self.inflate(),
             (_, Tool::Dd | Tool::Sftp | Tool::SftpGcm) => {
@@ -79,7 +81,7 @@ impl Trial<'_> {
         let output = File::open(self.output()).context("the output file")?;
         match self.case.to {
             Destination::JsonFile => Digest::of_json(output, self.case.field),
-            Destination::File | Destination::Store => Digest::of_raw(output),
+            Destination::File | Destination::Store | Destination::Hec => Digest::of_raw(output),
         }
     }
 
@@ -129,7 +131,6 @@ impl Trial<'_> {
         self.wait_until_delivered(&mut daemon)?;
         sleep(Duration::from_secs(2));
         let (before, start) = (daemon.usage()?, Instant::now());
-        // CPU time comes in steps of 10 ms, which over 30 s are 0.03%.
         sleep(Duration::from_secs(30).mul_f64(self.scale.clamp(0.1, 1.0)));
         let after = daemon.usage()?;
         let cpu_s = after.cpu_s - before.cpu_s;
@@ -155,6 +156,6 @@ impl Trial<'_> {
         let size = io::copy(&mut archive, &mut BufWriter::with_capacity(512 << 10, io::sink()))?;
         let value = start.elapsed().as_secs_f64();
         ensure!(size == self.logs.digest.size_bytes, "inflated {size} bytes");
-        Ok(Sample { value, p50_s: None, usage: None })
+        Ok(Sample { value, ..Sample::default() })
     }
 }

@@ -11,11 +11,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
-
-/// The unit of the times in `/proc`.
-const TICKS_PER_S: f64 = 100.0;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Usage {
@@ -76,20 +74,30 @@ impl Daemon {
 
     /// Its usage so far.
     pub(crate) fn usage(&self) -> Result<Usage> {
-        let read = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", self.child.id()));
-        let (stat, status) = (read("stat")?, read("status")?);
-        // The name before the bracket may hold spaces. User and system time are the 14th and 15th values.
-        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        let ticks = times.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has ended")?;
-        let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse()?;
-        Ok(Usage { cpu_s: ticks / TICKS_PER_S, peak_bytes: peak_kib * 1024 })
+        let cpu_s = Duration::from(clock_getcpuclockid(self.pid()?)?.now()?).as_secs_f64();
+        Ok(Usage { cpu_s, peak_bytes: self.number("status", "VmHWM:")? * 1024 })
+    }
+
+    /// The bytes that it has caused to be sent to the disk.
+    pub(crate) fn written_bytes(&self) -> Result<u64> {
+        self.number("io", "write_bytes:")
+    }
+
+    /// The number after `key` in one of its files under `/proc`.
+    fn number(&self, file: &str, key: &str) -> Result<u64> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.child.id()))?;
+        let value = text.lines().find_map(|line| line.strip_prefix(key)).context("it has ended")?;
+        Ok(value.trim_end_matches("kB").trim().parse()?)
+    }
+
+    fn pid(&self) -> Result<Pid> {
+        Ok(Pid::from_raw(self.child.id().try_into()?))
     }
 
     /// Asks it to stop, and waits until it has.
     pub(crate) fn stop(mut self) -> Result<()> {
         self.check_alive()?;
-        kill(Pid::from_raw(self.child.id().try_into()?), Signal::SIGTERM)?;
+        kill(self.pid()?, Signal::SIGTERM)?;
         let asked = Instant::now();
         while self.child.try_wait()?.is_none() {
             ensure!(asked.elapsed() < Duration::from_secs(30), "still running 30 s after SIGTERM");

@@ -15,12 +15,13 @@ use crate::process::Daemon;
 use crate::tools::{Tool, Trial};
 use crate::traffic::{TOKEN, Traffic, queued_bytes};
 
-pub(crate) fn measure(trial: &Trial<'_>, traffic: Traffic) -> Result<Sample> {
-    let pieces = traffic.encode(fs::read(&trial.logs.first_file)?)?;
+const IDENTITY: &str = "identity.pem";
+
+/// Starts the tool, and returns once it listens.
+pub(crate) fn start(trial: &Trial<'_>, traffic: Traffic) -> Result<(Daemon, SocketAddr)> {
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let certificate = trial.folder.join("identity.pem");
-    fs::write(&certificate, identity.cert.pem() + &identity.signing_key.serialize_pem())?;
+    fs::write(trial.folder.join(IDENTITY), identity.cert.pem() + &identity.signing_key.serialize_pem())?;
 
     let mut daemon =
         Daemon::start(&mut command(trial, traffic, address)?, Stdio::null(), &trial.folder.join("log"))?;
@@ -30,9 +31,14 @@ pub(crate) fn measure(trial: &Trial<'_>, traffic: Traffic) -> Result<Sample> {
         sleep(Duration::from_millis(20));
     }
     sleep(Duration::from_millis(100));
+    Ok((daemon, address))
+}
 
+pub(crate) fn measure(trial: &Trial<'_>, traffic: Traffic) -> Result<Sample> {
+    let pieces = traffic.encode(fs::read(&trial.logs.first_file)?)?;
+    let (mut daemon, address) = start(trial, traffic)?;
     daemon.started = Instant::now();
-    traffic.send(&pieces, address, &certificate)?;
+    traffic.send(&pieces, address, &trial.folder.join(IDENTITY))?;
     if trial.tool != Tool::Fishweir {
         return Ok(Sample::new(trial.wait_until_delivered(&mut daemon)?));
     }
@@ -59,10 +65,10 @@ fn committed(trial: &Trial<'_>) -> Result<u64> {
 /// Every tool reads each message's header, and writes the message as it came.
 fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<Command> {
     let (folder, output, port) = (trial.folder.display(), trial.output(), address.port());
-    let (output, identity) = (output.display(), format!("{folder}/identity.pem"));
+    let (output, identity) = (output.display(), format!("{folder}/{IDENTITY}"));
     let transport = if traffic == Traffic::SyslogUdp { "udp" } else { "tcp" };
     let config = match trial.tool {
-        Tool::FluentBit => {
+        Tool::FluentBit | Tool::FluentBitPolling => {
             fs::write(trial.folder.join("parsers"), FLUENT_BIT_PARSER)?;
             let syslog = format!("name syslog\n  mode {transport}\n  parser bsd");
             let input = match traffic {
@@ -110,6 +116,7 @@ fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<C
             let mut command = trial.fishweir("run");
             command.arg(format!("{}://{address}", traffic.scheme())).env("FISHWEIR_TOKEN", TOKEN);
             command.args(["--tls-cert", &identity].into_iter().filter(|_| traffic == Traffic::SyslogTls));
+            trial.add_destination(&mut command)?;
             return Ok(command);
         }
     };

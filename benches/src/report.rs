@@ -3,6 +3,7 @@
 use crate::cases::{Case, Measure};
 use crate::digest::Digest;
 use crate::measure::Sample;
+use crate::steady;
 use crate::tools::Tool;
 
 pub(crate) const HEADER: &str = "| Case | Tool | Median | Range | Times fishweir's | Rate | CPU | Peak RSS |\n\
@@ -16,7 +17,7 @@ pub(crate) fn percentile(values: &[f64], share: f64) -> f64 {
     sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub(crate) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut sorted: Vec<_> = values.collect();
     sorted.sort_by(f64::total_cmp);
     Some(sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]))
@@ -25,7 +26,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 /// One tool's row. `ours` has fishweir's samples from the same rounds.
 pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], data: Digest) -> String {
     let show = |value: f64| match case.measure {
-        Measure::Idle => format!("{:.2}%", value * 100.0),
+        Measure::Idle | Measure::Steady(_) => format!("{:.2}%", value * 100.0),
         _ => seconds(value),
     };
     let values: Vec<_> = samples.iter().map(|sample| sample.value).collect();
@@ -34,7 +35,7 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
     // The speed of a machine drifts, so each ratio comes from runs that were next to each other.
     let ratios = samples.iter().zip(ours).map(|(theirs, ours)| theirs.value / ours.value);
     let [cpu, memory] = usage_cells(samples);
-    let cells = [
+    let mut cells = vec![
         middle.map(|middle| match p50 {
             Some(p50) => format!("p50 {}, p99 {}", show(p50), show(middle)),
             None => show(middle),
@@ -43,14 +44,20 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
         median(ratios)
             .filter(|ratio| ratio.is_finite() && tool != Tool::Fishweir)
             .map(|ratio| format!("{ratio:.2}")),
-        middle.filter(|_| matches!(case.measure, Measure::FirstRun | Measure::Receive(_))).map(|wall_s| {
-            let millions = |count: u64| count as f64 / wall_s / 1e6;
-            format!("{:.0}k events/s, {:.0} MB/s", millions(data.events) * 1e3, millions(data.size_bytes))
-        }),
-        cpu,
-        memory,
     ];
-    format!("| {} | {tool} | {} |", case.name, cells.map(Option::unwrap_or_default).join(" | "))
+    if let Measure::Steady(_) = case.measure {
+        cells.extend(steady::cells(samples));
+    } else {
+        let rate = middle.filter(|_| matches!(case.measure, Measure::FirstRun | Measure::Receive(_))).map(
+            |wall_s| {
+                let millions = |count: u64| count as f64 / wall_s / 1e6;
+                format!("{:.0}k events/s, {:.0} MB/s", millions(data.events) * 1e3, millions(data.size_bytes))
+            },
+        );
+        cells.extend([rate, cpu]);
+    }
+    let cells: Vec<_> = cells.into_iter().chain([memory]).map(Option::unwrap_or_default).collect();
+    format!("| {} | {tool} | {} |", case.name, cells.join(" | "))
 }
 
 /// The row of a measurement with no rival, each of whose samples handled `events`.
@@ -83,7 +90,7 @@ pub(crate) fn failed_row(case: &Case, tool: Tool) -> String {
     format!("| {} | {tool} | failed | | | | | |", case.name)
 }
 
-fn seconds(value: f64) -> String {
+pub(crate) fn seconds(value: f64) -> String {
     match value {
         ..0.01 => format!("{:.2} ms", value * 1e3),
         ..1.0 => format!("{:.0} ms", value * 1e3),
@@ -98,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_ratio_is_the_median_of_those_of_each_round() {
-        let samples = |values: [f64; 3]| values.map(|value| Sample { value, p50_s: None, usage: None });
+        let samples = |values: [f64; 3]| values.map(|value| Sample { value, ..Sample::default() });
         let row = row(
             &CASES[0],
             Tool::Dd,

@@ -2,16 +2,18 @@
 //!
 //! Each peer saves its positions and is tuned as its manual advises. None of them syncs its output.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, fs};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
 use crate::cases::{Case, Destination};
 use crate::data::Logs;
 use crate::ssh;
+use crate::traffic::TOKEN;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Tool {
@@ -25,6 +27,8 @@ pub(crate) enum Tool {
     /// The same, told to use the cipher that fishweir picks.
     SftpGcm,
     FluentBit,
+    /// The same without inotify, which is cheaper under a steady load.
+    FluentBitPolling,
     #[value(name = "rsyslogd")]
     Rsyslog,
     SyslogNg,
@@ -37,9 +41,18 @@ impl fmt::Display for Tool {
 }
 
 impl Tool {
+    fn program(self) -> String {
+        match self {
+            Self::SftpGcm => Self::Sftp,
+            Self::FluentBitPolling => Self::FluentBit,
+            other => other,
+        }
+        .to_string()
+    }
+
     pub(crate) fn is_installed(self) -> bool {
         let path = env::var_os("PATH").unwrap_or_default();
-        let program = if self == Self::SftpGcm { Self::Sftp } else { self }.to_string();
+        let program = self.program();
         matches!(self, Self::Fishweir | Self::Inflate)
             || env::split_paths(&path).any(|folder| folder.join(&program).is_file())
     }
@@ -54,6 +67,8 @@ pub(crate) struct Trial<'a> {
     pub(crate) folder: &'a Path,
     pub(crate) fishweir: &'a Path,
     pub(crate) scale: f64,
+    /// Where the HTTP Event Collector listens, if the case has one.
+    pub(crate) collector: Option<SocketAddr>,
 }
 
 impl Trial<'_> {
@@ -72,12 +87,27 @@ impl Trial<'_> {
         command
     }
 
+    /// Tells a fishweir command where to write.
+    pub(crate) fn add_destination(&self, command: &mut Command) -> Result<()> {
+        let file = format!("file:{}", self.output().display());
+        match self.case.to {
+            Destination::Store => command,
+            Destination::File => command.args(["--to", &file]),
+            Destination::JsonFile => command.args(["--to", &file, "--format", "json"]),
+            Destination::Hec => {
+                let url = format!("hec://{}", self.collector.context("there is no collector")?);
+                command.args(["--to", &url]).env("FISHWEIR_TOKEN", TOKEN)
+            }
+        };
+        Ok(())
+    }
+
     /// The command that delivers the logs. With `follow`, fishweir goes on running, as peers always do.
     pub(crate) fn command(&self, follow: bool) -> Result<Command> {
         let (folder, logs, output) = (self.folder.display(), self.logs.folder.display(), self.output());
         let (output, json) = (output.display(), self.case.to == Destination::JsonFile);
         let config = format!("{folder}/config");
-        let mut command = Command::new(self.tool.to_string());
+        let mut command = Command::new(self.tool.program());
         match self.tool {
             Tool::Fishweir => {
                 command = self.fishweir(if follow { "run" } else { "ingest" });
@@ -93,21 +123,13 @@ impl Trial<'_> {
                     )?;
                     command.args(["--config", &config]);
                 }
-                if !self.uses_store() {
-                    command.args([
-                        "--to",
-                        &format!("file:{output}"),
-                        "--format",
-                        if json { "json" } else { "raw" },
-                    ]);
-                }
+                self.add_destination(&mut command)?;
             }
             Tool::Dd => {
                 let input = format!("if={}", self.logs.first_file.display());
                 command.args([&input, &format!("of={output}"), "bs=512k", "conv=fdatasync"]);
             }
             Tool::Sftp | Tool::SftpGcm => {
-                command = Command::new("sftp");
                 command.arg("-F").arg(ssh::configure(self.folder)?);
                 if self.tool == Tool::SftpGcm {
                     command.args(["-c", "aes128-gcm@openssh.com"]);
@@ -115,14 +137,23 @@ impl Trial<'_> {
                 command.arg(format!("{}:{}", ssh::HOST, self.logs.first_file.display())).arg(self.output());
             }
             Tool::Inflate => bail!("inflating has no command"),
-            Tool::FluentBit => {
+            Tool::FluentBit | Tool::FluentBitPolling => {
+                let is_notified = self.tool == Tool::FluentBit;
                 let format = if json { "plain" } else { "template\n  template {message}" };
+                let output = match self.collector.filter(|_| self.case.to == Destination::Hec) {
+                    Some(at) => format!(
+                        "name splunk\n  host {}\n  port {}\n  splunk_token {TOKEN}",
+                        at.ip(),
+                        at.port()
+                    ),
+                    None => format!("name file\n  path {folder}\n  file output\n  format {format}"),
+                };
                 let text = format!(
                     "[SERVICE]\n  flush 0.1\n  grace 1\n  log_level warn\n\
                      [INPUT]\n  name tail\n  path {logs}/*\n  key message\n  read_from_head true\n  \
                      db {folder}/positions\n  db.sync normal\n  db.locking true\n  file_cache_advise false\n  \
-                     buffer_chunk_size 1M\n  buffer_max_size 2M\n  mem_buf_limit 64M\n\
-                     [OUTPUT]\n  name file\n  match *\n  path {folder}\n  file output\n  format {format}\n"
+                     buffer_chunk_size 1M\n  buffer_max_size 2M\n  mem_buf_limit 64M\n  inotify_watcher {is_notified}\n\
+                     [OUTPUT]\n  {output}\n  match *\n"
                 );
                 return self.peer(&text);
             }
@@ -162,7 +193,7 @@ impl Trial<'_> {
 
     /// The command that runs a peer with the configuration `text`.
     pub(crate) fn peer(&self, text: &str) -> Result<Command> {
-        let (folder, mut command) = (self.folder.display(), Command::new(self.tool.to_string()));
+        let (folder, mut command) = (self.folder.display(), Command::new(self.tool.program()));
         let config = format!("{folder}/config");
         fs::write(&config, text)?;
         match self.tool {

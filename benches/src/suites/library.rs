@@ -34,7 +34,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
             let found = work(Pipeline::builder(&state), &mut start)?;
             let value = start.elapsed().as_secs_f64();
             ensure!(found == events, "{name}: {found} events of {events}");
-            Ok(Sample { value, p50_s: None, usage: None })
+            Ok(Sample { value, ..Sample::default() })
         })
     };
     time("a file to a closure", &|builder, _| {
