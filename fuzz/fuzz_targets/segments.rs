@@ -47,7 +47,9 @@ fn extent(header: &[u8]) -> Vec<u8> {
 /// Adds a frame to the first segment. Returns how many events it has, and whether its [`extent`] is forged.
 fn add_frame(segment: &mut Vec<u8>, first_event: u64, input: &mut Unstructured<'_>) -> Result<(u64, bool)> {
     let summary_bytes = u32::from_le_bytes(SAMPLE.as_chunks().0[5]) as usize;
-    let summary = if input.arbitrary()? { piece(input)? } else { &SAMPLE[HEADER_BYTES..][..summary_bytes] };
+    let plain = piece(input)?;
+    let packed = [&[0, plain.len() as u8], &*lz4::block::compress(plain, None, false).unwrap()].concat();
+    let summary = *input.choose(&[plain, &packed, &SAMPLE[HEADER_BYTES..][..summary_bytes]])?;
     let (events, columns, text) = (input.int_in_range(0..=7)?, piece(input)?, piece(input)?);
     let [packed_columns, packed_text] =
         [columns, text].map(|it| lz4::block::compress(it, None, false).unwrap());
@@ -59,11 +61,13 @@ fn add_frame(segment: &mut Vec<u8>, first_event: u64, input: &mut Unstructured<'
     header.extend([summary, &body].iter().flat_map(|bytes| crc32_iscsi(bytes).to_le_bytes()));
     header.resize(HEADER_BYTES, 0);
     let true_extent = extent(&header);
+    header[3] = input.int_in_range(1..=2)?;
     while input.arbitrary()? {
         header[input.int_in_range(8..=HEADER_BYTES - 1)?] = input.arbitrary()?;
     }
     let covered = [&[0; 8], &(segment.len() as u64).to_le_bytes(), &header[8..]].concat();
-    header[4..8].copy_from_slice(&crc32_iscsi(&covered).to_le_bytes());
+    let crc = crc32_iscsi(&covered) ^ u32::from(header[3] ^ 1);
+    header[4..8].copy_from_slice(&crc.to_le_bytes());
     segment.extend([&header, summary, &body].concat());
     Ok((events as u64, extent(&header) != true_extent))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fishweir_event::disk::Disk;
 use fishweir_event::sink;
-use fishweir_event::source::Start;
+use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Notice, NoticeKind, Sink, Source};
 use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
 use fishweir_store::{Segments, State, StoreSink};
@@ -186,7 +186,10 @@ pub(crate) fn invalid(error: SettingError) -> Error {
 }
 
 impl Plan {
-    pub(crate) fn assemble(self, state: State) -> Result<(Assembly, Option<Outlet>), Error> {
+    pub(crate) fn assemble(self, mut state: State) -> Result<(Assembly, Option<Outlet>), Error> {
+        if self.settings.mode == Mode::Follow {
+            state.expect_steady_commits();
+        }
         let Self { sources, mut destinations, keeps_events, editor, limits, .. } = self;
         let (saved, segments) =
             (state.load(QUEUE).map_err(Error::from_state)?, Segments::on(self.disk.clone(), state.dir()));

@@ -136,7 +136,7 @@ pub(crate) fn shrunk(batch: &Batch) -> Option<Batch> {
     copy.set_received(batch.received());
     copy.append(batch.buffer());
     for (run, entries) in batch.runs() {
-        copy.begin_run(run.stream, run.metadata.clone());
+        copy.push_run(run.clone());
         for entry in entries {
             copy.push_entry(*entry);
             for field in batch.fields_of(entry) {

@@ -33,7 +33,7 @@ fn part(batch: &Batch, places: Range<usize>) -> Batch {
     part.set_received(batch.received());
     for (run, entries) in batch.runs() {
         let within = |place: usize| place.saturating_sub(first).min(entries.len());
-        part.begin_run(run.stream, run.metadata.clone());
+        part.push_run(run.clone());
         entries[within(places.start)..within(places.end)].iter().for_each(|it| part.push_copy(batch, it));
         first += entries.len();
     }

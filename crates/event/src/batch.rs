@@ -81,6 +81,8 @@ pub struct Run {
     /// What the events have in common.
     pub metadata: Arc<Metadata>,
     pub(crate) first: usize,
+    /// When its events were read, if that is not the batch's own time.
+    received: Option<Timestamp>,
 }
 
 /// What [`Batch::edit`] does with one event.
@@ -158,10 +160,16 @@ impl Batch {
         })
     }
 
-    /// When the events were read.
+    /// When the events were read. In a batch from the store, some may have been [read earlier](Event::received).
     #[inline]
     pub fn received(&self) -> Timestamp {
         self.received
+    }
+
+    /// When the events of `run` were read.
+    #[inline]
+    pub fn received_of(&self, run: &Run) -> Timestamp {
+        run.received.unwrap_or(self.received)
     }
 
     /// Sets when the events were read. A pipeline does this before it hands a batch to a source.
@@ -172,11 +180,24 @@ impl Batch {
     /// Makes the events pushed from now on belong to `stream`. Events pushed before any run has begun
     /// get the default id and empty metadata.
     pub fn begin_run(&mut self, stream: StreamId, metadata: Arc<Metadata>) {
+        self.push_run(Run { stream, metadata, first: 0, received: None });
+    }
+
+    /// Like [`begin_run`](Self::begin_run), for events that were read at another time than the batch.
+    pub fn begin_run_received(&mut self, stream: StreamId, metadata: Arc<Metadata>, received: Timestamp) {
+        self.push_run(Run { stream, metadata, first: 0, received: Some(received) });
+    }
+
+    /// Makes the events pushed from now on go on from `run`, which may be of another batch.
+    pub fn push_run(&mut self, run: Run) {
         let first = self.entries.len();
-        self.runs.pop_if(|run| run.first == first);
-        if !self.runs.last().is_some_and(|run| run.stream == stream && Arc::ptr_eq(&run.metadata, &metadata))
-        {
-            self.runs.push(Run { stream, metadata, first });
+        self.runs.pop_if(|last| last.first == first);
+        let is_same = |last: &Run| {
+            (last.stream, last.received) == (run.stream, run.received)
+                && Arc::ptr_eq(&last.metadata, &run.metadata)
+        };
+        if !self.runs.last().is_some_and(is_same) {
+            self.runs.push(Run { first, ..run });
         }
     }
 
@@ -255,6 +276,17 @@ impl Batch {
 
     /// Adds a copy of every event of `other`, and of its whole buffer.
     pub fn extend(&mut self, other: &Self) {
+        self.extend_received(other, None);
+    }
+
+    /// Like [`extend`](Self::extend), but its events keep the time at which they were read, and the batch
+    /// takes it too.
+    pub fn merge(&mut self, other: &Self) {
+        self.extend_received(other, Some(other.received));
+        self.received = other.received;
+    }
+
+    fn extend_received(&mut self, other: &Self, received: Option<Timestamp>) {
         let (shift, first_field) = (self.append(other.buffer()).start, self.fields.len() as u32);
         let moved = |span: Span| Span { start: span.start + shift, end: span.end + shift };
         self.fields.extend(other.fields.iter().map(|field| FieldEntry {
@@ -263,7 +295,7 @@ impl Batch {
             ..*field
         }));
         for (run, entries) in other.runs() {
-            self.begin_run(run.stream, run.metadata.clone());
+            self.push_run(Run { received: run.received.or(received), ..run.clone() });
             self.entries.extend(entries.iter().map(|entry| Entry {
                 span: moved(entry.span),
                 first_field: entry.first_field + first_field,
@@ -284,7 +316,7 @@ impl Batch {
                 break;
             }
             while let Some(run) = next_run.filter(|run| run.first <= at) {
-                self.begin_run(run.stream, run.metadata.clone());
+                self.push_run(run.clone());
                 next_run = runs.next();
             }
             self.push_copy(from, entry);

@@ -147,7 +147,7 @@ impl<'a> Event<'a> {
     /// When it was read.
     #[inline]
     pub fn received(&self) -> Timestamp {
-        self.batch.received()
+        self.batch.received_of(self.run)
     }
 
     /// Its host, source, sourcetype and index.

@@ -42,7 +42,7 @@ impl DeadLetters {
         for (place, (run, entry)) in entries.enumerate() {
             let Some((_, reason)) = wanted.next_if(|(next, _)| *next == place) else { continue };
             one.clear();
-            one.begin_run(run.stream, run.metadata.clone());
+            one.push_run(run.clone());
             one.push_copy(batch, entry);
             Format::Json.write(&one, &mut scratch, &mut lines)?;
             lines.truncate(lines.len() - "}\n".len());

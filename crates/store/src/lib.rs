@@ -33,6 +33,7 @@ mod offsets;
 mod reader;
 mod repair;
 mod state;
+mod varint;
 mod verify;
 
 pub use error::StateError;

@@ -14,7 +14,7 @@ use crate::error::At;
 use crate::log::recovery::Recovery;
 use crate::state::folder::{DATABASE, Lock};
 use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
-use crate::state::{feed_tables, schema};
+use crate::state::{feed_tables, journal, schema};
 use crate::verify::check_database;
 use crate::{Group, Report, Segments, StateError, StateReader, StoreSink};
 
@@ -67,17 +67,21 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
     let kept = keep_copy(dir)?;
     let (mut group, mut feeds) = (Group::new(), Vec::new());
     // Closing this connection would move the write-ahead log into the damaged file, were it not read-only.
-    if let Ok(damaged) = schema::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY) {
-        salvage(&damaged, &mut group, &mut feeds);
-    }
+    let damaged = schema::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
+    damaged.iter().for_each(|damaged| salvage(damaged, &mut group, &mut feeds));
     let end = Recovery::decide(&Segments::new(dir), None)?.end;
     group.set_mark(StoreSink::NAME, end.to_bytes());
-    let repair = Repair { kept, streams: group.streams.len() as u64, events: end.events };
-    group.notice(Notice::new(NoticeKind::Note, dir.display(), &repair));
-    let feeds = feeds.iter().map(Save::Put);
-    schema::create(dir, |new| {
-        tables::write(new, &Tally::default(), &group, feeds, Timestamp::now()).at(dir)
-    })?;
+    let mut repair = Repair { kept, streams: 0, events: end.events };
+    let fill = |new: &Connection| {
+        tables::write(new, &Tally::default(), &group, feeds.iter().map(Save::Put), false, Timestamp::now())?;
+        damaged.map_or(Ok(()), |damaged| journal::salvage(&damaged, new))?;
+        repair.streams =
+            new.query_one("SELECT count(*) FROM streams", [], |row| row.get::<_, u32>(0))?.into();
+        let mut last = Group::new();
+        last.notice(Notice::new(NoticeKind::Note, dir.display(), &repair));
+        tables::write(new, &Tally::load(new)?, &last, [].into_iter(), false, Timestamp::now())
+    };
+    schema::create(dir, |new| fill(new).at(dir))?;
     Ok(Some(repair))
 }
 
@@ -99,10 +103,10 @@ fn keep_copy(dir: &Path) -> Result<PathBuf, StateError> {
 fn salvage(damaged: &Connection, group: &mut Group, feeds: &mut Vec<Record>) {
     // With this, SQLite reads what there is of a file that was cut short.
     let _ = damaged.execute_batch("PRAGMA writable_schema = ON");
-    let mut streams = StreamRows::default();
+    let (select, mut streams) = (STREAMS.replace("current_streams", "streams"), StreamRows::default());
     // A scan stops at the first bad page, so come at it from both ends.
     for order in ["ASC", "DESC"] {
-        scan(damaged, &format!("{STREAMS} ORDER BY rowid {order}"), |row| {
+        scan(damaged, &format!("{select} ORDER BY rowid {order}"), |row| {
             if let Ok((source, checkpoint)) = streams.checkpoint(row) {
                 group.streams.insert(checkpoint.stream.0 as i64, Some((source.into(), checkpoint)));
             }
@@ -113,7 +117,7 @@ fn salvage(damaged: &Connection, group: &mut Group, feeds: &mut Vec<Record>) {
             group.cursors.insert((source.into(), key), Some(value));
         }
     });
-    scan(damaged, feed_tables::RECORDS, |row| feeds.extend(feed_tables::value(row)));
+    scan(damaged, "SELECT record FROM feeds", |row| feeds.extend(feed_tables::value(row)));
     group.counts = tables::ledger(damaged).unwrap_or_default();
     group.notices.extend(tables::notices(damaged, usize::MAX).into_iter().flatten().map(|old| old.notice));
 }

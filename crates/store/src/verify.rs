@@ -8,8 +8,8 @@ use rusqlite::Connection;
 
 use crate::error::At;
 use crate::log::recovery::Recovery;
-use crate::state::feed_tables;
 use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
+use crate::state::{feed_tables, journal, schema};
 use crate::{Damage, Filter, LogReader, MemoryState, Read, Segments, StateError, StateReader, StoreSink};
 
 /// What [`verify`] found.
@@ -101,7 +101,7 @@ pub fn verify(state_dir: impl AsRef<Path>) -> Result<Report, StateError> {
 impl MemoryState {
     /// What [`verify`] would find in this database and `segments`.
     pub fn verify(&self, segments: Segments) -> Result<Report, StateError> {
-        let streams = self.read(check_rows).at(&segments.dir)?;
+        let streams = self.read(|connection| schema::in_snapshot(connection, check_rows)).at(&segments.dir)?;
         let mark = self.open(&segments.dir)?.mark(StoreSink::NAME).map(<[u8]>::to_vec);
         check_log(segments, mark, Report { streams, ..Report::default() })
     }
@@ -146,6 +146,7 @@ pub(crate) fn check_database(dir: &Path, report: &mut Report) -> Result<Option<V
 
 /// Reads whatever a start or an inspection would, and counts the streams.
 fn check_rows(connection: &Connection) -> rusqlite::Result<u64> {
+    journal::load_views(connection)?;
     tables::store_id(connection)?;
     Tally::load(connection)?;
     tables::notices(connection, usize::MAX)?;

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use fishweir_event::sink::Encoder;
-use fishweir_event::{Batch, Entry, Fault, Metadata, Value};
+use fishweir_event::{Batch, Entry, Fault, Metadata, Run, Value};
 use zstd::bulk::Compressor;
 
 use super::Columns;
@@ -45,14 +45,16 @@ impl Blocks {
                 // A column of no rows has no bytes, not even a dictionary.
                 _ if batch.is_empty() => {}
                 Part::Time => push_numbers(batch, |_, entry| entry.time.as_nanos().to_le_bytes(), out),
-                Part::Received => push_numbers(batch, |_, _| batch.received().as_nanos().to_le_bytes(), out),
+                Part::Received => {
+                    push_numbers(batch, |run, _| batch.received_of(run).as_nanos().to_le_bytes(), out)
+                }
                 Part::Host => push_labels(batch, |metadata| &metadata.host, out),
                 Part::Source => push_labels(batch, |metadata| &metadata.source, out),
                 Part::Sourcetype => push_labels(batch, |metadata| &metadata.sourcetype, out),
                 Part::Index => push_labels(batch, |metadata| &metadata.index, out),
                 Part::Message => batch.events().for_each(|event| push_string(event.bytes(), out)),
                 Part::Fields => push_maps(batch, names, values, out),
-                Part::Stream => push_numbers(batch, |stream, _| stream.to_le_bytes(), out),
+                Part::Stream => push_numbers(batch, |run, _| run.stream.0.to_le_bytes(), out),
                 Part::Position => push_numbers(batch, |_, entry| entry.position.to_le_bytes(), out),
                 Part::Flags => push_numbers(batch, |_, entry| [entry.flags.bits()], out),
             }
@@ -86,9 +88,9 @@ fn push_string(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
-fn push_numbers<const N: usize>(batch: &Batch, number: impl Fn(u64, &Entry) -> [u8; N], out: &mut Vec<u8>) {
+fn push_numbers<const N: usize>(batch: &Batch, number: impl Fn(&Run, &Entry) -> [u8; N], out: &mut Vec<u8>) {
     for (run, entries) in batch.runs() {
-        out.extend(entries.iter().flat_map(|entry| number(run.stream.0, entry)));
+        out.extend(entries.iter().flat_map(|entry| number(run, entry)));
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_engine::Pipeline;
+use fishweir_engine::{Builder, Pipeline};
+use fishweir_event::disk::LocalDisk;
 use fishweir_event::sink::{Flushed, Route};
 use fishweir_event::source::{Flow, Turn};
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Receipt, Sink, Verdict};
 use parking_lot::Mutex;
-use tempfile::tempdir;
+use tempfile::{TempDir, tempdir};
 
 use crate::fakes::{Call, Scripted, Tape, eventually, numbers, numbers_in, upto};
 
@@ -59,11 +60,16 @@ impl Sink for Server {
     }
 }
 
+/// With segments so small that no two batches share a frame.
+fn frame_by_frame(dir: &TempDir) -> Builder {
+    Pipeline::builder(dir.path()).segments_on(Arc::new(LocalDisk), 300)
+}
+
 #[test]
 fn a_group_that_is_sent_again_after_a_fault_is_the_same_group() {
     let dir = tempdir().unwrap();
     let server = Server { lost_replies: Some(FaultKind::Temporary), ..Server::default() };
-    let builder = Pipeline::builder(dir.path()).source(numbers(3000)).memory_limit_bytes(256 << 10);
+    let builder = frame_by_frame(&dir).source(numbers(3000)).memory_limit_bytes(256 << 10);
     builder.sink(server.clone()).give_up_after(Duration::from_mins(1)).run_to_end().unwrap();
     assert_eq!(server.groups.lock().concat(), upto(3000));
 }
@@ -73,7 +79,7 @@ fn faults_while_a_rejected_group_is_split_repeat_nothing() {
     for kind in [FaultKind::Temporary, FaultKind::Fatal] {
         let dir = tempdir().unwrap();
         let server = Server { lost_replies: Some(kind), bad: &[13, 47, 48, 92], ..Server::default() };
-        let run = |server| Pipeline::builder(dir.path()).source(numbers(200)).sink(server).run_to_end();
+        let run = |server| frame_by_frame(&dir).source(numbers(200)).sink(server).run_to_end();
         assert!((0..100).any(|_| run(server.clone()).is_ok()));
         let good: Vec<_> = (0..200).filter(|number| !server.bad.contains(number)).collect();
         assert_eq!(server.groups.lock().concat(), good);
@@ -84,7 +90,7 @@ fn faults_while_a_rejected_group_is_split_repeat_nothing() {
 fn a_group_is_the_same_in_the_next_run_even_with_less_memory() {
     let (dir, server) = (tempdir().unwrap(), Server::default());
     let run = |server: Server, end, limit_bytes| {
-        let builder = Pipeline::builder(dir.path()).source(numbers(end)).memory_limit_bytes(limit_bytes);
+        let builder = frame_by_frame(&dir).source(numbers(end)).memory_limit_bytes(limit_bytes);
         builder.sink(server).run_to_end()
     };
     let dying = Server { lost_replies: Some(FaultKind::Fatal), requests: 6, ..server.clone() };

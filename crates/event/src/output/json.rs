@@ -24,7 +24,7 @@ impl JsonLines {
     pub(super) fn append(&mut self, batch: &Batch, out: &mut Vec<u8>) {
         let mut number = itoa::Buffer::new();
         for (run, entries) in batch.runs() {
-            self.begin_run(run, batch.received());
+            self.begin_run(run, batch.received_of(run));
             let texts = Texts::new(batch.buffer(), entries);
             for entry in entries {
                 out.extend_from_slice(br#"{"time":""#);

@@ -31,7 +31,7 @@ impl State {
     ///
     /// If the database is damaged or cannot be read.
     pub fn feed_files<'a>(&self, rows: impl IntoIterator<Item = &'a Row>) -> Result<FeedFiles, StateError> {
-        self.read(|connection| FeedFiles::load(connection, rows))
+        self.read_current(|connection| FeedFiles::load(connection, rows))
     }
 }
 

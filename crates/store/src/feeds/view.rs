@@ -188,7 +188,7 @@ impl Feeds {
     }
 
     fn explain(&self, rows: &mut [Row]) -> Result<(), StateError> {
-        let files = self.state.read(|connection| FeedFiles::load(connection, &*rows))?;
+        let files = self.state.read_current(|connection| FeedFiles::load(connection, &*rows))?;
         let is_running = self.state.is_running();
         rows.iter_mut().for_each(|row| files.explain(row, is_running));
         Ok(())
@@ -214,10 +214,9 @@ impl Feeds {
         &self,
         select: impl FnOnce(&Connection) -> rusqlite::Result<Vec<Record>>,
     ) -> Result<Vec<Record>, StateError> {
-        let (mut records, commands) = self.state.read(|connection| {
-            let snapshot = connection.unchecked_transaction()?;
-            Ok((select(&snapshot)?, feed_tables::commands(&snapshot, 0)?))
-        })?;
+        let (mut records, commands) = self
+            .state
+            .read_current(|snapshot| Ok((select(snapshot)?, feed_tables::commands(snapshot, 0)?)))?;
         let mut waiting = HashMap::<_, Vec<_>>::new();
         commands.iter().for_each(|(_, command)| waiting.entry(&command.feed).or_default().push(command));
         records.retain_mut(|record| {

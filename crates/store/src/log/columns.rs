@@ -3,10 +3,14 @@
 
 use std::sync::Arc;
 
-use fishweir_event::{Batch, Entry, FieldEntry, Flags, Metadata, Span, StreamId, Timestamp};
+use fishweir_event::{Batch, Entry, FieldEntry, Flags, Metadata, Run, Span, StreamId, Timestamp};
 
-// The low bit of a run's first number. The rest is the index of its summary entry.
+use crate::varint::{Input, put, put_bytes, put_signed};
+
+// The low bits of a run's first number. The rest is the index of its summary entry.
 const NEW_STREAM: u64 = 1;
+const NEW_RECEIVED: u64 = 2;
+const RUN_TAG_BITS: u32 = 2;
 // The low bits of an event's first number say which optional parts follow. The rest is its length.
 const NEW_TIME: u64 = 1;
 const JUMP: u64 = 2;
@@ -18,20 +22,6 @@ const IS_JSON: u64 = 4;
 const TAG_BITS: u32 = 3;
 
 #[inline]
-fn put(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-#[inline]
-fn put_signed(out: &mut Vec<u8>, value: i64) {
-    put(out, ((value << 1) ^ (value >> 63)) as u64);
-}
-
-#[inline]
 fn bit(set: bool, bit: u64) -> u64 {
     if set { bit } else { 0 }
 }
@@ -41,6 +31,8 @@ fn bit(set: bool, bit: u64) -> u64 {
 #[derive(Default)]
 pub(crate) struct Previous<'a> {
     stream: Option<StreamId>,
+    /// How long before the frame's own time the events were read.
+    age: i64,
     time: i64,
     position: u64,
     fields: &'a [FieldEntry],
@@ -52,16 +44,23 @@ impl<'a> Previous<'a> {
     pub(crate) fn encode_run(
         &mut self,
         batch: &'a Batch,
-        stream: StreamId,
+        run: &Run,
         feed: usize,
         entries: &[Entry],
         out: &mut Vec<u8>,
     ) {
-        let is_new = self.stream.replace(stream) != Some(stream);
-        put(out, (feed as u64) << 1 | bit(is_new, NEW_STREAM));
+        let is_new = self.stream.replace(run.stream) != Some(run.stream);
+        let age = batch.received().as_nanos().wrapping_sub(batch.received_of(run).as_nanos());
+        put(
+            out,
+            (feed as u64) << RUN_TAG_BITS | bit(is_new, NEW_STREAM) | bit(age != self.age, NEW_RECEIVED),
+        );
         if is_new {
-            out.extend_from_slice(&stream.0.to_le_bytes());
+            out.extend_from_slice(&run.stream.0.to_le_bytes());
             self.position = 0;
+        }
+        if std::mem::replace(&mut self.age, age) != age {
+            put_signed(out, age);
         }
         put(out, entries.len() as u64);
         for entry in entries {
@@ -106,41 +105,13 @@ fn encode_fields(
         let tag = bit(new_name, NEW_NAME) | bit(in_text, IN_TEXT) | bit(field.is_json, IS_JSON);
         put(out, (value.len() as u64) << TAG_BITS | tag);
         if new_name {
-            put(out, name.len() as u64);
-            out.extend_from_slice(name);
+            put_bytes(out, name);
         }
         if in_text {
             put(out, u64::from(field.value.start - text.start));
         } else {
             out.extend_from_slice(value);
         }
-    }
-}
-
-struct Input<'a>(&'a [u8]);
-
-impl<'a> Input<'a> {
-    #[inline]
-    fn number(&mut self) -> Option<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = *self.0.split_off_first()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
-    }
-
-    #[inline]
-    fn signed_if(&mut self, present: bool) -> Option<i64> {
-        let value = if present { self.number()? } else { 0 };
-        Some((value >> 1) as i64 ^ -((value & 1) as i64))
-    }
-
-    fn bytes(&mut self, len: u64) -> Option<&'a [u8]> {
-        self.0.split_off(..usize::try_from(len).ok()?)
     }
 }
 
@@ -153,17 +124,23 @@ fn part(whole: Span, skip: u64, len: u64) -> Option<Span> {
 }
 
 /// Indexes the text that is all of `batch`'s buffer. Gives `None` if the columns do not fit it.
-pub(crate) fn decode(columns: &[u8], feeds: &[Arc<Metadata>], batch: &mut Batch) -> Option<()> {
+pub(crate) fn decode(version: u8, columns: &[u8], feeds: &[Arc<Metadata>], batch: &mut Batch) -> Option<()> {
     let mut input = Input(columns);
     let mut unread = Span::new(0..batch.buffer().len());
     let mut names = Vec::new();
     let (mut stream, mut time, mut position) = (StreamId(0), 0i64, 0u64);
+    let (run_tag_bits, mut age) = (if version == 1 { 1 } else { RUN_TAG_BITS }, 0);
     while !input.0.is_empty() {
         let head = input.number()?;
+        let (feed, head) = (usize::try_from(head >> run_tag_bits).ok()?, head % (1 << run_tag_bits));
         if head & NEW_STREAM != 0 {
             (stream, position) = (StreamId(u64::from_le_bytes(input.bytes(8)?.try_into().ok()?)), 0);
         }
-        batch.begin_run(stream, feeds.get(usize::try_from(head >> 1).ok()?)?.clone());
+        if head & NEW_RECEIVED != 0 {
+            age = input.signed_if(true)?;
+        }
+        let received = Timestamp::from_nanos(batch.received().as_nanos().wrapping_sub(age));
+        batch.begin_run_received(stream, feeds.get(feed)?.clone(), received);
         for _ in 0..input.number()? {
             let tag = input.number()?;
             let span = part(unread, 0, tag >> TAG_BITS)?;
@@ -191,9 +168,8 @@ fn decode_field(
 ) -> Option<()> {
     let tag = input.number()?;
     if tag & NEW_NAME != 0 {
-        let len = input.number()?;
         names.resize(names.len().max(index + 1), Span::default());
-        names[index] = batch.append(input.bytes(len)?);
+        names[index] = batch.append(input.counted_bytes()?);
     }
     let value = if tag & IN_TEXT != 0 {
         part(text, input.number()?, tag >> TAG_BITS)?

@@ -1,34 +1,31 @@
 //! One batch as bytes: a header, a summary, compressed columns and compressed text.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use crc_fast::crc32_iscsi;
 use fishweir_event::sink::Encoder;
-use fishweir_event::{Batch, Fault, FaultKind, Metadata, Timestamp, codec};
-use serde::{Deserialize, Serialize};
+use fishweir_event::{Batch, Fault, FaultKind, Timestamp, codec};
 
 use super::columns;
+use super::compression::{Compression, Compressor};
 use super::layout::Position;
+use super::summary::{self, Feed};
+use crate::varint::{Input, put};
 
-/// The last byte is the format's version. The first cannot occur in UTF-8.
-pub(crate) const MAGIC: [u8; 4] = *b"\xFBFW\x01";
+/// The first byte cannot occur in UTF-8. The format's version follows.
+pub(crate) const MAGIC: [u8; 3] = *b"\xFBFW";
+const VERSION: u8 = 2;
 pub(crate) const HEADER_BYTES: usize = 72;
 /// The most text, or columns, that one frame holds.
 const BLOCK_BYTES: usize = 1 << 30;
-/// The most metadata that one frame holds. It is well within what the codec decodes.
-const SUMMARY_BYTES: usize = 16 << 20;
 
-/// The events of a frame that share metadata.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Feed {
-    pub(crate) metadata: Arc<Metadata>,
-    pub(crate) events: u32,
-    pub(crate) earliest: Timestamp,
-    pub(crate) latest: Timestamp,
+/// What a frame says of itself before its events.
+pub(crate) struct Summary {
+    pub(crate) feeds: Vec<Feed>,
+    compression: Compression,
 }
 
-/// The sizes of an LZ4 block.
+/// The sizes of a compressed block.
 #[derive(Clone, Copy, Debug)]
 struct Block {
     stored: u32,
@@ -38,6 +35,7 @@ struct Block {
 /// The fixed start of a frame.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
+    version: u8,
     pub(crate) first_event: u64,
     pub(crate) events: u32,
     pub(crate) summary_bytes: u32,
@@ -47,6 +45,7 @@ pub(crate) struct Header {
     body_crc: u32,
     pub(crate) earliest: Timestamp,
     pub(crate) latest: Timestamp,
+    /// When the last of its events were read.
     pub(crate) received: Timestamp,
 }
 
@@ -56,7 +55,8 @@ fn header_crc(header: &[u8], segment: u64, offset: u64) -> u32 {
     covered[..8].copy_from_slice(&segment.to_le_bytes());
     covered[8..16].copy_from_slice(&offset.to_le_bytes());
     covered[16..].copy_from_slice(&header[8..HEADER_BYTES]);
-    crc32_iscsi(&covered)
+    // A damaged version must not have the rest read in another layout.
+    crc32_iscsi(&covered) ^ u32::from(header[MAGIC.len()] ^ 1)
 }
 
 /// Completes the header of an encoded frame, once its place is known.
@@ -72,7 +72,8 @@ impl Header {
         let sizes = [self.events, self.summary_bytes, columns.stored, columns.inflated];
         let rest = [text.stored, text.inflated, self.summary_crc, self.body_crc];
         let times = [self.earliest, self.latest, self.received].map(|time| time.as_nanos().to_le_bytes());
-        out[..4].copy_from_slice(&MAGIC);
+        out[..MAGIC.len()].copy_from_slice(&MAGIC);
+        out[MAGIC.len()] = self.version;
         out[16..32].copy_from_slice(sizes.map(u32::to_le_bytes).as_flattened());
         out[32..48].copy_from_slice(rest.map(u32::to_le_bytes).as_flattened());
         out[48..HEADER_BYTES].copy_from_slice(times.as_flattened());
@@ -81,10 +82,12 @@ impl Header {
     /// The header at the start of `bytes`, if a whole one was written for this place.
     pub(crate) fn read(bytes: &[u8], segment: u64, offset: u64) -> Option<Self> {
         let bytes = bytes.get(..HEADER_BYTES).filter(|bytes| bytes.starts_with(&MAGIC))?;
+        let version = Some(bytes[MAGIC.len()]).filter(|version| (1..=VERSION).contains(version))?;
         let word = |at: usize| u32::from_le_bytes(bytes.as_chunks().0[at / 4]);
         let long = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at / 8]);
         let time = |at: usize| Timestamp::from_nanos(long(at) as i64);
         (word(4) == header_crc(bytes, segment, offset)).then(|| Self {
+            version,
             first_event: long(8),
             events: word(16),
             summary_bytes: word(20),
@@ -107,24 +110,33 @@ impl Header {
     }
 
     /// Reads the frame's summary, or gives `None` if it is damaged.
-    pub(crate) fn feeds(&self, summary: &[u8]) -> Option<Vec<Feed>> {
-        let feeds: Vec<Feed> =
-            (crc32_iscsi(summary) == self.summary_crc).then(|| codec::decode(summary).ok())??;
+    pub(crate) fn summary(&self, stored: &[u8]) -> Option<Summary> {
+        let mut input = Input(Some(stored).filter(|stored| crc32_iscsi(stored) == self.summary_crc)?);
+        let summary = if self.version == 1 {
+            Summary { feeds: codec::decode(stored).ok()?, compression: Compression::Lz4 }
+        } else {
+            let compression = Compression::from_number(input.bytes(1)?[0])?;
+            let block = Block { inflated: input.number()?.try_into().ok()?, stored: self.summary_bytes };
+            let mut bytes =
+                vec![0; block.checked_len(compression).filter(|len| *len <= summary::LIMIT_BYTES)?];
+            compression.inflate(input.0, &mut bytes)?;
+            Summary { feeds: summary::decode(&bytes)?, compression }
+        };
         // Every event has a feed. With none, readers would pass the frame over as if it were filtered out.
-        (!feeds.is_empty()).then_some(feeds)
+        (!summary.feeds.is_empty()).then_some(summary)
     }
 
     /// Makes the frame's text all of `batch`'s buffer, with a newline after each event. Gives `None` if
     /// the body is damaged.
-    pub(crate) fn inflate_text(&self, body: &[u8], batch: &mut Batch) -> Option<()> {
+    pub(crate) fn inflate_text(&self, summary: &Summary, body: &[u8], batch: &mut Batch) -> Option<()> {
         let stored =
             body.get(self.columns.stored as usize..).filter(|_| crc32_iscsi(body) == self.body_crc)?;
-        let len = self.text.checked_len()?;
+        let len = self.text.checked_len(summary.compression)?;
         batch.clear();
         batch.set_received(self.received);
         let room = batch.spare(len + 1);
         room[len] = b'\n';
-        inflate(stored, &mut room[..len])?;
+        summary.compression.inflate(stored, &mut room[..len])?;
         batch.fill(len + 1);
         Some(())
     }
@@ -132,59 +144,80 @@ impl Header {
     /// Adds the events to a batch that [`inflate_text`](Self::inflate_text) filled.
     pub(crate) fn index(
         &self,
+        Summary { feeds, compression }: Summary,
         body: &[u8],
-        feeds: Vec<Feed>,
         scratch: &mut Vec<u8>,
         batch: &mut Batch,
     ) -> Option<()> {
-        scratch.resize(self.columns.checked_len()?, 0);
-        inflate(body.get(..self.columns.stored as usize)?, scratch)?;
+        scratch.resize(self.columns.checked_len(compression)?, 0);
+        compression.inflate(body.get(..self.columns.stored as usize)?, scratch)?;
         let metadata: Vec<_> = feeds.into_iter().map(|feed| feed.metadata).collect();
-        columns::decode(scratch, &metadata, batch).filter(|()| batch.len() == self.events as usize)
+        columns::decode(self.version, scratch, &metadata, batch)
+            .filter(|()| batch.len() == self.events as usize)
     }
 }
 
 impl Block {
-    /// The inflated length, if LZ4 could really give it.
-    fn checked_len(self) -> Option<usize> {
-        Some(self.inflated as usize).filter(|len| *len <= BLOCK_BYTES && *len / 256 <= self.stored as usize)
+    /// The inflated length, if the stored bytes could really give it.
+    fn checked_len(self, compression: Compression) -> Option<usize> {
+        Some(self.inflated as usize)
+            .filter(|len| *len <= BLOCK_BYTES && compression.can_inflate(self.stored as usize, *len))
     }
-}
-
-fn inflate(stored: &[u8], out: &mut [u8]) -> Option<()> {
-    let len = lz4::block::decompress_to_buffer(stored, Some(i32::try_from(out.len()).ok()?), out).ok()?;
-    (len == out.len()).then_some(())
 }
 
 /// Makes frames that lack only their [`stamp`].
 #[derive(Debug, Default)]
 pub(crate) struct FrameEncoder {
+    summary: Vec<u8>,
     columns: Vec<u8>,
     text: Vec<u8>,
-    /// Never shortened, so that it is not zeroed again for each frame.
-    compressed: Vec<u8>,
+    compressor: Compressor,
 }
 
 impl Encoder for FrameEncoder {
     fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.encode_with(Compression::Lz4, batch, out)
+    }
+}
+
+impl FrameEncoder {
+    pub(super) fn encode_with(
+        &mut self,
+        compression: Compression,
+        batch: &Batch,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
         let feeds = self.encode_columns(batch);
-        let summary = codec::encode(&feeds)?;
-        if summary.len() > SUMMARY_BYTES {
-            return Err(too_large("metadata", summary.len(), SUMMARY_BYTES));
+        let label_bytes = feeds.iter().map(|feed| summary::size_bytes(&feed.metadata)).sum();
+        if label_bytes > summary::LIMIT_BYTES {
+            return Err(too_large("metadata", label_bytes, summary::LIMIT_BYTES));
         }
+        summary::encode(&feeds, &mut self.summary);
         out.clear();
         out.resize(HEADER_BYTES, 0);
-        out.extend_from_slice(&summary);
-        let columns = deflate(&self.columns, &mut self.compressed, out)?;
-        let text = deflate(joined_text(batch, &mut self.text), &mut self.compressed, out)?;
+        out.push(compression as u8);
+        put(out, self.summary.len() as u64);
+        let mut deflate = |bytes: &[u8], out: &mut Vec<u8>| {
+            if bytes.len() > BLOCK_BYTES {
+                return Err(too_large("text or fields", bytes.len(), BLOCK_BYTES));
+            }
+            let stored = self.compressor.compress(compression, bytes)?;
+            out.extend_from_slice(stored);
+            Ok(Block { stored: stored.len() as u32, inflated: bytes.len() as u32 })
+        };
+        deflate(&self.summary, out)?;
+        let body_at = out.len();
+        let columns = deflate(&self.columns, out)?;
+        let text = deflate(joined_text(batch, &mut self.text), out)?;
         let header = Header {
+            version: VERSION,
             first_event: 0,
             events: batch.len() as u32,
-            summary_bytes: summary.len() as u32,
+            summary_bytes: (body_at - HEADER_BYTES) as u32,
             columns,
             text,
-            summary_crc: crc32_iscsi(&summary),
-            body_crc: crc32_iscsi(&out[HEADER_BYTES + summary.len()..]),
+            summary_crc: crc32_iscsi(&out[HEADER_BYTES..body_at]),
+            body_crc: crc32_iscsi(&out[body_at..]),
             earliest: feeds.iter().map(|feed| feed.earliest).min().unwrap_or_default(),
             latest: feeds.iter().map(|feed| feed.latest).max().unwrap_or_default(),
             received: batch.received(),
@@ -192,9 +225,7 @@ impl Encoder for FrameEncoder {
         header.write(out);
         Ok(())
     }
-}
 
-impl FrameEncoder {
     fn encode_columns(&mut self, batch: &Batch) -> Vec<Feed> {
         self.columns.clear();
         let (mut feeds, mut previous) = (Vec::new(), columns::Previous::default());
@@ -218,7 +249,7 @@ impl FrameEncoder {
             for entry in entries {
                 (feed.earliest, feed.latest) = (feed.earliest.min(entry.time), feed.latest.max(entry.time));
             }
-            previous.encode_run(batch, run.stream, index, entries, &mut self.columns);
+            previous.encode_run(batch, run, index, entries, &mut self.columns);
         }
         feeds
     }
@@ -248,18 +279,6 @@ fn joined_text<'a>(batch: &'a Batch, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     scratch
 }
 
-fn deflate(bytes: &[u8], scratch: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<Block, Fault> {
-    if bytes.len() > BLOCK_BYTES {
-        return Err(too_large("text or fields", bytes.len(), BLOCK_BYTES));
-    }
-    scratch.resize(scratch.len().max(lz4::block::compress_bound(bytes.len())?), 0);
-    // On access logs this is a sixth faster than the default, for frames that are a twelfth larger.
-    let mode = lz4::block::CompressionMode::FAST(4);
-    let len = lz4::block::compress_to_buffer(bytes, Some(mode), false, scratch)?;
-    out.extend_from_slice(&scratch[..len]);
-    Ok(Block { stored: len as u32, inflated: bytes.len() as u32 })
-}
-
 fn too_large(what: &str, len: usize, limit: usize) -> Fault {
     Fault::new(FaultKind::Rejected, format!("a batch has {len} bytes of {what}; the store takes {limit}"))
 }
@@ -270,11 +289,10 @@ mod tests {
 
     #[test]
     fn a_summary_with_no_feeds_is_damage_whatever_its_checksum() {
-        let summary = codec::encode(&Vec::<Feed>::new()).unwrap();
-        let mut bytes = [0; HEADER_BYTES];
-        bytes[..4].copy_from_slice(&MAGIC);
-        bytes[40..44].copy_from_slice(&crc32_iscsi(&summary).to_le_bytes());
-        stamp(&mut bytes, Position::default());
-        assert!(Header::read(&bytes, 0, 0).unwrap().feeds(&summary).is_none());
+        let mut frame = Vec::new();
+        FrameEncoder::default().encode(&Batch::new(), &mut frame).unwrap();
+        stamp(frame.first_chunk_mut().unwrap(), Position::default());
+        let header = Header::read(&frame, 0, 0).unwrap();
+        assert!(header.summary(&frame[HEADER_BYTES..][..header.summary_bytes as usize]).is_none());
     }
 }

@@ -92,9 +92,10 @@ impl LogReader {
         }
         let summary_at = self.walk.position().offset + HEADER_BYTES as u64;
         self.walk.read(summary_at, header.summary_bytes as usize, &mut self.stored)?;
-        let Some(feeds) = header.feeds(&self.stored) else { return Ok(false) };
+        let Some(summary) = header.summary(&self.stored) else { return Ok(false) };
         let filter = &self.filter;
-        if !feeds
+        if !summary
+            .feeds
             .iter()
             .any(|feed| filter.overlaps(feed.earliest, feed.latest) && filter.admits(&feed.metadata))
         {
@@ -102,12 +103,12 @@ impl LogReader {
         }
         let body_at = summary_at + u64::from(header.summary_bytes);
         self.walk.read(body_at, header.body_bytes() as usize, &mut self.stored)?;
-        if header.inflate_text(&self.stored, batch).is_none() {
+        if header.inflate_text(&summary, &self.stored, batch).is_none() {
             return Ok(false);
         }
         let text_bytes = batch.buffer().len();
         let Some(search) = filter.search(batch.buffer()) else { return Ok(true) };
-        if header.index(&self.stored, feeds, &mut self.columns, batch).is_none() {
+        if header.index(summary, &self.stored, &mut self.columns, batch).is_none() {
             return Ok(false);
         }
         filter.apply(batch, text_bytes, search);

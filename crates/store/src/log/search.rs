@@ -194,7 +194,7 @@ impl Frames {
 }
 
 fn summarize(header: &Header, summary: &[u8], arrival: Time) -> Vec<(Arc<Metadata>, Times)> {
-    let feeds = header.feeds(summary).into_iter().flatten().filter_map(|feed| {
+    let feeds = header.summary(summary).into_iter().flat_map(|summary| summary.feeds).filter_map(|feed| {
         let times = Times::of([feed.earliest.as_nanos(), feed.latest.as_nanos()], arrival)?;
         Some((feed.metadata, Times { count: feed.events.into(), ..times }))
     });

@@ -2,18 +2,29 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fishweir_event::disk::{Access, DiskFile};
 use fishweir_event::sink::{Encoder, Flushed};
-use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink};
+use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink, Timestamp};
 use parking_lot::Mutex;
 
+use super::compression::Compression;
 use super::frame::{self, FrameEncoder};
 use super::layout::{Position, Segments};
 use super::recovery::Recovery;
+use super::summary;
 use crate::error::At;
 
 const SEGMENT_BYTES: u64 = 64 << 20;
+/// Small batches share a frame of up to this size. A larger one would compress no better.
+const SHARED_FRAME_BYTES: u64 = 256 << 10;
+/// Among batches that come faster than this, only tiny ones share a frame. A sender may be waiting, and the
+/// others are compressed while the commit before theirs is under way.
+const BUSY_GAP: Duration = Duration::from_millis(10);
+const TINY_BYTES: u64 = 4 << 10;
+/// Frames that are this far apart are few enough to be worth zstd.
+const TRICKLE_GAP: Duration = Duration::from_millis(100);
 
 /// Writes batches to the segment log, exactly once. Its mark is a [`Position`].
 ///
@@ -29,6 +40,11 @@ pub struct StoreSink {
     tail: Option<Tail>,
     encoder: FrameEncoder,
     frame: Vec<u8>,
+    /// Small batches that wait for more, or for the flush, and their size with their labels.
+    held: Batch,
+    held_bytes: u64,
+    /// When the last events that were written to a segment had been read.
+    last_received: Option<Timestamp>,
 }
 
 /// Has a [`StoreSink`] go on in a new segment, so that the one it is writing can be removed.
@@ -61,7 +77,7 @@ impl StoreSink {
 
     /// The store made of `segments`, which may be on another disk.
     pub fn over(segments: Segments) -> Self {
-        let (encoder, sealer, frame) = Default::default();
+        let (encoder, sealer, frame, held) = Default::default();
         Self {
             segments,
             segment_bytes: SEGMENT_BYTES,
@@ -70,6 +86,9 @@ impl StoreSink {
             tail: None,
             encoder,
             frame,
+            held,
+            held_bytes: 0,
+            last_received: None,
         }
     }
 
@@ -94,11 +113,54 @@ impl StoreSink {
         self.tail.take().ok_or_else(|| Fault::new(FaultKind::Temporary, "the store must be opened first"))
     }
 
-    /// Appends `self.frame`.
-    fn append(&mut self, events: usize) -> Result<(), Fault> {
-        if events == 0 {
+    fn gap_before(&self, batch: &Batch) -> Duration {
+        self.last_received.map_or(Duration::MAX, |last| batch.received().since(last))
+    }
+
+    /// Keeps `batch` to share a frame with later ones, if it should, and says whether it did. Otherwise it
+    /// leaves nothing held.
+    fn hold(&mut self, batch: &Batch) -> Result<bool, Fault> {
+        let (most_bytes, mut bytes) =
+            (SHARED_FRAME_BYTES.min(self.segment_bytes), batch.buffer().len() as u64);
+        if bytes < most_bytes {
+            bytes += batch.runs().map(|(run, _)| summary::size_bytes(&run.metadata) as u64).sum::<u64>();
+        }
+        let fits = |held_bytes: u64, held_events: usize| {
+            held_bytes + bytes < most_bytes && (held_events + batch.len()) as u64 <= self.segment_events
+        };
+        let fits_alone = fits(0, 0);
+        let is_wanted = !self.held.is_empty() || bytes < TINY_BYTES || self.gap_before(batch) >= BUSY_GAP;
+        if !fits(self.held_bytes, self.held.len()) {
+            self.write_held()?;
+        }
+        let is_held = fits_alone && is_wanted && self.tail.is_some();
+        if is_held {
+            self.held.merge(batch);
+            self.held_bytes += bytes;
+        }
+        Ok(is_held)
+    }
+
+    fn write_held(&mut self) -> Result<(), Fault> {
+        if self.held.is_empty() {
             return Ok(());
         }
+        let mut held = std::mem::take(&mut self.held);
+        let compression =
+            if self.gap_before(&held) >= TRICKLE_GAP { Compression::Zstd } else { Compression::Lz4 };
+        let written =
+            self.encoder.encode_with(compression, &held, &mut self.frame).and_then(|()| self.append(&held));
+        held.clear();
+        (self.held, self.held_bytes) = (held, 0);
+        written
+    }
+
+    /// Appends `self.frame`, which is that of `batch`.
+    fn append(&mut self, batch: &Batch) -> Result<(), Fault> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.last_received = Some(batch.received());
         let mut tail = self.take_tail()?;
         if tail.end.offset >= self.segment_bytes || tail.end.events - tail.end.segment >= self.segment_events
         {
@@ -117,7 +179,7 @@ impl StoreSink {
             tail.unsynced_files.push((tail.end.segment, file.clone()));
         }
         tail.end.offset += self.frame.len() as u64;
-        tail.end.events += events as u64;
+        tail.end.events += batch.len() as u64;
         self.tail = Some(Tail { file: Some(file), ..tail });
         Ok(())
     }
@@ -146,7 +208,8 @@ impl Sink for StoreSink {
     /// Nothing here is synced. If a power cut undoes it, the same mark leads to the same cuts; and the
     /// syncs before any later mark cover the cuts that this mark depends on.
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
-        self.tail = None;
+        (self.tail, self.held_bytes) = (None, 0);
+        self.held.clear();
         let Recovery { end, tail_bytes, uncommitted, notices } = Recovery::decide(&self.segments, mark)?;
         for path in uncommitted.into_iter().map(|(segment, _)| self.segments.path(segment)) {
             self.segments.disk.remove(&path).at(&path)?;
@@ -164,8 +227,11 @@ impl Sink for StoreSink {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        if self.hold(batch)? {
+            return Ok(());
+        }
         self.encoder.encode(batch, &mut self.frame)?;
-        self.append(batch.len())
+        self.append(batch)
     }
 
     fn encoder(&self) -> Option<Box<dyn Encoder>> {
@@ -173,11 +239,13 @@ impl Sink for StoreSink {
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
+        self.write_held()?;
         encoded.clone_into(&mut self.frame);
-        self.append(batch.len())
+        self.append(batch)
     }
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
+        self.write_held()?;
         let Tail { mut end, mut file, unsynced_files, unsynced_dirs } = self.take_tail()?;
         if *self.sealer.0.lock() == Some(end.segment) {
             (end, file) = (Position::start_of(end.events), None);

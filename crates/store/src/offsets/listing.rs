@@ -172,10 +172,9 @@ impl Best<'_> {
     }
 }
 
-pub(super) fn list(connection: &Connection, query: &OffsetQuery, now: Timestamp) -> Result<OffsetPage> {
-    let snapshot = connection.unchecked_transaction()?;
+pub(super) fn list(snapshot: &Connection, query: &OffsetQuery, now: Timestamp) -> Result<OffsetPage> {
     let devices: HashMap<Vec<u8>, String> =
-        nodes::saved(&snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
+        nodes::saved(snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
     let (mut device, mut file) = (Needle::new(&query.device), Needle::new(&query.file));
     let window_ns = query.window.and_then(|window| i64::try_from(window.as_nanos()).ok());
     let oldest_ns = window_ns.map_or(i64::MIN, |window_ns| now.as_nanos().saturating_sub(window_ns));

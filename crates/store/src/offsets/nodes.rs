@@ -65,15 +65,14 @@ pub(crate) fn saved(connection: &Connection) -> Result<Vec<Node>> {
 }
 
 /// Every node that has reported or has a row, by device and then name.
-pub(super) fn statuses(connection: &Connection, now: Timestamp, is_running: bool) -> Result<Vec<NodeStatus>> {
-    let snapshot = connection.unchecked_transaction()?;
+pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) -> Result<Vec<NodeStatus>> {
     let status = |Node { name, device, error, synced_ns }| {
         let synced = synced_ns.map(Timestamp::from_nanos);
         let lag_s = synced.map(|synced| now.since(synced)).as_ref().map(Duration::as_secs);
         NodeStatus { name, device, reachable: error.is_none(), error, synced, lag_s, ..NodeStatus::default() }
     };
     let mut nodes: BTreeMap<_, _> =
-        saved(&snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
+        saved(snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
 
     let (mut select, mut streams) = (snapshot.prepare(OFFSETS)?, StreamRows::default());
     let mut rows = select.query([])?;

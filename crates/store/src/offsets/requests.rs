@@ -11,7 +11,8 @@ use fishweir_event::{Checkpoint, StreamId, Timestamp};
 use fishweir_offsets::{Holder, Row};
 use rusqlite::{Connection, Result, Transaction, TransactionBehavior, params};
 
-use crate::state::tables::{self, REPLACE_STREAM, STREAMS, StreamRows};
+use crate::state::journal::{self, Rows};
+use crate::state::tables::{self, STREAMS, StreamRows};
 use crate::{Group, Saved, State, StateError};
 
 impl State {
@@ -25,7 +26,8 @@ impl State {
         self.read(|connection| {
             let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
             transaction.execute("DELETE FROM offset_requests WHERE source = ?", [source])?;
-            let saved = tables::saved_within(&transaction, source)?;
+            journal::load_views(&transaction)?;
+            let saved = tables::saved(&transaction, source)?;
             transaction.commit().map(|()| saved)
         })
     }
@@ -102,6 +104,7 @@ impl Fence {
 
 /// Deletes all that the sources of `node` have saved, and returns how many rows that was.
 pub(super) fn clear(connection: &Connection, node: &str) -> Result<u64> {
+    Rows::in_place(connection)?;
     let sources = "SELECT source FROM streams WHERE node = ?1 UNION SELECT source FROM nodes WHERE name = ?1";
     let sources: Vec<String> =
         connection.prepare(sources)?.query_map([node], |row| row.get(0))?.collect::<Result<_>>()?;
@@ -122,6 +125,8 @@ pub(super) fn clear(connection: &Connection, node: &str) -> Result<u64> {
 
 /// Marks `stream` as cleared unless its file is gone, and returns its row if there is one.
 pub(super) fn reset(connection: &Connection, stream: StreamId, now: Timestamp) -> Result<Option<Row>> {
+    let mut table = Rows::in_place(connection)?;
+    journal::load_views(connection)?;
     let (id, mut select) = (stream.0 as i64, connection.prepare(&format!("{STREAMS} WHERE id = ?"))?);
     let mut rows = select.query([id])?;
     let Some(row) = rows.next()? else { return Ok(None) };
@@ -132,7 +137,7 @@ pub(super) fn reset(connection: &Connection, stream: StreamId, now: Timestamp) -
         return Ok(Some(checkpoint.row));
     }
     checkpoint.row.clear(now.as_nanos());
-    tables::write_stream(&mut connection.prepare(REPLACE_STREAM)?, &source, &checkpoint)?;
+    tables::write_stream(&mut table, &source, &checkpoint)?;
     connection.execute("DELETE FROM offset_requests WHERE stream = ?", [id])?;
     let insert = "INSERT INTO offset_requests (source, stream, file) VALUES (?,?,?)";
     connection.execute(insert, params![source, id, checkpoint.row.file])?;

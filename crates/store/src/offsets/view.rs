@@ -93,14 +93,14 @@ impl Offsets {
     /// `limit`.
     pub fn list(&self, query: &OffsetQuery) -> Result<OffsetPage, StateError> {
         let (now, is_running) = (Timestamp::now(), self.is_running());
-        let mut page = self.state.read(|connection| listing::list(connection, query, now))?;
+        let mut page = self.state.read_current(|connection| listing::list(connection, query, now))?;
         page.rows.iter_mut().for_each(|offset| offset.assess(now, is_running));
         Ok(page)
     }
 
     /// Every node, by device and then name.
     pub fn nodes(&self) -> Result<Vec<NodeStatus>, StateError> {
-        self.state.read(|connection| nodes::statuses(connection, Timestamp::now(), self.is_running()))
+        self.state.read_current(|connection| nodes::statuses(connection, Timestamp::now(), self.is_running()))
     }
 
     /// The node called `name`.

@@ -9,10 +9,12 @@ use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::journal::{Rows, Table};
 use super::schema;
+use super::value::Value::{Blob, Text};
 use crate::{Group, State, StateError};
 
-pub(crate) const RECORDS: &str = "SELECT record FROM feeds";
+const RECORDS: &str = "SELECT record FROM current_feeds";
 
 impl Group {
     /// Removes a command that [`State::feed_commands`] gave. Commit its effect with the same group.
@@ -28,7 +30,7 @@ impl State {
     ///
     /// If the database is damaged or cannot be read.
     pub fn feeds(&self) -> Result<Vec<Record>, StateError> {
-        self.read(records)
+        self.read_current(records)
     }
 
     /// The commands that wait and have an id over `after`, oldest first, with their ids. Ids start at 1
@@ -60,7 +62,7 @@ pub(crate) fn records(connection: &Connection) -> Result<Vec<Record>> {
 
 pub(crate) fn record(connection: &Connection, key: &FeedKey) -> Result<Option<Record>> {
     let mut select =
-        connection.prepare_cached("SELECT record FROM feeds WHERE (tenant, kind, name) = (?,?,?)")?;
+        connection.prepare_cached("SELECT record FROM current_feeds WHERE (tenant, kind, name) = (?,?,?)")?;
     select.query_one(params![key.tenant, key.kind.as_str(), key.name], value).optional()
 }
 
@@ -91,24 +93,20 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
         .map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
 
-pub(crate) fn write<'a>(
-    connection: &Connection,
-    saves: impl Iterator<Item = Save<'a>>,
-    taken_commands: &[i64],
-) -> Result<()> {
-    let mut replace = connection.prepare_cached("REPLACE INTO feeds VALUES (?,?,?,?)")?;
-    for save in saves {
-        match save {
-            Save::Put(record) => {
-                let FeedKey { tenant, kind, name } = record.key();
-                replace.execute(params![tenant, kind.as_str(), name, encode(record)?])?
-            }
-            Save::Delete(FeedKey { tenant, kind, name }) => connection
-                .prepare_cached("DELETE FROM feeds WHERE (tenant, kind, name) = (?,?,?)")?
-                .execute(params![tenant, kind.as_str(), name])?,
-        };
-    }
-    for id in taken_commands {
+pub(crate) fn write(rows: &mut Rows<'_>, saves: &[Save<'_>]) -> Result<()> {
+    saves.iter().try_for_each(|save| match save {
+        Save::Put(record) => {
+            let FeedKey { tenant, kind, name } = record.key();
+            rows.write(Table::Feeds, &[Text(tenant), Text(kind.as_str()), Text(name), Blob(&encode(record)?)])
+        }
+        Save::Delete(FeedKey { tenant, kind, name }) => {
+            rows.write(Table::Feeds, &[Text(tenant), Text(kind.as_str()), Text(name)])
+        }
+    })
+}
+
+pub(crate) fn remove_commands(connection: &Connection, ids: &[i64]) -> Result<()> {
+    for id in ids {
         connection.prepare_cached("DELETE FROM feed_commands WHERE id = ?")?.execute([id])?;
     }
     Ok(())

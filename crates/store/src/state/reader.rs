@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::ledger::Ledger;
 use super::tables::{self, OFFSETS, Saved, StoredNotice, StreamRows};
-use super::{folder, schema};
+use super::{folder, journal, schema};
 use crate::error::{At, StateError};
 use crate::{Position, Segments, StoreSink};
 
@@ -53,13 +53,21 @@ impl StateReader {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StateError> {
         match self.connection() {
-            Ok(Some(connection)) => query(connection).at(&self.dir),
+            Ok(Some(connection)) => schema::in_snapshot(connection, query).at(&self.dir),
             Ok(None) => Ok(T::default()),
             Err(error @ StateError::Database { .. }) => {
-                query(&schema::open_closed(&self.dir).ok_or(error)?).at(&self.dir)
+                schema::in_snapshot(&schema::open_closed(&self.dir).ok_or(error)?, query).at(&self.dir)
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Like [`read`](Self::read), for a `query` of streams or feeds.
+    pub(crate) fn read_current<T: Default>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StateError> {
+        self.read(journal::with_views(query))
     }
 
     /// The state folder, as an absolute path.
@@ -82,7 +90,7 @@ impl StateReader {
         &self,
         mut each: impl FnMut(StreamId, Row) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.read(|connection| {
+        self.read_current(|connection| {
             let mut select = connection.prepare(&format!("{OFFSETS} ORDER BY file, node, updated_ns"))?;
             let mut streams = StreamRows::default();
             for found in select.query_map([], |row| streams.offsets(row))? {
@@ -99,7 +107,7 @@ impl StateReader {
     /// What the source called `source` has committed.
     #[doc(hidden)]
     pub fn load(&self, source: &str) -> Result<Saved, StateError> {
-        self.read(|connection| tables::saved(connection, source))
+        self.read_current(|connection| tables::saved(connection, source))
     }
 
     /// The ledger, over every run.

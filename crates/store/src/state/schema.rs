@@ -13,7 +13,7 @@ use super::folder::{self, DATABASE};
 use crate::error::{At, StateError};
 
 /// The format of the whole state folder, segments included.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// "FWST".
 const APPLICATION_ID: u32 = 0x4657_5354;
 /// What SQLite adds to a database's name for the files that go with it, and the database itself.
@@ -58,13 +58,29 @@ CREATE TABLE feeds (
 ) STRICT, WITHOUT ROWID;
 CREATE TABLE feed_commands (id INTEGER PRIMARY KEY AUTOINCREMENT, command BLOB NOT NULL) STRICT;
 ";
+/// All that version 2 adds to the database.
+const JOURNAL: &str =
+    "CREATE TABLE journal (id INTEGER PRIMARY KEY, crc INTEGER NOT NULL, entry BLOB NOT NULL) STRICT";
 
 fn define(connection: &Connection, id: u64) -> rusqlite::Result<()> {
     connection.execute_batch(&format!(
-        "BEGIN; {TABLES} INSERT INTO store VALUES ({});
+        "BEGIN; {TABLES} {JOURNAL}; INSERT INTO store VALUES ({});
          PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;",
         id as i64
     ))
+}
+
+pub(crate) fn has_journal(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.prepare_cached("PRAGMA user_version")?.query_one([], |row| Ok(row.get::<_, u32>(0)? > 1))
+}
+
+/// Raises the folder to this version. Every commit calls it, so a folder changes version with the first that
+/// could hold something an earlier release cannot read, and opening one needs no room on the disk.
+pub(crate) fn upgrade(transaction: &Connection) -> rusqlite::Result<()> {
+    if has_journal(transaction)? {
+        return Ok(());
+    }
+    transaction.execute_batch(&format!("{JOURNAL}; PRAGMA user_version = {VERSION}"))
 }
 
 pub(crate) fn in_memory() -> rusqlite::Result<Connection> {
@@ -125,6 +141,16 @@ pub(crate) fn open(dir: &Path, access: OpenFlags) -> Result<Connection, StateErr
     checked(dir, connect(&path, access).at(dir)?)
 }
 
+/// Has all that `query` reads come from one commit.
+pub(crate) fn in_snapshot<T>(
+    connection: &Connection,
+    query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    let snapshot = connection.unchecked_transaction()?;
+    let found = query(&snapshot)?;
+    snapshot.commit().map(|()| found)
+}
+
 /// Runs `change` in a transaction of its own, and returns once that is on disk. It takes no lock on the folder.
 pub(crate) fn as_operator<T>(
     dir: &Path,
@@ -155,7 +181,7 @@ pub(crate) fn open_closed(dir: &Path) -> Option<Connection> {
 fn checked(dir: &Path, connection: Connection) -> Result<Connection, StateError> {
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).at(dir);
     match (pragma("application_id")?, pragma("user_version")?) {
-        (APPLICATION_ID, VERSION) => Ok(connection),
+        (APPLICATION_ID, 1..=VERSION) => Ok(connection),
         (APPLICATION_ID, found) if found > VERSION => {
             Err(StateError::Newer { dir: dir.to_owned(), found, supported: VERSION })
         }

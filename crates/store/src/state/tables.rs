@@ -11,11 +11,13 @@ use fishweir_entities::Save;
 use fishweir_event::{Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Holder, Row};
 use rusqlite::types::Type;
-use rusqlite::{Connection, Error, Result, Statement, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Error, Result, Transaction, TransactionBehavior, params};
 
-use super::feed_tables;
 use super::group::Group;
+use super::journal::{Rows, Table};
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
+use super::value::Value::{Blob, Integer, Null, Text};
+use super::{feed_tables, schema};
 use crate::offsets::nodes;
 use crate::offsets::requests::Fence;
 
@@ -37,14 +39,12 @@ const NOTICE_KINDS: [NoticeKind; 6] = [
 /// The row of `destinations` that holds [`Ledger::overall`].
 const OVERALL: &str = "";
 
+/// These two need [`load_views`](super::journal::load_views).
 pub(crate) const STREAMS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
-                                  error, event_index, event_host, holder, source, state, crc FROM streams";
+                                  error, event_index, event_host, holder, source, state, crc FROM current_streams";
 /// The first columns of [`STREAMS`], so that a sort does not carry each stream's state.
 pub(crate) const OFFSETS: &str = "SELECT id, node, type, file, offset, size, records, status, updated_ns, \
-                                  error, event_index, event_host, holder FROM streams";
-pub(crate) const REPLACE_STREAM: &str = "INSERT INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE SET \
-    (source, node, type, file, offset, size, records, status, updated_ns, error, event_index, event_host, \
-    holder, state, crc) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)";
+                                  error, event_index, event_host, holder FROM current_streams";
 pub(crate) const CURSORS: &str = "SELECT source, key, value, crc FROM cursors";
 
 /// What a source had committed: the parts of its [`Start`](fishweir_event::source::Start).
@@ -110,7 +110,7 @@ fn stream_checksum(source: &str, checkpoint: &Checkpoint) -> u32 {
     checksum(&[source.as_bytes(), numbers.as_flattened(), status.as_bytes(), &checkpoint.state])
 }
 
-fn invalid(what: String) -> Error {
+pub(crate) fn invalid(what: String) -> Error {
     Error::FromSqlConversionFailure(0, Type::Blob, what.into())
 }
 
@@ -183,11 +183,7 @@ pub(crate) fn cursor<'a>(row: &'a rusqlite::Row<'_>) -> Result<(&'a str, String,
     Ok((source, key.to_owned(), value))
 }
 
-pub(crate) fn saved(connection: &Connection, source: &str) -> Result<Saved> {
-    saved_within(&connection.unchecked_transaction()?, source)
-}
-
-pub(crate) fn saved_within(snapshot: &Transaction<'_>, source: &str) -> Result<Saved> {
+pub(crate) fn saved(snapshot: &Connection, source: &str) -> Result<Saved> {
     // Counting reads the index of ids, so that damage there shows now and not at some later commit.
     snapshot.query_one("SELECT count(*) FROM streams", [], |_| Ok(()))?;
     let mut streams = StreamRows::default();
@@ -217,8 +213,7 @@ pub(crate) fn marks(connection: &Connection) -> Result<BTreeMap<String, Vec<u8>>
     connection.prepare_cached("SELECT sink, mark, crc FROM marks")?.query_map([], read)?.collect()
 }
 
-pub(crate) fn ledger(connection: &Connection) -> Result<Ledger> {
-    let snapshot = connection.unchecked_transaction()?;
+pub(crate) fn ledger(snapshot: &Connection) -> Result<Ledger> {
     let input = |row: &rusqlite::Row<'_>| {
         let counts = InputCounts {
             read: unsigned(row, 2)?,
@@ -255,19 +250,31 @@ pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<Store
         .collect()
 }
 
-/// Writes `group` and `feeds` on top of `tally` in one transaction.
+/// Writes `group` and `feeds` on top of `tally` in one transaction. If it `may_journal`, their rows can go to the
+/// journal.
 pub(crate) fn write<'a>(
     connection: &Connection,
     tally: &Tally,
     group: &Group,
     feeds: impl Iterator<Item = Save<'a>>,
+    may_journal: bool,
     now: Timestamp,
 ) -> Result<()> {
     // An operator may be adding a command, and only a transaction that starts as a writer waits for that.
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    feed_tables::write(connection, feeds, &group.taken_feed_commands)?;
+    schema::upgrade(connection)?;
+    let feeds: Vec<_> = feeds.collect();
+    let count = feeds.len() + group.streams.len();
+    let mut rows = if may_journal || count == 0 {
+        Rows::cheapest(connection, count)?
+    } else {
+        Rows::in_place(connection)?
+    };
+    feed_tables::write(&mut rows, &feeds)?;
+    feed_tables::remove_commands(connection, &group.taken_feed_commands)?;
     let fence = Fence::raise(connection, group)?;
-    write_streams(connection, group, &fence)?;
+    write_streams(&mut rows, group, &fence)?;
+    rows.finish()?;
     nodes::write(connection, group, &fence)?;
     for ((source, key), value) in group.cursors.iter().filter(|((source, _), _)| !fence.covers_source(source))
     {
@@ -294,42 +301,37 @@ pub(crate) fn write<'a>(
     transaction.commit()
 }
 
-fn write_streams(connection: &Connection, group: &Group, fence: &Fence) -> Result<()> {
-    let mut replace = connection.prepare_cached(REPLACE_STREAM)?;
+fn write_streams(rows: &mut Rows<'_>, group: &Group, fence: &Fence) -> Result<()> {
     for (id, entry) in group.streams.iter().filter(|(id, entry)| !fence.covers_stream(**id, entry.as_ref())) {
         match entry {
-            Some((source, checkpoint)) => write_stream(&mut replace, source, checkpoint)?,
-            None => connection.prepare_cached("DELETE FROM streams WHERE id = ?")?.execute([id])?,
+            Some((source, checkpoint)) => write_stream(rows, source, checkpoint)?,
+            None => rows.write(Table::Streams, &[Integer(*id)])?,
         };
     }
     Ok(())
 }
 
-/// Runs `replace`, which is [`REPLACE_STREAM`].
-pub(crate) fn write_stream(
-    replace: &mut Statement<'_>,
-    source: &str,
-    checkpoint: &Checkpoint,
-) -> Result<usize> {
+pub(crate) fn write_stream(rows: &mut Rows<'_>, source: &str, checkpoint: &Checkpoint) -> Result<()> {
     let Checkpoint { stream, row, state, .. } = checkpoint;
-    replace.execute(params![
-        stream.0 as i64,
-        source,
-        row.node,
-        row.kind,
-        row.file,
-        row.offset as i64,
-        row.size as i64,
-        row.records as i64,
-        row.status.as_str(),
-        row.updated_ns,
-        row.error,
-        row.index,
-        row.host,
-        row.holder.as_str(),
-        state,
-        stream_checksum(source, checkpoint),
-    ])
+    let values = [
+        Integer(stream.0 as i64),
+        Text(source),
+        Text(&row.node),
+        Text(&row.kind),
+        Text(&row.file),
+        Integer(row.offset as i64),
+        Integer(row.size as i64),
+        Integer(row.records as i64),
+        Text(row.status.as_str()),
+        Integer(row.updated_ns),
+        row.error.as_deref().map_or(Null, Text),
+        Text(&row.index),
+        Text(&row.host),
+        Text(row.holder.as_str()),
+        Blob(state),
+        Integer(stream_checksum(source, checkpoint).into()),
+    ];
+    rows.write(Table::Streams, &values)
 }
 
 fn write_counts(connection: &Connection, before: &Ledger, added: &Ledger) -> Result<()> {

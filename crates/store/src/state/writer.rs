@@ -11,8 +11,8 @@ use rusqlite::{Connection, OpenFlags};
 use super::folder::{self, Lock};
 use super::group::Group;
 use super::ledger::Ledger;
-use super::schema;
 use super::tables::{self, Saved, Tally};
+use super::{journal, schema};
 use crate::error::{At, StateError};
 
 /// The state database, open for writing. There is at most one for a folder, across all processes.
@@ -21,6 +21,7 @@ pub struct State {
     dir: PathBuf,
     id: u64,
     tally: Tally,
+    may_journal: bool,
     database: Arc<Mutex<Database>>,
     /// Last, so that it is released only once the database is closed.
     lock: Option<Lock>,
@@ -55,7 +56,7 @@ impl State {
     fn over(dir: &Path, database: Arc<Mutex<Database>>, lock: Option<Lock>) -> Result<Self, StateError> {
         let id = tables::store_id(&database.lock().connection).at(dir)?;
         let tally = Tally::load(&database.lock().connection).at(dir)?;
-        Ok(Self { dir: dir.to_owned(), id, tally, database, lock })
+        Ok(Self { dir: dir.to_owned(), id, tally, may_journal: false, database, lock })
     }
 
     /// The state folder, as an absolute path.
@@ -74,7 +75,7 @@ impl State {
     ///
     /// If the database is damaged or cannot be read.
     pub fn load(&self, source: &str) -> Result<Saved, StateError> {
-        tables::saved(&self.database.lock().connection, source).at(&self.dir)
+        self.read_current(|snapshot| tables::saved(snapshot, source))
     }
 
     pub(crate) fn read<T>(
@@ -82,6 +83,20 @@ impl State {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StateError> {
         query(&self.database.lock().connection).at(&self.dir)
+    }
+
+    /// Like [`read`](Self::read), for a `query` of streams or feeds.
+    pub(crate) fn read_current<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StateError> {
+        self.read(|connection| schema::in_snapshot(connection, journal::with_views(query)))
+    }
+
+    /// Prepares for many small commits that each change a few scattered rows. Without this, each row is
+    /// written in its place, which suits a run that writes most of them once.
+    pub fn expect_steady_commits(&mut self) {
+        self.may_journal = true;
     }
 
     /// The committed mark of the sink called `sink`.
@@ -128,7 +143,8 @@ impl State {
         let mut database = self.database.lock();
         let failure = database.next_failure.take();
         if failure != Some(CommitFailure::Before) {
-            tables::write(&database.connection, &self.tally, group, feeds, now).at(&self.dir)?;
+            tables::write(&database.connection, &self.tally, group, feeds, self.may_journal, now)
+                .at(&self.dir)?;
         }
         if failure.is_some() {
             return Err(StateError::Database { dir: self.dir.clone(), cause: "simulated failure".into() });

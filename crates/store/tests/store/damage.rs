@@ -31,9 +31,10 @@ fn any_flipped_byte_costs_exactly_its_frame() {
     for first in [6, 12] {
         let path = segment(dir.path(), first);
         let bytes = fs::read(&path).unwrap();
-        let second_frame = memchr::memmem::rfind(&bytes, b"\xFBFW\x01").unwrap();
+        let second_frame = memchr::memmem::rfind(&bytes, b"\xFBFW\x02").unwrap();
         for at in 0..bytes.len() {
-            edit(&path, |bytes| bytes[at] ^= 0x10);
+            // This also turns one version of a frame into another.
+            edit(&path, |bytes| bytes[at] ^= 0x03);
             let frame = if at < second_frame { first } else { first + 3 };
             assert_eq!(rig.numbers(), without(frame..frame + 3, 18), "byte {at}");
             fs::write(&path, &bytes).unwrap();

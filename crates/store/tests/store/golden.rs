@@ -1,14 +1,15 @@
-//! `tests/golden/v1` is what `write` made with format 1. It never changes: a new format gets a new folder.
+//! `tests/golden/v1` holds [`batch`] twice and [`changes`], in format 1, and `v2` what [`add_to`] made of that. They
+//! never change: a new format gets a new folder, which `FISHWEIR_NEW_GOLDEN=v3` has a test here write.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::{
     Batch, Entry, FieldEntry, Flags, Metadata, Notice, NoticeKind, Sink, Span, StreamId, Timestamp,
 };
-use fishweir_store::{Filter, StateReader, StoreReader, verify};
-use tempfile::tempdir;
+use fishweir_store::{Filter, Group, Ledger, Saved, State, StateReader, StoreReader, StoredNotice, verify};
+use tempfile::{TempDir, tempdir};
 
 use crate::rig::{NOW, Rig, checkpoint, describe, drain, group, segment};
 
@@ -29,44 +30,92 @@ fn batch() -> Batch {
     batch
 }
 
-fn write(dir: &Path) {
-    let mut rig = Rig::open(dir, 1 << 20);
-    (0..2).for_each(|_| rig.sink.write(&batch()).unwrap());
-    let changes = group(6, |changes| {
+/// The same events, as if they had been read a second later.
+fn later_batch() -> Batch {
+    let mut batch = batch();
+    batch.set_received(Timestamp::from_nanos(NOW.as_nanos() + 1_000_000_000));
+    batch
+}
+
+fn changes() -> Group {
+    group(6, |changes| {
         changes.checkpoints.push(checkpoint(1, "/var/log/app.log", 21));
         changes.cursors.push(("page".into(), Some(vec![7])));
         changes.notices.push(Notice::new(NoticeKind::Skipped, "wtmp", "is not text"));
         (changes.read_bytes, changes.filtered, changes.unparsed, changes.lost_bytes) = (90, 3, 2, 1);
-    });
-    rig.commit().state.commit(&changes, NOW).unwrap();
+    })
+}
+
+/// Adds what format 2 brought: a frame of two batches in zstd, one in LZ4, and an entry of the journal.
+fn add_to(dir: &Path) {
+    let mut rig = Rig::open(dir, 1 << 20);
+    [batch(), later_batch()].iter().for_each(|batch| rig.sink.write(batch).unwrap());
+    rig.commit().sink.write(&later_batch()).unwrap();
+    let more = group(9, |changes| changes.checkpoints.extend((2..9).map(|id| checkpoint(id, "db.log", id))));
+    rig.state.expect_steady_commits();
+    rig.commit().state.commit(&more, NOW).unwrap();
+}
+
+fn golden(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(version)
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to.join("segments")).unwrap();
+    fs::copy(from.join("state.db"), to.join("state.db")).unwrap();
+    fs::copy(segment(from, 0), segment(to, 0)).unwrap();
+}
+
+fn copy_of(version: &str) -> TempDir {
+    let dir = tempdir().unwrap();
+    copy(&golden(version), dir.path());
+    dir
+}
+
+fn assert_stored(dir: &Path, batches: &[Batch]) {
+    let mut reader = StoreReader::open(dir, Filter::new()).unwrap();
+    let expected = batches.iter().flat_map(describe).collect();
+    assert_eq!(drain(|batch| reader.read(batch).unwrap(), describe), (expected, 0));
+    assert!(verify(dir).unwrap().is_sound());
+}
+
+fn contents(dir: &Path) -> (Saved, Ledger, Vec<StoredNotice>) {
+    let state = StateReader::open(dir).unwrap();
+    (state.load("files").unwrap(), state.ledger().unwrap(), state.notices(9).unwrap())
+}
+
+fn version_and_schema(dir: &Path) -> (u32, String) {
+    let select = "SELECT (SELECT * FROM pragma_user_version), group_concat(sql) FROM sqlite_schema";
+    rusqlite::Connection::open(dir.join("state.db"))
+        .unwrap()
+        .query_one(select, [], |row| row.try_into())
+        .unwrap()
 }
 
 #[test]
-fn format_one_is_still_read_and_written() {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/v1");
-    let (old, new) = (tempdir().unwrap(), tempdir().unwrap());
-    write(new.path());
-    fs::create_dir(old.path().join("segments")).unwrap();
-    fs::copy(golden.join("state.db"), old.path().join("state.db")).unwrap();
-    fs::copy(segment(&golden, 0), segment(old.path(), 0)).unwrap();
-
-    let mut reader = StoreReader::open(&old, Filter::new()).unwrap();
-    let expected = [describe(&batch()), describe(&batch())].concat();
-    assert_eq!(drain(|batch| reader.read(batch).unwrap(), describe), (expected, 0));
-    assert_eq!(fs::read(segment(old.path(), 0)).unwrap(), fs::read(segment(new.path(), 0)).unwrap());
-    assert!(verify(&old).unwrap().is_sound());
-    let contents = |dir: &Path| {
-        let state = StateReader::open(dir).unwrap();
-        let database = rusqlite::Connection::open(dir.join("state.db")).unwrap();
-        let schema: String =
-            database.query_one("SELECT group_concat(sql) FROM sqlite_schema", [], |row| row.get(0)).unwrap();
-        (
-            schema,
-            state.load("files").unwrap(),
-            state.ledger().unwrap(),
-            state.notices(9).unwrap(),
-            state.marks().unwrap(),
-        )
-    };
+fn format_one_is_read_and_left_as_it_is_until_a_commit() {
+    let (old, new) = (copy_of("v1"), tempdir().unwrap());
+    State::open(&new).unwrap().commit(&changes(), NOW).unwrap();
+    assert_eq!(State::open(&old).unwrap().resume("files").unwrap(), contents(new.path()).0);
+    assert_stored(old.path(), &[batch(), batch()]);
     assert_eq!(contents(old.path()), contents(new.path()));
+    assert_eq!(version_and_schema(old.path()).0, 1);
+}
+
+#[test]
+fn format_two_is_read_and_is_what_a_commit_makes_of_format_one() {
+    let (upgraded, new) = (copy_of("v1"), tempdir().unwrap());
+    add_to(upgraded.path());
+    if let Ok(version) = std::env::var("FISHWEIR_NEW_GOLDEN") {
+        assert!(!golden(&version).exists(), "a golden folder is never overwritten");
+        copy(upgraded.path(), &golden(&version));
+    }
+    let two = copy_of("v2");
+    drop(State::open(&new).unwrap());
+    for dir in [&upgraded, &two] {
+        assert_stored(dir.path(), &[batch(), batch(), batch(), later_batch(), later_batch()]);
+        assert_eq!(version_and_schema(dir.path()), version_and_schema(new.path()));
+    }
+    assert_eq!(contents(two.path()), contents(upgraded.path()));
+    assert_eq!(contents(two.path()).0.checkpoints.len(), 8);
 }

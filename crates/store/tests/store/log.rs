@@ -189,3 +189,40 @@ fn after_a_failed_write_the_store_refuses_more_until_it_is_opened_again() {
     assert!(rig.sink.write(&batch).is_err() && rig.sink.flush().is_err());
     assert_eq!(rig.reopen().write(1..3).commit().numbers(), (vec![0, 1, 2], 0));
 }
+
+#[test]
+fn a_trickle_from_many_streams_shares_frames_and_takes_under_half_of_its_text() {
+    let dir = tempdir().unwrap();
+    let mut rig = Rig::quick(dir.path(), 1 << 20);
+    let (mut expected, mut text_bytes) = (Vec::new(), 0);
+    for read in 0..20u64 {
+        let mut batch = Batch::new();
+        batch.set_received(Timestamp::from_nanos(NOW.as_nanos() + read as i64 * 200_000_000));
+        for line in read * 20..(read + 1) * 20 {
+            let stream = StreamId(line).derive(b"file");
+            let name = format!("service-{}", stream.0 % 1000);
+            batch.begin_run(stream, Arc::new(Metadata::new("web1", format!("/var/log/{name}.log"), name)));
+            let text = format!(
+                "{} INFO [http-worker-{}] com.example.shop.OrderController - the order {line} was placed, and \
+                 its payment was accepted by the provider after {} ms",
+                batch.received(),
+                stream.0 % 7,
+                stream.0 % 900
+            );
+            batch.push(line, batch.received(), text.as_bytes());
+            text_bytes += text.len() as u64;
+        }
+        rig.sink.write(&batch).unwrap();
+        expected.extend(describe(&batch));
+        if read % 5 == 4 {
+            rig.commit();
+        }
+    }
+    let (mut reader, mut frames) = (rig.reader(Filter::new()), 0);
+    let count = |batch: &Batch| {
+        frames += 1;
+        describe(batch)
+    };
+    assert_eq!(drain(|batch| reader.read(batch).unwrap(), count), (expected, 0));
+    assert!(frames == 4 && rig.end().offset < text_bytes / 2, "{frames} frames of {:?}", rig.end());
+}

@@ -4,6 +4,7 @@
 mod damage;
 mod filters;
 mod golden;
+mod journal;
 mod log;
 mod offsets;
 mod rig;

@@ -49,7 +49,14 @@ impl Rig {
         let mut batch = Batch::new();
         batch.begin_run(StreamId(1), Arc::new(Metadata::new("web1", "app.log", "app")));
         numbers.for_each(|number| batch.push(number, NOW, number.to_string().as_bytes()));
-        self.sink.write(&batch).unwrap();
+        self.write_frame(&batch)
+    }
+
+    /// Gives `batch` a frame of its own.
+    pub(crate) fn write_frame(&mut self, batch: &Batch) -> &mut Self {
+        let mut frame = Vec::new();
+        self.sink.encoder().unwrap().encode(batch, &mut frame).unwrap();
+        self.sink.write_encoded(batch, &frame).unwrap();
         self
     }
 
@@ -100,7 +107,7 @@ pub(crate) fn describe(batch: &Batch) -> Vec<String> {
 /// What `each` makes of every batch, and the number of events lost.
 pub(crate) fn drain<T>(
     mut read: impl FnMut(&mut Batch) -> Read,
-    each: impl Fn(&Batch) -> Vec<T>,
+    mut each: impl FnMut(&Batch) -> Vec<T>,
 ) -> (Vec<T>, u64) {
     let (mut batch, mut found, mut lost) = (Batch::new(), Vec::new(), 0);
     loop {

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 
 use fishweir_entities::{FeedKey, Query, Searcher, Summary, Time};
-use fishweir_event::{Batch, Metadata, Notice, NoticeKind, Sink, StreamId, Timestamp};
+use fishweir_event::{Batch, Metadata, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_store::{Segments, StateReader, StoreSearcher};
 use tempfile::tempdir;
 
@@ -21,7 +21,7 @@ fn write(rig: &mut Rig, arrival: i64, events: &[(&str, i64)]) {
         batch.begin_run(StreamId(1), Arc::new(Metadata::new("web1", "a.log", *sourcetype)));
         batch.push(0, seconds(*time), b"some text");
     }
-    rig.sink.write(&batch).unwrap();
+    rig.write_frame(&batch);
 }
 
 fn since(event: i64, counted: i64) -> Query {

@@ -135,8 +135,8 @@ fn a_later_format_is_refused_and_left_alone() {
     let dir = tempdir().unwrap();
     drop(State::open(&dir).unwrap());
     let database = rusqlite::Connection::open(dir.path().join("state.db")).unwrap();
-    database.execute_batch("PRAGMA user_version = 2").unwrap();
-    assert!(matches!(State::open(&dir), Err(StateError::Newer { found: 2, .. })));
+    database.execute_batch("PRAGMA user_version = 3").unwrap();
+    assert!(matches!(State::open(&dir), Err(StateError::Newer { found: 3, .. })));
     assert!(matches!(StateReader::open(&dir), Err(StateError::Newer { .. })));
     assert!(matches!(repair(&dir), Err(StateError::Newer { .. })));
 }

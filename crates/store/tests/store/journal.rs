@@ -1,0 +1,130 @@
+//! Commits that are appended to the journal read just as those that are written in place.
+
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+use fishweir_event::{Checkpoint, StreamId};
+use fishweir_offsets::Status;
+use fishweir_store::{Group, OffsetQuery, Offsets, State, StateError, StateReader, repair, verify};
+use proptest::prelude::*;
+use tempfile::tempdir;
+
+use crate::rig::{NOW, checkpoint, group, seeded};
+
+fn steady(dir: &Path) -> State {
+    let mut state = State::open(dir).unwrap();
+    state.expect_steady_commits();
+    state
+}
+
+/// Its state is as large as a file's, and compresses as little.
+fn advanced(id: u64, offset: u64) -> Checkpoint {
+    let noise =
+        |word: u64| StreamId(id).derive(&[word, offset].map(u64::to_le_bytes).concat()).0.to_le_bytes();
+    Checkpoint { state: (0..40).flat_map(noise).collect(), ..checkpoint(id, &format!("{id}.log"), offset) }
+}
+
+fn advance(ids: impl Iterator<Item = u64>, offset: u64) -> Group {
+    group(1, |changes| changes.checkpoints.extend(ids.map(|id| advanced(id, offset))))
+}
+
+fn saved(dir: &Path) -> Vec<Checkpoint> {
+    let mut saved = StateReader::open(dir).unwrap().load("files").unwrap().checkpoints;
+    saved.sort_by_key(|it| it.stream);
+    saved
+}
+
+fn expected(ids: Range<u64>, offset: u64) -> Vec<Checkpoint> {
+    ids.map(|id| advanced(id, offset)).collect()
+}
+
+fn database(dir: &Path) -> rusqlite::Connection {
+    rusqlite::Connection::open(dir.join("state.db")).unwrap()
+}
+
+fn entries(dir: &Path) -> u32 {
+    database(dir).query_one("SELECT count(*) FROM journal", [], |row| row.get(0)).unwrap()
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    #[test]
+    fn any_commits_read_as_they_would_in_place(
+        commits in prop::collection::vec(prop::collection::vec((0..30u64, any::<bool>()), 0..12), 1..12),
+    ) {
+        let (journaled, plain) = (tempdir().unwrap(), tempdir().unwrap());
+        let mut states = [steady(journaled.path()), State::open(&plain).unwrap()];
+        let views = [&journaled, &plain].map(|dir| Offsets::open(dir).unwrap());
+        for (offset, commit) in (0..).zip(commits) {
+            let changes = group(1, |changes| for (id, is_kept) in commit {
+                match is_kept {
+                    true => changes.checkpoints.push(advanced(id, offset)),
+                    false => changes.forgotten.push(StreamId(id)),
+                }
+            });
+            states.iter_mut().for_each(|state| state.commit(&changes, NOW).unwrap());
+            let [first, second] = views.each_ref().map(|view| view.list(&OffsetQuery::default()).unwrap());
+            prop_assert_eq!(first, second);
+        }
+        drop(states);
+        prop_assert_eq!(saved(journaled.path()), saved(plain.path()));
+        prop_assert_eq!(verify(&journaled).unwrap(), verify(&plain).unwrap());
+    }
+}
+
+#[test]
+fn a_hundred_scattered_rows_do_not_rewrite_a_hundred_pages() {
+    let dir = tempdir().unwrap();
+    State::open(&dir).unwrap().commit(&advance(0..5000, 0), NOW).unwrap();
+    let mut state = steady(dir.path());
+    state.commit(&advance((0..5000).step_by(50), 1), NOW).unwrap();
+    let written_bytes = fs::metadata(dir.path().join("state.db-wal")).unwrap().len();
+    assert!(written_bytes < 20 * 4096, "{written_bytes} bytes");
+}
+
+#[test]
+fn the_journal_is_applied_before_it_outgrows_the_tables() {
+    let dir = tempdir().unwrap();
+    let mut state = steady(dir.path());
+    let commit = |offset| {
+        state.commit(&advance(0..200, offset), NOW).unwrap();
+        entries(dir.path())
+    };
+    let counts: Vec<_> = (1..=40).map(commit).collect();
+    assert!(counts.contains(&0) && counts.iter().all(|count| *count < 20), "{counts:?}");
+    assert_eq!(saved(dir.path()), expected(0..200, 40));
+}
+
+#[test]
+fn an_operator_resets_and_clears_rows_that_are_only_in_the_journal() {
+    let dir = tempdir().unwrap();
+    let mut state = steady(dir.path());
+    state.commit(&advance(0..10, 7), NOW).unwrap();
+    let offsets = Offsets::open(&dir).unwrap();
+    assert_eq!((entries(dir.path()), offsets.reset(StreamId(3)).unwrap().status), (1, Status::Cleared));
+    state.commit(&advance(0..20, 8), NOW).unwrap();
+    assert_eq!(saved(dir.path())[3].row.status, Status::Cleared);
+    assert_eq!(offsets.clear("local").unwrap(), 20);
+    state.commit(&advance(0..20, 9), NOW).unwrap();
+    assert_eq!(saved(dir.path()), []);
+}
+
+#[test]
+fn a_damaged_entry_is_reported_and_costs_only_its_own_rows() {
+    let dir = tempdir().unwrap();
+    let mut state = steady(dir.path());
+    for (ids, offset) in [(0..30, 1), (0..10, 2), (10..20, 3)] {
+        state.commit(&advance(ids, offset), NOW).unwrap();
+    }
+    drop(state);
+    let second = "SELECT id FROM journal ORDER BY id LIMIT 1 OFFSET 1";
+    database(dir.path())
+        .execute(&format!("UPDATE journal SET entry = x'0100' WHERE id = ({second})"), [])
+        .unwrap();
+    assert!(matches!(State::open(&dir).unwrap().load("files"), Err(StateError::Damaged { .. })));
+    assert!(!verify(&dir).unwrap().is_sound());
+    assert_eq!(repair(&dir).unwrap().unwrap().streams, 30);
+    assert_eq!(saved(dir.path()), [expected(0..10, 1), expected(10..20, 3), expected(20..30, 1)].concat());
+}
