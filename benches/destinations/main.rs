@@ -5,9 +5,9 @@
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[allow(dead_code, reason = "only one style is needed here")]
 #[path = "../src/lines.rs"]
 mod lines;
-#[allow(dead_code, reason = "only one style is needed here")]
 #[path = "../src/http.rs"]
 mod requests;
 #[path = "../src/stopwatch.rs"]
