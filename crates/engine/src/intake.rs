@@ -215,8 +215,8 @@ impl Intake {
         if self.has_discarded {
             changes.receipts.clear();
         }
-        // A source that gets somewhere between its faults is not stuck.
-        if !self.batch.is_empty() || (outcome.is_ok() && room == Room::Events) {
+        // A source that gets somewhere between its faults is not stuck. One that only agrees to stop may be.
+        if !self.batch.is_empty() || (outcome.is_ok() && room == Room::Events && !stopping) {
             let input = &mut self.inputs[index];
             self.lane.store_notices(input.retry.succeeded(&self.board, &input.name));
         }

@@ -1,6 +1,7 @@
 //! Sinks and sources that fail, panic or hang.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use fishweir_engine::{ErrorKind, Pipeline};
@@ -151,4 +152,18 @@ fn a_sink_that_panics_is_an_error() {
             Pipeline::builder(dir.path()).source(numbers(1 << 40)).boxed_sink(sink).spawn().unwrap();
         assert_eq!(pipeline.wait().unwrap_err().to_string(), "sink: panicked: broken");
     }
+}
+
+#[test]
+fn a_failing_source_that_agrees_to_stop_is_not_said_to_work_again() {
+    let (dir, polls) = (tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let counted = polls.clone();
+    let source = Scripted(move |turn: Turn<'_>| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        if turn.stopping { Ok(Flow::Done) } else { Err(Fault::new(FaultKind::Temporary, "unreachable")) }
+    });
+    let pipeline = Pipeline::builder(dir.path()).source(source).sink(Tape::default()).spawn().unwrap();
+    eventually(|| polls.load(Ordering::SeqCst) > 1);
+    let said: Vec<_> = pipeline.shutdown().unwrap().notices.into_iter().map(|it| it.message).collect();
+    assert_eq!(said, ["unreachable; trying again"]);
 }
