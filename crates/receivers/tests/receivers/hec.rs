@@ -203,7 +203,10 @@ fn the_time_in_the_query_dates_the_events_that_give_none() {
     let (given, own) = ("2020-09-13T12:26:40.250Z", "2020-09-13T08:00:00Z");
     let envelopes = r#"{"event":"a"}{"event":"b","time":1599984000}{"event":"2020-09-13T08:00:00Z c"}"#;
     assert_eq!(times("/event?time=1600000000.25", envelopes), [given, own, given]);
-    assert_eq!(times("/event?time=1600000000250&auto_extract_timestamp=true", envelopes), [given, own, own]);
+    assert_eq!(
+        times("/event?time=1600000000250&auto_extract_timestamp=true", envelopes),
+        [given, own, given]
+    );
     assert_eq!(times("/raw?time=1600000000.25", "a\nb"), [given, given]);
     assert_eq!(times("/raw?time=1600000000.25", "2020-09-13T08:00:00Z c"), [own]);
     assert_eq!(times("/raw?time=", "a"), [NOW.to_string()]);

@@ -110,7 +110,8 @@ impl Envelopes {
         let text = text.unwrap_or_default();
         let stated = envelope.time.map(|time| read_time(time, out));
         let found = || sender.query.finds_time.then(|| out.find_time(text))?;
-        let time = stated.and_then(Result::ok).flatten().or_else(found).or(sender.time).unwrap_or(out.now());
+        // In Splunk, `?time=` turns `auto_extract_timestamp` off.
+        let time = stated.and_then(Result::ok).flatten().or(sender.time).or_else(found).unwrap_or(out.now());
         if let Some(metrics) = metrics {
             metrics.add_to(out, time);
         } else if out.event(text, time).is_some() {
