@@ -58,6 +58,10 @@ pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Fing
     }
     let texts = match Given::deserialize(from)? {
         Given::One(text) => vec![text],
+        // With no pin, any authority of the system's would be trusted.
+        Given::More(texts) if texts.is_empty() => {
+            return Err(de::Error::custom("the list has no fingerprint"));
+        }
         Given::More(texts) => texts,
     };
     texts.iter().map(|text| text.parse().map_err(de::Error::custom)).collect()
@@ -65,7 +69,16 @@ pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Fing
 
 #[cfg(test)]
 mod tests {
+    use serde::de::value::{Error, SeqDeserializer};
+
     use super::*;
+
+    #[test]
+    fn an_empty_list_is_refused() {
+        let read = |texts: Vec<String>| one_or_more(SeqDeserializer::<_, Error>::new(texts.into_iter()));
+        assert_eq!(read(vec![Fingerprint::of(b"").to_string()]), Ok(vec![Fingerprint::of(b"")]));
+        assert!(read(Vec::new()).is_err());
+    }
 
     #[test]
     fn it_is_read_as_tools_print_it() {
