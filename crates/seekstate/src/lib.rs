@@ -58,3 +58,6 @@ pub const LONG_MATCH_BYTES: u64 = 64 << 10;
 
 /// How many bytes before the seek pointer the seek hash covers.
 pub const WINDOW_BYTES: usize = 256;
+
+/// How far a file's times may be ahead of a scan's, which is taken first and perhaps on another machine.
+const SKEW_NS: i64 = 60_000_000_000;

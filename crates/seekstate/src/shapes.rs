@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::name::{MIN_HEX_DIGITS, folder_of, form, name_of};
-use crate::{Name, Stat};
+use crate::{Name, SKEW_NS, Stat};
 
 /// Stands for a run of digits. No name has this byte.
 const WILDCARD: u8 = 0;
@@ -254,6 +254,20 @@ impl Shapes {
         for path in std::mem::take(&mut self.has_history) {
             let shapes = self.logs.get_mut(&path).into_iter().flat_map(|log| &mut log.shapes);
             shapes.for_each(|shape| shape.history_ns = None);
+        }
+    }
+
+    /// Stops going by births that are yet to come at `now_ns`: the clock has gone back, and later generations
+    /// would look older than those.
+    pub fn note_time(&mut self, now_ns: i64) {
+        for (path, log) in &mut self.logs {
+            let target = log.target.iter_mut().map(|(_, stat)| &mut stat.born_ns);
+            for born_ns in log.shapes.iter_mut().map(|shape| &mut shape.born_ns).chain(target) {
+                if *born_ns > now_ns.saturating_add(SKEW_NS) {
+                    *born_ns = 0;
+                    self.unsaved.insert(path.clone());
+                }
+            }
         }
     }
 

@@ -1,14 +1,12 @@
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Decoder, Decoding, DecodingError, StreamId};
+use fishweir_event::{Decoder, Decoding, DecodingError};
 use fishweir_seekstate::Settings;
 
 use super::Archives;
 use super::pattern::Filter;
-use super::queue::Queue;
 use crate::Labels;
 
 /// One [`Files`](super::Files) as the user described it.
@@ -26,7 +24,7 @@ pub(super) struct Description {
     pub(super) labels: Labels,
 }
 
-/// A [`Description`] made ready for use, with the work that is waiting for its turns.
+/// A [`Description`] made ready for use.
 pub(super) struct Input {
     pub(super) name: Arc<str>,
     pub(super) filter: Filter,
@@ -37,10 +35,6 @@ pub(super) struct Input {
     /// Its own decoder, then those that also apply the redactions of other inputs, with these inputs.
     pub(super) decoders: Vec<(Decoder, Vec<usize>)>,
     pub(super) labels: Labels,
-    pub(super) queue: Queue,
-    /// The streams to look at again, by monotonic time.
-    pub(super) timers: BTreeSet<(Duration, StreamId)>,
-    pub(super) backlog_bytes: u64,
 }
 
 impl Input {
@@ -61,9 +55,6 @@ impl Input {
                 Vec::new(),
             )],
             labels: description.labels.clone(),
-            queue: Queue::default(),
-            timers: BTreeSet::new(),
-            backlog_bytes: 0,
         })
     }
 

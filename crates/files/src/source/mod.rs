@@ -1,17 +1,19 @@
 //! Files as a source.
 
 mod ahead;
+mod checkpointer;
 mod content;
+mod context;
 mod cursors;
 mod input;
 mod nul_tail;
 mod offline;
 mod pattern;
 mod pool;
-mod queue;
+mod reader;
+mod scanner;
 mod stream;
 mod tracker;
-mod walk;
 
 use std::any::Any;
 use std::path::{Path, PathBuf};

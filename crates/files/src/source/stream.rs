@@ -10,7 +10,7 @@ use fishweir_seekstate::{Record, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::nul_tail::NulTail;
-use super::queue::Place;
+use super::reader::Place;
 
 /// The first byte of a checkpoint's state.
 const FORMAT_VERSION: u8 = 2;
@@ -172,6 +172,18 @@ impl Stream {
         let fresh = Self::new(Row { offset, ..self.row.clone() }, saved);
         let Self { decoder, changed_ns, seen, goal, is_left_behind, is_shaped, scan, .. } = *self;
         *self = Self { decoder, changed_ns, seen, goal, is_left_behind, is_shaped, scan, ..fresh };
+    }
+
+    /// Keeps `metadata` for its next read, and shows it in its row.
+    pub(super) fn label(&mut self, metadata: &Arc<Metadata>) {
+        if self.metadata.is_none() {
+            let (row, names) = (&mut self.row, [&metadata.sourcetype, &metadata.index, &metadata.host]);
+            let labels = [&mut row.kind, &mut row.index, &mut row.host].into_iter().zip(names);
+            labels
+                .filter(|(saved, name)| ***saved != ***name)
+                .for_each(|(saved, name)| *saved = name.as_str().into());
+            self.metadata = Some(metadata.clone());
+        }
     }
 
     pub(super) fn is_in_progress(&self) -> bool {

@@ -8,10 +8,8 @@ use std::path::Path;
 
 use super::Resolver;
 use crate::name::folder_of;
-use crate::{File, Name, Record};
+use crate::{File, Name, Record, SKEW_NS};
 
-/// How far a file's times may be ahead of the scan's, which is taken first and perhaps on another machine.
-const SKEW_NS: i64 = 60_000_000_000;
 /// The most of an archive that is decompressed only to learn its length.
 const MAX_MEASURED_BYTES: u64 = 64 << 20;
 

@@ -27,21 +27,25 @@ pub struct Probe {
 
 impl Tracker {
     pub(in crate::source) fn probe(mut self, path: &Path, now: Now) -> io::Result<Probe> {
-        self.now = now;
-        self.pool.volume.connect(&Default::default())?;
-        let path = self.pool.volume.real_path(path)?;
-        let stat = self.pool.stat_file(&path)?.ok_or_else(|| io::Error::other("it is not a regular file"))?;
-        let saved_rows: Vec<_> = self.streams.iter().map(|(id, stream)| (*id, stream.row.clone())).collect();
-        let saved: Catalog = self.catalog.iter().map(|(id, record)| (id, record.clone())).collect();
+        self.cx.now = now;
+        self.cx.pool.volume.connect(&Default::default())?;
+        let path = self.cx.pool.volume.real_path(path)?;
+        let stat =
+            self.cx.pool.stat_file(&path)?.ok_or_else(|| io::Error::other("it is not a regular file"))?;
+        let saved_rows: Vec<_> =
+            self.cx.streams.iter().map(|(id, stream)| (*id, stream.row.clone())).collect();
+        let saved: Catalog = self.cx.catalog.iter().map(|(id, record)| (id, record.clone())).collect();
 
-        let decision = self.scan_and_search(true, Some(&path));
+        let decision = self.scanner.scan_and_search(&mut self.cx, true, Some(&path));
         let id = decision.as_ref().and_then(|decision| decision.stream);
-        let stream = self.catalog.at(&path).and_then(|(id, _)| self.streams.get(&id));
-        let input = &self.inputs[stream.and_then(|stream| stream.input).unwrap_or(0)];
+        let stream = self.cx.catalog.at(&path).and_then(|(id, _)| self.cx.streams.get(&id));
+        let input = &self.cx.inputs[stream.and_then(|stream| stream.input).unwrap_or(0)];
         let (source, settings) = (input.name.clone(), input.identity.clone());
         let file = File { path: path.as_path().into(), stat, source, settings, begin: Default::default() };
-        let (mut blank, mut lookup) =
-            (Catalog::new(), Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic });
+        let (mut blank, mut lookup) = (
+            Catalog::new(),
+            Lookup { pool: &mut self.cx.pool, inputs: &self.cx.inputs, now: self.cx.now.monotonic },
+        );
         blank.resolve(&[file], &[], &mut lookup, now.wall.as_nanos());
 
         let known = id.and_then(|id| Some((id, saved.get(id)?))).or_else(|| saved.at(&path));

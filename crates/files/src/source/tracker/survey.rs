@@ -43,28 +43,29 @@ impl Tracker {
         rotated: &[(StreamId, Arc<Path>)],
         now: Now,
     ) -> HashMap<StreamId, u64> {
-        self.now = now;
-        self.catalog.remove_salts();
-        let known: HashSet<_> = self.streams.keys().copied().collect();
+        self.cx.now = now;
+        self.cx.catalog.remove_salts();
+        let known: HashSet<_> = self.cx.streams.keys().copied().collect();
         let mut firsts = HashMap::new();
-        for ((id, path), pattern) in rotated.iter().zip(&self.patterns) {
-            self.first_sync.finish(pattern.key.clone());
-            self.streams.entry(*id).and_modify(|stream| stream.saved.pattern = pattern.id);
-            firsts.entry(self.catalog.shapes().log_of(path)).or_insert(*id);
+        for ((id, path), pattern) in rotated.iter().zip(&self.scanner.scope.patterns) {
+            self.scanner.scope.first_sync.finish(pattern.key.clone());
+            self.cx.streams.entry(*id).and_modify(|stream| stream.saved.pattern = pattern.id);
+            firsts.entry(self.cx.catalog.shapes().log_of(path)).or_insert(*id);
         }
-        self.scan_and_search(true, None);
+        self.scanner.scan_and_search(&mut self.cx, true, None);
         let mut sizes = HashMap::new();
-        for (id, record) in self.catalog.iter() {
-            let Some(stream) = self.streams.get(&id).filter(|it| it.is_in_progress() && it.input.is_some())
+        for (id, record) in self.cx.catalog.iter() {
+            let Some(stream) =
+                self.cx.streams.get(&id).filter(|it| it.is_in_progress() && it.input.is_some())
             else {
                 continue;
             };
             let archive =
-                record.is_archive().then(|| self.pool.open(record.path(), record.stat()).ok()).flatten();
+                record.is_archive().then(|| self.cx.pool.open(record.path(), record.stat()).ok()).flatten();
             let size = archive.map_or(stream.row.size, |it| it.measure(MAX_MEASURED_BYTES));
             if known.contains(&id) {
                 *sizes.entry(id).or_default() += size;
-            } else if let Some(first) = firsts.get(&self.catalog.shapes().log_of(record.path())) {
+            } else if let Some(first) = firsts.get(&self.cx.catalog.shapes().log_of(record.path())) {
                 *sizes.entry(*first).or_default() += size.saturating_sub(stream.row.offset);
             }
         }
@@ -72,15 +73,15 @@ impl Tracker {
     }
 
     pub(in crate::source) fn survey(mut self, now: Now) -> std::io::Result<Vec<Prospect>> {
-        self.now = now;
-        self.pool.volume.connect(&Default::default())?;
-        self.scan_and_search(true, None);
-        let notices = std::mem::take(&mut self.changes.notices);
+        self.cx.now = now;
+        self.cx.pool.volume.connect(&Default::default())?;
+        self.scanner.scan_and_search(&mut self.cx, true, None);
+        let notices = std::mem::take(&mut self.cx.checkpointer.changes.notices);
         let reasons: HashMap<_, _> = notices.iter().map(|it| (&*it.subject, &it.message)).collect();
 
         let mut all = BTreeMap::new();
         let waiting = || Outlook::Wait("it is empty, or still being made".to_owned());
-        all.extend(self.ownerless.paths().map(|path| (path.to_owned(), (None, waiting()))));
+        all.extend(self.scanner.ownerless.paths().map(|path| (path.to_owned(), (None, waiting()))));
         for Notice { kind, subject, message, .. } in &notices {
             let outlook = match kind {
                 NoticeKind::Skipped => Outlook::Skip(message.clone()),
@@ -91,8 +92,9 @@ impl Tracker {
             };
             all.insert(subject.into(), (None, outlook));
         }
-        for (id, record) in self.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
-            let Some((row, input)) = self.streams.get(&id).and_then(|it| Some((&it.row, it.input?))) else {
+        for (id, record) in self.cx.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
+            let Some((row, input)) = self.cx.streams.get(&id).and_then(|it| Some((&it.row, it.input?)))
+            else {
                 continue;
             };
             let reason = reasons.get(&*row.file).map_or("an earlier run skipped it", |it| it.as_str());
@@ -105,7 +107,7 @@ impl Tracker {
                 }
                 _ => Outlook::Read(row.offset),
             };
-            all.insert(record.path().to_path_buf(), (Some(self.inputs[input].name.to_string()), outlook));
+            all.insert(record.path().to_path_buf(), (Some(self.cx.inputs[input].name.to_string()), outlook));
         }
         Ok(all.into_iter().map(|(path, (source, outlook))| Prospect { path, source, outlook }).collect())
     }

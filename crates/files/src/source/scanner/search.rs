@@ -9,10 +9,11 @@ use std::sync::Arc;
 use fishweir_event::{NoticeKind, StreamId};
 use fishweir_seekstate::{Begin, Contents, File, Folders, Located, Name, Record, Search, Sought, Stat};
 
-use super::Tracker;
+use super::Scanner;
+use super::walk::{Tree, Walked, is_own};
+use crate::source::context::Context;
 use crate::source::pattern::{Cover, Pattern};
 use crate::source::pool::{Lookup, is_missing};
-use crate::source::walk::{Tree, Walked, is_own};
 use crate::volume::{Kind, Volume};
 
 /// Answers a search's requests.
@@ -75,13 +76,18 @@ fn list(volume: &mut dyn Volume, folder: &Path) -> (Vec<OsString>, Vec<OsString>
     (folders, entries.into_iter().filter(|(_, kind)| *kind == Kind::File).map(|(name, _)| name).collect())
 }
 
-impl Tracker {
+impl Scanner {
     /// Looks for what has left the logs at `revisited`, or any log if that is `None`, and notes where links
     /// lead. Returns the logs that have new shapes.
-    pub(super) fn search(&mut self, walked: &Walked, revisited: Option<&[Arc<Path>]>) -> Vec<Arc<Path>> {
-        let mut learned = self.note_links(walked);
-        let mut sought = self.changed_empty_logs(walked, revisited.is_none());
-        if self.schedule.may_search(self.now.monotonic) {
+    pub(super) fn search(
+        &mut self,
+        cx: &mut Context,
+        walked: &Walked,
+        revisited: Option<&[Arc<Path>]>,
+    ) -> Vec<Arc<Path>> {
+        let mut learned = self.note_links(cx, walked);
+        let mut sought = self.changed_empty_logs(cx, walked, revisited.is_none());
+        if self.schedule.may_search(cx.now.monotonic) {
             let at = |path: &Arc<Path>| {
                 let from =
                     self.sought.range((path.clone(), StreamId(0))..=(path.clone(), StreamId(u64::MAX)));
@@ -89,27 +95,27 @@ impl Tracker {
             };
             let due: BTreeSet<_> =
                 revisited.map_or_else(|| self.sought.clone(), |paths| paths.iter().flat_map(at).collect());
-            sought.extend(due.into_iter().filter_map(|(path, id)| self.take_sought(path, id)));
+            sought.extend(due.into_iter().filter_map(|(path, id)| self.take_sought(cx, path, id)));
         }
         if sought.is_empty() {
             return learned;
         }
-        let own_paths = self.real_own_paths();
-        let files = Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic };
+        let own_paths = self.real_own_paths(cx);
+        let files = Lookup { pool: &mut cx.pool, inputs: &cx.inputs, now: cx.now.monotonic };
         let mut around = Surroundings {
             files,
             tree: &self.tree,
-            patterns: &self.patterns,
+            patterns: &self.scope.patterns,
             own_paths: &own_paths,
             work: 0,
         };
-        let outcomes = self.catalog.search(&sought, &mut around);
-        self.schedule.searched(self.now.monotonic, around.work);
+        let outcomes = cx.catalog.search(&sought, &mut around);
+        self.schedule.searched(cx.now.monotonic, around.work);
         for (Sought { log, stream, .. }, outcome) in sought.into_iter().zip(outcomes) {
-            match (outcome, stream.and_then(|id| Some((self.catalog.get(id)?.path().clone(), id)))) {
+            match (outcome, stream.and_then(|id| Some((cx.catalog.get(id)?.path().clone(), id)))) {
                 (Search::Found, _) => learned.push(log.path),
                 (Search::Unsure, Some(again)) => _ = self.sought.insert(again),
-                (_, None) => self.report_emptied(&log),
+                (_, None) => self.report_emptied(cx, &log),
                 _ => {}
             }
         }
@@ -117,16 +123,15 @@ impl Tracker {
     }
 
     /// What to search for, if the displaced stream `id` is worth a search now.
-    fn take_sought(&mut self, path: Arc<Path>, id: StreamId) -> Option<Sought> {
+    fn take_sought(&mut self, cx: &mut Context, path: Arc<Path>, id: StreamId) -> Option<Sought> {
         self.sought.remove(&(path.clone(), id));
-        let (stream, record) = (self.streams.get(&id)?, self.catalog.get(id)?);
+        let (stream, record) = (cx.streams.get(&id)?, cx.catalog.get(id)?);
         let is_live = !stream.saved.was_renamed && !stream.is_shaped && !Name::of(&path).is_rotated(|| false);
         let may_have_more = stream.is_in_progress() && (is_live || stream.row.unread_bytes() > 0);
-        let input =
-            &self.inputs[stream.input.filter(|_| may_have_more && record.displaced_ns().is_some())?];
-        let log = if is_live { path.clone() } else { self.catalog.shapes().log_of(&path).into() };
+        let input = &cx.inputs[stream.input.filter(|_| may_have_more && record.displaced_ns().is_some())?];
+        let log = if is_live { path.clone() } else { cx.catalog.shapes().log_of(&path).into() };
         // Its descriptor gives all that it has, and with no new log there is no later generation.
-        if self.pool.is_vouched_for(record.stat()) && self.pool.stat_file(&log).is_ok_and(|it| it.is_none()) {
+        if cx.pool.is_vouched_for(record.stat()) && cx.pool.stat_file(&log).is_ok_and(|it| it.is_none()) {
             self.sought.insert((path, id));
             return None;
         }
@@ -135,13 +140,13 @@ impl Tracker {
         Some(Sought { log, stream: Some(id), pattern: stream.saved.pattern })
     }
 
-    fn note_links(&mut self, walked: &Walked) -> Vec<Arc<Path>> {
+    fn note_links(&mut self, cx: &mut Context, walked: &Walked) -> Vec<Arc<Path>> {
         let mut learned = Vec::new();
         for (link, pattern, target) in &walked.links {
-            let shapes = self.catalog.shapes_mut();
+            let shapes = cx.catalog.shapes_mut();
             if walked
                 .at(target)
-                .is_some_and(|it| shapes.note_link(link, self.patterns[*pattern].id, target, it.stat))
+                .is_some_and(|it| shapes.note_link(link, self.scope.patterns[*pattern].id, target, it.stat))
             {
                 learned.push(link.as_path().into());
             }
@@ -151,11 +156,11 @@ impl Tracker {
 
     /// Notes which logs are empty, and returns those that were, and may have had lines since that this scan has
     /// not found. A log's first lines come soon after it does, so only a full scan starts to remember one.
-    fn changed_empty_logs(&mut self, walked: &Walked, is_full: bool) -> Vec<Sought> {
-        let (shapes, is_first) = (self.catalog.shapes(), self.schedule.is_first);
+    fn changed_empty_logs(&mut self, cx: &mut Context, walked: &Walked, is_full: bool) -> Vec<Sought> {
+        let (shapes, is_first) = (cx.catalog.shapes(), self.schedule.is_first);
         let gone = shapes.iter().take_while(|_| is_first).filter(|(path, _)| walked.at(path).is_none());
         let gone = gone.filter_map(|(path, log)| {
-            let pattern = self.patterns.iter().position(|it| it.id == log.pattern())?;
+            let pattern = self.scope.patterns.iter().position(|it| it.id == log.pattern())?;
             Some((Arc::<Path>::from(path), pattern, Some(*log.empty()?), None))
         });
         let found = walked.found.iter().filter_map(|found| {
@@ -177,15 +182,15 @@ impl Tracker {
         }
         let mut sought = Vec::new();
         for (path, pattern, was, is) in changed {
-            let pattern = &self.patterns[pattern];
-            self.catalog.shapes_mut().note_empty(&path, pattern.id, is.filter(|is| is.size == 0));
+            let pattern = &self.scope.patterns[pattern];
+            cx.catalog.shapes_mut().note_empty(&path, pattern.id, is.filter(|is| is.size == 0));
             // While it is followed, a line is read before a truncation can take it.
             let has_changed = |was: &Stat| {
                 is.is_none_or(|is| !is.is_same_file(was) || (is_first && is.modified_ns != was.modified_ns))
             };
             let is_explained = |was: &Stat| rotated_ns.get(&*path).is_some_and(|ns| *ns > was.modified_ns);
             if let Some(stat) = was.filter(|was| has_changed(was) && !is_explained(was)) {
-                let input = &self.inputs[pattern.input];
+                let input = &cx.inputs[pattern.input];
                 let (source, settings) = (input.name.clone(), input.identity.clone());
                 let log = File { path, stat, source, settings, begin: Begin::Start };
                 sought.push(Sought { log, stream: None, pattern: pattern.id });
@@ -195,9 +200,9 @@ impl Tracker {
     }
 
     /// Says so if `log`, which was empty, has been rotated to somewhere that could not be found.
-    fn report_emptied(&mut self, log: &File) {
-        let is_rotated_here = self.catalog.in_file(&log.stat).is_some_and(|(_, it)| *it.path() != log.path);
-        let what = match self.pool.stat_file(&log.path) {
+    fn report_emptied(&mut self, cx: &mut Context, log: &File) {
+        let is_rotated_here = cx.catalog.in_file(&log.stat).is_some_and(|(_, it)| *it.path() != log.path);
+        let what = match cx.pool.stat_file(&log.path) {
             Ok(Some(stat)) if (stat.inode, stat.born_ns) != (log.stat.inode, log.stat.born_ns) => "replaced",
             Ok(Some(stat)) if stat.size == 0 => "emptied again",
             _ => return,
@@ -207,36 +212,36 @@ impl Tracker {
              it; any lines that it had meanwhile are missed, unless you add a pattern for where they went"
         );
         if !is_rotated_here {
-            self.notify(NoticeKind::Note, &log.path, message);
+            cx.notify(NoticeKind::Note, &log.path, message);
         }
     }
 
     /// Has the next walk follow the shapes of each of `logs` that a pattern covers.
-    pub(super) fn follow_shapes(&mut self, logs: &[Arc<Path>], is_new: bool) {
+    pub(super) fn follow_shapes(&mut self, cx: &mut Context, logs: &[Arc<Path>], is_new: bool) {
         let mut listings = HashMap::new();
         for path in logs {
-            let Some(log) = self.catalog.shapes().get(path).filter(|log| log.has_shapes()) else { continue };
-            let covers = self.tree.covers(path, &self.patterns, &self.inputs);
+            let Some(log) = cx.catalog.shapes().get(path).filter(|log| log.has_shapes()) else { continue };
+            let covers = self.tree.covers(path, &self.scope.patterns, &cx.inputs);
             let named = covers.iter().filter(|(cover, _)| *cover == Cover::Named);
             let mut patterns: Vec<_> = named.map(|(_, pattern)| *pattern).collect();
             if patterns.is_empty() && !self.tree.is_folder(path.parent().unwrap_or(path)) {
                 // Its folder is gone, or is a link.
-                patterns.extend(self.patterns.iter().position(|pattern| pattern.id == log.pattern()));
+                patterns.extend(self.scope.patterns.iter().position(|pattern| pattern.id == log.pattern()));
             }
             if !patterns.is_empty() {
-                let volume = &mut *self.pool.volume;
+                let volume = &mut *cx.pool.volume;
                 let mut list = |folder: &Path| {
                     listings.entry(folder.to_owned()).or_insert_with(|| list(volume, folder).0).clone()
                 };
-                let folders = self.catalog.shapes_mut().folders(path, &mut list);
+                let folders = cx.catalog.shapes_mut().folders(path, &mut list);
                 self.tree.add_shapes(path, patterns, &folders, is_new);
             }
         }
     }
 
     /// The logs with shapes that `paths` are, or are generations of.
-    pub(super) fn shaped_logs(&self, paths: &[Arc<Path>]) -> Vec<Arc<Path>> {
-        let shapes = self.catalog.shapes();
+    pub(super) fn shaped_logs(&self, cx: &Context, paths: &[Arc<Path>]) -> Vec<Arc<Path>> {
+        let shapes = cx.catalog.shapes();
         let logs = paths.iter().take_while(|_| shapes.iter().next().is_some()).flat_map(|path| {
             [
                 Some(path.to_path_buf()),
@@ -250,12 +255,12 @@ impl Tracker {
     }
 
     /// Forgets what is remembered of logs that are gone, once no stream of theirs is.
-    pub(super) fn sweep_shapes(&mut self) {
-        let shapes = self.catalog.shapes();
-        let is_gone = |path: &&Path| self.pool.volume.stat(path).is_err_and(|error| is_missing(&error));
+    pub(super) fn sweep_shapes(&mut self, cx: &mut Context) {
+        let shapes = cx.catalog.shapes();
+        let is_gone = |path: &&Path| cx.pool.volume.stat(path).is_err_and(|error| is_missing(&error));
         let mut gone: HashSet<_> =
             shapes.iter().map(|(path, _)| path).filter(is_gone).map(PathBuf::from).collect();
-        for (_, record) in self.catalog.iter() {
+        for (_, record) in cx.catalog.iter() {
             if gone.is_empty() {
                 return;
             }
@@ -264,6 +269,6 @@ impl Tracker {
                 .map_or_else(|| shapes.log_of(record.path()), |(log, _)| log.into());
             gone.remove(&log);
         }
-        gone.iter().for_each(|path| self.catalog.shapes_mut().forget(path));
+        gone.iter().for_each(|path| cx.catalog.shapes_mut().forget(path));
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fishweir_event::source::Mode;
 
-/// A unit of [work](super::super::walk::Walked::work) takes about a quarter of a microsecond. So these
+/// A unit of [work](super::walk::Walked::work) takes about a quarter of a microsecond. So these
 /// give polling a 6,000th of a core while notifications work and a 20th while they do not, and give the
 /// scans that notifications ask for a tenth.
 const POLL_WATCHED: Duration = Duration::from_micros(1500);
@@ -23,16 +23,18 @@ const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 /// A run to the end gives up on files that never hold still after this many scans.
 const MAX_SCANS_TO_END: u64 = 200;
 
-pub(super) struct Schedule {
+pub(in crate::source) struct Schedule {
     mode: Mode,
     /// The interval that a remote volume asks for.
     poll_interval: Option<Duration>,
     /// Whether no scan has been completed yet.
     pub(super) is_first: bool,
     /// How many scans there have been.
-    pub(super) scans: u64,
+    pub(in crate::source) scans: u64,
     /// Whether anything was read since the last one.
-    pub(super) has_read: bool,
+    pub(in crate::source) has_read: bool,
+    /// Whether a scan has shown something new of how fresh the node is.
+    pub(in crate::source) has_synced: bool,
     next_full: Option<Duration>,
     earliest_full: Duration,
     earliest_partial: Duration,
@@ -41,7 +43,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn new(mode: Mode, poll_interval: Option<Duration>) -> Self {
+    pub(in crate::source) fn new(mode: Mode, poll_interval: Option<Duration>) -> Self {
         let zero = Duration::ZERO;
         Self {
             mode,
@@ -49,6 +51,7 @@ impl Schedule {
             is_first: true,
             scans: 0,
             has_read: false,
+            has_synced: false,
             next_full: Some(zero),
             earliest_full: zero,
             earliest_partial: zero,
@@ -61,11 +64,11 @@ impl Schedule {
         self.next_full = Some(self.earliest_full);
     }
 
-    pub(super) fn want_full_scan_now(&mut self) {
+    pub(in crate::source) fn want_full_scan_now(&mut self) {
         self.next_full = Some(Duration::ZERO);
     }
 
-    pub(super) fn is_exhausted(&self) -> bool {
+    pub(in crate::source) fn is_exhausted(&self) -> bool {
         self.mode == Mode::ToEnd && self.scans >= MAX_SCANS_TO_END
     }
 
@@ -92,7 +95,7 @@ impl Schedule {
         self.next_full = (self.mode == Mode::Follow).then(|| now.saturating_add(interval));
     }
 
-    pub(super) fn may_search(&self, now: Duration) -> bool {
+    pub(in crate::source) fn may_search(&self, now: Duration) -> bool {
         self.mode == Mode::ToEnd || self.earliest_search <= now
     }
 

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use fishweir_event::{Notice, NoticeKind};
 use fishweir_seekstate::{Name, Shapes, Stat};
 
-use super::input::Input;
-use super::pattern::{Cover, Part, Pattern, glob_matches};
-use super::pool::is_missing;
+use crate::source::input::Input;
+use crate::source::pattern::{Cover, Part, Pattern, glob_matches};
+use crate::source::pool::is_missing;
 use crate::volume::{Hints, Kind, Volume};
 
 /// A folder with more entries than this is listed only by full scans, if its changes are all reported.

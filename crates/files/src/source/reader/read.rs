@@ -9,9 +9,11 @@ use fishweir_event::{Batch, Chunk, Decoded, End, Flags, Held, NoticeKind, Span, 
 use fishweir_offsets::Step;
 use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Stat};
 
-use super::{Tracker, sourcetype_of};
+use super::Reader;
+use crate::source::context::Context;
 use crate::source::nul_tail::{NulTail, data_len};
 use crate::source::pool::{Lookup, replaced};
+use crate::source::scanner::Scanner;
 use crate::source::stream::{Fragment, Packed, Unsaved};
 
 /// A batch with less room than this is sent as it is.
@@ -78,91 +80,79 @@ struct Reading<'a> {
     filtered: u64,
 }
 
-impl Tracker {
-    pub(super) fn read_turn(&mut self, turn: &mut Turn<'_>) {
+impl Reader {
+    pub(in crate::source) fn read_turn(&mut self, cx: &mut Context, scanner: &Scanner, turn: &mut Turn<'_>) {
         let (input, mut left) = (turn.input, turn.allowance);
-        self.inputs[input].queue.begin_turn();
+        self.queue_due(cx, input);
+        self.work[input].queue.begin_turn();
         for _ in 0..MAX_STREAMS_A_TURN {
-            let Some(id) = self.inputs[input].queue.next() else { return };
-            if left.is_none() || self.is_cut_off() || (left.bytes < MIN_READ_BYTES && left != turn.allowance)
-            {
+            let Some(id) = self.next(cx, input) else { return };
+            if left.is_none() || cx.is_cut_off() || (left.bytes < MIN_READ_BYTES && left != turn.allowance) {
                 return;
             }
-            match self.read(id, input, turn.batch, &mut left) {
+            match self.read(cx, scanner, id, input, turn.batch, &mut left) {
                 Ok(Outcome::More) => {
                     // Decompression cannot jump, so an archive keeps its place among the large ones.
-                    let queue = &mut self.inputs[input].queue;
-                    let is_archive = self.catalog.get(id).is_some_and(|record| record.is_archive());
-                    if self.mode == Mode::Follow && (!is_archive || queue.is_reading_small()) {
+                    let queue = &mut self.work[input].queue;
+                    let is_archive = cx.catalog.get(id).is_some_and(|record| record.is_archive());
+                    if cx.mode == Mode::Follow && (!is_archive || queue.is_reading_small()) {
                         queue.rotate();
                     }
                     return;
                 }
-                Ok(Outcome::AtEnd { held, located }) => self.rest(id, held, located),
-                Ok(Outcome::Later(delay)) => self.wake_after(id, delay),
-                Err(error) => self.fail(id, &error),
+                Ok(Outcome::AtEnd { held, located }) => self.rest(cx, scanner, id, held, located),
+                Ok(Outcome::Later(delay)) => self.wake_after(cx, id, delay),
+                Err(error) => self.fail(cx, scanner, id, &error),
             }
         }
     }
 
     fn read(
         &mut self,
+        cx: &mut Context,
+        scanner: &Scanner,
         id: StreamId,
         input: usize,
         batch: &mut Batch,
         left: &mut Allowance,
     ) -> io::Result<Outcome> {
-        let located = match self.look(id, input)? {
+        let located = match self.look(cx, id, input)? {
             Ok(located) => located,
             Err(delay) => return Ok(Outcome::Later(delay)),
         };
-        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else {
-            return Err(replaced());
-        };
-        let metadata = stream.metadata.get_or_insert_with(|| {
-            let (path, labels) = (record.path(), &self.inputs[input].labels);
-            let metadata =
-                labels.metadata(path, self.pool.volume.host(), &sourcetype_of(&self.catalog, path));
-            let row = &mut stream.row;
-            let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
-            for (saved, name) in [&mut row.kind, &mut row.index, &mut row.host].into_iter().zip(names) {
-                if **saved != **name {
-                    *saved = name.as_str().into();
-                }
-            }
-            Arc::new(metadata)
-        });
-        batch.begin_run(id, metadata.clone());
+        let record = cx.catalog.get(id).ok_or_else(replaced)?;
+        let known = cx.streams.get(&id).and_then(|stream| stream.metadata.clone());
+        let metadata = known.unwrap_or_else(|| Arc::new(cx.metadata(input, record.path())));
+        cx.streams.get_mut(&id).ok_or_else(replaced)?.label(&metadata);
+        batch.begin_run(id, metadata);
         let (stat, cursor, is_archive) = (located.stat, record.cursor().offset, record.is_archive());
         let (first_event, max_events) = (batch.len(), left.events);
         let mut reading =
             Reading { id, input, stat, cursor, batch, first_event, max_events, consumed: 0, filtered: 0 };
 
-        let (mut fetched, mut held, hole_end) = self.fetch_events(&mut reading, left.bytes)?;
+        let (mut fetched, mut held, hole_end) = self.fetch_events(cx, &mut reading, left.bytes)?;
         let rest = reading.batch.slice(fetched.after(reading.consumed));
         let has_nul_tail = fetched.is_at_end && (held == Held::Nuls || rest.ends_with(&[0, 0]));
         let data_end = cursor + (reading.consumed + data_len(rest)) as u64;
-        if let Some(stream) = self.streams.get_mut(&id).filter(|_| fetched.is_sure_of_end) {
-            stream.nul_tail =
-                has_nul_tail.then(|| Box::new(NulTail::new(stat, data_end, self.now.monotonic)));
+        if let Some(stream) = cx.streams.get_mut(&id).filter(|_| fetched.is_sure_of_end) {
+            stream.nul_tail = has_nul_tail.then(|| Box::new(NulTail::new(stat, data_end, cx.now.monotonic)));
         }
         if fetched.is_at_end && fetched.error.is_none() && matches!(held, Held::Line | Held::Event) {
-            let end = self.ending(id, held, &stat);
+            let end = self.ending(cx, scanner, id, held, &stat);
             if end != End::More {
-                held = self.decode(&mut reading, &fetched, end);
+                held = self.decode(cx, &mut reading, &fetched, end);
             }
         }
 
         let known_bytes = if is_archive || has_nul_tail { data_end } else { stat.size };
-        self.advance(&mut reading, &fetched, hole_end, known_bytes, has_nul_tail && !is_archive);
+        self.advance(cx, &mut reading, &fetched, hole_end, known_bytes, has_nul_tail && !is_archive);
         let events = reading.batch.len() - first_event + reading.filtered as usize;
         let bytes = left.bytes.saturating_sub(reading.consumed.max(fetched.after(0).len()));
         *left = Allowance { events: left.events.saturating_sub(events), bytes };
 
         let read_end = cursor + fetched.after(0).len() as u64;
-        let is_past_goal = self.mode == Mode::ToEnd
-            && !is_archive
-            && self.streams.get(&id).is_some_and(|s| read_end > s.goal);
+        let is_past_goal =
+            cx.mode == Mode::ToEnd && !is_archive && cx.streams.get(&id).is_some_and(|s| read_end > s.goal);
         match fetched.error.take() {
             _ if held == Held::Limit => Ok(Outcome::More),
             Some(error) => Err(error),
@@ -174,22 +164,24 @@ impl Tracker {
     }
 
     /// Opens the stream's file and makes sure that it can be read on. `Err` inside says to wait.
-    fn look(&mut self, id: StreamId, input: usize) -> io::Result<Result<Located, Duration>> {
-        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else {
+    fn look(
+        &mut self,
+        cx: &mut Context,
+        id: StreamId,
+        input: usize,
+    ) -> io::Result<Result<Located, Duration>> {
+        let (Some(stream), Some(record)) = (cx.streams.get_mut(&id), cx.catalog.get(id)) else {
             return Err(replaced());
         };
         let (was, was_open, is_archive) =
-            (*record.stat(), self.pool.is_open(record.stat()), record.is_archive());
+            (*record.stat(), cx.pool.is_open(record.stat()), record.is_archive());
         // A displaced stream has only its descriptor, and not even that if another has reused its inode.
-        let is_lost = || {
-            !self.pool.is_vouched_for(&was)
-                || self.link.remote.is_some()
-                || self.catalog.in_file(&was).is_some()
-        };
+        let is_lost =
+            || !cx.pool.is_vouched_for(&was) || cx.remote.is_some() || cx.catalog.in_file(&was).is_some();
         if record.displaced_ns().is_some() && is_lost() {
             return Err(replaced());
         }
-        let content = self.pool.open(record.path(), &was)?;
+        let content = cx.pool.open(record.path(), &was)?;
         let located = if was_open { content.stat()? } else { content.as_opened() };
         let stat = located.stat;
         if let Some(error) = stream
@@ -200,7 +192,7 @@ impl Tracker {
         {
             return Err(io::Error::new(io::ErrorKind::InvalidData, error));
         }
-        let (has_grown, settings) = (stat.size > was.size, &self.inputs[input].identity);
+        let (has_grown, settings) = (stat.size > was.size, &cx.inputs[input].identity);
         let has_changed = (stat.size, stat.modified_ns) != (was.size, was.modified_ns);
         // The window that each read starts with vouches for an open file that has only grown.
         let is_append = (has_grown || (stream.nul_tail.is_some() && stat.size == was.size))
@@ -212,22 +204,22 @@ impl Tracker {
             if stat.size == was.size && !std::mem::replace(&mut stream.is_suspect, true) {
                 return Ok(Err(SUSPECT_DELAY));
             }
-            let (path, source) = (record.path().clone(), self.inputs[input].name.clone());
+            let (path, source) = (record.path().clone(), cx.inputs[input].name.clone());
             let file = File { path, stat, source, settings: settings.clone(), begin: Begin::Start };
-            if !self.catalog.confirm(
+            if !cx.catalog.confirm(
                 id,
                 &file,
-                &mut Lookup { pool: &mut self.pool, inputs: &self.inputs, now: self.now.monotonic },
+                &mut Lookup { pool: &mut cx.pool, inputs: &cx.inputs, now: cx.now.monotonic },
             )? {
                 return Err(replaced());
             }
         }
         if is_archive {
-            self.pool.start_unpacking(&stat);
+            cx.pool.start_unpacking(&stat);
         }
-        self.pool.vouch_for(&stat);
+        cx.pool.vouch_for(&stat);
         stream.is_suspect = false;
-        stream.note_stat(&stat, self.now);
+        stream.note_stat(&stat, cx.now);
         Ok(Ok(located))
     }
 
@@ -235,26 +227,26 @@ impl Tracker {
     /// returns where a hole ends, if the bytes end in one.
     fn fetch_events(
         &mut self,
+        cx: &mut Context,
         reading: &mut Reading<'_>,
         mut wanted: usize,
     ) -> io::Result<(Fetched, Held, Option<u64>)> {
-        let most = self.inputs[reading.input]
+        let most = cx.inputs[reading.input]
             .decoder()
             .window_bytes()
             .max(LONG_MATCH_BYTES as usize)
             .next_multiple_of(4);
         let (start, mut hole_end) = (reading.batch.buffer().len(), None);
-        let tail = self.streams.get(&reading.id).and_then(|stream| stream.nul_tail.as_ref());
+        let tail = cx.streams.get(&reading.id).and_then(|stream| stream.nul_tail.as_ref());
         let is_rationed = wanted < Allowance::FULL.bytes;
         wanted = tail.map_or(wanted, |tail| wanted.min(tail.read_bytes));
         loop {
-            let mut fetched = self.fetch(reading, wanted)?;
-            if let Some(tail) = self.streams.get_mut(&reading.id).and_then(|stream| stream.nul_tail.as_mut())
-            {
+            let mut fetched = self.fetch(cx, reading, wanted)?;
+            if let Some(tail) = cx.streams.get_mut(&reading.id).and_then(|stream| stream.nul_tail.as_mut()) {
                 let bytes = reading.batch.slice(fetched.after(0));
-                fetched.is_at_end |= tail.is_reached(reading.stat, reading.cursor, bytes, self.now.monotonic);
+                fetched.is_at_end |= tail.is_reached(reading.stat, reading.cursor, bytes, cx.now.monotonic);
             }
-            let held = self.decode(reading, &fetched, End::More);
+            let held = self.decode(cx, reading, &fetched, End::More);
             if reading.consumed > 0 || fetched.is_at_end || held == Held::Limit {
                 return Ok((fetched, held, None));
             }
@@ -267,14 +259,14 @@ impl Tracker {
                 wanted = (wanted * 4).max(256).min(most);
             } else if hole_end.is_some() {
                 // They are still NULs, now that data has been seen after them: a hole, and not yet unwritten.
-                let held = self.decode(reading, &fetched, End::Gap);
+                let held = self.decode(cx, reading, &fetched, End::Gap);
                 return Ok((
                     fetched,
                     held,
                     hole_end.filter(|_| reading.cursor + reading.consumed as u64 == fetched_end),
                 ));
             } else {
-                let content = self.pool.get(&reading.stat).ok_or_else(replaced)?;
+                let content = cx.pool.get(&reading.stat).ok_or_else(replaced)?;
                 hole_end = content.find_data(fetched_end)?;
                 if hole_end.is_none() {
                     (fetched.is_at_end, fetched.is_sure_of_end) = (true, true);
@@ -287,14 +279,14 @@ impl Tracker {
     }
 
     /// Reads up to `wanted` bytes from the cursor on, and checks the window before them.
-    fn fetch(&mut self, reading: &mut Reading<'_>, wanted: usize) -> io::Result<Fetched> {
-        let record = self.catalog.get(reading.id).ok_or_else(replaced)?;
-        let content = self.pool.open(record.path(), &reading.stat)?;
+    fn fetch(&mut self, cx: &mut Context, reading: &mut Reading<'_>, wanted: usize) -> io::Result<Fetched> {
+        let record = cx.catalog.get(reading.id).ok_or_else(replaced)?;
+        let content = cx.pool.open(record.path(), &reading.stat)?;
         let (window_len, is_archive) = (record.window_len(), record.is_archive());
         let checked = wanted.max(record.confirming_len() - window_len);
         // Reading no further than the size keeps the recorded time as late as any line that was read.
         let available = if is_archive { u64::MAX } else { reading.stat.size.saturating_sub(reading.cursor) };
-        let fragment = self.streams.get(&reading.id).and_then(|stream| stream.saved.fragment.as_ref());
+        let fragment = cx.streams.get(&reading.id).and_then(|stream| stream.saved.fragment.as_ref());
         let fragment_len = fragment.map_or(0, |it| reading.cursor.saturating_sub(it.offset) as usize);
         let extra = fragment_len.saturating_sub(window_len);
         let buffer = reading.batch.spare(extra + window_len + available.min(checked as u64) as usize);
@@ -313,9 +305,7 @@ impl Tracker {
             return Err(error.filter(|_| filled < record.confirming_len()).unwrap_or_else(replaced));
         }
         // This comes second, so that it also vouches for the bytes that have just been read.
-        if self.link.remote.is_none()
-            && !record.confirms_last_line(|at, line| content.read_as(false, at, line))?
-        {
+        if cx.remote.is_none() && !record.confirms_last_line(|at, line| content.read_as(false, at, line))? {
             return Err(replaced());
         }
         reading.batch.fill(extra);
@@ -326,8 +316,8 @@ impl Tracker {
 
     /// Decodes what is left of `fetched`. If that is the rest of a line which was delivered, the line is
     /// decoded whole: a tail alone would escape its parser and its redactions.
-    fn decode(&mut self, reading: &mut Reading<'_>, fetched: &Fetched, end: End) -> Held {
-        let Some(stream) = self.streams.get_mut(&reading.id) else { return Held::Nothing };
+    fn decode(&mut self, cx: &mut Context, reading: &mut Reading<'_>, fetched: &Fetched, end: End) -> Held {
+        let Some(stream) = cx.streams.get_mut(&reading.id) else { return Held::Nothing };
         let (first, rest) = (reading.batch.len(), fetched.after(reading.consumed));
         let room = reading.max_events.saturating_sub(first - reading.first_event + reading.filtered as usize);
         let fragment = stream.saved.fragment.as_ref().filter(|_| extends_line(reading.batch.slice(rest)));
@@ -343,7 +333,7 @@ impl Tracker {
             modified: Timestamp::from_nanos(reading.stat.modified_ns),
         };
         let mut state = before.unpack();
-        let (decoder, _) = &mut self.inputs[reading.input].decoders[stream.decoder as usize];
+        let (decoder, _) = &mut cx.inputs[reading.input].decoders[stream.decoder as usize];
         let Decoded { consumed, held, filtered, unparsed, note, .. } =
             decoder.decode(&mut state, reading.batch, chunk);
         if again > 0 && consumed <= again {
@@ -365,11 +355,11 @@ impl Tracker {
         let consumed = consumed - again;
         reading.consumed += consumed;
         reading.filtered += filtered;
-        self.changes.filtered += filtered;
-        self.changes.unparsed += unparsed;
+        cx.checkpointer.changes.filtered += filtered;
+        cx.checkpointer.changes.unparsed += unparsed;
         if let Some(note) = note {
             let file = stream.row.file.clone();
-            self.notify(NoticeKind::Note, file.as_ref().as_ref(), note);
+            cx.notify(NoticeKind::Note, file.as_ref().as_ref(), note);
         }
         held
     }
@@ -377,6 +367,7 @@ impl Tracker {
     /// Moves the stream's record and row past what was consumed.
     fn advance(
         &mut self,
+        cx: &mut Context,
         reading: &mut Reading<'_>,
         fetched: &Fetched,
         hole_end: Option<u64>,
@@ -386,15 +377,15 @@ impl Tracker {
         let Reading { id, stat, cursor, consumed, .. } = *reading;
         let read = reading.batch.slice(fetched.span);
         let used = fetched.window_len + consumed;
-        self.catalog.advance(id, &read[..used]);
+        cx.catalog.advance(id, &read[..used]);
         if let Some(hole_end) = hole_end {
-            self.catalog.pass_hole(id, (hole_end - cursor - consumed as u64) / 4 * 4);
+            cx.catalog.pass_hole(id, (hole_end - cursor - consumed as u64) / 4 * 4);
         }
-        let was = self.catalog.get(id).map(|record| *record.stat());
-        self.catalog.observe(id, stat, self.now.wall.as_nanos());
-        let (Some(stream), Some(record)) = (self.streams.get_mut(&id), self.catalog.get(id)) else { return };
+        let was = cx.catalog.get(id).map(|record| *record.stat());
+        cx.catalog.observe(id, stat, cx.now.wall.as_nanos());
+        let (Some(stream), Some(record)) = (cx.streams.get_mut(&id), cx.catalog.get(id)) else { return };
         let (offset, mut packed_bytes_left) = (record.cursor().offset, 0);
-        if let Some(content) = self.pool.get(&stat).filter(|_| record.is_archive()) {
+        if let Some(content) = cx.pool.get(&stat).filter(|_| record.is_archive()) {
             content.keep(
                 &read[used.saturating_sub(record.window_len())..],
                 cursor + fetched.after(0).len() as u64,
@@ -405,19 +396,18 @@ impl Tracker {
         stream.saved.known_bytes = if is_exact { known_bytes } else { known_bytes.max(before.0) }.max(offset);
         if consumed > 0 || (before.1 && fetched.error.is_none()) {
             let records = (reading.batch.len() - reading.first_event) as u64 + reading.filtered;
-            stream.step(Step::Advance { offset, records }, self.now);
+            stream.step(Step::Advance { offset, records }, cx.now);
             stream.saved.stuck_at = None;
         }
         stream.row.size = stream.saved.known_bytes.max(offset + packed_bytes_left);
         let has_news = before != (stream.saved.known_bytes, stream.row.error.is_some()) || was != Some(stat);
-        self.changes.read_bytes += offset - cursor;
+        cx.checkpointer.changes.read_bytes += offset - cursor;
         if consumed > 0 {
-            self.schedule.has_read = true;
-            self.link.note_progress();
+            self.progress.has_read = true;
         } else {
             reading.batch.truncate_buffer(fetched.span.start as usize);
         }
-        self.touch(
+        cx.touch(
             id,
             if consumed > 0 {
                 Unsaved::Now

@@ -11,9 +11,10 @@ use fishweir_event::{Checkpoint, NoticeKind, StreamId};
 use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::{File, Name, Reason, Stat};
 
-use super::Tracker;
+use super::Scanner;
 use super::sift::family_of;
-use crate::inflate::Packing;
+use crate::inflate::{Packing, is_archive_fault};
+use crate::source::context::Context;
 use crate::source::pool::is_missing;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -42,7 +43,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Ownerless {
+pub(in crate::source) struct Ownerless {
     files: BTreeMap<OsString, Entry>,
     /// Those that are neither empty nor binary. They are few, however many files there are.
     undecided: BTreeSet<OsString>,
@@ -51,7 +52,7 @@ pub(super) struct Ownerless {
 
 impl Ownerless {
     /// Takes up the row of a file that was unreadable in an earlier run.
-    pub(super) fn restore(&mut self, path: &Path, row: StreamId) {
+    pub(in crate::source) fn restore(&mut self, path: &Path, row: StreamId) {
         self.files.insert(
             path.into(),
             Entry { stat: Stat::default(), why: Why::Empty, retry: None, row: Some(row) },
@@ -71,11 +72,11 @@ impl Ownerless {
         }
     }
 
-    pub(super) fn has(&self, path: &Path) -> bool {
+    pub(in crate::source) fn has(&self, path: &Path) -> bool {
         self.files.contains_key(path.as_os_str())
     }
 
-    pub(super) fn row_of(&self, path: &Path) -> Option<StreamId> {
+    pub(in crate::source) fn row_of(&self, path: &Path) -> Option<StreamId> {
         self.files.get(path.as_os_str())?.row
     }
 
@@ -120,12 +121,12 @@ impl Ownerless {
             .map(|(path, _)| Path::new(path).into())
     }
 
-    pub(super) fn has_unfinished(&self) -> bool {
+    pub(in crate::source) fn has_unfinished(&self) -> bool {
         self.undecided().any(|(_, entry)| entry.why == Why::Unfinished)
     }
 
     /// Whether a file that cannot be read or decided yet may still hold what `path` had.
-    pub(super) fn may_continue(&self, path: &Path) -> bool {
+    pub(in crate::source) fn may_continue(&self, path: &Path) -> bool {
         let mut beside = self.undecided().filter(|(other, _)| Path::new(other).parent() == path.parent());
         beside.any(|(other, entry)| match entry.why {
             Why::Unreadable | Why::Stuck => Name::of(Path::new(other)).is_rotation_of(&Name::of(path)),
@@ -133,16 +134,16 @@ impl Ownerless {
         })
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+    pub(in crate::source) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.keys().map(Path::new)
     }
 }
 
-impl Tracker {
+impl Scanner {
     /// Notes that `file` got no stream, and tells the operator if that is news.
-    pub(super) fn set_aside(&mut self, file: &File, input: usize, reason: &Reason) {
+    pub(super) fn set_aside(&mut self, cx: &mut Context, file: &File, input: usize, reason: &Reason) {
         let why = match reason {
-            Reason::Unreadable(_) if self.is_cut_off() => return,
+            Reason::Unreadable(_) if cx.is_cut_off() => return,
             Reason::Empty => Why::Empty,
             Reason::NotText => Why::NotText,
             Reason::Unreadable(error) if is_missing(error) => {
@@ -163,16 +164,19 @@ impl Tracker {
             Reason::Unfinished(left) => Some(delay.min(*left)),
             _ => matches!(why, Why::Waiting | Why::Unreadable).then_some(delay),
         };
-        let retry = wait.map(|wait| (self.now.monotonic + wait, delay));
+        let retry = wait.map(|wait| (cx.now.monotonic + wait, delay));
         if was != Some(why) {
-            self.changes.forgotten.extend(row.take_if(|_| !matches!(why, Why::Unreadable | Why::Stuck)));
+            cx.checkpointer
+                .changes
+                .forgotten
+                .extend(row.take_if(|_| !matches!(why, Why::Unreadable | Why::Stuck)));
             match (why, reason) {
-                (Why::NotText, _) => self.report_not_text(file),
+                (Why::NotText, _) => self.report_not_text(cx, file),
                 (Why::Unreadable | Why::Stuck, Reason::Unreadable(error)) => {
-                    row = Some(self.show_error(file, input, error))
+                    row = Some(self.show_error(cx, file, input, error))
                 }
                 (_, Reason::CopyInTheMaking(_)) if self.schedule.is_first => {
-                    self.notify(NoticeKind::Skipped, &file.path, reason);
+                    cx.notify(NoticeKind::Skipped, &file.path, reason);
                 }
                 _ => {}
             }
@@ -188,20 +192,21 @@ impl Tracker {
     }
 
     /// Notes that the file at `path` has got a stream, or has gone.
-    pub(super) fn release(&mut self, path: &Path) {
+    pub(super) fn release(&mut self, cx: &mut Context, path: &Path) {
         self.ownerless.undecided.remove(path.as_os_str());
-        self.changes
+        cx.checkpointer
+            .changes
             .forgotten
             .extend(self.ownerless.files.remove(path.as_os_str()).and_then(|entry| entry.row));
     }
 
-    fn report_not_text(&mut self, file: &File) {
-        let message = self.why_not_text(file);
-        self.notify(NoticeKind::Skipped, &file.path, message);
+    fn report_not_text(&mut self, cx: &mut Context, file: &File) {
+        let message = self.why_not_text(cx, file);
+        cx.notify(NoticeKind::Skipped, &file.path, message);
     }
 
-    pub(super) fn why_not_text(&mut self, file: &File) -> String {
-        match self.pool.get(&file.stat).map(|content| content.packing()) {
+    pub(super) fn why_not_text(&mut self, cx: &mut Context, file: &File) -> String {
+        match cx.pool.get(&file.stat).map(|content| content.packing()) {
             Some(Ok(Packing::Other(format))) => {
                 format!("it is compressed with {format}; only gzip, zstd, xz and bzip2 are read")
             }
@@ -209,18 +214,13 @@ impl Tracker {
         }
     }
 
-    fn show_error(&mut self, file: &File, input: usize, error: &io::Error) -> StreamId {
-        self.report_error(&file.path, error);
-        let row = self.new_row(&file.path, input, Status::InProgress);
-        let stream = StreamId::from_name(&self.node).derive(row.file.as_bytes());
+    fn show_error(&mut self, cx: &mut Context, file: &File, input: usize, error: &io::Error) -> StreamId {
+        cx.report_error(&file.path, error);
+        let row = cx.checkpointer.new_row(cx.metadata(input, &file.path), Status::InProgress, cx.now);
+        let stream = StreamId::from_name(cx.checkpointer.node()).derive(row.file.as_bytes());
         let holder = if is_archive_fault(error) { Holder::Archive } else { Holder::Plain };
         let row = Row { holder, size: file.stat.size, error: Some(error.to_string()), ..row };
-        self.changes.checkpoints.push(Checkpoint { stream, range: 0..0, row, state: Vec::new() });
+        cx.checkpointer.changes.checkpoints.push(Checkpoint { stream, range: 0..0, row, state: Vec::new() });
         stream
     }
-}
-
-/// Whether `error` says that an archive is damaged or ends early.
-pub(super) fn is_archive_fault(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
 }

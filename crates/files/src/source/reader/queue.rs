@@ -8,7 +8,7 @@ use fishweir_seekstate::Age;
 
 /// Where a stream stands in a [`Queue`]. The order of the fields is the order of reading.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(in crate::source) struct Place {
     pub(super) family: u64,
     pub(super) age: Age,
     pub(super) stream: StreamId,
@@ -49,14 +49,14 @@ impl Queue {
     }
 
     /// The stream to read, which stays queued until it is removed.
-    pub(super) fn next(&mut self) -> Option<StreamId> {
+    pub(super) fn next(&mut self) -> Option<Arc<Place>> {
         loop {
             let family = *self.line().front()?;
             let first = Place { family, age: Age::OLDEST, stream: StreamId(0) };
             if let Some(place) =
                 self.places.range::<Place, _>(&first..).next().filter(|place| place.family == family)
             {
-                return Some(place.stream);
+                return Some(place.clone());
             }
             self.families.remove(&family);
             self.line().pop_front();
