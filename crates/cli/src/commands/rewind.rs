@@ -68,7 +68,10 @@ fn clear(offsets: &Offsets, name: &str, yes: bool) -> Result<Option<String>> {
     ));
     if node.unread_bytes > 0 {
         let unread = size(node.unread_bytes);
-        say(format_args!("fishweir: warning: {unread} is still unread; what is in skipped files stays so."));
+        say(format_args!(
+            "fishweir: warning: {unread} is still unread. The files that hold it are read whole, rotated or not; \
+             what is in files that are gone counts as lost."
+        ));
     }
     if !(yes || confirm("Clear the whole node?")?) {
         return Ok(None);

@@ -6,7 +6,6 @@ use std::task::Waker;
 
 use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Checkpoint, Now, StreamId};
-use fishweir_offsets::Row;
 use fishweir_seekstate::{Name, Record, Shapes};
 
 use super::Files;
@@ -14,6 +13,8 @@ use super::cursors::{self, Cleared};
 use super::pool::Pool;
 use super::stream::Stream;
 use crate::local::Local;
+
+type Cursors = Vec<(String, Vec<u8>)>;
 
 /// Starts the name of every source of files; its node follows.
 pub const SOURCE_PREFIX: &str = "files@";
@@ -24,7 +25,7 @@ pub fn cursors_after_clear(
     checkpoints: Vec<Checkpoint>,
     cursors: &[(String, Vec<u8>)],
     now_ns: i64,
-) -> Vec<(String, Vec<u8>)> {
+) -> Cursors {
     let cursors::Restored { mut shapes, cleared, .. } = cursors::restore(cursors).unwrap_or_default();
     let streams: Vec<_> = checkpoints.into_iter().filter_map(|it| Stream::restore(it).ok()).collect();
     let logs: Vec<_> = shapes.iter().map(|(path, _)| path.to_owned()).collect();
@@ -52,7 +53,7 @@ pub(super) fn after_clear<'a>(
     shapes: &Shapes,
     cleared: Option<Cleared>,
     epoch: u64,
-) -> Vec<(String, Vec<u8>)> {
+) -> Cursors {
     let Cleared { mut unread_since_ns, mut lost } = cleared.unwrap_or_default();
     let mut mark = |log: &Path, since_ns: i64| {
         let known_ns = unread_since_ns.entry(log.into()).or_insert(since_ns);
@@ -78,29 +79,34 @@ pub(super) fn after_clear<'a>(
 }
 
 /// How many bytes there are now in each of the `wanted` streams of this machine's files. For one that has been
-/// rotated, that includes the later generations of its log which no run has seen.
-pub fn present_sizes(
-    checkpoints: Vec<Checkpoint>,
-    cursors: Vec<(String, Vec<u8>)>,
-    wanted: impl Fn(StreamId, &Row) -> bool,
-) -> HashMap<StreamId, u64> {
+/// rotated, that includes the later generations of its log which no run has seen. Only then is `everything`
+/// asked for all the checkpoints and cursors.
+///
+/// # Errors
+///
+/// Those of `everything`.
+pub fn present_sizes<E>(
+    wanted: Vec<Checkpoint>,
+    everything: impl FnOnce() -> Result<(Vec<Checkpoint>, Cursors), E>,
+) -> Result<HashMap<StreamId, u64>, E> {
     let (mut pool, mut sizes, mut rotated) =
         (Pool::new(Box::new(Local::default())), HashMap::new(), Vec::new());
-    for checkpoint in checkpoints.iter().filter(|it| wanted(it.stream, &it.row)) {
-        let Ok((_, record)) = Stream::restore(checkpoint.clone()) else { continue };
+    for checkpoint in wanted {
+        let id = checkpoint.stream;
+        let Ok((_, record)) = Stream::restore(checkpoint) else { continue };
         match pool.confirmed_size(&record).filter(|size| *size >= record.stat().size) {
-            Some(size) => _ = sizes.insert(checkpoint.stream, size),
+            Some(size) => _ = sizes.insert(id, size),
             None if record.is_archive()
                 && pool.stat_file(record.path()).is_ok_and(|it| it == Some(*record.stat())) => {}
-            None => rotated.push((checkpoint.stream, record.path().clone())),
+            None => rotated.push((id, record.path().clone())),
         }
     }
     let mut paths = rotated.iter().map(|(_, path)| path.to_path_buf());
-    let Some(first) = paths.next() else { return sizes };
+    let Some(first) = paths.next() else { return Ok(sizes) };
     let mut start = Start::new(Mode::ToEnd, Waker::noop().clone());
-    (start.checkpoints, start.cursors) = (checkpoints, cursors);
+    (start.checkpoints, start.cursors) = everything()?;
     if let Ok(tracker) = paths.fold(Files::new(first), Files::pattern).tracker(start) {
         sizes.extend(tracker.measure(&rotated, Now::system()));
     }
-    sizes
+    Ok(sizes)
 }

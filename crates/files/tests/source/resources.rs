@@ -231,8 +231,9 @@ fn the_backlog_of_a_log_is_measured_through_rotations_that_no_run_has_seen() {
             rotate(&site, number);
         }
         site.append("logs/app.log", 7);
-        let (checkpoints, cursors) = (site.checkpoints.values().cloned(), site.cursors.clone().into_iter());
-        let sizes = fishweir_files::present_sizes(checkpoints.collect(), cursors.collect(), |_, _| true);
+        let checkpoints: Vec<_> = site.checkpoints.values().cloned().collect();
+        let everything = || Ok::<_, ()>((checkpoints.clone(), site.cursors.clone().into_iter().collect()));
+        let sizes = fishweir_files::present_sizes(checkpoints.clone(), everything).unwrap();
         let written: usize = site.written.iter().map(|line| line.len() + 1).sum();
         assert_eq!(sizes.into_values().collect::<Vec<_>>(), [written as u64]);
     }

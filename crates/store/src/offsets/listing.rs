@@ -13,9 +13,9 @@ use memchr::memmem::Finder;
 use rusqlite::{Connection, Result};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
+use super::backlog::Changed;
 use super::nodes;
 use super::query::{OffsetColumn, OffsetQuery};
-use crate::feeds::causes::LOCAL;
 use crate::state::tables::{OFFSETS, StreamRows};
 
 /// One row, and what follows from it. Its serde form is what `fishweir offsets --json` prints.
@@ -28,7 +28,8 @@ pub struct Offset {
     pub device: Arc<str>,
     /// What is committed.
     pub row: Row,
-    /// The bytes that are not yet read. For a live file on this machine they are counted up to its size now.
+    /// The bytes that are not yet read. On this machine they are counted as the files are now, and
+    /// include the later generations of its log that have no row yet.
     pub unread_bytes: u64,
     /// What is happening to it, if it is in progress.
     pub condition: Option<Condition>,
@@ -172,7 +173,12 @@ impl Best<'_> {
     }
 }
 
-pub(super) fn list(snapshot: &Connection, query: &OffsetQuery, now: Timestamp) -> Result<OffsetPage> {
+pub(super) fn list(
+    snapshot: &Connection,
+    query: &OffsetQuery,
+    now: Timestamp,
+    is_running: bool,
+) -> Result<OffsetPage> {
     let devices: HashMap<Vec<u8>, String> =
         nodes::saved(snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
     let (mut device, mut file) = (Needle::new(&query.device), Needle::new(&query.file));
@@ -217,25 +223,23 @@ pub(super) fn list(snapshot: &Connection, query: &OffsetQuery, now: Timestamp) -
         }
     }
     page.rows = best.finish();
+    let mut changed = Changed::default();
+    page.rows.iter().for_each(|offset| changed.look_at(offset.stream, &offset.row));
+    let sizes = changed.sizes(snapshot)?;
+    page.rows
+        .iter_mut()
+        .for_each(|offset| offset.assess(sizes.get(&offset.stream).copied(), now, is_running));
     Ok(page)
 }
 
 impl Offset {
-    /// Works out its unread bytes and its condition.
-    pub(super) fn assess(&mut self, now: Timestamp, is_running: bool) {
-        let mut row = Row { size: present_size(&self.row), ..self.row.clone() };
+    /// Works out its unread bytes and its condition. `size` is what it has now, if that has been measured.
+    fn assess(&mut self, size: Option<u64>, now: Timestamp, is_running: bool) {
+        let mut row = Row { size: size.unwrap_or(self.row.size), ..self.row.clone() };
         if row.holder == Holder::Unterminated && row.size != self.row.size {
             row.holder = Holder::Plain;
         }
         self.unread_bytes = if row.status == Status::Cleared { row.size } else { row.unread_bytes() };
         self.condition = Condition::of(&row, now.as_nanos(), is_running);
     }
-}
-
-/// With the pipeline stopped or stuck nothing records that a file has grown, so a live local one is looked at.
-pub(super) fn present_size(row: &Row) -> u64 {
-    let is_live = (&*row.node, row.status) == (LOCAL, Status::InProgress)
-        && matches!(row.holder, Holder::Plain | Holder::Unterminated);
-    let found = is_live.then(|| std::fs::metadata(&*row.file).ok()).flatten();
-    found.map_or(row.size, |found| found.len().max(row.size))
 }

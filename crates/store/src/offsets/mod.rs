@@ -1,5 +1,6 @@
 //! Offsets as an operator sees and changes them.
 
+mod backlog;
 pub(crate) mod listing;
 pub(crate) mod nodes;
 pub(crate) mod query;

@@ -8,7 +8,7 @@ use fishweir_offsets::{Node, Status};
 use rusqlite::{Connection, Result, params};
 use serde::{Serialize, Serializer};
 
-use super::listing::present_size;
+use super::backlog::Changed;
 use super::requests::Fence;
 use crate::Group;
 use crate::feeds::causes::LOCAL;
@@ -75,7 +75,7 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
         saved(snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
 
     let (mut select, mut streams) = (snapshot.prepare(OFFSETS)?, StreamRows::default());
-    let mut rows = select.query([])?;
+    let (mut rows, mut changed, mut local_sizes) = (select.query([])?, Changed::default(), HashMap::new());
     while let Some(row) = rows.next()? {
         let (name, state) = (row.get_ref(1)?.as_str()?, row.get_ref(7)?.as_str()?);
         let node = match nodes.get_mut(name) {
@@ -87,10 +87,16 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
         };
         node.files += 1;
         if !state.parse().is_ok_and(Status::is_terminal) {
-            let (_, row) = streams.offsets(row)?;
+            let (stream, row) = streams.offsets(row)?;
             let read_bytes = if row.status == Status::Cleared { 0 } else { row.offset };
-            node.unread_bytes =
-                node.unread_bytes.saturating_add(present_size(&row).saturating_sub(read_bytes));
+            node.unread_bytes = node.unread_bytes.saturating_add(row.size.saturating_sub(read_bytes));
+            changed.look_at(stream, &row);
+            local_sizes.extend((*row.node == *LOCAL).then_some((stream, row.size)));
+        }
+    }
+    for (stream, size) in changed.sizes(snapshot)? {
+        if let (Some(local), Some(committed)) = (nodes.get_mut(LOCAL), local_sizes.get(&stream)) {
+            local.unread_bytes = local.unread_bytes.saturating_add(size).saturating_sub(*committed);
         }
     }
     // An idle pipeline commits nothing for this machine, but its files can be seen to have no more.

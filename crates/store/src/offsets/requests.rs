@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use fishweir_event::source::{Rewind, RewindRequest};
 use fishweir_event::{Checkpoint, StreamId, Timestamp};
+use fishweir_files::{SOURCE_PREFIX, cursors_after_clear};
 use fishweir_offsets::{Holder, Row};
 use rusqlite::{Connection, Result, Transaction, TransactionBehavior, params};
 
@@ -102,14 +103,18 @@ impl Fence {
     }
 }
 
-/// Deletes all that the sources of `node` have saved, and returns how many rows that was.
+/// Deletes what the sources of `node` have saved, and returns how many rows that was.
 pub(super) fn clear(connection: &Connection, node: &str) -> Result<u64> {
     Rows::in_place(connection)?;
+    journal::load_views(connection)?;
     let sources = "SELECT source FROM streams WHERE node = ?1 UNION SELECT source FROM nodes WHERE name = ?1";
     let sources: Vec<String> =
         connection.prepare(sources)?.query_map([node], |row| row.get(0))?.collect::<Result<_>>()?;
     let mut rows = 0;
     for source in &sources {
+        // A damaged row is no reason to refuse: clearing is how it goes.
+        let saved =
+            source.starts_with(SOURCE_PREFIX).then(|| tables::saved(connection, source).unwrap_or_default());
         rows += connection.execute("DELETE FROM streams WHERE source = ?", [source])? as u64;
         for statement in [
             "DELETE FROM cursors WHERE source = ?",
@@ -118,6 +123,12 @@ pub(super) fn clear(connection: &Connection, node: &str) -> Result<u64> {
             "INSERT INTO offset_requests (source) VALUES (?)",
         ] {
             connection.execute(statement, [source])?;
+        }
+        let now_ns = Timestamp::now().as_nanos();
+        for (key, value) in
+            saved.into_iter().flat_map(|it| cursors_after_clear(it.checkpoints, &it.cursors, now_ns))
+        {
+            tables::write_cursor(connection, source, &key, &value)?;
         }
     }
     Ok(rows)

@@ -93,9 +93,7 @@ impl Offsets {
     /// `limit`.
     pub fn list(&self, query: &OffsetQuery) -> Result<OffsetPage, StateError> {
         let (now, is_running) = (Timestamp::now(), self.is_running());
-        let mut page = self.state.read_current(|connection| listing::list(connection, query, now))?;
-        page.rows.iter_mut().for_each(|offset| offset.assess(now, is_running));
-        Ok(page)
+        self.state.read_current(|connection| listing::list(connection, query, now, is_running))
     }
 
     /// Every node, by device and then name.
@@ -141,7 +139,8 @@ impl Offsets {
 
     /// Removes every offset of `node`, and returns how many there were. The node goes back to its first
     /// sync: its rotated files are `SKIPPED` again, and its live logs are read from their start, so **their
-    /// events repeat**. Its device is waiting for ingest until it has been read again.
+    /// events repeat**. A rotation with unread lines is read too. Its device is waiting for ingest until it has
+    /// been read again.
     ///
     /// # Errors
     ///

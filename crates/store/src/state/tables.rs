@@ -279,14 +279,7 @@ pub(crate) fn write<'a>(
     for ((source, key), value) in group.cursors.iter().filter(|((source, _), _)| !fence.covers_source(source))
     {
         match value {
-            Some(value) => {
-                connection.prepare_cached("REPLACE INTO cursors VALUES (?,?,?,?)")?.execute(params![
-                    source,
-                    key,
-                    value,
-                    checksum(&[source.as_bytes(), key.as_bytes(), value])
-                ])?
-            }
+            Some(value) => write_cursor(connection, source, key, value)?,
             None => connection
                 .prepare_cached("DELETE FROM cursors WHERE source = ? AND key = ?")?
                 .execute(params![source, key])?,
@@ -299,6 +292,13 @@ pub(crate) fn write<'a>(
     write_counts(connection, &tally.ledger, &group.counts)?;
     write_notices(connection, tally.last_notice, &group.notices, now)?;
     transaction.commit()
+}
+
+pub(crate) fn write_cursor(connection: &Connection, source: &str, key: &str, value: &[u8]) -> Result<usize> {
+    let crc = checksum(&[source.as_bytes(), key.as_bytes(), value]);
+    connection
+        .prepare_cached("REPLACE INTO cursors VALUES (?,?,?,?)")?
+        .execute(params![source, key, value, crc])
 }
 
 fn write_streams(rows: &mut Rows<'_>, group: &Group, fence: &Fence) -> Result<()> {
