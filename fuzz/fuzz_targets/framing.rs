@@ -1,4 +1,5 @@
-//! Whatever the settings and the bytes, events do not depend on where reads are cut.
+//! Whatever the settings and the bytes, events do not depend on where reads are cut, once the stream's
+//! first lines have been studied.
 
 #![no_main]
 
@@ -6,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use fishweir_event::{
-    Batch, Chunk, DecodeState, Decoder, Decoding, End, EventStart, Flags, Held, Multiline, Timestamp, codec,
+    Batch, Chunk, DecodeState, Decoder, Decoding, End, EventStart, Flags, Held, Multiline, Parser, Timestamp, codec,
 };
 use libfuzzer_sys::fuzz_target;
 
@@ -18,10 +19,12 @@ thread_local! {
 }
 
 fn decoding(bits: usize) -> Decoding {
-    let starts = [EventStart::Timestamp, EventStart::Indent, EventStart::Pattern("^a".into())];
+    let starts = [EventStart::Timestamp, EventStart::Indent, EventStart::Pattern("^a".into()), EventStart::Auto];
+    let has_more = bits / 128 == 1;
     Decoding {
         max_event_bytes: [16, 17, 41, 1000][bits % 4],
-        multiline: starts.get(bits / 4 % 4).cloned().map(Multiline::new),
+        multiline: starts.get(bits / 4 % 4).filter(|_| has_more == (bits / 4 % 4 == 3)).cloned().map(Multiline::new),
+        parser: (has_more && bits / 4 % 4 == 0).then_some(Parser::Csv),
         encoding: ["utf-16be", "gb18030", "latin1"].get(bits / 16 % 4).map(|label| label.to_string()),
         container: bits / 64 % 2 == 1,
         time_zone: Some("UTC".into()),
@@ -36,6 +39,9 @@ type Seen = (u64, Timestamp, Flags, String);
 fn read(decoder: &mut Decoder, bytes: &[u8], steps: &[(usize, usize)]) -> (Vec<Seen>, usize) {
     let (mut events, mut cursor, mut available) = (Vec::new(), 0, 0_usize);
     let (mut batch, mut state) = (Batch::new(), DecodeState::default());
+    // The first read is studied as a whole, so it is the same each time. The bytes go on from there.
+    let span = batch.append(if bytes.len() % 2 == 0 { b"2026-12-30 10:15:02\n" } else { b"no time\n" });
+    decoder.decode(&mut state, &mut batch, Chunk { span, position: 0, end: End::Finished, max_events: usize::MAX, modified: MODIFIED });
     for &(step, max_events) in steps.iter().cycle() {
         available = available.saturating_add(step).min(bytes.len());
         let end = if available < bytes.len() { End::More } else { End::Finished };
@@ -60,7 +66,7 @@ fuzz_target!(|data: &[u8]| {
     let steps = [first, second].map(|byte| (1 + usize::from(byte % 64), 1 + usize::from(byte / 64)));
     DECODERS.with_borrow_mut(|decoders| {
         let make = || Decoder::new(&decoding(usize::from(*settings))).unwrap();
-        let decoder = decoders.entry(settings % 128).or_insert_with(make);
+        let decoder = decoders.entry(*settings).or_insert_with(make);
         let whole = read(decoder, bytes, &[(usize::MAX, usize::MAX)]);
         assert!(bytes[whole.1..].iter().all(|byte| *byte == 0), "data was left over");
         assert_eq!(read(decoder, bytes, &steps), whole);

@@ -9,12 +9,16 @@ use libfuzzer_sys::fuzz_target;
 use serde_json::Value;
 
 thread_local! {
-    static PARSERS: RefCell<[FieldParser; 6]> = RefCell::new(
+    static PARSERS: RefCell<[FieldParser; 10]> = RefCell::new(
         [
             Parser::Json,
             Parser::Logfmt,
             Parser::Combined,
             Parser::W3c,
+            Parser::CsvColumns(vec!["a".into(), "b".into()]),
+            Parser::Syslog,
+            Parser::Cef,
+            Parser::Leef,
             Parser::Columns(vec!["a".into(), "b".into(), "c".into()]),
             Parser::Regex(r"(?<level>\w+): (?<what>.*?)(?<code>\d+)?$".into()),
         ]

@@ -17,13 +17,14 @@ struct Table {
 
 fn preset(name: &str) -> Option<EventStart> {
     match name.trim().to_ascii_lowercase().as_str() {
+        "auto" => Some(EventStart::Auto),
         "indent" => Some(EventStart::Indent),
         "timestamp" => Some(EventStart::Timestamp),
         _ => None,
     }
 }
 
-/// Reads `indent` or `timestamp`, in any letter case.
+/// Reads `auto`, `indent` or `timestamp`, in any letter case.
 ///
 /// Nothing else is taken for a pattern: a misspelt name would then match no line, and join them all.
 pub fn parse_multiline(name: &str) -> Option<Multiline> {
@@ -32,9 +33,9 @@ pub fn parse_multiline(name: &str) -> Option<Multiline> {
 
 pub(crate) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Multiline>, D::Error> {
     match TextOr::deserialize(from)? {
-        TextOr::Text(name) => parse_multiline(&name)
-            .map(Some)
-            .ok_or_else(|| de::Error::custom(r#"expected "indent", "timestamp" or { start = 'REGEX' }"#)),
+        TextOr::Text(name) => parse_multiline(&name).map(Some).ok_or_else(|| {
+            de::Error::custom(r#"expected "auto", "indent", "timestamp" or { start = 'REGEX' }"#)
+        }),
         TextOr::Table(Table { start, timeout }) => {
             let usual = Multiline::new(preset(&start).unwrap_or(EventStart::Pattern(start)));
             Ok(Some(Multiline { timeout: timeout.unwrap_or(usual.timeout), ..usual }))

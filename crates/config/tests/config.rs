@@ -30,7 +30,7 @@ fn a_bad_value_is_named_by_its_line_and_key() {
         ("encoding = 'klingon'", "encoding: "),
         ("time_zone = 'Mars/Olympus'", "time_zone: "),
         ("time_format = '%Q'", "time_format: "),
-        ("multiline = 'indnet'", "multiline: expected \"indent\""),
+        ("multiline = 'indnet'", "multiline: expected \"auto\""),
         ("multiline = { start = '(' }", "multiline: "),
         ("multiline = { start = 'a', wait = '1s' }", "multiline: unknown key `wait`"),
         ("parser = 'xml'", "parser: "),

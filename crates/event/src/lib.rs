@@ -27,7 +27,7 @@ mod rules;
 mod shrinking;
 pub mod sink;
 pub mod source;
-mod spellings;
+mod syslog;
 mod text;
 mod time;
 
@@ -54,5 +54,7 @@ pub use source::Source;
 pub use fields::{FieldParser, Json, Parsed, ParserState};
 #[doc(hidden)]
 pub use rules::{RuleError, Rules};
+#[doc(hidden)]
+pub use syslog::SyslogHeader;
 #[doc(hidden)]
 pub use time::{TimeFinder, TimeState};

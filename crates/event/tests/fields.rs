@@ -69,6 +69,8 @@ fn json_members_become_fields_and_nested_values_stay_json() {
             (r#"{"a":"b\n"} x"#, "unparsed"),
             (r#"{"a":1,}"#, "unparsed"),
             (r#"{"a":01}"#, "unparsed"),
+            (r#"{"a":NaN,"b":[-Infinity, 1],"c":"NaN\n"}"#, "a=NaN|b:[\"-Infinity\", 1]|c=NaN\n"),
+            (r#"{"a":NaN,}"#, "unparsed"),
         ],
     );
 }
@@ -91,6 +93,8 @@ fn logfmt_reads_pairs_and_does_not_take_a_sentence_for_keys() {
         &[
             (r#"a=1  msg="say \"hi\"\t\x41" url=/x?y=z"#, "a=1|msg=say \"hi\"\tA|url=/x?y=z"),
             (r#"a= b="" retry dir="D:\logs" "#, r"a=|b=|retry=|dir=D:\logs"),
+            (r"a='GET /x y' b='' c='it's ok' d='\' x'", "a=GET /x y|b=|c=it's ok|d=' x"),
+            ("a='tis b=2", "a='tis|b=2"),
             ("server started port=80", "unparsed"),
             (r#"a="open"#, "unparsed"),
             (r#"a="x"y"#, "unparsed"),
@@ -119,7 +123,13 @@ fn access_logs_parse_in_the_combined_and_the_common_form() {
                 r#"h - - [t] "" 400 0 "r" "a" "10.0.0.1""#,
                 r#"client=h|timestamp=t|request=|status:400|bytes:0|referer=r|user_agent=a|extra="10.0.0.1""#,
             ),
-            (r#"example.com:80 h - - [t] "GET / HTTP/1.1" 200 1"#, "unparsed"),
+            (r#"shop:80 h - u [t] "-" 200 -"#, "vhost=shop:80|client=h|user=u|timestamp=t|status:200"),
+            (r#"a, b,c - - [t] "-" 200 -"#, "client=a|forwarded_for=a, b,c|timestamp=t|status:200"),
+            (
+                r#"shop a, b - - [t] "-" 200 -"#,
+                "vhost=shop|client=a|forwarded_for=a, b|timestamp=t|status:200",
+            ),
+            (r#"10.0.0.1 10.0.0.2 - - [t] "-" 200 -"#, "unparsed"),
             (r#"h - - [t] "GET / HTTP/1.1" ok 1"#, "unparsed"),
             (r#"h - - [t] "GET / HTTP/1.1" 200 1 "-" "cut sho"#, "unparsed"),
         ],
@@ -149,14 +159,10 @@ fn w3c_rows_take_the_names_of_the_last_fields_line() {
 }
 
 #[test]
-fn w3c_columns_survive_a_restart_and_can_come_from_a_files_head() {
-    let mut parser = FieldParser::new(&Parser::W3c).unwrap();
-    let (mut read, mut primed) = (ParserState::default(), ParserState::default());
+fn w3c_columns_survive_a_restart() {
+    let (mut parser, mut read) = (FieldParser::new(&Parser::W3c).unwrap(), ParserState::default());
     parse_with(&mut parser, &mut read, &["#Fields: a b"]);
-    parser.prime(&mut primed, "\u{feff}#Fields: a b\r\n1 2\r\n#Fields: cut".as_bytes());
-    assert_eq!(read, primed);
     let saved = serde_json::to_string(&read).unwrap();
-    assert_eq!(saved, r#"{"columns":"a b"}"#);
     assert_eq!(parse_with(&mut parser, &mut serde_json::from_str(&saved).unwrap(), &["1 2"]), ["a=1|b=2"]);
     assert_eq!(parse_with(&mut parser, &mut ParserState::default(), &["1 2"]), ["unparsed"]);
     assert_eq!(
@@ -174,6 +180,70 @@ fn a_fields_line_that_a_rule_drops_still_names_the_columns() {
     let lines = ["#Fields: a", "#Date: x", "1", "#Fields: b", "2", "#Fields: c"];
     assert_eq!(parse_with(&mut parser, &mut state, &lines), ["a=1", "b=2"]);
     assert_eq!(parse_with(&mut parser, &mut state, &["3"]), ["c=3"]);
+}
+
+#[test]
+fn csv_with_given_names_takes_the_delimiter_that_fits_them() {
+    expect(
+        &Parser::CsvColumns(vec!["a".into(), "b".into()]),
+        &[
+            (r#"1,"x, ""y""""#, r#"a=1|b=x, "y""#),
+            ("1,5;2,5", "a=1,5|b=2,5"),
+            ("1\t", "a=1|b="),
+            ("1", "unparsed"),
+        ],
+    );
+}
+
+#[test]
+fn messages_that_arrive_singly_are_not_taken_for_a_csv_header() {
+    expect(&Parser::Csv, &[("ann,red", "unparsed"), ("bo,blue", "unparsed")]);
+}
+
+#[test]
+fn syslog_lines_give_their_header_and_their_message() {
+    expect(
+        &Parser::Syslog,
+        &[
+            ("Dec  3 10:15:02 web1 sshd[7]: Accepted key", "host=web1|app=sshd|pid=7|message=Accepted key"),
+            ("2026-12-30T10:15:02.5+01:00 web1 sudo:   ann : ls", "host=web1|app=sudo|message=ann : ls"),
+            ("Dec 30 10:15:02 wrt daemon.info dhcp[7]: up", "host=wrt|app=dhcp|pid=7|message=up"),
+            ("Dec 30 10:15:02 web1 last message repeated", "host=web1|message=last message repeated"),
+            (
+                r#"<34>1 - h a - M [x k="\]"] hi"#,
+                "facility=auth|severity=crit|host=h|app=a|msgid=M|message=hi|x.k=]",
+            ),
+            ("note: no header", "unparsed"),
+        ],
+    );
+}
+
+#[test]
+fn cef_and_leef_are_read_after_any_header() {
+    let device = "device_vendor=V|device_product=P|device_version=1|event_id=7";
+    let cef = |rest: &str| format!("cef_version=0|{device}|{rest}");
+    expect(
+        &Parser::Cef,
+        &[
+            (
+                r"Dec 30 10:15:02 fw CEF:0|V|P|1|7|a\|b|5|src=192.0.2.1 msg=x \= y\nz|w request=/a?b=c e= p=C:\\d",
+                &cef("name=a|b|cef_severity=5|src=192.0.2.1|msg=x = y\nz|w|request=/a?b=c|e=|p=C:\\d"),
+            ),
+            ("CEF:0|V|P|1|7|n|Low", &cef("name=n|cef_severity=Low")),
+            ("CEF:0|V|P", "unparsed"),
+        ],
+    );
+    let leef = |version: &str| format!("leef_version={version}|{device}|a=x y|b=2");
+    expect(
+        &Parser::Leef,
+        &[
+            ("LEEF:1.0|V|P|1|7|a=x y\tb=2", &leef("1.0")),
+            ("LEEF:1.0|V|P|1|7|a=x y b=2", &leef("1.0")),
+            ("<13>fw LEEF:2.0|V|P|1|7|^|a=x y^b=2", &leef("2.0")),
+            ("LEEF:2.0|V|P|1|7|x7c|a=x y|b=2|", &leef("2.0")),
+            ("CEF:0|V|P|1|7|n|5|", "unparsed"),
+        ],
+    );
 }
 
 #[test]
@@ -231,9 +301,11 @@ fn a_parser_is_configured_by_a_name_in_any_case_or_by_a_table() {
     }
 }
 
-fn every_parser() -> [Parser; 6] {
+fn every_parser() -> [Parser; 12] {
     let regex = Parser::Regex(r"(?<a>\w*)(?<b>.)?".to_owned());
-    [Parser::Json, Parser::Logfmt, Parser::Combined, Parser::W3c, columns(&["a", "b"]), regex]
+    use Parser::*;
+    let named = CsvColumns(vec!["a".into(), "b".into()]);
+    [Json, Logfmt, Combined, W3c, columns(&["a", "b"]), regex, Csv, Tsv, named, Syslog, Cef, Leef]
 }
 
 fn json_object() -> impl Strategy<Value = serde_json::Value> {
@@ -283,9 +355,9 @@ proptest! {
     #[test]
     fn no_parser_changes_the_text_of_any_event(
         lines in prop::collection::vec(prop::string::bytes_regex(
-            r##"(h - - \[t\] "|#Fields:|\{"|a=|\\u|\] "|" 200 |HTTP/|[ \t"\\=\[\]:,}a0é-]|(?-u:\xff)){0,12}"##).unwrap(), 0..20),
+            r##"(h - - \[t\] "|#Fields:|\{"|a=|\\u|\] "|" 200 |HTTP/|(C|LE)EF:0\|{4,7}|<1>1 - |NaN|[ '|\t"\\=\[\]:,}a0é-]|(?-u:\xff)){0,12}"##).unwrap(), 0..20),
     ) {
-        static PARSERS: std::sync::LazyLock<[FieldParser; 6]> =
+        static PARSERS: std::sync::LazyLock<[FieldParser; 12]> =
             std::sync::LazyLock::new(|| every_parser().map(|parser| FieldParser::new(&parser).unwrap()));
         for mut parser in PARSERS.clone() {
             let mut batch = batch_of(&lines);

@@ -58,6 +58,8 @@ fn no_escape_carries_a_secret_into_a_field() {
         (Parser::Json, r#"{"log":"pin=\"1234\" ok"}"#, "log", r#"pin="*" ok"#),
         (Parser::Logfmt, r#"msg="pin=\"1234\" and \x41KIA/77""#, "msg", r#"pin="*" and [REDACTED]"#),
         (Parser::Combined, access, "user_agent", "[REDACTED]/1"),
+        (Parser::CsvColumns(vec!["a".into(), "b".into()]), r#"1,"pin=""12"" ok""#, "b", r#"pin="*" ok"#),
+        (Parser::Cef, r#"CEF:0|V|P|1|7|n|5|msg=pin\="12" ok"#, "msg", r#"pin="*" ok"#),
         (columns, r#"bob "pin=""1234"" ok""#, "key", r#"pin="*" ok"#),
     ] {
         let rules = [Redaction::new(r"\bAKIA/\d+|sésame"), rule(r#"(pin=")\d+(")"#, "$1*$2")];
@@ -75,6 +77,23 @@ fn no_escape_carries_a_secret_into_a_field() {
 fn text_around_an_escaped_secret_keeps_its_spelling() {
     let line = br#"C:\new\q "" \xff\u00e9 hunter\u0032 \"#;
     assert_eq!(redacted(&[rule("hunter2", "<$0>")], line), r#"C:\new\q "" \xff\u00e9 <hunter\u0032> \"#);
+}
+
+#[test]
+fn a_redaction_leaves_json_valid() {
+    for (pattern, replacement, line, expected) in [
+        (r"\d{16}", "#", r#"{"card":4111111111111111,"n":1}"#, r##"{"card":"#","n":1}"##),
+        (r"\d{12}(\d{4})", "*$1", r#"[4111111111111111]"#, r#"["*1111"]"#),
+        (r"pw=\S+", "#", r#"{"m":"a pw=x","u":"bob","n":"pw=y"}"#, r##"{"m":"a #","u":"bob","n":"#"}"##),
+        (r#""pw":"[^"]*""#, "#", r#"{"pw":"x","u":"bob"}"#, r##"{"pw":"#","u":"bob"}"##),
+        (r#""k":\[.*?\]"#, "#", r#"{"k":["x",2],"u":NaN}"#, r##"{"k":["#","#"],"u":NaN}"##),
+        (r#""a@b""#, "#", r#"{"a@b":1}"#, r##"{"#":1}"##),
+        ("x", r#"\""""#, r#"{"m":"x"}"#, r#"{"m":"\\\"\"\""}"#),
+        (r"pw=\S+", "#", r#"<1>h app: pw=z {"m":"pw=x"}"#, r##"<1>h app: # {"m":"#"}"##),
+        (r"pw=\S+", "#", r#"{not json pw=x}"#, "{not json #"),
+    ] {
+        assert_eq!(redacted(&[rule(pattern, replacement)], line.as_bytes()), expected);
+    }
 }
 
 #[test]
@@ -135,6 +154,16 @@ proptest! {
         let (secret, around) = ("key=sé77".chars().zip(&escaped).map(spell).collect::<String>(), around.concat());
         let line = format!(r#"{{"m":"{around}{secret}.{around}"}}"#);
         prop_assert_eq!(redacted(&[rule(r"key=\w+", "*")], line.as_bytes()), format!(r#"{{"m":"{around}*.{around}"}}"#));
+    }
+
+    #[test]
+    fn no_pattern_breaks_json_or_leaves_a_secret_in_it(
+        members in prop::collection::btree_map("[ab]{1,2}", prop::collection::vec(r#"(k=77|[ab "\\\n])*"#, 0..3), 0..4),
+        pattern in prop::sample::select(&[r"k=\S+", r"k=.*", r"k=\d+[^k]{0,3}", r#"[^,]*k=77"#, r"\S*77"][..]),
+        replacement in prop::sample::select(&["*", "\"", "\\"][..]),
+    ) {
+        let text = redacted(&[rule(pattern, replacement)], serde_json::json!(members).to_string().as_bytes());
+        prop_assert!(serde_json::from_str::<serde_json::Value>(&text).is_ok() && !text.contains("77"), "{}", text);
     }
 
     #[test]

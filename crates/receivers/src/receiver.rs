@@ -66,7 +66,8 @@ impl Receiver {
     }
 
     /// Sets how events are treated. The size limit, rules, parser and time settings apply to all of them.
-    /// The encoding, multi-line and container settings apply to raw bodies and to a forwarder's chunks.
+    /// The multi-line and container settings apply to raw bodies and to a forwarder's chunks, and the encoding
+    /// to those and to syslog.
     #[must_use]
     pub fn decoding(mut self, decoding: Decoding) -> Self {
         self.plan.decoding = decoding;
@@ -119,7 +120,7 @@ impl Receiver {
             Token::find(&tokens[..at], |it| it, token.secret.expose().as_bytes()).is_some()
         };
         let has_whole_events = is_syslog || *protocol == Protocol::Ingest;
-        let breaks_lines = decoding.encoding.is_some() || decoding.multiline.is_some() || decoding.container;
+        let breaks_lines = decoding.multiline.is_some() || decoding.container;
         let mistakes = [
             (protocol.needs_token() && tokens.is_empty(), "it needs a token, or anyone could write to it"),
             (is_syslog && !tokens.is_empty(), "syslog has no tokens: use TLS with client certificates"),
@@ -127,7 +128,11 @@ impl Receiver {
             (*protocol == Protocol::SyslogUdp && tls.is_some(), "TLS needs TCP"),
             (
                 has_whole_events && breaks_lines,
-                "its events arrive whole, so encoding, multiline and container do not apply",
+                "its events arrive whole, so multiline and container do not apply",
+            ),
+            (
+                *protocol == Protocol::Ingest && decoding.encoding.is_some(),
+                "JSON is UTF-8, so encoding does not apply",
             ),
             (
                 !(1..=1_000_000).contains(&limits.max_connections),
@@ -147,9 +152,15 @@ impl Receiver {
             return Err(Fault::new(FaultKind::Config, mistake));
         }
         tls.as_ref().map(Tls::server).transpose().map_err(|error| Fault::new(FaultKind::Config, error))?;
-        Collector::new(decoding, labels, StreamId::default())
-            .map(drop)
-            .map_err(|error| Fault::new(FaultKind::Config, error))
+        let collector = Collector::new(decoding, labels, StreamId::default());
+        let collector = collector.map_err(|error| Fault::new(FaultKind::Config, error))?;
+        if is_syslog && !collector.decoder().keeps_ascii() {
+            return Err(Fault::new(
+                FaultKind::Config,
+                "encoding: syslog is framed in ASCII, so it cannot be UTF-16",
+            ));
+        }
+        Ok(())
     }
 }
 

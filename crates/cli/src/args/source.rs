@@ -27,11 +27,11 @@ pub(super) struct SourceArgs {
     /// Settings for one product's logs: objectscale
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
-    /// The files' encoding, such as utf-16le or latin1
+    /// The text's encoding, such as utf-16le or latin1
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
-    /// Join lines into events
-    #[arg(long, value_name = "indent|timestamp", value_parser = preset)]
+    /// Join lines into events; auto joins only stack traces
+    #[arg(long, value_name = "auto|indent|timestamp", value_parser = preset)]
     multiline: Option<Multiline>,
     /// Join lines into events that begin where this matches
     #[arg(long, value_name = "REGEX", conflicts_with = "multiline")]
@@ -45,7 +45,7 @@ pub(super) struct SourceArgs {
     /// The zone of times that name none, such as Europe/Paris [default: the system's]
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
-    /// Parse events into fields: json, logfmt, combined or w3c
+    /// Parse events into fields: json, logfmt, combined, w3c, csv, tsv, syslog, cef or leef
     #[arg(long, value_name = "NAME")]
     parser: Option<Parser>,
     /// Drop the events that match; repeatable
@@ -79,7 +79,7 @@ pub(super) struct SourceArgs {
 }
 
 fn preset(name: &str) -> Result<Multiline, &'static str> {
-    parse_multiline(name).ok_or("use indent or timestamp, or --multiline-start REGEX")
+    parse_multiline(name).ok_or("use auto, indent or timestamp, or --multiline-start REGEX")
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -47,6 +48,8 @@ struct Row {
     source: Option<String>,
     file: String,
     detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
 }
 
 const FAIL: &str = "fail";
@@ -75,6 +78,7 @@ impl Check {
             // The verdict stands whether or not anyone read it.
             _ => {}
         }
+        say_notes(&rows);
         let [read, wait, skip, fail] = ["read", "wait", "skip", FAIL]
             .map(|action| rows.iter().filter(|row| row.action == action).count());
         let files = format!(
@@ -94,10 +98,27 @@ impl Check {
             return rows.iter().try_for_each(|row| out.json(row));
         }
         let mut table = Table::new(&[Left("ACTION"), Left("SOURCE"), Left("FILE"), Left("DETAIL")]);
-        for Row { action, source, file, detail } in rows {
+        for Row { action, source, file, detail, .. } in rows {
             table.row(&[action, &source.as_deref().unwrap_or("-"), file, detail]);
         }
         out.table(&table)
+    }
+}
+
+/// Says each note once, for however many files it is true of.
+fn say_notes(rows: &[Row]) {
+    let mut files = BTreeMap::<_, Vec<_>>::new();
+    for row in rows {
+        if let Some(note) = &row.note {
+            files.entry(note).or_default().push(&row.file);
+        }
+    }
+    for (note, files) in files {
+        let others = match files.len() as u64 - 1 {
+            0 => String::new(),
+            others => format!(" and {} (--json names them)", count(others, "other file")),
+        };
+        say(format_args!("fishweir: note: {}{others}: {note}", files[0].escape_debug()));
     }
 }
 
@@ -107,7 +128,7 @@ fn survey(files: fishweir::Files, state_dir: &Path, outputs: Vec<PathBuf>) -> Re
     Ok(files.survey(start).map_err(|fault| anyhow!("{fault}"))?.into_iter().map(row).collect())
 }
 
-fn row(Prospect { path, source, outlook, .. }: Prospect) -> Row {
+fn row(Prospect { path, source, outlook, note, .. }: Prospect) -> Row {
     // A scan does not open a file that is as it was, so it cannot tell that permission has been taken away.
     let is_followed = source.is_some() && matches!(outlook, Outlook::Read(_) | Outlook::Wait(_));
     let refusal = is_followed.then(|| File::open(&path).err()).flatten();
@@ -118,5 +139,5 @@ fn row(Prospect { path, source, outlook, .. }: Prospect) -> Row {
         Outlook::Skip(why) => ("skip", why),
         Outlook::Fail(why) => (FAIL, why),
     };
-    Row { action, source, file: path.to_string_lossy().into_owned(), detail }
+    Row { action, source, file: path.to_string_lossy().into_owned(), detail, note }
 }

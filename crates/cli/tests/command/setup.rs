@@ -97,6 +97,15 @@ fn check_exits_2_for_whatever_would_keep_a_run_from_starting() {
 }
 
 #[test]
+fn check_says_once_which_files_give_no_time() {
+    let site = Site::new();
+    site.append("logs/a.log", "one\n");
+    site.append("logs/b.log", "two\n");
+    site.append("logs/c.log", "2026-12-30 10:15:02 three\n");
+    site.run("check logs").ends(0, "a.log and 1 other file (--json names them): no time was found");
+}
+
+#[test]
 fn completions_and_man_pages_cover_the_commands() {
     let site = Site::new();
     for shell in ["bash", "zsh", "fish"] {

@@ -39,6 +39,12 @@ const LINES: Scope = Scope {
     },
     words: "a source that breaks text into lines",
 };
+const ENCODED: Scope = Scope {
+    has: |kind| {
+        (LINES.has)(kind) || matches!(kind, Kind::Receiver(Protocol::SyslogTcp | Protocol::SyslogUdp))
+    },
+    words: "syslog, or a source that breaks text into lines",
+};
 const SPLITS: Scope = Scope {
     has: |kind| (LINES.has)(kind) || matches!(kind, Kind::Receiver(_)),
     words: "a source that splits long events",
@@ -147,7 +153,8 @@ keys! {
     FILES: include, exclude, ignore_older, start_at_end, archives, head_length, salt, salt_with_path, check_method,
         host_segment;
     SSH: ssh;
-    LINES: encoding, multiline, container;
+    ENCODED: encoding;
+    LINES: multiline, container;
     SPLITS: max_event_size;
     TIMES: preset, time_format, time_zone;
     TLS: tls;

@@ -1,5 +1,7 @@
 //! The encoding of a stream's bytes, and their conversion to UTF-8.
 
+use std::borrow::Cow;
+
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +133,15 @@ impl Charset {
             Self::Utf16 { .. } => false,
             Self::Legacy(encoding) => encoding.is_ascii_compatible() && bytes.is_ascii(),
         }
+    }
+
+    /// `bytes` as UTF-8, for text that no batch is to hold as it is.
+    #[inline]
+    pub(super) fn to_utf8(self, bytes: &[u8]) -> Cow<'_, [u8]> {
+        if self.keeps(bytes) {
+            return bytes.into();
+        }
+        self.encoding().decode_without_bom_handling(bytes).0.into_owned().into_bytes().into()
     }
 
     /// Appends `bytes` to the buffer of `out` as UTF-8, with U+FFFD for what is malformed.

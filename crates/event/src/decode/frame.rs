@@ -112,7 +112,7 @@ impl Pass<'_> {
 }
 
 #[inline(always)]
-fn bytes_of<'a>(text: &Text, source: &'a [u8], made: &'a Batch) -> &'a [u8] {
+pub(super) fn bytes_of<'a>(text: &Text, source: &'a [u8], made: &'a Batch) -> &'a [u8] {
     match text {
         Text::Source(range) => &source[range.clone()],
         Text::Made(start) => &made.buffer()[*start..],

@@ -10,11 +10,20 @@ use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::container::{self, Lane};
-use super::frame::{Pass, Text, flags};
+use super::frame::{Pass, Text, bytes_of, flags};
 use super::lines::{Ending, Next, Piece, Place};
-use super::{DecodingError, End, EventStart, Held, Multiline};
+use super::trace::Trace;
+use super::{Decoding, DecodingError, End, EventStart, Held};
+use crate::fields::csv;
 use crate::time::Reader;
-use crate::{Batch, FieldEntry, Flags, Span, TimeState, Timestamp};
+use crate::{Batch, FieldEntry, Flags, Parser, Span, TimeState, Timestamp};
+
+/// The most lines of an exception's message that wait to see whether its frames follow.
+const MESSAGE_LINES: usize = 32;
+/// The most lines in one row of CSV. A quote that is still open after them was a stray.
+const ROW_LINES: usize = 1000;
+/// How long a row waits for its closing quote. A writer's buffer can end anywhere, so this is generous.
+const ROW_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How far one lane of a stream has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,12 +48,25 @@ enum Start {
     Timestamp,
     Indent,
     Pattern(Regex),
+    Auto,
+    /// Each line that is not inside a quoted value of CSV.
+    Row,
+}
+
+/// What a line is to the event before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Begins,
+    Joins,
+    /// It joins if a later line does.
+    May,
 }
 
 #[derive(Debug)]
 pub(super) struct Joiner {
     start: Start,
-    timeout: Duration,
+    /// How long an event waits for more lines, if it can have several.
+    pub(super) timeout: Option<Duration>,
     is_container: bool,
     /// How many source bytes an event's records may be spread over.
     pub(super) reach: usize,
@@ -76,20 +98,24 @@ struct Gathered {
     open: Open,
     /// The stream's time state after its lines.
     time: TimeState,
+    trace: Trace,
+    /// Whether no later line can join it.
+    is_closed: bool,
 }
 
 impl Joiner {
     /// `None` if every line is an event as it stands.
-    pub(super) fn new(
-        multiline: Option<&Multiline>,
-        is_container: bool,
-        line_limit: usize,
-    ) -> Result<Option<Self>, DecodingError> {
+    pub(super) fn new(decoding: &Decoding, line_limit: usize) -> Result<Option<Self>, DecodingError> {
+        let (multiline, is_container) = (decoding.multiline.as_ref(), decoding.container);
+        let is_csv = decoding.parser.as_ref().is_some_and(Parser::is_csv);
         let refuse = |cause: &dyn ToString| DecodingError::new("multiline", cause.to_string());
         let start = match multiline.map(|multiline| &multiline.start) {
+            None if is_csv => Start::Row,
             None if !is_container => return Ok(None),
             None => Start::EveryLine,
             Some(EventStart::Timestamp) => Start::Timestamp,
+            Some(EventStart::Auto) if is_csv => Start::Row,
+            Some(EventStart::Auto) => Start::Auto,
             Some(EventStart::Indent) => Start::Indent,
             Some(EventStart::Pattern(pattern)) if pattern.is_empty() => {
                 return Err(refuse(&"the pattern is empty"));
@@ -103,7 +129,7 @@ impl Joiner {
         }
         Ok(Some(Self {
             start,
-            timeout: multiline.map_or(Duration::MAX, |multiline| multiline.timeout),
+            timeout: multiline.map(|multiline| multiline.timeout).or(is_csv.then_some(ROW_TIMEOUT)),
             is_container,
             reach: 2 * line_limit,
             reader: Reader::default(),
@@ -218,14 +244,26 @@ impl Joiner {
             end,
             open: Open::Nothing,
             time: pass.state.time,
+            trace: if matches!(self.start, Start::Auto) { Trace::begun_by(line) } else { Trace::None },
+            is_closed: match self.start {
+                Start::Row => {
+                    continues || first.ending == Ending::Cut || csv::ends_in_quotes(line, false) != Some(true)
+                }
+                _ => matches!(self.start, Start::EveryLine),
+            },
         };
         let by_timestamp = matches!(self.start, Start::Timestamp);
         if by_timestamp && !continues {
             pass.finder.find(&mut event.time, line, pass.chunk.modified);
         }
         let mut passed_over = None;
-        if !matches!(self.start, Start::EveryLine) || event.ending == Ending::Cut {
-            passed_over = self.gather(pass, start, first, &mut event)?;
+        if !event.is_closed || event.ending == Ending::Cut {
+            let mut certain = None;
+            passed_over = self.gather(pass, start, first, &mut event, &mut certain)?;
+            if let Some(certain) = certain {
+                event = certain;
+                event.rewind(pass.made);
+            }
         }
 
         pass.state.time = event.time;
@@ -245,21 +283,24 @@ impl Joiner {
     }
 
     /// Adds the records that follow `first` to its event. Returns the place of the first record of another
-    /// lane that it passed over, or why the event has to wait.
+    /// lane that it passed over, or why the event has to wait. If the last lines only may belong to the event,
+    /// `certain` is the event without them.
     fn gather(
         &mut self,
         pass: &mut Pass<'_>,
         start: Place,
         first: &Record,
         event: &mut Gathered,
+        certain: &mut Option<Gathered>,
     ) -> Result<Option<Place>, Held> {
         let (mut place, mut latest) = (event.end, first.time);
-        let (mut passed_over, mut blank_lines) = (None, 0);
+        let (mut passed_over, mut blank_lines, mut doubtful_lines) = (None, 0, 0);
+        let most_doubtful = if matches!(self.start, Start::Row) { ROW_LINES } else { MESSAGE_LINES };
         // The event as it was before a partial line began.
         let mut whole_lines = None;
         loop {
             let in_line = event.ending == Ending::Cut;
-            if !in_line && matches!(self.start, Start::EveryLine) {
+            if !in_line && event.is_closed {
                 return Ok(passed_over);
             }
             let is_far = place.at - start.at > self.reach;
@@ -293,7 +334,9 @@ impl Joiner {
             if record.lane != first.lane {
                 // A busy neighbour keeps the stream from ever being idle, but its times show the wait.
                 let waited = record.time.zip(latest).map(|(now, then)| now.since(then));
-                if is_far || !in_line && waited.is_some_and(|waited| waited > self.timeout) {
+                if is_far
+                    || !in_line && waited.zip(self.timeout).is_some_and(|(waited, timeout)| waited > timeout)
+                {
                     event.open = if in_line { Open::Line } else { Open::Nothing };
                     return Ok(passed_over);
                 }
@@ -304,9 +347,18 @@ impl Joiner {
                 }
                 blank_lines += usize::from(record.ending != Ending::Cut);
             } else {
-                let mut time = event.time;
-                if !in_line && self.begins_event(pass, &mut time, line) {
-                    return Ok(passed_over);
+                let mut verdict = Verdict::Joins;
+                if !in_line {
+                    verdict = self.judge(pass, event, line);
+                    doubtful_lines = if verdict == Verdict::May { doubtful_lines + 1 } else { 0 };
+                    if verdict == Verdict::Begins || doubtful_lines > most_doubtful {
+                        return Ok(passed_over);
+                    }
+                }
+                if verdict == Verdict::May {
+                    certain.get_or_insert_with(|| event.clone());
+                } else if !in_line {
+                    *certain = None;
                 }
                 let newlines = if in_line { 0 } else { blank_lines + 1 };
                 if is_far || !line.is_empty() && event.len + newlines + line.len() > pass.limit {
@@ -317,19 +369,47 @@ impl Joiner {
                     whole_lines = Some(event.clone());
                 }
                 event.extend(pass, newlines, line, &record);
-                (event.time, event.end, latest, blank_lines) = (time, piece.next, record.time, 0);
+                (event.end, latest, blank_lines) = (piece.next, record.time, 0);
             }
             place = piece.next;
         }
     }
 
-    #[inline]
-    fn begins_event(&self, pass: &mut Pass<'_>, time: &mut TimeState, line: &[u8]) -> bool {
+    #[inline(always)]
+    fn judge(&self, pass: &mut Pass<'_>, event: &mut Gathered, line: &[u8]) -> Verdict {
+        let begins_if = |begins| if begins { Verdict::Begins } else { Verdict::Joins };
+        let modified = pass.chunk.modified;
         match &self.start {
-            Start::EveryLine => true,
-            Start::Timestamp => pass.finder.find(time, line, pass.chunk.modified).is_some(),
-            Start::Indent => !matches!(line, [b' ' | b'\t', ..]) && !line.starts_with(b"Caused by:"),
-            Start::Pattern(pattern) => pattern.is_match(line),
+            Start::EveryLine => Verdict::Begins,
+            Start::Timestamp => {
+                // What a line shows counts once, with the event that it is in.
+                let mut time = event.time;
+                let verdict = match pass.finder.is_stamped(&mut time, line, modified) {
+                    false if !time.has_stamps() => event.trace.judge_by_indent(line),
+                    is_stamped => begins_if(is_stamped),
+                };
+                if verdict == Verdict::Joins {
+                    event.time = time;
+                }
+                verdict
+            }
+            Start::Indent => event.trace.judge_by_indent(line),
+            Start::Pattern(pattern) => begins_if(pattern.is_match(line)),
+            Start::Auto => {
+                match event.trace.judge(bytes_of(&event.text, pass.lines.bytes, pass.made), line) {
+                    Verdict::May if pass.finder.is_stamped(&mut { event.time }, line, modified) => {
+                        Verdict::Begins
+                    }
+                    verdict => verdict,
+                }
+            }
+            Start::Row => match csv::ends_in_quotes(line, true) {
+                Some(true) => Verdict::May,
+                closes => {
+                    event.is_closed = true;
+                    begins_if(closes.is_none())
+                }
+            },
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The lines of a chunk, as ranges of its source bytes.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::Held;
@@ -85,6 +86,16 @@ impl<'a> Lines<'a> {
                 Next::End => return Err(Held::Nothing),
             }
         }
+    }
+
+    /// The text of each line from `place` on that is not empty, or of its first part.
+    pub(super) fn texts(&self, mut place: Place) -> impl Iterator<Item = Cow<'a, [u8]>> + Clone {
+        let pieces = std::iter::from_fn(move || {
+            let piece = self.piece(&mut place).ok()?;
+            Some((std::mem::replace(&mut place, piece.next).in_line, piece.text))
+        });
+        let lines = pieces.filter(|(in_line, text)| !in_line && !text.is_empty());
+        lines.map(|(_, text)| self.charset.to_utf8(&self.bytes[text]))
     }
 
     /// What comes at `place`.

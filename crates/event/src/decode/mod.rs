@@ -9,44 +9,34 @@ mod join;
 mod lines;
 mod settings;
 mod split;
+mod state;
 #[cfg(test)]
 mod tests;
+mod trace;
 
+use std::borrow::Cow;
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use charset::{Charset, Mark};
 pub use chunk::{Chunk, Decoded, End, Held};
 use frame::Pass;
-use join::{Joiner, LaneState};
+use join::Joiner;
 use lines::{Lines, Place};
 pub use settings::{Decoding, DecodingError, EventStart, Multiline};
 use split::Splitter;
+pub use state::DecodeState;
 
-use crate::{Batch, FieldParser, Flags, ParserState, Redaction, Rules, TimeFinder, TimeState, Timestamp};
+use crate::{Batch, FieldParser, Flags, Parser, Redaction, Rules, TimeFinder, Timestamp};
 
 /// Scratch memory beyond this is given back after each chunk.
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 /// Room for a line ending, and for a code unit that a read cut in half.
 const SLACK_BYTES: usize = 8;
 
-/// What one stream needs from one read to the next, and across restarts. It holds no event text.
-///
-/// Save it together with the cursor that the same call gave: one without the other can repeat or skip events.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DecodeState {
-    mark: Option<Mark>,
-    /// Whether the cursor is between two parts of a long line.
-    in_line: bool,
-    time: TimeState,
-    lanes: [LaneState; 3],
-    parser: ParserState,
-}
-
 /// Turns chunks of bytes into events. One decoder serves many streams, each with its own [`DecodeState`].
 ///
-/// It keeps no bytes between calls, and its events do not depend on where reads were cut.
+/// It keeps no bytes between calls, and its events do not depend on where reads were cut, but for this: the
+/// lines of a stream's first chunk together show where it keeps its timestamps, which one line may not.
 ///
 /// ```
 /// use fishweir_event::{Batch, Chunk, DecodeState, Decoder, Decoding, End, Held, Timestamp};
@@ -66,8 +56,8 @@ pub struct Decoder {
     limit: usize,
     /// The limit for source lines, which in a container log are wrappers and not events.
     line_limit: usize,
-    idle_timeout: Option<Duration>,
     is_container: bool,
+    is_csv: bool,
     splitter: Splitter,
     joiner: Option<Joiner>,
     finder: TimeFinder,
@@ -107,9 +97,9 @@ impl Decoder {
         let line_limit = if decoding.container { limit + container::RECORD_BYTES } else { limit };
         let (rules, redactions) = rules(decoding)?;
         let refinement = match decoding.parser.as_ref().map(FieldParser::new) {
-            Some(parser) => {
-                Refinement::Parser(parser.map_err(|e| DecodingError::new("parser", e))?.with_rules(rules))
-            }
+            Some(parser) => Refinement::Parser(
+                parser.map_err(|e| DecodingError::new("parser", e))?.with_rules(rules).for_streams(),
+            ),
             None => Refinement::Rules(rules),
         };
         let secrets = redactions.iter().filter_map(|rule| regex::bytes::Regex::new(&rule.pattern).ok());
@@ -117,10 +107,10 @@ impl Decoder {
             charset: Charset::for_label(decoding.encoding.as_deref())?,
             limit,
             line_limit,
-            idle_timeout: decoding.multiline.as_ref().map(|multiline| multiline.timeout),
+            is_csv: decoding.parser.as_ref().is_some_and(Parser::is_csv),
             is_container: decoding.container,
             splitter: Splitter { secrets: secrets.collect() },
-            joiner: Joiner::new(decoding.multiline.as_ref(), decoding.container, line_limit)?,
+            joiner: Joiner::new(decoding, line_limit)?,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
             refinement,
             made: Batch::new(),
@@ -135,7 +125,7 @@ impl Decoder {
 
     /// How long a stream must be quiet before [`End::Idle`], if events can have several lines.
     pub fn idle_timeout(&self) -> Option<Duration> {
-        self.idle_timeout
+        self.joiner.as_ref()?.timeout
     }
 
     /// The state for a stream that will be read from its middle, given its first few KiB.
@@ -151,6 +141,33 @@ impl Decoder {
             parser: state.parser,
             ..Default::default()
         }
+    }
+
+    /// What a run would say of a stream that begins with `head` and last changed at `modified`.
+    pub fn note_on(&mut self, head: &[u8], modified: Timestamp) -> Option<String> {
+        let mut batch = Batch::new();
+        let chunk =
+            Chunk { span: batch.append(head), position: 0, end: End::Idle, max_events: usize::MAX, modified };
+        self.decode(&mut DecodeState::default(), &mut batch, chunk).note
+    }
+
+    /// One message in the configured encoding, as UTF-8.
+    #[doc(hidden)]
+    #[inline]
+    pub fn to_utf8<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        self.charset.to_utf8(bytes)
+    }
+
+    /// The last boundary between characters at or just before `at`, which lies inside `bytes`.
+    #[doc(hidden)]
+    pub fn boundary(&self, bytes: &[u8], at: usize) -> usize {
+        self.charset.boundary(bytes, at)
+    }
+
+    /// Whether the configured encoding has ASCII's bytes for ASCII's characters.
+    #[doc(hidden)]
+    pub fn keeps_ascii(&self) -> bool {
+        self.charset.unit() == 1
     }
 
     /// Whether a file is clearly not text, given up to 1 KiB from its first byte that is not NUL.
@@ -186,6 +203,9 @@ impl Decoder {
         }
         let has_only_returns =
             batch.entries.get(first_entry).is_some_and(|first| has_only_returns(batch, first));
+        if !self.is_container {
+            state.time.note_if_timeless();
+        }
         let notes = [state.time.take_note(), has_only_returns.then(|| ONLY_RETURNS.to_owned())];
         let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; also, {second}"));
         Decoded { consumed, held, filtered, unparsed, note }
@@ -203,6 +223,12 @@ impl Decoder {
         let is_final = matches!(chunk.end, End::Finished | End::Gap);
         let lines = Lines::new(bytes, first, charset, &self.splitter, self.line_limit, is_final);
         let start = Place { at: first, in_line: state.in_line };
+        if !self.is_container && self.finder.wants_study(&state.time, chunk.modified) {
+            if self.is_csv {
+                state.time.expect_columns();
+            }
+            self.finder.study(&mut state.time, lines.texts(start), chunk.modified);
+        }
         let (finder, made) = (&mut self.finder, &mut self.made);
         let mut pass = Pass { lines, chunk, limit: self.limit, state, finder, batch, made };
         let (place, held) = match &mut self.joiner {
@@ -234,7 +260,7 @@ fn rules(decoding: &Decoding) -> Result<(Rules, Vec<Redaction>), DecodingError> 
     let compile =
         |redact| Rules::new(&decoding.drop, redact).map_err(|error| DecodingError::new("redact", error));
     let rules = compile(&decoding.redact)?;
-    if decoding.multiline.is_none() {
+    if decoding.multiline.is_none() && !decoding.parser.as_ref().is_some_and(Parser::is_csv) {
         return Ok((rules, decoding.redact.clone()));
     }
     // A pattern anchored to a line must go on matching when that line is joined to others.

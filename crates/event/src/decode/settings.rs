@@ -84,12 +84,14 @@ impl Multiline {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventStart {
-    /// Those that carry a timestamp of their own.
+    /// Those that carry a timestamp of their own. In a stream that has none, those that are not indented.
     Timestamp,
-    /// Those that are not indented, except Java's `Caused by:`.
+    /// Those that are not indented, except Java's `Caused by:` and the end of a Python traceback.
     Indent,
     /// Those that match this regular expression.
     Pattern(String),
+    /// Those that do not go on with a stack trace of Java, .NET, Node, Python, Ruby, Go or Rust.
+    Auto,
 }
 
 /// A [`Decoding`] setting that cannot be used.

@@ -9,20 +9,29 @@ use super::found::Found;
 use super::{MAX_FIELDS, ParserError};
 use crate::Span;
 
-/// The longest list of names that a `#Fields` line may have. It is saved with the stream's cursor.
-const MAX_DIRECTIVE_BYTES: usize = 16 << 10;
+/// The longest header, or list of names on a `#Fields` line. It is saved with the stream's cursor.
+pub(super) const MAX_HEADER_BYTES: usize = 16 << 10;
 
-/// What a parser remembers of one stream: the columns of its last `#Fields` line, up to 16 KiB of them.
+/// What a parser remembers of one stream: the names in its header or its last `#Fields` line.
 ///
 /// Save it with the stream's cursor, so that reading can go on from there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ParserState {
-    columns: String,
+    pub(super) columns: String,
+    /// What parts a CSV stream's values, or zero. If there is one, `columns` has a name on each line.
+    pub(super) delimiter: u8,
+    /// How many of a CSV stream's rows have been tried as its header.
+    pub(super) rows_seen: u8,
 }
 
 impl ParserState {
+    pub(crate) fn of_columns(columns: String) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
     pub(super) fn columns(&self) -> impl Iterator<Item = &str> {
-        self.columns.split_ascii_whitespace()
+        let parts = |letter: char| letter == '\n' || self.delimiter == 0 && letter.is_ascii_whitespace();
+        self.columns.split(parts).filter(|name| !name.is_empty())
     }
 
     /// Takes the columns from `line`, and returns whether they are usable, or `None` if it is no `#Fields`
@@ -33,8 +42,8 @@ impl ParserState {
             return None;
         }
         let names = names.strip_prefix([':', '\t'])?.trim_ascii();
-        self.columns.clear();
-        if names.len() <= MAX_DIRECTIVE_BYTES && names.split_ascii_whitespace().count() <= MAX_FIELDS {
+        *self = Self::default();
+        if names.len() <= MAX_HEADER_BYTES && names.split_ascii_whitespace().count() <= MAX_FIELDS {
             self.columns.push_str(names);
         }
         Some(!self.columns.is_empty())
@@ -54,39 +63,37 @@ pub(super) fn checked(names: &[String]) -> Result<Vec<String>, ParserError> {
 
 /// A row must have a value for each name: with more or fewer, nothing says which is which.
 pub(super) fn read(text: &[u8], names: &[Span], found: &mut Found<'_>) -> Option<()> {
-    // Between tabs, a value may hold spaces or be empty.
-    let tabs = memchr(b'\t', text).is_some();
-    let mut rest = if tabs { text } else { text.trim_ascii() };
-    let (&last, others) = names.split_last()?;
-    for &name in others {
-        rest = value(name, rest, if tabs { b'\t' } else { b' ' }, found)?.split_first()?.1;
-        if !tabs {
-            rest = rest.trim_ascii_start();
-        }
-    }
-    value(last, rest, if tabs { b'\t' } else { b' ' }, found)?.trim_ascii().is_empty().then_some(())
-}
-
-/// Reads one value, and returns the rest of the row from its separator on.
-#[inline]
-fn value<'a>(name: Span, text: &'a [u8], separator: u8, found: &mut Found<'_>) -> Option<&'a [u8]> {
-    if let Some((inside, rest)) = text.strip_prefix(b"\"").and_then(split_quoted)
-        && rest.first().is_none_or(|&next| next == separator)
-    {
-        let value = match memchr(b'"', inside) {
-            None => found.span(inside),
-            Some(_) => found.add_with(|out| {
-                // Every second part is the second quote of a pair.
+    let mut values = values(text);
+    names.first()?;
+    for &name in names {
+        let value = match values.next()? {
+            (b"-", false) => continue,
+            // Every second part is the second quote of a pair.
+            (inside, true) if memchr(b'"', inside).is_some() => found.add_with(|out| {
                 inside.split_inclusive(|&byte| byte == b'"').step_by(2).for_each(|part| out.extend(part));
             }),
+            (value, _) => found.span(value),
         };
-        return found.text(name, value).map(|()| rest);
+        found.text(name, value)?;
     }
-    let (value, rest) = text.split_at(memchr(separator, text).unwrap_or(text.len()));
-    if value != b"-" {
-        found.text(name, found.span(value))?;
-    }
-    Some(rest)
+    values.all(|(value, _)| value.trim_ascii().is_empty()).then_some(())
+}
+
+/// Each value of a row, and whether it was in quotes.
+#[inline]
+pub(crate) fn values(text: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+    // Between tabs, a value may hold spaces or be empty.
+    let has_tabs = memchr(b'\t', text).is_some();
+    let (separator, mut next) = if has_tabs { (b'\t', Some(text)) } else { (b' ', Some(text.trim_ascii())) };
+    std::iter::from_fn(move || {
+        let text = next?;
+        let quoted = text.strip_prefix(b"\"").and_then(split_quoted);
+        let quoted = quoted.filter(|(_, rest)| rest.first().is_none_or(|&next| next == separator));
+        let (value, rest) =
+            quoted.unwrap_or_else(|| text.split_at(memchr(separator, text).unwrap_or(text.len())));
+        next = rest.get(1..).map(|rest| if has_tabs { rest } else { rest.trim_ascii_start() });
+        Some((value, quoted.is_some()))
+    })
 }
 
 /// Splits what follows an opening quote at the first quote that is not doubled.

@@ -1,4 +1,6 @@
-//! `client ident user [timestamp] "request" status bytes`, then perhaps `"referer" "user agent"`.
+//! `[vhost] client ident user [timestamp] "request" status bytes`, then perhaps `"referer" "user agent"`.
+
+use std::net::IpAddr;
 
 use memchr::{memchr, memrchr};
 
@@ -6,7 +8,7 @@ use super::found::Found;
 use super::quoted::{self, Quoted};
 use crate::Span;
 
-pub(super) const NAMES: [&str; 13] = [
+pub(super) const NAMES: [&str; 15] = [
     "client",
     "ident",
     "user",
@@ -20,6 +22,8 @@ pub(super) const NAMES: [&str; 13] = [
     "referer",
     "user_agent",
     "extra",
+    "vhost",
+    "forwarded_for",
 ];
 
 pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'_>) -> Option<()> {
@@ -37,22 +41,31 @@ pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'
         referer,
         agent,
         extra,
+        vhost,
+        forwarded_for,
     ] = *names;
 
     // A user's name may hold spaces and brackets, but its quotes are escaped.
     let quote = memchr::memchr_iter(b'"', text).find(|&at| text[..at].ends_with(b"] "))?;
     let bracket = memrchr(b'[', &text[..quote])?;
-    let (address, rest) = word(text[..bracket].strip_suffix(b" ")?);
-    let (identity, name) = word(rest);
-    // More words than these three mean another layout, such as one with the virtual host first.
-    if address.is_empty()
-        || identity.is_empty()
-        || name.is_empty()
-        || (identity != b"-" && name.contains(&b' '))
-    {
-        return None;
+    let before = text[..bracket].strip_suffix(b" ")?;
+    let (addresses, identity, name) = match parties(before) {
+        Some(parties) => parties,
+        None => {
+            let (host, rest) = word(before);
+            // A second address could be the client's or its proxy's.
+            if str::from_utf8(host).ok()?.parse::<IpAddr>().is_ok() {
+                return None;
+            }
+            plain(vhost, host, found)?;
+            parties(rest)?
+        }
+    };
+    let comma = addresses.iter().position(|&byte| byte == b',');
+    plain(client, &addresses[..comma.unwrap_or(addresses.len())], found)?;
+    if comma.is_some() {
+        plain(forwarded_for, addresses, found)?;
     }
-    plain(client, address, found)?;
     plain(ident, identity, found)?;
     plain(user, name, found)?;
     plain(timestamp, &text[bracket + 1..quote - 2], found)?;
@@ -88,6 +101,15 @@ pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'
         [] => Some(()),
         rest => plain(extra, rest, found),
     }
+}
+
+/// The client or a forwarded-for list, the ident and the user. `None` if there are more words than those.
+#[inline]
+fn parties(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+    let end = memchr::memchr_iter(b' ', text).find(|&at| !text[..at].ends_with(b","))?;
+    let (identity, name) = word(&text[end + 1..]);
+    let is_whole = end > 0 && !identity.is_empty() && !name.is_empty();
+    (is_whole && (identity == b"-" || !name.contains(&b' '))).then_some((&text[..end], identity, name))
 }
 
 /// Splits `text` around its first space.

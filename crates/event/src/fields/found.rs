@@ -79,9 +79,15 @@ impl<'a> Found<'a> {
         entry.field_count = (self.fields.len() - self.first_field) as u16;
     }
 
+    /// Forgets the event's fields so far.
+    #[inline]
+    pub(super) fn restart(&mut self) {
+        self.fields.truncate(self.first_field);
+    }
+
     /// Ends the event, and forgets what was found in it.
     pub(super) fn discard(&mut self) {
-        self.fields.truncate(self.first_field);
+        self.restart();
         self.added.truncate(self.added_before);
     }
 }

@@ -2,13 +2,57 @@
 //!
 //! Finding the same spans through serde_json's `RawValue` takes several times as long.
 
+use std::ops::Range;
+
 use super::found::Found;
-use super::quoted::{Quoted, unescape};
+use super::quoted::{self, Quoted, unescape};
 
 /// With the level that JSON output adds, this stays below the 128 at which many readers give up.
 const MAX_DEPTH: usize = 100;
 
 pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
+    read_strictly(text, found).or_else(|| {
+        let text = String::from_utf8(with_constants_quoted(text)?).ok()?;
+        found.discard();
+        found.begin_copy(&text);
+        read_strictly(text.as_bytes(), found)
+    })
+}
+
+/// Whether `text` is one value that the parser would accept.
+pub(crate) fn is_valid(text: &[u8]) -> bool {
+    let is_strict =
+        |text: &[u8]| skip_value(skip_space(text), 0).is_some_and(|rest| skip_space(rest).is_empty());
+    is_strict(text) || with_constants_quoted(text).is_some_and(|text| is_strict(&text))
+}
+
+/// The strings of some JSON, with their quotes, and its other scalars, whether or not they are valid.
+pub(crate) fn scalars(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let (mut end, is_syntax) = (0, |byte: &u8| b"{}[],: \t\r\n".contains(byte));
+    std::iter::from_fn(move || {
+        let start = end + text[end..].iter().position(|byte| !is_syntax(byte))?;
+        end = match &text[start..] {
+            [b'"', rest @ ..] => text.len() - quoted::split(rest)?.1.len(),
+            rest => start + rest.iter().position(is_syntax).unwrap_or(rest.len()),
+        };
+        Some(start..end)
+    })
+}
+
+/// Python and others write `NaN` and `Infinity` bare. As strings they can go wherever JSON can.
+#[cold]
+fn with_constants_quoted(text: &[u8]) -> Option<Vec<u8>> {
+    skip_space(text).first().filter(|first| b"{[".contains(first))?;
+    let (mut out, mut copied) = (Vec::new(), 0);
+    for range in scalars(text).filter(|it| matches!(&text[it.clone()], b"NaN" | b"Infinity" | b"-Infinity")) {
+        out.extend([&text[copied..range.start], b"\"", &text[range.clone()], b"\""].into_iter().flatten());
+        copied = range.end;
+    }
+    (copied > 0).then(|| [&out, &text[copied..]].concat())
+}
+
+#[inline]
+fn read_strictly(text: &[u8], found: &mut Found<'_>) -> Option<()> {
     let rest = items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
         let (name, text) = key(text)?;
         let name = name.span(found);

@@ -1,9 +1,9 @@
 use super::found::Found;
-use super::quoted;
+use super::quoted::{self, Quoted};
 
 pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
     let mut rest = text.trim_ascii_start();
-    let mut first = true;
+    let (mut first, mut may_close) = (true, true);
     while first || !rest.is_empty() {
         let key;
         (key, rest) = split_before(rest, |byte| byte <= b' ' || byte == b'=' || byte == b'"');
@@ -14,8 +14,15 @@ pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
                 quoted::split(after).map(|(value, rest)| (value.span(found), rest))?
             }
             [b'=', after @ ..] => {
-                let (value, rest) = split_before(after, |byte| byte.is_ascii_whitespace());
-                (found.span(value), rest)
+                let inside = after.strip_prefix(b"'").filter(|_| may_close);
+                match inside.map(split_single_quoted) {
+                    Some(Some((value, rest))) => (value.span(found), rest),
+                    unclosed => {
+                        may_close &= unclosed.is_none();
+                        let (value, rest) = split_before(after, |byte| byte.is_ascii_whitespace());
+                        (found.span(value), rest)
+                    }
+                }
             }
             // Any sentence would otherwise pass for keys without values.
             _ if first => return None,
@@ -28,6 +35,14 @@ pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
         (rest, first) = (rest.trim_ascii_start(), false);
     }
     Some(())
+}
+
+/// Few writers escape an apostrophe, so only one that ends a word closes the value.
+fn split_single_quoted(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
+    let closes =
+        |&at: &usize| text.get(at + 1).is_none_or(u8::is_ascii_whitespace) && !quoted::is_escaped(text, at);
+    let (inside, rest) = text.split_at(memchr::memchr_iter(b'\'', text).find(closes)?);
+    Some((Quoted { inside, has_escapes: inside.contains(&b'\\') }, &rest[1..]))
 }
 
 #[inline]

@@ -1,20 +1,25 @@
 //! Parsing events into fields.
 
+mod cef;
 pub(crate) mod columns;
 mod combined;
+pub(crate) mod csv;
 mod found;
 mod groups;
-mod json;
+pub(crate) mod json;
 mod logfmt;
 mod parser;
 pub(crate) mod quoted;
+mod syslog;
 
 use std::borrow::Cow;
 use std::ops::AddAssign;
 
-use crate::text::Texts;
+use crate::text::{Texts, lossy};
+use crate::time::Reader;
 use crate::{Batch, Flags, Rules, Span};
 pub use columns::ParserState;
+use csv::Csv;
 use found::Found;
 use groups::Groups;
 pub use json::Json;
@@ -57,6 +62,8 @@ impl AddAssign for Parsed {
 pub struct FieldParser {
     grammar: Grammar,
     rules: Rules,
+    /// Whether it sees each stream from its start, and so can know its header row.
+    reads_streams: bool,
     /// Where the names that events do not spell out lie, in this call.
     names: Vec<Span>,
     /// Names and unescaped values, before they move to the batch.
@@ -73,6 +80,22 @@ enum Grammar {
     W3c,
     Columns(Vec<String>),
     Regex(Box<Groups>),
+    /// With no names, the header gives them.
+    Csv(Csv, Vec<String>),
+    Syslog(Box<Reader>),
+    Cef,
+    Leef,
+}
+
+/// What a line is to a parser that takes its names from the stream.
+enum Line {
+    Row,
+    /// A comment, a title, an empty row or a repeat of the header, which has no fields and is no failure.
+    Remark,
+    /// It has replaced the names.
+    Header {
+        is_usable: bool,
+    },
 }
 
 impl FieldParser {
@@ -89,10 +112,17 @@ impl FieldParser {
             Parser::W3c => Grammar::W3c,
             Parser::Columns(names) => Grammar::Columns(columns::checked(names)?),
             Parser::Regex(pattern) => Grammar::Regex(Box::new(Groups::new(pattern)?)),
+            Parser::Csv => Grammar::Csv(Csv::new(csv::DELIMITERS), Vec::new()),
+            Parser::Tsv => Grammar::Csv(Csv::new(b"\t"), Vec::new()),
+            Parser::CsvColumns(names) => Grammar::Csv(Csv::new(csv::DELIMITERS), columns::checked(names)?),
+            Parser::Syslog => Grammar::Syslog(Box::default()),
+            Parser::Cef => Grammar::Cef,
+            Parser::Leef => Grammar::Leef,
         };
         Ok(Self {
             grammar,
             rules: Rules::default(),
+            reads_streams: false,
             names: Vec::new(),
             added: Vec::new(),
             dropped: Vec::new(),
@@ -106,19 +136,15 @@ impl FieldParser {
         Self { rules, ..self }
     }
 
-    /// Whether [`ParserState`] matters to this parser, and so whether [`prime`](Self::prime) does.
-    pub fn has_state(&self) -> bool {
-        matches!(self.grammar, Grammar::W3c)
+    /// Lets it take a stream's first rows for a CSV header. Messages that arrive singly have none.
+    pub(crate) fn for_streams(self) -> Self {
+        Self { reads_streams: true, ..self }
     }
 
-    /// Learns from the whole lines of `head`, the first bytes of a stream whose reading starts further on.
-    pub fn prime(&self, state: &mut ParserState, head: &[u8]) {
-        if self.has_state() {
-            let head = String::from_utf8_lossy(head);
-            let lines = head.trim_start_matches('\u{feff}').split_inclusive('\n');
-            for line in lines.filter(|line| line.ends_with('\n')) {
-                state.learn(line);
-            }
+    fn has_state(&self) -> bool {
+        match &self.grammar {
+            Grammar::Csv(_, names) => names.is_empty() && self.reads_streams,
+            grammar => matches!(grammar, Grammar::W3c),
         }
     }
 
@@ -128,8 +154,21 @@ impl FieldParser {
     /// that does not parse is flagged and counted. Parts of a split event are passed over. The bytes
     /// already in the buffer never change, but it may grow.
     pub fn parse(&mut self, state: &mut ParserState, batch: &mut Batch, first_entry: usize) -> Parsed {
+        self.parse_bodies(state, batch, first_entry, &[])
+    }
+
+    /// The same for syslog messages, of which it reads what follows the header. `headers` has, in order, the
+    /// index of each event with one and the header's length. The parser must have no rules.
+    pub fn parse_bodies(
+        &mut self,
+        state: &mut ParserState,
+        batch: &mut Batch,
+        first_entry: usize,
+        headers: &[(usize, usize)],
+    ) -> Parsed {
         let has_state = self.has_state();
-        let Self { grammar, rules, names, added, dropped } = self;
+        let mut headers = headers.iter().peekable();
+        let Self { grammar, rules, names, added, dropped, .. } = self;
         dropped.clear();
         let filtered = rules
             .apply_noting(batch, first_entry, |at, span| dropped.extend(has_state.then_some((at, span))));
@@ -144,19 +183,23 @@ impl FieldParser {
         let mut found = Found::new(fields, added, *used);
         for (at, entry) in (first_entry..).zip(entries) {
             while let Some((_, span)) = dropped.next_if(|(next, _)| *next == at) {
-                if state.learn(&texts.get(*span)).is_some() {
+                if let Line::Header { .. } = grammar.learn(state, &texts.get(*span)) {
                     names.clear();
                 }
             }
+            let header = headers.next_if(|(entry, _)| *entry == at);
             if entry.flags.contains(Flags::SPLIT) {
                 continue;
             }
             let text = texts.get(entry.span);
-            if has_state && text.starts_with('#') {
-                let Some(usable) = state.learn(&text) else { continue };
-                names.clear();
-                if usable {
-                    continue;
+            match if has_state { grammar.learn(state, &text) } else { Line::Row } {
+                Line::Row => {}
+                Line::Remark => continue,
+                Line::Header { is_usable } => {
+                    names.clear();
+                    if is_usable {
+                        continue;
+                    }
                 }
             }
             if names.is_empty() {
@@ -166,7 +209,12 @@ impl FieldParser {
                 Cow::Borrowed(text) => found.begin_in_place(text, entry.span.start),
                 Cow::Owned(text) => found.begin_copy(text),
             }
-            if grammar.read(text.as_bytes(), names, &mut found).is_some() {
+            let header_len = match (header, &text) {
+                (None, _) => 0,
+                (Some((_, len)), Cow::Borrowed(_)) => *len,
+                (Some((_, len)), Cow::Owned(_)) => lossy(&buffer[entry.span.range()][..*len]).len(),
+            };
+            if grammar.read(text.as_bytes(), header_len, state, names, &mut found).is_some() {
                 found.give_to(entry);
             } else {
                 found.discard();
@@ -175,7 +223,7 @@ impl FieldParser {
             }
         }
         for (_, span) in dropped {
-            state.learn(&texts.get(*span));
+            grammar.learn(state, &texts.get(*span));
         }
         batch.append(added);
         parsed
@@ -183,25 +231,57 @@ impl FieldParser {
 }
 
 impl Grammar {
+    #[inline]
+    fn learn(&mut self, state: &mut ParserState, text: &str) -> Line {
+        match self {
+            Self::Csv(csv, _) => csv.learn(state, text),
+            _ if text.starts_with('#') => {
+                state.learn(text).map_or(Line::Remark, |is_usable| Line::Header { is_usable })
+            }
+            _ => Line::Row,
+        }
+    }
+
     fn add_names(&self, state: &ParserState, names: &mut Vec<Span>, found: &mut Found<'_>) {
         let add = |name: &str| found.add(name.as_bytes());
         match self {
             Self::Json | Self::Logfmt => {}
             Self::Combined => names.extend(combined::NAMES.into_iter().map(add)),
             Self::W3c => names.extend(state.columns().map(add)),
-            Self::Columns(columns) => names.extend(columns.iter().map(String::as_str).map(add)),
+            Self::Csv(_, columns) if columns.is_empty() => names.extend(state.columns().map(add)),
+            Self::Syslog(_) => names.extend(syslog::NAMES.map(add)),
+            Self::Cef => names.extend(cef::CEF_NAMES.map(add)),
+            Self::Leef => names.extend(cef::LEEF_NAMES.map(add)),
+            Self::Columns(columns) | Self::Csv(_, columns) => {
+                names.extend(columns.iter().map(String::as_str).map(add))
+            }
             Self::Regex(groups) => names.extend(groups.names().map(add)),
         }
     }
 
     /// Returns `None` if `text` does not fit the grammar.
-    fn read(&mut self, text: &[u8], names: &[Span], found: &mut Found<'_>) -> Option<()> {
+    fn read(
+        &mut self,
+        text: &[u8],
+        header_len: usize,
+        state: &ParserState,
+        names: &[Span],
+        found: &mut Found<'_>,
+    ) -> Option<()> {
+        let body = text.get(header_len..)?;
         match self {
-            Self::Json => json::read(text, found),
-            Self::Logfmt => logfmt::read(text, found),
-            Self::Combined => combined::read(text, names.try_into().ok()?, found),
-            Self::W3c | Self::Columns(_) => columns::read(text, names, found),
-            Self::Regex(groups) => groups.read(text, names, found),
+            Self::Json => json::read(body, found),
+            Self::Logfmt => logfmt::read(body, found),
+            Self::Combined => combined::read(body, names.try_into().ok()?, found),
+            Self::W3c | Self::Columns(_) => columns::read(body, names, found),
+            // A pattern may be written for the header too.
+            Self::Regex(groups) => groups
+                .read(body, names, found)
+                .or_else(|| (header_len > 0).then(|| groups.read(text, names, found))?),
+            Self::Csv(csv, _) => csv.read(body, state.delimiter, names, found),
+            Self::Syslog(reader) => syslog::read(reader, text, names, found),
+            Self::Cef => cef::read_cef(text, names, found),
+            Self::Leef => cef::read_leef(text, names, found),
         }
     }
 }

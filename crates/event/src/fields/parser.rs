@@ -8,7 +8,7 @@ use super::MAX_FIELDS;
 
 /// How a source's events are parsed into fields.
 ///
-/// In a configuration file it is a name in any letter case, `{ columns = [..] }` or `{ regex = ".." }`.
+/// In a configuration file it is a name in any letter case, `{ columns = [..] }`, `{ csv = [..] }` or `{ regex = ".." }`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -25,6 +25,26 @@ pub enum Parser {
     Columns(Vec<String>),
     /// A regular expression, whose named groups are the fields.
     Regex(String),
+    /// Values between commas, semicolons, tabs or bars, named by the stream's header row.
+    Csv,
+    /// The same between tabs only.
+    Tsv,
+    /// Such values with no header row, with these names.
+    #[serde(rename = "csv")]
+    CsvColumns(Vec<String>),
+    /// Syslog lines, as in `auth.log`.
+    Syslog,
+    /// The Common Event Format.
+    Cef,
+    /// The Log Event Extended Format.
+    Leef,
+}
+
+impl Parser {
+    /// Whether it reads CSV, in which a quoted value can span lines.
+    pub(crate) fn is_csv(&self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv | Self::CsvColumns(_))
+    }
 }
 
 /// Why a [`Parser`] was refused.
@@ -32,7 +52,9 @@ pub enum Parser {
 #[non_exhaustive]
 pub enum ParserError {
     /// The name is not that of a parser.
-    #[error("unknown parser {0:?}: use json, logfmt, combined, w3c, a list of columns or a regex")]
+    #[error(
+        "unknown parser {0:?}: use json, logfmt, combined, w3c, csv, tsv, syslog, cef, leef, a list of columns or a regex"
+    )]
     Unknown(String),
     /// The pattern is invalid or too large.
     #[error("the parser's pattern: {0}")]
@@ -58,6 +80,11 @@ impl FromStr for Parser {
             "logfmt" => Ok(Self::Logfmt),
             "combined" | "common" => Ok(Self::Combined),
             "w3c" => Ok(Self::W3c),
+            "csv" => Ok(Self::Csv),
+            "tsv" => Ok(Self::Tsv),
+            "syslog" => Ok(Self::Syslog),
+            "cef" => Ok(Self::Cef),
+            "leef" => Ok(Self::Leef),
             _ => Err(ParserError::Unknown(name.to_owned())),
         }
     }
@@ -75,6 +102,7 @@ struct NameOrTable;
 #[serde(deny_unknown_fields)]
 struct Table {
     columns: Option<Vec<String>>,
+    csv: Option<Vec<String>>,
     regex: Option<String>,
 }
 
@@ -82,7 +110,7 @@ impl<'de> de::Visitor<'de> for NameOrTable {
     type Value = Parser;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a parser's name, or a table with `columns` or `regex`")
+        f.write_str("a parser's name, or a table with `columns`, `csv` or `regex`")
     }
 
     fn visit_str<E: de::Error>(self, name: &str) -> Result<Parser, E> {
@@ -91,9 +119,10 @@ impl<'de> de::Visitor<'de> for NameOrTable {
 
     fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Parser, A::Error> {
         match Table::deserialize(MapAccessDeserializer::new(table))? {
-            Table { columns: Some(names), regex: None } => Ok(Parser::Columns(names)),
-            Table { columns: None, regex: Some(pattern) } => Ok(Parser::Regex(pattern)),
-            _ => Err(de::Error::custom("give the parser one of `columns` and `regex`")),
+            Table { columns: Some(names), csv: None, regex: None } => Ok(Parser::Columns(names)),
+            Table { columns: None, csv: Some(names), regex: None } => Ok(Parser::CsvColumns(names)),
+            Table { columns: None, csv: None, regex: Some(pattern) } => Ok(Parser::Regex(pattern)),
+            _ => Err(de::Error::custom("give the parser one of `columns`, `csv` and `regex`")),
         }
     }
 }

@@ -38,6 +38,11 @@ pub(crate) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
     }
 }
 
+/// Whether the byte at `at` has a backslash of its own before it.
+pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
+    text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+}
+
 /// Appends `text` with its escapes resolved. A backslash that begins no known escape is kept.
 pub(crate) fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
     while let Some(at) = memchr(b'\\', text) {
@@ -55,7 +60,7 @@ pub(crate) fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
 pub(crate) fn escape<'a>(text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
     let (&letter, rest) = text.split_first()?;
     let (byte, rest) = match letter {
-        b'"' | b'\\' | b'/' => (letter, rest),
+        b'"' | b'\'' | b'\\' | b'/' => (letter, rest),
         b'n' => (b'\n', rest),
         b'r' => (b'\r', rest),
         b't' => (b'\t', rest),

@@ -3,20 +3,24 @@
 use chrono::{DateTime, Datelike};
 
 use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp, days, full_year};
+use super::state::{Doubt, StatedZone, TimeState};
 use super::zone::{self, Zone};
-use super::{Doubt, TimeState};
 use crate::Timestamp;
 
 /// How far after a file's last change one of its lines can be dated, by a wrong clock or zone. Taking the
 /// nearest year instead would put the lines of a file that has grown for seven months in the future.
 const AHEAD_DAYS: i32 = 31;
+/// The same for a message that has just been received, which gives it the nearest year.
+const RECEIVED_AHEAD_DAYS: i32 = 182;
+/// How far after a file's last change a time with no date can be.
+pub(super) const DATELESS_AHEAD_S: i64 = 3600;
 /// How far lines can be out of order without meaning that the clocks went back.
 const DISORDER_S: i64 = 300;
 
 #[derive(Debug)]
 pub(super) struct Calendar {
     zone: Zone,
-    /// The last date that had no year, the day it was judged from, and the result.
+    /// The last date that had no year, the latest day that it could be, and the result.
     yearless: Option<((u8, u8, i32), i32)>,
 }
 
@@ -34,15 +38,16 @@ impl Calendar {
     ) -> Option<Timestamp> {
         let day = match stamp.date {
             Date::Days(day) => day,
-            Date::Yearless { month, day } => self.supply_year(month, day, day_of(modified))?,
+            Date::Yearless { month, day } => self.supply_year(month, day, latest_day(state, modified))?,
             Date::Unordered { first, second, last } => self.order(state, first, second, last, modified)?,
             Date::Missing => self.supply_day(state, stamp, modified),
         };
         let local_s = i64::from(day) * DAY_S + i64::from(stamp.second_of_day);
         let east = match stamp.offset {
             Offset::Seconds(east) => east,
-            Offset::Unstated if state.is_utc && !self.zone.is_configured() => 0,
-            Offset::Unstated => self.local_offset(state, local_s),
+            Offset::Unstated => {
+                self.stated_offset(state).unwrap_or_else(|| self.local_offset(state, local_s))
+            }
             Offset::Unknown => {
                 if !self.zone.is_configured() {
                     state.doubt(Doubt::UnknownZone);
@@ -55,8 +60,19 @@ impl Calendar {
                 self.local_offset(state, local_s)
             }),
         };
-        let nanos = (local_s - i64::from(east)).checked_mul(SECOND_NS)?.checked_add(stamp.nanos.into())?;
+        let nanos = if stamp.may_have_column && state.has_columns { 0 } else { stamp.nanos };
+        let nanos = (local_s - i64::from(east)).checked_mul(SECOND_NS)?.checked_add(nanos.into())?;
         Some(Timestamp::from_nanos(nanos))
+    }
+
+    /// The offset that the stream's header gives its stamps.
+    #[inline]
+    fn stated_offset(&self, state: &TimeState) -> Option<i32> {
+        match state.zone {
+            StatedZone::None => None,
+            StatedZone::UsuallyUtc => (!self.zone.is_configured()).then_some(0),
+            StatedZone::East(seconds) => Some(seconds),
+        }
     }
 
     #[inline]
@@ -65,30 +81,55 @@ impl Calendar {
     }
 
     #[inline]
-    fn supply_year(&mut self, month: u8, day: u8, today: i32) -> Option<i32> {
-        if let Some((_, found)) = self.yearless.filter(|(key, _)| *key == (month, day, today)) {
+    fn supply_year(&mut self, month: u8, day: u8, latest: i32) -> Option<i32> {
+        if let Some((_, found)) = self.yearless.filter(|(key, _)| *key == (month, day, latest)) {
             return Some(found);
         }
-        let year = DateTime::from_timestamp(i64::from(today) * DAY_S, 0)?.year();
+        let year = DateTime::from_timestamp(i64::from(latest) * DAY_S, 0)?.year();
         // Leap days can be eight years apart.
-        let mut dates = (year - 8..=year + 1).rev().filter_map(|year| days(year, month.into(), day.into()));
-        let found = dates.find(|&date| date <= today + AHEAD_DAYS)?;
-        self.yearless = Some(((month, day, today), found));
+        let mut dates = (year - 8..=year).rev().filter_map(|year| days(year, month.into(), day.into()));
+        let found = dates.find(|&date| date <= latest)?;
+        self.yearless = Some(((month, day, latest), found));
         Some(found)
     }
 
     /// A time of day follows the previous stamp, or else comes before the file's last change.
     fn supply_day(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> i32 {
-        let earliest_s = state.last.map_or(seconds(modified) + 3600 - DAY_S, |last| seconds(last) - 2 * 3600);
+        let last_day_s = seconds(modified) + DATELESS_AHEAD_S - DAY_S;
+        let earliest_s = match state.last.map(|last| seconds(last) - 2 * 3600) {
+            Some(earliest_s) if state.has_had_date => earliest_s,
+            earliest_s => earliest_s.map_or(last_day_s, |earliest_s| earliest_s.min(last_day_s)),
+        };
         let east = match stamp.offset {
             Offset::Seconds(east) => east,
-            _ => self.zone.at(earliest_s).first,
+            _ => self.stated_offset(state).unwrap_or_else(|| self.zone.at(earliest_s).first),
         };
         (earliest_s + i64::from(east) - i64::from(stamp.second_of_day) + DAY_S - 1).div_euclid(DAY_S) as i32
     }
 
-    /// Each date rules out the orders that cannot spell it. While several are left and they disagree,
-    /// the reading nearest to the previous stamp is taken, and the doubt is reported.
+    /// The days that three numbers are as day-month-year, month-day-year and year-month-day.
+    pub(super) fn readings(
+        &mut self,
+        first: u8,
+        second: u8,
+        last: Option<u16>,
+        latest: i32,
+    ) -> [Option<i32>; 3] {
+        let date =
+            |year: u16, month: u8, day: u16| days(full_year(year.into()) as i32, month.into(), day.into());
+        match last {
+            Some(last) => [
+                date(last, second, first.into()),
+                date(last, first, second.into()),
+                date(first.into(), second, last),
+            ],
+            None => [(second, first), (first, second), (0, 0)]
+                .map(|(month, day)| self.supply_year(month, day, latest)),
+        }
+    }
+
+    /// Each date rules out the orders that cannot spell it. While several are left and they disagree, the
+    /// stream's likeliest is taken, or else the reading nearest to the previous stamp, and the doubt is reported.
     fn order(
         &mut self,
         state: &mut TimeState,
@@ -97,17 +138,7 @@ impl Calendar {
         last: Option<u16>,
         modified: Timestamp,
     ) -> Option<i32> {
-        let date =
-            |year: u16, month: u8, day: u16| days(full_year(year.into()) as i32, month.into(), day.into());
-        let readings = match last {
-            Some(last) => [
-                date(last, second, first.into()),
-                date(last, first, second.into()),
-                date(first.into(), second, last),
-            ],
-            None => [(second, first), (first, second), (0, 0)]
-                .map(|(month, day)| self.supply_year(month, day, day_of(modified))),
-        };
+        let readings = self.readings(first, second, last, latest_day(state, modified));
         let impossible =
             (0..3).filter(|&order| readings[order].is_none()).fold(0, |all, order| all | 1 << order);
         if impossible == 0b111 {
@@ -120,7 +151,9 @@ impl Calendar {
         let ruled_out = state.orders_ruled_out;
         let mut left = (0..3).filter(|order| ruled_out & 1 << order == 0).filter_map(|order| readings[order]);
         let (near, latest) = (day_of(state.last.unwrap_or(modified)), day_of(modified) + 1);
-        let best = left.clone().min_by_key(|&day| (day > latest, (day - near).abs()))?;
+        let likeliest = state.likeliest_order.and_then(|order| *readings.get(usize::from(order))?);
+        let best =
+            left.clone().min_by_key(|&day| (day > latest, Some(day) != likeliest, (day - near).abs()))?;
         if left.any(|day| day != best) {
             state.doubt(Doubt::Order);
         }
@@ -146,7 +179,13 @@ pub(super) fn seconds(time: Timestamp) -> i64 {
     time.as_nanos().div_euclid(SECOND_NS)
 }
 
+/// The last day that a date with no year can be.
 #[inline]
-fn day_of(time: Timestamp) -> i32 {
+pub(super) fn latest_day(state: &TimeState, modified: Timestamp) -> i32 {
+    day_of(modified) + if state.is_received { RECEIVED_AHEAD_DAYS } else { AHEAD_DAYS }
+}
+
+#[inline]
+pub(super) fn day_of(time: Timestamp) -> i32 {
     time.as_nanos().div_euclid(SECOND_NS * DAY_S) as i32
 }

@@ -1,3 +1,5 @@
+use super::words::Words;
+
 /// Reads small tokens from the front of some text. What fails to match is not consumed.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a>(pub(super) &'a [u8]);
@@ -25,6 +27,22 @@ impl<'a> Cursor<'a> {
         bytes.iter().find(|byte| *byte == first)?;
         self.0 = rest;
         Some(*first)
+    }
+
+    /// Takes the first of `tokens` that comes next, and gives its index.
+    pub(super) fn any_of(&mut self, tokens: &[&str]) -> Option<usize> {
+        tokens.iter().position(|token| self.eat(token.as_bytes()))
+    }
+
+    /// Which of `names` comes next, from 1: whole or cut to three letters or more, in any case.
+    #[inline]
+    pub(super) fn name<const N: usize>(&mut self, names: &Words<N>) -> Option<u32> {
+        let (index, name) = names.likely(self.0)?;
+        self.attempt(|cursor| {
+            let word = cursor.take(10, |byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
+            (word.len() >= 3 && word.eq_ignore_ascii_case(name.get(..word.len())?))
+                .then_some(index as u32 + 1)
+        })
     }
 
     /// Takes up to `most` bytes that pass `test`.

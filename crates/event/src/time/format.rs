@@ -4,7 +4,8 @@ use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_rema
 use chrono::{Datelike, NaiveTime, Timelike};
 
 use super::cursor::{Cursor, require};
-use super::locate::{Found, Site, words_before};
+use super::layout::Site;
+use super::locate::{Found, site_of};
 use super::stamp::{Date, Offset, Stamp, Style, full_year};
 use super::zone;
 
@@ -65,13 +66,15 @@ impl Format {
             let stamp = self.read(&line[at..])?;
             let before = &line[..at];
             let is_value = before.ends_with(b"=") || before.ends_with(b"\"") || before.ends_with(b"[");
-            let words = words_before(line, at);
-            let site = if words == 0 || is_value && !line[0].is_ascii_whitespace() {
-                Site::Own
-            } else {
-                Site::Loose { words }
-            };
-            Some(Found { stamp, site })
+            let is_first = !before.strip_prefix(b" ").unwrap_or(before).iter().any(u8::is_ascii_whitespace);
+            let is_own = is_first || is_value && !line[0].is_ascii_whitespace();
+            Some(Found {
+                stamp,
+                site: if is_own { Site::Head } else { site_of(line, at) },
+                is_own,
+                at,
+                is_nested: false,
+            })
         })
     }
 
@@ -113,7 +116,9 @@ impl Format {
         }
         let offset = parsed.offset().map(Offset::Seconds).or(offset).unwrap_or(Offset::Unstated);
         let second_of_day = time_of_day(&parsed)?.num_seconds_from_midnight();
-        Some(Stamp { date: date(&parsed)?, second_of_day, nanos, offset, style: Style::Configured })
+        let date = date(&parsed)?;
+        let style = if date == Date::Missing { Style::Clock } else { Style::Configured };
+        Some(Stamp { date, second_of_day, nanos, offset, style, may_have_column: false })
     }
 }
 

@@ -6,8 +6,9 @@ use memchr::memmem::Finder;
 
 use super::calendar::seconds;
 use super::cursor::{Cursor, require};
-use super::locate::{Found, Site};
-use super::stamp::{DAY_S, Stamp};
+use super::layout::Site;
+use super::locate::{Found, Search};
+use super::stamp::{DAY_S, SECOND_NS, Stamp, Style};
 use super::syntax::{Reader, epoch};
 use super::words::Words;
 use crate::Timestamp;
@@ -22,9 +23,11 @@ const KEYS: [&str; 22] = [
 ];
 /// These sit one level down: MongoDB's `"t":{"$date":…}` and Log4j's `"instant":{"epochSecond":…}`.
 const FIRST_NESTED_KEY: u8 = 20;
+/// In JSON, `date` is as often a part of the payload.
+const DATE_KEY: u8 = 19;
 
 #[inline]
-fn rank(key: &[u8]) -> Option<u8> {
+pub(super) fn rank(key: &[u8]) -> Option<u8> {
     static WORDS: Words<22> = Words::new(KEYS);
     WORDS.position(key).map(|rank| rank as u8)
 }
@@ -32,39 +35,52 @@ fn rank(key: &[u8]) -> Option<u8> {
 /// The stamp that a time key's value begins with.
 #[inline]
 fn value(reader: &mut Reader, text: &[u8], modified: Timestamp) -> Option<Stamp> {
-    let text = text.strip_prefix(b"\"").unwrap_or(text);
-    reader.read(text).or_else(|| {
+    let ([b'"' | b'\'', text @ ..] | text) = text;
+    reader.read(text).filter(|stamp| stamp.style != Style::Clock).or_else(|| {
         // A duration can have the same key and as many digits, but is seldom this close to the present.
+        require(text.first()?.is_ascii_digit())?;
         let (second, nanos, _) = epoch(text)?;
         require(second <= seconds(modified) + 366 * DAY_S)?;
-        Stamp::from_epoch(second, nanos)
+        Stamp::from_epoch(second, nanos_beside(text).unwrap_or(nanos))
     })
 }
 
-/// The stamp of a JSON object. `learned` is the key that the stream used last.
+/// The member after whole seconds, if it has their fraction: `1798625702,"nanoOfSecond":500000000`.
 #[inline]
-pub(super) fn json(reader: &mut Reader, learned: &mut u8, line: &[u8], modified: Timestamp) -> Option<Found> {
+fn nanos_beside(text: &[u8]) -> Option<u32> {
+    let mut cursor = Cursor(text.get(10..)?.strip_prefix(b",")?.trim_ascii_start().strip_prefix(b"\"nano")?);
+    cursor.take(16, u8::is_ascii_alphabetic);
+    cursor.take(4, |byte| b"\": ".contains(byte));
+    let (nanos, len) = cursor.digits(10);
+    (len > 0 && nanos < SECOND_NS as u64).then_some(nanos as u32)
+}
+
+/// The stamp under a time key of a JSON object. `learned` is the key that the stream used last.
+#[inline]
+pub(super) fn json(search: &mut Search<'_>, learned: &mut u8) -> Option<Stamp> {
     static QUOTED: LazyLock<Vec<Finder<'static>>> =
         LazyLock::new(|| KEYS.iter().map(|key| Finder::new(&format!("\"{key}\":")).into_owned()).collect());
+    let line = search.line;
     if let Some(finder) = QUOTED.get(usize::from(*learned))
         && let Some(at) = finder.find(line)
         && let [b'{', before @ ..] = &line[..at]
         // With no brace before it, the key cannot be in a nested object.
         && before.last() != Some(&b'\\')
         && memchr::memchr(b'{', before).is_none()
-        && let Some(stamp) = value(reader, line[at + finder.needle().len()..].trim_ascii_start(), modified)
+        && let Some(stamp) =
+            value(search.reader, line[at + finder.needle().len()..].trim_ascii_start(), search.modified)
     {
-        return Some(Found { stamp, site: Site::Own });
+        return Some(stamp);
     }
-    let (found, key) = walk_json(reader, line, modified)?;
-    *learned = key.unwrap_or(*learned);
-    Some(found)
+    let (key, stamp) = walk_json(search)?;
+    *learned = key;
+    Some(stamp)
 }
 
-/// The best top-level time key's stamp, or else the first stamp that is a value of any key.
-fn walk_json(reader: &mut Reader, line: &[u8], modified: Timestamp) -> Option<(Found, Option<u8>)> {
-    let (mut best, mut other) = (None::<(u8, Stamp)>, None);
-    let (mut at, mut depth, mut keys) = (0, 0i32, 0u8);
+/// The best top-level time key and its stamp. Until it finds one, it notes the stamps under other keys.
+fn walk_json(search: &mut Search<'_>) -> Option<(u8, Stamp)> {
+    let (line, mut best) = (search.line, None::<(u8, Stamp)>);
+    let (mut at, mut depth) = (0, 0i32);
     while let Some(&byte) = line.get(at) {
         at += 1;
         match byte {
@@ -75,27 +91,35 @@ fn walk_json(reader: &mut Reader, line: &[u8], modified: Timestamp) -> Option<(F
                 at = line.len() - after.len();
                 let [b':', rest @ ..] = after.trim_ascii_start() else { continue };
                 let rest = rest.trim_ascii_start();
-                keys = keys.saturating_add(1);
                 match rank(key.inside) {
-                    Some(rank) if depth == 1 + i32::from(rank >= FIRST_NESTED_KEY) => {
-                        if best.is_none_or(|(best, _)| rank < best) {
-                            best = value(reader, rest, modified).map(|stamp| (rank, stamp)).or(best);
+                    Some(rank)
+                        if rank != DATE_KEY
+                            && depth == 1 + i32::from(rank >= FIRST_NESTED_KEY)
+                            && best.is_none_or(|(best, _)| rank < best) =>
+                    {
+                        let stamp = value(search.reader, rest, search.modified);
+                        search.is_unreadable |= stamp.is_none() && !rest.starts_with(b"{");
+                        best = stamp.map(|stamp| (rank, stamp)).or(best);
+                    }
+                    _ if best.is_none() && (rest.starts_with(b"\"") || is_long_number(rest)) => {
+                        if let Some(stamp) = value(search.reader, rest, search.modified) {
+                            let (at, is_nested) = (line.len() - rest.len(), depth > 1);
+                            let site = Site::key(key.inside, is_nested);
+                            search.note(Found { stamp, site, is_own: false, at, is_nested });
                         }
                     }
-                    _ if best.is_some() || other.is_some() => {}
-                    Some(_) => other = value(reader, rest, modified).map(|stamp| (keys, stamp)),
-                    None => {
-                        other = rest.strip_prefix(b"\"").and_then(|text| Some((keys, reader.read(text)?)))
-                    }
+                    _ => {}
                 }
             }
             _ => {}
         }
     }
-    match best {
-        Some((rank, stamp)) => Some((Found { stamp, site: Site::Own }, Some(rank))),
-        None => other.map(|(words, stamp)| (Found { stamp, site: Site::Loose { words } }, None)),
-    }
+    best
+}
+
+#[inline]
+fn is_long_number(text: &[u8]) -> bool {
+    text.first_chunk::<10>().is_some_and(|digits| digits.iter().all(u8::is_ascii_digit))
 }
 
 /// The stamp under the first time key of a line that begins with `key=`.
@@ -112,6 +136,7 @@ pub(super) fn logfmt(reader: &mut Reader, line: &[u8], modified: Timestamp) -> O
         }
         cursor.0 = match cursor.0 {
             [b'"', rest @ ..] => quoted::split(rest)?.1,
+            [b'\'', rest @ ..] => &rest[memchr::memchr(b'\'', rest)? + 1..],
             rest => &rest[memchr::memchr(b' ', rest)?..],
         };
         cursor.take(usize::MAX, |&byte| byte == b' ');

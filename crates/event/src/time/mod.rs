@@ -4,27 +4,33 @@ mod calendar;
 mod cursor;
 mod format;
 mod keys;
+mod layout;
 mod locate;
+mod months;
 mod stamp;
+mod state;
+mod study;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod w3c;
 mod words;
 mod zone;
 
-use serde::{Deserialize, Serialize};
-
 use calendar::{Calendar, seconds};
+use cursor::require;
 use format::Format;
-use locate::{Found, INDENTED, Site};
-use stamp::{Date, Offset, Style};
+use layout::{Candidate, Context, Place, Site, ZONE_ERROR_S};
+use locate::{Found, Search};
+use stamp::{DAY_S, Date, Offset, Stamp, Style};
+use state::Doubt;
+pub(crate) use state::FirstTimeState;
+pub use state::TimeState;
 pub(crate) use syntax::Reader;
 use zone::Zone;
 
 use crate::{DecodingError, Timestamp};
 
-/// How many lines must have a stamp in one place for that place to be trusted over others.
-const CONFIRMED_LINES: u8 = 3;
 const BRACKETED_BYTES: usize = 27;
 
 /// Finds the timestamp in a line. One finder serves many streams, each with its own [`TimeState`].
@@ -44,6 +50,11 @@ pub struct TimeFinder {
     calendar: Calendar,
     /// The last stamp such as `30/Dec/2026:10:15:02 +0100]`. A busy server writes each one many times.
     last_bracketed: Option<([u8; BRACKETED_BYTES], Timestamp)>,
+    /// The dates of the latest line that may be only mentioned, and what speaks for each.
+    others: Vec<Found>,
+    candidates: Vec<Candidate>,
+    /// Whether the latest line that was searched has a stamp that cannot be read.
+    is_unreadable: bool,
 }
 
 impl TimeFinder {
@@ -62,6 +73,9 @@ impl TimeFinder {
             reader: Reader::default(),
             calendar: Calendar::new(zone),
             last_bracketed: None,
+            others: Vec::new(),
+            candidates: Vec::new(),
+            is_unreadable: false,
         })
     }
 
@@ -71,19 +85,34 @@ impl TimeFinder {
     /// The result depends only on the arguments, never on other streams' lines.
     #[inline]
     pub fn find(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        if self.format.is_none() {
-            if state.style == Some(Style::AccessLog) {
-                if let Some(time) = self.bracketed(state, line, modified) {
-                    state.accept_own(Style::AccessLog, time);
-                    return Some(time);
-                }
-            } else if let Some(stamp) = self.reader.read(line) {
-                let time = self.calendar.resolve(state, &stamp, modified)?;
-                state.accept_own(stamp.style, time);
-                return Some(time);
+        let time = match state.layout.confirmed().filter(|_| self.format.is_none()) {
+            Some(Place { site: Site::Head | Site::Bracket | Site::TimeKey, .. })
+                if line.starts_with(b"\t") && state.columns.is_none() =>
+            {
+                state.layout.miss();
+                return None;
             }
+            Some(Place { site: Site::Head, style }) => match self.reader.read(line) {
+                Some(stamp) if stamp.style == style && style != Style::Clock => {
+                    self.calendar.resolve(state, &stamp, modified)
+                }
+                _ => None,
+            },
+            Some(Place { site: Site::Bracket, .. }) => self.bracketed(state, line, modified),
+            _ => None,
+        };
+        if time.is_none() {
+            return self.search(state, line, modified);
         }
-        self.search(state, line, modified)
+        (state.last, state.has_lapsed, state.layout.rival) = (time, false, None);
+        time
+    }
+
+    /// Whether `line` has a stamp of its own, even one that cannot be read. It learns as [`find`](Self::find) does.
+    #[inline]
+    pub(crate) fn is_stamped(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> bool {
+        self.is_unreadable = false;
+        self.find(state, line, modified).is_some() || self.is_unreadable
     }
 
     /// The time of a line that is like the access-log line before it.
@@ -110,175 +139,190 @@ impl TimeFinder {
         Some(time)
     }
 
-    /// The time of the stamp that `text` begins with, whatever follows it. A configured format is not
-    /// used, and neither are epochs.
+    /// The time of the stamp that `text` begins with, whatever follows it. A configured format is not used.
+    /// What could be something else, such as a whole number, has to be within a day of `modified`.
+    #[inline]
     pub fn read(&mut self, state: &mut TimeState, text: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        let stamp = self.reader.read(text)?;
+        let (stamp, is_plain) = match self.reader.read(text) {
+            Some(stamp) if stamp.date == Date::Missing => return None,
+            Some(stamp) => (stamp, !stamp.style.is_weak()),
+            None => syntax::epoch(text).and_then(|it| Some((Stamp::from_epoch(it.0, it.1)?, it.2)))?,
+        };
         let time = self.calendar.resolve(state, &stamp, modified)?;
-        state.accept_own(stamp.style, time);
-        Some(time)
+        (is_plain || (seconds(time) - seconds(modified)).abs() <= ZONE_ERROR_S).then_some(time)
     }
 
     fn search(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        let found = match &self.format {
-            Some(format) => format.locate(line),
-            None => locate::search(&mut self.reader, state, line, modified),
+        if let Some(stamp) = self.directive(state, line) {
+            return self.accept(state, &stamp, modified);
+        }
+        let (found, has_bad_value) = self.locate(state, line, modified);
+        match found {
+            Some(usual) if Some(usual.place()) == state.layout.learned.place => {
+                if (usual.is_own || !self.is_ahead(state, &usual.stamp, modified))
+                    && let Some(time) = self.accept(state, &usual.stamp, modified)
+                {
+                    state.layout.hit();
+                    return Some(time);
+                }
+            }
+            None if self.others.is_empty() => return self.go_without(state, line, has_bad_value, false),
+            _ => {}
+        }
+        self.judge(state, line, modified, found, has_bad_value)
+    }
+
+    /// The time of a line whose dates, `found` and `others`, are not simply what the stream's lines have.
+    #[inline(never)]
+    fn judge(
+        &mut self,
+        state: &mut TimeState,
+        line: &[u8],
+        modified: Timestamp,
+        found: Option<Found>,
+        has_bad_value: bool,
+    ) -> Option<Timestamp> {
+        let learned = state.layout.learned.place;
+        let usual = found.iter().chain(&self.others).find(|found| Some(found.place()) == learned).copied();
+        let stamp = match (found, usual) {
+            (Some(own @ Found { is_own: true, .. }), _) => self.judge_own(state, own, modified),
+            (_, Some(usual)) if !self.is_ahead(state, &usual.stamp, modified) => {
+                Some(usual.stamp).inspect(|_| state.layout.hit())
+            }
+            _ if self.others.is_empty() => None,
+            _ if state.is_received => self.format.as_ref().map(|_| self.others[0].stamp),
+            _ => {
+                self.weigh(state, line, modified);
+                let chosen = state.layout.choose(&self.candidates, state.last.map(seconds));
+                chosen.map(|index| self.others[index].stamp)
+            }
         };
-        let Some(Found { stamp, site }) = found else {
-            if self.format.is_some() && state.style.is_none() && !line.starts_with(b"#") {
+        let has_bad_stamp = has_bad_value || stamp.is_some() || usual.is_some();
+        let time = stamp.and_then(|stamp| self.accept(state, &stamp, modified));
+        time.or_else(|| self.go_without(state, line, has_bad_stamp, found.is_some()))
+    }
+
+    #[inline]
+    fn directive(&mut self, state: &mut TimeState, line: &[u8]) -> Option<Stamp> {
+        (line.starts_with(b"#") && self.format.is_none())
+            .then(|| w3c::directive(&mut self.reader, state, line))?
+    }
+
+    /// The stamp that is plainly the line's own or lies in the learned place, and whether a time key has
+    /// something else under it. The line's other dates are left in `others`.
+    #[inline(always)]
+    fn locate(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> (Option<Found>, bool) {
+        self.others.clear();
+        if let Some(format) = &self.format {
+            let found = format.locate(line);
+            self.others.extend(found.filter(|found| !found.is_own));
+            return (found.filter(|found| found.is_own), false);
+        }
+        let (reader, others) = (&mut self.reader, &mut self.others);
+        let mut search = Search { reader, line, modified, others, is_unreadable: false };
+        (search.run(state), search.is_unreadable)
+    }
+
+    #[inline(always)]
+    fn accept(&mut self, state: &mut TimeState, stamp: &Stamp, modified: Timestamp) -> Option<Timestamp> {
+        let time = self.calendar.resolve(state, stamp, modified)?;
+        state.has_had_date |= stamp.date != Date::Missing;
+        if !state.has_had_date && self.format.is_none() {
+            state.doubt(Doubt::Dateless);
+        }
+        state.set_last(time);
+        Some(time)
+    }
+
+    /// A date that turns out to be only mentioned must teach the stream nothing, so this works on a copy.
+    fn try_out(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> Option<i64> {
+        self.calendar.resolve(&mut { *state }, stamp, modified).map(seconds)
+    }
+
+    /// Whether `stamp` is later than both the file's last change and the stamp before it.
+    fn is_ahead(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> bool {
+        let latest_s = seconds(state.last.map_or(modified, |last| last.max(modified))) + ZONE_ERROR_S;
+        let may_be = !matches!(stamp.date, Date::Days(day) if i64::from(day) < latest_s.div_euclid(DAY_S));
+        may_be
+            && self.format.is_none()
+            && self.try_out(state, stamp, modified).is_some_and(|time_s| time_s > latest_s)
+    }
+
+    fn judge_own(&mut self, state: &mut TimeState, found: Found, modified: Timestamp) -> Option<Stamp> {
+        // What no calendar has is refused later, as unreadable.
+        let Some(time_s) = self.try_out(state, &found.stamp, modified) else { return Some(found.stamp) };
+        let (place, age_s) = (found.place(), seconds(modified) - time_s);
+        let candidate = Candidate {
+            place,
+            time_s,
+            age_s,
+            context: Context::Header,
+            is_nested: false,
+            may_be_id: false,
+            has_fraction: false,
+        };
+        // Brackets, a priority or a level before a stamp show a log's line, and no row.
+        let is_accepted = state.layout.accepts_own(candidate, state.last.map(seconds), found.at == 0);
+        if !is_accepted && found.site != Site::TimeKey {
+            state.doubt(Doubt::Stray);
+        }
+        is_accepted.then_some(found.stamp)
+    }
+
+    /// Makes a candidate of each of `others`, and leaves out those that are no dates.
+    fn weigh(&mut self, state: &TimeState, line: &[u8], modified: Timestamp) {
+        self.candidates.clear();
+        let mut others = std::mem::take(&mut self.others);
+        others.retain(|found| {
+            let Some(time_s) = self.try_out(state, &found.stamp, modified) else { return false };
+            let (age_s, context) = match self.format {
+                // The user has said what a stamp looks like.
+                Some(_) => (0, Context::Header),
+                None => (seconds(modified) - time_s, locate::context(line, found)),
+            };
+            self.candidates.push(Candidate {
+                place: found.place(),
+                time_s,
+                age_s,
+                context,
+                is_nested: found.is_nested,
+                may_be_id: locate::may_be_id(line, found),
+                has_fraction: found.stamp.nanos != 0,
+            });
+            true
+        });
+        self.others = others;
+    }
+
+    /// Settles whether a line with no time can take that of the line before. It always returns `None`.
+    #[inline]
+    fn go_without(
+        &mut self,
+        state: &mut TimeState,
+        line: &[u8],
+        has_bad_stamp: bool,
+        has_stray: bool,
+    ) -> Option<Timestamp> {
+        require(!line.starts_with(b"#"))?;
+        state.layout.miss();
+        let Some(place) = state.layout.learned.place else {
+            if self.format.is_some() {
                 state.doubt(Doubt::Format);
             }
             return None;
         };
-        // A date that turns out to be only mentioned must teach the stream nothing.
-        let mut trial = *state;
-        let time = self.calendar.resolve(&mut trial, &stamp, modified)?;
-        match site {
-            Site::Own => trial.accept_own(stamp.style, time),
-            Site::Loose { words } if trial.accept_loose(Place { style: stamp.style, words }, time) => {}
-            Site::Loose { .. } => {
-                state.rival = trial.rival;
-                return None;
-            }
+        require(!locate::is_indented(line))?;
+        let readable = self.others.first().map(|found| found.at);
+        let looks_stamped =
+            || !has_stray && !line.starts_with(b"{") && locate::has_unreadable_stamp(line, place, readable);
+        self.is_unreadable = has_bad_stamp || looks_stamped();
+        if self.is_unreadable {
+            state.doubt(Doubt::Unreadable);
         }
-        *state = trial;
-        Some(time)
-    }
-}
-
-/// What a stream's lines so far have shown about its timestamps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TimeState {
-    last: Option<Timestamp>,
-    style: Option<Style>,
-    /// Where the stream keeps its stamps, if that is in the middle of its lines.
-    learned: Tally,
-    /// Another such place, which takes over if it goes on appearing while no accepted stamp does.
-    rival: Tally,
-    json_key: u8,
-    /// A bit each for day-month-year, month-day-year and year-month-day.
-    orders_ruled_out: u8,
-    is_utc: bool,
-    /// A bit for each [`Doubt`] that has arisen, and for each that has been reported.
-    doubts: u8,
-    noted: u8,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Place {
-    style: Style,
-    words: u8,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Tally {
-    place: Option<Place>,
-    lines: u8,
-}
-
-impl Tally {
-    fn add(&mut self, place: Place) {
-        let before = if self.place == Some(place) { self.lines } else { 0 };
-        *self = Self { place: Some(place), lines: before.saturating_add(1).min(CONFIRMED_LINES) };
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Doubt {
-    Order,
-    Abbreviation,
-    Format,
-    UnknownZone,
-}
-
-impl Doubt {
-    fn note(self) -> &'static str {
-        match self {
-            Self::Order => {
-                "its dates do not show whether the day or the month comes first, so the reading nearest to \
-                 the file's modification time was taken; set time_format to settle it"
-            }
-            Self::Abbreviation => {
-                "its times name a zone that has several meanings, such as CST or IST, so they were read in the \
-                 source's zone; set time_zone to settle it"
-            }
-            Self::UnknownZone => {
-                "its times seem to name a zone that is not known, so they were read in the system's zone; set \
-                 time_zone to settle it"
-            }
-            Self::Format => {
-                "time_format does not match its first line, so events have the file's modification time \
-                 until a line does"
-            }
-        }
-    }
-}
-
-impl TimeState {
-    /// The time of the last line that had one.
-    #[inline]
-    pub fn last(&self) -> Option<Timestamp> {
-        self.last
-    }
-
-    /// What the user should know about guesses made since the last call. Each kind is given once.
-    pub fn take_note(&mut self) -> Option<String> {
-        let fresh = self.doubts & !self.noted;
-        if fresh == 0 {
-            return None;
-        }
-        self.noted |= fresh;
-        let doubts = [Doubt::Order, Doubt::Abbreviation, Doubt::Format, Doubt::UnknownZone].into_iter();
-        let notes: Vec<_> = doubts.filter(|&doubt| fresh & 1 << doubt as u8 != 0).map(Doubt::note).collect();
-        Some(notes.join("; also, "))
-    }
-
-    /// Takes over the guesses that `other` has made, so that lines which share no state share their notes.
-    #[inline]
-    pub fn add_notes_of(&mut self, other: &Self) {
-        self.doubts |= other.doubts;
-    }
-
-    /// Records a time that came from outside the line.
-    pub fn set_last(&mut self, time: Timestamp) {
-        self.last = Some(time);
-    }
-
-    /// What still holds further on in the stream.
-    pub(crate) fn format_only(self) -> Self {
-        Self { last: None, rival: Tally::default(), doubts: 0, noted: 0, ..self }
-    }
-
-    fn doubt(&mut self, doubt: Doubt) {
-        self.doubts |= 1 << doubt as u8;
-    }
-
-    #[inline]
-    fn accept_own(&mut self, style: Style, time: Timestamp) {
-        (self.last, self.style, self.rival) = (Some(time), Some(style), Tally::default());
-        if self.learned.lines < CONFIRMED_LINES {
-            self.learned = Tally::default();
-        }
-    }
-
-    /// Whether a stamp in the middle of a line is the line's own.
-    fn accept_loose(&mut self, place: Place, time: Timestamp) -> bool {
-        let step_s = self.last.map(|last| seconds(time) - seconds(last));
-        // The words before a stamp can vary in number, but then it stays close to the one before.
-        let has_shifted = self.learned.place.is_some_and(|learned| learned.style == place.style)
-            && step_s.is_some_and(|step_s| (-60..3600).contains(&step_s));
-        if self.style.is_none() || self.learned.place == Some(place) {
-            self.learned.add(place);
-        } else if !has_shifted {
-            if place.words != INDENTED && step_s.is_none_or(|step_s| step_s >= 0) {
-                self.rival.add(place);
-            }
-            if self.rival.lines < CONFIRMED_LINES {
-                return false;
-            }
-            self.learned = self.rival;
-        }
-        (self.last, self.style, self.rival) = (Some(time), Some(place.style), Tally::default());
-        true
+        // One date in mid-line may have been only mentioned, and must not spread.
+        let is_tentative = state.layout.learned.lines == 1
+            && !matches!(place.site, Site::Head | Site::Bracket | Site::TimeKey);
+        state.has_lapsed |= self.is_unreadable || is_tentative && self.format.is_none();
+        None
     }
 }

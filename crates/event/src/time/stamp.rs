@@ -14,6 +14,8 @@ pub(super) struct Stamp {
     pub(super) nanos: u32,
     pub(super) offset: Offset,
     pub(super) style: Style,
+    /// Its fraction lies between commas, as a column of three digits would.
+    pub(super) may_have_column: bool,
 }
 
 impl Stamp {
@@ -24,6 +26,7 @@ impl Stamp {
             nanos,
             offset: Offset::Seconds(0),
             style: Style::Epoch,
+            may_have_column: false,
         })
     }
 }
@@ -97,4 +100,16 @@ pub(super) enum Style {
     Glog,
     Epoch,
     Configured,
+    /// A spelling that other things have too, such as `261230 101502` or `12.30 10:15:02`.
+    Terse,
+    /// A time of day with no date.
+    Clock,
+}
+
+impl Style {
+    /// Whether the text alone leaves doubt that it is a stamp.
+    #[inline]
+    pub(super) fn is_weak(self) -> bool {
+        matches!(self, Self::Terse | Self::Clock)
+    }
 }

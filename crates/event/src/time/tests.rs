@@ -28,7 +28,30 @@ const OWN: &[&str] = &[
     "2026-12-30 10:15:02 status installed libc6:amd64",
     "2026/12/30 10:15:02 [error] 7#7: d",
     "2026.12.30 10:15:02.000000 [ 1 ] {} <Information> up",
-    "2026-12-30 10:15:02,200,GET",
+    "2026-12-30 10:15:02,192.0.2.1,GET",
+    "2026-12-30 10:15:02,45,GET",
+    "2026:12:30-10:15:02 utm ulogd[7]: up",
+    "2026-12-30-11.15.02.000000+060 I1234E512 LEVEL: Event",
+    "2026-12-30_10-15-02 up",
+    "20261230-10:15:2:0|Steps|up",
+    "[2026-12-30][10:15:02] up",
+    "\"12/30/2026\";\"1:15:02 PM +0300\";up",
+    "2026年12月30日 10:15:02 up",
+    "2026年12月30日 上午10时15分02秒 up",
+    "2026. 12. 30. 오전 10:15:02 up",
+    "12月 30, 2026 10:15:02 上午 org.example.Main start",
+    "30-Dez-2026 10:15:02.000 INFO [main] up",
+    "30. Dez. 2026 10:15:02 up",
+    "déc. 30, 2026 10:15:02 AM org.example.Main start",
+    "dic 30 10:15:02 host app: up",
+    "30 de diciembre de 2026 10:15:02 up",
+    "30 ДЕК. 2026 г., 10:15:02 up",
+    "December 30th, 2026 at 10:15:02 up",
+    "Dec-30-26 10:15:02 up",
+    "30Dec2026 10:15:02 accept",
+    "@400000006b34d9b000000000 up",
+    "<134>1 1798625702.000000000 mx flows",
+    "id=fw msg='a b' time='2026-12-30 10:15:02'",
     "2026-12-30 10:15:02 -10 degrees",
     "2026-12-30 10:15:02 -12.5 dBm",
     "2026-12-30T10:15:02Z web1 nginx: 192.0.2.1 - - [01/Jan/2020:00:00:00 +0000] \"GET /\"",
@@ -104,6 +127,17 @@ fn a_stamp_in_the_middle_of_a_line_is_read_where_a_stream_keeps_it() {
         "<187>9: gw2 LC/0/2/CPU0:Dec 30 10:15:02.000 : ifmgr[214]",
         "192.0.2.1, -, 12/30/26, 10:15:02, W3SVC1",
         "[1798625702] SERVICE ALERT",
+        "261230 10:15:02 mysqld_safe starting",
+        "261230 101502 148 INFO up",
+        "20261230101502 up",
+        "[12.30 10:15:02] up",
+        "[7:7:1230/101502.000000:ERROR:main.cc(1)] up",
+        "10:15:02 12/30/2026 up",
+        "30 Dec 26 10:15:02 UTC up",
+        "2 123456789010 eni-1 192.0.2.7 22 4249 1798625702 1798625762 ACCEPT",
+        r#"web-1  | {"level":"info","ts":1798625702.0}"#,
+        r#"{"user":{"created":"2019-01-01T08:00:00Z"},"loggedAt":"2026-12-30T10:15:02Z"}"#,
+        r#"{"date":"2026-12-30","time":"10:15:02"}"#,
         "    2026-12-30 10:15:02 indented",
         r#"{"created":"2026-12-30T10:15:02Z"}"#,
     ] {
@@ -119,6 +153,13 @@ fn a_stamp_in_the_middle_of_a_line_is_read_where_a_stream_keeps_it() {
 fn fractions_twelve_hour_clocks_and_leap_seconds_are_exact() {
     for (line, time) in [
         ("2026-12-30 10:15:02,25 a", "2026-12-30T10:15:02.250Z"),
+        ("2026-12-30 10:15:02,500:DEBUG:root:a", "2026-12-30T10:15:02.500Z"),
+        ("2026-12-30 10:15:02,500,INFO,a", "2026-12-30T10:15:02.500Z"),
+        ("2026-12-30 10:15:02,500. a", "2026-12-30T10:15:02.500Z"),
+        ("20261231-0:0:1:5|a", "2026-12-31T00:00:01.005Z"),
+        ("12/30/2026 1:15:02 PM;a", "2026-12-30T13:15:02Z"),
+        ("12月 30, 2026 1:15:02 下午 a", "2026-12-30T13:15:02Z"),
+        (r#"{"instant":{"epochSecond":1798625702,"nanoOfSecond":5000000}}"#, "2026-12-30T10:15:02.005Z"),
         ("2026-12-30 10:15:02:123 a", "2026-12-30T10:15:02.123Z"),
         ("2026-12-30T10:15:02.123456789012+01:00", "2026-12-30T09:15:02.123456789Z"),
         ("{\"time\":1798625702123.5}", "2026-12-30T10:15:02.123500Z"),
@@ -136,9 +177,13 @@ fn what_only_looks_like_a_time_is_not_one() {
     for line in [
         "1234567890 order shipped",
         "2025550123 called",
-        "order 1798625702 shipped",
+        "order 1698625702 shipped",
+        "the order 1798625702 shipped",
+        "a backup was made at 2026-12-30 10:15:02",
+        "10:15:02:12:34:56 joined",
+        "30 jui 2026 10:15:02",
         "1798625702-abc",
-        r#"{"id":1798625702,"time":3000000000}"#,
+        r#"{"id":1698625702,"time":3000000000}"#,
         r#"{"time":"0001-01-01T00:00:00Z"}"#,
         "2026-02-30 10:15:02",
         "2026-13-12 10:15:02",
@@ -218,7 +263,7 @@ fn a_w3c_log_is_in_utc_unless_a_zone_is_configured() {
     let lines = ["#Version: 1.0", "2026-12-30 10:15:02 192.0.2.1 GET /"];
     let (mut finder, mut state) = (TimeFinder::new(None, None).unwrap(), TimeState::default());
     let time = lines.iter().filter_map(|line| finder.find(&mut state, line.as_bytes(), MODIFIED)).last();
-    assert!(state.is_utc);
+    assert_eq!(state.zone, state::StatedZone::UsuallyUtc);
     assert_eq!(time.unwrap().to_string(), "2026-12-30T10:15:02Z");
     assert_eq!(stream(None, "Asia/Tokyo", &lines).0[1], "2026-12-30T01:15:02Z");
 }

@@ -24,7 +24,7 @@ impl<const N: usize> Words<N> {
 
     /// The words that begin with the same two letters as `text`, and their indexes.
     #[inline]
-    pub(super) fn candidates(&self, text: &[u8]) -> impl Iterator<Item = (usize, &'static [u8])> {
+    fn candidates(&self, text: &[u8]) -> impl Iterator<Item = (usize, &'static [u8])> {
         let letter = |at: usize| text.get(at).map_or(0, |byte| usize::from(byte | 0x20));
         let mut left = self.by_first[letter(0)] & self.by_second[letter(1)];
         std::iter::from_fn(move || {
@@ -33,6 +33,13 @@ impl<const N: usize> Words<N> {
             left &= left - 1;
             Some((index, word.as_bytes()))
         })
+    }
+
+    /// The word that begins with the same three letters as `text`, and its index.
+    #[inline]
+    pub(super) fn likely(&self, text: &[u8]) -> Option<(usize, &'static [u8])> {
+        let third = text.get(2)? | 0x20;
+        self.candidates(text).find(|(_, word)| word.get(2) == Some(&third))
     }
 
     #[inline]

@@ -88,6 +88,14 @@ fn numeric(cursor: &mut Cursor<'_>, spaced: bool) -> Option<i32> {
     Some(sign * (hours * 3600 + minutes * 60) as i32)
 }
 
+/// Db2's offset, which counts minutes: `+060`.
+pub(super) fn in_minutes(mut cursor: Cursor<'_>) -> Option<Offset> {
+    let sign = if cursor.one_of(b"+-")? == b'-' { -60 } else { 60 };
+    let (minutes, len) = cursor.digits(4);
+    (len == 3 && minutes <= 14 * 60 && minutes.is_multiple_of(15))
+        .then(|| Offset::Seconds(sign * minutes as i32))
+}
+
 /// The zone under `tz=` or `timezone=` in the pairs that follow a time, where firewalls put it.
 pub(super) fn keyed(mut pairs: Cursor<'_>) -> Option<Offset> {
     loop {

@@ -33,7 +33,7 @@ fn a_pipe_is_read_to_its_last_unterminated_line_whether_plain_or_compressed() {
 
 #[test]
 fn a_pipe_that_ends_in_mid_archive_is_reported() {
-    let archive = gzip(b"one\ntwo\n");
+    let archive = gzip(b"2026-12-30 10:15:02\ntwo\n");
     let (lines, notices) = drain(archive[..archive.len() - 4].to_vec());
-    assert_eq!((lines, notices.len()), (vec!["one".to_owned(), "two".to_owned()], 1));
+    assert_eq!((lines, notices.len()), (vec!["2026-12-30 10:15:02".to_owned(), "two".to_owned()], 1));
 }

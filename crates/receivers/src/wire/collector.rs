@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fishweir_event::{
     Batch, Chunk, DecodeState, Decoder, Decoding, DecodingError, End, Entry, FieldEntry, FieldParser, Flags,
-    Metadata, ParserState, Rules, Span, StreamId, TimeFinder, TimeState, Timestamp, Value,
+    Metadata, ParserState, Rules, Span, StreamId, SyslogHeader, TimeFinder, TimeState, Timestamp, Value,
 };
 
 use super::labels::{self, Labels, Names};
@@ -55,6 +55,10 @@ pub(crate) struct Collector {
     parser: Option<FieldParser>,
     /// Events before this one have been through the parser.
     parsed: usize,
+    /// The index of each event since then that begins with a syslog header, and the header's length.
+    headers: Vec<(usize, usize)>,
+    /// The latest sender's address, and where the batch has what the rules leave of it.
+    peer: (String, Span),
     decoder: Decoder,
     finder: TimeFinder,
     has_time_format: bool,
@@ -88,6 +92,8 @@ impl Collector {
             rules: (!rules.is_empty()).then(|| Box::new(rules)),
             parser: parser.map_err(|error| DecodingError::new("parser", error))?,
             parsed: 0,
+            headers: Vec::new(),
+            peer: Default::default(),
             decoder,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
             has_time_format: decoding.time_format.is_some(),
@@ -117,6 +123,7 @@ impl Collector {
     pub(crate) fn take(&mut self, spare: impl FnOnce() -> Batch) -> Load {
         self.parse();
         (self.current, self.words, self.parsed) = (None, [Span::default(); WORDS], 0);
+        self.peer.0.clear();
         let mut load = std::mem::take(&mut self.load);
         if load.batch.buffer().len() >= (64 << 10).max(load.batch.memory_bytes() / 6) {
             self.load.batch = spare();
@@ -245,6 +252,29 @@ impl Collector {
         self.words[number]
     }
 
+    /// Where the batch has a sender's address. Redactions apply to it.
+    #[inline]
+    pub(super) fn peer(&mut self, address: &str) -> Span {
+        if self.peer.0 != address {
+            let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(address.as_bytes()));
+            self.peer.1 = self.load.batch.append(redacted.unwrap_or(address.as_bytes()));
+            address.clone_into(&mut self.peer.0);
+        }
+        self.peer.1
+    }
+
+    /// Keeps the parser from the first `len` bytes of the last event.
+    #[inline]
+    pub(super) fn skip_header(&mut self, len: usize) {
+        if self.parser.is_some() {
+            self.headers.push((self.load.batch.len() - 1, len));
+        }
+    }
+
+    pub(crate) fn decoder(&self) -> &Decoder {
+        &self.decoder
+    }
+
     /// Breaks `pieces`, joined, into events just as a file is, and returns how many bytes that used.
     /// `offset` counts the bytes that earlier calls with this `state` used.
     pub(super) fn lines(
@@ -291,26 +321,32 @@ impl Collector {
 
     /// The time that a line has anywhere in it.
     pub(super) fn find_time(&mut self, line: &[u8]) -> Option<Timestamp> {
-        let (mut state, now) = (TimeState::default(), self.now());
-        self.finder.find(&mut state, line, now).inspect(|_| self.guesses.add_notes_of(&state))
+        self.find_time_in(TimeState::default(), line)
     }
 
-    /// The time that a line has in the source's own format, if one is set.
+    fn find_time_in(&mut self, mut state: TimeState, line: &[u8]) -> Option<Timestamp> {
+        self.finder.find(&mut state, line, self.now()).inspect(|_| self.guesses.add_notes_of(&state))
+    }
+
+    /// The time of a syslog message: that in the source's own format, else its header's, else what a file's
+    /// line would plainly have, else now.
     #[inline]
-    pub(super) fn configured_time(&mut self, line: &[u8]) -> Option<Timestamp> {
-        self.has_time_format.then(|| self.find_time(line))?
+    pub(super) fn message_time(&mut self, text: &[u8], header: &SyslogHeader<'_>) -> Timestamp {
+        let now = self.now();
+        let found = match header.time {
+            _ if self.has_time_format => self.find_time_in(TimeState::received(now), text),
+            None => self.find_time_in(TimeState::received(now), header.body),
+            Some(_) => None,
+        };
+        found.or(header.time).unwrap_or(now)
     }
 
     /// The stamp that `text` begins with, in the year and the hour that bring it nearest to now.
     #[inline]
     pub(super) fn read_time(&mut self, text: &[u8]) -> Option<Timestamp> {
-        const HALF_YEAR_NS: i64 = 180 * 86_400 * 1_000_000_000;
-        let (mut state, now) = (TimeState::default(), self.now());
-        state.set_last(now);
-        // The finder takes the latest year that is not after the moment it is given.
-        let ahead_ns = if text.first()?.is_ascii_alphabetic() { HALF_YEAR_NS } else { 0 };
-        let latest = Timestamp::from_nanos(now.as_nanos().saturating_add(ahead_ns));
-        self.finder.read(&mut state, text, latest).inspect(|_| self.guesses.add_notes_of(&state))
+        let now = self.now();
+        let mut state = TimeState::received(now);
+        self.finder.read(&mut state, text, now).inspect(|_| self.guesses.add_notes_of(&state))
     }
 
     /// What the operator has yet to be told about labels that were cut, and guesses made in reading times.
@@ -326,9 +362,10 @@ impl Collector {
 
     fn parse(&mut self) {
         if let Some(parser) = self.parser.as_mut().filter(|_| self.parsed < self.load.batch.len()) {
-            self.load.unparsed +=
-                parser.parse(&mut ParserState::default(), &mut self.load.batch, self.parsed).unparsed;
+            let (mut state, batch) = (ParserState::default(), &mut self.load.batch);
+            self.load.unparsed += parser.parse_bodies(&mut state, batch, self.parsed, &self.headers).unparsed;
         }
+        self.headers.clear();
         self.parsed = self.load.batch.len();
     }
 }

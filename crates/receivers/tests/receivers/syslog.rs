@@ -13,7 +13,8 @@ fn header(line: &str) -> String {
     let batch = offline(Protocol::SyslogUdp, &[], Decoding::default()).stream([line.as_bytes()], true).batch;
     assert_eq!(texts(&batch), [line]);
     let event = batch.events().next().unwrap();
-    let fields = fields(event).splitn(3, ' ').nth(2).unwrap_or_default().to_owned();
+    let fields =
+        fields(event).splitn(3, ' ').nth(2).unwrap_or_default().replace("peer_address=192.0.2.1", "");
     format!("{} {} {fields}", &event.time().to_string()[2..], event.metadata().host).trim_end().to_owned()
 }
 
@@ -46,6 +47,24 @@ fn standard_headers_and_those_of_devices_are_read() {
         ("<30>Dec 31 23:59:59 web1 old: text", "25-12-31T23:59:59Z web1 app=old"),
         ("<30>Apr 20 10:00:00 web1 fast: text", "26-04-20T10:00:00Z web1 app=fast"),
         ("<13>backup: done 2026-01-01 10:00:00", "26-03-03T12:00:00Z 192.0.2.1 app=backup"),
+        ("<30>Aug 31 10:00:00 web1 fast: text", "26-08-31T10:00:00Z web1 app=fast"),
+        ("<30>Sep  3 10:00:00 web1 slow: text", "25-09-03T10:00:00Z web1 app=slow"),
+        ("<30>31 Aug 10:00:00 web1 fast: text", "26-08-31T10:00:00Z web1 app=fast"),
+        ("<134>1 1772532902.500000000 branch_mx flows src=192.0.2.4 a b", "26-03-03T10:15:02.500Z branch_mx app=flows"),
+        ("<30>2026:03:03-10:15:02 utm-a ulogd[7]: id=1", "26-03-03T10:15:02Z utm-a app=ulogd pid=7"),
+        (r#"<134>id=firewall sn=1 time="2026-03-03 10:15:02 UTC" fw=192.0.2.9"#, "26-03-03T10:15:02Z 192.0.2.1"),
+        (r#"<14>{"time":"2026-03-03T10:15:02Z"}"#, "26-03-03T10:15:02Z 192.0.2.1"),
+        ("<14>user=ann seen=2026-03-02T10:15:02Z", "26-03-03T12:00:00Z 192.0.2.1"),
+        ("<189>12: edge-1: 00:01:01: %SYS-5-RESTART: up", "26-03-03T12:00:00Z edge-1 app=%SYS-5-RESTART"),
+        ("<189>12: 1w2d: %SYS-5-RESTART: up", "26-03-03T12:00:00Z 192.0.2.1 app=%SYS-5-RESTART"),
+        ("<134>Mar  3 10:15:02 lb1,rule=http,src=192.0.2.7 a=b", "26-03-03T10:15:02Z lb1"),
+        ("<134>Mar  3 10:15:02 rule=http,src=192.0.2.7 a=b", "26-03-03T10:15:02Z 192.0.2.1"),
+        ("<134>Mar  3 10:15:02 CEF:0|V|P|1|7|n|5|", "26-03-03T10:15:02Z 192.0.2.1"),
+        ("<134>Mar  3 10:15:02 fw1 LEEF:1.0|V|P|1|7|", "26-03-03T10:15:02Z fw1"),
+        ("<14>Mar  3 10:15:02 user.info dhcp[7]: up", "26-03-03T10:15:02Z 192.0.2.1 app=dhcp pid=7"),
+        ("<14>Mar  3 10:15:02 src@web1 cron: up", "26-03-03T10:15:02Z web1 app=cron"),
+        ("<14>Mar  3 10:15:02 1,2026/03/03 10:15:02,0001", "26-03-03T10:15:02Z 192.0.2.1"),
+        ("<14>1 - a=b|c app - - - up", "26-03-03T12:00:00Z 192.0.2.1 app=app"),
         ("<999>1 no header at all", "26-03-03T12:00:00Z 192.0.2.1"),
     ];
     for (line, expected) in cases {
@@ -58,6 +77,7 @@ fn the_priority_gives_names_and_is_user_notice_if_absent() {
     let batch = decode(Decoding::default(), &[b"<0>a\n<191>b\nc\n"]);
     let expected =
         ["facility=kern severity=emerg", "facility=local7 severity=debug", "facility=user severity=notice"];
+    let expected = expected.map(|levels| format!("{levels} peer_address=192.0.2.1"));
     assert_eq!(batch.events().map(fields).collect::<Vec<_>>(), expected);
 }
 
@@ -104,8 +124,53 @@ fn rules_and_parsers_apply_and_no_field_keeps_what_was_redacted() {
     let batch = decode(decoding, &[b"<1>debug\n<1>1 - h pay - - [a pin=\"12\\]34\"] took 7\n"]);
     assert_eq!(
         batch.events().map(fields).collect::<Vec<_>>(),
-        ["ms=7 facility=kern severity=alert app=pay a.pin=-"]
+        ["ms=7 facility=kern severity=alert app=pay a.pin=- peer_address=192.0.2.1"]
     );
+}
+
+#[test]
+fn a_line_that_begins_like_a_count_keeps_its_first_word() {
+    for lines in
+        [&["12 <3 items left", "<1>next"][..], &["2 <13>short", "<1>next"], &["500 <13>a", "<1>next"]]
+    {
+        assert_eq!(texts(&decode(Decoding::default(), &[(lines.join("\n") + "\n").as_bytes()])), lines);
+    }
+}
+
+#[test]
+fn parsers_read_the_body() {
+    for (parser, message) in [
+        (Parser::Logfmt, &b"<189>k=v"[..]),
+        (Parser::Logfmt, b"<1>Mar  3 10:15:02 fw1 filter[7]: k=v"),
+        (Parser::Logfmt, b"<1>Mar  3 10:15:02 fw1 k=v"),
+        (Parser::Logfmt, b"<1>1 - h \xff\xff - - [a b=\"] \"][c] \xef\xbb\xbfk=v"),
+        (Parser::Json, br#"<1>Mar  3 10:15:02 h app: @cee: {"k":"v"}"#),
+        (Parser::Cef, b"<1>Mar  3 10:15:02 CEF:0|V|P|1|7|n|5|k=v"),
+        (Parser::CsvColumns(vec!["k".into(), "l".into()]), b"<1>1 - h a - - - v,w"),
+        (Parser::Regex("^(?<k>.)".into()), b"<1>Mar  3 10:15:02 h app: v"),
+        (Parser::Regex("^<1>.* (?<k>.) app".into()), b"<1>Mar  3 10:15:02 v app: x"),
+    ] {
+        let batch = decode(Decoding { parser: Some(parser), ..Decoding::default() }, &[b"<1>\n", message]);
+        let value = batch.events().last().unwrap().field("k").map(|value| value.text().into_owned());
+        assert_eq!(value.as_deref(), Some("v"), "{}", message.escape_ascii());
+    }
+}
+
+#[test]
+fn the_senders_address_is_redacted_like_any_other() {
+    let redact = vec![Redaction::new(r"192\.0\.2\.\d+")];
+    let batch = decode(Decoding { redact, ..Decoding::default() }, &[b"<1>Mar  3 10:15:02 h a: b\n"]);
+    assert!(fields(batch.events().next().unwrap()).ends_with("peer_address=[REDACTED]"));
+}
+
+#[test]
+fn messages_are_converted_from_the_encoding_unless_they_are_marked() {
+    let with =
+        |label: &str| Decoding { encoding: Some(label.into()), max_event_bytes: 32, ..Decoding::default() };
+    let batch = decode(with("windows-1252"), &[b"<1>caf\xe9 \x80\n", "<1>\u{feff}café\n".as_bytes()]);
+    assert_eq!(texts(&batch), ["<1>café €", "<1>\u{feff}café"]);
+    let long = [&b"<1>"[..], &b"\x93\xfa".repeat(40), b"\n"].concat();
+    assert_eq!(texts(&decode(with("shift_jis"), &[&long])).concat(), format!("<1>{}", "日".repeat(40)));
 }
 
 proptest! {
@@ -113,7 +178,7 @@ proptest! {
 
     #[test]
     fn events_do_not_depend_on_where_reads_are_cut(
-        stream in "(<1>|<189>|[0-9]{1,2} |\n|\r|\0|Mar  3 10:15:02 |[a-z:é ]{0,30}){0,40}",
+        stream in "(<1>|<189>|<1|[0-9]{1,2} |\n|\r|\0|Mar  3 10:15:02 |[a-z:é ]{0,30}){0,40}",
         read_bytes in 1..40_usize,
     ) {
         let decoding = || Decoding { max_event_bytes: 32, ..Decoding::default() };

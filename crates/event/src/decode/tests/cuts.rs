@@ -1,4 +1,7 @@
-//! Whatever the settings and the bytes, events do not depend on where reads are cut.
+//! Whatever the settings and the bytes, events do not depend on where reads are cut, once the stream's
+//! first lines have been studied.
+
+use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -12,6 +15,7 @@ const WORDS: &[&str] = &[
     "\n", "\n", "\n", "\n", "\r\n", "\r", "\0", "\0\0\0", " ", "\t", "\u{feff}", "a", "Ċਗ", "数据😀", "key=7",
     "some longer text", "2026-12-30 10:15:02", "2026-12-31T01:02:03.5Z", "Dec 30 10:15:02", "03/04/2026 10:15:02",
     "13/04/2026 10:15:02", "1798625702.5", "{\"ts\":1798625702}", "h - - [30/Dec/2026:05:15:02 -0500]",
+    ",", "\"", "\nError: ", "\n\tat a(b)", "\n  File \"", "\npanic: ", "\ngoroutine 1 []:\n",
 ];
 
 fn text(words: std::ops::Range<usize>) -> impl Strategy<Value = String> {
@@ -35,7 +39,8 @@ fn container_log() -> impl Strategy<Value = String> {
 }
 
 fn case() -> impl Strategy<Value = (Decoding, Vec<u8>)> {
-    let starts = [EventStart::Timestamp, EventStart::Indent, EventStart::Pattern("^a".into())];
+    let starts =
+        [EventStart::Timestamp, EventStart::Indent, EventStart::Auto, EventStart::Pattern("^a".into())];
     let start = prop::option::of(select(starts.to_vec()));
     let log = prop_oneof![text(0..60).prop_map(|t| (false, t)), container_log().prop_map(|t| (true, t))];
     (log, start, select(&[16, 17, 41, 1000][..]), 0..6, 0..16, 0..3usize).prop_map(
@@ -52,6 +57,8 @@ fn case() -> impl Strategy<Value = (Decoding, Vec<u8>)> {
             if extras == 0 {
                 (decoding.drop, decoding.redact) = (vec!["longer".into()], vec![Redaction::new("key=.")]);
                 decoding.parser = Some(Parser::Logfmt);
+            } else if extras < 4 {
+                decoding.parser = Some(Parser::Csv);
             }
             (decoding, bytes)
         },
@@ -69,8 +76,16 @@ proptest! {
     fn events_do_not_depend_on_where_reads_are_cut(
         (decoding, bytes) in case(),
         reads in prop::collection::vec((1..90usize, 1..4usize), 1..8),
+        first_line in select(&["no time", "2026-12-30 10:15:02", "web1 2026-12-30 10:15:02"][..]),
     ) {
-        let mut whole = Stream::new(decoding.clone());
+        let studied = |decoding| {
+            let mut stream = Stream::new(decoding);
+            let mut state = DecodeState::default();
+            stream.decoder.finder.find(&mut state.time, first_line.as_bytes(), MODIFIED);
+            stream.state = codec::encode(&state).unwrap();
+            stream
+        };
+        let mut whole = studied(decoding.clone());
         whole.write(&bytes, End::Finished);
         prop_assert!(bytes[whole.cursor..].iter().all(|&byte| byte == 0));
         prop_assert!(whole.positions().is_sorted_by(|a, b| a < b));
@@ -78,7 +93,7 @@ proptest! {
         prop_assert!(whole.seen.iter().all(|seen| (1..=limit).contains(&seen.bytes.len())));
 
         let can_overshoot = decoding.container || decoding.encoding.is_some() || bytes.starts_with(&[0xff]);
-        let mut cut = Stream::new(decoding);
+        let mut cut = studied(decoding);
         cut.written = bytes;
         let mut available = 0;
         for &(step, max_events) in reads.iter().cycle() {
@@ -97,9 +112,20 @@ proptest! {
             }
         }
         prop_assert_eq!(cut.events(), whole.events());
+        // A stream whose first stamp comes in a later read has been said to have none so far.
+        let told = |stream: &Stream| {
+            let notes = stream.notes.iter().flat_map(|note| note.split("; also, "));
+            notes.filter(|note| !note.starts_with("no time")).map(str::to_owned).collect::<BTreeSet<_>>()
+        };
+        prop_assert_eq!(told(&cut), told(&whole));
+        let state = |stream: &Stream| {
+            let state: DecodeState = codec::decode(&stream.state).unwrap();
+            (state.time.last(), DecodeState { time: state.time.format_only(), ..state })
+        };
+        prop_assert_eq!(state(&cut), state(&whole));
         prop_assert_eq!(
-            (cut.seen, cut.cursor, cut.state, cut.filtered, cut.unparsed, cut.notes),
-            (whole.seen, whole.cursor, whole.state, whole.filtered, whole.unparsed, whole.notes)
+            (cut.seen, cut.cursor, cut.filtered, cut.unparsed),
+            (whole.seen, whole.cursor, whole.filtered, whole.unparsed)
         );
     }
 }

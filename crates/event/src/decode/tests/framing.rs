@@ -188,10 +188,29 @@ fn records_and_compressed_data_are_binary_but_untidy_logs_are_not() {
 fn the_stored_state_is_stable() {
     let stream = read(plain(), "\u{feff}Start-Date: 2026-12-30  10:15:02\n");
     let golden = [
+        2, 1, 0, 0, 1, 253, 0, 248, 49, 199, 23, 1, 236, 49, 0, 1, 0, 4, 1, 58, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+        1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+    ];
+    assert_eq!(stream.state, golden);
+}
+
+#[test]
+fn a_state_of_the_first_format_goes_on_where_it_was() {
+    let apt = [
         1, 0, 0, 1, 253, 0, 248, 49, 199, 23, 1, 236, 49, 1, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
         0, 0, 0,
     ];
-    assert_eq!(stream.state, golden);
+    let mut stream = Stream { state: apt.into(), cursor: 1, written: vec![b'\n'], ..Stream::new(plain()) };
+    stream.write("Commandline: apt upgrade\nEnd-Date: 2026-12-30  10:16:00\n", End::More);
+    assert_eq!(stream.times(), ["2026-12-30T10:15:02Z", "2026-12-30T10:16:00Z"]);
+
+    // No mark and no time yet, in UTC, with the day first, and with two columns.
+    let w3c = [0, 0, 0, 0, 0, 0, 0, 0, 0, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 3, b'a', b' ', b'b'];
+    let stream = Stream::new(Decoding { parser: Some(Parser::W3c), ..plain() });
+    let mut stream = Stream { state: w3c.into(), cursor: 1, written: vec![b'\n'], ..stream };
+    stream.write("01/02/2026 10:15:02\n", End::More);
+    assert_eq!(stream.times(), ["2026-02-01T10:15:02Z"]);
+    assert_eq!(stream.fields(), ["a=01/02/2026|b=10:15:02"]);
 }
 
 #[test]
@@ -201,6 +220,7 @@ fn a_file_whose_lines_end_in_returns_alone_is_kept_whole_with_a_note() {
         stream.written.extend(text.as_bytes());
         stream.call(4, End::More, usize::MAX);
         stream.call(usize::MAX, End::Finished, usize::MAX);
+        stream.notes.retain(|note| note.contains("carriage returns"));
         assert_eq!((stream.notes.len(), stream.seen.len()), (notes, 2 - notes), "{text:?}");
     }
 }

@@ -1,6 +1,9 @@
 mod cuts;
 mod framing;
 mod joining;
+mod rows;
+mod times;
+mod traces;
 
 use super::*;
 use crate::codec;
@@ -21,6 +24,7 @@ struct Seen {
 struct Stream {
     decoder: Decoder,
     state: Vec<u8>,
+    modified: Timestamp,
     written: Vec<u8>,
     cursor: usize,
     seen: Vec<Seen>,
@@ -34,7 +38,7 @@ impl Stream {
         let decoder = Decoder::new(&Decoding { time_zone: Some("UTC".into()), ..decoding }).unwrap();
         let state = codec::encode(&DecodeState::default()).unwrap();
         let (written, seen, notes) = Default::default();
-        Self { decoder, state, written, cursor: 0, seen, filtered: 0, unparsed: 0, notes }
+        Self { decoder, state, modified: MODIFIED, written, cursor: 0, seen, filtered: 0, unparsed: 0, notes }
     }
 
     fn call(&mut self, len: usize, end: End, max_events: usize) -> Decoded {
@@ -42,7 +46,7 @@ impl Stream {
         batch.push(0, MODIFIED, b"an event of another stream");
         let bytes = &self.written[self.cursor..self.written.len().min(self.cursor.saturating_add(len))];
         let span = batch.append(bytes);
-        let chunk = Chunk { span, position: self.cursor as u64, end, max_events, modified: MODIFIED };
+        let chunk = Chunk { span, position: self.cursor as u64, end, max_events, modified: self.modified };
         let decoded = self.decoder.decode(&mut state, &mut batch, chunk);
         assert_eq!(batch.slice(span), bytes);
         assert_eq!(decoded.held == Held::Nothing, decoded.consumed == bytes.len());
@@ -84,6 +88,15 @@ impl Stream {
         self.seen.iter().map(|seen| seen.time.to_string()).collect()
     }
 
+    /// Each event's fields, between bars.
+    fn fields(&self) -> Vec<String> {
+        let describe = |seen: &Seen| match seen.flags.contains(Flags::UNPARSED) {
+            true => "unparsed".to_owned(),
+            false => seen.fields.join("|"),
+        };
+        self.seen.iter().map(describe).collect()
+    }
+
     fn positions(&self) -> Vec<u64> {
         self.seen.iter().map(|seen| seen.position).collect()
     }
@@ -92,6 +105,14 @@ impl Stream {
 fn read(decoding: Decoding, bytes: impl AsRef<[u8]>) -> Stream {
     let mut stream = Stream::new(decoding);
     assert_eq!(stream.write(bytes, End::Finished), Held::Nothing);
+    stream
+}
+
+/// The same, from a file that gains one line at a time.
+fn read_as_written(decoding: Decoding, text: &str) -> Stream {
+    let mut stream = Stream::new(decoding);
+    text.split_inclusive('\n').for_each(|line| _ = stream.write(line, End::More));
+    assert_eq!(stream.write("", End::Finished), Held::Nothing);
     stream
 }
 

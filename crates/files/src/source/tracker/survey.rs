@@ -2,10 +2,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fishweir_event::{Notice, NoticeKind, Now, StreamId};
+use fishweir_event::{Notice, NoticeKind, Now, StreamId, Timestamp};
 use fishweir_offsets::Status;
 
 use super::Tracker;
+
+/// How much of a file is decoded to see what a run would say of it.
+const SAMPLE_BYTES: usize = 16 << 10;
 
 /// What a run would do with one file, or with a folder or a pattern that gives it none.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +20,8 @@ pub struct Prospect {
     pub source: Option<String>,
     /// What would happen.
     pub outlook: Outlook,
+    /// What a run would say of its first lines, such as that they have no times.
+    pub note: Option<String>,
 }
 
 /// What a run would do with a file. Each text is the reason.
@@ -92,6 +97,7 @@ impl Tracker {
             };
             all.insert(subject.into(), (None, outlook));
         }
+        let (mut notes, mut head) = (HashMap::new(), vec![0; SAMPLE_BYTES]);
         for (id, record) in self.cx.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
             let Some((row, input)) = self.cx.streams.get(&id).and_then(|it| Some((&it.row, it.input?)))
             else {
@@ -107,8 +113,19 @@ impl Tracker {
                 }
                 _ => Outlook::Read(row.offset),
             };
+            if matches!(outlook, Outlook::Read(_) | Outlook::Wait(_)) {
+                let read =
+                    self.cx.pool.open(record.path(), record.stat()).and_then(|it| it.read(0, &mut head));
+                let (decoder, modified) =
+                    (&mut self.cx.inputs[input].decoders[0].0, record.stat().modified_ns);
+                let note = decoder.note_on(&head[..read.unwrap_or(0)], Timestamp::from_nanos(modified));
+                notes.extend(note.map(|note| (record.path().to_path_buf(), note)));
+                self.cx.pool.close(record.stat());
+            }
             all.insert(record.path().to_path_buf(), (Some(self.cx.inputs[input].name.to_string()), outlook));
         }
-        Ok(all.into_iter().map(|(path, (source, outlook))| Prospect { path, source, outlook }).collect())
+        let prospect =
+            |(path, (source, outlook))| Prospect { note: notes.remove(&path), path, source, outlook };
+        Ok(all.into_iter().map(prospect).collect())
     }
 }

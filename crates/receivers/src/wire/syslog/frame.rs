@@ -4,9 +4,8 @@ use std::convert::Infallible;
 
 use fishweir_event::{Flags, Timestamp};
 
-use super::{Origin, message, without_ending};
+use super::{Origin, message, utf8, without_ending};
 use crate::wire::carry::Carry;
-use crate::wire::collector::part_len;
 use crate::wire::{Collector, Flush, Replies, Session, Violation};
 
 /// The most digits in a count.
@@ -65,6 +64,14 @@ impl Session for SyslogSession {
             Flush::Silence(_) | Flush::End if has_return => {
                 self.framer.finish(without_ending(&self.carry.take()), Flags::NONE, out);
             }
+            Flush::End if self.framer.was_not_a_count(self.carry.bytes()) => {
+                let count = self.framer.remaining.take().unwrap_or(0);
+                let text = [format!("{count} ").as_bytes(), &self.carry.take()].concat();
+                self.framer.last_was_counted = false;
+                for line in text.split(|&byte| byte == b'\n') {
+                    message(without_ending(line), Flags::NONE, self.framer.origin(), out, |_, _| {});
+                }
+            }
             Flush::Silence(_) => {}
             Flush::Pressure if self.carry.bytes().len() <= COUNT_DIGITS + LOOKAHEAD_BYTES => {}
             Flush::Pressure => self.framer.part(&self.carry.take(), out),
@@ -102,7 +109,7 @@ impl Framer {
                 self.finish(without_ending(&rest[..len]), Flags::NONE, out);
                 rest = &rest[used..];
             } else if window.len() == limit + LOOKAHEAD_BYTES {
-                let (part, after) = rest.split_at(part_len(rest, limit));
+                let (part, after) = rest.split_at(out.decoder().boundary(rest, limit));
                 self.part(part, out);
                 rest = after;
             } else {
@@ -120,11 +127,22 @@ impl Framer {
         let digits = bytes.iter().take(COUNT_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
         let len = bytes[..digits].iter().fold(0, |len, digit| len * 10 + usize::from(digit - b'0'));
         match bytes[digits..] {
-            [b' ', b'<', b'0'..=b'9', ..] => Start::Counted { prefix: digits + 1, len },
             [b' ', ..] if self.last_was_counted => Start::Counted { prefix: digits + 1, len },
-            [] | [b' '] | [b' ', b'<'] => Start::Undecided,
+            [b' ', ref rest @ ..] if priority_len(rest).is_some_and(|least| least <= len) => {
+                Start::Counted { prefix: digits + 1, len }
+            }
+            [] | [b' '] => Start::Undecided,
+            [b' ', b'<', ref rest @ ..] if rest.len() <= 3 && rest.iter().all(u8::is_ascii_digit) => {
+                Start::Undecided
+            }
             _ => Start::Delimited,
         }
+    }
+
+    /// Whether a connection that ends with `held` shows that what began it was a line's first word. A counted
+    /// frame that is cut short seldom ends in a line feed.
+    fn was_not_a_count(&self, held: &[u8]) -> bool {
+        self.remaining.is_some() && self.split.is_none() && (held.is_empty() || held.ends_with(b"\n"))
     }
 
     /// Adds a whole message, or the last part of one.
@@ -160,7 +178,7 @@ impl Framer {
             _ if text.is_empty() => {}
             Some(Split::Kept { host, time }) => {
                 self.origin().label(host, out);
-                out.screen(text, |out, text, _| out.push(text, *time, flags | Flags::SPLIT));
+                out.screen(&utf8(text, out), |out, text, _| out.push(text, *time, flags | Flags::SPLIT));
             }
             _ => out.count_filtered(text),
         }
@@ -174,13 +192,17 @@ impl Framer {
 /// Where a delimited frame ends: at LF or NUL, or at a lone CR if a priority follows it.
 #[inline]
 fn delimiter(bytes: &[u8]) -> Option<usize> {
-    memchr::memchr3_iter(b'\n', 0, b'\r', bytes).find(|&at| {
-        matches!(
-            bytes[at..],
-            [b'\n' | 0, ..]
-                | [_, b'<', b'0'..=b'9', b'>', ..]
-                | [_, b'<', b'0'..=b'9', b'0'..=b'9', b'>', ..]
-                | [_, b'<', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'>', ..]
-        )
-    })
+    memchr::memchr3_iter(b'\n', 0, b'\r', bytes)
+        .find(|&at| bytes[at] != b'\r' || priority_len(&bytes[at + 1..]).is_some())
+}
+
+/// The length of the `<189>` that `bytes` begin with.
+#[inline]
+fn priority_len(bytes: &[u8]) -> Option<usize> {
+    match bytes {
+        [b'<', b'0'..=b'9', b'>', ..] => Some(3),
+        [b'<', b'0'..=b'9', b'0'..=b'9', b'>', ..] => Some(4),
+        [b'<', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'>', ..] => Some(5),
+        _ => None,
+    }
 }

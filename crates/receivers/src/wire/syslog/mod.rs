@@ -1,28 +1,21 @@
 //! Syslog: RFC 3164 and 5424 messages, in datagrams or in either framing of RFC 6587.
 
 mod frame;
-mod header;
 
-use fishweir_event::{Flags, Span, Timestamp};
+use std::borrow::Cow;
+
+use fishweir_event::{Flags, Span, SyslogHeader, Timestamp};
 
 use super::Collector;
 use super::collector::Word;
 pub(crate) use frame::SyslogSession;
-use header::Header;
 
-#[rustfmt::skip]
-const FACILITIES: [&str; 24] = [
-    "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp",
-    "audit", "alert", "clock", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7",
-];
-const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
 const FACILITY: Word = Word(32, "facility");
 const SEVERITY: Word = Word(33, "severity");
 const APP: Word = Word(34, "app");
 const PID: Word = Word(35, "pid");
 const MSGID: Word = Word(36, "msgid");
-/// Later parameters are still in the message.
-const MAX_PARAMETERS: usize = 256;
+const PEER: Word = Word(37, "peer_address");
 
 /// Where messages come from.
 #[derive(Clone, Copy)]
@@ -65,24 +58,36 @@ fn message(
     if text.is_empty() {
         return;
     }
-    out.screen(text, |out, text, _| {
-        let header = Header::read(text, out);
-        let time = out.configured_time(text).or(header.time).unwrap_or(out.now());
+    let text = utf8(text, out);
+    let peer = out.peer(origin.peer);
+    out.screen(&text, |out, text, _| {
+        let header = SyslogHeader::read(text, |stamp| out.read_time(stamp));
+        let time = out.message_time(text, &header);
         origin.label(header.host, out);
         let span = out.push(text, time, flags);
         add_fields(&header, text, span, out);
+        let name = out.word(PEER);
+        out.found_field(name, peer);
+        out.skip_header(text.len() - header.body.len());
         seen(header.host, time);
     });
 }
 
+/// RFC 5424's byte-order mark says that a message is UTF-8, and wins over the source's encoding.
 #[inline]
-fn add_fields(header: &Header<'_>, text: &[u8], span: Span, out: &mut Collector) {
-    let (facility, severity) = (usize::from(header.priority / 8), usize::from(header.priority % 8));
-    let levels = [
-        (FACILITY, Word(facility, FACILITIES[facility])),
-        (SEVERITY, Word(24 + severity, SEVERITIES[severity])),
-    ];
-    for (name, value) in levels {
+fn utf8<'a>(text: &'a [u8], out: &Collector) -> Cow<'a, [u8]> {
+    match out.decoder().to_utf8(text) {
+        Cow::Owned(_) if str::from_utf8(text).is_ok_and(|text| text.contains('\u{feff}')) => text.into(),
+        converted => converted,
+    }
+}
+
+#[inline]
+fn add_fields(header: &SyslogHeader<'_>, text: &[u8], span: Span, out: &mut Collector) {
+    let [facility, severity] = header.levels();
+    for (name, value) in
+        [(FACILITY, Word(facility.0, facility.1)), (SEVERITY, Word(24 + severity.0, severity.1))]
+    {
         let (name, value) = (out.word(name), out.word(value));
         out.found_field(name, value);
     }
@@ -100,10 +105,13 @@ fn add_fields(header: &Header<'_>, text: &[u8], span: Span, out: &mut Collector)
             out.found_field(name, value);
         }
     }
-    for (id, name, value) in header.parameters().take(MAX_PARAMETERS) {
+    for (id, name, value) in header.parameters() {
         let name = out.append([id, b".", name]);
-        let value =
-            if value.contains(&b'\\') { out.append(header::unescaped(value)) } else { place(value, out) };
+        let value = if value.contains(&b'\\') {
+            out.append(SyslogHeader::unescaped(value))
+        } else {
+            place(value, out)
+        };
         out.found_field(name, value);
     }
 }

@@ -1,3 +1,8 @@
+//! Dropping and redacting events by regular expression.
+
+mod spellings;
+mod within_json;
+
 use std::cmp::Reverse;
 use std::ops::Range;
 
@@ -5,7 +10,10 @@ use regex::Regex;
 use regex_automata::util::interpolate;
 use serde::{Deserialize, Serialize};
 
-use crate::spellings::{Spelling, Spellings, has_escapes};
+use spellings::{Spelling, Spellings, has_escapes};
+use within_json::Redactor;
+
+use crate::fields::json;
 use crate::text::Texts;
 use crate::{Batch, Entry, FieldEntry, Span};
 
@@ -226,16 +234,19 @@ impl Rules {
             if std::mem::take(&mut is_stale) && may_have_escapes {
                 others = spellings.of(text);
             }
-            matches.clear();
-            if changed || pattern.possible {
-                pattern.find(text, None, |range| range, matches);
-            }
-            for (index, other) in others.iter().enumerate() {
-                pattern.find(&other.text, Some(index), |range| other.original(range), matches);
-            }
+            pattern.find_all(text, others, changed || pattern.possible, matches);
             if !matches.is_empty() {
-                matches.sort_unstable_by_key(|it| (it.range.start, Reverse(it.range.end), it.spelling));
                 replacement.replace(&pattern.regex, text, others, matches, after);
+                let is_json = |text: &str| {
+                    within_json::start(text).filter(|&at| json::is_valid(&text.as_bytes()[at..]))
+                };
+                if let Some(start) = within_json::start(text)
+                    && !(start == 0 && json::is_valid(after.as_bytes())
+                        || start > 0 && is_json(after).is_some())
+                    && is_json(text).is_some()
+                {
+                    Redactor { pattern, replacement }.redact(text, start, matches, after);
+                }
                 std::mem::swap(before, after);
                 (changed, is_stale) = (true, true);
             }
@@ -273,6 +284,19 @@ impl Pattern {
         })?;
         let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
         Ok(Self { regex, context_free: syntax.properties().look_set().is_empty(), possible: true })
+    }
+
+    /// Makes `matches` those in the `others` spellings of `text`, and in `text` if `may_match`, in order.
+    #[inline]
+    fn find_all(&self, text: &str, others: &[Spelling], may_match: bool, matches: &mut Vec<Match>) {
+        matches.clear();
+        if may_match {
+            self.find(text, None, |range| range, matches);
+        }
+        for (index, other) in others.iter().enumerate() {
+            self.find(&other.text, Some(index), |range| other.original(range), matches);
+        }
+        matches.sort_unstable_by_key(|it| (it.range.start, Reverse(it.range.end), it.spelling));
     }
 
     /// Adds the matches that are not empty. `place` turns a range of `text` into one of the event.

@@ -105,9 +105,11 @@ impl Resolved {
         while let Some(backslash) = memchr(b'\\', &text[at..]).map(|ahead| at + ahead) {
             self.copy(text, copied..backslash);
             let after = &text[backslash + 1..];
-            // Syslog's structured data also escapes this bracket.
-            let bracket = after.strip_prefix(b"]").inspect(|_| self.bytes.push(b']'));
-            let rest = bracket.or_else(|| quoted::escape(after, &mut self.bytes));
+            let rest = match after {
+                // Syslog's structured data and CEF also escape these.
+                [sign @ (b']' | b'=' | b'|'), rest @ ..] => Some(rest).inspect(|_| self.bytes.push(*sign)),
+                _ => quoted::escape(after, &mut self.bytes),
+            };
             self.origins.resize(self.bytes.len(), backslash as u32);
             at = rest.map_or(backslash + 1, |rest| text.len() - rest.len());
             copied = if rest.is_some() { at } else { backslash };
@@ -121,7 +123,7 @@ impl Resolved {
         let (mut copied, mut at) = (0, 0);
         while let Some(quote) = memchr(b'"', &text[at..]).map(|ahead| at + ahead) {
             at = quote + 1;
-            if !matches!(text[..quote], [] | [.., b' ' | b'\t']) {
+            if !matches!(text[..quote], [] | [.., b' ' | b'\t' | b',' | b';' | b'|']) {
                 continue;
             }
             let Some((inside, _)) = columns::split_quoted(&text[at..]) else { break };

@@ -1,0 +1,163 @@
+//! Which date in a line is its time, as a whole stream shows it.
+
+use super::*;
+
+/// Each event's time without its century and zone, or `-` for the file's.
+fn short(stream: &Stream) -> Vec<String> {
+    let short = |seen: &Seen| match seen.time {
+        MODIFIED => "-".to_owned(),
+        time => time.to_string()[2..].trim_end_matches('Z').replace('T', " "),
+    };
+    stream.seen.iter().map(short).collect()
+}
+
+fn lines(template: &str, values: &[&str]) -> String {
+    values.iter().map(|value| template.replace('~', value) + "\n").collect()
+}
+
+#[track_caller]
+fn expect(text: &str, times: &[&str], note: Option<&str>) {
+    let stream = read(plain(), text);
+    assert_eq!(short(&stream), times, "{text}");
+    assert_eq!(stream.notes.len(), note.iter().len(), "{:?} for {text}", stream.notes);
+    assert!(note.is_none_or(|note| stream.notes[0].contains(note)), "{:?}", stream.notes);
+}
+
+#[test]
+fn the_stamp_is_what_most_lines_have_in_one_place_and_moves_forward() {
+    let times = ["20-03-04 10:15:01", "20-03-04 10:15:02", "20-03-04 10:15:03"];
+    for template in [
+        "web1 billing 2020-03-04 10:15:0~ paid",
+        "v7 2019-01-05T08:00:00 2020-03-04T10:15:0~ paid",
+        "200304 10150~ 148 INFO paid",
+        "\"Lee, Ann\";2020-03-04 10:15:0~;paid",
+        r#"{"born":"1990-05-01T08:00:00Z","order":{"at":"2020-03-01T10:15:0~Z"},"seen":"2020-03-04T10:15:0~Z"}"#,
+        r#"{"date":"2019-01-05 08:00:00","seen":"2020-03-04T10:15:0~Z"}"#,
+        "worker 158331690~.000 paid",
+    ] {
+        expect(&lines(template, &["1", "2", "3"]), &times, None);
+    }
+}
+
+#[test]
+fn a_log_that_is_being_written_has_the_times_that_it_has_when_read_whole() {
+    for template in ["n1 app 2027-01-01 23:59:0~ up", "270101 23590~ up", "n1 179884794~ up", "23:59:0~ up"] {
+        let text = lines(template, &["1", "2", "3"]);
+        let stream = read_as_written(plain(), &text);
+        assert_eq!(short(&stream), ["27-01-01 23:59:01", "27-01-01 23:59:02", "27-01-01 23:59:03"], "{text}");
+        assert_eq!(stream.seen, read(plain(), &text).seen);
+    }
+}
+
+#[test]
+fn old_lines_that_come_singly_have_no_time_until_three_agree() {
+    let stream = read_as_written(plain(), &lines("web1 billing 2020-03-04 10:15:0~ paid", &["1", "2", "3"]));
+    assert_eq!(short(&stream), ["-", "-", "20-03-04 10:15:03"]);
+}
+
+#[test]
+fn dates_in_messages_give_a_file_no_time_and_that_is_said_once() {
+    for text in [
+        "starting\nbackup of 2026-12-29 03:00:00 restored\ndone\n".to_owned(),
+        lines("cert 7 expires 2027-03-0~ 08:00:00", &["1", "2", "3"]),
+        lines("7,ann,~-05-01 12:00:00", &["1990", "1975", "2001"]),
+        lines("w7 built 2020-01-01 08:00:00 job ~", &["1", "2", "3"]),
+        lines("order 123456789~ shipped", &["1", "2", "3"]),
+        lines(r#"{"id":123456789~}"#, &["1", "2", "3"]),
+    ] {
+        expect(&text, &["-"; 3], Some("time_format"));
+    }
+    let stream = read_as_written(plain(), "one\ntwo\nit was made at 2026-12-29 03:00:00\nfour\n");
+    assert_eq!((short(&stream), stream.notes.len()), (vec!["-".to_owned(); 4], 1));
+}
+
+#[test]
+fn a_banner_keeps_its_date_to_itself() {
+    expect("v7 2020-01-01 08:00:00\nup\n2026-12-30 10:15:02 a\n", &["-", "-", "26-12-30 10:15:02"], None);
+}
+
+#[test]
+fn what_a_line_quotes_has_that_lines_time() {
+    let head = lines("2026-12-30 10:15:02 ERROR ~", &["a", "b", "c"]);
+    for (quoted, note) in [
+        (r#"{"timestamp":"2019-01-01T08:00:0~Z"}"#, None),
+        ("row 7 2026-12-30 11:00:0~", None),
+        ("21/01/2019 08:00:0~,ann", Some("part of the line before")),
+    ] {
+        expect(&(head.clone() + &lines(quoted, &["1", "2", "3", "4"])), &["26-12-30 10:15:02"; 7], note);
+    }
+}
+
+#[test]
+fn a_file_can_mix_formats() {
+    let head = lines("2026-12-30 10:15:02 INFO ~", &["a", "b", "c"]);
+    for (other, time) in [
+        ("[21/Jan/2019:08:00:00 +0000] d", "19-01-21 08:00:00"),
+        ("261230 10:15:03 d", "26-12-30 10:15:03"),
+        ("10:15:03 d", "26-12-30 10:15:03"),
+        ("08:00:00 is when it opens", "26-12-30 10:15:02"),
+    ] {
+        assert_eq!(short(&read(plain(), format!("{head}{other}\n")))[3], time);
+    }
+}
+
+#[test]
+fn a_stamp_that_cannot_be_read_does_not_take_the_one_before() {
+    for (good, bad) in [
+        ("30-Nov-2026 10:15:02 a", "30-Xyz-2026 10:15:02 b"),
+        ("2026-11-30 10:15:02 a", "2026-11-31 10:15:02 b"),
+        ("2026-11-30 10:15:02 a", "2026-11-30 25:15:02 b"),
+        ("Nov 30 10:15:02 h a", "Xyz 30 10:15:02 h b"),
+        ("w1 2026-11-30 10:15:02 a", "w1 2026-13-30 10:15:02 b"),
+        ("::1 - - [30/Nov/2026:10:15:02 +0000] a", "::1 - - [30/Xyz/2026:10:15:02 +0000] b"),
+        (r#"{"time":"2026-11-30T10:15:02Z"}"#, r#"{"time":"soon"}"#),
+    ] {
+        let text = format!("{good}\n{good}\n{bad}\n more\n{good}\n");
+        let time = "26-11-30 10:15:02";
+        expect(&text, &[time, time, "-", "-", time], Some("cannot be read"));
+        assert_eq!(read(multiline(EventStart::Timestamp), &text).seen.len(), 4, "{bad}");
+    }
+}
+
+#[test]
+fn times_with_no_date_are_counted_back_from_the_files_last_change() {
+    let text = lines("~:00:00 [main] up", &["22", "09", "23", "08"]);
+    let times = ["26-12-30 22:00:00", "26-12-31 09:00:00", "26-12-31 23:00:00", "27-01-01 08:00:00"];
+    expect(&text, &times, Some("no date"));
+
+    let mut stream = read(plain(), &text);
+    stream.modified = Timestamp::from_nanos(MODIFIED.as_nanos() + 3 * 86_400_000_000_000);
+    stream.write("23:59:00 [main] after three quiet days\n", End::More);
+    assert_eq!(short(&stream)[4], "27-01-04 23:59:00");
+}
+
+#[test]
+fn later_dates_settle_the_order_of_day_and_month() {
+    let text = lines("~/2026 10:00:00 up", &["01/12", "13/12"]);
+    expect(&text, &["26-12-01 10:00:00", "26-12-13 10:00:00"], None);
+    let text = lines("01/0~/2026 10:00:00 up", &["2", "3", "4"]);
+    expect(&text, &["26-01-02 10:00:00", "26-01-03 10:00:00", "26-01-04 10:00:00"], Some("comes first"));
+}
+
+#[test]
+fn a_column_of_three_digits_is_no_fraction() {
+    let times = |values| short(&read(plain(), lines("2026-12-30 10:15:0~,GET", values)));
+    assert_eq!(times(&["1,200", "2,200", "3,404", "4,200"])[2], "26-12-30 10:15:03");
+    assert_eq!(times(&["1,200", "2,017", "3,404", "4,950"])[2], "26-12-30 10:15:03.404");
+}
+
+#[test]
+fn w3c_times_come_from_their_columns() {
+    let last = |text: &str| short(&read(plain(), text)).pop().unwrap();
+    assert_eq!(last("#Date: 2026-12-20 08:00:00\n#Fields: time c-ip\n10:15:02 ::1\n"), "26-12-20 10:15:02");
+    assert_eq!(last("#Date: 2026-12-20 23:00:00\n#Fields: c-ip time\n::1 00:15:02\n"), "26-12-21 00:15:02");
+    assert_eq!(last("#Fields: a time b date\n\"x y\" 10:15:02 - 2026-12-20\n"), "26-12-20 10:15:02");
+    assert_eq!(last("#GMT-Offset: -0800\n#Fields: date time\n2026-12-20 02:15:02\n"), "26-12-20 10:15:02");
+}
+
+#[test]
+fn joining_by_timestamp_leaves_the_lines_of_a_file_with_none_apart() {
+    let stream = read(multiline(EventStart::Timestamp), "one\ntwo\n more\nthree\n");
+    assert_eq!(stream.events(), ["one", "two\n more", "three"]);
+    assert!(stream.notes[0].contains("time_format"));
+}

@@ -1,0 +1,164 @@
+//! Values between commas, semicolons, tabs or bars, under a header row or with names that are given.
+
+use std::collections::HashSet;
+
+use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
+
+use super::columns::{MAX_HEADER_BYTES, ParserState, split_quoted};
+use super::found::Found;
+use super::{Line, MAX_FIELDS};
+use crate::Span;
+
+pub(super) const DELIMITERS: &[u8] = b",;\t|";
+/// A stream's header is among this many of its first rows.
+const HEADER_ROWS: u8 = 16;
+
+#[derive(Debug)]
+pub(super) struct Csv {
+    /// A reader for each delimiter that rows may have.
+    readers: Vec<(u8, Reader)>,
+    /// The latest value, with its quotes resolved.
+    value: Vec<u8>,
+}
+
+// A reader's own `clone` leaves out some of its tables.
+impl Clone for Csv {
+    fn clone(&self) -> Self {
+        Self::new(&self.readers.iter().map(|(delimiter, _)| *delimiter).collect::<Vec<_>>())
+    }
+}
+
+impl Csv {
+    pub(super) fn new(delimiters: &[u8]) -> Self {
+        // Each text is one row already, and in UTF-8, which never has this byte.
+        let reader =
+            |delimiter| ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(0xff)).build();
+        Self { readers: delimiters.iter().map(|&it| (it, reader(it))).collect(), value: Vec::new() }
+    }
+
+    /// What `text` is. It learns the names from a header.
+    pub(super) fn learn(&mut self, state: &mut ParserState, text: &str) -> Line {
+        if text.bytes().all(|byte| byte == b' ' || DELIMITERS.contains(&byte)) {
+            return Line::Remark;
+        }
+        let has_header = !state.columns.is_empty();
+        if state.rows_seen >= HEADER_ROWS {
+            // Files that were joined into one each bring their header.
+            let first = state.columns.split('\n').next().unwrap_or_default();
+            let is_repeat = has_header
+                && text.trim_start_matches('"').starts_with(first)
+                && names(&self.cells(state.delimiter, text)) == state.columns;
+            return if is_repeat { Line::Remark } else { Line::Row };
+        }
+        state.rows_seen += 1;
+        let known = if has_header { state.columns.split('\n').count() } else { 0 };
+        if has_header && self.cells(state.delimiter, text).len() == known {
+            state.rows_seen = HEADER_ROWS;
+            return self.learn(state, text);
+        }
+        // Until a row fits it, a header may turn out to be a title that has a comma.
+        let delimiters: Vec<_> = self.readers.iter().rev().map(|(delimiter, _)| *delimiter).collect();
+        let splits = delimiters.into_iter().map(|delimiter| (delimiter, self.cells(delimiter, text)));
+        let Some((delimiter, cells)) = splits.max_by_key(|(_, cells)| cells.len()) else { return Line::Row };
+        let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
+        let is_header = filled > 1
+            && filled * 2 > cells.len()
+            && (known + 1..=MAX_FIELDS).contains(&cells.len())
+            && text.len() <= MAX_HEADER_BYTES
+            && !cells.iter().any(|cell| is_number_or_date(cell));
+        if is_header {
+            (state.columns, state.delimiter) = (names(&cells), delimiter);
+            return Line::Header { is_usable: true };
+        }
+        if !has_header && filled <= 1 { Line::Remark } else { Line::Row }
+    }
+
+    /// A row must have a value for each name. If no `delimiter` is known, it is the one that gives that many.
+    pub(super) fn read(
+        &mut self,
+        text: &[u8],
+        delimiter: u8,
+        names: &[Span],
+        found: &mut Found<'_>,
+    ) -> Option<()> {
+        let Self { readers, value } = self;
+        let mut readers =
+            readers.iter_mut().filter(|(own, _)| !names.is_empty() && [0, *own].contains(&delimiter));
+        readers.find_map(|(_, reader)| {
+            let mut names = names.iter();
+            found.restart();
+            each_value(reader, value, text, |written, value| {
+                let Some(&name) = names.next() else { return value.is_empty().then_some(()) };
+                let in_place = written.strip_prefix(b"\"").unwrap_or(written).get(..value.len());
+                let span = match in_place.filter(|in_place| *in_place == value) {
+                    Some(in_place) => found.span(in_place),
+                    None => found.add(value),
+                };
+                found.text(name, span)
+            })?;
+            names.next().is_none().then_some(())
+        })
+    }
+
+    fn cells(&mut self, delimiter: u8, text: &str) -> Vec<String> {
+        let mut cells = Vec::new();
+        if let Some((_, reader)) = self.readers.iter_mut().find(|(own, _)| *own == delimiter) {
+            each_value(reader, &mut self.value, text.as_bytes(), |_, value| {
+                cells.push(String::from_utf8_lossy(value).trim().replace('\n', " "));
+                (cells.len() <= MAX_FIELDS).then_some(())
+            });
+        }
+        cells
+    }
+}
+
+/// Gives `each` every value of a row, as it is written and as it reads, until `each` returns `None`.
+fn each_value(
+    reader: &mut Reader,
+    value: &mut Vec<u8>,
+    mut text: &[u8],
+    mut each: impl FnMut(&[u8], &[u8]) -> Option<()>,
+) -> Option<()> {
+    if value.len() <= text.len() {
+        value.resize(text.len() + 1, 0);
+    }
+    reader.reset();
+    loop {
+        let (result, used, len) = reader.read_field(text, value);
+        each(&text[..used], &value[..len])?;
+        if result != (ReadFieldResult::Field { record_end: false }) {
+            return Some(());
+        }
+        text = &text[used..];
+    }
+}
+
+fn is_number_or_date(cell: &str) -> bool {
+    cell.bytes().any(|byte| byte.is_ascii_digit())
+        && cell.chars().all(|letter| !letter.is_alphabetic() || matches!(letter, 'T' | 'Z'))
+}
+
+/// The header's names, one a line. A column with no name, or with that of another, gets its number.
+fn names(cells: &[String]) -> String {
+    let mut seen = HashSet::new();
+    let names = (1..).zip(cells).map(|(number, name)| match name.as_str() {
+        "" => format!("column_{number}"),
+        name if seen.insert(name) => name.to_owned(),
+        name => format!("{name}_{number}"),
+    });
+    names.collect::<Vec<_>>().join("\n")
+}
+
+/// Whether `line` ends inside a quoted value, given whether it begins inside one. `None` if a quote that
+/// would end such a value has more of the value after it, which shows that the first was a stray.
+pub(crate) fn ends_in_quotes(mut line: &[u8], mut is_in_quotes: bool) -> Option<bool> {
+    loop {
+        if is_in_quotes {
+            let Some((_, rest)) = split_quoted(line) else { return Some(true) };
+            line = Some(rest).filter(|rest| rest.first().is_none_or(|next| DELIMITERS.contains(next)))?;
+        }
+        let opens = |&at: &usize| at == 0 || DELIMITERS.contains(&line[at - 1]);
+        let Some(quote) = memchr::memchr_iter(b'"', line).find(opens) else { return Some(false) };
+        (line, is_in_quotes) = (&line[quote + 1..], true);
+    }
+}

@@ -1,0 +1,104 @@
+//! A redaction made value by value, for when replacing its matches as they stand would break an event's JSON.
+
+use std::ops::Range;
+
+use super::spellings::Spellings;
+use super::{Match, Pattern, Replacement, default_replacement};
+use crate::fields::json;
+
+/// How many matches in one event are cut short at the end of their string. Each costs a search of the rest.
+const MAX_CUTS: usize = 64;
+
+/// Where the JSON begins that `text` seems to end with. A header may come first.
+#[inline]
+pub(super) fn start(text: &str) -> Option<usize> {
+    match text.trim_end().as_bytes() {
+        [b'[', .., b']'] => Some(0),
+        [before @ .., b'}'] => memchr::memchr(b'{', before),
+        _ => None,
+    }
+}
+
+pub(super) struct Redactor<'a> {
+    pub(super) pattern: &'a Pattern,
+    pub(super) replacement: &'a mut Replacement,
+}
+
+impl Redactor<'_> {
+    /// Makes `out` the text with no value left that one of `matches` touches, and with its JSON from `start`
+    /// on still valid.
+    ///
+    /// A match that only runs on past its string, as one of `password=\S+` does, is cut short there. Any other
+    /// takes the whole of each value that it touches, and leaves the keys between them.
+    #[cold]
+    pub(super) fn redact(&mut self, text: &str, start: usize, matches: &[Match], out: &mut String) {
+        let mut ranges = merged(matches, 0);
+        let scalars = json::scalars(&text.as_bytes()[start..]).map(|it| start + it.start..start + it.end);
+        let mut tokens = (start > 0).then_some(0..start).into_iter().chain(scalars).peekable();
+        let (mut copied, mut cuts, mut next) = (0, 0, 0);
+        out.clear();
+        while let Some(token) = tokens.next() {
+            next += ranges[next..].iter().take_while(|range| range.end <= token.start).count();
+            let touching = ranges[next..].iter().take_while(|range| range.start < token.end).count();
+            let touching = &ranges[next..next + touching];
+            let Some(last) = touching.last().cloned() else { continue };
+            let is_header = token.start < start;
+            let is_key = !is_header && text[token.end..].trim_start().starts_with(':');
+            let quotes = usize::from(!is_header && text[token.clone()].starts_with('"'));
+            let inside = token.start + quotes..token.end - quotes;
+
+            let (starts, alone) = self.alone(&text[inside.clone()], inside.start);
+            let is_enough = touching.iter().all(|range| starts.binary_search(&range.start).is_ok());
+            let reaches_value = tokens.peek().is_some_and(|value| last.end > value.start);
+            let redacted = match is_key {
+                true if starts.is_empty() && (reaches_value || touching[0].start < token.start) => continue,
+                true if !starts.is_empty() => alone,
+                false if is_enough => alone,
+                _ if self.replacement.groups.is_some() => default_replacement(),
+                _ => self.replacement.text.clone(),
+            };
+            out.push_str(&text[copied..token.start]);
+            copied = token.end;
+            let quoted = format!("\"{redacted}\"");
+            if is_header {
+                out.push_str(&redacted);
+            } else if json::is_valid(quoted.as_bytes()) {
+                out.push_str(&quoted);
+            } else {
+                out.push_str(&serde_json::Value::from(redacted).to_string());
+            }
+            if is_enough && !is_key && !is_header && last.end > token.end && cuts < MAX_CUTS {
+                let mut later = Vec::new();
+                self.pattern.find_all(
+                    &text[token.end..],
+                    Spellings::default().of(&text[token.end..]),
+                    true,
+                    &mut later,
+                );
+                (ranges, next, cuts) = (merged(&later, token.end), 0, cuts + 1);
+            }
+        }
+        out.push_str(&text[copied..]);
+    }
+
+    /// Where the matches in `part` begin when it is searched alone, counted from `offset`, and what they leave.
+    fn alone(&mut self, part: &str, offset: usize) -> (Vec<usize>, String) {
+        let (mut spellings, mut matches, mut redacted) = (Spellings::default(), Vec::new(), String::new());
+        let others = spellings.of(part);
+        self.pattern.find_all(part, others, true, &mut matches);
+        self.replacement.replace(&self.pattern.regex, part, others, &matches, &mut redacted);
+        (matches.iter().map(|found| offset + found.range.start).collect(), redacted)
+    }
+}
+
+/// The places of `matches`, which are in order, moved by `offset`. Those that overlap become one.
+fn merged(matches: &[Match], offset: usize) -> Vec<Range<usize>> {
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    for Match { range, .. } in matches {
+        match ranges.last_mut().filter(|last| offset + range.start < last.end) {
+            Some(last) => last.end = last.end.max(offset + range.end),
+            None => ranges.push(offset + range.start..offset + range.end),
+        }
+    }
+    ranges
+}

@@ -1,0 +1,234 @@
+//! What a stream's first lines show when they are seen together, before any of them is given its time.
+
+use std::cmp::Reverse;
+
+use super::TimeFinder;
+use super::calendar::{DATELESS_AHEAD_S, day_of, latest_day, seconds};
+use super::layout::{CONFIRMED_LINES, Candidate, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S};
+use super::locate::is_indented;
+use super::stamp::{DAY_S, Date, SECOND_NS, Stamp, Style};
+use super::state::TimeState;
+use crate::Timestamp;
+
+/// How many lines a layout is chosen from.
+const SAMPLE_LINES: usize = 64;
+
+/// The dates that the sample has in one place.
+struct Series {
+    first: Candidate,
+    last: Candidate,
+    lines: usize,
+    /// How many follow the one before as a log's stamps do, and how many of those differ from it.
+    steady: usize,
+    moved: usize,
+    fit_alone: usize,
+    fit_with_others: usize,
+}
+
+impl Series {
+    fn add(all: &mut Vec<Self>, next: Candidate) {
+        let Some(series) = all.iter_mut().find(|series| series.first.place == next.place) else {
+            let (fit_alone, fit_with_others) = (next.fits_alone().into(), next.fits_with_others().into());
+            return all.push(Self {
+                first: next,
+                last: next,
+                lines: 1,
+                steady: 0,
+                moved: 0,
+                fit_alone,
+                fit_with_others,
+            });
+        };
+        let step_s = next.time_s - series.last.time_s;
+        (series.last, series.lines) = (next, series.lines + 1);
+        series.steady += usize::from(STEADY_S.contains(&step_s));
+        series.moved += usize::from(STEADY_S.contains(&step_s) && step_s != 0);
+        series.fit_alone += usize::from(next.fits_alone());
+        series.fit_with_others += usize::from(next.fits_with_others());
+    }
+
+    fn is_steady(&self) -> bool {
+        self.steady * 4 >= (self.lines - 1) * 3
+    }
+
+    /// Whether these are the stamps of a sample of `lines` lines.
+    fn is_clock(&self, lines: usize) -> bool {
+        let (is_usual, fits_alone) = (self.lines * 2 >= lines, self.fit_alone * 2 > self.lines);
+        if self.moved > 0 && self.is_steady() {
+            let is_repeated = self.lines >= CONFIRMED_LINES.into() || is_usual || fits_alone;
+            // Records of many lines have one stamp each, but a few dates in a long text prove nothing.
+            is_repeated && self.lines * 16 >= lines && self.fit_with_others * 4 > self.lines * 3
+        } else {
+            // Lines that were merged from several logs jump about, but only a clock gives fractions.
+            let is_exact = self.moved > 0 && self.first.has_fraction && self.last.has_fraction;
+            is_usual && fits_alone && (self.is_steady() || self.last.is_recent() || is_exact)
+        }
+    }
+}
+
+impl TimeFinder {
+    /// Whether [`study`](Self::study) has anything to learn.
+    #[inline]
+    pub(crate) fn wants_study(&self, state: &TimeState, modified: Timestamp) -> bool {
+        match state.last {
+            None => state.layout.misses == 0,
+            Some(last) => is_dateless(state) && seconds(last) + DAY_S < seconds(modified) + DATELESS_AHEAD_S,
+        }
+    }
+
+    /// Learns from `lines`, which are those that the stream has next, what one line alone cannot show.
+    pub(crate) fn study(
+        &mut self,
+        state: &mut TimeState,
+        lines: impl Iterator<Item = impl AsRef<[u8]>> + Clone,
+        modified: Timestamp,
+    ) {
+        let is_new = state.last.is_none();
+        // One line shows no more now than when its turn comes.
+        if is_new && lines.clone().nth(1).is_none() {
+            return;
+        }
+        if is_new && state.layout.confirmed().is_none() {
+            self.choose_layout(state, lines.clone().take(SAMPLE_LINES), modified);
+        }
+        let Some(place) = state.layout.learned.place else { return };
+        let mut trial = *state;
+        let mut stamps = lines.filter_map(|line| self.stamp_in(place, &mut trial, line.as_ref(), modified));
+        let Some(first) = stamps.next() else { return };
+        let most = match first.date {
+            Date::Unordered { .. } | Date::Missing => usize::MAX,
+            _ if first.may_have_column => SAMPLE_LINES,
+            _ => return,
+        };
+        let mut stamps: Vec<_> = [first].into_iter().chain(stamps.take(most)).collect();
+        stamps.dedup();
+        state.has_columns |= is_new && first.may_have_column && repeat_their_fractions(&stamps);
+        match first.date {
+            Date::Missing if is_dateless(state) => self.count_days_back(state, &stamps, modified),
+            Date::Unordered { .. } if is_new => self.choose_order(state, &stamps, modified),
+            _ => {}
+        }
+    }
+
+    /// The stamps are what is in the same place on most lines, moves forward, and fits the file's age.
+    fn choose_layout(
+        &mut self,
+        state: &mut TimeState,
+        sample: impl Iterator<Item = impl AsRef<[u8]>>,
+        modified: Timestamp,
+    ) {
+        let (mut trial, mut all, mut lines) =
+            (TimeState { layout: Layout::default(), ..*state }, Vec::new(), 0);
+        let (mut own, mut own_s) = (Tally::default(), None);
+        for line in sample {
+            let line = line.as_ref();
+            if let Some(stamp) = self.directive(&mut trial, line) {
+                own_s = self.calendar.resolve(&mut trial, &stamp, modified).map(seconds);
+                state.has_had_date = true;
+                continue;
+            }
+            lines += usize::from(!is_indented(line) && !line.starts_with(b"#"));
+            match self.locate(&mut trial, line, modified).0 {
+                Some(found) if found.is_own => {
+                    own.lines += u8::from(*own.place.get_or_insert(found.place()) == found.place());
+                    own_s = own_s
+                        .or_else(|| self.calendar.resolve(&mut trial, &found.stamp, modified).map(seconds));
+                    if own.lines == CONFIRMED_LINES {
+                        all.clear();
+                        break;
+                    }
+                }
+                _ => {
+                    self.weigh(&trial, line, modified);
+                    self.candidates.iter().for_each(|candidate| Series::add(&mut all, *candidate));
+                }
+            }
+        }
+        // Rows that a stamped line quotes can outnumber it, but they do not follow it in time.
+        let follows_own = |series: &Series| {
+            let is_after = own_s.is_none_or(|own_s| series.first.time_s >= own_s - ZONE_ERROR_S);
+            own.lines == 0 || series.lines > usize::from(own.lines) + 1 && is_after
+        };
+        let clocks = all.iter().filter(|series| series.is_clock(lines) && follows_own(series));
+        let most = clocks.clone().map(|series| series.lines).max().unwrap_or(0);
+        let best = clocks.min_by_key(|it| {
+            (it.lines * 4 < most * 3, it.moved == 0, it.last.rank(), Reverse(it.is_steady()))
+        });
+        state.layout.learned = best.map_or(own, |series| Tally {
+            place: Some(series.first.place),
+            lines: if series.lines > 1 { CONFIRMED_LINES } else { 0 },
+        });
+        state.layout.is_studied = !all.is_empty();
+    }
+
+    fn stamp_in(
+        &mut self,
+        place: Place,
+        state: &mut TimeState,
+        line: &[u8],
+        modified: Timestamp,
+    ) -> Option<Stamp> {
+        self.directive(state, line);
+        let found = self.locate(state, line, modified).0;
+        found.iter().chain(&self.others).find(|found| found.place() == place).map(|found| found.stamp)
+    }
+
+    /// Rules out the orders of day, month and year that a later date cannot have. The likeliest of the others
+    /// is the one in which the dates take the smallest steps, and end nearest to the file's last change.
+    fn choose_order(&mut self, state: &mut TimeState, stamps: &[Stamp], modified: Timestamp) {
+        let latest = latest_day(state, modified);
+        let dates: Vec<_> = stamps
+            .chunk_by(|a, b| a.date == b.date)
+            .filter_map(|same_day| match same_day[0].date {
+                Date::Unordered { first, second, last } => {
+                    Some(self.calendar.readings(first, second, last, latest))
+                }
+                _ => None,
+            })
+            .filter(|readings| readings.iter().any(Option::is_some))
+            .collect();
+        // A step counts by its size in bits, so that one long gap does not outweigh many short steps.
+        let bits =
+            |days: i32| (days.unsigned_abs().saturating_add(1)).ilog2() + if days < -1 { 16 } else { 0 };
+        let costs = [0, 1, 2].map(|order| {
+            let days: Vec<_> = dates.iter().map(|readings| readings[order]).collect::<Option<_>>()?;
+            let steps: u32 = days.windows(2).map(|pair| bits(pair[1] - pair[0])).sum();
+            let age = day_of(modified) - days.last()?;
+            Some((steps + 2 * bits(age), age.abs()))
+        });
+        if let Some((_, order)) = (0..).zip(costs).filter_map(|(order, cost)| Some((cost?, order))).min() {
+            state.likeliest_order = Some(order);
+            state.orders_ruled_out =
+                (0..3).filter(|&order| costs[order].is_none()).map(|order| 1 << order).sum();
+        }
+    }
+
+    /// Dates times of day so that the last of them falls in the day before the file's last change.
+    fn count_days_back(&mut self, state: &mut TimeState, stamps: &[Stamp], modified: Timestamp) {
+        let is_new = state.last.is_none();
+        let Some(first) = self.calendar.resolve(&mut { *state }, &stamps[0], modified) else { return };
+        let mut trial = TimeState { last: Some(first), has_had_date: true, ..*state };
+        for stamp in stamps {
+            trial.last = self.calendar.resolve(&mut trial, stamp, modified).or(trial.last);
+        }
+        let days = (seconds(modified) + DATELESS_AHEAD_S - trial.last.map_or(0, seconds)).div_euclid(DAY_S);
+        if days > 0 || is_new {
+            let first_ns = first.as_nanos().saturating_add(days.saturating_mul(DAY_S * SECOND_NS));
+            (state.last, state.has_lapsed) = (Some(Timestamp::from_nanos(first_ns)), true);
+        }
+    }
+}
+
+#[inline]
+fn is_dateless(state: &TimeState) -> bool {
+    !state.has_had_date && state.layout.learned.place.is_some_and(|place| place.style == Style::Clock)
+}
+
+/// Whether what follows the seconds takes so few values that it is a column, such as a status.
+fn repeat_their_fractions(stamps: &[Stamp]) -> bool {
+    let mut fractions: Vec<_> = stamps.iter().take(SAMPLE_LINES).map(|stamp| stamp.nanos).collect();
+    let count = fractions.len();
+    fractions.sort_unstable();
+    fractions.dedup();
+    fractions.len() * 2 <= count || stamps.iter().any(|stamp| !stamp.may_have_column && stamp.nanos == 0)
+}
