@@ -1,11 +1,13 @@
 //! Queries and inserts, and what their errors mean for the pipeline.
 
+use std::time::Instant;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fishweir_event::{Fault, FaultKind};
 use parking_lot::Mutex;
 
 use super::Table;
-use super::blame::Blame;
+use super::blame::{Blame, Cause, LASTING, Refused};
 use crate::http::{Client, Reply};
 
 const REPLY_LIMIT_BYTES: u64 = 256 << 20;
@@ -95,10 +97,19 @@ impl Session {
         if !is_done(&control) {
             return Err(self.fault(&control));
         }
-        let suspects_rows = inserts.blame.lock().suspects_rows(code, token, rows);
-        let name = error_name(&reply).map(|name| format!(", {name}")).unwrap_or_default();
-        let kind = if suspects_rows { FaultKind::Rejected } else { FaultKind::Temporary };
-        Err(Fault::new(kind, format!("error {code}{name}")))
+        let message = &String::from_utf8_lossy(&reply.body);
+        let error =
+            error_name(message).map_or(format!("error {code}"), |name| format!("error {code}, {name}"));
+        Err(match inserts.blame.lock().failed(&Refused { code, message, token, rows }, Instant::now()) {
+            Cause::Rows => Fault::new(FaultKind::Rejected, error),
+            Cause::Server => Fault::new(FaultKind::Temporary, error),
+            Cause::Unknown => {
+                let minutes = LASTING.as_secs() / 60;
+                let advice =
+                    format!("a pipeline that keeps running looks for a bad row within {minutes} minutes");
+                Fault::new(FaultKind::Temporary, format!("{error} ({advice})"))
+            }
+        })
     }
 
     fn send(&self, sql: &str, token: &str, blocks: &[u8]) -> Result<Reply, Fault> {
@@ -147,10 +158,9 @@ fn error_code(reply: &Reply) -> Option<u32> {
 }
 
 /// The name in `... (VIOLATED_CONSTRAINT) (version 26.3.1)`. Anything before it can be a row's text.
-fn error_name(reply: &Reply) -> Option<String> {
-    let text = String::from_utf8_lossy(&reply.body);
+fn error_name(text: &str) -> Option<&str> {
     let text = text.rsplit_once(" (version ").map_or(text.trim_end(), |(text, _)| text);
     let (_, name) = text.strip_suffix(')')?.rsplit_once(". (")?;
     let is_name = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
-    is_name.then(|| name.to_owned())
+    is_name.then_some(name)
 }

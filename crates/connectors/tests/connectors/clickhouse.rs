@@ -84,10 +84,8 @@ fn the_same_events_sent_from_another_state_are_not_dropped() {
     assert_eq!(copies(&inserts, 4), [2; 4]);
 }
 
-fn refusal(code: u32, name: &str) -> (bool, Reply) {
-    let message = format!(
-        "Code: {code}. DB::Exception: '<event 5>. (SECRET)' is bad. ({name}) (version 25.8.1 (official build))"
-    );
+fn refusal(code: u32, words: &str, name: &str) -> (bool, Reply) {
+    let message = format!("Code: {code}. DB::Exception: {words}. ({name}) (version 25.8.1 (official build))");
     (false, Some((500, message)))
 }
 
@@ -98,7 +96,8 @@ fn has(body: &[u8], text: &str) -> bool {
 #[test]
 fn a_row_that_keeps_failing_is_set_aside_and_never_quoted_whatever_its_code() {
     fn answer<const CODE: u32>(_: usize, body: &[u8]) -> (bool, Reply) {
-        if has(body, "<event 5>") { refusal(CODE, "ITS_NAME") } else { (true, done()) }
+        let words = "'<event 5>. (SECRET)' is bad: while executing 'FUNCTION f(message)'";
+        if has(body, "<event 5>") { refusal(CODE, words, "ITS_NAME") } else { (true, done()) }
     }
     for answer in [answer::<469>, answer::<117>, answer::<36>, answer::<4000>] {
         let ((endpoint, inserts), site) = (table(DEDUPLICATING, answer), Site::new());
@@ -118,12 +117,17 @@ fn a_row_that_keeps_failing_is_set_aside_and_never_quoted_whatever_its_code() {
 #[test]
 fn trouble_of_the_server_or_of_the_whole_table_costs_no_row() {
     let full_disk: fn(usize, &[u8]) -> _ = |count, body| match count < 8 && has(body, "<event") {
-        true => refusal(243, "NOT_ENOUGH_SPACE"),
+        true => refusal(243, "Cannot reserve", "NOT_ENOUGH_SPACE"),
         false => (true, done()),
     };
-    let wrong_type: fn(usize, &[u8]) -> _ =
-        |count, _| if count < 9 { refusal(70, "CANNOT_CONVERT_TYPE") } else { (true, done()) };
-    for answer in [full_disk, wrong_type] {
+    let wrong_type: fn(usize, &[u8]) -> _ = |count, _| {
+        if count < 9 { refusal(70, "Cannot convert", "CANNOT_CONVERT_TYPE") } else { (true, done()) }
+    };
+    let unknown_code: fn(usize, &[u8]) -> _ = |count, body| match count < 12 && has(body, "<event") {
+        true => refusal(94, "Cannot fsync", "CANNOT_FSYNC"),
+        false => (true, done()),
+    };
+    for answer in [full_disk, wrong_type, unknown_code] {
         let (endpoint, inserts) = table(DEDUPLICATING, answer);
         Site::new().send(&batches(1), sink_to(&endpoint)).unwrap();
         assert_eq!(copies(&inserts, 4), [1; 4]);
