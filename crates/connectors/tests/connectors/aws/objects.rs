@@ -70,7 +70,8 @@ fn a_replaced_object_gives_only_what_it_has_gained_or_else_everything() {
     ] {
         bucket.put("app.log", bytes);
         let ingested = ingest(&site, job(&fake));
-        assert_eq!((&ingested.clean()[..], ingested.said().as_str()), (expected, ""));
+        assert_eq!(ingested.clean(), expected);
+        assert!(ingested.said().lines().all(|it| it.contains("no time was found")), "{}", ingested.said());
         assert!(ingested.events.iter().all(|event| ids.insert(event.id)));
     }
     assert!(rows(&site).iter().map(|row| (row.offset, row.records)).eq([(4, 1)]));
@@ -161,7 +162,8 @@ fn no_bad_object_stops_another_and_only_a_refused_one_is_tried_again() {
     }
     is_mended.store(true, SeqCst);
     let second = ingest(&site, job(&fake));
-    assert_eq!((second.clean(), second.said().as_str()), (vec!["allowed"], ""));
+    assert_eq!((second.clean(), second.said().lines().count()), (vec!["allowed"], 1));
+    assert!(second.said().contains("denied: no time was found"), "{}", second.said());
 }
 
 #[test]
