@@ -152,7 +152,7 @@ impl Trace {
     }
 
     /// The same where indentation joins lines, to which a Python traceback adds the lines that end it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn judge_by_indent(&mut self, line: &[u8]) -> Verdict {
         if matches!(line, [b' ' | b'\t', ..]) || line.starts_with(b"Caused by:") {
             *self = if is_python_frame(line) { Self::Python } else { *self };

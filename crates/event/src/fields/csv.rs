@@ -52,7 +52,9 @@ impl Csv {
         }
         state.rows_seen += 1;
         let known = if has_header { state.columns.split('\n').count() } else { 0 };
-        if has_header && self.cells(state.delimiter, text).len() == known {
+        let fits =
+            |cells: Vec<String>| cells.get(known..).is_some_and(|more| more.iter().all(String::is_empty));
+        if has_header && fits(self.cells(state.delimiter, text)) {
             state.rows_seen = HEADER_ROWS;
             return self.learn(state, text);
         }
@@ -84,7 +86,7 @@ impl Csv {
         let Self { readers, value } = self;
         let mut readers =
             readers.iter_mut().filter(|(own, _)| !names.is_empty() && [0, *own].contains(&delimiter));
-        readers.find_map(|(_, reader)| {
+        readers.find_map(|reader| {
             let mut names = names.iter();
             found.restart();
             each_value(reader, value, text, |written, value| {
@@ -102,7 +104,7 @@ impl Csv {
 
     fn cells(&mut self, delimiter: u8, text: &str) -> Vec<String> {
         let mut cells = Vec::new();
-        if let Some((_, reader)) = self.readers.iter_mut().find(|(own, _)| *own == delimiter) {
+        if let Some(reader) = self.readers.iter_mut().find(|(own, _)| *own == delimiter) {
             each_value(reader, &mut self.value, text.as_bytes(), |_, value| {
                 cells.push(String::from_utf8_lossy(value).trim().replace('\n', " "));
                 (cells.len() <= MAX_FIELDS).then_some(())
@@ -114,7 +116,7 @@ impl Csv {
 
 /// Gives `each` every value of a row, as it is written and as it reads, until `each` returns `None`.
 fn each_value(
-    reader: &mut Reader,
+    (delimiter, reader): &mut (u8, Reader),
     value: &mut Vec<u8>,
     mut text: &[u8],
     mut each: impl FnMut(&[u8], &[u8]) -> Option<()>,
@@ -122,6 +124,9 @@ fn each_value(
     if value.len() <= text.len() {
         value.resize(text.len() + 1, 0);
     }
+    // In `a, b, c` the spaces belong to the commas.
+    let is_padded =
+        memchr::memchr_iter(*delimiter, text).all(|at| text.get(at + 1).is_none_or(|&next| next == b' '));
     reader.reset();
     loop {
         let (result, used, len) = reader.read_field(text, value);
@@ -130,6 +135,7 @@ fn each_value(
             return Some(());
         }
         text = &text[used..];
+        text = text.strip_prefix(b" ").filter(|_| is_padded).unwrap_or(text);
     }
 }
 
@@ -141,7 +147,9 @@ fn is_number_or_date(cell: &str) -> bool {
 /// The header's names, one a line. A column with no name, or with that of another, gets its number.
 fn names(cells: &[String]) -> String {
     let mut seen = HashSet::new();
-    let names = (1..).zip(cells).map(|(number, name)| match name.as_str() {
+    // A delimiter at the end of each row makes no column.
+    let len = cells.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let names = (1..).zip(&cells[..len]).map(|(number, name)| match name.as_str() {
         "" => format!("column_{number}"),
         name if seen.insert(name) => name.to_owned(),
         name => format!("{name}_{number}"),
@@ -157,7 +165,9 @@ pub(crate) fn ends_in_quotes(mut line: &[u8], mut is_in_quotes: bool) -> Option<
             let Some((_, rest)) = split_quoted(line) else { return Some(true) };
             line = Some(rest).filter(|rest| rest.first().is_none_or(|next| DELIMITERS.contains(next)))?;
         }
-        let opens = |&at: &usize| at == 0 || DELIMITERS.contains(&line[at - 1]);
+        let opens = |&at: &usize| {
+            line[..at].iter().rfind(|&&byte| byte != b' ').is_none_or(|last| DELIMITERS.contains(last))
+        };
         let Some(quote) = memchr::memchr_iter(b'"', line).find(opens) else { return Some(false) };
         (line, is_in_quotes) = (&line[quote + 1..], true);
     }

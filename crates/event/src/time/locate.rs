@@ -175,8 +175,14 @@ impl Search<'_> {
     fn before_colons(&mut self, learned: Option<Place>) -> Option<Found> {
         let (line, mut untried) = (self.line, 0);
         for colon in clocks(line) {
-            for at in untried.max(colon.saturating_sub(DATE_BYTES))..colon {
-                if begins_word(line, at)
+            let first = untried.max(colon.saturating_sub(DATE_BYTES));
+            let mut follows_letter = false;
+            for (at, byte) in (first..).zip(&line[first..colon]) {
+                // Most bytes are inside words, and this rules them out at once.
+                let is_inside =
+                    std::mem::replace(&mut follows_letter, byte.is_ascii_lowercase() && *byte != b'm');
+                if !is_inside
+                    && begins_word(line, at)
                     && let Some(stamp) = self.reader.read(&line[at..])
                 {
                     if let Some(found) = self.consider(stamp, at, learned) {
@@ -192,11 +198,16 @@ impl Search<'_> {
 
     fn at_any_word(&mut self, learned: Option<Place>) -> Option<Found> {
         let (line, mut at) = (self.line, 0);
-        let end = line.len().min(DEEP_REACH_BYTES);
+        // Every stamp begins before its last digit.
+        let reach = &line[..line.len().min(DEEP_REACH_BYTES)];
+        let end = reach.iter().rposition(u8::is_ascii_digit)?;
         while at < end && line[at] != b'\n' {
             let text = &line[at..];
             let read = |reader: &mut Reader| {
-                reader.read(text).or_else(|| epoch(text).and_then(|it| Stamp::from_epoch(it.0, it.1)))
+                let is_number = text[0].is_ascii_digit();
+                reader
+                    .read(text)
+                    .or_else(|| is_number.then(|| epoch(text))?.and_then(|it| Stamp::from_epoch(it.0, it.1)))
             };
             let mut len = text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count().max(1);
             if begins_word(line, at)
@@ -257,7 +268,7 @@ fn clocks(line: &[u8]) -> impl Iterator<Item = usize> {
         })
 }
 
-#[inline]
+#[inline(always)]
 fn begins_word(line: &[u8], at: usize) -> bool {
     (line[at].is_ascii_alphanumeric() || line[at] >= 0xc0)
         && match line[..at] {
@@ -271,6 +282,7 @@ fn begins_word(line: &[u8], at: usize) -> bool {
 }
 
 /// Splits `key=`, `key="` or `"key": "` off the end of `before`: what precedes it, and the key.
+#[inline]
 fn split_key(before: &[u8]) -> Option<(&[u8], &[u8])> {
     let ([before @ .., b'"' | b'\''] | before) = before;
     let ([rest @ .., b'='] | [rest @ .., b'"' | b'\'', b':'] | [rest @ .., b'"' | b'\'', b':', b' ']) =
@@ -284,6 +296,7 @@ fn split_key(before: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// Where `at` is, in terms that stay the same from one line of a log to the next.
+#[inline]
 pub(super) fn site_of(line: &[u8], at: usize) -> Site {
     let before = &line[..at];
     if let Some((_, key)) = split_key(before) {

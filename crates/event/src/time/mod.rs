@@ -85,27 +85,30 @@ impl TimeFinder {
     /// The result depends only on the arguments, never on other streams' lines.
     #[inline]
     pub fn find(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        let time = match state.layout.confirmed().filter(|_| self.format.is_none()) {
-            Some(Place { site: Site::Head | Site::Bracket | Site::TimeKey, .. })
-                if line.starts_with(b"\t") && state.columns.is_none() =>
-            {
-                state.layout.miss();
-                return None;
-            }
-            Some(Place { site: Site::Head, style }) => match self.reader.read(line) {
+        let confirmed = state.layout.confirmed();
+        let time = match (confirmed, &self.format) {
+            (Some(Place { site: Site::Head, style }), None) => match self.reader.read(line) {
                 Some(stamp) if stamp.style == style && style != Style::Clock => {
                     self.calendar.resolve(state, &stamp, modified)
                 }
                 _ => None,
             },
-            Some(Place { site: Site::Bracket, .. }) => self.bracketed(state, line, modified),
+            (Some(Place { site: Site::Bracket, .. }), None) => self.bracketed(state, line, modified),
             _ => None,
         };
-        if time.is_none() {
-            return self.search(state, line, modified);
+        if time.is_some() {
+            (state.last, state.has_lapsed, state.layout.rival) = (time, false, None);
+            return time;
         }
-        (state.last, state.has_lapsed, state.layout.rival) = (time, false, None);
-        time
+        // The frames of a stack trace can be most of a log.
+        if line.starts_with(b"\t")
+            && self.format.is_none()
+            && confirmed.is_some_and(|it| it.site == Site::Head)
+        {
+            state.layout.miss();
+            return None;
+        }
+        self.search(state, line, modified)
     }
 
     /// Whether `line` has a stamp of its own, even one that cannot be read. It learns as [`find`](Self::find) does.
@@ -214,9 +217,13 @@ impl TimeFinder {
     fn locate(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> (Option<Found>, bool) {
         self.others.clear();
         if let Some(format) = &self.format {
-            let found = format.locate(line);
-            self.others.extend(found.filter(|found| !found.is_own));
-            return (found.filter(|found| found.is_own), false);
+            return match format.locate(line) {
+                Some(loose) if !loose.is_own => {
+                    self.others.push(loose);
+                    (None, false)
+                }
+                own => (own, false),
+            };
         }
         let (reader, others) = (&mut self.reader, &mut self.others);
         let mut search = Search { reader, line, modified, others, is_unreadable: false };

@@ -54,10 +54,12 @@ const fn row(first: u8, second: u8) -> usize {
     first as usize % 32 * 32 + second as usize % 32
 }
 
-/// Whether a month's or a weekday's name could begin with these bytes, in any case.
+/// Whether a month's or a weekday's name could begin `text`, in any case, with more of a date after it.
 #[inline]
-pub(super) fn may_begin(&[first, second, third]: &[u8; 3]) -> bool {
-    BEGINNINGS[row(first, second)] >> (third % 32) & 1 == 1 || (first | second | third) >= 0x80
+pub(super) fn may_begin(text: &[u8]) -> bool {
+    let [first, second, third, ref rest @ ..] = *text else { return false };
+    (BEGINNINGS[row(first, second)] >> (third % 32) & 1 == 1 || (first | second | third) >= 0x80)
+        && matches!(rest.iter().take(24).find(|byte| !is_letter(byte)), Some(b' ' | b',' | b'-'..=b'9'))
 }
 
 /// Steps over a weekday in English, if one comes next.

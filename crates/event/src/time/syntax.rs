@@ -261,7 +261,7 @@ fn may_begin_stamp(text: &[u8]) -> bool {
     match text {
         [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', fourth, ..] => fourth.is_ascii_digit(),
         [b'0'..=b'9', ..] | [_, b'0'..=b'9', ..] => true,
-        _ => text.first_chunk().is_some_and(months::may_begin),
+        _ => months::may_begin(text),
     }
 }
 

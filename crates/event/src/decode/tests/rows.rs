@@ -16,6 +16,8 @@ fn rows_take_the_headers_names_however_the_file_was_saved() {
     for text in [
         clean.to_owned(),
         clean.replace(',', ";"),
+        clean.replace(',', ", "),
+        clean.replace("note\n", "note,\n").replace("ok", "ok,"),
         clean.replace(',', "\t"),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("Visits\n\n{clean}"),
