@@ -7,7 +7,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use fishweir_event::{
-    Batch, Chunk, DecodeState, Decoder, Decoding, End, EventStart, Flags, Held, Multiline, Parser, Timestamp, codec,
+    Batch, Chunk, DecodeState, Decoder, Decoding, End, EventStart, Flags, Held, Multiline, Parser, Timestamp,
+    codec,
 };
 use libfuzzer_sys::fuzz_target;
 
@@ -19,11 +20,16 @@ thread_local! {
 }
 
 fn decoding(bits: usize) -> Decoding {
-    let starts = [EventStart::Timestamp, EventStart::Indent, EventStart::Pattern("^a".into()), EventStart::Auto];
+    let starts =
+        [EventStart::Timestamp, EventStart::Indent, EventStart::Pattern("^a".into()), EventStart::Auto];
     let has_more = bits / 128 == 1;
     Decoding {
         max_event_bytes: [16, 17, 41, 1000][bits % 4],
-        multiline: starts.get(bits / 4 % 4).filter(|_| has_more == (bits / 4 % 4 == 3)).cloned().map(Multiline::new),
+        multiline: starts
+            .get(bits / 4 % 4)
+            .filter(|_| has_more == (bits / 4 % 4 == 3))
+            .cloned()
+            .map(Multiline::new),
         parser: (has_more && bits / 4 % 4 == 0).then_some(Parser::Csv),
         encoding: ["utf-16be", "gb18030", "latin1"].get(bits / 16 % 4).map(|label| label.to_string()),
         container: bits / 64 % 2 == 1,
@@ -41,7 +47,11 @@ fn read(decoder: &mut Decoder, bytes: &[u8], steps: &[(usize, usize)]) -> (Vec<S
     let (mut batch, mut state) = (Batch::new(), DecodeState::default());
     // The first read is studied as a whole, so it is the same each time. The bytes go on from there.
     let span = batch.append(if bytes.len() % 2 == 0 { b"2026-12-30 10:15:02\n" } else { b"no time\n" });
-    decoder.decode(&mut state, &mut batch, Chunk { span, position: 0, end: End::Finished, max_events: usize::MAX, modified: MODIFIED });
+    decoder.decode(
+        &mut state,
+        &mut batch,
+        Chunk { span, position: 0, end: End::Finished, max_events: usize::MAX, modified: MODIFIED },
+    );
     for &(step, max_events) in steps.iter().cycle() {
         available = available.saturating_add(step).min(bytes.len());
         let end = if available < bytes.len() { End::More } else { End::Finished };

@@ -65,6 +65,7 @@ fn decode(criterion: &mut Criterion) {
         ("multiline_single_200", joined(EventStart::Timestamp), text(ISO, 200)),
         ("multiline_timestamp", joined(EventStart::Timestamp), text(&trace, 700)),
         ("multiline_indent", joined(EventStart::Indent), text(&trace, 700)),
+        ("multiline_auto", joined(EventStart::Auto), text(&trace, 700)),
         ("multiline_pattern", joined(EventStart::Pattern(r"^\d{4}-".into())), text(&trace, 700)),
         ("cri_200", container(), text("%FT%T%.9fZ stdout F ~\n", 200)),
         ("docker_200", container(), text(&docker("~"), 200)),

@@ -78,7 +78,8 @@ impl Format {
         })
     }
 
-    fn read(&self, text: &[u8]) -> Option<Stamp> {
+    /// The stamp that `text` begins with.
+    pub(super) fn read(&self, text: &[u8]) -> Option<Stamp> {
         let text = &text[..text.len().min(128)];
         let mut text = str::from_utf8(text).ok().or_else(|| Some(text.utf8_chunks().next()?.valid()))?;
         let (mut parsed, mut offset) = (Parsed::new(), None);

@@ -55,21 +55,28 @@ fn nanos_beside(text: &[u8]) -> Option<u32> {
     (len > 0 && nanos < SECOND_NS as u64).then_some(nanos as u32)
 }
 
-/// The stamp under a time key of a JSON object. `learned` is the key that the stream used last.
-#[inline]
-pub(super) fn json(search: &mut Search<'_>, learned: &mut u8) -> Option<Stamp> {
+/// The stamp of a JSON object under the `learned` key, which the stream used last.
+#[inline(always)]
+pub(super) fn usual_json(
+    reader: &mut Reader,
+    learned: u8,
+    line: &[u8],
+    modified: Timestamp,
+) -> Option<Stamp> {
     static QUOTED: LazyLock<Vec<Finder<'static>>> =
         LazyLock::new(|| KEYS.iter().map(|key| Finder::new(&format!("\"{key}\":")).into_owned()).collect());
-    let line = search.line;
-    if let Some(finder) = QUOTED.get(usize::from(*learned))
-        && let Some(at) = finder.find(line)
-        && let [b'{', before @ ..] = &line[..at]
-        // With no brace before it, the key cannot be in a nested object.
-        && before.last() != Some(&b'\\')
-        && memchr::memchr(b'{', before).is_none()
-        && let Some(stamp) =
-            value(search.reader, line[at + finder.needle().len()..].trim_ascii_start(), search.modified)
-    {
+    let members = line.strip_prefix(b"{")?;
+    let finder = QUOTED.get(usize::from(learned))?;
+    let (before, member) = members.split_at(finder.find(members)?);
+    // With no brace before it, the key cannot be in a nested object.
+    require(before.last() != Some(&b'\\') && memchr::memchr(b'{', before).is_none())?;
+    value(reader, member[finder.needle().len()..].trim_ascii_start(), modified)
+}
+
+/// The stamp under a time key of a JSON object.
+#[inline]
+pub(super) fn json(search: &mut Search<'_>, learned: &mut u8, has_time_key: bool) -> Option<Stamp> {
+    if has_time_key && let Some(stamp) = usual_json(search.reader, *learned, search.line, search.modified) {
         return Some(stamp);
     }
     let (key, stamp) = walk_json(search)?;

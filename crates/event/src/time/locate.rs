@@ -69,6 +69,18 @@ pub(super) fn after_bracket(line: &[u8]) -> Option<&[u8]> {
     Some(&line[at + 1..])
 }
 
+/// What follows the first `count` words of `line`, if a plain word is the last of them.
+#[inline]
+pub(super) fn after_words(line: &[u8], count: u8) -> Option<&[u8]> {
+    let mut rest = Some(line).filter(|line| line.first().is_some_and(|first| !b" \t{#".contains(first)))?;
+    for _ in 0..count {
+        let end = rest.iter().position(|&byte| byte <= b' ')?;
+        require(rest[end] == b' ' && rest[..end].last()?.is_ascii_alphanumeric())?;
+        rest = &rest[end + 1..];
+    }
+    Some(rest)
+}
+
 /// One space may pad a day of the month.
 #[inline]
 pub(super) fn is_indented(line: &[u8]) -> bool {
@@ -82,7 +94,9 @@ impl Search<'_> {
     pub(super) fn run(&mut self, state: &mut TimeState) -> Option<Found> {
         let (line, learned) = (self.line, state.layout.learned.place);
         if line.starts_with(b"{") {
-            return keys::json(self, &mut state.json_key).map(|stamp| Found::own(stamp, Site::TimeKey));
+            let has_time_key = learned.is_some_and(|place| place.site == Site::TimeKey);
+            return keys::json(self, &mut state.json_key, has_time_key)
+                .map(|stamp| Found::own(stamp, Site::TimeKey));
         }
         if let Some(columns) = state.columns.filter(|_| !line.starts_with(b"#")) {
             let stamp = w3c::row(self.reader, columns, line);

@@ -94,6 +94,7 @@ impl TimeFinder {
                 _ => None,
             },
             (Some(Place { site: Site::Bracket, .. }), None) => self.bracketed(state, line, modified),
+            (Some(place), _) => self.in_place(state, place, line, modified),
             _ => None,
         };
         if time.is_some() {
@@ -116,6 +117,28 @@ impl TimeFinder {
     pub(crate) fn is_stamped(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> bool {
         self.is_unreadable = false;
         self.find(state, line, modified).is_some() || self.is_unreadable
+    }
+
+    /// The time of a line that has a dated stamp in the stream's `place`, if that takes no search.
+    #[inline(never)]
+    fn in_place(
+        &mut self,
+        state: &mut TimeState,
+        place: Place,
+        line: &[u8],
+        modified: Timestamp,
+    ) -> Option<Timestamp> {
+        let stamp = match (place.site, &self.format) {
+            (Site::Head, Some(format)) if !locate::is_indented(line) => format.read(line)?,
+            (Site::TimeKey, None) => keys::usual_json(&mut self.reader, state.json_key, line, modified)?,
+            (Site::Word { index, after: 0 }, None) => {
+                let stamp = self.reader.read(locate::after_words(line, index)?)?;
+                Some(stamp).filter(|stamp| !self.is_ahead(state, stamp, modified))?
+            }
+            _ => return None,
+        };
+        require(stamp.style == place.style && stamp.style != Style::Clock)?;
+        self.calendar.resolve(state, &stamp, modified)
     }
 
     /// The time of a line that is like the access-log line before it.
