@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::TimeFinder;
 use super::calendar::{DATELESS_AHEAD_S, day_of, latest_day, seconds};
-use super::layout::{CONFIRMED_LINES, Candidate, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S};
+use super::layout::{CONFIRMED_LINES, Candidate, Context, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S};
 use super::locate::is_indented;
 use super::stamp::{DAY_S, Date, SECOND_NS, Stamp, Style};
 use super::state::TimeState;
@@ -23,28 +23,34 @@ struct Series {
     moved: usize,
     fit_alone: usize,
     fit_with_others: usize,
+    /// The age of the newest.
+    least_age_s: i64,
 }
 
 impl Series {
     fn add(all: &mut Vec<Self>, next: Candidate) {
+        let (fit_alone, fit_with_others) =
+            (usize::from(next.fits_alone()), usize::from(next.fits_with_others()));
         let Some(series) = all.iter_mut().find(|series| series.first.place == next.place) else {
-            let (fit_alone, fit_with_others) = (next.fits_alone().into(), next.fits_with_others().into());
+            let (first, last, least_age_s) = (next, next, next.age_s);
             return all.push(Self {
-                first: next,
-                last: next,
+                first,
+                last,
                 lines: 1,
                 steady: 0,
                 moved: 0,
                 fit_alone,
                 fit_with_others,
+                least_age_s,
             });
         };
         let step_s = next.time_s - series.last.time_s;
         (series.last, series.lines) = (next, series.lines + 1);
         series.steady += usize::from(STEADY_S.contains(&step_s));
         series.moved += usize::from(STEADY_S.contains(&step_s) && step_s != 0);
-        series.fit_alone += usize::from(next.fits_alone());
-        series.fit_with_others += usize::from(next.fits_with_others());
+        series.fit_alone += fit_alone;
+        series.fit_with_others += fit_with_others;
+        series.least_age_s = series.least_age_s.min(next.age_s);
     }
 
     fn is_steady(&self) -> bool {
@@ -54,7 +60,12 @@ impl Series {
     /// Whether these are the stamps of a sample of `lines` lines.
     fn is_clock(&self, lines: usize) -> bool {
         let (is_usual, fits_alone) = (self.lines * 2 >= lines, self.fit_alone * 2 > self.lines);
-        if self.moved > 0 && self.is_steady() {
+        // A log that was sorted by something else has a stamp on every line, and its newest ends with the file.
+        let is_everywhere = self.lines >= SAMPLE_LINES / 4 && self.lines * 10 >= lines * 9;
+        let ends_with_file = Candidate { age_s: self.least_age_s, ..self.last }.is_recent();
+        if is_everywhere && ends_with_file && self.first.context != Context::Sentence {
+            true
+        } else if self.moved > 0 && self.is_steady() {
             let is_repeated = self.lines >= CONFIRMED_LINES.into() || is_usual || fits_alone;
             // Records of many lines have one stamp each, but a few dates in a long text prove nothing.
             is_repeated && self.lines * 16 >= lines && self.fit_with_others * 4 > self.lines * 3

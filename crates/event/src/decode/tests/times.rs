@@ -72,6 +72,15 @@ fn dates_in_messages_give_a_file_no_time_and_that_is_said_once() {
 }
 
 #[test]
+fn a_log_in_no_order_has_times_if_its_newest_ends_with_the_file() {
+    let log = |newest: i64| -> String {
+        (0..20).map(|n| format!("node-{n} {} up\n", newest - n * 7 % 20 * 9_000_000)).collect()
+    };
+    assert_eq!(short(&read(plain(), log(1_798_847_940)))[..2], ["27-01-01 23:59:00", "25-01-02 19:59:00"]);
+    assert_eq!(short(&read(plain(), log(1_698_847_940))), ["-"; 20]);
+}
+
+#[test]
 fn a_banner_keeps_its_date_to_itself() {
     expect("v7 2020-01-01 08:00:00\nup\n2026-12-30 10:15:02 a\n", &["-", "-", "26-12-30 10:15:02"], None);
 }
