@@ -250,7 +250,10 @@ impl TimeFinder {
         }
         let (reader, others) = (&mut self.reader, &mut self.others);
         let mut search = Search { reader, line, modified, others, is_unreadable: false };
-        (search.run(state), search.is_unreadable)
+        let found = search.run(state);
+        // In a document that a line quotes, `time` may as well be a duration.
+        let has_time_key = || state.layout.learned.place.is_some_and(|place| place.site == Site::TimeKey);
+        (found, search.is_unreadable && has_time_key())
     }
 
     #[inline(always)]

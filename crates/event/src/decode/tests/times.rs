@@ -90,6 +90,7 @@ fn what_a_line_quotes_has_that_lines_time() {
     let head = lines("2026-12-30 10:15:02 ERROR ~", &["a", "b", "c"]);
     for (quoted, note) in [
         (r#"{"timestamp":"2019-01-01T08:00:0~Z"}"#, None),
+        (r#"{"time":12.~}"#, None),
         ("row 7 2026-12-30 11:00:0~", None),
         ("21/01/2019 08:00:0~,ann", Some("part of the line before")),
     ] {
