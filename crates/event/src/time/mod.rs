@@ -31,6 +31,8 @@ use zone::Zone;
 
 use crate::{DecodingError, Timestamp};
 
+/// How far a writer's clock can be ahead of its file system's.
+const CLOCK_ERROR_S: i64 = 900;
 const BRACKETED_BYTES: usize = 27;
 
 /// Finds the timestamp in a line. One finder serves many streams, each with its own [`TimeState`].
@@ -302,7 +304,7 @@ impl TimeFinder {
         is_accepted.then_some(found.stamp)
     }
 
-    /// Makes a candidate of each of `others`, and leaves out those that are no dates.
+    /// Makes a candidate of each of `others`, and leaves out those that cannot be the time.
     fn weigh(&mut self, state: &TimeState, line: &[u8], modified: Timestamp) {
         self.candidates.clear();
         let mut others = std::mem::take(&mut self.others);
@@ -313,6 +315,10 @@ impl TimeFinder {
                 Some(_) => (0, Context::Header),
                 None => (seconds(modified) - time_s, locate::context(line, found)),
             };
+            // With its zone stated, only a wrong clock could put a line's own time after the file's.
+            if age_s < -CLOCK_ERROR_S && matches!(found.stamp.offset, Offset::Seconds(_)) {
+                return false;
+            }
             self.candidates.push(Candidate {
                 place: found.place(),
                 time_s,

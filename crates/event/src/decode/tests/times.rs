@@ -60,6 +60,7 @@ fn dates_in_messages_give_a_file_no_time_and_that_is_said_once() {
     for text in [
         "starting\nbackup of 2026-12-29 03:00:00 restored\ndone\n".to_owned(),
         lines("cert 7 expires 2027-03-0~ 08:00:00", &["1", "2", "3"]),
+        lines(r#"{"expires":"2027-01-02T08:00:0~Z"}"#, &["1", "2", "3"]),
         lines("7,ann,~-05-01 12:00:00", &["1990", "1975", "2001"]),
         lines("w7 built 2020-01-01 08:00:00 job ~", &["1", "2", "3"]),
         lines("order 123456789~ shipped", &["1", "2", "3"]),
