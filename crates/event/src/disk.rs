@@ -70,6 +70,14 @@ pub trait Disk: Debug + Send + Sync {
     /// Describes what `path` leads to.
     fn info(&self, path: &Path) -> io::Result<FileInfo>;
 
+    /// Whether `path` still leads to the file `id`.
+    fn leads_to(&self, path: &Path, id: FileId) -> io::Result<bool> {
+        match self.info(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            found => found.map(|found| found.id == id),
+        }
+    }
+
     /// Makes a folder and any missing parents. One that exists is no error.
     fn create_dir_all(&self, dir: &Path) -> io::Result<()>;
 

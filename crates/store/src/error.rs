@@ -26,6 +26,16 @@ pub enum StateError {
         /// The process that holds it, if known.
         pid: Option<u32>,
     },
+    /// The folder, or its database, went from under a running pipeline.
+    #[error(
+        "{}: the state was deleted, moved or replaced while it was in use, so nothing more can be kept; \
+         put it back if you can, and start again",
+        dir.display()
+    )]
+    Removed {
+        /// The state folder.
+        dir: PathBuf,
+    },
     /// A later version of fishweir wrote the folder.
     #[error(
         "{}: this state has format {found}, and this fishweir reads format {supported}; upgrade fishweir",

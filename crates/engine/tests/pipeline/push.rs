@@ -8,9 +8,10 @@ use fishweir_event::source::{Allowance, Mode, Start, Turn};
 use fishweir_event::{
     Batch, Changes, FieldEntry, Metadata, Now, Receipt, Source, StreamId, Timestamp, Verdict,
 };
+use fishweir_store::{Filter, Read, StoreReader};
 use tempfile::tempdir;
 
-use crate::fakes::{Tape, upto};
+use crate::fakes::{Tape, numbers_in, upto};
 use crate::queued::stored;
 
 fn push() -> (Push, Pusher) {
@@ -81,5 +82,30 @@ fn a_small_allowance_splits_a_batch_and_its_receipt_goes_with_the_last_part() {
         turn.allowance = Allowance { events: 2, ..Allowance::FULL };
         source.poll(turn).unwrap();
         assert_eq!((&describe(&batch)[..], changes.receipts.len()), (&describe(&sent)[part], receipts));
+    }
+}
+
+#[test]
+fn nothing_is_acknowledged_into_a_file_that_has_been_deleted() {
+    for (deleted, is_kept) in [
+        ("segments/00000000000000000000.seg", true),
+        ("segments", true),
+        ("state.db-wal", false),
+        ("", false),
+    ] {
+        let (dir, (source, pusher)) = (tempdir().unwrap(), Push::new(Metadata::new("web1", "app", "app")));
+        let pipeline = Pipeline::builder(dir.path()).source(source).spawn().unwrap();
+        pusher.send("1").and_then(|()| pusher.flush()).unwrap();
+        let path = dir.path().join(deleted);
+        std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path)).unwrap();
+        assert_eq!(pusher.send("2").and_then(|()| pusher.flush()).is_ok(), is_kept, "{deleted}");
+        match pipeline.shutdown() {
+            Ok(_) => {
+                let (mut reader, mut batch) = (StoreReader::open(&dir, Filter::new()).unwrap(), Batch::new());
+                assert!(matches!(reader.read(&mut batch).unwrap(), Read::Damage(lost) if lost.events == 1));
+                assert_eq!((reader.read(&mut batch).unwrap(), numbers_in(&batch)), (Read::Events, vec![2]));
+            }
+            Err(error) => assert!(!is_kept && error.to_string().contains("while it was in use"), "{error}"),
+        }
     }
 }

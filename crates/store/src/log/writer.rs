@@ -258,7 +258,14 @@ impl Sink for StoreSink {
         let segments = self.segments.clone();
         let sync = move || {
             for (segment, file) in unsynced_files {
-                file.sync_data().at(&segments.path(segment))?;
+                let path = segments.path(segment);
+                // Writing and syncing a deleted file succeeds. After the fault, its frames go to a new segment.
+                let id = file.sync_data().and_then(|()| file.info()).at(&path)?.id;
+                if !segments.disk.leads_to(&path, id).at(&path)? {
+                    return Err(
+                        Fault::new(FaultKind::Temporary, "it was deleted or replaced").at(path.display())
+                    );
+                }
             }
             Ok(unsynced_dirs.iter().try_for_each(|dir| segments.disk.sync_dir(dir).at(dir))?)
         };

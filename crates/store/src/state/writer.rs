@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use fishweir_entities::Save;
 use fishweir_event::Timestamp;
+use fishweir_event::disk::{Disk, FileId, LocalDisk};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 
-use super::folder::{self, Lock};
+use super::folder::{self, DATABASE, Lock};
 use super::group::Group;
 use super::ledger::Ledger;
 use super::tables::{self, Saved, Tally};
@@ -22,6 +23,8 @@ pub struct State {
     id: u64,
     tally: Tally,
     may_journal: bool,
+    /// The files that hold commits, and which they were when they were opened.
+    files: Vec<(PathBuf, FileId)>,
     database: Arc<Mutex<Database>>,
     /// Last, so that it is released only once the database is closed.
     lock: Option<Lock>,
@@ -50,13 +53,20 @@ impl State {
         let settings =
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608";
         connection.execute_batch(settings).at(dir)?;
-        Self::over(dir, Arc::new(Mutex::new(Database { connection, next_failure: None })), Some(lock))
+        let state =
+            Self::over(dir, Arc::new(Mutex::new(Database { connection, next_failure: None })), Some(lock))?;
+        let identify = |name: String| {
+            let path = dir.join(name);
+            LocalDisk.info(&path).at(&path).map(|found| (path, found.id))
+        };
+        let files = vec![identify(DATABASE.to_owned())?, identify(format!("{DATABASE}-wal"))?];
+        Ok(Self { files, ..state })
     }
 
     fn over(dir: &Path, database: Arc<Mutex<Database>>, lock: Option<Lock>) -> Result<Self, StateError> {
         let id = tables::store_id(&database.lock().connection).at(dir)?;
         let tally = Tally::load(&database.lock().connection).at(dir)?;
-        Ok(Self { dir: dir.to_owned(), id, tally, may_journal: false, database, lock })
+        Ok(Self { dir: dir.to_owned(), id, tally, may_journal: false, files: Vec::new(), database, lock })
     }
 
     /// The state folder, as an absolute path.
@@ -148,6 +158,12 @@ impl State {
         }
         if failure.is_some() {
             return Err(StateError::Database { dir: self.dir.clone(), cause: "simulated failure".into() });
+        }
+        // Writing and syncing a deleted file succeeds.
+        for (path, id) in &self.files {
+            if !LocalDisk.leads_to(path, *id).at(path)? {
+                return Err(StateError::Removed { dir: self.dir.clone() });
+            }
         }
         self.tally.advance(group);
         if let Some(lock) = &self.lock {
