@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use fishweir_engine::SafeguardStatus;
 use fishweir_store::StateReader;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
@@ -62,10 +63,16 @@ impl Routes {
 
     /// Anyone may ask, so it does not say where the state is or what is wrong with it.
     fn health(&self) -> Result<Reply, Refusal> {
-        let running =
-            StateReader::open(&self.state_dir).and_then(|state| state.marks().map(|_| state.is_running()));
-        let running =
-            running.map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the state cannot be read"))?;
+        let unhealthy = |why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why);
+        let read = |state: StateReader| {
+            state.marks().and(SafeguardStatus::read(&state)).map(|it| (it, state.is_running()))
+        };
+        let (safeguards, running) = StateReader::open(&self.state_dir)
+            .and_then(read)
+            .map_err(|_| unhealthy("the state cannot be read"))?;
+        if safeguards.as_ref().and_then(SafeguardStatus::store_shortage).is_some() {
+            return Err(unhealthy("the store is full"));
+        }
         reply::json(&json!({ "status": "ok", "running": running }))
     }
 }

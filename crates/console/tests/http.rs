@@ -168,6 +168,15 @@ fn the_overview_the_metrics_and_the_health_check_agree() {
 }
 
 #[test]
+fn a_full_store_is_unhealthy() {
+    let site = Site::new(|console| console);
+    let (source, _pusher) = Push::new(Metadata::new("web1", "checkout", "app"));
+    let queue = serde_json::from_value(json!({ "limit": "1 events" })).unwrap();
+    Pipeline::builder(site.dir.path()).source(source).queue(queue).spawn().unwrap().shutdown().unwrap();
+    assert_eq!(site.status("GET /healthz", OURS), 503);
+}
+
+#[test]
 fn a_missing_state_is_unhealthy() {
     let dir = tempfile::tempdir().unwrap();
     let console = Console::new(&dir).address(([127, 0, 0, 1], 0).into()).spawn().unwrap();

@@ -1,5 +1,6 @@
 //! Measures the store, and deletes what retention and the queue's policy say must go.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,13 @@ use crate::space::Measurement;
 const BLOCK_BYTES: u64 = 4096;
 /// Segments go whole, so each spans no more than this share of a retention's age or size.
 pub(crate) const RETENTION_STEPS: u32 = 8;
+/// Under the 90% at which a full store counts as having room again.
+const MAKE_WAY_PERCENT: u64 = 87;
+
+fn percent(whole: Amount, share: u64) -> Amount {
+    let part = |whole: u64| (u128::from(whole) * u128::from(share) / 100) as u64;
+    Amount::new(part(whole.events), part(whole.bytes))
+}
 
 fn size(extent: &Extent) -> Amount {
     Amount::new(extent.events.end - extent.events.start, extent.size_bytes.next_multiple_of(BLOCK_BYTES))
@@ -59,7 +67,7 @@ impl Survey {
 /// What one round removed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cleared {
-    /// By retention.
+    /// The events that the store was keeping.
     pub(crate) expired: Amount,
     pub(crate) freed_bytes: u64,
     /// Why the segment that is being written should go too.
@@ -138,11 +146,45 @@ impl Custodian {
                 cleared.expired = cleared.expired.plus(Amount::new(size(extent).events, extent.size_bytes));
             }
         }
-        self.queue.remove(&gone)?;
+        self.remove(survey, &gone).map(|()| cleared)
+    }
+
+    /// Deletes the oldest segments that another destination has, for as long as the store is near its
+    /// `capacity`, so that keeping copies never stops the forwarding.
+    pub(crate) fn make_way(&self, survey: &mut Survey, capacity: Amount) -> Result<Cleared, StateError> {
+        let mut excess = survey.stored().minus(percent(capacity, MAKE_WAY_PERCENT));
+        let (mut cleared, mut gone) = (Cleared::default(), Vec::new());
+        for extent in &survey.extents {
+            if excess == Amount::NONE {
+                break;
+            } else if !self.queue.has_forwarded(&extent.events) || self.queue.claims(&extent.events).1 {
+                continue;
+            } else if Some(extent) == survey.tail() {
+                cleared.tail = Some(Removal::Delivered);
+                break;
+            }
+            gone.push(extent.events.clone());
+            (excess, cleared.expired) = (excess.minus(size(extent)), cleared.expired.plus(size(extent)));
+        }
+        self.remove(survey, &gone).map(|()| cleared)
+    }
+
+    /// Whether events that only the store has, and that will stay, take so many percent of its `capacity`.
+    pub(crate) fn only_copies_exceed(&self, survey: &Survey, capacity: Amount, share: u64) -> bool {
+        let exceeds = |stored: Amount| stored.minus(percent(capacity, share)) != Amount::NONE;
+        let is_only_copy = |extent: &&Extent| {
+            self.queue.claims(&extent.events) == (true, false) && !self.queue.has_forwarded(&extent.events)
+        };
+        exceeds(survey.stored())
+            && exceeds(survey.extents.iter().filter(is_only_copy).map(size).fold(Amount::NONE, Amount::plus))
+    }
+
+    fn remove(&self, survey: &mut Survey, gone: &[Range<u64>]) -> Result<(), StateError> {
+        self.queue.remove(gone)?;
         survey
             .extents
             .retain(|extent| gone.binary_search_by_key(&extent.events.start, |it| it.start).is_err());
-        Ok(cleared)
+        Ok(())
     }
 
     /// Drops the oldest segments, delivered or not, to free `excess`. Returns false if that takes the

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Notice, NoticeKind, Now};
-use fishweir_governor::{Hardware, Removal};
+use fishweir_governor::{Amount, Hardware, Removal, WhenFull};
 use fishweir_store::{StateError, StoreSink};
 use parking_lot::Mutex;
 
@@ -24,6 +24,9 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const AGE_INTERVAL: Duration = Duration::from_secs(60);
 /// A run that is shorter than this is spared the calibration, and a commit of its own for the state.
 const SETTLING: Duration = Duration::from_millis(250);
+/// How full the store is when the operator is warned, and how empty it must get before a second warning.
+const WARNING_PERCENT: u64 = 80;
+const WARNING_ENDS_PERCENT: u64 = 70;
 
 pub(crate) struct Keeper {
     board: Arc<Board>,
@@ -40,12 +43,14 @@ pub(crate) struct Keeper {
     /// Whether events have been read since then, or may still have been on their way.
     is_stale: bool,
     is_failing: bool,
+    is_filling: bool,
     saved: Option<Record>,
     /// The journal's generation that holds something of the keeper's, and when to commit it.
     unsaved: Option<(u64, Duration)>,
-    /// When retention was last announced.
+    /// When removals were last announced, and the events of those since.
     announced_at: Option<Duration>,
     expired_events: u64,
+    evicted_events: u64,
     notices: Vec<Notice>,
 }
 
@@ -58,6 +63,7 @@ impl Keeper {
         hardware: Hardware,
         saved: Option<Record>,
     ) -> Self {
+        board.gate.count_evicted(saved.as_ref().map_or(0, |saved| saved.status.evicted_events));
         Self {
             board: board.clone(),
             journal: journal.clone(),
@@ -69,10 +75,12 @@ impl Keeper {
             tended_at: None,
             is_stale: false,
             is_failing: false,
+            is_filling: false,
             saved,
             unsaved: None,
             announced_at: None,
             expired_events: 0,
+            evicted_events: 0,
             notices: Vec::new(),
         }
     }
@@ -90,8 +98,19 @@ impl Keeper {
         let mut survey = Survey::of(&queue)?;
         let cleared = self.custodian.clear(&mut survey, now)?;
         self.expired_events += cleared.expired.events;
-        let measurement = survey.measure(&queue, covers, true)?;
-        let is_tail_wanted = match cleared.tail {
+        let (mut measurement, mut tail) = (survey.measure(&queue, covers, true)?, cleared.tail);
+        // If other programs have left no room even for an empty store, deleting from it would not help.
+        if let Some(capacity) = self.board.gate.capacity(measurement).filter(|it| !it.is_none()) {
+            let evicted = self.custodian.make_way(&mut survey, capacity)?;
+            self.evicted_events += evicted.expired.events;
+            self.board.gate.count_evicted(evicted.expired.events);
+            if evicted.expired.events > 0 {
+                measurement = survey.measure(&queue, covers, true)?;
+            }
+            tail = tail.or(evicted.tail);
+            self.warn_if_filling(&survey, capacity);
+        }
+        let is_tail_wanted = match tail {
             Some(Removal::Delivered) => is_full || self.board.gate.would_be_full(measurement),
             other => other.is_some(),
         };
@@ -108,6 +127,19 @@ impl Keeper {
             self.lanes[0].ask_for_flush();
         }
         Ok(())
+    }
+
+    fn warn_if_filling(&mut self, survey: &Survey, capacity: Amount) {
+        let share = if self.is_filling { WARNING_ENDS_PERCENT } else { WARNING_PERCENT };
+        let is_filling = self.board.gate.when_full() != WhenFull::DropOldest
+            && self.custodian.only_copies_exceed(survey, capacity, share);
+        if !std::mem::replace(&mut self.is_filling, is_filling) && is_filling {
+            let message = format!(
+                "it is over {WARNING_PERCENT}% full of events that no other destination has, and takes no more \
+                 once it is full: set a retention, prune it, raise the queue limit or free some space"
+            );
+            self.announce(Notice::new(NoticeKind::Safeguard, StoreSink::NAME, message));
+        }
     }
 
     /// When the store should next be looked at, unless an input needs it sooner.
@@ -133,12 +165,24 @@ impl Keeper {
         self.board.gate.set_trouble(trouble);
     }
 
-    fn announce_retention(&mut self, is_last: bool, now: Duration) {
-        if self.expired_events > 0
-            && (is_last || self.announced_at.is_none_or(|then| now >= then + AGE_INTERVAL))
-        {
-            let message = format!("retention removed {} events", std::mem::take(&mut self.expired_events));
-            self.announce(Notice::new(NoticeKind::Safeguard, StoreSink::NAME, message));
+    fn announce_removals(&mut self, is_last: bool, now: Duration) {
+        if !is_last && self.announced_at.is_some_and(|then| now < then + AGE_INTERVAL) {
+            return;
+        }
+        let messages = [
+            (std::mem::take(&mut self.expired_events), "retention removed", ""),
+            (
+                std::mem::take(&mut self.evicted_events),
+                "to make room it removed its oldest",
+                ", which another destination has",
+            ),
+        ];
+        for (events, before, after) in messages.into_iter().filter(|(events, ..)| *events > 0) {
+            self.announce(Notice::new(
+                NoticeKind::Safeguard,
+                StoreSink::NAME,
+                format!("{before} {events} events{after}"),
+            ));
             self.announced_at = Some(now);
         }
     }
@@ -192,14 +236,14 @@ impl Work for Keeper {
             self.tended_at.get_or_insert(now.monotonic);
         }
         let is_due = self.tending_due(agenda.is_full).is_some_and(|due| now.monotonic >= due);
-        if is_due || agenda.is_short || (is_last && (has_retention || agenda.is_full)) {
+        if is_due || agenda.is_short || (is_last && (has_retention || agenda.is_full || self.is_stale)) {
             agenda.notices.drain(..).for_each(|notice| self.announce(notice));
             self.look_after_store(agenda.is_full, now);
             agenda = self.board.gate.agenda(now.monotonic);
             self.is_stale |= agenda.is_active && is_written;
         }
         agenda.notices.drain(..).for_each(|notice| self.announce(notice));
-        self.announce_retention(is_last, now.monotonic);
+        self.announce_removals(is_last, now.monotonic);
         self.save(is_last, now);
         if is_last {
             return Wait::Done;

@@ -34,6 +34,7 @@ mod custodian;
 mod debts;
 mod error;
 mod feeds;
+mod forwarded;
 mod gate;
 mod intake;
 mod journal;

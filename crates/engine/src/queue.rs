@@ -16,16 +16,19 @@ use parking_lot::Mutex;
 use crate::Error;
 use crate::arrears::Arrears;
 use crate::debts::Debts;
+use crate::forwarded::Forwarded;
 use crate::promises::Promises;
 
 /// The source under whose name the eras and the followers' cursors are saved.
 pub(crate) const QUEUE: &str = "fishweir:queue";
 const ERAS_KEY: &str = "eras";
+const FORWARDED_KEY: &str = "forwarded";
 const CURSOR_PREFIX: &str = "cursor:";
 
 struct Shared {
     debts: Debts,
     arrears: Arrears,
+    forwarded: Forwarded,
     /// How far each follower has read, committed or not.
     read: BTreeMap<String, Position>,
     /// The queue's policy has dropped every event before this one.
@@ -61,7 +64,7 @@ impl Queue {
         ledger: &Ledger,
         segments: Segments,
     ) -> Result<Self, Error> {
-        let (mut debts, mut moved_back) = (Debts::default(), Vec::new());
+        let (mut debts, mut moved_back, mut forwarded) = (Debts::default(), Vec::new(), Forwarded::default());
         debts.end = mark.and_then(Position::from_bytes).unwrap_or_default();
         for (key, value) in saved.cursors {
             if let (Some(name), Some(cursor)) =
@@ -69,6 +72,8 @@ impl Queue {
             {
                 moved_back.extend((cursor > debts.end).then(|| name.to_owned()));
                 debts.cursors.insert(name.to_owned(), cursor.min(debts.end));
+            } else if let (FORWARDED_KEY, Ok(saved)) = (&*key, Forwarded::decode(&value)) {
+                forwarded = saved;
             } else if key != ERAS_KEY || !debts.decode(&value) {
                 let message = format!("a later version wrote the queue's record {key:?}; upgrade fishweir");
                 return Err(Error::failure("state", message));
@@ -78,6 +83,7 @@ impl Queue {
         let shared = Mutex::new(Shared {
             debts,
             arrears,
+            forwarded,
             read,
             floor: 0,
             awaited: Position::default(),
@@ -111,6 +117,11 @@ impl Queue {
         shared.debts.begin_era(is_kept, BTreeSet::from_iter(followers.iter().cloned()));
         let mut changes = Changes::default();
         changes.cursors.push((ERAS_KEY.to_owned(), Some(shared.debts.encode()?)));
+        // After a repair the store can be shorter than it was, and new events reuse the lost numbers.
+        let end = shared.debts.end.events;
+        if shared.forwarded.truncate(end) {
+            changes.cursors.push((FORWARDED_KEY.to_owned(), Some(shared.forwarded.encode()?)));
+        }
         for name in std::mem::take(&mut shared.moved_back) {
             save_cursor(&mut changes, &name, shared.debts.cursor(&name));
         }
@@ -166,14 +177,27 @@ impl Queue {
         (debts.keeps_any(events), debts.pending(&debts.cursors, events.clone()) > 0)
     }
 
+    /// Whether a destination other than the store has been given all of `events`.
+    pub(crate) fn has_forwarded(&self, events: &Range<u64>) -> bool {
+        self.shared.lock().forwarded.has_all(events)
+    }
+
     /// Adds to `group` the events that the queue's policy has dropped, and returns their number.
     pub(crate) fn book_drops(&self, group: &mut Group) -> u64 {
         self.shared.lock().arrears.book(group)
     }
 
-    /// As [`Arrears::advance`].
+    /// As [`Arrears::advance`], and notes that the events before `cursor` have been forwarded.
     pub(crate) fn advance(&self, name: &str, cursor: Position, counts: (u64, u64), group: &mut Group) -> u64 {
-        let Shared { debts, arrears, .. } = &mut *self.shared.lock();
+        let Shared { debts, arrears, forwarded, .. } = &mut *self.shared.lock();
+        let passed =
+            debts.owed(name, debts.cursor(name)).map(|it| it.start.events..it.end.events.min(cursor.events));
+        for events in passed.filter(|events| !events.is_empty() && debts.keeps_any(events)) {
+            forwarded.add(events);
+            let mut changes = Changes::default();
+            changes.cursors.push((FORWARDED_KEY.to_owned(), forwarded.encode().ok()));
+            group.add(QUEUE, QUEUE, 0, &mut changes);
+        }
         arrears.advance(debts, name, cursor, counts, group).0
     }
 

@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 /// The source under whose name the [`Record`] is saved.
 pub(crate) const SAFEGUARDS: &str = "fishweir:safeguards";
 /// It holds the version of the stored form.
-const RECORD_KEY: &str = "status.1";
+const RECORD_KEY: &str = "status.2";
+/// Version 1 lacks the last field.
+const FIRST_RECORD_KEY: &str = "status.1";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Limits {
@@ -53,6 +55,8 @@ pub struct SafeguardStatus {
     pub queue: Option<QueueStatus>,
     /// The transfer cache of each destination but the store.
     pub transfer_caches: BTreeMap<String, TransferStatus>,
+    /// The stored events that were removed to make room because another destination had them, over all runs.
+    pub evicted_events: u64,
 }
 
 /// How the safeguards treat one input.
@@ -111,6 +115,11 @@ impl SafeguardStatus {
         Ok(status.map(|status| if state.is_running() { status } else { status.at_rest() }))
     }
 
+    /// Why the store takes no more events, if it does not.
+    pub fn store_shortage(&self) -> Option<Shortage> {
+        self.queue.as_ref().filter(|queue| queue.when_full != WhenFull::DropOldest)?.shortage
+    }
+
     pub(crate) fn at_rest(mut self) -> Self {
         (self.governor, self.eps) = (State::Normal, 0);
         self.inputs.iter_mut().for_each(|input| (input.eps, input.is_held) = (0, false));
@@ -128,14 +137,18 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn add_to(&self, group: &mut Group) {
         let mut changes = Changes::default();
-        changes.cursors.push((RECORD_KEY.to_owned(), codec::encode(self).ok()));
+        changes.cursors =
+            vec![(RECORD_KEY.to_owned(), codec::encode(self).ok()), (FIRST_RECORD_KEY.to_owned(), None)];
         group.add(SAFEGUARDS, SAFEGUARDS, 0, &mut changes);
     }
 
     /// Nothing depends on it, so one that cannot be read is as good as none.
     pub(crate) fn find(saved: &Saved) -> Option<Self> {
-        let (_, value) = saved.cursors.iter().find(|(key, _)| key == RECORD_KEY)?;
-        codec::decode(value).ok()
+        saved.cursors.iter().find_map(|(key, value)| match key.as_str() {
+            RECORD_KEY => codec::decode(value).ok(),
+            FIRST_RECORD_KEY => codec::decode(&[value, &[0][..]].concat()).ok(),
+            _ => None,
+        })
     }
 }
 
@@ -161,12 +174,15 @@ mod tests {
                 shortage,
             }),
             transfer_caches: [("d".to_owned(), TransferStatus { limit: 10, is_full: false })].into(),
+            evicted_events: 0,
         };
         let record = Record { hardware: Hardware { cores: 1, memory_bytes: 2, calibration_eps: 3 }, status };
         let golden = b"\x01\x02\x03\x02\x01\x04\x05\x3c\x00\x01\x01s\x01i\x06\x01\x0a7 events/s\x04wait\x01\
-                       \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00";
+                       \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00\x00";
         assert_eq!(codec::encode(&record).unwrap(), golden);
-        let saved = Saved { cursors: vec![(RECORD_KEY.to_owned(), golden.to_vec())], ..Saved::default() };
-        assert_eq!(Record::find(&saved), Some(record));
+        for (key, bytes) in [(RECORD_KEY, &golden[..]), (FIRST_RECORD_KEY, &golden[..golden.len() - 1])] {
+            let saved = Saved { cursors: vec![(key.to_owned(), bytes.to_vec())], ..Saved::default() };
+            assert_eq!(Record::find(&saved).as_ref(), Some(&record));
+        }
     }
 }

@@ -65,6 +65,12 @@ impl Space {
         }
     }
 
+    /// The most that the store could hold, short of the room in which it would already count as full.
+    pub(crate) fn capacity(&self, Measurement { disk, stored, .. }: Measurement) -> Amount {
+        let capacity = self.limit.capacity(disk, QueueUsage { stored, ..QueueUsage::default() });
+        capacity.minus(Amount::new(0, self.headroom_bytes() + LEAST_ROOM_BYTES))
+    }
+
     fn usage(&self, in_flight: Amount) -> QueueUsage {
         QueueUsage { stored: self.last.stored, in_flight, is_draining: self.last.is_draining }
     }

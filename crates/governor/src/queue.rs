@@ -272,7 +272,7 @@ impl QueueLimit {
     }
 
     /// The most that the queue could hold, given what else is on the disk.
-    fn capacity(&self, disk: Disk, usage: QueueUsage) -> Amount {
+    pub fn capacity(&self, disk: Disk, usage: QueueUsage) -> Amount {
         let reachable = disk.free_bytes.saturating_add(usage.stored.bytes);
         let bytes =
             if disk.total_bytes == 0 { u64::MAX } else { reachable.saturating_sub(self.reserve_bytes(disk)) };

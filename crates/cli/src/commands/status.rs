@@ -57,7 +57,7 @@ impl Status {
             }
             Ok(())
         })?;
-        Ok(Exit::Done)
+        Ok(Exit::done_if(!safeguards.is_store_full()))
     }
 }
 

@@ -26,6 +26,10 @@ impl Safeguards {
         Ok(Self { status: SafeguardStatus::read(state)?, stored_events, stored_bytes })
     }
 
+    pub(crate) fn is_store_full(&self) -> bool {
+        self.status.as_ref().and_then(SafeguardStatus::store_shortage).is_some()
+    }
+
     pub(crate) fn object(&self, ledger: &Ledger) -> Value {
         let Some(status) = &self.status else { return Value::Null };
         let input = |it: &InputStatus| json!({ "name": it.input, "eps": it.eps, "limit": it.limit, "action": it.action, "held": it.is_held });
@@ -35,6 +39,7 @@ impl Safeguards {
                 "cause": it.shortage.map(|shortage| shortage.to_string()),
                 "stored_events": self.stored_events,
                 "stored_bytes": self.stored_bytes,
+                "evicted_events": status.evicted_events,
                 "limit_events": it.limit_events,
                 "limit_bytes": it.limit_bytes,
                 "reserve_bytes": it.reserve_bytes,
@@ -85,6 +90,9 @@ impl Safeguards {
             let action =
                 it.shortage.map_or(it.when_full.to_string(), |why| format!("{}; {why}", it.when_full));
             table.row(&[&"event queue", &state(it.shortage.is_some()), &now, &limit, &action]);
+        }
+        if status.evicted_events > 0 {
+            table.row(&[&"  copies removed for room", &"", &count(status.evicted_events, "event")]);
         }
         for (name, it) in &status.transfer_caches {
             let [now, limit] = [queued(ledger, name), it.limit].map(|records| count(records, "event"));

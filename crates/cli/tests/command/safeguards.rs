@@ -2,14 +2,23 @@
 
 use crate::site::{Site, eventually, lines};
 
+impl Site {
+    #[track_caller]
+    fn status_when_full(&self) -> serde_json::Value {
+        let ran = self.run("status --json");
+        assert_eq!(ran.code, Some(1));
+        serde_json::from_str(&ran.out).unwrap()
+    }
+}
+
 #[test]
 fn a_full_store_stops_ingest_with_advice_and_replay_and_prune_then_lose_nothing() {
     let site = Site::new();
     site.append("logs/app.log", lines(0..150));
     site.run("ingest logs --queue-limit 100events").ends(1, "raise the queue limit");
-    let queue = &site.json("status --json")[0]["safeguards"]["queue"];
+    let queue = &site.status_when_full()["safeguards"]["queue"];
     assert_eq!((&queue["state"], &queue["stored_events"]), (&"full".into(), &100.into()));
-    assert_eq!(site.json("notables --json").iter().filter(|it| it["kind"] == "safeguard").count(), 1);
+    assert_eq!(site.json("notables --json").iter().filter(|it| it["kind"] == "safeguard").count(), 2, "a warning, and that it is full");
 
     site.ok("replay --to file:out.log");
     site.run("store prune").ends(2, "say what to delete");
@@ -30,7 +39,8 @@ fn pruning_beside_a_running_pipeline_lets_it_resume() {
     site.wait_stored(&lines(0..100));
     site.append("logs/app.log", lines(100..200));
     site.wait_stored(&lines(0..160));
-    eventually(|| site.json("status --json")[0]["safeguards"]["governor"]["sources"][0]["held"] == true);
+    eventually(|| site.run("status").code == Some(1));
+    eventually(|| site.status_when_full()["safeguards"]["governor"]["sources"][0]["held"] == true);
     site.run("store prune --max-size 0").ends(0, "Removed 100 events");
     site.wait_stored(&lines(100..200));
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use fishweir_event::Notice;
 use fishweir_event::source::Allowance;
-use fishweir_governor::{Admission, Amount, Governor, Hardware, SettingError, Shortage, TransferCache};
+use fishweir_governor::{
+    Admission, Amount, Governor, Hardware, SettingError, Shortage, TransferCache, WhenFull,
+};
 use fishweir_store::Ledger;
 use parking_lot::Mutex;
 
@@ -66,6 +68,7 @@ pub(crate) struct Gate {
     limits: Limits,
     /// Counts the times that there may have been more room.
     openings: AtomicU64,
+    evicted_events: AtomicU64,
     pub(crate) keeper: Arc<Signal>,
 }
 
@@ -116,7 +119,13 @@ impl Gate {
             notables: Notables::default(),
         };
         guards.read_ledger(ledger, Duration::ZERO);
-        Ok(Self { guards: Mutex::new(guards), limits, openings: AtomicU64::new(0), keeper: Arc::default() })
+        Ok(Self {
+            guards: Mutex::new(guards),
+            limits,
+            openings: AtomicU64::new(0),
+            evicted_events: AtomicU64::new(0),
+            keeper: Arc::default(),
+        })
     }
 
     /// Adds an input, and returns the number by which it asks.
@@ -299,6 +308,19 @@ impl Gate {
         }
     }
 
+    /// The most that the store could hold, if events go through it.
+    pub(crate) fn capacity(&self, measurement: Measurement) -> Option<Amount> {
+        self.guards.lock().space.as_ref().map(|space| space.capacity(measurement))
+    }
+
+    pub(crate) fn when_full(&self) -> WhenFull {
+        self.limits.queue.when_full
+    }
+
+    pub(crate) fn count_evicted(&self, events: u64) {
+        self.evicted_events.fetch_add(events, Ordering::Relaxed);
+    }
+
     pub(crate) fn would_be_full(&self, measurement: Measurement) -> bool {
         let limit = self.guards.lock().space.as_ref().map(|space| space.limit.clone());
         limit.is_some_and(|limit| Space::new(limit, measurement).verdict != Admission::Accept)
@@ -377,6 +399,7 @@ impl Gate {
             inputs: guards.inputs.iter().zip(&governor.collectors).map(input).collect(),
             queue,
             transfer_caches: guards.caches.iter().map(cache).collect::<BTreeMap<_, _>>(),
+            evicted_events: self.evicted_events.load(Ordering::Relaxed),
         }
     }
 }

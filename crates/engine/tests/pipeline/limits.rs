@@ -11,12 +11,12 @@ use std::time::Duration;
 use fishweir_engine::{Builder, Pipeline, Push, PushError, Replay, prune};
 use fishweir_event::disk::{Access, Disk, DiskFile, FileInfo, LocalDisk, Space};
 use fishweir_event::source::Mode;
-use fishweir_event::{FaultKind, Metadata, NoticeKind, Timestamp};
+use fishweir_event::{Batch, FaultKind, Metadata, NoticeKind, Timestamp};
 use fishweir_governor::{Bytes, QueueSettings, Retention, TransferSettings, WhenFull};
-use fishweir_store::{Filter, MemoryState, Segments, StateReader};
+use fishweir_store::{Filter, LogReader, MemoryState, Position, Read, Segments, StateReader, StoreSink};
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Tape, eventually, numbers, upto};
+use crate::fakes::{Call, Tape, eventually, numbers, numbers_in, upto};
 use crate::queued::stored;
 use crate::stepped::{Run, rng};
 
@@ -43,6 +43,14 @@ impl Site {
 
     fn run(&self, builder: Builder, mode: Mode) -> Run {
         Run::over(builder.without_feeds(), mode, self.1.open(&self.0).unwrap())
+    }
+
+    fn stored(&self) -> Vec<u64> {
+        let (mut reader, mut batch) = (LogReader::new(Segments::new(&self.0), Filter::new()), Batch::new());
+        let end = Position::from_bytes(self.1.open(&self.0).unwrap().mark(StoreSink::NAME).unwrap());
+        reader.set_end(end.unwrap()).unwrap();
+        let next = || (reader.read(&mut batch).unwrap() == Read::Events).then(|| numbers_in(&batch));
+        std::iter::from_fn(next).flatten().collect()
     }
 
     /// In whole blocks, as `du` counts.
@@ -213,6 +221,34 @@ fn a_full_store_refuses_pushes_and_keeps_those_it_took() {
     assert_eq!(pipeline.status().committed.events, 10);
     pipeline.shutdown().unwrap();
     assert_eq!(stored(&dir), upto(taken));
+}
+
+#[test]
+fn a_store_beside_a_destination_gives_up_its_copies_and_never_an_only_copy() {
+    let (site, tape) = (Site::new(), Tape::default());
+    let limited = |end| queued(end, 30).queue(capped("1000 events", WhenFull::Wait)).store();
+    site.run(limited(300), Mode::ToEnd).until(60 * SECOND);
+    for end in [3000, 5000] {
+        let mut run = site.run(limited(end).sink(tape.clone()), Mode::ToEnd);
+        run.until(600 * SECOND);
+        let (status, kept) = (run.monitor.status().safeguards, site.stored());
+        assert_eq!(tape.numbers(), (300..end).collect::<Vec<_>>());
+        assert_eq!((&kept[..300], kept.last()), (&upto(300)[..], Some(&(end - 1))));
+        assert!((700..=1000).contains(&kept.len()), "{} are kept", kept.len());
+        assert_eq!((status.evicted_events, status.store_shortage()), (end - kept.len() as u64, None));
+        assert!(told(&run, "to make room it removed") > 0 && run.balanced_totals().dropped == 0);
+    }
+}
+
+#[test]
+fn a_store_of_only_copies_warns_before_it_is_full() {
+    for (end, warnings) in [(700, 0), (900, 1)] {
+        let builder = queued(end, 30).queue(capped("1000 events", WhenFull::Wait));
+        let site = Site::new();
+        let mut run = site.run(builder, Mode::Follow);
+        run.until(60 * SECOND);
+        assert_eq!((told(&run, "it is over 80% full"), site.stored()), (warnings, upto(end)));
+    }
 }
 
 #[test]
