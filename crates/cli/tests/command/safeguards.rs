@@ -18,7 +18,11 @@ fn a_full_store_stops_ingest_with_advice_and_replay_and_prune_then_lose_nothing(
     site.run("ingest logs --queue-limit 100events").ends(1, "raise the queue limit");
     let queue = &site.status_when_full()["safeguards"]["queue"];
     assert_eq!((&queue["state"], &queue["stored_events"]), (&"full".into(), &100.into()));
-    assert_eq!(site.json("notables --json").iter().filter(|it| it["kind"] == "safeguard").count(), 2, "a warning, and that it is full");
+    assert_eq!(
+        site.json("notables --json").iter().filter(|it| it["kind"] == "safeguard").count(),
+        2,
+        "a warning, and that it is full"
+    );
 
     site.ok("replay --to file:out.log");
     site.run("store prune").ends(2, "say what to delete");
