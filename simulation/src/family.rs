@@ -5,38 +5,17 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use crate::dice::Dice;
-use crate::generation::{Generation, HEADER_START, LONG_BYTES, TAG};
+use crate::generation::{Generation, HEADER_START, LONG_BYTES, TAG, UNIFORM_LINE};
+use crate::habits::{Copying, Habits, Method, Naming};
 use crate::logs::Logs;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Method {
-    Rename,
-    CopyTruncate,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Habits {
-    method: Method,
-    is_dated: bool,
-    /// How many rotations are kept.
-    kept: usize,
-    /// The extension of archives.
-    archive: Option<&'static str>,
-    /// Whether a rotation is compressed only at the next one.
-    delays_compression: bool,
-    header_bytes: usize,
-    /// What every line starts with.
-    prefix: &'static str,
-    /// The most filler in a line. With none, generations often have the same length.
-    filler_bytes: usize,
-    half_line_odds: u32,
-    burst_odds: u32,
-    accident_odds: u32,
-}
+use crate::mirror::{LONGEST_ROUND, Mirror, ORIGIN};
+use crate::scenario::{LOGS, Scenario};
 
 enum Step {
     Move(String, Option<String>),
     Create,
+    /// The link moves on to the live log.
+    Point,
     /// The program closes its file and opens the live log.
     Reopen,
     Copy(String),
@@ -52,9 +31,12 @@ enum Step {
 }
 
 pub(crate) struct Family {
+    letter: char,
+    /// The path that the program writes to.
     live: String,
     habits: Habits,
-    is_multiline: bool,
+    scenario: Scenario,
+    mirror: Option<Mirror>,
     /// The file that the program has open.
     node: usize,
     lines: usize,
@@ -67,69 +49,123 @@ pub(crate) struct Family {
 }
 
 impl Family {
-    pub(crate) fn new(letter: char, is_multiline: bool, logs: &mut Logs, dice: &mut Dice) -> Self {
-        let habits = Habits {
-            method: dice.pick(&[Method::Rename, Method::CopyTruncate]),
-            is_dated: dice.one_in(3),
-            kept: dice.pick(&[1, 2, 9, 9]),
-            archive: dice.pick(&[None, None, Some("gz"), Some("zst")]),
-            delays_compression: dice.rng.bool(),
-            header_bytes: dice.pick(&[0, 0, 0, 20, 300]),
-            prefix: dice.pick(&["", "2027-01-02T00:00:00Z "]),
-            filler_bytes: dice.pick(&[0, 30, 200]),
-            half_line_odds: dice.pick(&[0, 3]),
-            burst_odds: if dice.one_in(40) { 6 } else { 0 },
-            accident_odds: dice.pick(&[0, 0, 4]),
+    pub(crate) fn new(letter: char, scenario: Scenario, logs: &mut Logs, dice: &mut Dice) -> Self {
+        let habits = Habits::new(letter, &scenario, dice);
+        let live = match habits.method {
+            Method::Link => format!("{}/{letter}-{}.log", habits.folder, date(0)),
+            _ => format!("{}/{letter}.log", if habits.mirror.is_some() { ORIGIN } else { LOGS }),
         };
-        let live = format!("{letter}.log");
         dice.note("seed", format_args!("{live}: {habits:?}"));
         let node = logs.create(&live, dice);
-        (logs.nodes[node].handles, logs.nodes[node].has_writer) = (1, true);
-        let (unwritten, rotations, steps) = Default::default();
-        Self { live, habits, is_multiline, node, lines: 0, unwritten, rotations, days: 0, steps }
+        logs.set_writer(node, true);
+        if habits.method == Method::Link {
+            logs.link(&format!("{LOGS}/{letter}.log"), &live, dice);
+        }
+        let ((unwritten, rotations, steps), mirror) = (Default::default(), habits.mirror.map(Mirror::new));
+        Self { letter, live, habits, scenario, mirror, node, lines: 0, unwritten, rotations, days: 0, steps }
     }
 
     pub(crate) fn act(&mut self, logs: &mut Logs, dice: &mut Dice) {
         dice.monotonic += Duration::from_micros(10);
+        if let Some(mirror) = self.mirror.as_mut().filter(|mirror| mirror.is_busy()) {
+            return mirror.step(logs, dice);
+        } else if self.mirror.is_some() && dice.one_in(3) {
+            return self.begin_mirroring(logs, dice);
+        }
         if self.steps.is_empty() && dice.one_in(4) {
             self.plan(logs, dice);
         }
         if self.steps.is_empty() || dice.one_in(4) { self.write(logs, dice) } else { self.step(logs, dice) }
     }
 
-    pub(crate) fn is_copying(&self) -> bool {
-        matches!(self.steps.front(), Some(Step::Copy(_) | Step::Truncate))
+    fn begin_mirroring(&mut self, logs: &mut Logs, dice: &mut Dice) {
+        self.finish_rotation(logs, dice);
+        self.finish_tag(logs, dice);
+        self.mirror.iter_mut().for_each(|mirror| mirror.begin(self.letter, logs, dice));
     }
 
-    pub(crate) fn finish(&mut self, logs: &mut Logs, dice: &mut Dice) {
+    /// Finishes a round of copies that would have taken too long by the monotonic time `by`.
+    pub(crate) fn hurry(&mut self, by: Duration, logs: &mut Logs, dice: &mut Dice) {
+        while let Some(mirror) =
+            self.mirror.as_mut().filter(|it| it.is_busy() && by > it.began + LONGEST_ROUND)
+        {
+            mirror.step(logs, dice);
+        }
+    }
+
+    pub(crate) fn is_copying(&self) -> bool {
+        matches!(self.steps.front(), Some(Step::Copy(_) | Step::Truncate))
+            || self.mirror.as_ref().is_some_and(Mirror::is_busy)
+    }
+
+    pub(crate) fn is_overwritten_in_place(&self) -> bool {
+        self.habits.mirror == Some(Copying::InPlace)
+    }
+
+    /// Whether the pipeline is to see one of its rotations before any fault.
+    pub(crate) fn is_known(&self) -> bool {
+        self.habits.is_known
+    }
+
+    /// Writes enough for a generation to be known by.
+    pub(crate) fn write_some(&mut self, logs: &mut Logs, dice: &mut Dice) {
+        for _ in 0..2 {
+            self.write(logs, dice);
+            self.finish_line(logs, dice);
+        }
+    }
+
+    pub(crate) fn rotate(&mut self, logs: &mut Logs, dice: &mut Dice) {
+        self.plan_rotation(logs, dice);
+        self.finish_rotation(logs, dice);
+    }
+
+    fn finish_rotation(&mut self, logs: &mut Logs, dice: &mut Dice) {
         while !self.steps.is_empty() {
             self.step(logs, dice);
         }
+    }
+
+    pub(crate) fn finish(&mut self, logs: &mut Logs, dice: &mut Dice) {
+        self.hurry(Duration::MAX, logs, dice);
+        self.finish_rotation(logs, dice);
         self.finish_line(logs, dice);
     }
 
     fn write(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        if !self.unwritten.is_empty() {
+        let Habits { header_bytes, block_bytes, .. } = self.habits;
+        if !self.unwritten.is_empty() && block_bytes == 0 {
             return self.finish_line(logs, dice);
         }
-        let mut bytes = Vec::new();
+        let mut bytes = std::mem::take(&mut self.unwritten);
         let (generation, len) = *logs.nodes[self.node].holds.get_or_insert((logs.generations.len(), 0));
         if generation == logs.generations.len() {
-            logs.generations.push(Generation::default());
+            logs.generations.push(Generation {
+                is_hard_to_find: self.habits.needs_shape(&self.scenario) && !self.habits.is_known,
+                may_have_fragments: !self.scenario.shows_writers || self.mirror.is_some(),
+                ..Generation::default()
+            });
         }
-        if len == 0 && self.habits.header_bytes > 0 {
+        let is_new = logs.generations[generation].bytes.is_empty() && bytes.is_empty();
+        if is_new && header_bytes > 0 {
             bytes.extend(HEADER_START);
-            bytes.resize(self.habits.header_bytes - 1, b'-');
+            bytes.resize(header_bytes - 1, b'-');
             bytes.push(b'\n');
             logs.generations[generation].header_bytes = bytes.len();
-            if dice.rng.bool() {
+            if dice.rng.bool() || block_bytes > 0 {
                 return self.append(&bytes, logs, dice);
             }
         }
         let is_burst = dice.one_in(self.habits.burst_odds);
         let mut last_line = 0;
-        for index in 0..if is_burst { LONG_BYTES / 1000 + 8 } else { dice.rng.usize(1..=4) } {
-            let is_indented = self.is_multiline && index > 0 && dice.rng.bool();
+        // A mirror's copies are known by their bytes, and one line alone could be a header.
+        let least = if is_new && self.mirror.is_some() { 3 } else { 1 };
+        for index in 0..if is_burst { LONG_BYTES / 1000 + 8 } else { dice.rng.usize(least..=4) } {
+            if self.habits.is_uniform {
+                bytes.extend(UNIFORM_LINE);
+                continue;
+            }
+            let is_indented = self.scenario.is_multiline && index > 0 && dice.rng.bool();
             let (prefix, tag) = (if is_indented { "  " } else { self.habits.prefix }, TAG as char);
             (last_line, self.lines) = (bytes.len(), self.lines + 1);
             bytes.extend(format!("{prefix}{tag}{generation}{tag}{:03}", self.lines).bytes());
@@ -137,10 +173,14 @@ impl Family {
             bytes.resize(bytes.len() + filler_bytes, b'x');
             bytes.push(b'\n');
         }
-        if dice.one_in(self.habits.half_line_odds) {
+        if block_bytes > 0 {
+            self.unwritten = bytes.split_off(bytes.len().saturating_sub((len + bytes.len()) % block_bytes));
+        } else if dice.one_in(self.habits.half_line_odds) {
             self.unwritten = bytes.split_off(dice.rng.usize(last_line + 1..bytes.len()));
         }
-        self.append(&bytes, logs, dice);
+        if !bytes.is_empty() {
+            self.append(&bytes, logs, dice);
+        }
     }
 
     fn append(&self, bytes: &[u8], logs: &mut Logs, dice: &mut Dice) {
@@ -160,24 +200,34 @@ impl Family {
 
     /// A file may end for good in half a line, but the oracle has to be able to tell whose that is.
     fn finish_tag(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        if self.unwritten.contains(&TAG) {
+        // In a file that is not known to be rotated, and whose writer cannot be seen, it would wait an hour.
+        let would_wait = !self.scenario.shows_writers
+            && (self.habits.naming == Naming::Stamped || self.habits.folder != LOGS || self.mirror.is_some());
+        if self.unwritten.contains(&TAG) || would_wait {
             self.finish_line(logs, dice);
         }
     }
 
     fn plan(&mut self, logs: &Logs, dice: &mut Dice) {
-        let Habits { method, is_dated, kept, archive, delays_compression, accident_odds, .. } = self.habits;
-        let live = &self.live;
+        if !dice.one_in(self.habits.accident_odds) {
+            return self.plan_rotation(logs, dice);
+        }
+        dice.monotonic += Duration::from_millis(5);
+        let is_own =
+            |path: &&String| path.rsplit('/').next().is_some_and(|name| name.starts_with(self.letter));
+        let (live, own): (_, Vec<_>) = (&self.live, logs.names.keys().filter(is_own).collect());
+        match dice.pick(&own) {
+            name if name != live => self.steps.push_back(Step::Move(name.clone(), None)),
+            _ if dice.rng.bool() => self.steps.push_back(Step::Truncate),
+            _ => self.steps.extend([Step::Move(live.clone(), None), Step::Create, Step::Reopen]),
+        }
+    }
+
+    fn plan_rotation(&mut self, logs: &Logs, dice: &mut Dice) {
+        let Habits { method, naming, kept, archive, delays_compression, .. } = self.habits;
+        let (letter, folder) = (self.letter, if self.mirror.is_some() { ORIGIN } else { self.habits.folder });
         // Two rotations of one log never fall in one tick of the kernel's clock.
         dice.monotonic += Duration::from_millis(5);
-        if dice.one_in(accident_odds) {
-            let own: Vec<_> = logs.names.keys().filter(|name| name.starts_with(live)).collect();
-            return match dice.pick(&own) {
-                name if name != live => self.steps.push_back(Step::Move(name.clone(), None)),
-                _ if dice.rng.bool() => self.steps.push_back(Step::Truncate),
-                _ => self.steps.extend([Step::Move(live.clone(), None), Step::Create, Step::Reopen]),
-            };
-        }
         let packed = |name: &str| format!("{name}.{}", archive.unwrap_or_default());
         let mut shift = |from: &str, to: Option<&str>| {
             self.steps.push_back(Step::Move(from.to_owned(), to.map(str::to_owned)));
@@ -187,14 +237,15 @@ impl Family {
             self.rotations.pop_back().inspect(|oldest| shift(oldest, None));
         }
         self.days += 1;
-        if is_dated {
-            self.rotations.push_front(format!(
-                "{live}-2027{:02}{:02}",
-                1 + self.days / 28,
-                1 + self.days % 28
-            ));
+        if method == Method::Link {
+            let next = format!("{folder}/{letter}-{}.log", date(self.days));
+            self.rotations.push_front(std::mem::replace(&mut self.live, next));
+        } else if naming == Naming::Dated {
+            self.rotations.push_front(format!("{folder}/{letter}.log-{}", date(self.days)));
+        } else if naming == Naming::Stamped {
+            self.rotations.push_front(format!("{folder}/{letter}@400000006b38{:04x}.s", self.days * 7));
         } else {
-            self.rotations.push_back(format!("{live}.{}", self.rotations.len() + 1));
+            self.rotations.push_back(format!("{folder}/{letter}.log.{}", self.rotations.len() + 1));
             (1..self.rotations.len())
                 .rev()
                 .for_each(|to| shift(&self.rotations[to - 1], Some(&self.rotations[to])));
@@ -203,8 +254,9 @@ impl Family {
         let newest = self.rotations[0].clone();
         match method {
             Method::Rename => {
-                self.steps.extend([Step::Move(live.clone(), Some(newest)), Step::Create, Step::Reopen])
+                self.steps.extend([Step::Move(self.live.clone(), Some(newest)), Step::Create, Step::Reopen])
             }
+            Method::Link => self.steps.extend([Step::Create, Step::Point, Step::Reopen]),
             Method::CopyTruncate => self.steps.extend([Step::Copy(newest), Step::Truncate]),
         }
         if let Some(name) = archive.and(self.rotations.get(usize::from(delays_compression))) {
@@ -218,14 +270,13 @@ impl Family {
         match step {
             Step::Move(from, to) => logs.rename(&from, to.as_deref(), dice),
             Step::Create => _ = logs.create(&self.live, dice),
+            Step::Point => logs.link(&format!("{LOGS}/{}.log", self.letter), &self.live, dice),
             Step::Reopen => {
                 self.finish_tag(logs, dice);
                 self.unwritten.clear();
-                logs.nodes[self.node].handles -= 1;
-                logs.nodes[self.node].has_writer = false;
+                logs.set_writer(self.node, false);
                 self.node = logs.names[&self.live];
-                logs.nodes[self.node].handles += 1;
-                logs.nodes[self.node].has_writer = true;
+                logs.set_writer(self.node, true);
                 dice.note("logs", format_args!("the writer reopens {}", self.live));
             }
             Step::Copy(name) => self.copy(name, logs, dice),
@@ -271,6 +322,10 @@ impl Family {
             logs.generations[generation].copy_ends.insert(end);
         }
     }
+}
+
+fn date(days: usize) -> String {
+    format!("2027{:02}{:02}", 1 + days / 28, 1 + days % 28)
 }
 
 /// How many of `len` bytes the next write takes.

@@ -33,6 +33,10 @@ impl Limits {
         }
     }
 
+    pub(crate) fn slows_reading(&self) -> bool {
+        self.eps > 0 || self.queue_events > 0 || self.transfer_records > 0
+    }
+
     /// Whether events may be dropped.
     pub(crate) fn may_drop(&self) -> bool {
         self.queue_events > 0 && self.when_full != WhenFull::Wait

@@ -1,15 +1,16 @@
-//! The folder of logs, as a small file system.
+//! The folders of logs, as a small file system.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fishweir_files::volume::{Change, Hints};
 use fishweir_seekstate::Stat;
 
 use crate::dice::Dice;
-use crate::generation::Generation;
-use crate::scenario::{LOGS, Scenario};
+use crate::generation::{Generation, generation_of};
+use crate::mirror::ORIGIN;
+use crate::scenario::Scenario;
 
 pub(crate) struct Node {
     pub(crate) bytes: Vec<u8>,
@@ -25,10 +26,16 @@ pub(crate) struct Node {
 pub(crate) struct Logs {
     scenario: Scenario,
     pub(crate) nodes: Vec<Node>,
+    /// By path.
     pub(crate) names: BTreeMap<String, usize>,
+    pub(crate) links: BTreeMap<String, String>,
+    pub(crate) watched: BTreeSet<PathBuf>,
     pub(crate) generations: Vec<Generation>,
+    /// The path and size of each file that has a committed row, if a mirror needs to know.
+    pub(crate) committed: BTreeSet<(String, u64)>,
     pub(crate) hints: Option<Hints>,
     pub(crate) has_truncated: bool,
+    pub(crate) has_deleted: bool,
     /// By how much archives are larger than what they hold. An unread one counts as lost at its own size.
     pub(crate) archive_excess_bytes: usize,
 }
@@ -39,9 +46,13 @@ impl Logs {
             scenario,
             nodes: Vec::new(),
             names: BTreeMap::new(),
+            links: BTreeMap::new(),
+            watched: BTreeSet::new(),
             generations: Vec::new(),
+            committed: BTreeSet::new(),
             hints: None,
             has_truncated: false,
+            has_deleted: false,
             archive_excess_bytes: 0,
         }
     }
@@ -53,14 +64,63 @@ impl Logs {
     }
 
     fn hint(&self, node: usize, change: Change, dice: &mut Dice) {
-        if let (Some(hints), Some(name)) = (&self.hints, &self.nodes[node].name)
+        self.nodes[node].name.iter().for_each(|path| self.report(Path::new(path), change, dice));
+    }
+
+    fn report(&self, path: &Path, change: Change, dice: &mut Dice) {
+        if let Some(hints) = &self.hints
+            && path.parent().is_some_and(|folder| self.watched.contains(folder))
             && !dice.one_in(self.scenario.missed_hint_odds)
         {
-            hints.report(Path::new(LOGS).join(name), change);
+            hints.report(path.into(), change);
+        }
+    }
+
+    pub(crate) fn link(&mut self, path: &str, target: &str, dice: &mut Dice) {
+        dice.note("logs", format_args!("point {path} to {target}"));
+        self.links.insert(path.into(), target.into());
+        self.report(Path::new(path), Change::Replaced, dice);
+    }
+
+    pub(crate) fn set_writer(&mut self, node: usize, has_writer: bool) {
+        let node = &mut self.nodes[node];
+        (node.handles, node.has_writer) =
+            (if has_writer { node.handles + 1 } else { node.handles - 1 }, has_writer);
+    }
+
+    pub(crate) fn note_copying_over(&mut self, node: usize) {
+        if let Some((generation, _)) = self.nodes[node].holds {
+            self.generations[generation].is_being_copied_over = true;
+        }
+    }
+
+    /// Notes that the pipeline has given the file at `path` a row with `size`.
+    pub(crate) fn note_row(&mut self, path: &str, size: usize) {
+        if let Some((generation, len)) = self.names.get(path).and_then(|node| self.nodes[*node].holds)
+            && len == size
+        {
+            self.generations[generation].shown_bytes = size;
+        }
+    }
+
+    /// Notes that the pipeline has seen the size of `node` through a descriptor.
+    pub(crate) fn note_size(&mut self, node: usize) {
+        if let Node { holds: Some((generation, len)), has_writer: true, .. } = self.nodes[node]
+            // Half a first line is not tied to one generation.
+            && generation_of(&self.nodes[node].bytes).is_some()
+            // With the size that another generation had, it is held as half overwritten.
+            && !self.generations[..generation].iter().any(|other| other.pauses.contains(&len))
+        {
+            self.generations[generation].seen_bytes = len;
         }
     }
 
     pub(crate) fn note_restart(&mut self) {
+        self.watched.clear();
+        for generation in &mut self.generations {
+            generation.seen_bytes = 0;
+            generation.was_copied_over_unseen |= generation.is_being_copied_over;
+        }
         for generation in self.generations.iter_mut().filter(|it| !it.is_dealt_with) {
             generation.has_outrun_a_restart = generation.was_read_past_copy;
         }
@@ -71,7 +131,10 @@ impl Logs {
     }
 
     pub(crate) fn note_catching_up(&mut self) {
-        self.generations.iter_mut().for_each(|it| it.is_dealt_with = !it.copy_ends.is_empty());
+        for it in &mut self.generations {
+            (it.is_dealt_with, it.is_being_copied_over) = (!it.copy_ends.is_empty(), false);
+            it.known_bytes = it.known_bytes.max(it.seen_bytes.min(it.shown_bytes));
+        }
     }
 
     /// Notes that the pipeline has read `node` up to `end`.
@@ -110,18 +173,30 @@ impl Logs {
     /// Gives the file `name` the name `to`, or deletes it.
     pub(crate) fn rename(&mut self, name: &str, to: Option<&str>, dice: &mut Dice) {
         let Some(node) = self.names.remove(name) else { return };
+        self.has_deleted |= to.is_none();
         dice.note("logs", format_args!("move {name} to {}", to.unwrap_or("nowhere")));
         self.hint(node, Change::Replaced, dice);
         (self.nodes[node].name, self.nodes[node].stat.changed_ns) = (to.map(str::to_owned), self.stamp(dice));
-        self.names.extend(to.map(|to| (to.to_owned(), node)));
+        if let Some(replaced) = to.and_then(|to| self.names.insert(to.to_owned(), node)) {
+            self.nodes[replaced].name = None;
+        }
         self.hint(node, Change::Replaced, dice);
     }
 
     pub(crate) fn append(&mut self, node: usize, bytes: &[u8], dice: &mut Dice) {
-        self.nodes[node].bytes.extend_from_slice(bytes);
+        self.write_at(node, self.nodes[node].bytes.len(), bytes, dice);
+    }
+
+    pub(crate) fn write_at(&mut self, node: usize, offset: usize, bytes: &[u8], dice: &mut Dice) {
+        let (all, end) = (&mut self.nodes[node].bytes, offset + bytes.len());
+        all.resize(end.max(all.len()), 0);
+        all[offset..end].copy_from_slice(bytes);
         let Node { name, bytes: all, .. } = &self.nodes[node];
         let (name, start) = (name.as_deref().unwrap_or("a deleted file"), &bytes[..bytes.len().min(40)]);
-        dice.note("logs", format_args!("grow {name} to {}: {}", all.len(), start.escape_ascii()));
+        dice.note(
+            "logs",
+            format_args!("write {name} {offset}..{end} of {}: {}", all.len(), start.escape_ascii()),
+        );
         self.touch(node, dice);
     }
 
@@ -130,6 +205,17 @@ impl Logs {
         self.has_truncated = true;
         dice.note("logs", format_args!("truncate {}", self.nodes[node].name.as_deref().unwrap_or("")));
         self.touch(node, dice);
+    }
+
+    pub(crate) fn cut(&mut self, node: usize, len: usize, dice: &mut Dice) {
+        if len < self.nodes[node].bytes.len() {
+            self.nodes[node].bytes.truncate(len);
+            dice.note(
+                "logs",
+                format_args!("cut {} to {len}", self.nodes[node].name.as_deref().unwrap_or("")),
+            );
+            self.touch(node, dice);
+        }
     }
 
     fn touch(&mut self, node: usize, dice: &mut Dice) {
@@ -146,9 +232,12 @@ impl Logs {
     }
 
     pub(crate) fn owe_what_is_there(&mut self) {
-        for (generation, len) in self.names.values().filter_map(|node| self.nodes[*node].holds) {
-            let owed_bytes = &mut self.generations[generation].owed_bytes;
-            *owed_bytes = len.max(*owed_bytes);
+        for (_, node) in self.names.iter().filter(|(path, _)| !path.starts_with(ORIGIN)) {
+            let Node { holds: Some((generation, len)), has_writer, .. } = self.nodes[*node] else { continue };
+            let generation = &mut self.generations[generation];
+            if has_writer || !generation.is_hard_to_find {
+                generation.owed_bytes = len.max(generation.owed_bytes);
+            }
         }
     }
 }

@@ -6,9 +6,10 @@ use std::path::Path;
 use fishweir_event::Batch;
 use fishweir_store::{DestinationCounts, Filter, LogReader, Position, Read, Segments, State, StoreSink};
 
-use crate::generation::{Generation, HEADER_START, generation_of};
+use crate::family::Family;
+use crate::generation::{Generation, HEADER_START, LONG_BYTES, UNIFORM_LINE, generation_of};
 use crate::run::Failure;
-use crate::world::Shared;
+use crate::world::{Shared, World};
 
 /// A pushed event is this and its number.
 pub(crate) const PUSHED: &str = "pushed ";
@@ -22,6 +23,7 @@ pub(crate) fn judge(
 ) -> Result<u64, Failure> {
     let scenario = world.lock().scenario;
     let totals = state.ledger().totals();
+    check_ids(&world.lock())?;
     if totals.dropped > 0 && scenario.limits.may_drop() {
         return judge_drops(world, state);
     }
@@ -60,15 +62,42 @@ pub(crate) fn judge(
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
     // A lone header also passes for a copy of any generation of which only the header has been read.
     let has_lone_header = generations.iter().any(|it| it.bytes.len() == it.header_bytes);
-    let is_exact =
-        !has_lone_header && (!world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers));
+    // So does one generation for another that says the same, while that is out of sight.
+    let is_confused = generations.iter().any(Generation::is_uniform)
+        && scenario.race_odds + scenario.read_error_odds + scenario.missed_hint_odds > 0;
+    // A mirror that overwrites a file between two calls is a truncation too.
+    let is_overwritten = scenario.race_odds > 0 && world.families.iter().any(Family::is_overwritten_in_place);
+    let is_exact = !is_overwritten
+        && !is_confused
+        && !has_lone_header
+        && (!world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers));
     ensure(totals.lost_bytes <= missing || !is_exact, || {
         format!("{} bytes count as lost, of {missing}", totals.lost_bytes)
+    })?;
+    // A file that goes or fails between two calls may never get a stream, and a header is not tied to one.
+    let is_bounded = scenario.race_odds == 0 && scenario.read_error_odds == 0 && !has_headers;
+    let least = tally.known_unread_bytes() as u64;
+    ensure(totals.lost_bytes >= least || !is_bounded, || {
+        format!("{} bytes count as lost, but {least} were seen and not delivered", totals.lost_bytes)
     })?;
     Ok(tally.lines)
 }
 
-/// Checks that each destination has as many events as the ledger says, and that the rest count as dropped.
+/// No id names two events, committed or not.
+fn check_ids(world: &World) -> Result<(), Failure> {
+    let scenario = world.scenario;
+    // Only its file tells a generation from the next with the same header, until one of them is committed.
+    let is_excused = world.logs.has_truncated
+        || world.logs.has_deleted
+        || !scenario.has_birth_times
+        || scenario.tick_ns > 1
+        || scenario.clock_step_odds > 0;
+    let reused = world.ids.find_reused(&world.logs.generations, is_excused);
+    reused.map_or(Ok(()), |id| Err(format!("two events have the id {id}").into()))
+}
+
+/// Checks that each destination has as many events as the ledger says, each once and in order, and that the
+/// rest count as dropped.
 fn judge_drops(world: &Shared, state: &State) -> Result<u64, Failure> {
     let (world, ledger, mut lines) = (world.lock(), state.ledger(), 0);
     let totals = ledger.totals();
@@ -77,7 +106,13 @@ fn judge_drops(world: &Shared, state: &State) -> Result<u64, Failure> {
     for path in world.scenario.outputs {
         let counts = ledger.destinations.iter().find(|(name, _)| name.ends_with(path));
         let counts = counts.map_or(DestinationCounts::default(), |(_, counts)| *counts);
-        lines = world.media.bytes(Path::new(path)).split_inclusive(|byte| *byte == b'\n').count() as u64;
+        let mut tally = Tally { allows_gaps: true, ..Tally::new(&world.logs.generations) };
+        world
+            .media
+            .bytes(Path::new(path))
+            .split_inclusive(|byte| *byte == b'\n')
+            .try_for_each(|line| tally.add(line))?;
+        lines = tally.lines;
         ensure(counts.accepted == counts.delivered + counts.dropped, wrong)?;
         ensure(world.scenario.is_multiline || counts.delivered == lines, wrong)?;
     }
@@ -125,6 +160,18 @@ fn check_joins(events: &[Vec<u8>], generations: &[Generation]) -> Result<(), Fai
     Ok(())
 }
 
+fn line_starts(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let ends = bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n');
+    [0].into_iter().chain(ends.map(|(at, _)| at + 1))
+}
+
+/// Whether `text` is the start of a line, up to a pause that could pass for the end of `generation`.
+fn is_fragment(generation: &Generation, text: &[u8]) -> bool {
+    let is_start = |before: &[u8]| before.last().is_none_or(|byte| *byte == b'\n');
+    let mut pauses = generation.pauses.iter().filter(|_| generation.may_have_fragments);
+    pauses.any(|end| generation.bytes[..*end].strip_suffix(text).is_some_and(is_start))
+}
+
 /// How far one destination has got through each generation.
 struct Tally<'a> {
     generations: &'a [Generation],
@@ -132,7 +179,13 @@ struct Tally<'a> {
     offsets: Vec<usize>,
     /// The same, in a second reading of a [doubtful copy](Generation::doubtful_copy_end).
     repeats: Vec<Option<usize>>,
+    /// How much of that line has come as a fragment.
+    fragments: Vec<usize>,
+    /// Whether lines may be missing, because events were dropped.
+    allows_gaps: bool,
     headers: usize,
+    /// The lines of the logs whose generations all say the same.
+    uniform_lines: usize,
     pushed: BTreeSet<u64>,
     lines: u64,
 }
@@ -143,8 +196,11 @@ impl<'a> Tally<'a> {
         Self {
             generations,
             repeats: vec![None; offsets.len()],
+            fragments: vec![0; offsets.len()],
             offsets,
+            allows_gaps: false,
             headers: 0,
+            uniform_lines: 0,
             pushed: BTreeSet::new(),
             lines: 0,
         }
@@ -166,7 +222,28 @@ impl<'a> Tally<'a> {
             self.headers += 1;
             return ensure(self.generations.iter().any(|it| it.bytes.starts_with(line)), invented);
         }
-        let number = generation_of(text).filter(|it| *it < self.generations.len()).ok_or_else(invented)?;
+        if line == UNIFORM_LINE {
+            self.uniform_lines += 1;
+            let written = self.generations.iter().filter(|it| it.is_uniform()).map(|it| it.bytes.len());
+            let is_written = self.uniform_lines * line.len() <= written.sum();
+            return ensure(is_written, || "a line that generations share is repeated".to_owned());
+        }
+        let Some(number) = generation_of(text).filter(|it| *it < self.generations.len()) else {
+            return ensure(self.generations.iter().any(|it| is_fragment(it, text)), invented);
+        };
+        // Its first part may have been taken for history.
+        if self.allows_gaps || self.generations[number].is_hard_to_find {
+            let (Generation { bytes, pauses, copy_ends, .. }, offset) =
+                (&self.generations[number], &mut self.offsets[number]);
+            let is_end = |end| {
+                let is_pause = self.generations[number].may_have_fragments && pauses.contains(&end);
+                bytes.get(end).is_none_or(|byte| *byte == b'\n') || copy_ends.contains(&end) || is_pause
+            };
+            let mut starts = line_starts(&bytes[*offset..]).map(|at| *offset + at);
+            *offset = starts
+                .find(|at| bytes[*at..].starts_with(text) && is_end(at + text.len()))
+                .unwrap_or(*offset);
+        }
         let (Generation { bytes, copy_ends, .. }, offset) =
             (&self.generations[number], &mut self.offsets[number]);
         let (rest, end) = (&bytes[*offset..], *offset + text.len());
@@ -175,6 +252,17 @@ impl<'a> Tally<'a> {
             line.len()
         } else if rest.starts_with(text) && (end == bytes.len() || copy_ends.contains(&end)) {
             text.len()
+        } else if rest.starts_with(text) && is_fragment(&self.generations[number], text) {
+            // The whole line comes again.
+            self.fragments[number] = text.len();
+            return Ok(());
+        } else if self.generations[number].was_copied_over_unseen
+            && *offset < LONG_BYTES + text.len()
+            && bytes.starts_with(text)
+        {
+            // It could be a new generation that says the same.
+            *offset = 0;
+            line.len().min(bytes.len())
         } else if let Some(end) = self.generations[number].doubtful_copy_end()
             && let Some(at) = self.repeats[number]
                 .or_else(|| bytes[..*offset].windows(text.len()).rposition(|it| it == text))
@@ -191,8 +279,7 @@ impl<'a> Tally<'a> {
             };
             return Err(format!("a line {what}: {}, and {} is next", show(line), show(rest)).into());
         };
-        *offset += len;
-
+        (*offset, self.fragments[number]) = (*offset + len, 0);
         Ok(())
     }
 
@@ -203,18 +290,42 @@ impl<'a> Tally<'a> {
             .filter(|(generation, offset)| **offset > generation.header_bytes)
             // A copy can end just before a newline, which the destination then supplies.
             .map(|(generation, offset)| offset - usize::from(generation.copy_ends.contains(&(offset - 1))))
-            .sum()
+            .sum::<usize>()
+            + self.uniform_lines * UNIFORM_LINE.len()
+    }
+
+    /// The bytes that a process which caught up had seen, and that are not delivered.
+    fn known_unread_bytes(&self) -> usize {
+        let all = self.generations.iter().zip(&self.offsets).filter(|(it, _)| !it.is_uniform());
+        // A fragment that ends before its tag is nobody's.
+        let unread = |(it, offset): (&Generation, &usize)| match it.may_have_fragments {
+            true => it.bytes[..it.known_bytes]
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |at| at + 1)
+                .saturating_sub(
+                    *offset + it.bytes[*offset..].iter().take_while(|byte| **byte != b'\n').count(),
+                ),
+            false => it.known_bytes.saturating_sub(*offset),
+        };
+        all.map(unread).sum()
     }
 
     fn check_nothing_is_missing(&self, acknowledged: &BTreeSet<u64>) -> Result<(), Failure> {
         let pairs = || self.generations.iter().zip(&self.offsets);
-        if let Some((generation, offset)) =
-            pairs().find(|(generation, offset)| **offset < generation.owed_bytes)
+        if let Some((generation, offset)) = pairs()
+            .zip(&self.fragments)
+            .find(|((it, offset), fragment)| !it.is_uniform() && **offset + **fragment < it.owed_bytes)
+            .map(|(pair, _)| pair)
         {
             return Err(
                 format!("a recoverable line is missing: {}", show(&generation.bytes[*offset..])).into()
             );
         }
+        let owed: usize = self.generations.iter().filter(|it| it.is_uniform()).map(|it| it.owed_bytes).sum();
+        ensure(self.uniform_lines * UNIFORM_LINE.len() >= owed, || {
+            "a line that generations share is missing".to_owned()
+        })?;
         if let Some(number) = acknowledged.difference(&self.pushed).next() {
             return Err(format!("an acknowledged event is missing: {number}").into());
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Metadata, Receipt, StreamId, Verdict};
+use fishweir_files::SOURCE_PREFIX;
 use fishweir_store::{Ledger, Segments};
 use parking_lot::Mutex;
 
@@ -20,8 +21,7 @@ use crate::scenario::{STATE, Scenario};
 use crate::volume::NODE;
 use crate::world::{Crash, Shared, World};
 
-/// How soon after the last fault everything must be committed. A last line with no newline can take five
-/// minutes.
+/// How soon after the last fault everything must be committed.
 const CONVERGENCE: Duration = Duration::from_mins(10);
 /// More steps than this in one wait are a busy loop.
 const MAX_STEPS: usize = 20_000;
@@ -96,8 +96,14 @@ struct Run<'a> {
 impl Run<'_> {
     fn play(mut self) -> Result<(), Failure> {
         // Rotations from before a pattern's first sync are history, and are skipped on purpose.
-        if self.scenario.names_live_logs {
+        let has_known_logs = self.world.lock().families.iter().any(Family::is_known);
+        if self.scenario.names_live_logs || has_known_logs {
+            self.world.lock().prepare_logs(Family::write_some);
             self.world.lock().calm_down();
+            self.run_to_end()?;
+        }
+        if has_known_logs {
+            self.world.lock().prepare_logs(Family::rotate);
             self.run_to_end()?;
         }
         for _ in 0..self.scenario.actions {
@@ -127,6 +133,13 @@ impl Run<'_> {
     fn act(&mut self) -> Result<(), Failure> {
         let mut guard = self.world.lock();
         let world = &mut *guard;
+        if world.families.iter().any(Family::is_overwritten_in_place) {
+            let saved = self.database.current.open(STATE)?.load(&format!("{SOURCE_PREFIX}{NODE}"))?;
+            let rows =
+                saved.checkpoints.iter().filter(|it| it.row.offset == it.row.size && !it.state.is_empty());
+            let placed = rows.filter(|it| it.row.holder.as_str() != "gone");
+            world.logs.committed = placed.map(|it| (it.row.file.to_string(), it.row.size)).collect();
+        }
         world.change_logs();
         let dice = &mut world.dice;
         // Only their times tell a copy in the making from an earlier generation.
@@ -146,6 +159,7 @@ impl Run<'_> {
         let longest_us = dice.pick(&[50, 3000, self.scenario.pause_ms * 1000]);
         let until = dice.monotonic + Duration::from_micros(dice.rng.u64(..longest_us));
         let steps = if stalls { dice.rng.usize(..6) } else { 60 };
+        world.families.iter_mut().for_each(|family| family.hurry(until, &mut world.logs, dice));
         drop(guard);
 
         match &mut self.process {

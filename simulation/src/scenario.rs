@@ -9,6 +9,8 @@ use crate::limits::Limits;
 
 pub(crate) const STATE: &str = "/state";
 pub(crate) const LOGS: &str = "/logs";
+/// Every folder that can be listed. Only `LOGS` and what is under it can be covered by a pattern.
+pub(crate) const FOLDERS: [&str; 5] = ["/", LOGS, "/logs/old", "/attic", "/days"];
 const OUTPUTS: &[&str] = &["/out/first/events", "/out/second/events"];
 
 /// Fields that end in `_odds` are for [`Dice::one_in`].
@@ -35,6 +37,10 @@ pub(crate) struct Scenario {
     pub(crate) reuses_inodes: bool,
     pub(crate) tick_ns: i64,
     pub(crate) is_watched: bool,
+    /// Whether the folder has so many other entries that only full scans list it.
+    pub(crate) is_crowded: bool,
+    /// Whether it can be told which files are open for writing.
+    pub(crate) shows_writers: bool,
     pub(crate) missed_hint_odds: u32,
     pub(crate) race_odds: u32,
     pub(crate) read_error_odds: u32,
@@ -56,7 +62,7 @@ impl Scenario {
             keeps_events: outputs.is_empty() || dice.one_in(5),
             has_push: dice.one_in(4),
             is_multiline: dice.one_in(5),
-            names_live_logs: dice.one_in(3),
+            names_live_logs: dice.rng.bool(),
             segment_bytes: dice.pick(&[1, 400, 2000]),
             memory_limit_bytes: dice.pick(&[1, 8000, 1 << 20]),
             commit_interval: Duration::from_millis(dice.pick(&[0, 20, 1000, 1000, 10_000])),
@@ -69,6 +75,8 @@ impl Scenario {
             reuses_inodes: dice.rng.bool(),
             tick_ns: dice.pick(&[1, 4_000_000, 1_000_000_000]),
             is_watched: !dice.one_in(4),
+            is_crowded: dice.one_in(4),
+            shows_writers: !dice.one_in(4),
             missed_hint_odds: dice.pick(&[0, 0, 3]),
             race_odds: dice.pick(&[0, 10, 40]),
             read_error_odds: dice.pick(&[0, 0, 0, 50]),
@@ -82,6 +90,9 @@ impl Scenario {
         // With dice of their own, the limits change no run in which they do not act.
         Self {
             limits: Limits::new(&mut Dice::new(!dice.rng.get_seed(), false), scenario.keeps_events),
+            is_crowded: scenario.is_crowded && scenario.names_live_logs && scenario.missed_hint_odds == 0,
+            // A fragment's whole record comes again, which the oracle can follow only for single lines.
+            shows_writers: scenario.shows_writers || scenario.is_multiline,
             ..scenario
         }
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use fishweir_files::volume::{Handle, Hints, Kind, Volume};
 use fishweir_seekstate::{Located, Stat};
 
-use crate::scenario::LOGS;
+use crate::scenario::{FOLDERS, LOGS};
 use crate::world::{Shared, World};
 
 pub(crate) const NODE: &str = "simulation";
@@ -43,12 +43,16 @@ fn risk_error(world: &mut World) -> io::Result<()> {
 }
 
 fn is_folder(path: &Path) -> bool {
-    [LOGS, "/"].iter().any(|folder| path.as_os_str() == *folder)
+    FOLDERS.iter().any(|folder| path.as_os_str() == *folder)
 }
 
 fn find(world: &World, path: &Path) -> io::Result<usize> {
-    let name = path.to_str().and_then(|path| path.strip_prefix(LOGS)?.strip_prefix('/'));
-    name.and_then(|name| world.logs.names.get(name).copied()).ok_or_else(|| ErrorKind::NotFound.into())
+    let node = path.to_str().and_then(|path| world.logs.names.get(path));
+    node.copied().ok_or_else(|| ErrorKind::NotFound.into())
+}
+
+fn target_of(world: &World, path: &Path) -> Option<PathBuf> {
+    world.logs.links.get(path.to_str()?).map(PathBuf::from)
 }
 
 impl Volume for SimulatedVolume {
@@ -61,16 +65,27 @@ impl Volume for SimulatedVolume {
     }
 
     fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
-        let names: Vec<OsString> = call(&self.0, format_args!("list"), |world| {
-            let names = world.logs.names.keys().rev().filter(|_| folder.as_os_str() == LOGS);
-            Ok(names.map(OsString::from).collect())
+        let mut entries = Vec::new();
+        call(&self.0, format_args!("list {}", folder.display()), |world| {
+            let files = world.logs.names.keys().rev().map(|path| (path.as_str(), Kind::File));
+            let links = world.logs.links.keys().map(|path| (path.as_str(), Kind::Link));
+            let all = files.chain(links).chain(FOLDERS.map(|path| (path, Kind::Folder)));
+            let here = all
+                .map(|(path, kind)| (Path::new(path), kind))
+                .filter(|(path, _)| path.parent() == Some(folder));
+            entries.extend(here.filter_map(|(path, kind)| Some((path.file_name()?.to_owned(), kind))));
+            let others = if world.scenario.is_crowded && folder.as_os_str() == LOGS { 300 } else { 0 };
+            entries.resize(entries.len() + others, ("socket".into(), Kind::Special));
+            Ok(entries.len())
         })?;
-        Ok(names.into_iter().map(|name| (name, Kind::File)).collect())
+        Ok(entries)
     }
 
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
         if is_folder(path) {
             return Ok((Kind::Folder, Stat { device: 1, inode: 2, ..Stat::default() }));
+        } else if target_of(&self.0.lock(), path).is_some() {
+            return Ok((Kind::Link, Stat::default()));
         }
         let mut stat = Stat::default();
         call(&self.0, format_args!("size of {}", path.display()), |world| {
@@ -81,7 +96,9 @@ impl Volume for SimulatedVolume {
     }
 
     fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
-        if is_folder(path) { Ok(path.into()) } else { find(&self.0.lock(), path).map(|_| path.into()) }
+        let world = self.0.lock();
+        let path = target_of(&world, path).unwrap_or(path.into());
+        if is_folder(&path) { Ok(path) } else { find(&world, &path).map(|_| path) }
     }
 
     fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>> {
@@ -99,14 +116,19 @@ impl Volume for SimulatedVolume {
 
     fn being_written(&mut self) -> HashSet<(u64, u64)> {
         let world = self.0.lock();
-        let written = world.logs.nodes.iter().filter(|node| node.has_writer);
+        let written = world.logs.nodes.iter().filter(|node| node.has_writer && world.scenario.shows_writers);
         written.map(|node| (node.stat.device, node.stat.inode)).collect()
     }
 
-    fn watch(&mut self, _: &Path, hints: &Hints) -> bool {
+    fn watch(&mut self, folder: &Path, hints: &Hints) -> bool {
         let world = &mut *self.0.lock();
         world.logs.hints = world.scenario.is_watched.then(|| hints.clone());
+        world.logs.watched.insert(folder.into());
         world.scenario.is_watched
+    }
+
+    fn unwatch(&mut self, folder: &Path) {
+        self.0.lock().logs.watched.remove(folder);
     }
 }
 
@@ -129,6 +151,7 @@ impl Handle for OpenLog {
     fn stat(&mut self) -> io::Result<Located> {
         let mut located = Located { stat: Stat::default(), is_deleted: false };
         call(&self.world, format_args!("size of {}", self.node), |world| {
+            world.logs.note_size(self.node);
             let node = &world.logs.nodes[self.node];
             located = Located { stat: node.stat, is_deleted: node.name.is_none() };
             Ok(node.stat.size)
@@ -137,7 +160,7 @@ impl Handle for OpenLog {
     }
 
     fn shows_writers(&self) -> bool {
-        true
+        self.world.lock().scenario.shows_writers
     }
 }
 

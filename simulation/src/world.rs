@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::dice::Dice;
 use crate::disk::SyncSite;
 use crate::family::Family;
+use crate::ids::Ids;
 use crate::logs::Logs;
 use crate::media::Media;
 use crate::scenario::Scenario;
@@ -27,6 +28,7 @@ pub(crate) struct World {
     pub(crate) scenario: Scenario,
     pub(crate) logs: Logs,
     pub(crate) families: Vec<Family>,
+    pub(crate) ids: Ids,
     pub(crate) media: Media,
     pub(crate) skipped_sync: Option<SyncSite>,
     /// While it is set, no fault is injected and no log changes.
@@ -44,10 +46,21 @@ impl World {
         let mut logs = Logs::new(scenario);
         let families = (b'a'..)
             .take(scenario.families)
-            .map(|letter| Family::new(letter.into(), scenario.is_multiline, &mut logs, &mut dice))
+            .map(|letter| Family::new(letter.into(), scenario, &mut logs, &mut dice))
             .collect();
         let (media, races_left) = (Media::new(), scenario.actions);
-        Self { dice, scenario, logs, families, media, skipped_sync, is_calm: false, crash: None, races_left }
+        Self {
+            dice,
+            scenario,
+            logs,
+            families,
+            ids: Ids::default(),
+            media,
+            skipped_sync,
+            is_calm: false,
+            crash: None,
+            races_left,
+        }
     }
 
     /// Whether a fault with these odds happens now.
@@ -59,6 +72,12 @@ impl World {
     pub(crate) fn change_logs(&mut self) {
         let family = self.dice.rng.usize(..self.families.len());
         self.families[family].act(&mut self.logs, &mut self.dice);
+    }
+
+    /// Does `act` to each log that the pipeline is to see rotate before any fault.
+    pub(crate) fn prepare_logs(&mut self, act: fn(&mut Family, &mut Logs, &mut Dice)) {
+        let known = self.families.iter_mut().filter(|family| family.is_known());
+        known.for_each(|family| act(family, &mut self.logs, &mut self.dice));
     }
 
     /// Perhaps ends the process here.

@@ -7,7 +7,7 @@ use fishweir_event::source::{Allowance, Flow, Start, Turn};
 use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, Notice, Sink, Source};
 use fishweir_files::{FileSink, Files};
 
-use crate::world::Shared;
+use crate::world::{Shared, World};
 
 /// Enough for every small file, and less to clear than a full allowance.
 const TURN: Allowance = Allowance { events: 1000, bytes: 32 << 10 };
@@ -46,8 +46,12 @@ impl Source for Rationed {
         };
         let flow = self.0.poll(inner);
 
-        let dice = &mut self.1.lock().dice;
+        let World { dice, ids, logs, .. } = &mut *self.1.lock();
+        batch.events().for_each(|event| ids.note(event));
         for Checkpoint { stream, range, row, .. } in &changes.checkpoints {
+            if row.holder.as_str() != "gone" {
+                logs.note_row(&row.file, row.size as usize);
+            }
             let (id, file, status) = (stream.0 >> 48, &row.file, row.status);
             dice.note("source", format_args!("{id:04x} {file} {range:?} of {}, {status:?}", row.size));
         }

@@ -22,7 +22,7 @@ const AHEAD_BYTES: usize = 512 << 10;
 /// A pipe holds 64 KiB, and its writer waits once that is full.
 const FULL_READ_BYTES: usize = 8 << 10;
 
-/// Reads standard input to its end, decompressing gzip and zstd.
+/// Reads standard input to its end, decompressing gzip, zstd, xz and bzip2.
 ///
 /// A pipe cannot be read again, so what has been taken from it and not yet committed is lost in a crash.
 /// A clean stop keeps all of it.

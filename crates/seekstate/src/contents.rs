@@ -99,6 +99,12 @@ pub trait Contents {
     /// If it cannot tell. A file that is not there is `None`.
     fn locate(&mut self, stream: StreamId, record: &Record) -> io::Result<Option<Located>>;
 
+    /// Whether [`locate`](Self::locate) would find the file of `record` through a descriptor. By default none is open.
+    fn is_open(&self, record: &Record) -> bool {
+        let _ = record;
+        false
+    }
+
     /// Whether bytes are costly to read, which by default they are not. If so, a long stream is
     /// recognised by the windows at its anchors, and not by the CRC of all that was read.
     fn is_remote(&self) -> bool {

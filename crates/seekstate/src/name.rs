@@ -137,13 +137,17 @@ impl<'a> Name<'a> {
         self.plain.len() != self.whole.len() && !self.is_temporary()
     }
 
+    /// Whether it is in no family, and has a run of digits that is long enough for a time, as svlogd's names do.
+    pub(crate) fn has_time(&self) -> bool {
+        self.stamps() == 0 && digit_runs(self.plain).any(|run| run.len() >= MIN_TIME_DIGITS)
+    }
+
     /// Whether both are names of one log's generations, in one style, and this is not the later.
     pub(crate) fn precedes(&self, other: &Name<'_>) -> bool {
         if self.plain == other.plain || [self, other].iter().any(|it| it.is_backup() || it.is_temporary()) {
             return false;
         } else if self.stamps() == 0 {
-            let has_time = digit_runs(self.plain).any(|run| run.len() >= MIN_TIME_DIGITS);
-            return has_time && self.plain < other.plain && form(self.plain) == form(other.plain);
+            return self.has_time() && self.plain < other.plain && form(self.plain) == form(other.plain);
         }
         let is_dated = |stamp: Stamp<'_>| matches!(stamp, Stamp::Date(_));
         let style = |name: &Name<'_>| [name.suffix.map(is_dated), name.infix.map(is_dated)];

@@ -128,10 +128,8 @@ impl Catalog {
         };
         let found: Vec<_> = sought.iter().map(|sought| searcher.find(sought)).collect();
         let learn = |(sought, found): (&Sought, Result<PathBuf, Search>)| {
-            let Sought { log, pattern, stream } = sought;
-            // The rotation before can have been written in the very tick that left the log empty.
-            let modified_ns = log.stat.modified_ns.saturating_add(stream.is_none().into());
-            let shape = Shape::new(&log.path, &Stat { modified_ns, ..log.stat }, &found?);
+            let Sought { log, pattern, .. } = sought;
+            let shape = Shape::new(&log.path, &log.stat, &found?);
             Ok(if self.shapes.learn(&log.path, *pattern, shape) { Search::Found } else { Search::NotFound })
         };
         sought.iter().zip(found).map(learn).map(|outcome| outcome.unwrap_or_else(|other| other)).collect()

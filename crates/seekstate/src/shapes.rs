@@ -26,9 +26,9 @@ pub struct Shape {
     name: Option<Vec<u8>>,
     /// A file with that name which was born before this is another program's.
     born_ns: i64,
-    /// Until its folders have been scanned once, files that were last written before this are history.
+    /// Until its folders have been scanned once, files that were last written before this one are history.
     #[serde(skip)]
-    history_ns: Option<i64>,
+    history: Option<Stat>,
 }
 
 /// What is remembered of a log besides its streams. Its serde form is a stored format.
@@ -71,6 +71,13 @@ fn fits(template: &[u8], name: &[u8]) -> bool {
     (hex >= MIN_HEX_DIGITS && hex > decimal && is_rest(hex)) || is_rest(decimal)
 }
 
+/// A small number in the name at `path` may count writers, so files that are older than `last` are left alone.
+/// A time counts generations, whatever the clock said at their births.
+fn earliest_birth(path: &Path, last: &Stat) -> i64 {
+    let name = Name::of(path);
+    if name.is_dated() || name.has_time() { 0 } else { last.born_ns }
+}
+
 fn index_key(folder: &Path, name: &[u8]) -> u64 {
     xxh3_64_with_seed(name, xxh3_64(folder.as_os_str().as_bytes()))
 }
@@ -88,15 +95,16 @@ impl Shape {
         Self {
             folder: folder.into(),
             name: (!is_rotation).then(|| template(name.plain(), stem.as_bytes())),
-            born_ns: last.born_ns,
-            history_ns: Some(last.modified_ns),
+            born_ns: earliest_birth(path, last),
+            history: Some(*last),
         }
     }
 
     /// Whether a file of which `stat` is said was rotated before the generation that showed this shape, and
     /// is seen for the first time.
     pub fn is_history(&self, stat: &Stat) -> bool {
-        self.history_ns.is_some_and(|history_ns| stat.modified_ns < history_ns)
+        let is_same_file = |last: &Stat| last.inode != 0 && last.is_same_file(stat);
+        self.history.is_some_and(|last| stat.modified_ns < last.modified_ns && !is_same_file(&last))
     }
 
     fn covers(&self, log: &Path, path: &Path, born_ns: i64) -> bool {
@@ -231,10 +239,26 @@ impl Shapes {
         let shape = Shape {
             folder: folder_of(&template).into(),
             name: Some(name_of(&template).into()),
-            born_ns: last.born_ns,
-            history_ns: Some(last.modified_ns),
+            born_ns: earliest_birth(target, &last),
+            history: Some(last),
         };
         self.learn(path, pattern, shape)
+    }
+
+    /// Takes the file at `path` for a rotation of a log in the folder above, if it is named after that and after
+    /// none beside it. `pattern_of` says what covers the log at a path, if there is one. Returns that log.
+    pub fn note_rotation(
+        &mut self,
+        path: &Path,
+        pattern_of: &mut dyn FnMut(&Path) -> Option<u64>,
+    ) -> Option<PathBuf> {
+        let name = Name::of(path);
+        let family =
+            (name.stamps() > 0 && self.find(path, 0).is_none()).then(|| OsStr::from_bytes(name.family()))?;
+        let log = folder_of(path).parent()?.join(family);
+        let pattern = pattern_of(&log).filter(|_| pattern_of(&path.with_file_name(family)).is_none())?;
+        let shape = Shape { folder: folder_of(path).into(), name: None, born_ns: 0, history: None };
+        self.learn(&log, pattern, shape).then_some(log)
     }
 
     /// Notes that the log at `path` is empty, with what is said of it, or that it no longer is.
@@ -253,7 +277,7 @@ impl Shapes {
     pub fn end_history(&mut self) {
         for path in std::mem::take(&mut self.has_history) {
             let shapes = self.logs.get_mut(&path).into_iter().flat_map(|log| &mut log.shapes);
-            shapes.for_each(|shape| shape.history_ns = None);
+            shapes.for_each(|shape| shape.history = None);
         }
     }
 

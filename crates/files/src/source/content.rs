@@ -14,6 +14,7 @@ pub(super) struct Content {
     stat: Stat,
     packing: Option<Packing>,
     unpacked: Option<Box<Unpacked>>,
+    shows_writers: Option<bool>,
 }
 
 /// An archive that has been decompressed up to `position`.
@@ -26,7 +27,7 @@ pub(super) struct Unpacked {
 
 impl Content {
     pub(super) fn new(handle: Box<dyn Handle>, stat: Stat) -> Self {
-        Self { handle, stat, packing: None, unpacked: None }
+        Self { handle, stat, packing: None, unpacked: None, shows_writers: None }
     }
 
     /// Looks at the file again.
@@ -116,8 +117,8 @@ impl Content {
         }
     }
 
-    pub(super) fn shows_writers(&self) -> bool {
-        self.handle.shows_writers()
+    pub(super) fn shows_writers(&mut self) -> bool {
+        *self.shows_writers.get_or_insert_with(|| self.handle.shows_writers())
     }
 
     pub(super) fn skip_hole(&mut self, offset: u64) -> u64 {

@@ -181,10 +181,9 @@ impl Pool {
         }
     }
 
-    /// Of the files that the catalog has asked about since the last call, and `others`, closes those that
-    /// are not wanted.
-    pub(super) fn close_unwanted(&mut self, others: &[Stat], is_wanted: impl Fn(&Stat) -> bool) {
-        for key in std::mem::take(&mut self.consulted).into_iter().chain(others.iter().map(key)) {
+    /// Of the files that the catalog has asked about since the last call, closes those that are not wanted.
+    pub(super) fn close_unwanted(&mut self, mut is_wanted: impl FnMut(&Stat) -> bool) {
+        for key in std::mem::take(&mut self.consulted) {
             if !is_wanted(&Stat { device: key.0, inode: key.1, born_ns: key.2, ..Stat::default() }) {
                 self.open.remove(&key);
             }
@@ -260,6 +259,10 @@ impl Contents for Lookup<'_> {
 
     fn locate(&mut self, _: StreamId, record: &Record) -> io::Result<Option<Located>> {
         self.pool.locate(record)
+    }
+
+    fn is_open(&self, record: &Record) -> bool {
+        self.pool.is_open(record.stat())
     }
 
     fn is_remote(&self) -> bool {

@@ -291,6 +291,8 @@ fn a_log_that_is_empty_at_every_run_is_followed_into_its_folder_for_old_logs() {
             let mut site = Site::new();
             append_foreign(&mut site, LOG, 5);
             rotate_into(&site, folder, copies, compresses);
+            tick();
+            fs::write(site.path(LOG), "").unwrap();
             site.ingest(LOG);
             for _ in 0..3 {
                 tick();

@@ -118,10 +118,17 @@ impl Resolver<'_> {
             {
                 false
             }
-            None if is_rotation && file.stat.modified_ns < record.stat.modified_ns => false,
+            None if is_rotation
+                && self.is_no_later(file, &record)
+                && file.stat.modified_ns != record.stat.modified_ns =>
+            {
+                false
+            }
             None => match self.comparer.against_anchors(&record, file) {
                 Ok(Match::Shorter { .. }) => true,
-                Ok(Match::Full) => is_scratch,
+                Ok(Match::Full) => {
+                    is_scratch || (!own.is_archive && !record.is_archive && file.stat.size < record.stat.size)
+                }
                 Ok(Match::Differs { .. }) => false,
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => true,
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => false,

@@ -8,22 +8,28 @@ use std::path::Path;
 
 use super::Resolver;
 use crate::name::folder_of;
-use crate::{File, Name, Record, SKEW_NS};
+use crate::{File, Name, Record, SKEW_NS, Stat};
 
 /// The most of an archive that is decompressed only to learn its length.
 const MAX_MEASURED_BYTES: u64 = 64 << 20;
 
-/// Whether two files, each given by its name and time, are generations of one log in this order. A copy is
-/// written after its original, whichever name it gets, so the names and the times have to agree.
-fn are_in_order((earlier, earlier_ns): (&Name<'_>, i64), (later, later_ns): (&Name<'_>, i64)) -> bool {
-    earlier_ns < later_ns && earlier.precedes(later)
+/// Whether two files are generations of one log in this order. A copy is written after its original, whichever
+/// name it gets, so the names and the times have to agree.
+fn are_in_order((earlier, was): (&Name<'_>, &Stat), (later, is): (&Name<'_>, &Stat)) -> bool {
+    // A copy that keeps its original's time is born after that.
+    let is_original = |name: &Name<'_>, stat: &Stat| {
+        !name.is_archive() && stat.has_exact_birth() && stat.born_ns <= stat.modified_ns
+    };
+    let is_born_later = was.born_ns < is.born_ns && is_original(earlier, was) && is_original(later, is);
+    (was.modified_ns < is.modified_ns || (was.modified_ns == is.modified_ns && is_born_later))
+        && earlier.precedes(later)
 }
 
 /// Whether `file` is a generation that came after that of `record`.
 pub(super) fn is_later_generation(record: &Record, file: &File) -> bool {
     let (was, is) = (Name::of(&record.path), Name::of(&file.path));
     folder_of(&record.path).starts_with(folder_of(&file.path))
-        && are_in_order((&was, record.stat.modified_ns), (&is, file.stat.modified_ns))
+        && are_in_order((&was, &record.stat), (&is, &file.stat))
 }
 
 impl Resolver<'_> {
@@ -52,7 +58,7 @@ impl Resolver<'_> {
             return is.stamps() > 0 && !is.is_backup() && self.is_older(file, other);
         }
         folder_of(&file.path) == folder_of(&other.path)
-            && are_in_order((&is, file.stat.modified_ns), (&theirs, other.stat.modified_ns))
+            && are_in_order((&is, &file.stat), (&theirs, &other.stat))
     }
 
     /// Whether `log` was written after its rotation `file` was made, and is no longer than that. It has
@@ -77,6 +83,20 @@ impl Resolver<'_> {
         // A birth in the future shows that the clock has gone back, and then times prove nothing.
         (1..=self.now_ns.saturating_add(SKEW_NS)).contains(&other.stat.born_ns)
             && made_ns.min(file.stat.modified_ns) < other.stat.born_ns
+    }
+
+    /// Whether the rotation `file` is older than the plain file of `record`, and so is no copy of that.
+    pub(super) fn was_there_before(&self, file: &File, record: &Record) -> bool {
+        let original = File { stat: record.stat, ..file.clone() };
+        let is_exact = file.stat.has_exact_birth() && record.stat.has_exact_birth();
+        // A file that was renamed into place is born before its last write, which a mirror's copy is not.
+        let is_renamed = record.stat.born_ns <= record.stat.modified_ns
+            && record.stat.modified_ns < record.stat.changed_ns;
+        is_exact
+            && is_renamed
+            && !record.is_archive
+            && !Name::of(&file.path).is_backup()
+            && self.is_older(file, &original)
     }
 
     /// Whether `file` was finished by the last write that `record` knows of. If not, it may be a later

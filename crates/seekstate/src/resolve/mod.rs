@@ -57,7 +57,7 @@ pub(crate) struct Resolver<'a> {
     contested: Vec<(usize, StreamId)>,
     /// The latest streams under each key that has many.
     latest: HashMap<u64, Vec<StreamId>>,
-    /// The files that could not be read, and those that wait for them.
+    /// The files that could not be read or are unfinished, and those that wait for them.
     unreadable: HashMap<Family, Vec<&'a File>>,
     /// The families in which a file went or changed during this scan.
     rotating: HashSet<Family>,
@@ -166,6 +166,10 @@ impl<'a> Resolver<'a> {
 
     /// Leaves the file at `index` without a stream.
     fn pass(&mut self, index: usize, verdict: Verdict, reason: Reason) {
+        if matches!(reason, Reason::Unreadable(_) | Reason::Unfinished(_)) {
+            let file = &self.files[index];
+            self.unreadable.entry(self.family_of(file)).or_default().push(file);
+        }
         self.decisions[index] = Some(Decision { verdict, reason, stream: None, offset: 0 });
     }
 
@@ -174,7 +178,6 @@ impl<'a> Resolver<'a> {
         if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) {
             self.rotating.insert(self.family_of(file));
         }
-        self.unreadable.entry(self.family_of(file)).or_default().push(file);
         self.pass(index, Verdict::Hold, Reason::Unreadable(error));
     }
 

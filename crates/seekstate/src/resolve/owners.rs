@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::related::has_gained_a_number;
+use super::related::{has_gained_a_number, has_gained_a_time};
 use super::{Resolver, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
@@ -46,7 +46,8 @@ pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
         || record.is_untouched(is)
         || record.cursor.offset - record.start > LONG_MATCH_BYTES
         || Name::of(&file.path).is_rotation_of(&Name::of(&record.path))
-        || has_gained_a_number(record, file);
+        || has_gained_a_number(record, file)
+        || has_gained_a_time(record, file);
     is.inode != 0 && was.is_same_file(is) && is_vouched_for
 }
 
@@ -209,6 +210,13 @@ impl<'a> Resolver<'a> {
         let record = self.record(stream)?;
         let mut owner = Owner::Gone;
         if let Some(found) = self.comparer.contents.locate(stream, &record)? {
+            // The path has been given to yet another file since the scan, with the inode that the stream's had.
+            let is_stale = record.path == like.path
+                && found.stat.inode != like.stat.inode
+                && found.stat.inode == record.stat.inode;
+            if is_stale && !self.comparer.contents.is_open(&record) {
+                return Err(changed_meanwhile());
+            }
             let file = File { path: record.path.clone(), stat: found.stat, ..like.clone() };
             let has_other_salt = record.salt != file.settings.salt_for(&file.path);
             // An open file is found by its inode, which a file of the scan may have reused. If the stream is

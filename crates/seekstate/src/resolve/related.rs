@@ -34,11 +34,21 @@ pub(super) fn has_gained_a_number(record: &Record, file: &File) -> bool {
 /// under a name of another family. svlogd and multilog make such archives.
 pub(super) fn is_packed_beside(record: &Record, candidate: &Unowned<'_>) -> bool {
     let Unowned { file, record: own, .. } = candidate;
+    let is_later =
+        file.stat.modified_ns >= record.stat.modified_ns && Name::of(&file.path).origins().next().is_none();
     own.is_archive
         && !record.is_archive
-        && file.stat.modified_ns >= record.stat.modified_ns
         && folder_of(&record.path) == folder_of(&file.path)
-        && Name::of(&file.path).origins().next().is_none()
+        && (is_later || has_gained_a_time(record, file))
+}
+
+/// Whether `file` is such as `@400000006b38f0021a2b3c4d.s`, and `record` is of `current` beside it.
+pub(super) fn has_gained_a_time(record: &Record, file: &File) -> bool {
+    let was = Name::of(&record.path);
+    Name::of(&file.path).has_time()
+        && !was.has_time()
+        && was.stamps() == 0
+        && folder_of(&record.path) == folder_of(&file.path)
 }
 
 /// Whether the candidate could be a short copy that someone made of the stream before that was rotated. A
@@ -98,6 +108,7 @@ impl Resolver<'_> {
         let logs: Vec<_> = name.logs().collect();
         let mut keys = vec![
             Key::DisplacedInode { stat: &file.stat, lead },
+            Key::DisplacedInode { stat: &file.stat, lead: hash::NO_LEAD },
             Key::DisplacedTime { modified_ns: file.stat.modified_ns, lead },
             Key::Temporary { folder, family },
         ];
@@ -108,8 +119,8 @@ impl Resolver<'_> {
             keys.extend([Key::Path { folder, name }, Key::DisplacedLead(lead)]);
             keys.extend([lead, hash::NO_LEAD].map(|lead| Key::DisplacedPath { folder, name, lead }));
         }
-        if own.is_archive && name.origins().next().is_none() {
-            keys.extend([Key::Lead(lead), Key::DisplacedLead(lead)]);
+        if own.is_archive && (name.origins().next().is_none() || name.has_time()) {
+            keys.extend([Key::Lead(lead), Key::DisplacedLead(lead), Key::DisplacedLead(hash::NO_LEAD)]);
         }
         keys.extend([&gzip, &zstd].map(|name| Key::Path { folder, name }));
         for name in name.origins().chain(logs.iter().map(|log| &**log)).chain([&*parked]) {

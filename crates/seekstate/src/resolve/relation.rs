@@ -5,7 +5,9 @@ use std::io;
 use super::copies::MAX_SHORT_HOLD;
 use super::generations::is_later_generation;
 use super::owners::{Owner, is_new_version, is_recorded_file};
-use super::related::{has_gained_a_number, has_kept_time, is_packed_beside, may_be_snapshot};
+use super::related::{
+    has_gained_a_number, has_gained_a_time, has_kept_time, is_packed_beside, may_be_snapshot,
+};
 use super::{Resolver, Unowned};
 use crate::compare::Match;
 use crate::name::folder_of;
@@ -69,7 +71,9 @@ impl Resolver<'_> {
             && matches!(self.comparer.against_record(&record, file, true)?, Match::Full)
         {
             // Its writer may not have let go yet, and what it still writes is in no other file.
-            if record.path != file.path && record.is_past_first_line() {
+            if record.path != file.path
+                && (record.is_past_first_line() || self.comparer.agrees_so_far(original, &record, file)?)
+            {
                 relation = Relation::Hold(Reason::CopyInTheMaking(record.path.clone()));
             } else if record.path == file.path
                 && self.comparer.shared(original, file, record.cursor.offset / 2 * 2, u64::MAX)?.first_ended
@@ -123,13 +127,16 @@ impl Resolver<'_> {
             // A copy over a log empties it first, and soon has all of it again, mostly with more.
             let absent_ns = record.displaced_ns.map_or(0, |since_ns| self.now_ns.abs_diff(since_ns));
             let has_more = file.stat.size > record.cursor.offset;
+            // The head can vouch for more than was read.
+            let is_known = has_body || u64::from(record.head_len) > record.cursor.offset - record.start;
             let is_copied_over =
-                has_body && absent_ns < if has_more { MAX_SHORT_HOLD.as_nanos() as u64 } else { AT_ONCE_NS };
+                is_known && absent_ns < if has_more { MAX_SHORT_HOLD.as_nanos() as u64 } else { AT_ONCE_NS };
             (was_never_absent || is_untouched || is_copied_over) && (has_body || !(has_rotated || is_shorter))
         } else {
             let is_unpacked = record.is_archive && file.stat.size == record.cursor.offset;
             (has_kept_time(record, file) && (has_body || is_unpacked))
                 || is_packed_beside(record, candidate)
+                || (has_gained_a_time(record, file) && is_recorded_file(record, file))
                 || (has_body
                     && self.are_shaped_alike(&file.path, &record.path)
                     && record.stat.modified_ns <= file.stat.modified_ns)
@@ -247,6 +254,7 @@ impl Resolver<'_> {
         }
         let verified = match self.comparer.against_record(record, file, true)? {
             Match::Full if may_continue => return Ok(Relation::Successor),
+            _ if is_rotation && self.was_there_before(file, record) => return Ok(Relation::Unrelated),
             Match::Full => record.cursor.offset,
             // copytruncate: lines were written, and read, between the copy and the truncate. A short
             // match could be only a header, so then every byte has to be accounted for.

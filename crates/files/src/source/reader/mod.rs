@@ -4,7 +4,7 @@ mod queue;
 mod read;
 mod rest;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use fishweir_event::source::Mode;
 use fishweir_seekstate::{Age, Name, Stat};
 
 use super::context::Context;
-use super::pool::{Need, key};
+use super::pool::{Key, Need, key};
 use super::scanner::{News, Scanner};
 pub(super) use queue::Place;
 use queue::Queue;
@@ -43,15 +43,15 @@ pub(super) struct Progress {
 pub(super) struct Reader {
     /// By input.
     work: Vec<Work>,
-    /// The displaced streams in progress, whose files may be reachable through the pool alone.
-    detached: BTreeMap<StreamId, Stat>,
+    /// By file, the displaced streams in progress, which may be reachable through the pool alone.
+    detached: HashMap<Key, StreamId>,
     progress: Progress,
 }
 
 impl Reader {
     pub(super) fn new(inputs: usize) -> Self {
         let work = (0..inputs).map(|_| Work::default()).collect();
-        Self { work, detached: BTreeMap::new(), progress: Progress::default() }
+        Self { work, detached: HashMap::new(), progress: Progress::default() }
     }
 
     pub(super) fn take_progress(&mut self) -> Progress {
@@ -74,7 +74,7 @@ impl Reader {
         let may_have_more =
             news == News::Written || has_unread || record.is_archive() || stream.row.error.is_some();
         if record.displaced_ns().is_some() {
-            self.detached.extend(stream.is_in_progress().then_some((id, stat)));
+            self.detached.extend(stream.is_in_progress().then_some((key(&stat), id)));
             self.enqueue(cx, id);
         } else if !stream.is_in_progress() {
             cx.pool.close(&stat);
@@ -160,16 +160,21 @@ impl Reader {
     /// Closes the files that no stream in progress is in, such as one whose stream has gone to a copy.
     pub(super) fn close_unused(&mut self, cx: &mut Context) {
         let is_in_progress = |id| cx.streams.get(&id).is_some_and(|stream| stream.is_in_progress());
-        let (mut detached, mut left) = (HashSet::new(), Vec::new());
-        self.detached.retain(|id, stat| {
-            let record = cx.catalog.get(*id).filter(|it| it.displaced_ns().is_some() && is_in_progress(*id));
-            detached.extend(record.map(|record| key(record.stat())));
-            left.extend(record.is_none_or(|it| !it.stat().is_same_file(stat)).then_some(*stat));
-            record.is_some()
+        cx.pool.close_unwanted(|stat| {
+            let is_there = |id: &StreamId| {
+                let record = cx.catalog.get(*id).filter(|record| record.displaced_ns().is_some());
+                is_in_progress(*id) && record.is_some_and(|record| record.stat().is_same_file(stat))
+            };
+            if self.detached.get(&key(stat)).is_some_and(is_there) {
+                return true;
+            }
+            self.detached.remove(&key(stat));
+            cx.catalog.in_file(stat).is_some_and(|(id, _)| is_in_progress(id))
         });
-        cx.pool.close_unwanted(&left, |stat| {
-            detached.contains(&key(stat))
-                || cx.catalog.in_file(stat).is_some_and(|(id, _)| is_in_progress(id))
-        });
+    }
+
+    /// Notes that `id` no longer needs the file of which `stat` is said. Returns whether it did.
+    fn let_go(&mut self, id: StreamId, stat: &Stat) -> bool {
+        self.detached.get(&key(stat)) == Some(&id) && self.detached.remove(&key(stat)).is_some()
     }
 }

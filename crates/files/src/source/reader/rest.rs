@@ -150,7 +150,13 @@ impl Reader {
                 if held == Held::Line && line_wait.is_none_or(|wait| wait > QUIET) {
                     self.await_newline(cx, id, line_wait);
                     let poll = (idle / 4).clamp(WRITERS_VALID, LONGEST_WRITER_POLL);
-                    line_wait = is_following.then_some(line_wait.unwrap_or(idle + poll));
+                    // A name with a date is a rotation's once a live log appears beside it.
+                    let may_rotate =
+                        cx.catalog.get(id).is_some_and(|it| Name::of(it.path()).is_rotated(|| true));
+                    line_wait = is_following.then(|| match line_wait {
+                        Some(wait) if !may_rotate => wait,
+                        wait => wait.unwrap_or(Duration::MAX).min(idle + poll),
+                    });
                 }
                 event_wait.into_iter().chain(line_wait).for_each(|wait| wake_by(wait.saturating_sub(idle)));
                 if is_following && (is_archive || self.is_rotated(cx, scanner, id)) {
@@ -204,6 +210,7 @@ impl Reader {
         let (Some(stream), Some(record)) = (cx.streams.get_mut(&id), cx.catalog.get(id)) else { return };
         let (path, lost_bytes) = (record.path().clone(), stream.row.unread_bytes());
         let is_displaced = record.displaced_ns().is_some();
+        self.let_go(id, record.stat());
         if !is_displaced || cx.catalog.in_file(record.stat()).is_none() {
             cx.pool.close(record.stat());
         }
@@ -243,7 +250,7 @@ impl Reader {
         if is_missing(error) {
             stream.is_suspect = true;
             if record.displaced_ns().is_some() {
-                if self.detached.remove(&id).is_some() && scanner.is_sought(&path, id) {
+                if self.let_go(id, &stat) && scanner.is_sought(&path, id) {
                     // It had a descriptor until now, so it may not have been searched for yet.
                     stream.scan = scanner.schedule.scans;
                 }
@@ -280,7 +287,7 @@ impl Reader {
         if (stream.scan == scanner.schedule.scans || awaits_search) && !scanner.schedule.is_exhausted() {
             self.progress.revisits.push(path.into());
             self.wake_after(cx, id, if is_following { GRACE } else { Duration::from_millis(1) });
-        } else if !scanner.ownerless.may_continue(path) {
+        } else if !scanner.ownerless.may_continue(path, cx.catalog.shapes()) {
             self.report_vanished(cx, id, path);
             self.finish(cx, id);
         } else if is_following || scanner.ownerless.has_unfinished() && !scanner.schedule.is_exhausted() {

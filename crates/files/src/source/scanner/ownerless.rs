@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fishweir_event::{Checkpoint, NoticeKind, StreamId};
 use fishweir_offsets::{Holder, Row, Status};
-use fishweir_seekstate::{File, Name, Reason, Stat};
+use fishweir_seekstate::{File, Name, Reason, Shapes, Stat};
 
 use super::Scanner;
 use super::sift::family_of;
@@ -126,10 +126,15 @@ impl Ownerless {
     }
 
     /// Whether a file that cannot be read or decided yet may still hold what `path` had.
-    pub(in crate::source) fn may_continue(&self, path: &Path) -> bool {
-        let mut beside = self.undecided().filter(|(other, _)| Path::new(other).parent() == path.parent());
-        beside.any(|(other, entry)| match entry.why {
-            Why::Unreadable | Why::Stuck => Name::of(Path::new(other)).is_rotation_of(&Name::of(path)),
+    pub(in crate::source) fn may_continue(&self, path: &Path, shapes: &Shapes) -> bool {
+        let is_shaped =
+            |other: &Path| shapes.rotated_from(other).is_some_and(|log| log == shapes.log_of(path));
+        let is_near = |other: &Path| other.parent() == path.parent() || is_shaped(other);
+        let mut near = self.undecided().filter(|(other, _)| is_near(Path::new(other)));
+        near.any(|(other, entry)| match entry.why {
+            Why::Unreadable | Why::Stuck => {
+                is_shaped(other.as_ref()) || Name::of(other.as_ref()).is_rotation_of(&Name::of(path))
+            }
             why => why == Why::Unfinished,
         })
     }

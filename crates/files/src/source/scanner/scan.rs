@@ -85,6 +85,14 @@ impl Scanner {
             cx.pool.let_go_of_paths();
         }
         let mut walked = self.walk(cx, is_full, &revisits);
+        let logs = self.note_rotations(cx, &walked);
+        if !logs.is_empty() {
+            // A copy has to be decided together with its log.
+            logs.iter().for_each(|log| _ = self.tree.revisit(log));
+            let own_paths = self.real_own_paths(cx);
+            self.walk_tree(cx, false, &own_paths, &mut walked);
+            revisits.extend(logs);
+        }
         if cx.is_cut_off() {
             return (None, Vec::new());
         }

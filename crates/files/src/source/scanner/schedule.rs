@@ -18,6 +18,8 @@ const MIN_POLL_WATCHED: Duration = Duration::from_secs(1);
 const MIN_POLL_UNWATCHED: Duration = Duration::from_millis(250);
 const MAX_POLL: Duration = Duration::from_mins(10);
 const MIN_PAUSE: Duration = Duration::from_millis(2);
+/// While names keep changing the pause doubles up to this, so that one scan takes several.
+const BUSY_PAUSE: Duration = Duration::from_millis(16);
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 
 /// A run to the end gives up on files that never hold still after this many scans.
@@ -38,6 +40,7 @@ pub(in crate::source) struct Schedule {
     next_full: Option<Duration>,
     earliest_full: Duration,
     earliest_partial: Duration,
+    pause: Duration,
     earliest_search: Duration,
     next_sweep: Duration,
 }
@@ -55,6 +58,7 @@ impl Schedule {
             next_full: Some(zero),
             earliest_full: zero,
             earliest_partial: zero,
+            pause: MIN_PAUSE,
             earliest_search: zero,
             next_sweep: zero,
         }
@@ -83,7 +87,10 @@ impl Schedule {
 
     pub(super) fn scanned(&mut self, now: Duration, was_full: bool, work: u32, is_watched: bool) {
         (self.is_first, self.has_read) = (false, false);
-        let earliest = now + (PAUSE * work).max(MIN_PAUSE);
+        let is_busy = now < self.earliest_partial + BUSY_PAUSE;
+        self.pause =
+            if is_busy && self.mode == Mode::Follow { (self.pause * 2).min(BUSY_PAUSE) } else { MIN_PAUSE };
+        let earliest = now + (PAUSE * work).max(self.pause);
         if !was_full {
             self.earliest_partial = earliest;
             return;

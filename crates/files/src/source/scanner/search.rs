@@ -140,6 +140,26 @@ impl Scanner {
         Some(Sought { log, stream: Some(id), pattern: stream.saved.pattern })
     }
 
+    /// Follows the shapes that the names of new files in sub-folders show, and returns their logs.
+    pub(super) fn note_rotations(&mut self, cx: &mut Context, walked: &Walked) -> Vec<Arc<Path>> {
+        let (mut logs, mut known) = (Vec::new(), HashMap::new());
+        let new: Vec<_> = walked.found.iter().filter(|found| cx.catalog.at(&found.path).is_none()).collect();
+        for found in new {
+            let mut pattern_of = |log: &Path| {
+                let covers = self.tree.covers(log, &self.scope.patterns, &cx.inputs);
+                let (_, pattern) = covers.first().filter(|(cover, _)| *cover == Cover::Named)?;
+                let is_there = || cx.pool.stat_file(log).is_ok_and(|stat| stat.is_some());
+                known
+                    .entry(log.to_owned())
+                    .or_insert_with(is_there)
+                    .then_some(self.scope.patterns[*pattern].id)
+            };
+            logs.extend(cx.catalog.shapes_mut().note_rotation(&found.path, &mut pattern_of).map(Arc::from));
+        }
+        self.follow_shapes(cx, &logs, true);
+        logs
+    }
+
     fn note_links(&mut self, cx: &mut Context, walked: &Walked) -> Vec<Arc<Path>> {
         let mut learned = Vec::new();
         for (link, pattern, target) in &walked.links {

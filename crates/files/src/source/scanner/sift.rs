@@ -89,10 +89,14 @@ impl Scanner {
         }
         if !settled.is_empty() {
             let changed = offered.iter().map(|found| &found.path).chain(revisits);
-            let changed: HashSet<_> = changed.map(|path| family_of(path)).collect();
+            let changed: HashSet<_> = changed.map(|path| cx.catalog.shapes().log_of(path)).collect();
             let now = cx.now.monotonic;
             settled.retain(|(file, _)| {
-                !self.ownerless.is_settled(file, changed.contains(&family_of(&file.path)), now)
+                !self.ownerless.is_settled(
+                    file,
+                    changed.contains(&cx.catalog.shapes().log_of(&file.path)),
+                    now,
+                )
             });
             offered.extend(settled.into_iter().map(|(_, found)| found));
         }

@@ -1,0 +1,38 @@
+//! Every id that the file source has given, whether or not its event was then committed.
+
+use std::collections::BTreeMap;
+
+use fishweir_event::{Event, EventId};
+
+use crate::generation::{Generation, generation_of};
+
+#[derive(Default)]
+pub(crate) struct Ids {
+    /// The generation of each id's event.
+    generations: BTreeMap<EventId, usize>,
+    /// The ids that were given to lines of two generations, with these.
+    reused: Vec<(EventId, [usize; 2])>,
+}
+
+impl Ids {
+    pub(crate) fn note(&mut self, event: Event<'_>) {
+        let Some(generation) = generation_of(event.bytes()) else { return };
+        let first = *self.generations.entry(event.id()).or_insert(generation);
+        if first != generation {
+            self.reused.push((event.id(), [first, generation]));
+        }
+    }
+
+    /// An id that names two events. `is_excused` is asked about generations that start with the same line.
+    pub(crate) fn find_reused(&self, generations: &[Generation], is_excused: bool) -> Option<EventId> {
+        // A first write that stops before its tag is a header too.
+        let has_bare_start = generations.iter().any(|it| {
+            it.pauses.first().is_some_and(|end| {
+                it.header_bytes == 0 && generation_of(&it.bytes[..*end]).is_none() && !it.is_uniform()
+            })
+        });
+        let is_alike =
+            |pair: &[usize; 2]| has_bare_start || pair.iter().all(|it| generations[*it].header_bytes > 0);
+        self.reused.iter().find(|(_, pair)| !(is_excused && is_alike(pair))).map(|(id, _)| *id)
+    }
+}
