@@ -57,6 +57,8 @@ pub(crate) fn judge(
     let written: usize = generations.iter().map(|generation| generation.bytes.len()).sum();
     // A copy that is being read again can be deleted too.
     let doubtful: usize = generations.iter().filter_map(Generation::doubtful_copy_end).sum();
+    let doubtful = doubtful
+        + generations.iter().filter(|it| it.was_copied_over_unseen).map(|it| it.bytes.len()).sum::<usize>();
     let missing = (written + doubtful + world.logs.archive_excess_bytes - tally.read_bytes()) as u64;
     // A size can be put down to the wrong generation if a truncation hides behind a race or a header.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
@@ -332,8 +334,9 @@ impl<'a> Tally<'a> {
         // A generation that is only a header cannot be told from the start of the next.
         let with_header = || pairs().filter(|(generation, _)| generation.header_bytes > 0);
         let least = with_header().filter(|(generation, offset)| **offset > generation.header_bytes).count();
-        let doubtful =
-            with_header().filter(|(generation, _)| generation.doubtful_copy_end().is_some()).count();
+        let doubtful = with_header()
+            .filter(|(it, _)| it.doubtful_copy_end().is_some() || it.copy_ends.contains(&it.header_bytes))
+            .count();
         let expected = least..=with_header().count() + doubtful;
         ensure(expected.contains(&self.headers), || {
             format!("headers number {}, not {expected:?}", self.headers)

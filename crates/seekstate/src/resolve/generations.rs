@@ -89,11 +89,10 @@ impl Resolver<'_> {
     pub(super) fn was_there_before(&self, file: &File, record: &Record) -> bool {
         let original = File { stat: record.stat, ..file.clone() };
         let is_exact = file.stat.has_exact_birth() && record.stat.has_exact_birth();
-        // A file that was renamed into place is born before its last write, which a mirror's copy is not.
-        let is_renamed = record.stat.born_ns <= record.stat.modified_ns
-            && record.stat.modified_ns < record.stat.changed_ns;
+        // A mirror's copy is born after its last write, and says nothing of when its log was.
+        let is_original = record.stat.born_ns <= record.stat.modified_ns;
         is_exact
-            && is_renamed
+            && is_original
             && !record.is_archive
             && !Name::of(&file.path).is_backup()
             && self.is_older(file, &original)
