@@ -17,7 +17,7 @@ import { List } from "./list.js";
  * @property {number} records
  * @property {number} unread_bytes
  * @property {"IN_PROGRESS" | "COMPLETE" | "SKIPPED" | "CLEARED"} status
- * @property {"caught up" | "reading" | "stalled" | "awaiting retry" | null} condition
+ * @property {"caught up" | "reading" | "awaiting newline" | "stalled" | "awaiting retry" | null} condition
  * @property {string} updated
  * @property {string | null} error
  */
@@ -25,7 +25,13 @@ import { List } from "./list.js";
 /** @typedef {{rows: Offset[], matched: number, outside_window: number, total: number, types: string[]}} Answer */
 
 const STATUS_TONES = { IN_PROGRESS: "accent", COMPLETE: "good", SKIPPED: "muted", CLEARED: "warn" };
-const CONDITION_TONES = { "caught up": "", reading: "", stalled: "bad", "awaiting retry": "warn" };
+const CONDITION_TONES = {
+  "caught up": "",
+  reading: "",
+  "awaiting newline": "",
+  stalled: "bad",
+  "awaiting retry": "warn",
+};
 const DEFAULT_SORT = "file";
 const HEADERS = [...document.querySelectorAll("#offsets th:has(button)")];
 
