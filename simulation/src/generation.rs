@@ -38,7 +38,7 @@ pub(crate) struct Generation {
     pub(crate) may_have_fragments: bool,
     /// Whether a copy over its file has begun that the pipeline has yet to catch up with.
     pub(crate) is_being_copied_over: bool,
-    /// Whether the pipeline was started again meanwhile.
+    /// Whether the pipeline was started again meanwhile, or the clock stepped.
     pub(crate) was_copied_over_unseen: bool,
     /// The most that the running process has seen its live file have, and the same of those that caught up.
     pub(crate) seen_bytes: usize,

@@ -126,6 +126,10 @@ impl Logs {
         }
     }
 
+    pub(crate) fn note_clock_step(&mut self) {
+        self.generations.iter_mut().for_each(|it| it.was_copied_over_unseen |= it.is_being_copied_over);
+    }
+
     pub(crate) fn note_clock_going_back(&mut self) {
         self.generations.iter_mut().for_each(|it| it.has_seen_clock_go_back |= !it.is_dealt_with);
     }

@@ -127,9 +127,19 @@ impl Catalog {
             leads: HashMap::new(),
         };
         let found: Vec<_> = sought.iter().map(|sought| searcher.find(sought)).collect();
+        // Whatever was written since a log's earliest known generation is not history, even if it was missed.
+        let mut earliest: HashMap<_, _> =
+            sought.iter().map(|it| (it.log.path.to_path_buf(), i64::MAX)).collect();
+        let any_found = found.iter().any(Result::is_ok);
+        for (_, record) in self.iter().take_while(|_| any_found).filter(|(_, record)| !record.is_skipped) {
+            if let Some(earliest_ns) = earliest.get_mut(&self.shapes.log_of(&record.path)) {
+                *earliest_ns = record.stat.modified_ns.min(*earliest_ns);
+            }
+        }
         let learn = |(sought, found): (&Sought, Result<PathBuf, Search>)| {
             let Sought { log, pattern, .. } = sought;
-            let shape = Shape::new(&log.path, &log.stat, &found?);
+            let modified_ns = earliest.get(&*log.path).map_or(i64::MAX, |ns| *ns).min(log.stat.modified_ns);
+            let shape = Shape::new(&log.path, &Stat { modified_ns, ..log.stat }, &found?);
             Ok(if self.shapes.learn(&log.path, *pattern, shape) { Search::Found } else { Search::NotFound })
         };
         sought.iter().zip(found).map(learn).map(|outcome| outcome.unwrap_or_else(|other| other)).collect()

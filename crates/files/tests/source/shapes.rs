@@ -387,6 +387,33 @@ fn the_targets_that_a_link_had_while_stopped_are_read() {
 }
 
 #[test]
+fn generations_that_passed_through_a_scratch_name_before_their_shape_was_known_are_not_history() {
+    let mut site = Site::new();
+    site.append("logs/current", 5);
+    site.follow("logs/current");
+    site.rename("logs/current", "logs/previous");
+    site.open("logs/current");
+    site.pass(10);
+    for number in 0..3 {
+        site.append_bytes(
+            &format!("logs/@400000006b38f00{number}1a2b3c4d.s"),
+            &gzip(&site.bytes("logs/previous")),
+        );
+        site.remove("logs/previous");
+        tick();
+        site.append("logs/current", 4);
+        if number == 1 {
+            site.pass(10);
+        }
+        tick();
+        site.rename("logs/current", "logs/previous");
+    }
+    site.append("logs/current", 2);
+    site.ingest("logs/current");
+    site.check();
+}
+
+#[test]
 fn archives_that_svlogd_made_while_stopped_are_read() {
     let mut site = Site::new();
     site.append("logs/current", 5);

@@ -127,7 +127,8 @@ impl Scanner {
         self.sought.remove(&(path.clone(), id));
         let (stream, record) = (cx.streams.get(&id)?, cx.catalog.get(id)?);
         let is_live = !stream.saved.was_renamed && !stream.is_shaped && !Name::of(&path).is_rotated(|| false);
-        let may_have_more = stream.is_in_progress() && (is_live || stream.row.unread_bytes() > 0);
+        let may_have_more =
+            stream.is_in_progress() && (is_live || stream.is_shaped || stream.row.unread_bytes() > 0);
         let input = &cx.inputs[stream.input.filter(|_| may_have_more && record.displaced_ns().is_some())?];
         let log = if is_live { path.clone() } else { cx.catalog.shapes().log_of(&path).into() };
         // Its descriptor gives all that it has, and with no new log there is no later generation.
