@@ -21,6 +21,8 @@ const READ_BYTES: usize = 256 << 10;
 const AHEAD_BYTES: usize = 512 << 10;
 /// A pipe holds 64 KiB, and its writer waits once that is full.
 const FULL_READ_BYTES: usize = 8 << 10;
+/// How long a stop waits for the read that ends a pause. That read blocks if nothing came meanwhile.
+const LAST_READ_TIME: Duration = Duration::from_millis(100);
 
 /// Reads standard input to its end, decompressing gzip, zstd, xz and bzip2.
 ///
@@ -39,6 +41,7 @@ pub struct Stdin {
 struct Pipe {
     state: Mutex<Piped>,
     has_room: Condvar,
+    has_read: Condvar,
 }
 
 #[derive(Default)]
@@ -46,6 +49,8 @@ struct Piped {
     bytes: Vec<u8>,
     end: Option<io::Result<()>>,
     is_closed: bool,
+    /// The reading thread's pause, until it has read again.
+    pause: Duration,
 }
 
 struct Running {
@@ -113,6 +118,17 @@ impl Pipe {
         self.has_room.notify_one();
     }
 
+    /// Closes it, and waits for what was written while the reading thread paused.
+    fn stop(&self) {
+        self.close();
+        let mut state = self.state.lock();
+        if !state.pause.is_zero() {
+            let longest = state.pause.saturating_add(LAST_READ_TIME);
+            self.has_read.wait_for(&mut state, longest);
+            state.pause = Duration::ZERO;
+        }
+    }
+
     fn fill(&self, reader: impl Read, waker: &Waker, mut pacer: Pacer) -> io::Result<()> {
         let (mut reader, mut buffer) = (Unpacker::new(reader)?, vec![0; READ_BYTES]);
         loop {
@@ -122,6 +138,8 @@ impl Pipe {
             };
             let mut state = self.state.lock();
             state.bytes.extend_from_slice(&buffer[..read]);
+            state.pause = Duration::ZERO;
+            self.has_read.notify_one();
             waker.wake_by_ref();
             // Waiting here, with nothing in hand, lets a clean stop keep every byte that was read.
             self.has_room
@@ -129,11 +147,10 @@ impl Pipe {
             if read == 0 || state.is_closed {
                 return Ok(());
             }
+            let pause = pacer.pause_after(read, Now::system().monotonic);
+            state.pause = pause;
             drop(state);
-            std::thread::sleep(pacer.pause_after(read, Now::system().monotonic));
-            if self.state.lock().is_closed {
-                return Ok(());
-            }
+            std::thread::sleep(pause);
         }
     }
 }
@@ -181,7 +198,7 @@ impl Source for Stdin {
         let running =
             self.running.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
         if turn.stopping {
-            self.pipe.close();
+            self.pipe.stop();
         }
         let window = running.decoder.window_bytes();
         let is_drained = running.take_from(&self.pipe, window, turn.now.monotonic);
