@@ -65,8 +65,11 @@ impl Table {
     }
 }
 
-/// A deleted row is one with only its key.
+/// A deleted row is one with only its key. The rows stay in memory, because there may be no folder or no room
+/// for a temporary file.
 const VIEWS: &str = "
+PRAGMA temp.journal_mode = MEMORY;
+PRAGMA temp.cache_spill = 2147483647;
 CREATE TEMP TABLE recent_streams AS SELECT * FROM streams LIMIT 0;
 CREATE UNIQUE INDEX temp.recent_stream_ids ON recent_streams (id);
 CREATE TEMP VIEW current_streams AS
@@ -172,7 +175,7 @@ pub(crate) fn with_views<T>(
 
 /// Brings the views up to date. Call it inside the transaction that reads them.
 pub(crate) fn load_views(connection: &Connection) -> Result<()> {
-    if !connection.table_exists(Some("temp"), "last_loaded")? {
+    if !has_views(connection)? {
         connection.execute_batch(VIEWS)?;
     }
     let (id, crc) = last_entry(connection)?.unwrap_or_default();
@@ -184,6 +187,20 @@ pub(crate) fn load_views(connection: &Connection) -> Result<()> {
     }
     connection.execute_batch("DELETE FROM recent_streams; DELETE FROM recent_feeds")?;
     latest_rows(connection, |table, values| execute(connection, table.statements().put_recent, values))
+}
+
+fn has_views(connection: &Connection) -> Result<bool> {
+    connection.table_exists(Some("temp"), "last_loaded")
+}
+
+/// Frees the memory of the views. Call it outside any transaction.
+pub(crate) fn unload_views(connection: &Connection) -> Result<()> {
+    if !has_views(connection)? {
+        return Ok(());
+    }
+    connection.flush_prepared_statement_cache();
+    // Changing this setting closes the temporary database. Dropping its tables would keep their pages.
+    connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA temp_store = DEFAULT")
 }
 
 /// Copies the entries that pass their checksum from a `damaged` database to a `new` one.

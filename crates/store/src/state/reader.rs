@@ -110,6 +110,12 @@ impl StateReader {
         self.read_current(|connection| tables::saved(connection, source))
     }
 
+    /// Like [`load`](Self::load) with no checkpoints, so its cost does not grow with the number of files.
+    #[doc(hidden)]
+    pub fn load_cursors(&self, source: &str) -> Result<Saved, StateError> {
+        self.read(|connection| tables::saved_cursors(connection, source))
+    }
+
     /// The ledger, over every run.
     pub fn ledger(&self) -> Result<Ledger, StateError> {
         self.read(tables::ledger)

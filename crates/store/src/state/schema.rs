@@ -146,6 +146,10 @@ pub(crate) fn in_snapshot<T>(
     connection: &Connection,
     query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
 ) -> rusqlite::Result<T> {
+    // A query's callback may ask another.
+    if !connection.is_autocommit() {
+        return query(connection);
+    }
     let snapshot = connection.unchecked_transaction()?;
     let found = query(&snapshot)?;
     snapshot.commit().map(|()| found)

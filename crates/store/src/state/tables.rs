@@ -191,11 +191,15 @@ pub(crate) fn saved(snapshot: &Connection, source: &str) -> Result<Saved> {
         .prepare(&format!("{STREAMS} WHERE source = ?"))?
         .query_map([source], |row| Ok(streams.checkpoint(row)?.1))?
         .collect::<Result<_>>()?;
-    let cursors = snapshot
+    Ok(Saved { checkpoints, ..saved_cursors(snapshot, source)? })
+}
+
+pub(crate) fn saved_cursors(connection: &Connection, source: &str) -> Result<Saved> {
+    let cursors = connection
         .prepare(&format!("{CURSORS} WHERE source = ?"))?
         .query_map([source], |row| cursor(row).map(|(_, key, value)| (key, value)))?
         .collect::<Result<_>>()?;
-    Ok(Saved { checkpoints, cursors })
+    Ok(Saved { checkpoints: Vec::new(), cursors })
 }
 
 pub(crate) fn store_id(connection: &Connection) -> Result<u64> {

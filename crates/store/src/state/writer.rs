@@ -50,8 +50,9 @@ impl State {
         }
         let connection = schema::open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         // `fullfsync` matters only on macOS, whose plain fsync leaves data in the drive's cache.
-        let settings =
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608";
+        // A database that was restored from a backup may be in another journal mode.
+        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
+                        PRAGMA journal_size_limit = 8388608";
         connection.execute_batch(settings).at(dir)?;
         let state =
             Self::over(dir, Arc::new(Mutex::new(Database { connection, next_failure: None })), Some(lock))?;
@@ -151,6 +152,8 @@ impl State {
             return Ok(());
         }
         let mut database = self.database.lock();
+        // A pipeline reads its rows only as it starts.
+        journal::unload_views(&database.connection).at(&self.dir)?;
         let failure = database.next_failure.take();
         if failure != Some(CommitFailure::Before) {
             tables::write(&database.connection, &self.tally, group, feeds, self.may_journal, now)

@@ -124,7 +124,49 @@ fn a_damaged_entry_is_reported_and_costs_only_its_own_rows() {
         .execute(&format!("UPDATE journal SET entry = x'0100' WHERE id = ({second})"), [])
         .unwrap();
     assert!(matches!(State::open(&dir).unwrap().load("files"), Err(StateError::Damaged { .. })));
+    assert!(StateReader::open(&dir).unwrap().load_cursors("files").is_ok(), "cursors need no journal");
     assert!(!verify(&dir).unwrap().is_sound());
     assert_eq!(repair(&dir).unwrap().unwrap().streams, 30);
     assert_eq!(saved(dir.path()), [expected(0..10, 1), expected(10..20, 3), expected(20..30, 1)].concat());
+}
+
+/// A container often has no folder for them, and the disk may be full.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_journal_is_read_with_no_temporary_file() {
+    let dir = tempdir().unwrap();
+    let mut state = steady(dir.path());
+    state.commit(&advance(0..10_000, 1), NOW).unwrap();
+    let reader = StateReader::open(&dir).unwrap();
+    for saved in [state.load("files"), reader.load("files")] {
+        assert_eq!((entries(dir.path()), saved.unwrap().checkpoints.len()), (1, 10_000));
+    }
+    let mut open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|it| fs::read_link(it.path()));
+    // SQLite's have no name, or else this prefix.
+    assert_eq!(
+        open.find(|path| ["/#", "/etilqs_"].iter().any(|it| path.to_string_lossy().contains(it))),
+        None
+    );
+    state.commit(&advance(0..10, 2), NOW).unwrap();
+    let offsets = state.load("files").unwrap().checkpoints.into_iter().map(|it| it.row.offset);
+    assert_eq!(offsets.sum::<u64>(), 10_010);
+}
+
+#[test]
+fn a_reader_can_be_used_while_it_lists_offsets() {
+    let dir = tempdir().unwrap();
+    steady(dir.path()).commit(&advance(0..10, 1), NOW).unwrap();
+    let (reader, mut read) = (StateReader::open(&dir).unwrap(), Vec::new());
+    reader.offsets(|_, _| reader.ledger().map(|ledger| read.push(ledger.totals().read))).unwrap();
+    assert_eq!(read, [1; 10]);
+}
+
+#[test]
+fn a_backup_that_has_no_write_ahead_log_opens() {
+    let (dir, restored) = (tempdir().unwrap(), tempdir().unwrap());
+    steady(dir.path()).commit(&advance(0..10, 1), NOW).unwrap();
+    let backup = restored.path().join("state.db");
+    database(dir.path()).execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+    steady(restored.path()).commit(&advance(5..10, 2), NOW).unwrap();
+    assert_eq!(saved(restored.path()), [expected(0..5, 1), expected(5..10, 2)].concat());
 }
