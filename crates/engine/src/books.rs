@@ -81,10 +81,12 @@ impl Books for SourceBooks {
     }
 
     fn committed(&mut self, mark: Option<&[u8]>) -> Option<Notice> {
-        if let (Route::Store { queue, .. }, Some(mark)) = (&self.route, mark) {
-            queue.stored(mark, !self.promised.is_empty());
+        let Route::Store { queue, followers, .. } = &self.route else { return None };
+        let awaits_delivery = !self.promised.is_empty();
+        if mark.is_some() || awaits_delivery {
+            queue.stored(mark, awaits_delivery);
         }
-        if let (Route::Store { queue, followers, .. }, false) = (&self.route, self.promised.is_empty()) {
+        if awaits_delivery {
             queue.promise(std::mem::take(&mut self.promised), followers);
         }
         None
@@ -134,6 +136,9 @@ impl Books for FollowerBooks {
         self.cursor = cursor.or(self.cursor);
         let missed = std::mem::take(&mut changes.dropped) + entry.rejected;
         if let Some(cursor) = cursor {
+            // The cursor also passes events that could not be read. Those come before the batch.
+            let first = cursor.events.saturating_sub(entry.events + entry.rejected);
+            self.queue.note_forwarded(first..cursor.events, group)?;
             totals.dropped += self.queue.advance(&self.name, cursor, (entry.events, missed), group);
         }
         group.add(QUEUE, QUEUE, 0, changes);

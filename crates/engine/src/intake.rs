@@ -365,7 +365,8 @@ impl Intake {
         }
         flight.feeds[self.index].eager = self.is_eager();
         flight.admit(batch, encoded, entry, policy, now.monotonic);
-        let can_commit = !has_events && flight.window.ready() > 0;
+        // What a consumer has acknowledged is due as soon as memory is short.
+        let can_commit = flight.window.ready() > 0 && (!has_events || flight.memory.room() != Room::Events);
         drop(flight);
         self.lane.writer.raise();
         if can_commit {

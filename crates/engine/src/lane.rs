@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::commit_policy::{CommitPolicy, Deadlines};
 use crate::company::Company;
 use crate::feeds::Seen;
-use crate::memory::{Memory, Room, changes_bytes};
+use crate::memory::{Memory, Room, changes_bytes, label_bytes};
 use crate::stage::Signal;
 use crate::upkeep::WAITING_NOTICES;
 use crate::window::{Seq, Ticket, Window};
@@ -30,6 +30,15 @@ pub(crate) struct Parcel {
     has_events: bool,
     /// Its charge, apart from the batch and the encoding.
     fixed_bytes: usize,
+    /// The charge for its batch's labels, which goes with that for the batch.
+    label_bytes: usize,
+}
+
+impl Parcel {
+    /// The charge for its batch, while it has that.
+    pub(crate) fn batch_bytes(&self) -> usize {
+        self.batch.as_ref().map_or(0, |batch| batch.memory_bytes() + self.label_bytes)
+    }
 }
 
 /// What is committed for one parcel.
@@ -226,11 +235,13 @@ impl Flight {
             + changes_bytes(&entry.changes)
             + entry.seen.as_ref().map_or(0, Seen::memory_bytes);
         encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
-        self.memory.charge(fixed_bytes + batch.as_ref().map_or(0, Batch::memory_bytes));
         self.company.admit(entry.changes.receipts.len());
         self.read_bytes += entry.changes.read_bytes;
         self.feeds[intake].uncommitted_batches += usize::from(has_events);
-        let parcel = Parcel { batch, encoded, entry: Some(entry), intake, has_events, fixed_bytes };
+        let label_bytes = batch.as_ref().map_or(0, label_bytes);
+        let parcel =
+            Parcel { batch, encoded, entry: Some(entry), intake, has_events, fixed_bytes, label_bytes };
+        self.memory.charge(fixed_bytes + parcel.batch_bytes());
         self.window.admit(parcel, has_events);
     }
 
@@ -238,9 +249,8 @@ impl Flight {
     pub(crate) fn release(&mut self, count: usize) {
         for parcel in self.window.commit(count) {
             self.feeds[parcel.intake].uncommitted_batches -= usize::from(parcel.has_events);
-            self.memory.refund(parcel.fixed_bytes);
+            self.memory.refund(parcel.fixed_bytes + parcel.batch_bytes());
             if let Some(batch) = parcel.batch {
-                self.memory.refund(batch.memory_bytes());
                 self.memory.pool_batch(batch);
             }
         }

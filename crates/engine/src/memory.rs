@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use fishweir_event::{Batch, Changes, Checkpoint, Entry, Notice, Receipt};
+use fishweir_event::{Batch, Changes, Checkpoint, Entry, Metadata, Notice, Receipt, Run};
 
 /// How far past the limit, where its last batches may have taken a lane, upkeep still goes on.
 const RESERVE_BYTES: usize = 6 << 20;
@@ -145,6 +145,22 @@ pub(crate) fn shrunk(batch: &Batch) -> Option<Batch> {
         }
     }
     Some(copy)
+}
+
+/// About the memory of the labels of `batch`. A sender can make it far more than that of the events.
+pub(crate) fn label_bytes(batch: &Batch) -> usize {
+    let mut counted = 0;
+    let bytes = |(number, run, _): (usize, &Run, _)| {
+        if number < counted {
+            return 0;
+        }
+        counted += 1;
+        let Metadata { host, source, sourcetype, index, fields } = &*run.metadata;
+        let fields = fields.iter().flat_map(|(name, value)| [name, value]);
+        let texts = [host, source, sourcetype, index].into_iter().chain(fields);
+        texts.map(|text| size_of::<String>() + text.len()).sum()
+    };
+    batch.numbered_runs().map(bytes).sum()
 }
 
 /// About the memory that `changes` hold outside themselves.

@@ -44,7 +44,7 @@ pub fn prune(
 ) -> Result<Pruned, Error> {
     let reader = StateReader::open(state_dir).map_err(Error::from_state)?;
     // The cursors first: an older cursor or a later end only keeps more.
-    let saved = reader.load(QUEUE).map_err(Error::from_state)?;
+    let saved = reader.load_cursors(QUEUE).map_err(Error::from_state)?;
     let marks = reader.marks().map_err(Error::from_state)?;
     let ledger = reader.ledger().map_err(Error::from_state)?;
     let mark = marks.get(StoreSink::NAME).map(Vec::as_slice);
@@ -85,7 +85,7 @@ pub fn prune(
     let mut finish = || {
         group.set_mark(StoreSink::NAME, sealed.clone());
         state.commit(&group, now.wall)?;
-        queue.stored(&sealed, false);
+        queue.stored(Some(&sealed), false);
         clear(&mut pruned)?;
         let (mut group, events) = (Group::new(), pruned.removed_events);
         if events > 0 {

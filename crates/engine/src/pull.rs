@@ -62,9 +62,9 @@ impl Outlet {
             return Some(Err(PullError::Ended));
         }
         if let Some((seq, parcel)) = flight.window.offer()
-            && let Some(batch) = parcel.batch.take()
+            && let (bytes, Some(batch)) = (parcel.batch_bytes(), parcel.batch.take())
         {
-            flight.memory.refund(batch.memory_bytes());
+            flight.memory.refund(bytes);
             flight.offer_room();
             return Some(Ok(Delivery { batch, seq, lane: self.lane.clone(), acknowledged: false }));
         }
@@ -164,9 +164,10 @@ impl Drop for Delivery {
             flight.memory.pool_batch(batch);
             self.lane.committer.raise();
         } else {
-            flight.memory.charge(batch.memory_bytes());
             if let Some(parcel) = flight.window.get_mut(self.seq) {
                 parcel.batch = Some(batch);
+                let bytes = parcel.batch_bytes();
+                flight.memory.charge(bytes);
             }
             flight.window.give_back(self.seq);
             self.lane.writer.raise();

@@ -130,10 +130,10 @@ impl Queue {
     }
 
     /// Lets the followers read up to `mark`, which is committed. If a sender `awaits_delivery`, they commit
-    /// those events at once.
-    pub(crate) fn stored(&self, mark: &[u8], awaits_delivery: bool) {
+    /// all that is stored at once.
+    pub(crate) fn stored(&self, mark: Option<&[u8]>, awaits_delivery: bool) {
         let mut shared = self.shared.lock();
-        shared.debts.end = Position::from_bytes(mark).unwrap_or(shared.debts.end);
+        shared.debts.end = mark.and_then(Position::from_bytes).unwrap_or(shared.debts.end);
         if awaits_delivery {
             shared.awaited = shared.debts.end;
         }
@@ -187,17 +187,21 @@ impl Queue {
         self.shared.lock().arrears.book(group)
     }
 
-    /// As [`Arrears::advance`], and notes that the events before `cursor` have been forwarded.
-    pub(crate) fn advance(&self, name: &str, cursor: Position, counts: (u64, u64), group: &mut Group) -> u64 {
-        let Shared { debts, arrears, forwarded, .. } = &mut *self.shared.lock();
-        let passed =
-            debts.owed(name, debts.cursor(name)).map(|it| it.start.events..it.end.events.min(cursor.events));
-        for events in passed.filter(|events| !events.is_empty() && debts.keeps_any(events)) {
-            forwarded.add(events);
+    /// Records in `group` that a destination, or its dead-letter file, has `events`.
+    pub(crate) fn note_forwarded(&self, events: Range<u64>, group: &mut Group) -> Result<(), Fault> {
+        let mut shared = self.shared.lock();
+        if shared.debts.keeps_any(&events) {
+            shared.forwarded.add(events);
             let mut changes = Changes::default();
-            changes.cursors.push((FORWARDED_KEY.to_owned(), forwarded.encode().ok()));
+            changes.cursors.push((FORWARDED_KEY.to_owned(), Some(shared.forwarded.encode()?)));
             group.add(QUEUE, QUEUE, 0, &mut changes);
         }
+        Ok(())
+    }
+
+    /// As [`Arrears::advance`].
+    pub(crate) fn advance(&self, name: &str, cursor: Position, counts: (u64, u64), group: &mut Group) -> u64 {
+        let Shared { debts, arrears, .. } = &mut *self.shared.lock();
         arrears.advance(debts, name, cursor, counts, group).0
     }
 
@@ -267,12 +271,19 @@ pub(crate) struct Follower {
     destination: String,
     queue: Arc<Queue>,
     reader: LogReader,
+    /// What it read before this is committed without waiting for the interval.
+    hurried: Position,
 }
 
 impl Follower {
     pub(crate) fn new(destination: &str, queue: &Arc<Queue>) -> Self {
         let reader = LogReader::new(queue.segments.clone(), Filter::new());
-        Self { destination: destination.to_owned(), queue: queue.clone(), reader }
+        Self {
+            destination: destination.to_owned(),
+            queue: queue.clone(),
+            reader,
+            hurried: Position::default(),
+        }
     }
 }
 
@@ -294,6 +305,14 @@ impl Source for Follower {
         let shared = self.queue.shared.lock();
         let (owed, has_ended) = (shared.next_owed(&self.destination), shared.has_ended);
         let (floor, end) = (Position::start_of(shared.floor), shared.debts.end);
+        // A sender can begin to wait for events that have been read already. Its own may all have been filtered.
+        if let Some(&read) = shared.read.get(&self.destination)
+            && owed.is_none()
+            && self.hurried.max(shared.debts.cursor(&self.destination)) < read.min(shared.awaited)
+        {
+            (self.hurried, turn.changes.awaits_delivery) = (read, true);
+            save_cursor(turn.changes, &self.destination, read);
+        }
         drop(shared);
         // Seeking to another segment closes this one, whose space cannot come back while it is open.
         let Some(owed) = owed else {
@@ -324,7 +343,9 @@ impl Source for Follower {
         if cursor != owed.start {
             turn.changes.dropped =
                 (cursor.events - owed.start.events).saturating_sub(turn.batch.len() as u64);
-            turn.changes.awaits_delivery = owed.start < shared.awaited;
+            if owed.start < shared.awaited {
+                (self.hurried, turn.changes.awaits_delivery) = (cursor, true);
+            }
             save_cursor(turn.changes, &self.destination, cursor);
             shared.read.insert(self.destination.clone(), cursor);
         }

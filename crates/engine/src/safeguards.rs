@@ -111,7 +111,7 @@ impl SafeguardStatus {
     ///
     /// If the state cannot be read.
     pub fn read(state: &StateReader) -> Result<Option<Self>, StateError> {
-        let status = Record::find(&state.load(SAFEGUARDS)?).map(|record| record.status);
+        let status = Record::find(&state.load_cursors(SAFEGUARDS)?).map(|record| record.status);
         Ok(status.map(|status| if state.is_running() { status } else { status.at_rest() }))
     }
 

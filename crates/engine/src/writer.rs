@@ -280,18 +280,18 @@ impl Writer {
             bytes: 0,
             events: 0,
         });
-        group.bytes += batch.memory_bytes();
         group.events += offered as u64;
         group.last_write = now.monotonic;
         let mut flight = self.lane.lock();
-        if group.is_full(&flight) {
-            self.burst_until = now.monotonic + BURST_TIME;
-        }
         if let Some(parcel) = flight.window.get_mut(seq) {
             parcel.batch = Some(batch);
+            group.bytes += parcel.batch_bytes();
             if let Some(entry) = &mut parcel.entry {
                 (entry.events, entry.rejected) = (entry.events - rejected, entry.rejected + rejected);
             }
+        }
+        if group.is_full(&flight) {
+            self.burst_until = now.monotonic + BURST_TIME;
         }
         // Writing again is rare enough to be worth encoding again.
         if let Some(encoded) = encoded {

@@ -241,6 +241,25 @@ fn a_store_beside_a_destination_gives_up_its_copies_and_never_an_only_copy() {
 }
 
 #[test]
+fn events_that_a_destination_could_not_read_from_the_store_do_not_give_way() {
+    let (site, tape) = (Site::new(), down());
+    let limited =
+        |end| queued(end, 30).queue(capped("1000 events", WhenFull::Wait)).store().sink(tape.clone());
+    site.run(limited(600), Mode::Follow).until(10 * SECOND);
+    let mut paths: Vec<_> = fs::read_dir(site.0.path().join("segments")).unwrap().flatten().collect();
+    paths.sort_by_key(fs::DirEntry::path);
+    let (path, aside) = (paths[1].path(), site.0.path().join("aside"));
+    fs::rename(&path, &aside).unwrap();
+    tape.clone().mended();
+    site.run(limited(600), Mode::ToEnd).until(60 * SECOND);
+    fs::rename(&aside, &path).unwrap();
+    site.run(limited(3000), Mode::ToEnd).until(600 * SECOND);
+    let (forwarded, kept) = (tape.numbers(), site.stored());
+    assert!(forwarded.len() < 3000 && forwarded.last() == Some(&2999));
+    assert_eq!((0..3000).find(|number| !forwarded.contains(number) && !kept.contains(number)), None);
+}
+
+#[test]
 fn a_store_of_only_copies_warns_before_it_is_full() {
     for (end, warnings) in [(700, 0), (900, 1)] {
         let builder = queued(end, 30).queue(capped("1000 events", WhenFull::Wait));

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fishweir_engine::{Builder, Pipeline};
+use fishweir_engine::{Builder, Pipeline, Pull, PullError, Push};
 use fishweir_event::source::{Flow, Mode, Turn};
-use fishweir_event::{Changes, Fault, Receipt, Source};
+use fishweir_event::{Changes, Fault, FaultKind, Metadata, Receipt, Source, StreamId};
 use fishweir_store::MemoryState;
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Tape, upto};
+use crate::fakes::{Call, Scripted, Tape, eventually, upto};
 use crate::stepped::Run;
 
 const MS: Duration = Duration::from_millis(1);
@@ -119,4 +119,60 @@ fn changes_with_no_events_share_commits_too() {
         start(trickle(10 * MS), |builder| builder.edit(|_| fishweir_event::Edit::Drop));
     assert!((70..=100).contains(&most_uncommitted(&mut run, 10 * MS)));
     assert!(tape.numbers().is_empty());
+}
+
+#[test]
+fn a_receipt_with_no_events_does_not_wait_out_the_interval_of_a_destination_behind_the_store() {
+    let answered = Arc::new(AtomicU64::new(0));
+    let (counter, mut turns) = (answered.clone(), 0);
+    let filtered = Scripted(move |turn: Turn<'_>| {
+        turns += 1;
+        if turns == 2 {
+            let counter = counter.clone();
+            turn.changes.receipts.push(Receipt::new(move |_| _ = counter.fetch_add(1, Ordering::SeqCst)));
+            (turn.changes.filtered, turn.changes.awaits_delivery) = (1, true);
+        }
+        Ok(Flow::Idle(2500 * MS))
+    });
+    let source = Trickle { is_replayable: false, ..trickle(1000 * MS) };
+    let (mut run, tape, _dir) =
+        start(source, |builder| builder.source(filtered).commit_interval(Duration::MAX));
+    run.until(2600 * MS);
+    assert_eq!((answered.load(Ordering::SeqCst), tape.numbers()), (1, upto(3)));
+}
+
+#[test]
+fn a_consumer_that_holds_too_much_is_told_so_however_long_the_interval() {
+    let (dir, (source, pusher)) = (tempdir().unwrap(), Push::new(Metadata::default()));
+    let builder = Pipeline::builder(dir.path()).source(source).store().memory_limit_bytes(32 << 10);
+    let mut pull = builder.commit_interval(Duration::MAX).pull(Mode::Follow).unwrap();
+    let next = |pull: &mut Pull| {
+        pusher.send("event").and_then(|()| pusher.flush()).unwrap();
+        pull.recv_timeout(30_000 * MS)
+    };
+    next(&mut pull).unwrap().ack();
+    eventually(|| pull.pipeline().status().ledger.totals().delivered == 1);
+    next(&mut pull).unwrap().ack();
+    let mut held = Vec::new();
+    let error = std::iter::repeat_with(|| next(&mut pull).map(|it| held.push(it))).find_map(Result::err);
+    assert_eq!(error, Some(PullError::Blocked));
+}
+
+#[test]
+fn long_labels_count_against_the_memory_limit() {
+    let (dir, made) = (tempdir().unwrap(), Arc::new(AtomicU64::new(0)));
+    let counter = made.clone();
+    let source = Scripted(move |turn: Turn<'_>| {
+        for _ in 0..turn.allowance.events.min(50) {
+            let number = counter.fetch_add(1, Ordering::SeqCst);
+            let labels = Metadata::new("h".repeat(4000), number.to_string(), "");
+            turn.batch.begin_run(StreamId(1), Arc::new(labels));
+            turn.batch.push(number, turn.now.wall, b"0");
+        }
+        Ok(Flow::More)
+    });
+    let down = Tape::default().broken(Call::Write, FaultKind::Temporary);
+    let builder = Pipeline::builder(dir.path()).source(source).sink(down).memory_limit_bytes(1 << 20);
+    Run::new(builder, Mode::Follow, &MemoryState::new().unwrap()).until(5000 * MS);
+    assert!((200..=300).contains(&made.load(Ordering::SeqCst)), "{made:?} events");
 }
