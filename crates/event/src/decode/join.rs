@@ -14,6 +14,7 @@ use super::frame::{Pass, Text, bytes_of, flags};
 use super::lines::{Ending, Next, Piece, Place};
 use super::trace::Trace;
 use super::{Decoding, DecodingError, End, EventStart, Held};
+use crate::fields::columns::split_quoted;
 use crate::fields::csv;
 use crate::time::Reader;
 use crate::{Batch, FieldEntry, Flags, Parser, Span, TimeState, Timestamp};
@@ -99,6 +100,8 @@ struct Gathered {
     /// The stream's time state after its lines.
     time: TimeState,
     trace: Trace,
+    /// How many lines have joined as more of a Python exception's message.
+    message_lines: u8,
     /// Whether no later line can join it.
     is_closed: bool,
 }
@@ -245,6 +248,7 @@ impl Joiner {
             open: Open::Nothing,
             time: pass.state.time,
             trace: if matches!(self.start, Start::Auto) { Trace::begun_by(line) } else { Trace::None },
+            message_lines: 0,
             is_closed: match self.start {
                 Start::Row => {
                     continues || first.ending == Ending::Cut || csv::ends_in_quotes(line, false) != Some(true)
@@ -396,14 +400,27 @@ impl Joiner {
             Start::Indent => event.trace.judge_by_indent(line),
             Start::Pattern(pattern) => begins_if(pattern.is_match(line)),
             Start::Auto => {
-                match event.trace.judge(bytes_of(&event.text, pass.lines.bytes, pass.made), line) {
+                let text = bytes_of(&event.text, pass.lines.bytes, pass.made);
+                match event.trace.judge(text, line) {
                     Verdict::May if pass.finder.is_stamped(&mut { event.time }, line, modified) => {
                         Verdict::Begins
+                    }
+                    // Nothing marks the end of a Python exception's message but the logger's next stamp.
+                    Verdict::May
+                        if event.trace == Trace::PythonMessage
+                            && usize::from(event.message_lines) < MESSAGE_LINES
+                            && event.time.has_settled_stamps()
+                            && pass.finder.is_stamped(&mut { event.time }, text, modified) =>
+                    {
+                        event.message_lines += 1;
+                        Verdict::Joins
                     }
                     verdict => verdict,
                 }
             }
             Start::Row => match csv::ends_in_quotes(line, true) {
+                // One value ends and another begins, so the first quote was no stray.
+                Some(true) if split_quoted(line).is_some() => Verdict::Joins,
                 Some(true) => Verdict::May,
                 closes => {
                     event.is_closed = true;

@@ -15,6 +15,7 @@ mod tests;
 mod trace;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use charset::{Charset, Mark};
@@ -32,6 +33,8 @@ use crate::{Batch, FieldParser, Flags, Parser, Redaction, Rules, TimeFinder, Tim
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 /// Room for a line ending, and for a code unit that a read cut in half.
 const SLACK_BYTES: usize = 8;
+/// How many streams get the same note. A source can have thousands of files that are alike.
+const NOTED_STREAMS: u8 = 10;
 
 /// Turns chunks of bytes into events. One decoder serves many streams, each with its own [`DecodeState`].
 ///
@@ -63,6 +66,8 @@ pub struct Decoder {
     finder: TimeFinder,
     refinement: Refinement,
     made: Batch,
+    /// How many times each note has been given.
+    notes_given: HashMap<String, u8>,
 }
 
 /// What happens to events once they are framed.
@@ -114,6 +119,7 @@ impl Decoder {
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
             refinement,
             made: Batch::new(),
+            notes_given: HashMap::new(),
         })
     }
 
@@ -134,7 +140,7 @@ impl Decoder {
         let span = batch.append(head);
         let chunk =
             Chunk { span, position: 0, end: End::Idle, max_events: usize::MAX, modified: Timestamp::MAX };
-        self.decode(&mut state, &mut batch, chunk);
+        self.decode_noting_all(&mut state, &mut batch, chunk);
         DecodeState {
             mark: state.mark,
             time: state.time.format_only(),
@@ -148,7 +154,7 @@ impl Decoder {
         let mut batch = Batch::new();
         let chunk =
             Chunk { span: batch.append(head), position: 0, end: End::Idle, max_events: usize::MAX, modified };
-        self.decode(&mut DecodeState::default(), &mut batch, chunk).note
+        self.decode_noting_all(&mut DecodeState::default(), &mut batch, chunk).note
     }
 
     /// One message in the configured encoding, as UTF-8.
@@ -189,7 +195,23 @@ impl Decoder {
     /// What is not consumed must begin the stream's next chunk. The chunk's bytes never change: converted,
     /// joined and redacted text is appended to the buffer. A container record or a converted line that
     /// outgrows the size limit is split all at once, even if that passes [`Chunk::max_events`].
+    ///
+    /// A decoder gives the same [note](Decoded::note) for at most ten streams.
     pub fn decode(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
+        let mut decoded = self.decode_noting_all(state, batch, chunk);
+        if let Some(note) = decoded.note.take() {
+            let given = self.notes_given.entry(note.clone()).or_default();
+            *given = given.saturating_add(1);
+            decoded.note = match *given {
+                ..NOTED_STREAMS => Some(note),
+                NOTED_STREAMS => Some(note + "; this is not said again of the source's other files"),
+                _ => None,
+            };
+        }
+        decoded
+    }
+
+    fn decode_noting_all(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
         let first_entry = batch.len();
         let (consumed, held) = self.frame(state, batch, chunk);
         let filtered = match &mut self.refinement {

@@ -35,7 +35,24 @@ struct First {
     in_line: bool,
     time: FirstTimeState,
     lanes: [LaneState; 3],
+    parser: FirstParser,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FirstParser {
     columns: String,
+}
+
+/// In a text such as JSON, the first format has no tag: it is known by the names of its fields.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Named<'a> {
+    Tagged(Stored<'a>),
+    First {
+        mark: Option<Mark>,
+        #[serde(flatten)]
+        rest: First,
+    },
 }
 
 impl Serialize for DecodeState {
@@ -47,13 +64,19 @@ impl Serialize for DecodeState {
 
 impl<'de> Deserialize<'de> for DecodeState {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let (mark, First { in_line, time, lanes, columns }) = match Stored::deserialize(from)? {
-            Stored::Second(mark, in_line, time, lanes, parser) => {
+        let named = if from.is_human_readable() {
+            Named::deserialize(from)?
+        } else {
+            Named::Tagged(Stored::deserialize(from)?)
+        };
+        let (mark, First { in_line, time, lanes, parser }) = match named {
+            Named::Tagged(Stored::Second(mark, in_line, time, lanes, parser)) => {
                 return Ok(Self { mark, in_line, time, lanes, parser: parser.into_owned() });
             }
-            Stored::First(first) => (None, first),
-            Stored::FirstWithMark(mark, first) => (Some(mark), first),
+            Named::Tagged(Stored::First(first)) => (None, first),
+            Named::Tagged(Stored::FirstWithMark(mark, first)) => (Some(mark), first),
+            Named::First { mark, rest } => (mark, rest),
         };
-        Ok(Self { mark, in_line, time: time.into(), lanes, parser: ParserState::of_columns(columns) })
+        Ok(Self { mark, in_line, time: time.into(), lanes, parser: ParserState::of_columns(parser.columns) })
     }
 }

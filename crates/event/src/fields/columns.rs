@@ -19,8 +19,10 @@ pub(super) const MAX_HEADER_BYTES: usize = 16 << 10;
 pub struct ParserState {
     pub(super) columns: String,
     /// What parts a CSV stream's values, or zero. If there is one, `columns` has a name on each line.
+    #[serde(default)]
     pub(super) delimiter: u8,
     /// How many of a CSV stream's rows have been tried as its header.
+    #[serde(default)]
     pub(super) rows_seen: u8,
 }
 

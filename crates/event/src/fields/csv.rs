@@ -130,8 +130,13 @@ fn each_value(
     reader.reset();
     loop {
         let (result, used, len) = reader.read_field(text, value);
-        each(&text[..used], &value[..len])?;
-        if result != (ReadFieldResult::Field { record_end: false }) {
+        let has_more = result == ReadFieldResult::Field { record_end: false };
+        let written = &text[..used - usize::from(has_more)];
+        // Taking the quotes out of `"a"b` would make a text that no redaction has seen.
+        let goes_on = written.starts_with(b"\"")
+            && split_quoted(&written[1..]).is_some_and(|(_, rest)| !rest.trim_ascii().is_empty());
+        each(written, if goes_on { written } else { &value[..len] })?;
+        if !has_more {
             return Some(());
         }
         text = &text[used..];

@@ -22,6 +22,10 @@ const SEARCHED_LINES: u8 = 8;
 pub(super) const ZONE_ERROR_S: i64 = 26 * 3600;
 /// The steps from one stamp of a log to the next.
 pub(super) const STEADY_S: RangeInclusive<i64> = -DAY_S..=92 * DAY_S;
+/// The steps of a log that is in order and busy, which dates in messages seldom take by chance.
+pub(super) const CLOSE_S: RangeInclusive<i64> = -60..=3600;
+/// How long before a file's last change its lines are if it has not been copied or kept for long.
+pub(super) const RECENT_S: RangeInclusive<i64> = -ZONE_ERROR_S..=7 * DAY_S;
 
 /// Stored in a stream's state: add only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +90,12 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub(super) fn is_recent(&self) -> bool {
-        (-ZONE_ERROR_S..=7 * DAY_S).contains(&self.age_s)
+        RECENT_S.contains(&self.age_s)
+    }
+
+    /// Whether it is the moment of the file's last change.
+    fn is_current(&self) -> bool {
+        self.age_s.abs() <= 300
     }
 
     /// Whether it fits the file's age well enough to be believed with no other line to vouch for it.
@@ -94,7 +103,7 @@ impl Candidate {
         match self.context {
             Context::Header => self.age_s >= -ZONE_ERROR_S,
             Context::Label => self.is_recent(),
-            Context::Sentence => self.age_s.abs() <= 300,
+            Context::Sentence => self.is_current(),
         }
     }
 
@@ -151,6 +160,11 @@ impl Layout {
     #[inline]
     pub(super) fn hit(&mut self) {
         (self.learned.lines, self.rival) = (CONFIRMED_LINES.min(self.learned.lines.saturating_add(1)), None);
+    }
+
+    /// Forgets the learned place, whose dates have turned out to be no clock.
+    pub(super) fn give_up(&mut self) {
+        *self = Self { misses: self.misses.max(SEARCHED_LINES), is_studied: true, ..Self::default() };
     }
 
     /// Counts a line with no stamp.
@@ -221,7 +235,7 @@ impl Layout {
             }
             (Site::Column(_), Site::Column(_)) => true,
             // Another logger that writes to the same stream may leave out the date.
-            (_, Site::Head) => return (-60..3600).contains(&(candidate.time_s - last_s)),
+            (_, Site::Head) => return CLOSE_S.contains(&(candidate.time_s - last_s)),
             _ => false,
         };
         let most_s = if candidate.context == Context::Sentence { 3600 } else { *STEADY_S.end() };
@@ -234,13 +248,18 @@ impl Layout {
     /// Counts a stamp for the rival place, and returns whether that has now taken over.
     fn challenge(&mut self, candidate: Candidate, is_own: bool) -> bool {
         let Candidate { place, time_s, .. } = candidate;
+        let is_doubtful = !is_own && !candidate.is_current();
+        let steps_s = if is_doubtful { CLOSE_S } else { STEADY_S };
+        // In a long stream, some three dates will be in order sooner or later.
+        let may_be_chance = is_doubtful && self.misses >= SEARCHED_LINES;
         let before = self.rival.filter(|rival| {
-            rival.place == place && rival.gap <= GAP_LINES && STEADY_S.contains(&(time_s - rival.time_s))
+            rival.place == place && rival.gap <= GAP_LINES && steps_s.contains(&(time_s - rival.time_s))
         });
         // A date that never moves, such as that of a build, is no clock.
         let counts = |rival: Rival| is_own || rival.time_s != time_s || candidate.fits_alone();
         let lines = before.map_or(1, |rival| rival.lines.saturating_add(counts(rival).into()));
-        let has_won = lines >= if self.confirmed().is_some() { DISPLACING_LINES } else { CONFIRMED_LINES };
+        let has_won = lines
+            >= if self.confirmed().is_some() || may_be_chance { DISPLACING_LINES } else { CONFIRMED_LINES };
         self.rival = (!has_won).then_some(Rival { place, lines, time_s, gap: 0 });
         if has_won {
             self.learned = Tally { place: Some(place), lines: CONFIRMED_LINES };

@@ -7,7 +7,7 @@ use super::stamp::{DAY_S, Date, Offset, Stamp, Style};
 use super::state::TimeState;
 use super::syntax::{Reader, epoch, tai64n};
 use super::words::Words;
-use super::{keys, w3c};
+use super::{keys, w3c, zone};
 use crate::Timestamp;
 
 /// How far into a line a stamp is looked for, unless the line is JSON.
@@ -81,6 +81,12 @@ pub(super) fn after_words(line: &[u8], count: u8) -> Option<&[u8]> {
     Some(rest)
 }
 
+/// Python prints a dictionary with single quotes, and some loggers put a thread's name in braces.
+#[inline]
+pub(super) fn is_json(line: &[u8]) -> bool {
+    matches!(line, [b'{', b'"' | ..=b' ', ..] | [b'{'])
+}
+
 /// One space may pad a day of the month.
 #[inline]
 pub(super) fn is_indented(line: &[u8]) -> bool {
@@ -93,7 +99,7 @@ impl Search<'_> {
     #[inline(always)]
     pub(super) fn run(&mut self, state: &mut TimeState) -> Option<Found> {
         let (line, learned) = (self.line, state.layout.learned.place);
-        if line.starts_with(b"{") {
+        if is_json(line) {
             let has_time_key = learned.is_some_and(|place| place.site == Site::TimeKey);
             return keys::json(self, &mut state.json_key, has_time_key)
                 .map(|stamp| Found::own(stamp, Site::TimeKey));
@@ -146,6 +152,7 @@ impl Search<'_> {
             let stamp = self.reader.read(cursor.0).or_else(|| match cursor.peek(0) {
                 b'1'..=b'4' => bare_epoch(state, cursor.0, token == 0, self.modified),
                 b'@' => tai64n(cursor.0),
+                b'A'..=b'Z' if opener == Some(b'[') => after_zone(self.reader, cursor),
                 _ => None,
             });
             if let Some(stamp) = stamp {
@@ -165,6 +172,9 @@ impl Search<'_> {
                 // Cisco's `117: ` and Redis's `117:M `.
                 (None, b'0'..=b'9') => {
                     cursor.digits(10);
+                    if cursor.peek(0) == b' ' {
+                        return self.after_process_id(cursor);
+                    }
                     require(cursor.eat(b":"))?;
                     cursor.one_of(b"MSCX");
                     require(cursor.peek(0) == b' ')?;
@@ -182,6 +192,14 @@ impl Search<'_> {
             cursor.take(16, |byte| b" \t]:,|-".contains(byte));
         }
         None
+    }
+
+    /// The time of day in strace's `117  10:15:02.500000`. With no fraction it is as likely a row's duration.
+    fn after_process_id(&mut self, mut cursor: Cursor<'_>) -> Option<Found> {
+        cursor.take(8, |&byte| byte == b' ');
+        require(cursor.peek(2) == b':' && cursor.peek(8) == b'.' && cursor.peek(14).is_ascii_digit())?;
+        let stamp = self.reader.read(cursor.0).filter(|stamp| stamp.style == Style::Clock)?;
+        Some(Found { at: self.line.len() - cursor.0.len(), ..Found::own(stamp, Site::Head) })
     }
 
     /// Tries only the text just before a time of day, so a line with none costs one search for colons.
@@ -255,6 +273,13 @@ impl Search<'_> {
         self.note(found);
         None
     }
+}
+
+/// The stamp in monit's `[CET Dec 30 10:15:02]`, from its zone on.
+fn after_zone(reader: &mut Reader, mut cursor: Cursor<'_>) -> Option<Stamp> {
+    let offset = zone::among_tags(&mut cursor).filter(|_| cursor.eat(b" "))?;
+    let stamp = reader.read(cursor.0)?;
+    Some(if stamp.offset == Offset::Unstated { Stamp { offset, ..stamp } } else { stamp })
 }
 
 /// An epoch with no key. Ids and phone numbers have as many digits, so it has to fit the file's age.
@@ -338,7 +363,9 @@ pub(super) fn context(line: &[u8], found: &Found) -> Context {
     let (Found { stamp, site, .. }, mut before) = (*found, &line[..found.at]);
     let mut context = Context::Header;
     if let Some((rest, key)) = split_key(before) {
-        if found.is_nested || !says(key, b"timestamp") && keys::rank(key).is_none() {
+        // CEF and LEEF have the event's time under these, among other times.
+        let is_stamp_key = matches!(key, b"rt" | b"devTime") || says(key, b"timestamp");
+        if found.is_nested || !is_stamp_key && keys::rank(key).is_none() {
             context = Context::Label;
         }
         before = &rest[..memchr::memchr(b'{', rest).unwrap_or(rest.len())];
@@ -372,6 +399,14 @@ pub(super) fn context(line: &[u8], found: &Found) -> Context {
     })
 }
 
+/// Whether a date is in the query of a URL, where a client put it.
+pub(super) fn is_in_query(line: &[u8], found: &Found) -> bool {
+    split_key(&line[..found.at]).is_some_and(|(before, _)| {
+        matches!(before, [.., b'?' | b'&'])
+            && before.iter().rev().take_while(|&&byte| byte > b' ').any(|&byte| byte == b'?')
+    })
+}
+
 /// Whether an epoch is a whole number with nothing to say that it is a time.
 pub(super) fn may_be_id(line: &[u8], found: &Found) -> bool {
     let (before, text) = line.split_at(found.at);
@@ -381,7 +416,11 @@ pub(super) fn may_be_id(line: &[u8], found: &Found) -> bool {
 }
 
 fn names_a_time(key: &[u8]) -> bool {
-    says(key, b"time") || key.ends_with(b"_at") || key.ends_with(b"At") || keys::rank(key).is_some()
+    says(key, b"time")
+        || key == b"rt"
+        || key.ends_with(b"_at")
+        || key.ends_with(b"At")
+        || keys::rank(key).is_some()
 }
 
 fn says(key: &[u8], word: &[u8]) -> bool {

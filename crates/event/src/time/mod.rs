@@ -20,7 +20,7 @@ mod zone;
 use calendar::{Calendar, seconds};
 use cursor::require;
 use format::Format;
-use layout::{Candidate, Context, Place, Site, ZONE_ERROR_S};
+use layout::{CLOSE_S, Candidate, Context, Place, RECENT_S, Site, ZONE_ERROR_S};
 use locate::{Found, Search};
 use stamp::{DAY_S, Date, Offset, Stamp, Style};
 use state::Doubt;
@@ -187,6 +187,9 @@ impl TimeFinder {
         let (found, has_bad_value) = self.locate(state, line, modified);
         match found {
             Some(usual) if Some(usual.place()) == state.layout.learned.place => {
+                if !usual.is_own && self.refutes_place(state, &usual.stamp, modified) {
+                    return self.go_without(state, line, false, false);
+                }
                 if (usual.is_own || !self.is_ahead(state, &usual.stamp, modified))
                     && let Some(time) = self.accept(state, &usual.stamp, modified)
                 {
@@ -214,6 +217,9 @@ impl TimeFinder {
         let usual = found.iter().chain(&self.others).find(|found| Some(found.place()) == learned).copied();
         let stamp = match (found, usual) {
             (Some(own @ Found { is_own: true, .. }), _) => self.judge_own(state, own, modified),
+            (None, Some(usual)) if self.refutes_place(state, &usual.stamp, modified) => {
+                return self.go_without(state, line, false, false);
+            }
             (_, Some(usual)) if !self.is_ahead(state, &usual.stamp, modified) => {
                 Some(usual.stamp).inspect(|_| state.layout.hit())
             }
@@ -283,6 +289,22 @@ impl TimeFinder {
             && self.try_out(state, stamp, modified).is_some_and(|time_s| time_s > latest_s)
     }
 
+    /// Gives up a place that only a line or two vouch for, if its next date neither follows theirs nor fits the
+    /// file's age.
+    #[inline]
+    fn refutes_place(&mut self, state: &mut TimeState, stamp: &Stamp, modified: Timestamp) -> bool {
+        let is_tentative = state.layout.confirmed().is_none() && self.format.is_none();
+        let Some(last_s) = state.last.filter(|_| is_tentative).map(seconds) else { return false };
+        let is_stray = self.try_out(state, stamp, modified).is_some_and(|time_s| {
+            !CLOSE_S.contains(&(time_s - last_s)) && !RECENT_S.contains(&(seconds(modified) - time_s))
+        });
+        if is_stray {
+            state.layout.give_up();
+            state.has_lapsed = true;
+        }
+        is_stray
+    }
+
     fn judge_own(&mut self, state: &mut TimeState, found: Found, modified: Timestamp) -> Option<Stamp> {
         // What no calendar has is refused later, as unreadable.
         let Some(time_s) = self.try_out(state, &found.stamp, modified) else { return Some(found.stamp) };
@@ -316,7 +338,9 @@ impl TimeFinder {
                 None => (seconds(modified) - time_s, locate::context(line, found)),
             };
             // With its zone stated, only a wrong clock could put a line's own time after the file's.
-            if age_s < -CLOCK_ERROR_S && matches!(found.stamp.offset, Offset::Seconds(_)) {
+            if age_s < -CLOCK_ERROR_S && matches!(found.stamp.offset, Offset::Seconds(_))
+                || self.format.is_none() && locate::is_in_query(line, found)
+            {
                 return false;
             }
             self.candidates.push(Candidate {
@@ -353,7 +377,7 @@ impl TimeFinder {
         require(!locate::is_indented(line))?;
         let readable = self.others.first().map(|found| found.at);
         let looks_stamped =
-            || !has_stray && !line.starts_with(b"{") && locate::has_unreadable_stamp(line, place, readable);
+            || !has_stray && !locate::is_json(line) && locate::has_unreadable_stamp(line, place, readable);
         self.is_unreadable = has_bad_stamp || looks_stamped();
         if self.is_unreadable {
             state.doubt(Doubt::Unreadable);

@@ -14,7 +14,7 @@ pub(super) struct Stamp {
     pub(super) nanos: u32,
     pub(super) offset: Offset,
     pub(super) style: Style,
-    /// Its fraction lies between commas, as a column of three digits would.
+    /// Its fraction lies between commas, or ends the line after one, as a column would.
     pub(super) may_have_column: bool,
 }
 

@@ -116,6 +116,11 @@ impl TimeState {
         self.layout.learned.place.is_some()
     }
 
+    /// Whether several lines have had their stamps in one place.
+    pub(crate) fn has_settled_stamps(&self) -> bool {
+        self.layout.confirmed().is_some()
+    }
+
     /// Says that the stream's lines are columns between commas.
     pub(crate) fn expect_columns(&mut self) {
         self.has_columns = true;
@@ -145,9 +150,8 @@ impl TimeState {
 pub(crate) struct FirstTimeState {
     last: Option<Timestamp>,
     style: Option<Style>,
-    /// A style and a count of words, and the lines that had their stamps there.
-    learned: (Option<(Style, u8)>, u8),
-    rival: (Option<(Style, u8)>, u8),
+    learned: FirstTally,
+    rival: FirstTally,
     json_key: u8,
     orders_ruled_out: u8,
     is_utc: bool,
@@ -155,10 +159,22 @@ pub(crate) struct FirstTimeState {
     noted: u8,
 }
 
+#[derive(Clone, Deserialize, Serialize)]
+struct FirstTally {
+    place: Option<FirstPlace>,
+    lines: u8,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+struct FirstPlace {
+    style: Style,
+    words: u8,
+}
+
 impl From<FirstTimeState> for TimeState {
     fn from(first: FirstTimeState) -> Self {
         // The place is known only roughly, so it is left for the next stamp to confirm or replace.
-        let site = first.learned.0.map_or(Site::Head, |(_, index)| Site::Word { index, after: 0 });
+        let site = first.learned.place.map_or(Site::Head, |it| Site::Word { index: it.words, after: 0 });
         let place = first.style.map(|style| Place { style, site });
         let learned = Tally { place, lines: (place.is_some() && site == Site::Head).into() };
         Self {

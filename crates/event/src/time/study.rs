@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use super::TimeFinder;
 use super::calendar::{DATELESS_AHEAD_S, day_of, latest_day, seconds};
-use super::layout::{CONFIRMED_LINES, Candidate, Context, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S};
+use super::layout::{
+    CLOSE_S, CONFIRMED_LINES, Candidate, Context, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S,
+};
 use super::locate::is_indented;
 use super::stamp::{DAY_S, Date, SECOND_NS, Stamp, Style};
 use super::state::TimeState;
@@ -21,6 +23,8 @@ struct Series {
     /// How many follow the one before as a log's stamps do, and how many of those differ from it.
     steady: usize,
     moved: usize,
+    /// How many are over a minute before the one before.
+    backward: usize,
     fit_alone: usize,
     fit_with_others: usize,
     /// The age of the newest.
@@ -39,6 +43,7 @@ impl Series {
                 lines: 1,
                 steady: 0,
                 moved: 0,
+                backward: 0,
                 fit_alone,
                 fit_with_others,
                 least_age_s,
@@ -48,6 +53,7 @@ impl Series {
         (series.last, series.lines) = (next, series.lines + 1);
         series.steady += usize::from(STEADY_S.contains(&step_s));
         series.moved += usize::from(STEADY_S.contains(&step_s) && step_s != 0);
+        series.backward += usize::from(step_s < *CLOSE_S.start());
         series.fit_alone += fit_alone;
         series.fit_with_others += fit_with_others;
         series.least_age_s = series.least_age_s.min(next.age_s);
@@ -163,13 +169,22 @@ impl TimeFinder {
         let clocks = all.iter().filter(|series| series.is_clock(lines) && follows_own(series));
         let most = clocks.clone().map(|series| series.lines).max().unwrap_or(0);
         let best = clocks.min_by_key(|it| {
-            (it.lines * 4 < most * 3, it.moved == 0, it.last.rank(), Reverse(it.is_steady()))
+            (
+                it.lines * 4 < most * 3,
+                it.moved == 0,
+                it.last.rank(),
+                Reverse(it.is_steady()),
+                it.backward * 8 > it.lines,
+            )
         });
         state.layout.learned = best.map_or(own, |series| Tally {
             place: Some(series.first.place),
             lines: if series.lines > 1 { CONFIRMED_LINES } else { 0 },
         });
         state.layout.is_studied = !all.is_empty();
+        if state.layout.learned.place.is_none() && all.iter().any(|series| series.lines >= SAMPLE_LINES / 4) {
+            state.layout.give_up();
+        }
     }
 
     fn stamp_in(

@@ -9,6 +9,8 @@ const DAY_ENDINGS: [&str; 6] = ["st", "nd", "rd", "th", "日", "일"];
 /// Morning and afternoon by turns, in Chinese, Japanese and Korean.
 const EASTERN_HALVES: [&str; 6] = ["上午", "下午", "午前", "午後", "오전", "오후"];
 const MEMO_BYTES: usize = 32;
+/// A year and the space before it.
+const YEAR_BYTES: usize = 5;
 
 /// A stamp as far as its minute.
 #[derive(Clone, Copy, Debug)]
@@ -309,9 +311,19 @@ fn after_seconds(minute: &Minute, mut cursor: Cursor<'_>, mut stamp: Stamp) -> O
         Date::Yearless { month, day } => {
             if let Some(year) = trailing_year(cursor) {
                 stamp.date = Date::new(year, month.into(), day.into())?;
+                // Git writes the zone after the year.
+                if offset.is_none() && cursor.peek(YEAR_BYTES) == b' ' {
+                    cursor.skip(YEAR_BYTES + 1);
+                    stamp.offset = zone::among_tags(&mut cursor).unwrap_or(Offset::Unstated);
+                }
             }
         }
-        Date::Missing => (stamp.date, stamp.style) = after_clock(cursor)?,
+        Date::Missing => {
+            if let Some(east) = cursor.attempt(before_keyed_date) {
+                stamp.offset = east.map_or(stamp.offset, Offset::Seconds);
+            }
+            (stamp.date, stamp.style) = after_clock(cursor)?;
+        }
         _ => {}
     }
     Some(stamp)
@@ -321,6 +333,15 @@ fn after_seconds(minute: &Minute, mut cursor: Cursor<'_>, mut stamp: Stamp) -> O
 #[cold]
 fn unpadded(minute: &Minute, cursor: &mut Cursor<'_>) -> Option<u32> {
     cursor.small().filter(|_| minute.mark == b':' && minute.date != Date::Missing && !cursor.0.is_empty())
+}
+
+/// Steps from the time to the date of `time="10:15:02.500+300" date="12-30-2026"`, and gives any offset.
+/// Microsoft's CMTrace format counts it in minutes west.
+#[inline(never)]
+fn before_keyed_date(cursor: &mut Cursor<'_>) -> Option<Option<i32>> {
+    let east =
+        cursor.one_of(b"+-").map(|sign| cursor.digits(3).0 as i32 * if sign == b'-' { 60 } else { -60 });
+    cursor.any_of(&["\" date=\"", " date="]).map(|_| east)
 }
 
 /// The date that follows a time of day, as in `10:15:02 12/30/2026`, if one does.
@@ -384,7 +405,7 @@ fn doubtful_fraction(minute: &Minute, cursor: &mut Cursor<'_>) -> Option<(u32, b
         return Some((0, false));
     }
     *cursor = after;
-    Some((nanos, mark == Some(b',') && next == b','))
+    Some((nanos, mark == Some(b',') && matches!(next, b',' | 0)))
 }
 
 /// Whether a 12-hour clock says afternoon.

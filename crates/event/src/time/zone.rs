@@ -47,6 +47,9 @@ const ABBREVIATIONS: &[Abbreviation] = &[
     usually(b"ICT", &[420]), usually(b"MYT", &[480]), usually(b"PHT", &[480]), usually(b"FJT", &[720]),
 ];
 
+/// The rows as far as `IST`.
+const WELL_KNOWN_ROWS: u8 = 39;
+
 /// The offset of abbreviation `row`, given those that the source's zone has at that time.
 pub(super) fn abbreviated(row: u8, local: Offsets) -> Option<i32> {
     let abbreviation = ABBREVIATIONS.get(usize::from(row))?;
@@ -67,6 +70,32 @@ pub(super) fn offset(cursor: &mut Cursor<'_>) -> Option<Offset> {
         b'+' | b'-' => numeric(cursor, spaced).map(Offset::Seconds),
         b'A' | b'E' | b'I' | b'P' if spaced && cursor.peek(1).is_ascii_lowercase() => iana(cursor),
         b'A'..=b'Z' => named(cursor),
+        b'(' | b'[' if matches!(cursor.peek(1), b'+' | b'-' | b'A'..=b'Z') => bracketed(cursor),
+        _ => None,
+    }
+}
+
+/// A zone that has brackets to itself, as in `10:15:02 (UTC+01:00)`.
+#[inline(never)]
+fn bracketed(cursor: &mut Cursor<'_>) -> Option<Offset> {
+    cursor.skip(1);
+    // `[-12]` is some other number.
+    require(
+        cursor.peek(0).is_ascii_uppercase() || cursor.peek(3) == b':' || cursor.peek(3).is_ascii_digit(),
+    )?;
+    let offset = among_tags(cursor)?;
+    cursor.one_of(b")]").map(|_| offset)
+}
+
+/// The zone that comes next, where a logger's tag is as likely. Many of the rarer abbreviations are words.
+#[inline]
+pub(super) fn among_tags(cursor: &mut Cursor<'_>) -> Option<Offset> {
+    match cursor.peek(0) {
+        b'+' | b'-' => numeric(cursor, true).map(Offset::Seconds),
+        b'A'..=b'Z' => named(cursor).filter(|offset| match *offset {
+            Offset::Named(row) => row < WELL_KNOWN_ROWS,
+            offset => matches!(offset, Offset::Seconds(_)),
+        }),
         _ => None,
     }
 }

@@ -130,9 +130,13 @@ fn rules_and_parsers_apply_and_no_field_keeps_what_was_redacted() {
 
 #[test]
 fn a_line_that_begins_like_a_count_keeps_its_first_word() {
-    for lines in
-        [&["12 <3 items left", "<1>next"][..], &["2 <13>short", "<1>next"], &["500 <13>a", "<1>next"]]
-    {
+    for lines in [
+        &["12 <3 items left", "<1>next"][..],
+        &["2 <13>short", "<1>next"],
+        &["500 <13>a", "<1>next"],
+        &["12 <13>Mar  3 10:15:02 fw1 up", "<1>next"],
+        &["12 <13>a", "<1>the next is cut", "<1>last"],
+    ] {
         assert_eq!(texts(&decode(Decoding::default(), &[(lines.join("\n") + "\n").as_bytes()])), lines);
     }
 }

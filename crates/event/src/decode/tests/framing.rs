@@ -224,3 +224,20 @@ fn a_file_whose_lines_end_in_returns_alone_is_kept_whole_with_a_note() {
         assert_eq!((stream.notes.len(), stream.seen.len()), (notes, 2 - notes), "{text:?}");
     }
 }
+
+#[test]
+fn a_state_that_was_saved_as_json_is_read_in_either_format() {
+    let lane = r#"{"delivered":0,"open":"Nothing"}"#;
+    let first = format!(
+        r#"{{"mark":null,"in_line":false,"lanes":[{lane},{lane},{lane}],"parser":{{"columns":"a b"}},
+            "time":{{"last":{},"style":"YearFirst","learned":{{"place":{{"style":"YearFirst","words":1}},"lines":1}},
+                     "rival":{{"place":null,"lines":0}},"json_key":0,"orders_ruled_out":0,"is_utc":false,"doubts":0,"noted":0}}}}"#,
+        serde_json::to_string(&MODIFIED).unwrap()
+    );
+    let state: DecodeState = serde_json::from_str(&first).unwrap();
+    assert_eq!(
+        (state.time.last(), &state.parser),
+        (Some(MODIFIED), &crate::ParserState::of_columns("a b".into()))
+    );
+    assert_eq!(serde_json::from_str::<DecodeState>(&serde_json::to_string(&state).unwrap()).unwrap(), state);
+}

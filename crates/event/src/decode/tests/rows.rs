@@ -68,3 +68,21 @@ fn a_header_that_is_dropped_or_lies_before_the_cursor_still_names_the_columns() 
     stream.write("5\t6\n", End::More);
     assert_eq!(stream.fields(), ["a,x,y=5|b=6"]);
 }
+
+#[test]
+fn a_last_column_is_no_fraction() {
+    let stream = read(csv(), "at,id\n2026-12-30 10:15:02,1\n2026-12-30 10:15:03,2\n");
+    assert_eq!(stream.times()[1..], ["2026-12-30T10:15:02Z", "2026-12-30T10:15:03Z"]);
+}
+
+#[test]
+fn a_value_that_goes_on_after_its_quotes_cannot_spell_what_is_redacted() {
+    let decoding = Decoding { redact: vec![Redaction::new("hunter2")], ..csv() };
+    assert_eq!(read(decoding, "a,b\n\"hun\"ter2,\"c\"\n").fields()[1], "a=\"hun\"ter2|b=c");
+}
+
+#[test]
+fn lines_that_each_end_a_quoted_value_and_begin_one_are_searched_once() {
+    let row = "1,\"a".to_owned() + &"\nb\",\"c".repeat(1500) + "\nd\"";
+    assert_eq!(read(csv(), format!("a,b\n{row}\n")).events(), ["a,b", &format!("{row} <unparsed>")]);
+}

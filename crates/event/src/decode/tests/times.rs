@@ -172,3 +172,86 @@ fn joining_by_timestamp_leaves_the_lines_of_a_file_with_none_apart() {
     assert_eq!(stream.events(), ["one", "two\n more", "three"]);
     assert!(stream.notes[0].contains("time_format"));
 }
+
+#[test]
+fn a_zone_may_come_first_or_in_brackets_or_after_the_year() {
+    for template in [
+        "[CET Dec 30 11:15:0~] info : up",
+        "[PST Dec 30 02:15:0~] info : up",
+        "2026-12-30 11:15:0~ [CET] up",
+        "2026-12-30 11:15:0~ (UTC+01:00) up",
+        "Wed Dec 30 11:15:0~ 2026 +0100 up",
+        "Wed Dec 30 05:15:0~ 2026 EST up",
+        r#"<![LOG[up]LOG]!><time="05:15:0~.000+300" date="12-30-2026" type="1">"#,
+        "2026-12-30 10:15:0~ [ADT] is a tag",
+        "2026-12-30 10:15:0~ [IST] is a zone",
+        "2026-12-30 10:15:0~ [-12] is a number",
+    ] {
+        let times = short(&read(plain(), lines(template, &["1", "2"])));
+        assert_eq!(times, ["26-12-30 10:15:01", "26-12-30 10:15:02"], "{template}");
+    }
+}
+
+#[test]
+fn a_stamp_may_follow_braces_or_a_process_id() {
+    for template in [
+        "{'level': 'info', 'time': '2027-01-01T10:15:0~Z'}",
+        "{main} 2027-01-01 10:15:0~ up",
+        "117  10:15:0~.000000 read(3)",
+    ] {
+        let times = short(&read(plain(), lines(template, &["1", "2"])));
+        assert_eq!(times, ["27-01-01 10:15:01", "27-01-01 10:15:02"], "{template}");
+    }
+}
+
+#[test]
+fn of_two_recent_dates_the_stamp_is_the_one_that_is_named_so_or_stays_in_order() {
+    let times = ["27-01-01 23:59:01", "27-01-01 23:59:02", "27-01-01 23:59:03"];
+    let cef = lines("CEF:0|a|b|1|1|c|5|start=179884000~000 rt=179884794~000", &["1", "2", "3"]);
+    assert_eq!(short(&read_as_written(plain(), &cef)), times);
+    let job = |(hour, second)| format!("began=2027-01-01T{hour}:00:07Z ended=2027-01-01T23:59:0{second}Z\n");
+    expect(&[(22, 1), (20, 2), (21, 3)].map(job).concat(), &times, None);
+}
+
+#[test]
+fn a_date_in_a_query_is_never_the_time() {
+    let text = lines("GET /orders?page=2&since=2027-01-01T23:59:0~Z 200", &["1", "2", "3"]);
+    expect(&text, &["-"; 3], Some("time_format"));
+}
+
+#[test]
+fn dates_in_no_order_do_not_become_the_stamps_by_chance() {
+    for (template, days) in
+        [("user 7 last seen ~", 300), ("-rw-r--r-- 1 0 0 512 ~ a.txt", 300), ("7,ann,~", 30)]
+    {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut date = || {
+            let age_s = random.i64(8 * 86_400..(8 + days) * 86_400);
+            Timestamp::from_nanos(MODIFIED.as_nanos() - age_s * 1_000_000_000).to_string()
+        };
+        let text: String = (0..2000).map(|_| lines(template, &[&date()])).collect();
+        assert!(short(&read(plain(), &text)).iter().all(|time| time == "-"), "{template}");
+        // A first line that comes alone has nothing to be compared with.
+        let as_written = short(&read_as_written(plain(), &text));
+        assert!(as_written[3..].iter().all(|time| time == "-"), "{template}");
+    }
+}
+
+#[test]
+fn stamps_that_begin_late_in_a_stream_are_learned() {
+    let stamped: String = (0..9).map(|n| format!("web1 billing 2020-03-04 10:15:0{n} paid\n")).collect();
+    let times = short(&read(plain(), "banner\n".repeat(70) + &stamped));
+    assert_eq!(times[76..], ["-", "20-03-04 10:15:07", "20-03-04 10:15:08"]);
+}
+
+#[test]
+fn many_streams_with_no_time_get_ten_notes() {
+    let mut stream = Stream::new(plain());
+    for _ in 0..30 {
+        stream.state = codec::encode(&DecodeState::default()).unwrap();
+        stream.write("one\ntwo\n", End::More);
+    }
+    assert_eq!(stream.notes.len(), 10);
+    assert!(stream.notes[9].contains("not said again"));
+    assert!(stream.decoder.note_on(b"one\ntwo\n", MODIFIED).is_some());
+}

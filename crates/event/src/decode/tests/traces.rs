@@ -61,3 +61,15 @@ fn joining_by_indent_keeps_the_end_of_a_python_traceback() {
     let stream = read(multiline(EventStart::Indent), format!("{}\nValueError: next\n", TRACES[2]));
     assert_eq!(stream.events(), [TRACES[2], "ValueError: next"]);
 }
+
+#[test]
+fn a_python_message_goes_on_to_the_loggers_next_stamp() {
+    let up = "2026-12-30 10:15:01 INFO up";
+    let trace = "2026-12-30 10:15:02 ERROR no order\nTraceback (most recent call last):\n  File \"a.py\", line 1, in f\n\
+                 db.IntegrityError: duplicate key\nDETAIL:  Key (id)=(7) exists.\n\n[SQL: INSERT INTO orders]";
+    let events = [up, up, up, trace, up, "printed"];
+    assert_eq!(read_as_written(multiline(EventStart::Auto), &(events.join("\n") + "\n")).events(), events);
+
+    let text = [up, up, up, trace].join("\n") + &"\nprinted".repeat(40) + "\n";
+    assert_eq!(read(multiline(EventStart::Auto), text).seen.len(), 4 + 10);
+}

@@ -65,12 +65,7 @@ impl Session for SyslogSession {
                 self.framer.finish(without_ending(&self.carry.take()), Flags::NONE, out);
             }
             Flush::End if self.framer.was_not_a_count(self.carry.bytes()) => {
-                let count = self.framer.remaining.take().unwrap_or(0);
-                let text = [format!("{count} ").as_bytes(), &self.carry.take()].concat();
-                self.framer.last_was_counted = false;
-                for line in text.split(|&byte| byte == b'\n') {
-                    message(without_ending(line), Flags::NONE, self.framer.origin(), out, |_, _| {});
-                }
+                self.framer.read_as_lines(&self.carry.take(), out);
             }
             Flush::Silence(_) => {}
             Flush::Pressure if self.carry.bytes().len() <= COUNT_DIGITS + LOOKAHEAD_BYTES => {}
@@ -105,7 +100,10 @@ impl Framer {
                 Some(len) => (len <= window.len()).then_some((len, len)),
                 None => delimiter(window).map(|at| (at, at + 1)),
             };
-            if let Some((len, used)) = end {
+            if let Some(at) = self.end_of_uncounted(window) {
+                self.read_as_lines(&rest[..at], out);
+                rest = &rest[at + 1..];
+            } else if let Some((len, used)) = end {
                 self.finish(without_ending(&rest[..len]), Flags::NONE, out);
                 rest = &rest[used..];
             } else if window.len() == limit + LOOKAHEAD_BYTES {
@@ -143,6 +141,29 @@ impl Framer {
     /// frame that is cut short seldom ends in a line feed.
     fn was_not_a_count(&self, held: &[u8]) -> bool {
         self.remaining.is_some() && self.split.is_none() && (held.is_empty() || held.ends_with(b"\n"))
+    }
+
+    /// Where a line ends that a sender's first count would cut in two. The count was then the line's first word.
+    #[inline]
+    fn end_of_uncounted(&self, window: &[u8]) -> Option<usize> {
+        let len = self.remaining.filter(|_| !self.last_was_counted && self.split.is_none())?;
+        let (frame, after) = window.split_at_checked(len)?;
+        let digits = after.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let is_between_frames = without_ending(frame).len() < len
+            || matches!(after, [] | [b'\n' | b'\r' | 0, ..])
+            || priority_len(after).is_some()
+            || digits > 0 && after[digits..].starts_with(b" <");
+        if is_between_frames { None } else { delimiter(after).map(|at| len + at) }
+    }
+
+    /// Adds the lines of `text`, and puts back before them the number that was taken for a count.
+    #[cold]
+    fn read_as_lines(&mut self, text: &[u8], out: &mut Collector) {
+        let count = self.remaining.take().unwrap_or(0);
+        self.last_was_counted = false;
+        for line in [format!("{count} ").as_bytes(), text].concat().split(|&byte| byte == b'\n') {
+            message(without_ending(line), Flags::NONE, self.origin(), out, |_, _| {});
+        }
     }
 
     /// Adds a whole message, or the last part of one.
