@@ -211,7 +211,7 @@ impl Batch {
     }
 
     /// Adds an event whose text is already in the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn push_entry(&mut self, entry: Entry) {
         if self.runs.is_empty() {
             self.begin_run(StreamId::default(), Arc::default());

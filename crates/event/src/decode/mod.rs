@@ -140,7 +140,7 @@ impl Decoder {
         let span = batch.append(head);
         let chunk =
             Chunk { span, position: 0, end: End::Idle, max_events: usize::MAX, modified: Timestamp::MAX };
-        self.decode_noting_all(&mut state, &mut batch, chunk);
+        self.decode_chunk(&mut state, &mut batch, chunk, false);
         DecodeState {
             mark: state.mark,
             time: state.time.format_only(),
@@ -154,7 +154,7 @@ impl Decoder {
         let mut batch = Batch::new();
         let chunk =
             Chunk { span: batch.append(head), position: 0, end: End::Idle, max_events: usize::MAX, modified };
-        self.decode_noting_all(&mut DecodeState::default(), &mut batch, chunk).note
+        self.decode_chunk(&mut DecodeState::default(), &mut batch, chunk, false).note
     }
 
     /// One message in the configured encoding, as UTF-8.
@@ -198,20 +198,28 @@ impl Decoder {
     ///
     /// A decoder gives the same [note](Decoded::note) for at most ten streams.
     pub fn decode(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
-        let mut decoded = self.decode_noting_all(state, batch, chunk);
-        if let Some(note) = decoded.note.take() {
-            let given = self.notes_given.entry(note.clone()).or_default();
-            *given = given.saturating_add(1);
-            decoded.note = match *given {
-                ..NOTED_STREAMS => Some(note),
-                NOTED_STREAMS => Some(note + "; this is not said again of the source's other files"),
-                _ => None,
-            };
-        }
-        decoded
+        self.decode_chunk(state, batch, chunk, true)
     }
 
-    fn decode_noting_all(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
+    /// Counts `note`, and returns it unless it has been given often enough.
+    #[cold]
+    fn count_note(&mut self, note: String) -> Option<String> {
+        let given = self.notes_given.entry(note.clone()).or_default();
+        *given = given.saturating_add(1);
+        match *given {
+            ..NOTED_STREAMS => Some(note),
+            NOTED_STREAMS => Some(note + "; this is not said again of the source's other files"),
+            _ => None,
+        }
+    }
+
+    fn decode_chunk(
+        &mut self,
+        state: &mut DecodeState,
+        batch: &mut Batch,
+        chunk: Chunk,
+        counts_notes: bool,
+    ) -> Decoded {
         let first_entry = batch.len();
         let (consumed, held) = self.frame(state, batch, chunk);
         let filtered = match &mut self.refinement {
@@ -228,8 +236,15 @@ impl Decoder {
         if !self.is_container {
             state.time.note_if_timeless();
         }
-        let notes = [state.time.take_note(), has_only_returns.then(|| ONLY_RETURNS.to_owned())];
-        let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; also, {second}"));
+        let mut note = state.time.take_note();
+        if has_only_returns {
+            note = Some(
+                note.map_or_else(|| ONLY_RETURNS.to_owned(), |it| format!("{it}; also, {ONLY_RETURNS}")),
+            );
+        }
+        if counts_notes {
+            note = note.and_then(|note| self.count_note(note));
+        }
         Decoded { consumed, held, filtered, unparsed, note }
     }
 

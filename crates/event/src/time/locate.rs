@@ -307,6 +307,13 @@ fn clocks(line: &[u8]) -> impl Iterator<Item = usize> {
         })
 }
 
+/// Whether the first time in a line has no date and is in hour zero, as a time since a program's start is.
+pub(super) fn may_count_from_start(line: &[u8]) -> bool {
+    clocks(line).next().is_some_and(|colon| {
+        line[colon - 1] == b'0' && line[..colon].iter().all(|byte| !matches!(byte, b'1'..=b'9'))
+    })
+}
+
 #[inline(always)]
 fn begins_word(line: &[u8], at: usize) -> bool {
     (line[at].is_ascii_alphanumeric() || line[at] >= 0xc0)

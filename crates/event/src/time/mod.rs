@@ -343,6 +343,11 @@ impl TimeFinder {
             {
                 return false;
             }
+            // `00:00:07` is as often the time since a program's start, so it cannot show where stamps are.
+            let is_first_hour = found.stamp.style == Style::Clock && found.stamp.second_of_day < 3600;
+            if is_first_hour && !state.has_stamps() && age_s.abs() > CLOCK_ERROR_S {
+                return false;
+            }
             self.candidates.push(Candidate {
                 place: found.place(),
                 time_s,

@@ -7,7 +7,7 @@ use super::calendar::{DATELESS_AHEAD_S, day_of, latest_day, seconds};
 use super::layout::{
     CLOSE_S, CONFIRMED_LINES, Candidate, Context, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S,
 };
-use super::locate::is_indented;
+use super::locate::{is_indented, may_count_from_start};
 use super::stamp::{DAY_S, Date, SECOND_NS, Stamp, Style};
 use super::state::TimeState;
 use crate::Timestamp;
@@ -107,6 +107,11 @@ impl TimeFinder {
         }
         if is_new && state.layout.confirmed().is_none() {
             self.choose_layout(state, lines.clone().take(SAMPLE_LINES), modified);
+            // A log that begins at midnight shows by its later lines that it tells the time of day.
+            if !state.has_stamps() && lines.clone().take(4).any(|line| may_count_from_start(line.as_ref())) {
+                let later = lines.clone().filter(|line| !may_count_from_start(line.as_ref()));
+                self.choose_layout(state, later.take(SAMPLE_LINES), modified);
+            }
         }
         let Some(place) = state.layout.learned.place else { return };
         let mut trial = *state;

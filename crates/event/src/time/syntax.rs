@@ -233,7 +233,8 @@ fn glog(cursor: &mut Cursor<'_>) -> Option<(Date, Style)> {
     cursor.skip(1);
     let date = match cursor.digits(8) {
         (n, 4) => Date::yearless(n as u32 / 100, n as u32 % 100),
-        (n, 8) => Date::new(n as u32 / 10_000, n as u32 / 100 % 100, n as u32 % 100),
+        // CockroachDB gives the year two digits.
+        (n, 6 | 8) => Date::new(full_year(n as u32 / 10_000), n as u32 / 100 % 100, n as u32 % 100),
         _ => None,
     };
     Some((date?, Style::Glog))

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use fishweir_event::{Fault, FaultKind};
 use fishweir_files::Filter;
+use parking_lot::Mutex;
 
 use super::{Aws, Session};
 use crate::jobs::{Job, Run};
@@ -38,6 +39,8 @@ pub struct S3 {
     ignore_older: Option<Duration>,
     splits_records: bool,
     visibility: Duration,
+    /// The notes on objects' text that have been given. A bucket's objects are alike, so each is given once.
+    noted: Mutex<Vec<String>>,
 }
 
 enum Discovery {
@@ -97,6 +100,7 @@ impl S3 {
             ignore_older: None,
             splits_records: true,
             visibility: Duration::from_mins(2),
+            noted: Mutex::default(),
         })
     }
 
@@ -142,8 +146,11 @@ impl Job for S3 {
             Discovery::Queue(address) => address.region(),
             Discovery::Listing { .. } => None,
         };
-        let reader =
-            Reader::new(buckets::Buckets::new(&self.session, region, run.stop())?, self.splits_records);
+        let reader = Reader::new(
+            buckets::Buckets::new(&self.session, region, run.stop())?,
+            self.splits_records,
+            &self.noted,
+        );
         let result = match &self.discovery {
             Discovery::Listing { bucket, prefix } => listing::read(self, (bucket, prefix), &reader, run),
             Discovery::Queue(address) => queue::read(self, address, &reader, run),

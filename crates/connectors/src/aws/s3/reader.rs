@@ -40,6 +40,7 @@ pub(super) struct Reader<'a> {
     pub(super) buckets: Buckets<'a>,
     splits_records: bool,
     decoders: Mutex<Vec<Decoder>>,
+    noted: &'a Mutex<Vec<String>>,
     /// The keys being read. Two notifications may name one.
     busy: Mutex<HashSet<StreamId>>,
     is_free: Condvar,
@@ -100,9 +101,9 @@ impl Read for Failing {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(buckets: Buckets<'a>, splits_records: bool) -> Self {
+    pub(super) fn new(buckets: Buckets<'a>, splits_records: bool, noted: &'a Mutex<Vec<String>>) -> Self {
         let (decoders, busy, is_free, skipped, unanswered) = Default::default();
-        Self { buckets, splits_records, decoders, busy, is_free, skipped, unanswered }
+        Self { buckets, splits_records, decoders, noted, busy, is_free, skipped, unanswered }
     }
 
     /// Reads what is new in `object`, and commits that. After a fault it is still to be read.
@@ -125,7 +126,7 @@ impl<'a> Reader<'a> {
         let mut decoder = decoder.map_err(|error| Fault::new(FaultKind::Config, error))?;
         let fetched = Cell::new(0);
         let result = match self.open(object, &mut progress, &decoder, &fetched, out) {
-            Ok(Some(text)) => decode(text, &mut progress, &mut decoder, &labels, out),
+            Ok(Some(text)) => decode(text, &mut progress, &mut decoder, &labels, self.noted, out),
             Ok(None) => Ok(()),
             Err(trouble) => Err(trouble),
         };
@@ -351,12 +352,20 @@ impl Prefix {
     }
 }
 
+/// Records `note`, and returns whether it is new. A decoder adds words to the last that it gives of a kind.
+fn is_first(note: &str, noted: &mut Vec<String>) -> bool {
+    let is_new = !noted.iter().any(|given| note.starts_with(given));
+    noted.extend(is_new.then(|| note.to_owned()));
+    is_new
+}
+
 /// Makes events of all of `text`, with a checkpoint after each read.
 fn decode(
     mut text: Text<'_>,
     progress: &mut Progress,
     decoder: &mut Decoder,
     labels: &Arc<Metadata>,
+    noted: &Mutex<Vec<String>>,
     out: &mut Output<'_>,
 ) -> Result<(), Trouble> {
     // A small object gets a small buffer.
@@ -400,7 +409,7 @@ fn decode(
         changes.read_bytes += decoded.consumed as u64;
         changes.filtered += decoded.filtered;
         changes.unparsed += decoded.unparsed;
-        if let Some(note) = decoded.note {
+        if let Some(note) = decoded.note.filter(|note| is_first(note, &mut noted.lock())) {
             out.notice(NoticeKind::Note, &row.file, note);
         }
         let ended = ending.take_if(|_| decoded.held != Held::Limit);

@@ -59,6 +59,14 @@ fn a_late_key_is_found_wherever_it_sorts_and_a_deleted_one_is_forgotten() {
 }
 
 #[test]
+fn many_objects_with_no_time_get_one_note() {
+    let (site, bucket, fake) = serve(|_, _| None);
+    (0..40).for_each(|number| bucket.put(&format!("{number}.log"), "one\n"));
+    let ingested = ingest(&site, job(&fake));
+    assert_eq!((ingested.events.len(), ingested.said().matches("no time was found").count()), (40, 1));
+}
+
+#[test]
 fn a_replaced_object_gives_only_what_it_has_gained_or_else_everything() {
     let (site, bucket, fake) = serve(|_, _| None);
     let mut ids = HashSet::new();

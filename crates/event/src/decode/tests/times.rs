@@ -193,9 +193,10 @@ fn a_zone_may_come_first_or_in_brackets_or_after_the_year() {
 }
 
 #[test]
-fn a_stamp_may_follow_braces_or_a_process_id() {
+fn a_stamp_may_follow_braces_a_letter_or_a_process_id() {
     for template in [
         "{'level': 'info', 'time': '2027-01-01T10:15:0~Z'}",
+        "I270101 10:15:0~.000000 1 node.go:7 up",
         "{main} 2027-01-01 10:15:0~ up",
         "117  10:15:0~.000000 read(3)",
     ] {
@@ -254,4 +255,15 @@ fn many_streams_with_no_time_get_ten_notes() {
     assert_eq!(stream.notes.len(), 10);
     assert!(stream.notes[9].contains("not said again"));
     assert!(stream.decoder.note_on(b"one\ntwo\n", MODIFIED).is_some());
+}
+
+#[test]
+fn a_time_since_the_start_is_no_time_of_day() {
+    let first_hour: String =
+        (0..100).map(|n| format!("[00:{:02}:{:02}] step\n", 20 + n / 60, n % 60)).collect();
+    for stream in [read(plain(), &first_hour), read_as_written(plain(), &first_hour)] {
+        assert_eq!(short(&stream), ["-"; 100]);
+    }
+    let times = short(&read(plain(), first_hour + &lines("[~:00:00] step", &["09", "23"])));
+    assert_eq!([&times[0], &times[101]], ["27-01-01 00:20:00", "27-01-01 23:00:00"]);
 }
