@@ -26,7 +26,7 @@ use crate::volume::{Change, Hints};
 const FULL_READ_EVENTS: usize = 4096;
 const BUFFER_BYTES: usize = 64 << 10;
 /// While names are changing, pauses are shorter by this factor.
-const PROMPTNESS: u32 = 20;
+const PROMPTNESS: u32 = 10;
 
 /// Reports the changes in some folders, from a thread of its own.
 pub(crate) struct Watcher {

@@ -42,6 +42,15 @@ pub(super) fn family_of(path: &Path) -> Family {
     (path.parent().unwrap_or(path).into(), Name::of(path).family().into())
 }
 
+/// The stream that is being followed in `found`, and whether it has grown, if that is open and has not shrunk.
+fn open_log(cx: &Context, found: &Found) -> Option<(StreamId, bool)> {
+    let (id, record) = cx.catalog.at(&found.path)?;
+    let (stream, was) = (cx.streams.get(&id)?, record.stat());
+    let is_followed = stream.is_in_progress() && stream.input.is_some() && !stream.is_suspect;
+    let is_open = was.is_same_file(&found.stat) && cx.pool.is_vouched_for(was);
+    (is_followed && is_open && found.stat.size >= was.size).then_some((id, found.stat.size > was.size))
+}
+
 impl Scanner {
     /// Follows the files that need no second look, and returns the others.
     pub(super) fn sift<'a>(
@@ -86,6 +95,16 @@ impl Scanner {
                 _ if self.ownerless.is_settled(&file, false, cx.now.monotonic) => settled.push((file, found)),
                 _ => offered.push(found),
             }
+        }
+        // Deciding a file reads it from its start. An open log that has only grown is checked by its next read,
+        // as it is between scans, unless another file might be its copy.
+        if revisits.is_empty() && probed.is_none() && offered.iter().all(|it| open_log(cx, it).is_some()) {
+            offered.retain(|found| {
+                let Some((id, true)) = open_log(cx, found) else { return true };
+                self.follow_unchanged(cx, id, &self.describe(cx, found, &is_synced, all).1);
+                self.news.push((id, News::Written));
+                false
+            });
         }
         if !settled.is_empty() {
             let changed = offered.iter().map(|found| &found.path).chain(revisits);
