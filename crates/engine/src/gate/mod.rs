@@ -357,8 +357,8 @@ impl Gate {
     /// Whether uncommitted events take room that inputs may soon need, in the store or a transfer cache.
     pub(crate) fn is_running_short(&self) -> bool {
         let guards = self.guards.lock();
-        guards.caches.iter().any(|cache| guards.pending(cache) > cache.limit / 4)
-            || guards.space.as_ref().is_some_and(|space| space.allowance(guards.admitted).bytes < FULL.bytes)
+        guards.caches.iter().any(|it| it.cache.is_full() || guards.pending(it) > it.limit / 4)
+            || guards.space.as_ref().is_some_and(|space| space.allowance(guards.admitted).least(FULL) != FULL)
     }
 
     /// Whether any safeguard is making `input` wait or lose events.

@@ -260,6 +260,19 @@ fn events_that_a_destination_could_not_read_from_the_store_do_not_give_way() {
 }
 
 #[test]
+fn a_small_limit_does_not_slow_reading_to_one_fill_for_each_commit_interval() {
+    let cache = TransferSettings { limit: 100, resume_percent: 0, ..TransferSettings::default() };
+    for limited in
+        [queued(1000, 10).transfer_cache(cache), queued(1000, 10).queue(capped("100 events", WhenFull::Wait))]
+    {
+        let (site, tape) = (Site::new(), Tape::default());
+        let builder = limited.sink(tape.clone()).memory_limit_bytes(16 << 20).commit_interval(DAY);
+        site.run(builder, Mode::Follow).until(60 * SECOND);
+        assert_eq!(tape.numbers(), upto(1000));
+    }
+}
+
+#[test]
 fn a_store_of_only_copies_warns_before_it_is_full() {
     for (end, warnings) in [(700, 0), (900, 1)] {
         let builder = queued(end, 30).queue(capped("1000 events", WhenFull::Wait));
