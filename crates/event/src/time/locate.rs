@@ -56,6 +56,8 @@ pub(super) struct Search<'a> {
     pub(super) others: &'a mut Vec<Found>,
     /// Whether a time key or a time column has something else in it.
     pub(super) is_unreadable: bool,
+    /// Whether the date at the head follows a level or a tag, where a message could begin too.
+    pub(super) follows_tag: bool,
 }
 
 /// What follows the first bracket, if `line` begins as an access log's does.
@@ -147,6 +149,7 @@ impl Search<'_> {
     fn at_head(&mut self, state: &TimeState) -> Option<Found> {
         let mut cursor = Cursor(self.line);
         cursor.eat(b" ");
+        let mut has_tag = false;
         for token in 0..8 {
             let opener = cursor.one_of(b"[(<\"*");
             let stamp = self.reader.read(cursor.0).or_else(|| match cursor.peek(0) {
@@ -156,6 +159,7 @@ impl Search<'_> {
                 _ => None,
             });
             if let Some(stamp) = stamp {
+                self.follows_tag = has_tag && opener.is_none();
                 return Some(Found { at: self.line.len() - cursor.0.len(), ..Found::own(stamp, Site::Head) });
             }
             match (opener, cursor.peek(0)) {
@@ -167,7 +171,10 @@ impl Search<'_> {
                     require(cursor.digits(3).1 > 0 && cursor.eat(b">"))?;
                     cursor.eat(b"1 ");
                 }
-                (Some(b'['), _) => cursor.skip(memchr::memchr(b']', &cursor.0[..cursor.0.len().min(96)])?),
+                (Some(b'['), _) => {
+                    cursor.skip(memchr::memchr(b']', &cursor.0[..cursor.0.len().min(96)])?);
+                    has_tag = true;
+                }
                 (Some(_), _) => return None,
                 // Cisco's `117: ` and Redis's `117:M `.
                 (None, b'0'..=b'9') => {
@@ -187,6 +194,7 @@ impl Search<'_> {
                         return Some(Found::own(stamp, Site::TimeKey));
                     }
                     require(LEVELS.position(word).is_some())?;
+                    has_tag = true;
                 }
             }
             cursor.take(16, |byte| b" \t]:,|-".contains(byte));

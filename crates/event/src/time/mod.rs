@@ -257,11 +257,31 @@ impl TimeFinder {
             };
         }
         let (reader, others) = (&mut self.reader, &mut self.others);
-        let mut search = Search { reader, line, modified, others, is_unreadable: false };
+        let mut search = Search { reader, line, modified, others, is_unreadable: false, follows_tag: false };
         let found = search.run(state);
+        let Search { is_unreadable, follows_tag, .. } = search;
+        if follows_tag
+            && let Some(own) = &found
+            && own.is_own
+            && self.is_yet_to_come(state, own, modified)
+        {
+            self.others.push(Found { is_own: false, ..*own });
+            return (None, false);
+        }
         // In a document that a line quotes, `time` may as well be a duration.
         let has_time_key = || state.layout.learned.place.is_some_and(|place| place.site == Site::TimeKey);
-        (found, search.is_unreadable && has_time_key())
+        (found, is_unreadable && has_time_key())
+    }
+
+    /// Whether a date after a level or a tag is too late to be the line's own, and so begins its message.
+    #[inline(always)]
+    fn is_yet_to_come(&mut self, state: &TimeState, found: &Found, modified: Timestamp) -> bool {
+        // Most lines are settled here, with no look at the calendar.
+        let is_in_step = match found.stamp.date {
+            Date::Days(day) => day <= calendar::day_of(modified),
+            _ => state.layout.confirmed() == Some(found.place()),
+        };
+        !is_in_step && self.is_ahead(state, &found.stamp, modified)
     }
 
     #[inline(always)]

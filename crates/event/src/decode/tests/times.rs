@@ -267,3 +267,17 @@ fn a_time_since_the_start_is_no_time_of_day() {
     let times = short(&read(plain(), first_hour + &lines("[~:00:00] step", &["09", "23"])));
     assert_eq!([&times[0], &times[101]], ["27-01-01 00:20:00", "27-01-01 23:00:00"]);
 }
+
+#[test]
+fn a_date_to_come_after_a_level_begins_the_message() {
+    for template in ["INFO 2031-01-01 00:00:0~ is the expiry", "[WARN] 21/03/2027 08:00:0~ is when it ends"] {
+        let text = lines(template, &["1", "2", "3", "4"]);
+        expect(&text, &["-"; 4], Some("time_format"));
+        assert_eq!(short(&read_as_written(plain(), &text)), ["-"; 4], "{template}");
+    }
+    let stamped = lines("INFO 2026-12-30 10:15:02 ~", &["a", "b", "c"]);
+    let times = short(&read(plain(), format!("{stamped}INFO 2031-01-01 00:00:00 is the expiry\n{stamped}")));
+    assert_eq!(times[2..5], ["26-12-30 10:15:02", "-", "26-12-30 10:15:02"]);
+    // Brackets show a stamp, from a clock that is wrong.
+    expect("INFO [2031-01-01 08:00:00] up\n", &["31-01-01 08:00:00"], None);
+}
