@@ -8,9 +8,10 @@ use super::calendar::seconds;
 use super::cursor::{Cursor, require};
 use super::layout::Site;
 use super::locate::{Found, Search};
-use super::stamp::{DAY_S, SECOND_NS, Stamp, Style};
+use super::stamp::{DAY_S, Offset, SECOND_NS, Stamp, Style};
 use super::syntax::{Reader, epoch};
 use super::words::Words;
+use super::zone;
 use crate::Timestamp;
 use crate::fields::quoted;
 
@@ -25,6 +26,10 @@ const KEYS: [&str; 22] = [
 const FIRST_NESTED_KEY: u8 = 20;
 /// In JSON, `date` is as often a part of the payload.
 const DATE_KEY: u8 = 19;
+/// Added to a stream's index if its stamps have their zone under another key. Only such streams pay for
+/// the search for it, since [`usual_json`] knows no such index.
+pub(super) const WITH_ZONE_KEY: u8 = 0x80;
+const ZONE_KEYS: [&[u8]; 4] = [b"tz", b"timezone", b"time_zone", b"utc_offset"];
 
 #[inline]
 pub(super) fn rank(key: &[u8]) -> Option<u8> {
@@ -80,8 +85,34 @@ pub(super) fn json(search: &mut Search<'_>, learned: &mut u8, has_time_key: bool
         return Some(stamp);
     }
     let (key, stamp) = walk_json(search)?;
-    *learned = key;
-    Some(stamp)
+    let zone_key = *learned & WITH_ZONE_KEY;
+    *learned = key | zone_key;
+    let offset =
+        (zone_key != 0 && stamp.offset == Offset::Unstated).then(|| json_zone(search.line)).flatten();
+    Some(Stamp { offset: offset.unwrap_or(stamp.offset), ..stamp })
+}
+
+/// The zone under a top-level key of a JSON object.
+pub(super) fn json_zone(mut rest: &[u8]) -> Option<Offset> {
+    let mut depth = 0i32;
+    loop {
+        let at = memchr::memchr3(b'{', b'}', b'"', rest)?;
+        let byte = rest[at];
+        rest = &rest[at + 1..];
+        if byte != b'"' {
+            depth = depth.saturating_add(if byte == b'{' { 1 } else { -1 });
+            continue;
+        }
+        let (key, after) = quoted::split(rest)?;
+        rest = after;
+        if depth == 1
+            && ZONE_KEYS.iter().any(|name| name.eq_ignore_ascii_case(key.inside))
+            && let [b':', value @ ..] = after.trim_ascii_start()
+            && let [b'"', value @ ..] = value.trim_ascii_start()
+        {
+            return Some(zone::value(Cursor(value)));
+        }
+    }
 }
 
 /// The best top-level time key and its stamp. Until it finds one, it notes the stamps under other keys.

@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::TimeFinder;
 use super::calendar::{DATELESS_AHEAD_S, day_of, latest_day, seconds};
 use super::layout::{
     CLOSE_S, CONFIRMED_LINES, Candidate, Context, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S,
 };
-use super::locate::{is_indented, may_count_from_start};
-use super::stamp::{DAY_S, Date, SECOND_NS, Stamp, Style};
+use super::locate::{is_indented, is_json, may_count_from_start};
+use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp, Style};
 use super::state::TimeState;
+use super::{CLOCK_ERROR_S, TimeFinder, keys};
 use crate::Timestamp;
 
 /// How many lines a layout is chosen from.
@@ -101,6 +101,9 @@ impl TimeFinder {
         modified: Timestamp,
     ) {
         let is_new = state.last.is_none();
+        if is_new {
+            self.choose_zone_key(state, lines.clone().take(SAMPLE_LINES), modified);
+        }
         // One line shows no more now than when its turn comes.
         if is_new && lines.clone().nth(1).is_none() {
             return;
@@ -189,6 +192,45 @@ impl TimeFinder {
         state.layout.is_studied = !all.is_empty();
         if state.layout.learned.place.is_none() && all.iter().any(|series| series.lines >= SAMPLE_LINES / 4) {
             state.layout.give_up();
+        }
+    }
+
+    /// A key such as `timezone` may be about a user and not about the stamp. It is believed if every stamped
+    /// line has it, and the times fit each other and the file's last change no worse with it than without.
+    fn choose_zone_key(
+        &mut self,
+        state: &mut TimeState,
+        sample: impl Iterator<Item = impl AsRef<[u8]>>,
+        modified: Timestamp,
+    ) {
+        let (mut trial, mut times) = (TimeState { json_key: 0, ..*state }, Vec::new());
+        // A few lines of a banner may come first.
+        for (index, line) in sample.enumerate() {
+            let line = line.as_ref();
+            if !is_json(line) {
+                if times.is_empty() && index >= 2 {
+                    return;
+                }
+                continue;
+            }
+            let Some(offset) = keys::json_zone(line) else { return };
+            let Some(found) = self.locate(&mut trial, line, modified).0 else { continue };
+            if found.stamp.offset != Offset::Unstated {
+                return;
+            }
+            let without = self.try_out(&trial, &found.stamp, modified);
+            let with = self.try_out(&trial, &Stamp { offset, ..found.stamp }, modified);
+            times.extend(without.zip(with).map(<[i64; 2]>::from));
+        }
+        let Some(last) = times.last() else { return };
+        let [without, with] = [0, 1].map(|reading| {
+            let is_backward = |pair: &&[[i64; 2]]| pair[1][reading] - pair[0][reading] < *CLOSE_S.start();
+            let age_s = seconds(modified) - last[reading];
+            let ends_with_file = times.len() < SAMPLE_LINES && age_s.abs() <= 60;
+            (times.windows(2).filter(is_backward).count(), !ends_with_file, age_s < -CLOCK_ERROR_S)
+        });
+        if with <= without {
+            state.json_key |= keys::WITH_ZONE_KEY;
         }
     }
 

@@ -71,6 +71,22 @@ pub(super) fn offset(cursor: &mut Cursor<'_>) -> Option<Offset> {
         b'A' | b'E' | b'I' | b'P' if spaced && cursor.peek(1).is_ascii_lowercase() => iana(cursor),
         b'A'..=b'Z' => named(cursor),
         b'(' | b'[' if matches!(cursor.peek(1), b'+' | b'-' | b'A'..=b'Z') => bracketed(cursor),
+        b' ' | b'\t' if matches!(cursor.peek(1), b' ' | b'+' | b'-' | b'A'..=b'Z') => padded(cursor),
+        _ => None,
+    }
+}
+
+/// A zone in a column of its own, after several spaces or a tab.
+#[inline]
+fn padded(cursor: &mut Cursor<'_>) -> Option<Offset> {
+    cursor.take(4, |byte| b" \t".contains(byte));
+    match *cursor.0 {
+        // `-12` and `-1000` are more likely amounts.
+        [b'+' | b'-', _, _, b':', ..] | [b'+', _, _, b'0'..=b'9', ..] | [b'-', b'0', _, b'0'..=b'9', ..] => {
+            numeric(cursor, true).map(Offset::Seconds)
+        }
+        [b'A' | b'E' | b'I' | b'P', b'a'..=b'z', ..] => iana(cursor),
+        [b'A'..=b'Z', ..] => among_tags(cursor),
         _ => None,
     }
 }
@@ -133,13 +149,18 @@ pub(super) fn keyed(mut pairs: Cursor<'_>) -> Option<Offset> {
         require(pairs.eat(b"="))?;
         let is_quoted = pairs.eat(b"\"");
         if key == b"tz" || key == b"timezone" {
-            return Some(pairs.attempt(offset).or_else(|| iana(&mut pairs)).unwrap_or(Offset::Unknown));
+            return Some(value(pairs));
         } else if is_quoted {
             pairs.0 = quoted::split(pairs.0)?.1;
         } else {
             pairs.take(usize::MAX, |byte| !b" ,".contains(byte));
         }
     }
+}
+
+/// The zone that a key such as `tz` has as its value.
+pub(super) fn value(mut text: Cursor<'_>) -> Offset {
+    text.attempt(offset).or_else(|| iana(&mut text)).unwrap_or(Offset::Unknown)
 }
 
 fn iana(cursor: &mut Cursor<'_>) -> Option<Offset> {

@@ -281,3 +281,31 @@ fn a_date_to_come_after_a_level_begins_the_message() {
     // Brackets show a stamp, from a clock that is wrong.
     expect("INFO [2031-01-01 08:00:00] up\n", &["31-01-01 08:00:00"], None);
 }
+
+#[test]
+fn a_zone_may_have_a_column_or_a_json_key_of_its_own() {
+    for template in [
+        "2026-12-30 11:15:0~  +0100 up",
+        "2026-12-30 05:15:0~   EST up",
+        "2026-12-30 11:15:0~\tEurope/Paris\tup",
+        "2026-12-30 10:15:0~  -1000 is an amount",
+        "2026-12-30 10:15:0~  CAT is a tag",
+        r#"{"time":"2026-12-30 11:15:0~","timezone":"+01:00"}"#,
+        r#"{"tz": "America/New_York", "ts": "2026-12-30T05:15:0~"}"#,
+        r#"{"time":"2026-12-30T10:15:0~Z","tz":"Asia/Tokyo"}"#,
+        r#"{"time":"2026-12-30 10:15:0~","user":{"tz":"Asia/Tokyo"}}"#,
+    ] {
+        let text = lines(template, &["1", "2", "3", "4", "5"]);
+        let times: Vec<_> = (1..=5).map(|second| format!("26-12-30 10:15:0{second}")).collect();
+        assert_eq!(short(&read(plain(), &text)), times, "{template}");
+        assert_eq!(short(&read_as_written(plain(), &text)), times, "{template}");
+    }
+}
+
+#[test]
+fn a_users_zone_is_not_that_of_the_stamp() {
+    let zones = ["America/Lima", "Asia/Tokyo", "Europe/Paris"];
+    expect(&lines(r#"{"time":"2026-12-30 10:15:02","tz":"~"}"#, &zones), &["26-12-30 10:15:02"; 3], None);
+    let current = lines(r#"{"time":"2027-01-01 23:59:58","tz":"~"}"#, &zones[1..]);
+    assert_eq!(short(&read_as_written(plain(), &current)), ["27-01-01 23:59:58"; 2]);
+}
