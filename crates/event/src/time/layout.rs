@@ -98,6 +98,11 @@ impl Candidate {
         self.age_s.abs() <= 300
     }
 
+    /// A line that comes alone was written at the file's last change. Further off, nearness shows nothing.
+    fn minutes_from_last_change(&self) -> i64 {
+        if self.is_current() { self.age_s.abs() / 60 } else { i64::MAX }
+    }
+
     /// Whether it fits the file's age well enough to be believed with no other line to vouch for it.
     pub(super) fn fits_alone(&self) -> bool {
         match self.context {
@@ -207,7 +212,9 @@ impl Layout {
         if self.learned.lines == 0
             && !self.is_studied
             && self.misses <= HEADER_LINES
-            && let Some(index) = best(&Candidate::fits_alone)
+            && let Some((index, _)) = (candidates.iter().enumerate())
+                .filter(|(_, it)| it.fits_alone())
+                .min_by_key(|(_, it)| (it.rank(), it.minutes_from_last_change()))
         {
             (self.learned, self.rival) = (Tally { place: Some(candidates[index].place), lines: 1 }, None);
             return Some(index);

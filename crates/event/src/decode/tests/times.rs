@@ -309,3 +309,10 @@ fn a_users_zone_is_not_that_of_the_stamp() {
     let current = lines(r#"{"time":"2027-01-01 23:59:58","tz":"~"}"#, &zones[1..]);
     assert_eq!(short(&read_as_written(plain(), &current)), ["27-01-01 23:59:58"; 2]);
 }
+
+#[test]
+fn of_two_dates_in_a_line_that_comes_alone_the_stamp_is_the_present_one() {
+    let text = lines("job=7 began=2027-01-01T22:10:0~Z ended=2027-01-01T23:59:5~Z", &["1", "2", "3"]);
+    let times = ["27-01-01 23:59:51", "27-01-01 23:59:52", "27-01-01 23:59:53"];
+    assert_eq!(short(&read_as_written(plain(), &text)), times);
+}
