@@ -33,6 +33,8 @@ use crate::{Batch, FieldParser, Flags, Parser, Redaction, Rules, TimeFinder, Tim
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 /// Room for a line ending, and for a code unit that a read cut in half.
 const SLACK_BYTES: usize = 8;
+/// A chunk this long may have been cut by the reader's buffer, and not by the end of its source.
+const LONG_READ_BYTES: usize = 128 << 10;
 /// How many streams get the same note. A source can have thousands of files that are alike.
 const NOTED_STREAMS: u8 = 10;
 
@@ -264,7 +266,8 @@ impl Decoder {
             if self.is_csv {
                 state.time.expect_columns();
             }
-            self.finder.study(&mut state.time, lines.texts(start), chunk.modified);
+            let may_go_on = chunk.end != End::Finished && bytes.len() >= LONG_READ_BYTES;
+            self.finder.study(&mut state.time, lines.texts(start), may_go_on, chunk.modified);
         }
         let (finder, made) = (&mut self.finder, &mut self.made);
         let mut pass = Pass { lines, chunk, limit: self.limit, state, finder, batch, made };

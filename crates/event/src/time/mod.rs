@@ -187,6 +187,11 @@ impl TimeFinder {
         let (found, has_bad_value) = self.locate(state, line, modified);
         match found {
             Some(usual) if Some(usual.place()) == state.layout.learned.place => {
+                if state.awaits_day() {
+                    state.doubt(Doubt::Dateless);
+                    self.is_unreadable = true;
+                    return None;
+                }
                 if !usual.is_own && self.refutes_place(state, &usual.stamp, modified) {
                     return self.go_without(state, line, false, false);
                 }
@@ -364,8 +369,10 @@ impl TimeFinder {
                 return false;
             }
             // `00:00:07` is as often the time since a program's start, so it cannot show where stamps are.
-            let is_first_hour = found.stamp.style == Style::Clock && found.stamp.second_of_day < 3600;
-            if is_first_hour && !state.has_stamps() && age_s.abs() > CLOCK_ERROR_S {
+            // Nor can `01:00:07`, after lines that were passed over.
+            let may_be_elapsed = found.stamp.style == Style::Clock
+                && (found.stamp.second_of_day < 3600 || state.layout.misses > 0);
+            if may_be_elapsed && !state.has_stamps() && age_s.abs() > CLOCK_ERROR_S {
                 return false;
             }
             self.candidates.push(Candidate {

@@ -67,7 +67,8 @@ const NOTES: [&str; 8] = [
      valid time, set time_format",
     "some lines begin with a date that is far from its other times and in another format, so they were taken \
      for part of the line before; if those are their times, set time_format",
-    "its times have no date, so the days were counted back from the file's modification time",
+    "its times have no date, so the days were counted back from the file's modification time, and lines that \
+     could not be placed so have that time itself; if they are all from its last day, set time_format",
     "no time was found in its first lines, so events have the file's modification time until one is; if they \
      do have times, set time_format",
 ];
@@ -116,6 +117,17 @@ impl TimeState {
         self.layout.learned.place.is_some()
     }
 
+    /// Whether its stamps have no date, and give no time until a read ends at the file's last change.
+    #[inline]
+    pub(super) fn awaits_day(&self) -> bool {
+        self.last.is_none() && self.has_lapsed && self.is_dateless()
+    }
+
+    #[inline]
+    pub(super) fn is_dateless(&self) -> bool {
+        !self.has_had_date && self.layout.learned.place.is_some_and(|place| place.style == Style::Clock)
+    }
+
     /// Whether several lines have had their stamps in one place.
     pub(crate) fn has_settled_stamps(&self) -> bool {
         self.layout.confirmed().is_some()
@@ -137,7 +149,16 @@ impl TimeState {
     /// What still holds further on in the stream.
     pub(crate) fn format_only(self) -> Self {
         let layout = Layout { learned: self.layout.learned, ..Layout::default() };
-        Self { last: None, layout, likeliest_order: None, has_had_date: false, doubts: 0, noted: 0, ..self }
+        Self {
+            last: None,
+            has_lapsed: false,
+            layout,
+            likeliest_order: None,
+            has_had_date: false,
+            doubts: 0,
+            noted: 0,
+            ..self
+        }
     }
 
     pub(super) fn doubt(&mut self, doubt: Doubt) {

@@ -7,7 +7,7 @@ use super::layout::{
     CLOSE_S, CONFIRMED_LINES, Candidate, Context, Layout, Place, STEADY_S, Tally, ZONE_ERROR_S,
 };
 use super::locate::{is_indented, is_json, may_count_from_start};
-use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp, Style};
+use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp};
 use super::state::TimeState;
 use super::{CLOCK_ERROR_S, TimeFinder, keys};
 use crate::Timestamp;
@@ -88,16 +88,18 @@ impl TimeFinder {
     #[inline]
     pub(crate) fn wants_study(&self, state: &TimeState, modified: Timestamp) -> bool {
         match state.last {
-            None => state.layout.misses == 0,
-            Some(last) => is_dateless(state) && seconds(last) + DAY_S < seconds(modified) + DATELESS_AHEAD_S,
+            None => state.layout.misses == 0 || state.awaits_day(),
+            Some(last) => state.is_dateless() && seconds(last) + DAY_S < seconds(modified) + DATELESS_AHEAD_S,
         }
     }
 
     /// Learns from `lines`, which are those that the stream has next, what one line alone cannot show.
+    /// `may_go_on` says that they are so many that the source may already have more.
     pub(crate) fn study(
         &mut self,
         state: &mut TimeState,
         lines: impl Iterator<Item = impl AsRef<[u8]>> + Clone,
+        may_go_on: bool,
         modified: Timestamp,
     ) {
         let is_new = state.last.is_none();
@@ -105,10 +107,10 @@ impl TimeFinder {
             self.choose_zone_key(state, lines.clone().take(SAMPLE_LINES), modified);
         }
         // One line shows no more now than when its turn comes.
-        if is_new && lines.clone().nth(1).is_none() {
+        if is_new && !state.awaits_day() && lines.clone().nth(1).is_none() {
             return;
         }
-        if is_new && state.layout.confirmed().is_none() {
+        if is_new && !state.awaits_day() && state.layout.confirmed().is_none() {
             self.choose_layout(state, lines.clone().take(SAMPLE_LINES), modified);
             // A log that begins at midnight shows by its later lines that it tells the time of day.
             if !state.has_stamps() && lines.clone().take(4).any(|line| may_count_from_start(line.as_ref())) {
@@ -118,6 +120,16 @@ impl TimeFinder {
         }
         let Some(place) = state.layout.learned.place else { return };
         let mut trial = *state;
+        // The last line is enough to turn most reads down, which spares reading every stamp twice.
+        if state.awaits_day()
+            && let Some(line) = lines.clone().last()
+            && let Some(stamp) = self.stamp_in(place, &mut trial, line.as_ref(), modified)
+            && self
+                .try_out(state, &stamp, modified)
+                .is_some_and(|time_s| seconds(modified) - time_s > CLOCK_ERROR_S)
+        {
+            return;
+        }
         let mut stamps = lines.filter_map(|line| self.stamp_in(place, &mut trial, line.as_ref(), modified));
         let Some(first) = stamps.next() else { return };
         let most = match first.date {
@@ -129,7 +141,7 @@ impl TimeFinder {
         stamps.dedup();
         state.has_columns |= is_new && first.may_have_column && repeat_their_fractions(&stamps);
         match first.date {
-            Date::Missing if is_dateless(state) => self.count_days_back(state, &stamps, modified),
+            Date::Missing if state.is_dateless() => self.count_days_back(state, &stamps, may_go_on, modified),
             Date::Unordered { .. } if is_new => self.choose_order(state, &stamps, modified),
             _ => {}
         }
@@ -277,24 +289,34 @@ impl TimeFinder {
     }
 
     /// Dates times of day so that the last of them falls in the day before the file's last change.
-    fn count_days_back(&mut self, state: &mut TimeState, stamps: &[Stamp], modified: Timestamp) {
+    fn count_days_back(
+        &mut self,
+        state: &mut TimeState,
+        stamps: &[Stamp],
+        may_go_on: bool,
+        modified: Timestamp,
+    ) {
         let is_new = state.last.is_none();
         let Some(first) = self.calendar.resolve(&mut { *state }, &stamps[0], modified) else { return };
         let mut trial = TimeState { last: Some(first), has_had_date: true, ..*state };
         for stamp in stamps {
             trial.last = self.calendar.resolve(&mut trial, stamp, modified).or(trial.last);
         }
-        let days = (seconds(modified) + DATELESS_AHEAD_S - trial.last.map_or(0, seconds)).div_euclid(DAY_S);
+        let behind_s = seconds(modified) + DATELESS_AHEAD_S - trial.last.map_or(0, seconds);
+        let (days, age_s) = (behind_s.div_euclid(DAY_S), behind_s.rem_euclid(DAY_S) - DATELESS_AHEAD_S);
+        // Any number of days may follow a long read, and a clock that begins in hour zero may count from a
+        // program's start. Ending at the file's last change rules out both. A long file passes that time of
+        // day daily, so a long read has to end very near it.
+        let is_doubtful = may_go_on || state.awaits_day() || stamps[0].second_of_day < 3600;
+        if is_new && is_doubtful && age_s.abs() > if may_go_on { 5 } else { CLOCK_ERROR_S } {
+            state.has_lapsed = true;
+            return;
+        }
         if days > 0 || is_new {
             let first_ns = first.as_nanos().saturating_add(days.saturating_mul(DAY_S * SECOND_NS));
             (state.last, state.has_lapsed) = (Some(Timestamp::from_nanos(first_ns)), true);
         }
     }
-}
-
-#[inline]
-fn is_dateless(state: &TimeState) -> bool {
-    !state.has_had_date && state.layout.learned.place.is_some_and(|place| place.style == Style::Clock)
 }
 
 /// Whether what follows the seconds takes so few values that it is a column, such as a status.

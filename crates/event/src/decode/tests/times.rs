@@ -264,8 +264,8 @@ fn a_time_since_the_start_is_no_time_of_day() {
     for stream in [read(plain(), &first_hour), read_as_written(plain(), &first_hour)] {
         assert_eq!(short(&stream), ["-"; 100]);
     }
-    let times = short(&read(plain(), first_hour + &lines("[~:00:00] step", &["09", "23"])));
-    assert_eq!([&times[0], &times[101]], ["27-01-01 00:20:00", "27-01-01 23:00:00"]);
+    let times = short(&read(plain(), first_hour + &lines("[~:00] step", &["09:00", "23:55"])));
+    assert_eq!([&times[0], &times[101]], ["27-01-01 00:20:00", "27-01-01 23:55:00"]);
 }
 
 #[test]
@@ -315,4 +315,31 @@ fn of_two_dates_in_a_line_that_comes_alone_the_stamp_is_the_present_one() {
     let text = lines("job=7 began=2027-01-01T22:10:0~Z ended=2027-01-01T23:59:5~Z", &["1", "2", "3"]);
     let times = ["27-01-01 23:59:51", "27-01-01 23:59:52", "27-01-01 23:59:53"];
     assert_eq!(short(&read_as_written(plain(), &text)), times);
+}
+
+fn clock_lines(seconds: impl Iterator<Item = u32>) -> String {
+    seconds.map(|s| format!("[{:02}:{:02}:{:02}] step\n", s / 3600 % 24, s / 60 % 60, s % 60)).collect()
+}
+
+#[test]
+fn a_time_since_the_start_is_no_time_of_day_after_an_hour_either() {
+    let text = clock_lines((0..100).map(|n| 1000 + n * 100));
+    for stream in [read(plain(), &text), read_as_written(plain(), &text)] {
+        assert_eq!(short(&stream), ["-"; 100]);
+        assert_eq!(stream.notes.len(), 1);
+    }
+}
+
+#[test]
+fn times_with_no_date_wait_for_the_read_that_ends_with_the_file() {
+    let mut stream = Stream::new(plain());
+    // Three days, of which the last ends a minute before the file's last change.
+    for seconds in [7200..120_000, 120_000..250_000, 250_000..259_141] {
+        stream.write(clock_lines(seconds.step_by(10)), End::More);
+    }
+    let times = short(&stream);
+    let (early, last_read) = times.split_at(24_280);
+    assert!(early.iter().all(|time| time == "-"));
+    assert_eq!([&last_read[0], &last_read[914]], ["27-01-01 21:26:40", "27-01-01 23:59:00"]);
+    assert!(stream.notes.len() == 1 && stream.notes[0].contains("no date"), "{:?}", stream.notes);
 }
