@@ -35,6 +35,8 @@ const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 const SLACK_BYTES: usize = 8;
 /// A chunk this long may have been cut by the reader's buffer, and not by the end of its source.
 const LONG_READ_BYTES: usize = 128 << 10;
+/// How far into a stream its JSON may begin, after a byte-order mark or a short banner.
+const JSON_START_BYTES: usize = 64;
 /// How many streams get the same note. A source can have thousands of files that are alike.
 const NOTED_STREAMS: u8 = 10;
 
@@ -265,6 +267,10 @@ impl Decoder {
         if !self.is_container && self.finder.wants_study(&state.time, chunk.modified) {
             if self.is_csv {
                 state.time.expect_columns();
+            }
+            // Splitting lines only to find no JSON would slow every new stream.
+            if memchr::memchr(b'{', &bytes[..bytes.len().min(JSON_START_BYTES)]).is_some() {
+                self.finder.study_zone_key(&mut state.time, lines.texts(start), chunk.modified);
             }
             let may_go_on = chunk.end != End::Finished && bytes.len() >= LONG_READ_BYTES;
             self.finder.study(&mut state.time, lines.texts(start), may_go_on, chunk.modified);

@@ -56,8 +56,6 @@ pub(super) struct Search<'a> {
     pub(super) others: &'a mut Vec<Found>,
     /// Whether a time key or a time column has something else in it.
     pub(super) is_unreadable: bool,
-    /// Whether the date at the head follows a level or a tag, where a message could begin too.
-    pub(super) follows_tag: bool,
 }
 
 /// What follows the first bracket, if `line` begins as an access log's does.
@@ -149,7 +147,6 @@ impl Search<'_> {
     fn at_head(&mut self, state: &TimeState) -> Option<Found> {
         let mut cursor = Cursor(self.line);
         cursor.eat(b" ");
-        let mut has_tag = false;
         for token in 0..8 {
             let opener = cursor.one_of(b"[(<\"*");
             let stamp = self.reader.read(cursor.0).or_else(|| match cursor.peek(0) {
@@ -159,7 +156,6 @@ impl Search<'_> {
                 _ => None,
             });
             if let Some(stamp) = stamp {
-                self.follows_tag = has_tag && opener.is_none();
                 return Some(Found { at: self.line.len() - cursor.0.len(), ..Found::own(stamp, Site::Head) });
             }
             match (opener, cursor.peek(0)) {
@@ -171,10 +167,7 @@ impl Search<'_> {
                     require(cursor.digits(3).1 > 0 && cursor.eat(b">"))?;
                     cursor.eat(b"1 ");
                 }
-                (Some(b'['), _) => {
-                    cursor.skip(memchr::memchr(b']', &cursor.0[..cursor.0.len().min(96)])?);
-                    has_tag = true;
-                }
+                (Some(b'['), _) => cursor.skip(memchr::memchr(b']', &cursor.0[..cursor.0.len().min(96)])?),
                 (Some(_), _) => return None,
                 // Cisco's `117: ` and Redis's `117:M `.
                 (None, b'0'..=b'9') => {
@@ -194,7 +187,6 @@ impl Search<'_> {
                         return Some(Found::own(stamp, Site::TimeKey));
                     }
                     require(LEVELS.position(word).is_some())?;
-                    has_tag = true;
                 }
             }
             cursor.take(16, |byte| b" \t]:,|-".contains(byte));
@@ -412,6 +404,15 @@ pub(super) fn context(line: &[u8], found: &Found) -> Context {
         0 | 1 => Context::Label,
         _ => Context::Sentence,
     })
+}
+
+/// Whether a date at the head follows a level or a tag with no brackets of its own, as a message would.
+pub(super) fn follows_tag(line: &[u8], found: &Found) -> bool {
+    let before = &line[..found.at];
+    let mut words = before.split(|byte| !byte.is_ascii_alphabetic());
+    !matches!(before, [.., b'[' | b'(' | b'<' | b'"' | b'*'])
+        // The `m` that ends a colour code joins the level after it.
+        && (before.contains(&b']') || words.any(|word| LEVELS.position(word.strip_prefix(b"m").unwrap_or(word)).is_some()))
 }
 
 /// Whether a date is in the query of a URL, where a client put it.

@@ -187,7 +187,7 @@ impl TimeFinder {
         let (found, has_bad_value) = self.locate(state, line, modified);
         match found {
             Some(usual) if Some(usual.place()) == state.layout.learned.place => {
-                if state.awaits_day() {
+                if !usual.is_own && state.awaits_day() {
                     state.doubt(Doubt::Dateless);
                     self.is_unreadable = true;
                     return None;
@@ -195,9 +195,17 @@ impl TimeFinder {
                 if !usual.is_own && self.refutes_place(state, &usual.stamp, modified) {
                     return self.go_without(state, line, false, false);
                 }
+                let last = state.last;
                 if (usual.is_own || !self.is_ahead(state, &usual.stamp, modified))
                     && let Some(time) = self.accept(state, &usual.stamp, modified)
                 {
+                    // Asking afterwards costs an ordinary line one comparison.
+                    if time > modified
+                        && self.is_yet_to_come(&TimeState { last, ..*state }, line, usual, modified)
+                    {
+                        state.last = last;
+                        return self.go_without(state, line, true, false);
+                    }
                     state.layout.hit();
                     return Some(time);
                 }
@@ -218,6 +226,11 @@ impl TimeFinder {
         found: Option<Found>,
         has_bad_value: bool,
     ) -> Option<Timestamp> {
+        if let Some(found) = found
+            && self.is_yet_to_come(state, line, found, modified)
+        {
+            return self.go_without(state, line, false, true);
+        }
         let learned = state.layout.learned.place;
         let usual = found.iter().chain(&self.others).find(|found| Some(found.place()) == learned).copied();
         let stamp = match (found, usual) {
@@ -262,31 +275,20 @@ impl TimeFinder {
             };
         }
         let (reader, others) = (&mut self.reader, &mut self.others);
-        let mut search = Search { reader, line, modified, others, is_unreadable: false, follows_tag: false };
+        let mut search = Search { reader, line, modified, others, is_unreadable: false };
         let found = search.run(state);
-        let Search { is_unreadable, follows_tag, .. } = search;
-        if follows_tag
-            && let Some(own) = &found
-            && own.is_own
-            && self.is_yet_to_come(state, own, modified)
-        {
-            self.others.push(Found { is_own: false, ..*own });
-            return (None, false);
-        }
         // In a document that a line quotes, `time` may as well be a duration.
         let has_time_key = || state.layout.learned.place.is_some_and(|place| place.site == Site::TimeKey);
-        (found, is_unreadable && has_time_key())
+        (found, search.is_unreadable && has_time_key())
     }
 
     /// Whether a date after a level or a tag is too late to be the line's own, and so begins its message.
-    #[inline(always)]
-    fn is_yet_to_come(&mut self, state: &TimeState, found: &Found, modified: Timestamp) -> bool {
-        // Most lines are settled here, with no look at the calendar.
-        let is_in_step = match found.stamp.date {
-            Date::Days(day) => day <= calendar::day_of(modified),
-            _ => state.layout.confirmed() == Some(found.place()),
-        };
-        !is_in_step && self.is_ahead(state, &found.stamp, modified)
+    #[inline(never)]
+    fn is_yet_to_come(&mut self, state: &TimeState, line: &[u8], found: Found, modified: Timestamp) -> bool {
+        found.is_own
+            && found.site == Site::Head
+            && locate::follows_tag(line, &found)
+            && self.is_ahead(state, &found.stamp, modified)
     }
 
     #[inline(always)]

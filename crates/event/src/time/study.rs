@@ -103,9 +103,6 @@ impl TimeFinder {
         modified: Timestamp,
     ) {
         let is_new = state.last.is_none();
-        if is_new {
-            self.choose_zone_key(state, lines.clone().take(SAMPLE_LINES), modified);
-        }
         // One line shows no more now than when its turn comes.
         if is_new && !state.awaits_day() && lines.clone().nth(1).is_none() {
             return;
@@ -166,6 +163,7 @@ impl TimeFinder {
             }
             lines += usize::from(!is_indented(line) && !line.starts_with(b"#"));
             match self.locate(&mut trial, line, modified).0 {
+                Some(found) if self.is_yet_to_come(&trial, line, found, modified) => {}
                 Some(found) if found.is_own => {
                     own.lines += u8::from(*own.place.get_or_insert(found.place()) == found.place());
                     own_s = own_s
@@ -209,22 +207,19 @@ impl TimeFinder {
 
     /// A key such as `timezone` may be about a user and not about the stamp. It is believed if every stamped
     /// line has it, and the times fit each other and the file's last change no worse with it than without.
-    fn choose_zone_key(
+    #[inline(never)]
+    pub(crate) fn study_zone_key(
         &mut self,
         state: &mut TimeState,
-        sample: impl Iterator<Item = impl AsRef<[u8]>>,
+        lines: impl Iterator<Item = impl AsRef<[u8]>> + Clone,
         modified: Timestamp,
     ) {
+        if state.last.is_some() || !lines.clone().take(2).any(|line| is_json(line.as_ref())) {
+            return;
+        }
         let (mut trial, mut times) = (TimeState { json_key: 0, ..*state }, Vec::new());
-        // A few lines of a banner may come first.
-        for (index, line) in sample.enumerate() {
+        for line in lines.take(SAMPLE_LINES).filter(|line| is_json(line.as_ref())) {
             let line = line.as_ref();
-            if !is_json(line) {
-                if times.is_empty() && index >= 2 {
-                    return;
-                }
-                continue;
-            }
             let Some(offset) = keys::json_zone(line) else { return };
             let Some(found) = self.locate(&mut trial, line, modified).0 else { continue };
             if found.stamp.offset != Offset::Unstated {
