@@ -25,9 +25,10 @@ fn copy_slowly(site: &mut Site, name: &str, bytes: &[u8], truncates: bool, resta
 
 #[test]
 fn a_log_that_is_refreshed_through_a_scratch_file_or_copied_over_gives_each_line_once() {
-    for scratch in [".app.log.x7Qa2B", "app.log.partial", "app.log"] {
+    for scratch in [".app.log.x7Qa2B", ".~tmp~/app.log", "app.log.partial", "app.log"] {
         for (count, restarts) in [(20, false), (20, true), (3000, false), (3000, true)] {
             let mut site = Site::new();
+            fs::create_dir_all(site.path(".~tmp~")).unwrap();
             let mut bytes = site.lines(count);
             site.append_bytes("app.log", &bytes);
             site.follow("");

@@ -22,10 +22,19 @@ pub(super) const MAX_SHORT_HOLD: Duration = Duration::from_secs(10);
 /// Any few of the long streams that start alike will do.
 const MAX_LONG_ORIGINALS: usize = 8;
 
-/// Whether `file` is hidden, and named after the log of `record`, as rsync's `.app.log.x7Qa2B` is.
+/// Whether `file` is hidden, and named after the log of `record`, as rsync's `.app.log.x7Qa2B` is, and its
+/// `.~tmp~/app.log` with `--delay-updates`.
 fn is_scratch_for(record: &Record, file: &File) -> bool {
     let stem = Name::of(&record.path).sourcetype().into_owned();
-    name_of(&file.path).strip_prefix(b".").is_some_and(|name| name.starts_with(stem.as_bytes()))
+    let name = name_of(&file.path);
+    let is_staged = is_in_hidden_folder(file) && folder_of(folder_of(&file.path)) == folder_of(&record.path);
+    name.strip_prefix(b".")
+        .or(is_staged.then_some(name))
+        .is_some_and(|name| name.starts_with(stem.as_bytes()))
+}
+
+fn is_in_hidden_folder(file: &File) -> bool {
+    name_of(folder_of(&file.path)).starts_with(b".")
 }
 
 /// Whether `file` is hidden and ends in the six letters that `mkstemp` chooses.
@@ -49,7 +58,7 @@ impl Resolver<'_> {
     ) -> io::Result<Option<Reason>> {
         let Unowned { file, record: own, .. } = candidate;
         let (name, folder) = (name_of(&file.path), folder_of(&file.path));
-        let is_hidden = name.starts_with(b".");
+        let is_hidden = name.starts_with(b".") || is_in_hidden_folder(file);
         let has_rested = !is_hidden && self.idle_by_wall_clock(file) >= LONG_REST;
         if has_rested || file.begin != Begin::Start || file.settings.check != CheckMethod::Endpoint {
             return Ok(None);
