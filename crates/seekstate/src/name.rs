@@ -14,6 +14,9 @@ const MAX_NUMBER_DIGITS: usize = 4;
 const MIN_TIME_DIGITS: usize = 12;
 /// A shorter run of hex digits may be a word.
 pub(crate) const MIN_HEX_DIGITS: usize = 8;
+/// What `strftime` writes for `%A` and `%B`, and with three letters for `%a` and `%b`.
+const DAYS_AND_MONTHS: &str = "monday tuesday wednesday thursday friday saturday sunday january february march \
+                               april may june july august september october november december";
 pub(crate) const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 
 /// A file's name, taken apart.
@@ -276,18 +279,44 @@ pub(crate) fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_encoded_bytes()
 }
 
-/// The runs of decimal digits in `name`, and the long runs of hex digits.
-fn digit_runs(name: &[u8]) -> impl Iterator<Item = Range<usize>> {
+/// The length of the word that `name` starts with, if that is a day or a month. Otherwise 0.
+fn day_or_month_len(name: &[u8]) -> usize {
+    let word = &name[..name.iter().take(10).take_while(|byte| byte.is_ascii_alphabetic()).count()];
+    let is_word = |full: &[u8]| word.eq_ignore_ascii_case(if word.len() == 3 { &full[..3] } else { full });
+    if word.len() >= 3 && DAYS_AND_MONTHS.as_bytes().split(|byte| *byte == b' ').any(is_word) {
+        word.len()
+    } else {
+        0
+    }
+}
+
+/// The length of the digits, days and months that `name` starts with, such as `02Jan2027`.
+pub(crate) fn date_len(name: &[u8]) -> usize {
+    let mut len = 0;
+    loop {
+        len += name[len..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        match day_or_month_len(&name[len..]) {
+            0 => return len,
+            word => len += word,
+        }
+    }
+}
+
+/// Whether a word of `name` is a day or a month.
+pub(crate) fn has_day_or_month(name: &[u8]) -> bool {
+    name.split(|byte| !byte.is_ascii_alphabetic()).any(|word| day_or_month_len(word) > 0)
+}
+
+/// The runs of decimal digits in `name`, among which days and months count, and the long runs of hex digits.
+pub(crate) fn digit_runs(name: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut at = 0;
     std::iter::from_fn(move || {
         while at < name.len() {
             let (start, rest) = (at, &name[at..]);
             let hex = rest.iter().take(64).take_while(|byte| byte.is_ascii_hexdigit()).count();
-            let len = if hex >= MIN_HEX_DIGITS {
-                hex
-            } else {
-                rest.iter().take_while(|byte| byte.is_ascii_digit()).count()
-            };
+            let is_in_word = at > 0 && name[at - 1..=at].iter().all(u8::is_ascii_alphabetic);
+            let date = if is_in_word { 0 } else { date_len(rest) };
+            let len = if hex >= MIN_HEX_DIGITS { hex.max(date) } else { date };
             at += len.max(1);
             if len > 0 {
                 return Some(start..at);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::name::{MIN_HEX_DIGITS, folder_of, form, name_of};
+use crate::name::{MIN_HEX_DIGITS, date_len, digit_runs, folder_of, form, has_day_or_month, name_of};
 use crate::{Name, SKEW_NS, Stat};
 
 /// Stands for a run of digits. No name has this byte.
@@ -66,16 +66,18 @@ fn fits(template: &[u8], name: &[u8]) -> bool {
     let Some(at) = memchr::memchr(WILDCARD, template) else { return template == name };
     let Some(rest) = name.strip_prefix(&template[..at]) else { return false };
     let run = |is_digit: fn(&u8) -> bool| rest.iter().take_while(|byte| is_digit(byte)).count();
-    let (decimal, hex) = (run(u8::is_ascii_digit), run(u8::is_ascii_hexdigit));
+    let (decimal, hex, date) = (run(u8::is_ascii_digit), run(u8::is_ascii_hexdigit), date_len(rest));
     let is_rest = |len: usize| len > 0 && fits(&template[at + 1..], &rest[len..]);
-    (hex >= MIN_HEX_DIGITS && hex > decimal && is_rest(hex)) || is_rest(decimal)
+    (hex >= MIN_HEX_DIGITS && hex > decimal && is_rest(hex))
+        || is_rest(decimal)
+        || (date > decimal && is_rest(date))
 }
 
 /// A small number in the name at `path` may count writers, so files that are older than `last` are left alone.
 /// A time counts generations, whatever the clock said at their births.
 fn earliest_birth(path: &Path, last: &Stat) -> i64 {
     let name = Name::of(path);
-    if name.is_dated() || name.has_time() { 0 } else { last.born_ns }
+    if name.is_dated() || name.has_time() || has_day_or_month(name.plain()) { 0 } else { last.born_ns }
 }
 
 fn index_key(folder: &Path, name: &[u8]) -> u64 {
@@ -149,6 +151,17 @@ impl Log {
         self.empty.as_ref()
     }
 
+    /// The folders of its shapes, with their wildcards.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.shapes.iter().map(|shape| Path::new(&shape.folder))
+    }
+
+    /// Where its link last led, if that has another form than `target`. No shape then covers what lay between.
+    pub fn target_unlike(&self, target: &Path) -> Option<&Path> {
+        let (former, _) = self.target.as_ref()?;
+        (form(former.as_bytes()) != form(target.as_os_str().as_bytes())).then_some(Path::new(former))
+    }
+
     /// Whether its generations are known to go beyond its family.
     pub fn has_shapes(&self) -> bool {
         !self.shapes.is_empty()
@@ -217,6 +230,8 @@ impl Shapes {
         // Only the parts that have changed are known to.
         let part = |(was, is): (&OsStr, &OsStr)| {
             let same = was.as_bytes().iter().zip(is.as_bytes()).take_while(|(was, is)| was == is).count();
+            let same =
+                digit_runs(was.as_bytes()).find(|run| run.contains(&same)).map_or(same, |run| run.start);
             let kept = if was == is && !was.as_bytes().iter().all(u8::is_ascii_digit) {
                 same
             } else {
@@ -361,6 +376,7 @@ mod tests {
             ["/l/web1.log", "/l/old/web1.log.1", "/l/old/web1.log.2.gz", "/l/old/web2.log.1"],
             ["/l/current", "/l/@400000006b38f0021a2b3c4d.s", "/l/@400000006c0000ffffffffff.s", "/l/lock"],
             ["/v/web1/app.log", "/v/web1.1/app.log", "/v/web1.22/app.log.3", "/v/web2.1/app.log"],
+            ["/v/l/app.log", "/v/l-Monday/app.log", "/v/l-Friday/app.log", "/v/l-monitor/app.log"],
             ["/l/web1.log", "/l/web1-1.log", "/l/web1-10.log.gz", "/l/web2-1.log"],
             ["/l/web1.log", "/l/20270101-web1.log", "/l/20280203-web1.log", "/l/20270101-web2.log"],
             ["/l/a.log", "/l/2027-01/a-2027-01-09.log.gz", "/l/2028-12/a-2028-12-01.log", "/l/x/a.log.1"],
@@ -387,6 +403,8 @@ mod tests {
                 "/d/h1/2027/01/31/a.log",
                 "/d/h2/2027/01/31/a.log",
             ],
+            ["/d/web1-Tue.log", "/d/web1-Thu.log", "/d/web1-Wed.log", "/d/web2-Wed.log"],
+            ["/d/a.30Jan2027", "/d/a.02Feb2027", "/d/a.31Jan2027", "/d/a.31Janet2027"],
             ["/d/part7.log", "/d/part9.log", "/d/part8.log", "/d/other8.log"],
         ] {
             let mut shapes = Shapes::default();

@@ -445,3 +445,22 @@ fn an_empty_log_is_not_followed_into_other_programs_folders() {
     }
     assert_eq!((site.read, site.notices), (vec![], vec![]));
 }
+
+#[test]
+fn a_link_that_moves_through_the_days_of_the_week_gives_each_day_and_one_with_no_form_is_reported() {
+    for (names, is_found) in [(["Mon", "Tue", "Wed", "Thu"], true), (["red", "blue", "green", "grey"], false)]
+    {
+        let mut site = Site::new();
+        for (number, name) in names.into_iter().enumerate() {
+            let name = format!("app-{name}.log");
+            site.append(&name, 5);
+            site.link("now", &name);
+            if number % 3 == 0 {
+                site.ingest("now");
+            }
+        }
+        assert_eq!(site.read.len(), if is_found { 20 } else { 10 });
+        let is_told = site.told(NoticeKind::Note).iter().any(|note| note.contains("in between are missed"));
+        assert_eq!(is_told, !is_found);
+    }
+}

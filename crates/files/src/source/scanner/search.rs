@@ -164,6 +164,16 @@ impl Scanner {
     fn note_links(&mut self, cx: &mut Context, walked: &Walked) -> Vec<Arc<Path>> {
         let mut learned = Vec::new();
         for (link, pattern, target) in &walked.links {
+            let former = cx.catalog.shapes().get(link).and_then(|log| log.target_unlike(target));
+            if let Some(former) = former.filter(|_| self.schedule.is_first && walked.at(target).is_some()) {
+                let message = format!(
+                    "it led to {} and now leads to {}; any files that it led to in between are missed, unless you \
+                     add a pattern for them",
+                    former.display(),
+                    target.display()
+                );
+                cx.notify(NoticeKind::Note, link, message);
+            }
             let shapes = cx.catalog.shapes_mut();
             if walked
                 .at(target)
