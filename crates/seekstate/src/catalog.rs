@@ -13,6 +13,9 @@ use crate::record::CopyEnd;
 use crate::resolve::Resolver;
 use crate::{Contents, File, Name, Record, Resolution, Shapes, Stat, StreamId};
 
+/// A family with more members than this is not renumbered, so they need not all be looked through.
+pub(crate) const MAX_FAMILY: usize = 4096;
+
 /// Every known stream, indexed so that the cost of a scan follows its changes.
 #[derive(Debug, Default)]
 pub struct Catalog {
@@ -196,6 +199,26 @@ impl Catalog {
         family: &[u8],
     ) -> impl Iterator<Item = (StreamId, &Record)> + use<'_> {
         self.find(Key::Family { folder, family })
+    }
+
+    /// The stream that was last written before `stream`, in its family or a folder that its log rotates to.
+    pub fn generation_before(&self, stream: StreamId) -> Option<StreamId> {
+        let own = self.get(stream)?;
+        let log = self.shapes.log_of(&own.path);
+        let shaped = self.shapes.get(&log).into_iter().flat_map(|log| log.folders());
+        let folders = [folder_of(&own.path)].into_iter().chain(shaped);
+        let keys = folders.flat_map(|folder| {
+            let family = name_of(&log);
+            [Key::Family { folder, family }, Key::DisplacedName { folder, family }]
+        });
+        let family = keys.flat_map(|key| self.find(key));
+        let age = |record: &Record| Name::of(&record.path).age(0);
+        // Times are coarse, so the names decide between equal ones.
+        let order = |a: &Record, b: &Record| {
+            a.stat.modified_ns.cmp(&b.stat.modified_ns).then_with(|| age(a).cmp(&age(b)))
+        };
+        let earlier = family.take(MAX_FAMILY).filter(|(_, record)| order(record, own).is_lt());
+        earlier.max_by(|(_, a), (_, b)| order(a, b)).map(|(stream, _)| stream)
     }
 
     /// Whether `file`, which held `stream`, still does. If not, [`resolve`](Self::resolve) its family.

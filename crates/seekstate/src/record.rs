@@ -250,6 +250,11 @@ impl Record {
         Ok(hash::window(&bytes[..read]) as u32 == hash)
     }
 
+    /// How many bytes before the seek pointer hold all of the last line that was read.
+    pub fn last_line_reach(&self) -> usize {
+        self.window_len().max(self.last_line.back_bytes as usize)
+    }
+
     /// Whether the hashes that it is looked up by stay as they are while it is read up to `offset`.
     pub(crate) fn has_all_keys_through(&self, offset: u64) -> bool {
         self.cursor.offset - self.start >= self.head_goal.into() && offset - self.start < LONG_MATCH_BYTES

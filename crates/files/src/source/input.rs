@@ -1,8 +1,9 @@
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Decoder, Decoding, DecodingError};
+use fishweir_event::{Decoder, Decoding, DecodingError, Redaction};
 use fishweir_seekstate::Settings;
 
 use super::Archives;
@@ -34,6 +35,8 @@ pub(super) struct Input {
     decoding: Decoding,
     /// Its own decoder, then those that also apply the redactions of other inputs, with these inputs.
     pub(super) decoders: Vec<(Decoder, Vec<usize>)>,
+    /// The inputs whose `drop` rules it has been reported to pass over.
+    shadowed: HashSet<usize>,
     pub(super) labels: Labels,
 }
 
@@ -54,6 +57,7 @@ impl Input {
                 Decoder::new(&description.decoding).map_err(|error| error.to_string())?,
                 Vec::new(),
             )],
+            shadowed: HashSet::new(),
             labels: description.labels.clone(),
         })
     }
@@ -84,4 +88,16 @@ pub(super) fn choose_decoder(
     decoding.redact.extend(others.iter().flat_map(|other| inputs[*other].decoding.redact.clone()));
     inputs[reader].decoders.push((Decoder::new(&decoding)?, others));
     Ok(inputs[reader].decoders.len() - 1)
+}
+
+/// The redactions that the decoder numbered `decoder` of `inputs[reader]` applies.
+pub(super) fn redactions(inputs: &[Input], reader: usize, decoder: usize) -> Vec<Redaction> {
+    let all = [&reader].into_iter().chain(&inputs[reader].decoders[decoder].1);
+    all.flat_map(|input| inputs[*input].decoding.redact.clone()).collect()
+}
+
+/// Whether `inputs[other]` would drop events that `inputs[reader]` keeps, and that is news.
+pub(super) fn note_unused_drop(inputs: &mut [Input], reader: usize, other: usize) -> bool {
+    inputs[other].decoding.drop.iter().any(|rule| !inputs[reader].decoding.drop.contains(rule))
+        && inputs[reader].shadowed.insert(other)
 }

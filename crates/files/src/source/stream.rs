@@ -40,7 +40,7 @@ pub(super) struct Saved {
 /// A last line that was delivered with no newline, and is decoded again if more of it comes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fragment {
-    /// Where its event starts.
+    /// Where its event starts. It is the cursor if format 1 did not say whether there is one.
     pub(super) offset: u64,
     /// The state before it was decoded.
     pub(super) decode: Packed,
@@ -107,6 +107,8 @@ pub(super) struct Stream {
     /// Whether this run has reported that it cannot be read.
     pub(super) has_told_error: bool,
     pub(super) nul_tail: Option<Box<NulTail>>,
+    /// The end of its last line, if that has no newline and redactions apply.
+    pub(super) unfinished_line: Option<Box<[u8]>>,
     /// The scan in which its file was last seen, or found to be missing.
     pub(super) scan: u64,
 }
@@ -135,6 +137,7 @@ impl Stream {
             went_while_stopped: false,
             has_told_error: false,
             nul_tail: None,
+            unfinished_line: None,
             scan: 0,
         }
     }
@@ -147,7 +150,9 @@ impl Stream {
     pub(super) fn restore(checkpoint: Checkpoint) -> Result<(Self, Record), CodecError> {
         let (record, saved, fragment) = match checkpoint.state.first() {
             Some(1) => {
-                codec::decode_versioned(1, &checkpoint.state).map(|(record, saved)| (record, saved, None))?
+                let (record, saved): (Record, Saved) = codec::decode_versioned(1, &checkpoint.state)?;
+                let unknown = Fragment { offset: record.cursor().offset, decode: saved.decode.clone() };
+                (record, saved, Some(unknown.into()))
             }
             _ => codec::decode_versioned(FORMAT_VERSION, &checkpoint.state)?,
         };

@@ -184,3 +184,52 @@ fn a_small_allowance_is_kept_to_and_still_gets_everything() {
     site.ingest("app.log");
     site.check_in_order();
 }
+
+#[test]
+fn a_secret_that_copytruncate_cuts_in_two_does_not_escape_its_redaction() {
+    let cuts = [
+        ("login key=sec", "ret ok key=other end", "login KEY", "*** ok KEY end"),
+        ("login ke", "y=secret ok", "login ke", "******** ok"),
+        ("login key=secret o", "k", "login KEY o", "k"),
+        ("login key=secret\n", "next", "login KEY", "next"),
+    ];
+    for (head, tail, read_head, read_tail) in cuts {
+        for (compresses, reads_between) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut site = Site::new();
+            let ingest = |site: &mut Site| {
+                let redact = vec![Redaction { pattern: r"key=\S+".into(), replacement: "KEY".into() }];
+                site.ingest_with(site.files("app.log").decoding(Decoding { redact, ..Decoding::default() }));
+            };
+            site.append_bytes("app.log", b"first\nsecond\n");
+            ingest(&mut site);
+            site.append_bytes("app.log", head.as_bytes());
+            site.append_bytes("app.log.1", &site.bytes("app.log"));
+            std::fs::write(site.path("app.log"), "").unwrap();
+            if compresses {
+                site.compress("app.log.1");
+            }
+            if reads_between {
+                ingest(&mut site);
+            }
+            site.append_bytes("app.log", format!("{tail}\nlast\n").as_bytes());
+            ingest(&mut site);
+            let mut expected = ["first", "second", read_head, read_tail, "last"];
+            expected.sort_unstable();
+            site.read.sort();
+            assert_eq!(site.read, expected, "{compresses} {reads_between}");
+        }
+    }
+}
+
+#[test]
+fn a_secret_that_a_truncation_cuts_in_two_is_masked_with_no_copy_to_look_at() {
+    let mut site = Site::new();
+    let redact = vec![Redaction { pattern: r"key=\S+".into(), replacement: "KEY".into() }];
+    site.append_bytes("app.log", b"first\nsecond\nlogin key=sec");
+    site.age("app.log", 1);
+    site.start(site.files("app.log").decoding(Decoding { redact, ..Decoding::default() }), Mode::Follow);
+    site.pass(1);
+    std::fs::write(site.path("app.log"), "ret ok\n").unwrap();
+    site.pass(10);
+    assert_eq!(site.read.last().unwrap(), "*** ok");
+}

@@ -154,3 +154,17 @@ fn a_file_that_two_sources_cover_gets_the_redactions_of_both() {
     site.read.sort();
     assert_eq!(site.read, ["_ _", "_ _", "card _", "card _"]);
 }
+
+#[test]
+fn a_drop_rule_that_an_earlier_source_keeps_from_being_used_is_reported_once() {
+    let mut site = Site::new();
+    site.append("logs/pay.log", 2);
+    site.append("logs/web.log", 2);
+    let mut files = site.files("logs");
+    let dropping =
+        site.files("logs/*.log").decoding(Decoding { drop: vec![".".into()], ..Decoding::default() });
+    assert!(files.merge(Box::new(dropping)));
+    site.ingest_with(files);
+    site.check();
+    assert_eq!(site.told(NoticeKind::Note).iter().filter(|note| note.contains("drop rules")).count(), 1);
+}

@@ -144,6 +144,25 @@ fn format_one_is_still_read() {
 }
 
 #[test]
+fn a_line_that_was_cut_under_format_one_is_completed_and_its_tail_is_no_event() {
+    for head in ["half".to_owned(), "long ".repeat(200)] {
+        let mut site = Site::new();
+        site.append_bytes("app.log", format!("first\n{head}").as_bytes());
+        site.ingest("app.log");
+        for Checkpoint { state, .. } in site.checkpoints.values_mut() {
+            // Format 1 lacks the fragment at the end: its presence, its offset, and its state with a length.
+            let is_fragment = |at: &usize| state[*at..].starts_with(&[1, 6, (state.len() - at - 3) as u8]);
+            state.truncate((0..state.len() - 2).rfind(is_fragment).unwrap());
+            state[0] = 1;
+        }
+        site.ingest("app.log");
+        site.append_bytes("app.log", b" and the rest\nlast\n");
+        site.ingest("app.log");
+        assert_eq!(site.read, ["first", &head, &format!("{head} and the rest"), "last"]);
+    }
+}
+
+#[test]
 fn format_two_is_written_and_read() {
     let mut site = Site::new();
     // Made first, it cannot get the inode of a file that the history deletes.

@@ -7,15 +7,13 @@ use std::path::Path;
 
 use super::owners::is_recorded_file;
 use super::{Resolver, Unowned};
-use crate::catalog::Key;
+use crate::catalog::{Key, MAX_FAMILY};
 use crate::name::{TEMPORARY_EXTENSION, folder_of, name_of};
 use crate::{File, LONG_MATCH_BYTES, Name, Record, StreamId, hash};
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated many times, and then the latest matter.
 const MAX_RELATED: usize = 32;
-/// A family with more members than this is not renumbered, so they need not all be looked through.
-const MAX_FAMILY: usize = 4096;
 
 /// Whether `file` has the time of the file of `record`, and a name that comes from the same log. Renaming,
 /// compressing and decompressing all keep the time.

@@ -1,5 +1,6 @@
 //! Reads the streams that have something to give, in a fair order, and ends those that are finished.
 
+mod cut_line;
 mod queue;
 mod read;
 mod rest;

@@ -10,6 +10,7 @@ use fishweir_offsets::Step;
 use fishweir_seekstate::{Begin, CheckMethod, File, LONG_MATCH_BYTES, Located, Stat};
 
 use super::Reader;
+use super::cut_line::{mask_tail, note_end};
 use crate::source::context::Context;
 use crate::source::nul_tail::{NulTail, data_len};
 use crate::source::pool::{Lookup, replaced};
@@ -56,6 +57,16 @@ impl Fetched {
 /// Whether `bytes` add text to a line that ended just before them, in any encoding.
 fn extends_line(bytes: &[u8]) -> bool {
     bytes.iter().take(4).find(|byte| !b"\r\0".contains(byte)).is_some_and(|byte| *byte != b'\n')
+}
+
+/// How many of `bytes` follow the last newline, in any encoding.
+fn unterminated_len(bytes: &[u8]) -> usize {
+    let line = &bytes[memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1)..];
+    match line {
+        _ if line.iter().all(|byte| *byte == 0) => 0,
+        [0, ..] => line.len() / 2 * 2,
+        _ => line.len(),
+    }
 }
 
 /// Where the unterminated event starts, if one ends the `consumed` bytes of `chunk`. Its events are those
@@ -144,6 +155,9 @@ impl Reader {
             }
         }
 
+        if fetched.is_at_end && !fetched.after(0).is_empty() {
+            note_end(cx, id, input, reading.batch.slice(fetched.span));
+        }
         let known_bytes = if is_archive || has_nul_tail { data_end } else { stat.size };
         self.advance(cx, &mut reading, &fetched, hole_end, known_bytes, has_nul_tail && !is_archive);
         let events = reading.batch.len() - first_event + reading.filtered as usize;
@@ -287,8 +301,10 @@ impl Reader {
         // Reading no further than the size keeps the recorded time as late as any line that was read.
         let available = if is_archive { u64::MAX } else { reading.stat.size.saturating_sub(reading.cursor) };
         let fragment = cx.streams.get(&reading.id).and_then(|stream| stream.saved.fragment.as_ref());
-        let fragment_len = fragment.map_or(0, |it| reading.cursor.saturating_sub(it.offset) as usize);
-        let extra = fragment_len.saturating_sub(window_len);
+        let known_len = fragment.map_or(Some(0), |it| {
+            Some(reading.cursor.saturating_sub(it.offset) as usize).filter(|len| *len > 0)
+        });
+        let extra = known_len.unwrap_or_else(|| record.last_line_reach()).saturating_sub(window_len);
         let buffer = reading.batch.spare(extra + window_len + available.min(checked as u64) as usize);
         let (from, mut filled, mut error) = (reading.cursor - (extra + window_len) as u64, 0, None);
         while filled < buffer.len() && error.is_none() {
@@ -298,6 +314,7 @@ impl Reader {
                 Err(cause) => error = Some(cause),
             }
         }
+        let fragment_len = known_len.unwrap_or_else(|| unterminated_len(&buffer[..extra + window_len]));
         let (buffer, filled) = (&buffer[extra..], filled.saturating_sub(extra));
         let is_at_end =
             filled <= window_len + wanted && (filled < buffer.len() || available <= wanted as u64);
@@ -317,16 +334,23 @@ impl Reader {
     /// Decodes what is left of `fetched`. If that is the rest of a line which was delivered, the line is
     /// decoded whole: a tail alone would escape its parser and its redactions.
     fn decode(&mut self, cx: &mut Context, reading: &mut Reading<'_>, fetched: &Fetched, end: End) -> Held {
-        let Some(stream) = cx.streams.get_mut(&reading.id) else { return Held::Nothing };
+        let Some(stream) = cx.streams.get(&reading.id) else { return Held::Nothing };
         let (first, rest) = (reading.batch.len(), fetched.after(reading.consumed));
         let room = reading.max_events.saturating_sub(first - reading.first_event + reading.filtered as usize);
         let fragment = stream.saved.fragment.as_ref().filter(|_| extends_line(reading.batch.slice(rest)));
         let again = fragment.map_or(0, |_| fetched.fragment_len);
+        let (is_completed, cursor) = (fragment.is_some(), reading.cursor + reading.consumed as u64);
+        let mut span = Span::new(rest.start as usize - again..rest.end as usize);
+        let position = cursor - again as u64;
+        if cx.catalog.get(reading.id).is_some_and(|record| record.start() == position) {
+            span = mask_tail(cx, reading.id, reading.input, reading.batch, span).unwrap_or(span);
+        }
+        let Some(stream) = cx.streams.get_mut(&reading.id) else { return Held::Nothing };
+        let fragment = stream.saved.fragment.as_ref().filter(|_| is_completed);
         let before = fragment.map_or(&stream.saved.decode, |fragment| &fragment.decode);
-        let cursor = reading.cursor + reading.consumed as u64;
         let chunk = Chunk {
-            span: Span::new(rest.start as usize - again..rest.end as usize),
-            position: cursor - again as u64,
+            span,
+            position,
             end,
             // The line's first part may end before the cursor, if the line is now over the size limit.
             max_events: if again > 0 && room == 1 { 2 } else { room },

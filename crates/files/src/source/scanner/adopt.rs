@@ -17,7 +17,7 @@ use super::walk::Found;
 use super::{News, Scanner};
 use crate::inflate::is_archive_fault;
 use crate::source::context::Context;
-use crate::source::input::choose_decoder;
+use crate::source::input::{choose_decoder, note_unused_drop};
 use crate::source::pool::{Lookup, Need};
 use crate::source::stream::{Packed, Saved, Stream, Unsaved};
 
@@ -268,12 +268,23 @@ impl Scanner {
         let current = if former == Some(origin.input) { stream.decoder as usize } else { 0 };
         let covering =
             origin.covers.iter().map(|(_, pattern)| self.scope.patterns[*pattern].input).chain(former);
+        // Applying their drop rules would lose events that the first source asks for.
+        let shadowed: Vec<_> =
+            covering.clone().filter(|other| note_unused_drop(&mut cx.inputs, origin.input, *other)).collect();
         match choose_decoder(&mut cx.inputs, origin.input, current, covering) {
             Ok(decoder) => stream.decoder = decoder as u32,
             Err(error) => {
                 cx.notify(NoticeKind::Failed, &path, format!("the sources that cover it conflict: {error}"));
                 return cx.assign(id, None);
             }
+        }
+        for other in shadowed {
+            let (first, other) = (&cx.inputs[origin.input].name, &cx.inputs[other].name);
+            let message = format!(
+                "the source {first} reads it, so the drop rules of the source {other} are not applied; to \
+                 apply them, exclude it from {first}"
+            );
+            cx.notify(NoticeKind::Note, &path, message);
         }
         cx.assign(id, Some(origin.input));
         cx.touch(id, if is_news { Unsaved::Soon } else { Unsaved::No });
