@@ -124,6 +124,9 @@ pub(crate) struct Inflater {
     /// The offset in the archive of `input`'s first byte.
     input_offset: u64,
     is_between_members: bool,
+    /// The bytes made so far, and how many of them are of members whose trailers have checked.
+    made: u64,
+    sound_len: u64,
     damage: Option<String>,
 }
 
@@ -139,6 +142,8 @@ impl Inflater {
             used: 0,
             input_offset: 0,
             is_between_members: true,
+            made: 0,
+            sound_len: 0,
             damage: None,
         })
     }
@@ -146,6 +151,11 @@ impl Inflater {
     /// How many compressed bytes have been used.
     pub(crate) fn consumed(&self) -> u64 {
         self.input_offset + self.used as u64
+    }
+
+    /// How many decompressed bytes are of members whose trailers have checked.
+    pub(crate) fn sound_len(&self) -> u64 {
+        self.sound_len
     }
 
     /// The compressed bytes that were fetched last, and their offset.
@@ -198,6 +208,10 @@ impl Inflater {
         let (used, made, has_ended) = self.codec.run(&self.input[self.used..self.filled], out);
         self.used += used;
         self.is_between_members = has_ended == Ok(true);
+        self.made += made as u64;
+        if self.is_between_members {
+            self.sound_len = self.made;
+        }
         self.damage = has_ended.err();
         (used, made)
     }

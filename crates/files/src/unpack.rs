@@ -7,8 +7,8 @@ use crate::inflate::{Inflater, Packing};
 
 /// Reads gzip, zstd, xz, bzip2 or plain bytes, going by the first few, as [`Files`](crate::Files) reads a file.
 ///
-/// An archive that is damaged gives what comes before the damage, and then [`io::ErrorKind::InvalidData`].
-/// One that ends early gives [`io::ErrorKind::UnexpectedEof`].
+/// An archive that is damaged gives [`io::ErrorKind::InvalidData`] once that shows, which can be after some
+/// garbled bytes. One that ends early gives [`io::ErrorKind::UnexpectedEof`].
 pub struct Unpacker<R> {
     reader: Chain<Cursor<Vec<u8>>, R>,
     inflater: Option<Inflater>,

@@ -101,11 +101,12 @@ impl<'a> Comparer<'a> {
         loop {
             let (filled, result) = fill(self.contents, file, start, room(&mut self.bytes, wanted));
             // What a damaged or unfinished archive does hold is still read.
-            if let Err(error) = result
-                && (filled == 0 || (is_early_end(&error) && filled < file.settings.head_len()))
-            {
-                return Err(error);
-            }
+            let damage = match result {
+                Err(error) if filled == 0 || (is_early_end(&error) && filled < file.settings.head_len()) => {
+                    return Err(error);
+                }
+                result => result.err().filter(|error| error.kind() == io::ErrorKind::InvalidData),
+            };
             // Whole groups of four keep wide encodings aligned.
             match self.bytes[..filled].iter().position(|&byte| byte != 0).map(|first| first / 4 * 4) {
                 Some(0) => {
@@ -115,7 +116,8 @@ impl<'a> Comparer<'a> {
                     let name = Name::of(&file.path);
                     // A rotation that cannot be decompressed is followed all the same, to be reported once.
                     if !is_log && (is_archive || !name.is_archive() || name.stamps() == 0) {
-                        return Ok(Err(Reason::NotText));
+                        // Damage can make text look like anything.
+                        return damage.map_or(Ok(Err(Reason::NotText)), Err);
                     }
                     // Trailing NULs may yet turn into data.
                     let mut record =

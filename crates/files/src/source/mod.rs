@@ -1,6 +1,7 @@
 //! Files as a source.
 
 mod ahead;
+mod check;
 mod checkpointer;
 mod content;
 mod context;

@@ -9,6 +9,7 @@ use fishweir_offsets::{Holder, Row, Status, Step};
 use fishweir_seekstate::{Record, Stat};
 use serde::{Deserialize, Serialize};
 
+use super::check::Check;
 use super::nul_tail::NulTail;
 use super::reader::Place;
 
@@ -107,6 +108,8 @@ pub(super) struct Stream {
     /// Whether this run has reported that it cannot be read.
     pub(super) has_told_error: bool,
     pub(super) nul_tail: Option<Box<NulTail>>,
+    /// It is kept here, so that closing the archive does not start its check again.
+    pub(super) check: Option<Box<Check>>,
     /// The end of its last line, if that has no newline and redactions apply.
     pub(super) unfinished_line: Option<Box<[u8]>>,
     /// The scan in which its file was last seen, or found to be missing.
@@ -137,6 +140,7 @@ impl Stream {
             went_while_stopped: false,
             has_told_error: false,
             nul_tail: None,
+            check: None,
             unfinished_line: None,
             scan: 0,
         }

@@ -8,6 +8,22 @@ fn zstd(bytes: &[u8]) -> Vec<u8> {
     zstd::encode_all(bytes, 1).unwrap()
 }
 
+fn checked_zstd(bytes: &[u8]) -> Vec<u8> {
+    let mut compressor = zstd::bulk::Compressor::new(1).unwrap();
+    compressor.include_checksum(true).unwrap();
+    compressor.compress(bytes).unwrap()
+}
+
+fn xz(bytes: &[u8]) -> Vec<u8> {
+    liblzma::encode_all(bytes, 0).unwrap()
+}
+
+fn bzip2(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    std::io::copy(&mut bzip2::read::BzEncoder::new(bytes, Default::default()), &mut packed).unwrap();
+    packed
+}
+
 type Pack = fn(&[u8]) -> Vec<u8>;
 
 const PACKERS: [(&str, Pack); 2] = [("app.log.1.gz", gzip), ("app.log-20270102.zst", zstd)];
@@ -84,6 +100,57 @@ fn a_damaged_archive_gives_its_good_part_and_one_report_with_no_hot_loop() {
     assert!(site.rows()[0].error.as_ref().unwrap().contains("damaged"));
     site.ingest("*");
     assert_eq!((site.statuses(), site.told(NoticeKind::Failed).len()), (vec![InProgress], 2));
+}
+
+#[test]
+fn no_line_comes_from_a_member_that_fails_its_check_and_all_come_once_it_is_repaired() {
+    let packers: [(&str, Pack); 4] = [("gz", gzip), ("zst", checked_zstd), ("xz", xz), ("bz2", bzip2)];
+    for (extension, pack) in packers {
+        for (sound_lines, eighth) in [0, 20].into_iter().flat_map(|lines| (1..8).map(move |at| (lines, at))) {
+            let (mut site, name) = (Site::new(), format!("app.log.1.{extension}"));
+            let sound = if sound_lines > 0 { pack(&site.lines(sound_lines)) } else { Vec::new() };
+            let member = pack(&site.lines(500));
+            let mut damaged = member.clone();
+            damaged[member.len() * eighth / 8] ^= 0xff;
+            site.append_bytes(&name, &[&sound[..], &damaged].concat());
+            site.ingest(&name);
+            assert_eq!(site.read, site.written[..sound_lines], "{name} {eighth}");
+            assert_eq!(site.told(NoticeKind::Failed).len(), 1, "{name} {eighth} {:?}", site.notices);
+
+            std::fs::write(site.path(&name), [sound, member].concat()).unwrap();
+            site.age(&name, 5);
+            site.ingest(&name);
+            assert!(site.read == site.written, "{name} {eighth} {:?}", site.notices);
+        }
+    }
+}
+
+#[test]
+fn checks_that_take_many_turns_end_with_two_descriptors_and_keep_the_order_of_generations() {
+    let mut site = Site::new();
+    site.faults.lock().max_open = Some(2);
+    let mut archives = [(); 2].map(|()| gzip(&site.lines(80_000)));
+    site.written.drain(..80_000);
+    let checksum = archives[0].len() - 8;
+    archives[0][checksum] ^= 1;
+    site.append_bytes("app.log.2.gz", &archives[0]);
+    site.append_bytes("app.log.1.gz", &archives[1]);
+    site.append("app.log", 5);
+    site.follow("*");
+    site.check_in_order();
+    assert_eq!(site.told(NoticeKind::Failed).len(), 1);
+}
+
+#[test]
+fn an_archive_that_ends_early_gives_the_lines_that_it_has() {
+    for (name, pack) in [("app.log.1.gz", gzip as Pack), ("app.log.1.xz", xz), ("app.log.1.bz2", bzip2)] {
+        let mut site = Site::new();
+        let archive = pack(&site.lines(500));
+        site.append_bytes(name, &archive[..archive.len() - 4]);
+        site.ingest(name);
+        site.check_in_order();
+        assert_eq!(site.statuses(), [InProgress]);
+    }
 }
 
 #[test]

@@ -28,6 +28,8 @@ const SUSPECT_DELAY: Duration = Duration::from_millis(50);
 pub(super) enum Outcome {
     /// It has more.
     More,
+    /// Its archive is still being checked.
+    Checking,
     /// It has been read to its end, but for what is held.
     AtEnd { held: Held, located: Located },
     /// It is to be looked at again after this long.
@@ -111,6 +113,8 @@ impl Reader {
                     }
                     return;
                 }
+                // It keeps its place, so that few checks take memory at once.
+                Ok(Outcome::Checking) => return,
                 Ok(Outcome::AtEnd { held, located }) => self.rest(cx, scanner, id, held, located),
                 Ok(Outcome::Later(delay)) => self.wake_after(cx, id, delay),
                 Err(error) => self.fail(cx, scanner, id, &error),
@@ -132,7 +136,15 @@ impl Reader {
             Err(delay) => return Ok(Outcome::Later(delay)),
         };
         let record = cx.catalog.get(id).ok_or_else(replaced)?;
-        let known = cx.streams.get(&id).and_then(|stream| stream.metadata.clone());
+        let stream = cx.streams.get_mut(&id).ok_or_else(replaced)?;
+        if !record.is_archive() {
+            stream.check = None;
+        } else if let Some(content) = cx.pool.get(&located.stat)
+            && !stream.check.get_or_insert_default().advance(content, located.stat, cx.remote.is_some())?
+        {
+            return Ok(Outcome::Checking);
+        }
+        let known = stream.metadata.clone();
         let metadata = known.unwrap_or_else(|| Arc::new(cx.metadata(input, record.path())));
         cx.streams.get_mut(&id).ok_or_else(replaced)?.label(&metadata);
         batch.begin_run(id, metadata);
@@ -307,8 +319,11 @@ impl Reader {
         let extra = known_len.unwrap_or_else(|| record.last_line_reach()).saturating_sub(window_len);
         let buffer = reading.batch.spare(extra + window_len + available.min(checked as u64) as usize);
         let (from, mut filled, mut error) = (reading.cursor - (extra + window_len) as u64, 0, None);
+        let check = cx.streams.get(&reading.id).and_then(|stream| stream.check.as_ref());
         while filled < buffer.len() && error.is_none() {
-            match content.read_as(is_archive, from + filled as u64, &mut buffer[filled..]) {
+            let (offset, rest) = (from + filled as u64, &mut buffer[filled..]);
+            let allowed = check.map_or(Ok(rest.len()), |check| check.allow(offset, rest.len()));
+            match allowed.and_then(|len| content.read_as(is_archive, offset, &mut rest[..len])) {
                 Ok(0) => break,
                 Ok(read) => filled += read,
                 Err(cause) => error = Some(cause),

@@ -224,7 +224,7 @@ impl Reader {
             stream.step(Step::Fail(message.clone()), cx.now);
         }
         stream.step(Step::Complete, cx.now);
-        stream.metadata = None;
+        (stream.metadata, stream.check) = (None, None);
         cx.touch(id, Unsaved::Now);
         if lost_bytes > 0 {
             cx.notify(NoticeKind::Lost, &path, message);
