@@ -145,6 +145,12 @@ impl<'a> Name<'a> {
         self.stamps() == 0 && digit_runs(self.plain).any(|run| run.len() >= MIN_TIME_DIGITS)
     }
 
+    /// Whether it has a time and no word before its extension, and so is named after no log at all.
+    pub(crate) fn is_only_a_time(&self) -> bool {
+        let stem = split_extension(self.plain).map_or(self.plain, |(stem, _)| stem);
+        self.has_time() && !form(stem).iter().any(u8::is_ascii_alphabetic)
+    }
+
     /// Whether both are names of one log's generations, in one style, and this is not the later.
     pub(crate) fn precedes(&self, other: &Name<'_>) -> bool {
         if self.plain == other.plain || [self, other].iter().any(|it| it.is_backup() || it.is_temporary()) {

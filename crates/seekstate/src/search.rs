@@ -52,10 +52,15 @@ pub struct Sought {
 }
 
 /// What came of looking for one generation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Search {
     /// Its log has a new shape, which the next scan should follow.
-    Found,
+    Found {
+        /// The file that was taken for it, if only a name and a time speak for that.
+        guess: Option<PathBuf>,
+        /// The files that fit the shape and are left alone, because they were born while it was being written.
+        neighbours: Vec<PathBuf>,
+    },
     /// A file that might be the one could not be read.
     Unsure,
     /// No file nearby is the one.
@@ -127,6 +132,11 @@ impl Catalog {
             leads: HashMap::new(),
         };
         let found: Vec<_> = sought.iter().map(|sought| searcher.find(sought)).collect();
+        let listings = searcher.listings;
+        let generations: HashSet<_> = found.iter().flatten().map(|file| &*file.path).collect();
+        let mut others: Vec<_> = listings.values().flat_map(|listing| &listing.files).collect();
+        others.retain(|(path, _)| !generations.contains(&**path));
+        others.sort_unstable_by_key(|(path, _)| path);
         // Whatever was written since a log's earliest known generation is not history, even if it was missed.
         let mut earliest: HashMap<_, _> =
             sought.iter().map(|it| (it.log.path.to_path_buf(), i64::MAX)).collect();
@@ -136,18 +146,39 @@ impl Catalog {
                 *earliest_ns = record.stat.modified_ns.min(*earliest_ns);
             }
         }
-        let learn = |(sought, found): (&Sought, Result<PathBuf, Search>)| {
-            let Sought { log, pattern, .. } = sought;
+        let learn = |(Sought { log, stream, pattern }, found): (&Sought, &Result<File, Search>)| {
+            let File { path, stat, .. } = match found {
+                Ok(file) => file,
+                Err(outcome) => return outcome.clone(),
+            };
             let modified_ns = earliest.get(&*log.path).map_or(i64::MAX, |ns| *ns).min(log.stat.modified_ns);
-            let shape = Shape::new(&log.path, &Stat { modified_ns, ..log.stat }, &found?);
-            Ok(if self.shapes.learn(&log.path, *pattern, shape) { Search::Found } else { Search::NotFound })
+            let shape = Shape::new(&log.path, &Stat { modified_ns, ..log.stat }, path);
+            // A copy that was given a time of its own does not say when the generation ended.
+            let is_same_file = log.stat.is_same_file(stat);
+            let ended = if is_same_file || stat.modified_ns < stat.born_ns { stat } else { &log.stat };
+            let was_neighbour = self.shapes.remove_neighbour(&log.path, *pattern, path);
+            let mut neighbours = Vec::new();
+            if self.shapes.learn(&log.path, *pattern, shape.clone()) {
+                for (other, Stat { born_ns, .. }) in &others {
+                    if shape.is_neighbour(other, *born_ns, ended.modified_ns) {
+                        self.shapes.add_neighbour(&log.path, *pattern, other, *born_ns);
+                        neighbours.push(other.clone());
+                    }
+                }
+            } else if !was_neighbour {
+                return Search::NotFound;
+            }
+            Search::Found {
+                guess: (stream.is_none() && !is_same_file).then(|| path.to_path_buf()),
+                neighbours,
+            }
         };
-        sought.iter().zip(found).map(learn).map(|outcome| outcome.unwrap_or_else(|other| other)).collect()
+        sought.iter().zip(&found).map(learn).collect()
     }
 }
 
 impl Searcher<'_> {
-    fn find(&mut self, sought: &Sought) -> Result<PathBuf, Search> {
+    fn find(&mut self, sought: &Sought) -> Result<File, Search> {
         let (mut candidates, is_incomplete) = self.candidates(&sought.log);
         let mut outcome = if is_incomplete { Search::Unsure } else { Search::NotFound };
         let was = &sought.log.stat;
@@ -159,7 +190,7 @@ impl Searcher<'_> {
                 None => Ok(self.follows_empty(&sought.log, file)),
             };
             match is_found {
-                Ok(true) => return Ok(file.path.to_path_buf()),
+                Ok(true) => return Ok(file.clone()),
                 Ok(false) => {}
                 Err(_) => outcome = Search::Unsure,
             }
@@ -187,14 +218,24 @@ impl Searcher<'_> {
             ))
     }
 
-    /// An empty log has no bytes to search by. What it became is its very file, or has a rotation's name and
-    /// was written between the last look at the log and the log's own last change.
+    /// An empty log has no bytes to search by. What it became is its very file, or one that was written since
+    /// the last look at the log and is named after no other log.
     fn follows_empty(&mut self, log: &File, file: &File) -> bool {
-        let latest_ns = self.folders.stat(&log.path).map_or(i64::MAX, |now| now.modified_ns);
-        let between = log.stat.modified_ns.saturating_add(1)..=latest_ns.saturating_add(ROUNDING_NS);
-        (log.stat.born_ns != 0 && log.stat.is_same_file(&file.stat))
-            || (Name::of(&file.path).is_rotation_of(&Name::of(&log.path))
-                && between.contains(&file.stat.modified_ns.max(file.stat.born_ns)))
+        let (name, now) = (Name::of(&file.path), self.folders.stat(&log.path).ok());
+        let is_in_place = now.is_some_and(|now| now.inode != 0 && now.is_same_file(&log.stat));
+        let written_ns = file.stat.modified_ns.max(file.stat.born_ns);
+        if log.stat.born_ns != 0 && log.stat.is_same_file(&file.stat) {
+            true
+        } else if written_ns <= log.stat.modified_ns {
+            false
+        } else if name.is_rotation_of(&Name::of(&log.path)) {
+            // A log that stays in place is truncated after it is copied. Only compression comes later.
+            let is_exact = is_in_place && file.stat.has_exact_birth() && !name.is_archive();
+            let slack_ns = if is_exact { 0 } else { ROUNDING_NS };
+            now.is_none_or(|now| written_ns <= now.modified_ns.saturating_add(slack_ns))
+        } else {
+            !is_in_place && name.is_only_a_time() && folder_of(&file.path) == folder_of(&log.path)
+        }
     }
 
     /// The files near `log` that it could have become, and whether any could not be looked at.

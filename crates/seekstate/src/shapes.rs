@@ -16,6 +16,8 @@ use crate::{Name, SKEW_NS, Stat};
 const WILDCARD: u8 = 0;
 /// A log that gains more forgets its oldest.
 const MAX_SHAPES: usize = 16;
+/// The same for the files of other programs that fit its shapes.
+const MAX_NEIGHBOURS: usize = 256;
 
 /// Where one log's generations go, beyond its own family. Its serde form is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,8 @@ pub struct Log {
     target: Option<(OsString, Stat)>,
     /// What was said of it, if it was empty when it was last seen.
     empty: Option<Stat>,
+    /// The paths and births of files that fit a shape and are other programs'.
+    neighbours: Vec<(OsString, i64)>,
 }
 
 /// The [`Log`]s that something is remembered of, by path.
@@ -107,6 +111,19 @@ impl Shape {
     pub fn is_history(&self, stat: &Stat) -> bool {
         let is_same_file = |last: &Stat| last.inode != 0 && last.is_same_file(stat);
         self.history.is_some_and(|last| stat.modified_ns < last.modified_ns && !is_same_file(&last))
+    }
+
+    /// Whether the file at `path` fits only by a small number, and was born before `ended_ns`, while the
+    /// generation that showed this shape was still being written. It cannot be a later one.
+    pub(crate) fn is_neighbour(&self, path: &Path, born_ns: i64, ended_ns: i64) -> bool {
+        self.is_numbered()
+            && (self.born_ns..ended_ns).contains(&born_ns)
+            && self.name.as_ref().is_some_and(|template| fits(template, name_of(path)))
+            && fits(self.folder.as_bytes(), folder_of(path).as_os_str().as_bytes())
+    }
+
+    fn is_numbered(&self) -> bool {
+        self.name.is_some() && self.born_ns != 0
     }
 
     fn covers(&self, log: &Path, path: &Path, born_ns: i64) -> bool {
@@ -212,6 +229,19 @@ impl Shapes {
             log.shapes.push(shape);
         });
         true
+    }
+
+    /// Keeps the shapes of `log` from covering the file at `path` that was born at `born_ns`.
+    pub(crate) fn add_neighbour(&mut self, log: &Path, pattern: u64, path: &Path, born_ns: i64) {
+        self.change(log, pattern, |log| {
+            log.neighbours.drain(..log.neighbours.len().saturating_sub(MAX_NEIGHBOURS - 1));
+            log.neighbours.push((path.into(), born_ns));
+        });
+    }
+
+    /// Notes that the file at `path` is a generation of `log`, and returns whether it was taken for a neighbour.
+    pub(crate) fn remove_neighbour(&mut self, log: &Path, pattern: u64, path: &Path) -> bool {
+        self.change(log, pattern, |log| log.neighbours.extract_if(.., |(other, _)| other == path).count() > 0)
     }
 
     /// Notes that the link at `path` leads to `target`, and returns whether that has given a new shape. A link
@@ -341,9 +371,21 @@ impl Shapes {
         let names = [name.plain()].into_iter().chain(name.origins());
         let keys = names.flat_map(|name| [index_key(folder, name), index_key(folder, &form(name))]);
         keys.filter_map(|key| self.index.get(&key)).flatten().find_map(|log| {
-            let shapes = &self.logs.get(log)?.shapes;
-            Some((Path::new(log), shapes.iter().find(|shape| shape.covers(Path::new(log), path, born_ns))?))
+            let Log { shapes, neighbours, .. } = self.logs.get(log)?;
+            // A neighbour stays one when it is rotated itself.
+            let is_neighbour = |(other, other_ns): &(OsString, i64)| {
+                *other_ns == born_ns && path.as_os_str().as_bytes().starts_with(other.as_bytes())
+            };
+            let shape = shapes.iter().find(|shape| shape.covers(Path::new(log), path, born_ns))?;
+            (!neighbours.iter().any(is_neighbour)).then_some((Path::new(log), shape))
         })
+    }
+
+    /// The log that the file at `path` is taken for a generation of, if that rests on a small number in its
+    /// name, which could count writers just as well.
+    pub fn numbered_from(&self, path: &Path, born_ns: i64) -> Option<&Path> {
+        let (log, shape) = self.find(path, born_ns)?;
+        (shape.is_numbered() && !Name::of(path).is_rotation_of(&Name::of(log))).then_some(log)
     }
 
     /// The log that the file at `path` is a rotation of by a shape. A link's targets are logs of their own.

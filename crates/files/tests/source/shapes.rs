@@ -217,6 +217,88 @@ fn the_numbered_logs_of_other_writers_are_not_read() {
 }
 
 #[test]
+fn a_numbered_log_that_was_born_while_the_log_was_being_written_is_not_its_rotation() {
+    for (rotation, later, neighbour) in [
+        ("logs/app-1.log", "logs/app-2.log", "logs/app-7.log"),
+        ("logs.1/app.log", "logs.2/app.log", "logs.7/app.log"),
+    ] {
+        for is_there_at_first in [true, false] {
+            let mut site = Site::new();
+            site.append(LOG, 5);
+            if is_there_at_first {
+                append_foreign(&mut site, neighbour, 3);
+            }
+            site.ingest(LOG);
+            for name in [rotation, later] {
+                append_foreign(&mut site, neighbour, 3);
+                tick();
+                site.append(LOG, 5);
+                fs::create_dir_all(site.path(name).parent().unwrap()).unwrap();
+                site.rename(LOG, name);
+                site.append(LOG, 5);
+                site.ingest(LOG);
+            }
+            site.rotate(neighbour);
+            site.remove(neighbour);
+            site.ingest(LOG);
+            site.check_in_order();
+            let told = site.told(NoticeKind::Skipped);
+            assert!(told.len() == 1 && told[0].starts_with(neighbour), "{told:?}");
+        }
+    }
+}
+
+#[test]
+fn a_generation_whose_predecessor_had_a_late_writer_is_not_a_neighbour() {
+    let mut site = Site::new();
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    site.rename(LOG, "logs/app-1.log");
+    site.append(LOG, 5);
+    tick();
+    site.append("logs/app-1.log", 5);
+    site.ingest(LOG);
+    site.append(LOG, 5);
+    site.rename(LOG, "logs/app-2.log");
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    site.check();
+    assert_eq!(site.notices, []);
+}
+
+#[test]
+fn a_file_that_only_its_number_makes_a_rotation_is_named_in_a_notice() {
+    let mut site = Site::new();
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    for name in ["logs/app-1.log", "logs/app-2.log"] {
+        site.append(LOG, 5);
+        site.rename(LOG, name);
+    }
+    site.append(LOG, 5);
+    site.ingest(LOG);
+    site.check();
+    let told = site.told(NoticeKind::Note);
+    assert!(told.len() == 1 && told[0].starts_with("logs/app-2.log: it is taken for a rotation"), "{told:?}");
+}
+
+#[test]
+fn a_file_beside_an_empty_log_that_was_touched_is_left_alone_or_named_in_a_notice() {
+    for is_written_first in [false, true] {
+        let mut site = Site::new();
+        site.open(LOG);
+        site.ingest(LOG);
+        for is_write in [is_written_first, !is_written_first] {
+            tick();
+            if is_write { site.append("other/app.log.1", 3) } else { site.age(LOG, 0) }
+        }
+        site.ingest(LOG);
+        let is_named = site.told(NoticeKind::Note).iter().any(|note| note.starts_with("other/app.log.1: "));
+        assert_eq!((!site.read.is_empty(), is_named), (is_written_first, is_written_first));
+    }
+}
+
+#[test]
 fn numbered_backups_are_rotations() {
     let mut site = Site::new();
     site.append(LOG, 5);
@@ -301,7 +383,9 @@ fn a_log_that_is_empty_at_every_run_is_followed_into_its_folder_for_old_logs() {
                 site.ingest(LOG);
             }
             site.check_in_order();
-            assert_eq!(site.told(NoticeKind::Note), [""; 0]);
+            let notes = site.told(NoticeKind::Note);
+            assert_eq!(notes.len(), usize::from(copies || compresses), "{notes:?}");
+            assert!(notes.iter().all(|note| note.contains("by its name and time alone")));
         }
     }
 }
@@ -415,9 +499,19 @@ fn generations_that_passed_through_a_scratch_name_before_their_shape_was_known_a
 
 #[test]
 fn archives_that_svlogd_made_while_stopped_are_read() {
+    [5, 0].into_iter().for_each(check_archives_of_svlogd);
+}
+
+fn check_archives_of_svlogd(first_lines: usize) {
     let mut site = Site::new();
-    site.append("logs/current", 5);
+    append_foreign(&mut site, "logs/@400000006b38e0001a2b3c4d.s", 3);
+    tick();
+    site.append("logs/current", first_lines);
     site.ingest("logs/current");
+    tick();
+    for name in ["logs/trace-400000006b38f0001a2b3c4d.s", "other/@400000006b38f0001a2b3c4d.s"] {
+        append_foreign(&mut site, name, 3);
+    }
     for number in 0..3 {
         tick();
         site.append("logs/current", 4);

@@ -83,6 +83,14 @@ impl Scanner {
             }
             _ => {}
         }
+        let log = cx.catalog.shapes().numbered_from(&file.path, file.stat.born_ns);
+        if let Some(log) = log.filter(|_| origin.is_shaped() && is_from_start && !is_skipped) {
+            let message = format!(
+                "it is taken for a rotation of {} by its name alone; exclude it if it is another program's",
+                log.display()
+            );
+            cx.notify(NoticeKind::Note, &file.path, message);
+        }
         if is_skipped {
             cx.pool.close(&file.stat);
         }

@@ -76,6 +76,25 @@ fn list(volume: &mut dyn Volume, folder: &Path) -> (Vec<OsString>, Vec<OsString>
     (folders, entries.into_iter().filter(|(_, kind)| *kind == Kind::File).map(|(name, _)| name).collect())
 }
 
+/// Names the files that a search for `log` has judged by their names and times alone.
+fn report_doubts(cx: &mut Context, log: &Path, guess: Option<PathBuf>, neighbours: Vec<PathBuf>) {
+    let log = log.display();
+    if let Some(path) = guess {
+        let message = format!(
+            "it is taken for a rotation of {log}, which was empty, by its name and time alone; exclude it if it \
+             is another program's"
+        );
+        cx.notify(NoticeKind::Note, &path, message);
+    }
+    for path in neighbours {
+        let message = format!(
+            "it is named like a rotation of {log}, but was made while that was still being written; name it to \
+             read it"
+        );
+        cx.notify(NoticeKind::Skipped, &path, message);
+    }
+}
+
 impl Scanner {
     /// Looks for what has left the logs at `revisited`, or any log if that is `None`, and notes where links
     /// lead. Returns the logs that have new shapes.
@@ -113,7 +132,10 @@ impl Scanner {
         self.schedule.searched(cx.now.monotonic, around.work);
         for (Sought { log, stream, .. }, outcome) in sought.into_iter().zip(outcomes) {
             match (outcome, stream.and_then(|id| Some((cx.catalog.get(id)?.path().clone(), id)))) {
-                (Search::Found, _) => learned.push(log.path),
+                (Search::Found { guess, neighbours }, _) => {
+                    report_doubts(cx, &log.path, guess, neighbours);
+                    learned.push(log.path);
+                }
                 (Search::Unsure, Some(again)) => _ = self.sought.insert(again),
                 (_, None) => self.report_emptied(cx, &log),
                 _ => {}
