@@ -267,7 +267,9 @@ impl<'a> Name<'a> {
             _ => None,
         };
         Age {
-            is_live: self.whole.len() == self.family.len() && self.unnumbered().is_none(),
+            is_live: self.whole.len() == self.family.len()
+                && self.unnumbered().is_none()
+                && !self.is_only_a_time(),
             infix_date: date(self.infix),
             is_unsuffixed: self.suffix.is_none(),
             suffix_date: date(self.suffix),

@@ -93,6 +93,11 @@ struct Searcher<'a> {
     leads: HashMap<PathBuf, Option<u64>>,
 }
 
+/// Whether the file at `path` is beside `log` and named after no log at all, as multilog's rotations are.
+fn is_unnamed_beside(log: &Path, path: &Path) -> bool {
+    folder_of(path) == folder_of(log) && Name::of(path).is_only_a_time()
+}
+
 /// Whether `file`, given that it has all that was read of `record`, could be nothing but that stream.
 fn is_credible(record: &Record, log: &Path, file: &File, is_archive: bool) -> bool {
     let (was, is) = (&record.stat, &file.stat);
@@ -107,7 +112,7 @@ fn is_credible(record: &Record, log: &Path, file: &File, is_archive: bool) -> bo
     }
     // Few bytes take no time to copy, so a file that was there well before they were written is another log.
     let was_there = !is_long && (1..was.modified_ns.saturating_sub(ROUNDING_NS)).contains(&is.born_ns);
-    if name.is_rotation_of(&Name::of(log)) {
+    if name.is_rotation_of(&Name::of(log)) || is_unnamed_beside(log, &file.path) {
         return (!was_there || is.born_ns == was.born_ns) && (has_body || is_same_file || is_below);
     }
     // Any other name could be another writer's. That writes no archive, and truncates no log of ours.
@@ -234,7 +239,7 @@ impl Searcher<'_> {
             let slack_ns = if is_exact { 0 } else { ROUNDING_NS };
             now.is_none_or(|now| written_ns <= now.modified_ns.saturating_add(slack_ns))
         } else {
-            !is_in_place && name.is_only_a_time() && folder_of(&file.path) == folder_of(&log.path)
+            !is_in_place && is_unnamed_beside(&log.path, &file.path)
         }
     }
 

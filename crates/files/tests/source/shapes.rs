@@ -499,7 +499,7 @@ fn generations_that_passed_through_a_scratch_name_before_their_shape_was_known_a
 
 #[test]
 fn archives_that_svlogd_made_while_stopped_are_read() {
-    [5, 0].into_iter().for_each(check_archives_of_svlogd);
+    [5, 1, 0].into_iter().for_each(check_archives_of_svlogd);
 }
 
 fn check_archives_of_svlogd(first_lines: usize) {
@@ -521,8 +521,10 @@ fn check_archives_of_svlogd(first_lines: usize) {
         );
         site.remove("logs/current");
     }
-    tick();
     site.append("logs/current", 2);
+    // The last archive is made while the next generation is being written.
+    tick();
+    site.age("logs/@400000006b38f0021a2b3c4d.s", 0);
     site.ingest("logs/current");
     site.check_in_order();
 }
