@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use fishweir::console::Console;
 use fishweir::event::{Changes, Checkpoint};
 use fishweir::offsets::{Node, Row, Status};
-use fishweir::store::{Group, OffsetColumn, State};
+use fishweir::store::{CommitGroup, OffsetColumn, StateWriter};
 use fishweir::{StreamId, Timestamp};
 
 const NODES: u64 = 100;
@@ -33,7 +33,7 @@ const FILTERS: [&str; 9] = [
 ];
 
 fn fill(dir: &Path) -> Result<()> {
-    let (mut group, mut random, now) = (Group::new(), fastrand::Rng::with_seed(1), Timestamp::now());
+    let (mut group, mut random, now) = (CommitGroup::new(), fastrand::Rng::with_seed(1), Timestamp::now());
     for node in 0..NODES {
         let (mut changes, name) = (Changes::default(), format!("node-{node}"));
         changes.checkpoints.extend((0..FILES_A_NODE).map(|number| {
@@ -55,7 +55,7 @@ fn fill(dir: &Path) -> Result<()> {
         changes.node = Some(Node { name: name.clone(), device, error: None, synced_ns: None });
         group.add(&name, &name, 0, &mut changes);
     }
-    Ok(State::open(dir)?.commit(&group, now)?)
+    Ok(StateWriter::open(dir)?.commit(&group, now)?)
 }
 
 /// The time from connecting to the last byte, and the number of rows that matched.

@@ -1,7 +1,7 @@
 //! The state database. SQLite runs in memory, so what its syncs are for is modelled here.
 
 use fishweir_event::{Changes, Timestamp};
-use fishweir_store::{Group, MemoryState, StateError, StoreSink};
+use fishweir_store::{CommitGroup, MemoryState, StateError, StoreSink};
 
 use crate::disk::SyncSite;
 use crate::scenario::{STATE, Scenario};
@@ -24,7 +24,7 @@ impl Database {
         if self.skipped_sync != Some(SyncSite::DatabaseCommit) {
             return Ok(());
         }
-        let (state, mut group) = (self.current.open(STATE)?, Group::new());
+        let (state, mut group) = (self.current.open(STATE)?, CommitGroup::new());
         for source in [&format!("files@{NODE}"), "fishweir:queue"] {
             let (saved, mut changes) = (state.load(source)?, Changes::default());
             changes.checkpoints = saved.checkpoints;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fishweir_engine::{Builder, Status};
+use fishweir_engine::{Builder, PipelineStatus};
 use fishweir_governor::{GovernorSettings, QueueSettings, QueueSize, Threshold, TransferSettings, WhenFull};
 
 use crate::dice::Dice;
@@ -57,21 +57,17 @@ impl Limits {
                 limit: QueueSize::Events(events),
                 when_full: self.when_full,
                 reserve: None,
-                ..QueueSettings::default()
             });
         }
         if self.transfer_records > 0 {
-            builder = builder.transfer_cache(TransferSettings {
-                limit: self.transfer_records,
-                resume_percent: 50,
-                ..TransferSettings::default()
-            });
+            builder =
+                builder.transfer_cache(TransferSettings { limit: self.transfer_records, resume_percent: 50 });
         }
         builder
     }
 
     /// Checks what must hold at any moment.
-    pub(crate) fn check(&self, status: &Status) -> Result<(), Failure> {
+    pub(crate) fn check(&self, status: &PipelineStatus) -> Result<(), Failure> {
         let it = status.ledger.totals();
         if it.read != it.delivered + it.queued + it.dropped + it.filtered
             || (it.dropped > 0 && !self.may_drop())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use fishweir_files::volume::{Change, Hints};
+use fishweir_files::volume::{FileChange, Hints};
 use fishweir_seekstate::Stat;
 
 use crate::dice::Dice;
@@ -63,11 +63,11 @@ impl Logs {
         wall - (wall - i64::from(self.scenario.tick_ns < 1_000_000_000)) % self.scenario.tick_ns
     }
 
-    fn hint(&self, node: usize, change: Change, dice: &mut Dice) {
+    fn hint(&self, node: usize, change: FileChange, dice: &mut Dice) {
         self.nodes[node].name.iter().for_each(|path| self.report(Path::new(path), change, dice));
     }
 
-    fn report(&self, path: &Path, change: Change, dice: &mut Dice) {
+    fn report(&self, path: &Path, change: FileChange, dice: &mut Dice) {
         if let Some(hints) = &self.hints
             && path.parent().is_some_and(|folder| self.watched.contains(folder))
             && !dice.one_in(self.scenario.missed_hint_odds)
@@ -79,7 +79,7 @@ impl Logs {
     pub(crate) fn link(&mut self, path: &str, target: &str, dice: &mut Dice) {
         dice.note("logs", format_args!("point {path} to {target}"));
         self.links.insert(path.into(), target.into());
-        self.report(Path::new(path), Change::Replaced, dice);
+        self.report(Path::new(path), FileChange::Replaced, dice);
     }
 
     pub(crate) fn set_writer(&mut self, node: usize, has_writer: bool) {
@@ -170,7 +170,7 @@ impl Logs {
         });
         self.names.insert(name.to_owned(), node);
         dice.note("logs", format_args!("create {name} on inode {inode}"));
-        self.hint(node, Change::Replaced, dice);
+        self.hint(node, FileChange::Replaced, dice);
         node
     }
 
@@ -179,12 +179,12 @@ impl Logs {
         let Some(node) = self.names.remove(name) else { return };
         self.has_deleted |= to.is_none();
         dice.note("logs", format_args!("move {name} to {}", to.unwrap_or("nowhere")));
-        self.hint(node, Change::Replaced, dice);
+        self.hint(node, FileChange::Replaced, dice);
         (self.nodes[node].name, self.nodes[node].stat.changed_ns) = (to.map(str::to_owned), self.stamp(dice));
         if let Some(replaced) = to.and_then(|to| self.names.insert(to.to_owned(), node)) {
             self.nodes[replaced].name = None;
         }
-        self.hint(node, Change::Replaced, dice);
+        self.hint(node, FileChange::Replaced, dice);
     }
 
     pub(crate) fn append(&mut self, node: usize, bytes: &[u8], dice: &mut Dice) {
@@ -226,13 +226,13 @@ impl Logs {
         let now = self.stamp(dice);
         let Node { stat, bytes, .. } = &mut self.nodes[node];
         (stat.size, stat.modified_ns, stat.changed_ns) = (bytes.len() as u64, now, now);
-        self.hint(node, Change::Written, dice);
+        self.hint(node, FileChange::Written, dice);
     }
 
     pub(crate) fn set_modified(&mut self, node: usize, modified_ns: i64, dice: &mut Dice) {
         (self.nodes[node].stat.modified_ns, self.nodes[node].stat.changed_ns) =
             (modified_ns, self.stamp(dice));
-        self.hint(node, Change::Replaced, dice);
+        self.hint(node, FileChange::Replaced, dice);
     }
 
     pub(crate) fn owe_what_is_there(&mut self) {

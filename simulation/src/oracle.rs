@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use fishweir_event::Batch;
-use fishweir_store::{DestinationCounts, Filter, LogReader, Position, Read, Segments, State, StoreSink};
+use fishweir_store::{
+    DestinationCounts, Filter, LogReader, Position, Read, Segments, StateWriter, StoreSink,
+};
 
 use crate::family::Family;
 use crate::generation::{Generation, HEADER_START, LONG_BYTES, UNIFORM_LINE, generation_of};
@@ -17,7 +19,7 @@ pub(crate) const PUSHED: &str = "pushed ";
 /// Checks every destination and the ledger, and returns how many lines each destination has.
 pub(crate) fn judge(
     world: &Shared,
-    state: &State,
+    state: &StateWriter,
     segments: Segments,
     acknowledged: &BTreeSet<u64>,
 ) -> Result<u64, Failure> {
@@ -100,7 +102,7 @@ fn check_ids(world: &World) -> Result<(), Failure> {
 
 /// Checks that each destination has as many events as the ledger says, each once and in order, and that the
 /// rest count as dropped.
-fn judge_drops(world: &Shared, state: &State) -> Result<u64, Failure> {
+fn judge_drops(world: &Shared, state: &StateWriter) -> Result<u64, Failure> {
     let (world, ledger, mut lines) = (world.lock(), state.ledger(), 0);
     let totals = ledger.totals();
     let wrong = || format!("the ledger is wrong after drops: {ledger:?}");
@@ -129,7 +131,7 @@ fn show(line: &[u8]) -> String {
     format!("\"{}\"", line[..line.len().min(36)].escape_ascii())
 }
 
-fn stored_events(state: &State, segments: Segments) -> Result<Vec<Vec<u8>>, Failure> {
+fn stored_events(state: &StateWriter, segments: Segments) -> Result<Vec<Vec<u8>>, Failure> {
     let (mut reader, mut batch, mut events) =
         (LogReader::new(segments, Filter::new()), Batch::new(), Vec::new());
     reader.set_end(state.mark(StoreSink::NAME).and_then(Position::from_bytes).unwrap_or_default())?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_engine::simulation::{Monitor, Stage, Wait};
+use fishweir_engine::simulation::{Stage, StatusReader, Wait};
 use fishweir_engine::{Pipeline, Push, Pusher};
 use fishweir_event::source::Mode;
 use fishweir_event::{Decoding, EventStart, Format, Metadata, Multiline};
@@ -19,7 +19,7 @@ use crate::wrappers::{Flaky, Rationed};
 
 pub(crate) struct Process {
     stages: Vec<(Stage, Wait)>,
-    pub(crate) monitor: Monitor,
+    pub(crate) monitor: StatusReader,
     pub(crate) pusher: Option<Pusher>,
     /// Whether it has met no fault, and so has no excuse for an error.
     pub(crate) is_undisturbed: bool,
@@ -36,7 +36,7 @@ impl Process {
         let pattern = if scenario.names_live_logs { format!("{LOGS}/*.log") } else { LOGS.to_owned() };
         let multiline = scenario.is_multiline.then(|| Multiline::new(EventStart::Indent));
         let decoding = Decoding { multiline, time_zone: Some("UTC".into()), ..Decoding::default() };
-        let files = Files::on(SimulatedVolume(world.clone()), pattern).decoding(decoding);
+        let files = Files::on_volume(SimulatedVolume(world.clone()), pattern).decoding(decoding);
         let mut builder = Pipeline::builder(STATE)
             .source(Rationed(files, world.clone()))
             .segments_on(disk.clone(), scenario.segment_bytes)

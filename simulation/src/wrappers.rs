@@ -1,8 +1,6 @@
 //! The real source and destination, with small turns and with faults of their own.
 
-use std::path::PathBuf;
-
-use fishweir_event::sink::{Encoder, Flushed};
+use fishweir_event::sink::{Flushed, Housekeeping, Setup};
 use fishweir_event::source::{Allowance, Flow, Start, Turn};
 use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, Notice, Sink, Source};
 use fishweir_files::{FileSink, Files};
@@ -96,8 +94,8 @@ impl Sink for Flaky {
         self.attempt("write", |sink| sink.write(batch))
     }
 
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        self.0.encoder()
+    fn set_up(&mut self, setup: &mut Setup) {
+        self.0.set_up(setup);
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
@@ -108,11 +106,7 @@ impl Sink for Flaky {
         self.attempt("flush", FileSink::flush)
     }
 
-    fn take_notices(&mut self) -> Vec<Notice> {
-        self.0.take_notices()
-    }
-
-    fn paths(&self) -> Vec<PathBuf> {
-        self.0.paths()
+    fn housekeeping(&mut self) -> Option<&mut dyn Housekeeping> {
+        self.0.housekeeping()
     }
 }

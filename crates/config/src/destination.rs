@@ -98,7 +98,7 @@ impl DestinationConfig {
 
     fn rolling(&self) -> Rolling {
         let size_bytes = self.roll_size.and_then(|size| NonZeroU64::new(size.0));
-        Rolling { size_bytes, every: self.roll_every, compression: self.compress, ..Rolling::default() }
+        Rolling { size_bytes, every: self.roll_every, compression: self.compress }
     }
 
     /// Checks the keys that only some destinations have.

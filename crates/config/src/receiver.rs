@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use fishweir_event::Metadata;
 use fishweir_receivers::{Limits, Protocol, Receiver, Secret, SecretSource, Tls, Token};
 use serde::Deserialize;
 
@@ -140,12 +139,8 @@ impl<'a> Listen<'a> {
         limits.max_body_bytes = source.max_body_size.map_or(limits.max_body_bytes, crate::source::size);
         limits.busy_timeout = source.busy_timeout.unwrap_or(limits.busy_timeout);
         limits.idle_timeout = source.idle_timeout;
-        let [host, sourcetype, index] =
-            [&source.host, &source.sourcetype, &source.index].map(|name| name.clone().unwrap_or_default());
-        let fields = source.fields.clone().into_iter().collect();
-        let labels = Metadata { host, sourcetype, index, fields, ..Metadata::default() };
         receiver = source.tls.clone().into_iter().fold(receiver, Receiver::tls);
-        receiver = receiver.limits(limits).labels(labels).decoding(source.decoding());
+        receiver = receiver.limits(limits).labels(source.labels()).decoding(source.decoding());
         receiver.validate().map_err(|fault| here(fault.to_string()))?;
         let files = source.tls.iter().flat_map(|Tls { cert, key, ca, .. }| [cert, key, ca]).flatten();
         secrets.extend(files.map(|path| std::fs::read(path).unwrap_or_default()));

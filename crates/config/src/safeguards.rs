@@ -17,8 +17,6 @@ pub(crate) struct RetentionKeys {
     #[serde(default, deserialize_with = "values::duration")]
     max_age: Option<Duration>,
     max_size: Option<Bytes>,
-    #[serde(skip)]
-    _non_exhaustive: (),
 }
 
 /// A message that starts with the name of one of `keys` is placed at that key, and any other at `section`.

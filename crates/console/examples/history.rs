@@ -9,7 +9,7 @@ use std::error::Error;
 
 use fishweir_event::{Changes, Checkpoint, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Holder, Node, Row, Status};
-use fishweir_store::{Group, JobHistory, State, Trigger};
+use fishweir_store::{CommitGroup, JobHistory, StateWriter, Trigger};
 
 const MINUTE_NS: i64 = 60_000_000_000;
 /// The ages of each node's archives in hours: 20 in the last day, and one more for each longer window.
@@ -66,7 +66,7 @@ fn job(now: Timestamp) -> Changes {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let dir = std::env::args_os().nth(1).ok_or("name a state folder")?;
-    let (mut group, now) = (Group::new(), Timestamp::now());
+    let (mut group, now) = (CommitGroup::new(), Timestamp::now());
     for (name, device, kind, error) in [
         ("east-1", "storage-east", "access", None),
         ("east-2", "storage-east", "access", None),
@@ -77,5 +77,5 @@ fn main() -> Result<(), Box<dyn Error>> {
         group.add(&format!("files@{name}"), name, 0, &mut history(name, device, kind, error, now.as_nanos()));
     }
     group.add("trail", "trail", 0, &mut job(now));
-    Ok(State::open(dir)?.commit(&group, now)?)
+    Ok(StateWriter::open(dir)?.commit(&group, now)?)
 }

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 use std::path::Path;
 
 use fishweir_engine::SafeguardStatus;
-use fishweir_entities::{Row, State};
+use fishweir_entities::{FeedRow, State};
 use fishweir_event::Timestamp;
 use fishweir_store::{
     DestinationCounts, FeedFilter, Feeds, InputCounts, JobStatus, Jobs, Ledger, NodeStatus, Offsets, Outcome,
@@ -184,10 +184,10 @@ impl Exposition {
     }
 
     /// `rows` are worst first, so any that are left out are the healthiest.
-    fn feeds(&mut self, rows: &[Row]) {
+    fn feeds(&mut self, rows: &[FeedRow]) {
         let states = count_states(rows).into_iter().map(|(state, count)| (vec![("state", state)], count));
         self.family("feeds", "Feeds in each state.", states);
-        let of_each = |value: fn(&Row) -> u64| {
+        let of_each = |value: fn(&FeedRow) -> u64| {
             rows.iter().filter(|row| row.state != State::Disabled).map(move |row| {
                 (
                     vec![("tenant", &*row.tenant), ("kind", row.kind.as_str()), ("feed", &*row.name)],

@@ -8,7 +8,7 @@ use fishweir_console::{Console, ConsoleError, RunningConsole, Secret};
 use fishweir_engine::{Pipeline, Push};
 use fishweir_event::{Changes, Checkpoint, Metadata, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
-use fishweir_store::{Group, JobHistory, JobInbox, State, Trigger};
+use fishweir_store::{CommitGroup, JobHistory, JobInbox, StateWriter, Trigger};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -29,14 +29,14 @@ impl Site {
         pusher.send("order placed").unwrap();
         pipeline.shutdown().unwrap();
 
-        let (mut group, mut changes) = (Group::new(), Changes::default());
+        let (mut group, mut changes) = (CommitGroup::new(), Changes::default());
         changes.checkpoints.extend((0..60).map(|id| {
             let status = if id < 5 { Status::Complete } else { Status::InProgress };
             let row = Row::new("n1", "app", format!("/logs/{id:02} é.log"), status, 0);
             Checkpoint { stream: StreamId(id), range: 0..0, row, state: Vec::new() }
         }));
         group.add("files@n1", "n1", 0, &mut changes);
-        State::open(&dir).unwrap().commit(&group, Timestamp::now()).unwrap();
+        StateWriter::open(&dir).unwrap().commit(&group, Timestamp::now()).unwrap();
         let console = configure(Console::new(&dir).address(([127, 0, 0, 1], 0).into())).spawn().unwrap();
         Self { console, dir }
     }
@@ -189,11 +189,11 @@ fn a_missing_state_is_unhealthy() {
 fn a_job_is_listed_and_can_be_run_only_while_a_pipeline_has_it() {
     let site = Site::new(|console| console);
     let (mut history, now) = (JobHistory::resume(&mut Vec::new(), "test", "hourly", 2), Timestamp::default());
-    let (mut group, mut changes) = (Group::new(), Changes::default());
+    let (mut group, mut changes) = (CommitGroup::new(), Changes::default());
     history.begin(Trigger::Start, now);
     history.save(Some(Timestamp::from_nanos(3_600_000_000_000)), now, &mut changes);
     group.add("my/audit", "my/audit", 0, &mut changes);
-    State::open(&site.dir).unwrap().commit(&group, now).unwrap();
+    StateWriter::open(&site.dir).unwrap().commit(&group, now).unwrap();
 
     let (request, job) =
         (json!({ "name": "my/audit" }), || site.get("/api/jobs?name=AUD")["rows"][0].clone());

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use fishweir_store::{DestinationCounts, Group, Ledger, Position};
+use fishweir_store::{CommitGroup, DestinationCounts, Ledger, Position};
 
 use crate::debts::Debts;
 
@@ -82,7 +82,7 @@ impl Arrears {
     }
 
     /// Adds what has been written off to `group`, and returns the number of those events.
-    pub(crate) fn book(&mut self, group: &mut Group) -> u64 {
+    pub(crate) fn book(&mut self, group: &mut CommitGroup) -> u64 {
         self.followers.iter_mut().for_each(|(name, account)| group.count_destination(name, account.book()));
         let counts = self.overall.book();
         group.count_overall(counts);
@@ -97,7 +97,7 @@ impl Arrears {
         name: &str,
         cursor: Position,
         (delivered, missed): (u64, u64),
-        group: &mut Group,
+        group: &mut CommitGroup,
     ) -> (u64, u64) {
         let written_off = self.book(group);
         let account = self.followers.entry(name.to_owned()).or_default();

@@ -9,7 +9,7 @@ use fishweir_event::sink;
 use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Notice, NoticeKind, Sink, Source};
 use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
-use fishweir_store::{Segments, State, StoreSink};
+use fishweir_store::{Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
 
 use crate::board::{Board, Settings};
@@ -32,7 +32,8 @@ use crate::safeguards::{Limits, Record, SAFEGUARDS};
 use crate::space::Space;
 use crate::stage::Stage;
 use crate::writer::Writer;
-use crate::{Error, Report, Status, Stopper};
+use crate::{Error, PipelineStatus, Report, Stopper};
+use fishweir_event::sink::Setup;
 
 /// A segment is deleted whole, so one that only passes events through is kept small.
 const PASSING_SEGMENT_BYTES: u64 = 16 << 20;
@@ -41,6 +42,12 @@ pub(crate) struct Destination {
     pub(crate) name: String,
     /// Absent if the embedder pulls.
     pub(crate) sink: Option<Box<dyn Sink>>,
+}
+
+impl Destination {
+    fn set_up(&mut self, store_id: u64) -> Setup {
+        self.sink.as_mut().map(|sink| Setup::of(&mut **sink, store_id)).unwrap_or_default()
+    }
 }
 
 pub(crate) struct Plan {
@@ -65,21 +72,25 @@ pub struct Assembly {
     /// Any order of their steps is a possible run.
     pub stages: Vec<Stage>,
     /// The view from outside.
-    pub monitor: Monitor,
+    pub monitor: StatusReader,
 }
 
 /// Watches and stops a pipeline, whatever drives it.
-pub struct Monitor {
+pub struct StatusReader {
     pub(crate) board: Arc<Board>,
     /// The sources' lane is the first.
     lanes: Vec<Arc<Lane>>,
 }
 
-impl Monitor {
+impl StatusReader {
     /// Where the pipeline stands, but for the elapsed time.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> PipelineStatus {
         let committed = self.board.snapshot();
-        let mut status = Status { committed, ledger: self.board.ledger.lock().clone(), ..Status::default() };
+        let mut status = PipelineStatus {
+            committed,
+            ledger: self.board.ledger.lock().clone(),
+            ..PipelineStatus::default()
+        };
         status.safeguards = self.board.gate.status();
         for (index, lane) in self.lanes.iter().enumerate() {
             let flight = lane.lock();
@@ -135,6 +146,7 @@ impl Site {
         sources: Vec<Box<dyn Source>>,
         editor: Option<&Editor>,
         Destination { name, sink }: Destination,
+        setup: &Setup,
         books: impl FnOnce(Names) -> Box<dyn Books>,
     ) -> Result<(), Error> {
         let Self { board, journal, stages, .. } = self;
@@ -157,15 +169,13 @@ impl Site {
                 start.stop = board.stopping.clone();
                 Ok(start)
             })?;
-            (intake.editor, intake.encoder) =
-                (editor.cloned(), sink.as_ref().and_then(|sink| sink.encoder()));
+            (intake.editor, intake.encoder) = (editor.cloned(), setup.encoder());
             intake.watches_feeds = self.watches_feeds && self.lanes.is_empty();
             let (signal, inputs) = (intake.bell.signal.clone(), intake.input_names());
             stages.push(Stage::new("intake", &source_name, intake, &signal, board));
             names.push((source_name, inputs));
         }
-        if let Some(mut sink) = sink {
-            sink.set_store_id(journal.lock().state.id());
+        if let Some(sink) = sink {
             let rejects = Rejects::new(self.disk.clone(), journal.lock().state.dir(), &name);
             let writer = Writer::new(sink, rejects, &lane, board).keeping_bounds_in(journal)?;
             stages.push(Stage::new("writer", &name, writer, &lane.writer, board));
@@ -186,11 +196,11 @@ pub(crate) fn invalid(error: SettingError) -> Error {
 }
 
 impl Plan {
-    pub(crate) fn assemble(self, mut state: State) -> Result<(Assembly, Option<Outlet>), Error> {
+    pub(crate) fn assemble(self, mut state: StateWriter) -> Result<(Assembly, Option<Outlet>), Error> {
         if self.settings.mode == Mode::Follow {
             state.expect_steady_commits();
         }
-        let Self { sources, mut destinations, keeps_events, editor, limits, .. } = self;
+        let Self { sources, destinations, keeps_events, editor, limits, .. } = self;
         let (saved, segments) =
             (state.load(QUEUE).map_err(Error::from_state)?, Segments::on(self.disk.clone(), state.dir()));
         let queue = Arc::new(Queue::load(saved, state.mark(StoreSink::NAME), state.ledger(), segments)?);
@@ -217,11 +227,13 @@ impl Plan {
             }
         }
 
-        let sinks = destinations.iter().filter_map(|destination| destination.sink.as_ref());
-        let own_paths = sinks.flat_map(|sink| sink.paths()).chain([state.dir().to_owned()]).collect();
+        let mut destinations: Vec<_> =
+            destinations.into_iter().map(|mut it| (it.set_up(state.id()), it)).collect();
+        let output_paths = destinations.iter().flat_map(|(setup, _)| setup.output_paths.clone());
+        let own_paths = output_paths.chain([state.dir().to_owned()]).collect();
         let (mut space, mut sealer) = (None, None);
-        let (first, route) = if let Some(only) = destinations.pop_if(|_| is_direct) {
-            let route = Route::Direct(only.name.clone());
+        let ((setup, first), route) = if let Some(only) = destinations.pop_if(|_| is_direct) {
+            let route = Route::Direct(only.1.name.clone());
             (only, route)
         } else {
             let found = Survey::of(&queue).and_then(|survey| survey.measure(&queue, Amount::NONE, true));
@@ -235,10 +247,11 @@ impl Plan {
             let store =
                 StoreSink::over(queue.segments.clone()).segment_bytes(bytes).segment_events(size.events);
             (space, sealer) = (Some(Space::new(limit, found)), Some(store.sealer()));
-            let followers = destinations.iter().map(|destination| destination.name.clone()).collect();
+            let followers = names.clone();
             let route =
                 Route::Store { queue: queue.clone(), is_kept: keeps_events, followers, has_era: false };
-            (Destination { name: StoreSink::NAME.to_owned(), sink: Some(Box::new(store)) }, route)
+            let mut store = Destination { name: StoreSink::NAME.to_owned(), sink: Some(Box::new(store)) };
+            ((store.set_up(state.id()), store), route)
         };
 
         let record = Record::find(&state.load(SAFEGUARDS).map_err(Error::from_state)?);
@@ -259,14 +272,14 @@ impl Plan {
             stages: Vec::new(),
             outlet: None,
         };
-        site.add_lane(sources, editor.as_ref(), first, |names| {
+        site.add_lane(sources, editor.as_ref(), first, &setup, |names| {
             Box::new(SourceBooks { names, route, promised: Vec::new() })
         })?;
         let demand = (!keeps_events && !is_direct).then(|| Arc::new(Demand(site.board.clone())));
-        for destination in destinations {
+        for (setup, destination) in destinations {
             let follower = Box::new(Follower::new(&destination.name, &queue));
             let books = Box::new(FollowerBooks::new(&destination.name, &queue, demand.clone()));
-            site.add_lane(vec![follower], None, destination, |_| books)?;
+            site.add_lane(vec![follower], None, destination, &setup, |_| books)?;
         }
         site.stages.extend(self.feeds.assemble(&site.lanes[0], &site.board, &site.journal, &queue)?);
         let Site { board, journal, lanes, mut stages, outlet, .. } = site;
@@ -274,6 +287,6 @@ impl Plan {
         keeper.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(machine::calibrate);
         notices.into_iter().for_each(|notice| keeper.announce(notice));
         stages.push(Stage::new("keeper", "safeguards", keeper, &board.gate.keeper, &board));
-        Ok((Assembly { stages, monitor: Monitor { board, lanes } }, outlet))
+        Ok((Assembly { stages, monitor: StatusReader { board, lanes } }, outlet))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Fault, Notice, Receipt};
-use fishweir_store::{DestinationCounts, Group, Position, StoreSink};
+use fishweir_store::{CommitGroup, DestinationCounts, Position, StoreSink};
 
 use crate::Report;
 use crate::board::Board;
@@ -17,7 +17,8 @@ pub(crate) type Names = Vec<(String, Vec<String>)>;
 /// They are dropped when the lane ends.
 pub(crate) trait Books: Send {
     /// Adds one parcel to `group`, and to the run's `totals`. It leaves the receipts.
-    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) -> Result<(), Fault>;
+    fn enter(&mut self, entry: &mut Entry, group: &mut CommitGroup, totals: &mut Report)
+    -> Result<(), Fault>;
 
     /// Hears that everything entered is committed, and of the sink's mark if that was part of it.
     fn committed(&mut self, mark: Option<&[u8]>) -> Option<Notice>;
@@ -40,7 +41,12 @@ pub(crate) struct SourceBooks {
 }
 
 impl Books for SourceBooks {
-    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) -> Result<(), Fault> {
+    fn enter(
+        &mut self,
+        entry: &mut Entry,
+        group: &mut CommitGroup,
+        totals: &mut Report,
+    ) -> Result<(), Fault> {
         let Entry { intake, input, ref mut changes, events, rejected, streams, .. } = *entry;
         match &mut self.route {
             Route::Direct(name) => {
@@ -130,7 +136,12 @@ impl FollowerBooks {
 }
 
 impl Books for FollowerBooks {
-    fn enter(&mut self, entry: &mut Entry, group: &mut Group, totals: &mut Report) -> Result<(), Fault> {
+    fn enter(
+        &mut self,
+        entry: &mut Entry,
+        group: &mut CommitGroup,
+        totals: &mut Report,
+    ) -> Result<(), Fault> {
         let changes = &mut entry.changes;
         let cursor = changes.cursors.last().and_then(|(_, cursor)| Position::from_bytes(cursor.as_ref()?));
         self.cursor = cursor.or(self.cursor);

@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn bounds_of_a_later_version_are_refused() {
         let mut state = fishweir_store::MemoryState::new().unwrap().open("").unwrap();
-        let mut group = fishweir_store::Group::new();
+        let mut group = fishweir_store::CommitGroup::new();
         group.set_mark("fishweir:bounds:table", vec![2, 0, 0]);
         state.commit(&group, Now::default().wall).unwrap();
         let error = Bounds::load(&Arc::new(Mutex::new(Journal::new(state))), "table", Duration::ZERO).err();

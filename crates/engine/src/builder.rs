@@ -9,7 +9,7 @@ use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
-use fishweir_store::{State, StoreSink};
+use fishweir_store::{StateWriter, StoreSink};
 
 use crate::assembly::{Assembly, Destination, Plan, invalid};
 use crate::board::Settings;
@@ -241,7 +241,7 @@ impl Builder {
 
     /// For simulations: the stages over `state`, with no thread started and no clock read.
     #[doc(hidden)]
-    pub fn assemble(mut self, mode: Mode, state: State) -> Result<Assembly, Error> {
+    pub fn assemble(mut self, mode: Mode, state: StateWriter) -> Result<Assembly, Error> {
         self.check(mode)?;
         self.plan.assemble(state).map(|(assembly, _)| assembly)
     }
@@ -251,7 +251,7 @@ impl Builder {
         self.plan.is_on_this_machine = true;
         let prepare = || {
             self.check(mode)?;
-            let state = State::open(&self.state_dir).map_err(Error::from_state)?;
+            let state = StateWriter::open(&self.state_dir).map_err(Error::from_state)?;
             let state_dir = state.dir().to_owned();
             Ok((self.plan.assemble(state)?, state_dir))
         };

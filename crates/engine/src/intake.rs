@@ -381,7 +381,6 @@ impl Intake {
             unread_bytes,
             is_unreachable: input.has_failed || self.is_node_down,
             is_held: input.pass.is_some_and(|pass| self.board.gate.is_holding(pass)),
-            ..Facts::default()
         }
     }
 

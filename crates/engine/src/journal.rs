@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use fishweir_event::{Notice, Timestamp};
-use fishweir_store::{Group, State, StateError};
+use fishweir_store::{CommitGroup, StateError, StateWriter};
 
 use crate::feeds::SharedMonitor;
 
 /// A commit that fails may still have been stored, so nothing may be committed without it afterwards.
 /// Every lane therefore adds to one group, which stays until a commit succeeds.
 pub(crate) struct Journal {
-    pub(crate) state: State,
-    pub(crate) group: Group,
+    pub(crate) state: StateWriter,
+    pub(crate) group: CommitGroup,
     /// The number of the group that is being filled.
     pub(crate) generation: u64,
     /// What it has changed is saved with each commit.
@@ -19,8 +19,8 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn new(state: State) -> Self {
-        Self { state, group: Group::new(), generation: 0, feeds: None }
+    pub(crate) fn new(state: StateWriter) -> Self {
+        Self { state, group: CommitGroup::new(), generation: 0, feeds: None }
     }
 
     /// Commits `notices`, and whatever else waits.
@@ -40,7 +40,7 @@ impl Journal {
                 Some(feeds) => feeds.commit(&mut self.state, &self.group, now)?,
                 None => self.state.commit(&self.group, now)?,
             }
-            self.group = Group::new();
+            self.group = CommitGroup::new();
             self.generation += 1;
         }
         Ok(())

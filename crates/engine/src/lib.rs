@@ -73,12 +73,12 @@ pub use prune::{Pruned, prune};
 pub use pull::{Delivery, Pull, PullError};
 pub use push::{Push, PushError, Pusher};
 pub use replay::Replay;
-pub use report::{Report, Status};
+pub use report::{PipelineStatus, Report};
 pub use safeguards::{InputStatus, QueueStatus, SafeguardStatus, TransferStatus};
 
 /// For simulations, which step the stages of `Builder::assemble` themselves, on a clock of their own.
 #[doc(hidden)]
 pub mod simulation {
-    pub use crate::assembly::{Assembly, Monitor};
+    pub use crate::assembly::{Assembly, StatusReader};
     pub use crate::stage::{Stage, Wait};
 }

@@ -10,14 +10,14 @@ use fishweir_event::Now;
 use fishweir_offsets::Row;
 use fishweir_store::{Feeds, Offsets, StateError, StateReader};
 
-use crate::assembly::{Assembly, Monitor};
+use crate::assembly::{Assembly, StatusReader};
 use crate::stage::Signal;
-use crate::{Builder, Error, Notices, Report, Status, Stopper};
+use crate::{Builder, Error, Notices, PipelineStatus, Report, Stopper};
 
 /// A running pipeline. Dropping it does what [`shutdown`](Self::shutdown) does.
 #[must_use = "dropping a pipeline stops it"]
 pub struct Pipeline {
-    monitor: Monitor,
+    monitor: StatusReader,
     state_dir: PathBuf,
     started: Duration,
     threads: Vec<JoinHandle<()>>,
@@ -72,7 +72,7 @@ impl Pipeline {
     }
 
     /// Where it stands now. This never waits for a source, a sink or the disk.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> PipelineStatus {
         let mut status = self.monitor.status();
         status.committed.elapsed = self.elapsed();
         status

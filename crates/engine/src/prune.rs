@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_governor::Retention;
-use fishweir_store::{Group, Position, Segments, State, StateError, StateReader, StoreSink};
+use fishweir_store::{CommitGroup, Position, Segments, StateError, StateReader, StateWriter, StoreSink};
 
 use crate::Error;
 use crate::custodian::{Custodian, Survey};
@@ -67,11 +67,11 @@ pub fn prune(
     if forgotten.is_empty() && (reader.is_running() || !(wants_tail || pruned.freed_bytes > 0)) {
         return Ok(pruned);
     }
-    let mut state = State::open(reader.dir()).map_err(Error::from_state)?;
+    let mut state = StateWriter::open(reader.dir()).map_err(Error::from_state)?;
     if state.mark(StoreSink::NAME) != mark || *state.ledger() != ledger {
         return Err(Error::failure("store", "a pipeline has changed it meanwhile; prune it again"));
     }
-    let mut group = Group::new();
+    let mut group = CommitGroup::new();
     for name in forgotten {
         let events = queue.forget(name, &mut group);
         pruned.dropped_events += events;
@@ -87,7 +87,7 @@ pub fn prune(
         state.commit(&group, now.wall)?;
         queue.stored(Some(&sealed), false);
         clear(&mut pruned)?;
-        let (mut group, events) = (Group::new(), pruned.removed_events);
+        let (mut group, events) = (CommitGroup::new(), pruned.removed_events);
         if events > 0 {
             group.notice(Notice::new(
                 NoticeKind::Safeguard,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{Changes, Fault, Notice, NoticeKind, Receipt, Source};
 use fishweir_store::{
-    Filter, Group, Ledger, LogReader, Position, Read, Saved, Segments, StateError, StoreSink,
+    CommitGroup, Filter, Ledger, LogReader, Position, Read, SavedSource, Segments, StateError, StoreSink,
 };
 use parking_lot::Mutex;
 
@@ -59,7 +59,7 @@ pub(crate) struct Queue {
 impl Queue {
     /// The queue, from what is `saved` under [`QUEUE`] and from the store's `mark`.
     pub(crate) fn load(
-        saved: Saved,
+        saved: SavedSource,
         mark: Option<&[u8]>,
         ledger: &Ledger,
         segments: Segments,
@@ -111,7 +111,7 @@ impl Queue {
         &self,
         is_kept: bool,
         followers: &[String],
-        group: &mut Group,
+        group: &mut CommitGroup,
     ) -> Result<(), Fault> {
         let mut shared = self.shared.lock();
         shared.debts.begin_era(is_kept, BTreeSet::from_iter(followers.iter().cloned()));
@@ -183,12 +183,12 @@ impl Queue {
     }
 
     /// Adds to `group` the events that the queue's policy has dropped, and returns their number.
-    pub(crate) fn book_drops(&self, group: &mut Group) -> u64 {
+    pub(crate) fn book_drops(&self, group: &mut CommitGroup) -> u64 {
         self.shared.lock().arrears.book(group)
     }
 
     /// Records in `group` that a destination, or its dead-letter file, has `events`.
-    pub(crate) fn note_forwarded(&self, events: Range<u64>, group: &mut Group) -> Result<(), Fault> {
+    pub(crate) fn note_forwarded(&self, events: Range<u64>, group: &mut CommitGroup) -> Result<(), Fault> {
         let mut shared = self.shared.lock();
         if shared.debts.keeps_any(&events) {
             shared.forwarded.add(events);
@@ -200,14 +200,20 @@ impl Queue {
     }
 
     /// As [`Arrears::advance`].
-    pub(crate) fn advance(&self, name: &str, cursor: Position, counts: (u64, u64), group: &mut Group) -> u64 {
+    pub(crate) fn advance(
+        &self,
+        name: &str,
+        cursor: Position,
+        counts: (u64, u64),
+        group: &mut CommitGroup,
+    ) -> u64 {
         let Shared { debts, arrears, .. } = &mut *self.shared.lock();
         arrears.advance(debts, name, cursor, counts, group).0
     }
 
     /// Records in `group` that `name` will never get what waits for it. Returns the number of those events
     /// that did not count as dropped before.
-    pub(crate) fn forget(&self, name: &str, group: &mut Group) -> u64 {
+    pub(crate) fn forget(&self, name: &str, group: &mut CommitGroup) -> u64 {
         let Shared { debts, arrears, .. } = &mut *self.shared.lock();
         let (waiting, end) = (debts.waiting().get(name).copied().unwrap_or(0), debts.end);
         let (_, dropped) = arrears.advance(debts, name, end, (0, waiting), group);

@@ -75,7 +75,7 @@ impl Report {
 /// Where a running pipeline stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Status {
+pub struct PipelineStatus {
     /// What this run has committed.
     pub committed: Report,
     /// The committed counts of each input and destination, over every run.

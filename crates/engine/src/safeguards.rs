@@ -8,7 +8,7 @@ use fishweir_governor::{
     Action, CollectorSettings, GovernorSettings, Hardware, QueueSettings, Rate, Retention, SettingError,
     Shortage, State, TransferSettings, WhenFull,
 };
-use fishweir_store::{Group, Saved, StateError, StateReader};
+use fishweir_store::{CommitGroup, SavedSource, StateError, StateReader};
 use serde::{Deserialize, Serialize};
 
 /// The source under whose name the [`Record`] is saved.
@@ -135,7 +135,7 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn add_to(&self, group: &mut Group) {
+    pub(crate) fn add_to(&self, group: &mut CommitGroup) {
         let mut changes = Changes::default();
         changes.cursors =
             vec![(RECORD_KEY.to_owned(), codec::encode(self).ok()), (FIRST_RECORD_KEY.to_owned(), None)];
@@ -143,7 +143,7 @@ impl Record {
     }
 
     /// Nothing depends on it, so one that cannot be read is as good as none.
-    pub(crate) fn find(saved: &Saved) -> Option<Self> {
+    pub(crate) fn find(saved: &SavedSource) -> Option<Self> {
         saved.cursors.iter().find_map(|(key, value)| match key.as_str() {
             RECORD_KEY => codec::decode(value).ok(),
             FIRST_RECORD_KEY => codec::decode(&[value, &[0][..]].concat()).ok(),
@@ -181,7 +181,8 @@ mod tests {
                        \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00\x00";
         assert_eq!(codec::encode(&record).unwrap(), golden);
         for (key, bytes) in [(RECORD_KEY, &golden[..]), (FIRST_RECORD_KEY, &golden[..golden.len() - 1])] {
-            let saved = Saved { cursors: vec![(key.to_owned(), bytes.to_vec())], ..Saved::default() };
+            let saved =
+                SavedSource { cursors: vec![(key.to_owned(), bytes.to_vec())], ..SavedSource::default() };
             assert_eq!(Record::find(&saved).as_ref(), Some(&record));
         }
     }

@@ -47,7 +47,7 @@ enum Action {
     Write(Seq, Batch, Option<Vec<u8>>),
     Flush(Ticket),
     Recovered,
-    Rest,
+    Housekeeping,
     Finish,
 }
 
@@ -119,6 +119,7 @@ impl Writer {
         let has_ended = !has_work && (is_late || flight.has_input_ended());
         let wait = |deadline| Action::Wait(Wait::earliest([deadline, stop_deadline.filter(|_| !is_late)]));
         let end = if stop_deadline.is_some() { Action::Wait(Wait::Done) } else { Action::Finish };
+        let housekeeping_due = self.sink.housekeeping().and_then(|it| it.next_due());
         match self.phase {
             // The mark can still move while a commit is under way.
             Phase::Closed(_) | Phase::Settling { .. } if !flight.is_settled() => wait(None),
@@ -131,7 +132,7 @@ impl Writer {
                 self.phase = Phase::Writing;
                 if has_events { Action::Recovered } else { Action::Wait(Wait::Nothing) }
             }
-            Phase::Opened if has_ended && self.sink.next_rest().is_none() => end,
+            Phase::Opened if has_ended && housekeeping_due.is_none() => end,
             // When following, doing it now spares the first event the wait.
             Phase::Opened
                 if has_work
@@ -152,12 +153,12 @@ impl Writer {
                     .and_then(|group| flight.company.awaited_until(group.bytes, now.monotonic));
                 let expects_more = has_work || (!is_late && flight.expects_more()) || awaited_until.is_some();
                 let mut closes_at = self.group.map(|group| self.closes_at(group, flight, expects_more, now));
-                let rests_in = self.sink.next_rest().map(|at| at.since(now.wall));
-                if rests_in == Some(Duration::ZERO) {
+                let housekeeping_in = housekeeping_due.map(|at| at.since(now.wall));
+                if housekeeping_in == Some(Duration::ZERO) {
                     return match self.group {
                         _ if !flight.is_settled() => wait(None),
                         Some(_) => Action::Flush(flight.window.ticket()),
-                        None => Action::Rest,
+                        None => Action::Housekeeping,
                     };
                 }
                 let is_complete = self.completes_fixed_group(flight, has_work);
@@ -182,7 +183,7 @@ impl Writer {
                     return end;
                 }
                 // The wall clock may be set meanwhile.
-                let rests_at = rests_in.map(|delay| now.monotonic + delay.min(Duration::from_mins(1)));
+                let rests_at = housekeeping_in.map(|delay| now.monotonic + delay.min(Duration::from_mins(1)));
                 wait(
                     closes_at
                         .filter(|_| flight.is_settled())
@@ -259,6 +260,11 @@ impl Writer {
         Ok(())
     }
 
+    fn announce_housekeeping(&mut self) {
+        let notices = self.sink.housekeeping().map(|it| it.take_notices());
+        self.announce(notices.unwrap_or_default());
+    }
+
     fn announce(&self, notices: Vec<Notice>) {
         notices.iter().for_each(|notice| self.board.publish(notice));
         self.lane.store_notices(notices);
@@ -306,8 +312,7 @@ impl Writer {
             self.fix_bounds(group.events, now)?;
         }
         let Flushed { mark, sync } = self.sink.flush()?;
-        let notices = self.sink.take_notices();
-        self.announce(notices);
+        self.announce_housekeeping();
         let has_events = self.group.take().is_some();
         let mut flight = self.lane.lock();
         if !has_events && flight.mark.as_ref() == Some(&mark) {
@@ -358,11 +363,13 @@ impl Work for Writer {
             Action::Open(mark) => self.open(mark.as_deref()),
             Action::Write(seq, batch, encoded) => self.write(seq, batch, encoded, now),
             Action::Flush(ticket) => self.flush(ticket, now),
-            Action::Rest => self.sink.rest(now.wall).map(|()| self.phase = Phase::Opened),
+            Action::Housekeeping => {
+                let result = self.sink.housekeeping().map_or(Ok(()), |it| it.run(now.wall));
+                result.map(|()| self.phase = Phase::Opened)
+            }
             Action::Finish => {
-                self.sink.finish();
-                let notices = self.sink.take_notices();
-                self.announce(notices);
+                self.sink.housekeeping().into_iter().for_each(|it| it.finish());
+                self.announce_housekeeping();
                 return Wait::Done;
             }
             Action::Recovered => {

@@ -63,9 +63,6 @@ pub struct Overrides {
     pub latency_s: Option<u64>,
     /// The priority.
     pub priority: Option<Priority>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 /// A command for a feed that is not monitored.

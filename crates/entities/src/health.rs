@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Ack, FeedKey, Kind, Priority, Record, State, Tier, Time};
+use crate::{Ack, FeedKey, FeedRecord, Kind, Priority, State, Tier, Time};
 
 /// How long a feed stays flagged after data from the future arrived.
 const FUTURE_FLAG_S: u64 = 3_600;
@@ -21,8 +21,6 @@ pub struct Facts {
     pub is_unreachable: bool,
     /// Whether a safeguard is holding it.
     pub is_held: bool,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 /// Why a feed is late.
@@ -53,7 +51,7 @@ impl Cause {
     /// [held](Facts::is_held): they were read on and nothing arrived, as when a safeguard drops events.
     #[must_use]
     #[doc(hidden)]
-    pub fn refined(self, files: Option<Facts>, is_running: bool) -> Self {
+    pub fn with_file_facts(self, files: Option<Facts>, is_running: bool) -> Self {
         match (self, files) {
             (Self::Unreachable, _) | (_, Some(Facts { is_unreachable: true, .. })) => Self::Unreachable,
             (Self::NeverSeen, None | Some(Facts { unread_bytes: 0, .. })) => self,
@@ -108,7 +106,7 @@ impl fmt::Display for Cause {
 /// A feed as of some time. Serialized, its cause is a word in `cause` and a number in `unread_bytes`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Row {
+pub struct FeedRow {
     /// Its tenant.
     pub tenant: Arc<str>,
     /// Its kind.
@@ -165,7 +163,7 @@ fn flat_cause<S: Serializer>(cause: &Option<Cause>, serializer: S) -> Result<S::
     keys.end()
 }
 
-impl Row {
+impl FeedRow {
     /// The feed.
     pub fn key(&self) -> FeedKey {
         FeedKey { tenant: Arc::clone(&self.tenant), kind: self.kind, name: Arc::clone(&self.name) }
@@ -198,7 +196,7 @@ pub enum Check {
 
 impl Check {
     /// The verdict on `rows`.
-    pub fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
+    pub fn of<'a>(rows: impl IntoIterator<Item = &'a FeedRow>) -> Self {
         let verdicts = rows.into_iter().map(|row| match (row.state, &row.ack) {
             (State::Red, None) => Self::Critical,
             (State::Orange, None) => Self::Warning,
@@ -217,13 +215,13 @@ pub(crate) struct Health {
     pub(crate) is_late: bool,
 }
 
-impl Record {
+impl FeedRecord {
     /// The feed as of `now`.
-    pub fn row(&self, now: Time) -> Row {
+    pub fn row(&self, now: Time) -> FeedRow {
         let Health { state, delay_s, tier, is_late } = self.health(self.policy.excuses(now), now);
         let overrides = self.overrides();
         let ack = self.manual.as_ref().and_then(|manual| manual.ack.as_ref());
-        Row {
+        FeedRow {
             tenant: Arc::clone(&self.key.tenant),
             kind: self.key.kind,
             name: Arc::clone(&self.key.name),

@@ -1,8 +1,8 @@
 //! Which feed is late, by how much, and why, as a state machine. It does no I/O, and time is an argument.
 //!
 //! A [`Monitor`] takes [`Summary`]s of events, [`Facts`] about inputs, operators' [`Command`]s and the
-//! results of searches. It gives [`Notice`]s, the [`Search`]es that are due, the [`Record`]s to save, and
-//! its next deadline. A saved record is all it takes to work out a feed's [`Row`] at any later time.
+//! results of searches. It gives [`FeedNotice`]s, the [`Search`]es that are due, the [`FeedRecord`]s to save, and
+//! its next deadline. A saved record is all it takes to work out a feed's [`FeedRow`] at any later time.
 //!
 //! ```
 //! use fishweir_entities::{FeedKey, Monitor, State, Summary, Tier, Time, Times};
@@ -42,13 +42,13 @@ mod time;
 mod words;
 
 pub use command::{Ack, Action, Command, Overrides, UnknownFeed};
-pub use health::{Cause, Check, Facts, Row};
+pub use health::{Cause, Check, Facts, FeedRow};
 pub use history::{HandlerEvent, Inspection, StateChange};
 pub use hours::Hours;
 pub use key::FeedKey;
 pub use monitor::{Monitor, Save};
-pub use notice::{Change, Notice};
-pub use record::Record;
+pub use notice::{Change, FeedNotice};
+pub use record::FeedRecord;
 pub use search::{Purpose, Query, Search, SearchError, Searcher};
 pub use settings::{Filter, Inspector, Maintenance, Rule, SettingError, TenantSettings, Tracker};
 pub use summary::{Summary, Times};
@@ -59,4 +59,4 @@ pub use words::{Handler, Kind, Priority, State, Tier};
 #[doc(hidden)]
 pub use summary::FUTURE_TOLERANCE_S;
 #[doc(hidden)]
-pub use time::spell;
+pub use time::format_seconds;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::key::{bounded, write_source_name};
 use crate::tenant::Tenant;
 use crate::{
-    Action, Command, Facts, FeedKey, Handler, Inspection, Kind, Notice, Purpose, Record, Search, SearchError,
-    SettingError, Summary, TenantSettings, Time, Times, UnknownFeed,
+    Action, Command, Facts, FeedKey, FeedNotice, FeedRecord, Handler, Inspection, Kind, Purpose, Search,
+    SearchError, SettingError, Summary, TenantSettings, Time, Times, UnknownFeed,
 };
 
 /// Notices that may wait, beyond one for each feed.
@@ -16,7 +16,7 @@ const SPARE_NOTICES: usize = 4_096;
 #[derive(Clone, Copy, Debug)]
 pub enum Save<'a> {
     /// Write this record under its key.
-    Put(&'a Record),
+    Put(&'a FeedRecord),
     /// Delete the record with this key.
     Delete(&'a FeedKey),
 }
@@ -31,7 +31,7 @@ pub struct Monitor {
     tenants: Vec<Tenant>,
     /// Only of inputs that have something wrong.
     facts: HashMap<String, Facts>,
-    notices: VecDeque<Notice>,
+    notices: VecDeque<FeedNotice>,
     forgotten: Vec<FeedKey>,
     source_name: String,
     latest_inputs: Arc<[String]>,
@@ -47,7 +47,7 @@ impl Monitor {
     /// Names the tenant and the first setting that cannot be used.
     pub fn new(
         mut tenants: Vec<TenantSettings>,
-        saved: impl IntoIterator<Item = Record>,
+        saved: impl IntoIterator<Item = FeedRecord>,
         now: Time,
     ) -> Result<Self, SettingError> {
         if tenants.is_empty() {
@@ -207,12 +207,12 @@ impl Monitor {
                 error: found.clone().err(),
             }));
         }
-        self.notices.push_back(Notice::Searched { search: Box::new(search), took, found });
+        self.notices.push_back(FeedNotice::Searched { search: Box::new(search), took, found });
         self.trim_notices();
     }
 
     /// The oldest notice not yet taken. One for each feed and 4,096 more can wait; then the oldest go.
-    pub fn poll_notice(&mut self) -> Option<Notice> {
+    pub fn poll_notice(&mut self) -> Option<FeedNotice> {
         self.notices.pop_front()
     }
 
@@ -235,13 +235,13 @@ impl Monitor {
     }
 
     /// One feed's record.
-    pub fn record(&self, feed: &FeedKey) -> Option<&Record> {
+    pub fn record(&self, feed: &FeedKey) -> Option<&FeedRecord> {
         let tenant = self.tenants.iter().find(|tenant| tenant.name == feed.tenant)?;
         Some(&tenant.slots[tenant.place(feed.kind, &feed.name)?].record)
     }
 
     /// Every feed's record, in no particular order.
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
+    pub fn records(&self) -> impl Iterator<Item = &FeedRecord> {
         self.tenants.iter().flat_map(|tenant| &tenant.slots).map(|slot| &slot.record)
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::time::spell;
-use crate::{Kind, Row, Search, State, Time};
+use crate::time::format_seconds;
+use crate::{FeedRow, Kind, Search, State, Time};
 
 /// The most changes that one check of one tenant lists.
 pub(crate) const LISTED_CHANGES: usize = 10_000;
@@ -14,7 +14,7 @@ pub(crate) const LISTED_CHANGES: usize = 10_000;
 /// Something for the operator to know. It displays as a sentence, with names escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Notice {
+pub enum FeedNotice {
     /// A feed's state changed, or a new feed is not green. A check lists the worst 10,000 of each tenant.
     Changed(Box<Change>),
     /// More feeds changed state than a check lists. Each has the change in its own record.
@@ -44,7 +44,7 @@ pub enum Notice {
     },
 }
 
-impl fmt::Display for Notice {
+impl fmt::Display for FeedNotice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Changed(change) => change.fmt(f),
@@ -77,7 +77,7 @@ pub struct Change {
     pub from: Option<State>,
     /// The feed then.
     #[serde(flatten)]
-    pub row: Row,
+    pub row: FeedRow,
 }
 
 impl fmt::Display for Change {
@@ -110,17 +110,17 @@ impl WorstChanges {
         }
     }
 
-    pub(crate) fn into_notices(mut self) -> impl Iterator<Item = Notice> {
+    pub(crate) fn into_notices(mut self) -> impl Iterator<Item = FeedNotice> {
         self.cut();
-        let unlisted = self.unlisted.into_iter().map(|(state, feeds)| Notice::Unlisted { state, feeds });
-        self.listed.into_iter().map(|change| Notice::Changed(Box::new(change))).chain(unlisted)
+        let unlisted = self.unlisted.into_iter().map(|(state, feeds)| FeedNotice::Unlisted { state, feeds });
+        self.listed.into_iter().map(|change| FeedNotice::Changed(Box::new(change))).chain(unlisted)
     }
 }
 
-impl Row {
+impl FeedRow {
     /// How it stands, in words such as `red: delay 5h; the producer is silent`.
     pub fn news(&self) -> String {
-        let mut parts = vec![format!("{}: delay {}", self.state, spell(self.delay_s))];
+        let mut parts = vec![format!("{}: delay {}", self.state, format_seconds(self.delay_s))];
         parts.extend(self.remarks());
         parts.join("; ")
     }
@@ -129,7 +129,7 @@ impl Row {
     pub fn remarks(&self) -> Vec<String> {
         let is_slow = self.state == State::Orange && self.latency_s > self.latency_limit_s;
         let remarks = [
-            is_slow.then(|| format!("latency {}", spell(self.latency_s))),
+            is_slow.then(|| format!("latency {}", format_seconds(self.latency_s))),
             self.cause.map(|cause| cause.to_string()),
             self.has_future_data.then(|| "it has data from the future".to_owned()),
             self.is_excused.then(|| "in maintenance or outside monitoring hours".to_owned()),

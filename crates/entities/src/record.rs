@@ -29,7 +29,7 @@ pub(crate) struct Manual {
 /// It holds facts and the feed's settings. Whether the feed is late, disabled or acknowledged is worked
 /// out from them by [`row`](Self::row), so a wrong clock changes nothing for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct FeedRecord {
     pub(crate) key: FeedKey,
     pub(crate) policy: Arc<Policy>,
     pub(crate) first_seen: Time,
@@ -53,7 +53,7 @@ pub struct Record {
     pub(crate) history: Box<History>,
 }
 
-impl Record {
+impl FeedRecord {
     /// The version of the binary layout of records and [`Command`]s. Store it with them.
     pub const FORMAT: u8 = 1;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::notice::WorstChanges;
 use crate::tenant::Tenant;
 use crate::{
-    Cause, Change, Facts, FeedKey, Handler, Notice, Purpose, Query, Record, Search, State, TenantSettings,
-    Time,
+    Cause, Change, Facts, FeedKey, FeedNotice, FeedRecord, Handler, Purpose, Query, Search, State,
+    TenantSettings, Time,
 };
 
 /// Events are still arriving in the present second, so it is left for the next search to count.
@@ -39,7 +39,7 @@ impl Schedule {
     }
 }
 
-fn cause_of(record: &Record, facts: &HashMap<String, Facts>, is_searched: bool) -> Option<Cause> {
+fn cause_of(record: &FeedRecord, facts: &HashMap<String, Facts>, is_searched: bool) -> Option<Cause> {
     match record.last_arrival {
         None => Some(Cause::NeverSeen),
         Some(_) if is_searched => None,
@@ -73,7 +73,7 @@ impl Tenant {
     pub(crate) fn check(
         &mut self,
         facts: &HashMap<String, Facts>,
-        notices: &mut VecDeque<Notice>,
+        notices: &mut VecDeque<FeedNotice>,
         only_news: bool,
         now: Time,
     ) {

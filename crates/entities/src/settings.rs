@@ -66,9 +66,6 @@ pub struct TenantSettings {
     pub health_every: Duration,
     /// The delayed entities inspector.
     pub inspector: Inspector,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for TenantSettings {
@@ -93,7 +90,6 @@ impl Default for TenantSettings {
             check_every: MINUTE,
             health_every: MINUTE * 5,
             inspector: Inspector::default(),
-            _non_exhaustive: (),
         }
     }
 }
@@ -110,9 +106,6 @@ pub struct Filter {
     pub hosts: Vec<String>,
     /// Those to leave out even so.
     pub exclude_hosts: Vec<String>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 /// Settings for the feeds whose names match. What it leaves out stays as it was.
@@ -137,9 +130,6 @@ pub struct Rule {
     pub hours: Option<Hours>,
     /// Maintenance, as well as the tenant's.
     pub maintenance: Vec<Maintenance>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 /// A time in which late feeds are orange.
@@ -173,9 +163,6 @@ pub struct Tracker {
     /// How far ahead it looks in arrival time.
     #[serde(with = "crate::duration")]
     pub arrival_future: Duration,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for Tracker {
@@ -188,7 +175,6 @@ impl Default for Tracker {
             event_future: range,
             arrival_past: range,
             arrival_future: range,
-            _non_exhaustive: (),
         }
     }
 }
@@ -216,9 +202,6 @@ pub struct Inspector {
     /// The same in the last. 24 hours by default.
     #[serde(with = "crate::duration")]
     pub last_every: Duration,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for Inspector {
@@ -231,7 +214,6 @@ impl Default for Inspector {
             first_every: MINUTE * 30,
             second_every: HOUR,
             last_every: DAY,
-            _non_exhaustive: (),
         }
     }
 }

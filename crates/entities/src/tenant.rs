@@ -6,11 +6,11 @@ use std::sync::Arc;
 use crate::key::bounded;
 use crate::policy::Policies;
 use crate::schedule::Schedule;
-use crate::{FeedKey, Kind, Notice, Record, TenantSettings, Time};
+use crate::{FeedKey, FeedNotice, FeedRecord, Kind, TenantSettings, Time};
 
 #[derive(Debug)]
 pub(crate) struct Slot {
-    pub(crate) record: Record,
+    pub(crate) record: FeedRecord,
     /// The place of its policy among the tenant's.
     pub(crate) policy: u32,
     is_dirty: bool,
@@ -19,7 +19,7 @@ pub(crate) struct Slot {
 impl Slot {
     /// The record, which is at `place` and will be saved.
     #[inline]
-    pub(crate) fn edit(&mut self, place: usize, dirty: &mut Vec<usize>) -> &mut Record {
+    pub(crate) fn edit(&mut self, place: usize, dirty: &mut Vec<usize>) -> &mut FeedRecord {
         if !std::mem::replace(&mut self.is_dirty, true) {
             dirty.push(place);
         }
@@ -61,7 +61,7 @@ impl Tenant {
         self.places[kind as usize].get(name).copied()
     }
 
-    pub(crate) fn edit(&mut self, place: usize) -> &mut Record {
+    pub(crate) fn edit(&mut self, place: usize) -> &mut FeedRecord {
         self.slots[place].edit(place, &mut self.dirty)
     }
 
@@ -83,7 +83,7 @@ impl Tenant {
 
     /// Takes a saved record, under today's settings. The only feeds before it are the declared ones.
     /// Returns its key if it is no longer wanted.
-    pub(crate) fn restore(&mut self, mut record: Record) -> Option<FeedKey> {
+    pub(crate) fn restore(&mut self, mut record: FeedRecord) -> Option<FeedKey> {
         let (kind, name) = (record.key.kind, Arc::clone(&record.key.name));
         let declared = self.place(kind, &name);
         if !self.policies.admits(kind, &name) || (declared.is_none() && record.last_arrival.is_none()) {
@@ -111,7 +111,7 @@ impl Tenant {
         kind: Kind,
         name: &str,
         now: Time,
-        notices: &mut VecDeque<Notice>,
+        notices: &mut VecDeque<FeedNotice>,
     ) -> Option<usize> {
         let last = self.last_place[kind as usize];
         if self
@@ -127,7 +127,7 @@ impl Tenant {
             None if self.places[kind as usize].len() < max_feeds => self.add(kind, name, now),
             None => {
                 if !std::mem::replace(&mut self.is_capped[kind as usize], true) {
-                    notices.push_back(Notice::Capped { tenant: Arc::clone(&self.name), kind, max_feeds });
+                    notices.push_back(FeedNotice::Capped { tenant: Arc::clone(&self.name), kind, max_feeds });
                 }
                 return None;
             }
@@ -149,7 +149,7 @@ impl Tenant {
     }
 
     /// The records that have changed, in the order of their keys.
-    pub(crate) fn unsaved(&self) -> Vec<&Record> {
+    pub(crate) fn unsaved(&self) -> Vec<&FeedRecord> {
         // Forgetting and restoring leave places here that are gone, clean or repeated.
         let slots = self.dirty.iter().filter_map(|place| self.slots.get(*place)).filter(|slot| slot.is_dirty);
         let mut records: Vec<_> = slots.map(|slot| &slot.record).collect();
@@ -169,12 +169,12 @@ impl Tenant {
     fn add(&mut self, kind: Kind, name: &str, now: Time) -> usize {
         let (policy, shared) = self.policies.resolve(&self.settings, kind, name);
         let key = FeedKey { tenant: Arc::clone(&self.name), kind, name: name.into() };
-        let place = self.insert(Record::new(key, shared, now), policy);
+        let place = self.insert(FeedRecord::new(key, shared, now), policy);
         self.edit(place);
         place
     }
 
-    fn insert(&mut self, record: Record, policy: u32) -> usize {
+    fn insert(&mut self, record: FeedRecord, policy: u32) -> usize {
         self.places[record.key.kind as usize].insert(Arc::clone(&record.key.name), self.slots.len());
         self.slots.push(Slot { record, policy, is_dirty: false });
         self.slots.len() - 1

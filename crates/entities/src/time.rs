@@ -124,7 +124,7 @@ impl<'de> Visitor<'de> for Text {
 }
 
 /// Seconds for people to read, in no more than two units, such as `5h 3m` or `40d`.
-pub fn spell(seconds: u64) -> String {
+pub fn format_seconds(seconds: u64) -> String {
     let parts =
         [(seconds / 86_400, 'd'), (seconds / 3_600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
     match parts[parts.iter().position(|part| part.0 > 0).unwrap_or(3)..] {

@@ -47,13 +47,18 @@ pub trait Sink: Send + 'static {
         Ok(Flushed::default())
     }
 
-    /// Makes an encoder that does the costly part of `write`, so that whichever thread is free can do
-    /// it. By default there is none.
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        None
+    /// How events must reach it. By default, by the shortest way.
+    fn route(&self) -> Route {
+        Route::Shortest
     }
 
-    /// Like [`write`](Self::write), given what an [`encoder`](Self::encoder) made of the batch.
+    /// Tells the pipeline what else it must know of this sink. It is called once, before the first
+    /// [`open`](Self::open). By default there is nothing to tell.
+    fn set_up(&mut self, setup: &mut Setup) {
+        let _ = setup;
+    }
+
+    /// Like [`write`](Self::write), given what the encoder of [`Setup::encode_with`] made of the batch.
     ///
     /// # Errors
     ///
@@ -63,47 +68,67 @@ pub trait Sink: Send + 'static {
         self.write(batch)
     }
 
-    /// Hands over what the operator should hear of since the last call, such as that the output was
-    /// rotated. The pipeline asks after each [`flush`](Self::flush). By default there is nothing.
-    fn take_notices(&mut self) -> Vec<Notice> {
-        Vec::new()
-    }
-
-    /// The files and folders that it writes, which sources must not read. By default there are none.
-    fn paths(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
-
-    /// How events must reach it. By default, by the shortest way.
-    fn route(&self) -> Route {
-        Route::Shortest
-    }
-
-    /// Hears the random id of the pipeline's state folder, before it is first opened.
-    fn set_store_id(&mut self, id: u64) {
-        let _ = id;
-    }
-
-    /// When it next wants to [`rest`](Self::rest), which may be in the past. It must be cheap. By default,
-    /// never.
-    fn next_rest(&self) -> Option<Timestamp> {
+    /// Its work between commits, such as rolling a file. By default it has none.
+    fn housekeeping(&mut self) -> Option<&mut dyn Housekeeping> {
         None
     }
+}
 
-    /// Does what is safe only while everything written is committed, such as renaming its output. The
-    /// pipeline then flushes, and commits the mark if that is new, before it writes anything.
+/// What a pipeline and a sink tell each other in [`Sink::set_up`].
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The random id of the pipeline's state folder.
+    pub store_id: u64,
+    /// The sink adds the files and folders that it writes, so that no source reads them.
+    pub output_paths: Vec<PathBuf>,
+    make_encoder: Option<MakeEncoder>,
+}
+
+type MakeEncoder = Box<dyn Fn() -> Option<Box<dyn Encoder>>>;
+
+impl Setup {
+    /// Calls [`Sink::set_up`], and returns what the sink has said.
+    pub fn of(sink: &mut (impl Sink + ?Sized), store_id: u64) -> Self {
+        let mut setup = Self { store_id, ..Self::default() };
+        sink.set_up(&mut setup);
+        setup
+    }
+
+    /// Moves the costly part of writing to whichever thread is free. Each such thread calls for an encoder of its
+    /// own, and the sink gets the result in [`Sink::write_encoded`].
+    pub fn encode_with(&mut self, make: impl Fn() -> Option<Box<dyn Encoder>> + 'static) {
+        self.make_encoder = Some(Box::new(make));
+    }
+
+    /// A new encoder, if the sink has one.
+    pub fn encoder(&self) -> Option<Box<dyn Encoder>> {
+        self.make_encoder.as_ref()?()
+    }
+}
+
+/// Work that a sink can safely do only while everything written is committed, such as renaming its output.
+pub trait Housekeeping {
+    /// When it next wants to [`run`](Self::run), which may be in the past. It is asked often, so it must be cheap.
+    fn next_due(&self) -> Option<Timestamp>;
+
+    /// Does the work. The pipeline then flushes the sink, and commits the mark if that is new, before it writes
+    /// anything.
     ///
     /// # Errors
     ///
-    /// As for [`write`](Self::write).
-    fn rest(&mut self, now: Timestamp) -> Result<(), Fault> {
-        let _ = now;
-        Ok(())
-    }
+    /// As for [`Sink::write`].
+    fn run(&mut self, now: Timestamp) -> Result<(), Fault>;
 
-    /// Completes its work in the background, once the input has ended and everything is committed. A
-    /// pipeline that is told to stop does not call it.
+    /// Waits for work in the background, once the input has ended and everything is committed. A pipeline that
+    /// is told to stop does not call it.
     fn finish(&mut self) {}
+
+    /// What the operator should hear of since the last call, such as that the output was rotated. The pipeline
+    /// asks after each [`Sink::flush`]. By default there is nothing.
+    fn take_notices(&mut self) -> Vec<Notice> {
+        Vec::new()
+    }
 }
 
 /// How events must reach a sink.

@@ -20,7 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::volume::{Change, Hints};
+use crate::volume::{FileChange, Hints};
 
 /// By default the kernel queues 16,384 events, and then reports only that it has missed some.
 const FULL_READ_EVENTS: usize = 4096;
@@ -39,7 +39,7 @@ pub(crate) struct Watcher {
 struct Queue {
     descriptor: OwnedFd,
     flags: WatchFlags,
-    change: Change,
+    change: FileChange,
     watches: Mutex<Watches>,
 }
 
@@ -59,8 +59,8 @@ impl Watcher {
             | WatchFlags::DELETE_SELF
             | WatchFlags::MOVE_SELF;
         let queues = Arc::new([
-            Queue::new(names, Change::Replaced)?,
-            Queue::new(WatchFlags::MODIFY, Change::Written)?,
+            Queue::new(names, FileChange::Replaced)?,
+            Queue::new(WatchFlags::MODIFY, FileChange::Written)?,
         ]);
         let (stopped, stop) = io::pipe()?;
         let (shared, hints) = (queues.clone(), hints.clone());
@@ -128,7 +128,7 @@ fn is_first_ready(descriptors: &[BorrowedFd<'_>], timeout: Duration) -> bool {
 }
 
 impl Queue {
-    fn new(flags: WatchFlags, change: Change) -> io::Result<Self> {
+    fn new(flags: WatchFlags, change: FileChange) -> io::Result<Self> {
         let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         Ok(Self { descriptor, flags, change, watches: Mutex::default() })
     }
@@ -159,7 +159,7 @@ impl Queue {
         &self,
         buffer: &mut [MaybeUninit<u8>],
         seen: &mut HashSet<u64>,
-        changes: &mut Vec<(PathBuf, Change)>,
+        changes: &mut Vec<(PathBuf, FileChange)>,
         hints: &Hints,
     ) -> usize {
         let (mut reader, watches) = (inotify::Reader::new(&self.descriptor, buffer), self.watches.lock());

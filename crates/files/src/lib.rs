@@ -25,7 +25,6 @@
 mod destination;
 mod inflate;
 mod inotify;
-mod labels;
 mod local;
 mod source;
 mod ssh;
@@ -36,13 +35,14 @@ pub mod volume;
 mod writers;
 
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
-pub use labels::Labels;
 pub use source::{Archives, Files};
 pub use ssh::Ssh;
 pub use stdin::Stdin;
 
 // For the other crates of fishweir. Any release may change these.
 #[doc(hidden)]
-pub use source::{Filter, Outlook, Probe, Prospect, SOURCE_PREFIX, cursors_after_clear, present_sizes};
+pub use source::{
+    FilePlan, PathFilter, PlannedAction, Probe, SOURCE_PREFIX, cursors_after_clear, present_sizes,
+};
 #[doc(hidden)]
 pub use unpack::Unpacker;

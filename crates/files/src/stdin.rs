@@ -1,20 +1,19 @@
 //! Standard input, or any other reader, as a source.
 
 use std::io::{self, Read};
-use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{
-    Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Metadata, Notice, NoticeKind, Now,
-    Pacer, Source, StreamId, Timestamp,
+    Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Labels, Metadata, Notice, NoticeKind,
+    Now, Pacer, Source, StreamId, Timestamp,
 };
 use parking_lot::{Condvar, Mutex};
 
+use crate::Unpacker;
 use crate::local::host_name;
-use crate::{Labels, Unpacker};
 
 const READ_BYTES: usize = 256 << 10;
 /// The reading thread pauses while this much waits to be taken.
@@ -177,7 +176,7 @@ impl Source for Stdin {
                 std::process::id(),
                 Timestamp::now()
             )),
-            metadata: Arc::new(self.labels.metadata(Path::new(&self.name), &host_name(), &self.name)),
+            metadata: Arc::new(self.labels.applied_to(Metadata::new(host_name(), &self.name, &self.name))),
             bytes: Vec::new(),
             used: 0,
             position: 0,

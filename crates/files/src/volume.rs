@@ -160,7 +160,7 @@ pub enum Kind {
 
 /// What happened to a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Change {
+pub enum FileChange {
     /// Its bytes changed.
     Written,
     /// It was made, renamed or removed, or its permissions changed.
@@ -177,7 +177,7 @@ pub struct Hints {
 
 #[derive(Default)]
 pub(crate) struct Pending {
-    pub(crate) paths: BTreeMap<OsString, Change>,
+    pub(crate) paths: BTreeMap<OsString, FileChange>,
     pub(crate) has_missed_some: bool,
 }
 
@@ -192,12 +192,12 @@ impl Hints {
     }
 
     /// Reports a change to `path`.
-    pub fn report(&self, path: PathBuf, change: Change) {
+    pub fn report(&self, path: PathBuf, change: FileChange) {
         self.report_all([(path, change)]);
     }
 
     /// Reports several changes, which one turn then takes together.
-    pub fn report_all(&self, changes: impl IntoIterator<Item = (PathBuf, Change)>) {
+    pub fn report_all(&self, changes: impl IntoIterator<Item = (PathBuf, FileChange)>) {
         let mut pending = self.pending.lock();
         let was_empty = pending.paths.is_empty();
         for (path, change) in changes {

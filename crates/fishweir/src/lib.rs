@@ -35,16 +35,16 @@ pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;
 pub use fishweir_engine::{
-    Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Notices, Pipeline, Pruned, Pull, PullError,
-    Push, PushError, Pusher, QueueStatus, Replay, Report, SafeguardStatus, Status, Stopper, TransferStatus,
-    prune,
+    Builder, Delivery, Error, ErrorKind, FeedHook, InputStatus, Notices, Pipeline, PipelineStatus, Pruned,
+    Pull, PullError, Push, PushError, Pusher, QueueStatus, Replay, Report, SafeguardStatus, Stopper,
+    TransferStatus, prune,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{
-    Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Metadata, Notice, NoticeKind, Sink, Source,
-    StreamId, Timestamp, sink, source,
+    Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Labels, Metadata, Notice, NoticeKind, Sink,
+    Source, StreamId, Timestamp, sink, source,
 };
-pub use fishweir_files::{FileSink, Files, Labels, Ssh, Stdin, StdoutSink};
+pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink};
 #[cfg(feature = "receivers")]
 pub use fishweir_receivers as receivers;
 pub use fishweir_store::{FeedFilter, Feeds};

@@ -59,19 +59,11 @@ pub struct QueueSettings {
     /// The space that is always left free, for commits. By default 5% of the file system, at least 4 MiB
     /// and at most 1 GiB, and never over a quarter of it.
     pub reserve: Option<Bytes>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for QueueSettings {
     fn default() -> Self {
-        Self {
-            limit: QueueSize::Percent(30.0),
-            when_full: WhenFull::Wait,
-            reserve: None,
-            _non_exhaustive: (),
-        }
+        Self { limit: QueueSize::Percent(30.0), when_full: WhenFull::Wait, reserve: None }
     }
 }
 

@@ -40,9 +40,6 @@ pub struct Retention {
     pub max_age: Option<Duration>,
     /// The most space for kept segments.
     pub max_size: Option<Bytes>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Retention {

@@ -59,9 +59,6 @@ pub struct GovernorSettings {
     pub release_windows: u32,
     /// The action for collectors that name none.
     pub action: Action,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for GovernorSettings {
@@ -73,7 +70,6 @@ impl Default for GovernorSettings {
             release_percent: 80,
             release_windows: 2,
             action: Action::Wait,
-            _non_exhaustive: (),
         }
     }
 }
@@ -102,9 +98,6 @@ pub struct CollectorSettings {
     pub limit: Option<Rate>,
     /// Its action, if not the governor's.
     pub action: Option<Action>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 #[cfg(test)]

@@ -16,14 +16,11 @@ pub struct TransferSettings {
     pub limit: u64,
     /// The low-water mark, as a percentage of the limit. From 0 to 99, and 80 by default.
     pub resume_percent: u8,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for TransferSettings {
     fn default() -> Self {
-        Self { limit: 100_000_000, resume_percent: 80, _non_exhaustive: () }
+        Self { limit: 100_000_000, resume_percent: 80 }
     }
 }
 

@@ -49,11 +49,7 @@ impl Rig {
     }
 
     fn add(&mut self, eps: u64, limit: Option<&str>) {
-        let settings = CollectorSettings {
-            limit: limit.map(|text| text.parse().unwrap()),
-            action: None,
-            ..CollectorSettings::default()
-        };
+        let settings = CollectorSettings { limit: limit.map(|text| text.parse().unwrap()), action: None };
         self.ids.push(self.governor.add_collector(format!("at {eps}"), settings));
         self.producers.push(Producer { eps, ..Default::default() });
     }

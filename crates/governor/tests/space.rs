@@ -15,7 +15,7 @@ const HOUR: Duration = Duration::from_secs(3_600);
 
 fn queue(limit: &str, when_full: &str) -> QueueLimit {
     let (limit, when_full) = (limit.parse().unwrap(), when_full.parse().unwrap());
-    QueueLimit::new(QueueSettings { limit, when_full, reserve: None, ..QueueSettings::default() }).unwrap()
+    QueueLimit::new(QueueSettings { limit, when_full, reserve: None }).unwrap()
 }
 
 fn holding(bytes: u64) -> QueueUsage {
@@ -76,9 +76,7 @@ fn retention_frees_the_oldest_kept_segments_and_never_a_pending_one() {
     };
     let segments =
         [segment(1, true, false), segment(2, false, false), segment(8, true, false), segment(9, true, true)];
-    let removals = |max_age, max_size| {
-        Retention { max_age, max_size, ..Retention::default() }.removals(&segments, HOUR * 10)
-    };
+    let removals = |max_age, max_size| Retention { max_age, max_size }.removals(&segments, HOUR * 10);
     let delivered = (1, Removal::Delivered);
     assert_eq!(removals(None, None), [delivered]);
     assert_eq!(removals(Some(HOUR * 2), None), [(0, Removal::Age), delivered]);
@@ -88,7 +86,7 @@ fn retention_frees_the_oldest_kept_segments_and_never_a_pending_one() {
 
 #[test]
 fn a_clock_that_steps_two_days_either_way_expires_nothing_early() {
-    let retention = Retention { max_age: Some(HOUR * 24), max_size: None, ..Retention::default() };
+    let retention = Retention { max_age: Some(HOUR * 24), max_size: None };
     for stepped in [HOUR * 1_048, HOUR * 952] {
         let (mut clock, mut segments) = (AgeClock::default(), Vec::new());
         for hour in 0..100 {
@@ -103,11 +101,8 @@ fn a_clock_that_steps_two_days_either_way_expires_nothing_early() {
 
 #[test]
 fn a_full_transfer_cache_stops_ingestion_until_the_low_water_mark() {
-    let mut cache = TransferCache::new(
-        "archive",
-        TransferSettings { limit: 100, resume_percent: 80, ..TransferSettings::default() },
-    )
-    .unwrap();
+    let mut cache =
+        TransferCache::new("archive", TransferSettings { limit: 100, resume_percent: 80 }).unwrap();
     assert_eq!((cache.set_pending(99), cache.allowance()), (None, 1));
     let message = cache.set_pending(130).unwrap().to_string();
     assert!(message.starts_with("transfer cache full, stopping ingestion") && message.contains("archive"));

@@ -26,9 +26,6 @@ pub struct Tls {
     /// issuers are not checked.
     #[serde(rename = "fingerprint", default, deserialize_with = "fingerprint::one_or_more")]
     pub fingerprints: Vec<Fingerprint>,
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub _non_exhaustive: (),
 }
 
 /// A [`Tls`] setting that cannot be used. It never holds any part of a key.

@@ -29,8 +29,6 @@ pub struct Row {
     pub updated_ns: i64,
     /// Why the last attempt failed. The next advance removes it.
     pub error: Option<String>,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 /// Something that happened while reading.
@@ -102,7 +100,6 @@ impl Row {
             status,
             updated_ns: now_ns,
             error: None,
-            _non_exhaustive: (),
         }
     }
 

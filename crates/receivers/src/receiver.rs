@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use fishweir_event::source::{Flow, Mode, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Source, StreamId};
+use fishweir_event::{Decoding, Fault, FaultKind, Labels, Metadata, Source, StreamId};
 use fishweir_net::Tls;
 
 use crate::server::{Plan, Server};
@@ -75,10 +75,10 @@ impl Receiver {
     }
 
     /// Sets the fields of every event, and the host, source, sourcetype and index of those whose sender
-    /// and token name none. Empty names keep the protocol's defaults.
+    /// and token name none. Those that are left out keep the protocol's defaults.
     #[must_use]
-    pub fn labels(mut self, labels: Metadata) -> Self {
-        self.plan.labels = labels;
+    pub fn labels(mut self, labels: Labels) -> Self {
+        self.plan.labels = labels.applied_to(Metadata::default());
         self
     }
 

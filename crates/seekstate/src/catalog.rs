@@ -35,25 +35,18 @@ pub struct Catalog {
 
 /// How long the record of a stream that has no file is kept, in case the file turns up again.
 #[derive(Clone, Copy, Debug)]
-pub struct Retention {
+pub struct RecordRetention {
     /// The longest time: 7 days by default.
     pub max_age: Duration,
     /// The most such records: 100,000 by default. The oldest go first.
     pub max_records: usize,
     /// The shortest time, however many there are: an hour by default.
     pub min_age: Duration,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
-impl Default for Retention {
+impl Default for RecordRetention {
     fn default() -> Self {
-        Self {
-            max_age: Duration::from_hours(7 * 24),
-            max_records: 100_000,
-            min_age: Duration::from_hours(1),
-            _non_exhaustive: (),
-        }
+        Self { max_age: Duration::from_hours(7 * 24), max_records: 100_000, min_age: Duration::from_hours(1) }
     }
 }
 
@@ -376,7 +369,7 @@ impl Catalog {
     /// forgets one whose file is still there, or cannot be looked for.
     pub fn expire(
         &mut self,
-        retention: Retention,
+        retention: RecordRetention,
         contents: &mut dyn Contents,
         now_ns: i64,
     ) -> Vec<StreamId> {

@@ -22,7 +22,7 @@ pub struct Resolution {
 #[non_exhaustive]
 pub struct Decision {
     /// What to do.
-    pub verdict: Verdict,
+    pub verdict: FileVerdict,
     /// Why.
     pub reason: Reason,
     /// The stream that the file now owns, if any.
@@ -34,7 +34,7 @@ pub struct Decision {
 /// What to do with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Verdict {
+pub enum FileVerdict {
     /// Read it as a new stream.
     New,
     /// It has nothing new.
@@ -53,7 +53,7 @@ pub enum Verdict {
     Ignore,
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for FileVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::New => "new",
@@ -68,7 +68,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Why a file got its [`Verdict`].
+/// Why a file got its [`FileVerdict`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Reason {

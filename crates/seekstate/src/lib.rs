@@ -6,12 +6,12 @@
 //! does no I/O: it asks a [`Contents`] for the bytes it needs.
 //!
 //! ```
-//! use fishweir_seekstate::{Catalog, InMemory, Verdict};
+//! use fishweir_seekstate::{Catalog, InMemory, FileVerdict};
 //!
 //! let (mut catalog, mut files) = (Catalog::new(), InMemory::new());
 //! files.append("app.log", b"one\n");
 //! let found = catalog.resolve(&files.scan(), &[], &mut files, 0).decisions.remove(0);
-//! assert_eq!(found.verdict, Verdict::New);
+//! assert_eq!(found.verdict, FileVerdict::New);
 //! let stream = found.stream.unwrap();
 //! catalog.advance(stream, b"one\n");
 //!
@@ -19,7 +19,7 @@
 //! files.append("app.log", b"two\n");
 //! files.rename("app.log", "app.log.1");
 //! let found = catalog.resolve(&files.scan(), &[], &mut files, 0).decisions.remove(0);
-//! assert_eq!((found.verdict, found.stream, found.offset), (Verdict::ReadOn, Some(stream), 4));
+//! assert_eq!((found.verdict, found.stream, found.offset), (FileVerdict::ReadOn, Some(stream), 4));
 //! ```
 
 mod catalog;
@@ -38,9 +38,9 @@ mod search;
 mod settings;
 mod shapes;
 
-pub use catalog::{Catalog, Retention};
+pub use catalog::{Catalog, RecordRetention};
 pub use contents::{Begin, Contents, File, Located, Stat};
-pub use decision::{Decision, Reason, Resolution, Verdict};
+pub use decision::{Decision, FileVerdict, Reason, Resolution};
 pub use id::StreamId;
 pub use in_memory::InMemory;
 pub use record::{Anchor, Record};

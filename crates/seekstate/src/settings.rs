@@ -19,19 +19,11 @@ pub struct Settings {
     pub salt_with_path: bool,
     /// What counts as a change.
     pub check: CheckMethod,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            head_bytes: 256,
-            salt: String::new(),
-            salt_with_path: false,
-            check: CheckMethod::Endpoint,
-            _non_exhaustive: (),
-        }
+        Self { head_bytes: 256, salt: String::new(), salt_with_path: false, check: CheckMethod::Endpoint }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Files that change between a scan's look at them and its decisions.
 
-use fishweir_seekstate::{Catalog, InMemory, Verdict};
+use fishweir_seekstate::{Catalog, FileVerdict, InMemory};
 
 #[test]
 fn a_rotation_that_became_a_copy_of_a_log_that_was_seen_empty_is_not_read() {
@@ -12,9 +12,9 @@ fn a_rotation_that_became_a_copy_of_a_log_that_was_seen_empty_is_not_read() {
     files.write("app.log.1", b"first new line\n");
 
     let decisions = catalog.resolve(&stale, &[], &mut files, 1 << 60).decisions;
-    assert_eq!(decisions[1].verdict, Verdict::Hold);
+    assert_eq!(decisions[1].verdict, FileVerdict::Hold);
     let decisions = catalog.resolve(&files.scan(), &[], &mut files, 1 << 60).decisions;
-    assert_eq!([decisions[0].verdict, decisions[1].verdict], [Verdict::New, Verdict::Hold]);
+    assert_eq!([decisions[0].verdict, decisions[1].verdict], [FileVerdict::New, FileVerdict::Hold]);
 }
 
 #[test]
@@ -27,5 +27,5 @@ fn an_unread_rotation_that_grew_may_be_a_new_copy_with_its_inode_and_header() {
     files.write("app.log.1", &generation("first new line\nsecond new line\n"));
 
     let decisions = catalog.resolve(&files.scan(), &[], &mut files, 1 << 60).decisions;
-    assert_eq!(decisions[1].verdict, Verdict::Hold);
+    assert_eq!(decisions[1].verdict, FileVerdict::Hold);
 }

@@ -9,7 +9,7 @@
 //! use fishweir_store::{Filter, Read, StoreReader};
 //!
 //! # let state_dir = tempfile::tempdir()?;
-//! # fishweir_store::State::open(&state_dir)?;
+//! # fishweir_store::StateWriter::open(&state_dir)?;
 //! let mut reader = StoreReader::open(&state_dir, Filter::new().host("web*").grep("timed out")?)?;
 //! let mut batch = Batch::new();
 //! loop {
@@ -66,7 +66,7 @@ pub use jobs::history::JobHistory;
 #[doc(hidden)]
 pub use jobs::inbox::JobInbox;
 #[doc(hidden)]
-pub use log::layout::{Segment, Segments};
+pub use log::layout::{SegmentFile, Segments};
 #[doc(hidden)]
 pub use log::reader::LogReader;
 #[doc(hidden)]
@@ -76,8 +76,8 @@ pub use log::upkeep::Extent;
 #[doc(hidden)]
 pub use log::writer::{Sealer, StoreSink};
 #[doc(hidden)]
-pub use state::group::Group;
+pub use state::group::CommitGroup;
 #[doc(hidden)]
-pub use state::tables::{NOTICE_HISTORY, Saved};
+pub use state::tables::{NOTICE_HISTORY, SavedSource};
 #[doc(hidden)]
-pub use state::writer::{CommitFailure, MemoryState, State};
+pub use state::writer::{CommitFailure, MemoryState, StateWriter};

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(250);
 /// use fishweir_store::{Filter, Read, StoreReader};
 ///
 /// # let dir = tempfile::tempdir()?;
-/// # fishweir_store::State::open(&dir)?;
+/// # fishweir_store::StateWriter::open(&dir)?;
 /// let mut reader = StoreReader::open(&dir, Filter::new().host("web*").grep(" 50[0-9] ")?)?;
 /// let mut batch = Batch::new();
 /// loop {

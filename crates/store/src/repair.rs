@@ -5,7 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use fishweir_entities::{Record, Save};
+use fishweir_entities::{FeedRecord, Save};
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::{Notice, NoticeKind, Timestamp};
 use rusqlite::{Connection, OpenFlags, Row};
@@ -16,7 +16,7 @@ use crate::state::folder::{DATABASE, Lock};
 use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
 use crate::state::{feed_tables, journal, schema};
 use crate::verify::check_database;
-use crate::{Group, Report, Segments, StateError, StateReader, StoreSink};
+use crate::{CommitGroup, Report, Segments, StateError, StateReader, StoreSink};
 
 /// What [`repair`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
         other => return other.map(|_| None),
     }
     let kept = keep_copy(dir)?;
-    let (mut group, mut feeds) = (Group::new(), Vec::new());
+    let (mut group, mut feeds) = (CommitGroup::new(), Vec::new());
     // Closing this connection would move the write-ahead log into the damaged file, were it not read-only.
     let damaged = schema::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
     damaged.iter().for_each(|damaged| salvage(damaged, &mut group, &mut feeds));
@@ -77,7 +77,7 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
         damaged.map_or(Ok(()), |damaged| journal::salvage(&damaged, new))?;
         repair.streams =
             new.query_one("SELECT count(*) FROM streams", [], |row| row.get::<_, u32>(0))?.into();
-        let mut last = Group::new();
+        let mut last = CommitGroup::new();
         last.notice(Notice::new(NoticeKind::Note, dir.display(), &repair));
         tables::write(new, &Tally::load(new)?, &last, [].into_iter(), false, Timestamp::now())
     };
@@ -100,7 +100,7 @@ fn keep_copy(dir: &Path) -> Result<PathBuf, StateError> {
     Ok(kept)
 }
 
-fn salvage(damaged: &Connection, group: &mut Group, feeds: &mut Vec<Record>) {
+fn salvage(damaged: &Connection, group: &mut CommitGroup, feeds: &mut Vec<FeedRecord>) {
     // With this, SQLite reads what there is of a file that was cut short.
     let _ = damaged.execute_batch("PRAGMA writable_schema = ON");
     let (select, mut streams) = (STREAMS.replace("current_streams", "streams"), StreamRows::default());

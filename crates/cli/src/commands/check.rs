@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use fishweir::Source;
-use fishweir::files::{Outlook, Prospect};
+use fishweir::files::{FilePlan, PlannedAction};
 use fishweir_config::{ConsoleAddress, DestinationConfig};
 use serde::Serialize;
 
@@ -71,7 +71,7 @@ impl Check {
             return Ok(Exit::done_if(is_well));
         }
 
-        let rows = config.files().map(|files| survey(files, &state_dir, outputs)).transpose();
+        let rows = config.files().map(|files| plan(files, &state_dir, outputs)).transpose();
         let rows = rows.inspect_err(|_| say("The config is valid"))?.unwrap_or_default();
         match Out::print(|out| self.print(out, &rows)) {
             Err(error) if !is_closed_pipe(&error) => return Err(error),
@@ -122,22 +122,22 @@ fn say_notes(rows: &[Row]) {
     }
 }
 
-fn survey(files: fishweir::Files, state_dir: &Path, outputs: Vec<PathBuf>) -> Result<Vec<Row>> {
+fn plan(files: fishweir::Files, state_dir: &Path, outputs: Vec<PathBuf>) -> Result<Vec<Row>> {
     let mut start = probe::start(state_dir, files.name())?;
     start.own_paths.extend(outputs);
-    Ok(files.survey(start).map_err(|fault| anyhow!("{fault}"))?.into_iter().map(row).collect())
+    Ok(files.plan(start).map_err(|fault| anyhow!("{fault}"))?.into_iter().map(row).collect())
 }
 
-fn row(Prospect { path, source, outlook, note, .. }: Prospect) -> Row {
+fn row(FilePlan { path, source, action, note, .. }: FilePlan) -> Row {
     // A scan does not open a file that is as it was, so it cannot tell that permission has been taken away.
-    let is_followed = source.is_some() && matches!(outlook, Outlook::Read(_) | Outlook::Wait(_));
+    let is_followed = source.is_some() && matches!(action, PlannedAction::Read(_) | PlannedAction::Wait(_));
     let refusal = is_followed.then(|| File::open(&path).err()).flatten();
-    let (action, detail) = match refusal.map_or(outlook, |error| Outlook::Fail(error.to_string())) {
-        Outlook::Read(0) => ("read", "from its start".to_owned()),
-        Outlook::Read(offset) => ("read", format!("from byte {offset}")),
-        Outlook::Wait(why) => ("wait", why),
-        Outlook::Skip(why) => ("skip", why),
-        Outlook::Fail(why) => (FAIL, why),
+    let (action, detail) = match refusal.map_or(action, |error| PlannedAction::Fail(error.to_string())) {
+        PlannedAction::Read(0) => ("read", "from its start".to_owned()),
+        PlannedAction::Read(offset) => ("read", format!("from byte {offset}")),
+        PlannedAction::Wait(why) => ("wait", why),
+        PlannedAction::Skip(why) => ("skip", why),
+        PlannedAction::Fail(why) => (FAIL, why),
     };
     Row { action, source, file: path.to_string_lossy().into_owned(), detail, note }
 }

@@ -4,9 +4,9 @@ use std::task::Waker;
 use anyhow::{Result, anyhow};
 use fishweir::files::{self, Files};
 use fishweir::offsets::{Row, Status};
-use fishweir::seekstate::{Record, Verdict};
+use fishweir::seekstate::{FileVerdict, Record};
 use fishweir::source::Start;
-use fishweir::store::{Saved, StateError, StateReader};
+use fishweir::store::{SavedSource, StateError, StateReader};
 use fishweir::{Mode, Source, Timestamp};
 
 use crate::args::StateArgs;
@@ -40,7 +40,7 @@ impl Probe {
         let start = start(&state_dir, files.name())?;
         let probe = files.probe(&self.file, start).map_err(|fault| anyhow!("{fault}"))?;
         Out::print(|out| {
-            out.table(&outlook(&probe))?;
+            out.table(&summary(&probe))?;
             out.line("")?;
             let Some((row, record)) = &probe.saved else {
                 return out.line(format_args!("It has no record in {}", state_dir.display()));
@@ -56,7 +56,7 @@ impl Probe {
 
 pub(super) fn start(state_dir: &Path, source: &str) -> Result<Start, StateError> {
     let saved = match StateReader::open(state_dir) {
-        Err(StateError::Missing { .. }) => Saved::default(),
+        Err(StateError::Missing { .. }) => SavedSource::default(),
         state => state?.load(source)?,
     };
     let mut start = Start::new(Mode::ToEnd, Waker::noop().clone());
@@ -65,7 +65,7 @@ pub(super) fn start(state_dir: &Path, source: &str) -> Result<Start, StateError>
     Ok(start)
 }
 
-fn outlook(probe: &files::Probe) -> Table {
+fn summary(probe: &files::Probe) -> Table {
     let mut table = Table::new(&[Left(""), Left("")]);
     table.row(&[&"file", &probe.path.display()]);
     if let Some(record) = &probe.fresh {
@@ -85,8 +85,8 @@ fn action(probe: &files::Probe) -> String {
     let Some(decision) = &probe.decision else { return "not read it".to_owned() };
     let row = probe.row.as_ref();
     match (decision.verdict, row.map(|row| row.status), row.map_or(decision.offset, |row| row.offset)) {
-        (Verdict::Hold, ..) => "wait, and look at it again".to_owned(),
-        (Verdict::Ignore, ..) => "not read it until it changes".to_owned(),
+        (FileVerdict::Hold, ..) => "wait, and look at it again".to_owned(),
+        (FileVerdict::Ignore, ..) => "not read it until it changes".to_owned(),
         (_, Some(Status::Skipped), _) => {
             "skip it: a rotation that was there at the first sync, or too old".to_owned()
         }

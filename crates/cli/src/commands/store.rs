@@ -52,7 +52,7 @@ impl Store {
     pub(super) fn run(self) -> Result<Exit> {
         let Command::Prune(Prune { state, older_than, max_size, forget }) = self.command;
         let (config, state_dir) = state.load()?;
-        let mut retention = Retention { max_age: older_than, max_size, ..Retention::default() };
+        let mut retention = Retention { max_age: older_than, max_size };
         if retention == Retention::default() && forget.is_empty() {
             retention = config.retention;
             if retention == Retention::default() {

@@ -55,7 +55,7 @@ impl SourceConfig {
             .map(crate::source::size)
             .into_iter()
             .fold(source, Scheduled::max_record_bytes);
-        Ok(source.labels(self.given_labels()).decoding(self.decoding()))
+        Ok(source.labels(self.labels()).decoding(self.decoding()))
     }
 
     /// Puts its `lag`, `overlap`, `recheck` and `backfill` in place of a connector's own.

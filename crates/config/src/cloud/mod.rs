@@ -119,19 +119,6 @@ impl SourceConfig {
         table.add_to(builder, self).map_err(|invalid| invalid.key(table.key()))
     }
 
-    /// Its labels and fields. Those that are not set are empty.
-    fn given_labels(&self) -> Metadata {
-        let [host, sourcetype, index] =
-            [&self.host, &self.sourcetype, &self.index].map(|label| label.clone().unwrap_or_default());
-        Metadata {
-            host,
-            source: String::new(),
-            sourcetype,
-            index,
-            fields: self.fields.clone().into_iter().collect(),
-        }
-    }
-
     /// `path`, as seen from the config file.
     fn path(&self, path: &Path) -> PathBuf {
         values::resolve(&self.folder, path)

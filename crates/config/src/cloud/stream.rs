@@ -36,12 +36,7 @@ impl crate::SourceConfig {
         &self,
         source: fishweir_connectors::StreamSource,
     ) -> fishweir_connectors::StreamSource {
-        let mut source = self.name.iter().fold(source, |source, name| source.named(name));
-        let labels = source.labels_mut();
-        self.host.iter().for_each(|host| labels.host.clone_from(host));
-        self.sourcetype.iter().for_each(|sourcetype| labels.sourcetype.clone_from(sourcetype));
-        self.index.iter().for_each(|index| labels.index.clone_from(index));
-        labels.fields.extend(self.fields.clone());
-        source.decoding(self.decoding())
+        let source = self.name.iter().fold(source, |source, name| source.named(name));
+        source.labels(self.labels()).decoding(self.decoding())
     }
 }

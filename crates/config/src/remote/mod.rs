@@ -137,13 +137,13 @@ impl<'a> Remote<'a> {
         let ca = self.url.options.get("ca").map(PathBuf::from).or(ca);
         let [cert, key, ca] = [cert, key, ca].map(|path| Some(values::resolve(self.keys.folder, &path?)));
         let fingerprints = self.url.fingerprints().ok().flatten().unwrap_or(fingerprints);
-        self.url.has_tls.then_some(Tls { cert, key, ca, fingerprints, ..Tls::default() })
+        self.url.has_tls.then_some(Tls { cert, key, ca, fingerprints })
     }
 
     #[cfg(any(feature = "clickhouse", feature = "hec"))]
     fn endpoint(&self) -> fishweir_connectors::Endpoint {
         let (host, port) = self.url.place.servers.first().cloned().unwrap_or_default();
-        fishweir_connectors::Endpoint { host, port, tls: self.tls(), _non_exhaustive: () }
+        fishweir_connectors::Endpoint { host, port, tls: self.tls() }
     }
 
     #[cfg(feature = "hec")]

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fishweir_engine::Builder;
-use fishweir_event::{Decoding, Multiline, Parser, Redaction, Source};
+use fishweir_event::{Decoding, Labels, Multiline, Parser, Redaction, Source};
 use fishweir_files::volume::Volume;
-use fishweir_files::{Archives, Files, Labels, Ssh, Stdin};
+use fishweir_files::{Archives, Files, Ssh, Stdin};
 use fishweir_governor::{Action, Bytes, CollectorSettings, Rate};
 use fishweir_net::{SecretSource, Tls};
 use fishweir_seekstate::{CheckMethod, Settings};
@@ -97,7 +97,7 @@ pub struct SourceConfig {
 
     /// See [`Labels::host`].
     pub host: Option<String>,
-    /// See [`Labels::host_segment`].
+    /// See [`Files::host_segment`].
     pub host_segment: Option<usize>,
     /// See [`Labels::sourcetype`].
     pub sourcetype: Option<String>,
@@ -216,7 +216,6 @@ impl SourceConfig {
             salt: self.salt.clone().unwrap_or(usual.salt),
             salt_with_path: self.salt_with_path,
             check: self.check_method.unwrap_or(usual.check),
-            ..Settings::default()
         }
     }
 
@@ -231,14 +230,12 @@ impl SourceConfig {
             parser: self.parser.clone(),
             drop: self.drop.clone(),
             redact: self.redact.clone(),
-            ..Decoding::default()
         }
     }
 
-    fn labels(&self) -> Labels {
+    pub(crate) fn labels(&self) -> Labels {
         Labels {
             host: self.host.clone(),
-            host_segment: self.host_segment,
             sourcetype: self.sourcetype.clone(),
             index: self.index.clone(),
             fields: self.fields.clone().into_iter().collect(),
@@ -305,6 +302,7 @@ impl SourceConfig {
         files = self.include.iter().fold(files, Files::include);
         files = self.exclude.iter().fold(files, Files::exclude);
         files = self.ignore_older.into_iter().fold(files, Files::ignore_older);
+        files = self.host_segment.into_iter().fold(files, Files::host_segment);
         files = files.start_at_end(self.start_at_end).identity(self.identity());
         files.decoding(self.decoding()).labels(self.labels())
     }
@@ -316,8 +314,7 @@ impl SourceConfig {
     ) -> Result<Builder, Invalid> {
         let source = &self.filled();
         let remote_files = source.remote_files()?;
-        let own =
-            CollectorSettings { limit: self.limit, action: self.action, ..CollectorSettings::default() };
+        let own = CollectorSettings { limit: self.limit, action: self.action };
         if own != CollectorSettings::default() {
             // Each node is an input of its own.
             let mut inputs: Vec<_> = remote_files.iter().flat_map(Source::inputs).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fishweir_event::sink::{Encoder, Flushed, Route};
+use fishweir_event::sink::{Encoder, Flushed, Route, Setup};
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink, codec};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -110,8 +110,10 @@ impl Sink for ClickHouseSink {
         Route::FixedGroups { linger: self.linger }
     }
 
-    fn set_store_id(&mut self, id: u64) {
-        self.store_id = id;
+    fn set_up(&mut self, setup: &mut Setup) {
+        self.store_id = setup.store_id;
+        let columns = self.table.columns.clone();
+        setup.encode_with(move || Some(Box::new(Blocks::new(&columns).ok()?)));
     }
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
@@ -134,10 +136,6 @@ impl Sink for ClickHouseSink {
         self.write_encoded(batch, &encoded)?;
         self.scratch = encoded;
         Ok(())
-    }
-
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        Some(Box::new(Blocks::new(&self.table.columns).ok()?))
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::sink::{Encoder, Flushed, Route};
+use fishweir_event::sink::{Flushed, Route, Setup};
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink};
 use fishweir_net::Secret;
 use parking_lot::Mutex;
@@ -200,8 +200,9 @@ impl Sink for HecSink {
         self.send_from(batch, passed as usize)
     }
 
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        Some(Box::new(Bodies::new(self.collector.gzip)))
+    fn set_up(&mut self, setup: &mut Setup) {
+        let gzip = self.collector.gzip;
+        setup.encode_with(move || Some(Box::new(Bodies::new(gzip))));
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {

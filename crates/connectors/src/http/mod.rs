@@ -66,14 +66,12 @@ pub struct Endpoint {
     pub port: u16,
     /// Turns on TLS. With neither a `ca` nor fingerprints, the system's authorities are trusted.
     pub tls: Option<Tls>,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 impl Endpoint {
     /// A server that is spoken to without TLS.
     pub fn new(host: impl Into<String>, port: u16) -> Self {
-        Self { host: host.into(), port, tls: None, _non_exhaustive: () }
+        Self { host: host.into(), port, tls: None }
     }
 }
 

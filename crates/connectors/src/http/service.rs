@@ -134,12 +134,7 @@ impl Service {
         let (host, port, has_tls) = origin(url)
             .filter(|_| !url.contains(['?', '#']))
             .ok_or_else(|| misconfigured("an endpoint is written https://HOST or http://HOST:PORT"))?;
-        let endpoint = Endpoint {
-            host,
-            port,
-            tls: has_tls.then(|| tls.cloned().unwrap_or_default()),
-            _non_exhaustive: (),
-        };
+        let endpoint = Endpoint { host, port, tls: has_tls.then(|| tls.cloned().unwrap_or_default()) };
         let config = Agent::config_builder()
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(SILENCE_LIMIT))

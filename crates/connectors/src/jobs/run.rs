@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use fishweir_event::source::StopSignal;
-use fishweir_event::{Checkpoint, Decoding, Fault, FaultKind, Metadata, StreamId, Timestamp};
+use fishweir_event::{Checkpoint, Decoding, Fault, FaultKind, Labels, Metadata, StreamId, Timestamp};
 use parking_lot::Mutex;
 
 use super::desk::Desk;
@@ -41,7 +41,7 @@ pub(super) struct Settings {
     pub(super) min_interval: Duration,
     pub(super) workers: usize,
     pub(super) max_record_bytes: usize,
-    pub(super) labels: Metadata,
+    pub(super) labels: Labels,
     pub(super) decoding: Decoding,
 }
 
@@ -53,7 +53,7 @@ impl Settings {
             min_interval: Duration::from_mins(5),
             workers: 4,
             max_record_bytes: 921_600,
-            labels: Metadata::default(),
+            labels: Labels::default(),
             decoding: Decoding::default(),
         }
     }
@@ -127,17 +127,8 @@ impl Run {
     }
 
     /// `own`, with the labels and fields that the source was given in place of the job's.
-    pub fn labels(&self, mut own: Metadata) -> Arc<Metadata> {
-        let Metadata { host, source, sourcetype, index, fields } = &self.settings.labels;
-        let places = [&mut own.host, &mut own.source, &mut own.sourcetype, &mut own.index];
-        for (place, given) in places.into_iter().zip([host, source, sourcetype, index]) {
-            if !given.is_empty() {
-                place.clone_from(given);
-            }
-        }
-        own.fields.retain(|(name, _)| fields.iter().all(|(given, _)| given != name));
-        own.fields.extend(fields.iter().cloned());
-        Arc::new(own)
+    pub fn labels(&self, own: Metadata) -> Arc<Metadata> {
+        Arc::new(self.settings.labels.applied_to(own))
     }
 
     /// Does one task on this thread. If `work` succeeds, all that it has output is committed. If not, what it

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Source};
+use fishweir_event::{Decoding, Fault, FaultKind, Labels, Source};
 
 use super::output::refinement;
 use super::run::Settings;
@@ -66,10 +66,9 @@ impl Scheduled {
         self
     }
 
-    /// Sets labels in place of the job's own. Those that are empty are left to the job, and the fields go to
-    /// every event.
+    /// Sets labels in place of the job's own.
     #[must_use]
-    pub fn labels(mut self, labels: Metadata) -> Self {
+    pub fn labels(mut self, labels: Labels) -> Self {
         self.settings.labels = labels;
         self
     }

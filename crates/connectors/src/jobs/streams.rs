@@ -40,21 +40,8 @@ impl Streams {
             codec::decode(own).ok()?;
         let ([node, kind, index, host], file, holder) =
             (Names::clone(names), file.into(), *Holder::ALL.get(holder)?);
-        let row = Row {
-            node,
-            kind,
-            index,
-            host,
-            file,
-            holder,
-            offset,
-            size,
-            records,
-            status,
-            updated_ns,
-            error,
-            _non_exhaustive: (),
-        };
+        let row =
+            Row { node, kind, index, host, file, holder, offset, size, records, status, updated_ns, error };
         Some(Checkpoint { stream, range: offset..offset, row, state })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 
 use fishweir_event::source::{Flow, Mode, Start, Turn};
-use fishweir_event::{Decoding, Fault, Metadata, Source};
+use fishweir_event::{Decoding, Fault, Labels, Metadata, Source};
 
 use super::{Gatherer, Handover};
 
@@ -72,10 +72,12 @@ impl StreamSource {
         self
     }
 
-    /// The labels of messages that bring none: by default no host, and the name of what is read as the
-    /// sourcetype. Its fields go to every event.
-    pub fn labels_mut(&mut self) -> &mut Metadata {
-        &mut self.labels
+    /// Sets the labels of messages that bring none. By default there is no host, and the sourcetype is the name of
+    /// what is read.
+    #[must_use]
+    pub fn labels(mut self, labels: Labels) -> Self {
+        self.labels = labels.applied_to(self.labels.clone());
+        self
     }
 
     /// Sets the time format and zone, the parser and the rules. A message is never split, joined or converted.

@@ -228,10 +228,10 @@ fn the_labels_rules_and_parser_of_the_source_apply_and_a_metric_has_one_shape() 
             Ok(())
         })
     });
-    let labels = Metadata {
-        sourcetype: "given".into(),
+    let labels = fishweir_event::Labels {
+        sourcetype: Some("given".into()),
         fields: vec![("env".into(), "prod".into())],
-        ..Metadata::default()
+        ..Default::default()
     };
     let decoding =
         Decoding { drop: vec!["^DEBUG".into()], parser: Some(Parser::Json), ..Decoding::default() };

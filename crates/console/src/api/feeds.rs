@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use fishweir_entities::{Ack, Action, FeedKey, Kind, Row, State};
+use fishweir_entities::{Ack, Action, FeedKey, FeedRow, Kind, State};
 use fishweir_store::{FeedFilter, Feeds};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,12 +12,12 @@ use crate::reply::{self, Refusal, Reply};
 #[derive(Serialize)]
 struct Listed<'a> {
     #[serde(flatten)]
-    row: &'a Row,
+    row: &'a FeedRow,
     volume: [u64; 24],
 }
 
 /// How many of `rows` are in each state.
-pub(crate) fn count_states(rows: &[Row]) -> BTreeMap<&'static str, usize> {
+pub(crate) fn count_states(rows: &[FeedRow]) -> BTreeMap<&'static str, usize> {
     let count = |state: &State| (state.as_str(), rows.iter().filter(|row| row.state == *state).count());
     State::ALL.iter().map(count).collect()
 }

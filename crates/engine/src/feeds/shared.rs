@@ -1,8 +1,8 @@
 //! The monitor that the journal and the watcher share. Whoever locks both locks the journal first.
 
-use fishweir_entities::{Monitor, Record, TenantSettings, Time};
+use fishweir_entities::{FeedRecord, Monitor, TenantSettings, Time};
 use fishweir_event::{Timestamp, pop_shrinking};
-use fishweir_store::{Group, State, StateError};
+use fishweir_store::{CommitGroup, StateError, StateWriter};
 use parking_lot::Mutex;
 
 use super::Seen;
@@ -11,13 +11,13 @@ pub(crate) struct SharedMonitor(Mutex<Inner>);
 
 struct Inner {
     /// What the monitor is made of, once a stage brings the time.
-    seed: Option<(Vec<TenantSettings>, Vec<Record>)>,
+    seed: Option<(Vec<TenantSettings>, Vec<FeedRecord>)>,
     monitor: Option<Monitor>,
 }
 
 impl SharedMonitor {
     /// `tenants` must have been checked.
-    pub(super) fn new(tenants: Vec<TenantSettings>, saved: Vec<Record>) -> Self {
+    pub(super) fn new(tenants: Vec<TenantSettings>, saved: Vec<FeedRecord>) -> Self {
         Self(Mutex::new(Inner { seed: Some((tenants, saved)), monitor: None }))
     }
 
@@ -34,7 +34,12 @@ impl SharedMonitor {
     }
 
     /// Commits `group`, with the records that have changed.
-    pub(crate) fn commit(&self, state: &mut State, group: &Group, now: Timestamp) -> Result<(), StateError> {
+    pub(crate) fn commit(
+        &self,
+        state: &mut StateWriter,
+        group: &CommitGroup,
+        now: Timestamp,
+    ) -> Result<(), StateError> {
         let committed = self.with(now, |monitor, _| {
             Some(state.commit_with_feeds(group, monitor.unsaved(), now).map(|()| monitor.mark_saved()))
         });

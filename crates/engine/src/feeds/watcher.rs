@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_entities::{Change, Monitor, Notice as Finding, Purpose, Search, Searcher};
+use fishweir_entities::{Change, FeedNotice, Monitor, Purpose, Search, Searcher};
 use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_store::{StateError, StoreSearcher};
 use parking_lot::Mutex;
@@ -128,10 +128,10 @@ impl Watcher {
         let (mut changes, mut unlisted, mut stored) = (Vec::new(), Vec::new(), Vec::new());
         for finding in findings {
             match finding {
-                Finding::Changed(change) => changes.push(change),
-                Finding::Unlisted { state, feeds } => unlisted.push((state, feeds)),
-                Finding::Capped { .. } => stored.push(Notice::new(NoticeKind::Note, FEEDS, finding)),
-                Finding::Searched { found: Err(_), .. } if self.may_complain(now) => {
+                FeedNotice::Changed(change) => changes.push(change),
+                FeedNotice::Unlisted { state, feeds } => unlisted.push((state, feeds)),
+                FeedNotice::Capped { .. } => stored.push(Notice::new(NoticeKind::Note, FEEDS, finding)),
+                FeedNotice::Searched { found: Err(_), .. } if self.may_complain(now) => {
                     stored.push(Notice::new(NoticeKind::Note, FEEDS, finding));
                 }
                 _ => tracing::debug!("{finding}"),

@@ -11,7 +11,7 @@ use fishweir_entities::{Action, Cause, Change, FeedKey, Handler, TenantSettings,
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Now, Source, StreamId, Timestamp};
 use fishweir_offsets::Node;
-use fishweir_store::{CommitFailure, FeedFilter, Feeds, MemoryState, State, StateReader};
+use fishweir_store::{CommitFailure, FeedFilter, Feeds, MemoryState, StateReader, StateWriter};
 use parking_lot::Mutex;
 use tempfile::tempdir;
 
@@ -27,13 +27,13 @@ struct Run {
 }
 
 impl Run {
-    fn new(builder: Builder, mode: Mode, state: State) -> Self {
+    fn new(builder: Builder, mode: Mode, state: StateWriter) -> Self {
         let assembly = builder.assemble(mode, state).unwrap();
         Self { waits: vec![Wait::Nothing; assembly.stages.len()], assembly, elapsed_s: 0 }
     }
 
     fn follow(builder: Builder, dir: &Path) -> Self {
-        Self::new(builder, Mode::Follow, State::open(dir).unwrap()).after(0)
+        Self::new(builder, Mode::Follow, StateWriter::open(dir).unwrap()).after(0)
     }
 
     /// Steps each stage that has a reason to run, and says whether any had.
@@ -193,9 +193,15 @@ fn commands_show_at_once_and_are_taken_once_by_this_pipeline_or_the_next() {
     assert_eq!(states(), [Red, Disabled]);
     drop(run.after(1));
     feeds.apply([FeedKey::source("main:app1")], &Action::Forget).unwrap();
-    assert_eq!((states(), State::open(&dir).unwrap().feed_commands(0).unwrap().len()), (vec![Disabled], 1));
+    assert_eq!(
+        (states(), StateWriter::open(&dir).unwrap().feed_commands(0).unwrap().len()),
+        (vec![Disabled], 1)
+    );
     drop(Run::follow(quiet(0, 0), dir.path()));
-    assert_eq!((states(), State::open(&dir).unwrap().feed_commands(0).unwrap().len()), (vec![Disabled], 0));
+    assert_eq!(
+        (states(), StateWriter::open(&dir).unwrap().feed_commands(0).unwrap().len()),
+        (vec![Disabled], 0)
+    );
 }
 
 #[test]

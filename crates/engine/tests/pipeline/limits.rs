@@ -25,7 +25,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 const POLICIES: [WhenFull; 3] = [WhenFull::Wait, WhenFull::DropNewest, WhenFull::DropOldest];
 
 fn capped(limit: &str, when_full: WhenFull) -> QueueSettings {
-    QueueSettings { limit: limit.parse().unwrap(), when_full, reserve: None, ..QueueSettings::default() }
+    QueueSettings { limit: limit.parse().unwrap(), when_full, reserve: None }
 }
 
 fn down() -> Tape {
@@ -195,11 +195,7 @@ fn a_full_store_ends_a_run_with_what_to_change_and_the_next_run_loses_nothing() 
 #[test]
 fn a_run_ends_when_its_queue_or_transfer_cache_is_full_for_a_destination_that_it_gave_up() {
     let by_queue = queued(500, 10).queue(capped("100 events", WhenFull::Wait));
-    let by_cache = queued(500, 10).transfer_cache(TransferSettings {
-        limit: 100,
-        resume_percent: 50,
-        ..TransferSettings::default()
-    });
+    let by_cache = queued(500, 10).transfer_cache(TransferSettings { limit: 100, resume_percent: 50 });
     for (builder, advice) in [(by_queue, "raise the queue limit"), (by_cache, "mend the destination")] {
         let site = Site::new();
         let mut run = site.run(builder.sink(down()), Mode::ToEnd);
@@ -261,7 +257,7 @@ fn events_that_a_destination_could_not_read_from_the_store_do_not_give_way() {
 
 #[test]
 fn a_small_limit_does_not_slow_reading_to_one_fill_for_each_commit_interval() {
-    let cache = TransferSettings { limit: 100, resume_percent: 0, ..TransferSettings::default() };
+    let cache = TransferSettings { limit: 100, resume_percent: 0 };
     for limited in
         [queued(1000, 10).transfer_cache(cache), queued(1000, 10).queue(capped("100 events", WhenFull::Wait))]
     {
@@ -287,7 +283,7 @@ fn a_store_of_only_copies_warns_before_it_is_full() {
 fn a_full_transfer_cache_stops_ingestion_and_resumes_it_by_itself() {
     let (site, quick, slow) = (Site::new(), Tape::default(), down());
     let builder = queued(1000, 30).named_sink("quick", quick.clone()).named_sink("slow", slow.clone());
-    let limit = TransferSettings { limit: 100, resume_percent: 50, ..TransferSettings::default() };
+    let limit = TransferSettings { limit: 100, resume_percent: 50 };
     let mut run = site.run(builder.transfer_cache_of("slow", limit), Mode::Follow);
     run.until(10 * SECOND);
     assert_eq!(
@@ -389,8 +385,7 @@ fn a_segment_that_is_torn_flipped_or_missing_costs_only_itself_and_shutdown_stil
 
 #[test]
 fn retention_by_age_removes_events_on_time_though_the_clock_steps_two_days() {
-    let (site, retention) =
-        (Site::new(), Retention { max_age: Some(DAY), max_size: None, ..Retention::default() });
+    let (site, retention) = (Site::new(), Retention { max_age: Some(DAY), max_size: None });
     let mut run = site.run(Pipeline::builder("").source(numbers(100)).retention(retention), Mode::Follow);
     run.until(SECOND);
     run.now.wall = Timestamp::from_nanos(2 * DAY.as_nanos() as i64);
@@ -402,10 +397,7 @@ fn retention_by_age_removes_events_on_time_though_the_clock_steps_two_days() {
 
 #[test]
 fn retention_by_size_keeps_the_newest_events_and_those_that_a_destination_lacks() {
-    let (dir, retention) = (
-        tempdir().unwrap(),
-        Retention { max_age: None, max_size: Some(Bytes(16 << 10)), ..Retention::default() },
-    );
+    let (dir, retention) = (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(16 << 10)) });
     let build = |end| {
         let mut source = numbers(end);
         source.per_batch = 1000;
@@ -420,16 +412,10 @@ fn retention_by_size_keeps_the_newest_events_and_those_that_a_destination_lacks(
 
 #[test]
 fn pruning_spares_a_queue_until_its_destination_is_forgotten() {
-    let (dir, all) =
-        (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(0)), ..Retention::default() });
+    let (dir, all) = (tempdir().unwrap(), Retention { max_age: None, max_size: Some(Bytes(0)) });
     let build = |end| Pipeline::builder(dir.path()).source(numbers(end)).give_up_after(Duration::ZERO);
     build(30).run_to_end().unwrap();
-    assert_eq!(
-        prune(&dir, Retention { max_age: Some(DAY), max_size: None, ..Retention::default() }, &[])
-            .unwrap()
-            .removed_events,
-        0
-    );
+    assert_eq!(prune(&dir, Retention { max_age: Some(DAY), max_size: None }, &[]).unwrap().removed_events, 0);
     assert_eq!((prune(&dir, all, &[]).unwrap().removed_events, stored(&dir)), (30, vec![]));
     build(50).store().sink(down()).run_to_end().unwrap_err();
     assert_eq!(prune(&dir, all, &[]).unwrap().waiting, [("tape".to_owned(), 20)]);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fishweir_engine::simulation::{Monitor, Stage, Wait};
+use fishweir_engine::simulation::{Stage, StatusReader, Wait};
 use fishweir_engine::{Builder, Pipeline};
 use fishweir_event::disk::LocalDisk;
 use fishweir_event::sink::Encoder;
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, Now, Sink, StreamId};
-use fishweir_store::{CommitFailure, MemoryState, Segments, State, Totals};
+use fishweir_store::{CommitFailure, MemoryState, Segments, StateWriter, Totals};
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -23,7 +23,7 @@ pub(crate) fn rng(seed: u64) -> TestRng {
 
 pub(crate) struct Run {
     pub(crate) stages: Vec<(Stage, Wait)>,
-    pub(crate) monitor: Monitor,
+    pub(crate) monitor: StatusReader,
     pub(crate) now: Now,
 }
 
@@ -32,7 +32,7 @@ impl Run {
         Self::over(builder, mode, state.open("state").unwrap())
     }
 
-    pub(crate) fn over(builder: Builder, mode: Mode, state: State) -> Self {
+    pub(crate) fn over(builder: Builder, mode: Mode, state: StateWriter) -> Self {
         let assembly = builder.assemble(mode, state).unwrap();
         let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
         Self { stages, monitor: assembly.monitor, now: Now::default() }
@@ -248,8 +248,9 @@ impl Sink for Doubling {
         self.0.write(batch)
     }
 
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        Some(Box::new(Self(self.0.clone(), self.1.clone())))
+    fn set_up(&mut self, setup: &mut fishweir_event::sink::Setup) {
+        let (sink, count) = (self.0.clone(), self.1.clone());
+        setup.encode_with(move || Some(Box::new(Self(sink.clone(), count.clone()))));
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use fishweir_entities::{
-    Action, Command, FeedKey, Monitor, Notice, Purpose, Query, Row, SearchError, Searcher, State, Summary,
-    TenantSettings, Time, Times,
+    Action, Command, FeedKey, FeedNotice, FeedRow, Monitor, Purpose, Query, SearchError, Searcher, State,
+    Summary, TenantSettings, Time, Times,
 };
 
 pub(crate) const HOUR: u64 = 3_600;
@@ -43,7 +43,7 @@ pub(crate) struct Rig {
     pub(crate) monitor: Monitor,
     pub(crate) now: Time,
     pub(crate) store: Store,
-    pub(crate) notices: Vec<Notice>,
+    pub(crate) notices: Vec<FeedNotice>,
     pub(crate) inspections: Vec<(Time, FeedKey)>,
 }
 
@@ -94,13 +94,13 @@ impl Rig {
         }
     }
 
-    pub(crate) fn row(&self, sourcetype: &str) -> Row {
+    pub(crate) fn row(&self, sourcetype: &str) -> FeedRow {
         self.monitor.record(&key(sourcetype)).unwrap().row(self.now)
     }
 
     pub(crate) fn announced(&self) -> Vec<State> {
-        let state = |notice: &Notice| {
-            if let Notice::Changed(change) = notice { Some(change.row.state) } else { None }
+        let state = |notice: &FeedNotice| {
+            if let FeedNotice::Changed(change) = notice { Some(change.row.state) } else { None }
         };
         self.notices.iter().filter_map(state).collect()
     }

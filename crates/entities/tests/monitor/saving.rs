@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use bincode::config::standard;
 use bincode::serde::{decode_from_slice, encode_to_vec};
-use fishweir_entities::{Ack, Action, Command, FeedKey, Monitor, Record, Save, State};
+use fishweir_entities::{Ack, Action, Command, FeedKey, FeedRecord, Monitor, Save, State};
 
 use crate::rig::{DAY, HOUR, Rig, START, key};
 
@@ -25,7 +25,8 @@ fn save(rig: &mut Rig, database: &mut Database) -> usize {
 }
 
 fn restart(rig: &mut Rig, settings: &str, database: &Database) {
-    let records = database.values().map(|bytes| decode_from_slice::<Record, _>(bytes, standard()).unwrap().0);
+    let records =
+        database.values().map(|bytes| decode_from_slice::<FeedRecord, _>(bytes, standard()).unwrap().0);
     rig.monitor = Monitor::new(vec![serde_json::from_str(settings).unwrap()], records, rig.now).unwrap();
 }
 
@@ -103,7 +104,7 @@ fn the_stored_format_is_stable() {
     let command = Command { feed: key("app"), at: START, action: ack };
     rig.monitor.handle_command(&command).unwrap();
     rig.run(60);
-    let stored = (Record::FORMAT, rig.monitor.record(&key("app")).unwrap().clone(), command);
+    let stored = (FeedRecord::FORMAT, rig.monitor.record(&key("app")).unwrap().clone(), command);
     let golden = include_bytes!("format-1.bin");
     assert_eq!(encode_to_vec(&stored, standard()).unwrap(), golden);
     assert_eq!(decode_from_slice(golden, standard()).unwrap(), (stored, golden.len()));

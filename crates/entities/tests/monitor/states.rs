@@ -1,7 +1,7 @@
 use fishweir_entities::State::{Disabled, Green, Orange, Red};
 use fishweir_entities::{
-    Ack, Action, Cause, Check, Facts, FeedKey, Kind, Monitor, Notice, Overrides, Priority, Row, Summary,
-    Tier, Times,
+    Ack, Action, Cause, Check, Facts, FeedKey, FeedNotice, FeedRow, Kind, Monitor, Overrides, Priority,
+    Summary, Tier, Times,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -99,7 +99,7 @@ fn limits_come_from_the_kind_then_each_rule_then_the_feed() {
             {"name": "MAIN:*", "kind": "source", "delay": "2h", "priority": "High"}, {"name": "*:db", "latency": "5m"}]}"#,
     );
     rig.commit_aged("db", 301);
-    let limits = |row: Row| (row.delay_limit_s, row.latency_limit_s, row.priority, row.state);
+    let limits = |row: FeedRow| (row.delay_limit_s, row.latency_limit_s, row.priority, row.state);
     assert_eq!(limits(rig.row("db")), (2 * HOUR, 300, Priority::High, Orange));
     let host = rig.monitor.record(&FeedKey::host("main:db")).unwrap().row(START);
     assert_eq!(limits(host), (DAY, 300, Priority::Medium, Green));
@@ -190,7 +190,7 @@ fn the_cap_turns_new_feeds_away_and_says_so_once() {
     let mut rig = Rig::new(r#"{"max_feeds": 2}"#);
     ["a", "b", "c", "d", "a"].iter().for_each(|name| rig.commit_aged(name, 0));
     rig.run(60);
-    assert!(matches!(rig.notices[..], [Notice::Capped { kind: Kind::Source, .. }]));
+    assert!(matches!(rig.notices[..], [FeedNotice::Capped { kind: Kind::Source, .. }]));
     assert_eq!((rig.monitor.records().count(), rig.row("a").events), (2, 2));
     rig.command("a", Action::Forget);
     rig.commit_aged("c", 0);
@@ -231,11 +231,11 @@ fn a_bad_setting_is_named_with_its_tenant() {
 #[test]
 fn a_feeds_own_files_decide_between_held_behind_and_silent() {
     let files = |unread_bytes| Some(Facts { unread_bytes, ..Default::default() });
-    assert_eq!(Cause::Held.refined(files(9), true), Cause::Held);
-    assert_eq!(Cause::Held.refined(files(0), true), Cause::Silent);
-    assert_eq!(Cause::Held.refined(files(9), false), Cause::Behind { unread_bytes: 9 });
-    assert_eq!(Cause::Behind { unread_bytes: 5 }.refined(files(0), true), Cause::Silent);
-    assert_eq!(Cause::NeverSeen.refined(files(9), true), Cause::Behind { unread_bytes: 9 });
+    assert_eq!(Cause::Held.with_file_facts(files(9), true), Cause::Held);
+    assert_eq!(Cause::Held.with_file_facts(files(0), true), Cause::Silent);
+    assert_eq!(Cause::Held.with_file_facts(files(9), false), Cause::Behind { unread_bytes: 9 });
+    assert_eq!(Cause::Behind { unread_bytes: 5 }.with_file_facts(files(0), true), Cause::Silent);
+    assert_eq!(Cause::NeverSeen.with_file_facts(files(9), true), Cause::Behind { unread_bytes: 9 });
 }
 
 #[test]
@@ -245,8 +245,7 @@ fn a_check_lists_the_worst_changes_and_counts_the_rest() {
     rig.monitor.check(rig.now);
     let notices: Vec<_> = std::iter::from_fn(|| rig.monitor.poll_notice()).collect();
     let (rest, listed) = notices.split_last().unwrap();
-    assert_eq!((rest, listed.len()), (&Notice::Unlisted { state: Red, feeds: 16_000 }, 10_000));
-    let is_worst =
-        |notice: &Notice| matches!(notice, Notice::Changed(it) if it.row.delay_s >= 5 * HOUR + 16_000);
+    assert_eq!((rest, listed.len()), (&FeedNotice::Unlisted { state: Red, feeds: 16_000 }, 10_000));
+    let is_worst = |notice: &FeedNotice| matches!(notice, FeedNotice::Changed(it) if it.row.delay_s >= 5 * HOUR + 16_000);
     assert!(listed.iter().all(is_worst));
 }

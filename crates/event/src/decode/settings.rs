@@ -31,8 +31,6 @@ pub struct Decoding {
     /// Replacements, made after the time is read and before fields are parsed. In a multi-line event, `^`
     /// and `$` match at each line.
     pub redact: Vec<Redaction>,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 impl Default for Decoding {
@@ -47,7 +45,6 @@ impl Default for Decoding {
             parser: None,
             drop: Vec::new(),
             redact: Vec::new(),
-            _non_exhaustive: (),
         }
     }
 }
@@ -69,14 +66,12 @@ pub struct Multiline {
     pub start: EventStart,
     /// How long the last event waits for more lines.
     pub timeout: Duration,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 impl Multiline {
     /// Events that begin at `start`, with a timeout of two seconds.
     pub fn new(start: EventStart) -> Self {
-        Self { start, timeout: Duration::from_secs(2), _non_exhaustive: () }
+        Self { start, timeout: Duration::from_secs(2) }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use fishweir_event::codec::CodecError;
 use fishweir_event::disk::{Disk, DiskFile, LocalDisk};
-use fishweir_event::sink::{Encoder, Flushed};
+use fishweir_event::sink::{Flushed, Housekeeping, Setup};
 use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, NoticeKind, Sink, Timestamp};
 
 use super::claim::Mark;
@@ -153,8 +153,10 @@ impl Sink for FileSink {
         self.send(|scratch, out| format.write(batch, scratch, out).map(drop))
     }
 
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        self.format.encoder()
+    fn set_up(&mut self, setup: &mut Setup) {
+        setup.output_paths.extend([self.file.path.clone(), side_file(&self.file.path)]);
+        let format = self.format;
+        setup.encode_with(move || format.encoder());
     }
 
     fn write_encoded(&mut self, _: &Batch, encoded: &[u8]) -> Result<(), Fault> {
@@ -168,18 +170,24 @@ impl Sink for FileSink {
         }
     }
 
+    fn housekeeping(&mut self) -> Option<&mut dyn Housekeeping> {
+        Some(self)
+    }
+}
+
+impl Housekeeping for FileSink {
     fn take_notices(&mut self) -> Vec<Notice> {
         self.file.notices.extend(self.compressor.as_ref().and_then(Compressor::take_failure));
         std::mem::take(&mut self.file.notices)
     }
 
-    fn next_rest(&self) -> Option<Timestamp> {
+    fn next_due(&self) -> Option<Timestamp> {
         let size_bytes = self.file.output.as_ref().filter(|_| !self.rolling.is_off())?.end();
         let is_full = self.rolling.size_bytes.is_some_and(|limit| size_bytes >= limit.get());
         Some(if is_full { Timestamp::MIN } else { self.rolls_at })
     }
 
-    fn rest(&mut self, now: Timestamp) -> Result<(), Fault> {
+    fn run(&mut self, now: Timestamp) -> Result<(), Fault> {
         let rolled = self.file.roll(now).and_then(|()| self.compress());
         self.rolls_at = self.rolling.period_end(now);
         rolled.map_err(|error| fault(error, &self.file.path))
@@ -187,10 +195,6 @@ impl Sink for FileSink {
 
     fn finish(&mut self) {
         self.compressor.iter_mut().for_each(Compressor::finish);
-    }
-
-    fn paths(&self) -> Vec<PathBuf> {
-        vec![self.file.path.clone(), side_file(&self.file.path)]
     }
 }
 

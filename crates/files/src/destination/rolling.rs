@@ -27,8 +27,6 @@ pub struct Rolling {
     pub every: Option<Duration>,
     /// How rolled files are compressed, in the background.
     pub compression: Option<Compression>,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 impl Rolling {

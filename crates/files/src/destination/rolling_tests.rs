@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::disk::{Access, Disk, DiskFile, FileInfo, LocalDisk, Space};
+use fishweir_event::sink::Housekeeping;
 use fishweir_event::{Batch, Fault, Format, Sink, Timestamp};
 use parking_lot::Mutex;
 
@@ -128,12 +129,7 @@ fn line(number: u64) -> Batch {
 
 /// Drives a sink as a pipeline does.
 fn run(disk: &Fragile, dir: &Path, compression: Compression, saved: &mut Saved) -> Result<(), Fault> {
-    let rolling = Rolling {
-        size_bytes: NonZeroU64::new(20),
-        every: None,
-        compression: Some(compression),
-        ..Rolling::default()
-    };
+    let rolling = Rolling { size_bytes: NonZeroU64::new(20), every: None, compression: Some(compression) };
     let mut sink = FileSink::on(Arc::new(disk.clone()), dir.join("out.log"), Format::Raw).rolling(rolling);
     sink.open(saved.0.as_deref())?;
     let mut written = saved.1;
@@ -144,8 +140,8 @@ fn run(disk: &Fragile, dir: &Path, compression: Compression, saved: &mut Saved) 
         // The commit can be what the power misses.
         disk.change(|_| Ok(()))?;
         *saved = (Some(flushed.mark), written);
-        if sink.next_rest() == Some(Timestamp::MIN) {
-            sink.rest(Timestamp::default())?;
+        if sink.next_due() == Some(Timestamp::MIN) {
+            sink.run(Timestamp::default())?;
         } else if written < LINES {
             sink.write(&line(written))?;
             written += 1;
@@ -215,8 +211,8 @@ fn a_file_from_an_earlier_period_is_rolled_at_once_and_an_empty_one_never() {
     sink.open(None).unwrap();
     for days in 1..=2 {
         let midnight = Timestamp::from_nanos((day * days).as_nanos() as i64);
-        assert_eq!(sink.next_rest(), Some(midnight));
-        sink.rest(midnight).unwrap();
+        assert_eq!(sink.next_due(), Some(midnight));
+        sink.run(midnight).unwrap();
     }
     assert_eq!(contents(dir.path()), ["out.log-19700102-000000.000: old\n", "out.log: "]);
 }

@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use fishweir_event::sink::{Encoder, Flushed};
+use fishweir_event::sink::{Flushed, Setup};
 use fishweir_event::{Batch, Fault, FaultKind, Format, Sink};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -42,8 +42,11 @@ impl Sink for StdoutSink {
         stdout(&mut self.stream)?.send(|out| self.format.write(batch, &mut self.scratch, out).map(drop))
     }
 
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        self.format.encoder()
+    fn set_up(&mut self, setup: &mut Setup) {
+        // The shell may have sent it to a file in a folder that is being read.
+        setup.output_paths.extend(fs::canonicalize("/dev/stdout").into_iter().filter(|path| path.is_file()));
+        let format = self.format;
+        setup.encode_with(move || format.encoder());
     }
 
     fn write_encoded(&mut self, _: &Batch, encoded: &[u8]) -> Result<(), Fault> {
@@ -52,11 +55,6 @@ impl Sink for StdoutSink {
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
         Ok(self.stream.as_mut().map(Stream::flush_for_commit).unwrap_or_default())
-    }
-
-    /// The shell may have sent it to a file in a folder that is being read.
-    fn paths(&self) -> Vec<PathBuf> {
-        fs::canonicalize("/dev/stdout").into_iter().filter(|path| path.is_file()).collect()
     }
 }
 

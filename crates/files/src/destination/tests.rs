@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fishweir_event::disk::{Access, Disk, DiskFile, FileInfo, LocalDisk, Space};
+use fishweir_event::sink::{Housekeeping, Setup};
 use fishweir_event::{Batch, FaultKind, Format, Notice, Sink, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -293,7 +294,7 @@ fn missing_folders_are_made_and_a_folder_is_no_output() {
     assert_eq!(sink.name(), format!("file:{}", path.display()));
     sink.open(None).unwrap();
     let mut encoded = Vec::new();
-    sink.encoder().unwrap().encode(&batch("a"), &mut encoded).unwrap();
+    Setup::of(&mut sink, 0).encoder().unwrap().encode(&batch("a"), &mut encoded).unwrap();
     sink.write_encoded(&batch("a"), &encoded).unwrap();
     sink.write(&batch("a")).unwrap();
     sink.flush().unwrap().sync.unwrap()().unwrap();

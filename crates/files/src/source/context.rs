@@ -42,7 +42,7 @@ impl Context {
     /// What `input` says of the events of the file at `path`.
     pub(super) fn metadata(&self, input: usize, path: &Path) -> Metadata {
         let log = Name::of(self.catalog.shapes().rotated_from(path).unwrap_or(path));
-        self.inputs[input].labels.metadata(path, self.pool.volume.host(), &log.sourcetype())
+        self.inputs[input].metadata(path, self.pool.volume.host(), &log.sourcetype())
     }
 
     /// Notes that the row or record of `id` has changed.

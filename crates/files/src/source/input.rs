@@ -1,14 +1,13 @@
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Decoder, Decoding, DecodingError, Redaction};
+use fishweir_event::{Decoder, Decoding, DecodingError, Labels, Metadata, Redaction};
 use fishweir_seekstate::Settings;
 
 use super::Archives;
-use super::pattern::Filter;
-use crate::Labels;
+use super::pattern::PathFilter;
 
 /// One [`Files`](super::Files) as the user described it.
 #[derive(Clone, Debug, Default)]
@@ -23,12 +22,13 @@ pub(super) struct Description {
     pub(super) identity: Settings,
     pub(super) decoding: Decoding,
     pub(super) labels: Labels,
+    pub(super) host_segment: Option<usize>,
 }
 
 /// A [`Description`] made ready for use.
 pub(super) struct Input {
     pub(super) name: Arc<str>,
-    pub(super) filter: Filter,
+    pub(super) filter: PathFilter,
     pub(super) ignore_older: Option<Duration>,
     pub(super) starts_at_end: bool,
     pub(super) identity: Arc<Settings>,
@@ -37,18 +37,19 @@ pub(super) struct Input {
     pub(super) decoders: Vec<(Decoder, Vec<usize>)>,
     /// The inputs whose `drop` rules it has been reported to pass over.
     shadowed: HashSet<usize>,
-    pub(super) labels: Labels,
+    labels: Labels,
+    host_segment: Option<usize>,
 }
 
 impl Input {
     pub(super) fn new(description: &Description) -> Result<Self, String> {
         description.identity.validate().map_err(|error| error.to_string())?;
-        if description.labels.host_segment == Some(0) {
+        if description.host_segment == Some(0) {
             return Err("host_segment counts from 1".to_owned());
         }
         Ok(Self {
             name: description.name.as_str().into(),
-            filter: Filter::new(&description.include, &description.exclude)?,
+            filter: PathFilter::new(&description.include, &description.exclude)?,
             ignore_older: description.ignore_older,
             starts_at_end: description.starts_at_end,
             identity: Arc::new(description.identity.clone()),
@@ -59,7 +60,18 @@ impl Input {
             )],
             shadowed: HashSet::new(),
             labels: description.labels.clone(),
+            host_segment: description.host_segment,
         })
+    }
+
+    /// The labels of the events of the file at `path`. `host` and `sourcetype` are the defaults.
+    pub(super) fn metadata(&self, path: &Path, host: &str, sourcetype: &str) -> Metadata {
+        let mut metadata = self.labels.applied_to(Metadata::new(host, path.to_string_lossy(), sourcetype));
+        let mut segments = path.components().filter(|part| matches!(part, Component::Normal(_)));
+        if let Some(segment) = self.host_segment.and_then(|number| segments.nth(number - 1)) {
+            metadata.host = segment.as_os_str().to_string_lossy().into_owned();
+        }
+        metadata
     }
 
     pub(super) fn decoder(&self) -> &Decoder {

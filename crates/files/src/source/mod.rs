@@ -23,18 +23,18 @@ use std::time::Duration;
 
 use fishweir_event::codec::CodecError;
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, Now, Source};
+use fishweir_event::{Decoding, Fault, FaultKind, Labels, Now, Source};
 use fishweir_seekstate::Settings;
 
-use crate::Labels;
+use crate::Ssh;
 use crate::local::Local;
 use crate::volume::Volume;
 use input::{Description, Input};
 pub use offline::{SOURCE_PREFIX, cursors_after_clear, present_sizes};
-pub use pattern::Filter;
+pub use pattern::PathFilter;
 use pattern::Pattern;
 use tracker::Tracker;
-pub use tracker::{Outlook, Probe, Prospect};
+pub use tracker::{FilePlan, PlannedAction, Probe};
 
 /// Reads log files, each line once, through rotation, compression and restarts.
 ///
@@ -82,11 +82,17 @@ impl FromStr for Archives {
 impl Files {
     /// The files on this machine that `pattern` covers.
     pub fn new(pattern: impl Into<PathBuf>) -> Self {
-        Self::on(Local::default(), pattern)
+        Self::on_volume(Local::default(), pattern)
     }
 
-    /// The files that `pattern` covers on another machine, which `volume`, an [`Ssh`](crate::Ssh), reaches.
-    pub fn on(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
+    /// The files that `pattern` covers on another machine.
+    pub fn on(node: Ssh, pattern: impl Into<PathBuf>) -> Self {
+        Self::on_volume(node, pattern)
+    }
+
+    /// The files that `pattern` covers on a simulated file system.
+    #[doc(hidden)]
+    pub fn on_volume(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
         let (name, archives) = match volume.remote() {
             Some(_) => (volume.node().to_owned(), Archives::Skip),
             None => ("files".to_owned(), Archives::Matching),
@@ -163,10 +169,19 @@ impl Files {
         self
     }
 
-    /// Sets the host, sourcetype, index and fields of its events.
+    /// Sets the labels of its events. By default the host is the machine that holds the file, the source is the
+    /// file's path, the sourcetype is the name of its family without the extension, and the index is `main`.
     #[must_use]
     pub fn labels(mut self, labels: Labels) -> Self {
         self.own.labels = labels;
+        self
+    }
+
+    /// Takes the host from this segment of the file's real path, counting from 1: 3 gives `web1` for
+    /// `/var/log/web1/app.log`. A path that is too short keeps the host of [`labels`](Self::labels).
+    #[must_use]
+    pub fn host_segment(mut self, number: usize) -> Self {
+        self.own.host_segment = Some(number);
         self
     }
 
@@ -196,8 +211,8 @@ impl Files {
     ///
     /// If the settings are wrong, or the volume cannot be reached.
     #[doc(hidden)]
-    pub fn survey(mut self, start: Start) -> Result<Vec<Prospect>, Fault> {
-        Ok(self.tracker(start)?.survey(Now::system())?)
+    pub fn plan(mut self, start: Start) -> Result<Vec<FilePlan>, Fault> {
+        Ok(self.tracker(start)?.plan(Now::system())?)
     }
 
     fn descriptions(&self) -> impl Iterator<Item = &Description> {

@@ -95,12 +95,12 @@ impl Cover {
 /// A source's includes and excludes. One without a slash matches a name, and one with a slash the end
 /// of a path, or all of it if it starts with one.
 #[derive(Clone, Debug)]
-pub struct Filter {
+pub struct PathFilter {
     include: GlobSet,
     exclude: GlobSet,
 }
 
-impl Filter {
+impl PathFilter {
     /// With no `include`, everything is included.
     ///
     /// # Errors

@@ -3,7 +3,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
 use fishweir_event::{FaultKind, NoticeKind};
-use fishweir_files::Labels;
 use fishweir_offsets::Status::{Complete, InProgress, Skipped};
 
 use crate::site::Site;
@@ -126,8 +125,7 @@ fn an_old_file_is_ignored_until_lines_are_added_to_it() {
 fn labels_default_from_the_family_and_the_host_can_come_from_the_path() {
     let mut site = Site::new();
     site.append("db7/access.log.2", 1);
-    let host_segment = Some(site.root.iter().count());
-    site.ingest_with(site.files("").labels(Labels { host_segment, ..Labels::default() }));
+    site.ingest_with(site.files("").host_segment(site.root.iter().count()));
     let metadata = &site.details[0].1;
     assert_eq!([&*metadata.host, &metadata.sourcetype, &metadata.index], ["db7", "access", "main"]);
 }

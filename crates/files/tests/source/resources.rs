@@ -3,7 +3,7 @@ use std::os::unix::fs::FileExt;
 
 use fishweir_event::NoticeKind;
 use fishweir_event::source::{Allowance, Mode};
-use fishweir_files::volume::Change;
+use fishweir_files::volume::FileChange;
 use fishweir_offsets::Status::{Complete, InProgress};
 
 use crate::site::Site;
@@ -173,11 +173,11 @@ fn files_that_come_and_go_in_a_large_folder_are_read_without_listing_it() {
     let hints = site.faults.lock().hints.clone().unwrap();
     for name in ["job.log", "job-2027-01-02.log", "job.7"] {
         site.append(name, 3);
-        hints.report(site.path(name), Change::Replaced);
+        hints.report(site.path(name), FileChange::Replaced);
         site.pass(1);
         site.append(name, 3);
         site.remove(name);
-        hints.report(site.path(name), Change::Replaced);
+        hints.report(site.path(name), FileChange::Replaced);
         site.pass(3);
     }
     site.check();

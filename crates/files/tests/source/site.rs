@@ -171,7 +171,7 @@ impl Site {
     }
 
     pub(crate) fn files(&self, pattern: &str) -> Files {
-        Files::on(self.faults.clone(), self.path(pattern))
+        Files::on_volume(self.faults.clone(), self.path(pattern))
     }
 
     /// Makes distinct lines of uneven length, and records them as written.

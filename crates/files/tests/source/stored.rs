@@ -108,7 +108,7 @@ fn after_history(site: &mut Site) -> impl Fn() -> Files + use<> {
     site.fixed_wall_ns = Some(THEN_NS + 60_000_000_000);
     let volume = Steady { root: site.root.clone(), inodes: Arc::default() };
     let files = move || {
-        let files = Files::on(volume.clone(), "/logs/app.log").pattern("/logs/{copied,gone}.log");
+        let files = Files::on_volume(volume.clone(), "/logs/app.log").pattern("/logs/{copied,gone}.log");
         files.decoding(Decoding { time_zone: Some("UTC".into()), ..Decoding::default() })
     };
     history(site, &files);

@@ -7,7 +7,7 @@ use fishweir_event::{
     Metadata, ParserState, Rules, Span, StreamId, SyslogHeader, TimeFinder, TimeState, Timestamp, Value,
 };
 
-use super::labels::{self, Labels, Names};
+use super::labels::{self, LabelCache, Names};
 
 /// Decoders that can pause do so once a batch holds this much.
 const FULL_BYTES: usize = 384 << 10;
@@ -43,7 +43,7 @@ pub(crate) struct Collector {
     load: Load,
     /// What the source's settings say of events that do not say it themselves. Empty names say nothing.
     defaults: Metadata,
-    labels: Labels,
+    labels: LabelCache,
     current: Option<Arc<Metadata>>,
     has_cut_label: bool,
     words: [Span; WORDS],
@@ -77,7 +77,7 @@ impl Collector {
         let rules =
             Rules::new(&decoding.drop, &decoding.redact).map_err(|e| DecodingError::new("redact", e))?;
         let parser = decoding.parser.as_ref().map(FieldParser::new).transpose();
-        let mut labels = Labels::default();
+        let mut labels = LabelCache::default();
         labels.fields.clone_from(&defaults.fields);
         Ok(Self {
             load: Load::default(),
@@ -136,7 +136,7 @@ impl Collector {
         load
     }
 
-    /// Labels the events that follow: with `stated`, else the source's settings, else `fallback`. A label that
+    /// LabelCache the events that follow: with `stated`, else the source's settings, else `fallback`. A label that
     /// is too long is cut, for senders that cannot be told to mend it.
     #[inline]
     pub(super) fn label(&mut self, stated: Names<'_>, fallback: Names<'_>) {

@@ -33,7 +33,7 @@ pub(super) fn of(metadata: &Metadata) -> Names<'_> {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Labels {
+pub(super) struct LabelCache {
     /// The fields that every event gets.
     pub(super) fields: Vec<(String, String)>,
     known: HashMap<u64, Arc<Metadata>, BuildHasherDefault<Prehashed>>,
@@ -54,7 +54,7 @@ impl Hasher for Prehashed {
     }
 }
 
-impl Labels {
+impl LabelCache {
     /// The metadata, and the memory that was taken to make it.
     pub(super) fn get(&mut self, names: Names<'_>) -> (Arc<Metadata>, usize) {
         let key = hash(names);

@@ -94,11 +94,7 @@ fn datagrams_that_a_held_pipeline_cannot_keep_at_shutdown_are_counted_as_dropped
     let others = ["b", "c"].map(|name| on_loopback(Protocol::SyslogUdp).named(name));
     let addresses = others.each_ref().map(Receiver::local_address);
     let live = Live::with(on_loopback(Protocol::SyslogUdp), |builder| {
-        let limit = || CollectorSettings {
-            limit: Some("1".parse().unwrap()),
-            action: None,
-            ..CollectorSettings::default()
-        };
+        let limit = || CollectorSettings { limit: Some("1".parse().unwrap()), action: None };
         let builder = builder.shutdown_timeout(Duration::from_secs(60));
         let builder = others.into_iter().fold(builder, |builder, other| builder.source(other));
         ["in", "b", "c"].into_iter().fold(builder, |builder, name| builder.limit(name, limit()))
@@ -113,11 +109,7 @@ fn datagrams_that_a_held_pipeline_cannot_keep_at_shutdown_are_counted_as_dropped
 
 #[test]
 fn a_rate_limit_takes_loads_apart_without_losing_or_reordering_an_event() {
-    let limit = CollectorSettings {
-        limit: Some("2000".parse().unwrap()),
-        action: None,
-        ..CollectorSettings::default()
-    };
+    let limit = CollectorSettings { limit: Some("2000".parse().unwrap()), action: None };
     let live = Live::with(on_loopback(Protocol::SyslogTcp), |builder| builder.limit("in", limit));
     let lines: Vec<_> = (0..3000).map(|n| format!("<1>Mar  3 10:15:02 web{} app: {n}", n / 7 % 3)).collect();
     live.connect().write_all(lines.join("\n").as_bytes()).unwrap();

@@ -25,7 +25,9 @@ use std::io;
 use std::time::Duration;
 
 use crate::compare::Comparer;
-use crate::{Age, Catalog, Contents, Decision, File, Name, Reason, Record, Resolution, StreamId, Verdict};
+use crate::{
+    Age, Catalog, Contents, Decision, File, FileVerdict, Name, Reason, Record, Resolution, StreamId,
+};
 use owners::Owner;
 
 /// The path of a family's live log.
@@ -124,7 +126,8 @@ impl<'a> Resolver<'a> {
         leads.into_iter().for_each(|(index, lead)| self.disown_reused_inode(index, lead));
         self.give_ids_by_age();
         let decisions = self.files.iter().zip(&self.decisions);
-        let decided = decisions.filter(|(_, it)| it.as_ref().is_some_and(|it| it.verdict != Verdict::Hold));
+        let decided =
+            decisions.filter(|(_, it)| it.as_ref().is_some_and(|it| it.verdict != FileVerdict::Hold));
         self.catalog.holds.end(decided.map(|(file, _)| &*file.path), self.uptime);
         Resolution {
             decisions: self.decisions.into_iter().flatten().collect(),
@@ -140,7 +143,7 @@ impl<'a> Resolver<'a> {
             Ok(Ok((record, first_line))) => {
                 return Some(Unowned { index, file, record: record.into(), first_line });
             }
-            Ok(Err(reason)) => self.pass(index, Verdict::Ignore, reason),
+            Ok(Err(reason)) => self.pass(index, FileVerdict::Ignore, reason),
             Err(error) => self.fail(index, error),
         }
         None
@@ -160,12 +163,12 @@ impl<'a> Resolver<'a> {
         });
         self.displaced.remove(&stream);
         self.owners.insert(stream, Owner::Scanned(file));
-        let verdict = if has_more { Verdict::ReadOn } else { Verdict::Unchanged };
+        let verdict = if has_more { FileVerdict::ReadOn } else { FileVerdict::Unchanged };
         self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
     }
 
     /// Leaves the file at `index` without a stream.
-    fn pass(&mut self, index: usize, verdict: Verdict, reason: Reason) {
+    fn pass(&mut self, index: usize, verdict: FileVerdict, reason: Reason) {
         if matches!(reason, Reason::Unreadable(_) | Reason::Unfinished(_)) {
             let file = &self.files[index];
             self.unreadable.entry(self.family_of(file)).or_default().push(file);
@@ -178,7 +181,7 @@ impl<'a> Resolver<'a> {
         if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) {
             self.rotating.insert(self.family_of(file));
         }
-        self.pass(index, Verdict::Hold, Reason::Unreadable(error));
+        self.pass(index, FileVerdict::Hold, Reason::Unreadable(error));
     }
 
     fn family_of(&self, file: &File) -> Family {

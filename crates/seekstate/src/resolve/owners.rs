@@ -7,7 +7,9 @@ use super::{Resolver, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::record::OVERWRITTEN;
-use crate::{CheckMethod, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict, hash};
+use crate::{
+    CheckMethod, Decision, File, FileVerdict, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, hash,
+};
 
 /// Up to this length, checking everything costs about as much as opening the file.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -126,7 +128,7 @@ impl<'a> Resolver<'a> {
 
     fn holds_half_overwritten(&mut self, index: usize, record: &Record) -> bool {
         let reason = self.hold_half_overwritten(record, &self.files[index]);
-        reason.map(|reason| self.pass(index, Verdict::Hold, reason)).is_some()
+        reason.map(|reason| self.pass(index, FileVerdict::Hold, reason)).is_some()
     }
 
     /// Whether the file that held `record` still does, with the reason either way.

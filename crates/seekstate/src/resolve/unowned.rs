@@ -10,7 +10,7 @@ use super::{Resolver, Unowned, changed_meanwhile};
 use crate::catalog::Key;
 use crate::compare::Match;
 use crate::name::{folder_of, name_of};
-use crate::{Age, Begin, Decision, File, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, Verdict};
+use crate::{Age, Begin, Decision, File, FileVerdict, LONG_MATCH_BYTES, Name, Reason, Record, StreamId};
 
 /// A copy counts as still being made for this long after a write.
 const COPYING_NS: u64 = 5_000_000_000;
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
         let (mut hold, mut continued, mut copies) = (None, Vec::new(), Vec::new());
         let related = self.related_streams(&candidate);
         if let Some(reason) = self.hold_unfinished_copy(&candidate, &related)? {
-            self.pass(candidate.index, Verdict::Hold, reason);
+            self.pass(candidate.index, FileVerdict::Hold, reason);
             return Ok(());
         }
         for stream in related {
@@ -126,9 +126,9 @@ impl<'a> Resolver<'a> {
             hold => hold,
         };
         match (hold, predecessor) {
-            (Some(reason), _) => self.pass(candidate.index, Verdict::Hold, reason),
+            (Some(reason), _) => self.pass(candidate.index, FileVerdict::Hold, reason),
             (None, Some((stream, record))) if self.is_last_resort(&candidate, stream, &record) => {
-                self.pass(candidate.index, Verdict::Hold, Reason::OriginalUnread(record.path));
+                self.pass(candidate.index, FileVerdict::Hold, Reason::OriginalUnread(record.path));
             }
             (None, Some((stream, record))) => self.take_over(&candidate, stream, record),
             (None, None) => self.begin(candidate, copy)?,
@@ -214,10 +214,10 @@ impl<'a> Resolver<'a> {
         self.comparer.begin_at(&mut record, file, offset)?;
 
         let (verdict, reason) = match (copy, self.disowned.remove(&index)) {
-            _ if is_undecodable && self.has_unread_lines(file) => (Verdict::New, Reason::Undecodable),
-            _ if is_undecodable => (Verdict::New, Reason::NotText),
-            (Some((_, reason)), _) => (Verdict::Copy, reason),
-            (None, Some(reason)) => (Verdict::Changed, reason),
+            _ if is_undecodable && self.has_unread_lines(file) => (FileVerdict::New, Reason::Undecodable),
+            _ if is_undecodable => (FileVerdict::New, Reason::NotText),
+            (Some((_, reason)), _) => (FileVerdict::Copy, reason),
+            (None, Some(reason)) => (FileVerdict::Changed, reason),
             (None, None) => self.twin_or_new(&record),
         };
         self.begun.push((id, index));
@@ -244,11 +244,11 @@ impl<'a> Resolver<'a> {
         file.begin == Begin::Start && has_log && !family().any(|(_, record)| was_read(record))
     }
 
-    fn twin_or_new(&self, record: &Record) -> (Verdict, Reason) {
+    fn twin_or_new(&self, record: &Record) -> (FileVerdict, Reason) {
         let mut alike = self.catalog.find(Key::Lead(record.lead)).take(8);
         match alike.find(|(_, other)| (other.head(), other.salt) == (record.head(), record.salt)) {
-            Some((_, twin)) => (Verdict::Twin, Reason::ShortMatch(twin.path.clone())),
-            None => (Verdict::New, Reason::UnknownHead),
+            Some((_, twin)) => (FileVerdict::Twin, Reason::ShortMatch(twin.path.clone())),
+            None => (FileVerdict::New, Reason::UnknownHead),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_seekstate::{CheckMethod, Retention, Settings, Verdict};
+use fishweir_seekstate::{CheckMethod, FileVerdict, RecordRetention, Settings};
 
 use crate::site::{NOW_NS, Site};
 
@@ -15,13 +15,13 @@ use crate::site::{NOW_NS, Site};
 fn a_file_is_new_then_unchanged_then_read_on_then_changed() {
     let mut site = Site::default();
     site.append("app.log", 1);
-    assert_eq!(site.read(), [Verdict::New]);
-    assert_eq!(site.read(), [Verdict::Unchanged]);
+    assert_eq!(site.read(), [FileVerdict::New]);
+    assert_eq!(site.read(), [FileVerdict::Unchanged]);
     site.append("app.log", 20);
-    assert_eq!(site.read(), [Verdict::ReadOn]);
+    assert_eq!(site.read(), [FileVerdict::ReadOn]);
     let other = site.lines(30);
     site.files.write("app.log", &other);
-    assert_eq!(site.read(), [Verdict::Changed]);
+    assert_eq!(site.read(), [FileVerdict::Changed]);
     site.check();
 }
 
@@ -33,11 +33,11 @@ fn a_change_in_the_middle_is_found_when_the_file_did_not_grow() {
     let mut bytes = site.files.remove("app.log").unwrap_or_default();
     bytes[300_000] ^= 1;
     site.files.write("app.log", &bytes);
-    assert_eq!(site.read(), [Verdict::New]);
+    assert_eq!(site.read(), [FileVerdict::New]);
     bytes[300_000] ^= 1;
     bytes[200_000] ^= 1;
     site.files.write("app.log", &bytes);
-    assert_eq!(site.read(), [Verdict::Changed]);
+    assert_eq!(site.read(), [FileVerdict::Changed]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn files_that_share_only_a_header_are_twins() {
     site.read();
     site.header("b.log");
     site.append("b.log", 3);
-    assert_eq!(site.read(), [Verdict::Unchanged, Verdict::Twin]);
+    assert_eq!(site.read(), [FileVerdict::Unchanged, FileVerdict::Twin]);
     site.check();
 }
 
@@ -58,8 +58,8 @@ fn a_long_copy_waits_for_its_original_and_then_gives_only_its_own_lines() {
     site.copy("a.log", "b.log");
     site.append("b.log", 5);
     site.append("a.log", 7);
-    assert_eq!(site.read(), [Verdict::New, Verdict::Hold]);
-    assert_eq!(site.read(), [Verdict::Unchanged, Verdict::Copy]);
+    assert_eq!(site.read(), [FileVerdict::New, FileVerdict::Hold]);
+    assert_eq!(site.read(), [FileVerdict::Unchanged, FileVerdict::Copy]);
     site.check();
 }
 
@@ -71,9 +71,9 @@ fn lines_read_between_a_copy_and_its_truncate_are_not_repeated() {
     site.append("app.log", 40);
     site.copy("app.log", "app.log.1");
     site.append("app.log", 3);
-    assert_eq!(site.read(), [Verdict::ReadOn, Verdict::Hold]);
+    assert_eq!(site.read(), [FileVerdict::ReadOn, FileVerdict::Hold]);
     site.files.write("app.log", b"");
-    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    assert_eq!(site.read(), [FileVerdict::Ignore, FileVerdict::Copy]);
     site.check();
 }
 
@@ -89,7 +89,7 @@ fn a_copy_that_was_first_seen_after_the_truncate_is_compared_with_what_was_read(
         let stream = site.catalog.resolve(live, &[], &mut site.files, NOW_NS).decisions[0].stream.unwrap();
         site.catalog.advance(stream, site.files.get("app.log").unwrap());
         site.files.write("app.log", b"");
-        assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+        assert_eq!(site.read(), [FileVerdict::Ignore, FileVerdict::Copy]);
         assert_eq!(site.read.len(), 0);
     }
 }
@@ -103,7 +103,7 @@ fn a_rotation_that_was_remade_and_renumbered_during_the_scan_is_not_read_again()
     site.files.remove("app.log.1");
     let scan = site.files.scan();
     let decisions = site.catalog.resolve(&scan, &[], &mut site.files, NOW_NS).decisions;
-    assert_eq!(decisions[0].verdict, Verdict::Unchanged);
+    assert_eq!(decisions[0].verdict, FileVerdict::Unchanged);
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn a_shorter_file_with_the_same_header_does_not_take_over_an_unread_log() {
     site.read_some(0);
     site.files.remove("app.log");
     site.header("app.log");
-    assert_eq!(site.read(), [Verdict::New]);
+    assert_eq!(site.read(), [FileVerdict::New]);
 }
 
 #[test]
@@ -124,10 +124,10 @@ fn a_copy_that_was_held_is_recognised_after_a_restart() {
     site.append("app.log", 5);
     site.copy("app.log", "app.log.1");
     site.append("app.log", 3);
-    assert_eq!(site.read(), [Verdict::New, Verdict::Hold]);
+    assert_eq!(site.read(), [FileVerdict::New, FileVerdict::Hold]);
     site.restart();
     site.files.write("app.log", b"");
-    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    assert_eq!(site.read(), [FileVerdict::Ignore, FileVerdict::Copy]);
     site.check();
 }
 
@@ -137,7 +137,7 @@ fn a_copy_that_was_held_is_read_if_its_original_was_truncated_unread_behind_the_
     site.header("app.log");
     site.append("app.log", 5);
     site.copy("app.log", "app.log.1");
-    assert_eq!(site.read_some(0), [Verdict::New, Verdict::Hold]);
+    assert_eq!(site.read_some(0), [FileVerdict::New, FileVerdict::Hold]);
     site.files.write("app.log", b"");
     site.header("app.log");
     site.append("app.log", 9);
@@ -176,9 +176,9 @@ fn a_rotation_that_was_taken_for_a_copy_is_read_whole_if_it_grows() {
     site.read();
     site.files.write("app.log", b"");
     site.header("app.log.1");
-    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    assert_eq!(site.read(), [FileVerdict::Ignore, FileVerdict::Copy]);
     site.append("app.log.1", 2);
-    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Changed]);
+    assert_eq!(site.read(), [FileVerdict::Ignore, FileVerdict::Changed]);
     site.check();
 }
 
@@ -190,7 +190,7 @@ fn a_copy_that_ends_inside_the_recorded_head_can_be_read_on() {
     site.files.append("app.log", b"in no copy\n");
     site.read_some(1);
     site.files.write("app.log", b"");
-    assert_eq!(site.read_some(0), [Verdict::Ignore, Verdict::ReadOn]);
+    assert_eq!(site.read_some(0), [FileVerdict::Ignore, FileVerdict::ReadOn]);
     let (_, record) = site.catalog.iter().next().unwrap();
     assert!(record.confirms(site.files.get("app.log.1").unwrap()));
 }
@@ -229,7 +229,7 @@ fn a_copy_that_ends_in_its_first_line_is_recognised() {
     site.files.append("app.log", b"rted\n");
     site.read();
     site.files.write("app.log", b"");
-    assert_eq!(site.read(), [Verdict::Ignore, Verdict::Copy]);
+    assert_eq!(site.read(), [FileVerdict::Ignore, FileVerdict::Copy]);
 }
 
 #[test]
@@ -259,9 +259,9 @@ fn a_new_rotation_continues_a_file_of_its_family_that_went_during_the_scan() {
     site.files.remove("app.log.1");
     assert_eq!(
         site.catalog.resolve(&scan, &[], &mut site.files, NOW_NS).decisions[1].verdict,
-        Verdict::ReadOn
+        FileVerdict::ReadOn
     );
-    assert_eq!(site.read(), [Verdict::ReadOn]);
+    assert_eq!(site.read(), [FileVerdict::ReadOn]);
     site.check();
 }
 
@@ -329,7 +329,7 @@ fn a_salt_with_the_path_makes_a_renamed_file_new() {
 #[test]
 fn the_other_check_methods_read_a_changed_file_whole() {
     for (check, after_touch) in
-        [(CheckMethod::Entire, Verdict::Unchanged), (CheckMethod::Modtime, Verdict::Changed)]
+        [(CheckMethod::Entire, FileVerdict::Unchanged), (CheckMethod::Modtime, FileVerdict::Changed)]
     {
         let mut site = Site::default();
         site.files.settings = Arc::new(Settings { check, ..Settings::default() });
@@ -339,7 +339,7 @@ fn the_other_check_methods_read_a_changed_file_whole() {
         assert_eq!(site.read(), [after_touch]);
         site.read.clear();
         site.append("app.conf", 1);
-        assert_eq!(site.read(), [Verdict::Changed]);
+        assert_eq!(site.read(), [FileVerdict::Changed]);
         site.check();
     }
 }
@@ -356,8 +356,8 @@ fn retention_forgets_only_files_that_are_gone() {
     // A scan that saw nothing, as when a mount is briefly away.
     site.catalog.resolve(&[], &streams, &mut site.files, NOW_NS);
     let days = |count: u64| NOW_NS + Duration::from_hours(24 * count).as_nanos() as i64;
-    assert_eq!(site.catalog.expire(Retention::default(), &mut site.files, days(2)).len(), 0);
-    assert_eq!(site.catalog.expire(Retention::default(), &mut site.files, days(900)).len(), 1);
+    assert_eq!(site.catalog.expire(RecordRetention::default(), &mut site.files, days(2)).len(), 0);
+    assert_eq!(site.catalog.expire(RecordRetention::default(), &mut site.files, days(900)).len(), 1);
     site.read();
     site.check();
 }
@@ -373,7 +373,7 @@ fn a_copy_in_the_making_does_not_continue_an_earlier_generation_that_was_only_a_
     site.append("a.log", 3);
     site.read_some(usize::MAX);
     site.copy("a.log", "a.log.1");
-    assert_eq!(site.read_some(usize::MAX)[1], Verdict::Hold);
+    assert_eq!(site.read_some(usize::MAX)[1], FileVerdict::Hold);
     assert_eq!(site.read, site.written);
 }
 
@@ -385,7 +385,7 @@ fn a_copy_continues_a_stream_that_was_last_seen_in_the_middle_of_its_first_line(
     site.files.append("a.log", b"01-02 started\n");
     site.copy("a.log", "a.log.1");
     site.files.write("a.log", b"");
-    assert_eq!(site.read_some(usize::MAX), [Verdict::Ignore, Verdict::ReadOn]);
+    assert_eq!(site.read_some(usize::MAX), [FileVerdict::Ignore, FileVerdict::ReadOn]);
 }
 
 #[test]

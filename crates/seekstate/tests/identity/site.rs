@@ -1,6 +1,6 @@
 //! Files in memory, and a small reader of them that is built on the catalog.
 
-use fishweir_seekstate::{Catalog, InMemory, Verdict};
+use fishweir_seekstate::{Catalog, FileVerdict, InMemory};
 
 pub(crate) const NOW_NS: i64 = 1 << 60;
 
@@ -38,7 +38,7 @@ impl Site {
     }
 
     /// Scans, and reads up to `most` lines of each file.
-    pub(crate) fn read_some(&mut self, most: usize) -> Vec<Verdict> {
+    pub(crate) fn read_some(&mut self, most: usize) -> Vec<FileVerdict> {
         let mut scan = self.files.scan();
         scan.iter_mut().filter(|_| self.is_one_tick).for_each(|file| file.stat.modified_ns = 1);
         let missing = self.catalog.iter().filter(|(_, record)| self.files.get(record.path()).is_none());
@@ -57,7 +57,7 @@ impl Site {
         decisions.iter().map(|decision| decision.verdict).collect()
     }
 
-    pub(crate) fn read(&mut self) -> Vec<Verdict> {
+    pub(crate) fn read(&mut self) -> Vec<FileVerdict> {
         self.read_some(usize::MAX)
     }
 

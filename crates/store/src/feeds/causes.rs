@@ -5,12 +5,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use fishweir_entities::{Facts, FeedKey, Kind, Row, Time};
+use fishweir_entities::{Facts, FeedKey, FeedRow, Kind, Time};
 use fishweir_offsets::Status;
 use rusqlite::Connection;
 
 use crate::state::tables::{OFFSETS, StreamRows};
-use crate::{State, StateError};
+use crate::{StateError, StateWriter};
 
 /// The node of this machine's files.
 pub(crate) const LOCAL: &str = "local";
@@ -24,13 +24,16 @@ pub struct FeedFiles {
     by_feed: HashMap<(Kind, String), Option<Vec<fishweir_offsets::Row>>>,
 }
 
-impl State {
+impl StateWriter {
     /// The committed files of those of `rows` that are late.
     ///
     /// # Errors
     ///
     /// If the database is damaged or cannot be read.
-    pub fn feed_files<'a>(&self, rows: impl IntoIterator<Item = &'a Row>) -> Result<FeedFiles, StateError> {
+    pub fn feed_files<'a>(
+        &self,
+        rows: impl IntoIterator<Item = &'a FeedRow>,
+    ) -> Result<FeedFiles, StateError> {
         self.read_current(|connection| FeedFiles::load(connection, rows))
     }
 }
@@ -38,7 +41,7 @@ impl State {
 impl FeedFiles {
     pub(crate) fn load<'a>(
         connection: &Connection,
-        rows: impl IntoIterator<Item = &'a Row>,
+        rows: impl IntoIterator<Item = &'a FeedRow>,
     ) -> rusqlite::Result<Self> {
         let late = rows.into_iter().filter(|row| row.cause.is_some());
         let mut by_feed: HashMap<_, Option<Vec<_>>> =
@@ -61,7 +64,7 @@ impl FeedFiles {
 
     /// Makes the cause in `row` exact. It looks at the size of each of the feed's local files, so that the
     /// cause is right even when nothing is being committed.
-    pub fn explain(&self, row: &mut Row, is_running: bool) {
+    pub fn explain(&self, row: &mut FeedRow, is_running: bool) {
         let Some(cause) = row.cause else { return };
         let files = self.by_feed.get(&(row.kind, row.name.to_string())).and_then(Option::as_ref);
         let sum = |sum: Facts, file| {
@@ -70,14 +73,14 @@ impl FeedFiles {
                 unread_bytes: sum.unread_bytes.saturating_add(facts.unread_bytes),
                 is_unreachable: sum.is_unreachable || facts.is_unreachable,
                 is_held: sum.is_held || facts.is_held,
-                ..Facts::default()
             }
         };
         let facts = files.map(|files| files.iter().fold(Facts::default(), sum));
         // Only a running pipeline can tell that another machine has nothing new.
         let is_current = is_running || files.into_iter().flatten().all(|file| &*file.node == LOCAL);
-        row.cause =
-            Some(cause.refined(facts.filter(|facts| is_current || *facts != Facts::default()), is_running));
+        row.cause = Some(
+            cause.with_file_facts(facts.filter(|facts| is_current || *facts != Facts::default()), is_running),
+        );
     }
 }
 
@@ -85,7 +88,7 @@ fn facts_of(file: &fishweir_offsets::Row, last_arrival: Option<Time>) -> Facts {
     let unread_bytes = if file.status == Status::Cleared { file.size } else { file.unread_bytes() };
     let is_held =
         last_arrival.is_some_and(|last| Time::from_nanos(file.updated_ns) > last.plus_s(SAME_READ_S));
-    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held, ..Facts::default() };
+    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held };
     let path = Path::new(&*file.file);
     if &*file.node == LOCAL && path.is_absolute() {
         match fs::metadata(path) {

@@ -1,6 +1,6 @@
 //! Which feeds an operator wants.
 
-use fishweir_entities::{Kind, Priority, Row, State};
+use fishweir_entities::{FeedRow, Kind, Priority, State};
 
 use crate::filter::Names;
 
@@ -51,7 +51,7 @@ impl FeedFilter {
     }
 
     /// Whether `row` passes.
-    pub fn admits(&self, row: &Row) -> bool {
+    pub fn admits(&self, row: &FeedRow) -> bool {
         self.names.admit(&row.name)
             && self.tenants.admit(&row.tenant)
             && self.kind.is_none_or(|kind| kind == row.kind)

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fishweir_entities::{
-    Action, Command, FeedKey, HandlerEvent, Inspection, Overrides, Record, Row, Searcher, StateChange, Time,
-    UnknownFeed,
+    Action, Command, FeedKey, FeedRecord, FeedRow, HandlerEvent, Inspection, Overrides, Searcher,
+    StateChange, Time, UnknownFeed,
 };
 use fishweir_event::Timestamp;
 use rusqlite::Connection;
@@ -35,7 +35,7 @@ pub enum FeedError {
 pub struct Feed {
     /// Where it stands.
     #[serde(flatten)]
-    pub row: Row,
+    pub row: FeedRow,
     /// Its own settings.
     pub overrides: Overrides,
     /// Its last changes of state, oldest first.
@@ -58,7 +58,7 @@ pub struct Feed {
 /// use fishweir_store::{FeedFilter, Feeds};
 ///
 /// # let dir = tempfile::tempdir()?;
-/// # fishweir_store::State::open(&dir)?;
+/// # fishweir_store::StateWriter::open(&dir)?;
 /// let feeds = Feeds::open(&dir)?;
 /// let late = feeds.list(&FeedFilter::new().name("test:*").state(State::Red))?;
 /// feeds.apply(late.iter().map(|row| row.key()), &Action::Disable)?;
@@ -92,13 +92,13 @@ impl Feeds {
     }
 
     /// The feeds that pass `filter`, as they stand now, worst first.
-    pub fn list(&self, filter: &FeedFilter) -> Result<Vec<Row>, StateError> {
+    pub fn list(&self, filter: &FeedFilter) -> Result<Vec<FeedRow>, StateError> {
         let now = self.now();
         let records = self.records(feed_tables::records)?;
-        let mut rows: Vec<Row> =
+        let mut rows: Vec<FeedRow> =
             records.iter().map(|record| record.row(now)).filter(|row| filter.admits(row)).collect();
         self.explain(&mut rows)?;
-        rows.sort_unstable_by(Row::worst_first);
+        rows.sort_unstable_by(FeedRow::worst_first);
         Ok(rows)
     }
 
@@ -187,24 +187,24 @@ impl Feeds {
         self.state.is_running()
     }
 
-    fn explain(&self, rows: &mut [Row]) -> Result<(), StateError> {
+    fn explain(&self, rows: &mut [FeedRow]) -> Result<(), StateError> {
         let files = self.state.read_current(|connection| FeedFiles::load(connection, &*rows))?;
         let is_running = self.state.is_running();
         rows.iter_mut().for_each(|row| files.explain(row, is_running));
         Ok(())
     }
 
-    fn record(&self, key: &FeedKey) -> Result<Record, FeedError> {
+    fn record(&self, key: &FeedKey) -> Result<FeedRecord, FeedError> {
         Ok(self.records_of(std::slice::from_ref(key))?.pop().ok_or_else(|| UnknownFeed(key.clone()))?)
     }
 
-    fn records_of(&self, keys: &[FeedKey]) -> Result<Vec<Record>, FeedError> {
+    fn records_of(&self, keys: &[FeedKey]) -> Result<Vec<FeedRecord>, FeedError> {
         let records = self.records(|connection| {
             keys.iter().filter_map(|key| feed_tables::record(connection, key).transpose()).collect()
         })?;
         // They are in the order of their keys.
         let missing =
-            keys.iter().enumerate().find(|(at, key)| records.get(*at).map(Record::key) != Some(key));
+            keys.iter().enumerate().find(|(at, key)| records.get(*at).map(FeedRecord::key) != Some(key));
         missing.map_or(Ok(()), |(_, key)| Err(UnknownFeed(key.clone())))?;
         Ok(records)
     }
@@ -212,8 +212,8 @@ impl Feeds {
     /// What `select` gives, with the commands that still wait applied.
     fn records(
         &self,
-        select: impl FnOnce(&Connection) -> rusqlite::Result<Vec<Record>>,
-    ) -> Result<Vec<Record>, StateError> {
+        select: impl FnOnce(&Connection) -> rusqlite::Result<Vec<FeedRecord>>,
+    ) -> Result<Vec<FeedRecord>, StateError> {
         let (mut records, commands) = self
             .state
             .read_current(|snapshot| Ok((select(snapshot)?, feed_tables::commands(snapshot, 0)?)))?;

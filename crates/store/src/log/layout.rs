@@ -51,7 +51,7 @@ impl Position {
 
 /// One file of the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
+pub struct SegmentFile {
     /// The number of events before it.
     pub first_event: u64,
     /// Its length.
@@ -149,9 +149,9 @@ impl Segments {
     /// # Errors
     ///
     /// If the folder cannot be read.
-    pub fn list(&self) -> Result<Vec<Segment>, StateError> {
+    pub fn list(&self) -> Result<Vec<SegmentFile>, StateError> {
         let describe = |first_event| {
-            Ok(self.size_bytes(first_event)?.map(|size_bytes| Segment { first_event, size_bytes }))
+            Ok(self.size_bytes(first_event)?.map(|size_bytes| SegmentFile { first_event, size_bytes }))
         };
         self.listing()?.segments.into_iter().map(describe).filter_map(Result::transpose).collect()
     }

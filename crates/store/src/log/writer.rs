@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::disk::{Access, DiskFile};
-use fishweir_event::sink::{Encoder, Flushed};
+use fishweir_event::sink::{Encoder, Flushed, Setup};
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Sink, Timestamp};
 use parking_lot::Mutex;
 
@@ -28,7 +28,7 @@ const TRICKLE_GAP: Duration = Duration::from_millis(100);
 
 /// Writes batches to the segment log, exactly once. Its mark is a [`Position`].
 ///
-/// Use it only while holding the folder's [`State`](crate::State), whose lock keeps other writers out.
+/// Use it only while holding the folder's [`StateWriter`](crate::StateWriter), whose lock keeps other writers out.
 /// Nothing is made on disk before the first batch.
 #[derive(Debug)]
 pub struct StoreSink {
@@ -234,8 +234,9 @@ impl Sink for StoreSink {
         self.append(batch)
     }
 
-    fn encoder(&self) -> Option<Box<dyn Encoder>> {
-        Some(Box::new(FrameEncoder::default()))
+    fn set_up(&mut self, setup: &mut Setup) {
+        setup.output_paths.push(self.segments.dir.clone());
+        setup.encode_with(|| Some(Box::new(FrameEncoder::default())));
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
@@ -270,9 +271,5 @@ impl Sink for StoreSink {
             Ok(unsynced_dirs.iter().try_for_each(|dir| segments.disk.sync_dir(dir).at(dir))?)
         };
         Ok(Flushed { mark, sync: Some(Box::new(sync)) })
-    }
-
-    fn paths(&self) -> Vec<PathBuf> {
-        vec![self.segments.dir.clone()]
     }
 }

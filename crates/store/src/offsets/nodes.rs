@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::backlog::Changed;
 use super::requests::Fence;
-use crate::Group;
+use crate::CommitGroup;
 use crate::feeds::causes::LOCAL;
 use crate::state::tables::{OFFSETS, StreamRows};
 
@@ -44,7 +44,7 @@ fn optional_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Resu
     time.map(|time| time.to_string()).serialize(serializer)
 }
 
-pub(crate) fn write(connection: &Connection, group: &Group, fence: &Fence) -> Result<()> {
+pub(crate) fn write(connection: &Connection, group: &CommitGroup, fence: &Fence) -> Result<()> {
     for (source, node) in group.nodes.iter().filter(|(source, _)| !fence.covers_source(source)) {
         let Node { name, device, error, synced_ns } = node;
         // A source that has just started does not know when an earlier run last caught up.

@@ -14,16 +14,16 @@ use rusqlite::{Connection, Result, Transaction, TransactionBehavior, params};
 
 use crate::state::journal::{self, Rows};
 use crate::state::tables::{self, STREAMS, StreamRows};
-use crate::{Group, Saved, State, StateError};
+use crate::{CommitGroup, SavedSource, StateError, StateWriter};
 
-impl State {
+impl StateWriter {
     /// Like [`load`](Self::load), for a source that is about to be opened with the result. That answers
     /// every request that waits for it.
     ///
     /// # Errors
     ///
     /// If the database is damaged or cannot be used.
-    pub fn resume(&self, source: &str) -> Result<Saved, StateError> {
+    pub fn resume(&self, source: &str) -> Result<SavedSource, StateError> {
         self.read(|connection| {
             let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
             transaction.execute("DELETE FROM offset_requests WHERE source = ?", [source])?;
@@ -56,7 +56,7 @@ fn waiting(connection: &Connection, after: u64) -> Result<Vec<(String, RewindReq
     connection.prepare_cached(select)?.query_map([after as i64], read)?.collect()
 }
 
-impl Group {
+impl CommitGroup {
     /// Notes that `source` has carried out `request`, and drops what it had said before of what that covers.
     pub(crate) fn acknowledge(&mut self, source: &str, request: RewindRequest) {
         match request.rewind {
@@ -80,7 +80,7 @@ pub(crate) struct Fence {
 
 impl Fence {
     /// Removes the requests that `group` acknowledges, and covers the rest. Call it inside the commit.
-    pub(crate) fn raise(connection: &Connection, group: &Group) -> Result<Self> {
+    pub(crate) fn raise(connection: &Connection, group: &CommitGroup) -> Result<Self> {
         for id in &group.acknowledged {
             connection.prepare_cached("DELETE FROM offset_requests WHERE id = ?")?.execute([*id as i64])?;
         }

@@ -65,7 +65,7 @@ fn choices(nodes: &[String]) -> String {
 /// use fishweir_store::{OffsetQuery, Offsets};
 ///
 /// # let dir = tempfile::tempdir()?;
-/// # fishweir_store::State::open(&dir)?;
+/// # fishweir_store::StateWriter::open(&dir)?;
 /// let offsets = Offsets::open(&dir)?;
 /// let mut query = OffsetQuery::default();
 /// (query.file, query.status) = ("access.log".into(), Some(Status::Skipped));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fishweir_entities::{Command, FeedKey, Record, Save};
+use fishweir_entities::{Command, FeedKey, FeedRecord, Save};
 use fishweir_event::codec;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
@@ -12,24 +12,24 @@ use serde::de::DeserializeOwned;
 use super::journal::{Rows, Table};
 use super::schema;
 use super::value::Value::{Blob, Text};
-use crate::{Group, State, StateError};
+use crate::{CommitGroup, StateError, StateWriter};
 
 const RECORDS: &str = "SELECT record FROM current_feeds";
 
-impl Group {
-    /// Removes a command that [`State::feed_commands`] gave. Commit its effect with the same group.
+impl CommitGroup {
+    /// Removes a command that [`StateWriter::feed_commands`] gave. Commit its effect with the same group.
     pub fn take_feed_command(&mut self, id: i64) {
         self.taken_feed_commands.push(id);
     }
 }
 
-impl State {
+impl StateWriter {
     /// The saved record of every feed.
     ///
     /// # Errors
     ///
     /// If the database is damaged or cannot be read.
-    pub fn feeds(&self) -> Result<Vec<Record>, StateError> {
+    pub fn feeds(&self) -> Result<Vec<FeedRecord>, StateError> {
         self.read_current(records)
     }
 
@@ -46,21 +46,21 @@ impl State {
 
 /// Decodes the first column.
 pub(crate) fn value<T: DeserializeOwned>(row: &Row<'_>) -> Result<T> {
-    codec::decode_versioned(Record::FORMAT, row.get_ref(0)?.as_blob()?)
+    codec::decode_versioned(FeedRecord::FORMAT, row.get_ref(0)?.as_blob()?)
         .map_err(|cause| Error::FromSqlConversionFailure(0, Type::Blob, format!("feeds: {cause}").into()))
 }
 
-pub(crate) fn records(connection: &Connection) -> Result<Vec<Record>> {
+pub(crate) fn records(connection: &Connection) -> Result<Vec<FeedRecord>> {
     let mut records = Vec::new();
     for record in connection.prepare(RECORDS)?.query_map([], value)? {
-        let mut record: Record = record?;
+        let mut record: FeedRecord = record?;
         records.last().into_iter().for_each(|before| record.share_settings(before));
         records.push(record);
     }
     Ok(records)
 }
 
-pub(crate) fn record(connection: &Connection, key: &FeedKey) -> Result<Option<Record>> {
+pub(crate) fn record(connection: &Connection, key: &FeedKey) -> Result<Option<FeedRecord>> {
     let mut select =
         connection.prepare_cached("SELECT record FROM current_feeds WHERE (tenant, kind, name) = (?,?,?)")?;
     select.query_one(params![key.tenant, key.kind.as_str(), key.name], value).optional()
@@ -74,7 +74,7 @@ pub(crate) fn commands(connection: &Connection, after: i64) -> Result<Vec<(i64, 
 
 pub(crate) fn check(connection: &Connection) -> Result<()> {
     commands(connection, 0)?;
-    connection.prepare(RECORDS)?.query_map([], value::<Record>)?.try_for_each(|record| record.map(drop))
+    connection.prepare(RECORDS)?.query_map([], value::<FeedRecord>)?.try_for_each(|record| record.map(drop))
 }
 
 /// Adds commands, all or none. It needs no lock on the folder: only this adds rows to their table.
@@ -89,7 +89,7 @@ pub(crate) fn submit(dir: &Path, commands: &[Command]) -> Result<(), StateError>
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    codec::encode_versioned(Record::FORMAT, value)
+    codec::encode_versioned(FeedRecord::FORMAT, value)
         .map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
 

@@ -9,10 +9,10 @@ use indexmap::IndexMap;
 
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 
-/// Everything that one [`State::commit`](crate::State::commit) stores. Add to it in the order in which
+/// Everything that one [`StateWriter::commit`](crate::StateWriter::commit) stores. Add to it in the order in which
 /// things happened: only the last word on each stream, cursor and mark is kept.
 #[derive(Debug, Default)]
-pub struct Group {
+pub struct CommitGroup {
     /// In the order of first mention, which new rows keep. `None` forgets the stream.
     pub(crate) streams: IndexMap<i64, Option<(Arc<str>, Checkpoint)>>,
     pub(crate) cursors: BTreeMap<(Arc<str>, String), Option<Vec<u8>>>,
@@ -26,7 +26,7 @@ pub struct Group {
     pub(crate) taken_feed_commands: Vec<i64>,
 }
 
-impl Group {
+impl CommitGroup {
     /// An empty group.
     pub fn new() -> Self {
         Self::default()
@@ -51,7 +51,6 @@ impl Group {
             dropped: std::mem::take(&mut changes.dropped),
             read_bytes: std::mem::take(&mut changes.read_bytes),
             lost_bytes: std::mem::take(&mut changes.lost_bytes),
-            ..InputCounts::default()
         };
         self.count_input(source, input, counts);
     }

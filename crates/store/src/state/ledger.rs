@@ -17,8 +17,6 @@ pub struct InputCounts {
     pub read_bytes: u64,
     /// Source bytes that went out of reach unread.
     pub lost_bytes: i64,
-    #[doc(hidden)]
-    pub _non_exhaustive: (),
 }
 
 /// What became of the events meant for one destination.
@@ -102,7 +100,6 @@ impl InputCounts {
             dropped: self.dropped.saturating_add(other.dropped),
             read_bytes: self.read_bytes.saturating_add(other.read_bytes),
             lost_bytes: self.lost_bytes.saturating_add(other.lost_bytes),
-            _non_exhaustive: (),
         }
     }
 }

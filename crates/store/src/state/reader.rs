@@ -9,7 +9,7 @@ use fishweir_offsets::Row;
 use rusqlite::{Connection, OpenFlags};
 
 use super::ledger::Ledger;
-use super::tables::{self, OFFSETS, Saved, StoredNotice, StreamRows};
+use super::tables::{self, OFFSETS, SavedSource, StoredNotice, StreamRows};
 use super::{folder, journal, schema};
 use crate::error::{At, StateError};
 use crate::{Position, Segments, StoreSink};
@@ -106,13 +106,13 @@ impl StateReader {
 
     /// What the source called `source` has committed.
     #[doc(hidden)]
-    pub fn load(&self, source: &str) -> Result<Saved, StateError> {
+    pub fn load(&self, source: &str) -> Result<SavedSource, StateError> {
         self.read_current(|connection| tables::saved(connection, source))
     }
 
     /// Like [`load`](Self::load) with no checkpoints, so its cost does not grow with the number of files.
     #[doc(hidden)]
-    pub fn load_cursors(&self, source: &str) -> Result<Saved, StateError> {
+    pub fn load_cursors(&self, source: &str) -> Result<SavedSource, StateError> {
         self.read(|connection| tables::saved_cursors(connection, source))
     }
 

@@ -13,7 +13,7 @@ use fishweir_offsets::{Holder, Row};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, Result, Transaction, TransactionBehavior, params};
 
-use super::group::Group;
+use super::group::CommitGroup;
 use super::journal::{Rows, Table};
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 use super::value::Value::{Blob, Integer, Null, Text};
@@ -49,7 +49,7 @@ pub(crate) const CURSORS: &str = "SELECT source, key, value, crc FROM cursors";
 
 /// What a source had committed: the parts of its [`Start`](fishweir_event::source::Start).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Saved {
+pub struct SavedSource {
     /// The last checkpoint of each stream, with an empty range at its offset.
     pub checkpoints: Vec<Checkpoint>,
     /// Its cursors, by key.
@@ -85,7 +85,7 @@ impl Tally {
     }
 
     /// Takes in a group that has been committed.
-    pub(crate) fn advance(&mut self, group: &Group) {
+    pub(crate) fn advance(&mut self, group: &CommitGroup) {
         for (key, counts) in &group.counts.inputs {
             let sum = self.ledger.inputs.entry(key.clone()).or_default();
             *sum = sum.plus(counts);
@@ -157,7 +157,6 @@ impl StreamRows {
             status: text(row, 7)?.parse().map_err(|error| invalid(format!("{error}")))?,
             updated_ns: row.get(8)?,
             error: row.get(9)?,
-            _non_exhaustive: (),
         };
         Ok((StreamId(unsigned(row, 0)?), offsets))
     }
@@ -183,7 +182,7 @@ pub(crate) fn cursor<'a>(row: &'a rusqlite::Row<'_>) -> Result<(&'a str, String,
     Ok((source, key.to_owned(), value))
 }
 
-pub(crate) fn saved(snapshot: &Connection, source: &str) -> Result<Saved> {
+pub(crate) fn saved(snapshot: &Connection, source: &str) -> Result<SavedSource> {
     // Counting reads the index of ids, so that damage there shows now and not at some later commit.
     snapshot.query_one("SELECT count(*) FROM streams", [], |_| Ok(()))?;
     let mut streams = StreamRows::default();
@@ -191,15 +190,15 @@ pub(crate) fn saved(snapshot: &Connection, source: &str) -> Result<Saved> {
         .prepare(&format!("{STREAMS} WHERE source = ?"))?
         .query_map([source], |row| Ok(streams.checkpoint(row)?.1))?
         .collect::<Result<_>>()?;
-    Ok(Saved { checkpoints, ..saved_cursors(snapshot, source)? })
+    Ok(SavedSource { checkpoints, ..saved_cursors(snapshot, source)? })
 }
 
-pub(crate) fn saved_cursors(connection: &Connection, source: &str) -> Result<Saved> {
+pub(crate) fn saved_cursors(connection: &Connection, source: &str) -> Result<SavedSource> {
     let cursors = connection
         .prepare(&format!("{CURSORS} WHERE source = ?"))?
         .query_map([source], |row| cursor(row).map(|(_, key, value)| (key, value)))?
         .collect::<Result<_>>()?;
-    Ok(Saved { checkpoints: Vec::new(), cursors })
+    Ok(SavedSource { checkpoints: Vec::new(), cursors })
 }
 
 pub(crate) fn store_id(connection: &Connection) -> Result<u64> {
@@ -226,7 +225,6 @@ pub(crate) fn ledger(snapshot: &Connection) -> Result<Ledger> {
             dropped: unsigned(row, 5)?,
             read_bytes: unsigned(row, 6)?,
             lost_bytes: row.get(7)?,
-            ..InputCounts::default()
         };
         Ok(((row.get(0)?, row.get(1)?), counts))
     };
@@ -259,7 +257,7 @@ pub(crate) fn notices(connection: &Connection, limit: usize) -> Result<Vec<Store
 pub(crate) fn write<'a>(
     connection: &Connection,
     tally: &Tally,
-    group: &Group,
+    group: &CommitGroup,
     feeds: impl Iterator<Item = Save<'a>>,
     may_journal: bool,
     now: Timestamp,
@@ -305,7 +303,7 @@ pub(crate) fn write_cursor(connection: &Connection, source: &str, key: &str, val
         .execute(params![source, key, value, crc])
 }
 
-fn write_streams(rows: &mut Rows<'_>, group: &Group, fence: &Fence) -> Result<()> {
+fn write_streams(rows: &mut Rows<'_>, group: &CommitGroup, fence: &Fence) -> Result<()> {
     for (id, entry) in group.streams.iter().filter(|(id, entry)| !fence.covers_stream(**id, entry.as_ref())) {
         match entry {
             Some((source, checkpoint)) => write_stream(rows, source, checkpoint)?,

@@ -10,15 +10,15 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 
 use super::folder::{self, DATABASE, Lock};
-use super::group::Group;
+use super::group::CommitGroup;
 use super::ledger::Ledger;
-use super::tables::{self, Saved, Tally};
+use super::tables::{self, SavedSource, Tally};
 use super::{journal, schema};
 use crate::error::{At, StateError};
 
 /// The state database, open for writing. There is at most one for a folder, across all processes.
 #[derive(Debug)]
-pub struct State {
+pub struct StateWriter {
     dir: PathBuf,
     id: u64,
     tally: Tally,
@@ -36,7 +36,7 @@ struct Database {
     next_failure: Option<CommitFailure>,
 }
 
-impl State {
+impl StateWriter {
     /// Opens the state in `dir`, making it if there is none.
     ///
     /// # Errors
@@ -85,7 +85,7 @@ impl State {
     /// # Errors
     ///
     /// If the database is damaged or cannot be read.
-    pub fn load(&self, source: &str) -> Result<Saved, StateError> {
+    pub fn load(&self, source: &str) -> Result<SavedSource, StateError> {
         self.read_current(|snapshot| tables::saved(snapshot, source))
     }
 
@@ -128,7 +128,7 @@ impl State {
     /// The group may or may not have been stored, so **do not take the sink back to its old mark**. Either
     /// stop, or call this again with the same group, to which more may have been added. Nothing is then
     /// counted twice.
-    pub fn commit(&mut self, group: &Group, now: Timestamp) -> Result<(), StateError> {
+    pub fn commit(&mut self, group: &CommitGroup, now: Timestamp) -> Result<(), StateError> {
         self.commit_with_feeds(group, [], now)
     }
 
@@ -140,7 +140,7 @@ impl State {
     /// As for [`commit`](Self::commit). The feeds must be given again too.
     pub fn commit_with_feeds<'a>(
         &mut self,
-        group: &Group,
+        group: &CommitGroup,
         feeds: impl IntoIterator<Item = Save<'a>>,
         now: Timestamp,
     ) -> Result<(), StateError> {
@@ -176,7 +176,7 @@ impl State {
     }
 }
 
-/// For simulations: a database in memory that outlives each [`State`] opened on it.
+/// For simulations: a database in memory that outlives each [`StateWriter`] opened on it.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct MemoryState(Arc<Mutex<Database>>);
@@ -196,8 +196,8 @@ impl MemoryState {
     }
 
     /// Opens it as if it were in `dir`, which is not touched.
-    pub fn open(&self, dir: impl AsRef<Path>) -> Result<State, StateError> {
-        State::over(dir.as_ref(), self.0.clone(), None)
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<StateWriter, StateError> {
+        StateWriter::over(dir.as_ref(), self.0.clone(), None)
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Connection) -> T) -> T {
@@ -218,16 +218,16 @@ mod tests {
     #[test]
     fn a_commit_that_found_no_room_succeeds_once_there_is_some() {
         let dir = tempfile::tempdir().unwrap();
-        let mut state = State::open(&dir).unwrap();
-        let limit = |state: &State, pages: u32| {
+        let mut state = StateWriter::open(&dir).unwrap();
+        let limit = |state: &StateWriter, pages: u32| {
             state.database.lock().connection.pragma_update(None, "max_page_count", pages).unwrap();
         };
-        let (mut group, mut changes) = (Group::new(), Changes::default());
+        let (mut group, mut changes) = (CommitGroup::new(), Changes::default());
         changes.cursors.push(("large".into(), Some(vec![7; 100_000])));
         group.add("api", "api", 3, &mut changes);
         limit(&state, 1);
         assert!(state.commit(&group, Timestamp::default()).unwrap_err().is_temporary());
-        assert_eq!(state.load("api").unwrap(), Saved::default());
+        assert_eq!(state.load("api").unwrap(), SavedSource::default());
         limit(&state, 1000);
         state.commit(&group, Timestamp::default()).unwrap();
         assert_eq!((state.load("api").unwrap().cursors.len(), state.ledger().totals().read), (1, 3));

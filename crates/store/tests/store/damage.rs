@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 
 use fishweir_event::{Batch, NoticeKind, Sink};
-use fishweir_store::{Filter, State, StateError, repair, verify};
+use fishweir_store::{Filter, StateError, StateWriter, repair, verify};
 use tempfile::tempdir;
 
 use crate::rig::{NOW, Rig, checkpoint, drain, group, segment, stored};
@@ -127,7 +127,7 @@ fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
         harm(&path);
         let damaged = fs::read(&path).ok();
 
-        let error = State::open(&dir).and_then(|state| state.load("files")).map(drop).unwrap_err();
+        let error = StateWriter::open(&dir).and_then(|state| state.load("files")).map(drop).unwrap_err();
         assert!(matches!(error, StateError::Damaged { .. }), "case {case}: {error}");
         assert!(error.to_string().contains("fishweir repair") && error.to_string().contains("repeat"));
         let report = verify(&dir).unwrap();

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use fishweir_event::{
     Batch, Entry, FieldEntry, Flags, Metadata, Notice, NoticeKind, Sink, Span, StreamId, Timestamp,
 };
-use fishweir_store::{Filter, Group, Ledger, Saved, State, StateReader, StoreReader, StoredNotice, verify};
+use fishweir_store::{
+    CommitGroup, Filter, Ledger, SavedSource, StateReader, StateWriter, StoreReader, StoredNotice, verify,
+};
 use tempfile::{TempDir, tempdir};
 
 use crate::rig::{NOW, Rig, checkpoint, describe, drain, group, segment};
@@ -37,7 +39,7 @@ fn later_batch() -> Batch {
     batch
 }
 
-fn changes() -> Group {
+fn changes() -> CommitGroup {
     group(6, |changes| {
         changes.checkpoints.push(checkpoint(1, "/var/log/app.log", 21));
         changes.cursors.push(("page".into(), Some(vec![7])));
@@ -79,7 +81,7 @@ fn assert_stored(dir: &Path, batches: &[Batch]) {
     assert!(verify(dir).unwrap().is_sound());
 }
 
-fn contents(dir: &Path) -> (Saved, Ledger, Vec<StoredNotice>) {
+fn contents(dir: &Path) -> (SavedSource, Ledger, Vec<StoredNotice>) {
     let state = StateReader::open(dir).unwrap();
     (state.load("files").unwrap(), state.ledger().unwrap(), state.notices(9).unwrap())
 }
@@ -95,8 +97,8 @@ fn version_and_schema(dir: &Path) -> (u32, String) {
 #[test]
 fn format_one_is_read_and_left_as_it_is_until_a_commit() {
     let (old, new) = (copy_of("v1"), tempdir().unwrap());
-    State::open(&new).unwrap().commit(&changes(), NOW).unwrap();
-    assert_eq!(State::open(&old).unwrap().resume("files").unwrap(), contents(new.path()).0);
+    StateWriter::open(&new).unwrap().commit(&changes(), NOW).unwrap();
+    assert_eq!(StateWriter::open(&old).unwrap().resume("files").unwrap(), contents(new.path()).0);
     assert_stored(old.path(), &[batch(), batch()]);
     assert_eq!(contents(old.path()), contents(new.path()));
     assert_eq!(version_and_schema(old.path()).0, 1);
@@ -111,7 +113,7 @@ fn format_two_is_read_and_is_what_a_commit_makes_of_format_one() {
         copy(upgraded.path(), &golden(&version));
     }
     let two = copy_of("v2");
-    drop(State::open(&new).unwrap());
+    drop(StateWriter::open(&new).unwrap());
     for dir in [&upgraded, &two] {
         assert_stored(dir.path(), &[batch(), batch(), batch(), later_batch(), later_batch()]);
         assert_eq!(version_and_schema(dir.path()), version_and_schema(new.path()));

@@ -6,14 +6,16 @@ use std::path::Path;
 
 use fishweir_event::{Checkpoint, StreamId};
 use fishweir_offsets::Status;
-use fishweir_store::{Group, OffsetQuery, Offsets, State, StateError, StateReader, repair, verify};
+use fishweir_store::{
+    CommitGroup, OffsetQuery, Offsets, StateError, StateReader, StateWriter, repair, verify,
+};
 use proptest::prelude::*;
 use tempfile::tempdir;
 
 use crate::rig::{NOW, checkpoint, group, seeded};
 
-fn steady(dir: &Path) -> State {
-    let mut state = State::open(dir).unwrap();
+fn steady(dir: &Path) -> StateWriter {
+    let mut state = StateWriter::open(dir).unwrap();
     state.expect_steady_commits();
     state
 }
@@ -25,7 +27,7 @@ fn advanced(id: u64, offset: u64) -> Checkpoint {
     Checkpoint { state: (0..40).flat_map(noise).collect(), ..checkpoint(id, &format!("{id}.log"), offset) }
 }
 
-fn advance(ids: impl Iterator<Item = u64>, offset: u64) -> Group {
+fn advance(ids: impl Iterator<Item = u64>, offset: u64) -> CommitGroup {
     group(1, |changes| changes.checkpoints.extend(ids.map(|id| advanced(id, offset))))
 }
 
@@ -55,7 +57,7 @@ proptest! {
         commits in prop::collection::vec(prop::collection::vec((0..30u64, any::<bool>()), 0..12), 1..12),
     ) {
         let (journaled, plain) = (tempdir().unwrap(), tempdir().unwrap());
-        let mut states = [steady(journaled.path()), State::open(&plain).unwrap()];
+        let mut states = [steady(journaled.path()), StateWriter::open(&plain).unwrap()];
         let views = [&journaled, &plain].map(|dir| Offsets::open(dir).unwrap());
         for (offset, commit) in (0..).zip(commits) {
             let changes = group(1, |changes| for (id, is_kept) in commit {
@@ -77,7 +79,7 @@ proptest! {
 #[test]
 fn a_hundred_scattered_rows_do_not_rewrite_a_hundred_pages() {
     let dir = tempdir().unwrap();
-    State::open(&dir).unwrap().commit(&advance(0..5000, 0), NOW).unwrap();
+    StateWriter::open(&dir).unwrap().commit(&advance(0..5000, 0), NOW).unwrap();
     let mut state = steady(dir.path());
     state.commit(&advance((0..5000).step_by(50), 1), NOW).unwrap();
     let written_bytes = fs::metadata(dir.path().join("state.db-wal")).unwrap().len();
@@ -123,7 +125,7 @@ fn a_damaged_entry_is_reported_and_costs_only_its_own_rows() {
     database(dir.path())
         .execute(&format!("UPDATE journal SET entry = x'0100' WHERE id = ({second})"), [])
         .unwrap();
-    assert!(matches!(State::open(&dir).unwrap().load("files"), Err(StateError::Damaged { .. })));
+    assert!(matches!(StateWriter::open(&dir).unwrap().load("files"), Err(StateError::Damaged { .. })));
     assert!(StateReader::open(&dir).unwrap().load_cursors("files").is_ok(), "cursors need no journal");
     assert!(!verify(&dir).unwrap().is_sound());
     assert_eq!(repair(&dir).unwrap().unwrap().streams, 30);

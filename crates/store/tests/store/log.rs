@@ -86,7 +86,7 @@ proptest! {
     fn a_frame_keeps_everything_of_its_events_and_nothing_else(batches in vec(vec(line(), 1..12), 1..4)) {
         let dir = tempdir().unwrap();
         let mut rig = Rig::quick(dir.path(), 1 << 20);
-        let (mut encoder, mut encoded, mut expected) = (rig.sink.encoder().unwrap(), Vec::new(), Vec::new());
+        let (mut encoder, mut encoded, mut expected) = (fishweir_event::sink::Setup::of(&mut rig.sink, 0).encoder().unwrap(), Vec::new(), Vec::new());
         for batch in batches.iter().map(|lines| build(lines)) {
             encoder.encode(&batch, &mut encoded).unwrap();
             rig.sink.write_encoded(&batch, &encoded).unwrap();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fishweir_event::{Changes, Checkpoint, StreamId, Timestamp};
 use fishweir_offsets::{Holder, Node, Row, Status};
-use fishweir_store::{Group, OffsetColumn, OffsetError, OffsetQuery, Offsets, State, verify};
+use fishweir_store::{CommitGroup, OffsetColumn, OffsetError, OffsetQuery, Offsets, StateWriter, verify};
 use proptest::prelude::*;
 use tempfile::{TempDir, tempdir};
 
@@ -13,7 +13,7 @@ use crate::rig::{NOW, seeded};
 const HOUR_NS: i64 = 3_600_000_000_000;
 
 struct Site {
-    state: State,
+    state: StateWriter,
     offsets: Offsets,
     dir: TempDir,
 }
@@ -37,7 +37,7 @@ fn progress(id: u64, node: &str, offset: u64) -> Changes {
 impl Site {
     fn new() -> Self {
         let dir = tempdir().unwrap();
-        let state = State::open(&dir).unwrap();
+        let state = StateWriter::open(&dir).unwrap();
         Self { state, offsets: Offsets::open(&dir).unwrap(), dir }
     }
 
@@ -49,7 +49,7 @@ impl Site {
     }
 
     fn commit(&mut self, source: &str, changes: impl IntoIterator<Item = Changes>) {
-        let mut group = Group::new();
+        let mut group = CommitGroup::new();
         changes.into_iter().for_each(|mut changes| group.add(source, source, 0, &mut changes));
         self.state.commit(&group, NOW).unwrap();
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use fishweir_event::{Batch, Changes, Checkpoint, Metadata, Notice, Sink, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
 use fishweir_store::{
-    Filter, Group, LogReader, MemoryState, Position, Read, Segments, State, StoreReader, StoreSink,
+    CommitGroup, Filter, LogReader, MemoryState, Position, Read, Segments, StateWriter, StoreReader,
+    StoreSink,
 };
 use proptest::test_runner::{Config, RngSeed};
 
@@ -17,14 +18,14 @@ pub(crate) fn seeded(cases: u32) -> Config {
 }
 
 pub(crate) struct Rig {
-    pub(crate) state: State,
+    pub(crate) state: StateWriter,
     pub(crate) sink: StoreSink,
     pub(crate) notices: Vec<Notice>,
 }
 
 impl Rig {
     pub(crate) fn open(dir: &Path, segment_bytes: u64) -> Self {
-        Self::over(State::open(dir).unwrap(), segment_bytes)
+        Self::over(StateWriter::open(dir).unwrap(), segment_bytes)
     }
 
     /// With its database in memory, for tests that need many stores.
@@ -32,7 +33,7 @@ impl Rig {
         Self::over(MemoryState::new().unwrap().open(dir).unwrap(), segment_bytes)
     }
 
-    fn over(state: State, segment_bytes: u64) -> Self {
+    fn over(state: StateWriter, segment_bytes: u64) -> Self {
         let sink = StoreSink::new(state.dir()).segment_bytes(segment_bytes);
         let mut rig = Self { state, sink, notices: Vec::new() };
         rig.reopen();
@@ -55,7 +56,11 @@ impl Rig {
     /// Gives `batch` a frame of its own.
     pub(crate) fn write_frame(&mut self, batch: &Batch) -> &mut Self {
         let mut frame = Vec::new();
-        self.sink.encoder().unwrap().encode(batch, &mut frame).unwrap();
+        fishweir_event::sink::Setup::of(&mut self.sink, 0)
+            .encoder()
+            .unwrap()
+            .encode(batch, &mut frame)
+            .unwrap();
         self.sink.write_encoded(batch, &frame).unwrap();
         self
     }
@@ -66,7 +71,7 @@ impl Rig {
     }
 
     pub(crate) fn commit_unsynced(&mut self) -> &mut Self {
-        let mut group = Group::new();
+        let mut group = CommitGroup::new();
         group.set_mark(StoreSink::NAME, self.sink.flush().unwrap().mark);
         self.state.commit(&group, NOW).unwrap();
         self
@@ -135,8 +140,8 @@ pub(crate) fn checkpoint(id: u64, file: &str, offset: u64) -> Checkpoint {
 }
 
 /// A group in which the source `files` read `events` events into the store.
-pub(crate) fn group(events: u64, fill: impl FnOnce(&mut Changes)) -> Group {
-    let (mut group, mut changes) = (Group::new(), Changes::default());
+pub(crate) fn group(events: u64, fill: impl FnOnce(&mut Changes)) -> CommitGroup {
+    let (mut group, mut changes) = (CommitGroup::new(), Changes::default());
     fill(&mut changes);
     group.add("files", "*.log", events, &mut changes);
     group.deliver(StoreSink::NAME, events);

@@ -21,7 +21,7 @@ fn files(reader: &StateReader) -> Vec<String> {
 #[test]
 fn the_last_word_of_a_group_is_what_a_restart_loads() {
     let dir = tempdir().unwrap();
-    let mut state = State::open(&dir).unwrap();
+    let mut state = StateWriter::open(&dir).unwrap();
     let mut both = group(3, |changes| {
         changes.checkpoints =
             vec![checkpoint(u64::MAX, "a", 10), checkpoint(2, "b", 5), checkpoint(3, "c", 1)];
@@ -43,19 +43,19 @@ fn the_last_word_of_a_group_is_what_a_restart_loads() {
     let id = state.id();
     drop(state);
 
-    let state = State::open(&dir).unwrap();
+    let state = StateWriter::open(&dir).unwrap();
     let saved = state.load("files").unwrap();
     assert_eq!(saved.checkpoints, [checkpoint(u64::MAX, "a.1", u64::MAX)]);
     assert_eq!(saved.cursors, [("kept".to_owned(), vec![1])]);
     assert_eq!((state.id(), state.mark("out")), (id, Some(&[9][..])));
-    assert_eq!(state.load("another").unwrap(), Saved::default());
-    assert_ne!(State::open(tempdir().unwrap()).unwrap().id(), id);
+    assert_eq!(state.load("another").unwrap(), SavedSource::default());
+    assert_ne!(StateWriter::open(tempdir().unwrap()).unwrap().id(), id);
 }
 
 #[test]
 fn every_event_read_is_delivered_queued_dropped_or_filtered() {
     let dir = tempdir().unwrap();
-    let mut state = State::open(&dir).unwrap();
+    let mut state = StateWriter::open(&dir).unwrap();
     state.commit(&group(10, |changes| (changes.filtered, changes.lost_bytes) = (4, 100)), NOW).unwrap();
     let mut queued = group(0, |changes| changes.lost_bytes = -30);
     queued.count_input("syslog", "udp", InputCounts { read: 9, dropped: 2, ..InputCounts::default() });
@@ -86,10 +86,10 @@ fn a_failed_commit_can_be_repeated_whether_or_not_it_took_effect() {
 #[test]
 fn a_commit_that_changes_nothing_writes_nothing() {
     let dir = tempdir().unwrap();
-    let mut marked = Group::new();
+    let mut marked = CommitGroup::new();
     marked.set_mark("out", vec![1]);
-    State::open(&dir).unwrap().commit(&marked, NOW).unwrap();
-    let mut state = State::open(&dir).unwrap();
+    StateWriter::open(&dir).unwrap().commit(&marked, NOW).unwrap();
+    let mut state = StateWriter::open(&dir).unwrap();
     marked.add("files", "*.log", 0, &mut Changes::default());
     state.commit(&marked, NOW).unwrap();
     assert_eq!(fs::metadata(dir.path().join("state.db-wal")).unwrap().len(), 0);
@@ -98,7 +98,7 @@ fn a_commit_that_changes_nothing_writes_nothing() {
 #[test]
 fn the_history_of_notices_is_bounded() {
     let dir = tempdir().unwrap();
-    let mut state = State::open(&dir).unwrap();
+    let mut state = StateWriter::open(&dir).unwrap();
     let notice = |number: usize| Notice::new(NoticeKind::Lost, "app.log", number);
     state
         .commit(&group(0, |changes| changes.notices.extend((0..NOTICE_HISTORY + 5).map(notice))), NOW)
@@ -115,28 +115,28 @@ fn the_history_of_notices_is_bounded() {
 fn the_folder_is_private_and_has_one_writer() {
     let parent = tempdir().unwrap();
     let dir = parent.path().join("deep/state");
-    let state = State::open(&dir).unwrap();
+    let state = StateWriter::open(&dir).unwrap();
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!(
         [mode(&dir), mode(&dir.join("state.db")), mode(&dir.join("state.db-wal"))],
         [0o700, 0o600, 0o600]
     );
-    let refusal = State::open(&dir).unwrap_err().to_string();
+    let refusal = StateWriter::open(&dir).unwrap_err().to_string();
     assert!(refusal.contains("deep/state") && refusal.contains(&format!("pid {}", std::process::id())));
     let reader = StateReader::open(&dir).unwrap();
     assert!(reader.is_running());
     drop(state);
     assert!(!reader.is_running());
-    State::open(&dir).unwrap();
+    StateWriter::open(&dir).unwrap();
 }
 
 #[test]
 fn a_later_format_is_refused_and_left_alone() {
     let dir = tempdir().unwrap();
-    drop(State::open(&dir).unwrap());
+    drop(StateWriter::open(&dir).unwrap());
     let database = rusqlite::Connection::open(dir.path().join("state.db")).unwrap();
     database.execute_batch("PRAGMA user_version = 3").unwrap();
-    assert!(matches!(State::open(&dir), Err(StateError::Newer { found: 3, .. })));
+    assert!(matches!(StateWriter::open(&dir), Err(StateError::Newer { found: 3, .. })));
     assert!(matches!(StateReader::open(&dir), Err(StateError::Newer { .. })));
     assert!(matches!(repair(&dir), Err(StateError::Newer { .. })));
 }
@@ -159,7 +159,7 @@ fn a_kill_during_the_first_start_leaves_an_empty_state() {
     fs::write(dir.path().join("state.db.new"), "SQLite form").unwrap();
     let reader = StateReader::open(&dir).unwrap();
     assert!(files(&reader).is_empty() && stored(dir.path()).0.is_empty() && verify(&dir).unwrap().is_sound());
-    let mut state = State::open(&dir).unwrap();
+    let mut state = StateWriter::open(&dir).unwrap();
     state.commit(&group(1, |changes| changes.checkpoints.push(checkpoint(1, "a", 1))), NOW).unwrap();
     assert_eq!(files(&reader), ["a"]);
 }
@@ -167,7 +167,7 @@ fn a_kill_during_the_first_start_leaves_an_empty_state() {
 #[test]
 fn a_reader_sees_commits_that_a_killed_writer_left_in_its_log() {
     let (dir, left) = (tempdir().unwrap(), tempdir().unwrap());
-    let mut state = State::open(&dir).unwrap();
+    let mut state = StateWriter::open(&dir).unwrap();
     let rows = vec![checkpoint(1, "b", 1), checkpoint(2, "c", 1), checkpoint(3, "a", 1)];
     state.commit(&group(3, |changes| changes.checkpoints = rows), NOW).unwrap();
     for name in ["lock", "state.db", "state.db-wal", "state.db-shm"] {
@@ -176,15 +176,15 @@ fn a_reader_sees_commits_that_a_killed_writer_left_in_its_log() {
     let reader = StateReader::open(&left).unwrap();
     assert!(!reader.is_running());
     assert_eq!(files(&reader), ["a", "b", "c"]);
-    assert_eq!(State::open(&left).unwrap().load("files").unwrap().checkpoints.len(), 3);
+    assert_eq!(StateWriter::open(&left).unwrap().load("files").unwrap().checkpoints.len(), 3);
 }
 
 #[test]
 fn a_closed_state_can_be_read_where_no_file_can_be_made() {
     let parent = tempdir().unwrap();
     let dir = parent.path().join("odd?name#%");
-    State::open(&dir).unwrap().commit(&group(3, |_| {}), NOW).unwrap();
+    StateWriter::open(&dir).unwrap().commit(&group(3, |_| {}), NOW).unwrap();
     std::os::unix::fs::symlink("nowhere/shm", dir.join("state.db-shm")).unwrap();
-    assert!(State::open(&dir).unwrap_err().is_temporary());
+    assert!(StateWriter::open(&dir).unwrap_err().is_temporary());
     assert_eq!(StateReader::open(&dir).unwrap().ledger().unwrap().totals().read, 3);
 }

@@ -1,7 +1,7 @@
 //! The subcommands that change feeds.
 
 use anyhow::Result;
-use fishweir::entities::{Ack, Action, Overrides, Priority, Row};
+use fishweir::entities::{Ack, Action, FeedRow, Overrides, Priority};
 use fishweir::{FeedFilter, Feeds};
 use fishweir_config::parse_duration;
 
@@ -82,7 +82,7 @@ impl Change {
     }
 
     /// With `json`, prints the feeds as they then are.
-    pub(super) fn run(&self, feeds: &Feeds, rows: &[Row], json: bool) -> Result<()> {
+    pub(super) fn run(&self, feeds: &Feeds, rows: &[FeedRow], json: bool) -> Result<()> {
         let (action, done) = match *self {
             Self::Ack { for_s, .. } if for_s > Ack::LONGEST_S => {
                 return Err(usage("--for is over a year; `fishweir feeds disable` has no expiry"));
@@ -97,20 +97,19 @@ impl Change {
             Self::Unack(_) => (Action::Unack, "no longer acknowledged".into()),
             Self::Disable(_) => (Action::Disable, "disabled".into()),
             Self::Enable(_) => (Action::Enable, "enabled".into()),
-            Self::Set { delay: delay_s, latency: latency_s, priority, .. } => (
-                Action::Set(Overrides { delay_s, latency_s, priority, ..Overrides::default() }),
-                "changed".into(),
-            ),
+            Self::Set { delay: delay_s, latency: latency_s, priority, .. } => {
+                (Action::Set(Overrides { delay_s, latency_s, priority }), "changed".into())
+            }
             Self::Reset(_) => (Action::Reset, "back to the config's settings".into()),
             Self::Forget(_) => (Action::Forget, "forgotten".into()),
         };
-        feeds.apply(rows.iter().map(Row::key), &action)?;
+        feeds.apply(rows.iter().map(FeedRow::key), &action)?;
         match rows {
             [only] => say(format_args!("{}: {done}", only.key())),
             _ => say(format_args!("{}: {done}", count(rows.len() as u64, "feed"))),
         }
         if json {
-            let keys: std::collections::HashSet<_> = rows.iter().map(Row::key).collect();
+            let keys: std::collections::HashSet<_> = rows.iter().map(FeedRow::key).collect();
             let all = feeds.list(&FeedFilter::new())?;
             Out::print(|out| {
                 all.iter().filter(|row| keys.contains(&row.key())).try_for_each(|row| out.json(row))

@@ -1,7 +1,7 @@
 //! `fishweir feeds --check`, which speaks as a Nagios plugin does.
 
 use anyhow::Result;
-use fishweir::entities::{Check, Row, State};
+use fishweir::entities::{Check, FeedRow, State};
 
 use crate::output::Out;
 
@@ -9,7 +9,7 @@ use crate::output::Out;
 const DETAILS: usize = 20;
 
 /// Prints the verdict, and exits with it: its statuses are not those of the other commands.
-pub(super) fn conclude(rows: Result<Vec<Row>>) -> ! {
+pub(super) fn conclude(rows: Result<Vec<FeedRow>>) -> ! {
     let (verdict, lines) = match rows {
         Ok(rows) if rows.is_empty() => {
             (Check::Unknown, vec!["FEEDS UNKNOWN - there are no feeds to check".to_owned()])
@@ -22,9 +22,9 @@ pub(super) fn conclude(rows: Result<Vec<Row>>) -> ! {
     std::process::exit(verdict as i32)
 }
 
-fn report(rows: &[Row]) -> (Check, Vec<String>) {
+fn report(rows: &[FeedRow]) -> (Check, Vec<String>) {
     let verdict = Check::of(rows);
-    let is_known = |row: &Row| row.state >= State::Orange && row.ack.is_some();
+    let is_known = |row: &FeedRow| row.state >= State::Orange && row.ack.is_some();
     let in_state = |state: &State| rows.iter().filter(|row| row.state == *state && !is_known(row)).count();
     let mut counts: Vec<_> = State::ALL.iter().rev().map(|state| (state.as_str(), in_state(state))).collect();
     counts.push(("acknowledged", rows.iter().filter(|row| is_known(row)).count()));

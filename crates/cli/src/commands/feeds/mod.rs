@@ -5,7 +5,7 @@ mod check;
 mod show;
 
 use anyhow::Result;
-use fishweir::entities::{Kind, Priority, Row, State, spell};
+use fishweir::entities::{FeedRow, Kind, Priority, State, format_seconds};
 use fishweir::{FeedFilter, Feeds};
 
 use crate::args::StateArgs;
@@ -102,14 +102,14 @@ impl FeedsCommand {
         self.tenant.iter().fold(filter, |filter, tenant| filter.tenant(tenant))
     }
 
-    fn rows(&self, feeds: &Feeds) -> Result<Vec<Row>> {
+    fn rows(&self, feeds: &Feeds) -> Result<Vec<FeedRow>> {
         let filter = self.name.iter().fold(self.scope(), |filter, name| filter.name(name));
         let filter = self.only.iter().copied().fold(filter, FeedFilter::state);
         Ok(feeds.list(&self.priority.into_iter().fold(filter, FeedFilter::priority))?)
     }
 
     /// The feeds that `names` name. Each is a glob only if no feed has that very name.
-    fn named(&self, feeds: &Feeds, names: &[String]) -> Result<Vec<Row>> {
+    fn named(&self, feeds: &Feeds, names: &[String]) -> Result<Vec<FeedRow>> {
         let (all, mut found) = (feeds.list(&self.scope())?, Vec::new());
         for name in names {
             let glob = FeedFilter::new().name(name);
@@ -124,19 +124,19 @@ impl FeedsCommand {
             }
             found.extend(rows.into_iter().cloned());
         }
-        found.sort_unstable_by(Row::worst_first);
+        found.sort_unstable_by(FeedRow::worst_first);
         found.dedup();
         Ok(found)
     }
 
-    fn one(&self, feeds: &Feeds, name: &String) -> Result<Row> {
+    fn one(&self, feeds: &Feeds, name: &String) -> Result<FeedRow> {
         match &self.named(feeds, std::slice::from_ref(name))?[..] {
             [only] => Ok(only.clone()),
             rows => Err(several(name, &rows.iter().collect::<Vec<_>>())),
         }
     }
 
-    fn list(&self, rows: &[Row]) -> Result<()> {
+    fn list(&self, rows: &[FeedRow]) -> Result<()> {
         if self.json {
             return Out::print(|out| rows.iter().try_for_each(|row| out.json(row)));
         }
@@ -160,7 +160,7 @@ impl FeedsCommand {
             usize::from(rows.iter().all(|row| &*row.tenant == fishweir::entities::FeedKey::DEFAULT_TENANT));
         let mut table = Table::new(&columns[first..]);
         for row in rows {
-            let [delay, limit, latency] = [row.delay_s, row.delay_limit_s, row.latency_s].map(spell);
+            let [delay, limit, latency] = [row.delay_s, row.delay_limit_s, row.latency_s].map(format_seconds);
             let (tier, why) = (row.tier.map_or("-", |tier| tier.as_str()), row.remarks().join("; "));
             let cells: [&dyn std::fmt::Display; 10] = [
                 &row.tenant,
@@ -180,7 +180,7 @@ impl FeedsCommand {
     }
 }
 
-fn several(name: &str, rows: &[&Row]) -> anyhow::Error {
+fn several(name: &str, rows: &[&FeedRow]) -> anyhow::Error {
     let keys: Vec<_> = rows.iter().take(SUGGESTIONS).map(|row| row.key().to_string()).collect();
     let (count, keys) = (rows.len(), keys.join(", "));
     usage(format!(
@@ -188,7 +188,7 @@ fn several(name: &str, rows: &[&Row]) -> anyhow::Error {
     ))
 }
 
-fn unknown(name: &str, all: &[Row]) -> anyhow::Error {
+fn unknown(name: &str, all: &[FeedRow]) -> anyhow::Error {
     let part = name.to_lowercase();
     let alike = all.iter().filter(|row| row.name.to_lowercase().contains(&part));
     let alike: Vec<_> = alike.take(SUGGESTIONS).map(|row| format!("{:?}", row.name)).collect();

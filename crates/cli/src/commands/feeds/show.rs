@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fishweir::entities::{FeedKey, Inspection, Time, spell};
+use fishweir::entities::{FeedKey, Inspection, Time, format_seconds};
 use fishweir::store::Feed;
 use fishweir::{Feeds, Timestamp};
 
@@ -53,7 +53,7 @@ pub(super) fn show(feeds: &Feeds, key: &FeedKey, json: bool) -> Result<()> {
     let mut changes = Table::new(&[Left("CHANGED"), Left("FROM"), Left("TO"), Right("DELAY")]);
     for change in &feed.changes {
         let from = change.from.map_or("new", |state| state.as_str());
-        changes.row(&[&local(change.at), &from, &change.to, &spell(change.delay_s)]);
+        changes.row(&[&local(change.at), &from, &change.to, &format_seconds(change.delay_s)]);
     }
     let mut handlers = Table::new(&[Left("HANDLER"), Left("FIRST"), Left("LAST"), Right("TIMES")]);
     for event in &feed.handlers {
@@ -81,10 +81,14 @@ fn facts(feed: &Feed, feeds: &Feeds) -> Table {
         Some(due) => local(due),
     };
     let last = feed.last_inspection.as_ref().map(|last| format!("{}: {}", local(last.at), describe(last)));
-    let latency_limit = format!("{}{}", spell(row.latency_limit_s), origin(overrides.latency_s.is_some()));
+    let latency_limit =
+        format!("{}{}", format_seconds(row.latency_limit_s), origin(overrides.latency_s.is_some()));
     let lines = [
-        ("Delay", format!("{} (limit {}{learned})", spell(row.delay_s), spell(row.delay_limit_s))),
-        ("Latency", format!("{} (limit {latency_limit})", spell(row.latency_s))),
+        (
+            "Delay",
+            format!("{} (limit {}{learned})", format_seconds(row.delay_s), format_seconds(row.delay_limit_s)),
+        ),
+        ("Latency", format!("{} (limit {latency_limit})", format_seconds(row.latency_s))),
         ("Priority", format!("{}{}", row.priority, origin(overrides.priority.is_some()))),
         ("Note", row.ack.as_ref().map(|ack| ack.note.clone()).unwrap_or_default()),
         ("Newest event", moment(row.last_event)),

@@ -12,7 +12,7 @@ mod reader;
 use std::time::Duration;
 
 use fishweir_event::{Fault, FaultKind};
-use fishweir_files::Filter;
+use fishweir_files::PathFilter;
 use parking_lot::Mutex;
 
 use super::{Aws, Session};
@@ -35,7 +35,7 @@ use reader::Reader;
 pub struct S3 {
     session: Session,
     discovery: Discovery,
-    filter: Option<Filter>,
+    filter: Option<PathFilter>,
     ignore_older: Option<Duration>,
     splits_records: bool,
     visibility: Duration,
@@ -110,7 +110,8 @@ impl S3 {
     ///
     /// If a glob is not valid.
     pub fn filter(self, include: &[String], exclude: &[String]) -> Result<Self, Fault> {
-        let filter = Filter::new(include, exclude).map_err(|cause| Fault::new(FaultKind::Config, cause))?;
+        let filter =
+            PathFilter::new(include, exclude).map_err(|cause| Fault::new(FaultKind::Config, cause))?;
         Ok(Self { filter: Some(filter).filter(|_| include.len() + exclude.len() > 0), ..self })
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fishweir_event::source::Mode;
 use fishweir_event::{DecodeState, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
-use fishweir_seekstate::{Begin, Contents, Decision, File, Name, Reason, Record, Verdict};
+use fishweir_seekstate::{Begin, Contents, Decision, File, FileVerdict, Name, Reason, Record};
 
 use super::sift::Origin;
 use super::walk::Found;
@@ -73,12 +73,12 @@ impl Scanner {
                 cx.notify(NoticeKind::Skipped, &file.path, message);
             }
             _ if is_skipped => cx.notify(NoticeKind::Skipped, &file.path, origin.skip_reason),
-            Verdict::Copy => {
+            FileVerdict::Copy => {
                 let message =
                     format!("its first {} bytes are not read: {}", decision.offset, decision.reason);
                 cx.notify(NoticeKind::Skipped, &file.path, message);
             }
-            Verdict::Changed => {
+            FileVerdict::Changed => {
                 tracing::debug!(file = ?file.path, "read from its start: {}", decision.reason)
             }
             _ => {}
@@ -147,7 +147,7 @@ impl Scanner {
             (stream.row.file, stream.metadata) = (name.into(), None);
         }
         (stream.is_suspect, stream.went_while_stopped) = (false, false);
-        let is_rewrite = has_moved && !is_renamed && decision.verdict == Verdict::Unchanged;
+        let is_rewrite = has_moved && !is_renamed && decision.verdict == FileVerdict::Unchanged;
         if is_rewrite && !record.is_archive() && !std::mem::replace(&mut stream.has_told_rewrite, true) {
             let message = "it was written again with the bytes that it had, which are not read again";
             cx.checkpointer.changes.notices.push(Notice::new(NoticeKind::Note, file.path.display(), message));
@@ -210,7 +210,7 @@ impl Scanner {
         if record.is_archive() {
             cx.pool.start_unpacking(&file.stat);
         }
-        let may_have_more = decision.verdict == Verdict::ReadOn
+        let may_have_more = decision.verdict == FileVerdict::ReadOn
             || stream.saved.lost_bytes > 0
             || (has_returned && stream.saved.was_given_up);
         if !may_have_more {

@@ -21,7 +21,7 @@ use super::context::Context;
 use super::cursors::Cleared;
 use super::pattern::Pattern;
 use super::stream::Unsaved;
-use crate::volume::{Change, Hints};
+use crate::volume::{FileChange, Hints};
 pub(super) use ownerless::Ownerless;
 pub(super) use schedule::Schedule;
 use walk::Tree;
@@ -88,7 +88,7 @@ impl Scanner {
             let path = Path::new(&path);
             let followed = cx.catalog.at(path).map(|(id, _)| (id, cx.streams.get(&id)));
             match (change, followed) {
-                (Change::Written, Some((id, Some(stream))))
+                (FileChange::Written, Some((id, Some(stream))))
                     if stream.is_in_progress() && stream.input.is_some() =>
                 {
                     // A file that is not open cannot be drained if it goes, so its size is recorded.
@@ -97,7 +97,7 @@ impl Scanner {
                     }
                     self.news.push((id, News::Written));
                 }
-                (Change::Written, None) if !self.ownerless.may_become_a_log(path) => {}
+                (FileChange::Written, None) if !self.ownerless.may_become_a_log(path) => {}
                 _ if self.tree.is_folder(path) => self.schedule.want_full_scan(),
                 _ => self.revisit(path.into()),
             }

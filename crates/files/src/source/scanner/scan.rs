@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
-use fishweir_seekstate::{Decision, Name, Record, Resolution, Retention};
+use fishweir_seekstate::{Decision, Name, Record, RecordRetention, Resolution};
 
 use super::Scanner;
 use super::sift::family_of;
@@ -333,7 +333,7 @@ impl Scanner {
         if !self.schedule.take_sweep(cx.now.monotonic) {
             return;
         }
-        let (retention, now) = (Retention::default(), cx.now.wall);
+        let (retention, now) = (RecordRetention::default(), cx.now.wall);
         let mut lookup = Lookup { pool: &mut cx.pool, inputs: &cx.inputs, now: cx.now.monotonic };
         let mut expired = cx.catalog.expire(retention, &mut lookup, now.as_nanos());
 

@@ -22,7 +22,7 @@ use super::scanner::{Ownerless, Scanner, Schedule, Scope};
 use crate::volume::{Hints, Volume};
 use link::Link;
 pub use probe::Probe;
-pub use survey::{Outlook, Prospect};
+pub use survey::{FilePlan, PlannedAction};
 
 /// How long an input waits when only another has anything to wait for.
 const IDLE: Duration = Duration::from_secs(1);

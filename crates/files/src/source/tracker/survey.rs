@@ -13,20 +13,20 @@ const SAMPLE_BYTES: usize = 16 << 10;
 /// What a run would do with one file, or with a folder or a pattern that gives it none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Prospect {
+pub struct FilePlan {
     /// The file's real path, or the folder or pattern.
     pub path: PathBuf,
     /// The name of the source that would read it, if one would.
     pub source: Option<String>,
     /// What would happen.
-    pub outlook: Outlook,
+    pub action: PlannedAction,
     /// What a run would say of its first lines, such as that they have no times.
     pub note: Option<String>,
 }
 
 /// What a run would do with a file. Each text is the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum PlannedAction {
     /// Read it from this offset, which for an archive counts decompressed bytes.
     Read(u64),
     /// Read it once there is something to read.
@@ -77,7 +77,7 @@ impl Tracker {
         sizes
     }
 
-    pub(in crate::source) fn survey(mut self, now: Now) -> std::io::Result<Vec<Prospect>> {
+    pub(in crate::source) fn plan(mut self, now: Now) -> std::io::Result<Vec<FilePlan>> {
         self.cx.now = now;
         self.cx.pool.volume.connect(&Default::default())?;
         self.scanner.scan_and_search(&mut self.cx, true, None);
@@ -85,17 +85,19 @@ impl Tracker {
         let reasons: HashMap<_, _> = notices.iter().map(|it| (&*it.subject, &it.message)).collect();
 
         let mut all = BTreeMap::new();
-        let waiting = || Outlook::Wait("it is empty, or still being made".to_owned());
+        let waiting = || PlannedAction::Wait("it is empty, or still being made".to_owned());
         all.extend(self.scanner.ownerless.paths().map(|path| (path.to_owned(), (None, waiting()))));
         for Notice { kind, subject, message, .. } in &notices {
-            let outlook = match kind {
-                NoticeKind::Skipped => Outlook::Skip(message.clone()),
+            let action = match kind {
+                NoticeKind::Skipped => PlannedAction::Skip(message.clone()),
                 // A run that follows waits for a pattern that matches nothing.
-                NoticeKind::Failed if message.starts_with("no ") => Outlook::Wait(format!("{message} yet")),
-                NoticeKind::Failed => Outlook::Fail(message.clone()),
+                NoticeKind::Failed if message.starts_with("no ") => {
+                    PlannedAction::Wait(format!("{message} yet"))
+                }
+                NoticeKind::Failed => PlannedAction::Fail(message.clone()),
                 _ => continue,
             };
-            all.insert(subject.into(), (None, outlook));
+            all.insert(subject.into(), (None, action));
         }
         let (mut notes, mut head) = (HashMap::new(), vec![0; SAMPLE_BYTES]);
         for (id, record) in self.cx.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
@@ -104,16 +106,16 @@ impl Tracker {
                 continue;
             };
             let reason = reasons.get(&*row.file).map_or("an earlier run skipped it", |it| it.as_str());
-            let outlook = match row.status {
-                _ if matches!(all.get(&**record.path()), Some((_, Outlook::Fail(_)))) => continue,
-                Status::Skipped => Outlook::Skip(reason.to_owned()),
-                Status::Complete => Outlook::Skip("it has been read to its end".to_owned()),
+            let action = match row.status {
+                _ if matches!(all.get(&**record.path()), Some((_, PlannedAction::Fail(_)))) => continue,
+                Status::Skipped => PlannedAction::Skip(reason.to_owned()),
+                Status::Complete => PlannedAction::Skip("it has been read to its end".to_owned()),
                 _ if !record.is_archive() && record.stat().size <= row.offset => {
-                    Outlook::Wait("it has nothing new".to_owned())
+                    PlannedAction::Wait("it has nothing new".to_owned())
                 }
-                _ => Outlook::Read(row.offset),
+                _ => PlannedAction::Read(row.offset),
             };
-            if matches!(outlook, Outlook::Read(_) | Outlook::Wait(_)) {
+            if matches!(action, PlannedAction::Read(_) | PlannedAction::Wait(_)) {
                 let read =
                     self.cx.pool.open(record.path(), record.stat()).and_then(|it| it.read(0, &mut head));
                 let (decoder, modified) =
@@ -122,10 +124,9 @@ impl Tracker {
                 notes.extend(note.map(|note| (record.path().to_path_buf(), note)));
                 self.cx.pool.close(record.stat());
             }
-            all.insert(record.path().to_path_buf(), (Some(self.cx.inputs[input].name.to_string()), outlook));
+            all.insert(record.path().to_path_buf(), (Some(self.cx.inputs[input].name.to_string()), action));
         }
-        let prospect =
-            |(path, (source, outlook))| Prospect { note: notes.remove(&path), path, source, outlook };
-        Ok(all.into_iter().map(prospect).collect())
+        let plan = |(path, (source, action))| FilePlan { note: notes.remove(&path), path, source, action };
+        Ok(all.into_iter().map(plan).collect())
     }
 }
