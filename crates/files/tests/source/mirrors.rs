@@ -69,6 +69,23 @@ fn rotations_that_are_mirrored_in_place_or_by_scratch_files_are_never_spliced_or
 }
 
 #[test]
+fn later_generations_wait_for_one_that_took_the_place_of_another_of_its_size() {
+    let mut site = Site::new();
+    let first = site.lines(20);
+    site.append_bytes("app.log.2", &first);
+    site.ingest("");
+    let mut second = site.lines(10);
+    let padding = "x".repeat(first.len() - second.len() - 1);
+    site.written.push(padding.clone());
+    second.extend(format!("{padding}\n").bytes());
+    std::fs::write(site.path("app.log.2"), second).unwrap();
+    site.append("app.log.1", 7);
+    site.append("app.log", 3);
+    site.ingest("");
+    site.check_in_order();
+}
+
+#[test]
 fn an_archive_that_is_made_under_a_scratch_name_continues_its_log() {
     for count in [20, 3000] {
         let mut site = Site::new();

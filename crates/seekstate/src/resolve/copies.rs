@@ -168,6 +168,17 @@ impl Resolver<'_> {
         Some(reason)
     }
 
+    /// Why the new generation `file` has to wait, if an older one of its log is held as half overwritten. Over
+    /// SSH a rotation that takes the name of another of the same size looks like that, and is still read first.
+    pub(super) fn hold_behind_older_generation(&mut self, file: &File) -> Option<Reason> {
+        let is_older = |held: &&File| {
+            self.catalog.holds.get(&held.path).is_some_and(|hold| hold.overwritten_size.is_some())
+                && Name::of(&held.path).age(0) < Name::of(&file.path).age(0)
+        };
+        let older = self.unreadable.get(&self.family_of(file))?.iter().copied().find(is_older)?;
+        self.wait_for_rest(older, false, MAX_SHORT_HOLD)
+    }
+
     /// Another machine's clock says nothing of how long ago that was here.
     fn idle_by_wall_clock(&self, file: &File) -> Duration {
         let idle_ns = u64::try_from(self.now_ns.saturating_sub(file.stat.modified_ns)).unwrap_or(0);

@@ -131,7 +131,10 @@ impl<'a> Resolver<'a> {
                 self.pass(candidate.index, FileVerdict::Hold, Reason::OriginalUnread(record.path));
             }
             (None, Some((stream, record))) => self.take_over(&candidate, stream, record),
-            (None, None) => self.begin(candidate, copy)?,
+            (None, None) => match self.hold_behind_older_generation(candidate.file) {
+                Some(reason) => self.pass(candidate.index, FileVerdict::Hold, reason),
+                None => self.begin(candidate, copy)?,
+            },
         }
         Ok(())
     }
