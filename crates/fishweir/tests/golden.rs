@@ -1,8 +1,8 @@
-//! `tests/golden/v1` is a state folder, its logs and its output, as [`make`] left them with format 1. Once
+//! `tests/golden/vN` is a state folder, its logs and its output, as [`make`] left them with format N. Once
 //! released it never changes: a new format gets a new folder, which this command writes.
 //!
 //! ```text
-//! FISHWEIR_NEW_GOLDEN=v2 cargo test -p fishweir --test golden made_today
+//! FISHWEIR_NEW_GOLDEN=v3 cargo test -p fishweir --test golden made_today
 //! ```
 
 #![expect(clippy::unwrap_used, reason = "a test's set-up may fail as the test does")]
@@ -208,11 +208,13 @@ fn resume() {
 }
 
 #[test]
-fn a_folder_of_format_one_is_inspected_and_resumed_with_no_loss_or_repeat() {
-    let _site = Site::new();
-    copy(&golden("v1"), Path::new(ROOT));
-    inspect();
-    resume();
+fn a_folder_of_each_format_is_inspected_and_resumed_with_no_loss_or_repeat() {
+    for version in ["v1", "v2"] {
+        let _site = Site::new();
+        copy(&golden(version), Path::new(ROOT));
+        inspect();
+        resume();
+    }
 }
 
 #[test]
