@@ -23,7 +23,11 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
 /// A real frame, which lends its magic number and its summary.
 static SAMPLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut frame = Vec::new();
-    fishweir_event::sink::Setup::of(&mut StoreSink::new(""), 0).encoder().unwrap().encode(&new_batch(), &mut frame).unwrap();
+    fishweir_event::sink::Setup::of(&mut StoreSink::new(""), 0)
+        .encoder()
+        .unwrap()
+        .encode(&new_batch(), &mut frame)
+        .unwrap();
     frame
 });
 
