@@ -82,18 +82,18 @@ impl Connector for Table {
         builder: fishweir_engine::Builder,
         source: &crate::SourceConfig,
     ) -> Result<fishweir_engine::Builder, Invalid> {
-        use fishweir_connectors::pulsar::{Sharing, Subscription};
+        use fishweir_connectors::pulsar::{Subscription, SubscriptionType};
         let (brokers, has_tls) = self.brokers()?;
         if source.tls.is_some() && !has_tls {
             return Err(Invalid::new("write pulsar+ssl://, to turn TLS on").key("service_url"));
         }
         let mut subscription = Subscription::new(brokers, self.topic.trim());
         self.subscription.iter().for_each(|name| subscription.name.clone_from(name));
-        subscription.sharing = match self.subscription_type {
-            Type::Failover => Sharing::Failover,
-            Type::Exclusive => Sharing::Exclusive,
-            Type::Shared => Sharing::Shared,
-            Type::KeyShared => Sharing::KeyShared,
+        subscription.subscription_type = match self.subscription_type {
+            Type::Failover => SubscriptionType::Failover,
+            Type::Exclusive => SubscriptionType::Exclusive,
+            Type::Shared => SubscriptionType::Shared,
+            Type::KeyShared => SubscriptionType::KeyShared,
         };
         subscription.starts_at_latest = self.start == Start::Latest;
         subscription.token = self.token.as_ref().map(|token| source.secret("token", token)).transpose()?;

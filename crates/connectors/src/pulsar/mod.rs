@@ -5,11 +5,11 @@
 //! and has no client certificates.
 //!
 //! ```
-//! use fishweir_connectors::pulsar::{Sharing, Subscription};
+//! use fishweir_connectors::pulsar::{SubscriptionType, Subscription};
 //! use fishweir_event::Source;
 //!
 //! let mut subscription = Subscription::new("localhost:6650", "logs");
-//! subscription.sharing = Sharing::Shared;
+//! subscription.subscription_type = SubscriptionType::Shared;
 //! assert_eq!(subscription.source()?.name(), "pulsar://localhost:6650/public/default/logs");
 //! # Ok::<(), fishweir_event::Fault>(())
 //! ```
@@ -22,4 +22,4 @@ mod partition;
 mod session;
 mod subscription;
 
-pub use subscription::{Sharing, Subscription};
+pub use subscription::{Subscription, SubscriptionType};

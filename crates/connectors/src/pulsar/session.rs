@@ -19,7 +19,7 @@ use super::connection::{Access, Connection, Route, command};
 use super::entry::Unpacker;
 use super::frame::Frame;
 use super::partition::{Partition, Place};
-use super::{Sharing, Subscription};
+use super::{Subscription, SubscriptionType};
 use crate::stream::{Desk, Gatherer, Handover, Link, Lull};
 
 /// The messages that a broker may send ahead, for each partition. Memory does not depend on it: without room,
@@ -86,11 +86,11 @@ impl Session {
     }
 
     fn subscribe(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        let sub_type = match self.subscription.sharing {
-            Sharing::Failover => SubType::Failover,
-            Sharing::Exclusive => SubType::Exclusive,
-            Sharing::Shared => SubType::Shared,
-            Sharing::KeyShared => SubType::KeyShared,
+        let sub_type = match self.subscription.subscription_type {
+            SubscriptionType::Failover => SubType::Failover,
+            SubscriptionType::Exclusive => SubType::Exclusive,
+            SubscriptionType::Shared => SubType::Shared,
+            SubscriptionType::KeyShared => SubType::KeyShared,
         };
         // Keys are shared out by this name, so it must differ among consumers.
         let name = format!("fishweir-{:x}", Timestamp::now().as_nanos());

@@ -15,7 +15,7 @@ use crate::stream::LULL;
 /// How the consumers of one subscription share its messages: Pulsar's subscription type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Sharing {
+pub enum SubscriptionType {
     /// One consumer reads each partition, in order, and another takes over if it goes.
     #[default]
     Failover,
@@ -38,7 +38,7 @@ pub struct Subscription {
     /// By default `fishweir`. The subscription is made if it does not exist.
     pub name: String,
     /// How its consumers share it.
-    pub sharing: Sharing,
+    pub subscription_type: SubscriptionType,
     /// Whether a new subscription passes over what the topic holds. By default it does not.
     pub starts_at_latest: bool,
     /// For token authentication. It goes to `brokers`, and to the brokers that they name.
@@ -58,8 +58,8 @@ impl Subscription {
     /// The subscription `fishweir`, with no TLS or token.
     pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
         let (brokers, topic, name) = (brokers.into(), topic.into(), "fishweir".to_owned());
-        let (sharing, starts_at_latest, token, tls) = Default::default();
-        Self { brokers, topic, name, sharing, starts_at_latest, token, tls, lull: LULL }
+        let (subscription_type, starts_at_latest, token, tls) = Default::default();
+        Self { brokers, topic, name, subscription_type, starts_at_latest, token, tls, lull: LULL }
     }
 
     /// A source called `pulsar://BROKERS/TENANT/NAMESPACE/TOPIC`.
