@@ -198,7 +198,7 @@ pub(crate) fn invalid(error: SettingError) -> Error {
 impl Plan {
     pub(crate) fn assemble(self, mut state: StateWriter) -> Result<(Assembly, Option<Outlet>), Error> {
         if self.settings.mode == Mode::Follow {
-            state.expect_steady_commits();
+            state.enable_journal();
         }
         let Self { sources, destinations, keeps_events, editor, limits, .. } = self;
         let (saved, segments) =
@@ -244,8 +244,9 @@ impl Plan {
                 limits.retention.max_size.map(|size| (size.0 / u64::from(RETENTION_STEPS)).max(4096));
             let bounds = [self.segment_bytes, kept_bytes, (!keeps_events).then_some(PASSING_SEGMENT_BYTES)];
             let bytes = bounds.into_iter().flatten().fold(size.bytes, u64::min);
-            let store =
-                StoreSink::over(queue.segments.clone()).segment_bytes(bytes).segment_events(size.events);
+            let store = StoreSink::with_segments(queue.segments.clone())
+                .segment_bytes(bytes)
+                .segment_events(size.events);
             (space, sealer) = (Some(Space::new(limit, found)), Some(store.sealer()));
             let followers = names.clone();
             let route =

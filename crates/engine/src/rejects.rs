@@ -111,7 +111,7 @@ impl Rejects {
 
     fn bury(&mut self, batch: &mut Batch, found: &Found) -> Result<(), Fault> {
         let Some((_, last_reason)) = found.last() else { return Ok(()) };
-        self.file.bury(batch, found)?;
+        self.file.move_events(batch, found)?;
         let earlier = self.unannounced.take().map_or(0, |(events, _)| events);
         self.unannounced = Some((earlier + found.len() as u64, last_reason.clone()));
         Ok(())

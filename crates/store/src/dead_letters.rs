@@ -34,7 +34,7 @@ impl DeadLetters {
     /// # Errors
     ///
     /// If the file cannot be written, or has reached 256 MiB. The batch is then unchanged.
-    pub fn bury(&mut self, batch: &mut Batch, found: &[(usize, String)]) -> Result<(), Fault> {
+    pub fn move_events(&mut self, batch: &mut Batch, found: &[(usize, String)]) -> Result<(), Fault> {
         let (mut lines, mut scratch, mut one) = (Vec::new(), Vec::new(), Batch::new());
         one.set_received(batch.received());
         let entries = batch.runs().flat_map(|(run, entries)| entries.iter().map(move |entry| (run, entry)));

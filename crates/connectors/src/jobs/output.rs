@@ -223,7 +223,7 @@ impl<'a> Output<'a> {
         };
         let mut file = file.lock();
         batch.set_received(Timestamp::now());
-        file.bury(batch, &found).map_err(|fault| fault.at(&message).at(&source))?;
+        file.move_events(batch, &found).map_err(|fault| fault.at(&message).at(&source))?;
         self.open.dropped += found.len() as u64;
         self.notice(NoticeKind::Failed, source, format_args!("{message}; see {}", file.path().display()));
         Ok(())

@@ -72,11 +72,11 @@ impl StoreSink {
 
     /// The store of the state folder `state_dir`.
     pub fn new(state_dir: impl AsRef<Path>) -> Self {
-        Self::over(Segments::new(state_dir))
+        Self::with_segments(Segments::new(state_dir))
     }
 
     /// The store made of `segments`, which may be on another disk.
-    pub fn over(segments: Segments) -> Self {
+    pub fn with_segments(segments: Segments) -> Self {
         let (encoder, sealer, frame, held) = Default::default();
         Self {
             segments,

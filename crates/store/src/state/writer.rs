@@ -106,7 +106,7 @@ impl StateWriter {
 
     /// Prepares for many small commits that each change a few scattered rows. Without this, each row is
     /// written in its place, which suits a run that writes most of them once.
-    pub fn expect_steady_commits(&mut self) {
+    pub fn enable_journal(&mut self) {
         self.may_journal = true;
     }
 

@@ -54,7 +54,7 @@ fn add_to(dir: &Path) {
     [batch(), later_batch()].iter().for_each(|batch| rig.sink.write(batch).unwrap());
     rig.commit().sink.write(&later_batch()).unwrap();
     let more = group(9, |changes| changes.checkpoints.extend((2..9).map(|id| checkpoint(id, "db.log", id))));
-    rig.state.expect_steady_commits();
+    rig.state.enable_journal();
     rig.commit().state.commit(&more, NOW).unwrap();
 }
 

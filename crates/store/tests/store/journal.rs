@@ -16,7 +16,7 @@ use crate::rig::{NOW, checkpoint, group, seeded};
 
 fn steady(dir: &Path) -> StateWriter {
     let mut state = StateWriter::open(dir).unwrap();
-    state.expect_steady_commits();
+    state.enable_journal();
     state
 }
 
