@@ -1,8 +1,16 @@
-//! What fishweir's tests and benchmarks share.
+//! What fishweir's tests and benchmarks share: an [HTTP server](http), a [disk that fails on request](disk),
+//! a Pulsar broker behind the feature `pulsar`, and [`eventually`].
+#![allow(clippy::unwrap_used, reason = "a test that cannot be set up should fail")]
+
+pub mod disk;
+pub mod http;
+mod listener;
+#[cfg(feature = "pulsar")]
+pub mod pulsar;
 
 use std::time::{Duration, Instant};
 
-/// Waits until `holds` does.
+/// Waits until `holds` returns true.
 ///
 /// # Panics
 ///

@@ -18,10 +18,6 @@
 pub mod aws;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
-#[cfg(test)]
-#[cfg(feature = "jobs")]
-#[path = "../tests/connectors/fake.rs"]
-mod fake;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
 mod fields;
 #[cfg(feature = "google")]

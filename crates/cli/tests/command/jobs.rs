@@ -2,32 +2,29 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use fishweir_test_support::http::{Response, Server};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::site::{Site, eventually};
 
-#[path = "../../../connectors/tests/connectors/fake.rs"]
-mod fake;
-use fake::{Answer, Fake};
-
 fn site(secret: &str) -> Site {
     let runs = AtomicU32::new(0);
-    let fake = Fake::serve(move |request| match request.path().rsplit('/').next().unwrap() {
+    let server = Server::start(move |request| match request.path().rsplit('/').next().unwrap() {
         "token" if request.form("client_secret").unwrap() == "sesame" => {
-            Answer::json(200, json!({ "access_token": "t" }))
+            Response::json(200, json!({ "access_token": "t" }))
         }
-        "token" => Answer::json(401, json!({ "error": "invalid_client" })),
+        "token" => Response::json(401, json!({ "error": "invalid_client" })),
         "list" => {
             runs.fetch_add(1, Ordering::SeqCst);
-            Answer::json(200, json!([{ "contentType": "DLP.All", "status": "enabled" }]))
+            Response::json(200, json!([{ "contentType": "DLP.All", "status": "enabled" }]))
         }
         "content" => {
             let id = runs.load(Ordering::SeqCst).to_string();
             let uri = format!("{}/{id}", request.origin());
-            Answer::json(200, json!([{ "contentId": id, "contentUri": uri, "contentCreated": "" }]))
+            Response::json(200, json!([{ "contentId": id, "contentUri": uri, "contentCreated": "" }]))
         }
-        id => Answer::new(200, format!("[{id}]")),
+        id => Response::new(200, format!("[{id}]")),
     });
     let site = Site::new();
     site.append("logs/app.log", "line\n");
@@ -36,7 +33,7 @@ fn site(secret: &str) -> Site {
         "[[source]]\npaths = 'logs'\n[[source]]\nname = 'audit'\nschedule = '0 0 29 2 *'\nbackfill = '10m'\n\
          [source.microsoft_365]\ntenant = 't'\nclient_id = 'c'\nclient_secret = {{ file = 'secret' }}\n\
          content_types = 'dlp.all'\nendpoint = '{0}'\nlogin_endpoint = '{0}'\n",
-        fake.url
+        server.url
     );
     site.append("f.toml", config);
     site

@@ -2,50 +2,50 @@ use std::sync::atomic::AtomicU32;
 
 use fishweir_event::source::StopSignal;
 use fishweir_net::Secret;
+use fishweir_test_support::http::{Response, Server};
 use serde_json::json;
 
 use super::*;
-use crate::fake::{Answer, Fake};
 
 /// A service whose tokens are `token-1`, `token-2` and so on.
-fn service(fake: &Fake, life: Duration) -> Service {
+fn service(server: &Server, life: Duration) -> Service {
     let count = AtomicU32::new(1);
     let fetch =
         move |_: &_| Ok((Secret::new(&format!("token-{}", count.fetch_add(1, Ordering::Relaxed)))?, life));
-    Service::new(&fake.url, None, Bearer::new(fetch)).unwrap()
+    Service::new(&server.url, None, Bearer::new(fetch)).unwrap()
 }
 
-fn get(fake: &Fake, url: &str) -> Result<Reply, Fault> {
-    service(fake, Duration::from_hours(1)).send(&Request::get(url), &StopSignal::default())
+fn get(server: &Server, url: &str) -> Result<Reply, Fault> {
+    service(server, Duration::from_hours(1)).send(&Request::get(url), &StopSignal::default())
 }
 
-fn failure(fake: &Fake, url: &str) -> (FaultKind, String) {
-    let fault = get(fake, url).err().unwrap();
+fn failure(server: &Server, url: &str) -> (FaultKind, String) {
+    let fault = get(server, url).err().unwrap();
     (fault.kind(), fault.to_string())
 }
 
-fn tokens(fake: &Fake) -> Vec<String> {
-    fake.requests().iter().map(|it| it.header("authorization").replace("Bearer token-", "")).collect()
+fn tokens(server: &Server) -> Vec<String> {
+    server.requests().iter().map(|it| it.header("authorization").replace("Bearer token-", "")).collect()
 }
 
 #[test]
 fn throttling_outages_and_cut_replies_are_waited_out() {
-    let whole = Answer::new(200, "whole");
-    let throttled = Answer::new(429, "").header("retry-after", "Thu, 01 Jan 1970 00:00:00 GMT");
-    let fake = Fake::script([throttled, whole.clone().cut_after(2), Answer::new(503, ""), whole]);
-    assert_eq!(get(&fake, "/").unwrap().body, b"whole");
-    assert_eq!(tokens(&fake), ["1"; 4]);
+    let whole = Response::new(200, "whole");
+    let throttled = Response::new(429, "").header("retry-after", "Thu, 01 Jan 1970 00:00:00 GMT");
+    let server = Server::script([throttled, whole.clone().cut_after(2), Response::new(503, ""), whole]);
+    assert_eq!(get(&server, "/").unwrap().body, b"whole");
+    assert_eq!(tokens(&server), ["1"; 4]);
 }
 
 #[test]
 fn a_service_that_stays_down_or_asks_for_a_long_wait_is_given_up() {
-    let fake = Fake::script([Answer::hang_up()]);
-    let impatient = service(&fake, Duration::MAX).patience(2, Duration::from_mins(1));
+    let server = Server::script([Response::hang_up()]);
+    let impatient = service(&server, Duration::MAX).patience(2, Duration::from_mins(1));
     let fault = impatient.send(&Request::get("/"), &StopSignal::default()).err().unwrap();
     assert!(fault.to_string().ends_with("(attempts: 2)"), "{fault}");
     for wait in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"] {
-        let fake = Fake::script([Answer::new(429, "").header("Retry-After", wait)]);
-        assert!(failure(&fake, "/").1.contains("it asks for a wait of"));
+        let server = Server::script([Response::new(429, "").header("Retry-After", wait)]);
+        assert!(failure(&server, "/").1.contains("it asks for a wait of"));
     }
 }
 
@@ -53,50 +53,50 @@ fn a_service_that_stays_down_or_asks_for_a_long_wait_is_given_up() {
 fn a_stop_ends_the_wait_that_a_service_asked_for() {
     let stop = StopSignal::default();
     let raised = stop.clone();
-    let fake = Fake::serve(move |_| {
+    let server = Server::start(move |_| {
         raised.raise();
-        Answer::new(429, "").header("retry-after", 890)
+        Response::new(429, "").header("retry-after", 890)
     });
-    let fault = service(&fake, Duration::MAX).send(&Request::get("/"), &stop).err().unwrap();
-    assert_eq!((fault.kind(), fake.requests().len()), (FaultKind::Closed, 1));
+    let fault = service(&server, Duration::MAX).send(&Request::get("/"), &stop).err().unwrap();
+    assert_eq!((fault.kind(), server.requests().len()), (FaultKind::Closed, 1));
 }
 
 #[test]
 fn a_token_is_renewed_at_its_end_and_when_the_service_calls_it_expired() {
-    let fake = Fake::script([Answer::new(401, ""), Answer::new(200, "")]);
-    let brief = service(&fake, Duration::ZERO);
-    get(&fake, "/").unwrap();
+    let server = Server::script([Response::new(401, ""), Response::new(200, "")]);
+    let brief = service(&server, Duration::ZERO);
+    get(&server, "/").unwrap();
     (0..2).for_each(|_| _ = brief.send(&Request::get("/"), &StopSignal::default()).unwrap());
-    assert_eq!(tokens(&fake), ["1", "2", "1", "2"]);
+    assert_eq!(tokens(&server), ["1", "2", "1", "2"]);
 }
 
 #[test]
 fn wrong_credentials_are_one_fatal_error_that_does_not_echo_them() {
-    let fake = Fake::serve(|request| {
-        Answer::json(401, json!({ "error": { "code": "Bad", "message": request.header("authorization") } }))
+    let server = Server::start(|request| {
+        Response::json(401, json!({ "error": { "code": "Bad", "message": request.header("authorization") } }))
     });
     let message =
-        format!("127.0.0.1:{}: the credentials were refused: HTTP 401: Bad: Bearer [secret]", fake.port);
-    assert_eq!((failure(&fake, "/"), fake.requests().len()), ((FaultKind::Fatal, message), 2));
+        format!("127.0.0.1:{}: the credentials were refused: HTTP 401: Bad: Bearer [secret]", server.port);
+    assert_eq!((failure(&server, "/"), server.requests().len()), ((FaultKind::Fatal, message), 2));
 }
 
 #[test]
 fn neither_a_redirect_nor_a_link_takes_a_token_to_another_origin() {
-    let other = Fake::script([Answer::new(200, "")]);
-    let fake = Fake::script([Answer::new(307, "").header("location", &other.url)]);
-    assert!(failure(&fake, "/").1.contains("a redirect, which is not followed"));
-    let disguised = format!("{}@127.0.0.1:{}/", fake.url, other.port);
-    for link in [&other.url, &disguised, &fake.url.replace("http", "https"), "nonsense"] {
-        assert!(failure(&fake, link).1.contains("credentials go to no other host"), "{link}");
+    let other = Server::script([Response::new(200, "")]);
+    let server = Server::script([Response::new(307, "").header("location", &other.url)]);
+    assert!(failure(&server, "/").1.contains("a redirect, which is not followed"));
+    let disguised = format!("{}@127.0.0.1:{}/", server.url, other.port);
+    for link in [&other.url, &disguised, &server.url.replace("http", "https"), "nonsense"] {
+        assert!(failure(&server, link).1.contains("credentials go to no other host"), "{link}");
     }
-    assert!(failure(&fake, &format!("{}/next", fake.url)).1.contains("HTTP 307"));
-    assert_eq!((fake.requests().len(), other.requests().len()), (2, 0));
+    assert!(failure(&server, &format!("{}/next", server.url)).1.contains("HTTP 307"));
+    assert_eq!((server.requests().len(), other.requests().len()), (2, 0));
 }
 
 #[test]
 fn a_reply_is_bounded_unless_it_is_streamed() {
-    let fake = Fake::script([Answer::new(200, [b'x'; 2000])]);
-    let (service, stop) = (service(&fake, Duration::MAX).limit_bytes(1000), StopSignal::default());
+    let server = Server::script([Response::new(200, [b'x'; 2000])]);
+    let (service, stop) = (service(&server, Duration::MAX).limit_bytes(1000), StopSignal::default());
     assert!(
         service.send(&Request::get("/"), &stop).err().unwrap().to_string().contains("limit of 1000 bytes")
     );

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use fishweir_connectors::clickhouse::{ClickHouseSink, Table};
 use fishweir_connectors::{Endpoint, Secret};
 use fishweir_event::{Batch, NoticeKind};
+use fishweir_test_support::http::Response;
 
-use crate::server::{Reply, serve};
-use crate::site::{Site, batch};
+use crate::site::{Site, batch, serve};
 
 const DEDUPLICATING: &str = "MergeTree ORDER BY time SETTINGS non_replicated_deduplication_window = 100";
 
@@ -16,23 +16,23 @@ const DEDUPLICATING: &str = "MergeTree ORDER BY time SETTINGS non_replicated_ded
 type Inserts = Arc<Mutex<HashMap<String, Vec<u8>>>>;
 
 /// `answer` is given the number of each insert and its body, and says whether it is kept and what is replied.
-fn table(definition: &'static str, answer: fn(usize, &[u8]) -> (bool, Reply)) -> (Endpoint, Inserts) {
+fn table(definition: &'static str, answer: fn(usize, &[u8]) -> (bool, Response)) -> (Endpoint, Inserts) {
     let (inserts, mut count) = (Inserts::default(), 0);
     let kept = inserts.clone();
     let endpoint = serve(move |request| {
-        assert_eq!(request.headers["authorization"], "Basic YW5uOnNlc2FtZQ==");
-        if let Some(token) = request.parameter("insert_deduplication_token") {
+        assert_eq!(request.header("authorization"), "Basic YW5uOnNlc2FtZQ==");
+        if let Some(token) = request.query("insert_deduplication_token") {
             let body = zstd::decode_all(&request.body[..]).unwrap();
             count += 1;
             let (is_kept, reply) = answer(count, &body);
             if is_kept {
-                assert_eq!(*kept.lock().unwrap().entry(token.to_owned()).or_insert(body.clone()), body);
+                assert_eq!(*kept.lock().unwrap().entry(token).or_insert(body.clone()), body);
             }
             return reply;
         }
         let columns = "time received host source sourcetype index message fields stream position flags";
-        let sql = String::from_utf8(request.body).unwrap();
-        Some((
+        let sql = str::from_utf8(&request.body).unwrap();
+        Response::new(
             200,
             match sql {
                 _ if sql.contains("dependencies_table") => String::new(),
@@ -42,7 +42,7 @@ fn table(definition: &'static str, answer: fn(usize, &[u8]) -> (bool, Reply)) ->
                 }
                 _ => r#"["0"]"#.to_owned(),
             },
-        ))
+        )
     });
     (endpoint, inserts)
 }
@@ -53,8 +53,8 @@ fn sink_to(endpoint: &Endpoint) -> ClickHouseSink {
     ClickHouseSink::new(table).unwrap()
 }
 
-fn done() -> Reply {
-    Some((200, String::new()))
+fn done() -> Response {
+    Response::new(200, "")
 }
 
 fn batches(count: u64) -> Vec<Batch> {
@@ -69,7 +69,8 @@ fn copies(inserts: &Inserts, events: u64) -> Vec<usize> {
 
 #[test]
 fn an_insert_whose_reply_is_lost_is_sent_again_with_the_same_token() {
-    let (endpoint, inserts) = table(DEDUPLICATING, |count, _| (true, done().filter(|_| count % 2 == 0)));
+    let (endpoint, inserts) =
+        table(DEDUPLICATING, |count, _| (true, if count % 2 == 0 { done() } else { Response::hang_up() }));
     let report = Site::new().send(&batches(20), sink_to(&endpoint)).unwrap();
     assert_eq!(copies(&inserts, 80), [1; 80]);
     assert!(!report.has_failures());
@@ -84,9 +85,9 @@ fn the_same_events_sent_from_another_state_are_not_dropped() {
     assert_eq!(copies(&inserts, 4), [2; 4]);
 }
 
-fn refusal(code: u32, words: &str, name: &str) -> (bool, Reply) {
+fn refusal(code: u32, words: &str, name: &str) -> (bool, Response) {
     let message = format!("Code: {code}. DB::Exception: {words}. ({name}) (version 25.8.1 (official build))");
-    (false, Some((500, message)))
+    (false, Response::new(500, message))
 }
 
 fn has(body: &[u8], text: &str) -> bool {
@@ -95,7 +96,7 @@ fn has(body: &[u8], text: &str) -> bool {
 
 #[test]
 fn a_row_that_keeps_failing_is_set_aside_and_never_quoted_whatever_its_code() {
-    fn answer<const CODE: u32>(_: usize, body: &[u8]) -> (bool, Reply) {
+    fn answer<const CODE: u32>(_: usize, body: &[u8]) -> (bool, Response) {
         let words = "'<event 5>. (SECRET)' is bad: while executing 'FUNCTION f(message)'";
         if has(body, "<event 5>") { refusal(CODE, words, "ITS_NAME") } else { (true, done()) }
     }
@@ -150,7 +151,7 @@ fn a_server_that_is_too_old_for_the_table_is_refused_by_its_version() {
                 sql if has(sql, "system.columns") => r#"["message"]"#,
                 _ => "",
             };
-            Some((200, reply.to_owned()))
+            Response::new(200, reply)
         });
         let absent = "time received host source sourcetype index fields stream position flags".split(' ');
         let mut table = Table::new(endpoint, "logs");

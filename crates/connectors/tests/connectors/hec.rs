@@ -6,11 +6,10 @@ use fishweir_connectors::hec::HecSink;
 use fishweir_connectors::{Endpoint, Secret, Tls};
 use fishweir_event::{Batch, sink};
 use fishweir_receivers::{Protocol, Receiver, Token};
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
-use crate::fake::{Answer, Fake};
-use crate::server::{Reply, Request, serve};
-use crate::site::{Site, awkward, batch, describe, numbered};
+use crate::site::{Site, awkward, batch, describe, numbered, serve};
 
 type Kept = Arc<Mutex<Vec<String>>>;
 
@@ -25,10 +24,6 @@ fn sink_to(endpoint: &Endpoint) -> HecSink {
 fn texts(request: &Request) -> Vec<String> {
     let envelopes = serde_json::Deserializer::from_reader(flate2::read::GzDecoder::new(&request.body[..]));
     envelopes.into_iter::<Value>().map(|it| it.unwrap()["event"].as_str().unwrap().to_owned()).collect()
-}
-
-fn reply(status: u16, body: Value) -> Reply {
-    Some((status, body.to_string()))
 }
 
 fn numbers(end: u64) -> Vec<String> {
@@ -70,12 +65,12 @@ fn a_refused_event_is_set_aside_and_those_around_it_arrive_once() {
             let (site, kept) = (Site::new(), Kept::default());
             let (stored, is_bad) = (kept.clone(), |text: &String| ["0", "23", "24", "49"].contains(&&**text));
             let endpoint = serve(move |request| {
-                let mut texts = texts(&request);
+                let mut texts = texts(request);
                 let bad = texts.iter().position(is_bad);
                 texts.truncate(bad.map_or(usize::MAX, |at| if status == 413 { 0 } else { at }));
                 stored.lock().unwrap().extend(texts);
-                bad.map_or(reply(200, json!({"code": 0})), |at| {
-                    reply(status, json!({"code": code, "invalid-event-number": at + base}))
+                bad.map_or(Response::json(200, json!({"code": 0})), |at| {
+                    Response::json(status, json!({"code": code, "invalid-event-number": at + base}))
                 })
             });
             assert!(site.send(&batches, sink_to(&endpoint)).unwrap().has_failures());
@@ -93,12 +88,12 @@ fn a_busy_or_silent_collector_is_tried_again_and_a_warning_is_a_success() {
         (Kept::default(), [(503, 9), (429, 26), (500, 8), (0, 0), (503, 23)].into_iter());
     let stored = kept.clone();
     let endpoint = serve(move |request| match replies.next() {
-        Some((0, _)) => None,
-        Some((status, code)) => reply(status, json!({"text": "later", "code": code})),
+        Some((0, _)) => Response::hang_up(),
+        Some((status, code)) => Response::json(status, json!({"text": "later", "code": code})),
         None => {
-            assert_eq!(request.headers["authorization"], "Splunk sesame");
-            stored.lock().unwrap().extend(texts(&request));
-            reply(200, json!({"code": 24}))
+            assert_eq!(request.header("authorization"), "Splunk sesame");
+            stored.lock().unwrap().extend(texts(request));
+            Response::json(200, json!({"code": 24}))
         }
     });
     Site::new().send(&numbered(3, 10), sink_to(&endpoint)).unwrap();
@@ -110,13 +105,13 @@ fn what_is_never_acknowledged_is_sent_again() {
     let (kept, mut next_id) = (Kept::default(), 0);
     let stored = kept.clone();
     let endpoint = serve(move |request| {
-        assert_eq!(request.parameter("channel").unwrap().len(), 36);
+        assert_eq!(request.query("channel").unwrap().len(), 36);
         if request.target.starts_with("/services/collector/ack") {
-            return reply(200, json!({"acks": {"0": false, "1": true}}));
+            return Response::json(200, json!({"acks": {"0": false, "1": true}}));
         }
-        stored.lock().unwrap().extend(texts(&request));
+        stored.lock().unwrap().extend(texts(request));
         next_id += 1;
-        reply(200, json!({"code": 0, "ackId": next_id - 1}))
+        Response::json(200, json!({"code": 0, "ackId": next_id - 1}))
     });
     Site::new()
         .send(&[batch(0, ["only"])], sink_to(&endpoint).ack_timeout(Duration::from_millis(20)))
@@ -131,7 +126,7 @@ fn wrong_settings_end_the_run_with_the_events_queued_and_no_secret_shown() {
         (200, "<html>Sign in</html>", "not one of an event collector's"),
         (200, r#"{"code":0}"#, "no indexer acknowledgement"),
     ] {
-        let endpoint = serve(move |_| Some((status, body.to_owned())));
+        let endpoint = serve(move |_| Response::new(status, body));
         let error = Site::new().send(&numbered(1, 3), sink_to(&endpoint).require_ack(true)).unwrap_err();
         assert!(error.to_string().contains(words) && !format!("{error:?}").contains("sesame"), "{error}");
         assert_eq!(error.report().unwrap().queued, 3);
@@ -139,9 +134,9 @@ fn wrong_settings_end_the_run_with_the_events_queued_and_no_secret_shown() {
 }
 
 /// Three collectors behind a balancer that deals out requests in turn, unless they bring its latest cookies.
-fn balancer(has_acks: bool, kept: Kept) -> Fake {
+fn balancer(has_acks: bool, kept: Kept) -> Server {
     let state = Mutex::new((0, HashMap::<(usize, String), u64>::new()));
-    Fake::serve(move |request| {
+    Server::start(move |request| {
         let (turn, issued) = &mut *state.lock().unwrap();
         *turn += 1;
         let stuck = request.header("cookie").strip_prefix("CORS=1; LB=").map(|it| it.parse().unwrap());
@@ -156,7 +151,7 @@ fn balancer(has_acks: bool, kept: Kept) -> Fake {
             json!({"code": 0, "ackId": has_acks.then_some(*issued - 1)})
         };
         let cookie = format!("LB={}; Expires=Fri, 01 Jan 2100 00:00:00 GMT; Path=/", *turn * 3 + collector);
-        Answer::json(200, body).header("Set-Cookie", cookie).header("set-cookie", "CORS=1; Secure")
+        Response::json(200, body).header("Set-Cookie", cookie).header("set-cookie", "CORS=1; Secure")
     })
 }
 
@@ -164,10 +159,10 @@ fn balancer(has_acks: bool, kept: Kept) -> Fake {
 fn a_channel_stays_with_its_collector_behind_a_balancer_only_if_it_awaits_acknowledgements() {
     for has_acks in [true, false] {
         let kept = Kept::default();
-        let fake = balancer(has_acks, kept.clone());
-        let sink = sink_to(&Endpoint::new("127.0.0.1", fake.port)).ack_timeout(Duration::ZERO);
+        let server = balancer(has_acks, kept.clone());
+        let sink = sink_to(&Endpoint::new("127.0.0.1", server.port)).ack_timeout(Duration::ZERO);
         Site::new().send(&numbered(3, 15_000), sink).unwrap();
         assert!(*kept.lock().unwrap() == numbers(45_000));
-        assert_eq!(fake.requests().iter().any(|it| !it.header("cookie").is_empty()), has_acks);
+        assert_eq!(server.requests().iter().any(|it| !it.header("cookie").is_empty()), has_acks);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fishweir_connectors::jobs::{Job, Metric, Output, Run, Scheduled};
 use fishweir_engine::{Builder, Push, Report};
@@ -13,6 +13,7 @@ use fishweir_event::{
     sink,
 };
 use fishweir_store::{JobRun, Jobs, Outcome, Trigger};
+use fishweir_test_support::eventually;
 use serde_json::{Value, json};
 
 use crate::site::Site;
@@ -47,7 +48,11 @@ impl Yard {
 
     /// Stops a pipeline once it has delivered some events and `is_waiting`, and runs another to the end after
     /// `release`. It gives how many events the first delivered.
-    #[allow(dead_code, reason = "the connectors that use it may be left out of a build")]
+    #[cfg(any(
+        feature = "azure-monitor",
+        feature = "microsoft-365",
+        all(feature = "google-monitoring", feature = "google-pubsub")
+    ))]
     pub(crate) fn restart_in_mid_run(
         &self,
         source: impl Fn() -> Scheduled,
@@ -88,15 +93,6 @@ impl Yard {
 
     pub(crate) fn outcomes(&self) -> Vec<Outcome> {
         self.runs().iter().map(|run| run.outcome).collect()
-    }
-}
-
-#[track_caller]
-pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_mins(1), "it never came about");
-        std::thread::sleep(Duration::from_millis(5));
     }
 }
 

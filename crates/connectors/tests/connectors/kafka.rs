@@ -9,6 +9,7 @@ use fishweir_connectors::kafka::{KafkaSink, Topic};
 use fishweir_connectors::{CommitAfter, StreamSource};
 use fishweir_engine::Report;
 use fishweir_event::{Batch, Fault, FaultKind, NoticeKind, sink};
+use fishweir_test_support::eventually;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
@@ -16,7 +17,6 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::site::{Site, awkward, batch, describe, numbered};
-use crate::tap::eventually;
 
 const LONG: Duration = Duration::from_mins(2);
 

@@ -4,7 +4,6 @@
 #[cfg(feature = "cloud")]
 mod aws;
 mod clickhouse;
-mod fake;
 #[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
 mod google;
 mod hec;
@@ -17,7 +16,10 @@ mod kinesis;
 mod microsoft;
 #[cfg(feature = "pulsar")]
 mod pulsar;
-mod server;
 mod site;
-#[cfg(feature = "stream")]
+#[cfg(any(
+    feature = "aws-kinesis",
+    all(feature = "google-monitoring", feature = "google-pubsub"),
+    feature = "pulsar"
+))]
 mod tap;

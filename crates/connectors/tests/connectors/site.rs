@@ -1,10 +1,12 @@
 //! A state folder, and events to send from it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use fishweir_connectors::Endpoint;
 use fishweir_engine::{Builder, Error, Pipeline, Push, Report};
 use fishweir_event::{Batch, Event, FieldEntry, Metadata, Sink, StreamId, Timestamp};
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -42,6 +44,12 @@ pub(crate) fn describe(event: Event<'_>) -> String {
     let Metadata { host, source, sourcetype, index, .. } = event.metadata();
     let fields = ["user", "status", "tags"].map(|name| event.field(name).map(|value| value.text()));
     format!("{} {host} {source} {sourcetype} {index} {fields:?} {}", event.time(), event.text())
+}
+
+/// Starts a destination's server, which answers one request at a time.
+pub(crate) fn serve(respond: impl FnMut(&Request) -> Response + Send + 'static) -> Endpoint {
+    let respond = Mutex::new(respond);
+    Endpoint::new("127.0.0.1", Server::start(move |request| respond.lock().unwrap()(request)).port)
 }
 
 impl Site {

@@ -1,23 +1,13 @@
 //! A destination that keeps what it is given, and can be shut off.
-#![allow(dead_code, reason = "each connector's tests use a part, and any may be built alone")]
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fishweir_engine::{Error, Pipeline};
 use fishweir_event::{Batch, Event, Fault, FaultKind, Notice, Sink, Source, sink};
 
 use crate::site::Site;
-
-#[track_caller]
-pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_mins(1), "it never happened");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Tap {
@@ -36,6 +26,7 @@ impl Tap {
         Self { batches: Arc::default(), limit: Arc::new(batches.into()), notices: Arc::default() }
     }
 
+    #[cfg(feature = "aws-kinesis")]
     pub(crate) fn open(&self) {
         self.limit.store(usize::MAX, Ordering::SeqCst);
     }
@@ -49,6 +40,7 @@ impl Tap {
     }
 
     /// The error of a run to the end, or else its notices.
+    #[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
     pub(crate) fn complaints(&self, site: &Site, source: impl Source) -> String {
         self.ingest(site, source).map_or_else(|error| error.to_string(), |()| self.notices().join("\n"))
     }

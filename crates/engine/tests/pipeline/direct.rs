@@ -7,9 +7,10 @@ use fishweir_engine::{ErrorKind, Pipeline};
 use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{Checkpoint, Edit, Fault, Notice, NoticeKind, Source, StreamId, sink};
 use fishweir_store::StateReader;
+use fishweir_test_support::eventually;
 use tempfile::tempdir;
 
-use crate::fakes::{Call, Scripted, Tape, eventually, numbers, row, upto};
+use crate::fakes::{Call, Scripted, Tape, numbers, row, upto};
 
 #[test]
 fn a_second_run_delivers_only_what_is_new() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fishweir_event::sink::Flushed;
 use fishweir_event::source::{Flow, Mode, Start, Turn};
@@ -216,13 +216,4 @@ pub(crate) fn numbers_in(batch: &Batch) -> Vec<u64> {
 
 pub(crate) fn upto(end: u64) -> Vec<u64> {
     (0..end).collect()
-}
-
-#[track_caller]
-pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(60), "it never happened");
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }

@@ -8,9 +8,10 @@ use fishweir_engine::{ErrorKind, Pipeline};
 use fishweir_event::sink::Flushed;
 use fishweir_event::source::{Flow, Turn};
 use fishweir_event::{Batch, Fault, FaultKind, NoticeKind, Sink, sink};
+use fishweir_test_support::eventually;
 use tempfile::tempdir;
 
-use crate::fakes::{Call, Scripted, Tape, eventually, numbers, upto};
+use crate::fakes::{Call, Scripted, Tape, numbers, upto};
 
 const CALLS: [Call; 4] = [Call::Open, Call::Write, Call::Flush, Call::Sync];
 

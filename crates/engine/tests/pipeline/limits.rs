@@ -1,22 +1,21 @@
 //! The event queue limit, retention and the transfer cache.
 
-use std::ffi::OsString;
 use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fishweir_engine::{Builder, Pipeline, Push, PushError, Replay, prune};
-use fishweir_event::disk::{Access, Disk, DiskFile, FileInfo, LocalDisk, Space};
+use fishweir_event::disk::{LocalDisk, Space};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, FaultKind, Metadata, NoticeKind, Timestamp};
 use fishweir_governor::{Bytes, QueueSettings, Retention, TransferSettings, WhenFull};
 use fishweir_store::{Filter, LogReader, MemoryState, Position, Read, Segments, StateReader, StoreSink};
+use fishweir_test_support::disk::FaultyDisk;
+use fishweir_test_support::eventually;
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Tape, eventually, numbers, numbers_in, upto};
+use crate::fakes::{Call, Tape, numbers, numbers_in, upto};
 use crate::queued::stored;
 use crate::stepped::{Run, rng};
 
@@ -301,49 +300,12 @@ fn a_full_transfer_cache_stops_ingestion_and_resumes_it_by_itself() {
     assert!(told(&run, "transfer cache has room, resuming ingestion") > 0);
 }
 
-/// A disk on which other programs leave this much space.
-#[derive(Debug)]
-struct Crowded(Arc<AtomicU64>);
-
-impl Disk for Crowded {
-    fn space(&self, _: &Path) -> io::Result<Space> {
-        Ok(Space { free_bytes: self.0.load(Ordering::SeqCst), total_bytes: 1 << 30 })
-    }
-
-    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
-        LocalDisk.open(path, access)
-    }
-
-    fn info(&self, path: &Path) -> io::Result<FileInfo> {
-        LocalDisk.info(path)
-    }
-
-    fn create_dir_all(&self, dir: &Path) -> io::Result<()> {
-        LocalDisk.create_dir_all(dir)
-    }
-
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        LocalDisk.list(dir)
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        LocalDisk.remove(path)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        LocalDisk.rename(from, to)
-    }
-
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        LocalDisk.sync_dir(dir)
-    }
-}
-
 #[test]
 fn a_disk_that_is_down_to_its_reserve_is_waited_out_with_no_restart() {
-    let (site, free) = (Site::new(), Arc::new(AtomicU64::new(50 << 20)));
-    let builder =
-        || Pipeline::builder("").source(numbers(100)).segments_on(Arc::new(Crowded(free.clone())), 1 << 20);
+    let (site, disk) = (Site::new(), FaultyDisk::default());
+    let set_free_bytes = |free_bytes| disk.faults().space = Some(Space { free_bytes, total_bytes: 1 << 30 });
+    set_free_bytes(50 << 20);
+    let builder = || Pipeline::builder("").source(numbers(100)).segments_on(Arc::new(disk.clone()), 1 << 20);
     let mut run = site.run(builder(), Mode::ToEnd);
     while run.step(&mut rng(1)) {}
     assert!(run.monitor.conclude(Duration::ZERO).unwrap_err().to_string().contains("free some space"));
@@ -351,7 +313,7 @@ fn a_disk_that_is_down_to_its_reserve_is_waited_out_with_no_restart() {
     let mut run = site.run(builder(), Mode::Follow);
     run.until(100 * SECOND);
     assert_eq!((run.balanced_totals().read, site.used_bytes()), (0, 0));
-    free.store(500 << 20, Ordering::SeqCst);
+    set_free_bytes(500 << 20);
     run.until(102 * SECOND);
     assert_eq!((run.balanced_totals().delivered, told(&run, "has room again")), (100, 1));
 }

@@ -9,9 +9,10 @@ use fishweir_event::disk::LocalDisk;
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, FaultKind, NoticeKind};
 use fishweir_store::{DestinationCounts, Filter, Read, Segments, StateReader, StoreReader};
+use fishweir_test_support::eventually;
 use tempfile::tempdir;
 
-use crate::fakes::{Call, Tape, eventually, numbers, numbers_in, upto};
+use crate::fakes::{Call, Tape, numbers, numbers_in, upto};
 
 /// A pipeline in which each batch of ten events gets a segment of its own.
 fn pipeline(dir: impl AsRef<Path>, end: u64) -> Builder {

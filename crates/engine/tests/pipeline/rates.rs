@@ -7,8 +7,9 @@ use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Fault, Source, Timestamp, sink};
 use fishweir_governor::{Action, CollectorSettings, GovernorSettings, State};
 use fishweir_store::{InputCounts, MemoryState, StateReader};
+use fishweir_test_support::eventually;
 
-use crate::fakes::{Scripted, Tape, eventually, numbers, upto};
+use crate::fakes::{Scripted, Tape, numbers, upto};
 use crate::stepped::{Run, rng};
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -8,10 +8,11 @@ use fishweir_event::disk::LocalDisk;
 use fishweir_event::sink::{Flushed, Route};
 use fishweir_event::source::{Flow, Turn};
 use fishweir_event::{Batch, Fault, FaultKind, Notice, Receipt, Sink, Verdict};
+use fishweir_test_support::eventually;
 use parking_lot::Mutex;
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Scripted, Tape, eventually, numbers, numbers_in, upto};
+use crate::fakes::{Call, Scripted, Tape, numbers, numbers_in, upto};
 
 /// Takes each group, unless it has taken the very same one, and may then fail to say so.
 #[derive(Clone, Default)]

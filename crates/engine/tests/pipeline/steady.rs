@@ -8,9 +8,10 @@ use fishweir_engine::{Builder, Pipeline, Pull, PullError, Push};
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Changes, Fault, FaultKind, Metadata, Receipt, Source, StreamId};
 use fishweir_store::MemoryState;
+use fishweir_test_support::eventually;
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Scripted, Tape, eventually, upto};
+use crate::fakes::{Call, Scripted, Tape, upto};
 use crate::stepped::Run;
 
 const MS: Duration = Duration::from_millis(1);

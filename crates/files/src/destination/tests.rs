@@ -1,96 +1,22 @@
-use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use fishweir_event::disk::{Access, Disk, DiskFile, FileInfo, LocalDisk, Space};
+use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::sink::{Housekeeping, Setup};
 use fishweir_event::{Batch, FaultKind, Format, Notice, Sink, Timestamp};
+use fishweir_test_support::disk::FaultyDisk;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::FileSink;
 
-/// The local disk with a limit on appended bytes, and perhaps without labels.
-#[derive(Clone, Debug)]
-struct Limits {
-    room_bytes: Arc<AtomicU64>,
-    has_labels: bool,
-}
-
-#[derive(Debug)]
-struct LimitedFile(Arc<dyn DiskFile>, Limits);
-
-impl Disk for Limits {
-    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(LimitedFile(LocalDisk.open(path, access)?, self.clone())))
-    }
-    fn info(&self, path: &Path) -> io::Result<FileInfo> {
-        LocalDisk.info(path)
-    }
-    fn create_dir_all(&self, dir: &Path) -> io::Result<()> {
-        LocalDisk.create_dir_all(dir)
-    }
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        LocalDisk.list(dir)
-    }
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        LocalDisk.remove(path)
-    }
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        LocalDisk.rename(from, to)
-    }
-    fn sync_dir(&self, _: &Path) -> io::Result<()> {
-        Ok(())
-    }
-    fn space(&self, dir: &Path) -> io::Result<Space> {
-        LocalDisk.space(dir)
-    }
-}
-
-impl DiskFile for LimitedFile {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.0.read_at(buffer, offset)
-    }
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.0.write_at(bytes, offset)
-    }
-    fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        let fits = self.1.room_bytes.load(Ordering::Relaxed).min(bytes.len() as u64);
-        self.1.room_bytes.fetch_sub(fits, Ordering::Relaxed);
-        self.0.append(&bytes[..fits as usize])?;
-        if fits < bytes.len() as u64 { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
-    }
-    fn set_len(&self, size_bytes: u64) -> io::Result<()> {
-        self.0.set_len(size_bytes)
-    }
-    fn info(&self) -> io::Result<FileInfo> {
-        self.0.info()
-    }
-    fn sync_data(&self) -> io::Result<()> {
-        Ok(())
-    }
-    fn try_lock(&self) -> io::Result<bool> {
-        self.0.try_lock()
-    }
-    fn label(&self) -> Option<Vec<u8>> {
-        self.0.label()
-    }
-    fn set_label(&self, label: &[u8]) -> io::Result<()> {
-        if self.1.has_labels { self.0.set_label(label) } else { Err(ErrorKind::Unsupported.into()) }
-    }
-    fn is_changed_since_boot(&self) -> io::Result<bool> {
-        self.0.is_changed_since_boot()
-    }
-}
-
 /// Drives a sink as a pipeline does, and keeps its mark as a state folder would.
 struct Rig {
     dir: Arc<TempDir>,
-    disk: Limits,
+    disk: FaultyDisk,
     sink: Option<FileSink>,
     mark: Option<Vec<u8>>,
     notices: Vec<Notice>,
@@ -108,8 +34,7 @@ impl Rig {
     }
 
     fn sharing(dir: Arc<TempDir>) -> Self {
-        let disk = Limits { room_bytes: Arc::new(u64::MAX.into()), has_labels: true };
-        Self { dir, disk, sink: None, mark: None, notices: Vec::new() }
+        Self { dir, disk: FaultyDisk::default(), sink: None, mark: None, notices: Vec::new() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -168,7 +93,7 @@ impl Rig {
 fn an_uncommitted_tail_is_cut_with_or_without_extended_attributes() {
     for has_labels in [true, false] {
         let mut rig = Rig::new();
-        rig.disk.has_labels = has_labels;
+        rig.disk.faults().lacks_labels = !has_labels;
         rig.start().write("a").commit().write("b").write("c").start().write("b").commit();
         assert_eq!((rig.read("out").as_str(), rig.notices.len()), ("a\nb\n", 0));
         assert!(has_labels || rig.path(".out.fishweir").exists());
@@ -278,10 +203,10 @@ fn an_output_rewritten_to_the_claimed_length_is_not_cut() {
 fn a_full_disk_is_temporary_and_its_half_line_is_cut() {
     for restart in [Rig::reopen, Rig::start] {
         let mut rig = Rig::new();
-        rig.start().write("a").commit().disk.room_bytes.store(3, Ordering::Relaxed);
+        rig.start().write("a").commit().disk.faults().room_bytes = Some(3);
         let fault = rig.sink.as_mut().unwrap().write(&batch("too long")).unwrap_err();
         assert_eq!((fault.kind(), rig.read("out").as_str()), (FaultKind::Temporary, "a\ntoo"));
-        rig.disk.room_bytes.store(100, Ordering::Relaxed);
+        rig.disk.faults().room_bytes = Some(100);
         assert_eq!(restart(&mut rig).write("too long").read("out"), "a\ntoo long\n");
     }
 }
@@ -349,7 +274,7 @@ proptest! {
         has_labels: bool,
     ) {
         let mut rig = Rig::new();
-        rig.disk.has_labels = has_labels;
+        rig.disk.faults().lacks_labels = !has_labels;
         rig.start();
         let (mut committed, mut written, mut foreign, mut may_repeat) = (0, 0, Vec::new(), false);
         for (step, action) in actions.into_iter().chain([Action::Crash]).enumerate() {

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use fishweir_offsets::Row;
 use fishweir_store::{OffsetQuery, Offsets};
+use fishweir_test_support::http::{Request, Response};
 use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::xml_error;
-use crate::fake::{Answer, Request};
 use crate::site::Site;
 
 #[derive(Clone, Default)]
@@ -56,7 +56,7 @@ impl Bucket {
         self.0.lock().unwrap().remove(key);
     }
 
-    pub(super) fn answer(&self, request: &Request) -> Answer {
+    pub(super) fn answer(&self, request: &Request) -> Response {
         let objects = self.0.lock().unwrap();
         let key = percent_decode_str(request.path().strip_prefix("/logs/").unwrap()).decode_utf8().unwrap();
         if key.is_empty() {
@@ -80,7 +80,7 @@ impl Bucket {
                 next.unwrap_or_default(),
                 page.iter().map(entry).collect::<String>()
             );
-            return Answer::new(200, xml);
+            return Response::new(200, xml);
         }
         let version = request.query("versionId");
         let key = version.as_ref().map_or_else(|| key.to_string(), |version| format!("{key}?{version}"));
@@ -91,11 +91,11 @@ impl Bucket {
         }
         let answer =
             match request.header("range").trim_matches(|it: char| !it.is_ascii_digit()).parse::<usize>() {
-                Ok(from) => Answer::new(206, &bytes[from..]).header(
+                Ok(from) => Response::new(206, &bytes[from..]).header(
                     "content-range",
                     format_args!("bytes {from}-{}/{}", bytes.len() - 1, bytes.len()),
                 ),
-                Err(_) => Answer::new(200, &bytes[..]),
+                Err(_) => Response::new(200, &bytes[..]),
             };
         let second = version.as_deref().unwrap_or("7");
         answer

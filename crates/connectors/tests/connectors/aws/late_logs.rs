@@ -7,10 +7,10 @@ use std::time::Duration;
 use fishweir_connectors::aws::CloudWatchLogs;
 use fishweir_connectors::jobs::{Job, Run};
 use fishweir_event::{Fault, Timestamp, codec};
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
 use super::{Ingested, aws, ingest, json_error};
-use crate::fake::{Answer, Fake, Request};
 use crate::site::Site;
 
 const MINUTE_MS: i64 = 60_000;
@@ -44,7 +44,7 @@ fn paged(name: &str, items: Vec<Value>, input: &Value) -> Value {
 }
 
 impl Group {
-    fn answer(&self, request: &Request) -> Answer {
+    fn answer(&self, request: &Request) -> Response {
         let (input, action) = (request.json(), request.header("x-amz-target").split_once('.').unwrap().1);
         let body = match (action, self.refusal) {
             (_, Some((refused, code))) if refused == action => return json_error(code),
@@ -80,14 +80,14 @@ impl Group {
                 paged("events", self.events.iter().filter(is_found).map(show).collect(), &input)
             }
         };
-        Answer::json(200, body)
+        Response::json(200, body)
     }
 }
 
 struct Rig {
     site: Site,
     group: Arc<Mutex<Group>>,
-    fake: Fake,
+    server: Server,
 }
 
 impl Rig {
@@ -95,8 +95,8 @@ impl Rig {
     fn new() -> Self {
         let group = Arc::<Mutex<Group>>::default();
         let shared = group.clone();
-        let fake = Fake::serve(move |request| shared.lock().unwrap().answer(request));
-        let rig = Self { site: Site::new(), group, fake };
+        let server = Server::start(move |request| shared.lock().unwrap().answer(request));
+        let rig = Self { site: Site::new(), group, server };
         assert!(rig.sweep().clean().is_empty());
         rig
     }
@@ -113,7 +113,7 @@ impl Rig {
     }
 
     fn job(&self, groups: &str) -> CloudWatchLogs {
-        let mut job = CloudWatchLogs::new(&aws(&self.fake), [groups]).unwrap();
+        let mut job = CloudWatchLogs::new(&aws(&self.server), [groups]).unwrap();
         job.windows.lag = Duration::ZERO;
         job
     }
@@ -125,7 +125,7 @@ impl Rig {
     }
 
     fn calls(&self, action: &str) -> usize {
-        self.fake.requests().iter().filter(|it| it.header("x-amz-target").ends_with(action)).count()
+        self.server.requests().iter().filter(|it| it.header("x-amz-target").ends_with(action)).count()
     }
 }
 

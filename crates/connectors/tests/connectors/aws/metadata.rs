@@ -3,24 +3,24 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use fishweir_connectors::aws::Inventory;
 use fishweir_connectors::jobs::Scheduled;
+use fishweir_test_support::http::{Response, Server};
 use serde_json::json;
 
 use super::{aws, ingest, xml_error};
-use crate::fake::{Answer, Fake};
 use crate::jobs::Yard;
 use crate::site::Site;
 
 #[test]
 fn a_snapshot_follows_every_page_and_a_refused_kind_stops_no_other() {
     let is_throttled = AtomicBool::new(true);
-    let fake = Fake::serve(move |request| {
+    let server = Server::start(move |request| {
         let page = |ids: &[&str], next: &str| {
             let items: String =
                 ids.iter().map(|id| format!("<item><instanceId>{id}</instanceId></item>")).collect();
             let item = format!(
                 "<reservationId>r</reservationId><ownerId>7</ownerId><instancesSet>{items}</instancesSet>"
             );
-            Answer::new(
+            Response::new(
                 200,
                 format!(
                     "<R><reservationSet><item>{item}</item></reservationSet><nextToken>{next}</nextToken></R>"
@@ -32,17 +32,17 @@ fn a_snapshot_follows_every_page_and_a_refused_kind_stops_no_other() {
             (None, _) => {
                 let function =
                     json!({"FunctionArn": "f", "Environment": {"Variables": {"PASSWORD": "sesame"}}});
-                Answer::json(200, json!({"Functions": [function], "NextMarker": null}))
+                Response::json(200, json!({"Functions": [function], "NextMarker": null}))
             }
             (_, None) => page(&["i-1", "i-2"], "a+b"),
             (_, Some("a+b")) if is_throttled.swap(false, SeqCst) => xml_error(503, "RequestLimitExceeded"),
-            (_, Some("a+b")) => Answer::new(200, "<R><reservationSet/><nextToken>c</nextToken></R>"),
+            (_, Some("a+b")) => Response::new(200, "<R><reservationSet/><nextToken>c</nextToken></R>"),
             _ => page(&["i-2", "i-3"], ""),
         }
     });
     let site = Site::new();
     let job = || {
-        Inventory::new(&aws(&fake))
+        Inventory::new(&aws(&server))
             .unwrap()
             .resources(&["iam_users", "EC2_Instances", "lambda_functions"])
             .unwrap()
@@ -63,11 +63,11 @@ fn a_snapshot_follows_every_page_and_a_refused_kind_stops_no_other() {
 
 #[test]
 fn each_region_is_read_and_what_is_global_only_once() {
-    let fake = Fake::script([Answer::new(
+    let server = Server::script([Response::new(
         200,
         "<R><vpcSet><item><vpcId>v</vpcId></item></vpcSet><Buckets><Bucket><Name>b</Name></Bucket></Buckets></R>",
     )]);
-    let job = Inventory::new(&aws(&fake)).unwrap().resources(&["vpcs", "s3_buckets"]).unwrap();
+    let job = Inventory::new(&aws(&server)).unwrap().resources(&["vpcs", "s3_buckets"]).unwrap();
     let ingested = ingest(&Site::new(), job.regions(["us-west-2", "eu-north-1"]).unwrap());
     let mut places: Vec<_> =
         ingested.events.iter().map(|it| format!("{} {}", it.labels.host, it.labels.source)).collect();
@@ -79,10 +79,10 @@ fn each_region_is_read_and_what_is_global_only_once() {
 fn a_restart_in_mid_snapshot_leaves_part_of_it_and_the_next_is_whole_and_has_its_own_time() {
     let is_throttled = Arc::new(AtomicBool::new(true));
     let throttles = is_throttled.clone();
-    let fake = Fake::serve(move |request| {
+    let server = Server::start(move |request| {
         let page = |kind: &str, id: &str, next: &str| {
             let items = format!("<{kind}Set><item><{kind}Id>{id}</{kind}Id></item></{kind}Set>");
-            Answer::new(200, format!("<R>{items}<nextToken>{next}</nextToken></R>"))
+            Response::new(200, format!("<R>{items}<nextToken>{next}</nextToken></R>"))
         };
         match (request.form("Action").as_deref(), request.form("NextToken")) {
             (Some("DescribeVolumes"), _) => page("volume", "a", ""),
@@ -93,7 +93,7 @@ fn a_restart_in_mid_snapshot_leaves_part_of_it_and_the_next_is_whole_and_has_its
             _ => page("vpc", "c", ""),
         }
     });
-    let job = || Inventory::new(&aws(&fake)).unwrap().resources(&["ec2_volumes", "vpcs"]).unwrap();
+    let job = || Inventory::new(&aws(&server)).unwrap().resources(&["ec2_volumes", "vpcs"]).unwrap();
     let yard = Yard::new();
     let before =
         yard.restart_in_mid_run(|| Scheduled::new("job", job()), || !is_throttled.load(SeqCst), || ());

@@ -16,32 +16,32 @@ use fishweir_connectors::aws::{Aws, Keys};
 use fishweir_connectors::jobs::{Job, Scheduled};
 use fishweir_engine::Report;
 use fishweir_event::{EventId, Metadata, Timestamp, sink};
+use fishweir_test_support::http::{Response, Server};
 
-use crate::fake::{Answer, Fake};
 use crate::site::Site;
 
-/// Settings that lead nowhere but to `fake`, whatever this machine's own are.
-fn without_keys(fake: &Fake, variables: &[(&str, &str)]) -> Aws {
+/// Settings that lead nowhere but to `server`, whatever this machine's own are.
+fn without_keys(server: &Server, variables: &[(&str, &str)]) -> Aws {
     let mut environment = HashMap::from([("AWS_EC2_METADATA_DISABLED".to_owned(), "true".to_owned())]);
     environment.extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
     let mut aws = Aws::default();
-    (aws.region, aws.endpoint) = (Some("eu-west-1".to_owned()), Some(fake.url.clone()));
-    (aws.sts_endpoint, aws.environment) = (Some(fake.url.clone()), Some(environment));
+    (aws.region, aws.endpoint) = (Some("eu-west-1".to_owned()), Some(server.url.clone()));
+    (aws.sts_endpoint, aws.environment) = (Some(server.url.clone()), Some(environment));
     aws
 }
 
-fn aws(fake: &Fake) -> Aws {
-    let mut aws = without_keys(fake, &[]);
+fn aws(server: &Server) -> Aws {
+    let mut aws = without_keys(server, &[]);
     aws.keys = Some(Keys::new("dummy", Secret::new("sesame").unwrap()));
     aws
 }
 
-fn xml_error(status: u16, code: &str) -> Answer {
-    Answer::new(status, format!("<Error><Code>{code}</Code><Message>as asked</Message></Error>"))
+fn xml_error(status: u16, code: &str) -> Response {
+    Response::new(status, format!("<Error><Code>{code}</Code><Message>as asked</Message></Error>"))
 }
 
-fn json_error(code: &str) -> Answer {
-    Answer::json(400, serde_json::json!({"__type": format!("com.amazonaws#{code}"), "message": "as asked"}))
+fn json_error(code: &str) -> Response {
+    Response::json(400, serde_json::json!({"__type": format!("com.amazonaws#{code}"), "message": "as asked"}))
 }
 
 #[derive(Debug)]

@@ -5,11 +5,11 @@ use std::time::Duration;
 use fishweir_connectors::aws::S3;
 use fishweir_connectors::jobs::{Job, Run, Scheduled};
 use fishweir_event::{Fault, FaultKind, sink};
+use fishweir_test_support::http::{Response, Server};
 use serde_json::{Value, json};
 
 use super::bucket::{Bucket, encoded, etag, gzip, offsets, rows};
 use super::{aws, ingest, json_error, xml_error};
-use crate::fake::{Answer, Fake};
 use crate::site::Site;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct Rig {
     site: Site,
     bucket: Bucket,
     queue: Arc<Mutex<Queue>>,
-    fake: Fake,
+    server: Server,
 }
 
 fn created(key: &str, bytes: &str) -> Value {
@@ -40,7 +40,7 @@ impl Rig {
     fn new() -> Self {
         let (bucket, queue) = (Bucket::default(), Arc::<Mutex<Queue>>::default());
         let (objects, shared) = (bucket.clone(), queue.clone());
-        let fake = Fake::serve(move |request| {
+        let server = Server::start(move |request| {
             while request.path() == "/logs/slow" && shared.lock().unwrap().extended.is_empty() {
                 std::thread::sleep(Duration::from_millis(10));
             }
@@ -64,12 +64,12 @@ impl Rig {
                         .drain(..queue.waiting.len().min(if queue.is_shy { 1 } else { 10 }))
                         .map(message)
                         .collect();
-                    return Answer::json(200, json!({"Messages": messages}));
+                    return Response::json(200, json!({"Messages": messages}));
                 }
             }
-            Answer::json(200, json!({}))
+            Response::json(200, json!({}))
         });
-        Self { site: Site::new(), bucket, queue, fake }
+        Self { site: Site::new(), bucket, queue, server }
     }
 
     fn send(&self, handle: &str, body: &Value) {
@@ -94,7 +94,7 @@ impl Rig {
     }
 
     fn job(&self) -> S3 {
-        S3::notified(&aws(&self.fake), &format!("{}/123456789012/logs", self.fake.url)).unwrap()
+        S3::notified(&aws(&self.server), &format!("{}/123456789012/logs", self.server.url)).unwrap()
     }
 
     fn deleted(&self) -> Vec<String> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use fishweir_connectors::aws::{CloudWatchLogs, CloudWatchMetrics};
 use fishweir_connectors::jobs::Scheduled;
 use fishweir_event::Timestamp;
+use fishweir_test_support::http::{Response, Server};
 use serde_json::{Value, json};
 
 use super::{aws, ingest, json_error};
-use crate::fake::{Answer, Fake};
 use crate::jobs::Yard;
 use crate::site::Site;
 
@@ -20,7 +20,7 @@ const DAY: Duration = Duration::from_hours(24);
 #[derive(Default)]
 struct Account {
     records: Vec<(i64, String)>,
-    mishaps: Vec<Answer>,
+    mishaps: Vec<Response>,
 }
 
 fn now_ms() -> i64 {
@@ -35,10 +35,10 @@ fn page(items: &[Value], token: &Value) -> (Vec<Value>, Option<String>) {
     (items.iter().skip(at).take(2).cloned().collect(), (at + 2 < items.len()).then(|| (at + 2).to_string()))
 }
 
-fn serve() -> (Site, Arc<Mutex<Account>>, Fake) {
+fn serve() -> (Site, Arc<Mutex<Account>>, Server) {
     let account = Arc::<Mutex<Account>>::default();
     let shared = account.clone();
-    let fake = Fake::serve(move |request| {
+    let server = Server::start(move |request| {
         let (input, account) = (request.json(), &mut *shared.lock().unwrap());
         if (input["nextToken"] == "2" || input["NextToken"] == "2")
             && let Some(mishap) = account.mishaps.pop()
@@ -90,20 +90,20 @@ fn serve() -> (Site, Arc<Mutex<Account>>, Fake) {
                 json!({"MetricDataResults": points, "NextToken": next})
             }
         };
-        Answer::json(200, body)
+        Response::json(200, body)
     });
-    (Site::new(), account, fake)
+    (Site::new(), account, server)
 }
 
-fn logs(fake: &Fake, groups: &[&str], lag: Duration) -> CloudWatchLogs {
-    let mut job = CloudWatchLogs::new(&aws(fake), groups.iter().copied()).unwrap();
+fn logs(server: &Server, groups: &[&str], lag: Duration) -> CloudWatchLogs {
+    let mut job = CloudWatchLogs::new(&aws(server), groups.iter().copied()).unwrap();
     job.windows.lag = lag;
     job
 }
 
 #[test]
 fn log_events_come_once_through_throttling_expiry_a_failed_run_and_late_arrivals() {
-    let ((site, account, fake), now) = (serve(), now_ms());
+    let ((site, account, server), now) = (serve(), now_ms());
     let texts = ["a", "b", "c", "d", "e"];
     *account.lock().unwrap() = Account {
         records: texts.map(|text| (now - 120_000, text.to_owned())).into(),
@@ -111,7 +111,7 @@ fn log_events_come_once_through_throttling_expiry_a_failed_run_and_late_arrivals
             .map(json_error)
             .into(),
     };
-    let job = || logs(&fake, &["app"], Duration::ZERO);
+    let job = || logs(&server, &["app"], Duration::ZERO);
     let first = ingest(&site, job());
     first.has_failed_once("InvalidParameterException");
     assert_eq!(first.texts(), ["a", "b"]);
@@ -128,14 +128,14 @@ fn log_events_come_once_through_throttling_expiry_a_failed_run_and_late_arrivals
 #[test]
 fn windows_of_logs_meet_with_no_gap_or_repeat_whether_or_not_the_end_is_taken_in() {
     for beyond_ms in [0, 1] {
-        let fake = Fake::serve(move |request| {
+        let server = Server::start(move |request| {
             let [start, end] =
                 ["startTime", "endTime"].map(|name| request.json()[name].as_i64().unwrap_or(0));
             let event = |ms: i64| json!({"timestamp": ms, "message": "text", "eventId": ms.to_string()});
             let events: Value = (start..end + beyond_ms).map(event).collect();
-            Answer::json(200, json!({"logGroups": [{"logGroupName": "app"}], "events": events}))
+            Response::json(200, json!({"logGroups": [{"logGroupName": "app"}], "events": events}))
         });
-        let mut job = logs(&fake, &["app"], Duration::ZERO);
+        let mut job = logs(&server, &["app"], Duration::ZERO);
         (job.windows.backfill, job.windows.slice) = (Duration::from_secs(3), Duration::from_secs(1));
         assert_eq!(ingest(&Site::new(), job).clean().len(), 3000);
     }
@@ -143,9 +143,9 @@ fn windows_of_logs_meet_with_no_gap_or_repeat_whether_or_not_the_end_is_taken_in
 
 #[test]
 fn a_missing_group_stops_no_other_and_time_past_the_retention_is_a_gap() {
-    let (site, account, fake) = serve();
+    let (site, account, server) = serve();
     account.lock().unwrap().records.push((now_ms() - 60_000, "new".to_owned()));
-    let first = ingest(&site, logs(&fake, &["app*", "typo"], Duration::ZERO));
+    let first = ingest(&site, logs(&server, &["app*", "typo"], Duration::ZERO));
     first.has_failed_once("eu-west-1 has no log group typo");
     assert_eq!(
         first.events.iter().map(|it| &*it.labels.source).collect::<HashSet<_>>(),
@@ -154,28 +154,28 @@ fn a_missing_group_stops_no_other_and_time_past_the_retention_is_a_gap() {
 
     // A position can be no older than the retention when it is saved, so this shortens that afterwards.
     let (site, groups) = (Site::new(), json!({"logGroups": [{"logGroupName": "app"}]}));
-    ingest(&site, logs(&Fake::script([Answer::json(200, groups)]), &["app"], 3 * DAY)).clean();
-    let second = ingest(&site, logs(&fake, &["app"], Duration::ZERO));
+    ingest(&site, logs(&Server::script([Response::json(200, groups)]), &["app"], 3 * DAY)).clean();
+    let second = ingest(&site, logs(&server, &["app"], Duration::ZERO));
     assert!(second.texts() == ["new"] && second.said().contains("no longer keeps it"), "{}", second.said());
 }
 
-fn metrics(fake: &Fake, lag: Duration) -> CloudWatchMetrics {
+fn metrics(server: &Server, lag: Duration) -> CloudWatchMetrics {
     let mut job =
-        CloudWatchMetrics::new(&aws(fake), ["App"]).unwrap().period(Duration::from_mins(1)).unwrap();
+        CloudWatchMetrics::new(&aws(server), ["App"]).unwrap().period(Duration::from_mins(1)).unwrap();
     job.windows.lag = lag;
     job
 }
 
 #[test]
 fn points_come_once_through_throttling_a_failure_inside_a_success_and_late_arrivals() {
-    let ((site, account, fake), minute) = (serve(), now_ms() / 60_000 * 60_000);
+    let ((site, account, server), minute) = (serve(), now_ms() / 60_000 * 60_000);
     let failure =
-        Answer::json(200, json!({"MetricDataResults": [{"Id": "m0", "StatusCode": "InternalError"}]}));
+        Response::json(200, json!({"MetricDataResults": [{"Id": "m0", "StatusCode": "InternalError"}]}));
     *account.lock().unwrap() = Account {
         records: ["M0", "M1", "M2", "M99"].map(|name| (minute - 120_000, name.to_owned())).into(),
         mishaps: vec![failure, json_error("Throttling")],
     };
-    let first = ingest(&site, metrics(&fake, Duration::ZERO));
+    let first = ingest(&site, metrics(&server, Duration::ZERO));
     first.has_failed_once("failed to give 1 series");
     let time = Timestamp::from_nanos((minute - 120_000) * 1_000_000).to_string();
     let point = json!({
@@ -185,22 +185,22 @@ fn points_come_once_through_throttling_a_failure_inside_a_success_and_late_arriv
     assert_eq!((first.events.len(), serde_json::from_str::<Value>(first.texts()[0]).unwrap()), (3, point));
 
     account.lock().unwrap().records.push((minute - 600_000, "M7".to_owned()));
-    let second = ingest(&site, metrics(&fake, Duration::ZERO));
+    let second = ingest(&site, metrics(&server, Duration::ZERO));
     let name = |text: &&str| serde_json::from_str::<Value>(text).unwrap()["name"].clone();
     assert_eq!(second.clean().iter().map(name).collect::<Vec<_>>(), ["M7", "M2"]);
-    assert!(ingest(&site, metrics(&fake, Duration::ZERO)).clean().is_empty());
+    assert!(ingest(&site, metrics(&server, Duration::ZERO)).clean().is_empty());
 }
 
 #[test]
 fn a_restart_between_two_pages_of_points_neither_loses_nor_repeats() {
-    let ((_, account, fake), yard, minute) = (serve(), Yard::new(), now_ms() / 60_000 * 60_000);
+    let ((_, account, server), yard, minute) = (serve(), Yard::new(), now_ms() / 60_000 * 60_000);
     let points = [(50, "M0"), (30, "M1"), (30, "M2"), (30, "M3"), (30, "M4"), (5, "M5")];
     *account.lock().unwrap() = Account {
         records: points.map(|(age, name)| (minute - age * 60_000, name.to_owned())).into(),
         mishaps: vec![json_error("Throttling").header("retry-after", 600)],
     };
     let source = || {
-        let mut job = metrics(&fake, Duration::ZERO);
+        let mut job = metrics(&server, Duration::ZERO);
         job.windows.slice = Duration::from_mins(15);
         Scheduled::new("job", job)
     };
@@ -214,13 +214,13 @@ fn a_restart_between_two_pages_of_points_neither_loses_nor_repeats() {
 
 #[test]
 fn time_that_cloudwatch_keeps_only_at_a_longer_period_is_a_gap() {
-    let (site, fake) = (Site::new(), Fake::script([Answer::json(200, json!({}))]));
-    ingest(&site, metrics(&fake, 20 * DAY).period(Duration::from_hours(1)).unwrap()).clean();
-    let mut job = metrics(&fake, Duration::ZERO);
+    let (site, server) = (Site::new(), Server::script([Response::json(200, json!({}))]));
+    ingest(&site, metrics(&server, 20 * DAY).period(Duration::from_hours(1)).unwrap()).clean();
+    let mut job = metrics(&server, Duration::ZERO);
     job.windows.slice = 5 * DAY;
     let said = ingest(&site, job).said();
     assert!(said.contains("no longer keeps it") && said.contains("over two weeks behind"), "{said}");
-    assert!(fake.requests().iter().all(|request| request.json()["RecentlyActive"].is_null()));
+    assert!(server.requests().iter().all(|request| request.json()["RecentlyActive"].is_null()));
 }
 
 #[test]
@@ -228,7 +228,7 @@ fn the_backlog_of_a_writer_that_catches_up_comes_once_though_it_is_hours_old_and
     // Each event's age in minutes, and when it came.
     let (events, is_failing) = (Arc::<Mutex<Vec<(i64, i64)>>>::default(), Arc::new(Mutex::new(false)));
     let (stored, fails, now) = (events.clone(), is_failing.clone(), now_ms());
-    let fake = Fake::serve(move |request| {
+    let server = Server::start(move |request| {
         let [start, end] = ["startTime", "endTime"].map(|name| request.json()[name].as_i64().unwrap_or(now));
         if *fails.lock().unwrap() && start < now - 100 * 60_000 {
             return json_error("InvalidParameterException");
@@ -238,11 +238,11 @@ fn the_backlog_of_a_writer_that_catches_up_comes_once_though_it_is_hours_old_and
             (start..=end).contains(&ms).then(|| json!({"timestamp": ms, "ingestionTime": came, "message": text, "eventId": text, "logStreamName": "web1"}))
         };
         let events: Value = stored.lock().unwrap().iter().filter_map(event).collect();
-        Answer::json(200, json!({"logGroups": [{"logGroupName": "app"}], "events": events}))
+        Response::json(200, json!({"logGroups": [{"logGroupName": "app"}], "events": events}))
     });
     let site = Site::new();
     let run = || {
-        let mut job = logs(&fake, &["app"], Duration::ZERO);
+        let mut job = logs(&server, &["app"], Duration::ZERO);
         job.windows.backfill = Duration::from_hours(6);
         ingest(&site, job)
     };
@@ -252,20 +252,20 @@ fn the_backlog_of_a_writer_that_catches_up_comes_once_though_it_is_hours_old_and
     *is_failing.lock().unwrap() = true;
     assert_eq!(run().texts(), ["010", "030"]);
     *is_failing.lock().unwrap() = false;
-    let asked = fake.requests().len();
+    let asked = server.requests().len();
     assert_eq!(run().clean(), ["120", "290"]);
     assert!(run().clean().is_empty());
-    assert!(fake.requests().len() - asked <= 2 * 2 + 6 + 1);
+    assert!(server.requests().len() - asked <= 2 * 2 + 6 + 1);
 }
 
 #[test]
 fn a_point_that_comes_hours_late_is_found_in_the_next_hour_with_no_more_requests() {
-    let ((site, account, fake), minute) = (serve(), now_ms() / 60_000 * 60_000);
+    let ((site, account, server), minute) = (serve(), now_ms() / 60_000 * 60_000);
     account.lock().unwrap().records.push((minute - 100 * 60_000, "M0".to_owned()));
-    assert_eq!(ingest(&site, metrics(&fake, Duration::from_hours(1))).clean().len(), 1);
+    assert_eq!(ingest(&site, metrics(&server, Duration::from_hours(1))).clean().len(), 1);
     account.lock().unwrap().records.push((minute - 110 * 60_000, "M1".to_owned()));
-    let asked = fake.requests().len();
-    let second = ingest(&site, metrics(&fake, Duration::ZERO));
+    let asked = server.requests().len();
+    let second = ingest(&site, metrics(&server, Duration::ZERO));
     assert!(matches!(second.clean()[..], [text] if text.contains(r#""M1""#)));
-    assert_eq!(fake.requests().len(), 2 * asked);
+    assert_eq!(server.requests().len(), 2 * asked);
 }

@@ -7,25 +7,25 @@ use aws_lc_rs::signature::{KeyPair, RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, Unpa
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use fishweir_connectors::google::Google;
+use fishweir_test_support::http::{Response, Server};
 use serde_json::{Value, json};
 
-use crate::fake::{Answer, Fake};
 use crate::site::Site;
 
 /// Made for these tests. It opens nothing.
 const KEY: &[u8] = include_bytes!("dummy-key.der");
 const ACCOUNT: &str = "reader@example.invalid";
 
-fn emulated(service: &Fake) -> Google {
+fn emulated(service: &Server) -> Google {
     let mut google = Google::default();
     google.endpoint = Some(service.url.clone());
     google
 }
 
 /// Grants `token-1`, `token-2` and so on, for assertions that `ACCOUNT` has signed for `scope`.
-fn token_endpoint(scope: &'static str) -> Fake {
+fn token_endpoint(scope: &'static str) -> Server {
     let granted = AtomicUsize::new(0);
-    Fake::serve(move |request| {
+    Server::start(move |request| {
         let (assertion, decode) =
             (request.form("assertion").unwrap(), |part| URL_SAFE_NO_PAD.decode(part).unwrap());
         let ((signed, signature), key) =
@@ -36,15 +36,15 @@ fn token_endpoint(scope: &'static str) -> Fake {
             || claims["iss"] != ACCOUNT
             || claims["scope"] != scope
         {
-            return Answer::json(400, json!({ "error": "invalid_grant" }));
+            return Response::json(400, json!({ "error": "invalid_grant" }));
         }
         let token = format!("token-{}", granted.fetch_add(1, Ordering::SeqCst) + 1);
-        Answer::json(200, json!({ "access_token": token, "expires_in": 3600, "token_type": "Bearer" }))
+        Response::json(200, json!({ "access_token": token, "expires_in": 3600, "token_type": "Bearer" }))
     })
 }
 
 /// With a key file as a Windows editor saves it.
-fn signed_in(site: &Site, service: &Fake, tokens: &Fake, account: &str) -> Google {
+fn signed_in(site: &Site, service: &Server, tokens: &Server, account: &str) -> Google {
     let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", STANDARD.encode(KEY));
     let file = json!({ "type": "service_account", "client_email": account, "private_key": key, "token_uri": tokens.url });
     let mut google = emulated(service);

@@ -5,10 +5,10 @@ use chrono::DateTime;
 use fishweir_connectors::google::{Google, Monitoring};
 use fishweir_connectors::jobs::Scheduled;
 use fishweir_event::Timestamp;
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, emulated, signed_in, token_endpoint};
-use crate::fake::{Answer, Fake, Request};
 use crate::jobs::Yard;
 use crate::site::Site;
 use crate::tap::Tap;
@@ -29,14 +29,14 @@ struct State {
 
 /// A project with one metric type, written from the service's discovery document.
 struct Project {
-    fake: Fake,
+    server: Server,
     state: Arc<Mutex<State>>,
     /// A whole minute, a little before now.
     minute: i64,
 }
 
 impl State {
-    fn answer(&mut self, request: &Request) -> Answer {
+    fn answer(&mut self, request: &Request) -> Response {
         let (filter, page) = (request.query("filter").unwrap(), request.query("pageToken"));
         let page: usize = page.map_or(0, |token| token.parse().unwrap());
         if request.path() == "/v3/projects/p/metricDescriptors" {
@@ -50,11 +50,11 @@ impl State {
                 _ if filter.contains("example.") => json!({ "metricDescriptors": found }),
                 _ => json!({}),
             };
-            return Answer::json(200, reply);
+            return Response::json(200, reply);
         }
         if page > 0 && std::mem::take(&mut self.is_throttled) {
             let refusal = json!({ "error": { "status": "RESOURCE_EXHAUSTED" } });
-            return Answer::json(429, refusal).header("retry-after", 600);
+            return Response::json(429, refusal).header("retry-after", 600);
         }
         let (status, mut reply) = self.mishaps.pop().unwrap_or((200, json!({})));
         let time = |name| {
@@ -83,7 +83,7 @@ impl State {
             reply["timeSeries"] = series.collect();
             reply["nextPageToken"] = json!((points.len() > 2 * page + 2).then(|| (page + 1).to_string()));
         }
-        Answer::json(status, reply)
+        Response::json(status, reply)
     }
 }
 
@@ -91,7 +91,7 @@ impl Project {
     fn new() -> Self {
         let state = Arc::<Mutex<State>>::default();
         let (served, minute) = (state.clone(), Timestamp::now().as_nanos() / MINUTE_NS * MINUTE_NS);
-        Self { fake: Fake::serve(move |request| served.lock().unwrap().answer(request)), state, minute }
+        Self { server: Server::start(move |request| served.lock().unwrap().answer(request)), state, minute }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -108,7 +108,7 @@ impl Project {
     }
 
     fn job(&self) -> Monitoring {
-        job(&emulated(&self.fake))
+        job(&emulated(&self.server))
     }
 }
 
@@ -231,11 +231,11 @@ fn a_token_and_a_filter_go_with_each_request_and_an_unknown_type_is_named() {
     let (project, site) = (Project::new(), Site::new());
     let tokens = token_endpoint("https://www.googleapis.com/auth/monitoring.read");
     let mut job =
-        Monitoring::new(&signed_in(&site, &project.fake, &tokens, ACCOUNT), "p", ["typo", KIND]).unwrap();
+        Monitoring::new(&signed_in(&site, &project.server, &tokens, ACCOUNT), "p", ["typo", KIND]).unwrap();
     job.filter = Some(r#"resource.labels.zone = "z""#.into());
     let said = Tap::new().complaints(&site, Scheduled::new("metrics", job));
     assert!(said.contains("p has no such metric type"), "{said}");
-    let requests = project.fake.requests();
+    let requests = project.server.requests();
     assert!(requests.iter().all(|it| it.header("authorization") == "Bearer token-1"));
     assert_eq!(
         requests[2].query("filter").unwrap(),

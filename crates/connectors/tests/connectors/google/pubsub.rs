@@ -7,12 +7,13 @@ use base64::engine::general_purpose::STANDARD;
 use fishweir_connectors::StreamSource;
 use fishweir_connectors::google::{Google, PubSub};
 use fishweir_event::Timestamp;
+use fishweir_test_support::eventually;
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, emulated, signed_in, token_endpoint};
-use crate::fake::{Answer, Fake, Request};
 use crate::site::Site;
-use crate::tap::{Tap, eventually, numbers};
+use crate::tap::{Tap, numbers};
 
 const NAME: &str = "projects/p/subscriptions/logs";
 const SCOPE: &str = "https://www.googleapis.com/auth/pubsub";
@@ -33,7 +34,7 @@ struct State {
 
 /// A subscription, written from the service's discovery document.
 struct Subscription {
-    fake: Fake,
+    server: Server,
     state: Arc<Mutex<State>>,
 }
 
@@ -49,12 +50,12 @@ impl State {
         texts.into_iter().for_each(|text| self.publish(json!({ "data": STANDARD.encode(text) })));
     }
 
-    fn answer(&mut self, request: &Request) -> Answer {
+    fn answer(&mut self, request: &Request) -> Response {
         let (input, method) = (request.json(), request.path().strip_prefix(&format!("/v1/{NAME}:")).unwrap());
         if let Some(at) = self.mishaps.iter().position(|mishap| mishap.0 == method) {
-            return Answer::json(self.mishaps.remove(at).1, json!({}));
+            return Response::json(self.mishaps.remove(at).1, json!({}));
         } else if request.body.len() > 512_000 {
-            return Answer::json(400, json!({ "error": { "message": "the request is too large" } }));
+            return Response::json(400, json!({ "error": { "message": "the request is too large" } }));
         }
         let ids = input["ackIds"].as_array().into_iter().flatten();
         let ids = ids.map(|id| id.as_str().unwrap().trim_start_matches('-').parse::<usize>().unwrap());
@@ -77,14 +78,14 @@ impl State {
                 let received =
                     |at: usize| json!({ "ackId": format!("{at:->600}"), "message": self.messages[at] });
                 let received: Value = self.waiting.drain(..count).map(received).collect();
-                return Answer::json(200, json!({ "receivedMessages": received }));
+                return Response::json(200, json!({ "receivedMessages": received }));
             }
         }
         let details = json!([{ "reason": "EXACTLY_ONCE_ACKID_FAILURE", "metadata": fates }]);
         match fates.is_empty() {
-            true => Answer::json(200, json!({})),
+            true => Response::json(200, json!({})),
             false => {
-                Answer::json(400, json!({ "error": { "status": "INVALID_ARGUMENT", "details": details } }))
+                Response::json(400, json!({ "error": { "status": "INVALID_ARGUMENT", "details": details } }))
             }
         }
     }
@@ -95,7 +96,7 @@ impl Subscription {
         let state = Arc::<Mutex<State>>::default();
         state.lock().unwrap().publish_texts(texts);
         let served = state.clone();
-        Self { fake: Fake::serve(move |request| served.lock().unwrap().answer(request)), state }
+        Self { server: Server::start(move |request| served.lock().unwrap().answer(request)), state }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -104,7 +105,7 @@ impl Subscription {
 
     fn ingest(&self) -> Tap {
         let tap = Tap::new();
-        tap.ingest(&Site::new(), source(emulated(&self.fake))).unwrap();
+        tap.ingest(&Site::new(), source(emulated(&self.server))).unwrap();
         tap
     }
 }
@@ -123,7 +124,7 @@ fn a_backlog_is_read_once_through_empty_replies_and_throttling_and_acknowledged_
     let tap = subscription.ingest();
     assert_eq!(BTreeSet::from_iter(tap.texts()), BTreeSet::from_iter(numbers(0..3500)));
     assert_eq!((tap.texts().len(), subscription.state().acknowledged.len()), (3500, 3500));
-    assert!(subscription.fake.requests().iter().all(|it| it.header("authorization").is_empty()));
+    assert!(subscription.server.requests().iter().all(|it| it.header("authorization").is_empty()));
 }
 
 #[test]
@@ -154,7 +155,7 @@ fn attributes_become_fields_and_stand_in_for_missing_data() {
 #[test]
 fn under_pressure_deadlines_are_extended_and_a_stop_gives_back_what_was_not_delivered() {
     let (subscription, tap, site) = (Subscription::holding(numbers(0..1)), Tap::taking(1), Site::new());
-    let pipeline = tap.follow(&site, source(emulated(&subscription.fake)));
+    let pipeline = tap.follow(&site, source(emulated(&subscription.server)));
     eventually(|| subscription.state().acknowledged.len() == 1);
     subscription.state().failures = vec![("modifyAckDeadline", 2, "TRANSIENT_FAILURE_OTHER")];
     subscription.state().publish_texts(numbers(1..4));
@@ -186,9 +187,9 @@ fn a_key_is_exchanged_for_a_token_which_is_renewed_when_it_is_refused() {
     let (subscription, tokens, site, tap) =
         (Subscription::holding(numbers(0..2)), token_endpoint(SCOPE), Site::new(), Tap::new());
     subscription.state().mishaps = vec![("acknowledge", 401)];
-    tap.ingest(&site, source(signed_in(&site, &subscription.fake, &tokens, ACCOUNT))).unwrap();
+    tap.ingest(&site, source(signed_in(&site, &subscription.server, &tokens, ACCOUNT))).unwrap();
     let sent: BTreeSet<_> =
-        subscription.fake.requests().iter().map(|it| it.header("authorization").to_owned()).collect();
+        subscription.server.requests().iter().map(|it| it.header("authorization").to_owned()).collect();
     assert_eq!(sent, ["Bearer token-1", "Bearer token-2"].map(String::from).into());
     assert_eq!((tap.texts(), subscription.state().acknowledged.len()), (numbers(0..2), 2));
 }
@@ -198,7 +199,7 @@ fn a_wrong_key_and_a_missing_permission_are_each_one_clear_error() {
     let (tokens, site) = (token_endpoint(SCOPE), Site::new());
     let denied =
         json!({ "error": { "code": 403, "status": "PERMISSION_DENIED", "message": "not for token-1" } });
-    let service = Fake::script([Answer::json(403, denied)]);
+    let service = Server::script([Response::json(403, denied)]);
     let error = |account| {
         Tap::new()
             .ingest(&site, source(signed_in(&site, &service, &tokens, account)))

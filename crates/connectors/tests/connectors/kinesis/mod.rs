@@ -5,16 +5,17 @@ use std::io::Write;
 
 use fishweir_connectors::aws::{Aws, Keys, Kinesis};
 use fishweir_connectors::{Secret, StreamSource};
+use fishweir_test_support::eventually;
 use md5::{Digest, Md5};
 use serde_json::json;
 
 use crate::site::Site;
-use crate::tap::{Tap, eventually, numbers};
+use crate::tap::{Tap, numbers};
 use stream::{Shard, Stream, now_s};
 
 fn settings(stream: &Stream) -> Kinesis {
     let mut aws = Aws::default();
-    (aws.region, aws.endpoint) = (Some("eu-west-1".into()), Some(stream.fake.url.clone()));
+    (aws.region, aws.endpoint) = (Some("eu-west-1".into()), Some(stream.server.url.clone()));
     aws.keys = Some(Keys::new("dummy", Secret::new("dummy").unwrap()));
     aws.environment = Some([("AWS_EC2_METADATA_DISABLED".into(), "true".into())].into());
     Kinesis::new(&aws, "logs")
@@ -184,7 +185,7 @@ fn wrong_credentials_and_a_missing_stream_are_each_one_clear_error() {
         stream.state().refusal = Some(code);
         let error = Tap::new().ingest(&Site::new(), source(&stream)).unwrap_err().to_string();
         assert!(error.ends_with(&format!("HTTP 400: {code}: refused")), "{error}");
-        assert_eq!(stream.fake.requests().len(), calls);
+        assert_eq!(stream.server.requests().len(), calls);
     }
 }
 
@@ -194,7 +195,7 @@ fn an_arn_goes_with_every_call() {
     let mut settings = settings(&stream);
     (settings.stream, settings.aws.region) = (arn.into(), None);
     ingest(&Site::new(), settings.source().unwrap());
-    let requests = stream.fake.requests();
+    let requests = stream.server.requests();
     assert_eq!(requests.len(), 4);
     assert!(
         requests

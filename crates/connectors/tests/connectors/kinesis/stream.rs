@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use fishweir_event::Timestamp;
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
-
-use crate::fake::{Answer, Fake, Request};
 
 pub(super) fn now_s() -> f64 {
     (Timestamp::now().as_nanos() / 1_000_000) as f64 / 1000.0
@@ -32,7 +31,7 @@ pub(super) struct State {
 }
 
 pub(super) struct Stream {
-    pub(super) fake: Fake,
+    pub(super) server: Server,
     state: Arc<Mutex<State>>,
 }
 
@@ -41,8 +40,8 @@ fn sequence(index: usize) -> String {
     format!("4{index:0128}")
 }
 
-fn error(code: &str) -> Answer {
-    Answer::json(400, json!({ "__type": code, "message": "refused" }))
+fn error(code: &str) -> Response {
+    Response::json(400, json!({ "__type": code, "message": "refused" }))
 }
 
 impl State {
@@ -54,7 +53,7 @@ impl State {
         self.shards.iter().any(|child| child.parents.contains(&shard))
     }
 
-    fn answer(&mut self, request: &Request) -> Answer {
+    fn answer(&mut self, request: &Request) -> Response {
         let input = request.json();
         let number = |text: &str| text.trim_start_matches("shardId-").parse::<usize>().unwrap();
         let output = match request.header("x-amz-target").trim_start_matches("Kinesis_20131202.") {
@@ -90,7 +89,7 @@ impl State {
                 }
             }
         };
-        Answer::json(200, output)
+        Response::json(200, output)
     }
 
     /// Children come first, three to a page.
@@ -133,7 +132,7 @@ impl Stream {
             shards.iter().map(|parents| Shard { parents: parents.to_vec(), ..Shard::default() }).collect();
         let state = Arc::new(Mutex::new(State { shards, retention_hours: 24, ..State::default() }));
         let served = state.clone();
-        Self { fake: Fake::serve(move |request| served.lock().unwrap().answer(request)), state }
+        Self { server: Server::start(move |request| served.lock().unwrap().answer(request)), state }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -141,7 +140,7 @@ impl Stream {
     }
 
     pub(super) fn calls(&self, action: &str) -> Vec<Value> {
-        let requests = self.fake.requests();
+        let requests = self.server.requests();
         requests.iter().filter(|it| it.header("x-amz-target").ends_with(action)).map(Request::json).collect()
     }
 }

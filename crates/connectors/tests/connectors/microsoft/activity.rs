@@ -22,13 +22,13 @@ fn blob(minutes: u64, ids: &[u32]) -> (DateTime<Utc>, Option<String>) {
     (minutes_ago(minutes), Some(format!("{records:#}")))
 }
 
-fn answer(feed: &mut Feed, request: &Request) -> Answer {
+fn answer(feed: &mut Feed, request: &Request) -> Response {
     assert_eq!(request.query("PublisherIdentifier").unwrap(), TENANT);
     let root = format!("/api/v1.0/{TENANT}/activity/feed/");
     let subscription = json!({ "contentType": KIND, "status": "enabled", "webhook": null });
     match (&*request.method, request.path().strip_prefix(&root).unwrap()) {
         ("GET", "subscriptions/list") => {
-            Answer::json(200, feed.is_subscribed.then_some(subscription).into_iter().collect())
+            Response::json(200, feed.is_subscribed.then_some(subscription).into_iter().collect())
         }
         ("POST", "subscriptions/start") => {
             assert_eq!(
@@ -36,7 +36,7 @@ fn answer(feed: &mut Feed, request: &Request) -> Answer {
                 (KIND.into(), "0")
             );
             feed.is_subscribed = true;
-            Answer::json(200, subscription)
+            Response::json(200, subscription)
         }
         ("GET", "subscriptions/content") if !feed.is_subscribed => {
             refusal(400, "AF20022", "No subscription found.")
@@ -44,7 +44,7 @@ fn answer(feed: &mut Feed, request: &Request) -> Answer {
         ("GET", "subscriptions/content") => list(feed, request, &root),
         (_, other) => {
             match &feed.blobs[other.strip_prefix("audit/blob$").unwrap().parse::<usize>().unwrap()].1 {
-                Some(text) => Answer::new(200, text.clone()),
+                Some(text) => Response::new(200, text.clone()),
                 None => refusal(400, "AF20051", "The content has expired."),
             }
         }
@@ -52,7 +52,7 @@ fn answer(feed: &mut Feed, request: &Request) -> Answer {
 }
 
 /// One blob a page, after a first page that is empty.
-fn list(feed: &Feed, request: &Request, root: &str) -> Answer {
+fn list(feed: &Feed, request: &Request, root: &str) -> Response {
     let [start, end] = ["startTime", "endTime"].map(|name| request.query(name).unwrap());
     let [from, to] =
         [&start, &end].map(|it| NaiveDateTime::parse_from_str(it, "%Y-%m-%dT%H:%M:%S").unwrap().and_utc());
@@ -67,7 +67,7 @@ fn list(feed: &Feed, request: &Request, root: &str) -> Answer {
     };
     let items: Vec<_> = feed.blobs.iter().enumerate().filter_map(item).collect();
     let page: usize = request.query("nextPage").map_or(0, |page| page.parse().unwrap());
-    let answer = Answer::json(200, page.checked_sub(1).map(|at| items[at].clone()).into_iter().collect());
+    let answer = Response::json(200, page.checked_sub(1).map(|at| items[at].clone()).into_iter().collect());
     let next = format!(
         "{root}subscriptions/content?contentType={KIND}&startTime={start}&endTime={end}&nextPage={}",
         page + 1
@@ -142,7 +142,7 @@ fn expired_content_is_a_gap_and_malformed_content_is_delivered_whole() {
 
 #[test]
 fn a_link_to_another_host_is_not_followed() {
-    let (other, cloud) = (Fake::script([Answer::new(200, "[]")]), cloud([blob(10, &[1])]));
+    let (other, cloud) = (Server::script([Response::new(200, "[]")]), cloud([blob(10, &[1])]));
     cloud.lock().data.origin = Some(other.url.clone());
     let report = Yard::new().ingest(source(&cloud.app(SECRET)));
     assert!(report.notices.last().unwrap().message.contains("credentials go to no other host"));

@@ -13,16 +13,16 @@ use fishweir_connectors::Secret;
 use fishweir_connectors::jobs::Scheduled;
 use fishweir_connectors::microsoft::App;
 use fishweir_store::Outcome;
+use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::json;
 
-use crate::fake::{Answer, Fake, Request};
 use crate::jobs::Yard;
 
 const TENANT: &str = "11111111-2222-3333-4444-555555555555";
 const SECRET: &str = "open~sesame&more";
 
 /// Answers in the service's place, if it gives an answer.
-type Mischief = Box<dyn FnMut(&Request) -> Option<Answer> + Send>;
+type Mischief = Box<dyn FnMut(&Request) -> Option<Response> + Send>;
 
 struct Tenant<T> {
     data: T,
@@ -33,12 +33,12 @@ struct Tenant<T> {
 
 struct Cloud<T> {
     tenant: Arc<Mutex<Tenant<T>>>,
-    login: Fake,
-    api: Fake,
+    login: Server,
+    api: Server,
 }
 
-fn refusal(status: u16, code: &str, message: &str) -> Answer {
-    Answer::json(status, json!({ "error": { "code": code, "message": message } }))
+fn refusal(status: u16, code: &str, message: &str) -> Response {
+    Response::json(status, json!({ "error": { "code": code, "message": message } }))
 }
 
 fn minutes_ago(minutes: u64) -> DateTime<Utc> {
@@ -46,10 +46,10 @@ fn minutes_ago(minutes: u64) -> DateTime<Utc> {
 }
 
 impl<T: Send + 'static> Cloud<T> {
-    fn new(data: T, answer: fn(&mut T, &Request) -> Answer) -> Self {
+    fn new(data: T, answer: fn(&mut T, &Request) -> Response) -> Self {
         let tenant = Arc::new(Mutex::new(Tenant { data, tokens: 0, mischief: Box::new(|_| None) }));
         let shared = tenant.clone();
-        let api = Fake::serve(move |request| {
+        let api = Server::start(move |request| {
             let tenant = &mut *shared.lock().unwrap();
             if !(1..=tenant.tokens).any(|it| request.header("authorization") == format!("Bearer token-{it}"))
             {
@@ -58,7 +58,7 @@ impl<T: Send + 'static> Cloud<T> {
             (tenant.mischief)(request).unwrap_or_else(|| answer(&mut tenant.data, request))
         });
         let (shared, scope) = (tenant.clone(), format!("{}/.default", api.url));
-        let login = Fake::serve(move |request| {
+        let login = Server::start(move |request| {
             assert_eq!(
                 (&*request.method, request.path()),
                 ("POST", &*format!("/{TENANT}/oauth2/v2.0/token"))
@@ -68,7 +68,7 @@ impl<T: Send + 'static> Cloud<T> {
             assert_eq!([&*grant, &client, &asked], ["client_credentials", "app", &scope]);
             if secret != SECRET {
                 let description = format!("AADSTS7000215: Invalid client secret {secret}.\r\nTrace ID: 1");
-                return Answer::json(
+                return Response::json(
                     401,
                     json!({ "error": "invalid_client", "error_description": description }),
                 );
@@ -76,7 +76,7 @@ impl<T: Send + 'static> Cloud<T> {
             let tenant = &mut *shared.lock().unwrap();
             tenant.tokens += 1;
             let token = format!("token-{}", tenant.tokens);
-            Answer::json(200, json!({ "token_type": "Bearer", "expires_in": 3599, "access_token": token }))
+            Response::json(200, json!({ "token_type": "Bearer", "expires_in": 3599, "access_token": token }))
         });
         Self { tenant, login, api }
     }
@@ -92,7 +92,7 @@ impl<T: Send + 'static> Cloud<T> {
     }
 
     /// Gives `answer` to the requests whose targets hold `part`, for those of their numbers that are `chosen`.
-    fn meddle(&self, part: &'static str, chosen: fn(u32) -> bool, answer: Answer) {
+    fn meddle(&self, part: &'static str, chosen: fn(u32) -> bool, answer: Response) {
         let mut count = 0;
         self.lock().mischief = Box::new(move |request| {
             count += u32::from(request.target.contains(part));
@@ -107,7 +107,7 @@ impl<T: Send + 'static> Cloud<T> {
     }
 
     /// Throttles the first request whose target holds `part`, and calls the token of the third expired.
-    fn throttle_and_expire(&self, part: &'static str, throttled: Answer) {
+    fn throttle_and_expire(&self, part: &'static str, throttled: Response) {
         let mut answers = vec![Some(refusal(401, "ExpiredAuthenticationToken", "")), None, Some(throttled)];
         self.lock().mischief = Box::new(move |request| answers.pop_if(|_| request.target.contains(part))?);
     }

@@ -46,17 +46,17 @@ fn definitions(id: &str) -> Vec<Value> {
     (0..21).map(|number| format!("M{number}")).chain(["Disk, Used".to_owned()]).map(define).collect()
 }
 
-fn answer(samples: &mut Samples, request: &Request) -> Answer {
+fn answer(samples: &mut Samples, request: &Request) -> Response {
     let (path, version) = (request.path(), request.query("api-version").unwrap());
     if path == "/subscriptions/s1/resources" {
         // One a page, with an empty page at the end.
         let page: usize = request.query("$skiptoken").map_or(0, |page| page.parse().unwrap());
         let Some((group, kind, name)) = RESOURCES.get(page) else {
-            return Answer::json(200, json!({ "value": [] }));
+            return Response::json(200, json!({ "value": [] }));
         };
         let id = format!("/subscriptions/s1/resourceGroups/{group}/providers/{kind}/{name}");
         let next = format!("{}{path}?api-version={version}&%24skiptoken={}", request.origin(), page + 1);
-        return Answer::json(
+        return Response::json(
             200,
             json!({ "value": [{ "id": id, "name": name, "type": kind }], "nextLink": next }),
         );
@@ -67,18 +67,18 @@ fn answer(samples: &mut Samples, request: &Request) -> Answer {
     assert_eq!(version, "2024-02-01");
     if id.ends_with("watcher") {
         let message = "Microsoft.Network/networkWatchers is not a supported platform metric namespace";
-        Answer::json(400, json!({ "code": "BadRequest", "message": message }))
+        Response::json(400, json!({ "code": "BadRequest", "message": message }))
     } else if id.ends_with("deleted") {
         refusal(404, "ResourceNotFound", "The resource was not found.")
     } else if operation == "metricDefinitions" {
-        Answer::json(200, json!({ "value": definitions(id) }))
+        Response::json(200, json!({ "value": definitions(id) }))
     } else {
         values(samples, request, id)
     }
 }
 
 /// The specification does not say whether the end is taken in, so here it is.
-fn values(samples: &Samples, request: &Request, id: &str) -> Answer {
+fn values(samples: &Samples, request: &Request, id: &str) -> Response {
     let [timespan, interval, names, aggregation] =
         ["timespan", "interval", "metricnames", "aggregation"].map(|name| request.query(name).unwrap());
     let (start, end) = timespan.split_once('/').unwrap();
@@ -122,7 +122,7 @@ fn values(samples: &Samples, request: &Request, id: &str) -> Answer {
         })
     };
     let value: Value = names.split(',').map(metric).collect();
-    Answer::json(
+    Response::json(
         200,
         json!({ "cost": 59, "timespan": timespan, "interval": interval, "namespace": MACHINES, "value": value }),
     )

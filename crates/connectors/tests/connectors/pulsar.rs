@@ -1,34 +1,16 @@
-mod broker;
-
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::Duration;
 
 use fishweir_connectors::pulsar::Subscription;
 use fishweir_connectors::{Secret, Tls};
-use prost::Message;
+use fishweir_test_support::eventually;
+use fishweir_test_support::pulsar::{Broker, batch, single};
 use pulsar::Payload;
-use pulsar::message::proto::{CompressionType, KeyValue, MessageMetadata, SingleMessageMetadata};
+use pulsar::message::proto::{CompressionType, KeyValue, MessageMetadata};
 
 use crate::site::Site;
-use crate::tap::{Tap, eventually, numbers};
-use broker::Broker;
-
-fn single(text: impl AsRef<[u8]>) -> Payload {
-    let metadata = MessageMetadata { publish_time: 1_700_000_000_000, ..MessageMetadata::default() };
-    Payload { metadata, data: text.as_ref().to_vec() }
-}
-
-fn batch(texts: &[String]) -> Payload {
-    let mut batch = single("");
-    batch.metadata.num_messages_in_batch = Some(texts.len() as i32);
-    for text in texts {
-        let head =
-            SingleMessageMetadata { payload_size: text.len() as i32, ..Default::default() }.encode_to_vec();
-        batch.data.extend([&(head.len() as u32).to_be_bytes(), &head[..], text.as_bytes()].concat());
-    }
-    batch
-}
+use crate::tap::{Tap, numbers};
 
 fn compressed(mut payload: Payload, kind: CompressionType, compress: impl Fn(&[u8]) -> Vec<u8>) -> Payload {
     payload.metadata.set_compression(kind);
@@ -65,7 +47,7 @@ fn every_partition_is_read_from_its_start_once_and_far_past_the_first_permits() 
     assert_eq!(BTreeSet::from_iter(tap.texts()), BTreeSet::from_iter(texts));
     assert_eq!((tap.texts().len(), BTreeSet::from_iter(tap.each(|it| it.id())).len()), (30_002, 30_002));
     assert!(
-        broker.state().heard.iter().flat_map(|it| &it.subscribe).all(|it| it.initial_position == Some(1))
+        broker.state().received.iter().flat_map(|it| &it.subscribe).all(|it| it.initial_position == Some(1))
     );
     assert_eq!(broker.state().acknowledged.len(), 62);
     assert_eq!(ingest(&subscription(&broker)).texts().len(), 0);
@@ -136,7 +118,8 @@ fn chunks_are_joined_though_they_repeat_and_other_messages_come_between() {
 fn a_message_that_cannot_be_read_is_reported_and_left_in_the_backlog() {
     let damaged = compressed(single("secret"), CompressionType::Zstd, |_| b"secret".to_vec());
     let broker =
-        Broker::start(vec![vec![single("before"), damaged, single(broker::ROT), single("after")]], None);
+        Broker::start(vec![vec![single("before"), damaged, single("bit rot"), single("after")]], None);
+    broker.state().partitions[0][2].corrupt();
     let tap = ingest(&subscription(&broker));
     assert_eq!(tap.texts(), ["before", "after"]);
     let [notice] = &tap.notices()[..] else { panic!("{:?}", tap.notices()) };
@@ -152,7 +135,7 @@ fn nothing_is_acknowledged_before_it_is_delivered_so_a_restart_in_mid_run_loses_
     let (broker, tap, site) = (holding(&numbers(0..1)), Tap::taking(1), Site::new());
     let pipeline = tap.follow(&site, subscription(&broker).source().unwrap());
     eventually(|| broker.state().acknowledged.len() == 1);
-    broker.state().partitions[0].extend(numbers(1..5).iter().map(single));
+    broker.state().publish(0, numbers(1..5).iter().map(single));
     eventually(|| tap.notices().iter().any(|it| it.contains("down")));
     let _ = pipeline.shutdown();
     assert_eq!((tap.texts(), broker.state().acknowledged.len()), (numbers(0..1), 1));
@@ -169,7 +152,7 @@ fn reading_goes_on_after_throttling_an_unload_and_a_lost_connection_with_the_sam
         let mut state = broker.state();
         *if round == 1 { &mut state.unloads } else { &mut state.restarts } += 1;
         if round < 3 {
-            state.partitions[0].push(single(round.to_string()));
+            state.publish(0, [single(round.to_string())]);
         }
     }
     pipeline.shutdown().unwrap();
@@ -192,13 +175,17 @@ fn a_lookup_follows_a_redirect_and_goes_through_a_proxy() {
     let (front, owner) = (holding(&[]), holding(&numbers(0..2)));
     front.state().redirect = Some(owner.port);
     assert_eq!(ingest(&subscription(&front)).texts(), numbers(0..2));
-    assert!(owner.state().heard.iter().flat_map(|it| &it.lookup_topic).all(|it| it.authoritative()));
+    assert!(owner.state().received.iter().flat_map(|it| &it.lookup_topic).all(|it| it.authoritative()));
 
     let proxy = holding(&numbers(0..2));
     proxy.state().is_proxy = true;
     assert_eq!(ingest(&subscription(&proxy)).texts(), numbers(0..2));
-    let behind =
-        proxy.state().heard.iter().flat_map(|it| it.connect.clone()?.proxy_to_broker_url).collect::<Vec<_>>();
+    let behind = proxy
+        .state()
+        .received
+        .iter()
+        .flat_map(|it| it.connect.clone()?.proxy_to_broker_url)
+        .collect::<Vec<_>>();
     assert_eq!(behind, ["127.0.0.1:1"]);
 }
 
@@ -217,7 +204,7 @@ fn tls_and_a_token_are_used_and_a_wrong_token_is_one_clear_error() {
     let tap = Tap::new();
     let error = tap.ingest(&site, subscription.source().unwrap()).unwrap_err().to_string();
     assert!(error.ends_with("the broker says AuthenticationError: bad ..."), "{error}");
-    assert_eq!(broker.state().heard.len(), 1);
+    assert_eq!(broker.state().received.len(), 1);
     subscription.token = Secret::new("open-sesame").ok();
     assert_eq!(ingest(&subscription).texts(), ["safe"]);
 }
