@@ -5,21 +5,28 @@ use std::fmt::{self, Write};
 use chrono::DateTime;
 use fastrand::Rng;
 
+/// The format of the lines.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Style {
+pub enum Style {
     /// The combined access log, 200 bytes on average.
     Access,
     /// `Access` behind an RFC 3164 header, from one of twenty hosts.
     Syslog,
+    /// 40 bytes on average.
     Short,
+    /// 8 KB on average.
     Long,
+    /// 200 bytes on average, with no timestamp.
     Unstamped,
-    /// One event in ten goes on over indented lines.
+    /// One event in ten continues over indented lines.
     StackTraces,
+    /// A JSON object, sometimes with escapes or nested values.
     Json,
+    /// `key=value` pairs.
     Logfmt,
     /// `Columns` under a `#Fields` line.
     W3c,
+    /// Values separated by spaces.
     Columns,
 }
 
@@ -39,7 +46,8 @@ const METHODS: &[&str] = &["GET", "GET", "POST", "PUT", "DELETE"];
 const STATUSES: &[u16] = &[200, 200, 200, 304, 302, 404, 500];
 const LEVELS: &[&str] = &["INFO", "INFO", "WARN", "ERROR"];
 
-pub(crate) struct Lines {
+/// An endless supply of lines.
+pub struct Lines {
     style: Style,
     random: Rng,
     millis: i64,
@@ -49,19 +57,30 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
-    pub(crate) fn new(style: Style, seed: u64) -> Self {
+    /// The same style and seed always give the same lines.
+    pub fn new(style: Style, seed: u64) -> Self {
         let (access_time, iso_time) = Default::default();
         Self { style, random: Rng::with_seed(seed), millis: 1_767_225_600_000, access_time, iso_time }
     }
 
     /// The line that a file begins with, if the style has one.
-    pub(crate) fn header(&self) -> Option<&'static str> {
+    pub fn header(&self) -> Option<&'static str> {
         let fields = "#Fields: date time c-ip cs-method cs-uri sc-status sc-bytes cs(User-Agent)";
         (self.style == Style::W3c).then_some(fields)
     }
 
-    /// Makes `out` the next event, without a final newline.
-    pub(crate) fn next(&mut self, out: &mut String) -> fmt::Result {
+    /// The next `count` events, each with a final newline.
+    pub fn text(&mut self, count: u64) -> Result<String, fmt::Error> {
+        let (mut text, mut line) = (String::new(), String::new());
+        for _ in 0..count {
+            self.next(&mut line)?;
+            text.extend([&line, "\n"]);
+        }
+        Ok(text)
+    }
+
+    /// Replaces `out` with the next event, without a final newline.
+    pub fn next(&mut self, out: &mut String) -> fmt::Result {
         self.tick();
         out.clear();
         let Self { style, random, access_time, iso_time, .. } = self;
@@ -136,7 +155,7 @@ impl Lines {
         }
     }
 
-    /// About 200 events a second.
+    /// Advances the time, at about 200 events a second.
     fn tick(&mut self) {
         let second = self.millis / 1000;
         self.millis += self.random.i64(0..=10);

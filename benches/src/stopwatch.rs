@@ -5,13 +5,23 @@ use std::time::Instant;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+/// How long some work took.
 #[derive(Clone, Copy)]
-pub(crate) struct Sample {
-    pub(crate) wall_s: f64,
-    pub(crate) cpu_s: f64,
+pub struct Timing {
+    /// Seconds on the clock.
+    pub wall_s: f64,
+    /// Seconds of user and system time, on all threads.
+    pub cpu_s: f64,
 }
 
-pub(crate) struct Stopwatch(Instant, f64);
+/// The timing with the median wall time. Panics if there is none.
+pub fn median(mut timings: Vec<Timing>) -> Timing {
+    timings.sort_by(|a, b| a.wall_s.total_cmp(&b.wall_s));
+    timings[timings.len() / 2]
+}
+
+/// Measures a [`Timing`].
+pub struct Stopwatch(Instant, f64);
 
 fn cpu_s() -> f64 {
     let usage = getrusage(UsageWho::RUSAGE_SELF);
@@ -19,11 +29,13 @@ fn cpu_s() -> f64 {
 }
 
 impl Stopwatch {
-    pub(crate) fn start() -> Self {
+    /// Starts from now.
+    pub fn start() -> Self {
         Self(Instant::now(), cpu_s())
     }
 
-    pub(crate) fn read(&self) -> Sample {
-        Sample { wall_s: self.0.elapsed().as_secs_f64(), cpu_s: cpu_s() - self.1 }
+    /// The time since the start.
+    pub fn read(&self) -> Timing {
+        Timing { wall_s: self.0.elapsed().as_secs_f64(), cpu_s: cpu_s() - self.1 }
     }
 }

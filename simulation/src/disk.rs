@@ -1,4 +1,4 @@
-//! The system calls of the store and the file destination, any of which may fail or be the last.
+//! The simulated [`Disk`] of the store and the file destination. Any call may fail, or crash the process.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::world::{Crash, Shared, World};
 const PAGE_BYTES: usize = 4096;
 const TOTAL_BYTES: u64 = 1 << 40;
 
-/// A place where fishweir waits for the disk.
+/// A place where fishweir syncs something to the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncSite {
     /// A segment's bytes, before a commit.
@@ -32,7 +32,7 @@ pub enum SyncSite {
     OutputData,
     /// An output's folder, before the first commit into it.
     OutputName,
-    /// The folders above that one.
+    /// The folders above an output's folder.
     OutputFolderName,
     /// The database's log, in each commit.
     DatabaseCommit,
@@ -67,7 +67,7 @@ impl SyncSite {
     }
 }
 
-fn broken() -> io::Error {
+fn io_error() -> io::Error {
     io::Error::other("input/output error")
 }
 
@@ -81,7 +81,7 @@ impl fmt::Debug for SimulatedDisk {
 }
 
 impl SimulatedDisk {
-    /// A call that changes the disk. `act` is told whether it is to fail. The process may end during it.
+    /// A call that changes the disk. `act` is told whether it is to fail. The process may crash during it.
     fn change<T>(
         &self,
         what: fmt::Arguments<'_>,
@@ -89,14 +89,14 @@ impl SimulatedDisk {
     ) -> io::Result<T> {
         let world = &mut *self.0.lock();
         world.enter()?;
-        let is_spared = world.media.spared_calls > 0;
-        world.media.spared_calls -= u8::from(is_spared);
-        if !is_spared {
+        let is_protected = world.media.protected_calls > 0;
+        world.media.protected_calls -= u8::from(is_protected);
+        if !is_protected {
             world.risk_crash(world.scenario.crash_odds);
         }
         let fails = match world.crash {
             Some(_) => world.dice.rng.bool(),
-            None => !is_spared && world.strikes(world.scenario.disk_error_odds),
+            None => !is_protected && world.strikes(world.scenario.disk_error_odds),
         };
         let result = act(world, fails);
         match &result {
@@ -107,17 +107,18 @@ impl SimulatedDisk {
     }
 
     /// Like [`change`](Self::change), for a call that has no effect if it fails.
-    fn change_whole<T>(
+    fn change_atomically<T>(
         &self,
         what: fmt::Arguments<'_>,
         act: impl FnOnce(&mut World) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.change(what, |world, fails| if fails { Err(broken()) } else { act(world) })
+        self.change(what, |world, fails| if fails { Err(io_error()) } else { act(world) })
     }
 
-    fn look<T>(&self, act: impl FnOnce(&World) -> io::Result<T>) -> io::Result<T> {
+    /// A call that only reads. It cannot fail, but the process may crash before it.
+    fn inspect<T>(&self, act: impl FnOnce(&World) -> io::Result<T>) -> io::Result<T> {
         let world = &mut *self.0.lock();
-        if world.media.spared_calls == 0 {
+        if world.media.protected_calls == 0 {
             world.risk_crash(world.scenario.crash_odds * 8);
         }
         world.enter().and_then(|()| act(world))
@@ -147,11 +148,13 @@ fn describe(world: &World, entry: Entry) -> FileInfo {
 
 impl Disk for SimulatedDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
-        let entry = match self.look(|world| find(world, path)) {
-            Err(_) if access != Access::Read => self.change_whole(format_args!("create {path:?}"), |world| {
-                world.media.files.push(File::default());
-                create(world, path, Entry::File(world.media.files.len() - 1))
-            }),
+        let entry = match self.inspect(|world| find(world, path)) {
+            Err(_) if access != Access::Read => {
+                self.change_atomically(format_args!("create {path:?}"), |world| {
+                    world.media.files.push(File::default());
+                    create(world, path, Entry::File(world.media.files.len() - 1))
+                })
+            }
             other => other,
         };
         let Entry::File(file) = entry? else { return Err(ErrorKind::IsADirectory.into()) };
@@ -159,19 +162,19 @@ impl Disk for SimulatedDisk {
     }
 
     fn info(&self, path: &Path) -> io::Result<FileInfo> {
-        self.look(|world| Ok(describe(world, find(world, path)?)))
+        self.inspect(|world| Ok(describe(world, find(world, path)?)))
     }
 
     fn create_dir_all(&self, dir: &Path) -> io::Result<()> {
         if self.info(dir).is_err() {
             dir.parent().map(|parent| self.create_dir_all(parent)).transpose()?;
-            self.change_whole(format_args!("make {dir:?}"), |world| create(world, dir, Entry::Folder))?;
+            self.change_atomically(format_args!("make {dir:?}"), |world| create(world, dir, Entry::Folder))?;
         }
         Ok(())
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        self.look(|world| {
+        self.inspect(|world| {
             find(world, dir)?;
             let inside = world.media.names.keys().rev().filter(|path| path.parent() == Some(dir));
             Ok(inside.filter_map(|path| Some(path.file_name()?.to_owned())).collect())
@@ -179,13 +182,13 @@ impl Disk for SimulatedDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.change_whole(format_args!("remove {path:?}"), |world| {
+        self.change_atomically(format_args!("remove {path:?}"), |world| {
             find(world, path).map(|entry| world.media.change_name(entry, Some(path), None))
         })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.change_whole(format_args!("rename {from:?} to {to:?}"), |world| {
+        self.change_atomically(format_args!("rename {from:?} to {to:?}"), |world| {
             let entry = find(world, from)?;
             world.media.change_name(entry, Some(from), Some(to));
             world.media.just_renamed = world.crash.is_none().then(|| from.to_owned());
@@ -195,7 +198,7 @@ impl Disk for SimulatedDisk {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let just_renamed = self.0.lock().media.just_renamed.take();
-        self.change_whole(format_args!("sync {dir:?}"), |world| {
+        self.change_atomically(format_args!("sync {dir:?}"), |world| {
             find(world, dir)?;
             let site = SyncSite::of_folder(dir, just_renamed.as_deref(), world.scenario.outputs);
             if world.skipped_sync != Some(site) {
@@ -206,7 +209,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn space(&self, _: &Path) -> io::Result<Space> {
-        self.look(|world| {
+        self.inspect(|world| {
             let free_bytes = world.media.room_bytes.map_or(TOTAL_BYTES / 2, |room| room as u64);
             Ok(Space { free_bytes, total_bytes: TOTAL_BYTES })
         })
@@ -229,13 +232,13 @@ impl OpenFile {
             if len < bytes.len() && world.crash == Some(Crash::Kill) {
                 len = ((offset + len) / PAGE_BYTES * PAGE_BYTES).saturating_sub(offset);
             } else if (1..bytes.len()).contains(&len) && !self.path.starts_with(STATE) {
-                // Nothing but the writer's next call can record where such a write stopped.
-                world.media.spared_calls = 1;
+                // Only the writer's next call can record where a partial write ended, so that call must succeed.
+                world.media.protected_calls = 1;
             }
             world.media.files[self.file].write(offset, &bytes[..len]);
             world.media.room_bytes = world.media.room_bytes.map(|room| room - len);
             match fails {
-                true => Err(broken()),
+                true => Err(io_error()),
                 false if len < bytes.len() => Err(ErrorKind::StorageFull.into()),
                 false => Ok(()),
             }
@@ -245,7 +248,7 @@ impl OpenFile {
 
 impl DiskFile for OpenFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.disk.look(|world| {
+        self.disk.inspect(|world| {
             let mut rest =
                 world.media.files[self.file].cached.bytes.get(offset as usize..).unwrap_or_default();
             io::Read::read(&mut rest, buffer)
@@ -261,14 +264,14 @@ impl DiskFile for OpenFile {
     }
 
     fn set_len(&self, size_bytes: u64) -> io::Result<()> {
-        self.disk.change_whole(format_args!("cut {:?} to {size_bytes}", self.path), |world| {
+        self.disk.change_atomically(format_args!("cut {:?} to {size_bytes}", self.path), |world| {
             world.media.files[self.file].change(Change::Length(size_bytes as usize));
             Ok(())
         })
     }
 
     fn info(&self) -> io::Result<FileInfo> {
-        self.disk.look(|world| Ok(describe(world, Entry::File(self.file))))
+        self.disk.inspect(|world| Ok(describe(world, Entry::File(self.file))))
     }
 
     fn sync_data(&self) -> io::Result<()> {
@@ -280,20 +283,20 @@ impl DiskFile for OpenFile {
             } else if !fails && world.skipped_sync != Some(site) {
                 file.sync();
             }
-            if fails { Err(broken()) } else { Ok(()) }
+            if fails { Err(io_error()) } else { Ok(()) }
         })
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        self.disk.look(|_| Ok(true))
+        self.disk.inspect(|_| Ok(true))
     }
 
     fn label(&self) -> Option<Vec<u8>> {
-        self.disk.look(|world| Ok(world.media.files[self.file].cached.label.clone())).ok()?
+        self.disk.inspect(|world| Ok(world.media.files[self.file].cached.label.clone())).ok()?
     }
 
     fn set_label(&self, label: &[u8]) -> io::Result<()> {
-        self.disk.change_whole(format_args!("label {:?}", self.path), |world| {
+        self.disk.change_atomically(format_args!("label {:?}", self.path), |world| {
             let file = &mut world.media.files[self.file];
             // A label that replaces another takes no more room.
             if file.cached.label.is_none() && world.media.room_bytes == Some(0) {
@@ -305,6 +308,6 @@ impl DiskFile for OpenFile {
     }
 
     fn is_changed_since_boot(&self) -> io::Result<bool> {
-        self.disk.look(|world| Ok(world.media.files[self.file].is_changed_since_boot))
+        self.disk.inspect(|world| Ok(world.media.files[self.file].is_changed_since_boot))
     }
 }

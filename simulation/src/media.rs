@@ -7,7 +7,7 @@ use crate::dice::Dice;
 use crate::scenario::STATE;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Image {
+pub(crate) struct Contents {
     pub(crate) bytes: Vec<u8>,
     pub(crate) label: Option<Vec<u8>>,
 }
@@ -19,7 +19,7 @@ pub(crate) enum Change {
     Bytes { offset: usize, bytes: Vec<u8> },
 }
 
-impl Image {
+impl Contents {
     fn apply(&mut self, change: &Change) {
         match change {
             Change::Label(label) => self.label = Some(label.clone()),
@@ -35,8 +35,8 @@ impl Image {
 
 #[derive(Debug, Default)]
 pub(crate) struct File {
-    pub(crate) cached: Image,
-    durable: Image,
+    pub(crate) cached: Contents,
+    durable: Contents,
     unsynced: Vec<Change>,
     pub(crate) is_changed_since_boot: bool,
 }
@@ -105,13 +105,13 @@ type Names = BTreeMap<PathBuf, Entry>;
 
 /// A creation, a removal or a rename within one folder.
 #[derive(Debug)]
-struct Move {
+struct NameChange {
     entry: Entry,
     from: Option<PathBuf>,
     to: Option<PathBuf>,
 }
 
-impl Move {
+impl NameChange {
     fn apply(&self, names: &mut Names) {
         if let Some(from) = &self.from {
             if names.get(from) != Some(&self.entry) {
@@ -127,30 +127,39 @@ impl Move {
     }
 }
 
+/// The files and names of the simulated disk, each both as cached and as durable.
 #[derive(Debug)]
 pub(crate) struct Media {
     pub(crate) files: Vec<File>,
     pub(crate) names: Names,
     durable_names: Names,
-    unsynced: Vec<Move>,
+    unsynced: Vec<NameChange>,
     /// What can still be written, if the disk is nearly full.
     pub(crate) room_bytes: Option<usize>,
     /// What the latest call renamed, if it was a rename.
     pub(crate) just_renamed: Option<PathBuf>,
-    /// How many of the next calls are spared faults and crashes.
-    pub(crate) spared_calls: u8,
+    /// How many of the next calls are protected from faults and crashes.
+    pub(crate) protected_calls: u8,
 }
 
 impl Media {
-    /// A disk with the state folder, which the making of the database has synced.
+    /// Starts with the state folder already durable, because creating the database syncs it.
     pub(crate) fn new() -> Self {
         let names = Names::from(["/", STATE].map(|folder| (folder.into(), Entry::Folder)));
         let (files, unsynced, durable_names) = (Vec::new(), Vec::new(), names.clone());
-        Self { files, names, durable_names, unsynced, room_bytes: None, just_renamed: None, spared_calls: 0 }
+        Self {
+            files,
+            names,
+            durable_names,
+            unsynced,
+            room_bytes: None,
+            just_renamed: None,
+            protected_calls: 0,
+        }
     }
 
     pub(crate) fn change_name(&mut self, entry: Entry, from: Option<&Path>, to: Option<&Path>) {
-        let change = Move { entry, from: from.map(Path::to_owned), to: to.map(Path::to_owned) };
+        let change = NameChange { entry, from: from.map(Path::to_owned), to: to.map(Path::to_owned) };
         change.apply(&mut self.names);
         self.unsynced.push(change);
     }
@@ -167,7 +176,7 @@ impl Media {
         }
     }
 
-    /// Each unsynced change of a name survives or not, whatever became of the others.
+    /// Each unsynced change of a name survives or is lost, independently of the others.
     pub(crate) fn lose_power(&mut self, dice: &mut Dice) {
         for change in self.unsynced.drain(..) {
             if dice.rng.bool() {

@@ -14,7 +14,7 @@ use flate2::write::GzEncoder;
 use crate::Load;
 use crate::stream::Stream;
 
-/// With a rotation every 3 to 6 seconds, a line is there for more than a minute.
+/// With a rotation every 3 to 6 seconds, a line stays on disk for more than a minute.
 const GENERATIONS: usize = 24;
 
 #[derive(Clone, Copy)]
@@ -57,8 +57,8 @@ impl Style {
         }
     }
 
-    /// What fishweir is told to read. A link says nothing of the targets that it had while nobody looked, so
-    /// those are named too.
+    /// What fishweir is told to read. A link does not reveal the targets that it had while fishweir was down,
+    /// so the pattern matches those too.
     pub(crate) fn pattern(self) -> String {
         let more = if matches!(self, Self::NewFile | Self::Link) { "*" } else { "" };
         format!("logs/{}{more}.log", self.name())
@@ -75,7 +75,7 @@ impl Style {
             let text = stream.lines(count);
             let (first, second) = text.as_bytes().split_at(random.usize(..=text.len()));
             file.write_all(first).and_then(|()| file.write_all(second))?;
-            stream.promise(count);
+            stream.require(count);
             if Instant::now() >= due {
                 due = Instant::now() + Duration::from_millis(random.u64(3000..6000));
                 log.rotate()?;

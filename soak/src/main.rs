@@ -4,8 +4,8 @@
 //! random. Everything is on 127.0.0.1 and in one scratch folder.
 
 mod collector;
-mod life;
 mod logs;
+mod process;
 mod senders;
 mod stream;
 
@@ -22,11 +22,11 @@ use anyhow::{Result, anyhow};
 use clap::Parser;
 
 use collector::Collector;
-use life::{Life, Subject};
+use process::{Deployment, Lifetime};
 use stream::{Stream, Tally};
 
 const TOKEN: &str = "soak-token";
-/// The shares of the run that go to short lives, to one long one, to short ones and to another long one.
+/// Each phase's share of the soak, and whether one process runs through it instead of many short-lived ones.
 const PHASES: [(f64, bool); 4] = [(0.2, false), (0.3, true), (0.2, false), (0.3, true)];
 const DRAIN_TIME: Duration = Duration::from_secs(120);
 
@@ -82,7 +82,7 @@ fn main() -> Result<ExitCode> {
 }
 
 fn soak(options: &Options, dir: &Path) -> Result<bool> {
-    let collector = Collector::start(options.seed)?;
+    let (collector, collector_port) = Collector::start(options.seed);
     let [console, receivers @ ..] = free_addresses::<{ 1 + senders::KINDS.len() }>()?;
     let mut config = format!("state = 'state'\nconsole.address = '{console}'\n");
     config += &format!("[[source]]\npaths = {:?}\n", logs::STYLES.map(logs::Style::pattern));
@@ -90,68 +90,68 @@ fn soak(options: &Options, dir: &Path) -> Result<bool> {
         config += &format!("[[source]]\nurl = '{}://{address}'\n", kind.scheme());
     }
     config += "[[destination]]\nurl = 'file:out.log'\n";
-    config += &format!("[[destination]]\nurl = 'hec://{}?gzip=false'\n", collector.address());
+    config += &format!("[[destination]]\nurl = 'hec://127.0.0.1:{collector_port}?gzip=false'\n");
     fs::write(dir.join("fishweir.toml"), config)?;
     fs::create_dir(dir.join("logs"))?;
 
-    let subject = Subject { binary: fs::canonicalize(&options.binary)?, dir: dir.to_owned(), console };
+    let deployment = Deployment { binary: fs::canonicalize(&options.binary)?, dir: dir.to_owned(), console };
     let load = Load { rate: options.rate, seed: options.seed, is_over: AtomicBool::new(false) };
-    // A rotation that is there at the first sync is history, so that sync comes before the load.
-    subject.start()?.stop_once(|| subject.has_synced(), DRAIN_TIME)?;
-    let (lives, streams) = thread::scope(|scope| {
+    // Rotated files that exist at the first sync are skipped, so the load starts only after that sync.
+    deployment.start()?.stop_when(|| deployment.has_synced(), DRAIN_TIME)?;
+    let (lifetimes, streams) = thread::scope(|scope| {
         let load = &load;
         let writers = logs::STYLES.map(|style| scope.spawn(move || style.write(dir, load)));
         let senders = senders::KINDS.into_iter().zip(receivers);
         let senders: Vec<_> = senders.map(|(kind, to)| scope.spawn(move || kind.send(to, load))).collect();
-        let lives = live(options, &subject);
+        let lifetimes = restart_repeatedly(options, &deployment);
         load.is_over.store(true, Ordering::Relaxed);
         let joined = writers.into_iter().chain(senders).map(|thread| thread.join());
         let streams = joined.map(|it| it.map_err(|_| anyhow!("a thread panicked"))?);
-        (lives, streams.collect::<Result<Vec<Stream>>>())
+        (lifetimes, streams.collect::<Result<Vec<Stream>>>())
     });
-    let (lives, streams) = (lives?, streams?);
+    let (lifetimes, streams) = (lifetimes?, streams?);
 
     collector.stay_up();
     let is_drained =
-        || streams.iter().all(|it| collector.tally().lost(it) == 0) && subject.has_nothing_queued();
-    let has_drained = subject.start()?.stop_once(is_drained, DRAIN_TIME)?;
+        || streams.iter().all(|it| collector.tally().lost(it) == 0) && deployment.has_nothing_queued();
+    let has_drained = deployment.start()?.stop_when(is_drained, DRAIN_TIME)?;
     let mut file = Tally::default();
     for line in BufReader::new(File::open(dir.join("out.log"))?).split(b'\n') {
         file.add(&String::from_utf8_lossy(&line?));
     }
 
     let duration = humantime::format_duration(options.duration);
-    let reloads: usize = lives.iter().map(|life| life.reloads).sum();
+    let reloads: usize = lifetimes.iter().map(|lifetime| lifetime.reloads).sum();
     println!(
         "{duration}, seed {}: {} kills, {reloads} reloads, {} outages\n",
         options.seed,
-        lives.len(),
+        lifetimes.len(),
         collector.outages()
     );
-    let is_whole = stream::report(&streams, &file, &collector.tally());
-    let is_flat = life::report(&lives);
-    let is_sound = subject.command("verify").output()?.status.success();
-    println!("\ndrained at the end: {has_drained}; state verified: {is_sound}");
-    Ok(is_whole && is_flat && has_drained && is_sound)
+    let is_complete = stream::report(&streams, &file, &collector.tally());
+    let is_flat = process::report(&lifetimes);
+    let is_verified = deployment.command("verify").output()?.status.success();
+    println!("\ndrained at the end: {has_drained}; state verified: {is_verified}");
+    Ok(is_complete && is_flat && has_drained && is_verified)
 }
 
-fn live(options: &Options, subject: &Subject) -> Result<Vec<Life>> {
-    let (mut random, mut lives) = (fastrand::Rng::with_seed(options.seed), Vec::new());
+fn restart_repeatedly(options: &Options, deployment: &Deployment) -> Result<Vec<Lifetime>> {
+    let (mut random, mut lifetimes) = (fastrand::Rng::with_seed(options.seed), Vec::new());
     for (share, is_long) in PHASES {
         let end = Instant::now() + options.duration.mul_f64(share);
         while let Some(left) = end.checked_duration_since(Instant::now()) {
-            // Squaring makes many lives end while the process is still starting.
+            // Squaring makes many of the kills come while the process is still starting.
             let short = Duration::from_secs_f64(8.0 * random.f64().powi(2));
             let span = if is_long { left } else { short.min(left) };
             let reload_chance = if options.no_reloads { 0.0 } else { 0.05 };
-            lives.push(subject.start()?.live(span, is_long, || random.f64() < reload_chance)?);
+            lifetimes.push(deployment.start()?.run_and_kill(span, is_long, || random.f64() < reload_chance)?);
             thread::sleep(Duration::from_millis(random.u64(..1500)));
         }
     }
-    Ok(lives)
+    Ok(lifetimes)
 }
 
-/// Ports below those that the system gives to clients, one of which could take it while fishweir is dead.
+/// Picks ports below the ephemeral range, so that no client can take one while fishweir is down.
 fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
     let ports = fastrand::u16(20_000..30_000)..32_000;
     let free = ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok());

@@ -5,12 +5,13 @@ use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use anyhow::Result;
+use fishweir_test_support::forwarder;
 use serde_json::{Value, json};
 
 use crate::stream::Stream;
 use crate::{Load, TOKEN};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -24,8 +25,8 @@ pub(crate) enum Kind {
 pub(crate) const KINDS: [Kind; 5] =
     [Kind::SyslogTcp, Kind::SyslogUdp, Kind::Hec, Kind::Ingest, Kind::Forwarder];
 
-/// A connection that lasts, and what has been sent on it.
-struct Link {
+/// A persistent connection, and what has been sent on it.
+struct Connection {
     stream: TcpStream,
     records: usize,
     sent_bytes: usize,
@@ -43,7 +44,7 @@ impl Kind {
     }
 
     pub(crate) fn send(self, to: SocketAddr, load: &Load) -> Result<Stream> {
-        let (mut stream, mut link) = (Stream::new(self.scheme()), None);
+        let (mut stream, mut connection) = (Stream::new(self.scheme()), None);
         let socket = UdpSocket::bind("127.0.0.1:0")?;
         load.pace(|count| {
             let text = stream.lines(count);
@@ -52,10 +53,12 @@ impl Kind {
                     .lines()
                     .try_for_each(|it| socket.send_to(it.as_bytes(), to).map(drop))
                     .map(|()| false),
-                Self::SyslogTcp => {
-                    linked(&mut link, to).and_then(|it| it.stream.write_all(text.as_bytes())).map(|()| false)
+                Self::SyslogTcp => connected(&mut connection, to)
+                    .and_then(|it| it.stream.write_all(text.as_bytes()))
+                    .map(|()| false),
+                Self::Forwarder => {
+                    connected(&mut connection, to).and_then(|it| it.forward(&text)).map(|()| true)
                 }
-                Self::Forwarder => linked(&mut link, to).and_then(|it| it.forward(&text)).map(|()| true),
                 Self::Hec => {
                     let body: String =
                         text.lines().map(|line| json!({ "event": line }).to_string()).collect();
@@ -67,9 +70,9 @@ impl Kind {
                 }
             };
             match is_acknowledged {
-                Ok(true) => stream.promise(count),
+                Ok(true) => stream.require(count),
                 Ok(false) => {}
-                Err(_) => link = None,
+                Err(_) => connection = None,
             }
             Ok(())
         })?;
@@ -78,16 +81,16 @@ impl Kind {
 }
 
 fn connect(to: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect_timeout(&to, PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    let stream = TcpStream::connect_timeout(&to, TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     Ok(stream)
 }
 
-fn linked(link: &mut Option<Link>, to: SocketAddr) -> io::Result<&mut Link> {
-    match link {
-        Some(link) => Ok(link),
-        None => Ok(link.insert(Link { stream: connect(to)?, records: 0, sent_bytes: 0 })),
+fn connected(connection: &mut Option<Connection>, to: SocketAddr) -> io::Result<&mut Connection> {
+    match connection {
+        Some(connection) => Ok(connection),
+        None => Ok(connection.insert(Connection { stream: connect(to)?, records: 0, sent_bytes: 0 })),
     }
 }
 
@@ -101,40 +104,19 @@ pub(crate) fn request(to: SocketAddr, line: &str, scheme: &str, body: &str) -> i
     Ok(answer.starts_with(b"HTTP/1.1 200"))
 }
 
-impl Link {
+impl Connection {
     /// Sends `text` as a chunk of a forwarder's file, and waits for its acknowledgement.
     fn forward(&mut self, text: &str) -> io::Result<()> {
-        let mut out = Vec::new();
         if self.records == 0 {
-            out.extend(format!("{:\0<400}", "--splunk-cooked-mode-v3--").bytes());
-            out.extend(b"\0\0\0\x40\0\0\0\x01\0\0\0\x13__s2s_capabilities\0\0\0\0\x14ack=1;compression=0\0");
-            out.extend(
-                b"\0\0\0\0\0\0\0\x05_raw\0\xfe\x01\x0bsource::/a\x0bhost::web1\x11sourcetype::soak\0\0",
-            );
+            self.stream.write_all(&forwarder::handshake())?;
         }
-        let id = self.records + 2;
-        out.extend(b"\xfc\x01\x37\x07");
-        for number in [self.sent_bytes, 0, id, 0, text.len()] {
-            push_number(&mut out, number);
-        }
-        out.extend(text.bytes());
-        self.stream.write_all(&out)?;
+        self.stream.write_all(&forwarder::record(self.records, self.sent_bytes, text.as_bytes()))?;
+        let (wanted, mut replies, mut byte) = (forwarder::acknowledgement(self.records), Vec::new(), [0]);
         (self.records, self.sent_bytes) = (self.records + 1, self.sent_bytes + text.len());
-
-        let (mut wanted, mut replies, mut byte) = (vec![0xfb], Vec::new(), [0]);
-        push_number(&mut wanted, id);
         while !replies.ends_with(&wanted) {
             self.stream.read_exact(&mut byte)?;
             replies.extend(byte);
         }
         Ok(())
-    }
-}
-
-/// Seven bits a byte, lowest first.
-fn push_number(out: &mut Vec<u8>, number: usize) {
-    out.push((number & 0x7f) as u8 | if number > 0x7f { 0x80 } else { 0 });
-    if number > 0x7f {
-        push_number(out, number >> 7);
     }
 }

@@ -7,8 +7,8 @@ use chrono::{SecondsFormat, Utc};
 /// The lines of one log or one sender. None is ever sent twice.
 pub(crate) struct Stream {
     name: &'static str,
-    /// For each line, whether it is in a file or was acknowledged.
-    is_promised: Vec<bool>,
+    /// For each line, whether it must arrive because it is in a file or was acknowledged.
+    is_required: Vec<bool>,
 }
 
 /// What follows a line's number. Its length varies, and shows whether the line is whole.
@@ -18,21 +18,21 @@ fn padding(number: usize) -> String {
 
 impl Stream {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, is_promised: Vec::new() }
+        Self { name, is_required: Vec::new() }
     }
 
     /// The next `count` lines, each with its newline.
     pub(crate) fn lines(&mut self, count: usize) -> String {
-        let (first, now) = (self.is_promised.len(), Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
-        self.is_promised.resize(first + count, false);
+        let (first, now) = (self.is_required.len(), Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
+        self.is_required.resize(first + count, false);
         (first..first + count)
             .map(|number| format!("{now} {} {number} {}\n", self.name, padding(number)))
             .collect()
     }
 
     /// Notes that the last `count` lines must arrive.
-    pub(crate) fn promise(&mut self, count: usize) {
-        self.is_promised.iter_mut().rev().take(count).for_each(|is_promised| *is_promised = true);
+    pub(crate) fn require(&mut self, count: usize) {
+        self.is_required.iter_mut().rev().take(count).for_each(|is_required| *is_required = true);
     }
 }
 
@@ -64,10 +64,10 @@ impl Tally {
     pub(crate) fn lost(&self, stream: &Stream) -> usize {
         let counts = self.of(stream).iter().chain(std::iter::repeat(&0));
         stream
-            .is_promised
+            .is_required
             .iter()
             .zip(counts)
-            .filter(|&(&is_promised, &count)| is_promised && count == 0)
+            .filter(|&(&is_required, &count)| is_required && count == 0)
             .count()
     }
 
@@ -80,25 +80,25 @@ impl Tally {
     }
 }
 
-/// Prints a row for each stream, and returns whether every promise was kept. `file` is promised each line
+/// Prints a row for each stream, and returns whether the guarantees held. `file` must get each required line
 /// exactly once, and `server` at least once.
 pub(crate) fn report(streams: &[Stream], file: &Tally, server: &Tally) -> bool {
     println!("{:<32}  {:-^27}  {:-^27}", "", " to the file ", " to the failing server ");
     let row = |name: &str, cells: [&dyn std::fmt::Display; 8]| {
-        let [sent, promised, a, b, c, d, e, f] = cells;
-        println!("{name:<14}{sent:>9}{promised:>9}  {a:>9}{b:>9}{c:>9}  {d:>9}{e:>9}{f:>9}");
+        let [sent, required, a, b, c, d, e, f] = cells;
+        println!("{name:<14}{sent:>9}{required:>9}  {a:>9}{b:>9}{c:>9}  {d:>9}{e:>9}{f:>9}");
     };
     row("stream", [&"sent", &"promised", &"arrived", &"lost", &"repeated", &"arrived", &"lost", &"repeated"]);
-    let mut is_kept = file.damaged + server.damaged == 0;
+    let mut has_passed = file.damaged + server.damaged == 0;
     for stream in streams {
-        let promised = stream.is_promised.iter().filter(|&&is_promised| is_promised).count();
+        let required = stream.is_required.iter().filter(|&&is_required| is_required).count();
         let [[arrived, lost, repeated], remote] =
             [file, server].map(|tally| [tally.arrived(stream), tally.lost(stream), tally.repeated(stream)]);
-        let sent = stream.is_promised.len();
-        row(stream.name, [&sent, &promised, &arrived, &lost, &repeated, &remote[0], &remote[1], &remote[2]]);
-        // A stream that seldom got through would keep its promises and prove nothing.
-        is_kept &= lost + repeated + remote[1] == 0 && arrived == remote[0] && arrived > sent / 4;
+        let sent = stream.is_required.len();
+        row(stream.name, [&sent, &required, &arrived, &lost, &repeated, &remote[0], &remote[1], &remote[2]]);
+        // A stream that seldom got through would lose nothing and prove nothing.
+        has_passed &= lost + repeated + remote[1] == 0 && arrived == remote[0] && arrived > sent / 4;
     }
     println!("damaged lines: {} in the file, {} at the server", file.damaged, server.damaged);
-    is_kept
+    has_passed
 }

@@ -1,8 +1,9 @@
 //! What fishweir's tests and benchmarks share: an [HTTP server](http), a [disk that fails on request](disk),
-//! a Pulsar broker behind the feature `pulsar`, and [`eventually`].
+//! a [Splunk forwarder's messages](forwarder), a Pulsar broker behind the feature `pulsar`, and [`eventually`].
 #![allow(clippy::unwrap_used, reason = "a test that cannot be set up should fail")]
 
 pub mod disk;
+pub mod forwarder;
 pub mod http;
 mod listener;
 #[cfg(feature = "pulsar")]
