@@ -49,6 +49,12 @@ impl Yard {
     /// Stops a pipeline once it has delivered some events and `is_waiting`, and runs another to the end after
     /// `release`. It gives how many events the first delivered.
     #[cfg(any(
+        all(
+            feature = "aws-cloudwatch-logs",
+            feature = "aws-cloudwatch-metrics",
+            feature = "aws-metadata",
+            feature = "aws-s3"
+        ),
         feature = "azure-monitor",
         feature = "microsoft-365",
         all(feature = "google-monitoring", feature = "google-pubsub")

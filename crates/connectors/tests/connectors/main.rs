@@ -1,7 +1,12 @@
 //! Whole pipelines into servers on the loopback interface that fail on request.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-#[cfg(feature = "cloud")]
+#[cfg(all(
+    feature = "aws-cloudwatch-logs",
+    feature = "aws-cloudwatch-metrics",
+    feature = "aws-metadata",
+    feature = "aws-s3"
+))]
 mod aws;
 mod clickhouse;
 #[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
