@@ -1,9 +1,9 @@
-//! One life of the pipeline, whose stages are stepped in a seeded order.
+//! One life of the pipeline, whose workers are stepped in a seeded order.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_engine::simulation::{Stage, StatusReader, Wait};
+use fishweir_engine::simulation::{Assembly, PipelineHandle, Wait, Worker};
 use fishweir_engine::{Pipeline, Push, Pusher};
 use fishweir_event::source::Mode;
 use fishweir_event::{Decoding, EventStart, Format, Metadata, Multiline};
@@ -18,8 +18,8 @@ use crate::world::Shared;
 use crate::wrappers::{Flaky, Rationed};
 
 pub(crate) struct Process {
-    stages: Vec<(Stage, Wait)>,
-    pub(crate) monitor: StatusReader,
+    workers: Vec<(Worker, Wait)>,
+    pub(crate) monitor: PipelineHandle,
     pub(crate) pusher: Option<Pusher>,
     /// Whether it has met no fault, and so has no excuse for an error.
     pub(crate) is_undisturbed: bool,
@@ -55,30 +55,30 @@ impl Process {
             (builder, pusher) = (builder.source(source), Some(sender));
         }
         state.fail_next_commit(None);
-        let assembly = builder.assemble(mode, state.open(STATE)?)?;
-        let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
-        Ok(Self { stages, monitor: assembly.monitor, pusher, is_undisturbed })
+        let assembly = Assembly::new(builder, mode, state.open(STATE)?)?;
+        let workers = assembly.workers.into_iter().map(|worker| (worker, Wait::Nothing)).collect();
+        Ok(Self { workers, monitor: assembly.handle, pusher, is_undisturbed })
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.stages.is_empty()
+        self.workers.is_empty()
     }
 
-    /// When a stage next has a reason to run, if any ever will with no help.
+    /// When a worker next has a reason to run, if any ever will with no help.
     pub(crate) fn next_step(&self) -> Option<Duration> {
-        self.stages.iter().filter_map(due).min()
+        self.workers.iter().filter_map(due).min()
     }
 
-    /// Steps one of the stages that have a reason to run now.
+    /// Steps one of the workers that have a reason to run now.
     pub(crate) fn step(&mut self, shared: &Shared, state: &MemoryState) {
         let mut world = shared.lock();
         let now = world.dice.now();
-        let is_ready = |at: &usize| due(&self.stages[*at]).is_some_and(|moment| moment <= now.monotonic);
-        let ready: Vec<_> = (0..self.stages.len()).filter(is_ready).collect();
+        let is_ready = |at: &usize| due(&self.workers[*at]).is_some_and(|moment| moment <= now.monotonic);
+        let ready: Vec<_> = (0..self.workers.len()).filter(is_ready).collect();
         let index = world.dice.pick(&ready);
-        let (stage, wait) = &mut self.stages[index];
+        let (worker, wait) = &mut self.workers[index];
         let scenario = world.scenario;
-        let is_committer = stage.role() == "committer";
+        let is_committer = worker.role() == "committer";
         let failure = if is_committer && world.media.room_bytes == Some(0) {
             Some(CommitFailure::Before)
         } else {
@@ -91,20 +91,20 @@ impl Process {
         drop(world);
 
         state.fail_next_commit(failure);
-        *wait = stage.step(now);
+        *wait = worker.step(now);
         if *wait == Wait::Done {
-            self.stages.remove(index);
+            self.workers.remove(index);
         }
         shared.lock().risk_crash(scenario.crash_odds * if failure.is_some() { 1 } else { 6 });
     }
 }
 
-fn due((stage, wait): &(Stage, Wait)) -> Option<Duration> {
+fn due((worker, wait): &(Worker, Wait)) -> Option<Duration> {
     match wait {
-        Wait::Until(moment) if !stage.is_signalled() => {
+        Wait::Until(moment) if !worker.is_signalled() => {
             Some(*moment).filter(|moment| *moment < Duration::MAX)
         }
-        Wait::Signal if !stage.is_signalled() => None,
+        Wait::Signal if !worker.is_signalled() => None,
         _ => Some(Duration::ZERO),
     }
 }

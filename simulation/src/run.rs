@@ -283,7 +283,7 @@ impl Run<'_> {
         Ok(self.database.current.open(STATE)?.ledger().clone())
     }
 
-    /// Lets [`CONVERGENCE`] pass, or the process end. Stages wake ever later, which spares most polls.
+    /// Lets [`CONVERGENCE`] pass, or the process end. Workers wake ever later, which spares most polls.
     fn wait(&mut self) -> Result<(), Failure> {
         let (start, mut waited) = (self.world.lock().dice.monotonic, Duration::ZERO);
         let (mut read, mut busy) = (0, Duration::ZERO);

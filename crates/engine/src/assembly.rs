@@ -1,4 +1,4 @@
-//! Turns a description of a pipeline into lanes and stages.
+//! Turns a description of a pipeline into lanes and workers.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,9 +30,9 @@ use crate::rejects::Rejects;
 use crate::rewinds::Lookout;
 use crate::safeguards::{Limits, Record, SAFEGUARDS};
 use crate::space::Space;
-use crate::stage::Stage;
+use crate::stage::Worker;
 use crate::writer::Writer;
-use crate::{Error, PipelineStatus, Report, Stopper};
+use crate::{Builder, Error, PipelineStatus, Report, Stopper};
 use fishweir_event::sink::Setup;
 
 /// A segment is deleted whole, so one that only passes events through is kept small.
@@ -70,19 +70,27 @@ pub(crate) struct Plan {
 /// A pipeline that nothing drives yet.
 pub struct Assembly {
     /// Any order of their steps is a possible run.
-    pub stages: Vec<Stage>,
+    pub workers: Vec<Worker>,
     /// The view from outside.
-    pub monitor: StatusReader,
+    pub handle: PipelineHandle,
+}
+
+impl Assembly {
+    /// Builds the workers that `builder` describes over `state`. It starts no thread and reads no clock.
+    pub fn new(mut builder: Builder, mode: Mode, state: StateWriter) -> Result<Self, Error> {
+        builder.check(mode)?;
+        builder.plan.assemble(state).map(|(assembly, _)| assembly)
+    }
 }
 
 /// Watches and stops a pipeline, whatever drives it.
-pub struct StatusReader {
+pub struct PipelineHandle {
     pub(crate) board: Arc<Board>,
     /// The sources' lane is the first.
     lanes: Vec<Arc<Lane>>,
 }
 
-impl StatusReader {
+impl PipelineHandle {
     /// Where the pipeline stands, but for the elapsed time.
     pub fn status(&self) -> PipelineStatus {
         let committed = self.board.snapshot();
@@ -109,12 +117,12 @@ impl StatusReader {
         Stopper(self.board.clone())
     }
 
-    /// The result of the run, once every stage is done.
+    /// The result of the run, once every worker is done.
     pub fn conclude(&self, elapsed: Duration) -> Result<Report, Error> {
         self.board.conclude(elapsed)
     }
 
-    /// Reports the stages that are stuck, and has them end as soon as they return.
+    /// Reports the workers that are stuck, and has them end as soon as they return.
     pub(crate) fn abandon(&self) {
         let stuck = self.lanes.iter().filter(|lane| !lane.lock().finished).map(|lane| lane.name.as_str());
         let stuck = stuck.collect::<Vec<_>>().join(", ");
@@ -136,7 +144,7 @@ struct Site {
     lane_limit_bytes: usize,
     watches_feeds: bool,
     lanes: Vec<Arc<Lane>>,
-    stages: Vec<Stage>,
+    workers: Vec<Worker>,
     outlet: Option<Outlet>,
 }
 
@@ -149,7 +157,7 @@ impl Site {
         setup: &Setup,
         books: impl FnOnce(Names) -> Box<dyn Books>,
     ) -> Result<(), Error> {
-        let Self { board, journal, stages, .. } = self;
+        let Self { board, journal, workers, .. } = self;
         let mark = journal.lock().state.mark(&name).map(<[u8]>::to_vec);
         let lane = Arc::new(Lane::new(&name, mark, self.lane_limit_bytes));
         // Such a sink may send nothing until it is flushed.
@@ -172,20 +180,20 @@ impl Site {
             (intake.editor, intake.encoder) = (editor.cloned(), setup.encoder());
             intake.watches_feeds = self.watches_feeds && self.lanes.is_empty();
             let (signal, inputs) = (intake.bell.signal.clone(), intake.input_names());
-            stages.push(Stage::new("intake", &source_name, intake, &signal, board));
+            workers.push(Worker::new("intake", &source_name, intake, &signal, board));
             names.push((source_name, inputs));
         }
         if let Some(sink) = sink {
             let rejects = Rejects::new(self.disk.clone(), journal.lock().state.dir(), &name);
             let writer = Writer::new(sink, rejects, &lane, board).keeping_bounds_in(journal)?;
-            stages.push(Stage::new("writer", &name, writer, &lane.writer, board));
+            workers.push(Worker::new("writer", &name, writer, &lane.writer, board));
         } else {
             board.wake_on_stop(&lane.writer);
             self.outlet = Some(Outlet { lane: lane.clone(), board: board.clone() });
         }
         let mut committer = Committer::new(&lane, board, journal, books(names));
         committer.lookout = self.lanes.is_empty().then(|| Lookout::new(board.settings.mode));
-        stages.push(Stage::new("committer", &name, committer, &lane.committer, board));
+        workers.push(Worker::new("committer", &name, committer, &lane.committer, board));
         self.lanes.push(lane);
         Ok(())
     }
@@ -270,7 +278,7 @@ impl Plan {
             lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
             watches_feeds: !self.feeds.is_off,
             lanes: Vec::new(),
-            stages: Vec::new(),
+            workers: Vec::new(),
             outlet: None,
         };
         site.add_lane(sources, editor.as_ref(), first, &setup, |names| {
@@ -282,12 +290,12 @@ impl Plan {
             let books = Box::new(FollowerBooks::new(&destination.name, &queue, demand.clone()));
             site.add_lane(vec![follower], None, destination, &setup, |_| books)?;
         }
-        site.stages.extend(self.feeds.assemble(&site.lanes[0], &site.board, &site.journal, &queue)?);
-        let Site { board, journal, lanes, mut stages, outlet, .. } = site;
+        site.workers.extend(self.feeds.assemble(&site.lanes[0], &site.board, &site.journal, &queue)?);
+        let Site { board, journal, lanes, mut workers, outlet, .. } = site;
         let mut keeper = Keeper::new(&board, &journal, lanes.clone(), custodian, hardware, record);
         keeper.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(machine::calibrate);
         notices.into_iter().for_each(|notice| keeper.announce(notice));
-        stages.push(Stage::new("keeper", "safeguards", keeper, &board.gate.keeper, &board));
-        Ok((Assembly { stages, monitor: StatusReader { board, lanes } }, outlet))
+        workers.push(Worker::new("keeper", "safeguards", keeper, &board.gate.keeper, &board));
+        Ok((Assembly { workers, handle: PipelineHandle { board, lanes } }, outlet))
     }
 }

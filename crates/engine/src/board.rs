@@ -1,4 +1,4 @@
-//! What every stage of a pipeline shares: the order to stop, notices, totals and the first error.
+//! What every worker of a pipeline shares: the order to stop, notices, totals and the first error.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Report};
 
 const NOTICE_CHANNEL_LEN: usize = 1024;
 
-/// The settings that stages act on.
+/// The settings that workers act on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) mode: Mode,

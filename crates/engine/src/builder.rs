@@ -11,7 +11,7 @@ use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use fishweir_store::{StateWriter, StoreSink};
 
-use crate::assembly::{Assembly, Destination, Plan, invalid};
+use crate::assembly::{Destination, Plan, invalid};
 use crate::board::Settings;
 use crate::feeds::FeedPlan;
 use crate::pull::Outlet;
@@ -239,13 +239,6 @@ impl Builder {
         self
     }
 
-    /// For simulations: the stages over `state`, with no thread started and no clock read.
-    #[doc(hidden)]
-    pub fn assemble(mut self, mode: Mode, state: StateWriter) -> Result<Assembly, Error> {
-        self.check(mode)?;
-        self.plan.assemble(state).map(|(assembly, _)| assembly)
-    }
-
     fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<Outlet>), Error> {
         let started = Now::system();
         self.plan.is_on_this_machine = true;
@@ -261,7 +254,7 @@ impl Builder {
     }
 
     /// Merges the sources and checks the names, before anything is made on disk.
-    fn check(&mut self, mode: Mode) -> Result<(), Error> {
+    pub(crate) fn check(&mut self, mode: Mode) -> Result<(), Error> {
         let plan = &mut self.plan;
         plan.settings.mode = mode;
         plan.feeds.check()?;

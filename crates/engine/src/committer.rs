@@ -1,4 +1,4 @@
-//! The stage that syncs a group, commits it in one transaction, and then tells those who wait for it.
+//! The worker that syncs a group, commits it in one transaction, and then tells those who wait for it.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The stage that polls one source.
+//! The worker that polls one source.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

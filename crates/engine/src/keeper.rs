@@ -1,4 +1,4 @@
-//! The stage that looks after the safeguards: it measures the store, applies retention, announces
+//! The worker that looks after the safeguards: it measures the store, applies retention, announces
 //! changes, and saves their state for other processes. When all is quiet it has no timer.
 
 use std::sync::Arc;

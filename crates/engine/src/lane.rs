@@ -1,4 +1,4 @@
-//! What the stages between some sources and one destination share.
+//! What the workers between some sources and one destination share.
 
 use std::sync::Arc;
 use std::time::Duration;

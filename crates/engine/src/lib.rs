@@ -5,7 +5,7 @@
 //! and the destination's mark in one transaction. A batch stays in memory until then, so a destination
 //! that fails is taken back to its mark and given the same batches again. When events go
 //! through the store, that is the destination of the first lane and the source of one more for each sink.
-//! Each turn of a source needs a grant from the safeguards, which one more stage, the keeper, looks after.
+//! Each turn of a source needs a grant from the safeguards, which one more worker, the keeper, looks after.
 //!
 //! ```
 //! use fishweir_engine::{Pipeline, Push};
@@ -76,9 +76,9 @@ pub use replay::Replay;
 pub use report::{PipelineStatus, Report};
 pub use safeguards::{InputStatus, QueueStatus, SafeguardStatus, TransferStatus};
 
-/// For simulations, which step the stages of `Builder::assemble` themselves, on a clock of their own.
+/// For simulations, which step the workers of an `Assembly` themselves, on a clock of their own.
 #[doc(hidden)]
 pub mod simulation {
-    pub use crate::assembly::{Assembly, StatusReader};
-    pub use crate::stage::{Stage, Wait};
+    pub use crate::assembly::{Assembly, PipelineHandle};
+    pub use crate::stage::{Wait, Worker};
 }

@@ -10,14 +10,14 @@ use fishweir_event::Now;
 use fishweir_offsets::Row;
 use fishweir_store::{Feeds, Offsets, StateError, StateReader};
 
-use crate::assembly::{Assembly, StatusReader};
+use crate::assembly::{Assembly, PipelineHandle};
 use crate::stage::Signal;
 use crate::{Builder, Error, Notices, PipelineStatus, Report, Stopper};
 
 /// A running pipeline. Dropping it does what [`shutdown`](Self::shutdown) does.
 #[must_use = "dropping a pipeline stops it"]
 pub struct Pipeline {
-    monitor: StatusReader,
+    handle: PipelineHandle,
     state_dir: PathBuf,
     started: Duration,
     threads: Vec<JoinHandle<()>>,
@@ -34,22 +34,22 @@ impl Pipeline {
     }
 
     pub(crate) fn start(assembly: Assembly, state_dir: PathBuf, started: Now) -> Result<Self, Error> {
-        let Assembly { stages, monitor } = assembly;
+        let Assembly { workers, handle } = assembly;
         let mut pipeline = Self {
-            monitor,
+            handle,
             state_dir,
             started: started.monotonic,
             threads: Vec::new(),
-            running: Arc::new(AtomicUsize::new(stages.len())),
+            running: Arc::new(AtomicUsize::new(workers.len())),
             changed: Arc::default(),
         };
-        pipeline.monitor.board.wake_on_stop(&pipeline.changed);
+        pipeline.handle.board.wake_on_stop(&pipeline.changed);
         let mut failure = None;
-        for stage in stages {
+        for worker in workers {
             let (running, changed) = (pipeline.running.clone(), pipeline.changed.clone());
-            let board = pipeline.monitor.board.clone();
-            let spawned = thread::Builder::new().name(format!("weir-{}", stage.role())).spawn(move || {
-                stage.run();
+            let board = pipeline.handle.board.clone();
+            let spawned = thread::Builder::new().name(format!("weir-{}", worker.role())).spawn(move || {
+                worker.run();
                 if running.fetch_sub(1, Ordering::SeqCst) == 1 {
                     board.close_notices();
                     changed.raise();
@@ -73,7 +73,7 @@ impl Pipeline {
 
     /// Where it stands now. This never waits for a source, a sink or the disk.
     pub fn status(&self) -> PipelineStatus {
-        let mut status = self.monitor.status();
+        let mut status = self.handle.status();
         status.committed.elapsed = self.elapsed();
         status
     }
@@ -112,18 +112,18 @@ impl Pipeline {
 
     /// Notices, as they arise.
     pub fn notices(&self) -> Notices {
-        Notices(self.monitor.board.notices.clone())
+        Notices(self.handle.board.notices.clone())
     }
 
     /// A trigger that stops the pipeline from any thread.
     pub fn stopper(&self) -> Stopper {
-        self.monitor.stopper()
+        self.handle.stopper()
     }
 
     /// Waits for no longer than `timeout`. Returns true once [`wait`](Self::wait) would return at once.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let limit = Now::system().monotonic.saturating_add(timeout);
-        let board = &self.monitor.board;
+        let board = &self.handle.board;
         loop {
             self.changed.take();
             let now = Now::system();
@@ -150,7 +150,7 @@ impl Pipeline {
     /// others have gone on without it, and [`Error::report`] says how far.
     pub fn wait(mut self) -> Result<Report, Error> {
         self.join();
-        self.monitor.conclude(self.elapsed())
+        self.handle.conclude(self.elapsed())
     }
 
     /// Commits what has been read, and ends. A sink that is failing gets one more try.
@@ -173,10 +173,10 @@ impl Pipeline {
         self.wait_timeout(Duration::MAX);
         let threads = std::mem::take(&mut self.threads);
         if self.running.load(Ordering::SeqCst) == 0 {
-            // A stage catches its own panics.
+            // A worker catches its own panics.
             threads.into_iter().for_each(|thread| _ = thread.join());
         } else {
-            self.monitor.abandon();
+            self.handle.abandon();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the stages of a pipeline have in common, and the loop that a thread runs over one.
+//! What the workers of a pipeline have in common, and the loop that a thread runs over one.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::Error;
 use crate::board::Board;
 
-/// What a stage waits for after a step. Its signal always ends the wait.
+/// What a worker waits for after a step. Its signal always ends the wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// Nothing: it has more to do.
@@ -32,13 +32,13 @@ impl Wait {
     }
 }
 
-/// One part of a pipeline. It reads no clock and never waits for another stage. Dropping it tells the
+/// One part of a pipeline. It reads no clock and never waits for another worker. Dropping it tells the
 /// others that it has ended, so that they also end if it panics.
 pub(crate) trait Work: Send {
     fn step(&mut self, now: Now) -> Wait;
 }
 
-/// Wakes one stage. A wake that comes while the stage is working is kept for its next wait.
+/// Wakes one worker. A wake that comes while the worker is working is kept for its next wait.
 #[derive(Debug, Default)]
 pub(crate) struct Signal {
     raised: Mutex<bool>,
@@ -73,7 +73,7 @@ impl Wake for Signal {
 }
 
 /// An intake, a writer, a committer or the keeper, for a thread or a simulation to drive.
-pub struct Stage {
+pub struct Worker {
     role: &'static str,
     subject: String,
     work: Option<Box<dyn Work>>,
@@ -81,7 +81,7 @@ pub struct Stage {
     board: Arc<Board>,
 }
 
-impl Stage {
+impl Worker {
     pub(crate) fn new(
         role: &'static str,
         subject: &str,
@@ -104,7 +104,7 @@ impl Stage {
         *self.signal.raised.lock()
     }
 
-    /// Does one piece of work. A panic becomes the pipeline's error, and ends the stage.
+    /// Does one piece of work. A panic becomes the pipeline's error, and ends the worker.
     pub fn step(&mut self, now: Now) -> Wait {
         self.signal.take();
         let wait = self.guard(|work| work.as_mut().map_or(Wait::Done, |work| work.step(now)));

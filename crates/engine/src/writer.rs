@@ -1,4 +1,4 @@
-//! The stage that writes to a sink, and decides where one group ends and the next begins.
+//! The worker that writes to a sink, and decides where one group ends and the next begins.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The stage that takes changes of state to one hook.
+//! The worker that takes changes of state to one hook.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 //!
 //! An intake sums up each batch, the committer hands the sums to the monitor, and the journal saves what
 //! that changed in the same transaction. The watcher does all that goes by the clock, and each hook has a
-//! stage of its own, so neither a search nor a hook ever holds up a commit.
+//! worker of its own, so neither a search nor a hook ever holds up a commit.
 
 mod announce;
 mod courier;
@@ -26,7 +26,7 @@ use crate::board::Board;
 use crate::journal::Journal;
 use crate::lane::Lane;
 use crate::queue::Queue;
-use crate::stage::Stage;
+use crate::stage::Worker;
 use crate::{Builder, Error};
 use courier::Courier;
 use watcher::Watcher;
@@ -84,30 +84,30 @@ impl FeedPlan {
         has_searches.then(|| Box::new(Vigil(mode)) as Box<dyn Source>)
     }
 
-    /// Gives `journal` a monitor, and returns the stages that go with it. `lane` is that of the sources.
+    /// Gives `journal` a monitor, and returns the workers that go with it. `lane` is that of the sources.
     pub(crate) fn assemble(
         self,
         lane: &Arc<Lane>,
         board: &Arc<Board>,
         journal: &Arc<Mutex<Journal>>,
         queue: &Arc<Queue>,
-    ) -> Result<Vec<Stage>, Error> {
+    ) -> Result<Vec<Worker>, Error> {
         if self.is_off {
             return Ok(Vec::new());
         }
         let saved = journal.lock().state.feeds().map_err(Error::from_state)?;
         let monitor = Arc::new(SharedMonitor::new(self.tenants, saved));
         journal.lock().feeds = Some(monitor.clone());
-        let (mut stages, mut outboxes) = (Vec::new(), Vec::new());
+        let (mut workers, mut outboxes) = (Vec::new(), Vec::new());
         for hook in self.hooks {
             let (name, courier) = (hook.name().to_owned(), Courier::new(hook, board, journal));
             let outbox = courier.outbox();
-            stages.push(Stage::new("hook", &name, courier, &outbox.signal, board));
+            workers.push(Worker::new("hook", &name, courier, &outbox.signal, board));
             outboxes.push(outbox);
         }
         let watcher = Watcher::new(monitor, self.searcher, outboxes, lane, board, journal, queue);
-        stages.push(Stage::new("feeds", FEEDS, watcher, &lane.watcher, board));
-        Ok(stages)
+        workers.push(Worker::new("feeds", FEEDS, watcher, &lane.watcher, board));
+        Ok(workers)
     }
 }
 

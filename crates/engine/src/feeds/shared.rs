@@ -10,7 +10,7 @@ use super::Seen;
 pub(crate) struct SharedMonitor(Mutex<Inner>);
 
 struct Inner {
-    /// What the monitor is made of, once a stage brings the time.
+    /// What the monitor is made of, once a worker brings the time.
     seed: Option<(Vec<TenantSettings>, Vec<FeedRecord>)>,
     monitor: Option<Monitor>,
 }

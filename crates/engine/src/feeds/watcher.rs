@@ -1,4 +1,4 @@
-//! The stage that takes operators' commands, runs checks and searches, and announces what they find.
+//! The worker that takes operators' commands, runs checks and searches, and announces what they find.
 
 use std::sync::Arc;
 use std::time::Duration;

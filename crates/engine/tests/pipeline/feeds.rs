@@ -28,22 +28,22 @@ struct Run {
 
 impl Run {
     fn new(builder: Builder, mode: Mode, state: StateWriter) -> Self {
-        let assembly = builder.assemble(mode, state).unwrap();
-        Self { waits: vec![Wait::Nothing; assembly.stages.len()], assembly, elapsed_s: 0 }
+        let assembly = Assembly::new(builder, mode, state).unwrap();
+        Self { waits: vec![Wait::Nothing; assembly.workers.len()], assembly, elapsed_s: 0 }
     }
 
     fn follow(builder: Builder, dir: &Path) -> Self {
         Self::new(builder, Mode::Follow, StateWriter::open(dir).unwrap()).after(0)
     }
 
-    /// Steps each stage that has a reason to run, and says whether any had.
+    /// Steps each worker that has a reason to run, and says whether any had.
     fn round(&mut self) -> bool {
         let wall = Timestamp::from_nanos(START.plus_s(self.elapsed_s).as_nanos());
         let (now, mut has_run) = (Now { monotonic: Duration::from_secs(self.elapsed_s), wall }, false);
-        for (stage, wait) in self.assembly.stages.iter_mut().zip(&mut self.waits) {
+        for (worker, wait) in self.assembly.workers.iter_mut().zip(&mut self.waits) {
             let is_due = matches!(*wait, Wait::Until(moment) if moment <= now.monotonic);
-            if *wait != Wait::Done && (is_due || *wait == Wait::Nothing || stage.is_signalled()) {
-                (*wait, has_run) = (stage.step(now), true);
+            if *wait != Wait::Done && (is_due || *wait == Wait::Nothing || worker.is_signalled()) {
+                (*wait, has_run) = (worker.step(now), true);
             }
         }
         has_run
@@ -60,7 +60,7 @@ impl Run {
     }
 
     fn said(&self, kind: NoticeKind) -> Vec<String> {
-        let notices = self.assembly.monitor.status().committed.notices;
+        let notices = self.assembly.handle.status().committed.notices;
         notices.iter().filter(|notice| notice.kind == kind).map(ToString::to_string).collect()
     }
 }
@@ -159,7 +159,7 @@ fn a_run_with_nothing_new_commits_nothing_and_late_feeds_are_no_failure() {
         let before = state.open("state").unwrap().feeds().unwrap();
         state.fail_next_commit((feeds == 0).then_some(CommitFailure::After));
         let run = Run::new(builder, Mode::ToEnd, state.open("state").unwrap()).after(later_s);
-        let report = run.assembly.monitor.conclude(Duration::ZERO).unwrap();
+        let report = run.assembly.handle.conclude(Duration::ZERO).unwrap();
         assert_eq!((report.has_failures(), report.notices.len()), (false, feeds));
         assert_eq!(state.open("state").unwrap().feeds().unwrap() == before, feeds == 0);
     }
@@ -238,7 +238,7 @@ fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
     assert_eq!(*tries.lock(), [app().name, app().name, app().name]);
     assert_eq!(StateReader::open(&dir).unwrap().notices(usize::MAX).unwrap().len(), 202);
 
-    run.assembly.monitor.stopper().stop();
+    run.assembly.handle.stopper().stop();
     let run = run.after(0).after(4);
     assert!(run.waits.iter().all(|wait| *wait == Wait::Done));
     let missed = "feed hook: 10050 changes of state were not passed on: refused";

@@ -199,7 +199,7 @@ fn a_run_ends_when_its_queue_or_transfer_cache_is_full_for_a_destination_that_it
         let site = Site::new();
         let mut run = site.run(builder.sink(down()), Mode::ToEnd);
         while run.step(&mut rng(1)) {}
-        assert!(run.stages.is_empty() && run.monitor.conclude(Duration::ZERO).is_err());
+        assert!(run.workers.is_empty() && run.monitor.conclude(Duration::ZERO).is_err());
         assert_eq!((told(&run, advice) > 0, run.balanced_totals().queued), (true, 100));
     }
 }
@@ -340,7 +340,7 @@ fn a_segment_that_is_torn_flipped_or_missing_costs_only_itself_and_shutdown_stil
         run.monitor.stopper().stop();
         while run.step(&mut rng(1)) {}
         assert_eq!(tape.numbers(), (0..first).chain(first + 10..40).collect::<Vec<_>>());
-        assert_eq!((run.balanced_totals().dropped, run.stages.len()), (10, 0));
+        assert_eq!((run.balanced_totals().dropped, run.workers.len()), (10, 0));
         assert!(run.monitor.status().committed.notice_count(NoticeKind::Lost) > 0);
     }
 }

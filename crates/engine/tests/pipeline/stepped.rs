@@ -1,11 +1,11 @@
-//! The stages, stepped on one thread in a seeded order and on virtual time.
+//! The workers, stepped on one thread in a seeded order and on virtual time.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fishweir_engine::simulation::{Stage, StatusReader, Wait};
+use fishweir_engine::simulation::{Assembly, PipelineHandle, Wait, Worker};
 use fishweir_engine::{Builder, Pipeline};
 use fishweir_event::disk::LocalDisk;
 use fishweir_event::sink::Encoder;
@@ -22,8 +22,8 @@ pub(crate) fn rng(seed: u64) -> TestRng {
 }
 
 pub(crate) struct Run {
-    pub(crate) stages: Vec<(Stage, Wait)>,
-    pub(crate) monitor: StatusReader,
+    pub(crate) workers: Vec<(Worker, Wait)>,
+    pub(crate) monitor: PipelineHandle,
     pub(crate) now: Now,
 }
 
@@ -33,12 +33,12 @@ impl Run {
     }
 
     pub(crate) fn over(builder: Builder, mode: Mode, state: StateWriter) -> Self {
-        let assembly = builder.assemble(mode, state).unwrap();
-        let stages = assembly.stages.into_iter().map(|stage| (stage, Wait::Nothing)).collect();
-        Self { stages, monitor: assembly.monitor, now: Now::default() }
+        let assembly = Assembly::new(builder, mode, state).unwrap();
+        let workers = assembly.workers.into_iter().map(|worker| (worker, Wait::Nothing)).collect();
+        Self { workers, monitor: assembly.handle, now: Now::default() }
     }
 
-    /// Steps one stage that has a reason to run. Returns false if none ever will.
+    /// Steps one worker that has a reason to run. Returns false if none ever will.
     pub(crate) fn step(&mut self, rng: &mut impl Rng) -> bool {
         self.step_before(Duration::MAX, rng)
     }
@@ -58,20 +58,20 @@ impl Run {
     }
 
     fn step_before(&mut self, limit: Duration, rng: &mut impl Rng) -> bool {
-        self.stages.retain(|(_, wait)| *wait != Wait::Done);
-        let due = |(stage, wait): &(Stage, Wait)| match wait {
-            Wait::Until(moment) if !stage.is_signalled() => Some(self.now.monotonic.max(*moment)),
-            Wait::Signal if !stage.is_signalled() => None,
+        self.workers.retain(|(_, wait)| *wait != Wait::Done);
+        let due = |(worker, wait): &(Worker, Wait)| match wait {
+            Wait::Until(moment) if !worker.is_signalled() => Some(self.now.monotonic.max(*moment)),
+            Wait::Signal if !worker.is_signalled() => None,
             _ => Some(self.now.monotonic),
         };
-        let Some(next) = self.stages.iter().filter_map(due).min().filter(|it| *it < limit) else {
+        let Some(next) = self.workers.iter().filter_map(due).min().filter(|it| *it < limit) else {
             return false;
         };
         let ready: Vec<_> =
-            (0..self.stages.len()).filter(|at| due(&self.stages[*at]) == Some(next)).collect();
+            (0..self.workers.len()).filter(|at| due(&self.workers[*at]) == Some(next)).collect();
         self.now.monotonic = next;
-        let (stage, wait) = &mut self.stages[ready[rng.random_range(0..ready.len())]];
-        *wait = stage.step(self.now);
+        let (worker, wait) = &mut self.workers[ready[rng.random_range(0..ready.len())]];
+        *wait = worker.step(self.now);
         true
     }
 }
@@ -104,7 +104,7 @@ fn survive(
     }
     let mut run = Run::over(build().give_up_after(Duration::MAX), Mode::ToEnd, state.open(dir).unwrap());
     while run.step(order) {}
-    assert!(run.stages.is_empty(), "a stage waits for a signal that never comes");
+    assert!(run.workers.is_empty(), "a worker waits for a signal that never comes");
     run.monitor.conclude(Duration::ZERO).unwrap();
     tapes.iter().for_each(Tape::lose_power);
     run.monitor.status().ledger.totals()
@@ -228,7 +228,7 @@ fn small_batches_do_not_hold_the_large_buffers_that_they_were_read_into() {
     });
     let builder = Pipeline::builder("").source(source).sink(Tape::default());
     let mut run = Run::new(builder, Mode::Follow, &MemoryState::new().unwrap());
-    let (intake, _) = run.stages.iter_mut().find(|(stage, _)| stage.role() == "intake").unwrap();
+    let (intake, _) = run.workers.iter_mut().find(|(worker, _)| worker.role() == "intake").unwrap();
     assert!((0..=1000).any(|_| intake.step(Now::default()) == Wait::Done));
     assert!(run.monitor.status().memory_bytes < 2 << 20);
 }
