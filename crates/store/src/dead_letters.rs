@@ -1,4 +1,4 @@
-//! Files of the events that can go no further.
+//! Files of the events that a destination rejected or that were too large for a job.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use fishweir_event::{Batch, Fault, FaultKind, Format};
 
 use crate::state::folder::file_name;
 
-/// At this size the file takes no more, so that a flood of bad events cannot fill the disk.
+/// A file of this size accepts no more events, so that bad events cannot fill the disk.
 const FILE_LIMIT_BYTES: u64 = 256 << 20;
 
 /// The dead-letter file of one destination or job: each event as a line of JSON, with the reason as `rejected`.
@@ -24,23 +24,24 @@ impl DeadLetters {
         Self { disk, path: dir.join("dead-letters").join(format!("{}.jsonl", file_name(owner))) }
     }
 
-    /// Where it is.
+    /// The file's path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Moves events from `batch` to the file, and syncs that. `found` has their places, in order, and reasons.
+    /// Moves events from `batch` to the file, and syncs the file. `rejected` holds each event's index in the
+    /// batch and the reason, in ascending order of index.
     ///
     /// # Errors
     ///
     /// If the file cannot be written, or has reached 256 MiB. The batch is then unchanged.
-    pub fn move_events(&mut self, batch: &mut Batch, found: &[(usize, String)]) -> Result<(), Fault> {
+    pub fn move_events(&mut self, batch: &mut Batch, rejected: &[(usize, String)]) -> Result<(), Fault> {
         let (mut lines, mut scratch, mut one) = (Vec::new(), Vec::new(), Batch::new());
         one.set_received(batch.received());
         let entries = batch.runs().flat_map(|(run, entries)| entries.iter().map(move |entry| (run, entry)));
-        let mut wanted = found.iter().peekable();
-        for (place, (run, entry)) in entries.enumerate() {
-            let Some((_, reason)) = wanted.next_if(|(next, _)| *next == place) else { continue };
+        let mut wanted = rejected.iter().peekable();
+        for (index, (run, entry)) in entries.enumerate() {
+            let Some((_, reason)) = wanted.next_if(|(next, _)| *next == index) else { continue };
             one.clear();
             one.push_run(run.clone());
             one.push_copy(batch, entry);
@@ -52,15 +53,15 @@ impl DeadLetters {
         }
         self.append(&lines)
             .map_err(|error| Fault::new(FaultKind::Temporary, error).at(self.path.display()))?;
-        let (mut places, mut place) = (found.iter().map(|(place, _)| *place).peekable(), 0);
+        let (mut indexes, mut seen) = (rejected.iter().map(|(index, _)| *index).peekable(), 0);
         batch.retain(|_| {
-            place += 1;
-            places.next_if_eq(&(place - 1)).is_none()
+            seen += 1;
+            indexes.next_if_eq(&(seen - 1)).is_none()
         });
         Ok(())
     }
 
-    /// The file is opened each time, so that the operator can move it away.
+    /// Opens the file for each call, so that the operator can move it away.
     fn append(&self, lines: &[u8]) -> io::Result<()> {
         let folders: Vec<_> = self.path.ancestors().skip(1).take(2).collect();
         self.disk.create_dir_all(folders[0])?;

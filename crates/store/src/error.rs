@@ -26,7 +26,7 @@ pub enum StateError {
         /// The process that holds it, if known.
         pid: Option<u32>,
     },
-    /// The folder, or its database, went from under a running pipeline.
+    /// The folder or its database was deleted, moved or replaced while a pipeline was using it.
     #[error(
         "{}: the state was deleted, moved or replaced while it was in use, so nothing more can be kept; \
          put it back if you can, and start again",
@@ -49,7 +49,7 @@ pub enum StateError {
         /// The format that this version reads.
         supported: u32,
     },
-    /// The database cannot be trusted. [`repair`](crate::repair) is the way forward.
+    /// The database cannot be trusted until [`repair`](crate::repair()) has replaced it.
     #[error(
         "{dir}: the state database is damaged ({cause}). `fishweir repair --state {dir}` keeps the damaged \
          copy and every stored event, and saves the records that can still be read. Files whose record is \
@@ -73,9 +73,9 @@ pub enum StateError {
     /// A file or folder could not be used.
     #[error("{}: {cause}", path.display())]
     Io {
-        /// Which.
+        /// Its path.
         path: PathBuf,
-        /// Why.
+        /// What the system reported.
         cause: io::Error,
     },
 }
@@ -96,7 +96,14 @@ impl StateError {
     }
 }
 
-/// Names the place of a low-level error.
+/// Turns the error for a missing file or folder into `None`.
+pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result
+        .map(Some)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
+}
+
+/// Adds the path to an I/O or SQLite error.
 pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T, StateError>;
 }
@@ -110,7 +117,7 @@ impl<T> At<T> for io::Result<T> {
 impl<T> At<T> for rusqlite::Result<T> {
     fn at(self, dir: &Path) -> Result<T, StateError> {
         self.map_err(|error| match error.sqlite_error_code() {
-            // Every statement is fixed, so one that does not fit the schema or its rows means damage.
+            // The SQL statements never vary, so one that does not fit the schema or a row means damage.
             None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
                 match error {
                     rusqlite::Error::FromSqlConversionFailure(_, _, cause) => StateError::damaged(dir, cause),

@@ -6,8 +6,8 @@ use fishweir_event::{Batch, Metadata, Timestamp};
 use globset::{Glob, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
 
-/// Each search may read to the end of the frame, so after this many its events are tried one by one.
-const SEARCHES: u32 = 64;
+/// Each regex search may scan to the end of the frame. After this many, events are tested one by one.
+const MAX_SEARCHES: u32 = 64;
 
 /// A regular expression that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -19,26 +19,27 @@ pub struct FilterError(regex::Error);
 /// A name is matched exactly or as a glob, in which `*` also matches `/`. Several names of one kind mean
 /// any of them.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Filter {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
-    source: Names,
-    host: Names,
-    sourcetype: Names,
-    index: Names,
+    source: NamePatterns,
+    host: NamePatterns,
+    sourcetype: NamePatterns,
+    index: NamePatterns,
     grep: Option<Grep>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Names(Vec<(String, Option<GlobMatcher>)>);
+pub(crate) struct NamePatterns(Vec<(String, Option<GlobMatcher>)>);
 
-impl Names {
+impl NamePatterns {
     pub(crate) fn add(&mut self, name: &str) {
-        // What is no valid glob, such as `app[1`, can still be a name.
+        // A name that is not a valid glob, such as `app[1`, can still match exactly.
         self.0.push((name.to_owned(), Glob::new(name).ok().map(|glob| glob.compile_matcher())));
     }
 
-    pub(crate) fn admit(&self, value: &str) -> bool {
+    pub(crate) fn matches(&self, value: &str) -> bool {
         let fits = |(name, glob): &(String, Option<GlobMatcher>)| {
             name == value || glob.as_ref().is_some_and(|glob| glob.is_match(value))
         };
@@ -49,15 +50,14 @@ impl Names {
 #[derive(Clone, Debug)]
 struct Grep {
     regex: Regex,
-    /// Whether the pattern may tell an event's edge from a newline, or a search of joined text may for
-    /// another reason miss what a search of one event finds.
-    needs_edges: bool,
+    /// Whether a search of the frame's joined text could miss a match in one event, as it would for `\A`.
+    is_per_event: bool,
 }
 
 impl Grep {
     /// The next match in a frame's text, or a range that runs to its end if every event must be tried.
     fn next(&self, text: &[u8], from: usize) -> Option<Range<usize>> {
-        if self.needs_edges {
+        if self.is_per_event {
             return Some(from..usize::MAX);
         }
         self.regex.find_at(text, from).map(|found| found.range())
@@ -71,40 +71,34 @@ impl Filter {
     }
 
     /// Only events that happened at or after `time`.
-    #[must_use]
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
     }
 
     /// Only events that happened before `time`.
-    #[must_use]
     pub fn until(self, time: Timestamp) -> Self {
         Self { until: Some(time), ..self }
     }
 
     /// Only events from this source, such as a path.
-    #[must_use]
     pub fn source(mut self, name: &str) -> Self {
         self.source.add(name);
         self
     }
 
     /// Only events from this host.
-    #[must_use]
     pub fn host(mut self, name: &str) -> Self {
         self.host.add(name);
         self
     }
 
     /// Only events of this sourcetype.
-    #[must_use]
     pub fn sourcetype(mut self, name: &str) -> Self {
         self.sourcetype.add(name);
         self
     }
 
     /// Only events of this index.
-    #[must_use]
     pub fn index(mut self, name: &str) -> Self {
         self.index.add(name);
         self
@@ -118,13 +112,13 @@ impl Filter {
     /// If it is not a regular expression, or compiles to more than 10 MiB.
     pub fn grep(self, pattern: &str) -> Result<Self, FilterError> {
         let regex = RegexBuilder::new(pattern).multi_line(true).build().map_err(FilterError)?;
-        // A false alarm only costs speed.
+        // A false positive here only costs speed.
         let changes_anchors =
             |group: &str| group.split([':', ')']).next().is_some_and(|flags| flags.contains(['m', 'R', 'x']));
-        let needs_edges = pattern.contains(r"\A")
+        let is_per_event = pattern.contains(r"\A")
             || pattern.contains(r"\z")
             || pattern.split("(?").skip(1).any(changes_anchors);
-        Ok(Self { grep: Some(Grep { regex, needs_edges }), ..self })
+        Ok(Self { grep: Some(Grep { regex, is_per_event }), ..self })
     }
 
     pub(crate) fn overlaps(&self, earliest: Timestamp, latest: Timestamp) -> bool {
@@ -132,10 +126,10 @@ impl Filter {
     }
 
     pub(crate) fn admits(&self, metadata: &Metadata) -> bool {
-        self.source.admit(&metadata.source)
-            && self.host.admit(&metadata.host)
-            && self.sourcetype.admit(&metadata.sourcetype)
-            && self.index.admit(&metadata.index)
+        self.source.matches(&metadata.source)
+            && self.host.matches(&metadata.host)
+            && self.sourcetype.matches(&metadata.sourcetype)
+            && self.index.matches(&metadata.index)
     }
 
     /// The first match in a frame's whole text. If there is none, no event of the frame passes.
@@ -155,11 +149,12 @@ impl Filter {
         let mut has_match = |grep: &Grep, event: Range<usize>| {
             if found.as_ref().is_some_and(|found| found.end < event.start) {
                 searches += 1;
-                found = if searches < SEARCHES { grep.next(text, event.start) } else { Some(0..usize::MAX) };
+                found =
+                    if searches < MAX_SEARCHES { grep.next(text, event.start) } else { Some(0..usize::MAX) };
             }
             match &found {
                 Some(found) if event.start <= found.start && found.end <= event.end => true,
-                // A match that runs over a newline proves nothing about the events that it touches.
+                // The match spans several events, so this event must be tested alone.
                 Some(found) if found.start <= event.end => grep.regex.is_match(&text[event]),
                 _ => false,
             }

@@ -1,8 +1,11 @@
 //! The state database and segment log of a fishweir pipeline.
 //!
-//! Only a pipeline writes a state folder. Any process can read one, even while that pipeline runs:
-//! [`StoreReader`] gives its events, [`StateReader`] its ledger and notices, and [`Offsets`], [`Feeds`] and
-//! [`Jobs`] what an operator can see and change.
+//! Any process can read a state folder, even while a pipeline runs. [`StoreReader`] gives its events,
+//! [`StateReader`] its ledger and notices, and [`Offsets`], [`Feeds`] and [`Jobs`] what an operator can see and
+//! change.
+//!
+//! One pipeline at a time writes it. That holds the [`StateWriter`], appends batches with a [`StoreSink`], syncs
+//! them, and then commits the sink's mark and the sources' checkpoints together in a [`CommitGroup`].
 //!
 //! ```
 //! use fishweir_event::Batch;
@@ -36,48 +39,34 @@ mod state;
 mod varint;
 mod verify;
 
+pub use dead_letters::DeadLetters;
 pub use error::StateError;
+pub use feeds::causes::FeedFiles;
 pub use feeds::filter::FeedFilter;
-pub use feeds::view::{Feed, FeedError, Feeds};
+pub use feeds::{Feed, FeedError, Feeds};
 pub use filter::{Filter, FilterError};
+pub use jobs::history::JobHistory;
+pub use jobs::inbox::JobInbox;
 pub use jobs::record::{JobCounts, JobRecord, JobRun, Outcome, Trigger};
-pub use jobs::view::{JobError, JobStatus, Jobs};
-pub use log::layout::Position;
-pub use log::reader::Read;
-pub use log::walk::Damage;
+pub use jobs::{JobError, JobStatus, Jobs};
+pub use log::position::Position;
+pub use log::reader::{LogReader, Read};
+pub use log::retention::Extent;
+pub use log::scanner::Damage;
+pub use log::search::StoreSearcher;
+pub use log::segments::{SegmentFile, Segments};
+pub use log::writer::{Sealer, StoreSink};
 pub use offsets::listing::{Offset, OffsetPage};
 pub use offsets::nodes::NodeStatus;
 pub use offsets::query::{OffsetColumn, OffsetQuery, UnknownColumn};
-pub use offsets::view::{OffsetError, Offsets};
+pub use offsets::{OffsetError, Offsets};
 pub use reader::StoreReader;
 pub use repair::{Repair, repair};
-pub use state::ledger::{DestinationCounts, InputCounts, Ledger, Totals};
-pub use state::reader::StateReader;
-pub use state::tables::StoredNotice;
-pub use verify::{Report, verify};
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
-pub use dead_letters::DeadLetters;
-#[doc(hidden)]
-pub use feeds::causes::FeedFiles;
-#[doc(hidden)]
-pub use jobs::history::JobHistory;
-#[doc(hidden)]
-pub use jobs::inbox::JobInbox;
-#[doc(hidden)]
-pub use log::layout::{SegmentFile, Segments};
-#[doc(hidden)]
-pub use log::reader::LogReader;
-#[doc(hidden)]
-pub use log::search::StoreSearcher;
-#[doc(hidden)]
-pub use log::upkeep::Extent;
-#[doc(hidden)]
-pub use log::writer::{Sealer, StoreSink};
-#[doc(hidden)]
 pub use state::group::CommitGroup;
-#[doc(hidden)]
-pub use state::tables::{NOTICE_HISTORY, SavedSource};
-#[doc(hidden)]
-pub use state::writer::{CommitFailure, MemoryState, StateWriter};
+pub use state::ledger::{DestinationCounts, InputCounts, Ledger, Totals};
+pub use state::memory::{CommitFailure, MemoryState};
+pub use state::notices::{NOTICE_HISTORY, StoredNotice};
+pub use state::reader::StateReader;
+pub use state::streams::SavedSource;
+pub use state::writer::StateWriter;
+pub use verify::{Report, verify};

@@ -8,7 +8,7 @@ use fishweir_event::Batch;
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::state::folder::LOCK;
-use crate::{Filter, LogReader, Position, Read, Segments, StateError, StateReader, StoreSink};
+use crate::{Filter, LogReader, Position, Read, Segments, StateError, StateReader};
 
 /// Notifications can be missed, as over a network file system, so they only speed up polling.
 const POLL: Duration = Duration::from_millis(250);
@@ -37,30 +37,29 @@ pub struct StoreReader {
     state: StateReader,
     log: LogReader,
     /// Unset until the first wait.
-    bell: Option<Bell>,
+    watch: Option<CommitWatch>,
 }
 
+/// Wakes a reader after each commit, by watching the lock file, which the writer then rewrites.
 #[derive(Debug)]
-struct Bell {
-    rung: Receiver<()>,
+struct CommitWatch {
+    commits: Receiver<()>,
     _watcher: Option<RecommendedWatcher>,
 }
 
-impl Bell {
+impl CommitWatch {
     fn new(dir: &Path) -> Self {
-        let (ring, rung) = mpsc::sync_channel(1);
-        let watcher = notify::recommended_watcher(move |_| {
-            // A full channel means that the bell has rung already.
-            let _ = ring.try_send(());
-        });
+        let (sender, commits) = mpsc::sync_channel(1);
+        // If the channel is full, a wake-up is already pending.
+        let watcher = notify::recommended_watcher(move |_| _ = sender.try_send(()));
         let watch = |mut watcher: RecommendedWatcher| {
             watcher.watch(&dir.join(LOCK), RecursiveMode::NonRecursive).map(|()| watcher)
         };
-        Self { rung, _watcher: watcher.and_then(watch).ok() }
+        Self { commits, _watcher: watcher.and_then(watch).ok() }
     }
 
     fn wait(&self, timeout: Duration) {
-        if self.rung.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
+        if self.commits.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Disconnected) {
             std::thread::sleep(timeout);
         }
     }
@@ -75,15 +74,9 @@ impl StoreReader {
     /// As for [`StateReader::open`].
     pub fn open(state_dir: impl AsRef<Path>, filter: Filter) -> Result<Self, StateError> {
         let state = StateReader::open(state_dir)?;
-        let log = LogReader::new(Segments::new(state.dir()), filter);
-        let mut reader = Self { state, log, bell: None };
-        reader.refresh()?;
-        Ok(reader)
-    }
-
-    fn refresh(&mut self) -> Result<(), StateError> {
-        let end = self.state.marks()?.get(StoreSink::NAME).and_then(|mark| Position::from_bytes(mark));
-        self.log.set_end(end.unwrap_or_default())
+        let mut log = LogReader::new(Segments::new(state.dir()), filter);
+        log.set_end(state.log_end()?)?;
+        Ok(Self { state, log, watch: None })
     }
 
     /// Replaces the contents of `batch` with the next events that pass the filter, or with none.
@@ -104,21 +97,21 @@ impl StoreReader {
     pub fn wait(&mut self, timeout: Duration) -> Result<bool, StateError> {
         let started = Instant::now();
         loop {
-            self.refresh()?;
+            self.log.set_end(self.state.log_end()?)?;
             let has_more = self.position().events < self.end().events;
             let left = timeout.saturating_sub(started.elapsed());
             if has_more || left.is_zero() {
                 return Ok(has_more);
             }
-            match &self.bell {
-                Some(bell) => bell.wait(left.min(POLL)),
+            match &self.watch {
+                Some(watch) => watch.wait(left.min(POLL)),
                 // Look again before sleeping: a commit may have come before the watch began.
-                None => self.bell = Some(Bell::new(self.state.dir())),
+                None => self.watch = Some(CommitWatch::new(self.state.dir())),
             }
         }
     }
 
-    /// The place after everything read so far.
+    /// The position after everything read so far.
     pub fn position(&self) -> Position {
         self.log.position()
     }
@@ -128,7 +121,7 @@ impl StoreReader {
         self.log.end()
     }
 
-    /// Goes on from a place that [`position`](Self::position) or [`end`](Self::end) gave, in any run.
+    /// Continues from what [`position`](Self::position) or [`end`](Self::end) returned, in any run.
     pub fn seek(&mut self, position: Position) {
         self.log.seek(position);
     }

@@ -1,8 +1,7 @@
-//! The way forward from a damaged database.
+//! Replaces a damaged database with a new one that holds what can be salvaged.
 
 use std::fmt;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use fishweir_entities::{FeedRecord, Save};
@@ -10,12 +9,15 @@ use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::{Notice, NoticeKind, Timestamp};
 use rusqlite::{Connection, OpenFlags, Row};
 
-use crate::error::At;
+use crate::error::{At, if_exists};
 use crate::log::recovery::Recovery;
-use crate::state::folder::{DATABASE, Lock};
-use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
-use crate::state::{feed_tables, journal, schema};
-use crate::verify::check_database;
+use crate::state::commit::{self, Committed};
+use crate::state::cursors::{self, CURSORS};
+use crate::state::folder::{DATABASE, FileLock};
+use crate::state::journal::{self, Journaling};
+use crate::state::streams::{STREAMS, StreamRows};
+use crate::state::{database, feeds, ledger, notices};
+use crate::verify::{check_database, count};
 use crate::{CommitGroup, Report, Segments, StateError, StateReader, StoreSink};
 
 /// What [`repair`] did.
@@ -38,18 +40,18 @@ impl fmt::Display for Repair {
              Files with no record are read again from the start, so their events repeat. \
              Rotated files with no record may be listed as SKIPPED; name them to read them",
             self.kept.display(),
-            crate::verify::count(self.streams, "file"),
-            crate::verify::count(self.events, "event")
+            count(self.streams, "file"),
+            count(self.events, "event")
         )
     }
 }
 
 /// Replaces a damaged database with a new one, and returns `None` if it is sound.
 ///
-/// The damaged copy is kept. The new database gets each record that still passes its checksum, and every
-/// segment is adopted. Marks are not carried over, so no destination is cut. A source whose records are
-/// gone starts afresh: its events repeat, and its first sync happens again. If this is interrupted it can be
-/// run again.
+/// The damaged copy is kept. The new database gets each record that still passes its checksum, and keeps
+/// every segment. Marks are not carried over, so no destination is truncated. A source whose records are gone
+/// starts afresh: its events repeat, and its first sync happens again. An interrupted repair can be run
+/// again.
 ///
 /// # Errors
 ///
@@ -59,29 +61,30 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
     if let Err(missing @ StateError::Missing { .. }) = StateReader::open(dir) {
         return Err(missing);
     }
-    let _lock = Lock::take(dir)?;
+    let _lock = FileLock::for_folder(dir)?;
     match check_database(dir, &mut Report::default()) {
         Err(StateError::Damaged { .. }) => {}
         other => return other.map(|_| None),
     }
     let kept = keep_copy(dir)?;
-    let (mut group, mut feeds) = (CommitGroup::new(), Vec::new());
-    // Closing this connection would move the write-ahead log into the damaged file, were it not read-only.
-    let damaged = schema::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
-    damaged.iter().for_each(|damaged| salvage(damaged, &mut group, &mut feeds));
+    let (mut group, mut records) = (CommitGroup::new(), Vec::new());
+    // It must be read-only, or closing it would checkpoint the write-ahead log into the damaged file.
+    let damaged = database::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
+    damaged.iter().for_each(|damaged| salvage(damaged, &mut group, &mut records));
     let end = Recovery::decide(&Segments::new(dir), None)?.end;
     group.set_mark(StoreSink::NAME, end.to_bytes());
     let mut repair = Repair { kept, streams: 0, events: end.events };
     let fill = |new: &Connection| {
-        tables::write(new, &Tally::default(), &group, feeds.iter().map(Save::Put), false, Timestamp::now())?;
+        let (saves, now) = (records.iter().map(Save::Put), Timestamp::now());
+        commit::write(new, &Committed::default(), &group, saves, Journaling::Off, now)?;
         damaged.map_or(Ok(()), |damaged| journal::salvage(&damaged, new))?;
         repair.streams =
             new.query_one("SELECT count(*) FROM streams", [], |row| row.get::<_, u32>(0))?.into();
         let mut last = CommitGroup::new();
         last.notice(Notice::new(NoticeKind::Note, dir.display(), &repair));
-        tables::write(new, &Tally::load(new)?, &last, [].into_iter(), false, Timestamp::now())
+        commit::write(new, &Committed::load(new)?, &last, [].into_iter(), Journaling::Off, Timestamp::now())
     };
-    schema::create(dir, |new| fill(new).at(dir))?;
+    database::create(dir, |new| fill(new).at(dir))?;
     Ok(Some(repair))
 }
 
@@ -91,20 +94,19 @@ fn keep_copy(dir: &Path) -> Result<PathBuf, StateError> {
     fs::create_dir(&kept).at(&kept)?;
     for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")] {
         let copy = kept.join(&name);
-        match fs::copy(dir.join(name), &copy) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            other => other.and_then(|_| fs::File::open(&copy)?.sync_all()).at(&copy)?,
+        if if_exists(fs::copy(dir.join(name), &copy)).at(&copy)?.is_some() {
+            fs::File::open(&copy).and_then(|file| file.sync_all()).at(&copy)?;
         }
     }
     LocalDisk.sync_dir(&kept).at(&kept)?;
     Ok(kept)
 }
 
-fn salvage(damaged: &Connection, group: &mut CommitGroup, feeds: &mut Vec<FeedRecord>) {
-    // With this, SQLite reads what there is of a file that was cut short.
+fn salvage(damaged: &Connection, group: &mut CommitGroup, records: &mut Vec<FeedRecord>) {
+    // This lets SQLite read what is left of a truncated file.
     let _ = damaged.execute_batch("PRAGMA writable_schema = ON");
     let (select, mut streams) = (STREAMS.replace("current_streams", "streams"), StreamRows::default());
-    // A scan stops at the first bad page, so come at it from both ends.
+    // A scan stops at the first bad page, so scan from both ends.
     for order in ["ASC", "DESC"] {
         scan(damaged, &format!("{select} ORDER BY rowid {order}"), |row| {
             if let Ok((source, checkpoint)) = streams.checkpoint(row) {
@@ -113,13 +115,13 @@ fn salvage(damaged: &Connection, group: &mut CommitGroup, feeds: &mut Vec<FeedRe
         });
     }
     scan(damaged, CURSORS, |row| {
-        if let Ok((source, key, value)) = tables::cursor(row) {
+        if let Ok((source, key, value)) = cursors::from_row(row) {
             group.cursors.insert((source.into(), key), Some(value));
         }
     });
-    scan(damaged, "SELECT record FROM feeds", |row| feeds.extend(feed_tables::value(row)));
-    group.counts = tables::ledger(damaged).unwrap_or_default();
-    group.notices.extend(tables::notices(damaged, usize::MAX).into_iter().flatten().map(|old| old.notice));
+    scan(damaged, "SELECT record FROM feeds", |row| records.extend(feeds::decode(row)));
+    group.counts = ledger::read(damaged).unwrap_or_default();
+    group.notices.extend(notices::read(damaged, usize::MAX).into_iter().flatten().map(|old| old.notice));
 }
 
 fn scan(damaged: &Connection, query: &str, mut each: impl FnMut(&Row<'_>)) -> Option<()> {

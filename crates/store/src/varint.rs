@@ -38,13 +38,18 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
+    pub(crate) fn signed(&mut self) -> Option<i64> {
+        self.number().map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
+    }
+
+    /// A signed number if one is `present`, or else zero.
+    #[inline]
     pub(crate) fn signed_if(&mut self, present: bool) -> Option<i64> {
-        let value = if present { self.number()? } else { 0 };
-        Some((value >> 1) as i64 ^ -((value & 1) as i64))
+        if present { self.signed() } else { Some(0) }
     }
 
     /// What [`put_bytes`] wrote.
-    pub(crate) fn counted_bytes(&mut self) -> Option<&'a [u8]> {
+    pub(crate) fn length_prefixed(&mut self) -> Option<&'a [u8]> {
         let len = self.number()?;
         self.bytes(len)
     }

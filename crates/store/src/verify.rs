@@ -6,18 +6,19 @@ use std::path::Path;
 use fishweir_event::{Batch, Notice};
 use rusqlite::Connection;
 
-use crate::error::At;
 use crate::log::recovery::Recovery;
-use crate::state::tables::{self, CURSORS, STREAMS, StreamRows, Tally};
-use crate::state::{feed_tables, journal, schema};
+use crate::state::commit::Committed;
+use crate::state::cursors::{self, CURSORS};
+use crate::state::streams::{STREAMS, StreamRows};
+use crate::state::{feeds, notices, schema};
 use crate::{Damage, Filter, LogReader, MemoryState, Read, Segments, StateError, StateReader, StoreSink};
 
 /// What [`verify`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// Why the database cannot be trusted, with the way forward. The segments are then judged as
-    /// [`repair`](crate::repair) would.
+    /// Why the database cannot be trusted, and what to do about it. The segments are then checked as
+    /// [`repair`](crate::repair()) would treat them.
     pub database_damage: Option<String>,
     /// Whether a pipeline was running, in which case `cut_bytes` is only its work in progress.
     pub running: bool,
@@ -31,11 +32,11 @@ pub struct Report {
     pub stored_bytes: u64,
     /// The committed events that can be read.
     pub events: u64,
-    /// Uncommitted bytes that the next start cuts. A crash leaves these, and they are no damage.
+    /// Uncommitted bytes that the next start truncates. A crash leaves these, and they are not damage.
     pub cut_bytes: u64,
     /// Committed events that cannot be read.
     pub damage: Vec<Damage>,
-    /// What the store says when it is next opened.
+    /// The notices that the store will give when it is next opened.
     pub notices: Vec<Notice>,
 }
 
@@ -60,12 +61,10 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.database_damage {
             Some(damage) => writeln!(f, "{damage}")?,
-            None => writeln!(
-                f,
-                "database: sound, with {} and {}",
-                count(self.streams, "stream"),
-                count(self.marks, "mark")
-            )?,
+            None => {
+                let (streams, marks) = (count(self.streams, "stream"), count(self.marks, "mark"));
+                writeln!(f, "database: sound, with {streams} and {marks}")?;
+            }
         }
         self.damage.iter().try_for_each(|damage| writeln!(f, "{damage}"))?;
         let (segments, events, lost) =
@@ -101,8 +100,9 @@ pub fn verify(state_dir: impl AsRef<Path>) -> Result<Report, StateError> {
 impl MemoryState {
     /// What [`verify`] would find in this database and `segments`.
     pub fn verify(&self, segments: Segments) -> Result<Report, StateError> {
-        let streams = self.read(|connection| schema::in_snapshot(connection, check_rows)).at(&segments.dir)?;
-        let mark = self.open(&segments.dir)?.mark(StoreSink::NAME).map(<[u8]>::to_vec);
+        let state = self.open(&segments.dir)?;
+        let streams = state.read_current(check_rows)?;
+        let mark = state.mark(StoreSink::NAME).map(<[u8]>::to_vec);
         check_log(segments, mark, Report { streams, ..Report::default() })
     }
 }
@@ -135,26 +135,24 @@ pub(crate) fn check_database(dir: &Path, report: &mut Report) -> Result<Option<V
     let integrity = |connection: &Connection| {
         connection.query_one("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0)).map(Some)
     };
-    if let Some(problem) = state.read(integrity)?.filter(|verdict| verdict != "ok") {
+    if let Some(problem) = state.read(integrity)?.filter(|result| result != "ok") {
         return Err(StateError::damaged(state.dir(), problem.replace('\n', " ")));
     }
-    report.streams = state.read(check_rows)?;
+    report.streams = state.read_current(check_rows)?;
     let mut marks = state.marks()?;
     report.marks = marks.len() as u64;
     Ok(marks.remove(StoreSink::NAME))
 }
 
-/// Reads whatever a start or an inspection would, and counts the streams.
+/// Decodes every row that a start or an operator's command would read, and counts the streams.
 fn check_rows(connection: &Connection) -> rusqlite::Result<u64> {
-    journal::load_views(connection)?;
-    tables::store_id(connection)?;
-    Tally::load(connection)?;
-    tables::notices(connection, usize::MAX)?;
-    feed_tables::check(connection)?;
-    connection
-        .prepare(CURSORS)?
-        .query_map([], |row| tables::cursor(row).map(drop))?
-        .try_for_each(|row| row)?;
+    schema::store_id(connection)?;
+    Committed::load(connection)?;
+    notices::read(connection, usize::MAX)?;
+    feeds::check(connection)?;
+    for cursor in connection.prepare(CURSORS)?.query_map([], |row| cursors::from_row(row).map(drop))? {
+        cursor?;
+    }
     let mut streams = StreamRows::default();
     connection.prepare(STREAMS)?.query_map([], |row| streams.checkpoint(row).map(|_| 1))?.sum()
 }

@@ -1,4 +1,4 @@
-//! Why a feed is late, as far as its own files can say.
+//! Uses a late feed's own files to work out why it is late.
 
 use std::collections::HashMap;
 use std::fs;
@@ -6,30 +6,24 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use fishweir_entities::{Facts, FeedKey, FeedRow, Kind, Time};
-use fishweir_offsets::Status;
+use fishweir_offsets::Row;
 use rusqlite::Connection;
 
-use crate::state::tables::{OFFSETS, StreamRows};
+use crate::state::streams::{LOCAL, OFFSETS, StreamRows, bytes_to_read};
 use crate::{StateError, StateWriter};
 
-/// The node of this machine's files.
-pub(crate) const LOCAL: &str = "local";
 /// A file's row and its events may be stamped this far apart, though they come from one read.
 const SAME_READ_S: u64 = 1;
 
-/// The files of some late feeds.
+/// The committed rows of the files of some late feeds, from which it [explains](Self::explain) each one.
 #[derive(Debug, Default)]
 pub struct FeedFiles {
-    /// The unfinished ones, by feed. A feed that never had a file has `None`.
-    by_feed: HashMap<(Kind, String), Option<Vec<fishweir_offsets::Row>>>,
+    /// Each feed's unfinished files, or `None` for a feed that never had a file.
+    by_feed: HashMap<(Kind, String), Option<Vec<Row>>>,
 }
 
 impl StateWriter {
-    /// The committed files of those of `rows` that are late.
-    ///
-    /// # Errors
-    ///
-    /// If the database is damaged or cannot be read.
+    /// Loads the files of the late feeds among `rows`.
     pub fn feed_files<'a>(
         &self,
         rows: impl IntoIterator<Item = &'a FeedRow>,
@@ -62,8 +56,9 @@ impl FeedFiles {
         Ok(Self { by_feed })
     }
 
-    /// Makes the cause in `row` exact. It looks at the size of each of the feed's local files, so that the
-    /// cause is right even when nothing is being committed.
+    /// Corrects the cause in `row` from the feed's own files. It reads the current size of each local file,
+    /// so the cause is right even when nothing is being committed. `is_running` says whether a pipeline has
+    /// the state open.
     pub fn explain(&self, row: &mut FeedRow, is_running: bool) {
         let Some(cause) = row.cause else { return };
         let files = self.by_feed.get(&(row.kind, row.name.to_string())).and_then(Option::as_ref);
@@ -78,14 +73,13 @@ impl FeedFiles {
         let facts = files.map(|files| files.iter().fold(Facts::default(), sum));
         // Only a running pipeline can tell that another machine has nothing new.
         let is_current = is_running || files.into_iter().flatten().all(|file| &*file.node == LOCAL);
-        row.cause = Some(
-            cause.with_file_facts(facts.filter(|facts| is_current || *facts != Facts::default()), is_running),
-        );
+        let facts = facts.filter(|facts| is_current || *facts != Facts::default());
+        row.cause = Some(cause.with_file_facts(facts, is_running));
     }
 }
 
-fn facts_of(file: &fishweir_offsets::Row, last_arrival: Option<Time>) -> Facts {
-    let unread_bytes = if file.status == Status::Cleared { file.size } else { file.unread_bytes() };
+fn facts_of(file: &Row, last_arrival: Option<Time>) -> Facts {
+    let unread_bytes = bytes_to_read(file);
     let is_held =
         last_arrival.is_some_and(|last| Time::from_nanos(file.updated_ns) > last.plus_s(SAME_READ_S));
     let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held };
@@ -93,10 +87,11 @@ fn facts_of(file: &fishweir_offsets::Row, last_arrival: Option<Time>) -> Facts {
     if &*file.node == LOCAL && path.is_absolute() {
         match fs::metadata(path) {
             Ok(found) if found.len() > file.size => facts.unread_bytes += found.len() - file.size,
-            // It was cut or replaced, so all of it is new. An unfinished archive is also shorter than its size.
+            // The file was truncated or replaced, so all of it is new. An unfinished archive can also be
+            // shorter than its offset, but it has unread bytes.
             Ok(found) if found.len() < file.offset && unread_bytes == 0 => facts.unread_bytes = found.len(),
             Ok(_) => {}
-            // A file that has gone may have been rotated, but a folder should be there.
+            // A missing file may only have been rotated, but a missing folder is a fault.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 facts.is_unreachable |= path.parent().is_some_and(|folder| !folder.exists());
             }

@@ -2,15 +2,15 @@
 
 use fishweir_entities::{FeedRow, Kind, Priority, State};
 
-use crate::filter::Names;
+use crate::filter::NamePatterns;
 
 /// Chooses feeds. A feed must meet every kind of condition that is set; by default none is. Several of
 /// one kind mean any of them.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct FeedFilter {
-    names: Names,
-    tenants: Names,
+    names: NamePatterns,
+    tenants: NamePatterns,
     kind: Option<Kind>,
     states: Vec<State>,
     priority: Option<Priority>,
@@ -52,8 +52,8 @@ impl FeedFilter {
 
     /// Whether `row` passes.
     pub fn admits(&self, row: &FeedRow) -> bool {
-        self.names.admit(&row.name)
-            && self.tenants.admit(&row.tenant)
+        self.names.matches(&row.name)
+            && self.tenants.matches(&row.tenant)
             && self.kind.is_none_or(|kind| kind == row.kind)
             && (self.states.is_empty() || self.states.contains(&row.state))
             && Some(row.priority) >= self.priority

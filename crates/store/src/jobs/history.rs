@@ -1,4 +1,4 @@
-//! Keeping a job's history among its cursors, so that it commits with the job's events.
+//! A job's history is stored among its cursors, so that it commits with the job's events.
 
 use std::ops::RangeInclusive;
 
@@ -18,7 +18,10 @@ fn shortened(message: &str) -> Option<String> {
     Some(message[..message.floor_char_boundary(MESSAGE_BYTES)].to_owned())
 }
 
-/// The side of a job's history that its source writes. Nothing is stored until [`save`](Self::save).
+/// Records a job's history, for the source that runs the job. [`Jobs`](crate::Jobs) reads it.
+///
+/// Call [`begin`](Self::begin), [`count`](Self::count) and [`end`](Self::end) for each run. Nothing is stored
+/// until [`save`](Self::save) has added it to a batch's changes and that batch is committed.
 #[derive(Debug, Default)]
 pub struct JobHistory {
     record: JobRecord,
@@ -34,8 +37,8 @@ impl JobHistory {
     /// How many entries are kept.
     pub const LENGTH: u64 = 100;
 
-    /// Takes its own cursors out of those that a source was opened with. A run that was under way is now
-    /// interrupted.
+    /// Removes the history's cursors from those that the source was opened with, and continues from them. A
+    /// run that was under way is recorded as interrupted.
     pub fn resume(cursors: &mut Vec<(String, Vec<u8>)>, kind: &str, schedule: &str, workers: u32) -> Self {
         let mut history = Self { is_changed: true, ..Self::default() };
         for (key, value) in cursors.extract_if(.., |(key, _)| key == RECORD || key.starts_with(ENTRIES)) {
@@ -52,7 +55,7 @@ impl JobHistory {
         history
     }
 
-    /// The record as it stands.
+    /// The job's record, including changes that are not yet saved.
     pub fn record(&self) -> &JobRecord {
         &self.record
     }
@@ -91,7 +94,7 @@ impl JobHistory {
         self.write(run);
     }
 
-    /// Counts some events of the run, and what came with them. A notice of a failure makes the run one.
+    /// Adds a batch's events, bytes, dead letters and gaps to the run. A notice of a failure fails the run.
     pub fn count(&mut self, events: u64, changes: &Changes) {
         let of_kind = |kind| changes.notices.iter().filter(move |notice| notice.kind == kind);
         let add = |counts: &mut JobCounts| {
@@ -110,7 +113,7 @@ impl JobHistory {
         });
     }
 
-    /// Notes that the run has ended, having been cut short by a stop or not.
+    /// Notes that the run has ended. `is_interrupted` says whether the pipeline stopped it early.
     pub fn end(&mut self, is_interrupted: bool, now: Timestamp) {
         let Some(run) = self.record.last_run.as_ref().filter(|run| run.outcome == Outcome::Running) else {
             return;
@@ -129,24 +132,24 @@ impl JobHistory {
 
     /// Notes that `count` firings, from the first of `times` to the last, led to no run.
     pub fn skip(&mut self, times: RangeInclusive<Timestamp>, count: u64, reason: &str) {
-        let alike = self
+        let repeated = self
             .latest
             .clone()
             .filter(|it| it.outcome == Outcome::Skipped && it.message == shortened(reason));
         let mut entry =
-            alike.unwrap_or_else(|| self.new_entry(Trigger::Schedule, Outcome::Skipped, *times.start()));
+            repeated.unwrap_or_else(|| self.new_entry(Trigger::Schedule, Outcome::Skipped, *times.start()));
         (entry.ended, entry.message) = (Some(*times.end()), shortened(reason));
         entry.counts.skipped += count;
         self.record.totals.skipped += count;
         self.write(entry);
     }
 
-    /// Has the record saved again, after an operator has deleted the job's cursors.
+    /// Makes the next save write the record. Call it after an operator has deleted the job's cursors.
     pub fn mark_unsaved(&mut self) {
         self.is_changed = true;
     }
 
-    /// Adds to `changes` whatever has changed, with where the schedule now stands.
+    /// Adds whatever has changed to `changes`. The two times become those of the [record](JobRecord).
     pub fn save(&mut self, next_run: Option<Timestamp>, decided_until: Timestamp, changes: &mut Changes) {
         if std::mem::take(&mut self.is_changed) || self.record.next_run != next_run {
             (self.record.next_run, self.record.decided_until) = (next_run, Some(decided_until));

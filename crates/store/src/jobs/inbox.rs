@@ -1,14 +1,14 @@
 //! How another process learns that a pipeline has a job, and asks it for a run.
 //!
-//! Both are empty files in `jobs/`: one that the job's source keeps locked, and one that is there while a request
-//! waits.
+//! It uses two empty files in `jobs/`. The job's source keeps `NAME.lock` locked, and `NAME.run` exists while
+//! a request is pending.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{At, StateError};
-use crate::state::folder::{file_name, private_file};
+use crate::state::folder::{FileLock, file_name, is_locked};
 
 const FOLDER: &str = "jobs";
 
@@ -21,14 +21,13 @@ pub(super) fn request_path(dir: &Path, job: &str) -> PathBuf {
 }
 
 pub(super) fn is_open(dir: &Path, job: &str) -> bool {
-    File::open(path(dir, job, "lock"))
-        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    is_locked(&path(dir, job, "lock"))
 }
 
-/// Shows that a pipeline has a job, until it is dropped, and takes requests to run it.
+/// Receives requests to run a job. While it exists, [`Jobs`](crate::Jobs) reports the job as active.
 #[derive(Debug)]
 pub struct JobInbox {
-    lock: File,
+    _lock: FileLock,
     request: PathBuf,
 }
 
@@ -41,22 +40,13 @@ impl JobInbox {
     pub fn open(dir: &Path, job: &str) -> Result<Self, StateError> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir.join(FOLDER)).at(dir)?;
         let path = path(dir, job, "lock");
-        // A new file is free of readers, and of any source that an earlier pipeline has yet to drop.
+        // Replace the file, because a reader or an earlier pipeline may still hold the old one's lock.
         let _ = fs::remove_file(&path);
-        let lock = private_file(&path).at(&path)?;
-        lock.lock().at(&path)?;
-        Ok(Self { lock, request: request_path(dir, job) })
+        Ok(Self { _lock: FileLock::wait_for(&path).at(&path)?, request: request_path(dir, job) })
     }
 
     /// Whether a run has been asked for since the last call.
     pub fn take_request(&self) -> bool {
         fs::remove_file(&self.request).is_ok()
-    }
-}
-
-impl Drop for JobInbox {
-    fn drop(&mut self) {
-        // Closing is not enough while a child that another thread forked still has the descriptor.
-        let _ = self.lock.unlock();
     }
 }

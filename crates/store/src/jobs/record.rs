@@ -1,4 +1,5 @@
-//! A job's record and the entries of its history. Their layout is the stored format, and their names the JSON.
+//! A job's record and the entries of its history. The order of their fields is the stored format, and the
+//! fields' names are the keys in JSON.
 
 use fishweir_event::{Timestamp, codec};
 use serde::de::DeserializeOwned;
@@ -77,15 +78,15 @@ pub struct JobRun {
     #[serde(serialize_with = "time")]
     pub started: Timestamp,
     /// When the run ended, if that is known, or the last of the firings.
-    #[serde(serialize_with = "maybe_time")]
+    #[serde(serialize_with = "optional_time")]
     pub ended: Option<Timestamp>,
-    /// What it came to.
+    /// Its counts.
     pub counts: JobCounts,
     /// The run's first error, else its first gap, or why the firings were skipped.
     pub message: Option<String>,
 }
 
-/// What one entry of a job's history came to, or all of them.
+/// The counts of one entry of a job's history, or of the whole history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JobCounts {
@@ -95,7 +96,7 @@ pub struct JobCounts {
     pub read_bytes: u64,
     /// Records that were over the size limit.
     pub dead_lettered: u64,
-    /// Reports of something that went out of reach unread.
+    /// Reports of records that became unavailable before they were read.
     pub gaps: u64,
     /// Firings that led to no run.
     pub skipped: u64,
@@ -112,16 +113,16 @@ pub struct JobRecord {
     /// How many of its tasks are done at once.
     pub workers: u32,
     /// When it next runs, while a pipeline follows its schedule.
-    #[serde(serialize_with = "maybe_time")]
+    #[serde(serialize_with = "optional_time")]
     pub next_run: Option<Timestamp>,
     /// The firings up to this time have been run or skipped.
-    #[serde(serialize_with = "maybe_time")]
+    #[serde(serialize_with = "optional_time")]
     pub decided_until: Option<Timestamp>,
     /// When its first run began.
-    #[serde(serialize_with = "maybe_time")]
+    #[serde(serialize_with = "optional_time")]
     pub first_started: Option<Timestamp>,
     /// When the last run that succeeded began.
-    #[serde(serialize_with = "maybe_time")]
+    #[serde(serialize_with = "optional_time")]
     pub last_success: Option<Timestamp>,
     /// Its latest run.
     pub last_run: Option<JobRun>,
@@ -129,16 +130,16 @@ pub struct JobRecord {
     pub runs: u64,
     /// The runs that have failed.
     pub failures: u64,
-    /// What its whole history came to.
+    /// The counts of its whole history.
     pub totals: JobCounts,
 }
 
-/// RFC 3339 for people, and nanoseconds in the store.
+/// Writes RFC 3339 in JSON, and nanoseconds in bincode.
 fn time<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
     if to.is_human_readable() { to.collect_str(time) } else { time.serialize(to) }
 }
 
-fn maybe_time<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn optional_time<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
     if to.is_human_readable() { time.map(|time| time.to_string()).serialize(to) } else { time.serialize(to) }
 }
 
@@ -147,7 +148,7 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     codec::encode_versioned(VERSION, value).unwrap_or_default()
 }
 
-/// Gives `None` for what a later version wrote. A history is for show, and no job should stop for one.
+/// Returns `None` for what a later version wrote. The history is only displayed, so that stops no job.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     codec::decode_versioned(VERSION, bytes).ok()
 }

@@ -1,5 +1,5 @@
-//! Everything of a frame's events but their text. An ordinary line takes two to seven bytes, before
-//! compression.
+//! A frame's columns, which hold everything about its events except their text. An ordinary line takes two to
+//! seven bytes before compression.
 
 use std::sync::Arc;
 
@@ -26,10 +26,10 @@ fn bit(set: bool, bit: u64) -> u64 {
     if set { bit } else { 0 }
 }
 
-/// What the next event is written as a difference from. It carries over from run to run, because a receiver
-/// that hears from many hosts makes runs of one event.
+/// Delta-encodes each event against the one before. The state carries over from run to run, because a
+/// receiver with many senders makes runs of one event.
 #[derive(Default)]
-pub(crate) struct Previous<'a> {
+pub(crate) struct ColumnEncoder<'a> {
     stream: Option<StreamId>,
     /// How long before the frame's own time the events were read.
     age: i64,
@@ -38,14 +38,14 @@ pub(crate) struct Previous<'a> {
     fields: &'a [FieldEntry],
 }
 
-impl<'a> Previous<'a> {
-    /// Writes one run, whose metadata is entry `feed` of the frame's summary.
+impl<'a> ColumnEncoder<'a> {
+    /// Writes one run, whose metadata is in the frame's summary entry number `summary_index`.
     #[inline]
     pub(crate) fn encode_run(
         &mut self,
         batch: &'a Batch,
         run: &Run,
-        feed: usize,
+        summary_index: usize,
         entries: &[Entry],
         out: &mut Vec<u8>,
     ) {
@@ -53,7 +53,9 @@ impl<'a> Previous<'a> {
         let age = batch.received().as_nanos().wrapping_sub(batch.received_of(run).as_nanos());
         put(
             out,
-            (feed as u64) << RUN_TAG_BITS | bit(is_new, NEW_STREAM) | bit(age != self.age, NEW_RECEIVED),
+            (summary_index as u64) << RUN_TAG_BITS
+                | bit(is_new, NEW_STREAM)
+                | bit(age != self.age, NEW_RECEIVED),
         );
         if is_new {
             out.extend_from_slice(&run.stream.0.to_le_bytes());
@@ -117,14 +119,20 @@ fn encode_fields(
 
 /// The span of `len` bytes that lies `skip` bytes into `whole`, if there is one.
 #[inline]
-fn part(whole: Span, skip: u64, len: u64) -> Option<Span> {
+fn subspan(whole: Span, skip: u64, len: u64) -> Option<Span> {
     let start = u64::from(whole.start).checked_add(skip)?;
     let end = start.checked_add(len).filter(|end| *end <= u64::from(whole.end))?;
     Some(Span { start: start as u32, end: end as u32 })
 }
 
-/// Indexes the text that is all of `batch`'s buffer. Gives `None` if the columns do not fit it.
-pub(crate) fn decode(version: u8, columns: &[u8], feeds: &[Arc<Metadata>], batch: &mut Batch) -> Option<()> {
+/// Adds the events that `columns` describes to `batch`, whose buffer must hold exactly the frame's text.
+/// Returns `None` if the columns do not fit that text.
+pub(crate) fn decode(
+    version: u8,
+    columns: &[u8],
+    metadata: &[Arc<Metadata>],
+    batch: &mut Batch,
+) -> Option<()> {
     let mut input = Input(columns);
     let mut unread = Span::new(0..batch.buffer().len());
     let mut names = Vec::new();
@@ -132,18 +140,18 @@ pub(crate) fn decode(version: u8, columns: &[u8], feeds: &[Arc<Metadata>], batch
     let (run_tag_bits, mut age) = (if version == 1 { 1 } else { RUN_TAG_BITS }, 0);
     while !input.0.is_empty() {
         let head = input.number()?;
-        let (feed, head) = (usize::try_from(head >> run_tag_bits).ok()?, head % (1 << run_tag_bits));
+        let (summary_index, head) = (usize::try_from(head >> run_tag_bits).ok()?, head % (1 << run_tag_bits));
         if head & NEW_STREAM != 0 {
             (stream, position) = (StreamId(u64::from_le_bytes(input.bytes(8)?.try_into().ok()?)), 0);
         }
         if head & NEW_RECEIVED != 0 {
-            age = input.signed_if(true)?;
+            age = input.signed()?;
         }
         let received = Timestamp::from_nanos(batch.received().as_nanos().wrapping_sub(age));
-        batch.begin_run_received(stream, feeds.get(feed)?.clone(), received);
+        batch.begin_run_received(stream, metadata.get(summary_index)?.clone(), received);
         for _ in 0..input.number()? {
             let tag = input.number()?;
-            let span = part(unread, 0, tag >> TAG_BITS)?;
+            let span = subspan(unread, 0, tag >> TAG_BITS)?;
             unread.start = span.end + 1;
             time = time.wrapping_add(input.signed_if(tag & NEW_TIME != 0)?);
             position = position.wrapping_add_signed(input.signed_if(tag & JUMP != 0)?);
@@ -169,10 +177,10 @@ fn decode_field(
     let tag = input.number()?;
     if tag & NEW_NAME != 0 {
         names.resize(names.len().max(index + 1), Span::default());
-        names[index] = batch.append(input.counted_bytes()?);
+        names[index] = batch.append(input.length_prefixed()?);
     }
     let value = if tag & IN_TEXT != 0 {
-        part(text, input.number()?, tag >> TAG_BITS)?
+        subspan(text, input.number()?, tag >> TAG_BITS)?
     } else {
         batch.append(input.bytes(tag >> TAG_BITS)?)
     };

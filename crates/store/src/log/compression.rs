@@ -5,12 +5,12 @@ use std::{fmt, io};
 /// Higher levels gain little on frames this small.
 const ZSTD_LEVEL: i32 = 1;
 
-/// Its number is stored.
+/// Each variant's number is part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Compression {
-    /// For a flood, where compressing is most of the work of storing.
+    /// For high rates, where compression is most of the work of storing.
     Lz4 = 0,
-    /// For a trickle, whose small frames LZ4 hardly shrinks.
+    /// For low rates, whose small frames LZ4 hardly shrinks.
     Zstd = 1,
 }
 
@@ -19,7 +19,8 @@ impl Compression {
         [Self::Lz4, Self::Zstd].into_iter().find(|it| *it as u8 == number)
     }
 
-    /// Whether `stored_bytes` could really come to `inflated_bytes`.
+    /// Whether `stored_bytes` can decompress to `inflated_bytes`. It stops a damaged length from causing a
+    /// huge allocation.
     pub(super) fn can_inflate(self, stored_bytes: usize, inflated_bytes: usize) -> bool {
         let greatest_ratio = if self == Self::Lz4 { 256 } else { 32_768 };
         inflated_bytes / greatest_ratio <= stored_bytes

@@ -8,8 +8,8 @@ use fishweir_event::{Batch, Fault, FaultKind, Timestamp, codec};
 
 use super::columns;
 use super::compression::{Compression, Compressor};
-use super::layout::Position;
-use super::summary::{self, Feed};
+use super::position::Position;
+use super::summary::{self, SummaryEntry};
 use crate::varint::{Input, put};
 
 /// The first byte cannot occur in UTF-8. The format's version follows.
@@ -19,9 +19,9 @@ pub(crate) const HEADER_BYTES: usize = 72;
 /// The most text, or columns, that one frame holds.
 const BLOCK_BYTES: usize = 1 << 30;
 
-/// What a frame says of itself before its events.
+/// A frame's decoded summary, and the compression that all its blocks use.
 pub(crate) struct Summary {
-    pub(crate) feeds: Vec<Feed>,
+    pub(crate) entries: Vec<SummaryEntry>,
     compression: Compression,
 }
 
@@ -49,17 +49,17 @@ pub(crate) struct Header {
     pub(crate) received: Timestamp,
 }
 
-/// It covers the frame's place too, so bytes in an event that look like a frame are never taken for one.
+/// It covers the frame's position too, so bytes in an event that look like a frame are never taken for one.
 fn header_crc(header: &[u8], segment: u64, offset: u64) -> u32 {
     let mut covered = [0; HEADER_BYTES + 8];
     covered[..8].copy_from_slice(&segment.to_le_bytes());
     covered[8..16].copy_from_slice(&offset.to_le_bytes());
     covered[16..].copy_from_slice(&header[8..HEADER_BYTES]);
-    // A damaged version must not have the rest read in another layout.
+    // Mix in the version, so that a damaged version byte cannot select another layout.
     crc32_iscsi(&covered) ^ u32::from(header[MAGIC.len()] ^ 1)
 }
 
-/// Completes the header of an encoded frame, once its place is known.
+/// Completes the header of an encoded frame, once its position is known.
 pub(crate) fn stamp(header: &mut [u8; HEADER_BYTES], at: Position) {
     header[8..16].copy_from_slice(&at.events.to_le_bytes());
     let crc = header_crc(header, at.segment, at.offset);
@@ -79,7 +79,7 @@ impl Header {
         out[48..HEADER_BYTES].copy_from_slice(times.as_flattened());
     }
 
-    /// The header at the start of `bytes`, if a whole one was written for this place.
+    /// The header at the start of `bytes`, if it is intact and was written at this position.
     pub(crate) fn read(bytes: &[u8], segment: u64, offset: u64) -> Option<Self> {
         let bytes = bytes.get(..HEADER_BYTES).filter(|bytes| bytes.starts_with(&MAGIC))?;
         let version = Some(bytes[MAGIC.len()]).filter(|version| (1..=VERSION).contains(version))?;
@@ -113,20 +113,20 @@ impl Header {
     pub(crate) fn summary(&self, stored: &[u8]) -> Option<Summary> {
         let mut input = Input(Some(stored).filter(|stored| crc32_iscsi(stored) == self.summary_crc)?);
         let summary = if self.version == 1 {
-            Summary { feeds: codec::decode(stored).ok()?, compression: Compression::Lz4 }
+            Summary { entries: codec::decode(stored).ok()?, compression: Compression::Lz4 }
         } else {
             let compression = Compression::from_number(input.bytes(1)?[0])?;
             let block = Block { inflated: input.number()?.try_into().ok()?, stored: self.summary_bytes };
             let mut bytes =
                 vec![0; block.checked_len(compression).filter(|len| *len <= summary::LIMIT_BYTES)?];
             compression.inflate(input.0, &mut bytes)?;
-            Summary { feeds: summary::decode(&bytes)?, compression }
+            Summary { entries: summary::decode(&bytes)?, compression }
         };
-        // Every event has a feed. With none, readers would pass the frame over as if it were filtered out.
-        (!summary.feeds.is_empty()).then_some(summary)
+        // Every event has a summary entry. Readers would skip a frame with none as if it were filtered out.
+        (!summary.entries.is_empty()).then_some(summary)
     }
 
-    /// Makes the frame's text all of `batch`'s buffer, with a newline after each event. Gives `None` if
+    /// Replaces `batch`'s buffer with the frame's text, with a newline after each event. Returns `None` if
     /// the body is damaged.
     pub(crate) fn inflate_text(&self, summary: &Summary, body: &[u8], batch: &mut Batch) -> Option<()> {
         let stored =
@@ -144,28 +144,28 @@ impl Header {
     /// Adds the events to a batch that [`inflate_text`](Self::inflate_text) filled.
     pub(crate) fn index(
         &self,
-        Summary { feeds, compression }: Summary,
+        Summary { entries, compression }: Summary,
         body: &[u8],
         scratch: &mut Vec<u8>,
         batch: &mut Batch,
     ) -> Option<()> {
         scratch.resize(self.columns.checked_len(compression)?, 0);
         compression.inflate(body.get(..self.columns.stored as usize)?, scratch)?;
-        let metadata: Vec<_> = feeds.into_iter().map(|feed| feed.metadata).collect();
+        let metadata: Vec<_> = entries.into_iter().map(|entry| entry.metadata).collect();
         columns::decode(self.version, scratch, &metadata, batch)
             .filter(|()| batch.len() == self.events as usize)
     }
 }
 
 impl Block {
-    /// The inflated length, if the stored bytes could really give it.
+    /// The inflated length, unless it is impossible for this many stored bytes.
     fn checked_len(self, compression: Compression) -> Option<usize> {
         Some(self.inflated as usize)
             .filter(|len| *len <= BLOCK_BYTES && compression.can_inflate(self.stored as usize, *len))
     }
 }
 
-/// Makes frames that lack only their [`stamp`].
+/// Encodes frames. The writer must still [`stamp`] each with its position.
 #[derive(Debug, Default)]
 pub(crate) struct FrameEncoder {
     summary: Vec<u8>,
@@ -187,12 +187,12 @@ impl FrameEncoder {
         batch: &Batch,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        let feeds = self.encode_columns(batch);
-        let label_bytes = feeds.iter().map(|feed| summary::size_bytes(&feed.metadata)).sum();
+        let entries = self.encode_columns(batch);
+        let label_bytes = entries.iter().map(|entry| summary::size_bytes(&entry.metadata)).sum();
         if label_bytes > summary::LIMIT_BYTES {
             return Err(too_large("metadata", label_bytes, summary::LIMIT_BYTES));
         }
-        summary::encode(&feeds, &mut self.summary);
+        summary::encode(&entries, &mut self.summary);
         out.clear();
         out.resize(HEADER_BYTES, 0);
         out.push(compression as u8);
@@ -218,40 +218,41 @@ impl FrameEncoder {
             text,
             summary_crc: crc32_iscsi(&out[HEADER_BYTES..body_at]),
             body_crc: crc32_iscsi(&out[body_at..]),
-            earliest: feeds.iter().map(|feed| feed.earliest).min().unwrap_or_default(),
-            latest: feeds.iter().map(|feed| feed.latest).max().unwrap_or_default(),
+            earliest: entries.iter().map(|entry| entry.earliest).min().unwrap_or_default(),
+            latest: entries.iter().map(|entry| entry.latest).max().unwrap_or_default(),
             received: batch.received(),
         };
         header.write(out);
         Ok(())
     }
 
-    fn encode_columns(&mut self, batch: &Batch) -> Vec<Feed> {
+    fn encode_columns(&mut self, batch: &Batch) -> Vec<SummaryEntry> {
         self.columns.clear();
-        let (mut feeds, mut previous) = (Vec::new(), columns::Previous::default());
+        let (mut entries, mut encoder) = (Vec::new(), columns::ColumnEncoder::default());
         let (mut known, mut indexes) = (HashMap::new(), Vec::new());
-        for (number, run, entries) in batch.numbered_runs() {
+        for (number, run, events) in batch.numbered_runs() {
             if number == indexes.len() {
                 indexes.push(*known.entry(&*run.metadata).or_insert_with(|| {
-                    let metadata = run.metadata.clone();
-                    feeds.push(Feed {
-                        metadata,
+                    let (earliest, latest) = (Timestamp::MAX, Timestamp::MIN);
+                    entries.push(SummaryEntry {
+                        metadata: run.metadata.clone(),
                         events: 0,
-                        earliest: Timestamp::MAX,
-                        latest: Timestamp::MIN,
+                        earliest,
+                        latest,
                     });
-                    feeds.len() - 1
+                    entries.len() - 1
                 }));
             }
             let index = indexes[number];
-            let feed = &mut feeds[index];
-            feed.events += entries.len() as u32;
-            for entry in entries {
-                (feed.earliest, feed.latest) = (feed.earliest.min(entry.time), feed.latest.max(entry.time));
+            let entry = &mut entries[index];
+            entry.events += events.len() as u32;
+            for event in events {
+                (entry.earliest, entry.latest) =
+                    (entry.earliest.min(event.time), entry.latest.max(event.time));
             }
-            previous.encode_run(batch, run, index, entries, &mut self.columns);
+            encoder.encode_run(batch, run, index, events, &mut self.columns);
         }
-        feeds
+        entries
     }
 }
 
@@ -260,7 +261,7 @@ impl FrameEncoder {
 fn joined_text<'a>(batch: &'a Batch, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     let buffer = batch.buffer();
     scratch.clear();
-    let mut spans = batch.runs().flat_map(|(_, entries)| entries).map(|entry| entry.span.range());
+    let mut spans = batch.runs().flat_map(|(_, events)| events).map(|entry| entry.span.range());
     let valid = |span: std::ops::Range<usize>| if buffer.get(span.clone()).is_some() { span } else { 0..0 };
     let mut piece = spans.next().map_or(0..0, valid);
     for span in spans.map(valid) {
@@ -288,7 +289,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_summary_with_no_feeds_is_damage_whatever_its_checksum() {
+    fn a_summary_with_no_entries_is_damage_whatever_its_checksum() {
         let mut frame = Vec::new();
         FrameEncoder::default().encode(&Batch::new(), &mut frame).unwrap();
         stamp(frame.first_chunk_mut().unwrap(), Position::default());

@@ -1,13 +1,14 @@
-//! The segment log: files of checksummed, compressed frames, one frame for each batch.
+//! The segment log: files of checksummed, compressed frames. A frame holds one batch, or several small ones.
 
-pub(crate) mod columns;
+mod columns;
 mod compression;
-pub(crate) mod frame;
-pub(crate) mod layout;
+mod frame;
+pub(crate) mod position;
 pub(crate) mod reader;
 pub(crate) mod recovery;
+pub(crate) mod retention;
+pub(crate) mod scanner;
 pub(crate) mod search;
+pub(crate) mod segments;
 mod summary;
-pub(crate) mod upkeep;
-pub(crate) mod walk;
 pub(crate) mod writer;

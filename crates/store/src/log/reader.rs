@@ -1,10 +1,12 @@
-//! Batches out of the log.
+//! Reads frames back into batches, through a filter.
 
 use fishweir_event::Batch;
 
 use super::frame::{HEADER_BYTES, Header};
-use super::layout::{Position, Segments};
-use super::walk::{Damage, Step, Walk};
+use super::position::Position;
+use super::scanner::{Damage, Scanner, Step};
+use super::segments::Segments;
+use super::summary::SummaryEntry;
 use crate::error::StateError;
 use crate::filter::Filter;
 
@@ -20,11 +22,11 @@ pub enum Read {
     End,
 }
 
-/// Reads segments up to an end that it is told, for a follower that hears of commits by itself. Most
-/// callers want a [`StoreReader`](crate::StoreReader).
+/// Reads the log up to an end that the caller sets, for a caller that learns of commits by itself. Most
+/// callers want a [`StoreReader`](crate::StoreReader), which finds the end in the database.
 #[derive(Debug)]
 pub struct LogReader {
-    walk: Walk,
+    scanner: Scanner,
     filter: Filter,
     stored: Vec<u8>,
     columns: Vec<u8>,
@@ -33,7 +35,7 @@ pub struct LogReader {
 impl LogReader {
     /// A reader at the start of the log, with nothing to read until [`set_end`](Self::set_end).
     pub fn new(segments: Segments, filter: Filter) -> Self {
-        Self { walk: Walk::new(segments), filter, stored: Vec::new(), columns: Vec::new() }
+        Self { scanner: Scanner::new(segments), filter, stored: Vec::new(), columns: Vec::new() }
     }
 
     /// Lets it read up to `end`, which must be a committed mark of the store.
@@ -42,22 +44,22 @@ impl LogReader {
     ///
     /// If the folder cannot be read.
     pub fn set_end(&mut self, end: Position) -> Result<(), StateError> {
-        self.walk.set_end(end)
+        self.scanner.set_end(end)
     }
 
     /// How far it may read.
     pub fn end(&self) -> Position {
-        self.walk.end()
+        self.scanner.end()
     }
 
-    /// The place after everything read so far.
+    /// The position after everything read so far.
     pub fn position(&self) -> Position {
-        self.walk.position()
+        self.scanner.position()
     }
 
-    /// Goes on from a place that [`position`](Self::position) or [`end`](Self::end) gave, in any run.
+    /// Continues from what [`position`](Self::position) or [`end`](Self::end) returned, in any run.
     pub fn seek(&mut self, position: Position) {
-        self.walk.seek(position);
+        self.scanner.seek(position);
     }
 
     /// Replaces the contents of `batch` with the next events that pass the filter, or with none.
@@ -68,41 +70,37 @@ impl LogReader {
     pub fn read(&mut self, batch: &mut Batch) -> Result<Read, StateError> {
         loop {
             batch.clear();
-            let header = match self.walk.step()? {
+            let header = match self.scanner.step()? {
                 Step::Frame(header) => header,
                 Step::Damage(damage) => return Ok(Read::Damage(damage)),
                 Step::End => return Ok(Read::End),
             };
             if self.load(&header, batch)? {
-                self.walk.pass(&header);
+                self.scanner.advance(&header);
                 if !batch.is_empty() {
                     return Ok(Read::Events);
                 }
-            } else if let Some(damage) = self.walk.give_up(&header)? {
+            } else if let Some(damage) = self.scanner.skip_unreadable(&header)? {
                 batch.clear();
                 return Ok(Read::Damage(damage));
             }
         }
     }
 
-    /// Does no more work on a frame than it takes to rule it out. Returns false if it is damaged.
+    /// Decodes the frame into `batch`, unless the filter rules it out first. Returns false if it is damaged.
     fn load(&mut self, header: &Header, batch: &mut Batch) -> Result<bool, StateError> {
         if !self.filter.overlaps(header.earliest, header.latest) {
             return Ok(true);
         }
-        let summary_at = self.walk.position().offset + HEADER_BYTES as u64;
-        self.walk.read(summary_at, header.summary_bytes as usize, &mut self.stored)?;
-        let Some(summary) = header.summary(&self.stored) else { return Ok(false) };
+        let Some(summary) = self.scanner.summary(header, &mut self.stored)? else { return Ok(false) };
         let filter = &self.filter;
-        if !summary
-            .feeds
-            .iter()
-            .any(|feed| filter.overlaps(feed.earliest, feed.latest) && filter.admits(&feed.metadata))
-        {
+        let may_pass =
+            |it: &SummaryEntry| filter.overlaps(it.earliest, it.latest) && filter.admits(&it.metadata);
+        if !summary.entries.iter().any(may_pass) {
             return Ok(true);
         }
-        let body_at = summary_at + u64::from(header.summary_bytes);
-        self.walk.read(body_at, header.body_bytes() as usize, &mut self.stored)?;
+        let body_at = self.scanner.position().offset + HEADER_BYTES as u64 + u64::from(header.summary_bytes);
+        self.scanner.read(body_at, header.body_bytes() as usize, &mut self.stored)?;
         if header.inflate_text(&summary, &self.stored, batch).is_none() {
             return Ok(false);
         }

@@ -1,9 +1,10 @@
-//! What start-up does to the log, decided without doing it. `verify` reports the same decision.
+//! Plans what start-up must cut from the log, without changing anything. `verify` reports the same plan.
 
 use fishweir_event::{Notice, NoticeKind};
 
-use super::layout::{Position, Segments};
-use super::walk::{Step, Walk};
+use super::position::Position;
+use super::scanner::Scanner;
+use super::segments::Segments;
 use crate::error::StateError;
 
 #[derive(Debug, Default)]
@@ -23,7 +24,8 @@ impl Recovery {
         let mut recovery = Self::default();
         match (mark.and_then(Position::from_bytes), listing.segments.last()) {
             (Some(mark), _) => recovery.return_to(segments, mark)?,
-            // A mark is committed before the first frame is written, so these outlived their database.
+            // A mark is committed before the first frame is written, so these segments belong to a database
+            // that has been lost or repaired.
             (None, Some(&last)) => recovery.adopt(segments, last)?,
             (None, None) => {
                 recovery.end = Position::start_of(listing.removed.last().map_or(0, |gone| gone.end))
@@ -45,9 +47,9 @@ impl Recovery {
             self.tail_bytes = tail_bytes;
             return Ok(());
         }
-        // The lost events keep their numbers, so every reader counts them and no follower is left ahead.
+        // The lost events keep their numbers, so every reader can count them and no cursor lies past the end.
         self.end = Position::start_of(mark.events);
-        let lost = mark.events - last_whole(segments, mark.segment, mark.events)?;
+        let lost = mark.events - last_intact_end(segments, mark.segment, mark.events)?;
         let message =
             format!("is missing or cut short, and {lost} stored events are lost; the store goes on");
         self.notices.push(Notice::new(NoticeKind::Lost, segments.path(mark.segment).display(), message));
@@ -58,7 +60,7 @@ impl Recovery {
     fn adopt(&mut self, segments: &Segments, last: u64) -> Result<(), StateError> {
         // A segment that has bytes but no whole frame held at least one event.
         let at_least = last.saturating_add(u64::from(segments.size_bytes(last)?.unwrap_or(0) > 0));
-        self.end = Position::start_of(last_whole(segments, last, u64::MAX)?.max(at_least));
+        self.end = Position::start_of(last_intact_end(segments, last, u64::MAX)?.max(at_least));
         let message = "the state database had no record of these segments; all their events are kept";
         self.notices.push(Notice::new(NoticeKind::Note, segments.dir.display(), message));
         Ok(())
@@ -70,19 +72,12 @@ impl Recovery {
 }
 
 /// The number of events up to the end of the last whole frame of `segment`, going no further than `limit`.
-fn last_whole(segments: &Segments, segment: u64, limit: u64) -> Result<u64, StateError> {
-    let mut walk = Walk::new(segments.clone());
-    walk.seek(Position::start_of(segment));
-    walk.set_end(Position { segment, offset: u64::MAX, events: limit })?;
-    let mut events = segment;
-    loop {
-        match walk.step()? {
-            Step::Frame(header) => {
-                walk.pass(&header);
-                events = walk.position().events;
-            }
-            Step::Damage(_) => {}
-            Step::End => return Ok(events),
-        }
+fn last_intact_end(segments: &Segments, segment: u64, limit: u64) -> Result<u64, StateError> {
+    let end = Position { segment, offset: u64::MAX, events: limit };
+    let (mut scanner, mut events) = (Scanner::between(segments, Position::start_of(segment), end)?, segment);
+    while let Some(header) = scanner.next_intact()? {
+        scanner.advance(&header);
+        events = scanner.position().events;
     }
+    Ok(events)
 }

@@ -9,34 +9,36 @@ use fishweir_entities::{FeedKey, Kind, Query, SearchError, Searcher, Summary, Ti
 use fishweir_event::Metadata;
 use fishweir_event::source::StopSignal;
 
-use super::frame::{HEADER_BYTES, Header};
-use super::layout::{Position, Segments};
-use super::walk::{Step, Walk};
+use super::frame::Header;
+use super::position::Position;
+use super::scanner::{Scanner, Step};
+use super::segments::Segments;
+use crate::StateError;
 
 /// The most feeds whose newest time is remembered. Searches for the rest read summaries every time.
 const MAX_FEEDS: usize = 1 << 20;
 
-/// What is remembered of one segment.
+/// The bounds and newest times of one frame, or of all the frames of one segment.
 #[derive(Clone, Copy, Debug)]
-struct Extent {
+struct FrameRange {
     start: Position,
     end: Position,
     newest: Time,
     last_arrival: Time,
 }
 
-/// Searches the local store.
+/// Answers the feed monitor's searches from the local store.
 ///
-/// It reads each frame's summary once, to remember the newest times of each segment and each feed. A
-/// search then visits only the segments that can match, and one for a feed with nothing new visits none.
-/// Damaged frames are passed over. Where a feed has events from the future in a frame, only its oldest
-/// event there is known to be valid.
+/// It reads each frame's summary once, and caches the newest times of each segment and each feed. A search
+/// then reads only the segments that can match, and none for a feed with nothing new. Damaged frames are
+/// skipped. If a frame has events from the future for a feed, only that feed's oldest event in the frame is
+/// known to be valid.
 #[derive(Debug)]
 pub struct StoreSearcher {
     segments: Segments,
     end: Position,
-    extents: Vec<Extent>,
-    /// By a hash of the feed's name. A collision only costs a visit.
+    ranges: Vec<FrameRange>,
+    /// The newest valid time of each feed, by a hash of its name. A collision only causes a needless search.
     newest: HashMap<u64, Time>,
     hasher: RandomState,
     interrupt: StopSignal,
@@ -45,8 +47,8 @@ pub struct StoreSearcher {
 impl StoreSearcher {
     /// A searcher with nothing to search until [`set_end`](Self::set_end).
     pub fn new(segments: Segments) -> Self {
-        let (end, extents, newest, hasher, interrupt) = Default::default();
-        Self { segments, end, extents, newest, hasher, interrupt }
+        let (end, ranges, newest, hasher, interrupt) = Default::default();
+        Self { segments, end, ranges, newest, hasher, interrupt }
     }
 
     /// Lets it search up to `end`, which must be a committed mark of the store.
@@ -54,63 +56,75 @@ impl StoreSearcher {
         self.end = end;
     }
 
-    /// Has a search fail promptly while `flag` is set.
+    /// Makes a search fail promptly while `flag` is raised.
     #[must_use]
     pub fn interrupted_by(self, flag: StopSignal) -> Self {
         Self { interrupt: flag, ..self }
-    }
-
-    fn frames(&self, start: Position, end: Position) -> Result<Frames, SearchError> {
-        let mut walk = Walk::new(self.segments.clone());
-        walk.set_end(end)?;
-        walk.seek(start);
-        Ok(Frames { walk, summary: Vec::new(), interrupt: self.interrupt.clone() })
     }
 
     fn hash(&self, kind: Kind, name: &str) -> u64 {
         self.hasher.hash_one((kind, name))
     }
 
-    /// Takes in the frames that were committed since the last search.
+    /// Finds the next intact frame, and leaves `scanner` at its start.
+    fn next_frame(&self, scanner: &mut Scanner) -> Result<Option<(Header, FrameRange)>, SearchError> {
+        while !self.interrupt.is_raised() {
+            let header = match scanner.step()? {
+                Step::Frame(header) => header,
+                Step::Damage(_) => continue,
+                Step::End => return Ok(None),
+            };
+            let [newest, last_arrival] =
+                [header.latest, header.received].map(|time| Time::from_nanos(time.as_nanos()));
+            let (start, end) = (scanner.position(), scanner.after(&header));
+            return Ok(Some((header, FrameRange { start, end, newest, last_arrival })));
+        }
+        Err("the pipeline is stopping".into())
+    }
+
+    /// Adds the frames that were committed since the last search to the cache.
     fn catch_up(&mut self) -> Result<(), SearchError> {
-        let reached = self.extents.last().map(|extent| extent.end).unwrap_or_default();
+        let reached = self.ranges.last().map(|range| range.end).unwrap_or_default();
         if reached.events >= self.end.events {
             return Ok(());
         }
-        let mut frames = self.frames(reached, self.end)?;
-        while let Some(Frame { extent, feeds }) = frames.next(|_| true)? {
-            for (metadata, times) in feeds {
+        let (mut scanner, mut buffer) = (Scanner::between(&self.segments, reached, self.end)?, Vec::new());
+        while let Some((header, range)) = self.next_frame(&mut scanner)? {
+            for (metadata, times) in read_entries(&mut scanner, &header, &mut buffer)? {
                 let Some(valid) = times.newest_valid else { continue };
                 for (kind, name) in FeedKey::names_of(&metadata.index, &metadata.sourcetype, &metadata.host) {
                     let hash = self.hash(kind, &name);
                     if self.newest.len() < MAX_FEEDS || self.newest.contains_key(&hash) {
-                        self.newest
-                            .entry(hash)
-                            .and_modify(|newest| *newest = valid.max(*newest))
-                            .or_insert(valid);
+                        let newest = self.newest.entry(hash).or_insert(valid);
+                        *newest = valid.max(*newest);
                     }
                 }
             }
-            match self.extents.last_mut().filter(|last| last.start.segment == extent.start.segment) {
+            match self.ranges.last_mut().filter(|last| last.start.segment == range.start.segment) {
                 Some(last) => {
-                    (last.end, last.newest) = (extent.end, last.newest.max(extent.newest));
-                    last.last_arrival = last.last_arrival.max(extent.last_arrival);
+                    (last.end, last.newest) = (range.end, last.newest.max(range.newest));
+                    last.last_arrival = last.last_arrival.max(range.last_arrival);
                 }
-                None => self.extents.push(extent),
+                None => self.ranges.push(range),
             }
         }
         Ok(())
     }
 
     fn search(&self, query: &Query, only: Option<&FeedKey>) -> Result<Vec<Summary<'static>>, SearchError> {
-        let may_match = |extent: &Extent| {
-            extent.newest >= *query.event.start() && extent.last_arrival >= *query.arrival.start()
+        let may_match = |range: &FrameRange| {
+            range.newest >= *query.event.start() && range.last_arrival >= *query.arrival.start()
         };
         let mut found = HashMap::new();
-        for extent in self.extents.iter().filter(|extent| may_match(extent)) {
-            let mut frames = self.frames(extent.start, extent.end)?;
-            while let Some(frame) = frames.next(may_match)? {
-                for (metadata, mut times) in frame.feeds {
+        for range in self.ranges.iter().filter(|range| may_match(range)) {
+            let (mut scanner, mut buffer) =
+                (Scanner::between(&self.segments, range.start, range.end)?, Vec::new());
+            while let Some((header, frame)) = self.next_frame(&mut scanner)? {
+                if !may_match(&frame) {
+                    scanner.advance(&header);
+                    continue;
+                }
+                for (metadata, mut times) in read_entries(&mut scanner, &header, &mut buffer)? {
                     let Metadata { index, sourcetype, host, .. } = Arc::unwrap_or_clone(metadata);
                     if !overlaps(&query.event, &times)
                         || !query.arrival.contains(&times.arrival)
@@ -126,10 +140,8 @@ impl StoreSearcher {
                 }
             }
         }
-        Ok(found
-            .into_iter()
-            .map(|((index, sourcetype, host), times)| Summary::new(index, sourcetype, host, times))
-            .collect())
+        let summary = |((index, sourcetype, host), times)| Summary::new(index, sourcetype, host, times);
+        Ok(found.into_iter().map(summary).collect())
     }
 }
 
@@ -153,50 +165,18 @@ impl Searcher for StoreSearcher {
     }
 }
 
-struct Frame {
-    extent: Extent,
-    feeds: Vec<(Arc<Metadata>, Times)>,
-}
-
-struct Frames {
-    walk: Walk,
-    summary: Vec<u8>,
-    interrupt: StopSignal,
-}
-
-impl Frames {
-    /// The next frame whose header `is_wanted`.
-    fn next(&mut self, is_wanted: impl Fn(&Extent) -> bool) -> Result<Option<Frame>, SearchError> {
-        loop {
-            if self.interrupt.is_raised() {
-                return Err("the pipeline is stopping".into());
-            }
-            let header = match self.walk.step()? {
-                Step::Frame(header) => header,
-                Step::Damage(_) => continue,
-                Step::End => return Ok(None),
-            };
-            let start = self.walk.position();
-            self.walk.pass(&header);
-            let [newest, last_arrival] =
-                [header.latest, header.received].map(|time| Time::from_nanos(time.as_nanos()));
-            let extent = Extent { start, end: self.walk.position(), newest, last_arrival };
-            if is_wanted(&extent) {
-                self.walk.read(
-                    start.offset + HEADER_BYTES as u64,
-                    header.summary_bytes as usize,
-                    &mut self.summary,
-                )?;
-                return Ok(Some(Frame { extent, feeds: summarize(&header, &self.summary, last_arrival) }));
-            }
-        }
-    }
-}
-
-fn summarize(header: &Header, summary: &[u8], arrival: Time) -> Vec<(Arc<Metadata>, Times)> {
-    let feeds = header.summary(summary).into_iter().flat_map(|summary| summary.feeds).filter_map(|feed| {
-        let times = Times::of([feed.earliest.as_nanos(), feed.latest.as_nanos()], arrival)?;
-        Some((feed.metadata, Times { count: feed.events.into(), ..times }))
+/// Reads the summary of the frame at `scanner`, and moves past the frame. A damaged summary has no entries.
+fn read_entries(
+    scanner: &mut Scanner,
+    header: &Header,
+    buffer: &mut Vec<u8>,
+) -> Result<Vec<(Arc<Metadata>, Times)>, StateError> {
+    let summary = scanner.summary(header, buffer)?;
+    scanner.advance(header);
+    let arrival = Time::from_nanos(header.received.as_nanos());
+    let entries = summary.into_iter().flat_map(|summary| summary.entries).filter_map(|entry| {
+        let times = Times::of([entry.earliest.as_nanos(), entry.latest.as_nanos()], arrival)?;
+        Some((entry.metadata, Times { count: entry.events.into(), ..times }))
     });
-    feeds.collect()
+    Ok(entries.collect())
 }

@@ -1,4 +1,4 @@
-//! The log's writer.
+//! Appends frames to the log, as a sink.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,20 +11,21 @@ use parking_lot::Mutex;
 
 use super::compression::Compression;
 use super::frame::{self, FrameEncoder};
-use super::layout::{Position, Segments};
+use super::position::Position;
 use super::recovery::Recovery;
+use super::segments::Segments;
 use super::summary;
 use crate::error::At;
 
 const SEGMENT_BYTES: u64 = 64 << 20;
 /// Small batches share a frame of up to this size. A larger one would compress no better.
 const SHARED_FRAME_BYTES: u64 = 256 << 10;
-/// Among batches that come faster than this, only tiny ones share a frame. A sender may be waiting, and the
-/// others are compressed while the commit before theirs is under way.
+/// When batches arrive closer together than this, only those under [`TINY_BYTES`] share a frame. A sender may
+/// be waiting, and a batch that is written at once is compressed while the previous commit is under way.
 const BUSY_GAP: Duration = Duration::from_millis(10);
 const TINY_BYTES: u64 = 4 << 10;
-/// Frames that are this far apart are few enough to be worth zstd.
-const TRICKLE_GAP: Duration = Duration::from_millis(100);
+/// Frames this far apart are rare enough that there is time to compress them with zstd.
+const ZSTD_GAP: Duration = Duration::from_millis(100);
 
 /// Writes batches to the segment log, exactly once. Its mark is a [`Position`].
 ///
@@ -40,14 +41,14 @@ pub struct StoreSink {
     tail: Option<Tail>,
     encoder: FrameEncoder,
     frame: Vec<u8>,
-    /// Small batches that wait for more, or for the flush, and their size with their labels.
-    held: Batch,
-    held_bytes: u64,
-    /// When the last events that were written to a segment had been read.
+    /// Small batches that will share a frame, and their size including labels.
+    buffered: Batch,
+    buffered_bytes: u64,
+    /// When the most recently written batch was received.
     last_received: Option<Timestamp>,
 }
 
-/// Has a [`StoreSink`] go on in a new segment, so that the one it is writing can be removed.
+/// Tells a [`StoreSink`] from another thread to start a new segment, so that the current one can be removed.
 #[derive(Clone, Debug, Default)]
 pub struct Sealer(Arc<Mutex<Option<u64>>>);
 
@@ -77,18 +78,18 @@ impl StoreSink {
 
     /// The store made of `segments`, which may be on another disk.
     pub fn with_segments(segments: Segments) -> Self {
-        let (encoder, sealer, frame, held) = Default::default();
+        let (sealer, tail, encoder, frame, buffered, buffered_bytes, last_received) = Default::default();
         Self {
             segments,
             segment_bytes: SEGMENT_BYTES,
             segment_events: u64::MAX,
             sealer,
-            tail: None,
+            tail,
             encoder,
             frame,
-            held,
-            held_bytes: 0,
-            last_received: None,
+            buffered,
+            buffered_bytes,
+            last_received,
         }
     }
 
@@ -117,41 +118,44 @@ impl StoreSink {
         self.last_received.map_or(Duration::MAX, |last| batch.received().since(last))
     }
 
-    /// Keeps `batch` to share a frame with later ones, if it should, and says whether it did. Otherwise it
-    /// leaves nothing held.
-    fn hold(&mut self, batch: &Batch) -> Result<bool, Fault> {
-        let (most_bytes, mut bytes) =
+    /// Buffers `batch` to share a frame with later ones, and says whether it did. If it did not, it has
+    /// written out the buffer, so the caller can write `batch` next.
+    fn try_buffer(&mut self, batch: &Batch) -> Result<bool, Fault> {
+        let (max_bytes, mut bytes) =
             (SHARED_FRAME_BYTES.min(self.segment_bytes), batch.buffer().len() as u64);
-        if bytes < most_bytes {
+        if bytes < max_bytes {
             bytes += batch.runs().map(|(run, _)| summary::size_bytes(&run.metadata) as u64).sum::<u64>();
         }
-        let fits = |held_bytes: u64, held_events: usize| {
-            held_bytes + bytes < most_bytes && (held_events + batch.len()) as u64 <= self.segment_events
+        let fits = |buffered_bytes: u64, buffered_events: usize| {
+            buffered_bytes + bytes < max_bytes
+                && (buffered_events + batch.len()) as u64 <= self.segment_events
         };
         let fits_alone = fits(0, 0);
-        let is_wanted = !self.held.is_empty() || bytes < TINY_BYTES || self.gap_before(batch) >= BUSY_GAP;
-        if !fits(self.held_bytes, self.held.len()) {
-            self.write_held()?;
+        let is_wanted = !self.buffered.is_empty() || bytes < TINY_BYTES || self.gap_before(batch) >= BUSY_GAP;
+        if !fits(self.buffered_bytes, self.buffered.len()) {
+            self.write_buffered()?;
         }
-        let is_held = fits_alone && is_wanted && self.tail.is_some();
-        if is_held {
-            self.held.merge(batch);
-            self.held_bytes += bytes;
+        let is_buffered = fits_alone && is_wanted && self.tail.is_some();
+        if is_buffered {
+            self.buffered.merge(batch);
+            self.buffered_bytes += bytes;
         }
-        Ok(is_held)
+        Ok(is_buffered)
     }
 
-    fn write_held(&mut self) -> Result<(), Fault> {
-        if self.held.is_empty() {
+    fn write_buffered(&mut self) -> Result<(), Fault> {
+        if self.buffered.is_empty() {
             return Ok(());
         }
-        let mut held = std::mem::take(&mut self.held);
+        let mut buffered = std::mem::take(&mut self.buffered);
         let compression =
-            if self.gap_before(&held) >= TRICKLE_GAP { Compression::Zstd } else { Compression::Lz4 };
-        let written =
-            self.encoder.encode_with(compression, &held, &mut self.frame).and_then(|()| self.append(&held));
-        held.clear();
-        (self.held, self.held_bytes) = (held, 0);
+            if self.gap_before(&buffered) >= ZSTD_GAP { Compression::Zstd } else { Compression::Lz4 };
+        let written = self
+            .encoder
+            .encode_with(compression, &buffered, &mut self.frame)
+            .and_then(|()| self.append(&buffered));
+        buffered.clear();
+        (self.buffered, self.buffered_bytes) = (buffered, 0);
         written
     }
 
@@ -205,29 +209,26 @@ impl Sink for StoreSink {
         Self::NAME
     }
 
-    /// Nothing here is synced. If a power cut undoes it, the same mark leads to the same cuts; and the
-    /// syncs before any later mark cover the cuts that this mark depends on.
+    /// Nothing here is synced. If a power cut undoes a truncation, the same mark causes it again. The syncs
+    /// before any later mark also make these truncations durable.
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
-        (self.tail, self.held_bytes) = (None, 0);
-        self.held.clear();
+        (self.tail, self.buffered_bytes) = (None, 0);
+        self.buffered.clear();
         let Recovery { end, tail_bytes, uncommitted, notices } = Recovery::decide(&self.segments, mark)?;
         for path in uncommitted.into_iter().map(|(segment, _)| self.segments.path(segment)) {
             self.segments.disk.remove(&path).at(&path)?;
         }
         if tail_bytes > 0 {
             let path = self.segments.path(end.segment);
-            self.segments
-                .disk
-                .open(&path, Access::Write)
-                .and_then(|file| file.set_len(end.offset))
-                .at(&path)?;
+            let file = self.segments.disk.open(&path, Access::Write).at(&path)?;
+            file.set_len(end.offset).at(&path)?;
         }
         self.tail = Some(Tail { end, ..Tail::default() });
         Ok(notices)
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
-        if self.hold(batch)? {
+        if self.try_buffer(batch)? {
             return Ok(());
         }
         self.encoder.encode(batch, &mut self.frame)?;
@@ -240,13 +241,13 @@ impl Sink for StoreSink {
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
-        self.write_held()?;
+        self.write_buffered()?;
         encoded.clone_into(&mut self.frame);
         self.append(batch)
     }
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
-        self.write_held()?;
+        self.write_buffered()?;
         let Tail { mut end, mut file, unsynced_files, unsynced_dirs } = self.take_tail()?;
         if *self.sealer.0.lock() == Some(end.segment) {
             (end, file) = (Position::start_of(end.events), None);
@@ -260,7 +261,8 @@ impl Sink for StoreSink {
         let sync = move || {
             for (segment, file) in unsynced_files {
                 let path = segments.path(segment);
-                // Writing and syncing a deleted file succeeds. After the fault, its frames go to a new segment.
+                // Writing and syncing a deleted file succeeds, so check that the path still leads to it.
+                // After this fault, the frames are written again to a new segment.
                 let id = file.sync_data().and_then(|()| file.info()).at(&path)?.id;
                 if !segments.disk.leads_to(&path, id).at(&path)? {
                     return Err(

@@ -1,7 +1,7 @@
 //! Answers a query in one pass over the rows.
 //!
-//! An index for each column would slow every commit. A pass that keeps only the best rows so far is quick
-//! enough, and counts the matches on its way.
+//! An index for each column would slow every commit. One pass that keeps only the top rows so far is fast
+//! enough, and counts the matches as it goes.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
@@ -13,12 +13,12 @@ use memchr::memmem::Finder;
 use rusqlite::{Connection, Result};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::backlog::Changed;
-use super::nodes;
+use super::backlog::ChangedFiles;
 use super::query::{OffsetColumn, OffsetQuery};
-use crate::state::tables::{OFFSETS, StreamRows};
+use crate::state::nodes;
+use crate::state::streams::{OFFSETS, StreamRows, bytes_to_read};
 
-/// One row, and what follows from it. Its serde form is what `fishweir offsets --json` prints.
+/// One file's row and its derived figures. Its serde form is what `fishweir offsets --json` prints.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Offset {
@@ -43,7 +43,7 @@ pub struct OffsetPage {
     pub rows: Vec<Offset>,
     /// How many rows meet the conditions, before `skip` and `limit`.
     pub matched: u64,
-    /// How many more would, but for the window.
+    /// How many more rows would match if there were no window.
     pub outside_window: u64,
     /// How many rows there are.
     pub total: u64,
@@ -73,7 +73,7 @@ impl Serialize for Offset {
 }
 
 /// What a row is sorted by, borrowed from the database or from an [`Offset`].
-struct Key<'a> {
+struct SortKey<'a> {
     device: &'a [u8],
     node: &'a [u8],
     kind: &'a [u8],
@@ -85,7 +85,7 @@ struct Key<'a> {
     stream: u64,
 }
 
-impl<'a> Key<'a> {
+impl<'a> SortKey<'a> {
     fn of(Offset { stream, device, row, .. }: &'a Offset) -> Self {
         Self {
             device: device.as_bytes(),
@@ -116,13 +116,13 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Finds a text in others, whatever the letter case.
-struct Needle {
+/// A case-insensitive substring search.
+struct Substring {
     finder: Finder<'static>,
     lowered: Vec<u8>,
 }
 
-impl Needle {
+impl Substring {
     fn new(text: &str) -> Self {
         Self { finder: Finder::new(&text.trim().to_lowercase()).into_owned(), lowered: Vec::new() }
     }
@@ -141,32 +141,33 @@ impl Needle {
     }
 }
 
-/// The first rows in a query's order, of those offered so far.
-struct Best<'a> {
+/// The first `wanted` rows in the query's order, of those pushed so far.
+struct TopRows<'a> {
     query: &'a OffsetQuery,
     wanted: usize,
     rows: Vec<Offset>,
-    /// Whether the last wanted row is in its place, so that a row that follows it can be turned away.
-    has_cut: bool,
+    /// Whether `rows[wanted - 1]` is in its sorted position, so that a row that follows it can be skipped.
+    has_cutoff: bool,
 }
 
-impl Best<'_> {
-    fn would_take(&self, key: &Key<'_>) -> bool {
-        !self.has_cut || key.order(&Key::of(&self.rows[self.wanted - 1]), self.query).is_lt()
+impl TopRows<'_> {
+    fn would_take(&self, key: &SortKey<'_>) -> bool {
+        !self.has_cutoff || key.order(&SortKey::of(&self.rows[self.wanted - 1]), self.query).is_lt()
     }
 
     fn push(&mut self, row: Offset) {
         self.rows.push(row);
         if self.rows.len() >= self.wanted.saturating_mul(2) {
-            self.rows
-                .select_nth_unstable_by(self.wanted - 1, |a, b| Key::of(a).order(&Key::of(b), self.query));
+            self.rows.select_nth_unstable_by(self.wanted - 1, |a, b| {
+                SortKey::of(a).order(&SortKey::of(b), self.query)
+            });
             self.rows.truncate(self.wanted);
-            self.has_cut = true;
+            self.has_cutoff = true;
         }
     }
 
     fn finish(mut self) -> Vec<Offset> {
-        self.rows.sort_unstable_by(|a, b| Key::of(a).order(&Key::of(b), self.query));
+        self.rows.sort_unstable_by(|a, b| SortKey::of(a).order(&SortKey::of(b), self.query));
         self.rows.drain(..self.query.skip.min(self.rows.len()));
         self.rows.truncate(self.query.limit.unwrap_or(usize::MAX));
         self.rows
@@ -180,12 +181,12 @@ pub(super) fn list(
     is_running: bool,
 ) -> Result<OffsetPage> {
     let devices: HashMap<Vec<u8>, String> =
-        nodes::saved(snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
-    let (mut device, mut file) = (Needle::new(&query.device), Needle::new(&query.file));
+        nodes::read(snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
+    let (mut device, mut file) = (Substring::new(&query.device), Substring::new(&query.file));
     let window_ns = query.window.and_then(|window| i64::try_from(window.as_nanos()).ok());
     let oldest_ns = window_ns.map_or(i64::MIN, |window_ns| now.as_nanos().saturating_sub(window_ns));
     let wanted = query.limit.map_or(usize::MAX, |limit| limit.saturating_add(query.skip).max(1));
-    let mut best = Best { query, wanted, rows: Vec::new(), has_cut: false };
+    let mut top = TopRows { query, wanted, rows: Vec::new(), has_cutoff: false };
     let (mut page, mut streams) = (OffsetPage::default(), StreamRows::default());
 
     let mut select = snapshot.prepare_cached(OFFSETS)?;
@@ -198,7 +199,7 @@ pub(super) fn list(
         if !page.types.contains(kind) {
             page.types.insert(kind.to_owned());
         }
-        let key = Key {
+        let key = SortKey {
             device: devices.get(node).map_or(node, String::as_bytes),
             node,
             kind: kind.as_bytes(),
@@ -216,30 +217,30 @@ pub(super) fn list(
         let is_old = key.updated_ns < oldest_ns && key.status == Status::Complete.as_str().as_bytes();
         page.outside_window += u64::from(is_match && is_old);
         page.matched += u64::from(is_match && !is_old);
-        if is_match && !is_old && best.would_take(&key) {
+        if is_match && !is_old && top.would_take(&key) {
             let (stream, row) = streams.offsets(row)?;
             let device = devices.get(node).map_or_else(|| row.node.clone(), |name| name.as_str().into());
-            best.push(Offset { stream, device, row, unread_bytes: 0, condition: None });
+            top.push(Offset { stream, device, row, unread_bytes: 0, condition: None });
         }
     }
-    page.rows = best.finish();
-    let mut changed = Changed::default();
-    page.rows.iter().for_each(|offset| changed.look_at(offset.stream, &offset.row));
+    page.rows = top.finish();
+    let mut changed = ChangedFiles::default();
+    page.rows.iter().for_each(|offset| changed.check(offset.stream, &offset.row));
     let sizes = changed.sizes(snapshot)?;
-    page.rows
-        .iter_mut()
-        .for_each(|offset| offset.assess(sizes.get(&offset.stream).copied(), now, is_running));
+    for offset in &mut page.rows {
+        offset.derive_figures(sizes.get(&offset.stream).copied(), now, is_running);
+    }
     Ok(page)
 }
 
 impl Offset {
-    /// Works out its unread bytes and its condition. `size` is what it has now, if that has been measured.
-    fn assess(&mut self, size: Option<u64>, now: Timestamp, is_running: bool) {
+    /// Sets the unread bytes and the condition. `size` is the file's current size, if that was measured.
+    fn derive_figures(&mut self, size: Option<u64>, now: Timestamp, is_running: bool) {
         let mut row = Row { size: size.unwrap_or(self.row.size), ..self.row.clone() };
         if row.holder == Holder::Unterminated && row.size != self.row.size {
             row.holder = Holder::Plain;
         }
-        self.unread_bytes = if row.status == Status::Cleared { row.size } else { row.unread_bytes() };
+        self.unread_bytes = bytes_to_read(&row);
         self.condition = Condition::of(&row, now.as_nanos(), is_running);
     }
 }

@@ -1,20 +1,18 @@
 //! The machines that hold logs: whether they can be reached, and how far behind reading is.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use fishweir_event::Timestamp;
 use fishweir_offsets::{Node, Status};
-use rusqlite::{Connection, Result, params};
-use serde::{Serialize, Serializer};
+use rusqlite::{Connection, Result};
+use serde::Serialize;
 
-use super::backlog::Changed;
-use super::requests::Fence;
-use crate::CommitGroup;
-use crate::feeds::causes::LOCAL;
-use crate::state::tables::{OFFSETS, StreamRows};
+use super::backlog::ChangedFiles;
+use crate::jobs::record::optional_time;
+use crate::state::nodes;
+use crate::state::streams::{LOCAL, OFFSETS, StreamRows, bytes_to_read};
 
-/// How one node stands. Its serde form is what `fishweir status --json` prints.
+/// The status of one node. Its serde form is what `fishweir status --json` prints.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct NodeStatus {
@@ -24,9 +22,9 @@ pub struct NodeStatus {
     pub device: String,
     /// Whether its last attempt reached it.
     pub reachable: bool,
-    /// Why not.
+    /// Why the last attempt failed.
     pub error: Option<String>,
-    /// When everything that it had was last read. `None` means waiting for ingest.
+    /// When all its files were last read to their end. `None` means that it is waiting for ingest.
     #[serde(serialize_with = "optional_time")]
     pub synced: Option<Timestamp>,
     /// The oldest `synced` of its device's nodes. `None` while any of them is waiting for ingest.
@@ -40,42 +38,19 @@ pub struct NodeStatus {
     pub unread_bytes: u64,
 }
 
-fn optional_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
-    time.map(|time| time.to_string()).serialize(serializer)
-}
-
-pub(crate) fn write(connection: &Connection, group: &CommitGroup, fence: &Fence) -> Result<()> {
-    for (source, node) in group.nodes.iter().filter(|(source, _)| !fence.covers_source(source)) {
-        let Node { name, device, error, synced_ns } = node;
-        // A source that has just started does not know when an earlier run last caught up.
-        let upsert = "INSERT INTO nodes VALUES (?,?,?,?,?) ON CONFLICT DO UPDATE SET name = excluded.name, \
-                      device = excluded.device, error = excluded.error, \
-                      synced_ns = coalesce(excluded.synced_ns, synced_ns)";
-        connection.prepare_cached(upsert)?.execute(params![source, name, device, error, synced_ns])?;
-    }
-    Ok(())
-}
-
-pub(crate) fn saved(connection: &Connection) -> Result<Vec<Node>> {
-    let read = |row: &rusqlite::Row<'_>| {
-        Ok(Node { name: row.get(0)?, device: row.get(1)?, error: row.get(2)?, synced_ns: row.get(3)? })
-    };
-    let select = "SELECT name, device, error, synced_ns FROM nodes";
-    connection.prepare_cached(select)?.query_map([], read)?.collect()
-}
-
 /// Every node that has reported or has a row, by device and then name.
 pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) -> Result<Vec<NodeStatus>> {
     let status = |Node { name, device, error, synced_ns }| {
         let synced = synced_ns.map(Timestamp::from_nanos);
-        let lag_s = synced.map(|synced| now.since(synced)).as_ref().map(Duration::as_secs);
+        let lag_s = synced.map(|synced| now.since(synced).as_secs());
         NodeStatus { name, device, reachable: error.is_none(), error, synced, lag_s, ..NodeStatus::default() }
     };
     let mut nodes: BTreeMap<_, _> =
-        saved(snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
+        nodes::read(snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
 
     let (mut select, mut streams) = (snapshot.prepare(OFFSETS)?, StreamRows::default());
-    let (mut rows, mut changed, mut local_sizes) = (select.query([])?, Changed::default(), HashMap::new());
+    let (mut rows, mut changed, mut local_sizes) =
+        (select.query([])?, ChangedFiles::default(), HashMap::new());
     while let Some(row) = rows.next()? {
         let (name, state) = (row.get_ref(1)?.as_str()?, row.get_ref(7)?.as_str()?);
         let node = match nodes.get_mut(name) {
@@ -88,9 +63,8 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
         node.files += 1;
         if !state.parse().is_ok_and(Status::is_terminal) {
             let (stream, row) = streams.offsets(row)?;
-            let read_bytes = if row.status == Status::Cleared { 0 } else { row.offset };
-            node.unread_bytes = node.unread_bytes.saturating_add(row.size.saturating_sub(read_bytes));
-            changed.look_at(stream, &row);
+            node.unread_bytes = node.unread_bytes.saturating_add(bytes_to_read(&row));
+            changed.check(stream, &row);
             local_sizes.extend((*row.node == *LOCAL).then_some((stream, row.size)));
         }
     }
@@ -99,7 +73,7 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
             local.unread_bytes = local.unread_bytes.saturating_add(size).saturating_sub(*committed);
         }
     }
-    // An idle pipeline commits nothing for this machine, but its files can be seen to have no more.
+    // An idle pipeline commits nothing, so `synced` grows old. With nothing unread, there is no lag.
     if let Some(local) = nodes.get_mut(LOCAL).filter(|local| is_running && local.unread_bytes == 0) {
         local.lag_s = local.lag_s.map(|_| 0);
     }

@@ -19,7 +19,7 @@ pub struct OffsetQuery {
     pub status: Option<Status>,
     /// Leaves out the `COMPLETE` rows that were last updated longer ago. Other rows always show.
     pub window: Option<Duration>,
-    /// The column to sort by. Rows that are equal in it go by file, node and age.
+    /// The column to sort by. Ties are sorted by file, node and age.
     pub sort: OffsetColumn,
     /// Whether the order is reversed.
     pub is_descending: bool,

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fishweir_event::source::{Rewind, RewindRequest};
 use fishweir_event::{Changes, Checkpoint, Notice};
 use fishweir_offsets::Node;
 use indexmap::IndexMap;
 
 use super::ledger::{DestinationCounts, InputCounts, Ledger};
 
-/// Everything that one [`StateWriter::commit`](crate::StateWriter::commit) stores. Add to it in the order in which
-/// things happened: only the last word on each stream, cursor and mark is kept.
+/// Everything that one [`StateWriter::commit`](crate::StateWriter::commit) stores. Add to it in the order in
+/// which things happened, because only the last value of each stream, cursor and mark is kept.
 #[derive(Debug, Default)]
 pub struct CommitGroup {
-    /// In the order of first mention, which new rows keep. `None` forgets the stream.
+    /// In the order in which they were first added, which is the order in which new rows are inserted. `None`
+    /// deletes the stream's row.
     pub(crate) streams: IndexMap<i64, Option<(Arc<str>, Checkpoint)>>,
     pub(crate) cursors: BTreeMap<(Arc<str>, String), Option<Vec<u8>>>,
     /// By source.
@@ -55,25 +57,36 @@ impl CommitGroup {
         self.count_input(source, input, counts);
     }
 
+    /// Notes that `source` has carried out `request`, and drops its earlier changes to the rows concerned.
+    fn acknowledge(&mut self, source: &str, request: RewindRequest) {
+        match request.rewind {
+            Rewind::Stream { stream, .. } => drop(self.streams.swap_remove(&(stream.0 as i64))),
+            Rewind::Everything => {
+                self.streams.retain(|_, entry| entry.as_ref().is_none_or(|(owner, _)| **owner != *source));
+                self.cursors.retain(|(owner, _), _| **owner != *source);
+                self.nodes.remove(source);
+            }
+        }
+        self.acknowledged.push(request.id);
+    }
+
     /// Adds to an input's counts, as for events that a safeguard dropped.
     pub fn count_input(&mut self, source: &str, input: &str, counts: InputCounts) {
         if counts != InputCounts::default() {
-            let sum = self.counts.inputs.entry((source.to_owned(), input.to_owned())).or_default();
-            *sum = sum.plus(&counts);
+            self.counts.inputs.entry((source.to_owned(), input.to_owned())).or_default().add(&counts);
         }
     }
 
     /// Adds to a destination's counts.
     pub fn count_destination(&mut self, name: &str, counts: DestinationCounts) {
         if counts != DestinationCounts::default() {
-            let sum = self.counts.destinations.entry(name.to_owned()).or_default();
-            *sum = sum.plus(&counts);
+            self.counts.destinations.entry(name.to_owned()).or_default().add(&counts);
         }
     }
 
-    /// Adds to the counts in which each event appears once.
+    /// Adds to [`Ledger::overall`], which counts each event once.
     pub fn count_overall(&mut self, counts: DestinationCounts) {
-        self.counts.overall = self.counts.overall.plus(&counts);
+        self.counts.overall.add(&counts);
     }
 
     /// Counts `events` that went straight to `name`, their only destination, and so were never queued.
@@ -93,19 +106,15 @@ impl CommitGroup {
         self.notices.push(notice);
     }
 
+    /// Deletes a command that [`StateWriter::feed_commands`](crate::StateWriter::feed_commands) returned. Commit
+    /// its effect in the same transaction.
+    pub fn take_feed_command(&mut self, id: i64) {
+        self.taken_feed_commands.push(id);
+    }
+
     /// The notices added so far.
     pub fn notices(&self) -> &[Notice] {
         &self.notices
-    }
-
-    /// What it adds to the ledger.
-    pub fn counts(&self) -> &Ledger {
-        &self.counts
-    }
-
-    /// Whether it holds nothing.
-    pub fn is_empty(&self) -> bool {
-        self.marks.is_empty() && self.has_only_marks()
     }
 
     pub(crate) fn has_only_marks(&self) -> bool {

@@ -1,35 +1,42 @@
-//! Changed rows, appended to a journal so that a commit's cost follows what changed.
+//! A journal of changed rows, which keeps the cost of a commit proportional to what changed.
 //!
-//! A hundred rows that lie apart would rewrite a hundred pages. So a pipeline that follows its sources appends
-//! each commit's rows of `streams` and `feeds` as one compressed entry, and applies the entries to those tables
-//! only once they have grown as large as the rest of the database. Readers see both together, through the
-//! views `current_streams` and `current_feeds`.
+//! A hundred scattered rows would rewrite a hundred pages. So a pipeline that follows its sources appends
+//! each commit's rows of `streams` and `feeds` to the `journal` table as one compressed entry. It applies the
+//! entries to those tables only once they are as large as the rest of the database. Readers see the tables
+//! and the journal merged, through the views `current_streams` and `current_feeds`.
 
 use std::collections::HashSet;
 
 use crc_fast::crc32_iscsi;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
+use super::row::invalid;
 use super::schema;
-use super::tables::invalid;
 use super::value::{Value, execute};
 use crate::varint::{Input, put_bytes};
 
 /// The first byte of an entry.
 const VERSION: u8 = 1;
-/// So few rows take no more pages in place than in the journal.
+/// Up to this many rows take no more pages in place than in the journal.
 const FEW_ROWS: usize = 4;
 /// More rows than this are a large share of any table, and would make a large entry.
 const MANY_ROWS: usize = 20_000;
-/// The bounds of the size at which the journal is applied. Readers have to read all of it.
-const LEAST_APPLIED_BYTES: i64 = 1 << 20;
-const MOST_APPLIED_BYTES: i64 = 32 << 20;
+/// The journal is applied at a size between these two. It is capped because readers must read all of it.
+const MIN_APPLY_BYTES: i64 = 1 << 20;
+const MAX_APPLY_BYTES: i64 = 32 << 20;
 
-/// A table whose changes can be journaled. Its number is stored.
+/// A table whose changes can be journaled. Each variant's number is part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Table {
     Streams = 0,
     Feeds = 1,
+}
+
+/// Whether a commit may append its rows to the journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Journaling {
+    Off,
+    WhenCheaper,
 }
 
 struct Statements {
@@ -47,7 +54,7 @@ impl Table {
         match self {
             Self::Streams => Statements {
                 key_len: 1,
-                // Unlike REPLACE, this leaves the row where it is.
+                // Unlike REPLACE, an upsert keeps the row on its page.
                 put: "INSERT INTO streams VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO UPDATE SET \
                       (source, node, type, file, offset, size, records, status, updated_ns, error, event_index, \
                       event_host, holder, state, crc) = \
@@ -65,8 +72,8 @@ impl Table {
     }
 }
 
-/// A deleted row is one with only its key. The rows stay in memory, because there may be no folder or no room
-/// for a temporary file.
+/// In the `recent_` tables, a deleted row has only its key. These tables stay in memory, because there may be
+/// no folder or no room for a temporary file.
 const VIEWS: &str = "
 PRAGMA temp.journal_mode = MEMORY;
 PRAGMA temp.cache_spill = 2147483647;
@@ -84,16 +91,16 @@ CREATE TEMP VIEW current_feeds AS
 CREATE TEMP TABLE last_loaded AS SELECT 0 AS id, 0 AS crc;
 ";
 
-/// Where one transaction's rows go.
-pub(crate) struct Rows<'a> {
+/// Writes one transaction's rows, either to their tables or to one journal entry.
+pub(crate) struct RowWriter<'a> {
     connection: &'a Connection,
     /// The journal's size and its next entry, unless the rows go straight to their tables.
     entry: Option<(i64, Vec<u8>)>,
     scratch: Vec<u8>,
 }
 
-impl<'a> Rows<'a> {
-    /// For rows that go straight to their tables, which it first brings up to date.
+impl<'a> RowWriter<'a> {
+    /// Applies the journal, and then writes rows straight to their tables.
     pub(crate) fn in_place(connection: &'a Connection) -> Result<Self> {
         let rows = Self { connection, entry: None, scratch: Vec::new() };
         if last_entry(connection)?.is_some() {
@@ -103,14 +110,14 @@ impl<'a> Rows<'a> {
         Ok(rows)
     }
 
-    /// For about `count` rows, which go wherever they cost least.
+    /// Chooses the cheapest way to write about `count` rows.
     pub(crate) fn cheapest(connection: &'a Connection, count: usize) -> Result<Self> {
         let size_bytes = last_entry(connection)?.map_or(0, |(id, _)| id);
         let is_in_place = match size_bytes {
             _ if count > MANY_ROWS => true,
             0 => count <= FEW_ROWS,
-            ..LEAST_APPLIED_BYTES => false,
-            _ => size_bytes >= (used_bytes(connection)? / 2).min(MOST_APPLIED_BYTES),
+            ..MIN_APPLY_BYTES => false,
+            _ => size_bytes >= (used_bytes(connection)? / 2).min(MAX_APPLY_BYTES),
         };
         if is_in_place {
             return Self::in_place(connection);
@@ -152,7 +159,7 @@ fn append(connection: &Connection, id: i64, entry: &[u8]) -> Result<()> {
     insert.execute(params![id, crc32_iscsi(entry), entry]).map(drop)
 }
 
-/// Its id and CRC.
+/// The id and CRC of the last entry.
 fn last_entry(connection: &Connection) -> Result<Option<(i64, u32)>> {
     if !schema::has_journal(connection)? {
         return Ok(None);
@@ -166,7 +173,7 @@ fn used_bytes(connection: &Connection) -> Result<i64> {
     Ok((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")?)
 }
 
-/// Lets `query` read the views.
+/// Wraps `query` so that the views are up to date when it runs.
 pub(crate) fn with_views<T>(
     query: impl FnOnce(&Connection) -> Result<T>,
 ) -> impl FnOnce(&Connection) -> Result<T> {
@@ -179,10 +186,8 @@ pub(crate) fn load_views(connection: &Connection) -> Result<()> {
         connection.execute_batch(VIEWS)?;
     }
     let (id, crc) = last_entry(connection)?.unwrap_or_default();
-    if connection
-        .execute("UPDATE last_loaded SET (id, crc) = (?1, ?2) WHERE (id, crc) != (?1, ?2)", (id, crc))?
-        == 0
-    {
+    let update = "UPDATE last_loaded SET (id, crc) = (?1, ?2) WHERE (id, crc) != (?1, ?2)";
+    if connection.execute(update, (id, crc))? == 0 {
         return Ok(());
     }
     connection.execute_batch("DELETE FROM recent_streams; DELETE FROM recent_feeds")?;
@@ -205,13 +210,10 @@ pub(crate) fn unload_views(connection: &Connection) -> Result<()> {
 
 /// Copies the entries that pass their checksum from a `damaged` database to a `new` one.
 pub(crate) fn salvage(damaged: &Connection, new: &Connection) -> Result<()> {
-    // A scan stops at the first bad page, so come at it from both ends.
+    // A scan stops at the first bad page, so scan from both ends.
     for order in ["ASC", "DESC"] {
-        let Ok(mut select) =
-            damaged.prepare(&format!("SELECT id, crc, entry FROM journal ORDER BY id {order}"))
-        else {
-            break;
-        };
+        let query = format!("SELECT id, crc, entry FROM journal ORDER BY id {order}");
+        let Ok(mut select) = damaged.prepare(&query) else { break };
         let mut entries = select.query([])?;
         while let Ok(Some(row)) = entries.next() {
             if let (Ok(id), Ok(entry)) = (row.get(0), checked_entry(row)) {
@@ -219,16 +221,16 @@ pub(crate) fn salvage(damaged: &Connection, new: &Connection) -> Result<()> {
             }
         }
     }
-    Rows::in_place(new).map(drop)
+    RowWriter::in_place(new).map(drop)
 }
 
 fn checked_entry<'a>(row: &'a rusqlite::Row<'_>) -> Result<&'a [u8]> {
     let entry = row.get_ref(2)?.as_blob()?;
-    let is_sound = crc32_iscsi(entry) == row.get::<_, u32>(1)?;
-    is_sound.then_some(entry).ok_or_else(|| invalid("an entry of the journal fails its checksum".into()))
+    let is_intact = crc32_iscsi(entry) == row.get::<_, u32>(1)?;
+    is_intact.then_some(entry).ok_or_else(|| invalid("an entry of the journal fails its checksum".into()))
 }
 
-/// Calls `each` with the journal's last word on each row.
+/// Calls `each` with the latest journaled value of each row.
 fn latest_rows(
     connection: &Connection,
     mut each: impl FnMut(Table, &[Value<'_>]) -> Result<()>,
@@ -239,7 +241,7 @@ fn latest_rows(
     while let Some(row) = entries.next()? {
         let packed = checked_entry(row)?.strip_prefix(&[VERSION]).ok_or_else(unreadable)?;
         let bytes = lz4::block::decompress(packed, None).map_err(|_| unreadable())?;
-        // A feed can be forgotten and found again in one commit.
+        // Go backwards within an entry too, because a feed can be deleted and added again in one commit.
         for (table, key, rest) in split_rows(&bytes).ok_or_else(unreadable)?.into_iter().rev() {
             if !seen[table as usize].contains(key) {
                 seen[table as usize].insert(key.into());
@@ -256,7 +258,7 @@ type EncodedRow<'a> = (Table, &'a [u8], &'a [u8]);
 fn split_rows(bytes: &[u8]) -> Option<Vec<EncodedRow<'_>>> {
     let (mut input, mut rows) = (Input(bytes), Vec::new());
     while let Some(&[table]) = input.bytes(1) {
-        rows.push((*Table::ALL.get(usize::from(table))?, input.counted_bytes()?, input.counted_bytes()?));
+        rows.push((*Table::ALL.get(usize::from(table))?, input.length_prefixed()?, input.length_prefixed()?));
     }
     Some(rows)
 }

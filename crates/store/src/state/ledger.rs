@@ -1,6 +1,13 @@
-//! Counts of what became of every event.
+//! The ledger, which counts what became of every event, and its tables `inputs` and `destinations`.
 
 use std::collections::BTreeMap;
+
+use rusqlite::{Connection, Result, params};
+
+use super::row::unsigned;
+
+/// The name of the row of `destinations` that holds [`Ledger::overall`].
+const OVERALL: &str = "";
 
 /// What one input of a source has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,7 +22,7 @@ pub struct InputCounts {
     pub dropped: u64,
     /// Source bytes read.
     pub read_bytes: u64,
-    /// Source bytes that went out of reach unread.
+    /// Source bytes that became unavailable before they were read.
     pub lost_bytes: i64,
 }
 
@@ -24,7 +31,7 @@ pub struct InputCounts {
 pub struct DestinationCounts {
     /// Events committed for it, whether straight to it or to the queue.
     pub accepted: u64,
-    /// Those that it has.
+    /// Those that it has received.
     pub delivered: u64,
     /// Those that it will never get.
     pub dropped: u64,
@@ -34,6 +41,12 @@ impl DestinationCounts {
     /// Events that wait for it in the store.
     pub fn queued(&self) -> u64 {
         self.accepted.saturating_sub(self.delivered).saturating_sub(self.dropped)
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.accepted = self.accepted.saturating_add(other.accepted);
+        self.delivered = self.delivered.saturating_add(other.delivered);
+        self.dropped = self.dropped.saturating_add(other.dropped);
     }
 }
 
@@ -45,8 +58,8 @@ pub struct Ledger {
     pub inputs: BTreeMap<(String, String), InputCounts>,
     /// By the destination's name.
     pub destinations: BTreeMap<String, DestinationCounts>,
-    /// Each event once, however many destinations it has. It is queued until the last of them has it or
-    /// never will. The dropped events are those of the destination that lost the most.
+    /// Counts each event once, however many destinations it has. An event is queued until every destination
+    /// has received or dropped it. `dropped` is that of the destination that dropped the most.
     pub overall: DestinationCounts,
 }
 
@@ -69,15 +82,25 @@ pub struct Totals {
     pub unparsed: u64,
     /// Source bytes read.
     pub read_bytes: u64,
-    /// Source bytes that went out of reach unread.
+    /// Source bytes that became unavailable before they were read.
     pub lost_bytes: u64,
 }
 
 impl Ledger {
+    pub(super) fn add(&mut self, other: &Self) {
+        for (key, counts) in &other.inputs {
+            self.inputs.entry(key.clone()).or_default().add(counts);
+        }
+        for (name, counts) in &other.destinations {
+            self.destinations.entry(name.clone()).or_default().add(counts);
+        }
+        self.overall.add(&other.overall);
+    }
+
     /// The sums over every input and destination.
     pub fn totals(&self) -> Totals {
-        let input = self.inputs.values().fold(InputCounts::default(), |sum, counts| sum.plus(counts));
-        let output = self.overall;
+        let (mut input, output) = (InputCounts::default(), self.overall);
+        self.inputs.values().for_each(|counts| input.add(counts));
         Totals {
             read: input.read,
             delivered: output.delivered,
@@ -92,24 +115,68 @@ impl Ledger {
 }
 
 impl InputCounts {
-    pub(crate) fn plus(&self, other: &Self) -> Self {
-        Self {
-            read: self.read.saturating_add(other.read),
-            filtered: self.filtered.saturating_add(other.filtered),
-            unparsed: self.unparsed.saturating_add(other.unparsed),
-            dropped: self.dropped.saturating_add(other.dropped),
-            read_bytes: self.read_bytes.saturating_add(other.read_bytes),
-            lost_bytes: self.lost_bytes.saturating_add(other.lost_bytes),
-        }
+    pub(super) fn add(&mut self, other: &Self) {
+        self.read = self.read.saturating_add(other.read);
+        self.filtered = self.filtered.saturating_add(other.filtered);
+        self.unparsed = self.unparsed.saturating_add(other.unparsed);
+        self.dropped = self.dropped.saturating_add(other.dropped);
+        self.read_bytes = self.read_bytes.saturating_add(other.read_bytes);
+        self.lost_bytes = self.lost_bytes.saturating_add(other.lost_bytes);
     }
 }
 
-impl DestinationCounts {
-    pub(crate) fn plus(&self, other: &Self) -> Self {
-        Self {
-            accepted: self.accepted.saturating_add(other.accepted),
-            delivered: self.delivered.saturating_add(other.delivered),
-            dropped: self.dropped.saturating_add(other.dropped),
-        }
+pub(crate) fn read(snapshot: &Connection) -> Result<Ledger> {
+    let input = |row: &rusqlite::Row<'_>| {
+        let counts = InputCounts {
+            read: unsigned(row, 2)?,
+            filtered: unsigned(row, 3)?,
+            unparsed: unsigned(row, 4)?,
+            dropped: unsigned(row, 5)?,
+            read_bytes: unsigned(row, 6)?,
+            lost_bytes: row.get(7)?,
+        };
+        Ok(((row.get(0)?, row.get(1)?), counts))
+    };
+    let destination = |row: &rusqlite::Row<'_>| {
+        let (accepted, delivered, dropped) = (unsigned(row, 1)?, unsigned(row, 2)?, unsigned(row, 3)?);
+        Ok((row.get(0)?, DestinationCounts { accepted, delivered, dropped }))
+    };
+    let inputs = snapshot.prepare("SELECT * FROM inputs")?.query_map([], input)?.collect::<Result<_>>()?;
+    let mut destinations: BTreeMap<String, _> =
+        snapshot.prepare("SELECT * FROM destinations")?.query_map([], destination)?.collect::<Result<_>>()?;
+    let overall = destinations.remove(OVERALL).unwrap_or_default();
+    Ok(Ledger { inputs, destinations, overall })
+}
+
+/// Writes the new totals of the rows that `added` changes.
+pub(super) fn write(connection: &Connection, before: &Ledger, added: &Ledger) -> Result<()> {
+    for (key, counts) in &added.inputs {
+        let mut sum = before.inputs.get(key).copied().unwrap_or_default();
+        sum.add(counts);
+        let [read, filtered, unparsed, dropped, read_bytes] =
+            [sum.read, sum.filtered, sum.unparsed, sum.dropped, sum.read_bytes].map(u64::cast_signed);
+        let mut replace = connection.prepare_cached("REPLACE INTO inputs VALUES (?,?,?,?,?,?,?,?)")?;
+        replace.execute(params![
+            key.0,
+            key.1,
+            read,
+            filtered,
+            unparsed,
+            dropped,
+            read_bytes,
+            sum.lost_bytes
+        ])?;
     }
+    let write_destination = |name: &str, mut sum: DestinationCounts, counts| {
+        sum.add(counts);
+        let mut replace = connection.prepare_cached("REPLACE INTO destinations VALUES (?,?,?,?)")?;
+        replace.execute(params![name, sum.accepted as i64, sum.delivered as i64, sum.dropped as i64])
+    };
+    for (name, counts) in &added.destinations {
+        write_destination(name, before.destinations.get(name).copied().unwrap_or_default(), counts)?;
+    }
+    if added.overall != DestinationCounts::default() {
+        write_destination(OVERALL, before.overall, &added.overall)?;
+    }
+    Ok(())
 }

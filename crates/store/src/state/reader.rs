@@ -8,14 +8,15 @@ use fishweir_event::StreamId;
 use fishweir_offsets::Row;
 use rusqlite::{Connection, OpenFlags};
 
-use super::ledger::Ledger;
-use super::tables::{self, OFFSETS, SavedSource, StoredNotice, StreamRows};
-use super::{folder, journal, schema};
+use super::ledger::{self, Ledger};
+use super::notices::{self, StoredNotice};
+use super::streams::{self, OFFSETS, SavedSource, StreamRows};
+use super::{cursors, database, folder, journal, marks};
 use crate::error::{At, StateError};
 use crate::{Position, Segments, StoreSink};
 
-/// A view of a state folder, from any process or thread. It never holds up the writer, and each call sees
-/// the latest commit, whole.
+/// Reads a state folder, from any process or thread. It never blocks the writer, and each call sees one whole
+/// commit, the latest.
 ///
 /// Every method fails if the database is damaged or cannot be read.
 #[derive(Debug)]
@@ -26,7 +27,7 @@ pub struct StateReader {
 }
 
 impl StateReader {
-    /// Opens the state in `dir`. One whose first start has not finished reads as empty.
+    /// Opens the state in `dir`. Until its first start has finished, it reads as empty.
     ///
     /// # Errors
     ///
@@ -42,7 +43,7 @@ impl StateReader {
 
     fn connection(&self) -> Result<Option<&Connection>, StateError> {
         if self.connection.get().is_none() && folder::has_database(&self.dir)? {
-            let connection = schema::open(&self.dir, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            let connection = database::open(&self.dir, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             return Ok(Some(self.connection.get_or_init(|| connection)));
         }
         Ok(self.connection.get())
@@ -53,10 +54,10 @@ impl StateReader {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StateError> {
         match self.connection() {
-            Ok(Some(connection)) => schema::in_snapshot(connection, query).at(&self.dir),
+            Ok(Some(connection)) => database::in_snapshot(connection, query).at(&self.dir),
             Ok(None) => Ok(T::default()),
             Err(error @ StateError::Database { .. }) => {
-                schema::in_snapshot(&schema::open_closed(&self.dir).ok_or(error)?, query).at(&self.dir)
+                database::in_snapshot(&database::open_closed(&self.dir).ok_or(error)?, query).at(&self.dir)
             }
             Err(error) => Err(error),
         }
@@ -77,7 +78,7 @@ impl StateReader {
 
     /// Whether a pipeline has the state open now.
     pub fn is_running(&self) -> bool {
-        folder::is_locked(&self.dir)
+        folder::is_locked(&self.dir.join(folder::LOCK))
     }
 
     /// Calls `each` with the row of every stream, sorted by file, then node, then age. Memory does not grow
@@ -85,7 +86,7 @@ impl StateReader {
     ///
     /// # Errors
     ///
-    /// The first error of `each` ends it.
+    /// It stops at the first error that `each` returns.
     pub fn offsets<E: From<StateError>>(
         &self,
         mut each: impl FnMut(StreamId, Row) -> Result<(), E>,
@@ -105,38 +106,40 @@ impl StateReader {
     }
 
     /// What the source called `source` has committed.
-    #[doc(hidden)]
     pub fn load(&self, source: &str) -> Result<SavedSource, StateError> {
-        self.read_current(|connection| tables::saved(connection, source))
+        self.read_current(|connection| streams::saved(connection, source))
     }
 
-    /// Like [`load`](Self::load) with no checkpoints, so its cost does not grow with the number of files.
-    #[doc(hidden)]
+    /// Like [`load`](Self::load) without checkpoints, so its cost does not grow with the number of files.
     pub fn load_cursors(&self, source: &str) -> Result<SavedSource, StateError> {
-        self.read(|connection| tables::saved_cursors(connection, source))
+        let cursors = self.read(|connection| cursors::read(connection, source))?;
+        Ok(SavedSource { checkpoints: Vec::new(), cursors })
     }
 
     /// The ledger, over every run.
     pub fn ledger(&self) -> Result<Ledger, StateError> {
-        self.read(tables::ledger)
+        self.read(ledger::read)
     }
 
     /// The last `limit` notices, oldest first.
     pub fn notices(&self, limit: usize) -> Result<Vec<StoredNotice>, StateError> {
-        self.read(|connection| tables::notices(connection, limit))
+        self.read(|connection| notices::read(connection, limit))
     }
 
     /// How many events the store holds, and their size in bytes.
     pub fn stored(&self) -> Result<(u64, u64), StateError> {
-        let end = self.marks()?.get(StoreSink::NAME).and_then(|mark| Position::from_bytes(mark));
-        let extents = Segments::new(&self.dir).extents(end.unwrap_or_default())?;
+        let extents = Segments::new(&self.dir).extents(self.log_end()?)?;
         let events = extents.iter().map(|extent| extent.events.end.saturating_sub(extent.events.start));
         Ok((events.sum(), extents.iter().map(|extent| extent.size_bytes).sum()))
     }
 
     /// The committed mark of each sink, by name.
-    #[doc(hidden)]
     pub fn marks(&self) -> Result<BTreeMap<String, Vec<u8>>, StateError> {
-        self.read(tables::marks)
+        self.read(marks::read)
+    }
+
+    /// The committed end of the log, which is the store's mark.
+    pub(crate) fn log_end(&self) -> Result<Position, StateError> {
+        Ok(self.marks()?.get(StoreSink::NAME).and_then(|mark| Position::from_bytes(mark)).unwrap_or_default())
     }
 }

@@ -40,9 +40,9 @@ impl<'a> Value<'a> {
     pub(super) fn decode(input: &mut Input<'a>) -> Option<Self> {
         Some(match input.bytes(1)?[0] {
             NULL => Self::Null,
-            INTEGER => Self::Integer(input.signed_if(true)?),
-            TEXT => Self::Text(str::from_utf8(input.counted_bytes()?).ok()?),
-            BLOB => Self::Blob(input.counted_bytes()?),
+            INTEGER => Self::Integer(input.signed()?),
+            TEXT => Self::Text(str::from_utf8(input.length_prefixed()?).ok()?),
+            BLOB => Self::Blob(input.length_prefixed()?),
             _ => return None,
         })
     }

@@ -1,7 +1,6 @@
-//! Going from frame to frame, and past damage.
+//! Steps from one frame header to the next, and finds the next intact one after damage.
 
 use std::fmt;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,9 +8,10 @@ use fishweir_event::disk::{Access, DiskFile};
 use fishweir_event::{Notice, NoticeKind};
 use memchr::memmem;
 
-use super::frame::{HEADER_BYTES, Header, MAGIC};
-use super::layout::{Listing, Position, Segments};
-use crate::error::{At, StateError};
+use super::frame::{HEADER_BYTES, Header, MAGIC, Summary};
+use super::position::Position;
+use super::segments::{Listing, Segments};
+use crate::error::{At, StateError, if_exists};
 
 const SEARCH_BYTES: usize = 256 << 10;
 
@@ -19,7 +19,7 @@ const SEARCH_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Damage {
-    /// The segment in which, or after which, they were.
+    /// The segment that held them. If whole segments are missing, it is the one before the gap.
     pub path: PathBuf,
     /// Where in it the damage starts.
     pub offset: u64,
@@ -28,7 +28,7 @@ pub struct Damage {
 }
 
 impl Damage {
-    /// The same, for the operator.
+    /// Describes the damage for the operator.
     pub fn notice(&self) -> Notice {
         let Self { path, offset, events } = self;
         let message =
@@ -44,16 +44,16 @@ impl fmt::Display for Damage {
 }
 
 pub(crate) enum Step {
-    /// A frame starts at the walk's position, which stays there until [`Walk::pass`].
+    /// A frame starts at the scanner's position, which stays there until [`Scanner::advance`].
     Frame(Header),
     Damage(Damage),
     End,
 }
 
-/// Each frame knows the number of its first event and each segment is named after one, so the events in
-/// any gap are counted exactly.
+/// Each frame stores the number of its first event, and each segment is named after one, so the scanner can
+/// count the events in any gap exactly.
 #[derive(Debug)]
-pub(crate) struct Walk {
+pub(crate) struct Scanner {
     segments: Segments,
     listing: Listing,
     position: Position,
@@ -63,10 +63,15 @@ pub(crate) struct Walk {
     size_bytes: u64,
 }
 
-impl Walk {
+impl Scanner {
     pub(crate) fn new(segments: Segments) -> Self {
         let (position, end) = Default::default();
         Self { segments, listing: Listing::default(), position, end, file: None, size_bytes: 0 }
+    }
+
+    pub(crate) fn between(segments: &Segments, start: Position, end: Position) -> Result<Self, StateError> {
+        let mut scanner = Self { position: start, ..Self::new(segments.clone()) };
+        scanner.set_end(end).map(|()| scanner)
     }
 
     pub(crate) fn position(&self) -> Position {
@@ -118,18 +123,40 @@ impl Walk {
         Ok(Step::End)
     }
 
-    fn after(&self, header: &Header) -> Position {
+    /// Like [`step`](Self::step), but skips damage without reporting it.
+    pub(crate) fn next_intact(&mut self) -> Result<Option<Header>, StateError> {
+        loop {
+            match self.step()? {
+                Step::Frame(header) => return Ok(Some(header)),
+                Step::Damage(_) => {}
+                Step::End => return Ok(None),
+            }
+        }
+    }
+
+    /// Reads the summary of the frame at the position, or returns `None` if it is damaged.
+    pub(crate) fn summary(
+        &mut self,
+        header: &Header,
+        buffer: &mut Vec<u8>,
+    ) -> Result<Option<Summary>, StateError> {
+        self.read(self.position.offset + HEADER_BYTES as u64, header.summary_bytes as usize, buffer)?;
+        Ok(header.summary(buffer))
+    }
+
+    /// The position after the frame at the position.
+    pub(crate) fn after(&self, header: &Header) -> Position {
         let Position { segment, offset, events } = self.position;
         Position { segment, offset: offset + header.frame_bytes(), events: events + u64::from(header.events) }
     }
 
     /// Moves past the frame at the position.
-    pub(crate) fn pass(&mut self, header: &Header) {
+    pub(crate) fn advance(&mut self, header: &Header) {
         self.position = self.after(header);
     }
 
-    /// Moves past a frame that could not be read. That is no damage if it was removed meanwhile.
-    pub(crate) fn give_up(&mut self, header: &Header) -> Result<Option<Damage>, StateError> {
+    /// Moves past a frame that could not be read. It is not damage if retention has removed it meanwhile.
+    pub(crate) fn skip_unreadable(&mut self, header: &Header) -> Result<Option<Damage>, StateError> {
         self.skip_to(self.after(header))
     }
 
@@ -150,7 +177,7 @@ impl Walk {
             return Ok(None);
         }
         let mut window = Vec::new();
-        // A frame is almost always right here, so the first look is no longer than a header.
+        // A frame almost always starts right here, so the first read is only as long as a header.
         let mut wanted = HEADER_BYTES;
         loop {
             self.read(offset, wanted, &mut window)?;
@@ -161,7 +188,7 @@ impl Walk {
                     header.events > 0 && events <= header.first_event && end <= limit
                 });
                 if let Some(header) = header
-                    && self.reaches(start + header.frame_bytes())?
+                    && self.has_length(start + header.frame_bytes())?
                 {
                     return Ok(Some((start, header)));
                 }
@@ -174,21 +201,18 @@ impl Walk {
         }
     }
 
-    fn reaches(&mut self, offset: u64) -> Result<bool, StateError> {
+    fn has_length(&mut self, offset: u64) -> Result<bool, StateError> {
         if let Some(file) = self.file.as_ref().filter(|_| self.size_bytes < offset) {
             self.size_bytes = file.info().at(&self.segments.path(self.position.segment))?.size_bytes;
         }
         Ok(offset <= self.size_bytes)
     }
 
-    /// Replaces `out` with up to `len` bytes of this segment. One that is missing has none.
+    /// Replaces `out` with up to `len` bytes of this segment. A missing segment reads as empty.
     pub(crate) fn read(&mut self, offset: u64, len: usize, out: &mut Vec<u8>) -> Result<(), StateError> {
         let path = || self.segments.path(self.position.segment);
         if self.file.is_none() {
-            self.file = match self.segments.disk.open(&path(), Access::Read) {
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                other => Some(other.at(&path())?),
-            };
+            self.file = if_exists(self.segments.disk.open(&path(), Access::Read)).at(&path())?;
         }
         out.resize(len, 0);
         let read = self.file.as_ref().map_or(Ok(0), |file| file.read_at(out, offset));
