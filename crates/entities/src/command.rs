@@ -1,4 +1,4 @@
-//! What operators ask for, as values that can wait in a database.
+//! Operators' commands, as values that can be stored until a monitor applies them.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,23 +20,23 @@ pub struct Command {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Action {
-    /// Acknowledges it. Its state stays, and is marked as known.
+    /// Acknowledges the feed. Its state does not change, but is marked as known.
     Ack(Ack),
     /// Withdraws the acknowledgement.
     Unack,
     /// Stops monitoring it until it is enabled. New data does not undo this.
     Disable,
-    /// Monitors it again. The time until it is disabled for silence starts afresh.
+    /// Monitors it again, and restarts the time after which silence disables it.
     Enable,
-    /// Has it searched for at once.
+    /// Asks for an inspection of it at once.
     Inspect,
-    /// Gives it these settings of its own. Those that are left out stay as they were.
+    /// Sets these overrides. Those that are `None` stay as they were.
     Set(Overrides),
-    /// Removes its own settings.
+    /// Removes its overrides.
     Reset,
     /// Removes it and its history. New data, or the next start if it is declared, brings it back.
     Forget,
-    /// Takes the result of a search that the operator made, while no monitor was there to make it.
+    /// Records the result of an inspection that the operator's process made because no monitor was running.
     Inspected(Inspection),
 }
 
@@ -45,7 +45,7 @@ pub enum Action {
 pub struct Ack {
     /// The first moment at which it no longer holds.
     pub until: Time,
-    /// The operator's words, of which 512 bytes are kept.
+    /// The operator's note, of which 512 bytes are kept.
     pub note: String,
 }
 
@@ -54,7 +54,7 @@ impl Ack {
     pub const LONGEST_S: u64 = 366 * 86_400;
 }
 
-/// One feed's own settings, which come before every rule and the learned limit.
+/// One feed's own settings, which take precedence over every rule and over the learned limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overrides {
     /// The delay limit.

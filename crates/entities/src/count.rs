@@ -7,7 +7,7 @@ use serde::de::{Deserialize, Deserializer, Error};
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
     #[derive(serde::Deserialize)]
     #[serde(untagged)]
-    enum Typed {
+    enum NumberOrText {
         Number(usize),
         Text(String),
     }
@@ -15,10 +15,10 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D
     if !from.is_human_readable() {
         return usize::deserialize(from);
     }
-    let count = match Typed::deserialize(from) {
-        Ok(Typed::Number(number)) => Some(number),
+    let count = match NumberOrText::deserialize(from) {
+        Ok(NumberOrText::Number(number)) => Some(number),
         // Decimal size prefixes are the same as those of counts, but a count has no unit.
-        Ok(Typed::Text(text)) if !text.contains(['b', 'B', 'i', 'I']) => {
+        Ok(NumberOrText::Text(text)) if !text.contains(['b', 'B', 'i', 'I']) => {
             text.trim().replace('_', "").parse().ok().and_then(|ByteSize(count)| count.try_into().ok())
         }
         _ => None,

@@ -11,9 +11,9 @@ const MAX_HANDLER_EVENTS: usize = 16;
 const MAX_INPUTS: usize = 8;
 const VOLUME_HOURS: usize = 24;
 /// Four weeks, so that quiet weekends are learned.
-const RHYTHM_DAYS: usize = 28;
-/// A gap must recur on this many days to be rhythm and not an outage.
-const RHYTHM_REPEATS: usize = 3;
+const LEARNED_DAYS: usize = 28;
+/// A gap must recur on this many days to count as normal and not as an outage.
+const MIN_GAP_REPEATS: usize = 3;
 
 /// A change in a feed's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,11 +25,11 @@ pub struct StateChange {
     pub from: Option<State>,
     /// The state after.
     pub to: State,
-    /// The delay then.
+    /// The feed's delay at that time.
     pub delay_s: u64,
 }
 
-/// A handler touched a feed, once or several times in a row.
+/// A handler updated a feed, once or several times in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HandlerEvent {
@@ -58,7 +58,7 @@ pub struct Inspection {
     pub error: Option<String>,
 }
 
-/// Most feeds never fill their lists, and there may be a million of them, so no list has spare room.
+/// The lists have no spare capacity, because there may be a million feeds and most never fill them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct History {
     pub(crate) changes: Box<[StateChange]>,
@@ -66,7 +66,7 @@ pub(crate) struct History {
     pub(crate) inspection: Option<Box<Inspection>>,
     /// The inputs that the feed has come through.
     pub(crate) inputs: Arc<[String]>,
-    /// Events by hour of arrival. Entries leave when others come and not by age, so a clock step loses none.
+    /// Events by hour of arrival. New entries evict old ones, and age does not, so a clock step loses none.
     volume: Box<[(i64, u64)]>,
     /// The longest gap that ended on each day.
     gaps_s: Box<[(i64, u64)]>,
@@ -78,7 +78,13 @@ fn pushed<T: Clone, L: FromIterator<T>>(list: &[T], item: T, max: usize) -> L {
 }
 
 /// Combines `value` into the entry for `period`.
-fn tally(list: &mut Box<[(i64, u64)]>, period: i64, value: u64, max: usize, combine: fn(u64, u64) -> u64) {
+fn accumulate(
+    list: &mut Box<[(i64, u64)]>,
+    period: i64,
+    value: u64,
+    max: usize,
+    combine: fn(u64, u64) -> u64,
+) {
     match list.iter_mut().rfind(|entry| entry.0 == period) {
         Some(entry) => entry.1 = combine(entry.1, value),
         None => *list = pushed(list, (period, value), max),
@@ -86,11 +92,11 @@ fn tally(list: &mut Box<[(i64, u64)]>, period: i64, value: u64, max: usize, comb
 }
 
 impl History {
-    pub(crate) fn changed(&mut self, change: StateChange) {
+    pub(crate) fn add_change(&mut self, change: StateChange) {
         self.changes = pushed(&self.changes, change, MAX_CHANGES);
     }
 
-    pub(crate) fn touched(&mut self, handler: Handler, now: Time) {
+    pub(crate) fn add_handler_event(&mut self, handler: Handler, now: Time) {
         if let Some(event) = self.handler_events.last_mut().filter(|event| event.handler == handler) {
             event.count = event.count.saturating_add(u32::from(event.last != now));
             event.last = now;
@@ -100,8 +106,9 @@ impl History {
         }
     }
 
-    /// `latest` is the list that was made last, which feeds of the same inputs then share.
-    pub(crate) fn came_through(&mut self, input: &str, latest: &mut Arc<[String]>) {
+    /// Adds `input` to the feed's inputs. `latest` is the list that was built last, so that feeds with the
+    /// same inputs share one allocation.
+    pub(crate) fn add_input(&mut self, input: &str, latest: &mut Arc<[String]>) {
         if !self.inputs.iter().any(|known| known == input) {
             let inputs: Vec<_> = pushed(&self.inputs, input.to_owned(), MAX_INPUTS);
             if **latest != inputs {
@@ -112,13 +119,8 @@ impl History {
     }
 
     pub(crate) fn count(&mut self, events: u64, arrival: Time) {
-        tally(
-            &mut self.volume,
-            arrival.as_secs().div_euclid(3_600),
-            events,
-            VOLUME_HOURS,
-            u64::saturating_add,
-        );
+        let hour = arrival.as_secs().div_euclid(3_600);
+        accumulate(&mut self.volume, hour, events, VOLUME_HOURS, u64::saturating_add);
     }
 
     pub(crate) fn volume(&self, now: Time) -> [u64; VOLUME_HOURS] {
@@ -128,10 +130,10 @@ impl History {
         })
     }
 
-    /// Notes a gap between events, and returns the limit that the gaps suggest, or zero while too few are known.
+    /// Records a gap between events. Returns the learned delay limit, or zero while too few gaps are known.
     pub(crate) fn learn(&mut self, gap_s: u64, end: Time) -> u64 {
-        tally(&mut self.gaps_s, end.as_secs().div_euclid(86_400), gap_s, RHYTHM_DAYS, u64::max);
-        let mut longest = [0; RHYTHM_REPEATS];
+        accumulate(&mut self.gaps_s, end.as_secs().div_euclid(86_400), gap_s, LEARNED_DAYS, u64::max);
+        let mut longest = [0; MIN_GAP_REPEATS];
         for (_, gap_s) in &self.gaps_s {
             longest[0] = longest[0].max(*gap_s);
             longest.sort_unstable();

@@ -28,8 +28,8 @@ impl FeedKey {
         Self { tenant: tenant.into(), kind, name: bounded(name).into() }
     }
 
-    /// The names of the source feed and the host feed that events with this metadata belong to.
-    #[doc(hidden)]
+    /// The names of the source feed and the host feed that events with this metadata belong to, cut to 512
+    /// bytes as the monitor cuts them. An empty host name means that they belong to no host feed.
     pub fn names_of(index: &str, sourcetype: &str, host: &str) -> [(Kind, String); 2] {
         let mut source = String::new();
         write_source_name(&mut source, index, sourcetype);
@@ -45,6 +45,16 @@ impl FeedKey {
     pub fn host(name: &str) -> Self {
         Self::new(Self::DEFAULT_TENANT, Kind::Host, name)
     }
+
+    /// Whether events with this metadata have this feed's name.
+    pub fn covers(&self, index: &str, sourcetype: &str, host: &str) -> bool {
+        if self.kind == Kind::Host {
+            return bounded(host) == &*self.name;
+        }
+        let mut name = String::new();
+        write_source_name(&mut name, index, sourcetype);
+        name == *self.name
+    }
 }
 
 /// The name is quoted, with control characters escaped.
@@ -59,7 +69,7 @@ pub(crate) fn bounded(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
-/// Makes `name` that of a source feed.
+/// Replaces `name` with a source feed's name. It reuses the allocation.
 pub(crate) fn write_source_name(name: &mut String, index: &str, sourcetype: &str) {
     name.clear();
     name.extend([bounded(index), ":", bounded(sourcetype)]);

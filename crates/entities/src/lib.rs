@@ -1,4 +1,4 @@
-//! Which feed is late, by how much, and why, as a state machine. It does no I/O, and time is an argument.
+//! Tells which log feed is late, by how much, and why. It does no I/O, and time is an argument.
 //!
 //! A [`Monitor`] takes [`Summary`]s of events, [`Facts`] about inputs, operators' [`Command`]s and the
 //! results of searches. It gives [`FeedNotice`]s, the [`Search`]es that are due, the [`FeedRecord`]s to save, and
@@ -22,6 +22,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cause;
 mod command;
 mod count;
 mod duration;
@@ -29,34 +30,30 @@ mod health;
 mod history;
 mod hours;
 mod key;
+mod keywords;
 mod monitor;
 mod notice;
 mod policy;
 mod record;
+mod row;
 mod schedule;
 mod search;
 mod settings;
 mod summary;
 mod tenant;
 mod time;
-mod words;
 
+pub use cause::{Cause, Facts};
 pub use command::{Ack, Action, Command, Overrides, UnknownFeed};
-pub use health::{Cause, Check, Facts, FeedRow};
 pub use history::{HandlerEvent, Inspection, StateChange};
 pub use hours::Hours;
 pub use key::FeedKey;
+pub use keywords::{Handler, Kind, Priority, State, Tier};
 pub use monitor::{Monitor, Save};
 pub use notice::{Change, FeedNotice};
 pub use record::FeedRecord;
+pub use row::{Check, FeedRow};
 pub use search::{Purpose, Query, Search, SearchError, Searcher};
 pub use settings::{Filter, Inspector, Maintenance, Rule, SettingError, TenantSettings, Tracker};
-pub use summary::{Summary, Times};
-pub use time::Time;
-pub use words::{Handler, Kind, Priority, State, Tier};
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
-pub use summary::FUTURE_TOLERANCE_S;
-#[doc(hidden)]
-pub use time::format_seconds;
+pub use summary::{FUTURE_TOLERANCE_S, Summary, Times};
+pub use time::{Time, format_seconds};

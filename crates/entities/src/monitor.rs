@@ -3,13 +3,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::key::{bounded, write_source_name};
+use crate::schedule::CheckKind;
 use crate::tenant::Tenant;
 use crate::{
     Action, Command, Facts, FeedKey, FeedNotice, FeedRecord, Handler, Inspection, Kind, Purpose, Search,
     SearchError, SettingError, Summary, TenantSettings, Time, Times, UnknownFeed,
 };
 
-/// Notices that may wait, beyond one for each feed.
+/// How many notices may be queued, in addition to one for each feed.
 const SPARE_NOTICES: usize = 4_096;
 
 /// A change to the saved records.
@@ -29,7 +30,7 @@ pub enum Save<'a> {
 #[derive(Debug)]
 pub struct Monitor {
     tenants: Vec<Tenant>,
-    /// Only of inputs that have something wrong.
+    /// It holds only the inputs that have something wrong.
     facts: HashMap<String, Facts>,
     notices: VecDeque<FeedNotice>,
     forgotten: Vec<FeedKey>,
@@ -39,8 +40,8 @@ pub struct Monitor {
 
 impl Monitor {
     /// A monitor of `tenants`, or of the default tenant if there are none, that resumes from `saved` records.
-    /// Records of other tenants are ignored. Those that their tenant's filter now leaves out are deleted, as
-    /// are those of feeds that never arrived and are no longer declared.
+    /// It ignores records of other tenants. It deletes a record that its tenant's filter now excludes, and
+    /// that of a feed that never arrived and is no longer declared.
     ///
     /// # Errors
     ///
@@ -78,7 +79,7 @@ impl Monitor {
         Ok(monitor)
     }
 
-    /// Takes note of committed events, which came through `input`. Tenants that search ignore it.
+    /// Records committed events that came through `input`. Tenants that use searches ignore them.
     ///
     /// Rows are current at once. Changes of state are recorded at the next check, so that a feed that is
     /// catching up does not flap. Nothing is allocated for a feed that is already known.
@@ -86,10 +87,10 @@ impl Monitor {
         write_source_name(&mut self.source_name, &summary.index, &summary.sourcetype);
         for tenant in self.tenants.iter_mut().filter(|tenant| !tenant.settings.searches) {
             for (kind, name) in feeds_of(tenant, &self.source_name, &summary.host) {
-                if let Some(place) = tenant.discover(kind, name, now, &mut self.notices) {
-                    let record = tenant.edit(place);
+                if let Some(index) = tenant.find_or_add(kind, name, now, &mut self.notices) {
+                    let record = tenant.edit(index);
                     record.observe(&summary.times, Handler::Commit, now);
-                    record.history.came_through(input, &mut self.latest_inputs);
+                    record.history.add_input(input, &mut self.latest_inputs);
                 }
             }
         }
@@ -115,33 +116,40 @@ impl Monitor {
         let feed = &command.feed;
         let found = self
             .tenant_mut(&feed.tenant)
-            .and_then(|tenant| Some((tenant.place(feed.kind, &feed.name)?, tenant)));
+            .and_then(|tenant| Some((tenant.find(feed.kind, &feed.name)?, tenant)));
         if command.action == Action::Forget {
-            if let Some((place, tenant)) = found {
-                tenant.forget(place);
+            if let Some((index, tenant)) = found {
+                tenant.forget(index);
             }
             self.forgotten.push(feed.clone());
             return Ok(());
         }
-        let (place, tenant) = found.ok_or_else(|| UnknownFeed(feed.clone()))?;
-        if command.action == Action::Inspect && !tenant.slots[place].record.wants_inspection() {
+        let (index, tenant) = found.ok_or_else(|| UnknownFeed(feed.clone()))?;
+        if command.action == Action::Inspect && !tenant.slots[index].record.wants_inspection() {
             tenant.schedule.inspections.push_front((Time::MIN, feed.clone()));
         }
-        tenant.edit(place).apply(command);
+        tenant.edit(index).apply(command);
         Ok(())
     }
 
     /// Runs the checks that are due, and says whether any was.
     pub fn handle_timeout(&mut self, now: Time) -> bool {
-        let is_due = self.tenants.iter().any(|tenant| tenant.check_due(now) <= now);
-        self.check_tenants(now, false);
-        is_due
+        let mut was_due = false;
+        for tenant in self.tenants.iter_mut().filter(|tenant| tenant.check_due(now) <= now) {
+            tenant.check(&self.facts, &mut self.notices, CheckKind::Scheduled, now);
+            was_due = true;
+        }
+        self.trim_notices();
+        was_due
     }
 
-    /// Checks every feed now, due or not. A run that ends does this before its last save. If no
-    /// feed has changed, it leaves nothing to save.
+    /// Checks every feed now, whether or not a check is due. A run does this before its last save. If no feed
+    /// has changed, it leaves nothing to save.
     pub fn check(&mut self, now: Time) {
-        self.check_tenants(now, true);
+        for tenant in &mut self.tenants {
+            tenant.check(&self.facts, &mut self.notices, CheckKind::Forced, now);
+        }
+        self.trim_notices();
     }
 
     /// Makes every tracker that searches due at once.
@@ -159,7 +167,7 @@ impl Monitor {
         self.tenants.iter().map(|tenant| tenant.deadline(now)).fold(Time::MAX, Time::min).max(now)
     }
 
-    /// The next search that is due. It counts as made, so one that gets no answer waits for its next turn.
+    /// The next search that is due. One that gets no answer is not repeated until its next interval.
     pub fn poll_search(&mut self, now: Time) -> Option<Search> {
         self.tenants.iter_mut().find_map(|tenant| tenant.next_search(now))
     }
@@ -182,23 +190,19 @@ impl Monitor {
         let found = result.map_err(|error| bounded(&error.to_string()).to_owned()).map(|summaries| {
             let feeds = by_feed(tenant, &summaries, target);
             for ((kind, name), times) in &feeds {
-                match (target, tenant.place(*kind, name)) {
-                    (Some(_), Some(place)) => {
-                        tenant.edit(place).observe(&Times { count: 0, ..*times }, Handler::Inspector, now)
+                if target.is_none() {
+                    if let Some(index) = tenant.find_or_add(*kind, name, now, &mut self.notices) {
+                        tenant.edit(index).observe(times, Handler::Tracker, now);
                     }
-                    (Some(_), None) => {}
-                    (None, _) => {
-                        if let Some(place) = tenant.discover(*kind, name, now, &mut self.notices) {
-                            tenant.edit(place).observe(times, Handler::Tracker, now);
-                        }
-                    }
+                } else if let Some(index) = tenant.find(*kind, name) {
+                    tenant.edit(index).observe(&Times { count: 0, ..*times }, Handler::Inspector, now);
                 }
             }
             (feeds.len(), feeds.values().filter_map(|times| times.newest_valid).max())
         });
-        if let Some(place) = target.and_then(|feed| tenant.place(feed.kind, &feed.name)) {
-            let history = &mut tenant.edit(place).history;
-            history.touched(Handler::Inspector, now);
+        if let Some(index) = target.and_then(|feed| tenant.find(feed.kind, &feed.name)) {
+            let history = &mut tenant.edit(index).history;
+            history.add_handler_event(Handler::Inspector, now);
             history.inspection = Some(Box::new(Inspection {
                 at: now,
                 from: *search.query.event.start(),
@@ -211,7 +215,7 @@ impl Monitor {
         self.trim_notices();
     }
 
-    /// The oldest notice not yet taken. One for each feed and 4,096 more can wait; then the oldest go.
+    /// The oldest notice not yet taken. Beyond one for each feed and 4,096 more, the oldest are dropped.
     pub fn poll_notice(&mut self) -> Option<FeedNotice> {
         self.notices.pop_front()
     }
@@ -223,7 +227,7 @@ impl Monitor {
         self.forgotten.iter().map(Save::Delete).chain(records.map(Save::Put))
     }
 
-    /// Takes note that all that [`unsaved`](Self::unsaved) gives has been stored.
+    /// Notes that everything from [`unsaved`](Self::unsaved) has been stored.
     pub fn mark_saved(&mut self) {
         self.forgotten.clear();
         self.tenants.iter_mut().for_each(Tenant::mark_saved);
@@ -237,7 +241,7 @@ impl Monitor {
     /// One feed's record.
     pub fn record(&self, feed: &FeedKey) -> Option<&FeedRecord> {
         let tenant = self.tenants.iter().find(|tenant| tenant.name == feed.tenant)?;
-        Some(&tenant.slots[tenant.place(feed.kind, &feed.name)?].record)
+        Some(&tenant.slots[tenant.find(feed.kind, &feed.name)?].record)
     }
 
     /// Every feed's record, in no particular order.
@@ -247,13 +251,6 @@ impl Monitor {
 
     fn tenant_mut(&mut self, name: &str) -> Option<&mut Tenant> {
         self.tenants.iter_mut().find(|tenant| *tenant.name == *name)
-    }
-
-    fn check_tenants(&mut self, now: Time, is_forced: bool) {
-        for tenant in self.tenants.iter_mut().filter(|tenant| is_forced || tenant.check_due(now) <= now) {
-            tenant.check(&self.facts, &mut self.notices, is_forced, now);
-        }
-        self.trim_notices();
     }
 
     fn trim_notices(&mut self) {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::time::format_seconds;
 use crate::{FeedRow, Kind, Search, State, Time};
 
 /// The most changes that one check of one tenant lists.
@@ -24,7 +23,7 @@ pub enum FeedNotice {
         /// How many they are.
         feeds: usize,
     },
-    /// A tenant has begun to turn new feeds away. Their events are ingested all the same.
+    /// A tenant has reached `max_feeds`. New feeds are not monitored, but their events are still ingested.
     Capped {
         /// The tenant.
         tenant: Arc<str>,
@@ -75,7 +74,7 @@ pub struct Change {
     pub at: Time,
     /// The state before, unless the feed is new.
     pub from: Option<State>,
-    /// The feed then.
+    /// The feed's row at that time.
     #[serde(flatten)]
     pub row: FeedRow,
 }
@@ -86,7 +85,7 @@ impl fmt::Display for Change {
     }
 }
 
-/// The changes of one check, in bounded memory: after an outage every feed has one.
+/// Collects the changes of one check in bounded memory, because after an outage every feed has one.
 #[derive(Default)]
 pub(crate) struct WorstChanges {
     listed: Vec<Change>,
@@ -97,11 +96,11 @@ impl WorstChanges {
     pub(crate) fn push(&mut self, change: Change) {
         self.listed.push(change);
         if self.listed.len() >= LISTED_CHANGES + LISTED_CHANGES / 2 {
-            self.cut();
+            self.truncate();
         }
     }
 
-    fn cut(&mut self) {
+    fn truncate(&mut self) {
         if self.listed.len() > LISTED_CHANGES {
             self.listed.select_nth_unstable_by(LISTED_CHANGES, |a, b| a.row.worst_first(&b.row));
             for change in self.listed.drain(LISTED_CHANGES..) {
@@ -111,30 +110,8 @@ impl WorstChanges {
     }
 
     pub(crate) fn into_notices(mut self) -> impl Iterator<Item = FeedNotice> {
-        self.cut();
+        self.truncate();
         let unlisted = self.unlisted.into_iter().map(|(state, feeds)| FeedNotice::Unlisted { state, feeds });
         self.listed.into_iter().map(|change| FeedNotice::Changed(Box::new(change))).chain(unlisted)
-    }
-}
-
-impl FeedRow {
-    /// How it stands, in words such as `red: delay 5h; the producer is silent`.
-    pub fn news(&self) -> String {
-        let mut parts = vec![format!("{}: delay {}", self.state, format_seconds(self.delay_s))];
-        parts.extend(self.remarks());
-        parts.join("; ")
-    }
-
-    /// What there is to say besides its state and delay, such as the cause.
-    pub fn remarks(&self) -> Vec<String> {
-        let is_slow = self.state == State::Orange && self.latency_s > self.latency_limit_s;
-        let remarks = [
-            is_slow.then(|| format!("latency {}", format_seconds(self.latency_s))),
-            self.cause.map(|cause| cause.to_string()),
-            self.has_future_data.then(|| "it has data from the future".to_owned()),
-            self.is_excused.then(|| "in maintenance or outside monitoring hours".to_owned()),
-            self.ack.as_ref().map(|ack| format!("acknowledged until {}", ack.until)),
-        ];
-        remarks.into_iter().flatten().collect()
     }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Hours, Kind, Maintenance, Priority, TenantSettings, Time};
 
-/// Saved with each record, so that its row needs no configuration, and shared in memory.
+/// It is saved with each record, so that a row can be computed without the configuration. Feeds with the same
+/// policy share it in memory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Policy {
     pub(crate) delay_s: u64,
@@ -26,8 +27,8 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    /// Whether a late feed is only orange.
-    pub(crate) fn excuses(&self, now: Time) -> bool {
+    /// Whether `now` is in maintenance or outside monitoring hours, when a late feed is only orange.
+    pub(crate) fn is_excused(&self, now: Time) -> bool {
         self.maintenance.iter().any(|window| (window.from..window.until).contains(&now))
             || self.hours.as_ref().is_some_and(|hours| !hours.contains(now))
     }
@@ -67,7 +68,8 @@ pub(crate) struct Policies {
     rules: GlobSet,
     /// What to include and exclude, by kind.
     filter: [(GlobSet, GlobSet); 2],
-    places: HashMap<(Kind, Vec<usize>), u32>,
+    /// The index in `all` of the policy for each kind and set of matching rules.
+    indexes: HashMap<(Kind, Vec<usize>), u32>,
     pub(crate) all: Vec<Arc<Policy>>,
 }
 
@@ -89,7 +91,7 @@ impl Policies {
                 (compile(&filter.sources)?, compile(&filter.exclude_sources)?),
                 (compile(&filter.hosts)?, compile(&filter.exclude_hosts)?),
             ],
-            places: HashMap::new(),
+            indexes: HashMap::new(),
             all: Vec::new(),
         })
     }
@@ -99,17 +101,17 @@ impl Policies {
         (include.is_empty() || include.is_match(name)) && (exclude.is_empty() || !exclude.is_match(name))
     }
 
-    /// A feed's policy, and its place in `all`.
+    /// A feed's policy, and its index in `all`.
     pub(crate) fn resolve(
         &mut self,
         settings: &TenantSettings,
         kind: Kind,
         name: &str,
     ) -> (u32, Arc<Policy>) {
-        let place = *self.places.entry((kind, self.rules.matches(name))).or_insert_with_key(|(_, rules)| {
+        let index = *self.indexes.entry((kind, self.rules.matches(name))).or_insert_with_key(|(_, rules)| {
             self.all.push(Arc::new(Policy::new(settings, kind, rules)));
             self.all.len() as u32 - 1
         });
-        (place, Arc::clone(&self.all[place as usize]))
+        (index, Arc::clone(&self.all[index as usize]))
     }
 }

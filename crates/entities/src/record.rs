@@ -16,7 +16,7 @@ const FRESH_S: u64 = 600;
 
 /// What operators have set. Few feeds have any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Manual {
+pub(crate) struct OperatorState {
     pub(crate) ack: Option<Ack>,
     pub(crate) overrides: Overrides,
     pub(crate) is_disabled: bool,
@@ -26,8 +26,8 @@ pub(crate) struct Manual {
 
 /// All that is saved of one feed.
 ///
-/// It holds facts and the feed's settings. Whether the feed is late, disabled or acknowledged is worked
-/// out from them by [`row`](Self::row), so a wrong clock changes nothing for good.
+/// It holds what was observed, and the feed's settings. [`row`](Self::row) derives from them whether the feed
+/// is late, disabled or acknowledged, so a clock that is wrong for a while does no lasting harm.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FeedRecord {
     pub(crate) key: FeedKey,
@@ -48,7 +48,7 @@ pub struct FeedRecord {
     pub(crate) tracker_runtime: Option<Time>,
     pub(crate) tracker_health_runtime: Option<Time>,
     pub(crate) inspected_at: Option<Time>,
-    pub(crate) manual: Option<Box<Manual>>,
+    pub(crate) manual: Option<Box<OperatorState>>,
     /// Boxed, so that a pass over all feeds reads less memory.
     pub(crate) history: Box<History>,
 }
@@ -109,8 +109,8 @@ impl FeedRecord {
         self.manual.as_ref().map(|manual| manual.overrides).unwrap_or_default()
     }
 
-    /// Has it use the memory of `other` for the settings that both have. Decoded records each have a copy.
-    #[doc(hidden)]
+    /// Shares the memory of any settings that are equal to those of `other`. The record's value does not
+    /// change. Each decoded record has its own copy, so call this with the previous one when loading many.
     pub fn share_settings(&mut self, other: &Self) {
         if self.policy == other.policy {
             self.policy = Arc::clone(&other.policy);
@@ -123,8 +123,8 @@ impl FeedRecord {
         }
     }
 
-    /// Applies a command to this record alone, to show one that no monitor has taken yet. For
-    /// [`Action::Forget`] it returns false, and the record is to be left out.
+    /// Applies a command to this record alone, to show the effect of a command that no monitor has applied
+    /// yet. It returns false for [`Action::Forget`], and the caller should then discard the record.
     pub fn apply(&mut self, command: &Command) -> bool {
         let manual = self.manual.get_or_insert_default();
         match &command.action {
@@ -147,20 +147,20 @@ impl FeedRecord {
                 manual.wants_inspection = false;
                 self.inspected_at = Some(inspection.at);
                 if let Some(newest) = inspection.found {
-                    self.newest = self.believable_newest(inspection.at).max(Some(newest));
+                    self.newest = self.valid_newest(inspection.at).max(Some(newest));
                     self.last_arrival = self.last_arrival.max(Some(newest.min(inspection.at)));
                 }
                 self.history.inspection = Some(Box::new(inspection.clone()));
             }
         }
-        self.history.touched(Handler::Operator, command.at);
+        self.history.add_handler_event(Handler::Operator, command.at);
         true
     }
 
     /// What an inspection at `now` asks for: events newer than its newest.
     pub fn inspection_query(&self, now: Time) -> Query {
         let unknown = now.minus_s(self.policy.disable_after_s);
-        let from = self.believable_newest(now).map_or(unknown, |newest| newest.plus_s(1));
+        let from = self.valid_newest(now).map_or(unknown, |newest| newest.plus_s(1));
         Query {
             event: from..=now.plus_s(FUTURE_TOLERANCE_S),
             arrival: from.minus_s(FUTURE_TOLERANCE_S)..=now.plus_s(FUTURE_TOLERANCE_S),
@@ -174,15 +174,15 @@ impl FeedRecord {
         self.manual.as_ref().is_some_and(|manual| manual.wants_inspection)
     }
 
-    /// The newest event time, unless it was taken under a clock that has since been set back.
-    pub(crate) fn believable_newest(&self, now: Time) -> Option<Time> {
+    /// The newest event time, unless that is now in the future because the clock has been set back.
+    pub(crate) fn valid_newest(&self, now: Time) -> Option<Time> {
         self.newest.filter(|newest| newest.since_s(now) <= FUTURE_TOLERANCE_S)
     }
 
     /// Records a change of state, and returns the state before.
-    pub(crate) fn enter(&mut self, health: Health, now: Time) -> Option<State> {
+    pub(crate) fn set_state(&mut self, health: Health, now: Time) -> Option<State> {
         let from = self.state.replace(health.state);
-        self.history.changed(StateChange { at: now, from, to: health.state, delay_s: health.delay_s });
+        self.history.add_change(StateChange { at: now, from, to: health.state, delay_s: health.delay_s });
         from
     }
 
@@ -193,14 +193,15 @@ impl FeedRecord {
             self.future_arrival = Some(times.arrival);
         }
         if let Some(valid) = valid {
-            let before = self.believable_newest(now);
+            let before = self.valid_newest(now);
             if let Some(before) = before.filter(|before| self.policy.learn && valid > *before) {
                 // Searches overlap, which hides where the gap ended.
                 let end = if is_search && times.oldest <= before { valid } else { times.oldest };
                 self.learned_s = self.history.learn(end.since_s(before), valid);
             }
-            // Or a feed with one prompt sender and one slow one would flap, and a feed with several files
-            // would have the latency of whichever was read last.
+            // Older events must not raise the latency while fresher ones are arriving. Otherwise a feed with
+            // one prompt and one slow sender would flap, and a feed with several files would have the latency
+            // of whichever was read last.
             let has_fresher =
                 before.is_some_and(|before| now.since_s(before.plus_s(self.latency_s)) < FRESH_S);
             let latency_s = times.arrival.since_s(valid);
@@ -219,13 +220,13 @@ impl FeedRecord {
         }
         if handler != Handler::Inspector {
             self.tracker_runtime = Some(now);
-            self.history.touched(handler, now);
+            self.history.add_handler_event(handler, now);
         }
-        // A new feed that is green is no news, so it need not wait for a check and be saved again.
+        // A new green feed needs no notice. Setting its state now avoids a second save at the next check.
         if self.state.is_none()
             && let health @ Health { state: State::Green, .. } = self.health(false, now)
         {
-            self.enter(health, now);
+            self.set_state(health, now);
         }
     }
 }

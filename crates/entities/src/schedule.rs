@@ -1,4 +1,4 @@
-//! What a tenant does by the clock: checks, the health tracker, trackers and the inspector.
+//! A tenant's periodic work: checks, the health tracker, trackers and the inspector.
 
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -13,6 +13,13 @@ use crate::{
 /// Events are still arriving in the present second, so it is left for the next search to count.
 const SETTLE_S: u64 = 1;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CheckKind {
+    Scheduled,
+    /// The health tracker stamps only the feeds whose tier has changed, so that the rest need no saving.
+    Forced,
+}
+
 #[derive(Debug)]
 pub(crate) struct Schedule {
     checked_at: Time,
@@ -21,7 +28,7 @@ pub(crate) struct Schedule {
     tracked_at: Vec<Time>,
     /// The end of the arrivals that searches have counted.
     counted_until: Time,
-    /// The inspections of this run, and when each may start.
+    /// The inspections to make before the next check, and when each may start.
     pub(crate) inspections: VecDeque<(Time, FeedKey)>,
 }
 
@@ -68,13 +75,13 @@ impl Tenant {
         self.trackers_due(now).chain(inspection).fold(self.check_due(now), Time::min)
     }
 
-    /// The one pass over all feeds: states, the health tracker if it is due, and the inspector's next run.
-    /// With `only_news`, the health tracker stamps no feed that it has nothing new to say of.
+    /// Makes one pass over all feeds. It updates their states, runs the health tracker if that is due, and
+    /// chooses the next inspections.
     pub(crate) fn check(
         &mut self,
         facts: &HashMap<String, Facts>,
         notices: &mut VecDeque<FeedNotice>,
-        only_news: bool,
+        kind: CheckKind,
         now: Time,
     ) {
         let runs_health = now >= self.schedule.health_at.next_due(self.settings.health_every.as_secs(), now);
@@ -82,47 +89,50 @@ impl Tenant {
             self.schedule.health_at = now;
         }
         self.schedule.checked_at = now;
-        let excuses: Vec<bool> = self.policies.all.iter().map(|policy| policy.excuses(now)).collect();
+        let excused: Vec<bool> = self.policies.all.iter().map(|policy| policy.is_excused(now)).collect();
         let max_searches = self.settings.inspector.max_searches as usize;
         let (mut longest_waiting, mut changes) = (BinaryHeap::new(), WorstChanges::default());
-        for (place, slot) in self.slots.iter_mut().enumerate() {
-            let health = slot.record.health(excuses[slot.policy as usize], now);
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            let health = slot.record.health(excused[slot.policy as usize], now);
             let cause =
                 if health.is_late { cause_of(&slot.record, facts, self.settings.searches) } else { None };
             if cause != slot.record.cause {
-                slot.edit(place, &mut self.dirty).cause = cause;
+                slot.edit(index, &mut self.dirty).cause = cause;
             }
             if slot.record.state != Some(health.state) {
-                let record = slot.edit(place, &mut self.dirty);
-                let from = record.enter(health, now);
+                let record = slot.edit(index, &mut self.dirty);
+                let from = record.set_state(health, now);
                 if from.is_some() || health.state != State::Green {
                     changes.push(Change { at: now, from, row: record.row(now) });
                 }
             }
-            if runs_health && (health.tier != slot.record.tier || (health.tier.is_some() && !only_news)) {
-                let record = slot.edit(place, &mut self.dirty);
+            if runs_health
+                && (health.tier != slot.record.tier
+                    || (health.tier.is_some() && kind == CheckKind::Scheduled))
+            {
+                let record = slot.edit(index, &mut self.dirty);
                 let before = std::mem::replace(&mut record.tier, health.tier);
                 if health.tier.is_some() {
                     record.tracker_health_runtime = Some(now);
                     if before != health.tier {
-                        record.history.touched(Handler::HealthTracker, now);
+                        record.history.add_handler_event(Handler::HealthTracker, now);
                     }
                 }
             }
-            // The inspector takes only what the health tracker has found.
+            // A feed is inspected only after the health tracker has given it a tier.
             let due = slot.record.inspection_due(slot.record.tier.and(health.tier), now);
             let Some(due) = due.filter(|due| *due <= now) else { continue };
             if longest_waiting.len() < max_searches {
-                longest_waiting.push((due, place));
+                longest_waiting.push((due, index));
             } else if let Some(mut least) = longest_waiting.peek_mut().filter(|least| due < least.0) {
-                *least = (due, place);
+                *least = (due, index);
             }
         }
         notices.extend(changes.into_notices());
         let run_s = u128::from(self.check_due(now).since_s(now));
         let chosen = longest_waiting.into_sorted_vec();
-        let spread = chosen.iter().enumerate().map(|(turn, (_, place))| {
-            let record = &self.slots[*place].record;
+        let spread = chosen.iter().enumerate().map(|(turn, (_, index))| {
+            let record = &self.slots[*index].record;
             let wait_s =
                 if record.wants_inspection() { 0 } else { run_s * turn as u128 / chosen.len() as u128 };
             (now.plus_s(wait_s as u64), record.key.clone())
@@ -152,13 +162,13 @@ impl Tenant {
     fn next_inspection(&mut self, now: Time) -> Option<(Purpose, Query)> {
         while self.schedule.inspections.front()?.0 <= now {
             let (_, feed) = self.schedule.inspections.pop_front()?;
-            let Some(place) = self.place(feed.kind, &feed.name) else { continue };
+            let Some(index) = self.find(feed.kind, &feed.name) else { continue };
             // It may have caught up, or moved to a slower tier, since it was chosen.
-            let record = &self.slots[place].record;
+            let record = &self.slots[index].record;
             if record.inspection_due(record.health(false, now).tier, now).is_none_or(|due| due > now) {
                 continue;
             }
-            let record = self.edit(place);
+            let record = self.edit(index);
             record.inspected_at = Some(now);
             if let Some(manual) = &mut record.manual {
                 manual.wants_inspection = false;

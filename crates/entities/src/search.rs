@@ -4,26 +4,25 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::key::{bounded, write_source_name};
-use crate::{FeedKey, Kind, Summary, Time};
+use crate::{FeedKey, Summary, Time};
 
 /// Why a search failed. Its text is shown and stored, so it must hold no secret.
 pub type SearchError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A store that can sum up its events.
+/// A store that can summarize its events.
 ///
 /// Both methods return summaries of the events that match: one or more for each index, sourcetype and host.
 /// A store that works from an index may include events just outside the ranges. The monitor applies the
 /// tenant's filter.
 pub trait Searcher {
-    /// Sums up every feed within `query`.
+    /// Summarizes every feed within `query`.
     ///
     /// # Errors
     ///
     /// If the store cannot answer. No feed is changed, and the search is made again when it is next due.
     fn search_range(&mut self, query: &Query) -> Result<Vec<Summary<'static>>, SearchError>;
 
-    /// Sums up one feed within `query`. By default it searches the range and leaves out the others.
+    /// Summarizes one feed within `query`. By default it searches the range and leaves out the other feeds.
     ///
     /// # Errors
     ///
@@ -35,18 +34,6 @@ pub trait Searcher {
     }
 }
 
-impl FeedKey {
-    /// Whether events with this metadata have this feed's name.
-    pub fn covers(&self, index: &str, sourcetype: &str, host: &str) -> bool {
-        if self.kind == Kind::Host {
-            return bounded(host) == &*self.name;
-        }
-        let mut name = String::new();
-        write_source_name(&mut name, index, sourcetype);
-        name == *self.name
-    }
-}
-
 /// Which events a search is for. Each bound is a whole second.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Query {
@@ -54,8 +41,8 @@ pub struct Query {
     pub event: RangeInclusive<Time>,
     /// Their arrival times.
     pub arrival: RangeInclusive<Time>,
-    /// Only those that arrived within this go into [`Times::count`](crate::Times::count), so that
-    /// overlapping searches count none twice. The others still give their times.
+    /// Only events that arrived in this range go into [`Times::count`](crate::Times::count), so that
+    /// overlapping searches count none twice. Other events still contribute their times.
     pub counted: RangeInclusive<Time>,
 }
 
@@ -82,11 +69,11 @@ pub struct Search {
 }
 
 impl Search {
-    /// Puts it to `searcher`. Hand the result to [`Monitor::handle_search`](crate::Monitor::handle_search).
+    /// Runs it on `searcher`. Pass the result to [`Monitor::handle_search`](crate::Monitor::handle_search).
     ///
     /// # Errors
     ///
-    /// The searcher's.
+    /// If the searcher fails.
     pub fn run(&self, searcher: &mut dyn Searcher) -> Result<Vec<Summary<'static>>, SearchError> {
         match &self.purpose {
             Purpose::Tracker(_) => searcher.search_range(&self.query),

@@ -23,7 +23,7 @@ pub struct TenantSettings {
     pub name: String,
     /// The events that it sees.
     pub filter: Filter,
-    /// Whether others fill the store, so that trackers search it. By default feeds are observed at commit.
+    /// Whether trackers search a store that other programs write. By default feeds are observed at commit.
     pub searches: bool,
     /// The most feeds of each kind. 100,000 by default.
     #[serde(deserialize_with = "crate::count::deserialize")]
@@ -46,13 +46,13 @@ pub struct TenantSettings {
     pub disable_after: Duration,
     /// The priority. Medium by default.
     pub priority: Priority,
-    /// Whether a feed's own rhythm may raise its delay limit. Off by default.
+    /// Whether a feed's usual gaps between events may raise its delay limit. Off by default.
     pub learn: bool,
     /// The monitoring hours. Always, by default.
     pub hours: Option<Hours>,
     /// Times at which no feed is red.
     pub maintenance: Vec<Maintenance>,
-    /// Exceptions. All that match a feed apply, the later over the earlier.
+    /// Settings for particular feeds. All rules that match a feed apply, and later ones take precedence.
     #[serde(alias = "rule")]
     pub rules: Vec<Rule>,
     /// The trackers. By default there is one.
@@ -100,11 +100,11 @@ impl Default for TenantSettings {
 pub struct Filter {
     /// The `index:sourcetype`s to include.
     pub sources: Vec<String>,
-    /// Those to leave out even so.
+    /// Exceptions to that list, which are left out.
     pub exclude_sources: Vec<String>,
     /// The hosts to include.
     pub hosts: Vec<String>,
-    /// Those to leave out even so.
+    /// Exceptions to that list, which are left out.
     pub exclude_hosts: Vec<String>,
 }
 
@@ -183,9 +183,9 @@ impl Default for Tracker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Inspector {
-    /// Whether they are, as by default. An operator can ask for a search either way.
+    /// Whether the inspector runs, which it does by default. An operator can ask for a search either way.
     pub enabled: bool,
-    /// The most searches in one run, over which they are spread. 60 by default.
+    /// The most searches between two checks. They are spread over that time. 60 by default.
     pub max_searches: u32,
     /// The delay at which the first tier ends. 24 hours by default.
     #[serde(with = "crate::duration")]
@@ -196,10 +196,10 @@ pub struct Inspector {
     /// The time between searches in the first tier. 30 minutes by default, and zero for none.
     #[serde(with = "crate::duration")]
     pub first_every: Duration,
-    /// The same in the second. An hour by default.
+    /// The time between searches in the second tier. An hour by default.
     #[serde(with = "crate::duration")]
     pub second_every: Duration,
-    /// The same in the last. 24 hours by default.
+    /// The time between searches in the last tier. 24 hours by default.
     #[serde(with = "crate::duration")]
     pub last_every: Duration,
 }
@@ -260,10 +260,8 @@ impl TenantSettings {
         }
         check(!self.declared_hosts.contains(&String::new()), "a declared host is empty")?;
         for window in self.maintenance.iter().chain(self.rules.iter().flat_map(|rule| &rule.maintenance)) {
-            check(
-                window.from < window.until,
-                &format!("the maintenance from {} must end later", window.from),
-            )?;
+            let message = format!("the maintenance from {} must end later", window.from);
+            check(window.from < window.until, &message)?;
         }
         Ok(())
     }

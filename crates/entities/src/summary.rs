@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
-/// An event that is dated more than this after its arrival is from the future.
+/// An event whose time is more than this many seconds after its arrival is from the future. A
+/// [`Searcher`](crate::Searcher) must leave such events out of [`Times::newest_valid`].
 pub const FUTURE_TOLERANCE_S: u64 = 600;
 
 /// The times of some events.
@@ -25,8 +26,8 @@ pub struct Times {
 }
 
 impl Times {
-    /// Sums up event times, given in nanoseconds since the epoch, or returns `None` if there are none.
-    /// It goes over them a second time only if one is from the future.
+    /// Summarizes event times, given in nanoseconds since the epoch, or returns `None` if there are none. It
+    /// iterates a second time only if one is from the future.
     #[inline]
     pub fn of(nanos: impl IntoIterator<Item = i64, IntoIter: Clone>, arrival: Time) -> Option<Self> {
         let nanos = nanos.into_iter();

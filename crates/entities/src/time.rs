@@ -39,13 +39,13 @@ impl Time {
         self.0.saturating_mul(NANOS)
     }
 
-    /// So many seconds later.
+    /// This time plus `seconds`, saturating.
     #[must_use]
     pub const fn plus_s(self, seconds: u64) -> Self {
         Self(self.0.saturating_add_unsigned(seconds))
     }
 
-    /// So many seconds earlier.
+    /// This time minus `seconds`, saturating.
     #[must_use]
     pub const fn minus_s(self, seconds: u64) -> Self {
         Self(self.0.saturating_sub_unsigned(seconds))
@@ -97,16 +97,16 @@ impl Serialize for Time {
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if deserializer.is_human_readable() {
-            deserializer.deserialize_any(Text)
+            deserializer.deserialize_any(TimeVisitor)
         } else {
             i64::deserialize(deserializer).map(Self)
         }
     }
 }
 
-struct Text;
+struct TimeVisitor;
 
-impl<'de> Visitor<'de> for Text {
+impl<'de> Visitor<'de> for TimeVisitor {
     type Value = Time;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -117,13 +117,13 @@ impl<'de> Visitor<'de> for Text {
         text.parse().map_err(E::custom)
     }
 
-    /// TOML hands over a time that has no quotes as a map of one string.
+    /// TOML passes an unquoted date-time as a map of one string.
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Time, A::Error> {
         self.visit_str(&map.next_entry::<String, String>()?.unwrap_or_default().1)
     }
 }
 
-/// Seconds for people to read, in no more than two units, such as `5h 3m` or `40d`.
+/// Formats a duration for people to read, in at most two units, such as `5h 3m` or `40d`.
 pub fn format_seconds(seconds: u64) -> String {
     let parts =
         [(seconds / 86_400, 'd'), (seconds / 3_600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];

@@ -15,7 +15,7 @@ impl Amount {
     /// No limit.
     pub const UNLIMITED: Self = Self::new(u64::MAX, u64::MAX);
 
-    /// So many events, of so many bytes in all.
+    /// An amount of `events` events, whose total size is `bytes`.
     pub const fn new(events: u64, bytes: u64) -> Self {
         Self { events, bytes }
     }
@@ -25,7 +25,7 @@ impl Amount {
         self.events == 0 || self.bytes == 0
     }
 
-    /// What both allowances admit.
+    /// The smaller count and the smaller size, which is what both allowances admit.
     #[must_use]
     pub fn least(self, other: Self) -> Self {
         Self::new(self.events.min(other.events), self.bytes.min(other.bytes))

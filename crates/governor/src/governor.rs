@@ -1,19 +1,21 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::collector::{Collector, HISTORY_WINDOWS, HardLimit, Meter};
+use crate::collector::{Backlog, Collector};
+use crate::meter::{HISTORY_WINDOWS, Meter};
 use crate::shares::Shares;
+use crate::token_bucket::TokenBucket;
 use crate::{
     Action, Amount, CollectorSettings, GovernorSettings, GovernorStatus, Hardware, SettingError, State,
     Threshold, Transition,
 };
 
 const MAX_TRANSITIONS: usize = 64;
-/// A burst costs a collector that waits a moment, but one that drops would lose events. So a quiet one
-/// that drops may borrow this many seconds of its share.
-const QUIET_CREDIT_S: f64 = 10.0;
+/// A burst only delays a collector that waits, but one that drops would lose events. So a quiet collector
+/// that drops may use this many seconds of its share at once.
+const QUIET_BURST_S: f64 = 10.0;
 
-/// Names a collector to the [`Governor`] that issued it. An unknown one is neither limited nor counted.
+/// Identifies a collector to the [`Governor`] that issued it. An unknown id is neither limited nor counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CollectorId(usize);
 
@@ -64,7 +66,7 @@ impl Governor {
         })
     }
 
-    /// Works out an automatic threshold again, as after a calibration. Limiting keeps its old threshold.
+    /// Recomputes an automatic threshold, as after a calibration. It does nothing while limiting.
     pub fn set_hardware(&mut self, hardware: Hardware) {
         if self.settings.eps_threshold == Threshold::Auto && self.state != State::Limiting {
             self.eps_threshold = Some(hardware.eps_threshold());
@@ -77,8 +79,7 @@ impl Governor {
         self.collectors.push(Collector {
             name: name.into(),
             action: settings.action.unwrap_or(self.settings.action),
-            limit: settings.limit.map(HardLimit::new),
-            caught_up: true,
+            limit: settings.limit.map(TokenBucket::new),
             ..Collector::default()
         });
         CollectorId(self.collectors.len() - 1)
@@ -97,8 +98,8 @@ impl Governor {
     /// Counts a batch that was read, and returns how many of its events to keep. `more` says whether the
     /// collector has more waiting; record an empty batch too, since it may change that.
     ///
-    /// A collector that waits keeps them all. What it took beyond its allowance, as it must with a batch
-    /// that cannot be divided, it makes up for by waiting longer.
+    /// A collector that waits keeps them all. If it read more than its allowance, as it must with a batch
+    /// that cannot be divided, it waits longer afterwards.
     pub fn record(&mut self, id: CollectorId, read: Amount, more: bool, now: Duration) -> u64 {
         self.handle_timeout(now);
         let (now, is_limiting) = (self.now, self.state == State::Limiting);
@@ -109,7 +110,7 @@ impl Governor {
             kept = load;
             if is_limiting {
                 let is_quiet = collector.last_load_eps <= self.shares.equal_share();
-                kept = kept.min(self.shares.room(id.0, if is_quiet { QUIET_CREDIT_S } else { 1.0 }));
+                kept = kept.min(self.shares.room(id.0, if is_quiet { QUIET_BURST_S } else { 1.0 }));
             }
         }
         let admitted = read.first(kept);
@@ -117,29 +118,32 @@ impl Governor {
             limit.spend(admitted, now);
         }
         if is_limiting {
-            self.shares.borrow(id.0, kept);
+            self.shares.charge(id.0, kept);
         }
         collector.count(admitted, read.events - kept, load);
         self.total.count(admitted, read.events - kept);
-        collector.has_backlog = more;
-        collector.caught_up |= !more;
+        collector.backlog = match collector.backlog {
+            _ if !more => Backlog::None,
+            Backlog::None => Backlog::PartOfWindow,
+            ongoing => ongoing,
+        };
         collector.is_held = match collector.action {
             Action::Wait => more && (is_limiting || collector.limit.is_some()),
-            // It takes a whole window without a drop to end that.
+            // It stays held until a whole window passes without a drop.
             Action::Drop => collector.is_held || kept < read.events,
         };
         kept
     }
 
-    /// Moves time on. Every other method that takes `now` does this too. Time never goes back.
+    /// Advances the clock, as does every other method that takes `now`. An earlier time is ignored.
     #[inline]
     pub fn handle_timeout(&mut self, now: Duration) {
         self.now = self.now.max(now);
         if self.now >= self.window_end {
             self.close_windows();
         }
-        if self.state == State::Limiting && self.now >= self.shares.next_payment() {
-            self.shares.pay(self.now);
+        if self.state == State::Limiting && self.now >= self.shares.next_drain() {
+            self.shares.drain(self.now);
         }
     }
 
@@ -149,8 +153,8 @@ impl Governor {
             collector.action == Action::Wait && self.room(*index, collector).is_none()
         });
         let ready = waiting.map(|(_, collector)| {
-            let own = collector.limit.as_ref().map(HardLimit::ready_at);
-            own.filter(|at| *at > self.now).unwrap_or(self.shares.next_payment())
+            let own = collector.limit.as_ref().map(TokenBucket::ready_at);
+            own.filter(|at| *at > self.now).unwrap_or(self.shares.next_drain())
         });
         ready.fold(self.window_end, Duration::min)
     }
@@ -207,7 +211,7 @@ impl Governor {
         let window = self.settings.window;
         // After this many empty windows, more of them change nothing.
         for _ in 0..=HISTORY_WINDOWS + self.settings.release_windows as usize {
-            self.judge_window();
+            self.update_state();
             self.total.close(window);
             self.collectors.iter_mut().for_each(|collector| collector.close(window));
             self.window_end = self.window_end.saturating_add(window);
@@ -218,7 +222,7 @@ impl Governor {
         self.window_end = self.now.saturating_add(window);
     }
 
-    fn judge_window(&mut self) {
+    fn update_state(&mut self) {
         let Some(eps_threshold) = self.eps_threshold else { return };
         let load: f64 = self.collectors.iter().map(|collector| collector.load_events as f64).sum();
         let (eps, threshold) = (load / self.settings.window.as_secs_f64(), eps_threshold as f64);

@@ -20,8 +20,9 @@ impl Hardware {
     /// A threshold above what this machine reaches when it catches up: for each core that has 64 MiB to
     /// work with, one and a half times the calibration and at least 20 million, rounded up to a million.
     pub fn eps_threshold(self) -> u64 {
-        let fed_cores = if self.memory_bytes == 0 { u64::MAX } else { self.memory_bytes / CORE_MEMORY_BYTES };
-        let cores = u64::from(self.cores).min(fed_cores).max(1);
+        let usable_cores =
+            if self.memory_bytes == 0 { u64::MAX } else { self.memory_bytes / CORE_MEMORY_BYTES };
+        let cores = u64::from(self.cores).min(usable_cores).max(1);
         let core_eps = (self.calibration_eps.saturating_mul(3) / 2).max(CORE_FLOOR_EPS);
         cores.saturating_mul(core_eps).div_ceil(1_000_000).saturating_mul(1_000_000)
     }

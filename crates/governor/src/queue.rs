@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::typed::{serde_as_text, word};
+use crate::parse::{keyword, serde_as_text};
 use crate::{Amount, Bytes, QueueSize, SettingError};
 
 const MIN_CAP_BYTES: u64 = 64 << 10;
@@ -29,7 +29,7 @@ impl FromStr for WhenFull {
     type Err = SettingError;
 
     fn from_str(text: &str) -> Result<Self, SettingError> {
-        match word(text).as_str() {
+        match keyword(text).as_str() {
             "wait" => Ok(Self::Wait),
             "dropnewest" => Ok(Self::DropNewest),
             "dropoldest" => Ok(Self::DropOldest),
@@ -68,26 +68,17 @@ impl Default for QueueSettings {
 }
 
 impl QueueSettings {
-    /// Checks the settings.
-    ///
-    /// # Errors
-    ///
-    /// Names the first one that is out of range.
+    /// Checks the settings. The error names the first one that is out of range.
     pub fn validate(&self) -> Result<(), SettingError> {
         let is_usable = match self.limit {
             QueueSize::Percent(percent) => percent > 0.0 && percent <= 100.0,
             QueueSize::Bytes(bytes) => bytes.get() >= MIN_CAP_BYTES,
             QueueSize::Events(_) => true,
         };
-        SettingError::unless(
-            is_usable,
-            "the queue limit must be at least 64KiB, or above 0% and up to 100%",
-        )?;
+        let check = SettingError::unless;
+        check(is_usable, "the queue limit must be at least 64KiB, or above 0% and up to 100%")?;
         let has_reserve = self.reserve.is_none_or(|reserve| reserve.0 >= 1 << 20);
-        SettingError::unless(
-            has_reserve,
-            "the queue reserve must be at least 1MiB, so that commits have room",
-        )
+        check(has_reserve, "the queue reserve must be at least 1MiB, so that commits have room")
     }
 }
 
@@ -105,7 +96,7 @@ pub struct Disk {
 pub struct QueueUsage {
     /// What is on disk.
     pub stored: Amount,
-    /// What has been admitted and is not on disk yet, at the most space it can take.
+    /// What has been admitted but is not on disk yet, counted at its largest possible size.
     pub in_flight: Amount,
     /// Whether some of what is stored will be deleted once the destinations have it.
     pub is_draining: bool,
@@ -143,9 +134,9 @@ pub enum Admission {
     Accept,
     /// Hold it, and ask again when something has been written or delivered.
     Wait(Shortage),
-    /// Hold it, though no room will come without the operator or retention. A run that should end fails here.
+    /// Hold it, but only the operator or retention can make room. A run that is meant to end fails here.
     Stuck(Shortage),
-    /// Keep only so many of its events, drop and count the others, and ask again for what is kept.
+    /// Keep only this many of its events, drop and count the others, and ask again for those that are kept.
     KeepFirst(u64),
     /// Remove at least this much, as [`drop_oldest`](crate::drop_oldest) says, and ask again.
     DropOldest(Amount),
@@ -219,7 +210,7 @@ impl QueueLimit {
 
     /// What may be read now: what fits if the policy is to wait, and otherwise everything.
     pub fn allowance(&mut self, disk: Disk, usage: QueueUsage) -> Amount {
-        let excess = self.observe(disk, usage, Amount::new(1, 1));
+        let excess = self.check_fit(disk, usage, Amount::new(1, 1));
         match self.settings.when_full {
             WhenFull::Wait if excess.is_some() => Amount::NONE,
             WhenFull::Wait => self.room(disk, usage),
@@ -227,13 +218,13 @@ impl QueueLimit {
         }
     }
 
-    /// Decides on a batch that `usage` does not count yet. With [`Amount::new(1, 1)`](Amount::new) it tells
-    /// why there is no allowance.
+    /// Decides on a batch that `usage` does not include yet. To learn why there is no allowance, pass
+    /// [`Amount::new(1, 1)`](Amount::new).
     pub fn admit(&mut self, batch: Amount, disk: Disk, usage: QueueUsage) -> Admission {
         if batch == Amount::NONE {
             return Admission::Accept;
         }
-        let Some((shortage, excess)) = self.observe(disk, usage, batch) else { return Admission::Accept };
+        let Some((shortage, excess)) = self.check_fit(disk, usage, batch) else { return Admission::Accept };
         let within = |held: Amount| excess.minus(held) == Amount::NONE;
         let is_writing = usage.in_flight != Amount::NONE;
         match self.settings.when_full {
@@ -276,12 +267,12 @@ impl QueueLimit {
         self.capacity(disk, usage).minus(usage.stored.plus(usage.in_flight))
     }
 
-    /// Notes whether `batch` fits. If not, returns why and by how much.
-    fn observe(&mut self, disk: Disk, usage: QueueUsage, batch: Amount) -> Option<(Shortage, Amount)> {
+    /// Updates the shortage. If `batch` does not fit, returns the shortage and the excess.
+    fn check_fit(&mut self, disk: Disk, usage: QueueUsage, batch: Amount) -> Option<(Shortage, Amount)> {
         let (capacity, used) = (self.capacity(disk, usage), usage.stored.plus(usage.in_flight));
         let excess = used.plus(batch).minus(capacity);
         if excess == Amount::NONE {
-            // A queue that drops its oldest segment is still full, though it has room for a while.
+            // It counts as full until a tenth is free, or dropping each oldest segment would report a change.
             let room = capacity.minus(used);
             if room.bytes >= capacity.bytes / 10 && room.events >= capacity.events / 10 {
                 self.shortage = None;

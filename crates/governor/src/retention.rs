@@ -11,7 +11,7 @@ use crate::{Amount, Bytes, SettingError};
 pub struct Segment {
     /// What it holds.
     pub size: Amount,
-    /// When it was last written to, by the wall clock, since the Unix epoch. Not an event's time.
+    /// The wall-clock time of the last write to it, since the Unix epoch. It is not an event's time.
     pub written: Duration,
     /// Whether it was written while the store was itself a destination.
     pub is_kept: bool,
@@ -23,7 +23,7 @@ pub struct Segment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Removal {
-    /// It was only passing through, and every destination has it.
+    /// It was stored only to queue for destinations, and they all have it.
     Delivered,
     /// It is older than [`Retention::max_age`].
     Age,
@@ -43,7 +43,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// Checks that these are usable as standing settings. One-off pruning may use zero.
+    /// Checks that these are usable as a pipeline's settings. A one-off prune may use zero.
     ///
     /// # Errors
     ///
@@ -55,8 +55,8 @@ impl Retention {
         )
     }
 
-    /// The places in `segments` of those to delete, in order. A pending segment is never among them.
-    /// `now` is the wall clock, best taken from an [`AgeClock`].
+    /// The indexes in `segments` of those to delete, in order. A pending segment is never among them. `now`
+    /// is the wall clock, best taken from an [`AgeClock`].
     pub fn removals(&self, segments: &[Segment], now: Duration) -> Vec<(usize, Removal)> {
         let kept = segments.iter().filter(|segment| segment.is_kept);
         let mut kept_bytes = kept.fold(Amount::NONE, |sum, segment| sum.plus(segment.size)).bytes;
@@ -80,8 +80,9 @@ impl Retention {
     }
 }
 
-/// How many of the first `segments` must go to free `excess`. The events of pending ones count as dropped.
-/// `None` means that all are too few: close the segment being written, and ask again with it in the list.
+/// How many of the first `segments` must be deleted to free `excess`. The events of pending ones count as
+/// dropped. `None` means that all of them are not enough: close the segment being written, and ask again with
+/// it in the list.
 pub fn drop_oldest(segments: &[Segment], mut excess: Amount) -> Option<usize> {
     let mut count = 0;
     while excess != Amount::NONE {
@@ -91,10 +92,10 @@ pub fn drop_oldest(segments: &[Segment], mut excess: Amount) -> Option<usize> {
     Some(count)
 }
 
-/// A wall clock by which nothing ages early when the system's clock steps.
+/// A wall clock that keeps segments from expiring early when the system's clock steps.
 ///
-/// It follows a step back at once, since segments are then stamped with the earlier time. It makes up a
-/// step forward at only a hundredth of the time that passes. Its first reading is believed.
+/// It follows a step back at once, because segments are then stamped with the earlier time. After a step
+/// forward it catches up by running only 1% fast. Its first reading is trusted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AgeClock {
     /// The monotonic time of the last reading, and the reading.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::typed::{serde_as_text, word};
+use crate::parse::{keyword, serde_as_text};
 use crate::{Rate, SettingError, Threshold};
 
 /// What happens to events over a rate limit.
@@ -24,7 +24,7 @@ impl FromStr for Action {
     type Err = SettingError;
 
     fn from_str(text: &str) -> Result<Self, SettingError> {
-        match word(text).as_str() {
+        match keyword(text).as_str() {
             "wait" => Ok(Self::Wait),
             "drop" => Ok(Self::Drop),
             _ => Err(SettingError::unreadable(text, "an action", "wait or drop")),
@@ -45,7 +45,8 @@ impl fmt::Display for Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GovernorSettings {
-    /// The total rate at which a watch starts, and to which intake is limited. From the hardware by default.
+    /// The total rate at which the governor starts watching, and to which it limits intake. By default it
+    /// comes from the hardware.
     pub eps_threshold: Threshold,
     /// How many windows in a row must exceed the threshold before intake is limited. 5 by default.
     pub events_threshold: u32,
@@ -75,11 +76,7 @@ impl Default for GovernorSettings {
 }
 
 impl GovernorSettings {
-    /// Checks the settings.
-    ///
-    /// # Errors
-    ///
-    /// Names the first one that is out of range.
+    /// Checks the settings. The error names the first one that is out of range.
     pub fn validate(&self) -> Result<(), SettingError> {
         let windows = Duration::from_millis(100)..=Duration::from_secs(86_400);
         let check = SettingError::unless;

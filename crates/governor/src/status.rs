@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Amount;
 
-/// Where the governor stands.
+/// The governor's state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
@@ -82,9 +82,9 @@ pub struct Window {
 pub struct CollectorStatus {
     /// Its name.
     pub name: String,
-    /// All it has had admitted.
+    /// The total that has been admitted from it.
     pub admitted: Amount,
-    /// All the events it has had dropped.
+    /// The total of its events that have been dropped.
     pub dropped_events: u64,
     /// Whether a limit is making it wait or lose events.
     pub is_held: bool,

@@ -12,7 +12,7 @@ use crate::amount::scale;
 #[serde(default, deny_unknown_fields)]
 pub struct TransferSettings {
     /// The most records that may be ready and not yet written. 100 million by default.
-    #[serde(deserialize_with = "crate::typed::read_count")]
+    #[serde(deserialize_with = "crate::parse::read_count")]
     pub limit: u64,
     /// The low-water mark, as a percentage of the limit. From 0 to 99, and 80 by default.
     pub resume_percent: u8,
@@ -25,11 +25,7 @@ impl Default for TransferSettings {
 }
 
 impl TransferSettings {
-    /// Checks the settings.
-    ///
-    /// # Errors
-    ///
-    /// Names the first one that is out of range.
+    /// Checks the settings. The error names the first one that is out of range.
     pub fn validate(&self) -> Result<(), SettingError> {
         SettingError::unless(self.limit > 0, "the transfer cache limit must be at least 1 record")?;
         SettingError::unless(self.resume_percent < 100, "resume_percent must be from 0 to 99")

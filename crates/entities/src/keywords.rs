@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::SettingError;
 
-/// Defines an enum that is its word in text, in any letter case, and its position in binary formats.
-macro_rules! words {
+/// Defines an enum that is a case-insensitive keyword in text, and its variant's index in binary formats.
+macro_rules! keyword_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,8 +57,8 @@ macro_rules! words {
     };
 }
 
-words! {
-    /// What a feed gathers.
+keyword_enum! {
+    /// Which events make up a feed.
     Kind {
         /// The events of one `index:sourcetype`.
         Source = "source",
@@ -67,7 +67,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// A feed's health. Worse states are greater.
     State {
         /// Not monitored: silent for too long, or turned off by an operator.
@@ -81,7 +81,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// How much a feed matters.
     Priority {
         /// The least.
@@ -95,7 +95,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The inspector's class for a feed that no tracker covers. Each is named for its default bound.
     Tier {
         /// Delayed by under 24 hours.
@@ -107,11 +107,11 @@ words! {
     }
 }
 
-words! {
-    /// What touched a feed.
+keyword_enum! {
+    /// What updated a feed.
     #[non_exhaustive]
     Handler {
-        /// A commit of this process, which stands in for a tracker.
+        /// A commit by this process, which does a tracker's job for the feeds that it ingests.
         Commit = "commit",
         /// A tracker's search.
         Tracker = "tracker",

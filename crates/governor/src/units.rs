@@ -1,95 +1,14 @@
-//! Values as people type them.
+//! Sizes, rates and thresholds, with their units as people type them.
 
 use std::fmt;
 use std::num::NonZeroU64;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
 
-/// A setting that cannot be used. The message names it and says what would do.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingError(String);
-
-impl SettingError {
-    pub(crate) fn unreadable(text: &str, what: &str, examples: &str) -> Self {
-        Self(format!("{text:?} is not {what}: use {examples}"))
-    }
-
-    pub(crate) fn unless(is_valid: bool, message: &str) -> Result<(), Self> {
-        if is_valid { Ok(()) } else { Err(Self(message.to_owned())) }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a whole number or a string")]
-pub(crate) enum NumberOrText {
-    Number(i64),
-    Text(String),
-}
-
-/// Gives types the serde form of their `Display` and `FromStr`. A bare number is read as its digits.
-macro_rules! serde_as_text {
-    ($($name:ty),*) => {$(
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let text = if deserializer.is_human_readable() {
-                    match $crate::typed::NumberOrText::deserialize(deserializer)? {
-                        $crate::typed::NumberOrText::Number(number) => number.to_string(),
-                        $crate::typed::NumberOrText::Text(text) => text,
-                    }
-                } else {
-                    String::deserialize(deserializer)?
-                };
-                text.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
-pub(crate) use serde_as_text;
+use crate::parse::{SettingError, count, keyword, serde_as_text};
 
 serde_as_text!(Bytes, QueueSize, Rate, Threshold);
-
-/// Lower case, without spaces, hyphens between words or underscores.
-pub(crate) fn word(text: &str) -> String {
-    text.to_ascii_lowercase().replace([' ', '-', '_'], "")
-}
-
-/// A count above zero, such as `5000`, `5_000`, `5k` or `1.5m`.
-fn count(text: &str) -> Option<NonZeroU64> {
-    let text = text.trim().replace('_', "");
-    // Decimal size prefixes are the same as those of counts, but a count has no unit.
-    if text.ends_with(['b', 'B', 'i', 'I']) {
-        return None;
-    }
-    NonZeroU64::new(text.parse::<ByteSize>().ok()?.0)
-}
-
-/// Reads a setting that is a [`count`], or zero.
-pub(crate) fn read_count<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
-    if !from.is_human_readable() {
-        return u64::deserialize(from);
-    }
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a count, such as 10000 or \"10k\"")]
-    enum Typed {
-        Number(u64),
-        Text(String),
-    }
-    match Typed::deserialize(from)? {
-        Typed::Number(number) => Ok(number),
-        Typed::Text(text) => count(&text).map(NonZeroU64::get).ok_or_else(|| {
-            serde::de::Error::custom(SettingError::unreadable(&text, "a count above 0", "10000 or 10k"))
-        }),
-    }
-}
 
 /// A size above zero that names its unit, so that `5m` is never taken for megabytes.
 fn size_with_unit(text: &str) -> Option<NonZeroU64> {
@@ -138,7 +57,7 @@ impl FromStr for Threshold {
     type Err = SettingError;
 
     fn from_str(text: &str) -> Result<Self, SettingError> {
-        match (word(text).as_str(), text.parse()) {
+        match (keyword(text).as_str(), text.parse()) {
             ("auto", _) => Ok(Self::Auto),
             ("off", _) => Ok(Self::Off),
             (_, Ok(Rate::Events(eps))) => Ok(Self::Eps(eps)),
@@ -206,12 +125,8 @@ impl FromStr for QueueSize {
     fn from_str(text: &str) -> Result<Self, SettingError> {
         let lower = text.trim().to_ascii_lowercase();
         let size = if let Some(percent) = lower.strip_suffix('%') {
-            percent
-                .trim()
-                .parse()
-                .ok()
-                .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-                .map(Self::Percent)
+            let percent = percent.trim().parse().ok();
+            percent.filter(|percent| *percent > 0.0 && *percent <= 100.0).map(Self::Percent)
         } else if let Some(events) = lower.strip_suffix("events") {
             count(events).map(Self::Events)
         } else {
@@ -236,7 +151,9 @@ impl fmt::Display for QueueSize {
 mod tests {
     use super::*;
 
-    fn tidy<T: FromStr<Err = SettingError> + fmt::Display + PartialEq + fmt::Debug>(text: &str) -> String {
+    fn round_trip<T: FromStr<Err = SettingError> + fmt::Display + PartialEq + fmt::Debug>(
+        text: &str,
+    ) -> String {
         let value: T = text.parse().unwrap();
         assert_eq!(value.to_string().parse::<T>().unwrap(), value);
         value.to_string()
@@ -245,15 +162,15 @@ mod tests {
     #[test]
     fn values_are_read_as_people_type_them_and_shown_exactly() {
         for text in ["1500", " 1_500 EPS", "1.5k/s", "1500 events/s"] {
-            assert_eq!(tidy::<Rate>(text), "1500 events/s");
+            assert_eq!(round_trip::<Rate>(text), "1500 events/s");
         }
-        assert_eq!(tidy::<Rate>("5 mb/S"), "5MB/s");
-        assert_eq!(tidy::<Rate>("1025 bytes/s"), "1025B/s");
-        assert_eq!(tidy::<Threshold>(" Auto"), "auto");
-        assert_eq!(tidy::<Threshold>("2M"), "2000000");
-        assert_eq!(tidy::<QueueSize>("12.5 %"), "12.5%");
-        assert_eq!(tidy::<QueueSize>("2gib"), "2GiB");
-        assert_eq!(tidy::<QueueSize>("5m Events"), "5000000 events");
+        assert_eq!(round_trip::<Rate>("5 mb/S"), "5MB/s");
+        assert_eq!(round_trip::<Rate>("1025 bytes/s"), "1025B/s");
+        assert_eq!(round_trip::<Threshold>(" Auto"), "auto");
+        assert_eq!(round_trip::<Threshold>("2M"), "2000000");
+        assert_eq!(round_trip::<QueueSize>("12.5 %"), "12.5%");
+        assert_eq!(round_trip::<QueueSize>("2gib"), "2GiB");
+        assert_eq!(round_trip::<QueueSize>("5m Events"), "5000000 events");
     }
 
     #[test]
