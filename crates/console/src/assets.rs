@@ -1,4 +1,4 @@
-//! The pages, as they are in `web/`. They hold no data.
+//! The static files in `web/`. They hold no data, so they need no token.
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 

@@ -8,11 +8,11 @@ use std::thread::{self, JoinHandle};
 use fishweir_net::Secret;
 use tokio::sync::oneshot;
 
-use crate::guard::Guard;
+use crate::access::AccessControl;
 use crate::routes::Routes;
 use crate::server::Server;
 
-/// Describes a console.
+/// The settings of a console, from which [`spawn`](Self::spawn) starts one.
 #[derive(Debug)]
 #[must_use = "a console does nothing until it is spawned"]
 pub struct Console {
@@ -34,7 +34,7 @@ pub enum ConsoleError {
     Listen {
         /// The address.
         address: SocketAddr,
-        /// Why.
+        /// What the system reported.
         cause: io::Error,
     },
 }
@@ -43,7 +43,7 @@ impl Console {
     /// Where a console listens unless it is told otherwise.
     pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8470));
 
-    /// A console for the state folder `state_dir`. Until that exists, it says so.
+    /// A console for the state folder `state_dir`. Until that exists, requests for data get an error.
     pub fn new(state_dir: impl AsRef<std::path::Path>) -> Self {
         let state_dir = state_dir.as_ref().to_owned();
         Self { state_dir, address: Self::DEFAULT_ADDRESS, token: None, hosts: Vec::new() }
@@ -54,7 +54,7 @@ impl Console {
         Self { address, ..self }
     }
 
-    /// Gives data, and takes changes, only from those who send `token`.
+    /// Requires `token` on every request that reads data or makes a change.
     pub fn token(self, token: Secret) -> Self {
         Self { token: Some(token), ..self }
     }
@@ -72,8 +72,8 @@ impl Console {
     ///
     /// If the address is not loopback and there is no token.
     pub fn validate(&self) -> Result<(), ConsoleError> {
-        let is_guarded = self.token.is_some() || self.address.ip().to_canonical().is_loopback();
-        if is_guarded { Ok(()) } else { Err(ConsoleError::NeedsToken(self.address)) }
+        let is_protected = self.token.is_some() || self.address.ip().to_canonical().is_loopback();
+        if is_protected { Ok(()) } else { Err(ConsoleError::NeedsToken(self.address)) }
     }
 
     /// Starts it.
@@ -87,7 +87,7 @@ impl Console {
         let start = || {
             let listener = TcpListener::bind(address)?;
             let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());
-            let server = Server::new(listener, Routes::new(state_dir, Guard::new(token, hosts)))?;
+            let server = Server::new(listener, Routes::new(state_dir, AccessControl::new(token, hosts)))?;
             let thread = thread::Builder::new().name("weir-console".into()).spawn(|| server.run(stopped))?;
             Ok(RunningConsole { address, running: Some((stop, thread)) })
         };
@@ -123,7 +123,7 @@ impl Drop for RunningConsole {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.running.take() {
             drop(stop);
-            // A request's panic stays in its task, and there is nobody to tell of any other.
+            // A request's panic is caught by its task, and `drop` has no way to report any other.
             let _ = thread.join();
         }
     }

@@ -12,10 +12,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod access;
 mod api;
 mod assets;
 mod console;
-mod guard;
 mod metrics;
 mod rates;
 mod reply;

@@ -1,9 +1,9 @@
-//! `/metrics`, in Prometheus's text format. No label is a file's name.
+//! `/metrics`, in Prometheus's text format. No label holds a file's name.
 
 use std::fmt::{Display, Write};
 use std::path::Path;
 
-use fishweir_engine::SafeguardStatus;
+use fishweir_engine::{SafeguardStatus, TransferStatus};
 use fishweir_entities::{FeedRow, State};
 use fishweir_event::Timestamp;
 use fishweir_store::{
@@ -13,7 +13,7 @@ use fishweir_store::{
 
 use crate::api::feeds::count_states;
 use crate::api::overview::Queue;
-use crate::reply::{self, Refusal, Reply};
+use crate::reply::{self, HttpError, Reply};
 
 /// The most series of one metric. Senders choose the names of feeds, so there could be any number.
 const MAX_SERIES: usize = 1000;
@@ -53,52 +53,27 @@ impl Exposition {
     }
 
     fn ledger(&mut self, ledger: &Ledger) {
-        let of_inputs = |value: fn(&InputCounts) -> u64| {
-            ledger.inputs.iter().map(move |((reader, source), counts)| {
+        let mut add = |name, help, value: fn(&InputCounts) -> u64| {
+            let series = ledger.inputs.iter().map(|((reader, source), counts)| {
                 (vec![("source", source.as_str()), ("reader", reader)], value(counts))
-            })
+            });
+            self.family(name, help, series);
         };
-        self.family("source_events_total", "Events read.", of_inputs(|it| it.read));
-        self.family("source_bytes_total", "Source bytes read.", of_inputs(|it| it.read_bytes));
-        self.family(
-            "source_filtered_events_total",
-            "Events that a rule removed.",
-            of_inputs(|it| it.filtered),
-        );
-        self.family(
-            "source_unparsed_events_total",
-            "Events kept without fields.",
-            of_inputs(|it| it.unparsed),
-        );
-        self.family(
-            "source_dropped_events_total",
-            "Events that a safeguard dropped.",
-            of_inputs(|it| it.dropped),
-        );
-        let lost = of_inputs(|it| it.lost_bytes.max(0).unsigned_abs());
-        self.family(
-            "source_lost_bytes",
-            "Bytes that went out of reach unread. It falls if they turn up.",
-            lost,
-        );
+        add("source_events_total", "Events read.", |it| it.read);
+        add("source_bytes_total", "Source bytes read.", |it| it.read_bytes);
+        add("source_filtered_events_total", "Events that a rule removed.", |it| it.filtered);
+        add("source_unparsed_events_total", "Events kept without fields.", |it| it.unparsed);
+        add("source_dropped_events_total", "Events that a safeguard dropped.", |it| it.dropped);
+        let help = "Bytes that went out of reach unread. It falls if they turn up.";
+        add("source_lost_bytes", help, |it| it.lost_bytes.max(0).unsigned_abs());
 
-        let of_each = |value: fn(&DestinationCounts) -> u64| {
-            ledger
-                .destinations
-                .iter()
-                .map(move |(name, counts)| (vec![("destination", name.as_str())], value(counts)))
+        let mut add = |name, help, value: fn(&DestinationCounts) -> u64| {
+            let all = ledger.destinations.iter();
+            self.family(name, help, all.map(|(name, it)| (vec![("destination", name.as_str())], value(it))));
         };
-        self.family("destination_delivered_events_total", "Events that it has.", of_each(|it| it.delivered));
-        self.family(
-            "destination_dropped_events_total",
-            "Events that it will never get.",
-            of_each(|it| it.dropped),
-        );
-        self.family(
-            "destination_queued_events",
-            "Events that wait for it.",
-            of_each(DestinationCounts::queued),
-        );
+        add("destination_delivered_events_total", "Events that it has.", |it| it.delivered);
+        add("destination_dropped_events_total", "Events that it will never get.", |it| it.dropped);
+        add("destination_queued_events", "Events that wait for it.", DestinationCounts::queued);
     }
 
     fn safeguards(&mut self, safeguards: &SafeguardStatus, queue: Option<&Queue>) {
@@ -108,50 +83,35 @@ impl Exposition {
         let states = ["normal", "watching", "limiting"]
             .map(|state| (vec![("state", state)], u8::from(state == governor)));
         self.family("governor_state", "1 for the state that the governor is in.", states);
-        self.single("queue_size_bytes", "The size of the store.", queue.map(|it| it.size_bytes));
-        self.single("queue_events", "The events in the store.", queue.map(|it| it.events));
-        self.single(
-            "queue_limit_bytes",
-            "The store's limit, if of size.",
-            queue.and_then(|it| it.limit_bytes),
-        );
-        self.single(
-            "queue_limit_events",
-            "The store's limit, if of events.",
-            queue.and_then(|it| it.limit_events),
-        );
-        self.single(
-            "queue_full",
-            "1 while the store is full.",
-            queue.map(|it| u8::from(it.shortage.is_some())),
-        );
-        let caches =
-            || safeguards.transfer_caches.iter().map(|(name, it)| (vec![("destination", name.as_str())], it));
-        let limits = caches().map(|(labels, it)| (labels, it.limit));
-        self.family(
-            "transfer_cache_limit_events",
-            "The most events that may wait for a destination.",
-            limits,
-        );
-        let full = caches().map(|(labels, it)| (labels, u8::from(it.is_full)));
-        self.family("transfer_cache_full", "1 while it has stopped ingestion.", full);
+
+        let mut add =
+            |name, help, value: fn(&Queue) -> Option<u64>| self.single(name, help, queue.and_then(value));
+        add("queue_size_bytes", "The size of the store.", |it| Some(it.size_bytes));
+        add("queue_events", "The events in the store.", |it| Some(it.events));
+        add("queue_limit_bytes", "The store's limit, if of size.", |it| it.limit_bytes);
+        add("queue_limit_events", "The store's limit, if of events.", |it| it.limit_events);
+        add("queue_full", "1 while the store is full.", |it| Some(it.shortage.is_some().into()));
+
+        let mut add = |name, help, value: fn(&TransferStatus) -> u64| {
+            let all = safeguards.transfer_caches.iter();
+            self.family(name, help, all.map(|(name, it)| (vec![("destination", name.as_str())], value(it))));
+        };
+        add("transfer_cache_limit_events", "The most events that may wait for a destination.", |it| it.limit);
+        add("transfer_cache_full", "1 while it has stopped ingestion.", |it| it.is_full.into());
     }
 
     fn nodes(&mut self, nodes: &[NodeStatus]) {
-        let of_each = |value: fn(&NodeStatus) -> Option<u64>| {
-            nodes
+        let mut add = |name, help, value: fn(&NodeStatus) -> Option<u64>| {
+            let series = nodes
                 .iter()
-                .filter_map(move |it| Some((vec![("device", &*it.device), ("node", &*it.name)], value(it)?)))
+                .filter_map(|it| Some((vec![("device", &*it.device), ("node", &*it.name)], value(it)?)));
+            self.family(name, help, series);
         };
-        self.family("node_up", "1 if its last attempt reached it.", of_each(|it| Some(it.reachable.into())));
+        add("node_up", "1 if its last attempt reached it.", |it| Some(it.reachable.into()));
         let help = "Time since it was last read to its end. Absent while it is waiting for ingest.";
-        self.family("node_lag_seconds", help, of_each(|it| it.lag_s));
-        self.family(
-            "node_unread_bytes",
-            "Bytes known and not yet read.",
-            of_each(|it| Some(it.unread_bytes)),
-        );
-        self.family("node_files", "Files that have an offset.", of_each(|it| Some(it.files)));
+        add("node_lag_seconds", help, |it| it.lag_s);
+        add("node_unread_bytes", "Bytes known and not yet read.", |it| Some(it.unread_bytes));
+        add("node_files", "Files that have an offset.", |it| Some(it.files));
     }
 
     /// The label is not `job`, which Prometheus gives to every series that it scrapes.
@@ -160,11 +120,8 @@ impl Exposition {
             time.map(|time| time.since(Timestamp::default()).as_secs())
         }
         let mut add = |name, help, value: fn(&JobStatus) -> Option<u64>| {
-            self.family(
-                name,
-                help,
-                jobs.iter().filter_map(|it| Some((vec![("source", &*it.name)], value(it)?))),
-            );
+            let series = jobs.iter().filter_map(|it| Some((vec![("source", &*it.name)], value(it)?)));
+            self.family(name, help, series);
         };
         add("job_running", "1 during a run.", |it| Some((it.outcome() == Some(Outcome::Running)).into()));
         add("job_failing", "1 if its latest run failed.", |it| {
@@ -187,29 +144,21 @@ impl Exposition {
     fn feeds(&mut self, rows: &[FeedRow]) {
         let states = count_states(rows).into_iter().map(|(state, count)| (vec![("state", state)], count));
         self.family("feeds", "Feeds in each state.", states);
-        let of_each = |value: fn(&FeedRow) -> u64| {
-            rows.iter().filter(|row| row.state != State::Disabled).map(move |row| {
-                (
-                    vec![("tenant", &*row.tenant), ("kind", row.kind.as_str()), ("feed", &*row.name)],
-                    value(row),
-                )
-            })
+        let mut add = |name, help, value: fn(&FeedRow) -> u64| {
+            let series = rows.iter().filter(|row| row.state != State::Disabled).map(|row| {
+                let labels =
+                    vec![("tenant", &*row.tenant), ("kind", row.kind.as_str()), ("feed", &*row.name)];
+                (labels, value(row))
+            });
+            self.family(name, help, series);
         };
-        self.family("feed_delay_seconds", "Time since its newest event.", of_each(|row| row.delay_s));
-        self.family(
-            "feed_delay_limit_seconds",
-            "The delay at which it is late.",
-            of_each(|row| row.delay_limit_s),
-        );
-        self.family(
-            "feed_latency_seconds",
-            "How long its last event took to arrive.",
-            of_each(|row| row.latency_s),
-        );
+        add("feed_delay_seconds", "Time since its newest event.", |row| row.delay_s);
+        add("feed_delay_limit_seconds", "The delay at which it is late.", |row| row.delay_limit_s);
+        add("feed_latency_seconds", "How long its last event took to arrive.", |row| row.latency_s);
     }
 }
 
-pub(crate) fn render(dir: &Path) -> Result<Reply, Refusal> {
+pub(crate) fn render(dir: &Path) -> Result<Reply, HttpError> {
     let (state, mut out) = (StateReader::open(dir)?, Exposition::default());
     let safeguards = SafeguardStatus::read(&state)?.unwrap_or_default();
     out.single("running", "1 while a pipeline has the state open.", Some(u8::from(state.is_running())));

@@ -25,7 +25,7 @@ struct History {
 
 impl Rates {
     pub(crate) fn sample(&self, state_dir: &Path) {
-        // Requests report a state that cannot be read.
+        // Skip this sample. API requests report the error.
         let Ok(ledger) = StateReader::open(state_dir).and_then(|state| state.ledger()) else { return };
         let admitted = ledger.inputs.values().map(|counts| counts.read.saturating_sub(counts.dropped));
         self.0.lock().record(admitted.fold(0, u64::saturating_add), Now::system());

@@ -1,4 +1,4 @@
-//! Answers, and the headers that every one has.
+//! HTTP responses and errors, and the security headers that every response has.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use serde::Serialize;
 pub(crate) type Reply = Response<Full<Bytes>>;
 
 const JSON: &str = "application/json";
-/// With trusted types and no policy, the browser refuses to take any string for markup.
+/// Requiring trusted types while allowing no policy makes the browser refuse to parse any string as HTML.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
@@ -33,23 +33,23 @@ pub(crate) fn content(kind: &'static str, body: impl Into<Bytes>) -> Reply {
     reply
 }
 
-pub(crate) fn json(value: &impl Serialize) -> Result<Reply, Refusal> {
-    Ok(content(JSON, serde_json::to_vec(value).map_err(Refusal::internal)?))
+pub(crate) fn json(value: &impl Serialize) -> Result<Reply, HttpError> {
+    Ok(content(JSON, serde_json::to_vec(value).map_err(HttpError::internal)?))
 }
 
-/// Why a request was not carried out.
+/// An error status and its message, which is sent as JSON.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct HttpError {
     status: StatusCode,
     message: String,
 }
 
-impl Refusal {
+impl HttpError {
     pub(crate) fn new(status: StatusCode, message: impl fmt::Display) -> Self {
         Self { status, message: message.to_string() }
     }
 
-    pub(crate) fn bad(message: impl fmt::Display) -> Self {
+    pub(crate) fn bad_request(message: impl fmt::Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
@@ -67,13 +67,13 @@ impl Refusal {
     }
 }
 
-impl From<StateError> for Refusal {
+impl From<StateError> for HttpError {
     fn from(error: StateError) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 }
 
-impl From<OffsetError> for Refusal {
+impl From<OffsetError> for HttpError {
     fn from(error: OffsetError) -> Self {
         match error {
             OffsetError::State(error) => error.into(),
@@ -82,7 +82,7 @@ impl From<OffsetError> for Refusal {
     }
 }
 
-impl From<JobError> for Refusal {
+impl From<JobError> for HttpError {
     fn from(error: JobError) -> Self {
         match error {
             JobError::State(error) => error.into(),
@@ -92,7 +92,7 @@ impl From<JobError> for Refusal {
     }
 }
 
-impl From<FeedError> for Refusal {
+impl From<FeedError> for HttpError {
     fn from(error: FeedError) -> Self {
         match error {
             FeedError::State(error) => error.into(),

@@ -1,4 +1,4 @@
-//! Which request gets which answer.
+//! Routes each request to its handler.
 
 use std::path::PathBuf;
 
@@ -10,10 +10,10 @@ use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::access::AccessControl;
 use crate::api::{Parameters, feeds, jobs, offsets, overview};
-use crate::guard::Guard;
 use crate::rates::Rates;
-use crate::reply::{self, Refusal, Reply};
+use crate::reply::{self, HttpError, Reply};
 use crate::{assets, metrics};
 
 const HEALTH: &str = "/healthz";
@@ -21,49 +21,50 @@ const HEALTH: &str = "/healthz";
 pub(crate) struct Routes {
     pub(crate) state_dir: PathBuf,
     pub(crate) rates: Rates,
-    guard: Guard,
+    access: AccessControl,
 }
 
 impl Routes {
-    pub(crate) fn new(state_dir: PathBuf, guard: Guard) -> Self {
-        Self { state_dir, rates: Rates::default(), guard }
+    pub(crate) fn new(state_dir: PathBuf, access: AccessControl) -> Self {
+        Self { state_dir, rates: Rates::default(), access }
     }
 
-    /// Checks a request before its body is read, and answers it if it is for a page.
-    pub(crate) fn admit(&self, head: &Parts) -> Result<Option<Reply>, Refusal> {
-        self.guard.check_site(&head.headers)?;
+    /// Checks access before the body is read. Returns the response if the request is for a static file.
+    pub(crate) fn authorize(&self, head: &Parts) -> Result<Option<Reply>, HttpError> {
+        self.access.check_site(&head.headers)?;
         match assets::find(head.uri.path()) {
             Some((kind, text)) if is_read(head) => Ok(Some(reply::content(kind, text))),
             _ if head.uri.path() == HEALTH => Ok(None),
-            _ => self.guard.check_token(&head.headers).map(|()| None),
+            _ => self.access.check_token(&head.headers).map(|()| None),
         }
     }
 
-    /// Answers a request that has been admitted. It may block.
-    pub(crate) fn answer(&self, head: &Parts, body: &[u8]) -> Result<Reply, Refusal> {
+    /// Handles a request that has passed [`authorize`](Self::authorize). It may block.
+    pub(crate) fn handle(&self, head: &Parts, body: &[u8]) -> Result<Reply, HttpError> {
         let dir = self.state_dir.as_path();
-        let query = || only(is_read(head), "GET").map(|()| Parameters::of(head.uri.query()));
+        let query = || require_method(is_read(head), "GET").map(|()| Parameters::of(head.uri.query()));
         match head.uri.path() {
             HEALTH => query().and_then(|_| self.health()),
             "/metrics" => query().and_then(|_| metrics::render(dir)),
             "/api/overview" => query().and_then(|_| overview::show(dir, &self.rates)),
             "/api/offsets" => offsets::list(dir, query()?),
-            "/api/offsets/clear" => offsets::clear(dir, &posted(head, body)?),
-            "/api/offsets/reset" => offsets::reset(dir, &posted(head, body)?),
+            "/api/offsets/clear" => offsets::clear(dir, &json_body(head, body)?),
+            "/api/offsets/reset" => offsets::reset(dir, &json_body(head, body)?),
             "/api/feeds" => feeds::list(dir, query()?),
             "/api/feed" => feeds::show(dir, query()?),
-            "/api/feed/ack" => feeds::ack(dir, posted(head, body)?),
-            "/api/feed/unack" => feeds::unack(dir, &posted(head, body)?),
+            "/api/feed/ack" => feeds::ack(dir, json_body(head, body)?),
+            "/api/feed/unack" => feeds::unack(dir, &json_body(head, body)?),
             "/api/jobs" => jobs::list(dir, query()?),
             "/api/job" => jobs::show(dir, query()?),
-            "/api/jobs/run" => jobs::run(dir, &posted(head, body)?),
-            _ => Err(Refusal::new(StatusCode::NOT_FOUND, "there is nothing at this path")),
+            "/api/jobs/run" => jobs::run(dir, &json_body(head, body)?),
+            _ => Err(HttpError::new(StatusCode::NOT_FOUND, "there is nothing at this path")),
         }
     }
 
-    /// Anyone may ask, so it does not say where the state is or what is wrong with it.
-    fn health(&self) -> Result<Reply, Refusal> {
-        let unhealthy = |why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why);
+    /// It needs no token, so it does not say where the state is or what is wrong with it.
+    fn health(&self) -> Result<Reply, HttpError> {
+        let unhealthy = |why| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, why);
+        // Reading the marks shows whether the database is damaged.
         let read = |state: StateReader| {
             state.marks().and(SafeguardStatus::read(&state)).map(|it| (it, state.is_running()))
         };
@@ -81,19 +82,21 @@ fn is_read(head: &Parts) -> bool {
     head.method == Method::GET || head.method == Method::HEAD
 }
 
-fn only(is_right: bool, method: &str) -> Result<(), Refusal> {
-    if is_right { Ok(()) } else { Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {method}"))) }
+fn require_method(is_right: bool, method: &str) -> Result<(), HttpError> {
+    if is_right {
+        Ok(())
+    } else {
+        Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {method}")))
+    }
 }
 
-fn posted<T: DeserializeOwned>(head: &Parts, body: &[u8]) -> Result<T, Refusal> {
-    only(head.method == Method::POST, "POST")?;
-    // No form can send this type, so even a browser that leaves out `Origin` cannot be tricked into a change.
+fn json_body<T: DeserializeOwned>(head: &Parts, body: &[u8]) -> Result<T, HttpError> {
+    require_method(head.method == Method::POST, "POST")?;
+    // An HTML form cannot send this type, so a browser that omits `Origin` cannot be tricked either.
     let kind = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
     if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
-        return Err(Refusal::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "send `Content-Type: application/json`",
-        ));
+        let message = "send `Content-Type: application/json`";
+        return Err(HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
-    serde_json::from_slice(body).map_err(|error| Refusal::bad(format!("the body: {error}")))
+    serde_json::from_slice(body).map_err(|error| HttpError::bad_request(format!("the body: {error}")))
 }

@@ -1,4 +1,4 @@
-//! Connections. Whatever reads the state runs on a thread that may block.
+//! Accepts and serves connections. Handlers read the state, so they run on blocking threads.
 
 use std::convert::Infallible;
 use std::io;
@@ -18,18 +18,18 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::rates::SAMPLE_INTERVAL;
-use crate::reply::{Refusal, Reply};
+use crate::reply::{HttpError, Reply};
 use crate::routes::Routes;
 
-/// Later ones wait in the listener's backlog.
+/// Further connections wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 256;
 /// The most requests that read the state at once, so that the console cannot crowd the pipeline out.
 const WORKERS: usize = 2;
 const HEAD_LIMIT_BYTES: usize = 64 << 10;
 const BODY_LIMIT_BYTES: usize = 64 << 10;
-/// For a request's head, which also closes an idle connection, and then for its body.
+/// The time allowed for a request's head, and again for its body. It also closes an idle connection.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this a connection takes no more requests, and has [`READ_TIMEOUT`] to take its last answer.
+/// After this a connection accepts no more requests, and has [`READ_TIMEOUT`] to finish its last response.
 const CONNECTION_LIFE: Duration = Duration::from_secs(120);
 /// Accepting fails when the process is out of descriptors, and would then spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -72,8 +72,8 @@ async fn sample(routes: Arc<Routes>) {
 }
 
 async fn accept(listener: TcpListener, routes: Arc<Routes>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
@@ -81,7 +81,7 @@ async fn accept(listener: TcpListener, routes: Arc<Routes>) {
         let routes = routes.clone();
         tokio::spawn(async move {
             serve(stream, routes).await;
-            drop(place);
+            drop(permit);
         });
     }
 }
@@ -90,27 +90,28 @@ async fn serve(stream: TcpStream, routes: Arc<Routes>) {
     let _ = stream.set_nodelay(true);
     let service = service_fn(|request| {
         let routes = routes.clone();
-        async move { Ok::<_, Infallible>(answer(request, routes).await.unwrap_or_else(Refusal::into_reply)) }
+        async move { Ok::<_, Infallible>(handle(request, routes).await.unwrap_or_else(HttpError::into_reply)) }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(HEAD_LIMIT_BYTES);
     builder.half_close(true);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-    // A connection that fails concerns only its client, which can tell.
+    // Connection errors are ignored: they affect only that client, which sees them itself.
     if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();
         let _ = timeout(READ_TIMEOUT, connection).await;
     }
 }
 
-async fn answer(request: Request<Incoming>, routes: Arc<Routes>) -> Result<Reply, Refusal> {
+async fn handle(request: Request<Incoming>, routes: Arc<Routes>) -> Result<Reply, HttpError> {
     let (head, body) = request.into_parts();
-    if let Some(asset) = routes.admit(&head)? {
+    if let Some(asset) = routes.authorize(&head)? {
         return Ok(asset);
     }
     let body = timeout(READ_TIMEOUT, Limited::new(body, BODY_LIMIT_BYTES).collect()).await;
-    let body = body.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took over 10 s"))?;
-    let too_large = |_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB, or cut short");
+    let body = body.map_err(|_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body took over 10 s"))?;
+    let too_large =
+        |_| HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB, or cut short");
     let body = body.map_err(too_large)?.to_bytes();
-    spawn_blocking(move || routes.answer(&head, &body)).await.map_err(Refusal::internal)?
+    spawn_blocking(move || routes.handle(&head, &body)).await.map_err(HttpError::internal)?
 }

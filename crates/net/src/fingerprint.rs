@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint([u8; 32]);
 
-/// Text that is no [`Fingerprint`].
+/// Text that is not a [`Fingerprint`].
 #[derive(Debug, thiserror::Error)]
 #[error(
     "expected a SHA-256 fingerprint of 64 hex digits, as `openssl x509 -noout -fingerprint -sha256` gives"
@@ -22,7 +22,7 @@ pub struct Fingerprint([u8; 32]);
 pub struct FingerprintError;
 
 impl Fingerprint {
-    /// That of a certificate in DER form.
+    /// The fingerprint of a certificate in DER form.
     pub fn of(certificate: &[u8]) -> Self {
         let mut bytes = [0; 32];
         bytes.copy_from_slice(digest(&SHA256, certificate).as_ref());
@@ -48,21 +48,21 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-/// Reads one, or a list of them.
+/// Deserializes one fingerprint, or a list of them.
 pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Fingerprint>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a fingerprint, or a list of them")]
-    enum Given {
+    enum OneOrMore {
         One(String),
         More(Vec<String>),
     }
-    let texts = match Given::deserialize(from)? {
-        Given::One(text) => vec![text],
-        // With no pin, any authority of the system's would be trusted.
-        Given::More(texts) if texts.is_empty() => {
+    let texts = match OneOrMore::deserialize(from)? {
+        OneOrMore::One(text) => vec![text],
+        // An empty list would pin nothing, and silently trust every authority that the system does.
+        OneOrMore::More(texts) if texts.is_empty() => {
             return Err(de::Error::custom("the list has no fingerprint"));
         }
-        Given::More(texts) => texts,
+        OneOrMore::More(texts) => texts,
     };
     texts.iter().map(|text| text.parse().map_err(de::Error::custom)).collect()
 }

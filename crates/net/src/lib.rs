@@ -16,10 +16,11 @@ mod verifier;
 
 pub use fingerprint::{Fingerprint, FingerprintError};
 pub use secret::{Secret, SecretError, SecretSource};
-pub use tls::Tls;
+pub use tls::{Tls, TlsError};
 
-// For the other crates of fishweir. Any release may change these.
+// These two, `Tls::server` and `Tls::client` are hidden because they expose rustls's types, which change with
+// its releases. They are for the other crates of fishweir.
 #[doc(hidden)]
 pub use rustls;
 #[doc(hidden)]
-pub use tls::{TlsError, crypto};
+pub use tls::crypto;

@@ -14,11 +14,11 @@ const LIMIT_BYTES: usize = 16 << 10;
 #[derive(Clone)]
 pub struct Secret(Arc<str>);
 
-/// Why there is no [`Secret`]. It never holds any part of one.
+/// Why a [`Secret`] could not be read. It never holds any part of the secret.
 #[derive(Debug, thiserror::Error)]
-#[error("{place} {cause}")]
+#[error("{origin} {cause}")]
 pub struct SecretError {
-    place: String,
+    origin: String,
     cause: String,
 }
 
@@ -36,7 +36,7 @@ impl Secret {
             _ if text.contains(char::is_control) => "has several lines, or a control character",
             _ => return Ok(Self(text.into())),
         };
-        Err(SecretError { place: "the secret".to_owned(), cause: cause.to_owned() })
+        Err(SecretError { origin: "the secret".to_owned(), cause: cause.to_owned() })
     }
 
     /// Whether `offered` is this secret. The time that it takes depends only on their lengths.
@@ -79,13 +79,13 @@ impl SecretSource {
     ///
     /// If it is missing or unreadable, or [`Secret::new`] refuses it.
     pub fn read(&self) -> Result<Secret, SecretError> {
-        let (place, text) = match self {
+        let (origin, text) = match self {
             Self::Env(name) => {
                 let text = env::var(name).map_err(|error| match error {
                     env::VarError::NotPresent => "is not set".to_owned(),
                     env::VarError::NotUnicode(_) => "is not UTF-8".to_owned(),
                 });
-                // What cannot be a name is most likely the secret itself, written in its place.
+                // An invalid name is probably the secret itself, pasted by mistake, so do not show it.
                 let is_name = !name.starts_with(|it: char| it.is_ascii_digit())
                     && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
                 let shown = if is_name { name } else { "that `env` names" };
@@ -94,29 +94,27 @@ impl SecretSource {
             Self::File(path) => {
                 let text =
                     File::open(path).and_then(|file| io::read_to_string(file.take(2 * LIMIT_BYTES as u64)));
-                (
-                    format!("the file {}", path.display()),
-                    text.map_err(|error| format!("cannot be read: {error}")),
-                )
+                let text = text.map_err(|error| format!("cannot be read: {error}"));
+                (format!("the file {}", path.display()), text)
             }
         };
         text.and_then(|text| Secret::new(&text).map_err(|error| error.cause))
-            .map_err(|cause| SecretError { place, cause })
+            .map_err(|cause| SecretError { origin, cause })
     }
 }
 
 impl<'de> Deserialize<'de> for SecretSource {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Table)
+        deserializer.deserialize_any(SourceVisitor)
     }
 }
 
-/// Serde's own message for a value of the wrong type would quote it.
-struct Table;
+/// It is written by hand because serde's message for a value of the wrong type would quote the secret.
+struct SourceVisitor;
 
 const EXPECTED: &str = r#"write { env = "NAME" } or { file = "PATH" }, and keep the secret itself there"#;
 
-impl<'de> de::Visitor<'de> for Table {
+impl<'de> de::Visitor<'de> for SourceVisitor {
     type Value = SecretSource;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

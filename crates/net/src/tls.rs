@@ -20,7 +20,7 @@ pub struct Tls {
     pub cert: Option<PathBuf>,
     /// Its private key, unencrypted. By default it is in the certificate's file.
     pub key: Option<PathBuf>,
-    /// The authorities that vouch for the other end. With it, a server requires client certificates.
+    /// The authorities that sign the other end's certificate. With it, a server requires client certificates.
     pub ca: Option<PathBuf>,
     /// For a client, in place of `ca`: the only certificates that the server may have. Their names, dates and
     /// issuers are not checked.
@@ -36,7 +36,7 @@ pub struct TlsError {
     cause: String,
 }
 
-fn refused<E: Display>(setting: &'static str) -> impl Fn(E) -> TlsError {
+fn invalid<E: Display>(setting: &'static str) -> impl Fn(E) -> TlsError {
     move |cause| TlsError { setting, cause: cause.to_string() }
 }
 
@@ -48,7 +48,7 @@ pub fn crypto() -> Arc<CryptoProvider> {
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 impl Tls {
-    /// Reads the files, for the end that listens.
+    /// Builds a server's configuration.
     ///
     /// # Errors
     ///
@@ -56,41 +56,40 @@ impl Tls {
     #[doc(hidden)]
     pub fn server(&self) -> Result<ServerConfig, TlsError> {
         if !self.fingerprints.is_empty() {
-            return Err(refused("fingerprint")(
-                "it pins a server's certificate; a listener checks clients by `ca`",
-            ));
+            let cause = "it pins a server's certificate; a listener checks clients by `ca`";
+            return Err(invalid("fingerprint")(cause));
         }
         let (chain, key) =
-            self.identity()?.ok_or("a listener needs a certificate").map_err(refused("cert"))?;
+            self.identity()?.ok_or("a listener needs a certificate").map_err(invalid("cert"))?;
         let provider = crypto();
         let verifier = match self.authorities()? {
             Some(roots) => WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
                 .build()
-                .map_err(refused("ca"))?,
+                .map_err(invalid("ca"))?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.map_err(refused("cert"))?.with_client_cert_verifier(verifier);
+        let builder = builder.map_err(invalid("cert"))?.with_client_cert_verifier(verifier);
         builder.with_single_cert(chain, key).map_err(unusable_key)
     }
 
-    /// Reads the files, for the end that connects. With neither a `ca` nor fingerprints it trusts `usual_roots`.
+    /// Builds a client's configuration. With neither a `ca` nor fingerprints, it trusts `default_roots`.
     ///
     /// # Errors
     ///
     /// If a file cannot be used, or the key is not the certificate's.
     #[doc(hidden)]
-    pub fn client(&self, usual_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, TlsError> {
+    pub fn client(&self, default_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, TlsError> {
         let trust = match (self.authorities()?, &self.fingerprints[..]) {
-            (roots, []) => Trust::Authorities(roots.unwrap_or_else(usual_roots)),
+            (roots, []) => Trust::Authorities(roots.unwrap_or_else(default_roots)),
             (None, pinned) => Trust::Pinned(pinned.to_vec()),
-            _ => return Err(refused("fingerprint")("it takes the place of `ca`: leave that out")),
+            _ => return Err(invalid("fingerprint")("it takes the place of `ca`: leave that out")),
         };
         let provider = crypto();
         let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(refused("cert"))?
+            .map_err(invalid("cert"))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         match self.identity()? {
@@ -100,24 +99,23 @@ impl Tls {
     }
 
     fn identity(&self) -> Result<Option<Identity>, TlsError> {
-        let Some(cert) = &self.cert else {
-            return self
-                .key
-                .as_ref()
-                .map_or(Ok(None), |_| Err(refused("cert")("a key needs its certificate")));
+        let cert = match (&self.cert, &self.key) {
+            (Some(cert), _) => cert,
+            (None, Some(_)) => return Err(invalid("cert")("a key needs its certificate")),
+            (None, None) => return Ok(None),
         };
-        let chain = certificates(cert).map_err(refused("cert"))?;
+        let chain = certificates(cert).map_err(invalid("cert"))?;
         let path = self.key.as_ref().unwrap_or(cert);
         let key =
             PrivateKeyDer::from_pem_file(path).map_err(|e| unreadable(path, "unencrypted private key", e));
-        Ok(Some((chain, key.map_err(refused("key"))?)))
+        Ok(Some((chain, key.map_err(invalid("key"))?)))
     }
 
     fn authorities(&self) -> Result<Option<RootCertStore>, TlsError> {
         let Some(path) = &self.ca else { return Ok(None) };
         let mut roots = RootCertStore::empty();
-        for certificate in certificates(path).map_err(refused("ca"))? {
-            roots.add(certificate).map_err(|error| refused("ca")(format!("{}: {error}", path.display())))?;
+        for certificate in certificates(path).map_err(invalid("ca"))? {
+            roots.add(certificate).map_err(|error| invalid("ca")(format!("{}: {error}", path.display())))?;
         }
         Ok(Some(roots))
     }
@@ -130,7 +128,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
         .map_err(|error| unreadable(path, "certificate", error))
 }
 
-/// The PEM reader's own messages can quote the file.
+/// Replaces the PEM reader's own messages, which can quote the file and so a key.
 fn unreadable(path: &Path, wanted: &str, error: pem::Error) -> String {
     match error {
         pem::Error::Io(error) => format!("{}: {error}", path.display()),
@@ -140,8 +138,8 @@ fn unreadable(path: &Path, wanted: &str, error: pem::Error) -> String {
 
 fn unusable_key(error: rustls::Error) -> TlsError {
     match error {
-        rustls::Error::InconsistentKeys(_) => refused("key")("it is not the key of the certificate"),
-        _ => refused("key")(error),
+        rustls::Error::InconsistentKeys(_) => invalid("key")("it is not the key of the certificate"),
+        _ => invalid("key")(error),
     }
 }
 

@@ -14,7 +14,7 @@ const SEQUENCE_TAG: u8 = 0x30;
 #[derive(Debug)]
 pub(crate) enum Trust {
     Authorities(RootCertStore),
-    /// These very certificates, whatever their names, dates and issuers.
+    /// Exactly these certificates, whatever their names, dates and issuers.
     Pinned(Vec<Fingerprint>),
 }
 
@@ -50,10 +50,10 @@ fn explain(error: &Error) -> String {
     }
 }
 
-/// The parser of servers' certificates takes only version 3, and that of authorities' takes version 1 too.
+/// It uses webpki's parser of trust anchors, because that of server certificates rejects X.509 version 1.
 fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
     let anchor = webpki::anchor_from_trusted_cert(certificate).map_err(|_| CertificateError::BadEncoding)?;
-    // It gives the contents of the key's sequence, without the tag and the length.
+    // The anchor holds the contents of the key's DER sequence, so the tag and the length must be put back.
     let contents = anchor.subject_public_key_info.as_ref();
     let head: &[u8] =
         match u16::try_from(contents.len()).map_err(|_| CertificateError::BadEncoding)?.to_be_bytes() {
@@ -104,12 +104,8 @@ impl ServerCertVerifier for Verifier {
         // In TLS 1.2 a scheme does not fix the curve, so it can stand for several algorithms.
         let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         let mut algorithms = of_scheme.flat_map(|(_, algorithms)| *algorithms);
-        match algorithms
-            .any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok())
-        {
-            true => Ok(HandshakeSignatureValid::assertion()),
-            false => Err(CertificateError::BadSignature.into()),
-        }
+        let is_valid = algorithms.any(|it| key.verify_signature(*it, message, signed.signature()).is_ok());
+        is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -139,7 +135,7 @@ mod tests {
     use crate::{Tls, crypto};
 
     /// A handshake in memory with a server called `splunk`, which signs with `key`.
-    fn shake(
+    fn handshake(
         tls: &Tls,
         certificate: &CertificateDer<'static>,
         key: &KeyPair,
@@ -179,9 +175,9 @@ mod tests {
                 .map(|key| CertificateParams::default().self_signed(key).unwrap().der().clone());
             let tls =
                 Tls { fingerprints: vec![Fingerprint::of(b""), Fingerprint::of(&ours)], ..Tls::default() };
-            shake(&tls, &ours, &keys[0], version).unwrap();
-            assert!(shake(&tls, &ours, &keys[1], version).unwrap_err().contains("BadSignature"));
-            let wrong = shake(&tls, &other, &keys[1], version).unwrap_err();
+            handshake(&tls, &ours, &keys[0], version).unwrap();
+            assert!(handshake(&tls, &ours, &keys[1], version).unwrap_err().contains("BadSignature"));
+            let wrong = handshake(&tls, &other, &keys[1], version).unwrap_err();
             assert!(
                 wrong.contains(&format!("{}, which is not a pinned one", Fingerprint::of(&other))),
                 "{wrong}"
@@ -200,13 +196,13 @@ mod tests {
             std::fs::write(dir.path().join("ca"), certificate.pem()).unwrap();
             let tls = Tls { ca: Some(dir.path().join("ca")), ..Tls::default() };
             let (der, pin) = (certificate.der(), Fingerprint::of(certificate.der()).to_string());
-            match shake(&tls, der, &key, &TLS13) {
+            match handshake(&tls, der, &key, &TLS13) {
                 Ok(()) => assert_eq!(why, ""),
                 Err(error) => {
                     assert!(!why.is_empty() && error.contains(why) && error.contains(&pin), "{error}")
                 }
             }
-            assert!(shake(&Tls::default(), der, &key, &TLS12).unwrap_err().contains("issuer is unknown"));
+            assert!(handshake(&Tls::default(), der, &key, &TLS12).unwrap_err().contains("issuer is unknown"));
         }
     }
 }

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Parameters;
-use crate::reply::{self, Refusal, Reply};
+use crate::reply::{self, HttpError, Reply};
 
 #[derive(Serialize)]
-struct Listed<'a> {
+struct ListedFeed<'a> {
     #[serde(flatten)]
     row: &'a FeedRow,
     volume: [u64; 24],
@@ -22,7 +22,7 @@ pub(crate) fn count_states(rows: &[FeedRow]) -> BTreeMap<&'static str, usize> {
     State::ALL.iter().map(count).collect()
 }
 
-pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
+pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
     let name = parameters.take::<String>("name")?.unwrap_or_default().trim().to_lowercase();
     let (kind, state) = (parameters.take::<Kind>("kind")?, parameters.take::<State>("state")?);
     let (skip, limit) = parameters.finish_with_page()?;
@@ -34,49 +34,50 @@ pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refu
             && state.is_none_or(|state| state == row.state)
             && (name.is_empty() || row.name.to_lowercase().contains(&name))
     });
-    let listed =
-        rows.iter().skip(skip).take(limit).map(|row| Ok(Listed { row, volume: feeds.volume(&row.key())? }));
-    let listed = listed.collect::<Result<Vec<_>, Refusal>>()?;
+    let listed = rows
+        .iter()
+        .skip(skip)
+        .take(limit)
+        .map(|row| Ok(ListedFeed { row, volume: feeds.volume(&row.key())? }));
+    let listed = listed.collect::<Result<Vec<_>, HttpError>>()?;
     reply::json(&json!({ "rows": listed, "matched": rows.len(), "total": total, "states": states }))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Named {
+pub(crate) struct FeedName {
     tenant: Option<String>,
     kind: Kind,
     name: String,
 }
 
-impl Named {
+impl FeedName {
     fn key(&self) -> FeedKey {
         FeedKey::new(self.tenant.as_deref().unwrap_or(FeedKey::DEFAULT_TENANT), self.kind, &self.name)
     }
 }
 
-pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
-    let kind = parameters.take("kind")?.ok_or_else(|| Refusal::bad("kind: give `source` or `host`"))?;
-    let feed = Named {
-        tenant: parameters.take("tenant")?,
-        kind,
-        name: parameters.take("name")?.unwrap_or_default(),
-    };
+pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
+    let kind =
+        parameters.take("kind")?.ok_or_else(|| HttpError::bad_request("kind: give `source` or `host`"))?;
+    let (tenant, name) = (parameters.take("tenant")?, parameters.take("name")?.unwrap_or_default());
+    let feed = FeedName { tenant, kind, name };
     parameters.finish()?;
     reply::json(&Feeds::open(dir)?.show(&feed.key())?)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Acknowledge {
-    feed: Named,
+pub(crate) struct AckRequest {
+    feed: FeedName,
     for_s: u64,
     #[serde(default)]
     note: String,
 }
 
-pub(crate) fn ack(dir: &Path, Acknowledge { feed, for_s, note }: Acknowledge) -> Result<Reply, Refusal> {
+pub(crate) fn ack(dir: &Path, AckRequest { feed, for_s, note }: AckRequest) -> Result<Reply, HttpError> {
     if !(1..=Ack::LONGEST_S).contains(&for_s) {
-        return Err(Refusal::bad("for_s: an acknowledgement lasts from a second to a year"));
+        return Err(HttpError::bad_request("for_s: an acknowledgement lasts from a second to a year"));
     }
     let feeds = Feeds::open(dir)?;
     apply(&feeds, &feed, &Action::Ack(Ack { until: feeds.now().plus_s(for_s), note }))
@@ -84,15 +85,15 @@ pub(crate) fn ack(dir: &Path, Acknowledge { feed, for_s, note }: Acknowledge) ->
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Withdraw {
-    feed: Named,
+pub(crate) struct UnackRequest {
+    feed: FeedName,
 }
 
-pub(crate) fn unack(dir: &Path, request: &Withdraw) -> Result<Reply, Refusal> {
+pub(crate) fn unack(dir: &Path, request: &UnackRequest) -> Result<Reply, HttpError> {
     apply(&Feeds::open(dir)?, &request.feed, &Action::Unack)
 }
 
-fn apply(feeds: &Feeds, feed: &Named, action: &Action) -> Result<Reply, Refusal> {
+fn apply(feeds: &Feeds, feed: &FeedName, action: &Action) -> Result<Reply, HttpError> {
     feeds.apply([feed.key()], action)?;
     reply::json(&feeds.show(&feed.key())?)
 }

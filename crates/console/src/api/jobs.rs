@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Parameters;
-use crate::reply::{self, Refusal, Reply};
+use crate::reply::{self, HttpError, Reply};
 
-pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
+pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
     let part = parameters.take::<String>("name")?.unwrap_or_default().to_lowercase();
     let (skip, limit) = parameters.finish_with_page()?;
     let all = Jobs::open(dir)?.list()?;
@@ -16,8 +16,9 @@ pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refu
     reply::json(&json!({ "rows": rows, "matched": matched.len(), "total": all.len() }))
 }
 
-pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
-    let name: String = parameters.take("name")?.ok_or_else(|| Refusal::bad("name: it is required"))?;
+pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
+    let name: String =
+        parameters.take("name")?.ok_or_else(|| HttpError::bad_request("name: it is required"))?;
     parameters.finish()?;
     let jobs = Jobs::open(dir)?;
     reply::json(&json!({ "job": jobs.get(&name)?, "history": jobs.history(&name)? }))
@@ -25,11 +26,11 @@ pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refu
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Run {
+pub(crate) struct RunRequest {
     name: String,
 }
 
-pub(crate) fn run(dir: &Path, request: &Run) -> Result<Reply, Refusal> {
+pub(crate) fn run(dir: &Path, request: &RunRequest) -> Result<Reply, HttpError> {
     Jobs::open(dir)?.request_run(&request.name)?;
     reply::json(&json!({ "requested": request.name }))
 }

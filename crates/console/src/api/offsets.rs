@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Parameters;
-use crate::reply::{self, Refusal, Reply};
+use crate::reply::{self, HttpError, Reply};
 
 const DEFAULT_WINDOW: Duration = Duration::from_hours(24);
 
-pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refusal> {
+pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
     let mut query = OffsetQuery::default();
     query.device = parameters.take("device")?.unwrap_or_default();
     query.file = parameters.take("file")?.unwrap_or_default();
@@ -19,10 +19,9 @@ pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refu
     query.window = match parameters.take::<String>("window")?.as_deref() {
         None => Some(DEFAULT_WINDOW),
         Some("all") => None,
-        Some(text) => Some(
-            humantime::parse_duration(text)
-                .map_err(|_| Refusal::bad("window: expected `all`, or a duration such as 24h or 7d"))?,
-        ),
+        Some(text) => Some(humantime::parse_duration(text).map_err(|_| {
+            HttpError::bad_request("window: expected `all`, or a duration such as 24h or 7d")
+        })?),
     };
     query.sort = parameters.take("sort")?.unwrap_or_default();
     query.is_descending = parameters.take("reverse")?.unwrap_or(false);
@@ -33,23 +32,23 @@ pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Refu
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Clear {
+pub(crate) struct ClearRequest {
     node: String,
 }
 
-pub(crate) fn clear(dir: &Path, request: &Clear) -> Result<Reply, Refusal> {
+pub(crate) fn clear(dir: &Path, request: &ClearRequest) -> Result<Reply, HttpError> {
     reply::json(&json!({ "removed": Offsets::open(dir)?.clear(&request.node)? }))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Reset {
+pub(crate) struct ResetRequest {
     id: String,
 }
 
-pub(crate) fn reset(dir: &Path, request: &Reset) -> Result<Reply, Refusal> {
-    let id =
-        u64::from_str_radix(&request.id, 16).map_err(|_| Refusal::bad("id: expected the `id` of a row"))?;
+pub(crate) fn reset(dir: &Path, request: &ResetRequest) -> Result<Reply, HttpError> {
+    let id = u64::from_str_radix(&request.id, 16)
+        .map_err(|_| HttpError::bad_request("id: expected the `id` of a row"))?;
     let row = Offsets::open(dir)?.reset(StreamId(id))?;
     reply::json(&json!({ "file": row.file, "status": row.status }))
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::feeds::count_states;
 use crate::rates::Rates;
-use crate::reply::{self, Refusal, Reply};
+use crate::reply::{self, HttpError, Reply};
 
 const NOTABLES: usize = 50;
 
@@ -40,7 +40,7 @@ impl Queue {
     }
 }
 
-pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, Refusal> {
+pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
     let state = StateReader::open(dir)?;
     let (ledger, safeguards) = (state.ledger()?, SafeguardStatus::read(&state)?.unwrap_or_default());
     let notable = |StoredNotice { id, time, notice, .. }: &StoredNotice| {
@@ -84,7 +84,7 @@ fn sources(ledger: &Ledger, safeguards: &SafeguardStatus) -> Value {
     sources.collect()
 }
 
-/// Those that have had events, and those of the last run that have not.
+/// Lists the destinations in the ledger, and those of the last run that have had no events yet.
 fn destinations(ledger: &Ledger, safeguards: &SafeguardStatus) -> Value {
     let mut all = ledger.destinations.clone();
     safeguards.transfer_caches.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
