@@ -3,7 +3,7 @@ use std::fmt;
 use fishweir_event::{Fault, FaultKind};
 use fishweir_store::StateError;
 
-use crate::Report;
+use crate::report::Report;
 
 /// Why a pipeline did not start, or did not do all of its work. Whatever was not committed is read
 /// again by the next run.
@@ -43,10 +43,6 @@ impl Error {
         Self { kind, ..Self::failure(subject, fault.into_cause()) }
     }
 
-    pub(crate) fn from_state(error: StateError) -> Self {
-        Self::failure("state", error)
-    }
-
     pub(crate) fn with_report(self, report: Report) -> Self {
         Self { report: Some(Box::new(report)), ..self }
     }
@@ -69,5 +65,11 @@ impl Error {
     /// What the run did achieve, if it started.
     pub fn report(&self) -> Option<&Report> {
         self.report.as_deref()
+    }
+}
+
+impl From<StateError> for Error {
+    fn from(error: StateError) -> Self {
+        Self::failure("state", error)
     }
 }

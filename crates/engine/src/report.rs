@@ -4,7 +4,7 @@ use std::time::Duration;
 use fishweir_event::{Notice, NoticeKind};
 use fishweir_store::Ledger;
 
-use crate::SafeguardStatus;
+use crate::safeguards::SafeguardStatus;
 
 /// The most notices of one kind that a report keeps, so that many notes cannot hide one loss.
 const KEPT_NOTICES: u64 = 100;
@@ -51,16 +51,16 @@ impl Report {
         self.notice_count(NoticeKind::Failed) + self.notice_count(NoticeKind::Lost) > 0
     }
 
-    /// Adds the counts of `group`, and none of its notices.
-    #[doc(hidden)]
-    pub fn add(&mut self, group: &Self) {
-        self.files += group.files;
-        self.events += group.events;
-        self.bytes += group.bytes;
-        self.filtered += group.filtered;
-        self.dropped += group.dropped;
-        self.unparsed += group.unparsed;
-        self.lost_bytes += group.lost_bytes;
+    /// Adds the counts from `files` to `lost_bytes` of `other` to these, as for a total over several runs. The
+    /// other fields stay as they are.
+    pub fn add(&mut self, other: &Self) {
+        self.files += other.files;
+        self.events += other.events;
+        self.bytes += other.bytes;
+        self.filtered += other.filtered;
+        self.dropped += other.dropped;
+        self.unparsed += other.unparsed;
+        self.lost_bytes += other.lost_bytes;
     }
 
     pub(crate) fn record(&mut self, notice: &Notice) {

@@ -1,14 +1,12 @@
-//! The feed monitor in a pipeline.
+//! The workers of the feed monitor.
 //!
-//! An intake sums up each batch, the committer hands the sums to the monitor, and the journal saves what
-//! that changed in the same transaction. The watcher does all that goes by the clock, and each hook has a
-//! worker of its own, so neither a search nor a hook ever holds up a commit.
+//! An intake summarises each batch, the committer gives the summary to the monitor, and the changed records are
+//! saved in the same transaction. Everything that goes by the clock runs in the checker, and each hook has a
+//! worker of its own, so neither a search nor a hook ever delays a commit.
 
-mod announce;
-mod courier;
-mod seen;
-mod shared;
-mod watcher;
+mod checker;
+mod hooks;
+mod notices;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,18 +16,15 @@ use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Fault, Source};
 use parking_lot::Mutex;
 
-pub use courier::FeedHook;
-pub(crate) use seen::{Seen, input_key};
-pub(crate) use shared::SharedMonitor;
-
-use crate::board::Board;
-use crate::journal::Journal;
+use crate::database::Database;
+use crate::error::Error;
+use crate::feed_monitor::SharedMonitor;
 use crate::lane::Lane;
 use crate::queue::Queue;
-use crate::stage::Worker;
-use crate::{Builder, Error};
-use courier::Courier;
-use watcher::Watcher;
+use crate::worker::Worker;
+use checker::FeedChecker;
+pub use hooks::FeedHook;
+use hooks::HookSender;
 
 const FEEDS: &str = "feeds";
 
@@ -37,38 +32,9 @@ const FEEDS: &str = "feeds";
 #[derive(Default)]
 pub(crate) struct FeedPlan {
     pub(crate) is_off: bool,
-    tenants: Vec<TenantSettings>,
-    searcher: Option<Box<dyn Searcher + Send>>,
-    hooks: Vec<Box<dyn FeedHook>>,
-}
-
-impl Builder {
-    /// Adds a tenant: a named set of feeds, with its limits, rules and declared feeds. With none, the
-    /// default tenant monitors every feed.
-    pub fn feeds(mut self, tenant: TenantSettings) -> Self {
-        self.plan.feeds.tenants.push(tenant);
-        self
-    }
-
-    /// Turns the feed monitor off. The feeds that earlier runs saved stay as they are.
-    pub fn without_feeds(mut self) -> Self {
-        self.plan.feeds.is_off = true;
-        self
-    }
-
-    /// Has trackers and the inspector search `searcher`, in place of the local store. A search holds up
-    /// checks and the end of the run, though never a commit, so it should have a deadline. If a tenant
-    /// has `searches` on, the pipeline needs no source.
-    pub fn feed_searcher(mut self, searcher: impl Searcher + Send + 'static) -> Self {
-        self.plan.feeds.searcher = Some(Box::new(searcher));
-        self
-    }
-
-    /// Adds a receiver of each change of a feed's state.
-    pub fn on_feed_change(mut self, hook: impl FeedHook) -> Self {
-        self.plan.feeds.hooks.push(Box::new(hook));
-        self
-    }
+    pub(crate) tenants: Vec<TenantSettings>,
+    pub(crate) searcher: Option<Box<dyn Searcher + Send>>,
+    pub(crate) hooks: Vec<Box<dyn FeedHook>>,
 }
 
 impl FeedPlan {
@@ -77,44 +43,43 @@ impl FeedPlan {
         trial.map(drop).map_err(|error| Error::config(FEEDS, &error.to_string()))
     }
 
-    /// What stands in for the sources of a pipeline that has none, if it has a store of others' to search.
-    pub(crate) fn vigil(&self, mode: Mode) -> Option<Box<dyn Source>> {
+    /// A placeholder source, for a pipeline that has none and only searches another system's events.
+    pub(crate) fn idle_source(&self, mode: Mode) -> Option<Box<dyn Source>> {
         let has_searches =
             !self.is_off && self.searcher.is_some() && self.tenants.iter().any(|it| it.searches);
-        has_searches.then(|| Box::new(Vigil(mode)) as Box<dyn Source>)
+        has_searches.then(|| Box::new(IdleSource(mode)) as Box<dyn Source>)
     }
 
-    /// Gives `journal` a monitor, and returns the workers that go with it. `lane` is that of the sources.
+    /// Gives `database` a monitor, and returns the workers that go with it. `lane` is the ingest lane.
     pub(crate) fn assemble(
         self,
         lane: &Arc<Lane>,
-        board: &Arc<Board>,
-        journal: &Arc<Mutex<Journal>>,
+        database: &Arc<Mutex<Database>>,
         queue: &Arc<Queue>,
     ) -> Result<Vec<Worker>, Error> {
         if self.is_off {
             return Ok(Vec::new());
         }
-        let saved = journal.lock().state.feeds().map_err(Error::from_state)?;
+        let saved = database.lock().state.feeds()?;
         let monitor = Arc::new(SharedMonitor::new(self.tenants, saved));
-        journal.lock().feeds = Some(monitor.clone());
-        let (mut workers, mut outboxes) = (Vec::new(), Vec::new());
+        database.lock().feeds = Some(monitor.clone());
+        let (shared, mut workers, mut hook_queues) = (&lane.shared, Vec::new(), Vec::new());
         for hook in self.hooks {
-            let (name, courier) = (hook.name().to_owned(), Courier::new(hook, board, journal));
-            let outbox = courier.outbox();
-            workers.push(Worker::new("hook", &name, courier, &outbox.signal, board));
-            outboxes.push(outbox);
+            let (name, sender) = (hook.name().to_owned(), HookSender::new(hook, shared, database));
+            let hook_queue = sender.queue.clone();
+            workers.push(Worker::new("hook", &name, sender, &hook_queue.signal, shared));
+            hook_queues.push(hook_queue);
         }
-        let watcher = Watcher::new(monitor, self.searcher, outboxes, lane, board, journal, queue);
-        workers.push(Worker::new("feeds", FEEDS, watcher, &lane.watcher, board));
+        let checker = FeedChecker::new(monitor, self.searcher, hook_queues, lane, database, queue);
+        workers.push(Worker::new("feeds", FEEDS, checker, &lane.on_finish, shared));
         Ok(workers)
     }
 }
 
 /// Gives no events, and lasts as long as the run should.
-struct Vigil(Mode);
+struct IdleSource(Mode);
 
-impl Source for Vigil {
+impl Source for IdleSource {
     fn name(&self) -> &str {
         FEEDS
     }

@@ -1,0 +1,229 @@
+//! Turns the description of a pipeline into lanes and workers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::Waker;
+
+use fishweir_event::disk::Disk;
+use fishweir_event::sink::{self, Setup};
+use fishweir_event::source::{Mode, Start};
+use fishweir_event::{Notice, NoticeKind, Sink, Source};
+use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
+use fishweir_store::{Segments, StateWriter, StoreSink};
+use parking_lot::Mutex;
+
+use super::pull::ConsumerEnd;
+use super::{Builder, PipelineHandle};
+use crate::database::Database;
+use crate::error::Error;
+use crate::feeds::FeedPlan;
+use crate::lane::{CommitPolicy, Committer, Editor, Intake, Lane, LaneKind, Role, StopOnDrop, Writer};
+use crate::maintenance::{Maintenance, RETENTION_STEPS, SegmentList, StoreCleaner};
+use crate::queue::{QUEUE, Queue, QueueReader};
+use crate::safeguards::{AdmissionControl, Limits, SAFEGUARDS, SavedSafeguards, StoreSpace, hardware};
+use crate::shared::{Settings, SharedState};
+use crate::worker::Worker;
+
+/// A segment is deleted whole, so segments are kept small if the store is only a queue.
+const QUEUE_SEGMENT_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Destination {
+    pub(crate) name: String,
+    /// Absent if the embedder pulls.
+    pub(crate) sink: Option<Box<dyn Sink>>,
+}
+
+impl Destination {
+    fn set_up(&mut self, store_id: u64) -> Setup {
+        self.sink.as_mut().map(|sink| Setup::of(&mut **sink, store_id)).unwrap_or_default()
+    }
+}
+
+pub(crate) struct Plan {
+    pub(crate) sources: Vec<Box<dyn Source>>,
+    pub(crate) destinations: Vec<Destination>,
+    /// Whether the store is a destination.
+    pub(crate) keeps_events: bool,
+    pub(crate) editor: Option<Editor>,
+    pub(crate) memory_limit_bytes: usize,
+    pub(crate) settings: Settings,
+    /// The disk that the store's segments are on.
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) segment_bytes: Option<u64>,
+    pub(crate) feeds: FeedPlan,
+    pub(crate) limits: Limits,
+    /// A simulation must not depend on the real hardware.
+    pub(crate) may_measure_hardware: bool,
+}
+
+/// A pipeline that nothing drives yet.
+pub struct Assembly {
+    /// Any order of their steps is a possible run.
+    pub workers: Vec<Worker>,
+    /// Watches and stops the pipeline.
+    pub handle: PipelineHandle,
+}
+
+impl Assembly {
+    /// Builds the workers that `builder` describes over `state`. It starts no thread and reads no clock.
+    pub fn new(mut builder: Builder, mode: Mode, state: StateWriter) -> Result<Self, Error> {
+        builder.check(mode)?;
+        builder.plan.assemble(state).map(|(assembly, _)| assembly)
+    }
+}
+
+/// What has been built so far.
+struct Assembler {
+    shared: Arc<SharedState>,
+    database: Arc<Mutex<Database>>,
+    disk: Arc<dyn Disk>,
+    own_paths: Vec<PathBuf>,
+    lane_limit_bytes: usize,
+    lanes: Vec<Arc<Lane>>,
+    workers: Vec<Worker>,
+    consumer: Option<ConsumerEnd>,
+}
+
+impl Assembler {
+    fn add_lane(
+        &mut self,
+        sources: Vec<Box<dyn Source>>,
+        role: Role,
+        Destination { name, sink }: Destination,
+        setup: &Setup,
+        kind: LaneKind,
+    ) -> Result<(), Error> {
+        let Self { shared, database, workers, .. } = self;
+        let mark = database.lock().state.mark(&name).map(<[u8]>::to_vec);
+        let lane = Arc::new(Lane::new(&name, shared, mark, self.lane_limit_bytes));
+        // Such a sink may send nothing until it is flushed.
+        let is_remote = sink.as_ref().is_some_and(|sink| sink.route() != sink::Route::Shortest);
+        for source in sources {
+            let source_name = source.name().to_owned();
+            let policy =
+                CommitPolicy::new(shared.settings.commit_interval, source.is_replayable() && !is_remote);
+            let saved = database.lock().state.resume(&source_name)?;
+            let mut start = Start::new(shared.settings.mode, Waker::noop().clone());
+            (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
+            start.own_paths.clone_from(&self.own_paths);
+            start.state_dir = Some(database.lock().state.dir().to_owned());
+            start.gather_delay = policy.gather_delay();
+            start.stop = shared.stopping.clone();
+            let mut intake = Intake::open(source, start, &lane, role.clone(), policy)?;
+            intake.encoder = setup.encoder();
+            let signal = intake.signal();
+            workers.push(Worker::new("intake", &source_name, intake, &signal, shared));
+        }
+        if let Some(sink) = sink {
+            let writer = Writer::new(sink, self.disk.clone(), &lane, database)?;
+            workers.push(Worker::new("writer", &name, writer, &lane.writer, shared));
+        } else {
+            shared.wake_on_stop(&lane.writer);
+            self.consumer = Some(ConsumerEnd(lane.clone()));
+        }
+        let committer = Committer::new(&lane, database, kind);
+        workers.push(Worker::new("committer", &name, committer, &lane.committer, shared));
+        self.lanes.push(lane);
+        Ok(())
+    }
+}
+
+pub(crate) fn invalid(error: SettingError) -> Error {
+    Error::config("safeguards", &error.to_string())
+}
+
+impl Plan {
+    pub(crate) fn assemble(self, mut state: StateWriter) -> Result<(Assembly, Option<ConsumerEnd>), Error> {
+        if self.settings.mode == Mode::Follow {
+            state.enable_journal();
+        }
+        let Self { sources, destinations, keeps_events, editor, limits, .. } = self;
+        let (saved, segments) = (state.load(QUEUE)?, Segments::on(self.disk.clone(), state.dir()));
+        let queue = Arc::new(Queue::load(saved, state.mark(StoreSink::NAME), state.ledger(), segments)?);
+        if limits.queue.when_full == WhenFull::DropOldest {
+            queue.count_earlier_evictions();
+        }
+        // A crash may have come between a delivery and the deletion of its segments.
+        let mut notices = Vec::from_iter(queue.remove_delivered());
+        let names: Vec<_> = destinations.iter().map(|destination| destination.name.clone()).collect();
+
+        let mut is_direct =
+            !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
+        is_direct &=
+            destinations.iter().flat_map(|it| &it.sink).all(|it| it.route() == sink::Route::Shortest);
+        for (name, events) in queue.waiting() {
+            if destinations.iter().any(|destination| destination.name == name) {
+                // New events must go behind those that wait.
+                is_direct = false;
+            } else if let Some(events @ 1..) =
+                state.ledger().destinations.get(&name).map(|it| it.queued().min(events))
+            {
+                let message = format!("is no destination of this run; {events} events stay queued for it");
+                notices.push(Notice::new(NoticeKind::Safeguard, name, message));
+            }
+        }
+
+        let mut destinations: Vec<_> =
+            destinations.into_iter().map(|mut it| (it.set_up(state.id()), it)).collect();
+        let output_paths = destinations.iter().flat_map(|(setup, _)| setup.output_paths.clone());
+        let own_paths = output_paths.chain([state.dir().to_owned()]).collect();
+        let (mut space, mut sealer) = (None, None);
+        let ((setup, first), kind) = if let Some(only) = destinations.pop_if(|_| is_direct) {
+            (only, LaneKind::Direct)
+        } else {
+            let found = SegmentList::of(&queue)?.measure(&queue, Amount::NONE, true)?;
+            let limit = QueueLimit::new(limits.queue).map_err(invalid)?;
+            let size = limit.segment_size(found.disk);
+            let kept_bytes =
+                limits.retention.max_size.map(|size| (size.0 / u64::from(RETENTION_STEPS)).max(4096));
+            let bounds = [self.segment_bytes, kept_bytes, (!keeps_events).then_some(QUEUE_SEGMENT_BYTES)];
+            let bytes = bounds.into_iter().flatten().fold(size.bytes, u64::min);
+            let store = StoreSink::with_segments(queue.segments.clone())
+                .segment_bytes(bytes)
+                .segment_events(size.events);
+            (space, sealer) = (Some(StoreSpace::new(limit, found)), Some(store.sealer()));
+            let kind = LaneKind::IntoStore {
+                queue: queue.clone(),
+                is_kept: keeps_events,
+                destinations: names.clone(),
+            };
+            let mut store = Destination { name: StoreSink::NAME.to_owned(), sink: Some(Box::new(store)) };
+            ((store.set_up(state.id()), store), kind)
+        };
+
+        let record = SavedSafeguards::find(&state.load(SAFEGUARDS)?);
+        let is_measured = self.may_measure_hardware && limits.governor.eps_threshold == Threshold::Auto;
+        let cached = record.as_ref().map_or(Hardware::default(), |record| record.hardware);
+        let hardware = if is_measured { hardware::describe(cached) } else { cached };
+        let cleaner = StoreCleaner::new(&queue, limits.retention, sealer);
+        let admission =
+            AdmissionControl::new(limits, hardware, &names, space, state.ledger()).map_err(invalid)?;
+        let shared = Arc::new(SharedState::new(self.settings, state.ledger().clone(), admission));
+        let mut assembler = Assembler {
+            shared,
+            disk: self.disk,
+            database: Database::new(state),
+            own_paths,
+            lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
+            lanes: Vec::new(),
+            workers: Vec::new(),
+            consumer: None,
+        };
+        let role = Role::Ingest { editor, monitors_feeds: !self.feeds.is_off };
+        assembler.add_lane(sources, role, first, &setup, kind)?;
+        let stop = (!keeps_events && !is_direct).then(|| Arc::new(StopOnDrop(assembler.shared.clone())));
+        for (setup, destination) in destinations {
+            let reader = Box::new(QueueReader::new(&destination.name, &queue));
+            let kind = LaneKind::FromStore { queue: queue.clone(), _stop: stop.clone() };
+            assembler.add_lane(vec![reader], Role::Delivery, destination, &setup, kind)?;
+        }
+        assembler.workers.extend(self.feeds.assemble(&assembler.lanes[0], &assembler.database, &queue)?);
+        let Assembler { shared, database, lanes, mut workers, consumer, .. } = assembler;
+        let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaner, hardware, record);
+        maintenance.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(hardware::calibrate);
+        notices.into_iter().for_each(|notice| maintenance.announce(notice));
+        let signal = &shared.admission.maintenance;
+        workers.push(Worker::new("maintenance", "safeguards", maintenance, signal, &shared));
+        Ok((Assembly { workers, handle: PipelineHandle { shared, lanes } }, consumer))
+    }
+}

@@ -1,0 +1,328 @@
+//! The builder, which describes a pipeline and checks the description.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_entities::{Searcher, TenantSettings};
+use fishweir_event::disk::{Disk, LocalDisk};
+use fishweir_event::source::Mode;
+use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
+use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
+use fishweir_store::{StateWriter, StoreSink};
+
+use super::assembly::{Destination, Plan, invalid};
+use super::pull::ConsumerEnd;
+use super::{Pipeline, Pull};
+use crate::error::Error;
+use crate::feeds::{FeedHook, FeedPlan};
+use crate::report::Report;
+use crate::safeguards::Limits;
+use crate::shared::Settings;
+use crate::worker::panicked;
+
+/// With the buffers of sources, sinks and the database on top, this keeps a process under 48 MiB.
+const MEMORY_LIMIT_BYTES: usize = 16 << 20;
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+/// Container runtimes kill a process ten seconds after they ask it to stop.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Describes a pipeline. [`Pipeline::builder`] makes one.
+///
+/// With no sink, events are kept in the store. Replayable sources write straight to a single sink. In
+/// every other case events are queued in the store, and each sink reads it at its own pace.
+#[must_use = "a builder does nothing until it is run or spawned"]
+pub struct Builder {
+    state_dir: PathBuf,
+    pub(super) plan: Plan,
+}
+
+impl Builder {
+    pub(crate) fn new(state_dir: PathBuf) -> Self {
+        let settings = Settings {
+            mode: Mode::ToEnd,
+            commit_interval: COMMIT_INTERVAL,
+            give_up_after: GIVE_UP_AFTER,
+            shutdown_timeout: SHUTDOWN_TIMEOUT,
+        };
+        let plan = Plan {
+            sources: Vec::new(),
+            destinations: Vec::new(),
+            keeps_events: false,
+            editor: None,
+            memory_limit_bytes: MEMORY_LIMIT_BYTES,
+            settings,
+            disk: Arc::new(LocalDisk),
+            segment_bytes: None,
+            feeds: FeedPlan::default(),
+            limits: Limits::default(),
+            may_measure_hardware: false,
+        };
+        Self { state_dir, plan }
+    }
+
+    /// Adds a source. One with the name of an earlier one is [merged](Source::merge) into it.
+    pub fn source(self, source: impl Source) -> Self {
+        self.boxed_source(Box::new(source))
+    }
+
+    /// Like [`source`](Self::source), for one whose type is chosen at run time.
+    pub fn boxed_source(mut self, source: Box<dyn Source>) -> Self {
+        self.plan.sources.push(source);
+        self
+    }
+
+    /// Adds a destination. Each gets every event, and needs a [name](Sink::name) of its own.
+    pub fn sink(self, sink: impl Sink) -> Self {
+        self.boxed_sink(Box::new(sink))
+    }
+
+    /// Like [`sink`](Self::sink), for one whose type is chosen at run time.
+    pub fn boxed_sink(mut self, sink: Box<dyn Sink>) -> Self {
+        self.plan.destinations.push(Destination { name: sink.name().to_owned(), sink: Some(sink) });
+        self
+    }
+
+    /// Like [`sink`](Self::sink), under `name` and not its own. Two closures need this.
+    pub fn named_sink(mut self, name: impl Into<String>, sink: impl Sink) -> Self {
+        self.plan.destinations.push(Destination { name: name.into(), sink: Some(Box::new(sink)) });
+        self
+    }
+
+    /// The names of the sinks that have been added, in order.
+    pub fn sink_names(&self) -> impl Iterator<Item = &str> {
+        self.plan.destinations.iter().map(|destination| destination.name.as_str())
+    }
+
+    /// Makes the store a destination beside the sinks, so that events stay in it once they have them.
+    pub fn store(mut self) -> Self {
+        self.plan.keeps_events = true;
+        self
+    }
+
+    /// Has `edit` keep, drop or rewrite each event before it reaches a disk or a sink. It runs on the
+    /// sources' threads, after any earlier `edit`.
+    pub fn edit(mut self, edit: impl Fn(Event<'_>) -> Edit + Send + Sync + 'static) -> Self {
+        let earlier = self.plan.editor.take();
+        self.plan.editor = Some(Arc::new(move |batch: &mut Batch| {
+            earlier.iter().for_each(|earlier| earlier(batch));
+            batch.edit(&edit);
+        }));
+        self
+    }
+
+    /// Limits the memory that uncommitted batches hold: 16 MiB by default. Sources wait at the limit. Each
+    /// may go one batch past it, so a batch of any size gets through.
+    pub fn memory_limit_bytes(mut self, bytes: usize) -> Self {
+        self.plan.memory_limit_bytes = bytes.max(1);
+        self
+    }
+
+    /// The longest that an event waits for its commit under a steady load: 1 second by default.
+    ///
+    /// Sinks are written without waiting for it. The commit comes at once after a quiet spell or when a sender
+    /// waits for it, and within 200 ms for events that cannot be read again. Zero reads and commits each event
+    /// as soon as it can, at the price of two syncs for almost every line.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.plan.settings.commit_interval = interval;
+        self
+    }
+
+    /// Sets the EPS governor, which by default has a threshold worked out from the hardware.
+    pub fn governor(mut self, settings: GovernorSettings) -> Self {
+        self.plan.limits.governor = settings;
+        self
+    }
+
+    /// Gives the [input](Source::inputs) called `input` a hard limit or an action of its own. The pipeline
+    /// does not start if there is no such input.
+    pub fn limit(mut self, input: impl Into<String>, settings: CollectorSettings) -> Self {
+        self.plan.limits.inputs.insert(input.into(), settings);
+        self
+    }
+
+    /// Sets the event queue limit: by default sources wait once the store has 30% of its file system.
+    pub fn queue(mut self, settings: QueueSettings) -> Self {
+        self.plan.limits.queue = settings;
+        self
+    }
+
+    /// Sets how long the store keeps events as a destination: by default until they are pruned.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.plan.limits.retention = retention;
+        self
+    }
+
+    /// Sets the transfer cache limit of each destination that has none of its own.
+    pub fn transfer_cache(mut self, settings: TransferSettings) -> Self {
+        self.plan.limits.transfer_cache = settings;
+        self
+    }
+
+    /// Sets the transfer cache limit of one destination. The pipeline does not start if there is no such
+    /// destination.
+    pub fn transfer_cache_of(mut self, destination: impl Into<String>, settings: TransferSettings) -> Self {
+        self.plan.limits.transfer_caches.insert(destination.into(), settings);
+        self
+    }
+
+    /// Adds a tenant: a named set of feeds, with its limits, rules and declared feeds. With none, the
+    /// default tenant monitors every feed.
+    pub fn feeds(mut self, tenant: TenantSettings) -> Self {
+        self.plan.feeds.tenants.push(tenant);
+        self
+    }
+
+    /// Turns the feed monitor off. The feeds that earlier runs saved stay as they are.
+    pub fn without_feeds(mut self) -> Self {
+        self.plan.feeds.is_off = true;
+        self
+    }
+
+    /// Has trackers and the inspector search `searcher`, in place of the local store. A search holds up
+    /// checks and the end of the run, though never a commit, so it should have a deadline. If a tenant
+    /// has `searches` on, the pipeline needs no source.
+    pub fn feed_searcher(mut self, searcher: impl Searcher + Send + 'static) -> Self {
+        self.plan.feeds.searcher = Some(Box::new(searcher));
+        self
+    }
+
+    /// Adds a receiver of each change of a feed's state.
+    pub fn on_feed_change(mut self, hook: impl FeedHook) -> Self {
+        self.plan.feeds.hooks.push(Box::new(hook));
+        self
+    }
+
+    /// How long a run to the end keeps trying a source, sink or disk that fails: 5 seconds by default.
+    /// A pipeline that follows never gives up.
+    pub fn give_up_after(mut self, timeout: Duration) -> Self {
+        self.plan.settings.give_up_after = timeout;
+        self
+    }
+
+    /// The longest that stopping may take: 8 seconds by default. Reading and writing end halfway through.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.plan.settings.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Checks the names and limits, as starting does, without touching the disk or the network.
+    ///
+    /// # Errors
+    ///
+    /// An [`ErrorKind::Config`](crate::ErrorKind::Config) with which the pipeline would refuse to start.
+    pub fn validate(&mut self) -> Result<(), Error> {
+        let has_sources = !self.plan.sources.is_empty();
+        let keeps_events = self.plan.keeps_events;
+        let checked = self.check(Mode::Follow);
+        // The caller may still add sources and sinks, so undo the defaults that `check` filled in.
+        self.plan.sources.retain(|_| has_sources);
+        self.plan.keeps_events = keeps_events;
+        checked
+    }
+
+    /// Reads what there is now, delivers it, and returns.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn) and [`Pipeline::wait`].
+    pub fn run_to_end(self) -> Result<Report, Error> {
+        self.spawn_to_end()?.wait()
+    }
+
+    /// Like [`run_to_end`](Self::run_to_end), but returns at once with a handle.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn).
+    pub fn spawn_to_end(self) -> Result<Pipeline, Error> {
+        self.launch(Mode::ToEnd).map(|(pipeline, _)| pipeline)
+    }
+
+    /// Follows the sources on threads of its own, until it is stopped or they end.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are wrong, the state folder is locked or damaged, or a source cannot be opened.
+    pub fn spawn(self) -> Result<Pipeline, Error> {
+        self.launch(Mode::Follow).map(|(pipeline, _)| pipeline)
+    }
+
+    /// Starts the pipeline with one more destination, named `pull`, from which the caller takes batches.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn).
+    pub fn pull(mut self, mode: Mode) -> Result<Pull, Error> {
+        self.plan.destinations.push(Destination { name: "pull".to_owned(), sink: None });
+        let (pipeline, consumer) = self.launch(mode)?;
+        let consumer = consumer.ok_or_else(|| Error::failure("pull", "the destination was not started"))?;
+        Ok(Pull { consumer, pipeline })
+    }
+
+    /// For simulations: keeps the store's segments on `disk`, and starts a new one at `segment_bytes`.
+    #[doc(hidden)]
+    pub fn segments_on(mut self, disk: Arc<dyn Disk>, segment_bytes: u64) -> Self {
+        (self.plan.disk, self.plan.segment_bytes) = (disk, Some(segment_bytes));
+        self
+    }
+
+    fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<ConsumerEnd>), Error> {
+        let started = Now::system();
+        self.plan.may_measure_hardware = true;
+        let prepare = || {
+            self.check(mode)?;
+            let state = StateWriter::open(&self.state_dir)?;
+            let state_dir = state.dir().to_owned();
+            Ok((self.plan.assemble(state)?, state_dir))
+        };
+        let ((assembly, consumer), state_dir) = catch_unwind(AssertUnwindSafe(prepare))
+            .unwrap_or_else(|payload| Err(panicked("opening the sources", &*payload)))?;
+        Ok((Pipeline::start(assembly, state_dir, started)?, consumer))
+    }
+
+    /// Merges the sources and checks the names, before anything is made on disk.
+    pub(super) fn check(&mut self, mode: Mode) -> Result<(), Error> {
+        let plan = &mut self.plan;
+        plan.settings.mode = mode;
+        plan.feeds.check()?;
+        plan.keeps_events |= plan.destinations.is_empty();
+        for source in std::mem::take(&mut plan.sources) {
+            let Some(first) = plan.sources.iter_mut().find(|first| first.name() == source.name()) else {
+                plan.sources.push(source);
+                continue;
+            };
+            if !first.merge(source) {
+                let message = "two sources have this name, and would share their state; rename one";
+                return Err(Error::config(first.name(), message));
+            }
+        }
+        if plan.sources.is_empty() {
+            let no_source = || Error::config("pipeline", "there is no source to read");
+            plan.sources.push(plan.feeds.idle_source(mode).ok_or_else(no_source)?);
+        }
+        for (index, Destination { name, .. }) in plan.destinations.iter().enumerate() {
+            if name == StoreSink::NAME
+                || plan.destinations[..index].iter().any(|earlier| earlier.name == *name)
+            {
+                return Err(Error::config(name, "another destination has this name; each needs its own"));
+            }
+            if name.is_empty() {
+                return Err(Error::config("pipeline", "a destination has an empty name"));
+            }
+        }
+        plan.limits.validate().map_err(invalid)?;
+        let inputs: Vec<_> = plan.sources.iter().flat_map(|source| source.inputs()).collect();
+        if let Some(name) = plan.limits.inputs.keys().find(|name| !inputs.contains(name)) {
+            return Err(Error::config(name, &format!("has a limit, but the inputs are {inputs:?}")));
+        }
+        let sinks: Vec<_> = plan.destinations.iter().map(|destination| &destination.name).collect();
+        if let Some(name) = plan.limits.transfer_caches.keys().find(|name| !sinks.contains(name)) {
+            let message = format!("has a transfer cache limit, but the sinks are {sinks:?}");
+            return Err(Error::config(name, &message));
+        }
+        Ok(())
+    }
+}

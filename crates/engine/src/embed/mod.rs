@@ -1,0 +1,17 @@
+//! What an embedder calls to build a pipeline, run it, and pass events in and out.
+
+mod assembly;
+mod builder;
+mod notices;
+mod pipeline;
+mod pull;
+mod push;
+mod replay;
+
+pub use assembly::Assembly;
+pub use builder::Builder;
+pub use notices::Notices;
+pub use pipeline::{Pipeline, PipelineHandle};
+pub use pull::{Delivery, Pull, PullError};
+pub use push::{Push, PushError, Pusher};
+pub use replay::Replay;

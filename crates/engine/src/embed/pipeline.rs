@@ -1,0 +1,244 @@
+//! A running pipeline: its threads, and what the embedder can ask of it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use fishweir_event::Now;
+use fishweir_offsets::Row;
+use fishweir_store::{Feeds, Offsets, StateError, StateReader};
+
+use super::{Assembly, Builder, Notices};
+use crate::error::Error;
+use crate::lane::Lane;
+use crate::report::{PipelineStatus, Report};
+use crate::shared::{SharedState, Stopper};
+use crate::signal::Signal;
+
+/// A running pipeline. Dropping it does what [`shutdown`](Self::shutdown) does.
+#[must_use = "dropping a pipeline stops it"]
+pub struct Pipeline {
+    handle: PipelineHandle,
+    state_dir: PathBuf,
+    started: Duration,
+    threads: Vec<JoinHandle<()>>,
+    running: Arc<AtomicUsize>,
+    /// Raised when the last thread ends, and when the pipeline is told to stop.
+    changed: Arc<Signal>,
+}
+
+impl Pipeline {
+    /// Starts to describe a pipeline that keeps its state, and its store, in `state_dir`. The folder is
+    /// made if need be, and one pipeline at a time can use it.
+    pub fn builder(state_dir: impl Into<PathBuf>) -> Builder {
+        Builder::new(state_dir.into())
+    }
+
+    pub(crate) fn start(assembly: Assembly, state_dir: PathBuf, started: Now) -> Result<Self, Error> {
+        let Assembly { workers, handle } = assembly;
+        let mut pipeline = Self {
+            handle,
+            state_dir,
+            started: started.monotonic,
+            threads: Vec::new(),
+            running: Arc::new(AtomicUsize::new(workers.len())),
+            changed: Arc::default(),
+        };
+        pipeline.handle.shared.wake_on_stop(&pipeline.changed);
+        let mut failure = None;
+        for worker in workers {
+            let (running, changed) = (pipeline.running.clone(), pipeline.changed.clone());
+            let shared = pipeline.handle.shared.clone();
+            let spawned = thread::Builder::new().name(format!("weir-{}", worker.role())).spawn(move || {
+                worker.run();
+                if running.fetch_sub(1, Ordering::SeqCst) == 1 {
+                    shared.close_notices();
+                    changed.raise();
+                }
+            });
+            match spawned {
+                Ok(thread) => pipeline.threads.push(thread),
+                Err(error) => {
+                    pipeline.running.fetch_sub(1, Ordering::SeqCst);
+                    failure = Some(Error::failure("starting a thread", error));
+                }
+            }
+        }
+        failure.map_or(Ok(pipeline), Err)
+    }
+
+    /// The state folder, as an absolute path.
+    pub fn state_dir(&self) -> &Path {
+        &self.state_dir
+    }
+
+    /// Where it stands now. This never waits for a source, a sink or the disk.
+    pub fn status(&self) -> PipelineStatus {
+        let mut status = self.handle.status();
+        status.committed.elapsed = self.elapsed();
+        status
+    }
+
+    /// The committed row of every file, sorted by name.
+    ///
+    /// # Errors
+    ///
+    /// If the state database cannot be read.
+    pub fn offsets(&self) -> Result<Vec<Row>, StateError> {
+        let mut rows = Vec::new();
+        StateReader::open(&self.state_dir)?.offsets(|_, row| {
+            rows.push(row);
+            Ok::<_, StateError>(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Its feeds, to list and to give commands about. The value can outlive the pipeline.
+    ///
+    /// # Errors
+    ///
+    /// If the state database cannot be read.
+    pub fn feeds(&self) -> Result<Feeds, StateError> {
+        Feeds::open(&self.state_dir)
+    }
+
+    /// Its offsets, to search, clear and reset. The value can outlive the pipeline.
+    ///
+    /// # Errors
+    ///
+    /// If the state database cannot be read.
+    pub fn manage_offsets(&self) -> Result<Offsets, StateError> {
+        Offsets::open(&self.state_dir)
+    }
+
+    /// Notices, as they arise.
+    pub fn notices(&self) -> Notices {
+        Notices(self.handle.shared.notices.clone())
+    }
+
+    /// A trigger that stops the pipeline from any thread.
+    pub fn stopper(&self) -> Stopper {
+        self.handle.stopper()
+    }
+
+    /// Waits for no longer than `timeout`. Returns true once [`wait`](Self::wait) would return at once.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        let limit = Now::system().monotonic.saturating_add(timeout);
+        let shared = &self.handle.shared;
+        loop {
+            self.changed.lower();
+            let now = Now::system();
+            let last_commit = shared.settings.shutdown_timeout / 2;
+            let abandon_at =
+                shared.stop_deadline(now).map_or(Duration::MAX, |it| it.saturating_add(last_commit));
+            if self.running.load(Ordering::SeqCst) == 0 || now.monotonic >= abandon_at {
+                // Another thread may be waiting here too.
+                self.changed.raise();
+                return true;
+            }
+            if now.monotonic >= limit {
+                return false;
+            }
+            self.changed.park(limit.min(abandon_at) - now.monotonic);
+        }
+    }
+
+    /// Waits until every source has ended and its events are delivered, or until it has been stopped.
+    ///
+    /// # Errors
+    ///
+    /// The first fault that a source, a destination or the state did not get over, or a panic in one. The
+    /// others have gone on without it, and [`Error::report`] says how far.
+    pub fn wait(mut self) -> Result<Report, Error> {
+        self.join();
+        self.handle.conclude(self.elapsed())
+    }
+
+    /// Commits what has been read, and ends. A sink that is failing gets one more try.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait). Also if a source or a sink is still inside a call when the
+    /// [shutdown timeout](Builder::shutdown_timeout) ends: its thread is left behind, and keeps the state
+    /// folder locked until the call returns.
+    pub fn shutdown(self) -> Result<Report, Error> {
+        self.stopper().stop();
+        self.wait()
+    }
+
+    fn elapsed(&self) -> Duration {
+        Now::system().monotonic.saturating_sub(self.started)
+    }
+
+    fn join(&mut self) {
+        self.wait_timeout(Duration::MAX);
+        let threads = std::mem::take(&mut self.threads);
+        if self.running.load(Ordering::SeqCst) == 0 {
+            // A worker catches its own panics.
+            threads.into_iter().for_each(|thread| _ = thread.join());
+        } else {
+            self.handle.abandon();
+        }
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        if !self.threads.is_empty() {
+            self.stopper().stop();
+            self.join();
+        }
+    }
+}
+
+impl std::fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pipeline").field("state_dir", &self.state_dir).finish_non_exhaustive()
+    }
+}
+
+/// Watches and stops a pipeline, whatever drives it.
+pub struct PipelineHandle {
+    pub(super) shared: Arc<SharedState>,
+    /// The ingest lane is the first.
+    pub(super) lanes: Vec<Arc<Lane>>,
+}
+
+impl PipelineHandle {
+    /// Where the pipeline stands, without the elapsed time.
+    pub fn status(&self) -> PipelineStatus {
+        let mut status = PipelineStatus { committed: self.shared.snapshot(), ..PipelineStatus::default() };
+        status.ledger.clone_from(&self.shared.ledger.lock());
+        status.safeguards = self.shared.admission.status();
+        status.memory_bytes = self.lanes.iter().map(|lane| lane.lock().memory.held_bytes()).sum();
+        let ingest = self.lanes[0].lock();
+        status.read_bytes = ingest.read_bytes;
+        status.backlog_bytes =
+            ingest.intakes.iter().filter_map(|it| it.backlog_bytes).reduce(u64::saturating_add);
+        status
+    }
+
+    /// A trigger that stops the pipeline.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.shared.clone())
+    }
+
+    /// The result of the run, once every worker is done.
+    pub fn conclude(&self, elapsed: Duration) -> Result<Report, Error> {
+        self.shared.conclude(elapsed)
+    }
+
+    /// Reports the lanes that are stuck, and closes them so that their workers end as soon as they return.
+    fn abandon(&self) {
+        let stuck = self.lanes.iter().filter(|lane| !lane.is_finished()).map(|lane| lane.name.as_str());
+        let stuck = stuck.collect::<Vec<_>>().join(", ");
+        let subject = if stuck.is_empty() { "a source" } else { &stuck };
+        let timeout = self.shared.settings.shutdown_timeout;
+        let message =
+            format!("did not stop within {timeout:?}; what is not committed is left for the next run");
+        self.shared.fail(Error::failure(subject, message));
+        self.lanes.iter().for_each(|lane| lane.close());
+    }
+}

@@ -1,0 +1,503 @@
+//! The worker that polls one source.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use fishweir_entities::Facts;
+use fishweir_event::sink::Encoder;
+use fishweir_event::source::{Flow, Mode, Rewind, RewindRequest, Start, Turn};
+use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, Source};
+use fishweir_governor::Amount;
+
+use super::Lane;
+use super::commit_policy::CommitPolicy;
+use super::in_flight::{Activity, CommitData, IntakeStatus};
+use super::memory::{Room, is_small, shrunk};
+use super::merged_changes::MergedChanges;
+use super::retry::Retry;
+use super::stream_offsets::StreamOffsets;
+use crate::error::Error;
+use crate::feed_monitor::{BatchSummary, input_key};
+use crate::safeguards::{Grant, Handling, Request, stored_size};
+use crate::signal::Signal;
+use crate::worker::{Wait, Work};
+
+/// While there is no room for its events, an input is polled this often with no allowance. It can then still
+/// notice that a file has rotated.
+const EMPTY_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Changes a batch in place. It may remove events.
+pub(crate) type Editor = Arc<dyn Fn(&mut Batch) + Send + Sync>;
+
+/// The waker that a source is given. Its flag tells the source's wake from one that only says there is room.
+#[derive(Default)]
+struct SourceWaker {
+    is_woken: AtomicBool,
+    signal: Arc<Signal>,
+}
+
+impl Wake for SourceWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.is_woken.store(true, Ordering::SeqCst);
+        self.signal.raise();
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    /// It polls one of the embedder's sources, subject to the safeguards.
+    Ingest { editor: Option<Editor>, monitors_feeds: bool },
+    /// It reads the queue. That source ends by itself, once the ingest lane has ended and it has caught up.
+    Delivery,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// A safeguard has refused its inputs since then, and may never admit them again.
+    Halted {
+        since: Duration,
+    },
+    /// The pipeline is stopping, or the halt did not end. It takes only what the source could not read again.
+    Draining,
+    /// Events were dropped while draining. A later receipt could cover some of them, so all receipts fail.
+    Discarding,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum InputState {
+    /// It is polled when it is due.
+    #[default]
+    Idle,
+    /// Its last poll had no allowance, so it may not have looked. It is polled as soon as there is room.
+    Unchecked,
+    /// It has said that it has more. It is polled as soon as there is room.
+    HasMore,
+    Done,
+}
+
+#[derive(Default)]
+struct Input {
+    name: String,
+    state: InputState,
+    /// When it is polled, with or without room.
+    due: Duration,
+    /// Its number in admission control. The queue's reader has none.
+    admission_id: Option<usize>,
+    /// The safeguards have refused it until then, or until they wake their waiters.
+    held_until: Option<Duration>,
+    retry: Retry,
+    /// Its last poll ended in a fault.
+    has_fault: bool,
+    backlog_bytes: Option<u64>,
+}
+
+impl Input {
+    fn is_live(&self) -> bool {
+        self.state != InputState::Done
+    }
+
+    fn wants_room(&self) -> bool {
+        matches!(self.state, InputState::Unchecked | InputState::HasMore) && self.held_until.is_none()
+    }
+}
+
+pub(crate) struct Intake {
+    source: Box<dyn Source>,
+    index: usize,
+    lane: Arc<Lane>,
+    waker: Arc<SourceWaker>,
+    role: Role,
+    phase: Phase,
+    pub(crate) encoder: Option<Box<dyn Encoder>>,
+    commit_policy: CommitPolicy,
+    /// Admission control's count of wake-ups, as last seen.
+    wakeups: u64,
+    /// The source has said that the host it reads from cannot be reached.
+    is_node_down: bool,
+    inputs: Vec<Input>,
+    /// The next input in the round robin. A poll with no allowance does not move it, so no input loses its turn.
+    next_input: usize,
+    offsets: StreamOffsets,
+    merged: MergedChanges,
+    batch: Batch,
+}
+
+impl Intake {
+    /// Opens `source`, and adds it to `lane`. It replaces the waker in `start` with its own.
+    pub(crate) fn open(
+        mut source: Box<dyn Source>,
+        mut start: Start,
+        lane: &Arc<Lane>,
+        role: Role,
+        commit_policy: CommitPolicy,
+    ) -> Result<Self, Error> {
+        let waker = Arc::<SourceWaker>::default();
+        start.waker = Waker::from(waker.clone());
+        let offsets = StreamOffsets::new(&start.checkpoints);
+        source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
+        let is_limited = matches!(role, Role::Ingest { .. });
+        let input = |name: String| {
+            let admission_id = is_limited.then(|| lane.shared.admission.add_input(source.name(), &name));
+            Input { name, admission_id, ..Input::default() }
+        };
+        let names = source.inputs();
+        let inputs = names.iter().cloned().map(input).collect();
+        let facts = vec![Facts::default(); names.len()];
+        let (name, signal) = (source.name().to_owned(), waker.signal.clone());
+        let status = IntakeStatus { source: name, inputs: names, signal, facts, ..IntakeStatus::default() };
+        let mut in_flight = lane.lock();
+        in_flight.intakes.push(status);
+        Ok(Self {
+            source,
+            index: in_flight.intakes.len() - 1,
+            lane: lane.clone(),
+            waker,
+            role,
+            phase: Phase::Running,
+            encoder: None,
+            commit_policy,
+            wakeups: 0,
+            is_node_down: false,
+            inputs,
+            next_input: 0,
+            offsets,
+            merged: MergedChanges::default(),
+            batch: Batch::new(),
+        })
+    }
+
+    pub(crate) fn signal(&self) -> Arc<Signal> {
+        self.waker.signal.clone()
+    }
+
+    fn is_stopping(&self) -> bool {
+        matches!(self.phase, Phase::Draining | Phase::Discarding)
+    }
+
+    /// Reports `error`, and ends every input.
+    fn abort(&mut self, error: Error) {
+        self.lane.fail(error);
+        self.inputs.iter_mut().for_each(|input| input.state = InputState::Done);
+    }
+
+    /// The next input to poll.
+    fn choose(&self, now: Now, room: Room) -> Option<usize> {
+        let mut round = (self.next_input..self.inputs.len()).chain(0..self.next_input);
+        round.find(|&index| {
+            let input = &self.inputs[index];
+            let is_due = input.due <= now.monotonic;
+            input.is_live()
+                && match room {
+                    Room::Events => is_due || input.wants_room() || self.is_stopping(),
+                    Room::ChangesOnly => is_due && !self.is_stopping(),
+                    Room::None => false,
+                }
+        })
+    }
+
+    /// Asks the safeguards how much the input at `index` may read, and polls it if it may read or is due.
+    fn serve(&mut self, index: usize, now: Now, room: Room, encode: bool) {
+        let (stopping, input) = (self.is_stopping(), &mut self.inputs[index]);
+        let has_more = input.state == InputState::HasMore;
+        let is_final_read = stopping && !self.source.is_replayable();
+        let request = input.admission_id.map(|input| Request { input, has_more, is_final_read });
+        let answer = match request {
+            _ if room != Room::Events => Ok(Grant::NONE),
+            Some(request) => self.lane.shared.admission.request(request, &self.waker.signal, now.monotonic),
+            None => Ok(Grant::FULL),
+        };
+        input.held_until = answer.err();
+        match answer {
+            Ok(grant) => self.poll(index, now, (request, grant), encode),
+            Err(_) if stopping => input.state = InputState::Done,
+            Err(_) if input.due <= now.monotonic => self.poll(index, now, (request, Grant::NONE), encode),
+            Err(_) => {}
+        }
+    }
+
+    /// Fails a run to the end if a safeguard will never admit its inputs again. Returns when to check next.
+    fn check_halt(&mut self, now: Now) -> Option<Duration> {
+        let mut held = self.inputs.iter().filter(|input| input.is_live() && input.held_until.is_some());
+        let is_concerned = self.lane.shared.settings.mode == Mode::ToEnd && held.clone().next().is_some();
+        let Some(halt) = is_concerned.then(|| self.lane.shared.admission.halt()).flatten() else {
+            self.phase = Phase::Running;
+            return None;
+        };
+        let since = if let Phase::Halted { since } = self.phase { since } else { now.monotonic };
+        self.phase = Phase::Halted { since };
+        let limit = since.saturating_add(self.lane.shared.settings.give_up_after);
+        if now.monotonic < limit
+            && (halt.is_transient || !held.any(|input| input.state == InputState::HasMore))
+        {
+            return Some(limit);
+        }
+        self.phase = Phase::Draining;
+        self.lane.fail(Error::failure(halt.subject, halt.message));
+        Some(now.monotonic)
+    }
+
+    fn poll(&mut self, index: usize, now: Now, (request, grant): (Option<Request>, Grant), encode: bool) {
+        let stopping = self.is_stopping();
+        let room = if grant.allowance().is_none() { Room::ChangesOnly } else { Room::Events };
+        let mut changes = Changes::default();
+        self.batch.clear();
+        self.batch.set_received(now.wall);
+        let mut turn = Turn::new(now, &mut self.batch, &mut changes);
+        (turn.input, turn.stopping, turn.allowance) = (index, stopping, grant.allowance());
+        if room == Room::Events {
+            self.next_input = (index + 1) % self.inputs.len();
+        }
+        if grant.handling == Handling::DropUnacknowledged {
+            self.phase = Phase::Discarding;
+        }
+        turn.discarding = self.phase == Phase::Discarding;
+        let outcome = self.source.poll(turn);
+        if self.phase == Phase::Discarding {
+            changes.receipts.clear();
+        }
+        // Progress ends a series of faults. Merely agreeing to stop is no proof of recovery.
+        if !self.batch.is_empty() || (outcome.is_ok() && room == Room::Events && !stopping) {
+            let Input { retry, name, .. } = &mut self.inputs[index];
+            retry.succeeded(&self.lane, name);
+        }
+        let request = request.map(|it| Request { has_more: matches!(outcome, Ok(Flow::More)), ..it });
+        self.is_node_down = changes.node.as_ref().map_or(self.is_node_down, |node| node.error.is_some());
+        self.schedule(index, outcome, now, room);
+
+        let streams = match self.offsets.accept(&mut changes) {
+            Ok(streams) => streams,
+            Err(overlap) => {
+                self.abort(Error::failure(self.source.name(), overlap));
+                self.batch.clear();
+                self.apply_limits(request, grant, &mut changes, now);
+                return;
+            }
+        };
+        changes.notices.iter().for_each(|notice| self.lane.shared.publish(notice));
+        let read = self.batch.len();
+        let cost = self.apply_limits(request, grant, &mut changes, now);
+        if room != Room::Events && (read, streams) == (0, 0) && MergedChanges::can_merge(&changes) {
+            self.merged.merge(changes);
+        } else if !(self.batch.is_empty() && changes.is_empty()) {
+            self.submit_merged(now);
+            let events = self.batch.len() as u64;
+            let is_monitored = events > 0 && matches!(self.role, Role::Ingest { monitors_feeds: true, .. });
+            let key = || input_key(self.source.name(), &self.inputs[index].name);
+            let summary = is_monitored.then(|| BatchSummary::of(&self.batch, key()));
+            let (intake, input) = (self.index, index);
+            let data = CommitData { intake, input, changes, events, rejected: 0, cost, streams, summary };
+            self.submit(data, encode, now);
+        }
+    }
+
+    /// Drops the events that the safeguards do not allow, edits the rest, and returns their cost.
+    fn apply_limits(
+        &mut self,
+        request: Option<Request>,
+        grant: Grant,
+        changes: &mut Changes,
+        now: Now,
+    ) -> Amount {
+        let (Some(request), Role::Ingest { editor, .. }) = (request, &self.role) else { return Amount::NONE };
+        let batch = &mut self.batch;
+        let bytes = if changes.read_bytes > 0 { changes.read_bytes } else { batch.buffer().len() as u64 };
+        let read = if batch.is_empty() { Amount::NONE } else { Amount::new(batch.len() as u64, bytes) };
+        self.lane.shared.admission.complete(request, grant, read, now.monotonic, |kept| {
+            if kept < read.events {
+                let mut indexes = 0..kept;
+                batch.retain(|_| indexes.next().is_some());
+                changes.dropped += read.events - kept;
+            }
+            if let Some(edit) = editor.as_ref().filter(|_| kept > 0) {
+                edit(batch);
+                changes.filtered += kept.saturating_sub(batch.len() as u64);
+            }
+            if batch.is_empty() { Amount::NONE } else { stored_size(batch) }
+        })
+    }
+
+    fn schedule(&mut self, index: usize, outcome: Result<Flow, Fault>, now: Now, room: Room) {
+        let (stopping, input) = (self.is_stopping(), &mut self.inputs[index]);
+        let after = |delay| now.monotonic.saturating_add(delay);
+        input.has_fault = outcome.as_ref().is_err_and(|fault| fault.kind() != FaultKind::Closed)
+            || (stopping && input.has_fault);
+        (input.state, input.due) = match outcome {
+            Ok(Flow::More) => (InputState::HasMore, after(EMPTY_POLL_INTERVAL)),
+            Ok(Flow::Idle(delay)) if !stopping && room == Room::Events => (InputState::Idle, after(delay)),
+            Ok(Flow::Idle(delay)) if !stopping => (InputState::Unchecked, after(delay)),
+            Err(fault) if fault.kind() != FaultKind::Closed => {
+                let retry_at = input.retry.failed(&self.lane, &input.name, fault, now);
+                retry_at.map_or((InputState::Done, input.due), |at| (InputState::Idle, at))
+            }
+            _ => (InputState::Done, input.due),
+        };
+    }
+
+    /// Rewinds the source. The request is committed as done after everything that the source gave before.
+    fn rewind(&mut self, request: RewindRequest, now: Now) {
+        // Part of the source has ended, so the request is left for the next run.
+        if !self.inputs.iter().all(Input::is_live) {
+            return;
+        }
+        let name = self.source.name().to_owned();
+        let is_done = self.source.rewind(&request.rewind).unwrap_or_else(|fault| {
+            self.abort(Error::from_fault(&name, fault));
+            false
+        });
+        let (subject, what) = match &request.rewind {
+            Rewind::Everything => (&name, "its offsets were cleared"),
+            Rewind::Stream { file, .. } => (file, "its offset was reset"),
+        };
+        let when = if is_done { "" } else { " when the pipeline next starts" };
+        let mut changes = Changes::default();
+        let message = format!("{what}; it is read again{when}");
+        changes.notices.push(Notice::new(NoticeKind::Note, subject, message));
+        self.lane.shared.publish(&changes.notices[0]);
+        if is_done {
+            self.offsets.rewind(&request.rewind);
+            self.inputs.iter_mut().for_each(|input| input.due = Duration::ZERO);
+            changes.rewound.push(request);
+        }
+        self.submit_merged(now);
+        self.submit_alone(changes, now);
+    }
+
+    fn submit_merged(&mut self, now: Now) {
+        if let Some(changes) = self.merged.take() {
+            self.submit_alone(changes, now);
+        }
+    }
+
+    /// Admits changes that have no events.
+    fn submit_alone(&mut self, changes: Changes, now: Now) {
+        self.submit(CommitData { intake: self.index, changes, ..CommitData::default() }, false, now);
+    }
+
+    /// Admits `data` to the lane, together with the batch if that has events.
+    fn submit(&mut self, data: CommitData, encode: bool, now: Now) {
+        let has_events = data.events > 0;
+        let batch =
+            has_events.then(|| shrunk(&self.batch).unwrap_or_else(|| std::mem::take(&mut self.batch)));
+        let encoded = batch.as_ref().filter(|batch| encode && !is_small(batch)).and_then(|batch| {
+            let encoder = self.encoder.as_mut()?;
+            let mut buffer = self.lane.lock().memory.buffer();
+            encoder.encode(batch, &mut buffer).ok().map(|()| buffer)
+        });
+        let policy = self.commit_policy.for_changes(&data.changes);
+        let policy = policy.filter(|_| !self.lane.shared.admission.is_running_short());
+        let mut in_flight = self.lane.lock();
+        if in_flight.is_closed() {
+            // Dropping a receipt runs its sender's callback, which must not happen under the lock.
+            return drop(in_flight);
+        }
+        if self.batch.memory_bytes() == 0 {
+            self.batch = in_flight.memory.batch();
+        }
+        in_flight.intakes[self.index].activity = self.activity();
+        in_flight.admit(batch, encoded, data, policy, now.monotonic);
+        // What a consumer has acknowledged is due as soon as memory is short.
+        let can_commit =
+            in_flight.window.ready() > 0 && (!has_events || in_flight.memory.room() != Room::Events);
+        drop(in_flight);
+        self.lane.writer.raise();
+        if can_commit {
+            self.lane.committer.raise();
+        }
+    }
+
+    fn facts_of(&self, input: &Input) -> Facts {
+        // If the source has streams, their rows say how far behind each feed is.
+        let unread_bytes = input.backlog_bytes.filter(|_| self.offsets.is_empty()).unwrap_or(0);
+        Facts {
+            unread_bytes,
+            is_unreachable: input.has_fault || self.is_node_down,
+            is_held: input.admission_id.is_some_and(|id| self.lane.shared.admission.is_holding(id)),
+        }
+    }
+
+    fn activity(&self) -> Activity {
+        if self.inputs.iter().any(Input::wants_room) { Activity::Busy } else { Activity::Idle }
+    }
+}
+
+impl Work for Intake {
+    fn step(&mut self, now: Now) -> Wait {
+        if self.waker.is_woken.swap(false, Ordering::SeqCst) {
+            let healthy = self.inputs.iter_mut().filter(|input| !input.retry.is_failing());
+            healthy.for_each(|input| input.due = Duration::ZERO);
+        }
+        let wakeups = self.lane.shared.admission.wakeups();
+        let may_have_room = std::mem::replace(&mut self.wakeups, wakeups) != wakeups;
+        for input in &mut self.inputs {
+            input.held_until.take_if(|until| may_have_room || now.monotonic >= *until);
+        }
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            input.backlog_bytes = self.source.backlog_bytes(index);
+        }
+        let backlog_bytes =
+            self.inputs.iter().filter_map(|input| input.backlog_bytes).reduce(u64::saturating_add);
+
+        let mut in_flight = self.lane.lock();
+        let (status, activity) = (&mut in_flight.intakes[self.index], self.activity());
+        status.backlog_bytes = backlog_bytes;
+        status.facts.clear();
+        status.facts.extend(self.inputs.iter().map(|input| self.facts_of(input)));
+        let requests = std::mem::take(&mut status.requests);
+        if std::mem::replace(&mut status.activity, activity) == Activity::Busy && activity == Activity::Idle {
+            // The writer may be holding a group open for batches that are not coming.
+            self.lane.writer.raise();
+        }
+        let (room, closed) = (in_flight.ask_room(self.index), in_flight.is_closed());
+        // Encode on this thread if the writer has fallen behind. Batches that are already encoded do not count,
+        // or this thread would never stop encoding once it had begun.
+        let to_encode = in_flight.window.unoffered().filter(|item| item.encoded.is_none());
+        let encode = to_encode.take(2).count() == 2;
+        drop(in_flight);
+
+        let stop_deadline = self.lane.shared.stop_deadline(now);
+        let is_over = closed
+            || stop_deadline.is_some_and(|deadline| now.monotonic >= deadline)
+            || !self.inputs.iter().any(Input::is_live);
+        if is_over || room == Room::Events {
+            self.submit_merged(now);
+        }
+        if is_over {
+            return Wait::Done;
+        }
+        if !requests.is_empty() && stop_deadline.is_none() {
+            requests.into_iter().for_each(|request| self.rewind(request, now));
+            return Wait::Nothing;
+        }
+        if stop_deadline.is_some() && !self.is_stopping() && matches!(self.role, Role::Ingest { .. }) {
+            self.phase = Phase::Draining;
+        }
+        match self.choose(now, room) {
+            Some(index) => {
+                self.serve(index, now, room, encode);
+                Wait::Nothing
+            }
+            None if self.is_stopping() || room == Room::None => Wait::earliest([stop_deadline]),
+            None => {
+                let halt = self.check_halt(now);
+                let live = self.inputs.iter().filter(|input| input.is_live());
+                let dues = live.flat_map(|input| [Some(input.due), input.held_until]);
+                Wait::earliest(dues.chain([stop_deadline, halt]))
+            }
+        }
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        self.lane.lock().intakes[self.index].activity = Activity::Ended;
+        self.lane.writer.raise();
+        self.lane.committer.raise();
+    }
+}

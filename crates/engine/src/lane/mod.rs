@@ -1,0 +1,108 @@
+//! A lane carries batches from its sources to one destination.
+//!
+//! Each source has an [`Intake`], which adds batches to the lane's [`InFlight`]. The [`Writer`] gives them to the
+//! sink in order, and flushes it after each group. The [`Committer`] syncs the group, commits it, frees its
+//! batches and acknowledges their senders.
+
+mod accounting;
+mod commit_policy;
+mod committer;
+mod group_bounds;
+mod group_commit_delay;
+mod in_flight;
+mod intake;
+mod memory;
+mod merged_changes;
+mod rejects;
+mod retry;
+mod rewinds;
+mod stream_offsets;
+mod window;
+mod writer;
+
+use std::sync::Arc;
+
+use fishweir_event::Notice;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::error::Error;
+use crate::shared::SharedState;
+use crate::signal::Signal;
+pub(crate) use accounting::{LaneKind, StopOnDrop};
+pub(crate) use commit_policy::CommitPolicy;
+pub(crate) use committer::Committer;
+use in_flight::InFlight;
+pub(crate) use in_flight::LaneState;
+pub(crate) use intake::{Editor, Intake, Role};
+pub(crate) use memory::Room;
+pub(crate) use window::Seq;
+pub(crate) use writer::Writer;
+
+/// The most notices that wait to be stored. Later ones are only logged and counted.
+pub(crate) const MAX_WAITING_NOTICES: usize = 1000;
+
+pub(crate) struct Lane {
+    /// The destination's name.
+    pub(crate) name: String,
+    pub(crate) shared: Arc<SharedState>,
+    in_flight: Mutex<InFlight>,
+    pub(crate) writer: Arc<Signal>,
+    pub(crate) committer: Arc<Signal>,
+    pub(crate) on_finish: Arc<Signal>,
+}
+
+impl Lane {
+    pub(crate) fn new(
+        name: &str,
+        shared: &Arc<SharedState>,
+        mark: Option<Vec<u8>>,
+        limit_bytes: usize,
+    ) -> Self {
+        let in_flight = Mutex::new(InFlight::new(mark, limit_bytes));
+        let (writer, committer, on_finish) = Default::default();
+        Self { name: name.to_owned(), shared: shared.clone(), in_flight, writer, committer, on_finish }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, InFlight> {
+        self.in_flight.lock()
+    }
+
+    /// Ends reading and writing. What has been flushed or acknowledged is still committed.
+    pub(crate) fn close(&self) {
+        let mut in_flight = self.lock();
+        in_flight.state = in_flight.state.max(LaneState::Closed);
+        in_flight.intakes.iter().for_each(|intake| intake.signal.raise());
+        self.writer.raise();
+        self.committer.raise();
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.lock().state == LaneState::Finished
+    }
+
+    pub(crate) fn ask_for_flush(&self) {
+        self.lock().wants_flush = true;
+        self.writer.raise();
+    }
+
+    /// Publishes `notices` now, and stores them with the next commit.
+    fn announce(&self, notices: impl IntoIterator<Item = Notice>) {
+        for notice in notices {
+            self.shared.publish(&notice);
+            self.store_notice(notice);
+        }
+    }
+
+    /// As [`SharedState::fail`], and stores the notice with the next commit.
+    fn fail(&self, error: Error) {
+        self.store_notice(self.shared.fail(error));
+    }
+
+    fn store_notice(&self, notice: Notice) {
+        let mut in_flight = self.lock();
+        if in_flight.notices.len() < MAX_WAITING_NOTICES {
+            in_flight.notices.push(notice);
+            self.committer.raise();
+        }
+    }
+}

@@ -1,0 +1,370 @@
+//! The worker that writes to a sink, and decides where one group of batches ends and the next begins.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::disk::Disk;
+use fishweir_event::sink::{Flushed, Route, Syncer};
+use fishweir_event::source::Mode;
+use fishweir_event::{Batch, Fault, FaultKind, Now, Sink};
+use parking_lot::Mutex;
+
+use super::Lane;
+use super::group_bounds::GroupBounds;
+use super::in_flight::{Flush, InFlight, SyncState};
+use super::rejects::RejectHandler;
+use super::retry::Retry;
+use super::window::{FlushTicket, Seq};
+use crate::database::Database;
+use crate::error::Error;
+use crate::worker::{Wait, Work};
+
+/// While batches keep coming, a group is held open until it has a third of the memory limit. One group can then
+/// be synced while the next is written and a third is read.
+const GROUPS_IN_MEMORY: usize = 3;
+/// The longest that a group which is due is held open for batches that are on their way.
+pub(super) const GROUP_DELAY: Duration = Duration::from_millis(25);
+/// For this long after a group has filled up, a pause of [`BURST_GAP`] ends the next one. The end of a burst is
+/// then committed without waiting for the interval.
+const BURST_TIME: Duration = Duration::from_millis(200);
+const BURST_GAP: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// The sink is to be opened at the committed mark, once this moment has come.
+    Closed(Duration),
+    /// The sink is open, but its mark may not be committed.
+    Opened,
+    /// Nothing is written until the last flush is committed. That ends an outage if it had events.
+    AwaitingCommit {
+        has_events: bool,
+    },
+    Writing,
+}
+
+enum Action {
+    Wait(Wait),
+    Fail(Fault),
+    Open(Option<Vec<u8>>),
+    Write(Seq, Batch, Option<Vec<u8>>),
+    Flush(FlushTicket),
+    Recovered,
+    Housekeeping,
+    Finish,
+}
+
+/// What has been written since the last flush.
+#[derive(Clone, Copy)]
+struct Group {
+    first: Seq,
+    started: Duration,
+    last_write: Duration,
+    bytes: usize,
+    events: u64,
+}
+
+impl Group {
+    fn is_full(&self, in_flight: &InFlight) -> bool {
+        self.bytes >= in_flight.memory.limit_bytes / GROUPS_IN_MEMORY
+    }
+}
+
+pub(crate) struct Writer {
+    sink: Box<dyn Sink>,
+    lane: Arc<Lane>,
+    phase: Phase,
+    group: Option<Group>,
+    burst_until: Duration,
+    /// If the first flush needs no commit, its sync waits here to run with the next.
+    deferred_sync: Option<Syncer>,
+    rejects: RejectHandler,
+    retry: Retry,
+    bounds: Option<GroupBounds>,
+}
+
+impl Writer {
+    pub(crate) fn new(
+        sink: Box<dyn Sink>,
+        disk: Arc<dyn Disk>,
+        lane: &Arc<Lane>,
+        database: &Arc<Mutex<Database>>,
+    ) -> Result<Self, Error> {
+        let rejects = RejectHandler::new(disk, database.lock().state.dir(), &lane.name);
+        let bounds = match sink.route() {
+            Route::FixedGroups { linger } => Some(GroupBounds::load(database, &lane.name, linger)?),
+            _ => None,
+        };
+        let (lane, phase) = (lane.clone(), Phase::Closed(Duration::ZERO));
+        let (group, burst_until, deferred_sync, retry) = Default::default();
+        Ok(Self { sink, lane, phase, group, burst_until, deferred_sync, rejects, retry, bounds })
+    }
+
+    /// Chooses the next action under the lane's lock. The action itself runs without the lock.
+    fn decide(&mut self, in_flight: &mut InFlight, now: Now) -> Action {
+        if in_flight.is_closed() {
+            return Action::Wait(Wait::Done);
+        }
+        match std::mem::take(&mut in_flight.sync) {
+            SyncState::Failed(fault) => return Action::Fail(fault),
+            other => in_flight.sync = other,
+        }
+        let stop_deadline = self.lane.shared.stop_deadline(now);
+        let is_late = stop_deadline.is_some_and(|deadline| now.monotonic >= deadline);
+        let has_work = in_flight.window.waiting() > 0 && !is_late;
+        let has_ended = !has_work && (is_late || in_flight.has_input_ended());
+        let wait = |deadline| Action::Wait(Wait::earliest([deadline, stop_deadline.filter(|_| !is_late)]));
+        let end = if stop_deadline.is_some() { Action::Wait(Wait::Done) } else { Action::Finish };
+        let housekeeping_due = self.sink.housekeeping().and_then(|it| it.next_due());
+        match self.phase {
+            // The mark can still move while a commit is under way.
+            Phase::Closed(_) | Phase::AwaitingCommit { .. } if !in_flight.is_sync_idle() => wait(None),
+            // When the pipeline is stopping, the sink gets one more try, at once.
+            Phase::Closed(retry_at) if now.monotonic < retry_at && stop_deadline.is_none() => {
+                wait(Some(retry_at))
+            }
+            Phase::Closed(_) => Action::Open(in_flight.mark.clone()),
+            Phase::AwaitingCommit { has_events } => {
+                self.phase = Phase::Writing;
+                if has_events { Action::Recovered } else { Action::Wait(Wait::Nothing) }
+            }
+            Phase::Opened if has_ended && housekeeping_due.is_none() => end,
+            // When following, commit the mark now, so that the first event does not wait for that.
+            Phase::Opened
+                if has_work
+                    || has_ended
+                    || in_flight.wants_flush
+                    || self.lane.shared.settings.mode == Mode::Follow =>
+            {
+                Action::Flush(in_flight.window.ticket())
+            }
+            Phase::Opened => wait(None),
+            Phase::Writing => {
+                if in_flight.is_sync_idle() && std::mem::take(&mut in_flight.wants_flush) {
+                    return Action::Flush(in_flight.window.ticket());
+                }
+                let awaited_until = self
+                    .group
+                    .filter(|_| !has_ended && stop_deadline.is_none())
+                    .and_then(|group| in_flight.commit_delay.awaited_until(group.bytes, now.monotonic));
+                let expects_more =
+                    has_work || (!is_late && in_flight.expects_more()) || awaited_until.is_some();
+                let mut closes_at =
+                    self.group.map(|group| self.closes_at(group, in_flight, expects_more, now));
+                let housekeeping_in = housekeeping_due.map(|at| at.since(now.wall));
+                if housekeeping_in == Some(Duration::ZERO) {
+                    return match self.group {
+                        _ if !in_flight.is_sync_idle() => wait(None),
+                        Some(_) => Action::Flush(in_flight.window.ticket()),
+                        None => Action::Housekeeping,
+                    };
+                }
+                let is_complete = self.completes_fixed_group(in_flight, has_work);
+                if is_complete == Some(false) {
+                    if is_late {
+                        return Action::Wait(Wait::Done);
+                    }
+                    closes_at = None;
+                }
+                let ends = |group| self.ends_group(group, in_flight, expects_more, now);
+                if self.group.is_some_and(|group| is_complete.unwrap_or_else(|| ends(group))) {
+                    return Action::Flush(in_flight.window.ticket());
+                }
+                if has_work
+                    && (in_flight.is_sync_idle() || !self.writes_lone_batches())
+                    && let Some((seq, item)) = in_flight.window.offer()
+                    && let Some(batch) = item.batch.take()
+                {
+                    return Action::Write(seq, batch, item.encoded.take());
+                }
+                if has_ended && self.group.is_none() && in_flight.is_sync_idle() {
+                    return end;
+                }
+                // The wall clock may be changed meanwhile, so look again within a minute.
+                let housekeeping_at =
+                    housekeeping_in.map(|delay| now.monotonic + delay.min(Duration::from_mins(1)));
+                let closes_at = closes_at.filter(|_| in_flight.is_sync_idle());
+                wait([closes_at, housekeeping_at, awaited_until].into_iter().flatten().min())
+            }
+        }
+    }
+
+    /// An isolated batch is sent as soon as it is written, so it must be a whole fixed group.
+    fn writes_lone_batches(&self) -> bool {
+        self.bounds.is_some() && self.rejects.is_isolating()
+    }
+
+    fn fix_bounds(&mut self, events: u64, now: Now) -> Result<(), Fault> {
+        let Some(bounds) = &mut self.bounds else { return Ok(()) };
+        let start = self.lane.lock().mark.clone().unwrap_or_default();
+        bounds.fix(start, events, now)
+    }
+
+    /// If the open group may have been sent before, says whether it has all the events that it had then.
+    fn completes_fixed_group(&self, in_flight: &mut InFlight, has_work: bool) -> Option<bool> {
+        let fixed = self.bounds.as_ref().filter(|_| in_flight.is_sync_idle());
+        let fixed = fixed.and_then(|bounds| bounds.after(in_flight.mark.as_deref()));
+        // Damage to the store can leave the group short for good.
+        let can_grow = has_work || in_flight.has_busy_intake();
+        let is_complete = fixed.zip(self.group).map(|(events, group)| group.events >= events || !can_grow);
+        in_flight.is_regrouping = is_complete == Some(false);
+        if in_flight.is_regrouping {
+            in_flight.offer_room();
+        }
+        is_complete
+    }
+
+    /// When `group` is flushed, unless it fills up first.
+    fn closes_at(&self, group: Group, in_flight: &InFlight, expects_more: bool, now: Now) -> Duration {
+        if let Some(bounds) = &self.bounds {
+            let since = if expects_more { Some(group.started) } else { bounds.fixed_at };
+            return since.map_or(Duration::ZERO, |since| since.saturating_add(bounds.linger));
+        }
+        let deadline = match in_flight.commit_deadline(group.first) {
+            _ if self.lane.shared.is_stopping(now) => Duration::ZERO,
+            deadline if group.started < self.burst_until => deadline.min(group.last_write + BURST_GAP),
+            deadline => deadline,
+        };
+        if expects_more { deadline.max(group.started + GROUP_DELAY) } else { deadline }
+    }
+
+    fn ends_group(&self, group: Group, in_flight: &InFlight, expects_more: bool, now: Now) -> bool {
+        let is_due = now.monotonic >= self.closes_at(group, in_flight, expects_more, now);
+        if self.bounds.is_some() {
+            let cannot_grow = in_flight.has_input_ended() || in_flight.has_busy_intake();
+            return in_flight.is_sync_idle()
+                && (!expects_more && (cannot_grow || self.lane.shared.is_stopping(now))
+                    || group.bytes >= in_flight.memory.limit_bytes / 2
+                    || is_due);
+        }
+        if !in_flight.is_sync_idle() {
+            // A sink that buffers must not hold a lone event until the running commit ends.
+            let is_quiet = !expects_more && !in_flight.has_busy_intake();
+            return is_due && is_quiet && in_flight.flush.is_none() && in_flight.commit_delay.is_empty();
+        }
+        // After a fault the first group is one batch, so that a sink which fails often still makes progress.
+        is_due || self.retry.is_failing() || group.is_full(in_flight)
+    }
+
+    fn open(&mut self, mark: Option<&[u8]>) -> Result<(), Fault> {
+        self.lane.announce(self.sink.open(mark)?);
+        (self.phase, self.rejects.mark) = (Phase::Opened, mark.map(<[u8]>::to_vec));
+        Ok(())
+    }
+
+    fn announce_housekeeping(&mut self) {
+        let notices = self.sink.housekeeping().map(|it| it.take_notices());
+        self.lane.announce(notices.unwrap_or_default());
+    }
+
+    fn write(&mut self, seq: Seq, mut batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
+        let offered = batch.len();
+        let fixed = if self.writes_lone_batches() { self.fix_bounds(offered as u64, now) } else { Ok(()) };
+        let is_stopping = || self.lane.shared.is_stopping(now);
+        let result = fixed
+            .and_then(|()| self.rejects.write(&mut *self.sink, &mut batch, encoded.as_deref(), is_stopping));
+        let rejected = (offered - batch.len()) as u64;
+        self.lane.announce(self.rejects.notice(&self.lane.name, Some(now.monotonic)));
+        let started = now.monotonic;
+        let empty = Group { first: seq, started, last_write: started, bytes: 0, events: 0 };
+        let group = self.group.get_or_insert(empty);
+        group.events += offered as u64;
+        group.last_write = now.monotonic;
+        let mut in_flight = self.lane.lock();
+        if let Some(item) = in_flight.window.get_mut(seq) {
+            item.batch = Some(batch);
+            group.bytes += item.batch_bytes();
+            if let Some(data) = &mut item.data {
+                (data.events, data.rejected) = (data.events - rejected, data.rejected + rejected);
+            }
+        }
+        if group.is_full(&in_flight) {
+            self.burst_until = now.monotonic + BURST_TIME;
+        }
+        // Free the encoding now. A batch is rarely written twice, and is then encoded again.
+        if let Some(encoded) = encoded {
+            in_flight.memory.release_encoded(encoded);
+            in_flight.offer_room();
+        }
+        result
+    }
+
+    fn flush(&mut self, ticket: FlushTicket, now: Now) -> Result<(), Fault> {
+        if let Some(group) = self.group {
+            self.fix_bounds(group.events, now)?;
+        }
+        let Flushed { mark, sync } = self.sink.flush()?;
+        self.announce_housekeeping();
+        let has_events = self.group.take().is_some();
+        let mut in_flight = self.lane.lock();
+        if !has_events && in_flight.mark.as_ref() == Some(&mark) {
+            (self.phase, self.deferred_sync) = (Phase::Writing, sync);
+            return Ok(());
+        }
+        if !has_events || self.retry.is_failing() {
+            self.phase = Phase::AwaitingCommit { has_events };
+        }
+        // Nothing that follows a failed sync can be trusted.
+        if !matches!(in_flight.sync, SyncState::Failed(_)) {
+            let syncs = self.deferred_sync.take().into_iter().chain(sync).collect();
+            in_flight.flush = Some(Flush { ticket, mark, syncs });
+        }
+        drop(in_flight);
+        self.lane.committer.raise();
+        Ok(())
+    }
+
+    fn recover(&mut self, mut fault: Fault, now: Now) -> Wait {
+        if fault.kind() == FaultKind::Closed {
+            self.lane.shared.report().output_closed = true;
+            return Wait::Done;
+        }
+        if fault.kind() == FaultKind::Rejected {
+            self.rejects.start_isolating();
+            fault = Fault::new(FaultKind::Temporary, fault.into_cause());
+        }
+        let Some(retry_at) = self.retry.failed(&self.lane, &self.lane.name, fault, now) else {
+            return Wait::Done;
+        };
+        (self.phase, self.group, self.deferred_sync) = (Phase::Closed(retry_at), None, None);
+        let mut in_flight = self.lane.lock();
+        in_flight.window.rewind();
+        let _void = in_flight.flush.take();
+        drop(in_flight);
+        Wait::Nothing
+    }
+}
+
+impl Work for Writer {
+    fn step(&mut self, now: Now) -> Wait {
+        let lane = self.lane.clone();
+        let action = self.decide(&mut lane.lock(), now);
+        let result = match action {
+            Action::Wait(wait) => return wait,
+            Action::Fail(fault) => Err(fault),
+            Action::Open(mark) => self.open(mark.as_deref()),
+            Action::Write(seq, batch, encoded) => self.write(seq, batch, encoded, now),
+            Action::Flush(ticket) => self.flush(ticket, now),
+            Action::Housekeeping => {
+                let result = self.sink.housekeeping().map_or(Ok(()), |it| it.run(now.wall));
+                result.map(|()| self.phase = Phase::Opened)
+            }
+            Action::Finish => {
+                self.sink.housekeeping().into_iter().for_each(|it| it.finish());
+                self.announce_housekeeping();
+                return Wait::Done;
+            }
+            Action::Recovered => {
+                self.retry.succeeded(&lane, &lane.name);
+                Ok(())
+            }
+        };
+        result.map_or_else(|fault| self.recover(fault, now), |()| Wait::Nothing)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.lane.announce(self.rejects.notice(&self.lane.name, None));
+        self.lane.close();
+    }
+}

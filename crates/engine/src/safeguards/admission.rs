@@ -1,0 +1,344 @@
+//! Decides how much each input may read. It does no I/O.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fishweir_event::Notice;
+use fishweir_governor::{Admission, Amount, Governor, Hardware, SettingError, Shortage, TransferCache};
+use fishweir_store::Ledger;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::notices::SafeguardNotices;
+use super::space::{self, Measurement, StoreSpace};
+use super::state::{AdmissionState, Cache, FULL, Grant, Handling, Input, Request};
+use super::{InputStatus, Limits, QueueStatus, SafeguardStatus, TransferStatus};
+use crate::signal::Signal;
+
+/// As a run ends, this much that could not be read again is admitted past the limits.
+const GRACE_BYTES: u64 = 16 << 20;
+const EVENT_QUEUE: &str = "event queue";
+
+/// Why no input will be admitted again without the operator.
+pub(crate) struct Halt {
+    pub(crate) subject: String,
+    pub(crate) message: String,
+    /// The cause may go away by itself, as when another program frees some space.
+    pub(crate) is_transient: bool,
+}
+
+pub(crate) struct AdmissionControl {
+    state: Mutex<AdmissionState>,
+    pub(crate) limits: Limits,
+    /// Counts the times that refused inputs were told to ask again.
+    wakeups: AtomicU64,
+    evicted_events: AtomicU64,
+    pub(crate) maintenance: Arc<Signal>,
+}
+
+/// What the maintenance worker has to act on.
+pub(crate) struct MaintenanceTasks {
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) due: Option<Duration>,
+    /// Inputs wait for a new measurement of the store.
+    pub(crate) needs_measurement: bool,
+    pub(crate) is_full: bool,
+    pub(crate) is_active: bool,
+}
+
+impl AdmissionControl {
+    pub(crate) fn new(
+        limits: Limits,
+        hardware: Hardware,
+        destinations: &[String],
+        space: Option<StoreSpace>,
+        ledger: &Ledger,
+    ) -> Result<Self, SettingError> {
+        let cache = |destination: &String| {
+            let settings = *limits.transfer_caches.get(destination).unwrap_or(&limits.transfer_cache);
+            let (cache, limit) = (TransferCache::new(destination, settings)?, settings.limit);
+            Ok(Cache { destination: destination.clone(), limit, cache, queued: 0, has_ended: false })
+        };
+        let mut state = AdmissionState {
+            governor: Governor::new(limits.governor, hardware, Duration::ZERO)?,
+            inputs: Vec::new(),
+            caches: destinations.iter().map(cache).collect::<Result<_, _>>()?,
+            space,
+            admitted: Amount::NONE,
+            committed: Amount::NONE,
+            reserved: Amount::NONE,
+            grace_bytes: GRACE_BYTES,
+            wants_eviction: false,
+            is_active: false,
+            is_maintenance_idle: false,
+            is_outdated: false,
+            store_error: None,
+            waiters: Vec::new(),
+            notices: SafeguardNotices::default(),
+        };
+        state.read_ledger(ledger, Duration::ZERO);
+        let (wakeups, evicted_events, maintenance) = Default::default();
+        Ok(Self { state: Mutex::new(state), limits, wakeups, evicted_events, maintenance })
+    }
+
+    /// Adds an input, and returns its number for [`Request::input`].
+    pub(crate) fn add_input(&self, source: &str, name: &str) -> usize {
+        let mut state = self.state.lock();
+        let mut settings = self.limits.inputs.get(name).copied().unwrap_or_default();
+        settings.action.get_or_insert(self.limits.governor.action);
+        let id = state.governor.add_collector(name, settings);
+        let (source, name) = (source.to_owned(), name.to_owned());
+        state.inputs.push(Input { source, name, id, settings, was_refused: false, was_held: false });
+        state.inputs.len() - 1
+    }
+
+    pub(crate) fn wakeups(&self) -> u64 {
+        self.wakeups.load(Ordering::SeqCst)
+    }
+
+    /// Grants a poll, or says when to ask again. `waiter` is raised if there may be room before that.
+    pub(crate) fn request(
+        &self,
+        request: Request,
+        waiter: &Arc<Signal>,
+        now: Duration,
+    ) -> Result<Grant, Duration> {
+        let state = &mut *self.state.lock();
+        let by_rate = state.governor.allowance(state.inputs[request.input].id, now);
+        let mut grant = state.room(request.has_more);
+        grant.read = grant.read.least(by_rate);
+        let has_grace = request.is_final_read && state.grace_bytes > 0;
+        if has_grace && (grant.read.is_none() || grant.handling == Handling::Keep) {
+            grant.read = FULL;
+        } else if request.is_final_read && grant.read.is_none() {
+            grant = Grant { read: FULL, handling: Handling::DropUnacknowledged };
+        }
+        if !grant.read.is_none() {
+            state.reserved = state.reserved.plus(space::reservation(grant.read));
+            return Ok(grant);
+        }
+        if !state.waiters.iter().any(|known| Arc::ptr_eq(known, waiter)) {
+            state.waiters.push(waiter.clone());
+        }
+        state.inputs[request.input].was_refused |= by_rate.is_none();
+        state.note_hold(request.input, now);
+        if state.needs_measurement() || state.notices.has_ready() {
+            self.maintenance.raise();
+        }
+        Err(if by_rate.is_none() { state.governor.poll_timeout() } else { Duration::MAX })
+    }
+
+    /// Counts what a poll has `read`. `keep` is told how many events may stay, and returns their cost.
+    pub(crate) fn complete(
+        &self,
+        request: Request,
+        grant: Grant,
+        read: Amount,
+        now: Duration,
+        keep: impl FnOnce(u64) -> Amount,
+    ) -> Amount {
+        let mut state = self.state.lock();
+        let id = state.inputs[request.input].id;
+        let kept = state.governor.record(id, read, request.has_more, now);
+        let kept = if grant.handling == Handling::Keep { kept } else { 0 };
+        // `keep` runs the embedder's edit closure, which may be slow.
+        let cost = MutexGuard::unlocked(&mut state, || keep(kept));
+        state.reserved = state.reserved.minus(space::reservation(grant.read));
+        state.admitted = state.admitted.plus(cost);
+        if request.is_final_read {
+            state.grace_bytes = state.grace_bytes.saturating_sub(cost.bytes);
+        }
+        state.update_caches(now);
+        state.note_hold(request.input, now);
+        state.is_active |= read.events > 0;
+        let is_waking = state.is_active && std::mem::take(&mut state.is_maintenance_idle);
+        if is_waking || state.notices.has_ready() || state.needs_measurement() {
+            self.maintenance.raise();
+        }
+        // The space that the poll reserved and did not use is free for other inputs.
+        if !grant.read.is_none() {
+            self.wake_waiters(&mut state);
+        }
+        cost
+    }
+
+    /// Records a commit in any lane. `cost` is that of its batches, and is zero in a delivery lane.
+    pub(crate) fn committed(&self, cost: Amount, ledger: &Mutex<Ledger>, now: Duration) {
+        let state = &mut *self.state.lock();
+        (state.committed, state.is_outdated) = (state.committed.plus(cost), true);
+        state.read_ledger(&ledger.lock(), now);
+        if state.notices.has_ready() || state.needs_measurement() {
+            self.maintenance.raise();
+        }
+        self.wake_waiters(state);
+    }
+
+    /// Records that nothing more will be written to `destination` in this run.
+    pub(crate) fn lane_ended(&self, destination: &str) {
+        let state = &mut *self.state.lock();
+        for cache in &mut state.caches {
+            cache.has_ended |= cache.destination == destination;
+        }
+        state.is_outdated = true;
+        self.wake_waiters(state);
+        self.maintenance.raise();
+    }
+
+    fn wake_waiters(&self, state: &mut AdmissionState) {
+        if !state.waiters.is_empty() {
+            self.wakeups.fetch_add(1, Ordering::SeqCst);
+            state.waiters.drain(..).for_each(|waiter| waiter.raise());
+        }
+    }
+
+    /// Returns the cost of everything committed, and the destinations that are still written to.
+    pub(crate) fn progress(&self) -> (Amount, Vec<String>) {
+        let mut state = self.state.lock();
+        state.is_outdated = false;
+        let live = state.caches.iter().filter(|cache| !cache.has_ended);
+        (state.committed, live.map(|cache| cache.destination.clone()).collect())
+    }
+
+    /// Records a measurement. Returns how much of the oldest events must be dropped, if any.
+    pub(crate) fn measured(&self, measurement: Measurement, now: Duration) -> Option<Amount> {
+        let state = &mut *self.state.lock();
+        let space = state.space.as_mut()?;
+        let before = (space.decision, space.last.covers);
+        space.update(measurement);
+        if let Some(change) = space.limit.poll_change() {
+            state.notices.change(EVENT_QUEUE, space.limit.shortage().is_some(), change, now);
+        }
+        let (decision, cap) = (space.decision, space.limit.cap(measurement.disk));
+        let wanted =
+            std::mem::take(&mut state.wants_eviction) || measurement.stored.minus(cap) != Amount::NONE;
+        if before != (decision, measurement.covers) || state.has_room() {
+            self.wake_waiters(state);
+        }
+        match decision {
+            Admission::DropOldest(excess) if wanted => Some(excess),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn set_hardware(&self, hardware: Hardware) {
+        self.state.lock().governor.set_hardware(hardware);
+    }
+
+    /// Advances the governor to `now`, and collects the work that is due.
+    pub(crate) fn poll_tasks(&self, now: Duration) -> MaintenanceTasks {
+        let state = &mut *self.state.lock();
+        state.governor.handle_timeout(now);
+        while let Some(transition) = state.governor.poll_transition() {
+            state.notices.announce("EPS governor", transition);
+            self.wake_waiters(state);
+        }
+        (0..state.inputs.len()).for_each(|input| state.note_hold(input, now));
+        let notices = state.notices.take(now);
+        let is_watching = !state.governor.is_at_rest() || state.inputs.iter().any(|input| input.was_held);
+        let window_end = is_watching.then(|| state.governor.window_end());
+        MaintenanceTasks {
+            notices,
+            due: window_end.into_iter().chain(state.notices.next_due()).min(),
+            needs_measurement: state.needs_measurement() && state.store_error.is_none(),
+            is_full: state.shortage().is_some(),
+            is_active: std::mem::take(&mut state.is_active),
+        }
+    }
+
+    /// Asks for the maintenance worker to be woken by the next event that is read.
+    pub(crate) fn wake_on_next_event(&self) {
+        let mut state = self.state.lock();
+        state.is_maintenance_idle = true;
+        if state.is_active {
+            self.maintenance.raise();
+        }
+    }
+
+    /// The most that the store could hold, if events go through it.
+    pub(crate) fn capacity(&self, measurement: Measurement) -> Option<Amount> {
+        self.state.lock().space.as_ref().map(|space| space.capacity(measurement))
+    }
+
+    pub(crate) fn count_evicted(&self, events: u64) {
+        self.evicted_events.fetch_add(events, Ordering::Relaxed);
+    }
+
+    pub(crate) fn would_be_full(&self, measurement: Measurement) -> bool {
+        let limit = self.state.lock().space.as_ref().map(|space| space.limit.clone());
+        limit.is_some_and(|limit| StoreSpace::new(limit, measurement).decision != Admission::Accept)
+    }
+
+    pub(crate) fn set_store_error(&self, store_error: Option<String>) {
+        self.state.lock().store_error = store_error;
+    }
+
+    pub(crate) fn halt(&self) -> Option<Halt> {
+        let state = self.state.lock();
+        if let Some(cache) = state.caches.iter().find(|it| it.has_ended && it.cache.is_full()) {
+            let message = format!(
+                "ingestion has stopped, because {} records wait for this destination and its transfer cache \
+                 limit is {}: mend the destination, or raise the limit",
+                state.pending(cache),
+                cache.limit
+            );
+            return Some(Halt { subject: cache.destination.clone(), message, is_transient: false });
+        }
+        if let Some(message) = state.store_error.clone().filter(|_| !state.has_room()) {
+            return Some(Halt { subject: EVENT_QUEUE.to_owned(), message, is_transient: true });
+        }
+        let space = state.space.as_ref().filter(|space| space.last.covers == state.admitted)?;
+        let Admission::Stuck(shortage) = space.decision else { return None };
+        let message = format!("ingestion has stopped, because {shortage}");
+        let is_transient = matches!(shortage, Shortage::Reserve(_));
+        Some(Halt { subject: EVENT_QUEUE.to_owned(), message, is_transient })
+    }
+
+    /// Whether uncommitted events take room that inputs may soon need, in the store or a transfer cache.
+    pub(crate) fn is_running_short(&self) -> bool {
+        let state = self.state.lock();
+        state.caches.iter().any(|it| it.cache.is_full() || state.pending(it) > it.limit / 4)
+            || state.space.as_ref().is_some_and(|space| space.allowance(state.admitted).least(FULL) != FULL)
+    }
+
+    /// Whether any safeguard is making `input` wait or lose events.
+    pub(crate) fn is_holding(&self, input: usize) -> bool {
+        let state = self.state.lock();
+        state.is_holding(&state.inputs[input])
+    }
+
+    pub(crate) fn status(&self) -> SafeguardStatus {
+        let state = self.state.lock();
+        let governor = state.governor.status();
+        let input = |(input, collector): (&Input, &fishweir_governor::CollectorStatus)| InputStatus {
+            source: input.source.clone(),
+            input: input.name.clone(),
+            eps: collector.history.last().map_or(0, |window| window.eps),
+            limit: input.settings.limit,
+            action: input.settings.action.unwrap_or_default(),
+            is_held: state.is_holding(input),
+        };
+        let queue = state.space.as_ref().map(|StoreSpace { limit, last, .. }| {
+            let (cap, finite) = (limit.cap(last.disk), |value| Some(value).filter(|it| *it < u64::MAX));
+            QueueStatus {
+                limit_bytes: finite(cap.bytes),
+                limit_events: finite(cap.events),
+                reserve_bytes: limit.reserve_bytes(last.disk),
+                when_full: self.limits.queue.when_full,
+                shortage: limit.shortage(),
+            }
+        });
+        let cache = |it: &Cache| {
+            (it.destination.clone(), TransferStatus { limit: it.limit, is_full: it.cache.is_full() })
+        };
+        SafeguardStatus {
+            governor: governor.state,
+            eps_threshold: governor.eps_threshold,
+            eps: governor.history.last().map_or(0, |window| window.eps),
+            window: governor.window,
+            inputs: state.inputs.iter().zip(&governor.collectors).map(input).collect(),
+            queue,
+            transfer_caches: state.caches.iter().map(cache).collect(),
+            evicted_events: self.evicted_events.load(Ordering::Relaxed),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A worker does one job of a pipeline in small steps, so that a thread or a simulation can drive it.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fishweir_event::Now;
+
+use crate::error::Error;
+use crate::shared::SharedState;
+use crate::signal::Signal;
+
+/// What a worker waits for after a step. Its signal always ends the wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Nothing: it has more to do.
+    Nothing,
+    /// This moment on the monotonic clock.
+    Until(Duration),
+    /// Only its signal.
+    Signal,
+    /// It has finished, and must be dropped.
+    Done,
+}
+
+impl Wait {
+    /// Waits for the earliest of `deadlines`, or only for the signal if there is none.
+    pub(crate) fn earliest(deadlines: impl IntoIterator<Item = Option<Duration>>) -> Self {
+        deadlines.into_iter().flatten().min().map_or(Self::Signal, Self::Until)
+    }
+}
+
+/// The logic of one worker. It reads no clock and never waits for another worker. It tells the others that it
+/// has ended when it is dropped, so that they also end if it panics.
+pub(crate) trait Work: Send {
+    fn step(&mut self, now: Now) -> Wait;
+}
+
+/// One worker of a pipeline, for a thread or a simulation to drive.
+pub struct Worker {
+    role: &'static str,
+    subject: String,
+    work: Option<Box<dyn Work>>,
+    signal: Arc<Signal>,
+    shared: Arc<SharedState>,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        role: &'static str,
+        subject: &str,
+        work: impl Work + 'static,
+        signal: &Arc<Signal>,
+        shared: &Arc<SharedState>,
+    ) -> Self {
+        shared.wake_on_stop(signal);
+        let (signal, shared) = (signal.clone(), shared.clone());
+        Self { role, subject: subject.to_owned(), work: Some(Box::new(work)), signal, shared }
+    }
+
+    /// `intake`, `writer`, `committer`, `maintenance`, `feeds` or `hook`.
+    pub fn role(&self) -> &'static str {
+        self.role
+    }
+
+    /// Whether it has been signalled since its last step began.
+    pub fn is_signalled(&self) -> bool {
+        self.signal.is_raised()
+    }
+
+    /// Does one piece of work. A panic becomes the pipeline's error, and ends the worker.
+    pub fn step(&mut self, now: Now) -> Wait {
+        self.signal.lower();
+        let wait = self.catch_panic(|work| work.as_mut().map_or(Wait::Done, |work| work.step(now)));
+        if wait == Wait::Done {
+            self.catch_panic(|work| work.take().map_or(Wait::Done, |_dropped| Wait::Done));
+        }
+        wait
+    }
+
+    fn catch_panic(&mut self, act: impl FnOnce(&mut Option<Box<dyn Work>>) -> Wait) -> Wait {
+        catch_unwind(AssertUnwindSafe(|| act(&mut self.work))).unwrap_or_else(|payload| {
+            self.shared.fail(panicked(&self.subject, &*payload));
+            Wait::Done
+        })
+    }
+
+    /// Steps and parks on the system's clock until it is done.
+    pub(crate) fn run(mut self) {
+        loop {
+            match self.step(Now::system()) {
+                Wait::Nothing => {}
+                Wait::Until(moment) => self.signal.park(moment.saturating_sub(Now::system().monotonic)),
+                Wait::Signal => self.signal.park(Duration::MAX),
+                Wait::Done => return,
+            }
+        }
+    }
+}
+
+pub(crate) fn panicked(subject: &str, payload: &(dyn Any + Send)) -> Error {
+    let message = payload.downcast_ref::<String>().map(String::as_str);
+    let message = message.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Error::failure(subject, format!("panicked: {message}"))
+}
