@@ -1,4 +1,4 @@
-//! An event's fields, as another system should see them.
+//! An event's fields, without duplicate names, for a destination to send.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) type Field<'a> = (&'a [u8], Value<'a>);
 
-/// Working memory for the events of one batch.
+/// Buffers that are reused for each event of one batch.
 #[derive(Default)]
 pub(crate) struct Fields<'a> {
     fields: Vec<Field<'a>>,
@@ -15,7 +15,8 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Those of the event and of its metadata. Of fields with one name, only the one that [`Event::field`] gives.
+    /// The fields of the event and of its metadata. If several have the same name, only the one that
+    /// [`Event::field`] returns is kept.
     #[inline]
     pub(crate) fn of(&mut self, event: Event<'a>) -> &[Field<'a>] {
         let shared = event.metadata().fields.iter().rev();
@@ -41,8 +42,8 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Appends each field as a member of a JSON object, with a comma after it. JSON for which `is_kept` is false
-/// becomes a string.
+/// Appends each field as a member of a JSON object, with a comma after it. A JSON value for which `is_kept` is
+/// false is written as a string.
 #[cfg(any(feature = "hec", feature = "kafka"))]
 pub(crate) fn append_members(fields: &[Field<'_>], is_kept: impl Fn(&[u8]) -> bool, out: &mut Vec<u8>) {
     for (name, value) in fields {
@@ -65,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn of_fields_with_one_name_only_the_one_that_counts_is_sent() {
+    fn only_the_effective_field_of_each_name_is_sent() {
         let mut batch = Batch::new();
         let fields = vec![("env".into(), "prod".into()), ("env".into(), "second".into())];
         batch.begin_run(StreamId(1), Arc::new(Metadata { fields, ..Metadata::default() }));

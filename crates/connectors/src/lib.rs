@@ -18,13 +18,19 @@
 pub mod aws;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
+#[cfg(cloud_source)]
+mod cloud;
+#[cfg(feature = "http")]
+mod endpoint;
+#[cfg(any(feature = "clickhouse", feature = "hec", feature = "jobs", feature = "kafka", feature = "pulsar"))]
+mod fault;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
 mod fields;
 #[cfg(feature = "google")]
 pub mod google;
 #[cfg(feature = "hec")]
 pub mod hec;
-#[cfg(feature = "http")]
+#[cfg(any(cloud_source, feature = "clickhouse", feature = "hec"))]
 mod http;
 #[cfg(feature = "jobs")]
 pub mod jobs;
@@ -34,15 +40,15 @@ pub mod kafka;
 pub mod microsoft;
 #[cfg(feature = "pulsar")]
 pub mod pulsar;
-#[cfg(feature = "reqsign")]
-mod reqsign;
-#[cfg(any(feature = "http", feature = "pulsar"))]
+#[cfg(any(cloud_source, feature = "clickhouse", feature = "hec", feature = "pulsar"))]
 mod roots;
-#[cfg(feature = "stream")]
+#[cfg(stream_source)]
 mod stream;
-
-pub use fishweir_net::{Fingerprint, Secret, Tls};
-#[cfg(feature = "http")]
-pub use http::Endpoint;
 #[cfg(feature = "stream")]
-pub use stream::{CommitAfter, StreamSource};
+mod stream_source;
+
+#[cfg(feature = "http")]
+pub use endpoint::Endpoint;
+pub use fishweir_net::{Fingerprint, Secret, Tls};
+#[cfg(feature = "stream")]
+pub use stream_source::{CommitAfter, StreamSource};

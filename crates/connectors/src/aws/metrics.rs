@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Timestamp};
+use fishweir_event::{Fault, Metadata, NoticeKind, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Api, Aws, Client, Session};
-use crate::http::each_page;
+use super::Aws;
+use super::client::{Api, Client, Session};
+use crate::cloud::each_page;
+use crate::fault::{misconfigured, temporary};
 use crate::jobs::{Job, Metric, Output, Run, Window, Windows};
 
 const CLOUDWATCH: Api = Api {
@@ -17,7 +19,7 @@ const CLOUDWATCH: Api = Api {
     version: "1.0",
     target: "GraniteServiceVersion20100801",
 };
-/// Ours, and CloudWatch's.
+/// Each statistic's name in a metric event, and in CloudWatch.
 const STATISTICS: [(&str, &str); 5] = [
     ("average", "Average"),
     ("minimum", "Minimum"),
@@ -25,12 +27,13 @@ const STATISTICS: [(&str, &str); 5] = [
     ("sum", "Sum"),
     ("count", "SampleCount"),
 ];
-/// The most that one request may ask.
+/// The most series in one request.
 const QUERY_LIMIT: usize = 500;
-/// CloudWatch can list only what has had points in the last three hours, which saves paying for the rest.
+/// A reader that is less than this far behind lists only the metrics with points in the last three hours, which
+/// avoids paying for the others.
 const RECENT: Duration = Duration::from_hours(2);
-/// A metric that has been silent for longer is not listed.
-const LISTED: Duration = Duration::from_hours(14 * 24);
+/// CloudWatch does not list a metric that has had no point for longer than this.
+const LISTING_RETENTION: Duration = Duration::from_hours(14 * 24);
 const SECOND_NS: i64 = 1_000_000_000;
 
 /// A job that reads every metric of some namespaces, as an event for each statistic of each period.
@@ -58,7 +61,7 @@ struct Dimension {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Listed {
+struct ListedMetric {
     namespace: String,
     metric_name: String,
     #[serde(default)]
@@ -68,7 +71,7 @@ struct Listed {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Page {
-    metrics: Vec<Listed>,
+    metrics: Vec<ListedMetric>,
     metric_data_results: Vec<Points>,
     next_token: Option<String>,
 }
@@ -93,7 +96,7 @@ fn statistic(given: &str) -> Result<(String, String), Fault> {
         None if rank.is_some_and(|rank: f64| (0.0..=100.0).contains(&rank)) => Ok((given.clone(), given)),
         None => {
             let expected = "use average, minimum, maximum, sum, count, or a percentile such as p99";
-            Err(Fault::new(FaultKind::Config, format!("statistics: {given:?} is unknown: {expected}")))
+            Err(misconfigured(format!("statistics: {given:?} is unknown: {expected}")))
         }
     }
 }
@@ -107,7 +110,7 @@ impl CloudWatchMetrics {
     pub fn new(aws: &Aws, namespaces: impl IntoIterator<Item: Into<String>>) -> Result<Self, Fault> {
         let namespaces: BTreeSet<String> = namespaces.into_iter().map(Into::into).collect();
         if namespaces.is_empty() || namespaces.contains("") {
-            return Err(Fault::new(FaultKind::Config, "namespaces: it needs some, such as AWS/EC2"));
+            return Err(misconfigured("namespaces: it needs some, such as AWS/EC2"));
         }
         let (lag, overlap) = (Duration::from_mins(10), Duration::from_mins(20));
         Ok(Self {
@@ -129,12 +132,10 @@ impl CloudWatchMetrics {
     /// If one is unknown, or there are none or over 500.
     pub fn statistics(self, statistics: &[impl AsRef<str>]) -> Result<Self, Fault> {
         if !(1..=QUERY_LIMIT).contains(&statistics.len()) {
-            return Err(Fault::new(FaultKind::Config, "statistics: give from 1 to 500"));
+            return Err(misconfigured("statistics: give from 1 to 500"));
         }
-        Ok(Self {
-            statistics: statistics.iter().map(|it| statistic(it.as_ref())).collect::<Result<_, _>>()?,
-            ..self
-        })
+        let statistics = statistics.iter().map(|it| statistic(it.as_ref())).collect::<Result<_, _>>()?;
+        Ok(Self { statistics, ..self })
     }
 
     /// Sets the time that one point covers.
@@ -144,10 +145,7 @@ impl CloudWatchMetrics {
     /// Unless it is a whole number of minutes, up to a day.
     pub fn period(self, period: Duration) -> Result<Self, Fault> {
         if !(1..=24 * 60).map(Duration::from_mins).any(|allowed| allowed == period) {
-            return Err(Fault::new(
-                FaultKind::Config,
-                "period: it is a whole number of minutes, up to a day",
-            ));
+            return Err(misconfigured("period: it is a whole number of minutes, up to a day"));
         }
         Ok(Self { period, ..self })
     }
@@ -158,7 +156,7 @@ impl CloudWatchMetrics {
         namespace: &str,
         is_recent: bool,
         run: &Run,
-    ) -> Result<Vec<Listed>, Fault> {
+    ) -> Result<Vec<ListedMetric>, Fault> {
         let mut input = json!({"Namespace": namespace});
         if is_recent {
             input["RecentlyActive"] = "PT3H".into();
@@ -174,18 +172,19 @@ impl CloudWatchMetrics {
         each_page(|token| {
             token.inspect(|&token| input["NextToken"] = token.into());
             let page: Page = client.json("ListMetrics", &input, run.stop())?.json()?;
-            let is_wanted = |it: &Listed| self.metrics.is_empty() || self.metrics.contains(&it.metric_name);
+            let is_wanted =
+                |it: &ListedMetric| self.metrics.is_empty() || self.metrics.contains(&it.metric_name);
             listed.extend(page.metrics.into_iter().filter(is_wanted));
             Ok(page.next_token)
         })?;
         Ok(listed.into_iter().collect())
     }
 
-    /// Fetches one request's worth of metrics. It returns how many of its series are incomplete.
+    /// Fetches as many metrics as fit in one request. Returns how many series are incomplete.
     fn fetch(
         &self,
         client: &Client,
-        listed: &[Listed],
+        listed: &[ListedMetric],
         window: &mut Window,
         out: &mut Output<'_>,
     ) -> Result<usize, Fault> {
@@ -215,7 +214,7 @@ impl CloudWatchMetrics {
                         out.push_metric(metric, time, value);
                     }
                 }
-                // The reply is a success even so.
+                // These failures come in a successful reply.
                 match points.status_code.as_str() {
                     "InternalError" => drop(failed.insert(points.id)),
                     "PartialData" if page.next_token.is_none() => drop(failed.insert(points.id)),
@@ -226,13 +225,11 @@ impl CloudWatchMetrics {
             window.checkpoint(out)?;
             Ok(page.next_token)
         })?;
-        // Waiting for a permission would hold back the namespace's other metrics.
+        // Retrying until the permission is granted would hold back the namespace's other metrics.
         if let Some(first) = listed.first().filter(|_| !forbidden.is_empty()) {
             let (count, start, end) = (forbidden.len(), window.start(), window.end());
-            out.gap(
-                &first.namespace,
-                format_args!("reading {count} series from {start} to {end} is forbidden"),
-            );
+            let message = format!("reading {count} series from {start} to {end} is forbidden");
+            out.gap(&first.namespace, message);
         }
         Ok(failed.len())
     }
@@ -248,7 +245,7 @@ impl CloudWatchMetrics {
         let mut known = None;
         windows.read(namespace, out, |window, out| {
             let (run, age) = (out.run(), out.run().started().since(window.first_unread()));
-            if known.is_none() && age > LISTED {
+            if known.is_none() && age > LISTING_RETENTION {
                 let message =
                     "it is over two weeks behind, and metrics that have been silent so long are not listed";
                 out.notice(NoticeKind::Note, namespace, message);
@@ -262,9 +259,9 @@ impl CloudWatchMetrics {
                 incomplete += self.fetch(client, some, window, out)?;
             }
             if incomplete > 0 {
-                let message =
-                    format!("CloudWatch failed to give {incomplete} series; they are asked for again");
-                return Err(Fault::new(FaultKind::Temporary, message));
+                return Err(temporary(format!(
+                    "CloudWatch failed to give {incomplete} series; they are asked for again"
+                )));
             }
             Ok(())
         })
@@ -273,13 +270,13 @@ impl CloudWatchMetrics {
 
 impl Job for CloudWatchMetrics {
     fn run(&self, run: &Run) -> Result<(), Fault> {
-        let client = self.session.client(&CLOUDWATCH, run.stop())?;
+        let client = self.session.client(&CLOUDWATCH, None, run.stop())?;
         let days = match self.period.as_secs() {
             seconds if seconds.is_multiple_of(3600) => 455,
             seconds if seconds.is_multiple_of(300) => 63,
             _ => 15,
         };
-        // A request that begins a moment too early gets nothing at all at this period.
+        // An hour is taken off, because a request that begins even a moment before the retention gets no points at all.
         let retention = Some(Duration::from_hours(days * 24 - 1));
         let windows = Windows { step: self.period, retention, ..self.windows.clone() };
         run.each(&self.namespaces, |it, out| {

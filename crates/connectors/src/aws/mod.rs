@@ -1,8 +1,7 @@
-//! Sources in Amazon Web Services. Each takes an [`Aws`], which says where the service is and who is asking.
-#![allow(dead_code, unused_imports, reason = "each connector uses a part, and any may be built alone")]
+//! Sources in Amazon Web Services. Each takes an [`Aws`], which holds the region, the endpoint and the credentials.
 
+#[cfg(aws_source)]
 mod client;
-mod credentials;
 #[cfg(feature = "aws-kinesis")]
 mod kinesis;
 #[cfg(feature = "aws-cloudwatch-logs")]
@@ -11,13 +10,10 @@ mod logs;
 mod metadata;
 #[cfg(feature = "aws-cloudwatch-metrics")]
 mod metrics;
-mod platform;
 #[cfg(feature = "aws-s3")]
 mod s3;
-mod session;
-mod xml;
+mod settings;
 
-pub(crate) use client::{Api, Client, error_code};
 #[cfg(feature = "aws-kinesis")]
 pub use kinesis::Kinesis;
 #[cfg(feature = "aws-cloudwatch-logs")]
@@ -28,7 +24,4 @@ pub use metadata::Inventory;
 pub use metrics::CloudWatchMetrics;
 #[cfg(feature = "aws-s3")]
 pub use s3::S3;
-pub(crate) use session::Session;
-pub use session::{Aws, Keys};
-
-const S3_API: Api = Api { name: "s3", variable: "S3", version: "2006-03-01", target: "" };
+pub use settings::{Aws, Keys};

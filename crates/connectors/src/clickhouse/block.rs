@@ -1,4 +1,5 @@
-//! A batch as one block of the `Native` format, in one zstd frame. An insert is such frames end to end.
+//! Encodes a batch as one block of the `Native` format, in one zstd frame. An insert's body is a sequence of such
+//! frames.
 //!
 //! The same batch always gives the same bytes, whichever encoder makes them.
 
@@ -72,7 +73,7 @@ impl Encoder for Blocks {
     }
 }
 
-/// LEB128.
+/// Appends `length` in LEB128.
 #[inline]
 fn push_length(mut length: usize, out: &mut Vec<u8>) {
     while length >= 0x80 {
@@ -94,7 +95,8 @@ fn push_numbers<const N: usize>(batch: &Batch, number: impl Fn(&Run, &Entry) -> 
     }
 }
 
-/// A dictionary, then each event's key. The first entry must be the empty string.
+/// Appends a `LowCardinality` column: a dictionary, and then each event's key. The first entry must be the empty
+/// string.
 fn push_labels(batch: &Batch, label: fn(&Metadata) -> &String, out: &mut Vec<u8>) {
     let mut keys = HashMap::from([("", 0_u32)]);
     let mut dictionary = vec![""];
@@ -119,7 +121,7 @@ fn push_labels(batch: &Batch, label: fn(&Metadata) -> &String, out: &mut Vec<u8>
     }
 }
 
-/// Where each event's pairs end, then every name, then every value.
+/// Appends a `Map` column: the end offset of each event's pairs, then every name, then every value.
 fn push_maps(batch: &Batch, names: &mut Vec<u8>, values: &mut Vec<u8>, out: &mut Vec<u8>) {
     let (mut fields, mut pairs) = (Fields::default(), 0_u64);
     for event in batch.events() {

@@ -1,7 +1,7 @@
-//! ClickHouse as a destination, and as a store that the feed monitor searches. It is spoken to over HTTP.
+//! ClickHouse as a destination, and as a store that the feed monitor searches. Both use its HTTP interface.
 
-mod blame;
 mod block;
+mod diagnosis;
 mod schema;
 mod search;
 mod session;

@@ -1,4 +1,4 @@
-//! The default table, and whether a table is fit to insert into.
+//! Creates the default table, and checks that a table is fit for inserts.
 
 use fishweir_event::{Fault, FaultKind, Notice, NoticeKind};
 
@@ -7,12 +7,13 @@ use super::session::Session;
 use super::table::{Part, quoted};
 
 const IS_THE_TABLE: &str = "database = if({database:String} = '', currentDatabase(), {database:String})";
-/// The blocks that the default table remembers: about half an hour of inserts at a million events a second.
+/// How many blocks the default table remembers for deduplication: about half an hour of inserts at a million
+/// events a second.
 const WINDOW: u32 = 100_000;
 /// The first version with deduplication tokens.
-const OLDEST: (u32, u32) = (22, 2);
-/// The first that converts the columns of a `Native` block to a table's types, as the default table needs.
-const CONVERTING: (u32, u32) = (23, 3);
+const OLDEST_SUPPORTED: (u32, u32) = (22, 2);
+/// The first version that converts the columns of a `Native` block to a table's types, which the default table needs.
+const FIRST_WITH_CONVERSION: (u32, u32) = (23, 3);
 
 /// The statement that makes the default table, if there is none of that name.
 pub(super) fn create_statement(table: &Table) -> String {
@@ -34,7 +35,7 @@ pub(super) fn create_statement(table: &Table) -> String {
     }
     let key = [&columns.index, &columns.sourcetype, &columns.host, &columns.time];
     let key: Vec<_> = key.into_iter().filter(|name| !name.is_empty()).map(|name| quoted(name)).collect();
-    // By arrival, so that an insert of old or misdated events still makes one part.
+    // Partition by arrival, so that an insert of old or misdated events still makes one part.
     let partition = match columns.received.as_str() {
         "" => String::new(),
         received => format!("PARTITION BY toDate({})", quoted(received)),
@@ -48,8 +49,8 @@ pub(super) fn create_statement(table: &Table) -> String {
     )
 }
 
-/// Checks that `table` is there with every column, making it first if `create` is set and it is missing.
-/// Gives a notice if it, or a view of it, does not deduplicate.
+/// Checks that `table` exists with every column, creating it first if `create` is set and it is missing. Returns
+/// a notice if the table, or a view of it, does not deduplicate.
 pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Option<Notice>, Fault> {
     let parameters = [
         ("database".to_owned(), table.database.clone().unwrap_or_default()),
@@ -66,10 +67,10 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
         ))),
         None => Ok(()),
     };
-    require(OLDEST, "fishweir")?;
+    require(OLDEST_SUPPORTED, "fishweir")?;
     let mut found = describe()?;
     if found.is_none() && create {
-        require(CONVERTING, "the default table")?;
+        require(FIRST_WITH_CONVERSION, "the default table")?;
         session.execute(&create_statement(table))?;
         found = describe()?;
     }
@@ -78,11 +79,11 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
         return Err(session.0.refusal(message.to_owned()));
     };
 
-    // The server would pass over a column that it lacks without a word.
+    // The server would silently ignore a column that the table lacks.
     let sql = format!("SELECT name FROM system.columns WHERE {IS_THE_TABLE} AND table = {{table:String}}");
-    let there = session.select::<1>(&sql, &parameters)?;
+    let existing = session.select::<1>(&sql, &parameters)?;
     let names = table.columns.present().map(|(_, name)| name);
-    let missing: Vec<_> = names.filter(|name| !there.iter().any(|[it]| it == name)).map(quoted).collect();
+    let missing: Vec<_> = names.filter(|name| !existing.iter().any(|[it]| it == name)).map(quoted).collect();
     if !missing.is_empty() {
         return Err(session.0.refusal(format!(
             "the table has no column {}; name its own under `columns`, or \"\" to leave one out",
@@ -90,23 +91,26 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
         )));
     }
 
-    if version.is_some_and(|it| it < CONVERTING) {
+    if version.is_some_and(|it| it < FIRST_WITH_CONVERSION) {
         let types = session.select::<2>(&sql.replacen("name", "name, type", 1), &parameters)?;
         for (part, name) in table.columns.present() {
             let sent = part.sent_type();
             if !types.iter().any(|[column, own]| column == name && own == sent) {
-                require(CONVERTING, &format!("the column {}, whose type is not {sent},", quoted(name)))?;
+                require(
+                    FIRST_WITH_CONVERSION,
+                    &format!("the column {}, whose type is not {sent},", quoted(name)),
+                )?;
             }
         }
     }
 
-    let doubt = why_it_repeats(session, &engine, &definition).map(|why| match why {
+    let reason = why_it_repeats(session, &engine, &definition).map(|why| match why {
         Some(why) => Some(format!("does not deduplicate inserts, so a retry can repeat rows: {why}")),
-        // Rows must not wait for a question about views that some server cannot answer.
+        // Some servers cannot answer the query about views. That must not hold up inserts, so it is only a notice.
         None => why_a_view_repeats(session, &parameters)
             .unwrap_or_else(|fault| Some(format!("its views cannot be checked for repeats: {fault}"))),
     });
-    let why = match doubt {
+    let why = match reason {
         Ok(why) => why,
         Err(fault) if fault.to_string().contains("ACCESS_DENIED") || fault.kind() == FaultKind::Fatal => {
             Some(format!("may not deduplicate inserts, which this user cannot check: {fault}"))
@@ -116,7 +120,7 @@ pub(super) fn check(session: &Session, table: &Table, create: bool) -> Result<Op
     Ok(why.map(|why| Notice::new(NoticeKind::Note, table.url(), why)))
 }
 
-/// A retry that the table drops still goes to its views, so the tables that those write to must drop it too.
+/// A retry that the table deduplicates still goes to its views, so the views' target tables must deduplicate too.
 fn why_a_view_repeats(session: &Session, parameters: &[(String, String)]) -> Result<Option<String>, Fault> {
     let views = format!(
         "SELECT arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables \

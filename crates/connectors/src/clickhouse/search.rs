@@ -5,20 +5,21 @@ use std::ops::RangeInclusive;
 use fishweir_entities::{
     FUTURE_TOLERANCE_S, FeedKey, Kind, Query, SearchError, Searcher, Summary, Time, Times,
 };
-use fishweir_event::{Fault, FaultKind};
+use fishweir_event::Fault;
 
 use super::Table;
 use super::session::Session;
 use super::table::quoted;
+use crate::fault::misconfigured;
 
 /// The most combinations of index, sourcetype and host that one search may find.
 const ROW_LIMIT: usize = 1_000_000;
 /// The years 1900 to 2255, which every precision of `DateTime64` can be compared with.
 const SECONDS: RangeInclusive<i64> = -2_208_988_800..=9_000_000_000;
-/// A feed's name of this length may have been cut.
+/// A feed's name of this length may have been truncated, so it cannot be matched exactly.
 const CUT_NAME_BYTES: usize = 509;
 
-/// Answers the trackers and the inspector from any table of events, whoever fills it.
+/// Runs the searches of the feed trackers and the inspector against any table of events, whatever wrote it.
 pub struct ClickHouseSearcher {
     table: Table,
     session: Session,
@@ -43,7 +44,7 @@ impl Parameters {
         format!("({column} >= toDateTime64({from}, 0, 'UTC') AND {column} < toDateTime64({until}, 0, 'UTC'))")
     }
 
-    /// The value that `mapping` names, which is `absent` if the table has none.
+    /// The SQL for the column or map key that `mapping` names, or for the constant `absent` if `mapping` is empty.
     fn label(&mut self, mapping: &str, absent: &str) -> String {
         match mapping.strip_suffix("']").and_then(|it| it.split_once("['")) {
             Some((map, key)) => format!("toString({}[{}])", quoted(map), self.add("String", key)),
@@ -65,10 +66,11 @@ impl ClickHouseSearcher {
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Config`], if the host or the TLS files cannot be used, or no column has the time.
+    /// [`FaultKind::Config`](fishweir_event::FaultKind::Config), if the host or the TLS files cannot be used, or
+    /// no column has the time.
     pub fn new(table: Table) -> Result<Self, Fault> {
         if table.columns.time.is_empty() {
-            return Err(Fault::new(FaultKind::Config, "a search needs the column of the time"));
+            return Err(misconfigured("a search needs the column of the time"));
         }
         Ok(Self { session: Session::new(&table)?, table })
     }

@@ -7,7 +7,8 @@ use fishweir_event::{Fault, FaultKind};
 use parking_lot::Mutex;
 
 use super::Table;
-use super::blame::{Blame, Cause, LASTING, Refused};
+use super::diagnosis::{BLAME_ROWS_AFTER, Cause, Diagnosis, Refused};
+use crate::fault::temporary;
 use crate::http::{Client, Reply};
 
 const REPLY_LIMIT_BYTES: u64 = 256 << 20;
@@ -17,7 +18,7 @@ pub(super) struct Inserts {
     pub(super) sql: String,
     /// A block with every column and no row.
     pub(super) empty_block: Vec<u8>,
-    pub(super) blame: Mutex<Blame>,
+    pub(super) diagnosis: Mutex<Diagnosis>,
 }
 
 #[derive(Clone)]
@@ -84,7 +85,7 @@ impl Session {
         let code = match error_code(&reply) {
             Some(code) => code,
             None if is_done(&reply) => {
-                inserts.blame.lock().passed(token);
+                inserts.diagnosis.lock().passed(token);
                 return Ok(());
             }
             None if reply.status == 413 => {
@@ -92,7 +93,8 @@ impl Session {
             }
             None => return Err(self.fault(&reply)),
         };
-        // What fails with no rows fails for the table, and then the server's message has no row to quote.
+        // If an empty insert fails too, the table is at fault. That error is the one to report, because it cannot
+        // quote a row.
         let control = self.send(&inserts.sql, "fishweir-empty", &inserts.empty_block)?;
         if !is_done(&control) {
             return Err(self.fault(&control));
@@ -100,14 +102,14 @@ impl Session {
         let message = &String::from_utf8_lossy(&reply.body);
         let error =
             error_name(message).map_or(format!("error {code}"), |name| format!("error {code}, {name}"));
-        Err(match inserts.blame.lock().failed(&Refused { code, message, token, rows }, Instant::now()) {
+        Err(match inserts.diagnosis.lock().failed(&Refused { code, message, token, rows }, Instant::now()) {
             Cause::Rows => Fault::new(FaultKind::Rejected, error),
-            Cause::Server => Fault::new(FaultKind::Temporary, error),
+            Cause::Server => temporary(error),
             Cause::Unknown => {
-                let minutes = LASTING.as_secs() / 60;
+                let minutes = BLAME_ROWS_AFTER.as_secs() / 60;
                 let advice =
                     format!("a pipeline that keeps running looks for a bad row within {minutes} minutes");
-                Fault::new(FaultKind::Temporary, format!("{error} ({advice})"))
+                temporary(format!("{error} ({advice})"))
             }
         })
     }
@@ -128,7 +130,7 @@ impl Session {
     }
 
     fn post(&self, query: &[(&str, &str)], (encoding, body): (Option<&str>, &[u8])) -> Result<Reply, Fault> {
-        // Without it, an error can come after a status of 200.
+        // Without this setting, an error can follow a status of 200.
         let query = [query, &[("wait_end_of_query", "1")]].concat();
         self.0.post("/", &query, &[("content-encoding", encoding)], body, REPLY_LIMIT_BYTES)
     }
@@ -138,7 +140,7 @@ impl Session {
             200 if error_code(reply).is_none() => {
                 self.0.refusal("the reply is not one of ClickHouse's".into())
             }
-            408 | 429 | 500.. | 200 => Fault::new(FaultKind::Temporary, reply.excerpt()),
+            408 | 429 | 500.. | 200 => temporary(reply.excerpt()),
             _ => self.0.refusal(reply.excerpt()),
         }
     }
@@ -148,7 +150,7 @@ fn is_done(reply: &Reply) -> bool {
     reply.status == 200 && reply.body.is_empty()
 }
 
-/// From the header, or else the number in `Code: 469. DB::Exception: ...`.
+/// The error code from the header, or else from a body such as `Code: 469. DB::Exception: ...`.
 fn error_code(reply: &Reply) -> Option<u32> {
     let in_body = || {
         let digits = reply.body.strip_prefix(b"Code: ")?.split(|byte| !byte.is_ascii_digit()).next()?;

@@ -1,4 +1,4 @@
-//! Each group of batches as one insert, with a token that makes a retry harmless.
+//! Sends each group of batches as one insert, with a deduplication token that makes a retry harmless.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +12,7 @@ use super::block::Blocks;
 use super::session::{Inserts, Session};
 use super::table::quoted;
 use super::{Table, schema};
+use crate::fault::misconfigured;
 
 const MARK_VERSION: u8 = 1;
 /// Each insert makes a part, and ClickHouse asks for no more than about one a second unless they are large.
@@ -28,13 +29,13 @@ pub struct ClickHouseSink {
     inserts: Arc<Inserts>,
     create_table: bool,
     linger: Duration,
-    /// A failed insert clears it.
+    /// Whether the table's schema has been checked. An insert that fails, other than for its rows, clears it.
     is_checked: Arc<AtomicBool>,
-    said: Option<Notice>,
+    last_notice: Option<Notice>,
     store_id: u64,
     /// Random, and new whenever the count of events starts again, as it does after a repair.
     series: u64,
-    /// The events of this series before the open group.
+    /// How many events of this series came before the open group.
     sent: u64,
     blocks: Blocks,
     scratch: Vec<u8>,
@@ -50,7 +51,7 @@ impl ClickHouseSink {
     /// [`FaultKind::Config`], if the host or the TLS files cannot be used, or no column takes the message.
     pub fn new(table: Table) -> Result<Self, Fault> {
         if table.columns.message.is_empty() && table.columns.fields.is_empty() {
-            return Err(Fault::new(FaultKind::Config, "the columns must take the message or the fields"));
+            return Err(misconfigured("the columns must take the message or the fields"));
         }
         let (mut blocks, mut empty_block) = (Blocks::new(&table.columns)?, Vec::new());
         blocks.encode(&Batch::new(), &mut empty_block)?;
@@ -59,13 +60,13 @@ impl ClickHouseSink {
         Ok(Self {
             name: table.url(),
             session: Session::new(&table)?,
-            inserts: Arc::new(Inserts { sql, empty_block, blame: Default::default() }),
+            inserts: Arc::new(Inserts { sql, empty_block, diagnosis: Default::default() }),
             blocks,
             table,
             create_table: false,
             linger: LINGER,
             is_checked: Arc::default(),
-            said: None,
+            last_notice: None,
             store_id: 0,
             series: 0,
             sent: 0,
@@ -87,8 +88,8 @@ impl ClickHouseSink {
         Self { linger, ..self }
     }
 
-    /// The server drops an insert whose token it knows, whatever the rows are. With their hash in the token,
-    /// rows that were never sent cannot be dropped, even by a state folder that was copied or restored.
+    /// The server drops an insert whose token it has seen, whatever the rows are. The token includes the rows'
+    /// hash so that new rows are never dropped, even after the state folder was copied or restored.
     fn token(&self) -> String {
         let Self { store_id, series, sent, .. } = self;
         let (end, hash) = (sent + self.group_events, xxh3_64(&self.group));
@@ -124,9 +125,9 @@ impl Sink for ClickHouseSink {
             return Ok(Vec::new());
         }
         let notice = schema::check(&self.session, &self.table, self.create_table)?;
-        self.session.0.worked();
+        self.session.0.mark_working();
         self.is_checked.store(true, Ordering::Relaxed);
-        let is_new = std::mem::replace(&mut self.said, notice.clone()) != notice;
+        let is_new = std::mem::replace(&mut self.last_notice, notice.clone()) != notice;
         Ok(notice.filter(|_| is_new).into_iter().collect())
     }
 
@@ -155,9 +156,9 @@ impl Sink for ClickHouseSink {
             (self.session.clone(), self.inserts.clone(), self.is_checked.clone());
         let blocks = std::mem::take(&mut self.group);
         let sync = move || {
-            let doubt =
+            let check_again =
                 |fault: &Fault| is_checked.store(fault.kind() == FaultKind::Rejected, Ordering::Relaxed);
-            session.insert(&inserts, &token, rows, &blocks).inspect_err(doubt)
+            session.insert(&inserts, &token, rows, &blocks).inspect_err(check_again)
         };
         Ok(Flushed { mark, sync: Some(Box::new(sync)) })
     }

@@ -1,14 +1,15 @@
-//! Sources in Google Cloud. Each takes a [`Google`], which says where the service is and who is asking.
-#![cfg_attr(not(any(feature = "google-monitoring", feature = "google-pubsub")), allow(dead_code))]
+//! Sources in Google Cloud. Each takes a [`Google`], which holds the endpoint and the credentials.
 
-mod access;
+#[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
+mod credentials;
 #[cfg(feature = "google-monitoring")]
 mod monitoring;
 #[cfg(feature = "google-pubsub")]
 mod pubsub;
+mod settings;
 
-pub use access::Google;
 #[cfg(feature = "google-monitoring")]
 pub use monitoring::Monitoring;
 #[cfg(feature = "google-pubsub")]
 pub use pubsub::PubSub;
+pub use settings::Google;

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::DateTime;
-use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Timestamp};
+use fishweir_event::{Fault, Metadata, NoticeKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Google;
-use super::access::wrong;
-use crate::http::{Request, Service, each_page, encode};
+use crate::cloud::{Request, Service, each_page, encode};
+use crate::fault::{misconfigured, temporary};
 use crate::jobs::{Job, Metric, MetricKind, Output, Run, Window, Windows};
 
 const ENDPOINT: &str = "https://monitoring.googleapis.com";
 const SCOPE: &str = "https://www.googleapis.com/auth/monitoring.read";
-/// Points are kept this long as they were written. Some kinds are kept for longer, thinned out.
+/// How long points are kept at full resolution. Some kinds are kept for longer, downsampled.
 const RETENTION: Duration = Duration::from_hours(6 * 7 * 24);
-/// In points. A distribution can take some kilobytes.
+/// The points in a page. A distribution can take several kilobytes.
 const PAGE_SIZE: usize = 10_000;
 
 /// A job that reads every point of some metric types in one project, as [`Metric`] events.
@@ -36,19 +36,11 @@ const PAGE_SIZE: usize = 10_000;
 pub struct Monitoring {
     /// More conditions, in the service's filter language, such as `resource.labels.zone = "europe-west1-b"`.
     pub filter: Option<String>,
-    /// How it reads by time. A metric's own `ingestDelay` takes the place of a shorter lag.
+    /// How time is read. A metric's own `ingestDelay` replaces the lag if it is longer.
     pub windows: Windows,
     service: Service,
     project: String,
     metrics: Vec<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Descriptors {
-    #[serde(default)]
-    metric_descriptors: Vec<Descriptor>,
-    next_page_token: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +55,7 @@ struct Descriptor {
 #[serde(default, rename_all = "camelCase")]
 struct Page {
     time_series: Vec<Series>,
+    metric_descriptors: Vec<Descriptor>,
     next_page_token: Option<String>,
     execution_errors: Vec<Value>,
     unreachable: Vec<String>,
@@ -98,7 +91,7 @@ struct Interval {
     end_time: String,
 }
 
-/// From text such as `240s` or `0.5s`.
+/// Parses text such as `240s` or `0.5s`.
 fn duration(value: &Value) -> Option<Duration> {
     Duration::try_from_secs_f64(value.as_str()?.strip_suffix('s')?.parse().ok()?).ok()
 }
@@ -148,11 +141,11 @@ impl Series {
 }
 
 impl Monitoring {
-    /// Each of `metrics` is a metric type, or the beginning of some followed by `*`.
+    /// Each of `metrics` is a metric type, or a prefix followed by `*`.
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Config`], if a setting cannot be used. The message begins with the setting's name.
+    /// If a setting is not valid. The message begins with its name.
     pub fn new(
         google: &Google,
         project: &str,
@@ -163,9 +156,9 @@ impl Monitoring {
             |metric: &String| metric.is_empty() || metric.trim_end_matches('*').contains(['"', '\\', '*']);
         let project = project.trim_start_matches("projects/");
         if project.is_empty() || project.contains('/') {
-            return Err(wrong("project", "expected a project's id or number"));
+            return Err(misconfigured("expected a project's id or number").at("project"));
         } else if metrics.is_empty() || metrics.iter().any(is_bad) {
-            return Err(wrong("metrics", "expected metric types, each of which may end in *"));
+            return Err(misconfigured("expected metric types, each of which may end in *").at("metrics"));
         }
         let (service, project) = (google.service(ENDPOINT, SCOPE)?, project.to_owned());
         let windows = Windows { retention: Some(RETENTION), ..Windows::for_metrics() };
@@ -178,7 +171,7 @@ impl Monitoring {
         token.into_iter().fold(request, |request, token| request.query("pageToken", token))
     }
 
-    /// By their types, so that one which two patterns match is read once.
+    /// The descriptors by type, so that a type that two patterns match is read once.
     fn descriptors(&self, run: &Run) -> Result<BTreeMap<String, Descriptor>, Fault> {
         let mut all = BTreeMap::new();
         for wanted in &self.metrics {
@@ -189,18 +182,15 @@ impl Monitoring {
             let mut is_found = false;
             each_page(|token| {
                 let request = self.list("metricDescriptors", &filter, token);
-                let page: Descriptors = self.service.send(&request, run.stop())?.json()?;
+                let page: Page = self.service.send(&request, run.stop())?.json()?;
                 is_found |= !page.metric_descriptors.is_empty();
                 all.extend(page.metric_descriptors.into_iter().map(|it| (it.r#type.clone(), it)));
                 Ok(page.next_page_token)
             })?;
             if !is_found {
+                let message = format!("{} has no such metric type", self.project);
                 run.task(|out| {
-                    out.notice(
-                        NoticeKind::Failed,
-                        wanted,
-                        format_args!("{} has no such metric type", self.project),
-                    );
+                    out.notice(NoticeKind::Failed, wanted, message);
                     Ok(())
                 })?;
             }
@@ -213,7 +203,7 @@ impl Monitoring {
         filter.extend(self.filter.iter().map(|more| format!(" AND ({more})")));
         let mut missing = None;
         each_page(|token| {
-            // The service takes the end in and leaves the start out. The window drops what that brings extra.
+            // The service's start is exclusive and its end inclusive. The window drops the extra points.
             let request = self
                 .list("timeSeries", &filter, token)
                 .query("interval.startTime", window.exclusive_start(Duration::from_millis(1)))
@@ -225,9 +215,7 @@ impl Monitoring {
                 let metric = series.metric(descriptor);
                 for Point { interval, value } in series.points.into_iter().rev() {
                     let time = DateTime::parse_from_rfc3339(&interval.end_time);
-                    let time = Timestamp::from(
-                        time.map_err(|error| Fault::from(error).at("a point's time"))?.to_utc(),
-                    );
+                    let time = time.map_err(|error| Fault::from(error).at("a point's time"))?.to_utc().into();
                     if window.is_new(time, &metric.id()) {
                         out.push_metric(&metric, time, plain(value));
                         let start = interval.start_time.filter(|start| *start != interval.end_time);
@@ -242,9 +230,9 @@ impl Monitoring {
             window.checkpoint(out)?;
             Ok(page.next_page_token)
         })?;
-        // The window stays open, so the next run fetches what this one did not get.
+        // Failing keeps the window open, so the next run fetches what this one missed.
         let incomplete = |cause: String| format!("the reply is incomplete: {}", cause.escape_debug());
-        missing.map_or(Ok(()), |cause| Err(Fault::new(FaultKind::Temporary, incomplete(cause))))
+        missing.map_or(Ok(()), |cause| Err(temporary(incomplete(cause))))
     }
 }
 

@@ -4,21 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fishweir_event::{Fault, FaultKind};
+use fishweir_event::Fault;
 use serde::Deserialize;
 
+use crate::fault::temporary;
 use crate::http::{Client, Reply};
 
 const REPLY_LIMIT_BYTES: u64 = 1 << 20;
-/// Balancers set a few. More than this are passed over.
+/// Load balancers set only a few cookies. Any beyond this many are ignored.
 const COOKIE_LIMIT: usize = 32;
 const FIRST_POLL_DELAY: Duration = Duration::from_millis(5);
 const LONGEST_POLL_DELAY: Duration = Duration::from_secs(1);
 
-/// Success, and success with a warning that a queue is filling.
-const TAKEN: [u32; 3] = [0, 24, 25];
+/// The codes for success, and for success with a warning that a queue is filling.
+const ACCEPTED: [u32; 3] = [0, 24, 25];
 const INCORRECT_INDEX: u32 = 7;
-/// The codes that blame an event, with what they say of it.
+/// The codes that mean that one event is invalid, with the reason.
 const BAD_EVENT: [(u32, &str); 5] = [
     (6, "invalid data format"),
     (INCORRECT_INDEX, "the token may not write to its index"),
@@ -36,27 +37,27 @@ struct Status {
     ack: Option<u64>,
 }
 
-/// What became of a request that the collector looked at.
+/// The result of a request that the collector processed.
 pub(super) struct Answer {
     pub(super) ack: Option<u64>,
     pub(super) refusal: Option<Refusal>,
 }
 
-/// A request is not atomic: the events before the bad one are kept.
+/// An event was refused. A request is not atomic, so the events before it are kept.
 pub(super) struct Refusal {
-    /// How many those are, if the collector says.
-    pub(super) taken: Option<usize>,
+    /// How many events were kept, if the collector says.
+    pub(super) accepted: Option<usize>,
     pub(super) cause: String,
 }
 
 /// The acknowledgements that one group of requests waits for.
 ///
-/// A collector that restarts counts from 0 again. So a channel serves one group at a time, lest a new request
-/// answer for a lost one.
+/// A collector that restarts numbers its acknowledgements from 0 again. So a channel serves one group at a time,
+/// or a new request's acknowledgement could be taken for that of a lost one.
 pub(super) struct Channel {
     id: String,
     pub(super) awaited: Vec<u64>,
-    /// Only the collector that gave an id can answer for it, and a load balancer finds that by its cookies.
+    /// Only the collector that issued an id can acknowledge it, and a load balancer finds that one by these cookies.
     cookies: BTreeMap<String, String>,
 }
 
@@ -67,8 +68,8 @@ impl Channel {
         Self { id, awaited: Vec::new(), cookies: BTreeMap::new() }
     }
 
-    /// A channel has one server and one folder of paths, so no attribute of a cookie is needed. One that has
-    /// expired counts for as little with the balancer as none.
+    /// Attributes are ignored, because a channel talks to one server under one path. Expiry is ignored too,
+    /// because a load balancer treats an expired cookie like a missing one.
     fn keep_cookies(&mut self, reply: &Reply) {
         let pairs = reply.headers.get_all("set-cookie").into_iter();
         for (name, value) in pairs.filter_map(|it| it.to_str().ok()?.split(';').next()?.split_once('=')) {
@@ -98,24 +99,25 @@ impl Collector {
         let status = serde_json::from_slice::<Status>(&reply.body).ok();
         let ack = status.as_ref().and_then(|status| status.ack);
         let refusal = match (reply.status, status) {
-            (200, Some(status)) if TAKEN.contains(&status.code) => None,
-            (413, _) => Some(Refusal { taken: None, cause: "HTTP 413: it is too large".to_owned() }),
+            (200, Some(status)) if ACCEPTED.contains(&status.code) => None,
+            (413, _) => Some(Refusal { accepted: None, cause: "HTTP 413: it is too large".to_owned() }),
             (400, Some(Status { code, invalid_event, .. })) => {
                 let (_, cause) =
                     BAD_EVENT.iter().find(|it| it.0 == code).ok_or_else(|| self.fault(&reply))?;
                 // For this one code, Splunk counts from 1.
-                let taken = invalid_event.map(|at| at.saturating_sub(usize::from(code == INCORRECT_INDEX)));
-                Some(Refusal { taken, cause: format!("code {code}: {cause}") })
+                let accepted =
+                    invalid_event.map(|at| at.saturating_sub(usize::from(code == INCORRECT_INDEX)));
+                Some(Refusal { accepted, cause: format!("code {code}: {cause}") })
             }
             _ => return Err(self.fault(&reply)),
         };
-        self.client.worked();
+        self.client.mark_working();
         if ack.is_some() && ack <= channel.awaited.last().copied() {
-            return Err(Fault::new(FaultKind::Temporary, "the collector restarted before it acknowledged"));
+            return Err(temporary("the collector restarted before it acknowledged"));
         }
         channel.awaited.extend(ack);
         if channel.awaited.is_empty() {
-            // With nothing to ask after, the balancer is free to spread the requests.
+            // No acknowledgement is pending, so the load balancer may send the next request anywhere.
             channel.cookies.clear();
         }
         Ok(Answer { ack, refusal })
@@ -140,7 +142,7 @@ impl Collector {
                     "no acknowledgement came within {:?}; any load balancer must keep sessions sticky",
                     self.ack_timeout
                 );
-                return Err(Fault::new(FaultKind::Temporary, message));
+                return Err(temporary(message));
             }
             thread::sleep(delay);
             delay = LONGEST_POLL_DELAY.min(delay * 2);
@@ -164,7 +166,7 @@ impl Collector {
     fn fault(&self, reply: &Reply) -> Fault {
         match reply.status {
             200 => self.client.refusal("the reply is not one of an event collector's".to_owned()),
-            408 | 409 | 429 | 500.. => Fault::new(FaultKind::Temporary, reply.excerpt()),
+            408 | 409 | 429 | 500.. => temporary(reply.excerpt()),
             _ => self.client.refusal(reply.excerpt()),
         }
     }

@@ -1,4 +1,4 @@
-//! Events as the bodies of requests.
+//! Encodes events as the bodies of requests.
 
 use std::io::Write;
 
@@ -10,13 +10,13 @@ use json_escape_simd::escape_into;
 
 use crate::fields::{Fields, append_members};
 
-/// A request ends with the event that takes it past this, before compression. Some collectors stop at 1 MB.
+/// A request ends with the event that takes it past this size, before compression. Some collectors accept only 1 MB.
 pub(super) const REQUEST_BYTES: usize = 900_000;
 /// The field that carries an event's id.
 const ID_FIELD: &str = "fishweir_id";
 const NANOS: u64 = 1_000_000_000;
 
-/// Appends the envelopes of `events` to `out` until that is a full request, and says how many they were.
+/// Appends the envelopes of `events` to `out` until that is a full request, and returns how many it appended.
 pub(super) fn append<'a>(events: &mut impl Iterator<Item = Event<'a>>, out: &mut Vec<u8>) -> usize {
     let (mut fields, mut number, mut count) = (Fields::default(), itoa::Buffer::new(), 0);
     let (mut run, mut labels, mut id) = (None, Vec::new(), String::new());
@@ -25,7 +25,7 @@ pub(super) fn append<'a>(events: &mut impl Iterator<Item = Event<'a>>, out: &mut
     {
         let key = (event.id().stream, std::ptr::from_ref(event.metadata()));
         if run.replace(key) != Some(key) {
-            describe(event, &mut labels);
+            write_labels(event, &mut labels);
             id = format!(r#""{ID_FIELD}":"{}-"#, key.0);
         }
         out.extend_from_slice(br#"{"time":"#);
@@ -49,10 +49,10 @@ pub(super) fn append<'a>(events: &mut impl Iterator<Item = Event<'a>>, out: &mut
     count
 }
 
-/// Makes `out` what lies between an event's time and its text.
-fn describe(event: Event<'_>, out: &mut Vec<u8>) {
+/// Replaces `out` with the part of an envelope between the time and the text, which holds the labels.
+fn write_labels(event: Event<'_>, out: &mut Vec<u8>) {
     let metadata = event.metadata();
-    // A token may not be allowed `main`, which is only our own default.
+    // `main` is only fishweir's default, and the token may not be allowed to write to it.
     let index = if metadata.index == "main" { "" } else { &metadata.index };
     out.clear();
     let labels =
@@ -64,7 +64,7 @@ fn describe(event: Event<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(br#","event":"#);
 }
 
-/// Seconds, in decimal and exact.
+/// Appends the time as exact decimal seconds.
 fn append_time(time: Timestamp, number: &mut itoa::Buffer, out: &mut Vec<u8>) {
     let nanos = time.as_nanos().unsigned_abs();
     out.extend((time.as_nanos() < 0).then_some(b'-'));
@@ -75,8 +75,8 @@ fn append_time(time: Timestamp, number: &mut itoa::Buffer, out: &mut Vec<u8>) {
     }
 }
 
-/// Appends `envelopes` to `out` as one body.
-pub(super) fn seal(envelopes: &[u8], gzip: bool, out: &mut Vec<u8>) -> Result<(), Fault> {
+/// Appends `envelopes` to `out` as one body, compressed if `gzip` is set.
+pub(super) fn append_body(envelopes: &[u8], gzip: bool, out: &mut Vec<u8>) -> Result<(), Fault> {
     if gzip {
         let mut encoder = GzEncoder::new(out, Compression::fast());
         encoder.write_all(envelopes).and_then(|()| encoder.try_finish())?;
@@ -86,7 +86,7 @@ pub(super) fn seal(envelopes: &[u8], gzip: bool, out: &mut Vec<u8>) -> Result<()
     Ok(())
 }
 
-/// Encodes a batch as whole bodies, each after its count of events and its length.
+/// Encodes a batch as complete request bodies, each preceded by its count of events and its length.
 pub(super) struct Bodies {
     gzip: bool,
     envelopes: Vec<u8>,
@@ -121,7 +121,7 @@ impl Encoder for Bodies {
             }
             out.extend([count, 0].into_iter().flat_map(usize::to_ne_bytes));
             let start = out.len();
-            seal(&self.envelopes, self.gzip, out)?;
+            append_body(&self.envelopes, self.gzip, out)?;
             let length = (out.len() - start).to_ne_bytes();
             out[start - length.len()..start].copy_from_slice(&length);
         }

@@ -1,4 +1,4 @@
-//! Sends requests in order, one at a time, and finds the events that the collector will never take.
+//! Sends requests in order, one at a time, and isolates the events that the collector will never accept.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +11,16 @@ use parking_lot::Mutex;
 use super::collector::{Answer, Channel, Collector, Refusal};
 use super::envelope::{self, Bodies, REQUEST_BYTES};
 use crate::Endpoint;
+use crate::fault::fatal;
 use crate::http::Client;
 
 const ACK_TIMEOUT: Duration = Duration::from_mins(2);
 /// Batches with less text than this share a request.
 const SMALL_BYTES: usize = 64 << 10;
-/// Caution ends once it has grown to more than any request holds.
-const CAUTION_ENDS_EVENTS: usize = 1 << 16;
+/// The limit on events in a request is lifted once it has grown past what any request holds.
+const MAX_REQUEST_LIMIT: usize = 1 << 16;
 
-/// Sends events to an HTTP Event Collector, with their metadata and fields, and their id as the field
-/// `fishweir_id`.
+/// Sends events to an HTTP Event Collector, with their metadata and fields, and their id as the field `fishweir_id`.
 ///
 /// If the token has indexer acknowledgement, events count as delivered only once they are acknowledged. An
 /// event that the collector refuses is [rejected](FaultKind::Rejected), and those around it go on.
@@ -32,16 +32,17 @@ pub struct HecSink {
     free_channels: Arc<Mutex<Vec<Channel>>>,
     /// The number of the next event to be written. Rejected events get none.
     next: u64,
-    /// Events before this one are with the collector for good, and are passed over if they are written again.
-    safe: u64,
-    /// Where the last event was rejected. A rewrite may or may not have it, which shifts the later numbers.
+    /// The collector has kept the events before this number, so they are skipped if they are written again.
+    delivered: u64,
+    /// The number at which an event was last rejected. When the batches are written again they may or may not
+    /// include that event, which shifts the later numbers.
     rejected: Option<u64>,
     has_acks: bool,
-    /// The envelopes of small batches.
+    /// The envelopes of small batches, which wait to share a request.
     waiting: Vec<u8>,
     waiting_events: usize,
     /// After a refusal, the most events in the next request. It doubles with each success.
-    caution: Option<usize>,
+    request_limit: Option<usize>,
     envelopes: Vec<u8>,
     body: Vec<u8>,
 }
@@ -61,12 +62,12 @@ impl HecSink {
             channel: Channel::new(),
             free_channels: Arc::default(),
             next: 0,
-            safe: 0,
+            delivered: 0,
             rejected: None,
             has_acks: false,
             waiting: Vec::new(),
             waiting_events: 0,
-            caution: None,
+            request_limit: None,
             envelopes: Vec::new(),
             body: Vec::new(),
         })
@@ -92,48 +93,48 @@ impl HecSink {
         self
     }
 
-    /// Sends a body of `events` events, the first of which has the number `first`. Says how many of them
-    /// were taken, and why if that is not all.
+    /// Sends a body of `events` events, the first of which has the number `first`. Returns how many were accepted
+    /// and, if that is not all, why.
     fn send(&mut self, first: u64, events: usize, body: &[u8]) -> Result<(usize, Option<String>), Fault> {
         let Answer { ack, refusal } = self.collector.send(&mut self.channel, body)?;
         self.has_acks |= ack.is_some();
-        let (taken, cause) = match refusal {
+        let (accepted, cause) = match refusal {
             None if ack.is_none() && self.requires_ack => {
-                return Err(Fault::new(FaultKind::Fatal, "the token has no indexer acknowledgement"));
+                return Err(fatal("the token has no indexer acknowledgement"));
             }
             None => {
-                self.caution = self.caution.map(|events| events.saturating_mul(2));
+                self.request_limit = self.request_limit.map(|events| events.saturating_mul(2));
                 (events, None)
             }
-            Some(Refusal { taken, cause }) => {
-                let taken = taken.filter(|taken| *taken < events);
+            Some(Refusal { accepted, cause }) => {
+                let accepted = accepted.filter(|accepted| *accepted < events);
                 let is_confirmable = ack.is_some() || !(self.has_acks || self.requires_ack);
                 // An event is rejected only once it has been refused alone.
-                let (taken, caution) = match taken {
-                    Some(taken) if is_confirmable => (taken, 1),
-                    Some(taken) => (0, taken),
+                let (accepted, request_limit) = match accepted {
+                    Some(accepted) if is_confirmable => (accepted, 1),
+                    Some(accepted) => (0, accepted),
                     None => (0, events / 2),
                 };
-                self.caution = Some(caution.max(1));
-                (taken, Some(cause))
+                self.request_limit = Some(request_limit.max(1));
+                (accepted, Some(cause))
             }
         };
         if !self.has_acks {
-            self.safe = first + taken as u64;
+            self.delivered = first + accepted as u64;
         }
-        Ok((taken, cause))
+        Ok((accepted, cause))
     }
 
     fn send_envelopes(&mut self, first: u64, events: usize) -> Result<(usize, Option<String>), Fault> {
         let mut body = std::mem::take(&mut self.body);
         body.clear();
-        envelope::seal(&self.envelopes, self.collector.gzip, &mut body)?;
+        envelope::append_body(&self.envelopes, self.collector.gzip, &mut body)?;
         let outcome = self.send(first, events, &body);
         self.body = body;
         outcome
     }
 
-    /// A refusal is a fault of the given kind: the batches are gone, and must be written again.
+    /// A refusal becomes a fault of the given kind, because the batches are no longer here and must be written again.
     fn send_waiting(&mut self, kind: FaultKind) -> Result<(), Fault> {
         let events = std::mem::take(&mut self.waiting_events);
         if events == 0 {
@@ -145,14 +146,14 @@ impl HecSink {
         cause.map_or(Ok(()), |cause| Err(Fault::new(kind, format!("an event was refused ({cause})"))))
     }
 
-    /// Sends the events of `batch` from the one at `at`.
+    /// Sends the events of `batch` from the index `at` on.
     fn send_from(&mut self, batch: &Batch, mut at: usize) -> Result<(), Fault> {
         while at < batch.len() {
             self.envelopes.clear();
-            let mut events = batch.events().skip(at).take(self.caution.unwrap_or(usize::MAX));
+            let mut events = batch.events().skip(at).take(self.request_limit.unwrap_or(usize::MAX));
             let events = envelope::append(&mut events, &mut self.envelopes);
-            let (taken, cause) = self.send_envelopes(self.next, events)?;
-            (at, self.next) = (at + taken, self.next + taken as u64);
+            let (accepted, cause) = self.send_envelopes(self.next, events)?;
+            (at, self.next) = (at + accepted, self.next + accepted as u64);
             if let Some(cause) = cause.filter(|_| events == 1) {
                 self.rejected = Some(self.next);
                 return Err(Fault::rejected_at(at, cause));
@@ -174,7 +175,7 @@ impl Sink for HecSink {
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
         self.next = mark.and_then(|mark| mark.try_into().ok()).map_or(0, u64::from_le_bytes);
         if self.rejected.take().is_some_and(|at| at >= self.next) {
-            self.safe = 0;
+            self.delivered = 0;
         }
         self.channel = Channel::new();
         self.waiting.clear();
@@ -183,7 +184,8 @@ impl Sink for HecSink {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
-        let is_small = batch.buffer().len() < SMALL_BYTES && self.caution.is_none() && self.safe <= self.next;
+        let is_small =
+            batch.buffer().len() < SMALL_BYTES && self.request_limit.is_none() && self.delivered <= self.next;
         if is_small {
             self.envelopes.clear();
             let events = envelope::append(&mut batch.events(), &mut self.envelopes);
@@ -195,9 +197,9 @@ impl Sink for HecSink {
             }
         }
         self.send_waiting(FaultKind::Temporary)?;
-        let passed = self.safe.saturating_sub(self.next).min(batch.len() as u64);
-        self.next += passed;
-        self.send_from(batch, passed as usize)
+        let skipped = self.delivered.saturating_sub(self.next).min(batch.len() as u64);
+        self.next += skipped;
+        self.send_from(batch, skipped as usize)
     }
 
     fn set_up(&mut self, setup: &mut Setup) {
@@ -206,14 +208,14 @@ impl Sink for HecSink {
     }
 
     fn write_encoded(&mut self, batch: &Batch, encoded: &[u8]) -> Result<(), Fault> {
-        if self.caution.is_some() || self.safe > self.next {
+        if self.request_limit.is_some() || self.delivered > self.next {
             return self.write(batch);
         }
         self.send_waiting(FaultKind::Temporary)?;
         let mut at = 0;
         for (events, body) in Bodies::split(encoded) {
-            let (taken, cause) = self.send(self.next, events, body)?;
-            (at, self.next) = (at + taken, self.next + taken as u64);
+            let (accepted, cause) = self.send(self.next, events, body)?;
+            (at, self.next) = (at + accepted, self.next + accepted as u64);
             if cause.is_some() {
                 break;
             }
@@ -223,7 +225,7 @@ impl Sink for HecSink {
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
         self.send_waiting(FaultKind::Rejected)?;
-        self.caution = self.caution.filter(|events| *events < CAUTION_ENDS_EVENTS);
+        self.request_limit = self.request_limit.filter(|events| *events < MAX_REQUEST_LIMIT);
         let mark = self.next.to_le_bytes().to_vec();
         if self.channel.awaited.is_empty() {
             return Ok(Flushed { mark, sync: None });

@@ -1,11 +1,13 @@
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 
+use fishweir_event::FaultKind;
 use fishweir_event::source::StopSignal;
 use fishweir_net::Secret;
 use fishweir_test_support::http::{Response, Server};
 use serde_json::json;
 
 use super::*;
+use crate::cloud::{Anonymous, Bearer, Request, Service, backoff, each_page};
 
 /// A service whose tokens are `token-1`, `token-2` and so on.
 fn service(server: &Server, life: Duration) -> Service {
@@ -16,7 +18,11 @@ fn service(server: &Server, life: Duration) -> Service {
 }
 
 fn get(server: &Server, url: &str) -> Result<Reply, Fault> {
-    service(server, Duration::from_hours(1)).send(&Request::get(url), &StopSignal::default())
+    Ok(service(server, Duration::from_hours(1)).send(&Request::get(url), &StopSignal::default())?)
+}
+
+fn get_root(service: &Service, stop: &StopSignal) -> Result<Reply, Fault> {
+    Ok(service.send(&Request::get("/"), stop)?)
 }
 
 fn failure(server: &Server, url: &str) -> (FaultKind, String) {
@@ -40,8 +46,8 @@ fn throttling_outages_and_cut_replies_are_waited_out() {
 #[test]
 fn a_service_that_stays_down_or_asks_for_a_long_wait_is_given_up() {
     let server = Server::script([Response::hang_up()]);
-    let impatient = service(&server, Duration::MAX).patience(2, Duration::from_mins(1));
-    let fault = impatient.send(&Request::get("/"), &StopSignal::default()).err().unwrap();
+    let impatient = service(&server, Duration::MAX).attempts(2, Duration::from_mins(1));
+    let fault = get_root(&impatient, &StopSignal::default()).err().unwrap();
     assert!(fault.to_string().ends_with("(attempts: 2)"), "{fault}");
     for wait in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"] {
         let server = Server::script([Response::new(429, "").header("Retry-After", wait)]);
@@ -57,7 +63,7 @@ fn a_stop_ends_the_wait_that_a_service_asked_for() {
         raised.raise();
         Response::new(429, "").header("retry-after", 890)
     });
-    let fault = service(&server, Duration::MAX).send(&Request::get("/"), &stop).err().unwrap();
+    let fault = get_root(&service(&server, Duration::MAX), &stop).err().unwrap();
     assert_eq!((fault.kind(), server.requests().len()), (FaultKind::Closed, 1));
 }
 
@@ -66,7 +72,7 @@ fn a_token_is_renewed_at_its_end_and_when_the_service_calls_it_expired() {
     let server = Server::script([Response::new(401, ""), Response::new(200, "")]);
     let brief = service(&server, Duration::ZERO);
     get(&server, "/").unwrap();
-    (0..2).for_each(|_| _ = brief.send(&Request::get("/"), &StopSignal::default()).unwrap());
+    (0..2).for_each(|_| _ = get_root(&brief, &StopSignal::default()).unwrap());
     assert_eq!(tokens(&server), ["1", "2", "1", "2"]);
 }
 
@@ -97,10 +103,8 @@ fn neither_a_redirect_nor_a_link_takes_a_token_to_another_origin() {
 fn a_reply_is_bounded_unless_it_is_streamed() {
     let server = Server::script([Response::new(200, [b'x'; 2000])]);
     let (service, stop) = (service(&server, Duration::MAX).limit_bytes(1000), StopSignal::default());
-    assert!(
-        service.send(&Request::get("/"), &stop).err().unwrap().to_string().contains("limit of 1000 bytes")
-    );
-    let (_, body) = service.open(&Request::get("/"), &stop).unwrap().ok().unwrap();
+    assert!(get_root(&service, &stop).err().unwrap().to_string().contains("limit of 1000 bytes"));
+    let (_, body) = service.open(&Request::get("/"), &stop).ok().unwrap();
     assert_eq!(std::io::read_to_string(body).unwrap().len(), 2000);
 }
 
@@ -111,7 +115,7 @@ fn an_endpoint_is_a_bare_url() {
     {
         assert_eq!(Service::new(url, None, Anonymous).err().unwrap().kind(), FaultKind::Config, "{url}");
     }
-    assert_eq!(Service::new("http://[::1]:9/a/", None, Anonymous).unwrap().endpoint().to_string(), "[::1]:9");
+    assert_eq!(Service::new("http://[::1]:9/a/", None, Anonymous).unwrap().endpoint.to_string(), "[::1]:9");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! TLS for ureq with the project's own settings, since ureq's cannot pin a certificate.
+//! TLS for ureq with fishweir's own settings, because ureq's cannot pin a certificate.
 
 use std::fmt;
 use std::io::{Read, Write};
@@ -13,7 +13,8 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, Transport, TransportAdapter,
 };
 
-use super::{Endpoint, misconfigured};
+use crate::Endpoint;
+use crate::fault::misconfigured;
 use crate::roots::system_roots;
 
 #[derive(Debug)]
@@ -39,7 +40,7 @@ impl TlsConnector {
         Ok(Self { endpoint: endpoint.clone(), config: config.map(Arc::new) })
     }
 
-    /// Anything but the endpoint is a proxy, which the endpoint's pins are not for.
+    /// Any host other than the endpoint is a proxy, to which the endpoint's pinned certificates do not apply.
     fn config_for(&self, host: &str, port: u16) -> Result<Arc<ClientConfig>, Error> {
         let is_endpoint = host.eq_ignore_ascii_case(&self.endpoint.host) && port == self.endpoint.port;
         if let Some(config) = self.config.as_ref().filter(|_| is_endpoint) {
@@ -90,7 +91,7 @@ impl Transport for TlsTransport {
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
         self.stream.sock.set_timeout(timeout);
         self.stream.write_all(&self.buffers.output()[..amount])?;
-        // A write keeps the socket's error to itself, and a flush gives it.
+        // rustls reports a socket error on flush, and not on write.
         Ok(self.stream.flush()?)
     }
 

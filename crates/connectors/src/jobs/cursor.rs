@@ -1,4 +1,4 @@
-//! The stored form of the cursors of the jobs that read by time.
+//! The stored form of cursors: a version byte, and then the value.
 
 use fishweir_event::{Fault, codec};
 use serde::Serialize;

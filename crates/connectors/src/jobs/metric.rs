@@ -1,4 +1,4 @@
-//! The one shape of a metric event, whichever service it came from.
+//! The format of a metric event, which is the same for every service.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -49,20 +49,20 @@ struct Series {
 #[derive(Clone, Debug)]
 pub struct Metric {
     series: Series,
-    /// The text that all its points share, and its id.
-    made: OnceLock<(Vec<u8>, [u8; 8])>,
+    /// The JSON that all its points share, and its id.
+    encoded: OnceLock<(Vec<u8>, [u8; 8])>,
 }
 
 impl Metric {
     /// A gauge with no dimensions.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         let series = Series { namespace: namespace.into(), name: name.into(), ..Series::default() };
-        Self { series, made: OnceLock::new() }
+        Self { series, encoded: OnceLock::new() }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Series)) -> Self {
         change(&mut self.series);
-        Self { made: OnceLock::new(), ..self }
+        Self { encoded: OnceLock::new(), ..self }
     }
 
     /// Sets what its values stand for.
@@ -98,12 +98,12 @@ impl Metric {
 
     /// A hash of its namespace, name, statistic and dimensions, for [`Window::is_new`](super::Window::is_new).
     pub fn id(&self) -> [u8; 8] {
-        self.made().1
+        self.encoded().1
     }
 
-    fn made(&self) -> &(Vec<u8>, [u8; 8]) {
+    fn encoded(&self) -> &(Vec<u8>, [u8; 8]) {
         // Strings and numbers always serialize.
-        self.made.get_or_init(|| {
+        self.encoded.get_or_init(|| {
             let Series { namespace, name, statistic, dimensions, .. } = &self.series;
             let identity = serde_json::to_vec(&(namespace, name, statistic, dimensions)).unwrap_or_default();
             (serde_json::to_vec(&self.series).unwrap_or_default(), xxh3_64(&identity).to_le_bytes())
@@ -114,6 +114,6 @@ impl Metric {
         text.clear();
         // Writing to memory cannot fail.
         let _ = write!(text, r#"{{"time":"{time}","value":{value},"#);
-        text.extend_from_slice(self.made().0.get(1..).unwrap_or_default());
+        text.extend_from_slice(self.encoded().0.get(1..).unwrap_or_default());
     }
 }

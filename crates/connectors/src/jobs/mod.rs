@@ -1,7 +1,7 @@
 //! Sources that fetch on a schedule.
 //!
-//! A [`Job`] says what one run does. [`Scheduled`] makes a source of it, and sees to the schedule, the
-//! workers, the limits and the history.
+//! A [`Job`] says what one run does. [`Scheduled`] makes a source of it, and handles the schedule, the workers,
+//! the limits and the history.
 //!
 //! ```
 //! use fishweir_connectors::jobs::{Job, Run, Scheduled};
@@ -28,17 +28,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod clockwork;
+mod checkpoints;
 pub(crate) mod cursor;
-mod desk;
 mod metric;
+mod outbox;
 mod output;
 mod run;
 mod runner;
 mod schedule;
+mod scheduler;
 pub(crate) mod seen;
 mod source;
-mod streams;
 mod windows;
 
 pub use metric::{Metric, MetricKind};

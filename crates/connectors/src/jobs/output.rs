@@ -7,33 +7,32 @@ use std::time::Duration;
 
 use fishweir_event::source::Allowance;
 use fishweir_event::{
-    Batch, Changes, Entry, EventId, Fault, FaultKind, FieldEntry, FieldParser, Flags, Metadata, Notice,
+    Batch, Changes, Decoding, Entry, EventId, Fault, FieldEntry, FieldParser, Flags, Metadata, Notice,
     NoticeKind, ParserState, Receipt, Rules, StreamId, Timestamp, Verdict,
 };
 use serde_json::Value;
 
-use super::desk::Parcel;
+use super::outbox::PendingBatch;
 use super::{Metric, Run};
-use crate::http::stopped;
+use crate::fault::{misconfigured, stopped, temporary};
 
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// A batch addresses its buffer with 32 bits.
 const STEP_LIMIT_BYTES: usize = 1 << 30;
 
-/// Gathers one task's records and cursors.
+/// Collects one task's records and cursors.
 ///
-/// All that lies between two calls of [`checkpoint`](Self::checkpoint) is committed as one, or not at all, and
-/// is held in memory until then. So a task calls it whenever its cursors account for its records, as after
-/// each page.
+/// Everything between two calls of [`checkpoint`](Self::checkpoint) is held in memory, and is committed
+/// atomically. So a task should call it whenever its cursors cover its records, for example after each page.
 pub struct Output<'a> {
     run: &'a Run,
-    parcel: Parcel,
-    /// The events of the parcel that are before the last checkpoint.
-    sealed: usize,
-    /// The changes since then.
+    pending: PendingBatch,
+    /// How many of the batch's events come before the last checkpoint.
+    checkpointed: usize,
+    /// The changes since the last checkpoint.
     open: Changes,
     /// The first event that the rules and the parser have yet to see.
-    unrefined: Option<usize>,
+    unparsed_from: Option<usize>,
     rules: Rules,
     parser: Option<FieldParser>,
     stream: StreamId,
@@ -41,28 +40,26 @@ pub struct Output<'a> {
     scratch: Vec<u8>,
 }
 
-/// The rules and the parser of a source.
-pub(super) fn refinement(decoding: &fishweir_event::Decoding) -> Result<(Rules, Option<FieldParser>), Fault> {
-    let rules =
-        Rules::new(&decoding.drop, &decoding.redact).map_err(|it| Fault::new(FaultKind::Config, it))?;
-    let parser = decoding.parser.as_ref().map(FieldParser::new).transpose();
-    Ok((rules, parser.map_err(|it| Fault::new(FaultKind::Config, it))?))
+pub(super) fn rules_and_parser(decoding: &Decoding) -> Result<(Rules, Option<FieldParser>), Fault> {
+    let rules = Rules::new(&decoding.drop, &decoding.redact).map_err(misconfigured)?;
+    let parser = decoding.parser.as_ref().map(FieldParser::new).transpose().map_err(misconfigured)?;
+    Ok((rules, parser))
 }
 
 impl<'a> Output<'a> {
     pub(super) fn new(run: &'a Run) -> Result<Self, Fault> {
-        let (rules, parser) = refinement(run.decoding())?;
-        let (parcel, sealed, open, unrefined, stream, labels, scratch) = Default::default();
-        Ok(Self { run, parcel, sealed, open, unrefined, rules, parser, stream, labels, scratch })
+        let (rules, parser) = rules_and_parser(run.decoding())?;
+        let (pending, checkpointed, open, unparsed_from, stream, labels, scratch) = Default::default();
+        Ok(Self { run, pending, checkpointed, open, unparsed_from, rules, parser, stream, labels, scratch })
     }
 
     pub(super) fn task(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
         self.begin(Metadata::new("", self.run.name(), self.run.name()));
-        let result = work(self).and_then(|()| self.seal());
+        let result = work(self).and_then(|()| self.close_step());
         if result.is_err() {
-            let mut kept = 0..self.sealed;
-            self.parcel.batch.retain(|_| kept.next().is_some());
-            (self.open, self.unrefined) = Default::default();
+            let mut kept = 0..self.checkpointed;
+            self.pending.batch.retain(|_| kept.next().is_some());
+            (self.open, self.unparsed_from) = Default::default();
         }
         let handed = self.hand_over();
         result.and(handed)
@@ -81,15 +78,15 @@ impl<'a> Output<'a> {
         self.labels = self.run.labels(labels);
     }
 
-    /// Adds one record, which the source's rules and parser then see. `position` tells it from the others of
-    /// its host and source, and is the same if it is fetched again: a sequence number, or a hash of its id.
+    /// Adds one record, to which the source's rules and parser are applied. `position` must be unique within the
+    /// record's host and source, and the same each time that it is fetched: a sequence number, or a hash of its id.
     pub fn push(&mut self, position: u64, time: Timestamp, text: &[u8]) {
         self.push_to(self.stream, position, time, text);
     }
 
     fn push_to(&mut self, stream: StreamId, position: u64, time: Timestamp, text: &[u8]) {
-        let batch = &mut self.parcel.batch;
-        self.unrefined.get_or_insert(batch.len());
+        let batch = &mut self.pending.batch;
+        self.unparsed_from.get_or_insert(batch.len());
         self.open.read_bytes += text.len() as u64;
         batch.begin_run(stream, self.labels.clone());
         batch.push(position, time, text);
@@ -97,7 +94,7 @@ impl<'a> Output<'a> {
 
     /// Gives the last record a field. The source's redactions apply to it.
     pub fn push_field(&mut self, name: &str, value: &str) {
-        let (batch, value) = (&mut self.parcel.batch, value.as_bytes());
+        let (batch, value) = (&mut self.pending.batch, value.as_bytes());
         let (name, value) =
             (batch.append(name.as_bytes()), batch.append(self.rules.redacted(value).unwrap_or(value)));
         batch.push_field(FieldEntry { name, value, is_json: false });
@@ -111,8 +108,8 @@ impl<'a> Output<'a> {
         self.scratch = text;
     }
 
-    /// Sets a cursor, which [`Run::cursor`] gives back once it is committed. Begin the value with a version.
-    /// Keys that begin `fishweir/`, `window/` or `seen/` are taken.
+    /// Sets a cursor, which [`Run::cursor`] returns once it is committed. Begin the value with a version. Keys
+    /// that begin `fishweir/`, `window/` or `seen/` are reserved.
     pub fn set_cursor(&mut self, key: impl Into<String>, value: Vec<u8>) {
         self.open.cursors.push((key.into(), Some(value)));
     }
@@ -122,12 +119,12 @@ impl<'a> Output<'a> {
         self.open.cursors.push((key.into(), None));
     }
 
-    /// Reports that something of `subject` went out of reach unread. It goes into the run's history.
+    /// Reports that data of `subject` was lost before it could be read. This goes into the run's history.
     pub fn gap(&mut self, subject: impl Display, message: impl Display) {
         self.notice(NoticeKind::Lost, subject, message);
     }
 
-    /// Tells the operator about `subject`. [`NoticeKind::Failed`] makes the run a failure, and lets it go on.
+    /// Tells the operator about `subject`. [`NoticeKind::Failed`] marks the run as failed, but does not stop it.
     pub fn notice(&mut self, kind: NoticeKind, subject: impl Display, message: impl Display) {
         self.open.notices.push(Notice::new(kind, format_args!("{}: {subject}", self.run.name()), message));
     }
@@ -136,19 +133,19 @@ impl<'a> Output<'a> {
     /// [`Decoder`](fishweir_event::Decoder). Such a job begins its own runs with [`Run::labels`], applies
     /// [`Run::decoding`], and counts the bytes that it reads. It must leave the events that are there alone.
     pub fn raw(&mut self) -> (&mut Batch, &mut Changes) {
-        self.refine();
-        (&mut self.parcel.batch, &mut self.open)
+        self.apply_rules_and_parser();
+        (&mut self.pending.batch, &mut self.open)
     }
 
-    /// Says that the cursors now account for every record. They go to the pipeline once there is a batch of
-    /// them, and it waits while the pipeline has no room.
+    /// Declares that the cursors now cover every record. Once there is a full batch it goes to the pipeline, and
+    /// this call blocks while the pipeline has no room.
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Closed`], if the pipeline is stopping.
+    /// [`FaultKind::Closed`](fishweir_event::FaultKind::Closed), if the pipeline is stopping.
     pub fn checkpoint(&mut self) -> Result<(), Fault> {
-        self.seal()?;
-        let Parcel { batch, changes } = &self.parcel;
+        self.close_step()?;
+        let PendingBatch { batch, changes } = &self.pending;
         let items = batch.len() + changes.cursors.len() + changes.checkpoints.len() + changes.notices.len();
         let is_full = items >= Allowance::FULL.events || batch.buffer().len() >= Allowance::FULL.bytes / 2;
         if is_full || self.run.stop().is_raised() { self.hand_over() } else { Ok(()) }
@@ -160,7 +157,7 @@ impl<'a> Output<'a> {
     ///
     /// As for `checkpoint`.
     pub fn commit(&mut self) -> Result<(), Fault> {
-        self.seal()?;
+        self.close_step()?;
         self.hand_over()
     }
 
@@ -169,7 +166,7 @@ impl<'a> Output<'a> {
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Closed`], if the pipeline stops first.
+    /// [`FaultKind::Closed`](fishweir_event::FaultKind::Closed), if the pipeline stops first.
     pub fn sync(&mut self) -> Result<(), Fault> {
         let (sender, verdicts) = mpsc::channel();
         self.open.receipts.push(Receipt::new(move |verdict| _ = sender.send(verdict)));
@@ -183,27 +180,28 @@ impl<'a> Output<'a> {
         }
     }
 
-    fn refine(&mut self) {
-        let Some(first) = self.unrefined.take() else { return };
-        self.open.filtered += self.rules.apply(&mut self.parcel.batch, first);
+    fn apply_rules_and_parser(&mut self) {
+        let Some(first) = self.unparsed_from.take() else { return };
+        self.open.filtered += self.rules.apply(&mut self.pending.batch, first);
         if let Some(parser) = &mut self.parser {
             self.open.unparsed +=
-                parser.parse(&mut ParserState::default(), &mut self.parcel.batch, first).unparsed;
+                parser.parse(&mut ParserState::default(), &mut self.pending.batch, first).unparsed;
         }
     }
 
     /// Moves the records since the last checkpoint that are over the limit to the dead-letter file.
-    fn bury_large(&mut self) -> Result<(), Fault> {
-        let (batch, settings) = (&mut self.parcel.batch, &self.run.settings);
+    fn dead_letter_oversized(&mut self) -> Result<(), Fault> {
+        let (batch, settings) = (&mut self.pending.batch, &self.run.settings);
         let limit = settings.max_record_bytes;
-        // A decoder splits what is over its own limit. If that is the lower, splitting was asked for.
+        // A decoder splits records that are over its own limit. If that limit is the lower one, the user asked
+        // for splitting, and the parts are not oversized.
         let split_is_large = settings.decoding.max_event_bytes >= limit;
         let is_large = |entry: &Entry| {
             entry.span.len() > limit || (split_is_large && entry.flags.contains(Flags::SPLIT))
         };
         let (mut large, mut first) = (Vec::new(), 0);
         for (run, entries) in batch.runs() {
-            let new = (first..).zip(entries).skip(self.sealed.saturating_sub(first));
+            let new = (first..).zip(entries).skip(self.checkpointed.saturating_sub(first));
             large.extend(new.filter(|(_, entry)| is_large(entry)).map(|(place, entry)| (place, run, entry)));
             first += entries.len();
         }
@@ -212,14 +210,13 @@ impl<'a> Output<'a> {
             (EventId { stream: run.stream, position: entry.position }, run.metadata.source.clone());
         let reason = format!("it is over the limit of {limit} bytes");
         let found: Vec<_> = large.iter().map(|(place, ..)| (*place, reason.clone())).collect();
-        let others = if found.len() > 1 {
-            format!(", as are {} more records or parts", found.len() - 1)
-        } else {
-            String::new()
+        let others = match found.len() - 1 {
+            0 => String::new(),
+            more => format!(", as are {more} more records or parts"),
         };
         let message = format!("the record {id} is over the limit of {limit} bytes{others}");
-        let Some(file) = &self.run.desk.dead_letters else {
-            return Err(Fault::new(FaultKind::Temporary, message).at(source));
+        let Some(file) = &self.run.outbox.dead_letters else {
+            return Err(temporary(message).at(source));
         };
         let mut file = file.lock();
         batch.set_received(Timestamp::now());
@@ -229,17 +226,15 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    fn seal(&mut self) -> Result<(), Fault> {
-        if self.parcel.batch.buffer().len() > STEP_LIMIT_BYTES {
-            return Err(Fault::new(
-                FaultKind::Temporary,
-                "a task made over 1 GiB of records with no checkpoint",
-            ));
+    /// Makes everything since the last checkpoint part of the pending batch, so that a later failure keeps it.
+    fn close_step(&mut self) -> Result<(), Fault> {
+        if self.pending.batch.buffer().len() > STEP_LIMIT_BYTES {
+            return Err(temporary("a task made over 1 GiB of records with no checkpoint"));
         }
-        self.refine();
-        self.bury_large()?;
-        self.sealed = self.parcel.batch.len();
-        let (all, mut new) = (&mut self.parcel.changes, std::mem::take(&mut self.open));
+        self.apply_rules_and_parser();
+        self.dead_letter_oversized()?;
+        self.checkpointed = self.pending.batch.len();
+        let (all, mut new) = (&mut self.pending.changes, std::mem::take(&mut self.open));
         all.checkpoints.append(&mut new.checkpoints);
         all.forgotten.append(&mut new.forgotten);
         all.cursors.append(&mut new.cursors);
@@ -256,12 +251,12 @@ impl<'a> Output<'a> {
     }
 
     fn hand_over(&mut self) -> Result<(), Fault> {
-        if self.parcel.batch.is_empty() && self.parcel.changes.is_empty() {
-            self.parcel.batch.clear();
+        if self.pending.batch.is_empty() && self.pending.changes.is_empty() {
+            self.pending.batch.clear();
             return if self.run.stop().is_raised() { Err(stopped()) } else { Ok(()) };
         }
-        self.sealed = 0;
-        self.parcel.batch = self.run.desk.offer(std::mem::take(&mut self.parcel))?;
+        self.checkpointed = 0;
+        self.pending.batch = self.run.outbox.offer(std::mem::take(&mut self.pending))?;
         Ok(())
     }
 }

@@ -11,11 +11,11 @@ use fishweir_event::source::StopSignal;
 use fishweir_event::{Checkpoint, Decoding, Fault, FaultKind, Labels, Metadata, StreamId, Timestamp};
 use parking_lot::Mutex;
 
-use super::desk::Desk;
+use super::outbox::Outbox;
 use super::{Output, Schedule};
-use crate::http::stopped;
+use crate::fault::{fatal, stopped};
 
-/// Fetches what is new, once each time that it is run. A run begins only once the last has ended or been told
+/// Fetches what is new each time that it is run. A run begins only once the previous one has ended or been told
 /// to [stop](Run::stop).
 pub trait Job: Send + Sync + 'static {
     /// Does one run, on a thread of its own, and may block. It plans its tasks from [`Run::cursor`] and gives
@@ -62,15 +62,14 @@ impl Settings {
 /// One run of a [`Job`]: its cursors, its workers and its stop signal.
 pub struct Run {
     pub(super) settings: Settings,
-    pub(super) desk: Arc<Desk>,
+    pub(super) outbox: Arc<Outbox>,
     pub(super) started: Timestamp,
     pub(super) previous: Timestamp,
 }
 
 /// Turns a panic into a fault.
-pub(super) fn guarded(work: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Fault::new(FaultKind::Fatal, "the job panicked")))
+pub(super) fn catch_panic(work: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(fatal("the job panicked")))
 }
 
 impl Run {
@@ -84,41 +83,39 @@ impl Run {
         self.started
     }
 
-    /// When the last run that succeeded began or, if none has, the first. Whatever is new to this run has
-    /// appeared since then.
+    /// When the last successful run began or, if there is none, when the first run began. Whatever is new to this
+    /// run has appeared since then.
     pub fn previous(&self) -> Timestamp {
         self.previous
     }
 
-    /// Raised when the pipeline stops or drops the source. The run should then return soon: nothing more that it
-    /// commits is taken.
+    /// Raised when the pipeline stops or drops the source. The run should then return soon, because its later
+    /// commits are refused.
     pub fn stop(&self) -> &StopSignal {
-        &self.desk.stop
+        &self.outbox.stop
     }
 
     /// The value of the cursor `key`, as the last commit of this run or an earlier one left it.
     pub fn cursor(&self, key: &str) -> Option<Vec<u8>> {
-        self.desk.lock().cursors.get(key).cloned()
+        self.outbox.lock().cursors.get(key).cloned()
     }
 
     /// Each cursor whose key begins with `prefix`, in the order of their keys.
     pub fn cursors(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
-        let papers = self.desk.lock();
-        let later = papers.cursors.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        later
-            .take_while(|(key, _)| key.starts_with(prefix))
-            .map(|(key, it)| (key.clone(), it.clone()))
-            .collect()
+        let state = self.outbox.lock();
+        let later = state.cursors.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let matching = later.take_while(|(key, _)| key.starts_with(prefix));
+        matching.map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     /// The last checkpoint of `stream` that was committed through [`Output::raw`], with an empty range.
     pub fn checkpoint(&self, stream: StreamId) -> Option<Checkpoint> {
-        self.desk.lock().checkpoints.get(stream)
+        self.outbox.lock().checkpoints.get(stream)
     }
 
     /// Each stream that has a [`checkpoint`](Self::checkpoint).
     pub fn streams(&self) -> Vec<StreamId> {
-        self.desk.lock().checkpoints.ids()
+        self.outbox.lock().checkpoints.ids()
     }
 
     /// The source's settings for decoding, for a job that uses [`Output::raw`].
@@ -126,7 +123,7 @@ impl Run {
         &self.settings.decoding
     }
 
-    /// `own`, with the labels and fields that the source was given in place of the job's.
+    /// Returns `own`, overridden by the labels and fields that the source was given.
     pub fn labels(&self, own: Metadata) -> Arc<Metadata> {
         Arc::new(self.settings.labels.applied_to(own))
     }
@@ -141,13 +138,13 @@ impl Run {
         Output::new(self)?.task(work)
     }
 
-    /// Does a [`task`](Self::task) for each of `tasks`, on as many threads as the source has workers. Tasks are
-    /// drawn one at a time, as workers come free.
+    /// Does a [`task`](Self::task) for each of `tasks`, on as many threads as the source has workers. A worker
+    /// takes the next task when it is free.
     ///
     /// # Errors
     ///
-    /// If any task fails. After a temporary fault the other tasks are still done, and the error is the first,
-    /// with a count. After any other, as for wrong credentials, no more are begun, and the error is that one.
+    /// If any task fails. After a temporary fault the other tasks are still done, and the first fault is returned with
+    /// a count. After any other fault, such as wrong credentials, no more tasks are begun, and that fault is returned.
     pub fn each<T>(
         &self,
         tasks: impl IntoIterator<Item = T, IntoIter: Send>,
@@ -155,19 +152,20 @@ impl Run {
     ) -> Result<(), Fault> {
         let tasks = tasks.into_iter();
         let workers = self.settings.workers.min(tasks.size_hint().1.unwrap_or(usize::MAX));
-        let (tasks, is_over) = (Mutex::new(tasks.fuse()), AtomicBool::new(false));
+        let (tasks, has_aborted) = (Mutex::new(tasks.fuse()), AtomicBool::new(false));
         let failures = Mutex::new((None, 0));
         let fail = |fault: Fault| {
             let (first, count) = &mut *failures.lock();
-            let is_last = fault.kind() != FaultKind::Temporary && !is_over.swap(true, Ordering::Relaxed);
-            if is_last || first.is_none() {
+            let is_first_fatal =
+                fault.kind() != FaultKind::Temporary && !has_aborted.swap(true, Ordering::Relaxed);
+            if is_first_fatal || first.is_none() {
                 *first = Some(fault);
             }
             *count += 1;
         };
         let serve = || {
             let mut out = Output::new(self)?;
-            while !is_over.load(Ordering::Relaxed) {
+            while !has_aborted.load(Ordering::Relaxed) {
                 let Some(task) = tasks.lock().next() else { break };
                 if self.stop().is_raised() {
                     return Err(stopped());
@@ -176,10 +174,10 @@ impl Run {
             }
             Ok(())
         };
-        let worker = || guarded(serve).unwrap_or_else(fail);
+        let worker = || catch_panic(serve).unwrap_or_else(fail);
         thread::scope(|scope| {
             for _ in 1..workers {
-                // With fewer threads it only takes longer.
+                // If a thread cannot be started, the other workers do its tasks.
                 let _ = thread::Builder::new().name("job worker".into()).spawn_scoped(scope, worker);
             }
             worker();

@@ -38,7 +38,7 @@ pub struct Schedule {
     cron: Cron,
 }
 
-/// A text that is not a [`Schedule`]. The message says what would do.
+/// A text that is not a [`Schedule`]. The message says what is expected.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ScheduleError(String);
@@ -46,7 +46,7 @@ pub struct ScheduleError(String);
 impl Schedule {
     /// The first firing after `time`, if there is one before the year 2262.
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
-        // Firings are whole minutes, and the library keeps a fraction of a second.
+        // Firings are at whole minutes, but the library would carry a fraction of a second over to its result.
         let second = DateTime::<Utc>::from_timestamp(DateTime::<Utc>::from(time).timestamp(), 0)?;
         let next = self.cron.find_next_occurrence(&second, false).ok()?;
         next.timestamp_nanos_opt().map(Timestamp::from_nanos)
@@ -60,7 +60,7 @@ impl Default for Schedule {
     }
 }
 
-/// Letter case and spacing are free.
+/// Ignores letter case and extra spaces.
 impl FromStr for Schedule {
     type Err = ScheduleError;
 

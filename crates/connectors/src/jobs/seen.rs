@@ -1,6 +1,6 @@
-//! The ids of records that have been delivered and may be met again.
+//! The ids of delivered records that the service may return again.
 //!
-//! They are stored a page to a cursor, so that saving them never rewrites any.
+//! Each page of ids is stored in a cursor of its own, so that saving new ids never rewrites old ones.
 
 use std::collections::HashSet;
 
@@ -10,27 +10,27 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Output, Run, cursor};
 
-/// The ids of one page, and the latest time until which one of them is kept.
+/// The ids of one page, and the latest time until which any of them must be kept.
 #[derive(Default, Serialize, Deserialize)]
 struct Page {
     latest: i64,
     ids: Vec<u64>,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct SeenIds {
     prefix: String,
     ids: HashSet<u64>,
-    /// By their keys.
+    /// Each page with its cursor's key.
     saved: Vec<(String, Page)>,
     unsaved: Page,
 }
 
-/// What the keys of the ids of `series` begin with. No other series' keys do.
+/// The prefix of the cursor keys of `series`. The length keeps it from being a prefix of another series' keys.
 fn prefix(series: &str) -> String {
     format!("seen/{}/{series}/", series.len())
 }
 
-impl Seen {
+impl SeenIds {
     pub(crate) fn load(run: &Run, series: &str) -> Result<Self, Fault> {
         let prefix = prefix(series);
         let pages = run.cursors(&prefix).into_iter().map(|(key, value)| Ok((key, cursor::decode(&value)?)));
@@ -44,7 +44,7 @@ impl Seen {
         out.run().cursors(&prefix(series)).into_iter().for_each(|(key, _)| out.remove_cursor(key));
     }
 
-    /// Says whether a record is new, and keeps its id at least until `until`, in nanoseconds.
+    /// Returns whether a record is new, and keeps its id at least until `until`, in nanoseconds.
     pub(crate) fn insert(&mut self, time: Timestamp, id: &[u8], until: i64) -> bool {
         let hash = xxh3_64_with_seed(id, time.as_nanos().cast_unsigned());
         let is_new = self.ids.insert(hash);
@@ -57,7 +57,7 @@ impl Seen {
 
     pub(crate) fn save(&mut self, out: &mut Output<'_>) -> Result<(), Fault> {
         let page = std::mem::take(&mut self.unsaved);
-        // No id is on two pages.
+        // No id is on two pages, so the first id makes a unique key.
         if let Some(key) = page.ids.first().map(|first| format!("{}{first:016x}", self.prefix)) {
             out.set_cursor(&key, cursor::encode(&page)?);
             self.saved.push((key, page));
@@ -65,7 +65,7 @@ impl Seen {
         Ok(())
     }
 
-    /// Saves, and forgets the pages that are kept only until some time before `time`.
+    /// Saves, and removes the pages that need not be kept until `time`.
     pub(crate) fn forget_before(&mut self, time: i64, out: &mut Output<'_>) -> Result<(), Fault> {
         self.save(out)?;
         for (key, page) in self.saved.extract_if(.., |(_, page)| page.latest < time) {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, Labels, Source};
+use fishweir_event::{Decoding, Fault, Labels, Source};
 
-use super::output::refinement;
+use super::output::rules_and_parser;
 use super::run::Settings;
 use super::runner::Runner;
 use super::{Job, Schedule};
+use crate::fault::misconfigured;
 
 /// A source that runs a [`Job`].
 ///
@@ -43,7 +44,7 @@ impl Scheduled {
         self
     }
 
-    /// Sets the least time from the start of one run to the next: five minutes by default. A firing that comes
+    /// Sets the minimum time from the start of one run to the next: five minutes by default. A firing that comes
     /// sooner is skipped.
     #[must_use]
     pub fn min_interval(mut self, min_interval: Duration) -> Self {
@@ -88,15 +89,12 @@ impl Source for Scheduled {
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
         if !(1..=Self::MAX_WORKERS).contains(&self.settings.workers) {
-            return Err(Fault::new(FaultKind::Config, "a job has from 1 to 20 workers"));
+            return Err(misconfigured("a job has from 1 to 20 workers"));
         }
         if !(1..=Self::MAX_RECORD_BYTES).contains(&self.settings.max_record_bytes) {
-            return Err(Fault::new(
-                FaultKind::Config,
-                "the limit of a record's size is from 1 byte to 64 MiB",
-            ));
+            return Err(misconfigured("the limit of a record's size is from 1 byte to 64 MiB"));
         }
-        refinement(&self.settings.decoding)?;
+        rules_and_parser(&self.settings.decoding)?;
         self.runner = Some(Runner::open(self.job.clone(), self.settings.clone(), start)?);
         Ok(())
     }

@@ -1,13 +1,12 @@
-//! The thread that is a member of the consumer group. It polls whatever the pipeline is doing.
+//! The thread that is a member of the consumer group. It keeps polling even while the pipeline has no room.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fishweir_event::source::Mode;
-use fishweir_event::{Fault, FaultKind, NoticeKind, Timestamp};
+use fishweir_event::{Fault, NoticeKind, Timestamp};
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -15,16 +14,17 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use super::gaps::Progress;
-use super::reader::{Reader, SafeOffsets};
+use super::reader::{CommittableOffsets, Reader};
 use super::topic::probe;
-use crate::stream::{Desk, Handover};
+use crate::fault::fatal;
+use crate::stream::Handover;
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
-/// Pausing throws away what was fetched ahead, so a short wait for room is only waited out.
+/// Pausing discards prefetched records, so the consumer pauses only after it has waited this long for room.
 const PAUSE_AFTER: Duration = Duration::from_millis(500);
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a rebalance waits for what was read to be safe. The rest of the group waits too.
+/// How long a rebalance waits for pending commits. The rest of the group waits too.
 const REVOKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 enum Rebalance {
@@ -32,7 +32,7 @@ enum Rebalance {
     Revoke(TopicPartitionList),
 }
 
-/// Leaves each rebalance for the member's loop, which has the events in hand.
+/// Defers each rebalance to the member's loop, which can first commit the events that it has read.
 #[derive(Default)]
 pub(super) struct Callbacks {
     rebalance: Mutex<Option<Rebalance>>,
@@ -77,86 +77,72 @@ pub(super) struct Member {
     consumer: BaseConsumer<Callbacks>,
     topic: String,
     reader: Reader,
-    handover: Arc<Handover>,
-    /// Replaced at each revocation. A verdict from before one may be about a partition that is now another's.
-    safe: SafeOffsets,
+    /// Replaced at each revocation, because an earlier commit may concern a partition that another member now owns.
+    committable: CommittableOffsets,
     partitions: BTreeMap<i32, Progress>,
     is_assigned: bool,
     is_paused: bool,
     /// A connection has failed, and the cluster has not answered since.
-    is_in_doubt: bool,
+    needs_probe: bool,
 }
 
 impl Member {
-    pub(super) fn new(
-        consumer: BaseConsumer<Callbacks>,
-        topic: String,
-        reader: Reader,
-        handover: Arc<Handover>,
-    ) -> Self {
-        let (safe, partitions, is_assigned, is_paused) = Default::default();
-        Self {
-            consumer,
-            topic,
-            reader,
-            handover,
-            safe,
-            partitions,
-            is_assigned,
-            is_paused,
-            is_in_doubt: true,
-        }
+    pub(super) fn new(consumer: BaseConsumer<Callbacks>, topic: String, reader: Reader) -> Self {
+        let (committable, partitions, is_assigned, is_paused) = Default::default();
+        Self { consumer, topic, reader, committable, partitions, is_assigned, is_paused, needs_probe: true }
     }
 
-    /// Reads until it is done or told to stop, commits what is safe, and leaves the group.
-    pub(super) fn run(mut self, mode: Mode) -> Result<(), Fault> {
-        let outcome = self.consume(mode);
+    fn handover(&self) -> &Handover {
+        &self.reader.builder.context.handover
+    }
+
+    /// Reads until it is done or told to stop, commits the last offsets, and leaves the group.
+    pub(super) fn run(mut self) -> Result<(), Fault> {
+        let outcome = self.consume(self.reader.builder.context.mode);
         self.look_for_gaps();
         self.hand_over();
-        self.handover.settle(Duration::MAX);
+        self.handover().wait_for_commits(Duration::MAX);
         if let Err(error) = self.commit() {
-            self.note(
-                NoticeKind::Note,
-                format!("the last offsets are not committed, so events will repeat: {error}"),
-            );
+            let message = format!("the last offsets are not committed, so events will repeat: {error}");
+            self.reader.builder.note(NoticeKind::Note, message);
             self.hand_over();
         }
-        outcome.map_err(|error| Fault::new(FaultKind::Fatal, error.to_string()))
+        outcome.map_err(|error| fatal(error.to_string()))
     }
 
     fn consume(&mut self, mode: Mode) -> KafkaResult<()> {
         self.consumer.subscribe(&[&self.topic])?;
         let mut committed_at = Instant::now();
         loop {
-            let patience = if self.is_paused { Duration::ZERO } else { PAUSE_AFTER };
-            let has_room = self.handover.wait_for_room(patience);
-            let has_all = self.is_assigned && self.partitions.values().all(|it| it.has_met_end);
-            if self.handover.is(Desk::is_over) || mode == Mode::ToEnd && has_all {
+            let timeout = if self.is_paused { Duration::ZERO } else { PAUSE_AFTER };
+            let has_room = self.handover().wait_for_room(timeout);
+            let has_all = self.is_assigned && self.partitions.values().all(|it| it.has_reached_end);
+            if self.handover().should_stop() || mode == Mode::ToEnd && has_all {
                 return Ok(());
             }
             self.set_paused(!has_room)?;
-            self.gather()?;
+            self.read_batch()?;
             self.hand_over();
             let rebalance = self.consumer.context().rebalance.lock().take();
             rebalance.map(|rebalance| self.rebalance(&rebalance)).transpose()?;
-            if self.is_in_doubt {
+            if self.needs_probe {
                 let failure = probe(self.consumer.client(), &self.topic).err();
-                self.is_in_doubt = failure.is_some();
-                self.set_trouble(failure);
+                self.needs_probe = failure.is_some();
+                self.set_error(failure);
             } else if committed_at.elapsed() >= COMMIT_INTERVAL {
                 self.look_for_gaps();
-                // What fails is tried again, and a failure only makes events repeat.
+                // A failed commit is retried at the next interval, and at worst makes events repeat.
                 let _ = self.commit();
                 committed_at = Instant::now();
             }
         }
     }
 
-    /// Polls until a parcel is full, or nothing more is at hand.
-    fn gather(&mut self) -> KafkaResult<()> {
+    /// Polls until a batch is full or no record is waiting.
+    fn read_batch(&mut self) -> KafkaResult<()> {
         use RDKafkaErrorCode::*;
-        let (mut timeout, mut has_heard, now) = (POLL_TIMEOUT, false, Timestamp::now());
-        while !self.reader.gatherer.is_full() {
+        let (mut timeout, mut has_received, now) = (POLL_TIMEOUT, false, Timestamp::now());
+        while !self.reader.builder.is_full() {
             match self.consumer.poll(std::mem::take(&mut timeout)) {
                 None => break,
                 Some(Ok(record)) => {
@@ -166,12 +152,12 @@ impl Member {
                             "partition {partition} went back from offset {expected} to {offset}, as it does if \
                              the topic is made anew; events may repeat"
                         );
-                        self.reader.gatherer.note(NoticeKind::Note, message);
+                        self.reader.builder.note(NoticeKind::Note, message);
                     }
                     self.reader.add(&record, now);
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    self.partitions.entry(partition).and_modify(|progress| progress.has_met_end = true);
+                    self.partitions.entry(partition).and_modify(|progress| progress.has_reached_end = true);
                 }
                 Some(Err(KafkaError::MessageConsumption(code))) => {
                     match code {
@@ -181,31 +167,31 @@ impl Member {
                         | Authentication
                         | SSL
                         | OperationTimedOut
-                        | UnknownTopicOrPartition => self.is_in_doubt = true,
-                        _ => self.set_trouble(Some(code)),
+                        | UnknownTopicOrPartition => self.needs_probe = true,
+                        _ => self.set_error(Some(code)),
                     }
                     return Ok(());
                 }
                 Some(Err(error)) => return Err(error),
             }
-            has_heard = true;
+            has_received = true;
         }
-        if has_heard && !self.is_in_doubt {
-            self.set_trouble(None);
+        if has_received && !self.needs_probe {
+            self.set_error(None);
         }
         Ok(())
     }
 
     fn hand_over(&mut self) {
-        self.reader.hand_over(&self.safe);
+        self.reader.hand_over(&self.committable);
     }
 
-    fn set_trouble(&self, code: Option<RDKafkaErrorCode>) {
-        let trouble = code.map(|code| match self.consumer.context().reason.lock().as_str() {
+    fn set_error(&self, code: Option<RDKafkaErrorCode>) {
+        let error = code.map(|code| match self.consumer.context().reason.lock().as_str() {
             "" => code.to_string(),
             reason => format!("{code}: {reason}"),
         });
-        self.handover.set_trouble(&self.topic, trouble);
+        self.handover().set_error(&self.topic, error);
     }
 
     fn set_paused(&mut self, is_paused: bool) -> KafkaResult<()> {
@@ -217,29 +203,29 @@ impl Member {
     }
 
     fn rebalance(&mut self, rebalance: &Rebalance) -> KafkaResult<()> {
-        // A partition would stay paused when it came back.
+        // Otherwise a revoked partition would still be paused if it were assigned again.
         self.set_paused(false)?;
         self.is_assigned = matches!(rebalance, Rebalance::Assign(_));
         match rebalance {
             Rebalance::Assign(list) => {
-                self.set_trouble(None);
-                self.survey(list);
+                self.set_error(None);
+                self.load_offsets(list);
             }
             Rebalance::Revoke(list) => {
                 self.look_for_gaps();
                 self.hand_over();
-                self.handover.settle(REVOKE_TIMEOUT);
+                self.handover().wait_for_commits(REVOKE_TIMEOUT);
                 // The next owner reads again whatever this leaves uncommitted.
                 let _ = self.commit();
-                self.safe = SafeOffsets::default();
+                self.committable = CommittableOffsets::default();
                 list.elements().iter().for_each(|it| _ = self.partitions.remove(&it.partition()));
             }
         }
         rebalance.apply(&self.consumer)
     }
 
-    /// Finds where the new partitions stand. Whatever it cannot learn, their records will show.
-    fn survey(&mut self, list: &TopicPartitionList) {
+    /// Looks up the offsets of the new partitions. If that fails, their first records supply them.
+    fn load_offsets(&mut self, list: &TopicPartitionList) {
         self.partitions.extend(list.elements().iter().map(|it| (it.partition(), Progress::default())));
         let Ok(committed) = self.consumer.committed_offsets(list.clone(), QUERY_TIMEOUT) else { return };
         for element in committed.elements() {
@@ -274,21 +260,17 @@ impl Member {
             "a gap in partition {partition}: retention removed the {} offsets from {start} before they were read",
             end - start
         );
-        self.note(NoticeKind::Lost, message);
-    }
-
-    fn note(&mut self, kind: NoticeKind, message: String) {
-        self.reader.gatherer.note(kind, message);
+        self.reader.builder.note(NoticeKind::Lost, message);
     }
 
     fn commit(&self) -> KafkaResult<()> {
-        let (safe, mut list) = (self.safe.lock().clone(), TopicPartitionList::new());
-        for (&partition, &offset) in &safe {
+        let (committable, mut list) = (self.committable.lock().clone(), TopicPartitionList::new());
+        for (&partition, &offset) in &committable {
             list.add_partition_offset(&self.topic, partition, Offset::Offset(offset))?;
         }
-        if !safe.is_empty() {
+        if !committable.is_empty() {
             self.consumer.commit(&list, CommitMode::Sync)?;
-            self.safe.lock().retain(|partition, offset| safe.get(partition) != Some(offset));
+            self.committable.lock().retain(|partition, offset| committable.get(partition) != Some(offset));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The headers in which a record carries everything of an event but its text.
+//! The record headers that carry everything about an event except its text.
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,15 +9,15 @@ use rdkafka::message::{BorrowedHeaders, Header, Headers, OwnedHeaders};
 use crate::fields::{Fields, append_members};
 
 /// Every record has these, in this order. The time is in nanoseconds since the Unix epoch.
-const ALWAYS: [&str; 6] = ["fw_id", "fw_time", "fw_host", "fw_source", "fw_sourcetype", "fw_index"];
+const REQUIRED: [&str; 6] = ["fw_id", "fw_time", "fw_host", "fw_source", "fw_sourcetype", "fw_index"];
 /// A JSON object.
 const FIELDS: &str = "fw_fields";
 /// [`Flags::bits`], in decimal.
 const FLAGS: &str = "fw_flags";
 
-/// Makes the keys and headers of the events of one batch.
+/// Builds the keys and headers for the events of one batch.
 #[derive(Default)]
-pub(super) struct Labeller<'a> {
+pub(super) struct HeaderWriter<'a> {
     stream: Option<StreamId>,
     /// The id of the last event. It begins with the key.
     id: Vec<u8>,
@@ -26,9 +26,9 @@ pub(super) struct Labeller<'a> {
     object: Vec<u8>,
 }
 
-impl<'a> Labeller<'a> {
+impl<'a> HeaderWriter<'a> {
     /// The event's key, which is its stream's id, and its headers.
-    pub(super) fn label(&mut self, event: Event<'a>) -> (&[u8], OwnedHeaders) {
+    pub(super) fn write(&mut self, event: Event<'a>) -> (&[u8], OwnedHeaders) {
         let (EventId { stream, position }, mut number) = (event.id(), itoa::Buffer::new());
         if self.stream.replace(stream) != Some(stream) {
             self.id.clear();
@@ -45,7 +45,7 @@ impl<'a> Labeller<'a> {
         let add = |headers: OwnedHeaders, (key, value): (&str, &[u8])| {
             headers.insert(Header { key, value: Some(value) })
         };
-        let mut headers = ALWAYS.into_iter().zip(values).fold(OwnedHeaders::new_with_capacity(8), add);
+        let mut headers = REQUIRED.into_iter().zip(values).fold(OwnedHeaders::new_with_capacity(8), add);
         if let fields @ [_, ..] = self.fields.of(event) {
             self.object.clear();
             self.object.push(b'{');
@@ -61,8 +61,8 @@ impl<'a> Labeller<'a> {
     }
 }
 
-/// What the headers of one of our own records say.
-pub(super) struct Label<'a> {
+/// The parsed headers of a record that fishweir produced.
+pub(super) struct EventHeaders<'a> {
     pub(super) id: EventId,
     pub(super) time: Timestamp,
     /// Host, source, sourcetype and index.
@@ -71,15 +71,15 @@ pub(super) struct Label<'a> {
     pub(super) flags: Flags,
 }
 
-impl<'a> Label<'a> {
-    /// Gives `None` for a record that something else made.
+impl<'a> EventHeaders<'a> {
+    /// Returns `None` for a record from another producer.
     pub(super) fn read(headers: &'a BorrowedHeaders) -> Option<Self> {
-        let (mut always, mut fields, mut flags) = ([None; ALWAYS.len()], None, None);
-        let gather = || {
+        let (mut required, mut fields, mut flags) = ([None; REQUIRED.len()], None, None);
+        let parse = || {
             for (at, Header { key, value }) in headers.iter().enumerate() {
-                let is_in_place = ALWAYS.get(at) == Some(&key);
-                match is_in_place.then_some(at).or_else(|| ALWAYS.iter().position(|it| *it == key)) {
-                    Some(at) => always[at] = Some(value.unwrap_or_default()),
+                let is_in_place = REQUIRED.get(at) == Some(&key);
+                match is_in_place.then_some(at).or_else(|| REQUIRED.iter().position(|it| *it == key)) {
+                    Some(at) => required[at] = Some(value.unwrap_or_default()),
                     None if key == FIELDS => fields = value,
                     None if key == FLAGS => flags = value,
                     None => {}
@@ -87,15 +87,13 @@ impl<'a> Label<'a> {
             }
         };
         // The library panics at a header whose name is not UTF-8, and one record must not stop a topic.
-        catch_unwind(AssertUnwindSafe(gather)).ok()?;
-        let [id, time, host, source, sourcetype, index] = always;
+        catch_unwind(AssertUnwindSafe(parse)).ok()?;
+        let [id, time, host, source, sourcetype, index] = required;
         let text = |bytes: Option<&'a [u8]>| str::from_utf8(bytes?).ok();
         let (stream, position) = text(id)?.split_once('-')?;
+        let stream = StreamId(u64::from_str_radix(stream, 16).ok()?);
         Some(Self {
-            id: EventId {
-                stream: StreamId(u64::from_str_radix(stream, 16).ok()?),
-                position: position.parse().ok()?,
-            },
+            id: EventId { stream, position: position.parse().ok()? },
             time: Timestamp::from_nanos(text(time)?.parse().ok()?),
             names: [host?, source?, sourcetype?, index?],
             fields: fields.unwrap_or_default(),

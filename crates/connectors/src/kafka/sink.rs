@@ -1,4 +1,4 @@
-//! Each event as one record, from an idempotent producer that waits for every replica.
+//! Sends each event as one record, from an idempotent producer that waits for every replica.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -13,24 +13,25 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::Topic;
-use super::record::Labeller;
-use super::topic::{probe, unusable};
+use super::record::HeaderWriter;
+use super::topic::{config_fault, probe};
+use crate::fault::temporary;
 
 const PROPERTIES: [(&str, &str); 8] = [
     ("enable.idempotence", "true"),
     ("acks", "all"),
     ("compression.type", "lz4"),
-    // As Java's producer does, so that a key has one partition whoever sends it.
+    // The same as Java's producer, so that a key maps to one partition whichever client sends it.
     ("partitioner", "murmur2_random"),
     ("message.timeout.ms", "120000"),
-    // The broker judges a large record, after compression. Batches stay at a megabyte.
+    // Leave it to the broker to refuse a large record, which it measures after compression. Batches stay at a megabyte.
     ("message.max.bytes", "100000000"),
     // The pipeline's memory limit bounds the queue.
     ("queue.buffering.max.messages", "0"),
     ("queue.buffering.max.kbytes", "2147483647"),
 ];
 /// After this long with no delivery, the cluster is asked whether it is still there.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PROBE_AFTER: Duration = Duration::from_secs(1);
 const QUEUE_FULL_DELAY: Duration = Duration::from_millis(5);
 
 /// Sends each event as a record whose key is its stream, so a file's events stay in order in one partition.
@@ -43,16 +44,16 @@ pub struct KafkaSink {
     topic: String,
     config: ClientConfig,
     format: Format,
-    producer: Option<Arc<ThreadedProducer<Reports>>>,
-    group: Arc<Tally>,
-    /// The groups that have been flushed and may not have ended.
-    earlier: Vec<Arc<Tally>>,
+    producer: Option<Arc<ThreadedProducer<Callbacks>>>,
+    group: Arc<Deliveries>,
+    /// The groups that have been flushed, and may still have records in flight.
+    earlier: Vec<Arc<Deliveries>>,
     lines: Vec<u8>,
 }
 
-/// What has become of one group's records.
+/// The delivery results of one group's records.
 #[derive(Default)]
-struct Tally {
+struct Deliveries {
     waiting: AtomicUsize,
     failure: OnceLock<KafkaError>,
     lock: Mutex<()>,
@@ -60,12 +61,12 @@ struct Tally {
 }
 
 #[derive(Default)]
-struct Reports {
+struct Callbacks {
     /// Why a connection last failed.
     reason: Mutex<Option<String>>,
 }
 
-impl ClientContext for Reports {
+impl ClientContext for Callbacks {
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             *self.reason.lock() = Some(reason.to_owned());
@@ -73,27 +74,24 @@ impl ClientContext for Reports {
     }
 }
 
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Arc<Tally>;
+impl ProducerContext for Callbacks {
+    type DeliveryOpaque = Arc<Deliveries>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, tally: Arc<Tally>) {
+    fn delivery(&self, result: &DeliveryResult<'_>, deliveries: Arc<Deliveries>) {
         if let Err((error, _)) = result {
-            tally.failure.get_or_init(|| error.clone());
+            deliveries.failure.get_or_init(|| error.clone());
         }
-        if tally.waiting.fetch_sub(1, Ordering::AcqRel) == 1 {
-            let _held = tally.lock.lock();
-            tally.ended.notify_all();
+        if deliveries.waiting.fetch_sub(1, Ordering::AcqRel) == 1 {
+            let _held = deliveries.lock.lock();
+            deliveries.ended.notify_all();
         }
     }
 }
 
-fn check(producer: &ThreadedProducer<Reports>, topic: &str) -> Result<(), Fault> {
+fn check(producer: &ThreadedProducer<Callbacks>, topic: &str) -> Result<(), Fault> {
     probe(producer.client(), topic).map_err(|code| {
         let reason = producer.context().reason.lock().take();
-        Fault::new(
-            FaultKind::Temporary,
-            reason.map_or_else(|| code.to_string(), |it| format!("{code}: {it}")),
-        )
+        temporary(reason.map_or_else(|| code.to_string(), |it| format!("{code}: {it}")))
     })
 }
 
@@ -102,11 +100,11 @@ fn is_bad_record(error: &KafkaError) -> bool {
     matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord))
 }
 
-impl Tally {
-    fn wait(&self, producer: &ThreadedProducer<Reports>, topic: &str) -> Result<(), Fault> {
+impl Deliveries {
+    fn wait(&self, producer: &ThreadedProducer<Callbacks>, topic: &str) -> Result<(), Fault> {
         let waiting = || self.waiting.load(Ordering::Acquire);
         while let before @ 1.. = waiting() {
-            self.ended.wait_while_for(&mut self.lock.lock(), |()| waiting() > 0, PATIENCE);
+            self.ended.wait_while_for(&mut self.lock.lock(), |()| waiting() > 0, PROBE_AFTER);
             if waiting() == before
                 && let Err(fault) = check(producer, topic)
                 && waiting() == before
@@ -135,17 +133,8 @@ impl KafkaSink {
     /// [`FaultKind::Config`], if a setting of `topic` cannot be used.
     pub fn new(topic: &Topic) -> Result<Self, Fault> {
         let (format, producer, group, earlier, lines) = Default::default();
-        let config = topic.config(&PROPERTIES)?;
-        Ok(Self {
-            name: topic.url(),
-            topic: topic.name.clone(),
-            config,
-            format,
-            producer,
-            group,
-            earlier,
-            lines,
-        })
+        let (name, config) = (topic.url(), topic.config(&PROPERTIES)?);
+        Ok(Self { name, topic: topic.name.clone(), config, format, producer, group, earlier, lines })
     }
 
     /// With [`Format::Json`] each value is the event's JSON form, for consumers that do not read headers.
@@ -156,7 +145,7 @@ impl KafkaSink {
 }
 
 fn not_open() -> Fault {
-    Fault::new(FaultKind::Temporary, "the producer must be opened first")
+    temporary("the producer must be opened first")
 }
 
 impl Sink for KafkaSink {
@@ -170,13 +159,13 @@ impl Sink for KafkaSink {
 
     fn open(&mut self, _: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
         self.earlier.push(std::mem::take(&mut self.group));
-        let is_busy = self.earlier.drain(..).any(|tally| tally.waiting.load(Ordering::Acquire) > 0);
-        // What it still holds is about to be written again. Dropping it purges that.
+        let is_busy = self.earlier.drain(..).any(|deliveries| deliveries.waiting.load(Ordering::Acquire) > 0);
+        // The records that the producer still holds are about to be written again. Dropping it purges them.
         self.producer.take_if(|producer| is_busy || producer.client().fatal_error().is_some());
         let producer = match &self.producer {
             Some(producer) => producer,
             None => {
-                let made = self.config.create_with_context(Reports::default()).map_err(unusable)?;
+                let made = self.config.create_with_context(Callbacks::default()).map_err(config_fault)?;
                 self.producer.insert(Arc::new(made))
             }
         };
@@ -189,11 +178,11 @@ impl Sink for KafkaSink {
         if let Some(mut encoder) = self.format.encoder() {
             encoder.encode(batch, &mut self.lines)?;
         }
-        let (mut lines, mut labeller) =
-            (self.lines.split_inclusive(|byte| *byte == b'\n'), Labeller::default());
+        let mut lines = self.lines.split_inclusive(|byte| *byte == b'\n');
+        let mut header_writer = HeaderWriter::default();
         for (index, event) in batch.events().enumerate() {
             let value = lines.next().map_or(event.bytes(), <[u8]>::trim_ascii_end);
-            let (key, headers) = labeller.label(event);
+            let (key, headers) = header_writer.write(event);
             let record = BaseRecord::with_opaque_to(&self.topic, self.group.clone());
             let mut record = record.key(key).payload(value).headers(headers);
             self.group.waiting.fetch_add(1, Ordering::AcqRel);
@@ -202,7 +191,7 @@ impl Sink for KafkaSink {
                     self.group.waiting.fetch_sub(1, Ordering::AcqRel);
                     return Err(match is_bad_record(&error) {
                         true => Fault::rejected_at(index, error.to_string()),
-                        false => Fault::new(FaultKind::Temporary, error.to_string()),
+                        false => temporary(error.to_string()),
                     });
                 }
                 thread::sleep(QUEUE_FULL_DELAY);
@@ -214,9 +203,9 @@ impl Sink for KafkaSink {
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
         let (producer, topic) = (self.producer.clone().ok_or_else(not_open)?, self.topic.clone());
-        let tally = std::mem::take(&mut self.group);
-        self.earlier.retain(|tally| tally.waiting.load(Ordering::Acquire) > 0);
-        self.earlier.push(tally.clone());
-        Ok(Flushed { mark: Vec::new(), sync: Some(Box::new(move || tally.wait(&producer, &topic))) })
+        let deliveries = std::mem::take(&mut self.group);
+        self.earlier.retain(|deliveries| deliveries.waiting.load(Ordering::Acquire) > 0);
+        self.earlier.push(deliveries.clone());
+        Ok(Flushed { mark: Vec::new(), sync: Some(Box::new(move || deliveries.wait(&producer, &topic))) })
     }
 }

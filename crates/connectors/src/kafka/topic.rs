@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind};
+use fishweir_event::Fault;
 use fishweir_net::rustls::RootCertStore;
 use fishweir_net::{Secret, Tls};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, client::Client};
 
+use crate::fault::misconfigured;
+
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
-/// The properties that the guarantees rest on, under each of their names.
+/// The properties that the delivery guarantees depend on, with their aliases. Users may not set them.
 const FIXED: [&str; 10] = [
     "acks",
     "request.required.acks",
@@ -38,14 +40,14 @@ pub struct Topic {
     pub tls: Option<Tls>,
     /// Turns on SASL.
     pub sasl: Option<Sasl>,
-    /// Further properties of librdkafka's. One that a guarantee rests on, such as `acks`, is refused.
+    /// Further librdkafka properties. One that a guarantee depends on, such as `acks`, is refused.
     pub properties: BTreeMap<String, String>,
     /// Whether a source gives an event for each item of a message that is just `{"records": [...]}`, as Azure
     /// writes its logs. By default it does for an event hub.
     pub splits_records: bool,
 }
 
-/// Who we are to the brokers.
+/// The credentials for SASL authentication.
 #[derive(Clone, Debug)]
 pub struct Sasl {
     /// `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`, in any letter case.
@@ -56,28 +58,18 @@ pub struct Sasl {
     pub password: Secret,
 }
 
-pub(super) fn misconfigured(cause: impl fmt::Display) -> Fault {
-    Fault::new(FaultKind::Config, cause.to_string())
-}
-
 impl Topic {
     /// The topic `name`, with neither TLS nor SASL.
     pub fn new(brokers: impl Into<String>, name: impl Into<String>) -> Self {
-        Self {
-            brokers: brokers.into(),
-            name: name.into(),
-            tls: None,
-            sasl: None,
-            properties: BTreeMap::new(),
-            splits_records: false,
-        }
+        let (brokers, name) = (brokers.into(), name.into());
+        Self { brokers, name, tls: None, sasl: None, properties: BTreeMap::new(), splits_records: false }
     }
 
     /// The event hub `hub`, or else the one that `connection_string` names, with the settings that Azure asks for.
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Config`], if the string has no endpoint, or no hub is named, or two differ.
+    /// If the string has no endpoint, or no hub is named, or the two names differ.
     pub fn event_hub(connection_string: &Secret, hub: Option<&str>) -> Result<Self, Fault> {
         let part = |key: &str| {
             let mut pairs = connection_string.expose().split(';').filter_map(|pair| pair.split_once('='));
@@ -127,7 +119,7 @@ impl Topic {
         format!("kafka://{}/{}", self.brokers, self.name)
     }
 
-    /// The checked settings of a client, which has `defaults` where [`properties`](Self::properties) are silent.
+    /// The validated client configuration. [`properties`](Self::properties) override `defaults`.
     pub(super) fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, Fault> {
         let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
         if !(1..=249).contains(&self.name.len()) || !self.name.chars().all(is_legal) {
@@ -167,7 +159,7 @@ impl Topic {
             }
             config.set(key, value);
         }
-        config.create_native_config().map_err(unusable)?;
+        config.create_native_config().map_err(config_fault)?;
         Ok(config)
     }
 }
@@ -179,8 +171,9 @@ impl fmt::Debug for Topic {
     }
 }
 
-/// Why no client could be made. The library's own message quotes the value.
-pub(super) fn unusable(error: KafkaError) -> Fault {
+/// The fault for a client that cannot be created. The library's own message is not used, because it quotes the
+/// value, which may be a secret.
+pub(super) fn config_fault(error: KafkaError) -> Fault {
     match error {
         KafkaError::ClientConfig(_, _, key, _) => {
             misconfigured(format!("librdkafka has no property {key}, or refuses its value"))

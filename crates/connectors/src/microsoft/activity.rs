@@ -8,21 +8,22 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::App;
-use super::entra::{error_code, read_time};
-use crate::http::{Request, Service, each_page, encode};
+use super::replies::{error_code, read_time};
+use crate::cloud::{Request, RequestError, Service, each_page, encode};
+use crate::fault::{misconfigured, temporary};
 use crate::jobs::{Job, Output, Run, Window, Windows, cursor};
 
-/// Seven days, less the time that a run may take to ask for its oldest window.
+/// Seven days, minus the time that a run may take to ask for its oldest window.
 const RETENTION: Duration = Duration::from_mins(7 * 24 * 60 - 15);
 const LONGEST_WINDOW: Duration = Duration::from_hours(24);
 const BLOB_LIMIT_BYTES: u64 = 256 << 20;
 const ALREADY_SUBSCRIBED: &str = "AF20024";
-/// The service wants this long between requests to start a subscription.
+/// The service requires this long between requests to start a subscription.
 const START_INTERVAL: Duration = Duration::from_mins(15);
 const START_TIMEOUT: Duration = Duration::from_mins(2);
-/// No such content, and content that has expired.
+/// The error codes for content that does not exist, and for content that has expired.
 const GONE: [&str; 2] = ["AF20050", "AF20051"];
-/// When this much of one type cannot be fetched it is the service that fails, and the type waits for it.
+/// With this many blobs of one content type postponed, the service is taken to be failing, and that type waits.
 const POSTPONED_LIMIT: usize = 20;
 
 /// Reads a tenant's audit records, one event for each. It starts any subscription that is missing.
@@ -31,10 +32,10 @@ pub struct Microsoft365 {
     /// Some of [`CONTENT_TYPES`](Self::CONTENT_TYPES). By default all but `DLP.All`, which needs a permission of
     /// its own.
     pub content_types: Vec<String>,
-    /// The id under which requests are rationed: the tenant's by default.
+    /// The id against which requests are throttled: the tenant's by default.
     pub publisher_id: String,
-    /// By the time at which records became available: a lag of a minute, an overlap of four hours and a backfill
-    /// of a day.
+    /// How time is read, by when records became available. By default the lag is a minute, the overlap four hours
+    /// and the backfill a day.
     pub windows: Windows,
     tenant: String,
     service: Service,
@@ -47,7 +48,7 @@ struct Subscription {
     status: Option<String>,
 }
 
-/// An array of records. It is also the stored form of one that is postponed.
+/// A link to an array of records. It is also the stored form of a postponed blob.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Blob {
@@ -84,34 +85,34 @@ impl Microsoft365 {
 
     fn operation(&self, method: &'static str, name: &str) -> Request {
         let path = format!("/api/v1.0/{}/activity/feed/subscriptions/{name}", encode(&self.tenant));
-        self.published(Request::new(method, path))
+        self.with_publisher(Request::new(method, path))
     }
 
-    /// The links that the service gives lack the publisher, without which all its callers share one ration.
-    fn published(&self, request: Request) -> Request {
+    /// Adds the publisher id. The service's links lack it, and all callers without one share a single quota.
+    fn with_publisher(&self, request: Request) -> Request {
         match request.url.to_ascii_lowercase().contains("publisheridentifier=") {
             true => request,
             false => request.query("PublisherIdentifier", &self.publisher_id),
         }
     }
 
-    /// Asks at most once in the service's interval, and never waits that out, so that the other types are read.
+    /// Starts a subscription. Within [`START_INTERVAL`] of the last try it fails instead of waiting, so that the
+    /// other content types are read.
     fn subscribe(&self, kind: &str, out: &mut Output<'_>) -> Result<(), Fault> {
         let (key, now) = (format!("started/{}/{kind}", self.tenant), Timestamp::now());
         let asked = cursor::load(out.run(), &key)?.map(Timestamp::from_nanos);
         let waiting = "it has no subscription, and the service takes a request for one only every 15 minutes";
-        // The clock may have been put back.
+        // The distance is taken both ways, because the clock may have been set back.
         if let Some(asked) = asked.filter(|asked| now.since(*asked).max(asked.since(now)) < START_INTERVAL) {
-            return Err(Fault::new(FaultKind::Temporary, format!("{waiting}; the last was at {asked}")));
+            return Err(temporary(format!("{waiting}; the last was at {asked}")));
         }
         out.set_cursor(key, cursor::encode(&now.as_nanos())?);
         out.commit()?;
         let start = self.operation("POST", "start").query("contentType", kind);
-        let service = self.service.clone().patience(1, START_TIMEOUT).leaving_throttling();
-        match service.try_send(&start, out.run().stop())? {
-            Err(reply) if error_code(&reply) == ALREADY_SUBSCRIBED => Ok(()),
-            Err(reply) if service.is_throttling(&reply) => Err(service.refusal(&reply).at(waiting)),
-            Err(reply) => Err(service.refusal(&reply)),
+        match self.service.clone().single_attempt(START_TIMEOUT).send(&start, out.run().stop()) {
+            Err(error) if error.reply().is_some_and(|it| error_code(it) == ALREADY_SUBSCRIBED) => Ok(()),
+            Err(RequestError::Throttled(fault, _)) => Err(fault.at(waiting)),
+            Err(error) => Err(error.into()),
             Ok(_) => {
                 let message = "there was no subscription, so one was started; it has no earlier records, and its \
                                first can take 12 hours";
@@ -127,25 +128,26 @@ impl Microsoft365 {
         let first = self.operation("GET", "content").query("contentType", kind);
         let first = first.query("startTime", start).query("endTime", end);
         each_page(|link| {
-            let request = link.map_or_else(|| first.clone(), |link| self.published(Request::get(link)));
+            let request = link.map_or_else(|| first.clone(), |link| self.with_publisher(Request::get(link)));
             let reply = self.service.send(&request, out.run().stop())?;
             for blob in reply.json::<Vec<Blob>>()? {
-                // The service chose it for this window, whatever time it shows.
+                // The service selected it for this window, even if its own time lies outside.
                 let created = read_time(&blob.content_created).unwrap_or_default();
                 if window.is_unseen(created, blob.content_id.as_bytes()) {
                     self.read_or_postpone(kind, blob, window, out)?;
                 }
             }
             Ok(reply.header("NextPageUri").or(reply.header("NextPageUrl")).map(str::to_owned))
-        })
+        })?;
+        Ok(())
     }
 
-    /// What the cursors of a type's postponed content begin with.
+    /// The key prefix of a content type's postponed blobs.
     fn postponed(&self, kind: &str) -> String {
         format!("postponed/{}/{kind}/", self.tenant)
     }
 
-    /// Content that cannot be fetched is left to later runs, so that the rest does not expire behind it.
+    /// A blob that cannot be fetched is postponed to later runs, so that the blobs after it do not expire unread.
     fn read_or_postpone(
         &self,
         kind: &str,
@@ -167,14 +169,11 @@ impl Microsoft365 {
                 return Err(fault);
             }
             Err(fault) => {
-                out.notice(
-                    NoticeKind::Failed,
-                    kind,
-                    format_args!("the content {id} is left for the next run: {fault}"),
-                );
+                let message = format!("the content {id} is left for the next run: {fault}");
+                out.notice(NoticeKind::Failed, kind, message);
                 out.set_cursor(key, cursor::encode(&Blob { content_created: created.to_string(), ..blob })?);
                 window.checkpoint(out)?;
-                // The run counts only the cursors that are committed.
+                // Commit now, because `Run::cursors` sees only committed cursors, and the limit is counted from it.
                 return out.commit();
             }
         }
@@ -195,7 +194,7 @@ impl Microsoft365 {
         })
     }
 
-    /// It fails only before it has output anything.
+    /// If it fails, it has output nothing.
     fn read_blob(
         &self,
         kind: &str,
@@ -206,15 +205,15 @@ impl Microsoft365 {
     ) -> Result<(), Fault> {
         let Blob { content_id, content_uri, .. } = blob;
         let mut body =
-            match self.service.try_send(&self.published(Request::get(content_uri)), out.run().stop())? {
+            match self.service.send(&self.with_publisher(Request::get(content_uri)), out.run().stop()) {
                 Ok(reply) => reply.body,
-                Err(reply) if GONE.contains(&error_code(&reply).as_str()) => {
+                Err(RequestError::Refused(_, reply)) if GONE.contains(&error_code(&reply).as_str()) => {
                     out.gap(kind, format_args!("the content {content_id} of {created} is no longer kept"));
                     return Ok(());
                 }
-                Err(reply) => return Err(self.service.refusal(&reply)),
+                Err(error) => return Err(error.into()),
             };
-        // In JSON these can only be spacing, and an event is one line.
+        // In JSON, line breaks can only be white space. They are replaced so that each event is one line.
         body.iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
         let mut records = Vec::new();
         if Json::read_array(body.trim_ascii(), |record| records.push(record.as_bytes())).is_none() {
@@ -253,7 +252,7 @@ impl Job for Microsoft365 {
 
     fn run(&self, run: &Run) -> Result<(), Fault> {
         if self.windows.slice > LONGEST_WINDOW {
-            return Err(Fault::new(FaultKind::Config, "the service lists at most 24 hours at a time"));
+            return Err(misconfigured("the service lists at most 24 hours at a time"));
         }
         let subscriptions: Vec<Subscription> =
             self.service.send(&self.operation("GET", "list"), run.stop())?.json()?;

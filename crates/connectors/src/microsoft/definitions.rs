@@ -1,11 +1,13 @@
-//! Which requests a resource's metrics need, from their definitions. Pure.
+//! Works out from a resource's metric definitions which requests are needed. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-/// Each statistic of a metric event, with Azure's word for it.
+use super::AzureMonitor;
+
+/// Each statistic's name in a metric event, and in Azure.
 pub(super) const STATISTICS: [(&str, &str); 5] = [
     ("average", "average"),
     ("minimum", "minimum"),
@@ -45,16 +47,8 @@ pub(super) struct Query {
     /// The period, as Azure spells it.
     pub(super) interval: String,
     pub(super) statistics: Vec<(&'static str, &'static str)>,
-    /// Splits them by their dimensions, unless it is empty.
+    /// A filter that splits the metrics by their dimensions. It is empty if they are not split.
     pub(super) filter: String,
-}
-
-/// What the user has asked for.
-pub(super) struct Choice<'a> {
-    pub(super) metrics: &'a [String],
-    pub(super) statistics: &'a [String],
-    pub(super) period: Duration,
-    pub(super) split_dimensions: bool,
 }
 
 /// Whether `word` is among `chosen` in any letter case, or nothing is chosen.
@@ -71,11 +65,11 @@ fn read_grain(text: &str) -> Option<Duration> {
     })
 }
 
-impl Choice<'_> {
+impl AzureMonitor {
     /// The names of the chosen metrics, under the query that each needs.
     pub(super) fn queries(&self, definitions: Vec<Definition>) -> BTreeMap<Query, Vec<String>> {
         let mut queries = BTreeMap::<_, Vec<_>>::new();
-        for definition in definitions.into_iter().filter(|it| is_chosen(self.metrics, &it.name.value)) {
+        for definition in definitions.into_iter().filter(|it| is_chosen(&self.metrics, &it.name.value)) {
             queries.entry(self.query(&definition)).or_default().push(definition.name.value);
         }
         queries
@@ -89,7 +83,7 @@ impl Choice<'_> {
 
         let supported = definition.supported_aggregation_types.as_deref().unwrap_or_default();
         let is_wanted = |(ours, theirs): &(&str, &str)| {
-            !self.statistics.is_empty() && is_chosen(self.statistics, ours) && is_chosen(supported, theirs)
+            !self.statistics.is_empty() && is_chosen(&self.statistics, ours) && is_chosen(supported, theirs)
         };
         let mut statistics: Vec<_> = STATISTICS.into_iter().filter(is_wanted).collect();
         if statistics.is_empty() {

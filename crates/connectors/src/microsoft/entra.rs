@@ -1,12 +1,15 @@
-//! Signing in to Microsoft Entra ID, and what Microsoft's services have in common.
+//! Signs in to Microsoft Entra ID with a client secret.
 
-use chrono::{DateTime, NaiveDateTime};
+use std::time::Duration;
+
+use fishweir_event::Fault;
 use fishweir_event::source::StopSignal;
-use fishweir_event::{Fault, Timestamp};
 use fishweir_net::{Secret, Tls};
 use serde_json::Value;
 
-use crate::http::{Bearer, Dialect, Judgement, Reply, Request, Service, TokenEndpoint, encode};
+use super::replies::error_code;
+use crate::cloud::{Anonymous, Bearer, Reply, ReplyKind, Request, Service, encode};
+use crate::fault::fatal;
 
 /// An application that is registered in Microsoft Entra ID, and has a client secret.
 #[derive(Clone, Debug)]
@@ -20,9 +23,9 @@ pub struct App {
     pub client_secret: Secret,
     /// Where it signs in: `https://login.microsoftonline.com` by default.
     pub login_endpoint: String,
-    /// The service, if it is not that of the public cloud. Tokens are asked for it, and go only to it.
+    /// The service's URL, outside the public cloud. Tokens are requested for it, and are sent only to it.
     pub endpoint: Option<String>,
-    /// The files for both endpoints. Without a `ca`, the system's authorities are trusted.
+    /// The TLS settings for both endpoints. Without a `ca`, the system's authorities are trusted.
     pub tls: Option<Tls>,
 }
 
@@ -34,59 +37,55 @@ impl App {
         Self { tenant, client_id, client_secret, login_endpoint, endpoint: None, tls: None }
     }
 
-    /// The service at its `endpoint`, or else at `usual`. A fault begins with the name of a setting.
-    pub(super) fn service(&self, usual: &str) -> Result<Service, Fault> {
-        let url = self.endpoint.as_deref().unwrap_or(usual).trim_end_matches('/');
-        let login = TokenEndpoint::new(&self.login_endpoint, self.tls.as_ref())
+    /// The service at the configured endpoint or else at `default_url`. A fault begins with the name of a setting.
+    pub(super) fn service(&self, default_url: &str) -> Result<Service, Fault> {
+        let url = self.endpoint.as_deref().unwrap_or(default_url).trim_end_matches('/');
+        let mut login = Service::new(&self.login_endpoint, self.tls.as_ref(), Anonymous)
+            .and_then(Service::require_tls)
             .map_err(|fault| fault.at("login_endpoint"))?;
+        login.errors.classify = classify_login;
         let form = [
             ("grant_type", "client_credentials"),
             ("client_id", &self.client_id),
             ("client_secret", self.client_secret.expose()),
             ("scope", &format!("{url}/.default")),
         ];
-        let request = Request::post(format!("/{}/oauth2/v2.0/token", encode(&self.tenant)));
-        let request = request.form(form).holding(&self.client_secret);
-        let dialect = Microsoft(Bearer::new(move |stop| login.fetch(&request, stop)));
-        Service::new(url, self.tls.as_ref(), dialect)
-            .and_then(Service::confidential)
-            .map_err(|fault| fault.at("endpoint"))
+        let mut request = Request::post_form(&format!("/{}/oauth2/v2.0/token", encode(&self.tenant)), form);
+        request.secrets.push(self.client_secret.clone());
+        let bearer = Bearer::new(move |stop| fetch_token(&login, &request, stop));
+        let service = Service::new(url, self.tls.as_ref(), bearer).and_then(Service::require_tls);
+        let mut service = service.map_err(|fault| fault.at("endpoint"))?;
+        service.errors.classify = classify;
+        Ok(service)
     }
 }
 
-struct Microsoft(Bearer);
-
-impl Dialect for Microsoft {
-    fn sign(&self, request: &mut Request, stop: &StopSignal) -> Result<(), Fault> {
-        self.0.sign(request, stop)
-    }
-
-    fn expire(&self) {
-        self.0.expire();
-    }
-
-    /// Microsoft 365 documents its codes, and not the statuses that they come with.
-    fn judge(&self, reply: &Reply) -> Judgement {
-        match Judgement::of_status(reply.status) {
-            Judgement::Success => Judgement::Success,
-            by_status => match error_code(reply).as_str() {
-                "AF429" | "429" => Judgement::Throttled,
-                "AF50000" => Judgement::Unavailable,
-                "AF10001" => Judgement::Expired,
-                _ => by_status,
-            },
-        }
+/// The login request itself holds the credentials, so any refusal means that they are wrong.
+fn classify_login(reply: &Reply) -> ReplyKind {
+    match ReplyKind::by_status(reply) {
+        ReplyKind::Expired | ReplyKind::Refused => ReplyKind::Denied,
+        other => other,
     }
 }
 
-/// Empty if there is none.
-pub(super) fn error_code(reply: &Reply) -> String {
-    let body: Value = reply.json().unwrap_or_default();
-    body["error"]["code"].as_str().or(body["code"].as_str()).unwrap_or_default().to_owned()
+/// Returns a token and its lifetime.
+fn fetch_token(login: &Service, request: &Request, stop: &StopSignal) -> Result<(Secret, Duration), Fault> {
+    let grant: Value = login.send(request, stop)?.json().unwrap_or_default();
+    let token = grant["access_token"].as_str().and_then(|token| Secret::new(token).ok());
+    let token = token.ok_or_else(|| fatal("the reply has no access token").at(&login.endpoint))?;
+    let seconds = grant["expires_in"].as_u64().or_else(|| grant["expires_in"].as_str()?.parse().ok());
+    Ok((token, seconds.map_or(Bearer::DEFAULT_LIFETIME, Duration::from_secs)))
 }
 
-/// An ISO 8601 time, which is in UTC if it names no zone.
-pub(super) fn read_time(text: &str) -> Option<Timestamp> {
-    let zoned = DateTime::parse_from_rfc3339(text).map(|time| time.to_utc());
-    zoned.or_else(|_| text.parse().map(|time: NaiveDateTime| time.and_utc())).ok().map(Timestamp::from)
+/// Microsoft 365 documents its error codes, but not the HTTP statuses that they come with.
+fn classify(reply: &Reply) -> ReplyKind {
+    match ReplyKind::by_status(reply) {
+        ReplyKind::Success => ReplyKind::Success,
+        by_status => match error_code(reply).as_str() {
+            "AF429" | "429" => ReplyKind::Throttled,
+            "AF50000" => ReplyKind::Unavailable,
+            "AF10001" => ReplyKind::Expired,
+            _ => by_status,
+        },
+    }
 }

@@ -7,6 +7,7 @@ mod definitions;
 mod entra;
 #[cfg(feature = "azure-monitor")]
 mod monitor;
+mod replies;
 
 #[cfg(feature = "microsoft-365")]
 pub use activity::Microsoft365;

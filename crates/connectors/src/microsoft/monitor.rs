@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::App;
-use super::definitions::{Choice, Name, Query, is_chosen};
-use super::entra::{error_code, read_time};
-use crate::http::{Reply, Request, Service, each_page, encode};
+use super::definitions::{Name, Query, is_chosen};
+use super::replies::{error_code, read_time};
+use crate::cloud::{Reply, Request, RequestError, Service, each_page, encode};
+use crate::fault::temporary;
 use crate::jobs::{Job, Metric, Output, Run, Window, Windows};
 
 const RESOURCES_VERSION: &str = "2021-04-01";
@@ -29,9 +30,9 @@ const RETENTION: Duration = Duration::from_hours(93 * 24);
 pub struct AzureMonitor {
     /// The ids of subscriptions, whose resources are listed at each run.
     pub subscriptions: Vec<String>,
-    /// Leaves out the listed resources of other groups. By default, none.
+    /// Reads only the listed resources in these groups. By default, those in every group.
     pub resource_groups: Vec<String>,
-    /// Leaves out the listed resources of other types than these, such as `Microsoft.Compute/virtualMachines`.
+    /// Reads only the listed resources of these types, such as `Microsoft.Compute/virtualMachines`. By default, all.
     pub resource_types: Vec<String>,
     /// The ids of further resources, each beginning `/subscriptions/`.
     pub resources: Vec<String>,
@@ -40,12 +41,12 @@ pub struct AzureMonitor {
     /// Some of `average`, `minimum`, `maximum`, `sum` and `count`. By default, and for a metric that has none of
     /// them, its primary one.
     pub statistics: Vec<String>,
-    /// The time that a point covers: a minute by default. A metric that lacks it gets its next longer one.
+    /// The time that a point covers: a minute by default. A metric that lacks this period uses its next longer one.
     pub period: Duration,
     /// Whether to read a series for each value of a metric's dimensions, and not one for them all. A metric that
     /// requires its dimensions is always split.
     pub split_dimensions: bool,
-    /// The usual ones, within the 93 days that metrics are kept. The step is each metric's period.
+    /// How time is read: by default [`Windows::for_metrics`], with 93 days' retention. The step is a metric's period.
     pub windows: Windows,
     service: Service,
 }
@@ -88,8 +89,8 @@ struct Dimension {
 }
 
 impl Resource {
-    /// One of the operations that Azure Monitor adds to every resource.
-    fn insight(&self, operation: &str) -> Request {
+    /// A request for one of the operations that Azure Monitor adds to every resource.
+    fn insights_request(&self, operation: &str) -> Request {
         let segments = self.id.split('/').filter(|segment| !segment.is_empty());
         let path: String = segments.map(|segment| format!("/{}", encode(segment))).collect();
         Request::get(format!("{path}/providers/Microsoft.Insights/{operation}"))
@@ -97,11 +98,8 @@ impl Resource {
     }
 
     fn group(&self) -> &str {
-        self.id
-            .split('/')
-            .skip_while(|it| !it.eq_ignore_ascii_case("resourceGroups"))
-            .nth(1)
-            .unwrap_or_default()
+        let mut segments = self.id.split('/').skip_while(|it| !it.eq_ignore_ascii_case("resourceGroups"));
+        segments.nth(1).unwrap_or_default()
     }
 }
 
@@ -132,32 +130,22 @@ impl AzureMonitor {
         })
     }
 
-    /// Every item of a listing, or the reply that refused it.
-    fn list<T: DeserializeOwned>(
-        &self,
-        first: &Request,
-        stop: &StopSignal,
-    ) -> Result<Result<Vec<T>, Reply>, Fault> {
-        let (mut items, mut refusal) = (Vec::new(), None);
+    /// Every item of a listing.
+    fn list<T: DeserializeOwned>(&self, first: &Request, stop: &StopSignal) -> Result<Vec<T>, RequestError> {
+        let mut items = Vec::new();
         each_page(|link| {
-            match self.service.try_send(&link.map_or_else(|| first.clone(), Request::get), stop)? {
-                Ok(reply) => reply.json().map(|Listing { value, next_link }| {
-                    items.extend(value);
-                    next_link
-                }),
-                Err(reply) => {
-                    refusal = Some(reply);
-                    Ok(None)
-                }
-            }
+            let page: Listing<T> =
+                self.service.send(&link.map_or_else(|| first.clone(), Request::get), stop)?.json()?;
+            items.extend(page.value);
+            Ok(page.next_link)
         })?;
-        Ok(refusal.map_or(Ok(items), Err))
+        Ok(items)
     }
 
     fn resources_of(&self, subscription: &str, stop: &StopSignal) -> Result<Vec<Resource>, Fault> {
         let request = Request::get(format!("/subscriptions/{}/resources", encode(subscription)));
-        let listed = self.list(&request.query("api-version", RESOURCES_VERSION), stop)?;
-        let mut resources: Vec<Resource> = listed.map_err(|reply| self.service.refusal(&reply))?;
+        let mut resources: Vec<Resource> =
+            self.list(&request.query("api-version", RESOURCES_VERSION), stop)?;
         resources.retain(|it| {
             is_chosen(&self.resource_groups, it.group())
                 && is_chosen(&self.resource_types, it.kind.as_deref().unwrap_or_default())
@@ -165,32 +153,32 @@ impl AzureMonitor {
         Ok(resources)
     }
 
-    /// Gives whether it has any of the chosen metrics. `barren` has the types that are known to have none.
+    /// Returns whether the resource has any of the chosen metrics. `unsupported_types` caches the types of
+    /// resource that have no metrics at all.
     fn read_resource(
         &self,
         resource: &Resource,
-        barren: &Mutex<HashSet<String>>,
+        unsupported_types: &Mutex<HashSet<String>>,
         out: &mut Output<'_>,
     ) -> Result<bool, Fault> {
-        if resource.kind.as_ref().is_some_and(|kind| barren.lock().contains(kind)) {
+        if resource.kind.as_ref().is_some_and(|kind| unsupported_types.lock().contains(kind)) {
             return Ok(false);
         }
         let run = out.run();
-        let definitions =
-            match (self.list(&resource.insight("metricDefinitions"), run.stop())?, &resource.kind) {
-                (Ok(definitions), _) => definitions,
-                (Err(reply), Some(kind)) if has_no_metrics(&reply) => {
-                    barren.lock().insert(kind.clone());
+        let definitions = match self.list(&resource.insights_request("metricDefinitions"), run.stop()) {
+            Ok(definitions) => definitions,
+            Err(error) => match (error.reply(), &resource.kind) {
+                (Some(reply), Some(kind)) if has_no_metrics(reply) => {
+                    unsupported_types.lock().insert(kind.clone());
                     return Ok(false);
                 }
                 // It has been deleted since it was listed.
-                (Err(reply), Some(_)) if reply.status == 404 => return Ok(false),
-                (Err(reply), _) => return Err(self.service.refusal(&reply)),
-            };
-        let Self { metrics, statistics, period, split_dimensions, .. } = self;
-        let choice = Choice { metrics, statistics, period: *period, split_dimensions: *split_dimensions };
-        let queries = choice.queries(definitions);
-        // Each is a task of its own, so that one which fails holds up no other.
+                (Some(reply), Some(_)) if reply.status == 404 => return Ok(false),
+                _ => return Err(error.into()),
+            },
+        };
+        let queries = self.queries(definitions);
+        // Each query is a task of its own, so that one that fails does not hold up the others.
         let outcomes =
             queries.iter().map(|(query, names)| run.task(|out| self.read_query(resource, query, names, out)));
         outcomes.fold(Ok(()), Result::and).map(|()| !queries.is_empty())
@@ -207,8 +195,8 @@ impl AzureMonitor {
         let id = resource.id.trim_end_matches('/').to_lowercase();
         out.begin(Metadata::new(id.rsplit('/').next().unwrap_or_default(), &id, "azure:monitor:metric"));
         let aggregation = query.statistics.iter().map(|(_, theirs)| *theirs).collect::<Vec<_>>().join(",");
-        let mut request =
-            resource.insight("metrics").query("interval", &query.interval).query("aggregation", &aggregation);
+        let mut request = resource.insights_request("metrics");
+        request = request.query("interval", &query.interval).query("aggregation", &aggregation);
         if !query.namespace.is_empty() {
             request = request.query("metricnamespace", &query.namespace);
         }
@@ -222,8 +210,8 @@ impl AzureMonitor {
         })
     }
 
-    /// A resource's definitions can name a metric that it does not have, for which the service refuses a whole
-    /// request. So such a request is halved until that metric stands alone.
+    /// A resource's definitions can name a metric that it does not have, and the service then refuses the whole
+    /// request. So a refused request is halved until that metric is alone.
     fn read_window(
         &self,
         id: &str,
@@ -237,24 +225,23 @@ impl AzureMonitor {
         let mut pending: Vec<_> = names.chunks(METRICS_IN_A_REQUEST).rev().collect();
         let (mut outcome, mut refused) = (Ok(()), Vec::new());
         while let Some(some) = pending.pop() {
-            // This is how the service wants a comma within a name.
+            // The service requires this escape for a comma within a name.
             let joined = some.iter().map(|name| name.replace(',', "%2")).collect::<Vec<_>>().join(",");
-            match (
-                self.service.try_send(&request.clone().query("metricnames", joined), out.run().stop())?,
-                some,
-            ) {
-                (Ok(reply), _) => {
+            match self.service.send(&request.clone().query("metricnames", joined), out.run().stop()) {
+                Ok(reply) => {
                     for values in reply.json::<Listing<Values>>()?.value {
                         outcome = outcome.and(output(id, query, values, window, out));
                     }
                     window.checkpoint(out)?;
                 }
-                (Err(reply), _) if reply.status != 400 => return Err(self.service.refusal(&reply)),
-                (Err(reply), [name]) => refused.push(self.service.refusal(&reply).at(name)),
-                (Err(_), _) => pending.extend(some.chunks(some.len().div_ceil(2))),
+                Err(RequestError::Refused(fault, reply)) if reply.status == 400 => match some {
+                    [name] => refused.push(fault.at(name)),
+                    _ => pending.extend(some.chunks(some.len().div_ceil(2))),
+                },
+                Err(error) => return Err(error.into()),
             }
         }
-        // With no other metric to hold back, nothing is gained by giving the window up.
+        // A refused metric is a gap, so that the others advance. If all were refused, the window is retried instead.
         let is_all = refused.len() == names.len();
         for fault in refused {
             if is_all {
@@ -278,7 +265,7 @@ fn output(
     if let Some(code) = values.error_code.filter(|code| code != "Success") {
         let message = format!("{name}: {code}: {}", values.error_message.unwrap_or_default());
         if !code.starts_with("Invalid") {
-            return Err(Fault::new(FaultKind::Temporary, message));
+            return Err(temporary(message));
         }
         out.gap(id, format_args!("{} to {} is refused for {message}", window.start(), window.end()));
     } else if all.len() >= SERIES_LIMIT {
@@ -291,16 +278,14 @@ fn output(
             |metric: Metric, it: Dimension| metric.dimension(it.name.value, it.value.unwrap_or_default());
         let metric =
             metadatavalues.into_iter().flatten().fold(metric.clone(), add).dimension("resource_id", id);
-        let metrics: Vec<_> = query
-            .statistics
-            .iter()
-            .map(|(ours, theirs)| (metric.clone().statistic(*ours), *theirs))
-            .collect();
+        let with_statistic =
+            |&(ours, theirs): &(&str, &'static str)| (metric.clone().statistic(ours), theirs);
+        let metrics: Vec<_> = query.statistics.iter().map(with_statistic).collect();
         for point in data.into_iter().flatten() {
             let time = point.get("timeStamp").and_then(|time| read_time(time.as_str()?));
-            let time = time.ok_or_else(|| Fault::new(FaultKind::Temporary, "a point has no time"))?;
+            let time = time.ok_or_else(|| temporary("a point has no time"))?;
             for (metric, word) in &metrics {
-                // A period with no samples has only its time, and may yet get some.
+                // A period with no samples has only its time. It is not marked as seen, since samples may come later.
                 if let Some(value) = point.get(*word).filter(|it| it.is_number())
                     && window.is_new(time, &metric.id())
                 {
@@ -331,11 +316,10 @@ impl Job for AzureMonitor {
         }
         let mut resources = resources.into_inner();
         resources.extend(self.resources.iter().map(|id| key(Resource { id: id.clone(), kind: None })));
-        let (barren, has_metrics) = (Mutex::default(), Mutex::new(false));
+        let (unsupported_types, has_metrics) = (Mutex::default(), Mutex::new(false));
         let read = run.each(resources.values(), |resource, out| {
-            let has_some =
-                self.read_resource(resource, &barren, out).map_err(|fault| fault.at(&resource.id))?;
-            *has_metrics.lock() |= has_some;
+            let has_some = self.read_resource(resource, &unsupported_types, out);
+            *has_metrics.lock() |= has_some.map_err(|fault| fault.at(&resource.id))?;
             Ok(())
         });
         listed.and(read)?;

@@ -5,13 +5,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use prost::Message;
 use pulsar::message::proto::{BaseCommand, MessageMetadata};
 
-use crate::stream::MESSAGE_LIMIT_BYTES;
+use crate::stream::decompress::MESSAGE_LIMIT_BYTES;
 
-const CHECKSUM_MARK: [u8; 2] = [0x0e, 0x01];
+const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 
 pub(super) struct Frame {
     pub(super) command: BaseCommand,
-    /// A message that is damaged has none.
+    /// `None` for a damaged message, and for a command that carries no message.
     pub(super) payload: Option<Payload>,
 }
 
@@ -20,7 +20,7 @@ pub(super) struct Payload {
     pub(super) data: Bytes,
 }
 
-/// The part at the front of `bytes` that follows its size.
+/// Takes a length-prefixed part off the front of `bytes`.
 fn sized(bytes: &mut Bytes) -> Option<Bytes> {
     let size = bytes.try_get_u32().ok()? as usize;
     (size <= bytes.len()).then(|| bytes.split_to(size))
@@ -28,8 +28,8 @@ fn sized(bytes: &mut Bytes) -> Option<Bytes> {
 
 impl Payload {
     fn read(mut data: Bytes) -> Option<Self> {
-        if data.starts_with(&CHECKSUM_MARK) {
-            data.advance(CHECKSUM_MARK.len());
+        if data.starts_with(&CHECKSUM_MAGIC) {
+            data.advance(CHECKSUM_MAGIC.len());
             data.try_get_u32().ok().filter(|checksum| *checksum == crc_fast::crc32_iscsi(&data))?;
         }
         Some(Self { metadata: MessageMetadata::decode(&sized(&mut data)?[..]).ok()?, data })
@@ -38,13 +38,14 @@ impl Payload {
 
 /// Takes the first frame off `input`, if the whole of it is there.
 pub(super) fn read(input: &mut BytesMut) -> Result<Option<Frame>, &'static str> {
-    const FOREIGN: &str = "what answers is not Pulsar's binary protocol: check the port, and TLS";
+    const NOT_PULSAR: &str = "what answers is not Pulsar's binary protocol: check the port, and TLS";
     match input.first_chunk().map(|size| u32::from_be_bytes(*size) as usize) {
-        Some(size) if size > MESSAGE_LIMIT_BYTES => Err(FOREIGN),
+        Some(size) if size > MESSAGE_LIMIT_BYTES => Err(NOT_PULSAR),
         Some(size) if 4 + size <= input.len() => {
             input.advance(4);
             let mut frame = input.split_to(size).freeze();
-            let command = BaseCommand::decode(&sized(&mut frame).ok_or(FOREIGN)?[..]).map_err(|_| FOREIGN)?;
+            let command =
+                BaseCommand::decode(&sized(&mut frame).ok_or(NOT_PULSAR)?[..]).map_err(|_| NOT_PULSAR)?;
             Ok(Some(Frame { command, payload: Payload::read(frame) }))
         }
         _ => Ok(None),
@@ -54,7 +55,7 @@ pub(super) fn read(input: &mut BytesMut) -> Result<Option<Frame>, &'static str> 
 pub(super) fn write(command: &BaseCommand, out: &mut Vec<u8>) {
     let size = command.encoded_len() as u32;
     out.extend([4 + size, size].map(u32::to_be_bytes).as_flattened());
-    // Encoding fails only for want of room, and a vector grows.
+    // Encoding fails only if the buffer is too small, and a vector grows.
     let _ = command.encode(out);
 }
 

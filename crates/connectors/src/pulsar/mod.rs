@@ -1,11 +1,11 @@
 //! Apache Pulsar as a source.
 //!
-//! The `pulsar` crate supplies the protocol's commands. Its consumer is not used: that stops for good at
-//! a message it cannot decompress, which includes the Snappy of Apache's own clients, does not join chunks,
+//! The `pulsar` crate supplies the protocol's commands. Its consumer is not used, because it stops permanently at
+//! a message that it cannot decompress, such as Snappy from Apache's own clients. It also does not join chunks,
 //! and has no client certificates.
 //!
 //! ```
-//! use fishweir_connectors::pulsar::{SubscriptionType, Subscription};
+//! use fishweir_connectors::pulsar::{Subscription, SubscriptionType};
 //! use fishweir_event::Source;
 //!
 //! let mut subscription = Subscription::new("localhost:6650", "logs");
@@ -18,6 +18,7 @@ mod cluster;
 mod connection;
 mod entry;
 mod frame;
+mod lookup;
 mod partition;
 mod session;
 mod subscription;

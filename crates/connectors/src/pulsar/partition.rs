@@ -1,4 +1,4 @@
-//! Where one partition stands, through every session that reads it.
+//! The state of one partition, which outlives the sessions that read it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,21 +9,22 @@ use pulsar::message::proto::{CommandMessage, MessageIdData};
 
 use super::entry::{Origin, Unpacker};
 use super::frame::Payload;
-use crate::stream::{Gatherer, MESSAGE_LIMIT_BYTES};
+use crate::stream::BatchBuilder;
+use crate::stream::decompress::MESSAGE_LIMIT_BYTES;
 
-/// The messages whose chunks may be gathered at once. Together they are within the limit of one.
-const UNFINISHED_LIMIT: usize = 1000;
+/// The most chunked messages that may be incomplete at once. Together they must fit in the size limit of one.
+const PARTIAL_MESSAGE_LIMIT: usize = 1000;
 
-/// Where an entry is. An entry is a message, a batch or a chunk, and is acknowledged whole.
+/// The id of an entry. An entry is a message, a batch or a chunk, and is acknowledged as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct EntryId {
     pub(super) ledger: i64,
     /// -1 lies before a ledger's first entry.
     pub(super) entry: i64,
     partition: Option<i32>,
 }
 
-impl Place {
+impl EntryId {
     pub(super) fn of(id: &MessageIdData) -> Self {
         Self { ledger: id.ledger_id.cast_signed(), entry: id.entry_id.cast_signed(), partition: id.partition }
     }
@@ -38,13 +39,23 @@ impl Place {
     }
 }
 
-/// The chunks so far of one message.
+/// The chunks of one message that have arrived so far.
 #[derive(Default)]
-struct Unfinished {
+struct PartialMessage {
     uuid: String,
     next_chunk: i32,
-    places: Vec<Place>,
+    entry_ids: Vec<EntryId>,
     data: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Reading,
+    /// A run to the end has read its last entry, and has yet to send its last acknowledgements.
+    AtEnd,
+    /// Its session has closed cleanly, so it is not read again.
+    Finished,
 }
 
 #[derive(Default)]
@@ -53,16 +64,15 @@ pub(super) struct Partition {
     pub(super) starts_at_latest: bool,
     pub(super) used_permits: u32,
     /// Where a run to the end stops.
-    pub(super) end: Option<Place>,
-    pub(super) has_met_end: bool,
-    pub(super) is_finished: bool,
+    pub(super) end: Option<EntryId>,
+    pub(super) phase: Phase,
     stream: StreamId,
     times: TimeState,
-    unfinished: VecDeque<Unfinished>,
-    /// In the parcel that is being gathered.
-    gathered: Vec<Place>,
-    /// Each parcel that has had no verdict holds a reference to this.
-    safe: Arc<Mutex<Vec<Place>>>,
+    partial_messages: VecDeque<PartialMessage>,
+    /// The entries in the batch that is being built.
+    batched: Vec<EntryId>,
+    /// The entries that may be acknowledged. Each batch whose commit is pending holds a reference to this.
+    committed: Arc<Mutex<Vec<EntryId>>>,
     unreadable: u64,
 }
 
@@ -72,32 +82,33 @@ impl Partition {
         Self { topic, starts_at_latest, stream, ..Self::default() }
     }
 
-    /// A new consumer has no permits, and is sent all that is unacknowledged.
+    /// Resets it for a new consumer, which has no permits and is sent every unacknowledged entry.
     pub(super) fn begin(&mut self, permits: u32) {
         self.used_permits = permits;
-        self.unfinished.clear();
+        self.partial_messages.clear();
     }
 
     /// The last entry is at `last`, and the subscription has acknowledged everything up to `done`.
-    pub(super) fn end_at(&mut self, last: Place, done: Option<Place>) {
+    pub(super) fn end_at(&mut self, last: EntryId, done: Option<EntryId>) {
         self.end = Some(last);
-        self.has_met_end = last.entry < 0 || done.is_some_and(|done| done.reaches(last));
+        let is_at_end = last.entry < 0 || done.is_some_and(|done| done.reaches(last));
+        self.phase = if is_at_end { Phase::AtEnd } else { Phase::Reading };
     }
 
-    pub(super) fn is_settled(&self) -> bool {
-        Arc::strong_count(&self.safe) == 1
+    pub(super) fn is_drained(&self) -> bool {
+        Arc::strong_count(&self.committed) == 1
     }
 
-    /// What lets the entries that have been gathered be acknowledged, if there are any.
+    /// A callback that marks the batched entries as committed, or `None` if there are none.
     pub(super) fn receipt(&mut self) -> Option<impl FnOnce() + Send + use<>> {
-        (!self.gathered.is_empty()).then(|| {
-            let (places, safe) = (std::mem::take(&mut self.gathered), self.safe.clone());
-            move || safe.lock().extend(places)
+        (!self.batched.is_empty()).then(|| {
+            let (entry_ids, committed) = (std::mem::take(&mut self.batched), self.committed.clone());
+            move || committed.lock().extend(entry_ids)
         })
     }
 
-    pub(super) fn take_safe(&self) -> Vec<Place> {
-        std::mem::take(&mut self.safe.lock())
+    pub(super) fn take_committed(&self) -> Vec<EntryId> {
+        std::mem::take(&mut self.committed.lock())
     }
 
     pub(super) fn take(
@@ -105,50 +116,47 @@ impl Partition {
         message: &CommandMessage,
         payload: Option<Payload>,
         unpacker: &mut Unpacker,
-        gatherer: &mut Gatherer,
+        builder: &mut BatchBuilder,
     ) {
-        let (place, mut earlier) = (Place::of(&message.message_id), Vec::new());
+        let (entry_id, mut earlier) = (EntryId::of(&message.message_id), Vec::new());
         let count = payload.as_ref().map_or(1, |payload| payload.metadata.num_messages_in_batch().max(1));
         self.used_permits = self.used_permits.saturating_add(count.cast_unsigned());
-        if self.has_met_end {
+        if self.phase != Phase::Reading {
             return;
         }
-        self.has_met_end = self.end.is_some_and(|end| place.reaches(end));
+        if self.end.is_some_and(|end| entry_id.reaches(end)) {
+            self.phase = Phase::AtEnd;
+        }
         let Some(Payload { metadata, mut data }) = payload else {
-            return self.leave(place, "it is damaged", gatherer);
+            return self.report_unreadable(entry_id, "it is damaged", builder);
         };
         if metadata.num_chunks_from_msg() > 1 {
-            let joined = self.join(
-                metadata.uuid(),
-                (metadata.chunk_id(), metadata.num_chunks_from_msg()),
-                place,
-                &data,
-            );
-            match joined {
-                Ok(Some(whole)) => (earlier, data) = (whole.places, whole.data.into()),
+            let chunk = (metadata.chunk_id(), metadata.num_chunks_from_msg());
+            match self.join(metadata.uuid(), chunk, entry_id, &data) {
+                Ok(Some(whole)) => (earlier, data) = (whole.entry_ids, whole.data.into()),
                 Ok(None) => return,
-                Err(cause) => return self.leave(place, cause, gatherer),
+                Err(cause) => return self.report_unreadable(entry_id, cause, builder),
             }
         }
-        let origin = Origin { topic: self.stream, place, unacknowledged: &message.ack_set };
-        match unpacker.unpack(origin, &metadata, &data, &mut self.times, gatherer) {
-            Ok(()) => self.gathered.extend(earlier.into_iter().chain([place])),
-            Err(cause) => self.leave(place, &cause.to_string(), gatherer),
+        let origin = Origin { topic: self.stream, entry_id, unacknowledged: &message.ack_set };
+        match unpacker.unpack(origin, &metadata, &data, &mut self.times, builder) {
+            Ok(()) => self.batched.extend(earlier.into_iter().chain([entry_id])),
+            Err(cause) => self.report_unreadable(entry_id, &cause.to_string(), builder),
         }
     }
 
-    /// Gives the message at its last chunk, with the places of the others.
+    /// Adds a chunk. At the last one, returns the whole message with the ids of the earlier chunks.
     fn join(
         &mut self,
         uuid: &str,
         (chunk, chunks): (i32, i32),
-        place: Place,
+        entry_id: EntryId,
         data: &[u8],
-    ) -> Result<Option<Unfinished>, &'static str> {
-        let known = self.unfinished.iter().position(|it| it.uuid == uuid);
-        let known = known.and_then(|at| self.unfinished.remove(at));
+    ) -> Result<Option<PartialMessage>, &'static str> {
+        let known = self.partial_messages.iter().position(|it| it.uuid == uuid);
+        let known = known.and_then(|at| self.partial_messages.remove(at));
         let mut message =
-            known.unwrap_or_else(|| Unfinished { uuid: uuid.to_owned(), ..Unfinished::default() });
+            known.unwrap_or_else(|| PartialMessage { uuid: uuid.to_owned(), ..PartialMessage::default() });
         if chunk > message.next_chunk {
             return Err("an earlier chunk of it did not come, or was given up for want of room");
         }
@@ -160,26 +168,26 @@ impl Partition {
         if message.next_chunk >= chunks {
             return Ok(Some(message));
         }
-        message.places.push(place);
-        self.unfinished.push_back(message);
-        // The one that has waited longest is likeliest to have lost its producer. It stays in the backlog.
-        while self.unfinished.len() > UNFINISHED_LIMIT
-            || self.unfinished.iter().map(|it| it.data.len()).sum::<usize>() > MESSAGE_LIMIT_BYTES
+        message.entry_ids.push(entry_id);
+        self.partial_messages.push_back(message);
+        // The oldest is dropped, because it is the likeliest to have lost its producer. It stays in the backlog.
+        while self.partial_messages.len() > PARTIAL_MESSAGE_LIMIT
+            || self.partial_messages.iter().map(|it| it.data.len()).sum::<usize>() > MESSAGE_LIMIT_BYTES
         {
-            self.unfinished.pop_front();
+            self.partial_messages.pop_front();
         }
         Ok(None)
     }
 
     /// Reports the first entry that cannot be read, and the tenth, the hundredth and so on.
-    fn leave(&mut self, Place { ledger, entry, .. }: Place, cause: &str, gatherer: &mut Gatherer) {
+    fn report_unreadable(&mut self, id: EntryId, cause: &str, builder: &mut BatchBuilder) {
         self.unreadable += 1;
-        let Self { topic, unreadable, .. } = self;
+        let (Self { topic, unreadable, .. }, EntryId { ledger, entry, .. }) = (self, id);
         if *unreadable == 10u64.pow(unreadable.ilog10()) {
             let message = format!(
                 "message {ledger}:{entry} of {topic} cannot be read, and stays in the backlog ({unreadable} so far): {cause}"
             );
-            gatherer.note(NoticeKind::Failed, message);
+            builder.note(NoticeKind::Failed, message);
         }
     }
 }

@@ -14,85 +14,88 @@ use pulsar::message::proto::{
     KeySharedMeta,
 };
 
+use super::SubscriptionType;
 use super::cluster::Returned;
-use super::connection::{Access, Connection, Route, command};
+use super::connection::{Client, Connection, Route, command};
 use super::entry::Unpacker;
 use super::frame::Frame;
-use super::partition::{Partition, Place};
-use super::{Subscription, SubscriptionType};
-use crate::stream::{Desk, Gatherer, Handover, Link, Lull};
+use super::partition::{EntryId, Partition, Phase};
+use crate::stream::idle_timer::IdleTimer;
+use crate::stream::{BatchBuilder, Handover, ReaderContext};
 
-/// The messages that a broker may send ahead, for each partition. Memory does not depend on it: without room,
-/// the socket is not read.
+/// How many messages a broker may send ahead, for each partition. Memory use does not depend on it, because the
+/// socket is not read while the pipeline has no room.
 const PERMITS: u32 = 10_000;
-/// Well within a frame of 5 MB.
+/// Keeps the command well within the frame limit of 5 MB.
 const ACKS_IN_A_COMMAND: usize = 10_000;
-/// How long a parcel waits for the next message, and for how long at most.
+/// A batch is handed over after this long without a message, or at the latest after `LINGER`.
 const GAP: Duration = Duration::from_millis(1);
 const LINGER: Duration = Duration::from_millis(20);
-/// How soon an acknowledgement that has become safe is sent.
+/// How soon after a commit its acknowledgement is sent.
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(200);
 
 pub(super) struct Session {
-    subscription: Arc<Subscription>,
+    client: Arc<Client>,
     mode: Mode,
     handover: Arc<Handover>,
-    gatherer: Gatherer,
+    builder: BatchBuilder,
     unpacker: Unpacker,
     /// By consumer id.
     partitions: BTreeMap<u64, Partition>,
-    back: Sender<Returned>,
+    returns: Sender<Returned>,
 }
 
 impl Session {
     pub(super) fn new(
-        subscription: &Arc<Subscription>,
-        link: &Link,
+        client: &Arc<Client>,
+        context: &ReaderContext,
         partitions: Vec<Partition>,
-        back: Sender<Returned>,
+        returns: Sender<Returned>,
     ) -> Result<Self, Fault> {
         Ok(Self {
-            subscription: subscription.clone(),
-            mode: link.mode,
-            handover: link.handover.clone(),
-            gatherer: link.gatherer()?,
+            client: client.clone(),
+            mode: context.mode,
+            handover: context.handover.clone(),
+            builder: BatchBuilder::new(context)?,
             unpacker: Unpacker::default(),
             partitions: (0..).zip(partitions).collect(),
-            back,
+            returns,
         })
     }
 
-    /// Reads until it is done or the connection is lost, and gives every partition back.
-    pub(super) fn run(mut self, route: &Route, access: &Arc<Access>) {
-        let outcome = Connection::open(route, access).and_then(|mut connection| {
+    /// Reads until it is done or the connection is lost, and then returns every partition to the cluster.
+    pub(super) fn run(mut self, route: &Route) {
+        let outcome = Connection::open(route, &self.client).and_then(|mut connection| {
             self.subscribe(&mut connection)?;
             self.read(&mut connection)?;
             self.close(&mut connection)
         });
         self.hand_over();
         while let Some((_, mut partition)) = self.partitions.pop_first() {
-            partition.is_finished = outcome.is_ok();
+            if outcome.is_ok() {
+                partition.phase = Phase::Finished;
+            }
             let fault = outcome.as_ref().err().map(|fault| Fault::new(fault.kind(), fault.to_string()));
-            let _ = self.back.send((partition, fault));
+            let _ = self.returns.send((partition, fault));
         }
     }
 
-    fn give_back(&mut self, consumer_id: u64, fault: Option<Fault>) {
+    fn return_partition(&mut self, consumer_id: u64, fault: Option<Fault>) {
         self.hand_over();
         if let Some(partition) = self.partitions.remove(&consumer_id) {
-            let _ = self.back.send((partition, fault));
+            let _ = self.returns.send((partition, fault));
         }
     }
 
     fn subscribe(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        let sub_type = match self.subscription.subscription_type {
+        let sub_type = match self.client.subscription.subscription_type {
             SubscriptionType::Failover => SubType::Failover,
             SubscriptionType::Exclusive => SubType::Exclusive,
             SubscriptionType::Shared => SubType::Shared,
             SubscriptionType::KeyShared => SubType::KeyShared,
         };
-        // Keys are shared out by this name, so it must differ among consumers.
+        // The broker distributes keys by this name, so it must differ between consumers.
         let name = format!("fishweir-{:x}", Timestamp::now().as_nanos());
         let mut refused = Vec::new();
         for (&consumer_id, partition) in &mut self.partitions {
@@ -101,7 +104,7 @@ impl Session {
             let reply = connection.request(|request_id| {
                 command!(Subscribe, subscribe: CommandSubscribe {
                     topic: partition.topic.clone(),
-                    subscription: self.subscription.name.clone(),
+                    subscription: self.client.subscription.name.clone(),
                     sub_type: sub_type.into(),
                     consumer_id,
                     request_id,
@@ -121,43 +124,46 @@ impl Session {
                     command!(GetLastMessageId, get_last_message_id: CommandGetLastMessageId { consumer_id, request_id })
                 })?;
                 let reply = reply.get_last_message_id_response.unwrap_or_default();
-                let done = reply.consumer_mark_delete_position.as_ref().map(Place::of);
-                partition.end_at(Place::of(&reply.last_message_id), done);
+                let done = reply.consumer_mark_delete_position.as_ref().map(EntryId::of);
+                partition.end_at(EntryId::of(&reply.last_message_id), done);
             }
-            self.handover.worked(&partition.topic);
+            self.handover.mark_working(&partition.topic);
         }
-        refused.into_iter().for_each(|(consumer_id, fault)| self.give_back(consumer_id, Some(fault)));
+        refused.into_iter().for_each(|(consumer_id, fault)| self.return_partition(consumer_id, Some(fault)));
         Ok(())
     }
 
     fn read(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        let mut lull = Lull::new(self.subscription.lull);
-        while !self.handover.is(Desk::is_over) && !self.partitions.values().all(|it| it.has_met_end) {
-            self.speak(connection, true)?;
+        let mut idle_timer = IdleTimer::new(self.client.subscription.lull);
+        while !self.handover.should_stop() && self.partitions.values().any(|it| it.phase == Phase::Reading) {
+            self.send_acks_and_permits(connection, true)?;
             // A broker holds messages back while too many are unacknowledged.
-            let is_busy = !self.is_settled();
+            let is_busy = !self.is_drained();
             let tick = if is_busy { BUSY_TICK } else { IDLE_TICK };
-            if !self.handover.wait_for_room(tick) || self.gather(connection, tick)? || is_busy {
-                lull.restart();
-            } else if self.mode == Mode::ToEnd && lull.has_passed() {
+            if !self.handover.wait_for_room(tick) || self.read_batch(connection, tick)? || is_busy {
+                idle_timer.restart();
+            } else if self.mode == Mode::ToEnd && idle_timer.has_passed() {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Hands over what comes within `patience` and close behind it, and says whether a message came.
-    fn gather(&mut self, connection: &mut Connection, patience: Duration) -> Result<bool, Fault> {
+    /// Waits up to `timeout` for a message, and hands it over with any that closely follow. Returns whether one came.
+    fn read_batch(&mut self, connection: &mut Connection, timeout: Duration) -> Result<bool, Fault> {
         let mut began = None;
-        while !self.gatherer.is_full() {
+        while !self.builder.is_full() {
             if let Some(frame) = connection.next()? {
                 if self.take(frame) {
                     began.get_or_insert_with(Instant::now);
                 }
-            } else if began.is_some_and(|at| at.elapsed() >= LINGER) || {
-                self.speak(connection, true)?;
-                !connection.fill(if began.is_some() { GAP } else { patience })?
-            } {
+                continue;
+            }
+            if began.is_some_and(|at| at.elapsed() >= LINGER) {
+                break;
+            }
+            self.send_acks_and_permits(connection, true)?;
+            if !connection.fill(if began.is_some() { GAP } else { timeout })? {
                 break;
             }
         }
@@ -165,43 +171,43 @@ impl Session {
         Ok(began.is_some())
     }
 
-    /// Says whether the frame was a message.
+    /// Returns whether the frame was a message.
     fn take(&mut self, Frame { command, payload }: Frame) -> bool {
         if let Some(message) = &command.message {
             if let Some(partition) = self.partitions.get_mut(&message.consumer_id) {
-                partition.take(message, payload, &mut self.unpacker, &mut self.gatherer);
+                partition.take(message, payload, &mut self.unpacker, &mut self.builder);
             }
             return true;
         }
         // The topic is moving to another broker.
         if let Some(CommandCloseConsumer { consumer_id, .. }) = command.close_consumer {
-            self.give_back(consumer_id, None);
+            self.return_partition(consumer_id, None);
         }
         false
     }
 
     fn hand_over(&mut self) {
         let receipts: Vec<_> = self.partitions.values_mut().filter_map(Partition::receipt).collect();
-        if !(receipts.is_empty() && self.gatherer.changes.is_empty()) {
-            self.gatherer.hand_over(move || receipts.into_iter().for_each(|on_safe| on_safe()));
+        if !(receipts.is_empty() && self.builder.changes.is_empty()) {
+            self.builder.hand_over(move || receipts.into_iter().for_each(|on_commit| on_commit()));
         }
     }
 
-    fn is_settled(&self) -> bool {
-        self.partitions.values().all(Partition::is_settled)
+    fn is_drained(&self) -> bool {
+        self.partitions.values().all(Partition::is_drained)
     }
 
-    /// Acknowledges what is safe, and with `wants_more` replaces the permits that have been used.
-    fn speak(&mut self, connection: &mut Connection, wants_more: bool) -> Result<(), Fault> {
+    /// Acknowledges what is committed. With `wants_more`, also replaces the permits that have been used.
+    fn send_acks_and_permits(&mut self, connection: &mut Connection, wants_more: bool) -> Result<(), Fault> {
         for (&consumer_id, partition) in &mut self.partitions {
-            // Singly, since a cumulative one would also cover what could not be read, or went to another.
-            for places in partition.take_safe().chunks(ACKS_IN_A_COMMAND) {
-                let message_id = places.iter().map(|place| place.id()).collect();
-                connection.send(
-                    command!(Ack, ack: CommandAck { consumer_id, message_id, ..CommandAck::default() }),
-                );
+            // Entries are acknowledged individually. A cumulative ack would also cover unreadable entries, and
+            // those that went to another consumer.
+            for entry_ids in partition.take_committed().chunks(ACKS_IN_A_COMMAND) {
+                let message_id = entry_ids.iter().map(|entry_id| entry_id.id()).collect();
+                let ack = CommandAck { consumer_id, message_id, ..CommandAck::default() };
+                connection.send(command!(Ack, ack: ack));
             }
-            if wants_more && !partition.has_met_end && partition.used_permits >= PERMITS / 2 {
+            if wants_more && partition.phase == Phase::Reading && partition.used_permits >= PERMITS / 2 {
                 let message_permits = std::mem::take(&mut partition.used_permits);
                 connection.send(command!(Flow, flow: CommandFlow { consumer_id, message_permits }));
             }
@@ -209,15 +215,15 @@ impl Session {
         connection.flush()
     }
 
-    /// The broker's answer to each farewell shows that it has had the acknowledgements.
+    /// Closes each consumer, and waits for the answer, which shows that the broker has received the acknowledgements.
     fn close(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        while !self.is_settled() && !self.handover.wait_until(BUSY_TICK, Desk::is_over) {
-            self.speak(connection, false)?;
+        while !self.is_drained() && !self.handover.wait_for_stop(BUSY_TICK) {
+            self.send_acks_and_permits(connection, false)?;
         }
-        if !self.is_settled() {
-            self.handover.settle(Duration::ZERO);
+        if !self.is_drained() {
+            self.handover.wait_for_commits(Duration::ZERO);
         }
-        self.speak(connection, false)?;
+        self.send_acks_and_permits(connection, false)?;
         for &consumer_id in self.partitions.keys() {
             let _ = connection.request(|request_id| {
                 command!(CloseConsumer, close_consumer: CommandCloseConsumer { consumer_id, request_id })

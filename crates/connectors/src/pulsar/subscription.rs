@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind, Metadata};
+use fishweir_event::{Fault, Metadata};
 use fishweir_net::{Secret, Tls};
 
 use super::cluster::Cluster;
-use super::connection::Access;
+use super::connection::Client;
 use crate::StreamSource;
+use crate::fault::misconfigured;
 use crate::roots::system_roots;
-use crate::stream::LULL;
+use crate::stream::{self, idle_timer::IdleTimer};
 
-/// How the consumers of one subscription share its messages: Pulsar's subscription type.
+/// How the consumers of one subscription share its messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SubscriptionType {
@@ -39,7 +40,7 @@ pub struct Subscription {
     pub name: String,
     /// How its consumers share it.
     pub subscription_type: SubscriptionType,
-    /// Whether a new subscription passes over what the topic holds. By default it does not.
+    /// Whether a new subscription skips the messages that the topic already holds. By default it does not.
     pub starts_at_latest: bool,
     /// For token authentication. It goes to `brokers`, and to the brokers that they name.
     pub token: Option<Secret>,
@@ -50,16 +51,21 @@ pub struct Subscription {
     pub lull: Duration,
 }
 
-fn misconfigured(cause: impl ToString) -> Fault {
-    Fault::new(FaultKind::Config, cause.to_string())
-}
-
 impl Subscription {
     /// The subscription `fishweir`, with no TLS or token.
     pub fn new(brokers: impl Into<String>, topic: impl Into<String>) -> Self {
         let (brokers, topic, name) = (brokers.into(), topic.into(), "fishweir".to_owned());
-        let (subscription_type, starts_at_latest, token, tls) = Default::default();
-        Self { brokers, topic, name, subscription_type, starts_at_latest, token, tls, lull: LULL }
+        let (subscription_type, lull) = (SubscriptionType::default(), IdleTimer::DEFAULT);
+        Self {
+            brokers,
+            topic,
+            name,
+            subscription_type,
+            starts_at_latest: false,
+            token: None,
+            tls: None,
+            lull,
+        }
     }
 
     /// A source called `pulsar://BROKERS/TENANT/NAMESPACE/TOPIC`.
@@ -69,7 +75,7 @@ impl Subscription {
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Config`], if a setting cannot be used.
+    /// If a setting is not valid.
     pub fn source(&self) -> Result<StreamSource, Fault> {
         let parts: Vec<_> = self.topic.trim_start_matches("persistent://").split('/').collect();
         let (path, topic) = match parts[..] {
@@ -87,12 +93,11 @@ impl Subscription {
             return Err(misconfigured("the subscription's name is empty"));
         }
         let tls = self.tls.as_ref().map(|tls| tls.client(system_roots).map(Arc::new));
-        let access =
-            Arc::new(Access { token: self.token.clone(), tls: tls.transpose().map_err(misconfigured)? });
-        let subscription = Arc::new(Self { topic: format!("persistent://{path}"), ..self.clone() });
+        let subscription = Self { topic: format!("persistent://{path}"), ..self.clone() };
+        let client = Arc::new(Client { subscription, tls: tls.transpose().map_err(misconfigured)? });
         let labels = Metadata::new("", format!("pulsar:{path}"), topic);
-        Ok(StreamSource::new(format!("pulsar://{}/{path}", self.brokers), labels, move |link, _| {
-            let cluster = Cluster::new(subscription.clone(), access.clone(), link);
+        Ok(stream::source(format!("pulsar://{}/{path}", self.brokers), labels, move |context, _| {
+            let cluster = Cluster::new(client.clone(), context);
             Ok(move || cluster.run())
         }))
     }

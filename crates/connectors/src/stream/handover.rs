@@ -1,245 +1,270 @@
-//! What a service's threads and the pipeline share: parcels on their way in, and verdicts on their way back.
+//! The state that a service's threads share with the pipeline: batches going in, and commit results coming back.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use fishweir_event::source::{Flow, Mode, StopSignal, Turn};
 use fishweir_event::{Batch, Changes, Fault, FaultKind, Receipt, Verdict};
 use parking_lot::{Condvar, Mutex};
 
-/// The parcels that wait for the pipeline.
+use crate::fault::{fatal, temporary};
+
+/// The most batches that may wait for the pipeline.
 const READY_LIMIT: usize = 4;
-/// The text that cannot be acknowledged yet. A rebalance or a crash repeats no more than about this.
-const UNSAFE_LIMIT_BYTES: usize = 64 << 20;
-/// The least that a parcel counts for, which bounds their number.
-const PARCEL_BYTES: usize = 1024;
-/// A source that is stopping is polled without a pause.
+/// The most text that may be uncommitted. A rebalance or a crash repeats no more than about this.
+const UNCOMMITTED_LIMIT_BYTES: usize = 64 << 20;
+/// A smaller batch counts as this size, which bounds the number of batches.
+const MIN_BATCH_BYTES: usize = 1024;
+/// The pipeline polls a stopping source in a loop, so each poll waits this long to avoid spinning.
 const STOPPING_WAIT: Duration = Duration::from_millis(10);
-/// Within the time that a pipeline gives its sources to stop.
-const STOP_TIMEOUT: Duration = Duration::from_millis(2500);
-/// After this, threads that a silent server holds are left behind.
-const LEAVE_AFTER: Duration = Duration::from_millis(3200);
+/// After a stop, threads that are stuck on a silent server are abandoned after this long.
+const ABANDON_AFTER: Duration = Duration::from_millis(3200);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    #[default]
+    Reading,
+    /// The threads must stop reading, and may still acknowledge what is committed.
+    Finishing,
+    /// The threads have ended, or have been abandoned.
+    Ended,
+}
 
 #[derive(Default)]
-pub(crate) struct Desk {
+struct State {
+    phase: Phase,
     ready: VecDeque<(Batch, Changes)>,
     spare: Vec<Batch>,
-    /// In the parcels that have had no verdict.
-    unsafe_bytes: usize,
-    /// A parcel has failed, so nothing later may be acknowledged.
-    is_broken: bool,
-    /// Why each part of the source is not being read, for now.
-    troubles: BTreeMap<String, String>,
+    /// The size of the batches whose commit has neither succeeded nor failed yet.
+    uncommitted_bytes: usize,
+    /// A batch was not committed, so nothing later may be acknowledged.
+    has_failed_commit: bool,
+    /// The current error of each part of the source, such as a partition, that cannot be read.
+    errors: BTreeMap<String, String>,
     stopping_since: Option<Instant>,
-    /// A run to the end has read all that it should.
-    is_complete: bool,
-    /// The settings have been shown to be right.
+    /// The service has accepted these settings at least once.
+    #[cfg(any(feature = "aws-kinesis", feature = "google-pubsub", feature = "pulsar"))]
     has_worked: bool,
     /// The first fault that ended a thread.
     failure: Option<Fault>,
-    has_ended: bool,
 }
 
-impl Desk {
-    pub(crate) fn has_room(&self) -> bool {
-        self.ready.len() < READY_LIMIT && self.unsafe_bytes < UNSAFE_LIMIT_BYTES
+impl State {
+    fn has_room(&self) -> bool {
+        self.ready.len() < READY_LIMIT && self.uncommitted_bytes < UNCOMMITTED_LIMIT_BYTES
     }
 
-    /// Whether every parcel has had its verdict.
-    pub(crate) fn is_settled(&self) -> bool {
-        self.unsafe_bytes == 0
+    fn should_stop(&self) -> bool {
+        self.phase != Phase::Reading
     }
 
-    /// Whether reading must end.
-    pub(crate) fn is_over(&self) -> bool {
-        self.is_stopping() || self.is_complete || self.is_broken || self.failure.is_some() || self.has_ended
-    }
-
-    pub(crate) fn is_stopping(&self) -> bool {
-        self.stopping_since.is_some()
+    fn finish_reading(&mut self) {
+        self.phase = self.phase.max(Phase::Finishing);
     }
 }
 
 pub(crate) struct Handover {
-    desk: Mutex<Desk>,
+    state: Mutex<State>,
     changed: Condvar,
     waker: Waker,
     mode: Mode,
-    /// Raised once reading is over.
-    pub(crate) over: StopSignal,
+    /// Raised once the threads must stop reading.
+    pub(crate) stop_signal: StopSignal,
 }
 
 impl Handover {
     pub(super) fn new(waker: Waker, mode: Mode) -> Self {
-        Self { desk: Mutex::default(), changed: Condvar::new(), waker, mode, over: StopSignal::default() }
+        let (state, changed, stop_signal) = Default::default();
+        Self { state, changed, waker, mode, stop_signal }
     }
 
     /// Makes a change that another thread may be waiting for.
-    fn change<T>(&self, change: impl FnOnce(&mut Desk) -> T) -> T {
-        let mut desk = self.desk.lock();
-        let result = change(&mut desk);
-        if desk.is_over() {
-            self.over.raise();
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        if state.should_stop() {
+            self.stop_signal.raise();
         }
         self.changed.notify_all();
         result
     }
 
-    /// Makes a change that the pipeline should look at.
-    fn announce(&self, change: impl FnOnce(&mut Desk)) {
+    /// Makes a change, and wakes the pipeline to look at it.
+    fn change_and_wake(&self, change: impl FnOnce(&mut State)) {
         self.change(change);
         self.waker.wake_by_ref();
     }
 
-    pub(crate) fn is(&self, holds: impl Fn(&Desk) -> bool) -> bool {
-        holds(&self.desk.lock())
+    pub(crate) fn should_stop(&self) -> bool {
+        self.state.lock().should_stop()
     }
 
-    /// Says whether `holds` came true within `timeout`.
-    pub(crate) fn wait_until(&self, timeout: Duration, holds: impl Fn(&Desk) -> bool) -> bool {
-        let mut desk = self.desk.lock();
-        self.changed.wait_while_for(&mut desk, |desk| !holds(desk), timeout);
-        holds(&desk)
+    /// Returns whether `holds` became true within `timeout`.
+    fn wait_until(&self, timeout: Duration, holds: impl Fn(&State) -> bool) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !holds(state), timeout);
+        holds(&state)
     }
 
-    /// Says whether reading may go on, having waited for room for up to `timeout`.
+    /// Waits up to `timeout` for room, and returns whether reading may go on.
     pub(crate) fn wait_for_room(&self, timeout: Duration) -> bool {
-        self.wait_until(timeout, |desk| desk.has_room() || desk.is_over()) && !self.is(Desk::is_over)
+        self.wait_until(timeout, |state| state.has_room() || state.should_stop()) && !self.should_stop()
     }
 
-    /// Waits for every verdict for up to `timeout`, or for a moment once the pipeline is stopping.
-    pub(crate) fn settle(&self, timeout: Duration) {
-        self.wait_until(timeout, |desk| desk.is_settled() || desk.is_stopping());
-        self.wait_until(STOP_TIMEOUT, Desk::is_settled);
+    /// Waits up to `timeout` for the result of every commit. Once the pipeline is stopping, it waits only briefly.
+    #[cfg(any(feature = "google-pubsub", feature = "kafka", feature = "pulsar"))]
+    pub(crate) fn wait_for_commits(&self, timeout: Duration) {
+        /// Shorter than the time that a pipeline gives its sources to stop.
+        const STOP_TIMEOUT: Duration = Duration::from_millis(2500);
+        self.wait_until(timeout, |state| state.uncommitted_bytes == 0 || state.stopping_since.is_some());
+        self.wait_until(STOP_TIMEOUT, |state| state.uncommitted_bytes == 0);
     }
 
-    /// Says why `part` of the source cannot be read for now, or that it can be again.
-    pub(crate) fn set_trouble(&self, part: &str, trouble: Option<String>) {
-        if self.desk.lock().troubles.get(part) != trouble.as_ref() {
-            self.announce(|desk| {
-                match trouble {
-                    Some(trouble) => desk.troubles.insert(part.to_owned(), trouble),
-                    None => desk.troubles.remove(part),
-                };
+    /// Sets or clears the error that keeps `part` of the source from being read.
+    pub(crate) fn set_error(&self, part: &str, error: Option<String>) {
+        if self.state.lock().errors.get(part) != error.as_ref() {
+            self.change_and_wake(|state| match error {
+                Some(error) => _ = state.errors.insert(part.to_owned(), error),
+                None => _ = state.errors.remove(part),
             });
         }
     }
 
-    /// Says that `part` is being read, and so that the settings are right.
-    pub(crate) fn worked(&self, part: &str) {
-        self.desk.lock().has_worked = true;
-        self.set_trouble(part, None);
-    }
-
-    /// Shows `fault` as the trouble of `part`, or returns it if a person must mend it. Under settings that have
-    /// worked, the change was at the server, and may be undone there.
-    pub(crate) fn bear(&self, part: &str, fault: Fault) -> Result<(), Fault> {
-        if fault.kind() != FaultKind::Temporary && !self.is(|desk| desk.has_worked || desk.is_over()) {
-            return Err(fault);
-        }
-        self.set_trouble(part, (!self.is(Desk::is_over)).then(|| fault.to_string()));
-        Ok(())
-    }
-
     /// Ends a run to the end, which has read all that it should.
+    #[cfg(any(feature = "aws-kinesis", feature = "google-pubsub"))]
     pub(crate) fn complete(&self) {
-        self.change(|desk| desk.is_complete = true);
+        self.change(State::finish_reading);
     }
 
-    /// Starts a thread. If its work fails, reading is over, and the source ends with that fault.
-    pub(crate) fn spawn(
-        self: &Arc<Self>,
-        name: &str,
-        work: impl FnOnce() -> Result<(), Fault> + Send + 'static,
-    ) -> Result<JoinHandle<()>, Fault> {
-        let handover = self.clone();
-        Ok(thread::Builder::new().name(name.to_owned()).spawn(move || handover.attempt(work))?)
-    }
-
-    pub(crate) fn attempt(&self, work: impl FnOnce() -> Result<(), Fault>) {
+    /// Runs `work`. If it fails or panics, reading stops, and the source ends with that fault.
+    pub(crate) fn run_guarded(&self, work: impl FnOnce() -> Result<(), Fault>) {
         let outcome = catch_unwind(AssertUnwindSafe(work));
-        if let Err(fault) = outcome.unwrap_or_else(|_| Err(Fault::new(FaultKind::Fatal, "a reader panicked")))
-        {
-            // No thread is left to try again.
+        if let Err(fault) = outcome.unwrap_or_else(|_| Err(fatal("a reader panicked"))) {
+            // The fault cannot be temporary, because no thread is left to retry.
             let kind = if fault.kind() == FaultKind::Config { FaultKind::Config } else { FaultKind::Fatal };
-            self.change(|desk| _ = desk.failure.get_or_insert(Fault::new(kind, fault.into_cause())));
+            self.change(|state| {
+                state.failure.get_or_insert(Fault::new(kind, fault.into_cause()));
+                state.finish_reading();
+            });
         }
     }
 
     pub(super) fn end(&self) {
-        self.announce(|desk| desk.has_ended = true);
+        self.change_and_wake(|state| state.phase = Phase::Ended);
     }
 
     pub(super) fn stop(&self) {
-        self.change(|desk| _ = desk.stopping_since.get_or_insert_with(Instant::now));
+        self.change(|state| {
+            state.stopping_since.get_or_insert_with(Instant::now);
+            state.finish_reading();
+        });
     }
 
-    /// Offers a parcel to the pipeline, and leaves `batch` empty. `on_safe` must not block.
+    /// Queues `batch` for the pipeline, and leaves it empty. `on_commit` must not block.
     pub(super) fn offer(
         self: &Arc<Self>,
         batch: &mut Batch,
         mut changes: Changes,
-        on_safe: impl FnOnce() + Send + 'static,
+        on_commit: impl FnOnce() + Send + 'static,
     ) {
-        // The desk holds the receipt until the pipeline takes it.
-        let (bytes, handover) = (batch.buffer().len().max(PARCEL_BYTES), Arc::downgrade(self));
+        // The reference is weak because the state owns this receipt until the pipeline takes it.
+        let (bytes, handover) = (batch.buffer().len().max(MIN_BATCH_BYTES), Arc::downgrade(self));
         changes.receipts.push(Receipt::new(move |verdict| {
             let Some(handover) = handover.upgrade() else { return };
-            let is_broken = handover.change(|desk| {
-                desk.is_broken |= verdict == Verdict::Failed;
-                desk.is_broken
+            let has_failed_commit = handover.change(|state| {
+                if verdict == Verdict::Failed {
+                    state.has_failed_commit = true;
+                    state.finish_reading();
+                }
+                state.has_failed_commit
             });
-            // Whoever waits for the desk to be settled must then find this done.
-            if !is_broken {
-                on_safe();
+            // This comes before the count is lowered, so that `wait_for_commits` returns only after it.
+            if !has_failed_commit {
+                on_commit();
             }
-            handover.change(|desk| desk.unsafe_bytes -= bytes);
+            handover.change(|state| state.uncommitted_bytes -= bytes);
         }));
-        self.announce(|desk| {
-            desk.unsafe_bytes += bytes;
-            let spare = desk.spare.pop().unwrap_or_default();
-            desk.ready.push_back((std::mem::replace(batch, spare), changes));
+        self.change_and_wake(|state| {
+            state.uncommitted_bytes += bytes;
+            let spare = state.spare.pop().unwrap_or_default();
+            state.ready.push_back((std::mem::replace(batch, spare), changes));
         });
     }
 
-    /// Gives the pipeline the next parcel.
+    /// Gives the pipeline the next batch.
     pub(super) fn poll(&self, turn: Turn<'_>, awaits_delivery: bool) -> Result<Flow, Fault> {
         if turn.stopping {
             self.stop();
-            self.wait_until(STOPPING_WAIT, |desk| desk.has_ended || !desk.ready.is_empty());
+            self.wait_until(STOPPING_WAIT, |state| state.phase == Phase::Ended || !state.ready.is_empty());
         }
-        self.change(|desk| {
+        self.change(|state| {
             if !turn.allowance.is_none()
-                && let Some((mut batch, changes)) = desk.ready.pop_front()
+                && let Some((mut batch, changes)) = state.ready.pop_front()
             {
                 batch.set_received(turn.batch.received());
                 let empty = std::mem::replace(turn.batch, batch);
-                desk.spare.extend((desk.spare.len() < READY_LIMIT).then_some(empty));
+                state.spare.extend((state.spare.len() < READY_LIMIT).then_some(empty));
                 *turn.changes = changes;
                 turn.changes.awaits_delivery = awaits_delivery;
-                // A run to the end waits for its last verdict.
+                // A run to the end waits for its last commit, so that must not be delayed.
                 turn.changes.receipts_can_wait = self.mode == Mode::Follow;
             }
-            desk.has_ended |= desk.stopping_since.is_some_and(|since| since.elapsed() >= LEAVE_AFTER);
-            if desk.has_ended && desk.ready.is_empty() {
-                return match desk.failure.take() {
+            if state.stopping_since.is_some_and(|since| since.elapsed() >= ABANDON_AFTER) {
+                state.phase = Phase::Ended;
+            }
+            if state.phase == Phase::Ended && state.ready.is_empty() {
+                return match state.failure.take() {
                     Some(failure) => Err(failure),
-                    None if desk.is_broken && !turn.stopping => Err(Fault::new(
-                        FaultKind::Fatal,
-                        "a destination has ended, so nothing more can be acknowledged",
-                    )),
+                    None if state.has_failed_commit && !turn.stopping => {
+                        Err(fatal("a destination has ended, so nothing more can be acknowledged"))
+                    }
                     None => Ok(Flow::Done),
                 };
             }
-            match desk.troubles.values().next() {
-                _ if turn.stopping || !desk.ready.is_empty() => Ok(Flow::More),
-                Some(trouble) => Err(Fault::new(FaultKind::Temporary, trouble.clone())),
+            match state.errors.values().next() {
+                _ if turn.stopping || !state.ready.is_empty() => Ok(Flow::More),
+                Some(error) => Err(temporary(error.clone())),
                 None => Ok(Flow::Idle(Duration::MAX)),
             }
         })
+    }
+}
+
+/// For the services whose threads and retries fishweir runs. librdkafka has its own.
+#[cfg(any(feature = "aws-kinesis", feature = "google-pubsub", feature = "pulsar"))]
+impl Handover {
+    /// Sleeps for `timeout`, and returns true as soon as reading must stop.
+    pub(crate) fn wait_for_stop(&self, timeout: Duration) -> bool {
+        self.wait_until(timeout, State::should_stop)
+    }
+
+    /// Records that `part` is being read, which shows that the settings are right.
+    pub(crate) fn mark_working(&self, part: &str) {
+        self.state.lock().has_worked = true;
+        self.set_error(part, None);
+    }
+
+    /// Sets `fault` as the error of `part`, or returns it if it needs an operator. If the settings have worked
+    /// before, no fault is returned: something changed at the server, and may be changed back.
+    pub(crate) fn report_or_fail(&self, part: &str, fault: Fault) -> Result<(), Fault> {
+        let is_retried = |state: &State| state.has_worked || state.should_stop();
+        if fault.kind() != FaultKind::Temporary && !is_retried(&self.state.lock()) {
+            return Err(fault);
+        }
+        self.set_error(part, (!self.should_stop()).then(|| fault.to_string()));
+        Ok(())
+    }
+
+    /// Starts a thread that runs `work` as [`run_guarded`](Self::run_guarded) does.
+    pub(crate) fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce() -> Result<(), Fault> + Send + 'static,
+    ) -> Result<std::thread::JoinHandle<()>, Fault> {
+        let handover = self.clone();
+        Ok(std::thread::Builder::new().name(name.to_owned()).spawn(move || handover.run_guarded(work))?)
     }
 }

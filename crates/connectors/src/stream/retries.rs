@@ -1,62 +1,45 @@
-//! When a reader that speaks HTTP asks again, and when its failures are shown.
+//! When a reader that uses HTTP retries, and when its failures are reported.
 
 use std::time::Duration;
 
 use fishweir_event::{Fault, FaultKind};
 
 use super::Handover;
-use crate::http::{Reply, Service, backoff};
+use crate::cloud::{RequestError, backoff};
+use crate::fault::fatal;
 
-/// The failures in a row, and the throttled replies, that pass in silence: about 0.5 s and 20 s of them.
+/// This many failures or throttled replies in a row are not reported. They take about 0.5 s and 20 s.
 const QUIET_FAILURES: u32 = 2;
 const QUIET_THROTTLES: u32 = 7;
 
-pub(crate) enum Setback {
-    Throttled(Fault),
-    Failed(Fault),
-}
-
-impl From<Fault> for Setback {
-    fn from(fault: Fault) -> Self {
-        Self::Failed(fault)
-    }
-}
-
-impl Setback {
-    /// For a reply that was no success. Unless it is throttling, a person must mend it.
-    pub(crate) fn of(service: &Service, reply: &Reply) -> Self {
-        let fault = service.refusal(reply);
-        if service.is_throttling(reply) {
-            Self::Throttled(fault)
-        } else {
-            Self::Failed(Fault::new(FaultKind::Fatal, fault.into_cause()))
-        }
-    }
-}
-
-/// Counts one part's setbacks in a row.
+/// Counts the consecutive failed requests of one part of a source.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Retries(u32);
 
 impl Retries {
     pub(crate) fn succeeded(&mut self, handover: &Handover, part: &str) {
         if std::mem::take(&mut self.0) > 0 {
-            handover.set_trouble(part, None);
+            handover.set_error(part, None);
         }
     }
 
-    /// How long to wait. The fault is one that ends the source.
+    /// Returns how long to wait before the retry, or a fault that ends the source.
     pub(crate) fn after(
         &mut self,
-        setback: Setback,
+        error: RequestError,
         handover: &Handover,
         part: &str,
     ) -> Result<Duration, Fault> {
         self.0 = self.0.saturating_add(1);
-        match setback {
-            Setback::Throttled(_) if self.0 <= QUIET_THROTTLES => {}
-            Setback::Failed(fault) if self.0 <= QUIET_FAILURES && fault.kind() == FaultKind::Temporary => {}
-            Setback::Throttled(fault) | Setback::Failed(fault) => handover.bear(part, fault)?,
+        let (fault, quiet_count) = match error {
+            RequestError::Throttled(fault, _) => (fault, QUIET_THROTTLES),
+            RequestError::Failed(fault) if fault.kind() == FaultKind::Temporary => (fault, QUIET_FAILURES),
+            RequestError::Failed(fault) => (fault, 0),
+            // A refusal, such as for a missing permission, needs an operator.
+            RequestError::Refused(fault, _) => (fatal(fault.into_cause()), 0),
+        };
+        if self.0 > quiet_count {
+            handover.report_or_fail(part, fault)?;
         }
         Ok(backoff(self.0))
     }

@@ -1,4 +1,4 @@
-//! The four calls that reading a stream takes.
+//! The four API calls that reading a stream needs.
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
@@ -10,15 +10,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cursor::Cursor;
-use super::plan::{Listed, Survey};
-use crate::aws::{Api, Client, Session, error_code};
-use crate::http::{Reply, each_page};
-use crate::stream::Setback;
+use super::shards::{ListedShard, Listing};
+use crate::aws::client::errors::error_code;
+use crate::aws::client::{Api, Client, Session};
+use crate::cloud::{Reply, RequestError, each_page};
 
 const KINESIS: Api = Api { name: "kinesis", variable: "KINESIS", version: "1.1", target: "Kinesis_20131202" };
 const TIMEOUT: Duration = Duration::from_mins(1);
 
-/// From seconds since the epoch, which the service gives to the millisecond.
+/// Converts seconds since the epoch, which the service gives to the millisecond.
 pub(super) fn time(seconds: f64) -> Timestamp {
     Timestamp::from_nanos(((seconds * 1000.0).round() as i64).saturating_mul(1_000_000))
 }
@@ -70,7 +70,7 @@ struct Shard {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Described {
+struct SummaryReply {
     stream_description_summary: Summary,
 }
 
@@ -83,61 +83,52 @@ struct Summary {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Granted {
+struct IteratorReply {
     shard_iterator: String,
 }
 
 pub(super) struct Stream {
     client: Client,
-    /// Or its ARN.
+    /// The stream's name or ARN.
     name: String,
     stop: StopSignal,
 }
 
 impl Stream {
     pub(super) fn new(session: &Session, name: &str, stop: &StopSignal) -> Result<Self, Fault> {
-        let mut client = session.client(&KINESIS, stop)?;
-        client.service = client.service.patience(1, TIMEOUT).leaving_throttling();
+        let mut client = session.client(&KINESIS, None, stop)?;
+        client.service = client.service.single_attempt(TIMEOUT);
         Ok(Self { client, name: name.to_owned(), stop: stop.clone() })
     }
 
-    /// Every call takes an ARN, but one that has a token or an iterator refuses a name.
-    fn call(&self, action: &str, mut input: Value) -> Result<Result<Reply, Reply>, Fault> {
+    /// Every call accepts an ARN, but one that has a token or an iterator refuses a name.
+    fn call(&self, action: &str, mut input: Value) -> Result<Reply, RequestError> {
         if self.name.starts_with("arn:") {
             input["StreamARN"] = json!(self.name);
         } else if input.get("NextToken").or(input.get("ShardIterator")).is_none() {
             input["StreamName"] = json!(self.name);
         }
-        self.client.service.try_send(&self.client.json_request(action, &input), &self.stop)
+        self.client.json(action, &input, &self.stop)
     }
 
-    fn refused(&self, reply: &Reply) -> Setback {
-        Setback::of(&self.client.service, reply)
-    }
-
-    /// What is wrong with one shard need not be with the rest.
-    fn refused_for_shard(&self, reply: &Reply) -> Setback {
-        match error_code(reply).as_str() {
-            "InvalidArgumentException" | "ResourceNotFoundException" => {
-                self.client.service.refusal(reply).into()
+    /// A refusal that concerns one shard is only retried, so that it does not stop the other shards.
+    fn call_for_shard(&self, action: &str, input: Value) -> Result<Reply, RequestError> {
+        self.call(action, input).map_err(|error| match error.reply().map(error_code).as_deref() {
+            Some("InvalidArgumentException" | "ResourceNotFoundException") => {
+                RequestError::Failed(error.into())
             }
-            _ => self.refused(reply),
-        }
+            _ => error,
+        })
     }
 
-    pub(super) fn survey(&self) -> Result<Survey, Setback> {
-        let described =
-            self.call("DescribeStreamSummary", json!({}))?.map_err(|reply| self.refused(&reply))?;
-        let summary = described.json::<Described>()?.stream_description_summary;
-        let (mut shards, mut refusal) = (Vec::new(), None);
+    pub(super) fn list_shards(&self) -> Result<Listing, RequestError> {
+        let summary =
+            self.call("DescribeStreamSummary", json!({}))?.json::<SummaryReply>()?.stream_description_summary;
+        let mut shards = Vec::new();
         each_page(|token| {
-            let reply =
-                self.call("ListShards", token.map_or(json!({}), |token| json!({ "NextToken": token })))?;
-            let Ok(reply) = reply.map_err(|reply| refusal = Some(self.refused(&reply))) else {
-                return Ok(None);
-            };
-            let page: Shards = reply.json()?;
-            shards.extend(page.shards.into_iter().map(|shard| Listed {
+            let input = token.map_or(json!({}), |token| json!({ "NextToken": token }));
+            let page: Shards = self.call("ListShards", input)?.json()?;
+            shards.extend(page.shards.into_iter().map(|shard| ListedShard {
                 id: shard.shard_id,
                 parents: shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id).collect(),
                 is_closed: shard.sequence_number_range["EndingSequenceNumber"].is_string(),
@@ -146,17 +137,16 @@ impl Stream {
             Ok(page.next_token)
         })?;
         let retention = Duration::from_hours(summary.retention_period_hours.into());
-        refusal
-            .map_or(Ok(Survey { created: time(summary.stream_creation_timestamp), retention, shards }), Err)
+        Ok(Listing { created: time(summary.stream_creation_timestamp), retention, shards })
     }
 
-    /// An iterator at `cursor`, or if that has seen no record, at `start` or else the oldest.
+    /// An iterator at `cursor`. If the cursor has seen no record, it is at `start`, or else at the oldest record.
     pub(super) fn iterator(
         &self,
         shard: &str,
         cursor: &Cursor,
         start: Option<Timestamp>,
-    ) -> Result<String, Setback> {
+    ) -> Result<String, RequestError> {
         let mut input = match (cursor.sequence.as_str(), start) {
             ("", None) => json!({ "ShardIteratorType": "TRIM_HORIZON" }),
             ("", Some(start)) => {
@@ -169,16 +159,14 @@ impl Stream {
             }
         };
         input["ShardId"] = json!(shard);
-        let reply = self.call("GetShardIterator", input)?.map_err(|reply| self.refused_for_shard(&reply))?;
-        Ok(reply.json::<Granted>()?.shard_iterator)
+        Ok(self.call_for_shard("GetShardIterator", input)?.json::<IteratorReply>()?.shard_iterator)
     }
 
     /// A reply that holds a [`Page`], or `None` if `iterator` has expired.
-    pub(super) fn records(&self, iterator: &str) -> Result<Option<Reply>, Setback> {
-        match self.call("GetRecords", json!({ "ShardIterator": iterator }))? {
-            Ok(reply) => Ok(Some(reply)),
-            Err(reply) if error_code(&reply) == "ExpiredIteratorException" => Ok(None),
-            Err(reply) => Err(self.refused_for_shard(&reply)),
+    pub(super) fn records(&self, iterator: &str) -> Result<Option<Reply>, RequestError> {
+        match self.call_for_shard("GetRecords", json!({ "ShardIterator": iterator })) {
+            Err(RequestError::Refused(_, it)) if error_code(&it) == "ExpiredIteratorException" => Ok(None),
+            result => result.map(Some),
         }
     }
 }

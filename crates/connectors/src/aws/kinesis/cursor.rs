@@ -1,15 +1,13 @@
-//! What is saved: where the source began, and where each shard stands.
+//! The saved state: where the source began, and how far each shard has been read.
 
-use fishweir_event::{Fault, Timestamp, codec};
-use serde::de::DeserializeOwned;
+use fishweir_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u8 = 1;
-/// Holds an `Option<Timestamp>`: the moment of the first run, if that began at the latest record.
+/// Holds an `Option<Timestamp>`: the time of the first run, if that began at the latest record.
 pub(super) const START_KEY: &str = "start";
 pub(super) const SHARD_PREFIX: &str = "shard/";
 
-/// A stream that is deleted and made again has the same shard ids, so its time of creation is in the key.
+/// A stream that is deleted and created again has the same shard ids, so the key includes its creation time.
 pub(super) fn shard_key(created: Timestamp, shard_id: &str) -> String {
     format!("{}{shard_id}", stream_prefix(created))
 }
@@ -20,7 +18,7 @@ pub(super) fn stream_prefix(created: Timestamp) -> String {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cursor {
-    /// Of the last record that was begun, as decimal text of up to 129 digits. Empty before the first.
+    /// The sequence number of the last record that was begun, in up to 129 decimal digits. Empty before the first.
     pub(super) sequence: String,
     /// If that record is unfinished, how many of its events have been taken.
     pub(super) taken: Option<u32>,
@@ -31,7 +29,7 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    /// How many events of the record `sequence` to pass over, or `None` to pass over them all.
+    /// How many events of the record `sequence` to skip, or `None` to skip them all.
     pub(super) fn taken_of(&self, sequence: &str) -> Option<u32> {
         match (sequence.len(), sequence).cmp(&(self.sequence.len(), &self.sequence)) {
             std::cmp::Ordering::Less => None,
@@ -41,17 +39,10 @@ impl Cursor {
     }
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    Ok(codec::encode_versioned(VERSION, value)?)
-}
-
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    codec::decode_versioned(VERSION, bytes).map_err(codec::CodecError::into_fault)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::jobs::cursor::{decode, encode};
 
     #[test]
     fn the_saved_form_is_stable() {

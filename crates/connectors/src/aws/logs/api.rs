@@ -1,4 +1,4 @@
-//! The three calls that reading log groups takes. Times are in milliseconds since the epoch.
+//! The three API calls that reading log groups needs. Times are in milliseconds since the epoch.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -8,8 +8,10 @@ use fishweir_event::source::StopSignal;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::aws::{Api, Client, Session, error_code};
-use crate::http::{Reply, each_page};
+use super::CloudWatchLogs;
+use crate::aws::client::errors::error_code;
+use crate::aws::client::{Api, Client};
+use crate::cloud::{RequestError, each_page};
 
 const LOGS: Api = Api { name: "logs", variable: "CLOUDWATCH_LOGS", version: "1.1", target: "Logs_20140328" };
 
@@ -21,7 +23,7 @@ pub(super) struct Group {
     log_group_class: Option<String>,
 }
 
-/// It has neither time until it has an event, and both can be an hour old.
+/// A log stream. Both times are absent until it has an event, and both can be an hour out of date.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Stream {
@@ -67,79 +69,71 @@ pub(super) struct Logs<'a> {
     stop: &'a StopSignal,
 }
 
-fn is_denial(reply: &Reply) -> bool {
-    error_code(reply).starts_with("AccessDenied")
+fn is_denial(error: &RequestError) -> bool {
+    error.reply().is_some_and(|reply| error_code(reply).starts_with("AccessDenied"))
 }
 
 impl<'a> Logs<'a> {
-    pub(super) fn new(
-        session: &Session,
-        filter_pattern: Option<&'a str>,
-        stop: &'a StopSignal,
-    ) -> Result<Self, Fault> {
-        let filter_pattern = filter_pattern.filter(|it| !it.is_empty());
-        Ok(Self { client: session.client(&LOGS, stop)?, filter_pattern, stop })
+    pub(super) fn new(job: &'a CloudWatchLogs, stop: &'a StopSignal) -> Result<Self, Fault> {
+        let filter_pattern = job.filter_pattern.as_deref().filter(|it| !it.is_empty());
+        Ok(Self { client: job.session.client(&LOGS, None, stop)?, filter_pattern, stop })
     }
 
-    /// Gives each page to `take`, while that wants more. The inner error is a reply that refused.
+    /// Passes each page to `take`, until that returns false.
     fn pages(
         &self,
         action: &str,
         mut input: Value,
         mut take: impl FnMut(Page<'_>) -> Result<bool, Fault>,
-    ) -> Result<Result<(), Reply>, Fault> {
-        let mut refusal = Ok(());
+    ) -> Result<(), RequestError> {
         each_page(|token| {
             token.inspect(|&token| input["nextToken"] = token.into());
-            let reply = self.client.service.try_send(&self.client.json_request(action, &input), self.stop)?;
-            let Ok(reply) = reply.map_err(|reply| refusal = Err(reply)) else { return Ok(None) };
+            let reply = self.client.json(action, &input, self.stop)?;
             let mut page: Page<'_> = reply.json()?;
             let next = page.next_token.take();
             Ok(take(page)?.then_some(next).flatten())
-        })?;
-        Ok(refusal)
+        })
     }
 
-    fn refusal(&self, reply: &Reply) -> Fault {
-        self.client.service.refusal(reply)
-    }
-
-    /// Gives `take` the groups whose names begin with `prefix`, while it wants more.
+    /// Passes the groups whose names begin with `prefix` to `take`, until that returns false.
     pub(super) fn groups(&self, prefix: &str, mut take: impl FnMut(Vec<Group>) -> bool) -> Result<(), Fault> {
         let input = if prefix.is_empty() { json!({}) } else { json!({"logGroupNamePrefix": prefix}) };
-        self.pages("DescribeLogGroups", input, |page| Ok(take(page.log_groups)))?
-            .map_err(|it| self.refusal(&it))
+        Ok(self.pages("DescribeLogGroups", input, |page| Ok(take(page.log_groups)))?)
     }
 
-    /// Some classes, such as Infrequent Access, cannot be searched. AWS adds classes, so the service is asked.
+    /// Some classes of group, such as Infrequent Access, cannot be searched. AWS keeps adding classes, so this
+    /// tries a search instead of keeping a list.
     pub(super) fn why_unsearchable(&self, group: &Group) -> Result<Option<String>, Fault> {
         let Some(class) = group.log_group_class.as_ref().filter(|class| *class != "STANDARD") else {
             return Ok(None);
         };
         let input = json!({"logGroupName": group.log_group_name, "startTime": 0, "endTime": 1});
-        match self.pages("FilterLogEvents", input, |_| Ok(false))? {
+        match self.pages("FilterLogEvents", input, |_| Ok(false)) {
             Ok(()) => Ok(None),
-            Err(reply) if is_denial(&reply) => Err(self.refusal(&reply)),
-            Err(reply) => Ok(Some(format!("its class {class} cannot be read ({})", self.refusal(&reply)))),
+            Err(error) if is_denial(&error) => Err(error.into()),
+            Err(RequestError::Refused(fault, _)) => {
+                Ok(Some(format!("its class {class} cannot be read ({fault})")))
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
-    /// Gives `take` the streams of `group`, those with the latest events first, while it wants more. The inner error
-    /// is the want of a permission.
+    /// Passes the streams of `group` to `take`, those with the latest events first, until that returns false. The
+    /// inner error is a missing permission.
     pub(super) fn streams(
         &self,
         group: &str,
         mut take: impl FnMut(Vec<Stream>) -> Result<bool, Fault>,
     ) -> Result<Result<(), Fault>, Fault> {
         let input = json!({"logGroupName": group, "orderBy": "LastEventTime", "descending": true});
-        match self.pages("DescribeLogStreams", input, |page| take(page.log_streams))? {
-            Err(reply) if !is_denial(&reply) => Err(self.refusal(&reply)),
-            listed => Ok(listed.map_err(|reply| self.refusal(&reply))),
+        match self.pages("DescribeLogStreams", input, |page| take(page.log_streams)) {
+            Err(error) if !is_denial(&error) => Err(error.into()),
+            listed => Ok(listed.map_err(Fault::from)),
         }
     }
 
-    /// Gives `take` each page of the events in `span`. The service says that it takes the end in, and has been seen
-    /// to leave it out.
+    /// Passes each page of the events in `span` to `take`. AWS documents the end as inclusive, but it has been
+    /// seen to be exclusive.
     pub(super) fn search(
         &self,
         group: &str,
@@ -154,7 +148,6 @@ impl<'a> Logs<'a> {
             Streams::WithPrefix(prefix) => input["logStreamNamePrefix"] = prefix.into(),
             Streams::Named(names) => input["logStreamNames"] = names.into(),
         }
-        let searched = self.pages("FilterLogEvents", input, |page| take(&page.events).map(|()| true))?;
-        searched.map_err(|reply| self.refusal(&reply))
+        Ok(self.pages("FilterLogEvents", input, |page| take(&page.events).map(|()| true))?)
     }
 }

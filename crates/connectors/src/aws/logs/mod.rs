@@ -6,16 +6,18 @@ mod group;
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind};
+use fishweir_event::{Fault, Metadata, NoticeKind};
 use parking_lot::Mutex;
 
 use self::api::{Group, Logs};
 use self::group::Reader;
-use super::{Aws, Session};
+use super::Aws;
+use super::client::Session;
+use crate::fault::{misconfigured, temporary};
 use crate::jobs::{Job, Output, Run, Windows};
 
-/// A job that reads log groups by the times of their events. It looks further back in a stream that is seen to be
-/// catching up, and now and then in each stream that has taken events in.
+/// A job that reads log groups by the times of their events. To find late events, it looks further back in a
+/// stream that is catching up, and periodically in each stream that has received events.
 #[non_exhaustive]
 pub struct CloudWatchLogs {
     session: Session,
@@ -26,15 +28,14 @@ pub struct CloudWatchLogs {
     pub filter_pattern: Option<String>,
     /// How time is read. By default it lags by a minute. The retention is each group's own.
     pub windows: Windows,
-    /// How often a group's streams are listed, to find events that came too late for the windows. An hour by
-    /// default.
+    /// How often a group's streams are listed to find events that came too late for the windows: an hour by default.
     pub sweep_every: Duration,
-    /// The notes that have been given, each by its group and its subject.
-    said: Mutex<HashSet<(String, &'static str)>>,
+    /// The group and the subject of each note that has been given.
+    notes_given: Mutex<HashSet<(String, &'static str)>>,
 }
 
 impl CloudWatchLogs {
-    /// Reads `groups`. One that ends in `*` stands for all whose names begin so, whenever they are made.
+    /// Reads `groups`. A name that ends in `*` matches every group with that prefix, including those created later.
     ///
     /// # Errors
     ///
@@ -46,7 +47,7 @@ impl CloudWatchLogs {
         };
         if groups.is_empty() || groups.iter().any(is_bad) {
             let expected = "groups: expected names, each of which may end in *, such as /aws/lambda/*";
-            return Err(Fault::new(FaultKind::Config, expected));
+            return Err(misconfigured(expected));
         }
         let windows =
             Windows { lag: Duration::from_mins(1), slice: Duration::from_mins(30), ..Windows::default() };
@@ -57,11 +58,11 @@ impl CloudWatchLogs {
             filter_pattern: None,
             windows,
             sweep_every: Duration::from_hours(1),
-            said: Mutex::default(),
+            notes_given: Mutex::default(),
         })
     }
 
-    /// Each group, or nothing for one that was named and is not there.
+    /// The groups by name. A group that was named and does not exist has `None`.
     fn list(&self, logs: &Logs<'_>) -> Result<BTreeMap<String, Option<Group>>, Fault> {
         let mut found = BTreeMap::new();
         for given in &self.groups {
@@ -78,7 +79,7 @@ impl CloudWatchLogs {
         Ok(found)
     }
 
-    /// Gives a note about something that lasts, the first time that it is met.
+    /// Gives a note about a lasting condition, only the first time that it is met.
     fn note_once(
         &self,
         group: &str,
@@ -86,7 +87,7 @@ impl CloudWatchLogs {
         message: String,
         out: &mut Output<'_>,
     ) -> Result<(), Fault> {
-        if self.said.lock().insert((group.to_owned(), subject)) {
+        if self.notes_given.lock().insert((group.to_owned(), subject)) {
             out.notice(NoticeKind::Note, group, message);
         }
         out.checkpoint()
@@ -96,7 +97,7 @@ impl CloudWatchLogs {
         let name = &group.log_group_name;
         match logs.why_unsearchable(group)? {
             None => {}
-            Some(why) if self.groups.contains(name) => return Err(Fault::new(FaultKind::Temporary, why)),
+            Some(why) if self.groups.contains(name) => return Err(temporary(why)),
             Some(why) => return self.note_once(name, "class", format!("it is skipped: {why}"), out),
         }
         out.begin(Metadata::new(&logs.client.region, name, "aws:cloudwatchlogs"));
@@ -112,16 +113,14 @@ impl CloudWatchLogs {
 
 impl Job for CloudWatchLogs {
     fn run(&self, run: &Run) -> Result<(), Fault> {
-        let logs = Logs::new(&self.session, self.filter_pattern.as_deref(), run.stop())?;
+        let logs = Logs::new(self, run.stop())?;
         let groups = self.list(&logs)?;
         run.task(|out| {
             group::forget_unless(|name| groups.contains_key(name), out);
             Ok(())
         })?;
         run.each(groups, |(name, found), out| {
-            let missing = || {
-                Fault::new(FaultKind::Temporary, format!("{} has no log group {name}", logs.client.region))
-            };
+            let missing = || temporary(format!("{} has no log group {name}", logs.client.region));
             self.read(&logs, &found.ok_or_else(missing)?, out).map_err(|fault| fault.at(&name))
         })?;
         self.windows.forget_stale(run)

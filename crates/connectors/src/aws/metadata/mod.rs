@@ -4,17 +4,19 @@ mod resources;
 
 use std::collections::{BTreeSet, HashSet};
 
-use fishweir_event::{Fault, FaultKind, Metadata};
+use fishweir_event::{Fault, Metadata};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::session::is_region;
-use super::{Aws, Client, Session, xml};
-use crate::http::{Request, each_page};
+use super::Aws;
+use super::client::session::is_region;
+use super::client::{Client, Session, xml};
+use crate::cloud::{Request, each_page};
+use crate::fault::misconfigured;
 use crate::jobs::{Job, Output, Run};
 use resources::{Call, RESOURCES, Resource};
 
-/// A job that gives an event for each resource in each run, with the time at which the run began.
+/// A job that outputs an event for each resource in each run, dated at the start of the run.
 ///
 /// Its text is the service's own description, as JSON. The values of a Lambda function's environment are left out.
 pub struct Inventory {
@@ -30,11 +32,8 @@ impl Inventory {
     ///
     /// If a setting is not valid. The message begins with its name.
     pub fn new(aws: &Aws) -> Result<Self, Fault> {
-        Ok(Self {
-            session: Session::new(aws)?,
-            resources: RESOURCES.iter().collect(),
-            regions: BTreeSet::new(),
-        })
+        let resources = RESOURCES.iter().collect();
+        Ok(Self { session: Session::new(aws)?, resources, regions: BTreeSet::new() })
     }
 
     /// Reads only the kinds that have these names, such as `ec2_instances`, unless there are none.
@@ -46,17 +45,14 @@ impl Inventory {
         let names: Vec<_> = names.iter().map(|name| name.as_ref().trim().to_ascii_lowercase()).collect();
         let known = RESOURCES.each_ref().map(|resource| resource.name);
         if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
-            let message = format!("resources: {unknown:?} is not one of {}", known.join(", "));
-            return Err(Fault::new(FaultKind::Config, message));
+            return Err(misconfigured(format!("resources: {unknown:?} is not one of {}", known.join(", "))));
         }
-        self.resources = RESOURCES
-            .iter()
-            .filter(|it| names.is_empty() || names.iter().any(|name| name == it.name))
-            .collect();
+        let is_wanted = |it: &&Resource| names.is_empty() || names.iter().any(|name| name == it.name);
+        self.resources = RESOURCES.iter().filter(is_wanted).collect();
         Ok(self)
     }
 
-    /// Reads these regions in place of that one, unless there are none. Buckets and users are read once.
+    /// Reads these regions instead of the default one, unless there are none. Buckets and users are read only once.
     ///
     /// # Errors
     ///
@@ -64,18 +60,15 @@ impl Inventory {
     pub fn regions(self, regions: impl IntoIterator<Item: Into<String>>) -> Result<Self, Fault> {
         let regions: BTreeSet<String> = regions.into_iter().map(Into::into).collect();
         match regions.iter().find(|region| !is_region(region)) {
-            Some(bad) => Err(Fault::new(
-                FaultKind::Config,
-                format!("regions: {bad:?} is not a name such as eu-west-1"),
-            )),
+            Some(bad) => Err(misconfigured(format!("regions: {bad:?} is not a name such as eu-west-1"))),
             None => Ok(Self { regions, ..self }),
         }
     }
 }
 
-/// The resources that one item of a reply stands for.
+/// The resources in one item of a reply. An EC2 reservation holds several instances.
 fn unpack(mut item: Value) -> Vec<Value> {
-    // People keep passwords there.
+    // A Lambda function's environment often holds passwords.
     if let Some(Value::Object(variables)) = item.pointer_mut("/Environment/Variables") {
         variables.values_mut().for_each(|value| *value = Value::Null);
     }
@@ -91,16 +84,16 @@ fn unpack(mut item: Value) -> Vec<Value> {
 
 fn read(client: &Client, resource: &Resource, out: &mut Output<'_>) -> Result<(), Fault> {
     let (run, mut seen) = (out.run(), HashSet::new());
-    out.begin(Metadata::new(
-        if resource.is_global { "global" } else { &client.region },
-        resource.name,
-        "aws:metadata",
-    ));
+    let host = if resource.is_global { "global" } else { &client.region };
+    out.begin(Metadata::new(host, resource.name, "aws:metadata"));
     each_page(|token| {
         let input: Vec<_> =
             resource.input.iter().copied().chain(token.map(|it| (resource.token.0, it))).collect();
         let request = match resource.call {
-            Call::Action(action) => client.query_request(action, &input),
+            Call::Action(action) => {
+                let call = [("Action", action), ("Version", client.api.version)];
+                Request::post_form("/", call.into_iter().chain(input))
+            }
             Call::Xml(path) | Call::Json(path) => {
                 input.iter().fold(Request::get(path), |request, (name, value)| request.query(name, value))
             }
@@ -115,14 +108,15 @@ fn read(client: &Client, resource: &Resource, out: &mut Output<'_>) -> Result<()
             let text = item.to_string();
             let id = item[resource.id].as_str().unwrap_or(&text);
             let position = xxh3_64_with_seed(id.as_bytes(), run.started().as_nanos().cast_unsigned());
-            // A list that changes while it is paged can give one twice.
+            // A list that changes between pages can return a resource twice.
             if seen.insert(position) {
                 out.push(position, run.started(), text.as_bytes());
             }
         }
         out.checkpoint()?;
         Ok(page.pointer(resource.token.1).and_then(Value::as_str).map(str::to_owned))
-    })
+    })?;
+    Ok(())
 }
 
 impl Job for Inventory {
@@ -130,12 +124,11 @@ impl Job for Inventory {
         let regions: Vec<_> = self.regions.iter().map(|region| Some(region.as_str())).collect();
         let regions = if regions.is_empty() { &[None][..] } else { &regions };
         let tasks = self.resources.iter().flat_map(|&resource| {
-            regions[..if resource.is_global { 1 } else { regions.len() }]
-                .iter()
-                .map(move |&region| (resource, region))
+            let count = if resource.is_global { 1 } else { regions.len() };
+            regions[..count].iter().map(move |&region| (resource, region))
         });
         run.each(tasks, |(resource, region), out| {
-            let client = self.session.client_in(resource.api, region, run.stop())?;
+            let client = self.session.client(resource.api, region, run.stop())?;
             read(&client, resource, out)
                 .map_err(|it| it.at(format_args!("{} in {}", resource.name, client.region)))
         })

@@ -1,6 +1,6 @@
-//! The kinds of resource, and how each is listed. The facts are those of AWS's service models.
+//! The kinds of resource, and how each is listed, according to AWS's service models.
 
-use crate::aws::{Api, S3_API};
+use crate::aws::client::{Api, S3_API};
 
 const fn query(name: &'static str, variable: &'static str, version: &'static str) -> Api {
     Api { name, variable, version, target: "" }
@@ -48,13 +48,13 @@ pub(super) struct Resource {
     pub(super) api: &'static Api,
     pub(super) call: Call,
     pub(super) input: &'static [(&'static str, &'static str)],
-    /// The parameter that takes a page's token, and where a reply has the next.
+    /// The request parameter for a page's token, and the JSON pointer to the next token in a reply.
     pub(super) token: (&'static str, &'static str),
-    /// Where a reply has the resources.
+    /// The JSON pointer to the resources in a reply.
     pub(super) list: &'static str,
     /// The names of the XML elements that are items of lists.
     pub(super) items: &'static [&'static str],
-    /// The member that tells one from another.
+    /// The member that identifies a resource.
     pub(super) id: &'static str,
     /// Whether every region gives the same ones.
     pub(super) is_global: bool,

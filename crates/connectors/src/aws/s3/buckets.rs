@@ -1,19 +1,20 @@
-//! Reaching each bucket in its own region.
+//! Sends each bucket's requests to the bucket's own region.
 
 use std::collections::HashMap;
 
+use fishweir_event::Fault;
 use fishweir_event::source::StopSignal;
-use fishweir_event::{Fault, FaultKind};
 use parking_lot::Mutex;
 
-use crate::aws::session::{Place, domain, is_region};
-use crate::aws::{Client, S3_API, Session};
-use crate::http::{Reply, Service};
+use crate::aws::client::session::{Location, domain, is_region};
+use crate::aws::client::{Client, S3_API, Session};
+use crate::cloud::{RequestError, Service};
+use crate::fault::temporary;
 
-/// Any region says where a bucket is, so none need be set.
+/// Used when no region is set. Every region's reply names the region that a bucket is in.
 const FIRST_GUESS: &str = "us-east-1";
 
-/// A bucket's name becomes part of a host's, or of a path.
+/// Checks a bucket's name, which becomes part of a host name or a path.
 pub(super) fn check(bucket: &str) -> Result<(), String> {
     let is_valid = bucket.starts_with(|first: char| first.is_ascii_alphanumeric())
         && bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
@@ -23,7 +24,7 @@ pub(super) fn check(bucket: &str) -> Result<(), String> {
 fn url(endpoint: Option<&str>, bucket: &str, region: &str) -> String {
     match endpoint {
         Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
-        // S3's certificates cover one label, in lower case and with no dot in it.
+        // S3's wildcard certificates cover only a name that is one lower-case label.
         None if is_region(bucket) => format!("https://{bucket}.s3.{region}.{}", domain(region)),
         None => format!("https://s3.{region}.{}/{bucket}", domain(region)),
     }
@@ -38,19 +39,18 @@ pub(super) struct Buckets<'a> {
 
 impl<'a> Buckets<'a> {
     pub(super) fn new(session: &'a Session, likely: Option<&str>, stop: &StopSignal) -> Result<Self, Fault> {
-        let Place { region, endpoint } = session.place(&S3_API, stop)?;
+        let Location { region, endpoint } = session.locate(&S3_API, stop)?;
         let region = region.unwrap_or_else(|| likely.unwrap_or(FIRST_GUESS).to_owned());
         Ok(Self { session, endpoint, region, clients: Mutex::default() })
     }
 
     fn client(&self, bucket: &str, moved_to: Option<&str>) -> Result<Client, Fault> {
         let mut clients = self.clients.lock();
-        if let Some(client) =
-            clients.get(bucket).filter(|it| moved_to.is_none_or(|region| region == it.region))
-        {
+        let cached = clients.get(bucket).filter(|it| moved_to.is_none_or(|region| region == it.region));
+        if let Some(client) = cached {
             return Ok(client.clone());
         }
-        check(bucket).map_err(|cause| Fault::new(FaultKind::Temporary, cause))?;
+        check(bucket).map_err(temporary)?;
         let region = moved_to.unwrap_or(&self.region);
         let client =
             self.session.client_at(&S3_API, &url(self.endpoint.as_deref(), bucket, region), region)?;
@@ -58,27 +58,19 @@ impl<'a> Buckets<'a> {
         Ok(client)
     }
 
-    /// Calls `ask` with the bucket's service, and again if the refusal says that it is in another region. A
-    /// refusal comes with its fault.
-    pub(super) fn ask<T>(
+    /// Calls `send` with the bucket's service, and again if the refusal says that the bucket is in another region.
+    pub(super) fn request<T>(
         &self,
         bucket: &str,
-        ask: impl Fn(&Service) -> Result<Result<T, Reply>, Fault>,
-    ) -> Result<Result<T, (Reply, Fault)>, Fault> {
-        let mut client = self.client(bucket, None)?;
-        let mut answer = ask(&client.service)?;
-        if let Err(refusal) = &answer
-            && let Some(region) = refusal.header("x-amz-bucket-region")
-            && region != client.region
-            && is_region(region)
-        {
-            client = self.client(bucket, Some(region))?;
-            answer = ask(&client.service)?;
+        send: impl Fn(&Service) -> Result<T, RequestError>,
+    ) -> Result<T, RequestError> {
+        let client = self.client(bucket, None)?;
+        let result = send(&client.service);
+        let region = result.as_ref().err().and_then(|error| error.reply()?.header("x-amz-bucket-region"));
+        match region.filter(|region| *region != client.region && is_region(region)) {
+            Some(region) => send(&self.client(bucket, Some(region))?.service),
+            None => result,
         }
-        Ok(answer.map_err(|reply| {
-            let fault = client.service.refusal(&reply);
-            (reply, fault)
-        }))
     }
 }
 

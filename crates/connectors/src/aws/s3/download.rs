@@ -1,4 +1,4 @@
-//! One version of an object's bytes, across connections that break.
+//! Downloads one version of an object, and resumes if the connection breaks.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -6,19 +6,20 @@ use std::{error, fmt};
 
 use chrono::DateTime;
 use fishweir_event::source::StopSignal;
-use fishweir_event::{Fault, FaultKind, Timestamp};
+use fishweir_event::{Fault, Timestamp};
 
 use super::Object;
 use super::buckets::Buckets;
-use crate::aws::error_code;
-use crate::http::{Reply, Request, backoff, encode, pause, stopped};
+use crate::aws::client::errors::error_code;
+use crate::cloud::{Reply, Request, RequestError, backoff, check_stop, encode, pause};
+use crate::fault::temporary;
 
-/// Connections in a row that may break without giving a byte.
-const BREAKS: u32 = 5;
+/// A download fails once this many connections in a row have broken without returning a byte.
+const MAX_BREAKS: u32 = 5;
 
-/// Why an object's bytes cannot be had.
+/// Why an object cannot be read.
 #[derive(Debug)]
-pub(super) enum Trouble {
+pub(super) enum ObjectError {
     Replaced,
     Deleted,
     /// It is in a storage class from which it must first be restored.
@@ -26,11 +27,11 @@ pub(super) enum Trouble {
     Refused(Fault),
     /// The service itself is failing, or the pipeline is stopping.
     Unanswered(Fault),
-    /// They are not the archive that they begin as.
+    /// The object begins as a compressed file, but cannot be decompressed.
     Damaged(io::Error),
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for ObjectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Replaced => f.write_str("it was replaced before it had been read"),
@@ -47,18 +48,18 @@ impl fmt::Display for Trouble {
     }
 }
 
-impl error::Error for Trouble {}
+impl error::Error for ObjectError {}
 
-/// A [`Download`] passes its troubles up through the readers above it. Any other error is one of theirs.
-impl From<io::Error> for Trouble {
+/// A [`Download`]'s errors pass through the decompressors as I/O errors. Any other error is a decompressor's own.
+impl From<io::Error> for ObjectError {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(Self::Damaged)
     }
 }
 
-/// What the service says of the object that it is sending.
+/// What the reply's headers say about the object.
 #[derive(Clone)]
-pub(super) struct Facts {
+pub(super) struct ObjectInfo {
     pub(super) etag: String,
     pub(super) size_bytes: u64,
     pub(super) modified: Timestamp,
@@ -69,15 +70,15 @@ pub(super) struct Download<'a> {
     object: Object,
     stop: &'a StopSignal,
     body: Box<dyn Read + 'a>,
-    /// Shared, since the download lies under other readers.
+    /// Shared with the caller, which cannot reach the download once decompressors wrap it.
     position: &'a Cell<u64>,
-    pub(super) facts: Facts,
+    pub(super) info: ObjectInfo,
 }
 
-fn facts(reply: &Reply) -> Option<Facts> {
+fn info(reply: &Reply) -> Option<ObjectInfo> {
     let size = reply.header("content-range").and_then(|range| range.rsplit('/').next());
     let modified = reply.header("last-modified").and_then(|text| DateTime::parse_from_rfc2822(text).ok());
-    Some(Facts {
+    Some(ObjectInfo {
         etag: reply.header("etag")?.trim_matches('"').to_owned(),
         size_bytes: size.or(reply.header("content-length"))?.parse().ok()?,
         modified: modified.map_or_else(Timestamp::now, |time| time.to_utc().into()),
@@ -91,7 +92,7 @@ impl<'a> Download<'a> {
         object: &Object,
         position: &'a Cell<u64>,
         stop: &'a StopSignal,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ObjectError> {
         let segments: Vec<_> = object.key.split('/').map(|segment| encode(segment).to_string()).collect();
         let mut request = Request::get(format!("/{}", segments.join("/")));
         if let Some(version) = &object.version {
@@ -103,36 +104,35 @@ impl<'a> Download<'a> {
         if position.get() > 0 {
             request = request.header("range", format_args!("bytes={}-", position.get()));
         }
-        let answer = buckets.ask(&object.bucket, |service| service.open(&request, stop));
-        let (reply, mut body) = answer.map_err(Trouble::Unanswered)?.map_err(|(reply, fault)| {
-            match error_code(&reply).as_str() {
-                _ if reply.status == 412 => Trouble::Replaced,
-                "NoSuchKey" | "NoSuchVersion" => Trouble::Deleted,
-                "InvalidObjectState" => Trouble::Archived,
-                _ => Trouble::Refused(fault),
-            }
+        let opened = buckets.request(&object.bucket, |service| service.open(&request, stop));
+        let (reply, mut body) = opened.map_err(|error| match error {
+            RequestError::Refused(fault, reply) => match error_code(&reply).as_str() {
+                _ if reply.status == 412 => ObjectError::Replaced,
+                "NoSuchKey" | "NoSuchVersion" => ObjectError::Deleted,
+                "InvalidObjectState" => ObjectError::Archived,
+                _ => ObjectError::Refused(fault),
+            },
+            error => ObjectError::Unanswered(error.into()),
         })?;
-        let failed = |cause: String| Trouble::Refused(Fault::new(FaultKind::Temporary, cause));
-        let facts = facts(&reply).ok_or_else(|| failed("the reply has no ETag or no length".to_owned()))?;
-        if object.etag.as_ref().is_some_and(|etag| *etag != facts.etag) {
-            return Err(Trouble::Replaced);
+        let failed = |cause: String| ObjectError::Refused(temporary(cause));
+        let info = info(&reply).ok_or_else(|| failed("the reply has no ETag or no length".to_owned()))?;
+        if object.etag.as_ref().is_some_and(|etag| *etag != info.etag) {
+            return Err(ObjectError::Replaced);
         }
-        // A server may send the whole in place of a range.
+        // A server may ignore the range and send the whole object.
         let passed = if reply.status == 206 { 0 } else { position.get() };
         io::copy(&mut (&mut body).take(passed), &mut io::sink())
             .map_err(|error| failed(error.to_string()))?;
-        let object = Object { etag: Some(facts.etag.clone()), ..object.clone() };
-        Ok(Self { buckets, object, stop, body: Box::new(body), position, facts })
+        let object = Object { etag: Some(info.etag.clone()), ..object.clone() };
+        Ok(Self { buckets, object, stop, body: Box::new(body), position, info })
     }
 
-    fn fetch(&mut self, buffer: &mut [u8]) -> Result<usize, Trouble> {
+    fn fetch(&mut self, buffer: &mut [u8]) -> Result<usize, ObjectError> {
         let mut breaks = 0;
         loop {
-            if self.stop.is_raised() {
-                return Err(Trouble::Unanswered(stopped()));
-            }
-            let is_whole = self.position.get() >= self.facts.size_bytes;
-            // The read that finds the end also frees the connection for the next request.
+            check_stop(self.stop).map_err(ObjectError::Unanswered)?;
+            let is_whole = self.position.get() >= self.info.size_bytes;
+            // Read even when the object is complete, because finding the end frees the connection for reuse.
             let cause = match self.body.read(buffer) {
                 _ if is_whole || buffer.is_empty() => return Ok(0),
                 Ok(0) => "the reply ends early".to_owned(),
@@ -143,12 +143,12 @@ impl<'a> Download<'a> {
                 Err(error) => error.to_string(),
             };
             breaks += 1;
-            if breaks == BREAKS {
+            if breaks == MAX_BREAKS {
                 let message =
                     format!("the download keeps breaking off at byte {}: {cause}", self.position.get());
-                return Err(Trouble::Unanswered(Fault::new(FaultKind::Temporary, message)));
+                return Err(ObjectError::Unanswered(temporary(message)));
             } else if breaks > 1 {
-                pause(backoff(breaks - 1), self.stop).map_err(Trouble::Unanswered)?;
+                pause(backoff(breaks - 1), self.stop).map_err(ObjectError::Unanswered)?;
             }
             self.body = Self::open(self.buckets, &self.object, self.position, self.stop)?.body;
         }

@@ -3,63 +3,67 @@
 use std::io::{self, Read};
 
 /// Enough to see an envelope's opening, however it is indented.
-pub(super) const OPENING_BYTES: usize = 256;
+const PREFIX_BYTES: usize = 256;
 const READ_BYTES: usize = 64 << 10;
 
-/// What a document's first bytes say that it is.
+/// The kind of envelope that a document starts with.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Opening {
-    /// CloudTrail's `{"Records":[`, with its length.
+enum Envelope {
+    /// CloudTrail's `{"Records":[`, with its length in bytes.
     Records(usize),
     /// A CloudWatch Logs subscription's message. Firehose writes them back to back.
     Message,
 }
 
-fn opening(head: &[u8]) -> Option<Opening> {
-    let head = &head[..head.len().min(OPENING_BYTES)];
+fn envelope(head: &[u8]) -> Option<Envelope> {
+    let head = &head[..head.len().min(PREFIX_BYTES)];
     let after = |tokens: &[&str]| {
         tokens.iter().try_fold(head, |rest, token| rest.trim_ascii_start().strip_prefix(token.as_bytes()))
     };
     match after(&["{", "\"Records\"", ":", "["]) {
-        Some(rest) => Some(Opening::Records(head.len() - rest.len())),
+        Some(rest) => Some(Envelope::Records(head.len() - rest.len())),
         None => ["\"DATA_MESSAGE\"", "\"CONTROL_MESSAGE\""]
             .into_iter()
             .find_map(|kind| after(&["{", "\"messageType\"", ":", kind]))
-            .map(|_| Opening::Message),
+            .map(|_| Envelope::Message),
     }
 }
 
-/// Whether an object that starts with `head` is for [`Unwrapped`].
+/// Whether an object that starts with `head` should be read through [`Unwrapped`].
 pub(super) fn is_wrapped(head: &[u8]) -> bool {
-    opening(head).is_some()
+    envelope(head).is_some()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum State {
     BeforeDocument,
-    /// In the list of records, or in a message.
-    Inside {
-        is_list: bool,
-    },
+    InList,
+    InMessage,
     AfterList,
     /// In text that is passed on as it is, up to the end of its line.
     Line,
 }
 
-/// Leaves out only an envelope's own punctuation, and white space between tokens. It checks no JSON, so what
-/// is not JSON after all still comes through. What it gives does not depend on where reads were cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quoting {
+    Outside,
+    InString,
+    AfterBackslash,
+}
+
+/// Removes only an envelope's own punctuation, and white space between tokens. It does not validate, so text that
+/// turns out not to be JSON still comes through. The output does not depend on where reads are cut.
 pub(super) struct Unwrapped<R> {
     reader: R,
     input: Vec<u8>,
     has_ended: bool,
-    /// Comes after the text that was read before it.
+    /// Returned only after the text that was read before it.
     error: Option<io::Error>,
     output: Vec<u8>,
-    given: usize,
-    place: Place,
+    returned: usize,
+    state: State,
     depth: usize,
-    in_string: bool,
-    is_escaped: bool,
+    quoting: Quoting,
 }
 
 impl<R: Read> Unwrapped<R> {
@@ -70,63 +74,64 @@ impl<R: Read> Unwrapped<R> {
             has_ended: false,
             error: None,
             output: Vec::new(),
-            given: 0,
-            place: Place::BeforeDocument,
+            returned: 0,
+            state: State::BeforeDocument,
             depth: 0,
-            in_string: false,
-            is_escaped: false,
+            quoting: Quoting::Outside,
         }
     }
 
-    /// Deals with the start of `input`, and returns how many bytes that was, or nothing if it needs more.
+    /// Processes the start of `input`, and returns how many bytes it used, or `None` if it needs more.
     fn step(&mut self, input: &[u8]) -> Option<usize> {
         let first = *input.first()?;
-        match self.place {
-            Place::Inside { is_list } => return Some(self.copy_json(input, is_list)),
-            Place::Line => {
+        match self.state {
+            State::InList | State::InMessage => return Some(self.copy_json(input)),
+            State::Line => {
                 let end = memchr::memchr(b'\n', input).map(|at| at + 1);
                 self.output.extend(&input[..end.unwrap_or(input.len())]);
-                self.place = end.map_or(Place::Line, |_| Place::BeforeDocument);
+                self.state = end.map_or(State::Line, |_| State::BeforeDocument);
                 return end.or(Some(input.len()));
             }
             _ if first.is_ascii_whitespace() => return Some(1),
-            Place::AfterList => {
-                self.place = if first == b'}' { Place::BeforeDocument } else { Place::Line };
+            State::AfterList => {
+                self.state = if first == b'}' { State::BeforeDocument } else { State::Line };
                 return Some(usize::from(first == b'}'));
             }
-            Place::BeforeDocument if input.len() < OPENING_BYTES && !self.has_ended => return None,
-            Place::BeforeDocument => {}
+            State::BeforeDocument if input.len() < PREFIX_BYTES && !self.has_ended => return None,
+            State::BeforeDocument => {}
         }
         let used;
-        (self.place, used) = match opening(input) {
-            Some(Opening::Records(len)) => (Place::Inside { is_list: true }, len),
-            Some(Opening::Message) => (Place::Inside { is_list: false }, 0),
-            None => (Place::Line, 0),
+        (self.state, used) = match envelope(input) {
+            Some(Envelope::Records(len)) => (State::InList, len),
+            Some(Envelope::Message) => (State::InMessage, 0),
+            None => (State::Line, 0),
         };
         Some(used)
     }
 
     /// Copies up to the end of a record or of `input`.
-    fn copy_json(&mut self, input: &[u8], is_list: bool) -> usize {
+    fn copy_json(&mut self, input: &[u8]) -> usize {
         let (mut at, mut copied) = (0, 0);
         while let Some(&byte) = input.get(at) {
             at += 1;
-            if self.in_string {
-                if !std::mem::take(&mut self.is_escaped) {
-                    (self.in_string, self.is_escaped) = (byte != b'"', byte == b'\\');
-                }
-                if self.in_string && !self.is_escaped {
+            if self.quoting != Quoting::Outside {
+                self.quoting = match (self.quoting, byte) {
+                    (Quoting::InString, b'"') => Quoting::Outside,
+                    (Quoting::InString, b'\\') => Quoting::AfterBackslash,
+                    _ => Quoting::InString,
+                };
+                if self.quoting == Quoting::InString {
                     at += memchr::memchr2(b'"', b'\\', &input[at..]).unwrap_or(input.len() - at);
                 }
                 continue;
             }
             let (end, next) = match (byte, self.depth) {
-                (b',', 0) => (at - 1, self.place),
-                (b']', 0) => (at - 1, Place::AfterList),
-                (b'}', 1) if !is_list => (at, Place::BeforeDocument),
+                (b',', 0) => (at - 1, self.state),
+                (b']', 0) => (at - 1, State::AfterList),
+                (b'}', 1) if self.state == State::InMessage => (at, State::BeforeDocument),
                 _ => {
                     match byte {
-                        b'"' => self.in_string = true,
+                        b'"' => self.quoting = Quoting::InString,
                         b'{' | b'[' => self.depth += 1,
                         b'}' | b']' => self.depth = self.depth.saturating_sub(1),
                         b' ' | b'\t' | b'\r' | b'\n' => {
@@ -140,7 +145,7 @@ impl<R: Read> Unwrapped<R> {
             };
             self.output.extend(&input[copied..end]);
             self.output.push(b'\n');
-            (self.place, self.depth) = (next, 0);
+            (self.state, self.depth) = (next, 0);
             return at;
         }
         self.output.extend(&input[copied..]);
@@ -150,7 +155,7 @@ impl<R: Read> Unwrapped<R> {
 
 impl<R: Read> Read for Unwrapped<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.given == self.output.len() && !self.has_ended {
+        while self.returned == self.output.len() && !self.has_ended {
             if let Some(error) = self.error.take() {
                 return Err(error);
             }
@@ -160,15 +165,15 @@ impl<R: Read> Read for Unwrapped<R> {
                 Err(error) => self.error = Some(error),
             }
             self.output.clear();
-            self.given = 0;
+            self.returned = 0;
             while let Some(len) = self.step(&input[used..]) {
                 used += len;
             }
             input.drain(..used);
             self.input = input;
         }
-        let len = (&self.output[self.given..]).read(buffer)?;
-        self.given += len;
+        let len = (&self.output[self.returned..]).read(buffer)?;
+        self.returned += len;
         Ok(len)
     }
 }

@@ -1,7 +1,7 @@
-//! Finding objects by listing every key.
+//! Finds new objects by listing every key.
 //!
-//! A new key can sort anywhere, and an upload in parts is dated from its start. So no cursor or time can say what
-//! is new, and each key is compared with its row.
+//! A new key can sort anywhere, and a multipart upload is dated from its start. So no cursor or time can say what
+//! is new, and each key is compared with its row in the offsets.
 
 use std::collections::HashSet;
 use std::sync::mpsc::{self, SyncSender};
@@ -13,21 +13,21 @@ use serde_json::Value;
 
 use super::notification::decode_key;
 use super::progress::{self, Progress};
-use super::{Object, Reader, S3};
-use crate::aws::xml;
-use crate::http::{Request, each_page, stopped};
-use crate::jobs::Run;
+use super::{Object, Reader};
+use crate::aws::client::xml;
+use crate::cloud::{Request, each_page};
+use crate::fault::{stopped, temporary};
 
-/// A page's worth, so that the next is fetched while workers read.
+/// One page of keys, so that the next page is fetched while the workers read.
 const AHEAD_OBJECTS: usize = 1000;
 
 /// Reads what is new under a bucket and a prefix, and forgets what is gone.
-pub(super) fn read(job: &S3, place: (&str, &str), reader: &Reader<'_>, run: &Run) -> Result<(), Fault> {
-    let root = format!("s3://{}/{}", place.0, place.1);
+pub(super) fn read(bucket: &str, prefix: &str, reader: &Reader<'_>) -> Result<(), Fault> {
+    let (root, run) = (format!("s3://{bucket}/{prefix}"), reader.run);
     let (sender, objects) = mpsc::sync_channel(AHEAD_OBJECTS);
     let (read, listed) = thread::scope(|scope| {
         let lister = thread::Builder::new().name("s3 listing".into());
-        let lister = lister.spawn_scoped(scope, move || list(job, place, reader, run, &sender))?;
+        let lister = lister.spawn_scoped(scope, move || list(bucket, prefix, reader, &sender))?;
         let read = run.each(objects, |object, out| reader.read(&object, out));
         Ok::<_, Fault>((read, lister.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
     })?;
@@ -36,47 +36,39 @@ pub(super) fn read(job: &S3, place: (&str, &str), reader: &Reader<'_>, run: &Run
         Err(fault) if fault.kind() == FaultKind::Closed => return read.and(Err(fault)),
         Err(fault) => return Err(fault.at(root)),
     };
-    let forgotten = run.task(|out| {
-        let gone = run.streams().into_iter().filter(|stream| !listed.contains(stream));
-        // A key under an earlier prefix is not known to be gone.
-        for known in
-            gone.filter_map(|stream| run.checkpoint(stream)).filter(|it| it.row.file.starts_with(&root))
-        {
-            progress::forget(&known, "it was deleted", out);
-            out.checkpoint()?;
-        }
-        Ok(())
-    });
-    read.and(forgotten)
+    let unlisted = run.streams().into_iter().filter(|stream| !listed.contains(stream));
+    // A key outside the current prefix was not listed, so it may still exist.
+    let gone =
+        unlisted.filter_map(|stream| run.checkpoint(stream)).filter(|it| it.row.file.starts_with(&root));
+    read.and(progress::forget_all(gone, "it was deleted", run))
 }
 
-/// Sends the objects that are due, and returns the stream of every key.
+/// Sends the objects that need reading to `due`, and returns the stream id of every listed key.
 fn list(
-    job: &S3,
-    (bucket, prefix): (&str, &str),
+    bucket: &str,
+    prefix: &str,
     reader: &Reader<'_>,
-    run: &Run,
     due: &SyncSender<Object>,
 ) -> Result<HashSet<StreamId>, Fault> {
-    let mut listed = HashSet::new();
+    let (Reader { job, run, .. }, mut listed) = (reader, HashSet::new());
     each_page(|token| {
         let request =
             Request::get("/").query("list-type", 2).query("encoding-type", "url").query("prefix", prefix);
         let request = token.iter().fold(request, |request, token| request.query("continuation-token", token));
         let request = request.header("x-amz-optional-object-attributes", "RestoreStatus");
-        let reply = reader.buckets.ask(bucket, |service| service.try_send(&request, run.stop()))?;
-        let mut page = xml::read(&reply.map_err(|(_, fault)| fault)?, &[])?;
-        // Taking anything else for a whole listing would have keys forgotten, and then read again.
+        let reply = reader.buckets.request(bucket, |service| service.send(&request, run.stop()))?;
+        let mut page = xml::read(&reply, &[])?;
+        // If some other reply were taken for a complete listing, keys would be forgotten and then read again.
         let next = match (page["IsTruncated"].as_str(), page["NextContinuationToken"].as_str()) {
             (Some("false"), _) => None,
             (Some("true"), Some(next)) => Some(next.to_owned()),
-            _ => return Err(Fault::new(FaultKind::Temporary, "the reply is not that of ListObjectsV2")),
+            _ => return Err(temporary("the reply is not that of ListObjectsV2").into()),
         };
         let is_encoded = page["EncodingType"] == "url";
         for entry in xml::take_list(&mut page, "/Contents") {
             let object = object(bucket, &entry, is_encoded);
             let url = object.url();
-            // A second sight of one key, which some servers give, must not race with the first.
+            // Some servers list a key twice, and two workers must not read it at once.
             if !listed.insert(progress::stream(run, &url)) || !job.wants(&object) {
                 continue;
             }

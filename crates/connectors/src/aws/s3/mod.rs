@@ -1,6 +1,7 @@
 //! Objects in Amazon S3, read as files are.
 
 mod buckets;
+mod decode;
 mod download;
 mod envelope;
 mod listing;
@@ -11,18 +12,20 @@ mod reader;
 
 use std::time::Duration;
 
-use fishweir_event::{Fault, FaultKind};
+use fishweir_event::Fault;
 use fishweir_files::PathFilter;
 use parking_lot::Mutex;
 
-use super::{Aws, Session};
+use super::Aws;
+use super::client::Session;
+use crate::fault::misconfigured;
 use crate::jobs::{Job, Run};
 use reader::Reader;
 
 /// A job that reads each object once, through the decompression, framing and parsing that files get.
 ///
-/// Each key has a row in the offsets, and is resumed from there. An object that is replaced is read again, but
-/// for the part that was read before, if it still begins with that.
+/// Each key has a row in the offsets, and is resumed from there. An object that is replaced is read again. If the
+/// new content begins with what was read before, only the rest is read.
 ///
 /// ```
 /// use fishweir_connectors::aws::{Aws, S3};
@@ -39,7 +42,7 @@ pub struct S3 {
     ignore_older: Option<Duration>,
     splits_records: bool,
     visibility: Duration,
-    /// The notes on objects' text that have been given. A bucket's objects are alike, so each is given once.
+    /// The decoder's notes that have been given. A bucket's objects are alike, so each note is given only once.
     noted: Mutex<Vec<String>>,
 }
 
@@ -48,18 +51,18 @@ enum Discovery {
     Queue(queue::Address),
 }
 
-/// An object that a listing, a notification or a row speaks of.
+/// An object that a listing, a notification or a row names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Object {
     bucket: String,
     key: String,
-    /// Another reading of the key, to try if there is no such object.
+    /// The key without URL decoding, to try if `key` does not exist.
     other_key: Option<String>,
     /// Without its quotes.
     etag: Option<String>,
     version: Option<String>,
     size_bytes: Option<u64>,
-    /// Whether it is said to be readable, though it may not have been.
+    /// Whether the listing or notification implies that it is out of archive storage.
     is_restored: bool,
 }
 
@@ -78,7 +81,7 @@ impl S3 {
     /// If a setting is not valid. The message begins with its name.
     pub fn listing(aws: &Aws, bucket: impl Into<String>, prefix: impl Into<String>) -> Result<Self, Fault> {
         let bucket = bucket.into();
-        buckets::check(&bucket).map_err(|cause| Fault::new(FaultKind::Config, cause).at("bucket"))?;
+        buckets::check(&bucket).map_err(|cause| misconfigured(cause).at("bucket"))?;
         Self::new(aws, Discovery::Listing { bucket, prefix: prefix.into() })
     }
 
@@ -110,12 +113,11 @@ impl S3 {
     ///
     /// If a glob is not valid.
     pub fn filter(self, include: &[String], exclude: &[String]) -> Result<Self, Fault> {
-        let filter =
-            PathFilter::new(include, exclude).map_err(|cause| Fault::new(FaultKind::Config, cause))?;
+        let filter = PathFilter::new(include, exclude).map_err(misconfigured)?;
         Ok(Self { filter: Some(filter).filter(|_| include.len() + exclude.len() > 0), ..self })
     }
 
-    /// Leaves out of a listing the objects that were older than `age` at the last good run, or at the first.
+    /// Skips listed objects that were older than `age` at the last successful run, or else at the first run.
     #[must_use]
     pub fn ignore_older(self, age: Duration) -> Self {
         Self { ignore_older: Some(age), ..self }
@@ -147,20 +149,13 @@ impl Job for S3 {
             Discovery::Queue(address) => address.region(),
             Discovery::Listing { .. } => None,
         };
-        let reader = Reader::new(
-            buckets::Buckets::new(&self.session, region, run.stop())?,
-            self.splits_records,
-            &self.noted,
-        );
+        let reader = Reader::new(self, run, buckets::Buckets::new(&self.session, region, run.stop())?);
         let result = match &self.discovery {
-            Discovery::Listing { bucket, prefix } => listing::read(self, (bucket, prefix), &reader, run),
-            Discovery::Queue(address) => queue::read(self, address, &reader, run),
+            Discovery::Listing { bucket, prefix } => listing::read(bucket, prefix, &reader),
+            Discovery::Queue(address) => queue::read(address, &reader),
         };
-        let summed = run.task(|out| {
-            reader.sum_up(result.is_ok(), out);
-            Ok(())
-        });
-        result.and(summed)
+        let summarized = reader.summarize(result.is_ok());
+        result.and(summarized)
     }
 
     fn kind(&self) -> &str {

@@ -1,4 +1,4 @@
-//! What a message in the queue says of new objects.
+//! Parses the queue messages that announce new objects.
 
 use serde_json::Value;
 
@@ -21,14 +21,14 @@ fn announced(detail: &Value, [etag, version]: [&str; 2]) -> Option<Object> {
         key: text(&object["key"])?,
         other_key: None,
         etag: text(&object[etag]).map(|etag| etag.trim_matches('"').to_owned()),
-        // The version "null" is that of an object from before versioning, and can be replaced.
+        // An object from before versioning has the version "null", which does not identify its content.
         version: text(&object[version]).filter(|version| version != "null"),
         is_restored: true,
         size_bytes: object["size"].as_u64(),
     })
 }
 
-/// The objects that `body` announces, or `None` if it is no notification. A test or a deletion announces none.
+/// The objects that `body` announces, or `None` if it is not a notification. A test or a deletion announces none.
 pub(super) fn read(body: &str) -> Option<Vec<Object>> {
     let mut message: Value = serde_json::from_str(body).ok()?;
     if message["Type"] == "Notification" {

@@ -1,27 +1,26 @@
-//! How far one key has been read: its row in the offsets, and what is saved beside that.
+//! How far one key has been read: its row in the offsets, and the state that is saved with the row.
 
 use crc_fast::{CrcAlgorithm, Digest};
-use fishweir_event::{Checkpoint, DecodeState, Fault, StreamId, Timestamp, codec};
+use fishweir_event::{Checkpoint, DecodeState, Fault, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Object;
-use crate::jobs::{Output, Run};
+use crate::jobs::{Output, Run, cursor};
 
-const VERSION: u8 = 1;
-/// How many of a key's earlier ETags are known to have been read.
+/// How many of a key's earlier ETags are remembered.
 const EARLIER_LIMIT: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Saved {
-    /// The stream of its events. Unlike the row's, it changes whenever the key is read from its start again.
+    /// The stream id of its events. Unlike the row's, it changes whenever the key is read from its start again.
     pub(super) events: StreamId,
     pub(super) etag: String,
     pub(super) version: Option<String>,
-    /// Hashes of the ETags and versions before that, for notifications that come twice and out of order.
+    /// Hashes of the earlier ETags and versions, to recognise notifications that are repeated or out of order.
     earlier: Vec<u64>,
-    /// Whether the offset is one in the object's own bytes.
+    /// Whether the offset counts the object's own bytes, so that a range request can resume there.
     pub(super) is_seekable: bool,
     /// Whether it was skipped for being in archive storage.
     pub(super) is_archived: bool,
@@ -34,7 +33,7 @@ pub(super) struct Progress {
     stream: StreamId,
     /// Where the last checkpoint ended.
     reported: u64,
-    /// Whether the row has gone back to its start since.
+    /// Whether the row has gone back to its start since the last checkpoint.
     has_restarted: bool,
     pub(super) row: Row,
     pub(super) saved: Saved,
@@ -45,32 +44,27 @@ pub(super) fn stream(run: &Run, url: &str) -> StreamId {
     StreamId::from_name(run.name()).derive(url.as_bytes())
 }
 
-/// The CRC of whatever gave `crc`, followed by `bytes`. The CRC of nothing is 0.
+/// Extends `crc` with `bytes`. The CRC of no bytes is 0.
 pub(super) fn extend_crc(crc: u64, bytes: &[u8]) -> u64 {
     let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc64Nvme, !crc);
     digest.update(bytes);
     digest.finalize()
 }
 
-fn edition(etag: &str, version: Option<&String>) -> u64 {
+fn version_hash(etag: &str, version: Option<&String>) -> u64 {
     xxh3_64(format!("{etag} {}", version.map_or("", String::as_str)).as_bytes())
 }
 
 impl Progress {
-    /// What is saved of the object at `url`, or a row at its start.
+    /// The saved progress of the object at `url`, or a new row if there is none.
     pub(super) fn of(run: &Run, url: &str) -> Result<Self, Fault> {
         let stream = stream(run, url);
         let Some(Checkpoint { row, state, .. }) = run.checkpoint(stream) else {
             let row = Row::new(run.name(), "", url, Status::InProgress, 0);
-            return Ok(Self {
-                stream,
-                reported: 0,
-                has_restarted: false,
-                row,
-                saved: Saved { events: stream, ..Saved::default() },
-            });
+            let saved = Saved { events: stream, ..Saved::default() };
+            return Ok(Self { stream, reported: 0, has_restarted: false, row, saved });
         };
-        let saved = codec::decode_versioned(VERSION, &state).map_err(codec::CodecError::into_fault)?;
+        let saved = cursor::decode(&state)?;
         Ok(Self { stream, reported: row.offset, has_restarted: false, row, saved })
     }
 
@@ -85,19 +79,17 @@ impl Progress {
         self.row.status.is_terminal() && object.etag.as_ref() == Some(&self.saved.etag) && !is_due
     }
 
-    /// Whether `object` was read before what the key holds now.
-    pub(super) fn has_passed(&self, object: &Object) -> bool {
-        object
-            .etag
-            .as_ref()
-            .is_some_and(|etag| self.saved.earlier.contains(&edition(etag, object.version.as_ref())))
+    /// Whether `object` is an earlier version of the key, which has already been read.
+    pub(super) fn is_earlier_version(&self, object: &Object) -> bool {
+        let hash = object.etag.as_ref().map(|etag| version_hash(etag, object.version.as_ref()));
+        hash.is_some_and(|hash| self.saved.earlier.contains(&hash))
     }
 
-    /// Says which bytes the row is of from now on.
-    pub(super) fn take_up(&mut self, etag: &str, version: Option<&String>) {
+    /// Makes the row track this ETag and version from now on.
+    pub(super) fn track_version(&mut self, etag: &str, version: Option<&String>) {
         let Saved { earlier, etag: old, version: old_version, .. } = &mut self.saved;
         if old != etag && self.row.status == Status::Complete {
-            earlier.insert(0, edition(old, old_version.as_ref()));
+            earlier.insert(0, version_hash(old, old_version.as_ref()));
             earlier.truncate(EARLIER_LIMIT);
         }
         (self.saved.etag, self.saved.version, self.saved.is_archived) =
@@ -110,25 +102,19 @@ impl Progress {
         self.has_restarted = true;
         let Saved { events, etag, version, earlier, .. } = std::mem::take(&mut self.saved);
         self.saved = Saved { events: events.derive(b"again"), etag, version, earlier, ..Saved::default() };
-        self.row = Row {
-            offset: 0,
-            size: 0,
-            records: 0,
-            status: Status::InProgress,
-            error: None,
-            ..self.row.clone()
-        };
+        let row = &mut self.row;
+        (row.offset, row.size, row.records) = (0, 0, 0);
+        (row.status, row.error) = (Status::InProgress, None);
     }
 
     /// Adds a checkpoint to what `out` will commit.
     pub(super) fn save(&mut self, out: &mut Output<'_>) -> Result<(), Fault> {
         self.row.updated_ns = Timestamp::now().as_nanos();
-        let (stream, end, state) =
-            (self.stream, self.row.offset, codec::encode_versioned(VERSION, &self.saved)?);
+        let (stream, end, state) = (self.stream, self.row.offset, cursor::encode(&self.saved)?);
         let checkpoints = &mut out.raw().1.checkpoints;
         let mut start = std::mem::replace(&mut self.reported, end);
         if std::mem::take(&mut self.has_restarted) {
-            // The pipeline lets only a cleared stream go back.
+            // The pipeline lets an offset go back only after the row has been cleared.
             let row = Row { status: Status::Cleared, ..self.row.clone() };
             checkpoints.push(Checkpoint { stream, range: start..start, row, state: state.clone() });
             start = 0;
@@ -138,14 +124,32 @@ impl Progress {
     }
 }
 
+/// Reports the unread part of `row`'s object as lost.
+pub(super) fn report_loss(row: &Row, message: impl std::fmt::Display, out: &mut Output<'_>) {
+    out.gap(&row.file, message);
+    out.raw().1.lost_bytes += row.unread_bytes().cast_signed();
+}
+
 /// Forgets a key that is gone. If it was not read to its end, that is a loss, which `cause` explains.
 pub(super) fn forget(checkpoint: &Checkpoint, cause: &str, out: &mut Output<'_>) {
     let Checkpoint { stream, row, .. } = checkpoint;
     if row.status == Status::InProgress {
-        out.gap(&row.file, format_args!("{cause}, with about {} bytes unread", row.unread_bytes()));
-        out.raw().1.lost_bytes += row.unread_bytes().cast_signed();
+        report_loss(row, format_args!("{cause}, with about {} bytes unread", row.unread_bytes()), out);
     }
     out.raw().1.forgotten.push(*stream);
+}
+
+pub(super) fn forget_all(
+    mut gone: impl Iterator<Item = Checkpoint>,
+    cause: &str,
+    run: &Run,
+) -> Result<(), Fault> {
+    run.task(|out| {
+        gone.try_for_each(|checkpoint| {
+            forget(&checkpoint, cause, out);
+            out.checkpoint()
+        })
+    })
 }
 
 #[cfg(test)]
@@ -167,7 +171,7 @@ mod tests {
             ..Saved::default()
         };
         let golden = [1, 7, 1, b'e', 1, 1, b'v', 1, 9, 1, 0, 5];
-        let decode = codec::encode(&DecodeState::default()).unwrap();
-        assert_eq!(codec::encode_versioned(VERSION, &saved).unwrap(), [&golden[..], &decode].concat());
+        let decode = fishweir_event::codec::encode(&DecodeState::default()).unwrap();
+        assert_eq!(cursor::encode(&saved).unwrap(), [&golden[..], &decode].concat());
     }
 }

@@ -1,4 +1,4 @@
-//! Finding objects by the notifications in an SQS queue.
+//! Finds new objects from the notifications in an SQS queue.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -13,25 +13,26 @@ use ureq::http::Uri;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::progress::{self, Progress};
-use super::{Object, Reader, S3, notification};
-use crate::aws::session::is_region;
-use crate::aws::{Api, Client};
+use super::{Object, Reader, notification};
+use crate::aws::client::session::is_region;
+use crate::aws::client::{Api, Client};
+use crate::fault::{misconfigured, temporary};
 use crate::jobs::{Output, Run};
 
 const SQS: Api = Api { name: "sqs", variable: "SQS", version: "1.0", target: "AmazonSQS" };
-/// The most that SQS takes or gives in one request.
+/// The most messages that SQS accepts or returns in one request.
 const BATCH_MESSAGES: usize = 10;
-/// Any wait makes SQS look on all its servers, but after a short one it can still say that there is nothing.
+/// Any wait makes SQS query all its servers, but after a short one it can still wrongly return nothing.
 const WAIT_S: u64 = 1;
-/// The longest that it allows, which confirms that the queue is empty.
+/// The longest wait that SQS allows. An empty reply after it confirms that the queue is empty.
 const CONFIRMING_WAIT_S: u64 = 20;
-/// A queue that is never empty is left once this many replies in a row hold nothing from before the run.
+/// If the queue never empties, the run ends once this many replies in a row hold nothing from before it began.
 const NEW_REPLIES: usize = 10;
 const TICK: Duration = Duration::from_millis(100);
-/// How long a key is remembered, against a second notification. It is how long SQS keeps one by default.
-const MEMORY: Duration = Duration::from_hours(4 * 24);
-/// The longest that SQS keeps one. After a run that failed, the message of a key that was read may still be there.
-const LONGEST_MEMORY: Duration = Duration::from_hours(14 * 24);
+/// How long a key is remembered, to recognise a repeated notification. It is SQS's default retention.
+const KEY_RETENTION: Duration = Duration::from_hours(4 * 24);
+/// SQS's longest retention. It applies after a failed run, which may have left a read key's message in the queue.
+const LONGEST_KEY_RETENTION: Duration = Duration::from_hours(14 * 24);
 
 /// A queue's URL.
 pub(super) struct Address {
@@ -47,7 +48,7 @@ impl Address {
             Some(format!("{scheme}://{host}"))
         });
         let expected = "expected its URL, such as https://sqs.eu-west-1.amazonaws.com/123456789012/logs";
-        let origin = origin.ok_or_else(|| Fault::new(FaultKind::Config, expected).at("queue"))?;
+        let origin = origin.ok_or_else(|| misconfigured(expected).at("queue"))?;
         Ok(Self { url: url.to_owned(), origin })
     }
 
@@ -75,10 +76,10 @@ struct Received {
     messages: Option<Vec<Message>>,
 }
 
-/// What the keeper is told, of a message by its receipt handle.
-enum News {
-    Taken(String),
-    Settled(String, Verdict),
+/// What the thread that hides and deletes messages is told. Each string is a message's receipt handle.
+enum AckEvent {
+    Received(String),
+    Resolved(String, Verdict),
     End,
 }
 
@@ -89,36 +90,40 @@ struct Queue<'a> {
     run: &'a Run,
 }
 
-/// Reads what the queue announces, until that is nothing.
-pub(super) fn read(job: &S3, address: &Address, reader: &Reader<'_>, run: &Run) -> Result<(), Fault> {
-    let place = job.session.place(&SQS, run.stop())?;
-    let region = address.region().or(place.region.as_deref()).unwrap_or("us-east-1");
-    let client = job.session.client_at(&SQS, place.endpoint.as_ref().unwrap_or(&address.origin), region)?;
+/// Reads the objects that the queue announces, until it is empty.
+pub(super) fn read(address: &Address, reader: &Reader<'_>) -> Result<(), Fault> {
+    let Reader { job, run, .. } = reader;
+    let location = job.session.locate(&SQS, run.stop())?;
+    let region = address.region().or(location.region.as_deref()).unwrap_or("us-east-1");
+    let client =
+        job.session.client_at(&SQS, location.endpoint.as_ref().unwrap_or(&address.origin), region)?;
     let queue = &Queue { client, url: &address.url, visibility: job.visibility, run };
     let resumed = match run.each(unfinished(run), |object, out| reader.read(&object?, out)) {
         Err(fault) if fault.kind() != FaultKind::Temporary => return Err(fault),
         resumed => resumed,
     };
-    let (news, inbox) = mpsc::channel();
+    let (ack_events, inbox) = mpsc::channel();
     let read = thread::scope(|scope| {
-        let keeper = thread::Builder::new()
-            .name("sqs keeper".into())
-            .spawn_scoped(scope, move || queue.keep(&inbox))?;
-        let read = run.each(queue.messages(news.clone()), |taken, out| {
+        let acker = thread::Builder::new()
+            .name("sqs acks".into())
+            .spawn_scoped(scope, move || queue.hide_and_delete(&inbox))?;
+        let read = run.each(queue.messages(ack_events.clone()), |taken, out| {
             let (message, receipt) = taken?;
-            handle(job, &message, reader, out)?;
+            handle(&message, reader, out)?;
             out.raw().1.receipts.push(receipt);
             Ok(())
         });
         let synced = run.task(|out| out.sync());
-        let _ = news.send(News::End);
-        read.and(synced).and(keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        let _ = ack_events.send(AckEvent::End);
+        read.and(synced).and(acker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    let forgotten = forget_older(if read.is_ok() { MEMORY } else { LONGEST_MEMORY }, run);
-    read.and(resumed).and(forgotten)
+    let retention = if read.is_ok() { KEY_RETENTION } else { LONGEST_KEY_RETENTION };
+    let known = run.streams().into_iter().filter_map(|stream| run.checkpoint(stream));
+    let old = known.filter(|it| run.started().since(Timestamp::from_nanos(it.row.updated_ns)) > retention);
+    read.and(resumed).and(progress::forget_all(old, "the queue no longer announces it", run))
 }
 
-/// The objects that were cut short or reset. No message may be on its way for them.
+/// The objects whose reading was interrupted or reset. The queue may hold no message for them.
 fn unfinished(run: &Run) -> Vec<Result<Object, Fault>> {
     let rows = run.streams().into_iter().filter_map(|stream| Some(run.checkpoint(stream)?.row));
     let rows = rows.filter(|row| {
@@ -134,28 +139,13 @@ fn unfinished(run: &Run) -> Vec<Result<Object, Fault>> {
     .collect()
 }
 
-fn forget_older(age: Duration, run: &Run) -> Result<(), Fault> {
-    run.task(|out| {
-        for known in run.streams().into_iter().filter_map(|stream| run.checkpoint(stream)) {
-            if run.started().since(Timestamp::from_nanos(known.row.updated_ns)) > age {
-                progress::forget(&known, "the queue no longer announces it", out);
-                out.checkpoint()?;
-            }
-        }
-        Ok(())
-    })
-}
-
-fn handle(job: &S3, message: &Message, reader: &Reader<'_>, out: &mut Output<'_>) -> Result<(), Fault> {
+fn handle(message: &Message, reader: &Reader<'_>, out: &mut Output<'_>) -> Result<(), Fault> {
     let objects = notification::read(&message.body).ok_or_else(|| {
         let id = &message.message_id;
-        Fault::new(
-            FaultKind::Temporary,
-            format!("the message {id} is no notification of S3, and stays in the queue"),
-        )
+        temporary(format!("the message {id} is no notification of S3, and stays in the queue"))
     })?;
-    let wanted = objects.iter().filter(|object| job.wants(object));
-    // Each is tried, whatever became of the one before.
+    let wanted = objects.iter().filter(|object| reader.job.wants(object));
+    // Each object is tried, even if an earlier one failed.
     wanted.map(|object| reader.read(object, out)).fold(Ok(()), Result::and)
 }
 
@@ -172,17 +162,18 @@ impl Queue<'_> {
         Ok(received.messages.unwrap_or_default())
     }
 
-    /// Each message, with the receipt that has it deleted. If that is dropped, the message comes back in time.
-    fn messages(&self, news: Sender<News>) -> impl Iterator<Item = Result<(Message, Receipt), Fault>> + Send {
+    /// Each message, with a receipt that deletes it once it is committed. If the receipt is dropped, the message
+    /// becomes visible again after its timeout.
+    fn messages(
+        &self,
+        acks: Sender<AckEvent>,
+    ) -> impl Iterator<Item = Result<(Message, Receipt), Fault>> + Send {
         let started_ms = self.run.started().as_nanos() / 1_000_000;
         let is_new = move |message: &Message| {
-            message
-                .attributes
-                .get("SentTimestamp")
-                .and_then(|ms| ms.parse().ok())
-                .is_some_and(|ms: i64| ms > started_ms)
+            let sent_ms = message.attributes.get("SentTimestamp").and_then(|ms| ms.parse().ok());
+            sent_ms.is_some_and(|ms: i64| ms > started_ms)
         };
-        let (mut ready, mut met, mut new_replies) = (VecDeque::new(), HashSet::new(), 0);
+        let (mut ready, mut seen, mut new_replies) = (VecDeque::new(), HashSet::new(), 0);
         std::iter::from_fn(move || {
             if ready.is_empty() && new_replies < NEW_REPLIES {
                 let mut received = self.receive(WAIT_S);
@@ -197,48 +188,46 @@ impl Queue<'_> {
                         return Some(Err(fault.at(self.url)));
                     }
                 };
-                // One that has failed can come back within the long wait, and would keep the run going for ever.
-                let is_backlog = |it: &&Message| !is_new(it) && met.insert(xxh3_64(it.message_id.as_bytes()));
+                // Each counts only once, or a failed message that returns within the long wait would never let the run
+                // end.
+                let is_backlog =
+                    |it: &&Message| !is_new(it) && seen.insert(xxh3_64(it.message_id.as_bytes()));
                 new_replies = match messages.iter().filter(is_backlog).count() {
                     0 if was_empty => NEW_REPLIES,
                     0 => new_replies + 1,
                     _ => 0,
                 };
                 for message in messages {
-                    let (news, handle) = (news.clone(), message.receipt_handle.clone());
-                    let _ = news.send(News::Taken(handle.clone()));
-                    ready.push_back((
-                        message,
-                        Receipt::new(move |it| _ = news.send(News::Settled(handle, it))),
-                    ));
+                    let (acks, handle) = (acks.clone(), message.receipt_handle.clone());
+                    let _ = acks.send(AckEvent::Received(handle.clone()));
+                    let receipt = Receipt::new(move |it| _ = acks.send(AckEvent::Resolved(handle, it)));
+                    ready.push_back((message, receipt));
                 }
             }
             ready.pop_front().map(Ok)
         })
     }
 
-    /// Keeps messages hidden until they are settled, and deletes those that were committed. Whatever fails, it
-    /// goes on: a message that comes back is recognised.
-    fn keep(&self, inbox: &Receiver<News>) -> Result<(), Fault> {
+    /// Keeps messages hidden until their commit succeeds or fails, and deletes those that were committed. It
+    /// carries on after a failure, because a message that comes back is recognised.
+    fn hide_and_delete(&self, inbox: &Receiver<AckEvent>) -> Result<(), Fault> {
         let (mut hidden, mut done) = (HashMap::new(), Vec::new());
         let (mut result, mut has_ended) = (Ok(()), false);
         while !has_ended && !self.run.stop().is_raised() {
             let next_tick = Instant::now() + TICK;
             while !has_ended && let Some(wait) = next_tick.checked_duration_since(Instant::now()) {
                 match inbox.recv_timeout(wait) {
-                    Ok(News::Taken(handle)) => drop(hidden.insert(handle, Instant::now())),
-                    Ok(News::Settled(handle, verdict)) => {
+                    Ok(AckEvent::Received(handle)) => drop(hidden.insert(handle, Instant::now())),
+                    Ok(AckEvent::Resolved(handle, verdict)) => {
                         hidden.remove(&handle);
                         done.extend((verdict == Verdict::Committed).then_some(handle));
                     }
-                    Ok(News::End) | Err(RecvTimeoutError::Disconnected) => has_ended = true,
+                    Ok(AckEvent::End) | Err(RecvTimeoutError::Disconnected) => has_ended = true,
                     Err(RecvTimeoutError::Timeout) => {}
                 }
             }
-            let mut due = Vec::new();
-            for (handle, since) in
-                hidden.iter_mut().filter(|(_, since)| since.elapsed() > self.visibility / 3)
-            {
+            let (mut due, interval) = (Vec::new(), self.visibility / 3);
+            for (handle, since) in hidden.iter_mut().filter(|(_, since)| since.elapsed() > interval) {
                 *since = Instant::now();
                 due.push(handle.clone());
             }
@@ -261,15 +250,15 @@ impl Queue<'_> {
         };
         let entries: Value = handles.iter().enumerate().map(entry).collect();
         let input = json!({"QueueUrl": self.url, "Entries": entries});
-        let reply: Value =
-            self.client.json(action, &input, self.run.stop()).map_err(|it| it.at(action))?.json()?;
-        // A handle that has lapsed, or a passing fault of SQS, only brings the message back.
-        let is_lasting = |failure: &&Value| {
+        let reply = self.client.json(action, &input, self.run.stop());
+        let reply: Value = reply.map_err(|error| Fault::from(error).at(action))?.json()?;
+        // An expired handle or a temporary failure only brings the message back, so only a denial is reported.
+        let is_denial = |failure: &&Value| {
             failure["SenderFault"] == true
                 && failure["Code"].as_str().is_some_and(|code| code.contains("Denied"))
         };
-        match reply["Failed"].as_array().into_iter().flatten().find(is_lasting) {
-            Some(failure) => Err(Fault::new(FaultKind::Temporary, failure["Code"].to_string()).at(action)),
+        match reply["Failed"].as_array().into_iter().flatten().find(is_denial) {
+            Some(failure) => Err(temporary(failure["Code"].to_string()).at(action)),
             None => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-//! The reply to a pull, as events.
+//! Turns the reply to a pull into events.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::DateTime;
-use fishweir_event::{Fault, FaultKind, StreamId, TimeState, Timestamp};
+use fishweir_event::{Fault, StreamId, TimeState, Timestamp};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::leases::Ids;
-use crate::stream::{Gatherer, Message};
+use super::leases::AckIds;
+use crate::fault::temporary;
+use crate::stream::{BatchBuilder, Message};
 
-/// It may be `{}`.
+/// The reply to a pull. With no messages it is `{}`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Pulled<'a> {
@@ -45,39 +46,35 @@ struct Published<'a> {
     ordering_key: Cow<'a, str>,
 }
 
-/// Within a map, a bare `Cow` is always copied.
+/// Lets a map borrow its strings. serde always copies a bare `Cow` inside a map.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// One puller's means.
+/// Each pulling thread has one.
 pub(super) struct Unpacker {
-    pub(super) gatherer: Gatherer,
+    pub(super) builder: BatchBuilder,
     stream: StreamId,
     times: TimeState,
     data: Vec<u8>,
 }
 
 impl Pulled<'_> {
-    pub(super) fn ids(&self) -> Vec<Ids> {
+    pub(super) fn ids(&self) -> Vec<AckIds> {
         let mut all = Vec::new();
-        self.received_messages.iter().for_each(|received| Ids::push(&mut all, &received.ack_id));
+        self.received_messages.iter().for_each(|received| AckIds::push(&mut all, &received.ack_id));
         all
     }
 }
 
 impl Unpacker {
-    pub(super) fn new(subscription: &str, gatherer: Gatherer) -> Self {
-        Self {
-            gatherer,
-            stream: StreamId::from_name(subscription),
-            times: TimeState::default(),
-            data: Vec::new(),
-        }
+    pub(super) fn new(subscription: &str, builder: BatchBuilder) -> Self {
+        let stream = StreamId::from_name(subscription);
+        Self { builder, stream, times: TimeState::default(), data: Vec::new() }
     }
 
-    /// Gathers every message, and gives the time at which the oldest was published.
+    /// Adds every message to the batch, and returns the time at which the oldest was published.
     pub(super) fn unpack(&mut self, pulled: &Pulled<'_>) -> Result<Timestamp, Fault> {
-        let malformed = || Fault::new(FaultKind::Temporary, "a message's data or time is malformed");
+        let malformed = || temporary("a message's data or time is malformed");
         let mut oldest = Timestamp::MAX;
         for Received { message, .. } in &pulled.received_messages {
             self.data.clear();
@@ -85,7 +82,7 @@ impl Unpacker {
             let sent =
                 DateTime::parse_from_rfc3339(&message.publish_time).map_err(|_| malformed())?.to_utc().into();
             oldest = oldest.min(sent);
-            // Ids have always been numbers, but are not promised to be.
+            // Ids have always been numbers, but the API does not guarantee it.
             let position =
                 message.message_id.parse().unwrap_or_else(|_| xxh3_64(message.message_id.as_bytes()));
             let key =
@@ -93,7 +90,7 @@ impl Unpacker {
             let attributes =
                 message.attributes.iter().map(|(name, value)| (name.0.as_bytes(), value.0.as_bytes()));
             let message = Message { stream: self.stream, position, sent, body: &self.data };
-            self.gatherer.add(message, &mut self.times, attributes.chain(key));
+            self.builder.add(message, &mut self.times, attributes.chain(key));
         }
         Ok(oldest)
     }

@@ -2,7 +2,7 @@
 
 mod leases;
 mod messages;
-mod work;
+mod subscriber;
 
 use std::env;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use std::time::Duration;
 use fishweir_event::{Fault, Metadata};
 
 use super::Google;
-use super::access::wrong;
 use crate::StreamSource;
-use crate::http::encode;
-use crate::stream::LULL;
+use crate::cloud::encode;
+use crate::fault::misconfigured;
+use crate::stream::{self, idle_timer::IdleTimer};
 
 const ENDPOINT: &str = "https://pubsub.googleapis.com";
 const SCOPE: &str = "https://www.googleapis.com/auth/pubsub";
@@ -33,7 +33,7 @@ const SCOPE: &str = "https://www.googleapis.com/auth/pubsub";
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PubSub {
-    /// Where it is, and who is asking. Without an endpoint, `PUBSUB_EMULATOR_HOST` is used if it is set.
+    /// The endpoint and the credentials. Without an endpoint, `PUBSUB_EMULATOR_HOST` is used if it is set.
     pub google: Google,
     /// `projects/PROJECT/subscriptions/NAME`.
     pub subscription: String,
@@ -47,36 +47,35 @@ pub struct PubSub {
 impl PubSub {
     /// The subscription with this full name.
     pub fn new(google: Google, subscription: impl Into<String>) -> Self {
-        Self { google, subscription: subscription.into(), pulls: 4, lull: LULL }
+        Self { google, subscription: subscription.into(), pulls: 4, lull: IdleTimer::DEFAULT }
     }
 
     /// A source called `pubsub://PROJECT/NAME`.
     ///
-    /// A message's attributes become fields, and so does its `ordering_key`. Its deadline is extended for as
-    /// long as it is in hand.
+    /// A message's attributes and `ordering_key` become fields. Its deadline is extended until it is acknowledged.
     ///
     /// # Errors
     ///
-    /// [`FaultKind::Config`](fishweir_event::FaultKind::Config), if a setting cannot be used. The message begins
-    /// with the setting's name.
+    /// If a setting is not valid. The message begins with its name.
     pub fn source(&self) -> Result<StreamSource, Fault> {
         let (project, name) = match self.subscription.split('/').collect::<Vec<_>>()[..] {
             ["projects", project, "subscriptions", name] if !project.is_empty() && !name.is_empty() => {
                 (project, name)
             }
-            _ => return Err(wrong("subscription", "expected projects/PROJECT/subscriptions/NAME")),
+            _ => return Err(misconfigured("expected projects/PROJECT/subscriptions/NAME").at("subscription")),
         };
         if !(1..=64).contains(&self.pulls) {
-            return Err(wrong("pulls", "it is from 1 to 64"));
+            return Err(misconfigured("it is from 1 to 64").at("pulls"));
         }
         let emulator = env::var("PUBSUB_EMULATOR_HOST").ok().filter(|host| !host.is_empty());
-        let usual = emulator.map_or(ENDPOINT.to_owned(), |host| format!("http://{host}"));
-        let (service, settings) = (self.google.service(&usual, SCOPE)?, self.clone());
+        let default_url = emulator.map_or(ENDPOINT.to_owned(), |host| format!("http://{host}"));
+        let (service, settings) = (self.google.service(&default_url, SCOPE)?, self.clone());
         let path = format!("/v1/projects/{}/subscriptions/{}", encode(project), encode(name));
         let labels = Metadata::new("", format!("pubsub:{project}/{name}"), name);
-        Ok(StreamSource::new(format!("pubsub://{project}/{name}"), labels, move |link, _| {
-            let work = work::Work::new(settings.clone(), service.clone(), path.clone(), link);
-            Ok(move || work.run())
+        Ok(stream::source(format!("pubsub://{project}/{name}"), labels, move |context, _| {
+            let subscriber =
+                subscriber::Subscriber::new(settings.clone(), service.clone(), path.clone(), context);
+            Ok(move || subscriber.run())
         }))
     }
 }
