@@ -135,7 +135,7 @@ impl SharedState {
 pub struct Stopper(pub(crate) Arc<SharedState>);
 
 impl Stopper {
-    /// Has the pipeline commit what it has read, and end. It does not wait.
+    /// Tells the pipeline to commit what it has read, and end. It does not wait.
     pub fn stop(&self) {
         self.0.report().stopped = true;
         self.0.stop();

@@ -102,7 +102,7 @@ impl Builder {
         self
     }
 
-    /// Has `edit` keep, drop or rewrite each event before it reaches a disk or a sink. It runs on the
+    /// Lets `edit` keep, drop or rewrite each event before it reaches a disk or a sink. It runs on the
     /// sources' threads, after any earlier `edit`.
     pub fn edit(mut self, edit: impl Fn(Event<'_>) -> Edit + Send + Sync + 'static) -> Self {
         let earlier = self.plan.editor.take();
@@ -181,7 +181,7 @@ impl Builder {
         self
     }
 
-    /// Has trackers and the inspector search `searcher`, in place of the local store. A search holds up
+    /// Makes trackers and the inspector search `searcher`, in place of the local store. A search holds up
     /// checks and the end of the run, though never a commit, so it should have a deadline. If a tenant
     /// has `searches` on, the pipeline needs no source.
     pub fn feed_searcher(mut self, searcher: impl Searcher + Send + 'static) -> Self {

@@ -22,7 +22,7 @@ pub(crate) enum LaneKind {
     FromStore { queue: Arc<Queue>, _stop: Option<Arc<StopOnDrop>> },
 }
 
-/// It is dropped when its lane ends.
+/// Dropping it tells the queue that its lane has ended.
 pub(super) struct Accounting {
     kind: LaneKind,
     destination: String,

@@ -9,7 +9,7 @@ const RESERVE_BYTES: usize = 6 << 20;
 const SMALL_BYTES: usize = 64 << 10;
 /// Smaller buffers are left to the allocator. Larger ones held an unusual event.
 const POOLED_BYTES: RangeInclusive<usize> = SMALL_BYTES..=4 << 20;
-/// Sources wait once one part in this many of the limit is encoded and unwritten: the writer has enough to do.
+/// Sources wait once a quarter of the limit is encoded and unwritten: the writer has enough to do.
 const ENCODED_SHARE: usize = 4;
 
 /// How full a lane is.

@@ -13,7 +13,7 @@ use crate::safeguards::Measurement;
 
 /// A file takes whole blocks.
 const BLOCK_BYTES: u64 = 4096;
-/// Segments are deleted whole, so each spans at most one part in this many of a retention's age or size.
+/// Segments are deleted whole, so each spans at most an eighth of a retention's age or size.
 pub(crate) const RETENTION_STEPS: u32 = 8;
 /// This is under the 90% at which a full store counts as having room again.
 const EVICTION_TARGET_PERCENT: u64 = 87;

@@ -5,7 +5,7 @@ use fishweir_governor::{Admission, Amount, Disk, QueueLimit, QueueUsage};
 
 /// With less room than this, the queue is full.
 const LEAST_ROOM_BYTES: u64 = 2 << 10;
-/// A batch is read before its size on disk is known, so a poll may read only one part in this many of the room.
+/// A batch is read before its size on disk is known, so a poll may read only a quarter of the room.
 const READ_SHARE: u64 = 4;
 /// A poll may read one event for each this many bytes of room, since each may bring metadata of its own.
 const EVENT_ROOM_BYTES: u64 = 256;
