@@ -29,13 +29,28 @@ impl TlsArgs {
             return Err(usage("--tls-cert: no source uses TLS; add +tls to its scheme, as in hec+tls://"));
         }
         // The flags replace a source's own table, which must not turn off its check of clients unnoticed.
+        let mut receivers = sources.iter().filter(|source| source.is_tls_receiver());
         if self.tls_ca.is_none()
-            && sources.iter().any(|source| source.tls.as_ref().is_some_and(|tls| tls.ca.is_some()))
+            && receivers.any(|source| source.tls.as_ref().is_some_and(|tls| tls.ca.is_some()))
         {
             return Err(usage(
                 "--tls-cert replaces the config's tls settings, which have a ca: give --tls-ca too",
             ));
         }
         Ok(Some(Tls { cert: self.tls_cert, key: self.tls_key, ca: self.tls_ca, ..Tls::default() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ca_of_a_client_does_not_stop_the_flags_of_a_receiver() {
+        let text = "[[source]]\nurl = 'kafka+tls://127.0.0.1/logs'\ntls.ca = 'ca.pem'";
+        let mut sources = fishweir_config::Config::parse(text, "f.toml").unwrap().sources;
+        sources.extend(SourceConfig::from_words(["hec+tls://127.0.0.1:0".into()]));
+        let flags = TlsArgs { tls_cert: Some("cert.pem".into()), tls_key: None, tls_ca: None };
+        assert!(flags.into_tls(&sources).is_ok());
     }
 }
