@@ -9,7 +9,7 @@ use crossbeam_channel::{at, never};
 use fishweir::console::RunningConsole;
 use fishweir::store::StateError;
 use fishweir::{Builder, Mode, Pipeline, Report};
-use fishweir_config::{Config, ConsoleAddress, Standing};
+use fishweir_config::{Config, ConsoleAddress, PersistentSources};
 
 use crate::args::PipelineArgs;
 use crate::commands::console::{self, ConsolePlan};
@@ -40,8 +40,8 @@ impl Settings {
         Ok(Self { config, state_dir, console })
     }
 
-    fn builder_after(&self, previous: Option<&Standing>) -> Result<(Builder, Standing)> {
-        let (mut builder, standing) = self.config.builder_after(&self.state_dir, previous)?;
+    fn builder_after(&self, previous: Option<&PersistentSources>) -> Result<(Builder, PersistentSources)> {
+        let (mut builder, standing) = self.config.reloadable_builder(&self.state_dir, previous)?;
         builder.validate()?;
         Ok((builder, standing))
     }
@@ -56,7 +56,7 @@ struct Service {
     console_address: Option<ConsoleAddress>,
     interrupts: Arc<Interrupts>,
     settings: Settings,
-    standing: Standing,
+    standing: PersistentSources,
     console: Option<RunningConsole>,
     /// What the pipelines before this one committed.
     earlier: Report,
@@ -68,7 +68,7 @@ struct Service {
 /// The config that a reload replaced, ready to start again while the new one is on probation.
 struct WayBack {
     settings: Settings,
-    pipeline: Result<(Builder, Standing)>,
+    pipeline: Result<(Builder, PersistentSources)>,
     until: Instant,
 }
 
@@ -102,7 +102,7 @@ pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -
             Woken::Reload => pipeline = service.reload(pipeline)?,
             Woken::Timer => {
                 service.way_back = None;
-                service.standing.settle();
+                service.standing.stop_keeping();
             }
             Woken::Ended => {
                 let result = service.session().finish(pipeline);
@@ -183,7 +183,7 @@ impl Service {
         let pipeline = settings.builder_after(Some(&self.standing));
         match &pipeline {
             Ok((_, standing)) => self.standing.keep_for(standing),
-            Err(_) => self.standing.settle(),
+            Err(_) => self.standing.stop_keeping(),
         }
         WayBack { settings, pipeline, until }
     }
@@ -192,7 +192,7 @@ impl Service {
         let (builder, standing) =
             pipeline.with_context(|| format!("the new config failed ({cause}), and so does the old one"))?;
         self.standing.keep_for(&standing);
-        standing.settle();
+        standing.stop_keeping();
         self.standing = standing;
         // What comes back may itself have been on probation.
         let further = self.further_back.pop().filter(|(_, until)| *until > Instant::now());
@@ -206,7 +206,7 @@ impl Service {
     }
 
     /// Does all that can be done while the old pipeline runs.
-    fn prepare(&mut self) -> Result<(Settings, Builder, Standing)> {
+    fn prepare(&mut self) -> Result<(Settings, Builder, PersistentSources)> {
         let settings = Settings::load(&self.args, self.console_address)?;
         if settings.state_dir != self.settings.state_dir {
             bail!("state: moving to another state folder takes a restart");

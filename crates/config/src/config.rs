@@ -12,21 +12,19 @@ use fishweir_files::Files;
 use fishweir_governor::{Bytes, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use serde::Deserialize;
 
-use crate::console::ConsoleConfig;
-use crate::document::Document;
-use crate::error::Invalid;
-use crate::feeds::{self, FeedHookConfig};
-use crate::standing::{Standing, Succession};
+use crate::document::{self, Keys, Value};
+use crate::error::{Result, ensure};
+use crate::reload::Handover;
 use crate::{
-    ConfigError, DestinationConfig, FeedStoreConfig, SourceConfig, destination, safeguards, source, values,
+    ConfigError, ConsoleConfig, DestinationConfig, FeedHookConfig, FeedStoreConfig, PersistentSources,
+    SourceConfig, destination, feeds, safeguards, source, values,
 };
 
 /// Keeps a log that was named by mistake from being read into memory.
 const FILE_LIMIT_BYTES: u64 = 16 << 20;
 
 /// A pipeline's settings. The default has no source and no destination.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {
     /// The state folder, if the file names one.
@@ -36,32 +34,26 @@ pub struct Config {
     /// See [`Builder::memory_limit_bytes`].
     pub memory_limit: Option<Bytes>,
     /// See [`Builder::commit_interval`].
-    #[serde(deserialize_with = "values::duration")]
     pub commit_interval: Option<Duration>,
     /// What to read. A file that several cover is read once, by the first.
-    #[serde(rename = "source", deserialize_with = "values::list")]
     pub sources: Vec<SourceConfig>,
     /// Where events go. With none, they are kept in the store.
-    #[serde(rename = "destination", deserialize_with = "values::list")]
     pub destinations: Vec<DestinationConfig>,
     /// The EPS governor.
     pub governor: GovernorSettings,
     /// The event queue limit.
     pub queue: QueueSettings,
     /// How long the store keeps events.
-    #[serde(with = "safeguards::RetentionKeys")]
     pub retention: Retention,
     /// The transfer cache limit of each destination that has none of its own.
     pub transfer_cache: TransferSettings,
     /// Whether feeds are monitored, as they are by default.
     pub monitor_feeds: Option<bool>,
     /// The feed monitor's tenants. With none, the default tenant sees every feed.
-    #[serde(deserialize_with = "values::list")]
     pub feeds: Vec<TenantSettings>,
     /// A table that every tenant's trackers and inspector search. With it there need be no source.
     pub feed_store: Option<FeedStoreConfig>,
     /// What receives each change of a feed's state.
-    #[serde(rename = "feed_hook", deserialize_with = "values::list")]
     pub feed_hooks: Vec<FeedHookConfig>,
 }
 
@@ -84,35 +76,46 @@ impl Config {
     /// As for `load`.
     pub fn parse(text: &str, file: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let file = file.as_ref();
-        let document = Document::parse(file, text)?;
-        let mut config: Self = document.read()?;
         // State is saved under these paths, so they must not depend on how the file was named.
         let folder = Path::new(".").join(file.parent().unwrap_or(file));
         let folder = fs::canonicalize(&folder).unwrap_or(folder);
-        if config.state.as_ref().is_some_and(|state| state.as_os_str().is_empty()) {
-            return Err(document.locate(&Invalid::new("the path is empty").key("state")));
+        document::read(file, text, |root| Self::read(root, &folder))
+    }
+
+    fn read(root: Value<'_>, folder: &Path) -> Result<Self> {
+        let mut keys = Keys::of(root, folder)?;
+        let mut config = Self {
+            state: keys.section("state", Option::deserialize),
+            console: keys.section("console", Option::deserialize),
+            memory_limit: keys.section("memory_limit", Option::deserialize),
+            commit_interval: keys.section("commit_interval", values::duration),
+            sources: keys.section("source", |list| list.each(|it| SourceConfig::read(it, folder))),
+            destinations: keys
+                .section("destination", |list| list.each(|it| DestinationConfig::read(it, folder))),
+            governor: keys.section("governor", Deserialize::deserialize),
+            queue: keys.section("queue", Deserialize::deserialize),
+            retention: keys.section("retention", safeguards::RetentionKeys::deserialize),
+            transfer_cache: keys.section("transfer_cache", Deserialize::deserialize),
+            monitor_feeds: keys.section("monitor_feeds", Option::deserialize),
+            feeds: keys.section("feeds", values::list),
+            feed_store: keys.section("feed_store", |table| FeedStoreConfig::read(table, folder).map(Some)),
+            feed_hooks: keys.section("feed_hook", |list| list.each(|it| FeedHookConfig::read(it, folder))),
+        };
+        keys.finish()?;
+        ensure(config.state.as_deref() != Some(Path::new("")), "state", "the path is empty")?;
+        values::resolve_each(folder, [&mut config.state]);
+        if let Some(console) = &mut config.console {
+            console.token = console.token.take().map(|token| values::resolve_secret(folder, token));
         }
-        config.state = config.state.map(|state| values::resolve(&folder, &state));
-        config.console.iter_mut().for_each(|console| console.resolve(&folder));
-        config.sources.iter_mut().for_each(|source| source.resolve(&folder));
-        config.destinations.iter_mut().for_each(|destination| destination.folder.clone_from(&folder));
-        config.feed_store.iter_mut().for_each(|store| store.folder.clone_from(&folder));
-        config.feed_hooks.iter_mut().for_each(|hook| hook.folder.clone_from(&folder));
-        config.check().map_err(|invalid| document.locate(&invalid))?;
+        config.check()?;
         Ok(config)
     }
 
-    /// Adds `destination`, in place of any that leads to the same place.
-    ///
-    /// # Errors
-    ///
-    /// If its URL names no destination.
-    #[doc(hidden)]
-    pub fn set_destination(&mut self, destination: DestinationConfig) -> Result<(), ConfigError> {
-        let target = destination.target()?;
-        self.destinations.retain(|other| other.target().ok().as_ref() != Some(&target));
+    /// Adds `destination`, in place of any that writes to the same place.
+    pub fn set_destination(&mut self, destination: DestinationConfig) {
+        let target = destination.target().ok();
+        self.destinations.retain(|other| other.target().ok() != target);
         self.destinations.push(destination);
-        Ok(())
     }
 
     /// Describes the pipeline, with its state in `state_dir`. Nothing is made on disk.
@@ -121,51 +124,52 @@ impl Config {
     ///
     /// If a secret or a certificate cannot be read, or a setting that was changed since the file was read is bad.
     pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
-        let (builder, standing) = self.builder_after(state_dir, None)?;
-        standing.close();
+        let (builder, sources) = self.reloadable_builder(state_dir, None)?;
+        sources.close();
         Ok(builder)
     }
 
     /// Like [`builder`](Self::builder), for a pipeline that can be replaced without its senders noticing.
-    /// `previous` is the [`Standing`] of the one that it replaces.
+    /// `previous` is what this returned for the pipeline that it replaces. [`PersistentSources`] has the steps.
     ///
     /// # Errors
     ///
     /// As for `builder`. Also if it does not read standard input just as `previous` does.
-    #[doc(hidden)]
-    pub fn builder_after(
+    pub fn reloadable_builder(
         &self,
         state_dir: impl Into<PathBuf>,
-        previous: Option<&Standing>,
-    ) -> Result<(Builder, Standing), ConfigError> {
+        previous: Option<&PersistentSources>,
+    ) -> Result<(Builder, PersistentSources), ConfigError> {
         self.check()?;
-        let mut succession = Succession::after(previous);
-        let mut builder = safeguards::add_to(self, Pipeline::builder(state_dir));
-        builder = self.memory_limit.map(source::size).into_iter().fold(builder, Builder::memory_limit_bytes);
+        let mut handover = Handover::new(previous);
+        let mut builder = Pipeline::builder(state_dir).governor(self.governor).queue(self.queue);
+        builder = builder.retention(self.retention).transfer_cache(self.transfer_cache);
+        builder = self.memory_limit.map(values::size).into_iter().fold(builder, Builder::memory_limit_bytes);
         builder = self.commit_interval.into_iter().fold(builder, Builder::commit_interval);
-        builder = feeds::add_to(self, builder)?;
+        builder = feeds::build(self, builder)?;
         for source in &self.sources {
-            builder = source.add_to(builder, &mut succession)?;
+            builder = source.build(builder, &mut handover)?;
         }
         for destination in &self.destinations {
-            builder = safeguards::add_own_limit(destination, destination.add_to(builder)?);
+            builder = destination.build(builder)?;
         }
-        Ok((builder, succession.finish()?))
+        Ok((builder, handover.finish()?))
     }
 
-    /// Every source of local files, joined as a pipeline would join them.
-    #[doc(hidden)]
+    /// Every source of local files, merged as a pipeline would merge them. It is `None` if there is none.
     pub fn files(&self) -> Option<Files> {
-        self.sources.iter().filter_map(SourceConfig::files).reduce(|mut all, next| {
+        self.sources.iter().filter_map(SourceConfig::local_files).reduce(|mut all, next| {
             all.merge(Box::new(next));
             all
         })
     }
 
-    fn check(&self) -> Result<(), Invalid> {
-        if self.memory_limit.is_some_and(|limit| limit.0 < 1 << 20) {
-            return Err(Invalid::new("it is at least 1MiB").key("memory_limit"));
-        }
+    fn check(&self) -> Result<()> {
+        ensure(
+            self.memory_limit.is_none_or(|limit| limit.0 >= 1 << 20),
+            "memory_limit",
+            "it is at least 1MiB",
+        )?;
         feeds::check(self)?;
         source::check(&self.sources)?;
         safeguards::check(self)?;

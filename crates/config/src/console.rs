@@ -1,7 +1,6 @@
 //! The `[console]` table.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 use std::str::FromStr;
 
 use fishweir_net::SecretSource;
@@ -14,7 +13,7 @@ use crate::{ValueError, values};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ConsoleConfig {
-    /// Where it listens, if not in its usual place.
+    /// Where it listens, if not at the default address.
     #[serde(deserialize_with = "values::parsed")]
     pub address: Option<ConsoleAddress>,
     /// Where its token is kept.
@@ -22,14 +21,6 @@ pub struct ConsoleConfig {
     /// More host names that it answers under.
     #[serde(deserialize_with = "values::list")]
     pub hosts: Vec<String>,
-}
-
-impl ConsoleConfig {
-    pub(crate) fn resolve(&mut self, folder: &Path) {
-        if let Some(SecretSource::File(path)) = &mut self.token {
-            *path = values::resolve(folder, path);
-        }
-    }
 }
 
 /// `IP:PORT`, or for loopback `localhost:PORT`, `:PORT` or `PORT`.

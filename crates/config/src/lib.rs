@@ -23,14 +23,11 @@ mod destination;
 mod document;
 mod error;
 mod feeds;
-mod multiline;
-mod preset;
-mod receiver;
-mod remote;
+mod reload;
 mod safeguards;
+mod schemes;
+mod server;
 mod source;
-mod ssh;
-mod standing;
 mod values;
 
 pub use config::Config;
@@ -38,17 +35,7 @@ pub use console::{ConsoleAddress, ConsoleConfig};
 pub use destination::DestinationConfig;
 pub use error::ConfigError;
 pub use feeds::FeedHookConfig;
-pub use fishweir_net::{Fingerprint, Tls};
-pub use preset::Preset;
-pub use receiver::TokenConfig;
-pub use remote::FeedStoreConfig;
-pub use source::SourceConfig;
-pub use ssh::SshConfig;
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
-pub use multiline::parse_multiline;
-#[doc(hidden)]
-pub use standing::Standing;
-#[doc(hidden)]
+pub use reload::PersistentSources;
+pub use server::clickhouse::FeedStoreConfig;
+pub use source::{Preset, SourceConfig, SourceFlags};
 pub use values::{ValueError, parse_duration};

@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use fishweir_net::{Secret, SecretError, SecretSource};
+use fishweir_governor::Bytes;
+use fishweir_net::{SecretSource, Tls};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
-/// A text that is not a value of the kind wanted. The message says what would do.
+use crate::document::Keys;
+
+/// A text that is not a value of the kind wanted. The message says what is expected.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ValueError(pub(crate) &'static str);
@@ -73,9 +76,9 @@ pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> R
     from.deserialize_any(OneOrMany(PhantomData))
 }
 
-/// A setting that is a table, or a string for short. Unlike an untagged enum, it keeps the table's own
+/// A setting that is either a string or a table. Unlike an untagged enum, it keeps the table's own
 /// errors and their lines.
-#[derive(Clone, Debug)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum TextOr<T> {
     Text(String),
     Table(T),
@@ -129,7 +132,7 @@ pub(crate) fn text_table<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<
     Ok(table.into_iter().map(|(name, value)| (name, value.into_text())).collect())
 }
 
-/// `path` as seen from `folder`. No shell has been there to expand a leading `~`.
+/// Joins `path` to `folder`. A leading `~` is expanded, because no shell has seen the path.
 pub(crate) fn resolve(folder: &Path, path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -137,12 +140,26 @@ pub(crate) fn resolve(folder: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// Reads a secret, whose file is seen from `folder`.
-pub(crate) fn read_secret(folder: &Path, source: &SecretSource) -> Result<Secret, SecretError> {
+pub(crate) fn resolve_each<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut Option<PathBuf>>) {
+    paths.into_iter().flatten().for_each(|path| *path = resolve(folder, path));
+}
+
+pub(crate) fn resolve_secret(folder: &Path, source: SecretSource) -> SecretSource {
     match source {
-        SecretSource::File(path) => SecretSource::File(resolve(folder, path)).read(),
-        other => other.read(),
+        SecretSource::File(path) => SecretSource::File(resolve(folder, &path)),
+        other => other,
     }
+}
+
+/// Takes the `tls` table, with its paths resolved.
+pub(crate) fn tls(keys: &mut Keys<'_>) -> Option<Tls> {
+    let mut tls: Tls = keys.get("tls", Option::deserialize)?;
+    resolve_each(keys.folder, [&mut tls.cert, &mut tls.key, &mut tls.ca]);
+    Some(tls)
+}
+
+pub(crate) fn size(bytes: Bytes) -> usize {
+    usize::try_from(bytes.0).unwrap_or(usize::MAX)
 }
 
 #[cfg(test)]

@@ -2,12 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
-use fishweir_config::{Config, DestinationConfig, SourceConfig};
-use fishweir_event::{EventStart, Format, Parser};
-use fishweir_seekstate::CheckMethod;
+use fishweir_config::{Config, DestinationConfig, SourceConfig, SourceFlags};
+use fishweir_event::{EventStart, Format, Multiline, Parser};
 
 fn parse(text: &str) -> Config {
     Config::parse(text, "/fishweir.toml").unwrap()
@@ -37,8 +35,8 @@ fn a_bad_value_is_named_by_its_line_and_key() {
         ("parser = { regex = '(' }", "parser: "),
         ("drop = ['a', '(']", "drop: "),
         ("redact = [{ pattern = 'a', replacement = '$2' }]", "redact: "),
-        ("include = ['*.log', '[']", "include: "),
-        ("exclude = '{a'", "exclude: "),
+        ("include = ['*.log', '[']", "include \"[\": "),
+        ("exclude = '{a'", "exclude \"{a\": "),
         ("host_segment = 0", "host_segment: "),
         ("index = ''", "index: "),
         ("container = 'yes'", "container: expected a boolean"),
@@ -100,11 +98,11 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
                 time_zone = 'europe/paris'\n[destination]\nurl = 'Store'\nformat = 'Json'\n";
     let config = parse(&format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let (source, destination) = (&config.sources[0], &config.destinations[0]);
-    let multiline = source.multiline.clone().unwrap();
-    assert_eq!(source.paths, [Path::new("/a.log")]);
-    assert_eq!((&source.parser, source.check_method), (&Some(Parser::Json), Some(CheckMethod::Modtime)));
+    let decoding = source.decoding();
+    let multiline = decoding.multiline.unwrap();
+    assert_eq!(decoding.parser, Some(Parser::Json));
     assert_eq!((multiline.start, multiline.timeout), (EventStart::Indent, Duration::from_secs(5)));
-    assert_eq!(source.max_event_size.unwrap().0, 2 << 20);
+    assert_eq!(decoding.max_event_bytes, 2 << 20);
     assert_eq!((destination.is_store(), destination.format), (true, Format::Json));
 }
 
@@ -127,17 +125,37 @@ fn relative_paths_start_from_the_file_however_it_is_named() {
 fn flags_replace_single_values_and_add_to_lists() {
     let text =
         "[[source]]\npaths = 'a'\nhost_segment = 2\nindex = 'i'\ndrop = 'x'\n[[destination]]\nurl = '-'";
-    let (mut config, mut flags) = (parse(text), SourceConfig::default());
+    let (mut config, mut flags) = (parse(text), SourceFlags::default());
     (flags.host, flags.drop) = (Some("web1".into()), vec!["y".into()]);
-    let source = &mut config.sources[0];
-    source.overlay(&flags);
-    assert_eq!((source.host.as_deref(), source.host_segment), (Some("web1"), None));
-    assert_eq!((source.index.as_deref(), source.drop.join(" ")), (Some("i"), "x y".to_owned()));
+    flags.apply(&mut config.sources).unwrap();
+    let (labels, drop) = (config.sources[0].labels(), config.sources[0].decoding().drop);
+    assert_eq!(labels.host.as_deref(), Some("web1"));
+    assert_eq!((labels.index.as_deref(), drop.join(" ")), (Some("i"), "x y".to_owned()));
 
-    config.set_destination(DestinationConfig::new("store", Format::Raw)).unwrap();
-    config.set_destination(DestinationConfig::new("-", Format::Json)).unwrap();
-    let all: Vec<_> = config.destinations.iter().map(|it| (it.url.as_str(), it.format)).collect();
-    assert_eq!(all, [("store", Format::Raw), ("-", Format::Json)]);
+    config.set_destination(DestinationConfig::new("store", Format::Raw).unwrap());
+    config.set_destination(DestinationConfig::new("-", Format::Json).unwrap());
+    let all: Vec<_> =
+        config.destinations.iter().map(|it| (it.is_store(), it.is_stdout(), it.format)).collect();
+    assert_eq!(all, [(true, false, Format::Raw), (false, true, Format::Json)]);
+}
+
+#[test]
+fn the_ca_of_a_client_does_not_stop_the_flags_of_a_receiver() {
+    let mut sources = parse("[[source]]\nurl = 'kafka+tls://127.0.0.1/logs'\ntls.ca = 'ca.pem'").sources;
+    sources.extend(SourceConfig::from_words(["hec+tls://127.0.0.1:0".into()]).unwrap());
+    let mut flags = SourceFlags::default();
+    flags.tls_cert = Some("cert.pem".into());
+    flags.apply(&mut sources).unwrap();
+}
+
+#[test]
+fn a_key_of_another_kind_is_allowed_only_if_it_says_nothing() {
+    let receiver = "[[source]]\nurl = 'syslog+udp://127.0.0.1:0'";
+    parse(&format!("{receiver}\npaths = []\ninclude = []\ncontainer = false\n[source.ssh]"));
+    parse("[[destination]]\nurl = '-'\ncolumns = {}");
+    for line in ["salt = false", "token = {}", "ssh.port = 22"] {
+        assert!(refusal(&format!("{receiver}\n{line}")).contains("it does not apply"), "{line}");
+    }
 }
 
 #[test]
@@ -192,7 +210,9 @@ fn a_cloud_source_refuses_the_keys_that_do_not_apply_to_it() {
         assert!(message.starts_with("f.toml:3: ") && message.contains(expected), "{message}");
     }
     assert!(refusal(&format!("[[source]]\n{AUDIT}")).contains("a job needs a name"));
-    assert!(refusal("[[source]]\npaths = 'a'\nschedule = 'daily'").contains("only for a scheduled source"));
+    assert!(
+        refusal("[[source]]\npaths = 'a'\nschedule = 'daily'").contains("only for aws_cloudwatch_logs, ")
+    );
     let inline = refusal(&format!("[[source]]\nname = 'a'\n{AUDIT}client_secret = 'sesame'"));
     assert!(inline.contains("env =") && !inline.contains("sesame"), "{inline}");
 }
@@ -241,6 +261,24 @@ const KINDS: [(&str, &str); 13] = [
     ("pulsar", "pulsar = { service_url = 'pulsar://broker', topic = 'logs' }"),
 ];
 
+/// The flag that sets `key`, if there is one.
+fn flag_for(key: &str) -> Option<SourceFlags> {
+    let mut flags = SourceFlags::default();
+    match key {
+        "exclude" => flags.exclude.push("*.gz".into()),
+        "archives" => flags.archives = "read".parse().ok(),
+        "start_at_end" => flags.start_at_end = true,
+        "ssh" => flags.ssh_known_hosts = Some("hosts".into()),
+        "multiline" => flags.multiline = Some(Multiline::new(EventStart::Indent)),
+        "container" => flags.container = true,
+        "time_zone" => flags.time_zone = Some("UTC".into()),
+        "preset" => flags.preset = "objectscale".parse().ok(),
+        "drop" => flags.drop.push("debug".into()),
+        _ => return None,
+    }
+    Some(flags)
+}
+
 #[test]
 fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() {
     let (files, lines) = ("files ssh", "files stdin ssh hec s2s s3");
@@ -266,7 +304,7 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
     ];
     for (line, takers) in cases {
         let key = line.split(' ').next().unwrap();
-        let flags: SourceConfig = toml::from_str(line).unwrap();
+        let flags = flag_for(key);
         for (kind, place) in KINDS {
             let (text, applies) =
                 (format!("[[source]]\nname = 'n'\n{place}\n"), takers.split(' ').any(|it| it == kind));
@@ -277,11 +315,14 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
                     assert!(!applies && error.to_string().starts_with(&wanted), "{kind}: {error}");
                 }
             }
+            let Some(flags) = &flags else { continue };
             let mut sources = parse(&text).sources;
-            assert_eq!(flags.check_as_flags(&sources).is_ok(), applies, "{kind}: {line}");
-            sources[0].overlay(&flags);
-            let has_it = sources[0].check_as_flags(&[]).is_err();
-            assert_eq!(has_it, applies, "{kind}: {line}");
+            assert_eq!(flags.apply(&mut sources).is_ok(), applies, "{kind}: {line}");
+            // Beside a source that takes the flag, this one is passed over.
+            let before = format!("{:?}", sources[0].decoding());
+            sources.extend(SourceConfig::from_words(["ssh://web2/var/log".into()]).unwrap());
+            flags.apply(&mut sources).unwrap();
+            assert!(applies || format!("{:?}", sources[0].decoding()) == before, "{kind}: {line}");
         }
     }
     parse("[[source]]\npaths = ['-', 'a']\nexclude = '*.gz'");

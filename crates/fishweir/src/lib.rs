@@ -24,13 +24,8 @@
 
 #[cfg(feature = "config")]
 pub use fishweir_config as config;
-#[cfg(any(
-    feature = "clickhouse",
-    feature = "hec",
-    feature = "jobs",
-    feature = "kafka",
-    feature = "pulsar"
-))]
+// Each connector's feature turns on this optional dependency.
+#[cfg(feature = "fishweir-connectors")]
 pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;

@@ -2,10 +2,8 @@
 
 mod filter;
 mod pipeline;
-mod source;
 mod state;
 mod time;
-mod tls;
 
 pub(crate) use filter::FilterArgs;
 pub(crate) use pipeline::PipelineArgs;

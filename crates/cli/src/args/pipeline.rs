@@ -4,11 +4,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fishweir::Format;
 use fishweir::governor::QueueSize;
-use fishweir_config::{Config, DestinationConfig, SourceConfig, parse_duration};
+use fishweir_config::{Config, DestinationConfig, SourceConfig, SourceFlags, parse_duration};
 
 use super::StateArgs;
-use super::source::SourceArgs;
-use super::tls::TlsArgs;
 use crate::exit::usage;
 use crate::output::{Verbosity, say};
 
@@ -39,9 +37,7 @@ pub(crate) struct PipelineArgs {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    settings: SourceArgs,
-    #[command(flatten)]
-    tls: TlsArgs,
+    source_flags: SourceFlags,
 }
 
 impl PipelineArgs {
@@ -67,28 +63,26 @@ impl PipelineArgs {
         config.queue.limit = self.queue_limit.unwrap_or(config.queue.limit);
         config.commit_interval = self.commit_interval.or(config.commit_interval);
         // After the config's, so that a file which both cover keeps its configured rules.
-        config.sources.extend(SourceConfig::from_words(self.sources));
+        config.sources.extend(SourceConfig::from_words(self.sources)?);
         if config.sources.is_empty() && config.feed_store.is_none() {
             return Err(usage(
                 "there is nothing to read: name a file, a folder, a glob or -, or a --config with a [[source]]",
             ));
         }
-        let mut settings = self.settings.into_settings(&config.sources)?;
-        settings.tls = self.tls.into_tls(&config.sources)?;
-        config.sources.iter_mut().for_each(|source| source.overlay(&settings));
+        self.source_flags.apply(&mut config.sources)?;
 
-        let has_idle_key =
+        let has_unused_format =
             config.destinations.iter().any(|it| it.format == Format::Json && !it.takes_format());
         if let Some(format) = self.format.filter(|_| self.to.is_empty()) {
             config.destinations.iter_mut().for_each(|destination| destination.format = format);
         }
         for url in self.to {
-            config
-                .set_destination(DestinationConfig::new(url, self.format.unwrap_or_default()))
-                .context("--to")?;
+            config.set_destination(
+                DestinationConfig::new(url, self.format.unwrap_or_default()).context("--to")?,
+            );
         }
         let takes_format = config.destinations.iter().any(DestinationConfig::takes_format);
-        if (has_idle_key || self.format == Some(Format::Json) && !takes_format) && !self.quiet {
+        if (has_unused_format || self.format == Some(Format::Json) && !takes_format) && !self.quiet {
             say(if config.destinations.iter().all(DestinationConfig::is_store) {
                 "fishweir: note: the store has no format: see `cat --format json`, and `--parser json` for JSON logs"
             } else {

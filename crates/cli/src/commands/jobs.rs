@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use fishweir::store::{
     JobCounts, JobError, JobRun, JobStatus, Jobs, Outcome, StateError, StateReader, Trigger,
 };
-use fishweir_config::{Config, SourceConfig};
+use fishweir_config::Config;
 
 use crate::args::StateArgs;
 use crate::exit::{Exit, usage};
@@ -82,7 +82,7 @@ impl JobsCommand {
             if jobs.iter().all(|job| job.name != name) {
                 let mut job = JobStatus::default();
                 (job.name, job.record.schedule) =
-                    (name.to_owned(), source.schedule.clone().unwrap_or_default());
+                    (name.to_owned(), source.schedule().unwrap_or_default().to_owned());
                 jobs.push(job);
             }
         }
@@ -157,7 +157,7 @@ impl JobsCommand {
     }
 
     fn run_here(&self, mut config: Config, state_dir: &Path, name: &str) -> Result<Exit> {
-        config.sources.retain(|source| SourceConfig::job_name(source) == Some(name));
+        config.sources.retain(|source| source.job_name() == Some(name));
         if config.sources.is_empty() {
             return Err(usage(format_args!(
                 "no pipeline is running, so give a --config that has a job called {name:?}"

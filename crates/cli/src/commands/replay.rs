@@ -37,12 +37,12 @@ pub(crate) struct Replay {
 impl Replay {
     pub(super) fn run(self) -> Result<Exit> {
         let interrupts = Interrupts::install().context("cannot handle signals")?;
-        let destination = DestinationConfig::new(self.to, self.format);
+        let destination = DestinationConfig::new(self.to, self.format).context("--to")?;
         if destination.is_store() {
             return Err(usage("--to: the events are in the store already; name another destination"));
         }
         let mut config = Config::default();
-        config.set_destination(destination).context("--to")?;
+        config.set_destination(destination);
         let (filter, state_dir) = (self.filter.filter()?, self.state.dir()?);
         let source = fishweir::Replay::open(&state_dir, filter)?;
         let builder = config.builder(state_dir.join(REPLAY_STATE))?.source(source).without_feeds();

@@ -2,30 +2,61 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 #[cfg(feature = "aws-cloudwatch-logs")]
-use fishweir_connectors::aws::{Aws, CloudWatchLogs};
-use fishweir_event::Fault;
+use {
+    super::CloudKeys,
+    crate::source::SourceSettings,
+    fishweir_connectors::aws::{Aws, CloudWatchLogs},
+    fishweir_engine::Builder,
+};
 
-use super::aws;
-use crate::{SourceConfig, values};
+use super::aws::AwsKeys;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
+use crate::values;
 
-aws::table!("a [source.aws_cloudwatch_logs] table", {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct CloudWatchLogsConfig {
+    #[serde(skip)]
+    aws: AwsKeys,
     #[serde(deserialize_with = "values::list")]
     groups: Vec<String>,
     stream_prefix: Option<String>,
     filter_pattern: Option<String>,
     #[serde(default, deserialize_with = "values::duration")]
     sweep_every: Option<Duration>,
-});
-aws::job!("aws_cloudwatch_logs", "aws-cloudwatch-logs", Windows, ["groups"]);
+}
+
+impl Service for CloudWatchLogsConfig {
+    const KEY: &str = "aws_cloudwatch_logs";
+    const READS: Reads = Reads::TimeWindows;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { aws: keys.take(), ..keys.take() }
+    }
+
+    fn check(&self) -> Result<()> {
+        #[cfg(feature = "aws-cloudwatch-logs")]
+        self.aws.try_connector(|aws| self.connector(aws))?;
+        self.aws.check()
+    }
+
+    #[cfg(feature = "aws-cloudwatch-logs")]
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let mut job = self.aws.connector(cloud, |aws| self.connector(aws))?;
+        cloud.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.job.source(job, settings)?))
+    }
+}
 
 #[cfg(feature = "aws-cloudwatch-logs")]
-impl Table {
-    fn job(&self, aws: &Aws, source: &SourceConfig) -> Result<CloudWatchLogs, Fault> {
-        let mut job = CloudWatchLogs::new(aws, &self.groups)?;
+impl CloudWatchLogsConfig {
+    fn connector(&self, aws: &Aws) -> Result<CloudWatchLogs> {
+        let mut job = CloudWatchLogs::new(aws, &self.groups).map_err(|it| Invalid::naming("groups", it))?;
         (job.stream_prefix, job.filter_pattern) = (self.stream_prefix.clone(), self.filter_pattern.clone());
         job.sweep_every = self.sweep_every.unwrap_or(job.sweep_every);
-        source.adjust(&mut job.windows);
         Ok(job)
     }
 }

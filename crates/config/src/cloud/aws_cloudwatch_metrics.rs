@@ -3,14 +3,25 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::Deserialize;
 #[cfg(feature = "aws-cloudwatch-metrics")]
-use fishweir_connectors::aws::{Aws, CloudWatchMetrics};
-use fishweir_event::Fault;
+use {
+    super::CloudKeys,
+    crate::source::SourceSettings,
+    fishweir_connectors::aws::{Aws, CloudWatchMetrics},
+    fishweir_engine::Builder,
+};
 
-use super::aws;
-use crate::{SourceConfig, values};
+use super::aws::AwsKeys;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
+use crate::values;
 
-aws::table!("a [source.aws_cloudwatch_metrics] table", {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct CloudWatchMetricsConfig {
+    #[serde(skip)]
+    aws: AwsKeys,
     #[serde(deserialize_with = "values::list")]
     namespaces: Vec<String>,
     #[serde(default, deserialize_with = "values::list")]
@@ -21,24 +32,40 @@ aws::table!("a [source.aws_cloudwatch_metrics] table", {
     statistics: Vec<String>,
     #[serde(default, deserialize_with = "values::duration")]
     period: Option<Duration>,
-});
-aws::job!(
-    "aws_cloudwatch_metrics",
-    "aws-cloudwatch-metrics",
-    Windows,
-    ["namespaces", "statistics", "period"]
-);
+}
+
+impl Service for CloudWatchMetricsConfig {
+    const KEY: &str = "aws_cloudwatch_metrics";
+    const READS: Reads = Reads::TimeWindows;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { aws: keys.take(), ..keys.take() }
+    }
+
+    fn check(&self) -> Result<()> {
+        #[cfg(feature = "aws-cloudwatch-metrics")]
+        self.aws.try_connector(|aws| self.connector(aws))?;
+        self.aws.check()
+    }
+
+    #[cfg(feature = "aws-cloudwatch-metrics")]
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let mut job = self.aws.connector(cloud, |aws| self.connector(aws))?;
+        cloud.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.job.source(job, settings)?))
+    }
+}
 
 #[cfg(feature = "aws-cloudwatch-metrics")]
-impl Table {
-    fn job(&self, aws: &Aws, source: &SourceConfig) -> Result<CloudWatchMetrics, Fault> {
-        let mut job = CloudWatchMetrics::new(aws, &self.namespaces)?;
-        job = self.period.into_iter().try_fold(job, CloudWatchMetrics::period)?;
+impl CloudWatchMetricsConfig {
+    fn connector(&self, aws: &Aws) -> Result<CloudWatchMetrics> {
+        let at = |key| move |fault| Invalid::naming(key, fault);
+        let mut job = CloudWatchMetrics::new(aws, &self.namespaces).map_err(at("namespaces"))?;
+        job = self.period.into_iter().try_fold(job, CloudWatchMetrics::period).map_err(at("period"))?;
         if !self.statistics.is_empty() {
-            job = job.statistics(&self.statistics)?;
+            job = job.statistics(&self.statistics).map_err(at("statistics"))?;
         }
         (job.metrics, job.dimensions) = (self.metrics.clone(), self.dimensions.clone().into_iter().collect());
-        source.adjust(&mut job.windows);
         Ok(job)
     }
 }

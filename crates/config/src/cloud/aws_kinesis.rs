@@ -1,53 +1,63 @@
 //! `[source.aws_kinesis]`.
 
+use serde::Deserialize;
 #[cfg(feature = "aws-kinesis")]
-use fishweir_connectors::{StreamSource, aws::Aws, aws::Kinesis};
+use {
+    super::CloudKeys,
+    crate::source::SourceSettings,
+    fishweir_connectors::aws::{Aws, Kinesis},
+    fishweir_engine::Builder,
+};
 
+use super::aws::AwsKeys;
 use super::stream::Start;
-use super::{Connector, Manner, aws};
-use crate::error::Invalid;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
 
-aws::table!("a [source.aws_kinesis] table", {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct KinesisConfig {
+    #[serde(skip)]
+    aws: AwsKeys,
     stream: String,
     #[serde(default)]
     start: Start,
     readers: Option<usize>,
     #[serde(default)]
     hash_range_filter: bool,
-});
-
-#[cfg(feature = "aws-kinesis")]
-impl Table {
-    fn source(&self, aws: Aws) -> Result<StreamSource, Invalid> {
-        let mut stream = Kinesis::new(&aws, self.stream.trim());
-        stream.starts_at_latest = self.start == Start::Latest;
-        stream.readers = self.readers.unwrap_or(stream.readers);
-        stream.filters_hash_range = self.hash_range_filter;
-        stream.source().map_err(|fault| aws::at_key(&fault, &["stream", "readers"]))
-    }
 }
 
-impl Connector for Table {
-    fn key(&self) -> &'static str {
-        "aws_kinesis"
+impl Service for KinesisConfig {
+    const KEY: &str = "aws_kinesis";
+    const READS: Reads = Reads::Stream;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { aws: keys.take(), ..keys.take() }
     }
 
-    fn manner(&self) -> Manner {
-        Manner::Stream
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
+    fn check(&self) -> Result<()> {
         #[cfg(feature = "aws-kinesis")]
-        self.source(self.access().unsigned())?;
-        self.access().check()
+        self.aws.try_connector(|aws| self.connector(aws))?;
+        self.aws.check()
     }
 
     #[cfg(feature = "aws-kinesis")]
-    fn add_to(
-        &self,
-        builder: fishweir_engine::Builder,
-        source: &crate::SourceConfig,
-    ) -> Result<fishweir_engine::Builder, Invalid> {
-        Ok(builder.source(source.streamed(self.source(self.access().aws(source)?)?)))
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let source = self.aws.connector(cloud, |aws| self.connector(aws))?;
+        Ok(builder.source(settings.configure_stream(source)))
+    }
+}
+
+#[cfg(feature = "aws-kinesis")]
+impl KinesisConfig {
+    fn connector(&self, aws: &Aws) -> Result<fishweir_connectors::StreamSource> {
+        let mut stream = Kinesis::new(aws, self.stream.trim());
+        stream.starts_at_latest = self.start == Start::Latest;
+        stream.filters_hash_range = self.hash_range_filter;
+        // Trying it before `readers` is set tells which key a fault is about.
+        let source = stream.source().map_err(|it| Invalid::naming("stream", it))?;
+        let Some(readers) = self.readers else { return Ok(source) };
+        stream.readers = readers;
+        stream.source().map_err(|it| Invalid::naming("readers", it))
     }
 }

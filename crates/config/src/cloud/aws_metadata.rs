@@ -1,23 +1,56 @@
 //! `[source.aws_metadata]`.
 
+use serde::Deserialize;
 #[cfg(feature = "aws-metadata")]
-use fishweir_connectors::aws::{Aws, Inventory};
-use fishweir_event::Fault;
+use {
+    super::CloudKeys,
+    crate::source::SourceSettings,
+    fishweir_connectors::aws::{Aws, Inventory},
+    fishweir_engine::Builder,
+};
 
-use super::aws;
-use crate::{SourceConfig, values};
+use super::aws::AwsKeys;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
+use crate::values;
 
-aws::table!("a [source.aws_metadata] table", {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct InventoryConfig {
+    #[serde(skip)]
+    aws: AwsKeys,
     #[serde(default, deserialize_with = "values::list")]
     resources: Vec<String>,
     #[serde(default, deserialize_with = "values::list")]
     regions: Vec<String>,
-});
-aws::job!("aws_metadata", "aws-metadata", Snapshots, ["resources", "regions"]);
+}
+
+impl Service for InventoryConfig {
+    const KEY: &str = "aws_metadata";
+    const READS: Reads = Reads::Snapshots;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { aws: keys.take(), ..keys.take() }
+    }
+
+    fn check(&self) -> Result<()> {
+        #[cfg(feature = "aws-metadata")]
+        self.aws.try_connector(|aws| self.connector(aws))?;
+        self.aws.check()
+    }
+
+    #[cfg(feature = "aws-metadata")]
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let job = self.aws.connector(cloud, |aws| self.connector(aws))?;
+        Ok(builder.source(cloud.job.source(job, settings)?))
+    }
+}
 
 #[cfg(feature = "aws-metadata")]
-impl Table {
-    fn job(&self, aws: &Aws, _: &SourceConfig) -> Result<Inventory, Fault> {
-        Inventory::new(aws)?.resources(&self.resources)?.regions(&self.regions)
+impl InventoryConfig {
+    fn connector(&self, aws: &Aws) -> Result<Inventory> {
+        let job = Inventory::new(aws).map_err(Invalid::new)?;
+        let job = job.resources(&self.resources).map_err(|it| Invalid::naming("resources", it))?;
+        job.regions(&self.regions).map_err(|it| Invalid::naming("regions", it))
     }
 }

@@ -2,14 +2,25 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 #[cfg(feature = "aws-s3")]
-use fishweir_connectors::aws::{Aws, S3};
-use fishweir_event::{Fault, FaultKind};
+use {
+    super::CloudKeys,
+    crate::source::SourceSettings,
+    fishweir_connectors::aws::{Aws, S3},
+    fishweir_engine::Builder,
+};
 
-use super::aws;
-use crate::{SourceConfig, values};
+use super::aws::AwsKeys;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
+use crate::values;
 
-aws::table!("a [source.aws_s3] table", {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct S3Config {
+    #[serde(skip)]
+    aws: AwsKeys,
     bucket: Option<String>,
     prefix: Option<String>,
     queue: Option<String>,
@@ -22,37 +33,57 @@ aws::table!("a [source.aws_s3] table", {
     #[serde(default, deserialize_with = "values::duration")]
     visibility_timeout: Option<Duration>,
     split_records: Option<bool>,
-});
-aws::job!("aws_s3", "aws-s3", Objects, ["bucket", "prefix", "queue", "ignore_older", "visibility_timeout"]);
+}
+
+impl Service for S3Config {
+    const KEY: &str = "aws_s3";
+    const READS: Reads = Reads::Objects;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { aws: keys.take(), ..keys.take() }
+    }
+
+    fn check(&self) -> Result<()> {
+        #[cfg(feature = "aws-s3")]
+        self.aws.try_connector(|aws| self.connector(aws))?;
+        self.aws.check()
+    }
+
+    #[cfg(feature = "aws-s3")]
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let job = self.aws.connector(cloud, |aws| self.connector(aws))?;
+        Ok(builder.source(cloud.job.source(job, settings)?))
+    }
+}
 
 #[cfg(feature = "aws-s3")]
-impl Table {
-    fn job(&self, aws: &Aws, _: &SourceConfig) -> Result<S3, Fault> {
-        let wrong = |message: &str| Err(Fault::new(FaultKind::Config, message));
-        let allowed = Duration::from_secs(1)..=Duration::from_hours(12);
-        let mut job = match (&self.bucket, &self.queue) {
-            (None, None) => return wrong("it needs a bucket to list, or a queue of notifications"),
-            (Some(_), Some(_)) => return wrong("queue: give a bucket or a queue, not both"),
-            (None, _) if self.prefix.is_some() => {
-                return wrong("prefix: it is only for a bucket; use include");
+impl S3Config {
+    fn connector(&self, aws: &Aws) -> Result<S3> {
+        use crate::error::ensure;
+        let Self { bucket, queue, prefix, ignore_older, visibility_timeout, .. } = self;
+        let mut job = match (bucket, queue) {
+            (None, None) => {
+                return Err(Invalid::new("it needs a bucket to list, or a queue of notifications"));
             }
-            (None, _) if self.ignore_older.is_some() => {
-                return wrong("ignore_older: it is only for a bucket");
+            (Some(_), Some(_)) => return Err(Invalid::new("give a bucket or a queue, not both").key("queue")),
+            (Some(bucket), None) => {
+                let prefix = prefix.as_deref().unwrap_or_default();
+                ensure(visibility_timeout.is_none(), "visibility_timeout", "it is only for a queue")?;
+                ensure(!prefix.ends_with('*'), "prefix", "it is plain text; globs go in include")?;
+                S3::listing(aws, bucket, prefix).map_err(|it| Invalid::naming("bucket", it))?
             }
-            (_, None) if self.visibility_timeout.is_some() => {
-                return wrong("visibility_timeout: it is only for a queue");
+            (None, Some(queue)) => {
+                ensure(prefix.is_none(), "prefix", "it is only for a bucket; use include")?;
+                ensure(ignore_older.is_none(), "ignore_older", "it is only for a bucket")?;
+                let allowed = Duration::from_secs(1)..=Duration::from_hours(12);
+                let is_allowed = visibility_timeout.is_none_or(|timeout| allowed.contains(&timeout));
+                ensure(is_allowed, "visibility_timeout", "it is from 1s to 12h")?;
+                S3::notified(aws, queue).map_err(|it| Invalid::naming("queue", it))?
             }
-            _ if self.visibility_timeout.is_some_and(|timeout| !allowed.contains(&timeout)) => {
-                return wrong("visibility_timeout: it is from 1s to 12h");
-            }
-            _ if self.prefix.as_ref().is_some_and(|prefix| prefix.ends_with('*')) => {
-                return wrong("prefix: it is plain text; globs go in include");
-            }
-            (Some(bucket), None) => S3::listing(aws, bucket, self.prefix.as_deref().unwrap_or_default())?,
-            (None, Some(queue)) => S3::notified(aws, queue)?,
         };
         job = self.ignore_older.into_iter().fold(job, S3::ignore_older);
         job = self.visibility_timeout.into_iter().fold(job, S3::visibility_timeout);
-        self.split_records.into_iter().fold(job, S3::split_records).filter(&self.include, &self.exclude)
+        job = self.split_records.into_iter().fold(job, S3::split_records);
+        job.filter(&self.include, &self.exclude).map_err(Invalid::new)
     }
 }

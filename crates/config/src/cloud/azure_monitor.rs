@@ -2,24 +2,22 @@
 
 use std::time::Duration;
 
-use fishweir_net::SecretSource;
 use serde::Deserialize;
+#[cfg(feature = "azure-monitor")]
+use {super::CloudKeys, crate::source::SourceSettings, fishweir_engine::Builder};
 
 use super::entra::AppKeys;
-use super::{Connector, Manner};
-use crate::error::Invalid;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
 use crate::values;
 
 const STATISTICS: [&str; 5] = ["average", "minimum", "maximum", "sum", "count"];
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source.azure_monitor] table")]
-pub(crate) struct Table {
-    tenant: String,
-    client_id: String,
-    client_secret: Option<SecretSource>,
-    endpoint: Option<String>,
-    login_endpoint: Option<String>,
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct AzureMonitorConfig {
+    #[serde(skip)]
+    app: AppKeys,
     #[serde(default, deserialize_with = "values::list")]
     subscriptions: Vec<String>,
     #[serde(default, deserialize_with = "values::list")]
@@ -38,24 +36,15 @@ pub(crate) struct Table {
     split_dimensions: bool,
 }
 
-impl Table {
-    fn app_keys(&self) -> AppKeys<'_> {
-        let (endpoint, login_endpoint) = (self.endpoint.as_ref(), self.login_endpoint.as_ref());
-        let client_secret = self.client_secret.as_ref();
-        AppKeys { tenant: &self.tenant, client_id: &self.client_id, client_secret, endpoint, login_endpoint }
-    }
-}
+impl Service for AzureMonitorConfig {
+    const KEY: &str = "azure_monitor";
+    const READS: Reads = Reads::TimeWindows;
 
-impl Connector for Table {
-    fn key(&self) -> &'static str {
-        "azure_monitor"
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { app: keys.take(), ..keys.take() }
     }
 
-    fn manner(&self) -> Manner {
-        Manner::Windows
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
+    fn check(&self) -> Result<()> {
         if self.subscriptions.is_empty() && self.resources.is_empty() {
             return Err(Invalid::new("it needs subscriptions, or resources"));
         }
@@ -70,18 +59,13 @@ impl Connector for Table {
                 Invalid::new(format!("expected one of {}", STATISTICS.join(", "))).item("statistics", index)
             );
         }
-        self.app_keys().check()
+        self.app.check()
     }
 
     #[cfg(feature = "azure-monitor")]
-    fn add_to(
-        &self,
-        builder: fishweir_engine::Builder,
-        source: &crate::SourceConfig,
-    ) -> Result<fishweir_engine::Builder, Invalid> {
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
         use fishweir_connectors::microsoft::AzureMonitor;
-        let mut job = AzureMonitor::new(&self.app_keys().app(source)?)
-            .map_err(|fault| super::aws::at_key(&fault, &["login_endpoint"]))?;
+        let mut job = AzureMonitor::new(&self.app.app(cloud)?).map_err(Invalid::new)?;
         job.subscriptions.clone_from(&self.subscriptions);
         job.resource_groups.clone_from(&self.resource_groups);
         job.resource_types.clone_from(&self.resource_types);
@@ -89,7 +73,7 @@ impl Connector for Table {
         job.metrics.clone_from(&self.metrics);
         job.statistics.clone_from(&self.statistics);
         (job.period, job.split_dimensions) = (self.period.unwrap_or(job.period), self.split_dimensions);
-        source.adjust(&mut job.windows);
-        Ok(builder.source(source.scheduled(job)?))
+        cloud.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.job.source(job, settings)?))
     }
 }

@@ -1,36 +1,34 @@
 //! The keys with which a Microsoft source signs in.
 
 use fishweir_net::SecretSource;
+use serde::Deserialize;
 
-use super::require;
-use crate::error::Invalid;
+use super::not_empty;
+use crate::error::Result;
 
-const SECRET_VARIABLE: &str = "AZURE_CLIENT_SECRET";
-
-pub(super) struct AppKeys<'a> {
-    pub(super) tenant: &'a str,
-    pub(super) client_id: &'a str,
-    pub(super) client_secret: Option<&'a SecretSource>,
-    pub(super) endpoint: Option<&'a String>,
-    pub(super) login_endpoint: Option<&'a String>,
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(super) struct AppKeys {
+    tenant: String,
+    client_id: String,
+    client_secret: Option<SecretSource>,
+    endpoint: Option<String>,
+    login_endpoint: Option<String>,
 }
 
-impl AppKeys<'_> {
-    pub(super) fn check(&self) -> Result<(), Invalid> {
-        require(&[("tenant", self.tenant), ("client_id", self.client_id)])
+impl AppKeys {
+    pub(super) fn check(&self) -> Result<()> {
+        not_empty("tenant", &self.tenant)?;
+        not_empty("client_id", &self.client_id)
     }
 
     #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
-    pub(super) fn app(
-        &self,
-        source: &crate::SourceConfig,
-    ) -> Result<fishweir_connectors::microsoft::App, Invalid> {
-        let usual = SecretSource::Env(SECRET_VARIABLE.to_owned());
-        let secret = source.secret("client_secret", self.client_secret.unwrap_or(&usual))?;
+    pub(super) fn app(&self, cloud: &super::CloudKeys) -> Result<fishweir_connectors::microsoft::App> {
+        let default = SecretSource::Env("AZURE_CLIENT_SECRET".to_owned());
+        let secret = cloud.secret("client_secret", self.client_secret.as_ref().unwrap_or(&default))?;
         let mut app =
             fishweir_connectors::microsoft::App::new(self.tenant.trim(), self.client_id.trim(), secret);
-        self.login_endpoint.inspect(|url| app.login_endpoint.clone_from(url));
-        (app.endpoint, app.tls) = (self.endpoint.cloned(), source.tls.clone());
+        self.login_endpoint.iter().for_each(|url| app.login_endpoint.clone_from(url));
+        (app.endpoint, app.tls) = (self.endpoint.clone(), cloud.tls.clone());
         Ok(app)
     }
 }

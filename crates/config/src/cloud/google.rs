@@ -3,28 +3,27 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-#[cfg(feature = "google")]
-use fishweir_connectors::google;
-use fishweir_engine::Builder;
 use serde::Deserialize;
+#[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
+use {
+    super::CloudKeys, crate::source::SourceSettings, fishweir_connectors::google, fishweir_engine::Builder,
+};
 
-use super::aws::at_key;
 use super::stream::CommitAfter;
-use super::{Connector, Manner, require};
-use crate::error::Invalid;
-use crate::{SourceConfig, values};
+use super::{Reads, Service, not_empty};
+use crate::error::{Invalid, Result};
+use crate::values;
 
-#[cfg(feature = "google")]
-fn access(endpoint: Option<&String>, credentials: Option<&PathBuf>, source: &SourceConfig) -> google::Google {
+#[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
+fn access(endpoint: Option<&String>, credentials: Option<&PathBuf>, cloud: &CloudKeys) -> google::Google {
     let mut google = google::Google::default();
-    (google.endpoint, google.tls) = (endpoint.cloned(), source.tls.clone());
-    google.credentials = credentials.map(|path| source.path(path));
+    (google.endpoint, google.tls) = (endpoint.cloned(), cloud.tls.clone());
+    google.credentials = credentials.map(|path| values::resolve(&cloud.folder, path));
     google
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source.google_pubsub] table")]
-pub(crate) struct PubSubTable {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct PubSubConfig {
     project: Option<String>,
     subscription: String,
     credentials: Option<PathBuf>,
@@ -36,8 +35,8 @@ pub(crate) struct PubSubTable {
     lull: Option<Duration>,
 }
 
-impl PubSubTable {
-    fn full_name(&self) -> Result<String, Invalid> {
+impl PubSubConfig {
+    fn full_name(&self) -> Result<String> {
         match (self.project.as_deref().map(str::trim), self.subscription.trim()) {
             (_, full) if full.starts_with("projects/") => Ok(full.to_owned()),
             (Some(project), name) => Ok(format!("projects/{project}/subscriptions/{name}")),
@@ -49,34 +48,28 @@ impl PubSubTable {
     }
 }
 
-impl Connector for PubSubTable {
-    fn key(&self) -> &'static str {
-        "google_pubsub"
-    }
+impl Service for PubSubConfig {
+    const KEY: &str = "google_pubsub";
+    const READS: Reads = Reads::Stream;
 
-    fn manner(&self) -> Manner {
-        Manner::Stream
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
-        require(&[("subscription", &self.subscription)])?;
+    fn check(&self) -> Result<()> {
+        not_empty("subscription", &self.subscription)?;
         self.full_name().map(drop)
     }
 
     #[cfg(feature = "google-pubsub")]
-    fn add_to(&self, builder: Builder, source: &SourceConfig) -> Result<Builder, Invalid> {
-        let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), source);
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), cloud);
         let mut subscription = google::PubSub::new(google, self.full_name()?);
         subscription.pulls = self.pulls.unwrap_or(subscription.pulls);
         subscription.lull = self.lull.unwrap_or(subscription.lull);
-        let stream = subscription.source().map_err(|fault| at_key(&fault, &["subscription", "pulls"]))?;
-        Ok(builder.source(source.streamed(stream).commit_after(self.commit_after.into())))
+        let stream = subscription.source().map_err(Invalid::new)?;
+        Ok(builder.source(settings.configure_stream(stream).commit_after(self.commit_after.into())))
     }
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source.google_monitoring] table")]
-pub(crate) struct MonitoringTable {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct MonitoringConfig {
     project: String,
     #[serde(deserialize_with = "values::list")]
     metrics: Vec<String>,
@@ -85,27 +78,23 @@ pub(crate) struct MonitoringTable {
     endpoint: Option<String>,
 }
 
-impl Connector for MonitoringTable {
-    fn key(&self) -> &'static str {
-        "google_monitoring"
-    }
+impl Service for MonitoringConfig {
+    const KEY: &str = "google_monitoring";
+    const READS: Reads = Reads::TimeWindows;
 
-    fn manner(&self) -> Manner {
-        Manner::Windows
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
-        require(&[("project", &self.project), ("metrics", &self.metrics.concat())])
+    fn check(&self) -> Result<()> {
+        not_empty("project", &self.project)?;
+        not_empty("metrics", &self.metrics.concat())
     }
 
     #[cfg(feature = "google-monitoring")]
-    fn add_to(&self, builder: Builder, source: &SourceConfig) -> Result<Builder, Invalid> {
-        let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), source);
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+        let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), cloud);
         let job =
             google::Monitoring::new(&google, self.project.trim(), self.metrics.iter().map(|it| it.trim()));
-        let mut job = job.map_err(|fault| at_key(&fault, &["project", "metrics"]))?;
+        let mut job = job.map_err(Invalid::new)?;
         job.filter.clone_from(&self.filter);
-        source.adjust(&mut job.windows);
-        Ok(builder.source(source.scheduled(job)?))
+        cloud.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.job.source(job, settings)?))
     }
 }

@@ -1,65 +1,85 @@
-//! The keys that every scheduled source has.
+//! The keys of scheduled sources.
+
+use std::time::Duration;
 
 #[cfg(feature = "jobs")]
 use fishweir_connectors::jobs::{Job, Schedule, Scheduled, Windows};
+use fishweir_governor::Bytes;
+use serde::Deserialize;
 
-use super::{Connector, Manner};
-use crate::SourceConfig;
-use crate::error::Invalid;
-use crate::receiver::refuse_set;
+use crate::error::{Invalid, Result};
+use crate::source::SourceSettings;
+use crate::values;
 
-impl SourceConfig {
-    /// Its name, if it is a job.
-    pub fn job_name(&self) -> Option<&str> {
-        self.name
-            .as_deref()
-            .filter(|_| self.cloud().is_some_and(|it| Connector::manner(it) != Manner::Stream))
-    }
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct JobKeys {
+    pub(super) schedule: Option<String>,
+    workers: Option<usize>,
+    #[serde(deserialize_with = "values::duration")]
+    min_interval: Option<Duration>,
+    max_record_size: Option<Bytes>,
+}
 
-    pub(super) fn check_job(&self) -> Result<(), Invalid> {
-        if self.name.is_none() {
+/// The keys of a job that reads by time.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct WindowKeys {
+    #[serde(deserialize_with = "values::duration")]
+    lag: Option<Duration>,
+    #[serde(deserialize_with = "values::duration")]
+    overlap: Option<Duration>,
+    #[serde(deserialize_with = "values::duration")]
+    recheck: Option<Duration>,
+    #[serde(deserialize_with = "values::duration")]
+    backfill: Option<Duration>,
+}
+
+impl JobKeys {
+    pub(super) fn check(&self, settings: &SourceSettings) -> Result<()> {
+        if settings.name.is_none() {
             return Err(Invalid::new("a job needs a name, under which its cursors are saved"));
         }
         #[cfg(feature = "jobs")]
         {
+            use crate::error::ensure;
             self.parsed_schedule()?;
-            let is_bad = self.workers.is_some_and(|it| !(1..=Scheduled::MAX_WORKERS).contains(&it));
-            refuse_set("a job has from 1 to 20 workers", &[("workers", is_bad)])?;
-            let is_bad = self
-                .max_record_size
-                .is_some_and(|it| !(1..=Scheduled::MAX_RECORD_BYTES as u64).contains(&it.0));
-            refuse_set("it is from 1 byte to 64MiB", &[("max_record_size", is_bad)])?;
+            let (workers, sizes) = (1..=Scheduled::MAX_WORKERS, 1..=Scheduled::MAX_RECORD_BYTES as u64);
+            ensure(
+                self.workers.is_none_or(|it| workers.contains(&it)),
+                "workers",
+                "a job has from 1 to 20 workers",
+            )?;
+            let fits = self.max_record_size.is_none_or(|it| sizes.contains(&it.0));
+            ensure(fits, "max_record_size", "it is from 1 byte to 64MiB")?;
         }
         Ok(())
+    }
+
+    #[cfg(feature = "jobs")]
+    fn parsed_schedule(&self) -> Result<Option<Schedule>> {
+        let schedule = self.schedule.as_deref().map(str::parse).transpose();
+        schedule.map_err(|fault| Invalid::new(fault).key("schedule"))
+    }
+
+    /// The source that runs `job`.
+    #[cfg(feature = "jobs")]
+    #[allow(dead_code, reason = "a build may have the scheduler and no job")]
+    pub(super) fn source(&self, job: impl Job, settings: &SourceSettings) -> Result<Scheduled> {
+        let mut source = Scheduled::new(settings.name.clone().unwrap_or_default(), job);
+        source = self.parsed_schedule()?.into_iter().fold(source, Scheduled::schedule);
+        source = self.workers.into_iter().fold(source, Scheduled::workers);
+        source = self.min_interval.into_iter().fold(source, Scheduled::min_interval);
+        source = self.max_record_size.map(values::size).into_iter().fold(source, Scheduled::max_record_bytes);
+        Ok(source.labels(settings.labels()).decoding(settings.decoding()))
     }
 }
 
 #[cfg(feature = "jobs")]
-impl SourceConfig {
-    fn parsed_schedule(&self) -> Result<Option<Schedule>, Invalid> {
-        self.schedule
-            .as_deref()
-            .map(str::parse)
-            .transpose()
-            .map_err(|fault| Invalid::new(fault).key("schedule"))
-    }
-
-    /// The source that runs `job`, with the schedule, limits, labels and rules of this one.
-    pub(super) fn scheduled(&self, job: impl Job) -> Result<Scheduled, Invalid> {
-        let mut source = Scheduled::new(self.name.clone().unwrap_or_default(), job);
-        source = self.parsed_schedule()?.into_iter().fold(source, Scheduled::schedule);
-        source = self.workers.into_iter().fold(source, Scheduled::workers);
-        source = self.min_interval.into_iter().fold(source, Scheduled::min_interval);
-        source = self
-            .max_record_size
-            .map(crate::source::size)
-            .into_iter()
-            .fold(source, Scheduled::max_record_bytes);
-        Ok(source.labels(self.labels()).decoding(self.decoding()))
-    }
-
-    /// Puts its `lag`, `overlap`, `recheck` and `backfill` in place of a connector's own.
-    pub(super) fn adjust(&self, windows: &mut Windows) {
+impl WindowKeys {
+    /// Overrides a connector's defaults.
+    #[allow(dead_code, reason = "a build may have no job that reads by time")]
+    pub(super) fn apply(&self, windows: &mut Windows) {
         windows.lag = self.lag.unwrap_or(windows.lag);
         windows.overlap = self.overlap.unwrap_or(windows.overlap);
         windows.recheck = self.recheck.unwrap_or(windows.recheck);

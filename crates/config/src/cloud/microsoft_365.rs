@@ -1,36 +1,28 @@
 //! `[source.microsoft_365]`.
 
-use fishweir_net::SecretSource;
 use serde::Deserialize;
+#[cfg(feature = "microsoft-365")]
+use {super::CloudKeys, crate::source::SourceSettings, fishweir_engine::Builder};
 
 use super::entra::AppKeys;
-use super::{Connector, Manner};
-use crate::error::Invalid;
+use super::{Reads, Service};
+use crate::document::Keys;
+use crate::error::{Invalid, Result};
 use crate::values;
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source.microsoft_365] table")]
-pub(crate) struct Table {
-    tenant: String,
-    client_id: String,
-    client_secret: Option<SecretSource>,
-    endpoint: Option<String>,
-    login_endpoint: Option<String>,
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct Microsoft365Config {
+    #[serde(skip)]
+    app: AppKeys,
     #[serde(default, deserialize_with = "values::list")]
     content_types: Vec<String>,
     publisher_id: Option<String>,
 }
 
-impl Table {
-    fn app_keys(&self) -> AppKeys<'_> {
-        let (endpoint, login_endpoint) = (self.endpoint.as_ref(), self.login_endpoint.as_ref());
-        let client_secret = self.client_secret.as_ref();
-        AppKeys { tenant: &self.tenant, client_id: &self.client_id, client_secret, endpoint, login_endpoint }
-    }
-
-    /// As the service spells them, and each once.
+impl Microsoft365Config {
+    /// The content types as the service spells them, without duplicates.
     #[cfg(feature = "microsoft-365")]
-    fn content_types(&self) -> Result<std::collections::BTreeSet<String>, Invalid> {
+    fn content_types(&self) -> Result<std::collections::BTreeSet<String>> {
         let known = fishweir_connectors::microsoft::Microsoft365::CONTENT_TYPES;
         let spell = |(index, given): (usize, &String)| {
             let found = known.iter().find(|kind| kind.eq_ignore_ascii_case(given.trim()));
@@ -42,35 +34,29 @@ impl Table {
     }
 }
 
-impl Connector for Table {
-    fn key(&self) -> &'static str {
-        "microsoft_365"
+impl Service for Microsoft365Config {
+    const KEY: &str = "microsoft_365";
+    const READS: Reads = Reads::TimeWindows;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { app: keys.take(), ..keys.take() }
     }
 
-    fn manner(&self) -> Manner {
-        Manner::Windows
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
+    fn check(&self) -> Result<()> {
         #[cfg(feature = "microsoft-365")]
         self.content_types()?;
-        self.app_keys().check()
+        self.app.check()
     }
 
     #[cfg(feature = "microsoft-365")]
-    fn add_to(
-        &self,
-        builder: fishweir_engine::Builder,
-        source: &crate::SourceConfig,
-    ) -> Result<fishweir_engine::Builder, Invalid> {
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
         use fishweir_connectors::microsoft::Microsoft365;
-        let mut job = Microsoft365::new(&self.app_keys().app(source)?)
-            .map_err(|fault| super::aws::at_key(&fault, &["login_endpoint"]))?;
+        let mut job = Microsoft365::new(&self.app.app(cloud)?).map_err(Invalid::new)?;
         if !self.content_types.is_empty() {
             job.content_types = self.content_types()?.into_iter().collect();
         }
         self.publisher_id.iter().for_each(|id| job.publisher_id.clone_from(id));
-        source.adjust(&mut job.windows);
-        Ok(builder.source(source.scheduled(job)?))
+        cloud.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.job.source(job, settings)?))
     }
 }

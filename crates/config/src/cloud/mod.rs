@@ -1,10 +1,6 @@
 //! Cloud sources. Each is a table within its `[[source]]`, and has a file here.
 //!
-//! Every build reads and checks every table, so that one which needs a missing feature can say so.
-#![cfg_attr(
-    not(all(feature = "cloud", feature = "pulsar")),
-    allow(unused, reason = "a table's keys are used only with its feature")
-)]
+//! Every build reads and checks every table, so that one which needs a missing cargo feature can say so.
 
 mod aws;
 pub(crate) mod aws_cloudwatch_logs;
@@ -20,112 +16,118 @@ pub(crate) mod microsoft_365;
 pub(crate) mod pulsar;
 mod stream;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use fishweir_engine::Builder;
-use fishweir_event::Metadata;
-use fishweir_net::{Secret, SecretSource};
+use fishweir_net::{Secret, SecretSource, Tls};
+use serde::de::DeserializeOwned;
 
-use crate::error::Invalid;
-use crate::receiver::refuse_set;
-use crate::{SourceConfig, values};
+use self::job::{JobKeys, WindowKeys};
+use crate::document::Keys;
+use crate::error::{Invalid, Result, ensure};
+use crate::reload::Handover;
+use crate::source::{Payload, SourceKind, SourceSettings};
+use crate::values;
 
-/// How a connector reads, which decides the keys of its `[[source]]` that apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Manner {
-    /// A job that reads records by time, and so takes `lag`, `overlap`, `recheck` and `backfill`.
-    Windows,
-    /// A job that reads whatever there is.
+/// How a service is read. That decides which keys its `[[source]]` has beside the service's table.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reads {
+    /// A job that reads records by time.
+    TimeWindows,
+    /// A job that reads the present state of things.
     Snapshots,
-    /// A job that reads files, and so takes the keys that frame them and find their times.
+    /// A job that reads files.
     Objects,
-    /// No job: it reads all the time, and finds times in the text.
-    #[allow(dead_code, reason = "a build may lack the connectors that read so")]
+    /// A consumer that runs all the time, and so is no job.
     Stream,
 }
 
-/// One connector's table. Errors name keys within it.
-pub(crate) trait Connector {
+/// One service's table. Its errors name keys within that table.
+pub(crate) trait Service:
+    Clone + Default + PartialEq + DeserializeOwned + Send + Sync + 'static
+{
     /// The table's key. With dashes for its underscores, it is also the cargo feature.
-    fn key(&self) -> &'static str;
+    const KEY: &'static str;
+    const READS: Reads;
 
-    fn manner(&self) -> Manner;
+    fn read(keys: &mut Keys<'_>) -> Self {
+        keys.take()
+    }
 
     /// Checks what needs neither the environment nor another file.
-    fn check(&self) -> Result<(), Invalid>;
+    fn check(&self) -> Result<()>;
 
-    /// Adds the source. A connector defines this only under its feature.
-    fn add_to(&self, _builder: Builder, _source: &SourceConfig) -> Result<Builder, Invalid> {
-        let feature = self.key().replace('_', "-");
-        Err(Invalid::new(format!(
-            "this build of fishweir lacks the cargo feature `{feature}`: build it with `--features {feature}`"
-        )))
+    /// Adds the source to the pipeline. A service defines this only under its feature.
+    fn build(&self, _: Builder, _: &CloudKeys, _: &SourceSettings) -> Result<Builder> {
+        Err(Invalid::missing_feature(&Self::KEY.replace('_', "-")))
     }
 }
 
-fn table<T: Connector>(table: &Option<T>) -> Option<&dyn Connector> {
-    table.as_ref().map(|table| table as _)
+#[derive(Clone)]
+pub(crate) struct CloudSource<S> {
+    service: S,
+    keys: CloudKeys,
 }
 
-/// Refuses the first of `values` that is empty.
-fn require(values: &[(&'static str, &str)]) -> Result<(), Invalid> {
-    let empty = values.iter().find(|(_, value)| value.trim().is_empty());
-    empty.map_or(Ok(()), |(key, _)| Err(Invalid::new("it is empty").key(key)))
+/// The keys beside a service's table.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct CloudKeys {
+    job: JobKeys,
+    windows: WindowKeys,
+    tls: Option<Tls>,
+    folder: PathBuf,
 }
 
-impl SourceConfig {
-    fn cloud_tables(&self) -> impl Iterator<Item = &dyn Connector> {
-        #[rustfmt::skip]
-        let tables = [
-            table(&self.aws_cloudwatch_logs),
-            table(&self.aws_cloudwatch_metrics),
-            table(&self.aws_metadata),
-            table(&self.aws_s3),
-            table(&self.azure_monitor),
-            table(&self.aws_kinesis),
-            table(&self.google_monitoring),
-            table(&self.google_pubsub),
-            table(&self.microsoft_365),
-            table(&self.pulsar),
-        ];
-        tables.into_iter().flatten()
+impl<S: Service> SourceKind for CloudSource<S> {
+    fn read(keys: &mut Keys<'_>) -> Self {
+        let folder = keys.folder;
+        let service = keys.section(S::KEY, |table| {
+            let mut keys = Keys::of(table, folder)?;
+            let service = S::read(&mut keys);
+            keys.finish().map(|()| service)
+        });
+        let keys = CloudKeys {
+            job: if S::READS == Reads::Stream { JobKeys::default() } else { keys.take() },
+            windows: if S::READS == Reads::TimeWindows { keys.take() } else { WindowKeys::default() },
+            tls: values::tls(keys),
+            folder: folder.to_owned(),
+        };
+        Self { service, keys }
     }
 
-    pub(crate) fn cloud(&self) -> Option<&dyn Connector> {
-        self.cloud_tables().next()
-    }
-
-    /// Checks that a cloud source names nothing else to read.
-    pub(crate) fn check_cloud_place(&self) -> Result<(), Invalid> {
-        let Some(table) = self.cloud() else { return Ok(()) };
-        if let Some(second) = self.cloud_tables().nth(1) {
-            return Err(Invalid::new("a source reads one service: give this a [[source]] of its own")
-                .key(second.key()));
+    fn payload(&self) -> Payload {
+        match S::READS {
+            Reads::TimeWindows | Reads::Snapshots => Payload::Records,
+            Reads::Objects => Payload::Text,
+            Reads::Stream => Payload::Messages,
         }
-        let cause = &format!("it does not apply to {}", table.key());
-        refuse_set(cause, &[("paths", !self.paths.is_empty()), ("url", self.url.is_some())])
     }
 
-    pub(crate) fn check_cloud(&self) -> Result<(), Invalid> {
-        let Some(table) = self.cloud() else { return Ok(()) };
-        if table.manner() != Manner::Stream {
-            self.check_job()?;
+    fn check(&self, settings: &SourceSettings) -> Result<()> {
+        if S::READS != Reads::Stream {
+            self.keys.job.check(settings)?;
         }
-        table.check().map_err(|invalid| invalid.key(table.key()))
+        self.service.check().map_err(|invalid| invalid.key(S::KEY))
     }
 
-    pub(crate) fn add_cloud(&self, builder: Builder) -> Result<Builder, Invalid> {
-        let Some(table) = self.cloud() else { return Ok(builder) };
-        table.add_to(builder, self).map_err(|invalid| invalid.key(table.key()))
+    fn build(&self, builder: Builder, settings: &SourceSettings, _: &mut Handover) -> Result<Builder> {
+        self.service.build(builder, &self.keys, settings).map_err(|invalid| invalid.key(S::KEY))
     }
 
-    /// `path`, as seen from the config file.
-    fn path(&self, path: &Path) -> PathBuf {
-        values::resolve(&self.folder, path)
+    fn schedule(&self) -> Option<&str> {
+        (S::READS != Reads::Stream).then(|| self.keys.job.schedule.as_deref().unwrap_or_default())
     }
+}
 
+impl CloudKeys {
     /// Reads the secret of the setting `key`.
-    fn secret(&self, key: &'static str, source: &SecretSource) -> Result<Secret, Invalid> {
-        values::read_secret(&self.folder, source).map_err(|error| Invalid::new(error).key(key))
+    #[allow(dead_code, reason = "a build may have no service with a secret")]
+    fn secret(&self, key: &str, source: &SecretSource) -> Result<Secret> {
+        let source = values::resolve_secret(&self.folder, source.clone());
+        source.read().map_err(|error| Invalid::new(error).key(key))
     }
+}
+
+fn not_empty(key: &str, value: &str) -> Result<()> {
+    ensure(!value.trim().is_empty(), key, "it is empty")
 }

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use fishweir_net::SecretSource;
 use serde::Deserialize;
+#[cfg(feature = "pulsar")]
+use {super::CloudKeys, crate::source::SourceSettings, fishweir_engine::Builder};
 
 use super::stream::{CommitAfter, Start};
-use super::{Connector, Manner, require};
-use crate::error::Invalid;
-use crate::values;
+use super::{Reads, Service, not_empty};
+use crate::error::{Invalid, Result};
+use crate::{address, values};
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Type {
     #[default]
@@ -24,9 +26,8 @@ enum Type {
     KeyShared,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source.pulsar] table")]
-pub(crate) struct Table {
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct PulsarConfig {
     service_url: String,
     topic: String,
     subscription: Option<String>,
@@ -41,9 +42,9 @@ pub(crate) struct Table {
     lull: Option<Duration>,
 }
 
-impl Table {
+impl PulsarConfig {
     /// The brokers, each with its port, and whether there is TLS.
-    fn brokers(&self) -> Result<(String, bool), Invalid> {
+    fn brokers(&self) -> Result<(String, bool)> {
         let invalid =
             || Invalid::new("expected pulsar://HOST[:PORT] or pulsar+ssl://HOST[:PORT]").key("service_url");
         let (scheme, hosts) =
@@ -53,38 +54,30 @@ impl Table {
             "pulsar+ssl" | "pulsar+tls" => (true, 6651),
             _ => return Err(invalid()),
         };
-        if hosts.split(',').any(|host| host.is_empty() || host.contains(['/', '@', '?'])) {
-            return Err(invalid());
-        }
-        let has_port = |host: &str| host.contains(':') && !host.ends_with(']');
-        let broker = |host: &str| if has_port(host) { host.to_owned() } else { format!("{host}:{port}") };
-        Ok((hosts.split(',').map(broker).collect::<Vec<_>>().join(","), has_tls))
+        let broker = |broker: &str| match address::host_and_port(broker) {
+            _ if broker.is_empty() || broker.contains(['/', '@', '?']) => Err(invalid()),
+            Ok((_, Some(_))) => Ok(broker.to_owned()),
+            Ok((host, None)) => Ok(format!("{host}:{port}")),
+            Err(_) => Err(invalid()),
+        };
+        Ok((hosts.split(',').map(broker).collect::<Result<Vec<_>, _>>()?.join(","), has_tls))
     }
 }
 
-impl Connector for Table {
-    fn key(&self) -> &'static str {
-        "pulsar"
-    }
+impl Service for PulsarConfig {
+    const KEY: &str = "pulsar";
+    const READS: Reads = Reads::Stream;
 
-    fn manner(&self) -> Manner {
-        Manner::Stream
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
+    fn check(&self) -> Result<()> {
         self.brokers()?;
-        require(&[("topic", &self.topic)])
+        not_empty("topic", &self.topic)
     }
 
     #[cfg(feature = "pulsar")]
-    fn add_to(
-        &self,
-        builder: fishweir_engine::Builder,
-        source: &crate::SourceConfig,
-    ) -> Result<fishweir_engine::Builder, Invalid> {
+    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
         use fishweir_connectors::pulsar::{Subscription, SubscriptionType};
         let (brokers, has_tls) = self.brokers()?;
-        if source.tls.is_some() && !has_tls {
+        if cloud.tls.is_some() && !has_tls {
             return Err(Invalid::new("write pulsar+ssl://, to turn TLS on").key("service_url"));
         }
         let mut subscription = Subscription::new(brokers, self.topic.trim());
@@ -96,10 +89,10 @@ impl Connector for Table {
             Type::KeyShared => SubscriptionType::KeyShared,
         };
         subscription.starts_at_latest = self.start == Start::Latest;
-        subscription.token = self.token.as_ref().map(|token| source.secret("token", token)).transpose()?;
-        subscription.tls = has_tls.then(|| source.tls.clone().unwrap_or_default());
+        subscription.token = self.token.as_ref().map(|token| cloud.secret("token", token)).transpose()?;
+        subscription.tls = has_tls.then(|| cloud.tls.clone().unwrap_or_default());
         subscription.lull = self.lull.unwrap_or(subscription.lull);
         let stream = subscription.source().map_err(Invalid::new)?;
-        Ok(builder.source(source.streamed(stream).commit_after(self.commit_after.into())))
+        Ok(builder.source(settings.configure_stream(stream).commit_after(self.commit_after.into())))
     }
 }

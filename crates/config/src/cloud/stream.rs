@@ -28,15 +28,3 @@ impl From<CommitAfter> for fishweir_connectors::CommitAfter {
         }
     }
 }
-
-#[cfg(feature = "stream")]
-impl crate::SourceConfig {
-    /// `source`, with the name, labels and rules of this one.
-    pub(crate) fn streamed(
-        &self,
-        source: fishweir_connectors::StreamSource,
-    ) -> fishweir_connectors::StreamSource {
-        let source = self.name.iter().fold(source, |source, name| source.named(name));
-        source.labels(self.labels()).decoding(self.decoding())
-    }
-}

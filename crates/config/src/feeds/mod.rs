@@ -13,13 +13,14 @@ use fishweir_event::Fault;
 use fishweir_net::SecretSource;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Invalid;
+use crate::document::Value;
+use crate::error::{Invalid, Result};
 use crate::values::TextOr;
 use crate::{Config, values};
 use program::Program;
 use webhook::Webhook;
 
-/// Stopping takes 8 seconds at most, and a call that has begun must end within them.
+/// A pipeline has 8 seconds to stop, and a call that has begun must end within them.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A webhook or a command that receives each change of a feed's state, as JSON. It has either a `url`
@@ -40,7 +41,7 @@ pub struct FeedHookConfig {
     pub timeout: Option<Duration>,
     /// Where the command runs.
     #[serde(skip)]
-    pub(crate) folder: PathBuf,
+    folder: PathBuf,
 }
 
 /// It leaves out the URL and the arguments, which may hold secrets.
@@ -51,7 +52,11 @@ impl fmt::Debug for FeedHookConfig {
 }
 
 impl FeedHookConfig {
-    fn check(&self) -> Result<(), Invalid> {
+    pub(crate) fn read(table: Value<'_>, folder: &Path) -> Result<Self> {
+        Ok(Self { folder: folder.to_owned(), ..Self::deserialize(table)? })
+    }
+
+    fn check(&self) -> Result<()> {
         if self.url.is_some() != self.command.is_empty() {
             return Err(Invalid::new("give exactly one of url and command"));
         }
@@ -72,14 +77,14 @@ impl FeedHookConfig {
     }
 
     /// The environment is read only now, so that commands which start no pipeline need no secrets.
-    fn add_to(&self, builder: Builder) -> Result<Builder, Invalid> {
+    fn build(&self, builder: Builder) -> Result<Builder> {
         let timeout = self.timeout.unwrap_or(TIMEOUT);
         if let Some((program, arguments)) = self.command.split_first() {
             return Ok(builder.on_feed_change(Program::new(program, arguments, &self.folder, timeout)));
         }
-        let read = |key, source| {
-            let secret = values::read_secret(&self.folder, source);
-            secret
+        let read = |key, source: &SecretSource| {
+            values::resolve_secret(&self.folder, source.clone())
+                .read()
                 .map(|it| it.expose().to_owned())
                 .map_err(|error| Invalid::new(format!("a feed hook's {key}: {error}")))
         };
@@ -89,13 +94,12 @@ impl FeedHookConfig {
             None => String::new(),
         };
         let token = self.token.as_ref().map(|source| read("token", source)).transpose()?;
-        let url = webhook::parse_url(&url)
-            .map_err(|it| Invalid::new(format!("a feed hook's url: {}", it.cause)))?;
+        let url = webhook::parse_url(&url).map_err(|it| Invalid::new(format!("a feed hook's url: {it}")))?;
         Ok(builder.on_feed_change(Webhook::new(url, token, timeout)))
     }
 }
 
-pub(crate) fn check(config: &Config) -> Result<(), Invalid> {
+pub(crate) fn check(config: &Config) -> Result<()> {
     for (index, tenant) in config.feeds.iter().enumerate() {
         let invalid = |cause: &dyn fmt::Display| Invalid::new(cause).item("feeds", index);
         if config.feeds[..index].iter().any(|earlier| earlier.name == tenant.name) {
@@ -105,24 +109,24 @@ pub(crate) fn check(config: &Config) -> Result<(), Invalid> {
             .map_err(|error| invalid(&error))?;
     }
     if let Some(store) = &config.feed_store {
-        store.remote().map_err(|invalid| invalid.key("feed_store"))?;
+        store.check().map_err(|invalid| invalid.key("feed_store"))?;
     }
     let mut hooks = config.feed_hooks.iter().enumerate();
     hooks.try_for_each(|(index, hook)| hook.check().map_err(|invalid| invalid.item("feed_hook", index)))
 }
 
-pub(crate) fn add_to(config: &Config, mut builder: Builder) -> Result<Builder, Invalid> {
+pub(crate) fn build(config: &Config, mut builder: Builder) -> Result<Builder> {
     if config.monitor_feeds == Some(false) {
         return Ok(builder.without_feeds());
     }
     let mut tenants = config.feeds.clone();
     if let Some(store) = &config.feed_store {
-        builder = store.remote()?.add_searcher(builder)?;
+        builder = store.build(builder)?;
         tenants.resize_with(tenants.len().max(1), TenantSettings::default);
         tenants.iter_mut().for_each(|tenant| tenant.searches = true);
     }
     let builder = tenants.into_iter().fold(builder, Builder::feeds);
-    config.feed_hooks.iter().try_fold(builder, |builder, hook| hook.add_to(builder))
+    config.feed_hooks.iter().try_fold(builder, |builder, hook| hook.build(builder))
 }
 
 /// What a hook receives: one line of JSON.

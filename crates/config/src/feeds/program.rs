@@ -26,7 +26,7 @@ impl Program {
         let path =
             if program.contains('/') { values::resolve(folder, program.as_ref()) } else { program.into() };
         let mut command = Command::new(path);
-        // Standard output may be carrying events. A group of its own lets its children be ended with it.
+        // Standard output may be carrying events. Its own process group lets a timeout kill its children too.
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
         if folder.is_dir() {
             command.current_dir(folder);
@@ -51,7 +51,7 @@ impl FeedHook for Program {
                 None => std::thread::sleep(POLL),
             }
         }
-        // The second is for a program that has left its group.
+        // Killing the child too covers a program that has left its process group.
         let _ = (kill_process_group(Pid::from_child(&child), Signal::KILL), child.kill());
         child.wait()?;
         Err(failed(format!("it was still running after {timeout:.1?}, and was killed")))

@@ -11,7 +11,7 @@ use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Error, Proxy};
 
-use crate::error::Invalid;
+use crate::error::{Invalid, Result};
 
 pub(super) struct Webhook {
     name: String,
@@ -22,7 +22,7 @@ pub(super) struct Webhook {
     agent: Option<Agent>,
 }
 
-pub(super) fn parse_url(text: &str) -> Result<Uri, Invalid> {
+pub(super) fn parse_url(text: &str) -> Result<Uri> {
     let is_usable = |url: &Uri| {
         let has_port = url.authority().is_some_and(|all| !all.as_str().ends_with(all.host()));
         matches!(url.scheme_str(), Some("http" | "https"))
@@ -78,8 +78,8 @@ impl FeedHook for Webhook {
             Ok(response) if response.status().is_success() => return Ok(()),
             Ok(response) => {
                 let status = response.status();
-                let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-                let kind = if may_pass { FaultKind::Temporary } else { FaultKind::Rejected };
+                let is_temporary = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+                let kind = if is_temporary { FaultKind::Temporary } else { FaultKind::Rejected };
                 return Err(Fault::new(kind, format!("it answered {status}")));
             }
             Err(Error::Timeout(_)) => format!("it did not answer within {timeout:.1?}"),

@@ -15,7 +15,7 @@ struct Table {
     timeout: Option<Duration>,
 }
 
-fn preset(name: &str) -> Option<EventStart> {
+fn named_start(name: &str) -> Option<EventStart> {
     match name.trim().to_ascii_lowercase().as_str() {
         "auto" => Some(EventStart::Auto),
         "indent" => Some(EventStart::Indent),
@@ -26,19 +26,19 @@ fn preset(name: &str) -> Option<EventStart> {
 
 /// Reads `auto`, `indent` or `timestamp`, in any letter case.
 ///
-/// Nothing else is taken for a pattern: a misspelt name would then match no line, and join them all.
-pub fn parse_multiline(name: &str) -> Option<Multiline> {
-    preset(name).map(Multiline::new)
+/// Other text is not taken for a pattern, because a misspelt name would match no line and so join them all.
+pub(super) fn parse_multiline(name: &str) -> Option<Multiline> {
+    named_start(name).map(Multiline::new)
 }
 
-pub(crate) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Multiline>, D::Error> {
+pub(super) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Multiline>, D::Error> {
     match TextOr::deserialize(from)? {
         TextOr::Text(name) => parse_multiline(&name).map(Some).ok_or_else(|| {
             de::Error::custom(r#"expected "auto", "indent", "timestamp" or { start = 'REGEX' }"#)
         }),
         TextOr::Table(Table { start, timeout }) => {
-            let usual = Multiline::new(preset(&start).unwrap_or(EventStart::Pattern(start)));
-            Ok(Some(Multiline { timeout: timeout.unwrap_or(usual.timeout), ..usual }))
+            let default = Multiline::new(named_start(&start).unwrap_or(EventStart::Pattern(start)));
+            Ok(Some(Multiline { timeout: timeout.unwrap_or(default.timeout), ..default }))
         }
     }
 }

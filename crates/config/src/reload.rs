@@ -1,4 +1,4 @@
-//! What outlives a pipeline when another takes its place.
+//! The sources that keep running when a reload replaces their pipeline.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -11,34 +11,35 @@ use fishweir_receivers::{Port, Receiver};
 use parking_lot::Mutex;
 
 use crate::ConfigError;
-use crate::error::Invalid;
+use crate::error::{Invalid, Result};
 
-/// A pipeline's receivers, their ports and its standard input: all that has senders who would notice a
-/// restart. [`Config::builder_after`](crate::Config::builder_after) makes one.
+/// A pipeline's receivers, their ports and its standard input, whose senders would notice a restart.
+/// [`Config::reloadable_builder`](crate::Config::reloadable_builder) returns them.
 ///
-/// To replace a pipeline, make the next one's builder and `Standing` after this one, and then:
+/// To replace a pipeline, pass these to `reloadable_builder` of the next config, and then:
 ///
 /// 1. call [`keep_for`](Self::keep_for), and shut the pipeline down;
-/// 2. call the next one's [`listen`](Self::listen), spawn its builder, and call its [`settle`](Self::settle).
+/// 2. call [`listen`](Self::listen) on the next sources, spawn their builder, and call
+///    [`stop_keeping`](Self::stop_keeping) on them.
 ///
-/// A source whose settings and secrets are the same goes on, with its connections and whatever it holds. A
+/// A source whose settings and secrets are the same keeps its connections and its buffered events. A
 /// receiver whose settings differ is replaced, on the same socket. Call [`close`](Self::close) before the
 /// last shutdown.
 #[derive(Clone, Default)]
-pub struct Standing {
-    sources: Vec<Arc<Lasting>>,
+pub struct PersistentSources {
+    sources: Vec<Arc<PersistentSource>>,
     ports: Vec<Port>,
     /// The fingerprint of the source that reads standard input.
     stdin: Option<u64>,
 }
 
-struct Lasting {
+struct PersistentSource {
     name: String,
-    /// Of its settings and secrets.
+    /// A hash of its settings and secrets.
     fingerprint: u64,
-    /// Whether it goes on when its pipeline stops.
-    stays: AtomicBool,
-    relay: Arc<Relay>,
+    /// Whether it keeps running when its pipeline stops.
+    is_kept: AtomicBool,
+    current_waker: Arc<CurrentWaker>,
     source: Mutex<(Box<dyn Source>, Phase)>,
 }
 
@@ -52,21 +53,21 @@ enum Phase {
 
 /// Wakes whichever pipeline has the source now.
 #[derive(Default)]
-struct Relay(Mutex<Option<Waker>>);
+struct CurrentWaker(Mutex<Option<Waker>>);
 
-/// A lasting source, as one pipeline sees it.
-pub(crate) struct Loan(Arc<Lasting>);
+/// One pipeline's handle to a persistent source.
+pub(crate) struct SourceHandle(Arc<PersistentSource>);
 
-/// A [`Standing`] in the making.
-pub(crate) struct Succession<'a> {
-    previous: Option<&'a Standing>,
-    next: Standing,
+/// Collects the persistent sources of a new pipeline, and reuses those of the previous one that are unchanged.
+pub(crate) struct Handover {
+    previous: Option<PersistentSources>,
+    next: PersistentSources,
 }
 
-impl Standing {
-    /// Has what `next` shares go on when the pipeline stops, and the rest end with it.
+impl PersistentSources {
+    /// Keeps the sources and ports that `next` shares running when the pipeline stops. The rest stop with it.
     pub fn keep_for(&self, next: &Self) {
-        self.sources.iter().for_each(|source| source.stays.store(next.has(source), Ordering::SeqCst));
+        self.sources.iter().for_each(|source| source.is_kept.store(next.has(source), Ordering::SeqCst));
         self.ports.iter().filter(|port| !next.has_port(port)).for_each(Port::release);
     }
 
@@ -81,17 +82,17 @@ impl Standing {
         })
     }
 
-    /// Has every source end with the pipeline again, and so hand over all that it holds.
-    pub fn settle(&self) {
-        self.sources.iter().for_each(|source| source.stays.store(false, Ordering::SeqCst));
+    /// Makes every source stop with the pipeline again, and so deliver its buffered events. Ports stay open.
+    pub fn stop_keeping(&self) {
+        self.sources.iter().for_each(|source| source.is_kept.store(false, Ordering::SeqCst));
     }
 
-    /// Has every source and port end with the pipeline.
+    /// Makes every source and port stop with the pipeline.
     pub fn close(&self) {
         self.keep_for(&Self::default());
     }
 
-    fn has(&self, source: &Arc<Lasting>) -> bool {
+    fn has(&self, source: &Arc<PersistentSource>) -> bool {
         self.sources.iter().any(|own| Arc::ptr_eq(own, source))
     }
 
@@ -100,7 +101,7 @@ impl Standing {
     }
 }
 
-impl std::fmt::Debug for Standing {
+impl std::fmt::Debug for PersistentSources {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.sources.iter().map(|source| &source.name)).finish()
     }
@@ -112,56 +113,57 @@ fn fingerprint(settings: impl Hash) -> u64 {
     hasher.finish()
 }
 
-impl<'a> Succession<'a> {
-    pub(crate) fn after(previous: Option<&'a Standing>) -> Self {
-        Self { previous, next: Standing::default() }
+impl Handover {
+    pub(crate) fn new(previous: Option<&PersistentSources>) -> Self {
+        Self { previous: previous.cloned(), next: PersistentSources::default() }
     }
 
     /// `secrets` are its tokens and the contents of its TLS files.
-    pub(crate) fn receiver(&mut self, receiver: Receiver, secrets: &[Vec<u8>]) -> Loan {
+    pub(crate) fn receiver(&mut self, receiver: Receiver, secrets: &[Vec<u8>]) -> SourceHandle {
         let fingerprint = fingerprint((format!("{receiver:?}"), secrets));
         let mut earlier = self.previous.iter().flat_map(|previous| &previous.ports);
         let earlier = earlier.find(|port| port.is_like(receiver.port()) && !self.next.has_port(port));
         let receiver = earlier.cloned().into_iter().fold(receiver, Receiver::on);
         receiver.port().hold();
         self.next.ports.push(receiver.port().clone());
-        self.lend(receiver, fingerprint)
+        self.reuse_or_add(receiver, fingerprint)
     }
 
-    pub(crate) fn stdin(&mut self, stdin: impl Source, settings: impl std::fmt::Debug) -> Loan {
+    pub(crate) fn stdin(&mut self, stdin: impl Source, settings: impl std::fmt::Debug) -> SourceHandle {
         let fingerprint = fingerprint(format!("{settings:?}"));
         self.next.stdin = Some(fingerprint);
-        self.lend(stdin, fingerprint)
+        self.reuse_or_add(stdin, fingerprint)
     }
 
-    pub(crate) fn finish(self) -> Result<Standing, Invalid> {
-        // A read of it cannot be interrupted, so a second reader would lose lines to the first.
+    pub(crate) fn finish(self) -> Result<PersistentSources> {
+        // A read of standard input cannot be interrupted, so a second reader would lose lines to the first.
         if self.previous.is_some_and(|previous| previous.stdin != self.next.stdin) {
             return Err(Invalid::new("adding, changing or removing standard input takes a restart"));
         }
         Ok(self.next)
     }
 
-    fn lend(&mut self, source: impl Source, fingerprint: u64) -> Loan {
+    fn reuse_or_add(&mut self, source: impl Source, fingerprint: u64) -> SourceHandle {
         let mut earlier = self.previous.iter().flat_map(|previous| &previous.sources);
         let earlier = earlier.find(|it| it.fingerprint == fingerprint && !self.next.has(it));
-        let lasting = earlier.cloned().unwrap_or_else(|| {
-            let (name, stays, relay) = (source.name().to_owned(), AtomicBool::new(false), Arc::default());
+        let persistent = earlier.cloned().unwrap_or_else(|| {
+            let (name, is_kept, current_waker) =
+                (source.name().to_owned(), AtomicBool::new(false), Arc::default());
             let source = Mutex::new((Box::new(source) as Box<dyn Source>, Phase::New));
-            Arc::new(Lasting { name, fingerprint, stays, relay, source })
+            Arc::new(PersistentSource { name, fingerprint, is_kept, current_waker, source })
         });
-        self.next.sources.push(lasting.clone());
-        Loan(lasting)
+        self.next.sources.push(persistent.clone());
+        SourceHandle(persistent)
     }
 }
 
-impl Wake for Relay {
+impl Wake for CurrentWaker {
     fn wake(self: Arc<Self>) {
         self.0.lock().iter().for_each(Waker::wake_by_ref);
     }
 }
 
-impl Source for Loan {
+impl Source for SourceHandle {
     fn name(&self) -> &str {
         &self.0.name
     }
@@ -172,8 +174,8 @@ impl Source for Loan {
 
     fn open(&mut self, mut start: Start) -> Result<(), Fault> {
         let (source, phase) = &mut *self.0.source.lock();
-        let waker = std::mem::replace(&mut start.waker, self.0.relay.clone().into());
-        *self.0.relay.0.lock() = Some(waker);
+        let waker = std::mem::replace(&mut start.waker, self.0.current_waker.clone().into());
+        *self.0.current_waker.0.lock() = Some(waker);
         if *phase == Phase::New {
             source.open(start)?;
             *phase = Phase::Open;
@@ -185,7 +187,7 @@ impl Source for Loan {
         let (source, phase) = &mut *self.0.source.lock();
         match *phase {
             Phase::Done => return Ok(Flow::Done),
-            Phase::Open if turn.stopping && self.0.stays.load(Ordering::SeqCst) => return Ok(Flow::Done),
+            Phase::Open if turn.stopping && self.0.is_kept.load(Ordering::SeqCst) => return Ok(Flow::Done),
             Phase::Open if turn.stopping => *phase = Phase::Stopping,
             _ => {}
         }

@@ -1,10 +1,9 @@
 //! Settings for the logs of particular products.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use fishweir_event::Parser;
-
-use crate::SourceConfig;
+use fishweir_event::{Decoding, Parser};
 
 const OBJECTSCALE_LOG: &str = "/opt/emc/caspian/fabric/agent/services/object/main/log/dataheadsvc-access.log";
 
@@ -34,14 +33,19 @@ impl FromStr for Preset {
 }
 
 impl Preset {
-    pub(crate) fn fill(self, source: &mut SourceConfig) {
-        if source.paths.is_empty() && source.url.is_none() && source.cloud().is_none() {
-            source.paths.push(OBJECTSCALE_LOG.into());
-        }
-        source.sourcetype.get_or_insert_with(|| "objectscale:access".to_owned());
-        source.time_zone.get_or_insert_with(|| "UTC".to_owned());
-        source.parser.get_or_insert_with(|| Parser::Regex(OBJECTSCALE_LINE.to_owned()));
-        // The version line and the directives at the top of each file.
-        source.drop.push(r"^(?:#|\d\.\d$)".to_owned());
+    pub(super) fn path(self) -> PathBuf {
+        OBJECTSCALE_LOG.into()
+    }
+
+    pub(super) fn sourcetype(self) -> &'static str {
+        "objectscale:access"
+    }
+
+    pub(super) fn fill(self, mut decoding: Decoding) -> Decoding {
+        decoding.time_zone.get_or_insert_with(|| "UTC".to_owned());
+        decoding.parser.get_or_insert_with(|| Parser::Regex(OBJECTSCALE_LINE.to_owned()));
+        // This drops the version line and the directives at the top of each file.
+        decoding.drop.push(r"^(?:#|\d\.\d$)".to_owned());
+        decoding
     }
 }

@@ -1,0 +1,165 @@
+//! The `[[destination]]` section.
+
+pub(crate) mod local;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fishweir_engine::Builder;
+use fishweir_event::Format;
+use fishweir_governor::TransferSettings;
+use serde::Deserialize;
+
+use crate::address::{self, STANDARD_STREAM};
+use crate::document::{Keys, Value};
+use crate::error::{Invalid, Result, ensure};
+use crate::server::Location;
+use crate::{ConfigError, safeguards, schemes};
+
+/// One kind of destination, with the keys that are its own. Each has a line in the table of [`schemes`].
+pub(crate) trait DestinationKind: Send + Sync {
+    /// Takes its keys. It must ask for all of them, whatever their values.
+    fn read(keys: &mut Keys<'_>) -> Self
+    where
+        Self: Sized;
+
+    /// Checks its URL and its keys, and says where it writes. Secrets are left to `build`.
+    fn check(&self) -> Result<Target>;
+
+    /// Whether it writes each event as one piece of text, so that `format` applies.
+    fn takes_format(&self) -> bool {
+        false
+    }
+
+    /// Adds the sink to the pipeline.
+    fn build(&self, builder: Builder, format: Format) -> Result<Builder>;
+}
+
+/// Where a destination writes. No two destinations may have the same.
+#[derive(PartialEq)]
+pub(crate) enum Target {
+    Store,
+    Stdout,
+    File(PathBuf),
+    Server(Location),
+}
+
+/// One `[[destination]]`, or one `--to`.
+#[derive(Clone)]
+pub struct DestinationConfig {
+    /// How events are written, if it [takes a format](Self::takes_format).
+    pub format: Format,
+    /// Its own transfer cache limit.
+    pub transfer_cache: Option<TransferSettings>,
+    kind: Arc<dyn DestinationKind>,
+}
+
+impl DestinationConfig {
+    /// The destination that `url` names: `store`, `-`, `file:PATH`, or the URL of a server. A relative path
+    /// starts from the working folder.
+    ///
+    /// # Errors
+    ///
+    /// If `url` names no destination.
+    pub fn new(url: impl Into<String>, format: Format) -> Result<Self, ConfigError> {
+        let destination = Self { format, ..Self::from_keys(url.into(), Keys::empty(""))? };
+        destination.target()?;
+        Ok(destination)
+    }
+
+    /// Whether it is the store.
+    pub fn is_store(&self) -> bool {
+        matches!(self.target(), Ok(Target::Store))
+    }
+
+    /// Whether it is standard output.
+    pub fn is_stdout(&self) -> bool {
+        matches!(self.target(), Ok(Target::Stdout))
+    }
+
+    /// Whether `format` applies to it. The store, ClickHouse and an event collector keep an event's parts apart.
+    pub fn takes_format(&self) -> bool {
+        self.kind.takes_format()
+    }
+
+    /// The absolute path that it writes, if it is a file.
+    pub fn file_path(&self) -> Option<PathBuf> {
+        if let Ok(Target::File(path)) = self.target() { Some(path) } else { None }
+    }
+
+    pub(crate) fn read(table: Value<'_>, folder: &Path) -> Result<Self> {
+        let mut keys = Keys::of(table, folder)?;
+        Self::from_keys(keys.require_url()?, keys)
+    }
+
+    fn from_keys(url: String, mut keys: Keys<'_>) -> Result<Self> {
+        let name = match (url.trim().to_ascii_lowercase().as_str(), url.split_once(':')) {
+            ("store", _) => schemes::STORE.to_owned(),
+            (STANDARD_STREAM, _) => schemes::STDOUT.to_owned(),
+            (_, Some((scheme, _))) if scheme.eq_ignore_ascii_case("file") => schemes::FILE.to_owned(),
+            _ => schemes::name_of(&url).unwrap_or_default(),
+        };
+        let Some((name, read)) = schemes::destinations().find(|(known, _)| *known == name) else {
+            return Err(unknown_scheme(&url).key("url"));
+        };
+        (keys.kind, keys.url) = (name, Some(url));
+        let destination = Self {
+            format: keys.get("format", Deserialize::deserialize),
+            transfer_cache: keys.get("transfer_cache", Option::deserialize),
+            kind: read(&mut keys),
+        };
+        keys.finish_among(
+            schemes::destinations(),
+            |read, keys| drop(read(keys)),
+            |owners| format!("it is only for {}", schemes::join(owners, "and")),
+        )?;
+        Ok(destination)
+    }
+
+    pub(crate) fn target(&self) -> Result<Target> {
+        self.kind.check()
+    }
+
+    pub(crate) fn build(&self, builder: Builder) -> Result<Builder> {
+        let builder = self.kind.build(builder, self.format)?;
+        let name = builder.sink_names().last().map(str::to_owned);
+        Ok(match name.zip(self.transfer_cache) {
+            Some((name, settings)) => builder.transfer_cache_of(name, settings),
+            None => builder,
+        })
+    }
+}
+
+/// Leaves out the URL, which may hold a password.
+impl std::fmt::Debug for DestinationConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DestinationConfig").field("format", &self.format).finish_non_exhaustive()
+    }
+}
+
+/// Names only the scheme, because the rest of a URL may hold a password.
+fn unknown_scheme(url: &str) -> Invalid {
+    let known = schemes::join(&Vec::from_iter(schemes::destinations().map(|(name, _)| name)), "or");
+    Invalid::new(match address::scheme(url) {
+        Some(scheme) => format!("this build of fishweir has no {scheme}:// destination; use {known}"),
+        None => format!("a destination is {known}"),
+    })
+}
+
+/// Checks each destination, alone and against those before it.
+pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<()> {
+    let mut targets = Vec::new();
+    let mut check = |destination: &DestinationConfig| {
+        let target = destination.target()?;
+        ensure(!targets.contains(&target), "url", "an earlier destination is the same")?;
+        if let Some(settings) = destination.transfer_cache {
+            ensure(target != Target::Store, "transfer_cache", "the store has none: its limit is in [queue]")?;
+            safeguards::check_transfer_cache(settings)?;
+        }
+        targets.push(target);
+        Ok::<_, Invalid>(())
+    };
+    let mut numbered = destinations.iter().enumerate();
+    numbered
+        .try_for_each(|(index, destination)| check(destination).map_err(|it| it.item("destination", index)))
+}

@@ -1,0 +1,109 @@
+//! The table of every kind of source and destination.
+//!
+//! The messages that list kinds, such as which ones a key or a flag is for, are made from it too.
+
+use std::sync::Arc;
+
+use self::Reader::{Destination, Service, Source};
+use crate::destination::{DestinationKind, local};
+use crate::document::Keys;
+use crate::server::{clickhouse, hec, kafka};
+use crate::source::{SourceKind, files, receiver, ssh, stdin};
+use crate::{address, cloud};
+
+pub(crate) const FILES: &str = "files";
+pub(crate) const STDIN: &str = "standard input";
+pub(crate) const SSH_NODES: &str = "paths on ssh.nodes";
+pub(crate) const STORE: &str = "store";
+pub(crate) const STDOUT: &str = "- for standard output";
+pub(crate) const FILE: &str = "file:PATH";
+
+/// A name that ends in `://` is chosen by a URL with that scheme, with or without `+tls`.
+const SCHEMES: &[(&str, Reader)] = &[
+    source::<files::FileSource>(FILES),
+    source::<stdin::StdinSource>(STDIN),
+    source::<ssh::SshSource>(SSH_NODES),
+    source::<ssh::SshSource>("ssh://"),
+    source::<receiver::ReceiverSource>("syslog+tcp://"),
+    source::<receiver::ReceiverSource>("syslog+udp://"),
+    source::<receiver::ReceiverSource>("hec://"),
+    source::<receiver::ReceiverSource>("ingest://"),
+    source::<receiver::ReceiverSource>("s2s://"),
+    source::<kafka::KafkaTopic>("kafka://"),
+    source::<kafka::KafkaTopic>("eventhubs://"),
+    service::<cloud::aws_cloudwatch_logs::CloudWatchLogsConfig>(),
+    service::<cloud::aws_cloudwatch_metrics::CloudWatchMetricsConfig>(),
+    service::<cloud::aws_metadata::InventoryConfig>(),
+    service::<cloud::aws_s3::S3Config>(),
+    service::<cloud::azure_monitor::AzureMonitorConfig>(),
+    service::<cloud::aws_kinesis::KinesisConfig>(),
+    service::<cloud::google::MonitoringConfig>(),
+    service::<cloud::google::PubSubConfig>(),
+    service::<cloud::microsoft_365::Microsoft365Config>(),
+    service::<cloud::pulsar::PulsarConfig>(),
+    destination::<local::StoreDestination>(STORE),
+    destination::<local::StdoutDestination>(STDOUT),
+    destination::<local::FileDestination>(FILE),
+    destination::<clickhouse::ClickHouseTable>("clickhouse://"),
+    destination::<kafka::KafkaTopic>("kafka://"),
+    destination::<kafka::KafkaTopic>("eventhubs://"),
+    destination::<hec::HecDestination>("hec://"),
+];
+
+pub(crate) type ReadSource = fn(&mut Keys<'_>) -> Box<dyn SourceKind>;
+pub(crate) type ReadDestination = fn(&mut Keys<'_>) -> Arc<dyn DestinationKind>;
+
+/// The function with which a kind takes its keys.
+#[derive(Clone, Copy)]
+enum Reader {
+    Source(ReadSource),
+    /// A source that is chosen by a table of its name, such as `[source.aws_s3]`.
+    Service(ReadSource),
+    Destination(ReadDestination),
+}
+
+const fn source<K: SourceKind + 'static>(name: &'static str) -> (&'static str, Reader) {
+    (name, Source(|keys| Box::new(K::read(keys))))
+}
+
+const fn service<S: cloud::Service>() -> (&'static str, Reader) {
+    (S::KEY, Service(|keys| Box::new(cloud::CloudSource::<S>::read(keys))))
+}
+
+const fn destination<K: DestinationKind + 'static>(name: &'static str) -> (&'static str, Reader) {
+    (name, Destination(|keys| Arc::new(K::read(keys))))
+}
+
+pub(crate) fn sources() -> impl Iterator<Item = (&'static str, ReadSource)> + Clone {
+    SCHEMES.iter().filter_map(|&(name, reader)| match reader {
+        Source(read) | Service(read) => Some((name, read)),
+        Destination(_) => None,
+    })
+}
+
+pub(crate) fn service_keys() -> impl Iterator<Item = &'static str> {
+    SCHEMES.iter().filter(|(_, reader)| matches!(reader, Service(_))).map(|&(name, _)| name)
+}
+
+pub(crate) fn destinations() -> impl Iterator<Item = (&'static str, ReadDestination)> + Clone {
+    SCHEMES.iter().filter_map(|&(name, reader)| match reader {
+        Destination(read) => Some((name, read)),
+        Source(_) | Service(_) => None,
+    })
+}
+
+/// The name in the table that `url` asks for, if it has a scheme.
+pub(crate) fn name_of(url: &str) -> Option<String> {
+    let scheme = address::scheme(url)?;
+    let plain =
+        if scheme == "syslog+tls" { "syslog+tcp" } else { scheme.strip_suffix("+tls").unwrap_or(&scheme) };
+    Some(format!("{plain}://"))
+}
+
+/// Joins names as in `a, b or c`.
+pub(crate) fn join(names: &[&str], conjunction: &str) -> String {
+    match names {
+        [first @ .., last] if !first.is_empty() => format!("{} {conjunction} {last}", first.join(", ")),
+        _ => names.concat(),
+    }
+}

@@ -1,0 +1,196 @@
+//! Files on this machine, and the keys that they share with files over SSH.
+
+use std::mem::take;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fishweir_engine::Builder;
+use fishweir_files::{Archives, Files};
+use fishweir_governor::Bytes;
+use fishweir_seekstate::{CheckMethod, Settings};
+use serde::Deserialize;
+
+use super::flags::replace;
+use super::stdin::{StdinSource, is_stdin};
+use super::{Payload, SourceFlags, SourceKind, SourceSettings};
+use crate::document::Keys;
+use crate::error::{Invalid, Result, ensure};
+use crate::reload::Handover;
+use crate::{address, values};
+
+/// Its paths may name standard input too.
+#[derive(Clone)]
+pub(crate) struct FileSource {
+    paths: Vec<PathBuf>,
+    files: FileKeys,
+}
+
+/// Which files are read, and how they are told apart.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct FileKeys {
+    #[serde(deserialize_with = "values::list")]
+    include: Vec<String>,
+    #[serde(deserialize_with = "values::list")]
+    exclude: Vec<String>,
+    #[serde(deserialize_with = "values::duration")]
+    ignore_older: Option<Duration>,
+    start_at_end: bool,
+    #[serde(deserialize_with = "values::parsed")]
+    archives: Option<Archives>,
+    host_segment: Option<usize>,
+    head_length: Option<Bytes>,
+    salt: Option<String>,
+    salt_with_path: bool,
+    #[serde(deserialize_with = "values::parsed")]
+    check_method: Option<CheckMethod>,
+}
+
+impl FileSource {
+    pub(super) fn new(paths: Vec<PathBuf>) -> Self {
+        Self { paths, files: FileKeys::default() }
+    }
+}
+
+impl SourceKind for FileSource {
+    fn read(keys: &mut Keys<'_>) -> Self {
+        let mut paths: Vec<PathBuf> = keys.get("paths", values::list);
+        for path in &mut paths {
+            // An empty path and a URL are left as they are, for `check_paths` to refuse.
+            if !(is_stdin(path) || address::is_url(path) || path.as_os_str().is_empty()) {
+                *path = values::resolve(keys.folder, path);
+            }
+        }
+        Self { paths, files: keys.take() }
+    }
+
+    fn payload(&self) -> Payload {
+        Payload::Text
+    }
+
+    fn take_flags(&mut self, flags: &mut SourceFlags) -> Result<()> {
+        self.files.take_flags(flags);
+        Ok(())
+    }
+
+    fn check(&self, settings: &SourceSettings) -> Result<()> {
+        check_paths(&paths_or_preset(&self.paths, settings))?;
+        self.files.check()
+    }
+
+    fn build(
+        &self,
+        mut builder: Builder,
+        settings: &SourceSettings,
+        reload: &mut Handover,
+    ) -> Result<Builder> {
+        if self.reads_stdin() {
+            builder = StdinSource.build(builder, settings, reload)?;
+        }
+        Ok(self.local_files(settings).into_iter().fold(builder, Builder::source))
+    }
+
+    fn local_files(&self, settings: &SourceSettings) -> Option<Files> {
+        let mut paths = paths_or_preset(&self.paths, settings).into_iter().filter(|path| !is_stdin(path));
+        let first = Files::new(paths.next()?);
+        let files = settings.name.iter().fold(paths.fold(first, Files::pattern), Files::named);
+        Some(self.files.configure(files, settings))
+    }
+
+    fn reads_stdin(&self) -> bool {
+        self.paths.iter().any(|path| is_stdin(path))
+    }
+}
+
+impl FileKeys {
+    pub(super) fn take_flags(&mut self, flags: &mut SourceFlags) {
+        self.include.append(&mut flags.include);
+        self.exclude.append(&mut flags.exclude);
+        replace(&mut self.ignore_older, &mut flags.ignore_older);
+        self.start_at_end |= take(&mut flags.start_at_end);
+        replace(&mut self.archives, &mut flags.archives);
+        // The segment would win over --host.
+        if flags.host.is_some() {
+            self.host_segment = None;
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.identity().validate().map_err(|error| Invalid::new(error).key("head_length"))?;
+        ensure(self.host_segment != Some(0), "host_segment", "segments count from 1")?;
+        // The message of a bad filter begins with its key.
+        check_globs(&self.include, |files, glob| files.include(glob))
+            .map_err(|it| it.named_in_cause("include"))?;
+        check_globs(&self.exclude, |files, glob| files.exclude(glob))
+            .map_err(|it| it.named_in_cause("exclude"))
+    }
+
+    pub(super) fn configure(&self, mut files: Files, settings: &SourceSettings) -> Files {
+        files = self.archives.into_iter().fold(files, Files::archives);
+        files = self.include.iter().fold(files, Files::include);
+        files = self.exclude.iter().fold(files, Files::exclude);
+        files = self.ignore_older.into_iter().fold(files, Files::ignore_older);
+        files = self.host_segment.into_iter().fold(files, Files::host_segment);
+        files = files.start_at_end(self.start_at_end).identity(self.identity());
+        files.decoding(settings.decoding()).labels(settings.labels())
+    }
+
+    fn identity(&self) -> Settings {
+        let default = Settings::default();
+        Settings {
+            head_bytes: self.head_length.map_or(default.head_bytes, values::size),
+            salt: self.salt.clone().unwrap_or(default.salt),
+            salt_with_path: self.salt_with_path,
+            check: self.check_method.unwrap_or(default.check),
+        }
+    }
+}
+
+pub(super) fn paths_or_preset(paths: &[PathBuf], settings: &SourceSettings) -> Vec<PathBuf> {
+    match settings.preset {
+        Some(preset) if paths.is_empty() => vec![preset.path()],
+        _ => paths.to_vec(),
+    }
+}
+
+pub(super) fn check_paths(paths: &[PathBuf]) -> Result<()> {
+    if paths.is_empty() {
+        return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#));
+    }
+    for (index, path) in paths.iter().enumerate() {
+        let here = |cause| Invalid::new(cause).item("paths", index);
+        if path.as_os_str().is_empty() {
+            return Err(here("a path is empty"));
+        } else if address::is_url(path) {
+            return Err(here("a URL goes in `url`, in a source of its own"));
+        }
+    }
+    check_globs(paths, |files, path| files.pattern(path)).map_err(|invalid| invalid.key("paths"))
+}
+
+/// A shell may have passed thousands of items, so they are tried singly only to find a bad one.
+fn check_globs<T>(items: &[T], add: fn(Files, &T) -> Files) -> Result<()> {
+    let validate = |items: &[T]| items.iter().fold(Files::new("/"), add).validate();
+    if items.is_empty() || validate(items).is_ok() {
+        return Ok(());
+    }
+    let mut singly = items.chunks(1).enumerate();
+    singly.try_for_each(|(index, item)| validate(item).map_err(|fault| Invalid::new(fault).index(index)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_read_as_people_type_them_and_a_host_flag_replaces_the_segment() {
+        let text = "paths = 'a.log'\ncheck_method = 'ModTime'\nhost_segment = 2";
+        let read = crate::document::read("f".as_ref(), text, |it| {
+            Ok(FileSource::read(&mut Keys::of(it, "/".as_ref())?))
+        });
+        let FileSource { paths, mut files } = read.unwrap();
+        assert_eq!((paths, files.check_method), (vec!["/a.log".into()], Some(CheckMethod::Modtime)));
+        files.take_flags(&mut SourceFlags { host: Some("web1".into()), ..SourceFlags::default() });
+        assert_eq!(files.host_segment, None);
+    }
+}
