@@ -8,14 +8,14 @@ use fishweir_config::ConfigError;
 
 use crate::output::say;
 
-/// How a command ended, once it has said all that it has to.
+/// A command's exit status. Any message has already been printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Done = 0,
     /// Something could not be read or delivered.
     Incomplete = 1,
     /// Wrong usage or configuration.
-    Misused = 2,
+    Usage = 2,
 }
 
 impl Exit {
@@ -24,39 +24,32 @@ impl Exit {
     }
 
     pub(crate) fn of(error: &fishweir::Error) -> Self {
-        if error.kind() == ErrorKind::Config { Self::Misused } else { Self::Incomplete }
+        if error.kind() == ErrorKind::Config { Self::Usage } else { Self::Incomplete }
     }
 }
 
 /// An error in what the user typed.
-#[derive(Debug)]
-pub(crate) struct Usage(String);
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
 
 pub(crate) fn usage(message: impl fmt::Display) -> anyhow::Error {
-    Usage(message.to_string()).into()
+    UsageError(message.to_string()).into()
 }
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
 
 /// Whether the reader of standard output has gone, as after `| head`, which is no error.
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-pub(crate) fn conclude(result: anyhow::Result<Exit>) -> ExitCode {
+pub(crate) fn report(result: anyhow::Result<Exit>) -> ExitCode {
     let exit = result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return Exit::Done;
         }
         say(format_args!("fishweir: {error:#}"));
-        if error.is::<Usage>() || error.is::<ConfigError>() {
-            return Exit::Misused;
+        if error.is::<UsageError>() || error.is::<ConfigError>() {
+            return Exit::Usage;
         }
         error.downcast_ref().map_or(Exit::Incomplete, Exit::of)
     });

@@ -5,8 +5,8 @@ mod commands;
 mod exit;
 mod output;
 mod service;
-mod session;
 mod signals;
+mod watch;
 mod writable;
 
 use std::process::ExitCode;
@@ -40,7 +40,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     match Cli::try_parse() {
-        Ok(cli) => exit::conclude(cli.command.run()),
+        Ok(cli) => exit::report(cli.command.run()),
         // To Nagios, the usual 2 would say that a feed is red.
         Err(error) if error.use_stderr() && is_feeds_check() => {
             let _ = error.print();

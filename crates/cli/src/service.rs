@@ -1,4 +1,4 @@
-//! Following until told to stop, and putting a new config in place of the one that runs.
+//! `run`: following until a signal, reloading the config, and rolling back a reload that fails.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,38 +12,38 @@ use fishweir::{Builder, Mode, Pipeline, Report};
 use fishweir_config::{Config, ConsoleAddress, PersistentSources};
 
 use crate::args::PipelineArgs;
-use crate::commands::console::{self, ConsolePlan};
+use crate::commands::console::{self, ConsoleSettings};
 use crate::exit::Exit;
 use crate::output::{Verbosity, say};
-use crate::session::{self, Session, Woken};
-use crate::signals::Interrupts;
+use crate::signals::StopSignals;
+use crate::watch::{self, WatchEnd, Watcher};
 use crate::writable;
 
-/// A pipeline that fails this soon after a reload is taken to have a bad config. Later, going back to rules that
-/// were replaced long ago would be the greater surprise.
-const PROBATION: Duration = Duration::from_mins(1);
+/// A pipeline that fails this soon after a reload is rolled back to the old config. After longer, a return to
+/// rules that were replaced long ago would surprise more than a failure.
+const ROLLBACK_WINDOW: Duration = Duration::from_mins(1);
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 
 /// What the config file and the flags say at one moment.
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) state_dir: PathBuf,
-    pub(crate) console: Option<ConsolePlan>,
+    pub(crate) console: Option<ConsoleSettings>,
 }
 
 impl Settings {
     pub(crate) fn load(args: &PipelineArgs, console_address: Option<ConsoleAddress>) -> Result<Self> {
         let (config, state_dir) = args.clone().load()?;
         let console = (console_address.is_some() || config.console.is_some())
-            .then(|| ConsolePlan::new(console_address, config.console.clone().unwrap_or_default()))
+            .then(|| ConsoleSettings::new(console_address, config.console.clone().unwrap_or_default()))
             .transpose()?;
         Ok(Self { config, state_dir, console })
     }
 
-    fn builder_after(&self, previous: Option<&PersistentSources>) -> Result<(Builder, PersistentSources)> {
-        let (mut builder, standing) = self.config.reloadable_builder(&self.state_dir, previous)?;
+    fn builder(&self, previous: Option<&PersistentSources>) -> Result<(Builder, PersistentSources)> {
+        let (mut builder, sources) = self.config.reloadable_builder(&self.state_dir, previous)?;
         builder.validate()?;
-        Ok((builder, standing))
+        Ok((builder, sources))
     }
 
     fn start_console(&self) -> Result<Option<RunningConsole>> {
@@ -54,64 +54,66 @@ impl Settings {
 struct Service {
     args: PipelineArgs,
     console_address: Option<ConsoleAddress>,
-    interrupts: Arc<Interrupts>,
+    signals: Arc<StopSignals>,
     settings: Settings,
-    standing: PersistentSources,
+    sources: PersistentSources,
     console: Option<RunningConsole>,
     /// What the pipelines before this one committed.
     earlier: Report,
-    way_back: Option<WayBack>,
-    /// The ways back of earlier reloads whose probation a later one cut short, oldest first, and their ends.
-    further_back: Vec<(Settings, Instant)>,
+    rollback: Option<Rollback>,
+    /// The configs before that one whose rollback windows are still open, oldest first, and when those close.
+    older_configs: Vec<(Settings, Instant)>,
 }
 
-/// The config that a reload replaced, ready to start again while the new one is on probation.
-struct WayBack {
+/// The config that a reload replaced, ready to start again until the rollback window closes.
+struct Rollback {
     settings: Settings,
     pipeline: Result<(Builder, PersistentSources)>,
     until: Instant,
 }
 
 pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -> Result<Exit> {
-    let (interrupts, reloads) = Interrupts::install_with_reloads().context("cannot handle signals")?;
-    session::raise_descriptor_limit();
+    let (signals, reloads) = StopSignals::install_with_reloads()?;
+    watch::raise_descriptor_limit();
     let settings = Settings::load(&args, console_address)?;
-    let (builder, standing) = settings.builder_after(None)?;
-    // First, so that nothing is read if it cannot start.
+    let (builder, sources) = settings.builder(None)?;
+    // The console starts first, so that nothing is read if it fails.
     let console = settings.start_console()?;
     let mut pipeline = builder.spawn()?;
-    let (earlier, way_back, further_back) = (Report::default(), None, Vec::new());
     let mut service = Service {
         args,
         console_address,
-        interrupts,
+        signals,
         settings,
-        standing,
+        sources,
         console,
-        earlier,
-        way_back,
-        further_back,
+        earlier: Report::default(),
+        rollback: None,
+        older_configs: Vec::new(),
     };
     service.stop_on_signal(&pipeline);
     let state_dir = pipeline.state_dir().to_owned();
-    service.tell(format_args!("following until Ctrl-C or SIGTERM; state is in {}", state_dir.display()));
+    service.say_unless_quiet(format_args!(
+        "following until Ctrl-C or SIGTERM; state is in {}",
+        state_dir.display()
+    ));
     service.announce_console();
     loop {
-        let timer = service.way_back.as_ref().map_or_else(never, |way_back| at(way_back.until));
-        match service.session().watch(&pipeline, None, &reloads, &timer) {
-            Woken::Reload => pipeline = service.reload(pipeline)?,
-            Woken::Timer => {
-                service.way_back = None;
-                service.standing.stop_keeping();
+        let timer = service.rollback.as_ref().map_or_else(never, |rollback| at(rollback.until));
+        match service.watcher().watch(&pipeline, None, &reloads, &timer) {
+            WatchEnd::Reload => pipeline = service.reload(pipeline)?,
+            WatchEnd::Timer => {
+                service.rollback = None;
+                service.sources.stop_keeping();
             }
-            Woken::Ended => {
-                let result = service.session().finish(pipeline);
+            WatchEnd::Ended => {
+                let result = service.watcher().finish(pipeline);
                 let is_interrupted = service.defer_signals();
-                let Some(way_back) = service.way_back.take_if(|_| result.is_err() && !is_interrupted) else {
-                    return service.session().conclude(result, &state_dir, &service.earlier);
+                let Some(rollback) = service.rollback.take_if(|_| result.is_err() && !is_interrupted) else {
+                    return service.watcher().summarize(result, &state_dir, &service.earlier);
                 };
-                service.count(&result);
-                pipeline = service.go_back(way_back, "it failed soon after it started")?;
+                service.add_to_totals(&result);
+                pipeline = service.roll_back(rollback, "it failed soon after it started")?;
             }
         }
         service.stop_on_signal(&pipeline);
@@ -119,11 +121,11 @@ pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -
 }
 
 impl Service {
-    fn session(&self) -> Session<'_> {
-        Session { mode: Mode::Follow, verbosity: self.args.verbosity(), interrupts: &self.interrupts }
+    fn watcher(&self) -> Watcher<'_> {
+        Watcher { mode: Mode::Follow, verbosity: self.args.verbosity(), signals: &self.signals }
     }
 
-    fn tell(&self, message: impl std::fmt::Display) {
+    fn say_unless_quiet(&self, message: impl std::fmt::Display) {
         if self.args.verbosity() > Verbosity::Quiet {
             say(format_args!("fishweir: {message}"));
         }
@@ -134,18 +136,18 @@ impl Service {
     }
 
     fn stop_on_signal(&self, pipeline: &Pipeline) {
-        let (standing, stopper) = (self.standing.clone(), pipeline.stopper());
-        self.interrupts.stop_with(move || {
-            standing.close();
+        let (sources, stopper) = (self.sources.clone(), pipeline.stopper());
+        self.signals.stop_with(move || {
+            sources.close();
             stopper.stop();
         });
     }
 
-    /// Has a signal wait for the next pipeline, which is the one to store what the receivers hold. Returns
-    /// whether it is too late for that.
+    /// Defers signals to the next pipeline, which has to store the events that the receivers hold. Returns
+    /// whether a signal has already arrived.
     fn defer_signals(&self) -> bool {
-        self.interrupts.stop_with(|| {});
-        self.interrupts.has_come()
+        self.signals.stop_with(|| {});
+        self.signals.has_arrived()
     }
 
     /// Returns the pipeline that runs now. It fails only if neither config can be started.
@@ -153,78 +155,78 @@ impl Service {
         if self.defer_signals() {
             return Ok(pipeline);
         }
-        let (settings, builder, standing) = match self.prepare() {
+        let (settings, builder, sources) = match self.prepare() {
             Ok(prepared) => prepared,
             Err(error) => {
-                refuse(format_args!("{error:#}"));
+                say_not_reloaded(format_args!("{error:#}"));
                 return Ok(pipeline);
             }
         };
-        self.standing.keep_for(&standing);
+        self.sources.keep_for(&sources);
         pipeline.stopper().stop();
-        self.count(&self.session().finish(pipeline));
-        self.standing = standing;
+        self.add_to_totals(&self.watcher().finish(pipeline));
+        self.sources = sources;
 
         let old = std::mem::replace(&mut self.settings, settings);
-        self.further_back.extend(self.way_back.take().map(|it| (it.settings, it.until)));
-        self.further_back.retain(|(_, until)| *until > Instant::now());
-        let way_back = self.way_back_to(old, Instant::now() + PROBATION);
+        self.older_configs.extend(self.rollback.take().map(|it| (it.settings, it.until)));
+        self.older_configs.retain(|(_, until)| *until > Instant::now());
+        let rollback = self.prepare_rollback(old, Instant::now() + ROLLBACK_WINDOW);
         match self.start(builder) {
             Ok(pipeline) => {
-                self.way_back = Some(way_back);
-                self.tell("reloaded");
+                self.rollback = Some(rollback);
+                self.say_unless_quiet("reloaded");
                 Ok(pipeline)
             }
-            Err(error) => self.go_back(way_back, &format!("{error:#}")),
+            Err(error) => self.roll_back(rollback, &format!("{error:#}")),
         }
     }
 
-    fn way_back_to(&self, settings: Settings, until: Instant) -> WayBack {
-        let pipeline = settings.builder_after(Some(&self.standing));
+    fn prepare_rollback(&self, settings: Settings, until: Instant) -> Rollback {
+        let pipeline = settings.builder(Some(&self.sources));
         match &pipeline {
-            Ok((_, standing)) => self.standing.keep_for(standing),
-            Err(_) => self.standing.stop_keeping(),
+            Ok((_, sources)) => self.sources.keep_for(sources),
+            Err(_) => self.sources.stop_keeping(),
         }
-        WayBack { settings, pipeline, until }
+        Rollback { settings, pipeline, until }
     }
 
-    fn go_back(&mut self, WayBack { settings, pipeline, .. }: WayBack, cause: &str) -> Result<Pipeline> {
-        let (builder, standing) =
+    fn roll_back(&mut self, Rollback { settings, pipeline, .. }: Rollback, cause: &str) -> Result<Pipeline> {
+        let (builder, sources) =
             pipeline.with_context(|| format!("the new config failed ({cause}), and so does the old one"))?;
-        self.standing.keep_for(&standing);
-        standing.stop_keeping();
-        self.standing = standing;
-        // What comes back may itself have been on probation.
-        let further = self.further_back.pop().filter(|(_, until)| *until > Instant::now());
-        self.way_back = further.map(|(settings, until)| self.way_back_to(settings, until));
+        self.sources.keep_for(&sources);
+        sources.stop_keeping();
+        self.sources = sources;
+        // The restored config may still be within a rollback window of its own.
+        let older = self.older_configs.pop().filter(|(_, until)| *until > Instant::now());
+        self.rollback = older.map(|(settings, until)| self.prepare_rollback(settings, until));
         if std::mem::replace(&mut self.settings, settings).console != self.settings.console {
             self.restore_console();
         }
         let pipeline = self.start(builder);
-        refuse(cause);
+        say_not_reloaded(cause);
         pipeline
     }
 
-    /// Does all that can be done while the old pipeline runs.
+    /// Loads and checks the new config while the old pipeline still runs.
     fn prepare(&mut self) -> Result<(Settings, Builder, PersistentSources)> {
         let settings = Settings::load(&self.args, self.console_address)?;
         if settings.state_dir != self.settings.state_dir {
             bail!("state: moving to another state folder takes a restart");
         }
-        let (builder, standing) = settings.builder_after(Some(&self.standing))?;
+        let (builder, sources) = settings.builder(Some(&self.sources))?;
         for path in settings.config.destinations.iter().filter_map(|destination| destination.file_path()) {
             writable::check(&path).with_context(|| path.display().to_string())?;
         }
         // If the old config could not start again, as when its secret file has gone, a taken port has to be found now.
-        if self.settings.builder_after(Some(&self.standing)).is_err() {
-            standing.listen()?;
+        if self.settings.builder(Some(&self.sources)).is_err() {
+            sources.listen()?;
         }
         if settings.console != self.settings.console {
             self.console = None;
             self.console = settings.start_console().inspect_err(|_| self.restore_console())?;
             self.announce_console();
         }
-        Ok((settings, builder, standing))
+        Ok((settings, builder, sources))
     }
 
     /// Ingest goes on even if the console's port has been taken meanwhile.
@@ -239,32 +241,32 @@ impl Service {
         }
     }
 
-    fn count(&mut self, result: &Result<Report, fishweir::Error>) {
-        session::report_of(result).into_iter().for_each(|report| session::add(&mut self.earlier, report));
+    fn add_to_totals(&mut self, result: &Result<Report, fishweir::Error>) {
+        watch::report_of(result).into_iter().for_each(|report| watch::add_report(&mut self.earlier, report));
     }
 
     fn start(&self, mut builder: Builder) -> Result<Pipeline> {
-        self.standing.listen()?;
-        let mut has_told = false;
+        self.sources.listen()?;
+        let mut has_warned = false;
         loop {
             let error = match builder.spawn() {
                 Ok(pipeline) => return Ok(pipeline),
                 Err(error) => error,
             };
-            // A destination that is stuck in a call keeps the lock, and another process may slip in.
+            // A destination that is stuck in a call keeps the lock, or another process may have taken it.
             let is_locked = matches!(error.cause().downcast_ref(), Some(StateError::Locked { .. }));
-            if !is_locked || self.interrupts.has_come() {
+            if !is_locked || self.signals.has_arrived() {
                 return Err(error.into());
             }
-            if !std::mem::replace(&mut has_told, true) {
+            if !std::mem::replace(&mut has_warned, true) {
                 say(format_args!("fishweir: waiting to go on: {error}"));
             }
             std::thread::sleep(LOCK_RETRY);
-            builder = self.settings.builder_after(Some(&self.standing))?.0;
+            builder = self.settings.builder(Some(&self.sources))?.0;
         }
     }
 }
 
-fn refuse(cause: impl std::fmt::Display) {
+fn say_not_reloaded(cause: impl std::fmt::Display) {
     say(format_args!("fishweir: not reloaded, and the old config stays: {cause}"));
 }

@@ -320,7 +320,7 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
             assert_eq!(flags.apply(&mut sources).is_ok(), applies, "{kind}: {line}");
             // Beside a source that takes the flag, this one is passed over.
             let before = format!("{:?}", sources[0].decoding());
-            sources.extend(SourceConfig::from_words(["ssh://web2/var/log".into()]).unwrap());
+            sources.extend(SourceConfig::from_words(["ssh://127.0.0.1/var/log".into()]).unwrap());
             flags.apply(&mut sources).unwrap();
             assert!(applies || format!("{:?}", sources[0].decoding()) == before, "{kind}: {line}");
         }

@@ -1,4 +1,4 @@
-//! Moments as people type them.
+//! Times as people type them.
 
 use chrono::{DateTime, Local, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Utc};
 use fishweir::Timestamp;
@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn every_spelling_of_a_moment_gives_that_moment() {
+    fn every_spelling_of_a_time_gives_that_time() {
         let spellings = [
             "2027-01-02T08:30:00Z",
             "2027-01-02 09:30:00+01:00",

@@ -17,7 +17,7 @@ Examples:
   fishweir cat --follow --since now --host 'web*' --format json";
 
 /// How often a follower with nothing to print checks that it still has a reader.
-const LOOK: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Print the stored events, in the order in which they were read
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ impl Cat {
         let filter = self.filter.filter()?;
         let mut reader = StoreReader::open(self.state.dir()?, filter)?;
         let (mut batch, mut out, mut exit) = (Batch::new(), StdoutSink::new(self.format), Exit::Done);
-        // With the usual 64 KiB, this and the next program take turns. Output that is no pipe refuses.
+        // With the default 64 KiB, this and the next program wait for each other. It fails if stdout is no pipe.
         #[cfg(target_os = "linux")]
         let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
         loop {
@@ -53,7 +53,7 @@ impl Cat {
                     say(format_args!("fishweir: {damage}"));
                     exit = Exit::Incomplete;
                 }
-                Read::End if self.follow && has_reader() => _ = reader.wait(LOOK)?,
+                Read::End if self.follow && has_reader() => _ = reader.wait(POLL_INTERVAL)?,
                 Read::End => return Ok(exit),
             }
         }

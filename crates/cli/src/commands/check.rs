@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::probe;
 use crate::args::PipelineArgs;
-use crate::exit::{Exit, is_closed_pipe};
+use crate::exit::Exit;
 use crate::output::Column::Left;
 use crate::output::text::count;
 use crate::output::{Out, Table, Verbosity, say};
@@ -60,24 +60,20 @@ impl Check {
         let mut builder = config.builder(&state_dir)?;
         builder.validate()?;
         let outputs: Vec<_> = config.destinations.iter().filter_map(DestinationConfig::file_path).collect();
-        let mut is_well = true;
+        let mut is_writable = true;
         for path in outputs.iter().chain([&state_dir]) {
             if let Err(error) = writable::check(path) {
                 say(format_args!("fishweir: {}: {error:#}", path.display()));
-                is_well = false;
+                is_writable = false;
             }
         }
         if self.pipeline.verbosity() == Verbosity::Quiet {
-            return Ok(Exit::done_if(is_well));
+            return Ok(Exit::done_if(is_writable));
         }
 
         let rows = config.files().map(|files| plan(files, &state_dir, outputs)).transpose();
         let rows = rows.inspect_err(|_| say("The config is valid"))?.unwrap_or_default();
-        match Out::print(|out| self.print(out, &rows)) {
-            Err(error) if !is_closed_pipe(&error) => return Err(error),
-            // The verdict stands whether or not anyone read it.
-            _ => {}
-        }
+        Out::print_unless_closed(|out| self.print(out, &rows))?;
         say_notes(&rows);
         let [read, wait, skip, fail] = ["read", "wait", "skip", FAIL]
             .map(|action| rows.iter().filter(|row| row.action == action).count());
@@ -90,7 +86,7 @@ impl Check {
         let sinks: Vec<_> =
             is_stored.then_some("the store").into_iter().chain(builder.sink_names()).collect();
         say(format_args!("Events go to {}; state is in {}", sinks.join(", "), state_dir.display()));
-        Ok(Exit::done_if(is_well && fail == 0))
+        Ok(Exit::done_if(is_writable && fail == 0))
     }
 
     fn print(&self, out: &mut Out, rows: &[Row]) -> Result<()> {
@@ -105,7 +101,7 @@ impl Check {
     }
 }
 
-/// Says each note once, for however many files it is true of.
+/// Prints each note once, however many files have it.
 fn say_notes(rows: &[Row]) {
     let mut files = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
@@ -129,10 +125,10 @@ fn plan(files: fishweir::Files, state_dir: &Path, outputs: Vec<PathBuf>) -> Resu
 }
 
 fn row(FilePlan { path, source, action, note, .. }: FilePlan) -> Row {
-    // A scan does not open a file that is as it was, so it cannot tell that permission has been taken away.
+    // A scan does not open a file that has not changed, so it would miss a revoked permission.
     let is_followed = source.is_some() && matches!(action, PlannedAction::Read(_) | PlannedAction::Wait(_));
-    let refusal = is_followed.then(|| File::open(&path).err()).flatten();
-    let (action, detail) = match refusal.map_or(action, |error| PlannedAction::Fail(error.to_string())) {
+    let open_error = is_followed.then(|| File::open(&path).err()).flatten();
+    let (action, detail) = match open_error.map_or(action, |error| PlannedAction::Fail(error.to_string())) {
         PlannedAction::Read(0) => ("read", "from its start".to_owned()),
         PlannedAction::Read(offset) => ("read", format!("from byte {offset}")),
         PlannedAction::Wait(why) => ("wait", why),

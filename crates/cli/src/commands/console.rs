@@ -40,7 +40,7 @@ impl Console {
         let (config, state_dir) = self.state.load()?;
         let state = StateReader::open(state_dir)?;
         let console =
-            ConsolePlan::new(self.address, config.console.unwrap_or_default())?.start(state.dir())?;
+            ConsoleSettings::new(self.address, config.console.unwrap_or_default())?.start(state.dir())?;
         announce(&console);
         signals.forever().next();
         Ok(Exit::Done)
@@ -49,13 +49,13 @@ impl Console {
 
 /// A console's checked settings, with its token as it was read.
 #[derive(PartialEq)]
-pub(crate) struct ConsolePlan {
+pub(crate) struct ConsoleSettings {
     address: Option<ConsoleAddress>,
     hosts: Vec<String>,
     token: Option<Secret>,
 }
 
-impl ConsolePlan {
+impl ConsoleSettings {
     /// `address` overrides that of `settings`.
     pub(crate) fn new(address: Option<ConsoleAddress>, settings: ConsoleConfig) -> Result<Self> {
         let from_variable =

@@ -1,8 +1,10 @@
 use anyhow::Result;
+use fishweir_config::SourceConfig;
 
 use crate::args::PipelineArgs;
-use crate::exit::Exit;
-use crate::session;
+use crate::exit::{Exit, usage};
+use crate::signals::StopSignals;
+use crate::watch;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,6 +24,15 @@ pub(crate) struct Ingest {
 
 impl Ingest {
     pub(super) fn run(self) -> Result<Exit> {
-        session::ingest(self.pipeline)
+        let signals = StopSignals::install()?;
+        watch::raise_descriptor_limit();
+        let verbosity = self.pipeline.verbosity();
+        let (config, state_dir) = self.pipeline.load()?;
+        if config.sources.iter().any(SourceConfig::is_receiver) {
+            return Err(usage(
+                "a source that listens has no end, so `ingest` cannot finish it: use `fishweir run`",
+            ));
+        }
+        watch::run_to_end(config.builder(&state_dir)?, &config, verbosity, &signals)
     }
 }

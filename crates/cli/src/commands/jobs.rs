@@ -2,7 +2,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fishweir::store::{
     JobCounts, JobError, JobRun, JobStatus, Jobs, Outcome, StateError, StateReader, Trigger,
 };
@@ -13,8 +13,8 @@ use crate::exit::{Exit, usage};
 use crate::output::Column::{Left, Right};
 use crate::output::text::{count, local_time};
 use crate::output::{Out, Table, Verbosity, say};
-use crate::session;
-use crate::signals::Interrupts;
+use crate::signals::StopSignals;
+use crate::watch;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,7 +23,7 @@ Examples:
   fishweir jobs history audit                      Its last 100 runs and skipped firings
   fishweir jobs run audit --config fishweir.toml   Run it now, and wait for the result";
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// List the scheduled jobs, show one's history, or run one now
 #[derive(clap::Args)]
@@ -87,7 +87,7 @@ impl JobsCommand {
             }
         }
         if self.json {
-            Out::print(|out| jobs.iter().try_for_each(|job| out.json(job)))?;
+            Out::print_json(&jobs)?;
         } else if jobs.is_empty() {
             say("There are no jobs");
         } else {
@@ -97,7 +97,10 @@ impl JobsCommand {
     }
 
     fn history(&self, jobs: &Jobs, name: &str) -> Result<Exit> {
-        let runs = jobs.history(name).map_err(blame)?;
+        let runs = jobs.history(name).map_err(usage_if_unknown)?;
+        if self.json {
+            return Out::print_json(runs.iter().rev()).map(|()| Exit::Done);
+        }
         let mut table = Table::new(&[
             Left("STARTED"),
             Left("TRIGGER"),
@@ -118,14 +121,12 @@ impl JobsCommand {
                 &message(run),
             ]);
         }
-        Out::print(|out| {
-            if self.json { runs.iter().rev().try_for_each(|run| out.json(run)) } else { out.table(&table) }
-        })?;
+        Out::print(|out| out.table(&table))?;
         Ok(Exit::Done)
     }
 
     fn request(&self, jobs: &Jobs, name: &str) -> Result<Exit> {
-        let before = jobs.get(name).map_err(blame)?;
+        let before = jobs.get(name).map_err(usage_if_unknown)?;
         jobs.request_run(name)?;
         let waits =
             if before.outcome() == Some(Outcome::Running) { ", after the run that is under way" } else { "" };
@@ -133,15 +134,15 @@ impl JobsCommand {
             "fishweir: the running pipeline will run {name}{waits}; Ctrl-C stops only this wait"
         ));
         let last = before.record.last_run.map_or(0, |run| run.number);
-        let is_ours = |run: &JobRun| run.number > last && run.trigger == Trigger::Request;
+        let is_requested = |run: &JobRun| run.number > last && run.trigger == Trigger::Request;
         let run = loop {
             let is_active = jobs.get(name)?.active;
-            match jobs.history(name)?.into_iter().rfind(is_ours) {
+            match jobs.history(name)?.into_iter().rfind(is_requested) {
                 Some(run) if run.outcome != Outcome::Running => break run,
                 None if !is_active => {
                     anyhow::bail!("the pipeline stopped first; it will run {name} when it starts again")
                 }
-                _ => thread::sleep(LOOK_INTERVAL),
+                _ => thread::sleep(POLL_INTERVAL),
             }
         };
         let why = run.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
@@ -163,8 +164,8 @@ impl JobsCommand {
                 "no pipeline is running, so give a --config that has a job called {name:?}"
             )));
         }
-        let interrupts = Interrupts::install().context("cannot handle signals")?;
-        let exit = session::drive(config.builder(state_dir)?, &config, Verbosity::Normal, &interrupts)?;
+        let signals = StopSignals::install()?;
+        let exit = watch::run_to_end(config.builder(state_dir)?, &config, Verbosity::Normal, &signals)?;
         if self.json {
             let run = Jobs::open(state_dir)?.get(name)?.record.last_run;
             Out::print(|out| out.json(&run))?;
@@ -174,7 +175,7 @@ impl JobsCommand {
 }
 
 /// A name that no job has is wrong usage.
-fn blame(error: JobError) -> anyhow::Error {
+fn usage_if_unknown(error: JobError) -> anyhow::Error {
     if matches!(error, JobError::Unknown(_)) { usage(error) } else { error.into() }
 }
 

@@ -77,13 +77,12 @@ impl Offsets {
         query.window = Some(self.window).filter(|window| *window != Duration::MAX);
         (query.sort, query.is_descending) = (self.sort, self.reverse);
         if let Some(rewind) = self.rewind {
-            return rewind.run(&offsets, query == OffsetQuery::default() && !self.json);
+            return rewind.run(&offsets, query != OffsetQuery::default() || self.json);
         }
 
         let page = offsets.list(&query)?;
         if self.json {
-            Out::print(|out| page.rows.iter().try_for_each(|row| out.json(row)))?;
-            return Ok(Exit::Done);
+            return Out::print_json(&page.rows).map(|()| Exit::Done);
         }
         Out::print(|out| out.table(&table(&page.rows)))?;
         if page.outside_window > 0 {

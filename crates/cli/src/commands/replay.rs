@@ -5,8 +5,8 @@ use fishweir_config::{Config, DestinationConfig};
 use crate::args::{FilterArgs, StateArgs};
 use crate::exit::{Exit, usage};
 use crate::output::Verbosity;
-use crate::session;
-use crate::signals::Interrupts;
+use crate::signals::StopSignals;
+use crate::watch;
 
 const EXAMPLES: &str = "\
 Events keep their ids and times. Each replay sends all that match, whatever an earlier one sent.
@@ -36,7 +36,7 @@ pub(crate) struct Replay {
 
 impl Replay {
     pub(super) fn run(self) -> Result<Exit> {
-        let interrupts = Interrupts::install().context("cannot handle signals")?;
+        let signals = StopSignals::install()?;
         let destination = DestinationConfig::new(self.to, self.format).context("--to")?;
         if destination.is_store() {
             return Err(usage("--to: the events are in the store already; name another destination"));
@@ -46,6 +46,6 @@ impl Replay {
         let (filter, state_dir) = (self.filter.filter()?, self.state.dir()?);
         let source = fishweir::Replay::open(&state_dir, filter)?;
         let builder = config.builder(state_dir.join(REPLAY_STATE))?.source(source).without_feeds();
-        session::drive(builder, &config, Verbosity::Normal, &interrupts)
+        watch::run_to_end(builder, &config, Verbosity::Normal, &signals)
     }
 }

@@ -37,9 +37,9 @@ pub(super) enum Rewind {
 }
 
 impl Rewind {
-    /// `is_plain` says that no option of the list was given, which might be taken to narrow this.
-    pub(super) fn run(self, offsets: &Offsets, is_plain: bool) -> Result<Exit> {
-        if !is_plain {
+    /// Options of the list are refused, because a user might expect them to narrow what is cleared.
+    pub(super) fn run(self, offsets: &Offsets, has_list_options: bool) -> Result<Exit> {
+        if has_list_options {
             return Err(usage(
                 "the options that filter, sort and format the list do not apply to clear and reset",
             ));
@@ -59,7 +59,7 @@ impl Rewind {
 }
 
 fn clear(offsets: &Offsets, name: &str, yes: bool) -> Result<Option<String>> {
-    let node = offsets.node(name).map_err(refusal)?;
+    let node = offsets.node(name).map_err(usage_unless_state_error)?;
     say(format_args!(
         "fishweir: warning: this removes the offsets of {} of the node {name}, and returns it to its first sync. \
          Its live logs are read again from byte 0, so their events will repeat. Its rotated files \
@@ -76,7 +76,7 @@ fn clear(offsets: &Offsets, name: &str, yes: bool) -> Result<Option<String>> {
     if !(yes || confirm("Clear the whole node?")?) {
         return Ok(None);
     }
-    let removed = offsets.clear(name).map_err(refusal)?;
+    let removed = offsets.clear(name).map_err(usage_unless_state_error)?;
     Ok(Some(format!("removed {} of the node {name}", count(removed, "offset"))))
 }
 
@@ -89,7 +89,7 @@ fn reset(offsets: &Offsets, file: PathBuf, node: Option<&str>, yes: bool) -> Res
         }
         other => other,
     };
-    let found = found.map_err(refusal)?;
+    let found = found.map_err(usage_unless_state_error)?;
     say(format_args!(
         "fishweir: warning: {} on {} is read again from its start, so the {} already read will repeat.",
         found.row.file,
@@ -99,10 +99,10 @@ fn reset(offsets: &Offsets, file: PathBuf, node: Option<&str>, yes: bool) -> Res
     if !(yes || confirm("Reset it?")?) {
         return Ok(None);
     }
-    Ok(Some(format!("{} is CLEARED", offsets.reset(found.stream).map_err(refusal)?.file)))
+    Ok(Some(format!("{} is CLEARED", offsets.reset(found.stream).map_err(usage_unless_state_error)?.file)))
 }
 
-fn refusal(error: OffsetError) -> anyhow::Error {
+fn usage_unless_state_error(error: OffsetError) -> anyhow::Error {
     match error {
         OffsetError::State(error) => error.into(),
         other => usage(other),

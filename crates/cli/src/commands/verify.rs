@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use crate::args::StateArgs;
-use crate::exit::{Exit, is_closed_pipe};
+use crate::exit::Exit;
 use crate::output::Out;
 
 /// Check the state database and every stored event; exit 1 if any is damaged
@@ -15,10 +15,7 @@ pub(crate) struct Verify {
 impl Verify {
     pub(super) fn run(self) -> Result<Exit> {
         let report = fishweir::store::verify(self.state.dir()?)?;
-        match Out::print(|out| report.to_string().lines().try_for_each(|line| out.line(line))) {
-            Err(error) if !is_closed_pipe(&error) => Err(error),
-            // The verdict stands whether or not anyone read it.
-            _ => Ok(Exit::done_if(report.is_sound())),
-        }
+        Out::print_unless_closed(|out| report.to_string().lines().try_for_each(|line| out.line(line)))?;
+        Ok(Exit::done_if(report.is_sound()))
     }
 }

@@ -16,6 +16,8 @@ pub(crate) use safeguards::Safeguards;
 use serde::Serialize;
 pub(crate) use table::{Column, Table};
 
+use crate::exit::is_closed_pipe;
+
 /// How much goes to standard error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verbosity {
@@ -30,8 +32,8 @@ impl Verbosity {
     }
 }
 
-/// Writes one line to standard error, with control characters escaped. If that is closed, nobody is
-/// left to tell.
+/// Writes one line to standard error, with control characters escaped. A failure is ignored,
+/// because there is nowhere to report it.
 pub(crate) fn say(line: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("{}\n", text::escape(&line.to_string())).as_bytes());
 }
@@ -40,11 +42,21 @@ pub(crate) fn say(line: impl fmt::Display) {
 pub(crate) struct Out(BufWriter<StdoutLock<'static>>);
 
 impl Out {
-    /// Has `write` print, then flushes.
+    /// Calls `write`, then flushes.
     pub(crate) fn print(write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut out = Self(BufWriter::with_capacity(64 << 10, io::stdout().lock()));
         write(&mut out)?;
         out.0.flush().context("standard output")
+    }
+
+    /// Like [`print`](Self::print), for a command whose exit status counts even if nobody reads the output.
+    pub(crate) fn print_unless_closed(write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        Self::print(write).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+    }
+
+    /// Prints each value as one line of JSON.
+    pub(crate) fn print_json(values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+        Self::print(|out| values.into_iter().try_for_each(|value| out.json(&value)))
     }
 
     /// Writes a line, with control characters escaped.

@@ -5,27 +5,27 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::text::count;
 
-/// A run shorter than this shows no bar, and a longer one is looked at this often.
-const PAUSE: Duration = Duration::from_millis(90);
+/// A run shorter than this shows no bar, and a longer one is updated this often.
+const UPDATE_INTERVAL: Duration = Duration::from_millis(90);
 const KNOWN_END: &str = "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}, {msg}";
 const OPEN_END: &str = "{spinner} {decimal_bytes}, {decimal_bytes_per_sec}, {msg}";
 
 /// A bar on standard error, which goes away when this is dropped.
 pub(crate) struct Progress {
     bar: Option<ProgressBar>,
-    looked: Instant,
+    updated: Instant,
 }
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        Self { bar: None, looked: Instant::now() }
+        Self { bar: None, updated: Instant::now() }
     }
 
     pub(crate) fn update(&mut self, pipeline: &Pipeline) {
-        if self.looked.elapsed() < PAUSE {
+        if self.updated.elapsed() < UPDATE_INTERVAL {
             return;
         }
-        self.looked = Instant::now();
+        self.updated = Instant::now();
         let status = pipeline.status();
         let bar =
             self.bar.get_or_insert_with(|| ProgressBar::no_length().with_finish(ProgressFinish::AndClear));

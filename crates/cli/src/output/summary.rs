@@ -9,14 +9,14 @@ use super::{Verbosity, say};
 
 const KINDS: [NoticeKind; 4] = [NoticeKind::Note, NoticeKind::Skipped, NoticeKind::Failed, NoticeKind::Lost];
 /// The most causes that are shown for one kind of notice, and the most subjects for one cause.
-const CAUSES: usize = 8;
-const SUBJECTS: usize = 3;
+const MAX_CAUSES: usize = 8;
+const MAX_SUBJECTS: usize = 3;
 
 pub(crate) fn notice(notice: &Notice) {
     say(format_args!("fishweir: {}: {notice}", notice.kind.as_str()));
 }
 
-/// Prints the run's notices, grouped by cause, with the gravest last.
+/// Prints the run's notices, grouped by cause, with the most severe last.
 pub(crate) fn notices(report: &Report, verbosity: Verbosity) {
     for kind in KINDS.into_iter().filter(|&kind| verbosity.shows(kind)) {
         let kept = report.notices.iter().filter(|notice| notice.kind == kind);
@@ -27,16 +27,16 @@ pub(crate) fn notices(report: &Report, verbosity: Verbosity) {
                 None => causes.push(vec![notice]),
             }
         }
-        causes.truncate(CAUSES);
+        causes.truncate(MAX_CAUSES);
         for alike in &causes {
             if let [only] = alike[..] {
                 notice(only);
                 continue;
             }
             say(format_args!("fishweir: {}: {}:", kind.as_str(), alike[0].message));
-            alike.iter().take(SUBJECTS).for_each(|notice| say(format_args!("  {}", notice.subject)));
+            alike.iter().take(MAX_SUBJECTS).for_each(|notice| say(format_args!("  {}", notice.subject)));
         }
-        let shown = causes.iter().map(|alike| alike.len().min(SUBJECTS) as u64).sum();
+        let shown = causes.iter().map(|alike| alike.len().min(MAX_SUBJECTS) as u64).sum();
         if let more @ 1.. = report.notice_count(kind).saturating_sub(shown) {
             say(format_args!("fishweir: {}: {more} more, which --verbose would list", kind.as_str()));
         }
@@ -67,8 +67,8 @@ pub(crate) fn totals(report: &Report, mode: Mode, state_dir: &Path) {
         (report.notice_count(NoticeKind::Skipped), "file", "skipped"),
         (report.notice_count(NoticeKind::Failed), "error", ""),
     ];
-    for (number, noun, fate) in others.into_iter().filter(|(number, ..)| *number > 0) {
-        line += format!("; {} {fate}", count(number, noun)).trim_end();
+    for (number, noun, outcome) in others.into_iter().filter(|(number, ..)| *number > 0) {
+        line += format!("; {} {outcome}", count(number, noun)).trim_end();
     }
     say(line);
     say(format_args!("State is in {}", state_dir.display()));

@@ -6,9 +6,9 @@ use unicode_width::UnicodeWidthStr;
 use super::text::escape;
 
 /// One very long cell overflows its column, so that it does not widen every row.
-const WIDEST: usize = 100;
+const MAX_WIDTH: usize = 100;
 
-/// A column's title, and the side that its cells keep to.
+/// A column's title, and its alignment.
 #[derive(Clone, Copy)]
 pub(crate) enum Column {
     Left(&'static str),
@@ -43,7 +43,7 @@ impl Table {
             self.scratch.clear();
             let _ = write!(self.scratch, "{}", cells.get(index).copied().unwrap_or(&""));
             let cell = escape(&self.scratch);
-            *width = width_of(&cell).min(WIDEST).max(*width);
+            *width = width_of(&cell).min(MAX_WIDTH).max(*width);
             self.cells.extend([&cell, "\t"]);
         }
         self.rows += 1;
@@ -55,7 +55,7 @@ impl Table {
 
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let (mut cells, mut line) = (self.cells.split_terminator('\t').peekable(), String::new());
-        let spaces = " ".repeat(WIDEST);
+        let spaces = " ".repeat(MAX_WIDTH);
         while cells.peek().is_some() {
             line.clear();
             for ((column, width), cell) in self.columns.iter().zip(&mut cells) {

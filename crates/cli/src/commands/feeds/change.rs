@@ -81,7 +81,7 @@ impl Change {
         &names.names
     }
 
-    /// With `json`, prints the feeds as they then are.
+    /// With `json`, prints the feeds as they are after the change.
     pub(super) fn run(&self, feeds: &Feeds, rows: &[FeedRow], json: bool) -> Result<()> {
         let (action, done) = match *self {
             Self::Ack { for_s, .. } if for_s > Ack::LONGEST_S => {
@@ -111,9 +111,7 @@ impl Change {
         if json {
             let keys: std::collections::HashSet<_> = rows.iter().map(FeedRow::key).collect();
             let all = feeds.list(&FeedFilter::new())?;
-            Out::print(|out| {
-                all.iter().filter(|row| keys.contains(&row.key())).try_for_each(|row| out.json(row))
-            })?;
+            Out::print_json(all.iter().filter(|row| keys.contains(&row.key())))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `fishweir feeds --check`, which speaks as a Nagios plugin does.
+//! `fishweir feeds --check`, which acts as a Nagios plugin.
 
 use anyhow::Result;
 use fishweir::entities::{Check, FeedRow, State};
@@ -6,10 +6,10 @@ use fishweir::entities::{Check, FeedRow, State};
 use crate::output::Out;
 
 /// Nagios keeps only the first few kilobytes.
-const DETAILS: usize = 20;
+const MAX_DETAIL_LINES: usize = 20;
 
 /// Prints the verdict, and exits with it: its statuses are not those of the other commands.
-pub(super) fn conclude(rows: Result<Vec<FeedRow>>) -> ! {
+pub(super) fn print_and_exit(rows: Result<Vec<FeedRow>>) -> ! {
     let (verdict, lines) = match rows {
         Ok(rows) if rows.is_empty() => {
             (Check::Unknown, vec!["FEEDS UNKNOWN - there are no feeds to check".to_owned()])
@@ -24,21 +24,23 @@ pub(super) fn conclude(rows: Result<Vec<FeedRow>>) -> ! {
 
 fn report(rows: &[FeedRow]) -> (Check, Vec<String>) {
     let verdict = Check::of(rows);
-    let is_known = |row: &FeedRow| row.state >= State::Orange && row.ack.is_some();
-    let in_state = |state: &State| rows.iter().filter(|row| row.state == *state && !is_known(row)).count();
+    let is_acknowledged = |row: &FeedRow| row.state >= State::Orange && row.ack.is_some();
+    let in_state =
+        |state: &State| rows.iter().filter(|row| row.state == *state && !is_acknowledged(row)).count();
     let mut counts: Vec<_> = State::ALL.iter().rev().map(|state| (state.as_str(), in_state(state))).collect();
-    counts.push(("acknowledged", rows.iter().filter(|row| is_known(row)).count()));
+    counts.push(("acknowledged", rows.iter().filter(|row| is_acknowledged(row)).count()));
     let summary: Vec<_> =
         counts.iter().filter(|it| it.1 > 0).map(|(word, count)| format!("{count} {word}")).collect();
     let figures: Vec<_> = counts.iter().map(|(word, count)| format!("{word}={count}")).collect();
     let word = format!("{verdict:?}").to_uppercase();
     let first = format!("FEEDS {word} - {} | {}", summary.join(", "), figures.join(" "));
-    let troubled = rows.iter().filter(|row| row.state >= State::Orange && !is_known(row));
-    let details = troubled.take(DETAILS).map(|row| without_bars(&format!("{} is {}", row.key(), row.news())));
+    let late = rows.iter().filter(|row| row.state >= State::Orange && !is_acknowledged(row));
+    let details =
+        late.take(MAX_DETAIL_LINES).map(|row| without_bars(&format!("{} is {}", row.key(), row.news())));
     (verdict, [first].into_iter().chain(details).collect())
 }
 
-/// A bar starts performance data.
+/// To Nagios, a `|` starts performance data.
 fn without_bars(text: &str) -> String {
     text.replace('|', r"\u{7c}")
 }

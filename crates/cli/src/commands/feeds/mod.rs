@@ -27,7 +27,7 @@ const SUGGESTIONS: usize = 5;
 #[command(mut_arg("state", |arg| arg.global(true)), mut_arg("config", |arg| arg.global(true)))]
 pub(crate) struct FeedsCommand {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    action: Option<Action>,
     #[command(flatten)]
     state: StateArgs,
     /// Only feeds of this kind: source or host
@@ -54,7 +54,7 @@ pub(crate) struct FeedsCommand {
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+enum Action {
     /// Show one feed with its history, its handlers and its inspections
     #[command(after_help = "Examples:\n  fishweir feeds show main:access")]
     Show {
@@ -74,23 +74,23 @@ enum Verb {
 impl FeedsCommand {
     pub(super) fn run(self) -> Result<Exit> {
         let is_filtered = !self.name.is_empty() || !self.only.is_empty() || self.priority.is_some();
-        if self.verb.is_some() && (is_filtered || self.check) {
+        if self.action.is_some() && (is_filtered || self.check) {
             return Err(usage(
                 "--name, --only, --priority and --check go with the list, and not before a subcommand",
             ));
         }
         let feeds = self.state.dir().and_then(|dir| Ok(Feeds::open(dir)?));
         if self.check {
-            check::conclude(feeds.and_then(|feeds| self.rows(&feeds)));
+            check::print_and_exit(feeds.and_then(|feeds| self.rows(&feeds)));
         }
         let feeds = feeds?;
-        match &self.verb {
+        match &self.action {
             None => self.list(&self.rows(&feeds)?)?,
-            Some(Verb::Show { name }) => show::show(&feeds, &self.one(&feeds, name)?.key(), self.json)?,
-            Some(Verb::Inspect { name }) => {
+            Some(Action::Show { name }) => show::show(&feeds, &self.one(&feeds, name)?.key(), self.json)?,
+            Some(Action::Inspect { name }) => {
                 return show::inspect(&feeds, &self.one(&feeds, name)?.key(), self.json);
             }
-            Some(Verb::Change(change)) => {
+            Some(Action::Change(change)) => {
                 change.run(&feeds, &self.named(&feeds, change.names())?, self.json)?
             }
         }
@@ -108,7 +108,7 @@ impl FeedsCommand {
         Ok(feeds.list(&self.priority.into_iter().fold(filter, FeedFilter::priority))?)
     }
 
-    /// The feeds that `names` name. Each is a glob only if no feed has that very name.
+    /// The feeds that `names` name. Each is a glob only if no feed has exactly that name.
     fn named(&self, feeds: &Feeds, names: &[String]) -> Result<Vec<FeedRow>> {
         let (all, mut found) = (feeds.list(&self.scope())?, Vec::new());
         for name in names {
@@ -117,10 +117,10 @@ impl FeedsCommand {
             if rows.is_empty() {
                 rows.extend(all.iter().filter(|row| glob.admits(row)));
             } else if rows.len() > 1 && self.tenant.is_none() {
-                return Err(several(name, &rows));
+                return Err(ambiguous_name(name, &rows));
             }
             if rows.is_empty() {
-                return Err(unknown(name, &all));
+                return Err(unknown_name(name, &all));
             }
             found.extend(rows.into_iter().cloned());
         }
@@ -132,13 +132,13 @@ impl FeedsCommand {
     fn one(&self, feeds: &Feeds, name: &String) -> Result<FeedRow> {
         match &self.named(feeds, std::slice::from_ref(name))?[..] {
             [only] => Ok(only.clone()),
-            rows => Err(several(name, &rows.iter().collect::<Vec<_>>())),
+            rows => Err(ambiguous_name(name, &rows.iter().collect::<Vec<_>>())),
         }
     }
 
     fn list(&self, rows: &[FeedRow]) -> Result<()> {
         if self.json {
-            return Out::print(|out| rows.iter().try_for_each(|row| out.json(row)));
+            return Out::print_json(rows);
         }
         if rows.is_empty() {
             say("fishweir: no feeds to show");
@@ -180,7 +180,7 @@ impl FeedsCommand {
     }
 }
 
-fn several(name: &str, rows: &[&FeedRow]) -> anyhow::Error {
+fn ambiguous_name(name: &str, rows: &[&FeedRow]) -> anyhow::Error {
     let keys: Vec<_> = rows.iter().take(SUGGESTIONS).map(|row| row.key().to_string()).collect();
     let (count, keys) = (rows.len(), keys.join(", "));
     usage(format!(
@@ -188,7 +188,7 @@ fn several(name: &str, rows: &[&FeedRow]) -> anyhow::Error {
     ))
 }
 
-fn unknown(name: &str, all: &[FeedRow]) -> anyhow::Error {
+fn unknown_name(name: &str, all: &[FeedRow]) -> anyhow::Error {
     let part = name.to_lowercase();
     let alike = all.iter().filter(|row| row.name.to_lowercase().contains(&part));
     let alike: Vec<_> = alike.take(SUGGESTIONS).map(|row| format!("{:?}", row.name)).collect();

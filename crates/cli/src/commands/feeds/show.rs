@@ -13,7 +13,7 @@ use crate::output::text::local_time;
 use crate::output::{Out, Table, say};
 
 /// How long `inspect` waits for a running pipeline's answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn local(time: Time) -> String {
     local_time(Timestamp::from_nanos(time.as_nanos())).to_string()
@@ -33,7 +33,7 @@ fn describe(inspection: &Inspection) -> String {
 }
 
 pub(super) fn inspect(feeds: &Feeds, key: &FeedKey, json: bool) -> Result<Exit> {
-    let Some(inspection) = feeds.inspect(key, PATIENCE)? else {
+    let Some(inspection) = feeds.inspect(key, INSPECT_TIMEOUT)? else {
         say(
             "fishweir: the running pipeline has not answered yet; `fishweir feeds show` will have the result",
         );
