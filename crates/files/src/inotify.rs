@@ -25,8 +25,8 @@ use crate::volume::{FileChange, Hints};
 /// By default the kernel queues 16,384 events, and then reports only that it has missed some.
 const FULL_READ_EVENTS: usize = 4096;
 const BUFFER_BYTES: usize = 64 << 10;
-/// While names are changing, pauses are shorter by this factor.
-const PROMPTNESS: u32 = 10;
+/// While files are being created or renamed, the pauses between reads are shorter by this factor.
+const RENAME_SPEEDUP: u32 = 10;
 
 /// Reports the changes in some folders, from a thread of its own.
 pub(crate) struct Watcher {
@@ -91,18 +91,19 @@ impl Drop for Watcher {
 fn run([names, writes]: &[Queue; 2], stopped: &PipeReader, hints: &Hints) {
     let (started, delay) = (Instant::now(), hints.gather_delay());
     let mut write_pacer = Pacer::new(delay, FULL_READ_EVENTS);
-    let mut prompt_pacer = Pacer::new(delay / PROMPTNESS, FULL_READ_EVENTS);
+    let mut prompt_pacer = Pacer::new(delay / RENAME_SPEEDUP, FULL_READ_EVENTS);
     let (mut buffer, mut seen) = (vec![MaybeUninit::uninit(); BUFFER_BYTES], HashSet::new());
     let (mut prompt_until, mut pause) = (Duration::ZERO, Duration::ZERO);
     loop {
         let is_prompt = started.elapsed() < prompt_until;
-        let heard = match (pause.is_zero(), is_prompt) {
+        // During a pause only a stop wakes it, and a change of names unless one has just been seen.
+        let polled = match (pause.is_zero(), is_prompt) {
             (true, _) => 3,
             (false, false) => 2,
             (false, true) => 1,
         };
         let descriptors = [stopped.as_fd(), names.descriptor.as_fd(), writes.descriptor.as_fd()];
-        if is_first_ready(&descriptors[..heard], pause) {
+        if is_first_ready(&descriptors[..polled], pause) {
             return;
         }
         let mut changes = Vec::new();
@@ -111,7 +112,7 @@ fn run([names, writes]: &[Queue; 2], stopped: &PipeReader, hints: &Hints) {
         hints.report_all(changes);
         let now = started.elapsed();
         if renamed > 0 {
-            // The first lines of a new file may be its last.
+            // A new file may be deleted soon after its first lines are written.
             prompt_until = now + delay;
         }
         let pauses =
@@ -120,7 +121,8 @@ fn run([names, writes]: &[Queue; 2], stopped: &PipeReader, hints: &Hints) {
     }
 }
 
-/// Waits until one of `descriptors` can be read, or for `timeout` unless that is zero.
+/// Waits until one of `descriptors` can be read, or for `timeout` unless that is zero. Returns whether the
+/// first one can.
 fn is_first_ready(descriptors: &[BorrowedFd<'_>], timeout: Duration) -> bool {
     let mut polled: Vec<_> = descriptors.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
     let timeout = Timespec::try_from(timeout).ok().filter(|_| !timeout.is_zero());

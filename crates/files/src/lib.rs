@@ -30,19 +30,15 @@ mod source;
 mod ssh;
 mod stdin;
 mod unpack;
-#[doc(hidden)]
 pub mod volume;
 mod writers;
 
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
-pub use source::{Archives, Files};
+pub use source::{Archives, FilePlan, Files, PathFilter, PlannedAction, Probe};
 pub use ssh::Ssh;
 pub use stdin::Stdin;
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
-pub use source::{
-    FilePlan, PathFilter, PlannedAction, Probe, SOURCE_PREFIX, cursors_after_clear, present_sizes,
-};
-#[doc(hidden)]
 pub use unpack::Unpacker;
+
+// For fishweir's store, which works on this source's saved state. Any release may change these.
+#[doc(hidden)]
+pub use source::{SOURCE_PREFIX, cursors_after_clear, present_sizes};

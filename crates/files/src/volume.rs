@@ -1,4 +1,7 @@
 //! The file system that logs are read from.
+//!
+//! [`Local`] and [`Ssh`](crate::Ssh) implement [`Volume`]. To read logs from anything else that has files and
+//! folders, implement it and pass that to [`Files::on_volume`](crate::Files::on_volume).
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
@@ -25,8 +28,8 @@ pub trait Volume: Send {
     /// The default host of its events.
     fn host(&self) -> &str;
 
-    /// Says that it is another machine, which by default it is not. Bytes are then costly, so fewer are
-    /// compared, and a file is known by its path alone, so none stays open from one scan to the next.
+    /// `Some` if it is another machine, which by default it is not. Reads are then costly, so fewer bytes are
+    /// compared. A remote file is known only by its path, so none stays open from one scan to the next.
     fn remote(&self) -> Option<Remote> {
         None
     }
@@ -62,11 +65,11 @@ pub trait Volume: Send {
     /// If it cannot be listed.
     fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Kind)>>;
 
-    /// What is at `path`, with a link there left as a link.
+    /// The type and metadata of what is at `path`, without following a link there.
     ///
     /// # Errors
     ///
-    /// If nothing is, or it cannot be looked at.
+    /// If nothing is there, or it cannot be accessed.
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)>;
 
     /// `path` with every link followed.
@@ -104,7 +107,7 @@ pub trait Volume: Send {
     }
 }
 
-/// What is particular to a [`Volume`] on another machine.
+/// The settings of a [`Volume`] on another machine.
 #[derive(Clone, Debug)]
 pub struct Remote {
     /// The device that it is one node of.
@@ -122,14 +125,14 @@ pub trait Handle: Send {
     /// If it cannot be read.
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
 
-    /// What the file system says of it now.
+    /// Its current metadata.
     ///
     /// # Errors
     ///
-    /// If it cannot be looked at.
+    /// If that cannot be had.
     fn stat(&mut self) -> io::Result<Located>;
 
-    /// Whether [`Volume::being_written`] would name it if it had a writer. By default it would not.
+    /// Whether [`Volume::being_written`] would list it if it had a writer. By default it would not.
     fn shows_writers(&self) -> bool {
         false
     }
@@ -178,7 +181,7 @@ pub struct Hints {
 #[derive(Default)]
 pub(crate) struct Pending {
     pub(crate) paths: BTreeMap<OsString, FileChange>,
-    pub(crate) has_missed_some: bool,
+    pub(crate) has_overflowed: bool,
 }
 
 impl Hints {
@@ -205,19 +208,19 @@ impl Hints {
                 let known = pending.paths.entry(path.into()).or_insert(change);
                 *known = change.max(*known);
             } else {
-                pending.has_missed_some = true;
+                pending.has_overflowed = true;
             }
         }
-        let is_news = was_empty && !pending.paths.is_empty();
+        let is_first = was_empty && !pending.paths.is_empty();
         drop(pending);
-        if is_news {
+        if is_first {
             self.wake();
         }
     }
 
     /// Reports that changes have gone unreported.
     pub fn report_overflow(&self) {
-        self.pending.lock().has_missed_some = true;
+        self.pending.lock().has_overflowed = true;
         self.wake();
     }
 

@@ -4,16 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
-use crate::holds::Holds;
+use crate::hold_timers::HoldTimers;
+use crate::index::{Key, entries_of, keys_of};
 use crate::name::{folder_of, name_of};
-use crate::openings::Openings;
+use crate::recent_prefixes::RecentPrefixes;
 use crate::record::CopyEnd;
 use crate::resolve::Resolver;
-use crate::{Contents, File, Name, Record, Resolution, Shapes, Stat, StreamId};
+use crate::{Contents, File, KnownLogs, LONG_MATCH_BYTES, Record, Resolution, Stat, StreamId};
 
-/// A family with more members than this is not renumbered, so they need not all be looked through.
+/// The most members of a family that are examined. No rotator renumbers a family that is larger.
 pub(crate) const MAX_FAMILY: usize = 4096;
 
 /// Every known stream, indexed so that the cost of a scan follows its changes.
@@ -23,13 +22,14 @@ pub struct Catalog {
     records: HashMap<StreamId, Box<Record>>,
     /// Hashed [`Key`]s. They only find candidates, so a collision costs a comparison and nothing else.
     index: BTreeSet<(u64, StreamId)>,
-    retired: HashSet<StreamId>,
-    openings: Openings,
-    pub(crate) shapes: Shapes,
-    pub(crate) holds: Holds,
+    /// Ids that must not be given to another stream in this run.
+    reserved_ids: HashSet<StreamId>,
+    recent_prefixes: RecentPrefixes,
+    pub(crate) logs: KnownLogs,
+    pub(crate) holds: HoldTimers,
     pub(crate) uptime: Option<Duration>,
-    /// What the ids of new streams are derived from.
-    pub(crate) origin: StreamId,
+    /// The ids of new streams are derived from these two.
+    pub(crate) node: StreamId,
     pub(crate) epoch: u64,
 }
 
@@ -50,104 +50,16 @@ impl Default for RecordRetention {
     }
 }
 
-/// A way to look streams up. A log that rotates leaves many displaced streams with one path and often
-/// one inode, so their keys include the lead hash.
-#[derive(Clone, Copy)]
-pub(crate) enum Key<'a> {
-    Path { folder: &'a Path, name: &'a [u8] },
-    Family { folder: &'a Path, family: &'a [u8] },
-    Temporary { folder: &'a Path, family: &'a [u8] },
-    Inode(&'a Stat),
-    Lead(u64),
-    Long(u64),
-    LongHead(u64),
-    DisplacedInode { stat: &'a Stat, lead: u64 },
-    DisplacedPath { folder: &'a Path, name: &'a [u8], lead: u64 },
-    DisplacedLead(u64),
-    DisplacedName { folder: &'a Path, family: &'a [u8] },
-    DisplacedTime { modified_ns: i64, lead: u64 },
-    DisplacedFamily { folder: Option<&'a Path>, family: &'a [u8], lead: u64 },
-}
-
-impl<'a> Key<'a> {
-    pub(crate) fn path(path: &'a Path) -> Self {
-        Self::Path { folder: folder_of(path), name: name_of(path) }
-    }
-
-    pub(crate) fn hash(self) -> u64 {
-        let bytes = |path: &'a Path| path.as_os_str().as_encoded_bytes();
-        let numbers = |kind, a: u64, b: u64| {
-            xxh3_64_with_seed(&b.to_le_bytes(), xxh3_64_with_seed(&a.to_le_bytes(), kind))
-        };
-        match self {
-            Self::Path { folder, name } => xxh3_64_with_seed(name, xxh3_64_with_seed(bytes(folder), 0)),
-            Self::Family { folder, family } => xxh3_64_with_seed(family, xxh3_64_with_seed(bytes(folder), 1)),
-            Self::Temporary { folder, family } => {
-                xxh3_64_with_seed(family, xxh3_64_with_seed(bytes(folder), 2))
-            }
-            Self::Inode(stat) => numbers(1, stat.inode, stat.device),
-            Self::Lead(lead) => lead,
-            Self::Long(hash) => hash,
-            Self::LongHead(hash) => numbers(6, 0, hash),
-            Self::DisplacedInode { stat, lead } => numbers(2, stat.inode, lead),
-            Self::DisplacedPath { folder, name, lead } => {
-                numbers(3, Self::Path { folder, name }.hash(), lead)
-            }
-            Self::DisplacedName { folder, family } => numbers(7, 0, Self::Family { folder, family }.hash()),
-            Self::DisplacedLead(lead) => numbers(5, 0, lead),
-            Self::DisplacedTime { modified_ns, lead } => numbers(4, modified_ns.cast_unsigned(), lead),
-            Self::DisplacedFamily { folder, family, lead } => {
-                xxh3_64_with_seed(family, xxh3_64_with_seed(folder.map_or(b"\0", bytes), lead))
-            }
-        }
-    }
-}
-
-fn keys_of(record: &Record) -> [Option<u64>; 9] {
-    let (stat, lead, folder, name) =
-        (&record.stat, record.lead, folder_of(&record.path), Name::of(&record.path));
-    let (family, has_inode, long) = (name.family(), stat.inode != 0, record.long_hash.map(Key::Long));
-    let long_head = long.map(|_| Key::LongHead(record.head_hash));
-    let keys = if record.displaced_ns.is_none() {
-        let inode = has_inode.then_some(Key::Inode(stat));
-        [
-            Some(Key::path(&record.path)),
-            Some(Key::Family { folder, family }),
-            Some(Key::Lead(lead)),
-            inode,
-            long,
-            long_head,
-            name.is_temporary().then_some(Key::Temporary { folder, family }),
-            None,
-            None,
-        ]
-    } else {
-        let in_family = |folder| Some(Key::DisplacedFamily { folder, family, lead });
-        [
-            in_family(Some(folder)),
-            in_family(None),
-            Some(Key::DisplacedPath { folder, name: name_of(&record.path), lead }),
-            has_inode.then_some(Key::DisplacedInode { stat, lead }),
-            long,
-            long_head,
-            Some(Key::DisplacedTime { modified_ns: stat.modified_ns, lead }),
-            Some(Key::DisplacedLead(lead)),
-            Some(Key::DisplacedName { folder, family }),
-        ]
-    };
-    keys.map(|key| key.map(Key::hash))
-}
-
 impl Catalog {
     /// A catalog that knows no stream.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Makes the ids of new streams particular to `node`. Machines of one kind have files with the same
-    /// paths and first bytes, which would otherwise get the same ids.
+    /// Makes the ids of new streams unique to `node`. Identical machines have files with the same paths and
+    /// first bytes, which would otherwise get the same ids.
     pub fn set_node(&mut self, node: &str) {
-        self.origin = StreamId::from_name(node);
+        self.node = StreamId::from_name(node);
     }
 
     /// Keeps new streams from getting the ids of forgotten ones. Choose a number that was never used before
@@ -156,8 +68,8 @@ impl Catalog {
         self.epoch = epoch;
     }
 
-    /// Gives the monotonic time, by which files are [held](crate::Reason::Unfinished). Without it they are held
-    /// by the wall clock.
+    /// Sets the monotonic time, which measures how long a file has been [held](crate::Reason::Unfinished).
+    /// Until it is set, the wall clock is used.
     pub fn set_uptime(&mut self, uptime: Duration) {
         self.uptime = Some(uptime);
     }
@@ -177,38 +89,40 @@ impl Catalog {
         self.find(Key::path(path)).find(|(_, record)| record.path.as_os_str() == path.as_os_str())
     }
 
-    /// The stream that was last seen in the file of which `stat` is said, under whatever name.
-    #[doc(hidden)]
+    /// The stream that was last seen in the file with the inode of `stat`, and has not been displaced from it.
     pub fn in_file(&self, stat: &Stat) -> Option<(StreamId, &Record)> {
         self.find(Key::Inode(stat)).find(|(_, record)| record.stat.is_same_file(stat))
     }
 
     /// The streams that were last seen in the [family](Name::family) called `family` in `folder`, and have
     /// not been displaced.
-    #[doc(hidden)]
     pub fn in_family(
         &self,
         folder: &Path,
         family: &[u8],
     ) -> impl Iterator<Item = (StreamId, &Record)> + use<'_> {
-        self.find(Key::Family { folder, family })
+        self.find(Key::Family(folder, family))
+    }
+
+    /// Like [`in_family`](Self::in_family), followed by the family's displaced streams.
+    pub(crate) fn whole_family(
+        &self,
+        folder: &Path,
+        family: &[u8],
+    ) -> impl Iterator<Item = (StreamId, &Record)> {
+        self.in_family(folder, family).chain(self.find(Key::DisplacedFamily(folder, family)))
     }
 
     /// The stream that was last written before `stream`, in its family or a folder that its log rotates to.
     pub fn generation_before(&self, stream: StreamId) -> Option<StreamId> {
         let own = self.get(stream)?;
-        let log = self.shapes.log_of(&own.path);
-        let shaped = self.shapes.get(&log).into_iter().flat_map(|log| log.folders());
-        let folders = [folder_of(&own.path)].into_iter().chain(shaped);
-        let keys = folders.flat_map(|folder| {
-            let family = name_of(&log);
-            [Key::Family { folder, family }, Key::DisplacedName { folder, family }]
-        });
-        let family = keys.flat_map(|key| self.find(key));
-        let age = |record: &Record| Name::of(&record.path).age(0);
+        let log = self.logs.log_of(&own.path);
+        let rotation_folders = self.logs.get(&log).into_iter().flat_map(|log| log.folders());
+        let folders = [folder_of(&own.path)].into_iter().chain(rotation_folders);
+        let family = folders.flat_map(|folder| self.whole_family(folder, name_of(&log)));
         // Times are coarse, so the names decide between equal ones.
         let order = |a: &Record, b: &Record| {
-            a.stat.modified_ns.cmp(&b.stat.modified_ns).then_with(|| age(a).cmp(&age(b)))
+            a.stat.modified_ns.cmp(&b.stat.modified_ns).then_with(|| a.name().age(0).cmp(&b.name().age(0)))
         };
         let earlier = family.take(MAX_FAMILY).filter(|(_, record)| order(record, own).is_lt());
         earlier.max_by(|(_, a), (_, b)| order(a, b)).map(|(stream, _)| stream)
@@ -226,23 +140,23 @@ impl Catalog {
         contents: &mut dyn Contents,
     ) -> io::Result<bool> {
         let Some(record) = self.get(stream).cloned() else { return Ok(false) };
-        let is_doubtful =
-            !record.may_grow() && record.displaced_ns.is_none() && file.stat.size > record.stat.size;
-        Ok(!is_doubtful && Resolver::new(self, &[], contents, 0).check(&record, file)?.is_ok())
+        let grew_unexpectedly =
+            !record.may_grow() && !record.is_displaced() && file.stat.size > record.stat.size;
+        Ok(!grew_unexpectedly && Resolver::new(self, &[], contents, 0).check(&record, file)?.is_ok())
     }
 
-    /// Where logs are known to rotate to.
-    pub fn shapes(&self) -> &Shapes {
-        &self.shapes
+    /// What is known of each log besides its streams, such as where it rotates to.
+    pub fn logs(&self) -> &KnownLogs {
+        &self.logs
     }
 
-    /// The same, to be changed or saved.
-    pub fn shapes_mut(&mut self) -> &mut Shapes {
-        &mut self.shapes
+    /// Gives access to [`logs`](Self::logs), to change or save them.
+    pub fn logs_mut(&mut self) -> &mut KnownLogs {
+        &mut self.logs
     }
 
-    /// Makes every record match files that have no salt, for a caller that does not know the settings.
-    #[doc(hidden)]
+    /// Makes every record match files that have no salt. This is for a caller that inspects saved records
+    /// without knowing their settings. Do not save the records afterwards.
     pub fn remove_salts(&mut self) {
         self.records.values_mut().for_each(|record| record.salt = 0);
     }
@@ -267,15 +181,16 @@ impl Catalog {
     pub fn advance(&mut self, stream: StreamId, read: &[u8]) {
         let Some(record) = self.records.get_mut(&stream) else { return };
         // Only the first bytes of a stream can change its keys.
-        if record.cursor.offset - record.start >= crate::LONG_MATCH_BYTES {
+        if record.read_len() >= LONG_MATCH_BYTES {
             record.advance(read);
         } else {
-            self.openings.keep(stream, record, read);
-            // The original may have been truncated, and have other bytes now than its copy was made of.
+            self.recent_prefixes.keep(stream, record, read);
+            // A copy's end is forgotten if the bytes now read differ: the original was truncated after the copy.
             let passed = record.cursor.offset + 1
                 ..=record.cursor.offset + read.len().saturating_sub(record.window_len()) as u64;
             record.copy_end.take_if(|it| {
-                passed.contains(&it.offset) && self.openings.crc_before(stream, it.offset) != Some(it.crc)
+                passed.contains(&it.offset)
+                    && self.recent_prefixes.crc_before(stream, it.offset) != Some(it.crc)
             });
             if record.has_all_keys_through(*passed.end()) {
                 record.advance(read);
@@ -285,19 +200,19 @@ impl Catalog {
         }
     }
 
-    /// The CRC of what was read of `stream` before `offset`, where no anchor need be, if it is known.
+    /// The CRC of what was read of `stream` before `offset`, if it is known. The offset need not be an anchor's.
     pub(crate) fn crc_before(&self, stream: StreamId, offset: u64) -> Option<u64> {
         let copy_end = self.get(stream)?.copy_end.as_ref().filter(|copy_end| copy_end.offset == offset);
-        self.openings.crc_before(stream, offset).or(copy_end.map(|copy_end| copy_end.crc))
+        self.recent_prefixes.crc_before(stream, offset).or(copy_end.map(|copy_end| copy_end.crc))
     }
 
     /// The streams whose first bytes are still in memory.
-    pub(crate) fn recently_begun(&self) -> impl Iterator<Item = (StreamId, &Record)> {
-        self.openings.streams().filter_map(|stream| Some((stream, self.get(stream)?)))
+    pub(crate) fn recently_read(&self) -> impl Iterator<Item = (StreamId, &Record)> {
+        self.recent_prefixes.streams().filter_map(|stream| Some((stream, self.get(stream)?)))
     }
 
-    /// Notes that a copy of `stream` ends at `offset` with `crc`, so that a later run can recognise it.
-    /// Returns whether that is news.
+    /// Records that a copy of `stream` ends at `offset` with `crc`, so that a later run can recognise the copy.
+    /// Returns whether the record changed.
     pub(crate) fn note_copy_end(&mut self, stream: StreamId, offset: u64, crc: u64) -> bool {
         let record = self.records.get_mut(&stream);
         let record = record.filter(|it| it.copy_end.as_ref().is_none_or(|known| known.offset < offset));
@@ -306,67 +221,64 @@ impl Catalog {
 
     /// Moves the seek pointer of `stream` over a hole of `len` NULs without their being read. Returns
     /// false, and does nothing, if they have to be read: near the stream's start, or if they are few.
-    pub fn pass_hole(&mut self, stream: StreamId, len: u64) -> bool {
-        self.records.get_mut(&stream).is_some_and(|record| record.pass_hole(len))
+    pub fn skip_hole(&mut self, stream: StreamId, len: u64) -> bool {
+        self.records.get_mut(&stream).is_some_and(|record| record.skip_hole(len))
     }
 
-    /// Notes what the file system now says of the file of `stream`, after a read has confirmed it.
+    /// Records the current `stat` of the file of `stream`, after a read has confirmed that it holds the stream.
     pub fn observe(&mut self, stream: StreamId, stat: Stat, now_ns: i64) {
         let change = |record: &mut Record| (record.stat, record.is_settled) = (stat, stat.is_settled(now_ns));
         match self.records.get_mut(&stream).filter(|record| record.stat.is_same_file(&stat)) {
             // Only a displaced stream is looked up by its time.
-            Some(record) if record.displaced_ns.is_none() => change(record),
+            Some(record) if !record.is_displaced() => change(record),
             Some(_) => self.update(stream, change),
             None => {}
         }
     }
 
-    /// Has the next [`resolve`](Self::resolve) look at the bytes of `stream`, whatever is said of its file.
-    #[doc(hidden)]
-    pub fn doubt(&mut self, stream: StreamId) {
+    /// Makes the next [`resolve`](Self::resolve) compare the bytes of `stream`, even if its file's size and
+    /// times are unchanged.
+    pub fn mark_for_recheck(&mut self, stream: StreamId) {
         if let Some(record) = self.records.get_mut(&stream) {
             record.is_settled = false;
         }
     }
 
-    /// Gives the record of `stream` a new id, for a finished file that has grown after all.
-    #[doc(hidden)]
-    pub fn renew(&mut self, stream: StreamId) -> Option<StreamId> {
+    /// Moves the record of `stream` to a new id and returns that, for a finished or skipped file that has grown.
+    /// The seek pointer stays where it is.
+    pub fn continue_with_new_id(&mut self, stream: StreamId) -> Option<StreamId> {
         let mut record = self.remove(stream)?;
         record.is_skipped = false;
         Some(self.add(stream.derive(b"renewed"), record))
     }
 
-    /// Takes the record of `stream` back to its first byte under a new id, so that its file is read again
-    /// whatever it is a copy of.
+    /// Moves the record of `stream` to a new id and returns that, with the seek pointer back at the first byte.
+    /// Its file is then read again, even if it is a copy.
     pub fn restart(&mut self, stream: StreamId) -> Option<StreamId> {
         let mut record = self.remove(stream)?;
-        (record.is_skipped, record.is_sealed, record.is_short_copy) = (false, false, false);
+        (record.is_skipped, record.is_stat_only, record.is_short_copy) = (false, false, false);
         record.anchors.clear();
         record.jump(record.start, &[]);
-        self.retired.insert(stream);
+        self.reserved_ids.insert(stream);
         Some(self.add(stream.derive(b"restarted"), record))
     }
 
     /// Forgets `stream` so that its file is read again, as a new stream with another id.
-    #[doc(hidden)]
-    pub fn retire(&mut self, stream: StreamId) {
+    pub fn remove_and_reserve_id(&mut self, stream: StreamId) {
         self.remove(stream);
-        self.retired.insert(stream);
+        self.reserved_ids.insert(stream);
     }
 
     /// Forgets `stream`, whose file is gone.
     pub fn remove(&mut self, stream: StreamId) -> Option<Box<Record>> {
         let record = self.records.remove(&stream)?;
-        self.openings.forget(stream);
-        for key in keys_of(&record).into_iter().flatten() {
-            self.index.remove(&(key, stream));
-        }
+        self.recent_prefixes.forget(stream);
+        entries_of(stream, &record).for_each(|entry| _ = self.index.remove(&entry));
         Some(record)
     }
 
     /// Forgets the displaced streams that `retention` no longer covers, and returns them. It never
-    /// forgets one whose file is still there, or cannot be looked for.
+    /// forgets one whose file is still there, or could not be checked.
     pub fn expire(
         &mut self,
         retention: RecordRetention,
@@ -403,10 +315,10 @@ impl Catalog {
 
     /// Adds `record` under `stream`, or under the next free id after it.
     pub(crate) fn add(&mut self, mut stream: StreamId, record: Box<Record>) -> StreamId {
-        while self.records.contains_key(&stream) || self.retired.contains(&stream) {
+        while self.records.contains_key(&stream) || self.reserved_ids.contains(&stream) {
             stream = stream.derive(b"taken");
         }
-        self.index.extend(keys_of(&record).into_iter().flatten().map(|key| (key, stream)));
+        self.index.extend(entries_of(stream, &record));
         self.records.insert(stream, record);
         stream
     }
@@ -433,15 +345,13 @@ impl FromIterator<(StreamId, Record)> for Catalog {
             if record.source != source {
                 source = record.source.clone();
             }
-            (record.source, record.is_restored) = (source.clone(), true);
+            (record.source, record.is_from_earlier_run) = (source.clone(), true);
             (stream, Box::new(record))
         };
         let records: HashMap<_, _> = saved.into_iter().map(keep).collect();
-        let keys = records.iter().flat_map(|(&stream, record)| {
-            keys_of(record).into_iter().flatten().map(move |key| (key, stream))
-        });
-        // The set's own sort would take as much memory again.
-        let mut keys: Vec<_> = keys.collect();
+        // Sorting in place first spares the set's own sort, which would take as much memory again.
+        let mut keys: Vec<_> =
+            records.iter().flat_map(|(&stream, record)| entries_of(stream, record)).collect();
         keys.sort_unstable();
         Self { index: keys.into_iter().collect(), records, ..Self::default() }
     }

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::{
-    Anchor, Begin, CheckMethod, Contents, File, LONG_MATCH_BYTES, Name, Reason, Record, WINDOW_BYTES, hash,
+    Anchor, Begin, CheckMethod, Contents, File, LONG_MATCH_BYTES, Reason, Record, WINDOW_BYTES, hash,
 };
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -12,22 +12,24 @@ const SNIFF_BYTES: usize = 1024;
 /// How much of two files must agree when an archive's end is too costly to reach.
 const ARCHIVE_SAMPLE_BYTES: u64 = 1 << 20;
 
-/// How a file stands to a record.
+/// The result of comparing a file with a record.
 pub(crate) enum Match {
     /// It has everything up to the seek pointer.
     Full,
     /// It ends before the seek pointer, at `len`, and agrees with every anchor that it reaches.
     Shorter { verified: u64, len: u64 },
-    /// It is something else after `verified`.
+    /// Its bytes differ somewhere after `verified`.
     Differs { verified: u64, reason: Reason },
 }
 
-/// How far two files agree.
-pub(crate) struct Shared {
-    /// The end of the last whole line that they share.
-    pub(crate) lines_end: u64,
-    /// Whether the first file ended, with nothing that the second lacks.
-    pub(crate) first_ended: bool,
+/// Why a comparison of two files stopped.
+#[derive(PartialEq, Eq)]
+enum Stop {
+    /// The first file ended, and the second has all of its bytes.
+    FirstEnded,
+    Difference,
+    /// As much was compared as the caller needs.
+    Enough,
 }
 
 pub(crate) struct Comparer<'a> {
@@ -49,7 +51,7 @@ fn fill(contents: &mut dyn Contents, file: &File, offset: u64, buffer: &mut [u8]
     (filled, Ok(()))
 }
 
-fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+fn sized(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     if buffer.len() < len {
         buffer.resize(len, 0);
     }
@@ -79,12 +81,12 @@ impl<'a> Comparer<'a> {
     }
 
     fn read(&mut self, file: &File, offset: u64, len: usize) -> io::Result<&[u8]> {
-        let (filled, result) = fill(self.contents, file, offset, room(&mut self.bytes, len));
+        let (filled, result) = fill(self.contents, file, offset, sized(&mut self.bytes, len));
         result.map(|()| &self.bytes[..filled])
     }
 
     /// Reads the start of `file`, and makes the record that it would have as a new stream, and a hash of its
-    /// first line. `Err` inside says why it has no identity.
+    /// first line. The inner `Err` says why it cannot be a stream.
     pub(crate) fn identify(&mut self, file: &File, now_ns: i64) -> io::Result<Result<(Record, u64), Reason>> {
         if file.stat.size == 0 {
             return Ok(Err(Reason::Empty));
@@ -99,7 +101,7 @@ impl<'a> Comparer<'a> {
         let wanted = if may_be_long { LONG_MATCH_BYTES as usize } else { least };
         let mut start = 0;
         loop {
-            let (filled, result) = fill(self.contents, file, start, room(&mut self.bytes, wanted));
+            let (filled, result) = fill(self.contents, file, start, sized(&mut self.bytes, wanted));
             // What a damaged or unfinished archive does hold is still read.
             let damage = match result {
                 Err(error) if filled == 0 || (is_early_end(&error) && filled < file.settings.head_len()) => {
@@ -113,8 +115,8 @@ impl<'a> Comparer<'a> {
                     let head = &self.bytes[..filled];
                     let sniffed = &head[..filled.min(SNIFF_BYTES)];
                     let is_log = self.contents.is_log(file, sniffed);
-                    let name = Name::of(&file.path);
-                    // A rotation that cannot be decompressed is followed all the same, to be reported once.
+                    let name = file.name();
+                    // A rotation in an unsupported format still gets a record, so that it is reported only once.
                     if !is_log && (is_archive || !name.is_archive() || name.stamps() == 0) {
                         // Damage can make text look like anything.
                         return damage.map_or(Ok(Err(Reason::NotText)), Err);
@@ -122,7 +124,7 @@ impl<'a> Comparer<'a> {
                     // Trailing NULs may yet turn into data.
                     let mut record =
                         Record::new(file, start, without_trailing_nuls(head), is_archive, now_ns);
-                    (record.is_archive, record.is_sealed) = (is_archive || !is_log, !is_log);
+                    (record.is_archive, record.is_stat_only) = (is_archive || !is_log, !is_log);
                     let first_line = sniffed.split(|&byte| byte == b'\n').next().unwrap_or_default();
                     return Ok(Ok((record, hash::window(first_line))));
                 }
@@ -188,17 +190,14 @@ impl<'a> Comparer<'a> {
         if record.is_short_copy && !self.read(file, record.cursor.offset, 1)?.is_empty() {
             return differs(0, Reason::SeekHashDiffers);
         }
-        let is_costly = self.contents.is_remote() && record.cursor.offset - record.start > LONG_MATCH_BYTES;
+        let is_costly = self.contents.is_remote() && record.read_len() > LONG_MATCH_BYTES;
         let is_untouched = record.is_untouched(&file.stat);
-        if record.is_sealed || (record.is_archive && is_untouched && (!whole || is_costly)) {
-            return if has_head && is_untouched {
-                Ok(Match::Full)
-            } else {
-                differs(0, Reason::SeekHashDiffers)
-            };
+        if record.is_stat_only || (record.is_archive && is_untouched && (!whole || is_costly)) {
+            let is_same = has_head && is_untouched;
+            return if is_same { Ok(Match::Full) } else { differs(0, Reason::SeekHashDiffers) };
         }
         if has_head && !whole {
-            // Each costs a round trip on another machine, so there the one in the middle has to do.
+            // Each anchor costs a round trip to a remote machine, so there only the middle one is compared.
             let middle = record.anchors.len() / 2;
             let anchors = record.anchors.iter().enumerate();
             for (_, &anchor) in anchors.filter(|(at, _)| !is_costly || *at == middle) {
@@ -245,6 +244,11 @@ impl<'a> Comparer<'a> {
         if verified == record.start && !has_head { differs(0, Reason::Shorter) } else { Ok(Match::Full) }
     }
 
+    /// Whether [`against_record`](Self::against_record) finds everything up to the seek pointer.
+    pub(crate) fn has_all(&mut self, record: &Record, file: &File, whole: bool) -> io::Result<bool> {
+        Ok(matches!(self.against_record(record, file, whole)?, Match::Full))
+    }
+
     /// Compares `file` with `record` at its anchors alone.
     pub(crate) fn against_anchors(&mut self, record: &Record, file: &File) -> io::Result<Match> {
         let mut verified = 0;
@@ -277,41 +281,46 @@ impl<'a> Comparer<'a> {
         Ok((window.len() as u64 == len).then(|| hash::window(window) == anchor.window_hash))
     }
 
-    /// Whether `copy`, of which `head` was made, could be the first part of `original`. It looks at a
-    /// bounded sample, because a copy is looked at many times while it is being made.
+    /// Whether `copy`, whose record is `head`, could be the first part of `original`. Only a bounded sample
+    /// is compared, because a copy is checked many times while it is being made.
     pub(crate) fn agrees_so_far(&mut self, copy: &File, head: &Record, original: &File) -> io::Result<bool> {
         let is_plain = !head.is_archive && !self.contents.is_archive(original)?;
         let sample_end = head.start + if is_plain { LONG_MATCH_BYTES } else { ARCHIVE_SAMPLE_BYTES };
         let tail = copy.stat.size.saturating_sub(LONG_MATCH_BYTES).max(head.start) / 2 * 2;
         let mut agrees = |from, until| {
-            self.walk(copy, original, from, |at, _| at >= until)
-                .map(|(shared, differs)| shared.first_ended || !differs)
+            self.side_by_side(copy, original, from, |at, _| at >= until)
+                .map(|(_, stop)| stop != Stop::Difference)
         };
         Ok(agrees(head.start, sample_end)? && (!is_plain || agrees(tail, copy.stat.size)?))
     }
 
-    /// How far `copy` agrees with `original` from `start` on. It stops once that is past `enough`.
-    pub(crate) fn shared(
+    /// The end of the last whole line that two files share from `start` on. It stops once that is past `enough`.
+    pub(crate) fn shared_lines_end(
         &mut self,
-        copy: &File,
-        original: &File,
+        a: &File,
+        b: &File,
         start: u64,
         enough: u64,
-    ) -> io::Result<Shared> {
-        self.walk(copy, original, start, |_, lines_end| lines_end > enough).map(|(shared, _)| shared)
+    ) -> io::Result<u64> {
+        Ok(self.side_by_side(a, b, start, |_, lines_end| lines_end > enough)?.0)
     }
 
-    /// Reads both files side by side. The flag says whether it stopped at a difference.
-    fn walk(
+    /// Whether `whole` has every byte of `part` from `start` on. It is false once they share lines past `most`.
+    pub(crate) fn is_prefix(&mut self, part: &File, whole: &File, start: u64, most: u64) -> io::Result<bool> {
+        Ok(self.side_by_side(part, whole, start, |_, lines_end| lines_end > most)?.1 == Stop::FirstEnded)
+    }
+
+    /// Compares two files from `at` on. Returns the end of the last line that they share, and why it stopped.
+    fn side_by_side(
         &mut self,
         first: &File,
         second: &File,
         mut at: u64,
         is_enough: impl Fn(u64, u64) -> bool,
-    ) -> io::Result<(Shared, bool)> {
+    ) -> io::Result<(u64, Stop)> {
         let (mut lines_end, mut step) = (0, 4096);
         while !is_enough(at, lines_end) {
-            let (ours, theirs) = (room(&mut self.bytes, step), room(&mut self.other_bytes, step));
+            let (ours, theirs) = (sized(&mut self.bytes, step), sized(&mut self.other_bytes, step));
             let (our_len, our_result) = fill(self.contents, first, at, ours);
             let (their_len, their_result) = fill(self.contents, second, at, &mut theirs[..our_len]);
             for result in [our_result, their_result] {
@@ -325,10 +334,10 @@ impl<'a> Comparer<'a> {
             };
             lines_end = last_line_end(&ours[..same], at).unwrap_or(lines_end);
             if same < step {
-                return Ok((Shared { lines_end, first_ended: same == our_len }, same < our_len));
+                return Ok((lines_end, if same == our_len { Stop::FirstEnded } else { Stop::Difference }));
             }
             (at, step) = (at + step as u64, (step * 2).min(CHUNK_BYTES));
         }
-        Ok((Shared { lines_end, first_ended: false }, false))
+        Ok((lines_end, Stop::Enough))
     }
 }

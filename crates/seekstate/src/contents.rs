@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Record, Settings, StreamId};
+use crate::{Name, Record, Settings, StreamId};
 
-/// What a file system says of a file. All of it is a hint: only bytes decide.
+/// A file's metadata. All of it is a hint: only bytes decide which stream a file holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stat {
     /// Its size as stored, before any decompression.
@@ -31,13 +31,23 @@ impl Stat {
         (self.device, self.inode, self.born_ns) == (other.device, other.inode, other.born_ns)
     }
 
+    /// Like [`is_same_file`](Self::is_same_file), but false if the inode is unknown.
+    pub(crate) fn is_same_inode(&self, other: &Self) -> bool {
+        self.inode != 0 && self.is_same_file(other)
+    }
+
+    /// Its size and modification time, which are what a write changes.
+    pub fn size_and_time(&self) -> (u64, i64) {
+        (self.size, self.modified_ns)
+    }
+
     /// Whether its birth time tells it from an earlier file with the same inode.
     pub fn has_exact_birth(&self) -> bool {
         self.born_ns % 1_000_000_000 != 0
     }
 
-    /// Whether any later write is sure to change this. File systems keep time in ticks, so a write just
-    /// after a look can leave the times as they were.
+    /// Whether any later write is sure to change the modification time. File systems keep time in ticks, so a
+    /// write in the same tick as the last one leaves the time as it was.
     pub fn is_settled(&self, now_ns: i64) -> bool {
         let tick_ns = if self.modified_ns % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 };
         now_ns.abs_diff(self.modified_ns) > tick_ns
@@ -61,7 +71,7 @@ pub enum Begin {
 pub struct File {
     /// Its path.
     pub path: Arc<Path>,
-    /// What the file system says of it.
+    /// Its metadata.
     pub stat: Stat,
     /// The name of the source that found it.
     pub source: Arc<str>,
@@ -71,10 +81,16 @@ pub struct File {
     pub begin: Begin,
 }
 
+impl File {
+    pub(crate) fn name(&self) -> Name<'_> {
+        Name::of(&self.path)
+    }
+}
+
 /// Where a stream's file is now.
 #[derive(Clone, Copy, Debug)]
 pub struct Located {
-    /// What the file system says of it.
+    /// Its metadata.
     pub stat: Stat,
     /// Whether it has been deleted, and can be read only because it is still open.
     pub is_deleted: bool,

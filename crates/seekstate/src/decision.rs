@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use crate::StreamId;
 
-/// What a scan came to.
+/// The decisions for one scan.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Resolution {

@@ -4,7 +4,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use xxhash_rust::xxh3::xxh3_64;
 
 const CRC: CrcAlgorithm = CrcAlgorithm::Crc64Nvme;
-const LEAD_BYTES: usize = 32;
+const FINGERPRINT_BYTES: usize = 32;
 
 /// The CRC of `bytes`.
 pub(crate) fn crc(bytes: &[u8]) -> u64 {
@@ -28,16 +28,16 @@ pub(crate) fn window(bytes: &[u8]) -> u64 {
     xxh3_64(bytes)
 }
 
-/// The lead of bytes whose first line is unfinished, and so could still become any line.
-pub(crate) const NO_LEAD: u64 = 0;
+/// The fingerprint of a stream whose first line is unfinished, and so could still become any line.
+pub(crate) const NO_FINGERPRINT: u64 = 0;
 
-/// A hash of the start of the first line. Unlike the head hash it depends on no setting and does not
-/// change as a small file grows, so it can be looked up.
-pub(crate) fn lead(head: &[u8]) -> u64 {
-    if head.len() < LEAD_BYTES && !head.contains(&b'\n') {
-        return NO_LEAD;
+/// A hash of the start of the first line. Unlike the head hash, it depends on no setting and does not
+/// change as a small file grows, so streams can be indexed by it.
+pub(crate) fn fingerprint(head: &[u8]) -> u64 {
+    if head.len() < FINGERPRINT_BYTES && !head.contains(&b'\n') {
+        return NO_FINGERPRINT;
     }
-    let head = &head[..head.len().min(LEAD_BYTES)];
+    let head = &head[..head.len().min(FINGERPRINT_BYTES)];
     xxh3_64(&head[..memchr::memchr(b'\n', head).unwrap_or(head.len())])
 }
 

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Names one sequence of bytes, whichever file holds it.
 ///
-/// An id is derived from what is known about the stream and not counted up, so a stream that was
+/// An id is derived from what is known about the stream, and is not a counter. So a stream that was
 /// found but not yet committed before a crash gets the same id again, and so do its events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId(pub u64);

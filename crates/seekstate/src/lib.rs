@@ -27,30 +27,30 @@ mod compare;
 mod contents;
 mod decision;
 mod hash;
-mod holds;
+mod hold_timers;
 mod id;
 mod in_memory;
+mod index;
+mod known_logs;
 mod name;
-mod openings;
+mod recent_prefixes;
 mod record;
 mod resolve;
 mod search;
 mod settings;
-mod shapes;
+mod template;
 
 pub use catalog::{Catalog, RecordRetention};
 pub use contents::{Begin, Contents, File, Located, Stat};
 pub use decision::{Decision, FileVerdict, Reason, Resolution};
 pub use id::StreamId;
 pub use in_memory::InMemory;
-pub use record::{Anchor, Record};
-pub use search::{Folders, Search, Sought};
-pub use settings::{CheckMethod, Settings, SettingsError};
-pub use shapes::{Log, Shape, Shapes};
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
+pub use known_logs::{KnownLog, KnownLogs};
 pub use name::{Age, Name};
+pub use record::{Anchor, Record};
+pub use search::{FolderAccess, MissingGeneration, SearchOutcome};
+pub use settings::{CheckMethod, Settings, SettingsError};
+pub use template::RotationTemplate;
 
 /// Files that share more than this many bytes are copies. Files that share fewer may only have the same
 /// header, so they are twins, and each is read in full.

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ffi::OsStr;
 use std::ops::Range;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 const ARCHIVE_EXTENSIONS: [&[u8]; 14] = [
     b"gz", b"zst", b"zstd", b"xz", b"bz2", b"lz4", b"zip", b"z", b"lz", b"lzma", b"lzo", b"br", b"sz", b"bz3",
@@ -19,7 +21,7 @@ const DAYS_AND_MONTHS: &str = "monday tuesday wednesday thursday friday saturday
                                april may june july august september october november december";
 pub(crate) const TEMPORARY_EXTENSION: &[u8] = b".tmp";
 
-/// A file's name, taken apart.
+/// A file's name, parsed into the log that it belongs to and the dates or numbers that rotation has added.
 ///
 /// `app.log.2.gz`, `app.log-20270102.zst`, `app.log.old`, `app.3.log` and `app-2027-01-02.log` are all in
 /// the family of `app.log`. `app-1.log` is not: such names often belong to separate writers. Its
@@ -29,7 +31,7 @@ pub struct Name<'a> {
     whole: &'a [u8],
     /// Without the archive extension, or the temporary one.
     plain: &'a [u8],
-    /// Without a stamp at the end either.
+    /// Also without a date or a number at the end.
     parent: &'a [u8],
     family: Cow<'a, [u8]>,
     suffix: Option<Stamp<'a>>,
@@ -113,16 +115,21 @@ impl<'a> Name<'a> {
         Self { whole, plain, parent, family, suffix, infix, unnumbered }
     }
 
-    /// The live logs that it could be a rotation of: its [origins](Self::origins), and last its
+    /// The live logs that it could be a rotation of: its [earlier names](Self::earlier_names), and last its
     /// [unnumbered](Self::unnumbered) name.
     pub fn logs(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
         let unnumbered = self.unnumbered.is_none().then(|| self.unnumbered()).flatten();
-        self.origins().map(Cow::Borrowed).chain(unnumbered.map(Cow::Owned))
+        self.earlier_names().map(Cow::Borrowed).chain(unnumbered.map(Cow::Owned))
     }
 
     /// `app.log`, for `app-1.log` and `app_1.log.gz`. Only its bytes can show that it came from there.
     pub fn unnumbered(&self) -> Option<Vec<u8>> {
         (self.stamps() == 0).then(|| without_number(self.plain)).flatten()
+    }
+
+    /// Whether this is such as `app-1.log`, and `log` is `app.log`.
+    pub fn is_numbered_form_of(&self, log: &Name<'_>) -> bool {
+        self.unnumbered().is_some_and(|unnumbered| unnumbered == log.whole)
     }
 
     /// How many dates and generation numbers it has.
@@ -135,9 +142,14 @@ impl<'a> Name<'a> {
         self.plain
     }
 
+    /// Whether it has an archive's extension, or the temporary one.
+    fn has_extra_extension(&self) -> bool {
+        self.plain.len() != self.whole.len()
+    }
+
     /// Whether it ends as a compressed file's name does.
     pub(crate) fn is_archive(&self) -> bool {
-        self.plain.len() != self.whole.len() && !self.is_temporary()
+        self.has_extra_extension() && !self.is_temporary()
     }
 
     /// Whether it is in no family, and has a run of digits that is long enough for a time, as svlogd's names do.
@@ -145,7 +157,7 @@ impl<'a> Name<'a> {
         self.stamps() == 0 && digit_runs(self.plain).any(|run| run.len() >= MIN_TIME_DIGITS)
     }
 
-    /// Whether it has a time and no word before its extension, and so is named after no log at all.
+    /// Whether it has a time and no word before its extension, as multilog's rotations do.
     pub(crate) fn is_only_a_time(&self) -> bool {
         let stem = split_extension(self.plain).map_or(self.plain, |(stem, _)| stem);
         self.has_time() && !form(stem).iter().any(u8::is_ascii_alphabetic)
@@ -182,20 +194,20 @@ impl<'a> Name<'a> {
         }
     }
 
-    /// Whether it could be a copy that someone made of a log which has since become `rotation`. A log is
-    /// rotated in one style, so its name is in another.
-    pub(crate) fn may_be_snapshot_of(&self, rotation: &Name<'_>) -> bool {
+    /// Whether it could be a manual copy of a log that has since become `rotation`, such as `app.log.bak` beside
+    /// `app.log.1`. A log is rotated in one style, so a manual copy is named in another.
+    pub(crate) fn may_be_manual_copy_of(&self, rotation: &Name<'_>) -> bool {
         let is_other_style = match (self.suffix, rotation.suffix) {
             _ if rotation.is_backup() => false,
             (Some(Stamp::Date(_)), Some(Stamp::Number(_))) => self.parent == rotation.parent,
-            _ => self.is_backup() && rotation.origins().any(|origin| origin == self.parent),
+            _ => self.is_backup() && rotation.earlier_names().any(|origin| origin == self.parent),
         };
-        is_other_style && self.plain.len() == self.whole.len()
+        is_other_style && !self.has_extra_extension()
     }
 
     /// Whether it is a name that a generation has only while it is being compressed.
     pub(crate) fn is_temporary(&self) -> bool {
-        self.plain.len() != self.whole.len() && self.whole.ends_with(TEMPORARY_EXTENSION)
+        self.has_extra_extension() && self.whole.ends_with(TEMPORARY_EXTENSION)
     }
 
     /// The name of the family's live log.
@@ -208,21 +220,28 @@ impl<'a> Name<'a> {
         String::from_utf8_lossy(split_extension(&self.family).map_or(&self.family, |(stem, _)| stem))
     }
 
-    /// The names that rotation or compression could have turned into this one, nearest first. Lower
-    /// numbers are left out.
-    pub fn origins(&self) -> impl Iterator<Item = &[u8]> {
+    /// The names that rotation or compression could have turned into this one, nearest first: `app.log.2` and
+    /// `app.log`, for `app.log.2.gz`. Lower numbers are left out.
+    pub fn earlier_names(&self) -> impl Iterator<Item = &[u8]> {
         let steps = [(self.whole, self.plain), (self.plain, self.parent), (self.parent, &self.family[..])];
         let steps = steps.into_iter().filter(|(from, to)| from.len() != to.len());
         steps.map(|(_, to)| to).chain(self.unnumbered.as_deref())
     }
 
-    /// Whether its writer has moved on. Some loggers write straight to a name such as `app-2027-01-02.log`,
-    /// so such a name counts only if `has_live_log` finds `app.log` beside it.
-    pub fn is_rotated(&self, has_live_log: impl FnOnce() -> bool) -> bool {
-        let is_archive = self.plain.len() != self.whole.len();
-        is_archive
-            || matches!(self.suffix, Some(Stamp::Number(_) | Stamp::Backup))
-            || (self.origins().next().is_some() && has_live_log())
+    /// Whether only a rotation can have this name: it is an archive's or a backup's, or ends in a number.
+    pub fn is_rotated(&self) -> bool {
+        self.has_extra_extension() || matches!(self.suffix, Some(Stamp::Number(_) | Stamp::Backup))
+    }
+
+    /// Whether a rotation can have this name. Some loggers write straight to a name such as
+    /// `app-2027-01-02.log`, so that is a rotation only if there is an `app.log` beside it.
+    pub fn may_be_rotated(&self) -> bool {
+        self.earlier_names().next().is_some()
+    }
+
+    /// The path of the family's live log, if this is the name of the file at `path`.
+    pub fn live_log(&self, path: &Path) -> PathBuf {
+        sibling(path, &self.family)
     }
 
     /// Whether it has a generation number, and so passes from one generation to the next.
@@ -234,7 +253,7 @@ impl<'a> Name<'a> {
     pub fn is_archive_of(&self, earlier: &Name<'_>) -> bool {
         let is_finished_form =
             earlier.is_temporary() && !self.is_temporary() && self.family == earlier.family;
-        (self.plain == earlier.whole || is_finished_form) && self.plain.len() != self.whole.len()
+        (self.plain == earlier.whole || is_finished_form) && self.has_extra_extension()
     }
 
     /// Whether rotation or compression could have turned `earlier` into this name.
@@ -254,9 +273,10 @@ impl<'a> Name<'a> {
     /// Whether a copy or an archive of `earlier` could have this name. Renumbering only renames.
     pub(crate) fn is_made_from(&self, earlier: &Name<'_>) -> bool {
         // logrotate's `renamecopy` copies from `app.log.tmp`.
-        let parked = earlier.whole.strip_suffix(TEMPORARY_EXTENSION).filter(|_| !self.is_temporary());
+        let renamecopy_name =
+            earlier.whole.strip_suffix(TEMPORARY_EXTENSION).filter(|_| !self.is_temporary());
         self.is_archive_of(earlier)
-            || self.origins().any(|origin| origin == earlier.whole || Some(origin) == parked)
+            || self.earlier_names().any(|origin| origin == earlier.whole || Some(origin) == renamecopy_name)
     }
 
     /// Its place in its family. The modification time decides where the name cannot: numbers before the
@@ -285,6 +305,15 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 
 pub(crate) fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_encoded_bytes()
+}
+
+/// The path of the file called `name` in the same folder as `path`.
+pub(crate) fn sibling(path: &Path, name: &[u8]) -> PathBuf {
+    path.with_file_name(OsStr::from_bytes(name))
+}
+
+pub(crate) fn in_same_folder(a: &Path, b: &Path) -> bool {
+    folder_of(a) == folder_of(b)
 }
 
 /// The length of the word that `name` starts with, if that is a day or a month. Otherwise 0.

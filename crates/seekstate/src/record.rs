@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{File, LONG_MATCH_BYTES, Name, Stat, WINDOW_BYTES, hash};
 
-/// Takes the place of the inode of a file that no longer holds the stream.
+/// Replaces the inode in a record whose file no longer holds the stream.
 pub(crate) const OVERWRITTEN: u64 = u64::MAX;
 const MAX_ANCHORS: usize = 12;
 /// Enough of a line's start to hold its time.
@@ -31,7 +31,7 @@ pub(crate) struct CopyEnd {
     pub(crate) crc: u64,
 }
 
-/// The start of the last line that was read, if the window does not reach it. Long lines often end alike.
+/// The start of the last line that was read, if that is before the window. Long lines often end alike.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct LastLine {
     /// How far before the seek pointer it is, or 0.
@@ -40,7 +40,7 @@ struct LastLine {
 }
 
 impl LastLine {
-    /// Of the last line that starts in `read`, or at its first byte.
+    /// Describes the last line that starts in `read`. With no newline in `read`, that starts at its first byte.
     fn of(read: &[u8]) -> Self {
         let start = memchr::memrchr(b'\n', &read[..read.len().saturating_sub(2)]).map_or(0, |at| at + 1);
         match u32::try_from(read.len() - start) {
@@ -61,8 +61,8 @@ pub struct Record {
     pub(crate) stat: Stat,
     pub(crate) is_settled: bool,
     pub(crate) is_archive: bool,
-    /// An archive that was recognised but never decompressed, so only its size and time vouch for it.
-    pub(crate) is_sealed: bool,
+    /// It is an archive that was never decompressed, so only its head, size and time identify it.
+    pub(crate) is_stat_only: bool,
     /// Its bytes were never delivered, so a copy of them is not a repeat.
     pub(crate) is_skipped: bool,
     /// It was taken for a finished copy because all of its few bytes had been read elsewhere.
@@ -71,9 +71,11 @@ pub struct Record {
     pub(crate) salt: u64,
     /// The length of the leading hole that a writer without O_APPEND leaves after a truncate.
     pub(crate) start: u64,
-    pub(crate) lead: u64,
+    /// See [`hash::fingerprint`].
+    pub(crate) fingerprint: u64,
     pub(crate) head_len: u32,
-    head_goal: u32,
+    /// The length that the head grows to as more is read.
+    head_target: u32,
     pub(crate) head_hash: u64,
     /// The CRC of the first `LONG_MATCH_BYTES`, once there are that many.
     pub(crate) long_hash: Option<u64>,
@@ -85,29 +87,29 @@ pub struct Record {
     pub(crate) copy_end: Option<Box<CopyEnd>>,
     /// It was saved by an earlier run, which may have delivered more of it, and has not been decided since.
     #[serde(skip)]
-    pub(crate) is_restored: bool,
+    pub(crate) is_from_earlier_run: bool,
 }
 
 impl Record {
     /// A stream with nothing read. `head` is its first bytes from `start` on.
     pub(crate) fn new(file: &File, start: u64, head: &[u8], is_archive: bool, now_ns: i64) -> Self {
-        let head_goal = file.settings.head_len();
-        let head_len = head.len().min(head_goal);
+        let head_target = file.settings.head_len();
+        let head_len = head.len().min(head_target);
         Self {
             path: file.path.clone(),
             source: file.source.clone(),
             stat: file.stat,
             is_settled: file.stat.is_settled(now_ns),
             is_archive,
-            is_sealed: false,
+            is_stat_only: false,
             is_skipped: false,
             is_short_copy: false,
             displaced_ns: None,
             salt: file.settings.salt_for(&file.path),
             start,
-            lead: hash::lead(head),
+            fingerprint: hash::fingerprint(head),
             head_len: head_len as u32,
-            head_goal: head_goal as u32,
+            head_target: head_target as u32,
             head_hash: hash::crc(&head[..head_len]),
             long_hash: head.get(..LONG_MATCH_BYTES as usize).map(hash::crc),
             crc_from: start,
@@ -115,7 +117,7 @@ impl Record {
             cursor: Anchor { offset: start, window_hash: hash::window(&[]), crc: 0 },
             last_line: LastLine::default(),
             copy_end: None,
-            is_restored: false,
+            is_from_earlier_run: false,
         }
     }
 
@@ -129,7 +131,7 @@ impl Record {
         &self.source
     }
 
-    /// What the file system last said of the file, including its modification time.
+    /// The file's metadata when it was last seen.
     pub fn stat(&self) -> &Stat {
         &self.stat
     }
@@ -139,39 +141,55 @@ impl Record {
         self.is_archive
     }
 
-    /// Whether it is an archive that was passed over without being decompressed. It cannot be read on.
-    #[doc(hidden)]
-    pub fn is_sealed(&self) -> bool {
-        self.is_sealed
+    /// Whether it is an archive that was skipped without being decompressed. Its seek pointer cannot advance.
+    pub fn is_stat_only(&self) -> bool {
+        self.is_stat_only
     }
 
-    /// Whether more bytes would continue the stream. If not, they may show that its file is not what it was
-    /// taken for, and that has to be decided again.
-    #[doc(hidden)]
+    /// Whether its bytes were left unread, so that a file which has the same bytes repeats nothing.
+    pub(crate) fn is_left_unread(&self) -> bool {
+        self.is_skipped || self.is_stat_only
+    }
+
+    /// Whether bytes that are added to its file can be assumed to continue the stream. If not, a file that has
+    /// grown has to be [resolved](crate::Catalog::resolve) again.
     pub fn may_grow(&self) -> bool {
         // The next generation can have the same name, inode and header.
-        let may_be_another = !self.is_past_first_line()
+        let may_be_next_generation = !self.is_past_first_line()
             && !self.is_archive
             && !self.stat.has_exact_birth()
-            && Name::of(&self.path).is_rotated(|| false);
-        !self.is_short_copy && !may_be_another
+            && self.name().is_rotated();
+        !self.is_short_copy && !may_be_next_generation
     }
 
-    /// Whether more than its first line has been read. That alone may be a header, which many files share.
-    #[doc(hidden)]
-    pub fn is_past_first_line(&self) -> bool {
+    /// The name of its file.
+    pub fn name(&self) -> Name<'_> {
+        Name::of(&self.path)
+    }
+
+    /// How many of the stream's bytes are before the seek pointer.
+    pub(crate) fn read_len(&self) -> u64 {
+        self.cursor.offset - self.start
+    }
+
+    /// Whether more than its first line has been read. A first line may be a header, which many files share.
+    pub(crate) fn is_past_first_line(&self) -> bool {
         !self.anchors.is_empty() || self.crc_from > self.start
     }
 
     /// Whether `stat` has the size and the time that were recorded.
     pub(crate) fn is_untouched(&self, stat: &Stat) -> bool {
-        (self.stat.size, self.stat.modified_ns) == (stat.size, stat.modified_ns)
+        self.stat.size_and_time() == stat.size_and_time()
     }
 
     /// Whether its file was found to hold other bytes, as after a truncate.
-    #[doc(hidden)]
     pub fn was_overwritten(&self) -> bool {
         self.stat.inode == OVERWRITTEN
+    }
+
+    /// Whether the stream is no longer at its path, and no other file has continued it.
+    pub fn is_displaced(&self) -> bool {
+        self.displaced_ns.is_some()
     }
 
     /// When the stream was found to be no longer at its path, if it is not.
@@ -195,15 +213,14 @@ impl Record {
     }
 
     /// Earlier seek pointers, oldest first: dense near the start and near the cursor.
-    #[doc(hidden)]
     pub fn anchors(&self) -> &[Anchor] {
         &self.anchors
     }
 
-    /// Whether `file` is the stream's file exactly as it was recorded, and so needs no second look.
+    /// Whether `file` is the stream's file exactly as it was recorded, so that its bytes need no comparing.
     pub fn is_current(&self, file: &File) -> bool {
-        let is_placed = self.displaced_ns.is_none() && self.path.as_os_str() == file.path.as_os_str();
-        is_placed
+        !self.is_displaced()
+            && self.path.as_os_str() == file.path.as_os_str()
             && self.is_settled
             && self.stat == file.stat
             && self.salt == file.settings.salt_for(&file.path)
@@ -218,7 +235,7 @@ impl Record {
     /// How many bytes a read must have, window included, to be [confirmed](Self::confirms). It is more than
     /// the window while the head hash covers bytes that are still unread.
     pub fn confirming_len(&self) -> usize {
-        let starts_at_head = self.cursor.offset - self.start <= WINDOW_BYTES as u64;
+        let starts_at_head = self.read_len() <= WINDOW_BYTES as u64;
         self.window_len().max(if starts_at_head { self.head_len as usize } else { 0 })
     }
 
@@ -231,13 +248,12 @@ impl Record {
             && (len == window_len || hash::crc(&read[..len]) == self.head_hash)
     }
 
-    /// Whether a plain file still has the start of the last line that was read. Only if that line is longer
-    /// than the window is `read_at` asked to fill a buffer from an offset.
+    /// Whether a plain file still has the start of the last line that was read. `read_at` fills a buffer from
+    /// an offset, and is called only if that line is longer than the window.
     ///
     /// # Errors
     ///
     /// Those of `read_at`.
-    #[doc(hidden)]
     pub fn confirms_last_line(
         &self,
         read_at: impl FnOnce(u64, &mut [u8]) -> io::Result<usize>,
@@ -257,7 +273,7 @@ impl Record {
 
     /// Whether the hashes that it is looked up by stay as they are while it is read up to `offset`.
     pub(crate) fn has_all_keys_through(&self, offset: u64) -> bool {
-        self.cursor.offset - self.start >= self.head_goal.into() && offset - self.start < LONG_MATCH_BYTES
+        self.read_len() >= self.head_target.into() && offset - self.start < LONG_MATCH_BYTES
     }
 
     /// Moves the seek pointer to the end of `read`, which starts `window_len` before it.
@@ -290,14 +306,15 @@ impl Record {
 
     fn advance_once(&mut self, read: &[u8]) {
         let new = &read[self.window_len()..];
-        let (crc, done) = (self.cursor.crc, self.cursor.offset - self.start);
+        let (crc, done) = (self.cursor.crc, self.read_len());
         let total = done + new.len() as u64;
         let crc_of_first = |len: u64| hash::extend(crc, &new[..(len - done) as usize]);
-        let head_len = total.min(self.head_goal.into());
+        let head_len = total.min(self.head_target.into());
         // A long head's unread end was not confirmed, so what has been read takes its place.
         if head_len > done && (head_len > self.head_len.into() || done > WINDOW_BYTES as u64) {
             (self.head_len, self.head_hash) = (head_len as u32, crc_of_first(head_len));
-            self.lead = if done < WINDOW_BYTES as u64 { hash::lead(read) } else { self.lead };
+            self.fingerprint =
+                if done < WINDOW_BYTES as u64 { hash::fingerprint(read) } else { self.fingerprint };
         }
         if (done + 1..=total).contains(&LONG_MATCH_BYTES) {
             self.long_hash = Some(crc_of_first(LONG_MATCH_BYTES));
@@ -308,8 +325,8 @@ impl Record {
     }
 
     /// Moves the seek pointer over `len` NULs. Returns false if they have to be read instead.
-    pub(crate) fn pass_hole(&mut self, len: u64) -> bool {
-        let can = self.cursor.offset - self.start >= LONG_MATCH_BYTES && len >= WINDOW_BYTES as u64;
+    pub(crate) fn skip_hole(&mut self, len: u64) -> bool {
+        let can = self.read_len() >= LONG_MATCH_BYTES && len >= WINDOW_BYTES as u64;
         if can {
             let (window_hash, crc) =
                 (hash::window(&[0; WINDOW_BYTES]), hash::extend_with_nuls(self.cursor.crc, len));
@@ -333,7 +350,7 @@ impl Record {
             self.anchors.push(from);
         }
         if self.anchors.len() > MAX_ANCHORS {
-            // Drop the one whose neighbours are closest, for its distance from the nearer end.
+            // Drop the anchor whose neighbours are closest together, relative to its distance from the nearer end.
             let crowding = |at: usize| {
                 let [before, own, after] = [at - 1, at, at + 1].map(|at| self.anchors[at].offset);
                 (after - before) as f64 / (own - self.start).min(to.offset - own) as f64

@@ -1,6 +1,5 @@
-//! Says what each turn has to commit, and restores what earlier runs did.
+//! Decides what each turn commits, and restores what earlier runs committed.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,21 +9,46 @@ use fishweir_seekstate::Catalog;
 
 use super::context::Streams;
 use super::cursors;
-use super::stream::{Stream, Unsaved};
+use super::stream::Stream;
 
-/// How long news of a file waits for the read that would commit it anyway.
+/// How long a minor change waits for a read of its file, which would commit it anyway.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
-const MAX_DELAYED_SAVES_A_TURN: usize = 2000;
+const MAX_DELAYED_SAVES_PER_TURN: usize = 2000;
 
+/// How soon a stream's changes have to be committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum SaveDue {
+    #[default]
+    No,
+    /// Only its size or its existence is new, and the next read will save that anyway.
+    Soon,
+    Now,
+}
+
+/// The checkpointer's own state for one stream.
+#[derive(Default)]
+pub(super) struct CommitState {
+    save_due: SaveDue,
+    /// The offset of its last checkpoint.
+    offset: u64,
+    /// What it adds to its input's backlog.
+    backlog_bytes: u64,
+}
+
+impl CommitState {
+    pub(super) fn at(offset: u64) -> Self {
+        Self { offset, ..Self::default() }
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Checkpointer {
-    /// What this turn has to commit, besides checkpoints.
-    pub(super) changes: Changes,
     node: Arc<str>,
     /// The sourcetype, index and host of the latest row, for the next to share.
     last_labels: [Arc<str>; 3],
     /// By input, the unread bytes of its streams.
     backlog_bytes: Vec<u64>,
-    /// What keeps new streams from getting the ids of forgotten ones.
+    /// It changes whenever a stream is forgotten, so that new streams never get that stream's id.
     epoch: u64,
     saved_epoch: u64,
     save_now: Vec<StreamId>,
@@ -35,35 +59,27 @@ pub(super) struct Checkpointer {
 impl Checkpointer {
     pub(super) fn new(node: &str, inputs: usize, epoch: u64) -> Self {
         Self {
-            changes: Changes::default(),
             node: node.into(),
-            last_labels: Default::default(),
             backlog_bytes: vec![0; inputs],
             epoch,
             saved_epoch: epoch,
-            save_now: Vec::new(),
-            save_soon: Vec::new(),
-            save_soon_at: Duration::ZERO,
+            ..Self::default()
         }
     }
 
-    /// Decodes `saved`. The rows that only show why a file could not be read go to `unreadable`.
+    /// Decodes `saved`. A checkpoint that cannot be decoded is reported and deleted through `changes`.
     pub(super) fn restore(
         &mut self,
         mut saved: Vec<Checkpoint>,
-        mut unreadable: impl FnMut(&Path, StreamId),
+        changes: &mut Changes,
     ) -> (Streams, Catalog) {
         let mut streams = Streams::with_capacity(saved.len());
         let restore = |checkpoint: Checkpoint| {
             let (id, file) = (checkpoint.stream, checkpoint.row.file.clone());
-            if checkpoint.state.is_empty() {
-                unreadable(Path::new(&*file), id);
-                return None;
-            }
             let restored = Stream::restore(checkpoint).inspect_err(|cause| {
                 let message = format!("{cause}; it is read again from its start, which repeats its lines");
-                self.changes.notices.push(Notice::new(NoticeKind::Failed, file, message));
-                self.forget(id);
+                changes.notices.push(Notice::new(NoticeKind::Failed, file, message));
+                self.forget(id, changes);
             });
             let (stream, record) = restored.ok()?;
             streams.insert(id, Box::new(stream));
@@ -87,7 +103,7 @@ impl Checkpointer {
         self.backlog_bytes.get(input).copied()
     }
 
-    /// A row at the start of the file whose events have `metadata`.
+    /// A row at offset 0 for the file whose events have `metadata`.
     pub(super) fn new_row(&mut self, metadata: Metadata, status: Status, now: Now) -> Row {
         let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
         for (last, name) in self.last_labels.iter_mut().zip(names).filter(|(last, name)| ***last != ***name) {
@@ -97,32 +113,32 @@ impl Checkpointer {
         Row { index, host, ..Row::new(self.node.clone(), kind, metadata.source, status, now.wall.as_nanos()) }
     }
 
-    /// Notes that `stream` has changed at the monotonic time `now`.
-    pub(super) fn touch(&mut self, id: StreamId, stream: &mut Stream, how_soon: Unsaved, now: Duration) {
-        self.uncount(stream);
+    /// Records that `stream` has changed at the monotonic time `now`.
+    pub(super) fn mark_changed(&mut self, id: StreamId, stream: &mut Stream, due: SaveDue, now: Duration) {
+        self.remove_from_backlog(stream);
         if let Some(input) = stream.input.filter(|_| stream.is_in_progress()) {
-            stream.backlog_bytes = stream.row.unread_bytes();
-            self.backlog_bytes[input] = self.backlog_bytes[input].saturating_add(stream.backlog_bytes);
+            stream.commit.backlog_bytes = stream.row.unread_bytes();
+            self.backlog_bytes[input] = self.backlog_bytes[input].saturating_add(stream.commit.backlog_bytes);
         }
-        if how_soon > stream.unsaved {
-            stream.unsaved = how_soon;
-            if how_soon == Unsaved::Soon && self.save_soon.is_empty() {
+        if due > stream.commit.save_due {
+            stream.commit.save_due = due;
+            if due == SaveDue::Soon && self.save_soon.is_empty() {
                 self.save_soon_at = now + SAVE_DELAY;
             }
-            if how_soon == Unsaved::Now { &mut self.save_now } else { &mut self.save_soon }.push(id);
+            if due == SaveDue::Now { &mut self.save_now } else { &mut self.save_soon }.push(id);
         }
     }
 
     /// Takes `stream` out of its input's backlog.
-    pub(super) fn uncount(&mut self, stream: &mut Stream) {
+    pub(super) fn remove_from_backlog(&mut self, stream: &mut Stream) {
         if let Some(backlog_bytes) = stream.input.map(|input| &mut self.backlog_bytes[input]) {
-            *backlog_bytes = backlog_bytes.saturating_sub(std::mem::take(&mut stream.backlog_bytes));
+            *backlog_bytes = backlog_bytes.saturating_sub(std::mem::take(&mut stream.commit.backlog_bytes));
         }
     }
 
     /// Deletes the row of `id`, and returns the epoch for new streams from now on.
-    pub(super) fn forget(&mut self, id: StreamId) -> u64 {
-        self.changes.forgotten.push(id);
+    pub(super) fn forget(&mut self, id: StreamId, changes: &mut Changes) -> u64 {
+        changes.forgotten.push(id);
         self.epoch = self.epoch.wrapping_add(1);
         self.epoch
     }
@@ -132,39 +148,41 @@ impl Checkpointer {
         (!self.save_soon.is_empty()).then_some(self.save_soon_at)
     }
 
-    /// The changes of a turn of `input`, with the checkpoints that are due by the monotonic time `by`.
-    pub(super) fn take_changes(
+    /// Completes the `changes` of a turn of `input`, with the checkpoints that are due by the monotonic time `by`.
+    pub(super) fn save(
         &mut self,
         streams: &mut Streams,
         catalog: &mut Catalog,
         input: usize,
         by: Duration,
-    ) -> Result<Changes, Fault> {
+        changes: &mut Changes,
+    ) -> Result<(), Fault> {
         if std::mem::replace(&mut self.saved_epoch, self.epoch) != self.epoch {
-            self.changes.cursors.push(cursors::epoch(self.epoch));
+            changes.cursors.push(cursors::epoch(self.epoch));
         }
-        let logs = catalog.shapes_mut().take_unsaved();
-        self.changes.cursors.extend(logs.map(|(path, log)| cursors::log(&path, log)));
+        changes.cursors.extend(catalog.logs_mut().take_unsaved().map(|(path, log)| cursors::log(&path, log)));
         let mut taken = 0;
         while by >= self.save_soon_at
-            && taken < MAX_DELAYED_SAVES_A_TURN
+            && taken < MAX_DELAYED_SAVES_PER_TURN
             && let Some(id) = self.save_soon.pop()
         {
-            taken += usize::from(streams.get(&id).is_some_and(|stream| stream.unsaved != Unsaved::No));
+            taken +=
+                usize::from(streams.get(&id).is_some_and(|stream| stream.commit.save_due != SaveDue::No));
             self.save_now.push(id);
         }
         for id in std::mem::take(&mut self.save_now) {
-            let unsaved = streams.get_mut(&id).filter(|stream| stream.unsaved != Unsaved::No);
-            let (Some(stream), Some(record)) = (unsaved, catalog.get(id)) else { continue };
+            let save_due = streams.get_mut(&id).filter(|stream| stream.commit.save_due != SaveDue::No);
+            let (Some(stream), Some(record)) = (save_due, catalog.get(id)) else { continue };
             if stream.input == Some(input) {
                 let counted =
                     std::mem::replace(&mut stream.saved.counted_lost_bytes, stream.saved.lost_bytes);
-                self.changes.lost_bytes += stream.saved.lost_bytes.wrapping_sub(counted).cast_signed();
+                changes.lost_bytes += stream.saved.lost_bytes.wrapping_sub(counted).cast_signed();
             }
-            let checkpoint =
-                stream.checkpoint(id, record).map_err(|error| Fault::new(FaultKind::Fatal, error))?;
-            self.changes.checkpoints.push(checkpoint);
+            let state = stream.encode(record).map_err(|error| Fault::new(FaultKind::Fatal, error))?;
+            let range = std::mem::replace(&mut stream.commit.offset, stream.row.offset)..stream.row.offset;
+            (stream.commit.save_due, stream.row.holder) = (SaveDue::No, stream.holder(record));
+            changes.checkpoints.push(Checkpoint { stream: id, range, row: stream.row.clone(), state });
         }
-        Ok(std::mem::take(&mut self.changes))
+        Ok(())
     }
 }

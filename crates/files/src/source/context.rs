@@ -1,18 +1,18 @@
-//! What the scanner and the reader share: the streams, and the files that they are in.
+//! What the scanner, the reader and the checkpointer share: the streams, their files, and the turn's changes.
 
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 
 use fishweir_event::source::Mode;
-use fishweir_event::{Metadata, Notice, NoticeKind, Now, StreamId};
-use fishweir_offsets::{Status, Step};
-use fishweir_seekstate::{Catalog, Name};
+use fishweir_event::{Changes, Metadata, Notice, NoticeKind, Now, StreamId};
+use fishweir_offsets::{Row, Status, Step};
+use fishweir_seekstate::{Catalog, Name, Record};
 
-use super::checkpointer::Checkpointer;
+use super::checkpointer::{Checkpointer, SaveDue};
 use super::input::Input;
 use super::pool::Pool;
-use super::stream::{Saved, Stream, Unsaved};
+use super::stream::{Saved, Stream};
 use crate::volume::Remote;
 
 /// Boxed, because a table keeps up to half of its slots empty.
@@ -27,6 +27,8 @@ pub(super) struct Context {
     pub(super) streams: Streams,
     pub(super) pool: Pool,
     pub(super) checkpointer: Checkpointer,
+    /// What this turn commits. The checkpointer adds the checkpoints at the end of the turn.
+    pub(super) changes: Changes,
 }
 
 impl Context {
@@ -34,40 +36,55 @@ impl Context {
         self.remote.is_some()
     }
 
+    pub(super) fn get(&self, id: StreamId) -> Option<(&Stream, &Record)> {
+        Some((self.streams.get(&id)?, self.catalog.get(id)?))
+    }
+
+    /// The stream that was last seen at `path`, and has not been displaced.
+    pub(super) fn stream_at(&self, path: &Path) -> Option<&Stream> {
+        Some(self.streams.get(&self.catalog.at(path)?.0)?)
+    }
+
     /// Whether the connection has failed in this turn.
-    pub(super) fn is_cut_off(&self) -> bool {
+    pub(super) fn is_disconnected(&self) -> bool {
         self.pool.volume.connection_error().is_some()
     }
 
-    /// What `input` says of the events of the file at `path`.
+    /// The labels that `input` gives the events of the file at `path`.
     pub(super) fn metadata(&self, input: usize, path: &Path) -> Metadata {
-        let log = Name::of(self.catalog.shapes().rotated_from(path).unwrap_or(path));
+        let log = Name::of(self.catalog.logs().rotated_from(path).unwrap_or(path));
         self.inputs[input].metadata(path, self.pool.volume.host(), &log.sourcetype())
     }
 
-    /// Notes that the row or record of `id` has changed.
-    pub(super) fn touch(&mut self, id: StreamId, how_soon: Unsaved) {
+    /// A row at offset 0 for the file at `path`, which `input` reads.
+    pub(super) fn new_row(&mut self, input: usize, path: &Path, status: Status) -> Row {
+        self.checkpointer.new_row(self.metadata(input, path), status, self.now)
+    }
+
+    /// Records that the row or record of `id` has changed.
+    pub(super) fn mark_changed(&mut self, id: StreamId, due: SaveDue) {
         if let Some(stream) = self.streams.get_mut(&id) {
-            self.checkpointer.touch(id, stream, how_soon, self.now.monotonic);
+            self.checkpointer.mark_changed(id, stream, due, self.now.monotonic);
         }
     }
 
     /// Makes `input` the one that follows `id`.
     pub(super) fn assign(&mut self, id: StreamId, input: Option<usize>) {
         let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.input != input) else { return };
-        self.checkpointer.uncount(stream);
-        (stream.input, stream.metadata, stream.place, stream.timer) = (input, None, None, None);
-        self.touch(id, Unsaved::No);
+        self.checkpointer.remove_from_backlog(stream);
+        (stream.input, stream.metadata) = (input, None);
+        stream.read.unschedule();
+        self.mark_changed(id, SaveDue::No);
     }
 
     pub(super) fn forget(&mut self, id: StreamId) -> Option<Box<Stream>> {
         self.assign(id, None);
         self.catalog.remove(id);
-        self.catalog.set_epoch(self.checkpointer.forget(id));
+        self.catalog.set_epoch(self.checkpointer.forget(id, &mut self.changes));
         self.streams.remove(&id)
     }
 
-    /// If `id` is cleared, puts a stream at the first byte in its place. Returns the one to read.
+    /// If an operator has cleared `id`, replaces it with a stream at the first byte. Returns the stream to read.
     pub(super) fn restart_if_cleared(&mut self, id: StreamId) -> StreamId {
         let cleared = self.streams.get(&id).filter(|stream| stream.row.status == Status::Cleared);
         let Some(input) = cleared.map(|stream| stream.input) else { return id };
@@ -80,12 +97,12 @@ impl Context {
         stream.start_over(record.start(), Saved { pattern, known_bytes, was_renamed, ..Saved::default() });
         self.streams.insert(restarted, stream);
         self.assign(restarted, input);
-        self.touch(restarted, Unsaved::Now);
+        self.mark_changed(restarted, SaveDue::Now);
         restarted
     }
 
     pub(super) fn notify(&mut self, kind: NoticeKind, path: &Path, message: impl std::fmt::Display) {
-        self.checkpointer.changes.notices.push(Notice::new(kind, path.display(), message));
+        self.changes.notices.push(Notice::new(kind, path.display(), message));
     }
 
     pub(super) fn report_error(&mut self, path: &Path, error: &io::Error) {

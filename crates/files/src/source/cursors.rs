@@ -7,7 +7,7 @@ use std::path::Path;
 
 use fishweir_event::codec::{self, CodecError};
 use fishweir_offsets::FirstSync;
-use fishweir_seekstate::{Log, Shape, Shapes, Stat};
+use fishweir_seekstate::{KnownLog, KnownLogs, RotationTemplate, Stat};
 use serde::{Deserialize, Serialize};
 
 /// The pattern follows.
@@ -16,8 +16,8 @@ const FIRST_SYNC: &str = "first sync ";
 const LOG: &str = "log ";
 const EPOCH: &str = "id epoch";
 const CLEARED: &str = "cleared";
-/// What 0.1 kept of a shape.
-const TRAIL: &str = "trail ";
+/// Release 0.1 saved a rotation template under this key.
+const OLD_TEMPLATE: &str = "trail ";
 const FORMAT_VERSION: u8 = 1;
 
 pub(super) type Cursor = (String, Option<Vec<u8>>);
@@ -25,7 +25,7 @@ pub(super) type Cursor = (String, Option<Vec<u8>>);
 /// What had not been read when a node's offsets were cleared.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cleared {
-    /// By live log, the time from which its generations have unread lines, and so are not history.
+    /// By live log, the time from which its generations have unread lines. Those are not skipped as history.
     pub(super) unread_since_ns: BTreeMap<OsString, i64>,
     /// The files that were gone, and the bytes that were still to be read from each.
     pub(super) lost: Vec<(String, u64)>,
@@ -34,7 +34,7 @@ pub(super) struct Cleared {
 #[derive(Default)]
 pub(super) struct Restored {
     pub(super) first_sync: FirstSync,
-    pub(super) shapes: Shapes,
+    pub(super) logs: KnownLogs,
     pub(super) epoch: u64,
     pub(super) cleared: Option<Cleared>,
     /// The cursors of an earlier format, which are to be deleted.
@@ -49,7 +49,7 @@ pub(super) fn first_sync(pattern: &str) -> Cursor {
     (format!("{FIRST_SYNC}{pattern}"), Some(Vec::new()))
 }
 
-pub(super) fn log(path: &Path, log: Option<&Log>) -> Cursor {
+pub(super) fn log(path: &Path, log: Option<&KnownLog>) -> Cursor {
     let key = format!("{LOG}{}", path.as_os_str().as_bytes().escape_ascii());
     encode(key, log.map(|log| (path.as_os_str(), log)).as_ref())
 }
@@ -62,7 +62,7 @@ pub(super) fn cleared(cleared: Option<&Cleared>) -> Cursor {
     encode(CLEARED.into(), cleared)
 }
 
-/// Fails if a later release saved any of `cursors`. One that is damaged is left out: a shape is learned again
+/// Fails if a later release saved any of `cursors`. One that is damaged is left out: a template is learned again
 /// at its log's next rotation.
 pub(super) fn restore(cursors: &[(String, Vec<u8>)]) -> Result<Restored, CodecError> {
     let mut restored = Restored::default();
@@ -75,22 +75,25 @@ pub(super) fn restore(cursors: &[(String, Vec<u8>)]) -> Result<Restored, CodecEr
         } else if key == CLEARED {
             restored.cleared = codec::decode_versioned(FORMAT_VERSION, value).ok();
         } else if key.starts_with(LOG)
-            && let Ok((path, log)) = codec::decode_versioned::<(OsString, Log)>(FORMAT_VERSION, value)
+            && let Ok((path, log)) = codec::decode_versioned::<(OsString, KnownLog)>(FORMAT_VERSION, value)
         {
-            restored.shapes.restore(Path::new(&path), log);
+            restored.logs.restore(Path::new(&path), log);
         }
     }
-    for (key, value) in cursors.iter().filter(|(key, _)| key.starts_with(TRAIL)) {
+    for (key, value) in cursors.iter().filter(|(key, _)| key.starts_with(OLD_TEMPLATE)) {
         restored.outdated.push((key.clone(), None));
-        if let Ok(trail) = codec::decode_versioned(FORMAT_VERSION, value) {
-            migrate_trail(trail, &mut restored.shapes);
+        if let Ok(saved) = codec::decode_versioned(FORMAT_VERSION, value) {
+            migrate_old_template(saved, &mut restored.logs);
         }
     }
     Ok(restored)
 }
 
-/// A trail had a log, a folder, and a birth time if its rotations there had names such as `app-1.log`.
-fn migrate_trail((log, folder, numbered_since_ns): (OsString, OsString, Option<i64>), shapes: &mut Shapes) {
+/// Release 0.1 saved a log, a folder, and a birth time if the rotations there had names such as `app-1.log`.
+fn migrate_old_template(
+    (log, folder, numbered_since_ns): (OsString, OsString, Option<i64>),
+    logs: &mut KnownLogs,
+) {
     let log = Path::new(&log);
     let (stem, extension) = (log.file_stem().unwrap_or_default(), log.extension().unwrap_or_default());
     let names = match numbered_since_ns {
@@ -99,7 +102,7 @@ fn migrate_trail((log, folder, numbered_since_ns): (OsString, OsString, Option<i
     };
     for name in names {
         let stat = Stat { born_ns: numbered_since_ns.unwrap_or(0), ..Stat::default() };
-        shapes.learn(log, 0, Shape::new(log, &stat, &Path::new(&folder).join(name)));
+        logs.learn(log, 0, RotationTemplate::new(log, &stat, &Path::new(&folder).join(name)));
     }
-    shapes.end_history();
+    logs.end_history();
 }

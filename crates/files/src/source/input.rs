@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Decoder, Decoding, DecodingError, Labels, Metadata, Redaction};
-use fishweir_seekstate::Settings;
+use fishweir_seekstate::{Begin, File, Settings, Stat};
 
 use super::Archives;
 use super::pattern::PathFilter;
@@ -29,16 +29,12 @@ pub(super) struct Description {
 pub(super) struct Input {
     pub(super) name: Arc<str>,
     pub(super) filter: PathFilter,
-    pub(super) ignore_older: Option<Duration>,
-    pub(super) starts_at_end: bool,
-    pub(super) identity: Arc<Settings>,
-    decoding: Decoding,
-    /// Its own decoder, then those that also apply the redactions of other inputs, with these inputs.
+    pub(super) description: Description,
+    identity: Arc<Settings>,
+    /// Its own decoder, then those that also apply other inputs' redactions, each with a list of those inputs.
     pub(super) decoders: Vec<(Decoder, Vec<usize>)>,
-    /// The inputs whose `drop` rules it has been reported to pass over.
+    /// The inputs whose `drop` rules have been reported as not applied to this one's files.
     shadowed: HashSet<usize>,
-    labels: Labels,
-    host_segment: Option<usize>,
 }
 
 impl Input {
@@ -47,28 +43,29 @@ impl Input {
         if description.host_segment == Some(0) {
             return Err("host_segment counts from 1".to_owned());
         }
+        let filter = PathFilter::new(&description.include, &description.exclude)?;
+        let decoder = Decoder::new(&description.decoding).map_err(|error| error.to_string())?;
         Ok(Self {
             name: description.name.as_str().into(),
-            filter: PathFilter::new(&description.include, &description.exclude)?,
-            ignore_older: description.ignore_older,
-            starts_at_end: description.starts_at_end,
+            filter,
+            description: Description { patterns: Vec::new(), ..description.clone() },
             identity: Arc::new(description.identity.clone()),
-            decoding: description.decoding.clone(),
-            decoders: vec![(
-                Decoder::new(&description.decoding).map_err(|error| error.to_string())?,
-                Vec::new(),
-            )],
+            decoders: vec![(decoder, Vec::new())],
             shadowed: HashSet::new(),
-            labels: description.labels.clone(),
-            host_segment: description.host_segment,
         })
+    }
+
+    /// Describes one of its files to the catalog.
+    pub(super) fn file(&self, path: Arc<Path>, stat: Stat) -> File {
+        File { path, stat, source: self.name.clone(), settings: self.identity.clone(), begin: Begin::Start }
     }
 
     /// The labels of the events of the file at `path`. `host` and `sourcetype` are the defaults.
     pub(super) fn metadata(&self, path: &Path, host: &str, sourcetype: &str) -> Metadata {
-        let mut metadata = self.labels.applied_to(Metadata::new(host, path.to_string_lossy(), sourcetype));
+        let Description { labels, host_segment, .. } = &self.description;
+        let mut metadata = labels.applied_to(Metadata::new(host, path.to_string_lossy(), sourcetype));
         let mut segments = path.components().filter(|part| matches!(part, Component::Normal(_)));
-        if let Some(segment) = self.host_segment.and_then(|number| segments.nth(number - 1)) {
+        if let Some(segment) = host_segment.and_then(|number| segments.nth(number - 1)) {
             metadata.host = segment.as_os_str().to_string_lossy().into_owned();
         }
         metadata
@@ -77,10 +74,14 @@ impl Input {
     pub(super) fn decoder(&self) -> &Decoder {
         &self.decoders[0].0
     }
+
+    fn decoding(&self) -> &Decoding {
+        &self.description.decoding
+    }
 }
 
-/// Which decoder of `inputs[reader]` to use for a file that the inputs `covering` cover, and for which
-/// `current` has been used so far. A file is read once, but each input's redactions apply to it.
+/// Chooses the decoder of `inputs[reader]` for a file that the inputs `covering` cover. A file is read once, but
+/// the redactions of all of them apply, as do those of the decoder `current` that was used so far.
 pub(super) fn choose_decoder(
     inputs: &mut [Input],
     reader: usize,
@@ -89,15 +90,15 @@ pub(super) fn choose_decoder(
 ) -> Result<usize, DecodingError> {
     let own = &inputs[reader];
     let mut others: Vec<_> =
-        covering.filter(|it| *it != reader && !inputs[*it].decoding.redact.is_empty()).collect();
+        covering.filter(|it| *it != reader && !inputs[*it].decoding().redact.is_empty()).collect();
     others.extend(&own.decoders[current].1);
     others.sort_unstable();
     others.dedup();
     if let Some(known) = own.decoders.iter().position(|(_, known)| *known == others) {
         return Ok(known);
     }
-    let mut decoding = own.decoding.clone();
-    decoding.redact.extend(others.iter().flat_map(|other| inputs[*other].decoding.redact.clone()));
+    let mut decoding = own.decoding().clone();
+    decoding.redact.extend(others.iter().flat_map(|other| inputs[*other].decoding().redact.clone()));
     inputs[reader].decoders.push((Decoder::new(&decoding)?, others));
     Ok(inputs[reader].decoders.len() - 1)
 }
@@ -105,11 +106,11 @@ pub(super) fn choose_decoder(
 /// The redactions that the decoder numbered `decoder` of `inputs[reader]` applies.
 pub(super) fn redactions(inputs: &[Input], reader: usize, decoder: usize) -> Vec<Redaction> {
     let all = [&reader].into_iter().chain(&inputs[reader].decoders[decoder].1);
-    all.flat_map(|input| inputs[*input].decoding.redact.clone()).collect()
+    all.flat_map(|input| inputs[*input].decoding().redact.clone()).collect()
 }
 
-/// Whether `inputs[other]` would drop events that `inputs[reader]` keeps, and that is news.
+/// Whether `inputs[other]` would drop events that `inputs[reader]` keeps. It is true only once for each pair.
 pub(super) fn note_unused_drop(inputs: &mut [Input], reader: usize, other: usize) -> bool {
-    inputs[other].decoding.drop.iter().any(|rule| !inputs[reader].decoding.drop.contains(rule))
+    inputs[other].decoding().drop.iter().any(|rule| !inputs[reader].decoding().drop.contains(rule))
         && inputs[reader].shadowed.insert(other)
 }

@@ -1,17 +1,15 @@
 //! Files as a source.
 
-mod ahead;
-mod check;
 mod checkpointer;
-mod content;
 mod context;
 mod cursors;
 mod input;
-mod nul_tail;
-mod offline;
+mod open_file;
 mod pattern;
 mod pool;
+mod read_ahead;
 mod reader;
+mod saved_state;
 mod scanner;
 mod stream;
 mod tracker;
@@ -30,9 +28,9 @@ use crate::Ssh;
 use crate::local::Local;
 use crate::volume::Volume;
 use input::{Description, Input};
-pub use offline::{SOURCE_PREFIX, cursors_after_clear, present_sizes};
 pub use pattern::PathFilter;
 use pattern::Pattern;
+pub use saved_state::{SOURCE_PREFIX, cursors_after_clear, present_sizes};
 use tracker::Tracker;
 pub use tracker::{FilePlan, PlannedAction, Probe};
 
@@ -46,8 +44,8 @@ pub use tracker::{FilePlan, PlannedAction, Probe};
 /// by the first, with the redactions of both.
 pub struct Files {
     node: String,
-    /// Its own, then those that it has taken over.
     own: Description,
+    /// The descriptions of the other `Files` that were merged into it.
     merged: Vec<Description>,
     volume: Option<Box<dyn Volume>>,
     tracker: Option<Tracker>,
@@ -90,8 +88,7 @@ impl Files {
         Self::on_volume(node, pattern)
     }
 
-    /// The files that `pattern` covers on a simulated file system.
-    #[doc(hidden)]
+    /// The files that `pattern` covers on any [`Volume`], such as a simulated file system.
     pub fn on_volume(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
         let (name, archives) = match volume.remote() {
             Some(_) => (volume.node().to_owned(), Archives::Skip),
@@ -199,7 +196,6 @@ impl Files {
     /// # Errors
     ///
     /// If the settings are wrong, or there is no such file.
-    #[doc(hidden)]
     pub fn probe(mut self, path: &Path, start: Start) -> Result<Probe, Fault> {
         self.tracker(start)?.probe(path, Now::system()).map_err(|error| Fault::from(error).at(path.display()))
     }
@@ -210,7 +206,6 @@ impl Files {
     /// # Errors
     ///
     /// If the settings are wrong, or the volume cannot be reached.
-    #[doc(hidden)]
     pub fn plan(mut self, start: Start) -> Result<Vec<FilePlan>, Fault> {
         Ok(self.tracker(start)?.plan(Now::system())?)
     }
@@ -220,12 +215,12 @@ impl Files {
     }
 
     fn compile(&mut self) -> Result<(Vec<Input>, Vec<Pattern>), Fault> {
-        let checked = self.volume.as_ref().map_or(Ok(()), |volume| volume.validate());
-        checked.map_err(|cause| Fault::new(FaultKind::Config, cause))?;
+        let invalid = |cause: String| Fault::new(FaultKind::Config, cause);
+        self.volume.as_ref().map_or(Ok(()), |volume| volume.validate()).map_err(invalid)?;
         let is_remote = self.volume.as_ref().is_some_and(|volume| volume.remote().is_some());
         let (mut inputs, mut patterns) = (Vec::new(), Vec::new());
         for (index, description) in [&self.own].into_iter().chain(&self.merged).enumerate() {
-            inputs.push(Input::new(description).map_err(|cause| Fault::new(FaultKind::Config, cause))?);
+            inputs.push(Input::new(description).map_err(invalid)?);
             for path in &description.patterns {
                 let exists =
                     |path: &Path| self.volume.as_mut().is_some_and(|volume| volume.stat(path).is_ok());
@@ -234,9 +229,7 @@ impl Files {
                 } else {
                     Pattern::new(path, index, description.archives, exists)
                 };
-                patterns.push(
-                    pattern.map_err(|cause| Fault::new(FaultKind::Config, cause).at(format!("{path:?}")))?,
-                );
+                patterns.push(pattern.map_err(|cause| invalid(cause).at(format!("{path:?}")))?);
             }
         }
         Ok((inputs, patterns))

@@ -19,6 +19,8 @@ pub(super) struct Pattern {
     pub(super) archives: Archives,
     /// The name of its first-sync marker.
     pub(super) key: String,
+    /// Whether it has had its first sync.
+    pub(super) is_synced: bool,
     pub(super) parts: Vec<Part>,
 }
 
@@ -30,7 +32,7 @@ pub(super) enum Part {
 }
 
 impl Pattern {
-    /// `exists` says whether a path is there as it stands, in which case its `[` and `*` are plain text.
+    /// `exists` says whether a path exists as it is typed, in which case its `[` and `*` are plain text.
     pub(super) fn new(
         path: &Path,
         input: usize,
@@ -53,7 +55,7 @@ impl Pattern {
         // Asking for history later is a first sync of its own.
         let key =
             format!("{}{}", if archives == Archives::Read { "with archives " } else { "" }, path.display());
-        Ok(Self { id: StreamId::from_name(&key).0, path, input, archives, key, parts })
+        Ok(Self { id: StreamId::from_name(&key).0, path, input, archives, key, is_synced: false, parts })
     }
 
     /// How many parts come before the first glob.
@@ -73,21 +75,21 @@ fn compile(text: &str) -> Result<globset::Glob, String> {
 
 /// How a pattern covers a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cover {
+pub(super) enum Coverage {
     /// It matches the file's own name.
     Named,
-    /// It matches a name from which the file was rotated.
-    Member,
-    /// It matches a log whose rotations have been found to go there.
-    Shape,
+    /// It matches the name of the log that the file is a rotation of.
+    Family,
+    /// It matches a log that has a rotation template which matches the file.
+    Template,
 }
 
-impl Cover {
+impl Coverage {
     pub(super) fn by(name: &[u8], mut matches: impl FnMut(&[u8]) -> bool) -> Option<Self> {
         if matches(name) {
             Some(Self::Named)
         } else {
-            Name::new(name).origins().any(matches).then_some(Self::Member)
+            Name::new(name).earlier_names().any(matches).then_some(Self::Family)
         }
     }
 }
@@ -122,19 +124,20 @@ impl PathFilter {
     /// Whether the file at the absolute `path` is included, and neither it nor a folder above it is excluded.
     pub fn passes(&self, path: &Path) -> bool {
         let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
-        self.admits(folder, name.as_bytes()).is_some() && !folder.ancestors().any(|it| self.excludes(it))
+        self.coverage(folder, name.as_bytes()).is_some() && !folder.ancestors().any(|it| self.excludes(it))
     }
 
     pub(super) fn excludes(&self, path: &Path) -> bool {
         self.exclude.is_match(path)
     }
 
-    /// How far the file `name` in `folder` passes. A log's rotations go the way that it does.
-    pub(super) fn admits(&self, folder: &Path, name: &[u8]) -> Option<Cover> {
-        let by = |set: &GlobSet| Cover::by(name, |name| set.is_match(folder.join(OsStr::from_bytes(name))));
+    /// How the filter covers the file `name` in `folder`, if it does. A rotation is treated as its log is.
+    pub(super) fn coverage(&self, folder: &Path, name: &[u8]) -> Option<Coverage> {
+        let by =
+            |set: &GlobSet| Coverage::by(name, |name| set.is_match(folder.join(OsStr::from_bytes(name))));
         if !self.exclude.is_empty() && by(&self.exclude).is_some() {
             return None;
         }
-        if self.include.is_empty() { Some(Cover::Named) } else { by(&self.include) }
+        if self.include.is_empty() { Some(Coverage::Named) } else { by(&self.include) }
     }
 }

@@ -6,10 +6,11 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use fishweir_event::Now;
 use fishweir_seekstate::{Contents, File, Located, Record, Stat, StreamId};
 
-use super::content::{Content, Unpacked};
 use super::input::Input;
+use super::open_file::{OpenFile, Unpacked};
 use crate::inflate::Packing;
 use crate::volume::{Kind, Volume};
 
@@ -18,15 +19,15 @@ const MAX_UNPACKING: usize = 4;
 /// Finding the files that are open for writing means looking at every process, so an answer is reused.
 pub(super) const WRITERS_VALID: Duration = Duration::from_secs(2);
 
-/// Why a file is kept open. When descriptors run out, the least needed go first.
+/// Why a file is kept open. When descriptors run out, the lowest priority is closed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub(super) enum Priority {
     /// In case it is moved away while it is still being written.
     Idle,
     /// In case it is deleted before it has been read.
     Unread,
-    /// Nothing else leads to it.
-    Sole,
+    /// It is no longer at its path, so it could not be opened again.
+    Displaced,
 }
 
 pub(super) type Key = (u64, u64, i64);
@@ -36,11 +37,11 @@ pub(super) fn key(stat: &Stat) -> Key {
 }
 
 struct Open {
-    content: Content,
-    need: Need,
+    opened: OpenFile,
+    priority: Priority,
     last_use: u64,
-    /// Whether it is known to be the file of a stream with its key, and not a later one with that inode.
-    is_vouched_for: bool,
+    /// Whether it is known to hold the stream that has its key, and not to be a later file with that inode.
+    is_verified: bool,
 }
 
 pub(super) struct Pool {
@@ -49,8 +50,8 @@ pub(super) struct Pool {
     unpacking: VecDeque<Key>,
     /// Remote archives that were closed part way, so that they need not be fetched from their starts.
     interrupted: HashMap<Key, Box<Unpacked>>,
-    /// The files that the catalog has asked about. Any of them may have been left with no stream.
-    consulted: HashSet<Key>,
+    /// The files that the catalog has read. Any of them may have been left with no stream.
+    read_by_catalog: HashSet<Key>,
     /// The files that are open for writing, and when that was found out.
     writers: Option<(Duration, HashSet<(u64, u64)>)>,
     capacity: usize,
@@ -70,16 +71,13 @@ pub(super) fn is_missing(error: &io::Error) -> bool {
 impl Pool {
     pub(super) fn new(volume: Box<dyn Volume>) -> Self {
         let capacity = volume.max_open().max(2);
-        Self {
-            volume,
-            open: HashMap::new(),
-            unpacking: VecDeque::new(),
-            interrupted: HashMap::new(),
-            consulted: HashSet::new(),
-            writers: None,
-            capacity,
-            uses: 0,
-        }
+        let (open, unpacking, interrupted, read_by_catalog) = Default::default();
+        Self { volume, open, unpacking, interrupted, read_by_catalog, writers: None, capacity, uses: 0 }
+    }
+
+    /// Lets the catalog read files through the pool.
+    pub(super) fn contents<'a>(&'a mut self, inputs: &'a [Input], now: Now) -> PoolContents<'a> {
+        PoolContents { pool: self, inputs, now: now.monotonic }
     }
 
     pub(super) fn is_open(&self, stat: &Stat) -> bool {
@@ -87,14 +85,14 @@ impl Pool {
     }
 
     /// Whether a stream that has left its path can still be read through its descriptor.
-    pub(super) fn is_vouched_for(&self, stat: &Stat) -> bool {
-        self.open.get(&key(stat)).is_some_and(|open| open.is_vouched_for)
+    pub(super) fn is_verified(&self, stat: &Stat) -> bool {
+        self.open.get(&key(stat)).is_some_and(|open| open.is_verified)
     }
 
-    /// Notes that the open file is the one that a stream is in.
-    pub(super) fn vouch_for(&mut self, stat: &Stat) {
+    /// Records that the open file has been confirmed to hold its stream.
+    pub(super) fn mark_verified(&mut self, stat: &Stat) {
         if let Some(open) = self.open.get_mut(&key(stat)) {
-            open.is_vouched_for = true;
+            open.is_verified = true;
         }
     }
 
@@ -109,12 +107,12 @@ impl Pool {
         self.open.len() < self.capacity
     }
 
-    pub(super) fn get(&mut self, stat: &Stat) -> Option<&mut Content> {
-        self.open.get_mut(&key(stat)).map(|open| &mut open.content)
+    pub(super) fn get(&mut self, stat: &Stat) -> Option<&mut OpenFile> {
+        self.open.get_mut(&key(stat)).map(|open| &mut open.opened)
     }
 
-    /// The file of which `stat` was said, opened at `path` unless it is open already.
-    pub(super) fn open(&mut self, path: &Path, stat: &Stat) -> io::Result<&mut Content> {
+    /// The file that had `stat`, which is opened at `path` unless it is open already.
+    pub(super) fn open(&mut self, path: &Path, stat: &Stat) -> io::Result<&mut OpenFile> {
         if !self.has_room() && !self.is_open(stat) {
             self.make_room();
         }
@@ -127,38 +125,34 @@ impl Pool {
                 if !found.is_same_file(stat) {
                     return Err(replaced());
                 }
-                let mut content = Content::new(handle, found);
+                let mut opened = OpenFile::new(handle, found);
                 if let Some(unpacked) = self.interrupted.remove(&key(stat)) {
-                    content.resume(unpacked);
+                    opened.resume(unpacked);
                 }
-                entry.insert(Open {
-                    content,
-                    need: Need::Unread,
-                    last_use: 0,
-                    is_vouched_for: found.has_exact_birth(),
-                })
+                let is_verified = found.has_exact_birth();
+                entry.insert(Open { opened, priority: Priority::Unread, last_use: 0, is_verified })
             }
         };
         open.last_use = self.uses;
-        Ok(&mut open.content)
+        Ok(&mut open.opened)
     }
 
-    /// Notes that the file is about to be decompressed, and stops the one that was least recently.
+    /// Records that the file is about to be decompressed. Past the limit, the least recently used decoder is freed.
     pub(super) fn start_unpacking(&mut self, stat: &Stat) {
         self.unpacking.retain(|other| *other != key(stat));
         self.unpacking.push_back(key(stat));
         if self.unpacking.len() > MAX_UNPACKING
             && let Some(open) = self.unpacking.pop_front().and_then(|oldest| self.open.get_mut(&oldest))
         {
-            open.content.stop_unpacking();
+            open.opened.stop_unpacking();
         }
     }
 
-    pub(super) fn set_need(&mut self, stat: &Stat, need: Need) {
+    pub(super) fn set_priority(&mut self, stat: &Stat, priority: Priority) {
         if let Some(open) = self.open.get_mut(&key(stat)) {
-            open.need = need;
-            // Only a stream that is at its path needs less.
-            open.is_vouched_for |= need != Need::Sole;
+            open.priority = priority;
+            // The lower priorities are given only to streams that are at their paths.
+            open.is_verified |= priority != Priority::Displaced;
         }
     }
 
@@ -167,23 +161,23 @@ impl Pool {
     }
 
     /// Closes every file of a remote volume, where the file at a path may be another by now.
-    pub(super) fn let_go_of_paths(&mut self) {
+    pub(super) fn close_all(&mut self) {
         let unfinished =
-            self.open.drain().filter_map(|(key, open)| Some((key, open.content.into_unpacked()?)));
+            self.open.drain().filter_map(|(key, open)| Some((key, open.opened.into_unpacked()?)));
         self.interrupted.extend(unfinished);
         self.interrupted.retain(|key, _| self.unpacking.contains(key));
     }
 
     /// Closes the file if its descriptor has stopped working, as it can over NFS.
     pub(super) fn close_if_stale(&mut self, stat: &Stat) {
-        if self.get(stat).is_some_and(|content| content.stat().is_err()) {
+        if self.get(stat).is_some_and(|opened| opened.stat().is_err()) {
             self.close(stat);
         }
     }
 
-    /// Of the files that the catalog has asked about since the last call, closes those that are not wanted.
+    /// Of the files that the catalog has read since the last call, closes those that are not wanted.
     pub(super) fn close_unwanted(&mut self, mut is_wanted: impl FnMut(&Stat) -> bool) {
-        for key in std::mem::take(&mut self.consulted) {
+        for key in std::mem::take(&mut self.read_by_catalog) {
             if !is_wanted(&Stat { device: key.0, inode: key.1, born_ns: key.2, ..Stat::default() }) {
                 self.open.remove(&key);
             }
@@ -193,12 +187,16 @@ impl Pool {
     /// Closes an eighth of the files at once, so that the cost for each open stays constant.
     fn make_room(&mut self) {
         // Of the unread files, those opened first are read first.
-        let rank =
-            |open: &Open| (open.need, if open.need == Need::Idle { open.last_use } else { !open.last_use });
+        let rank = |open: &Open| {
+            (open.priority, if open.priority == Priority::Idle { open.last_use } else { !open.last_use })
+        };
         let mut ranked: Vec<_> = self.open.iter().map(|(key, open)| (rank(open), *key)).collect();
         ranked.sort_unstable();
-        let spare =
-            ranked.iter().take(self.capacity / 8).take_while(|((need, _), _)| *need < Need::Sole).count();
+        let spare = ranked
+            .iter()
+            .take(self.capacity / 8)
+            .take_while(|((priority, _), _)| *priority < Priority::Displaced)
+            .count();
         for (_, key) in &ranked[..spare.max(1)] {
             self.open.remove(key);
         }
@@ -206,8 +204,8 @@ impl Pool {
 
     /// Where the file of `record` is now: behind an open descriptor, or else at its path.
     pub(super) fn locate(&mut self, record: &Record) -> io::Result<Option<Located>> {
-        if let Some(Ok(located)) = self.get(record.stat()).map(Content::stat) {
-            self.consulted.insert(key(record.stat()));
+        if let Some(Ok(located)) = self.get(record.stat()).map(OpenFile::stat) {
+            self.read_by_catalog.insert(key(record.stat()));
             return Ok(Some(located));
         }
         self.stat_file(record.path()).map(|stat| stat.map(|stat| Located { stat, is_deleted: false }))
@@ -222,7 +220,7 @@ impl Pool {
         (stat.is_same_file(record.stat()) && record.confirms(&bytes[..read])).then_some(stat.size)
     }
 
-    /// What is said of the regular file at `path`, if there is one.
+    /// The metadata of the regular file at `path`, if there is one.
     pub(super) fn stat_file(&mut self, path: &Path) -> io::Result<Option<Stat>> {
         match self.volume.stat(path) {
             Ok((kind, stat)) => Ok((kind == Kind::File).then_some(stat)),
@@ -231,11 +229,11 @@ impl Pool {
         }
     }
 
-    fn content(&mut self, file: &File) -> io::Result<&mut Content> {
-        self.consulted.insert(key(&file.stat));
-        let content = self.open(&file.path, &file.stat)?;
-        content.expect(file.stat);
-        if content.packing()?.is_archive() {
+    fn opened(&mut self, file: &File) -> io::Result<&mut OpenFile> {
+        self.read_by_catalog.insert(key(&file.stat));
+        let opened = self.open(&file.path, &file.stat)?;
+        opened.set_stat(file.stat);
+        if opened.packing()?.is_archive() {
             self.start_unpacking(&file.stat);
         }
         self.get(&file.stat).ok_or_else(replaced)
@@ -243,18 +241,18 @@ impl Pool {
 }
 
 /// Answers the catalog's requests from the pool.
-pub(super) struct Lookup<'a> {
+pub(super) struct PoolContents<'a> {
     pub(super) pool: &'a mut Pool,
     pub(super) inputs: &'a [Input],
-    pub(super) now: Duration,
+    now: Duration,
 }
 
-impl Contents for Lookup<'_> {
+impl Contents for PoolContents<'_> {
     fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let content = self.pool.content(file)?;
-        let read = content.read(offset, buffer)?;
+        let opened = self.pool.opened(file)?;
+        let read = opened.read(offset, buffer)?;
         // If it has been truncated since it was found, these bytes are not the ones that `file` describes.
-        if content.has_shrunk()? { Err(replaced()) } else { Ok(read) }
+        if opened.has_shrunk()? { Err(replaced()) } else { Ok(read) }
     }
 
     fn locate(&mut self, _: StreamId, record: &Record) -> io::Result<Option<Located>> {
@@ -270,11 +268,11 @@ impl Contents for Lookup<'_> {
     }
 
     fn is_archive(&mut self, file: &File) -> io::Result<bool> {
-        self.pool.content(file)?.packing().map(Packing::is_archive)
+        self.pool.opened(file)?.packing().map(Packing::is_archive)
     }
 
     fn skip_hole(&mut self, file: &File, offset: u64) -> u64 {
-        self.pool.content(file).map_or(offset, |content| content.skip_hole(offset))
+        self.pool.opened(file).map_or(offset, |opened| opened.skip_hole(offset))
     }
 
     fn has_writer(&mut self, file: &File) -> bool {

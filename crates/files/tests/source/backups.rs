@@ -1,95 +1,86 @@
 //! Copies that people make of a log, under names that a rotation could have.
 
-use std::fs;
-
-use crate::site::Site;
+use crate::log_folder::{LogFolder, combinations};
 
 const LOG: &str = "logs/app.log";
 
 #[test]
 fn a_backup_of_a_log_is_not_read_when_the_log_rotates() {
     for copy in ["logs/app.log.bak", "logs/app.log.old", "logs/app.log.20270102"] {
-        for [is_seen, truncates, compresses] in (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)) {
-            let mut site = Site::new();
-            site.append(LOG, 3);
-            site.ingest(LOG);
-            site.append(LOG, 3);
-            site.append_bytes(copy, &site.bytes(LOG));
+        for [is_seen, truncates, compresses] in combinations() {
+            let mut logs = LogFolder::ingested(LOG, 3);
+            logs.append(LOG, 3);
+            logs.copy(LOG, copy);
             if is_seen {
-                site.ingest(LOG);
+                logs.ingest(LOG);
             }
             for _ in 0..2 {
-                site.append(LOG, 3);
+                logs.append(LOG, 3);
                 if truncates {
-                    site.shift(LOG);
-                    site.append_bytes("logs/app.log.1", &site.bytes(LOG));
-                    fs::write(site.path(LOG), "").unwrap();
+                    logs.shift(LOG);
+                    logs.copy(LOG, "logs/app.log.1");
+                    logs.write(LOG, "");
                 } else {
-                    site.rotate(LOG);
+                    logs.rotate(LOG);
                 }
                 if compresses {
-                    site.compress("logs/app.log.1");
+                    logs.compress("logs/app.log.1");
                 }
-                site.ingest(LOG);
+                logs.ingest(LOG);
             }
-            site.remove(if compresses { "logs/app.log.2.gz" } else { "logs/app.log.2" });
-            site.ingest(LOG);
-            site.check();
+            logs.remove(if compresses { "logs/app.log.2.gz" } else { "logs/app.log.2" });
+            logs.ingest(LOG);
+            logs.check();
         }
     }
 }
 
 #[test]
 fn a_backup_that_shares_only_a_header_with_a_rotation_is_read() {
-    let mut site = Site::new();
-    site.append(LOG, 3);
-    site.ingest(LOG);
-    site.rotate(LOG);
+    let mut logs = LogFolder::ingested(LOG, 3);
+    logs.rotate(LOG);
     for name in ["logs/app.log.2", "logs/app.log.bak"] {
-        site.append_bytes(name, b"#Fields\n");
-        site.written.push("#Fields".into());
-        site.append(name, 3);
+        logs.append_text(name, "#Fields\n");
+        logs.append(name, 3);
     }
-    site.ingest(LOG);
-    site.check();
+    logs.ingest(LOG);
+    logs.check();
 }
 
 #[test]
 fn a_backup_does_not_hide_a_rotation_into_another_folder() {
     for truncates in [false, true] {
-        let mut site = Site::new();
-        site.append(LOG, 3);
-        site.ingest(LOG);
-        site.append(LOG, 3);
-        site.append_bytes("logs/app.log.bak", &site.bytes(LOG));
-        site.append(LOG, 3);
-        site.append_bytes("logs/old/app.log.1", &site.bytes(LOG));
+        let mut logs = LogFolder::ingested(LOG, 3);
+        logs.append(LOG, 3);
+        logs.copy(LOG, "logs/app.log.bak");
+        logs.append(LOG, 3);
+        logs.copy(LOG, "logs/old/app.log.1");
         if !truncates {
-            site.remove(LOG);
+            logs.remove(LOG);
         }
-        site.rewrite(LOG, 3);
-        site.ingest(LOG);
-        site.check();
+        logs.rewrite(LOG, 3);
+        logs.ingest(LOG);
+        logs.check();
     }
 }
 
 #[test]
 fn a_log_that_is_copied_to_a_backup_and_truncated_is_read_on_there() {
     for is_following in [false, true] {
-        let mut site = Site::new();
-        site.append(LOG, 3);
+        let mut logs = LogFolder::new();
+        logs.append(LOG, 3);
         if is_following {
-            site.follow(LOG)
+            logs.follow(LOG)
         } else {
-            site.ingest(LOG)
+            logs.ingest(LOG)
         }
         for _ in 0..3 {
-            site.append(LOG, 3);
-            fs::write(site.path("logs/app.log.bak"), site.bytes(LOG)).unwrap();
-            site.rewrite(LOG, 2);
-            if is_following { site.pass(20) } else { site.ingest(LOG) }
+            logs.append(LOG, 3);
+            logs.write("logs/app.log.bak", logs.bytes(LOG));
+            logs.rewrite(LOG, 2);
+            logs.catch_up(is_following, 20, LOG);
         }
-        site.check();
-        assert_eq!(site.notices, []);
+        logs.check();
+        assert_eq!(logs.notices, []);
     }
 }

@@ -1,61 +1,49 @@
 //! Files that have the same bytes, and not the same lines.
 
-use std::fs;
-
-use crate::site::Site;
+use crate::log_folder::{LogFolder, combinations, tick};
 
 #[test]
 fn generations_that_say_the_same_are_each_read() {
     let lines = b"heartbeat ok: all services healthy\n".repeat(3000);
-    for [copies, compresses, is_dated, is_seen] in (0..16).map(|bits| [1, 2, 4, 8].map(|bit| bits & bit != 0))
-    {
-        let mut site = Site::new();
-        site.open("app.log");
-        site.ingest("app.log");
+    for case @ [copies, compresses, is_dated, is_seen] in combinations() {
+        let mut logs = LogFolder::ingested("app.log", 0);
         for generation in 0..4 {
             let name = if is_dated { format!("app.log-2027010{generation}") } else { "app.log.1".into() };
             if generation > 0 {
-                site.shift("app.log");
+                logs.shift("app.log");
                 if copies {
-                    site.append_bytes(&name, &lines);
-                    fs::write(site.path("app.log"), "").unwrap();
+                    logs.append_bytes(&name, &lines);
+                    logs.write("app.log", "");
                 } else {
-                    site.rename("app.log", &name);
+                    logs.rename("app.log", &name);
                 }
                 if compresses {
-                    site.compress(&name);
+                    logs.compress(&name);
                 }
             }
-            // File times are as coarse as the kernel's tick.
-            std::thread::sleep(std::time::Duration::from_millis(12));
-            site.append_bytes("app.log", &lines);
+            tick();
+            logs.append_bytes("app.log", &lines);
             std::thread::sleep(std::time::Duration::from_millis(25));
             if is_seen || generation == 3 {
-                site.ingest("app.log");
+                logs.ingest("app.log");
             }
         }
-        assert_eq!(
-            site.read.len(),
-            12_000,
-            "{:?} {:?}",
-            [copies, compresses, is_dated, is_seen],
-            site.notices
-        );
+        assert_eq!(logs.read.len(), 12_000, "{case:?} {:?}", logs.notices);
     }
 }
 
 #[test]
 fn a_log_that_is_rewritten_between_the_same_header_and_footer_is_read_again() {
     for count in [7000, 70_000] {
-        let mut site = Site::new();
+        let mut logs = LogFolder::new();
         for run in 1..4 {
             let body = (0..count).map(|n| format!("run {run} row {n:06} {}", "x".repeat(30)));
             let lines =
                 [vec!["header".repeat(60)], body.collect(), vec!["footer".to_owned(); 100 * run]].concat();
-            fs::write(site.path("report.log"), lines.join("\n") + "\n").unwrap();
-            site.written.extend(lines);
-            site.ingest("report.log");
+            logs.write("report.log", lines.join("\n") + "\n");
+            logs.written.extend(lines);
+            logs.ingest("report.log");
         }
-        site.check_in_order();
+        logs.check_in_order();
     }
 }

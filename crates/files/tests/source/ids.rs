@@ -1,67 +1,65 @@
 //! An event's id never changes, and no other event has it.
 
 use std::collections::HashMap;
-use std::fs;
 
-use crate::site::Site;
+use crate::log_folder::{LogFolder, combinations, tick};
 
 const HEADER: &str = "#Fields: date time method path status";
 
-fn begin(site: &mut Site, count: usize) {
-    fs::write(site.path("app.log"), format!("{HEADER}\n").repeat(10)).unwrap();
-    site.append("app.log", count);
+fn begin(logs: &mut LogFolder, count: usize) {
+    logs.write("app.log", format!("{HEADER}\n").repeat(10));
+    logs.append("app.log", count);
 }
 
 /// Reads the log, and commits nothing.
-fn deliver_and_crash(site: &mut Site) {
-    let committed = (site.checkpoints.clone(), site.cursors.clone());
-    site.ingest("app.log*");
-    (site.checkpoints, site.cursors) = committed;
-    // Birth times are as coarse as the kernel's tick.
-    std::thread::sleep(std::time::Duration::from_millis(12));
+fn deliver_and_crash(logs: &mut LogFolder) {
+    let committed = (logs.checkpoints.clone(), logs.cursors.clone());
+    logs.ingest("app.log*");
+    (logs.checkpoints, logs.cursors) = committed;
+    tick();
 }
 
 #[track_caller]
-fn check_ids(site: &Site, are_stable: bool) {
+fn check_ids(logs: &LogFolder, are_stable: bool) {
     let (mut lines, mut ids) = (HashMap::new(), HashMap::new());
-    for (id, line) in site.ids.iter().zip(&site.read).filter(|(_, line)| *line != HEADER) {
+    for (id, line) in logs.ids.iter().zip(&logs.read).filter(|(_, line)| *line != HEADER) {
         assert_eq!(*lines.entry(id).or_insert(line), line, "{id} names two events");
         assert!(*ids.entry(line).or_insert(id) == id || !are_stable, "{line} has two ids");
     }
-    assert_eq!(ids.len(), site.written.len());
+    assert_eq!(ids.len(), logs.written.len());
 }
 
 #[test]
 fn events_keep_their_ids_when_their_log_is_copied_and_truncated_before_they_are_committed() {
-    for [commits_header, compresses] in [[false, false], [false, true], [true, false], [true, true]] {
-        let mut site = Site::new();
-        begin(&mut site, 0);
+    for [commits_header, compresses] in combinations() {
+        let mut logs = LogFolder::new();
+        begin(&mut logs, 0);
         if commits_header {
-            site.ingest("app.log*");
+            logs.ingest("app.log*");
         }
-        site.append("app.log", 20);
-        deliver_and_crash(&mut site);
+        logs.append("app.log", 20);
+        deliver_and_crash(&mut logs);
         for _ in 0..2 {
-            site.shift("app.log");
-            site.append_bytes("app.log.1", &site.bytes("app.log"));
-            begin(&mut site, 30);
+            logs.shift("app.log");
+            logs.copy("app.log", "app.log.1");
+            begin(&mut logs, 30);
             if compresses {
-                site.compress("app.log.1");
+                logs.compress("app.log.1");
             }
-            deliver_and_crash(&mut site);
+            deliver_and_crash(&mut logs);
         }
-        check_ids(&site, true);
+        check_ids(&logs, true);
     }
 }
 
 #[test]
 fn an_id_does_not_return_after_its_record_has_been_forgotten() {
-    let mut site = Site::new();
+    let mut logs = LogFolder::new();
     for day in 0..4 {
-        site.wall_step_ns = day * 8 * 86_400 * 1_000_000_000;
-        begin(&mut site, 30 - day as usize);
-        site.ingest("app.log");
+        logs.wall_step_ns = day * 8 * 86_400 * 1_000_000_000;
+        begin(&mut logs, 30 - day as usize);
+        logs.ingest("app.log");
     }
-    assert!(site.rows().len() < 4);
-    check_ids(&site, true);
+    assert!(logs.rows().len() < 4);
+    check_ids(&logs, true);
 }

@@ -6,413 +6,382 @@ use fishweir_event::source::{Allowance, Mode};
 use fishweir_event::{Flags, NoticeKind};
 use fishweir_offsets::Status::{Complete, InProgress};
 
-use crate::site::{Site, gzip};
+use crate::log_folder::{LogFolder, gzip};
 
 #[test]
 fn copytruncate_with_the_reader_behind_and_the_copy_half_made_gives_each_line_once() {
     for count in [20, 5000] {
-        let mut site = Site::new();
-        site.append("app.log", count);
-        site.follow("app.log");
-        site.allowance = Allowance::NONE;
-        site.append("app.log", count);
-        let bytes = site.bytes("app.log");
+        let mut logs = LogFolder::following("app.log", "app.log", count);
+        logs.allowance = Some(Allowance::NONE);
+        logs.append("app.log", count);
+        let bytes = logs.bytes("app.log");
         for part in bytes.chunks(bytes.len() / 3) {
-            site.append_bytes("app.log.1", part);
-            site.pass(1);
+            logs.append_bytes("app.log.1", part);
+            logs.wait(1);
         }
-        site.rewrite("app.log", 3 * count);
-        site.allowance = Allowance::FULL;
-        site.pass(10);
-        site.check_in_order();
-        assert_eq!(site.statuses(), [InProgress, Complete]);
+        logs.rewrite("app.log", 3 * count);
+        logs.allowance = None;
+        logs.wait(10);
+        logs.check_in_order();
+        assert_eq!(logs.statuses(), [InProgress, Complete]);
     }
 }
 
 #[test]
 fn lines_read_between_the_copy_and_the_truncate_are_not_repeated() {
-    let mut site = Site::new();
-    site.append("app.log", 10);
-    site.follow("app.log");
-    site.append("app.log", 10);
-    site.append_bytes("app.log.1", &site.bytes("app.log"));
-    site.append("app.log", 10);
-    site.pass(1);
-    site.rewrite("app.log", 5);
-    site.compress("app.log.1");
-    site.pass(10);
-    site.check_in_order();
+    let mut logs = LogFolder::following("app.log", "app.log", 10);
+    logs.append("app.log", 10);
+    logs.copy("app.log", "app.log.1");
+    logs.append("app.log", 10);
+    logs.wait(1);
+    logs.rewrite("app.log", 5);
+    logs.compress("app.log.1");
+    logs.wait(10);
+    logs.check_in_order();
 }
 
 #[test]
 fn a_rewrite_of_any_size_is_noticed_and_a_held_half_line_is_not_joined_to_it() {
     for new_len in [300, 606, 900] {
-        let mut site = Site::new();
-        fs::write(site.path("app.log"), "first\n".repeat(100) + "half a").unwrap();
-        site.follow("app.log");
-        fs::write(site.path("app.log"), "other\n".repeat(new_len / 6)).unwrap();
-        site.pass(10);
-        assert_eq!(site.read, [vec!["first"; 100], vec!["other"; new_len / 6]].concat());
-        assert_eq!(site.lost_bytes, 6);
+        let mut logs = LogFolder::new();
+        logs.write("app.log", "first\n".repeat(100) + "half a");
+        logs.follow("app.log");
+        logs.write("app.log", "other\n".repeat(new_len / 6));
+        logs.wait(10);
+        assert_eq!(logs.read, [vec!["first"; 100], vec!["other"; new_len / 6]].concat());
+        assert_eq!(logs.lost_bytes, 6);
     }
 }
 
 #[test]
 fn holes_left_by_a_writer_without_o_append_are_passed_over_in_flat_memory() {
-    let mut site = Site::new();
-    site.append("app.log", 100);
-    site.follow("app.log");
-    let writer = fs::File::create(site.path("app.log")).unwrap();
+    let mut logs = LogFolder::following("app.log", "app.log", 100);
+    let writer = fs::File::create(logs.path("app.log")).unwrap();
     for offset in [500_000_001, 40_000_000_000] {
-        writer.write_all_at(&site.lines(1), offset).unwrap();
-        site.pass(1);
+        writer.write_all_at(&logs.lines(1), offset).unwrap();
+        logs.wait(1);
     }
     drop(writer);
-    site.rotate("app.log");
-    site.ingest("app.log");
-    site.check_in_order();
-    assert!(site.largest_batch_bytes < 4 << 20);
+    logs.rotate("app.log");
+    logs.ingest("app.log");
+    logs.check_in_order();
+    assert!(logs.largest_batch_bytes < 4 << 20);
 }
 
 #[test]
 fn a_file_moved_away_is_followed_while_it_is_written_and_let_go_when_quiet() {
-    let mut site = Site::new();
-    let mut writer = site.open("logs/app.log");
-    writer.write_all(&site.lines(5)).unwrap();
-    site.follow("logs/app.log");
-    site.rename("logs/app.log", "elsewhere");
+    let mut logs = LogFolder::new();
+    let mut writer = logs.open("logs/app.log");
+    writer.write_all(&logs.lines(5)).unwrap();
+    logs.follow("logs/app.log");
+    logs.rename("logs/app.log", "elsewhere");
     for _ in 0..3 {
-        site.append("logs/app.log", 2);
-        writer.write_all(&site.lines(2)).unwrap();
-        site.pass(60);
+        logs.append("logs/app.log", 2);
+        writer.write_all(&logs.lines(2)).unwrap();
+        logs.wait(60);
     }
     drop(writer);
-    site.pass(60);
-    site.check();
-    assert_eq!((site.open_files(), site.statuses()), (1, vec![InProgress, Complete]));
+    logs.wait(60);
+    logs.check();
+    assert_eq!((logs.open_files(), logs.statuses()), (1, vec![InProgress, Complete]));
 }
 
 #[test]
 fn what_a_writer_adds_after_its_file_was_compressed_and_deleted_is_read() {
-    let mut site = Site::new();
-    let mut writer = site.open("app.log");
-    writer.write_all(&site.lines(5)).unwrap();
-    site.follow("app.log");
-    writer.write_all(&site.lines(5)).unwrap();
-    site.rotate_and_compress("app.log");
-    site.pass(1);
-    writer.write_all(&site.lines(5)).unwrap();
+    let mut logs = LogFolder::new();
+    let mut writer = logs.open("app.log");
+    writer.write_all(&logs.lines(5)).unwrap();
+    logs.follow("app.log");
+    writer.write_all(&logs.lines(5)).unwrap();
+    logs.rotate_and_compress("app.log");
+    logs.wait(1);
+    writer.write_all(&logs.lines(5)).unwrap();
     drop(writer);
-    site.pass(20);
-    site.ingest("app.log");
-    site.check_in_order();
+    logs.wait(20);
+    logs.ingest("app.log");
+    logs.check_in_order();
 }
 
 #[test]
 fn a_file_renamed_to_any_other_name_while_stopped_is_drained() {
-    let mut site = Site::new();
-    site.append("app.log", 5);
-    site.ingest("app.log");
-    site.append("app.log", 5);
-    site.rename("app.log", "before-the-upgrade");
-    site.append("app.log", 5);
-    site.ingest("app.log");
-    site.check_in_order();
+    let mut logs = LogFolder::ingested("app.log", 5);
+    logs.append("app.log", 5);
+    logs.rename("app.log", "before-the-upgrade");
+    logs.append("app.log", 5);
+    logs.ingest("app.log");
+    logs.check_in_order();
 }
 
 #[test]
 fn every_generation_is_read_oldest_first_after_a_stall_or_a_stop() {
     for is_stalled in [false, true] {
-        let mut site = Site::new();
-        site.append("app.log", 5);
-        site.follow("app.log");
-        site.allowance = Allowance::NONE;
+        let mut logs = LogFolder::following("app.log", "app.log", 5);
+        logs.allowance = Some(Allowance::NONE);
         for _ in 0..12 {
-            site.append("app.log", 7);
-            site.rotate_and_compress("app.log");
+            logs.append("app.log", 7);
+            logs.rotate_and_compress("app.log");
             if is_stalled {
-                site.pass(1);
+                logs.wait(1);
             }
         }
-        site.append("app.log", 1);
-        site.allowance = Allowance::FULL;
-        if is_stalled {
-            site.pass(20)
-        } else {
-            site.ingest("app.log")
-        }
-        site.check_in_order();
-        assert_eq!(site.statuses(), [vec![InProgress], vec![Complete; 12]].concat());
+        logs.append("app.log", 1);
+        logs.allowance = None;
+        logs.catch_up(is_stalled, 20, "app.log");
+        logs.check_in_order();
+        assert_eq!(logs.statuses(), [vec![InProgress], vec![Complete; 12]].concat());
     }
 }
 
 #[test]
 fn a_status_follows_its_stream_as_generations_are_renumbered() {
-    let mut site = Site::new();
-    site.open("app.log");
-    site.follow("app.log*");
+    let mut logs = LogFolder::following("app.log*", "app.log", 0);
     for generation in 0..8 {
-        site.append("app.log", 4);
-        site.rotate("app.log");
+        logs.append("app.log", 4);
+        logs.rotate("app.log");
         if generation > 0 {
-            site.compress("app.log.2");
+            logs.compress("app.log.2");
         }
-        site.pass(generation);
+        logs.wait(generation);
     }
-    site.pass(10);
-    site.check_in_order();
-    assert_eq!(site.statuses(), [Complete; 8]);
-    assert!(site.rows().iter().all(|row| row.records == 4 && fs::exists(&*row.file).unwrap()));
+    logs.wait(10);
+    logs.check_in_order();
+    assert_eq!(logs.statuses(), [Complete; 8]);
+    assert!(logs.rows().iter().all(|row| row.records == 4 && fs::exists(&*row.file).unwrap()));
 }
 
 #[test]
 fn a_finished_rotation_that_grows_after_all_is_read_on() {
-    let mut site = Site::new();
-    site.append("app.log", 3);
-    site.follow("app.log");
-    site.rotate("app.log");
-    site.pass(10);
-    assert_eq!(site.statuses(), [Complete]);
-    site.append("app.log.1", 3);
-    site.pass(10);
-    site.check_in_order();
-    assert_eq!((site.statuses(), site.rows()[0].records), (vec![Complete], 6));
+    let mut logs = LogFolder::following("app.log", "app.log", 3);
+    logs.rotate("app.log");
+    logs.wait(10);
+    assert_eq!(logs.statuses(), [Complete]);
+    logs.append("app.log.1", 3);
+    logs.wait(10);
+    logs.check_in_order();
+    assert_eq!((logs.statuses(), logs.rows()[0].records), (vec![Complete], 6));
 }
 
 #[test]
 fn rotation_into_a_folder_for_old_logs_repeats_nothing() {
-    let mut site = Site::new();
-    site.append("app.log", 5);
-    site.follow("");
-    site.append("app.log", 5);
-    site.append_bytes("old/app.log.1", &site.bytes("app.log"));
-    site.pass(1);
-    site.rewrite("app.log", 2);
-    site.compress("old/app.log.1");
-    site.pass(10);
-    site.check();
+    let mut logs = LogFolder::following("", "app.log", 5);
+    logs.append("app.log", 5);
+    logs.copy("app.log", "old/app.log.1");
+    logs.wait(1);
+    logs.rewrite("app.log", 2);
+    logs.compress("old/app.log.1");
+    logs.wait(10);
+    logs.check();
 }
 
 #[test]
 fn a_link_that_is_pointed_elsewhere_or_dangles_has_both_targets_read() {
     for is_following in [false, true] {
-        let mut site = Site::new();
-        site.append("a/out.log", 3);
-        site.link("current.log", "a/out.log");
-        site.follow("current.log");
-        let look = |site: &mut Site| if is_following { site.pass(1) } else { site.ingest("current.log") };
-        site.append("a/out.log", 3);
-        site.link("current.log", "b/out.log");
-        look(&mut site);
-        site.append("b/out.log", 3);
-        look(&mut site);
-        site.check_in_order();
-        site.follow("current.log");
-        site.pass(10);
-        assert_eq!(site.statuses(), [Complete, InProgress]);
+        let mut logs = LogFolder::new();
+        logs.append("a/out.log", 3);
+        logs.link("current.log", "a/out.log");
+        logs.follow("current.log");
+        logs.append("a/out.log", 3);
+        logs.link("current.log", "b/out.log");
+        logs.catch_up(is_following, 1, "current.log");
+        logs.append("b/out.log", 3);
+        logs.catch_up(is_following, 1, "current.log");
+        logs.check_in_order();
+        logs.follow("current.log");
+        logs.wait(10);
+        assert_eq!(logs.statuses(), [Complete, InProgress]);
     }
 }
 
 #[test]
 fn an_unreadable_file_is_shown_and_retried_with_no_notification() {
-    let mut site = Site::new();
-    site.append("app.log", 3);
-    site.faults.lock().forbidden.insert(site.path("app.log"));
-    site.follow("app.log");
-    site.pass(100);
-    assert_eq!(site.told(NoticeKind::Failed), ["app.log: permission denied"]);
-    assert_eq!(site.rows()[0].error.as_deref(), Some("permission denied"));
-    site.faults.lock().forbidden.clear();
-    site.pass(60);
-    site.check_in_order();
-    assert_eq!(site.rows().iter().map(|row| &row.error).collect::<Vec<_>>(), [&None]);
+    let mut logs = LogFolder::new();
+    logs.append("app.log", 3);
+    logs.faults.lock().forbidden.insert(logs.path("app.log"));
+    logs.follow("app.log");
+    logs.wait(100);
+    assert_eq!(logs.notices_of(NoticeKind::Failed), ["app.log: permission denied"]);
+    assert_eq!(logs.rows()[0].error.as_deref(), Some("permission denied"));
+    logs.faults.lock().forbidden.clear();
+    logs.wait(60);
+    logs.check_in_order();
+    assert_eq!(logs.rows().iter().map(|row| &row.error).collect::<Vec<_>>(), [&None]);
 }
 
 #[test]
 fn a_last_line_with_no_newline_is_delivered_once_its_file_has_rotated() {
-    let mut site = Site::new();
-    site.faults.lock().hides_writers = true;
-    site.append_bytes("app.log", b"whole\nhalf");
-    site.follow("app.log");
-    site.pass(60);
-    assert_eq!(site.read, ["whole"]);
-    site.rotate("app.log");
-    site.pass(10);
-    assert_eq!((&*site.read[1], site.details[1].0), ("half", Flags::UNTERMINATED));
+    let mut logs = LogFolder::new();
+    logs.faults.lock().hides_writers = true;
+    logs.append_bytes("app.log", b"whole\nhalf");
+    logs.follow("app.log");
+    logs.wait(60);
+    assert_eq!(logs.read, ["whole"]);
+    logs.rotate("app.log");
+    logs.wait(10);
+    assert_eq!((&*logs.read[1], logs.details[1].0), ("half", Flags::UNTERMINATED));
 }
 
 #[test]
 fn copytruncate_is_noticed_when_only_a_short_shared_header_has_been_read() {
-    let mut site = Site::new();
-    site.written.push("#Fields".into());
-    site.append_bytes("app.log", b"#Fields\n");
-    site.append("app.log", 5);
-    site.allowance.events = 1;
-    site.start(site.files("app.log"), Mode::Follow);
-    site.turn();
-    site.append_bytes("app.log.1", &site.bytes("app.log"));
-    site.written.push("#Fields".into());
-    fs::write(site.path("app.log"), [b"#Fields\n", &site.lines(9)[..]].concat()).unwrap();
-    site.pass(10);
-    site.ingest("app.log");
-    site.check();
+    let mut logs = LogFolder::new();
+    logs.append_text("app.log", "#Fields\n");
+    logs.append("app.log", 5);
+    logs.allowance = Some(Allowance { events: 1, ..Allowance::FULL });
+    logs.start(logs.files("app.log"), Mode::Follow);
+    logs.turn();
+    logs.copy("app.log", "app.log.1");
+    logs.written.push("#Fields".into());
+    let lines = logs.lines(9);
+    logs.write("app.log", [b"#Fields\n", &lines[..]].concat());
+    logs.wait(10);
+    logs.ingest("app.log");
+    logs.check();
 }
 
 #[test]
 fn a_log_that_is_written_and_copied_just_after_it_was_seen_empty_is_read_once() {
-    let mut site = Site::new();
-    let writers = ["app.log", "app.log.1"].map(|name| site.open(name));
-    site.follow("app.log*");
-    let lines = site.lines(5);
+    let mut logs = LogFolder::new();
+    let writers = ["app.log", "app.log.1"].map(|name| logs.open(name));
+    logs.follow("app.log*");
+    let lines = logs.lines(5);
     let race = move || writers.iter().for_each(|mut writer| writer.write_all(&lines).unwrap());
-    site.faults.lock().race = Some((site.path("app.log"), Box::new(race)));
-    site.pass(10);
-    site.rewrite("app.log", 2);
-    site.pass(10);
-    site.check();
+    logs.faults.lock().race = Some((logs.path("app.log"), Box::new(race)));
+    logs.wait(10);
+    logs.rewrite("app.log", 2);
+    logs.wait(10);
+    logs.check();
 }
 
 #[test]
 fn an_archive_continues_its_stream_when_the_next_rotation_comes_during_the_scan() {
-    let mut site = Site::new();
-    site.append("app.log", 5);
-    site.follow("app.log");
-    site.rotate("app.log");
-    site.pass(10);
-    site.compress("app.log.1");
-    site.shift("app.log");
-    site.open("app.log.1");
-    site.append("app.log", 5);
-    let [from, to] = ["app.log", "app.log.1"].map(|name| site.path(name));
-    site.faults.lock().race = Some((from.clone(), Box::new(move || fs::rename(from, to).unwrap())));
-    site.pass(60);
-    site.check();
+    let mut logs = LogFolder::following("app.log", "app.log", 5);
+    logs.rotate("app.log");
+    logs.wait(10);
+    logs.compress("app.log.1");
+    logs.shift("app.log");
+    logs.open("app.log.1");
+    logs.append("app.log", 5);
+    let [from, to] = ["app.log", "app.log.1"].map(|name| logs.path(name));
+    logs.faults.lock().race = Some((from.clone(), Box::new(move || fs::rename(from, to).unwrap())));
+    logs.wait(60);
+    logs.check();
 }
 
 #[test]
 fn an_archive_goes_on_from_the_file_it_was_made_of_and_not_from_a_bare_header() {
-    let mut site = Site::new();
-    site.append_bytes("app.log", b"#Fields\n");
-    site.follow("app.log");
-    site.allowance = Allowance::NONE;
-    site.remove("app.log");
-    site.pass(1);
-    site.append_bytes("app.log", b"#Fields\n");
-    site.written = vec!["#Fields".into(); 2];
-    site.append("app.log", 5);
-    site.pass(1);
-    site.rotate("app.log");
-    site.pass(1);
-    site.compress("app.log.1");
-    site.pass(1);
-    site.allowance = Allowance::FULL;
-    site.pass(60);
-    site.check();
+    let mut logs = LogFolder::new();
+    logs.append_bytes("app.log", b"#Fields\n");
+    logs.follow("app.log");
+    logs.allowance = Some(Allowance::NONE);
+    logs.remove("app.log");
+    logs.wait(1);
+    logs.append_bytes("app.log", b"#Fields\n");
+    logs.written = vec!["#Fields".into(); 2];
+    logs.append("app.log", 5);
+    logs.wait(1);
+    logs.rotate("app.log");
+    logs.wait(1);
+    logs.compress("app.log.1");
+    logs.wait(1);
+    logs.allowance = None;
+    logs.wait(60);
+    logs.check();
 }
 
 #[test]
 fn a_rotation_whose_first_read_fails_is_retried() {
-    let mut site = Site::new();
-    site.append("app.log.1", 5);
-    site.open("app.log.1").set_modified(std::time::UNIX_EPOCH).unwrap();
-    site.allowance = Allowance::NONE;
-    site.follow("app.log*");
-    (site.faults.lock().failing_offset, site.allowance) = (Some(0), Allowance::FULL);
-    site.pass(60);
-    site.check_in_order();
+    let mut logs = LogFolder::new();
+    logs.append("app.log.1", 5);
+    logs.open("app.log.1").set_modified(std::time::UNIX_EPOCH).unwrap();
+    logs.allowance = Some(Allowance::NONE);
+    logs.follow("app.log*");
+    (logs.faults.lock().failing_offset, logs.allowance) = (Some(0), None);
+    logs.wait(60);
+    logs.check_in_order();
 }
 
 #[test]
 fn a_finished_rotation_that_grows_is_read_on_after_a_failed_look_at_its_end() {
-    let mut site = Site::new();
-    site.append("app.log", 20);
-    site.follow("app.log");
-    site.rotate("app.log");
-    site.pass(10);
-    site.faults.lock().failing_offset = Some(site.bytes("app.log.1").len() as u64);
-    site.append("app.log.1", 3);
-    site.pass(60);
-    site.check_in_order();
-    assert_eq!(site.faults.lock().failing_offset, None);
+    let mut logs = LogFolder::following("app.log", "app.log", 20);
+    logs.rotate("app.log");
+    logs.wait(10);
+    logs.faults.lock().failing_offset = Some(logs.bytes("app.log.1").len() as u64);
+    logs.append("app.log.1", 3);
+    logs.wait(60);
+    logs.check_in_order();
+    assert_eq!(logs.faults.lock().failing_offset, None);
 }
 
 #[test]
 fn a_rotation_that_is_only_a_header_does_not_wait_for_a_later_one_beside_an_empty_log() {
-    let mut site = Site::new();
-    site.append_bytes("app.log.2", b"");
-    site.append_bytes("app.log", b"");
-    site.written = vec!["#Fields".into(); 2];
-    site.append_bytes("app.log.1", b"#Fields\n");
-    site.append("app.log.1", 3);
-    site.follow("app.log*");
-    site.remove("app.log.2");
-    site.append_bytes("app.log.2", b"#Fields\n");
-    site.pass(60);
-    site.check();
+    let mut logs = LogFolder::new();
+    logs.append_bytes("app.log.2", b"");
+    logs.append_bytes("app.log", b"");
+    logs.written = vec!["#Fields".into(); 2];
+    logs.append_bytes("app.log.1", b"#Fields\n");
+    logs.append("app.log.1", 3);
+    logs.follow("app.log*");
+    logs.remove("app.log.2");
+    logs.append_bytes("app.log.2", b"#Fields\n");
+    logs.wait(60);
+    logs.check();
 }
 
 #[test]
 fn log4j_archives_with_a_number_before_the_extension_continue_their_log() {
     for (pattern, is_following) in [("app.log", false), ("app.log", true), ("", false), ("", true)] {
-        let mut site = Site::new();
-        site.append("app.log", 5);
-        site.follow(pattern);
+        let mut logs = LogFolder::following(pattern, "app.log", 5);
         for generation in 1..4 {
             let name = format!("app-{generation}.log");
-            site.append("app.log", 5);
-            site.rename("app.log", &name);
-            site.compress(&name);
-            site.append("app.log", 5);
-            if is_following { site.pass(20) } else { site.ingest(pattern) }
+            logs.append("app.log", 5);
+            logs.rename("app.log", &name);
+            logs.compress(&name);
+            logs.append("app.log", 5);
+            logs.catch_up(is_following, 20, pattern);
         }
-        site.check();
+        logs.check();
     }
 }
 
 #[test]
 fn the_kubelets_temporary_archive_repeats_nothing() {
-    let mut site = Site::new();
-    site.append("0.log", 5);
-    site.follow("");
-    site.rename("0.log", "0.log.20270102-150405");
-    site.append("0.log", 5);
-    site.pass(1);
-    site.append_bytes("0.log.20270102-150405.tmp", &gzip(&site.bytes("0.log.20270102-150405")));
-    site.pass(1);
-    site.rename("0.log.20270102-150405.tmp", "0.log.20270102-150405.gz");
-    site.remove("0.log.20270102-150405");
-    site.pass(10);
-    site.check_in_order();
+    let mut logs = LogFolder::following("", "0.log", 5);
+    logs.rename("0.log", "0.log.20270102-150405");
+    logs.append("0.log", 5);
+    logs.wait(1);
+    logs.append_bytes("0.log.20270102-150405.tmp", &gzip(&logs.bytes("0.log.20270102-150405")));
+    logs.wait(1);
+    logs.rename("0.log.20270102-150405.tmp", "0.log.20270102-150405.gz");
+    logs.remove("0.log.20270102-150405");
+    logs.wait(10);
+    logs.check_in_order();
 }
 
 #[test]
 fn an_archive_of_logbacks_temporary_file_repeats_nothing() {
-    let (mut site, temporary) = (Site::new(), "app.2027-01-02.0.log8812736450912.tmp");
-    site.append("app.log", 5);
-    site.follow("");
-    site.rename("app.log", temporary);
-    site.append("app.log", 5);
-    site.pass(1);
-    site.append_bytes("app.2027-01-02.0.log.gz", &gzip(&site.bytes(temporary)));
-    site.pass(1);
-    site.remove(temporary);
-    site.pass(10);
-    site.check_in_order();
+    let (mut logs, temporary) = (LogFolder::new(), "app.2027-01-02.0.log8812736450912.tmp");
+    logs.append("app.log", 5);
+    logs.follow("");
+    logs.rename("app.log", temporary);
+    logs.append("app.log", 5);
+    logs.wait(1);
+    logs.append_bytes("app.2027-01-02.0.log.gz", &gzip(&logs.bytes(temporary)));
+    logs.wait(1);
+    logs.remove(temporary);
+    logs.wait(10);
+    logs.check_in_order();
 }
 
 #[test]
 fn renamecopy_repeats_nothing() {
     for copy in ["app.log.1", "old/app.log.1"] {
-        let mut site = Site::new();
-        site.append("app.log", 5);
-        site.follow("");
-        site.rename("app.log", "app.log.tmp");
-        site.append("app.log", 5);
-        site.pass(1);
-        site.append_bytes(copy, &site.bytes("app.log.tmp"));
-        site.pass(1);
-        site.remove("app.log.tmp");
-        site.pass(60);
-        site.check_in_order();
+        let mut logs = LogFolder::following("", "app.log", 5);
+        logs.rename("app.log", "app.log.tmp");
+        logs.append("app.log", 5);
+        logs.wait(1);
+        logs.copy("app.log.tmp", copy);
+        logs.wait(1);
+        logs.remove("app.log.tmp");
+        logs.wait(60);
+        logs.check_in_order();
     }
 }

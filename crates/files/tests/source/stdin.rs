@@ -6,7 +6,7 @@ use fishweir_event::source::{Flow, Mode, Start, Turn};
 use fishweir_event::{Batch, Changes, Notice, Now, Source};
 use fishweir_files::Stdin;
 
-use crate::site::gzip;
+use crate::log_folder::gzip;
 
 fn drain(bytes: Vec<u8>) -> (Vec<String>, Vec<Notice>) {
     let mut source = Stdin::from_reader("pipe", Cursor::new(bytes));

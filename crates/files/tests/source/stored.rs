@@ -15,23 +15,23 @@ use fishweir_offsets::{Row, Status};
 use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
 
-use crate::site::Site;
+use crate::log_folder::LogFolder;
 
 const THEN_NS: i64 = 1_798_625_702_123_456_789;
 
 /// Shows a folder as the root, with the same inodes and times in every run.
 #[derive(Clone)]
-struct Steady {
+struct Deterministic {
     root: PathBuf,
     inodes: Arc<Mutex<Vec<u64>>>,
 }
 
-impl Steady {
+impl Deterministic {
     fn real(&self, path: &Path) -> PathBuf {
         self.root.join(path.strip_prefix("/").unwrap())
     }
 
-    fn steady(&self, Stat { size, inode, .. }: Stat) -> Stat {
+    fn fixed(&self, Stat { size, inode, .. }: Stat) -> Stat {
         let mut inodes = self.inodes.lock();
         if !inodes.contains(&inode) {
             inodes.push(inode);
@@ -41,7 +41,7 @@ impl Steady {
     }
 }
 
-impl Volume for Steady {
+impl Volume for Deterministic {
     fn node(&self) -> &str {
         "local"
     }
@@ -53,7 +53,7 @@ impl Volume for Steady {
     }
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
         let (kind, stat) = Local::default().stat(&self.real(path))?;
-        Ok((kind, if kind == Kind::File { self.steady(stat) } else { stat }))
+        Ok((kind, if kind == Kind::File { self.fixed(stat) } else { stat }))
     }
     fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
         self.stat(path).map(|_| path.into())
@@ -66,14 +66,14 @@ impl Volume for Steady {
     }
 }
 
-struct Open(Box<dyn Handle>, Steady);
+struct Open(Box<dyn Handle>, Deterministic);
 
 impl Handle for Open {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read_at(offset, buffer)
     }
     fn stat(&mut self) -> io::Result<Located> {
-        self.0.stat().map(|located| Located { stat: self.1.steady(located.stat), ..located })
+        self.0.stat().map(|located| Located { stat: self.1.fixed(located.stat), ..located })
     }
 }
 
@@ -85,111 +85,110 @@ fn stored_gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Leaves streams that between them use each part of a record.
-fn history(site: &mut Site, files: impl Fn() -> Files) {
-    site.append_bytes("logs/app.log.2.gz", &stored_gzip(b"skipped\n"));
-    site.append("logs/app.log", 2000);
-    site.append("logs/copied.log", 3);
-    site.append("logs/gone.log", 2);
-    site.written.push(format!("2026-12-30T10:15:02Z {}", "long ".repeat(80)));
-    site.append_bytes("logs/gone.log", format!("{}\n", site.written.last().unwrap()).as_bytes());
-    site.ingest_with(files());
+fn history(logs: &mut LogFolder, files: impl Fn() -> Files) {
+    logs.append_bytes("logs/app.log.2.gz", &stored_gzip(b"skipped\n"));
+    logs.append("logs/app.log", 2000);
+    logs.append("logs/copied.log", 3);
+    logs.append("logs/gone.log", 2);
+    logs.append_text("logs/gone.log", &format!("2026-12-30T10:15:02Z {}\n", "long ".repeat(80)));
+    logs.ingest_with(files());
 
-    site.rename("logs/app.log", "logs/app-1.log");
-    site.append_bytes("logs/copied.log.1", &site.bytes("logs/copied.log"));
-    let lines = site.lines(10);
-    site.append_bytes("logs/app.log.1.gz", stored_gzip(&lines).split_last_chunk::<4>().unwrap().0);
-    site.append("logs/app.log", 1);
-    site.remove("logs/gone.log");
-    site.ingest_with(files());
+    logs.rename("logs/app.log", "logs/app-1.log");
+    logs.copy("logs/copied.log", "logs/copied.log.1");
+    let lines = logs.lines(10);
+    logs.append_bytes("logs/app.log.1.gz", stored_gzip(&lines).split_last_chunk::<4>().unwrap().0);
+    logs.append("logs/app.log", 1);
+    logs.remove("logs/gone.log");
+    logs.ingest_with(files());
 }
 
-/// Takes `site` through the history, and returns what reads on from there.
-fn after_history(site: &mut Site) -> impl Fn() -> Files + use<> {
-    site.fixed_wall_ns = Some(THEN_NS + 60_000_000_000);
-    let volume = Steady { root: site.root.clone(), inodes: Arc::default() };
+/// Takes `logs` through the history, and returns what reads on from there.
+fn after_history(logs: &mut LogFolder) -> impl Fn() -> Files + use<> {
+    logs.fixed_wall_ns = Some(THEN_NS + 60_000_000_000);
+    let volume = Deterministic { root: logs.root.clone(), inodes: Arc::default() };
     let files = move || {
         let files = Files::on_volume(volume.clone(), "/logs/app.log").pattern("/logs/{copied,gone}.log");
         files.decoding(Decoding { time_zone: Some("UTC".into()), ..Decoding::default() })
     };
-    history(site, &files);
+    history(logs, &files);
     files
 }
 
-fn read_on(mut site: Site, files: Files) {
+fn read_on(mut logs: LogFolder, files: Files) {
     for name in ["logs/app.log", "logs/app-1.log", "logs/copied.log"] {
-        site.append(name, 2);
+        logs.append(name, 2);
     }
-    site.ingest_with(files);
-    site.check();
+    logs.ingest_with(files);
+    logs.check();
 }
 
 #[test]
 fn format_one_is_still_read() {
-    let mut site = Site::new();
-    let files = after_history(&mut site);
-    let rows = site.rows();
-    (site.checkpoints, site.cursors) = Default::default();
+    let mut logs = LogFolder::new();
+    let files = after_history(&mut logs);
+    let rows = logs.rows();
+    (logs.checkpoints, logs.cursors) = Default::default();
     for (name, bytes) in include_str!("../golden/v1.txt").lines().filter_map(|line| line.split_once(':')) {
         let state = bytes.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
         let (id, file) = name.split_once(' ').unwrap();
         let Ok(stream) = u64::from_str_radix(id, 16).map(StreamId) else {
-            site.cursors.insert(name.into(), state);
+            logs.cursors.insert(name.into(), state);
             continue;
         };
         let row = rows.iter().find(|row| *row.file == *file).unwrap().clone();
-        site.checkpoints.insert(stream, Checkpoint { stream, range: row.offset..row.offset, row, state });
+        logs.checkpoints.insert(stream, Checkpoint { stream, range: row.offset..row.offset, row, state });
     }
-    assert_eq!(site.checkpoints.len(), rows.len());
-    read_on(site, files());
+    assert_eq!(logs.checkpoints.len(), rows.len());
+    read_on(logs, files());
 }
 
 #[test]
 fn a_line_that_was_cut_under_format_one_is_completed_and_its_tail_is_no_event() {
     for head in ["half".to_owned(), "long ".repeat(200)] {
-        let mut site = Site::new();
-        site.append_bytes("app.log", format!("first\n{head}").as_bytes());
-        site.ingest("app.log");
-        for Checkpoint { state, .. } in site.checkpoints.values_mut() {
+        let mut logs = LogFolder::new();
+        logs.append_bytes("app.log", format!("first\n{head}").as_bytes());
+        logs.ingest("app.log");
+        for Checkpoint { state, .. } in logs.checkpoints.values_mut() {
             // Format 1 lacks the fragment at the end: its presence, its offset, and its state with a length.
             let is_fragment = |at: &usize| state[*at..].starts_with(&[1, 6, (state.len() - at - 3) as u8]);
             state.truncate((0..state.len() - 2).rfind(is_fragment).unwrap());
             state[0] = 1;
         }
-        site.ingest("app.log");
-        site.append_bytes("app.log", b" and the rest\nlast\n");
-        site.ingest("app.log");
-        assert_eq!(site.read, ["first", &head, &format!("{head} and the rest"), "last"]);
+        logs.ingest("app.log");
+        logs.append_bytes("app.log", b" and the rest\nlast\n");
+        logs.ingest("app.log");
+        assert_eq!(logs.read, ["first", &head, &format!("{head} and the rest"), "last"]);
     }
 }
 
 #[test]
 fn format_two_is_written_and_read() {
-    let mut site = Site::new();
+    let mut logs = LogFolder::new();
     // Made first, it cannot get the inode of a file that the history deletes.
-    site.append_bytes("later", b"no newline");
-    let files = after_history(&mut site);
-    site.rename("later", "logs/app.log.3");
-    site.written.push("no newline".into());
-    site.ingest_with(files());
+    logs.append_bytes("later", b"no newline");
+    let files = after_history(&mut logs);
+    logs.rename("later", "logs/app.log.3");
+    logs.written.push("no newline".into());
+    logs.ingest_with(files());
 
-    let streams = site.checkpoints.values().map(|it| (format!("{} {}", it.stream, it.row.file), &it.state));
+    let streams = logs.checkpoints.values().map(|it| (format!("{} {}", it.stream, it.row.file), &it.state));
     let mut stored = String::new();
-    for (name, bytes) in streams.chain(site.cursors.iter().map(|(key, value)| (key.clone(), value))) {
+    for (name, bytes) in streams.chain(logs.cursors.iter().map(|(key, value)| (key.clone(), value))) {
         write!(stored, "{name}:").unwrap();
         bytes.iter().for_each(|byte| write!(stored, " {byte:02x}").unwrap());
         stored.push('\n');
     }
     assert!(stored == include_str!("../golden/v2.txt"), "it now stores:\n{stored}");
-    read_on(site, files());
+    read_on(logs, files());
 }
 
 #[test]
-fn a_stream_or_a_shape_of_a_later_format_is_refused_and_not_read_again() {
-    let [mut stream, mut shape] = [(); 2].map(|()| Start::new(Mode::ToEnd, std::task::Waker::noop().clone()));
+fn a_stream_or_a_known_log_of_a_later_format_is_refused_and_not_read_again() {
+    let [mut stream, mut log] = [(); 2].map(|()| Start::new(Mode::ToEnd, std::task::Waker::noop().clone()));
     let row = Row::new("local", "app", "/logs/app.log", Status::InProgress, 0);
     stream.checkpoints.push(Checkpoint { stream: StreamId(1), range: 0..0, row, state: vec![3, 0] });
-    shape.cursors.push(("log /logs/app.log".into(), vec![3, 0]));
-    for start in [stream, shape] {
+    log.cursors.push(("log /logs/app.log".into(), vec![3, 0]));
+    for start in [stream, log] {
         let fault = Files::new("/logs").open(start).unwrap_err();
         assert!(fault.to_string().contains("a later version of fishweir"), "{fault}");
     }

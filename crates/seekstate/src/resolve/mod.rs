@@ -1,23 +1,25 @@
 //! Decides a whole scan, in three steps.
 //!
 //! 1. Each stream that is still in its file stays there ([`owners`]).
-//! 2. Each other file takes back a stream that it plainly is ([`related`] finds them).
-//! 3. The rest, originals before their copies, are compared with each related stream ([`relation`]). A file's
-//!    longest proven match makes it a successor or a copy, and with none it is new ([`unowned`]).
+//! 2. Each other file is a candidate. It gets back a displaced stream that was clearly its own ([`candidates`]).
+//! 3. The remaining candidates, originals before their copies, are compared with each [`related`] stream: by
+//!    metadata ([`pair`]) and by bytes ([`relation`]). The longest proven match makes a file that stream's
+//!    continuation or a copy of it. With no match it is new.
 //!
-//! Bytes cannot settle everything. [`copies`] says when a file has to wait, [`generations`] when equal bytes
-//! are not the same lines, and [`ids`] which id a new stream gets.
+//! Bytes cannot settle everything. [`unfinished_copies`] says when a file has to wait, [`generations`] when equal
+//! bytes are different lines, and [`ids`] which id a new stream gets.
 //!
 //! Files change meanwhile, so a file is decided only if the streams that it was compared with have stayed
 //! where they were.
 
-mod copies;
+mod candidates;
 mod generations;
 mod ids;
 mod owners;
+mod pair;
 mod related;
 mod relation;
-mod unowned;
+mod unfinished_copies;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -25,9 +27,7 @@ use std::io;
 use std::time::Duration;
 
 use crate::compare::Comparer;
-use crate::{
-    Age, Catalog, Contents, Decision, File, FileVerdict, Name, Reason, Record, Resolution, StreamId,
-};
+use crate::{Age, Catalog, Contents, Decision, File, FileVerdict, Reason, Record, Resolution, StreamId};
 use owners::Owner;
 
 /// The path of a family's live log.
@@ -49,26 +49,26 @@ pub(crate) struct Resolver<'a> {
     /// The streams that this scan has displaced.
     displaced: BTreeSet<StreamId>,
     amended: Vec<StreamId>,
-    /// For a file that used to own a stream, why it no longer does.
-    disowned: HashMap<usize, Reason>,
-    /// The logs that have changed since an earlier run saved only their first bytes, with what it saved.
-    barely_read: Vec<(usize, StreamId, Record)>,
+    /// By index, why a file no longer holds the stream that it had.
+    changed: HashMap<usize, Reason>,
+    /// The logs that have changed since an earlier run saved only their first bytes, with the saved records.
+    header_only_logs: Vec<(usize, StreamId, Record)>,
     /// The files that have begun new streams, each with its first choice of an id.
-    begun: Vec<(StreamId, usize)>,
+    new_streams: Vec<(StreamId, usize)>,
     /// The files that seem to hold a stream still, but may belong to another.
-    contested: Vec<(usize, StreamId)>,
-    /// The latest streams under each key that has many.
+    ambiguous: Vec<(usize, StreamId)>,
+    /// A cache of the latest streams under each key that has many.
     latest: HashMap<u64, Vec<StreamId>>,
     /// The files that could not be read or are unfinished, and those that wait for them.
-    unreadable: HashMap<Family, Vec<&'a File>>,
-    /// The families in which a file went or changed during this scan.
+    blocked: HashMap<Family, Vec<&'a File>>,
+    /// The families in which a file vanished or changed during this scan.
     rotating: HashSet<Family>,
-    /// By family and lead, the age of the newest rotation that owns no stream. An unreadable one has no lead.
+    /// By family and fingerprint, the age of the newest rotation with no stream. An unreadable one has `None`.
     newest_rotations: HashMap<(Family, Option<u64>), Age>,
 }
 
 /// A file that owns no stream yet, with the record that it would get as a new one.
-struct Unowned<'a> {
+struct Candidate<'a> {
     index: usize,
     file: &'a File,
     record: Box<Record>,
@@ -84,31 +84,26 @@ impl<'a> Resolver<'a> {
         now_ns: i64,
     ) -> Self {
         let reusable = files.iter().filter(|file| file.stat.inode != 0 && !file.stat.has_exact_birth());
-        let is_empty_log =
-            |file: &&File| file.stat.size == 0 && Name::of(&file.path).origins().next().is_none();
+        let empty = files.iter().filter(|file| file.stat.size == 0 && !file.name().may_be_rotated());
         Self {
             uptime: catalog.uptime.unwrap_or(Duration::from_nanos(now_ns.try_into().unwrap_or(0))),
             catalog,
             files,
             paths: files.iter().map(|file| file.path.as_os_str()).collect(),
             inodes: reusable.map(|file| ((file.stat.device, file.stat.inode), file)).collect(),
-            empty_logs: files
-                .iter()
-                .filter(is_empty_log)
-                .map(|file| (file.path.as_os_str().into(), file))
-                .collect(),
+            empty_logs: empty.map(|file| (file.path.as_os_str().into(), file)).collect(),
             comparer: Comparer::new(contents),
             now_ns,
             decisions: files.iter().map(|_| None).collect(),
             owners: HashMap::new(),
             displaced: BTreeSet::new(),
             amended: Vec::new(),
-            disowned: HashMap::new(),
-            barely_read: Vec::new(),
-            begun: Vec::new(),
-            contested: Vec::new(),
+            changed: HashMap::new(),
+            header_only_logs: Vec::new(),
+            new_streams: Vec::new(),
+            ambiguous: Vec::new(),
             latest: HashMap::new(),
-            unreadable: HashMap::new(),
+            blocked: HashMap::new(),
             rotating: HashSet::new(),
             newest_rotations: HashMap::new(),
         }
@@ -116,14 +111,13 @@ impl<'a> Resolver<'a> {
 
     pub(crate) fn run(mut self, missing: &[StreamId]) -> Resolution {
         self.confirm_owners(missing);
-        let mut unowned: Vec<_> = (0..self.files.len()).filter_map(|index| self.identify(index)).collect();
-        self.follow_copies_of_headers(&mut unowned);
-        let leads: Vec<_> =
-            unowned.iter().map(|candidate| (candidate.index, candidate.record.lead)).collect();
-        unowned.retain(|candidate| !self.take_back(candidate));
-        self.decide_unowned(unowned);
+        let mut candidates: Vec<_> = (0..self.files.len()).filter_map(|index| self.identify(index)).collect();
+        self.follow_copytruncate_after_header(&mut candidates);
+        let fingerprints: Vec<_> = candidates.iter().map(|it| (it.index, it.record.fingerprint)).collect();
+        candidates.retain(|candidate| !self.reclaim_displaced(candidate));
+        self.decide_candidates(candidates);
         self.restore_undecided();
-        leads.into_iter().for_each(|(index, lead)| self.disown_reused_inode(index, lead));
+        fingerprints.into_iter().for_each(|(index, fingerprint)| self.mark_reused_inode(index, fingerprint));
         self.give_ids_by_age();
         let decisions = self.files.iter().zip(&self.decisions);
         let decided =
@@ -136,14 +130,14 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Looks at the start of the file at `index`, unless it has been decided.
-    fn identify(&mut self, index: usize) -> Option<Unowned<'a>> {
+    /// Reads the start of the file at `index` and makes it a candidate, unless it has been decided.
+    fn identify(&mut self, index: usize) -> Option<Candidate<'a>> {
         let file = self.files.get(index).filter(|_| self.decisions[index].is_none())?;
         match self.comparer.identify(file, self.now_ns) {
             Ok(Ok((record, first_line))) => {
-                return Some(Unowned { index, file, record: record.into(), first_line });
+                return Some(Candidate { index, file, record: record.into(), first_line });
             }
-            Ok(Err(reason)) => self.pass(index, FileVerdict::Ignore, reason),
+            Ok(Err(reason)) => self.leave_unassigned(index, FileVerdict::Ignore, reason),
             Err(error) => self.fail(index, error),
         }
         None
@@ -155,11 +149,11 @@ impl<'a> Resolver<'a> {
         let (mut offset, mut has_more) = (0, true);
         self.catalog.update(stream, |record| {
             offset = record.cursor.offset;
-            // Only reading an archive shows whether it has more, so its size has to do.
+            // Only reading an archive shows whether it has more, so a change of size stands in for that.
             has_more = if is_archive { record.stat.size != file.stat.size } else { file.stat.size > offset };
             (record.path, record.source) = (file.path.clone(), file.source.clone());
             (record.stat, record.is_settled) = (file.stat, file.stat.is_settled(now_ns));
-            (record.is_archive, record.displaced_ns, record.is_restored) = (is_archive, None, false);
+            (record.is_archive, record.displaced_ns, record.is_from_earlier_run) = (is_archive, None, false);
         });
         self.displaced.remove(&stream);
         self.owners.insert(stream, Owner::Scanned(file));
@@ -167,11 +161,11 @@ impl<'a> Resolver<'a> {
         self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
     }
 
-    /// Leaves the file at `index` without a stream.
-    fn pass(&mut self, index: usize, verdict: FileVerdict, reason: Reason) {
+    /// Decides that the file at `index` gets no stream.
+    fn leave_unassigned(&mut self, index: usize, verdict: FileVerdict, reason: Reason) {
         if matches!(reason, Reason::Unreadable(_) | Reason::Unfinished(_)) {
             let file = &self.files[index];
-            self.unreadable.entry(self.family_of(file)).or_default().push(file);
+            self.blocked.entry(self.family_of(file)).or_default().push(file);
         }
         self.decisions[index] = Some(Decision { verdict, reason, stream: None, offset: 0 });
     }
@@ -181,11 +175,11 @@ impl<'a> Resolver<'a> {
         if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) {
             self.rotating.insert(self.family_of(file));
         }
-        self.pass(index, FileVerdict::Hold, Reason::Unreadable(error));
+        self.leave_unassigned(index, FileVerdict::Hold, Reason::Unreadable(error));
     }
 
     fn family_of(&self, file: &File) -> Family {
-        self.catalog.shapes.log_of(&file.path).into()
+        self.catalog.logs.log_of(&file.path).into()
     }
 
     fn record(&self, stream: StreamId) -> io::Result<Record> {

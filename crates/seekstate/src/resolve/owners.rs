@@ -1,15 +1,14 @@
 //! Confirms which streams are still in the files that held them.
 
+use std::collections::HashSet;
 use std::io;
 
-use super::related::{has_gained_a_number, has_gained_a_time};
+use super::pair::{Pair, is_renamed_to_time};
 use super::{Resolver, changed_meanwhile};
-use crate::catalog::Key;
 use crate::compare::Match;
+use crate::index::Key;
 use crate::record::OVERWRITTEN;
-use crate::{
-    CheckMethod, Decision, File, FileVerdict, LONG_MATCH_BYTES, Name, Reason, Record, StreamId, hash,
-};
+use crate::{CheckMethod, File, FileVerdict, LONG_MATCH_BYTES, Reason, Record, StreamId, hash};
 
 /// Up to this length, checking everything costs about as much as opening the file.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -36,7 +35,7 @@ impl Owner<'_> {
     }
 }
 
-/// Whether `file` is the very file that `record` describes, perhaps renamed.
+/// Whether `file` is the same inode that `record` describes, perhaps renamed.
 pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
     let (was, is) = (&record.stat, &file.stat);
     if record.path == file.path {
@@ -44,23 +43,23 @@ pub(super) fn is_recorded_file(record: &Record, file: &File) -> bool {
         return (was.inode, was.born_ns) == (is.inode, is.born_ns);
     }
     // Without a birth time, the inode may have been reused by a file with the same header.
-    let is_vouched_for = is.born_ns != 0
-        || record.is_untouched(is)
-        || record.cursor.offset - record.start > LONG_MATCH_BYTES
-        || Name::of(&file.path).is_rotation_of(&Name::of(&record.path))
-        || has_gained_a_number(record, file)
-        || has_gained_a_time(record, file);
-    is.inode != 0 && was.is_same_file(is) && is_vouched_for
+    was.is_same_inode(is)
+        && (is.born_ns != 0
+            || record.is_untouched(is)
+            || record.read_len() > LONG_MATCH_BYTES
+            || file.name().is_rotation_of(&record.name())
+            || file.name().is_numbered_form_of(&record.name())
+            || is_renamed_to_time(record, file))
 }
 
-/// Whether `file` could be a later rotation, with the inode and the header of the one that `record` describes.
-fn may_be_a_successor(record: &Record, file: &File) -> bool {
+/// Whether `file` could be a later rotation that has reused the inode of `record`, and has the same header.
+fn may_be_inode_reuse(record: &Record, file: &File) -> bool {
     !file.stat.has_exact_birth()
         && file.stat.size != record.stat.size
-        && record.cursor.offset - record.start <= LONG_MATCH_BYTES
-        // An unread stream would lose a contest to any header, so a mere rename starts none.
-        && (record.cursor.offset > record.start || record.path == file.path)
-        && Name::of(&file.path).is_rotated(|| true)
+        && record.read_len() <= LONG_MATCH_BYTES
+        // An unread stream would lose to any stream with a header, so a mere rename leaves it in its file.
+        && (record.read_len() > 0 || record.path == file.path)
+        && file.name().may_be_rotated()
 }
 
 /// Whether the check method takes `file` for a new version of `record`, whatever its bytes are.
@@ -74,53 +73,49 @@ pub(super) fn is_new_version(record: &Record, file: &File) -> bool {
 
 impl<'a> Resolver<'a> {
     pub(super) fn confirm_owners(&mut self, missing: &[StreamId]) {
-        let mut vacated = missing.to_vec();
-        let mut unsure = Vec::new();
+        let (mut left_path, mut unsure) = (missing.to_vec(), HashSet::new());
         for (index, file) in self.files.iter().enumerate() {
             let at_path = self.catalog.at(&file.path);
             // A crash between two commits can leave more than one there.
             let here =
                 self.catalog.find(Key::path(&file.path)).filter(|(_, record)| record.path == file.path);
-            vacated.extend(here.map(|(stream, _)| stream));
+            left_path.extend(here.map(|(stream, _)| stream));
             let found = (at_path.into_iter().chain(self.catalog.find(Key::Inode(&file.stat))))
                 .find(|(id, record)| is_recorded_file(record, file) && !self.owners.contains_key(id));
             let Some((stream, record)) = found else { continue };
             let (record, is_archive) = (record.clone(), record.is_archive);
             match self.check(&record, file) {
-                // It can still claim the stream, but so can a longer match.
-                Ok(Ok(_)) if may_be_a_successor(&record, file) => {
-                    self.contested.push((index, stream));
-                    vacated.push(stream);
+                // The file competes for the stream as a candidate, since another stream may match it further.
+                Ok(Ok(_)) if may_be_inode_reuse(&record, file) => {
+                    self.ambiguous.push((index, stream));
+                    left_path.push(stream);
                 }
                 Ok(Ok(reason)) => {
                     self.assign(index, stream, is_archive, reason);
-                    let is_short = record.cursor.offset - record.start <= LONG_MATCH_BYTES && !is_archive;
-                    let is_in_doubt = record.is_restored && is_short && !record.is_untouched(&file.stat);
-                    if is_in_doubt && record.path == file.path {
-                        self.barely_read.push((index, stream, record));
+                    let is_short = record.read_len() <= LONG_MATCH_BYTES && !is_archive;
+                    let has_changed = record.is_from_earlier_run && !record.is_untouched(&file.stat);
+                    if is_short && has_changed && record.path == file.path {
+                        self.header_only_logs.push((index, stream, record));
                     }
                 }
-                // The record stays until then, so that a later run knows to wait too.
                 Ok(Err(_)) if record.path == file.path && self.holds_half_overwritten(index, &record) => {
-                    unsure.push(stream);
+                    // The record stays at its path, so that a later run knows to wait too.
+                    unsure.insert(stream);
                 }
                 Ok(Err(reason)) => {
-                    self.disown(stream);
-                    self.disowned.insert(index, reason);
-                    vacated.push(stream);
+                    self.mark_overwritten(stream);
+                    self.changed.insert(index, reason);
+                    left_path.push(stream);
                 }
                 Err(error) => {
-                    // One that has left its path must be found there no more, whatever became of it.
+                    // A stream whose file was renamed has left its old path, even if the file cannot be read.
                     unsure.extend((record.path == file.path).then_some(stream));
                     self.fail(index, error);
                 }
             }
         }
-        unsure.sort_unstable();
-        for stream in vacated {
-            if !matches!(self.owners.get(&stream), Some(Owner::Scanned(_)))
-                && unsure.binary_search(&stream).is_err()
-            {
+        for stream in left_path {
+            if !matches!(self.owners.get(&stream), Some(Owner::Scanned(_))) && !unsure.contains(&stream) {
                 self.displace(stream);
             }
         }
@@ -128,7 +123,7 @@ impl<'a> Resolver<'a> {
 
     fn holds_half_overwritten(&mut self, index: usize, record: &Record) -> bool {
         let reason = self.hold_half_overwritten(record, &self.files[index]);
-        reason.map(|reason| self.pass(index, FileVerdict::Hold, reason)).is_some()
+        reason.map(|reason| self.leave_unassigned(index, FileVerdict::Hold, reason)).is_some()
     }
 
     /// Whether the file that held `record` still does, with the reason either way.
@@ -144,7 +139,7 @@ impl<'a> Resolver<'a> {
             return Ok(Err(Reason::CheckMethod));
         }
         let is_rewritten = is.size == was.size && is.modified_ns != was.modified_ns;
-        let is_small = !record.is_archive && record.cursor.offset - record.start <= SMALL_BYTES;
+        let is_small = !record.is_archive && record.read_len() <= SMALL_BYTES;
         let whole = is_rewritten || is_small || file.settings.check == CheckMethod::Entire;
         Ok(match self.comparer.against_record(record, file, whole)? {
             Match::Full => Ok(if whole { Reason::PrefixMatches } else { Reason::EndpointsMatch }),
@@ -153,58 +148,51 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Cuts the tie between `stream` and a file that no longer holds it. If that file comes to hold the
-    /// same bytes again, they were written again.
-    fn disown(&mut self, stream: StreamId) {
+    /// Records that the file of `stream` no longer holds it. If that file comes to have the same bytes again,
+    /// they were written again.
+    fn mark_overwritten(&mut self, stream: StreamId) {
         self.catalog.update(stream, |record| record.stat.inode = OVERWRITTEN);
         self.amended.push(stream);
         self.owners.insert(stream, Owner::Gone);
     }
 
-    /// Leaves each contested stream where it was if the contest could not be read to its end.
+    /// Leaves each ambiguous stream in its file, if that file could not be decided.
     pub(super) fn restore_undecided(&mut self) {
-        for (index, stream) in std::mem::take(&mut self.contested) {
+        for (index, stream) in std::mem::take(&mut self.ambiguous) {
             if self.is_undecided(index) && self.displaced.remove(&stream) {
-                let path = &self.files[index].path;
-                self.catalog
-                    .update(stream, |record| (record.displaced_ns, record.path) = (None, path.clone()));
+                let path = self.files[index].path.clone();
+                self.catalog.update(stream, |record| (record.displaced_ns, record.path) = (None, path));
             }
         }
     }
 
     fn is_undecided(&self, index: usize) -> bool {
-        matches!(
-            self.decisions[index],
-            Some(Decision {
-                reason: Reason::Unreadable(_) | Reason::OriginalUnread(_) | Reason::Unfinished(_),
-                ..
-            })
-        )
+        let reason = self.decisions[index].as_ref().map(|decision| &decision.reason);
+        matches!(reason, Some(Reason::Unreadable(_) | Reason::OriginalUnread(_) | Reason::Unfinished(_)))
     }
 
-    /// Cuts the tie to each lost stream whose inode the file at `index` has reused, so that none reads on
-    /// in it.
-    pub(super) fn disown_reused_inode(&mut self, index: usize, lead: u64) {
-        let stat = &self.files[index].stat;
-        let earlier = [lead, hash::NO_LEAD]
-            .into_iter()
-            .flat_map(|lead| self.catalog.find(Key::DisplacedInode { stat, lead }));
+    /// Marks as overwritten each displaced stream whose inode the file at `index` has reused, so that none of
+    /// them is read on in that file.
+    pub(super) fn mark_reused_inode(&mut self, index: usize, fingerprint: u64) {
+        let keys =
+            [fingerprint, hash::NO_FINGERPRINT].map(|it| Key::DisplacedInode(&self.files[index].stat, it));
+        let earlier = keys.into_iter().flat_map(|key| self.catalog.find(key));
         let former: Vec<_> =
             earlier.filter(|_| !self.is_undecided(index)).map(|(stream, _)| stream).collect();
-        former.into_iter().for_each(|stream| self.disown(stream));
+        former.into_iter().for_each(|stream| self.mark_overwritten(stream));
     }
 
     fn displace(&mut self, stream: StreamId) {
         let now_ns = self.now_ns;
-        if self.catalog.get(stream).is_some_and(|record| record.displaced_ns.is_none()) {
+        if self.catalog.get(stream).is_some_and(|record| !record.is_displaced()) {
             self.catalog.update(stream, |record| record.displaced_ns = Some(now_ns));
             self.displaced.insert(stream);
             self.latest.clear();
         }
     }
 
-    /// What has become of the file of `stream`, which is looked for if it was not in the scan. `like`
-    /// lends its settings to that file.
+    /// What has become of the file of `stream`. If that was not in the scan, it is located now, and gets the
+    /// settings of `like`.
     pub(super) fn owner(&mut self, stream: StreamId, like: &File) -> io::Result<Owner<'a>> {
         if let Some(owner) = self.owners.get(&stream) {
             return Ok(owner.clone());
@@ -212,7 +200,7 @@ impl<'a> Resolver<'a> {
         let record = self.record(stream)?;
         let mut owner = Owner::Gone;
         if let Some(found) = self.comparer.contents.locate(stream, &record)? {
-            // The path has been given to yet another file since the scan, with the inode that the stream's had.
+            // Since the scan, the path has gone to yet another file, which has reused the stream's inode.
             let is_stale = record.path == like.path
                 && found.stat.inode != like.stat.inode
                 && found.stat.inode == record.stat.inode;
@@ -222,15 +210,14 @@ impl<'a> Resolver<'a> {
             let file = File { path: record.path.clone(), stat: found.stat, ..like.clone() };
             let has_other_salt = record.salt != file.settings.salt_for(&file.path);
             // An open file is found by its inode, which a file of the scan may have reused. If the stream is
-            // displaced, that file has to win it like any other.
+            // displaced, that file has to compete for it like any other.
             let holder = self.inodes.get(&(file.stat.device, file.stat.inode));
-            let is_reused =
-                holder.is_some_and(|it| record.displaced_ns.is_some() || !is_recorded_file(&record, it));
+            let is_reused = holder.is_some_and(|it| record.is_displaced() || !is_recorded_file(&record, it));
             if is_recorded_file(&record, &file) && !is_reused {
                 if has_other_salt || self.check(&record, &file)?.is_ok() {
                     owner = if found.is_deleted { Owner::Deleted } else { Owner::Unscanned }(Box::new(file));
                 } else {
-                    self.disown(stream);
+                    self.mark_overwritten(stream);
                 }
             }
         }
@@ -241,30 +228,20 @@ impl<'a> Resolver<'a> {
         Ok(owner)
     }
 
-    /// Fails if `stream` has left its `owner` since that was looked at. Its bytes may then be in the very
+    /// Fails if `stream` has left its `owner` since that was located. Its bytes may then be in the same
     /// file that it was compared with.
-    pub(super) fn ensure_unmoved(
-        &mut self,
-        stream: StreamId,
-        record: &Record,
-        owner: &Owner<'_>,
-    ) -> io::Result<()> {
+    pub(super) fn ensure_unmoved(&mut self, pair: Pair<'_>, owner: &Owner<'_>) -> io::Result<()> {
+        let Pair { stream, record, .. } = pair;
         let Some(file) = owner.file().filter(|_| !matches!(owner, Owner::Deleted(_))) else { return Ok(()) };
-        // Each look at another machine is a round trip, so its quiet rotations are taken on trust.
-        if self.comparer.contents.is_remote()
-            && record.is_settled
-            && Name::of(&file.path).is_rotated(|| false)
-        {
+        // Each check of a remote file is a round trip, so idle rotations there are assumed not to have moved.
+        if self.comparer.contents.is_remote() && record.is_settled && file.name().is_rotated() {
             return Ok(());
         }
         let found = self.comparer.contents.locate(stream, record)?;
         let is_unmoved = match found.filter(|it| !it.is_deleted && it.stat.inode == file.stat.inode) {
             None => false,
             Some(found) if record.is_archive || (record.is_settled && found.stat == record.stat) => true,
-            Some(found) => {
-                found.stat.size >= file.stat.size
-                    && matches!(self.comparer.against_record(record, file, false)?, Match::Full)
-            }
+            Some(found) => found.stat.size >= file.stat.size && self.comparer.has_all(record, file, false)?,
         };
         if is_unmoved { Ok(()) } else { Err(changed_meanwhile()) }
     }

@@ -1,76 +1,33 @@
 //! Finds the few streams that a file could continue or be a copy of.
 
 use std::cmp::Reverse;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::Resolver;
 use super::owners::is_recorded_file;
-use super::{Resolver, Unowned};
-use crate::catalog::{Key, MAX_FAMILY};
-use crate::name::{TEMPORARY_EXTENSION, folder_of, name_of};
-use crate::{File, LONG_MATCH_BYTES, Name, Record, StreamId, hash};
+use super::pair::Pair;
+use crate::catalog::MAX_FAMILY;
+use crate::hash::NO_FINGERPRINT;
+use crate::index::Key;
+use crate::name::{TEMPORARY_EXTENSION, folder_of, name_of, sibling};
+use crate::{File, Record, StreamId};
 
 /// The most streams that one file is compared with. More than a few come up only when a log with a
 /// fixed header has been rotated many times, and then the latest matter.
 const MAX_RELATED: usize = 32;
 
-/// Whether `file` has the time of the file of `record`, and a name that comes from the same log. Renaming,
-/// compressing and decompressing all keep the time.
-pub(super) fn has_kept_time(record: &Record, file: &File) -> bool {
-    let (was, is) = (Name::of(&record.path), Name::of(&file.path));
-    record.stat.modified_ns == file.stat.modified_ns
-        && (was.is_archive_of(&is) || was.logs().any(|log| is.logs().any(|other| other == log)))
-}
-
-/// Whether `file` is such as `app-1.log`, and `record` is of `app.log`.
-pub(super) fn has_gained_a_number(record: &Record, file: &File) -> bool {
-    Name::of(&file.path).unnumbered().is_some_and(|log| log == name_of(&record.path))
-}
-
-/// Whether the candidate is an archive that was made beside the plain file of `record` after its last write,
-/// under a name of another family. svlogd and multilog make such archives.
-pub(super) fn is_packed_beside(record: &Record, candidate: &Unowned<'_>) -> bool {
-    let Unowned { file, record: own, .. } = candidate;
-    let is_later =
-        file.stat.modified_ns >= record.stat.modified_ns && Name::of(&file.path).origins().next().is_none();
-    own.is_archive
-        && !record.is_archive
-        && folder_of(&record.path) == folder_of(&file.path)
-        && (is_later || has_gained_a_time(record, file))
-}
-
-/// Whether `file` is such as `@400000006b38f0021a2b3c4d.s`, and `record` is of `current` beside it.
-pub(super) fn has_gained_a_time(record: &Record, file: &File) -> bool {
-    let was = Name::of(&record.path);
-    Name::of(&file.path).has_time()
-        && !was.has_time()
-        && was.stamps() == 0
-        && folder_of(&record.path) == folder_of(&file.path)
-}
-
-/// Whether the candidate could be a short copy that someone made of the stream before that was rotated. A
-/// long one is known by its bytes alone.
-pub(super) fn may_be_snapshot(record: &Record, candidate: &Unowned<'_>) -> bool {
-    let Unowned { file, record: own, .. } = candidate;
-    !(record.is_skipped || record.is_sealed || own.is_archive)
-        && file.stat.size < LONG_MATCH_BYTES
-        && Name::of(&file.path).may_be_snapshot_of(&Name::of(&record.path))
-        && folder_of(&record.path).starts_with(folder_of(&file.path))
-}
-
 impl Resolver<'_> {
-    /// The streams under `key`, or the latest of them. However many files ask, they are sorted once.
+    /// The streams under `key`, or the latest of them if there are many. Those are sorted once and cached.
     pub(super) fn latest(&mut self, key: Key<'_>) -> Vec<StreamId> {
         let few: Vec<_> = self.catalog.find(key).take(MAX_RELATED + 1).map(|(stream, _)| stream).collect();
         if few.len() <= MAX_RELATED {
             return few;
         }
         let sort = || {
-            let lateness = |record: &Record| Reverse((record.displaced_ns, record.stat.modified_ns));
-            let most = if matches!(key, Key::Family { .. }) { MAX_FAMILY } else { usize::MAX };
+            let recency = |record: &Record| Reverse((record.displaced_ns, record.stat.modified_ns));
+            let most = if matches!(key, Key::Family(..)) { MAX_FAMILY } else { usize::MAX };
             let all = self.catalog.find(key).take(most);
-            let mut all: Vec<_> = all.map(|(id, record)| (lateness(record), id)).collect();
+            let mut all: Vec<_> = all.map(|(id, record)| (recency(record), id)).collect();
             all.sort_unstable();
             all.into_iter().take(MAX_RELATED).map(|(_, stream)| stream).collect()
         };
@@ -78,113 +35,108 @@ impl Resolver<'_> {
     }
 
     /// Whether `file` is a rotation with no live log beside it, and so may be in a folder for old logs.
-    fn is_moved(&self, file: &File, name: &Name<'_>) -> bool {
-        name.logs().last().is_some_and(|log| {
-            let live = file.path.with_file_name(OsStr::from_bytes(&log));
+    fn is_moved(&self, file: &File) -> bool {
+        file.name().logs().last().is_some_and(|log| {
+            let live = sibling(&file.path, &log);
             self.catalog.at(&live).is_none() && !self.paths.contains(live.as_os_str())
         })
     }
 
-    /// The nearest and latest first.
-    pub(super) fn related_streams(&mut self, candidate: &Unowned<'_>) -> Vec<StreamId> {
-        let Unowned { file, record: own, .. } = candidate;
-        let (name, folder, lead) = (Name::of(&file.path), folder_of(&file.path), own.lead);
+    /// The streams to compare `file` with, the nearest in name and the latest first. `own` is its new record.
+    pub(super) fn related_streams(&mut self, file: &File, own: &Record) -> Vec<StreamId> {
+        let (name, folder, fingerprint) = (file.name(), folder_of(&file.path), own.fingerprint);
         // Most live logs start as no other file does.
-        let mut alike =
-            [lead, hash::NO_LEAD].into_iter().flat_map(|it| [Key::Lead(it), Key::DisplacedLead(it)]);
-        let is_unique = lead != hash::NO_LEAD && alike.all(|key| self.catalog.find(key).next().is_none());
-        let shaped_log = self.catalog.shapes.rotated_from(&file.path).map(Path::to_owned);
-        if is_unique && name.origins().next().is_none() && shaped_log.is_none() {
+        let is_known = |key| self.catalog.find(key).next().is_some();
+        let is_taken = |it| is_known(Key::Fingerprint(it)) || is_known(Key::DisplacedFingerprint(it));
+        let is_unique = fingerprint != NO_FINGERPRINT && !is_taken(fingerprint) && !is_taken(NO_FINGERPRINT);
+        let template_log = self.catalog.logs.rotated_from(&file.path).map(Path::to_owned);
+        if is_unique && !name.may_be_rotated() && template_log.is_none() {
             return Vec::new();
         }
-        let (family, is_moved) = (name.family(), self.is_moved(file, &name));
-        let [parked, gzip, zstd] = [
-            [family, TEMPORARY_EXTENSION].concat(),
-            [name_of(&file.path), b".gz"].concat(),
-            [name_of(&file.path), b".zst"].concat(),
-        ];
-        let logs: Vec<_> = name.logs().collect();
-        let mut keys = vec![
-            Key::DisplacedInode { stat: &file.stat, lead },
-            Key::DisplacedInode { stat: &file.stat, lead: hash::NO_LEAD },
-            Key::DisplacedTime { modified_ns: file.stat.modified_ns, lead },
-            Key::Temporary { folder, family },
-        ];
-        keys.extend((name.is_numbered() || name.ends_in_date()).then_some(Key::Family { folder, family }));
-        keys.extend((is_moved || name.is_backup()).then_some(Key::Lead(lead)));
-        if let Some(log) = &shaped_log {
-            let (folder, name) = (folder_of(log), name_of(log));
-            keys.extend([Key::Path { folder, name }, Key::DisplacedLead(lead)]);
-            keys.extend([lead, hash::NO_LEAD].map(|lead| Key::DisplacedPath { folder, name, lead }));
-        }
-        if own.is_archive && (name.origins().next().is_none() || name.has_time()) {
-            keys.extend([Key::Lead(lead), Key::DisplacedLead(lead), Key::DisplacedLead(hash::NO_LEAD)]);
-        }
-        keys.extend([&gzip, &zstd].map(|name| Key::Path { folder, name }));
-        for name in name.origins().chain(logs.iter().map(|log| &**log)).chain([&*parked]) {
-            keys.extend([Key::Path { folder, name }, Key::DisplacedPath { folder, name, lead }]);
-            let above = folder.parent().filter(|_| is_moved);
-            keys.extend(above.map(|folder| Key::DisplacedPath { folder, name, lead }));
-        }
-        for family in [family, &parked].into_iter().chain(logs.iter().map(|log| &**log)) {
-            keys.extend([
-                Key::DisplacedFamily { folder: (!is_moved).then_some(folder), family, lead },
-                Key::DisplacedFamily { folder: Some(folder), family, lead: hash::NO_LEAD },
-            ]);
-        }
-        let mut found: Vec<_> = keys.into_iter().flat_map(|key| self.latest(key)).collect();
-        // A copy that ends in its first line has no lead to be looked up by.
-        let recent = self.catalog.recently_begun().take_while(|_| lead == hash::NO_LEAD);
-        found.extend(
-            recent
-                .filter(|(_, it)| folder_of(&it.path) == folder || shaped_log.as_deref() == Some(&*it.path))
-                .map(|(stream, _)| stream),
-        );
+        let is_moved = self.is_moved(file);
+        let mut found = self.look_up(file, own, template_log.as_deref(), is_moved);
+        let is_template_log = |record: &Record| template_log.as_deref() == Some(&*record.path);
+        let is_near = |record: &Record| folder_of(&record.path) == folder || is_template_log(record);
+        // A copy that ends within its first line has no fingerprint to be looked up by.
+        let recent = self.catalog.recently_read().take_while(|_| fingerprint == NO_FINGERPRINT);
+        found.extend(recent.filter(|(_, record)| is_near(record)).map(|(stream, _)| stream));
         found.sort_unstable();
         found.dedup();
 
-        let is_named_after = |record: &Record| {
-            let (other, is_beside) = (Name::of(&record.path), folder_of(&record.path) == folder);
-            match record.displaced_ns {
-                _ if is_recorded_file(record, file) || is_packed_beside(record, candidate) => true,
-                _ if shaped_log.as_deref() == Some(&*record.path) => true,
-                Some(_) if self.are_shaped_alike(&file.path, &record.path) => true,
-                None if may_be_snapshot(record, candidate) => true,
-                None if is_beside => name.is_rotation_of(&other) || other.is_archive_of(&name),
-                None => name.is_made_from(&other),
-                Some(_) => {
-                    let is_related = name.is_rotation_of(&other)
-                        || has_gained_a_number(record, file)
-                        || has_kept_time(record, file);
-                    record.path == file.path || (is_related && (is_beside || is_moved))
-                }
-            }
+        let is_named_after = |pair @ Pair { record, .. }| {
+            let (other, is_beside) = (record.name(), folder_of(&record.path) == folder);
+            let is_by_name = if record.is_displaced() {
+                let is_renamed =
+                    name.is_rotation_of(&other) || name.is_numbered_form_of(&other) || pair.has_kept_time();
+                record.path == file.path
+                    || (is_renamed && (is_beside || is_moved))
+                    || self.match_same_log(&file.path, &record.path)
+            } else if is_beside {
+                name.is_rotation_of(&other) || other.is_archive_of(&name) || pair.may_be_manual_copy()
+            } else {
+                name.is_made_from(&other) || pair.may_be_manual_copy()
+            };
+            is_by_name
+                || is_template_log(record)
+                || is_recorded_file(record, file)
+                || pair.is_svlogd_archive()
         };
         // An original may have been truncated, written and copied since its start was read.
         let may_start_alike = |record: &Record| {
-            [lead, record.lead].contains(&hash::NO_LEAD)
-                || record.lead == lead
-                || (record.displaced_ns.is_none()
-                    && (folder_of(&record.path) == folder || shaped_log.as_deref() == Some(&*record.path))
-                    && name.is_made_from(&Name::of(&record.path)))
+            [fingerprint, record.fingerprint].contains(&NO_FINGERPRINT)
+                || record.fingerprint == fingerprint
+                || (!record.is_displaced() && is_near(record) && name.is_made_from(&record.name()))
         };
-        let named = (found.into_iter().filter_map(|stream| Some((stream, self.catalog.get(stream)?))))
-            .filter(|(_, record)| may_start_alike(record) && is_named_after(record));
-        // Any few copies of one original will do.
+        let pair = |(stream, record)| Pair { file, own, stream, record };
+        let found = found.into_iter().filter_map(|stream| Some((stream, self.catalog.get(stream)?)));
+        let named = found.map(pair).filter(|pair| may_start_alike(pair.record) && is_named_after(*pair));
+        // Streams with one long hash are copies of each other, so a few of them are enough.
         let long =
             own.long_hash.into_iter().flat_map(|it| self.catalog.find(Key::Long(it)).take(MAX_RELATED));
-        let mut related: Vec<_> = (named.chain(long))
-            .filter(|(_, record)| (record.salt, record.start) == (own.salt, own.start))
-            .map(|(stream, record)| {
-                let (other, other_folder) = (Name::of(&record.path), folder_of(&record.path));
+        let mut related: Vec<_> = (named.chain(long.map(pair)))
+            .filter(|Pair { record, .. }| (record.salt, record.start) == (own.salt, own.start))
+            .map(|pair @ Pair { stream, record, .. }| {
+                let (other, other_folder) = (record.name(), folder_of(&record.path));
                 let is_nearest = record.path == file.path || name.is_archive_of(&other);
-                let is_sibling = record.displaced_ns.is_none() && !name.is_made_from(&other);
+                let is_sibling = !record.is_displaced() && !name.is_made_from(&other);
                 let distance = (!is_nearest, !folder.starts_with(other_folder), is_sibling);
-                (distance, !has_kept_time(record, file), record.displaced_ns.map(Reverse), stream)
+                (distance, !pair.has_kept_time(), record.displaced_ns.map(Reverse), stream)
             })
             .collect();
         related.sort_unstable();
         related.dedup();
         related.into_iter().take(2 * MAX_RELATED).map(|(.., stream)| stream).collect()
+    }
+
+    /// The streams that the index has under any path, family, inode or time that `file` could have had.
+    fn look_up(&mut self, file: &File, own: &Record, log: Option<&Path>, is_moved: bool) -> Vec<StreamId> {
+        let (name, hash) = (file.name(), own.fingerprint);
+        let (folder, family) = (folder_of(&file.path), name.family());
+        // logrotate's `renamecopy` first renames the log to `app.log.tmp`.
+        let renamecopy_name = [family, TEMPORARY_EXTENSION].concat();
+        let archives = [&b".gz"[..], b".zst"].map(|extension| [name_of(&file.path), extension].concat());
+        let logs: Vec<_> = name.logs().chain([renamecopy_name.into()]).collect();
+        let mut keys = vec![Key::DisplacedTime(file.stat.modified_ns, hash), Key::Temporary(folder, family)];
+        keys.extend(archives.iter().map(|name| Key::Path(folder, name)));
+        keys.extend((name.is_numbered() || name.ends_in_date()).then_some(Key::Family(folder, family)));
+        let is_svlogd_archive = own.is_archive && (!name.may_be_rotated() || name.has_time());
+        keys.extend((is_moved || name.is_backup() || is_svlogd_archive).then_some(Key::Fingerprint(hash)));
+        keys.extend(log.into_iter().flat_map(|log| [Key::path(log), Key::DisplacedFingerprint(hash)]));
+        // A stream that was last seen within its first line has no fingerprint.
+        for hash in [hash, NO_FINGERPRINT] {
+            keys.push(Key::DisplacedInode(&file.stat, hash));
+            keys.extend(log.map(|log| Key::displaced_path(log, hash)));
+            keys.extend(is_svlogd_archive.then_some(Key::DisplacedFingerprint(hash)));
+        }
+        let above = folder.parent().filter(|_| is_moved);
+        for name in &logs {
+            keys.extend([Key::Path(folder, name), Key::DisplacedPath(folder, name, hash)]);
+            keys.extend(above.map(|above| Key::DisplacedPath(above, name, hash)));
+        }
+        for family in logs.iter().map(|log| &**log).chain([family]) {
+            keys.push(Key::DisplacedAlike((!is_moved).then_some(folder), family, hash));
+            keys.push(Key::DisplacedAlike(Some(folder), family, NO_FINGERPRINT));
+        }
+        keys.into_iter().flat_map(|key| self.latest(key)).collect()
     }
 }

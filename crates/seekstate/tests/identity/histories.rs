@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -38,45 +38,45 @@ proptest! {
         has_header in any::<bool>(),
         actions in prop::collection::vec(action(), 1..30),
     ) {
-        let mut site = Site::default();
+        let mut logs = Fixture::default();
         for action in actions {
             if matches!(action, Action::Rotate { .. } | Action::CopyTruncate(_)) {
                 for number in (1..30).rev() {
-                    site.files.rename(format!("app.log.{number}"), format!("app.log.{}", number + 1));
+                    logs.files.rename(format!("app.log.{number}"), format!("app.log.{}", number + 1));
                 }
             }
             match action {
                 Action::Append(count) => {
-                    if has_header && site.files.get("app.log").is_none_or(<[u8]>::is_empty) {
-                        site.header("app.log");
+                    if has_header && logs.files.get("app.log").is_none_or(<[u8]>::is_empty) {
+                        logs.header("app.log");
                     }
-                    site.append("app.log", count);
+                    logs.append("app.log", count);
                 }
-                Action::Rotate { to_new_file: false } => site.files.rename("app.log", "app.log.1"),
+                Action::Rotate { to_new_file: false } => logs.files.rename("app.log", "app.log.1"),
                 Action::Rotate { to_new_file: true } => {
-                    site.copy("app.log", "app.log.1");
-                    site.files.remove("app.log");
+                    logs.copy("app.log", "app.log.1");
+                    logs.files.remove("app.log");
                 }
                 Action::CopyTruncate(sixteenths) => {
-                    let bytes = site.files.get("app.log").unwrap_or_default().to_vec();
+                    let bytes = logs.files.get("app.log").unwrap_or_default().to_vec();
                     let (first, rest) = bytes.split_at(bytes.len() * sixteenths / 16);
-                    site.files.append("app.log.1", first);
-                    site.read_some(1);
-                    site.files.append("app.log.1", rest);
-                    site.files.write("app.log", b"");
+                    logs.files.append("app.log.1", first);
+                    logs.read_some(1);
+                    logs.files.append("app.log.1", rest);
+                    logs.files.write("app.log", b"");
                 }
                 Action::NewInode => {
-                    site.copy("app.log", "new");
-                    site.files.rename("new", "app.log");
+                    logs.copy("app.log", "new");
+                    logs.files.rename("new", "app.log");
                     // Unseen and then copied, it could as well be a new log that says the same again.
-                    site.read_some(0);
+                    logs.read_some(0);
                 }
-                Action::Read(most) => drop(site.read_some(most)),
-                Action::Restart => site.restart(),
+                Action::Read(most) => drop(logs.read_some(most)),
+                Action::Restart => logs.restart(),
             }
         }
-        site.read();
-        site.read();
-        site.check();
+        logs.read();
+        logs.read();
+        logs.check();
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use fishweir_event::StreamId;
 use fishweir_seekstate::Age;
 
-/// Where a stream stands in a [`Queue`]. The order of the fields is the order of reading.
+/// A stream's position in a [`Queue`]. The order of the fields is the order of reading.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::source) struct Place {
+pub(super) struct QueueKey {
     pub(super) family: u64,
     pub(super) age: Age,
     pub(super) stream: StreamId,
@@ -18,8 +18,8 @@ pub(in crate::source) struct Place {
 /// little to read take turns with those that have a lot, so a backlog never holds up a fresh line.
 #[derive(Default)]
 pub(super) struct Queue {
-    places: BTreeSet<Arc<Place>>,
-    /// The families that are in either line.
+    keys: BTreeSet<Arc<QueueKey>>,
+    /// The families that are in `small` or in `large`.
     families: HashSet<u64>,
     small: VecDeque<u64>,
     large: VecDeque<u64>,
@@ -28,35 +28,34 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.keys.is_empty()
     }
 
-    pub(super) fn push(&mut self, place: Arc<Place>, is_small: bool) {
-        if self.families.insert(place.family) {
-            if is_small { &mut self.small } else { &mut self.large }.push_back(place.family);
+    pub(super) fn push(&mut self, key: Arc<QueueKey>, is_small: bool) {
+        if self.families.insert(key.family) {
+            if is_small { &mut self.small } else { &mut self.large }.push_back(key.family);
         }
-        self.places.insert(place);
+        self.keys.insert(key);
     }
 
     /// Takes a stream out. Its family keeps its place in line until [`next`](Self::next) reaches it.
-    pub(super) fn remove(&mut self, place: &Place) {
-        self.places.remove(place);
+    pub(super) fn remove(&mut self, key: &QueueKey) {
+        self.keys.remove(key);
     }
 
-    /// Lets the other line go first.
+    /// Alternates which of `small` and `large` goes first.
     pub(super) fn begin_turn(&mut self) {
         self.is_turn_of_small = !self.is_turn_of_small;
     }
 
     /// The stream to read, which stays queued until it is removed.
-    pub(super) fn next(&mut self) -> Option<Arc<Place>> {
+    pub(super) fn next(&mut self) -> Option<Arc<QueueKey>> {
         loop {
             let family = *self.line().front()?;
-            let first = Place { family, age: Age::OLDEST, stream: StreamId(0) };
-            if let Some(place) =
-                self.places.range::<Place, _>(&first..).next().filter(|place| place.family == family)
-            {
-                return Some(place.clone());
+            let first = QueueKey { family, age: Age::OLDEST, stream: StreamId(0) };
+            let next = self.keys.range::<QueueKey, _>(&first..).next();
+            if let Some(key) = next.filter(|key| key.family == family) {
+                return Some(key.clone());
             }
             self.families.remove(&family);
             self.line().pop_front();

@@ -1,43 +1,80 @@
 //! Finds the files, has the catalog decide what each is, and tells the reader which streams to look at.
 
-mod adopt;
-mod ownerless;
+mod apply;
+mod expire;
+mod missing;
 mod scan;
 mod schedule;
 mod search;
-mod sift;
+mod select;
+mod unassigned;
 mod walk;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::StreamId;
 use fishweir_event::source::Mode;
-use fishweir_offsets::FirstSync;
+use fishweir_event::{Checkpoint, StreamId};
+use fishweir_seekstate::Decision;
 
+use super::checkpointer::SaveDue;
 use super::context::Context;
 use super::cursors::Cleared;
 use super::pattern::Pattern;
-use super::stream::Unsaved;
+use super::stream::Stream;
 use crate::volume::{FileChange, Hints};
-pub(super) use ownerless::Ownerless;
-pub(super) use schedule::Schedule;
+pub(super) use missing::Missing;
+use schedule::Schedule;
+use unassigned::Unassigned;
 use walk::Tree;
 
-/// What there is to scan, as a run finds it.
+/// What a run scans.
 pub(super) struct Scope {
     pub(super) patterns: Vec<Pattern>,
-    pub(super) first_sync: FirstSync,
     pub(super) cleared: Option<Cleared>,
     /// The pipeline's own files and folders.
     pub(super) own_paths: Vec<PathBuf>,
 }
 
+impl Scope {
+    /// The index of each pattern, by its id.
+    fn patterns_by_id(&self) -> HashMap<u64, usize> {
+        self.patterns.iter().enumerate().map(|(index, pattern)| (pattern.id, index)).collect()
+    }
+}
+
+/// The scanner's own state for one stream.
+#[derive(Default)]
+pub(super) struct ScanState {
+    /// The number of the scan in which its file was last seen, or found to be missing.
+    last_scan: u64,
+    /// Only a rotation template covers its file.
+    is_by_template: bool,
+    /// Its file was gone, or held other bytes, when this run began.
+    went_while_stopped: bool,
+    /// Whether this run has reported that it was written again with the same bytes.
+    has_reported_rewrite: bool,
+}
+
+impl ScanState {
+    /// The state for a new stream that reads the same file again.
+    pub(super) fn for_restart(&self) -> Self {
+        Self { last_scan: self.last_scan, is_by_template: self.is_by_template, ..Self::default() }
+    }
+}
+
+impl Stream {
+    /// Whether it has been seen under a rotation's name, or only a rotation template covers it.
+    fn is_known_rotation(&self) -> bool {
+        self.saved.was_renamed || self.scan.is_by_template
+    }
+}
+
 /// Why the reader should look at a stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum News {
+pub(super) enum Update {
     /// A scan has found its file, or found it gone.
     Scanned,
     /// Its file has been written to since the catalog last looked.
@@ -45,28 +82,109 @@ pub(super) enum News {
 }
 
 pub(super) struct Scanner {
-    pub(super) scope: Scope,
-    pub(super) hints: Hints,
-    pub(super) schedule: Schedule,
-    pub(super) ownerless: Ownerless,
+    scope: Scope,
+    hints: Hints,
+    schedule: Schedule,
+    unassigned: Unassigned,
     tree: Tree,
     /// Paths whose families the next scan looks at.
     revisits: Vec<Arc<Path>>,
-    /// The displaced streams that are to be looked for where no pattern leads, by their paths.
-    sought: BTreeSet<(Arc<Path>, StreamId)>,
-    /// What the walks have already said, so that each thing is said once.
-    said: HashSet<(String, String)>,
-    news: Vec<(StreamId, News)>,
+    /// The displaced streams that are still to be searched for near their logs, by their paths.
+    to_search: BTreeSet<(Arc<Path>, StreamId)>,
+    /// The subjects and messages of the walks' notices, so that each is given once.
+    reported: HashSet<(String, String)>,
+    updates: Vec<(StreamId, Update)>,
+    /// The file whose decision `fishweir probe` asks for, until a scan has decided it, and then that decision.
+    probed: Option<PathBuf>,
+    probed_decision: Option<Decision>,
 }
 
 impl Scanner {
-    pub(super) fn new(scope: Scope, hints: Hints, schedule: Schedule, ownerless: Ownerless) -> Self {
-        let (tree, revisits, sought, said, news) = Default::default();
-        Self { scope, hints, schedule, ownerless, tree, revisits, sought, said, news }
+    /// `unreadable` are the rows of the files that an earlier run could not read.
+    pub(super) fn new(cx: &Context, scope: Scope, hints: Hints, unreadable: &[Checkpoint]) -> Self {
+        let schedule = Schedule::new(cx.mode, cx.remote.as_ref().map(|remote| remote.poll_interval));
+        let mut unassigned = Unassigned::default();
+        unreadable.iter().for_each(|it| unassigned.restore(Path::new(&*it.row.file), it.stream));
+        let (tree, revisits, to_search, reported, updates, probed, probed_decision) = Default::default();
+        Self {
+            scope,
+            hints,
+            schedule,
+            unassigned,
+            tree,
+            revisits,
+            to_search,
+            reported,
+            updates,
+            probed,
+            probed_decision,
+        }
     }
 
-    pub(super) fn take_news(&mut self) -> Vec<(StreamId, News)> {
-        std::mem::take(&mut self.news)
+    pub(super) fn into_parts(self) -> (Scope, Hints) {
+        (self.scope, self.hints)
+    }
+
+    pub(super) fn set_hints(&mut self, hints: Hints) {
+        self.hints = hints;
+    }
+
+    /// Has the source polled again.
+    pub(super) fn wake(&self) {
+        self.hints.wake();
+    }
+
+    pub(super) fn rescan_now(&mut self) {
+        self.schedule.next_full = Some(Duration::ZERO);
+    }
+
+    /// Treats every pattern as having had its first sync, and returns their ids.
+    pub(super) fn skip_first_syncs(&mut self) -> Vec<u64> {
+        self.scope.patterns.iter_mut().for_each(|pattern| pattern.is_synced = true);
+        self.scope.patterns.iter().map(|pattern| pattern.id).collect()
+    }
+
+    pub(super) fn take_updates(&mut self) -> Vec<(StreamId, Update)> {
+        std::mem::take(&mut self.updates)
+    }
+
+    /// Whether a scan has shown anything new about the node's freshness since the last call.
+    pub(super) fn take_has_synced(&mut self) -> bool {
+        std::mem::take(&mut self.schedule.has_synced)
+    }
+
+    /// Takes in what the reader did in a turn. `revisits` are the paths that it found to have changed.
+    pub(super) fn note_reads(&mut self, has_read: bool, revisits: Vec<Arc<Path>>) {
+        self.schedule.has_read |= has_read;
+        self.revisits.extend(revisits);
+    }
+
+    /// The covered files that have no stream.
+    pub(super) fn unassigned_paths(&self) -> impl Iterator<Item = &Path> {
+        self.unassigned.paths()
+    }
+
+    /// Has the next scan look at `path`. If `row` shows why that file cannot be read, the scan finds that out
+    /// afresh, and this returns true.
+    pub(super) fn retry(&mut self, path: &Path, row: StreamId) -> bool {
+        self.revisits.push(path.into());
+        let is_error_row = self.unassigned.row_of(path) == Some(row);
+        if is_error_row {
+            self.unassigned.restore(path, row);
+        }
+        is_error_row
+    }
+
+    /// Whether the stream's writer has moved on to another file, or soon will.
+    pub(super) fn is_rotated(&self, cx: &Context, id: StreamId) -> bool {
+        let Some((stream, record)) = cx.get(id) else { return false };
+        let name = record.name();
+        let exists = |log: &Path| cx.catalog.at(log).is_some() || self.unassigned.has(log);
+        stream.is_known_rotation()
+            || stream.is_uncovered
+            || record.is_displaced()
+            || name.is_rotated()
+            || (name.may_be_rotated() && exists(&name.live_log(record.path())))
     }
 
     /// When there is next something to scan.
@@ -74,54 +192,44 @@ impl Scanner {
         self.schedule.next_scan(!self.revisits.is_empty()).into_iter().chain(self.next_retry(cx)).min()
     }
 
-    /// Whether the displaced stream `id`, which was at `path`, is still to be searched for.
-    pub(super) fn is_sought(&self, path: &Path, id: StreamId) -> bool {
-        self.sought.contains(&(path.into(), id))
-    }
-
     pub(super) fn take_hints(&mut self, cx: &mut Context) {
         let pending = self.hints.take();
-        if pending.has_missed_some {
+        if pending.has_overflowed {
             self.schedule.want_full_scan();
         }
         for (path, change) in pending.paths {
             let path = Path::new(&path);
             let followed = cx.catalog.at(path).map(|(id, _)| (id, cx.streams.get(&id)));
             match (change, followed) {
-                (FileChange::Written, Some((id, Some(stream))))
-                    if stream.is_in_progress() && stream.input.is_some() =>
-                {
-                    // A file that is not open cannot be drained if it goes, so its size is recorded.
-                    if cx.catalog.get(id).is_some_and(|record| !cx.pool.is_open(record.stat())) {
-                        self.save_size(cx, id);
-                    }
-                    self.news.push((id, News::Written));
+                (FileChange::Written, Some((id, Some(stream)))) if stream.is_followed() => {
+                    save_size_if_closed(cx, id);
+                    self.updates.push((id, Update::Written));
                 }
-                (FileChange::Written, None) if !self.ownerless.may_become_a_log(path) => {}
+                (FileChange::Written, None) if !self.unassigned.may_become_a_log(path) => {}
                 _ if self.tree.is_folder(path) => self.schedule.want_full_scan(),
-                _ => self.revisit(path.into()),
+                _ => self.revisits.push(path.into()),
             }
         }
     }
 
-    /// Has the next scan look at the family of `path`.
-    pub(super) fn revisit(&mut self, path: Arc<Path>) {
-        self.revisits.push(path);
-    }
-
-    fn save_size(&mut self, cx: &mut Context, id: StreamId) {
-        let Some(record) = cx.catalog.get(id).filter(|record| !record.is_archive()) else { return };
-        if let (Some(size), Some(stream)) = (cx.pool.confirmed_size(record), cx.streams.get_mut(&id)) {
-            stream.saved.known_bytes = stream.saved.known_bytes.max(size);
-            stream.row.size = stream.row.size.max(size);
-            cx.touch(id, Unsaved::Soon);
-        }
-    }
-
     /// A run to the end waits only for the files that are about to be decided.
+    fn waits_for_retries(&self, cx: &Context) -> bool {
+        cx.mode == Mode::Follow || (self.unassigned.has_unfinished() && !self.schedule.is_exhausted())
+    }
+
     fn next_retry(&self, cx: &Context) -> Option<Duration> {
-        let waits =
-            cx.mode == Mode::Follow || (self.ownerless.has_unfinished() && !self.schedule.is_exhausted());
-        self.ownerless.next_retry().filter(|_| waits)
+        self.unassigned.next_retry.filter(|_| self.waits_for_retries(cx))
+    }
+}
+
+/// Saves the size of a file that is not open. If it is deleted before it is read, its lost bytes can be counted.
+fn save_size_if_closed(cx: &mut Context, id: StreamId) {
+    let Some(record) = cx.catalog.get(id).filter(|it| !it.is_archive() && !cx.pool.is_open(it.stat())) else {
+        return;
+    };
+    if let (Some(size), Some(stream)) = (cx.pool.confirmed_size(record), cx.streams.get_mut(&id)) {
+        stream.saved.known_bytes = stream.saved.known_bytes.max(size);
+        stream.row.size = stream.row.size.max(size);
+        cx.mark_changed(id, SaveDue::Soon);
     }
 }

@@ -1,32 +1,35 @@
-//! Has the catalog look for logs that have gone where no pattern leads, and follows the shapes that it learns.
+//! Has the catalog search for logs that have moved to where no pattern covers them, and scans the folders of the
+//! templates that it learns.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::{NoticeKind, StreamId};
-use fishweir_seekstate::{Begin, Contents, File, Folders, Located, Name, Record, Search, Sought, Stat};
+use fishweir_seekstate::{
+    Contents, File, FolderAccess, Located, MissingGeneration, Name, Record, SearchOutcome, Stat,
+};
 
 use super::Scanner;
-use super::walk::{Tree, Walked, is_own};
+use super::walk::{Listing, Scan, Tree, is_own};
 use crate::source::context::Context;
-use crate::source::pattern::{Cover, Pattern};
-use crate::source::pool::{Lookup, is_missing};
+use crate::source::pattern::{Coverage, Pattern};
+use crate::source::pool::PoolContents;
 use crate::volume::{Kind, Volume};
 
-/// Answers a search's requests.
-struct Surroundings<'a> {
-    files: Lookup<'a>,
+/// Gives the catalog's search access to files and folders.
+struct SearchAccess<'a> {
+    files: PoolContents<'a>,
     tree: &'a Tree,
     patterns: &'a [Pattern],
     own_paths: &'a [PathBuf],
-    /// As [`Walked::work`] counts it.
+    /// As [`Scan::work`] counts it.
     work: u32,
 }
 
-impl Contents for Surroundings<'_> {
+impl Contents for SearchAccess<'_> {
     fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.files.read(file, offset, buffer)
     }
@@ -48,7 +51,7 @@ impl Contents for Surroundings<'_> {
     }
 }
 
-impl Folders for Surroundings<'_> {
+impl FolderAccess for SearchAccess<'_> {
     fn list(&mut self, folder: &Path) -> (Vec<OsString>, Vec<OsString>) {
         let (folders, files) = list(&mut *self.files.pool.volume, folder);
         self.work = self.work.saturating_add(8 + 2 * (folders.len() + files.len()) as u32);
@@ -76,8 +79,8 @@ fn list(volume: &mut dyn Volume, folder: &Path) -> (Vec<OsString>, Vec<OsString>
     (folders, entries.into_iter().filter(|(_, kind)| *kind == Kind::File).map(|(name, _)| name).collect())
 }
 
-/// Names the files that a search for `log` has judged by their names and times alone.
-fn report_doubts(cx: &mut Context, log: &Path, guess: Option<PathBuf>, neighbours: Vec<PathBuf>) {
+/// Reports the files that a search for `log` has judged by their names and times alone.
+fn report_guesses(cx: &mut Context, log: &Path, guess: Option<PathBuf>, foreign_files: Vec<PathBuf>) {
     let log = log.display();
     if let Some(path) = guess {
         let message = format!(
@@ -86,7 +89,7 @@ fn report_doubts(cx: &mut Context, log: &Path, guess: Option<PathBuf>, neighbour
         );
         cx.notify(NoticeKind::Note, &path, message);
     }
-    for path in neighbours {
+    for path in foreign_files {
         let message = format!(
             "it is named like a rotation of {log}, but was made while that was still being written; name it to \
              read it"
@@ -95,49 +98,67 @@ fn report_doubts(cx: &mut Context, log: &Path, guess: Option<PathBuf>, neighbour
     }
 }
 
+/// Reports that `log`, which was empty, has been rotated to somewhere that could not be found, if it has.
+fn report_emptied(cx: &mut Context, log: &File) {
+    let is_rotated_here = cx.catalog.in_file(&log.stat).is_some_and(|(_, it)| *it.path() != log.path);
+    let what = match cx.pool.stat_file(&log.path) {
+        Ok(Some(stat)) if (stat.inode, stat.born_ns) != (log.stat.inode, log.stat.born_ns) => "replaced",
+        Ok(Some(stat)) if stat.size == 0 => "emptied again",
+        _ => return,
+    };
+    let message = format!(
+        "it was empty and has been {what}, and no rotation of it was found in its folder, below it or beside it; \
+         any lines that it had meanwhile are missed, unless you add a pattern for where they went"
+    );
+    if !is_rotated_here {
+        cx.notify(NoticeKind::Note, &log.path, message);
+    }
+}
+
+/// The logs with templates that `paths` are, or are generations of.
+pub(super) fn logs_with_templates(cx: &Context, paths: &[Arc<Path>]) -> Vec<Arc<Path>> {
+    let logs = cx.catalog.logs();
+    let related = paths.iter().take_while(|_| logs.iter().next().is_some()).flat_map(|path| {
+        let by_template = logs.find(path, 0).map(|(log, _)| log.into());
+        [path.to_path_buf(), logs.log_of(path)].into_iter().chain(by_template)
+    });
+    let has_templates = |log: &PathBuf| logs.get(log).is_some_and(|it| it.has_templates());
+    related.filter(has_templates).collect::<BTreeSet<_>>().into_iter().map(Arc::from).collect()
+}
+
 impl Scanner {
-    /// Looks for what has left the logs at `revisited`, or any log if that is `None`, and notes where links
-    /// lead. Returns the logs that have new shapes.
-    pub(super) fn search(
-        &mut self,
-        cx: &mut Context,
-        walked: &Walked,
-        revisited: Option<&[Arc<Path>]>,
-    ) -> Vec<Arc<Path>> {
-        let mut learned = self.note_links(cx, walked);
-        let mut sought = self.changed_empty_logs(cx, walked, revisited.is_none());
+    /// Searches for the missing generations of the logs that `scan` has visited, and records where links point.
+    /// Returns the logs that have new templates.
+    pub(super) fn search(&mut self, cx: &mut Context, scan: &Scan) -> Vec<Arc<Path>> {
+        let mut learned = self.note_links(cx, scan);
+        let mut to_search = self.changed_empty_logs(cx, scan);
         if self.schedule.may_search(cx.now.monotonic) {
-            let at = |path: &Arc<Path>| {
-                let from =
-                    self.sought.range((path.clone(), StreamId(0))..=(path.clone(), StreamId(u64::MAX)));
-                from.cloned().collect::<Vec<_>>()
+            let at = |it: &Arc<Path>| {
+                self.to_search.range((it.clone(), StreamId(0))..=(it.clone(), StreamId(u64::MAX)))
             };
-            let due: BTreeSet<_> =
-                revisited.map_or_else(|| self.sought.clone(), |paths| paths.iter().flat_map(at).collect());
-            sought.extend(due.into_iter().filter_map(|(path, id)| self.take_sought(cx, path, id)));
+            let due = if scan.is_full {
+                self.to_search.clone()
+            } else {
+                scan.revisits.iter().flat_map(at).cloned().collect()
+            };
+            to_search.extend(due.into_iter().filter_map(|(path, id)| self.take_missing(cx, path, id)));
         }
-        if sought.is_empty() {
+        if to_search.is_empty() {
             return learned;
         }
-        let own_paths = self.real_own_paths(cx);
-        let files = Lookup { pool: &mut cx.pool, inputs: &cx.inputs, now: cx.now.monotonic };
-        let mut around = Surroundings {
-            files,
-            tree: &self.tree,
-            patterns: &self.scope.patterns,
-            own_paths: &own_paths,
-            work: 0,
-        };
-        let outcomes = cx.catalog.search(&sought, &mut around);
-        self.schedule.searched(cx.now.monotonic, around.work);
-        for (Sought { log, stream, .. }, outcome) in sought.into_iter().zip(outcomes) {
+        let own_paths = &scan.own_paths;
+        let (files, patterns) = (cx.pool.contents(&cx.inputs, cx.now), &self.scope.patterns);
+        let mut access = SearchAccess { files, tree: &self.tree, patterns, own_paths, work: 0 };
+        let outcomes = cx.catalog.search(&to_search, &mut access);
+        self.schedule.searched(cx.now.monotonic, access.work);
+        for (MissingGeneration { log, stream, .. }, outcome) in to_search.into_iter().zip(outcomes) {
             match (outcome, stream.and_then(|id| Some((cx.catalog.get(id)?.path().clone(), id)))) {
-                (Search::Found { guess, neighbours }, _) => {
-                    report_doubts(cx, &log.path, guess, neighbours);
+                (SearchOutcome::Found { guess, foreign_files }, _) => {
+                    report_guesses(cx, &log.path, guess, foreign_files);
                     learned.push(log.path);
                 }
-                (Search::Unsure, Some(again)) => _ = self.sought.insert(again),
-                (_, None) => self.report_emptied(cx, &log),
+                (SearchOutcome::Unsure, Some(again)) => _ = self.to_search.insert(again),
+                (_, None) => report_emptied(cx, &log),
                 _ => {}
             }
         }
@@ -145,49 +166,47 @@ impl Scanner {
     }
 
     /// What to search for, if the displaced stream `id` is worth a search now.
-    fn take_sought(&mut self, cx: &mut Context, path: Arc<Path>, id: StreamId) -> Option<Sought> {
-        self.sought.remove(&(path.clone(), id));
+    fn take_missing(&mut self, cx: &mut Context, path: Arc<Path>, id: StreamId) -> Option<MissingGeneration> {
+        self.to_search.remove(&(path.clone(), id));
         let (stream, record) = (cx.streams.get(&id)?, cx.catalog.get(id)?);
-        let is_live = !stream.saved.was_renamed && !stream.is_shaped && !Name::of(&path).is_rotated(|| false);
-        let may_have_more =
-            stream.is_in_progress() && (is_live || stream.is_shaped || stream.row.unread_bytes() > 0);
-        let input = &cx.inputs[stream.input.filter(|_| may_have_more && record.displaced_ns().is_some())?];
-        let log = if is_live { path.clone() } else { cx.catalog.shapes().log_of(&path).into() };
-        // Its descriptor gives all that it has, and with no new log there is no later generation.
-        if cx.pool.is_vouched_for(record.stat()) && cx.pool.stat_file(&log).is_ok_and(|it| it.is_none()) {
-            self.sought.insert((path, id));
+        let is_live = !stream.is_known_rotation() && !Name::of(&path).is_rotated();
+        let may_have_more = is_live || stream.scan.is_by_template || stream.row.unread_bytes() > 0;
+        let input =
+            stream.input.filter(|_| may_have_more && stream.is_in_progress() && record.is_displaced())?;
+        let log = if is_live { path.clone() } else { cx.catalog.logs().log_of(&path).into() };
+        // Its descriptor gives all of its bytes, and until there is a new log there is no later generation.
+        if cx.pool.is_verified(record.stat()) && cx.pool.stat_file(&log).is_ok_and(|it| it.is_none()) {
+            self.to_search.insert((path, id));
             return None;
         }
-        let (source, settings) = (input.name.clone(), input.identity.clone());
-        let log = File { path: log, stat: *record.stat(), source, settings, begin: Begin::Start };
-        Some(Sought { log, stream: Some(id), pattern: stream.saved.pattern })
+        let log = cx.inputs[input].file(log, *record.stat());
+        Some(MissingGeneration { log, stream: Some(id), pattern: stream.saved.pattern })
     }
 
-    /// Follows the shapes that the names of new files in sub-folders show, and returns their logs.
-    pub(super) fn note_rotations(&mut self, cx: &mut Context, walked: &Walked) -> Vec<Arc<Path>> {
+    /// Learns templates from the names of new files such as `old/app.log.1`, and returns their logs.
+    pub(super) fn note_rotations(&mut self, cx: &mut Context, scan: &Scan) -> Vec<Arc<Path>> {
         let (mut logs, mut known) = (Vec::new(), HashMap::new());
-        let new: Vec<_> = walked.found.iter().filter(|found| cx.catalog.at(&found.path).is_none()).collect();
+        let new: Vec<_> = scan.found.iter().filter(|found| cx.catalog.at(&found.path).is_none()).collect();
         for found in new {
             let mut pattern_of = |log: &Path| {
                 let covers = self.tree.covers(log, &self.scope.patterns, &cx.inputs);
-                let (_, pattern) = covers.first().filter(|(cover, _)| *cover == Cover::Named)?;
-                let is_there = || cx.pool.stat_file(log).is_ok_and(|stat| stat.is_some());
-                known
-                    .entry(log.to_owned())
-                    .or_insert_with(is_there)
-                    .then_some(self.scope.patterns[*pattern].id)
+                let (_, pattern) = covers.first().filter(|(cover, _)| *cover == Coverage::Named)?;
+                let exists = || cx.pool.stat_file(log).is_ok_and(|stat| stat.is_some());
+                let exists = *known.entry(log.to_owned()).or_insert_with(exists);
+                exists.then_some(self.scope.patterns[*pattern].id)
             };
-            logs.extend(cx.catalog.shapes_mut().note_rotation(&found.path, &mut pattern_of).map(Arc::from));
+            logs.extend(cx.catalog.logs_mut().note_rotation(&found.path, &mut pattern_of).map(Arc::from));
         }
-        self.follow_shapes(cx, &logs, true);
+        self.follow_templates(cx, &logs, Listing::Always);
         logs
     }
 
-    fn note_links(&mut self, cx: &mut Context, walked: &Walked) -> Vec<Arc<Path>> {
+    fn note_links(&mut self, cx: &mut Context, scan: &Scan) -> Vec<Arc<Path>> {
         let mut learned = Vec::new();
-        for (link, pattern, target) in &walked.links {
-            let former = cx.catalog.shapes().get(link).and_then(|log| log.target_unlike(target));
-            if let Some(former) = former.filter(|_| self.schedule.is_first && walked.at(target).is_some()) {
+        for (link, pattern, target) in &scan.links {
+            let Some(found) = scan.at(target) else { continue };
+            let former = cx.catalog.logs().get(link).and_then(|log| log.unrelated_former_target(target));
+            if let Some(former) = former.filter(|_| self.schedule.is_first) {
                 let message = format!(
                     "it led to {} and now leads to {}; any files that it led to in between are missed, unless you \
                      add a pattern for them",
@@ -196,86 +215,59 @@ impl Scanner {
                 );
                 cx.notify(NoticeKind::Note, link, message);
             }
-            let shapes = cx.catalog.shapes_mut();
-            if walked
-                .at(target)
-                .is_some_and(|it| shapes.note_link(link, self.scope.patterns[*pattern].id, target, it.stat))
-            {
+            if cx.catalog.logs_mut().note_link(link, self.scope.patterns[*pattern].id, target, found.stat) {
                 learned.push(link.as_path().into());
             }
         }
         learned
     }
 
-    /// Notes which logs are empty, and returns those that were, and may have had lines since that this scan has
-    /// not found. A log's first lines come soon after it does, so only a full scan starts to remember one.
-    fn changed_empty_logs(&mut self, cx: &mut Context, walked: &Walked, is_full: bool) -> Vec<Sought> {
-        let (shapes, is_first) = (cx.catalog.shapes(), self.schedule.is_first);
-        let gone = shapes.iter().take_while(|_| is_first).filter(|(path, _)| walked.at(path).is_none());
+    /// Records which logs are empty. Returns those that were, and may since have had lines which this scan has not
+    /// found. A new log is usually written at once, so only a full scan starts to record that one is empty.
+    fn changed_empty_logs(&mut self, cx: &mut Context, scan: &Scan) -> Vec<MissingGeneration> {
+        let (logs, is_first) = (cx.catalog.logs(), self.schedule.is_first);
+        let gone = logs.iter().take_while(|_| is_first).filter(|(path, _)| scan.at(path).is_none());
         let gone = gone.filter_map(|(path, log)| {
             let pattern = self.scope.patterns.iter().position(|it| it.id == log.pattern())?;
             Some((Arc::<Path>::from(path), pattern, Some(*log.empty()?), None))
         });
-        let found = walked.found.iter().filter_map(|found| {
-            let was = shapes.get(&found.path).and_then(|log| log.empty().copied());
-            let is_empty_log =
-                || is_full && found.stat.size == 0 && *shapes.log_of(&found.path) == *found.path;
-            let is_news = was.map_or_else(is_empty_log, |was| was != found.stat);
-            is_news.then(|| (found.path.clone(), found.covers[0].1, was, Some(found.stat)))
+        let found = scan.found.iter().filter_map(|found| {
+            let was = logs.get(&found.path).and_then(|log| log.empty().copied());
+            let is_empty_log = || scan.is_full && found.stat.size == 0 && !logs.is_rotation(&found.path);
+            let is_changed = was.map_or_else(is_empty_log, |was| was != found.stat);
+            is_changed.then(|| (found.path.clone(), found.pattern(), was, Some(found.stat)))
         });
         let changed: Vec<_> = gone.chain(found).collect();
         let mut rotated_ns = HashMap::new();
         let was_any_empty = changed.iter().any(|(.., was, _)| was.is_some());
-        for found in walked.found.iter().take_while(|_| was_any_empty) {
-            let log = shapes.log_of(&found.path);
-            if *log != *found.path {
-                let latest_ns = rotated_ns.entry(log).or_insert(i64::MIN);
-                *latest_ns = found.stat.modified_ns.max(found.stat.born_ns).max(*latest_ns);
-            }
+        for found in scan.found.iter().take_while(|_| was_any_empty).filter(|it| logs.is_rotation(&it.path)) {
+            let latest_ns = rotated_ns.entry(logs.log_of(&found.path)).or_insert(i64::MIN);
+            *latest_ns = found.stat.modified_ns.max(found.stat.born_ns).max(*latest_ns);
         }
-        let mut sought = Vec::new();
+        let mut to_search = Vec::new();
         for (path, pattern, was, is) in changed {
             let pattern = &self.scope.patterns[pattern];
-            cx.catalog.shapes_mut().note_empty(&path, pattern.id, is.filter(|is| is.size == 0));
-            // While it is followed, a line is read before a truncation can take it.
+            cx.catalog.logs_mut().note_empty(&path, pattern.id, is.filter(|is| is.size == 0));
+            // While following, each line is read before a truncation can remove it.
             let has_changed = |was: &Stat| {
                 is.is_none_or(|is| !is.is_same_file(was) || (is_first && is.modified_ns != was.modified_ns))
             };
             let is_explained = |was: &Stat| rotated_ns.get(&*path).is_some_and(|ns| *ns > was.modified_ns);
             if let Some(stat) = was.filter(|was| has_changed(was) && !is_explained(was)) {
-                let input = &cx.inputs[pattern.input];
-                let (source, settings) = (input.name.clone(), input.identity.clone());
-                let log = File { path, stat, source, settings, begin: Begin::Start };
-                sought.push(Sought { log, stream: None, pattern: pattern.id });
+                let log = cx.inputs[pattern.input].file(path, stat);
+                to_search.push(MissingGeneration { log, stream: None, pattern: pattern.id });
             }
         }
-        sought
+        to_search
     }
 
-    /// Says so if `log`, which was empty, has been rotated to somewhere that could not be found.
-    fn report_emptied(&mut self, cx: &mut Context, log: &File) {
-        let is_rotated_here = cx.catalog.in_file(&log.stat).is_some_and(|(_, it)| *it.path() != log.path);
-        let what = match cx.pool.stat_file(&log.path) {
-            Ok(Some(stat)) if (stat.inode, stat.born_ns) != (log.stat.inode, log.stat.born_ns) => "replaced",
-            Ok(Some(stat)) if stat.size == 0 => "emptied again",
-            _ => return,
-        };
-        let message = format!(
-            "it was empty and has been {what}, and no rotation of it was found in its folder, below it or beside \
-             it; any lines that it had meanwhile are missed, unless you add a pattern for where they went"
-        );
-        if !is_rotated_here {
-            cx.notify(NoticeKind::Note, &log.path, message);
-        }
-    }
-
-    /// Has the next walk follow the shapes of each of `logs` that a pattern covers.
-    pub(super) fn follow_shapes(&mut self, cx: &mut Context, logs: &[Arc<Path>], is_new: bool) {
+    /// Has the next walk visit the folders of the templates of each of `logs` that a pattern covers.
+    pub(super) fn follow_templates(&mut self, cx: &mut Context, logs: &[Arc<Path>], listing: Listing) {
         let mut listings = HashMap::new();
         for path in logs {
-            let Some(log) = cx.catalog.shapes().get(path).filter(|log| log.has_shapes()) else { continue };
+            let Some(log) = cx.catalog.logs().get(path).filter(|log| log.has_templates()) else { continue };
             let covers = self.tree.covers(path, &self.scope.patterns, &cx.inputs);
-            let named = covers.iter().filter(|(cover, _)| *cover == Cover::Named);
+            let named = covers.iter().filter(|(cover, _)| *cover == Coverage::Named);
             let mut patterns: Vec<_> = named.map(|(_, pattern)| *pattern).collect();
             if patterns.is_empty() && !self.tree.is_folder(path.parent().unwrap_or(path)) {
                 // Its folder is gone, or is a link.
@@ -286,42 +278,9 @@ impl Scanner {
                 let mut list = |folder: &Path| {
                     listings.entry(folder.to_owned()).or_insert_with(|| list(volume, folder).0).clone()
                 };
-                let folders = cx.catalog.shapes_mut().folders(path, &mut list);
-                self.tree.add_shapes(path, patterns, &folders, is_new);
+                let folders = cx.catalog.logs_mut().folders(path, &mut list);
+                self.tree.add_templates(path, patterns, &folders, listing);
             }
         }
-    }
-
-    /// The logs with shapes that `paths` are, or are generations of.
-    pub(super) fn shaped_logs(&self, cx: &Context, paths: &[Arc<Path>]) -> Vec<Arc<Path>> {
-        let shapes = cx.catalog.shapes();
-        let logs = paths.iter().take_while(|_| shapes.iter().next().is_some()).flat_map(|path| {
-            [
-                Some(path.to_path_buf()),
-                Some(shapes.log_of(path)),
-                shapes.find(path, 0).map(|(log, _)| log.into()),
-            ]
-        });
-        let logs: BTreeSet<_> =
-            logs.flatten().filter(|log| shapes.get(log).is_some_and(|it| it.has_shapes())).collect();
-        logs.into_iter().map(Arc::from).collect()
-    }
-
-    /// Forgets what is remembered of logs that are gone, once no stream of theirs is.
-    pub(super) fn sweep_shapes(&mut self, cx: &mut Context) {
-        let shapes = cx.catalog.shapes();
-        let is_gone = |path: &&Path| cx.pool.volume.stat(path).is_err_and(|error| is_missing(&error));
-        let mut gone: HashSet<_> =
-            shapes.iter().map(|(path, _)| path).filter(is_gone).map(PathBuf::from).collect();
-        for (_, record) in cx.catalog.iter() {
-            if gone.is_empty() {
-                return;
-            }
-            let log = shapes
-                .find(record.path(), 0)
-                .map_or_else(|| shapes.log_of(record.path()), |(log, _)| log.into());
-            gone.remove(&log);
-        }
-        gone.iter().for_each(|path| cx.catalog.shapes_mut().forget(path));
     }
 }

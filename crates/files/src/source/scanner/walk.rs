@@ -8,15 +8,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::{Notice, NoticeKind};
-use fishweir_seekstate::{Name, Shapes, Stat};
+use fishweir_seekstate::{KnownLogs, Name, Stat};
 
 use crate::source::input::Input;
-use crate::source::pattern::{Cover, Part, Pattern, glob_matches};
+use crate::source::pattern::{Coverage, Part, Pattern, glob_matches};
 use crate::source::pool::is_missing;
 use crate::volume::{Hints, Kind, Volume};
 
 /// A folder with more entries than this is listed only by full scans, if its changes are all reported.
 pub(super) const MAX_RELISTED: usize = 256;
+
+/// Whether a walk lists a folder whose changes are all reported.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Listing {
+    /// Only if it has no more than [`MAX_RELISTED`] entries.
+    IfSmall,
+    /// The folder is new to the walk, so no change was reported for the files that were already there.
+    Always,
+}
 
 /// A pattern, and the part of it that the entries of some folder are matched against. Past the last
 /// part, everything matches.
@@ -30,40 +39,58 @@ struct Rule {
 struct Folder {
     by_name: HashMap<Vec<u8>, BTreeSet<Rule>>,
     others: BTreeSet<Rule>,
-    /// Whether any log's shapes lead here.
-    has_shapes: bool,
+    /// Whether any log's rotation template matches this folder.
+    has_templates: bool,
     /// How many entries its last listing had.
     entries: usize,
 }
 
-/// The names in a folder whose families are to be looked at; `None` is all of them.
-type Scope = Option<BTreeSet<Vec<u8>>>;
+/// The names in a folder whose families are to be visited. `None` is all of them.
+type Names = Option<BTreeSet<Vec<u8>>>;
+type Entries = Vec<(OsString, Kind)>;
+/// The patterns that cover a file, by index and with how each does. The first one decides.
+pub(super) type Covers = [(Coverage, usize)];
+
+/// Whether only a rotation template covers the file.
+pub(super) fn is_by_template(covers: &Covers) -> bool {
+    covers.first().is_some_and(|(cover, _)| *cover == Coverage::Template)
+}
 
 /// A regular file, under its real path.
 pub(super) struct Found {
     pub(super) path: Arc<Path>,
     pub(super) stat: Stat,
-    /// Every pattern that covers it, with the one that decides first.
-    pub(super) covers: Arc<[(Cover, usize)]>,
+    pub(super) covers: Arc<Covers>,
 }
 
-/// What one walk saw.
+impl Found {
+    pub(super) fn pattern(&self) -> usize {
+        self.covers[0].1
+    }
+}
+
+/// What one scan visits, and what its walks have found.
 #[derive(Default)]
-pub(super) struct Walked {
+pub(super) struct Scan {
+    /// Whether it visits every folder, and not only the families of `revisits`.
+    pub(super) is_full: bool,
+    pub(super) revisits: Vec<Arc<Path>>,
+    /// The real paths of the pipeline's own files and folders.
+    pub(super) own_paths: Vec<PathBuf>,
     /// In the order of their paths.
     pub(super) found: Vec<Found>,
     pub(super) notices: Vec<Notice>,
     /// The patterns that matched something, even if it is not read.
     pub(super) matched: BTreeSet<usize>,
     /// The patterns for which a folder could not be listed.
-    pub(super) hindered: BTreeSet<usize>,
+    pub(super) unlistable: BTreeSet<usize>,
     /// The links that patterns went through to a file: each one's path, its pattern, and the file's real path.
     pub(super) links: Vec<(PathBuf, usize, PathBuf)>,
     /// How much work it was: 8 for each file looked at and each folder, 1 for each other entry.
     pub(super) work: u32,
 }
 
-impl Walked {
+impl Scan {
     pub(super) fn at(&self, path: &Path) -> Option<&Found> {
         let at = self.found.binary_search_by_key(&path.as_os_str(), |found| found.path.as_os_str());
         at.ok().map(|at| &self.found[at])
@@ -74,11 +101,11 @@ impl Walked {
 #[derive(Default)]
 pub(super) struct Tree {
     folders: BTreeMap<OsString, Folder>,
-    pending: BTreeMap<OsString, Scope>,
-    /// The patterns that cover each log whose shapes are followed.
-    shaped: HashMap<OsString, Vec<usize>>,
+    pending: BTreeMap<OsString, Names>,
+    /// The patterns that cover each log whose templates are followed.
+    templated: HashMap<OsString, Vec<usize>>,
     /// Those of the logs that the next walk looks at.
-    pending_shaped: HashSet<OsString>,
+    pending_templated: HashSet<OsString>,
     /// The inode of each watched folder, and whether its changes are all reported.
     watched: BTreeMap<OsString, (u64, bool)>,
 }
@@ -88,9 +115,8 @@ pub(super) struct Walker<'a> {
     pub(super) volume: &'a mut dyn Volume,
     pub(super) patterns: &'a [Pattern],
     pub(super) inputs: &'a [Input],
-    pub(super) shapes: &'a Shapes,
-    /// The real paths of the pipeline's own files and folders.
-    pub(super) own_paths: &'a [PathBuf],
+    pub(super) logs: &'a KnownLogs,
+    pub(super) scan: &'a mut Scan,
     /// Where changes are to be reported, if they are wanted.
     pub(super) hints: Option<&'a Hints>,
 }
@@ -104,17 +130,18 @@ impl Tree {
         self.watched.len() >= self.folders.len() && self.watched.values().all(|(_, is_reported)| *is_reported)
     }
 
-    /// Has the next walk look at the family of `path`. Returns false if no pattern reaches its folder.
-    pub(super) fn revisit(&mut self, path: &Path) -> bool {
-        let folder = path.parent().filter(|folder| self.is_folder(folder));
-        folder.map(|folder| self.schedule(folder, path.file_name())).is_some()
+    /// Has the next walk visit the family of `path`, if a pattern reaches its folder.
+    pub(super) fn revisit(&mut self, path: &Path) {
+        if let Some(folder) = path.parent().filter(|folder| self.is_folder(folder)) {
+            self.schedule(folder, path.file_name());
+        }
     }
 
     /// Has the next walk look at everything, from the patterns' roots.
-    pub(super) fn restart(&mut self, walker: &mut Walker<'_>, walked: &mut Walked) {
+    pub(super) fn restart(&mut self, walker: &mut Walker<'_>) {
         self.folders.clear();
         self.pending.clear();
-        self.shaped.clear();
+        self.templated.clear();
         // A shell can expand one glob into thousands of patterns with one parent.
         let mut real_folders: HashMap<PathBuf, Option<PathBuf>> = HashMap::new();
         for (index, pattern) in walker.patterns.iter().enumerate() {
@@ -126,13 +153,13 @@ impl Tree {
             });
             let Some((root, part)) = root else { continue };
             if part == pattern.parts.len() {
-                walked.matched.insert(index);
+                walker.scan.matched.insert(index);
             }
             let target = root.join(pattern.path.iter().skip(part).collect::<PathBuf>());
             if literals == pattern.parts.len() && part < literals && target != pattern.path {
-                walked.links.push((pattern.path.clone(), index, target));
+                walker.scan.links.push((pattern.path.clone(), index, target));
             }
-            if !walker.is_own(&root) {
+            if !is_own(&walker.scan.own_paths, &root) {
                 self.add(&root, Rule { pattern: index, part }, walker.patterns);
             }
         }
@@ -149,27 +176,32 @@ impl Tree {
         }
     }
 
-    /// Makes `patterns` cover the files in `folders` that have a shape of `log`, and has the next walk look.
-    pub(super) fn add_shapes(&mut self, log: &Path, patterns: Vec<usize>, folders: &[PathBuf], is_new: bool) {
+    /// Makes `patterns` cover the files in `folders` that match a template of `log`, from the next walk on.
+    pub(super) fn add_templates(
+        &mut self,
+        log: &Path,
+        patterns: Vec<usize>,
+        folders: &[PathBuf],
+        how: Listing,
+    ) {
         for path in folders {
             let folder = self.folders.entry(path.into()).or_default();
-            // No change was reported for what is there already.
-            folder.entries = if is_new { 0 } else { folder.entries };
-            folder.has_shapes = true;
+            folder.entries = if how == Listing::Always { 0 } else { folder.entries };
+            folder.has_templates = true;
             self.pending.entry(path.into()).or_insert(Some(BTreeSet::new()));
         }
-        self.shaped.insert(log.into(), patterns);
-        self.pending_shaped.insert(log.into());
+        self.templated.insert(log.into(), patterns);
+        self.pending_templated.insert(log.into());
     }
 
-    /// The patterns that cover a file at the real path `path` without a shape, with the one that decides first.
-    pub(super) fn covers(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Vec<(Cover, usize)> {
+    /// The patterns that cover a file at the real path `path` without a template, with the one that decides first.
+    pub(super) fn covers(&self, path: &Path, patterns: &[Pattern], inputs: &[Input]) -> Box<Covers> {
         let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes());
         let covers = self.matches(folder, name, patterns).into_iter().filter(|(_, rule)| {
             let pattern = &patterns[rule.pattern];
-            rule.part == pattern.parts.len() && inputs[pattern.input].filter.admits(folder, name).is_some()
+            rule.part == pattern.parts.len() && inputs[pattern.input].filter.coverage(folder, name).is_some()
         });
-        let mut covers: Vec<_> = covers.map(|(cover, rule)| (cover, rule.pattern)).collect();
+        let mut covers: Box<_> = covers.map(|(cover, rule)| (cover, rule.pattern)).collect();
         covers.sort_unstable();
         covers
     }
@@ -196,17 +228,17 @@ impl Tree {
         }
     }
 
-    /// Looks at whatever is waiting, and at the folders that turn up.
-    pub(super) fn walk(&mut self, walker: &mut Walker<'_>, walked: &mut Walked) {
+    /// Visits the pending folders, and those that are found in them.
+    pub(super) fn walk(&mut self, walker: &mut Walker<'_>) {
         while let Some((folder, scope)) = self.pending.pop_first() {
-            self.visit(Path::new(&folder), &scope, walker, walked);
+            self.visit(Path::new(&folder), &scope, walker);
         }
-        self.pending_shaped.clear();
-        if !walked.found.iter().map(|found| found.path.as_os_str()).is_sorted() {
-            walked.found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        self.pending_templated.clear();
+        if !walker.scan.found.iter().map(|found| found.path.as_os_str()).is_sorted() {
+            walker.scan.found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
         }
         // A folder that gains a rule is visited again, with all its rules.
-        walked.found.dedup_by(|later, earlier| {
+        walker.scan.found.dedup_by(|later, earlier| {
             let is_same = later.path.as_os_str() == earlier.path.as_os_str();
             if is_same {
                 std::mem::swap(later, earlier);
@@ -222,7 +254,7 @@ impl Tree {
         }
     }
 
-    fn visit(&mut self, folder: &Path, scope: &Scope, walker: &mut Walker<'_>, walked: &mut Walked) {
+    fn visit(&mut self, folder: &Path, scope: &Names, walker: &mut Walker<'_>) {
         // Watching comes first, so that no change falls between the listing and the watch.
         if let Some(hints) = walker.hints
             && let Ok((_, stat)) = walker.volume.stat(folder)
@@ -232,126 +264,108 @@ impl Tree {
                 self.watched.insert(folder.into(), (identity, walker.volume.watch(folder, hints)));
             }
         }
-        let mut entries = self.entries(folder, scope, walker, walked);
+        let mut entries = self.entries(folder, scope, walker);
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if self.folders.get(folder.as_os_str()).is_some_and(|rules| !rules.others.is_empty()) {
-            walked.found.reserve(entries.len());
+            walker.scan.found.reserve(entries.len());
         }
-        let has_shapes = self.folders.get(folder.as_os_str()).is_some_and(|it| it.has_shapes);
+        let has_templates = self.folders.get(folder.as_os_str()).is_some_and(|it| it.has_templates);
         for (name, kind) in entries {
             let mut matches = self.matches(folder, name.as_bytes(), walker.patterns);
-            if has_shapes
+            if has_templates
                 && kind == Kind::File
-                && let Some((log, _)) = walker.shapes.find(&folder.join(&name), 0)
+                && let Some((log, _)) = walker.logs.find(&folder.join(&name), 0)
             {
                 let rule = |&pattern: &usize| Rule { pattern, part: walker.patterns[pattern].parts.len() };
-                matches.extend(
-                    self.shaped.get(log.as_os_str()).into_iter().flatten().map(|it| (Cover::Shape, rule(it))),
-                );
+                let patterns = self.templated.get(log.as_os_str()).into_iter().flatten();
+                matches.extend(patterns.map(|it| (Coverage::Template, rule(it))));
             }
             if !matches.is_empty() {
-                self.take(folder.join(name), kind, &matches, walker, walked);
+                self.visit_entry(folder.join(name), kind, &matches, walker);
             }
         }
     }
 
     /// The entries of `folder` that are in `scope`.
-    fn entries(
-        &mut self,
-        folder: &Path,
-        scope: &Scope,
-        walker: &mut Walker<'_>,
-        walked: &mut Walked,
-    ) -> Vec<(OsString, Kind)> {
+    fn entries(&mut self, folder: &Path, scope: &Names, walker: &mut Walker<'_>) -> Entries {
         let is_reported = self.watched.get(folder.as_os_str()).is_some_and(|(_, is_reported)| *is_reported);
         let is_large = self.folders.get(folder.as_os_str()).is_some_and(|it| it.entries > MAX_RELISTED);
         if let Some(names) = scope.as_ref().filter(|_| is_reported && is_large) {
             // Any other member of these families that has changed is reported too.
             let mut all = names.clone();
-            names.iter().for_each(|name| all.extend(Name::new(name).origins().map(Vec::from)));
-            walked.work = walked.work.saturating_add(8 * all.len() as u32);
-            let names = all.iter().map(|name| OsStr::from_bytes(name));
-            return names
-                .filter_map(|name| Some((name.into(), walker.volume.stat(&folder.join(name)).ok()?.0)))
-                .collect();
+            names.iter().for_each(|name| all.extend(Name::new(name).earlier_names().map(Vec::from)));
+            walker.scan.work = walker.scan.work.saturating_add(8 * all.len() as u32);
+            return walker.entries_named(folder, all.iter());
         }
-        let mut entries =
-            walker.volume.list(folder).unwrap_or_else(|error| self.guess(folder, &error, walker, walked));
-        walked.work = walked.work.saturating_add(8 + entries.len() as u32);
+        let listed = walker.volume.list(folder);
+        let mut entries = listed.unwrap_or_else(|error| self.entries_without_listing(folder, &error, walker));
+        walker.scan.work = walker.scan.work.saturating_add(8 + entries.len() as u32);
         let Some(rules) = self.folders.get_mut(folder.as_os_str()) else { return entries };
         rules.entries = entries.len();
         if let Some(names) = scope {
             let families: BTreeSet<Vec<u8>> =
                 names.iter().map(|name| Name::new(name).family().into()).collect();
-            let is_shaped = |name: &OsStr| {
-                let found = walker.shapes.find(&folder.join(name), 0);
-                found.is_some_and(|(log, _)| self.pending_shaped.contains(log.as_os_str()))
+            let is_templated = |name: &OsStr| {
+                let found = walker.logs.find(&folder.join(name), 0);
+                found.is_some_and(|(log, _)| self.pending_templated.contains(log.as_os_str()))
             };
             entries.retain(|(name, _)| {
                 families.contains(Name::new(name.as_bytes()).family())
-                    || (rules.has_shapes && is_shaped(name))
+                    || (rules.has_templates && is_templated(name))
             });
         }
         entries
     }
 
     /// A folder that cannot be listed may still let its files be opened by name.
-    fn guess(
-        &self,
-        path: &Path,
-        error: &io::Error,
-        walker: &mut Walker<'_>,
-        walked: &mut Walked,
-    ) -> Vec<(OsString, Kind)> {
+    fn entries_without_listing(&self, path: &Path, error: &io::Error, walker: &mut Walker<'_>) -> Entries {
         let Some(folder) = self.folders.get(path.as_os_str()).filter(|_| !is_missing(error)) else {
             return Vec::new();
         };
-        let named = folder.by_name.keys().map(|name| OsStr::from_bytes(name));
-        let entries: Vec<_> = named
-            .filter_map(|name| Some((name.into(), walker.volume.stat(&path.join(name)).ok()?.0)))
-            .collect();
+        let entries = walker.entries_named(path, folder.by_name.keys());
         let is_enough = folder.others.is_empty() && entries.len() == folder.by_name.len();
         let kind = if is_enough { NoticeKind::Note } else { NoticeKind::Failed };
-        walked.notices.push(Notice::new(kind, path.display(), format!("cannot list the folder: {error}")));
-        walked
-            .hindered
-            .extend(folder.others.iter().chain(folder.by_name.values().flatten()).map(|rule| rule.pattern));
+        walker.scan.notices.push(Notice::new(
+            kind,
+            path.display(),
+            format!("cannot list the folder: {error}"),
+        ));
+        let rules = folder.others.iter().chain(folder.by_name.values().flatten());
+        walker.scan.unlistable.extend(rules.map(|rule| rule.pattern));
         entries
     }
 
     /// The rules that match `name`, each moved on to its next part.
-    fn matches(&self, folder: &Path, name: &[u8], patterns: &[Pattern]) -> Vec<(Cover, Rule)> {
+    fn matches(&self, folder: &Path, name: &[u8], patterns: &[Pattern]) -> Vec<(Coverage, Rule)> {
         let Some(folder) = self.folders.get(folder.as_os_str()) else { return Vec::new() };
         let next = |rule: &Rule| Rule { part: rule.part + 1, ..*rule };
         let mut matches = Vec::new();
         if !folder.by_name.is_empty() {
             let parsed = Name::new(name);
-            for (cover, name) in
-                parsed.origins().map(|origin| (Cover::Member, origin)).chain([(Cover::Named, name)])
-            {
-                matches
-                    .extend(folder.by_name.get(name).into_iter().flatten().map(|rule| (cover, next(rule))));
+            let earlier_names = parsed.earlier_names().map(|origin| (Coverage::Family, origin));
+            for (cover, name) in earlier_names.chain([(Coverage::Named, name)]) {
+                let rules = folder.by_name.get(name).into_iter().flatten();
+                matches.extend(rules.map(|rule| (cover, next(rule))));
             }
         }
         matches.extend(folder.others.iter().filter_map(|rule| {
             match patterns[rule.pattern].parts.get(rule.part) {
                 Some(Part::Glob(glob)) => {
-                    Some((Cover::by(name, |name| glob_matches(glob, name))?, next(rule)))
+                    Some((Coverage::by(name, |name| glob_matches(glob, name))?, next(rule)))
                 }
                 Some(Part::AnyDepth) if name.starts_with(b".") => None,
-                _ => Some((Cover::Named, *rule)),
+                _ => Some((Coverage::Named, *rule)),
             }
         }));
         matches
     }
 
-    fn take(
+    fn visit_entry(
         &mut self,
         path: PathBuf,
         kind: Kind,
-        matches: &[(Cover, Rule)],
+        matches: &[(Coverage, Rule)],
         walker: &mut Walker<'_>,
-        walked: &mut Walked,
     ) {
         let (patterns, inputs) = (walker.patterns, walker.inputs);
         let filter = |rule: &Rule| &inputs[patterns[rule.pattern].input].filter;
@@ -359,17 +373,17 @@ impl Tree {
             (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default().as_bytes());
         let is_last = |rule: &Rule| rule.part == patterns[rule.pattern].parts.len();
         let ends = || matches.iter().filter(|(_, rule)| is_last(rule));
-        walked.matched.extend(ends().map(|(_, rule)| rule.pattern));
+        walker.scan.matched.extend(ends().map(|(_, rule)| rule.pattern));
         let mut covers: Vec<_> = ends()
             .filter_map(|&(cover, ref rule)| match cover {
-                Cover::Shape => (!filter(rule).excludes(&path)).then_some((cover, rule.pattern)),
-                _ => Some((filter(rule).admits(folder, name)?.max(cover), rule.pattern)),
+                Coverage::Template => (!filter(rule).excludes(&path)).then_some((cover, rule.pattern)),
+                _ => Some((filter(rule).coverage(folder, name)?.max(cover), rule.pattern)),
             })
             .collect();
         covers.sort_unstable();
-        let mut pass_over = |kind, why: String| {
+        let mut report = |kind, why: &str| {
             if !covers.is_empty() {
-                walked.notices.push(Notice::new(kind, path.display(), why));
+                walker.scan.notices.push(Notice::new(kind, path.display(), why));
             }
         };
 
@@ -377,83 +391,74 @@ impl Tree {
             let real = walker.volume.real_path(&path)?;
             walker.volume.stat(&real).map(|(kind, _)| (real, kind))
         });
+        // An entry that the user named and that cannot be read is an error. Any other is only skipped.
         let is_named = |volume: &mut dyn Volume| {
+            let mut is_folder = |parent| volume.real_path(parent).is_ok_and(|real| real == folder);
             let mut named = covers.iter().map(|(_, pattern)| &patterns[*pattern].path);
-            named.any(|named| {
-                named.file_name() == path.file_name()
-                    && named
-                        .parent()
-                        .is_some_and(|parent| volume.real_path(parent).is_ok_and(|real| real == folder))
-            })
+            named.any(|it| it.file_name() == path.file_name() && it.parent().is_some_and(&mut is_folder))
         };
         let (real, target_kind) = match &target {
             None => (&path, kind),
             Some(Ok((real, kind))) => (real, *kind),
-            // Such are `/dev/stdin` and a shell's `<(...)`. A source that follows can wait for a target.
+            // `/dev/stdin` and a shell's `<(...)` are such links. A source that follows waits for a target.
             Some(Err(error)) if walker.hints.is_none() && is_named(walker.volume) => {
                 let why = format!("the link leads to no file: {error}. For a pipe, use - and standard input");
-                return pass_over(NoticeKind::Failed, why);
+                return report(NoticeKind::Failed, &why);
             }
             Some(Err(error)) => {
-                return pass_over(NoticeKind::Skipped, format!("the link leads nowhere: {error}"));
+                return report(NoticeKind::Skipped, &format!("the link leads nowhere: {error}"));
             }
         };
         match target_kind {
-            _ if walker.is_own(real) => {
-                pass_over(NoticeKind::Skipped, "it is written by this pipeline".into())
+            _ if is_own(&walker.scan.own_paths, real) => {
+                report(NoticeKind::Skipped, "it is written by this pipeline")
             }
-            Kind::Folder if folder.starts_with(real) => {
-                pass_over(NoticeKind::Skipped, "the link is a loop".into())
-            }
+            Kind::Folder if folder.starts_with(real) => report(NoticeKind::Skipped, "the link is a loop"),
             Kind::Folder => {
-                for (_, rule) in matches
-                    .iter()
-                    .filter(|(cover, rule)| *cover == Cover::Named && !filter(rule).excludes(&path))
-                {
+                let named = matches.iter().filter(|(cover, _)| *cover == Coverage::Named);
+                for (_, rule) in named.filter(|(_, rule)| !filter(rule).excludes(&path)) {
                     self.add(real, *rule, patterns);
                 }
             }
             Kind::File if kind == Kind::Link => {
                 covers.iter().for_each(|(_, pattern)| self.add_file(real, *pattern, patterns));
-                walked
-                    .links
-                    .extend(covers.first().map(|(_, pattern)| (path.clone(), *pattern, real.clone())));
+                let link = covers.first().map(|(_, pattern)| (path.clone(), *pattern, real.clone()));
+                walker.scan.links.extend(link);
             }
             Kind::File if covers.is_empty() => {}
             Kind::File => match walker.volume.stat(&path) {
-                // It was there before the log's first generation of that name, so it is another program's.
-                Ok((_, stat))
-                    if covers[0].0 == Cover::Shape && walker.shapes.find(&path, stat.born_ns).is_none() => {}
+                // With its birth time known, it no longer matches the template, so it is another program's.
+                Ok((_, it)) if is_by_template(&covers) && walker.logs.find(&path, it.born_ns).is_none() => {}
                 Ok((Kind::File, stat)) => {
-                    walked.work = walked.work.saturating_add(7);
-                    let last = walked.found.last().map(|last| &last.covers).filter(|last| ***last == *covers);
+                    walker.scan.work = walker.scan.work.saturating_add(7);
+                    let last =
+                        walker.scan.found.last().map(|last| &last.covers).filter(|last| ***last == *covers);
                     let covers = last.cloned().unwrap_or_else(|| covers.as_slice().into());
-                    walked.found.push(Found { path: path.into(), stat, covers });
+                    walker.scan.found.push(Found { path: path.into(), stat, covers });
                 }
-                Err(error) if !is_missing(&error) => pass_over(NoticeKind::Failed, error.to_string()),
+                Err(error) if !is_missing(&error) => report(NoticeKind::Failed, &error.to_string()),
                 _ => {}
             },
             _ if is_named(walker.volume) => {
-                pass_over(
-                    NoticeKind::Failed,
-                    "it is not a regular file; pipe it to standard input instead".into(),
-                );
+                report(NoticeKind::Failed, "it is not a regular file; pipe it to standard input instead");
             }
-            _ => pass_over(NoticeKind::Skipped, "it is not a regular file".into()),
+            _ => report(NoticeKind::Skipped, "it is not a regular file"),
         }
     }
 }
 
 impl Walker<'_> {
+    /// The entries of `folder` that exist under one of `names`, found without listing it.
+    fn entries_named<'n>(&mut self, folder: &Path, names: impl Iterator<Item = &'n Vec<u8>>) -> Entries {
+        let names = names.map(|name| OsStr::from_bytes(name));
+        names.filter_map(|name| Some((name.into(), self.volume.stat(&folder.join(name)).ok()?.0))).collect()
+    }
+
     fn real_folder(&mut self, path: &Path) -> Option<PathBuf> {
         // Most patterns name a file, and this is the cheaper way to learn that.
         self.volume.stat(path).ok().filter(|(kind, _)| *kind != Kind::File)?;
         let real = self.volume.real_path(path).ok()?;
         (self.volume.stat(&real).ok()?.0 == Kind::Folder).then_some(real)
-    }
-
-    fn is_own(&self, path: &Path) -> bool {
-        is_own(self.own_paths, path)
     }
 }
 

@@ -1,12 +1,12 @@
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use fishweir_event::Now;
 use fishweir_offsets::Row;
-use fishweir_seekstate::{Catalog, Decision, File, Record};
+use fishweir_seekstate::{Catalog, Decision, Record};
 
 use super::Tracker;
-use crate::source::pool::Lookup;
 
 /// What is known of one file, and what a run would do with it.
 #[derive(Debug)]
@@ -32,27 +32,19 @@ impl Tracker {
         let path = self.cx.pool.volume.real_path(path)?;
         let stat =
             self.cx.pool.stat_file(&path)?.ok_or_else(|| io::Error::other("it is not a regular file"))?;
-        let saved_rows: Vec<_> =
-            self.cx.streams.iter().map(|(id, stream)| (*id, stream.row.clone())).collect();
+        let mut rows: HashMap<_, _> = self.cx.streams.iter().map(|(id, it)| (*id, it.row.clone())).collect();
         let saved: Catalog = self.cx.catalog.iter().map(|(id, record)| (id, record.clone())).collect();
 
-        let decision = self.scanner.scan_and_search(&mut self.cx, true, Some(&path));
+        let decision = self.scanner.probe(&mut self.cx, &path);
         let id = decision.as_ref().and_then(|decision| decision.stream);
-        let stream = self.cx.catalog.at(&path).and_then(|(id, _)| self.cx.streams.get(&id));
-        let input = &self.cx.inputs[stream.and_then(|stream| stream.input).unwrap_or(0)];
-        let (source, settings) = (input.name.clone(), input.identity.clone());
-        let file = File { path: path.as_path().into(), stat, source, settings, begin: Default::default() };
-        let (mut blank, mut lookup) = (
-            Catalog::new(),
-            Lookup { pool: &mut self.cx.pool, inputs: &self.cx.inputs, now: self.cx.now.monotonic },
-        );
-        blank.resolve(&[file], &[], &mut lookup, now.wall.as_nanos());
+        let stream = self.cx.stream_at(&path);
+        let (input, row) = (stream.and_then(|it| it.input).unwrap_or(0), stream.map(|it| it.row.clone()));
+        let (file, mut blank) = (self.cx.inputs[input].file(path.as_path().into(), stat), Catalog::new());
+        blank.resolve(&[file], &[], &mut self.cx.pool.contents(&self.cx.inputs, now), now.wall.as_nanos());
 
         let known = id.and_then(|id| Some((id, saved.get(id)?))).or_else(|| saved.at(&path));
-        let saved = known.and_then(|(id, record)| {
-            saved_rows.into_iter().find(|(other, _)| *other == id).map(|(_, row)| (row, record.clone()))
-        });
+        let saved = known.and_then(|(id, record)| Some((rows.remove(&id)?, record.clone())));
         let fresh = blank.at(&path).map(|(_, record)| record.clone());
-        Ok(Probe { fresh, saved, decision, row: stream.map(|stream| stream.row.clone()), path })
+        Ok(Probe { fresh, saved, decision, row, path })
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::File;
 
-/// A file that is not asked about for this long has gone.
-const KEPT: Duration = Duration::from_mins(10);
+/// A held file that has not changed for this long is assumed to be gone.
+const MAX_UNCHANGED: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hold {
@@ -22,16 +22,16 @@ pub(crate) struct Hold {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Holds(HashMap<Arc<Path>, Hold>);
+pub(crate) struct HoldTimers(HashMap<Arc<Path>, Hold>);
 
-impl Holds {
+impl HoldTimers {
     pub(crate) fn get(&self, path: &Path) -> Option<&Hold> {
         self.0.get(path)
     }
 
-    /// Notes how `file` is at the monotonic time `now`.
+    /// Starts or updates the timer of `file` at the monotonic time `now`.
     pub(crate) fn note(&mut self, file: &File, now: Duration) -> &mut Hold {
-        let seen = (file.stat.size, file.stat.modified_ns);
+        let seen = file.stat.size_and_time();
         let first = Hold { seen, since: now, changed: now, overwritten_size: None };
         let hold = self.0.entry(file.path.clone()).or_insert(first);
         if seen.0 < hold.seen.0 {
@@ -45,7 +45,7 @@ impl Holds {
 
     /// Forgets the files that have been `decided`, and those that have gone.
     pub(crate) fn end<'a>(&mut self, decided: impl Iterator<Item = &'a Path>, now: Duration) {
-        self.0.retain(|_, hold| now.saturating_sub(hold.changed) < KEPT);
+        self.0.retain(|_, hold| now.saturating_sub(hold.changed) < MAX_UNCHANGED);
         if !self.0.is_empty() {
             decided.for_each(|path| _ = self.0.remove(path));
         }

@@ -20,9 +20,9 @@ use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::{Located, Stat};
 use parking_lot::Mutex;
 
-/// The local file system with no notifications, few descriptors, and files that can be locked away.
+/// The local file system with no notifications, few descriptors, and files that can be made unreadable.
 #[derive(Clone, Default)]
-pub(crate) struct Faults(Arc<Mutex<FaultState>>);
+pub(crate) struct FaultyVolume(Arc<Mutex<FaultState>>);
 
 #[derive(Default)]
 pub(crate) struct FaultState {
@@ -36,20 +36,20 @@ pub(crate) struct FaultState {
     pub(crate) hints: Option<Hints>,
     /// Whether no writer can be seen, as with another user's files.
     pub(crate) hides_writers: bool,
-    /// What happens just after the next look at a path.
+    /// What happens just after the next `stat` of a path.
     pub(crate) race: Option<(PathBuf, Box<dyn FnOnce() + Send>)>,
     /// The next read from this offset fails.
     pub(crate) failing_offset: Option<u64>,
     local: Local,
 }
 
-impl Faults {
+impl FaultyVolume {
     pub(crate) fn lock(&self) -> parking_lot::MutexGuard<'_, FaultState> {
         self.0.lock()
     }
 }
 
-impl Volume for Faults {
+impl Volume for FaultyVolume {
     fn node(&self) -> &str {
         "local"
     }
@@ -77,7 +77,7 @@ impl Volume for Faults {
         if state.forbidden.contains(path) {
             Err(io::ErrorKind::PermissionDenied.into())
         } else {
-            Ok(Box::new(Failing(state.local.open(path)?, self.clone())))
+            Ok(Box::new(FaultyHandle(state.local.open(path)?, self.clone())))
         }
     }
     fn max_open(&self) -> usize {
@@ -92,9 +92,9 @@ impl Volume for Faults {
     }
 }
 
-struct Failing(Box<dyn Handle>, Faults);
+struct FaultyHandle(Box<dyn Handle>, FaultyVolume);
 
-impl Handle for Failing {
+impl Handle for FaultyHandle {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         if self.1.lock().failing_offset.take_if(|failing| *failing == offset).is_some() {
             return Err(io::Error::other("input/output error"));
@@ -112,12 +112,14 @@ impl Handle for Failing {
     }
 }
 
-pub(crate) struct Site {
-    _folder: tempfile::TempDir,
+#[derive(Default)]
+pub(crate) struct LogFolder {
+    _folder: Option<tempfile::TempDir>,
     pub(crate) root: PathBuf,
-    pub(crate) faults: Faults,
+    pub(crate) faults: FaultyVolume,
     pub(crate) own_paths: Vec<PathBuf>,
-    pub(crate) allowance: Allowance,
+    /// What each turn may read. `None` is no limit.
+    pub(crate) allowance: Option<Allowance>,
     pub(crate) written: Vec<String>,
     pub(crate) read: Vec<String>,
     pub(crate) details: Vec<(Flags, Metadata)>,
@@ -140,30 +142,37 @@ pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-impl Site {
+/// Waits until the next write gets a later time. File times are as coarse as the kernel's tick.
+pub(crate) fn tick() {
+    std::thread::sleep(Duration::from_millis(20));
+}
+
+/// Every combination of `N` flags.
+pub(crate) fn combinations<const N: usize>() -> impl Iterator<Item = [bool; N]> {
+    (0..1 << N).map(|bits| std::array::from_fn(|at| bits >> at & 1 == 1))
+}
+
+impl LogFolder {
     pub(crate) fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self {
-            root: folder.path().canonicalize().unwrap(),
-            _folder: folder,
-            faults: Faults::default(),
-            own_paths: Vec::new(),
-            allowance: Allowance::FULL,
-            written: Vec::new(),
-            read: Vec::new(),
-            details: Vec::new(),
-            ids: Vec::new(),
-            notices: Vec::new(),
-            lost_bytes: 0,
-            largest_batch_bytes: 0,
-            checkpoints: BTreeMap::new(),
-            wall_step_ns: 0,
-            fixed_wall_ns: None,
-            elapsed: Duration::ZERO,
-            cursors: BTreeMap::new(),
-            serial: 0,
-            running: None,
-        }
+        let root = folder.path().canonicalize().unwrap();
+        Self { root, _folder: Some(folder), ..Self::default() }
+    }
+
+    /// A folder with `count` lines in `log`, which a run has read to its end.
+    pub(crate) fn ingested(log: &str, count: usize) -> Self {
+        let mut logs = Self::new();
+        logs.append(log, count);
+        logs.ingest(log);
+        logs
+    }
+
+    /// A folder with `count` lines in `log`, in which a run follows `pattern`.
+    pub(crate) fn following(pattern: &str, log: &str, count: usize) -> Self {
+        let mut logs = Self::new();
+        logs.append(log, count);
+        logs.follow(pattern);
+        logs
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -197,8 +206,23 @@ impl Site {
         self.append_bytes(name, &lines);
     }
 
+    /// Appends `text`, and records its lines as written.
+    pub(crate) fn append_text(&mut self, name: &str, text: &str) {
+        self.append_bytes(name, text.as_bytes());
+        self.written.extend(text.lines().map(String::from));
+    }
+
+    pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
     pub(crate) fn rewrite(&mut self, name: &str, count: usize) {
-        fs::write(self.path(name), self.lines(count)).unwrap();
+        let lines = self.lines(count);
+        self.write(name, lines);
+    }
+
+    pub(crate) fn copy(&self, from: &str, to: &str) {
+        self.append_bytes(to, &self.bytes(from));
     }
 
     pub(crate) fn bytes(&self, name: &str) -> Vec<u8> {
@@ -272,7 +296,7 @@ impl Site {
 
     pub(crate) fn follow(&mut self, pattern: &str) {
         self.start(self.files(pattern), Mode::Follow);
-        self.pass(1);
+        self.wait(1);
     }
 
     pub(crate) fn ingest(&mut self, pattern: &str) {
@@ -299,17 +323,19 @@ impl Site {
     pub(crate) fn clear(&mut self) {
         let checkpoints = std::mem::take(&mut self.checkpoints).into_values().collect();
         let cursors: Vec<_> = std::mem::take(&mut self.cursors).into_iter().collect();
-        self.cursors.extend(fishweir_files::cursors_after_clear(
-            checkpoints,
-            &cursors,
-            Timestamp::now().as_nanos(),
-        ));
+        let now_ns = Timestamp::now().as_nanos();
+        self.cursors.extend(fishweir_files::cursors_after_clear(checkpoints, &cursors, now_ns));
         self.running.iter_mut().for_each(|files| assert!(files.rewind(&Rewind::Everything).unwrap()));
     }
 
     /// Lets `seconds` go by.
-    pub(crate) fn pass(&mut self, seconds: u64) {
+    pub(crate) fn wait(&mut self, seconds: u64) {
         self.run_for(Duration::from_secs(seconds));
+    }
+
+    /// Lets `seconds` go by if a run `is_following`, and otherwise reads `pattern` to its end.
+    pub(crate) fn catch_up(&mut self, is_following: bool, seconds: u64, pattern: &str) {
+        if is_following { self.wait(seconds) } else { self.ingest(pattern) }
     }
 
     /// Returns whether the source ended.
@@ -318,7 +344,7 @@ impl Site {
         for _ in 0..100_000 {
             match self.turn() {
                 Flow::Done => return true,
-                Flow::More if !self.allowance.is_none() => {}
+                Flow::More if !self.allowance.is_some_and(|it| it.is_none()) => {}
                 _ if self.elapsed >= end => return false,
                 Flow::More => self.elapsed += Duration::from_millis(250),
                 Flow::Idle(delay) => self.elapsed = end.min(self.elapsed + delay),
@@ -344,7 +370,7 @@ impl Site {
         let now = Now { monotonic: self.elapsed, wall: Timestamp::from_nanos(wall_ns) };
         let (mut batch, mut changes) = (Batch::new(), Changes::default());
         let mut turn = Turn::new(now, &mut batch, &mut changes);
-        (turn.input, turn.allowance) = (input, self.allowance);
+        (turn.input, turn.allowance) = (input, self.allowance.unwrap_or(Allowance::FULL));
         let flow = self.running.as_mut().unwrap().poll(turn).unwrap();
 
         self.largest_batch_bytes = self.largest_batch_bytes.max(batch.memory_bytes());
@@ -383,7 +409,7 @@ impl Site {
     }
 
     /// The notices of one kind, with paths relative to the folder.
-    pub(crate) fn told(&self, kind: NoticeKind) -> Vec<String> {
+    pub(crate) fn notices_of(&self, kind: NoticeKind) -> Vec<String> {
         let notices = self.notices.iter().filter(|notice| notice.kind == kind);
         notices.map(|notice| notice.to_string().replace(&format!("{}/", self.root.display()), "")).collect()
     }

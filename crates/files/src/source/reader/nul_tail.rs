@@ -9,16 +9,16 @@ const FIRST_READ_BYTES: usize = 4 << 10;
 const END_MARK_BYTES: usize = 512;
 /// How often the NULs are searched for data further on, while the writer is seen to work at their front.
 const SEARCH_INTERVAL: Duration = Duration::from_mins(10);
-/// After a write that was not there, a search waits this long for each byte, which is a fiftieth of a core.
-const PAUSE_A_BYTE: Duration = Duration::from_nanos(10);
+/// After a write elsewhere, the search waits this long for each byte of the file. That limits it to 2% of a core.
+const PAUSE_PER_BYTE: Duration = Duration::from_nanos(10);
 
-/// Spares reading all of them again after each write.
+/// Tracks the trailing NULs, so that they are not all read again after each write.
 pub(super) struct NulTail {
-    /// What was said of the file at the last read.
+    /// The file's metadata at the last read.
     pub(super) stat: Stat,
-    /// When there last proved to be no data after them.
+    /// When a search last found no data after the NULs.
     searched: Duration,
-    /// When that has to be proved again, if the file has changed since.
+    /// When the next search is due, if the file has changed since.
     pub(super) next_search: Option<Duration>,
     /// Where the data ended at the last read.
     data_end: u64,
@@ -32,7 +32,7 @@ impl NulTail {
         Self { stat, searched: now, next_search: None, data_end, read_bytes: FIRST_READ_BYTES }
     }
 
-    /// Takes in a read of `bytes` from `offset`. Returns whether it can be taken to have reached the end of
+    /// Records a read of `bytes` from `offset`. Returns whether it can be assumed to have reached the end of
     /// the data.
     pub(super) fn is_reached(&mut self, stat: Stat, offset: u64, bytes: &[u8], now: Duration) -> bool {
         let len = data_len(bytes);
@@ -42,7 +42,7 @@ impl NulTail {
         }
         let has_grown = std::mem::replace(&mut self.data_end, offset + len as u64) != self.data_end;
         if std::mem::replace(&mut self.stat, stat) != stat {
-            let pause = PAUSE_A_BYTE.saturating_mul(stat.size.try_into().unwrap_or(u32::MAX));
+            let pause = PAUSE_PER_BYTE.saturating_mul(stat.size.try_into().unwrap_or(u32::MAX));
             let due = self.searched + if has_grown { SEARCH_INTERVAL } else { pause };
             self.next_search = Some(self.next_search.map_or(due, |other| other.min(due)));
         }

@@ -4,18 +4,19 @@
 //! crosses the cut is in neither half whole, so the redactions are matched against both together.
 
 use fishweir_event::{Batch, Rules, Span, StreamId};
-use fishweir_seekstate::{Begin, Contents, File};
+use fishweir_seekstate::Contents;
 
 use crate::source::context::Context;
 use crate::source::input::redactions;
-use crate::source::pool::Lookup;
+use crate::source::open_file::read_up_to;
 
-/// How much of the first half is looked at.
+/// How much of the first half is read from its file.
 const MAX_HEAD_BYTES: u64 = 32 << 10;
 /// How much of it is kept in memory.
 const MAX_KEPT_BYTES: usize = 4 << 10;
 
-/// The bytes to decode in place of `span`, which starts the stream `id`. They are as many, so offsets hold.
+/// If `span`, which starts the stream `id`, begins with the end of a secret, returns a copy with that masked.
+/// The copy has the same length, so offsets do not change.
 pub(super) fn mask_tail(
     cx: &mut Context,
     id: StreamId,
@@ -46,7 +47,7 @@ pub(super) fn note_end(cx: &mut Context, id: StreamId, input: usize, bytes: &[u8
     let Some(stream) = cx.streams.get_mut(&id) else { return };
     let line = last_line(&bytes[bytes.len().saturating_sub(MAX_KEPT_BYTES)..]);
     let is_needed = !line.is_empty() && !redactions(&cx.inputs, input, stream.decoder as usize).is_empty();
-    stream.unfinished_line = is_needed.then(|| line.into());
+    stream.read.unfinished_line = is_needed.then(|| line.into());
 }
 
 fn last_line(bytes: &[u8]) -> &[u8] {
@@ -55,25 +56,18 @@ fn last_line(bytes: &[u8]) -> &[u8] {
 
 /// The last bytes of the stream `id`, if it may end with no newline.
 fn last_bytes(cx: &mut Context, id: StreamId, input: usize) -> Option<Vec<u8>> {
-    let (stream, record) = (cx.streams.get(&id)?, cx.catalog.get(id)?);
-    let (saved, kept) = (&stream.saved, stream.unfinished_line.as_deref().map(Vec::from));
-    if record.displaced_ns().is_some() {
+    let (stream, record) = cx.get(id)?;
+    let (saved, kept) = (&stream.saved, stream.read.unfinished_line.as_deref().map(Vec::from));
+    if record.is_displaced() {
         return kept;
     }
     let start = saved.fragment.as_ref().map_or(record.cursor().offset, |fragment| fragment.offset);
     let len = saved.known_bytes.saturating_sub(start).min(MAX_HEAD_BYTES);
-    let (from, mut bytes, mut filled) = (saved.known_bytes - len, vec![0; len as usize], 0);
-    let (source, settings) = (cx.inputs[input].name.clone(), cx.inputs[input].identity.clone());
-    let file =
-        File { path: record.path().clone(), stat: *record.stat(), source, settings, begin: Begin::Start };
+    let (from, mut bytes) = (saved.known_bytes - len, vec![0; len as usize]);
+    let file = cx.inputs[input].file(record.path().clone(), *record.stat());
     let was_open = cx.pool.is_open(&file.stat);
-    let mut files = Lookup { pool: &mut cx.pool, inputs: &cx.inputs, now: cx.now.monotonic };
-    while filled < bytes.len() {
-        match files.read(&file, from + filled as u64, &mut bytes[filled..]) {
-            Ok(0) | Err(_) => break,
-            Ok(read) => filled += read,
-        }
-    }
+    let mut contents = cx.pool.contents(&cx.inputs, cx.now);
+    let filled = read_up_to(&mut bytes, from, |at, rest| contents.read(&file, at, rest));
     if !was_open {
         cx.pool.close(&file.stat);
     }
@@ -90,6 +84,6 @@ fn secret_len(rules: &mut Rules, head: &[u8], tail: &[u8]) -> Option<usize> {
     };
     let alone = rules.redacted(tail).unwrap_or(tail);
     let len = differing(alone);
-    // A redaction of the tail's own within those bytes has moved the rest.
+    // If the tail has a redaction of its own within those bytes, that has shifted the rest.
     Some(if tail.starts_with(&alone[..len]) { len } else { differing(tail) })
 }

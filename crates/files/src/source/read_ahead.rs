@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use crate::inflate::Inflater;
 use crate::volume::Handle;
 
-/// Large enough for a thread's start to cost nothing beside it.
+/// Large enough that starting a thread for each block costs little.
 const BLOCK_BYTES: usize = 2 << 20;
 /// An archive that is only looked at, or is small, needs no thread.
 const START_AFTER_BYTES: usize = 1 << 20;
@@ -18,8 +18,8 @@ struct Block {
     used: usize,
 }
 
-pub(super) struct Ahead {
-    /// Away while there is a job.
+pub(super) struct ReadAhead {
+    /// `None` while a job has it.
     inflater: Option<Inflater>,
     job: Option<JoinHandle<(Inflater, Block)>>,
     current: Block,
@@ -29,7 +29,7 @@ pub(super) struct Ahead {
     consumed: u64,
 }
 
-impl Ahead {
+impl ReadAhead {
     pub(super) fn new(inflater: Inflater) -> Self {
         let (current, next) = Default::default();
         Self { inflater: Some(inflater), job: None, current, next, made_here: 0, consumed: 0 }
@@ -63,7 +63,7 @@ impl Ahead {
             *used += copied;
             return Ok(copied);
         }
-        // A job stops at an end or an error without a word, and it is met again here.
+        // A job stops silently at the end or at an error, and this read then meets the same.
         let made = self.inflater()?.read(|offset, input| handle.read_at(offset, input), out)?;
         self.made_here += made;
         if self.made_here >= START_AFTER_BYTES {

@@ -5,7 +5,7 @@ use fishweir_seekstate::{Catalog, FileVerdict, InMemory};
 pub(crate) const NOW_NS: i64 = 1 << 60;
 
 #[derive(Default)]
-pub(crate) struct Site {
+pub(crate) struct Fixture {
     pub(crate) files: InMemory,
     pub(crate) catalog: Catalog,
     pub(crate) written: Vec<String>,
@@ -14,7 +14,22 @@ pub(crate) struct Site {
     pub(crate) is_one_tick: bool,
 }
 
-impl Site {
+impl Fixture {
+    /// Has `app.log`, with `count` lines after a header.
+    pub(crate) fn with_header(count: usize) -> Self {
+        let mut logs = Self::default();
+        logs.header("app.log");
+        logs.append("app.log", count);
+        logs
+    }
+
+    /// Has the file `path`, with `count` lines.
+    pub(crate) fn with(path: &str, count: usize) -> Self {
+        let mut logs = Self::default();
+        logs.append(path, count);
+        logs
+    }
+
     pub(crate) fn lines(&mut self, count: usize) -> Vec<u8> {
         let first = self.written.len();
         self.written.extend((first..first + count).map(|n| format!("line {n} {}\n", "x".repeat(n * 7 % 90))));

@@ -1,8 +1,9 @@
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+//! Says what a run would do with each file, without reading any into events.
 
-use fishweir_event::{Notice, NoticeKind, Now, StreamId, Timestamp};
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use fishweir_event::{Notice, NoticeKind, Now, Timestamp};
 use fishweir_offsets::Status;
 
 use super::Tracker;
@@ -37,56 +38,17 @@ pub enum PlannedAction {
     Fail(String),
 }
 
-/// Of a longer archive, the rest is estimated from the compression so far.
-const MAX_MEASURED_BYTES: u64 = 256 << 20;
-
 impl Tracker {
-    /// The sizes of the `rotated` streams, each given with the path where it was, and with one pattern for
-    /// each path. The first of a log's streams also gets the unread bytes of its new generations.
-    pub(in crate::source) fn measure(
-        mut self,
-        rotated: &[(StreamId, Arc<Path>)],
-        now: Now,
-    ) -> HashMap<StreamId, u64> {
-        self.cx.now = now;
-        self.cx.catalog.remove_salts();
-        let known: HashSet<_> = self.cx.streams.keys().copied().collect();
-        let mut firsts = HashMap::new();
-        for ((id, path), pattern) in rotated.iter().zip(&self.scanner.scope.patterns) {
-            self.scanner.scope.first_sync.finish(pattern.key.clone());
-            self.cx.streams.entry(*id).and_modify(|stream| stream.saved.pattern = pattern.id);
-            firsts.entry(self.cx.catalog.shapes().log_of(path)).or_insert(*id);
-        }
-        self.scanner.scan_and_search(&mut self.cx, true, None);
-        let mut sizes = HashMap::new();
-        for (id, record) in self.cx.catalog.iter() {
-            let Some(stream) =
-                self.cx.streams.get(&id).filter(|it| it.is_in_progress() && it.input.is_some())
-            else {
-                continue;
-            };
-            let archive =
-                record.is_archive().then(|| self.cx.pool.open(record.path(), record.stat()).ok()).flatten();
-            let size = archive.map_or(stream.row.size, |it| it.measure(MAX_MEASURED_BYTES));
-            if known.contains(&id) {
-                *sizes.entry(id).or_default() += size;
-            } else if let Some(first) = firsts.get(&self.cx.catalog.shapes().log_of(record.path())) {
-                *sizes.entry(*first).or_default() += size.saturating_sub(stream.row.offset);
-            }
-        }
-        sizes
-    }
-
     pub(in crate::source) fn plan(mut self, now: Now) -> std::io::Result<Vec<FilePlan>> {
         self.cx.now = now;
         self.cx.pool.volume.connect(&Default::default())?;
-        self.scanner.scan_and_search(&mut self.cx, true, None);
-        let notices = std::mem::take(&mut self.cx.checkpointer.changes.notices);
+        self.scanner.scan_and_search(&mut self.cx, true);
+        let notices = std::mem::take(&mut self.cx.changes.notices);
         let reasons: HashMap<_, _> = notices.iter().map(|it| (&*it.subject, &it.message)).collect();
 
         let mut all = BTreeMap::new();
         let waiting = || PlannedAction::Wait("it is empty, or still being made".to_owned());
-        all.extend(self.scanner.ownerless.paths().map(|path| (path.to_owned(), (None, waiting()))));
+        all.extend(self.scanner.unassigned_paths().map(|path| (path.to_owned(), (None, waiting()))));
         for Notice { kind, subject, message, .. } in &notices {
             let action = match kind {
                 NoticeKind::Skipped => PlannedAction::Skip(message.clone()),
@@ -100,7 +62,7 @@ impl Tracker {
             all.insert(subject.into(), (None, action));
         }
         let (mut notes, mut head) = (HashMap::new(), vec![0; SAMPLE_BYTES]);
-        for (id, record) in self.cx.catalog.iter().filter(|(_, record)| record.displaced_ns().is_none()) {
+        for (id, record) in self.cx.catalog.iter().filter(|(_, record)| !record.is_displaced()) {
             let Some((row, input)) = self.cx.streams.get(&id).and_then(|it| Some((&it.row, it.input?)))
             else {
                 continue;

@@ -1,12 +1,12 @@
-//! What the commands that work on a state folder need to know of this source's saved state.
+//! Works on this source's saved state while no pipeline runs it: clears it, and measures its backlog.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::task::Waker;
 
 use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Checkpoint, Now, StreamId};
-use fishweir_seekstate::{Name, Record, Shapes};
+use fishweir_seekstate::{KnownLogs, Record};
 
 use super::Files;
 use super::cursors::{self, Cleared};
@@ -26,31 +26,27 @@ pub fn cursors_after_clear(
     cursors: &[(String, Vec<u8>)],
     now_ns: i64,
 ) -> Cursors {
-    let cursors::Restored { mut shapes, cleared, .. } = cursors::restore(cursors).unwrap_or_default();
+    let cursors::Restored { mut logs, cleared, .. } = cursors::restore(cursors).unwrap_or_default();
     let streams: Vec<_> = checkpoints.into_iter().filter_map(|it| Stream::restore(it).ok()).collect();
-    let logs: Vec<_> = shapes.iter().map(|(path, _)| path.to_owned()).collect();
-    // The folders that the streams are in are all that the shapes have to be found in.
+    let paths: Vec<_> = logs.iter().map(|(path, _)| path.to_owned()).collect();
+    // The templates only have to match the streams' own paths, so those stand in for listings of the folders.
     let below = |folder: &Path| {
         let paths = streams.iter().filter_map(|(_, record)| record.path().strip_prefix(folder).ok());
-        let names: std::collections::BTreeSet<_> = paths.filter_map(|path| path.iter().next()).collect();
+        let names: BTreeSet<_> = paths.filter_map(|path| path.iter().next()).collect();
         names.into_iter().map(Into::into).collect::<Vec<_>>()
     };
     let mut listings = HashMap::new();
-    for log in &logs {
-        shapes.folders(log, &mut |it| listings.entry(it.to_owned()).or_insert_with(|| below(it)).clone());
+    for log in &paths {
+        logs.folders(log, &mut |it| listings.entry(it.to_owned()).or_insert_with(|| below(it)).clone());
     }
-    after_clear(
-        streams.iter().map(|(stream, record)| (stream, record)),
-        &shapes,
-        cleared,
-        now_ns.cast_unsigned(),
-    )
+    let streams = streams.iter().map(|(stream, record)| (stream, record));
+    after_clear(streams, &logs, cleared, now_ns.cast_unsigned())
 }
 
 /// As [`cursors_after_clear`]. `cleared` is what an earlier clear left, if no run has dealt with that.
 pub(super) fn after_clear<'a>(
     streams: impl Iterator<Item = (&'a Stream, &'a Record)>,
-    shapes: &Shapes,
+    logs: &KnownLogs,
     cleared: Option<Cleared>,
     epoch: u64,
 ) -> Cursors {
@@ -60,27 +56,27 @@ pub(super) fn after_clear<'a>(
         *known_ns = since_ns.min(*known_ns);
     };
     for (stream, record) in streams.filter(|(stream, _)| !stream.row.status.is_terminal()) {
-        let (log, unread_bytes) = (shapes.log_of(record.path()), stream.row.unread_bytes());
+        let (log, unread_bytes) = (logs.log_of(record.path()), stream.row.unread_bytes());
         let has_unread = unread_bytes > 0 || record.is_archive();
-        if has_unread || !(stream.saved.was_renamed || Name::of(record.path()).is_rotated(|| false)) {
+        if has_unread || !(stream.saved.was_renamed || record.name().is_rotated()) {
             mark(&log, record.stat().modified_ns.saturating_add((!has_unread).into()));
         }
-        if unread_bytes > 0 && record.displaced_ns().is_some() {
+        if unread_bytes > 0 && record.is_displaced() {
             lost.push((stream.row.file.to_string(), unread_bytes));
         }
     }
-    for (log, empty) in shapes.iter().filter_map(|(path, log)| Some((path, log.empty()?))) {
+    for (log, empty) in logs.iter().filter_map(|(path, log)| Some((path, log.empty()?))) {
         mark(log, empty.modified_ns.saturating_add(1));
     }
     lost.sort_unstable();
     let own = [cursors::epoch(epoch), cursors::cleared(Some(&Cleared { unread_since_ns, lost }))];
-    let all = shapes.iter().map(|(path, log)| cursors::log(path, Some(log))).chain(own);
+    let all = logs.iter().map(|(path, log)| cursors::log(path, Some(log))).chain(own);
     all.filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
-/// How many bytes there are now in each of the `wanted` streams of this machine's files. For one that has been
-/// rotated, that includes the later generations of its log which no run has seen. Only then is `everything`
-/// asked for all the checkpoints and cursors.
+/// The current size of each of the `wanted` streams of this machine's files. For a log that has been rotated,
+/// that includes the later generations which no run has seen. Only then is `everything` called, to get all of
+/// the source's checkpoints and cursors.
 ///
 /// # Errors
 ///
@@ -89,8 +85,8 @@ pub fn present_sizes<E>(
     wanted: Vec<Checkpoint>,
     everything: impl FnOnce() -> Result<(Vec<Checkpoint>, Cursors), E>,
 ) -> Result<HashMap<StreamId, u64>, E> {
-    let (mut pool, mut sizes, mut rotated) =
-        (Pool::new(Box::new(Local::default())), HashMap::new(), Vec::new());
+    let mut pool = Pool::new(Box::new(Local::default()));
+    let (mut sizes, mut rotated) = (HashMap::new(), Vec::new());
     for checkpoint in wanted {
         let id = checkpoint.stream;
         let Ok((_, record)) = Stream::restore(checkpoint) else { continue };

@@ -4,13 +4,28 @@ use std::io;
 
 use fishweir_seekstate::{Located, Stat, WINDOW_BYTES};
 
-use super::ahead::Ahead;
+use super::read_ahead::ReadAhead;
 use crate::inflate::{Inflater, Packing, ends_early};
 use crate::volume::Handle;
 
-pub(super) struct Content {
+/// Fills `buffer` through `read_at` from `offset` on, and returns how much it had before the end or an error.
+pub(super) fn read_up_to(
+    buffer: &mut [u8],
+    offset: u64,
+    mut read_at: impl FnMut(u64, &mut [u8]) -> io::Result<usize>,
+) -> usize {
+    let mut filled = 0;
+    while filled < buffer.len()
+        && let Ok(read @ 1..) = read_at(offset + filled as u64, &mut buffer[filled..])
+    {
+        filled += read;
+    }
+    filled
+}
+
+pub(super) struct OpenFile {
     handle: Box<dyn Handle>,
-    /// What was said of the file when `packing` and `unpacked` were last known to hold.
+    /// The file's metadata when `packing` and `unpacked` were last known to be valid.
     stat: Stat,
     packing: Option<Packing>,
     unpacked: Option<Box<Unpacked>>,
@@ -19,57 +34,48 @@ pub(super) struct Content {
 
 /// An archive that has been decompressed up to `position`.
 pub(super) struct Unpacked {
-    ahead: Ahead,
+    ahead: ReadAhead,
     position: u64,
     /// The bytes just before `position`. Going back further means starting again.
     kept: Vec<u8>,
 }
 
-impl Content {
+impl OpenFile {
     pub(super) fn new(handle: Box<dyn Handle>, stat: Stat) -> Self {
         Self { handle, stat, packing: None, unpacked: None, shows_writers: None }
     }
 
-    /// Looks at the file again.
+    /// Gets the file's current metadata.
     pub(super) fn stat(&mut self) -> io::Result<Located> {
         let located = self.handle.stat()?;
-        self.expect(located.stat);
+        self.set_stat(located.stat);
         Ok(located)
     }
 
-    /// What was said of a file that has only just been opened.
+    /// The metadata from when it was opened, which spares a system call just after that.
     pub(super) fn as_opened(&self) -> Located {
         Located { stat: self.stat, is_deleted: false }
     }
 
-    /// Whether the file is now shorter than was last said.
+    /// Whether the file is now shorter than it was last known to be.
     pub(super) fn has_shrunk(&mut self) -> io::Result<bool> {
         Ok(self.handle.stat()?.stat.size < self.stat.size)
     }
 
-    /// Forgets what may no longer hold, now that `stat` is said of the file.
-    pub(super) fn expect(&mut self, stat: Stat) {
+    /// Sets the file's metadata, and drops the cached state if that shows a change other than an archive's growth.
+    pub(super) fn set_stat(&mut self, stat: Stat) {
         let was = std::mem::replace(&mut self.stat, stat);
-        if (was.size, was.modified_ns) != (stat.size, stat.modified_ns)
-            && !(stat.size > was.size && self.can_go_on())
-        {
+        if was.size_and_time() != stat.size_and_time() && !(stat.size > was.size && self.can_resume()) {
             (self.packing, self.unpacked) = (None, None);
         }
     }
 
-    /// Whether this is an archive that still has the bytes that were last decompressed.
-    pub(super) fn can_go_on(&mut self) -> bool {
-        let Some((offset, input)) =
-            self.unpacked.as_mut().and_then(|unpacked| Some(unpacked.ahead.inflater().ok()?.last_input()))
-        else {
-            return false;
-        };
-        let (mut again, mut filled) = (vec![0; input.len()], 0);
-        while filled < again.len()
-            && let Ok(read @ 1..) = self.handle.read_at(offset + filled as u64, &mut again[filled..])
-        {
-            filled += read;
-        }
+    /// Whether this is an archive that still has the compressed bytes which were read last.
+    pub(super) fn can_resume(&mut self) -> bool {
+        let inflater = self.unpacked.as_mut().and_then(|unpacked| unpacked.ahead.inflater().ok());
+        let Some((offset, input)) = inflater.map(|inflater| inflater.last_input()) else { return false };
+        let mut again = vec![0; input.len()];
+        let filled = read_up_to(&mut again, offset, |at, rest| self.handle.read_at(at, rest));
         again[..filled] == *input
     }
 
@@ -78,7 +84,7 @@ impl Content {
             let mut magic = [0; Packing::MAGIC_BYTES];
             let read = self.handle.read_at(0, &mut magic)?;
             self.packing = Packing::of(&magic[..read]);
-            // A log can well start as bzip2 does.
+            // Too few bytes to tell. If they are letters, it is more likely a log than the start of `BZh`.
             if self.packing.is_none() && read > 0 && !magic[0].is_ascii_alphabetic() {
                 return Err(ends_early());
             }
@@ -101,11 +107,10 @@ impl Content {
             self.unpacked.take().filter(|unpacked| offset + unpacked.kept.len() as u64 >= unpacked.position);
         let unpacked = match usable {
             Some(unpacked) => unpacked,
-            None => Box::new(Unpacked {
-                ahead: Ahead::new(Inflater::new(self.packing()?)?),
-                position: 0,
-                kept: Vec::new(),
-            }),
+            None => {
+                let ahead = ReadAhead::new(Inflater::new(self.packing()?)?);
+                Box::new(Unpacked { ahead, position: 0, kept: Vec::new() })
+            }
         };
         self.unpacked.insert(unpacked).read(&mut *self.handle, offset, buffer)
     }
@@ -131,7 +136,7 @@ impl Content {
         loop {
             offset = self.skip_hole(offset);
             let read = self.read(offset, &mut buffer)?;
-            // Unlike a search, this is done many bytes at a time.
+            // Unlike `position`, this fold is vectorised.
             if read == 0 || buffer[..read].iter().fold(0, |any, byte| any | byte) != 0 {
                 return Ok(buffer[..read].iter().position(|&byte| byte != 0).map(|at| offset + at as u64));
             }
@@ -162,10 +167,10 @@ impl Content {
         self.unpacked
     }
 
-    /// Goes on from `unpacked`, if that is of this very archive.
+    /// Resumes decompressing from `unpacked`, if that came from this same archive.
     pub(super) fn resume(&mut self, unpacked: Box<Unpacked>) {
         self.unpacked = Some(unpacked);
-        if !self.can_go_on() {
+        if !self.can_resume() {
             self.unpacked = None;
         }
     }
@@ -179,10 +184,8 @@ impl Content {
 impl Unpacked {
     fn read(&mut self, handle: &mut dyn Handle, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         if offset < self.position {
-            return io::Read::read(
-                &mut &self.kept[self.kept.len() - (self.position - offset) as usize..],
-                buffer,
-            );
+            let mut kept = &self.kept[self.kept.len() - (self.position - offset) as usize..];
+            return io::Read::read(&mut kept, buffer);
         }
         let mut passed = Vec::new();
         while self.position < offset {
