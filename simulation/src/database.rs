@@ -1,4 +1,4 @@
-//! The state database. SQLite runs in memory, so what its syncs are for is modelled here.
+//! The state database. SQLite runs in memory, so the effect of skipping its syncs is modelled here.
 
 use fishweir_event::{Changes, Timestamp};
 use fishweir_store::{CommitGroup, MemoryState, StateError, StoreSink};
@@ -19,7 +19,7 @@ impl Database {
         Ok(Self { current: MemoryState::new()?, skipped_sync, written_back: None })
     }
 
-    /// Stands for the kernel writing the database out in its own time.
+    /// Simulates the kernel writing the unsynced database to disk in the background.
     pub(crate) fn write_back(&mut self, scenario: &Scenario) -> Result<(), StateError> {
         if self.skipped_sync != Some(SyncSite::DatabaseCommit) {
             return Ok(());

@@ -88,22 +88,22 @@ impl SimulatedDisk {
         act: impl FnOnce(&mut World, bool) -> io::Result<T>,
     ) -> io::Result<T> {
         let world = &mut *self.0.lock();
-        world.enter()?;
+        world.begin_call()?;
         let is_protected = world.media.protected_calls > 0;
         world.media.protected_calls -= u8::from(is_protected);
         if !is_protected {
-            world.risk_crash(world.scenario.crash_odds);
+            world.maybe_crash(world.scenario.crash_odds);
         }
         let fails = match world.crash {
-            Some(_) => world.dice.rng.bool(),
-            None => !is_protected && world.strikes(world.scenario.disk_error_odds),
+            Some(_) => world.env.rng.bool(),
+            None => !is_protected && world.injects_fault(world.scenario.disk_error_odds),
         };
         let result = act(world, fails);
         match &result {
-            Ok(_) => world.dice.note("disk", what),
-            Err(error) => world.dice.note("disk", format_args!("{what}: {error}")),
+            Ok(_) => world.env.trace("disk", what),
+            Err(error) => world.env.trace("disk", format_args!("{what}: {error}")),
         }
-        world.enter().and(result)
+        world.begin_call().and(result)
     }
 
     /// Like [`change`](Self::change), for a call that has no effect if it fails.
@@ -119,9 +119,9 @@ impl SimulatedDisk {
     fn inspect<T>(&self, act: impl FnOnce(&World) -> io::Result<T>) -> io::Result<T> {
         let world = &mut *self.0.lock();
         if world.media.protected_calls == 0 {
-            world.risk_crash(world.scenario.crash_odds * 8);
+            world.maybe_crash(world.scenario.crash_odds * 8);
         }
-        world.enter().and_then(|()| act(world))
+        world.begin_call().and_then(|()| act(world))
     }
 }
 
@@ -227,7 +227,7 @@ impl OpenFile {
     fn write(&self, bytes: &[u8], offset: Option<u64>) -> io::Result<()> {
         self.disk.change(format_args!("write {} bytes to {:?}", bytes.len(), self.path), |world, fails| {
             let offset = offset.map_or(world.media.files[self.file].cached.bytes.len(), |at| at as usize);
-            let wanted = if fails { world.dice.rng.usize(..=bytes.len()) } else { bytes.len() };
+            let wanted = if fails { world.env.rng.usize(..=bytes.len()) } else { bytes.len() };
             let mut len = wanted.min(world.media.room_bytes.unwrap_or(usize::MAX));
             if len < bytes.len() && world.crash == Some(Crash::Kill) {
                 len = ((offset + len) / PAGE_BYTES * PAGE_BYTES).saturating_sub(offset);
@@ -278,8 +278,8 @@ impl DiskFile for OpenFile {
         let site = if self.path.starts_with(STATE) { SyncSite::SegmentData } else { SyncSite::OutputData };
         self.disk.change(format_args!("sync {:?}", self.path), |world, fails| {
             let file = &mut world.media.files[self.file];
-            if fails && world.dice.rng.bool() {
-                file.drop_dirty_pages(&mut world.dice);
+            if fails && world.env.rng.bool() {
+                file.drop_dirty_pages(&mut world.env);
             } else if !fails && world.skipped_sync != Some(site) {
                 file.sync();
             }

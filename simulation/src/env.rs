@@ -1,4 +1,4 @@
-//! Chance, time and the trace, which every part of a run shares.
+//! The random generator, the virtual clock and the trace, which every part of a run shares.
 
 use std::fmt::{self, Write};
 use std::time::Duration;
@@ -10,15 +10,15 @@ use fishweir_event::{Now, Timestamp};
 const EPOCH_NS: i64 = 1_798_848_000_000_000_000;
 
 #[derive(Debug)]
-pub(crate) struct Dice {
+pub(crate) struct Env {
     pub(crate) rng: Rng,
     pub(crate) monotonic: Duration,
-    /// The sum of the wall clock's steps.
+    /// How far the wall clock has been stepped in all.
     pub(crate) stepped_ns: i64,
     pub(crate) trace: Option<String>,
 }
 
-impl Dice {
+impl Env {
     pub(crate) fn new(seed: u64, is_traced: bool) -> Self {
         let trace = is_traced.then(String::new);
         Self { rng: Rng::with_seed(seed), monotonic: Duration::ZERO, stepped_ns: 0, trace }
@@ -38,7 +38,7 @@ impl Dice {
         Now { monotonic: self.monotonic, wall }
     }
 
-    pub(crate) fn note(&mut self, who: &str, what: fmt::Arguments<'_>) {
+    pub(crate) fn trace(&mut self, who: &str, what: fmt::Arguments<'_>) {
         if let Some(trace) = &mut self.trace {
             let _ = writeln!(trace, "{:11.6} {who:7} {what}", self.monotonic.as_secs_f64());
         }

@@ -4,25 +4,25 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use crate::dice::Dice;
+use crate::env::Env;
 use crate::generation::{Generation, HEADER_START, LONG_BYTES, TAG, UNIFORM_LINE};
-use crate::habits::{Copying, Habits, Method, Naming};
 use crate::logs::Logs;
 use crate::mirror::{LONGEST_ROUND, Mirror, ORIGIN};
+use crate::profile::{Copying, Method, Naming, Profile};
 use crate::scenario::{LOGS, Scenario};
 
 enum Step {
     Move(String, Option<String>),
     Create,
-    /// The link moves on to the live log.
-    Point,
+    /// The link is pointed to the live log.
+    Relink,
     /// The program closes its file and opens the live log.
     Reopen,
     Copy(String),
     Truncate,
     Compress(String, String),
     /// The rest of an archive, with what it will hold and the time that it is given.
-    Pack {
+    WriteArchive {
         node: usize,
         rest: Vec<u8>,
         holds: Option<(usize, usize)>,
@@ -34,7 +34,7 @@ pub(crate) struct Family {
     letter: char,
     /// The path that the program writes to.
     live: String,
-    habits: Habits,
+    profile: Profile,
     scenario: Scenario,
     mirror: Option<Mirror>,
     /// The file that the program has open.
@@ -49,47 +49,47 @@ pub(crate) struct Family {
 }
 
 impl Family {
-    pub(crate) fn new(letter: char, scenario: Scenario, logs: &mut Logs, dice: &mut Dice) -> Self {
-        let habits = Habits::new(letter, &scenario, dice);
-        let live = match habits.method {
-            Method::Link => format!("{}/{letter}-{}.log", habits.folder, date(0)),
-            _ => format!("{}/{letter}.log", if habits.mirror.is_some() { ORIGIN } else { LOGS }),
+    pub(crate) fn new(letter: char, scenario: Scenario, logs: &mut Logs, env: &mut Env) -> Self {
+        let profile = Profile::new(letter, &scenario, env);
+        let live = match profile.method {
+            Method::Link => format!("{}/{letter}-{}.log", profile.folder, date(0)),
+            _ => format!("{}/{letter}.log", if profile.mirror.is_some() { ORIGIN } else { LOGS }),
         };
-        dice.note("seed", format_args!("{live}: {habits:?}"));
-        let node = logs.create(&live, dice);
+        env.trace("seed", format_args!("{live}: {profile:?}"));
+        let node = logs.create(&live, env);
         logs.set_writer(node, true);
-        if habits.method == Method::Link {
-            logs.link(&format!("{LOGS}/{letter}.log"), &live, dice);
+        if profile.method == Method::Link {
+            logs.link(&format!("{LOGS}/{letter}.log"), &live, env);
         }
-        let ((unwritten, rotations, steps), mirror) = (Default::default(), habits.mirror.map(Mirror::new));
-        Self { letter, live, habits, scenario, mirror, node, lines: 0, unwritten, rotations, days: 0, steps }
+        let ((unwritten, rotations, steps), mirror) = (Default::default(), profile.mirror.map(Mirror::new));
+        Self { letter, live, profile, scenario, mirror, node, lines: 0, unwritten, rotations, days: 0, steps }
     }
 
-    pub(crate) fn act(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        dice.monotonic += Duration::from_micros(10);
+    pub(crate) fn act(&mut self, logs: &mut Logs, env: &mut Env) {
+        env.monotonic += Duration::from_micros(10);
         if let Some(mirror) = self.mirror.as_mut().filter(|mirror| mirror.is_busy()) {
-            return mirror.step(logs, dice);
-        } else if self.mirror.is_some() && dice.one_in(3) {
-            return self.begin_mirroring(logs, dice);
+            return mirror.step(logs, env);
+        } else if self.mirror.is_some() && env.one_in(3) {
+            return self.begin_mirroring(logs, env);
         }
-        if self.steps.is_empty() && dice.one_in(4) {
-            self.plan(logs, dice);
+        if self.steps.is_empty() && env.one_in(4) {
+            self.plan(logs, env);
         }
-        if self.steps.is_empty() || dice.one_in(4) { self.write(logs, dice) } else { self.step(logs, dice) }
+        if self.steps.is_empty() || env.one_in(4) { self.write(logs, env) } else { self.step(logs, env) }
     }
 
-    fn begin_mirroring(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        self.finish_rotation(logs, dice);
-        self.finish_tag(logs, dice);
-        self.mirror.iter_mut().for_each(|mirror| mirror.begin(self.letter, logs, dice));
+    fn begin_mirroring(&mut self, logs: &mut Logs, env: &mut Env) {
+        self.finish_rotation(logs, env);
+        self.finish_tag(logs, env);
+        self.mirror.iter_mut().for_each(|mirror| mirror.begin(self.letter, logs, env));
     }
 
     /// Finishes a round of copies that would have taken too long by the monotonic time `by`.
-    pub(crate) fn hurry(&mut self, by: Duration, logs: &mut Logs, dice: &mut Dice) {
+    pub(crate) fn finish_overdue(&mut self, by: Duration, logs: &mut Logs, env: &mut Env) {
         while let Some(mirror) =
             self.mirror.as_mut().filter(|it| it.is_busy() && by > it.began + LONGEST_ROUND)
         {
-            mirror.step(logs, dice);
+            mirror.step(logs, env);
         }
     }
 
@@ -99,49 +99,49 @@ impl Family {
     }
 
     pub(crate) fn is_overwritten_in_place(&self) -> bool {
-        self.habits.mirror == Some(Copying::InPlace)
+        self.profile.mirror == Some(Copying::InPlace)
     }
 
     /// Whether the pipeline is to see one of its rotations before any fault.
-    pub(crate) fn is_known(&self) -> bool {
-        self.habits.is_known
+    pub(crate) fn rotates_first(&self) -> bool {
+        self.profile.rotates_first
     }
 
-    /// Writes enough for a generation to be known by.
-    pub(crate) fn write_some(&mut self, logs: &mut Logs, dice: &mut Dice) {
+    /// Writes enough lines to identify a generation.
+    pub(crate) fn write_some(&mut self, logs: &mut Logs, env: &mut Env) {
         for _ in 0..2 {
-            self.write(logs, dice);
-            self.finish_line(logs, dice);
+            self.write(logs, env);
+            self.finish_line(logs, env);
         }
     }
 
-    pub(crate) fn rotate(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        self.plan_rotation(logs, dice);
-        self.finish_rotation(logs, dice);
+    pub(crate) fn rotate(&mut self, logs: &mut Logs, env: &mut Env) {
+        self.plan_rotation(logs, env);
+        self.finish_rotation(logs, env);
     }
 
-    fn finish_rotation(&mut self, logs: &mut Logs, dice: &mut Dice) {
+    fn finish_rotation(&mut self, logs: &mut Logs, env: &mut Env) {
         while !self.steps.is_empty() {
-            self.step(logs, dice);
+            self.step(logs, env);
         }
     }
 
-    pub(crate) fn finish(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        self.hurry(Duration::MAX, logs, dice);
-        self.finish_rotation(logs, dice);
-        self.finish_line(logs, dice);
+    pub(crate) fn finish(&mut self, logs: &mut Logs, env: &mut Env) {
+        self.finish_overdue(Duration::MAX, logs, env);
+        self.finish_rotation(logs, env);
+        self.finish_line(logs, env);
     }
 
-    fn write(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        let Habits { header_bytes, block_bytes, .. } = self.habits;
+    fn write(&mut self, logs: &mut Logs, env: &mut Env) {
+        let Profile { header_bytes, block_bytes, .. } = self.profile;
         if !self.unwritten.is_empty() && block_bytes == 0 {
-            return self.finish_line(logs, dice);
+            return self.finish_line(logs, env);
         }
         let mut bytes = std::mem::take(&mut self.unwritten);
         let (generation, len) = *logs.nodes[self.node].holds.get_or_insert((logs.generations.len(), 0));
         if generation == logs.generations.len() {
             logs.generations.push(Generation {
-                is_hard_to_find: self.habits.needs_shape(&self.scenario) && !self.habits.is_known,
+                may_lack_template: self.profile.needs_template(&self.scenario) && !self.profile.rotates_first,
                 may_have_fragments: !self.scenario.shows_writers || self.mirror.is_some(),
                 ..Generation::default()
             });
@@ -152,82 +152,85 @@ impl Family {
             bytes.resize(header_bytes - 1, b'-');
             bytes.push(b'\n');
             logs.generations[generation].header_bytes = bytes.len();
-            if dice.rng.bool() || block_bytes > 0 {
-                return self.append(&bytes, logs, dice);
+            if env.rng.bool() || block_bytes > 0 {
+                return self.append(&bytes, logs, env);
             }
         }
-        let is_burst = dice.one_in(self.habits.burst_odds);
+        let is_burst = env.one_in(self.profile.burst_odds);
         let mut last_line = 0;
-        // A mirror's copies are known by their bytes, and one line alone could be a header.
+        // A mirror's copies are identified only by their bytes, and one line alone could be a header.
         let least = if is_new && self.mirror.is_some() { 3 } else { 1 };
-        for index in 0..if is_burst { LONG_BYTES / 1000 + 8 } else { dice.rng.usize(least..=4) } {
-            if self.habits.is_uniform {
+        for index in 0..if is_burst { LONG_BYTES / 1000 + 8 } else { env.rng.usize(least..=4) } {
+            if self.profile.is_uniform {
                 bytes.extend(UNIFORM_LINE);
                 continue;
             }
-            let is_indented = self.scenario.is_multiline && index > 0 && dice.rng.bool();
-            let (prefix, tag) = (if is_indented { "  " } else { self.habits.prefix }, TAG as char);
+            let is_indented = self.scenario.is_multiline && index > 0 && env.rng.bool();
+            let (prefix, tag) = (if is_indented { "  " } else { self.profile.prefix }, TAG as char);
             (last_line, self.lines) = (bytes.len(), self.lines + 1);
             bytes.extend(format!("{prefix}{tag}{generation}{tag}{:03}", self.lines).bytes());
-            let filler_bytes = if is_burst { 1000 } else { dice.rng.usize(..=self.habits.filler_bytes) };
+            let filler_bytes = if is_burst { 1000 } else { env.rng.usize(..=self.profile.filler_bytes) };
             bytes.resize(bytes.len() + filler_bytes, b'x');
             bytes.push(b'\n');
         }
         if block_bytes > 0 {
             self.unwritten = bytes.split_off(bytes.len().saturating_sub((len + bytes.len()) % block_bytes));
-        } else if dice.one_in(self.habits.half_line_odds) {
-            self.unwritten = bytes.split_off(dice.rng.usize(last_line + 1..bytes.len()));
+        } else if env.one_in(self.profile.half_line_odds) {
+            self.unwritten = bytes.split_off(env.rng.usize(last_line + 1..bytes.len()));
         }
         if !bytes.is_empty() {
-            self.append(&bytes, logs, dice);
+            self.append(&bytes, logs, env);
         }
     }
 
-    fn append(&self, bytes: &[u8], logs: &mut Logs, dice: &mut Dice) {
+    fn append(&self, bytes: &[u8], logs: &mut Logs, env: &mut Env) {
         let Some((generation, len)) = &mut logs.nodes[self.node].holds else { return };
         *len += bytes.len();
         logs.generations[*generation].bytes.extend(bytes);
         logs.generations[*generation].pauses.insert(*len);
-        logs.append(self.node, bytes, dice);
+        logs.append(self.node, bytes, env);
     }
 
-    fn finish_line(&mut self, logs: &mut Logs, dice: &mut Dice) {
+    fn finish_line(&mut self, logs: &mut Logs, env: &mut Env) {
         let rest = std::mem::take(&mut self.unwritten);
         if !rest.is_empty() {
-            self.append(&rest, logs, dice);
+            self.append(&rest, logs, env);
         }
     }
 
-    /// A file may end for good in half a line, but the oracle has to be able to tell whose that is.
-    fn finish_tag(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        // In a file that is not known to be rotated, and whose writer cannot be seen, it would wait an hour.
+    /// A file may end in half a line, but that must include the tag, so that the oracle knows its generation.
+    fn finish_tag(&mut self, logs: &mut Logs, env: &mut Env) {
+        // Half a line would wait an hour in a file that is not known to be rotated, if its writer cannot be seen.
         let would_wait = !self.scenario.shows_writers
-            && (self.habits.naming == Naming::Stamped || self.habits.folder != LOGS || self.mirror.is_some());
+            && (self.profile.naming == Naming::Stamped
+                || self.profile.folder != LOGS
+                || self.mirror.is_some());
         if self.unwritten.contains(&TAG) || would_wait {
-            self.finish_line(logs, dice);
+            self.finish_line(logs, env);
         }
     }
 
-    fn plan(&mut self, logs: &Logs, dice: &mut Dice) {
-        if !dice.one_in(self.habits.accident_odds) {
-            return self.plan_rotation(logs, dice);
+    fn plan(&mut self, logs: &Logs, env: &mut Env) {
+        if !env.one_in(self.profile.deletion_odds) {
+            return self.plan_rotation(logs, env);
         }
-        dice.monotonic += Duration::from_millis(5);
+        env.monotonic += Duration::from_millis(5);
         let is_own =
             |path: &&String| path.rsplit('/').next().is_some_and(|name| name.starts_with(self.letter));
         let (live, own): (_, Vec<_>) = (&self.live, logs.names.keys().filter(is_own).collect());
-        match dice.pick(&own) {
+        match env.pick(&own) {
             name if name != live => self.steps.push_back(Step::Move(name.clone(), None)),
-            _ if dice.rng.bool() => self.steps.push_back(Step::Truncate),
+            _ if env.rng.bool() => self.steps.push_back(Step::Truncate),
             _ => self.steps.extend([Step::Move(live.clone(), None), Step::Create, Step::Reopen]),
         }
     }
 
-    fn plan_rotation(&mut self, logs: &Logs, dice: &mut Dice) {
-        let Habits { method, naming, kept, archive, delays_compression, .. } = self.habits;
-        let (letter, folder) = (self.letter, if self.mirror.is_some() { ORIGIN } else { self.habits.folder });
+    fn plan_rotation(&mut self, logs: &Logs, env: &mut Env) {
+        let Profile { method, naming, kept, archive, delays_compression, .. } = self.profile;
+        let (letter, folder) =
+            (self.letter, if self.mirror.is_some() { ORIGIN } else { self.profile.folder });
         // Two rotations of one log never fall in one tick of the kernel's clock.
-        dice.monotonic += Duration::from_millis(5);
+        env.monotonic += Duration::from_millis(5);
         let packed = |name: &str| format!("{name}.{}", archive.unwrap_or_default());
         let mut shift = |from: &str, to: Option<&str>| {
             self.steps.push_back(Step::Move(from.to_owned(), to.map(str::to_owned)));
@@ -256,7 +259,7 @@ impl Family {
             Method::Rename => {
                 self.steps.extend([Step::Move(self.live.clone(), Some(newest)), Step::Create, Step::Reopen])
             }
-            Method::Link => self.steps.extend([Step::Create, Step::Point, Step::Reopen]),
+            Method::Link => self.steps.extend([Step::Create, Step::Relink, Step::Reopen]),
             Method::CopyTruncate => self.steps.extend([Step::Copy(newest), Step::Truncate]),
         }
         if let Some(name) = archive.and(self.rotations.get(usize::from(delays_compression))) {
@@ -264,58 +267,63 @@ impl Family {
         }
     }
 
-    fn step(&mut self, logs: &mut Logs, dice: &mut Dice) {
+    fn step(&mut self, logs: &mut Logs, env: &mut Env) {
         let Some(step) = self.steps.pop_front() else { return };
-        dice.monotonic += Duration::from_micros(10);
+        env.monotonic += Duration::from_micros(10);
         match step {
-            Step::Move(from, to) => logs.rename(&from, to.as_deref(), dice),
-            Step::Create => _ = logs.create(&self.live, dice),
-            Step::Point => logs.link(&format!("{LOGS}/{}.log", self.letter), &self.live, dice),
+            Step::Move(from, to) => logs.rename(&from, to.as_deref(), env),
+            Step::Create => _ = logs.create(&self.live, env),
+            Step::Relink => logs.link(&format!("{LOGS}/{}.log", self.letter), &self.live, env),
             Step::Reopen => {
-                self.finish_tag(logs, dice);
+                self.finish_tag(logs, env);
                 self.unwritten.clear();
                 logs.set_writer(self.node, false);
                 self.node = logs.names[&self.live];
                 logs.set_writer(self.node, true);
-                dice.note("logs", format_args!("the writer reopens {}", self.live));
+                env.trace("logs", format_args!("the writer reopens {}", self.live));
             }
-            Step::Copy(name) => self.copy(name, logs, dice),
+            Step::Copy(name) => self.copy(name, logs, env),
             Step::Truncate => {
-                self.finish_tag(logs, dice);
+                self.finish_tag(logs, env);
                 self.unwritten.clear();
-                logs.truncate(self.node, dice);
+                logs.truncate(self.node, env);
             }
             Step::Compress(from, to) => {
                 let Some(original) = logs.names.get(&from).map(|node| &logs.nodes[*node]) else { return };
                 let (holds, modified_ns) = (original.holds, original.stat.modified_ns);
                 let rest = compress(&original.bytes, &to).unwrap_or_default();
                 logs.archive_excess_bytes += rest.len().saturating_sub(original.bytes.len());
-                self.steps.push_front(Step::Pack { node: logs.create(&to, dice), rest, holds, modified_ns });
+                self.steps.push_front(Step::WriteArchive {
+                    node: logs.create(&to, env),
+                    rest,
+                    holds,
+                    modified_ns,
+                });
             }
-            Step::Pack { node, rest, holds, modified_ns } if rest.is_empty() => {
+            Step::WriteArchive { node, rest, holds, modified_ns } if rest.is_empty() => {
                 logs.nodes[node].holds = holds;
-                logs.set_modified(node, modified_ns, dice);
+                logs.set_modified(node, modified_ns, env);
             }
-            Step::Pack { node, mut rest, holds, modified_ns } => {
-                logs.append(node, rest.drain(..piece(rest.len(), dice)).as_slice(), dice);
-                self.steps.push_front(Step::Pack { node, rest, holds, modified_ns });
+            Step::WriteArchive { node, mut rest, holds, modified_ns } => {
+                logs.append(node, rest.drain(..piece(rest.len(), env)).as_slice(), env);
+                self.steps.push_front(Step::WriteArchive { node, rest, holds, modified_ns });
             }
         }
     }
 
     /// Copies a little more of the live log, and goes on until the copy has caught up.
-    fn copy(&mut self, name: String, logs: &mut Logs, dice: &mut Dice) {
+    fn copy(&mut self, name: String, logs: &mut Logs, env: &mut Env) {
         let Some(&copy) = logs.names.get(&name) else {
-            logs.create(&name, dice);
+            logs.create(&name, env);
             return self.steps.push_front(Step::Copy(name));
         };
-        self.finish_tag(logs, dice);
+        self.finish_tag(logs, env);
         let Some((generation, len)) = logs.nodes[self.node].holds else { return };
         let start = logs.nodes[copy].bytes.len();
-        let end = start + piece(len - start, dice);
+        let end = start + piece(len - start, env);
         let bytes = logs.nodes[self.node].bytes[start..end].to_vec();
         logs.nodes[copy].holds = Some((generation, end));
-        logs.append(copy, &bytes, dice);
+        logs.append(copy, &bytes, env);
         if end < len {
             self.steps.push_front(Step::Copy(name));
         } else {
@@ -329,8 +337,8 @@ fn date(days: usize) -> String {
 }
 
 /// How many of `len` bytes the next write takes.
-fn piece(len: usize, dice: &mut Dice) -> usize {
-    if len == 0 || dice.rng.bool() { len } else { dice.rng.usize(1..=len) }
+fn piece(len: usize, env: &mut Env) -> usize {
+    if len == 0 || env.rng.bool() { len } else { env.rng.usize(1..=len) }
 }
 
 fn compress(bytes: &[u8], name: &str) -> io::Result<Vec<u8>> {

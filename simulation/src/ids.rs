@@ -23,9 +23,9 @@ impl Ids {
         }
     }
 
-    /// An id that names two events. `is_excused` is asked about generations that start with the same line.
-    pub(crate) fn find_reused(&self, generations: &[Generation], is_excused: bool) -> Option<EventId> {
-        // A first write that stops before its tag is a header too.
+    /// An id that names two events. With `is_allowed`, generations that start alike may share ids.
+    pub(crate) fn find_reused(&self, generations: &[Generation], is_allowed: bool) -> Option<EventId> {
+        // A first write that stops before its tag is the same in every generation, as a header is.
         let has_bare_start = generations.iter().any(|it| {
             it.pauses.first().is_some_and(|end| {
                 it.header_bytes == 0 && generation_of(&it.bytes[..*end]).is_none() && !it.is_uniform()
@@ -33,6 +33,6 @@ impl Ids {
         });
         let is_alike =
             |pair: &[usize; 2]| has_bare_start || pair.iter().all(|it| generations[*it].header_bytes > 0);
-        self.reused.iter().find(|(_, pair)| !(is_excused && is_alike(pair))).map(|(id, _)| *id)
+        self.reused.iter().find(|(_, pair)| !(is_allowed && is_alike(pair))).map(|(id, _)| *id)
     }
 }

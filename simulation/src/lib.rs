@@ -9,11 +9,10 @@
 //! ```
 
 mod database;
-mod dice;
 mod disk;
+mod env;
 mod family;
 mod generation;
-mod habits;
 mod ids;
 mod limits;
 mod logs;
@@ -21,6 +20,7 @@ mod media;
 mod mirror;
 mod oracle;
 mod process;
+mod profile;
 mod run;
 mod scenario;
 mod volume;

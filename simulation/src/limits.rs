@@ -5,7 +5,7 @@ use std::time::Duration;
 use fishweir_engine::{Builder, PipelineStatus};
 use fishweir_governor::{GovernorSettings, QueueSettings, QueueSize, Threshold, TransferSettings, WhenFull};
 
-use crate::dice::Dice;
+use crate::env::Env;
 use crate::run::Failure;
 
 /// Zero is no limit.
@@ -19,17 +19,17 @@ pub(crate) struct Limits {
 
 impl Limits {
     /// A store that keeps events gets no cap, since it would never have room again.
-    pub(crate) fn new(dice: &mut Dice, keeps_events: bool) -> Self {
+    pub(crate) fn new(env: &mut Env, keeps_events: bool) -> Self {
         Self {
-            eps: dice.pick(&[0, 0, 0, 20]),
-            queue_events: if keeps_events { 0 } else { dice.pick(&[0, 0, 12]) },
-            when_full: dice.pick(&[
+            eps: env.pick(&[0, 0, 0, 20]),
+            queue_events: if keeps_events { 0 } else { env.pick(&[0, 0, 12]) },
+            when_full: env.pick(&[
                 WhenFull::Wait,
                 WhenFull::Wait,
                 WhenFull::DropNewest,
                 WhenFull::DropOldest,
             ]),
-            transfer_records: dice.pick(&[0, 0, 0, 7]),
+            transfer_records: env.pick(&[0, 0, 0, 7]),
         }
     }
 

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use fishweir_files::volume::{FileChange, Hints};
 use fishweir_seekstate::Stat;
 
-use crate::dice::Dice;
+use crate::env::Env;
 use crate::generation::{Generation, generation_of};
 use crate::mirror::ORIGIN;
 use crate::scenario::Scenario;
 
-pub(crate) struct Node {
+#[derive(Default)]
+pub(crate) struct LogFile {
     pub(crate) bytes: Vec<u8>,
     pub(crate) stat: Stat,
     pub(crate) name: Option<String>,
@@ -25,7 +26,7 @@ pub(crate) struct Node {
 
 pub(crate) struct Logs {
     scenario: Scenario,
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<LogFile>,
     /// By path.
     pub(crate) names: BTreeMap<String, usize>,
     pub(crate) links: BTreeMap<String, String>,
@@ -57,29 +58,29 @@ impl Logs {
         }
     }
 
-    fn stamp(&self, dice: &Dice) -> i64 {
-        let wall = dice.now().wall.as_nanos();
-        // An odd start keeps fine times from looking like whole seconds.
+    fn stamp(&self, env: &Env) -> i64 {
+        let wall = env.now().wall.as_nanos();
+        // The offset of 1 ns keeps a fine-grained time from looking like whole seconds.
         wall - (wall - i64::from(self.scenario.tick_ns < 1_000_000_000)) % self.scenario.tick_ns
     }
 
-    fn hint(&self, node: usize, change: FileChange, dice: &mut Dice) {
-        self.nodes[node].name.iter().for_each(|path| self.report(Path::new(path), change, dice));
+    fn hint(&self, node: usize, change: FileChange, env: &mut Env) {
+        self.nodes[node].name.iter().for_each(|path| self.report(Path::new(path), change, env));
     }
 
-    fn report(&self, path: &Path, change: FileChange, dice: &mut Dice) {
+    fn report(&self, path: &Path, change: FileChange, env: &mut Env) {
         if let Some(hints) = &self.hints
             && path.parent().is_some_and(|folder| self.watched.contains(folder))
-            && !dice.one_in(self.scenario.missed_hint_odds)
+            && !env.one_in(self.scenario.missed_hint_odds)
         {
             hints.report(path.into(), change);
         }
     }
 
-    pub(crate) fn link(&mut self, path: &str, target: &str, dice: &mut Dice) {
-        dice.note("logs", format_args!("point {path} to {target}"));
+    pub(crate) fn link(&mut self, path: &str, target: &str, env: &mut Env) {
+        env.trace("logs", format_args!("point {path} to {target}"));
         self.links.insert(path.into(), target.into());
-        self.report(Path::new(path), FileChange::Replaced, dice);
+        self.report(Path::new(path), FileChange::Replaced, env);
     }
 
     pub(crate) fn set_writer(&mut self, node: usize, has_writer: bool) {
@@ -105,8 +106,8 @@ impl Logs {
 
     /// Notes that the pipeline has seen the size of `node` through a descriptor.
     pub(crate) fn note_size(&mut self, node: usize) {
-        if let Node { holds: Some((generation, len)), has_writer: true, .. } = self.nodes[node]
-            // Half a first line is not tied to one generation.
+        if let LogFile { holds: Some((generation, len)), has_writer: true, .. } = self.nodes[node]
+            // Half a first line could belong to any generation.
             && generation_of(&self.nodes[node].bytes).is_some()
             // With the size that another generation had, it is held as half overwritten.
             && !self.generations[..generation].iter().any(|other| other.pauses.contains(&len))
@@ -120,9 +121,8 @@ impl Logs {
         for generation in &mut self.generations {
             generation.seen_bytes = 0;
             generation.was_copied_over_unseen |= generation.is_being_copied_over;
-        }
-        for generation in self.generations.iter_mut().filter(|it| !it.is_dealt_with) {
-            generation.has_outrun_a_restart = generation.was_read_past_copy;
+            generation.was_restarted_past_copy |=
+                !generation.is_copy_resolved && generation.was_read_past_copy;
         }
     }
 
@@ -131,12 +131,12 @@ impl Logs {
     }
 
     pub(crate) fn note_clock_going_back(&mut self) {
-        self.generations.iter_mut().for_each(|it| it.has_seen_clock_go_back |= !it.is_dealt_with);
+        self.generations.iter_mut().for_each(|it| it.has_seen_clock_go_back |= !it.is_copy_resolved);
     }
 
     pub(crate) fn note_catching_up(&mut self) {
         for it in &mut self.generations {
-            (it.is_dealt_with, it.is_being_copied_over) = (!it.copy_ends.is_empty(), false);
+            (it.is_copy_resolved, it.is_being_copied_over) = (!it.copy_ends.is_empty(), false);
             it.known_bytes = it.known_bytes.max(it.seen_bytes.min(it.shown_bytes));
         }
     }
@@ -150,97 +150,87 @@ impl Logs {
         }
     }
 
-    pub(crate) fn create(&mut self, name: &str, dice: &mut Dice) -> usize {
+    pub(crate) fn create(&mut self, name: &str, env: &mut Env) -> usize {
         let is_taken = |inode: &u64| {
             let mut others = self.nodes.iter().filter(|node| node.stat.inode == *inode);
             others.any(|node| !self.scenario.reuses_inodes || node.name.is_some() || node.handles > 0)
         };
-        let (inode, now) = ((10..u64::MAX).find(|inode| !is_taken(inode)).unwrap_or(0), self.stamp(dice));
+        let (inode, now) = ((10..u64::MAX).find(|inode| !is_taken(inode)).unwrap_or(0), self.stamp(env));
         let born_ns = if self.scenario.has_birth_times { now } else { 0 };
         let stat = Stat { size: 0, modified_ns: now, changed_ns: now, born_ns, device: 1, inode };
         let node = self.nodes.len();
-        let owned = Some(name.to_owned());
-        self.nodes.push(Node {
-            bytes: Vec::new(),
-            stat,
-            name: owned,
-            handles: 0,
-            has_writer: false,
-            holds: None,
-        });
+        self.nodes.push(LogFile { stat, name: Some(name.to_owned()), ..LogFile::default() });
         self.names.insert(name.to_owned(), node);
-        dice.note("logs", format_args!("create {name} on inode {inode}"));
-        self.hint(node, FileChange::Replaced, dice);
+        env.trace("logs", format_args!("create {name} on inode {inode}"));
+        self.hint(node, FileChange::Replaced, env);
         node
     }
 
     /// Gives the file `name` the name `to`, or deletes it.
-    pub(crate) fn rename(&mut self, name: &str, to: Option<&str>, dice: &mut Dice) {
+    pub(crate) fn rename(&mut self, name: &str, to: Option<&str>, env: &mut Env) {
         let Some(node) = self.names.remove(name) else { return };
         self.has_deleted |= to.is_none();
-        dice.note("logs", format_args!("move {name} to {}", to.unwrap_or("nowhere")));
-        self.hint(node, FileChange::Replaced, dice);
-        (self.nodes[node].name, self.nodes[node].stat.changed_ns) = (to.map(str::to_owned), self.stamp(dice));
+        env.trace("logs", format_args!("move {name} to {}", to.unwrap_or("nowhere")));
+        self.hint(node, FileChange::Replaced, env);
+        (self.nodes[node].name, self.nodes[node].stat.changed_ns) = (to.map(str::to_owned), self.stamp(env));
         if let Some(replaced) = to.and_then(|to| self.names.insert(to.to_owned(), node)) {
             self.nodes[replaced].name = None;
         }
-        self.hint(node, FileChange::Replaced, dice);
+        self.hint(node, FileChange::Replaced, env);
     }
 
-    pub(crate) fn append(&mut self, node: usize, bytes: &[u8], dice: &mut Dice) {
-        self.write_at(node, self.nodes[node].bytes.len(), bytes, dice);
+    pub(crate) fn append(&mut self, node: usize, bytes: &[u8], env: &mut Env) {
+        self.write_at(node, self.nodes[node].bytes.len(), bytes, env);
     }
 
-    pub(crate) fn write_at(&mut self, node: usize, offset: usize, bytes: &[u8], dice: &mut Dice) {
+    pub(crate) fn write_at(&mut self, node: usize, offset: usize, bytes: &[u8], env: &mut Env) {
         let (all, end) = (&mut self.nodes[node].bytes, offset + bytes.len());
         all.resize(end.max(all.len()), 0);
         all[offset..end].copy_from_slice(bytes);
-        let Node { name, bytes: all, .. } = &self.nodes[node];
+        let LogFile { name, bytes: all, .. } = &self.nodes[node];
         let (name, start) = (name.as_deref().unwrap_or("a deleted file"), &bytes[..bytes.len().min(40)]);
-        dice.note(
-            "logs",
-            format_args!("write {name} {offset}..{end} of {}: {}", all.len(), start.escape_ascii()),
-        );
-        self.touch(node, dice);
+        let (len, start) = (all.len(), start.escape_ascii());
+        env.trace("logs", format_args!("write {name} {offset}..{end} of {len}: {start}"));
+        self.touch(node, env);
     }
 
-    pub(crate) fn truncate(&mut self, node: usize, dice: &mut Dice) {
+    pub(crate) fn truncate(&mut self, node: usize, env: &mut Env) {
         (self.nodes[node].bytes, self.nodes[node].holds) = (Vec::new(), None);
         self.has_truncated = true;
-        dice.note("logs", format_args!("truncate {}", self.nodes[node].name.as_deref().unwrap_or("")));
-        self.touch(node, dice);
+        env.trace("logs", format_args!("truncate {}", self.nodes[node].name.as_deref().unwrap_or("")));
+        self.touch(node, env);
     }
 
-    pub(crate) fn cut(&mut self, node: usize, len: usize, dice: &mut Dice) {
+    pub(crate) fn cut(&mut self, node: usize, len: usize, env: &mut Env) {
         if len < self.nodes[node].bytes.len() {
             self.nodes[node].bytes.truncate(len);
-            dice.note(
-                "logs",
-                format_args!("cut {} to {len}", self.nodes[node].name.as_deref().unwrap_or("")),
-            );
-            self.touch(node, dice);
+            let name = self.nodes[node].name.as_deref().unwrap_or("");
+            env.trace("logs", format_args!("cut {name} to {len}"));
+            self.touch(node, env);
         }
     }
 
-    fn touch(&mut self, node: usize, dice: &mut Dice) {
-        let now = self.stamp(dice);
-        let Node { stat, bytes, .. } = &mut self.nodes[node];
+    fn touch(&mut self, node: usize, env: &mut Env) {
+        let now = self.stamp(env);
+        let LogFile { stat, bytes, .. } = &mut self.nodes[node];
         (stat.size, stat.modified_ns, stat.changed_ns) = (bytes.len() as u64, now, now);
-        self.hint(node, FileChange::Written, dice);
+        self.hint(node, FileChange::Written, env);
     }
 
-    pub(crate) fn set_modified(&mut self, node: usize, modified_ns: i64, dice: &mut Dice) {
+    pub(crate) fn set_modified(&mut self, node: usize, modified_ns: i64, env: &mut Env) {
         (self.nodes[node].stat.modified_ns, self.nodes[node].stat.changed_ns) =
-            (modified_ns, self.stamp(dice));
-        self.hint(node, FileChange::Replaced, dice);
+            (modified_ns, self.stamp(env));
+        self.hint(node, FileChange::Replaced, env);
     }
 
-    pub(crate) fn owe_what_is_there(&mut self) {
+    pub(crate) fn mark_recoverable(&mut self) {
         for (_, node) in self.names.iter().filter(|(path, _)| !path.starts_with(ORIGIN)) {
-            let Node { holds: Some((generation, len)), has_writer, .. } = self.nodes[*node] else { continue };
+            let LogFile { holds: Some((generation, len)), has_writer, .. } = self.nodes[*node] else {
+                continue;
+            };
             let generation = &mut self.generations[generation];
-            if has_writer || !generation.is_hard_to_find {
-                generation.owed_bytes = len.max(generation.owed_bytes);
+            if has_writer || !generation.may_lack_template {
+                generation.recoverable_bytes = len.max(generation.recoverable_bytes);
             }
         }
     }

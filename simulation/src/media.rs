@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::dice::Dice;
+use crate::env::Env;
 use crate::scenario::STATE;
 
 #[derive(Clone, Debug, Default)]
@@ -63,28 +63,28 @@ impl File {
     }
 
     /// Marks the dirty pages clean without writing them, as Linux does. They may stay readable.
-    pub(crate) fn drop_dirty_pages(&mut self, dice: &mut Dice) {
+    pub(crate) fn drop_dirty_pages(&mut self, env: &mut Env) {
         self.unsynced.retain(|change| !matches!(change, Change::Bytes { .. }));
-        if dice.rng.bool() {
+        if env.rng.bool() {
             self.cached = self.durable.clone();
             self.unsynced.iter().for_each(|change| self.cached.apply(change));
         }
     }
 
     /// Labels and lengths survive in order, up to some point. Any piece of any write may survive.
-    fn lose_power(&mut self, dice: &mut Dice) {
-        let journalled = dice.rng.usize(..=self.unsynced.len());
+    fn lose_power(&mut self, env: &mut Env) {
+        let journalled = env.rng.usize(..=self.unsynced.len());
         for (index, change) in self.unsynced.drain(..).enumerate() {
             let len = self.durable.bytes.len();
             let survivor = match change {
-                Change::Bytes { offset, bytes } if dice.rng.bool() => {
-                    let end = dice.rng.usize(..=bytes.len());
-                    let start = dice.rng.usize(..=end) * dice.rng.usize(..2);
+                Change::Bytes { offset, bytes } if env.rng.bool() => {
+                    let end = env.rng.usize(..=bytes.len());
+                    let start = env.rng.usize(..=end) * env.rng.usize(..2);
                     Change::Bytes { offset: offset + start, bytes: bytes[start..end].to_vec() }
                 }
                 Change::Bytes { .. } => change,
                 Change::Length(to) if index == journalled && to > len => {
-                    Change::Length(dice.rng.usize(len..to))
+                    Change::Length(env.rng.usize(len..to))
                 }
                 _ if index < journalled => change,
                 _ => continue,
@@ -177,17 +177,17 @@ impl Media {
     }
 
     /// Each unsynced change of a name survives or is lost, independently of the others.
-    pub(crate) fn lose_power(&mut self, dice: &mut Dice) {
+    pub(crate) fn lose_power(&mut self, env: &mut Env) {
         for change in self.unsynced.drain(..) {
-            if dice.rng.bool() {
+            if env.rng.bool() {
                 change.apply(&mut self.durable_names);
             } else {
-                dice.note("disk", format_args!("forgets {change:?}"));
+                env.trace("disk", format_args!("forgets {change:?}"));
             }
         }
         self.names = self.durable_names.clone();
         self.names.retain(|path, _| path.ancestors().all(|folder| self.durable_names.contains_key(folder)));
         self.durable_names = self.names.clone();
-        self.files.iter_mut().for_each(|file| file.lose_power(dice));
+        self.files.iter_mut().for_each(|file| file.lose_power(env));
     }
 }

@@ -1,11 +1,11 @@
-//! A program that copies logs from out of sight into the folder, one system call at a time.
+//! A program that copies logs from another machine into the folder, one system call at a time.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::dice::Dice;
-use crate::habits::Copying;
+use crate::env::Env;
 use crate::logs::Logs;
+use crate::profile::Copying;
 use crate::scenario::LOGS;
 
 /// Where the originals are. It cannot be listed.
@@ -21,8 +21,8 @@ struct Job {
     bytes: Vec<u8>,
     holds: Option<(usize, usize)>,
     modified_ns: i64,
-    /// Whether it is copied before anything else happens.
-    is_hurried: bool,
+    /// Whether it is copied with no step of the pipeline in between.
+    is_atomic: bool,
     /// The file that is being written, and how far.
     copy: Option<(usize, usize)>,
 }
@@ -43,50 +43,44 @@ impl Mirror {
     }
 
     /// Begins to copy the files whose names start with `letter`, and that differ from their copies.
-    pub(crate) fn begin(&mut self, letter: char, logs: &mut Logs, dice: &Dice) {
-        self.began = dice.monotonic;
+    pub(crate) fn begin(&mut self, letter: char, logs: &mut Logs, env: &Env) {
+        self.began = env.monotonic;
         for (path, node) in &logs.names {
             let Some(name) = path.strip_prefix(ORIGIN).and_then(|name| name.strip_prefix('/')) else {
                 continue;
             };
             let (original, copy) = (&logs.nodes[*node], logs.names.get(&format!("{LOGS}/{name}")));
             if name.starts_with(letter) && copy.is_none_or(|copy| logs.nodes[*copy].bytes != original.bytes) {
-                let (bytes, modified_ns) = (original.bytes.clone(), original.stat.modified_ns);
-                self.jobs.push_back(Job {
-                    name: name.into(),
-                    bytes,
-                    holds: original.holds,
-                    modified_ns,
-                    is_hurried: false,
-                    copy: None,
-                });
+                let (name, bytes) = (name.into(), original.bytes.clone());
+                let (holds, modified_ns) = (original.holds, original.stat.modified_ns);
+                self.jobs.push_back(Job { name, bytes, holds, modified_ns, is_atomic: false, copy: None });
             }
         }
     }
 
-    pub(crate) fn step(&mut self, logs: &mut Logs, dice: &mut Dice) {
-        self.call(logs, dice);
-        while self.jobs.front().is_some_and(|job| job.is_hurried) {
-            self.call(logs, dice);
+    pub(crate) fn step(&mut self, logs: &mut Logs, env: &mut Env) {
+        self.call(logs, env);
+        while self.jobs.front().is_some_and(|job| job.is_atomic) {
+            self.call(logs, env);
         }
     }
 
-    fn call(&mut self, logs: &mut Logs, dice: &mut Dice) {
+    fn call(&mut self, logs: &mut Logs, env: &mut Env) {
         let Some(job) = self.jobs.front_mut() else { return };
-        dice.monotonic += Duration::from_micros(10);
+        env.monotonic += Duration::from_micros(10);
         let (path, scratch) = (format!("{LOGS}/{}", job.name), format!("{LOGS}/.{}.x7Qa2B", job.name));
         let Some((node, done)) = job.copy else {
             let node = match (self.copying, logs.names.get(&path).copied()) {
-                (Copying::ByScratchFile, _) => logs.create(&scratch, dice),
-                (_, None) => logs.create(&path, dice),
+                (Copying::ByScratchFile, _) => logs.create(&scratch, env),
+                (_, None) => logs.create(&path, env),
                 (Copying::InPlace, Some(node)) => {
                     // A file that was never seen whole cannot be known to be half overwritten.
-                    job.is_hurried = !logs.committed.remove(&(path, logs.nodes[node].stat.size));
+                    job.is_atomic = !logs.committed.remove(&(path, logs.nodes[node].stat.size));
                     node
                 }
                 (Copying::Over, Some(node)) => {
                     logs.note_copying_over(node);
-                    logs.truncate(node, dice);
+                    logs.truncate(node, env);
                     node
                 }
             };
@@ -95,22 +89,21 @@ impl Mirror {
             return;
         };
         if done < job.bytes.len() {
-            let end =
-                if dice.rng.bool() { job.bytes.len() } else { dice.rng.usize(done..job.bytes.len()) + 1 };
+            let end = if env.rng.bool() { job.bytes.len() } else { env.rng.usize(done..job.bytes.len()) + 1 };
             let end = end.max(FIRST_WRITE_BYTES).min(job.bytes.len());
             logs.nodes[node].holds = None;
-            logs.write_at(node, done, &job.bytes[done..end], dice);
+            logs.write_at(node, done, &job.bytes[done..end], env);
             job.copy = Some((node, end));
             return;
         }
-        logs.cut(node, done, dice);
+        logs.cut(node, done, env);
         logs.nodes[node].holds = job.holds;
         logs.set_writer(node, false);
         if self.copying != Copying::Over {
-            logs.set_modified(node, job.modified_ns, dice);
+            logs.set_modified(node, job.modified_ns, env);
         }
         if self.copying == Copying::ByScratchFile {
-            logs.rename(&scratch, Some(&path), dice);
+            logs.rename(&scratch, Some(&path), env);
         }
         self.jobs.pop_front();
     }

@@ -17,7 +17,7 @@ use crate::world::{Shared, World};
 pub(crate) const PUSHED: &str = "pushed ";
 
 /// Checks every destination and the ledger, and returns how many lines each destination has.
-pub(crate) fn judge(
+pub(crate) fn check(
     world: &Shared,
     state: &StateWriter,
     segments: Segments,
@@ -27,7 +27,7 @@ pub(crate) fn judge(
     let totals = state.ledger().totals();
     check_ids(&world.lock())?;
     if totals.dropped > 0 && scenario.limits.may_drop() {
-        return judge_drops(world, state);
+        return check_with_drops(world, state);
     }
     let mut texts = Vec::new();
     if scenario.keeps_events {
@@ -46,7 +46,7 @@ pub(crate) fn judge(
     let mut tally = Tally::new(generations);
     for text in &texts {
         tally = Tally::new(generations);
-        text.split_inclusive(|byte| *byte == b'\n').try_for_each(|line| tally.add(line))?;
+        tally.add_all(text)?;
         tally.check_nothing_is_missing(acknowledged)?;
         ensure(*text == texts[0], || "the destinations differ".to_owned())?;
     }
@@ -58,27 +58,27 @@ pub(crate) fn judge(
     ensure(is_balanced, || format!("the ledger is wrong for {} lines: {:?}", tally.lines, state.ledger()))?;
     let written: usize = generations.iter().map(|generation| generation.bytes.len()).sum();
     // A copy that is being read again can be deleted too.
-    let doubtful: usize = generations.iter().filter_map(Generation::doubtful_copy_end).sum();
-    let doubtful = doubtful
+    let repeatable: usize = generations.iter().filter_map(Generation::repeatable_copy_end).sum();
+    let repeatable = repeatable
         + generations.iter().filter(|it| it.was_copied_over_unseen).map(|it| it.bytes.len()).sum::<usize>();
-    let missing = (written + doubtful + world.logs.archive_excess_bytes - tally.read_bytes()) as u64;
-    // A size can be put down to the wrong generation if a truncation hides behind a race or a header.
+    let missing = (written + repeatable + world.logs.archive_excess_bytes - tally.read_bytes()) as u64;
+    // A size can be attributed to the wrong generation if a race or a shared header hides a truncation.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
-    // A lone header also passes for a copy of any generation of which only the header has been read.
+    // A file that is only a header also looks like a copy of any generation of which only the header has been read.
     let has_lone_header = generations.iter().any(|it| it.bytes.len() == it.header_bytes);
-    // So does one generation for another that says the same, while that is out of sight.
-    let is_confused = generations.iter().any(Generation::is_uniform)
+    // A generation also looks like a copy of another with the same lines, while that is missed or unreadable.
+    let may_mix_generations = generations.iter().any(Generation::is_uniform)
         && scenario.race_odds + scenario.read_error_odds + scenario.missed_hint_odds > 0;
     // A mirror that overwrites a file between two calls is a truncation too.
     let is_overwritten = scenario.race_odds > 0 && world.families.iter().any(Family::is_overwritten_in_place);
     let is_exact = !is_overwritten
-        && !is_confused
+        && !may_mix_generations
         && !has_lone_header
         && (!world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers));
     ensure(totals.lost_bytes <= missing || !is_exact, || {
         format!("{} bytes count as lost, of {missing}", totals.lost_bytes)
     })?;
-    // A file that goes or fails between two calls may never get a stream, and a header is not tied to one.
+    // A file that goes or fails between two calls may never get a stream, and a header fits any stream.
     let is_bounded = scenario.race_odds == 0 && scenario.read_error_odds == 0 && !has_headers;
     let least = tally.known_unread_bytes() as u64;
     ensure(totals.lost_bytes >= least || !is_bounded, || {
@@ -91,18 +91,18 @@ pub(crate) fn judge(
 fn check_ids(world: &World) -> Result<(), Failure> {
     let scenario = world.scenario;
     // Only its file tells a generation from the next with the same header, until one of them is committed.
-    let is_excused = world.logs.has_truncated
+    let is_allowed = world.logs.has_truncated
         || world.logs.has_deleted
         || !scenario.has_birth_times
         || scenario.tick_ns > 1
         || scenario.clock_step_odds > 0;
-    let reused = world.ids.find_reused(&world.logs.generations, is_excused);
+    let reused = world.ids.find_reused(&world.logs.generations, is_allowed);
     reused.map_or(Ok(()), |id| Err(format!("two events have the id {id}").into()))
 }
 
 /// Checks that each destination has as many events as the ledger says, each once and in order, and that the
 /// rest count as dropped.
-fn judge_drops(world: &Shared, state: &StateWriter) -> Result<u64, Failure> {
+fn check_with_drops(world: &Shared, state: &StateWriter) -> Result<u64, Failure> {
     let (world, ledger, mut lines) = (world.lock(), state.ledger(), 0);
     let totals = ledger.totals();
     let wrong = || format!("the ledger is wrong after drops: {ledger:?}");
@@ -111,11 +111,7 @@ fn judge_drops(world: &Shared, state: &StateWriter) -> Result<u64, Failure> {
         let counts = ledger.destinations.iter().find(|(name, _)| name.ends_with(path));
         let counts = counts.map_or(DestinationCounts::default(), |(_, counts)| *counts);
         let mut tally = Tally { allows_gaps: true, ..Tally::new(&world.logs.generations) };
-        world
-            .media
-            .bytes(Path::new(path))
-            .split_inclusive(|byte| *byte == b'\n')
-            .try_for_each(|line| tally.add(line))?;
+        tally.add_all(world.media.bytes(Path::new(path)))?;
         lines = tally.lines;
         ensure(counts.accepted == counts.delivered + counts.dropped, wrong)?;
         ensure(world.scenario.is_multiline || counts.delivered == lines, wrong)?;
@@ -169,7 +165,7 @@ fn line_starts(bytes: &[u8]) -> impl Iterator<Item = usize> {
     [0].into_iter().chain(ends.map(|(at, _)| at + 1))
 }
 
-/// Whether `text` is the start of a line, up to a pause that could pass for the end of `generation`.
+/// Whether `text` is the start of a line, up to a pause that could be mistaken for the end of `generation`.
 fn is_fragment(generation: &Generation, text: &[u8]) -> bool {
     let is_start = |before: &[u8]| before.last().is_none_or(|byte| *byte == b'\n');
     let mut pauses = generation.pauses.iter().filter(|_| generation.may_have_fragments);
@@ -177,18 +173,19 @@ fn is_fragment(generation: &Generation, text: &[u8]) -> bool {
 }
 
 /// How far one destination has got through each generation.
+#[derive(Default)]
 struct Tally<'a> {
     generations: &'a [Generation],
     /// Where each generation's next line starts.
     offsets: Vec<usize>,
-    /// The same, in a second reading of a [doubtful copy](Generation::doubtful_copy_end).
+    /// The same, in a second reading of a [copy that may be repeated](Generation::repeatable_copy_end).
     repeats: Vec<Option<usize>>,
     /// How much of that line has come as a fragment.
     fragments: Vec<usize>,
     /// Whether lines may be missing, because events were dropped.
     allows_gaps: bool,
     headers: usize,
-    /// The lines of the logs whose generations all say the same.
+    /// The lines of the logs whose generations all have the same lines.
     uniform_lines: usize,
     pushed: BTreeSet<u64>,
     lines: u64,
@@ -197,17 +194,12 @@ struct Tally<'a> {
 impl<'a> Tally<'a> {
     fn new(generations: &'a [Generation]) -> Self {
         let offsets: Vec<_> = generations.iter().map(|generation| generation.header_bytes).collect();
-        Self {
-            generations,
-            repeats: vec![None; offsets.len()],
-            fragments: vec![0; offsets.len()],
-            offsets,
-            allows_gaps: false,
-            headers: 0,
-            uniform_lines: 0,
-            pushed: BTreeSet::new(),
-            lines: 0,
-        }
+        let (repeats, fragments) = (vec![None; offsets.len()], vec![0; offsets.len()]);
+        Self { generations, offsets, repeats, fragments, ..Self::default() }
+    }
+
+    fn add_all(&mut self, text: &[u8]) -> Result<(), Failure> {
+        text.split_inclusive(|byte| *byte == b'\n').try_for_each(|line| self.add(line))
     }
 
     fn add(&mut self, line: &[u8]) -> Result<(), Failure> {
@@ -235,12 +227,12 @@ impl<'a> Tally<'a> {
         let Some(number) = generation_of(text).filter(|it| *it < self.generations.len()) else {
             return ensure(self.generations.iter().any(|it| is_fragment(it, text)), invented);
         };
-        // Its first part may have been taken for history.
-        if self.allows_gaps || self.generations[number].is_hard_to_find {
-            let (Generation { bytes, pauses, copy_ends, .. }, offset) =
-                (&self.generations[number], &mut self.offsets[number]);
+        let (generation, offset) = (&self.generations[number], &mut self.offsets[number]);
+        let Generation { bytes, pauses, copy_ends, .. } = generation;
+        // Its first part may have been skipped as history.
+        if self.allows_gaps || generation.may_lack_template {
             let is_end = |end| {
-                let is_pause = self.generations[number].may_have_fragments && pauses.contains(&end);
+                let is_pause = generation.may_have_fragments && pauses.contains(&end);
                 bytes.get(end).is_none_or(|byte| *byte == b'\n') || copy_ends.contains(&end) || is_pause
             };
             let mut starts = line_starts(&bytes[*offset..]).map(|at| *offset + at);
@@ -248,26 +240,24 @@ impl<'a> Tally<'a> {
                 .find(|at| bytes[*at..].starts_with(text) && is_end(at + text.len()))
                 .unwrap_or(*offset);
         }
-        let (Generation { bytes, copy_ends, .. }, offset) =
-            (&self.generations[number], &mut self.offsets[number]);
         let (rest, end) = (&bytes[*offset..], *offset + text.len());
         // Half a line is an event only where a file ends for good.
         let len = if rest.starts_with(line) {
             line.len()
         } else if rest.starts_with(text) && (end == bytes.len() || copy_ends.contains(&end)) {
             text.len()
-        } else if rest.starts_with(text) && is_fragment(&self.generations[number], text) {
+        } else if rest.starts_with(text) && is_fragment(generation, text) {
             // The whole line comes again.
             self.fragments[number] = text.len();
             return Ok(());
-        } else if self.generations[number].was_copied_over_unseen
+        } else if generation.was_copied_over_unseen
             && *offset < LONG_BYTES + text.len()
             && bytes.starts_with(text)
         {
-            // It could be a new generation that says the same.
+            // The pipeline could not tell it from a new generation with the same lines.
             *offset = 0;
             line.len().min(bytes.len())
-        } else if let Some(end) = self.generations[number].doubtful_copy_end()
+        } else if let Some(end) = generation.repeatable_copy_end()
             && let Some(at) = self.repeats[number]
                 .or_else(|| bytes[..*offset].windows(text.len()).rposition(|it| it == text))
             && bytes[at.min(end)..end].split(|byte| *byte == b'\n').next() == Some(text)
@@ -301,33 +291,29 @@ impl<'a> Tally<'a> {
     /// The bytes that a process which caught up had seen, and that are not delivered.
     fn known_unread_bytes(&self) -> usize {
         let all = self.generations.iter().zip(&self.offsets).filter(|(it, _)| !it.is_uniform());
-        // A fragment that ends before its tag is nobody's.
-        let unread = |(it, offset): (&Generation, &usize)| match it.may_have_fragments {
-            true => it.bytes[..it.known_bytes]
-                .iter()
-                .rposition(|byte| *byte == b'\n')
-                .map_or(0, |at| at + 1)
-                .saturating_sub(
-                    *offset + it.bytes[*offset..].iter().take_while(|byte| **byte != b'\n').count(),
-                ),
-            false => it.known_bytes.saturating_sub(*offset),
+        // A fragment that ends before its tag belongs to no known generation, so only whole lines count.
+        let unread = |(it, offset): (&Generation, &usize)| {
+            if !it.may_have_fragments {
+                return it.known_bytes.saturating_sub(*offset);
+            }
+            let next_line_len = it.bytes[*offset..].iter().take_while(|byte| **byte != b'\n').count();
+            line_starts(&it.bytes[..it.known_bytes])
+                .last()
+                .unwrap_or(0)
+                .saturating_sub(offset + next_line_len)
         };
         all.map(unread).sum()
     }
 
     fn check_nothing_is_missing(&self, acknowledged: &BTreeSet<u64>) -> Result<(), Failure> {
         let pairs = || self.generations.iter().zip(&self.offsets);
-        if let Some((generation, offset)) = pairs()
-            .zip(&self.fragments)
-            .find(|((it, offset), fragment)| !it.is_uniform() && **offset + **fragment < it.owed_bytes)
-            .map(|(pair, _)| pair)
-        {
-            return Err(
-                format!("a recoverable line is missing: {}", show(&generation.bytes[*offset..])).into()
-            );
+        for ((it, offset), fragment) in pairs().zip(&self.fragments) {
+            let is_complete = it.is_uniform() || offset + fragment >= it.recoverable_bytes;
+            ensure(is_complete, || format!("a recoverable line is missing: {}", show(&it.bytes[*offset..])))?;
         }
-        let owed: usize = self.generations.iter().filter(|it| it.is_uniform()).map(|it| it.owed_bytes).sum();
-        ensure(self.uniform_lines * UNIFORM_LINE.len() >= owed, || {
+        let recoverable: usize =
+            self.generations.iter().filter(|it| it.is_uniform()).map(|it| it.recoverable_bytes).sum();
+        ensure(self.uniform_lines * UNIFORM_LINE.len() >= recoverable, || {
             "a line that generations share is missing".to_owned()
         })?;
         if let Some(number) = acknowledged.difference(&self.pushed).next() {
@@ -336,10 +322,10 @@ impl<'a> Tally<'a> {
         // A generation that is only a header cannot be told from the start of the next.
         let with_header = || pairs().filter(|(generation, _)| generation.header_bytes > 0);
         let least = with_header().filter(|(generation, offset)| **offset > generation.header_bytes).count();
-        let doubtful = with_header()
-            .filter(|(it, _)| it.doubtful_copy_end().is_some() || it.copy_ends.contains(&it.header_bytes))
+        let repeatable = with_header()
+            .filter(|(it, _)| it.repeatable_copy_end().is_some() || it.copy_ends.contains(&it.header_bytes))
             .count();
-        let expected = least..=with_header().count() + doubtful;
+        let expected = least..=with_header().count() + repeatable;
         ensure(expected.contains(&self.headers), || {
             format!("headers number {}, not {expected:?}", self.headers)
         })

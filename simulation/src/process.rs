@@ -1,4 +1,4 @@
-//! One life of the pipeline, whose workers are stepped in a seeded order.
+//! One process of the pipeline, whose workers are stepped in a seeded order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,22 +15,22 @@ use crate::run::Failure;
 use crate::scenario::{LOGS, STATE};
 use crate::volume::{NODE, SimulatedVolume};
 use crate::world::Shared;
-use crate::wrappers::{Flaky, Rationed};
+use crate::wrappers::{FlakySink, SmallTurns};
 
 pub(crate) struct Process {
     workers: Vec<(Worker, Wait)>,
     pub(crate) monitor: PipelineHandle,
     pub(crate) pusher: Option<Pusher>,
-    /// Whether it has met no fault, and so has no excuse for an error.
-    pub(crate) is_undisturbed: bool,
+    /// Whether it has met no fault, and so must not end with an error.
+    pub(crate) is_fault_free: bool,
 }
 
 impl Process {
     pub(crate) fn start(world: &Shared, state: &MemoryState, mode: Mode) -> Result<Self, Failure> {
-        let (scenario, is_undisturbed) = {
+        let (scenario, is_fault_free) = {
             let world = &mut *world.lock();
-            world.dice.note("process", format_args!("starts: {mode:?}"));
-            (world.scenario, world.is_calm)
+            world.env.trace("process", format_args!("starts: {mode:?}"));
+            (world.scenario, world.faults_off)
         };
         let disk = Arc::new(SimulatedDisk(world.clone()));
         let pattern = if scenario.names_live_logs { format!("{LOGS}/*.log") } else { LOGS.to_owned() };
@@ -38,12 +38,12 @@ impl Process {
         let decoding = Decoding { multiline, time_zone: Some("UTC".into()), ..Decoding::default() };
         let files = Files::on_volume(SimulatedVolume(world.clone()), pattern).decoding(decoding);
         let mut builder = Pipeline::builder(STATE)
-            .source(Rationed(files, world.clone()))
+            .source(SmallTurns(files, world.clone()))
             .segments_on(disk.clone(), scenario.segment_bytes)
             .commit_interval(scenario.commit_interval)
             .memory_limit_bytes(scenario.memory_limit_bytes);
         for path in scenario.outputs {
-            builder = builder.sink(Flaky(FileSink::on(disk.clone(), path, Format::Raw), world.clone()));
+            builder = builder.sink(FlakySink(FileSink::on(disk.clone(), path, Format::Raw), world.clone()));
         }
         if scenario.keeps_events {
             builder = builder.store();
@@ -57,7 +57,7 @@ impl Process {
         state.fail_next_commit(None);
         let assembly = Assembly::new(builder, mode, state.open(STATE)?)?;
         let workers = assembly.workers.into_iter().map(|worker| (worker, Wait::Nothing)).collect();
-        Ok(Self { workers, monitor: assembly.handle, pusher, is_undisturbed })
+        Ok(Self { workers, monitor: assembly.handle, pusher, is_fault_free })
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -72,21 +72,21 @@ impl Process {
     /// Steps one of the workers that have a reason to run now.
     pub(crate) fn step(&mut self, shared: &Shared, state: &MemoryState) {
         let mut world = shared.lock();
-        let now = world.dice.now();
+        let now = world.env.now();
         let is_ready = |at: &usize| due(&self.workers[*at]).is_some_and(|moment| moment <= now.monotonic);
         let ready: Vec<_> = (0..self.workers.len()).filter(is_ready).collect();
-        let index = world.dice.pick(&ready);
+        let index = world.env.pick(&ready);
         let (worker, wait) = &mut self.workers[index];
         let scenario = world.scenario;
         let is_committer = worker.role() == "committer";
         let failure = if is_committer && world.media.room_bytes == Some(0) {
             Some(CommitFailure::Before)
         } else {
-            let fails = is_committer && world.strikes(scenario.disk_error_odds);
-            fails.then(|| world.dice.pick(&[CommitFailure::Before, CommitFailure::After]))
+            let fails = is_committer && world.injects_fault(scenario.disk_error_odds);
+            fails.then(|| world.env.pick(&[CommitFailure::Before, CommitFailure::After]))
         };
         if is_committer {
-            world.dice.note("commit", format_args!("steps; failure: {failure:?}"));
+            world.env.trace("commit", format_args!("steps; failure: {failure:?}"));
         }
         drop(world);
 
@@ -95,7 +95,7 @@ impl Process {
         if *wait == Wait::Done {
             self.workers.remove(index);
         }
-        shared.lock().risk_crash(scenario.crash_odds * if failure.is_some() { 1 } else { 6 });
+        shared.lock().maybe_crash(scenario.crash_odds * if failure.is_some() { 1 } else { 6 });
     }
 }
 

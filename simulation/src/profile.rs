@@ -1,6 +1,6 @@
 //! How one log is written and rotated.
 
-use crate::dice::Dice;
+use crate::env::Env;
 use crate::scenario::{LOGS, Scenario};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub(crate) enum Method {
 pub(crate) enum Naming {
     Numbered,
     Dated,
-    /// As svlogd's, which are in no family.
+    /// Named by a time, as svlogd's are. Such names are in no family.
     Stamped,
 }
 
@@ -31,13 +31,13 @@ pub(crate) enum Copying {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Habits {
+pub(crate) struct Profile {
     pub(crate) method: Method,
     pub(crate) naming: Naming,
     /// Where rotations go.
     pub(crate) folder: &'static str,
     /// Whether the pipeline has seen one rotation before any fault.
-    pub(crate) is_known: bool,
+    pub(crate) rotates_first: bool,
     pub(crate) mirror: Option<Copying>,
     /// How many rotations are kept.
     pub(crate) kept: usize,
@@ -56,50 +56,50 @@ pub(crate) struct Habits {
     pub(crate) block_bytes: usize,
     pub(crate) half_line_odds: u32,
     pub(crate) burst_odds: u32,
-    pub(crate) accident_odds: u32,
+    pub(crate) deletion_odds: u32,
 }
 
-impl Habits {
-    pub(crate) fn new(letter: char, scenario: &Scenario, dice: &mut Dice) -> Self {
+impl Profile {
+    pub(crate) fn new(letter: char, scenario: &Scenario, env: &mut Env) -> Self {
         let usual = Self {
-            method: dice.pick(&[Method::Rename, Method::CopyTruncate]),
-            naming: dice.pick(&[Naming::Numbered, Naming::Numbered, Naming::Dated]),
+            method: env.pick(&[Method::Rename, Method::CopyTruncate]),
+            naming: env.pick(&[Naming::Numbered, Naming::Numbered, Naming::Dated]),
             folder: LOGS,
-            is_known: false,
+            rotates_first: false,
             mirror: None,
-            kept: dice.pick(&[1, 2, 9, 9]),
-            archive: dice.pick(&[None, None, Some("gz"), Some("zst")]),
-            delays_compression: dice.rng.bool(),
-            header_bytes: dice.pick(&[0, 0, 0, 20, 300]),
-            prefix: dice.pick(&["", "2027-01-02T00:00:00Z "]),
-            filler_bytes: dice.pick(&[0, 30, 200]),
+            kept: env.pick(&[1, 2, 9, 9]),
+            archive: env.pick(&[None, None, Some("gz"), Some("zst")]),
+            delays_compression: env.rng.bool(),
+            header_bytes: env.pick(&[0, 0, 0, 20, 300]),
+            prefix: env.pick(&["", "2027-01-02T00:00:00Z "]),
+            filler_bytes: env.pick(&[0, 30, 200]),
             is_uniform: false,
-            block_bytes: dice.pick(&[0, 0, 0, 64]),
-            half_line_odds: dice.pick(&[0, 3]),
-            burst_odds: if dice.one_in(40) { 6 } else { 0 },
-            accident_odds: dice.pick(&[0, 0, 4]),
+            block_bytes: env.pick(&[0, 0, 0, 64]),
+            half_line_odds: env.pick(&[0, 3]),
+            burst_odds: if env.one_in(40) { 6 } else { 0 },
+            deletion_odds: env.pick(&[0, 0, 4]),
         };
         let has_exact_times =
             scenario.has_birth_times && scenario.tick_ns < 1_000_000_000 && scenario.clock_step_odds == 0;
-        // Beyond a family only their bytes tie files together, and a header ties too many.
-        let distant = Self { is_known: !dice.one_in(3), header_bytes: 0, ..usual };
-        match dice.rng.u32(..20) {
-            0..2 => Self { folder: dice.pick(&["/logs/old", "/attic"]), ..distant },
-            2 => Self { method: Method::Rename, naming: Naming::Stamped, ..distant },
+        // Outside a family, files are matched only by their bytes, and a shared header would match too many.
+        let outside_family = Self { rotates_first: !env.one_in(3), header_bytes: 0, ..usual };
+        match env.rng.u32(..20) {
+            0..2 => Self { folder: env.pick(&["/logs/old", "/attic"]), ..outside_family },
+            2 => Self { method: Method::Rename, naming: Naming::Stamped, ..outside_family },
             3 => Self {
                 method: Method::Link,
                 naming: Naming::Dated,
                 folder: "/days",
-                is_known: true,
-                accident_odds: 0,
-                ..distant
+                rotates_first: true,
+                deletion_odds: 0,
+                ..outside_family
             },
             4..7 => Self {
-                mirror: Some(dice.pick(&[Copying::ByScratchFile, Copying::Over, Copying::InPlace])),
+                mirror: Some(env.pick(&[Copying::ByScratchFile, Copying::Over, Copying::InPlace])),
                 method: Method::Rename,
                 archive: None,
                 header_bytes: 0,
-                accident_odds: 0,
+                deletion_odds: 0,
                 block_bytes: 0,
                 half_line_odds: if scenario.is_multiline { 0 } else { usual.half_line_odds },
                 ..usual
@@ -114,15 +114,15 @@ impl Habits {
                 block_bytes: 0,
                 half_line_odds: 0,
                 burst_odds: 3,
-                accident_odds: 0,
+                deletion_odds: 0,
                 ..usual
             },
             _ => usual,
         }
     }
 
-    /// Whether rotations go where only a shape leads.
-    pub(crate) fn needs_shape(&self, scenario: &Scenario) -> bool {
+    /// Whether rotations go where only a rotation template covers them.
+    pub(crate) fn needs_template(&self, scenario: &Scenario) -> bool {
         let is_beside = self.folder == LOGS && self.naming != Naming::Stamped;
         !(is_beside || (!scenario.names_live_logs && self.folder.starts_with(LOGS)))
     }

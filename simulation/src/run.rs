@@ -1,4 +1,4 @@
-//! One seed from start to end: trouble, calm, and the verdict.
+//! One seed from start to end: faults, then time to converge with none, then the oracle's check.
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -12,8 +12,8 @@ use fishweir_store::{Ledger, Segments};
 use parking_lot::Mutex;
 
 use crate::database::Database;
-use crate::dice::Dice;
 use crate::disk::{SimulatedDisk, SyncSite};
+use crate::env::Env;
 use crate::family::Family;
 use crate::oracle::{self, PUSHED};
 use crate::process::Process;
@@ -71,14 +71,14 @@ impl Simulation {
 
     /// Runs it to the end, or to the first broken promise.
     pub fn run(self) -> Outcome {
-        let world = World::new(Dice::new(self.seed, self.is_traced), self.skipped_sync);
+        let world = World::new(Env::new(self.seed, self.is_traced), self.skipped_sync);
         let (scenario, world) = (world.scenario, Arc::new(Mutex::new(world)));
         let mut outcome = Outcome::default();
         let result = Database::new(self.skipped_sync).map_err(Failure::from).and_then(|database| {
             let (world, outcome, acknowledged) = (&world, &mut outcome, Arc::default());
-            Run { world, scenario, database, process: None, pushed: 0, acknowledged, outcome }.play()
+            Run { world, scenario, database, process: None, pushed: 0, acknowledged, outcome }.simulate()
         });
-        let trace = world.lock().dice.trace.take().unwrap_or_default();
+        let trace = world.lock().env.trace.take().unwrap_or_default();
         Outcome { failure: result.err().map(|failure| failure.to_string()), trace, ..outcome }
     }
 }
@@ -94,20 +94,20 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn play(mut self) -> Result<(), Failure> {
+    fn simulate(mut self) -> Result<(), Failure> {
         // Rotations from before a pattern's first sync are history, and are skipped on purpose.
-        let has_known_logs = self.world.lock().families.iter().any(Family::is_known);
-        if self.scenario.names_live_logs || has_known_logs {
+        let any_rotates_first = self.world.lock().families.iter().any(Family::rotates_first);
+        if self.scenario.names_live_logs || any_rotates_first {
             self.world.lock().prepare_logs(Family::write_some);
-            self.world.lock().calm_down();
+            self.world.lock().stop_faults();
             self.run_to_end()?;
         }
-        if has_known_logs {
+        if any_rotates_first {
             self.world.lock().prepare_logs(Family::rotate);
             self.run_to_end()?;
         }
         for _ in 0..self.scenario.actions {
-            self.world.lock().is_calm = false;
+            self.world.lock().faults_off = false;
             self.act()?;
         }
         let converged = self.converge()?;
@@ -121,7 +121,7 @@ impl Run<'_> {
         self.recover()?;
         self.run_to_end()?;
         let state = self.database.current.open(STATE)?;
-        self.outcome.lines = oracle::judge(self.world, &state, self.segments(), &self.acknowledged.lock())?;
+        self.outcome.lines = oracle::check(self.world, &state, self.segments(), &self.acknowledged.lock())?;
         let (before, after) = (converged.totals(), state.ledger().totals());
         if (before.read, before.delivered) != (after.read, after.delivered) {
             return Err(format!("it had not converged: {before:?} became {after:?}").into());
@@ -141,26 +141,26 @@ impl Run<'_> {
             world.logs.committed = placed.map(|it| (it.row.file.to_string(), it.row.size)).collect();
         }
         world.change_logs();
-        let dice = &mut world.dice;
-        // Only their times tell a copy in the making from an earlier generation.
-        if dice.one_in(self.scenario.clock_step_odds) && !world.families.iter().any(Family::is_copying) {
-            let step_ns = dice.pick(&[-2 * DAY_NS, -DAY_NS / 7, 3_000_000_000, 2 * DAY_NS]);
-            dice.stepped_ns += step_ns;
-            dice.note("clock", format_args!("steps by {} s", step_ns / 1_000_000_000));
+        let env = &mut world.env;
+        // Only their times tell an unfinished copy from an earlier generation.
+        if env.one_in(self.scenario.clock_step_odds) && !world.families.iter().any(Family::is_copying) {
+            let step_ns = env.pick(&[-2 * DAY_NS, -DAY_NS / 7, 3_000_000_000, 2 * DAY_NS]);
+            env.stepped_ns += step_ns;
+            env.trace("clock", format_args!("steps by {} s", step_ns / 1_000_000_000));
             world.logs.note_clock_step();
             if step_ns < 0 {
                 world.logs.note_clock_going_back();
             }
         }
-        if dice.one_in(self.scenario.full_disk_odds) || (world.media.room_bytes.is_some() && dice.one_in(5)) {
-            world.media.room_bytes = world.media.room_bytes.xor(Some(dice.pick(&[0, 50, 500])));
-            dice.note("disk", format_args!("has room for {:?}", world.media.room_bytes));
+        if env.one_in(self.scenario.full_disk_odds) || (world.media.room_bytes.is_some() && env.one_in(5)) {
+            world.media.room_bytes = world.media.room_bytes.xor(Some(env.pick(&[0, 50, 500])));
+            env.trace("disk", format_args!("has room for {:?}", world.media.room_bytes));
         }
-        let [starts, stops, pushes, converges, stalls] = [2, 25, 2, 150, 4].map(|odds| dice.one_in(odds));
-        let longest_us = dice.pick(&[50, 3000, self.scenario.pause_ms * 1000]);
-        let until = dice.monotonic + Duration::from_micros(dice.rng.u64(..longest_us));
-        let steps = if stalls { dice.rng.usize(..6) } else { 60 };
-        world.families.iter_mut().for_each(|family| family.hurry(until, &mut world.logs, dice));
+        let [starts, stops, pushes, converges, stalls] = [2, 25, 2, 150, 4].map(|odds| env.one_in(odds));
+        let longest_us = env.pick(&[50, 3000, self.scenario.pause_ms * 1000]);
+        let until = env.monotonic + Duration::from_micros(env.rng.u64(..longest_us));
+        let steps = if stalls { env.rng.usize(..6) } else { 60 };
+        world.families.iter_mut().for_each(|family| family.finish_overdue(until, &mut world.logs, env));
         drop(guard);
 
         match &mut self.process {
@@ -173,10 +173,10 @@ impl Run<'_> {
                 process.pusher = process.pusher.take().filter(|_| self.scenario.mode == Mode::Follow)
             }
         }
-        self.process.iter_mut().for_each(|process| process.is_undisturbed = false);
+        self.process.iter_mut().for_each(|process| process.is_fault_free = false);
         self.advance(until, steps)?;
         self.process.iter().try_for_each(|process| self.scenario.limits.check(&process.monitor.status()))?;
-        let monotonic = &mut self.world.lock().dice.monotonic;
+        let monotonic = &mut self.world.lock().env.monotonic;
         *monotonic = until.max(*monotonic);
         Ok(())
     }
@@ -185,9 +185,9 @@ impl Run<'_> {
         let Some(pusher) = self.process.as_ref().and_then(|process| process.pusher.as_ref()) else { return };
         let (mut batch, numbers) = (Batch::new(), self.pushed..self.pushed + 2);
         batch.begin_run(StreamId(1), Arc::new(Metadata::new(NODE, "push", "push")));
-        let now = self.world.lock().dice.now().wall;
+        let now = self.world.lock().env.now().wall;
         numbers.clone().for_each(|number| batch.push(number, now, format!("{PUSHED}{number}").as_bytes()));
-        self.world.lock().dice.note("push", format_args!("{numbers:?}"));
+        self.world.lock().env.trace("push", format_args!("{numbers:?}"));
         self.pushed = numbers.end;
         let acknowledged = self.acknowledged.clone();
         let hear =
@@ -213,24 +213,23 @@ impl Run<'_> {
         for _ in 0..steps {
             let Some(process) = &mut self.process else { return Ok(true) };
             let mut world = self.world.lock();
-            let now = world.dice.monotonic;
+            let now = world.env.monotonic;
             let Some(next) = process.next_step().filter(|next| *next <= until.max(now)) else {
                 return Ok(true);
             };
-            world.dice.monotonic = next.max(now);
+            world.env.monotonic = next.max(now);
             drop(world);
             process.step(self.world, &self.database.current);
             if self.world.lock().crash.is_some() {
                 self.recover()?;
             } else if let Some(process) = self.process.take_if(|process| process.has_ended()) {
                 let error = process.monitor.conclude(Duration::ZERO).err().map(|error| error.to_string());
-                self.world.lock().dice.note("process", format_args!("ends; error: {error:?}"));
-                // Faults excuse only giving up on a disk that is full or keeps failing.
-                let is_excused = |error: &str| {
-                    !process.is_undisturbed
-                        && (error.contains("gave up") || error.contains("free some space"))
+                self.world.lock().env.trace("process", format_args!("ends; error: {error:?}"));
+                // The only error that faults may cause is giving up on a disk that is full or keeps failing.
+                let is_allowed = |error: &str| {
+                    !process.is_fault_free && (error.contains("gave up") || error.contains("free some space"))
                 };
-                if let Some(error) = error.filter(|error| !is_excused(error)) {
+                if let Some(error) = error.filter(|error| !is_allowed(error)) {
                     return Err(format!("the run failed: {error}").into());
                 }
             }
@@ -238,15 +237,15 @@ impl Run<'_> {
         Ok(false)
     }
 
-    /// Clears away the process that has crashed, and checks what it left.
+    /// Drops the process that has crashed, and verifies the state that it left.
     fn recover(&mut self) -> Result<(), Failure> {
         self.process = None;
         let mut guard = self.world.lock();
         let world = &mut *guard;
-        let (crash, was_calm) = (world.crash.take(), std::mem::replace(&mut world.is_calm, true));
-        world.dice.note("process", format_args!("ends: {crash:?}"));
+        let (crash, were_faults_off) = (world.crash.take(), std::mem::replace(&mut world.faults_off, true));
+        world.env.trace("process", format_args!("ends: {crash:?}"));
         if crash == Some(Crash::PowerCut) {
-            world.media.lose_power(&mut world.dice);
+            world.media.lose_power(&mut world.env);
             self.database.lose_power()?;
             self.outcome.power_cuts += 1;
         } else {
@@ -254,7 +253,7 @@ impl Run<'_> {
         }
         drop(guard);
         let report = self.database.current.verify(self.segments())?;
-        self.world.lock().is_calm = was_calm;
+        self.world.lock().faults_off = were_faults_off;
         if !report.is_sound() || !report.notices.is_empty() {
             return Err(format!("verify found damage: {report:?}").into());
         }
@@ -268,7 +267,7 @@ impl Run<'_> {
     /// Stops the faults, and gives the pipeline the time that it is allowed. One that follows is not
     /// restarted.
     fn converge(&mut self) -> Result<Ledger, Failure> {
-        self.world.lock().calm_down();
+        self.world.lock().stop_faults();
         if self.scenario.mode == Mode::ToEnd {
             self.wait_for_end()?;
             self.run_to_end()?;
@@ -285,7 +284,7 @@ impl Run<'_> {
 
     /// Lets [`CONVERGENCE`] pass, or the process end. Workers wake ever later, which spares most polls.
     fn wait(&mut self) -> Result<(), Failure> {
-        let (start, mut waited) = (self.world.lock().dice.monotonic, Duration::ZERO);
+        let (start, mut waited) = (self.world.lock().env.monotonic, Duration::ZERO);
         let (mut read, mut busy) = (0, Duration::ZERO);
         while self.process.is_some() && waited < CONVERGENCE {
             if !self.advance(start + waited + Duration::from_millis(20), MAX_STEPS)? {
@@ -298,7 +297,7 @@ impl Run<'_> {
                 busy = waited;
             }
             waited = (next - start).max(waited * 2 - busy).min(CONVERGENCE);
-            let monotonic = &mut self.world.lock().dice.monotonic;
+            let monotonic = &mut self.world.lock().env.monotonic;
             *monotonic = (start + waited).max(*monotonic);
         }
         Ok(())
@@ -306,7 +305,7 @@ impl Run<'_> {
 
     fn wait_for_end(&mut self) -> Result<(), Failure> {
         self.process.iter_mut().for_each(|process| process.pusher = None);
-        let until = self.world.lock().dice.monotonic + CONVERGENCE;
+        let until = self.world.lock().env.monotonic + CONVERGENCE;
         self.advance(until, MAX_STEPS)?;
         self.process.as_ref().map_or(Ok(()), |_| Err("the run does not end".into()))
     }

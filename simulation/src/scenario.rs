@@ -1,10 +1,10 @@
-//! What one seed is about. Each kind of trouble is absent from many seeds, so that none hides another.
+//! The settings that a seed chooses. Each kind of fault is absent from many seeds, so that none hides another.
 
 use std::time::Duration;
 
 use fishweir_event::source::Mode;
 
-use crate::dice::Dice;
+use crate::env::Env;
 use crate::limits::Limits;
 
 pub(crate) const STATE: &str = "/state";
@@ -13,7 +13,7 @@ pub(crate) const LOGS: &str = "/logs";
 pub(crate) const FOLDERS: [&str; 5] = ["/", LOGS, "/logs/old", "/attic", "/days"];
 const OUTPUTS: &[&str] = &["/out/first/events", "/out/second/events"];
 
-/// Fields that end in `_odds` are for [`Dice::one_in`].
+/// Fields that end in `_odds` are for [`Env::one_in`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scenario {
     pub(crate) mode: Mode,
@@ -54,42 +54,42 @@ pub(crate) struct Scenario {
 }
 
 impl Scenario {
-    pub(crate) fn new(dice: &mut Dice) -> Self {
-        let outputs = &OUTPUTS[..dice.pick(&[0, 1, 1, 2])];
+    pub(crate) fn new(env: &mut Env) -> Self {
+        let outputs = &OUTPUTS[..env.pick(&[0, 1, 1, 2])];
         let scenario = Self {
-            mode: dice.pick(&[Mode::Follow, Mode::Follow, Mode::ToEnd]),
+            mode: env.pick(&[Mode::Follow, Mode::Follow, Mode::ToEnd]),
             outputs,
-            keeps_events: outputs.is_empty() || dice.one_in(5),
-            has_push: dice.one_in(4),
-            is_multiline: dice.one_in(5),
-            names_live_logs: dice.rng.bool(),
-            segment_bytes: dice.pick(&[1, 400, 2000]),
-            memory_limit_bytes: dice.pick(&[1, 8000, 1 << 20]),
-            commit_interval: Duration::from_millis(dice.pick(&[0, 20, 1000, 1000, 10_000])),
-            small_turn_odds: dice.pick(&[0, 2, 8]),
-            families: dice.pick(&[1, 1, 2, 3]),
-            actions: dice.pick(&[10, 20, 30, 50]),
-            pause_ms: dice.pick(&[5, 300, 3000]),
-            max_open: dice.pick(&[2, 3, 100]),
-            has_birth_times: dice.rng.bool(),
-            reuses_inodes: dice.rng.bool(),
-            tick_ns: dice.pick(&[1, 4_000_000, 1_000_000_000]),
-            is_watched: !dice.one_in(4),
-            is_crowded: dice.one_in(4),
-            shows_writers: !dice.one_in(4),
-            missed_hint_odds: dice.pick(&[0, 0, 3]),
-            race_odds: dice.pick(&[0, 10, 40]),
-            read_error_odds: dice.pick(&[0, 0, 0, 50]),
-            clock_step_odds: dice.pick(&[0, 0, 0, 15]),
-            crash_odds: dice.pick(&[0, 15, 40, 100]),
-            disk_error_odds: dice.pick(&[0, 0, 10, 40]),
-            full_disk_odds: dice.pick(&[0, 0, 12]),
-            sink_error_odds: dice.pick(&[0, 0, 6]),
+            keeps_events: outputs.is_empty() || env.one_in(5),
+            has_push: env.one_in(4),
+            is_multiline: env.one_in(5),
+            names_live_logs: env.rng.bool(),
+            segment_bytes: env.pick(&[1, 400, 2000]),
+            memory_limit_bytes: env.pick(&[1, 8000, 1 << 20]),
+            commit_interval: Duration::from_millis(env.pick(&[0, 20, 1000, 1000, 10_000])),
+            small_turn_odds: env.pick(&[0, 2, 8]),
+            families: env.pick(&[1, 1, 2, 3]),
+            actions: env.pick(&[10, 20, 30, 50]),
+            pause_ms: env.pick(&[5, 300, 3000]),
+            max_open: env.pick(&[2, 3, 100]),
+            has_birth_times: env.rng.bool(),
+            reuses_inodes: env.rng.bool(),
+            tick_ns: env.pick(&[1, 4_000_000, 1_000_000_000]),
+            is_watched: !env.one_in(4),
+            is_crowded: env.one_in(4),
+            shows_writers: !env.one_in(4),
+            missed_hint_odds: env.pick(&[0, 0, 3]),
+            race_odds: env.pick(&[0, 10, 40]),
+            read_error_odds: env.pick(&[0, 0, 0, 50]),
+            clock_step_odds: env.pick(&[0, 0, 0, 15]),
+            crash_odds: env.pick(&[0, 15, 40, 100]),
+            disk_error_odds: env.pick(&[0, 0, 10, 40]),
+            full_disk_odds: env.pick(&[0, 0, 12]),
+            sink_error_odds: env.pick(&[0, 0, 6]),
             limits: Limits::default(),
         };
-        // With dice of their own, the limits change no run in which they do not act.
+        // The limits have their own random generator, so they change no run in which they do not act.
         Self {
-            limits: Limits::new(&mut Dice::new(!dice.rng.get_seed(), false), scenario.keeps_events),
+            limits: Limits::new(&mut Env::new(!env.rng.get_seed(), false), scenario.keeps_events),
             is_crowded: scenario.is_crowded && scenario.names_live_logs && scenario.missed_hint_odds == 0,
             // A fragment's whole record comes again, which the oracle can follow only for single lines.
             shows_writers: scenario.shows_writers || scenario.is_multiline,

@@ -22,20 +22,20 @@ fn call<T: fmt::Debug>(
     act: impl FnOnce(&mut World) -> io::Result<T>,
 ) -> io::Result<T> {
     let world = &mut *world.lock();
-    world.enter()?;
-    if world.races_left > 0 && world.strikes(world.scenario.race_odds) {
-        for _ in 0..world.dice.pick(&[1, 1, 2, 5]).min(world.races_left) {
+    world.begin_call()?;
+    if world.races_left > 0 && world.injects_fault(world.scenario.race_odds) {
+        for _ in 0..world.env.pick(&[1, 1, 2, 5]).min(world.races_left) {
             world.races_left -= 1;
             world.change_logs();
         }
     }
     let result = act(world);
-    world.dice.note("volume", format_args!("{what}: {:?}", result.as_ref().map_err(io::Error::kind)));
+    world.env.trace("volume", format_args!("{what}: {:?}", result.as_ref().map_err(io::Error::kind)));
     result
 }
 
-fn risk_error(world: &mut World) -> io::Result<()> {
-    if world.strikes(world.scenario.read_error_odds) {
+fn maybe_fail(world: &mut World) -> io::Result<()> {
+    if world.injects_fault(world.scenario.read_error_odds) {
         Err(io::Error::other("input/output error"))
     } else {
         Ok(())
@@ -103,7 +103,7 @@ impl Volume for SimulatedVolume {
 
     fn open(&mut self, path: &Path) -> io::Result<Box<dyn Handle>> {
         let node = call(&self.0, format_args!("open {}", path.display()), |world| {
-            let node = risk_error(world).and(find(world, path))?;
+            let node = maybe_fail(world).and(find(world, path))?;
             world.logs.nodes[node].handles += 1;
             Ok(node)
         })?;
@@ -140,7 +140,7 @@ struct OpenLog {
 impl Handle for OpenLog {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         call(&self.world, format_args!("read {} from {offset}", self.node), |world| {
-            risk_error(world)?;
+            maybe_fail(world)?;
             let mut rest = world.logs.nodes[self.node].bytes.get(offset as usize..).unwrap_or_default();
             let read = io::Read::read(&mut rest, buffer)?;
             world.logs.note_read(self.node, if read > 0 { offset as usize + read } else { 0 });

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::dice::Dice;
 use crate::disk::SyncSite;
+use crate::env::Env;
 use crate::family::Family;
 use crate::ids::Ids;
 use crate::logs::Logs;
@@ -24,7 +24,7 @@ pub(crate) enum Crash {
 }
 
 pub(crate) struct World {
-    pub(crate) dice: Dice,
+    pub(crate) env: Env,
     pub(crate) scenario: Scenario,
     pub(crate) logs: Logs,
     pub(crate) families: Vec<Family>,
@@ -32,72 +32,72 @@ pub(crate) struct World {
     pub(crate) media: Media,
     pub(crate) skipped_sync: Option<SyncSite>,
     /// While it is set, no fault is injected and no log changes.
-    pub(crate) is_calm: bool,
+    pub(crate) faults_off: bool,
     /// Once it is set, nothing that the process does has any effect.
     pub(crate) crash: Option<Crash>,
-    /// How many more actions may come between the source's own calls.
+    /// How many more changes to the logs may come between two system calls of the source.
     pub(crate) races_left: usize,
 }
 
 impl World {
-    pub(crate) fn new(mut dice: Dice, skipped_sync: Option<SyncSite>) -> Self {
-        let scenario = Scenario::new(&mut dice);
-        dice.note("seed", format_args!("{scenario:?}"));
+    pub(crate) fn new(mut env: Env, skipped_sync: Option<SyncSite>) -> Self {
+        let scenario = Scenario::new(&mut env);
+        env.trace("seed", format_args!("{scenario:?}"));
         let mut logs = Logs::new(scenario);
         let families = (b'a'..)
             .take(scenario.families)
-            .map(|letter| Family::new(letter.into(), scenario, &mut logs, &mut dice))
+            .map(|letter| Family::new(letter.into(), scenario, &mut logs, &mut env))
             .collect();
-        let (media, races_left) = (Media::new(), scenario.actions);
+        let (ids, media, races_left) = (Ids::default(), Media::new(), scenario.actions);
         Self {
-            dice,
+            env,
             scenario,
             logs,
             families,
-            ids: Ids::default(),
+            ids,
             media,
             skipped_sync,
-            is_calm: false,
+            faults_off: false,
             crash: None,
             races_left,
         }
     }
 
     /// Whether a fault with these odds happens now.
-    pub(crate) fn strikes(&mut self, odds: u32) -> bool {
-        !self.is_calm && self.dice.one_in(odds)
+    pub(crate) fn injects_fault(&mut self, odds: u32) -> bool {
+        !self.faults_off && self.env.one_in(odds)
     }
 
     /// Has a program write, or a rotation take its next step.
     pub(crate) fn change_logs(&mut self) {
-        let family = self.dice.rng.usize(..self.families.len());
-        self.families[family].act(&mut self.logs, &mut self.dice);
+        let family = self.env.rng.usize(..self.families.len());
+        self.families[family].act(&mut self.logs, &mut self.env);
     }
 
     /// Does `act` to each log that the pipeline is to see rotate before any fault.
-    pub(crate) fn prepare_logs(&mut self, act: fn(&mut Family, &mut Logs, &mut Dice)) {
-        let known = self.families.iter_mut().filter(|family| family.is_known());
-        known.for_each(|family| act(family, &mut self.logs, &mut self.dice));
+    pub(crate) fn prepare_logs(&mut self, act: fn(&mut Family, &mut Logs, &mut Env)) {
+        let known = self.families.iter_mut().filter(|family| family.rotates_first());
+        known.for_each(|family| act(family, &mut self.logs, &mut self.env));
     }
 
-    /// Perhaps ends the process here.
-    pub(crate) fn risk_crash(&mut self, odds: u32) {
-        if self.crash.is_none() && self.strikes(odds) {
-            self.crash = Some(self.dice.pick(&[Crash::Kill, Crash::PowerCut]));
+    /// Crashes the process here, once in `odds` times.
+    pub(crate) fn maybe_crash(&mut self, odds: u32) {
+        if self.crash.is_none() && self.injects_fault(odds) {
+            self.crash = Some(self.env.pick(&[Crash::Kill, Crash::PowerCut]));
         }
     }
 
     /// Begins a system call.
-    pub(crate) fn enter(&mut self) -> io::Result<()> {
-        self.dice.monotonic += Duration::from_micros(10);
+    pub(crate) fn begin_call(&mut self) -> io::Result<()> {
+        self.env.monotonic += Duration::from_micros(10);
         self.crash.map_or(Ok(()), |_| Err(io::Error::other("the process has ended")))
     }
 
     /// Lets every line and rotation finish, and stops the faults.
-    pub(crate) fn calm_down(&mut self) {
-        self.families.iter_mut().for_each(|family| family.finish(&mut self.logs, &mut self.dice));
-        (self.is_calm, self.media.room_bytes) = (true, None);
-        self.logs.owe_what_is_there();
-        self.dice.note("world", format_args!("faults stop; the logs are {}", self.logs));
+    pub(crate) fn stop_faults(&mut self) {
+        self.families.iter_mut().for_each(|family| family.finish(&mut self.logs, &mut self.env));
+        (self.faults_off, self.media.room_bytes) = (true, None);
+        self.logs.mark_recoverable();
+        self.env.trace("world", format_args!("faults stop; the logs are {}", self.logs));
     }
 }

@@ -11,9 +11,9 @@ use crate::world::{Shared, World};
 const TURN: Allowance = Allowance { events: 1000, bytes: 32 << 10 };
 
 /// Cuts some turns short, so that a small file takes several batches. It traces each turn.
-pub(crate) struct Rationed(pub(crate) Files, pub(crate) Shared);
+pub(crate) struct SmallTurns(pub(crate) Files, pub(crate) Shared);
 
-impl Source for Rationed {
+impl Source for SmallTurns {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -27,41 +27,38 @@ impl Source for Rationed {
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
-        let mut ration = TURN;
+        let mut limit = TURN;
         {
             let world = &mut *self.1.lock();
-            if world.dice.one_in(world.scenario.small_turn_odds) {
-                ration =
-                    Allowance { events: world.dice.pick(&[1, 3, 100]), bytes: world.dice.pick(&[10, 400]) };
+            if world.env.one_in(world.scenario.small_turn_odds) {
+                limit = Allowance { events: world.env.pick(&[1, 3, 100]), bytes: world.env.pick(&[10, 400]) };
             }
         }
         let Turn { input, now, allowance, stopping, batch, changes, .. } = turn;
         let mut inner = Turn::new(now, batch, changes);
         (inner.input, inner.stopping) = (input, stopping);
-        inner.allowance = Allowance {
-            events: allowance.events.min(ration.events),
-            bytes: allowance.bytes.min(ration.bytes),
-        };
+        inner.allowance =
+            Allowance { events: allowance.events.min(limit.events), bytes: allowance.bytes.min(limit.bytes) };
         let flow = self.0.poll(inner);
 
-        let World { dice, ids, logs, .. } = &mut *self.1.lock();
+        let World { env, ids, logs, .. } = &mut *self.1.lock();
         batch.events().for_each(|event| ids.note(event));
         for Checkpoint { stream, range, row, .. } in &changes.checkpoints {
             if row.holder.as_str() != "gone" {
                 logs.note_row(&row.file, row.size as usize);
             }
             let (id, file, status) = (stream.0 >> 48, &row.file, row.status);
-            dice.note("source", format_args!("{id:04x} {file} {range:?} of {}, {status:?}", row.size));
+            env.trace("source", format_args!("{id:04x} {file} {range:?} of {}, {status:?}", row.size));
         }
-        changes.notices.iter().for_each(|notice| dice.note("source", format_args!("{notice}")));
+        changes.notices.iter().for_each(|notice| env.trace("source", format_args!("{notice}")));
         flow
     }
 }
 
 /// Fails now and then, before or after doing its work.
-pub(crate) struct Flaky(pub(crate) FileSink, pub(crate) Shared);
+pub(crate) struct FlakySink(pub(crate) FileSink, pub(crate) Shared);
 
-impl Flaky {
+impl FlakySink {
     fn attempt<T>(
         &mut self,
         what: &str,
@@ -69,10 +66,10 @@ impl Flaky {
     ) -> Result<T, Fault> {
         let risk = || {
             let world = &mut *self.1.lock();
-            if !world.strikes(world.scenario.sink_error_odds * 2) {
+            if !world.injects_fault(world.scenario.sink_error_odds * 2) {
                 return Ok(());
             }
-            world.dice.note("sink", format_args!("fails to {what}"));
+            world.env.trace("sink", format_args!("fails to {what}"));
             Err(Fault::new(FaultKind::Temporary, "the destination is down"))
         };
         risk()?;
@@ -81,7 +78,7 @@ impl Flaky {
     }
 }
 
-impl Sink for Flaky {
+impl Sink for FlakySink {
     fn name(&self) -> &str {
         self.0.name()
     }
