@@ -1,5 +1,5 @@
-//! Whatever the settings and the bytes, events do not depend on where reads are cut, once the stream's
-//! first lines have been studied.
+//! Whatever the settings and the bytes, events do not depend on where reads are cut, once the stream's first
+//! lines have been sampled.
 
 #![no_main]
 
@@ -45,13 +45,10 @@ type Seen = (u64, Timestamp, Flags, String);
 fn read(decoder: &mut Decoder, bytes: &[u8], steps: &[(usize, usize)]) -> (Vec<Seen>, usize) {
     let (mut events, mut cursor, mut available) = (Vec::new(), 0, 0_usize);
     let (mut batch, mut state) = (Batch::new(), DecodeState::default());
-    // The first read is studied as a whole, so it is the same each time. The bytes go on from there.
+    // The first read is sampled as a whole, so it is kept the same each time. The fuzzed bytes follow it.
     let span = batch.append(if bytes.len() % 2 == 0 { b"2026-12-30 10:15:02\n" } else { b"no time\n" });
-    decoder.decode(
-        &mut state,
-        &mut batch,
-        Chunk { span, position: 0, end: End::Finished, max_events: usize::MAX, modified: MODIFIED },
-    );
+    let first = Chunk { span, position: 0, end: End::Finished, max_events: usize::MAX, modified: MODIFIED };
+    decoder.decode(&mut state, &mut batch, first);
     for &(step, max_events) in steps.iter().cycle() {
         available = available.saturating_add(step).min(bytes.len());
         let end = if available < bytes.len() { End::More } else { End::Finished };

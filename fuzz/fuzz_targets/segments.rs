@@ -9,7 +9,7 @@ use std::fs;
 use std::sync::{Arc, LazyLock};
 
 use crc_fast::crc32_iscsi;
-use fishweir_event::sink::Sink;
+use fishweir_event::sink::{Setup, Sink};
 use fishweir_event::{Batch, Format, Metadata, StreamId, Timestamp};
 use fishweir_store::{Filter, LogReader, Position, Read, Segments, StoreSink};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
@@ -20,14 +20,10 @@ const HEADER_BYTES: usize = 72;
 const NEW_EVENT: &[u8] = b"written after recovery";
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
-/// A real frame, which lends its magic number and its summary.
+/// A real frame, whose magic number and summary the fuzzed frames copy.
 static SAMPLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut frame = Vec::new();
-    fishweir_event::sink::Setup::of(&mut StoreSink::new(""), 0)
-        .encoder()
-        .unwrap()
-        .encode(&new_batch(), &mut frame)
-        .unwrap();
+    Setup::of(&mut StoreSink::new(""), 0).encoder().unwrap().encode(&new_batch(), &mut frame).unwrap();
     frame
 });
 

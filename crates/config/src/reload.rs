@@ -97,7 +97,7 @@ impl PersistentSources {
     }
 
     fn has_port(&self, port: &Port) -> bool {
-        self.ports.iter().any(|own| own.is(port))
+        self.ports.iter().any(|own| own.is_clone_of(port))
     }
 }
 
@@ -122,7 +122,8 @@ impl Handover {
     pub(crate) fn receiver(&mut self, receiver: Receiver, secrets: &[Vec<u8>]) -> SourceHandle {
         let fingerprint = fingerprint((format!("{receiver:?}"), secrets));
         let mut earlier = self.previous.iter().flat_map(|previous| &previous.ports);
-        let earlier = earlier.find(|port| port.is_like(receiver.port()) && !self.next.has_port(port));
+        let earlier =
+            earlier.find(|port| port.has_same_address(receiver.port()) && !self.next.has_port(port));
         let receiver = earlier.cloned().into_iter().fold(receiver, Receiver::on);
         receiver.port().hold();
         self.next.ports.push(receiver.port().clone());

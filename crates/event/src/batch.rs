@@ -42,13 +42,13 @@ impl Span {
 /// One event's row in a batch's index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
-    /// Its text.
+    /// The event's text.
     pub span: Span,
-    /// When it happened.
+    /// When the event happened.
     pub time: Timestamp,
-    /// Its place in its stream.
+    /// The event's place in its stream, which is part of its id.
     pub position: u64,
-    /// What is unusual about it.
+    /// What is unusual about the event.
     pub flags: Flags,
     pub(crate) first_field: u32,
     pub(crate) field_count: u16,
@@ -81,7 +81,7 @@ pub struct Run {
     /// What the events have in common.
     pub metadata: Arc<Metadata>,
     pub(crate) first: usize,
-    /// When its events were read, if that is not the batch's own time.
+    /// When the run's events were read, if that differs from [`Batch::received`].
     received: Option<Timestamp>,
 }
 
@@ -102,7 +102,7 @@ pub enum Edit {
 /// Nothing is allocated for each event, and a cleared batch keeps its memory for the next use.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// Initialised beyond `used`, so that reading into a reused batch does not zero it again.
+    /// The bytes beyond `used` stay initialised, so that a reused batch need not zero them again.
     pub(crate) buffer: Vec<u8>,
     pub(crate) used: usize,
     pub(crate) entries: Vec<Entry>,
@@ -143,10 +143,9 @@ impl Batch {
         runs.filter(|(_, entries)| !entries.is_empty())
     }
 
-    /// Like [`runs`](Self::runs), with a number for each run's metadata, so that work on it need not be
-    /// repeated when senders take turns. Runs with one number have the same metadata. A new number is the
-    /// next from 0, and may be given to metadata that has had another.
-    #[doc(hidden)]
+    /// Like [`runs`](Self::runs), with a number for each run's metadata, so that a caller can process each
+    /// metadata once although senders interleave. Runs with the same number have the same metadata, but the
+    /// same metadata may get several numbers. New numbers count up from 0.
     pub fn numbered_runs(&self) -> impl Iterator<Item = (usize, &Run, &[Entry])> {
         let (mut recent, mut count) = ([(0, 0); 256], 0);
         self.runs().map(move |(run, entries)| {
@@ -188,7 +187,7 @@ impl Batch {
         self.push_run(Run { stream, metadata, first: 0, received: Some(received) });
     }
 
-    /// Makes the events pushed from now on go on from `run`, which may be of another batch.
+    /// Begins a run with the stream, metadata and time of receipt of `run`, which may be from another batch.
     pub fn push_run(&mut self, run: Run) {
         let first = self.entries.len();
         self.runs.pop_if(|last| last.first == first);
@@ -204,9 +203,7 @@ impl Batch {
     /// Copies one event in. `position` is its place in its stream, and so part of its id.
     #[inline]
     pub fn push(&mut self, position: u64, time: Timestamp, text: &[u8]) {
-        let span = self.append(text);
-        // With its newline in place, raw output can write a whole run in one piece.
-        self.append(b"\n");
+        let span = self.append_line(text);
         self.push_entry(Entry::new(span, time, position, Flags::NONE));
     }
 
@@ -255,15 +252,11 @@ impl Batch {
             let kept_first = kept;
             for at in first..end {
                 let entry = self.entries[at];
-                self.entries[kept] = match edit(Event { batch: self, run: &self.runs[index], entry: &entry })
-                {
+                let event = Event { batch: self, run: &self.runs[index], entry: &entry };
+                self.entries[kept] = match edit(event) {
                     Edit::Keep => entry,
                     Edit::Drop => continue,
-                    Edit::Replace(text) => {
-                        let span = self.append(&text);
-                        self.append(b"\n");
-                        Entry { span, field_count: 0, ..entry }
-                    }
+                    Edit::Replace(text) => Entry { span: self.append_line(&text), field_count: 0, ..entry },
                 };
                 kept += 1;
             }
@@ -279,8 +272,8 @@ impl Batch {
         self.extend_received(other, None);
     }
 
-    /// Like [`extend`](Self::extend), but its events keep the time at which they were read, and the batch
-    /// takes it too.
+    /// Like [`extend`](Self::extend), but the copied events keep their time of receipt, which also becomes
+    /// this batch's [`received`](Self::received).
     pub fn merge(&mut self, other: &Self) {
         self.extend_received(other, Some(other.received));
         self.received = other.received;
@@ -304,9 +297,8 @@ impl Batch {
         }
     }
 
-    /// Adds a copy of the events of `from` from number `first` on, for as long as this batch is within
-    /// `allowance`, and returns how many that was.
-    #[doc(hidden)]
+    /// Copies events of `from`, starting at index `first`, until this batch reaches `allowance` or `from` has
+    /// no more. Returns how many it copied.
     pub fn extend_within(&mut self, from: &Self, first: usize, allowance: Allowance) -> usize {
         let before = self.len();
         let mut runs = from.runs.iter().skip(from.runs.partition_point(|run| run.first <= first).max(1) - 1);
@@ -326,8 +318,7 @@ impl Batch {
 
     /// Adds a copy of one event of `from` to the current run.
     pub fn push_copy(&mut self, from: &Self, entry: &Entry) {
-        let span = self.append(from.slice(entry.span));
-        self.append(b"\n");
+        let span = self.append_line(from.slice(entry.span));
         self.push_entry(Entry { span, ..*entry });
         for field in from.fields_of(entry) {
             let (name, value) = (self.append(from.slice(field.name)), self.append(from.slice(field.value)));
@@ -335,23 +326,13 @@ impl Batch {
         }
     }
 
-    /// Adds `by` to the position of each event from number `first` on, wrapping around.
-    #[doc(hidden)]
-    pub fn shift_positions(&mut self, first: usize, by: u64) {
-        self.entries
-            .iter_mut()
-            .skip(first)
-            .for_each(|entry| entry.position = entry.position.wrapping_add(by));
-    }
-
-    /// The events from number `first` on.
-    #[doc(hidden)]
+    /// The entries from index `first` on, or none if there are fewer. A changed span must lie in the buffer.
     pub fn entries_mut(&mut self, first: usize) -> &mut [Entry] {
         self.entries.get_mut(first..).unwrap_or_default()
     }
 
-    /// Removes the events of the current run from number `len` on.
-    #[doc(hidden)]
+    /// Removes the events from index `len` on, but never those of an earlier run than the current one. Their
+    /// text stays in the buffer.
     pub fn truncate(&mut self, len: usize) {
         self.entries.truncate(len.max(self.runs.last().map_or(0, |run| run.first)));
     }
@@ -384,6 +365,17 @@ impl Batch {
         self.fill(bytes.len())
     }
 
+    /// Copies an event's text to the end of the buffer, and returns its span. A newline follows it there, so
+    /// that raw output can write a whole run in one piece.
+    #[inline]
+    pub fn append_line(&mut self, text: &[u8]) -> Span {
+        let line = self.spare(text.len() + 1);
+        line[..text.len()].copy_from_slice(text);
+        line[text.len()] = b'\n';
+        let span = self.fill(text.len() + 1);
+        Span { end: span.end - 1, ..span }
+    }
+
     /// Room for `len` bytes after the end of the buffer, to read into. [`fill`](Self::fill) keeps them.
     #[inline]
     pub fn spare(&mut self, len: usize) -> &mut [u8] {
@@ -410,8 +402,8 @@ impl Batch {
         Span::new(start..self.used)
     }
 
-    /// Gives back the end of the buffer, from `len` on. No event may lie there.
-    #[doc(hidden)]
+    /// Shortens the buffer to at most `len` bytes. The caller must ensure that no event or field lies beyond
+    /// that, or its text is lost.
     pub fn truncate_buffer(&mut self, len: usize) {
         self.used = self.used.min(len);
     }

@@ -1,18 +1,17 @@
-use std::fmt;
 use std::ops::Range;
 
 use fishweir_offsets::{Node, Row};
 
-use crate::StreamId;
 use crate::source::RewindRequest;
+use crate::{Notice, Receipt, StreamId};
 
 /// Everything that must be committed together with one batch. It is stored in one transaction once the
 /// batch is synced, after the changes of every earlier batch.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Changes {
-    /// The requests that the source carried out before it made these changes. The pipeline fills this in.
-    #[doc(hidden)]
+    /// The rewinds that the source carried out before it made these changes. The pipeline fills this in, and
+    /// a source leaves it empty.
     pub rewound: Vec<RewindRequest>,
     /// Streams that were found, read or renamed.
     pub checkpoints: Vec<Checkpoint>,
@@ -21,17 +20,17 @@ pub struct Changes {
     /// Values of the source's own, by key, which it gets back when it is next opened. A source that
     /// needs only a position keeps it here. `None` removes a key.
     pub cursors: Vec<(String, Option<Vec<u8>>)>,
-    /// How the machine that the source reads from stands, if that has changed.
+    /// The new status of the machine that the source reads from, if it has changed.
     pub node: Option<Node>,
-    /// What the operator should hear of.
+    /// Notices for the operator.
     pub notices: Vec<Notice>,
-    /// Who is waiting to hear that the batch is safe.
+    /// The acknowledgements to send once the batch is committed.
     pub receipts: Vec<Receipt>,
-    /// Whether the receipts wait beyond the commit, until every destination of the run has the batch. They
-    /// fail if one of those ends first.
+    /// Whether the receipts wait beyond the commit, until every destination of the pipeline has the batch.
+    /// They fail if one of those destinations stops first.
     pub awaits_delivery: bool,
-    /// Whether the receipts may wait up to 200 ms for other batches to share their commit, because nothing is
-    /// held up meanwhile. That suits a broker's offsets, and not a client that waits for its answer.
+    /// Whether the receipts may wait up to 200 ms for other batches to share their commit. Set it when no
+    /// sender is blocked meanwhile: for a broker's offsets, but not for a client that waits for a reply.
     pub receipts_can_wait: bool,
     /// The source bytes that the batch covers.
     pub read_bytes: u64,
@@ -41,7 +40,7 @@ pub struct Changes {
     pub dropped: u64,
     /// Events that the source's parser could not read, and that are in the batch as they were.
     pub unparsed: u64,
-    /// Bytes that went out of reach unread. Negative when bytes counted as lost turn up again.
+    /// Bytes that can no longer be read, and never were. Negative when bytes counted as lost are found again.
     pub lost_bytes: i64,
 }
 
@@ -60,114 +59,16 @@ impl Changes {
     }
 }
 
-/// Where one stream stands after a batch.
+/// How far one stream has been read after a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     /// The stream.
     pub stream: StreamId,
-    /// The part of it that the batch covers, which may be empty. It starts where the last one ended:
-    /// an overlap is refused, and a gap is recorded.
+    /// The part of the stream that the batch covers, which may be empty. It starts where the stream's
+    /// previous checkpoint ended: an overlap is refused, and a gap is recorded.
     pub range: Range<u64>,
     /// What `fishweir offsets` shows. Its offset is the end of `range`.
     pub row: Row,
     /// Whatever else the source needs to resume.
     pub state: Vec<u8>,
-}
-
-/// Something about one file, sender or destination that the operator should hear of.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    /// How much it matters.
-    pub kind: NoticeKind,
-    /// What it is about, such as a path.
-    pub subject: String,
-    /// What happened, and what to do about it. It never holds event text.
-    pub message: String,
-}
-
-/// How much a [`Notice`] matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum NoticeKind {
-    /// Nothing is wrong, but the result may surprise.
-    Note,
-    /// A feed's state changed. That is never a failure of the run.
-    Feed,
-    /// Something was passed over on purpose.
-    Skipped,
-    /// A safeguard has begun or ceased to hold or drop events, as it was set to.
-    Safeguard,
-    /// Something could not be read or delivered, and may be later. `ingest` exits 1.
-    Failed,
-    /// Something is gone for good. `ingest` exits 1.
-    Lost,
-}
-
-impl NoticeKind {
-    /// The word that is stored and shown, such as `skipped`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Feed => "feed",
-            Self::Note => "note",
-            Self::Skipped => "skipped",
-            Self::Safeguard => "safeguard",
-            Self::Failed => "error",
-            Self::Lost => "lost",
-        }
-    }
-}
-
-impl Notice {
-    /// A notice about `subject`.
-    pub fn new(kind: NoticeKind, subject: impl fmt::Display, message: impl fmt::Display) -> Self {
-        Self { kind, subject: subject.to_string(), message: message.to_string() }
-    }
-}
-
-impl fmt::Display for Notice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.subject, self.message)
-    }
-}
-
-/// What became of a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It is synced and committed.
-    Committed,
-    /// The pipeline stopped first. Its sender should send it again.
-    Failed,
-}
-
-/// Tells a sender what became of its batch, exactly once. Dropping it says [`Verdict::Failed`].
-pub struct Receipt(Option<Box<dyn FnOnce(Verdict) + Send>>);
-
-impl Receipt {
-    /// A receipt that calls `notify`, which must not block.
-    pub fn new(notify: impl FnOnce(Verdict) + Send + 'static) -> Self {
-        Self(Some(Box::new(notify)))
-    }
-
-    /// Says that the batch is committed.
-    pub fn commit(mut self) {
-        self.send(Verdict::Committed);
-    }
-
-    fn send(&mut self, verdict: Verdict) {
-        if let Some(notify) = self.0.take() {
-            notify(verdict);
-        }
-    }
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        self.send(Verdict::Failed);
-    }
-}
-
-impl fmt::Debug for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Receipt")
-    }
 }

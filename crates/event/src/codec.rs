@@ -1,4 +1,5 @@
-//! The binary encoding of saved state. This is the only place that knows which library does it.
+//! The binary encoding of saved state, for a source's [cursors](crate::Changes::cursors) or a sink's mark.
+//! The encoding is stable across releases, and only this module knows which library provides it.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,16 +12,16 @@ const LIMIT_BYTES: usize = 64 << 20;
 /// A value that could not be encoded, or bytes that could not be decoded.
 #[derive(Debug, thiserror::Error)]
 pub enum CodecError {
-    /// The value or the bytes are not what they should be.
+    /// The value cannot be encoded, or the bytes are damaged.
     #[error("invalid saved state: {0}")]
     Invalid(String),
-    /// The bytes have this version, which is yet to come.
+    /// The bytes have this version, which is newer than the reader supports.
     #[error("a later version of fishweir saved its state, in format {0}; upgrade fishweir")]
     Later(u8),
 }
 
 impl CodecError {
-    /// The same error as a fatal fault: the same bytes would fail again.
+    /// Converts the error to a fatal fault, since retrying with the same bytes would fail again.
     pub fn into_fault(self) -> Fault {
         Fault::new(FaultKind::Fatal, self)
     }
@@ -69,7 +70,8 @@ pub fn decode_versioned<T: DeserializeOwned>(version: u8, bytes: &[u8]) -> Resul
     decode(bytes.strip_prefix(&[version]).ok_or_else(|| CodecError::Invalid("it has no version".into()))?)
 }
 
-/// For a reader that can do without damaged bytes, but must not overwrite what a later release saved.
+/// Checks only the version. This is for a reader that ignores damaged state, but must not overwrite the state
+/// that a later release saved.
 ///
 /// # Errors
 ///
@@ -91,7 +93,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_version_is_told_from_damage() {
+    fn a_later_version_is_distinguished_from_damage() {
         assert_eq!(encode_versioned(1, &true).unwrap(), [1, 1]);
         assert!(decode_versioned::<bool>(1, &[1, 1]).unwrap());
         assert!(matches!(decode_versioned::<bool>(1, &[2, 1]), Err(CodecError::Later(2))));

@@ -119,7 +119,7 @@ pub trait DiskFile: Debug + Send + Sync {
     /// later call succeeds.
     fn sync_data(&self) -> io::Result<()>;
 
-    /// Takes the file's advisory lock until this handle is dropped. Returns false if another has it.
+    /// Takes the file's advisory lock until this handle is dropped. Returns false if another handle holds it.
     fn try_lock(&self) -> io::Result<bool>;
 
     /// The file's label, or `None` if it has none or cannot have one.
@@ -152,7 +152,7 @@ impl Disk for LocalDisk {
             Access::Write => options.read(true).write(true).create(true).truncate(false).mode(0o600),
             Access::Append => options.read(true).append(true).create(true),
         };
-        Ok(Arc::new(LocalFile(options.open(path)?, Cache::default())))
+        Ok(Arc::new(LocalFile { file: options.open(path)?, untrimmed_bytes: 0.into() }))
     }
 
     fn info(&self, path: &Path) -> io::Result<FileInfo> {
@@ -190,32 +190,30 @@ impl Disk for LocalDisk {
     }
 }
 
-#[derive(Debug)]
-struct LocalFile(File, Cache);
-
 /// How much of the end of a file stays in the page cache, for whoever follows it.
 const CACHED_BYTES: u64 = 32 << 20;
 const TRIM_BYTES: u64 = 4 << 20;
 
-/// Gives back the pages of what was appended long ago. Otherwise a backlog pushes the host's own data out of
-/// the cache, and each write has to find a page that no processor has touched.
-#[derive(Debug, Default)]
-struct Cache {
+#[derive(Debug)]
+struct LocalFile {
+    file: File,
     untrimmed_bytes: AtomicU64,
 }
 
-impl Cache {
-    fn note_append(&self, file: &File, len: u64) {
+impl LocalFile {
+    /// Evicts data that was appended long ago from the page cache. Otherwise a backlog pushes the host's own
+    /// data out, and every write is slowed by getting a fresh page that is in no processor's cache.
+    fn trim_after_append(&self, len: u64) {
         let untrimmed_bytes = self.untrimmed_bytes.fetch_add(len, Ordering::Relaxed) + len;
         if untrimmed_bytes >= TRIM_BYTES {
             self.untrimmed_bytes.store(0, Ordering::Relaxed);
-            let end = file.metadata().map_or(0, |it| it.len().saturating_sub(CACHED_BYTES));
-            // The overlap takes in a page that straddled the last range. Pages that are still dirty stay.
+            let end = self.file.metadata().map_or(0, |it| it.len().saturating_sub(CACHED_BYTES));
+            // Overlap the previous range, to cover a page that straddled its end. Dirty pages stay.
             let start = end.saturating_sub(untrimmed_bytes + TRIM_BYTES);
             #[cfg(target_os = "linux")]
             if let Some(len) = NonZeroU64::new(end - start) {
                 // It is only advice, so a failure changes nothing.
-                let _ = rustix::fs::fadvise(file, start, Some(len), rustix::fs::Advice::DontNeed);
+                let _ = rustix::fs::fadvise(&self.file, start, Some(len), rustix::fs::Advice::DontNeed);
             }
         }
     }
@@ -225,7 +223,7 @@ impl DiskFile for LocalFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() {
-            match self.0.read_at(&mut buffer[filled..], offset + filled as u64) {
+            match self.file.read_at(&mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Ok(read) => filled += read,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -236,27 +234,27 @@ impl DiskFile for LocalFile {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.0.write_all_at(bytes, offset)
+        self.file.write_all_at(bytes, offset)
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        (&self.0).write_all(bytes).inspect(|()| self.1.note_append(&self.0, bytes.len() as u64))
+        (&self.file).write_all(bytes).inspect(|()| self.trim_after_append(bytes.len() as u64))
     }
 
     fn set_len(&self, size_bytes: u64) -> io::Result<()> {
-        self.0.set_len(size_bytes)
+        self.file.set_len(size_bytes)
     }
 
     fn info(&self) -> io::Result<FileInfo> {
-        self.0.metadata().map(FileInfo::from)
+        self.file.metadata().map(FileInfo::from)
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        match self.0.try_lock() {
+        match self.file.try_lock() {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
@@ -265,12 +263,12 @@ impl DiskFile for LocalFile {
 
     fn label(&self) -> Option<Vec<u8>> {
         let mut label = [0; LABEL_BYTES];
-        let len = rustix::fs::fgetxattr(&self.0, LABEL_NAME, &mut label).ok()?;
+        let len = rustix::fs::fgetxattr(&self.file, LABEL_NAME, &mut label).ok()?;
         Some(label[..len].to_vec())
     }
 
     fn set_label(&self, label: &[u8]) -> io::Result<()> {
-        Ok(rustix::fs::fsetxattr(&self.0, LABEL_NAME, label, XattrFlags::empty())?)
+        Ok(rustix::fs::fsetxattr(&self.file, LABEL_NAME, label, XattrFlags::empty())?)
     }
 
     fn is_changed_since_boot(&self) -> io::Result<bool> {
@@ -279,7 +277,7 @@ impl DiskFile for LocalFile {
         #[cfg(not(target_os = "linux"))]
         let uptime = clock_gettime(ClockId::Monotonic);
         let uptime = Duration::try_from(uptime).map_err(io::Error::other)?;
-        let age = SystemTime::now().duration_since(self.0.metadata()?.modified()?);
+        let age = SystemTime::now().duration_since(self.file.metadata()?.modified()?);
         Ok(age.unwrap_or_default() <= uptime)
     }
 }
@@ -305,9 +303,9 @@ mod tests {
 
     #[test]
     fn a_file_last_written_long_ago_is_unchanged_since_boot() {
-        let file = LocalFile(tempfile::tempfile().unwrap(), Cache::default());
+        let file = LocalFile { file: tempfile::tempfile().unwrap(), untrimmed_bytes: 0.into() };
         assert!(file.is_changed_since_boot().unwrap());
-        file.0.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        file.file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
         assert!(!file.is_changed_since_boot().unwrap());
     }
 }

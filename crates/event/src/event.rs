@@ -177,7 +177,7 @@ impl<'a> Event<'a> {
         })
     }
 
-    /// The field called `name`. One of its [`Metadata`] wins over one of its own.
+    /// The field called `name`. A field of the event's [`Metadata`] wins over the event's own.
     pub fn field(&self, name: &str) -> Option<Value<'a>> {
         match self.metadata().fields.iter().find(|(key, _)| key == name) {
             Some((_, value)) => Some(Value::Text(value.as_bytes())),

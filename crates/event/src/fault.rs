@@ -3,9 +3,9 @@ use std::{fmt, io};
 
 /// Why a source or a sink could not do its work, and what the pipeline should do about it.
 ///
-/// Any error converts into one with `?`. A broken pipe becomes [`FaultKind::Closed`], and everything
-/// else [`FaultKind::Temporary`]. That conversion keeps it from being an [`Error`] itself, but `?` turns it
-/// into a boxed one.
+/// Any error converts into a fault with `?`. A broken pipe becomes [`FaultKind::Closed`], and everything else
+/// [`FaultKind::Temporary`]. Because of that conversion, `Fault` cannot implement [`Error`] itself, but `?`
+/// turns it into a `Box<dyn Error>`.
 ///
 /// ```
 /// use fishweir_event::{Fault, FaultKind};

@@ -16,7 +16,7 @@ pub struct Labels {
 }
 
 impl Labels {
-    /// `defaults`, with each label and field that is set here in place of its own.
+    /// Returns `defaults`, overridden by each label and field that is set here.
     #[must_use]
     pub fn applied_to(&self, defaults: Metadata) -> Metadata {
         let Metadata { host, source, sourcetype, index, mut fields } = defaults;

@@ -13,7 +13,6 @@
 mod batch;
 mod changes;
 mod clock;
-#[doc(hidden)]
 pub mod codec;
 mod decode;
 #[doc(hidden)]
@@ -22,8 +21,10 @@ mod event;
 mod fault;
 mod fields;
 mod labels;
+mod notice;
 mod output;
 mod pacer;
+mod receipt;
 mod rules;
 mod shrinking;
 pub mod sink;
@@ -33,30 +34,23 @@ mod text;
 mod time;
 
 pub use batch::{Batch, Edit, Entry, FieldEntry, Run, Span};
-pub use changes::{Changes, Checkpoint, Notice, NoticeKind, Receipt, Verdict};
+pub use changes::{Changes, Checkpoint};
 pub use clock::{Now, Timestamp};
 pub use decode::{
     Chunk, DecodeState, Decoded, Decoder, Decoding, DecodingError, End, EventStart, Held, Multiline,
 };
 pub use event::{Event, EventId, Flags, Metadata, Value};
 pub use fault::{Fault, FaultKind};
-pub use fields::{Parser, ParserError};
+pub use fields::{FieldParser, Json, Parsed, Parser, ParserError, ParserState};
 pub use fishweir_seekstate::StreamId;
 pub use labels::Labels;
+pub use notice::{Notice, NoticeKind};
 pub use output::{Format, UnknownFormat};
 pub use pacer::Pacer;
-pub use rules::Redaction;
-#[doc(hidden)]
+pub use receipt::{Receipt, Verdict};
+pub use rules::{Redaction, RuleError, Rules};
 pub use shrinking::pop_shrinking;
 pub use sink::Sink;
 pub use source::Source;
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
-pub use fields::{FieldParser, Json, Parsed, ParserState};
-#[doc(hidden)]
-pub use rules::{RuleError, Rules};
-#[doc(hidden)]
 pub use syslog::SyslogHeader;
-#[doc(hidden)]
 pub use time::{TimeFinder, TimeState};

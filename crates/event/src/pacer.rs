@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-/// The first step of a pause. Two more are taken before one is long enough to be made.
+/// The pause that doubling starts from. It takes two doublings to reach [`SHORTEST_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 /// A shorter pause costs more than the wake-ups that it saves.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -44,7 +44,7 @@ impl Pacer {
             return Duration::ZERO;
         }
         let elapsed = self.last_read.replace(now).map(|last| now.saturating_sub(last));
-        // So large a read may have emptied a full buffer, and then says nothing of the sender's rate.
+        // A read this large may have emptied a full buffer, so it does not show the sender's real rate.
         let is_flood = amount / 2 >= self.full_read;
         self.pause = match elapsed.filter(|elapsed| *elapsed / 2 <= self.longest && !is_flood) {
             Some(elapsed) => {

@@ -25,9 +25,9 @@ pub trait Sink: Send + 'static {
         "sink"
     }
 
-    /// Undoes whatever was written after the committed `mark`, which is `None` before the first commit.
-    /// After it the pipeline flushes, and commits the mark if that is new, before it writes anything. So
-    /// there is always a mark to go back to. By default it does nothing.
+    /// Undoes whatever was written after the committed `mark`, which is `None` before the first commit. The
+    /// pipeline then flushes, and commits the mark if it is new, before it writes anything, so that there is
+    /// always a mark to go back to. By default it does nothing.
     ///
     /// # Errors
     ///
@@ -37,8 +37,8 @@ pub trait Sink: Send + 'static {
         Ok(Vec::new())
     }
 
-    /// Hands on everything written so far, and says how to make it durable. By default, a write that
-    /// has returned counts as durable.
+    /// Sends on everything written so far, and returns how to make it durable. By default, a write that has
+    /// returned counts as durable.
     ///
     /// # Errors
     ///
@@ -47,13 +47,13 @@ pub trait Sink: Send + 'static {
         Ok(Flushed::default())
     }
 
-    /// How events must reach it. By default, by the shortest way.
+    /// How events must reach the sink. By default, [`Route::Shortest`].
     fn route(&self) -> Route {
         Route::Shortest
     }
 
-    /// Tells the pipeline what else it must know of this sink. It is called once, before the first
-    /// [`open`](Self::open). By default there is nothing to tell.
+    /// Gives the pipeline the sink's output paths and encoder. It is called once, before the first
+    /// [`open`](Self::open). By default it does nothing.
     fn set_up(&mut self, setup: &mut Setup) {
         let _ = setup;
     }
@@ -68,7 +68,7 @@ pub trait Sink: Send + 'static {
         self.write(batch)
     }
 
-    /// Its work between commits, such as rolling a file. By default it has none.
+    /// The sink's work between commits, such as rolling a file. By default it has none.
     fn housekeeping(&mut self) -> Option<&mut dyn Housekeeping> {
         None
     }
@@ -88,7 +88,7 @@ pub struct Setup {
 type MakeEncoder = Box<dyn Fn() -> Option<Box<dyn Encoder>>>;
 
 impl Setup {
-    /// Calls [`Sink::set_up`], and returns what the sink has said.
+    /// Calls [`Sink::set_up`], and returns what the sink has filled in.
     pub fn of(sink: &mut (impl Sink + ?Sized), store_id: u64) -> Self {
         let mut setup = Self { store_id, ..Self::default() };
         sink.set_up(&mut setup);
@@ -124,8 +124,8 @@ pub trait Housekeeping {
     /// is told to stop does not call it.
     fn finish(&mut self) {}
 
-    /// What the operator should hear of since the last call, such as that the output was rotated. The pipeline
-    /// asks after each [`Sink::flush`]. By default there is nothing.
+    /// Notices for the operator since the last call, such as that the output was rotated. The pipeline asks
+    /// after each [`Sink::flush`]. By default there are none.
     fn take_notices(&mut self) -> Vec<Notice> {
         Vec::new()
     }
@@ -135,15 +135,15 @@ pub trait Housekeeping {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Route {
-    /// Straight from the sources, if they can read their events again and it is the only destination.
+    /// Straight from the sources, if they can read their events again and this sink is the only destination.
     Shortest,
-    /// Always through the store, so that reading goes on while it is out of reach.
+    /// Always through the store, so that reading goes on while the sink is unreachable.
     Queued,
     /// Through the store, in groups whose bounds are committed before they are flushed. After a fault or a
-    /// crash it is opened at the same mark, given the same batches, and flushed after the same one. So it
-    /// can send each group as a request that the other end recognises if it comes twice.
+    /// crash the sink is opened at the same mark, given the same batches, and flushed after the same batch.
+    /// So it can send each group as a request that the server deduplicates if it comes twice.
     ///
-    /// It is flushed only once the flush before is committed. Its mark must change with each group.
+    /// The sink is flushed only once the previous flush is committed. Its mark must change with each group.
     FixedGroups {
         /// The least time between two groups that are not full.
         linger: Duration,

@@ -39,8 +39,8 @@ pub trait Source: Any + Send {
         Ok(())
     }
 
-    /// Whether it can read its events again after a restart, as it does by default. The events of one
-    /// that cannot are queued in the store on their way to a destination.
+    /// Whether the source can read its events again after a restart, which is the default. If it cannot, its
+    /// events are queued in the store on their way to a destination.
     fn is_replayable(&self) -> bool {
         true
     }
@@ -64,11 +64,11 @@ pub trait Source: Any + Send {
         None
     }
 
-    /// Goes back, because an operator has cleared or reset its offsets while it runs. Its next turns say
-    /// where it then stands.
+    /// Rewinds the source, because an operator has cleared or reset its offsets while it runs. Its next turns
+    /// report the new offsets.
     ///
-    /// By default it cannot, and returns false. Nothing that it says of those offsets is then committed
-    /// until it is next opened, with them gone or `CLEARED`.
+    /// By default a source cannot rewind, and returns false. Its changes to those offsets are then not
+    /// committed until it is next opened, when it finds them deleted or `CLEARED`.
     ///
     /// # Errors
     ///
@@ -93,13 +93,12 @@ pub enum Rewind {
     },
 }
 
-/// A [`Rewind`] that waits in the state database for its source.
+/// A [`Rewind`] that is stored in the state database until its source has carried it out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub struct RewindRequest {
-    /// Counts up from 1.
+    /// Identifies the request. Ids count up from 1.
     pub id: u64,
-    /// What is asked.
+    /// How far the source is to go back.
     pub rewind: Rewind,
 }
 
@@ -126,10 +125,10 @@ pub struct Start {
     pub own_paths: Vec<PathBuf>,
     /// The pipeline's state folder.
     pub state_dir: Option<PathBuf>,
-    /// Has every input polled again soon. Any thread may use it.
+    /// Waking it makes the pipeline poll every input again soon. Any thread may use it.
     pub waker: Waker,
-    /// How long it may let events collect under a steady load, so that one turn takes many. A [`Pacer`] works
-    /// out the pauses. Events whose sender waits for an answer should not wait at all.
+    /// How long the source may let events collect under a steady load, so that one turn takes many. A
+    /// [`Pacer`] works out the pauses. Events whose sender waits for a reply should not wait at all.
     ///
     /// [`Pacer`]: crate::Pacer
     pub gather_delay: Duration,
@@ -163,12 +162,12 @@ impl Start {
 pub struct StopSignal(Arc<AtomicBool>);
 
 impl StopSignal {
-    /// Says that the pipeline is stopping.
+    /// Signals that the pipeline is stopping.
     pub fn raise(&self) {
         self.0.store(true, Ordering::SeqCst);
     }
 
-    /// Whether it is.
+    /// Whether the pipeline is stopping.
     pub fn is_raised(&self) -> bool {
         self.0.load(Ordering::SeqCst)
     }
@@ -204,10 +203,10 @@ pub struct Turn<'a> {
     pub input: usize,
     /// The time.
     pub now: Now,
-    /// How much it may add.
+    /// How much the source may add.
     pub allowance: Allowance,
-    /// Whether the pipeline is shutting down. The source hands over what it holds and could not read
-    /// again, and is polled until it no longer says [`Flow::More`], or the time for stopping runs out.
+    /// Whether the pipeline is shutting down. The source hands over what it holds and could not read again,
+    /// and is polled until it no longer returns [`Flow::More`], or the time for stopping runs out.
     pub stopping: bool,
     /// Whether the pipeline, as it stops, can keep no more. What is handed over is counted as dropped and
     /// its receipts fail, so the source should take nothing further from its senders.
@@ -228,11 +227,11 @@ impl<'a> Turn<'a> {
 /// When to poll an input again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
-    /// It has events ready: as soon as there is an allowance. While there is none it gets a turn for
+    /// As soon as there is an allowance, because the input has events ready. Until then it gets a turn for
     /// upkeep when woken, and at least four times a second, unless memory is far past its limit.
     More,
-    /// When it is woken, or after this long.
+    /// When the source's waker is woken, or after this long.
     Idle(Duration),
-    /// Never: it has ended.
+    /// Never, because the input has ended.
     Done,
 }

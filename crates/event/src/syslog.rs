@@ -3,6 +3,7 @@
 use std::net::Ipv6Addr;
 
 use crate::Timestamp;
+use crate::fields::quoted;
 
 /// user.notice, which RFC 3164 gives a message with no priority.
 const DEFAULT_PRIORITY: u8 = 13;
@@ -11,8 +12,8 @@ const WORD_BYTES: usize = 255;
 /// The most counters and names that a device puts before its time.
 const PREFIX_WORDS: usize = 7;
 /// How far into a `key=value` message its host is looked for.
-const PAIRS_REACH: usize = 16;
-/// Later parameters are still in the message.
+const MAX_HOST_PAIRS: usize = 16;
+/// The most structured-data parameters that become fields. Later ones remain only in the message's text.
 const MAX_PARAMETERS: usize = 256;
 
 #[rustfmt::skip]
@@ -22,13 +23,15 @@ const FACILITIES: [&str; 24] = [
 ];
 const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
 
-/// RFC 5424's header, or RFC 3164's and what devices make of it. Each part is a slice of the message.
+/// A syslog header: RFC 5424's, or RFC 3164's with the variations of common devices. Each part is a slice of
+/// the message, and is empty if the message does not have it.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct SyslogHeader<'a> {
     /// Whether the message states a priority. Lines in files seldom do.
     pub has_priority: bool,
     priority: u8,
-    /// The time of its stamp.
+    /// The time in the header's timestamp.
     pub time: Option<Timestamp>,
     /// A host name or an address.
     pub host: &'a [u8],
@@ -45,38 +48,46 @@ pub struct SyslogHeader<'a> {
 }
 
 impl<'a> SyslogHeader<'a> {
-    /// `read_time` gives the time of the stamp that a text begins with.
+    /// Parses the header of `text`, and never fails. `read_time` is called with each place where a timestamp
+    /// may be, and returns the time of the timestamp that its argument begins with, if any.
     #[inline]
     pub fn read(text: &'a [u8], mut read_time: impl FnMut(&[u8]) -> Option<Timestamp>) -> Self {
         let stated = priority(text);
         let (priority, rest) = stated.unwrap_or((DEFAULT_PRIORITY, text));
         let mut header = Self { has_priority: stated.is_some(), priority, ..Self::default() };
         match rest.trim_ascii_start() {
-            [b'1', b' ', rest @ ..] if header.modern(rest, &mut read_time).is_some() => {}
+            [b'1', b' ', rest @ ..] if header.read_rfc5424(rest, &mut read_time).is_some() => {}
             rest @ [b'a'..=b'z', ..]
                 if rest.iter().find(|byte| !byte.is_ascii_alphanumeric()) == Some(&b'=') =>
             {
-                header.pairs(rest);
+                header.read_pairs(rest);
             }
-            rest => header.traditional(rest, &mut read_time),
+            rest => header.read_rfc3164(rest, &mut read_time),
         }
-        // RFC 5424 marks a body that is UTF-8, and rsyslog one that is JSON.
+        // RFC 5424 puts a byte-order mark before a UTF-8 body, and rsyslog puts `@cee:` before a JSON one.
         for mark in ["\u{feff}", "@cee:"] {
             header.body = header.body.strip_prefix(mark.as_bytes()).unwrap_or(header.body);
         }
         header
     }
 
-    /// The number and the name of the facility, and then those of the severity.
+    /// The number and the name of the facility, which is `user` if the message has no priority.
     #[inline]
-    pub fn levels(&self) -> [(usize, &'static str); 2] {
-        let (facility, severity) = (usize::from(self.priority / 8), usize::from(self.priority % 8));
-        [(facility, FACILITIES[facility]), (severity, SEVERITIES[severity])]
+    pub fn facility(&self) -> (usize, &'static str) {
+        let number = usize::from(self.priority / 8);
+        (number, FACILITIES[number])
+    }
+
+    /// The number and the name of the severity, which is `notice` if the message has no priority.
+    #[inline]
+    pub fn severity(&self) -> (usize, &'static str) {
+        let number = usize::from(self.priority % 8);
+        (number, SEVERITIES[number])
     }
 
     /// RFC 5424, after its version.
     #[inline]
-    fn modern(
+    fn read_rfc5424(
         &mut self,
         mut rest: &'a [u8],
         read_time: &mut impl FnMut(&[u8]) -> Option<Timestamp>,
@@ -102,22 +113,22 @@ impl<'a> SyslogHeader<'a> {
     }
 
     /// A message that is all pairs, such as FortiGate's `date=2026-03-03 time=10:15:02 devname="fw1"`.
-    fn pairs(&mut self, text: &'a [u8]) {
-        let mut pairs = text.split(|byte| b" ,".contains(byte)).take(PAIRS_REACH);
+    fn read_pairs(&mut self, text: &'a [u8]) {
+        let mut pairs = text.split(|byte| b" ,".contains(byte)).take(MAX_HOST_PAIRS);
         let ([b'"', name @ .., b'"'] | name) =
             pairs.find_map(|it| it.strip_prefix(b"devname=")).unwrap_or_default();
         (self.host, self.body) = (host(name).unwrap_or_default(), text);
     }
 
-    /// RFC 3164, and what devices make of it.
+    /// RFC 3164, and the variations of common devices.
     #[inline]
-    fn traditional(&mut self, text: &'a [u8], read_time: &mut impl FnMut(&[u8]) -> Option<Timestamp>) {
+    fn read_rfc3164(&mut self, text: &'a [u8], read_time: &mut impl FnMut(&[u8]) -> Option<Timestamp>) {
         let text = text.strip_prefix(b":").unwrap_or(text).trim_ascii_start();
         let (mut rest, mut has_counter, mut bare_words) = (text, false, 0);
         // Where the message begins if it turns out to have no time.
-        let mut untimed = text;
+        let mut without_time = text;
         for prefix_words in 0..=PREFIX_WORDS {
-            // Cisco marks a clock that is not set, or not in step.
+            // Cisco puts `*` or `.` before the time when its clock is not set or not synchronised.
             let stamp = if let [b'*' | b'.', stamp @ ..] = rest { stamp } else { rest };
             if let Some(time) = read_time(stamp) {
                 let rest = after_stamp(stamp);
@@ -127,19 +138,19 @@ impl<'a> SyslogHeader<'a> {
                     break;
                 }
                 self.time = Some(time);
-                return self.host_and_tag(rest);
+                return self.read_host_and_tag(rest);
             }
             if has_counter && bare_words == 0 && rest.starts_with(b"%") {
                 // Cisco's header, with an uptime or nothing where the time would be.
-                return self.tag(rest);
+                return self.read_tag(rest);
             }
             let Some(len) = rest.iter().take(WORD_BYTES).position(|byte| b" :".contains(byte)) else { break };
             let (name, has_colon) = (&rest[..len], rest[len] == b':');
             rest = rest[len + 1..].trim_ascii_start();
             bare_words += usize::from(!has_colon);
             if has_colon && is_count_or_uptime(name) {
-                if prefix_words == 0 || untimed.len() < text.len() && bare_words == 0 {
-                    untimed = rest;
+                if prefix_words == 0 || without_time.len() < text.len() && bare_words == 0 {
+                    without_time = rest;
                 }
                 has_counter = true;
             } else if bare_words > 2 || name.iter().any(|byte| b"%{\"=".contains(byte)) {
@@ -149,11 +160,11 @@ impl<'a> SyslogHeader<'a> {
             }
         }
         self.host = b"";
-        self.tag(untimed);
+        self.read_tag(without_time);
     }
 
     #[inline]
-    fn host_and_tag(&mut self, text: &'a [u8]) {
+    fn read_host_and_tag(&mut self, text: &'a [u8]) {
         let mut rest = text;
         if self.host.is_empty() {
             let first = word(&mut rest);
@@ -167,22 +178,21 @@ impl<'a> SyslogHeader<'a> {
                 }
             }
         }
-        self.tag(rest);
+        self.read_tag(rest);
         let mut after = rest;
         // BusyBox names the priority before the tag.
-        if self.app.is_empty() && {
-            let first = word(&mut after);
-            first == b":" || is_priority_name(first)
-        } {
-            self.tag(after);
+        if self.app.is_empty()
+            && matches!(word(&mut after), first if first == b":" || is_priority_name(first))
+        {
+            self.read_tag(after);
         }
     }
 
     /// Reads `app:`, `app[pid]:` or `app[pid]`, if `text` begins with one. The rest is the body.
     #[inline]
-    fn tag(&mut self, text: &'a [u8]) {
+    fn read_tag(&mut self, text: &'a [u8]) {
         self.body = text;
-        // A comma shows the columns of a sender that has no tag.
+        // A comma before the colon means that the message is CSV, and has no tag.
         let ends = |byte: &u8| matches!(byte, 0..=b' ' | b':' | b'[' | b',' | b'=' | b'"' | b'{' | b'|');
         let Some(end) = text.iter().take(WORD_BYTES).position(ends).filter(|&end| end > 0) else { return };
         let rest = match text.split_at(end) {
@@ -199,7 +209,8 @@ impl<'a> SyslogHeader<'a> {
         (self.app, self.body) = (&text[..end], rest.trim_ascii_start());
     }
 
-    /// The element id, the name and the escaped value of each structured-data parameter, up to any flaw.
+    /// The element id, name and escaped value of each structured-data parameter. It stops at a syntax error,
+    /// or after 256 parameters.
     #[inline]
     pub fn parameters(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8], &'a [u8])> {
         let (mut rest, mut id) = (self.data, None);
@@ -215,8 +226,8 @@ impl<'a> SyslogHeader<'a> {
                         rest = after.trim_ascii_start();
                         let name = name(&mut rest)?;
                         let value;
-                        (value, rest) = quoted(rest.strip_prefix(b"=\"")?)?;
-                        return Some((id, name, value));
+                        (value, rest) = quoted::split(rest.strip_prefix(b"=\"")?)?;
+                        return Some((id, name, value.inside));
                     }
                     _ => return None,
                 }
@@ -245,7 +256,7 @@ fn after_elements(mut text: &[u8]) -> &[u8] {
         if rest[at] == b']' {
             return Some(&rest[at + 1..]);
         }
-        rest = quoted(&rest[at + 1..])?.1;
+        rest = quoted::split(&rest[at + 1..])?.1;
     };
     while let Some(rest) = text.strip_prefix(b"[").and_then(element) {
         text = rest;
@@ -253,7 +264,7 @@ fn after_elements(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// The host name or the address that `word` is. Of syslog-ng's `source@name` and `name/name`, it is the last part.
+/// Returns `word` if it is a host name or an address, or the last part of syslog-ng's `a@name` or `a/name`.
 #[inline]
 fn host(word: &[u8]) -> Option<&[u8]> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_');
@@ -303,7 +314,7 @@ fn priority(text: &[u8]) -> Option<(u8, &[u8])> {
     (len > 0 && value < 192).then_some((value as u8, text[len..].strip_prefix(b">")?))
 }
 
-/// Takes the next word and the spaces after it. One that is too long ends the header.
+/// Takes the next word and the spaces after it. A word over [`WORD_BYTES`] ends the header.
 #[inline]
 fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     let len = rest.iter().take(WORD_BYTES + 1).take_while(|&&byte| byte > b' ').count();
@@ -312,13 +323,13 @@ fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     word
 }
 
-/// What follows the stamp that `text` begins with, and any zone, year or colon that trails it.
+/// What follows the timestamp that `text` begins with, and any zone, year or colon that trails it.
 #[inline]
 fn after_stamp(text: &[u8]) -> &[u8] {
     let mut rest = match text {
         [_, _, _, b' ', _, _, b' ', _, _, b':', _, _, b':', _, _, b' ', rest @ ..] => rest.trim_ascii_start(),
         _ => {
-            // A stamp with no colon is one word.
+            // A timestamp with no colon is one word.
             let is_one_word =
                 text.iter().take(8).all(u8::is_ascii_digit) && !matches!(text.get(8), Some(b' '));
             let colon = text.iter().take(WORD_BYTES).position(|&byte| byte == b':').filter(|_| !is_one_word);
@@ -329,7 +340,7 @@ fn after_stamp(text: &[u8]) -> &[u8] {
             rest
         }
     };
-    // Most hosts begin with a small letter, and nothing that trails a stamp does.
+    // Most hosts begin with a lower-case letter, which no zone, year or AM/PM does.
     while !matches!(rest, [] | [b'a'..=b'z', ..]) {
         let mut after = rest;
         let trailer = word(&mut after);
@@ -361,16 +372,4 @@ fn is_zone(name: &[u8], after: &[u8]) -> bool {
 fn name<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let len = rest.iter().take(WORD_BYTES).position(|byte| b" =]\"".contains(byte)).filter(|&len| len > 0)?;
     rest.split_off(..len)
-}
-
-/// Splits what follows an opening quote at the closing one.
-fn quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut end = 0;
-    loop {
-        end += text.get(end..)?.iter().position(|byte| b"\"\\".contains(byte))?;
-        if text[end] == b'"' {
-            return Some((&text[..end], &text[end + 1..]));
-        }
-        end += 2;
-    }
 }

@@ -74,7 +74,7 @@ fn no_escape_carries_a_secret_into_a_field() {
 }
 
 #[test]
-fn text_around_an_escaped_secret_keeps_its_spelling() {
+fn text_around_an_escaped_secret_keeps_its_escapes() {
     let line = br#"C:\new\q "" \xff\u00e9 hunter\u0032 \"#;
     assert_eq!(redacted(&[rule("hunter2", "<$0>")], line), r#"C:\new\q "" \xff\u00e9 <hunter\u0032> \"#);
 }
@@ -146,7 +146,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_secret_is_redacted_however_it_is_spelt(
+    fn a_secret_is_redacted_however_it_is_escaped(
         escaped in prop::collection::vec(any::<bool>(), 8),
         around in prop::collection::vec(prop::sample::select(&[r"\\", "\\\"", r"\n", "é", r"\ud83d", " "][..]), 0..6),
     ) {

@@ -1,5 +1,4 @@
-//! Sources that listen: syslog, the HTTP Event Collector, the Ingest API and the protocol of Splunk's
-//! forwarders.
+//! Sources that listen: syslog, the HTTP Event Collector, the Ingest API and Splunk's forwarder protocol.
 //!
 //! A [`Receiver`] runs its sockets on threads of its own, so the embedder needs no async runtime. It
 //! acknowledges only what the pipeline has synced, and makes senders wait when the pipeline is behind.
@@ -21,20 +20,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod budget;
-mod inbox;
+mod memory;
 #[doc(hidden)]
 pub mod offline;
 mod port;
+mod queue;
 mod receiver;
 mod server;
 mod settings;
+mod token;
 mod wire;
 
 pub use fishweir_net::{Secret, SecretSource, Tls};
-pub use receiver::{LocalAddress, Receiver};
-pub use settings::{Limits, Protocol, Token};
-
-// For the other crates of fishweir. Any release may change these.
-#[doc(hidden)]
 pub use port::Port;
+pub use receiver::{LocalAddress, Receiver};
+pub use settings::{Limits, Protocol};
+pub use token::Token;

@@ -14,7 +14,7 @@ use crate::{Protocol, Token};
 
 const ORIGIN: Origin<'_> = Origin { peer: "192.0.2.1", source: "offline" };
 
-/// A receiver that is handed its input.
+/// A receiver with no socket, whose input is passed in by the caller.
 pub struct Offline {
     protocol: Protocol,
     tokens: Arc<[Token]>,
@@ -23,7 +23,7 @@ pub struct Offline {
     now: Timestamp,
 }
 
-/// What came of some input.
+/// The result of decoding some input.
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// The events.
@@ -71,8 +71,8 @@ impl Offline {
                 syslog::datagram(std::mem::take(&mut read), ORIGIN, &mut self.collector);
             }
             while outcome.violation.is_none() && (!read.is_empty() || session.has_backlog()) {
-                let fed = session.feed(std::mem::take(&mut read), &mut self.collector, &mut replies);
-                outcome.violation = fed.err().map(|violation| violation.0);
+                let received = session.receive(std::mem::take(&mut read), &mut self.collector, &mut replies);
+                outcome.violation = received.err().map(|violation| violation.0);
                 self.collect(&mut outcome);
             }
         }
@@ -80,7 +80,7 @@ impl Offline {
             session.flush(Flush::End, &mut self.collector, &mut replies);
         }
         self.collect(&mut outcome);
-        Outcome { reply: [replies.at_once, replies.once_stored].concat(), ..outcome }
+        Outcome { reply: [replies.immediate, replies.after_commit].concat(), ..outcome }
     }
 
     /// Answers one request. One whose head is not HTTP gets a bare 400.
@@ -91,7 +91,7 @@ impl Offline {
         let mut outcome = Outcome { status: 400, ..Outcome::default() };
         let Ok((head, ())) = request.map(hyper::Request::into_parts) else { return outcome };
         let request =
-            Request { head: &head, peer: ORIGIN.peer, trouble: None, monotonic: Default::default() };
+            Request { head: &head, peer: ORIGIN.peer, unhealthy: None, monotonic: Default::default() };
         let reply = self.api.route(&request).map(|mut decoder| {
             let mut is_last = false;
             while !is_last {
@@ -105,9 +105,9 @@ impl Offline {
     }
 
     fn collect(&mut self, outcome: &mut Outcome) {
-        let load = self.collector.take(Batch::new);
+        let collected = self.collector.take(Batch::new);
         self.collector.set_now(self.now);
-        outcome.batch.extend(&load.batch);
-        outcome.filtered += load.filtered;
+        outcome.batch.extend(&collected.batch);
+        outcome.filtered += collected.filtered;
     }
 }

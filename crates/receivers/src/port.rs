@@ -1,4 +1,4 @@
-//! The socket that a receiver listens on, which can outlive it.
+//! Keeps a listening socket open from one receiver to the next, as across a reload.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
@@ -12,10 +12,12 @@ use crate::Protocol;
 
 pub(crate) const BACKLOG: i32 = 4096;
 
-/// A receiver's address. While it is [held](Self::hold), its socket stays open when the receiver stops, so
-/// datagrams and new connections wait in the kernel for the one that [succeeds](crate::Receiver::on) it.
+/// The socket that a receiver listens on, which can be passed to the receiver that replaces it.
 ///
-/// Its clones are the same port.
+/// While a port is [held](Self::hold), its socket stays open when the receiver stops. Datagrams and new
+/// connections then wait in the kernel for the next receiver [on](crate::Receiver::on) that port.
+///
+/// Clones share one socket.
 #[derive(Clone, Debug)]
 pub struct Port {
     address: String,
@@ -24,9 +26,12 @@ pub struct Port {
 }
 
 #[derive(Debug, Default)]
-struct State {
-    is_held: bool,
-    socket: Option<Socket>,
+enum State {
+    #[default]
+    Released,
+    /// Held, with no socket bound yet.
+    Reserved,
+    Bound(Socket),
 }
 
 #[derive(Debug)]
@@ -41,27 +46,29 @@ impl Port {
         Self { address, is_udp: protocol == Protocol::SyslogUdp, state: Arc::default() }
     }
 
-    /// Its `HOST:PORT`, as it was given.
+    /// The `HOST:PORT` that the receiver was given.
     pub fn address(&self) -> &str {
         &self.address
     }
 
     /// Whether `other` has the same address and transport.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn has_same_address(&self, other: &Self) -> bool {
         (self.is_udp, &self.address) == (other.is_udp, &other.address)
     }
 
-    /// Whether `other` is a clone of it.
-    pub fn is(&self, other: &Self) -> bool {
+    /// Whether `other` is a clone of this port.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.state, &other.state)
     }
 
-    /// Keeps the socket that it next opens until [`release`](Self::release).
+    /// Holds the port: the next socket that it opens stays open until [`release`](Self::release).
     pub fn hold(&self) {
-        self.state.lock().is_held = true;
+        if let state @ State::Released = &mut *self.state.lock() {
+            *state = State::Reserved;
+        }
     }
 
-    /// Holds it, and opens its socket now if that is not open.
+    /// Holds the port, and binds its socket now unless a held one is open.
     ///
     /// # Errors
     ///
@@ -71,27 +78,30 @@ impl Port {
         self.socket().map(drop)
     }
 
-    /// Lets the socket close with its receiver, which then takes what is waiting as it stops.
+    /// Stops holding the port. The socket then closes with its receiver, which first reads what is waiting.
     pub fn release(&self) {
-        *self.state.lock() = State::default();
+        *self.state.lock() = State::Released;
     }
 
+    /// Whether the socket will stay open after its receiver stops.
     pub(crate) fn is_held(&self) -> bool {
-        self.state.lock().socket.is_some()
+        matches!(*self.state.lock(), State::Bound(_))
     }
 
-    /// A descriptor of the socket that is held, or else of a new one.
+    /// A duplicate of the held socket, or else a newly bound socket.
     pub(crate) fn socket(&self) -> io::Result<Socket> {
         let mut state = self.state.lock();
-        if let Some(held) = &state.socket {
+        if let State::Bound(held) = &*state {
             return held.try_clone();
         }
         let socket = Socket { descriptor: self.bind()?, counted_drops: Arc::default() };
-        state.socket = state.is_held.then(|| socket.try_clone()).transpose()?;
+        if let State::Reserved = *state {
+            *state = State::Bound(socket.try_clone()?);
+        }
         Ok(socket)
     }
 
-    /// Takes the first of its addresses that can be had, IPv4 before IPv6.
+    /// Binds the first address of the name that can be bound, trying IPv4 before IPv6.
     fn bind(&self) -> io::Result<OwnedFd> {
         let bind = |address| -> io::Result<OwnedFd> {
             if self.is_udp {

@@ -7,18 +7,18 @@ use fishweir_event::source::{Flow, Mode, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, Labels, Metadata, Source, StreamId};
 use fishweir_net::Tls;
 
-use crate::server::{Plan, Server};
+use crate::server::{Config, Server};
 use crate::wire::Collector;
 use crate::{Limits, Port, Protocol, Token};
 
-/// A source that listens on one address. It starts to when its pipeline does.
+/// A source that listens on one address, from the time when its pipeline starts.
 ///
-/// It has no end, so it needs a pipeline that follows. When that stops, it stores what senders have
-/// already sent and answers the requests that are under way.
+/// It has no end, so it needs a pipeline that follows. When the pipeline stops, the receiver stores what
+/// senders have already sent, and answers the requests that are under way.
 #[derive(Debug)]
 pub struct Receiver {
     name: String,
-    plan: Plan,
+    config: Config,
     local_address: LocalAddress,
     server: Option<Server>,
 }
@@ -41,11 +41,11 @@ impl Receiver {
         let name = format!("{}://{address}", protocol.scheme());
         let (decoding, labels, limits) = Default::default();
         let port = Port::new(protocol, address);
-        let plan = Plan { protocol, port, tls: None, tokens: Vec::new(), decoding, labels, limits };
-        Self { name, plan, local_address: LocalAddress::default(), server: None }
+        let config = Config { protocol, port, tls: None, tokens: Vec::new(), decoding, labels, limits };
+        Self { name, config, local_address: LocalAddress::default(), server: None }
     }
 
-    /// Gives it another name, for the ledger, limits and messages.
+    /// Sets the name that the ledger, limits and messages use.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
@@ -54,14 +54,14 @@ impl Receiver {
     /// Requires TLS, and with [`Tls::ca`] also client certificates.
     #[must_use]
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.plan.tls = Some(tls);
+        self.config.tls = Some(tls);
         self
     }
 
     /// Adds a token that senders may present.
     #[must_use]
     pub fn token(mut self, token: Token) -> Self {
-        self.plan.tokens.push(token);
+        self.config.tokens.push(token);
         self
     }
 
@@ -70,37 +70,36 @@ impl Receiver {
     /// to those and to syslog.
     #[must_use]
     pub fn decoding(mut self, decoding: Decoding) -> Self {
-        self.plan.decoding = decoding;
+        self.config.decoding = decoding;
         self
     }
 
-    /// Sets the fields of every event, and the host, source, sourcetype and index of those whose sender
-    /// and token name none. Those that are left out keep the protocol's defaults.
+    /// Sets the fields of every event, and the host, source, sourcetype and index for events whose sender and
+    /// token give none. Labels that are left out keep the protocol's defaults.
     #[must_use]
     pub fn labels(mut self, labels: Labels) -> Self {
-        self.plan.labels = labels.applied_to(Metadata::default());
+        self.config.labels = labels.applied_to(Metadata::default());
         self
     }
 
     /// Sets its limits.
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.plan.limits = limits;
+        self.config.limits = limits;
         self
     }
 
-    /// Listens on the port of the receiver that it succeeds, in place of its own.
+    /// Takes over the `port` of the receiver that this one replaces. It must have the
+    /// [same address](Port::has_same_address) as this receiver's own.
     #[must_use]
-    #[doc(hidden)]
     pub fn on(mut self, port: Port) -> Self {
-        self.plan.port = port;
+        self.config.port = port;
         self
     }
 
-    /// Its port, to hold for a successor.
-    #[doc(hidden)]
+    /// The receiver's port. Clone and [hold](Port::hold) it to keep the socket open for a later receiver.
     pub fn port(&self) -> &Port {
-        &self.plan.port
+        &self.config.port
     }
 
     /// A handle that tells where it listens.
@@ -114,54 +113,44 @@ impl Receiver {
     ///
     /// A [`FaultKind::Config`] that names the setting. A pipeline would refuse to start with the same one.
     pub fn validate(&self) -> Result<(), Fault> {
-        let Plan { protocol, tls, tokens, decoding, labels, limits, .. } = &self.plan;
+        let Config { protocol, tls, tokens, decoding, labels, limits, .. } = &self.config;
         let is_syslog = matches!(protocol, Protocol::SyslogTcp | Protocol::SyslogUdp);
         let is_repeat = |(at, token): (usize, &Token)| {
-            Token::find(&tokens[..at], |it| it, token.secret.expose().as_bytes()).is_some()
+            Token::position(tokens[..at].iter(), token.secret.expose().as_bytes()).is_some()
         };
-        let has_whole_events = is_syslog || *protocol == Protocol::Ingest;
         let breaks_lines = decoding.multiline.is_some() || decoding.container;
-        let mistakes = [
+        let (is_udp, is_ingest) = (*protocol == Protocol::SyslogUdp, *protocol == Protocol::Ingest);
+        let Limits { max_connections, max_body_bytes, idle_timeout, busy_timeout } = limits;
+        let idle_s = idle_timeout.map_or(1, |idle| idle.as_secs());
+        let checks = [
             (protocol.needs_token() && tokens.is_empty(), "it needs a token, or anyone could write to it"),
             (is_syslog && !tokens.is_empty(), "syslog has no tokens: use TLS with client certificates"),
             (tokens.iter().enumerate().any(is_repeat), "two of its tokens are the same"),
-            (*protocol == Protocol::SyslogUdp && tls.is_some(), "TLS needs TCP"),
+            (is_udp && tls.is_some(), "TLS needs TCP"),
             (
-                has_whole_events && breaks_lines,
+                (is_syslog || is_ingest) && breaks_lines,
                 "its events arrive whole, so multiline and container do not apply",
             ),
-            (
-                *protocol == Protocol::Ingest && decoding.encoding.is_some(),
-                "JSON is UTF-8, so encoding does not apply",
-            ),
-            (
-                !(1..=1_000_000).contains(&limits.max_connections),
-                "max_connections must be from 1 to 1,000,000",
-            ),
-            (
-                !(1 << 10..=1 << 30).contains(&limits.max_body_bytes),
-                "the body limit must be from 1 KiB to 1 GiB",
-            ),
-            (
-                limits.idle_timeout.is_some_and(|idle| !(1..=365 * 86_400).contains(&idle.as_secs())),
-                "idle_timeout must be from a second to a year",
-            ),
-            (limits.busy_timeout.as_secs() > 3600, "busy_timeout must be an hour at most"),
+            (is_ingest && decoding.encoding.is_some(), "JSON is UTF-8, so encoding does not apply"),
+            (!(1..=1_000_000).contains(max_connections), "max_connections must be from 1 to 1,000,000"),
+            (!(1 << 10..=1 << 30).contains(max_body_bytes), "the body limit must be from 1 KiB to 1 GiB"),
+            (!(1..=365 * 86_400).contains(&idle_s), "idle_timeout must be from a second to a year"),
+            (busy_timeout.as_secs() > 3600, "busy_timeout must be an hour at most"),
         ];
-        if let Some((_, mistake)) = mistakes.into_iter().find(|(is_made, _)| *is_made) {
-            return Err(Fault::new(FaultKind::Config, mistake));
+        if let Some((_, mistake)) = checks.into_iter().find(|(has_failed, _)| *has_failed) {
+            return Err(invalid(mistake));
         }
-        tls.as_ref().map(Tls::server).transpose().map_err(|error| Fault::new(FaultKind::Config, error))?;
-        let collector = Collector::new(decoding, labels, StreamId::default());
-        let collector = collector.map_err(|error| Fault::new(FaultKind::Config, error))?;
-        if is_syslog && !collector.decoder().keeps_ascii() {
-            return Err(Fault::new(
-                FaultKind::Config,
-                "encoding: syslog is framed in ASCII, so it cannot be UTF-16",
-            ));
+        tls.as_ref().map(Tls::server).transpose().map_err(invalid)?;
+        let collector = Collector::new(decoding, labels, StreamId::default()).map_err(invalid)?;
+        if is_syslog && collector.decoder().is_utf16() {
+            return Err(invalid("encoding: syslog is framed in ASCII, so it cannot be UTF-16"));
         }
         Ok(())
     }
+}
+
+fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Fault {
+    Fault::new(FaultKind::Config, cause)
 }
 
 impl Source for Receiver {
@@ -175,13 +164,10 @@ impl Source for Receiver {
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
         if start.mode == Mode::ToEnd {
-            return Err(Fault::new(
-                FaultKind::Config,
-                "a receiver has no end, so it needs a pipeline that keeps running",
-            ));
+            return Err(invalid("a receiver has no end, so it needs a pipeline that keeps running"));
         }
         self.validate()?;
-        let server = Server::start(&self.name, &self.plan, start.waker, start.gather_delay)?;
+        let server = Server::start(&self.name, &self.config, start)?;
         self.local_address.0.get_or_init(|| server.address);
         self.server = Some(server);
         Ok(())
@@ -190,7 +176,7 @@ impl Source for Receiver {
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
         let server = self.server.as_ref().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
         let stopping = turn.stopping;
-        match server.hand_over(turn) {
+        match server.fill_turn(turn) {
             Flow::Done if !stopping => Err(Fault::new(FaultKind::Fatal, "it has stopped listening")),
             flow => Ok(flow),
         }

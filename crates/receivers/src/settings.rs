@@ -1,8 +1,6 @@
-//! What a receiver speaks, to whom, and within what limits.
+//! What a receiver speaks, and within what limits.
 
 use std::time::Duration;
-
-use fishweir_net::Secret;
 
 /// What a [`Receiver`](crate::Receiver) speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,11 +10,11 @@ pub enum Protocol {
     SyslogTcp,
     /// Syslog over UDP, a message to a datagram.
     SyslogUdp,
-    /// The HTTP Event Collector. It needs a [`Token`].
+    /// The HTTP Event Collector. It needs a [`Token`](crate::Token).
     Hec,
-    /// The Ingest API's `/events` and `/metrics`. It needs a [`Token`].
+    /// The Ingest API's `/events` and `/metrics`. It needs a [`Token`](crate::Token).
     Ingest,
-    /// The protocol of Splunk's forwarders. With a [`Token`], forwarders must send it.
+    /// The protocol of Splunk's forwarders. With a [`Token`](crate::Token), forwarders must send it.
     Forwarder,
 }
 
@@ -38,71 +36,6 @@ impl Protocol {
     /// Whether it refuses to start without a token.
     pub fn needs_token(self) -> bool {
         matches!(self, Self::Hec | Self::Ingest)
-    }
-}
-
-/// A token that senders may present, and what goes with it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Token {
-    /// What it is called in messages, and in the source of events that name none.
-    pub name: String,
-    /// The token itself.
-    pub secret: Secret,
-    /// The source of events that name none.
-    pub source: Option<String>,
-    /// The sourcetype of events that name none.
-    pub sourcetype: Option<String>,
-    /// The index of events that name none.
-    pub index: Option<String>,
-    /// The indexes that events may name, besides `index`. If it is empty they may name any.
-    pub indexes: Vec<String>,
-    /// Turns on the Event Collector's channels and indexer acknowledgement.
-    pub ack: bool,
-    /// Lets the Event Collector take it from a URL's query, where proxies may log it.
-    pub query_auth: bool,
-    /// Makes it known, but refused.
-    pub disabled: bool,
-}
-
-impl Token {
-    /// A token with no defaults, which may write to any index.
-    pub fn new(name: impl Into<String>, secret: Secret) -> Self {
-        Self {
-            name: name.into(),
-            secret,
-            source: None,
-            sourcetype: None,
-            index: None,
-            indexes: Vec::new(),
-            ack: false,
-            query_auth: false,
-            disabled: false,
-        }
-    }
-
-    /// The holder of the token `offered`. All are compared, so the time does not tell which one it was.
-    pub(crate) fn find<'a, T>(
-        holders: &'a [T],
-        token: impl Fn(&T) -> &Self,
-        offered: &[u8],
-    ) -> Option<&'a T> {
-        holders
-            .iter()
-            .fold(None, |found, holder| token(holder).secret.matches(offered).then_some(holder).or(found))
-    }
-
-    /// Whether an event may name `index`. Naming none is always allowed.
-    pub(crate) fn allows(&self, index: &[u8]) -> bool {
-        index.is_empty()
-            || self.indexes.is_empty()
-            || self.indexes.iter().chain(&self.index).any(|allowed| allowed.as_bytes() == index)
-    }
-
-    /// Its host, source, sourcetype and index, each empty if it has none.
-    pub(crate) fn defaults(&self) -> [&[u8]; 4] {
-        [&None, &self.source, &self.sourcetype, &self.index]
-            .map(|name| name.as_deref().unwrap_or_default().as_bytes())
     }
 }
 

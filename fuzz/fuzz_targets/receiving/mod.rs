@@ -1,4 +1,4 @@
-//! What the targets of the receivers share.
+//! Setup and checks for the targets that fuzz a receiver.
 
 use fishweir_event::{Batch, Decoding, Json, Redaction, Timestamp, Value};
 use fishweir_receivers::offline::Offline;
@@ -16,23 +16,17 @@ pub fn receiver(protocol: Protocol, settings: u8) -> Offline {
     Offline::new(protocol, &tokens, &decoding, Timestamp::from_nanos(1_798_848_000_000_000_000)).unwrap()
 }
 
-/// Checks what holds of any receiver's events, and returns everything about them but their ids.
+/// Checks the invariants of any receiver's events, and returns everything about them but their ids.
 pub fn checked(batch: &Batch) -> Vec<String> {
     assert!(batch.events().map(|event| event.id()).is_sorted_by(|earlier, later| earlier < later));
     let describe = |event: fishweir_event::Event<'_>| {
         let fields: Vec<_> = event.fields().collect();
         for (_, value) in &fields {
-            assert!(
-                !matches!(value, Value::Json(json) if Json::read(json).is_none_or(|(_, rest)| !rest.is_empty()))
-            );
+            if let Value::Json(json) = value {
+                assert!(Json::read(json).is_some_and(|(_, rest)| rest.is_empty()));
+            }
         }
-        format!(
-            "{} {:?} {:?} {:?} {fields:?}",
-            event.time().as_nanos(),
-            event.metadata(),
-            event.flags(),
-            event.bytes()
-        )
+        format!("{:?}", (event.time(), event.metadata(), event.flags(), event.bytes(), fields))
     };
     batch.events().map(describe).collect()
 }

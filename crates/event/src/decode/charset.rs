@@ -10,19 +10,15 @@ use crate::{Batch, Span};
 
 /// The byte-order mark that a stream began with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Mark {
+pub(super) enum Bom {
     Utf8,
     Utf16Le,
     Utf16Be,
 }
 
-impl Mark {
+impl Bom {
     pub(super) fn of(head: &[u8]) -> Option<Self> {
-        match Charset::of(Encoding::for_bom(head)?.0) {
-            Charset::Utf16 { low: 0 } => Some(Self::Utf16Le),
-            Charset::Utf16 { .. } => Some(Self::Utf16Be),
-            _ => Some(Self::Utf8),
-        }
+        [Self::Utf8, Self::Utf16Le, Self::Utf16Be].into_iter().find(|bom| bom.charset().bom_len(head) > 0)
     }
 
     pub(super) fn charset(self) -> Charset {
@@ -38,16 +34,16 @@ impl Mark {
 pub(super) enum Charset {
     /// UTF-8, or bytes in no stated encoding.
     AsIs,
-    /// `low` is the place of the low byte in each pair.
+    /// `low` is the index of the low byte in each code unit: 0 for little-endian.
     Utf16 { low: usize },
-    /// In all of these, a line ends with the same bytes as in ASCII.
+    /// Any other encoding. All of them end a line with the same bytes as ASCII.
     Legacy(&'static Encoding),
 }
 
 impl Charset {
     pub(super) fn for_label(label: Option<&str>) -> Result<Self, DecodingError> {
         let Some(label) = label else { return Ok(Self::AsIs) };
-        // Python and iconv spell some of them `latin-1` and `utf_16_le`.
+        // Python and iconv use labels such as `latin-1` and `utf_16_le`, which WHATWG does not list.
         let bare = label.replace(['-', '_'], "").to_ascii_lowercase();
         let spellings = [label, &bare, &bare.replace("utf", "utf-")];
         let found = spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
@@ -102,7 +98,7 @@ impl Charset {
 
     /// The length of the byte-order mark that `bytes` begins with, or zero.
     #[inline]
-    pub(super) fn mark_len(self, bytes: &[u8]) -> usize {
+    pub(super) fn bom_len(self, bytes: &[u8]) -> usize {
         match (self, bytes) {
             (Self::AsIs, [0xef, 0xbb, 0xbf, ..]) => 3,
             (Self::Utf16 { low: 0 }, [0xff, 0xfe, ..]) | (Self::Utf16 { low: 1 }, [0xfe, 0xff, ..]) => 2,
@@ -127,7 +123,7 @@ impl Charset {
 
     /// Whether `bytes` need no conversion.
     #[inline]
-    pub(super) fn keeps(self, bytes: &[u8]) -> bool {
+    pub(super) fn is_unchanged(self, bytes: &[u8]) -> bool {
         match self {
             Self::AsIs => true,
             Self::Utf16 { .. } => false,
@@ -135,10 +131,10 @@ impl Charset {
         }
     }
 
-    /// `bytes` as UTF-8, for text that no batch is to hold as it is.
+    /// `bytes` as UTF-8. Unlike [`convert`](Self::convert), it allocates for converted text.
     #[inline]
     pub(super) fn to_utf8(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        if self.keeps(bytes) {
+        if self.is_unchanged(bytes) {
             return bytes.into();
         }
         self.encoding().decode_without_bom_handling(bytes).0.into_owned().into_bytes().into()
@@ -146,7 +142,7 @@ impl Charset {
 
     /// Appends `bytes` to the buffer of `out` as UTF-8, with U+FFFD for what is malformed.
     pub(super) fn convert(self, bytes: &[u8], out: &mut Batch) -> Span {
-        if self.keeps(bytes) {
+        if self.is_unchanged(bytes) {
             return out.append(bytes);
         }
         if let Self::Utf16 { low } = self

@@ -34,7 +34,7 @@ pub enum End {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decoded {
-    /// How many of its bytes are dealt with. The rest must begin the next chunk.
+    /// How many of the chunk's bytes were used. The rest must begin the next chunk.
     pub consumed: usize,
     /// Why the rest was left.
     pub held: Held,
@@ -49,10 +49,10 @@ pub struct Decoded {
 /// Why the end of a [`Chunk`] was not consumed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Held {
-    /// All of it was.
+    /// The whole chunk was consumed.
     #[default]
     Nothing,
-    /// Complete lines wait to see whether their event goes on. [`End::Idle`] flushes them.
+    /// Complete lines are left, because the next line may continue their event. [`End::Idle`] flushes them.
     Event,
     /// An unterminated line or a container's partial line waits. [`End::Finished`] flushes it. A multi-line
     /// event may wait in front of it, which [`End::Idle`] flushes.

@@ -4,21 +4,21 @@ use std::ops::Range;
 
 use crate::Timestamp;
 use crate::fields::quoted;
-use crate::time::Reader;
+use crate::time::StampParser;
 
-/// Runtimes cut lines at 16 KiB, and JSON can take six bytes to spell one.
+/// The most that a wrapper adds to a line. Runtimes cut lines at 16 KiB, and JSON may escape a byte as six.
 pub(super) const RECORD_BYTES: usize = 128 << 10;
 
-/// Which of the interleaved sequences of lines in a stream a line belongs to.
+/// Which of a container's interleaved outputs a line was written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum Channel {
     /// Lines with no wrapper.
     Bare,
     Stdout,
     Stderr,
 }
 
-impl Lane {
+impl Channel {
     #[inline]
     fn named(name: &[u8]) -> Option<Self> {
         match name {
@@ -30,9 +30,9 @@ impl Lane {
 }
 
 pub(super) struct Wrapper {
-    pub(super) lane: Lane,
+    pub(super) channel: Channel,
     pub(super) time: Timestamp,
-    /// Whether the line goes on in the lane's next record.
+    /// Whether the line continues in the channel's next record.
     pub(super) is_partial: bool,
     /// The text inside, as a range of the record. `None` if it had to be unescaped.
     pub(super) text: Option<Range<usize>>,
@@ -40,13 +40,13 @@ pub(super) struct Wrapper {
 
 /// Reads one record. Text that has to be unescaped replaces the contents of `unescaped`.
 #[inline]
-pub(super) fn unwrap(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
-    if record.starts_with(b"{") { docker(reader, record, unescaped) } else { cri(reader, record) }
+pub(super) fn unwrap(parser: &mut StampParser, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
+    if record.starts_with(b"{") { docker(parser, record, unescaped) } else { cri(parser, record) }
 }
 
 /// `2026-12-30T10:15:02.5Z stdout F text`. More tags may follow the `F` or `P`, after colons.
 #[inline]
-fn cri(reader: &mut Reader, record: &[u8]) -> Option<Wrapper> {
+fn cri(parser: &mut StampParser, record: &[u8]) -> Option<Wrapper> {
     let space = memchr::memchr(b' ', record)?;
     let [name @ .., b' ', tag @ (b'F' | b'P')] = record[space + 1..].first_chunk::<8>()? else { return None };
     let after_tag = space + 9;
@@ -56,42 +56,38 @@ fn cri(reader: &mut Reader, record: &[u8]) -> Option<Wrapper> {
         tags @ [b':', ..] => memchr::memchr(b' ', tags).map_or(record.len(), |len| after_tag + len + 1),
         _ => return None,
     };
-    let (lane, time) = (Lane::named(name)?, reader.rfc3339(record)?);
-    Some(Wrapper { lane, time, is_partial: *tag == b'P', text: Some(start..record.len()) })
+    let (channel, time) = (Channel::named(name)?, parser.rfc3339(record)?);
+    Some(Wrapper { channel, time, is_partial: *tag == b'P', text: Some(start..record.len()) })
 }
 
 /// `{"log":"text\n","stream":"stdout","time":"2026-12-30T10:15:02.5Z"}`
 #[inline]
-fn docker(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
+fn docker(parser: &mut StampParser, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
     const START: &[u8] = br#"{"log":""#;
-    let as_docker_writes = |reader: &mut Reader| {
+    let as_docker_writes = |parser: &mut StampParser| {
         let (log, rest) = quoted::split(record.strip_prefix(START)?)?;
         let (name, rest) = rest.strip_prefix(br#","stream":""#)?.split_first_chunk::<6>()?;
         // An `attrs` object can come before the time.
         let rest = rest.strip_prefix(b"\",")?.strip_suffix(b"\"}")?;
         let (before, time) = rest.split_at(memchr::memrchr(b'"', rest)? + 1);
-        let time = reader.rfc3339(time).filter(|_| before.ends_with(br#""time":""#))?;
-        Some((log.inside, Lane::named(name)?, time))
+        let time = parser.rfc3339(time).filter(|_| before.ends_with(br#""time":""#))?;
+        Some((log.inside, Channel::named(name)?, time))
     };
-    let Some((log, lane, time)) = as_docker_writes(reader) else {
-        return any_docker(reader, record, unescaped);
+    let Some((log, channel, time)) = as_docker_writes(parser) else {
+        return rewritten_docker(parser, record, unescaped);
     };
     if let Some(line) = log.strip_suffix(br"\n").filter(|line| memchr::memchr(b'\\', line).is_none()) {
-        return Some(Wrapper {
-            lane,
-            time,
-            is_partial: false,
-            text: Some(START.len()..START.len() + line.len()),
-        });
+        let text = Some(START.len()..START.len() + line.len());
+        return Some(Wrapper { channel, time, is_partial: false, text });
     }
     unescaped.clear();
     quoted::unescape(log, unescaped);
-    Some(Wrapper { lane, time, is_partial: !remove_line_ending(unescaped), text: None })
+    Some(Wrapper { channel, time, is_partial: !remove_line_ending(unescaped), text: None })
 }
 
-/// A record that something else has written out again, with its own order and spacing.
+/// Parses a Docker record that another tool has rewritten, with a different key order or spacing.
 #[cold]
-fn any_docker(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
+fn rewritten_docker(parser: &mut StampParser, record: &[u8], unescaped: &mut Vec<u8>) -> Option<Wrapper> {
     #[derive(serde::Deserialize)]
     struct Record<'a> {
         log: String,
@@ -100,12 +96,12 @@ fn any_docker(reader: &mut Reader, record: &[u8], unescaped: &mut Vec<u8>) -> Op
     }
 
     let Record { log, stream, time } = serde_json::from_slice(record).ok()?;
-    let (lane, time) = (Lane::named(stream.as_bytes())?, reader.rfc3339(time.as_bytes())?);
+    let (channel, time) = (Channel::named(stream.as_bytes())?, parser.rfc3339(time.as_bytes())?);
     *unescaped = log.into_bytes();
-    Some(Wrapper { lane, time, is_partial: !remove_line_ending(unescaped), text: None })
+    Some(Wrapper { channel, time, is_partial: !remove_line_ending(unescaped), text: None })
 }
 
-/// Returns whether there was one.
+/// Removes a final LF or CRLF, and returns whether there was one.
 fn remove_line_ending(text: &mut Vec<u8>) -> bool {
     let has_newline = text.pop_if(|last| *last == b'\n').is_some();
     text.pop_if(|last| *last == b'\r' && has_newline);

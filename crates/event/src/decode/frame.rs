@@ -1,52 +1,52 @@
-//! One pass over a chunk, and the plainest way to frame it: an event for each line.
+//! Turns the lines of one chunk into batch entries. An event of several lines is left to `join`.
 
 use std::ops::Range;
 
-use super::lines::{Ending, Lines, Place};
+use super::lines::{Ending, Lines, Position};
 use super::{DecodeState, Held};
-use crate::{Batch, Chunk, Entry, Flags, Span, TimeFinder, Timestamp};
+use crate::{Batch, Chunk, Entry, Flags, Span, TimeFinder};
 
-/// Where some text is.
+/// Where an event's text is.
 #[derive(Clone, Debug)]
 pub(super) enum Text {
     /// In the chunk, just as it was read.
     Source(Range<usize>),
     /// In the scratch buffer, from here to its end.
-    Made(usize),
+    Scratch(usize),
 }
 
-/// Frames one chunk. The batch's buffer is lent out meanwhile, so new text collects in `made`, and is
-/// appended to the buffer afterwards.
-pub(super) struct Pass<'a> {
+/// Frames one chunk. `lines` borrows the batch's buffer meanwhile, so converted or joined text collects in
+/// `scratch`, which the decoder appends to the buffer afterwards.
+pub(super) struct Framer<'a> {
     pub(super) lines: Lines<'a>,
     pub(super) chunk: Chunk,
     pub(super) limit: usize,
     pub(super) state: &'a mut DecodeState,
     pub(super) finder: &'a mut TimeFinder,
     pub(super) batch: &'a mut Batch,
-    pub(super) made: &'a mut Batch,
+    pub(super) scratch: &'a mut Batch,
 }
 
-impl Pass<'_> {
-    /// Returns how far it got, and why it stopped.
-    pub(super) fn each_line(&mut self, mut place: Place) -> (Place, Held) {
+impl Framer<'_> {
+    /// Emits an event for each line. Returns the position that it reached, and why it stopped there.
+    pub(super) fn each_line(&mut self, mut pos: Position) -> (Position, Held) {
         let full = self.batch.len().saturating_add(self.chunk.max_events);
         loop {
-            let piece = match self.lines.piece(&mut place) {
+            let piece = match self.lines.piece(&mut pos) {
                 Ok(piece) => piece,
-                Err(held) => return (place, held),
+                Err(held) => return (pos, held),
             };
             if !piece.text.is_empty() {
                 if self.batch.len() >= full {
-                    return (place, Held::Limit);
+                    return (pos, Held::Limit);
                 }
                 let text = self.text_of(piece.text);
-                if !place.in_line {
+                if !pos.in_line {
                     self.read_time(&text);
                 }
-                self.emit(text, place.at, flags(place.in_line, piece.ending));
+                self.emit(text, pos.at, flags(pos.in_line, piece.ending));
             }
-            place = piece.next;
+            pos = piece.next;
         }
     }
 
@@ -54,15 +54,15 @@ impl Pass<'_> {
     #[inline(always)]
     fn text_of(&mut self, range: Range<usize>) -> Text {
         let bytes = &self.lines.bytes[range.clone()];
-        if self.lines.charset.keeps(bytes) {
+        if self.lines.charset.is_unchanged(bytes) {
             return Text::Source(range);
         }
-        Text::Made(self.lines.charset.convert(bytes, self.made).start as usize)
+        Text::Scratch(self.lines.charset.convert(bytes, self.scratch).start as usize)
     }
 
     #[inline(always)]
     pub(super) fn read_time(&mut self, text: &Text) {
-        let bytes = bytes_of(text, self.lines.bytes, self.made);
+        let bytes = bytes_of(text, self.lines.bytes, self.scratch);
         self.finder.find(&mut self.state.time, bytes, self.chunk.modified);
     }
 
@@ -71,31 +71,27 @@ impl Pass<'_> {
     pub(super) fn emit(&mut self, text: Text, at: usize, flags: Flags) {
         let (base, range) = match &text {
             Text::Source(range) => (self.chunk.span.start as usize, range.clone()),
-            Text::Made(start) => (self.batch.used, *start..self.made.used),
+            Text::Scratch(start) => (self.batch.used, *start..self.scratch.used),
         };
         let span = Span::new(base + range.start..base + range.end);
-        let entry = Entry::new(span, self.time(), self.chunk.position + at as u64, flags);
+        let time = self.state.time.last().unwrap_or(self.chunk.modified);
+        let entry = Entry::new(span, time, self.chunk.position + at as u64, flags);
         if range.len() <= self.limit {
             self.batch.push_entry(entry);
         } else {
             self.emit_parts(&text, entry);
         }
-        if let Text::Made(_) = text {
+        if let Text::Scratch(_) = text {
             // With its newline in place, raw output can write a whole run in one piece.
-            self.made.append(b"\n");
+            self.scratch.append(b"\n");
         }
     }
 
-    #[inline]
-    fn time(&self) -> Timestamp {
-        self.state.time.last().unwrap_or(self.chunk.modified)
-    }
-
-    /// For text that outgrew the limit when it was converted, or that is one container record. Its parts
-    /// have no source offsets of their own, so they take consecutive ones.
+    /// Splits text that outgrew the size limit when it was converted, or a container record that is over the
+    /// limit. The parts have no source offsets of their own, so they get consecutive positions.
     #[cold]
     fn emit_parts(&mut self, text: &Text, whole: Entry) {
-        let bytes = bytes_of(text, self.lines.bytes, self.made);
+        let bytes = bytes_of(text, self.lines.bytes, self.scratch);
         let (start, mut done) = (whole.span.start as usize, 0);
         for position in (whole.position..).take(bytes.len()) {
             let len = match &bytes[done..] {
@@ -112,10 +108,10 @@ impl Pass<'_> {
 }
 
 #[inline(always)]
-pub(super) fn bytes_of<'a>(text: &Text, source: &'a [u8], made: &'a Batch) -> &'a [u8] {
+pub(super) fn bytes_of<'a>(text: &Text, source: &'a [u8], scratch: &'a Batch) -> &'a [u8] {
     match text {
         Text::Source(range) => &source[range.clone()],
-        Text::Made(start) => &made.buffer()[*start..],
+        Text::Scratch(start) => &scratch.buffer()[*start..],
     }
 }
 

@@ -1,50 +1,51 @@
 //! Events made of several lines or container records.
 //!
-//! An event is gathered by looking ahead from its first record, and nothing changes until it is whole. When
-//! stdout and stderr interleave, that takes records from beyond the cursor. The state then notes how far
-//! each lane is delivered, and the cursor steps over those records when it gets to them.
+//! An event is collected by looking ahead from its first record, and the stream's state changes only once the
+//! event is complete. When stdout and stderr interleave, an event can use records that lie beyond the cursor.
+//! The state then records how far each channel is delivered, so that those records are skipped later.
 
 use std::time::Duration;
 
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::container::{self, Lane};
-use super::frame::{Pass, Text, bytes_of, flags};
-use super::lines::{Ending, Next, Piece, Place};
+use super::container::{self, Channel};
+use super::frame::{Framer, Text, bytes_of, flags};
+use super::lines::{Ending, Next, Piece, Position};
 use super::trace::Trace;
 use super::{Decoding, DecodingError, End, EventStart, Held};
 use crate::fields::columns::split_quoted;
 use crate::fields::csv;
-use crate::time::Reader;
-use crate::{Batch, FieldEntry, Flags, Parser, Span, TimeState, Timestamp};
+use crate::time::StampParser;
+use crate::{Batch, FieldEntry, Flags, Span, TimeState, Timestamp};
 
 /// The most lines of an exception's message that wait to see whether its frames follow.
 const MESSAGE_LINES: usize = 32;
-/// The most lines in one row of CSV. A quote that is still open after them was a stray.
+/// The most lines in one CSV row. A quote that is still open after them is taken to be an ordinary character.
 const ROW_LINES: usize = 1000;
-/// How long a row waits for its closing quote. A writer's buffer can end anywhere, so this is generous.
+/// How long a CSV row waits for its closing quote. This is long because a buffered writer can pause anywhere.
 const ROW_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How far one lane of a stream has got.
+/// How far one channel of a stream has been delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct LaneState {
-    /// Its records that end by this stream offset are delivered. Zero once the cursor has caught up.
+pub(super) struct ChannelState {
+    /// The channel's records up to this stream offset are delivered. It is zero once the cursor is there.
     delivered: u64,
-    open: Open,
+    open: Unfinished,
 }
 
-/// What a lane's last event left unfinished when it reached the size limit.
+/// What a channel's last event left unfinished when it reached the size limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Open {
+enum Unfinished {
     #[default]
     Nothing,
     Line,
     Event,
 }
 
+/// Which lines begin an event.
 #[derive(Debug)]
-enum Start {
+enum StartRule {
     EveryLine,
     Timestamp,
     Indent,
@@ -54,33 +55,33 @@ enum Start {
     Row,
 }
 
-/// What a line is to the event before it.
+/// How a line relates to the event before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum LineRole {
     Begins,
     Joins,
-    /// It joins if a later line does.
-    May,
+    /// The line joins the event only if a later line does.
+    MayJoin,
 }
 
 #[derive(Debug)]
 pub(super) struct Joiner {
-    start: Start,
+    start: StartRule,
     /// How long an event waits for more lines, if it can have several.
     pub(super) timeout: Option<Duration>,
     is_container: bool,
     /// How many source bytes an event's records may be spread over.
-    pub(super) reach: usize,
-    reader: Reader,
+    pub(super) max_spread_bytes: usize,
+    parser: StampParser,
     /// The latest record, converted to UTF-8.
     converted: Batch,
     /// The latest record's text, if it is not in the chunk.
     copy: Vec<u8>,
 }
 
-/// A line, or a piece of one, out of its wrapper.
+/// A line, or a piece of a line, with any container wrapper removed.
 struct Record {
-    lane: Lane,
+    channel: Channel,
     /// Where its text is in the chunk, or `None` for [`Joiner::copy`].
     text: Option<std::ops::Range<usize>>,
     time: Option<Timestamp>,
@@ -88,44 +89,42 @@ struct Record {
     ending: Ending,
 }
 
-/// An event so far.
+/// The event that is being collected.
 #[derive(Clone)]
-struct Gathered {
+struct PendingEvent {
     text: Text,
     len: usize,
-    /// How its last record ends, and the place after that record.
+    /// How its last record ends, and the position after that record.
     ending: Ending,
-    end: Place,
-    open: Open,
+    end: Position,
+    open: Unfinished,
     /// The stream's time state after its lines.
     time: TimeState,
     trace: Trace,
     /// How many lines have joined as more of a Python exception's message.
     message_lines: u8,
-    /// Whether no later line can join it.
+    /// Whether the event is known to be complete, so that no later line can join it.
     is_closed: bool,
 }
 
 impl Joiner {
-    /// `None` if every line is an event as it stands.
+    /// Returns `None` if the settings need no joining, because every line is an event.
     pub(super) fn new(decoding: &Decoding, line_limit: usize) -> Result<Option<Self>, DecodingError> {
         let (multiline, is_container) = (decoding.multiline.as_ref(), decoding.container);
-        let is_csv = decoding.parser.as_ref().is_some_and(Parser::is_csv);
+        let is_csv = decoding.is_csv();
         let refuse = |cause: &dyn ToString| DecodingError::new("multiline", cause.to_string());
         let start = match multiline.map(|multiline| &multiline.start) {
-            None if is_csv => Start::Row,
+            None if is_csv => StartRule::Row,
             None if !is_container => return Ok(None),
-            None => Start::EveryLine,
-            Some(EventStart::Timestamp) => Start::Timestamp,
-            Some(EventStart::Auto) if is_csv => Start::Row,
-            Some(EventStart::Auto) => Start::Auto,
-            Some(EventStart::Indent) => Start::Indent,
-            Some(EventStart::Pattern(pattern)) if pattern.is_empty() => {
+            None => StartRule::EveryLine,
+            Some(EventStart::Timestamp) => StartRule::Timestamp,
+            Some(EventStart::Auto) if is_csv => StartRule::Row,
+            Some(EventStart::Auto) => StartRule::Auto,
+            Some(EventStart::Indent) => StartRule::Indent,
+            Some(EventStart::Pattern(text)) if text.is_empty() => {
                 return Err(refuse(&"the pattern is empty"));
             }
-            Some(EventStart::Pattern(pattern)) => {
-                Start::Pattern(Regex::new(pattern).map_err(|e| refuse(&e))?)
-            }
+            Some(EventStart::Pattern(text)) => StartRule::Pattern(Regex::new(text).map_err(|e| refuse(&e))?),
         };
         if multiline.is_some_and(|multiline| multiline.timeout.is_zero()) {
             return Err(refuse(&"the timeout must be longer than zero"));
@@ -134,80 +133,81 @@ impl Joiner {
             start,
             timeout: multiline.map(|multiline| multiline.timeout).or(is_csv.then_some(ROW_TIMEOUT)),
             is_container,
-            reach: 2 * line_limit,
-            reader: Reader::default(),
+            max_spread_bytes: 2 * line_limit,
+            parser: StampParser::default(),
             converted: Batch::new(),
             copy: Vec::new(),
         }))
     }
 
-    /// Returns how far it got, and why it stopped.
-    pub(super) fn each_event(&mut self, pass: &mut Pass<'_>, place: Place) -> (Place, Held) {
-        let (place, held) = self.emit_events(pass, place);
-        for lane in &mut pass.state.lanes {
-            if lane.delivered <= pass.chunk.position + place.at as u64 {
-                lane.delivered = 0;
+    /// Emits the chunk's events. Returns the position that it reached, and why it stopped there.
+    pub(super) fn each_event(&mut self, framer: &mut Framer<'_>, pos: Position) -> (Position, Held) {
+        let (pos, held) = self.emit_events(framer, pos);
+        for channel in &mut framer.state.channels {
+            if channel.delivered <= framer.chunk.position + pos.at as u64 {
+                channel.delivered = 0;
             }
         }
-        (place, held)
+        (pos, held)
     }
 
-    fn emit_events(&mut self, pass: &mut Pass<'_>, mut place: Place) -> (Place, Held) {
-        let full = pass.batch.len().saturating_add(pass.chunk.max_events);
+    fn emit_events(&mut self, framer: &mut Framer<'_>, mut pos: Position) -> (Position, Held) {
+        let full = framer.batch.len().saturating_add(framer.chunk.max_events);
         let mut names = None;
         loop {
-            let piece = match pass.lines.piece(&mut place) {
+            let piece = match framer.lines.piece(&mut pos) {
                 Ok(piece) => piece,
-                Err(held) => return (place, held),
+                Err(held) => return (pos, held),
             };
-            let record = self.record(pass, place, &piece);
-            let lane = &mut pass.state.lanes[record.lane as usize];
-            if pass.chunk.position + piece.next.at as u64 <= lane.delivered {
-                place = piece.next;
+            let record = self.record(framer, pos, &piece);
+            let channel = &mut framer.state.channels[record.channel as usize];
+            if framer.chunk.position + piece.next.at as u64 <= channel.delivered {
+                pos = piece.next;
                 continue;
             }
-            if self.text(pass.lines.bytes, &record).is_empty() {
-                if lane.open == Open::Line && record.ending != Ending::Cut {
-                    lane.open = Open::Nothing;
+            if self.text(framer.lines.bytes, &record).is_empty() {
+                if channel.open == Unfinished::Line && record.ending != Ending::Cut {
+                    channel.open = Unfinished::Nothing;
                 }
-                place = piece.next;
+                pos = piece.next;
                 continue;
             }
-            if pass.batch.len() >= full {
-                return (place, Held::Limit);
+            if framer.batch.len() >= full {
+                return (pos, Held::Limit);
             }
-            let (first_entry, made_len) = (pass.batch.len(), pass.made.used);
-            match self.emit_event(pass, place, piece.next, &record) {
-                Ok(next) => place = next,
+            let (first_entry, scratch_len) = (framer.batch.len(), framer.scratch.used);
+            match self.emit_event(framer, pos, piece.next, &record) {
+                Ok(next) => pos = next,
                 Err(held) => {
-                    pass.made.truncate_buffer(made_len);
-                    return (place, held);
+                    framer.scratch.truncate_buffer(scratch_len);
+                    return (pos, held);
                 }
             }
-            if record.lane != Lane::Bare {
-                name_lane(pass, &mut names, record.lane, first_entry);
+            if record.channel != Channel::Bare {
+                add_stream_field(framer, &mut names, record.channel, first_entry);
             }
         }
     }
 
     #[inline(always)]
-    fn record(&mut self, pass: &Pass<'_>, place: Place, piece: &Piece) -> Record {
-        let mut line = &pass.lines.bytes[piece.text.clone()];
-        let is_source = pass.lines.charset.keeps(line);
+    fn record(&mut self, framer: &Framer<'_>, pos: Position, piece: &Piece) -> Record {
+        let mut line = &framer.lines.bytes[piece.text.clone()];
+        let is_source = framer.lines.charset.is_unchanged(line);
         if !is_source {
             self.converted.clear();
-            pass.lines.charset.convert(line, &mut self.converted);
+            framer.lines.charset.convert(line, &mut self.converted);
             line = self.converted.buffer();
         }
         let mut record =
-            Record { lane: Lane::Bare, text: Some(0..line.len()), time: None, ending: piece.ending };
+            Record { channel: Channel::Bare, text: Some(0..line.len()), time: None, ending: piece.ending };
         if self.is_container
-            && !place.in_line
+            && !pos.in_line
             && piece.ending != Ending::Cut
-            && let Some(wrapper) = container::unwrap(&mut self.reader, line, &mut self.copy)
+            && let Some(wrapper) = container::unwrap(&mut self.parser, line, &mut self.copy)
         {
             let ending = if wrapper.is_partial { Ending::Cut } else { piece.ending };
-            record = Record { lane: wrapper.lane, text: wrapper.text, time: Some(wrapper.time), ending };
+            record =
+                Record { channel: wrapper.channel, text: wrapper.text, time: Some(wrapper.time), ending };
         }
         match record.text.take() {
             Some(text) if is_source => {
@@ -224,204 +224,205 @@ impl Joiner {
         record.text.clone().map_or(&self.copy, |range| &source[range])
     }
 
-    /// Emits the event whose first record lies from `start` to `end`, and returns the cursor's next place.
+    /// Emits the event whose first record lies from `start` to `end`, and returns where to go on reading.
     #[inline(always)]
     fn emit_event(
         &mut self,
-        pass: &mut Pass<'_>,
-        start: Place,
-        end: Place,
+        framer: &mut Framer<'_>,
+        start: Position,
+        end: Position,
         first: &Record,
-    ) -> Result<Place, Held> {
-        let (source, lane) = (pass.lines.bytes, first.lane as usize);
-        let continues = start.in_line || pass.state.lanes[lane].open != Open::Nothing;
+    ) -> Result<Position, Held> {
+        let (source, channel) = (framer.lines.bytes, first.channel as usize);
+        let continues = start.in_line || framer.state.channels[channel].open != Unfinished::Nothing;
         let line = self.text(source, first);
         let text = match first.text.clone() {
             Some(range) => Text::Source(range),
-            None => Text::Made(pass.made.append(line).start as usize),
+            None => Text::Scratch(framer.scratch.append(line).start as usize),
         };
-        let mut event = Gathered {
+        let mut event = PendingEvent {
             text,
             len: line.len(),
             ending: first.ending,
             end,
-            open: Open::Nothing,
-            time: pass.state.time,
-            trace: if matches!(self.start, Start::Auto) { Trace::begun_by(line) } else { Trace::None },
+            open: Unfinished::Nothing,
+            time: framer.state.time,
+            trace: if matches!(self.start, StartRule::Auto) { Trace::begun_by(line) } else { Trace::None },
             message_lines: 0,
             is_closed: match self.start {
-                Start::Row => {
+                StartRule::Row => {
                     continues || first.ending == Ending::Cut || csv::ends_in_quotes(line, false) != Some(true)
                 }
-                _ => matches!(self.start, Start::EveryLine),
+                _ => matches!(self.start, StartRule::EveryLine),
             },
         };
-        let by_timestamp = matches!(self.start, Start::Timestamp);
+        let by_timestamp = matches!(self.start, StartRule::Timestamp);
         if by_timestamp && !continues {
-            pass.finder.find(&mut event.time, line, pass.chunk.modified);
+            framer.finder.find(&mut event.time, line, framer.chunk.modified);
         }
-        let mut passed_over = None;
+        let mut first_skipped = None;
         if !event.is_closed || event.ending == Ending::Cut {
             let mut certain = None;
-            passed_over = self.gather(pass, start, first, &mut event, &mut certain)?;
+            first_skipped = self.collect_lines(framer, start, first, &mut event, &mut certain)?;
             if let Some(certain) = certain {
                 event = certain;
-                event.rewind(pass.made);
+                event.rewind(framer.scratch);
             }
         }
 
-        pass.state.time = event.time;
+        framer.state.time = event.time;
         match first.time {
-            Some(time) => pass.state.time.set_last(time),
+            Some(time) => framer.state.time.set_last(time),
             None if by_timestamp || continues => {}
-            None => pass.read_time(&event.text),
+            None => framer.read_time(&event.text),
         }
-        let mut flags = flags(continues || event.open != Open::Nothing, event.ending);
-        if self.is_container && first.lane == Lane::Bare {
+        let mut flags = flags(continues || event.open != Unfinished::Nothing, event.ending);
+        if self.is_container && first.channel == Channel::Bare {
             flags = flags | Flags::UNPARSED;
         }
-        pass.emit(event.text, start.at, flags);
-        let delivered = pass.chunk.position + event.end.at as u64;
-        pass.state.lanes[lane] = LaneState { delivered, open: event.open };
-        Ok(passed_over.filter(|place| place.at < event.end.at).unwrap_or(event.end))
+        framer.emit(event.text, start.at, flags);
+        let delivered = framer.chunk.position + event.end.at as u64;
+        framer.state.channels[channel] = ChannelState { delivered, open: event.open };
+        Ok(first_skipped.filter(|pos| pos.at < event.end.at).unwrap_or(event.end))
     }
 
-    /// Adds the records that follow `first` to its event. Returns the place of the first record of another
-    /// lane that it passed over, or why the event has to wait. If the last lines only may belong to the event,
-    /// `certain` is the event without them.
-    fn gather(
+    /// Adds the records that follow `first` to `event`. Returns the position of the first record of another
+    /// channel that it skipped, or why the event has to wait for more input. If the last lines that it added
+    /// were [`LineRole::MayJoin`], it sets `certain` to the event without them.
+    fn collect_lines(
         &mut self,
-        pass: &mut Pass<'_>,
-        start: Place,
+        framer: &mut Framer<'_>,
+        start: Position,
         first: &Record,
-        event: &mut Gathered,
-        certain: &mut Option<Gathered>,
-    ) -> Result<Option<Place>, Held> {
-        let (mut place, mut latest) = (event.end, first.time);
-        let (mut passed_over, mut blank_lines, mut doubtful_lines) = (None, 0, 0);
-        let most_doubtful = if matches!(self.start, Start::Row) { ROW_LINES } else { MESSAGE_LINES };
+        event: &mut PendingEvent,
+        certain: &mut Option<PendingEvent>,
+    ) -> Result<Option<Position>, Held> {
+        let (mut pos, mut latest) = (event.end, first.time);
+        let (mut first_skipped, mut blank_lines, mut undecided_lines) = (None, 0, 0);
+        let max_undecided = if matches!(self.start, StartRule::Row) { ROW_LINES } else { MESSAGE_LINES };
         // The event as it was before a partial line began.
         let mut whole_lines = None;
         loop {
             let in_line = event.ending == Ending::Cut;
             if !in_line && event.is_closed {
-                return Ok(passed_over);
+                return Ok(first_skipped);
             }
-            let is_far = place.at - start.at > self.reach;
+            let is_far = pos.at - start.at > self.max_spread_bytes;
             // The next part of a line that is over the limit cannot fit.
-            if place.in_line && place.at == event.end.at {
-                event.open = Open::Line;
-                return Ok(passed_over);
+            if pos.in_line && pos.at == event.end.at {
+                event.open = Unfinished::Line;
+                return Ok(first_skipped);
             }
-            let piece = match pass.lines.next(place) {
+            let piece = match framer.lines.next(pos) {
                 Next::Piece(piece) => piece,
-                Next::End | Next::Incomplete if pass.chunk.end == End::Idle => {
+                Next::End | Next::Incomplete if framer.chunk.end == End::Idle => {
                     if in_line {
                         *event = whole_lines.ok_or(Held::Line)?;
-                        event.rewind(pass.made);
+                        event.rewind(framer.scratch);
                     }
-                    return Ok(passed_over);
+                    return Ok(first_skipped);
                 }
                 Next::Incomplete => return Err(Held::Line),
-                Next::End if !pass.lines.is_final => {
+                Next::End if !framer.lines.is_final => {
                     return Err(if in_line { Held::Line } else { Held::Event });
                 }
                 Next::End | Next::Skip(_) => {
                     if in_line {
                         event.ending = Ending::Unterminated;
                     }
-                    return Ok(passed_over);
+                    return Ok(first_skipped);
                 }
             };
-            let record = self.record(pass, place, &piece);
-            let line = self.text(pass.lines.bytes, &record);
-            if record.lane != first.lane {
-                // A busy neighbour keeps the stream from ever being idle, but its times show the wait.
+            let record = self.record(framer, pos, &piece);
+            let line = self.text(framer.lines.bytes, &record);
+            if record.channel != first.channel {
+                // While the other channel is busy the stream is never idle, so the multi-line timeout is
+                // measured with the records' own times.
                 let waited = record.time.zip(latest).map(|(now, then)| now.since(then));
                 if is_far
                     || !in_line && waited.zip(self.timeout).is_some_and(|(waited, timeout)| waited > timeout)
                 {
-                    event.open = if in_line { Open::Line } else { Open::Nothing };
-                    return Ok(passed_over);
+                    event.open = if in_line { Unfinished::Line } else { Unfinished::Nothing };
+                    return Ok(first_skipped);
                 }
-                passed_over = passed_over.or(Some(place));
+                first_skipped = first_skipped.or(Some(pos));
             } else if line.is_empty() && !in_line {
                 if is_far {
-                    return Ok(passed_over);
+                    return Ok(first_skipped);
                 }
                 blank_lines += usize::from(record.ending != Ending::Cut);
             } else {
-                let mut verdict = Verdict::Joins;
+                let mut role = LineRole::Joins;
                 if !in_line {
-                    verdict = self.judge(pass, event, line);
-                    doubtful_lines = if verdict == Verdict::May { doubtful_lines + 1 } else { 0 };
-                    if verdict == Verdict::Begins || doubtful_lines > most_doubtful {
-                        return Ok(passed_over);
+                    role = self.classify(framer, event, line);
+                    undecided_lines = if role == LineRole::MayJoin { undecided_lines + 1 } else { 0 };
+                    if role == LineRole::Begins || undecided_lines > max_undecided {
+                        return Ok(first_skipped);
                     }
                 }
-                if verdict == Verdict::May {
+                if role == LineRole::MayJoin {
                     certain.get_or_insert_with(|| event.clone());
                 } else if !in_line {
                     *certain = None;
                 }
                 let newlines = if in_line { 0 } else { blank_lines + 1 };
-                if is_far || !line.is_empty() && event.len + newlines + line.len() > pass.limit {
-                    event.open = if in_line { Open::Line } else { Open::Event };
-                    return Ok(passed_over);
+                if is_far || !line.is_empty() && event.len + newlines + line.len() > framer.limit {
+                    event.open = if in_line { Unfinished::Line } else { Unfinished::Event };
+                    return Ok(first_skipped);
                 }
                 if !in_line && record.ending == Ending::Cut {
                     whole_lines = Some(event.clone());
                 }
-                event.extend(pass, newlines, line, &record);
+                event.extend(framer, newlines, line, &record);
                 (event.end, latest, blank_lines) = (piece.next, record.time, 0);
             }
-            place = piece.next;
+            pos = piece.next;
         }
     }
 
     #[inline(always)]
-    fn judge(&self, pass: &mut Pass<'_>, event: &mut Gathered, line: &[u8]) -> Verdict {
-        let begins_if = |begins| if begins { Verdict::Begins } else { Verdict::Joins };
-        let modified = pass.chunk.modified;
+    fn classify(&self, framer: &mut Framer<'_>, event: &mut PendingEvent, line: &[u8]) -> LineRole {
+        let begins_if = |begins| if begins { LineRole::Begins } else { LineRole::Joins };
+        let modified = framer.chunk.modified;
         match &self.start {
-            Start::EveryLine => Verdict::Begins,
-            Start::Timestamp => {
-                // What a line shows counts once, with the event that it is in.
+            StartRule::EveryLine => LineRole::Begins,
+            StartRule::Timestamp => {
+                // Use a copy, or a line that begins the next event would be learned from twice.
                 let mut time = event.time;
-                let verdict = match pass.finder.is_stamped(&mut time, line, modified) {
-                    false if !time.has_stamps() => event.trace.judge_by_indent(line),
+                let role = match framer.finder.is_stamped(&mut time, line, modified) {
+                    false if !time.has_stamps() => event.trace.classify_by_indent(line),
                     is_stamped => begins_if(is_stamped),
                 };
-                if verdict == Verdict::Joins {
+                if role == LineRole::Joins {
                     event.time = time;
                 }
-                verdict
+                role
             }
-            Start::Indent => event.trace.judge_by_indent(line),
-            Start::Pattern(pattern) => begins_if(pattern.is_match(line)),
-            Start::Auto => {
-                let text = bytes_of(&event.text, pass.lines.bytes, pass.made);
-                match event.trace.judge(text, line) {
-                    Verdict::May if pass.finder.is_stamped(&mut { event.time }, line, modified) => {
-                        Verdict::Begins
+            StartRule::Indent => event.trace.classify_by_indent(line),
+            StartRule::Pattern(pattern) => begins_if(pattern.is_match(line)),
+            StartRule::Auto => {
+                let text = bytes_of(&event.text, framer.lines.bytes, framer.scratch);
+                match event.trace.classify(text, line) {
+                    LineRole::MayJoin if framer.finder.is_stamped(&mut { event.time }, line, modified) => {
+                        LineRole::Begins
                     }
-                    // Nothing marks the end of a Python exception's message but the logger's next stamp.
-                    Verdict::May
+                    // Only the logger's next timestamp marks the end of a Python exception's message.
+                    LineRole::MayJoin
                         if event.trace == Trace::PythonMessage
                             && usize::from(event.message_lines) < MESSAGE_LINES
-                            && event.time.has_settled_stamps()
-                            && pass.finder.is_stamped(&mut { event.time }, text, modified) =>
+                            && event.time.has_confirmed_stamps()
+                            && framer.finder.is_stamped(&mut { event.time }, text, modified) =>
                     {
                         event.message_lines += 1;
-                        Verdict::Joins
+                        LineRole::Joins
                     }
-                    verdict => verdict,
+                    role => role,
                 }
             }
-            Start::Row => match csv::ends_in_quotes(line, true) {
-                // One value ends and another begins, so the first quote was no stray.
-                Some(true) if split_quoted(line).is_some() => Verdict::Joins,
-                Some(true) => Verdict::May,
+            StartRule::Row => match csv::ends_in_quotes(line, true) {
+                // The line closes one quoted value and opens another, so the first quote was a real one.
+                Some(true) if split_quoted(line).is_some() => LineRole::Joins,
+                Some(true) => LineRole::MayJoin,
                 closes => {
                     event.is_closed = true;
                     begins_if(closes.is_none())
@@ -431,10 +432,10 @@ impl Joiner {
     }
 }
 
-impl Gathered {
-    /// Adds `line`, the text of `record`. Lines that only line feeds part stay where they are.
+impl PendingEvent {
+    /// Adds `line`, the text of `record`. Lines that are adjacent in the chunk are not copied.
     #[inline]
-    fn extend(&mut self, pass: &mut Pass<'_>, newlines: usize, line: &[u8], record: &Record) {
+    fn extend(&mut self, framer: &mut Framer<'_>, newlines: usize, line: &[u8], record: &Record) {
         self.len += newlines + line.len();
         self.ending = record.ending;
         if let Text::Source(range) = &mut self.text {
@@ -442,30 +443,37 @@ impl Gathered {
                 range.end = next.end;
                 return;
             }
-            self.text = Text::Made(pass.made.append(&pass.lines.bytes[range.clone()]).start as usize);
+            self.text =
+                Text::Scratch(framer.scratch.append(&framer.lines.bytes[range.clone()]).start as usize);
         }
-        pass.made.spare(newlines).fill(b'\n');
-        pass.made.fill(newlines);
-        pass.made.append(line);
+        framer.scratch.spare(newlines).fill(b'\n');
+        framer.scratch.fill(newlines);
+        framer.scratch.append(line);
     }
 
-    /// Forgets what was added to the scratch buffer since this was the event.
-    fn rewind(&self, made: &mut Batch) {
-        if let Text::Made(start) = self.text {
-            made.truncate_buffer(start + self.len);
+    /// Removes the text that was added to `scratch` after this copy of the event was taken.
+    fn rewind(&self, scratch: &mut Batch) {
+        if let Text::Scratch(start) = self.text {
+            scratch.truncate_buffer(start + self.len);
         }
     }
 }
 
-/// Gives the entries from `first_entry` on their `stream` field. Its text is added once for each chunk.
+/// Adds the field `stream` to the entries from `first_entry` on. `names` remembers where the field's name and
+/// values are in the buffer, so that they are added once for each chunk.
 #[inline]
-fn name_lane(pass: &mut Pass<'_>, names: &mut Option<usize>, lane: Lane, first_entry: usize) {
+fn add_stream_field(
+    framer: &mut Framer<'_>,
+    names: &mut Option<usize>,
+    channel: Channel,
+    first_entry: usize,
+) {
     const TEXT: &[u8] = b"streamstdoutstderr";
-    let at = *names.get_or_insert_with(|| pass.batch.used + pass.made.append(TEXT).start as usize);
+    let at = *names.get_or_insert_with(|| framer.batch.used + framer.scratch.append(TEXT).start as usize);
     let word = |index: usize| Span::new(at + 6 * index..at + 6 * index + 6);
-    let first_field = pass.batch.fields.len() as u32;
-    for (entry, field) in pass.batch.entries[first_entry..].iter_mut().zip(first_field..) {
+    let first_field = framer.batch.fields.len() as u32;
+    for (entry, field) in framer.batch.entries[first_entry..].iter_mut().zip(first_field..) {
         (entry.first_field, entry.field_count) = (field, 1);
-        pass.batch.fields.push(FieldEntry { name: word(0), value: word(lane as usize), is_json: false });
+        framer.batch.fields.push(FieldEntry { name: word(0), value: word(channel as usize), is_json: false });
     }
 }

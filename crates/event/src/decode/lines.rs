@@ -7,12 +7,12 @@ use super::Held;
 use super::charset::Charset;
 use super::split::Splitter;
 
-/// Holes can be huge, so they are crossed this much at a time.
+/// A run of NULs can be huge, so it is tested this many bytes at a time.
 const BLOCK_BYTES: usize = 64;
 
-/// A place between two pieces.
+/// A position in the chunk, between two pieces.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub(super) at: usize,
     /// Whether it is between two parts of a long line.
     pub(super) in_line: bool,
@@ -33,13 +33,13 @@ pub(super) struct Piece {
     /// Without the line ending.
     pub(super) text: Range<usize>,
     pub(super) ending: Ending,
-    pub(super) next: Place,
+    pub(super) next: Position,
 }
 
 pub(super) enum Next {
     Piece(Piece),
-    /// A hole or a byte-order mark, which ends here.
-    Skip(Place),
+    /// A run of NULs or a byte-order mark, which ends at this position.
+    Skip(Position),
     /// A line that may not be all there yet.
     Incomplete,
     /// Nothing, or only NULs.
@@ -53,7 +53,7 @@ pub(super) struct Lines<'a> {
     pub(super) splitter: &'a Splitter,
     /// The longest piece.
     limit: usize,
-    /// Whether a line with no newline counts.
+    /// Whether a last line with no newline is delivered, because nothing will follow it.
     pub(super) is_final: bool,
 }
 
@@ -75,50 +75,50 @@ impl<'a> Lines<'a> {
         Self { bytes: &chunk[..len], charset, splitter, limit: limit - limit % charset.unit(), is_final }
     }
 
-    /// Moves `place` over holes and marks to the next piece. If there is none, says what is left.
+    /// Moves `pos` past NULs and byte-order marks, and returns the piece there, or why there is none.
     #[inline(always)]
-    pub(super) fn piece(&self, place: &mut Place) -> Result<Piece, Held> {
+    pub(super) fn piece(&self, pos: &mut Position) -> Result<Piece, Held> {
         loop {
-            match self.next(*place) {
+            match self.next(*pos) {
                 Next::Piece(piece) => return Ok(piece),
-                Next::Skip(next) => *place = next,
+                Next::Skip(next) => *pos = next,
                 Next::Incomplete => return Err(Held::Line),
                 Next::End => return Err(Held::Nothing),
             }
         }
     }
 
-    /// The text of each line from `place` on that is not empty, or of its first part.
-    pub(super) fn texts(&self, mut place: Place) -> impl Iterator<Item = Cow<'a, [u8]>> + Clone {
+    /// The text of each non-empty line from `pos` on. Of a long line, only the first part is given.
+    pub(super) fn texts(&self, mut pos: Position) -> impl Iterator<Item = Cow<'a, [u8]>> + Clone {
         let pieces = std::iter::from_fn(move || {
-            let piece = self.piece(&mut place).ok()?;
-            Some((std::mem::replace(&mut place, piece.next).in_line, piece.text))
+            let piece = self.piece(&mut pos).ok()?;
+            Some((std::mem::replace(&mut pos, piece.next).in_line, piece.text))
         });
         let lines = pieces.filter(|(in_line, text)| !in_line && !text.is_empty());
         lines.map(|(_, text)| self.charset.to_utf8(&self.bytes[text]))
     }
 
-    /// What comes at `place`.
+    /// What comes at `pos`.
     #[inline(always)]
-    pub(super) fn next(&self, place: Place) -> Next {
+    pub(super) fn next(&self, pos: Position) -> Next {
         let (charset, unit) = (self.charset, self.charset.unit());
-        let rest = &self.bytes[place.at..];
+        let rest = &self.bytes[pos.at..];
         let Some(&first) = rest.first() else { return Next::End };
-        if matches!(first, 0 | 0xef..) && !place.in_line {
+        if matches!(first, 0 | 0xef..) && !pos.in_line {
             let len = self.skippable(rest);
             if len > 0 {
-                return Next::Skip(Place { at: place.at + len, in_line: false });
+                return Next::Skip(Position { at: pos.at + len, in_line: false });
             }
         }
         let Some(newline) = charset.newline(&rest[..rest.len().min(self.limit + 2 * unit)]) else {
-            return self.without_newline(place);
+            return self.without_newline(pos);
         };
         let len = self.without_return(rest, newline);
         if len > self.limit {
-            return self.first_part(place);
+            return self.first_part(pos);
         }
-        let next = Place { at: place.at + newline + unit, in_line: false };
-        Next::Piece(Piece { text: place.at..place.at + len, ending: Ending::Newline, next })
+        let next = Position { at: pos.at + newline + unit, in_line: false };
+        Next::Piece(Piece { text: pos.at..pos.at + len, ending: Ending::Newline, next })
     }
 
     #[inline]
@@ -130,7 +130,7 @@ impl<'a> Lines<'a> {
 
     fn skippable(&self, rest: &[u8]) -> usize {
         if !self.charset.has(rest, 0, 0) {
-            return self.charset.mark_len(rest);
+            return self.charset.bom_len(rest);
         }
         let blank: usize = rest.chunks(BLOCK_BYTES).take_while(|block| is_nul(block)).map(<[u8]>::len).sum();
         let nuls = blank + rest[blank..].iter().take_while(|&&byte| byte == 0).count();
@@ -138,30 +138,27 @@ impl<'a> Lines<'a> {
     }
 
     #[cold]
-    fn without_newline(&self, place: Place) -> Next {
-        let rest = &self.bytes[place.at..];
+    fn without_newline(&self, pos: Position) -> Next {
+        let rest = &self.bytes[pos.at..];
         // Half a unit may yet become a line ending.
         let half = rest.len() % self.charset.unit();
         let len =
             if self.is_final && half > 0 { rest.len() } else { self.without_return(rest, rest.len() - half) };
         if len > self.limit {
-            self.first_part(place)
+            self.first_part(pos)
         } else if self.is_final {
-            let next = Place { at: self.bytes.len(), in_line: false };
-            Next::Piece(Piece { text: place.at..place.at + len, ending: Ending::Unterminated, next })
+            let next = Position { at: self.bytes.len(), in_line: false };
+            Next::Piece(Piece { text: pos.at..pos.at + len, ending: Ending::Unterminated, next })
         } else {
             Next::Incomplete
         }
     }
 
     #[cold]
-    fn first_part(&self, place: Place) -> Next {
-        let end = place.at + self.splitter.cut(self.charset, &self.bytes[place.at..], self.limit);
-        Next::Piece(Piece {
-            text: place.at..end,
-            ending: Ending::Cut,
-            next: Place { at: end, in_line: true },
-        })
+    fn first_part(&self, pos: Position) -> Next {
+        let end = pos.at + self.splitter.cut(self.charset, &self.bytes[pos.at..], self.limit);
+        let next = Position { at: end, in_line: true };
+        Next::Piece(Piece { text: pos.at..end, ending: Ending::Cut, next })
     }
 }
 

@@ -18,18 +18,18 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use charset::{Charset, Mark};
+use charset::{Bom, Charset};
 pub use chunk::{Chunk, Decoded, End, Held};
-use frame::Pass;
+use frame::Framer;
 use join::Joiner;
-use lines::{Lines, Place};
+use lines::{Lines, Position};
 pub use settings::{Decoding, DecodingError, EventStart, Multiline};
 use split::Splitter;
 pub use state::DecodeState;
 
-use crate::{Batch, FieldParser, Flags, Parser, Redaction, Rules, TimeFinder, Timestamp};
+use crate::{Batch, FieldParser, Flags, Redaction, Rules, TimeFinder, Timestamp};
 
-/// Scratch memory beyond this is given back after each chunk.
+/// A scratch buffer that has grown beyond this is freed after the chunk.
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 /// Room for a line ending, and for a code unit that a read cut in half.
 const SLACK_BYTES: usize = 8;
@@ -42,8 +42,8 @@ const NOTED_STREAMS: u8 = 10;
 
 /// Turns chunks of bytes into events. One decoder serves many streams, each with its own [`DecodeState`].
 ///
-/// It keeps no bytes between calls, and its events do not depend on where reads were cut, but for this: the
-/// lines of a stream's first chunk together show where it keeps its timestamps, which one line may not.
+/// It keeps no bytes between calls, and its events do not depend on where reads were cut, with one exception:
+/// it learns where the timestamps are from a stream's first chunk, and a longer chunk shows more.
 ///
 /// ```
 /// use fishweir_event::{Batch, Chunk, DecodeState, Decoder, Decoding, End, Held, Timestamp};
@@ -68,25 +68,25 @@ pub struct Decoder {
     splitter: Splitter,
     joiner: Option<Joiner>,
     finder: TimeFinder,
-    refinement: Refinement,
-    made: Batch,
+    post_processing: PostProcessing,
+    scratch: Batch,
     /// How many times each note has been given.
     notes_given: HashMap<String, u8>,
 }
 
-/// What happens to events once they are framed.
+/// What is applied to events once they are framed.
 #[derive(Debug)]
-enum Refinement {
+enum PostProcessing {
     Rules(Rules),
-    /// It applies the rules first.
+    /// The parser applies the rules before it parses.
     Parser(FieldParser),
 }
 
 const ONLY_RETURNS: &str = "it has carriage returns and no line feeds, so it is read as one line; if they end \
                             its lines, convert it with `tr '\\r' '\\n'`";
 
-/// Whether `entry` begins its stream, and has returns where line feeds were looked for. A progress bar is
-/// written so too, which is why a lone CR ends no line.
+/// Whether `entry` is the first of its stream, and has carriage returns but no line feed. That only gets a
+/// note: a lone CR cannot end a line, because progress bars are written the same way.
 fn has_only_returns(batch: &Batch, entry: &crate::Entry) -> bool {
     let text = batch.slice(entry.span);
     entry.position == 0
@@ -105,24 +105,22 @@ impl Decoder {
         let limit = decoding.event_limit()?;
         let line_limit = if decoding.container { limit + container::RECORD_BYTES } else { limit };
         let (rules, redactions) = rules(decoding)?;
-        let refinement = match decoding.parser.as_ref().map(FieldParser::new) {
-            Some(parser) => Refinement::Parser(
-                parser.map_err(|e| DecodingError::new("parser", e))?.with_rules(rules).for_streams(),
-            ),
-            None => Refinement::Rules(rules),
+        let post_processing = match &decoding.parser {
+            Some(parser) => PostProcessing::Parser(FieldParser::new(parser)?.with_rules(rules).for_streams()),
+            None => PostProcessing::Rules(rules),
         };
         let secrets = redactions.iter().filter_map(|rule| regex::bytes::Regex::new(&rule.pattern).ok());
         Ok(Self {
             charset: Charset::for_label(decoding.encoding.as_deref())?,
             limit,
             line_limit,
-            is_csv: decoding.parser.as_ref().is_some_and(Parser::is_csv),
+            is_csv: decoding.is_csv(),
             is_container: decoding.container,
             splitter: Splitter { secrets: secrets.collect() },
             joiner: Joiner::new(decoding, line_limit)?,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
-            refinement,
-            made: Batch::new(),
+            post_processing,
+            scratch: Batch::new(),
             notes_given: HashMap::new(),
         })
     }
@@ -130,7 +128,7 @@ impl Decoder {
     /// A chunk length at which [`decode`](Self::decode) always makes progress, unless the chunk ends in NULs.
     pub fn window_bytes(&self) -> usize {
         let line = self.line_limit + SLACK_BYTES;
-        self.joiner.as_ref().map_or(line, |joiner| joiner.reach + 2 * line)
+        self.joiner.as_ref().map_or(line, |joiner| joiner.max_spread_bytes + 2 * line)
     }
 
     /// How long a stream must be quiet before [`End::Idle`], if events can have several lines.
@@ -140,49 +138,46 @@ impl Decoder {
 
     /// The state for a stream that will be read from its middle, given its first few KiB.
     pub fn prime(&mut self, head: &[u8]) -> DecodeState {
-        let (mut state, mut batch) = (DecodeState::default(), Batch::new());
-        let span = batch.append(head);
-        let chunk =
-            Chunk { span, position: 0, end: End::Idle, max_events: usize::MAX, modified: Timestamp::MAX };
-        self.decode_chunk(&mut state, &mut batch, chunk, false);
-        DecodeState {
-            mark: state.mark,
-            time: state.time.format_only(),
-            parser: state.parser,
-            ..Default::default()
-        }
+        let (state, _) = self.decode_head(head, Timestamp::MAX);
+        DecodeState { in_line: false, time: state.time.format_only(), channels: Default::default(), ..state }
     }
 
-    /// What a run would say of a stream that begins with `head` and last changed at `modified`.
-    pub fn note_on(&mut self, head: &[u8], modified: Timestamp) -> Option<String> {
-        let mut batch = Batch::new();
+    /// The [note](Decoded::note) that decoding would give for a stream that begins with `head` and last
+    /// changed at `modified`. It does not count towards the limit on repeated notes.
+    pub fn preview_note(&mut self, head: &[u8], modified: Timestamp) -> Option<String> {
+        self.decode_head(head, modified).1.note
+    }
+
+    /// Decodes the start of a stream for what that shows, and discards the events.
+    fn decode_head(&mut self, head: &[u8], modified: Timestamp) -> (DecodeState, Decoded) {
+        let (mut state, mut batch) = (DecodeState::default(), Batch::new());
         let chunk =
             Chunk { span: batch.append(head), position: 0, end: End::Idle, max_events: usize::MAX, modified };
-        self.decode_chunk(&mut DecodeState::default(), &mut batch, chunk, false).note
+        let decoded = self.decode_chunk(&mut state, &mut batch, chunk);
+        (state, decoded)
     }
 
-    /// One message in the configured encoding, as UTF-8.
-    #[doc(hidden)]
+    /// Converts one whole message from the configured encoding to UTF-8, with U+FFFD for what is malformed.
+    /// It borrows `bytes` if they need no conversion.
     #[inline]
     pub fn to_utf8<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         self.charset.to_utf8(bytes)
     }
 
-    /// The last boundary between characters at or just before `at`, which lies inside `bytes`.
-    #[doc(hidden)]
-    pub fn boundary(&self, bytes: &[u8], at: usize) -> usize {
-        self.charset.boundary(bytes, at)
+    /// The last boundary between characters of the configured encoding at or just before `at`.
+    /// An `at` at or past the end gives the length of `bytes`.
+    pub fn floor_char_boundary(&self, bytes: &[u8], at: usize) -> usize {
+        if at < bytes.len() { self.charset.boundary(bytes, at) } else { bytes.len() }
     }
 
-    /// Whether the configured encoding has ASCII's bytes for ASCII's characters.
-    #[doc(hidden)]
-    pub fn keeps_ascii(&self) -> bool {
-        self.charset.unit() == 1
+    /// Whether the configured encoding is UTF-16. In any other, an ASCII character is one byte.
+    pub fn is_utf16(&self) -> bool {
+        self.charset.unit() == 2
     }
 
     /// Whether a file is clearly not text, given up to 1 KiB from its first byte that is not NUL.
     pub fn is_binary(&self, head: &[u8]) -> bool {
-        let charset = Mark::of(head).map_or(self.charset, Mark::charset);
+        let charset = Bom::of(head).map_or(self.charset, Bom::charset);
         if charset.unit() == 1 || binary::has_magic(head) {
             return binary::has_magic(head) || binary::is_unlike_text(head);
         }
@@ -202,10 +197,11 @@ impl Decoder {
     ///
     /// A decoder gives the same [note](Decoded::note) for at most ten streams.
     pub fn decode(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
-        self.decode_chunk(state, batch, chunk, true)
+        let decoded = self.decode_chunk(state, batch, chunk);
+        Decoded { note: decoded.note.and_then(|note| self.count_note(note)), ..decoded }
     }
 
-    /// Counts `note`, and returns it unless it has been given often enough.
+    /// Counts `note`, and returns it unless [`NOTED_STREAMS`] streams have had it already.
     #[cold]
     fn count_note(&mut self, note: String) -> Option<String> {
         let given = self.notes_given.entry(note.clone()).or_default();
@@ -217,38 +213,27 @@ impl Decoder {
         }
     }
 
-    fn decode_chunk(
-        &mut self,
-        state: &mut DecodeState,
-        batch: &mut Batch,
-        chunk: Chunk,
-        counts_notes: bool,
-    ) -> Decoded {
+    fn decode_chunk(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
         let first_entry = batch.len();
         let (consumed, held) = self.frame(state, batch, chunk);
-        let filtered = match &mut self.refinement {
-            Refinement::Rules(rules) => rules.apply(batch, first_entry),
-            Refinement::Parser(parser) => parser.parse(&mut state.parser, batch, first_entry).filtered,
+        let filtered = match &mut self.post_processing {
+            PostProcessing::Rules(rules) => rules.apply(batch, first_entry),
+            PostProcessing::Parser(parser) => parser.parse(&mut state.parser, batch, first_entry).filtered,
         };
         let mut unparsed = 0;
-        if self.is_container || matches!(self.refinement, Refinement::Parser(_)) {
+        if self.is_container || matches!(self.post_processing, PostProcessing::Parser(_)) {
             let entries = batch.entries[first_entry..].iter();
             unparsed = entries.filter(|entry| entry.flags.contains(Flags::UNPARSED)).count() as u64;
         }
-        let has_only_returns =
-            batch.entries.get(first_entry).is_some_and(|first| has_only_returns(batch, first));
+
         if !self.is_container {
             state.time.note_if_timeless();
         }
         let mut note = state.time.take_note();
-        if has_only_returns {
-            note = Some(
-                note.map_or_else(|| ONLY_RETURNS.to_owned(), |it| format!("{it}; also, {ONLY_RETURNS}")),
-            );
+        if batch.entries.get(first_entry).is_some_and(|first| has_only_returns(batch, first)) {
+            note = Some(note.map_or_else(String::new, |it| it + "; also, ") + ONLY_RETURNS);
         }
-        if counts_notes {
-            note = note.and_then(|note| self.count_note(note));
-        }
+
         Decoded { consumed, held, filtered, unparsed, note }
     }
 
@@ -256,61 +241,56 @@ impl Decoder {
         let buffer = std::mem::take(&mut batch.buffer);
         let bytes = buffer[..batch.used].get(chunk.span.range()).unwrap_or_default();
         if chunk.position == 0 {
-            state.mark = Mark::of(bytes);
+            state.bom = Bom::of(bytes);
         }
-        let charset = state.mark.map_or(self.charset, Mark::charset);
-        // A stream that was flushed or joined in the middle of a UTF-16 unit goes on at the next one.
+        let charset = state.bom.map_or(self.charset, Bom::charset);
+        // If the last chunk ended inside a UTF-16 code unit, this one starts at the next whole unit.
         let first = (chunk.position as usize % charset.unit()).min(bytes.len());
         let is_final = matches!(chunk.end, End::Finished | End::Gap);
         let lines = Lines::new(bytes, first, charset, &self.splitter, self.line_limit, is_final);
-        let start = Place { at: first, in_line: state.in_line };
-        if !self.is_container && self.finder.wants_study(&state.time, chunk.modified) {
+        let start = Position { at: first, in_line: state.in_line };
+        if !self.is_container && self.finder.needs_sample(&state.time, chunk.modified) {
             if self.is_csv {
                 state.time.expect_columns();
             }
-            // Splitting lines only to find no JSON would slow every new stream.
+            // Look for a brace first, since splitting lines to find no JSON would slow every new stream.
             if memchr::memchr(b'{', &bytes[..bytes.len().min(JSON_START_BYTES)]).is_some() {
-                self.finder.study_zone_key(&mut state.time, lines.texts(start), chunk.modified);
+                self.finder.detect_zone_key(&mut state.time, lines.texts(start), chunk.modified);
             }
             let may_go_on = chunk.end != End::Finished && bytes.len() >= LONG_READ_BYTES;
-            self.finder.study(&mut state.time, lines.texts(start), may_go_on, chunk.modified);
+            self.finder.learn_from_sample(&mut state.time, lines.texts(start), may_go_on, chunk.modified);
         }
-        let (finder, made) = (&mut self.finder, &mut self.made);
-        let mut pass = Pass { lines, chunk, limit: self.limit, state, finder, batch, made };
-        let (place, held) = match &mut self.joiner {
-            Some(joiner) => joiner.each_event(&mut pass, start),
-            None => pass.each_line(start),
+        let (finder, scratch) = (&mut self.finder, &mut self.scratch);
+        let mut framer = Framer { lines, chunk, limit: self.limit, state, finder, batch, scratch };
+        let (pos, held) = match &mut self.joiner {
+            Some(joiner) => joiner.each_event(&mut framer, start),
+            None => framer.each_line(start),
         };
-        state.in_line = place.in_line;
-        let nuls = bytes.len() - place.at;
-        let outcome = match held {
-            Held::Nothing if chunk.end == End::Gap => {
-                (bytes.len() - nuls % charset.unit(), nuls % charset.unit())
-            }
-            _ => (place.at, nuls),
-        };
+        state.in_line = pos.in_line;
+        let mut left = bytes.len() - pos.at;
+        if held == Held::Nothing && chunk.end == End::Gap {
+            left %= charset.unit();
+        }
+        let consumed = bytes.len() - left;
         batch.buffer = buffer;
-        batch.append(self.made.buffer());
-        self.made.clear();
-        if self.made.memory_bytes() > KEPT_SCRATCH_BYTES {
-            self.made = Batch::new();
+        batch.append(self.scratch.buffer());
+        self.scratch.clear();
+        if self.scratch.memory_bytes() > KEPT_SCRATCH_BYTES {
+            self.scratch = Batch::new();
         }
-        let (consumed, left) = outcome;
+
         (consumed, if held == Held::Nothing && left > 0 { Held::Nuls } else { held })
     }
 }
 
-/// The compiled rules, and the redactions as they will be matched.
+/// Compiles the rules. Also returns the redactions with the patterns that were compiled.
 fn rules(decoding: &Decoding) -> Result<(Rules, Vec<Redaction>), DecodingError> {
-    Rules::new(&decoding.drop, &[]).map_err(|error| DecodingError::new("drop", error))?;
-    let compile =
-        |redact| Rules::new(&decoding.drop, redact).map_err(|error| DecodingError::new("redact", error));
-    let rules = compile(&decoding.redact)?;
-    if decoding.multiline.is_none() && !decoding.parser.as_ref().is_some_and(Parser::is_csv) {
+    let rules = Rules::new(&decoding.drop, &decoding.redact)?;
+    if decoding.multiline.is_none() && !decoding.is_csv() {
         return Ok((rules, decoding.redact.clone()));
     }
     // A pattern anchored to a line must go on matching when that line is joined to others.
     let by_line = |rule: &Redaction| Redaction { pattern: format!("(?m){}", rule.pattern), ..rule.clone() };
     let redact: Vec<_> = decoding.redact.iter().map(by_line).collect();
-    Ok((compile(&redact)?, redact))
+    Ok((Rules::new(&decoding.drop, &redact)?, redact))
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Parser, Redaction};
+use crate::{Parser, ParserError, Redaction, RuleError};
 
 /// The most that [`Decoding::max_event_bytes`] may be.
 const EVENT_LIMIT_BYTES: usize = 64 << 20;
@@ -50,6 +50,11 @@ impl Default for Decoding {
 }
 
 impl Decoding {
+    /// Whether the parser reads CSV, in which a quoted value can span lines.
+    pub(super) fn is_csv(&self) -> bool {
+        matches!(self.parser, Some(Parser::Csv | Parser::Tsv | Parser::CsvColumns(_)))
+    }
+
     pub(super) fn event_limit(&self) -> Result<usize, DecodingError> {
         let bytes = self.max_event_bytes;
         if (EVENT_FLOOR_BYTES..=EVENT_LIMIT_BYTES).contains(&bytes) {
@@ -79,13 +84,13 @@ impl Multiline {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventStart {
-    /// Those that carry a timestamp of their own. In a stream that has none, those that are not indented.
+    /// Lines with a timestamp of their own. In a stream with no timestamps, lines that are not indented.
     Timestamp,
-    /// Those that are not indented, except Java's `Caused by:` and the end of a Python traceback.
+    /// Lines that are not indented, except Java's `Caused by:` and the end of a Python traceback.
     Indent,
-    /// Those that match this regular expression.
+    /// Lines that match this regular expression.
     Pattern(String),
-    /// Those that do not go on with a stack trace of Java, .NET, Node, Python, Ruby, Go or Rust.
+    /// Lines that do not continue a stack trace of Java, .NET, Node, Python, Ruby, Go or Rust.
     Auto,
 }
 
@@ -101,8 +106,19 @@ pub struct DecodingError {
 }
 
 impl DecodingError {
-    #[doc(hidden)]
-    pub fn new(setting: &'static str, cause: impl ToString) -> Self {
+    pub(crate) fn new(setting: &'static str, cause: impl ToString) -> Self {
         Self { setting, cause: cause.to_string() }
+    }
+}
+
+impl From<RuleError> for DecodingError {
+    fn from(error: RuleError) -> Self {
+        Self::new(error.kind, error)
+    }
+}
+
+impl From<ParserError> for DecodingError {
+    fn from(error: ParserError) -> Self {
+        Self::new("parser", error)
     }
 }

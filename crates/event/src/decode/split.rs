@@ -5,19 +5,19 @@ use regex::bytes::Regex;
 use super::charset::Charset;
 use crate::Batch;
 
-/// The longest match that a cut steers clear of.
+/// The longest redaction match that a cut is sure to avoid.
 const MARGIN_BYTES: usize = 2048;
 const ATTEMPTS: usize = 64;
 
-/// Cuts between characters, and not through text that a redaction would then no longer match.
+/// Chooses cuts between characters, and never inside a secret, since neither half would then be redacted.
 #[derive(Debug)]
 pub(super) struct Splitter {
     pub(super) secrets: Vec<Regex>,
 }
 
 impl Splitter {
-    /// The length of the first part of `line`, which is longer than `limit`. Nothing after the byte at
-    /// `limit` affects it.
+    /// The length of the first part of `line`, which is longer than `limit`. The result does not depend on
+    /// the bytes after index `limit`, and so not on how much of the line has been read.
     #[cold]
     pub(super) fn cut(&self, charset: Charset, line: &[u8], limit: usize) -> usize {
         let margin = MARGIN_BYTES.min(limit / 3);

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::charset::Mark;
-use super::join::LaneState;
-use crate::time::FirstTimeState;
+use super::charset::Bom;
+use super::join::ChannelState;
+use crate::time::TimeStateV1;
 use crate::{ParserState, TimeState};
 
 /// What one stream needs from one read to the next, and across restarts. It holds no event text.
@@ -14,50 +14,51 @@ use crate::{ParserState, TimeState};
 /// Save it together with the cursor that the same call gave: one without the other can repeat or skip events.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DecodeState {
-    pub(super) mark: Option<Mark>,
+    pub(super) bom: Option<Bom>,
     /// Whether the cursor is between two parts of a long line.
     pub(super) in_line: bool,
     pub(super) time: TimeState,
-    pub(super) lanes: [LaneState; 3],
+    pub(super) channels: [ChannelState; 3],
     pub(super) parser: ParserState,
 }
 
-/// The first byte says which this is. The first format had no version, and began with whether there was a mark.
+/// The stored formats, told apart by their first byte. Version 1 had no version byte: it began with the tag
+/// of an `Option<Bom>`, which is why it takes up the first two variants.
 #[derive(Serialize, Deserialize)]
 enum Stored<'a> {
-    First(First),
-    FirstWithMark(Mark, First),
-    Second(Option<Mark>, bool, TimeState, [LaneState; 3], Cow<'a, ParserState>),
+    First(StateV1),
+    FirstWithMark(Bom, StateV1),
+    Second(Option<Bom>, bool, TimeState, [ChannelState; 3], Cow<'a, ParserState>),
 }
 
 #[derive(Serialize, Deserialize)]
-struct First {
+struct StateV1 {
     in_line: bool,
-    time: FirstTimeState,
-    lanes: [LaneState; 3],
-    parser: FirstParser,
+    time: TimeStateV1,
+    lanes: [ChannelState; 3],
+    parser: ParserStateV1,
 }
 
 #[derive(Serialize, Deserialize)]
-struct FirstParser {
+struct ParserStateV1 {
     columns: String,
 }
 
-/// In a text such as JSON, the first format has no tag: it is known by the names of its fields.
+/// A state in a text format such as JSON. There version 1 has no tag, and is recognised by its field names.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Named<'a> {
     Tagged(Stored<'a>),
     First {
-        mark: Option<Mark>,
+        mark: Option<Bom>,
         #[serde(flatten)]
-        rest: First,
+        rest: StateV1,
     },
 }
 
 impl Serialize for DecodeState {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        Stored::Second(self.mark, self.in_line, self.time, self.lanes, Cow::Borrowed(&self.parser))
+        Stored::Second(self.bom, self.in_line, self.time, self.channels, Cow::Borrowed(&self.parser))
             .serialize(to)
     }
 }
@@ -69,14 +70,15 @@ impl<'de> Deserialize<'de> for DecodeState {
         } else {
             Named::Tagged(Stored::deserialize(from)?)
         };
-        let (mark, First { in_line, time, lanes, parser }) = match named {
-            Named::Tagged(Stored::Second(mark, in_line, time, lanes, parser)) => {
-                return Ok(Self { mark, in_line, time, lanes, parser: parser.into_owned() });
+        let (bom, StateV1 { in_line, time, lanes: channels, parser }) = match named {
+            Named::Tagged(Stored::Second(bom, in_line, time, channels, parser)) => {
+                return Ok(Self { bom, in_line, time, channels, parser: parser.into_owned() });
             }
             Named::Tagged(Stored::First(first)) => (None, first),
-            Named::Tagged(Stored::FirstWithMark(mark, first)) => (Some(mark), first),
+            Named::Tagged(Stored::FirstWithMark(bom, first)) => (Some(bom), first),
             Named::First { mark, rest } => (mark, rest),
         };
-        Ok(Self { mark, in_line, time: time.into(), lanes, parser: ParserState::of_columns(parser.columns) })
+        let parser = ParserState::of_columns(parser.columns);
+        Ok(Self { bom, in_line, time: time.into(), channels, parser })
     }
 }

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::join::Verdict;
+use super::join::LineRole::{self, Begins, Joins, MayJoin};
 
-/// How far an event has got into a trace.
+/// Which part of a stack trace the event's last line was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Trace {
     #[default]
@@ -19,18 +19,19 @@ pub(super) enum Trace {
     /// Python's frames, which the exception follows.
     Python,
     PythonEnded,
-    /// Lines that are more of the message if another traceback is linked to them.
+    /// Lines that continue the exception's message, provided that a chained traceback follows them.
     PythonMessage,
-    /// Python has said that one exception led to another.
+    /// Python has printed that one exception led to another.
     PythonChained,
     /// A line that is a Go function's name, if its file follows.
     GoFunction,
+    /// Go has printed `panic:` or `fatal error:`.
     GoMessage,
     Go,
-    /// Rust has said where it panicked, and the message is next.
+    /// Rust has printed where it panicked, and the message is next.
     RustMessage,
     Rust,
-    /// Lines that are more of the message if a backtrace or the note about one follows.
+    /// Lines that continue the panic's message, provided that a backtrace or the note about one follows.
     RustMore,
     Ended,
 }
@@ -68,13 +69,8 @@ impl Trace {
             [b'0'..=b'9' | b'[' | b'{' | b'<', ..] => Self::None,
             _ if line.starts_with(b"panic: ") || line.starts_with(b"fatal error: ") => Self::GoMessage,
             _ if GOROUTINE.is_match(line) => Self::Go,
-            _ if RUST_PANIC.is_match(line) => {
-                if line.ends_with(b":") {
-                    Self::RustMessage
-                } else {
-                    Self::Rust
-                }
-            }
+            [.., b':'] if RUST_PANIC.is_match(line) => Self::RustMessage,
+            _ if RUST_PANIC.is_match(line) => Self::Rust,
             _ if EXCEPTION.is_match(line) || UNCAUGHT.is_match(line) => Self::Message,
             _ if SCRIPT.is_match(line) => Self::Excerpt,
             _ if FRAME.is_match(line) || RUBY_EXCEPTION.is_match(line) => Self::Frames,
@@ -82,32 +78,29 @@ impl Trace {
         }
     }
 
-    /// Whether `line` goes on with the trace. `event` is the text so far.
-    pub(super) fn judge(&mut self, event: &[u8], line: &[u8]) -> Verdict {
+    /// Decides whether `line` continues the trace, and advances the state. `event` is the text so far.
+    pub(super) fn classify(&mut self, event: &[u8], line: &[u8]) -> LineRole {
         let is_indented = matches!(line, [b' ' | b'\t', ..]);
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| line.starts_with(prefix.as_bytes()));
-        let (verdict, next) = match *self {
-            _ if self.is_python() => return self.judge_python(line),
+        let (role, next) = match *self {
+            _ if self.is_python() => return self.classify_python(line),
             Self::None | Self::Message | Self::Excerpt
                 if !line[0].is_ascii_digit() && FRAME.is_match(line) =>
             {
-                (Verdict::Joins, Self::Frames)
+                (Joins, Self::Frames)
             }
-            Self::None if is_python_frame(line) => (Verdict::Joins, Self::Python),
-            Self::None | Self::GoFunction if GO_FILE.is_match(line) => (Verdict::Joins, Self::Go),
+            Self::None if is_python_frame(line) => (Joins, Self::Python),
+            Self::None | Self::GoFunction if GO_FILE.is_match(line) => (Joins, Self::Go),
             Self::None | Self::Message | Self::Frames
                 if starts(&["Stack backtrace:", "stack backtrace:"]) =>
             {
-                (Verdict::Joins, Self::Rust)
+                (Joins, Self::Rust)
             }
-            Self::None | Self::Message | Self::Frames if line == b"Caused by:" => {
-                (Verdict::Joins, Self::Frames)
-            }
-            Self::None | Self::Message | Self::Frames if starts(&["Caused by: "]) => {
-                (Verdict::Joins, Self::Message)
-            }
+            Self::None | Self::Message | Self::Frames if line == b"Caused by:" => (Joins, Self::Frames),
+            Self::None | Self::Message | Self::Frames if starts(&["Caused by: "]) => (Joins, Self::Message),
             Self::None => match Self::begun_by(line) {
-                // A logger prints an exception under the line that reports it. An uncaught one stands alone.
+                // A logger prints an exception under the line that reports it, so the two are joined. An
+                // uncaught exception has no such line, and begins an event.
                 next @ (Self::Message | Self::Python | Self::Go)
                     if !UNCAUGHT.is_match(line)
                         && (next != Self::Python
@@ -115,61 +108,55 @@ impl Trace {
                         && FAILURE.is_match(&event[..event.len().min(512)]) =>
                 {
                     // With no frames, `Error: no such file` is a line like any other.
-                    (if next == Self::Message { Verdict::May } else { Verdict::Joins }, next)
+                    (if next == Self::Message { MayJoin } else { Joins }, next)
                 }
-                Self::None if is_go_function(line) => (Verdict::May, Self::GoFunction),
-                _ => return Verdict::Begins,
+                Self::None if is_go_function(line) => (MayJoin, Self::GoFunction),
+                _ => return Begins,
             },
-            Self::GoFunction | Self::Ended => return Verdict::Begins,
-            Self::Excerpt if EXCEPTION.is_match(line) => (Verdict::May, Self::Message),
-            Self::Frames if is_indented || line == b"}" || FRAME.is_match(line) => {
-                (Verdict::Joins, Self::Frames)
-            }
-            Self::Frames if starts(&["--- End of ", "Node.js v"]) => (Verdict::Joins, Self::Frames),
-            Self::Frames => return Verdict::Begins,
+            Self::GoFunction | Self::Ended => return Begins,
+            Self::Excerpt if EXCEPTION.is_match(line) => (MayJoin, Self::Message),
+            Self::Frames if is_indented || line == b"}" || FRAME.is_match(line) => (Joins, Self::Frames),
+            Self::Frames if starts(&["--- End of ", "Node.js v"]) => (Joins, Self::Frames),
+            Self::Frames => return Begins,
             Self::GoMessage | Self::Go if GOROUTINE.is_match(line) || GO_FILE.is_match(line) => {
-                (Verdict::Joins, Self::Go)
+                (Joins, Self::Go)
             }
             Self::GoMessage | Self::Go if starts(&["\tpanic: ", "[signal ", "exit status "]) => {
-                (Verdict::Joins, *self)
+                (Joins, *self)
             }
-            Self::Go if starts(&["..."]) && GO_LINE.is_match(line) => (Verdict::Joins, Self::Go),
-            Self::Go if GO_LINE.is_match(line) || is_go_function(line) => (Verdict::May, Self::Go),
-            Self::Go => return Verdict::Begins,
-            Self::RustMessage => (Verdict::Joins, Self::Rust),
-            Self::Rust if is_indented => (Verdict::Joins, Self::Rust),
-            Self::Rust | Self::RustMore if line == b"stack backtrace:" => (Verdict::Joins, Self::Rust),
+            Self::Go if starts(&["..."]) && GO_LINE.is_match(line) => (Joins, Self::Go),
+            Self::Go if GO_LINE.is_match(line) || is_go_function(line) => (MayJoin, Self::Go),
+            Self::Go => return Begins,
+            Self::RustMessage => (Joins, Self::Rust),
+            Self::Rust if is_indented => (Joins, Self::Rust),
+            Self::Rust | Self::RustMore if line == b"stack backtrace:" => (Joins, Self::Rust),
             Self::Rust | Self::RustMore if starts(&["note: run with `RUST_", "note: Some details"]) => {
-                (Verdict::Joins, Self::Ended)
+                (Joins, Self::Ended)
             }
-            Self::Rust if Self::begun_by(line) == Self::None => (Verdict::May, Self::RustMore),
-            // More of a message, if the rest of the trace follows it.
-            _ if Self::begun_by(line) == Self::None => (Verdict::May, *self),
-            _ => return Verdict::Begins,
+            Self::Rust if Self::begun_by(line) == Self::None => (MayJoin, Self::RustMore),
+            // The line may continue a message, provided that the rest of the trace follows it.
+            _ if Self::begun_by(line) == Self::None => (MayJoin, *self),
+            _ => return Begins,
         };
         *self = next;
-        verdict
+        role
     }
 
-    /// The same where indentation joins lines, to which a Python traceback adds the lines that end it.
+    /// Joins indented lines, and the unindented lines that end a Python traceback.
     #[inline(always)]
-    pub(super) fn judge_by_indent(&mut self, line: &[u8]) -> Verdict {
+    pub(super) fn classify_by_indent(&mut self, line: &[u8]) -> LineRole {
         if matches!(line, [b' ' | b'\t', ..]) || line.starts_with(b"Caused by:") {
             *self = if is_python_frame(line) { Self::Python } else { *self };
-            return Verdict::Joins;
+            return Joins;
         }
-        if self.is_python() && self.judge_python(line) == Verdict::Joins {
-            Verdict::Joins
-        } else {
-            Verdict::Begins
-        }
+        if self.is_python() && self.classify_python(line) == Joins { Joins } else { Begins }
     }
 
     fn is_python(self) -> bool {
         matches!(self, Self::Python | Self::PythonEnded | Self::PythonMessage | Self::PythonChained)
     }
 
-    fn judge_python(&mut self, line: &[u8]) -> Verdict {
+    fn classify_python(&mut self, line: &[u8]) -> LineRole {
         let is_link = line.starts_with(b"During handling of the above exception")
             || line.starts_with(b"The above exception was the direct cause");
         *self = match *self {
@@ -181,11 +168,11 @@ impl Trace {
             Self::PythonChained if line == PYTHON_HEADER => Self::Python,
             Self::PythonEnded | Self::PythonMessage if Self::begun_by(line) == Self::None => {
                 *self = Self::PythonMessage;
-                return Verdict::May;
+                return MayJoin;
             }
-            _ => return Verdict::Begins,
+            _ => return Begins,
         };
-        Verdict::Joins
+        Joins
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
-use super::found::Found;
+use super::builder::FieldBuilder;
 use super::{MAX_FIELDS, ParserError};
 use crate::Span;
 
@@ -18,7 +18,7 @@ pub(super) const MAX_HEADER_BYTES: usize = 16 << 10;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ParserState {
     pub(super) columns: String,
-    /// What parts a CSV stream's values, or zero. If there is one, `columns` has a name on each line.
+    /// A CSV stream's delimiter, or zero. With a delimiter, `columns` has one name on each line.
     #[serde(default)]
     pub(super) delimiter: u8,
     /// How many of a CSV stream's rows have been tried as its header.
@@ -36,8 +36,8 @@ impl ParserState {
         self.columns.split(parts).filter(|name| !name.is_empty())
     }
 
-    /// Takes the columns from `line`, and returns whether they are usable, or `None` if it is no `#Fields`
-    /// line. After an unusable one, rows stay unparsed and do not take the names of the one before.
+    /// Takes the column names from a `#Fields` line, and returns whether they are usable, or `None` for any
+    /// other line. After unusable names, rows stay unparsed and never get an earlier header's names.
     pub(super) fn learn(&mut self, line: &str) -> Option<bool> {
         let (directive, names) = line.split_at_checked("#fields".len())?;
         if !directive.eq_ignore_ascii_case("#fields") {
@@ -63,20 +63,20 @@ pub(super) fn checked(names: &[String]) -> Result<Vec<String>, ParserError> {
     }
 }
 
-/// A row must have a value for each name: with more or fewer, nothing says which is which.
-pub(super) fn read(text: &[u8], names: &[Span], found: &mut Found<'_>) -> Option<()> {
+/// Parses a row. It must have exactly one value for each name, or the values could get the wrong names.
+pub(super) fn read(text: &[u8], names: &[Span], builder: &mut FieldBuilder<'_>) -> Option<()> {
     let mut values = values(text);
     names.first()?;
     for &name in names {
         let value = match values.next()? {
             (b"-", false) => continue,
-            // Every second part is the second quote of a pair.
-            (inside, true) if memchr(b'"', inside).is_some() => found.add_with(|out| {
+            // A quote inside the value is doubled, so every second part is dropped.
+            (inside, true) if memchr(b'"', inside).is_some() => builder.add_with(|out| {
                 inside.split_inclusive(|&byte| byte == b'"').step_by(2).for_each(|part| out.extend(part));
             }),
-            (value, _) => found.span(value),
+            (value, _) => builder.span(value),
         };
-        found.text(name, value)?;
+        builder.text(name, value)?;
     }
     values.all(|(value, _)| value.trim_ascii().is_empty()).then_some(())
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use memchr::{memchr, memrchr};
 
-use super::found::Found;
+use super::builder::FieldBuilder;
 use super::quoted::{self, Quoted};
 use crate::Span;
 
@@ -26,7 +26,7 @@ pub(super) const NAMES: [&str; 15] = [
     "forwarded_for",
 ];
 
-pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'_>) -> Option<()> {
+pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], builder: &mut FieldBuilder<'_>) -> Option<()> {
     let [
         client,
         ident,
@@ -49,26 +49,26 @@ pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'
     let quote = memchr::memchr_iter(b'"', text).find(|&at| text[..at].ends_with(b"] "))?;
     let bracket = memrchr(b'[', &text[..quote])?;
     let before = text[..bracket].strip_suffix(b" ")?;
-    let (addresses, identity, name) = match parties(before) {
-        Some(parties) => parties,
+    let (addresses, identity, name) = match client_and_user(before) {
+        Some(parts) => parts,
         None => {
             let (host, rest) = word(before);
-            // A second address could be the client's or its proxy's.
+            // With two addresses, it is unknown which is the client's and which its proxy's.
             if str::from_utf8(host).ok()?.parse::<IpAddr>().is_ok() {
                 return None;
             }
-            plain(vhost, host, found)?;
-            parties(rest)?
+            plain(vhost, host, builder)?;
+            client_and_user(rest)?
         }
     };
     let comma = addresses.iter().position(|&byte| byte == b',');
-    plain(client, &addresses[..comma.unwrap_or(addresses.len())], found)?;
+    plain(client, &addresses[..comma.unwrap_or(addresses.len())], builder)?;
     if comma.is_some() {
-        plain(forwarded_for, addresses, found)?;
+        plain(forwarded_for, addresses, builder)?;
     }
-    plain(ident, identity, found)?;
-    plain(user, name, found)?;
-    plain(timestamp, &text[bracket + 1..quote - 2], found)?;
+    plain(ident, identity, builder)?;
+    plain(user, name, builder)?;
+    plain(timestamp, &text[bracket + 1..quote - 2], builder)?;
 
     let (line, rest) = quoted::split(&text[quote + 1..])?;
     let (verb, target) = word(line.inside);
@@ -76,16 +76,16 @@ pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'
         Some(space) => {
             for (name, inside) in [(method, verb), (path, &target[..space]), (protocol, &target[space + 1..])]
             {
-                string(name, Quoted { inside, ..line }, found)?;
+                string(name, Quoted { inside, ..line }, builder)?;
             }
         }
-        None => string(request, line, found)?,
+        None => string(request, line, builder)?,
     }
 
     let (code, rest) = word(rest.strip_prefix(b" ")?);
     let (size, mut rest) = word(rest);
-    number(status, code, found)?;
-    number(bytes, size, found)?;
+    number(status, code, builder)?;
+    number(bytes, size, builder)?;
     if let Some((from, after)) = rest.strip_prefix(b"\"").and_then(quoted::split)
         && let Some(after) = after.strip_prefix(b" \"")
     {
@@ -94,18 +94,18 @@ pub(super) fn read(text: &[u8], names: &[Span; NAMES.len()], found: &mut Found<'
         if rest.first().is_some_and(|byte| !byte.is_ascii_whitespace()) {
             return None;
         }
-        string(referer, from, found)?;
-        string(agent, browser, found)?;
+        string(referer, from, builder)?;
+        string(agent, browser, builder)?;
     }
     match rest.trim_ascii() {
         [] => Some(()),
-        rest => plain(extra, rest, found),
+        rest => plain(extra, rest, builder),
     }
 }
 
-/// The client or a forwarded-for list, the ident and the user. `None` if there are more words than those.
+/// Splits `text` into the client or forwarded-for list, the ident and the user. Fails if it has more words.
 #[inline]
-fn parties(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+fn client_and_user(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let end = memchr::memchr_iter(b' ', text).find(|&at| !text[..at].ends_with(b","))?;
     let (identity, name) = word(&text[end + 1..]);
     let is_whole = end > 0 && !identity.is_empty() && !name.is_empty();
@@ -119,21 +119,21 @@ fn word(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 #[inline]
-fn plain(name: Span, inside: &[u8], found: &mut Found<'_>) -> Option<()> {
-    string(name, Quoted { inside, has_escapes: false }, found)
+fn plain(name: Span, inside: &[u8], builder: &mut FieldBuilder<'_>) -> Option<()> {
+    string(name, Quoted { inside, has_escapes: false }, builder)
 }
 
 #[inline]
-fn string(name: Span, value: Quoted<'_>, found: &mut Found<'_>) -> Option<()> {
+fn string(name: Span, value: Quoted<'_>, builder: &mut FieldBuilder<'_>) -> Option<()> {
     if value.inside == b"-" {
         return Some(());
     }
-    let value = value.span(found);
-    found.text(name, value)
+    let value = value.span(builder);
+    builder.text(name, value)
 }
 
 #[inline]
-fn number(name: Span, mut digits: &[u8], found: &mut Found<'_>) -> Option<()> {
+fn number(name: Span, mut digits: &[u8], builder: &mut FieldBuilder<'_>) -> Option<()> {
     if digits == b"-" {
         return Some(());
     }
@@ -144,5 +144,5 @@ fn number(name: Span, mut digits: &[u8], found: &mut Found<'_>) -> Option<()> {
     if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
         return None;
     }
-    found.json(name, found.span(digits))
+    builder.json(name, builder.span(digits))
 }

@@ -1,11 +1,11 @@
-//! Values between commas, semicolons, tabs or bars, under a header row or with names that are given.
+//! CSV: values separated by commas, semicolons, tabs or `|`, named by a header row or by the configuration.
 
 use std::collections::HashSet;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
 
+use super::builder::FieldBuilder;
 use super::columns::{MAX_HEADER_BYTES, ParserState, split_quoted};
-use super::found::Found;
 use super::{Line, MAX_FIELDS};
 use crate::Span;
 
@@ -21,7 +21,7 @@ pub(super) struct Csv {
     value: Vec<u8>,
 }
 
-// A reader's own `clone` leaves out some of its tables.
+// Not derived, because cloning a `csv_core::Reader` loses some of its tables.
 impl Clone for Csv {
     fn clone(&self) -> Self {
         Self::new(&self.readers.iter().map(|(delimiter, _)| *delimiter).collect::<Vec<_>>())
@@ -30,25 +30,25 @@ impl Clone for Csv {
 
 impl Csv {
     pub(super) fn new(delimiters: &[u8]) -> Self {
-        // Each text is one row already, and in UTF-8, which never has this byte.
+        // The text is a single row already, so make the terminator a byte that UTF-8 never has.
         let reader =
             |delimiter| ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(0xff)).build();
         Self { readers: delimiters.iter().map(|&it| (it, reader(it))).collect(), value: Vec::new() }
     }
 
-    /// What `text` is. It learns the names from a header.
+    /// Decides whether `text` is a row, a header or neither. A header's names are stored in `state`.
     pub(super) fn learn(&mut self, state: &mut ParserState, text: &str) -> Line {
         if text.bytes().all(|byte| byte == b' ' || DELIMITERS.contains(&byte)) {
-            return Line::Remark;
+            return Line::Ignored;
         }
         let has_header = !state.columns.is_empty();
         if state.rows_seen >= HEADER_ROWS {
-            // Files that were joined into one each bring their header.
+            // A file that was concatenated from several repeats its header.
             let first = state.columns.split('\n').next().unwrap_or_default();
             let is_repeat = has_header
                 && text.trim_start_matches('"').starts_with(first)
                 && names(&self.cells(state.delimiter, text)) == state.columns;
-            return if is_repeat { Line::Remark } else { Line::Row };
+            return if is_repeat { Line::Ignored } else { Line::Row };
         }
         state.rows_seen += 1;
         let known = if has_header { state.columns.split('\n').count() } else { 0 };
@@ -58,7 +58,7 @@ impl Csv {
             state.rows_seen = HEADER_ROWS;
             return self.learn(state, text);
         }
-        // Until a row fits it, a header may turn out to be a title that has a comma.
+        // No row has fitted the header yet, so that may have been a title, and this line the real header.
         let delimiters: Vec<_> = self.readers.iter().rev().map(|(delimiter, _)| *delimiter).collect();
         let splits = delimiters.into_iter().map(|delimiter| (delimiter, self.cells(delimiter, text)));
         let Some((delimiter, cells)) = splits.max_by_key(|(_, cells)| cells.len()) else { return Line::Row };
@@ -72,31 +72,31 @@ impl Csv {
             (state.columns, state.delimiter) = (names(&cells), delimiter);
             return Line::Header { is_usable: true };
         }
-        if !has_header && filled <= 1 { Line::Remark } else { Line::Row }
+        if !has_header && filled <= 1 { Line::Ignored } else { Line::Row }
     }
 
-    /// A row must have a value for each name. If no `delimiter` is known, it is the one that gives that many.
+    /// Parses a row, which must have a value for each name. If `delimiter` is zero, each candidate is tried.
     pub(super) fn read(
         &mut self,
         text: &[u8],
         delimiter: u8,
         names: &[Span],
-        found: &mut Found<'_>,
+        builder: &mut FieldBuilder<'_>,
     ) -> Option<()> {
         let Self { readers, value } = self;
         let mut readers =
             readers.iter_mut().filter(|(own, _)| !names.is_empty() && [0, *own].contains(&delimiter));
         readers.find_map(|reader| {
             let mut names = names.iter();
-            found.restart();
+            builder.restart();
             each_value(reader, value, text, |written, value| {
                 let Some(&name) = names.next() else { return value.is_empty().then_some(()) };
                 let in_place = written.strip_prefix(b"\"").unwrap_or(written).get(..value.len());
                 let span = match in_place.filter(|in_place| *in_place == value) {
-                    Some(in_place) => found.span(in_place),
-                    None => found.add(value),
+                    Some(in_place) => builder.span(in_place),
+                    None => builder.add(value),
                 };
-                found.text(name, span)
+                builder.text(name, span)
             })?;
             names.next().is_none().then_some(())
         })
@@ -114,7 +114,7 @@ impl Csv {
     }
 }
 
-/// Gives `each` every value of a row, as it is written and as it reads, until `each` returns `None`.
+/// Calls `each` with the raw and the unquoted form of every value of a row, until `each` returns `None`.
 fn each_value(
     (delimiter, reader): &mut (u8, Reader),
     value: &mut Vec<u8>,
@@ -124,7 +124,7 @@ fn each_value(
     if value.len() <= text.len() {
         value.resize(text.len() + 1, 0);
     }
-    // In `a, b, c` the spaces belong to the commas.
+    // If every delimiter has a space after it, as in `a, b, c`, the spaces are not part of the values.
     let is_padded =
         memchr::memchr_iter(*delimiter, text).all(|at| text.get(at + 1).is_none_or(|&next| next == b' '));
     reader.reset();
@@ -132,7 +132,7 @@ fn each_value(
         let (result, used, len) = reader.read_field(text, value);
         let has_more = result == ReadFieldResult::Field { record_end: false };
         let written = &text[..used - usize::from(has_more)];
-        // Taking the quotes out of `"a"b` would make a text that no redaction has seen.
+        // Keep `"a"b` as it is written. Removing its quotes could form a secret that redaction never saw.
         let goes_on = written.starts_with(b"\"")
             && split_quoted(&written[1..]).is_some_and(|(_, rest)| !rest.trim_ascii().is_empty());
         each(written, if goes_on { written } else { &value[..len] })?;
@@ -149,7 +149,7 @@ fn is_number_or_date(cell: &str) -> bool {
         && cell.chars().all(|letter| !letter.is_alphabetic() || matches!(letter, 'T' | 'Z'))
 }
 
-/// The header's names, one a line. A column with no name, or with that of another, gets its number.
+/// The header's names, one on each line. An empty or repeated name gets the column's number.
 fn names(cells: &[String]) -> String {
     let mut seen = HashSet::new();
     // A delimiter at the end of each row makes no column.
@@ -162,8 +162,8 @@ fn names(cells: &[String]) -> String {
     names.collect::<Vec<_>>().join("\n")
 }
 
-/// Whether `line` ends inside a quoted value, given whether it begins inside one. `None` if a quote that
-/// would end such a value has more of the value after it, which shows that the first was a stray.
+/// Whether `line` ends inside a quoted value, given whether it begins inside one. `None` if the closing quote
+/// is not followed by a delimiter, which shows that the opening quote was an ordinary character.
 pub(crate) fn ends_in_quotes(mut line: &[u8], mut is_in_quotes: bool) -> Option<bool> {
     loop {
         if is_in_quotes {

@@ -3,16 +3,16 @@
 use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
 
 use super::ParserError;
-use super::found::Found;
+use super::builder::FieldBuilder;
 use crate::Span;
 
 #[derive(Clone, Debug)]
 pub(super) struct Groups {
     regex: Regex,
     locations: CaptureLocations,
-    /// The same pattern for the usual case: a match at the start of ASCII text. Anchored, and without the
-    /// large Unicode classes behind `\w` and `\d`, its groups can often be found in a third of the time.
-    usual: Option<(Regex, CaptureLocations)>,
+    /// The same pattern for the common case of a match at the start of ASCII text. Because it is anchored and
+    /// has no large Unicode classes for `\w` and `\d`, it often takes a third of the time.
+    anchored_ascii: Option<(Regex, CaptureLocations)>,
     named: Vec<usize>,
 }
 
@@ -24,29 +24,27 @@ impl Groups {
         if named.is_empty() {
             return Err(ParserError::NoNamedGroup);
         }
-        // Some other letters match ASCII ones when case is ignored, but only by Unicode's rules.
-        let usual = RegexBuilder::new(&format!("^(?:{pattern})"))
-            .unicode(false)
-            .build()
-            .ok()
-            .filter(|_| pattern.is_ascii());
-        let usual = usual.map(|regex| (regex.clone(), regex.capture_locations()));
-        Ok(Self { locations: regex.capture_locations(), regex, usual, named })
+        // With `(?i)`, a non-ASCII letter in the pattern can match an ASCII one, but only in Unicode mode.
+        let anchored = RegexBuilder::new(&format!("^(?:{pattern})")).unicode(false).build().ok();
+        let anchored = anchored.filter(|_| pattern.is_ascii());
+        let anchored_ascii = anchored.map(|regex| (regex.clone(), regex.capture_locations()));
+        Ok(Self { locations: regex.capture_locations(), regex, anchored_ascii, named })
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.regex.capture_names().flatten()
     }
 
-    pub(super) fn read(&mut self, text: &[u8], names: &[Span], found: &mut Found<'_>) -> Option<()> {
-        let usual = self.usual.as_mut().filter(|_| text.is_ascii());
-        let locations = match usual.and_then(|(regex, at)| regex.captures_read(at, text).and(Some(at))) {
-            Some(locations) => locations,
-            None => self.regex.captures_read(&mut self.locations, text).and(Some(&mut self.locations))?,
-        };
+    pub(super) fn read(&mut self, text: &[u8], names: &[Span], builder: &mut FieldBuilder<'_>) -> Option<()> {
+        let anchored_ascii = self.anchored_ascii.as_mut().filter(|_| text.is_ascii());
+        let locations =
+            match anchored_ascii.and_then(|(regex, at)| regex.captures_read(at, text).and(Some(at))) {
+                Some(locations) => locations,
+                None => self.regex.captures_read(&mut self.locations, text).and(Some(&mut self.locations))?,
+            };
         for (&group, &name) in self.named.iter().zip(names) {
             if let Some((start, end)) = locations.get(group) {
-                found.text(name, found.span(&text[start..end]))?;
+                builder.text(name, builder.span(&text[start..end]))?;
             }
         }
         Some(())

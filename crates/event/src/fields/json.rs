@@ -1,21 +1,21 @@
-//! A JSON object, checked in full but only taken apart at its top level.
+//! Parses a JSON object. All of it is validated, but only its top-level members become fields.
 //!
 //! Finding the same spans through serde_json's `RawValue` takes several times as long.
 
 use std::ops::Range;
 
-use super::found::Found;
+use super::builder::FieldBuilder;
 use super::quoted::{self, Quoted, unescape};
 
 /// With the level that JSON output adds, this stays below the 128 at which many readers give up.
 const MAX_DEPTH: usize = 100;
 
-pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
-    read_strictly(text, found).or_else(|| {
+pub(super) fn read(text: &[u8], builder: &mut FieldBuilder<'_>) -> Option<()> {
+    read_strictly(text, builder).or_else(|| {
         let text = String::from_utf8(with_constants_quoted(text)?).ok()?;
-        found.discard();
-        found.begin_copy(&text);
-        read_strictly(text.as_bytes(), found)
+        builder.discard();
+        builder.begin_copy(&text);
+        read_strictly(text.as_bytes(), builder)
     })
 }
 
@@ -26,7 +26,7 @@ pub(crate) fn is_valid(text: &[u8]) -> bool {
     is_strict(text) || with_constants_quoted(text).is_some_and(|text| is_strict(&text))
 }
 
-/// The strings of some JSON, with their quotes, and its other scalars, whether or not they are valid.
+/// The ranges of the strings (with their quotes) and other scalars of a JSON text. They are not validated.
 pub(crate) fn scalars(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let (mut end, is_syntax) = (0, |byte: &u8| b"{}[],: \t\r\n".contains(byte));
     std::iter::from_fn(move || {
@@ -39,7 +39,7 @@ pub(crate) fn scalars(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Python and others write `NaN` and `Infinity` bare. As strings they can go wherever JSON can.
+/// Quotes the bare `NaN` and `Infinity` that Python and others write, which makes the text valid JSON.
 #[cold]
 fn with_constants_quoted(text: &[u8]) -> Option<Vec<u8>> {
     skip_space(text).first().filter(|first| b"{[".contains(first))?;
@@ -52,23 +52,23 @@ fn with_constants_quoted(text: &[u8]) -> Option<Vec<u8>> {
 }
 
 #[inline]
-fn read_strictly(text: &[u8], found: &mut Found<'_>) -> Option<()> {
+fn read_strictly(text: &[u8], builder: &mut FieldBuilder<'_>) -> Option<()> {
     let rest = items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
         let (name, text) = key(text)?;
-        let name = name.span(found);
+        let name = name.span(builder);
         if let [b'"', text @ ..] = text {
             let (value, rest) = string(text)?;
-            let value = value.span(found);
-            found.text(name, value).map(|()| rest)
+            let value = value.span(builder);
+            builder.text(name, value).map(|()| rest)
         } else {
             let rest = skip_value(text, 1)?;
-            found.json(name, found.span(&text[..text.len() - rest.len()])).map(|()| rest)
+            builder.json(name, builder.span(&text[..text.len() - rest.len()])).map(|()| rest)
         }
     })?;
     skip_space(rest).is_empty().then_some(())
 }
 
-/// One JSON value, checked in full and not yet taken apart. Nothing is allocated to read one.
+/// One JSON value that has been validated but not parsed. Reading it allocates nothing.
 ///
 /// ```
 /// use fishweir_event::Json;
@@ -95,8 +95,8 @@ impl<'a> Json<'a> {
         Some((Self { text: &text[..text.len() - rest.len()], has_escapes }, rest))
     }
 
-    /// Gives `member` each name and value of the object that `text` begins with, and returns what follows
-    /// it. Gives `None`, perhaps after some members, if there is no valid object.
+    /// Calls `member` with each name and value of the object that `text` begins with, and returns the text
+    /// after the object. Returns `None`, possibly after some calls, if there is no valid object.
     #[inline]
     pub fn read_object(text: &'a [u8], mut member: impl FnMut(Self, Self)) -> Option<&'a [u8]> {
         items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
@@ -107,7 +107,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// The same for the elements of an array.
+    /// Like [`read_object`](Self::read_object), for the elements of an array.
     pub fn read_array(text: &'a [u8], mut element: impl FnMut(Self)) -> Option<&'a [u8]> {
         items(skip_space(text).strip_prefix(b"[")?, b']', |text| {
             let (value, rest) = Self::read(text)?;
@@ -138,7 +138,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// Reads items between commas up to `close`. Like each function here, it returns what follows.
+/// Reads comma-separated items up to `close`. Like the functions below, it returns the remaining text.
 #[inline(always)]
 fn items<'a>(
     text: &'a [u8],
@@ -219,8 +219,8 @@ fn string(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
     }
 }
 
-/// Goes to the next quote, backslash or control character, eight bytes at a time: most strings end before
-/// a call to a vector search would pay.
+/// Skips to the next quote, backslash or control character, eight bytes at a time. Most strings are too short
+/// for a call to a vectorised search to pay off.
 #[inline(always)]
 fn skip_ordinary(mut text: &[u8]) -> &[u8] {
     const ONES: u64 = u64::MAX / 255;

@@ -1,7 +1,7 @@
-use super::found::Found;
+use super::builder::FieldBuilder;
 use super::quoted::{self, Quoted};
 
-pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
+pub(super) fn read(text: &[u8], builder: &mut FieldBuilder<'_>) -> Option<()> {
     let mut rest = text.trim_ascii_start();
     let (mut first, mut may_close) = (true, true);
     while first || !rest.is_empty() {
@@ -11,33 +11,33 @@ pub(super) fn read(text: &[u8], found: &mut Found<'_>) -> Option<()> {
         (value, rest) = match rest {
             _ if key.is_empty() => return None,
             [b'=', b'"', after @ ..] => {
-                quoted::split(after).map(|(value, rest)| (value.span(found), rest))?
+                quoted::split(after).map(|(value, rest)| (value.span(builder), rest))?
             }
             [b'=', after @ ..] => {
                 let inside = after.strip_prefix(b"'").filter(|_| may_close);
                 match inside.map(split_single_quoted) {
-                    Some(Some((value, rest))) => (value.span(found), rest),
+                    Some(Some((value, rest))) => (value.span(builder), rest),
                     unclosed => {
                         may_close &= unclosed.is_none();
                         let (value, rest) = split_before(after, |byte| byte.is_ascii_whitespace());
-                        (found.span(value), rest)
+                        (builder.span(value), rest)
                     }
                 }
             }
-            // Any sentence would otherwise pass for keys without values.
+            // The line must begin with `key=`, or any sentence would parse as keys without values.
             _ if first => return None,
-            _ => (found.span(&rest[..0]), rest),
+            _ => (builder.span(&rest[..0]), rest),
         };
         if rest.first().is_some_and(|byte| !byte.is_ascii_whitespace()) {
             return None;
         }
-        found.text(found.span(key), value)?;
+        builder.text(builder.span(key), value)?;
         (rest, first) = (rest.trim_ascii_start(), false);
     }
     Some(())
 }
 
-/// Few writers escape an apostrophe, so only one that ends a word closes the value.
+/// Few writers escape an apostrophe, so only an apostrophe at the end of a word closes the value.
 fn split_single_quoted(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
     let closes =
         |&at: &usize| text.get(at + 1).is_none_or(u8::is_ascii_whitespace) && !quoted::is_escaped(text, at);

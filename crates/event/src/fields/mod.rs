@@ -1,10 +1,10 @@
 //! Parsing events into fields.
 
+mod builder;
 mod cef;
 pub(crate) mod columns;
 mod combined;
 pub(crate) mod csv;
-mod found;
 mod groups;
 pub(crate) mod json;
 mod logfmt;
@@ -13,14 +13,13 @@ pub(crate) mod quoted;
 mod syslog;
 
 use std::borrow::Cow;
-use std::ops::AddAssign;
 
 use crate::text::{Texts, lossy};
-use crate::time::Reader;
+use crate::time::StampParser;
 use crate::{Batch, Flags, Rules, Span};
+use builder::FieldBuilder;
 pub use columns::ParserState;
 use csv::Csv;
-use found::Found;
 use groups::Groups;
 pub use json::Json;
 pub use parser::{Parser, ParserError};
@@ -30,6 +29,7 @@ const MAX_FIELDS: usize = 4096;
 
 /// What one call of [`FieldParser::parse`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Parsed {
     /// Events that it could not read, and flagged [`Flags::UNPARSED`].
     pub unparsed: u64,
@@ -37,14 +37,7 @@ pub struct Parsed {
     pub filtered: u64,
 }
 
-impl AddAssign for Parsed {
-    fn add_assign(&mut self, other: Self) {
-        self.unparsed += other.unparsed;
-        self.filtered += other.filtered;
-    }
-}
-
-/// Gives events fields. One serves any number of streams, each with its own [`ParserState`].
+/// Parses events into fields. One parser serves any number of streams, each with its own [`ParserState`].
 ///
 /// An event with more than 4,096 fields, or with JSON nested more than 100 deep, stays unparsed.
 ///
@@ -62,9 +55,9 @@ impl AddAssign for Parsed {
 pub struct FieldParser {
     grammar: Grammar,
     rules: Rules,
-    /// Whether it sees each stream from its start, and so can know its header row.
+    /// Whether the parser sees each stream from its start, and so can learn a CSV header row.
     reads_streams: bool,
-    /// Where the names that events do not spell out lie, in this call.
+    /// The buffer spans of the field names that are not in the events' text. Valid during one call.
     names: Vec<Span>,
     /// Names and unescaped values, before they move to the batch.
     added: Vec<u8>,
@@ -82,17 +75,17 @@ enum Grammar {
     Regex(Box<Groups>),
     /// With no names, the header gives them.
     Csv(Csv, Vec<String>),
-    Syslog(Box<Reader>),
+    Syslog(Box<StampParser>),
     Cef,
     Leef,
 }
 
-/// What a line is to a parser that takes its names from the stream.
+/// What a line is, for a parser that takes its column names from the stream.
 enum Line {
     Row,
-    /// A comment, a title, an empty row or a repeat of the header, which has no fields and is no failure.
-    Remark,
-    /// It has replaced the names.
+    /// A comment, a title, an empty row or a repeated header. It does not count as unparsed.
+    Ignored,
+    /// A header, which has replaced the column names.
     Header {
         is_usable: bool,
     },
@@ -136,7 +129,7 @@ impl FieldParser {
         Self { rules, ..self }
     }
 
-    /// Lets it take a stream's first rows for a CSV header. Messages that arrive singly have none.
+    /// Lets the parser take a stream's first rows as a CSV header, which separate messages do not have.
     pub(crate) fn for_streams(self) -> Self {
         Self { reads_streams: true, ..self }
     }
@@ -157,8 +150,10 @@ impl FieldParser {
         self.parse_bodies(state, batch, first_entry, &[])
     }
 
-    /// The same for syslog messages, of which it reads what follows the header. `headers` has, in order, the
-    /// index of each event with one and the header's length. The parser must have no rules.
+    /// Like [`parse`](Self::parse) for syslog messages, where only the body is parsed. `headers` lists, in
+    /// order of index, the index of each event that has a header and that header's length.
+    ///
+    /// The parser must have no [rules](Self::with_rules), which would change the indexes and lengths.
     pub fn parse_bodies(
         &mut self,
         state: &mut ParserState,
@@ -170,8 +165,9 @@ impl FieldParser {
         let mut headers = headers.iter().peekable();
         let Self { grammar, rules, names, added, dropped, .. } = self;
         dropped.clear();
-        let filtered = rules
-            .apply_noting(batch, first_entry, |at, span| dropped.extend(has_state.then_some((at, span))));
+        let filtered = rules.apply_reporting_drops(batch, first_entry, |at, span| {
+            dropped.extend(has_state.then_some((at, span)))
+        });
         let mut parsed = Parsed { unparsed: 0, filtered };
 
         let Batch { buffer, used, entries, fields, .. } = batch;
@@ -180,7 +176,7 @@ impl FieldParser {
         let mut dropped = dropped.iter().peekable();
         added.clear();
         names.clear();
-        let mut found = Found::new(fields, added, *used);
+        let mut builder = FieldBuilder::new(fields, added, *used);
         for (at, entry) in (first_entry..).zip(entries) {
             while let Some((_, span)) = dropped.next_if(|(next, _)| *next == at) {
                 if let Line::Header { .. } = grammar.learn(state, &texts.get(*span)) {
@@ -194,7 +190,7 @@ impl FieldParser {
             let text = texts.get(entry.span);
             match if has_state { grammar.learn(state, &text) } else { Line::Row } {
                 Line::Row => {}
-                Line::Remark => continue,
+                Line::Ignored => continue,
                 Line::Header { is_usable } => {
                     names.clear();
                     if is_usable {
@@ -203,21 +199,23 @@ impl FieldParser {
                 }
             }
             if names.is_empty() {
-                grammar.add_names(state, names, &mut found);
+                grammar.add_names(state, names, &mut builder);
             }
             match &text {
-                Cow::Borrowed(text) => found.begin_in_place(text, entry.span.start),
-                Cow::Owned(text) => found.begin_copy(text),
+                Cow::Borrowed(text) => builder.begin_in_place(text, entry.span.start),
+                Cow::Owned(text) => builder.begin_copy(text),
             }
             let header_len = match (header, &text) {
                 (None, _) => 0,
                 (Some((_, len)), Cow::Borrowed(_)) => *len,
-                (Some((_, len)), Cow::Owned(_)) => lossy(&buffer[entry.span.range()][..*len]).len(),
+                (Some((_, len)), Cow::Owned(_)) => {
+                    lossy(buffer[entry.span.range()].get(..*len).unwrap_or_default()).len()
+                }
             };
-            if grammar.read(text.as_bytes(), header_len, state, names, &mut found).is_some() {
-                found.give_to(entry);
+            if grammar.read(text.as_bytes(), header_len, state, names, &mut builder).is_some() {
+                builder.finish(entry);
             } else {
-                found.discard();
+                builder.discard();
                 entry.flags = entry.flags | Flags::UNPARSED;
                 parsed.unparsed += 1;
             }
@@ -236,14 +234,14 @@ impl Grammar {
         match self {
             Self::Csv(csv, _) => csv.learn(state, text),
             _ if text.starts_with('#') => {
-                state.learn(text).map_or(Line::Remark, |is_usable| Line::Header { is_usable })
+                state.learn(text).map_or(Line::Ignored, |is_usable| Line::Header { is_usable })
             }
             _ => Line::Row,
         }
     }
 
-    fn add_names(&self, state: &ParserState, names: &mut Vec<Span>, found: &mut Found<'_>) {
-        let add = |name: &str| found.add(name.as_bytes());
+    fn add_names(&self, state: &ParserState, names: &mut Vec<Span>, builder: &mut FieldBuilder<'_>) {
+        let add = |name: &str| builder.add(name.as_bytes());
         match self {
             Self::Json | Self::Logfmt => {}
             Self::Combined => names.extend(combined::NAMES.into_iter().map(add)),
@@ -252,9 +250,7 @@ impl Grammar {
             Self::Syslog(_) => names.extend(syslog::NAMES.map(add)),
             Self::Cef => names.extend(cef::CEF_NAMES.map(add)),
             Self::Leef => names.extend(cef::LEEF_NAMES.map(add)),
-            Self::Columns(columns) | Self::Csv(_, columns) => {
-                names.extend(columns.iter().map(String::as_str).map(add))
-            }
+            Self::Columns(given) | Self::Csv(_, given) => names.extend(given.iter().map(|it| &**it).map(add)),
             Self::Regex(groups) => names.extend(groups.names().map(add)),
         }
     }
@@ -266,22 +262,22 @@ impl Grammar {
         header_len: usize,
         state: &ParserState,
         names: &[Span],
-        found: &mut Found<'_>,
+        builder: &mut FieldBuilder<'_>,
     ) -> Option<()> {
         let body = text.get(header_len..)?;
         match self {
-            Self::Json => json::read(body, found),
-            Self::Logfmt => logfmt::read(body, found),
-            Self::Combined => combined::read(body, names.try_into().ok()?, found),
-            Self::W3c | Self::Columns(_) => columns::read(body, names, found),
-            // A pattern may be written for the header too.
+            Self::Json => json::read(body, builder),
+            Self::Logfmt => logfmt::read(body, builder),
+            Self::Combined => combined::read(body, names.try_into().ok()?, builder),
+            Self::W3c | Self::Columns(_) => columns::read(body, names, builder),
+            // A user's pattern may cover the header too, so try the whole message if the body does not match.
             Self::Regex(groups) => groups
-                .read(body, names, found)
-                .or_else(|| (header_len > 0).then(|| groups.read(text, names, found))?),
-            Self::Csv(csv, _) => csv.read(body, state.delimiter, names, found),
-            Self::Syslog(reader) => syslog::read(reader, text, names, found),
-            Self::Cef => cef::read_cef(text, names, found),
-            Self::Leef => cef::read_leef(text, names, found),
+                .read(body, names, builder)
+                .or_else(|| (header_len > 0).then(|| groups.read(text, names, builder))?),
+            Self::Csv(csv, _) => csv.read(body, state.delimiter, names, builder),
+            Self::Syslog(parser) => syslog::read(parser, text, names, builder),
+            Self::Cef => cef::read_cef(text, names, builder),
+            Self::Leef => cef::read_leef(text, names, builder),
         }
     }
 }

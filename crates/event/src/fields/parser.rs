@@ -8,7 +8,8 @@ use super::MAX_FIELDS;
 
 /// How a source's events are parsed into fields.
 ///
-/// In a configuration file it is a name in any letter case, `{ columns = [..] }`, `{ csv = [..] }` or `{ regex = ".." }`.
+/// In a configuration file it is a name in any letter case, `{ columns = [..] }`, `{ csv = [..] }` or
+/// `{ regex = ".." }`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -25,11 +26,11 @@ pub enum Parser {
     Columns(Vec<String>),
     /// A regular expression, whose named groups are the fields.
     Regex(String),
-    /// Values between commas, semicolons, tabs or bars, named by the stream's header row.
+    /// Values separated by commas, semicolons, tabs or `|`, named by the stream's header row.
     Csv,
-    /// The same between tabs only.
+    /// Like [`Csv`](Self::Csv), with tabs as the only delimiter.
     Tsv,
-    /// Such values with no header row, with these names.
+    /// Like [`Csv`](Self::Csv), with these names and no header row.
     #[serde(rename = "csv")]
     CsvColumns(Vec<String>),
     /// Syslog lines, as in `auth.log`.
@@ -38,13 +39,6 @@ pub enum Parser {
     Cef,
     /// The Log Event Extended Format.
     Leef,
-}
-
-impl Parser {
-    /// Whether it reads CSV, in which a quoted value can span lines.
-    pub(crate) fn is_csv(&self) -> bool {
-        matches!(self, Self::Csv | Self::Tsv | Self::CsvColumns(_))
-    }
 }
 
 /// Why a [`Parser`] was refused.

@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memchr2};
 
-use super::found::Found;
+use super::builder::FieldBuilder;
 use crate::Span;
 
 /// What lies between two quotes.
@@ -15,11 +15,11 @@ pub(crate) struct Quoted<'a> {
 impl Quoted<'_> {
     /// The span of its value, which is a copy only if it has escapes.
     #[inline]
-    pub(super) fn span(self, found: &mut Found<'_>) -> Span {
+    pub(super) fn span(self, builder: &mut FieldBuilder<'_>) -> Span {
         if self.has_escapes {
-            found.add_with(|out| unescape(self.inside, out))
+            builder.add_with(|out| unescape(self.inside, out))
         } else {
-            found.span(self.inside)
+            builder.span(self.inside)
         }
     }
 }
@@ -38,7 +38,7 @@ pub(crate) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
     }
 }
 
-/// Whether the byte at `at` has a backslash of its own before it.
+/// Whether the byte at `at` is escaped, which it is after an odd number of backslashes.
 pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }

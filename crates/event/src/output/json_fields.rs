@@ -6,10 +6,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::text::Texts;
 use crate::{Batch, FieldEntry, Span};
 
-/// Encodes the `fields` object. Of fields with one name it writes the one that [`Event::field`] gives.
+/// Encodes the `fields` object. Where several fields have one name, only that of [`Event::field`] is written.
 ///
-/// Most events have the same names as the one before, so the encoded keys, and which of them are hidden
-/// by another, are kept from one event to the next.
+/// Most events have the same field names as the previous event, so the encoded keys, and which of them are
+/// hidden by a duplicate, are cached from one event to the next.
 ///
 /// [`Event::field`]: crate::Event::field
 #[derive(Default)]

@@ -27,7 +27,7 @@ impl Rfc3339 {
         if time != self.time {
             self.set(time);
         }
-        // A copy of fixed size needs no call.
+        // Copying the whole array and truncating avoids a call to `memcpy`.
         let end = out.len() + self.len;
         out.extend_from_slice(&self.text);
         out.truncate(end);

@@ -1,17 +1,15 @@
 //! Dropping and redacting events by regular expression.
 
-mod spellings;
-mod within_json;
+mod json_values;
+mod pattern;
+mod redactor;
+mod unescape;
 
-use std::cmp::Reverse;
-use std::ops::Range;
-
-use regex::Regex;
-use regex_automata::util::interpolate;
 use serde::{Deserialize, Serialize};
 
-use spellings::{Spelling, Spellings, has_escapes};
-use within_json::Redactor;
+use pattern::{Match, Pattern};
+use redactor::Redactor;
+use unescape::{Unescaper, has_escapes};
 
 use crate::fields::json;
 use crate::text::Texts;
@@ -47,7 +45,7 @@ impl Redaction {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind} rule {number}: {cause}")]
 pub struct RuleError {
-    kind: &'static str,
+    pub(crate) kind: &'static str,
     number: usize,
     cause: String,
 }
@@ -55,8 +53,8 @@ pub struct RuleError {
 /// Drops and redacts events by regular expression.
 ///
 /// Patterns see an event as [`Event::text`](crate::Event::text) gives it, so `\S+` does not stop at a byte
-/// that is not UTF-8. Redactions also see it with its escapes resolved, as a parser would, and replace the
-/// text that spells a match: `tok_\w+` finds `tok\u005f81f2`.
+/// that is not UTF-8. Redactions are also matched against the text with its escapes resolved, as a parser
+/// would read it, and replace the escaped form of a match: `tok_\w+` finds `tok\u005f81f2`.
 ///
 /// ```
 /// use fishweir_event::{Batch, Redaction, Rules, Timestamp};
@@ -72,40 +70,14 @@ pub struct RuleError {
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     drop: Vec<Pattern>,
-    redact: Vec<(Pattern, Replacement)>,
+    redact: Vec<Redactor>,
     /// The redacted events of one call, before they move to the batch.
     redacted: Vec<u8>,
     /// An event before and after one redaction.
     before: String,
     after: String,
-    spellings: Spellings,
+    unescaper: Unescaper,
     matches: Vec<Match>,
-}
-
-/// A match in an event, or in another spelling of it.
-#[derive(Clone, Debug)]
-struct Match {
-    /// Its place in the event.
-    range: Range<usize>,
-    spelling: Option<usize>,
-    /// Where it starts in the text in which it was found.
-    found_at: usize,
-}
-
-#[derive(Clone, Debug)]
-struct Pattern {
-    regex: Regex,
-    /// Whether a match in an event is also one in any longer text. Anchors break that.
-    context_free: bool,
-    /// Whether it may match in the current block of events.
-    possible: bool,
-}
-
-#[derive(Clone, Debug)]
-struct Replacement {
-    text: String,
-    /// Room for the groups, if the text has a `$`.
-    groups: Option<regex::CaptureLocations>,
 }
 
 impl Rules {
@@ -118,17 +90,12 @@ impl Rules {
     pub fn new(drop: &[String], redact: &[Redaction]) -> Result<Self, RuleError> {
         let mut rules = Self::default();
         for (number, pattern) in (1..).zip(drop) {
-            rules.drop.push(Pattern::new(pattern).map_err(|cause| RuleError {
-                kind: "drop",
-                number,
-                cause,
-            })?);
+            let refused = |cause| RuleError { kind: "drop", number, cause };
+            rules.drop.push(Pattern::new(pattern).map_err(refused)?);
         }
         for (number, rule) in (1..).zip(redact) {
             let refused = |cause| RuleError { kind: "redact", number, cause };
-            let pattern = Pattern::new(&rule.pattern).map_err(refused)?;
-            let replacement = Replacement::new(&rule.replacement, &pattern.regex).map_err(refused)?;
-            rules.redact.push((pattern, replacement));
+            rules.redact.push(Redactor::new(rule).map_err(refused)?);
         }
         Ok(rules)
     }
@@ -144,7 +111,7 @@ impl Rules {
     /// event loses those of its fields that lie in its old text.
     #[inline]
     pub fn apply(&mut self, batch: &mut Batch, first_entry: usize) -> u64 {
-        self.apply_noting(batch, first_entry, |_, _| {})
+        self.apply_reporting_drops(batch, first_entry, |_, _| {})
     }
 
     /// Whether a rule drops an event with this text. [`apply`](Self::apply) is quicker for a whole batch.
@@ -153,15 +120,15 @@ impl Rules {
         self.drop.iter().any(|pattern| pattern.regex.is_match(&text))
     }
 
-    /// What the redactions make of `text`, if any of them matches.
+    /// Returns `text` with every redaction applied, or `None` if none matches.
     pub fn redacted(&mut self, text: &[u8]) -> Option<&[u8]> {
-        self.redact.iter_mut().for_each(|(pattern, _)| pattern.possible = true);
+        self.redact.iter_mut().for_each(|rule| rule.pattern.may_match = true);
         (!self.redact.is_empty() && self.redact(&crate::text::lossy(text), true))
             .then_some(self.before.as_bytes())
     }
 
-    /// Also tells `dropped` of each dropped event, and of the index that the next kept one gets.
-    pub(crate) fn apply_noting(
+    /// Like [`apply`](Self::apply), and gives `dropped` the next kept index and each dropped event's span.
+    pub(crate) fn apply_reporting_drops(
         &mut self,
         batch: &mut Batch,
         first_entry: usize,
@@ -182,15 +149,15 @@ impl Rules {
             let is_whole = entries[block.clone()].iter().all(|entry| texts.validated(entry.span).is_some());
             let whole = is_whole.then(|| texts.all_validated());
             let may_have_escapes = !self.redact.is_empty() && whole.is_none_or(has_escapes);
-            let possible = self.narrow(whole) || may_have_escapes;
+            let may_match = self.prefilter(whole) || may_have_escapes;
             for at in block {
                 while let Some(run) = later_runs.next_if(|run| run.first == at) {
                     run.first = kept;
                 }
                 let mut entry = entries[at];
-                if possible {
+                if may_match {
                     let text = texts.get(entry.span);
-                    if self.drop.iter().any(|pattern| pattern.possible && pattern.regex.is_match(&text)) {
+                    if self.drop.iter().any(|pattern| pattern.may_match && pattern.regex.is_match(&text)) {
                         dropped(kept, entry.span);
                         continue;
                     }
@@ -213,39 +180,39 @@ impl Rules {
     }
 
     /// Rules out the patterns that match nowhere in a block of events. Returns whether any is left.
-    fn narrow(&mut self, whole: Option<&str>) -> bool {
+    fn prefilter(&mut self, whole: Option<&str>) -> bool {
         let mut any = false;
-        for pattern in self.drop.iter_mut().chain(self.redact.iter_mut().map(|(pattern, _)| pattern)) {
-            pattern.possible =
+        for pattern in self.drop.iter_mut().chain(self.redact.iter_mut().map(|rule| &mut rule.pattern)) {
+            pattern.may_match =
                 !pattern.context_free || whole.is_none_or(|whole| pattern.regex.is_match(whole));
-            any |= pattern.possible;
+            any |= pattern.may_match;
         }
         any
     }
 
     /// Returns whether any redaction matched. The result is then in `self.before`.
     fn redact(&mut self, text: &str, may_have_escapes: bool) -> bool {
-        let Self { redact, before, after, spellings, matches, .. } = self;
-        let mut others = if may_have_escapes { spellings.of(text) } else { &[] };
+        let Self { redact, before, after, unescaper, matches, .. } = self;
+        let mut variants = if may_have_escapes { unescaper.variants(text) } else { &[] };
         let (mut changed, mut is_stale) = (false, false);
-        for (pattern, replacement) in redact {
+        for rule in redact {
             // One rule's replacement can make a match for the next.
             let text = if changed { &*before } else { text };
             if std::mem::take(&mut is_stale) && may_have_escapes {
-                others = spellings.of(text);
+                variants = unescaper.variants(text);
             }
-            pattern.find_all(text, others, changed || pattern.possible, matches);
+            rule.pattern.find_all(text, variants, changed || rule.pattern.may_match, matches);
             if !matches.is_empty() {
-                replacement.replace(&pattern.regex, text, others, matches, after);
+                rule.replace(text, variants, matches, after);
                 let is_json = |text: &str| {
-                    within_json::start(text).filter(|&at| json::is_valid(&text.as_bytes()[at..]))
+                    json_values::start(text).filter(|&at| json::is_valid(&text.as_bytes()[at..]))
                 };
-                if let Some(start) = within_json::start(text)
+                if let Some(start) = json_values::start(text)
                     && !(start == 0 && json::is_valid(after.as_bytes())
                         || start > 0 && is_json(after).is_some())
                     && is_json(text).is_some()
                 {
-                    Redactor { pattern, replacement }.redact(text, start, matches, after);
+                    rule.redact_values(text, start, matches, after);
                 }
                 std::mem::swap(before, after);
                 (changed, is_stale) = (true, true);
@@ -267,110 +234,4 @@ fn forget_fields_in_text(entry: &mut Entry, fields: &mut [FieldEntry]) {
         }
     }
     entry.field_count = kept;
-}
-
-impl Pattern {
-    fn new(pattern: &str) -> Result<Self, String> {
-        if pattern.is_empty() {
-            return Err("the pattern is empty".to_owned());
-        }
-        let syntax = regex_syntax::parse(pattern).map_err(|error| {
-            let (cause, span) = match &error {
-                regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
-                regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
-                _ => return "the pattern is not a regular expression".to_owned(),
-            };
-            format!("{cause}, at character {} of the pattern", span.start.column)
-        })?;
-        let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
-        Ok(Self { regex, context_free: syntax.properties().look_set().is_empty(), possible: true })
-    }
-
-    /// Makes `matches` those in the `others` spellings of `text`, and in `text` if `may_match`, in order.
-    #[inline]
-    fn find_all(&self, text: &str, others: &[Spelling], may_match: bool, matches: &mut Vec<Match>) {
-        matches.clear();
-        if may_match {
-            self.find(text, None, |range| range, matches);
-        }
-        for (index, other) in others.iter().enumerate() {
-            self.find(&other.text, Some(index), |range| other.original(range), matches);
-        }
-        matches.sort_unstable_by_key(|it| (it.range.start, Reverse(it.range.end), it.spelling));
-    }
-
-    /// Adds the matches that are not empty. `place` turns a range of `text` into one of the event.
-    fn find(
-        &self,
-        text: &str,
-        spelling: Option<usize>,
-        place: impl Fn(Range<usize>) -> Range<usize>,
-        matches: &mut Vec<Match>,
-    ) {
-        let found = self.regex.find_iter(text).filter(|found| !found.is_empty());
-        matches.extend(found.map(|it| Match { range: place(it.range()), spelling, found_at: it.start() }));
-    }
-}
-
-impl Replacement {
-    fn new(text: &str, regex: &Regex) -> Result<Self, String> {
-        let (mut missing_number, mut missing_name) = (None, None);
-        interpolate::string(
-            text,
-            |index, _| {
-                missing_number = missing_number.or(Some(index).filter(|&at| at >= regex.captures_len()))
-            },
-            |name| {
-                group_index(regex, name).or_else(|| {
-                    missing_name = Some(name.to_owned());
-                    None
-                })
-            },
-            &mut String::new(),
-        );
-        match missing_name.or(missing_number.map(|index| index.to_string())) {
-            Some(group) => Err(format!(
-                "the replacement uses the group {group:?}, which the pattern lacks: write ${{1}} for a group \
-                 that letters follow, and $$ for a dollar sign"
-            )),
-            None => Ok(Self {
-                text: text.to_owned(),
-                groups: text.contains('$').then(|| regex.capture_locations()),
-            }),
-        }
-    }
-
-    /// Makes `out` the text with `matches`, which are in order, replaced. Those that overlap count as one.
-    fn replace(
-        &mut self,
-        regex: &Regex,
-        text: &str,
-        others: &[Spelling],
-        matches: &[Match],
-        out: &mut String,
-    ) {
-        out.clear();
-        let mut copied = 0;
-        for Match { range, spelling, found_at } in matches {
-            let unmatched = text.get(copied..range.start);
-            copied = copied.max(range.end);
-            let Some(unmatched) = unmatched else { continue };
-            out.push_str(unmatched);
-            let Some(groups) = &mut self.groups else {
-                out.push_str(&self.text);
-                continue;
-            };
-            let other = spelling.map(|index| &others[index]);
-            regex.captures_read_at(groups, other.map_or(text, |other| &other.text), *found_at);
-            // A group is copied as the event spells it, so that a quoted string stays one.
-            let spelt = |(from, to)| text.get(other.map_or(from..to, |other| other.original(from..to)));
-            let group = |index, out: &mut String| out.extend(groups.get(index).and_then(spelt));
-            interpolate::string(&self.text, group, |name| group_index(regex, name), out);
-        }
-        out.push_str(&text[copied..]);
-    }
-}
-
-fn group_index(regex: &Regex, name: &str) -> Option<usize> {
-    regex.capture_names().position(|group| group == Some(name))
 }

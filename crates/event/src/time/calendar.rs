@@ -1,16 +1,16 @@
-//! Settles what a stamp leaves open: its year, the order of its numbers, and its zone.
+//! Resolves what a timestamp leaves open: its year, the order of its day and month, and its zone.
 
 use chrono::{DateTime, Datelike};
 
 use super::stamp::{DAY_S, Date, Offset, SECOND_NS, Stamp, days, full_year};
-use super::state::{Doubt, StatedZone, TimeState};
+use super::state::{StatedZone, TimeState, Warning};
 use super::zone::{self, Zone};
 use crate::Timestamp;
 
-/// How far after a file's last change one of its lines can be dated, by a wrong clock or zone. Taking the
-/// nearest year instead would put the lines of a file that has grown for seven months in the future.
+/// How far after a file's last change a line can be dated, because of a wrong clock or zone. Simply taking
+/// the nearest year would put the first lines of a seven-month-old file in the future.
 const AHEAD_DAYS: i32 = 31;
-/// The same for a message that has just been received, which gives it the nearest year.
+/// Like [`AHEAD_DAYS`], for a message that has just been received. Half a year gives it the nearest year.
 const RECEIVED_AHEAD_DAYS: i32 = 182;
 /// How far after a file's last change a time with no date can be.
 pub(super) const DATELESS_AHEAD_S: i64 = 3600;
@@ -20,7 +20,7 @@ const DISORDER_S: i64 = 300;
 #[derive(Debug)]
 pub(super) struct Calendar {
     zone: Zone,
-    /// The last date that had no year, the latest day that it could be, and the result.
+    /// Caches the last call of [`supply_year`](Self::supply_year): its arguments and its result.
     yearless: Option<((u8, u8, i32), i32)>,
 }
 
@@ -50,13 +50,13 @@ impl Calendar {
             }
             Offset::Unknown => {
                 if !self.zone.is_configured() {
-                    state.doubt(Doubt::UnknownZone);
+                    state.warn(Warning::UnknownZone);
                 }
                 self.local_offset(state, local_s)
             }
-            Offset::Zone(named) => settle(state, local_s, |local_s| zone::look_up(&named, local_s)),
+            Offset::Zone(named) => disambiguate(state, local_s, |local_s| zone::look_up(&named, local_s)),
             Offset::Named(row) => zone::abbreviated(row, self.zone.at(local_s)).unwrap_or_else(|| {
-                state.doubt(Doubt::Abbreviation);
+                state.warn(Warning::Abbreviation);
                 self.local_offset(state, local_s)
             }),
         };
@@ -65,7 +65,7 @@ impl Calendar {
         Some(Timestamp::from_nanos(nanos))
     }
 
-    /// The offset that the stream's header gives its stamps.
+    /// The offset that the stream's header gives its timestamps.
     #[inline]
     fn stated_offset(&self, state: &TimeState) -> Option<i32> {
         match state.zone {
@@ -77,7 +77,7 @@ impl Calendar {
 
     #[inline]
     fn local_offset(&mut self, state: &TimeState, local_s: i64) -> i32 {
-        settle(state, local_s, |local_s| self.zone.at(local_s))
+        disambiguate(state, local_s, |local_s| self.zone.at(local_s))
     }
 
     #[inline]
@@ -93,7 +93,7 @@ impl Calendar {
         Some(found)
     }
 
-    /// A time of day follows the previous stamp, or else comes before the file's last change.
+    /// The day of a time with no date: after the previous timestamp, or else before the file's last change.
     fn supply_day(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> i32 {
         let last_day_s = seconds(modified) + DATELESS_AHEAD_S - DAY_S;
         let earliest_s = match state.last.map(|last| seconds(last) - 2 * 3600) {
@@ -107,7 +107,7 @@ impl Calendar {
         (earliest_s + i64::from(east) - i64::from(stamp.second_of_day) + DAY_S - 1).div_euclid(DAY_S) as i32
     }
 
-    /// The days that three numbers are as day-month-year, month-day-year and year-month-day.
+    /// The day that three numbers mean as day-month-year, as month-day-year and as year-month-day.
     pub(super) fn readings(
         &mut self,
         first: u8,
@@ -128,8 +128,9 @@ impl Calendar {
         }
     }
 
-    /// Each date rules out the orders that cannot spell it. While several are left and they disagree, the
-    /// stream's likeliest is taken, or else the reading nearest to the previous stamp, and the doubt is reported.
+    /// The day of a date such as `03/04/26`. Each date rules out the orders in which it is invalid. While the
+    /// remaining orders disagree, this takes the stream's likeliest order, or else the day nearest to the
+    /// previous timestamp, and warns that it has guessed.
     fn order(
         &mut self,
         state: &mut TimeState,
@@ -155,20 +156,21 @@ impl Calendar {
         let best =
             left.clone().min_by_key(|&day| (day > latest, Some(day) != likeliest, (day - near).abs()))?;
         if left.any(|day| day != best) {
-            state.doubt(Doubt::Order);
+            state.warn(Warning::Order);
         }
         Some(best)
     }
 }
 
-/// In the hour that comes twice, a stamp is in the first pass unless that would turn the log back.
+/// The offset at `local_s`. When summer time ends an hour comes twice: a timestamp is taken to be in the
+/// first of the two, unless that would make the log go back in time.
 #[inline]
-fn settle(state: &TimeState, local_s: i64, mut offsets_at: impl FnMut(i64) -> zone::Offsets) -> i32 {
+fn disambiguate(state: &TimeState, local_s: i64, mut offsets_at: impl FnMut(i64) -> zone::Offsets) -> i32 {
     let offsets = offsets_at(local_s);
     let Some(last_s) = state.last.filter(|_| offsets.first != offsets.second).map(seconds) else {
         return offsets.first;
     };
-    // Once the second pass has begun, only a line written right at the change can be from the first.
+    // Once the repeated hour has begun, only a line written right at the change can be from the first one.
     let at_last = offsets_at(last_s + i64::from(offsets.second));
     let disorder_s = if at_last.first == at_last.second { DISORDER_S } else { 5 };
     if local_s - i64::from(offsets.first) < last_s - disorder_s { offsets.second } else { offsets.first }

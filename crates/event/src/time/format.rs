@@ -1,16 +1,17 @@
-//! Stamps in a configured strftime format.
+//! Timestamps in a configured strftime format.
 
 use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{Datelike, NaiveTime, Timelike};
 
-use super::cursor::{Cursor, require};
-use super::layout::Site;
-use super::locate::{Found, site_of};
+use super::learner::Location;
+use super::scanner::{Scanner, require};
+use super::search::{DateMatch, location_of};
 use super::stamp::{Date, Offset, Stamp, Style, full_year};
 use super::zone;
 
-/// How far into a line a stamp is looked for.
+/// How far into a line a timestamp is looked for.
 const REACH_BYTES: usize = 1024;
+const ZONE_CODES: [Fixed; 3] = [Fixed::TimezoneName, Fixed::TimezoneOffset, Fixed::TimezoneOffsetColon];
 
 #[derive(Debug)]
 enum Step {
@@ -24,7 +25,7 @@ enum Step {
 #[derive(Debug)]
 pub(super) struct Format {
     steps: Vec<Step>,
-    /// The bytes that a stamp can begin with.
+    /// The bytes that a timestamp can begin with.
     begins: [bool; 256],
 }
 
@@ -44,12 +45,7 @@ impl Format {
         for item in items {
             match (item, steps.last_mut()) {
                 (Item::Numeric(Numeric::Nanosecond, _), _) => steps.push(Step::Fraction),
-                (
-                    Item::Fixed(Fixed::TimezoneName | Fixed::TimezoneOffset | Fixed::TimezoneOffsetColon),
-                    _,
-                ) => {
-                    steps.push(Step::Zone);
-                }
+                (Item::Fixed(fixed), _) if ZONE_CODES.contains(&fixed) => steps.push(Step::Zone),
                 (item, Some(Step::Items(items))) => items.push(item),
                 (item, _) => steps.push(Step::Items(vec![item])),
             }
@@ -57,8 +53,8 @@ impl Format {
         Ok(Self { steps, begins })
     }
 
-    /// The first stamp in `line`.
-    pub(super) fn locate(&self, line: &[u8]) -> Option<Found> {
+    /// The first timestamp in `line`.
+    pub(super) fn find(&self, line: &[u8]) -> Option<DateMatch> {
         let line = &line[..line.len().min(REACH_BYTES)];
         (0..line.len()).find_map(|at| {
             require(self.begins[usize::from(line[at])])?;
@@ -67,47 +63,44 @@ impl Format {
             let before = &line[..at];
             let is_value = before.ends_with(b"=") || before.ends_with(b"\"") || before.ends_with(b"[");
             let is_first = !before.strip_prefix(b" ").unwrap_or(before).iter().any(u8::is_ascii_whitespace);
-            let is_own = is_first || is_value && !line[0].is_ascii_whitespace();
-            Some(Found {
-                stamp,
-                site: if is_own { Site::Head } else { site_of(line, at) },
-                is_own,
-                at,
-                is_nested: false,
-            })
+            if is_first || is_value && !line[0].is_ascii_whitespace() {
+                return Some(DateMatch::certain(stamp, Location::Head, at));
+            }
+            Some(DateMatch::uncertain(stamp, location_of(line, at), at))
         })
     }
 
-    /// The stamp that `text` begins with.
+    /// The timestamp that `text` begins with.
     pub(super) fn read(&self, text: &[u8]) -> Option<Stamp> {
         let text = &text[..text.len().min(128)];
         let mut text = str::from_utf8(text).ok().or_else(|| Some(text.utf8_chunks().next()?.valid()))?;
         let (mut parsed, mut offset) = (Parsed::new(), None);
         for step in &self.steps {
-            let mut cursor = Cursor(text.as_bytes());
+            let mut scanner = Scanner(text.as_bytes());
             match step {
                 Step::Items(items) => {
                     text = parse_and_remainder(&mut parsed, text, items.iter()).ok()?;
                     continue;
                 }
                 Step::Fraction => {
-                    require(cursor.peek(0).is_ascii_digit())?;
-                    parsed.set_nanosecond(cursor.fraction().into()).ok()?;
+                    require(scanner.peek(0).is_ascii_digit())?;
+                    parsed.set_nanosecond(scanner.fraction().into()).ok()?;
                 }
                 Step::Zone => {
-                    let unknown = |cursor: &mut Cursor<'_>| {
-                        (!cursor.take(6, u8::is_ascii_alphabetic).is_empty()).then_some(Offset::Unknown)
+                    let unknown = |scanner: &mut Scanner<'_>| {
+                        (!scanner.take(6, u8::is_ascii_alphabetic).is_empty()).then_some(Offset::Unknown)
                     };
-                    let known =
-                        |cursor: &mut Cursor<'_>| zone::offset(cursor).filter(|it| *it != Offset::Unstated);
-                    let stated = cursor.attempt(known).or_else(|| {
-                        cursor.eat(b" ");
-                        unknown(&mut cursor)
+                    let known = |scanner: &mut Scanner<'_>| {
+                        zone::offset(scanner).filter(|it| *it != Offset::Unstated)
+                    };
+                    let stated = scanner.attempt(known).or_else(|| {
+                        scanner.eat(b" ");
+                        unknown(&mut scanner)
                     })?;
                     offset = offset.filter(|known| matches!(known, Offset::Seconds(_))).or(Some(stated));
                 }
             }
-            text = text.get(text.len() - cursor.0.len()..)?;
+            text = text.get(text.len() - scanner.0.len()..)?;
         }
         let nanos = parsed.nanosecond().unwrap_or(0);
         if let Some(seconds) = parsed.timestamp() {
@@ -133,9 +126,6 @@ fn date(parsed: &Parsed) -> Option<Date> {
         (Some(year), Some((month, day))) => Date::new(full_year(year.try_into().ok()?), month, day),
         (None, Some((month, day))) => Date::yearless(month, day),
         (None, None) if parsed.isoyear().is_none() => Some(Date::Missing),
-        _ => parsed
-            .to_naive_date()
-            .ok()
-            .and_then(|date| Date::new(date.year() as u32, date.month(), date.day())),
+        _ => parsed.to_naive_date().ok().and_then(|it| Date::new(it.year() as u32, it.month(), it.day())),
     }
 }

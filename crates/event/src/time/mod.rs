@@ -1,32 +1,36 @@
-//! The time that a line says it was written.
+//! Finds the time at which a line was written.
+//!
+//! `syntax` parses a timestamp, `search` finds the dates in a line, and `calendar` supplies what they leave
+//! out. `learner` and `sample` work out which of a line's dates is its own time.
 
 mod calendar;
-mod cursor;
+mod epoch;
 mod format;
 mod keys;
-mod layout;
-mod locate;
+mod keywords;
+mod learner;
 mod months;
+mod sample;
+mod scanner;
+mod search;
 mod stamp;
 mod state;
-mod study;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod w3c;
-mod words;
 mod zone;
 
 use calendar::{Calendar, seconds};
-use cursor::require;
 use format::Format;
-use layout::{CLOSE_S, Candidate, Context, Place, RECENT_S, Site, ZONE_ERROR_S};
-use locate::{Found, Search};
+use learner::{CLOSE_STEP_S, Candidate, Context, Location, Placement, RECENT_AGE_S, ZONE_ERROR_S};
+use scanner::require;
+use search::{DateMatch, LineSearch};
 use stamp::{DAY_S, Date, Offset, Stamp, Style};
-use state::Doubt;
-pub(crate) use state::FirstTimeState;
 pub use state::TimeState;
-pub(crate) use syntax::Reader;
+pub(crate) use state::TimeStateV1;
+use state::Warning;
+pub(crate) use syntax::StampParser;
 use zone::Zone;
 
 use crate::{DecodingError, Timestamp};
@@ -34,6 +38,17 @@ use crate::{DecodingError, Timestamp};
 /// How far a writer's clock can be ahead of its file system's.
 const CLOCK_ERROR_S: i64 = 900;
 const BRACKETED_BYTES: usize = 27;
+
+/// Why a line has no time.
+#[derive(Clone, Copy, PartialEq)]
+enum Miss {
+    /// No timestamp was found, though the line may have a malformed one.
+    NotFound,
+    /// A timestamp was found, and judged to be part of the message.
+    Mentioned,
+    /// Where the timestamp belongs there is an invalid or implausible one.
+    Unreadable,
+}
 
 /// Finds the timestamp in a line. One finder serves many streams, each with its own [`TimeState`].
 ///
@@ -48,19 +63,19 @@ const BRACKETED_BYTES: usize = 27;
 #[derive(Debug)]
 pub struct TimeFinder {
     format: Option<Box<Format>>,
-    reader: Reader,
+    parser: StampParser,
     calendar: Calendar,
-    /// The last stamp such as `30/Dec/2026:10:15:02 +0100]`. A busy server writes each one many times.
+    /// The last timestamp such as `30/Dec/2026:10:15:02 +0100]`, which a busy server repeats many times.
     last_bracketed: Option<([u8; BRACKETED_BYTES], Timestamp)>,
-    /// The dates of the latest line that may be only mentioned, and what speaks for each.
-    others: Vec<Found>,
+    /// The dates that the latest line may only mention, and the evidence for each.
+    other_dates: Vec<DateMatch>,
     candidates: Vec<Candidate>,
-    /// Whether the latest line that was searched has a stamp that cannot be read.
+    /// Whether the latest line that was searched has a timestamp that cannot be read.
     is_unreadable: bool,
 }
 
 impl TimeFinder {
-    /// A finder for the strftime `format`, or else for the usual formats. Stamps that state no zone are
+    /// A finder for the strftime `format`, or else for the usual formats. Timestamps that state no zone are
     /// in the IANA `zone`, or else in the system's.
     ///
     /// # Errors
@@ -72,10 +87,10 @@ impl TimeFinder {
         let zone = Zone::new(zone).map_err(|why| DecodingError::new("time_zone", why))?;
         Ok(Self {
             format: format.map(Box::new),
-            reader: Reader::default(),
+            parser: StampParser::default(),
             calendar: Calendar::new(zone),
             last_bracketed: None,
-            others: Vec::new(),
+            other_dates: Vec::new(),
             candidates: Vec::new(),
             is_unreadable: false,
         })
@@ -87,75 +102,79 @@ impl TimeFinder {
     /// The result depends only on the arguments, never on other streams' lines.
     #[inline]
     pub fn find(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        let confirmed = state.layout.confirmed();
+        let confirmed = state.learner.confirmed();
         let time = match (confirmed, &self.format) {
-            (Some(Place { site: Site::Head, style }), None) => match self.reader.read(line) {
+            (Some(Placement { location: Location::Head, style }), None) => match self.parser.read(line) {
                 Some(stamp) if stamp.style == style && style != Style::Clock => {
                     self.calendar.resolve(state, &stamp, modified)
                 }
                 _ => None,
             },
-            (Some(Place { site: Site::Bracket, .. }), None) => self.bracketed(state, line, modified),
-            (Some(place), _) => self.in_place(state, place, line, modified),
+            (Some(Placement { location: Location::Bracket, .. }), None) => {
+                self.bracketed(state, line, modified)
+            }
+            (Some(placement), _) => self.time_at_placement(state, placement, line, modified),
             _ => None,
         };
         if time.is_some() {
-            (state.last, state.has_lapsed, state.layout.rival) = (time, false, None);
+            (state.last, state.is_last_stale, state.learner.challenger) = (time, false, None);
             return time;
         }
-        // The frames of a stack trace can be most of a log.
+        // The frames of stack traces can be most of a log, so skip the search for them.
         if line.starts_with(b"\t")
             && self.format.is_none()
-            && confirmed.is_some_and(|it| it.site == Site::Head)
+            && confirmed.is_some_and(|it| it.location == Location::Head)
         {
-            state.layout.miss();
+            state.learner.miss();
             return None;
         }
         self.search(state, line, modified)
     }
 
-    /// Whether `line` has a stamp of its own, even one that cannot be read. It learns as [`find`](Self::find) does.
+    /// Whether `line` has a timestamp of its own, even an unreadable one. It updates `state` like `find`.
     #[inline]
     pub(crate) fn is_stamped(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> bool {
         self.is_unreadable = false;
         self.find(state, line, modified).is_some() || self.is_unreadable
     }
 
-    /// The time of a line that has a dated stamp in the stream's `place`, if that takes no search.
+    /// The fast path: the time of a line that has a dated timestamp exactly in the stream's `placement`.
     #[inline(never)]
-    fn in_place(
+    fn time_at_placement(
         &mut self,
         state: &mut TimeState,
-        place: Place,
+        placement: Placement,
         line: &[u8],
         modified: Timestamp,
     ) -> Option<Timestamp> {
-        let stamp = match (place.site, &self.format) {
-            (Site::Head, Some(format)) if !locate::is_indented(line) => format.read(line)?,
-            (Site::TimeKey, None) => keys::usual_json(&mut self.reader, state.json_key, line, modified)?,
-            (Site::Word { index, after: 0 }, None) => {
-                let stamp = self.reader.read(locate::after_words(line, index)?)?;
+        let stamp = match (placement.location, &self.format) {
+            (Location::Head, Some(format)) if !search::is_indented(line) => format.read(line)?,
+            (Location::TimeKey, None) => {
+                keys::learned_json(&mut self.parser, state.json_key, line, modified)?
+            }
+            (Location::Word { index, after: 0 }, None) => {
+                let stamp = self.parser.read(search::after_words(line, index)?)?;
                 Some(stamp).filter(|stamp| !self.is_ahead(state, stamp, modified))?
             }
             _ => return None,
         };
-        require(stamp.style == place.style && stamp.style != Style::Clock)?;
+        require(stamp.style == placement.style && stamp.style != Style::Clock)?;
         self.calendar.resolve(state, &stamp, modified)
     }
 
-    /// The time of a line that is like the access-log line before it.
+    /// The fast path for an access log: the time in the line's first brackets.
     #[inline]
     fn bracketed(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        let text = locate::after_bracket(line)?;
+        let text = search::after_bracket(line)?;
         let whole = text.first_chunk::<BRACKETED_BYTES>();
         if let Some((last, time)) = &self.last_bracketed
             && Some(last) == whole
         {
             return Some(*time);
         }
-        let stamp = self.reader.read(text).filter(|stamp| stamp.style == Style::AccessLog)?;
+        let stamp = self.parser.read(text).filter(|stamp| stamp.style == Style::AccessLog)?;
         let time = self.calendar.resolve(state, &stamp, modified)?;
-        // Only a stamp that leaves nothing open means the same in every stream.
+        // The cache serves every stream, so it takes only a timestamp with its own year and offset.
         if let (
             Date::Days(_),
             Offset::Seconds(_),
@@ -167,14 +186,14 @@ impl TimeFinder {
         Some(time)
     }
 
-    /// The time of the stamp that `text` begins with, whatever follows it. A configured format is not used.
-    /// What could be something else, such as a whole number, has to be within a day of `modified`.
+    /// The time that `text` begins with, whatever follows it. A configured format is not used. Text that
+    /// could be something else, such as a whole number, must be within 26 hours of `modified`.
     #[inline]
     pub fn read(&mut self, state: &mut TimeState, text: &[u8], modified: Timestamp) -> Option<Timestamp> {
-        let (stamp, is_plain) = match self.reader.read(text) {
+        let (stamp, is_plain) = match self.parser.read(text) {
             Some(stamp) if stamp.date == Date::Missing => return None,
-            Some(stamp) => (stamp, !stamp.style.is_weak()),
-            None => syntax::epoch(text).and_then(|it| Some((Stamp::from_epoch(it.0, it.1)?, it.2)))?,
+            Some(stamp) => (stamp, !stamp.style.is_ambiguous()),
+            None => epoch::read(text).and_then(|it| Some((it.stamp()?, it.has_point)))?,
         };
         let time = self.calendar.resolve(state, &stamp, modified)?;
         (is_plain || (seconds(time) - seconds(modified)).abs() <= ZONE_ERROR_S).then_some(time)
@@ -184,110 +203,130 @@ impl TimeFinder {
         if let Some(stamp) = self.directive(state, line) {
             return self.accept(state, &stamp, modified);
         }
-        let (found, has_bad_value) = self.locate(state, line, modified);
+        let (found, miss) = self.search_line(state, line, modified);
         match found {
-            Some(usual) if Some(usual.place()) == state.layout.learned.place => {
-                if !usual.is_own && state.awaits_day() {
-                    state.doubt(Doubt::Dateless);
+            Some(expected) if Some(expected.placement()) == state.learner.learned.placement => {
+                if !expected.is_certain && state.awaits_day() {
+                    state.warn(Warning::Dateless);
                     self.is_unreadable = true;
                     return None;
                 }
-                if !usual.is_own && self.refutes_place(state, &usual.stamp, modified) {
-                    return self.go_without(state, line, false, false);
+                if !expected.is_certain && self.give_up_if_refuted(state, &expected.stamp, modified) {
+                    return self.record_miss(state, line, Miss::NotFound);
                 }
                 let last = state.last;
-                if (usual.is_own || !self.is_ahead(state, &usual.stamp, modified))
-                    && let Some(time) = self.accept(state, &usual.stamp, modified)
+                if (expected.is_certain || !self.is_ahead(state, &expected.stamp, modified))
+                    && let Some(time) = self.accept(state, &expected.stamp, modified)
                 {
-                    // Asking afterwards costs an ordinary line one comparison.
+                    // Checking after `accept` costs an ordinary line only this one comparison.
                     if time > modified
-                        && self.is_yet_to_come(&TimeState { last, ..*state }, line, usual, modified)
+                        && self.is_future_mention(&TimeState { last, ..*state }, line, expected, modified)
                     {
                         state.last = last;
-                        return self.go_without(state, line, true, false);
+                        return self.record_miss(state, line, Miss::Unreadable);
                     }
-                    state.layout.hit();
+                    state.learner.hit();
                     return Some(time);
                 }
             }
-            None if self.others.is_empty() => return self.go_without(state, line, has_bad_value, false),
+            None if self.other_dates.is_empty() => return self.record_miss(state, line, miss),
             _ => {}
         }
-        self.judge(state, line, modified, found, has_bad_value)
+        self.choose_time(state, line, modified, found, miss)
     }
 
-    /// The time of a line whose dates, `found` and `others`, are not simply what the stream's lines have.
+    /// The slow path, for an unusual line: chooses its time among `found` and `other_dates`.
     #[inline(never)]
-    fn judge(
+    fn choose_time(
         &mut self,
         state: &mut TimeState,
         line: &[u8],
         modified: Timestamp,
-        found: Option<Found>,
-        has_bad_value: bool,
+        found: Option<DateMatch>,
+        miss: Miss,
     ) -> Option<Timestamp> {
         if let Some(found) = found
-            && self.is_yet_to_come(state, line, found, modified)
+            && self.is_future_mention(state, line, found, modified)
         {
-            return self.go_without(state, line, false, true);
+            return self.record_miss(state, line, Miss::Mentioned);
         }
-        let learned = state.layout.learned.place;
-        let usual = found.iter().chain(&self.others).find(|found| Some(found.place()) == learned).copied();
-        let stamp = match (found, usual) {
-            (Some(own @ Found { is_own: true, .. }), _) => self.judge_own(state, own, modified),
-            (None, Some(usual)) if self.refutes_place(state, &usual.stamp, modified) => {
-                return self.go_without(state, line, false, false);
+        let learned = state.learner.learned.placement;
+        let expected =
+            found.iter().chain(&self.other_dates).find(|found| Some(found.placement()) == learned).copied();
+        let stamp = match (found, expected) {
+            (Some(certain @ DateMatch { is_certain: true, .. }), _) => {
+                self.check_certain(state, certain, modified)
             }
-            (_, Some(usual)) if !self.is_ahead(state, &usual.stamp, modified) => {
-                Some(usual.stamp).inspect(|_| state.layout.hit())
+            (None, Some(expected)) if self.give_up_if_refuted(state, &expected.stamp, modified) => {
+                return self.record_miss(state, line, Miss::NotFound);
             }
-            _ if self.others.is_empty() => None,
-            _ if state.is_received => self.format.as_ref().map(|_| self.others[0].stamp),
+            (_, Some(expected)) if !self.is_ahead(state, &expected.stamp, modified) => {
+                Some(expected.stamp).inspect(|_| state.learner.hit())
+            }
+            _ if self.other_dates.is_empty() => None,
+            _ if state.is_received => self.format.as_ref().map(|_| self.other_dates[0].stamp),
             _ => {
-                self.weigh(state, line, modified);
-                let chosen = state.layout.choose(&self.candidates, state.last.map(seconds));
-                chosen.map(|index| self.others[index].stamp)
+                self.rate_candidates(state, line, modified);
+                let chosen = state.learner.choose(&self.candidates, state.last.map(seconds));
+                chosen.map(|index| self.other_dates[index].stamp)
             }
         };
-        let has_bad_stamp = has_bad_value || stamp.is_some() || usual.is_some();
+        let miss = match miss {
+            _ if stamp.is_some() || expected.is_some() => Miss::Unreadable,
+            Miss::NotFound if found.is_some() => Miss::Mentioned,
+            miss => miss,
+        };
         let time = stamp.and_then(|stamp| self.accept(state, &stamp, modified));
-        time.or_else(|| self.go_without(state, line, has_bad_stamp, found.is_some()))
+        time.or_else(|| self.record_miss(state, line, miss))
     }
 
     #[inline]
     fn directive(&mut self, state: &mut TimeState, line: &[u8]) -> Option<Stamp> {
         (line.starts_with(b"#") && self.format.is_none())
-            .then(|| w3c::directive(&mut self.reader, state, line))?
+            .then(|| w3c::directive(&mut self.parser, state, line))?
     }
 
-    /// The stamp that is plainly the line's own or lies in the learned place, and whether a time key has
-    /// something else under it. The line's other dates are left in `others`.
+    /// Returns the timestamp that is certain or in the learned placement, and the reason to give if there
+    /// is none. The line's remaining dates are left in `other_dates`.
     #[inline(always)]
-    fn locate(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> (Option<Found>, bool) {
-        self.others.clear();
+    fn search_line(
+        &mut self,
+        state: &mut TimeState,
+        line: &[u8],
+        modified: Timestamp,
+    ) -> (Option<DateMatch>, Miss) {
+        self.other_dates.clear();
         if let Some(format) = &self.format {
-            return match format.locate(line) {
-                Some(loose) if !loose.is_own => {
-                    self.others.push(loose);
-                    (None, false)
+            return match format.find(line) {
+                Some(mention) if !mention.is_certain => {
+                    self.other_dates.push(mention);
+                    (None, Miss::NotFound)
                 }
-                own => (own, false),
+                certain => (certain, Miss::NotFound),
             };
         }
-        let (reader, others) = (&mut self.reader, &mut self.others);
-        let mut search = Search { reader, line, modified, others, is_unreadable: false };
+        let (parser, other_dates) = (&mut self.parser, &mut self.other_dates);
+        let mut search = LineSearch { parser, line, modified, other_dates, is_unreadable: false };
         let found = search.run(state);
         // In a document that a line quotes, `time` may as well be a duration.
-        let has_time_key = || state.layout.learned.place.is_some_and(|place| place.site == Site::TimeKey);
-        (found, search.is_unreadable && has_time_key())
+        let has_time_key = || {
+            state.learner.learned.placement.is_some_and(|placement| placement.location == Location::TimeKey)
+        };
+        (found, if search.is_unreadable && has_time_key() { Miss::Unreadable } else { Miss::NotFound })
     }
 
-    /// Whether a date after a level or a tag is too late to be the line's own, and so begins its message.
+    /// Whether a date after a level or a tag is in the future, and so is the start of the message.
     #[inline(never)]
-    fn is_yet_to_come(&mut self, state: &TimeState, line: &[u8], found: Found, modified: Timestamp) -> bool {
-        found.is_own
-            && found.site == Site::Head
-            && locate::follows_tag(line, &found)
+    fn is_future_mention(
+        &mut self,
+        state: &TimeState,
+        line: &[u8],
+        found: DateMatch,
+        modified: Timestamp,
+    ) -> bool {
+        found.is_certain
+            && found.location == Location::Head
+            && search::follows_tag(line, &found)
             && self.is_ahead(state, &found.stamp, modified)
     }
 
@@ -296,48 +335,54 @@ impl TimeFinder {
         let time = self.calendar.resolve(state, stamp, modified)?;
         state.has_had_date |= stamp.date != Date::Missing;
         if !state.has_had_date && self.format.is_none() {
-            state.doubt(Doubt::Dateless);
+            state.warn(Warning::Dateless);
         }
         state.set_last(time);
         Some(time)
     }
 
-    /// A date that turns out to be only mentioned must teach the stream nothing, so this works on a copy.
-    fn try_out(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> Option<i64> {
+    /// The epoch seconds of `stamp`, without changing `state`: nothing may be learned from a mentioned date.
+    fn try_resolve(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> Option<i64> {
         self.calendar.resolve(&mut { *state }, stamp, modified).map(seconds)
     }
 
-    /// Whether `stamp` is later than both the file's last change and the stamp before it.
+    /// Whether `stamp` is later than both the file's last change and the timestamp before it.
     fn is_ahead(&mut self, state: &TimeState, stamp: &Stamp, modified: Timestamp) -> bool {
         let latest_s = seconds(state.last.map_or(modified, |last| last.max(modified))) + ZONE_ERROR_S;
         let may_be = !matches!(stamp.date, Date::Days(day) if i64::from(day) < latest_s.div_euclid(DAY_S));
         may_be
             && self.format.is_none()
-            && self.try_out(state, stamp, modified).is_some_and(|time_s| time_s > latest_s)
+            && self.try_resolve(state, stamp, modified).is_some_and(|time_s| time_s > latest_s)
     }
 
-    /// Gives up a place that only a line or two vouch for, if its next date neither follows theirs nor fits the
-    /// file's age.
+    /// Gives up an unconfirmed placement if its next date, `stamp`, neither follows the previous one nor fits
+    /// the file's age. Returns whether it did.
     #[inline]
-    fn refutes_place(&mut self, state: &mut TimeState, stamp: &Stamp, modified: Timestamp) -> bool {
-        let is_tentative = state.layout.confirmed().is_none() && self.format.is_none();
+    fn give_up_if_refuted(&mut self, state: &mut TimeState, stamp: &Stamp, modified: Timestamp) -> bool {
+        let is_tentative = state.learner.confirmed().is_none() && self.format.is_none();
         let Some(last_s) = state.last.filter(|_| is_tentative).map(seconds) else { return false };
-        let is_stray = self.try_out(state, stamp, modified).is_some_and(|time_s| {
-            !CLOSE_S.contains(&(time_s - last_s)) && !RECENT_S.contains(&(seconds(modified) - time_s))
+        let is_refuted = self.try_resolve(state, stamp, modified).is_some_and(|time_s| {
+            !CLOSE_STEP_S.contains(&(time_s - last_s))
+                && !RECENT_AGE_S.contains(&(seconds(modified) - time_s))
         });
-        if is_stray {
-            state.layout.give_up();
-            state.has_lapsed = true;
+        if is_refuted {
+            state.learner.give_up();
+            state.is_last_stale = true;
         }
-        is_stray
+        is_refuted
     }
 
-    fn judge_own(&mut self, state: &mut TimeState, found: Found, modified: Timestamp) -> Option<Stamp> {
-        // What no calendar has is refused later, as unreadable.
-        let Some(time_s) = self.try_out(state, &found.stamp, modified) else { return Some(found.stamp) };
-        let (place, age_s) = (found.place(), seconds(modified) - time_s);
+    fn check_certain(
+        &mut self,
+        state: &mut TimeState,
+        found: DateMatch,
+        modified: Timestamp,
+    ) -> Option<Stamp> {
+        // Let an invalid date through, so that the caller reports it as unreadable.
+        let Some(time_s) = self.try_resolve(state, &found.stamp, modified) else { return Some(found.stamp) };
+        let (placement, age_s) = (found.placement(), seconds(modified) - time_s);
         let candidate = Candidate {
-            place,
+            placement,
             time_s,
             age_s,
             context: Context::Header,
@@ -345,81 +390,78 @@ impl TimeFinder {
             may_be_id: false,
             has_fraction: false,
         };
-        // Brackets, a priority or a level before a stamp show a log's line, and no row.
-        let is_accepted = state.layout.accepts_own(candidate, state.last.map(seconds), found.at == 0);
-        if !is_accepted && found.site != Site::TimeKey {
-            state.doubt(Doubt::Stray);
+        // A timestamp after a bracket, a priority or a level is on a log line, and not in a quoted row.
+        let is_accepted = state.learner.accepts_certain(candidate, state.last.map(seconds), found.at == 0);
+        if !is_accepted && found.location != Location::TimeKey {
+            state.warn(Warning::OutOfSequence);
         }
         is_accepted.then_some(found.stamp)
     }
 
-    /// Makes a candidate of each of `others`, and leaves out those that cannot be the time.
-    fn weigh(&mut self, state: &TimeState, line: &[u8], modified: Timestamp) {
+    /// Makes a candidate of each of `other_dates`, and removes the dates that cannot be the line's time.
+    fn rate_candidates(&mut self, state: &TimeState, line: &[u8], modified: Timestamp) {
         self.candidates.clear();
-        let mut others = std::mem::take(&mut self.others);
-        others.retain(|found| {
-            let Some(time_s) = self.try_out(state, &found.stamp, modified) else { return false };
+        let mut other_dates = std::mem::take(&mut self.other_dates);
+        other_dates.retain(|found| {
+            let Some(time_s) = self.try_resolve(state, &found.stamp, modified) else { return false };
             let (age_s, context) = match self.format {
-                // The user has said what a stamp looks like.
+                // The user has configured the format, so any match is trusted.
                 Some(_) => (0, Context::Header),
-                None => (seconds(modified) - time_s, locate::context(line, found)),
+                None => (seconds(modified) - time_s, search::context(line, found)),
             };
             // With its zone stated, only a wrong clock could put a line's own time after the file's.
             if age_s < -CLOCK_ERROR_S && matches!(found.stamp.offset, Offset::Seconds(_))
-                || self.format.is_none() && locate::is_in_query(line, found)
+                || self.format.is_none() && search::is_in_query(line, found)
             {
                 return false;
             }
-            // `00:00:07` is as often the time since a program's start, so it cannot show where stamps are.
-            // Nor can `01:00:07`, after lines that were passed over.
+            // `00:00:07` is as often the time since a program started, so nothing is learned from it. The
+            // same goes for `01:00:07` once earlier lines have been rejected.
             let may_be_elapsed = found.stamp.style == Style::Clock
-                && (found.stamp.second_of_day < 3600 || state.layout.misses > 0);
+                && (found.stamp.second_of_day < 3600 || state.learner.misses > 0);
             if may_be_elapsed && !state.has_stamps() && age_s.abs() > CLOCK_ERROR_S {
                 return false;
             }
             self.candidates.push(Candidate {
-                place: found.place(),
+                placement: found.placement(),
                 time_s,
                 age_s,
                 context,
                 is_nested: found.is_nested,
-                may_be_id: locate::may_be_id(line, found),
+                may_be_id: search::may_be_id(line, found),
                 has_fraction: found.stamp.nanos != 0,
             });
             true
         });
-        self.others = others;
+        self.other_dates = other_dates;
     }
 
-    /// Settles whether a line with no time can take that of the line before. It always returns `None`.
+    /// Records a line with no time, and decides whether it inherits the previous time. Returns `None`.
     #[inline]
-    fn go_without(
-        &mut self,
-        state: &mut TimeState,
-        line: &[u8],
-        has_bad_stamp: bool,
-        has_stray: bool,
-    ) -> Option<Timestamp> {
+    fn record_miss(&mut self, state: &mut TimeState, line: &[u8], miss: Miss) -> Option<Timestamp> {
         require(!line.starts_with(b"#"))?;
-        state.layout.miss();
-        let Some(place) = state.layout.learned.place else {
+        state.learner.miss();
+        let Some(placement) = state.learner.learned.placement else {
             if self.format.is_some() {
-                state.doubt(Doubt::Format);
+                state.warn(Warning::Format);
             }
             return None;
         };
-        require(!locate::is_indented(line))?;
-        let readable = self.others.first().map(|found| found.at);
-        let looks_stamped =
-            || !has_stray && !locate::is_json(line) && locate::has_unreadable_stamp(line, place, readable);
-        self.is_unreadable = has_bad_stamp || looks_stamped();
+        require(!search::is_indented(line))?;
+        let readable = self.other_dates.first().map(|found| found.at);
+        self.is_unreadable = match miss {
+            Miss::NotFound => {
+                !search::is_json(line) && search::has_unreadable_stamp(line, placement, readable)
+            }
+            miss => miss == Miss::Unreadable,
+        };
         if self.is_unreadable {
-            state.doubt(Doubt::Unreadable);
+            state.warn(Warning::Unreadable);
         }
-        // One date in mid-line may have been only mentioned, and must not spread.
-        let is_tentative = state.layout.learned.lines == 1
-            && !matches!(place.site, Site::Head | Site::Bracket | Site::TimeKey);
-        state.has_lapsed |= self.is_unreadable || is_tentative && self.format.is_none();
+        // A single date in mid-line may have been only mentioned, so later lines must not inherit it.
+        let is_tentative = state.learner.learned.lines == 1
+            && !matches!(placement.location, Location::Head | Location::Bracket | Location::TimeKey);
+        state.is_last_stale |= self.is_unreadable || is_tentative && self.format.is_none();
         None
     }
 }

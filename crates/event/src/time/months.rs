@@ -1,7 +1,7 @@
 //! The names of months and weekdays.
 
-use super::cursor::{Cursor, require};
-use super::words::Words;
+use super::keywords::Keywords;
+use super::scanner::{Scanner, require};
 
 #[rustfmt::skip]
 const ENGLISH: [&str; 12] = [
@@ -9,8 +9,8 @@ const ENGLISH: [&str; 12] = [
     "november", "december",
 ];
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-static MONTHS: Words<12> = Words::new(ENGLISH);
-static WEEKDAYS: Words<7> = Words::new(DAYS);
+static MONTHS: Keywords<12> = Keywords::new(ENGLISH);
+static WEEKDAYS: Keywords<7> = Keywords::new(DAYS);
 
 /// Each month in Danish, Dutch, Finnish, French, German, Hungarian, Indonesian, Italian, Norwegian, Polish,
 /// Portuguese, Romanian, Russian, Spanish, Swedish and Turkish, where English does not already spell it.
@@ -32,7 +32,8 @@ const OTHERS: [&str; 12] = [
 /// A date's time of day begins within this many bytes of its month.
 const CLOCK_REACH_BYTES: usize = 24;
 
-/// For the low five bits of a name's first two bytes, a bit for those of its third.
+/// The three-byte prefixes of all names. The low five bits of the first two bytes select a row, and those of
+/// the third a bit in it.
 static BEGINNINGS: [u32; 1024] = beginnings(beginnings(beginnings([0; 1024], &ENGLISH), &DAYS), &OTHERS);
 
 const fn beginnings(mut table: [u32; 1024], lists: &[&str]) -> [u32; 1024] {
@@ -63,24 +64,24 @@ pub(super) fn may_begin(text: &[u8]) -> bool {
 }
 
 /// Steps over a weekday in English, if one comes next.
-pub(super) fn skip_weekday(cursor: &mut Cursor<'_>) -> bool {
-    cursor.name(&WEEKDAYS).is_some()
+pub(super) fn skip_weekday(scanner: &mut Scanner<'_>) -> bool {
+    scanner.name(&WEEKDAYS).is_some()
 }
 
 /// The month that comes next, from 1: a name, whole or cut to three letters or more, or a number with the
 /// Chinese or Korean sign for a month.
 #[inline]
-pub(super) fn read(cursor: &mut Cursor<'_>) -> Option<u32> {
-    cursor.name(&MONTHS).or_else(|| cursor.attempt(other))
+pub(super) fn read(scanner: &mut Scanner<'_>) -> Option<u32> {
+    scanner.name(&MONTHS).or_else(|| scanner.attempt(other))
 }
 
-fn other(cursor: &mut Cursor<'_>) -> Option<u32> {
-    if let Some(month) = cursor.small() {
-        return cursor.any_of(&["月", "월"]).map(|_| month);
+fn other(scanner: &mut Scanner<'_>) -> Option<u32> {
+    if let Some(month) = scanner.short_number() {
+        return scanner.any_of(&["月", "월"]).map(|_| month);
     }
-    let word = cursor.take(24, is_letter);
+    let word = scanner.take(24, is_letter);
     // Going through the names is slow, and most words have no number and time of day after them.
-    let ahead = &cursor.0[..cursor.0.len().min(CLOCK_REACH_BYTES)];
+    let ahead = &scanner.0[..scanner.0.len().min(CLOCK_REACH_BYTES)];
     require(
         ahead.first().is_some_and(|gap| b" -/.,".contains(gap))
             && ahead.iter().take(5).any(u8::is_ascii_digit),

@@ -1,4 +1,4 @@
-//! A timestamp as it was written, before a year, an order and a zone are settled.
+//! A timestamp as it was written, before its year, its order of day and month, and its zone are resolved.
 
 use chrono::{Datelike, NaiveDate};
 use chrono_tz::Tz;
@@ -14,7 +14,7 @@ pub(super) struct Stamp {
     pub(super) nanos: u32,
     pub(super) offset: Offset,
     pub(super) style: Style,
-    /// Its fraction lies between commas, or ends the line after one, as a column would.
+    /// Whether the fraction may be a CSV column: it is between commas, or ends the line after one.
     pub(super) may_have_column: bool,
 }
 
@@ -89,7 +89,7 @@ pub(super) enum Offset {
     Zone(Tz),
 }
 
-/// The family of spellings that a stamp belongs to. Stored in a stream's state: add only at the end.
+/// The family of formats that a timestamp belongs to. Stored in a stream's state: add only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Style {
     YearFirst,
@@ -100,16 +100,16 @@ pub(super) enum Style {
     Glog,
     Epoch,
     Configured,
-    /// A spelling that other things have too, such as `261230 101502` or `12.30 10:15:02`.
+    /// A format that other numbers can have too, such as `261230 101502` or `12.30 10:15:02`.
     Terse,
     /// A time of day with no date.
     Clock,
 }
 
 impl Style {
-    /// Whether the text alone leaves doubt that it is a stamp.
+    /// Whether text in this style could be something other than a timestamp.
     #[inline]
-    pub(super) fn is_weak(self) -> bool {
+    pub(super) fn is_ambiguous(self) -> bool {
         matches!(self, Self::Terse | Self::Clock)
     }
 }

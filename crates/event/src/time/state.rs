@@ -1,18 +1,20 @@
-//! What is remembered of a stream's timestamps, and what the user is told of the guesses made.
+//! What is remembered about a stream's timestamps, and the warnings about the guesses that were made.
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{Layout, Place, Site, Tally};
+use super::learner::{Learner, Location, Placement, PlacementCount};
 use super::stamp::Style;
 use crate::Timestamp;
 
-/// What a stream's lines so far have shown about its timestamps.
+/// What a [`TimeFinder`](super::TimeFinder) has learned from a stream's lines so far. Start with the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimeState {
     pub(super) last: Option<Timestamp>,
-    /// Whether a line has come since that cannot be taken to share its time.
-    pub(super) has_lapsed: bool,
-    pub(super) layout: Layout,
+    /// Whether lines with no time must not inherit `last`, as after a line with an unreadable timestamp.
+    #[serde(rename = "has_lapsed")]
+    pub(super) is_last_stale: bool,
+    #[serde(rename = "layout")]
+    pub(super) learner: Learner,
     pub(super) json_key: u8,
     /// A bit each for day-month-year, month-day-year and year-month-day.
     pub(super) orders_ruled_out: u8,
@@ -25,12 +27,14 @@ pub struct TimeState {
     pub(super) has_had_date: bool,
     #[serde(skip)]
     pub(super) is_received: bool,
-    /// A bit for each [`Doubt`] that has arisen, and for each that has been reported.
-    pub(super) doubts: u8,
-    pub(super) noted: u8,
+    /// A bit for each [`Warning`] that has arisen, and for each that has been reported.
+    #[serde(rename = "doubts")]
+    pub(super) warnings: u8,
+    #[serde(rename = "noted")]
+    pub(super) reported: u8,
 }
 
-/// What a stream's header says of the zone of its stamps.
+/// What a stream's header says of the zone of its timestamps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum StatedZone {
     #[default]
@@ -43,18 +47,18 @@ pub(super) enum StatedZone {
 
 /// Stored as bit numbers: add only at the end.
 #[derive(Clone, Copy)]
-pub(super) enum Doubt {
+pub(super) enum Warning {
     Order,
     Abbreviation,
     Format,
     UnknownZone,
     Unreadable,
-    Stray,
+    OutOfSequence,
     Dateless,
     NoTime,
 }
 
-/// In the order of [`Doubt`].
+/// In the order of [`Warning`].
 const NOTES: [&str; 8] = [
     "its dates do not show whether the day or the month comes first, so the reading nearest to the file's \
      modification time was taken; set time_format to settle it",
@@ -78,101 +82,94 @@ impl TimeState {
     /// no other lines to learn from, a date in the middle of it is never its time.
     #[inline]
     pub fn received(now: Timestamp) -> Self {
-        let layout = Layout { misses: u8::MAX, ..Layout::default() };
-        Self { last: Some(now), layout, is_received: true, ..Self::default() }
+        let learner = Learner { misses: u8::MAX, ..Learner::default() };
+        Self { last: Some(now), learner, is_received: true, ..Self::default() }
     }
 
     /// The time that a line with none of its own takes: that of the last line with one.
     #[inline]
     pub fn last(&self) -> Option<Timestamp> {
-        self.last.filter(|_| !self.has_lapsed)
+        self.last.filter(|_| !self.is_last_stale)
     }
 
     /// What the user should know about guesses made since the last call. Each kind is given once.
     pub fn take_note(&mut self) -> Option<String> {
-        let fresh = self.doubts & !self.noted;
+        let fresh = self.warnings & !self.reported;
         if fresh == 0 {
             return None;
         }
-        self.noted |= fresh;
+        self.reported |= fresh;
         let notes: Vec<_> =
             (0..).zip(NOTES).filter(|(bit, _)| fresh & 1 << bit != 0).map(|it| it.1).collect();
         Some(notes.join("; also, "))
     }
 
-    /// Takes over the guesses that `other` has made, so that lines which share no state share their notes.
+    /// Adds the warnings of `other` to this state's, so that separate messages report each kind only once.
     #[inline]
     pub fn add_notes_of(&mut self, other: &Self) {
-        self.doubts |= other.doubts;
+        self.warnings |= other.warnings;
     }
 
-    /// Records a time that came from outside the line.
-    pub fn set_last(&mut self, time: Timestamp) {
-        (self.last, self.has_lapsed) = (Some(time), false);
+    /// Sets the time that lines with none of their own inherit.
+    pub(crate) fn set_last(&mut self, time: Timestamp) {
+        (self.last, self.is_last_stale) = (Some(time), false);
     }
 
-    /// Whether the stream is known to have stamps.
+    /// Whether the stream is known to have timestamps.
     #[inline]
     pub(crate) fn has_stamps(&self) -> bool {
-        self.layout.learned.place.is_some()
+        self.learner.learned.placement.is_some()
     }
 
-    /// Whether its stamps have no date, and give no time until a read ends at the file's last change.
+    /// Whether the timestamps have no date, and are unusable until a read ends at the file's last change.
     #[inline]
     pub(super) fn awaits_day(&self) -> bool {
-        self.last.is_none() && self.has_lapsed && self.is_dateless()
+        self.last.is_none() && self.is_last_stale && self.is_dateless()
     }
 
     #[inline]
     pub(super) fn is_dateless(&self) -> bool {
-        !self.has_had_date && self.layout.learned.place.is_some_and(|place| place.style == Style::Clock)
+        !self.has_had_date
+            && self.learner.learned.placement.is_some_and(|placement| placement.style == Style::Clock)
     }
 
-    /// Whether several lines have had their stamps in one place.
-    pub(crate) fn has_settled_stamps(&self) -> bool {
-        self.layout.confirmed().is_some()
+    /// Whether several lines have had their timestamps in one placement.
+    pub(crate) fn has_confirmed_stamps(&self) -> bool {
+        self.learner.confirmed().is_some()
     }
 
-    /// Says that the stream's lines are columns between commas.
+    /// Declares that the stream is CSV, so that a comma after the seconds begins a column.
     pub(crate) fn expect_columns(&mut self) {
         self.has_columns = true;
     }
 
-    /// Has a note given if lines have gone by, and none of them or of those in sight has a time.
+    /// Warns if lines have been read, and neither they nor the sample have a time.
     pub(crate) fn note_if_timeless(&mut self) {
-        let has_format_note = self.doubts & 1 << Doubt::Format as u8 != 0;
-        if self.last.is_none() && !self.has_stamps() && self.layout.misses > 0 && !has_format_note {
-            self.doubt(Doubt::NoTime);
+        let has_format_note = self.warnings & 1 << Warning::Format as u8 != 0;
+        if self.last.is_none() && !self.has_stamps() && self.learner.misses > 0 && !has_format_note {
+            self.warn(Warning::NoTime);
         }
     }
 
-    /// What still holds further on in the stream.
+    /// The state without what is only true of the lines so far, for reading on from further into the stream.
     pub(crate) fn format_only(self) -> Self {
-        let layout = Layout { learned: self.layout.learned, ..Layout::default() };
-        Self {
-            last: None,
-            has_lapsed: false,
-            layout,
-            likeliest_order: None,
-            has_had_date: false,
-            doubts: 0,
-            noted: 0,
-            ..self
-        }
+        let Self { json_key, orders_ruled_out, zone, columns, has_columns, .. } = self;
+        let learner = Learner { learned: self.learner.learned, ..Learner::default() };
+        Self { learner, json_key, orders_ruled_out, zone, columns, has_columns, ..Self::default() }
     }
 
-    pub(super) fn doubt(&mut self, doubt: Doubt) {
-        self.doubts |= 1 << doubt as u8;
+    pub(super) fn warn(&mut self, warning: Warning) {
+        self.warnings |= 1 << warning as u8;
     }
 }
 
-/// A [`TimeState`] as the first format of the decoder's state has it.
+/// A [`TimeState`] as version 1 of the decoder's state stored it, with the field names of that version.
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct FirstTimeState {
+pub(crate) struct TimeStateV1 {
     last: Option<Timestamp>,
     style: Option<Style>,
-    learned: FirstTally,
-    rival: FirstTally,
+    learned: PlacementCountV1,
+    rival: PlacementCountV1,
     json_key: u8,
     orders_ruled_out: u8,
     is_utc: bool,
@@ -181,31 +178,33 @@ pub(crate) struct FirstTimeState {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-struct FirstTally {
-    place: Option<FirstPlace>,
+struct PlacementCountV1 {
+    place: Option<PlacementV1>,
     lines: u8,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-struct FirstPlace {
+struct PlacementV1 {
     style: Style,
     words: u8,
 }
 
-impl From<FirstTimeState> for TimeState {
-    fn from(first: FirstTimeState) -> Self {
-        // The place is known only roughly, so it is left for the next stamp to confirm or replace.
-        let site = first.learned.place.map_or(Site::Head, |it| Site::Word { index: it.words, after: 0 });
-        let place = first.style.map(|style| Place { style, site });
-        let learned = Tally { place, lines: (place.is_some() && site == Site::Head).into() };
+impl From<TimeStateV1> for TimeState {
+    fn from(first: TimeStateV1) -> Self {
+        // Version 1 stored only a rough location, so the next timestamp has to confirm or replace it.
+        let location =
+            first.learned.place.map_or(Location::Head, |it| Location::Word { index: it.words, after: 0 });
+        let placement = first.style.map(|style| Placement { style, location });
+        let learned =
+            PlacementCount { placement, lines: (placement.is_some() && location == Location::Head).into() };
         Self {
             last: first.last,
-            layout: Layout { learned, ..Layout::default() },
+            learner: Learner { learned, ..Learner::default() },
             json_key: first.json_key,
             orders_ruled_out: first.orders_ruled_out,
             zone: if first.is_utc { StatedZone::UsuallyUtc } else { StatedZone::None },
-            doubts: first.doubts,
-            noted: first.noted,
+            warnings: first.doubts,
+            reported: first.noted,
             ..Self::default()
         }
     }

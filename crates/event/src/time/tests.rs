@@ -19,7 +19,7 @@ fn times(lines: &[&str]) -> Vec<String> {
     stream(None, "UTC", lines).0
 }
 
-/// Lines that keep their own time where no message could.
+/// Lines whose timestamp is where a message's text cannot be.
 const OWN: &[&str] = &[
     "2026-12-30T10:15:02Z a",
     "2026-12-30t10:15:02z",
@@ -110,7 +110,7 @@ const OWN: &[&str] = &[
 ];
 
 #[test]
-fn the_usual_spellings_are_read_alone_and_after_any_other() {
+fn the_usual_formats_are_read_alone_and_after_any_other() {
     for line in OWN {
         assert_eq!(times(&[line]), ["2026-12-30T10:15:02Z"], "{line}");
         for before in OWN {
@@ -243,8 +243,8 @@ fn a_guess_at_the_day_and_month_order_is_reported() {
 
 #[test]
 fn the_hour_that_comes_twice_and_the_one_that_is_skipped_keep_the_log_in_order() {
-    let clock = |day: &str, clocks: &[&str]| {
-        let lines: Vec<_> = clocks.iter().map(|clock| format!("{day} {clock}:00 a")).collect();
+    let clock = |day: &str, time_colons: &[&str]| {
+        let lines: Vec<_> = time_colons.iter().map(|clock| format!("{day} {clock}:00 a")).collect();
         let times = stream(None, "america/new_york", &lines.iter().map(String::as_str).collect::<Vec<_>>()).0;
         times.iter().map(|time| time[11..16].to_owned()).collect::<Vec<_>>()
     };

@@ -1,9 +1,9 @@
-//! Offsets from UTC: those that a stamp states, and those of the source's zone.
+//! Offsets from UTC: those that a timestamp states, and those of the source's zone.
 
 use chrono::{DateTime, Local, MappedLocalTime, Offset as _, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::cursor::{Cursor, require};
+use super::scanner::{Scanner, require};
 use super::stamp::{DAY_S, Offset};
 use crate::fields::quoted;
 
@@ -11,7 +11,7 @@ use crate::fields::quoted;
 pub(super) struct Abbreviation {
     name: &'static [u8],
     minutes: &'static [i32],
-    /// Whether the first meaning is so much the commonest that it can be assumed.
+    /// Whether the first meaning is so much more common than the others that it can be assumed.
     has_usual: bool,
 }
 
@@ -60,55 +60,55 @@ pub(super) fn abbreviated(row: u8, local: Offsets) -> Option<i32> {
 
 /// The zone that follows a time of day.
 #[inline]
-pub(super) fn offset(cursor: &mut Cursor<'_>) -> Option<Offset> {
-    let spaced = cursor.eat(b" ");
-    match cursor.peek(0) {
-        b'Z' | b'z' if !cursor.peek(1).is_ascii_alphanumeric() => {
-            cursor.skip(1);
+pub(super) fn offset(scanner: &mut Scanner<'_>) -> Option<Offset> {
+    let spaced = scanner.eat(b" ");
+    match scanner.peek(0) {
+        b'Z' | b'z' if !scanner.peek(1).is_ascii_alphanumeric() => {
+            scanner.skip(1);
             Some(Offset::Seconds(0))
         }
-        b'+' | b'-' => numeric(cursor, spaced).map(Offset::Seconds),
-        b'A' | b'E' | b'I' | b'P' if spaced && cursor.peek(1).is_ascii_lowercase() => iana(cursor),
-        b'A'..=b'Z' => named(cursor),
-        b'(' | b'[' if matches!(cursor.peek(1), b'+' | b'-' | b'A'..=b'Z') => bracketed(cursor),
-        b' ' | b'\t' if matches!(cursor.peek(1), b' ' | b'+' | b'-' | b'A'..=b'Z') => padded(cursor),
+        b'+' | b'-' => numeric(scanner, spaced).map(Offset::Seconds),
+        b'A' | b'E' | b'I' | b'P' if spaced && scanner.peek(1).is_ascii_lowercase() => iana(scanner),
+        b'A'..=b'Z' => named(scanner),
+        b'(' | b'[' if matches!(scanner.peek(1), b'+' | b'-' | b'A'..=b'Z') => bracketed(scanner),
+        b' ' | b'\t' if matches!(scanner.peek(1), b' ' | b'+' | b'-' | b'A'..=b'Z') => padded(scanner),
         _ => None,
     }
 }
 
 /// A zone in a column of its own, after several spaces or a tab.
 #[inline]
-fn padded(cursor: &mut Cursor<'_>) -> Option<Offset> {
-    cursor.take(4, |byte| b" \t".contains(byte));
-    match *cursor.0 {
+fn padded(scanner: &mut Scanner<'_>) -> Option<Offset> {
+    scanner.take(4, |byte| b" \t".contains(byte));
+    match *scanner.0 {
         // `-12` and `-1000` are more likely amounts.
         [b'+' | b'-', _, _, b':', ..] | [b'+', _, _, b'0'..=b'9', ..] | [b'-', b'0', _, b'0'..=b'9', ..] => {
-            numeric(cursor, true).map(Offset::Seconds)
+            numeric(scanner, true).map(Offset::Seconds)
         }
-        [b'A' | b'E' | b'I' | b'P', b'a'..=b'z', ..] => iana(cursor),
-        [b'A'..=b'Z', ..] => among_tags(cursor),
+        [b'A' | b'E' | b'I' | b'P', b'a'..=b'z', ..] => iana(scanner),
+        [b'A'..=b'Z', ..] => unless_tag(scanner),
         _ => None,
     }
 }
 
 /// A zone that has brackets to itself, as in `10:15:02 (UTC+01:00)`.
 #[inline(never)]
-fn bracketed(cursor: &mut Cursor<'_>) -> Option<Offset> {
-    cursor.skip(1);
+fn bracketed(scanner: &mut Scanner<'_>) -> Option<Offset> {
+    scanner.skip(1);
     // `[-12]` is some other number.
     require(
-        cursor.peek(0).is_ascii_uppercase() || cursor.peek(3) == b':' || cursor.peek(3).is_ascii_digit(),
+        scanner.peek(0).is_ascii_uppercase() || scanner.peek(3) == b':' || scanner.peek(3).is_ascii_digit(),
     )?;
-    let offset = among_tags(cursor)?;
-    cursor.one_of(b")]").map(|_| offset)
+    let offset = unless_tag(scanner)?;
+    scanner.one_of(b")]").map(|_| offset)
 }
 
-/// The zone that comes next, where a logger's tag is as likely. Many of the rarer abbreviations are words.
+/// Reads a zone where a logger's tag is as likely. It refuses rare abbreviations, as many are also words.
 #[inline]
-pub(super) fn among_tags(cursor: &mut Cursor<'_>) -> Option<Offset> {
-    match cursor.peek(0) {
-        b'+' | b'-' => numeric(cursor, true).map(Offset::Seconds),
-        b'A'..=b'Z' => named(cursor).filter(|offset| match *offset {
+pub(super) fn unless_tag(scanner: &mut Scanner<'_>) -> Option<Offset> {
+    match scanner.peek(0) {
+        b'+' | b'-' => numeric(scanner, true).map(Offset::Seconds),
+        b'A'..=b'Z' => named(scanner).filter(|offset| match *offset {
             Offset::Named(row) => row < WELL_KNOWN_ROWS,
             offset => matches!(offset, Offset::Seconds(_)),
         }),
@@ -117,32 +117,32 @@ pub(super) fn among_tags(cursor: &mut Cursor<'_>) -> Option<Offset> {
 }
 
 #[inline]
-fn numeric(cursor: &mut Cursor<'_>, spaced: bool) -> Option<i32> {
-    let sign = if cursor.one_of(b"+-")? == b'-' { -1 } else { 1 };
-    let hours = cursor.pair()?;
-    let minutes = cursor.attempt(|cursor| {
-        cursor.eat(b":");
-        cursor.pair()
+fn numeric(scanner: &mut Scanner<'_>, spaced: bool) -> Option<i32> {
+    let sign = if scanner.one_of(b"+-")? == b'-' { -1 } else { 1 };
+    let hours = scanner.two_digits()?;
+    let minutes = scanner.attempt(|scanner| {
+        scanner.eat(b":");
+        scanner.two_digits()
     });
     // PostgreSQL writes `10:15:02 -03 [77]`, but `10:15:02 -10 degrees` names no zone.
     let is_prose =
-        spaced && minutes.is_none() && (cursor.peek(0) == b'.' || cursor.peek(1).is_ascii_alphabetic());
+        spaced && minutes.is_none() && (scanner.peek(0) == b'.' || scanner.peek(1).is_ascii_alphabetic());
     let minutes = minutes.unwrap_or(0);
     require(hours <= 14 && matches!(minutes, 0 | 15 | 30 | 45) && !is_prose)?;
-    require(!cursor.peek(0).is_ascii_alphanumeric())?;
+    require(!scanner.peek(0).is_ascii_alphanumeric())?;
     Some(sign * (hours * 3600 + minutes * 60) as i32)
 }
 
 /// Db2's offset, which counts minutes: `+060`.
-pub(super) fn in_minutes(mut cursor: Cursor<'_>) -> Option<Offset> {
-    let sign = if cursor.one_of(b"+-")? == b'-' { -60 } else { 60 };
-    let (minutes, len) = cursor.digits(4);
+pub(super) fn in_minutes(mut scanner: Scanner<'_>) -> Option<Offset> {
+    let sign = if scanner.one_of(b"+-")? == b'-' { -60 } else { 60 };
+    let (minutes, len) = scanner.digits(4);
     (len == 3 && minutes <= 14 * 60 && minutes.is_multiple_of(15))
         .then(|| Offset::Seconds(sign * minutes as i32))
 }
 
 /// The zone under `tz=` or `timezone=` in the pairs that follow a time, where firewalls put it.
-pub(super) fn keyed(mut pairs: Cursor<'_>) -> Option<Offset> {
+pub(super) fn keyed(mut pairs: Scanner<'_>) -> Option<Offset> {
     loop {
         require(!pairs.take(8, |byte| b" ,".contains(byte)).is_empty())?;
         let key = pairs.take(64, |&byte| byte > b' ' && byte != b'=');
@@ -159,12 +159,12 @@ pub(super) fn keyed(mut pairs: Cursor<'_>) -> Option<Offset> {
 }
 
 /// The zone that a key such as `tz` has as its value.
-pub(super) fn value(mut text: Cursor<'_>) -> Offset {
+pub(super) fn value(mut text: Scanner<'_>) -> Offset {
     text.attempt(offset).or_else(|| iana(&mut text)).unwrap_or(Offset::Unknown)
 }
 
-fn iana(cursor: &mut Cursor<'_>) -> Option<Offset> {
-    let name = cursor.take(40, |byte| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte));
+fn iana(scanner: &mut Scanner<'_>) -> Option<Offset> {
+    let name = scanner.take(40, |byte| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte));
     require(name.contains(&b'/'))?;
     let name = str::from_utf8(name).ok()?;
     let areas = ["Africa/", "America/", "Asia/", "Atlantic/", "Australia/", "Europe/", "Indian/", "Pacific/"];
@@ -173,18 +173,18 @@ fn iana(cursor: &mut Cursor<'_>) -> Option<Offset> {
 }
 
 #[inline]
-fn named(cursor: &mut Cursor<'_>) -> Option<Offset> {
+fn named(scanner: &mut Scanner<'_>) -> Option<Offset> {
     // Most words here are levels such as `INFO`, and few of those get past this.
-    require(matches!(cursor.peek(2), b'T' | b'C' | b'K' | b'B') || cursor.peek(3) == b'T')?;
-    let word = cursor.take(5, u8::is_ascii_uppercase);
+    require(matches!(scanner.peek(2), b'T' | b'C' | b'K' | b'B') || scanner.peek(3) == b'T')?;
+    let word = scanner.take(5, u8::is_ascii_uppercase);
     if word == b"UTC" || word == b"GMT" {
-        let east = cursor.attempt(|cursor| numeric(cursor, false)).or_else(|| {
-            let sign = if cursor.one_of(b"+-")? == b'-' { -3600 } else { 3600 };
-            cursor.small().filter(|&hours| hours <= 14).map(|hours| sign * hours as i32)
+        let east = scanner.attempt(|scanner| numeric(scanner, false)).or_else(|| {
+            let sign = if scanner.one_of(b"+-")? == b'-' { -3600 } else { 3600 };
+            scanner.short_number().filter(|&hours| hours <= 14).map(|hours| sign * hours as i32)
         });
         return Some(Offset::Seconds(east.unwrap_or(0)));
     }
-    require(!cursor.peek(0).is_ascii_alphanumeric() && !matches!(cursor.peek(0), b'-' | b'_' | b'.'))?;
+    require(!scanner.peek(0).is_ascii_alphanumeric() && !matches!(scanner.peek(0), b'-' | b'_' | b'.'))?;
     // Stepping over an unknown word lets a year after it be read.
     Some(match ABBREVIATIONS.iter().position(|known| known.name == word) {
         Some(row) => Offset::Named(row as u8),
@@ -205,17 +205,17 @@ fn is_like_a_zone(word: &[u8]) -> bool {
     matches!(word, [_, _, b'T'] | [_, _, _, b'T']) && !WORDS.contains(&word)
 }
 
-/// The offsets that a zone has at one reading of its clocks. They differ in the hour that comes twice.
+/// A zone's offsets at one local time. They differ only in the hour that is repeated when summer time ends.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Offsets {
     pub(super) first: i32,
     pub(super) second: i32,
 }
 
-/// The zone of stamps that state none.
+/// The zone of timestamps that state none.
 #[derive(Debug)]
 pub(super) struct Zone {
-    /// `None` is the system's.
+    /// `None` means the system's zone.
     configured: Option<Tz>,
     minute: i64,
     offsets: Offsets,
@@ -255,8 +255,8 @@ pub(super) fn look_up(zone: &impl TimeZone, local_s: i64) -> Offsets {
     match zone.offset_from_local_datetime(&naive(local_s + 1)).map(|offset| offset.fix().local_minus_utc()) {
         MappedLocalTime::Single(east) => Offsets { first: east, second: east },
         MappedLocalTime::Ambiguous(a, b) => Offsets { first: a.max(b), second: a.min(b) },
-        // Only a clock that has not gone forward yet shows a skipped time, and that reading is the one
-        // that does not fall before the previous stamp.
+        // A time that summer time skips comes from a clock that has not gone forward yet. So use the old
+        // offset, which also keeps the time from falling before the previous timestamp.
         MappedLocalTime::None => {
             let east = zone.offset_from_utc_datetime(&naive(local_s - DAY_S)).fix().local_minus_utc();
             Offsets { first: east, second: east }

@@ -12,21 +12,21 @@ use rustix::net::sockopt;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use super::{DRAIN_TIME, Phase, Shared, Workbench};
+use super::{DRAIN_TIME, DecodeSlot, Phase, Shared};
 use crate::Port;
 use crate::wire::syslog::{self, Origin};
 
-/// What the kernel is asked for. Without privileges it gives no more than `net.core.rmem_max`.
+/// The receive buffer to ask for. Without privileges, the kernel gives no more than `net.core.rmem_max`.
 const KERNEL_BUFFER_BYTES: usize = 16 << 20;
-/// How fast a burst can fill that buffer, in bytes a second. The kernel charges about 1 KiB for a small datagram.
+/// How fast a burst can fill that buffer, in bytes a second. A small datagram takes about 1 KiB of it.
 const BURST_RATE: f64 = 512e6;
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
-/// So that a flood of empty datagrams cannot keep the thread.
+/// Ends a read loop that empty datagrams, which never fill a batch, would otherwise keep going.
 const DATAGRAMS_AT_ONCE: usize = 4096;
 
 pub(super) struct Datagrams {
     socket: UdpSocket,
-    /// The same socket. Reading through this one never relies on what the runtime last heard of it.
+    /// The same socket, for direct reads. Tokio skips a read while it believes the socket to be empty.
     reader: std::net::UdpSocket,
     drops: KernelDrops,
 }
@@ -45,7 +45,7 @@ impl Datagrams {
         Ok((Self { socket: UdpSocket::from_std(reader.try_clone()?)?, reader, drops }, address))
     }
 
-    /// How long it can go unread with no risk that a burst is dropped for that reason.
+    /// How long the socket can go unread before a burst could overflow its buffer.
     pub(super) fn safe_pause(&self) -> Duration {
         Duration::from_secs_f64(
             sockopt::socket_recv_buffer_size(&self.reader).unwrap_or(0) as f64 / BURST_RATE,
@@ -55,16 +55,16 @@ impl Datagrams {
     pub(super) async fn serve(mut self, shared: &Shared) {
         let mut ticks = interval(COUNT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut has_news = false;
+        let mut has_read = false;
         loop {
             tokio::select! {
                 () = shared.reaches(Phase::Stopping) => break,
-                _ = ticks.tick(), if has_news || !shared.inbox.has_room() => {
-                    has_news = false;
+                _ = ticks.tick(), if has_read || !shared.queue.has_room() => {
+                    has_read = false;
                     self.drops.count(shared);
                 }
-                _ = async { shared.inbox.room().await; self.socket.readable().await } => {
-                    has_news = true;
+                _ = async { shared.queue.room().await; self.socket.readable().await } => {
+                    has_read = true;
                     let _ = self.socket.try_io(tokio::io::Interest::READABLE, || self.read_some(shared));
                     tokio::task::yield_now().await;
                 }
@@ -74,7 +74,7 @@ impl Datagrams {
             return self.drops.count(shared);
         }
         let until = Instant::now() + DRAIN_TIME;
-        while Instant::now() < until && timeout(until - Instant::now(), shared.inbox.room()).await.is_ok() {
+        while Instant::now() < until && timeout(until - Instant::now(), shared.queue.room()).await.is_ok() {
             if self.read_some(shared).is_err() {
                 break;
             }
@@ -82,14 +82,14 @@ impl Datagrams {
         let until = Instant::now() + DRAIN_TIME / 4;
         let unread =
             std::iter::from_fn(|| self.reader.recv(&mut [0]).ok()).take_while(|_| Instant::now() < until);
-        shared.inbox.count_dropped(unread.count() as u64);
+        shared.queue.count_dropped(unread.count() as u64);
         self.drops.count(shared);
     }
 
     /// Queues one batch. It fails, usually with `WouldBlock`, once there is no more to read.
     fn read_some(&self, shared: &Shared) -> io::Result<()> {
-        let mut workbench = shared.workbench();
-        let Workbench { collector, buffer } = &mut *workbench;
+        let mut slot = shared.slot();
+        let DecodeSlot { collector, buffer } = &mut *slot;
         let (mut last, mut peer, mut outcome) = (None::<IpAddr>, String::new(), Ok(()));
         for _ in 0..DATAGRAMS_AT_ONCE {
             outcome = self.reader.recv_from(buffer).map(|(len, from)| {
@@ -104,7 +104,7 @@ impl Datagrams {
                 break;
             }
         }
-        shared.inbox.submit(collector, None);
+        shared.queue.submit(collector, None);
         outcome
     }
 }
@@ -123,7 +123,7 @@ impl KernelDrops {
         let total = row.and_then(|row| row.split_whitespace().last()?.parse::<u32>().ok());
         let fresh = total.map_or(0, |total| total.wrapping_sub(self.counted.swap(total, Ordering::Relaxed)));
         if fresh > 0 {
-            shared.inbox.count_dropped(fresh.into());
+            shared.queue.count_dropped(fresh.into());
             shared.notice(format_args!(
                 "{fresh} datagrams were dropped, because they came faster than they could be taken: send over \
                  TCP, or raise net.core.rmem_max"

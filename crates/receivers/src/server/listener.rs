@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::{Phase, Plan, STOP_TIME, Shared, requests, stream};
+use super::{Config, Phase, STOP_TIME, Shared, requests, stream};
 use crate::port::BACKLOG;
 use crate::wire::hec::Hec;
 use crate::wire::http::Api;
@@ -24,12 +24,13 @@ use crate::wire::syslog::{Origin, SyslogSession};
 use crate::{Protocol, Token};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const OFFERED: &str = "; the sender needs TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20. RFC 5425's \
+/// Added to a handshake error when the sender supports none of the versions or cipher suites on offer.
+const TLS_ADVICE: &str = "; the sender needs TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20. RFC 5425's \
                        TLS_RSA_WITH_AES_128_CBC_SHA is not offered, and no other CBC suite is";
 /// How long a sender may leave what we write unread, or be unreachable.
 pub(super) const WRITE_TIME: Duration = Duration::from_secs(120);
-/// While senders wait to be accepted, a connection that has been silent this long makes way.
-pub(super) const CROWDED_IDLE_TIME: Duration = Duration::from_secs(30);
+/// At the connection limit, a connection that has been silent this long is closed to admit another.
+pub(super) const EVICTION_IDLE_TIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -49,26 +50,26 @@ enum Service {
 }
 
 impl Listener {
-    pub(super) fn bind(plan: &Plan) -> io::Result<(Self, SocketAddr)> {
-        let tls = plan.tls.as_ref().map(Tls::server).transpose().map_err(io::Error::other)?;
-        let tls = tls.map(|mut config| {
+    pub(super) fn bind(config: &Config) -> io::Result<(Self, SocketAddr)> {
+        let tls = config.tls.as_ref().map(Tls::server).transpose().map_err(io::Error::other)?;
+        let tls = tls.map(|mut tls| {
             // A sender that closes with a ticket unread resets the connection, and loses its last messages.
-            config.send_tls13_tickets = 0;
-            TlsAcceptor::from(Arc::new(config))
+            tls.send_tls13_tickets = 0;
+            TlsAcceptor::from(Arc::new(tls))
         });
-        let service = match plan.protocol {
+        let service = match config.protocol {
             Protocol::SyslogTcp | Protocol::SyslogUdp => Service::Syslog,
-            Protocol::Forwarder => Service::Forwarder(plan.tokens.as_slice().into()),
-            Protocol::Hec => Service::Http(Box::new(Hec::new(&plan.tokens))),
-            Protocol::Ingest => Service::Http(Box::new(Ingest::new(&plan.tokens))),
+            Protocol::Forwarder => Service::Forwarder(config.tokens.as_slice().into()),
+            Protocol::Hec => Service::Http(Box::new(Hec::new(&config.tokens))),
+            Protocol::Ingest => Service::Http(Box::new(Ingest::new(&config.tokens))),
         };
-        let socket = std::net::TcpListener::from(plan.port.socket()?.descriptor);
+        let socket = std::net::TcpListener::from(config.port.socket()?.descriptor);
         socket.set_nonblocking(true)?;
         let socket = TcpListener::from_std(socket)?;
         // The store and the other sources need descriptors too.
         let descriptors =
             getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit / 4 * 3).ok());
-        let max_connections = plan.limits.max_connections.min(descriptors.unwrap_or(usize::MAX)).max(1);
+        let max_connections = config.limits.max_connections.min(descriptors.unwrap_or(usize::MAX)).max(1);
         let address = socket.local_addr()?;
         Ok((Self { socket, max_connections, handler: Arc::new(Handler { tls, service }) }, address))
     }
@@ -78,10 +79,10 @@ impl Listener {
         let mut connections = JoinSet::new();
         let serve = |stream, peer| handler.clone().serve(stream, peer, shared.clone());
         loop {
-            let is_crowded = connections.len() >= max_connections;
+            let is_at_limit = connections.len() >= max_connections;
             let has_changed =
-                shared.is_crowded.send_if_modified(|was| std::mem::replace(was, is_crowded) != is_crowded);
-            if has_changed && is_crowded {
+                shared.is_at_limit.send_if_modified(|was| std::mem::replace(was, is_at_limit) != is_at_limit);
+            if has_changed && is_at_limit {
                 shared.notice(format_args!(
                     "it has {max_connections} connections, its limit, so further senders wait"
                 ));
@@ -89,7 +90,7 @@ impl Listener {
             tokio::select! {
                 () = shared.reaches(Phase::Stopping) => break,
                 Some(_) = connections.join_next() => {}
-                accepted = socket.accept(), if !is_crowded => match accepted {
+                accepted = socket.accept(), if !is_at_limit => match accepted {
                     Ok((stream, peer)) => _ = connections.spawn(serve(stream, peer)),
                     Err(error) => {
                         shared.notice(format_args!("cannot accept a connection: {error}"));
@@ -126,7 +127,7 @@ impl Listener {
 impl Handler {
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, shared: Arc<Shared>) {
         let peer = peer.ip().to_canonical().to_string();
-        // A connection that refuses these is still worth reading.
+        // Failures are ignored, because the connection is still usable without these options.
         let _ = (stream.set_nodelay(true), sockopt::set_socket_keepalive(&stream, true));
         #[cfg(target_os = "linux")]
         let _ = (
@@ -134,28 +135,28 @@ impl Handler {
             sockopt::set_tcp_keepintvl(&stream, WRITE_TIME / 8),
             sockopt::set_tcp_user_timeout(&stream, WRITE_TIME.as_millis() as u32),
         );
-        let Some(tls) = &self.tls else { return Box::pin(self.converse(stream, &peer, &shared)).await };
+        let Some(tls) = &self.tls else { return Box::pin(self.serve_protocol(stream, &peer, &shared)).await };
         let handshake = tokio::select! {
             outcome = timeout(HANDSHAKE_TIME, Box::pin(tls.accept(stream))) => outcome,
             () = async { shared.reaches(Phase::Stopping).await; sleep(Duration::from_millis(500)).await } => return,
         };
         match handshake {
-            Ok(Ok(stream)) => Box::pin(self.converse(stream, &peer, &shared)).await,
-            // A check that the port is open.
+            Ok(Ok(stream)) => Box::pin(self.serve_protocol(stream, &peer, &shared)).await,
+            // A health check that only connects and closes.
             Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
             Ok(Err(error)) => {
                 let is_incompatible = matches!(
                     error.get_ref().and_then(|cause| cause.downcast_ref()),
                     Some(rustls::Error::PeerIncompatible(_))
                 );
-                let advice = if is_incompatible { OFFERED } else { "" };
+                let advice = if is_incompatible { TLS_ADVICE } else { "" };
                 shared.notice(format_args!("the TLS handshake with {peer} failed: {error}{advice}"));
             }
             Err(_) => shared.notice(format_args!("the TLS handshake with {peer} took more than 10 s")),
         }
     }
 
-    async fn converse(
+    async fn serve_protocol(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send,
         peer: &str,
@@ -163,13 +164,8 @@ impl Handler {
     ) {
         match &self.service {
             Service::Syslog => {
-                stream::serve(
-                    stream,
-                    &mut SyslogSession::new(Origin { peer, source: &shared.source }),
-                    peer,
-                    shared,
-                )
-                .await;
+                let mut session = SyslogSession::new(Origin { peer, source: &shared.source });
+                stream::serve(stream, &mut session, peer, shared).await;
             }
             Service::Forwarder(tokens) => {
                 stream::serve(stream, &mut ForwarderSession::new(peer, tokens.clone()), peer, shared).await;

@@ -8,20 +8,21 @@ mod requests;
 mod stream;
 
 use std::fmt::{self, Display};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use fishweir_event::source::{Flow, Turn};
+use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_net::Tls;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::budget::Budget;
-use crate::inbox::Inbox;
+use crate::memory::MemoryPool;
+use crate::queue::Queue;
 use crate::wire::Collector;
 use crate::{Limits, Port, Protocol, Token};
 use datagrams::Datagrams;
@@ -34,12 +35,12 @@ const MAX_WORKERS: usize = 4;
 const READ_BYTES: usize = 256 << 10;
 /// How long senders are still read once the pipeline is stopping.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
-/// When connections that are still open then are cut.
+/// How long after the pipeline begins to stop any remaining connections are cut.
 const STOP_TIME: Duration = Duration::from_secs(3);
 
 /// All of a receiver's settings.
 #[derive(Clone, Debug)]
-pub(crate) struct Plan {
+pub(crate) struct Config {
     pub(crate) protocol: Protocol,
     pub(crate) port: Port,
     pub(crate) tls: Option<Tls>,
@@ -49,8 +50,8 @@ pub(crate) struct Plan {
     pub(crate) limits: Limits,
 }
 
-/// What one thread needs to decode. Connections borrow it, and so keep no buffers of their own.
-struct Workbench {
+/// What one thread needs to decode. Connections borrow a slot, so idle ones hold no buffers.
+struct DecodeSlot {
     collector: Collector,
     buffer: Vec<u8>,
 }
@@ -59,38 +60,39 @@ struct Workbench {
 enum Phase {
     Running,
     Stopping,
-    Gone,
+    Dropped,
 }
 
 /// What a receiver's connections share.
 struct Shared {
     name: String,
+    address: SocketAddr,
     /// The source of syslog events, such as `tcp:514`.
     source: String,
     port: Port,
     limits: Limits,
     idle_timeout: Duration,
-    inbox: Inbox,
-    budget: Budget,
-    workbenches: Vec<Mutex<Workbench>>,
+    queue: Queue,
+    memory: MemoryPool,
+    slots: Vec<Mutex<DecodeSlot>>,
     phase: watch::Sender<Phase>,
-    /// Whether senders are waiting to be accepted.
-    is_crowded: watch::Sender<bool>,
+    /// Whether the connection limit is reached, so that further senders wait to be accepted.
+    is_at_limit: watch::Sender<bool>,
     pacing: Arc<Pacing>,
     /// When a request was last refused for want of room.
     refused_at: Mutex<Option<tokio::time::Instant>>,
 }
 
 impl Shared {
-    /// A free workbench, set to the time now. It is never held across an await.
-    fn workbench(&self) -> MutexGuard<'_, Workbench> {
-        let free = self.workbenches.iter().find_map(Mutex::try_lock);
-        let mut workbench = free.unwrap_or_else(|| self.workbenches[0].lock());
-        workbench.collector.set_now(Timestamp::now());
-        if let Some(note) = workbench.collector.take_note() {
+    /// Locks a free slot, and sets its time of receipt to now. The guard must not be held across an await.
+    fn slot(&self) -> MutexGuard<'_, DecodeSlot> {
+        let free = self.slots.iter().find_map(Mutex::try_lock);
+        let mut slot = free.unwrap_or_else(|| self.slots[0].lock());
+        slot.collector.set_now(Timestamp::now());
+        if let Some(note) = slot.collector.take_note() {
             self.notice(note);
         }
-        workbench
+        slot
     }
 
     fn is_stopping(&self) -> bool {
@@ -101,12 +103,12 @@ impl Shared {
         let _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
 
-    async fn becomes_crowded(&self) {
-        let _ = self.is_crowded.subscribe().wait_for(|is_crowded| *is_crowded).await;
+    async fn reaches_limit(&self) {
+        let _ = self.is_at_limit.subscribe().wait_for(|is_at_limit| *is_at_limit).await;
     }
 
     fn notice(&self, message: impl Display) {
-        self.inbox.notice(|| Notice::new(NoticeKind::Note, &self.name, message));
+        self.queue.notice(|| Notice::new(NoticeKind::Note, &self.name, message));
     }
 }
 
@@ -121,44 +123,70 @@ enum Socket {
     Datagrams(Datagrams),
 }
 
+impl Socket {
+    /// Binds the socket, and sets up what its connections share. It must be called inside the runtime.
+    fn bind(name: &str, config: &Config, start: Start, pacing: Arc<Pacing>) -> io::Result<(Self, Shared)> {
+        let (socket, address, transport) = if config.protocol == Protocol::SyslogUdp {
+            let (datagrams, address) = Datagrams::bind(&config.port)?;
+            pacing.allow(start.gather_delay.min(datagrams.safe_pause()));
+            (Self::Datagrams(datagrams), address, "udp")
+        } else {
+            let (listener, address) = Listener::bind(config)?;
+            (Self::Stream(listener), address, "tcp")
+        };
+        // In the other protocols over TCP, senders wait for replies, so a pause would slow them.
+        if config.protocol == Protocol::SyslogTcp {
+            pacing.allow(start.gather_delay);
+        }
+        // Positions restart at zero in each run, so each run needs new stream ids to keep event ids unique.
+        let run = StreamId::from_name(name)
+            .derive(&Timestamp::now().as_nanos().to_le_bytes())
+            .derive(&std::process::id().to_le_bytes());
+        let slot = |worker: usize| {
+            let collector =
+                Collector::new(&config.decoding, &config.labels, run.derive(&worker.to_le_bytes()));
+            collector.map(|collector| Mutex::new(DecodeSlot { collector, buffer: vec![0; READ_BYTES] }))
+        };
+        let workers = Handle::current().metrics().num_workers();
+        let usual_idle_s = if config.protocol == Protocol::SyslogTcp { 86_400 } else { 600 };
+        let shared = Shared {
+            name: name.to_owned(),
+            address,
+            source: format!("{transport}:{}", address.port()),
+            port: config.port.clone(),
+            limits: config.limits.clone(),
+            idle_timeout: config.limits.idle_timeout.unwrap_or(Duration::from_secs(usual_idle_s)),
+            queue: Queue::new(start.waker),
+            memory: MemoryPool::new(),
+            slots: (0..workers).map(slot).collect::<Result<_, _>>().map_err(io::Error::other)?,
+            phase: watch::Sender::new(Phase::Running),
+            is_at_limit: watch::Sender::new(false),
+            pacing,
+            refused_at: Mutex::new(None),
+        };
+        Ok((socket, shared))
+    }
+}
+
 impl Server {
-    pub(crate) fn start(
-        name: &str,
-        plan: &Plan,
-        waker: Waker,
-        gather_delay: Duration,
-    ) -> Result<Self, Fault> {
-        let is_udp = plan.protocol == Protocol::SyslogUdp;
-        let workers =
-            if is_udp { 1 } else { thread::available_parallelism().map_or(1, |cores| cores.get() / 2) };
-        let workers = workers.clamp(1, MAX_WORKERS);
+    pub(crate) fn start(name: &str, config: &Config, start: Start) -> Result<Self, Fault> {
+        let half_the_cores = thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+        let workers = if config.protocol == Protocol::SyslogUdp { 1 } else { half_the_cores };
         let pacing = Arc::new(Pacing::default());
         let for_workers = pacing.clone();
         let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(workers)
+            .worker_threads(workers.clamp(1, MAX_WORKERS))
             .thread_name("fishweir-net")
             .on_thread_park(move || for_workers.pause())
             .enable_all()
             .build()?;
         let context = runtime.enter();
-        let bound = if is_udp {
-            Datagrams::bind(&plan.port).map(|(socket, address)| (Socket::Datagrams(socket), address))
-        } else {
-            Listener::bind(plan).map(|(socket, address)| (Socket::Stream(socket), address))
-        };
+        let bound = Socket::bind(name, config, start, pacing);
         drop(context);
-        match &bound {
-            Ok((Socket::Datagrams(socket), _)) => pacing.allow(gather_delay.min(socket.safe_pause())),
-            Ok(_) if plan.protocol == Protocol::SyslogTcp => pacing.allow(gather_delay),
-            // Other senders wait for answers.
-            _ => {}
-        }
-        // Dropping a runtime waits, which a caller inside another runtime may not do.
-        let (socket, address, shared) = match bound.and_then(|(socket, address)| {
-            Ok((socket, address, share(name, plan, address, workers, waker, pacing)?))
-        }) {
-            Ok(ready) => ready,
+        let (socket, shared) = match bound {
+            Ok((socket, shared)) => (socket, Arc::new(shared)),
             Err(cause) => {
+                // Dropping a runtime blocks, which panics if the caller is inside another runtime.
                 runtime.shutdown_background();
                 return Err(Fault::new(FaultKind::Fatal, format!("cannot listen: {cause}")));
             }
@@ -174,58 +202,21 @@ impl Server {
             runtime.block_on(async {
                 tokio::select! {
                     _ = serving => {}
-                    () = for_thread.reaches(Phase::Gone) => {}
+                    () = for_thread.reaches(Phase::Dropped) => {}
                 }
             });
             drop(runtime);
-            for_thread.inbox.close();
+            for_thread.queue.close();
         })?;
-        Ok(Self { address, shared, thread: Some(thread) })
+        Ok(Self { address: shared.address, shared, thread: Some(thread) })
     }
 
-    pub(crate) fn hand_over(&self, turn: Turn<'_>) -> Flow {
+    pub(crate) fn fill_turn(&self, turn: Turn<'_>) -> Flow {
         if turn.stopping && !self.shared.is_stopping() {
             self.shared.phase.send_replace(Phase::Stopping);
         }
-        self.shared.inbox.hand_over(turn)
+        self.shared.queue.fill_turn(turn)
     }
-}
-
-fn share(
-    name: &str,
-    plan: &Plan,
-    address: SocketAddr,
-    workers: usize,
-    waker: Waker,
-    pacing: Arc<Pacing>,
-) -> std::io::Result<Arc<Shared>> {
-    // Positions start again in each run, so each run needs streams of its own for ids to differ.
-    let run = StreamId::from_name(name)
-        .derive(&Timestamp::now().as_nanos().to_le_bytes())
-        .derive(&std::process::id().to_le_bytes());
-    let workbench = |worker: usize| {
-        let collector = Collector::new(&plan.decoding, &plan.labels, run.derive(&worker.to_le_bytes()));
-        collector.map(|collector| Mutex::new(Workbench { collector, buffer: vec![0; READ_BYTES] }))
-    };
-    let usual_idle_s = if plan.protocol == Protocol::SyslogTcp { 86_400 } else { 600 };
-    Ok(Arc::new(Shared {
-        name: name.to_owned(),
-        source: format!(
-            "{}:{}",
-            if plan.protocol == Protocol::SyslogUdp { "udp" } else { "tcp" },
-            address.port()
-        ),
-        port: plan.port.clone(),
-        limits: plan.limits.clone(),
-        idle_timeout: plan.limits.idle_timeout.unwrap_or(Duration::from_secs(usual_idle_s)),
-        inbox: Inbox::new(waker),
-        budget: Budget::new(),
-        workbenches: (0..workers).map(workbench).collect::<Result<_, _>>().map_err(std::io::Error::other)?,
-        phase: watch::Sender::new(Phase::Running),
-        is_crowded: watch::Sender::new(false),
-        pacing,
-        refused_at: Mutex::new(None),
-    }))
 }
 
 impl fmt::Debug for Server {
@@ -234,10 +225,10 @@ impl fmt::Debug for Server {
     }
 }
 
-/// The port, unless it is held, is free once this returns.
+/// Once this returns, the address can be bound again, unless the port is held.
 impl Drop for Server {
     fn drop(&mut self) {
-        self.shared.phase.send_replace(Phase::Gone);
+        self.shared.phase.send_replace(Phase::Dropped);
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }

@@ -1,7 +1,7 @@
 //! Lets a trickle of messages collect in the kernel, so that one wake-up reads many.
 //!
-//! A runtime wakes for every packet, even for a connection whose task sleeps. So it is the thread that
-//! pauses, just before it would wait for packets.
+//! Tokio wakes for every packet, even for a connection whose task sleeps. So the whole thread pauses, just
+//! before it would wait for packets.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -14,7 +14,7 @@ const FULL_READ_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub(super) struct Pacing {
-    /// Since the last pause.
+    /// The bytes read since the last pause.
     read_bytes: AtomicUsize,
     pacer: Mutex<Pacer>,
 }

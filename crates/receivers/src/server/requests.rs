@@ -18,15 +18,15 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::listener::CROWDED_IDLE_TIME;
+use super::listener::EVICTION_IDLE_TIME;
 use super::{Phase, Shared, body};
-use crate::budget::Lease;
-use crate::inbox::Ticket;
+use crate::memory::Reservation;
+use crate::queue::EntryId;
 use crate::wire::http::{Api, BodyDecoder, Refusal, Reply, Request};
 
 /// The most that a request's line and headers may take, and that is read at a time.
 const BUFFER_BYTES: usize = 16 << 10;
-/// How long a request waits for a commit once the pipeline has begun on it.
+/// How long a request waits for its commit once the pipeline has taken some of its events.
 const COMMIT_TIME: Duration = Duration::from_secs(120);
 /// Health checks fail for this long after a request was refused for want of room.
 const UNHEALTHY_TIME: Duration = Duration::from_secs(5);
@@ -45,8 +45,8 @@ pub(super) async fn serve(
         if !body.is_end_stream() && !reply.status.is_success() {
             body::discard(&mut body).await;
         }
-        if let Some(complaint) = reply.complaint {
-            shared.notice(format_args!("answered {peer} with {}: {complaint}", reply.status.as_u16()));
+        if let Some(notice) = reply.notice {
+            shared.notice(format_args!("answered {peer} with {}: {notice}", reply.status.as_u16()));
         }
         Ok::<_, Infallible>(response(reply))
     });
@@ -57,10 +57,10 @@ pub(super) async fn serve(
         .max_buf_size(BUFFER_BYTES)
         .half_close(true);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    let must_make_way = async {
+    let must_evict = async {
         loop {
-            shared.becomes_crowded().await;
-            let due = *used_at.lock() + CROWDED_IDLE_TIME;
+            shared.reaches_limit().await;
+            let due = *used_at.lock() + EVICTION_IDLE_TIME;
             if Instant::now() >= due {
                 break;
             }
@@ -71,11 +71,11 @@ pub(super) async fn serve(
         biased;
         _ = &mut connection => return,
         () = shared.reaches(Phase::Stopping) => {}
-        () = must_make_way => {}
+        () = must_evict => {}
     }
     connection.as_mut().graceful_shutdown();
-    // One that has sent part of a request's head would otherwise keep its place.
-    let _ = timeout(CROWDED_IDLE_TIME, connection).await;
+    // Without a timeout, a client that has sent only part of a request's head would keep its connection.
+    let _ = timeout(EVICTION_IDLE_TIME, connection).await;
 }
 
 fn response(reply: Reply) -> Response<Full<Bytes>> {
@@ -98,14 +98,14 @@ fn response(reply: Reply) -> Response<Full<Bytes>> {
 async fn answer(head: &Parts, body: &mut Incoming, api: &dyn Api, peer: &str, shared: &Shared) -> Reply {
     let monotonic = Now::system().monotonic;
     let is_behind = shared.refused_at.lock().is_some_and(|at| at.elapsed() < UNHEALTHY_TIME);
-    let trouble = shared.is_stopping().then_some(Refusal::Stopping).or(is_behind.then_some(Refusal::Busy));
-    let mut decoder = match api.route(&Request { head, peer, trouble, monotonic }) {
+    let unhealthy = shared.is_stopping().then_some(Refusal::Stopping).or(is_behind.then_some(Refusal::Busy));
+    let mut decoder = match api.route(&Request { head, peer, unhealthy, monotonic }) {
         Ok(decoder) => decoder,
         Err(reply) => return reply,
     };
-    let mut lease = shared.budget.lease();
-    let stored = match body::read(&head.headers, body, &mut lease, shared).await {
-        Ok(bytes) => store(bytes, lease, &mut *decoder, shared).await,
+    let mut reservation = shared.memory.reservation();
+    let stored = match body::read(&head.headers, body, &mut reservation, shared).await {
+        Ok(bytes) => store(bytes, reservation, &mut *decoder, shared).await,
         Err(refusal) => Err(refusal),
     };
     stored.map_or_else(|refusal| api.refuse(refusal), |()| decoder.reply())
@@ -114,51 +114,51 @@ async fn answer(head: &Parts, body: &mut Incoming, api: &dyn Api, peer: &str, sh
 /// Decodes a body, and waits until its events are committed.
 async fn store(
     bytes: Vec<u8>,
-    lease: Lease<'_>,
+    reservation: Reservation<'_>,
     decoder: &mut dyn BodyDecoder,
     shared: &Shared,
 ) -> Result<(), Refusal> {
     if !decoder.has_events() {
-        decoder.step(&bytes, &mut shared.workbench().collector);
+        decoder.step(&bytes, &mut shared.slot().collector);
         return Ok(());
     }
-    let patience = Instant::now() + shared.limits.busy_timeout;
-    let mut queued = Queued { tickets: Vec::new(), shared };
+    let deadline = Instant::now() + shared.limits.busy_timeout;
+    let mut queued = QueuedRequest { ids: Vec::new(), shared };
     let (sender, verdict) = oneshot::channel();
     let mut receipt = Some(Receipt::new(move |verdict| _ = sender.send(verdict)));
     while receipt.is_some() {
-        queued.wait(shared.inbox.room(), patience).await?;
+        queued.wait(shared.queue.room(), deadline).await?;
         {
-            let collector = &mut shared.workbench().collector;
+            let collector = &mut shared.slot().collector;
             let is_last = decoder.step(&bytes, collector);
-            queued.tickets.extend(shared.inbox.submit(collector, receipt.take_if(|_| is_last)));
+            queued.ids.extend(shared.queue.submit(collector, receipt.take_if(|_| is_last)));
         }
         if receipt.is_some() {
             tokio::task::yield_now().await;
         }
     }
-    drop((bytes, lease));
-    match queued.wait(verdict, patience).await? {
+    drop((bytes, reservation));
+    match queued.wait(verdict, deadline).await? {
         Ok(Verdict::Committed) => Ok(()),
         _ => Err(Refusal::Stopping),
     }
 }
 
-/// The loads that one request has in the queue.
-struct Queued<'a> {
-    tickets: Vec<Ticket>,
+/// The entries that one request has in the queue.
+struct QueuedRequest<'a> {
+    ids: Vec<EntryId>,
     shared: &'a Shared,
 }
 
-impl Queued<'_> {
-    /// Waits for `future`. Once `patience` runs out the request is withdrawn and refused, unless the
-    /// pipeline has begun on it: sending it again would then repeat events.
-    async fn wait<T>(&self, future: impl Future<Output = T>, patience: Instant) -> Result<T, Refusal> {
+impl QueuedRequest<'_> {
+    /// Waits for `future`. At `deadline` the request is withdrawn and refused, unless the pipeline has taken
+    /// some of its events. Then it waits longer, because the sender's retry would duplicate those events.
+    async fn wait<T>(&self, future: impl Future<Output = T>, deadline: Instant) -> Result<T, Refusal> {
         let mut future = pin!(future);
-        if let Ok(outcome) = timeout_at(patience, &mut future).await {
+        if let Ok(outcome) = timeout_at(deadline, &mut future).await {
             return Ok(outcome);
         }
-        if !self.shared.inbox.withdraw(&self.tickets)
+        if !self.shared.queue.withdraw(&self.ids)
             && let Ok(outcome) = timeout(COMMIT_TIME, future).await
         {
             return Ok(outcome);

@@ -10,36 +10,36 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::listener::{CROWDED_IDLE_TIME, WRITE_TIME};
-use super::{DRAIN_TIME, Phase, READ_BYTES, Shared, Workbench};
-use crate::budget::Lease;
+use super::listener::{EVICTION_IDLE_TIME, WRITE_TIME};
+use super::{DRAIN_TIME, DecodeSlot, Phase, READ_BYTES, Shared};
+use crate::memory::Reservation;
 use crate::wire::{Collector, Flush, Replies, Session, Violation};
 
 /// The most that one read takes while memory is short, or before it has been granted.
 const SHORT_READ_BYTES: usize = 8 << 10;
-/// How often a silent connection is looked at: if it holds unfinished input, and if it may have to make way.
-const SOON: Duration = Duration::from_secs(1);
-const SELDOM: Duration = Duration::from_secs(15);
+/// How often a silent connection is checked: while it holds incomplete input, and at the connection limit.
+const HOLDING_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const EVICTION_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const LONGEST_SLEEP: Duration = Duration::from_hours(24);
 /// At shutdown, a sender that is silent for this long has nothing more on its way.
 const DRAINED_SILENCE: Duration = Duration::from_millis(50);
-/// How long a sender may hold memory for which others wait.
-const IN_THE_WAY_TIME: Duration = Duration::from_secs(10);
-/// One that still holds more than this, once it has let go of unfinished events, is closed.
-const HOARD_BYTES: usize = 1 << 20;
+/// How long a connection may hold memory that others are waiting for.
+const MAX_BLOCKING_TIME: Duration = Duration::from_secs(10);
+/// A connection that still holds more than this after flushing its incomplete events is closed.
+const MAX_BLOCKING_BYTES: usize = 1 << 20;
 
 struct Connection<'a, S> {
     stream: S,
     session: &'a mut dyn Session,
     shared: &'a Shared,
-    lease: Lease<'a>,
-    /// Replies that may be written. A connection is not read while it writes, so few can wait.
+    reservation: Reservation<'a>,
+    /// Replies that are ready to be written. Reading stops during a write, so few can pile up.
     outbox: mpsc::UnboundedSender<Vec<u8>>,
-    heard: Instant,
-    /// Whether it waits for the sender, and not for room or memory. Only that time counts as silence.
-    is_listening: bool,
-    /// Since when it has held memory for which others wait, and finished no event.
-    in_the_way_since: Option<Instant>,
+    last_activity: Instant,
+    /// Whether it is waiting for its sender, and not for room or memory. Only that counts as silence.
+    awaits_sender: bool,
+    /// Since when the connection has held memory that others are waiting for, without completing an event.
+    blocking_since: Option<Instant>,
 }
 
 enum Progress {
@@ -57,16 +57,16 @@ pub(super) async fn serve(
     shared: &Shared,
 ) {
     let (outbox, mut replies) = mpsc::unbounded_channel();
-    let (lease, heard) = (shared.budget.lease(), Instant::now());
+    let (reservation, last_activity) = (shared.memory.reservation(), Instant::now());
     let mut connection = Connection {
         stream,
         session,
         shared,
-        lease,
+        reservation,
         outbox,
-        heard,
-        is_listening: false,
-        in_the_way_since: None,
+        last_activity,
+        awaits_sender: false,
+        blocking_since: None,
     };
     if let Err(Violation(what)) = connection.run(&mut replies).await {
         shared.notice(format_args!("closed the connection from {peer}: {what}"));
@@ -74,19 +74,19 @@ pub(super) async fn serve(
     if connection.session.held_bytes() > 0 {
         // At shutdown this may overfill the queue, but only with memory that is already spent.
         tokio::select! {
-            () = shared.inbox.room() => {}
+            () = shared.queue.room() => {}
             () = shared.reaches(Phase::Stopping) => {}
         }
         connection.flush(Flush::End);
     }
-    let Connection { mut stream, outbox, lease, .. } = connection;
-    drop((outbox, lease));
+    let Connection { mut stream, outbox, reservation, .. } = connection;
+    drop((outbox, reservation));
     while let Some(reply) = replies.recv().await {
         if !write(&mut stream, &reply).await {
             return;
         }
     }
-    let _ = timeout(SOON, stream.shutdown()).await;
+    let _ = timeout(Duration::from_secs(1), stream.shutdown()).await;
 }
 
 async fn write(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> bool {
@@ -98,83 +98,81 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     async fn run(&mut self, replies: &mut mpsc::UnboundedReceiver<Vec<u8>>) -> Result<(), Violation> {
         let shared = self.shared;
         let mut stopping = pin!(shared.reaches(Phase::Stopping));
-        let (mut drain_until, mut looked, mut can_write) = (None, self.heard, true);
-        let mut crowded = pin!(shared.becomes_crowded());
-        let mut may_make_way = false;
-        let mut timer = pin!(sleep_until(looked + SOON));
+        let (mut drain_until, mut last_check, mut can_write) = (None, self.last_activity, true);
+        let mut at_limit = pin!(shared.reaches_limit());
+        let mut may_evict = false;
+        let mut timer = pin!(sleep_until(last_check + HOLDING_CHECK_INTERVAL));
         loop {
             tokio::select! {
                 biased;
                 Some(reply) = replies.recv() => can_write = can_write && write(&mut self.stream, &reply).await,
                 () = &mut stopping, if drain_until.is_none() => {
-                    self.heard = Instant::now();
-                    drain_until = Some(self.heard + DRAIN_TIME);
-                    if !self.session.replies() {
-                        // A sender that watches for this stops writing, and so loses nothing.
+                    self.last_activity = Instant::now();
+                    drain_until = Some(self.last_activity + DRAIN_TIME);
+                    if !self.session.sends_replies() {
+                        // A sender that notices the half-close stops writing, and so loses nothing.
                         let _ = timeout(DRAINED_SILENCE, self.stream.shutdown()).await;
                     }
                 }
                 progress = self.advance() => match progress {
                     Progress::Decoded | Progress::NoRoom => {
-                        self.heard = Instant::now();
-                        if drain_until.is_some_and(|until| self.heard >= until) {
+                        self.last_activity = Instant::now();
+                        if drain_until.is_some_and(|until| self.last_activity >= until) {
                             return Err(Violation("it was still sending at shutdown"));
                         }
-                        self.settle_memory()?;
+                        self.enforce_memory_limit()?;
                         // A sender that always has more must not keep the thread from the others.
                         tokio::task::yield_now().await;
                     }
                     Progress::Ended => return Ok(()),
                     Progress::Refused(violation) => return Err(violation),
                 },
-                () = &mut crowded, if !may_make_way => {
-                    may_make_way = true;
-                    crowded.set(shared.becomes_crowded());
+                () = &mut at_limit, if !may_evict => {
+                    may_evict = true;
+                    at_limit.set(shared.reaches_limit());
                 }
                 () = &mut timer => {
-                    looked = Instant::now();
-                    may_make_way = *shared.is_crowded.borrow();
-                    if !self.look(looked, drain_until.is_some())? {
+                    last_check = Instant::now();
+                    may_evict = *shared.is_at_limit.borrow();
+                    if !self.check_idle(last_check, drain_until.is_some())? {
                         return Ok(());
                     }
                 }
             }
+            let silence = last_check.saturating_duration_since(self.last_activity);
             let interval = match drain_until {
                 Some(_) => DRAINED_SILENCE,
-                None if self.session.held_bytes() > 0 => SOON,
-                None if may_make_way => SELDOM.min(shared.idle_timeout),
-                None => shared
-                    .idle_timeout
-                    .saturating_sub(looked.saturating_duration_since(self.heard))
-                    .min(LONGEST_SLEEP),
+                None if self.session.held_bytes() > 0 => HOLDING_CHECK_INTERVAL,
+                None if may_evict => EVICTION_CHECK_INTERVAL.min(shared.idle_timeout),
+                None => shared.idle_timeout.saturating_sub(silence).min(LONGEST_SLEEP),
             };
-            timer.as_mut().reset(looked.max(self.heard) + interval);
+            timer.as_mut().reset(last_check.max(self.last_activity) + interval);
         }
     }
 
     /// Waits for memory, room and input, and decodes one batch. Cancelling it loses nothing.
     async fn advance(&mut self) -> Progress {
         let (held_bytes, shared) = (self.session.held_bytes(), self.shared);
-        self.is_listening = false;
-        self.lease.cover(held_bytes).await;
-        shared.inbox.room().await;
+        self.awaits_sender = false;
+        self.reservation.resize(held_bytes).await;
+        shared.queue.room().await;
         poll_fn(|context| self.poll_decode(context)).await
     }
 
     fn poll_decode(&mut self, context: &mut Context<'_>) -> Poll<Progress> {
-        if !self.shared.inbox.has_room() {
+        if !self.shared.queue.has_room() {
             return Poll::Ready(Progress::NoRoom);
         }
-        let mut workbench = self.shared.workbench();
-        let Workbench { collector, buffer } = &mut *workbench;
-        let mut input =
-            ReadBuf::new(&mut buffer[..if self.lease.has_plenty() { READ_BYTES } else { SHORT_READ_BYTES }]);
+        let mut slot = self.shared.slot();
+        let DecodeSlot { collector, buffer } = &mut *slot;
+        let len = if self.reservation.has_room_for_full_read() { READ_BYTES } else { SHORT_READ_BYTES };
+        let mut input = ReadBuf::new(&mut buffer[..len]);
         let mut has_ended = false;
         while !self.session.has_backlog() && !has_ended && input.remaining() > 0 {
             let before = input.filled().len();
             match Pin::new(&mut self.stream).poll_read(context, &mut input) {
                 Poll::Pending if before == 0 => {
-                    self.is_listening = true;
+                    self.awaits_sender = true;
                     return Poll::Pending;
                 }
                 Poll::Pending => break,
@@ -184,9 +182,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         }
         self.shared.pacing.count(input.filled().len());
         let mut replies = Replies::default();
-        let outcome = self.session.feed(input.filled(), collector, &mut replies);
+        let outcome = self.session.receive(input.filled(), collector, &mut replies);
         if self.submit(collector, replies) {
-            self.in_the_way_since = None;
+            self.blocking_since = None;
         }
         Poll::Ready(match outcome {
             Err(violation) => Progress::Refused(violation),
@@ -195,31 +193,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         })
     }
 
-    /// Looks at a connection that has made no progress for a while. Returns whether it stays open.
-    fn look(&mut self, now: Instant, is_draining: bool) -> Result<bool, Violation> {
+    /// Checks a connection that has made no progress for a while. Returns whether it stays open.
+    fn check_idle(&mut self, now: Instant, is_draining: bool) -> Result<bool, Violation> {
         let shared = self.shared;
-        if !self.is_listening {
-            self.heard = now;
+        if !self.awaits_sender {
+            self.last_activity = now;
             return Ok(true);
         }
-        let silence = now - self.heard;
+        let silence = now - self.last_activity;
         if self.session.held_bytes() > 0 {
             self.flush(Flush::Silence(silence));
         }
-        self.settle_memory()?;
-        let must_make_way = *shared.is_crowded.borrow() && silence >= CROWDED_IDLE_TIME;
-        Ok(!(is_draining && silence >= DRAINED_SILENCE || must_make_way || silence >= shared.idle_timeout))
+        self.enforce_memory_limit()?;
+        let must_evict = *shared.is_at_limit.borrow() && silence >= EVICTION_IDLE_TIME;
+        Ok(!(is_draining && silence >= DRAINED_SILENCE || must_evict || silence >= shared.idle_timeout))
     }
 
-    /// Deals with a sender that has held shared memory for too long while others wait for it.
-    fn settle_memory(&mut self) -> Result<(), Violation> {
-        self.lease.try_cover(self.session.held_bytes());
-        if !self.lease.is_in_the_way() || !self.shared.inbox.has_room() {
-            self.in_the_way_since = None;
-        } else if self.in_the_way_since.get_or_insert_with(Instant::now).elapsed() >= IN_THE_WAY_TIME {
+    /// Resizes the reservation, and flushes or closes a connection that has blocked others for too long.
+    fn enforce_memory_limit(&mut self) -> Result<(), Violation> {
+        self.reservation.try_resize(self.session.held_bytes());
+        if !self.reservation.is_blocking_others() || !self.shared.queue.has_room() {
+            self.blocking_since = None;
+        } else if self.blocking_since.get_or_insert_with(Instant::now).elapsed() >= MAX_BLOCKING_TIME {
             self.flush(Flush::Pressure);
-            self.lease.try_cover(self.session.held_bytes());
-            if self.lease.is_in_the_way() && self.session.held_bytes() > HOARD_BYTES {
+            self.reservation.try_resize(self.session.held_bytes());
+            if self.reservation.is_blocking_others() && self.session.held_bytes() > MAX_BLOCKING_BYTES {
                 return Err(Violation("it was too slow with a long record while memory was short"));
             }
         }
@@ -227,24 +225,24 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     fn flush(&mut self, why: Flush) {
-        let (mut workbench, mut replies) = (self.shared.workbench(), Replies::default());
-        self.session.flush(why, &mut workbench.collector, &mut replies);
-        self.submit(&mut workbench.collector, replies);
+        let (mut slot, mut replies) = (self.shared.slot(), Replies::default());
+        self.session.flush(why, &mut slot.collector, &mut replies);
+        self.submit(&mut slot.collector, replies);
     }
 
     /// Returns whether there was anything to queue.
-    fn submit(&self, collector: &mut Collector, Replies { at_once, once_stored }: Replies) -> bool {
-        if !at_once.is_empty() {
-            let _ = self.outbox.send(at_once);
+    fn submit(&self, collector: &mut Collector, Replies { immediate, after_commit }: Replies) -> bool {
+        if !immediate.is_empty() {
+            let _ = self.outbox.send(immediate);
         }
-        let receipt = (!once_stored.is_empty()).then(|| {
+        let receipt = (!after_commit.is_empty()).then(|| {
             let outbox = self.outbox.clone();
             Receipt::new(move |verdict| {
                 if verdict == Verdict::Committed {
-                    let _ = outbox.send(once_stored);
+                    let _ = outbox.send(after_commit);
                 }
             })
         });
-        self.shared.inbox.submit(collector, receipt).is_some()
+        self.shared.queue.submit(collector, receipt).is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! Where decoders put events. It applies the source's labels, rules, size limit and parser.
+//! Collects decoded events into a batch, and applies the source's labels, rules, size limit and parser.
 
 use std::sync::Arc;
 
@@ -7,18 +7,18 @@ use fishweir_event::{
     Metadata, ParserState, Rules, Span, StreamId, SyslogHeader, TimeFinder, TimeState, Timestamp, Value,
 };
 
-use super::labels::{self, LabelCache, Names};
+use super::labels::{self, LabelCache, RawLabels};
 
 /// Decoders that can pause do so once a batch holds this much.
 const FULL_BYTES: usize = 384 << 10;
 /// About what an event's row and those of a few fields take.
 const EVENT_BYTES: usize = 64;
-/// The number of [`Word`]s.
-const WORDS: usize = 48;
+/// The number of [`Interned`] texts.
+const INTERNED_TEXTS: usize = 48;
 
-/// Decoded events, with what the ledger needs to know of them.
+/// Decoded events, with their counts for the ledger.
 #[derive(Debug, Default)]
-pub(crate) struct Load {
+pub(crate) struct Collected {
     pub(crate) batch: Batch,
     pub(crate) read_bytes: u64,
     pub(crate) filtered: u64,
@@ -27,43 +27,43 @@ pub(crate) struct Load {
     pub(crate) label_bytes: usize,
 }
 
-/// A field name or value so common that a batch holds it once. Each has a number of its own, below 48.
+/// A field name or value so common that a batch stores it once: a unique index below 48, and the text.
 #[derive(Clone, Copy)]
-pub(super) struct Word(pub(super) usize, pub(super) &'static str);
+pub(super) struct Interned(pub(super) usize, pub(super) &'static str);
 
 /// An event that is in the batch.
 #[derive(Clone, Copy)]
 pub(super) struct Added {
-    /// Fields that repeat part of its text must then be left out.
+    /// Whether a redaction changed the text. Fields that repeat part of the text must then be left out.
     pub(super) is_redacted: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Collector {
-    load: Load,
-    /// What the source's settings say of events that do not say it themselves. Empty names say nothing.
+    collected: Collected,
+    /// The configured labels, for events that state none. An empty label is not configured.
     defaults: Metadata,
     labels: LabelCache,
     current: Option<Arc<Metadata>>,
     has_cut_label: bool,
-    words: [Span; WORDS],
+    interned: [Span; INTERNED_TEXTS],
     stream: StreamId,
     position: u64,
     limit_bytes: usize,
-    /// Lent out while they are applied.
+    /// Taken out during [`with_rules`](Self::with_rules), so that its closure can borrow the collector.
     rules: Option<Box<Rules>>,
     parser: Option<FieldParser>,
     /// Events before this one have been through the parser.
     parsed: usize,
     /// The index of each event since then that begins with a syslog header, and the header's length.
     headers: Vec<(usize, usize)>,
-    /// The latest sender's address, and where the batch has what the rules leave of it.
+    /// The latest sender's address, and the span of its redacted copy in the batch.
     peer: (String, Span),
     decoder: Decoder,
     finder: TimeFinder,
     has_time_format: bool,
-    /// The guesses about times that any sender has caused.
-    guesses: TimeState,
+    /// The warnings about times that any sender has caused.
+    time_warnings: TimeState,
 }
 
 impl Collector {
@@ -72,46 +72,41 @@ impl Collector {
         defaults: &Metadata,
         stream: StreamId,
     ) -> Result<Self, DecodingError> {
-        // The decoder checks every setting, and names the one at fault.
         let decoder = Decoder::new(decoding)?;
-        let rules =
-            Rules::new(&decoding.drop, &decoding.redact).map_err(|e| DecodingError::new("redact", e))?;
-        let parser = decoding.parser.as_ref().map(FieldParser::new).transpose();
-        let mut labels = LabelCache::default();
-        labels.fields.clone_from(&defaults.fields);
+        let rules = Rules::new(&decoding.drop, &decoding.redact)?;
         Ok(Self {
-            load: Load::default(),
+            collected: Collected::default(),
             defaults: defaults.clone(),
-            labels,
+            labels: LabelCache::new(defaults.fields.clone()),
             current: None,
             has_cut_label: false,
-            words: [Span::default(); WORDS],
+            interned: [Span::default(); INTERNED_TEXTS],
             stream,
             position: 0,
             limit_bytes: decoding.max_event_bytes,
             rules: (!rules.is_empty()).then(|| Box::new(rules)),
-            parser: parser.map_err(|error| DecodingError::new("parser", error))?,
+            parser: decoding.parser.as_ref().map(FieldParser::new).transpose()?,
             parsed: 0,
             headers: Vec::new(),
             peer: Default::default(),
             decoder,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
             has_time_format: decoding.time_format.is_some(),
-            guesses: TimeState::default(),
+            time_warnings: TimeState::default(),
         })
     }
 
     /// Sets the time of receipt for what is decoded next.
     pub(crate) fn set_now(&mut self, now: Timestamp) {
-        self.load.batch.set_received(now);
+        self.collected.batch.set_received(now);
     }
 
     pub(super) fn now(&self) -> Timestamp {
-        self.load.batch.received()
+        self.collected.batch.received()
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        let Load { batch, label_bytes, filtered, .. } = &self.load;
+        let Collected { batch, label_bytes, filtered, .. } = &self.collected;
         batch.buffer().len() + (batch.len() + *filtered as usize) * EVENT_BYTES + label_bytes >= FULL_BYTES
     }
 
@@ -119,34 +114,35 @@ impl Collector {
         self.limit_bytes
     }
 
-    /// Hands over what was collected. A well-filled batch is exchanged for `spare`, and any other is copied.
-    pub(crate) fn take(&mut self, spare: impl FnOnce() -> Batch) -> Load {
+    /// Takes the collected events. A well-filled batch is swapped for `spare`. A sparse one is copied, so
+    /// that a few events do not hold a large buffer in the queue.
+    pub(crate) fn take(&mut self, spare: impl FnOnce() -> Batch) -> Collected {
         self.parse();
-        (self.current, self.words, self.parsed) = (None, [Span::default(); WORDS], 0);
+        (self.current, self.interned, self.parsed) = (None, [Span::default(); INTERNED_TEXTS], 0);
         self.peer.0.clear();
-        let mut load = std::mem::take(&mut self.load);
-        if load.batch.buffer().len() >= (64 << 10).max(load.batch.memory_bytes() / 6) {
-            self.load.batch = spare();
+        let mut collected = std::mem::take(&mut self.collected);
+        if collected.batch.buffer().len() >= (64 << 10).max(collected.batch.memory_bytes() / 6) {
+            self.collected.batch = spare();
         } else {
-            std::mem::swap(&mut load.batch, &mut self.load.batch);
-            load.batch.extend(&self.load.batch);
-            load.batch.set_received(self.now());
-            self.load.batch.clear();
+            std::mem::swap(&mut collected.batch, &mut self.collected.batch);
+            collected.batch.extend(&self.collected.batch);
+            collected.batch.set_received(self.now());
+            self.collected.batch.clear();
         }
-        load
+        collected
     }
 
-    /// LabelCache the events that follow: with `stated`, else the source's settings, else `fallback`. A label that
-    /// is too long is cut, for senders that cannot be told to mend it.
+    /// Labels the events that follow with `stated`, else the configured labels, else `fallback`. A label that
+    /// is too long is cut, because not every protocol can return an error to the sender.
     #[inline]
-    pub(super) fn label(&mut self, stated: Names<'_>, fallback: Names<'_>) {
+    pub(super) fn label(&mut self, stated: RawLabels<'_>, fallback: RawLabels<'_>) {
         self.has_cut_label |= labels::is_too_long(stated);
         let stated = stated.map(|name| &name[..part_len(name, labels::LABEL_BYTES)]);
         let names = labels::or(labels::or(stated, labels::of(&self.defaults)), fallback);
         if self.current.as_ref().is_none_or(|current| labels::of(current) != names) {
             let (metadata, made_bytes) = self.labels.get(names);
-            self.load.label_bytes += made_bytes;
-            self.load.batch.begin_run(self.stream, metadata.clone());
+            self.collected.label_bytes += made_bytes;
+            self.collected.batch.begin_run(self.stream, metadata.clone());
             self.current = Some(metadata);
         }
     }
@@ -157,25 +153,24 @@ impl Collector {
         let mut metadata = Metadata::clone(&current);
         for (name, value) in fields {
             let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(value.as_bytes()));
-            metadata
-                .fields
-                .push((name.clone(), redacted.map_or(value.into(), String::from_utf8_lossy).into_owned()));
+            let value = redacted.map_or(value.into(), String::from_utf8_lossy);
+            metadata.fields.push((name.clone(), value.into_owned()));
         }
-        self.load.label_bytes += labels::size_bytes(&metadata);
-        self.load.batch.begin_run(self.stream, Arc::new(metadata));
+        self.collected.label_bytes += labels::size_bytes(&metadata);
+        self.collected.batch.begin_run(self.stream, Arc::new(metadata));
     }
 
-    /// Calls `add` with what the rules leave of `text`, and whether they changed it, unless they drop it.
+    /// Unless a rule drops `text`, calls `add` with the redacted text and whether any redaction matched.
     #[inline]
-    pub(super) fn screen<T>(
+    pub(super) fn with_rules<T>(
         &mut self,
         text: &[u8],
         add: impl FnOnce(&mut Self, &[u8], bool) -> T,
     ) -> Option<T> {
-        self.load.read_bytes += text.len() as u64;
+        self.collected.read_bytes += text.len() as u64;
         let mut rules = self.rules.take();
         let added = if rules.as_ref().is_some_and(|rules| rules.drops(text)) {
-            self.load.filtered += 1;
+            self.collected.filtered += 1;
             None
         } else {
             let redacted = rules.as_mut().and_then(|rules| rules.redacted(text));
@@ -187,21 +182,21 @@ impl Collector {
 
     /// Counts text that is left out because a rule dropped the start of its message.
     pub(super) fn count_filtered(&mut self, text: &[u8]) {
-        self.load.read_bytes += text.len() as u64;
-        self.load.filtered += 1;
+        self.collected.read_bytes += text.len() as u64;
+        self.collected.filtered += 1;
     }
 
-    /// Adds a whole event, unless a rule drops it.
+    /// Adds a whole event. Returns `None` if a rule drops it.
     #[inline]
     pub(super) fn event(&mut self, text: &[u8], time: Timestamp) -> Option<Added> {
-        self.screen(text, |out, text, is_redacted| {
+        self.with_rules(text, |out, text, is_redacted| {
             out.push(text, time, Flags::NONE);
             Added { is_redacted }
         })
     }
 
-    /// Adds text that has been screened, in flagged parts if it is over the limit, and returns where the
-    /// last part is. Fields go to that one.
+    /// Adds text that has been through the rules, in flagged parts if it is over the size limit. Returns the
+    /// span of the last part, which is the one that gets any fields.
     #[inline]
     pub(super) fn push(&mut self, mut text: &[u8], time: Timestamp, mut flags: Flags) -> Span {
         loop {
@@ -209,9 +204,8 @@ impl Collector {
             if !rest.is_empty() {
                 flags = flags | Flags::SPLIT;
             }
-            let span = self.load.batch.append(part);
-            self.load.batch.append(b"\n");
-            self.load.batch.push_entry(Entry::new(span, time, self.position, flags));
+            let span = self.collected.batch.append_line(part);
+            self.collected.batch.push_entry(Entry::new(span, time, self.position, flags));
             self.position += part.len() as u64 + 1;
             if rest.is_empty() {
                 return span;
@@ -225,49 +219,49 @@ impl Collector {
         let (Value::Text(bytes) | Value::Json(bytes)) = value;
         let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(bytes));
         let is_json = matches!(value, Value::Json(_)) && redacted.is_none();
-        let batch = &mut self.load.batch;
+        let batch = &mut self.collected.batch;
         let (name, value) = (batch.append(name), batch.append(redacted.unwrap_or(bytes)));
         batch.push_field(FieldEntry { name, value, is_json });
-        self.load.read_bytes += bytes.len() as u64;
+        self.collected.read_bytes += bytes.len() as u64;
     }
 
-    /// Gives the last event a text field that was read from its screened text.
+    /// Gives the last event a text field that is already in the batch, and has been through the rules.
     #[inline]
-    pub(super) fn found_field(&mut self, name: Span, value: Span) {
-        self.load.batch.push_field(FieldEntry { name, value, is_json: false });
+    pub(super) fn push_field(&mut self, name: Span, value: Span) {
+        self.collected.batch.push_field(FieldEntry { name, value, is_json: false });
     }
 
     /// Copies `pieces` into the batch, as one.
     pub(super) fn append<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Span {
-        let start = self.load.batch.buffer().len();
-        pieces.into_iter().for_each(|piece| _ = self.load.batch.append(piece));
-        Span::new(start..self.load.batch.buffer().len())
+        let start = self.collected.batch.buffer().len();
+        pieces.into_iter().for_each(|piece| _ = self.collected.batch.append(piece));
+        Span::new(start..self.collected.batch.buffer().len())
     }
 
     #[inline]
-    pub(super) fn word(&mut self, Word(number, text): Word) -> Span {
-        if self.words[number].is_empty() {
-            self.words[number] = self.load.batch.append(text.as_bytes());
+    pub(super) fn intern(&mut self, Interned(number, text): Interned) -> Span {
+        if self.interned[number].is_empty() {
+            self.interned[number] = self.collected.batch.append(text.as_bytes());
         }
-        self.words[number]
+        self.interned[number]
     }
 
-    /// Where the batch has a sender's address. Redactions apply to it.
+    /// The span of a sender's `address`, which is redacted and added to the batch if the sender has changed.
     #[inline]
     pub(super) fn peer(&mut self, address: &str) -> Span {
         if self.peer.0 != address {
             let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(address.as_bytes()));
-            self.peer.1 = self.load.batch.append(redacted.unwrap_or(address.as_bytes()));
+            self.peer.1 = self.collected.batch.append(redacted.unwrap_or(address.as_bytes()));
             address.clone_into(&mut self.peer.0);
         }
         self.peer.1
     }
 
-    /// Keeps the parser from the first `len` bytes of the last event.
+    /// Makes the parser skip the first `len` bytes of the last event.
     #[inline]
     pub(super) fn skip_header(&mut self, len: usize) {
         if self.parser.is_some() {
-            self.headers.push((self.load.batch.len() - 1, len));
+            self.headers.push((self.collected.batch.len() - 1, len));
         }
     }
 
@@ -287,49 +281,46 @@ impl Collector {
     ) -> usize {
         self.parse();
         let span = self.append(pieces);
-        let first = self.load.batch.len();
+        let first = self.collected.batch.len();
         // The decoder looks for a byte-order mark at position 0, and keeps UTF-16 aligned by position.
         let position = if offset == 0 { 0 } else { 2 + offset % 2 };
         let chunk = Chunk { span, position, end, max_events: usize::MAX, modified };
-        let decoded = self.decoder.decode(state, &mut self.load.batch, chunk);
-        self.load.batch.shift_positions(first, self.position.wrapping_sub(position));
-        // Converted text that is split can take more positions than it had bytes.
-        self.position += (decoded.consumed + self.load.batch.len() - first) as u64;
-        self.parsed = self.load.batch.len();
-        if self.parsed == first {
-            self.load.batch.truncate_buffer(span.start as usize);
+        let decoded = self.decoder.decode(state, &mut self.collected.batch, chunk);
+        for entry in self.collected.batch.entries_mut(first) {
+            entry.position = entry.position.wrapping_add(self.position.wrapping_sub(position));
         }
-        self.load.read_bytes += decoded.consumed as u64;
-        self.load.filtered += decoded.filtered;
-        self.load.unparsed += decoded.unparsed;
+        // Converted text that is split can take more positions than it had bytes.
+        self.position += (decoded.consumed + self.collected.batch.len() - first) as u64;
+        self.parsed = self.collected.batch.len();
+        if self.parsed == first {
+            self.collected.batch.truncate_buffer(span.start as usize);
+        }
+        self.collected.read_bytes += decoded.consumed as u64;
+        self.collected.filtered += decoded.filtered;
+        self.collected.unparsed += decoded.unparsed;
         decoded.consumed
     }
 
     /// Removes the events that are only white space.
     pub(super) fn drop_blank_events(&mut self) {
         self.parse();
-        self.load.batch.retain(|event| {
+        self.collected.batch.retain(|event| {
             event.flags().contains(Flags::SPLIT) || !event.bytes().trim_ascii_start().is_empty()
         });
-        self.parsed = self.load.batch.len();
+        self.parsed = self.collected.batch.len();
     }
 
-    /// How long a stream must be silent for its last multi-line event to be complete.
-    pub(super) fn multiline_timeout(&self) -> Option<std::time::Duration> {
-        self.decoder.idle_timeout()
-    }
-
-    /// The time that a line has anywhere in it.
+    /// The time in a line, wherever in the line it is.
     pub(super) fn find_time(&mut self, line: &[u8]) -> Option<Timestamp> {
         self.find_time_in(TimeState::default(), line)
     }
 
     fn find_time_in(&mut self, mut state: TimeState, line: &[u8]) -> Option<Timestamp> {
-        self.finder.find(&mut state, line, self.now()).inspect(|_| self.guesses.add_notes_of(&state))
+        self.finder.find(&mut state, line, self.now()).inspect(|_| self.time_warnings.add_notes_of(&state))
     }
 
-    /// The time of a syslog message: that in the source's own format, else its header's, else what a file's
-    /// line would plainly have, else now.
+    /// The time of a syslog message. In order of preference: one in the configured format, the header's, a
+    /// certain timestamp at the start of the body, or now.
     #[inline]
     pub(super) fn message_time(&mut self, text: &[u8], header: &SyslogHeader<'_>) -> Timestamp {
         let now = self.now();
@@ -346,10 +337,10 @@ impl Collector {
     pub(super) fn read_time(&mut self, text: &[u8]) -> Option<Timestamp> {
         let now = self.now();
         let mut state = TimeState::received(now);
-        self.finder.read(&mut state, text, now).inspect(|_| self.guesses.add_notes_of(&state))
+        self.finder.read(&mut state, text, now).inspect(|_| self.time_warnings.add_notes_of(&state))
     }
 
-    /// What the operator has yet to be told about labels that were cut, and guesses made in reading times.
+    /// The next warning for the operator about labels that were cut, or guesses made in reading times.
     pub(crate) fn take_note(&mut self) -> Option<String> {
         if std::mem::take(&mut self.has_cut_label) {
             return Some(format!(
@@ -357,16 +348,17 @@ impl Collector {
                 labels::LABEL_BYTES
             ));
         }
-        self.guesses.take_note()
+        self.time_warnings.take_note()
     }
 
     fn parse(&mut self) {
-        if let Some(parser) = self.parser.as_mut().filter(|_| self.parsed < self.load.batch.len()) {
-            let (mut state, batch) = (ParserState::default(), &mut self.load.batch);
-            self.load.unparsed += parser.parse_bodies(&mut state, batch, self.parsed, &self.headers).unparsed;
+        if let Some(parser) = self.parser.as_mut().filter(|_| self.parsed < self.collected.batch.len()) {
+            let (mut state, batch) = (ParserState::default(), &mut self.collected.batch);
+            self.collected.unparsed +=
+                parser.parse_bodies(&mut state, batch, self.parsed, &self.headers).unparsed;
         }
         self.headers.clear();
-        self.parsed = self.load.batch.len();
+        self.parsed = self.collected.batch.len();
     }
 }
 

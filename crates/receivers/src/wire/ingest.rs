@@ -7,19 +7,19 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 
 use super::Collector;
-use super::http::{Api, BodyDecoder, Next, Objects, Refusal, Reply, Request, add_field, event_text};
-use super::labels::{self, Names};
+use super::http::{Api, BodyDecoder, Refusal, Reply, Request};
+use super::json_body::{Members, Next, Objects, add_field, event_text, non_null, read_labels, read_members};
+use super::labels;
 use super::metric::{Dimensions, EXPANSION_BYTES, Metrics, is_number, text_of};
 use crate::Token;
 
 /// A reply lists this many bad members, and counts them all.
 const LISTED_FAILURES: usize = 1000;
-/// The most attributes or dimensions of one member.
-const MAX_MEMBERS: usize = 16_384;
+
 const INVALID: &str = "The request isn't valid.";
 
 /// What is wrong with a member.
-type Flaw = &'static str;
+type MemberError = &'static str;
 
 pub(crate) struct Ingest {
     tokens: Vec<Arc<Token>>,
@@ -27,7 +27,7 @@ pub(crate) struct Ingest {
 
 fn reply(status: StatusCode, code: &str, message: &'static str, details: serde_json::Value) -> Reply {
     let body = json!({ "code": code, "message": message, "details": details }).to_string();
-    Reply { complaint: (!status.is_success()).then_some(message), ..Reply::new(status, body) }
+    Reply { notice: (!status.is_success()).then_some(message), ..Reply::new(status, body) }
 }
 
 fn error(status: StatusCode, code: &str, message: &'static str) -> Reply {
@@ -52,45 +52,41 @@ impl Api for Ingest {
             let reply = error(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", "Use POST.");
             return Err(Reply { allow: Some("POST"), ..reply });
         }
-        let token =
-            request.credentials("Bearer").and_then(|offered| Token::find(&self.tokens, |it| it, offered));
-        match token {
-            None => Err(error(
-                StatusCode::UNAUTHORIZED,
-                "UNAUTHORIZED",
-                "The bearer token is missing or unknown.",
-            )),
-            Some(token) if token.disabled => {
-                Err(error(StatusCode::FORBIDDEN, "FORBIDDEN", "The token is disabled."))
-            }
-            Some(token) => Ok(Box::new(Post {
-                source: format!("ingest:{}", token.name),
-                token: token.clone(),
-                peer: request.peer.to_owned(),
-                has_metrics,
-                objects: Objects::default(),
-                failures: Vec::new(),
-                failed: 0,
-                scratch: Default::default(),
-            })),
+        let find = |offered| Token::position(self.tokens.iter().map(Arc::as_ref), offered);
+        let Some(token) = request.credentials("Bearer").and_then(find).map(|at| &self.tokens[at]) else {
+            let message = "The bearer token is missing or unknown.";
+            return Err(error(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", message));
+        };
+        if token.disabled {
+            return Err(error(StatusCode::FORBIDDEN, "FORBIDDEN", "The token is disabled."));
         }
+        Ok(Box::new(Post {
+            source: format!("ingest:{}", token.name),
+            token: token.clone(),
+            peer: request.peer.to_owned(),
+            has_metrics,
+            objects: Objects::default(),
+            failures: Vec::new(),
+            failed: 0,
+            scratch: Default::default(),
+        }))
     }
 
     fn refuse(&self, refusal: Refusal) -> Reply {
-        let unavailable = |message| error(StatusCode::SERVICE_UNAVAILABLE, "SERVICE_UNAVAILABLE", message);
-        match refusal {
-            Refusal::Busy => unavailable("The server is busy."),
-            Refusal::Stopping => unavailable("The server is shutting down."),
-            Refusal::TooLarge => {
-                error(StatusCode::PAYLOAD_TOO_LARGE, "PAYLOAD_TOO_LARGE", "The request is too large.")
+        let (status, code, message) = match refusal {
+            Refusal::Busy => (StatusCode::SERVICE_UNAVAILABLE, "SERVICE_UNAVAILABLE", "The server is busy."),
+            Refusal::Stopping => {
+                (StatusCode::SERVICE_UNAVAILABLE, "SERVICE_UNAVAILABLE", "The server is shutting down.")
             }
-            Refusal::Unreadable => error(StatusCode::BAD_REQUEST, "INVALID_DATA", INVALID),
-            Refusal::UnknownEncoding => error(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "INVALID_DATA",
-                "The only content encoding is gzip.",
-            ),
-        }
+            Refusal::TooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, "PAYLOAD_TOO_LARGE", "The request is too large.")
+            }
+            Refusal::Unreadable => (StatusCode::BAD_REQUEST, "INVALID_DATA", INVALID),
+            Refusal::UnknownEncoding => {
+                (StatusCode::UNSUPPORTED_MEDIA_TYPE, "INVALID_DATA", "The only content encoding is gzip.")
+            }
+        };
+        error(status, code, message)
     }
 }
 
@@ -100,9 +96,9 @@ struct Post {
     source: String,
     has_metrics: bool,
     objects: Objects,
-    failures: Vec<(usize, Flaw)>,
+    failures: Vec<(usize, MemberError)>,
     failed: usize,
-    scratch: ([Vec<u8>; 3], [Vec<u8>; 2]),
+    scratch: ([Vec<u8>; 4], [Vec<u8>; 2]),
 }
 
 /// An Event or a MetricEvent. A null counts as absent.
@@ -110,16 +106,12 @@ struct Post {
 struct Member<'a> {
     body: Option<Json<'a>>,
     attributes: Option<Json<'a>>,
-    /// Host, source and sourcetype.
-    names: [Option<Json<'a>>; 3],
+    /// Host, source and sourcetype. The index is never set here.
+    names: [Option<Json<'a>>; 4],
     timestamp: Option<Json<'a>>,
     nanos: Option<Json<'a>>,
     id: Option<Json<'a>>,
     has_unknown_key: bool,
-}
-
-fn present(value: Json<'_>) -> Option<Json<'_>> {
-    (value.as_bytes() != b"null").then_some(value)
 }
 
 impl<'a> Member<'a> {
@@ -137,13 +129,13 @@ impl<'a> Member<'a> {
                 b"id" => &mut member.id,
                 name => return member.has_unknown_key |= name != b"kind",
             };
-            *slot = present(value);
+            *slot = non_null(value);
         })?;
         Some((member, rest))
     }
 
     /// Nanoseconds below a million are within the millisecond, and larger ones within the second.
-    fn time(&self) -> Result<Option<Timestamp>, Flaw> {
+    fn time(&self) -> Result<Option<Timestamp>, MemberError> {
         let integer = |value: Json<'_>| str::from_utf8(value.as_bytes()).ok()?.parse::<i64>().ok();
         let Some(timestamp) = self.timestamp else { return Ok(None) };
         let millis = integer(timestamp).and_then(|millis| millis.checked_mul(1_000_000));
@@ -158,33 +150,31 @@ impl<'a> Member<'a> {
 }
 
 impl Post {
-    fn fail(&mut self, flaw: Flaw) {
+    fn fail(&mut self, reason: MemberError) {
         self.failed += 1;
         if self.failures.len() < LISTED_FAILURES {
-            self.failures.push((self.objects.count, flaw));
+            self.failures.push((self.objects.count, reason));
         }
     }
 
     fn add<'a>(
         &mut self,
         member: &Member<'a>,
-        attributes: &mut Vec<(Json<'a>, Json<'a>)>,
+        attributes: &mut Members<'a>,
         out: &mut Collector,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), MemberError> {
         if member.has_unknown_key {
             return Err("the keys are body, attributes, host, source, sourcetype, timestamp, nanos and id");
         }
         let body = member.body.ok_or("body is required")?;
         let time = member.time()?.unwrap_or(out.now());
-        read_members(member.attributes, attributes, "attributes must be an object of up to 16,384 members")?;
+        attributes.clear();
+        read_members(member.attributes, attributes)
+            .ok_or("attributes must be an object of up to 16,384 members")?;
         let (for_names, for_field) = &mut self.scratch;
-        let mut names = Names::default();
-        for ((name, value), scratch) in names.iter_mut().zip(member.names).zip(for_names) {
-            if let Some(value) = value {
-                *name = value.string(scratch).ok_or("host, source and sourcetype must be strings")?;
-            }
-        }
-        // The API has no key for it, so this is where senders put it.
+        let mut names =
+            read_labels(member.names, for_names).ok_or("host, source and sourcetype must be strings")?;
+        // The API has no key for the index, so senders put it among the attributes.
         let is_index = |&(name, value): &(Json<'_>, Json<'_>)| {
             name.as_bytes() == br#""index""# && value.as_bytes().starts_with(b"\"")
         };
@@ -210,32 +200,20 @@ impl Post {
     }
 }
 
-fn read_members<'a>(
-    object: Option<Json<'a>>,
-    members: &mut Vec<(Json<'a>, Json<'a>)>,
-    flaw: Flaw,
-) -> Result<(), Flaw> {
-    members.clear();
-    let Some(object) = object else { return Ok(()) };
-    Json::read_object(object.as_bytes(), |name, value| {
-        members.extend((members.len() <= MAX_MEMBERS).then_some((name, value)))
-    })
-    .filter(|_| members.len() <= MAX_MEMBERS)
-    .map(|_| ())
-    .ok_or(flaw)
-}
-
-fn add_dimensions<'a>(object: Json<'a>, dimensions: &mut Dimensions<'a>) -> Result<(), Flaw> {
+fn add_dimensions<'a>(object: Json<'a>, dimensions: &mut Dimensions<'a>) -> Result<(), MemberError> {
     let mut members = Vec::new();
-    read_members(Some(object), &mut members, "dimensions must be an object of up to 16,384 members")?;
+    read_members(Some(object), &mut members).ok_or("dimensions must be an object of up to 16,384 members")?;
     dimensions.extend(members.into_iter().map(|(name, value)| (text_of(name), text_of(value))));
     Ok(())
 }
 
-/// All of a member's metrics, or none.
-fn read_metrics<'a>(body: Json<'a>, attributes: &[(Json<'a>, Json<'a>)]) -> Result<Vec<Metrics<'a>>, Flaw> {
+/// Reads a member's metrics. One bad metric fails them all.
+fn read_metrics<'a>(
+    body: Json<'a>,
+    attributes: &[(Json<'a>, Json<'a>)],
+) -> Result<Vec<Metrics<'a>>, MemberError> {
     let mut defaults = Metrics::default();
-    for &(name, value) in attributes.iter().filter(|(_, value)| present(*value).is_some()) {
+    for &(name, value) in attributes.iter().filter(|(_, value)| non_null(*value).is_some()) {
         match &*text_of(name) {
             b"defaultDimensions" => add_dimensions(value, &mut defaults.dimensions)?,
             b"defaultType" => defaults.kind = text_of(value),
@@ -249,28 +227,24 @@ fn read_metrics<'a>(body: Json<'a>, attributes: &[(Json<'a>, Json<'a>)]) -> Resu
             let metrics = read_metric(item, defaults.clone())?;
             size_bytes += metrics.size_bytes();
             all.push(metrics);
-            if size_bytes > EXPANSION_BYTES {
-                Err("its metrics, each with its dimensions, exceed 8 MiB")
-            } else {
-                Ok(())
-            }
+            let fits = size_bytes <= EXPANSION_BYTES;
+            fits.then_some(()).ok_or("its metrics, each with its dimensions, exceed 8 MiB")
         });
     })
     .ok_or("body must be an array of metrics")?;
     outcome.map(|()| all)
 }
 
-fn read_metric<'a>(item: Json<'a>, mut metrics: Metrics<'a>) -> Result<Metrics<'a>, Flaw> {
+fn read_metric<'a>(item: Json<'a>, mut metrics: Metrics<'a>) -> Result<Metrics<'a>, MemberError> {
     let (mut members, mut name, mut number) = (Vec::new(), None, b"0"[..].into());
-    read_members(Some(item), &mut members, "each metric must be an object")?;
-    for (key, value) in members.into_iter().filter(|(_, value)| present(*value).is_some()) {
+    read_members(Some(item), &mut members).ok_or("each metric must be an object")?;
+    for (key, value) in members.into_iter().filter(|(_, value)| non_null(*value).is_some()) {
         match &*text_of(key) {
             b"name" => name = Some(text_of(value)).filter(|name| !name.is_empty()),
-            b"value" => {
-                number = Some(text_of(value))
-                    .filter(|it| is_number(it))
-                    .ok_or("a metric's value must be a number")?
-            }
+            b"value" => match text_of(value) {
+                text if is_number(&text) => number = text,
+                _ => return Err("a metric's value must be a number"),
+            },
             b"dimensions" => add_dimensions(value, &mut metrics.dimensions)?,
             b"type" => metrics.kind = text_of(value),
             b"unit" => metrics.unit = text_of(value),
@@ -298,7 +272,7 @@ impl BodyDecoder for Post {
                 self.fail("the JSON is malformed or nested 100 deep here, and nothing after it was read");
                 return true;
             };
-            outcome.unwrap_or_else(|flaw| self.fail(flaw));
+            outcome.unwrap_or_else(|reason| self.fail(reason));
             self.objects.advance(body, rest);
         }
         false
@@ -311,10 +285,10 @@ impl BodyDecoder for Post {
                 _ => reply(StatusCode::OK, "SUCCESS", "Success", json!({})),
             };
         }
-        let list: Vec<_> =
-            self.failures.iter().map(|(index, flaw)| json!({ "index": index, "message": flaw })).collect();
+        let describe = |(index, reason): &_| json!({ "index": index, "message": reason });
+        let list: Vec<_> = self.failures.iter().map(describe).collect();
         let details = json!({ "failedEvents": list, "failedCount": self.failed });
-        let complaint = self.failures.first().map(|(_, flaw)| *flaw);
-        Reply { complaint, ..reply(StatusCode::BAD_REQUEST, "INVALID_DATA", INVALID, details) }
+        let notice = self.failures.first().map(|(_, reason)| *reason);
+        Reply { notice, ..reply(StatusCode::BAD_REQUEST, "INVALID_DATA", INVALID, details) }
     }
 }

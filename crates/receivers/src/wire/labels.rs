@@ -1,4 +1,4 @@
-//! Metadata by its text, so that events of one feed share one copy.
+//! Caches metadata by its labels, so that events with the same labels share one allocation.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
@@ -6,36 +6,36 @@ use std::sync::Arc;
 
 use fishweir_event::Metadata;
 
-/// The cache starts again once it holds about this much.
+/// The cache is emptied once it holds about this much.
 const CACHE_BYTES: usize = 2 << 20;
-/// The longest host, source, sourcetype or index, which is as long as a path can be. One label can be given to
-/// any number of events, so a long one costs far more to keep than to send.
+/// The longest host, source, sourcetype or index, which is as long as a path can be. A label is sent once but
+/// stored with any number of events, so a long one would let a sender amplify its input.
 pub(super) const LABEL_BYTES: usize = 4096;
 const ENTRY_BYTES: usize = 256;
 
 /// Host, source, sourcetype and index.
-pub(crate) type Names<'a> = [&'a [u8]; 4];
+pub(crate) type RawLabels<'a> = [&'a [u8]; 4];
 
 /// Each of `names`, or its counterpart in `fallback` where it is empty.
 #[inline]
-pub(super) fn or<'a>(names: Names<'a>, fallback: Names<'a>) -> Names<'a> {
+pub(super) fn or<'a>(names: RawLabels<'a>, fallback: RawLabels<'a>) -> RawLabels<'a> {
     std::array::from_fn(|at| if names[at].is_empty() { fallback[at] } else { names[at] })
 }
 
 #[inline]
-pub(super) fn is_too_long(names: Names<'_>) -> bool {
+pub(super) fn is_too_long(names: RawLabels<'_>) -> bool {
     names.iter().any(|name| name.len() > LABEL_BYTES)
 }
 
 #[inline]
-pub(super) fn of(metadata: &Metadata) -> Names<'_> {
+pub(super) fn of(metadata: &Metadata) -> RawLabels<'_> {
     [&metadata.host, &metadata.source, &metadata.sourcetype, &metadata.index].map(|name| name.as_bytes())
 }
 
 #[derive(Debug, Default)]
 pub(super) struct LabelCache {
     /// The fields that every event gets.
-    pub(super) fields: Vec<(String, String)>,
+    fields: Vec<(String, String)>,
     known: HashMap<u64, Arc<Metadata>, BuildHasherDefault<Prehashed>>,
     known_bytes: usize,
 }
@@ -55,8 +55,12 @@ impl Hasher for Prehashed {
 }
 
 impl LabelCache {
-    /// The metadata, and the memory that was taken to make it.
-    pub(super) fn get(&mut self, names: Names<'_>) -> (Arc<Metadata>, usize) {
+    pub(super) fn new(fields: Vec<(String, String)>) -> Self {
+        Self { fields, ..Self::default() }
+    }
+
+    /// The metadata for `names`, and the bytes allocated for it, which are zero if it was cached.
+    pub(super) fn get(&mut self, names: RawLabels<'_>) -> (Arc<Metadata>, usize) {
         let key = hash(names);
         if let Some(known) = self.known.get(&key).filter(|known| of(known) == names) {
             return (known.clone(), 0);
@@ -74,7 +78,7 @@ impl LabelCache {
     }
 }
 
-pub(super) fn hash(names: Names<'_>) -> u64 {
+pub(super) fn hash(names: RawLabels<'_>) -> u64 {
     names.iter().fold(0, |seed, name| xxhash_rust::xxh3::xxh3_64_with_seed(name, seed))
 }
 

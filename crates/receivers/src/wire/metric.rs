@@ -1,4 +1,4 @@
-//! The one shape of a metric, whichever protocol brought it.
+//! The common form of a metric, whichever protocol it came by.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use fishweir_event::{Json, Timestamp, Value};
 
 use super::Collector;
 
-/// Each measurement repeats the dimensions that it shares. This is the most that one record may grow to.
+/// The most that one record may expand to, since each of its measurements repeats the shared dimensions.
 pub(super) const EXPANSION_BYTES: usize = 8 << 20;
 /// What a measurement and a dimension take in a batch beyond their own text.
 const MEASUREMENT_BYTES: usize = 160;
@@ -78,9 +78,9 @@ impl<'a> Metrics<'a> {
             text.clear();
             text.extend_from_slice(br#"{"name":"#);
             quote(name, &mut text);
-            [br#","value":"#, &value[..], &shared, b"}}"]
-                .iter()
-                .for_each(|piece| text.extend_from_slice(piece));
+            for piece in [br#","value":"#, &value[..], &shared, b"}}"] {
+                text.extend_from_slice(piece);
+            }
             let Some(added) = out.event(&text, time) else { continue };
             for (name, value) in self.dimensions.iter().filter(|_| !added.is_redacted) {
                 out.field(name, Value::Text(value));

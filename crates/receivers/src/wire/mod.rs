@@ -1,34 +1,35 @@
 //! The wire decoders: bytes in, events and replies out. Nothing here touches a socket or reads a clock.
 
-mod carry;
 mod collector;
 mod epoch;
 pub(crate) mod hec;
 pub(crate) mod http;
 pub(crate) mod ingest;
+mod json_body;
 mod labels;
+mod leftover;
 mod metric;
 pub(crate) mod s2s;
 pub(crate) mod syslog;
 
 use std::time::Duration;
 
-pub(crate) use carry::grow;
-pub(crate) use collector::{Collector, Load};
+pub(crate) use collector::{Collected, Collector};
+pub(crate) use leftover::grow;
 
-/// What a sender did that ends its connection. It never quotes what was sent.
+/// A protocol error that closes the sender's connection. The message never quotes what was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Violation(pub(crate) &'static str);
 
-/// What is owed to a sender.
+/// The bytes to send back to a sender.
 #[derive(Debug, Default)]
 pub(crate) struct Replies {
-    pub(crate) at_once: Vec<u8>,
+    pub(crate) immediate: Vec<u8>,
     /// To be sent once everything decoded so far is committed.
-    pub(crate) once_stored: Vec<u8>,
+    pub(crate) after_commit: Vec<u8>,
 }
 
-/// Why a [`Session`] should let go of unfinished events.
+/// Why a [`Session`] should emit its incomplete events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flush {
     /// The sender has been silent for this long.
@@ -42,18 +43,17 @@ pub(crate) enum Flush {
 /// One connection's side of a stream protocol. Its events do not depend on where the input is cut.
 pub(crate) trait Session: Send {
     /// Takes all of `input`, and decodes as much as suits one batch.
-    fn feed(&mut self, input: &[u8], out: &mut Collector, replies: &mut Replies) -> Result<(), Violation>;
+    fn receive(&mut self, input: &[u8], out: &mut Collector, replies: &mut Replies) -> Result<(), Violation>;
 
-    /// Whether it must be fed, with nothing, before it is given more.
+    /// Whether it has input left to decode. If so, [`receive`](Self::receive) must next be called with none.
     fn has_backlog(&self) -> bool {
         false
     }
 
     fn flush(&mut self, why: Flush, out: &mut Collector, replies: &mut Replies);
 
-    /// The memory that it holds for unfinished input.
+    /// The memory that the session holds for incomplete input.
     fn held_bytes(&self) -> usize;
 
-    /// Whether the protocol has anything to say to a sender.
-    fn replies(&self) -> bool;
+    fn sends_replies(&self) -> bool;
 }

@@ -1,5 +1,5 @@
-//! Whatever the settings and the bytes, events do not depend on where reads are cut, once the stream's
-//! first lines have been studied.
+//! Whatever the settings and the bytes, events do not depend on where reads are cut, once the stream's first
+//! lines have been sampled.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,6 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::Parser;
 
 #[rustfmt::skip]
 const WORDS: &[&str] = &[
@@ -78,14 +77,14 @@ proptest! {
         reads in prop::collection::vec((1..90usize, 1..4usize), 1..8),
         first_line in select(&["no time", "2026-12-30 10:15:02", "web1 2026-12-30 10:15:02"][..]),
     ) {
-        let studied = |decoding| {
+        let sampled = |decoding| {
             let mut stream = Stream::new(decoding);
             let mut state = DecodeState::default();
             stream.decoder.finder.find(&mut state.time, first_line.as_bytes(), MODIFIED);
             stream.state = codec::encode(&state).unwrap();
             stream
         };
-        let mut whole = studied(decoding.clone());
+        let mut whole = sampled(decoding.clone());
         whole.write(&bytes, End::Finished);
         prop_assert!(bytes[whole.cursor..].iter().all(|&byte| byte == 0));
         prop_assert!(whole.positions().is_sorted_by(|a, b| a < b));
@@ -93,7 +92,7 @@ proptest! {
         prop_assert!(whole.seen.iter().all(|seen| (1..=limit).contains(&seen.bytes.len())));
 
         let can_overshoot = decoding.container || decoding.encoding.is_some() || bytes.starts_with(&[0xff]);
-        let mut cut = studied(decoding);
+        let mut cut = sampled(decoding);
         cut.written = bytes;
         let mut available = 0;
         for &(step, max_events) in reads.iter().cycle() {
@@ -112,12 +111,12 @@ proptest! {
             }
         }
         prop_assert_eq!(cut.events(), whole.events());
-        // A stream whose first stamp comes in a later read has been said to have none so far.
-        let told = |stream: &Stream| {
+        // A stream whose first timestamp comes in a later read has already had the note that it has none.
+        let notes = |stream: &Stream| {
             let notes = stream.notes.iter().flat_map(|note| note.split("; also, "));
             notes.filter(|note| !note.starts_with("no time")).map(str::to_owned).collect::<BTreeSet<_>>()
         };
-        prop_assert_eq!(told(&cut), told(&whole));
+        prop_assert_eq!(notes(&cut), notes(&whole));
         let state = |stream: &Stream| {
             let state: DecodeState = codec::decode(&stream.state).unwrap();
             (state.time.last(), DecodeState { time: state.time.format_only(), ..state })
@@ -153,11 +152,11 @@ proptest! {
         let decoding = Decoding { container: true, max_event_bytes: limit, ..multiline(EventStart::Indent) };
         let mut stream = Stream::new(decoding);
         let (names, mut expected) = (["stdout", "stderr"], [String::new(), String::new()]);
-        for (n, (lane, is_partial, is_indented, end)) in records.into_iter().enumerate() {
+        for (n, (channel, is_partial, is_indented, end)) in records.into_iter().enumerate() {
             let (tag, indent) = (if is_partial { 'P' } else { 'F' }, if is_indented { " " } else { "" });
-            stream.written.extend(format!("2026-12-30T10:15:02Z {} {tag} {indent}{n};\n", names[lane]).bytes());
+            stream.written.extend(format!("2026-12-30T10:15:02Z {} {tag} {indent}{n};\n", names[channel]).bytes());
             stream.call(usize::MAX, [End::Idle, End::Finished].get(end).copied().unwrap_or(End::More), 2);
-            expected[lane] += &format!("{n};");
+            expected[channel] += &format!("{n};");
         }
         stream.write("", End::Finished);
         for (name, expected) in names.into_iter().zip(expected) {

@@ -1,5 +1,4 @@
 use super::*;
-use crate::Parser;
 
 #[test]
 fn line_endings_marks_and_empty_lines_are_not_events() {
@@ -70,7 +69,7 @@ fn utf16_is_converted_with_offsets_in_source_bytes_wherever_it_is_cut() {
 }
 
 #[test]
-fn utf16_that_was_flushed_inside_a_character_falls_back_into_step() {
+fn utf16_that_was_flushed_inside_a_character_realigns() {
     let bytes = utf16("\u{feff}abc\r\nnext\r\n", u16::to_le_bytes);
     let mut stream = read(plain(), &bytes[..5]);
     stream.write(&bytes[5..], End::More);
@@ -195,7 +194,7 @@ fn the_stored_state_is_stable() {
 }
 
 #[test]
-fn a_state_of_the_first_format_goes_on_where_it_was() {
+fn a_version_1_state_resumes_where_it_was() {
     let apt = [
         1, 0, 0, 1, 253, 0, 248, 49, 199, 23, 1, 236, 49, 1, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
         0, 0, 0,
@@ -227,9 +226,9 @@ fn a_file_whose_lines_end_in_returns_alone_is_kept_whole_with_a_note() {
 
 #[test]
 fn a_state_that_was_saved_as_json_is_read_in_either_format() {
-    let lane = r#"{"delivered":0,"open":"Nothing"}"#;
+    let channel = r#"{"delivered":0,"open":"Nothing"}"#;
     let first = format!(
-        r#"{{"mark":null,"in_line":false,"lanes":[{lane},{lane},{lane}],"parser":{{"columns":"a b"}},
+        r#"{{"mark":null,"in_line":false,"lanes":[{channel},{channel},{channel}],"parser":{{"columns":"a b"}},
             "time":{{"last":{},"style":"YearFirst","learned":{{"place":{{"style":"YearFirst","words":1}},"lines":1}},
                      "rival":{{"place":null,"lines":0}},"json_key":0,"orders_ruled_out":0,"is_utc":false,"doubts":0,"noted":0}}}}"#,
         serde_json::to_string(&MODIFIED).unwrap()
@@ -240,4 +239,19 @@ fn a_state_that_was_saved_as_json_is_read_in_either_format() {
         (Some(MODIFIED), &crate::ParserState::of_columns("a b".into()))
     );
     assert_eq!(serde_json::from_str::<DecodeState>(&serde_json::to_string(&state).unwrap()).unwrap(), state);
+}
+
+#[test]
+fn the_state_keeps_its_field_names_in_json() {
+    let channel = r#"{"delivered":0,"open":"Nothing"}"#;
+    let golden = format!(
+        r#"{{"Second":["Utf8",false,{{"last":7,"has_lapsed":true,"layout":{{
+            "learned":{{"place":{{"style":"YearFirst","site":{{"Word":{{"index":1,"after":58}}}}}},"lines":3}},
+            "rival":{{"place":{{"style":"Epoch","site":"Head"}},"lines":1,"time_s":9,"gap":2}},"misses":4,"is_studied":true}},
+            "json_key":0,"orders_ruled_out":0,"likeliest_order":null,"zone":"UsuallyUtc","columns":null,
+            "has_columns":false,"has_had_date":true,"doubts":3,"noted":1}},
+            [{channel},{channel},{channel}],{{"columns":"a","delimiter":44,"rows_seen":1}}]}}"#
+    );
+    let state: DecodeState = serde_json::from_str(&golden).unwrap();
+    assert_eq!(serde_json::to_string(&state).unwrap(), golden.replace([' ', '\n'], ""));
 }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::Parser;
 
 const TRACE: &str = "2026-12-30 10:15:02 ERROR failed\njava.lang.Error: due 2020-01-01 00:00:00\n\tat a.b(C.java:10)\n\n\
                      Caused by: 2021-01-01 00:00:00\n\t... 3 more";

@@ -6,7 +6,7 @@ mod times;
 mod traces;
 
 use super::*;
-use crate::codec;
+use crate::{Parser, codec};
 
 /// 2027-01-02T00:00:00Z
 const MODIFIED: Timestamp = Timestamp::from_nanos(1_798_848_000_000_000_000);
@@ -20,7 +20,7 @@ struct Seen {
     fields: Vec<String>,
 }
 
-/// Feeds one stream to a decoder as a file source does, saving and restoring its state at every call.
+/// Passes one stream to a decoder as a file source does, saving and restoring its state at every call.
 struct Stream {
     decoder: Decoder,
     state: Vec<u8>,
@@ -108,7 +108,7 @@ fn read(decoding: Decoding, bytes: impl AsRef<[u8]>) -> Stream {
     stream
 }
 
-/// The same, from a file that gains one line at a time.
+/// Like [`read`], from a file that gains one line at a time.
 fn read_as_written(decoding: Decoding, text: &str) -> Stream {
     let mut stream = Stream::new(decoding);
     text.split_inclusive('\n').for_each(|line| _ = stream.write(line, End::More));

@@ -76,7 +76,7 @@ fn a_last_column_is_no_fraction() {
 }
 
 #[test]
-fn a_value_that_goes_on_after_its_quotes_cannot_spell_what_is_redacted() {
+fn removing_quotes_never_forms_a_secret_that_redaction_missed() {
     let decoding = Decoding { redact: vec![Redaction::new("hunter2")], ..csv() };
     assert_eq!(read(decoding, "a,b\n\"hun\"ter2,\"c\"\n").fields()[1], "a=\"hun\"ter2|b=c");
 }

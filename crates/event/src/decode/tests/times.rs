@@ -56,7 +56,7 @@ fn old_lines_that_come_singly_have_no_time_until_three_agree() {
 }
 
 #[test]
-fn dates_in_messages_give_a_file_no_time_and_that_is_said_once() {
+fn dates_in_messages_give_a_file_no_time_and_one_note() {
     for text in [
         "starting\nbackup of 2026-12-29 03:00:00 restored\ndone\n".to_owned(),
         lines("cert 7 expires 2027-03-0~ 08:00:00", &["1", "2", "3"]),
@@ -82,12 +82,12 @@ fn a_log_in_no_order_has_times_if_its_newest_ends_with_the_file() {
 }
 
 #[test]
-fn a_banner_keeps_its_date_to_itself() {
+fn later_lines_do_not_inherit_a_banners_date() {
     expect("v7 2020-01-01 08:00:00\nup\n2026-12-30 10:15:02 a\n", &["-", "-", "26-12-30 10:15:02"], None);
 }
 
 #[test]
-fn what_a_line_quotes_has_that_lines_time() {
+fn quoted_rows_inherit_the_time_of_the_line_that_quotes_them() {
     let head = lines("2026-12-30 10:15:02 ERROR ~", &["a", "b", "c"]);
     for (quoted, note) in [
         (r#"{"timestamp":"2019-01-01T08:00:0~Z"}"#, None),
@@ -254,7 +254,7 @@ fn many_streams_with_no_time_get_ten_notes() {
     }
     assert_eq!(stream.notes.len(), 10);
     assert!(stream.notes[9].contains("not said again"));
-    assert!(stream.decoder.note_on(b"one\ntwo\n", MODIFIED).is_some());
+    assert!(stream.decoder.preview_note(b"one\ntwo\n", MODIFIED).is_some());
 }
 
 #[test]
@@ -269,7 +269,7 @@ fn a_time_since_the_start_is_no_time_of_day() {
 }
 
 #[test]
-fn a_date_to_come_after_a_level_begins_the_message() {
+fn a_future_date_after_a_level_begins_the_message() {
     for template in ["INFO 2031-01-01 00:00:0~ is the expiry", "[WARN] 21/03/2027 08:00:0~ is when it ends"] {
         let text = lines(template, &["1", "2", "3", "4"]);
         expect(&text, &["-"; 4], Some("time_format"));
@@ -278,7 +278,7 @@ fn a_date_to_come_after_a_level_begins_the_message() {
     let stamped = lines("INFO 2026-12-30 10:15:02 ~", &["a", "b", "c"]);
     let times = short(&read(plain(), format!("{stamped}INFO 2031-01-01 00:00:00 is the expiry\n{stamped}")));
     assert_eq!(times[2..5], ["26-12-30 10:15:02", "-", "26-12-30 10:15:02"]);
-    // Brackets show a stamp, from a clock that is wrong.
+    // A date in brackets is a timestamp, even if its clock is wrong.
     expect("INFO [2031-01-01 08:00:00] up\n", &["31-01-01 08:00:00"], None);
 }
 

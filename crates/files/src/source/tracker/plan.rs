@@ -82,7 +82,7 @@ impl Tracker {
                     self.cx.pool.open(record.path(), record.stat()).and_then(|it| it.read(0, &mut head));
                 let (decoder, modified) =
                     (&mut self.cx.inputs[input].decoders[0].0, record.stat().modified_ns);
-                let note = decoder.note_on(&head[..read.unwrap_or(0)], Timestamp::from_nanos(modified));
+                let note = decoder.preview_note(&head[..read.unwrap_or(0)], Timestamp::from_nanos(modified));
                 notes.extend(note.map(|note| (record.path().to_path_buf(), note)));
                 self.cx.pool.close(record.stat());
             }

@@ -1,5 +1,5 @@
-//! Indexer acknowledgement. An id is issued only once its request is committed, so every id is true at
-//! once, and all there is to remember is which ones have been reported.
+//! Indexer acknowledgement. An id is issued only after its request is committed, so a poll for any issued id
+//! can answer true at once. The only state is which ids have not been reported yet.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,11 +18,8 @@ pub(super) struct ChannelId(u128);
 impl ChannelId {
     pub(super) fn read(text: &[u8]) -> Option<Self> {
         let mut digits = text.iter().filter(|&&byte| byte != b'-').map(|&byte| char::from(byte).to_digit(16));
-        let id = digits
-            .by_ref()
-            .take(32)
-            .try_fold((0, 0), |(id, count), digit| Some((id << 4 | u128::from(digit?), count + 1)))?;
-        (id.1 == 32 && digits.next().is_none()).then_some(Self(id.0))
+        let id = (0..32).try_fold(0, |id, _| Some(id << 4 | u128::from(digits.next()??)))?;
+        digits.next().is_none().then_some(Self(id))
     }
 }
 
@@ -71,9 +68,8 @@ impl Channels {
         let Some(channel) = self.all.get_mut(&id) else { return false };
         let Some(at) = channel.unreported.iter().position(|run| run.contains(&ack)) else { return false };
         let Range { start, end } = channel.unreported[at];
-        channel
-            .unreported
-            .splice(at..=at, [start..ack, ack + 1..end].into_iter().filter(|run| !run.is_empty()));
+        let rest = [start..ack, ack + 1..end].into_iter().filter(|run| !run.is_empty());
+        channel.unreported.splice(at..=at, rest);
         channel.forget_oldest();
         true
     }

@@ -56,13 +56,13 @@ impl Code {
     pub(super) const WRONG_METHOD: Self = Self { status: StatusCode::METHOD_NOT_ALLOWED, ..Self::NOT_FOUND };
     pub(super) const TOO_LARGE: Self = code(413, StatusCode::PAYLOAD_TOO_LARGE, "Content is too large");
 
-    /// The reply, with one more member if there is one.
+    /// The reply, with `extra` as one more member of its JSON.
     pub(super) fn reply_with(self, extra: Option<(&str, u64)>) -> Reply {
         let Self { number, status, text } = self;
         let extra = extra.map(|(name, value)| format!(r#","{name}":{value}"#)).unwrap_or_default();
         // An empty body is how some senders check that the collector is there.
-        let complaint = (!status.is_success() && self != Self::NO_DATA).then_some(text);
-        Reply { complaint, ..Reply::new(status, format!(r#"{{"text":"{text}","code":{number}{extra}}}"#)) }
+        let notice = (!status.is_success() && self != Self::NO_DATA).then_some(text);
+        Reply { notice, ..Reply::new(status, format!(r#"{{"text":"{text}","code":{number}{extra}}}"#)) }
     }
 }
 

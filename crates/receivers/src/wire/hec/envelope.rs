@@ -1,16 +1,14 @@
-//! The JSON envelopes of the event route. Those before a bad one are kept, and it and those after are not.
+//! The JSON envelopes of the event route. At a bad envelope decoding stops, and the earlier ones are kept.
 
 use fishweir_event::{Json, Timestamp, Value};
 
 use super::Sender;
 use super::codes::Code;
-use crate::wire::http::{Next, Objects, add_field, event_text};
-use crate::wire::labels::Names;
+use crate::wire::json_body::{
+    MAX_MEMBERS, Members, Next, Objects, add_field, event_text, non_null, read_labels, read_members,
+};
 use crate::wire::metric::{EXPANSION_BYTES, Metrics, text_of};
 use crate::wire::{Collector, epoch};
-
-/// The most members of `fields`, and the most unknown keys beside it.
-const MAX_FIELDS: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Envelopes {
@@ -19,8 +17,6 @@ pub(super) struct Envelopes {
     text: Vec<u8>,
     field: [Vec<u8>; 2],
 }
-
-type Members<'a> = Vec<(Json<'a>, Json<'a>)>;
 
 #[derive(Default)]
 struct Envelope<'a> {
@@ -67,7 +63,7 @@ impl Envelopes {
                 b"sourcetype" => &mut envelope.names[2],
                 b"index" => &mut envelope.names[3],
                 b"fields" => &mut envelope.fields,
-                _ => return unknown.extend((unknown.len() <= MAX_FIELDS).then_some((name, value))),
+                _ => return unknown.extend((unknown.len() <= MAX_MEMBERS).then_some((name, value))),
             };
             *slot = Some(value);
         })?;
@@ -82,12 +78,7 @@ impl Envelopes {
         sender: &Sender,
         out: &mut Collector,
     ) -> Result<(), Code> {
-        let mut names = Names::default();
-        for ((name, value), scratch) in names.iter_mut().zip(envelope.names).zip(&mut self.names) {
-            if let Some(value) = value {
-                *name = value.string(scratch).ok_or(Code::INVALID_FORMAT)?;
-            }
-        }
+        let names = read_labels(envelope.names, &mut self.names).ok_or(Code::INVALID_FORMAT)?;
         let text = match envelope.event {
             Some(event) if matches!(event.as_bytes(), b"null" | b"true" | b"false") => {
                 return Err(Code::INVALID_FORMAT);
@@ -95,11 +86,8 @@ impl Envelopes {
             event => event.map(|event| event_text(event, &mut self.text)),
         };
         read_fields(envelope.fields, fields)?;
-        let metrics = matches!(text, None | Some(b"metric"))
-            .then(|| {
-                Metrics::from_fields(fields.iter().map(|&(name, value)| (text_of(name), text_of(value))))
-            })
-            .flatten();
+        let texts = fields.iter().map(|&(name, value)| (text_of(name), text_of(value)));
+        let metrics = matches!(text, None | Some(b"metric")).then(|| Metrics::from_fields(texts)).flatten();
         match (text, &metrics) {
             (_, Some(metrics)) if metrics.size_bytes() > EXPANSION_BYTES => return Err(Code::BAD_FIELDS),
             (None, None) => return Err(Code::EVENT_REQUIRED),
@@ -127,26 +115,22 @@ impl Envelopes {
 /// Adds the members of `fields`, which are scalars or arrays of scalars.
 #[inline]
 fn read_fields<'a>(fields: Option<Json<'a>>, members: &mut Members<'a>) -> Result<(), Code> {
+    let first = members.len();
+    read_members(fields.and_then(non_null), members).ok_or(Code::BAD_FIELDS)?;
     let mut is_flat = true;
-    if let Some(fields) = fields.filter(|fields| fields.as_bytes() != b"null") {
-        Json::read_object(fields.as_bytes(), |name, value| {
-            match value.as_bytes() {
-                [b'{', ..] => is_flat = false,
-                list @ [b'[', ..] => {
-                    _ = Json::read_array(list, |item| {
-                        is_flat &= !matches!(item.as_bytes(), [b'{' | b'[', ..])
-                    })
-                }
-                _ => {}
+    for (_, value) in &members[first..] {
+        match value.as_bytes() {
+            [b'{', ..] => is_flat = false,
+            list @ [b'[', ..] => {
+                Json::read_array(list, |item| is_flat &= !matches!(item.as_bytes(), [b'{' | b'[', ..]));
             }
-            members.extend((members.len() <= MAX_FIELDS).then_some((name, value)));
-        })
-        .ok_or(Code::BAD_FIELDS)?;
+            _ => {}
+        }
     }
-    if is_flat && members.len() <= MAX_FIELDS { Ok(()) } else { Err(Code::BAD_FIELDS) }
+    is_flat.then_some(()).ok_or(Code::BAD_FIELDS)
 }
 
-/// A time that cannot be read is given back. It must not cost the event, and the rest of its batch.
+/// Returns an unreadable time as the error, so that it is kept as a field and does not fail the request.
 #[inline]
 fn read_time<'a>(time: Json<'a>, out: &mut Collector) -> Result<Option<Timestamp>, Json<'a>> {
     match time.as_bytes() {

@@ -14,7 +14,7 @@ use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::http::{Api, BodyDecoder, Refusal, Reply, Request};
-use super::labels::{self, Names};
+use super::labels::{self, RawLabels};
 use super::s2s::ForwarderSession;
 use super::{Collector, Flush, Replies, Session, epoch};
 use crate::Token;
@@ -54,7 +54,7 @@ struct Query {
     token: Option<String>,
     channel: String,
     finds_time: bool,
-    /// For the events that give none.
+    /// The time of the events that give none.
     time: Option<String>,
 }
 
@@ -91,7 +91,7 @@ impl Hec {
     }
 
     fn authenticate(&self, request: &Request<'_>, query: &Query) -> Result<&Arc<Account>, Code> {
-        let find = |offered: &[u8]| Token::find(&self.accounts, |account| &account.token, offered);
+        let find = |offered: &[u8]| Token::position(self.accounts.iter().map(|it| &it.token), offered);
         let account = if let Some(offered) = &query.token {
             find(offered.as_bytes())
         } else if let Some(offered) = request.credentials("Splunk") {
@@ -100,11 +100,10 @@ impl Hec {
             let pair = BASE64_STANDARD.decode(encoded).map_err(|_| Code::INVALID_AUTHORIZATION)?;
             find(pair.splitn(2, |&byte| byte == b':').nth(1).ok_or(Code::INVALID_AUTHORIZATION)?)
         } else {
-            return Err(request
-                .header("authorization")
-                .map_or(Code::TOKEN_REQUIRED, |_| Code::INVALID_AUTHORIZATION));
+            request.header("authorization").ok_or(Code::TOKEN_REQUIRED)?;
+            return Err(Code::INVALID_AUTHORIZATION);
         };
-        match account {
+        match account.map(|index| &self.accounts[index]) {
             None => Err(Code::INVALID_TOKEN),
             Some(account) if query.token.is_some() && !account.token.query_auth => Err(Code::QUERY_AUTH_OFF),
             Some(account) if account.token.disabled => Err(Code::TOKEN_DISABLED),
@@ -113,7 +112,7 @@ impl Hec {
     }
 
     fn health(&self, request: &Request<'_>, query: &Query) -> Reply {
-        let code = match (self.authenticate(request, query), request.trouble) {
+        let code = match (self.authenticate(request, query), request.unhealthy) {
             (Err(Code::INVALID_TOKEN), _) => Code::HEALTH_INVALID_TOKEN,
             (Err(Code::TOKEN_DISABLED), _) => Code::HEALTH_TOKEN_DISABLED,
             (_, Some(Refusal::Stopping)) => Code::STOPPING,
@@ -135,10 +134,8 @@ impl Api for Hec {
             "/health" | "/health/1.0" => Route::Health,
             _ => return Err(Code::NOT_FOUND.into()),
         };
-        let (allow, query) = (
-            Some(if route == Route::Health { "GET,HEAD,OPTIONS" } else { "POST,OPTIONS" }),
-            Query::read(request),
-        );
+        let allow = Some(if route == Route::Health { "GET,HEAD,OPTIONS" } else { "POST,OPTIONS" });
+        let query = Query::read(request);
         match (&request.head.method, route == Route::Health) {
             // Docker's driver asks this, with no token, before it starts.
             (&Method::OPTIONS, _) => return Err(Reply { allow, ..Reply::new(StatusCode::OK, "") }),
@@ -181,15 +178,12 @@ impl Api for Hec {
 
 fn channel(request: &Request<'_>, query: &Query, account: &Account) -> Result<ChannelId, Code> {
     let text = request.header("x-splunk-request-channel").unwrap_or(query.channel.as_bytes());
-    let id = ChannelId::read(text).ok_or(if text.is_empty() {
-        Code::CHANNEL_MISSING
-    } else {
-        Code::INVALID_CHANNEL
-    })?;
+    let error = if text.is_empty() { Code::CHANNEL_MISSING } else { Code::INVALID_CHANNEL };
+    let id = ChannelId::read(text).ok_or(error)?;
     account.channels.lock().open(id, request.monotonic).then_some(id).ok_or(Code::CHANNELS_FULL)
 }
 
-/// What a request says of its events, apart from its body.
+/// What a request's token, query and address contribute to its events.
 struct Sender {
     account: Arc<Account>,
     query: Query,
@@ -200,7 +194,7 @@ struct Sender {
 impl Sender {
     /// Labels the events that follow, unless a label is too long or their index is not the token's to use.
     #[inline]
-    fn label(&self, stated: Names<'_>, out: &mut Collector) -> Result<(), Code> {
+    fn label(&self, stated: RawLabels<'_>, out: &mut Collector) -> Result<(), Code> {
         let Account { token, source, .. } = &*self.account;
         let names = labels::or(stated, self.query.names.each_ref().map(|name| name.as_bytes()));
         if !token.allows(names[3]) {
@@ -209,10 +203,8 @@ impl Sender {
         if labels::is_too_long(names) {
             return Err(Code::LONG_LABEL);
         }
-        out.label(
-            labels::or(names, token.defaults()),
-            [self.peer.as_bytes(), source.as_bytes(), b"httpevent", b"main"],
-        );
+        let fallback = [self.peer.as_bytes(), source.as_bytes(), b"httpevent", b"main"];
+        out.label(labels::or(names, token.defaults()), fallback);
         Ok(())
     }
 }
@@ -228,7 +220,7 @@ struct Post {
     sender: Sender,
     channel: Option<ChannelId>,
     format: Format,
-    /// Why it ended early.
+    /// Why decoding stopped before the end of the body.
     refused: Option<Code>,
 }
 
@@ -238,12 +230,12 @@ impl Post {
             Format::Envelopes(envelopes) => envelopes.step(body, &self.sender, out),
             Format::Raw { .. } if body.trim_ascii_start().is_empty() => Err(Code::NO_DATA),
             Format::Raw { state, used } => {
-                self.sender.label(Names::default(), out)?;
+                self.sender.label(RawLabels::default(), out)?;
                 Ok(raw(body, self.sender.time.unwrap_or(out.now()), state, used, out))
             }
             Format::Forwarder { session, used } => {
                 let len = if session.has_backlog() { 0 } else { PIECE_BYTES.min(body.len() - *used) };
-                let mut outcome = session.feed(&body[*used..*used + len], out, &mut Replies::default());
+                let mut outcome = session.receive(&body[*used..*used + len], out, &mut Replies::default());
                 *used += len;
                 let is_done = outcome.is_err() || *used == body.len() && !session.has_backlog();
                 if is_done {
@@ -259,8 +251,7 @@ impl Post {
     }
 }
 
-/// Breaks the next piece of a raw body into events. Returns whether it was the last. `time` dates the lines that
-/// give none.
+/// Decodes the next piece of a raw body, and returns whether it was the last. `time` is for lines with none.
 fn raw(body: &[u8], time: Timestamp, state: &mut DecodeState, used: &mut usize, out: &mut Collector) -> bool {
     let rest = &body[*used..];
     let mut len = PIECE_BYTES;
@@ -300,7 +291,7 @@ impl BodyDecoder for Post {
     }
 }
 
-/// A request that asks after earlier ones.
+/// A request that polls for the acknowledgements of earlier requests.
 struct Poll {
     account: Arc<Account>,
     channel: ChannelId,

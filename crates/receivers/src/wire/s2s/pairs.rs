@@ -7,12 +7,12 @@ use flate2::bufread::ZlibDecoder;
 
 use super::input::{Input, MALFORMED, RECORD_BYTES, Stop, TOO_LONG};
 use super::record::{MAX_FIELDS, Record};
-use crate::wire::{Violation, epoch, labels};
+use crate::wire::{epoch, labels};
 
 /// One message, without its length.
 pub(super) struct Message<'a> {
     body: Cow<'a, [u8]>,
-    /// A compressed message has its numbers the other way round.
+    /// Reads a number, which is little-endian in a compressed message and big-endian otherwise.
     from_bytes: fn([u8; 4]) -> u32,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Message<'a> {
     pub(super) fn read(input: &mut Input<'a>, limit_bytes: usize) -> Result<Self, Stop> {
         let size = input.fixed(u32::from_be_bytes)?;
         let body = input.bytes(size.into())?;
-        // The very first message is compressed if any is, so only the bytes can tell.
+        // Nothing announces compression before the first message, so detect it from the bytes.
         let stream = match body.split_first_chunk() {
             Some((inner, stream @ [0x78, ..])) if u32::from_be_bytes(*inner) == size - 4 => stream,
             _ => return Ok(Self { body: body.into(), from_bytes: u32::from_be_bytes }),
@@ -47,11 +47,7 @@ impl<'a> Message<'a> {
         self.body.len()
     }
 
-    pub(super) fn parse(&self) -> Result<(Record<'_>, Control<'_>), Violation> {
-        self.pairs().map_err(|_| MALFORMED)
-    }
-
-    fn pairs(&self) -> Result<(Record<'_>, Control<'_>), Stop> {
+    pub(super) fn parse(&self) -> Result<(Record<'_>, Control<'_>), Stop> {
         let (mut input, mut record, mut control) = (Input(&self.body), Record::default(), Control::default());
         let count = input.fixed(self.from_bytes)?;
         let mut string = || {

@@ -1,10 +1,10 @@
-//! A record of data, in the form that every version of the protocol is brought to.
+//! A data record, in a form that is common to every version of the protocol.
 
 use std::collections::BTreeMap;
 
 use fishweir_event::{Timestamp, Value};
 
-use crate::wire::labels::Names;
+use crate::wire::labels::RawLabels;
 use crate::wire::metric::{EXPANSION_BYTES, Metrics, Text, quote};
 use crate::wire::{Collector, Violation};
 
@@ -20,12 +20,12 @@ pub(super) struct Record<'a> {
     pub(super) id: u64,
     pub(super) time: Option<Timestamp>,
     pub(super) nanos: i64,
-    pub(super) names: Names<'a>,
+    pub(super) names: RawLabels<'a>,
     pub(super) fields: Vec<(Text<'a>, Text<'a>)>,
     pub(super) raw: &'a [u8],
-    /// It is one event, and not a piece of a stream.
+    /// Whether the record is one whole event, and not a chunk of a stream.
     pub(super) is_whole: bool,
-    /// Its source has nothing more for now.
+    /// Whether the record's source has nothing more for now.
     pub(super) is_done: bool,
     pub(super) is_metric: bool,
 }

@@ -1,4 +1,4 @@
-//! The records of version 4. They have no overall length, so whatever is unknown cannot be skipped.
+//! The records of version 4. They have no length prefix, so an unknown flag or field cannot be skipped.
 
 use std::collections::HashMap;
 
@@ -58,15 +58,15 @@ pub(super) struct Channels {
 
 enum Key<'a> {
     Pipeline(&'a [u8]),
-    Word(u64),
+    Dictionary(u64),
     Name(&'a [u8]),
 }
 
-/// A value may point into parts of the record that come after it.
+/// A field's encoded value. It is resolved later, since it may point into later parts of the record.
 enum Stored<'a> {
     Number(u64),
     Text(&'a [u8]),
-    Word(u64),
+    Dictionary(u64),
     Slice { kind: u64, start: u64, len: u64 },
     Metric(u64),
 }
@@ -140,10 +140,10 @@ impl Channels {
         for _ in 0..count {
             match field(input, channel)? {
                 (Key::Pipeline(key), Stored::Text(value)) => _ = record.relabel(key, value),
-                (Key::Word(0), Stored::Number(packed)) => record.nanos = subsecond_nanos(packed),
+                (Key::Dictionary(0), Stored::Number(packed)) => record.nanos = subsecond_nanos(packed),
                 // The parts of the date, and Splunk's notes on how it read the text.
-                (Key::Pipeline(_) | Key::Word(0..=8 | 29..=32 | 69), _) => {}
-                (Key::Word(index), value) => fields.push((word(index), value)),
+                (Key::Pipeline(_) | Key::Dictionary(0..=8 | 29..=32 | 69), _) => {}
+                (Key::Dictionary(index), value) => fields.push((dictionary_text(index), value)),
                 (Key::Name(name), value) => fields.push((name.into(), value)),
             }
         }
@@ -166,7 +166,7 @@ impl Channels {
 fn field<'a: 'r, 'r>(input: &mut Input<'a>, channel: &'r Channel) -> Result<(Key<'r>, Stored<'r>), Stop> {
     let tag = input.number()?;
     let key = match tag & 3 {
-        _ if tag & 0x40 != 0 => Key::Word(input.number()?),
+        _ if tag & 0x40 != 0 => Key::Dictionary(input.number()?),
         0 => Key::Pipeline(input.string()?),
         1 => {
             let column = usize::try_from(input.number()?).ok().and_then(|index| channel.columns.get(index));
@@ -178,7 +178,7 @@ fn field<'a: 'r, 'r>(input: &mut Input<'a>, channel: &'r Channel) -> Result<(Key
     let value = match tag >> 2 & 15 {
         0 => Stored::Number(input.number()?),
         1 => Stored::Text(input.string()?),
-        2 => Stored::Word(input.number()?),
+        2 => Stored::Dictionary(input.number()?),
         kind @ 3..=9 => Stored::Slice { kind, start: input.number()?, len: input.number()? },
         12 => {
             let start = input.number()?;
@@ -190,16 +190,16 @@ fn field<'a: 'r, 'r>(input: &mut Input<'a>, channel: &'r Channel) -> Result<(Key
     Ok((key, value))
 }
 
-fn word(index: u64) -> Text<'static> {
+fn dictionary_text(index: u64) -> Text<'static> {
     let known = usize::try_from(index).ok().and_then(|index| DICTIONARY.get(index));
-    known.map_or_else(|| format!("#{index}").into_bytes().into(), |word| word.as_bytes().into())
+    known.map_or_else(|| format!("#{index}").into_bytes().into(), |text| text.as_bytes().into())
 }
 
 fn resolve<'a>(value: Stored<'a>, raw: &'a [u8], metrics: &[u8]) -> Option<Text<'a>> {
     Some(match value {
         Stored::Number(number) => number.to_string().into_bytes().into(),
         Stored::Text(text) => text.into(),
-        Stored::Word(index) => word(index),
+        Stored::Dictionary(index) => dictionary_text(index),
         Stored::Metric(start) => {
             let number = f64::from_le_bytes(*metrics.get(usize::try_from(start).ok()?..)?.first_chunk()?);
             number.to_string().into_bytes().into()
@@ -219,7 +219,8 @@ fn resolve<'a>(value: Stored<'a>, raw: &'a [u8], metrics: &[u8]) -> Option<Text<
     })
 }
 
-/// The number of trailing zero bits is that of the fraction's leading zeros. Its other digits follow a one bit.
+/// Unpacks a fraction of a second. Each trailing zero bit is a leading zero digit of the fraction, and the
+/// bits above the lowest set bit are its remaining digits.
 fn subsecond_nanos(packed: u64) -> i64 {
     let zeros = packed.trailing_zeros();
     let digits = packed.checked_shr(zeros + 1).unwrap_or(0);

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use fishweir_event::{Flags, Timestamp};
 
 use super::{Origin, message, utf8, without_ending};
-use crate::wire::carry::Carry;
+use crate::wire::leftover::Leftover;
 use crate::wire::{Collector, Flush, Replies, Session, Violation};
 
 /// The most digits in a count.
@@ -14,14 +14,14 @@ const COUNT_DIGITS: usize = 9;
 const LOOKAHEAD_BYTES: usize = 8;
 
 pub(crate) struct SyslogSession {
-    carry: Carry,
+    leftover: Leftover,
     framer: Framer,
 }
 
 struct Framer {
     peer: String,
     source: String,
-    /// A sender that has counted once is believed even when its message has no priority.
+    /// After an octet-counted frame, the next count is trusted even if no priority follows it.
     last_was_counted: bool,
     /// The bytes still to come of a counted frame.
     remaining: Option<usize>,
@@ -48,37 +48,38 @@ impl SyslogSession {
     pub(crate) fn new(origin: Origin<'_>) -> Self {
         let (peer, source) = (origin.peer.to_owned(), origin.source.to_owned());
         let framer = Framer { peer, source, last_was_counted: false, remaining: None, split: None };
-        Self { carry: Carry::default(), framer }
+        Self { leftover: Leftover::default(), framer }
     }
 }
 
 impl Session for SyslogSession {
-    fn feed(&mut self, input: &[u8], out: &mut Collector, _: &mut Replies) -> Result<(), Violation> {
-        let Ok(()) = self.carry.feed(input, |bytes| Ok::<_, Infallible>(self.framer.frames(bytes, out)));
+    fn receive(&mut self, input: &[u8], out: &mut Collector, _: &mut Replies) -> Result<(), Violation> {
+        let Ok(()) =
+            self.leftover.receive(input, |bytes| Ok::<_, Infallible>(self.framer.frames(bytes, out)));
         Ok(())
     }
 
     fn flush(&mut self, why: Flush, out: &mut Collector, _: &mut Replies) {
-        let has_return = self.carry.bytes().ends_with(b"\r") && self.framer.remaining.is_none();
+        let has_return = self.leftover.bytes().ends_with(b"\r") && self.framer.remaining.is_none();
         match why {
             Flush::Silence(_) | Flush::End if has_return => {
-                self.framer.finish(without_ending(&self.carry.take()), Flags::NONE, out);
+                self.framer.finish(without_ending(&self.leftover.take()), Flags::NONE, out);
             }
-            Flush::End if self.framer.was_not_a_count(self.carry.bytes()) => {
-                self.framer.read_as_lines(&self.carry.take(), out);
+            Flush::End if self.framer.was_not_a_count(self.leftover.bytes()) => {
+                self.framer.read_as_lines(&self.leftover.take(), out);
             }
             Flush::Silence(_) => {}
-            Flush::Pressure if self.carry.bytes().len() <= COUNT_DIGITS + LOOKAHEAD_BYTES => {}
-            Flush::Pressure => self.framer.part(&self.carry.take(), out),
-            Flush::End => self.framer.finish(&self.carry.take(), Flags::UNTERMINATED, out),
+            Flush::Pressure if self.leftover.bytes().len() <= COUNT_DIGITS + LOOKAHEAD_BYTES => {}
+            Flush::Pressure => self.framer.part(&self.leftover.take(), out),
+            Flush::End => self.framer.finish(&self.leftover.take(), Flags::UNTERMINATED, out),
         }
     }
 
     fn held_bytes(&self) -> usize {
-        self.carry.held_bytes()
+        self.leftover.held_bytes()
     }
 
-    fn replies(&self) -> bool {
+    fn sends_replies(&self) -> bool {
         false
     }
 }
@@ -107,7 +108,7 @@ impl Framer {
                 self.finish(without_ending(&rest[..len]), Flags::NONE, out);
                 rest = &rest[used..];
             } else if window.len() == limit + LOOKAHEAD_BYTES {
-                let (part, after) = rest.split_at(out.decoder().boundary(rest, limit));
+                let (part, after) = rest.split_at(out.decoder().floor_char_boundary(rest, limit));
                 self.part(part, out);
                 rest = after;
             } else {
@@ -137,13 +138,14 @@ impl Framer {
         }
     }
 
-    /// Whether a connection that ends with `held` shows that what began it was a line's first word. A counted
-    /// frame that is cut short seldom ends in a line feed.
+    /// Whether the "count" of the last frame was really a line's first word, given that the connection ends
+    /// with `held`. A counted frame that is cut short seldom ends in a line feed.
     fn was_not_a_count(&self, held: &[u8]) -> bool {
         self.remaining.is_some() && self.split.is_none() && (held.is_empty() || held.ends_with(b"\n"))
     }
 
-    /// Where a line ends that a sender's first count would cut in two. The count was then the line's first word.
+    /// Detects a first "count" that was really a line's first word, because the frame would end in mid-line.
+    /// Returns where that line ends.
     #[inline]
     fn end_of_uncounted(&self, window: &[u8]) -> Option<usize> {
         let len = self.remaining.filter(|_| !self.last_was_counted && self.split.is_none())?;
@@ -156,7 +158,7 @@ impl Framer {
         if is_between_frames { None } else { delimiter(after).map(|at| len + at) }
     }
 
-    /// Adds the lines of `text`, and puts back before them the number that was taken for a count.
+    /// Adds the lines of `text`, with the number that was mistaken for a count put back in front.
     #[cold]
     fn read_as_lines(&mut self, text: &[u8], out: &mut Collector) {
         let count = self.remaining.take().unwrap_or(0);
@@ -179,7 +181,7 @@ impl Framer {
         }
     }
 
-    /// Adds a part of a message that goes on.
+    /// Adds a part of a message that is over the size limit, other than its last part.
     #[cold]
     fn part(&mut self, text: &[u8], out: &mut Collector) {
         self.remaining = self.remaining.map(|len| len - text.len());
@@ -199,7 +201,7 @@ impl Framer {
             _ if text.is_empty() => {}
             Some(Split::Kept { host, time }) => {
                 self.origin().label(host, out);
-                out.screen(&utf8(text, out), |out, text, _| out.push(text, *time, flags | Flags::SPLIT));
+                out.with_rules(&utf8(text, out), |out, text, _| out.push(text, *time, flags | Flags::SPLIT));
             }
             _ => out.count_filtered(text),
         }

@@ -7,15 +7,15 @@ use std::borrow::Cow;
 use fishweir_event::{Flags, Span, SyslogHeader, Timestamp};
 
 use super::Collector;
-use super::collector::Word;
+use super::collector::Interned;
 pub(crate) use frame::SyslogSession;
 
-const FACILITY: Word = Word(32, "facility");
-const SEVERITY: Word = Word(33, "severity");
-const APP: Word = Word(34, "app");
-const PID: Word = Word(35, "pid");
-const MSGID: Word = Word(36, "msgid");
-const PEER: Word = Word(37, "peer_address");
+const FACILITY: Interned = Interned(32, "facility");
+const SEVERITY: Interned = Interned(33, "severity");
+const APP: Interned = Interned(34, "app");
+const PID: Interned = Interned(35, "pid");
+const MSGID: Interned = Interned(36, "msgid");
+const PEER: Interned = Interned(37, "peer_address");
 
 /// Where messages come from.
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ fn without_ending(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// Adds a message, or its first part, and tells `seen` its host and time. The header is read after
+/// Adds a message, or its first part, and calls `seen` with its host and time. The header is parsed after
 /// redaction, so that no field holds what a rule removed.
 #[inline]
 fn message(
@@ -60,14 +60,14 @@ fn message(
     }
     let text = utf8(text, out);
     let peer = out.peer(origin.peer);
-    out.screen(&text, |out, text, _| {
+    out.with_rules(&text, |out, text, _| {
         let header = SyslogHeader::read(text, |stamp| out.read_time(stamp));
         let time = out.message_time(text, &header);
         origin.label(header.host, out);
         let span = out.push(text, time, flags);
         add_fields(&header, text, span, out);
-        let name = out.word(PEER);
-        out.found_field(name, peer);
+        let name = out.intern(PEER);
+        out.push_field(name, peer);
         out.skip_header(text.len() - header.body.len());
         seen(header.host, time);
     });
@@ -84,14 +84,14 @@ fn utf8<'a>(text: &'a [u8], out: &Collector) -> Cow<'a, [u8]> {
 
 #[inline]
 fn add_fields(header: &SyslogHeader<'_>, text: &[u8], span: Span, out: &mut Collector) {
-    let [facility, severity] = header.levels();
+    let (facility, severity) = (header.facility(), header.severity());
     for (name, value) in
-        [(FACILITY, Word(facility.0, facility.1)), (SEVERITY, Word(24 + severity.0, severity.1))]
+        [(FACILITY, Interned(facility.0, facility.1)), (SEVERITY, Interned(24 + severity.0, severity.1))]
     {
-        let (name, value) = (out.word(name), out.word(value));
-        out.found_field(name, value);
+        let (name, value) = (out.intern(name), out.intern(value));
+        out.push_field(name, value);
     }
-    // A value that lies in the event's text takes no more room, here or in the store.
+    // Point into the event's text where possible, which takes no more room here or in the store.
     let place = |part: &[u8], out: &mut Collector| {
         if span.len() < text.len() {
             return out.append([part]);
@@ -101,8 +101,8 @@ fn add_fields(header: &SyslogHeader<'_>, text: &[u8], span: Span, out: &mut Coll
     };
     for (name, value) in [(APP, header.app), (PID, header.pid), (MSGID, header.msgid)] {
         if !value.is_empty() {
-            let (name, value) = (out.word(name), place(value, out));
-            out.found_field(name, value);
+            let (name, value) = (out.intern(name), place(value, out));
+            out.push_field(name, value);
         }
     }
     for (id, name, value) in header.parameters() {
@@ -112,6 +112,6 @@ fn add_fields(header: &SyslogHeader<'_>, text: &[u8], span: Span, out: &mut Coll
         } else {
             place(value, out)
         };
-        out.found_field(name, value);
+        out.push_field(name, value);
     }
 }

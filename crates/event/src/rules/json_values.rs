@@ -1,15 +1,15 @@
-//! A redaction made value by value, for when replacing its matches as they stand would break an event's JSON.
+//! Redacts JSON value by value, for when replacing the matches directly would make the JSON invalid.
 
 use std::ops::Range;
 
-use super::spellings::Spellings;
-use super::{Match, Pattern, Replacement, default_replacement};
+use super::unescape::Unescaper;
+use super::{Match, Redactor, default_replacement};
 use crate::fields::json;
 
-/// How many matches in one event are cut short at the end of their string. Each costs a search of the rest.
+/// How many matches in one event are cut at the end of their string. Each cut searches the rest again.
 const MAX_CUTS: usize = 64;
 
-/// Where the JSON begins that `text` seems to end with. A header may come first.
+/// If `text` seems to end with JSON, where that begins. A header, such as syslog's, may come first.
 #[inline]
 pub(super) fn start(text: &str) -> Option<usize> {
     match text.trim_end().as_bytes() {
@@ -19,19 +19,13 @@ pub(super) fn start(text: &str) -> Option<usize> {
     }
 }
 
-pub(super) struct Redactor<'a> {
-    pub(super) pattern: &'a Pattern,
-    pub(super) replacement: &'a mut Replacement,
-}
-
-impl Redactor<'_> {
-    /// Makes `out` the text with no value left that one of `matches` touches, and with its JSON from `start`
-    /// on still valid.
+impl Redactor {
+    /// Writes `text` to `out` with every value that a match touches redacted. The JSON begins at `start`.
     ///
-    /// A match that only runs on past its string, as one of `password=\S+` does, is cut short there. Any other
-    /// takes the whole of each value that it touches, and leaves the keys between them.
+    /// A match that merely runs past the end of its string, as `password=\S+` does, is cut there. Any other
+    /// match replaces the whole of each value that it touches, and leaves the keys between them.
     #[cold]
-    pub(super) fn redact(&mut self, text: &str, start: usize, matches: &[Match], out: &mut String) {
+    pub(super) fn redact_values(&mut self, text: &str, start: usize, matches: &[Match], out: &mut String) {
         let mut ranges = merged(matches, 0);
         let scalars = json::scalars(&text.as_bytes()[start..]).map(|it| start + it.start..start + it.end);
         let mut tokens = (start > 0).then_some(0..start).into_iter().chain(scalars).peekable();
@@ -47,15 +41,15 @@ impl Redactor<'_> {
             let quotes = usize::from(!is_header && text[token.clone()].starts_with('"'));
             let inside = token.start + quotes..token.end - quotes;
 
-            let (starts, alone) = self.alone(&text[inside.clone()], inside.start);
+            let (starts, alone) = self.redact_alone(&text[inside.clone()], inside.start);
             let is_enough = touching.iter().all(|range| starts.binary_search(&range.start).is_ok());
             let reaches_value = tokens.peek().is_some_and(|value| last.end > value.start);
             let redacted = match is_key {
                 true if starts.is_empty() && (reaches_value || touching[0].start < token.start) => continue,
                 true if !starts.is_empty() => alone,
                 false if is_enough => alone,
-                _ if self.replacement.groups.is_some() => default_replacement(),
-                _ => self.replacement.text.clone(),
+                _ if self.groups.is_some() => default_replacement(),
+                _ => self.replacement.clone(),
             };
             out.push_str(&text[copied..token.start]);
             copied = token.end;
@@ -68,30 +62,25 @@ impl Redactor<'_> {
                 out.push_str(&serde_json::Value::from(redacted).to_string());
             }
             if is_enough && !is_key && !is_header && last.end > token.end && cuts < MAX_CUTS {
-                let mut later = Vec::new();
-                self.pattern.find_all(
-                    &text[token.end..],
-                    Spellings::default().of(&text[token.end..]),
-                    true,
-                    &mut later,
-                );
+                let (rest, mut later) = (&text[token.end..], Vec::new());
+                self.pattern.find_all(rest, Unescaper::default().variants(rest), true, &mut later);
                 (ranges, next, cuts) = (merged(&later, token.end), 0, cuts + 1);
             }
         }
         out.push_str(&text[copied..]);
     }
 
-    /// Where the matches in `part` begin when it is searched alone, counted from `offset`, and what they leave.
-    fn alone(&mut self, part: &str, offset: usize) -> (Vec<usize>, String) {
-        let (mut spellings, mut matches, mut redacted) = (Spellings::default(), Vec::new(), String::new());
-        let others = spellings.of(part);
-        self.pattern.find_all(part, others, true, &mut matches);
-        self.replacement.replace(&self.pattern.regex, part, others, &matches, &mut redacted);
+    /// Redacts `part` by itself. Returns where its matches begin, plus `offset`, and the redacted text.
+    fn redact_alone(&mut self, part: &str, offset: usize) -> (Vec<usize>, String) {
+        let (mut unescaper, mut matches, mut redacted) = (Unescaper::default(), Vec::new(), String::new());
+        let variants = unescaper.variants(part);
+        self.pattern.find_all(part, variants, true, &mut matches);
+        self.replace(part, variants, &matches, &mut redacted);
         (matches.iter().map(|found| offset + found.range.start).collect(), redacted)
     }
 }
 
-/// The places of `matches`, which are in order, moved by `offset`. Those that overlap become one.
+/// The ranges of the sorted `matches`, plus `offset`, with overlapping ranges merged.
 fn merged(matches: &[Match], offset: usize) -> Vec<Range<usize>> {
     let mut ranges: Vec<Range<usize>> = Vec::new();
     for Match { range, .. } in matches {

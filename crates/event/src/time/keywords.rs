@@ -1,6 +1,5 @@
-/// A short list of words, to be matched in any case. Nearly every word that is looked up is absent, and
-/// one table read tells so.
-pub(super) struct Words<const N: usize> {
+/// A short list of words, matched in any case. Two table reads reject most absent words.
+pub(super) struct Keywords<const N: usize> {
     words: [&'static str; N],
     /// For each first byte, a bit for each word that it begins.
     by_first: [u32; 256],
@@ -8,7 +7,7 @@ pub(super) struct Words<const N: usize> {
     by_second: [u32; 256],
 }
 
-impl<const N: usize> Words<N> {
+impl<const N: usize> Keywords<N> {
     /// Takes up to 32 words, none of them empty.
     pub(super) const fn new(words: [&'static str; N]) -> Self {
         let (mut by_first, mut by_second) = ([0; 256], [0; 256]);
@@ -37,7 +36,7 @@ impl<const N: usize> Words<N> {
 
     /// The word that begins with the same three letters as `text`, and its index.
     #[inline]
-    pub(super) fn likely(&self, text: &[u8]) -> Option<(usize, &'static [u8])> {
+    pub(super) fn by_prefix(&self, text: &[u8]) -> Option<(usize, &'static [u8])> {
         let third = text.get(2)? | 0x20;
         self.candidates(text).find(|(_, word)| word.get(2) == Some(&third))
     }

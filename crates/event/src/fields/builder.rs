@@ -1,20 +1,20 @@
 use super::MAX_FIELDS;
 use crate::{Entry, FieldEntry, Span};
 
-/// Collects the fields of one event after another, and the bytes that the buffer lacks for them.
-pub(super) struct Found<'a> {
+/// Collects the fields of each event in turn, and any text for them that is not in the batch's buffer yet.
+pub(super) struct FieldBuilder<'a> {
     fields: &'a mut Vec<FieldEntry>,
     added: &'a mut Vec<u8>,
-    /// Where `added` will lie in the buffer.
+    /// The offset at which `added` will be appended to the buffer.
     added_start: usize,
-    /// What turns an address in the event's text into an offset in the buffer.
+    /// Adding this to an address in the event's text gives its offset in the buffer.
     shift: usize,
     /// The lengths of `fields` and `added` when the event began.
     first_field: usize,
     added_before: usize,
 }
 
-impl<'a> Found<'a> {
+impl<'a> FieldBuilder<'a> {
     pub(super) fn new(fields: &'a mut Vec<FieldEntry>, added: &'a mut Vec<u8>, added_start: usize) -> Self {
         Self { fields, added, added_start, shift: 0, first_field: 0, added_before: 0 }
     }
@@ -67,9 +67,9 @@ impl<'a> Found<'a> {
         (self.fields.len() - self.first_field < MAX_FIELDS).then(|| self.fields.push(field))
     }
 
-    /// Ends the event. Its earlier fields go last, where they win over parsed ones of the same name.
+    /// Gives `entry` the collected fields. Those that it had before go last, so they win over parsed ones.
     #[inline]
-    pub(super) fn give_to(&mut self, entry: &mut Entry) {
+    pub(super) fn finish(&mut self, entry: &mut Entry) {
         if entry.field_count > 0 {
             let (first, count) = (entry.first_field as usize, usize::from(entry.field_count));
             self.fields.truncate(self.first_field + usize::from(u16::MAX) - count);
@@ -85,7 +85,7 @@ impl<'a> Found<'a> {
         self.fields.truncate(self.first_field);
     }
 
-    /// Ends the event, and forgets what was found in it.
+    /// Abandons the event, and forgets its fields and their added text.
     pub(super) fn discard(&mut self) {
         self.restart();
         self.added.truncate(self.added_before);

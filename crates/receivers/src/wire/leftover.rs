@@ -1,15 +1,15 @@
-//! The unfinished record that one read leaves for the next.
+//! Keeps the incomplete record at the end of one read, and joins it to the next.
 
-/// How much of a read is joined to a short leftover, in the hope of finishing it.
+/// How much of a read is first appended to a short leftover, which is usually enough to complete it.
 const JOIN_BYTES: usize = 2048;
 
 #[derive(Debug, Default)]
-pub(super) struct Carry(Vec<u8>);
+pub(super) struct Leftover(Vec<u8>);
 
-impl Carry {
-    /// Shows `decode` the leftover followed by `input`, in one piece or more, and keeps whatever it does
-    /// not say that it used. Most of a long input is never copied.
-    pub(super) fn feed<E>(
+impl Leftover {
+    /// Passes the leftover followed by `input` to `decode`, in one or more calls. `decode` returns how many
+    /// bytes it used, and the rest is kept for the next read. Most of a long input is never copied.
+    pub(super) fn receive<E>(
         &mut self,
         mut input: &[u8],
         mut decode: impl FnMut(&[u8]) -> Result<usize, E>,
@@ -17,7 +17,7 @@ impl Carry {
         while !self.0.is_empty() {
             let held = self.0.len();
             let (joined, rest) = input.split_at(input.len().min(held.max(JOIN_BYTES)));
-            self.hold(joined);
+            grow(&mut self.0, joined);
             let used = decode(&self.0)?;
             if used >= held {
                 (self.0, input) = (Vec::new(), &input[used - held..]);
@@ -33,12 +33,8 @@ impl Carry {
             }
         }
         let used = decode(input)?;
-        self.hold(&input[used..]);
+        grow(&mut self.0, &input[used..]);
         Ok(())
-    }
-
-    fn hold(&mut self, bytes: &[u8]) {
-        grow(&mut self.0, bytes);
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -54,7 +50,7 @@ impl Carry {
     }
 }
 
-/// Appends with a quarter to spare, where doubling would waste up to half of a memory budget.
+/// Appends `bytes`, growing by a quarter. Doubling would waste up to half of the memory pool.
 pub(crate) fn grow(buffer: &mut Vec<u8>, bytes: &[u8]) {
     if buffer.capacity() - buffer.len() < bytes.len() {
         buffer.reserve_exact(bytes.len().max(buffer.len() / 4));

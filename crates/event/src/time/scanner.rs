@@ -1,10 +1,10 @@
-use super::words::Words;
+use super::keywords::Keywords;
 
 /// Reads small tokens from the front of some text. What fails to match is not consumed.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a>(pub(super) &'a [u8]);
+pub(super) struct Scanner<'a>(pub(super) &'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> Scanner<'a> {
     /// The byte `ahead` places on, or NUL past the end.
     #[inline]
     pub(super) fn peek(&self, ahead: usize) -> u8 {
@@ -34,12 +34,12 @@ impl<'a> Cursor<'a> {
         tokens.iter().position(|token| self.eat(token.as_bytes()))
     }
 
-    /// Which of `names` comes next, from 1: whole or cut to three letters or more, in any case.
+    /// The number, from 1, of the next word among `names`. It may be in any case, and cut to three letters.
     #[inline]
-    pub(super) fn name<const N: usize>(&mut self, names: &Words<N>) -> Option<u32> {
-        let (index, name) = names.likely(self.0)?;
-        self.attempt(|cursor| {
-            let word = cursor.take(10, |byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
+    pub(super) fn name<const N: usize>(&mut self, names: &Keywords<N>) -> Option<u32> {
+        let (index, name) = names.by_prefix(self.0)?;
+        self.attempt(|scanner| {
+            let word = scanner.take(10, |byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
             (word.len() >= 3 && word.eq_ignore_ascii_case(name.get(..word.len())?))
                 .then_some(index as u32 + 1)
         })
@@ -68,14 +68,14 @@ impl<'a> Cursor<'a> {
 
     /// A number of one or two digits.
     #[inline]
-    pub(super) fn small(&mut self) -> Option<u32> {
+    pub(super) fn short_number(&mut self) -> Option<u32> {
         let (value, len) = self.digits(2);
         (len > 0).then_some(value as u32)
     }
 
     /// Exactly two digits.
     #[inline]
-    pub(super) fn pair(&mut self) -> Option<u32> {
+    pub(super) fn two_digits(&mut self) -> Option<u32> {
         let [tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..] = self.0 else { return None };
         self.0 = rest;
         Some(u32::from(tens - b'0') * 10 + u32::from(ones - b'0'))

@@ -1,53 +1,53 @@
-//! What an event's text says once a parser has resolved its escapes.
+//! An event's text with its escapes resolved, as a parser would read it, so that no escape hides a secret.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use memchr::{memchr, memmem};
 
 use crate::fields::{columns, quoted};
 
-/// JSON in a Docker record in a JSON envelope is escaped this many times over.
+/// The most levels of escaping that are resolved. JSON in a Docker record in a JSON envelope has three.
 const DEPTH: usize = 3;
-/// The memory for a text longer than this is given back when a shorter one comes.
+/// Buffers that grew for a text longer than this are freed when a shorter text comes.
 const KEPT_TEXT_BYTES: usize = 256 << 10;
 
-/// Whether a parser could read `text`, or a part of it, as something else.
+/// Whether `text` may contain a backslash escape or a doubled quote.
 #[inline]
 pub(crate) fn has_escapes(text: &str) -> bool {
     memchr(b'\\', text.as_bytes()).is_some() || has_doubled_quote(text)
 }
 
 fn has_doubled_quote(text: &str) -> bool {
-    static PAIR: std::sync::LazyLock<memmem::Finder<'static>> =
-        std::sync::LazyLock::new(|| memmem::Finder::new("\"\""));
+    static PAIR: LazyLock<memmem::Finder<'static>> = LazyLock::new(|| memmem::Finder::new("\"\""));
     PAIR.find(text.as_bytes()).is_some()
 }
 
-/// The other readings of one text. The memory is kept for the next.
+/// Makes the unescaped variants of a text, reusing its buffers from one text to the next.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Spellings {
-    all: [Spelling; DEPTH + 1],
+pub(crate) struct Unescaper {
+    all: [Unescaped; DEPTH + 1],
     len: usize,
     scratch: Resolved,
 }
 
 /// A text with some of its escapes resolved.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Spelling {
+pub(crate) struct Unescaped {
     pub(crate) text: String,
     /// Where in the original each byte came from, and then the original's length.
     origins: Vec<u32>,
 }
 
-/// The same, before invalid UTF-8 has become U+FFFD.
+/// Like [`Unescaped`], before invalid UTF-8 has become U+FFFD.
 #[derive(Clone, Debug, Default)]
 struct Resolved {
     bytes: Vec<u8>,
     origins: Vec<u32>,
 }
 
-impl Spellings {
-    pub(crate) fn of(&mut self, text: &str) -> &[Spelling] {
+impl Unescaper {
+    pub(crate) fn variants(&mut self, text: &str) -> &[Unescaped] {
         if text.len() < KEPT_TEXT_BYTES && self.scratch.bytes.capacity() > 2 * KEPT_TEXT_BYTES {
             *self = Self::default();
         }
@@ -61,7 +61,7 @@ impl Spellings {
             later[0].fill(&self.scratch, outer);
             self.len += 1;
         }
-        if has_doubled_quote(text) && self.scratch.undouble(text.as_bytes()) {
+        if has_doubled_quote(text) && self.scratch.resolve_doubled_quotes(text.as_bytes()) {
             self.all[self.len].fill(&self.scratch, None);
             self.len += 1;
         }
@@ -69,13 +69,13 @@ impl Spellings {
     }
 }
 
-impl Spelling {
-    /// The part of the original that spells `range`.
+impl Unescaped {
+    /// The range of the original text that `range` of this text came from.
     pub(crate) fn original(&self, range: Range<usize>) -> Range<usize> {
         self.origins[range.start] as usize..self.origins[range.end] as usize
     }
 
-    /// `outer` is what `resolved` was made from, unless that is the original.
+    /// `outer` is the variant that `resolved` was made from, or `None` for the original text.
     fn fill(&mut self, resolved: &Resolved, outer: Option<&Self>) {
         self.text.clear();
         self.origins.clear();
@@ -117,8 +117,8 @@ impl Resolved {
         self.finish(text, copied)
     }
 
-    /// Makes one quote of each pair inside a quoted column, and returns whether there were any.
-    fn undouble(&mut self, text: &[u8]) -> bool {
+    /// Resolves the doubled quotes inside quoted columns, and returns whether there were any.
+    fn resolve_doubled_quotes(&mut self, text: &[u8]) -> bool {
         self.clear();
         let (mut copied, mut at) = (0, 0);
         while let Some(quote) = memchr(b'"', &text[at..]).map(|ahead| at + ahead) {

@@ -1,0 +1,79 @@
+use regex::Regex;
+use regex_automata::util::interpolate;
+
+use super::Redaction;
+use super::pattern::{Match, Pattern};
+use super::unescape::Unescaped;
+
+/// A compiled [`Redaction`].
+#[derive(Clone, Debug)]
+pub(super) struct Redactor {
+    pub(super) pattern: Pattern,
+    pub(super) replacement: String,
+    /// Room for the groups, if the replacement has a `$`.
+    pub(super) groups: Option<regex::CaptureLocations>,
+}
+
+impl Redactor {
+    pub(super) fn new(rule: &Redaction) -> Result<Self, String> {
+        let pattern = Pattern::new(&rule.pattern)?;
+        let (regex, text) = (&pattern.regex, &rule.replacement);
+        let (mut missing_number, mut missing_name) = (None, None);
+        interpolate::string(
+            text,
+            |index, _| {
+                missing_number = missing_number.or(Some(index).filter(|&at| at >= regex.captures_len()))
+            },
+            |name| {
+                group_index(regex, name).or_else(|| {
+                    missing_name = Some(name.to_owned());
+                    None
+                })
+            },
+            &mut String::new(),
+        );
+        if let Some(group) = missing_name.or(missing_number.map(|index| index.to_string())) {
+            return Err(format!(
+                "the replacement uses the group {group:?}, which the pattern lacks: write ${{1}} for a group \
+                 that letters follow, and $$ for a dollar sign"
+            ));
+        }
+        let groups = text.contains('$').then(|| regex.capture_locations());
+        Ok(Self { pattern, replacement: text.clone(), groups })
+    }
+
+    /// Writes `text` to `out` with the sorted `matches` replaced. Overlapping matches get one replacement.
+    pub(super) fn replace(
+        &mut self,
+        text: &str,
+        variants: &[Unescaped],
+        matches: &[Match],
+        out: &mut String,
+    ) {
+        let regex = &self.pattern.regex;
+        out.clear();
+        let mut copied = 0;
+        for Match { range, variant, start } in matches {
+            let unmatched = text.get(copied..range.start);
+            copied = copied.max(range.end);
+            let Some(unmatched) = unmatched else { continue };
+            out.push_str(unmatched);
+            let Some(groups) = &mut self.groups else {
+                out.push_str(&self.replacement);
+                continue;
+            };
+            let unescaped = variant.map(|index| &variants[index]);
+            regex.captures_read_at(groups, unescaped.map_or(text, |unescaped| &unescaped.text), *start);
+            // Copy a group in its original, escaped form, so that a quoted string stays valid.
+            let as_written =
+                |(from, to)| text.get(unescaped.map_or(from..to, |unescaped| unescaped.original(from..to)));
+            let group = |index, out: &mut String| out.extend(groups.get(index).and_then(as_written));
+            interpolate::string(&self.replacement, group, |name| group_index(regex, name), out);
+        }
+        out.push_str(&text[copied..]);
+    }
+}
+
+fn group_index(regex: &Regex, name: &str) -> Option<usize> {
+    regex.capture_names().position(|group| group == Some(name))
+}
