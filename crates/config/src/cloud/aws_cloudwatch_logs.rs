@@ -6,6 +6,7 @@ use serde::Deserialize;
 #[cfg(feature = "aws-cloudwatch-logs")]
 use {
     super::CloudKeys,
+    crate::error::Invalid,
     crate::source::SourceSettings,
     fishweir_connectors::aws::{Aws, CloudWatchLogs},
     fishweir_engine::Builder,
@@ -14,7 +15,7 @@ use {
 use super::aws::AwsKeys;
 use super::{Reads, Service};
 use crate::document::Keys;
-use crate::error::{Invalid, Result};
+use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]

@@ -4,6 +4,7 @@ use serde::Deserialize;
 #[cfg(feature = "aws-kinesis")]
 use {
     super::CloudKeys,
+    crate::error::Invalid,
     crate::source::SourceSettings,
     fishweir_connectors::aws::{Aws, Kinesis},
     fishweir_engine::Builder,
@@ -13,7 +14,7 @@ use super::aws::AwsKeys;
 use super::stream::Start;
 use super::{Reads, Service};
 use crate::document::Keys;
-use crate::error::{Invalid, Result};
+use crate::error::Result;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 pub(crate) struct KinesisConfig {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 #[cfg(feature = "aws-metadata")]
 use {
     super::CloudKeys,
+    crate::error::Invalid,
     crate::source::SourceSettings,
     fishweir_connectors::aws::{Aws, Inventory},
     fishweir_engine::Builder,
@@ -12,7 +13,7 @@ use {
 use super::aws::AwsKeys;
 use super::{Reads, Service};
 use crate::document::Keys;
-use crate::error::{Invalid, Result};
+use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]

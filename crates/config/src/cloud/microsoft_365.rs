@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 #[cfg(feature = "microsoft-365")]
-use {super::CloudKeys, crate::source::SourceSettings, fishweir_engine::Builder};
+use {super::CloudKeys, crate::error::Invalid, crate::source::SourceSettings, fishweir_engine::Builder};
 
 use super::entra::AppKeys;
 use super::{Reads, Service};
 use crate::document::Keys;
-use crate::error::{Invalid, Result};
+use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]

@@ -88,7 +88,8 @@ impl DestinationConfig {
     }
 
     pub(crate) fn read(table: Value<'_>, folder: &Path) -> Result<Self> {
-        let mut keys = Keys::of(table, folder)?;
+        let mut keys =
+            Keys::of(table, folder).map_err(|_| Invalid::new("expected a [[destination]] table"))?;
         Self::from_keys(keys.require_url()?, keys)
     }
 

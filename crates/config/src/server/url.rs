@@ -42,6 +42,7 @@ pub(crate) struct Location {
     pub(super) path: Vec<String>,
 }
 
+#[allow(dead_code, reason = "a build may have no connector that logs in")]
 pub(super) struct Url {
     pub(super) location: Location,
     pub(super) has_tls: bool,

@@ -148,7 +148,7 @@ impl SourceConfig {
     }
 
     pub(crate) fn read(table: Value<'_>, folder: &Path) -> Result<Self> {
-        let mut keys = Keys::of(table, folder)?;
+        let mut keys = Keys::of(table, folder).map_err(|_| Invalid::new("expected a [[source]] table"))?;
         keys.url = keys.get("url", |url| String::deserialize(url).map(Some));
         Self::from_keys(keys)
     }
