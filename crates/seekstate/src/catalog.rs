@@ -94,7 +94,7 @@ impl Catalog {
         self.find(Key::Inode(stat)).find(|(_, record)| record.stat.is_same_file(stat))
     }
 
-    /// The streams that were last seen in the [family](Name::family) called `family` in `folder`, and have
+    /// The streams that were last seen in the [family](crate::Name::family) called `family` in `folder`, and have
     /// not been displaced.
     pub fn in_family(
         &self,

@@ -158,37 +158,34 @@ impl Catalog {
                 *earliest_ns = record.stat.modified_ns.min(*earliest_ns);
             }
         }
-        let learn = |(MissingGeneration { log, stream, pattern }, found): (
-            &MissingGeneration,
-            &Result<File, SearchOutcome>,
-        )| {
-            let File { path, stat, .. } = match found {
-                Ok(file) => file,
-                Err(outcome) => return outcome.clone(),
-            };
-            let modified_ns = earliest.get(&*log.path).map_or(i64::MAX, |ns| *ns).min(log.stat.modified_ns);
-            let template = RotationTemplate::new(&log.path, &Stat { modified_ns, ..log.stat }, path);
-            // A copy with a modification time of its own does not show when the generation was last written.
-            let is_same_file = log.stat.is_same_file(stat);
-            let ended = if is_same_file || stat.modified_ns < stat.born_ns { stat } else { &log.stat };
-            let was_foreign = self.logs.remove_foreign_file(&log.path, *pattern, path);
-            let mut foreign_files = Vec::new();
-            if self.logs.learn(&log.path, *pattern, template.clone()) {
-                for (other, Stat { born_ns, .. }) in &others {
-                    if template.is_foreign(other, *born_ns, ended.modified_ns) {
-                        self.logs.add_foreign_file(&log.path, *pattern, other, *born_ns);
-                        foreign_files.push(other.clone());
+        let outcomes =
+            missing.iter().zip(&found).map(|(MissingGeneration { log, stream, pattern }, found)| {
+                let File { path, stat, .. } = match found {
+                    Ok(file) => file,
+                    Err(outcome) => return outcome.clone(),
+                };
+                let modified_ns =
+                    earliest.get(&*log.path).map_or(i64::MAX, |ns| *ns).min(log.stat.modified_ns);
+                let template = RotationTemplate::new(&log.path, &Stat { modified_ns, ..log.stat }, path);
+                // A copy with a modification time of its own does not show when the generation was last written.
+                let is_same_file = log.stat.is_same_file(stat);
+                let ended = if is_same_file || stat.modified_ns < stat.born_ns { stat } else { &log.stat };
+                let was_foreign = self.logs.remove_foreign_file(&log.path, *pattern, path);
+                let mut foreign_files = Vec::new();
+                if self.logs.learn(&log.path, *pattern, template.clone()) {
+                    for (other, Stat { born_ns, .. }) in &others {
+                        if template.is_foreign(other, *born_ns, ended.modified_ns) {
+                            self.logs.add_foreign_file(&log.path, *pattern, other, *born_ns);
+                            foreign_files.push(other.clone());
+                        }
                     }
+                } else if !was_foreign {
+                    return SearchOutcome::NotFound;
                 }
-            } else if !was_foreign {
-                return SearchOutcome::NotFound;
-            }
-            SearchOutcome::Found {
-                guess: (stream.is_none() && !is_same_file).then(|| path.to_path_buf()),
-                foreign_files,
-            }
-        };
-        missing.iter().zip(&found).map(learn).collect()
+                let guess = (stream.is_none() && !is_same_file).then(|| path.to_path_buf());
+                SearchOutcome::Found { guess, foreign_files }
+            });
+        outcomes.collect()
     }
 }
 

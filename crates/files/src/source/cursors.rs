@@ -90,10 +90,8 @@ pub(super) fn restore(cursors: &[(String, Vec<u8>)]) -> Result<Restored, CodecEr
 }
 
 /// Release 0.1 saved a log, a folder, and a birth time if the rotations there had names such as `app-1.log`.
-fn migrate_old_template(
-    (log, folder, numbered_since_ns): (OsString, OsString, Option<i64>),
-    logs: &mut KnownLogs,
-) {
+fn migrate_old_template(saved: (OsString, OsString, Option<i64>), logs: &mut KnownLogs) {
+    let (log, folder, numbered_since_ns) = saved;
     let log = Path::new(&log);
     let (stem, extension) = (log.file_stem().unwrap_or_default(), log.extension().unwrap_or_default());
     let names = match numbered_since_ns {

@@ -30,14 +30,15 @@ pub(super) enum Priority {
     Displaced,
 }
 
-pub(super) type Key = (u64, u64, i64);
+/// A file's device, inode and birth time.
+pub(super) type FileKey = (u64, u64, i64);
 
-pub(super) fn key(stat: &Stat) -> Key {
+pub(super) fn key(stat: &Stat) -> FileKey {
     (stat.device, stat.inode, stat.born_ns)
 }
 
 struct Open {
-    opened: OpenFile,
+    file: OpenFile,
     priority: Priority,
     last_use: u64,
     /// Whether it is known to hold the stream that has its key, and not to be a later file with that inode.
@@ -46,12 +47,12 @@ struct Open {
 
 pub(super) struct Pool {
     pub(super) volume: Box<dyn Volume>,
-    open: HashMap<Key, Open>,
-    unpacking: VecDeque<Key>,
+    open: HashMap<FileKey, Open>,
+    unpacking: VecDeque<FileKey>,
     /// Remote archives that were closed part way, so that they need not be fetched from their starts.
-    interrupted: HashMap<Key, Box<Unpacked>>,
+    interrupted: HashMap<FileKey, Box<Unpacked>>,
     /// The files that the catalog has read. Any of them may have been left with no stream.
-    read_by_catalog: HashSet<Key>,
+    read_by_catalog: HashSet<FileKey>,
     /// The files that are open for writing, and when that was found out.
     writers: Option<(Duration, HashSet<(u64, u64)>)>,
     capacity: usize,
@@ -108,7 +109,7 @@ impl Pool {
     }
 
     pub(super) fn get(&mut self, stat: &Stat) -> Option<&mut OpenFile> {
-        self.open.get_mut(&key(stat)).map(|open| &mut open.opened)
+        self.open.get_mut(&key(stat)).map(|open| &mut open.file)
     }
 
     /// The file that had `stat`, which is opened at `path` unless it is open already.
@@ -130,11 +131,11 @@ impl Pool {
                     opened.resume(unpacked);
                 }
                 let is_verified = found.has_exact_birth();
-                entry.insert(Open { opened, priority: Priority::Unread, last_use: 0, is_verified })
+                entry.insert(Open { file: opened, priority: Priority::Unread, last_use: 0, is_verified })
             }
         };
         open.last_use = self.uses;
-        Ok(&mut open.opened)
+        Ok(&mut open.file)
     }
 
     /// Records that the file is about to be decompressed. Past the limit, the least recently used decoder is freed.
@@ -144,7 +145,7 @@ impl Pool {
         if self.unpacking.len() > MAX_UNPACKING
             && let Some(open) = self.unpacking.pop_front().and_then(|oldest| self.open.get_mut(&oldest))
         {
-            open.opened.stop_unpacking();
+            open.file.stop_unpacking();
         }
     }
 
@@ -162,8 +163,7 @@ impl Pool {
 
     /// Closes every file of a remote volume, where the file at a path may be another by now.
     pub(super) fn close_all(&mut self) {
-        let unfinished =
-            self.open.drain().filter_map(|(key, open)| Some((key, open.opened.into_unpacked()?)));
+        let unfinished = self.open.drain().filter_map(|(key, open)| Some((key, open.file.into_unpacked()?)));
         self.interrupted.extend(unfinished);
         self.interrupted.retain(|key, _| self.unpacking.contains(key));
     }
@@ -192,23 +192,10 @@ impl Pool {
         };
         let mut ranked: Vec<_> = self.open.iter().map(|(key, open)| (rank(open), *key)).collect();
         ranked.sort_unstable();
-        let spare = ranked
-            .iter()
-            .take(self.capacity / 8)
-            .take_while(|((priority, _), _)| *priority < Priority::Displaced)
-            .count();
-        for (_, key) in &ranked[..spare.max(1)] {
+        let reopenable = ranked.partition_point(|((priority, _), _)| *priority < Priority::Displaced);
+        for (_, key) in &ranked[..reopenable.min(self.capacity / 8).max(1)] {
             self.open.remove(key);
         }
-    }
-
-    /// Where the file of `record` is now: behind an open descriptor, or else at its path.
-    pub(super) fn locate(&mut self, record: &Record) -> io::Result<Option<Located>> {
-        if let Some(Ok(located)) = self.get(record.stat()).map(OpenFile::stat) {
-            self.read_by_catalog.insert(key(record.stat()));
-            return Ok(Some(located));
-        }
-        self.stat_file(record.path()).map(|stat| stat.map(|stat| Located { stat, is_deleted: false }))
     }
 
     /// The size of the plain file of `record`, if it still holds that stream. No other file is closed for it.
@@ -256,7 +243,11 @@ impl Contents for PoolContents<'_> {
     }
 
     fn locate(&mut self, _: StreamId, record: &Record) -> io::Result<Option<Located>> {
-        self.pool.locate(record)
+        if let Some(Ok(located)) = self.pool.get(record.stat()).map(OpenFile::stat) {
+            self.pool.read_by_catalog.insert(key(record.stat()));
+            return Ok(Some(located));
+        }
+        Ok(self.pool.stat_file(record.path())?.map(|stat| Located { stat, is_deleted: false }))
     }
 
     fn is_open(&self, record: &Record) -> bool {

@@ -17,7 +17,7 @@ use fishweir_event::source::Mode;
 use fishweir_seekstate::{Age, Name, Stat};
 
 use super::context::Context;
-use super::pool::{Key, Priority, key};
+use super::pool::{FileKey, Priority, key};
 use super::scanner::{Scanner, Update};
 use archive_check::ArchiveCheck;
 use nul_tail::NulTail;
@@ -88,7 +88,7 @@ pub(super) struct Reader {
     /// By input.
     work: Vec<Work>,
     /// By file, the displaced streams in progress. Only their open descriptors may still lead to them.
-    displaced: HashMap<Key, StreamId>,
+    displaced: HashMap<FileKey, StreamId>,
     progress: Progress,
 }
 

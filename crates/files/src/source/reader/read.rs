@@ -114,10 +114,8 @@ impl Reader {
         self.work[input].queue.begin_turn();
         for _ in 0..MAX_STREAMS_PER_TURN {
             let Some(id) = self.next(cx, input) else { return };
-            if left.is_none()
-                || cx.is_disconnected()
-                || (left.bytes < MIN_READ_BYTES && left != turn.allowance)
-            {
+            let is_batch_full = left.bytes < MIN_READ_BYTES && left != turn.allowance;
+            if left.is_none() || is_batch_full || cx.is_disconnected() {
                 return;
             }
             match self.read(cx, scanner, id, input, turn.batch, &mut left) {
@@ -149,16 +147,13 @@ impl Reader {
         left: &mut Allowance,
     ) -> io::Result<Outcome> {
         let Some(located) = open_and_confirm(cx, id, input)? else { return Ok(Outcome::Recheck) };
+        let (stat, is_remote) = (located.stat, cx.is_remote());
         let record = cx.catalog.get(id).ok_or_else(replaced)?;
         let stream = cx.streams.get_mut(&id).ok_or_else(replaced)?;
         if !record.is_archive() {
             stream.read.check = None;
-        } else if let Some(opened) = cx.pool.get(&located.stat)
-            && !stream.read.check.get_or_insert_default().advance(
-                opened,
-                located.stat,
-                cx.remote.is_some(),
-            )?
+        } else if let Some(opened) = cx.pool.get(&stat)
+            && !stream.read.check.get_or_insert_default().advance(opened, stat, is_remote)?
         {
             return Ok(Outcome::Checking);
         }
@@ -166,7 +161,7 @@ impl Reader {
         let metadata = known.unwrap_or_else(|| Arc::new(cx.metadata(input, record.path())));
         cx.streams.get_mut(&id).ok_or_else(replaced)?.label(&metadata);
         batch.begin_run(id, metadata);
-        let (stat, cursor, is_archive) = (located.stat, record.cursor().offset, record.is_archive());
+        let (cursor, is_archive) = (record.cursor().offset, record.is_archive());
         let (first_event, max_events) = (batch.len(), left.events);
         let mut reading =
             Reading { id, input, stat, cursor, batch, first_event, max_events, consumed: 0, filtered: 0 };
@@ -192,9 +187,8 @@ impl Reader {
         let known_bytes = if is_archive || has_nul_tail { data_end } else { stat.size };
         reading.advance(cx, &fetched, hole_end, known_bytes, has_nul_tail && !is_archive);
         self.progress.has_read |= reading.consumed > 0;
-        let events = reading.batch.len() - first_event + reading.filtered as usize;
         let bytes = left.bytes.saturating_sub(reading.consumed.max(fetched.after(0).len()));
-        *left = Allowance { events: left.events.saturating_sub(events), bytes };
+        *left = Allowance { events: left.events.saturating_sub(reading.events()), bytes };
 
         let read_end = cursor + fetched.after(0).len() as u64;
         let is_past_stop = cx.mode == Mode::ToEnd
@@ -254,6 +248,11 @@ fn open_and_confirm(cx: &mut Context, id: StreamId, input: usize) -> io::Result<
 }
 
 impl Reading<'_> {
+    /// The events that have been decoded, including those that rules have dropped.
+    fn events(&self) -> usize {
+        self.batch.len() - self.first_event + self.filtered as usize
+    }
+
     /// Reads and decodes, with more bytes each time, until that gives an event or reaches the end. It also
     /// returns where a hole ends, if the bytes end in one.
     fn fetch_events(
@@ -356,7 +355,7 @@ impl Reading<'_> {
     fn decode(&mut self, cx: &mut Context, fetched: &Fetched, end: End) -> Held {
         let Some(stream) = cx.streams.get(&self.id) else { return Held::Nothing };
         let (first, rest) = (self.batch.len(), fetched.after(self.consumed));
-        let room = self.max_events.saturating_sub(first - self.first_event + self.filtered as usize);
+        let room = self.max_events.saturating_sub(self.events());
         let fragment = stream.saved.fragment.as_ref().filter(|_| extends_line(self.batch.slice(rest)));
         let again = fragment.map_or(0, |_| fetched.fragment_len);
         let (is_completed, cursor) = (fragment.is_some(), self.cursor + self.consumed as u64);
@@ -437,8 +436,7 @@ impl Reading<'_> {
         let before = (stream.saved.known_bytes, stream.row.error.is_some());
         stream.saved.known_bytes = if is_exact { known_bytes } else { known_bytes.max(before.0) }.max(offset);
         if consumed > 0 || (before.1 && fetched.error.is_none()) {
-            let records = (self.batch.len() - self.first_event) as u64 + self.filtered;
-            stream.step(Step::Advance { offset, records }, cx.now);
+            stream.step(Step::Advance { offset, records: self.events() as u64 }, cx.now);
             stream.saved.damaged_at = None;
         }
         stream.row.size = stream.saved.known_bytes.max(offset + packed_bytes_left);
