@@ -221,8 +221,8 @@ impl Catalog {
 
     /// Moves the seek pointer of `stream` over a hole of `len` NULs without their being read. Returns
     /// false, and does nothing, if they have to be read: near the stream's start, or if they are few.
-    pub fn skip_hole(&mut self, stream: StreamId, len: u64) -> bool {
-        self.records.get_mut(&stream).is_some_and(|record| record.skip_hole(len))
+    pub fn pass_hole(&mut self, stream: StreamId, len: u64) -> bool {
+        self.records.get_mut(&stream).is_some_and(|record| record.pass_hole(len))
     }
 
     /// Records the current `stat` of the file of `stream`, after a read has confirmed that it holds the stream.

@@ -325,7 +325,7 @@ impl Record {
     }
 
     /// Moves the seek pointer over `len` NULs. Returns false if they have to be read instead.
-    pub(crate) fn skip_hole(&mut self, len: u64) -> bool {
+    pub(crate) fn pass_hole(&mut self, len: u64) -> bool {
         let can = self.read_len() >= LONG_MATCH_BYTES && len >= WINDOW_BYTES as u64;
         if can {
             let (window_hash, crc) =

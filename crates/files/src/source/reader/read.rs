@@ -422,7 +422,7 @@ impl Reading<'_> {
         let used = fetched.window_len + consumed;
         cx.catalog.advance(id, &read[..used]);
         if let Some(hole_end) = hole_end {
-            cx.catalog.skip_hole(id, (hole_end - cursor - consumed as u64) / 4 * 4);
+            cx.catalog.pass_hole(id, (hole_end - cursor - consumed as u64) / 4 * 4);
         }
         let was = cx.catalog.get(id).map(|record| *record.stat());
         cx.catalog.observe(id, stat, cx.now.wall.as_nanos());
