@@ -105,8 +105,8 @@ fn pipeline(source: impl Source, remote: impl Sink) -> Builder {
     Pipeline::builder(at("state")).source(source).store().sink(output).named_sink("remote", remote)
 }
 
-/// Reads 15 lines of a log and 10 of an archive. `remote` rejects one of the first 5 of each, and is owed
-/// the others. The feeds are late, and a command for one of them waits.
+/// Reads 15 lines of a log and 10 of an archive. `remote` rejects one of the first 5 of each, and the others
+/// are queued for it. The feeds are late, and a command for one of them waits.
 fn make() {
     let time = Timestamp::from(SystemTime::now() - Duration::from_hours(5));
     let lines = |name| (0..LINES).map(|number| format!("{time} {name}-{number:02}\n")).collect::<String>();
