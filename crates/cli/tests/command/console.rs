@@ -3,14 +3,15 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use fishweir_test_support::eventually;
 use rustix::process::Signal;
 
-use crate::site::{Site, eventually, lines};
+use crate::workdir::{Workdir, lines};
 
 /// Waits for the console to say where it is, and returns its answer to a request for `/api/offsets`.
-fn offsets(site: &Site, headers: &str) -> String {
+fn offsets(dir: &Workdir, headers: &str) -> String {
     let address =
-        || Some(site.read("stderr").split_once("console is at http://")?.1.split_once("/\n")?.0.to_owned());
+        || Some(dir.read("stderr").split_once("console is at http://")?.1.split_once("/\n")?.0.to_owned());
     eventually(|| address().is_some());
     let (mut stream, mut answer) = (TcpStream::connect(address().unwrap()).unwrap(), String::new());
     stream.write_all(format!("GET /api/offsets HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
@@ -20,12 +21,12 @@ fn offsets(site: &Site, headers: &str) -> String {
 
 #[test]
 fn it_is_served_beside_a_pipeline_or_alone_until_a_signal() {
-    let site = Site::new();
-    site.append("logs/app.log", lines(0..2));
-    site.run("console 0").ends(1, "no fishweir state");
-    for words in ["run logs --console 0", "console localhost:0"] {
-        let mut running = site.start(words);
-        eventually(|| offsets(&site, "Host: localhost").contains("app.log"));
+    let dir = Workdir::new();
+    dir.append("logs/app.log", lines(0..2));
+    dir.run("console 0").exits(1, "no fishweir state");
+    for args in ["run logs --console 0", "console localhost:0"] {
+        let mut running = dir.start(args);
+        eventually(|| offsets(&dir, "Host: localhost").contains("app.log"));
         running.signal(Signal::TERM);
         assert!(running.wait().success());
     }
@@ -33,23 +34,23 @@ fn it_is_served_beside_a_pipeline_or_alone_until_a_signal() {
 
 #[test]
 fn the_config_gives_its_address_token_and_host_names() {
-    let site = Site::new();
-    site.append("etc/token", "sesame\r\n");
-    site.append(
+    let dir = Workdir::new();
+    dir.append("etc/token", "sesame\r\n");
+    dir.append(
         "etc/f.toml",
         "[console]\naddress = ':0'\ntoken = { file = 'token' }\nhosts = 'logs.example'\n",
     );
-    let _running = site.start("run logs --config etc/f.toml");
-    assert!(offsets(&site, "Host: logs.example").contains(" 401 "));
-    assert!(offsets(&site, "Host: logs.example\r\nAuthorization: Bearer sesame").contains(" 200 "));
+    let _running = dir.start("run logs --config etc/f.toml");
+    assert!(offsets(&dir, "Host: logs.example").contains(" 401 "));
+    assert!(offsets(&dir, "Host: logs.example\r\nAuthorization: Bearer sesame").contains(" 200 "));
 }
 
 #[test]
 fn nothing_is_read_if_it_cannot_start() {
-    let site = Site::new();
-    site.append("logs/app.log", lines(0..2));
-    site.run("run logs --console 0.0.0.0:0").ends(2, "needs a token: set FISHWEIR_CONSOLE_TOKEN");
+    let dir = Workdir::new();
+    dir.append("logs/app.log", lines(0..2));
+    dir.run("run logs --console 0.0.0.0:0").exits(2, "needs a token: set FISHWEIR_CONSOLE_TOKEN");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    site.run(&format!("run logs --console {}", taken.local_addr().unwrap())).ends(1, "cannot listen");
-    assert!(!site.path("state").exists());
+    dir.run(&format!("run logs --console {}", taken.local_addr().unwrap())).exits(1, "cannot listen");
+    assert!(!dir.path("state").exists());
 }

@@ -2,31 +2,32 @@
 
 use std::fs;
 
+use fishweir_test_support::eventually;
 use rustix::process::Signal;
 
-use crate::site::{Running, Site, eventually, lines};
+use crate::workdir::{Running, Workdir, lines};
 
 const ROLLING: &str = "[[source]]\npaths = 'logs'\n\
                        [[destination]]\nurl = 'file:logs/out-2027-01-02'\nroll_size = '100KB'\ncompress = 'zstd'\n";
 
 #[test]
 fn rolled_files_hold_each_line_once_through_kills_and_are_never_read_as_input() {
-    let site = Site::new();
-    site.append("rolling.toml", ROLLING);
+    let dir = Workdir::new();
+    dir.append("rolling.toml", ROLLING);
     let outputs = || {
-        let paths = fs::read_dir(site.path("logs")).unwrap().map(|entry| entry.unwrap().path());
+        let paths = fs::read_dir(dir.path("logs")).unwrap().map(|entry| entry.unwrap().path());
         paths
             .filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with("out"))
             .collect::<Vec<_>>()
     };
     for round in 0..4 {
         let before = outputs().len();
-        site.append("logs/app.log", lines(round * 25_000..(round + 1) * 25_000));
-        let running = Running(site.command("run -q --config rolling.toml").spawn().unwrap());
+        dir.append("logs/app.log", lines(round * 25_000..(round + 1) * 25_000));
+        let running = Running(dir.command("run -q --config rolling.toml").spawn().unwrap());
         eventually(|| outputs().len() > before.max(1));
         running.signal(Signal::KILL);
     }
-    site.ok("ingest --config rolling.toml");
+    dir.ok("ingest --config rolling.toml");
 
     let mut rolled = outputs();
     rolled.sort();
@@ -50,18 +51,18 @@ fn a_setting_of_another_kind_of_destination_is_refused_with_its_line() {
         ("url = 'hec://127.0.0.1'\ntoken = 'sesame'", "bad.toml:3: token: write { env"),
         ("url = 'clickhouse://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected clickhouse://"),
     ] {
-        let site = Site::new();
-        site.append("bad.toml", format!("[[destination]]\n{table}\n"));
-        assert!(!site.run("ingest logs --config bad.toml").ends(2, message).err.contains("sesame"));
+        let dir = Workdir::new();
+        dir.append("bad.toml", format!("[[destination]]\n{table}\n"));
+        assert!(!dir.run("ingest logs --config bad.toml").exits(2, message).stderr.contains("sesame"));
     }
 }
 
 #[test]
 #[cfg(not(feature = "kafka"))]
 fn a_system_that_is_not_built_in_names_its_feature() {
-    let site = Site::new();
-    for words in ["ingest logs --to kafka://127.0.0.1/logs", "ingest eventhubs://logs"] {
-        site.run(words).ends(2, "--features kafka");
+    let dir = Workdir::new();
+    for args in ["ingest logs --to kafka://127.0.0.1/logs", "ingest eventhubs://logs"] {
+        dir.run(args).exits(2, "--features kafka");
     }
-    assert!(!site.path("state").exists());
+    assert!(!dir.path("state").exists());
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fishweir_config::Config;
 
-use crate::site::Site;
+use crate::workdir::Workdir;
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -31,8 +31,8 @@ fn every_toml_sample_is_a_valid_config() {
 #[test]
 fn the_manual_names_every_flag_of_the_main_commands() {
     let manual = fs::read_to_string(root().join("docs/cli.md")).unwrap();
-    let site = Site::new();
-    let help = site.ok("ingest --help") + &site.ok("cat --help");
+    let dir = Workdir::new();
+    let help = dir.ok("ingest --help") + &dir.ok("cat --help");
     let flags = help.split([' ', '\n']).filter(|word| word.starts_with("--") && *word != "--help");
     assert_eq!(flags.filter(|flag| !manual.contains(flag)).collect::<Vec<_>>(), [""; 0]);
 }

@@ -1,16 +1,18 @@
+//! The commands that inspect a state folder: `cat`, `offsets`, `status`, `probe`, `verify` and `repair`.
+
 use std::fs;
 
 use serde_json::json;
 
-use crate::site::{Ran, Site, lines};
+use crate::workdir::{Output, Workdir, lines};
 
 #[test]
 fn each_filter_of_cat_picks_its_events() {
-    let site = Site::new();
-    site.append("logs/web.log", "2020-01-01T23:00:00Z a\n2020-01-02T00:00:00Z b\n");
-    site.append("other/db.log", "2020-01-03T00:00:00Z c\n");
-    site.ok("ingest logs --host web1");
-    site.ok("ingest other --host db1 --index data");
+    let dir = Workdir::new();
+    dir.append("logs/web.log", "2020-01-01T23:00:00Z a\n2020-01-02T00:00:00Z b\n");
+    dir.append("other/db.log", "2020-01-03T00:00:00Z c\n");
+    dir.ok("ingest logs --host web1");
+    dir.ok("ingest other --host db1 --index data");
     let picked = |text: String| text.lines().map(|line| &line[21..]).collect::<String>();
     let cases = [
         ("--since 2020-01-02", "bc"),
@@ -25,18 +27,18 @@ fn each_filter_of_cat_picks_its_events() {
         ("--index data", "c"),
     ];
     for (filter, wanted) in cases {
-        assert_eq!(picked(site.ok(&format!("cat {filter}"))), wanted, "{filter}");
+        assert_eq!(picked(dir.ok(&format!("cat {filter}"))), wanted, "{filter}");
     }
-    assert_eq!(picked(Ran::of(site.command("cat --since 2020-01-02").env("TZ", "CET-1")).out), "abc");
+    assert_eq!(picked(Output::of(dir.command("cat --since 2020-01-02").env("TZ", "CET-1")).stdout), "abc");
 }
 
 #[test]
 fn offsets_and_status_give_the_documented_keys() {
-    let site = Site::new();
-    site.append("logs/app.log", "one\ntwo\n");
-    site.ok("ingest logs --drop two");
-    let row = &site.json("offsets --json")[0];
-    let file = site.path("logs/app.log").canonicalize().unwrap();
+    let dir = Workdir::new();
+    dir.append("logs/app.log", "one\ntwo\n");
+    dir.ok("ingest logs --drop two");
+    let row = &dir.json("offsets --json")[0];
+    let file = dir.path("logs/app.log").canonicalize().unwrap();
     let wanted = json!({
         "node": "local", "type": "app", "file": file, "offset": 8, "size": 8, "records": row["records"],
         "status": "IN_PROGRESS", "updated": row["updated"], "error": null, "device": "local",
@@ -44,7 +46,7 @@ fn offsets_and_status_give_the_documented_keys() {
     });
     assert_eq!(row, &wanted);
     assert!(chrono::DateTime::parse_from_rfc3339(row["updated"].as_str().unwrap()).is_ok());
-    let status = &site.json("status --json")[0];
+    let status = &dir.json("status --json")[0];
     let counts =
         ["read", "delivered", "queued", "dropped", "filtered", "lost_bytes"].map(|key| status[key].as_u64());
     assert_eq!(counts, [2, 1, 0, 0, 1, 0].map(Some));
@@ -52,72 +54,72 @@ fn offsets_and_status_give_the_documented_keys() {
 
 #[test]
 fn a_file_name_cannot_drive_the_terminal() {
-    let site = Site::new();
-    site.append("logs/a\x1b[2J\n.log", "one\n");
-    site.append("logs/b\x1b[2J\n.bin", b"\x7fELF\x02\x01\x01\0\0\0\x03\x04");
-    let probed = Ran::of(site.command("probe").arg("logs/a\x1b[2J\n.log")).out;
-    for text in [site.run("ingest logs").err, site.ok("offsets"), probed] {
+    let dir = Workdir::new();
+    dir.append("logs/a\x1b[2J\n.log", "one\n");
+    dir.append("logs/b\x1b[2J\n.bin", b"\x7fELF\x02\x01\x01\0\0\0\x03\x04");
+    let probed = Output::of(dir.command("probe").arg("logs/a\x1b[2J\n.log")).stdout;
+    for text in [dir.run("ingest logs").stderr, dir.ok("offsets"), probed] {
         assert!(text.contains(r"\u{1b}[2J\n.") && !text.contains('\x1b'), "{text}");
     }
 }
 
 #[test]
 fn probe_says_what_a_run_would_do_and_changes_nothing() {
-    let site = Site::new();
-    let says = |words: &str, wanted: &str| assert!(site.ok(words).contains(wanted), "{}", site.ok(words));
-    site.append("logs/app.log", "one\n");
+    let dir = Workdir::new();
+    let says = |args: &str, wanted: &str| assert!(dir.ok(args).contains(wanted), "{}", dir.ok(args));
+    dir.append("logs/app.log", "one\n");
     says("probe logs/app.log", "read it from the start");
-    assert!(!site.path("state").exists());
-    site.ok("ingest logs");
+    assert!(!dir.path("state").exists());
+    dir.ok("ingest logs");
     says("probe logs/app.log", "read nothing until it grows");
-    site.append("logs/app.log", "two\n");
-    fs::rename(site.path("logs/app.log"), site.path("logs/app.log.1")).unwrap();
+    dir.append("logs/app.log", "two\n");
+    fs::rename(dir.path("logs/app.log"), dir.path("logs/app.log.1")).unwrap();
     says("probe logs/app.log.1", "read it from byte 4");
     says("probe logs/app.log.1", "CHECKPOINT");
-    site.append("f.toml", "[[source]]\npaths = 'logs'\nexclude = 'debug.*'");
-    site.append("logs/debug.log", "three\n");
+    dir.append("f.toml", "[[source]]\npaths = 'logs'\nexclude = 'debug.*'");
+    dir.append("logs/debug.log", "three\n");
     says("probe logs/debug.log --config f.toml", "no source covers it");
-    site.run("probe logs/absent").ends(1, "logs/absent");
-    site.run("ingest --config f.toml").ends(0, "Read 1 event ");
+    dir.run("probe logs/absent").exits(1, "logs/absent");
+    dir.run("ingest --config f.toml").exits(0, "Read 1 event ");
 }
 
 #[test]
 fn a_damaged_frame_is_reported_and_the_events_around_it_are_printed() {
-    let site = Site::new();
+    let dir = Workdir::new();
     for numbers in [0..50, 50..100] {
-        site.append("logs/app.log", lines(numbers));
-        site.ok("ingest logs");
+        dir.append("logs/app.log", lines(numbers));
+        dir.ok("ingest logs");
     }
-    site.ok("verify");
-    let segment = fs::read_dir(site.path("state/segments")).unwrap().next().unwrap().unwrap().path();
+    dir.ok("verify");
+    let segment = fs::read_dir(dir.path("state/segments")).unwrap().next().unwrap().unwrap().path();
     let mut bytes = fs::read(&segment).unwrap();
     let in_first_frame = bytes.len() / 4;
     bytes[in_first_frame] ^= 1;
     fs::write(segment, bytes).unwrap();
-    assert_eq!(site.run("cat").ends(1, ".seg").out, lines(50..100));
-    assert!(site.run("verify").ends(1, "").out.contains("50 lost"));
+    assert_eq!(dir.run("cat").exits(1, ".seg").stdout, lines(50..100));
+    assert!(dir.run("verify").exits(1, "").stdout.contains("50 lost"));
 }
 
 #[test]
-fn a_damaged_database_names_the_repair_that_mends_it() {
-    let site = Site::new();
-    site.append("logs/app.log", lines(0..5));
-    site.ok("ingest logs");
-    site.run("repair").ends(0, "nothing was changed");
-    fs::write(site.path("state/state.db"), [7; 5000]).unwrap();
-    let _ = fs::remove_file(site.path("state/state.db-wal"));
-    site.run("ingest logs").ends(1, "fishweir repair --state");
-    site.run("verify").ends(1, "");
-    site.run("repair").ends(0, "damaged-1");
-    site.ok("verify");
-    assert_eq!(site.ok("cat"), lines(0..5));
+fn a_damaged_database_names_the_repair_that_fixes_it() {
+    let dir = Workdir::new();
+    dir.append("logs/app.log", lines(0..5));
+    dir.ok("ingest logs");
+    dir.run("repair").exits(0, "nothing was changed");
+    fs::write(dir.path("state/state.db"), [7; 5000]).unwrap();
+    let _ = fs::remove_file(dir.path("state/state.db-wal"));
+    dir.run("ingest logs").exits(1, "fishweir repair --state");
+    dir.run("verify").exits(1, "");
+    dir.run("repair").exits(0, "damaged-1");
+    dir.ok("verify");
+    assert_eq!(dir.ok("cat"), lines(0..5));
 }
 
 #[test]
 fn verify_counts_in_the_singular_too() {
-    let site = Site::new();
-    site.append("logs/app.log", lines(0..1));
-    site.ok("ingest logs");
-    let report = site.ok("verify");
+    let dir = Workdir::new();
+    dir.append("logs/app.log", lines(0..1));
+    dir.ok("ingest logs");
+    let report = dir.ok("verify");
     assert!(report.contains("1 stream and") && report.contains("1 event in 1 segment,"), "{report}");
 }

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use fishweir_test_support::eventually;
 use fishweir_test_support::http::{Response, Server};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::site::{Site, eventually};
+use crate::workdir::Workdir;
 
-fn site(secret: &str) -> Site {
+fn dir_with_job(secret: &str) -> Workdir {
     let runs = AtomicU32::new(0);
     let server = Server::start(move |request| match request.path().rsplit('/').next().unwrap() {
         "token" if request.form("client_secret").unwrap() == "sesame" => {
@@ -26,63 +27,60 @@ fn site(secret: &str) -> Site {
         }
         id => Response::new(200, format!("[{id}]")),
     });
-    let site = Site::new();
-    site.append("logs/app.log", "line\n");
-    site.append("secret", secret);
+    let dir = Workdir::new();
+    dir.append("logs/app.log", "line\n");
+    dir.append("secret", secret);
     let config = format!(
         "[[source]]\npaths = 'logs'\n[[source]]\nname = 'audit'\nschedule = '0 0 29 2 *'\nbackfill = '10m'\n\
          [source.microsoft_365]\ntenant = 't'\nclient_id = 'c'\nclient_secret = {{ file = 'secret' }}\n\
          content_types = 'dlp.all'\nendpoint = '{0}'\nlogin_endpoint = '{0}'\n",
         server.url
     );
-    site.append("f.toml", config);
-    site
+    dir.append("f.toml", config);
+    dir
 }
 
-fn history(site: &Site) -> Value {
-    site.json("jobs history audit --json").iter().map(|run| json!([run["trigger"], run["outcome"]])).collect()
+fn history(dir: &Workdir) -> Value {
+    dir.json("jobs history audit --json").iter().map(|run| json!([run["trigger"], run["outcome"]])).collect()
 }
 
 #[test]
 fn a_job_is_run_by_name_with_or_without_a_pipeline_and_by_ingest() {
-    let site = site("sesame\r\n");
-    assert!(site.ok("jobs -c f.toml").contains("never"));
-    site.run("jobs run audit").ends(2, "give a --config");
-    site.ok("jobs run audit -c f.toml");
-    assert_eq!(site.ok("cat"), "1\n");
-    site.run("ingest -c f.toml").ends(0, "Read 2 events");
+    let dir = dir_with_job("sesame\r\n");
+    assert!(dir.ok("jobs -c f.toml").contains("never"));
+    dir.run("jobs run audit").exits(2, "give a --config");
+    dir.ok("jobs run audit -c f.toml");
+    assert_eq!(dir.ok("cat"), "1\n");
+    dir.run("ingest -c f.toml").exits(0, "Read 2 events");
 
-    let mut run = site.start("run -c f.toml");
+    let mut run = dir.start("run -c f.toml");
     eventually(|| {
-        site.json("jobs --json")[0]["next_run"].as_str().is_some_and(|it| it.ends_with("-02-29T00:00:00Z"))
+        dir.json("jobs --json")[0]["next_run"].as_str().is_some_and(|it| it.ends_with("-02-29T00:00:00Z"))
     });
-    site.run("jobs run other").ends(2, "there is no job called \"other\"");
-    site.run("jobs run audit").ends(0, "audit: succeeded, with 1 event");
+    dir.run("jobs run other").exits(2, "there is no job called \"other\"");
+    dir.run("jobs run audit").exits(0, "audit: succeeded, with 1 event");
     run.signal(Signal::TERM);
     assert_eq!(run.wait().code(), Some(0));
     assert_eq!(
-        history(&site),
+        history(&dir),
         json!([["once", "succeeded"], ["once", "succeeded"], ["request", "succeeded"]])
     );
     assert!(
-        site.ok("jobs --check").contains("not scheduled")
-            && site.ok("jobs history audit").contains("request")
+        dir.ok("jobs --check").contains("not scheduled") && dir.ok("jobs history audit").contains("request")
     );
 }
 
 #[test]
 fn a_failing_job_shows_in_status_and_exit_codes_and_stops_nothing_else() {
-    let site = site("hunter2");
-    let said =
-        site.run("ingest -c f.toml").ends(1, "the credentials were refused: HTTP 401: invalid_client").err;
-    assert!(said.matches("refused").count() == 1 && !said.contains("hunter2"), "{said}");
-    assert_eq!(site.ok("cat"), "line\n");
-    site.run("jobs --check").ends(1, "");
-    assert!(
-        site.ok("status").contains("failed") && site.json("status --json")[0]["jobs"][0]["failures"] == 1
-    );
+    let dir = dir_with_job("hunter2");
+    let stderr =
+        dir.run("ingest -c f.toml").exits(1, "the credentials were refused: HTTP 401: invalid_client").stderr;
+    assert!(stderr.matches("refused").count() == 1 && !stderr.contains("hunter2"), "{stderr}");
+    assert_eq!(dir.ok("cat"), "line\n");
+    dir.run("jobs --check").exits(1, "");
+    assert!(dir.ok("status").contains("failed") && dir.json("status --json")[0]["jobs"][0]["failures"] == 1);
 
-    let _run = site.start("run -c f.toml");
-    eventually(|| site.json("jobs --json")[0]["next_run"].is_string());
-    site.run("jobs run audit").ends(1, "audit: failed");
+    let _run = dir.start("run -c f.toml");
+    eventually(|| dir.json("jobs --json")[0]["next_run"].is_string());
+    dir.run("jobs run audit").exits(1, "audit: failed");
 }

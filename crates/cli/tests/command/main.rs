@@ -15,5 +15,6 @@ mod receive;
 mod reload;
 mod safeguards;
 mod setup;
-mod site;
+mod unprivileged;
 mod usage;
+mod workdir;

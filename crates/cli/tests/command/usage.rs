@@ -1,9 +1,11 @@
-use crate::site::Site;
+//! Wrong command lines.
+
+use crate::workdir::Workdir;
 
 #[test]
 fn wrong_usage_exits_2_before_any_state_is_made() {
-    let site = Site::new();
-    site.append("typo.toml", "[[source]]\npaths = ['logs']\nexlude = ['a']\n");
+    let dir = Workdir::new();
+    dir.append("typo.toml", "[[source]]\npaths = ['logs']\nexlude = ['a']\n");
     let cases = [
         ("ingest", "nothing to read"),
         ("run", "nothing to read"),
@@ -26,18 +28,18 @@ fn wrong_usage_exits_2_before_any_state_is_made() {
         ("cat --since 01/02/2027", "2027-01-02"),
         ("cat --since 1h --until 2h", "earlier"),
     ];
-    for (words, message) in cases {
-        let ran = site.run(words).ends(2, message);
-        assert!(!ran.err.contains("hunter2") && ran.out.is_empty(), "{ran:?}");
-        assert!(!site.path("state").exists(), "{words}");
+    for (args, message) in cases {
+        let output = dir.run(args).exits(2, message);
+        assert!(!output.stderr.contains("hunter2") && output.stdout.is_empty(), "{output:?}");
+        assert!(!dir.path("state").exists(), "{args}");
     }
 }
 
 #[test]
 fn inspecting_where_there_is_no_state_says_so_and_makes_none() {
-    let site = Site::new();
+    let dir = Workdir::new();
     for verb in ["cat", "offsets", "status", "verify", "repair"] {
-        site.run(verb).ends(1, "no fishweir state");
+        dir.run(verb).exits(1, "no fishweir state");
     }
-    assert!(!site.path("state").exists());
+    assert!(!dir.path("state").exists());
 }

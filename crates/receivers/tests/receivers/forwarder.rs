@@ -1,10 +1,12 @@
+//! The forwarder protocol, without sockets.
+
 use fishweir_event::{Decoding, EventStart, Multiline};
 use fishweir_receivers::Protocol;
 use fishweir_receivers::offline::Outcome;
 use proptest::prelude::*;
 
-use crate::rig::{described, fields, labels, offline, seeded, texts, token};
-use crate::wire::*;
+use crate::harness::{described, fields, labels, offline, seeded, texts, token};
+use crate::s2s::*;
 
 fn receive(parts: &[Vec<u8>], ends: bool) -> Outcome {
     offline(Protocol::Forwarder, &[], Decoding::default()).stream([&parts.concat()[..]], ends)

@@ -1,9 +1,11 @@
+//! The HTTP Event Collector, without sockets.
+
 use fishweir_event::{Decoding, Redaction};
 use fishweir_receivers::Protocol;
 use fishweir_receivers::offline::{Offline, Outcome};
 
-use crate::rig::{NOW, fields, labels, offline, texts, token};
-use crate::wire::{CHUNK, channel, compressed, key, record};
+use crate::harness::{NOW, fields, labels, offline, texts, token};
+use crate::s2s::{CHUNK, channel, compressed, key, record};
 
 const CHANNEL: &str = "0a1b2c3d-0000-4000-8000-000000000001";
 
@@ -29,7 +31,7 @@ fn post(token: &str, route: &str, body: impl AsRef<[u8]>) -> Outcome {
 }
 
 /// The status, and the reply from its code on.
-fn said(outcome: &Outcome) -> String {
+fn status_and_code(outcome: &Outcome) -> String {
     let reply = str::from_utf8(&outcome.reply).unwrap();
     format!(
         "{} {}",
@@ -60,7 +62,11 @@ fn events_before_a_bad_one_are_kept_and_the_reply_numbers_it() {
             format!(r#"[{{"event":"a"}},{bad},{{"event":"c"}}]"#),
         ] {
             let outcome = post("audit", "", body);
-            assert_eq!(said(&outcome), format!(r#"400 {code},"invalid-event-number":{number}"#), "{bad:.40}");
+            assert_eq!(
+                status_and_code(&outcome),
+                format!(r#"400 {code},"invalid-event-number":{number}"#),
+                "{bad:.40}"
+            );
             assert_eq!(texts(&outcome.batch), ["a"]);
         }
     }
@@ -71,7 +77,7 @@ fn events_before_a_bad_one_are_kept_and_the_reply_numbers_it() {
 fn each_way_of_authenticating_gets_its_code() {
     let ask = |method, target: &str, authorization: &str| {
         let (target, headers) = (format!("/services/collector{target}"), [("Authorization", authorization)]);
-        said(&collector(Decoding::default()).request(method, &target, &headers, br#"{"event":1}"#))
+        status_and_code(&collector(Decoding::default()).request(method, &target, &headers, br#"{"event":1}"#))
     };
     let cases = [
         ("POST", "", "splunk shop", "200 0"),
@@ -154,7 +160,7 @@ fn a_raw_body_is_broken_as_a_file_is_however_long_it_is() {
 #[test]
 fn an_acknowledgement_is_true_once_and_only_on_its_own_channel() {
     let mut hec = collector(Decoding::default());
-    let mut ask = |token, route: &str, body| said(&post_to(&mut hec, token, route, body));
+    let mut ask = |token, route: &str, body| status_and_code(&post_to(&mut hec, token, route, body));
     let (send, poll) = (format!("/raw?channel={CHANNEL}"), format!("/ack?channel={CHANNEL}"));
     assert_eq!([ask("acked", "/raw", "a"), ask("acked", "/raw?channel=7", "a")], ["400 10", "400 11"]);
     assert_eq!(
@@ -189,10 +195,13 @@ fn a_forwarder_can_send_over_http() {
         [channel(1, "/a", &[]), record(1, CHUNK & !4, 0, &[key("_MetaData:Index", index)], "a\nb")].concat()
     };
     let outcome = post("audit", "/s2s", compressed(&records("pci")));
-    assert_eq!((said(&outcome), texts(&outcome.batch)), ("200 0".into(), vec!["a".into(), "b".into()]));
-    assert!(said(&post("audit", "/s2s", compressed(&records("main")))).starts_with("400 7"));
-    assert!(said(&post("audit", "/s2s", &records("pci")[..50])).starts_with("400 6"));
-    assert_eq!(said(&post("audit", "/s2s", "")), "200 0");
+    assert_eq!(
+        (status_and_code(&outcome), texts(&outcome.batch)),
+        ("200 0".into(), vec!["a".into(), "b".into()])
+    );
+    assert!(status_and_code(&post("audit", "/s2s", compressed(&records("main")))).starts_with("400 7"));
+    assert!(status_and_code(&post("audit", "/s2s", &records("pci")[..50])).starts_with("400 6"));
+    assert_eq!(status_and_code(&post("audit", "/s2s", "")), "200 0");
 }
 
 #[test]
@@ -211,5 +220,5 @@ fn the_time_in_the_query_dates_the_events_that_give_none() {
     assert_eq!(times("/raw?time=1600000000.25", "2020-09-13T08:00:00Z c"), [own]);
     assert_eq!(times("/raw?time=", "a"), [NOW.to_string()]);
     let refused = post("shop", "/raw?time=noon", "a");
-    assert_eq!((said(&refused), refused.batch.len()), ("400 6".to_owned(), 0));
+    assert_eq!((status_and_code(&refused), refused.batch.len()), ("400 6".to_owned(), 0));
 }

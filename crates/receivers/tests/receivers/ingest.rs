@@ -1,10 +1,12 @@
+//! The Ingest API, without sockets.
+
 use fishweir_event::Decoding;
 use fishweir_receivers::Protocol;
 use fishweir_receivers::offline::Outcome;
 use serde_json::Value;
 
-use crate::rig::{fields, labels, offline, texts, token};
-use crate::wire::{WHOLE, channel, handshake, record, string};
+use crate::harness::{fields, labels, offline, texts, token};
+use crate::s2s::{WHOLE, channel, handshake, record, string};
 
 fn post(protocol: Protocol, path: &str, authorization: &str, body: &str) -> Outcome {
     let headers = [("Authorization", authorization)];

@@ -1,11 +1,11 @@
 //! The decoders on their own, and then whole receivers on loopback.
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
+mod backpressure;
 mod forwarder;
+mod harness;
 mod hec;
 mod ingest;
-mod pressure;
-mod rig;
+mod s2s;
 mod sockets;
 mod syslog;
-mod wire;

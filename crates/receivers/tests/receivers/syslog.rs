@@ -1,8 +1,10 @@
+//! Syslog framing and headers, without sockets.
+
 use fishweir_event::{Batch, Decoding, Flags, Parser, Redaction};
 use fishweir_receivers::Protocol;
 use proptest::prelude::*;
 
-use crate::rig::{described, fields, offline, seeded, texts};
+use crate::harness::{described, fields, offline, seeded, texts};
 
 fn decode(decoding: Decoding, reads: &[&[u8]]) -> Batch {
     offline(Protocol::SyslogTcp, &[], decoding).stream(reads.iter().copied(), true).batch

@@ -1,4 +1,4 @@
-//! What a forwarder sends.
+//! Encodes the messages of Splunk's forwarder protocol, S2S.
 
 use std::io::Write;
 

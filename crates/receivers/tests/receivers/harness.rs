@@ -1,8 +1,8 @@
-//! A receiver without sockets, one with them, and clients for it.
+//! Runs a receiver, with or without sockets, and sends HTTP requests to it.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fishweir_engine::{Builder, Pipeline, Report};
 use fishweir_event::{Batch, Decoding, Event, Timestamp};
@@ -51,28 +51,19 @@ pub(crate) fn described(batch: &Batch) -> Vec<String> {
     batch.events().map(describe).collect()
 }
 
-#[track_caller]
-pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(60), "it never came about");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-}
-
 pub(crate) fn on_loopback(protocol: Protocol) -> Receiver {
     let receiver = Receiver::new(protocol, "127.0.0.1:0").named("in");
     if protocol.needs_token() { receiver.token(token("shop")) } else { receiver }
 }
 
 /// A pipeline from one receiver into a store.
-pub(crate) struct Live {
+pub(crate) struct Server {
     pub(crate) pipeline: Pipeline,
     pub(crate) address: SocketAddr,
     pub(crate) state: TempDir,
 }
 
-impl Live {
+impl Server {
     pub(crate) fn new(receiver: Receiver) -> Self {
         Self::with(receiver, |builder| builder)
     }
@@ -108,23 +99,26 @@ fn stored(state: &TempDir) -> Vec<String> {
     all
 }
 
-pub(crate) fn head(path: &str, headers: &str, len: usize) -> String {
+pub(crate) fn request_head(path: &str, headers: &str, len: usize) -> String {
     format!(
         "POST {path} HTTP/1.1\r\nHost: test\r\nAuthorization: Splunk shop\r\n{headers}Content-Length: {len}\r\n\r\n"
     )
 }
 
-/// Posts `body` to the event route, and returns the answer.
+/// Posts `body` to the event route, and returns the response.
 pub(crate) fn post(stream: &mut (impl Read + Write), headers: &str, body: &[u8]) -> String {
-    stream.write_all(&[head("/services/collector", headers, body.len()).as_bytes(), body].concat()).unwrap();
-    answer(stream)
+    stream
+        .write_all(&[request_head("/services/collector", headers, body.len()).as_bytes(), body].concat())
+        .unwrap();
+    read_response(stream)
 }
 
-/// An HTTP answer, head and body.
-pub(crate) fn answer(stream: &mut impl Read) -> String {
-    let (mut stream, mut answer) = (BufReader::new(stream), String::new());
-    while stream.read_line(&mut answer).unwrap() > 2 {}
-    let len = answer.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
-    stream.take(len).read_to_string(&mut answer).unwrap();
-    answer
+/// Reads one HTTP response, head and body.
+pub(crate) fn read_response(stream: &mut impl Read) -> String {
+    let (mut stream, mut response) = (BufReader::new(stream), String::new());
+    while stream.read_line(&mut response).unwrap() > 2 {}
+    let len =
+        response.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
+    stream.take(len).read_to_string(&mut response).unwrap();
+    response
 }
