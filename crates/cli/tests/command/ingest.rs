@@ -78,7 +78,7 @@ fn a_pattern_that_matches_nothing_fails_the_run_and_the_rest_is_read() {
 fn many_skipped_files_make_a_short_summary_unless_it_is_verbose() {
     let dir = Workdir::new();
     (0..150)
-        .for_each(|number| dir.append(&format!("logs/{number}x.bin"), b"\x7fELF\x02\x01\x01\0\0\0\x03\x04"));
+        .for_each(|number| dir.append(format!("logs/{number}x.bin"), b"\x7fELF\x02\x01\x01\0\0\0\x03\x04"));
     let output = dir.run("ingest logs").exits(0, "150 files skipped");
     assert!(output.stderr.contains("147 more") && output.stderr.lines().count() < 10, "{}", output.stderr);
     assert_eq!(dir.run("ingest logs --state b --verbose").stderr.matches("x.bin").count(), 150);
@@ -101,8 +101,8 @@ fn the_default_state_is_a_private_folder_under_home() {
 fn numbered_files_with_the_same_content_are_each_read() {
     let dir = Workdir::new();
     for number in 0..5 {
-        dir.append(&format!("logs/job.{number}.log"), "done\n");
-        dir.append(&format!("logs/task.out.{number}"), "done\n");
+        dir.append(format!("logs/job.{number}.log"), "done\n");
+        dir.append(format!("logs/task.out.{number}"), "done\n");
     }
     dir.ok("ingest logs");
     assert_eq!(dir.ok("cat"), "done\n".repeat(10));
@@ -126,7 +126,7 @@ fn many_rotated_files_with_one_header_repeat_nothing_once_restored_from_a_backup
     let dir = Workdir::new();
     let fill = |folder: &str| {
         for number in 1..100 {
-            dir.append(&format!("{folder}/app.log.{number}"), format!("{}{number}\n", lines(0..10)));
+            dir.append(format!("{folder}/app.log.{number}"), format!("{}{number}\n", lines(0..10)));
         }
     };
     fill("logs");

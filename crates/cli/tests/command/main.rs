@@ -15,6 +15,7 @@ mod receive;
 mod reload;
 mod safeguards;
 mod setup;
+mod ssh;
 mod unprivileged;
 mod usage;
 mod workdir;

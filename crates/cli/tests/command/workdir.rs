@@ -75,7 +75,7 @@ impl Workdir {
         self.0.path().join(name)
     }
 
-    pub(crate) fn append(&self, name: &str, text: impl AsRef<[u8]>) {
+    pub(crate) fn append(&self, name: impl AsRef<Path>, text: impl AsRef<[u8]>) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         File::options().create(true).append(true).open(path).unwrap().write_all(text.as_ref()).unwrap();
@@ -90,8 +90,8 @@ impl Workdir {
         self.command_for(PROGRAM, args)
     }
 
-    pub(crate) fn command_for(&self, program: &str, args: &str) -> Command {
-        let mut command = Command::new(program);
+    pub(crate) fn command_for(&self, program: impl AsRef<Path>, args: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
         command.args(args.split_whitespace()).current_dir(&self.0).stdin(Stdio::null());
         command.env("FISHWEIR_STATE", "state").env("HOME", self.path("home")).env("TZ", "UTC");
         command.env_remove("XDG_STATE_HOME");
