@@ -43,7 +43,8 @@ impl Process {
             .commit_interval(scenario.commit_interval)
             .memory_limit_bytes(scenario.memory_limit_bytes);
         for path in scenario.outputs {
-            builder = builder.sink(FlakySink(FileSink::on(disk.clone(), path, Format::Raw), world.clone()));
+            builder =
+                builder.sink(FlakySink(FileSink::with_disk(disk.clone(), path, Format::Raw), world.clone()));
         }
         if scenario.keeps_events {
             builder = builder.store();

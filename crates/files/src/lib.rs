@@ -22,22 +22,21 @@
 //! # Ok::<(), fishweir_event::Fault>(())
 //! ```
 
+mod decompress;
 mod destination;
-mod inflate;
 mod inotify;
 mod local;
 mod source;
 mod ssh;
 mod stdin;
-mod unpack;
 pub mod volume;
 mod writers;
 
+pub use decompress::DecompressingReader;
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
 pub use source::{Archives, FilePlan, Files, PathFilter, PlannedAction, Probe};
 pub use ssh::Ssh;
 pub use stdin::Stdin;
-pub use unpack::Unpacker;
 
 // For fishweir's store, which works on this source's saved state. Any release may change these.
 #[doc(hidden)]

@@ -12,16 +12,16 @@ use fishweir_event::{
 };
 use parking_lot::{Condvar, Mutex};
 
-use crate::Unpacker;
+use crate::DecompressingReader;
 use crate::local::host_name;
 
 const READ_BYTES: usize = 256 << 10;
-/// The reading thread pauses while this much waits to be taken.
-const AHEAD_BYTES: usize = 512 << 10;
+/// The reader thread waits while this much is buffered.
+const MAX_BUFFERED_BYTES: usize = 512 << 10;
 /// A pipe holds 64 KiB, and its writer waits once that is full.
 const FULL_READ_BYTES: usize = 8 << 10;
-/// How long a stop waits for the read that ends a pause. That read blocks if nothing came meanwhile.
-const LAST_READ_TIME: Duration = Duration::from_millis(100);
+/// How long a stop waits for the read that follows a pause. That read blocks if no input has arrived.
+const LAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Reads standard input to its end, decompressing gzip, zstd, xz and bzip2.
 ///
@@ -33,36 +33,36 @@ pub struct Stdin {
     decoding: Decoding,
     labels: Labels,
     pipe: Arc<Pipe>,
-    running: Option<Running>,
+    progress: Option<Progress>,
 }
 
+/// The buffer between the reader thread and `poll`.
 #[derive(Default)]
 struct Pipe {
-    state: Mutex<Piped>,
+    state: Mutex<PipeState>,
     has_room: Condvar,
     has_read: Condvar,
 }
 
 #[derive(Default)]
-struct Piped {
+struct PipeState {
     bytes: Vec<u8>,
     end: Option<io::Result<()>>,
     is_closed: bool,
-    /// The reading thread's pause, until it has read again.
+    /// The length of the reader thread's current pause. It is zero again after the next read.
     pause: Duration,
 }
 
-struct Running {
+struct Progress {
     decoder: Decoder,
     state: DecodeState,
     stream: StreamId,
     metadata: Arc<Metadata>,
-    /// Taken from the pipe; the first `used` bytes have been decoded.
+    /// The bytes taken from the pipe. The first `used` of them have been decoded.
     bytes: Vec<u8>,
     used: usize,
     position: u64,
     last_arrival: Duration,
-    end: Option<io::Result<()>>,
 }
 
 impl Stdin {
@@ -74,10 +74,10 @@ impl Stdin {
     /// Any blocking reader. `name` is the source's name, and its events' source and default sourcetype.
     pub fn from_reader(name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
         let (decoding, labels, pipe) = Default::default();
-        Self { name: name.into(), reader: Some(Box::new(reader)), decoding, labels, pipe, running: None }
+        Self { name: name.into(), reader: Some(Box::new(reader)), decoding, labels, pipe, progress: None }
     }
 
-    /// Names it in the ledger and for limits, and as its events' source.
+    /// Sets the name that the ledger and limits use, which is also the events' source.
     #[must_use]
     pub fn named(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
@@ -117,19 +117,19 @@ impl Pipe {
         self.has_room.notify_one();
     }
 
-    /// Closes it, and waits for what was written while the reading thread paused.
+    /// Closes the pipe, and waits for the input that arrived during the reader thread's pause.
     fn stop(&self) {
         self.close();
         let mut state = self.state.lock();
         if !state.pause.is_zero() {
-            let longest = state.pause.saturating_add(LAST_READ_TIME);
+            let longest = state.pause.saturating_add(LAST_READ_TIMEOUT);
             self.has_read.wait_for(&mut state, longest);
             state.pause = Duration::ZERO;
         }
     }
 
     fn fill(&self, reader: impl Read, waker: &Waker, mut pacer: Pacer) -> io::Result<()> {
-        let (mut reader, mut buffer) = (Unpacker::new(reader)?, vec![0; READ_BYTES]);
+        let (mut reader, mut buffer) = (DecompressingReader::new(reader)?, vec![0; READ_BYTES]);
         loop {
             let read = match reader.read(&mut buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -140,9 +140,9 @@ impl Pipe {
             state.pause = Duration::ZERO;
             self.has_read.notify_one();
             waker.wake_by_ref();
-            // Waiting here, with nothing in hand, lets a clean stop keep every byte that was read.
+            // Waiting only after the bytes are handed over lets a clean stop keep every byte that was read.
             self.has_room
-                .wait_while(&mut state, |state| state.bytes.len() >= AHEAD_BYTES && !state.is_closed);
+                .wait_while(&mut state, |state| state.bytes.len() >= MAX_BUFFERED_BYTES && !state.is_closed);
             if read == 0 || state.is_closed {
                 return Ok(());
             }
@@ -167,21 +167,16 @@ impl Source for Stdin {
         let decoder = Decoder::new(&self.decoding).map_err(|error| Fault::new(FaultKind::Config, error))?;
         let reader =
             self.reader.take().ok_or_else(|| Fault::new(FaultKind::Config, "it was opened twice"))?;
-        self.running = Some(Running {
+        let unique_name = format!("{} {} {}", self.name, std::process::id(), Timestamp::now());
+        self.progress = Some(Progress {
             decoder,
             state: DecodeState::default(),
-            stream: StreamId::from_name(&format!(
-                "{} {} {}",
-                self.name,
-                std::process::id(),
-                Timestamp::now()
-            )),
+            stream: StreamId::from_name(&unique_name),
             metadata: Arc::new(self.labels.applied_to(Metadata::new(host_name(), &self.name, &self.name))),
             bytes: Vec::new(),
             used: 0,
             position: 0,
             last_arrival: Duration::ZERO,
-            end: None,
         });
         let pipe = self.pipe.clone();
         // A blocking read cannot be interrupted, so this thread is never joined.
@@ -194,44 +189,54 @@ impl Source for Stdin {
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
-        let running =
-            self.running.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
+        let progress =
+            self.progress.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
         if turn.stopping {
             self.pipe.stop();
         }
-        let window = running.decoder.window_bytes();
-        let is_drained = running.take_from(&self.pipe, window, turn.now.monotonic);
-        let has_ended = is_drained && (running.end.is_some() || turn.stopping);
-        let waiting = &running.bytes[running.used..];
+        let window = progress.decoder.window_bytes();
+        let mut shared = self.pipe.state.lock();
+        // Leaving the bytes in the pipe while a whole window is undecoded holds the reader thread back.
+        if progress.bytes.len() - progress.used < window && !shared.bytes.is_empty() {
+            progress.bytes.drain(..std::mem::take(&mut progress.used));
+            progress.bytes.append(&mut shared.bytes);
+            progress.last_arrival = turn.now.monotonic;
+            self.pipe.has_room.notify_one();
+        }
+        let is_drained = shared.bytes.is_empty();
+        let has_ended = is_drained && (shared.end.is_some() || turn.stopping);
+        drop(shared);
+
+        let waiting = &progress.bytes[progress.used..];
         if turn.allowance.is_none() && !waiting.is_empty() {
             return Ok(Flow::More);
         }
-        let idle = turn.now.monotonic.saturating_sub(running.last_arrival);
-        let event_wait = running.decoder.idle_timeout().map(|timeout| timeout.saturating_sub(idle));
+        let idle = turn.now.monotonic.saturating_sub(progress.last_arrival);
+        let event_wait = progress.decoder.idle_timeout().map(|timeout| timeout.saturating_sub(idle));
 
-        turn.batch.begin_run(running.stream, running.metadata.clone());
+        turn.batch.begin_run(progress.stream, progress.metadata.clone());
         let mut wanted = turn.allowance.bytes;
         let (decoded, is_all) = loop {
             let (is_all, span) =
                 (wanted >= waiting.len(), turn.batch.append(&waiting[..waiting.len().min(wanted)]));
             let end = match event_wait {
                 _ if is_all && has_ended => End::Finished,
-                // Nothing can fill in NULs that came through a pipe.
+                // A file's NULs may be overwritten later, but a pipe's never are, so they are not held back.
                 _ if span.len() >= window && turn.batch.slice(span).ends_with(&[0; 4]) => End::Gap,
                 Some(Duration::ZERO) if is_all && is_drained => End::Idle,
                 _ => End::More,
             };
-            let (position, max_events) = (running.position, turn.allowance.events);
+            let (position, max_events) = (progress.position, turn.allowance.events);
             let chunk = Chunk { span, position, end, max_events, modified: turn.now.wall };
-            let decoded = running.decoder.decode(&mut running.state, turn.batch, chunk);
+            let decoded = progress.decoder.decode(&mut progress.state, turn.batch, chunk);
             if decoded.consumed > 0 || is_all {
                 break (decoded, is_all);
             }
             turn.batch.truncate_buffer(0);
             wanted *= 4;
         };
-        running.used += decoded.consumed;
-        running.position += decoded.consumed as u64;
+        progress.used += decoded.consumed;
+        progress.position += decoded.consumed as u64;
         turn.changes.read_bytes = decoded.consumed as u64;
         (turn.changes.filtered, turn.changes.unparsed) = (decoded.filtered, decoded.unparsed);
         turn.changes.notices.extend(decoded.note.map(|note| Notice::new(NoticeKind::Note, &self.name, note)));
@@ -240,28 +245,12 @@ impl Source for Stdin {
             return Ok(Flow::More);
         }
         if !has_ended {
-            return Ok(Flow::Idle(
-                event_wait.filter(|wait| !wait.is_zero()).unwrap_or(Duration::from_hours(1)),
-            ));
+            let wait = event_wait.filter(|wait| !wait.is_zero());
+            return Ok(Flow::Idle(wait.unwrap_or(Duration::from_hours(1))));
         }
-        if let Some(Err(error)) = running.end.take() {
+        if let Some(Err(error)) = self.pipe.state.lock().end.take() {
             turn.changes.notices.push(Notice::new(NoticeKind::Failed, &self.name, error));
         }
         Ok(Flow::Done)
-    }
-}
-
-impl Running {
-    /// Takes what the pipe has unless a whole window is waiting, and returns whether the pipe is empty.
-    fn take_from(&mut self, pipe: &Pipe, window: usize, now: Duration) -> bool {
-        let mut piped = pipe.state.lock();
-        if self.bytes.len() - self.used < window && !piped.bytes.is_empty() {
-            self.bytes.drain(..std::mem::take(&mut self.used));
-            self.bytes.append(&mut piped.bytes);
-            self.last_arrival = now;
-            pipe.has_room.notify_one();
-        }
-        self.end = self.end.take().or_else(|| piped.end.take());
-        piped.bytes.is_empty()
     }
 }

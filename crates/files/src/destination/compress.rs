@@ -1,7 +1,7 @@
 //! Compresses rolled files on a thread of its own, so that a crash at any moment loses nothing.
 //!
 //! The archive is written under a name that ends in `.part`, synced, and renamed. Only when that is durable
-//! is the plain file removed. The folder's listing is therefore all the state that there is.
+//! is the plain file removed. So the folder's listing is the only state.
 
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -59,7 +59,7 @@ impl Compression {
 }
 
 #[derive(Debug)]
-struct Job {
+struct Task {
     disk: Arc<dyn Disk>,
     live: PathBuf,
     compression: Compression,
@@ -67,53 +67,53 @@ struct Job {
     failure: Mutex<Option<Notice>>,
 }
 
-/// Dropping it abandons the file in hand, which the next one takes up.
+/// Dropping it abandons the current file, which the next compressor starts again.
 #[derive(Debug)]
 pub(super) struct Compressor {
-    job: Arc<Job>,
+    task: Arc<Task>,
     worker: Option<(SyncSender<()>, JoinHandle<()>)>,
 }
 
 impl Compressor {
     pub(super) fn new(disk: Arc<dyn Disk>, live: PathBuf, compression: Compression) -> Self {
         let (is_cancelled, failure) = Default::default();
-        Self { job: Arc::new(Job { disk, live, compression, is_cancelled, failure }), worker: None }
+        Self { task: Arc::new(Task { disk, live, compression, is_cancelled, failure }), worker: None }
     }
 
-    /// Has every rolled file that is still plain compressed.
+    /// Asks the thread to compress every rolled file that is still uncompressed.
     pub(super) fn wake(&mut self) -> io::Result<()> {
         if self.worker.is_none() {
-            let (job, (bell, rings)) = (self.job.clone(), mpsc::sync_channel(1));
-            let work = move || rings.iter().for_each(|()| job.sweep());
-            self.worker = Some((bell, thread::Builder::new().name("compressor".into()).spawn(work)?));
+            let (task, (sender, requests)) = (self.task.clone(), mpsc::sync_channel(1));
+            let work = move || requests.iter().for_each(|()| task.compress_all());
+            self.worker = Some((sender, thread::Builder::new().name("compressor".into()).spawn(work)?));
         }
-        // A full channel means that a sweep has yet to begin.
-        self.worker.iter().for_each(|(bell, _)| _ = bell.try_send(()));
+        // A full channel means that an earlier request is still waiting.
+        self.worker.iter().for_each(|(sender, _)| _ = sender.try_send(()));
         Ok(())
     }
 
-    /// Waits for the work that it has been given.
+    /// Waits until the thread has handled every request.
     pub(super) fn finish(&mut self) {
-        if let Some((bell, thread)) = self.worker.take() {
-            drop(bell);
+        if let Some((sender, thread)) = self.worker.take() {
+            drop(sender);
             let _ = thread.join();
         }
     }
 
     pub(super) fn take_failure(&self) -> Option<Notice> {
-        self.job.failure.lock().take()
+        self.task.failure.lock().take()
     }
 }
 
 impl Drop for Compressor {
     fn drop(&mut self) {
-        self.job.is_cancelled.store(true, Ordering::Relaxed);
+        self.task.is_cancelled.store(true, Ordering::Relaxed);
         self.finish();
     }
 }
 
-impl Job {
-    fn sweep(&self) {
+impl Task {
+    fn compress_all(&self) {
         let dir = self.live.parent().unwrap_or(&self.live);
         let report = |path: &Path, error: io::Error| {
             let message = format!("is not compressed, and is tried again at the next roll: {error}");
@@ -127,12 +127,12 @@ impl Job {
         names.sort();
         for path in names.into_iter().map(|name| dir.join(name)) {
             if parse_rolled(&self.live, &path).is_some_and(|(_, suffix)| suffix.is_empty()) {
-                self.replace(&path, dir).unwrap_or_else(|error| report(&path, error));
+                self.compress_file(&path, dir).unwrap_or_else(|error| report(&path, error));
             }
         }
     }
 
-    fn replace(&self, plain: &Path, dir: &Path) -> io::Result<()> {
+    fn compress_file(&self, plain: &Path, dir: &Path) -> io::Result<()> {
         let archives = [Compression::Gzip, Compression::Zstd].map(|it| with_suffix(plain, it.extension()));
         if !archives.iter().any(|archive| self.disk.info(archive).is_ok()) {
             let part = with_suffix(plain, PART);
@@ -178,7 +178,7 @@ impl Job {
 
 /// Keeps a log as private as its owner made it, on file systems that have permissions.
 pub(super) fn copy_permissions(from: &Path, to: &Path) {
-    let _ = std::fs::metadata(from).and_then(|found| std::fs::set_permissions(to, found.permissions()));
+    let _ = std::fs::metadata(from).and_then(|info| std::fs::set_permissions(to, info.permissions()));
 }
 
 struct Appender<'a>(&'a dyn DiskFile);

@@ -1,9 +1,10 @@
 //! A file, or standard output, as a destination.
 
-mod claim;
 mod compress;
 mod file;
-mod output;
+mod intent;
+mod locked_file;
+mod regular;
 mod rolling;
 #[cfg(test)]
 mod rolling_tests;

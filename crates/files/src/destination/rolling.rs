@@ -11,16 +11,16 @@ use fishweir_event::Timestamp;
 use super::Compression;
 
 /// UTC, so that names sort by age.
-const STAMP: &str = "%Y%m%d-%H%M%S.%3f";
-const STAMP_BYTES: usize = "20270102-085500.000".len();
-pub(super) const STAMP_STEP_NANOS: i64 = 1_000_000;
+const TIME_FORMAT: &str = "%Y%m%d-%H%M%S.%3f";
+const TIME_BYTES: usize = "20270102-085500.000".len();
+pub(super) const TIME_STEP_NANOS: i64 = 1_000_000;
 
 /// When a [`FileSink`](crate::FileSink) renames its file and begins another. The default never does.
 ///
-/// `out.log` becomes `out.log-20270102-085500.000`, after the time in UTC. An empty file is not rolled.
+/// `out.log` becomes `out.log-20270102-085500.000`, with the time in UTC. An empty file is not rolled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rolling {
-    /// Once the file is this large. It can pass this by one batch.
+    /// Once the file is this large. It can exceed this by one batch.
     pub size_bytes: Option<NonZeroU64>,
     /// At each multiple of this since the Unix epoch, so one day means midnight in UTC. Less than a second
     /// counts as a second.
@@ -43,9 +43,9 @@ impl Rolling {
     }
 }
 
-/// What `live` is called if it is rolled at `time`.
+/// The name that `live` gets if it is rolled at `time`.
 pub(super) fn rolled_path(live: &Path, time: Timestamp) -> PathBuf {
-    with_suffix(live, &format!("-{}", DateTime::<Utc>::from(time).format(STAMP)))
+    with_suffix(live, &format!("-{}", DateTime::<Utc>::from(time).format(TIME_FORMAT)))
 }
 
 pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -54,9 +54,9 @@ pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// If `path` came of rolling `live`: when that was, and what follows the time in its name.
+/// If `path` is a rolled file of `live`, returns the time in its name and the suffix after that time.
 pub(crate) fn parse_rolled<'a>(live: &Path, path: &'a Path) -> Option<(Timestamp, &'a str)> {
     let rest = path.as_os_str().as_encoded_bytes().strip_prefix(live.as_os_str().as_encoded_bytes())?;
-    let (stamp, suffix) = str::from_utf8(rest).ok()?.strip_prefix('-')?.split_at_checked(STAMP_BYTES)?;
-    Some((NaiveDateTime::parse_from_str(stamp, STAMP).ok()?.and_utc().into(), suffix))
+    let (stamp, suffix) = str::from_utf8(rest).ok()?.strip_prefix('-')?.split_at_checked(TIME_BYTES)?;
+    Some((NaiveDateTime::parse_from_str(stamp, TIME_FORMAT).ok()?.and_utc().into(), suffix))
 }

@@ -28,7 +28,8 @@ fn line(number: u64) -> Batch {
 /// Drives a sink as a pipeline does.
 fn run(disk: &FaultyDisk, dir: &Path, compression: Compression, saved: &mut Saved) -> Result<(), Fault> {
     let rolling = Rolling { size_bytes: NonZeroU64::new(20), every: None, compression: Some(compression) };
-    let mut sink = FileSink::on(Arc::new(disk.clone()), dir.join("out.log"), Format::Raw).rolling(rolling);
+    let mut sink =
+        FileSink::with_disk(Arc::new(disk.clone()), dir.join("out.log"), Format::Raw).rolling(rolling);
     sink.open(saved.0.as_deref())?;
     let mut written = saved.1;
     loop {

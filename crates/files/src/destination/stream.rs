@@ -1,4 +1,4 @@
-//! Destinations that can only be written forwards: standard output, pipes and devices.
+//! Destinations that cannot be truncated: standard output, pipes and devices.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -12,8 +12,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 /// Writes events to standard output, with no buffering, at least once.
 ///
-/// A reader that has gone is a [`FaultKind::Closed`] fault. Any other failure is fatal, because to try
-/// again would repeat what was already written. If standard output is a file, it is synced before each commit.
+/// A closed pipe is a [`FaultKind::Closed`] fault. Any other failure is fatal, because a
+/// retry would repeat what was already written. If standard output is a file, it is synced before each commit.
 #[derive(Debug)]
 pub struct StdoutSink {
     format: Format,
@@ -74,7 +74,7 @@ fn fault(error: io::Error, name: &str) -> Fault {
 impl Stream {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let name = path.display().to_string();
-        // Opening these anew fails if they are sockets, as under systemd.
+        // Reopening these fails if they are sockets, as under systemd.
         match name.as_str() {
             "/dev/stdout" => Self::duplicate(io::stdout(), name),
             "/dev/stderr" => Self::duplicate(io::stderr(), name),
@@ -134,19 +134,19 @@ mod tests {
 
     #[test]
     fn a_full_non_blocking_descriptor_is_waited_for_and_nothing_repeats() {
-        let (near, mut far) = UnixStream::pair().unwrap();
-        near.set_nonblocking(true).unwrap();
+        let (writer, mut socket) = UnixStream::pair().unwrap();
+        writer.set_nonblocking(true).unwrap();
         let sent: Vec<u8> = (0..1_000_000u32).flat_map(u32::to_le_bytes).collect();
         let reader = std::thread::spawn(move || {
             let mut received = Vec::new();
-            far.read_to_end(&mut received).map(|_| received).unwrap()
+            socket.read_to_end(&mut received).map(|_| received).unwrap()
         });
-        Stream::duplicate(near, "test".into()).unwrap().send(|out| out.write_all(&sent)).unwrap();
+        Stream::duplicate(writer, "test".into()).unwrap().send(|out| out.write_all(&sent)).unwrap();
         assert!(reader.join().unwrap() == sent);
     }
 
     #[test]
-    fn a_reader_that_has_gone_closes_the_stream() {
+    fn a_closed_pipe_is_a_closed_fault() {
         let (_, writer) = io::pipe().unwrap();
         let sent = Stream::duplicate(writer, "test".into()).unwrap().send(|out| out.write_all(b"line\n"));
         assert_eq!(sent.unwrap_err().kind(), FaultKind::Closed);

@@ -61,7 +61,8 @@ impl Rig {
     }
 
     fn start(&mut self) -> &mut Self {
-        self.stop().sink = Some(FileSink::on(Arc::new(self.disk.clone()), self.path("out"), Format::Raw));
+        self.stop().sink =
+            Some(FileSink::with_disk(Arc::new(self.disk.clone()), self.path("out"), Format::Raw));
         self.reopen()
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use fishweir_seekstate::{Located, Stat, WINDOW_BYTES};
 
 use super::read_ahead::ReadAhead;
-use crate::inflate::{Inflater, Packing, ends_early};
+use crate::decompress::{Decompressor, FileFormat, ends_early};
 use crate::volume::Handle;
 
 /// Fills `buffer` through `read_at` from `offset` on, and returns how much it had before the end or an error.
@@ -27,7 +27,7 @@ pub(super) struct OpenFile {
     handle: Box<dyn Handle>,
     /// The file's metadata when `packing` and `unpacked` were last known to be valid.
     stat: Stat,
-    packing: Option<Packing>,
+    packing: Option<FileFormat>,
     unpacked: Option<Box<Unpacked>>,
     shows_writers: Option<bool>,
 }
@@ -79,17 +79,17 @@ impl OpenFile {
         again[..filled] == *input
     }
 
-    pub(super) fn packing(&mut self) -> io::Result<Packing> {
+    pub(super) fn packing(&mut self) -> io::Result<FileFormat> {
         if self.packing.is_none() {
-            let mut magic = [0; Packing::MAGIC_BYTES];
+            let mut magic = [0; FileFormat::MAGIC_BYTES];
             let read = self.handle.read_at(0, &mut magic)?;
-            self.packing = Packing::of(&magic[..read]);
+            self.packing = FileFormat::of(&magic[..read]);
             // Too few bytes to tell. If they are letters, it is more likely a log than the start of `BZh`.
             if self.packing.is_none() && read > 0 && !magic[0].is_ascii_alphabetic() {
                 return Err(ends_early());
             }
         }
-        Ok(self.packing.unwrap_or(Packing::Plain))
+        Ok(self.packing.unwrap_or(FileFormat::Plain))
     }
 
     /// Reads decompressed bytes, and returns how many: 0 only at the end.
@@ -108,7 +108,7 @@ impl OpenFile {
         let unpacked = match usable {
             Some(unpacked) => unpacked,
             None => {
-                let ahead = ReadAhead::new(Inflater::new(self.packing()?)?);
+                let ahead = ReadAhead::new(Decompressor::new(self.packing()?)?);
                 Box::new(Unpacked { ahead, position: 0, kept: Vec::new() })
             }
         };
@@ -127,7 +127,7 @@ impl OpenFile {
     }
 
     pub(super) fn skip_hole(&mut self, offset: u64) -> u64 {
-        if self.packing().is_ok_and(Packing::is_archive) { offset } else { self.handle.skip_hole(offset) }
+        if self.packing().is_ok_and(FileFormat::is_archive) { offset } else { self.handle.skip_hole(offset) }
     }
 
     /// The offset of the first byte from `offset` on that is not NUL.

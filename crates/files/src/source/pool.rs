@@ -11,7 +11,7 @@ use fishweir_seekstate::{Contents, File, Located, Record, Stat, StreamId};
 
 use super::input::Input;
 use super::open_file::{OpenFile, Unpacked};
-use crate::inflate::Packing;
+use crate::decompress::FileFormat;
 use crate::volume::{Kind, Volume};
 
 /// Decompressing takes memory, up to zstd's 128 MiB window. A comparison needs two at once.
@@ -259,7 +259,7 @@ impl Contents for PoolContents<'_> {
     }
 
     fn is_archive(&mut self, file: &File) -> io::Result<bool> {
-        self.pool.opened(file)?.packing().map(Packing::is_archive)
+        self.pool.opened(file)?.packing().map(FileFormat::is_archive)
     }
 
     fn skip_hole(&mut self, file: &File, offset: u64) -> u64 {
@@ -272,7 +272,7 @@ impl Contents for PoolContents<'_> {
 
     fn is_log(&mut self, file: &File, head: &[u8]) -> bool {
         let input = self.inputs.iter().find(|input| input.name == file.source);
-        !matches!(Packing::of(head), Some(Packing::Other(_)))
+        !matches!(FileFormat::of(head), Some(FileFormat::Other(_)))
             && !input.is_some_and(|input| input.decoder().is_binary(head))
     }
 }

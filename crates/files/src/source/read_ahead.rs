@@ -3,7 +3,7 @@
 use std::io;
 use std::thread::{self, JoinHandle};
 
-use crate::inflate::Inflater;
+use crate::decompress::Decompressor;
 use crate::volume::Handle;
 
 /// Large enough that starting a thread for each block costs little.
@@ -20,8 +20,8 @@ struct Block {
 
 pub(super) struct ReadAhead {
     /// `None` while a job has it.
-    inflater: Option<Inflater>,
-    job: Option<JoinHandle<(Inflater, Block)>>,
+    inflater: Option<Decompressor>,
+    job: Option<JoinHandle<(Decompressor, Block)>>,
     current: Block,
     next: Block,
     /// What has been decompressed on this thread since the last job.
@@ -30,25 +30,25 @@ pub(super) struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub(super) fn new(inflater: Inflater) -> Self {
+    pub(super) fn new(inflater: Decompressor) -> Self {
         let (current, next) = Default::default();
         Self { inflater: Some(inflater), job: None, current, next, made_here: 0, consumed: 0 }
     }
 
     /// About how many compressed bytes have been used.
     pub(super) fn consumed(&self) -> u64 {
-        self.inflater.as_ref().map_or(self.consumed, Inflater::consumed)
+        self.inflater.as_ref().map_or(self.consumed, Decompressor::consumed)
     }
 
     /// Waits for the job, if there is one.
-    pub(super) fn inflater(&mut self) -> io::Result<&mut Inflater> {
+    pub(super) fn inflater(&mut self) -> io::Result<&mut Decompressor> {
         if let Some(Ok((inflater, block))) = self.job.take().map(JoinHandle::join) {
             (self.inflater, self.next) = (Some(inflater), block);
         }
         self.inflater.as_mut().ok_or_else(|| io::Error::other("the thread that decompresses it failed"))
     }
 
-    /// As [`Inflater::read`].
+    /// As [`Decompressor::read`].
     pub(super) fn read(&mut self, handle: &mut dyn Handle, out: &mut [u8]) -> io::Result<usize> {
         if self.current.used == self.current.filled {
             self.inflater()?;

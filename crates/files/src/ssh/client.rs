@@ -1,26 +1,24 @@
-//! Runs `ssh`, and says in plain words why it failed.
+//! Runs `ssh`, and turns its failures into errors that say what to do.
 
-use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fishweir_event::source::StopSignal;
-
-use super::Target;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 /// How often a wait checks whether the pipeline is stopping.
-const TICK: Duration = Duration::from_millis(100);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const PASSWORD_VARIABLE: &str = "FISHWEIR_SSH_ANSWER";
-const MAX_MESSAGE_BYTES: u64 = 16 << 10;
+const MAX_STDERR_BYTES: u64 = 16 << 10;
 
-/// These win over the user's configuration: nothing but SFTP crosses the connection, and nobody is asked.
+/// These override the user's configuration, so that only SFTP crosses the connection and `ssh` never prompts.
 const FIXED_OPTIONS: [&str; 10] = [
     "StrictHostKeyChecking=yes",
     "NoHostAuthenticationForLocalhost=no",
@@ -34,18 +32,31 @@ const FIXED_OPTIONS: [&str; 10] = [
     "LogLevel=ERROR",
 ];
 
+/// Where to connect, and how to log in.
+#[derive(Clone, Default)]
+pub(super) struct Target {
+    pub(super) host: String,
+    pub(super) port: Option<u16>,
+    pub(super) user: Option<String>,
+    pub(super) key: Option<PathBuf>,
+    pub(super) password: Option<String>,
+    pub(super) known_hosts: Option<PathBuf>,
+    pub(super) config: Option<PathBuf>,
+    pub(super) timeout: Duration,
+}
+
 /// A running `ssh` whose other end is an SFTP server. Dropping it ends the process.
 pub(super) struct Client {
     child: Child,
     socket: UnixStream,
-    messages: UnixStream,
+    stderr: UnixStream,
     stop: StopSignal,
     target: Target,
     _askpass: Option<tempfile::TempDir>,
 }
 
 impl Target {
-    /// `ssh` puts these into any `ProxyCommand`, which a shell runs.
+    /// Limits the characters of the host and user, because `ssh` passes them to a shell in a `ProxyCommand`.
     pub(super) fn validate(&self) -> Result<(), String> {
         let is_plain = |text: &str, others: &str| {
             !text.is_empty()
@@ -63,15 +74,13 @@ impl Target {
     fn command(&self) -> Command {
         let mut command = Command::new("ssh");
         let timeout_s = self.timeout.as_secs().min(86_400);
-        let timing = [format!("ConnectTimeout={timeout_s}"), format!("ServerAliveInterval={timeout_s}")];
-        let asking = if self.password.is_some() {
-            ["BatchMode=no", "NumberOfPasswordPrompts=1"]
-        } else {
-            ["BatchMode=yes"; 2]
+        command.args(FIXED_OPTIONS.iter().flat_map(|option| ["-o", option]));
+        command.args(["-o", &format!("ConnectTimeout={timeout_s}")]);
+        command.args(["-o", &format!("ServerAliveInterval={timeout_s}")]);
+        match self.password {
+            Some(_) => command.args(["-o", "BatchMode=no", "-o", "NumberOfPasswordPrompts=1"]),
+            None => command.args(["-o", "BatchMode=yes"]),
         };
-        for option in FIXED_OPTIONS.into_iter().chain(timing.iter().map(String::as_str)).chain(asking) {
-            command.args(["-o", option]);
-        }
         if let Some(port) = self.port {
             command.arg("-p").arg(port.to_string());
         }
@@ -90,8 +99,8 @@ impl Target {
         command
     }
 
-    /// The configured ciphers, with those that processors accelerate first. They are several times
-    /// faster than OpenSSH's first choice, and nothing is allowed that was not.
+    /// The configured ciphers, reordered to put AES-GCM first. Processors accelerate it, so it is several
+    /// times faster than OpenSSH's first choice. No cipher is added.
     fn ciphers(&self) -> Option<String> {
         let output = self.command().args(["-G", "--", &self.host]).stdin(Stdio::null()).output().ok()?;
         let settings = String::from_utf8_lossy(&output.stdout);
@@ -107,20 +116,20 @@ impl Target {
             command.args(["-o", &ciphers]);
         }
         let askpass =
-            self.password.as_ref().map(|password| answer_with(password, &mut command)).transpose()?;
-        let ((socket, theirs), (messages, their_messages)) = (UnixStream::pair()?, UnixStream::pair()?);
-        socket.set_read_timeout(Some(TICK))?;
+            self.password.as_ref().map(|password| set_up_askpass(password, &mut command)).transpose()?;
+        let ((socket, child_socket), (stderr, child_stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
+        socket.set_read_timeout(Some(STOP_CHECK_INTERVAL))?;
         socket.set_write_timeout(Some(self.timeout))?;
-        messages.set_read_timeout(Some(TICK))?;
+        stderr.set_read_timeout(Some(STOP_CHECK_INTERVAL))?;
         let child = (command.args(["-T", "-s", "--", &self.host, "sftp"]))
-            .stdin(OwnedFd::from(theirs.try_clone()?))
-            .stdout(OwnedFd::from(theirs))
-            .stderr(OwnedFd::from(their_messages))
+            .stdin(OwnedFd::from(child_socket.try_clone()?))
+            .stdout(OwnedFd::from(child_socket))
+            .stderr(OwnedFd::from(child_stderr))
             // Ctrl-C is for the pipeline, which then ends `ssh` itself.
             .process_group(0)
             .spawn()
             .map_err(|error| refused(format!("cannot run ssh ({error}): install OpenSSH's client")))?;
-        Ok(Client { child, socket, messages, stop: stop.clone(), target: self.clone(), _askpass: askpass })
+        Ok(Client { child, socket, stderr, stop: stop.clone(), target: self.clone(), _askpass: askpass })
     }
 
     /// Turns what `ssh` printed into a cause and its remedy.
@@ -148,19 +157,19 @@ impl Target {
         } else if printed.contains("subsystem request failed") {
             refused("its SSH server does not offer SFTP".to_owned())
         } else {
-            lost(lines.next().unwrap_or("the connection was closed"))
+            disconnected(lines.next().unwrap_or("the connection was closed"))
         }
     }
 }
 
 /// An option whose value is a path, which `ssh` would otherwise split at spaces and expand at `%`.
-fn path_option(name: &str, path: &Path) -> OsString {
+fn path_option(name: &str, path: &Path) -> String {
     let path = path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%");
-    format!("{name}=\"{path}\"").into()
+    format!("{name}=\"{path}\"")
 }
 
-/// `ssh` takes a password only from a terminal or from a program, so this makes the program.
-fn answer_with(password: &str, command: &mut Command) -> io::Result<tempfile::TempDir> {
+/// `ssh` takes a password only from a terminal or from an askpass program, so this writes such a program.
+fn set_up_askpass(password: &str, command: &mut Command) -> io::Result<tempfile::TempDir> {
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("askpass");
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o700).open(&program)?;
@@ -169,18 +178,18 @@ fn answer_with(password: &str, command: &mut Command) -> io::Result<tempfile::Te
     Ok(folder)
 }
 
-/// A failure that trying again soon will not mend.
+/// An error for which retrying soon is pointless.
 fn refused(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, message)
 }
 
-pub(super) fn lost(message: impl Into<String>) -> io::Error {
+pub(super) fn disconnected(message: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::NotConnected, message.into())
 }
 
 impl Client {
     pub(super) fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.socket.write_all(bytes).map_err(|_| self.why_it_ended())
+        self.socket.write_all(bytes).map_err(|_| self.exit_error())
     }
 
     /// Fills `buffer`, unless the other end stays silent for too long or the pipeline is stopping.
@@ -195,30 +204,27 @@ impl Client {
                     if self.stop.is_raised()
                         || silent_since.get_or_insert_with(Instant::now).elapsed() >= timeout
                     {
-                        return Err(lost(format!("it gave no answer for {} s", timeout.as_secs())));
+                        return Err(disconnected(format!("it gave no answer for {} s", timeout.as_secs())));
                     }
                 }
-                _ => return Err(self.why_it_ended()),
+                _ => return Err(self.exit_error()),
             }
         }
         Ok(())
     }
 
-    fn why_it_ended(&mut self) -> io::Error {
+    fn exit_error(&mut self) -> io::Error {
         let mut printed = Vec::new();
-        // It ends in a timeout if a jump host's `ssh` still has the other end. What came before is kept.
-        let _ = (&self.messages).take(MAX_MESSAGE_BYTES).read_to_end(&mut printed);
+        // This read times out if a jump host's `ssh` still holds the socket. The bytes read until then are kept.
+        let _ = (&self.stderr).take(MAX_STDERR_BYTES).read_to_end(&mut printed);
         self.target.explain(&String::from_utf8_lossy(&printed))
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        // Nothing was written to the other side, so there is nothing to wait for.
-        let _ = rustix::process::kill_process_group(
-            rustix::process::Pid::from_child(&self.child),
-            rustix::process::Signal::KILL,
-        );
+        // The session never changes anything on the server, so it needs no clean shutdown.
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         let _ = self.child.wait();
     }
 }

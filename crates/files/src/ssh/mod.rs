@@ -4,9 +4,9 @@
 //! `known_hosts` work as they do at the user's prompt, and no async runtime is needed.
 
 mod client;
+mod packet;
 mod remote_file;
-mod sftp;
-mod wire;
+mod session;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -20,14 +20,15 @@ use fishweir_seekstate::Stat;
 use parking_lot::Mutex;
 
 use crate::volume::{Handle, Kind, Remote, Volume};
-use remote_file::RemoteFile;
-use sftp::Session;
+use client::Target;
+use remote_file::{RemoteFile, with_path_as_inode};
+use session::Session;
 
 /// Each open file can hold megabytes that were read ahead.
 const MAX_OPEN: usize = 16;
 
-/// A machine to pull logs from, for [`Files::on`](crate::Files::on). It needs nothing installed but an
-/// SSH server with SFTP; this one needs OpenSSH's `ssh`, 8.4 or later for a password.
+/// A machine to pull logs from, for [`Files::on`](crate::Files::on). The remote machine needs only
+/// an SSH server with SFTP. The local one needs OpenSSH's `ssh`, 8.4 or later for a password.
 ///
 /// Whatever is not set here comes from `ssh`'s own configuration. A host whose key is not in
 /// `known_hosts`, or differs from it, is always refused.
@@ -45,21 +46,8 @@ pub struct Ssh {
     device: Option<String>,
     poll_interval: Duration,
     session: Option<Arc<Mutex<Session>>>,
-    /// What the last listing said of its entries, which saves a round trip for each.
+    /// The attributes from the last listing, which save a round trip for each `stat`.
     listed: HashMap<OsString, (Kind, Stat)>,
-}
-
-/// What `ssh` is told.
-#[derive(Clone, Default)]
-struct Target {
-    host: String,
-    port: Option<u16>,
-    user: Option<String>,
-    key: Option<PathBuf>,
-    password: Option<String>,
-    known_hosts: Option<PathBuf>,
-    config: Option<PathBuf>,
-    timeout: Duration,
 }
 
 impl Ssh {
@@ -86,7 +74,7 @@ impl Ssh {
         self
     }
 
-    /// Sets who logs in.
+    /// Sets the user name.
     #[must_use]
     pub fn user(mut self, user: impl Into<String>) -> Self {
         self.target.user = Some(user.into());
@@ -115,36 +103,36 @@ impl Ssh {
         self
     }
 
-    /// Has `ssh` read this configuration file, in place of the user's and the system's.
+    /// Makes `ssh` read this configuration file, in place of the user's and the system's.
     #[must_use]
     pub fn config(mut self, path: impl Into<PathBuf>) -> Self {
         self.target.config = Some(path.into());
         self
     }
 
-    /// How long the machine may stay silent before it counts as unreachable: 15 seconds by default.
+    /// Sets how long the machine may stay silent before it counts as unreachable: 15 seconds by default.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.target.timeout = timeout;
         self
     }
 
-    /// How often its files are looked at while following: every 2 seconds by default.
+    /// Sets how often files are checked for changes: every 2 seconds by default.
     #[must_use]
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.poll_interval = interval;
         self
     }
 
-    /// The name that its offsets are kept under and that its events have as their host. By default it is
-    /// the host, with any port but 22 in the first case. Under a new name, a node has a new first sync.
+    /// Sets the name under which offsets are kept, which is also the events' host. By default both are the
+    /// host, and offsets add any port other than 22. A renamed node starts again with a first sync.
     #[must_use]
     pub fn node(mut self, name: impl Into<String>) -> Self {
         self.node = Some(name.into());
         self
     }
 
-    /// The device that it is one node of. By default it stands alone.
+    /// Sets the device that the node belongs to. By default the node is a device of its own.
     #[must_use]
     pub fn device(mut self, name: impl Into<String>) -> Self {
         self.device = Some(name.into());
@@ -205,7 +193,7 @@ impl Volume for Ssh {
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
         let listed = self.listed.remove(path.as_os_str());
         let (kind, stat) = listed.map_or_else(|| self.session()?.lock().stat(path), Ok)?;
-        Ok((kind, remote_file::identify(stat, path)))
+        Ok((kind, with_path_as_inode(stat, path)))
     }
 
     fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fishweir_event::{Decoder, Fault, FaultKind, Metadata, NoticeKind, StreamId};
-use fishweir_files::Unpacker;
+use fishweir_files::DecompressingReader;
 use fishweir_offsets::{Holder, Node, Status};
 use parking_lot::{Condvar, Mutex};
 
@@ -188,9 +188,9 @@ impl<'a> Reader<'a> {
 
     fn unpack<'b>(&self, download: Download<'b>, decoder: &Decoder) -> Result<Unpacked<'b>, ObjectError> {
         // Two layers, because Firehose compresses what CloudWatch Logs has already compressed.
-        let outer = Unpacker::new(download)?;
+        let outer = DecompressingReader::new(download)?;
         let is_archive = outer.is_archive();
-        let (mut unpacked, mut head) = (Unpacker::new(outer)?, vec![0; HEAD_BYTES]);
+        let (mut unpacked, mut head) = (DecompressingReader::new(outer)?, vec![0; HEAD_BYTES]);
         let (len, error) = fill(&mut unpacked, &mut head);
         head.truncate(len);
         let is_text = !decoder.is_binary(&head[head.iter().take_while(|byte| **byte == 0).count()..])

@@ -5,7 +5,7 @@ use std::io;
 
 use fishweir_seekstate::Stat;
 
-use crate::inflate::{Inflater, Packing};
+use crate::decompress::{Decompressor, FileFormat};
 use crate::source::open_file::OpenFile;
 
 /// The largest gzip or zstd archive that is checked first: on this machine, and on a remote one, from which it
@@ -30,7 +30,7 @@ enum State {
 pub(super) struct ArchiveCheck {
     stat: Stat,
     /// Kept at an end only if the archive has been seen to grow, because it takes memory.
-    inflater: Option<Inflater>,
+    inflater: Option<Decompressor>,
     state: State,
     /// The inflater has gone on after the archive grew, so it may have had another archive's first part.
     is_resumed: bool,
@@ -47,7 +47,7 @@ impl ArchiveCheck {
         }
         let most = MAX_FAST_ARCHIVE_BYTES[usize::from(is_remote)];
         if self.state == State::Running
-            && matches!(packing, Packing::Gzip | Packing::Zstd)
+            && matches!(packing, FileFormat::Gzip | FileFormat::Zstd)
             && stat.size > most
         {
             (self.inflater, self.state) = (None, State::Passed);
@@ -55,7 +55,7 @@ impl ArchiveCheck {
         if self.state != State::Running {
             return Ok(true);
         }
-        let mut inflater = self.inflater.take().map_or_else(|| Inflater::new(packing), Ok)?;
+        let mut inflater = self.inflater.take().map_or_else(|| Decompressor::new(packing), Ok)?;
         let (mut out, mut made) = (vec![0; STEP_BYTES], 0);
         while self.state == State::Running && made < TURN_BYTES {
             match inflater.read(|offset, input| opened.read_as(false, offset, input), &mut out) {
@@ -69,7 +69,7 @@ impl ArchiveCheck {
                     return Err(error);
                 }
                 Err(_) if std::mem::take(&mut self.is_resumed) => return Ok(false),
-                Err(error) => self.state = State::Damaged(inflater.sound_len(), error.to_string()),
+                Err(error) => self.state = State::Damaged(inflater.verified_len(), error.to_string()),
             }
         }
         self.inflater = (self.state == State::Running || self.is_resumed).then_some(inflater);

@@ -10,7 +10,7 @@ use fishweir_offsets::Step;
 use fishweir_seekstate::{Located, Stat};
 
 use super::{Reader, leave_idle};
-use crate::inflate::is_archive_fault;
+use crate::decompress::is_archive_fault;
 use crate::source::checkpointer::SaveDue;
 use crate::source::context::Context;
 use crate::source::pool::{Priority, WRITERS_VALID, is_missing};

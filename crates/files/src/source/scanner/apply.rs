@@ -12,7 +12,7 @@ use fishweir_seekstate::{Begin, Contents, Decision, File, FileVerdict, Name, Rea
 use super::unassigned::why_not_text;
 use super::walk::{Covers, Found, is_by_template};
 use super::{Scanner, Update};
-use crate::inflate::is_archive_fault;
+use crate::decompress::is_archive_fault;
 use crate::source::checkpointer::SaveDue;
 use crate::source::context::Context;
 use crate::source::input::{choose_decoder, note_unused_drop};

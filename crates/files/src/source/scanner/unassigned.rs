@@ -14,7 +14,7 @@ use fishweir_seekstate::{File, KnownLogs, Name, Reason, Stat};
 use super::Scanner;
 use super::select::family_of;
 use super::walk::Found;
-use crate::inflate::{Packing, is_archive_fault};
+use crate::decompress::{FileFormat, is_archive_fault};
 use crate::source::context::Context;
 use crate::source::pool::is_missing;
 
@@ -140,7 +140,7 @@ impl Unassigned {
 
 pub(super) fn why_not_text(cx: &mut Context, file: &File) -> String {
     match cx.pool.get(&file.stat).map(|opened| opened.packing()) {
-        Some(Ok(Packing::Other(format))) => {
+        Some(Ok(FileFormat::Other(format))) => {
             format!("it is compressed with {format}; only gzip, zstd, xz and bzip2 are read")
         }
         _ => Reason::NotText.to_string(),

@@ -1,8 +1,10 @@
-//! gzip, zstd, xz and bzip2, for input that may not all be there yet.
+//! Decompresses gzip, zstd, xz and bzip2, from input that may still be growing.
 
-use std::io;
+use std::fmt;
+use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
+use liblzma::stream as xz;
 use zstd::stream::raw::Operation;
 
 /// Fetches start small, because an archive is often opened only to be recognised.
@@ -12,19 +14,19 @@ const GZIP_WINDOW_BITS: u8 = 15;
 /// As much as zstd allows, and twice what `xz -9` needs.
 const MAX_XZ_MEMORY_BYTES: u64 = 128 << 20;
 
-/// How a file is packed, going by its first bytes.
+/// A file's compression format, detected from its first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Packing {
+pub(crate) enum FileFormat {
     Plain,
     Gzip,
     Zstd,
     Xz,
     Bzip2,
-    /// Compressed in the named format, which is not read.
+    /// Compressed in the named format, which is not supported.
     Other(&'static str),
 }
 
-impl Packing {
+impl FileFormat {
     pub(crate) const MAGIC_BYTES: usize = 6;
 
     /// `None` if `head` is too short to tell.
@@ -33,16 +35,16 @@ impl Packing {
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             // pzstd starts with a skippable frame.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
-            [] | [0x1f] | [0x28] | [0x28, 0xb5] | [0x28, 0xb5, 0x2f] => None,
             [0xfd, b'7', b'z', b'X', b'Z', ..] => Some(Self::Xz),
             [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', ..]
             | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => Some(Self::Bzip2),
-            _ if b"\xfd7zX".starts_with(head) => None,
-            [b'B']
-            | [b'B', b'Z']
-            | [b'B', b'Z', b'h']
-            | [b'B', b'Z', b'h', b'1'..=b'9']
-            | [b'B', b'Z', b'h', b'1'..=b'9', b'1'] => None,
+            [0x1f] | [b'B', b'Z', b'h', b'1'..=b'9'] | [b'B', b'Z', b'h', b'1'..=b'9', b'1'] => None,
+            _ if b"\x28\xb5\x2f".starts_with(head)
+                || b"\xfd7zX".starts_with(head)
+                || b"BZh".starts_with(head) =>
+            {
+                None
+            }
             [0x04, 0x22, 0x4d, 0x18, ..] => Some(Self::Other("lz4")),
             [b'P', b'K', 3, 4, ..] => Some(Self::Other("zip")),
             _ => Some(Self::Plain),
@@ -57,21 +59,21 @@ impl Packing {
 enum Codec {
     Gzip(Decompress),
     Zstd(zstd::stream::raw::Decoder<'static>),
-    Xz(liblzma::stream::Stream),
+    Xz(xz::Stream),
     Bzip2(bzip2::Decompress),
 }
 
 impl Codec {
-    fn new(packing: Packing) -> io::Result<Self> {
-        Ok(match packing {
-            Packing::Zstd => Self::Zstd(zstd::stream::raw::Decoder::new()?),
-            Packing::Xz => Self::Xz(liblzma::stream::Stream::new_stream_decoder(MAX_XZ_MEMORY_BYTES, 0)?),
-            Packing::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
+    fn new(format: FileFormat) -> io::Result<Self> {
+        Ok(match format {
+            FileFormat::Zstd => Self::Zstd(zstd::stream::raw::Decoder::new()?),
+            FileFormat::Xz => Self::Xz(xz::Stream::new_stream_decoder(MAX_XZ_MEMORY_BYTES, 0)?),
+            FileFormat::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
             _ => Self::Gzip(Decompress::new_gzip(GZIP_WINDOW_BITS)),
         })
     }
 
-    /// The bytes that it has used and made, if it serves for one member only.
+    /// The bytes read and written so far. They are zero for zstd, whose decoder is reused between members.
     fn totals(&self) -> (u64, u64) {
         match self {
             Self::Gzip(gzip) => (gzip.total_in(), gzip.total_out()),
@@ -81,7 +83,7 @@ impl Codec {
         }
     }
 
-    /// Returns the bytes used, the bytes made, and whether a member has ended.
+    /// Returns the bytes read, the bytes written, and whether a member has ended.
     fn run(&mut self, input: &[u8], out: &mut [u8]) -> (usize, usize, Result<bool, String>) {
         let before = self.totals();
         let has_ended = match self {
@@ -98,10 +100,8 @@ impl Codec {
                 };
             }
             Self::Xz(xz) => {
-                let status = xz.process(input, out, liblzma::stream::Action::Run);
-                status
-                    .map(|status| status == liblzma::stream::Status::StreamEnd)
-                    .map_err(|error| error.to_string())
+                let status = xz.process(input, out, xz::Action::Run);
+                status.map(|status| status == xz::Status::StreamEnd).map_err(|error| error.to_string())
             }
             Self::Bzip2(bzip2) => {
                 let status = bzip2.decompress(input, out);
@@ -113,9 +113,9 @@ impl Codec {
     }
 }
 
-/// Decompresses every member of an archive. After an early end it can go on once there is more input.
-pub(crate) struct Inflater {
-    packing: Packing,
+/// Decompresses every member of an archive. If the input ends early, it continues once there is more.
+pub(crate) struct Decompressor {
+    format: FileFormat,
     codec: Codec,
     input: Vec<u8>,
     /// The part of `input` that holds bytes, and how much of that is used.
@@ -124,26 +124,24 @@ pub(crate) struct Inflater {
     /// The offset in the archive of `input`'s first byte.
     input_offset: u64,
     is_between_members: bool,
-    /// The bytes made so far, and how many of them are of members whose trailers have checked.
-    made: u64,
-    sound_len: u64,
+    /// The number of bytes decompressed so far.
+    output_len: u64,
+    verified_len: u64,
     damage: Option<String>,
 }
 
-impl Inflater {
-    pub(crate) fn new(packing: Packing) -> io::Result<Self> {
-        let codec = Codec::new(packing)?;
-        let input = vec![0; FIRST_INPUT_BYTES];
+impl Decompressor {
+    pub(crate) fn new(format: FileFormat) -> io::Result<Self> {
         Ok(Self {
-            packing,
-            codec,
-            input,
+            format,
+            codec: Codec::new(format)?,
+            input: vec![0; FIRST_INPUT_BYTES],
             filled: 0,
             used: 0,
             input_offset: 0,
             is_between_members: true,
-            made: 0,
-            sound_len: 0,
+            output_len: 0,
+            verified_len: 0,
             damage: None,
         })
     }
@@ -153,9 +151,9 @@ impl Inflater {
         self.input_offset + self.used as u64
     }
 
-    /// How many decompressed bytes are of members whose trailers have checked.
-    pub(crate) fn sound_len(&self) -> u64 {
-        self.sound_len
+    /// How many decompressed bytes belong to members whose checksums have been verified.
+    pub(crate) fn verified_len(&self) -> u64 {
+        self.verified_len
     }
 
     /// The compressed bytes that were fetched last, and their offset.
@@ -164,7 +162,7 @@ impl Inflater {
     }
 
     /// Fills some of `out`, which is not empty, getting compressed bytes from `fetch(offset, buffer)`.
-    /// Returns 0 only after a member's trailer has checked and nothing follows it.
+    /// Returns 0 only after a member's trailer has been verified and nothing follows it.
     pub(crate) fn read(
         &mut self,
         mut fetch: impl FnMut(u64, &mut [u8]) -> io::Result<usize>,
@@ -181,11 +179,11 @@ impl Inflater {
             }
             if self.used < self.filled || !self.is_between_members {
                 if self.is_between_members && self.codec.totals().0 > 0 {
-                    self.codec = Codec::new(self.packing)?;
+                    self.codec = Codec::new(self.format)?;
                 }
-                let (used, made) = self.step(out);
-                if made > 0 {
-                    return Ok(made);
+                let (used, written) = self.step(out);
+                if written > 0 {
+                    return Ok(written);
                 } else if used > 0 || self.damage.is_some() {
                     continue;
                 } else if self.used < self.filled {
@@ -203,17 +201,17 @@ impl Inflater {
         }
     }
 
-    /// Returns the bytes used and the bytes made. Damage is noted, and what came before it is kept.
+    /// Returns the bytes read and written. Damage is kept for later, so the output before it is not lost.
     fn step(&mut self, out: &mut [u8]) -> (usize, usize) {
-        let (used, made, has_ended) = self.codec.run(&self.input[self.used..self.filled], out);
+        let (used, written, has_ended) = self.codec.run(&self.input[self.used..self.filled], out);
         self.used += used;
         self.is_between_members = has_ended == Ok(true);
-        self.made += made as u64;
+        self.output_len += written as u64;
         if self.is_between_members {
-            self.sound_len = self.made;
+            self.verified_len = self.output_len;
         }
         self.damage = has_ended.err();
-        (used, made)
+        (used, written)
     }
 }
 
@@ -226,47 +224,88 @@ pub(crate) fn ends_early() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the archive ends early; the rest is read if it arrives")
 }
 
+/// Decompresses gzip, zstd, xz or bzip2, and passes any other input through. It detects the format from the
+/// first bytes, as [`Files`](crate::Files) does.
+///
+/// A damaged archive gives [`io::ErrorKind::InvalidData`] once the damage is detected, which can be after some
+/// garbled bytes. A truncated archive gives [`io::ErrorKind::UnexpectedEof`].
+pub struct DecompressingReader<R> {
+    reader: io::Chain<io::Cursor<Vec<u8>>, R>,
+    decompressor: Option<Decompressor>,
+}
+
+impl<R: Read> DecompressingReader<R> {
+    /// Reads just enough of `reader` to detect its format.
+    ///
+    /// # Errors
+    ///
+    /// If `reader` fails.
+    pub fn new(mut reader: R) -> io::Result<Self> {
+        let mut head = Vec::new();
+        while FileFormat::of(&head).is_none() && (&mut reader).take(1).read_to_end(&mut head)? > 0 {}
+        let format = FileFormat::of(&head).filter(|format| format.is_archive());
+        Ok(Self {
+            decompressor: format.map(Decompressor::new).transpose()?,
+            reader: io::Cursor::new(head).chain(reader),
+        })
+    }
+
+    /// Whether the input is compressed.
+    pub fn is_archive(&self) -> bool {
+        self.decompressor.is_some()
+    }
+}
+
+impl<R: Read> Read for DecompressingReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.decompressor {
+            Some(decompressor) if !buffer.is_empty() => {
+                decompressor.read(|_, input| self.reader.read(input), buffer)
+            }
+            _ => self.reader.read(buffer),
+        }
+    }
+}
+
+impl<R> fmt::Debug for DecompressingReader<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DecompressingReader").finish_non_exhaustive()
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
-
     use super::*;
 
-    fn pack(packing: Packing, text: &[u8]) -> Vec<u8> {
-        let read = |mut encoder: Box<dyn Read + '_>| {
-            let mut packed = Vec::new();
-            encoder.read_to_end(&mut packed).unwrap();
-            packed
+    fn compress(format: FileFormat, text: &[u8]) -> Vec<u8> {
+        let mut encoder: Box<dyn Read> = match format {
+            FileFormat::Zstd => Box::new(zstd::stream::read::Encoder::new(text, 1).unwrap()),
+            FileFormat::Xz => Box::new(liblzma::read::XzEncoder::new(text, 0)),
+            FileFormat::Bzip2 => Box::new(bzip2::read::BzEncoder::new(text, bzip2::Compression::fast())),
+            _ => Box::new(flate2::read::GzEncoder::new(text, flate2::Compression::fast())),
         };
-        match packing {
-            Packing::Zstd => return zstd::encode_all(text, 1).unwrap(),
-            Packing::Xz => return read(Box::new(liblzma::read::XzEncoder::new(text, 0))),
-            Packing::Bzip2 => {
-                return read(Box::new(bzip2::read::BzEncoder::new(text, bzip2::Compression::fast())));
-            }
-            _ => {}
-        }
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(text).unwrap();
-        encoder.finish().unwrap()
+        let mut compressed = Vec::new();
+        encoder.read_to_end(&mut compressed).unwrap();
+        compressed
     }
 
     #[test]
     fn members_that_arrive_a_byte_at_a_time_end_only_at_their_trailers() {
-        for packing in [Packing::Gzip, Packing::Zstd, Packing::Xz, Packing::Bzip2] {
-            let first = pack(packing, b"one\ntwo\n");
+        for format in [FileFormat::Gzip, FileFormat::Zstd, FileFormat::Xz, FileFormat::Bzip2] {
+            let first = compress(format, b"one\ntwo\n");
             assert!(
-                (0..=Packing::MAGIC_BYTES)
-                    .all(|len| Packing::of(&first[..len]).is_none_or(|it| it == packing))
+                (0..=FileFormat::MAGIC_BYTES)
+                    .all(|len| FileFormat::of(&first[..len]).is_none_or(|it| it == format))
             );
-            let archive = [&first[..], &pack(packing, b"three\n")].concat();
-            let mut inflater = Inflater::new(packing).unwrap();
+            let archive = [&first[..], &compress(format, b"three\n")].concat();
+            let mut decompressor = Decompressor::new(format).unwrap();
             let (mut text, mut ends, mut out) = (Vec::new(), Vec::new(), [0; 3]);
             for len in 1..=archive.len() {
                 loop {
-                    match inflater.read(|at, buffer| (&archive[at as usize..len]).read(buffer), &mut out) {
+                    match decompressor.read(|at, buffer| (&archive[at as usize..len]).read(buffer), &mut out)
+                    {
                         Ok(0) => break ends.push(len),
-                        Ok(made) => text.extend(&out[..made]),
+                        Ok(written) => text.extend(&out[..written]),
                         Err(error) => break assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof),
                     }
                 }

@@ -25,10 +25,10 @@ pub(super) const ATTRS: u8 = 105;
 /// The length, the type and the id.
 pub(super) const HEADER_BYTES: usize = 9;
 
-/// A request: `subject` is a path or a handle, and `rest` is whatever follows it.
-pub(super) fn request(kind: u8, id: u32, subject: &[u8], rest: &[u8]) -> Vec<u8> {
-    let len = (HEADER_BYTES + subject.len() + rest.len()) as u32;
-    [&len.to_be_bytes()[..], &[kind], &id.to_be_bytes(), &(subject.len() as u32).to_be_bytes(), subject, rest]
+/// Encodes a request. `target` is a path or a handle, and `rest` is whatever follows it.
+pub(super) fn request(kind: u8, id: u32, target: &[u8], rest: &[u8]) -> Vec<u8> {
+    let len = (HEADER_BYTES + target.len() + rest.len()) as u32;
+    [&len.to_be_bytes()[..], &[kind], &id.to_be_bytes(), &(target.len() as u32).to_be_bytes(), target, rest]
         .concat()
 }
 
@@ -39,8 +39,8 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    /// Its fields if it is of the `expected` type, `None` at the end of a file or a listing, or else the
-    /// error that it stands for.
+    /// Returns the fields if the reply is of the `expected` type, and `None` at the end of a file or a
+    /// listing. Any other reply is an error.
     pub(super) fn fields(&self, expected: u8) -> io::Result<Option<Fields<'_>>> {
         let mut fields = Fields(&self.body);
         match self.kind {
@@ -55,7 +55,7 @@ impl Reply {
         }
     }
 
-    /// Like [`fields`](Self::fields), for a request that has no end to reach.
+    /// Like [`fields`](Self::fields), for a request that cannot reach an end of file.
     pub(super) fn expect(&self, expected: u8) -> io::Result<Fields<'_>> {
         self.fields(expected)?.ok_or_else(malformed)
     }
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn attributes_are_read_whole_and_any_cut_of_them_is_an_error() {
+    fn attributes_are_read_whole_and_any_truncation_is_an_error() {
         let numbers: [u32; 8] = [0xf, 0, 1234, 1000, 1000, 0o100_644, 5, 1_798_625_702];
         let bytes = numbers.map(u32::to_be_bytes).concat();
         let (kind, stat) = Fields(&bytes).attributes().unwrap();

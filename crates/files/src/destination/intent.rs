@@ -1,7 +1,7 @@
-//! Telling our own uncommitted bytes from everyone else's.
+//! Tells the sink's own uncommitted bytes from those that other programs appended.
 //!
 //! The mark says where the file ended at the last commit, but not who wrote what follows. So before each
-//! write the sink leaves a claim on the file itself: "everything from here to there is mine".
+//! write the sink stores a write intent with the file, which records the range of bytes that it is writing.
 
 use fishweir_event::codec;
 use serde::{Deserialize, Serialize};
@@ -13,13 +13,13 @@ const PAGE_BYTES: u64 = 4096;
 /// The end of the output at a flush.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Mark {
-    /// Random, and the same in every mark and claim of one destination in one state folder.
+    /// Random, and the same in every mark and write intent of one destination in one state folder.
     pub(super) owner: u64,
     /// Grows with each flush that follows a change.
     pub(super) sequence: u64,
     pub(super) inode: u64,
     pub(super) size_bytes: u64,
-    /// Of the last bytes.
+    /// The hash of the last bytes before `size_bytes`.
     pub(super) hash: u64,
 }
 
@@ -34,55 +34,55 @@ impl Mark {
     }
 }
 
-/// An unbroken stretch of a file that one owner wrote, or was about to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Claim {
+/// A contiguous range of a file that one owner wrote, or was about to write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct WriteIntent {
     pub(super) owner: u64,
     pub(super) inode: u64,
-    /// The sequence of the last flush before the stretch began.
-    pub(super) after: u64,
+    /// The sequence of the last flush before the range began.
+    pub(super) after_sequence: u64,
     pub(super) start: u64,
     /// Where the latest write began.
-    pub(super) settled: u64,
-    /// Where it ends, if it was finished.
+    pub(super) write_start: u64,
+    /// Where the latest write ends, if it completed.
     pub(super) end: u64,
 }
 
-/// What a file looks like on opening.
+/// The state of a file when it is opened.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Found {
+pub(super) struct FileState {
     pub(super) inode: u64,
     pub(super) size_bytes: u64,
     /// Whether the bytes before the mark are those that the mark describes.
-    pub(super) holds_mark: bool,
+    pub(super) matches_mark: bool,
     pub(super) changed_since_boot: bool,
 }
 
-impl Claim {
-    /// Its length is fixed, so that a later claim overwrites the whole of an earlier one.
+impl WriteIntent {
+    /// The length is fixed, so that a later intent overwrites the whole of an earlier one.
     pub(super) fn to_bytes(self) -> Vec<u8> {
-        let numbers = [self.owner, self.inode, self.after, self.start, self.settled, self.end];
+        let numbers = [self.owner, self.inode, self.after_sequence, self.start, self.write_start, self.end];
         [&[VERSION], numbers.map(u64::to_le_bytes).as_flattened()].concat()
     }
 
     pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let numbers: [[u8; 8]; 6] = bytes.strip_prefix(&[VERSION])?.as_chunks().0.try_into().ok()?;
-        let [owner, inode, after, start, settled, end] = numbers.map(u64::from_le_bytes);
-        Some(Self { owner, inode, after, start, settled, end })
+        let [owner, inode, after_sequence, start, write_start, end] = numbers.map(u64::from_le_bytes);
+        Some(Self { owner, inode, after_sequence, start, write_start, end })
     }
 
-    /// The length to cut the file to, if it ends in bytes that are ours and that `mark` does not cover.
-    pub(super) fn cut(&self, mark: &Mark, file: Found) -> Option<u64> {
+    /// The length to truncate the file to, if it ends in bytes that are ours and that `mark` does not cover.
+    pub(super) fn truncate_to(&self, mark: &Mark, file: FileState) -> Option<u64> {
         let size = file.size_bytes;
-        // Only a power cut leaves our bytes at just any length. Otherwise such a length means that
-        // someone added to them.
+        // A kill stops a write before it, after it or at a page boundary. Only a power cut can stop it
+        // elsewhere, so without one, any other length means that another program has appended.
         let ends_in_ours = size == self.end
-            || size == self.settled
-            || (self.settled..self.end).contains(&size) && size.is_multiple_of(PAGE_BYTES)
+            || size == self.write_start
+            || (self.write_start..self.end).contains(&size) && size.is_multiple_of(PAGE_BYTES)
             || size < self.end && !file.changed_since_boot;
-        let uncommitted = if self.after >= mark.sequence {
+        let uncommitted = if self.after_sequence >= mark.sequence {
             self.start
-        } else if file.inode == mark.inode && file.holds_mark && self.start <= mark.size_bytes {
+        } else if file.inode == mark.inode && file.matches_mark && self.start <= mark.size_bytes {
             mark.size_bytes
         } else {
             return None;
@@ -97,10 +97,11 @@ mod tests {
     use super::*;
 
     const MARK: Mark = Mark { owner: 7, sequence: 3, inode: 12, size_bytes: 100, hash: 300 };
-    const CLAIM: Claim = Claim { owner: 7, inode: 12, after: 1, start: 40, settled: 500, end: 9000 };
+    const INTENT: WriteIntent =
+        WriteIntent { owner: 7, inode: 12, after_sequence: 1, start: 40, write_start: 500, end: 9000 };
 
     fn cut(size_bytes: u64, changed_since_boot: bool) -> Option<u64> {
-        CLAIM.cut(&MARK, Found { inode: 12, size_bytes, holds_mark: true, changed_since_boot })
+        INTENT.truncate_to(&MARK, FileState { inode: 12, size_bytes, matches_mark: true, changed_since_boot })
     }
 
     #[test]
@@ -121,7 +122,7 @@ mod tests {
         assert!(Mark::from_bytes(&[]).unwrap().is_none() && Mark::from_bytes(&[2, 7]).is_err());
         let golden = b"\x01\x07\0\0\0\0\0\0\0\x0c\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\
                        \x28\0\0\0\0\0\0\0\xf4\x01\0\0\0\0\0\0\x28\x23\0\0\0\0\0\0";
-        assert_eq!(CLAIM.to_bytes(), golden);
-        assert_eq!(Claim::from_bytes(golden), Some(CLAIM));
+        assert_eq!(INTENT.to_bytes(), golden);
+        assert_eq!(WriteIntent::from_bytes(golden), Some(INTENT));
     }
 }
