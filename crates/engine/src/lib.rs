@@ -5,6 +5,10 @@
 //! their checkpoints, the ledger and the destination's mark in one transaction. A batch stays in memory until
 //! then, so a destination that fails is reopened at its mark and given the same batches again.
 //!
+//! A *checkpoint* says how far a source has been read. A *mark* says where the destination ends, such as a file's
+//! length. After a crash the source resumes at its checkpoint and the destination is cut back to its mark. The two
+//! were saved together, so a destination that can be cut back gets each event exactly once.
+//!
 //! The *ingest lane* reads the embedder's sources. If it writes to the store, each sink has a *delivery lane* of
 //! its own, which reads the store as a queue. `docs/design.md` follows a batch through the files.
 //!

@@ -90,7 +90,7 @@ impl FeedChecker {
                 monitor.handle_command(&command).is_ok() || monitor.has_tenant(&command.feed.tenant)
             });
             if is_taken {
-                database.group.take_feed_command(id);
+                database.transaction.take_feed_command(id);
                 self.save = Save::Uncommitted;
             }
         }

@@ -15,7 +15,7 @@ const SHORT_INTERVAL: Duration = Duration::from_millis(190);
 /// The longest that a source lets events collect before it reads them.
 const LONGEST_GATHER_DELAY: Duration = Duration::from_millis(200);
 /// A source reads this many times in each interval, or more.
-const READS_AN_INTERVAL: u32 = 5;
+const READS_PER_INTERVAL: u32 = 5;
 
 /// Gives each batch of one source its deadline.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ impl CommitPolicy {
     }
 
     pub(crate) fn gather_delay(self) -> Duration {
-        (self.interval / READS_AN_INTERVAL).min(LONGEST_GATHER_DELAY)
+        (self.interval / READS_PER_INTERVAL).min(LONGEST_GATHER_DELAY)
     }
 
     /// The deadline of a batch that is read `now`. `previous` is when the one before it was.

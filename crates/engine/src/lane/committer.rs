@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Now, Receipt};
+use fishweir_event::{Notice, Now, Receipt};
 use fishweir_governor::Amount;
 use parking_lot::Mutex;
 
 use super::Lane;
 use super::accounting::{Accounting, LaneKind};
-use super::in_flight::{Flush, InFlight, LaneState, SyncState};
+use super::in_flight::{CommitData, Flush, InFlight, LaneState, SyncState};
 use super::retry::Retry;
 use super::rewinds::RewindPoller;
 use super::window::FlushTicket;
@@ -77,7 +77,7 @@ impl Committer {
                 let mut in_flight = self.lane.lock();
                 in_flight.sync = SyncState::Failed(fault);
                 // Discard the next flush too: its sync could report success for the pages that this one lost.
-                let _void = in_flight.flush.take();
+                let _discarded = in_flight.flush.take();
                 drop(in_flight);
                 self.lane.writer.raise();
             }
@@ -127,12 +127,23 @@ impl Committer {
         let batches: Vec<_> = in_flight.window.ready_items().filter_map(|it| it.data.take()).collect();
         let notices = std::mem::take(&mut in_flight.notices);
         drop(in_flight);
+        self.stage(batches, notices, mark, now)
+    }
 
+    /// Adds the batches' checkpoints and the sink's mark to one transaction. They commit together or not at all,
+    /// which is what makes delivery exactly once.
+    fn stage(
+        &mut self,
+        batches: Vec<CommitData>,
+        notices: Vec<Notice>,
+        mark: Option<Vec<u8>>,
+        now: Now,
+    ) -> Wait {
         let (batch_count, mut receipts, mut totals) = (batches.len(), Vec::new(), Report::default());
         let cost = batches.iter().fold(Amount::NONE, |sum, data| sum.plus(data.cost));
         let mut database = self.database.lock();
         for mut data in batches {
-            if let Err(fault) = self.accounting.record(&mut data, &mut database.group, &mut totals) {
+            if let Err(fault) = self.accounting.record(&mut data, &mut database.transaction, &mut totals) {
                 self.lane.shared.fail(Error::from_fault(STATE, fault));
                 return Wait::Done;
             }
@@ -141,9 +152,9 @@ impl Committer {
             }
             receipts.append(&mut data.changes.receipts);
         }
-        notices.into_iter().for_each(|notice| database.group.notice(notice));
+        notices.into_iter().for_each(|notice| database.transaction.notice(notice));
         if let Some(mark) = &mark {
-            database.group.set_mark(&self.lane.name, mark.clone());
+            database.transaction.set_mark(&self.lane.name, mark.clone());
         }
         let generation = database.generation;
         self.phase = Phase::Committing(Commit { generation, batch_count, cost, mark, receipts, totals });

@@ -26,7 +26,7 @@ pub(crate) struct GroupBounds {
     /// The least time between two groups that are not full.
     pub(crate) linger: Duration,
     /// When the last group of this run was closed.
-    pub(crate) fixed_at: Option<Duration>,
+    pub(crate) closed_at: Option<Duration>,
 }
 
 impl GroupBounds {
@@ -38,7 +38,7 @@ impl GroupBounds {
         let key = format!("fishweir:bounds:{destination}");
         let saved = database.lock().state.mark(&key).map(|bytes| codec::decode_versioned(VERSION, bytes));
         let bounds = saved.transpose().map_err(|error| Error::failure(destination, error.to_string()))?;
-        Ok(Self { database: database.clone(), key, bounds, linger, fixed_at: None })
+        Ok(Self { database: database.clone(), key, bounds, linger, closed_at: None })
     }
 
     /// The size of the group after `mark`, if that may have been sent already.
@@ -47,12 +47,12 @@ impl GroupBounds {
     }
 
     /// Commits that the group after `mark` has this many events.
-    pub(crate) fn fix(&mut self, mark: Vec<u8>, events: u64, now: Now) -> Result<(), Fault> {
-        self.fixed_at = Some(now.monotonic);
+    pub(crate) fn commit(&mut self, mark: Vec<u8>, events: u64, now: Now) -> Result<(), Fault> {
+        self.closed_at = Some(now.monotonic);
         let bounds = (mark, events);
         if self.bounds.as_ref() != Some(&bounds) {
             let mut database = self.database.lock();
-            database.group.set_mark(&self.key, codec::encode_versioned(VERSION, &bounds)?);
+            database.transaction.set_mark(&self.key, codec::encode_versioned(VERSION, &bounds)?);
             database.commit_with([], now.wall).map_err(StateError::into_fault)?;
             self.bounds = Some(bounds);
         }

@@ -187,8 +187,7 @@ impl Intake {
         self.inputs.iter_mut().for_each(|input| input.state = InputState::Done);
     }
 
-    /// The next input to poll.
-    fn choose(&self, now: Now, room: Room) -> Option<usize> {
+    fn next_to_poll(&self, now: Now, room: Room) -> Option<usize> {
         let mut round = (self.next_input..self.inputs.len()).chain(0..self.next_input);
         round.find(|&index| {
             let input = &self.inputs[index];
@@ -203,7 +202,7 @@ impl Intake {
     }
 
     /// Asks the safeguards how much the input at `index` may read, and polls it if it may read or is due.
-    fn serve(&mut self, index: usize, now: Now, room: Room, encode: bool) {
+    fn poll_if_allowed(&mut self, index: usize, now: Now, room: Room, encode: bool) {
         let (stopping, input) = (self.is_stopping(), &mut self.inputs[index]);
         let has_more = input.state == InputState::HasMore;
         let is_final_read = stopping && !self.source.is_replayable();
@@ -222,11 +221,12 @@ impl Intake {
         }
     }
 
-    /// Fails a run to the end if a safeguard will never admit its inputs again. Returns when to check next.
+    /// In [`Mode::ToEnd`], fails the run if a safeguard will never admit its inputs again, as it would otherwise
+    /// wait for ever. Returns when to check next.
     fn check_halt(&mut self, now: Now) -> Option<Duration> {
         let mut held = self.inputs.iter().filter(|input| input.is_live() && input.held_until.is_some());
-        let is_concerned = self.lane.shared.settings.mode == Mode::ToEnd && held.clone().next().is_some();
-        let Some(halt) = is_concerned.then(|| self.lane.shared.admission.halt()).flatten() else {
+        let could_hang = self.lane.shared.settings.mode == Mode::ToEnd && held.clone().next().is_some();
+        let Some(halt) = could_hang.then(|| self.lane.shared.admission.halt()).flatten() else {
             self.phase = Phase::Running;
             return None;
         };
@@ -243,6 +243,7 @@ impl Intake {
         Some(now.monotonic)
     }
 
+    /// Reads one batch from the input at `index`, checks its checkpoints, and submits it to the lane.
     fn poll(&mut self, index: usize, now: Now, (request, grant): (Option<Request>, Grant), encode: bool) {
         let stopping = self.is_stopping();
         let room = if grant.allowance().is_none() { Room::ChangesOnly } else { Room::Events };
@@ -366,21 +367,21 @@ impl Intake {
             changes.rewound.push(request);
         }
         self.submit_merged(now);
-        self.submit_alone(changes, now);
+        self.submit_changes(changes, now);
     }
 
     fn submit_merged(&mut self, now: Now) {
         if let Some(changes) = self.merged.take() {
-            self.submit_alone(changes, now);
+            self.submit_changes(changes, now);
         }
     }
 
-    /// Admits changes that have no events.
-    fn submit_alone(&mut self, changes: Changes, now: Now) {
+    /// Submits changes that have no events.
+    fn submit_changes(&mut self, changes: Changes, now: Now) {
         self.submit(CommitData { intake: self.index, changes, ..CommitData::default() }, false, now);
     }
 
-    /// Admits `data` to the lane, together with the batch if that has events.
+    /// Adds `data` to the lane, together with the batch if that has events.
     fn submit(&mut self, data: CommitData, encode: bool, now: Now) {
         let has_events = data.events > 0;
         let batch =
@@ -478,9 +479,9 @@ impl Work for Intake {
         if stop_deadline.is_some() && !self.is_stopping() && matches!(self.role, Role::Ingest { .. }) {
             self.phase = Phase::Draining;
         }
-        match self.choose(now, room) {
+        match self.next_to_poll(now, room) {
             Some(index) => {
-                self.serve(index, now, room, encode);
+                self.poll_if_allowed(index, now, room, encode);
                 Wait::Nothing
             }
             None if self.is_stopping() || room == Room::None => Wait::earliest([stop_deadline]),

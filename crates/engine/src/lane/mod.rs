@@ -46,6 +46,7 @@ pub(crate) struct Lane {
     pub(crate) name: String,
     pub(crate) shared: Arc<SharedState>,
     in_flight: Mutex<InFlight>,
+    /// These wake the lane's writer, its committer, and whoever waits for the lane to finish.
     pub(crate) writer: Arc<Signal>,
     pub(crate) committer: Arc<Signal>,
     pub(crate) on_finish: Arc<Signal>,

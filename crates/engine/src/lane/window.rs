@@ -1,4 +1,7 @@
 //! Tracks which batches are delivered, and so may be committed.
+//!
+//! A batch is *offered* when the writer or a `Pull` consumer takes it. It is *delivered* once the sink has synced
+//! it, or the consumer has acknowledged it.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -27,11 +30,11 @@ pub(crate) struct CommitWindow<T> {
     first: Seq,
     /// The end of the delivered prefix.
     delivered_end: Seq,
-    /// The first item that has not been offered since the last rewind.
+    /// The first item that has not been offered since the last redelivery.
     next: Seq,
     /// Items before `next` that were given back.
     returned: BTreeSet<Seq>,
-    /// The number of rewinds so far. A ticket from an earlier epoch is void.
+    /// The number of redeliveries so far. A ticket from an earlier epoch is void.
     epoch: u64,
 }
 
@@ -99,7 +102,7 @@ impl<T> CommitWindow<T> {
     }
 
     /// Marks the items of `ticket` as delivered. Returns false, and does nothing, if there has been a
-    /// rewind since it was made: what it synced has been undone, or soon will be.
+    /// redelivery since it was made: what it synced has been undone, or soon will be.
     #[must_use]
     pub(crate) fn synced(&mut self, ticket: FlushTicket) -> bool {
         let current = ticket.epoch == self.epoch;
@@ -110,7 +113,7 @@ impl<T> CommitWindow<T> {
     }
 
     /// Makes every undelivered item available again, and voids every ticket.
-    pub(crate) fn rewind(&mut self) {
+    pub(crate) fn redeliver(&mut self) {
         self.epoch += 1;
         self.next = self.delivered_end;
         self.returned.clear();
@@ -138,7 +141,7 @@ impl<T> CommitWindow<T> {
     pub(crate) fn abandon(&mut self) -> Vec<T> {
         let end = self.seqs().end;
         (self.first, self.delivered_end) = (end, end);
-        self.rewind();
+        self.redeliver();
         self.slots.drain(..).map(|slot| slot.item).collect()
     }
 
@@ -166,7 +169,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
 
-        /// The model is a file that is cut back to its committed length at each rewind.
+        /// The model is a file that is cut back to its committed length at each redelivery.
         #[test]
         fn a_sink_that_rewinds_ends_with_each_item_once_and_in_order(
             actions in prop::collection::vec(0..12u8, 0..200),
@@ -195,7 +198,7 @@ mod tests {
                         prop_assert_eq!(&file[..mark], &with_events[..]);
                     }
                     _ => {
-                        window.rewind();
+                        window.redeliver();
                         file.truncate(mark);
                     }
                 }

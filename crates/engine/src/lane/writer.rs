@@ -33,7 +33,7 @@ const BURST_GAP: Duration = Duration::from_millis(2);
 enum Phase {
     /// The sink is to be opened at the committed mark, once this moment has come.
     Closed(Duration),
-    /// The sink is open, but its mark may not be committed.
+    /// The sink is open. It is flushed before the first write, so that there is a committed mark to go back to.
     Opened,
     /// Nothing is written until the last flush is committed. That ends an outage if it had events.
     AwaitingCommit {
@@ -170,7 +170,7 @@ impl Writer {
                     return Action::Flush(in_flight.window.ticket());
                 }
                 if has_work
-                    && (in_flight.is_sync_idle() || !self.writes_lone_batches())
+                    && (in_flight.is_sync_idle() || !self.sends_batches_singly())
                     && let Some((seq, item)) = in_flight.window.offer()
                     && let Some(batch) = item.batch.take()
                 {
@@ -188,15 +188,15 @@ impl Writer {
         }
     }
 
-    /// An isolated batch is sent as soon as it is written, so it must be a whole fixed group.
-    fn writes_lone_batches(&self) -> bool {
+    /// While it looks for a rejected event, each batch is sent as it is written, and so is a fixed group by itself.
+    fn sends_batches_singly(&self) -> bool {
         self.bounds.is_some() && self.rejects.is_isolating()
     }
 
-    fn fix_bounds(&mut self, events: u64, now: Now) -> Result<(), Fault> {
+    fn commit_bounds(&mut self, events: u64, now: Now) -> Result<(), Fault> {
         let Some(bounds) = &mut self.bounds else { return Ok(()) };
         let start = self.lane.lock().mark.clone().unwrap_or_default();
-        bounds.fix(start, events, now)
+        bounds.commit(start, events, now)
     }
 
     /// If the open group may have been sent before, says whether it has all the events that it had then.
@@ -216,7 +216,7 @@ impl Writer {
     /// When `group` is flushed, unless it fills up first.
     fn closes_at(&self, group: Group, in_flight: &InFlight, expects_more: bool, now: Now) -> Duration {
         if let Some(bounds) = &self.bounds {
-            let since = if expects_more { Some(group.started) } else { bounds.fixed_at };
+            let since = if expects_more { Some(group.started) } else { bounds.closed_at };
             return since.map_or(Duration::ZERO, |since| since.saturating_add(bounds.linger));
         }
         let deadline = match in_flight.commit_deadline(group.first) {
@@ -258,7 +258,8 @@ impl Writer {
 
     fn write(&mut self, seq: Seq, mut batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
         let offered = batch.len();
-        let fixed = if self.writes_lone_batches() { self.fix_bounds(offered as u64, now) } else { Ok(()) };
+        let fixed =
+            if self.sends_batches_singly() { self.commit_bounds(offered as u64, now) } else { Ok(()) };
         let is_stopping = || self.lane.shared.is_stopping(now);
         let result = fixed
             .and_then(|()| self.rejects.write(&mut *self.sink, &mut batch, encoded.as_deref(), is_stopping));
@@ -290,7 +291,7 @@ impl Writer {
 
     fn flush(&mut self, ticket: FlushTicket, now: Now) -> Result<(), Fault> {
         if let Some(group) = self.group {
-            self.fix_bounds(group.events, now)?;
+            self.commit_bounds(group.events, now)?;
         }
         let Flushed { mark, sync } = self.sink.flush()?;
         self.announce_housekeeping();
@@ -313,6 +314,7 @@ impl Writer {
         Ok(())
     }
 
+    /// Arranges to reopen the sink at the committed mark, and to write every batch after that again.
     fn recover(&mut self, mut fault: Fault, now: Now) -> Wait {
         if fault.kind() == FaultKind::Closed {
             self.lane.shared.report().output_closed = true;
@@ -327,8 +329,8 @@ impl Writer {
         };
         (self.phase, self.group, self.deferred_sync) = (Phase::Closed(retry_at), None, None);
         let mut in_flight = self.lane.lock();
-        in_flight.window.rewind();
-        let _void = in_flight.flush.take();
+        in_flight.window.redeliver();
+        let _discarded = in_flight.flush.take();
         drop(in_flight);
         Wait::Nothing
     }

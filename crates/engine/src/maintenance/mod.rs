@@ -205,9 +205,9 @@ impl Maintenance {
             let is_urgent = !self.notices.is_empty() || self.saved.is_none();
             let delay = if is_urgent { Duration::ZERO } else { self.shared.settings.commit_interval };
             let due = now.monotonic.saturating_add(delay).saturating_add(STARTUP_DELAY);
-            self.saved.insert(record).add_to(&mut database.group);
-            self.notices.truncate(MAX_WAITING_NOTICES.saturating_sub(database.group.notices().len()));
-            self.notices.drain(..).for_each(|notice| database.group.notice(notice));
+            self.saved.insert(record).add_to(&mut database.transaction);
+            self.notices.truncate(MAX_WAITING_NOTICES.saturating_sub(database.transaction.notices().len()));
+            self.notices.drain(..).for_each(|notice| database.transaction.notice(notice));
             self.unsaved =
                 Some((database.generation, self.unsaved.map_or(due, |(_, earlier)| earlier.min(due))));
         }

@@ -23,6 +23,7 @@ pub(crate) use reader::QueueReader;
 
 /// The source name under which the queue's state is saved.
 pub(crate) const QUEUE: &str = "fishweir:queue";
+/// Existing state databases hold the routings under this name.
 const ROUTINGS_KEY: &str = "eras";
 const FORWARDED_KEY: &str = "forwarded";
 const CURSOR_PREFIX: &str = "cursor:";
@@ -51,6 +52,7 @@ impl QueueState {
     }
 }
 
+/// Why the store still holds a range of events.
 pub(crate) struct Uses {
     /// Some were written while the store was itself a destination.
     pub(crate) is_kept: bool,
