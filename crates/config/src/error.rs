@@ -89,6 +89,12 @@ pub(crate) fn ensure(is_valid: bool, key: &str, cause: &str) -> Result<()> {
     if is_valid { Ok(()) } else { Err(Invalid::new(cause).key(key)) }
 }
 
+/// Checks each item of the list `key`, given the items before it.
+pub(crate) fn check_each<T>(key: &str, items: &[T], check: impl Fn(&T, &[T]) -> Result<()>) -> Result<()> {
+    let mut numbered = items.iter().enumerate();
+    numbered.try_for_each(|(index, item)| check(item, &items[..index]).map_err(|it| it.item(key, index)))
+}
+
 /// For errors that have no line. A path or a URL may have come from the command line, where it has no key.
 impl From<Invalid> for ConfigError {
     fn from(invalid: Invalid) -> Self {

@@ -5,10 +5,11 @@ use fishweir_connectors::aws::{Aws, Keys};
 use fishweir_net::SecretSource;
 use serde::Deserialize;
 
+use super::Login;
 use crate::error::{Invalid, Result};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
-pub(super) struct AwsKeys {
+pub(crate) struct AwsKeys {
     region: Option<String>,
     endpoint: Option<String>,
     sts_endpoint: Option<String>,
@@ -20,8 +21,8 @@ pub(super) struct AwsKeys {
     external_id: Option<String>,
 }
 
-impl AwsKeys {
-    pub(super) fn check(&self) -> Result<()> {
+impl Login for AwsKeys {
+    fn check(&self) -> Result<()> {
         let (key, cause) = match (&self.access_key_id, &self.secret_access_key, &self.session_token) {
             (Some(_), None, _) => ("access_key_id", "it needs a secret_access_key"),
             (None, Some(_), _) => ("secret_access_key", "it needs an access_key_id"),
@@ -60,28 +61,28 @@ impl AwsKeys {
         Err(invalid)
     }
 
-    /// Makes the connector, with the secrets and the TLS files.
-    pub(super) fn connector<T>(
-        &self,
-        cloud: &super::CloudKeys,
-        make: impl Fn(&Aws) -> Result<T>,
-    ) -> Result<T> {
-        let mut aws = self.without_secrets();
-        aws.tls.clone_from(&cloud.tls);
-        if let (Some(id), Some(secret)) = (&self.access_key_id, &self.secret_access_key) {
-            let mut keys = Keys::new(id.trim(), cloud.secret("secret_access_key", secret)?);
-            keys.session_token =
-                self.session_token.as_ref().map(|it| cloud.secret("session_token", it)).transpose()?;
-            aws.keys = Some(keys);
-        }
-        // The service's own keys have been checked, so an error here is not theirs.
-        make(&aws).map_err(Invalid::new)
-    }
-
     fn without_secrets(&self) -> Aws {
         let (mut aws, keys) = (Aws::default(), self.clone());
         (aws.region, aws.endpoint, aws.sts_endpoint) = (keys.region, keys.endpoint, keys.sts_endpoint);
         (aws.profile, aws.role_arn, aws.external_id) = (keys.profile, keys.role_arn, keys.external_id);
         aws
+    }
+}
+
+#[cfg(feature = "aws")]
+#[allow(dead_code, reason = "a build may have the AWS client and no source")]
+impl super::Context<'_, AwsKeys> {
+    /// Makes the connector, with the secrets and the TLS files.
+    pub(super) fn connector<T>(&self, make: impl Fn(&Aws) -> Result<T>) -> Result<T> {
+        let mut aws = self.login.without_secrets();
+        aws.tls.clone_from(&self.keys.tls);
+        if let (Some(id), Some(secret)) = (&self.login.access_key_id, &self.login.secret_access_key) {
+            let mut keys = Keys::new(id.trim(), self.secret("secret_access_key", secret)?);
+            keys.session_token =
+                self.login.session_token.as_ref().map(|it| self.secret("session_token", it)).transpose()?;
+            aws.keys = Some(keys);
+        }
+        // The service's own keys have been checked, so an error here is not theirs.
+        make(&aws).map_err(Invalid::new)
     }
 }

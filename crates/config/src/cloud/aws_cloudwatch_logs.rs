@@ -5,23 +5,18 @@ use std::time::Duration;
 use serde::Deserialize;
 #[cfg(feature = "aws-cloudwatch-logs")]
 use {
-    super::CloudKeys,
-    crate::error::Invalid,
-    crate::source::SourceSettings,
+    super::Context,
+    crate::error::{Invalid, Result},
     fishweir_connectors::aws::{Aws, CloudWatchLogs},
     fishweir_engine::Builder,
 };
 
 use super::aws::AwsKeys;
 use super::{Reads, Service};
-use crate::document::Keys;
-use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 pub(crate) struct CloudWatchLogsConfig {
-    #[serde(skip)]
-    aws: AwsKeys,
     #[serde(deserialize_with = "values::list")]
     groups: Vec<String>,
     stream_prefix: Option<String>,
@@ -33,22 +28,18 @@ pub(crate) struct CloudWatchLogsConfig {
 impl Service for CloudWatchLogsConfig {
     const KEY: &str = "aws_cloudwatch_logs";
     const READS: Reads = Reads::TimeWindows;
+    type Login = AwsKeys;
 
-    fn read(keys: &mut Keys<'_>) -> Self {
-        Self { aws: keys.take(), ..keys.take() }
-    }
-
-    fn check(&self) -> Result<()> {
-        #[cfg(feature = "aws-cloudwatch-logs")]
-        self.aws.try_connector(|aws| self.connector(aws))?;
-        self.aws.check()
+    #[cfg(feature = "aws-cloudwatch-logs")]
+    fn check(&self, login: &AwsKeys) -> Result<()> {
+        login.try_connector(|aws| self.connector(aws))
     }
 
     #[cfg(feature = "aws-cloudwatch-logs")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
-        let mut job = self.aws.connector(cloud, |aws| self.connector(aws))?;
-        cloud.windows.apply(&mut job.windows);
-        Ok(builder.source(cloud.job.source(job, settings)?))
+    fn build(&self, builder: Builder, cloud: &Context<'_, AwsKeys>) -> Result<Builder> {
+        let mut job = cloud.connector(|aws| self.connector(aws))?;
+        cloud.keys.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.scheduled(job)?))
     }
 }
 

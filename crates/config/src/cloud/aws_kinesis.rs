@@ -3,9 +3,8 @@
 use serde::Deserialize;
 #[cfg(feature = "aws-kinesis")]
 use {
-    super::CloudKeys,
-    crate::error::Invalid,
-    crate::source::SourceSettings,
+    super::Context,
+    crate::error::{Invalid, Result},
     fishweir_connectors::aws::{Aws, Kinesis},
     fishweir_engine::Builder,
 };
@@ -13,13 +12,9 @@ use {
 use super::aws::AwsKeys;
 use super::stream::Start;
 use super::{Reads, Service};
-use crate::document::Keys;
-use crate::error::Result;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 pub(crate) struct KinesisConfig {
-    #[serde(skip)]
-    aws: AwsKeys,
     stream: String,
     #[serde(default)]
     start: Start,
@@ -31,21 +26,17 @@ pub(crate) struct KinesisConfig {
 impl Service for KinesisConfig {
     const KEY: &str = "aws_kinesis";
     const READS: Reads = Reads::Stream;
+    type Login = AwsKeys;
 
-    fn read(keys: &mut Keys<'_>) -> Self {
-        Self { aws: keys.take(), ..keys.take() }
-    }
-
-    fn check(&self) -> Result<()> {
-        #[cfg(feature = "aws-kinesis")]
-        self.aws.try_connector(|aws| self.connector(aws))?;
-        self.aws.check()
+    #[cfg(feature = "aws-kinesis")]
+    fn check(&self, login: &AwsKeys) -> Result<()> {
+        login.try_connector(|aws| self.connector(aws))
     }
 
     #[cfg(feature = "aws-kinesis")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
-        let source = self.aws.connector(cloud, |aws| self.connector(aws))?;
-        Ok(builder.source(settings.configure_stream(source)))
+    fn build(&self, builder: Builder, cloud: &Context<'_, AwsKeys>) -> Result<Builder> {
+        let source = cloud.connector(|aws| self.connector(aws))?;
+        Ok(builder.source(cloud.settings.configure_stream(source)))
     }
 }
 

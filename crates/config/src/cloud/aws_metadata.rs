@@ -3,47 +3,39 @@
 use serde::Deserialize;
 #[cfg(feature = "aws-metadata")]
 use {
-    super::CloudKeys,
-    crate::error::Invalid,
-    crate::source::SourceSettings,
+    super::Context,
+    crate::error::{Invalid, Result},
     fishweir_connectors::aws::{Aws, Inventory},
     fishweir_engine::Builder,
 };
 
 use super::aws::AwsKeys;
 use super::{Reads, Service};
-use crate::document::Keys;
-use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub(crate) struct InventoryConfig {
-    #[serde(skip)]
-    aws: AwsKeys,
-    #[serde(default, deserialize_with = "values::list")]
+    #[serde(deserialize_with = "values::list")]
     resources: Vec<String>,
-    #[serde(default, deserialize_with = "values::list")]
+    #[serde(deserialize_with = "values::list")]
     regions: Vec<String>,
 }
 
 impl Service for InventoryConfig {
     const KEY: &str = "aws_metadata";
     const READS: Reads = Reads::Snapshots;
+    type Login = AwsKeys;
 
-    fn read(keys: &mut Keys<'_>) -> Self {
-        Self { aws: keys.take(), ..keys.take() }
-    }
-
-    fn check(&self) -> Result<()> {
-        #[cfg(feature = "aws-metadata")]
-        self.aws.try_connector(|aws| self.connector(aws))?;
-        self.aws.check()
+    #[cfg(feature = "aws-metadata")]
+    fn check(&self, login: &AwsKeys) -> Result<()> {
+        login.try_connector(|aws| self.connector(aws))
     }
 
     #[cfg(feature = "aws-metadata")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
-        let job = self.aws.connector(cloud, |aws| self.connector(aws))?;
-        Ok(builder.source(cloud.job.source(job, settings)?))
+    fn build(&self, builder: Builder, cloud: &Context<'_, AwsKeys>) -> Result<Builder> {
+        let job = cloud.connector(|aws| self.connector(aws))?;
+        Ok(builder.source(cloud.scheduled(job)?))
     }
 }
 

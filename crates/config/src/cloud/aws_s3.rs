@@ -5,33 +5,29 @@ use std::time::Duration;
 use serde::Deserialize;
 #[cfg(feature = "aws-s3")]
 use {
-    super::CloudKeys,
-    crate::error::Invalid,
-    crate::source::SourceSettings,
+    super::Context,
+    crate::error::{Invalid, Result, ensure},
     fishweir_connectors::aws::{Aws, S3},
     fishweir_engine::Builder,
 };
 
 use super::aws::AwsKeys;
 use super::{Reads, Service};
-use crate::document::Keys;
-use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub(crate) struct S3Config {
-    #[serde(skip)]
-    aws: AwsKeys,
     bucket: Option<String>,
     prefix: Option<String>,
     queue: Option<String>,
-    #[serde(default, deserialize_with = "values::list")]
+    #[serde(deserialize_with = "values::list")]
     include: Vec<String>,
-    #[serde(default, deserialize_with = "values::list")]
+    #[serde(deserialize_with = "values::list")]
     exclude: Vec<String>,
-    #[serde(default, deserialize_with = "values::duration")]
+    #[serde(deserialize_with = "values::duration")]
     ignore_older: Option<Duration>,
-    #[serde(default, deserialize_with = "values::duration")]
+    #[serde(deserialize_with = "values::duration")]
     visibility_timeout: Option<Duration>,
     split_records: Option<bool>,
 }
@@ -39,28 +35,23 @@ pub(crate) struct S3Config {
 impl Service for S3Config {
     const KEY: &str = "aws_s3";
     const READS: Reads = Reads::Objects;
+    type Login = AwsKeys;
 
-    fn read(keys: &mut Keys<'_>) -> Self {
-        Self { aws: keys.take(), ..keys.take() }
-    }
-
-    fn check(&self) -> Result<()> {
-        #[cfg(feature = "aws-s3")]
-        self.aws.try_connector(|aws| self.connector(aws))?;
-        self.aws.check()
+    #[cfg(feature = "aws-s3")]
+    fn check(&self, login: &AwsKeys) -> Result<()> {
+        login.try_connector(|aws| self.connector(aws))
     }
 
     #[cfg(feature = "aws-s3")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
-        let job = self.aws.connector(cloud, |aws| self.connector(aws))?;
-        Ok(builder.source(cloud.job.source(job, settings)?))
+    fn build(&self, builder: Builder, cloud: &Context<'_, AwsKeys>) -> Result<Builder> {
+        let job = cloud.connector(|aws| self.connector(aws))?;
+        Ok(builder.source(cloud.scheduled(job)?))
     }
 }
 
 #[cfg(feature = "aws-s3")]
 impl S3Config {
     fn connector(&self, aws: &Aws) -> Result<S3> {
-        use crate::error::ensure;
         let Self { bucket, queue, prefix, ignore_older, visibility_timeout, .. } = self;
         let mut job = match (bucket, queue) {
             (None, None) => {

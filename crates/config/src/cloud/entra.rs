@@ -3,11 +3,11 @@
 use fishweir_net::SecretSource;
 use serde::Deserialize;
 
-use super::not_empty;
+use super::{Login, not_empty};
 use crate::error::Result;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
-pub(super) struct AppKeys {
+pub(crate) struct AppKeys {
     tenant: String,
     client_id: String,
     client_secret: Option<SecretSource>,
@@ -15,20 +15,22 @@ pub(super) struct AppKeys {
     login_endpoint: Option<String>,
 }
 
-impl AppKeys {
-    pub(super) fn check(&self) -> Result<()> {
+impl Login for AppKeys {
+    fn check(&self) -> Result<()> {
         not_empty("tenant", &self.tenant)?;
         not_empty("client_id", &self.client_id)
     }
+}
 
-    #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
-    pub(super) fn app(&self, cloud: &super::CloudKeys) -> Result<fishweir_connectors::microsoft::App> {
+#[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
+impl super::Context<'_, AppKeys> {
+    pub(super) fn app(&self) -> Result<fishweir_connectors::microsoft::App> {
+        let AppKeys { tenant, client_id, client_secret, endpoint, login_endpoint } = self.login;
         let default = SecretSource::Env("AZURE_CLIENT_SECRET".to_owned());
-        let secret = cloud.secret("client_secret", self.client_secret.as_ref().unwrap_or(&default))?;
-        let mut app =
-            fishweir_connectors::microsoft::App::new(self.tenant.trim(), self.client_id.trim(), secret);
-        self.login_endpoint.iter().for_each(|url| app.login_endpoint.clone_from(url));
-        (app.endpoint, app.tls) = (self.endpoint.clone(), cloud.tls.clone());
+        let secret = self.secret("client_secret", client_secret.as_ref().unwrap_or(&default))?;
+        let mut app = fishweir_connectors::microsoft::App::new(tenant.trim(), client_id.trim(), secret);
+        login_endpoint.iter().for_each(|url| app.login_endpoint.clone_from(url));
+        (app.endpoint, app.tls) = (endpoint.clone(), self.keys.tls.clone());
         Ok(app)
     }
 }

@@ -5,20 +5,26 @@ use std::time::Duration;
 
 use serde::Deserialize;
 #[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
-use {
-    super::CloudKeys, crate::source::SourceSettings, fishweir_connectors::google, fishweir_engine::Builder,
-};
+use {super::Context, fishweir_connectors::google, fishweir_engine::Builder};
 
 use super::stream::CommitAfter;
-use super::{Reads, Service, not_empty};
+use super::{Login, Reads, Service, not_empty};
 use crate::error::{Invalid, Result};
 use crate::values;
 
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct GoogleKeys {
+    credentials: Option<PathBuf>,
+    endpoint: Option<String>,
+}
+
+impl Login for GoogleKeys {}
+
 #[cfg(any(feature = "google-monitoring", feature = "google-pubsub"))]
-fn access(endpoint: Option<&String>, credentials: Option<&PathBuf>, cloud: &CloudKeys) -> google::Google {
+fn access(Context { login, keys, .. }: &Context<'_, GoogleKeys>) -> google::Google {
     let mut google = google::Google::default();
-    (google.endpoint, google.tls) = (endpoint.cloned(), cloud.tls.clone());
-    google.credentials = credentials.map(|path| values::resolve(&cloud.folder, path));
+    (google.endpoint, google.tls) = (login.endpoint.clone(), keys.tls.clone());
+    google.credentials = login.credentials.as_ref().map(|path| values::resolve(&keys.folder, path));
     google
 }
 
@@ -26,8 +32,6 @@ fn access(endpoint: Option<&String>, credentials: Option<&PathBuf>, cloud: &Clou
 pub(crate) struct PubSubConfig {
     project: Option<String>,
     subscription: String,
-    credentials: Option<PathBuf>,
-    endpoint: Option<String>,
     pulls: Option<usize>,
     #[serde(default)]
     commit_after: CommitAfter,
@@ -51,20 +55,20 @@ impl PubSubConfig {
 impl Service for PubSubConfig {
     const KEY: &str = "google_pubsub";
     const READS: Reads = Reads::Stream;
+    type Login = GoogleKeys;
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, _: &GoogleKeys) -> Result<()> {
         not_empty("subscription", &self.subscription)?;
         self.full_name().map(drop)
     }
 
     #[cfg(feature = "google-pubsub")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
-        let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), cloud);
-        let mut subscription = google::PubSub::new(google, self.full_name()?);
+    fn build(&self, builder: Builder, cloud: &Context<'_, GoogleKeys>) -> Result<Builder> {
+        let mut subscription = google::PubSub::new(access(cloud), self.full_name()?);
         subscription.pulls = self.pulls.unwrap_or(subscription.pulls);
         subscription.lull = self.lull.unwrap_or(subscription.lull);
         let stream = subscription.source().map_err(Invalid::new)?;
-        Ok(builder.source(settings.configure_stream(stream).commit_after(self.commit_after.into())))
+        Ok(builder.source(cloud.settings.configure_stream(stream).commit_after(self.commit_after.into())))
     }
 }
 
@@ -74,27 +78,25 @@ pub(crate) struct MonitoringConfig {
     #[serde(deserialize_with = "values::list")]
     metrics: Vec<String>,
     filter: Option<String>,
-    credentials: Option<PathBuf>,
-    endpoint: Option<String>,
 }
 
 impl Service for MonitoringConfig {
     const KEY: &str = "google_monitoring";
     const READS: Reads = Reads::TimeWindows;
+    type Login = GoogleKeys;
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, _: &GoogleKeys) -> Result<()> {
         not_empty("project", &self.project)?;
         not_empty("metrics", &self.metrics.concat())
     }
 
     #[cfg(feature = "google-monitoring")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
-        let google = access(self.endpoint.as_ref(), self.credentials.as_ref(), cloud);
-        let job =
-            google::Monitoring::new(&google, self.project.trim(), self.metrics.iter().map(|it| it.trim()));
+    fn build(&self, builder: Builder, cloud: &Context<'_, GoogleKeys>) -> Result<Builder> {
+        let metrics = self.metrics.iter().map(|it| it.trim());
+        let job = google::Monitoring::new(&access(cloud), self.project.trim(), metrics);
         let mut job = job.map_err(Invalid::new)?;
         job.filter.clone_from(&self.filter);
-        cloud.windows.apply(&mut job.windows);
-        Ok(builder.source(cloud.job.source(job, settings)?))
+        cloud.keys.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.scheduled(job)?))
     }
 }

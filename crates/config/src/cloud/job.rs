@@ -61,16 +61,19 @@ impl JobKeys {
         let schedule = self.schedule.as_deref().map(str::parse).transpose();
         schedule.map_err(|fault| Invalid::new(fault).key("schedule"))
     }
+}
 
+#[cfg(feature = "jobs")]
+impl<L> super::Context<'_, L> {
     /// The source that runs `job`.
-    #[cfg(feature = "jobs")]
     #[allow(dead_code, reason = "a build may have the scheduler and no job")]
-    pub(super) fn source(&self, job: impl Job, settings: &SourceSettings) -> Result<Scheduled> {
+    pub(super) fn scheduled(&self, job: impl Job) -> Result<Scheduled> {
+        let (keys, settings) = (&self.keys.job, self.settings);
         let mut source = Scheduled::new(settings.name.clone().unwrap_or_default(), job);
-        source = self.parsed_schedule()?.into_iter().fold(source, Scheduled::schedule);
-        source = self.workers.into_iter().fold(source, Scheduled::workers);
-        source = self.min_interval.into_iter().fold(source, Scheduled::min_interval);
-        source = self.max_record_size.map(values::size).into_iter().fold(source, Scheduled::max_record_bytes);
+        source = keys.parsed_schedule()?.into_iter().fold(source, Scheduled::schedule);
+        source = keys.workers.into_iter().fold(source, Scheduled::workers);
+        source = keys.min_interval.into_iter().fold(source, Scheduled::min_interval);
+        source = keys.max_record_size.map(values::size).into_iter().fold(source, Scheduled::max_record_bytes);
         Ok(source.labels(settings.labels()).decoding(settings.decoding()))
     }
 }

@@ -2,19 +2,20 @@
 
 use serde::Deserialize;
 #[cfg(feature = "microsoft-365")]
-use {super::CloudKeys, crate::error::Invalid, crate::source::SourceSettings, fishweir_engine::Builder};
+use {
+    super::Context,
+    crate::error::{Invalid, Result},
+    fishweir_engine::Builder,
+};
 
 use super::entra::AppKeys;
 use super::{Reads, Service};
-use crate::document::Keys;
-use crate::error::Result;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub(crate) struct Microsoft365Config {
-    #[serde(skip)]
-    app: AppKeys,
-    #[serde(default, deserialize_with = "values::list")]
+    #[serde(deserialize_with = "values::list")]
     content_types: Vec<String>,
     publisher_id: Option<String>,
 }
@@ -37,26 +38,22 @@ impl Microsoft365Config {
 impl Service for Microsoft365Config {
     const KEY: &str = "microsoft_365";
     const READS: Reads = Reads::TimeWindows;
+    type Login = AppKeys;
 
-    fn read(keys: &mut Keys<'_>) -> Self {
-        Self { app: keys.take(), ..keys.take() }
-    }
-
-    fn check(&self) -> Result<()> {
-        #[cfg(feature = "microsoft-365")]
-        self.content_types()?;
-        self.app.check()
+    #[cfg(feature = "microsoft-365")]
+    fn check(&self, _: &AppKeys) -> Result<()> {
+        self.content_types().map(drop)
     }
 
     #[cfg(feature = "microsoft-365")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+    fn build(&self, builder: Builder, cloud: &Context<'_, AppKeys>) -> Result<Builder> {
         use fishweir_connectors::microsoft::Microsoft365;
-        let mut job = Microsoft365::new(&self.app.app(cloud)?).map_err(Invalid::new)?;
+        let mut job = Microsoft365::new(&cloud.app()?).map_err(Invalid::new)?;
         if !self.content_types.is_empty() {
             job.content_types = self.content_types()?.into_iter().collect();
         }
         self.publisher_id.iter().for_each(|id| job.publisher_id.clone_from(id));
-        cloud.windows.apply(&mut job.windows);
-        Ok(builder.source(cloud.job.source(job, settings)?))
+        cloud.keys.windows.apply(&mut job.windows);
+        Ok(builder.source(cloud.scheduled(job)?))
     }
 }

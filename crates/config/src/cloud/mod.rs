@@ -49,29 +49,44 @@ pub(crate) trait Service:
     /// The table's key. With dashes for its underscores, it is also the cargo feature.
     const KEY: &'static str;
     const READS: Reads;
-
-    fn read(keys: &mut Keys<'_>) -> Self {
-        keys.take()
-    }
+    type Login: Login;
 
     /// Checks what needs neither the environment nor another file.
-    fn check(&self) -> Result<()>;
+    fn check(&self, _: &Self::Login) -> Result<()> {
+        Ok(())
+    }
 
     /// Adds the source to the pipeline. A service defines this only under its feature.
-    fn build(&self, _: Builder, _: &CloudKeys, _: &SourceSettings) -> Result<Builder> {
+    fn build(&self, _: Builder, _: &Context<'_, Self::Login>) -> Result<Builder> {
         Err(Invalid::missing_feature(&Self::KEY.replace('_', "-")))
     }
 }
 
+/// The keys of a service's table that say how to sign in. One provider's services share them.
+pub(crate) trait Login: Clone + Default + PartialEq + DeserializeOwned + Send + Sync {
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a service is built from, apart from its own keys.
+#[allow(dead_code, reason = "a build may have no service")]
+pub(crate) struct Context<'a, L> {
+    login: &'a L,
+    keys: &'a CloudKeys,
+    settings: &'a SourceSettings,
+}
+
 #[derive(Clone)]
-pub(crate) struct CloudSource<S> {
+pub(crate) struct CloudSource<S: Service> {
     service: S,
+    login: S::Login,
     keys: CloudKeys,
 }
 
 /// The keys beside a service's table.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct CloudKeys {
+struct CloudKeys {
     job: JobKeys,
     windows: WindowKeys,
     tls: Option<Tls>,
@@ -81,10 +96,10 @@ pub(crate) struct CloudKeys {
 impl<S: Service> SourceKind for CloudSource<S> {
     fn read(keys: &mut Keys<'_>) -> Self {
         let folder = keys.folder;
-        let service = keys.section(S::KEY, |table| {
+        let (login, service) = keys.section(S::KEY, |table| {
             let mut keys = Keys::of(table, folder)?;
-            let service = S::read(&mut keys);
-            keys.finish().map(|()| service)
+            let taken = (keys.take(), keys.take());
+            keys.finish().map(|()| taken)
         });
         let keys = CloudKeys {
             job: if S::READS == Reads::Stream { JobKeys::default() } else { keys.take() },
@@ -92,7 +107,7 @@ impl<S: Service> SourceKind for CloudSource<S> {
             tls: values::tls(keys),
             folder: folder.to_owned(),
         };
-        Self { service, keys }
+        Self { service, login, keys }
     }
 
     fn payload(&self) -> Payload {
@@ -107,11 +122,15 @@ impl<S: Service> SourceKind for CloudSource<S> {
         if S::READS != Reads::Stream {
             self.keys.job.check(settings)?;
         }
-        self.service.check().map_err(|invalid| invalid.key(S::KEY))
+        self.service
+            .check(&self.login)
+            .and_then(|()| self.login.check())
+            .map_err(|invalid| invalid.key(S::KEY))
     }
 
     fn build(&self, builder: Builder, settings: &SourceSettings, _: &mut Handover) -> Result<Builder> {
-        self.service.build(builder, &self.keys, settings).map_err(|invalid| invalid.key(S::KEY))
+        let context = Context { login: &self.login, keys: &self.keys, settings };
+        self.service.build(builder, &context).map_err(|invalid| invalid.key(S::KEY))
     }
 
     fn schedule(&self) -> Option<&str> {
@@ -119,11 +138,11 @@ impl<S: Service> SourceKind for CloudSource<S> {
     }
 }
 
-impl CloudKeys {
+impl<L> Context<'_, L> {
     /// Reads the secret of the setting `key`.
     #[allow(dead_code, reason = "a build may have no service with a secret")]
     fn secret(&self, key: &str, source: &SecretSource) -> Result<Secret> {
-        let source = values::resolve_secret(&self.folder, source.clone());
+        let source = values::resolve_secret(&self.keys.folder, source.clone());
         source.read().map_err(|error| Invalid::new(error).key(key))
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use fishweir_net::SecretSource;
 use serde::Deserialize;
 #[cfg(feature = "pulsar")]
-use {super::CloudKeys, crate::source::SourceSettings, fishweir_engine::Builder};
+use {super::Context, fishweir_engine::Builder};
 
 use super::stream::{CommitAfter, Start};
-use super::{Reads, Service, not_empty};
+use super::{Login, Reads, Service, not_empty};
 use crate::error::{Invalid, Result};
 use crate::{address, values};
 
@@ -27,6 +27,13 @@ enum Type {
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
+pub(crate) struct PulsarLogin {
+    token: Option<SecretSource>,
+}
+
+impl Login for PulsarLogin {}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
 pub(crate) struct PulsarConfig {
     service_url: String,
     topic: String,
@@ -35,7 +42,6 @@ pub(crate) struct PulsarConfig {
     subscription_type: Type,
     #[serde(default)]
     start: Start,
-    token: Option<SecretSource>,
     #[serde(default)]
     commit_after: CommitAfter,
     #[serde(default, deserialize_with = "values::duration")]
@@ -67,17 +73,18 @@ impl PulsarConfig {
 impl Service for PulsarConfig {
     const KEY: &str = "pulsar";
     const READS: Reads = Reads::Stream;
+    type Login = PulsarLogin;
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, _: &PulsarLogin) -> Result<()> {
         self.brokers()?;
         not_empty("topic", &self.topic)
     }
 
     #[cfg(feature = "pulsar")]
-    fn build(&self, builder: Builder, cloud: &CloudKeys, settings: &SourceSettings) -> Result<Builder> {
+    fn build(&self, builder: Builder, cloud: &Context<'_, PulsarLogin>) -> Result<Builder> {
         use fishweir_connectors::pulsar::{Subscription, SubscriptionType};
         let (brokers, has_tls) = self.brokers()?;
-        if cloud.tls.is_some() && !has_tls {
+        if cloud.keys.tls.is_some() && !has_tls {
             return Err(Invalid::new("write pulsar+ssl://, to turn TLS on").key("service_url"));
         }
         let mut subscription = Subscription::new(brokers, self.topic.trim());
@@ -89,10 +96,11 @@ impl Service for PulsarConfig {
             Type::KeyShared => SubscriptionType::KeyShared,
         };
         subscription.starts_at_latest = self.start == Start::Latest;
-        subscription.token = self.token.as_ref().map(|token| cloud.secret("token", token)).transpose()?;
-        subscription.tls = has_tls.then(|| cloud.tls.clone().unwrap_or_default());
+        subscription.token =
+            cloud.login.token.as_ref().map(|token| cloud.secret("token", token)).transpose()?;
+        subscription.tls = has_tls.then(|| cloud.keys.tls.clone().unwrap_or_default());
         subscription.lull = self.lull.unwrap_or(subscription.lull);
         let stream = subscription.source().map_err(Invalid::new)?;
-        Ok(builder.source(settings.configure_stream(stream).commit_after(self.commit_after.into())))
+        Ok(builder.source(cloud.settings.configure_stream(stream).commit_after(self.commit_after.into())))
     }
 }

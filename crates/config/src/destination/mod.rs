@@ -12,11 +12,12 @@ use serde::Deserialize;
 
 use crate::address::{self, STANDARD_STREAM};
 use crate::document::{Keys, Value};
-use crate::error::{Invalid, Result, ensure};
+use crate::error::{Invalid, Result, check_each, ensure};
 use crate::server::Location;
 use crate::{ConfigError, safeguards, schemes};
 
 /// One kind of destination, with the keys that are its own. Each has a line in the table of [`schemes`].
+/// For one that a URL names, start from `server/hec.rs`.
 pub(crate) trait DestinationKind: Send + Sync {
     /// Takes its keys. It must ask for all of them, whatever their values.
     fn read(keys: &mut Keys<'_>) -> Self
@@ -31,7 +32,7 @@ pub(crate) trait DestinationKind: Send + Sync {
         false
     }
 
-    /// Adds the sink to the pipeline.
+    /// Adds the sink to the pipeline. Its mark is saved under `Sink::name`, so that must differ for each target.
     fn build(&self, builder: Builder, format: Format) -> Result<Builder>;
 }
 
@@ -149,18 +150,14 @@ fn unknown_scheme(url: &str) -> Invalid {
 
 /// Checks each destination, alone and against those before it.
 pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<()> {
-    let mut targets = Vec::new();
-    let mut check = |destination: &DestinationConfig| {
+    check_each("destination", destinations, |destination, earlier| {
         let target = destination.target()?;
-        ensure(!targets.contains(&target), "url", "an earlier destination is the same")?;
+        let is_repeated = earlier.iter().any(|other| other.target().is_ok_and(|other| other == target));
+        ensure(!is_repeated, "url", "an earlier destination is the same")?;
         if let Some(settings) = destination.transfer_cache {
             ensure(target != Target::Store, "transfer_cache", "the store has none: its limit is in [queue]")?;
             safeguards::check_transfer_cache(settings)?;
         }
-        targets.push(target);
-        Ok::<_, Invalid>(())
-    };
-    let mut numbered = destinations.iter().enumerate();
-    numbered
-        .try_for_each(|(index, destination)| check(destination).map_err(|it| it.item("destination", index)))
+        Ok(())
+    })
 }

@@ -40,7 +40,7 @@ impl<'a> Keys<'a> {
         Ok(Self { folder, rest, ..Self::empty("") })
     }
 
-    /// Whether `key` is there to take.
+    /// Whether `key` is there to take. From now on it is listed among the keys that an error says are expected.
     pub(crate) fn has(&mut self, key: &'static str) -> bool {
         if !self.asked_for.contains(&key) {
             self.asked_for.push(key);
@@ -48,7 +48,7 @@ impl<'a> Keys<'a> {
         self.rest.iter().any(|(name, _)| *name == key)
     }
 
-    /// Takes one key.
+    /// Takes one key, and notes whether its value is only the default, which `finish_among` lets any kind have.
     pub(crate) fn get<T: Default + PartialEq>(
         &mut self,
         key: &'static str,

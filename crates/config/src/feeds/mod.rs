@@ -14,7 +14,7 @@ use fishweir_net::SecretSource;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Value;
-use crate::error::{Invalid, Result};
+use crate::error::{Invalid, Result, check_each};
 use crate::values::TextOr;
 use crate::{Config, values};
 use program::Program;
@@ -100,19 +100,16 @@ impl FeedHookConfig {
 }
 
 pub(crate) fn check(config: &Config) -> Result<()> {
-    for (index, tenant) in config.feeds.iter().enumerate() {
-        let invalid = |cause: &dyn fmt::Display| Invalid::new(cause).item("feeds", index);
-        if config.feeds[..index].iter().any(|earlier| earlier.name == tenant.name) {
-            return Err(invalid(&"another tenant has the same name; give each [[feeds]] its own"));
+    check_each("feeds", &config.feeds, |tenant, earlier| {
+        if earlier.iter().any(|other| other.name == tenant.name) {
+            return Err(Invalid::new("another tenant has the same name; give each [[feeds]] its own"));
         }
-        Monitor::new(vec![TenantSettings::clone(tenant)], [], Time::default())
-            .map_err(|error| invalid(&error))?;
-    }
+        Monitor::new(vec![tenant.clone()], [], Time::default()).map(drop).map_err(Invalid::new)
+    })?;
     if let Some(store) = &config.feed_store {
         store.check().map_err(|invalid| invalid.key("feed_store"))?;
     }
-    let mut hooks = config.feed_hooks.iter().enumerate();
-    hooks.try_for_each(|(index, hook)| hook.check().map_err(|invalid| invalid.item("feed_hook", index)))
+    check_each("feed_hook", &config.feed_hooks, |hook, _| hook.check())
 }
 
 pub(crate) fn build(config: &Config, mut builder: Builder) -> Result<Builder> {

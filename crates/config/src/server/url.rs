@@ -13,7 +13,8 @@ use crate::{address, parse_duration};
 pub(super) struct Syntax {
     /// The form that an error shows.
     pub(super) form: &'static str,
-    /// The default ports without and with TLS. With none, the URL has no host and TLS is always on.
+    /// The default ports without and with TLS. With none, the URL has no host, what follows `://` is its path,
+    /// and TLS is always on.
     pub(super) ports: Option<(u16, u16)>,
     /// Checks the hosts and the path. It may also rewrite them, so that equal locations compare equal.
     pub(super) accepts: fn(&mut Location) -> bool,

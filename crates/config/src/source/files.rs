@@ -14,7 +14,7 @@ use super::flags::replace;
 use super::stdin::{StdinSource, is_stdin};
 use super::{Payload, SourceFlags, SourceKind, SourceSettings};
 use crate::document::Keys;
-use crate::error::{Invalid, Result, ensure};
+use crate::error::{Invalid, Result, check_each, ensure};
 use crate::reload::Handover;
 use crate::{address, values};
 
@@ -157,14 +157,11 @@ pub(super) fn check_paths(paths: &[PathBuf]) -> Result<()> {
     if paths.is_empty() {
         return Err(Invalid::new(r#"it needs paths, such as paths = ["/var/log"]"#));
     }
-    for (index, path) in paths.iter().enumerate() {
-        let here = |cause| Invalid::new(cause).item("paths", index);
-        if path.as_os_str().is_empty() {
-            return Err(here("a path is empty"));
-        } else if address::is_url(path) {
-            return Err(here("a URL goes in `url`, in a source of its own"));
-        }
-    }
+    check_each("paths", paths, |path, _| match path {
+        _ if path.as_os_str().is_empty() => Err(Invalid::new("a path is empty")),
+        _ if address::is_url(path) => Err(Invalid::new("a URL goes in `url`, in a source of its own")),
+        _ => Ok(()),
+    })?;
     check_globs(paths, |files, path| files.pattern(path)).map_err(|invalid| invalid.key("paths"))
 }
 

@@ -22,7 +22,7 @@ pub use self::preset::Preset;
 pub(crate) use self::settings::{Payload, SourceSettings};
 use self::ssh::SshSource;
 use crate::document::{Keys, Value};
-use crate::error::{Invalid, Result, ensure};
+use crate::error::{Invalid, Result, check_each, ensure};
 use crate::reload::Handover;
 use crate::schemes::{self, ReadSource};
 use crate::{ConfigError, address};
@@ -254,7 +254,7 @@ fn unknown_scheme(url: &str) -> Invalid {
 
 /// Checks each source, alone and against those before it.
 pub(crate) fn check(sources: &[SourceConfig]) -> Result<()> {
-    let check = |source: &SourceConfig, earlier: &[SourceConfig]| {
+    check_each("source", sources, |source, earlier| {
         source.check()?;
         let socket = source.kind.socket().filter(receiver::Socket::has_fixed_port);
         earlier.iter().try_for_each(|other| {
@@ -265,9 +265,5 @@ pub(crate) fn check(sources: &[SourceConfig]) -> Result<()> {
             let shares_stdin = source.reads_stdin() && other.reads_stdin();
             ensure(!shares_stdin, "paths", "an earlier source reads standard input")
         })
-    };
-    let mut numbered = sources.iter().enumerate();
-    numbered.try_for_each(|(index, source)| {
-        check(source, &sources[..index]).map_err(|it| it.item("source", index))
     })
 }

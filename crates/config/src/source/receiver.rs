@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Payload, SourceFlags, SourceKind, SourceSettings};
 use crate::document::Keys;
-use crate::error::{Invalid, Result, ensure};
+use crate::error::{Invalid, Result, check_each, ensure};
 use crate::reload::Handover;
 use crate::{address, values};
 
@@ -144,13 +144,13 @@ impl SourceKind for ReceiverSource {
         } else {
             ensure(self.tls.is_none(), "tls", "add +tls to the URL's scheme, to turn TLS on")?;
         }
-        for (index, token) in self.tokens.iter().enumerate() {
-            token.secret_source().map_err(|invalid| invalid.item("token", index))?;
+        check_each("token", &self.tokens, |token, _| {
+            token.secret_source()?;
             if self.protocol != Protocol::Hec && (token.ack || token.query_auth) {
-                return Err(Invalid::new("ack and query_auth are only for hec://").item("token", index));
+                return Err(Invalid::new("ack and query_auth are only for hec://"));
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn build(&self, builder: Builder, settings: &SourceSettings, reload: &mut Handover) -> Result<Builder> {
