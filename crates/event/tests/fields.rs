@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 
 use fishweir_event::{
-    Batch, FieldEntry, FieldParser, Flags, Parsed, Parser, ParserState, Rules, Timestamp, Value,
+    Batch, Entry, Event, FieldEntry, FieldParser, Flags, Parsed, Parser, ParserState, Rules, Timestamp, Value,
 };
-use fishweir_event::{Entry, Event};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;

@@ -23,7 +23,6 @@ const NOTICES_A_MINUTE: usize = 10;
 /// How long a turn waits for the sockets to be drained, once the pipeline is stopping.
 const STOPPING_WAIT: Duration = Duration::from_millis(5);
 
-/// Identifies an entry of the queue.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EntryId(u64);
 

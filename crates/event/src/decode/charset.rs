@@ -85,7 +85,6 @@ impl Charset {
         }
     }
 
-    /// Where the first line feed is.
     #[inline]
     pub(super) fn newline(self, bytes: &[u8]) -> Option<usize> {
         match self {

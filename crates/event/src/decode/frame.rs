@@ -6,7 +6,6 @@ use super::lines::{Ending, Lines, Position};
 use super::{DecodeState, Held};
 use crate::{Batch, Chunk, Entry, Flags, Span, TimeFinder};
 
-/// Where an event's text is.
 #[derive(Clone, Debug)]
 pub(super) enum Text {
     /// In the chunk, just as it was read.

@@ -43,7 +43,6 @@ enum Unfinished {
     Event,
 }
 
-/// Which lines begin an event.
 #[derive(Debug)]
 enum StartRule {
     EveryLine,
@@ -89,7 +88,6 @@ struct Record {
     ending: Ending,
 }
 
-/// The event that is being collected.
 #[derive(Clone)]
 struct PendingEvent {
     text: Text,

@@ -98,7 +98,6 @@ impl<'a> Lines<'a> {
         lines.map(|(_, text)| self.charset.to_utf8(&self.bytes[text]))
     }
 
-    /// What comes at `pos`.
     #[inline(always)]
     pub(super) fn next(&self, pos: Position) -> Next {
         let (charset, unit) = (self.charset, self.charset.unit());

@@ -17,10 +17,11 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub(super) fn new(pattern: &str) -> Result<Self, ParserError> {
+    /// Compiles `pattern`, and also returns its groups' names.
+    pub(super) fn new(pattern: &str) -> Result<(Self, Vec<String>), ParserError> {
         let regex = Regex::new(pattern).map_err(|error| ParserError::Pattern(error.to_string()))?;
-        let named: Vec<_> =
-            (0..).zip(regex.capture_names()).filter_map(|(at, name)| name.and(Some(at))).collect();
+        let (named, names): (Vec<_>, _) =
+            (0..).zip(regex.capture_names()).filter_map(|(at, name)| Some((at, name?.to_owned()))).unzip();
         if named.is_empty() {
             return Err(ParserError::NoNamedGroup);
         }
@@ -28,11 +29,7 @@ impl Groups {
         let anchored = RegexBuilder::new(&format!("^(?:{pattern})")).unicode(false).build().ok();
         let anchored = anchored.filter(|_| pattern.is_ascii());
         let anchored_ascii = anchored.map(|regex| (regex.clone(), regex.capture_locations()));
-        Ok(Self { locations: regex.capture_locations(), regex, anchored_ascii, named })
-    }
-
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.regex.capture_names().flatten()
+        Ok((Self { locations: regex.capture_locations(), regex, anchored_ascii, named }, names))
     }
 
     pub(super) fn read(&mut self, text: &[u8], names: &[Span], builder: &mut FieldBuilder<'_>) -> Option<()> {

@@ -55,8 +55,10 @@ pub struct Parsed {
 pub struct FieldParser {
     grammar: Grammar,
     rules: Rules,
-    /// Whether the parser sees each stream from its start, and so can learn a CSV header row.
-    reads_streams: bool,
+    /// The names of the fields, unless the events or the stream's header give them.
+    fixed_names: Vec<String>,
+    /// Whether the stream's header gives the names.
+    has_header: bool,
     /// The buffer spans of the field names that are not in the events' text. Valid during one call.
     names: Vec<Span>,
     /// Names and unescaped values, before they move to the batch.
@@ -70,11 +72,9 @@ enum Grammar {
     Json,
     Logfmt,
     Combined,
-    W3c,
-    Columns(Vec<String>),
+    Columns,
     Regex(Box<Groups>),
-    /// With no names, the header gives them.
-    Csv(Csv, Vec<String>),
+    Csv(Csv),
     Syslog(Box<StampParser>),
     Cef,
     Leef,
@@ -98,28 +98,23 @@ impl FieldParser {
     ///
     /// If a column list is empty or too long or repeats a name, or a pattern is invalid or names no group.
     pub fn new(parser: &Parser) -> Result<Self, ParserError> {
-        let grammar = match parser {
-            Parser::Json => Grammar::Json,
-            Parser::Logfmt => Grammar::Logfmt,
-            Parser::Combined => Grammar::Combined,
-            Parser::W3c => Grammar::W3c,
-            Parser::Columns(names) => Grammar::Columns(columns::checked(names)?),
-            Parser::Regex(pattern) => Grammar::Regex(Box::new(Groups::new(pattern)?)),
-            Parser::Csv => Grammar::Csv(Csv::new(csv::DELIMITERS), Vec::new()),
-            Parser::Tsv => Grammar::Csv(Csv::new(b"\t"), Vec::new()),
-            Parser::CsvColumns(names) => Grammar::Csv(Csv::new(csv::DELIMITERS), columns::checked(names)?),
-            Parser::Syslog => Grammar::Syslog(Box::default()),
-            Parser::Cef => Grammar::Cef,
-            Parser::Leef => Grammar::Leef,
+        let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+        let (grammar, fixed_names) = match parser {
+            Parser::Json => (Grammar::Json, Vec::new()),
+            Parser::Logfmt => (Grammar::Logfmt, Vec::new()),
+            Parser::Combined => (Grammar::Combined, owned(&combined::NAMES)),
+            Parser::W3c => (Grammar::Columns, Vec::new()),
+            Parser::Columns(names) => (Grammar::Columns, columns::checked(names)?),
+            Parser::Regex(text) => Groups::new(text).map(|(it, names)| (Grammar::Regex(it.into()), names))?,
+            Parser::Csv => (Grammar::Csv(Csv::new(csv::DELIMITERS)), Vec::new()),
+            Parser::Tsv => (Grammar::Csv(Csv::new(b"\t")), Vec::new()),
+            Parser::CsvColumns(names) => (Grammar::Csv(Csv::new(csv::DELIMITERS)), columns::checked(names)?),
+            Parser::Syslog => (Grammar::Syslog(Box::default()), owned(&syslog::NAMES)),
+            Parser::Cef => (Grammar::Cef, owned(&cef::CEF_NAMES)),
+            Parser::Leef => (Grammar::Leef, owned(&cef::LEEF_NAMES)),
         };
-        Ok(Self {
-            grammar,
-            rules: Rules::default(),
-            reads_streams: false,
-            names: Vec::new(),
-            added: Vec::new(),
-            dropped: Vec::new(),
-        })
+        let (rules, names, added, dropped) = Default::default();
+        Ok(Self { grammar, rules, fixed_names, has_header: *parser == Parser::W3c, names, added, dropped })
     }
 
     /// Makes [`parse`](Self::parse) apply `rules` first. Prefer this to applying them yourself: a `#Fields`
@@ -131,14 +126,8 @@ impl FieldParser {
 
     /// Lets the parser take a stream's first rows as a CSV header, which separate messages do not have.
     pub(crate) fn for_streams(self) -> Self {
-        Self { reads_streams: true, ..self }
-    }
-
-    fn has_state(&self) -> bool {
-        match &self.grammar {
-            Grammar::Csv(_, names) => names.is_empty() && self.reads_streams,
-            grammar => matches!(grammar, Grammar::W3c),
-        }
+        let has_csv_header = matches!(self.grammar, Grammar::Csv(_)) && self.fixed_names.is_empty();
+        Self { has_header: self.has_header || has_csv_header, ..self }
     }
 
     /// Gives fields to the events from `first_entry` on, which all belong to the stream of `state`.
@@ -161,12 +150,11 @@ impl FieldParser {
         first_entry: usize,
         headers: &[(usize, usize)],
     ) -> Parsed {
-        let has_state = self.has_state();
         let mut headers = headers.iter().peekable();
-        let Self { grammar, rules, names, added, dropped, .. } = self;
+        let Self { grammar, rules, fixed_names, has_header, names, added, dropped } = self;
         dropped.clear();
         let filtered = rules.apply_reporting_drops(batch, first_entry, |at, span| {
-            dropped.extend(has_state.then_some((at, span)))
+            dropped.extend(has_header.then_some((at, span)))
         });
         let mut parsed = Parsed { unparsed: 0, filtered };
 
@@ -188,7 +176,7 @@ impl FieldParser {
                 continue;
             }
             let text = texts.get(entry.span);
-            match if has_state { grammar.learn(state, &text) } else { Line::Row } {
+            match if *has_header { grammar.learn(state, &text) } else { Line::Row } {
                 Line::Row => {}
                 Line::Ignored => continue,
                 Line::Header { is_usable } => {
@@ -199,7 +187,9 @@ impl FieldParser {
                 }
             }
             if names.is_empty() {
-                grammar.add_names(state, names, &mut builder);
+                let learned = state.columns().take_while(|_| *has_header);
+                let all = fixed_names.iter().map(String::as_str).chain(learned);
+                names.extend(all.map(|name| builder.add(name.as_bytes())));
             }
             match &text {
                 Cow::Borrowed(text) => builder.begin_in_place(text, entry.span.start),
@@ -232,26 +222,11 @@ impl Grammar {
     #[inline]
     fn learn(&mut self, state: &mut ParserState, text: &str) -> Line {
         match self {
-            Self::Csv(csv, _) => csv.learn(state, text),
+            Self::Csv(csv) => csv.learn(state, text),
             _ if text.starts_with('#') => {
                 state.learn(text).map_or(Line::Ignored, |is_usable| Line::Header { is_usable })
             }
             _ => Line::Row,
-        }
-    }
-
-    fn add_names(&self, state: &ParserState, names: &mut Vec<Span>, builder: &mut FieldBuilder<'_>) {
-        let add = |name: &str| builder.add(name.as_bytes());
-        match self {
-            Self::Json | Self::Logfmt => {}
-            Self::Combined => names.extend(combined::NAMES.into_iter().map(add)),
-            Self::W3c => names.extend(state.columns().map(add)),
-            Self::Csv(_, columns) if columns.is_empty() => names.extend(state.columns().map(add)),
-            Self::Syslog(_) => names.extend(syslog::NAMES.map(add)),
-            Self::Cef => names.extend(cef::CEF_NAMES.map(add)),
-            Self::Leef => names.extend(cef::LEEF_NAMES.map(add)),
-            Self::Columns(given) | Self::Csv(_, given) => names.extend(given.iter().map(|it| &**it).map(add)),
-            Self::Regex(groups) => names.extend(groups.names().map(add)),
         }
     }
 
@@ -269,12 +244,12 @@ impl Grammar {
             Self::Json => json::read(body, builder),
             Self::Logfmt => logfmt::read(body, builder),
             Self::Combined => combined::read(body, names.try_into().ok()?, builder),
-            Self::W3c | Self::Columns(_) => columns::read(body, names, builder),
+            Self::Columns => columns::read(body, names, builder),
             // A user's pattern may cover the header too, so try the whole message if the body does not match.
             Self::Regex(groups) => groups
                 .read(body, names, builder)
                 .or_else(|| (header_len > 0).then(|| groups.read(text, names, builder))?),
-            Self::Csv(csv, _) => csv.read(body, state.delimiter, names, builder),
+            Self::Csv(csv) => csv.read(body, state.delimiter, names, builder),
             Self::Syslog(parser) => syslog::read(parser, text, names, builder),
             Self::Cef => cef::read_cef(text, names, builder),
             Self::Leef => cef::read_leef(text, names, builder),

@@ -19,19 +19,17 @@ impl Redactor {
         let pattern = Pattern::new(&rule.pattern)?;
         let (regex, text) = (&pattern.regex, &rule.replacement);
         let (mut missing_number, mut missing_name) = (None, None);
-        interpolate::string(
-            text,
-            |index, _| {
-                missing_number = missing_number.or(Some(index).filter(|&at| at >= regex.captures_len()))
-            },
-            |name| {
-                group_index(regex, name).or_else(|| {
-                    missing_name = Some(name.to_owned());
-                    None
-                })
-            },
-            &mut String::new(),
-        );
+        let check_number = |index, _: &mut String| {
+            missing_number = missing_number.or((index >= regex.captures_len()).then_some(index));
+        };
+        let check_name = |name: &str| {
+            let index = group_index(regex, name);
+            if index.is_none() {
+                missing_name = Some(name.to_owned());
+            }
+            index
+        };
+        interpolate::string(text, check_number, check_name, &mut String::new());
         if let Some(group) = missing_name.or(missing_number.map(|index| index.to_string())) {
             return Err(format!(
                 "the replacement uses the group {group:?}, which the pattern lacks: write ${{1}} for a group \

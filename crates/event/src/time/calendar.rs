@@ -39,7 +39,7 @@ impl Calendar {
         let day = match stamp.date {
             Date::Days(day) => day,
             Date::Yearless { month, day } => self.supply_year(month, day, latest_day(state, modified))?,
-            Date::Unordered { first, second, last } => self.order(state, first, second, last, modified)?,
+            Date::Unordered { .. } => self.order(state, stamp.date, modified)?,
             Date::Missing => self.supply_day(state, stamp, modified),
         };
         let local_s = i64::from(day) * DAY_S + i64::from(stamp.second_of_day);
@@ -108,13 +108,8 @@ impl Calendar {
     }
 
     /// The day that three numbers mean as day-month-year, as month-day-year and as year-month-day.
-    pub(super) fn readings(
-        &mut self,
-        first: u8,
-        second: u8,
-        last: Option<u16>,
-        latest: i32,
-    ) -> [Option<i32>; 3] {
+    pub(super) fn readings(&mut self, numbers: Date, latest: i32) -> [Option<i32>; 3] {
+        let Date::Unordered { first, second, last } = numbers else { return [None; 3] };
         let date =
             |year: u16, month: u8, day: u16| days(full_year(year.into()) as i32, month.into(), day.into());
         match last {
@@ -131,15 +126,8 @@ impl Calendar {
     /// The day of a date such as `03/04/26`. Each date rules out the orders in which it is invalid. While the
     /// remaining orders disagree, this takes the stream's likeliest order, or else the day nearest to the
     /// previous timestamp, and warns that it has guessed.
-    fn order(
-        &mut self,
-        state: &mut TimeState,
-        first: u8,
-        second: u8,
-        last: Option<u16>,
-        modified: Timestamp,
-    ) -> Option<i32> {
-        let readings = self.readings(first, second, last, latest_day(state, modified));
+    fn order(&mut self, state: &mut TimeState, numbers: Date, modified: Timestamp) -> Option<i32> {
+        let readings = self.readings(numbers, latest_day(state, modified));
         let impossible =
             (0..3).filter(|&order| readings[order].is_none()).fold(0, |all, order| all | 1 << order);
         if impossible == 0b111 {

@@ -87,15 +87,10 @@ impl Format {
                     parsed.set_nanosecond(scanner.fraction().into()).ok()?;
                 }
                 Step::Zone => {
-                    let unknown = |scanner: &mut Scanner<'_>| {
-                        (!scanner.take(6, u8::is_ascii_alphabetic).is_empty()).then_some(Offset::Unknown)
-                    };
-                    let known = |scanner: &mut Scanner<'_>| {
-                        zone::offset(scanner).filter(|it| *it != Offset::Unstated)
-                    };
-                    let stated = scanner.attempt(known).or_else(|| {
+                    let known = scanner.attempt(|it| zone::offset(it).filter(|it| *it != Offset::Unstated));
+                    let stated = known.or_else(|| {
                         scanner.eat(b" ");
-                        unknown(&mut scanner)
+                        (!scanner.take(6, u8::is_ascii_alphabetic).is_empty()).then_some(Offset::Unknown)
                     })?;
                     offset = offset.filter(|known| matches!(known, Offset::Seconds(_))).or(Some(stated));
                 }

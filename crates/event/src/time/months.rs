@@ -1,7 +1,7 @@
 //! The names of months and weekdays.
 
 use super::keywords::Keywords;
-use super::scanner::{Scanner, require};
+use super::scanner::{Scanner, is_letter, require};
 
 #[rustfmt::skip]
 const ENGLISH: [&str; 12] = [
@@ -10,7 +10,7 @@ const ENGLISH: [&str; 12] = [
 ];
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 static MONTHS: Keywords<12> = Keywords::new(ENGLISH);
-static WEEKDAYS: Keywords<7> = Keywords::new(DAYS);
+pub(super) static WEEKDAYS: Keywords<7> = Keywords::new(DAYS);
 
 /// Each month in Danish, Dutch, Finnish, French, German, Hungarian, Indonesian, Italian, Norwegian, Polish,
 /// Portuguese, Romanian, Russian, Spanish, Swedish and Turkish, where English does not already spell it.
@@ -63,11 +63,6 @@ pub(super) fn may_begin(text: &[u8]) -> bool {
         && matches!(rest.iter().take(24).find(|byte| !is_letter(byte)), Some(b' ' | b',' | b'-'..=b'9'))
 }
 
-/// Steps over a weekday in English, if one comes next.
-pub(super) fn skip_weekday(scanner: &mut Scanner<'_>) -> bool {
-    scanner.name(&WEEKDAYS).is_some()
-}
-
 /// The month that comes next, from 1: a name, whole or cut to three letters or more, or a number with the
 /// Chinese or Korean sign for a month.
 #[inline]
@@ -97,9 +92,4 @@ fn other(scanner: &mut Scanner<'_>) -> Option<u32> {
     let mut months = (1..).zip(OTHERS).filter(|(_, names)| has_name(names.as_bytes()));
     // The French `jui` could be either of two.
     months.next().filter(|_| months.next().is_none()).map(|(month, _)| month)
-}
-
-#[inline]
-pub(super) fn is_letter(byte: &u8) -> bool {
-    byte.is_ascii_alphabetic() || !byte.is_ascii()
 }

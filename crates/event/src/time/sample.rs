@@ -269,12 +269,7 @@ impl TimeFinder {
         let latest = latest_day(state, modified);
         let dates: Vec<_> = stamps
             .chunk_by(|a, b| a.date == b.date)
-            .filter_map(|same_day| match same_day[0].date {
-                Date::Unordered { first, second, last } => {
-                    Some(self.calendar.readings(first, second, last, latest))
-                }
-                _ => None,
-            })
+            .map(|same_day| self.calendar.readings(same_day[0].date, latest))
             .filter(|readings| readings.iter().any(Option::is_some))
             .collect();
         // A step counts by its size in bits, so that one long gap does not outweigh many short steps.

@@ -39,7 +39,7 @@ impl<'a> Scanner<'a> {
     pub(super) fn name<const N: usize>(&mut self, names: &Keywords<N>) -> Option<u32> {
         let (index, name) = names.by_prefix(self.0)?;
         self.attempt(|scanner| {
-            let word = scanner.take(10, |byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
+            let word = scanner.take(10, is_letter);
             (word.len() >= 3 && word.eq_ignore_ascii_case(name.get(..word.len())?))
                 .then_some(index as u32 + 1)
         })
@@ -73,7 +73,6 @@ impl<'a> Scanner<'a> {
         (len > 0).then_some(value as u32)
     }
 
-    /// Exactly two digits.
     #[inline]
     pub(super) fn two_digits(&mut self) -> Option<u32> {
         let [tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..] = self.0 else { return None };
@@ -104,4 +103,9 @@ impl<'a> Scanner<'a> {
 #[inline]
 pub(super) fn require(condition: bool) -> Option<()> {
     condition.then_some(())
+}
+
+#[inline]
+pub(super) fn is_letter(byte: &u8) -> bool {
+    byte.is_ascii_alphabetic() || !byte.is_ascii()
 }

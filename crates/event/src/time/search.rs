@@ -3,7 +3,7 @@
 use super::calendar::seconds;
 use super::keywords::Keywords;
 use super::learner::{Context, Location, Placement};
-use super::scanner::{Scanner, require};
+use super::scanner::{Scanner, is_letter, require};
 use super::stamp::{DAY_S, Date, Offset, Stamp, Style};
 use super::state::TimeState;
 use super::syntax::StampParser;
@@ -16,7 +16,6 @@ const REACH_BYTES: usize = 256;
 const DEEP_REACH_BYTES: usize = 1024;
 /// The longest date, up to the colon in its time of day.
 const DATE_BYTES: usize = 36;
-/// The most dates that are considered in one line.
 const MAX_DATES: usize = 16;
 
 #[rustfmt::skip]
@@ -25,7 +24,6 @@ static LEVELS: Keywords<22> = Keywords::new([
     "PANIC", "TRC", "DBG", "INF", "WRN", "ERR", "D", "I", "W", "E", "F",
 ]);
 
-/// A date that was found in a line.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct DateMatch {
     pub(super) stamp: Stamp,
@@ -53,7 +51,6 @@ impl DateMatch {
     }
 }
 
-/// The search of one line.
 pub(super) struct LineSearch<'a> {
     pub(super) parser: &'a mut StampParser,
     pub(super) line: &'a [u8],
@@ -403,7 +400,7 @@ pub(super) fn context(line: &[u8], found: &DateMatch) -> Context {
     let is_plain = |word: &&[u8]| {
         let word = word.strip_suffix(b":").unwrap_or(word);
         let is_heading = word.eq_ignore_ascii_case(b"time") || word.eq_ignore_ascii_case(b"timestamp");
-        !is_heading && word.iter().all(super::months::is_letter) && !word.iter().all(u8::is_ascii_uppercase)
+        !is_heading && word.iter().all(is_letter) && !word.iter().all(u8::is_ascii_uppercase)
     };
     let words =
         before.rsplit(|&byte| byte == b' ').filter(|word| !matches!(word, [] | [b'"' | b'\'' | b'(']));

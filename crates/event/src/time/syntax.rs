@@ -244,7 +244,7 @@ fn glog(scanner: &mut Scanner<'_>) -> Option<(Date, Style)> {
 }
 
 fn name_first(scanner: &mut Scanner<'_>) -> Option<(Date, Style)> {
-    if months::skip_weekday(scanner) {
+    if scanner.name(&months::WEEKDAYS).is_some() {
         scanner.take(3, |byte| b", ".contains(byte));
         if scanner.peek(0).is_ascii_digit() {
             return number_first(scanner);

@@ -34,7 +34,6 @@ pub(super) fn directive(parser: &mut StampParser, state: &mut TimeState, line: &
     None
 }
 
-/// The timestamp in the `date` and `time` columns of `row`.
 pub(super) fn row(parser: &mut StampParser, (date, time): (Option<u8>, u8), row: &[u8]) -> Option<Stamp> {
     let value = |index: u8| Some(columns::values(row).nth(index.into())?.0);
     let Some(date) = date else { return parser.read(value(time)?) };

@@ -31,14 +31,12 @@ use pacing::Pacing;
 
 /// The most threads that decode for one receiver. It takes half of the cores, up to this.
 const MAX_WORKERS: usize = 4;
-/// The most that one read takes.
 const READ_BYTES: usize = 256 << 10;
 /// How long senders are still read once the pipeline is stopping.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// How long after the pipeline begins to stop any remaining connections are cut.
 const STOP_TIME: Duration = Duration::from_secs(3);
 
-/// All of a receiver's settings.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(crate) protocol: Protocol,
@@ -63,7 +61,6 @@ enum Phase {
     Dropped,
 }
 
-/// What a receiver's connections share.
 struct Shared {
     name: String,
     address: SocketAddr,

@@ -5,7 +5,6 @@ use hyper::http::request::Parts;
 
 use super::Collector;
 
-/// The answer to a request.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Collector;
 use super::http::{Api, BodyDecoder, Refusal, Reply, Request};
-use super::json_body::{Members, Next, Objects, add_field, event_text, non_null, read_labels, read_members};
+use super::json_body::{Members, Objects, add_field, event_text, non_null, read_labels, read_members};
 use super::labels;
 use super::metric::{Dimensions, EXPANSION_BYTES, Metrics, is_number, text_of};
 use crate::Token;
@@ -18,7 +18,6 @@ const LISTED_FAILURES: usize = 1000;
 
 const INVALID: &str = "The request isn't valid.";
 
-/// What is wrong with a member.
 type MemberError = &'static str;
 
 pub(crate) struct Ingest {
@@ -259,11 +258,7 @@ impl BodyDecoder for Post {
     fn step(&mut self, body: &[u8], out: &mut Collector) -> bool {
         let mut attributes = Vec::new();
         while !out.is_full() {
-            let item = match self.objects.next(body) {
-                Next::Item(item) => item,
-                Next::End => return true,
-                Next::Malformed => b"",
-            };
+            let Some(item) = self.objects.next(body) else { return true };
             let read =
                 Member::read(item).map(|(member, rest)| (self.add(&member, &mut attributes, out), rest));
             let Some((outcome, rest)) =

@@ -8,7 +8,6 @@ use super::labels::RawLabels;
 /// The most fields, attributes or dimensions of one event.
 pub(super) const MAX_MEMBERS: usize = 16_384;
 
-/// The names and values of a JSON object.
 pub(super) type Members<'a> = Vec<(Json<'a>, Json<'a>)>;
 
 /// Walks the objects of a body, whether they are back to back or in an array.
@@ -21,33 +20,27 @@ pub(super) struct Objects {
     pub(super) count: usize,
 }
 
-pub(super) enum Next<'a> {
-    /// The rest of the body, which should begin with an object.
-    Item(&'a [u8]),
-    End,
-    Malformed,
-}
-
 impl Objects {
+    /// The rest of the body from the next object on, or `None` at the end. It is empty if an array is malformed.
     #[inline]
-    pub(super) fn next<'a>(&mut self, body: &'a [u8]) -> Next<'a> {
+    pub(super) fn next<'a>(&mut self, body: &'a [u8]) -> Option<&'a [u8]> {
         let mut rest = &body[self.at..];
         if self.at == 0 {
             rest = rest.strip_prefix("\u{feff}".as_bytes()).unwrap_or(rest);
         }
         loop {
             match (self.in_array, rest.trim_ascii_start()) {
-                (false, []) => return Next::End,
+                (false, []) => return None,
                 (false, [b'[', after @ ..]) => match after.trim_ascii_start() {
                     [b']', after @ ..] => rest = after,
                     first => {
                         self.in_array = true;
-                        return Next::Item(first);
+                        return Some(first);
                     }
                 },
                 (true, [b']', after @ ..]) => (self.in_array, rest) = (false, after),
-                (true, [b',', item @ ..]) | (false, item) => return Next::Item(item),
-                (true, _) => return Next::Malformed,
+                (true, [b',', item @ ..]) | (false, item) => return Some(item),
+                (true, _) => return Some(b""),
             }
         }
     }
@@ -86,7 +79,6 @@ pub(super) fn read_labels<'a>(
     Some(names)
 }
 
-/// `value`, unless it is null.
 #[inline]
 pub(super) fn non_null(value: Json<'_>) -> Option<Json<'_>> {
     (value.as_bytes() != b"null").then_some(value)

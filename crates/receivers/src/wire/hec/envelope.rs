@@ -5,7 +5,7 @@ use fishweir_event::{Json, Timestamp, Value};
 use super::Sender;
 use super::codes::Code;
 use crate::wire::json_body::{
-    MAX_MEMBERS, Members, Next, Objects, add_field, event_text, non_null, read_labels, read_members,
+    MAX_MEMBERS, Members, Objects, add_field, event_text, non_null, read_labels, read_members,
 };
 use crate::wire::metric::{EXPANSION_BYTES, Metrics, text_of};
 use crate::wire::{Collector, epoch};
@@ -36,11 +36,8 @@ impl Envelopes {
     pub(super) fn step(&mut self, body: &[u8], sender: &Sender, out: &mut Collector) -> Result<bool, Code> {
         let mut fields = Members::new();
         while !out.is_full() {
-            let item = match self.objects.next(body) {
-                Next::Item(item) => item,
-                Next::End if self.objects.count == 0 => return Err(Code::NO_DATA),
-                Next::End => return Ok(true),
-                Next::Malformed => return Err(Code::INVALID_FORMAT),
+            let Some(item) = self.objects.next(body) else {
+                return if self.objects.count == 0 { Err(Code::NO_DATA) } else { Ok(true) };
             };
             fields.clear();
             let (envelope, rest) = self.read(item, &mut fields).ok_or(Code::INVALID_FORMAT)?;

@@ -50,8 +50,9 @@ pub(crate) struct ForwarderSession {
     reader: Reader,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
+    #[default]
     Greeting,
     /// Version 3 has been announced, and the sender waits for an answer to its next message.
     Capabilities,
@@ -59,6 +60,7 @@ enum Phase {
     Records,
 }
 
+#[derive(Default)]
 struct Reader {
     phase: Phase,
     channels: Channels,
@@ -80,18 +82,8 @@ struct Reader {
 
 impl ForwarderSession {
     pub(crate) fn new(peer: &str, tokens: Arc<[Token]>) -> Self {
-        let reader = Reader {
-            phase: Phase::Greeting,
-            channels: Channels::default(),
-            streams: Streams::new(peer),
-            tokens,
-            token: None,
-            wants_acks: false,
-            answer: Vec::new(),
-            inflater: None,
-            is_paused: false,
-            step_bytes: 0,
-        };
+        let mut reader = Reader { tokens, ..Reader::default() };
+        reader.streams.sender.name = peer.as_bytes().into();
         Self { leftover: Leftover::default(), reader }
     }
 

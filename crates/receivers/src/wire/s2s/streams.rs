@@ -35,6 +35,7 @@ struct Stream {
 }
 
 /// The forwarder at the other end of a connection.
+#[derive(Default)]
 pub(super) struct Sender {
     /// The name in the greeting, or else the address.
     pub(super) name: Arc<[u8]>,
@@ -48,6 +49,7 @@ impl Sender {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Streams {
     pub(super) sender: Sender,
     /// By channel, and then by file and labels.
@@ -55,10 +57,6 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn new(peer: &str) -> Self {
-        Self { sender: Sender { name: peer.as_bytes().into(), acks: Vec::new() }, all: BTreeMap::new() }
-    }
-
     /// Turns a record into events, with the labels that `token` allows.
     pub(super) fn add(
         &mut self,

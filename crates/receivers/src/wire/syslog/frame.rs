@@ -8,8 +8,7 @@ use super::{Origin, message, utf8, without_ending};
 use crate::wire::leftover::Leftover;
 use crate::wire::{Collector, Flush, Replies, Session, Violation};
 
-/// The most digits in a count.
-const COUNT_DIGITS: usize = 9;
+const MAX_COUNT_DIGITS: usize = 9;
 /// Enough to see how a frame ends, just past the size limit.
 const LOOKAHEAD_BYTES: usize = 8;
 
@@ -69,7 +68,7 @@ impl Session for SyslogSession {
                 self.framer.read_as_lines(&self.leftover.take(), out);
             }
             Flush::Silence(_) => {}
-            Flush::Pressure if self.leftover.bytes().len() <= COUNT_DIGITS + LOOKAHEAD_BYTES => {}
+            Flush::Pressure if self.leftover.bytes().len() <= MAX_COUNT_DIGITS + LOOKAHEAD_BYTES => {}
             Flush::Pressure => self.framer.part(&self.leftover.take(), out),
             Flush::End => self.framer.finish(&self.leftover.take(), Flags::UNTERMINATED, out),
         }
@@ -123,7 +122,7 @@ impl Framer {
         if !matches!(bytes, [b'1'..=b'9', ..]) {
             return Start::Delimited;
         }
-        let digits = bytes.iter().take(COUNT_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
+        let digits = bytes.iter().take(MAX_COUNT_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
         let len = bytes[..digits].iter().fold(0, |len, digit| len * 10 + usize::from(digit - b'0'));
         match bytes[digits..] {
             [b' ', ..] if self.last_was_counted => Start::Counted { prefix: digits + 1, len },
