@@ -25,7 +25,7 @@ fuzz_target!(|data: &[u8]| {
         // What fishweir prints, it reads back, in the years that it takes a written date to be real.
         if let Some(time) = time.filter(|time| (1..YEAR_2262_NS).contains(&time.as_nanos())) {
             let printed = time.to_string();
-            assert_eq!(finder.read(&mut TimeState::default(), printed.as_bytes(), time), Some(time));
+            assert_eq!(finder.read_received(&mut TimeState::default(), printed.as_bytes(), time), Some(time));
         }
     }
 });

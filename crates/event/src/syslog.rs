@@ -43,8 +43,8 @@ pub struct SyslogHeader<'a> {
     pub msgid: &'a [u8],
     /// The structured data, and what follows it.
     data: &'a [u8],
-    /// All that follows the header.
-    pub body: &'a [u8],
+    /// What follows a header that has no place for structured data.
+    body: &'a [u8],
 }
 
 impl<'a> SyslogHeader<'a> {
@@ -64,11 +64,20 @@ impl<'a> SyslogHeader<'a> {
             }
             rest => header.read_rfc3164(rest, &mut read_time),
         }
-        // RFC 5424 puts a byte-order mark before a UTF-8 body, and rsyslog puts `@cee:` before a JSON one.
-        for mark in ["\u{feff}", "@cee:"] {
-            header.body = header.body.strip_prefix(mark.as_bytes()).unwrap_or(header.body);
-        }
         header
+    }
+
+    /// All that follows the header. Finding it takes a pass over any structured data.
+    pub fn body(&self) -> &'a [u8] {
+        let body = match self.data {
+            [] => self.body,
+            [b'-'] => b"",
+            [b'-', b' ', body @ ..] => body,
+            data => after_elements(data).trim_ascii_start(),
+        };
+        // RFC 5424 puts a byte-order mark before a UTF-8 body, and rsyslog puts `@cee:` before a JSON one.
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        body.strip_prefix(b"@cee:").unwrap_or(body)
     }
 
     /// The number and the name of the facility, which is `user` if the message has no priority.
@@ -104,11 +113,6 @@ impl<'a> SyslogHeader<'a> {
             *part = Some(word(&mut rest)).filter(|word| *word != b"-").unwrap_or_default();
         }
         (self.host, self.data) = (host(self.host).unwrap_or_default(), rest);
-        self.body = match rest {
-            [b'-'] => &rest[1..],
-            [b'-', b' ', body @ ..] => body,
-            _ => after_elements(rest).trim_ascii_start(),
-        };
         Some(())
     }
 
@@ -144,7 +148,7 @@ impl<'a> SyslogHeader<'a> {
                 // Cisco's header, with an uptime or nothing where the time would be.
                 return self.read_tag(rest);
             }
-            let Some(len) = rest.iter().take(WORD_BYTES).position(|byte| b" :".contains(byte)) else { break };
+            let Some(len) = position(rest, WORD_BYTES, |byte| matches!(byte, b' ' | b':')) else { break };
             let (name, has_colon) = (&rest[..len], rest[len] == b':');
             rest = rest[len + 1..].trim_ascii_start();
             bare_words += usize::from(!has_colon);
@@ -194,12 +198,12 @@ impl<'a> SyslogHeader<'a> {
         self.body = text;
         // A comma before the colon means that the message is CSV, and has no tag.
         let ends = |byte: &u8| matches!(byte, 0..=b' ' | b':' | b'[' | b',' | b'=' | b'"' | b'{' | b'|');
-        let Some(end) = text.iter().take(WORD_BYTES).position(ends).filter(|&end| end > 0) else { return };
+        let Some(end @ 1..) = position(text, WORD_BYTES, ends) else { return };
         let rest = match text.split_at(end) {
             (b"CEF" | b"LEEF" | b"@cee", _) | (_, [b':', b'/', b'/', ..]) => return,
             (_, [b':', rest @ ..]) => rest,
             (_, [b'[', rest @ ..]) => {
-                let close = rest.iter().take(WORD_BYTES).position(|&byte| byte == b']' || byte <= b' ');
+                let close = position(rest, WORD_BYTES, |&byte| byte == b']' || byte <= b' ');
                 let Some(close) = close.filter(|&close| rest[close] == b']') else { return };
                 self.pid = &rest[..close];
                 rest[close + 1..].strip_prefix(b":").unwrap_or(&rest[close + 1..])
@@ -291,7 +295,11 @@ fn host(word: &[u8]) -> Option<&[u8]> {
 /// Whether `word` is like `user.info`.
 #[inline]
 fn is_priority_name(word: &[u8]) -> bool {
-    let Some(dot) = word.iter().take(9).position(|&byte| byte == b'.') else { return false };
+    // The longest is `authpriv.warning`, and the shortest `ftp.err`.
+    if !(7..=16).contains(&word.len()) {
+        return false;
+    }
+    let Some(dot) = position(word, 9, |&byte| byte == b'.') else { return false };
     let is_one_of =
         |names: &[&str], word: &[u8]| names.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(word));
     let severity = &word[dot + 1..];
@@ -306,6 +314,12 @@ fn is_count_or_uptime(word: &[u8]) -> bool {
         && word.iter().filter(|&&byte| byte == b'.').count() < 2
 }
 
+/// Where the first byte that passes `test` is, among the first `reach`. Slicing is faster than `take`.
+#[inline(always)]
+fn position(text: &[u8], reach: usize, test: impl Fn(&u8) -> bool) -> Option<usize> {
+    text[..text.len().min(reach)].iter().position(test)
+}
+
 #[inline]
 fn priority(text: &[u8]) -> Option<(u8, &[u8])> {
     let text = text.strip_prefix(b"<")?;
@@ -317,7 +331,7 @@ fn priority(text: &[u8]) -> Option<(u8, &[u8])> {
 /// Takes the next word and the spaces after it. A word over [`WORD_BYTES`] ends the header.
 #[inline]
 fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
-    let len = rest.iter().take(WORD_BYTES + 1).take_while(|&&byte| byte > b' ').count();
+    let len = position(rest, WORD_BYTES + 1, |&byte| byte <= b' ').unwrap_or(rest.len());
     let (word, after) = if len > WORD_BYTES { Default::default() } else { rest.split_at(len) };
     *rest = after.trim_ascii_start();
     word
@@ -332,7 +346,7 @@ fn after_stamp(text: &[u8]) -> &[u8] {
             // A timestamp with no colon is one word.
             let is_one_word =
                 text.iter().take(8).all(u8::is_ascii_digit) && !matches!(text.get(8), Some(b' '));
-            let colon = text.iter().take(WORD_BYTES).position(|&byte| byte == b':').filter(|_| !is_one_word);
+            let colon = position(text, WORD_BYTES, |&byte| byte == b':').filter(|_| !is_one_word);
             let mut rest = &text[colon.unwrap_or(0)..];
             if word(&mut rest).ends_with(b":") {
                 return rest;
@@ -370,6 +384,6 @@ fn is_zone(name: &[u8], after: &[u8]) -> bool {
 }
 
 fn name<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = rest.iter().take(WORD_BYTES).position(|byte| b" =]\"".contains(byte)).filter(|&len| len > 0)?;
-    rest.split_off(..len)
+    let len = position(rest, WORD_BYTES, |byte| matches!(byte, b' ' | b'=' | b']' | b'"'));
+    rest.split_off(..len.filter(|&len| len > 0)?)
 }

@@ -68,7 +68,7 @@ impl Offline {
         };
         for mut read in reads {
             if self.protocol == Protocol::SyslogUdp {
-                syslog::datagram(std::mem::take(&mut read), ORIGIN, &mut self.collector);
+                syslog::add_datagram(std::mem::take(&mut read), ORIGIN, &mut self.collector);
             }
             while outcome.violation.is_none() && (!read.is_empty() || session.has_backlog()) {
                 let received = session.receive(std::mem::take(&mut read), &mut self.collector, &mut replies);

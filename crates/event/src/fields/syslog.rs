@@ -23,7 +23,7 @@ pub(super) fn read(
         header.time?;
     }
     for (&name, value) in
-        names.iter().skip(2).zip([header.host, header.app, header.pid, header.msgid, header.body])
+        names.iter().skip(2).zip([header.host, header.app, header.pid, header.msgid, header.body()])
     {
         if !value.is_empty() {
             builder.text(name, builder.span(value))?;

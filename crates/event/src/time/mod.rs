@@ -67,6 +67,8 @@ pub struct TimeFinder {
     calendar: Calendar,
     /// The last timestamp such as `30/Dec/2026:10:15:02 +0100]`, which a busy server repeats many times.
     last_bracketed: Option<([u8; BRACKETED_BYTES], Timestamp)>,
+    /// The last received timestamp such as `Dec 30 10:15:02`, when it was received, and its time.
+    last_received: Option<([u8; syntax::RFC3164_BYTES], Timestamp, Timestamp)>,
     /// The dates that the latest line may only mention, and the evidence for each.
     other_dates: Vec<DateMatch>,
     candidates: Vec<Candidate>,
@@ -90,6 +92,7 @@ impl TimeFinder {
             parser: StampParser::default(),
             calendar: Calendar::new(zone),
             last_bracketed: None,
+            last_received: None,
             other_dates: Vec::new(),
             candidates: Vec::new(),
             is_unreadable: false,
@@ -186,17 +189,29 @@ impl TimeFinder {
         Some(time)
     }
 
-    /// The time that `text` begins with, whatever follows it. A configured format is not used. Text that
-    /// could be something else, such as a whole number, must be within 26 hours of `modified`.
+    /// The time that `text` begins with, whatever follows it, in a message that was received at `now`. A
+    /// configured format is not used. Text that could be something else, such as a whole number, must be
+    /// within 26 hours of `now`. Any guess is added to the notes of `notes`.
     #[inline]
-    pub fn read(&mut self, state: &mut TimeState, text: &[u8], modified: Timestamp) -> Option<Timestamp> {
+    pub fn read_received(&mut self, notes: &mut TimeState, text: &[u8], now: Timestamp) -> Option<Timestamp> {
+        // A busy syslog sender repeats each second many times.
+        let key = syntax::plain_rfc3164(text);
+        if let Some((stamp, received, time)) = &self.last_received
+            && (Some(stamp), *received) == (key, now)
+        {
+            return Some(*time);
+        }
         let (stamp, is_plain) = match self.parser.read(text) {
             Some(stamp) if stamp.date == Date::Missing => return None,
             Some(stamp) => (stamp, !stamp.style.is_ambiguous()),
             None => epoch::read(text).and_then(|it| Some((it.stamp()?, it.has_point)))?,
         };
-        let time = self.calendar.resolve(state, &stamp, modified)?;
-        (is_plain || (seconds(time) - seconds(modified)).abs() <= ZONE_ERROR_S).then_some(time)
+        let mut state = TimeState::received(now);
+        let time = self.calendar.resolve(&mut state, &stamp, now)?;
+        require(is_plain || (seconds(time) - seconds(now)).abs() <= ZONE_ERROR_S)?;
+        notes.add_notes_of(&state);
+        self.last_received = key.filter(|_| stamp.style == Style::MonthFirst).map(|key| (*key, now, time));
+        Some(time)
     }
 
     fn search(&mut self, state: &mut TimeState, line: &[u8], modified: Timestamp) -> Option<Timestamp> {

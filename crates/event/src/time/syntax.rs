@@ -9,6 +9,7 @@ const DAY_ENDINGS: [&str; 6] = ["st", "nd", "rd", "th", "日", "일"];
 /// Morning and afternoon alternately, in Chinese, Japanese and Korean.
 const EASTERN_HALVES: [&str; 6] = ["上午", "下午", "午前", "午後", "오전", "오후"];
 const CACHE_BYTES: usize = 32;
+pub(super) const RFC3164_BYTES: usize = 15;
 /// A year and the space before it.
 const YEAR_BYTES: usize = 5;
 
@@ -332,6 +333,18 @@ fn after_seconds(minute: &Minute, mut scanner: Scanner<'_>, mut stamp: Stamp) ->
         _ => {}
     }
     Some(stamp)
+}
+
+/// The start of `text`, if it is shaped like `Dec 30 10:15:02` and [`after_seconds`] would add nothing to it.
+#[inline]
+pub(super) fn plain_rfc3164(text: &[u8]) -> Option<&[u8; RFC3164_BYTES]> {
+    let (stamp, rest @ [b' ', next, ..]) = text.split_first_chunk()? else { return None };
+    require(matches!(stamp, [_, _, _, b' ', _, _, b' ', _, _, b':', _, _, b':', _, b'0'..=b'9']))?;
+    let has_zone_or_year =
+        || zone::offset(&mut Scanner(rest)).is_some() || trailing_year(Scanner(rest)).is_some();
+    // Most hosts begin with one of these letters, which no zone or year does.
+    require(matches!(next, b'a'..=b'y') || !has_zone_or_year())?;
+    meridiem(&mut Scanner(rest)).is_none().then_some(stamp)
 }
 
 /// Reads seconds of one digit, except at the end of the text, where they may be a timestamp cut short.

@@ -315,6 +315,26 @@ fn a_configured_format_is_found_anywhere_in_the_line() {
     assert!(stream(Some("%d/%m/%Y"), "UTC", &["2026-12-30 10:15:02"]).1.unwrap().contains("does not match"));
 }
 
+#[test]
+fn a_repeated_syslog_timestamp_still_takes_what_follows_it_and_the_time_of_receipt() {
+    let new = || TimeFinder::new(None, Some("UTC")).unwrap();
+    let mut used = new();
+    for rest in [" web1", " pm", " nachm. a", " z", " CET a", " +0100 a", " 2020 a", ".5 a", " 10.0.0.1", ""]
+    {
+        for now in [MODIFIED, Timestamp::default()] {
+            let read = |finder: &mut TimeFinder, rest, now| {
+                finder.read_received(
+                    &mut TimeState::default(),
+                    format!("Jan  3 10:15:02{rest}").as_bytes(),
+                    now,
+                )
+            };
+            read(&mut used, " web1", MODIFIED).unwrap();
+            assert_eq!(read(&mut used, rest, now), read(&mut new(), rest, now), "{rest}");
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default()

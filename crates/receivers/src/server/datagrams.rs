@@ -98,7 +98,11 @@ impl Datagrams {
                     peer.clear();
                     let _ = write!(peer, "{}", from.ip().to_canonical());
                 }
-                syslog::datagram(&buffer[..len], Origin { peer: &peer, source: &shared.source }, collector);
+                syslog::add_datagram(
+                    &buffer[..len],
+                    Origin { peer: &peer, source: &shared.source },
+                    collector,
+                );
             });
             if outcome.is_err() || collector.is_full() {
                 break;

@@ -6,6 +6,7 @@ use fishweir_event::{
     Batch, Chunk, DecodeState, Decoder, Decoding, DecodingError, End, Entry, FieldEntry, FieldParser, Flags,
     Metadata, ParserState, Rules, Span, StreamId, SyslogHeader, TimeFinder, TimeState, Timestamp, Value,
 };
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::labels::{self, LabelCache, RawLabels};
 
@@ -13,8 +14,8 @@ use super::labels::{self, LabelCache, RawLabels};
 const FULL_BYTES: usize = 384 << 10;
 /// About what an event's row and those of a few fields take.
 const EVENT_BYTES: usize = 64;
-/// The number of [`Interned`] texts.
 const INTERNED_TEXTS: usize = 48;
+const HOST_SLOTS: usize = 256;
 
 /// Decoded events, with their counts for the ledger.
 #[derive(Debug, Default)]
@@ -45,6 +46,8 @@ pub(crate) struct Collector {
     defaults: Metadata,
     labels: LabelCache,
     current: Option<Arc<Metadata>>,
+    /// Recent metadata, by a hash of its host.
+    by_host: Vec<Option<Arc<Metadata>>>,
     has_cut_label: bool,
     interned: [Span; INTERNED_TEXTS],
     stream: StreamId,
@@ -79,6 +82,7 @@ impl Collector {
             defaults: defaults.clone(),
             labels: LabelCache::new(defaults.fields.clone()),
             current: None,
+            by_host: vec![None; HOST_SLOTS],
             has_cut_label: false,
             interned: [Span::default(); INTERNED_TEXTS],
             stream,
@@ -144,6 +148,24 @@ impl Collector {
             self.collected.label_bytes += made_bytes;
             self.collected.batch.begin_run(self.stream, metadata.clone());
             self.current = Some(metadata);
+        }
+    }
+
+    /// Like [`label`](Self::label), for syslog, where only the host is stated and only the fallback host
+    /// varies. The host then identifies the metadata, which saves hashing and comparing every label.
+    #[inline]
+    pub(super) fn label_host(&mut self, host: &[u8], fallback: RawLabels<'_>) {
+        let has_host = |metadata: &&Arc<Metadata>| metadata.host.as_bytes() == host;
+        if self.current.as_ref().filter(has_host).is_some() {
+            return;
+        }
+        let slot = xxh3_64(host) as usize % HOST_SLOTS;
+        if let Some(metadata) = self.by_host[slot].as_ref().filter(has_host) {
+            self.collected.batch.begin_run(self.stream, metadata.clone());
+            self.current = Some(metadata.clone());
+        } else {
+            self.label([host, b"", b"", b""], fallback);
+            self.by_host[slot].clone_from(&self.current);
         }
     }
 
@@ -257,11 +279,11 @@ impl Collector {
         self.peer.1
     }
 
-    /// Makes the parser skip the first `len` bytes of the last event.
+    /// Makes the parser skip the `header` of the last event, whose text is `text`.
     #[inline]
-    pub(super) fn skip_header(&mut self, len: usize) {
+    pub(super) fn skip_header(&mut self, text: &[u8], header: &SyslogHeader<'_>) {
         if self.parser.is_some() {
-            self.headers.push((self.collected.batch.len() - 1, len));
+            self.headers.push((self.collected.batch.len() - 1, text.len() - header.body().len()));
         }
     }
 
@@ -326,18 +348,17 @@ impl Collector {
         let now = self.now();
         let found = match header.time {
             _ if self.has_time_format => self.find_time_in(TimeState::received(now), text),
-            None => self.find_time_in(TimeState::received(now), header.body),
+            None => self.find_time_in(TimeState::received(now), header.body()),
             Some(_) => None,
         };
         found.or(header.time).unwrap_or(now)
     }
 
-    /// The stamp that `text` begins with, in the year and the hour that bring it nearest to now.
+    /// The timestamp that `text` begins with, in the year and the hour that bring it nearest to now.
     #[inline]
     pub(super) fn read_time(&mut self, text: &[u8]) -> Option<Timestamp> {
         let now = self.now();
-        let mut state = TimeState::received(now);
-        self.finder.read(&mut state, text, now).inspect(|_| self.time_warnings.add_notes_of(&state))
+        self.finder.read_received(&mut self.time_warnings, text, now)
     }
 
     /// The next warning for the operator about labels that were cut, or guesses made in reading times.

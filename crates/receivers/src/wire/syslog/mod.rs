@@ -10,6 +10,7 @@ use super::Collector;
 use super::collector::Interned;
 pub(crate) use frame::SyslogSession;
 
+// Indexes 0 to 23 are the names of facilities, and 24 to 31 those of severities.
 const FACILITY: Interned = Interned(32, "facility");
 const SEVERITY: Interned = Interned(33, "severity");
 const APP: Interned = Interned(34, "app");
@@ -17,7 +18,6 @@ const PID: Interned = Interned(35, "pid");
 const MSGID: Interned = Interned(36, "msgid");
 const PEER: Interned = Interned(37, "peer_address");
 
-/// Where messages come from.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {
     /// The sender's address, which stands in for a host that a message does not name.
@@ -28,12 +28,11 @@ pub(crate) struct Origin<'a> {
 impl Origin<'_> {
     #[inline]
     fn label(self, host: &[u8], out: &mut Collector) {
-        out.label([host, b"", b"", b""], [self.peer.as_bytes(), self.source.as_bytes(), b"syslog", b"main"]);
+        out.label_host(host, [self.peer.as_bytes(), self.source.as_bytes(), b"syslog", b"main"]);
     }
 }
 
-/// Adds the message of one datagram.
-pub(crate) fn datagram(bytes: &[u8], origin: Origin<'_>, out: &mut Collector) {
+pub(crate) fn add_datagram(bytes: &[u8], origin: Origin<'_>, out: &mut Collector) {
     message(without_ending(bytes), Flags::NONE, origin, out, |_, _| {});
 }
 
@@ -68,7 +67,7 @@ fn message(
         add_fields(&header, text, span, out);
         let name = out.intern(PEER);
         out.push_field(name, peer);
-        out.skip_header(text.len() - header.body.len());
+        out.skip_header(text, &header);
         seen(header.host, time);
     });
 }
@@ -85,9 +84,8 @@ fn utf8<'a>(text: &'a [u8], out: &Collector) -> Cow<'a, [u8]> {
 #[inline]
 fn add_fields(header: &SyslogHeader<'_>, text: &[u8], span: Span, out: &mut Collector) {
     let (facility, severity) = (header.facility(), header.severity());
-    for (name, value) in
-        [(FACILITY, Interned(facility.0, facility.1)), (SEVERITY, Interned(24 + severity.0, severity.1))]
-    {
+    let (facility, severity) = (Interned(facility.0, facility.1), Interned(24 + severity.0, severity.1));
+    for (name, value) in [(FACILITY, facility), (SEVERITY, severity)] {
         let (name, value) = (out.intern(name), out.intern(value));
         out.push_field(name, value);
     }
@@ -113,5 +111,26 @@ fn add_fields(header: &SyslogHeader<'_>, text: &[u8], span: Span, out: &mut Coll
             place(value, out)
         };
         out.push_field(name, value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interleaved_senders_keep_their_hosts() {
+        let mut out = Collector::new(&Default::default(), &Default::default(), Default::default()).unwrap();
+        let sent =
+            [("a", "p1"), ("-", "p1"), ("b", "p2"), ("-", "p2"), ("a", "p2"), ("-", "p1"), ("b", "p1")];
+        for (host, peer) in sent {
+            add_datagram(
+                format!("<13>1 - {host} - - - -").as_bytes(),
+                Origin { peer, source: "udp" },
+                &mut out,
+            );
+        }
+        let batch = out.take(Default::default).batch;
+        assert!(batch.events().map(|it| &it.metadata().host).eq(["a", "p1", "b", "p2", "a", "p1", "b"]));
     }
 }
