@@ -22,15 +22,11 @@ thread_local! {
 fn decoding(bits: usize) -> Decoding {
     let starts =
         [EventStart::Timestamp, EventStart::Indent, EventStart::Pattern("^a".into()), EventStart::Auto];
-    let has_more = bits / 128 == 1;
+    let (start, is_extended) = (bits / 4 % 4, bits / 128 == 1);
     Decoding {
         max_event_bytes: [16, 17, 41, 1000][bits % 4],
-        multiline: starts
-            .get(bits / 4 % 4)
-            .filter(|_| has_more == (bits / 4 % 4 == 3))
-            .cloned()
-            .map(Multiline::new),
-        parser: (has_more && bits / 4 % 4 == 0).then_some(Parser::Csv),
+        multiline: (is_extended == (start == 3)).then(|| Multiline::new(starts[start].clone())),
+        parser: (is_extended && start == 0).then_some(Parser::Csv),
         encoding: ["utf-16be", "gb18030", "latin1"].get(bits / 16 % 4).map(|label| label.to_string()),
         container: bits / 64 % 2 == 1,
         time_zone: Some("UTC".into()),
@@ -46,7 +42,8 @@ fn read(decoder: &mut Decoder, bytes: &[u8], steps: &[(usize, usize)]) -> (Vec<S
     let (mut events, mut cursor, mut available) = (Vec::new(), 0, 0_usize);
     let (mut batch, mut state) = (Batch::new(), DecodeState::default());
     // The first read is sampled as a whole, so it is kept the same each time. The fuzzed bytes follow it.
-    let span = batch.append(if bytes.len() % 2 == 0 { b"2026-12-30 10:15:02\n" } else { b"no time\n" });
+    let span =
+        batch.append(if bytes.len().is_multiple_of(2) { b"2026-12-30 10:15:02\n" } else { b"no time\n" });
     let first = Chunk { span, position: 0, end: End::Finished, max_events: usize::MAX, modified: MODIFIED };
     decoder.decode(&mut state, &mut batch, first);
     for &(step, max_events) in steps.iter().cycle() {
