@@ -25,9 +25,9 @@ pub(super) fn read_up_to(
 
 pub(super) struct OpenFile {
     handle: Box<dyn Handle>,
-    /// The file's metadata when `packing` and `unpacked` were last known to be valid.
+    /// The file's metadata when `file_format` and `unpacked` were last known to be valid.
     stat: Stat,
-    packing: Option<FileFormat>,
+    file_format: Option<FileFormat>,
     unpacked: Option<Box<Unpacked>>,
     shows_writers: Option<bool>,
 }
@@ -42,7 +42,7 @@ pub(super) struct Unpacked {
 
 impl OpenFile {
     pub(super) fn new(handle: Box<dyn Handle>, stat: Stat) -> Self {
-        Self { handle, stat, packing: None, unpacked: None, shows_writers: None }
+        Self { handle, stat, file_format: None, unpacked: None, shows_writers: None }
     }
 
     /// Gets the file's current metadata.
@@ -66,36 +66,38 @@ impl OpenFile {
     pub(super) fn set_stat(&mut self, stat: Stat) {
         let was = std::mem::replace(&mut self.stat, stat);
         if was.size_and_time() != stat.size_and_time() && !(stat.size > was.size && self.can_resume()) {
-            (self.packing, self.unpacked) = (None, None);
+            (self.file_format, self.unpacked) = (None, None);
         }
     }
 
     /// Whether this is an archive that still has the compressed bytes which were read last.
     pub(super) fn can_resume(&mut self) -> bool {
-        let inflater = self.unpacked.as_mut().and_then(|unpacked| unpacked.ahead.inflater().ok());
-        let Some((offset, input)) = inflater.map(|inflater| inflater.last_input()) else { return false };
+        let decompressor = self.unpacked.as_mut().and_then(|unpacked| unpacked.ahead.decompressor().ok());
+        let Some((offset, input)) = decompressor.map(|decompressor| decompressor.last_input()) else {
+            return false;
+        };
         let mut again = vec![0; input.len()];
         let filled = read_up_to(&mut again, offset, |at, rest| self.handle.read_at(at, rest));
         again[..filled] == *input
     }
 
-    pub(super) fn packing(&mut self) -> io::Result<FileFormat> {
-        if self.packing.is_none() {
+    pub(super) fn file_format(&mut self) -> io::Result<FileFormat> {
+        if self.file_format.is_none() {
             let mut magic = [0; FileFormat::MAGIC_BYTES];
             let read = self.handle.read_at(0, &mut magic)?;
-            self.packing = FileFormat::of(&magic[..read]);
+            self.file_format = FileFormat::of(&magic[..read]);
             // Too few bytes to tell. If they are letters, it is more likely a log than the start of `BZh`.
-            if self.packing.is_none() && read > 0 && !magic[0].is_ascii_alphabetic() {
+            if self.file_format.is_none() && read > 0 && !magic[0].is_ascii_alphabetic() {
                 return Err(ends_early());
             }
         }
-        Ok(self.packing.unwrap_or(FileFormat::Plain))
+        Ok(self.file_format.unwrap_or(FileFormat::Plain))
     }
 
     /// Reads decompressed bytes, and returns how many: 0 only at the end.
     pub(super) fn read(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let packing = self.packing()?;
-        self.read_as(packing.is_archive(), offset, buffer)
+        let file_format = self.file_format()?;
+        self.read_as(file_format.is_archive(), offset, buffer)
     }
 
     /// Like [`read`](Self::read), for a caller that checks the bytes against a record anyway.
@@ -108,7 +110,7 @@ impl OpenFile {
         let unpacked = match usable {
             Some(unpacked) => unpacked,
             None => {
-                let ahead = ReadAhead::new(Decompressor::new(self.packing()?)?);
+                let ahead = ReadAhead::new(Decompressor::new(self.file_format()?)?);
                 Box::new(Unpacked { ahead, position: 0, kept: Vec::new() })
             }
         };
@@ -127,7 +129,11 @@ impl OpenFile {
     }
 
     pub(super) fn skip_hole(&mut self, offset: u64) -> u64 {
-        if self.packing().is_ok_and(FileFormat::is_archive) { offset } else { self.handle.skip_hole(offset) }
+        if self.file_format().is_ok_and(FileFormat::is_archive) {
+            offset
+        } else {
+            self.handle.skip_hole(offset)
+        }
     }
 
     /// The offset of the first byte from `offset` on that is not NUL.

@@ -220,7 +220,7 @@ impl Pool {
         self.read_by_catalog.insert(key(&file.stat));
         let opened = self.open(&file.path, &file.stat)?;
         opened.set_stat(file.stat);
-        if opened.packing()?.is_archive() {
+        if opened.file_format()?.is_archive() {
             self.start_unpacking(&file.stat);
         }
         self.get(&file.stat).ok_or_else(replaced)
@@ -259,7 +259,7 @@ impl Contents for PoolContents<'_> {
     }
 
     fn is_archive(&mut self, file: &File) -> io::Result<bool> {
-        self.pool.opened(file)?.packing().map(FileFormat::is_archive)
+        self.pool.opened(file)?.file_format().map(FileFormat::is_archive)
     }
 
     fn skip_hole(&mut self, file: &File, offset: u64) -> u64 {

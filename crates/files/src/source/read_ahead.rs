@@ -20,7 +20,7 @@ struct Block {
 
 pub(super) struct ReadAhead {
     /// `None` while a job has it.
-    inflater: Option<Decompressor>,
+    decompressor: Option<Decompressor>,
     job: Option<JoinHandle<(Decompressor, Block)>>,
     current: Block,
     next: Block,
@@ -30,28 +30,28 @@ pub(super) struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub(super) fn new(inflater: Decompressor) -> Self {
+    pub(super) fn new(decompressor: Decompressor) -> Self {
         let (current, next) = Default::default();
-        Self { inflater: Some(inflater), job: None, current, next, made_here: 0, consumed: 0 }
+        Self { decompressor: Some(decompressor), job: None, current, next, made_here: 0, consumed: 0 }
     }
 
     /// About how many compressed bytes have been used.
     pub(super) fn consumed(&self) -> u64 {
-        self.inflater.as_ref().map_or(self.consumed, Decompressor::consumed)
+        self.decompressor.as_ref().map_or(self.consumed, Decompressor::consumed)
     }
 
     /// Waits for the job, if there is one.
-    pub(super) fn inflater(&mut self) -> io::Result<&mut Decompressor> {
-        if let Some(Ok((inflater, block))) = self.job.take().map(JoinHandle::join) {
-            (self.inflater, self.next) = (Some(inflater), block);
+    pub(super) fn decompressor(&mut self) -> io::Result<&mut Decompressor> {
+        if let Some(Ok((decompressor, block))) = self.job.take().map(JoinHandle::join) {
+            (self.decompressor, self.next) = (Some(decompressor), block);
         }
-        self.inflater.as_mut().ok_or_else(|| io::Error::other("the thread that decompresses it failed"))
+        self.decompressor.as_mut().ok_or_else(|| io::Error::other("the thread that decompresses it failed"))
     }
 
     /// As [`Decompressor::read`].
     pub(super) fn read(&mut self, handle: &mut dyn Handle, out: &mut [u8]) -> io::Result<usize> {
         if self.current.used == self.current.filled {
-            self.inflater()?;
+            self.decompressor()?;
             std::mem::swap(&mut self.current, &mut self.next);
             if self.current.filled - self.current.used == BLOCK_BYTES {
                 self.start_job(handle)?;
@@ -64,7 +64,7 @@ impl ReadAhead {
             return Ok(copied);
         }
         // A job stops silently at the end or at an error, and this read then meets the same.
-        let made = self.inflater()?.read(|offset, input| handle.read_at(offset, input), out)?;
+        let made = self.decompressor()?.read(|offset, input| handle.read_at(offset, input), out)?;
         self.made_here += made;
         if self.made_here >= START_AFTER_BYTES {
             self.made_here = 0;
@@ -75,19 +75,19 @@ impl ReadAhead {
 
     fn start_job(&mut self, handle: &dyn Handle) -> io::Result<()> {
         let Some(mut handle) = handle.try_clone() else { return Ok(()) };
-        let Some(mut inflater) = self.inflater.take() else { return Ok(()) };
-        self.consumed = inflater.consumed();
+        let Some(mut decompressor) = self.decompressor.take() else { return Ok(()) };
+        self.consumed = decompressor.consumed();
         let mut bytes = std::mem::take(&mut self.next).bytes;
         let job = move || {
             bytes.resize(BLOCK_BYTES, 0);
             let mut filled = 0;
             while filled < BLOCK_BYTES
                 && let Ok(made @ 1..) =
-                    inflater.read(|at, input| handle.read_at(at, input), &mut bytes[filled..])
+                    decompressor.read(|at, input| handle.read_at(at, input), &mut bytes[filled..])
             {
                 filled += made;
             }
-            (inflater, Block { bytes, filled, used: 0 })
+            (decompressor, Block { bytes, filled, used: 0 })
         };
         self.job = Some(thread::Builder::new().name("weir-inflate".into()).spawn(job)?);
         Ok(())

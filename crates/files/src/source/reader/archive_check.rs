@@ -30,49 +30,49 @@ enum State {
 pub(super) struct ArchiveCheck {
     stat: Stat,
     /// Kept at an end only if the archive has been seen to grow, because it takes memory.
-    inflater: Option<Decompressor>,
+    decompressor: Option<Decompressor>,
     state: State,
-    /// The inflater has gone on after the archive grew, so it may have had another archive's first part.
+    /// The decompressor has gone on after the archive grew, so it may have had another archive's first part.
     is_resumed: bool,
 }
 
 impl ArchiveCheck {
     /// Does one turn's work on the archive, which now has `stat`. Returns whether it may be read.
     pub(super) fn advance(&mut self, opened: &mut OpenFile, stat: Stat, is_remote: bool) -> io::Result<bool> {
-        let (was, packing) = (self.stat, opened.packing()?);
+        let (was, file_format) = (self.stat, opened.file_format()?);
         let has_grown = was.is_same_file(&stat) && (1..stat.size).contains(&was.size);
         if !was.is_same_file(&stat) || was.size_and_time() != stat.size_and_time() {
-            let inflater = self.inflater.take().filter(|_| has_grown);
-            *self = Self { stat, inflater, is_resumed: has_grown, ..Self::default() };
+            let decompressor = self.decompressor.take().filter(|_| has_grown);
+            *self = Self { stat, decompressor, is_resumed: has_grown, ..Self::default() };
         }
         let most = MAX_FAST_ARCHIVE_BYTES[usize::from(is_remote)];
         if self.state == State::Running
-            && matches!(packing, FileFormat::Gzip | FileFormat::Zstd)
+            && matches!(file_format, FileFormat::Gzip | FileFormat::Zstd)
             && stat.size > most
         {
-            (self.inflater, self.state) = (None, State::Passed);
+            (self.decompressor, self.state) = (None, State::Passed);
         }
         if self.state != State::Running {
             return Ok(true);
         }
-        let mut inflater = self.inflater.take().map_or_else(|| Decompressor::new(packing), Ok)?;
+        let mut decompressor = self.decompressor.take().map_or_else(|| Decompressor::new(file_format), Ok)?;
         let (mut out, mut made) = (vec![0; STEP_BYTES], 0);
         while self.state == State::Running && made < TURN_BYTES {
-            match inflater.read(|offset, input| opened.read_as(false, offset, input), &mut out) {
+            match decompressor.read(|offset, input| opened.read_as(false, offset, input), &mut out) {
                 Ok(0) => self.state = State::Passed,
                 Ok(read) => made += read,
                 // What comes before an early end has no checksum to fail.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.state = State::Passed,
                 Err(error) if error.kind() != io::ErrorKind::InvalidData => {
                     // Starting again would never end over a link that keeps dropping.
-                    self.inflater = Some(inflater);
+                    self.decompressor = Some(decompressor);
                     return Err(error);
                 }
                 Err(_) if std::mem::take(&mut self.is_resumed) => return Ok(false),
-                Err(error) => self.state = State::Damaged(inflater.verified_len(), error.to_string()),
+                Err(error) => self.state = State::Damaged(decompressor.verified_len(), error.to_string()),
             }
         }
-        self.inflater = (self.state == State::Running || self.is_resumed).then_some(inflater);
+        self.decompressor = (self.state == State::Running || self.is_resumed).then_some(decompressor);
         Ok(self.state != State::Running)
     }
 

@@ -139,7 +139,7 @@ impl Unassigned {
 }
 
 pub(super) fn why_not_text(cx: &mut Context, file: &File) -> String {
-    match cx.pool.get(&file.stat).map(|opened| opened.packing()) {
+    match cx.pool.get(&file.stat).map(|opened| opened.file_format()) {
         Some(Ok(FileFormat::Other(format))) => {
             format!("it is compressed with {format}; only gzip, zstd, xz and bzip2 are read")
         }
