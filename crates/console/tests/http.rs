@@ -12,15 +12,15 @@ use fishweir_store::{CommitGroup, JobHistory, JobInbox, StateWriter, Trigger};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const OURS: &str = "Host: localhost";
-const POSTING: &str = "Host: localhost\r\nContent-Type: application/json";
+const HOST_HEADER: &str = "Host: localhost";
+const POST_HEADERS: &str = "Host: localhost\r\nContent-Type: application/json";
 
-struct Site {
+struct Fixture {
     console: RunningConsole,
     dir: TempDir,
 }
 
-impl Site {
+impl Fixture {
     /// One event of the feed `main:app`, and 60 files on the node `n1`, of which 5 were completed long ago.
     fn new(configure: impl FnOnce(Console) -> Console) -> Self {
         let dir = tempfile::tempdir().unwrap();
@@ -58,11 +58,11 @@ impl Site {
     }
 
     fn get(&self, path: &str) -> Value {
-        serde_json::from_str(&self.send(&format!("GET {path}"), OURS, "").2).unwrap()
+        serde_json::from_str(&self.send(&format!("GET {path}"), HOST_HEADER, "").2).unwrap()
     }
 
     fn post(&self, path: &str, body: &Value) -> (u16, Value) {
-        let (status, _, body) = self.send(&format!("POST {path}"), POSTING, &body.to_string());
+        let (status, _, body) = self.send(&format!("POST {path}"), POST_HEADERS, &body.to_string());
         (status, serde_json::from_str(&body).unwrap())
     }
 }
@@ -75,53 +75,56 @@ fn any_address_but_loopback_needs_a_token() {
 
 #[test]
 fn with_a_token_only_the_empty_pages_and_the_health_check_are_open() {
-    let site = Site::new(|console| console.token(Secret::new("sesame").unwrap()));
-    assert_eq!(["GET /", "GET /app.js", "GET /healthz"].map(|request| site.status(request, OURS)), [200; 3]);
+    let fixture = Fixture::new(|console| console.token(Secret::new("sesame").unwrap()));
+    assert_eq!(
+        ["GET /", "GET /app.js", "GET /healthz"].map(|request| fixture.status(request, HOST_HEADER)),
+        [200; 3]
+    );
     for request in ["GET /metrics", "GET /api/overview", "GET /api/offsets", "GET /api/feeds"] {
-        let with = |value| site.status(request, &format!("{OURS}\r\nAuthorization: {value}"));
-        assert_eq!(site.status(request, OURS), 401);
+        let with = |value| fixture.status(request, &format!("{HOST_HEADER}\r\nAuthorization: {value}"));
+        assert_eq!(fixture.status(request, HOST_HEADER), 401);
         assert_eq!(["Bearer sesam", "Basic  sesame", "bearer sesame"].map(with), [401, 401, 200]);
     }
-    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "n1" })).0, 401);
+    assert_eq!(fixture.post("/api/offsets/clear", &json!({ "node": "n1" })).0, 401);
 }
 
 #[test]
 fn other_sites_can_neither_read_nor_change_anything() {
-    let site = Site::new(|console| console.host("logs.example"));
-    let under = |host| site.status("GET /api/offsets", &format!("Host: {host}"));
+    let fixture = Fixture::new(|console| console.host("logs.example"));
+    let under = |host| fixture.status("GET /api/offsets", &format!("Host: {host}"));
     assert_eq!(["127.0.0.1:80", "[::1]:80", "LOCALHOST:80", "logs.example"].map(under), [200; 4]);
     assert_eq!(["evil.example", "localhost.evil.example", "127.0.0.1.evil.example", ""].map(under), [403; 4]);
 
-    let clear = |headers: &str| site.send("POST /api/offsets/clear", headers, r#"{"node":"n1"}"#).0;
+    let clear = |headers: &str| fixture.send("POST /api/offsets/clear", headers, r#"{"node":"n1"}"#).0;
     for origin in ["http://evil.example", "null", "http://localhost:81", "http://localhost.evil.example"] {
-        assert_eq!(clear(&format!("{POSTING}\r\nOrigin: {origin}")), 403, "{origin}");
+        assert_eq!(clear(&format!("{POST_HEADERS}\r\nOrigin: {origin}")), 403, "{origin}");
     }
-    assert_eq!(clear(&format!("{OURS}\r\nContent-Type: text/plain")), 415);
-    assert_eq!(site.status("GET /api/offsets/clear?node=n1", OURS), 405);
-    assert_eq!(site.get("/api/offsets")["total"], 60);
-    assert_eq!(clear(&format!("{POSTING}\r\nOrigin: http://localhost")), 200);
-    assert!(site.send("GET /", OURS, "").1.contains("content-security-policy: default-src 'none'"));
+    assert_eq!(clear(&format!("{HOST_HEADER}\r\nContent-Type: text/plain")), 415);
+    assert_eq!(fixture.status("GET /api/offsets/clear?node=n1", HOST_HEADER), 405);
+    assert_eq!(fixture.get("/api/offsets")["total"], 60);
+    assert_eq!(clear(&format!("{POST_HEADERS}\r\nOrigin: http://localhost")), 200);
+    assert!(fixture.send("GET /", HOST_HEADER, "").1.contains("content-security-policy: default-src 'none'"));
 }
 
 #[test]
 fn offsets_come_fifty_at_a_time_within_the_window() {
-    let site = Site::new(|console| console);
-    let page = site.get("/api/offsets");
+    let fixture = Fixture::new(|console| console);
+    let page = fixture.get("/api/offsets");
     assert_eq!([&page["matched"], &page["outside_window"], &page["total"]], [55, 5, 60]);
     assert_eq!((page["rows"].as_array().unwrap().len(), &page["types"]), (50, &json!(["app"])));
-    let last = site.get("/api/offsets?window=all&sort=file&reverse=true&skip=59&status=");
+    let last = fixture.get("/api/offsets?window=all&sort=file&reverse=true&skip=59&status=");
     assert_eq!(last["rows"][0]["file"], "/logs/00 é.log");
-    assert_eq!(site.get("/api/offsets?file=7+%C3%89")["matched"], 6);
+    assert_eq!(fixture.get("/api/offsets?file=7+%C3%89")["matched"], 6);
 
     let id = &last["rows"][0]["id"];
-    assert_eq!(site.post("/api/offsets/reset", &json!({ "id": id })).1["status"], "CLEARED");
-    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "n1" })).1["removed"], 60);
-    assert_eq!(site.post("/api/offsets/reset", &json!({ "id": id })).0, 404);
+    assert_eq!(fixture.post("/api/offsets/reset", &json!({ "id": id })).1["status"], "CLEARED");
+    assert_eq!(fixture.post("/api/offsets/clear", &json!({ "node": "n1" })).1["removed"], 60);
+    assert_eq!(fixture.post("/api/offsets/reset", &json!({ "id": id })).0, 404);
 }
 
 #[test]
 fn a_bad_request_is_told_what_is_wrong() {
-    let site = Site::new(|console| console);
+    let fixture = Fixture::new(|console| console);
     for (path, cause) in [
         ("/api/offsets?sort=colour", "sort: \"colour\" is not a column"),
         ("/api/offsets?window=soon", "window: expected"),
@@ -131,80 +134,85 @@ fn a_bad_request_is_told_what_is_wrong() {
         ("/api/feeds?state=blue", "state: "),
         ("/api/feed?kind=host&name=none", "there is no host feed"),
     ] {
-        assert!(site.get(path)["error"].as_str().unwrap().starts_with(cause), "{}", site.get(path));
+        assert!(fixture.get(path)["error"].as_str().unwrap().starts_with(cause), "{}", fixture.get(path));
     }
-    assert_eq!(site.get(&format!("/api/offsets?skip={}", usize::MAX))["rows"], json!([]));
-    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "n1", "file": "x" })).0, 400);
-    assert_eq!(site.post("/api/offsets/clear", &json!({ "node": "x".repeat(64 << 10) })).0, 413);
+    assert_eq!(fixture.get(&format!("/api/offsets?skip={}", usize::MAX))["rows"], json!([]));
+    assert_eq!(fixture.post("/api/offsets/clear", &json!({ "node": "n1", "file": "x" })).0, 400);
+    assert_eq!(fixture.post("/api/offsets/clear", &json!({ "node": "x".repeat(64 << 10) })).0, 413);
 }
 
 #[test]
 fn a_feed_is_listed_with_its_volume_and_can_be_acknowledged() {
-    let site = Site::new(|console| console);
-    let volume = site.get("/api/feeds?name=APP")["rows"][0]["volume"].clone();
+    let fixture = Fixture::new(|console| console);
+    let volume = fixture.get("/api/feeds?name=APP")["rows"][0]["volume"].clone();
     assert_eq!(volume.as_array().unwrap().iter().filter_map(Value::as_u64).sum::<u64>(), 1);
     let feed = json!({ "kind": "source", "name": "main:app" });
-    assert_eq!(site.post("/api/feed/ack", &json!({ "feed": feed, "for_s": u64::MAX })).0, 400);
-    site.post("/api/feed/ack", &json!({ "feed": feed, "for_s": 3600, "note": "known" }));
-    assert_eq!(site.get("/api/feed?kind=source&name=main:app")["ack"]["note"], "known");
-    assert_eq!(site.post("/api/feed/unack", &json!({ "feed": feed })).1["ack"], Value::Null);
+    assert_eq!(fixture.post("/api/feed/ack", &json!({ "feed": feed, "for_s": u64::MAX })).0, 400);
+    fixture.post("/api/feed/ack", &json!({ "feed": feed, "for_s": 3600, "note": "known" }));
+    assert_eq!(fixture.get("/api/feed?kind=source&name=main:app")["ack"]["note"], "known");
+    assert_eq!(fixture.post("/api/feed/unack", &json!({ "feed": feed })).1["ack"], Value::Null);
 }
 
 #[test]
 fn the_overview_the_metrics_and_the_health_check_agree() {
-    let site = Site::new(|console| console);
-    let overview = site.get("/api/overview");
+    let fixture = Fixture::new(|console| console);
+    let overview = fixture.get("/api/overview");
     assert_eq!(
         [&overview["ledger"]["delivered"], &overview["queue"]["events"], &overview["nodes"][0]["files"]],
         [1, 1, 60]
     );
-    let metrics = site.send("GET /metrics", OURS, "").2;
+    let metrics = fixture.send("GET /metrics", HOST_HEADER, "").2;
     for line in
         ["fishweir_running 0", "fishweir_queue_events 1", r#"fishweir_node_files{device="n1",node="n1"} 60"#]
     {
         assert!(metrics.lines().any(|found| found == line), "{metrics}");
     }
-    assert_eq!(site.get("/healthz"), json!({ "status": "ok", "running": false }));
+    assert_eq!(fixture.get("/healthz"), json!({ "status": "ok", "running": false }));
 }
 
 #[test]
 fn a_full_store_is_unhealthy() {
-    let site = Site::new(|console| console);
+    let fixture = Fixture::new(|console| console);
     let (source, _pusher) = Push::new(Metadata::new("web1", "checkout", "app"));
     let queue = serde_json::from_value(json!({ "limit": "1 events" })).unwrap();
-    Pipeline::builder(site.dir.path()).source(source).queue(queue).spawn().unwrap().shutdown().unwrap();
-    assert_eq!(site.status("GET /healthz", OURS), 503);
+    Pipeline::builder(fixture.dir.path()).source(source).queue(queue).spawn().unwrap().shutdown().unwrap();
+    assert_eq!(fixture.status("GET /healthz", HOST_HEADER), 503);
 }
 
 #[test]
 fn a_missing_state_is_unhealthy() {
     let dir = tempfile::tempdir().unwrap();
     let console = Console::new(&dir).address(([127, 0, 0, 1], 0).into()).spawn().unwrap();
-    let site = Site { console, dir };
-    assert_eq!(site.status("GET /healthz", OURS), 503);
-    assert!(site.get("/api/overview")["error"].as_str().unwrap().contains("no fishweir state"));
+    let fixture = Fixture { console, dir };
+    assert_eq!(fixture.status("GET /healthz", HOST_HEADER), 503);
+    assert!(fixture.get("/api/overview")["error"].as_str().unwrap().contains("no fishweir state"));
 }
 
 #[test]
 fn a_job_is_listed_and_can_be_run_only_while_a_pipeline_has_it() {
-    let site = Site::new(|console| console);
+    let fixture = Fixture::new(|console| console);
     let (mut history, now) = (JobHistory::resume(&mut Vec::new(), "test", "hourly", 2), Timestamp::default());
     let (mut group, mut changes) = (CommitGroup::new(), Changes::default());
     history.begin(Trigger::Start, now);
     history.save(Some(Timestamp::from_nanos(3_600_000_000_000)), now, &mut changes);
     group.add("my/audit", "my/audit", 0, &mut changes);
-    StateWriter::open(&site.dir).unwrap().commit(&group, now).unwrap();
+    StateWriter::open(&fixture.dir).unwrap().commit(&group, now).unwrap();
 
     let (request, job) =
-        (json!({ "name": "my/audit" }), || site.get("/api/jobs?name=AUD")["rows"][0].clone());
+        (json!({ "name": "my/audit" }), || fixture.get("/api/jobs?name=AUD")["rows"][0].clone());
     assert_eq!((&job()["next_run"], &job()["last_run"]["outcome"]), (&Value::Null, &json!("interrupted")));
-    assert_eq!(site.post("/api/jobs/run", &request).0, 409);
-    assert_eq!(site.post("/api/jobs/run", &json!({ "name": "other" })).0, 404);
+    assert_eq!(fixture.post("/api/jobs/run", &request).0, 409);
+    assert_eq!(fixture.post("/api/jobs/run", &json!({ "name": "other" })).0, 404);
 
-    let inbox = JobInbox::open(site.dir.path(), "my/audit").unwrap();
+    let inbox = JobInbox::open(fixture.dir.path(), "my/audit").unwrap();
     assert_eq!(job()["next_run"], "1970-01-01T01:00:00Z");
-    assert_eq!(site.get("/api/job?name=my%2Faudit")["history"][0]["outcome"], "running");
-    assert!(site.send("GET /metrics", OURS, "").2.contains("fishweir_job_running{source=\"my/audit\"} 1"));
-    assert_eq!(site.post("/api/jobs/run", &request).0, 200);
+    assert_eq!(fixture.get("/api/job?name=my%2Faudit")["history"][0]["outcome"], "running");
+    assert!(
+        fixture
+            .send("GET /metrics", HOST_HEADER, "")
+            .2
+            .contains("fishweir_job_running{source=\"my/audit\"} 1")
+    );
+    assert_eq!(fixture.post("/api/jobs/run", &request).0, 200);
     assert_eq!([inbox.take_request(), inbox.take_request()], [true, false]);
 }

@@ -1,4 +1,4 @@
-//! The tokens. What the server makes of the SQL and the blocks is for the services tests.
+//! Deduplication tokens and refusals. `scripts/test-services` tries the SQL and the blocks on a real server.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,7 @@ use fishweir_connectors::{Endpoint, Secret};
 use fishweir_event::{Batch, NoticeKind};
 use fishweir_test_support::http::Response;
 
-use crate::site::{Site, batch, serve};
+use crate::fixture::{Fixture, batch, serve};
 
 const DEDUPLICATING: &str = "MergeTree ORDER BY time SETTINGS non_replicated_deduplication_window = 100";
 
@@ -71,7 +71,7 @@ fn copies(inserts: &Inserts, events: u64) -> Vec<usize> {
 fn an_insert_whose_reply_is_lost_is_sent_again_with_the_same_token() {
     let (endpoint, inserts) =
         table(DEDUPLICATING, |count, _| (true, if count % 2 == 0 { done() } else { Response::hang_up() }));
-    let report = Site::new().send(&batches(20), sink_to(&endpoint)).unwrap();
+    let report = Fixture::new().send(&batches(20), sink_to(&endpoint)).unwrap();
     assert_eq!(copies(&inserts, 80), [1; 80]);
     assert!(!report.has_failures());
 }
@@ -80,7 +80,7 @@ fn an_insert_whose_reply_is_lost_is_sent_again_with_the_same_token() {
 fn the_same_events_sent_from_another_state_are_not_dropped() {
     let (endpoint, inserts) = table(DEDUPLICATING, |_, _| (true, done()));
     for _ in 0..2 {
-        Site::new().send(&batches(1), sink_to(&endpoint)).unwrap();
+        Fixture::new().send(&batches(1), sink_to(&endpoint)).unwrap();
     }
     assert_eq!(copies(&inserts, 4), [2; 4]);
 }
@@ -95,22 +95,22 @@ fn has(body: &[u8], text: &str) -> bool {
 }
 
 #[test]
-fn a_row_that_keeps_failing_is_set_aside_and_never_quoted_whatever_its_code() {
+fn a_row_that_keeps_failing_is_dead_lettered_and_never_quoted_whatever_its_code() {
     fn answer<const CODE: u32>(_: usize, body: &[u8]) -> (bool, Response) {
         let words = "'<event 5>. (SECRET)' is bad: while executing 'FUNCTION f(message)'";
         if has(body, "<event 5>") { refusal(CODE, words, "ITS_NAME") } else { (true, done()) }
     }
     for answer in [answer::<469>, answer::<117>, answer::<36>, answer::<4000>] {
-        let ((endpoint, inserts), site) = (table(DEDUPLICATING, answer), Site::new());
-        let report = site.send(&batches(2), sink_to(&endpoint)).unwrap();
+        let ((endpoint, inserts), fixture) = (table(DEDUPLICATING, answer), Fixture::new());
+        let report = fixture.send(&batches(2), sink_to(&endpoint)).unwrap();
         assert_eq!(
-            (copies(&inserts, 8), site.dead_letters()),
+            (copies(&inserts, 8), fixture.dead_letters()),
             (vec![1, 1, 1, 1, 1, 0, 1, 1], vec!["<event 5>".into()])
         );
-        let said = format!("{:?}", report.notices);
+        let notices = format!("{:?}", report.notices);
         assert!(
-            said.contains(", ITS_NAME") && !said.contains("<event") && !said.contains("SECRET"),
-            "{said}"
+            notices.contains(", ITS_NAME") && !notices.contains("<event") && !notices.contains("SECRET"),
+            "{notices}"
         );
     }
 }
@@ -130,7 +130,7 @@ fn trouble_of_the_server_or_of_the_whole_table_costs_no_row() {
     };
     for answer in [full_disk, wrong_type, unknown_code] {
         let (endpoint, inserts) = table(DEDUPLICATING, answer);
-        Site::new().send(&batches(1), sink_to(&endpoint)).unwrap();
+        Fixture::new().send(&batches(1), sink_to(&endpoint)).unwrap();
         assert_eq!(copies(&inserts, 4), [1; 4]);
         assert_eq!(inserts.lock().unwrap().values().filter(|body| has(body, "<event")).count(), 1);
     }
@@ -156,7 +156,7 @@ fn a_server_that_is_too_old_for_the_table_is_refused_by_its_version() {
         let absent = "time received host source sourcetype index fields stream position flags".split(' ');
         let mut table = Table::new(endpoint, "logs");
         table.columns = serde_json::from_value(absent.map(|part| (part, "")).collect()).unwrap();
-        let error = Site::new().send(&batches(1), ClickHouseSink::new(table).unwrap().create_table(true));
+        let error = Fixture::new().send(&batches(1), ClickHouseSink::new(table).unwrap().create_table(true));
         assert!(error.unwrap_err().to_string().contains(words), "{words}");
     }
 }
@@ -165,7 +165,7 @@ fn a_server_that_is_too_old_for_the_table_is_refused_by_its_version() {
 fn a_table_that_does_not_deduplicate_is_reported() {
     let (endpoint, _) =
         table("MergeTree ORDER BY time SETTINGS index_granularity = 8192", |_, _| (true, done()));
-    let notices = Site::new().send(&batches(1), sink_to(&endpoint)).unwrap().notices;
+    let notices = Fixture::new().send(&batches(1), sink_to(&endpoint)).unwrap().notices;
     assert!(
         matches!(&notices[..], [it] if it.kind == NoticeKind::Note && it.message.contains("does not deduplicate"))
     );

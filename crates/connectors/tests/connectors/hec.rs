@@ -9,7 +9,7 @@ use fishweir_receivers::{Protocol, Receiver, Token};
 use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
-use crate::site::{Site, awkward, batch, describe, numbered, serve};
+use crate::fixture::{Fixture, awkward, batch, describe, numbered, serve};
 
 type Kept = Arc<Mutex<Vec<String>>>;
 
@@ -32,7 +32,7 @@ fn numbers(end: u64) -> Vec<String> {
 
 #[test]
 fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
-    let (near, far, kept) = (Site::new(), Site::new(), Kept::default());
+    let (near, far, kept) = (Fixture::new(), Fixture::new(), Kept::default());
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let pem = far.0.path().join("pair.pem");
     std::fs::write(&pem, pair.cert.pem() + &pair.signing_key.serialize_pem()).unwrap();
@@ -40,10 +40,10 @@ fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
     let mut accepted = Token::new("near", token());
     accepted.ack = true;
     let receiver = Receiver::new(Protocol::Hec, "127.0.0.1:0").token(accepted).tls(both_ways.clone());
-    let (address, heard) = (receiver.local_address(), kept.clone());
+    let (address, received) = (receiver.local_address(), kept.clone());
     let keep = move |batch: &Batch| {
         let id = |event: fishweir_event::Event<'_>| event.field("fishweir_id").unwrap().text().into_owned();
-        heard.lock().unwrap().extend(batch.events().map(|it| format!("{} {}", id(it), describe(it))));
+        received.lock().unwrap().extend(batch.events().map(|it| format!("{} {}", id(it), describe(it))));
         Ok(())
     };
     let pipeline = far.builder().source(receiver).sink(sink::from_fn(keep)).spawn().unwrap();
@@ -58,11 +58,11 @@ fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
 }
 
 #[test]
-fn a_refused_event_is_set_aside_and_those_around_it_arrive_once() {
+fn a_refused_event_is_dead_lettered_and_those_around_it_arrive_once() {
     // Code 7 counts from 1, and HTTP 413 does not count at all.
     for (status, code, base) in [(400, 13, 0), (400, 7, 1), (413, 0, 0)] {
         for batches in [numbered(5, 10), numbered(1, 15_000)] {
-            let (site, kept) = (Site::new(), Kept::default());
+            let (fixture, kept) = (Fixture::new(), Kept::default());
             let (stored, is_bad) = (kept.clone(), |text: &String| ["0", "23", "24", "49"].contains(&&**text));
             let endpoint = serve(move |request| {
                 let mut texts = texts(request);
@@ -73,10 +73,10 @@ fn a_refused_event_is_set_aside_and_those_around_it_arrive_once() {
                     Response::json(status, json!({"code": code, "invalid-event-number": at + base}))
                 })
             });
-            assert!(site.send(&batches, sink_to(&endpoint)).unwrap().has_failures());
+            assert!(fixture.send(&batches, sink_to(&endpoint)).unwrap().has_failures());
             let all = numbers(batches.iter().map(|batch| batch.len() as u64).sum());
             let (bad, good): (Vec<_>, Vec<_>) = all.into_iter().partition(is_bad);
-            assert_eq!(site.dead_letters(), bad);
+            assert_eq!(fixture.dead_letters(), bad);
             assert!(*kept.lock().unwrap() == good, "{status} {code}");
         }
     }
@@ -96,7 +96,7 @@ fn a_busy_or_silent_collector_is_tried_again_and_a_warning_is_a_success() {
             Response::json(200, json!({"code": 24}))
         }
     });
-    Site::new().send(&numbered(3, 10), sink_to(&endpoint)).unwrap();
+    Fixture::new().send(&numbered(3, 10), sink_to(&endpoint)).unwrap();
     assert_eq!(*kept.lock().unwrap(), numbers(30));
 }
 
@@ -113,7 +113,7 @@ fn what_is_never_acknowledged_is_sent_again() {
         next_id += 1;
         Response::json(200, json!({"code": 0, "ackId": next_id - 1}))
     });
-    Site::new()
+    Fixture::new()
         .send(&[batch(0, ["only"])], sink_to(&endpoint).ack_timeout(Duration::from_millis(20)))
         .unwrap();
     assert_eq!(*kept.lock().unwrap(), ["only", "only"]);
@@ -127,7 +127,7 @@ fn wrong_settings_end_the_run_with_the_events_queued_and_no_secret_shown() {
         (200, r#"{"code":0}"#, "no indexer acknowledgement"),
     ] {
         let endpoint = serve(move |_| Response::new(status, body));
-        let error = Site::new().send(&numbered(1, 3), sink_to(&endpoint).require_ack(true)).unwrap_err();
+        let error = Fixture::new().send(&numbered(1, 3), sink_to(&endpoint).require_ack(true)).unwrap_err();
         assert!(error.to_string().contains(words) && !format!("{error:?}").contains("sesame"), "{error}");
         assert_eq!(error.report().unwrap().queued, 3);
     }
@@ -161,7 +161,7 @@ fn a_channel_stays_with_its_collector_behind_a_balancer_only_if_it_awaits_acknow
         let kept = Kept::default();
         let server = balancer(has_acks, kept.clone());
         let sink = sink_to(&Endpoint::new("127.0.0.1", server.port)).ack_timeout(Duration::ZERO);
-        Site::new().send(&numbered(3, 15_000), sink).unwrap();
+        Fixture::new().send(&numbered(3, 15_000), sink).unwrap();
         assert!(*kept.lock().unwrap() == numbers(45_000));
         assert_eq!(server.requests().iter().any(|it| !it.header("cookie").is_empty()), has_acks);
     }

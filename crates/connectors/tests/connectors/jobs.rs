@@ -1,4 +1,4 @@
-//! Jobs of the tests' own, in whole pipelines.
+//! The scheduler in whole pipelines, with jobs that the tests define.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
@@ -16,22 +16,22 @@ use fishweir_store::{JobRun, Jobs, Outcome, Trigger};
 use fishweir_test_support::eventually;
 use serde_json::{Value, json};
 
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 /// A state folder, and every event that has been delivered from it, as JSON.
-pub(crate) struct Yard {
-    site: Site,
+pub(crate) struct JobHarness {
+    fixture: Fixture,
     events: Arc<Mutex<Vec<Value>>>,
 }
 
-impl Yard {
+impl JobHarness {
     pub(crate) fn new() -> Self {
-        Self { site: Site::new(), events: Arc::default() }
+        Self { fixture: Fixture::new(), events: Arc::default() }
     }
 
     pub(crate) fn builder(&self, source: Scheduled) -> Builder {
         let events = self.events.clone();
-        self.site.builder().source(source).sink(sink::from_fn(move |batch| {
+        self.fixture.builder().source(source).sink(sink::from_fn(move |batch| {
             let mut lines = Vec::new();
             Format::Json.write(batch, &mut Vec::new(), &mut lines)?;
             events
@@ -47,7 +47,7 @@ impl Yard {
     }
 
     /// Stops a pipeline once it has delivered some events and `is_waiting`, and runs another to the end after
-    /// `release`. It gives how many events the first delivered.
+    /// `release`. Returns how many events the first delivered.
     #[cfg(any(
         all(
             feature = "aws-cloudwatch-logs",
@@ -79,7 +79,7 @@ impl Yard {
         self.events.lock().unwrap().clone()
     }
 
-    /// Sorted.
+    /// The events' texts, sorted.
     pub(crate) fn texts(&self) -> Vec<String> {
         let mut texts: Vec<_> =
             self.events().iter().map(|it| it["message"].as_str().unwrap().to_owned()).collect();
@@ -88,10 +88,10 @@ impl Yard {
     }
 
     fn jobs(&self) -> Jobs {
-        Jobs::open(self.site.0.path().join("state")).unwrap()
+        Jobs::open(self.fixture.0.path().join("state")).unwrap()
     }
 
-    /// Oldest first, without the skips.
+    /// The runs that were not skipped, oldest first.
     fn runs(&self) -> Vec<JobRun> {
         let history = self.jobs().history("job").unwrap_or_default();
         history.into_iter().rev().filter(|run| run.outcome != Outcome::Skipped).collect()
@@ -115,7 +115,7 @@ fn job(run: impl Fn(&Run) -> Result<(), Fault> + Send + Sync + 'static) -> Sched
 }
 
 /// Outputs the next number.
-fn count_on(out: &mut Output<'_>, next: &mut u8) {
+fn push_next(out: &mut Output<'_>, next: &mut u8) {
     out.push((*next).into(), Timestamp::default(), next.to_string().as_bytes());
     *next += 1;
     out.set_cursor("next", vec![*next]);
@@ -127,28 +127,29 @@ fn next(run: &Run) -> u8 {
 
 #[test]
 fn a_failure_keeps_what_is_before_the_last_checkpoint_and_the_next_run_goes_on() {
-    let yard = Yard::new();
+    let harness = JobHarness::new();
     let counter = || {
         job(|run| {
             run.task(|out| {
                 let next = &mut next(run);
-                count_on(out, next);
+                push_next(out, next);
                 out.checkpoint()?;
-                count_on(out, next);
+                push_next(out, next);
                 if *next == 2 { Err(Fault::new(FaultKind::Temporary, "the line is down")) } else { Ok(()) }
             })
         })
     };
-    assert!(yard.ingest(counter()).has_failures() && !yard.ingest(counter()).has_failures());
-    assert_eq!(yard.texts(), ["0", "1", "2"]);
-    let runs = yard.runs().into_iter().map(|run| (run.trigger, run.outcome, run.counts.events, run.message));
+    assert!(harness.ingest(counter()).has_failures() && !harness.ingest(counter()).has_failures());
+    assert_eq!(harness.texts(), ["0", "1", "2"]);
+    let runs =
+        harness.runs().into_iter().map(|run| (run.trigger, run.outcome, run.counts.events, run.message));
     let failure = (Trigger::Once, Outcome::Failed, 1, Some("job: the line is down".to_owned()));
     assert_eq!(runs.collect::<Vec<_>>(), [failure, (Trigger::Once, Outcome::Succeeded, 2, None)]);
 }
 
 #[test]
 fn tasks_share_the_workers_and_only_a_fatal_fault_keeps_the_rest_from_being_done() {
-    let (yard, all_at_once) = (Yard::new(), Barrier::new(20));
+    let (harness, all_at_once) = (JobHarness::new(), Barrier::new(20));
     let source = job(move |run| {
         run.each(0..40, |task, out| {
             all_at_once.wait();
@@ -156,34 +157,34 @@ fn tasks_share_the_workers_and_only_a_fatal_fault_keeps_the_rest_from_being_done
             if task < 3 { Err(Fault::new(FaultKind::Temporary, "refused")) } else { Ok(()) }
         })
     });
-    let report = yard.ingest(source.workers(20));
+    let report = harness.ingest(source.workers(20));
     assert_eq!((report.events, &*report.notices[0].message), (37, "3 tasks failed; the first: refused"));
 
     let endless = job(|run| run.each(0.., |_: u64, _| Err(Fault::new(FaultKind::Fatal, "wrong password"))));
     assert_eq!(
-        yard.ingest(endless).notices.iter().map(|it| &it.message).collect::<Vec<_>>(),
+        harness.ingest(endless).notices.iter().map(|it| &it.message).collect::<Vec<_>>(),
         ["wrong password"]
     );
     for workers in [0, 21] {
-        assert!(yard.builder(job(|_| Ok(())).workers(workers)).run_to_end().is_err());
+        assert!(harness.builder(job(|_| Ok(())).workers(workers)).run_to_end().is_err());
     }
 }
 
 #[test]
 fn a_job_that_panics_fails_and_stops_no_other_source() {
-    let (yard, (other, pusher)) = (Yard::new(), Push::new(Metadata::default()));
+    let (harness, (other, pusher)) = (JobHarness::new(), Push::new(Metadata::default()));
     let pipeline =
-        yard.builder(job(|run| run.each(0..9, |_, _| panic!("a bug")))).source(other).spawn().unwrap();
-    eventually(|| yard.outcomes() == [Outcome::Failed]);
+        harness.builder(job(|run| run.each(0..9, |_, _| panic!("a bug")))).source(other).spawn().unwrap();
+    eventually(|| harness.outcomes() == [Outcome::Failed]);
     pusher.send("still here").unwrap();
-    assert!(yard.jobs().get("job").unwrap().record.next_run.is_some());
+    assert!(harness.jobs().get("job").unwrap().record.next_run.is_some());
     pipeline.shutdown().unwrap();
-    assert_eq!(yard.texts(), ["still here"]);
+    assert_eq!(harness.texts(), ["still here"]);
 }
 
 #[test]
 fn a_record_over_the_limit_is_dead_lettered_and_fails_only_its_own_run() {
-    let yard = Yard::new();
+    let harness = JobHarness::new();
     let source = || {
         let source = job(|run| {
             run.each(run.cursor("done").is_none().then_some(()), |(), out| {
@@ -201,24 +202,24 @@ fn a_record_over_the_limit_is_dead_lettered_and_fails_only_its_own_run() {
         let redact = vec![Redaction { pattern: "pin".into(), replacement: "***".into() }];
         source.decoding(Decoding { redact, ..Decoding::default() })
     };
-    let report = yard.ingest(source());
+    let report = harness.ingest(source());
     let message = &report.notices[0].message;
     assert!(
         message.contains("-1 is over the limit of 921600 bytes") && message.ends_with("job_job.jsonl"),
         "{message}"
     );
-    assert_eq!((report.events, report.dropped, yard.runs()[0].counts.dead_lettered), (2, 1, 1));
+    assert_eq!((report.events, report.dropped, harness.runs()[0].counts.dead_lettered), (2, 1, 1));
     assert!(
-        matches!(&yard.site.dead_letters()[..], [large] if large.len() == 921_601 && large.starts_with("***"))
+        matches!(&harness.fixture.dead_letters()[..], [large] if large.len() == 921_601 && large.starts_with("***"))
     );
-    yard.ingest(source());
-    assert_eq!(yard.outcomes(), [Outcome::Failed, Outcome::Succeeded]);
-    assert_eq!(Yard::new().ingest(source().max_record_bytes(1 << 20)).events, 3);
+    harness.ingest(source());
+    assert_eq!(harness.outcomes(), [Outcome::Failed, Outcome::Succeeded]);
+    assert_eq!(JobHarness::new().ingest(source().max_record_bytes(1 << 20)).events, 3);
 }
 
 #[test]
 fn the_labels_rules_and_parser_of_the_source_apply_and_a_metric_has_one_shape() {
-    let yard = Yard::new();
+    let harness = JobHarness::new();
     let source = job(|run| {
         run.task(|out| {
             out.begin(Metadata::new("db1", "stats", "own"));
@@ -237,44 +238,44 @@ fn the_labels_rules_and_parser_of_the_source_apply_and_a_metric_has_one_shape() 
     };
     let decoding =
         Decoding { drop: vec!["^DEBUG".into()], parser: Some(Parser::Json), ..Decoding::default() };
-    let report = yard.ingest(source.labels(labels).decoding(decoding));
+    let report = harness.ingest(source.labels(labels).decoding(decoding));
     let text = r#"{"time":"1970-01-01T00:00:00Z","value":1.5,"namespace":"db","name":"load","kind":"gauge","statistic":"average","unit":"%","period_s":60,"dimensions":{"a":"1","z":"\""}}"#;
-    assert_eq!((yard.texts(), report.filtered, report.has_failures()), (vec![text.to_owned()], 1, true));
-    let event = &yard.events()[0];
+    assert_eq!((harness.texts(), report.filtered, report.has_failures()), (vec![text.to_owned()], 1, true));
+    let event = &harness.events()[0];
     let found = json!([event["host"], event["sourcetype"], event["fields"]["env"], event["fields"]["value"]]);
     assert_eq!(found, json!(["db1", "given", "prod", 1.5]));
-    assert_eq!((yard.outcomes(), yard.runs()[0].counts.gaps), (vec![Outcome::Succeeded], 1));
+    assert_eq!((harness.outcomes(), harness.runs()[0].counts.gaps), (vec![Outcome::Succeeded], 1));
 }
 
 #[test]
 fn a_stop_does_not_wait_for_a_stuck_run_and_a_restart_takes_it_up() {
-    let (yard, (release, held)) = (Yard::new(), mpsc::channel::<()>());
+    let (harness, (release, held)) = (JobHarness::new(), mpsc::channel::<()>());
     let held = Arc::new(Mutex::new(held));
     let source = || {
         let held = held.clone();
         let source = job(move |run| {
             run.task(|out| {
                 let next = &mut next(run);
-                count_on(out, next);
+                push_next(out, next);
                 out.sync()?;
                 let _ = held.lock().unwrap().recv();
-                count_on(out, next);
+                push_next(out, next);
                 Ok(())
             })
         });
         source.min_interval(Duration::ZERO)
     };
-    let pipeline = yard.builder(source()).spawn().unwrap();
-    eventually(|| yard.runs().first().is_some_and(|run| run.counts.events == 1));
+    let pipeline = harness.builder(source()).spawn().unwrap();
+    eventually(|| harness.runs().first().is_some_and(|run| run.counts.events == 1));
     assert!(!pipeline.shutdown().unwrap().has_failures());
     drop(release);
-    let _pipeline = yard.builder(source()).spawn().unwrap();
-    eventually(|| yard.outcomes() == [Outcome::Interrupted, Outcome::Succeeded]);
-    assert_eq!(yard.texts(), ["0", "1", "2"]);
-    yard.jobs().request_run("job").unwrap();
-    eventually(|| yard.texts().len() == 5 && yard.runs().len() == 3);
+    let _pipeline = harness.builder(source()).spawn().unwrap();
+    eventually(|| harness.outcomes() == [Outcome::Interrupted, Outcome::Succeeded]);
+    assert_eq!(harness.texts(), ["0", "1", "2"]);
+    harness.jobs().request_run("job").unwrap();
+    eventually(|| harness.texts().len() == 5 && harness.runs().len() == 3);
     assert_eq!(
-        yard.runs().iter().map(|run| run.trigger).collect::<Vec<_>>(),
+        harness.runs().iter().map(|run| run.trigger).collect::<Vec<_>>(),
         [Trigger::Start, Trigger::Start, Trigger::Request]
     );
 }

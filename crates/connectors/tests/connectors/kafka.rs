@@ -16,7 +16,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::site::{Site, awkward, batch, describe, numbered};
+use crate::fixture::{Fixture, awkward, batch, describe, numbered};
 
 const LONG: Duration = Duration::from_mins(2);
 
@@ -65,13 +65,13 @@ impl Cluster {
 
     /// Reads to the end, with a state folder of its own.
     fn read(&self) -> (Vec<Batch>, Report) {
-        let (site, batches) = (Site::new(), Arc::new(Mutex::new(Vec::new())));
+        let (fixture, batches) = (Fixture::new(), Arc::new(Mutex::new(Vec::new())));
         let kept = batches.clone();
         let keep = sink::from_fn(move |batch| {
             kept.lock().unwrap().push(batch.clone());
             Ok(())
         });
-        let report = site.builder().source(self.source()).sink(keep).run_to_end().unwrap();
+        let report = fixture.builder().source(self.source()).sink(keep).run_to_end().unwrap();
         (std::mem::take(&mut batches.lock().unwrap()), report)
     }
 }
@@ -80,7 +80,7 @@ impl Cluster {
 fn events_come_out_of_a_topic_as_they_went_in_and_foreign_records_are_events_too() {
     let (cluster, sent) =
         (Cluster::new(), [awkward(), batch(8, [b"\xff not UTF-8"]), numbered(1, 3000).remove(0)]);
-    Site::new().send(&sent, KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    Fixture::new().send(&sent, KafkaSink::new(&cluster.topic).unwrap()).unwrap();
     cluster.produce(["2026-03-04T05:06:07Z from elsewhere\r\n", ""]);
     let (read, _) = cluster.read();
     let whole = |batches: &[Batch]| -> Vec<_> {
@@ -99,19 +99,19 @@ fn events_come_out_of_a_topic_as_they_went_in_and_foreign_records_are_events_too
 }
 
 #[test]
-fn a_record_that_is_too_large_is_set_aside() {
-    let (mut cluster, site, large) = (Cluster::new(), Site::new(), "x".repeat(5000));
+fn a_record_that_is_too_large_is_dead_lettered() {
+    let (mut cluster, fixture, large) = (Cluster::new(), Fixture::new(), "x".repeat(5000));
     cluster.topic.properties.insert("message.max.bytes".into(), "2000".into());
-    site.send(&[batch(0, ["before", &large, "after"])], KafkaSink::new(&cluster.topic).unwrap()).unwrap();
-    assert_eq!((cluster.read().1.events, site.dead_letters()), (2, vec![large]));
+    fixture.send(&[batch(0, ["before", &large, "after"])], KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    assert_eq!((cluster.read().1.events, fixture.dead_letters()), (2, vec![large]));
 }
 
 #[test]
 fn a_request_that_the_broker_refuses_is_sent_again_in_pieces() {
-    let (cluster, site) = (Cluster::new(), Site::new());
+    let (cluster, fixture) = (Cluster::new(), Fixture::new());
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2];
     cluster.mock.request_errors(RDKafkaApiKey::Produce, &refusals);
-    site.send(&numbered(1, 8), KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    fixture.send(&numbered(1, 8), KafkaSink::new(&cluster.topic).unwrap()).unwrap();
     let read: BTreeSet<_> =
         cluster.read().0.iter().flat_map(Batch::events).map(|it| it.id().position).collect();
     assert!(read.into_iter().eq(0..8));
@@ -122,15 +122,15 @@ fn offsets_wait_for_delivery_unless_the_store_is_enough() {
     for (commit_after, while_down) in
         [(CommitAfter::Delivery, Offset::Invalid), (CommitAfter::Store, Offset::Offset(2))]
     {
-        let (cluster, site, is_up) = (Cluster::new(), Site::new(), Arc::new(AtomicBool::new(false)));
+        let (cluster, fixture, is_up) = (Cluster::new(), Fixture::new(), Arc::new(AtomicBool::new(false)));
         cluster.produce(["one", "two"]);
         let switch = is_up.clone();
         let down = || Err(Fault::new(FaultKind::Temporary, "down"));
         let sink = sink::from_fn(move |_| if switch.load(Ordering::SeqCst) { Ok(()) } else { down() });
         let source = cluster.source().commit_after(commit_after);
-        let pipeline = site.builder().source(source).store().sink(sink).spawn().unwrap();
+        let pipeline = fixture.builder().source(source).store().sink(sink).spawn().unwrap();
         eventually(|| pipeline.status().committed.events == 2);
-        // Long enough for an offset that was wrongly taken for safe to be committed.
+        // Long enough for an offset that was wrongly thought safe to be committed.
         std::thread::sleep(Duration::from_millis(1500));
         eventually(|| cluster.committed() == while_down);
         is_up.store(true, Ordering::SeqCst);
@@ -141,7 +141,8 @@ fn offsets_wait_for_delivery_unless_the_store_is_enough() {
 
 #[test]
 fn a_member_that_is_held_up_past_the_poll_interval_stays_in_its_group_and_repeats_nothing() {
-    let (mut cluster, site, positions) = (Cluster::new(), Site::new(), Arc::new(Mutex::new(Vec::new())));
+    let (mut cluster, fixture, positions) =
+        (Cluster::new(), Fixture::new(), Arc::new(Mutex::new(Vec::new())));
     cluster.topic.properties.insert("max.poll.interval.ms".into(), "6000".into());
     cluster.produce(vec!["x".repeat(1000); 4400]);
     let kept = positions.clone();
@@ -151,7 +152,7 @@ fn a_member_that_is_held_up_past_the_poll_interval_stays_in_its_group_and_repeat
         kept.extend(batch.events().map(|event| event.id().position));
         Ok(())
     });
-    site.builder().memory_limit_bytes(1).source(cluster.source()).sink(slow).run_to_end().unwrap();
+    fixture.builder().memory_limit_bytes(1).source(cluster.source()).sink(slow).run_to_end().unwrap();
     assert!(positions.lock().unwrap().iter().copied().eq(0..4400));
     assert_eq!(cluster.committed(), Offset::Offset(4400));
 }
@@ -193,7 +194,7 @@ fn the_policy_violation_of_a_throttled_event_hub_is_tried_again_and_costs_no_eve
     let cluster = Cluster::new();
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_POLICY_VIOLATION; 3];
     cluster.mock.request_errors(RDKafkaApiKey::Produce, &refusals);
-    let report = Site::new().send(&numbered(1, 8), KafkaSink::new(&cluster.topic).unwrap()).unwrap();
+    let report = Fixture::new().send(&numbered(1, 8), KafkaSink::new(&cluster.topic).unwrap()).unwrap();
     assert!(!report.has_failures(), "{:?}", report.notices);
     let read: BTreeSet<_> =
         cluster.read().0.iter().flat_map(Batch::events).map(|it| it.id().position).collect();

@@ -9,6 +9,7 @@
 ))]
 mod aws;
 mod clickhouse;
+mod fixture;
 #[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
 mod google;
 mod hec;
@@ -21,10 +22,9 @@ mod kinesis;
 mod microsoft;
 #[cfg(feature = "pulsar")]
 mod pulsar;
-mod site;
 #[cfg(any(
     feature = "aws-kinesis",
     all(feature = "google-monitoring", feature = "google-pubsub"),
     feature = "pulsar"
 ))]
-mod tap;
+mod recorder;

@@ -9,8 +9,8 @@ use fishweir_test_support::pulsar::{Broker, batch, single};
 use pulsar::Payload;
 use pulsar::message::proto::{CompressionType, KeyValue, MessageMetadata};
 
-use crate::site::Site;
-use crate::tap::{Tap, numbers};
+use crate::fixture::Fixture;
+use crate::recorder::{Recorder, numbers};
 
 fn compressed(mut payload: Payload, kind: CompressionType, compress: impl Fn(&[u8]) -> Vec<u8>) -> Payload {
     payload.metadata.set_compression(kind);
@@ -28,10 +28,10 @@ fn subscription(broker: &Broker) -> Subscription {
     subscription
 }
 
-fn ingest(subscription: &Subscription) -> Tap {
-    let tap = Tap::new();
-    tap.ingest(&Site::new(), subscription.source().unwrap()).unwrap();
-    tap
+fn ingest(subscription: &Subscription) -> Recorder {
+    let recorder = Recorder::new();
+    recorder.ingest(&Fixture::new(), subscription.source().unwrap()).unwrap();
+    recorder
 }
 
 #[test]
@@ -43,9 +43,12 @@ fn every_partition_is_read_from_its_start_once_and_far_past_the_first_permits() 
         texts[..2].iter().map(single).collect(),
     ];
     let broker = Broker::start(partitions, None);
-    let tap = ingest(&subscription(&broker));
-    assert_eq!(BTreeSet::from_iter(tap.texts()), BTreeSet::from_iter(texts));
-    assert_eq!((tap.texts().len(), BTreeSet::from_iter(tap.each(|it| it.id())).len()), (30_002, 30_002));
+    let recorder = ingest(&subscription(&broker));
+    assert_eq!(BTreeSet::from_iter(recorder.texts()), BTreeSet::from_iter(texts));
+    assert_eq!(
+        (recorder.texts().len(), BTreeSet::from_iter(recorder.each(|it| it.id())).len()),
+        (30_002, 30_002)
+    );
     assert!(
         broker.state().received.iter().flat_map(|it| &it.subscribe).all(|it| it.initial_position == Some(1))
     );
@@ -120,9 +123,9 @@ fn a_message_that_cannot_be_read_is_reported_and_left_in_the_backlog() {
     let broker =
         Broker::start(vec![vec![single("before"), damaged, single("bit rot"), single("after")]], None);
     broker.state().partitions[0][2].corrupt();
-    let tap = ingest(&subscription(&broker));
-    assert_eq!(tap.texts(), ["before", "after"]);
-    let [notice] = &tap.notices()[..] else { panic!("{:?}", tap.notices()) };
+    let recorder = ingest(&subscription(&broker));
+    assert_eq!(recorder.texts(), ["before", "after"]);
+    let [notice] = &recorder.notices()[..] else { panic!("{:?}", recorder.notices()) };
     assert!(
         notice.starts_with("error: message 7:1 of persistent://public/default/logs cannot be read"),
         "{notice}"
@@ -132,21 +135,21 @@ fn a_message_that_cannot_be_read_is_reported_and_left_in_the_backlog() {
 
 #[test]
 fn nothing_is_acknowledged_before_it_is_delivered_so_a_restart_in_mid_run_loses_nothing() {
-    let (broker, tap, site) = (holding(&numbers(0..1)), Tap::taking(1), Site::new());
-    let pipeline = tap.follow(&site, subscription(&broker).source().unwrap());
+    let (broker, recorder, fixture) = (holding(&numbers(0..1)), Recorder::down_after(1), Fixture::new());
+    let pipeline = recorder.follow(&fixture, subscription(&broker).source().unwrap());
     eventually(|| broker.state().acknowledged.len() == 1);
     broker.state().publish(0, numbers(1..5).iter().map(single));
-    eventually(|| tap.notices().iter().any(|it| it.contains("down")));
+    eventually(|| recorder.notices().iter().any(|it| it.contains("down")));
     let _ = pipeline.shutdown();
-    assert_eq!((tap.texts(), broker.state().acknowledged.len()), (numbers(0..1), 1));
+    assert_eq!((recorder.texts(), broker.state().acknowledged.len()), (numbers(0..1), 1));
     assert_eq!(ingest(&subscription(&broker)).texts(), numbers(1..5));
 }
 
 #[test]
 fn reading_goes_on_after_throttling_an_unload_and_a_lost_connection_with_the_same_ids() {
-    let (broker, tap, site) = (holding(&numbers(0..1)), Tap::new(), Site::new());
+    let (broker, recorder, fixture) = (holding(&numbers(0..1)), Recorder::new(), Fixture::new());
     broker.state().throttled = 2;
-    let pipeline = tap.follow(&site, subscription(&broker).source().unwrap());
+    let pipeline = recorder.follow(&fixture, subscription(&broker).source().unwrap());
     for round in 1..=3 {
         eventually(|| broker.state().acknowledged.len() == round);
         let mut state = broker.state();
@@ -156,9 +159,9 @@ fn reading_goes_on_after_throttling_an_unload_and_a_lost_connection_with_the_sam
         }
     }
     pipeline.shutdown().unwrap();
-    assert_eq!(tap.texts(), numbers(0..3));
+    assert_eq!(recorder.texts(), numbers(0..3));
     broker.state().acknowledged.clear();
-    assert_eq!(ingest(&subscription(&broker)).each(|it| it.id()), tap.each(|it| it.id()));
+    assert_eq!(ingest(&subscription(&broker)).each(|it| it.id()), recorder.each(|it| it.id()));
 }
 
 #[test]
@@ -191,8 +194,9 @@ fn a_lookup_follows_a_redirect_and_goes_through_a_proxy() {
 
 #[test]
 fn tls_and_a_token_are_used_and_a_wrong_token_is_one_clear_error() {
-    let (site, identity) = (Site::new(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    let pem = Some(site.0.path().join("identity.pem"));
+    let (fixture, identity) =
+        (Fixture::new(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let pem = Some(fixture.0.path().join("identity.pem"));
     std::fs::write(pem.as_ref().unwrap(), identity.cert.pem() + &identity.signing_key.serialize_pem())
         .unwrap();
     let tls = Tls { cert: pem.clone(), key: None, ca: pem, ..Tls::default() };
@@ -201,8 +205,8 @@ fn tls_and_a_token_are_used_and_a_wrong_token_is_one_clear_error() {
     let mut subscription = subscription(&broker);
     (subscription.tls, subscription.token) = (Some(tls), Secret::new("shut-sesame").ok());
 
-    let tap = Tap::new();
-    let error = tap.ingest(&site, subscription.source().unwrap()).unwrap_err().to_string();
+    let recorder = Recorder::new();
+    let error = recorder.ingest(&fixture, subscription.source().unwrap()).unwrap_err().to_string();
     assert!(error.ends_with("the broker says AuthenticationError: bad ..."), "{error}");
     assert_eq!(broker.state().received.len(), 1);
     subscription.token = Secret::new("open-sesame").ok();

@@ -1,4 +1,4 @@
-//! Sources straight to one sink, with nothing failing.
+//! Sources that go straight to one sink, which does not fail.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,40 +10,40 @@ use fishweir_store::StateReader;
 use fishweir_test_support::eventually;
 use tempfile::tempdir;
 
-use crate::fakes::{Call, Scripted, Tape, numbers, row, upto};
+use crate::fakes::{Call, FakeSink, Scripted, numbers, row, upto};
 
 #[test]
 fn a_second_run_delivers_only_what_is_new() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
     let run =
-        |end| Pipeline::builder(dir.path()).source(numbers(end)).sink(tape.clone()).run_to_end().unwrap();
+        |end| Pipeline::builder(dir.path()).source(numbers(end)).sink(sink.clone()).run_to_end().unwrap();
     let report = run(95);
     assert_eq!((report.files, report.events, report.bytes, report.has_failures()), (1, 95, 760, false));
     assert_eq!(run(130).events, 35);
-    assert_eq!(tape.numbers(), upto(130));
+    assert_eq!(sink.numbers(), upto(130));
 }
 
 #[test]
 fn a_run_with_nothing_new_neither_flushes_nor_syncs() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
-    let run = || Pipeline::builder(dir.path()).source(numbers(20)).sink(tape.clone()).run_to_end().unwrap();
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
+    let run = || Pipeline::builder(dir.path()).source(numbers(20)).sink(sink.clone()).run_to_end().unwrap();
     run();
-    let before = (tape.count(Call::Flush), tape.count(Call::Sync));
+    let before = (sink.count(Call::Flush), sink.count(Call::Sync));
     assert_eq!(run().files, 0);
-    assert_eq!((tape.count(Call::Flush), tape.count(Call::Sync)), before);
+    assert_eq!((sink.count(Call::Flush), sink.count(Call::Sync)), before);
 }
 
 #[test]
 fn edits_apply_in_order_and_the_ledger_accounts_for_every_event() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
     let report = Pipeline::builder(dir.path())
         .source(numbers(100))
         .edit(|event| if event.id().position < 97 { Edit::Drop } else { Edit::Keep })
         .edit(|event| Edit::Replace(format!("1{}", event.text()).into()))
-        .sink(tape.clone())
+        .sink(sink.clone())
         .run_to_end()
         .unwrap();
-    assert_eq!((tape.numbers(), report.events, report.filtered), (vec![197, 198, 199], 3, 97));
+    assert_eq!((sink.numbers(), report.events, report.filtered), (vec![197, 198, 199], 3, 97));
     let totals = StateReader::open(&dir).unwrap().ledger().unwrap().totals();
     assert_eq!((totals.read, totals.delivered, totals.filtered, totals.queued), (100, 3, 97, 0));
 }
@@ -51,7 +51,8 @@ fn edits_apply_in_order_and_the_ledger_accounts_for_every_event() {
 #[test]
 fn a_following_pipeline_shows_its_progress_and_stops_from_another_thread() {
     let dir = tempdir().unwrap();
-    let pipeline = Pipeline::builder(dir.path()).source(numbers(25)).sink(Tape::default()).spawn().unwrap();
+    let pipeline =
+        Pipeline::builder(dir.path()).source(numbers(25)).sink(FakeSink::default()).spawn().unwrap();
     eventually(|| pipeline.status().committed.events == 25 && pipeline.status().backlog_bytes == Some(0));
     assert_eq!((pipeline.status().read_bytes, pipeline.status().ledger.totals().delivered), (200, 25));
     assert_eq!(pipeline.offsets().unwrap().iter().map(|row| row.offset).collect::<Vec<_>>(), [25]);
@@ -64,14 +65,14 @@ fn a_following_pipeline_shows_its_progress_and_stops_from_another_thread() {
 
 #[test]
 fn dropping_the_handle_commits_what_was_read_and_frees_the_state() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
-    let build = || Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(tape.clone());
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
+    let build = || Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(sink.clone());
     let pipeline = build().memory_limit_bytes(64 << 10).spawn().unwrap();
     eventually(|| pipeline.status().committed.events > 0);
     assert!(build().run_to_end().unwrap_err().to_string().contains("locked"));
     drop(pipeline);
     let delivered = StateReader::open(&dir).unwrap().ledger().unwrap().totals().delivered;
-    assert_eq!(tape.numbers(), upto(delivered));
+    assert_eq!(sink.numbers(), upto(delivered));
     assert!(build().spawn().is_ok());
 }
 
@@ -108,11 +109,11 @@ impl Source for Inputs {
 
 #[test]
 fn merged_sources_take_turns_even_with_room_for_one_batch() {
-    let (dir, tape, own_paths) = (tempdir().unwrap(), Tape::default(), Arc::default());
+    let (dir, sink, own_paths) = (tempdir().unwrap(), FakeSink::default(), Arc::default());
     let inputs = |count| Inputs(vec![0; count], Arc::clone(&own_paths));
     let builder = Pipeline::builder(dir.path()).source(inputs(2)).source(inputs(1));
-    builder.sink(tape.clone()).memory_limit_bytes(1).run_to_end().unwrap();
-    assert_eq!(tape.numbers(), [0, 1, 2].repeat(20));
+    builder.sink(sink.clone()).memory_limit_bytes(1).run_to_end().unwrap();
+    assert_eq!(sink.numbers(), [0, 1, 2].repeat(20));
     assert_eq!(*own_paths.lock(), [dir.path()]);
     let ledger = StateReader::open(&dir).unwrap().ledger().unwrap();
     assert_eq!(ledger.inputs.values().map(|input| input.read).collect::<Vec<_>>(), [20; 3]);
@@ -126,8 +127,8 @@ fn clashing_names_are_configuration_errors_that_touch_no_disk() {
     for wrong in [
         Pipeline::builder(&state),
         builder().source(numbers(1)),
-        builder().sink(Tape::default()).sink(Tape::default()),
-        builder().named_sink("store", Tape::default()),
+        builder().sink(FakeSink::default()).sink(FakeSink::default()),
+        builder().named_sink("store", FakeSink::default()),
     ] {
         assert_eq!(wrong.run_to_end().unwrap_err().kind(), ErrorKind::Config);
     }
@@ -136,7 +137,7 @@ fn clashing_names_are_configuration_errors_that_touch_no_disk() {
 
 #[test]
 fn a_gap_is_recorded_and_an_overlap_is_refused() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
     let mut ranges = [0..5, 8..10, 9..12].into_iter();
     let source = Scripted(move |turn: Turn<'_>| {
         let range = ranges.next().unwrap();
@@ -145,9 +146,9 @@ fn a_gap_is_recorded_and_an_overlap_is_refused() {
         turn.changes.checkpoints.push(checkpoint);
         Ok(Flow::More)
     });
-    let error = Pipeline::builder(dir.path()).source(source).sink(tape.clone()).run_to_end().unwrap_err();
+    let error = Pipeline::builder(dir.path()).source(source).sink(sink.clone()).run_to_end().unwrap_err();
     assert!(error.to_string().contains("a.log: bytes 9..12"), "{error}");
-    assert_eq!(tape.numbers(), [0, 8]);
+    assert_eq!(sink.numbers(), [0, 8]);
     let stored = StateReader::open(&dir).unwrap().notices(10).unwrap();
     assert!(stored.iter().any(|it| it.notice.to_string() == "a.log: bytes 5..8 were passed over"));
 }

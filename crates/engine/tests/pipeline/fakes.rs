@@ -17,7 +17,7 @@ pub(crate) struct Numbers {
     pub(crate) replayable: bool,
     /// Whether the white space that fills an event hardly compresses.
     pub(crate) is_noisy: bool,
-    /// Whether it goes idle for an instant after each batch, as a live feed does.
+    /// Whether it goes idle for an instant after each batch, as a live source does.
     pub(crate) pauses: bool,
     /// How far it has been read.
     pub(crate) next: Arc<AtomicU64>,
@@ -122,30 +122,30 @@ pub(crate) enum Call {
 type Script = Box<dyn FnMut(Call) -> Option<FaultKind> + Send>;
 
 #[derive(Default)]
-struct Reel {
+struct SinkState {
     numbers: Vec<u64>,
     synced: usize,
     calls: Vec<Call>,
     script: Option<Script>,
 }
 
-/// Clones share the events.
+/// A sink that keeps numbers in memory, and loses the unsynced ones as a file would. Clones share their state.
 #[derive(Clone, Default)]
-pub(crate) struct Tape(Arc<Mutex<Reel>>);
+pub(crate) struct FakeSink(Arc<Mutex<SinkState>>);
 
-impl Tape {
-    /// Has each call fail with the kind of fault that `script` gives for it, if any.
+impl FakeSink {
+    /// Makes each call fail with the kind of fault that `script` gives for it, if any.
     pub(crate) fn failing(self, script: impl FnMut(Call) -> Option<FaultKind> + Send + 'static) -> Self {
         self.0.lock().script = Some(Box::new(script));
         self
     }
 
-    /// Has every `call` fail until it is mended.
+    /// Makes every `call` fail until [`recovered`](Self::recovered) is called.
     pub(crate) fn broken(self, call: Call, kind: FaultKind) -> Self {
         self.failing(move |made| (made == call).then_some(kind))
     }
 
-    pub(crate) fn mended(self) -> Self {
+    pub(crate) fn recovered(self) -> Self {
         self.failing(|_| None)
     }
 
@@ -158,31 +158,36 @@ impl Tape {
     }
 
     pub(crate) fn lose_power(&self) {
-        let reel = &mut *self.0.lock();
-        reel.numbers.truncate(reel.synced);
+        let state = &mut *self.0.lock();
+        state.numbers.truncate(state.synced);
     }
 
     fn attempt(&self, call: Call) -> Result<(), Fault> {
-        let mut reel = self.0.lock();
-        reel.calls.push(call);
-        let fault = reel.script.as_mut().and_then(|script| script(call));
+        let mut state = self.0.lock();
+        state.calls.push(call);
+        let fault = state.script.as_mut().and_then(|script| script(call));
         fault.map_or(Ok(()), |kind| Err(Fault::new(kind, format!("{call:?} failed"))))
     }
 }
 
-impl Sink for Tape {
+/// A sink whose every write fails until it has recovered.
+pub(crate) fn down() -> FakeSink {
+    FakeSink::default().broken(Call::Write, FaultKind::Temporary)
+}
+
+impl Sink for FakeSink {
     fn name(&self) -> &str {
-        "tape"
+        "fake"
     }
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
         self.attempt(Call::Open)?;
         if let Some(mark) = mark {
             let length = usize::from_le_bytes(mark.try_into().unwrap());
-            let reel = &mut *self.0.lock();
-            assert!(length <= reel.synced, "a mark was committed before its sync");
-            reel.numbers.truncate(length);
-            reel.synced = length;
+            let state = &mut *self.0.lock();
+            assert!(length <= state.synced, "a mark was committed before its sync");
+            state.numbers.truncate(length);
+            state.synced = length;
         }
         Ok(Vec::new())
     }
@@ -195,14 +200,14 @@ impl Sink for Tape {
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
         self.attempt(Call::Flush)?;
-        let (tape, length) = (self.clone(), self.0.lock().numbers.len());
+        let (sink, length) = (self.clone(), self.0.lock().numbers.len());
         let sync = move || {
-            let result = tape.attempt(Call::Sync);
-            let reel = &mut *tape.0.lock();
+            let result = sink.attempt(Call::Sync);
+            let state = &mut *sink.0.lock();
             match result {
-                Ok(()) => reel.synced = length,
+                Ok(()) => state.synced = length,
                 // As on Linux, the pages are gone and a second sync would not say so.
-                Err(_) => reel.numbers[reel.synced..].fill(u64::MAX),
+                Err(_) => state.numbers[state.synced..].fill(u64::MAX),
             }
             result
         };

@@ -11,7 +11,7 @@ use fishweir_event::{Batch, Fault, FaultKind, NoticeKind, Sink, sink};
 use fishweir_test_support::eventually;
 use tempfile::tempdir;
 
-use crate::fakes::{Call, Scripted, Tape, numbers, upto};
+use crate::fakes::{Call, FakeSink, Scripted, down, numbers, upto};
 
 const CALLS: [Call; 4] = [Call::Open, Call::Write, Call::Flush, Call::Sync];
 
@@ -19,14 +19,14 @@ const CALLS: [Call; 4] = [Call::Open, Call::Write, Call::Flush, Call::Sync];
 fn a_sink_that_fails_every_third_call_still_gets_each_event_once_with_one_notice() {
     for call in [Call::Write, Call::Flush, Call::Sync] {
         let (dir, mut made) = (tempdir().unwrap(), 0);
-        let tape = Tape::default().failing(move |now| {
+        let sink = FakeSink::default().failing(move |now| {
             made += usize::from(now == call);
             (now == call && made % 3 == 0).then_some(FaultKind::Temporary)
         });
-        let builder = Pipeline::builder(dir.path()).source(numbers(200)).sink(tape.clone());
+        let builder = Pipeline::builder(dir.path()).source(numbers(200)).sink(sink.clone());
         let report = builder.memory_limit_bytes(4096).run_to_end().unwrap();
-        assert_eq!(tape.numbers(), upto(200), "{call:?}");
-        assert!(tape.count(Call::Open) > 1 && !report.has_failures());
+        assert_eq!(sink.numbers(), upto(200), "{call:?}");
+        assert!(sink.count(Call::Open) > 1 && !report.has_failures());
         assert_eq!(report.notices.iter().filter(|it| it.message.contains("trying again")).count(), 1);
     }
 }
@@ -34,28 +34,28 @@ fn a_sink_that_fails_every_third_call_still_gets_each_event_once_with_one_notice
 #[test]
 fn a_run_to_the_end_gives_up_on_a_dead_sink_and_the_next_run_has_everything() {
     for call in CALLS {
-        let (dir, tape) = (tempdir().unwrap(), Tape::default().broken(call, FaultKind::Temporary));
-        let build = || Pipeline::builder(dir.path()).source(numbers(50)).sink(tape.clone());
+        let (dir, sink) = (tempdir().unwrap(), FakeSink::default().broken(call, FaultKind::Temporary));
+        let build = || Pipeline::builder(dir.path()).source(numbers(50)).sink(sink.clone());
         let error = build().give_up_after(Duration::from_millis(30)).run_to_end().unwrap_err();
-        assert!(error.to_string().starts_with(&format!("tape: {call:?} failed; gave up")), "{error}");
+        assert!(error.to_string().starts_with(&format!("fake: {call:?} failed; gave up")), "{error}");
         assert_eq!((error.kind(), error.report().unwrap().events), (ErrorKind::Failure, 0));
-        tape.clone().mended();
+        sink.clone().recovered();
         build().run_to_end().unwrap();
-        assert_eq!(tape.numbers(), upto(50));
+        assert_eq!(sink.numbers(), upto(50));
     }
 }
 
 #[test]
 fn a_following_pipeline_outlasts_an_outage_within_its_memory_limit() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default().broken(Call::Write, FaultKind::Temporary));
+    let (dir, sink) = (tempdir().unwrap(), down());
     let mut source = numbers(20_000);
     (source.per_batch, source.width) = (100, 1000);
     let read = source.next.clone();
-    let builder = Pipeline::builder(dir.path()).source(source).sink(tape.clone());
+    let builder = Pipeline::builder(dir.path()).source(source).sink(sink.clone());
     let pipeline = builder.memory_limit_bytes(1 << 20).give_up_after(Duration::ZERO).spawn().unwrap();
-    eventually(|| tape.count(Call::Write) > 3 && pipeline.status().memory_bytes >= 1 << 20);
+    eventually(|| sink.count(Call::Write) > 3 && pipeline.status().memory_bytes >= 1 << 20);
     assert!(read.load(Ordering::SeqCst) <= 1100);
-    tape.clone().mended();
+    sink.clone().recovered();
     eventually(|| {
         let status = pipeline.status();
         assert!(status.memory_bytes < (1 << 20) + 200_000);
@@ -63,25 +63,25 @@ fn a_following_pipeline_outlasts_an_outage_within_its_memory_limit() {
     });
     let report = pipeline.shutdown().unwrap();
     assert_eq!((report.notice_count(NoticeKind::Failed), report.notice_count(NoticeKind::Note)), (1, 1));
-    assert_eq!(tape.numbers(), upto(20_000));
+    assert_eq!(sink.numbers(), upto(20_000));
 }
 
 #[test]
 fn a_batch_larger_than_the_memory_limit_gets_through() {
-    let (dir, tape, mut source) = (tempdir().unwrap(), Tape::default(), numbers(3));
+    let (dir, sink, mut source) = (tempdir().unwrap(), FakeSink::default(), numbers(3));
     (source.per_batch, source.width) = (1, 10 << 20);
-    let builder = Pipeline::builder(dir.path()).source(source).sink(tape.clone());
+    let builder = Pipeline::builder(dir.path()).source(source).sink(sink.clone());
     builder.memory_limit_bytes(1 << 20).run_to_end().unwrap();
-    assert_eq!(tape.numbers(), upto(3));
+    assert_eq!(sink.numbers(), upto(3));
 }
 
 #[test]
 fn shutdown_is_obeyed_while_a_sink_is_failing() {
     for call in CALLS {
-        let (dir, tape) = (tempdir().unwrap(), Tape::default().broken(call, FaultKind::Temporary));
-        let builder = Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(tape.clone());
+        let (dir, sink) = (tempdir().unwrap(), FakeSink::default().broken(call, FaultKind::Temporary));
+        let builder = Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(sink.clone());
         let pipeline = builder.memory_limit_bytes(4096).shutdown_timeout(Duration::MAX).spawn().unwrap();
-        eventually(|| tape.count(call) > 1);
+        eventually(|| sink.count(call) > 1);
         let report = pipeline.shutdown().unwrap();
         assert!(report.events == 0 && report.has_failures());
     }
@@ -105,8 +105,8 @@ fn shutdown_leaves_behind_a_sink_that_never_returns() {
 #[test]
 fn each_lasting_kind_of_fault_ends_the_run_in_its_own_way() {
     let run = |kind| {
-        let (dir, tape) = (tempdir().unwrap(), Tape::default().broken(Call::Write, kind));
-        Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(tape).spawn().unwrap().wait()
+        let (dir, sink) = (tempdir().unwrap(), FakeSink::default().broken(Call::Write, kind));
+        Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(sink).spawn().unwrap().wait()
     };
     let closed = run(FaultKind::Closed).unwrap();
     assert!(closed.output_closed && closed.notices.is_empty() && closed.events == 0);
@@ -122,13 +122,13 @@ fn a_source_that_fails_or_panics_is_an_error_and_the_others_go_on() {
         || panic!("broken"),
     ];
     for way in ways {
-        let (dir, tape) = (tempdir().unwrap(), Tape::default());
+        let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
         let builder =
             Pipeline::builder(dir.path()).source(Scripted(move |_: Turn<'_>| Err::<Flow, _>(way())));
-        let builder = builder.source(numbers(40)).sink(tape.clone()).give_up_after(Duration::from_millis(20));
+        let builder = builder.source(numbers(40)).sink(sink.clone()).give_up_after(Duration::from_millis(20));
         let error = builder.run_to_end().unwrap_err();
         assert!(error.subject() == "scripted" && error.to_string().contains("broken"), "{error}");
-        assert_eq!(tape.numbers(), upto(40));
+        assert_eq!(sink.numbers(), upto(40));
     }
 }
 
@@ -163,8 +163,8 @@ fn a_failing_source_that_agrees_to_stop_is_not_said_to_work_again() {
         counted.fetch_add(1, Ordering::SeqCst);
         if turn.stopping { Ok(Flow::Done) } else { Err(Fault::new(FaultKind::Temporary, "unreachable")) }
     });
-    let pipeline = Pipeline::builder(dir.path()).source(source).sink(Tape::default()).spawn().unwrap();
+    let pipeline = Pipeline::builder(dir.path()).source(source).sink(FakeSink::default()).spawn().unwrap();
     eventually(|| polls.load(Ordering::SeqCst) > 1);
-    let said: Vec<_> = pipeline.shutdown().unwrap().notices.into_iter().map(|it| it.message).collect();
-    assert_eq!(said, ["unreachable; trying again"]);
+    let messages: Vec<_> = pipeline.shutdown().unwrap().notices.into_iter().map(|it| it.message).collect();
+    assert_eq!(messages, ["unreachable; trying again"]);
 }

@@ -15,7 +15,7 @@ use fishweir_store::{CommitFailure, FeedFilter, Feeds, MemoryState, StateReader,
 use parking_lot::Mutex;
 use tempfile::tempdir;
 
-use crate::fakes::{Scripted, Tape, numbers};
+use crate::fakes::{FakeSink, Scripted, numbers};
 
 const START: Time = Time::from_secs(1_800_000_000);
 const HOUR: u64 = 3_600;
@@ -59,7 +59,7 @@ impl Run {
         Feeds::open(dir).unwrap().as_of(START.plus_s(self.elapsed_s))
     }
 
-    fn said(&self, kind: NoticeKind) -> Vec<String> {
+    fn notices(&self, kind: NoticeKind) -> Vec<String> {
         let notices = self.assembly.handle.status().committed.notices;
         notices.iter().filter(|notice| notice.kind == kind).map(ToString::to_string).collect()
     }
@@ -94,8 +94,8 @@ fn app() -> FeedKey {
 
 #[test]
 fn a_feed_that_stops_passes_through_each_tier_and_recovers() {
-    let (dir, heard) = (tempdir().unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let told = heard.clone();
+    let (dir, changes) = (tempdir().unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let shared = changes.clone();
     let wakes_late = source(1, 0, |turn| {
         if turn.now.monotonic.as_secs() >= 2_400 * HOUR {
             turn.batch.begin_run(StreamId(1), Arc::new(Metadata::new("", "test", "app0")));
@@ -104,7 +104,7 @@ fn a_feed_that_stops_passes_through_each_tier_and_recovers() {
         Ok(Flow::Idle(Duration::from_secs(HOUR)))
     });
     let builder = Pipeline::builder("").source(wakes_late).on_feed_change(move |change: &Change| {
-        told.lock().push((change.row.state, change.row.cause));
+        shared.lock().push((change.row.state, change.row.cause));
         Ok(())
     });
     let mut run = Run::follow(builder, dir.path()).after(60);
@@ -118,9 +118,9 @@ fn a_feed_that_stops_passes_through_each_tier_and_recovers() {
         assert_eq!(inspected_s.is_some_and(|ago_s| ago_s <= 60), tier.is_some());
     }
     run = run.after(2_000 * HOUR).after(400 * HOUR).after(60);
-    assert_eq!(*heard.lock(), [(Red, Some(Cause::Silent)), (Disabled, None), (Green, None)]);
+    assert_eq!(*changes.lock(), [(Red, Some(Cause::Silent)), (Disabled, None), (Green, None)]);
     assert_eq!(
-        run.said(NoticeKind::Feed)[0],
+        run.notices(NoticeKind::Feed)[0],
         r#"source feed "main:app0": now red: delay 2h 1m; the producer is silent"#
     );
     assert_eq!(StateReader::open(&dir).unwrap().notices(9).unwrap().len(), 3);
@@ -128,10 +128,10 @@ fn a_feed_that_stops_passes_through_each_tier_and_recovers() {
 
 #[test]
 fn feeds_agree_with_the_ledger_wherever_a_run_is_cut_and_whatever_commit_fails() {
-    let (state, tape) = (MemoryState::new().unwrap(), Tape::default());
+    let (state, sink) = (MemoryState::new().unwrap(), FakeSink::default());
     for rounds in 0..40 {
         let builder =
-            Pipeline::builder("").source(numbers(2_000)).sink(tape.clone()).memory_limit_bytes(4_000);
+            Pipeline::builder("").source(numbers(2_000)).sink(sink.clone()).memory_limit_bytes(4_000);
         let mut run = Run::new(builder, Mode::ToEnd, state.open("state").unwrap());
         for round in 0..rounds {
             state.fail_next_commit(
@@ -141,7 +141,7 @@ fn feeds_agree_with_the_ledger_wherever_a_run_is_cut_and_whatever_commit_fails()
             run.round();
         }
         drop(run);
-        tape.lose_power();
+        sink.lose_power();
         let saved = state.open("state").unwrap();
         let rows = saved.feeds().unwrap().into_iter().map(|record| record.row(START));
         let events: u64 = rows.filter(|row| row.name.contains(':')).map(|row| row.events).sum();
@@ -152,10 +152,10 @@ fn feeds_agree_with_the_ledger_wherever_a_run_is_cut_and_whatever_commit_fails()
 
 #[test]
 fn a_run_with_nothing_new_commits_nothing_and_late_feeds_are_no_failure() {
-    let (state, tape) = (MemoryState::new().unwrap(), Tape::default());
+    let (state, sink) = (MemoryState::new().unwrap(), FakeSink::default());
     for (feeds, later_s) in [(1, 0), (0, HOUR)] {
         let builder =
-            Pipeline::builder("").source(source(feeds, 9 * HOUR, |_| Ok(Flow::Done))).sink(tape.clone());
+            Pipeline::builder("").source(source(feeds, 9 * HOUR, |_| Ok(Flow::Done))).sink(sink.clone());
         let before = state.open("state").unwrap().feeds().unwrap();
         state.fail_next_commit((feeds == 0).then_some(CommitFailure::After));
         let run = Run::new(builder, Mode::ToEnd, state.open("state").unwrap()).after(later_s);
@@ -230,9 +230,9 @@ fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
         Err(Fault::new(FaultKind::Temporary, "refused"))
     });
     let run = Run::follow(builder, dir.path()).after(60).after(1).after(2);
-    let said = run.said(NoticeKind::Feed);
+    let notices = run.notices(NoticeKind::Feed);
     assert_eq!(
-        (said.len(), &*said[10]),
+        (notices.len(), &*notices[10]),
         (11, "feeds: 10040 more changed state (10040 red); `fishweir feeds` lists them")
     );
     assert_eq!(*tries.lock(), [app().name, app().name, app().name]);
@@ -242,7 +242,7 @@ fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
     let run = run.after(0).after(4);
     assert!(run.waits.iter().all(|wait| *wait == Wait::Done));
     let missed = "feed hook: 10050 changes of state were not passed on: refused";
-    assert_eq!(run.said(NoticeKind::Note), ["feed hook: refused; trying again", missed]);
+    assert_eq!(run.notices(NoticeKind::Note), ["feed hook: refused; trying again", missed]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use fishweir_event::{
 use fishweir_store::{Filter, Read, StoreReader};
 use tempfile::tempdir;
 
-use crate::fakes::{Tape, numbers_in, upto};
+use crate::fakes::{FakeSink, numbers_in, upto};
 use crate::queued::stored;
 
 fn push() -> (Push, Pusher) {
@@ -20,14 +20,14 @@ fn push() -> (Push, Pusher) {
 
 #[test]
 fn flushed_events_are_in_the_store_and_shutdown_delivers_the_rest() {
-    let (dir, tape, (source, pusher)) = (tempdir().unwrap(), Tape::default(), push());
-    let pipeline = Pipeline::builder(dir.path()).source(source).sink(tape.clone()).spawn().unwrap();
+    let (dir, sink, (source, pusher)) = (tempdir().unwrap(), FakeSink::default(), push());
+    let pipeline = Pipeline::builder(dir.path()).source(source).sink(sink.clone()).spawn().unwrap();
     (0..10).for_each(|number| pusher.send(number.to_string()).unwrap());
     pusher.flush().unwrap();
     assert_eq!(stored(&dir), upto(10));
     (10..20).for_each(|number| pusher.send(number.to_string()).unwrap());
     pipeline.shutdown().unwrap();
-    assert_eq!(tape.numbers(), upto(20));
+    assert_eq!(sink.numbers(), upto(20));
     assert_eq!((pusher.send("20"), pusher.flush()), (Err(PushError::Closed), Err(PushError::Closed)));
 }
 

@@ -12,7 +12,7 @@ use fishweir_store::{DestinationCounts, Filter, Read, Segments, StateReader, Sto
 use fishweir_test_support::eventually;
 use tempfile::tempdir;
 
-use crate::fakes::{Call, Tape, numbers, numbers_in, upto};
+use crate::fakes::{Call, FakeSink, down, numbers, numbers_in, upto};
 
 /// A pipeline in which each batch of ten events gets a segment of its own.
 fn pipeline(dir: impl AsRef<Path>, end: u64) -> Builder {
@@ -33,10 +33,6 @@ fn counts(dir: impl AsRef<Path>, destination: &str) -> DestinationCounts {
     StateReader::open(dir).unwrap().ledger().unwrap().destinations[destination]
 }
 
-fn down() -> Tape {
-    Tape::default().broken(Call::Write, FaultKind::Temporary)
-}
-
 #[test]
 fn with_no_sink_events_are_kept_in_the_store() {
     let dir = tempdir().unwrap();
@@ -47,7 +43,7 @@ fn with_no_sink_events_are_kept_in_the_store() {
 
 #[test]
 fn every_destination_gets_every_event_and_then_the_segments_go() {
-    let (dir, a, b) = (tempdir().unwrap(), Tape::default(), Tape::default());
+    let (dir, a, b) = (tempdir().unwrap(), FakeSink::default(), FakeSink::default());
     let report =
         pipeline(&dir, 100).named_sink("a", a.clone()).named_sink("b", b.clone()).run_to_end().unwrap();
     assert_eq!((a.numbers(), b.numbers(), report.events, report.queued), (upto(100), upto(100), 100, 0));
@@ -56,7 +52,7 @@ fn every_destination_gets_every_event_and_then_the_segments_go() {
 
 #[test]
 fn a_new_destination_starts_at_the_end_and_what_the_store_kept_stays() {
-    let (dir, a, b) = (tempdir().unwrap(), Tape::default(), Tape::default());
+    let (dir, a, b) = (tempdir().unwrap(), FakeSink::default(), FakeSink::default());
     pipeline(&dir, 20).run_to_end().unwrap();
     pipeline(&dir, 40).store().named_sink("a", a.clone()).run_to_end().unwrap();
     pipeline(&dir, 80).named_sink("a", a.clone()).named_sink("b", b.clone()).run_to_end().unwrap();
@@ -66,16 +62,16 @@ fn a_new_destination_starts_at_the_end_and_what_the_store_kept_stays() {
 
 #[test]
 fn a_dead_destination_holds_up_no_other_and_gets_its_queue_first_when_it_is_back() {
-    let (dir, a, b) = (tempdir().unwrap(), Tape::default(), down());
+    let (dir, a, b) = (tempdir().unwrap(), FakeSink::default(), down());
     let error =
         pipeline(&dir, 50).named_sink("a", a.clone()).named_sink("b", b.clone()).run_to_end().unwrap_err();
     assert_eq!((error.subject(), error.report().unwrap().queued, a.numbers()), ("b", 50, upto(50)));
 
-    let without = pipeline(&dir, 70).named_sink("a", a.clone()).named_sink("c", Tape::default());
+    let without = pipeline(&dir, 70).named_sink("a", a.clone()).named_sink("c", FakeSink::default());
     let notices = without.run_to_end().unwrap().notices;
     assert_eq!(notices[0].to_string(), "b: is no destination of this run; 50 events stay queued for it");
 
-    pipeline(&dir, 90).named_sink("b", b.clone().mended()).run_to_end().unwrap();
+    pipeline(&dir, 90).named_sink("b", b.clone().recovered()).run_to_end().unwrap();
     assert_eq!(b.numbers(), (0..50).chain(70..90).collect::<Vec<_>>());
     assert_eq!(counts(&dir, "b"), DestinationCounts { accepted: 70, delivered: 70, dropped: 0 });
     assert_eq!(stored(&dir), (80..90).collect::<Vec<_>>());
@@ -86,31 +82,31 @@ fn a_dead_destination_holds_up_no_other_and_gets_its_queue_first_when_it_is_back
 
 #[test]
 fn input_that_cannot_be_read_again_is_queued_in_full_when_its_sink_is_down() {
-    let (dir, tape, mut source) = (tempdir().unwrap(), down(), numbers(500));
+    let (dir, sink, mut source) = (tempdir().unwrap(), down(), numbers(500));
     source.replayable = false;
-    let builder = Pipeline::builder(dir.path()).source(source).sink(tape.clone()).memory_limit_bytes(8192);
+    let builder = Pipeline::builder(dir.path()).source(source).sink(sink.clone()).memory_limit_bytes(8192);
     assert_eq!(builder.give_up_after(Duration::ZERO).run_to_end().unwrap_err().report().unwrap().queued, 500);
-    pipeline(&dir, 500).sink(tape.clone().mended()).run_to_end().unwrap();
-    assert_eq!(tape.numbers(), upto(500));
+    pipeline(&dir, 500).sink(sink.clone().recovered()).run_to_end().unwrap();
+    assert_eq!(sink.numbers(), upto(500));
 }
 
 #[test]
 fn a_damaged_segment_costs_only_its_own_events_which_are_counted() {
-    let (dir, tape) = (tempdir().unwrap(), down());
-    pipeline(&dir, 30).store().sink(tape.clone()).run_to_end().unwrap_err();
+    let (dir, sink) = (tempdir().unwrap(), down());
+    pipeline(&dir, 30).store().sink(sink.clone()).run_to_end().unwrap_err();
     let folder =
         std::fs::read_dir(&dir).unwrap().map(|it| it.unwrap().path()).find(|it| it.is_dir()).unwrap();
     std::fs::write(folder.join(format!("{:020}.seg", 10)), "not a frame").unwrap();
-    let report = pipeline(&dir, 30).sink(tape.clone().mended()).run_to_end().unwrap();
-    assert_eq!(tape.numbers(), (0..10).chain(20..30).collect::<Vec<_>>());
+    let report = pipeline(&dir, 30).sink(sink.clone().recovered()).run_to_end().unwrap();
+    assert_eq!(sink.numbers(), (0..10).chain(20..30).collect::<Vec<_>>());
     assert_eq!(report.notice_count(NoticeKind::Lost), 1);
-    assert_eq!(counts(&dir, "tape"), DestinationCounts { accepted: 30, delivered: 20, dropped: 10 });
+    assert_eq!(counts(&dir, "fake"), DestinationCounts { accepted: 30, delivered: 20, dropped: 10 });
 }
 
 #[test]
 fn a_pipeline_ends_when_its_last_destination_has_closed_and_no_sooner() {
-    let closed = || Tape::default().broken(Call::Write, FaultKind::Closed);
-    let (dir, open) = (tempdir().unwrap(), Tape::default());
+    let closed = || FakeSink::default().broken(Call::Write, FaultKind::Closed);
+    let (dir, open) = (tempdir().unwrap(), FakeSink::default());
     let running = pipeline(&dir, 30).named_sink("a", closed()).named_sink("b", open.clone()).spawn().unwrap();
     eventually(|| running.status().committed.output_closed && open.numbers() == upto(30));
     assert!(!running.wait_timeout(Duration::from_millis(10)));
@@ -122,12 +118,12 @@ fn a_pipeline_ends_when_its_last_destination_has_closed_and_no_sooner() {
 
 #[test]
 fn a_consumer_can_pull_beside_a_sink() {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
-    let mut pull = pipeline(&dir, 50).sink(tape.clone()).pull(Mode::ToEnd).unwrap();
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
+    let mut pull = pipeline(&dir, 50).sink(sink.clone()).pull(Mode::ToEnd).unwrap();
     let mut pulled = Vec::new();
     while let Ok(delivery) = pull.recv() {
         pulled.extend(numbers_in(&delivery));
         delivery.ack();
     }
-    assert_eq!((pull.finish().unwrap().queued, pulled, tape.numbers()), (0, upto(50), upto(50)));
+    assert_eq!((pull.finish().unwrap().queued, pulled, sink.numbers()), (0, upto(50), upto(50)));
 }

@@ -9,7 +9,7 @@ use fishweir_governor::{Action, CollectorSettings, GovernorSettings, State};
 use fishweir_store::{InputCounts, MemoryState, StateReader};
 use fishweir_test_support::eventually;
 
-use crate::fakes::{Scripted, Tape, numbers, upto};
+use crate::fakes::{FakeSink, Scripted, numbers, upto};
 use crate::stepped::{Run, rng};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -73,10 +73,13 @@ fn a_flood_waits_at_the_threshold_and_loses_nothing_while_a_quiet_source_is_unto
     run.until(SECOND * 320);
     let status = run.monitor.status();
     assert_eq!((status.ledger.totals().delivered, status.safeguards.governor), (300_300, State::Normal));
-    let told: Vec<_> =
+    let messages: Vec<_> =
         status.committed.notices.iter().map(|it| it.message.split(':').next().unwrap()).collect();
     let release = "load has fallen, no longer limiting intake";
-    assert_eq!(told, ["EPS threshold reached, watching", "EPS threshold exceeded, limiting intake", release]);
+    assert_eq!(
+        messages,
+        ["EPS threshold reached, watching", "EPS threshold exceeded, limiting intake", release]
+    );
 }
 
 #[test]
@@ -109,11 +112,12 @@ fn a_clock_that_steps_two_days_either_way_and_events_dated_2099_change_no_limit(
 #[test]
 fn a_hard_limit_paces_a_run_to_the_end_in_events_or_in_bytes() {
     for limit in ["100/s", "800B/s"] {
-        let (tape, limit) = (Tape::default(), CollectorSettings { limit: limit.parse().ok(), action: None });
-        let builder = Pipeline::builder("").source(numbers(1000)).sink(tape.clone()).limit("numbers", limit);
+        let (sink, limit) =
+            (FakeSink::default(), CollectorSettings { limit: limit.parse().ok(), action: None });
+        let builder = Pipeline::builder("").source(numbers(1000)).sink(sink.clone()).limit("numbers", limit);
         let mut run = Run::new(builder.without_feeds(), Mode::ToEnd, &MemoryState::new().unwrap());
         while run.step(&mut rng(1)) {}
-        assert_eq!((tape.numbers(), run.now.monotonic.as_secs_f64().round()), (upto(1000), 9.0));
+        assert_eq!((sink.numbers(), run.now.monotonic.as_secs_f64().round()), (upto(1000), 9.0));
     }
 }
 
@@ -138,7 +142,7 @@ fn what_a_source_sheds_by_itself_counts_as_read_and_dropped() {
         (turn.changes.dropped, turn.changes.filtered) = (4, 2);
         Ok(Flow::Done)
     });
-    let builder = Pipeline::builder("").source(source).sink(Tape::default());
+    let builder = Pipeline::builder("").source(source).sink(FakeSink::default());
     let mut run = Run::new(builder, Mode::ToEnd, &MemoryState::new().unwrap());
     while run.step(&mut rng(1)) {}
     assert_eq!((run.balanced_totals().read, run.balanced_totals().dropped), (7, 4));

@@ -16,20 +16,20 @@ use crate::fakes::{numbers, numbers_in};
 const BAD: [u64; 4] = [0, 137, 138, 999];
 
 #[derive(Clone, Copy, Debug)]
-enum Way {
+enum Rejection {
     WholeBatch,
     AtTheEvent,
     AtTheFlush,
 }
 
 /// It cannot undo what it has taken, so any needless repeat shows.
-struct Picky {
-    way: Way,
+struct RejectingSink {
+    rejection: Rejection,
     buffered: Vec<u64>,
     taken: Arc<Mutex<Vec<u64>>>,
 }
 
-impl Sink for Picky {
+impl Sink for RejectingSink {
     fn open(&mut self, _: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
         self.buffered.clear();
         Ok(Vec::new())
@@ -37,11 +37,11 @@ impl Sink for Picky {
 
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
         let numbers = numbers_in(batch);
-        match (self.way, numbers.iter().position(|it| BAD.contains(it))) {
-            (Way::AtTheFlush, _) => self.buffered.extend(numbers),
+        match (self.rejection, numbers.iter().position(|it| BAD.contains(it))) {
+            (Rejection::AtTheFlush, _) => self.buffered.extend(numbers),
             (_, None) => self.taken.lock().extend(numbers),
-            (Way::WholeBatch, _) => return Err(Fault::new(FaultKind::Rejected, "not \"valid\"")),
-            (Way::AtTheEvent, Some(index)) => {
+            (Rejection::WholeBatch, _) => return Err(Fault::new(FaultKind::Rejected, "not \"valid\"")),
+            (Rejection::AtTheEvent, Some(index)) => {
                 self.taken.lock().extend(&numbers[..index]);
                 return Err(Fault::rejected_at(index, "not \"valid\""));
             }
@@ -70,19 +70,19 @@ fn dead_letters(dir: &Path) -> Vec<u64> {
 
 #[test]
 fn rejected_events_go_to_the_dead_letter_file_and_the_others_arrive_once_and_in_order() {
-    for way in [Way::WholeBatch, Way::AtTheEvent, Way::AtTheFlush] {
+    for rejection in [Rejection::WholeBatch, Rejection::AtTheEvent, Rejection::AtTheFlush] {
         for is_queued in [false, true] {
             let (dir, taken, mut source) =
                 (tempdir().unwrap(), Arc::<Mutex<Vec<u64>>>::default(), numbers(1000));
             (source.per_batch, source.replayable) = (100, !is_queued);
-            let sink = Picky { way, buffered: Vec::new(), taken: taken.clone() };
+            let sink = RejectingSink { rejection, buffered: Vec::new(), taken: taken.clone() };
             let builder =
                 Pipeline::builder(dir.path()).source(source).sink(sink).give_up_after(Duration::MAX);
             let report = builder.run_to_end().unwrap();
             assert_eq!(
                 *taken.lock(),
                 (0..1000).filter(|it| !BAD.contains(it)).collect::<Vec<_>>(),
-                "{way:?}"
+                "{rejection:?}"
             );
             assert_eq!(
                 (dead_letters(dir.path()), report.dropped, report.has_failures()),
@@ -98,7 +98,8 @@ fn rejected_events_go_to_the_dead_letter_file_and_the_others_arrive_once_and_in_
 fn a_full_dead_letter_file_makes_the_destination_wait_and_loses_nothing() {
     let (dir, taken) = (tempdir().unwrap(), Arc::<Mutex<Vec<u64>>>::default());
     let run = || {
-        let sink = Picky { way: Way::WholeBatch, buffered: Vec::new(), taken: taken.clone() };
+        let sink =
+            RejectingSink { rejection: Rejection::WholeBatch, buffered: Vec::new(), taken: taken.clone() };
         Pipeline::builder(dir.path())
             .source(numbers(10))
             .sink(sink)

@@ -12,15 +12,15 @@ use fishweir_test_support::eventually;
 use parking_lot::Mutex;
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Scripted, Tape, numbers, numbers_in, upto};
+use crate::fakes::{Call, FakeSink, Scripted, down, numbers, numbers_in, upto};
 
-/// Takes each group, unless it has taken the very same one, and may then fail to say so.
+/// Stores each group unless it already has an identical one. Its reply may then be lost.
 #[derive(Clone, Default)]
 struct Server {
     groups: Arc<Mutex<Vec<Vec<u64>>>>,
     open: Vec<u64>,
     end: u64,
-    /// The kind of fault that replaces every other reply.
+    /// The kind of fault that replaces every seventh reply.
     lost_replies: Option<FaultKind>,
     requests: u64,
     /// A group that has one of these is refused whole.
@@ -106,23 +106,23 @@ fn a_group_is_the_same_in_the_next_run_even_with_less_memory() {
 #[test]
 fn a_receipt_that_awaits_delivery_is_told_only_once_every_destination_has_the_batch() {
     for (outcome, verdict) in [(None, Verdict::Committed), (Some(FaultKind::Fatal), Verdict::Failed)] {
-        let (dir, (told, heard)) = (tempdir().unwrap(), crossbeam_channel::unbounded());
-        let mut told = Some(told);
+        let (dir, (sender, receiver)) = (tempdir().unwrap(), crossbeam_channel::unbounded());
+        let mut sender = Some(sender);
         let source = Scripted(move |turn: Turn<'_>| {
-            if let Some(told) = told.take() {
+            if let Some(sender) = sender.take() {
                 turn.batch.push(0, turn.now.wall, b"0");
-                turn.changes.receipts.push(Receipt::new(move |verdict| told.send(verdict).unwrap()));
+                turn.changes.receipts.push(Receipt::new(move |verdict| sender.send(verdict).unwrap()));
                 turn.changes.awaits_delivery = true;
             }
             Ok(Flow::Idle(Duration::MAX))
         });
-        let (quick, slow) = (Tape::default(), Tape::default().broken(Call::Write, FaultKind::Temporary));
+        let (quick, slow) = (FakeSink::default(), down());
         let builder = Pipeline::builder(dir.path()).source(source).named_sink("quick", quick.clone());
         let pipeline = builder.named_sink("slow", slow.clone()).spawn().unwrap();
         eventually(|| quick.numbers() == [0] && slow.count(Call::Write) > 2);
-        assert!(heard.is_empty());
+        assert!(receiver.is_empty());
         slow.failing(move |_| outcome);
-        assert_eq!(heard.recv().unwrap(), verdict);
+        assert_eq!(receiver.recv().unwrap(), verdict);
         drop(pipeline);
     }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use fishweir_engine::{Builder, Pipeline, Pull, PullError, Push};
 use fishweir_event::source::{Flow, Mode, Turn};
-use fishweir_event::{Changes, Fault, FaultKind, Metadata, Receipt, Source, StreamId};
+use fishweir_event::{Changes, Fault, Metadata, Receipt, Source, StreamId};
 use fishweir_store::MemoryState;
 use fishweir_test_support::eventually;
 use tempfile::{TempDir, tempdir};
 
-use crate::fakes::{Call, Scripted, Tape, upto};
+use crate::fakes::{Call, FakeSink, Scripted, down, upto};
 use crate::stepped::Run;
 
 const MS: Duration = Duration::from_millis(1);
@@ -47,10 +47,10 @@ impl Source for Trickle {
     }
 }
 
-fn start(source: Trickle, build: impl FnOnce(Builder) -> Builder) -> (Run, Tape, TempDir) {
-    let (dir, tape) = (tempdir().unwrap(), Tape::default());
-    let builder = build(Pipeline::builder(dir.path()).source(source).sink(tape.clone()));
-    (Run::over(builder, Mode::Follow, MemoryState::new().unwrap().open(&dir).unwrap()), tape, dir)
+fn start(source: Trickle, build: impl FnOnce(Builder) -> Builder) -> (Run, FakeSink, TempDir) {
+    let (dir, sink) = (tempdir().unwrap(), FakeSink::default());
+    let builder = build(Pipeline::builder(dir.path()).source(source).sink(sink.clone()));
+    (Run::with_state(builder, Mode::Follow, MemoryState::new().unwrap().open(&dir).unwrap()), sink, dir)
 }
 
 /// Runs for five seconds, and returns the most events that were read and not committed.
@@ -64,10 +64,10 @@ fn most_uncommitted(run: &mut Run, gap: Duration) -> u64 {
 
 #[test]
 fn a_trickle_is_written_at_once_and_committed_once_an_interval() {
-    let (mut run, tape, _dir) = start(trickle(10 * MS), |builder| builder);
+    let (mut run, sink, _dir) = start(trickle(10 * MS), |builder| builder);
     assert!((70..=100).contains(&most_uncommitted(&mut run, 10 * MS)));
-    assert_eq!(tape.numbers(), upto(500));
-    assert!(tape.count(Call::Sync) <= 8, "{} syncs", tape.count(Call::Sync));
+    assert_eq!(sink.numbers(), upto(500));
+    assert!(sink.count(Call::Sync) <= 8, "{} syncs", sink.count(Call::Sync));
     run.monitor.stopper().stop();
     run.until(run.now.monotonic + MS);
     assert_eq!(run.balanced_totals().delivered, 500, "stopping commits at once");
@@ -87,9 +87,9 @@ fn each_event_is_committed_at_once_after_a_quiet_spell_or_with_no_interval() {
 #[test]
 fn events_that_cannot_be_read_again_are_committed_within_200_ms() {
     let source = Trickle { is_replayable: false, ..trickle(10 * MS) };
-    let (mut run, tape, _dir) = start(source, |builder| builder.commit_interval(60_000 * MS));
+    let (mut run, sink, _dir) = start(source, |builder| builder.commit_interval(60_000 * MS));
     assert!((10..20).contains(&most_uncommitted(&mut run, 10 * MS)));
-    assert!(tape.numbers().len() >= 480 && tape.count(Call::Sync) <= 2);
+    assert!(sink.numbers().len() >= 480 && sink.count(Call::Sync) <= 2);
 }
 
 #[test]
@@ -116,10 +116,10 @@ fn a_lane_that_is_short_of_memory_does_not_wait_for_the_interval() {
 
 #[test]
 fn changes_with_no_events_share_commits_too() {
-    let (mut run, tape, _dir) =
+    let (mut run, sink, _dir) =
         start(trickle(10 * MS), |builder| builder.edit(|_| fishweir_event::Edit::Drop));
     assert!((70..=100).contains(&most_uncommitted(&mut run, 10 * MS)));
-    assert!(tape.numbers().is_empty());
+    assert!(sink.numbers().is_empty());
 }
 
 #[test]
@@ -136,10 +136,10 @@ fn a_receipt_with_no_events_does_not_wait_out_the_interval_of_a_destination_behi
         Ok(Flow::Idle(2500 * MS))
     });
     let source = Trickle { is_replayable: false, ..trickle(1000 * MS) };
-    let (mut run, tape, _dir) =
+    let (mut run, sink, _dir) =
         start(source, |builder| builder.source(filtered).commit_interval(Duration::MAX));
     run.until(2600 * MS);
-    assert_eq!((answered.load(Ordering::SeqCst), tape.numbers()), (1, upto(3)));
+    assert_eq!((answered.load(Ordering::SeqCst), sink.numbers()), (1, upto(3)));
 }
 
 #[test]
@@ -172,8 +172,7 @@ fn long_labels_count_against_the_memory_limit() {
         }
         Ok(Flow::More)
     });
-    let down = Tape::default().broken(Call::Write, FaultKind::Temporary);
-    let builder = Pipeline::builder(dir.path()).source(source).sink(down).memory_limit_bytes(1 << 20);
+    let builder = Pipeline::builder(dir.path()).source(source).sink(down()).memory_limit_bytes(1 << 20);
     Run::new(builder, Mode::Follow, &MemoryState::new().unwrap()).until(5000 * MS);
     assert!((200..=300).contains(&made.load(Ordering::SeqCst)), "{made:?} events");
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::FileSink;
 
 /// Drives a sink as a pipeline does, and keeps its mark as a state folder would.
-struct Rig {
+struct Harness {
     dir: Arc<TempDir>,
     disk: FaultyDisk,
     sink: Option<FileSink>,
@@ -28,7 +28,7 @@ fn batch(line: &str) -> Batch {
     batch
 }
 
-impl Rig {
+impl Harness {
     fn new() -> Self {
         Self::sharing(Arc::new(tempfile::tempdir().unwrap()))
     }
@@ -85,7 +85,7 @@ impl Rig {
         self
     }
 
-    fn said(&self, words: &str) -> bool {
+    fn has_only_notice(&self, words: &str) -> bool {
         matches!(&self.notices[..], [notice] if notice.message.contains(words))
     }
 }
@@ -93,60 +93,60 @@ impl Rig {
 #[test]
 fn an_uncommitted_tail_is_cut_with_or_without_extended_attributes() {
     for has_labels in [true, false] {
-        let mut rig = Rig::new();
-        rig.disk.faults().lacks_labels = !has_labels;
-        rig.start().write("a").commit().write("b").write("c").start().write("b").commit();
-        assert_eq!((rig.read("out").as_str(), rig.notices.len()), ("a\nb\n", 0));
-        assert!(has_labels || rig.path(".out.fishweir").exists());
+        let mut harness = Harness::new();
+        harness.disk.faults().lacks_labels = !has_labels;
+        harness.start().write("a").commit().write("b").write("c").start().write("b").commit();
+        assert_eq!((harness.read("out").as_str(), harness.notices.len()), ("a\nb\n", 0));
+        assert!(has_labels || harness.path(".out.fishweir").exists());
     }
 }
 
 #[test]
 fn a_run_with_nothing_new_keeps_its_mark_and_needs_no_sync() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().stop();
-    let mut sink = FileSink::new(rig.path("out"), Format::Raw);
-    assert_eq!(sink.open(rig.mark.as_deref()).unwrap(), []);
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().stop();
+    let mut sink = FileSink::new(harness.path("out"), Format::Raw);
+    assert_eq!(sink.open(harness.mark.as_deref()).unwrap(), []);
     let flushed = sink.flush().unwrap();
-    assert!(flushed.sync.is_none() && Some(flushed.mark) == rig.mark);
+    assert!(flushed.sync.is_none() && Some(flushed.mark) == harness.mark);
 }
 
 #[test]
 fn an_existing_file_is_kept_and_its_last_line_is_ended_once() {
-    let mut rig = Rig::new();
-    rig.append_foreign("theirs");
-    rig.start().write("a").start();
-    assert_eq!(rig.read("out"), "theirs");
-    assert_eq!(rig.write("a").write("b").read("out"), "theirs\na\nb\n");
+    let mut harness = Harness::new();
+    harness.append_foreign("theirs");
+    harness.start().write("a").start();
+    assert_eq!(harness.read("out"), "theirs");
+    assert_eq!(harness.write("a").write("b").read("out"), "theirs\na\nb\n");
 }
 
 #[test]
 fn bytes_appended_after_a_clean_stop_or_a_crash_are_kept() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().stop().append_foreign("x\n");
-    assert!(rig.start().said("something else appended"));
-    rig.write("b").stop().append_foreign("y\n");
-    assert_eq!(rig.start().write("b").read("out"), "a\nx\nb\ny\nb\n");
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().stop().append_foreign("x\n");
+    assert!(harness.start().has_only_notice("something else appended"));
+    harness.write("b").stop().append_foreign("y\n");
+    assert_eq!(harness.start().write("b").read("out"), "a\nx\nb\ny\nb\n");
 }
 
 #[test]
 fn bytes_appended_in_place_of_a_tail_that_was_cut_are_kept() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().write("b").start().stop().append_foreign("x\n");
-    assert_eq!(rig.start().read("out"), "a\nx\n");
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().write("b").start().stop().append_foreign("x\n");
+    assert_eq!(harness.start().read("out"), "a\nx\n");
 }
 
 #[test]
 fn bytes_appended_while_running_are_kept_and_ours_after_them_are_cut() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().append_foreign("x");
-    assert_eq!(rig.write("b").start().write("b").read("out"), "a\nx\nb\n");
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().append_foreign("x");
+    assert_eq!(harness.write("b").start().write("b").read("out"), "a\nx\nb\n");
 }
 
 #[test]
 fn two_state_folders_can_share_an_output_in_turn() {
-    let mut first = Rig::new();
-    let mut second = Rig::sharing(first.dir.clone());
+    let mut first = Harness::new();
+    let mut second = Harness::sharing(first.dir.clone());
     first.start().write("a").commit().write("b").stop();
     second.start().write("x").commit().write("y").start().stop();
     assert_eq!(first.start().write("b").read("out"), "a\nb\nx\nb\n");
@@ -154,61 +154,61 @@ fn two_state_folders_can_share_an_output_in_turn() {
 
 #[test]
 fn a_second_pipeline_on_the_same_file_is_refused() {
-    let mut rig = Rig::new();
-    rig.start().write("a");
-    let fault = FileSink::new(rig.path("out"), Format::Raw).open(None).unwrap_err();
+    let mut harness = Harness::new();
+    harness.start().write("a");
+    let fault = FileSink::new(harness.path("out"), Format::Raw).open(None).unwrap_err();
     assert!(fault.kind() == FaultKind::Fatal && fault.to_string().contains("another pipeline"));
 }
 
 #[test]
 fn an_output_rotated_after_a_crash_loses_its_tail_and_a_fresh_file_goes_on() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().write("b").stop();
-    fs::rename(rig.path("out"), rig.path("out.1")).unwrap();
-    assert!(rig.start().write("b").said("rotated"));
-    assert_eq!([rig.read("out.1"), rig.read("out")], ["a\n", "b\n"]);
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().write("b").stop();
+    fs::rename(harness.path("out"), harness.path("out.1")).unwrap();
+    assert!(harness.start().write("b").has_only_notice("rotated"));
+    assert_eq!([harness.read("out.1"), harness.read("out")], ["a\n", "b\n"]);
 }
 
 #[test]
 fn an_output_rotated_or_deleted_while_running_goes_on_in_a_fresh_file() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().write("b");
-    fs::rename(rig.path("out"), rig.path("out.1")).unwrap();
-    rig.write("c").start().write("b").write("c").commit();
-    assert_eq!([rig.read("out.1"), rig.read("out")], ["a\n", "b\nc\n"]);
-    fs::remove_file(rig.path("out")).unwrap();
-    rig.notices.clear();
-    assert!(rig.write("d").commit().said("removed"));
-    assert_eq!(rig.read("out"), "d\n");
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().write("b");
+    fs::rename(harness.path("out"), harness.path("out.1")).unwrap();
+    harness.write("c").start().write("b").write("c").commit();
+    assert_eq!([harness.read("out.1"), harness.read("out")], ["a\n", "b\nc\n"]);
+    fs::remove_file(harness.path("out")).unwrap();
+    harness.notices.clear();
+    assert!(harness.write("d").commit().has_only_notice("removed"));
+    assert_eq!(harness.read("out"), "d\n");
 }
 
 #[test]
 fn an_output_truncated_while_running_gets_no_hole() {
-    let mut rig = Rig::new();
-    rig.start().write("a long line").commit();
-    fs::write(rig.path("out"), "").unwrap();
-    assert!(rig.write("b").start().write("b").commit().said("truncated"));
-    assert_eq!(rig.read("out"), "b\n");
+    let mut harness = Harness::new();
+    harness.start().write("a long line").commit();
+    fs::write(harness.path("out"), "").unwrap();
+    assert!(harness.write("b").start().write("b").commit().has_only_notice("truncated"));
+    assert_eq!(harness.read("out"), "b\n");
 }
 
 #[test]
 fn an_output_rewritten_to_the_claimed_length_is_not_cut() {
-    let mut rig = Rig::new();
-    rig.start().write("a").commit().write("b").stop();
-    fs::write(rig.path("out"), "x\ny\n").unwrap();
-    assert!(rig.start().said("rewritten"));
-    assert_eq!(rig.read("out"), "x\ny\n");
+    let mut harness = Harness::new();
+    harness.start().write("a").commit().write("b").stop();
+    fs::write(harness.path("out"), "x\ny\n").unwrap();
+    assert!(harness.start().has_only_notice("rewritten"));
+    assert_eq!(harness.read("out"), "x\ny\n");
 }
 
 #[test]
 fn a_full_disk_is_temporary_and_its_half_line_is_cut() {
-    for restart in [Rig::reopen, Rig::start] {
-        let mut rig = Rig::new();
-        rig.start().write("a").commit().disk.faults().room_bytes = Some(3);
-        let fault = rig.sink.as_mut().unwrap().write(&batch("too long")).unwrap_err();
-        assert_eq!((fault.kind(), rig.read("out").as_str()), (FaultKind::Temporary, "a\ntoo"));
-        rig.disk.faults().room_bytes = Some(100);
-        assert_eq!(restart(&mut rig).write("too long").read("out"), "a\ntoo long\n");
+    for restart in [Harness::reopen, Harness::start] {
+        let mut harness = Harness::new();
+        harness.start().write("a").commit().disk.faults().room_bytes = Some(3);
+        let fault = harness.sink.as_mut().unwrap().write(&batch("too long")).unwrap_err();
+        assert_eq!((fault.kind(), harness.read("out").as_str()), (FaultKind::Temporary, "a\ntoo"));
+        harness.disk.faults().room_bytes = Some(100);
+        assert_eq!(restart(&mut harness).write("too long").read("out"), "a\ntoo long\n");
     }
 }
 
@@ -243,11 +243,11 @@ fn the_null_device_takes_any_number_of_pipelines() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_fifo_is_written_as_a_stream() {
-    let mut rig = Rig::new();
-    let path = rig.path("out");
+    let mut harness = Harness::new();
+    let path = harness.path("out");
     rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
     let reader = std::thread::spawn(move || fs::read_to_string(path).unwrap());
-    rig.start().write("a").commit().write("b").commit().stop();
+    harness.start().write("a").commit().write("b").commit().stop();
     assert_eq!(reader.join().unwrap(), "a\nb\n");
 }
 
@@ -274,40 +274,40 @@ proptest! {
         ], 0..40),
         has_labels: bool,
     ) {
-        let mut rig = Rig::new();
-        rig.disk.faults().lacks_labels = !has_labels;
-        rig.start();
+        let mut harness = Harness::new();
+        harness.disk.faults().lacks_labels = !has_labels;
+        harness.start();
         let (mut committed, mut written, mut foreign, mut may_repeat) = (0, 0, Vec::new(), false);
         for (step, action) in actions.into_iter().chain([Action::Crash]).enumerate() {
             match action {
                 Action::Write => {
-                    rig.write(&format!("ours {written:02}"));
+                    harness.write(&format!("ours {written:02}"));
                     written += 1;
                 }
                 Action::Commit => {
-                    rig.commit();
+                    harness.commit();
                     committed = written;
                 }
                 Action::FlushAndCrash | Action::Crash | Action::Reopen => {
                     if matches!(action, Action::FlushAndCrash) {
-                        rig.sink.as_mut().unwrap().flush().unwrap();
+                        harness.sink.as_mut().unwrap().flush().unwrap();
                     }
-                    if matches!(action, Action::Reopen) { rig.reopen() } else { rig.start() };
+                    if matches!(action, Action::Reopen) { harness.reopen() } else { harness.start() };
                     written = committed;
                 }
                 Action::Rotate | Action::Foreign => {
                     may_repeat |= written > committed;
                     if matches!(action, Action::Foreign) {
                         foreign.push(format!("theirs {step:02}"));
-                        rig.append_foreign(&format!("theirs {step:02}\n"));
-                    } else if rig.path("out").exists() {
-                        fs::rename(rig.path("out"), rig.path(&format!("out.{step}"))).unwrap();
+                        harness.append_foreign(&format!("theirs {step:02}\n"));
+                    } else if harness.path("out").exists() {
+                        fs::rename(harness.path("out"), harness.path(&format!("out.{step}"))).unwrap();
                     }
                 }
             }
         }
-        let names = LocalDisk.list(rig.dir.path()).unwrap().into_iter().map(|name| name.into_string().unwrap());
-        let text: String = names.filter(|name| name.starts_with("out")).map(|name| rig.read(&name)).collect();
+        let names = LocalDisk.list(harness.dir.path()).unwrap().into_iter().map(|name| name.into_string().unwrap());
+        let text: String = names.filter(|name| name.starts_with("out")).map(|name| harness.read(&name)).collect();
         let mut lines: Vec<_> = text.lines().collect();
         lines.sort_unstable();
         let expected: Vec<_> = (0..committed).map(|line| format!("ours {line:02}")).chain(foreign).collect();

@@ -5,13 +5,13 @@ use fishweir_event::{Batch, NoticeKind, Sink};
 use fishweir_store::{Filter, StateError, StateWriter, repair, verify};
 use tempfile::tempdir;
 
-use crate::rig::{NOW, Rig, checkpoint, drain, group, segment, stored};
+use crate::harness::{Harness, NOW, checkpoint, drain, group, segment, stored};
 
 /// Three segments of two frames of three events.
-fn fill(mut rig: Rig) -> Rig {
-    (0..6).for_each(|frame| _ = rig.write(frame * 3..frame * 3 + 3));
-    assert_eq!(rig.commit().end().segment, 12);
-    rig
+fn fill(mut harness: Harness) -> Harness {
+    (0..6).for_each(|frame| _ = harness.write(frame * 3..frame * 3 + 3));
+    assert_eq!(harness.commit().end().segment, 12);
+    harness
 }
 
 fn without(missing: std::ops::Range<u64>, end: u64) -> (Vec<u64>, u64) {
@@ -27,7 +27,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 #[test]
 fn any_flipped_byte_costs_exactly_its_frame() {
     let dir = tempdir().unwrap();
-    let rig = fill(Rig::quick(dir.path(), 200));
+    let harness = fill(Harness::in_memory(dir.path(), 200));
     for first in [6, 12] {
         let path = segment(dir.path(), first);
         let bytes = fs::read(&path).unwrap();
@@ -36,7 +36,7 @@ fn any_flipped_byte_costs_exactly_its_frame() {
             // This also turns one version of a frame into another.
             edit(&path, |bytes| bytes[at] ^= 0x03);
             let frame = if at < second_frame { first } else { first + 3 };
-            assert_eq!(rig.numbers(), without(frame..frame + 3, 18), "byte {at}");
+            assert_eq!(harness.numbers(), without(frame..frame + 3, 18), "byte {at}");
             fs::write(&path, &bytes).unwrap();
         }
     }
@@ -46,13 +46,13 @@ fn any_flipped_byte_costs_exactly_its_frame() {
 fn a_missing_segment_is_counted_wherever_it_was_and_the_writer_starts() {
     for first in [0, 6, 12] {
         let dir = tempdir().unwrap();
-        drop(fill(Rig::open(dir.path(), 200)));
+        drop(fill(Harness::open(dir.path(), 200)));
         fs::remove_file(segment(dir.path(), first)).unwrap();
         let report = verify(&dir).unwrap();
         assert_eq!((report.is_sound(), report.events, report.lost_events()), (false, 12, 6));
-        let mut rig = Rig::open(dir.path(), 1000);
-        assert_eq!((rig.notices.len(), &rig.notices), (usize::from(first == 12), &report.notices));
-        rig.write(18..20).commit();
+        let mut harness = Harness::open(dir.path(), 1000);
+        assert_eq!((harness.notices.len(), &harness.notices), (usize::from(first == 12), &report.notices));
+        harness.write(18..20).commit();
         assert_eq!(stored(dir.path()), without(first..first + 6, 20));
     }
 }
@@ -60,33 +60,33 @@ fn a_missing_segment_is_counted_wherever_it_was_and_the_writer_starts() {
 #[test]
 fn a_last_segment_shorter_than_the_mark_is_reported_once() {
     let dir = tempdir().unwrap();
-    let mut rig = fill(Rig::quick(dir.path(), 200));
+    let mut harness = fill(Harness::in_memory(dir.path(), 200));
     edit(&segment(dir.path(), 12), |bytes| bytes.truncate(bytes.len() - 5));
-    let notice = rig.reopen().notices.remove(0);
+    let notice = harness.reopen().notices.remove(0);
     assert!(notice.kind == NoticeKind::Lost && notice.message.contains(" 3 stored events"));
-    assert_eq!(rig.reopen().notices, []);
-    assert_eq!(rig.write(18..19).commit().numbers(), without(15..18, 19));
+    assert_eq!(harness.reopen().notices, []);
+    assert_eq!(harness.write(18..19).commit().numbers(), without(15..18, 19));
 }
 
 #[test]
 fn the_writer_starts_when_the_whole_folder_of_segments_is_gone() {
     let dir = tempdir().unwrap();
-    let mut rig = fill(Rig::quick(dir.path(), 200));
+    let mut harness = fill(Harness::in_memory(dir.path(), 200));
     fs::remove_dir_all(dir.path().join("segments")).unwrap();
-    assert_eq!(rig.reopen().write(18..19).commit().numbers(), (vec![18], 18));
+    assert_eq!(harness.reopen().write(18..19).commit().numbers(), (vec![18], 18));
 }
 
 #[test]
 fn a_frame_inside_an_event_is_not_taken_for_one_after_a_long_hole() {
     let (other, dir) = (tempdir().unwrap(), tempdir().unwrap());
-    Rig::quick(other.path(), 200).write(0..1);
+    Harness::in_memory(other.path(), 200).write(0..1);
     let noise = (0..100_000u64).flat_map(|n| fishweir_event::StreamId(n).derive(b"noise").0.to_le_bytes());
     let text: Vec<u8> = noise.chain(fs::read(segment(other.path(), 0)).unwrap()).collect();
     let mut batch = Batch::new();
     batch.push(0, NOW, &text);
-    let mut rig = Rig::quick(dir.path(), 1 << 20);
-    rig.sink.write(&batch).unwrap();
-    let mut reader = rig.write(1..3).commit().reader(Filter::new());
+    let mut harness = Harness::in_memory(dir.path(), 1 << 20);
+    harness.sink.write(&batch).unwrap();
+    let mut reader = harness.write(1..3).commit().reader(Filter::new());
     edit(&segment(dir.path(), 0), |bytes| bytes[..4096].fill(0));
     assert_eq!(drain(|batch| reader.read(batch).unwrap(), |batch| vec![batch.len()]), (vec![2], 1));
 }
@@ -118,10 +118,10 @@ fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
     ];
     for (case, (harm, saved)) in harms.into_iter().enumerate() {
         let dir = tempdir().unwrap();
-        let mut rig = fill(Rig::open(dir.path(), 200));
+        let mut harness = fill(Harness::open(dir.path(), 200));
         let rows = (0..STREAMS).map(|id| checkpoint(id, &id.to_string(), id));
-        rig.state.commit(&group(18, |changes| changes.checkpoints.extend(rows)), NOW).unwrap();
-        drop(rig);
+        harness.state.commit(&group(18, |changes| changes.checkpoints.extend(rows)), NOW).unwrap();
+        drop(harness);
         assert_eq!(repair(&dir).unwrap(), None);
         let path = dir.path().join("state.db");
         harm(&path);
@@ -137,9 +137,9 @@ fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
         assert!(saved.contains(&repaired.streams), "case {case}: {repaired}");
         assert!(fs::read(repaired.kept.join("state.db")).ok() == damaged);
         assert!(verify(&dir).unwrap().is_sound());
-        let mut rig = Rig::open(dir.path(), 200);
-        assert_eq!(rig.state.load("files").unwrap().checkpoints.len() as u64, repaired.streams);
-        rig.write(18..20).commit();
+        let mut harness = Harness::open(dir.path(), 200);
+        assert_eq!(harness.state.load("files").unwrap().checkpoints.len() as u64, repaired.streams);
+        harness.write(18..20).commit();
         assert_eq!(stored(dir.path()), ((0..20).collect(), 0));
     }
 }
@@ -147,10 +147,10 @@ fn a_damaged_database_is_reported_kept_and_replaced_with_every_stored_event() {
 #[test]
 fn segments_with_no_mark_are_adopted_and_never_cut() {
     let dir = tempdir().unwrap();
-    drop(fill(Rig::quick(dir.path(), 200)));
+    drop(fill(Harness::in_memory(dir.path(), 200)));
     edit(&segment(dir.path(), 12), |bytes| bytes.truncate(100));
-    let mut rig = Rig::quick(dir.path(), 200);
-    assert_eq!(rig.notices.len(), 1);
-    assert_eq!(rig.write(13..14).commit().numbers(), without(12..13, 14));
+    let mut harness = Harness::in_memory(dir.path(), 200);
+    assert_eq!(harness.notices.len(), 1);
+    assert_eq!(harness.write(13..14).commit().numbers(), without(12..13, 14));
     assert_eq!(fs::read(segment(dir.path(), 12)).unwrap().len(), 100);
 }

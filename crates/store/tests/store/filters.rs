@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use regex::bytes::RegexBuilder;
 use tempfile::tempdir;
 
-use crate::rig::{NOW, Rig, drain, numbers, seeded, segment};
+use crate::harness::{Harness, NOW, drain, numbers, seeded, segment};
 
 const PATTERNS: [&str; 14] = [
     "ab",
@@ -32,15 +32,15 @@ proptest! {
     #[test]
     fn searching_a_whole_frame_finds_what_searching_each_event_would(texts in vec("[abc \r\n]{0,4}", 1..300)) {
         let dir = tempdir().unwrap();
-        let mut rig = Rig::quick(dir.path(), 1 << 20);
+        let mut harness = Harness::in_memory(dir.path(), 1 << 20);
         let mut batch = Batch::new();
         texts.iter().for_each(|text| batch.push(0, NOW, text.as_bytes()));
-        rig.sink.write(&batch).unwrap();
-        rig.commit_unsynced();
+        harness.sink.write(&batch).unwrap();
+        harness.commit_unsynced();
         for pattern in PATTERNS {
             let regex = RegexBuilder::new(pattern).multi_line(true).build().unwrap();
             let expected: Vec<_> = texts.iter().filter(|text| regex.is_match(text.as_bytes())).cloned().collect();
-            let mut reader = rig.reader(Filter::new().grep(pattern).unwrap());
+            let mut reader = harness.reader(Filter::new().grep(pattern).unwrap());
             let each = |batch: &Batch| batch.events().map(|event| event.text().into_owned()).collect();
             prop_assert_eq!(drain(|batch| reader.read(batch).unwrap(), each).0, expected, "{}", pattern);
         }
@@ -50,7 +50,7 @@ proptest! {
 #[test]
 fn times_and_names_choose_events_and_rule_out_frames_unread() {
     let dir = tempdir().unwrap();
-    let mut rig = Rig::quick(dir.path(), 1);
+    let mut harness = Harness::in_memory(dir.path(), 1);
     let frames =
         [[("web1", "/var/log/a.log"), ("web2", "/var/log/app[1")], [("db1", "b.log"), ("db2", "b.log")]];
     let mut number = 0;
@@ -63,11 +63,11 @@ fn times_and_names_choose_events_and_rule_out_frames_unread() {
                 number += 1;
             }
         }
-        rig.sink.write(&batch).unwrap();
+        harness.sink.write(&batch).unwrap();
     }
-    rig.commit_unsynced();
+    harness.commit_unsynced();
     let find = |filter| {
-        let mut reader = rig.reader(filter);
+        let mut reader = harness.reader(filter);
         numbers(|batch| reader.read(batch).unwrap())
     };
     let (all, at) = (Filter::new, Timestamp::from_nanos);

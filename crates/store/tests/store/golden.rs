@@ -13,7 +13,7 @@ use fishweir_store::{
 };
 use tempfile::{TempDir, tempdir};
 
-use crate::rig::{NOW, Rig, checkpoint, describe, drain, group, segment};
+use crate::harness::{Harness, NOW, checkpoint, describe, drain, group, segment};
 
 fn batch() -> Batch {
     let mut batch = Batch::new();
@@ -50,12 +50,12 @@ fn changes() -> CommitGroup {
 
 /// Adds what format 2 brought: a frame of two batches in zstd, one in LZ4, and an entry of the journal.
 fn add_to(dir: &Path) {
-    let mut rig = Rig::open(dir, 1 << 20);
-    [batch(), later_batch()].iter().for_each(|batch| rig.sink.write(batch).unwrap());
-    rig.commit().sink.write(&later_batch()).unwrap();
+    let mut harness = Harness::open(dir, 1 << 20);
+    [batch(), later_batch()].iter().for_each(|batch| harness.sink.write(batch).unwrap());
+    harness.commit().sink.write(&later_batch()).unwrap();
     let more = group(9, |changes| changes.checkpoints.extend((2..9).map(|id| checkpoint(id, "db.log", id))));
-    rig.state.enable_journal();
-    rig.commit().state.commit(&more, NOW).unwrap();
+    harness.state.enable_journal();
+    harness.commit().state.commit(&more, NOW).unwrap();
 }
 
 fn golden(version: &str) -> PathBuf {

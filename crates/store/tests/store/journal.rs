@@ -12,7 +12,7 @@ use fishweir_store::{
 use proptest::prelude::*;
 use tempfile::tempdir;
 
-use crate::rig::{NOW, checkpoint, group, seeded};
+use crate::harness::{NOW, checkpoint, group, seeded};
 
 fn steady(dir: &Path) -> StateWriter {
     let mut state = StateWriter::open(dir).unwrap();
@@ -132,7 +132,7 @@ fn a_damaged_entry_is_reported_and_costs_only_its_own_rows() {
     assert_eq!(saved(dir.path()), [expected(0..10, 1), expected(10..20, 3), expected(20..30, 1)].concat());
 }
 
-/// A container often has no folder for them, and the disk may be full.
+/// A container often has no folder for temporary files, and the disk may be full.
 #[cfg(target_os = "linux")]
 #[test]
 fn a_large_journal_is_read_with_no_temporary_file() {
@@ -144,7 +144,7 @@ fn a_large_journal_is_read_with_no_temporary_file() {
         assert_eq!((entries(dir.path()), saved.unwrap().checkpoints.len()), (1, 10_000));
     }
     let mut open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|it| fs::read_link(it.path()));
-    // SQLite's have no name, or else this prefix.
+    // SQLite's temporary files have no name, or else this prefix.
     assert_eq!(
         open.find(|path| ["/#", "/etilqs_"].iter().any(|it| path.to_string_lossy().contains(it))),
         None

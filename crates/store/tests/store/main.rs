@@ -4,9 +4,9 @@
 mod damage;
 mod filters;
 mod golden;
+mod harness;
 mod journal;
 mod log;
 mod offsets;
-mod rig;
 mod search;
 mod state;

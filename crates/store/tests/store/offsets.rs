@@ -8,11 +8,11 @@ use fishweir_store::{CommitGroup, OffsetColumn, OffsetError, OffsetQuery, Offset
 use proptest::prelude::*;
 use tempfile::{TempDir, tempdir};
 
-use crate::rig::{NOW, seeded};
+use crate::harness::{NOW, seeded};
 
 const HOUR_NS: i64 = 3_600_000_000_000;
 
-struct Site {
+struct Fixture {
     state: StateWriter,
     offsets: Offsets,
     dir: TempDir,
@@ -34,7 +34,7 @@ fn progress(id: u64, node: &str, offset: u64) -> Changes {
     changes
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let dir = tempdir().unwrap();
         let state = StateWriter::open(&dir).unwrap();
@@ -42,10 +42,10 @@ impl Site {
     }
 
     fn with_two_nodes() -> Self {
-        let mut site = Self::new();
-        site.commit("n1", [progress(1, "n1", 10)]);
-        site.commit("n2", [progress(2, "n2", 20)]);
-        site
+        let mut fixture = Self::new();
+        fixture.commit("n1", [progress(1, "n1", 10)]);
+        fixture.commit("n2", [progress(2, "n2", 20)]);
+        fixture
     }
 
     fn commit(&mut self, source: &str, changes: impl IntoIterator<Item = Changes>) {
@@ -75,79 +75,80 @@ impl Site {
 
 #[test]
 fn a_late_commit_cannot_undo_a_clear() {
-    let mut site = Site::with_two_nodes();
-    assert_eq!(site.offsets.clear("n1").unwrap(), 1);
-    site.commit("n1", [progress(1, "n1", 11), progress(3, "n1", 5)]);
-    site.commit("n2", [progress(2, "n2", 21)]);
-    assert_eq!(site.rows(), [(2, 21, Status::InProgress)]);
-    assert_eq!(site.state.load("n1").unwrap(), Default::default());
-    assert_eq!(site.freshness(), [(false, false), (true, false)], "the device waits for ingest");
+    let mut fixture = Fixture::with_two_nodes();
+    assert_eq!(fixture.offsets.clear("n1").unwrap(), 1);
+    fixture.commit("n1", [progress(1, "n1", 11), progress(3, "n1", 5)]);
+    fixture.commit("n2", [progress(2, "n2", 21)]);
+    assert_eq!(fixture.rows(), [(2, 21, Status::InProgress)]);
+    assert_eq!(fixture.state.load("n1").unwrap(), Default::default());
+    assert_eq!(fixture.freshness(), [(false, false), (true, false)], "the device waits for ingest");
 
     // The acknowledgement shares its commit with batches from before and after it.
-    site.commit("n1", [progress(3, "n1", 6), site.acknowledgement(), progress(1, "n1", 4)]);
-    assert_eq!(site.rows(), [(1, 4, Status::InProgress), (2, 21, Status::InProgress)]);
-    assert_eq!(site.freshness(), [(true, true); 2]);
-    assert_eq!(site.state.offset_requests(0).unwrap(), []);
+    fixture.commit("n1", [progress(3, "n1", 6), fixture.acknowledgement(), progress(1, "n1", 4)]);
+    assert_eq!(fixture.rows(), [(1, 4, Status::InProgress), (2, 21, Status::InProgress)]);
+    assert_eq!(fixture.freshness(), [(true, true); 2]);
+    assert_eq!(fixture.state.offset_requests(0).unwrap(), []);
 }
 
 #[test]
 fn a_late_commit_cannot_undo_a_reset() {
-    let mut site = Site::with_two_nodes();
-    site.offsets.reset(StreamId(1)).unwrap();
+    let mut fixture = Fixture::with_two_nodes();
+    fixture.offsets.reset(StreamId(1)).unwrap();
     let mut forgetting = Changes::default();
     forgetting.forgotten.push(StreamId(1));
     for late in [progress(1, "n1", 11), forgetting] {
-        site.commit("n1", [late]);
-        assert_eq!(site.rows()[0], (1, 10, Status::Cleared));
+        fixture.commit("n1", [late]);
+        assert_eq!(fixture.rows()[0], (1, 10, Status::Cleared));
     }
-    site.commit("n1", [progress(1, "n1", 12), site.acknowledgement()]);
-    assert_eq!(site.rows()[0], (1, 10, Status::Cleared));
-    assert!(verify(&site.dir).unwrap().is_sound());
+    fixture.commit("n1", [progress(1, "n1", 12), fixture.acknowledgement()]);
+    assert_eq!(fixture.rows()[0], (1, 10, Status::Cleared));
+    assert!(verify(&fixture.dir).unwrap().is_sound());
 
-    site.commit("n1", [progress(1, "n1", 3)]);
-    assert_eq!(site.rows()[0], (1, 3, Status::InProgress));
+    fixture.commit("n1", [progress(1, "n1", 3)]);
+    assert_eq!(fixture.rows()[0], (1, 3, Status::InProgress));
 }
 
 #[test]
 fn acknowledging_one_clear_does_not_answer_a_later_one() {
-    let mut site = Site::with_two_nodes();
-    site.offsets.clear("n1").unwrap();
-    let acknowledgement = site.acknowledgement();
-    site.offsets.clear("n1").unwrap();
-    site.commit("n1", [acknowledgement, progress(1, "n1", 4)]);
-    assert_eq!(site.rows(), [(2, 20, Status::InProgress)]);
+    let mut fixture = Fixture::with_two_nodes();
+    fixture.offsets.clear("n1").unwrap();
+    let acknowledgement = fixture.acknowledgement();
+    fixture.offsets.clear("n1").unwrap();
+    fixture.commit("n1", [acknowledgement, progress(1, "n1", 4)]);
+    assert_eq!(fixture.rows(), [(2, 20, Status::InProgress)]);
 }
 
 #[test]
 fn a_source_that_starts_needs_only_the_rows() {
-    let mut site = Site::with_two_nodes();
-    site.offsets.reset(StreamId(1)).unwrap();
-    assert_eq!(site.state.resume("n1").unwrap().checkpoints[0].row.status, Status::Cleared);
-    site.commit("n1", [progress(1, "n1", 3)]);
-    assert_eq!(site.rows()[0], (1, 3, Status::InProgress));
+    let mut fixture = Fixture::with_two_nodes();
+    fixture.offsets.reset(StreamId(1)).unwrap();
+    assert_eq!(fixture.state.resume("n1").unwrap().checkpoints[0].row.status, Status::Cleared);
+    fixture.commit("n1", [progress(1, "n1", 3)]);
+    assert_eq!(fixture.rows()[0], (1, 3, Status::InProgress));
 }
 
 #[test]
 fn a_name_leads_to_the_file_that_has_it_now_or_to_an_error_that_says_why_not() {
-    let mut site = Site::with_two_nodes();
+    let mut fixture = Fixture::with_two_nodes();
     let mut earlier = Changes::default();
     earlier.checkpoints.extend([at(8, "n1", "/logs/app.log", 99), at(9, "n1", "/logs/old.log", 9)]);
     earlier.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.row.holder = Holder::Gone);
-    site.commit("n1", [earlier]);
-    let find = |file, node| site.offsets.find(file, node).map(|it| it.stream.0).map_err(|it| it.to_string());
+    fixture.commit("n1", [earlier]);
+    let find =
+        |file, node| fixture.offsets.find(file, node).map(|it| it.stream.0).map_err(|it| it.to_string());
     assert_eq!(find("/logs/app.log", Some("n1")), Ok(1));
     assert!(find("/logs/app.log", None).unwrap_err().ends_with("name one; the nodes are n1, n2"));
     assert!(find("/logs/app.log", Some("n3")).unwrap_err().starts_with("there is no node \"n3\""));
     assert!(find("/logs/app", None).unwrap_err().contains("has no offset"));
     assert!(find("/logs/old.log", None).unwrap_err().contains("is gone"));
-    assert!(matches!(site.offsets.reset(StreamId(9)), Err(OffsetError::Gone(_))));
-    assert!(matches!(site.offsets.clear("n3"), Err(OffsetError::UnknownNode { .. })));
-    assert_eq!(site.state.offset_requests(0).unwrap(), []);
+    assert!(matches!(fixture.offsets.reset(StreamId(9)), Err(OffsetError::Gone(_))));
+    assert!(matches!(fixture.offsets.clear("n3"), Err(OffsetError::UnknownNode { .. })));
+    assert_eq!(fixture.state.offset_requests(0).unwrap(), []);
 }
 
 #[test]
 fn filters_combine_and_the_window_limits_only_complete_rows() {
-    let mut site = Site::with_two_nodes();
+    let mut fixture = Fixture::with_two_nodes();
     let mut old = Changes::default();
     for (id, status) in (10..).zip(Status::ALL) {
         let mut checkpoint = at(id, "n1", &format!("/logs/Ärger_100%.{id}"), 0);
@@ -155,11 +156,11 @@ fn filters_combine_and_the_window_limits_only_complete_rows() {
         checkpoint.row.updated_ns -= 25 * HOUR_NS;
         old.checkpoints.push(checkpoint);
     }
-    site.commit("n1", [old]);
+    fixture.commit("n1", [old]);
     let ids = |change: fn(&mut OffsetQuery)| {
         let mut query = OffsetQuery::default();
         change(&mut query);
-        site.offsets.list(&query).unwrap().rows.iter().map(|it| it.stream.0).collect::<Vec<_>>()
+        fixture.offsets.list(&query).unwrap().rows.iter().map(|it| it.stream.0).collect::<Vec<_>>()
     };
     assert_eq!(ids(|query| query.window = Some(Duration::from_hours(24))), [1, 2, 10, 12, 13]);
     assert_eq!(ids(|query| query.window = Some(Duration::MAX)).len(), 6);
@@ -172,14 +173,14 @@ fn filters_combine_and_the_window_limits_only_complete_rows() {
 
 #[test]
 fn this_machine_lags_only_while_its_files_have_more() {
-    let (mut site, mut changes) = (Site::new(), progress(1, "local", 4));
-    let file = site.dir.path().join("app.log");
+    let (mut fixture, mut changes) = (Fixture::new(), progress(1, "local", 4));
+    let file = fixture.dir.path().join("app.log");
     let row = &mut changes.checkpoints[0].row;
     (row.file, row.size) = (file.to_str().unwrap().into(), 4);
-    site.commit("local", [changes]);
+    fixture.commit("local", [changes]);
     for (text, is_lagging, unread_bytes) in [("one\n", false, 0), ("one\nmore\n", true, 5)] {
         std::fs::write(&file, text).unwrap();
-        let local = site.offsets.node("local").unwrap();
+        let local = fixture.offsets.node("local").unwrap();
         assert_eq!((local.lag_s > Some(0), local.unread_bytes), (is_lagging, unread_bytes));
     }
 }
@@ -192,21 +193,21 @@ proptest! {
         rows in prop::collection::vec((0..3u8, 0..20u8, 0..4u64), 0..60),
         limit in 1..9usize,
     ) {
-        let (mut site, mut changes) = (Site::new(), Changes::default());
+        let (mut fixture, mut changes) = (Fixture::new(), Changes::default());
         for (id, (node, file, offset)) in (0..).zip(&rows) {
             changes.checkpoints.push(at(id, &node.to_string(), &file.to_string(), *offset));
         }
-        site.commit("files", [changes]);
+        fixture.commit("files", [changes]);
         for (sort, is_descending) in OffsetColumn::ALL.iter().flat_map(|it| [(it.0, false), (it.0, true)]) {
             let mut query = OffsetQuery::default();
             (query.sort, query.is_descending) = (sort, is_descending);
-            let whole = site.offsets.list(&query).unwrap().rows;
+            let whole = fixture.offsets.list(&query).unwrap().rows;
             let is_in_order = |a: &u64, b: &u64| if is_descending { a >= b } else { a <= b };
             prop_assert!(sort != OffsetColumn::Offset || whole.iter().map(|it| it.row.offset).is_sorted_by(is_in_order));
             let mut paged = Vec::new();
             for skip in (0..=rows.len()).step_by(limit) {
                 (query.skip, query.limit) = (skip, Some(limit));
-                let page = site.offsets.list(&query).unwrap();
+                let page = fixture.offsets.list(&query).unwrap();
                 prop_assert_eq!(page.matched, rows.len() as u64);
                 paged.extend(page.rows);
             }

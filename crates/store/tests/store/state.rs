@@ -6,7 +6,7 @@ use fishweir_event::{Changes, Notice, NoticeKind, Receipt, StreamId};
 use fishweir_store::*;
 use tempfile::tempdir;
 
-use crate::rig::{NOW, checkpoint, group, stored};
+use crate::harness::{NOW, checkpoint, group, stored};
 
 fn files(reader: &StateReader) -> Vec<String> {
     let mut files = Vec::new();
@@ -19,7 +19,7 @@ fn files(reader: &StateReader) -> Vec<String> {
 }
 
 #[test]
-fn the_last_word_of_a_group_is_what_a_restart_loads() {
+fn the_last_change_in_a_group_is_what_a_restart_loads() {
     let dir = tempdir().unwrap();
     let mut state = StateWriter::open(&dir).unwrap();
     let mut both = group(3, |changes| {

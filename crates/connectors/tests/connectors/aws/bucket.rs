@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::xml_error;
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 #[derive(Clone, Default)]
 pub(super) struct Bucket(Arc<Mutex<BTreeMap<String, Vec<u8>>>>);
@@ -31,13 +31,13 @@ pub(super) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-pub(super) fn offsets(site: &Site) -> Offsets {
-    Offsets::open(site.0.path().join("state")).unwrap()
+pub(super) fn offsets(fixture: &Fixture) -> Offsets {
+    Offsets::open(fixture.0.path().join("state")).unwrap()
 }
 
-pub(super) fn rows(site: &Site) -> Vec<Row> {
+pub(super) fn rows(fixture: &Fixture) -> Vec<Row> {
     let mut rows: Vec<_> =
-        offsets(site).list(&OffsetQuery::default()).unwrap().rows.into_iter().map(|it| it.row).collect();
+        offsets(fixture).list(&OffsetQuery::default()).unwrap().rows.into_iter().map(|it| it.row).collect();
     rows.sort_by(|a, b| a.file.cmp(&b.file));
     rows
 }

@@ -8,7 +8,7 @@ use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::json;
 
 use super::{Ingested, aws, ingest, without_keys, xml_error};
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 const ROLE: &str = "arn:aws:iam::123456789012:role/reader";
 
@@ -50,7 +50,7 @@ fn everything(request: &Request) -> Response {
 }
 
 fn run(aws: &Aws) -> Ingested {
-    ingest(&Site::new(), Inventory::new(aws).unwrap().resources(&["vpcs"]).unwrap())
+    ingest(&Fixture::new(), Inventory::new(aws).unwrap().resources(&["vpcs"]).unwrap())
 }
 
 /// The key that signed each request for `wanted`.
@@ -79,12 +79,12 @@ fn each_source_of_credentials_is_used_when_those_before_it_have_none() {
         [("AWS_EC2_METADATA_SERVICE_ENDPOINT", &server.url), ("AWS_EC2_METADATA_DISABLED", "false")],
     ];
     for first in 0..sources.len() {
-        run(&without_keys(&server, sources[first..].as_flattened())).clean();
+        run(&without_keys(&server, sources[first..].as_flattened())).clean_texts();
     }
     assert_eq!(keys(&server, "DescribeVpcs"), ["VARIABLE", "FILE", "WEB", "CONTAINER", "INSTANCE"]);
 
     let asked = server.requests().len();
-    run(&without_keys(&server, &sources[4][..1])).has_failed_once("no AWS credentials");
+    run(&without_keys(&server, &sources[4][..1])).assert_one_error("no AWS credentials");
     assert_eq!(server.requests().len(), asked);
 }
 
@@ -105,9 +105,9 @@ fn a_named_profile_is_the_only_source_and_may_assume_a_role() {
         aws.profile = Some(profile.to_owned());
         run(&aws)
     };
-    with("base").clean();
-    with("audit").clean();
-    with("typo").has_failed_once("typo");
+    with("base").clean_texts();
+    with("audit").clean_texts();
+    with("typo").assert_one_error("typo");
     assert_eq!(
         [keys(&server, "AssumeRole"), keys(&server, "DescribeVpcs")].concat(),
         ["BASE", "BASE", "ASSUMED"]
@@ -133,8 +133,8 @@ fn a_refused_web_identity_does_not_go_on_as_the_container() {
             ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &container),
         ],
     ));
-    ingested.has_failed_once("InvalidIdentityToken");
-    assert!(!ingested.said().contains("sesame") && server.requests().len() == 1);
+    ingested.assert_one_error("InvalidIdentityToken");
+    assert!(!ingested.notices().contains("sesame") && server.requests().len() == 1);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_role_is_assumed_again_before_it_expires_and_when_it_is_called_expired() {
     });
     let mut aws = aws(&server);
     (aws.role_arn, aws.external_id) = (Some(ROLE.to_owned()), Some("acme".to_owned()));
-    run(&aws).clean();
+    run(&aws).clean_texts();
     assert_eq!(keys(&server, "DescribeVpcs"), ["KEY0", "KEY1", "KEY2"]);
     let first = &server.requests()[0];
     assert_eq!(first.form("ExternalId").or(first.query("ExternalId")).unwrap(), "acme");
@@ -175,9 +175,9 @@ fn wrong_credentials_give_one_error_that_holds_no_secret() {
     });
     let variables =
         [("AWS_ACCESS_KEY_ID", "K"), ("AWS_SECRET_ACCESS_KEY", "sesame"), ("AWS_SESSION_TOKEN", "sesame-2")];
-    let ingested = ingest(&Site::new(), Inventory::new(&without_keys(&server, &variables)).unwrap());
-    ingested.has_failed_once("the credentials were refused: HTTP 403: SignatureDoesNotMatch");
-    assert!(!ingested.said().contains("sesame") && server.requests().len() <= 8);
+    let ingested = ingest(&Fixture::new(), Inventory::new(&without_keys(&server, &variables)).unwrap());
+    ingested.assert_one_error("the credentials were refused: HTTP 403: SignatureDoesNotMatch");
+    assert!(!ingested.notices().contains("sesame") && server.requests().len() <= 8);
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn a_web_identity_goes_to_sts_and_not_to_the_endpoint_of_the_service() {
     ];
     let mut aws = without_keys(&service, &variables);
     aws.sts_endpoint = None;
-    run(&aws).clean();
+    run(&aws).clean_texts();
     let actions = [&service, &sts].map(|server| server.requests().iter().map(action).collect::<Vec<_>>());
     assert_eq!(actions, [["DescribeVpcs"], ["AssumeRoleWithWebIdentity"]]);
 }

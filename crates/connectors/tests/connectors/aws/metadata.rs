@@ -7,8 +7,8 @@ use fishweir_test_support::http::{Response, Server};
 use serde_json::json;
 
 use super::{aws, ingest, xml_error};
-use crate::jobs::Yard;
-use crate::site::Site;
+use crate::fixture::Fixture;
+use crate::jobs::JobHarness;
 
 #[test]
 fn a_snapshot_follows_every_page_and_a_refused_kind_stops_no_other() {
@@ -40,19 +40,19 @@ fn a_snapshot_follows_every_page_and_a_refused_kind_stops_no_other() {
             _ => page(&["i-2", "i-3"], ""),
         }
     });
-    let site = Site::new();
+    let fixture = Fixture::new();
     let job = || {
         Inventory::new(&aws(&server))
             .unwrap()
             .resources(&["iam_users", "EC2_Instances", "lambda_functions"])
             .unwrap()
     };
-    let (first, second) = (ingest(&site, job()), ingest(&site, job()));
+    let (first, second) = (ingest(&fixture, job()), ingest(&fixture, job()));
     let instance = |id| json!({"instanceId": id, "ownerId": "7", "reservationId": "r"});
     let function = json!({"Environment": {"Variables": {"PASSWORD": null}}, "FunctionArn": "f"});
     let expected = [function, instance("i-1"), instance("i-2"), instance("i-3")].map(|it| it.to_string());
     assert_eq!([first.texts(), second.texts()], [&expected; 2].map(|it| it.to_vec()));
-    first.has_failed_once("iam_users in us-east-1");
+    first.assert_one_error("iam_users in us-east-1");
     assert!(
         first
             .events
@@ -68,7 +68,7 @@ fn each_region_is_read_and_what_is_global_only_once() {
         "<R><vpcSet><item><vpcId>v</vpcId></item></vpcSet><Buckets><Bucket><Name>b</Name></Bucket></Buckets></R>",
     )]);
     let job = Inventory::new(&aws(&server)).unwrap().resources(&["vpcs", "s3_buckets"]).unwrap();
-    let ingested = ingest(&Site::new(), job.regions(["us-west-2", "eu-north-1"]).unwrap());
+    let ingested = ingest(&Fixture::new(), job.regions(["us-west-2", "eu-north-1"]).unwrap());
     let mut places: Vec<_> =
         ingested.events.iter().map(|it| format!("{} {}", it.labels.host, it.labels.source)).collect();
     places.sort();
@@ -94,10 +94,10 @@ fn a_restart_in_mid_snapshot_leaves_part_of_it_and_the_next_is_whole_and_has_its
         }
     });
     let job = || Inventory::new(&aws(&server)).unwrap().resources(&["ec2_volumes", "vpcs"]).unwrap();
-    let yard = Yard::new();
+    let harness = JobHarness::new();
     let before =
-        yard.restart_in_mid_run(|| Scheduled::new("job", job()), || !is_throttled.load(SeqCst), || ());
-    let events = yard.events();
+        harness.restart_in_mid_run(|| Scheduled::new("job", job()), || !is_throttled.load(SeqCst), || ());
+    let events = harness.events();
     let snapshots: Vec<_> = events.chunk_by(|a, b| a["time"] == b["time"]).collect();
     let [part, whole] = snapshots[..] else { panic!("{events:?}") };
     let mut texts: Vec<_> = whole.iter().map(|event| event["message"].as_str().unwrap()).collect();

@@ -18,9 +18,9 @@ use fishweir_engine::Report;
 use fishweir_event::{EventId, Metadata, Timestamp, sink};
 use fishweir_test_support::http::{Response, Server};
 
-use crate::site::Site;
+use crate::fixture::Fixture;
 
-/// Settings that lead nowhere but to `server`, whatever this machine's own are.
+/// Settings that reach only `server`, and ignore this machine's own AWS settings.
 fn without_keys(server: &Server, variables: &[(&str, &str)]) -> Aws {
     let mut environment = HashMap::from([("AWS_EC2_METADATA_DISABLED".to_owned(), "true".to_owned())]);
     environment.extend(variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
@@ -59,7 +59,7 @@ struct Ingested {
 }
 
 impl Ingested {
-    /// In order of their text, since workers take turns.
+    /// In order of their text, since workers finish in any order.
     fn texts(&self) -> Vec<&str> {
         let mut texts: Vec<_> = self.events.iter().map(|event| event.text.as_str()).collect();
         texts.sort_unstable();
@@ -68,28 +68,28 @@ impl Ingested {
 
     /// The texts of a run in which nothing failed.
     #[track_caller]
-    fn clean(&self) -> Vec<&str> {
-        assert!(!self.report.has_failures(), "{}", self.said());
+    fn clean_texts(&self) -> Vec<&str> {
+        assert!(!self.report.has_failures(), "{}", self.notices());
         self.texts()
     }
 
-    fn said(&self) -> String {
+    fn notices(&self) -> String {
         self.report.notices.iter().map(|notice| format!("{}: {notice}\n", notice.kind.as_str())).collect()
     }
 
     #[track_caller]
-    fn has_failed_once(&self, words: &str) {
-        let said = self.said();
-        assert!(said.matches("error: ").count() == 1 && said.contains(words), "{said}");
+    fn assert_one_error(&self, words: &str) {
+        let notices = self.notices();
+        assert!(notices.matches("error: ").count() == 1 && notices.contains(words), "{notices}");
     }
 }
 
 /// Runs `job` once in a new pipeline, as after a restart.
-fn ingest(site: &Site, job: impl Job) -> Ingested {
-    ingest_source(site, Scheduled::new("job", job))
+fn ingest(fixture: &Fixture, job: impl Job) -> Ingested {
+    ingest_source(fixture, Scheduled::new("job", job))
 }
 
-fn ingest_source(site: &Site, source: Scheduled) -> Ingested {
+fn ingest_source(fixture: &Fixture, source: Scheduled) -> Ingested {
     let events = Arc::<Mutex<Vec<_>>>::default();
     let delivered = events.clone();
     let keep = sink::from_fn(move |batch| {
@@ -102,6 +102,6 @@ fn ingest_source(site: &Site, source: Scheduled) -> Ingested {
         }));
         Ok(())
     });
-    let report = site.builder().source(source).sink(keep).run_to_end().unwrap();
+    let report = fixture.builder().source(source).sink(keep).run_to_end().unwrap();
     Ingested { events: std::mem::take(&mut events.lock().unwrap()), report }
 }

@@ -11,17 +11,17 @@ use fishweir_test_support::http::{Request, Response, Server};
 
 use super::bucket::{Bucket, gzip, offsets, rows};
 use super::{aws, ingest, ingest_source, xml_error};
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 const NOTHING: [&str; 0] = [];
 
 fn serve(
     interfere: impl Fn(&Request, &Bucket) -> Option<Response> + Send + Sync + 'static,
-) -> (Site, Bucket, Server) {
+) -> (Fixture, Bucket, Server) {
     let bucket = Bucket::default();
     let served = bucket.clone();
     (
-        Site::new(),
+        Fixture::new(),
         bucket,
         Server::start(move |request| interfere(request, &served).unwrap_or_else(|| served.answer(request))),
     )
@@ -39,36 +39,36 @@ fn lines(count: u64) -> Vec<String> {
 
 #[test]
 fn a_late_key_is_found_wherever_it_sorts_and_a_deleted_one_is_forgotten() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     bucket.put("m/", "");
     bucket.put("m/a b+c%é?#.log", "\u{feff}one\r\ntwo");
     bucket.put("m//../z.gz", gzip(gzip("three\n")));
     bucket.put("z.zst", zstd::encode_all(&b"four\n"[..], 1).unwrap());
-    assert_eq!(ingest(&site, job(&server)).clean(), ["four", "one", "three", "two"]);
-    assert!(rows(&site).iter().map(|row| row.status).eq([Status::Complete; 3]));
+    assert_eq!(ingest(&fixture, job(&server)).clean_texts(), ["four", "one", "three", "two"]);
+    assert!(rows(&fixture).iter().map(|row| row.status).eq([Status::Complete; 3]));
 
     bucket.put("a.log", "late\n");
     bucket.delete("z.zst");
     let asked = server.requests().len();
-    let second = ingest(&site, job(&server));
-    assert_eq!(second.clean(), ["late"]);
+    let second = ingest(&fixture, job(&server));
+    assert_eq!(second.clean_texts(), ["late"]);
     assert_eq!(second.events[0].time.to_string(), "2026-03-04T05:06:07Z");
     assert_eq!(server.requests()[asked..].iter().filter(|it| it.path() != "/logs/").count(), 1);
-    let files: Vec<_> = rows(&site).iter().map(|row| row.file.to_string()).collect();
+    let files: Vec<_> = rows(&fixture).iter().map(|row| row.file.to_string()).collect();
     assert_eq!(files, ["s3://logs/a.log", "s3://logs/m//../z.gz", "s3://logs/m/a b+c%é?#.log"]);
 }
 
 #[test]
 fn many_objects_with_no_time_get_one_note() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     (0..40).for_each(|number| bucket.put(&format!("{number}.log"), "one\n"));
-    let ingested = ingest(&site, job(&server));
-    assert_eq!((ingested.events.len(), ingested.said().matches("no time was found").count()), (40, 1));
+    let ingested = ingest(&fixture, job(&server));
+    assert_eq!((ingested.events.len(), ingested.notices().matches("no time was found").count()), (40, 1));
 }
 
 #[test]
 fn a_replaced_object_gives_only_what_it_has_gained_or_else_everything() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     let mut ids = HashSet::new();
     for (bytes, expected) in [
         (b"one\n".to_vec(), &["one"][..]),
@@ -77,12 +77,16 @@ fn a_replaced_object_gives_only_what_it_has_gained_or_else_everything() {
         (b"one\n".to_vec(), &["one"]),
     ] {
         bucket.put("app.log", bytes);
-        let ingested = ingest(&site, job(&server));
-        assert_eq!(ingested.clean(), expected);
-        assert!(ingested.said().lines().all(|it| it.contains("no time was found")), "{}", ingested.said());
+        let ingested = ingest(&fixture, job(&server));
+        assert_eq!(ingested.clean_texts(), expected);
+        assert!(
+            ingested.notices().lines().all(|it| it.contains("no time was found")),
+            "{}",
+            ingested.notices()
+        );
         assert!(ingested.events.iter().all(|event| ids.insert(event.id)));
     }
-    assert!(rows(&site).iter().map(|row| (row.offset, row.records)).eq([(4, 1)]));
+    assert!(rows(&fixture).iter().map(|row| (row.offset, row.records)).eq([(4, 1)]));
 }
 
 #[test]
@@ -96,7 +100,7 @@ fn a_run_that_fails_in_mid_object_is_resumed_with_no_gap_or_repeat() {
         (wrapped.into_bytes(), &records, false),
     ] {
         let (gets, cut) = (AtomicUsize::new(0), bytes.len() * 3 / 4);
-        let (site, bucket, server) = serve(move |request, bucket| {
+        let (fixture, bucket, server) = serve(move |request, bucket| {
             match (request.path() != "/logs/").then(|| gets.fetch_add(1, SeqCst))? {
                 0 => Some(bucket.answer(request).cut_after(cut)),
                 1 => Some(xml_error(403, "AccessDenied")),
@@ -104,12 +108,12 @@ fn a_run_that_fails_in_mid_object_is_resumed_with_no_gap_or_repeat() {
             }
         });
         bucket.put("big", bytes);
-        let first = ingest(&site, job(&server));
-        first.has_failed_once("s3://logs/big");
-        let row = &rows(&site)[0];
+        let first = ingest(&fixture, job(&server));
+        first.assert_one_error("s3://logs/big");
+        let row = &rows(&fixture)[0];
         assert!(row.status == Status::InProgress && row.records > 1000 && row.error.is_some(), "{row:?}");
-        let second = ingest(&site, job(&server));
-        assert!([first.texts(), second.clean()].concat() == *expected);
+        let second = ingest(&fixture, job(&server));
+        assert!([first.texts(), second.clean_texts()].concat() == *expected);
         assert_eq!(!server.requests().pop().unwrap().header("range").is_empty(), is_ranged);
     }
 }
@@ -117,7 +121,7 @@ fn a_run_that_fails_in_mid_object_is_resumed_with_no_gap_or_repeat() {
 #[test]
 fn throttling_an_empty_page_and_broken_connections_cost_nothing() {
     let (count, bytes) = (AtomicUsize::new(0), gzip(lines(2000).join("\n")));
-    let (site, bucket, server) = serve(move |request, bucket| match count.fetch_add(1, SeqCst) {
+    let (fixture, bucket, server) = serve(move |request, bucket| match count.fetch_add(1, SeqCst) {
         0 | 3 => Some(xml_error(503, "SlowDown")),
         1 => Some(Response::new(
             200,
@@ -127,21 +131,21 @@ fn throttling_an_empty_page_and_broken_connections_cost_nothing() {
         _ => None,
     });
     bucket.put("b.gz", bytes);
-    assert!(ingest(&site, job(&server)).clean() == lines(2000));
+    assert!(ingest(&fixture, job(&server)).clean_texts() == lines(2000));
     assert!(server.requests()[3..].iter().all(|request| !request.header("if-match").is_empty()));
 }
 
 #[test]
 fn an_object_that_is_replaced_while_it_is_read_is_never_mixed_with_its_successor() {
-    let (site, bucket, server) = serve(|request, bucket| {
+    let (fixture, bucket, server) = serve(|request, bucket| {
         let answer = bucket.answer(request);
         let is_first = request.header("if-match").contains(&super::bucket::etag(b"old 1\nold 2\nold 3\n"));
         is_first.then(|| bucket.put("app.log", "new 1\nnew 2\nnew 3\n"))?;
         Some(answer.cut_after(9))
     });
     bucket.put("app.log", "old 1\nold 2\nold 3\n");
-    assert_eq!(ingest(&site, job(&server)).texts(), ["old 1"]);
-    let second = ingest(&site, job(&server));
+    assert_eq!(ingest(&fixture, job(&server)).texts(), ["old 1"]);
+    let second = ingest(&fixture, job(&server));
     assert_eq!((second.texts(), second.report.lost_bytes), (vec!["new 1", "new 2", "new 3"], 12));
 }
 
@@ -149,7 +153,7 @@ fn an_object_that_is_replaced_while_it_is_read_is_never_mixed_with_its_successor
 fn no_bad_object_stops_another_and_only_a_refused_one_is_tried_again() {
     let is_mended = Arc::new(AtomicBool::new(false));
     let mended = is_mended.clone();
-    let (site, bucket, server) = serve(move |request, _| match request.path() {
+    let (fixture, bucket, server) = serve(move |request, _| match request.path() {
         "/logs/cold" => Some(xml_error(403, "InvalidObjectState")),
         "/logs/denied" if !mended.load(SeqCst) => Some(xml_error(403, "AccessDenied")),
         _ => None,
@@ -160,18 +164,18 @@ fn no_bad_object_stops_another_and_only_a_refused_one_is_tried_again() {
     bucket.put("denied", "allowed\n");
     bucket.put("picture", *b"\x89PNG\r\n\x1a\n");
     bucket.put("zebra", "good\n");
-    let first = ingest(&site, job(&server));
+    let first = ingest(&fixture, job(&server));
     assert_eq!(first.texts(), ["good", "kept"]);
-    first.has_failed_once("AccessDenied");
+    first.assert_one_error("AccessDenied");
     for words in
         ["cold: it is in archive storage", "cut.gz: the archive ends early", "picture: it is not text"]
     {
-        assert!(first.said().contains(words), "{}", first.said());
+        assert!(first.notices().contains(words), "{}", first.notices());
     }
     is_mended.store(true, SeqCst);
-    let second = ingest(&site, job(&server));
-    assert_eq!((second.clean(), second.said().lines().count()), (vec!["allowed"], 1));
-    assert!(second.said().contains("denied: no time was found"), "{}", second.said());
+    let second = ingest(&fixture, job(&server));
+    assert_eq!((second.clean_texts(), second.notices().lines().count()), (vec!["allowed"], 1));
+    assert!(second.notices().contains("denied: no time was found"), "{}", second.notices());
 }
 
 #[test]
@@ -184,45 +188,45 @@ fn an_archived_object_is_read_once_it_is_listed_as_restored() {
     let object = Response::new(200, "warm\n").header("etag", "\"e\"");
     let answers =
         [listing(""), xml_error(403, "InvalidObjectState"), listing(""), restored.clone(), object, restored];
-    let (site, server) = (Site::new(), Server::script(answers));
-    assert_eq!([(); 4].map(|()| ingest(&site, job(&server)).clean().concat()), ["", "", "warm", ""]);
+    let (fixture, server) = (Fixture::new(), Server::script(answers));
+    assert_eq!([(); 4].map(|()| ingest(&fixture, job(&server)).clean_texts().concat()), ["", "", "warm", ""]);
 }
 
 #[test]
 fn a_listing_that_fails_or_a_narrower_prefix_forgets_nothing() {
     let is_broken = Arc::new(AtomicBool::new(false));
     let broken = is_broken.clone();
-    let (site, bucket, server) =
+    let (fixture, bucket, server) =
         serve(move |_, _| broken.load(SeqCst).then(|| Response::new(200, "<html>Welcome</html>")));
     ["a/1", "b/1"].iter().for_each(|key| bucket.put(key, *key));
-    assert_eq!(ingest(&site, job(&server)).clean(), ["a/1", "b/1"]);
+    assert_eq!(ingest(&fixture, job(&server)).clean_texts(), ["a/1", "b/1"]);
     let narrow = S3::listing(&aws(&server), "logs", "a/").unwrap().filter(&[], &["1".to_owned()]).unwrap();
-    assert_eq!(ingest(&site, narrow).clean(), NOTHING);
+    assert_eq!(ingest(&fixture, narrow).clean_texts(), NOTHING);
     is_broken.store(true, SeqCst);
-    ingest(&site, job(&server)).has_failed_once("not that of ListObjectsV2");
+    ingest(&fixture, job(&server)).assert_one_error("not that of ListObjectsV2");
     is_broken.store(false, SeqCst);
-    assert_eq!(ingest(&site, job(&server)).clean(), NOTHING);
+    assert_eq!(ingest(&fixture, job(&server)).clean_texts(), NOTHING);
 }
 
 #[test]
 fn globs_and_age_choose_the_objects() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     ["a/1.log", "a/2.txt", "tmp/deep/3.log"].iter().for_each(|key| bucket.put(key, *key));
-    assert_eq!(ingest(&site, job(&server).ignore_older(Duration::from_secs(1))).clean(), NOTHING);
+    assert_eq!(ingest(&fixture, job(&server).ignore_older(Duration::from_secs(1))).clean_texts(), NOTHING);
     let filtered = job(&server).filter(&["*.log".to_owned()], &["tmp".to_owned()]).unwrap();
-    assert_eq!(ingest(&site, filtered).clean(), ["a/1.log"]);
+    assert_eq!(ingest(&fixture, filtered).clean_texts(), ["a/1.log"]);
 }
 
 #[test]
 fn a_reset_object_is_read_again_with_new_ids() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     ["one", "two"].iter().for_each(|key| bucket.put(key, *key));
-    let first = ingest(&site, job(&server));
-    offsets(&site).reset(offsets(&site).find("s3://logs/two", None).unwrap().stream).unwrap();
-    let second = ingest(&site, job(&server));
-    assert_eq!(second.clean(), ["two"]);
+    let first = ingest(&fixture, job(&server));
+    offsets(&fixture).reset(offsets(&fixture).find("s3://logs/two", None).unwrap().stream).unwrap();
+    let second = ingest(&fixture, job(&server));
+    assert_eq!(second.clean_texts(), ["two"]);
     assert!(first.events.iter().all(|event| event.id != second.events[0].id));
-    assert_eq!(ingest(&site, job(&server)).clean(), NOTHING);
+    assert_eq!(ingest(&fixture, job(&server)).clean_texts(), NOTHING);
 }
 
 #[test]
@@ -231,7 +235,7 @@ fn a_reset_or_a_clear_in_mid_run_takes_effect_without_a_restart() {
         let gets = Arc::new(AtomicUsize::new(0));
         let counted = gets.clone();
         // The first run cannot end until a second has taken its place.
-        let (site, bucket, server) = serve(move |request, _| {
+        let (fixture, bucket, server) = serve(move |request, _| {
             if request.path() == "/logs/c" && counted.fetch_add(1, SeqCst) == 0 {
                 while counted.load(SeqCst) == 1 {
                     std::thread::sleep(Duration::from_millis(10));
@@ -244,11 +248,12 @@ fn a_reset_or_a_clear_in_mid_run_takes_effect_without_a_restart() {
         let keep = sink::from_fn(move |batch| {
             batch.events().try_for_each(|it| Ok(sender.send(it.text().into_owned())?))
         });
-        let pipeline = site.builder().source(Scheduled::new("job", job(&server))).sink(keep).spawn().unwrap();
-        while rows(&site).len() < 2 || gets.load(SeqCst) == 0 {
+        let pipeline =
+            fixture.builder().source(Scheduled::new("job", job(&server))).sink(keep).spawn().unwrap();
+        while rows(&fixture).len() < 2 || gets.load(SeqCst) == 0 {
             std::thread::sleep(Duration::from_millis(10));
         }
-        match offsets(&site) {
+        match offsets(&fixture) {
             offsets if is_clear => drop(offsets.clear("job").unwrap()),
             offsets => drop(offsets.reset(offsets.find("s3://logs/b", None).unwrap().stream).unwrap()),
         }
@@ -257,20 +262,20 @@ fn a_reset_or_a_clear_in_mid_run_takes_effect_without_a_restart() {
         assert!(!pipeline.shutdown().unwrap().has_failures());
         texts.sort();
         assert_eq!(texts, expected);
-        assert_eq!(ingest(&site, job(&server)).clean(), NOTHING);
+        assert_eq!(ingest(&fixture, job(&server)).clean_texts(), NOTHING);
     }
 }
 
 #[test]
 fn what_aws_writes_gets_its_times_and_sourcetypes() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     let record =
         r#"{"eventVersion":"1.09","userIdentity":{"type":"Root"},"eventTime":"2026-03-01T00:00:01Z"}"#;
     let access =
         r#"https 2026-03-01T00:00:02.186641Z app/web/50dc 192.0.2.9:2817 10.0.0.1:80 0.086 0.048 0.037 200"#;
     bucket.put("AWSLogs/1/CloudTrail/x.json.gz", gzip(format!(r#"{{"Records":[{record},{record}]}}"#)));
     bucket.put("AWSLogs/1/elasticloadbalancing/x.log.gz", gzip(access));
-    let mut seen: Vec<_> = ingest(&site, job(&server))
+    let mut seen: Vec<_> = ingest(&fixture, job(&server))
         .events
         .iter()
         .map(|it| format!("{} {} {}", it.time, it.labels.host, it.labels.sourcetype))
@@ -278,12 +283,12 @@ fn what_aws_writes_gets_its_times_and_sourcetypes() {
     seen.sort();
     let trail = "2026-03-01T00:00:01Z logs aws:cloudtrail";
     assert_eq!(seen, [trail, trail, "2026-03-01T00:00:02.186641Z logs aws:elb:accesslogs"]);
-    assert_eq!(ingest(&Site::new(), job(&server).split_records(false)).events.len(), 2);
+    assert_eq!(ingest(&Fixture::new(), job(&server).split_records(false)).events.len(), 2);
 }
 
 #[test]
 fn objects_are_framed_and_parsed_by_the_settings_of_files() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     let long = "x".repeat(700_000);
     bucket.put(
         "app.log",
@@ -291,27 +296,27 @@ fn objects_are_framed_and_parsed_by_the_settings_of_files() {
     );
     let (multiline, drop) = (Some(Multiline::new(EventStart::Indent)), vec!["debug".to_owned()]);
     let decoding = Decoding { multiline, drop, parser: Some(Parser::Logfmt), ..Decoding::default() };
-    let ingested = ingest_source(&site, Scheduled::new("job", job(&server)).decoding(decoding));
+    let ingested = ingest_source(&fixture, Scheduled::new("job", job(&server)).decoding(decoding));
     assert_eq!(ingested.events[0].text, "level=error\n  at main");
-    assert!(ingested.clean().contains(&long.as_str()));
+    assert!(ingested.clean_texts().contains(&long.as_str()));
     assert_eq!((ingested.events.len(), ingested.report.filtered), (40_002, 1));
 }
 
 #[test]
 fn a_bucket_is_followed_to_its_region() {
-    let (site, bucket, server) = serve(|request, _| {
+    let (fixture, bucket, server) = serve(|request, _| {
         let moved = xml_error(301, "PermanentRedirect").header("x-amz-bucket-region", "ap-south-1");
         (!request.header("authorization").contains("/ap-south-1/s3/")).then_some(moved)
     });
     bucket.put("app.log", "far away\n");
-    assert_eq!(ingest(&site, job(&server)).clean(), ["far away"]);
+    assert_eq!(ingest(&fixture, job(&server)).clean_texts(), ["far away"]);
     assert_eq!(server.requests().len(), 3);
 }
 
 #[test]
 fn lines_that_only_begin_as_those_of_cloudwatch_logs_do_are_left_as_they_are() {
-    let (site, bucket, server) = serve(|_, _| None);
+    let (fixture, bucket, server) = serve(|_, _| None);
     let lines = [r#"{"messageType": "a", "cut": "#, r#"{"messageType": "b"}"#, "~ plain text"];
     bucket.put("app.log", lines.join("\n"));
-    assert_eq!(ingest(&site, job(&server)).clean(), lines);
+    assert_eq!(ingest(&fixture, job(&server)).clean_texts(), lines);
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::bucket::{Bucket, encoded, etag, gzip, offsets, rows};
 use super::{aws, ingest, json_error, xml_error};
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 #[derive(Default)]
 struct Queue {
@@ -20,11 +20,11 @@ struct Queue {
     extended: Vec<String>,
     is_throttled: bool,
     /// Only a long poll finds anything, and one message at a time.
-    is_shy: bool,
+    needs_long_poll: bool,
 }
 
-struct Rig {
-    site: Site,
+struct Harness {
+    fixture: Fixture,
     bucket: Bucket,
     queue: Arc<Mutex<Queue>>,
     server: Server,
@@ -35,7 +35,7 @@ fn created(key: &str, bytes: &str) -> Value {
     json!({"Records": [{"eventName": "ObjectCreated:Put", "s3": {"bucket": {"name": "logs"}, "object": object}}]})
 }
 
-impl Rig {
+impl Harness {
     /// The object `denied` is refused, and `slow` is held back until a message has been extended.
     fn new() -> Self {
         let (bucket, queue) = (Bucket::default(), Arc::<Mutex<Queue>>::default());
@@ -55,13 +55,14 @@ impl Rig {
                 _ if std::mem::take(&mut queue.is_throttled) => return json_error("RequestThrottled"),
                 "DeleteMessageBatch" => queue.deleted.extend(handles()),
                 "ChangeMessageVisibilityBatch" => queue.extended.extend(handles()),
-                _ if queue.waiting.is_empty() || queue.is_shy && request.json()["WaitTimeSeconds"] != 20 => {}
+                _ if queue.waiting.is_empty()
+                    || queue.needs_long_poll && request.json()["WaitTimeSeconds"] != 20 => {}
                 _ => {
                     let message =
                         |(handle, body)| json!({"MessageId": handle, "ReceiptHandle": handle, "Body": body});
                     let messages: Value = queue
                         .waiting
-                        .drain(..queue.waiting.len().min(if queue.is_shy { 1 } else { 10 }))
+                        .drain(..queue.waiting.len().min(if queue.needs_long_poll { 1 } else { 10 }))
                         .map(message)
                         .collect();
                     return Response::json(200, json!({"Messages": messages}));
@@ -69,7 +70,7 @@ impl Rig {
             }
             Response::json(200, json!({}))
         });
-        Self { site: Site::new(), bucket, queue, server }
+        Self { fixture: Fixture::new(), bucket, queue, server }
     }
 
     fn send(&self, handle: &str, body: &Value) {
@@ -88,7 +89,7 @@ impl Rig {
         message["Records"][0]["s3"]["object"] = json!({"key": "app.log", "eTag": etag(&bytes), "size": bytes.len(), "versionId": version.to_string()});
         self.bucket.put_version("app.log", version, bytes);
         self.send("version", &message);
-        let texts = ingest(&self.site, self.job()).clean().join(" ");
+        let texts = ingest(&self.fixture, self.job()).clean_texts().join(" ");
         assert_eq!(self.deleted(), ["version"]);
         texts
     }
@@ -106,24 +107,24 @@ impl Rig {
 
 #[test]
 fn an_object_is_read_once_however_often_and_by_whatever_route_it_is_announced() {
-    let (rig, key) = (Rig::new(), "a b+c.log");
-    rig.queue.lock().unwrap().is_throttled = true;
-    rig.put(key);
-    rig.send("sns", &json!({"Type": "Notification", "Message": created(key, key).to_string()}));
-    rig.send("test", &json!({"Event": "s3:TestEvent"}));
-    rig.send("trail", &json!({"s3Bucket": "logs", "s3ObjectKey": [key]}));
+    let (harness, key) = (Harness::new(), "a b+c.log");
+    harness.queue.lock().unwrap().is_throttled = true;
+    harness.put(key);
+    harness.send("sns", &json!({"Type": "Notification", "Message": created(key, key).to_string()}));
+    harness.send("test", &json!({"Event": "s3:TestEvent"}));
+    harness.send("trail", &json!({"s3Bucket": "logs", "s3ObjectKey": [key]}));
     let detail = json!({"bucket": {"name": "logs"}, "object": {"key": key}});
-    rig.send("bridge", &json!({"source": "aws.s3", "detail-type": "Object Created", "detail": detail}));
-    assert_eq!(ingest(&rig.site, rig.job()).clean(), [key]);
-    assert_eq!(rig.deleted(), [key, "bridge", "sns", "test", "trail"]);
+    harness.send("bridge", &json!({"source": "aws.s3", "detail-type": "Object Created", "detail": detail}));
+    assert_eq!(ingest(&harness.fixture, harness.job()).clean_texts(), [key]);
+    assert_eq!(harness.deleted(), [key, "bridge", "sns", "test", "trail"]);
 
-    rig.bucket.put(key, "new");
-    rig.send("new", &created(key, "new"));
-    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["new"]);
-    rig.send("old", &created(key, key));
-    let third = ingest(&rig.site, rig.job());
+    harness.bucket.put(key, "new");
+    harness.send("new", &created(key, "new"));
+    assert_eq!(ingest(&harness.fixture, harness.job()).clean_texts(), ["new"]);
+    harness.send("old", &created(key, key));
+    let third = ingest(&harness.fixture, harness.job());
     assert_eq!(
-        (third.events.len(), third.said(), rig.deleted()),
+        (third.events.len(), third.notices(), harness.deleted()),
         (0, String::new(), vec!["new".into(), "old".into()])
     );
 }
@@ -131,9 +132,10 @@ fn an_object_is_read_once_however_often_and_by_whatever_route_it_is_announced() 
 #[test]
 fn versions_of_a_growing_object_repeat_nothing_when_they_are_announced_out_of_order() {
     for is_packed in [false, true] {
-        let rig = Rig::new();
-        let read =
-            |version, text: &str| rig.read_version(version, if is_packed { gzip(text) } else { text.into() });
+        let harness = Harness::new();
+        let read = |version, text: &str| {
+            harness.read_version(version, if is_packed { gzip(text) } else { text.into() })
+        };
         assert_eq!([read(2, "a\nb\n"), read(1, "a\n"), read(3, "a\nb\nc\n")], ["a b", "", "c"]);
     }
 }
@@ -141,57 +143,70 @@ fn versions_of_a_growing_object_repeat_nothing_when_they_are_announced_out_of_or
 #[test]
 fn a_shorter_version_is_read_if_it_has_other_lines_or_is_newer_or_cannot_be_compared() {
     for (version, line, has_expired) in [(1, "x", false), (3, "a", false), (1, "a", true)] {
-        let rig = Rig::new();
-        assert_eq!(rig.read_version(2, "a\nb\n".into()), "a b");
+        let harness = Harness::new();
+        assert_eq!(harness.read_version(2, "a\nb\n".into()), "a b");
         if has_expired {
-            rig.bucket.delete("app.log?2");
+            harness.bucket.delete("app.log?2");
         }
-        assert_eq!(rig.read_version(version, format!("{line}\n").into()), line);
+        assert_eq!(harness.read_version(version, format!("{line}\n").into()), line);
     }
 }
 
 #[test]
 fn a_message_stays_in_the_queue_unless_its_objects_are_read_or_gone_for_good() {
-    let rig = Rig::new();
-    rig.put("denied");
-    rig.send("other", &json!({"hello": 1}));
-    rig.send("gone", &created("gone", "gone"));
-    rig.put("good");
-    let ingested = ingest(&rig.site, rig.job());
+    let harness = Harness::new();
+    harness.put("denied");
+    harness.send("other", &json!({"hello": 1}));
+    harness.send("gone", &created("gone", "gone"));
+    harness.put("good");
+    let ingested = ingest(&harness.fixture, harness.job());
     assert_eq!(ingested.texts(), ["good"]);
-    ingested.has_failed_once("2 tasks failed");
-    assert!(ingested.said().contains("s3://logs/gone: it was deleted"), "{}", ingested.said());
-    assert_eq!(rig.deleted(), ["gone", "good"]);
+    ingested.assert_one_error("2 tasks failed");
+    assert!(ingested.notices().contains("s3://logs/gone: it was deleted"), "{}", ingested.notices());
+    assert_eq!(harness.deleted(), ["gone", "good"]);
 }
 
 #[test]
 fn a_message_is_not_deleted_when_its_events_could_not_be_committed() {
-    let rig = Rig::new();
-    rig.put("app.log");
+    let harness = Harness::new();
+    harness.put("app.log");
     let broken = sink::from_fn(|_| Err(Fault::new(FaultKind::Fatal, "broken")));
-    assert!(rig.site.builder().source(Scheduled::new("job", rig.job())).sink(broken).run_to_end().is_err());
-    assert!(rig.deleted().is_empty());
-    rig.send("again", &created("app.log", "app.log"));
-    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["app.log"]);
-    assert_eq!(rig.deleted(), ["again"]);
+    assert!(
+        harness
+            .fixture
+            .builder()
+            .source(Scheduled::new("job", harness.job()))
+            .sink(broken)
+            .run_to_end()
+            .is_err()
+    );
+    assert!(harness.deleted().is_empty());
+    harness.send("again", &created("app.log", "app.log"));
+    assert_eq!(ingest(&harness.fixture, harness.job()).clean_texts(), ["app.log"]);
+    assert_eq!(harness.deleted(), ["again"]);
 }
 
 #[test]
 fn a_message_is_kept_hidden_while_its_object_is_read() {
-    let rig = Rig::new();
-    rig.put("slow");
-    assert_eq!(ingest(&rig.site, rig.job().visibility_timeout(Duration::from_secs(1))).clean(), ["slow"]);
-    assert_eq!(rig.queue.lock().unwrap().extended[0], "slow");
-    assert_eq!(rig.deleted(), ["slow"]);
+    let harness = Harness::new();
+    harness.put("slow");
+    assert_eq!(
+        ingest(&harness.fixture, harness.job().visibility_timeout(Duration::from_secs(1))).clean_texts(),
+        ["slow"]
+    );
+    assert_eq!(harness.queue.lock().unwrap().extended[0], "slow");
+    assert_eq!(harness.deleted(), ["slow"]);
 }
 
 #[test]
 fn a_reset_object_needs_no_new_message() {
-    let rig = Rig::new();
-    rig.put("app.log");
-    ingest(&rig.site, rig.job());
-    offsets(&rig.site).reset(offsets(&rig.site).find("s3://logs/app.log", None).unwrap().stream).unwrap();
-    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["app.log"]);
+    let harness = Harness::new();
+    harness.put("app.log");
+    ingest(&harness.fixture, harness.job());
+    offsets(&harness.fixture)
+        .reset(offsets(&harness.fixture).find("s3://logs/app.log", None).unwrap().stream)
+        .unwrap();
+    assert_eq!(ingest(&harness.fixture, harness.job()).clean_texts(), ["app.log"]);
 }
 
 /// Makes every row older by some days.
@@ -211,23 +226,23 @@ impl Job for Ageing {
 
 #[test]
 fn keys_are_forgotten_in_the_end_though_a_message_fails_every_run() {
-    let rig = Rig::new();
-    rig.put("app.log");
-    ingest(&rig.site, rig.job());
+    let harness = Harness::new();
+    harness.put("app.log");
+    ingest(&harness.fixture, harness.job());
     for remembered in [1, 0] {
-        ingest(&rig.site, Ageing(8));
-        rig.send("other", &json!({"hello": 1}));
-        ingest(&rig.site, rig.job()).has_failed_once("no notification");
-        assert_eq!(rows(&rig.site).len(), remembered);
+        ingest(&harness.fixture, Ageing(8));
+        harness.send("other", &json!({"hello": 1}));
+        ingest(&harness.fixture, harness.job()).assert_one_error("no notification");
+        assert_eq!(rows(&harness.fixture).len(), remembered);
     }
 }
 
 #[test]
 fn an_empty_reply_ends_the_run_only_after_a_long_poll_or_once_that_brings_a_message_back() {
-    let rig = Rig::new();
-    rig.queue.lock().unwrap().is_shy = true;
-    ["a", "b"].into_iter().for_each(|key| rig.put(key));
-    assert_eq!(ingest(&rig.site, rig.job()).clean(), ["a", "b"]);
-    (0..9).for_each(|_| rig.put("denied"));
-    ingest(&rig.site, rig.job()).has_failed_once("2 tasks failed");
+    let harness = Harness::new();
+    harness.queue.lock().unwrap().needs_long_poll = true;
+    ["a", "b"].into_iter().for_each(|key| harness.put(key));
+    assert_eq!(ingest(&harness.fixture, harness.job()).clean_texts(), ["a", "b"]);
+    (0..9).for_each(|_| harness.put("denied"));
+    ingest(&harness.fixture, harness.job()).assert_one_error("2 tasks failed");
 }

@@ -10,9 +10,9 @@ use fishweir_connectors::google::Google;
 use fishweir_test_support::http::{Response, Server};
 use serde_json::{Value, json};
 
-use crate::site::Site;
+use crate::fixture::Fixture;
 
-/// Made for these tests. It opens nothing.
+/// A key made for these tests, which no real account accepts.
 const KEY: &[u8] = include_bytes!("dummy-key.der");
 const ACCOUNT: &str = "reader@example.invalid";
 
@@ -43,12 +43,12 @@ fn token_endpoint(scope: &'static str) -> Server {
     })
 }
 
-/// With a key file as a Windows editor saves it.
-fn signed_in(site: &Site, service: &Server, tokens: &Server, account: &str) -> Google {
+/// Settings with a key file that has a byte-order mark and CRLF, as a Windows editor saves it.
+fn signed_in(fixture: &Fixture, service: &Server, tokens: &Server, account: &str) -> Google {
     let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", STANDARD.encode(KEY));
     let file = json!({ "type": "service_account", "client_email": account, "private_key": key, "token_uri": tokens.url });
     let mut google = emulated(service);
-    let path = google.credentials.insert(site.0.path().join("key.json"));
+    let path = google.credentials.insert(fixture.0.path().join("key.json"));
     std::fs::write(path, format!("\u{feff}{file:#}").replace('\n', "\r\n")).unwrap();
     google
 }

@@ -9,9 +9,9 @@ use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, emulated, signed_in, token_endpoint};
-use crate::jobs::Yard;
-use crate::site::Site;
-use crate::tap::Tap;
+use crate::fixture::Fixture;
+use crate::jobs::JobHarness;
+use crate::recorder::Recorder;
 
 const KIND: &str = "example.googleapis.com/disk/used";
 const MINUTE_NS: i64 = 60_000_000_000;
@@ -22,7 +22,7 @@ struct State {
     /// For each point, its disk, its time and its typed value.
     points: Vec<(&'static str, i64, Value)>,
     /// These replace, or are added to, the next pages of points.
-    mishaps: Vec<(u16, Value)>,
+    failures: Vec<(u16, Value)>,
     /// The next request for a second page of points is told to wait for ten minutes.
     is_throttled: bool,
 }
@@ -56,7 +56,7 @@ impl State {
             let refusal = json!({ "error": { "status": "RESOURCE_EXHAUSTED" } });
             return Response::json(429, refusal).header("retry-after", 600);
         }
-        let (status, mut reply) = self.mishaps.pop().unwrap_or((200, json!({})));
+        let (status, mut reply) = self.failures.pop().unwrap_or((200, json!({})));
         let time = |name| {
             DateTime::parse_from_rfc3339(&request.query(name).unwrap())
                 .unwrap()
@@ -119,43 +119,43 @@ fn job(google: &Google) -> Monitoring {
     job
 }
 
-fn run(site: &Site, job: Monitoring) -> Tap {
-    let tap = Tap::new();
-    tap.ingest(site, Scheduled::new("metrics", job)).unwrap();
-    tap
+fn run(fixture: &Fixture, job: Monitoring) -> Recorder {
+    let recorder = Recorder::new();
+    recorder.ingest(fixture, Scheduled::new("metrics", job)).unwrap();
+    recorder
 }
 
-fn values(tap: &Tap) -> Vec<Value> {
-    tap.each(|it| serde_json::from_slice::<Value>(it.bytes()).unwrap()["value"].take())
+fn values(recorder: &Recorder) -> Vec<Value> {
+    recorder.each(|it| serde_json::from_slice::<Value>(it.bytes()).unwrap()["value"].take())
 }
 
-fn ages(tap: &Tap) -> Vec<i64> {
-    let mut ages: Vec<_> = values(tap).iter().map(|value| value.as_i64().unwrap()).collect();
+fn ages(recorder: &Recorder) -> Vec<i64> {
+    let mut ages: Vec<_> = values(recorder).iter().map(|value| value.as_i64().unwrap()).collect();
     ages.sort_unstable();
     ages
 }
 
 #[test]
 fn every_point_is_read_once_across_pages_windows_throttling_and_runs_and_so_is_a_late_one() {
-    let (project, site) = (Project::new(), Site::new());
+    let (project, fixture) = (Project::new(), Fixture::new());
     project.write_ages("a", 10..40);
     project.write_ages("b", 40..43);
-    project.state().mishaps = vec![(429, json!({ "error": { "status": "RESOURCE_EXHAUSTED" } }))];
-    assert_eq!(ages(&run(&site, project.job())), Vec::from_iter(10..43));
+    project.state().failures = vec![(429, json!({ "error": { "status": "RESOURCE_EXHAUSTED" } }))];
+    assert_eq!(ages(&run(&fixture, project.job())), Vec::from_iter(10..43));
     project.write_ages("b", [12]);
-    assert_eq!(ages(&run(&site, project.job())), [12]);
+    assert_eq!(ages(&run(&fixture, project.job())), [12]);
 }
 
 #[test]
 fn a_restart_between_two_pages_of_points_neither_loses_nor_repeats() {
-    let (project, yard) = (Project::new(), Yard::new());
+    let (project, harness) = (Project::new(), JobHarness::new());
     let written: Vec<_> = (10..40).chain([60]).collect();
     project.write_ages("a", written.clone());
     project.state().is_throttled = true;
     let source = || Scheduled::new("job", project.job());
-    let before = yard.restart_in_mid_run(source, || !project.state().is_throttled, || ());
+    let before = harness.restart_in_mid_run(source, || !project.state().is_throttled, || ());
     let age = |text: &String| serde_json::from_str::<Value>(text).unwrap()["value"].as_i64().unwrap();
-    let mut ages: Vec<_> = yard.texts().iter().map(age).collect();
+    let mut ages: Vec<_> = harness.texts().iter().map(age).collect();
     ages.sort_unstable();
     assert_eq!(ages, written);
     assert!(before < written.len());
@@ -177,49 +177,55 @@ fn every_type_of_value_has_a_plain_form() {
         .into_iter()
         .zip(typed)
         .for_each(|(disk, value)| project.write(disk, 10, value));
-    let tap = run(&Site::new(), project.job());
+    let recorder = run(&Fixture::new(), project.job());
     let distribution = json!({ "count": 3, "mean": 2.0, "sum_of_squared_deviation": 0.0, "bucket_options": buckets, "bucket_counts": [1, 2] });
-    assert_eq!(json!(values(&tap)), json!([9_007_199_254_740_993_i64, 0.5, null, false, "ok", distribution]));
+    assert_eq!(
+        json!(values(&recorder)),
+        json!([9_007_199_254_740_993_i64, 0.5, null, false, "ok", distribution])
+    );
     let rest = r#""namespace":"example.googleapis.com","name":"disk/used","kind":"cumulative","unit":"By","period_s":60,"dimensions":{"metric.disk":"a","resource.zone":"z","resource_type":"gce_instance"}}"#;
-    assert!(tap.texts()[0].ends_with(rest), "{}", tap.texts()[0]);
-    assert_eq!(tap.each(|it| it.field("start_time").unwrap().text().into_owned())[0], "1970-01-01T00:00:00Z");
+    assert!(recorder.texts()[0].ends_with(rest), "{}", recorder.texts()[0]);
+    assert_eq!(
+        recorder.each(|it| it.field("start_time").unwrap().text().into_owned())[0],
+        "1970-01-01T00:00:00Z"
+    );
 }
 
 #[test]
 fn points_are_left_until_their_ingest_delay_has_passed() {
-    let (project, site) = (Project::new(), Site::new());
+    let (project, fixture) = (Project::new(), Fixture::new());
     project.write_ages("a", [10, 40]);
     project.state().ingest_delay_s = 1800;
-    assert_eq!(ages(&run(&site, project.job())), [40]);
+    assert_eq!(ages(&run(&fixture, project.job())), [40]);
     project.state().ingest_delay_s = 0;
-    assert_eq!(ages(&run(&site, project.job())), [10]);
+    assert_eq!(ages(&run(&fixture, project.job())), [10]);
 }
 
 #[test]
 fn an_incomplete_reply_fails_the_run_and_the_next_gets_what_was_missing() {
     let errors = json!({ "executionErrors": [{ "code": 14, "message": "a backend is down" }] });
-    for (mishap, cause) in
+    for (failure, cause) in
         [(errors, "a backend is down"), (json!({ "unreachable": ["asia"] }), "asia is unreachable")]
     {
-        let (project, site, tap) = (Project::new(), Site::new(), Tap::new());
+        let (project, fixture, recorder) = (Project::new(), Fixture::new(), Recorder::new());
         project.write_ages("a", [60]);
-        project.state().mishaps = vec![(200, mishap)];
-        let said = tap.complaints(&site, Scheduled::new("metrics", project.job()));
-        assert!(said.contains(&format!("the reply is incomplete: {cause}")), "{said}");
+        project.state().failures = vec![(200, failure)];
+        let notices = recorder.error_or_notices(&fixture, Scheduled::new("metrics", project.job()));
+        assert!(notices.contains(&format!("the reply is incomplete: {cause}")), "{notices}");
         project.write_ages("b", [61]);
-        assert_eq!((ages(&tap), ages(&run(&site, project.job()))), (vec![60], vec![61]));
+        assert_eq!((ages(&recorder), ages(&run(&fixture, project.job()))), (vec![60], vec![61]));
     }
 }
 
 #[test]
 fn time_that_is_no_longer_kept_is_a_gap() {
-    let (project, site) = (Project::new(), Site::new());
+    let (project, fixture) = (Project::new(), Fixture::new());
     let mut long_ago = project.job();
     (long_ago.windows.lag, long_ago.windows.retention) = (Duration::from_hours(50 * 24), None);
-    run(&site, long_ago);
+    run(&fixture, long_ago);
     let mut job = project.job();
     job.windows.slice = Duration::from_hours(21 * 24);
-    let notices = run(&site, job).notices();
+    let notices = run(&fixture, job).notices();
     assert!(
         notices.iter().any(|it| it.starts_with("lost: ") && it.contains("no longer keeps it")),
         "{notices:?}"
@@ -228,13 +234,14 @@ fn time_that_is_no_longer_kept_is_a_gap() {
 
 #[test]
 fn a_token_and_a_filter_go_with_each_request_and_an_unknown_type_is_named() {
-    let (project, site) = (Project::new(), Site::new());
+    let (project, fixture) = (Project::new(), Fixture::new());
     let tokens = token_endpoint("https://www.googleapis.com/auth/monitoring.read");
     let mut job =
-        Monitoring::new(&signed_in(&site, &project.server, &tokens, ACCOUNT), "p", ["typo", KIND]).unwrap();
+        Monitoring::new(&signed_in(&fixture, &project.server, &tokens, ACCOUNT), "p", ["typo", KIND])
+            .unwrap();
     job.filter = Some(r#"resource.labels.zone = "z""#.into());
-    let said = Tap::new().complaints(&site, Scheduled::new("metrics", job));
-    assert!(said.contains("p has no such metric type"), "{said}");
+    let notices = Recorder::new().error_or_notices(&fixture, Scheduled::new("metrics", job));
+    assert!(notices.contains("p has no such metric type"), "{notices}");
     let requests = project.server.requests();
     assert!(requests.iter().all(|it| it.header("authorization") == "Bearer token-1"));
     assert_eq!(

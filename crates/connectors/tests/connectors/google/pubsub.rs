@@ -12,8 +12,8 @@ use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, emulated, signed_in, token_endpoint};
-use crate::site::Site;
-use crate::tap::{Tap, numbers};
+use crate::fixture::Fixture;
+use crate::recorder::{Recorder, numbers};
 
 const NAME: &str = "projects/p/subscriptions/logs";
 const SCOPE: &str = "https://www.googleapis.com/auth/pubsub";
@@ -25,7 +25,7 @@ struct State {
     acknowledged: BTreeSet<usize>,
     extended: BTreeSet<usize>,
     /// The next calls of these methods get these statuses, and an empty object.
-    mishaps: Vec<(&'static str, u16)>,
+    statuses: Vec<(&'static str, u16)>,
     /// The next calls of these methods fail for these messages alone, as with exactly-once delivery.
     failures: Vec<(&'static str, usize, &'static str)>,
     /// Every pull finds a message that has just been published.
@@ -52,17 +52,17 @@ impl State {
 
     fn answer(&mut self, request: &Request) -> Response {
         let (input, method) = (request.json(), request.path().strip_prefix(&format!("/v1/{NAME}:")).unwrap());
-        if let Some(at) = self.mishaps.iter().position(|mishap| mishap.0 == method) {
-            return Response::json(self.mishaps.remove(at).1, json!({}));
+        if let Some(at) = self.statuses.iter().position(|failure| failure.0 == method) {
+            return Response::json(self.statuses.remove(at).1, json!({}));
         } else if request.body.len() > 512_000 {
             return Response::json(400, json!({ "error": { "message": "the request is too large" } }));
         }
         let ids = input["ackIds"].as_array().into_iter().flatten();
         let ids = ids.map(|id| id.as_str().unwrap().trim_start_matches('-').parse::<usize>().unwrap());
-        let (mut ids, mut fates) = (Vec::from_iter(ids), serde_json::Map::new());
-        self.failures.retain(|&(wanted, at, fate)| {
+        let (mut ids, mut reasons) = (Vec::from_iter(ids), serde_json::Map::new());
+        self.failures.retain(|&(wanted, at, reason)| {
             let fails = wanted == method && ids.extract_if(.., |id| *id == at).count() > 0;
-            fates.extend(fails.then(|| (format!("{at:->600}"), fate.into())));
+            reasons.extend(fails.then(|| (format!("{at:->600}"), reason.into())));
             !fails
         });
         match method {
@@ -81,8 +81,8 @@ impl State {
                 return Response::json(200, json!({ "receivedMessages": received }));
             }
         }
-        let details = json!([{ "reason": "EXACTLY_ONCE_ACKID_FAILURE", "metadata": fates }]);
-        match fates.is_empty() {
+        let details = json!([{ "reason": "EXACTLY_ONCE_ACKID_FAILURE", "metadata": reasons }]);
+        match reasons.is_empty() {
             true => Response::json(200, json!({})),
             false => {
                 Response::json(400, json!({ "error": { "status": "INVALID_ARGUMENT", "details": details } }))
@@ -103,10 +103,10 @@ impl Subscription {
         self.state.lock().unwrap()
     }
 
-    fn ingest(&self) -> Tap {
-        let tap = Tap::new();
-        tap.ingest(&Site::new(), source(emulated(&self.server))).unwrap();
-        tap
+    fn ingest(&self) -> Recorder {
+        let recorder = Recorder::new();
+        recorder.ingest(&Fixture::new(), source(emulated(&self.server))).unwrap();
+        recorder
     }
 }
 
@@ -119,11 +119,11 @@ fn source(google: Google) -> StreamSource {
 #[test]
 fn a_backlog_is_read_once_through_empty_replies_and_throttling_and_acknowledged_in_requests_that_fit() {
     let subscription = Subscription::holding(numbers(0..3500));
-    let mishaps = [("pull", 200), ("pull", 429), ("pull", 503), ("acknowledge", 429), ("acknowledge", 503)];
-    subscription.state().mishaps = [mishaps, mishaps].concat();
-    let tap = subscription.ingest();
-    assert_eq!(BTreeSet::from_iter(tap.texts()), BTreeSet::from_iter(numbers(0..3500)));
-    assert_eq!((tap.texts().len(), subscription.state().acknowledged.len()), (3500, 3500));
+    let statuses = [("pull", 200), ("pull", 429), ("pull", 503), ("acknowledge", 429), ("acknowledge", 503)];
+    subscription.state().statuses = [statuses, statuses].concat();
+    let recorder = subscription.ingest();
+    assert_eq!(BTreeSet::from_iter(recorder.texts()), BTreeSet::from_iter(numbers(0..3500)));
+    assert_eq!((recorder.texts().len(), subscription.state().acknowledged.len()), (3500, 3500));
     assert!(subscription.server.requests().iter().all(|it| it.header("authorization").is_empty()));
 }
 
@@ -154,14 +154,15 @@ fn attributes_become_fields_and_stand_in_for_missing_data() {
 
 #[test]
 fn under_pressure_deadlines_are_extended_and_a_stop_gives_back_what_was_not_delivered() {
-    let (subscription, tap, site) = (Subscription::holding(numbers(0..1)), Tap::taking(1), Site::new());
-    let pipeline = tap.follow(&site, source(emulated(&subscription.server)));
+    let (subscription, recorder, fixture) =
+        (Subscription::holding(numbers(0..1)), Recorder::down_after(1), Fixture::new());
+    let pipeline = recorder.follow(&fixture, source(emulated(&subscription.server)));
     eventually(|| subscription.state().acknowledged.len() == 1);
     subscription.state().failures = vec![("modifyAckDeadline", 2, "TRANSIENT_FAILURE_OTHER")];
     subscription.state().publish_texts(numbers(1..4));
     eventually(|| subscription.state().extended.is_superset(&[1, 2, 3].into()));
     let _ = pipeline.shutdown();
-    assert_eq!((tap.texts(), subscription.state().acknowledged.len()), (numbers(0..1), 1));
+    assert_eq!((recorder.texts(), subscription.state().acknowledged.len()), (numbers(0..1), 1));
     eventually(|| subscription.state().waiting.len() == 3);
     assert_eq!(subscription.ingest().texts(), numbers(1..4));
 }
@@ -178,31 +179,31 @@ fn a_run_to_the_end_ends_though_new_messages_keep_coming() {
 #[test]
 fn an_acknowledgement_that_is_refused_for_good_is_noted_and_holds_nothing_up() {
     let subscription = Subscription::holding(numbers(0..1));
-    subscription.state().mishaps = vec![("acknowledge", 400)];
+    subscription.state().statuses = vec![("acknowledge", 400)];
     assert!(subscription.ingest().notices()[0].starts_with("note: some messages will repeat"));
 }
 
 #[test]
 fn a_key_is_exchanged_for_a_token_which_is_renewed_when_it_is_refused() {
-    let (subscription, tokens, site, tap) =
-        (Subscription::holding(numbers(0..2)), token_endpoint(SCOPE), Site::new(), Tap::new());
-    subscription.state().mishaps = vec![("acknowledge", 401)];
-    tap.ingest(&site, source(signed_in(&site, &subscription.server, &tokens, ACCOUNT))).unwrap();
+    let (subscription, tokens, fixture, recorder) =
+        (Subscription::holding(numbers(0..2)), token_endpoint(SCOPE), Fixture::new(), Recorder::new());
+    subscription.state().statuses = vec![("acknowledge", 401)];
+    recorder.ingest(&fixture, source(signed_in(&fixture, &subscription.server, &tokens, ACCOUNT))).unwrap();
     let sent: BTreeSet<_> =
         subscription.server.requests().iter().map(|it| it.header("authorization").to_owned()).collect();
     assert_eq!(sent, ["Bearer token-1", "Bearer token-2"].map(String::from).into());
-    assert_eq!((tap.texts(), subscription.state().acknowledged.len()), (numbers(0..2), 2));
+    assert_eq!((recorder.texts(), subscription.state().acknowledged.len()), (numbers(0..2), 2));
 }
 
 #[test]
 fn a_wrong_key_and_a_missing_permission_are_each_one_clear_error() {
-    let (tokens, site) = (token_endpoint(SCOPE), Site::new());
+    let (tokens, fixture) = (token_endpoint(SCOPE), Fixture::new());
     let denied =
         json!({ "error": { "code": 403, "status": "PERMISSION_DENIED", "message": "not for token-1" } });
     let service = Server::script([Response::json(403, denied)]);
     let error = |account| {
-        Tap::new()
-            .ingest(&site, source(signed_in(&site, &service, &tokens, account)))
+        Recorder::new()
+            .ingest(&fixture, source(signed_in(&fixture, &service, &tokens, account)))
             .unwrap_err()
             .to_string()
     };

@@ -9,8 +9,8 @@ use fishweir_test_support::eventually;
 use md5::{Digest, Md5};
 use serde_json::json;
 
-use crate::site::Site;
-use crate::tap::{Tap, numbers};
+use crate::fixture::Fixture;
+use crate::recorder::{Recorder, numbers};
 use stream::{Shard, Stream, now_s};
 
 fn settings(stream: &Stream) -> Kinesis {
@@ -25,10 +25,10 @@ fn source(stream: &Stream) -> StreamSource {
     settings(stream).source().unwrap()
 }
 
-fn ingest(site: &Site, source: StreamSource) -> Tap {
-    let tap = Tap::new();
-    tap.ingest(site, source).unwrap();
-    tap
+fn ingest(fixture: &Fixture, source: StreamSource) -> Recorder {
+    let recorder = Recorder::new();
+    recorder.ingest(fixture, source).unwrap();
+    recorder
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -50,30 +50,30 @@ fn aggregated(texts: &[String]) -> Vec<u8> {
 
 #[test]
 fn parents_are_read_before_their_children_through_a_split_and_a_merge_and_nothing_twice() {
-    let (stream, site) = (Stream::new(&[&[], &[0], &[0], &[1, 2]]), Site::new());
+    let (stream, fixture) = (Stream::new(&[&[], &[0], &[0], &[1, 2]]), Fixture::new());
     for (shard, texts) in [0..3, 3..4, 4..9, 9..11].into_iter().enumerate() {
         stream.state().put(shard, numbers(texts));
     }
-    let mut texts = ingest(&site, source(&stream)).texts();
+    let mut texts = ingest(&fixture, source(&stream)).texts();
     texts[3..9].sort();
     assert_eq!(texts, numbers(0..11));
     stream.state().put(3, numbers(11..12));
-    assert_eq!(ingest(&site, source(&stream)).texts(), numbers(11..12));
+    assert_eq!(ingest(&fixture, source(&stream)).texts(), numbers(11..12));
     assert_eq!(stream.calls("GetShardIterator").len(), 5);
 }
 
 #[test]
 fn a_split_is_followed_while_it_runs() {
-    let (stream, tap, site) = (Stream::new(&[&[]]), Tap::new(), Site::new());
+    let (stream, recorder, fixture) = (Stream::new(&[&[]]), Recorder::new(), Fixture::new());
     stream.state().put(0, ["parent"]);
-    let pipeline = tap.follow(&site, source(&stream));
-    eventually(|| tap.texts().len() == 1);
+    let pipeline = recorder.follow(&fixture, source(&stream));
+    eventually(|| recorder.texts().len() == 1);
     stream.state().put(0, ["last of the parent"]);
     stream.state().shards.push(Shard { parents: vec![0], ..Shard::default() });
     stream.state().put(1, ["child"]);
-    eventually(|| tap.texts().len() == 3);
+    eventually(|| recorder.texts().len() == 3);
     pipeline.shutdown().unwrap();
-    assert_eq!(tap.texts(), ["parent", "last of the parent", "child"]);
+    assert_eq!(recorder.texts(), ["parent", "last of the parent", "child"]);
 }
 
 #[test]
@@ -82,11 +82,11 @@ fn throttling_empty_replies_and_expired_iterators_lose_nothing_and_hold_up_no_ot
     stream.state().put(0, numbers(1..4));
     stream.state().put(1, numbers(0..1));
     let throttled = "ProvisionedThroughputExceededException";
-    stream.state().mishaps = [throttled, throttled, "", "ExpiredIteratorException"].into();
+    stream.state().failures = [throttled, throttled, "", "ExpiredIteratorException"].into();
     let mut settings = settings(&stream);
     settings.readers = 1;
-    let tap = ingest(&Site::new(), settings.source().unwrap());
-    assert_eq!((tap.texts(), tap.notices()), (numbers(0..4), Vec::new()));
+    let recorder = ingest(&Fixture::new(), settings.source().unwrap());
+    assert_eq!((recorder.texts(), recorder.notices()), (numbers(0..4), Vec::new()));
     assert_eq!(stream.calls("GetShardIterator").len(), 3);
 }
 
@@ -94,27 +94,27 @@ fn throttling_empty_replies_and_expired_iterators_lose_nothing_and_hold_up_no_ot
 fn many_shards_are_read_by_a_few_threads() {
     let stream = Stream::new(&[&[][..]; 200]);
     (0..200).for_each(|shard| stream.state().put(shard, [shard.to_string()]));
-    let tap = ingest(&Site::new(), source(&stream));
-    assert_eq!(BTreeSet::from_iter(tap.texts()), BTreeSet::from_iter(numbers(0..200)));
-    assert_eq!((tap.texts().len(), BTreeSet::from_iter(tap.each(|it| it.id())).len()), (200, 200));
+    let recorder = ingest(&Fixture::new(), source(&stream));
+    assert_eq!(BTreeSet::from_iter(recorder.texts()), BTreeSet::from_iter(numbers(0..200)));
+    assert_eq!((recorder.texts().len(), BTreeSet::from_iter(recorder.each(|it| it.id())).len()), (200, 200));
 }
 
 #[test]
 fn a_restart_inside_an_aggregated_record_goes_on_from_the_next_event_with_the_same_ids() {
-    let (stream, site, texts) = (Stream::new(&[&[]]), Site::new(), numbers(0..40_001));
+    let (stream, fixture, texts) = (Stream::new(&[&[]]), Fixture::new(), numbers(0..40_001));
     stream.state().put(0, [aggregated(&texts[..40_000]), texts[40_000].clone().into_bytes()]);
-    let tap = Tap::taking(1);
-    let pipeline = tap.follow(&site, source(&stream));
-    eventually(|| pipeline.status().committed.events > 0 && !tap.notices().is_empty());
+    let recorder = Recorder::down_after(1);
+    let pipeline = recorder.follow(&fixture, source(&stream));
+    eventually(|| pipeline.status().committed.events > 0 && !recorder.notices().is_empty());
     let _ = pipeline.shutdown();
-    assert!(tap.texts().len() < 40_000);
-    tap.open();
-    tap.ingest(&site, source(&stream)).unwrap();
-    assert!(tap.texts() == texts);
+    assert!(recorder.texts().len() < 40_000);
+    recorder.recover();
+    recorder.ingest(&fixture, source(&stream)).unwrap();
+    assert!(recorder.texts() == texts);
     assert_eq!(stream.calls("GetShardIterator")[1]["ShardIteratorType"], "AT_SEQUENCE_NUMBER");
-    assert!(ingest(&Site::new(), source(&stream)).each(|it| it.id()) == tap.each(|it| it.id()));
+    assert!(ingest(&Fixture::new(), source(&stream)).each(|it| it.id()) == recorder.each(|it| it.id()));
     assert_eq!(
-        tap.each(|it| it.field("partition_key").unwrap().text().into_owned())[39_999..],
+        recorder.each(|it| it.field("partition_key").unwrap().text().into_owned())[39_999..],
         ["inner", "outer"]
     );
 }
@@ -133,8 +133,8 @@ fn cloudwatch_logs_payloads_and_other_gzip_are_unpacked_and_damaged_gzip_is_kept
     stream
         .state()
         .put(0, [logs("CONTROL_MESSAGE"), logs("DATA_MESSAGE"), gzip("{\"plain\":1}"), damaged.clone()]);
-    let tap = ingest(&Site::new(), source(&stream));
-    let shown = tap.each(|it| {
+    let recorder = ingest(&Fixture::new(), source(&stream));
+    let shown = recorder.each(|it| {
         let stream = it.field("log_stream").map(|it| it.text()).unwrap_or_default();
         format!("{} {} {stream} {}", it.time(), it.metadata().source, it.text())
     });
@@ -143,39 +143,42 @@ fn cloudwatch_logs_payloads_and_other_gzip_are_unpacked_and_damaged_gzip_is_kept
         ["2023-11-14T22:13:20.123Z /app web1 a \"quoted\" line", "2023-11-14T22:13:21Z /app web1 another"]
     );
     assert!(shown[2].ends_with(" kinesis:logs  {\"plain\":1}"), "{}", shown[2]);
-    assert_eq!(tap.each(|it| it.bytes().to_vec())[3..], [damaged]);
-    assert!(tap.notices()[0].contains("cannot be decompressed, so it is kept as it is"));
+    assert_eq!(recorder.each(|it| it.bytes().to_vec())[3..], [damaged]);
+    assert!(recorder.notices()[0].contains("cannot be decompressed, so it is kept as it is"));
 }
 
 #[test]
 fn latest_is_the_time_of_the_first_run_so_nothing_between_runs_is_passed_over() {
-    let (stream, site) = (Stream::new(&[&[]]), Site::new());
+    let (stream, fixture) = (Stream::new(&[&[]]), Fixture::new());
     stream.state().put(0, ["old"]);
     let mut settings = settings(&stream);
     settings.starts_at_latest = true;
-    assert_eq!(ingest(&site, settings.source().unwrap()).texts(), [""; 0]);
+    assert_eq!(ingest(&fixture, settings.source().unwrap()).texts(), [""; 0]);
     stream.state().shards[0].records.push((now_s(), b"between".into()));
-    assert_eq!(ingest(&site, source(&stream)).texts(), ["between"]);
+    assert_eq!(ingest(&fixture, source(&stream)).texts(), ["between"]);
     let iterators = stream.calls("GetShardIterator");
     assert!(iterators[0] == iterators[1] && iterators[0]["ShardIteratorType"] == "AT_TIMESTAMP");
 }
 
 #[test]
 fn what_aged_out_unread_is_reported_once_and_expired_shards_are_forgotten() {
-    let (stream, site, tap) = (Stream::new(&[&[], &[0]]), Site::new(), Tap::new());
+    let (stream, fixture, recorder) = (Stream::new(&[&[], &[0]]), Fixture::new(), Recorder::new());
     stream.state().shards[0].records = vec![(now_s() - 7200.0, b"old".into()); 20];
-    let pipeline = tap.follow(&site, source(&stream));
-    eventually(|| !tap.texts().is_empty());
+    let pipeline = recorder.follow(&fixture, source(&stream));
+    eventually(|| !recorder.texts().is_empty());
     pipeline.shutdown().unwrap();
 
     stream.state().shards[0].has_expired = true;
     stream.state().retention_hours = 1;
     stream.state().put(1, ["new"]);
-    let tap = ingest(&site, source(&stream));
-    let [expired, aged] = &tap.notices()[..] else { panic!("{:?}", tap.notices()) };
+    let recorder = ingest(&fixture, source(&stream));
+    let [expired, aged] = &recorder.notices()[..] else { panic!("{:?}", recorder.notices()) };
     assert!(expired.starts_with("lost: a gap in shardId-000000000000: the shard has expired"), "{expired}");
     assert!(aged.starts_with("lost: a gap in shardId-000000000001: whatever arrived from"), "{aged}");
-    assert_eq!((tap.texts(), ingest(&site, source(&stream)).notices()), (vec!["new".to_owned()], Vec::new()));
+    assert_eq!(
+        (recorder.texts(), ingest(&fixture, source(&stream)).notices()),
+        (vec!["new".to_owned()], Vec::new())
+    );
 }
 
 #[test]
@@ -183,7 +186,7 @@ fn wrong_credentials_and_a_missing_stream_are_each_one_clear_error() {
     for (code, calls) in [("UnrecognizedClientException", 2), ("ResourceNotFoundException", 1)] {
         let stream = Stream::new(&[&[]]);
         stream.state().refusal = Some(code);
-        let error = Tap::new().ingest(&Site::new(), source(&stream)).unwrap_err().to_string();
+        let error = Recorder::new().ingest(&Fixture::new(), source(&stream)).unwrap_err().to_string();
         assert!(error.ends_with(&format!("HTTP 400: {code}: refused")), "{error}");
         assert_eq!(stream.server.requests().len(), calls);
     }
@@ -194,7 +197,7 @@ fn an_arn_goes_with_every_call() {
     let (stream, arn) = (Stream::new(&[&[]]), "arn:aws:kinesis:us-east-2:123456789012:stream/logs");
     let mut settings = settings(&stream);
     (settings.stream, settings.aws.region) = (arn.into(), None);
-    ingest(&Site::new(), settings.source().unwrap());
+    ingest(&Fixture::new(), settings.source().unwrap());
     let requests = stream.server.requests();
     assert_eq!(requests.len(), 4);
     assert!(
@@ -214,7 +217,7 @@ fn a_record_that_was_sent_again_to_the_right_shard_comes_once_with_the_filter() 
     for (filters_hash_range, expected) in [(false, "0 0 1 1 plain plain"), (true, "0 1 plain plain")] {
         let mut settings = settings(&stream);
         settings.filters_hash_range = filters_hash_range;
-        let mut texts = ingest(&Site::new(), settings.source().unwrap()).texts();
+        let mut texts = ingest(&Fixture::new(), settings.source().unwrap()).texts();
         texts.sort();
         assert_eq!(texts.join(" "), expected);
     }

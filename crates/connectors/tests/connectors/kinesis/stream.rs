@@ -16,7 +16,7 @@ pub(super) fn now_s() -> f64 {
 #[derive(Default)]
 pub(super) struct Shard {
     pub(super) parents: Vec<usize>,
-    /// When each arrived, and its data.
+    /// When each record arrived, and its data.
     pub(super) records: Vec<(f64, Vec<u8>)>,
     pub(super) has_expired: bool,
 }
@@ -26,7 +26,7 @@ pub(super) struct State {
     pub(super) shards: Vec<Shard>,
     pub(super) retention_hours: u32,
     /// The next calls for records from the first shard get these errors, or with an empty one, no records.
-    pub(super) mishaps: VecDeque<&'static str>,
+    pub(super) failures: VecDeque<&'static str>,
     pub(super) refusal: Option<&'static str>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Stream {
     state: Arc<Mutex<State>>,
 }
 
-/// Of 129 digits, the most that there can be.
+/// A sequence number of 129 digits, the longest that Kinesis allows.
 fn sequence(index: usize) -> String {
     format!("4{index:0128}")
 }
@@ -80,7 +80,7 @@ impl State {
             }
             _ => {
                 let (shard, next) = input["ShardIterator"].as_str().unwrap().split_once('/').unwrap();
-                match (shard == "0").then(|| self.mishaps.pop_front()).flatten() {
+                match (shard == "0").then(|| self.failures.pop_front()).flatten() {
                     Some("") => {
                         json!({ "Records": [], "NextShardIterator": input["ShardIterator"], "MillisBehindLatest": 60_000 })
                     }

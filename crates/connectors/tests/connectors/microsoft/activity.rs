@@ -8,9 +8,9 @@ use super::*;
 const KIND: &str = "Audit.Exchange";
 
 #[derive(Default)]
-struct Feed {
+struct Activity {
     is_subscribed: bool,
-    /// When each became available, and its text unless it has expired.
+    /// When each blob became available, and its text unless it has expired.
     blobs: Vec<(DateTime<Utc>, Option<String>)>,
     /// Where links lead, if not to the service.
     origin: Option<String>,
@@ -22,28 +22,28 @@ fn blob(minutes: u64, ids: &[u32]) -> (DateTime<Utc>, Option<String>) {
     (minutes_ago(minutes), Some(format!("{records:#}")))
 }
 
-fn answer(feed: &mut Feed, request: &Request) -> Response {
+fn answer(activity: &mut Activity, request: &Request) -> Response {
     assert_eq!(request.query("PublisherIdentifier").unwrap(), TENANT);
     let root = format!("/api/v1.0/{TENANT}/activity/feed/");
     let subscription = json!({ "contentType": KIND, "status": "enabled", "webhook": null });
     match (&*request.method, request.path().strip_prefix(&root).unwrap()) {
         ("GET", "subscriptions/list") => {
-            Response::json(200, feed.is_subscribed.then_some(subscription).into_iter().collect())
+            Response::json(200, activity.is_subscribed.then_some(subscription).into_iter().collect())
         }
         ("POST", "subscriptions/start") => {
             assert_eq!(
                 (request.query("contentType").unwrap(), request.header("content-length")),
                 (KIND.into(), "0")
             );
-            feed.is_subscribed = true;
+            activity.is_subscribed = true;
             Response::json(200, subscription)
         }
-        ("GET", "subscriptions/content") if !feed.is_subscribed => {
+        ("GET", "subscriptions/content") if !activity.is_subscribed => {
             refusal(400, "AF20022", "No subscription found.")
         }
-        ("GET", "subscriptions/content") => list(feed, request, &root),
+        ("GET", "subscriptions/content") => list(activity, request, &root),
         (_, other) => {
-            match &feed.blobs[other.strip_prefix("audit/blob$").unwrap().parse::<usize>().unwrap()].1 {
+            match &activity.blobs[other.strip_prefix("audit/blob$").unwrap().parse::<usize>().unwrap()].1 {
                 Some(text) => Response::new(200, text.clone()),
                 None => refusal(400, "AF20051", "The content has expired."),
             }
@@ -52,20 +52,20 @@ fn answer(feed: &mut Feed, request: &Request) -> Response {
 }
 
 /// One blob a page, after a first page that is empty.
-fn list(feed: &Feed, request: &Request, root: &str) -> Response {
+fn list(activity: &Activity, request: &Request, root: &str) -> Response {
     let [start, end] = ["startTime", "endTime"].map(|name| request.query(name).unwrap());
     let [from, to] =
         [&start, &end].map(|it| NaiveDateTime::parse_from_str(it, "%Y-%m-%dT%H:%M:%S").unwrap().and_utc());
     if to - from > TimeDelta::hours(24) || Utc::now() - from > TimeDelta::days(7) {
         return refusal(400, "AF20030", "The times are too far apart, or too long ago.");
     }
-    let root = format!("{}{root}", feed.origin.clone().unwrap_or(request.origin()));
+    let root = format!("{}{root}", activity.origin.clone().unwrap_or(request.origin()));
     let item = |(id, (created, _)): (usize, &(DateTime<Utc>, _))| {
         let (uri, time) = (format!("{root}audit/blob${id}"), created.format("%FT%T%.3fZ").to_string());
         let item = json!({ "contentType": KIND, "contentId": format!("blob${id}"), "contentUri": uri, "contentCreated": time });
         (from..to).contains(created).then_some(item)
     };
-    let items: Vec<_> = feed.blobs.iter().enumerate().filter_map(item).collect();
+    let items: Vec<_> = activity.blobs.iter().enumerate().filter_map(item).collect();
     let page: usize = request.query("nextPage").map_or(0, |page| page.parse().unwrap());
     let answer = Response::json(200, page.checked_sub(1).map(|at| items[at].clone()).into_iter().collect());
     let next = format!(
@@ -75,8 +75,8 @@ fn list(feed: &Feed, request: &Request, root: &str) -> Response {
     if page < items.len() { answer.header(["NextPageUri", "NextPageUrl"][page % 2], next) } else { answer }
 }
 
-fn cloud(blobs: impl Into<Vec<(DateTime<Utc>, Option<String>)>>) -> Cloud<Feed> {
-    Cloud::new(Feed { blobs: blobs.into(), ..Feed::default() }, answer)
+fn cloud(blobs: impl Into<Vec<(DateTime<Utc>, Option<String>)>>) -> Cloud<Activity> {
+    Cloud::new(Activity { blobs: blobs.into(), ..Activity::default() }, answer)
 }
 
 fn source(app: &App) -> Scheduled {
@@ -86,8 +86,9 @@ fn source(app: &App) -> Scheduled {
     Scheduled::new("job", job)
 }
 
-fn ids(yard: &Yard) -> Vec<u64> {
-    yard.texts()
+fn ids(harness: &JobHarness) -> Vec<u64> {
+    harness
+        .texts()
         .iter()
         .map(|text| serde_json::from_str::<Value>(text).unwrap()["Id"].as_u64().unwrap())
         .collect()
@@ -95,56 +96,56 @@ fn ids(yard: &Yard) -> Vec<u64> {
 
 #[test]
 fn each_record_comes_once_through_paging_throttling_expiry_repeats_and_late_content() {
-    let (yard, cloud) =
-        (Yard::new(), cloud([blob(9000, &[1, 2]), blob(50, &[3]), blob(40, &[]), blob(30, &[3, 4])]));
+    let (harness, cloud) =
+        (JobHarness::new(), cloud([blob(9000, &[1, 2]), blob(50, &[3]), blob(40, &[]), blob(30, &[3, 4])]));
     cloud.throttle_and_expire("audit/", refusal(403, "AF429", "Too many requests."));
-    assert!(!yard.ingest(source(&cloud.app(SECRET))).has_failures());
-    assert_eq!((ids(&yard), cloud.lock().tokens), (vec![1, 2, 3, 4], 2));
-    let event = &yard.events()[0];
+    assert!(!harness.ingest(source(&cloud.app(SECRET))).has_failures());
+    assert_eq!((ids(&harness), cloud.lock().tokens), (vec![1, 2, 3, 4], 2));
+    let event = &harness.events()[0];
     assert_eq!(
         json!([event["time"], event["host"], event["source"]]),
         json!(["2026-05-04T03:02:01Z", TENANT, KIND])
     );
-    assert!(!yard.texts()[0].contains('\n'));
+    assert!(!harness.texts()[0].contains('\n'));
 
     cloud.lock().data.blobs.push(blob(180, &[4, 5]));
     let asked = cloud.api.requests().len();
-    assert_eq!(yard.ingest(source(&cloud.app(SECRET))).notices, []);
-    assert_eq!(ids(&yard), [1, 2, 3, 4, 5]);
+    assert_eq!(harness.ingest(source(&cloud.app(SECRET))).notices, []);
+    assert_eq!(ids(&harness), [1, 2, 3, 4, 5]);
     assert_eq!(cloud.api.requests()[asked..].iter().filter(|it| it.target.contains("audit/")).count(), 1);
 }
 
 #[test]
 fn a_restart_in_mid_run_neither_loses_nor_repeats() {
-    let (yard, cloud) = (Yard::new(), cloud([blob(9000, &[1]), blob(5000, &[2]), blob(10, &[3])]));
-    cloud.restart_in_mid_run(&yard, "audit/", || source(&cloud.app(SECRET)));
-    assert_eq!(ids(&yard), [1, 2, 3]);
+    let (harness, cloud) = (JobHarness::new(), cloud([blob(9000, &[1]), blob(5000, &[2]), blob(10, &[3])]));
+    cloud.restart_in_mid_run(&harness, "audit/", || source(&cloud.app(SECRET)));
+    assert_eq!(ids(&harness), [1, 2, 3]);
 }
 
 #[test]
 fn a_failure_within_a_window_keeps_the_content_that_was_read() {
-    let (yard, cloud) = (Yard::new(), cloud([blob(5000, &[1]), blob(5000, &[2])]));
-    cloud.meddle("audit/", |count| count == 2, refusal(400, "AF20052", "Invalid."));
-    assert_eq!([(); 2].map(|()| yard.ingest(source(&cloud.app(SECRET))).events), [1, 1]);
-    assert_eq!((ids(&yard), yard.outcomes()), (vec![1, 2], vec![Outcome::Failed, Outcome::Succeeded]));
+    let (harness, cloud) = (JobHarness::new(), cloud([blob(5000, &[1]), blob(5000, &[2])]));
+    cloud.intercept("audit/", |count| count == 2, refusal(400, "AF20052", "Invalid."));
+    assert_eq!([(); 2].map(|()| harness.ingest(source(&cloud.app(SECRET))).events), [1, 1]);
+    assert_eq!((ids(&harness), harness.outcomes()), (vec![1, 2], vec![Outcome::Failed, Outcome::Succeeded]));
 }
 
 #[test]
 fn expired_content_is_a_gap_and_malformed_content_is_delivered_whole() {
     let blobs =
         [(minutes_ago(30), None), (minutes_ago(20), Some("[{\"Id\": 1}, {".to_owned())), blob(10, &[2])];
-    let (yard, cloud) = (Yard::new(), cloud(blobs));
-    let report = yard.ingest(source(&cloud.app(SECRET)));
+    let (harness, cloud) = (JobHarness::new(), cloud(blobs));
+    let report = harness.ingest(source(&cloud.app(SECRET)));
     assert_eq!([NoticeKind::Lost, NoticeKind::Failed].map(|kind| report.notice_count(kind)), [1, 1]);
-    assert_eq!((report.events, &*yard.texts()[0]), (2, "[{\"Id\": 1}, {"));
-    assert_eq!(yard.ingest(source(&cloud.app(SECRET))).notices, []);
+    assert_eq!((report.events, &*harness.texts()[0]), (2, "[{\"Id\": 1}, {"));
+    assert_eq!(harness.ingest(source(&cloud.app(SECRET))).notices, []);
 }
 
 #[test]
 fn a_link_to_another_host_is_not_followed() {
     let (other, cloud) = (Server::script([Response::new(200, "[]")]), cloud([blob(10, &[1])]));
     cloud.lock().data.origin = Some(other.url.clone());
-    let report = Yard::new().ingest(source(&cloud.app(SECRET)));
+    let report = JobHarness::new().ingest(source(&cloud.app(SECRET)));
     assert!(report.notices.last().unwrap().message.contains("credentials go to no other host"));
     assert!(other.requests().is_empty());
 }
@@ -156,24 +157,25 @@ fn a_wrong_secret_gives_one_error() {
 
 #[test]
 fn content_that_keeps_failing_holds_back_no_other_and_is_read_once_it_can_be() {
-    let (yard, cloud) = (Yard::new(), cloud([blob(9000, &[1]), blob(9000, &[2]), blob(10, &[3])]));
-    let ingest = || yard.ingest(source(&cloud.app(SECRET)));
-    cloud.meddle("blob$0", |_| true, refusal(400, "AF20052", "Invalid."));
+    let (harness, cloud) = (JobHarness::new(), cloud([blob(9000, &[1]), blob(9000, &[2]), blob(10, &[3])]));
+    let ingest = || harness.ingest(source(&cloud.app(SECRET)));
+    cloud.intercept("blob$0", |_| true, refusal(400, "AF20052", "Invalid."));
     assert_eq!([(); 2].map(|()| ingest().notice_count(NoticeKind::Failed)), [1, 1]);
-    assert_eq!(ids(&yard), [2, 3]);
-    cloud.lock().mischief = Box::new(|_| None);
+    assert_eq!(ids(&harness), [2, 3]);
+    cloud.lock().interceptor = Box::new(|_| None);
     assert_eq!([(); 2].map(|()| ingest().notices), [[], []]);
-    assert_eq!(ids(&yard), [1, 2, 3]);
+    assert_eq!(ids(&harness), [1, 2, 3]);
 }
 
 #[test]
 fn only_so_much_content_is_postponed_and_none_is_lost_when_all_of_it_fails() {
-    let (yard, cloud) = (Yard::new(), cloud((0..25).map(|id| blob(5000, &[id])).collect::<Vec<_>>()));
-    cloud.meddle("audit/", |_| true, refusal(400, "AF20052", "Invalid."));
-    assert!(yard.ingest(source(&cloud.app(SECRET))).has_failures());
+    let (harness, cloud) =
+        (JobHarness::new(), cloud((0..25).map(|id| blob(5000, &[id])).collect::<Vec<_>>()));
+    cloud.intercept("audit/", |_| true, refusal(400, "AF20052", "Invalid."));
+    assert!(harness.ingest(source(&cloud.app(SECRET))).has_failures());
     assert_eq!(cloud.api.requests().iter().filter(|it| it.target.contains("audit/")).count(), 21);
-    cloud.lock().mischief = Box::new(|_| None);
-    assert_eq!((yard.ingest(source(&cloud.app(SECRET))).notices, ids(&yard).len()), (vec![], 25));
+    cloud.lock().interceptor = Box::new(|_| None);
+    assert_eq!((harness.ingest(source(&cloud.app(SECRET))).notices, ids(&harness).len()), (vec![], 25));
 }
 
 #[test]
@@ -190,9 +192,9 @@ fn neither_the_secret_nor_a_token_is_sent_to_another_machine_in_the_clear() {
 #[test]
 fn a_throttled_start_is_not_repeated_within_the_interval_and_the_type_is_read_once_it_is_enabled() {
     for status in [403, 429] {
-        let (yard, cloud) = (Yard::new(), cloud([blob(10, &[1])]));
-        let ingest = || yard.ingest(source(&cloud.app(SECRET)));
-        cloud.meddle(
+        let (harness, cloud) = (JobHarness::new(), cloud([blob(10, &[1])]));
+        let ingest = || harness.ingest(source(&cloud.app(SECRET)));
+        cloud.intercept(
             "/start",
             |_| true,
             refusal(status, "429", "Too many frequent subscription start requests."),
@@ -202,6 +204,6 @@ fn a_throttled_start_is_not_repeated_within_the_interval_and_the_type_is_read_on
         }
         assert_eq!(cloud.api.requests().iter().filter(|it| it.method == "POST").count(), 1);
         cloud.lock().data.is_subscribed = true;
-        assert_eq!((ingest().notices, ids(&yard)), (vec![], vec![1]));
+        assert_eq!((ingest().notices, ids(&harness)), (vec![], vec![1]));
     }
 }

@@ -16,19 +16,19 @@ use fishweir_store::Outcome;
 use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::json;
 
-use crate::jobs::Yard;
+use crate::jobs::JobHarness;
 
 const TENANT: &str = "11111111-2222-3333-4444-555555555555";
 const SECRET: &str = "open~sesame&more";
 
-/// Answers in the service's place, if it gives an answer.
-type Mischief = Box<dyn FnMut(&Request) -> Option<Response> + Send>;
+/// Sees each request first. If it returns a response, the service is not asked.
+type Interceptor = Box<dyn FnMut(&Request) -> Option<Response> + Send>;
 
 struct Tenant<T> {
     data: T,
-    /// How many have been issued.
+    /// How many tokens have been issued.
     tokens: u32,
-    mischief: Mischief,
+    interceptor: Interceptor,
 }
 
 struct Cloud<T> {
@@ -47,7 +47,7 @@ fn minutes_ago(minutes: u64) -> DateTime<Utc> {
 
 impl<T: Send + 'static> Cloud<T> {
     fn new(data: T, answer: fn(&mut T, &Request) -> Response) -> Self {
-        let tenant = Arc::new(Mutex::new(Tenant { data, tokens: 0, mischief: Box::new(|_| None) }));
+        let tenant = Arc::new(Mutex::new(Tenant { data, tokens: 0, interceptor: Box::new(|_| None) }));
         let shared = tenant.clone();
         let api = Server::start(move |request| {
             let tenant = &mut *shared.lock().unwrap();
@@ -55,7 +55,7 @@ impl<T: Send + 'static> Cloud<T> {
             {
                 return refusal(401, "InvalidAuthenticationToken", "The access token is invalid.");
             }
-            (tenant.mischief)(request).unwrap_or_else(|| answer(&mut tenant.data, request))
+            (tenant.interceptor)(request).unwrap_or_else(|| answer(&mut tenant.data, request))
         });
         let (shared, scope) = (tenant.clone(), format!("{}/.default", api.url));
         let login = Server::start(move |request| {
@@ -91,29 +91,34 @@ impl<T: Send + 'static> Cloud<T> {
         app
     }
 
-    /// Gives `answer` to the requests whose targets hold `part`, for those of their numbers that are `chosen`.
-    fn meddle(&self, part: &'static str, chosen: fn(u32) -> bool, answer: Response) {
+    /// Counts the requests whose targets contain `part`, from 1, and gives `answer` to the `chosen` ones.
+    fn intercept(&self, part: &'static str, chosen: fn(u32) -> bool, answer: Response) {
         let mut count = 0;
-        self.lock().mischief = Box::new(move |request| {
+        self.lock().interceptor = Box::new(move |request| {
             count += u32::from(request.target.contains(part));
             (request.target.contains(part) && chosen(count)).then(|| answer.clone())
         });
     }
 
     /// Stops a pipeline once it has delivered some events and is being kept waiting, and runs another to the end.
-    fn restart_in_mid_run(&self, yard: &Yard, part: &'static str, source: impl Fn() -> Scheduled) {
-        self.meddle(part, |count| count > 1, refusal(429, "TooManyRequests", "").header("retry-after", 600));
-        yard.restart_in_mid_run(source, || true, || self.lock().mischief = Box::new(|_| None));
+    fn restart_in_mid_run(&self, harness: &JobHarness, part: &'static str, source: impl Fn() -> Scheduled) {
+        self.intercept(
+            part,
+            |count| count > 1,
+            refusal(429, "TooManyRequests", "").header("retry-after", 600),
+        );
+        harness.restart_in_mid_run(source, || true, || self.lock().interceptor = Box::new(|_| None));
     }
 
     /// Throttles the first request whose target holds `part`, and calls the token of the third expired.
     fn throttle_and_expire(&self, part: &'static str, throttled: Response) {
         let mut answers = vec![Some(refusal(401, "ExpiredAuthenticationToken", "")), None, Some(throttled)];
-        self.lock().mischief = Box::new(move |request| answers.pop_if(|_| request.target.contains(part))?);
+        self.lock().interceptor =
+            Box::new(move |request| answers.pop_if(|_| request.target.contains(part))?);
     }
 
     fn assert_one_error_for_a_wrong_secret(&self, source: impl Fn(&App) -> Scheduled) {
-        let report = Yard::new().ingest(source(&self.app("not the secret")));
+        let report = JobHarness::new().ingest(source(&self.app("not the secret")));
         let [notice] = &report.notices[..] else { panic!("{:?}", report.notices) };
         let cause = "the credentials were refused: HTTP 401: invalid_client: AADSTS7000215: Invalid client secret [secret].";
         assert!(notice.message.ends_with(cause), "{notice}");

@@ -8,14 +8,14 @@ use serde_json::Value;
 use super::*;
 
 const MACHINES: &str = "Microsoft.Compute/virtualMachines";
-/// Each one's group, type and name.
+/// Each resource's group, type and name.
 const RESOURCES: [(&str, &str, &str); 4] = [
     ("Web", MACHINES, "vm1"),
     ("Web", "Microsoft.Network/networkWatchers", "watcher"),
     ("Web", MACHINES, "deleted"),
     ("Data", MACHINES, "vm2"),
 ];
-/// Each has the value 1 for each disk, of which there are twelve, in the periods that have a sample.
+/// Each metric has the value 1 for each of this many disks, in the periods that have a sample.
 const DISKS: usize = 12;
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ fn answer(samples: &mut Samples, request: &Request) -> Response {
     }
 }
 
-/// The specification does not say whether the end is taken in, so here it is.
+/// The specification does not say whether the end of a time span is included. Here it is.
 fn values(samples: &Samples, request: &Request, id: &str) -> Response {
     let [timespan, interval, names, aggregation] =
         ["timespan", "interval", "metricnames", "aggregation"].map(|name| request.query(name).unwrap());
@@ -143,37 +143,37 @@ fn one_metric(job: &mut AzureMonitor) {
     (job.resource_groups, job.metrics) = (vec!["web".to_owned()], vec!["m3".to_owned()]);
 }
 
-/// How many there are, given that each is there once.
-fn points(yard: &Yard) -> usize {
-    let ids: BTreeSet<_> = yard.events().iter().map(|event| event["id"].to_string()).collect();
-    assert_eq!(ids.len(), yard.events().len());
+/// Asserts that no point is repeated, and returns how many there are.
+fn points(harness: &JobHarness) -> usize {
+    let ids: BTreeSet<_> = harness.events().iter().map(|event| event["id"].to_string()).collect();
+    assert_eq!(ids.len(), harness.events().len());
     ids.len()
 }
 
 #[test]
 fn each_point_comes_once_through_paging_throttling_expiry_and_late_samples() {
     // The first lies at the end of the first window.
-    let (yard, cloud) = (Yard::new(), cloud(&[185, 9]));
+    let (harness, cloud) = (JobHarness::new(), cloud(&[185, 9]));
     cloud.throttle_and_expire("/metrics?", refusal(429, "TooManyRequests", "").header("retry-after", 1));
     let source =
         || source(&cloud.app(SECRET), |job| job.metrics = (0..21).map(|it| format!("M{it}")).collect());
-    assert_eq!(yard.ingest(source()).notices, []);
-    assert_eq!((points(&yard), cloud.lock().tokens), (2 * 21 * 2, 2));
+    assert_eq!(harness.ingest(source()).notices, []);
+    assert_eq!((points(&harness), cloud.lock().tokens), (2 * 21 * 2, 2));
     cloud.lock().data.times.push(minutes_ago(12));
-    assert_eq!(yard.ingest(source()).notices, []);
-    assert_eq!(points(&yard), 2 * 21 * 3);
+    assert_eq!(harness.ingest(source()).notices, []);
+    assert_eq!(points(&harness), 2 * 21 * 3);
 }
 
 #[test]
 fn a_metric_gets_the_period_statistics_and_dimensions_that_it_has() {
-    let (yard, cloud) = (Yard::new(), cloud(&[150]));
-    yard.ingest(source(&cloud.app(SECRET), |job| {
+    let (harness, cloud) = (JobHarness::new(), cloud(&[150]));
+    harness.ingest(source(&cloud.app(SECRET), |job| {
         one_metric(job);
         job.metrics.push("Disk, Used".to_owned());
         (job.period, job.statistics) = (Duration::from_mins(2), ["sum", "count"].map(str::to_owned).into());
     }));
-    assert_eq!(points(&yard), DISKS + 1);
-    let all: Vec<Value> = yard.texts().iter().map(|text| serde_json::from_str(text).unwrap()).collect();
+    assert_eq!(points(&harness), DISKS + 1);
+    let all: Vec<Value> = harness.texts().iter().map(|text| serde_json::from_str(text).unwrap()).collect();
     let id = "/subscriptions/s1/resourcegroups/web/providers/microsoft.compute/virtualmachines/vm1";
     let time = cloud.lock().data.times[0]
         .duration_trunc(TimeDelta::minutes(5))
@@ -186,28 +186,28 @@ fn a_metric_gets_the_period_statistics_and_dimensions_that_it_has() {
     });
     assert!(all.contains(&whole), "{all:?}");
     assert!(all.iter().any(|it| it["dimensions"]["lun"] == "11" && it["period_s"] == 3600));
-    assert_eq!(json!([yard.events()[0]["host"], yard.events()[0]["source"]]), json!(["vm1", id]));
+    assert_eq!(json!([harness.events()[0]["host"], harness.events()[0]["source"]]), json!(["vm1", id]));
 }
 
 #[test]
 fn a_restart_in_mid_run_neither_loses_nor_repeats() {
-    let (yard, cloud) = (Yard::new(), cloud(&[220, 150, 10]));
-    cloud.restart_in_mid_run(&yard, "/metrics?", || source(&cloud.app(SECRET), one_metric));
-    assert_eq!(points(&yard), 3);
+    let (harness, cloud) = (JobHarness::new(), cloud(&[220, 150, 10]));
+    cloud.restart_in_mid_run(&harness, "/metrics?", || source(&cloud.app(SECRET), one_metric));
+    assert_eq!(points(&harness), 3);
 }
 
 #[test]
 fn a_metric_that_fails_within_a_good_reply_is_asked_for_again_unless_it_is_invalid() {
     for (code, expected) in [("InternalServerError", [2, 4]), ("InvalidSamplingType", [2, 2])] {
-        let (yard, cloud) = (Yard::new(), cloud(&[220]));
+        let (harness, cloud) = (JobHarness::new(), cloud(&[220]));
         cloud.lock().data.failing = Some(("M1", code));
         let source =
             || source(&cloud.app(SECRET), |job| job.metrics = vec!["M1".to_owned(), "M2".to_owned()]);
-        assert!(yard.ingest(source()).notices[0].message.contains(code));
-        let first = points(&yard);
+        assert!(harness.ingest(source()).notices[0].message.contains(code));
+        let first = points(&harness);
         cloud.lock().data.failing = None;
-        assert_eq!(yard.ingest(source()).notices, []);
-        assert_eq!([first, points(&yard)], expected);
+        assert_eq!(harness.ingest(source()).notices, []);
+        assert_eq!([first, points(&harness)], expected);
     }
 }
 
@@ -215,7 +215,7 @@ fn a_metric_that_fails_within_a_good_reply_is_asked_for_again_unless_it_is_inval
 fn a_name_that_matches_nothing_is_an_error_and_keeps_nothing_else_from_being_read() {
     let cloud = cloud(&[10]);
     let ingest = |mistake: fn(&mut AzureMonitor)| {
-        let report = Yard::new().ingest(source(&cloud.app(SECRET), |job| {
+        let report = JobHarness::new().ingest(source(&cloud.app(SECRET), |job| {
             one_metric(job);
             mistake(job);
         }));
@@ -235,7 +235,7 @@ fn a_wrong_secret_gives_one_error() {
 
 #[test]
 fn a_metric_that_gets_its_request_refused_holds_back_no_other() {
-    let (yard, cloud) = (Yard::new(), cloud(&[220, 10]));
+    let (harness, cloud) = (JobHarness::new(), cloud(&[220, 10]));
     let source = || {
         source(&cloud.app(SECRET), |job| {
             one_metric(job);
@@ -243,13 +243,13 @@ fn a_metric_that_gets_its_request_refused_holds_back_no_other() {
         })
     };
     let unknown = refusal(400, "BadRequest", "Failed to find metric configuration for provider");
-    cloud.meddle("/metrics?", |_| true, unknown.clone());
-    assert_eq!(yard.ingest(source()).notice_count(NoticeKind::Lost), 0);
-    cloud.meddle("M5", |_| true, unknown);
-    let notices = yard.ingest(source()).notices;
+    cloud.intercept("/metrics?", |_| true, unknown.clone());
+    assert_eq!(harness.ingest(source()).notice_count(NoticeKind::Lost), 0);
+    cloud.intercept("M5", |_| true, unknown);
+    let notices = harness.ingest(source()).notices;
     assert!(
         notices[0].kind == NoticeKind::Lost && notices[0].message.contains("refused for M5"),
         "{notices:?}"
     );
-    assert_eq!((points(&yard), yard.outcomes()), (6 * 2, vec![Outcome::Failed, Outcome::Succeeded]));
+    assert_eq!((points(&harness), harness.outcomes()), (6 * 2, vec![Outcome::Failed, Outcome::Succeeded]));
 }

@@ -17,27 +17,27 @@ pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-pub(crate) struct Rig {
+pub(crate) struct Harness {
     pub(crate) state: StateWriter,
     pub(crate) sink: StoreSink,
     pub(crate) notices: Vec<Notice>,
 }
 
-impl Rig {
+impl Harness {
     pub(crate) fn open(dir: &Path, segment_bytes: u64) -> Self {
-        Self::over(StateWriter::open(dir).unwrap(), segment_bytes)
+        Self::with_state(StateWriter::open(dir).unwrap(), segment_bytes)
     }
 
-    /// With its database in memory, for tests that need many stores.
-    pub(crate) fn quick(dir: &Path, segment_bytes: u64) -> Self {
-        Self::over(MemoryState::new().unwrap().open(dir).unwrap(), segment_bytes)
+    /// Keeps the database in memory, for tests that need many stores.
+    pub(crate) fn in_memory(dir: &Path, segment_bytes: u64) -> Self {
+        Self::with_state(MemoryState::new().unwrap().open(dir).unwrap(), segment_bytes)
     }
 
-    fn over(state: StateWriter, segment_bytes: u64) -> Self {
+    fn with_state(state: StateWriter, segment_bytes: u64) -> Self {
         let sink = StoreSink::new(state.dir()).segment_bytes(segment_bytes);
-        let mut rig = Self { state, sink, notices: Vec::new() };
-        rig.reopen();
-        rig
+        let mut harness = Self { state, sink, notices: Vec::new() };
+        harness.reopen();
+        harness
     }
 
     pub(crate) fn reopen(&mut self) -> &mut Self {

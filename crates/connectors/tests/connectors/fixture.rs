@@ -10,7 +10,7 @@ use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) struct Site(pub(crate) TempDir);
+pub(crate) struct Fixture(pub(crate) TempDir);
 
 /// The events `texts`, at the positions from `first`.
 pub(crate) fn batch(first: u64, texts: impl IntoIterator<Item: AsRef<[u8]>>) -> Batch {
@@ -52,7 +52,7 @@ pub(crate) fn serve(respond: impl FnMut(&Request) -> Response + Send + 'static) 
     Endpoint::new("127.0.0.1", Server::start(move |request| respond.lock().unwrap()(request)).port)
 }
 
-impl Site {
+impl Fixture {
     pub(crate) fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
