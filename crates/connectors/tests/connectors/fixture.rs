@@ -22,6 +22,10 @@ pub(crate) fn batch(first: u64, texts: impl IntoIterator<Item: AsRef<[u8]>>) -> 
     batch
 }
 
+pub(crate) fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
 /// `count` batches of `each` events, whose texts are their numbers.
 pub(crate) fn numbered(count: u64, each: u64) -> Vec<Batch> {
     (0..count).map(|at| batch(at * each, (at * each..(at + 1) * each).map(|it| it.to_string()))).collect()

@@ -9,7 +9,7 @@ use fishweir_receivers::{Protocol, Receiver, Token};
 use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, awkward, batch, describe, numbered, serve};
+use crate::fixture::{Fixture, awkward, batch, describe, numbered, numbers, serve};
 
 type Kept = Arc<Mutex<Vec<String>>>;
 
@@ -24,10 +24,6 @@ fn sink_to(endpoint: &Endpoint) -> HecSink {
 fn texts(request: &Request) -> Vec<String> {
     let envelopes = serde_json::Deserializer::from_reader(flate2::read::GzDecoder::new(&request.body[..]));
     envelopes.into_iter::<Value>().map(|it| it.unwrap()["event"].as_str().unwrap().to_owned()).collect()
-}
-
-fn numbers(end: u64) -> Vec<String> {
-    (0..end).map(|number| number.to_string()).collect()
 }
 
 #[test]
@@ -74,7 +70,7 @@ fn a_refused_event_is_dead_lettered_and_those_around_it_arrive_once() {
                 })
             });
             assert!(fixture.send(&batches, sink_to(&endpoint)).unwrap().has_failures());
-            let all = numbers(batches.iter().map(|batch| batch.len() as u64).sum());
+            let all = numbers(0..batches.iter().map(Batch::len).sum());
             let (bad, good): (Vec<_>, Vec<_>) = all.into_iter().partition(is_bad);
             assert_eq!(fixture.dead_letters(), bad);
             assert!(*kept.lock().unwrap() == good, "{status} {code}");
@@ -97,7 +93,7 @@ fn a_busy_or_silent_collector_is_tried_again_and_a_warning_is_a_success() {
         }
     });
     Fixture::new().send(&numbered(3, 10), sink_to(&endpoint)).unwrap();
-    assert_eq!(*kept.lock().unwrap(), numbers(30));
+    assert_eq!(*kept.lock().unwrap(), numbers(0..30));
 }
 
 #[test]
@@ -162,7 +158,7 @@ fn a_channel_stays_with_its_collector_behind_a_balancer_only_if_it_awaits_acknow
         let server = balancer(has_acks, kept.clone());
         let sink = sink_to(&Endpoint::new("127.0.0.1", server.port)).ack_timeout(Duration::ZERO);
         Fixture::new().send(&numbered(3, 15_000), sink).unwrap();
-        assert!(*kept.lock().unwrap() == numbers(45_000));
+        assert!(*kept.lock().unwrap() == numbers(0..45_000));
         assert_eq!(server.requests().iter().any(|it| !it.header("cookie").is_empty()), has_acks);
     }
 }

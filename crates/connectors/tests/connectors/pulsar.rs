@@ -9,8 +9,8 @@ use fishweir_test_support::pulsar::{Broker, batch, single};
 use pulsar::Payload;
 use pulsar::message::proto::{CompressionType, KeyValue, MessageMetadata};
 
-use crate::fixture::Fixture;
-use crate::recorder::{Recorder, numbers};
+use crate::fixture::{Fixture, numbers};
+use crate::recorder::Recorder;
 
 fn compressed(mut payload: Payload, kind: CompressionType, compress: impl Fn(&[u8]) -> Vec<u8>) -> Payload {
     payload.metadata.set_compression(kind);

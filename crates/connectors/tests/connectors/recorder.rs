@@ -74,15 +74,7 @@ impl Recorder {
 
     /// Each notice as its kind and its message.
     pub(crate) fn notices(&self) -> Vec<String> {
-        self.notices
-            .lock()
-            .unwrap()
-            .iter()
-            .map(|it| format!("{}: {}", it.kind.as_str(), it.message))
-            .collect()
+        let notices = self.notices.lock().unwrap();
+        notices.iter().map(|it| format!("{}: {}", it.kind.as_str(), it.message)).collect()
     }
-}
-
-pub(crate) fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
-    range.map(|number| number.to_string()).collect()
 }

@@ -20,13 +20,14 @@ use crate::fakes::{FakeSink, Scripted, numbers};
 const START: Time = Time::from_secs(1_800_000_000);
 const HOUR: u64 = 3_600;
 
-struct Run {
+/// Steps the workers in a fixed order, with a wall clock that follows the virtual time.
+struct FeedRun {
     assembly: Assembly,
     waits: Vec<Wait>,
     elapsed_s: u64,
 }
 
-impl Run {
+impl FeedRun {
     fn new(builder: Builder, mode: Mode, state: StateWriter) -> Self {
         let assembly = Assembly::new(builder, mode, state).unwrap();
         Self { waits: vec![Wait::Nothing; assembly.workers.len()], assembly, elapsed_s: 0 }
@@ -107,7 +108,7 @@ fn a_feed_that_stops_passes_through_each_tier_and_recovers() {
         shared.lock().push((change.row.state, change.row.cause));
         Ok(())
     });
-    let mut run = Run::follow(builder, dir.path()).after(60);
+    let mut run = FeedRun::follow(builder, dir.path()).after(60);
     for (hours, tier) in
         [(2, None), (3, Some(Tier::Day)), (20, Some(Tier::Week)), (150, Some(Tier::UntilDisabled))]
     {
@@ -132,7 +133,7 @@ fn feeds_agree_with_the_ledger_wherever_a_run_is_cut_and_whatever_commit_fails()
     for rounds in 0..40 {
         let builder =
             Pipeline::builder("").source(numbers(2_000)).sink(sink.clone()).memory_limit_bytes(4_000);
-        let mut run = Run::new(builder, Mode::ToEnd, state.open("state").unwrap());
+        let mut run = FeedRun::new(builder, Mode::ToEnd, state.open("state").unwrap());
         for round in 0..rounds {
             state.fail_next_commit(
                 [CommitFailure::Before, CommitFailure::After].get((rounds + round) % 7).copied(),
@@ -158,7 +159,7 @@ fn a_run_with_nothing_new_commits_nothing_and_late_feeds_are_no_failure() {
             Pipeline::builder("").source(source(feeds, 9 * HOUR, |_| Ok(Flow::Done))).sink(sink.clone());
         let before = state.open("state").unwrap().feeds().unwrap();
         state.fail_next_commit((feeds == 0).then_some(CommitFailure::After));
-        let run = Run::new(builder, Mode::ToEnd, state.open("state").unwrap()).after(later_s);
+        let run = FeedRun::new(builder, Mode::ToEnd, state.open("state").unwrap()).after(later_s);
         let report = run.assembly.handle.conclude(Duration::ZERO).unwrap();
         assert_eq!((report.has_failures(), report.notices.len()), (false, feeds));
         assert_eq!(state.open("state").unwrap().feeds().unwrap() == before, feeds == 0);
@@ -173,7 +174,7 @@ fn a_failing_input_is_the_cause_and_with_no_pipeline_that_is() {
             true => Err(Fault::new(FaultKind::Temporary, "no route")),
             false => Ok(Flow::Idle(Duration::MAX)),
         });
-        let run = Run::follow(Pipeline::builder("").source(source), dir.path()).after(60);
+        let run = FeedRun::follow(Pipeline::builder("").source(source), dir.path()).after(60);
         let feeds = run.feeds(dir.path());
         let cause = || feeds.show(&app()).unwrap().row.cause.unwrap();
         let while_running = cause();
@@ -185,7 +186,7 @@ fn a_failing_input_is_the_cause_and_with_no_pipeline_that_is() {
 #[test]
 fn commands_show_at_once_and_are_taken_once_by_this_pipeline_or_the_next() {
     let dir = tempdir().unwrap();
-    let run = Run::follow(quiet(2, 2 * HOUR), dir.path());
+    let run = FeedRun::follow(quiet(2, 2 * HOUR), dir.path());
     let feeds = run.feeds(dir.path());
     let states = || feeds.list(&FeedFilter::new()).unwrap().iter().map(|row| row.state).collect::<Vec<_>>();
     feeds.apply([app()], &Action::Disable).unwrap();
@@ -197,7 +198,7 @@ fn commands_show_at_once_and_are_taken_once_by_this_pipeline_or_the_next() {
         (states(), StateWriter::open(&dir).unwrap().feed_commands(0).unwrap().len()),
         (vec![Disabled], 1)
     );
-    drop(Run::follow(quiet(0, 0), dir.path()));
+    drop(FeedRun::follow(quiet(0, 0), dir.path()));
     assert_eq!(
         (states(), StateWriter::open(&dir).unwrap().feed_commands(0).unwrap().len()),
         (vec![Disabled], 0)
@@ -207,11 +208,11 @@ fn commands_show_at_once_and_are_taken_once_by_this_pipeline_or_the_next() {
 #[test]
 fn trackers_and_the_inspector_find_what_was_stored_with_the_monitor_off() {
     let dir = tempdir().unwrap();
-    drop(Run::follow(quiet(2, 60).without_feeds(), dir.path()));
+    drop(FeedRun::follow(quiet(2, 60).without_feeds(), dir.path()));
     assert_eq!(Feeds::open(&dir).unwrap().list(&FeedFilter::new()).unwrap(), []);
     let searching = TenantSettings { name: "search".into(), searches: true, ..Default::default() };
     let expecting = TenantSettings { declared_sources: vec!["main:app0".into()], ..Default::default() };
-    let run = Run::follow(quiet(0, 0).feeds(searching).feeds(expecting), dir.path());
+    let run = FeedRun::follow(quiet(0, 0).feeds(searching).feeds(expecting), dir.path());
     let tracked = run.feeds(dir.path()).list(&FeedFilter::new().tenant("search")).unwrap();
     assert_eq!(tracked.iter().map(|row| row.delay_s).collect::<Vec<_>>(), [60, 60]);
 
@@ -229,7 +230,7 @@ fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
         tried.lock().push(change.row.name.clone());
         Err(Fault::new(FaultKind::Temporary, "refused"))
     });
-    let run = Run::follow(builder, dir.path()).after(60).after(1).after(2);
+    let run = FeedRun::follow(builder, dir.path()).after(60).after(1).after(2);
     let notices = run.notices(NoticeKind::Feed);
     assert_eq!(
         (notices.len(), &*notices[10]),
@@ -253,7 +254,7 @@ fn a_machine_that_cannot_be_reached_is_not_taken_for_silent() {
         turn.changes.node = Some(Node { name: "web1".into(), device: "web1".into(), error, synced_ns: None });
         Ok(Flow::Idle(Duration::from_secs(60)))
     });
-    let mut run = Run::follow(Pipeline::builder("").source(source), dir.path());
+    let mut run = FeedRun::follow(Pipeline::builder("").source(source), dir.path());
     for (seconds, cause) in [(0, Cause::Unreachable), (60, Cause::Silent)] {
         run = run.after(seconds).after(60);
         assert_eq!(run.feeds(dir.path()).show(&app()).unwrap().row.cause, Some(cause));

@@ -50,6 +50,10 @@ fn governed(action: Action) -> Builder {
         .commit_interval(Duration::ZERO)
 }
 
+fn hard_limit(rate: &str) -> CollectorSettings {
+    CollectorSettings { limit: rate.parse().ok(), action: None }
+}
+
 fn counts(run: &Run, input: &str) -> InputCounts {
     run.monitor.status().ledger.inputs[&("paced".to_owned(), input.to_owned())]
 }
@@ -112,8 +116,7 @@ fn a_clock_that_steps_two_days_either_way_and_events_dated_2099_change_no_limit(
 #[test]
 fn a_hard_limit_paces_a_run_to_the_end_in_events_or_in_bytes() {
     for limit in ["100/s", "800B/s"] {
-        let (sink, limit) =
-            (FakeSink::default(), CollectorSettings { limit: limit.parse().ok(), action: None });
+        let (sink, limit) = (FakeSink::default(), hard_limit(limit));
         let builder = Pipeline::builder("").source(numbers(1000)).sink(sink.clone()).limit("numbers", limit);
         let mut run = Run::new(builder.without_feeds(), Mode::ToEnd, &MemoryState::new().unwrap());
         while run.step(&mut rng(1)) {}
@@ -123,8 +126,7 @@ fn a_hard_limit_paces_a_run_to_the_end_in_events_or_in_bytes() {
 
 #[test]
 fn a_backlog_within_its_hard_limit_is_not_announced_as_held() {
-    let (dir, limit) =
-        (tempfile::tempdir().unwrap(), CollectorSettings { limit: "1m/s".parse().ok(), action: None });
+    let (dir, limit) = (tempfile::tempdir().unwrap(), hard_limit("1m/s"));
     let report = Pipeline::builder(dir.path()).source(numbers(100)).limit("numbers", limit).run_to_end();
     assert_eq!(report.unwrap().notices, []);
 }
@@ -150,8 +152,7 @@ fn what_a_source_sheds_by_itself_counts_as_read_and_dropped() {
 
 #[test]
 fn another_process_sees_a_hold_and_the_threshold_of_this_machine_which_is_kept() {
-    let (dir, limit) =
-        (tempfile::tempdir().unwrap(), CollectorSettings { limit: "1/s".parse().ok(), action: None });
+    let (dir, limit) = (tempfile::tempdir().unwrap(), hard_limit("1/s"));
     let pipeline =
         Pipeline::builder(dir.path()).source(numbers(1000)).limit("numbers", limit).spawn().unwrap();
     assert_eq!(pipeline.notices().next().unwrap().to_string(), "numbers: held to its limit of 1 events/s");

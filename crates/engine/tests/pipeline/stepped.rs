@@ -21,6 +21,7 @@ pub(crate) fn rng(seed: u64) -> TestRng {
     TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
 }
 
+/// Steps the workers in a seeded order. The virtual time jumps to whatever is due next.
 pub(crate) struct Run {
     pub(crate) workers: Vec<(Worker, Wait)>,
     pub(crate) monitor: PipelineHandle,

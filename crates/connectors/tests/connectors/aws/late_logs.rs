@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use fishweir_connectors::aws::CloudWatchLogs;
 use fishweir_connectors::jobs::{Job, Run};
-use fishweir_event::{Fault, Timestamp, codec};
+use fishweir_event::{Fault, codec};
 use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
-use super::{Ingested, aws, ingest, json_error};
+use super::{Ingested, aws, ingest, json_error, now_ms};
 use crate::fixture::Fixture;
 
 const MINUTE_MS: i64 = 60_000;
@@ -30,10 +30,6 @@ struct Group {
     listed_until_ms: Option<i64>,
     /// An action, and the error that it gets.
     refusal: Option<(&'static str, &'static str)>,
-}
-
-fn now_ms() -> i64 {
-    Timestamp::now().as_nanos() / 1_000_000
 }
 
 fn paged(name: &str, items: Vec<Value>, input: &Value) -> Value {

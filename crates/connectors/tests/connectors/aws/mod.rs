@@ -36,6 +36,10 @@ fn aws(server: &Server) -> Aws {
     aws
 }
 
+fn now_ms() -> i64 {
+    Timestamp::now().as_nanos() / 1_000_000
+}
+
 fn xml_error(status: u16, code: &str) -> Response {
     Response::new(status, format!("<Error><Code>{code}</Code><Message>as asked</Message></Error>"))
 }

@@ -10,7 +10,7 @@ use fishweir_event::Timestamp;
 use fishweir_test_support::http::{Response, Server};
 use serde_json::{Value, json};
 
-use super::{aws, ingest, json_error};
+use super::{aws, ingest, json_error, now_ms};
 use crate::fixture::Fixture;
 use crate::jobs::JobHarness;
 
@@ -21,10 +21,6 @@ const DAY: Duration = Duration::from_hours(24);
 struct Account {
     records: Vec<(i64, String)>,
     failures: Vec<Response>,
-}
-
-fn now_ms() -> i64 {
-    Timestamp::now().as_nanos() / 1_000_000
 }
 
 /// Two of `items` to a page, after an empty one.

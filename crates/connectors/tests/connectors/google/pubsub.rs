@@ -12,8 +12,8 @@ use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, emulated, signed_in, token_endpoint};
-use crate::fixture::Fixture;
-use crate::recorder::{Recorder, numbers};
+use crate::fixture::{Fixture, numbers};
+use crate::recorder::Recorder;
 
 const NAME: &str = "projects/p/subscriptions/logs";
 const SCOPE: &str = "https://www.googleapis.com/auth/pubsub";

@@ -9,8 +9,8 @@ use fishweir_test_support::eventually;
 use md5::{Digest, Md5};
 use serde_json::json;
 
-use crate::fixture::Fixture;
-use crate::recorder::{Recorder, numbers};
+use crate::fixture::{Fixture, numbers};
+use crate::recorder::Recorder;
 use stream::{Shard, Stream, now_s};
 
 fn settings(stream: &Stream) -> Kinesis {
