@@ -22,6 +22,7 @@
 //!
 //! Settings such as [`Decoding`] gain fields in later releases, so end each with `..Default::default()`.
 
+pub use fishweir_conditions::{Condition, Selector};
 #[cfg(feature = "config")]
 pub use fishweir_config as config;
 // Each connector's feature turns on this optional dependency.
@@ -44,7 +45,7 @@ pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink};
 pub use fishweir_receivers as receivers;
 pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
-    fishweir_entities as entities, fishweir_event as event, fishweir_files as files,
-    fishweir_governor as governor, fishweir_offsets as offsets, fishweir_seekstate as seekstate,
-    fishweir_store as store,
+    fishweir_conditions as conditions, fishweir_entities as entities, fishweir_event as event,
+    fishweir_files as files, fishweir_governor as governor, fishweir_offsets as offsets,
+    fishweir_seekstate as seekstate, fishweir_store as store,
 };
