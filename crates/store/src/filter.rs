@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use fishweir_event::{Batch, Metadata, Timestamp};
+use fishweir_conditions::Condition;
+use fishweir_event::{Batch, Metadata, Run, StreamId, Timestamp};
 use globset::{Glob, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -27,7 +28,12 @@ pub struct Filter {
     host: NamePatterns,
     sourcetype: NamePatterns,
     index: NamePatterns,
+    stream: Option<StreamId>,
     grep: Option<Grep>,
+    conditions: Vec<Condition>,
+    /// The inclusive bounds that the conditions put on time.
+    earliest: Option<Timestamp>,
+    latest: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,12 +76,12 @@ impl Filter {
         Self::default()
     }
 
-    /// Only events that happened at or after `time`.
+    /// Only events that happened at or after `time`. It replaces any earlier one.
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
     }
 
-    /// Only events that happened before `time`.
+    /// Only events that happened before `time`. It replaces any earlier one.
     pub fn until(self, time: Timestamp) -> Self {
         Self { until: Some(time), ..self }
     }
@@ -121,11 +127,34 @@ impl Filter {
         Ok(Self { grep: Some(Grep { regex, is_per_event }), ..self })
     }
 
-    pub(crate) fn overlaps(&self, earliest: Timestamp, latest: Timestamp) -> bool {
-        self.since.is_none_or(|since| since <= latest) && self.until.is_none_or(|until| earliest < until)
+    /// Only events of this stream, such as one generation of a file.
+    pub fn stream(self, stream: StreamId) -> Self {
+        Self { stream: Some(stream), ..self }
     }
 
-    pub(crate) fn admits(&self, metadata: &Metadata) -> bool {
+    /// Only events that meet `condition`, and any earlier one. A frame is skipped unread if what the condition says
+    /// of `time`, the labels or a source's fixed fields rules it out.
+    pub fn condition(mut self, condition: Condition) -> Self {
+        let (earliest, latest) = condition.time_range();
+        self.earliest = self.earliest.max(earliest);
+        self.latest = self.latest.into_iter().chain(latest).min();
+        self.conditions.push(condition);
+        self
+    }
+
+    pub(crate) fn overlaps(&self, earliest: Timestamp, latest: Timestamp) -> bool {
+        self.since.max(self.earliest).is_none_or(|since| since <= latest)
+            && self.until.is_none_or(|until| earliest < until)
+            && self.latest.is_none_or(|last| earliest <= last)
+    }
+
+    /// Whether events with this metadata may pass. A frame's summary has no event's own fields, so a condition
+    /// that needs those is left to `apply`.
+    pub(crate) fn may_admit(&self, metadata: &Metadata) -> bool {
+        self.admits(metadata) && self.conditions.iter().all(|it| it.for_labels(metadata) != Some(false))
+    }
+
+    fn admits(&self, metadata: &Metadata) -> bool {
         self.source.matches(&metadata.source)
             && self.host.matches(&metadata.host)
             && self.sourcetype.matches(&metadata.sourcetype)
@@ -140,8 +169,22 @@ impl Filter {
     /// Removes the events that do not pass from a frame's batch. `first` is what `search` found in the
     /// first `text_bytes` of its buffer.
     pub(crate) fn apply(&self, batch: &mut Batch, text_bytes: usize, first: Range<usize>) {
+        self.apply_names_times_and_grep(batch, text_bytes, first);
+        let mut selected = Vec::new();
+        for condition in &self.conditions {
+            selected.clear();
+            condition.select(batch, &mut selected);
+            keep(batch, &selected);
+        }
+    }
+
+    fn admits_run(&self, run: &Run) -> bool {
+        self.stream.is_none_or(|stream| stream == run.stream) && self.admits(&run.metadata)
+    }
+
+    fn apply_names_times_and_grep(&self, batch: &mut Batch, text_bytes: usize, first: Range<usize>) {
         let has_times = self.since.is_some() || self.until.is_some();
-        if !has_times && self.grep.is_none() && batch.runs().all(|(run, _)| self.admits(&run.metadata)) {
+        if !has_times && self.grep.is_none() && batch.runs().all(|(run, _)| self.admits_run(run)) {
             return;
         }
         let text = &batch.buffer()[..text_bytes];
@@ -161,14 +204,18 @@ impl Filter {
         };
         let mut passes = Vec::with_capacity(batch.len());
         for (run, entries) in batch.runs() {
-            let admitted = self.admits(&run.metadata);
+            let admitted = self.admits_run(run);
             passes.extend(entries.iter().map(|entry| {
                 admitted
                     && self.overlaps(entry.time, entry.time)
                     && self.grep.as_ref().is_none_or(|grep| has_match(grep, entry.span.range()))
             }));
         }
-        let mut passes = passes.into_iter();
-        batch.retain(|_| passes.next() == Some(true));
+        keep(batch, &passes);
     }
+}
+
+fn keep(batch: &mut Batch, passes: &[bool]) {
+    let mut passes = passes.iter();
+    batch.retain(|_| passes.next() == Some(&true));
 }

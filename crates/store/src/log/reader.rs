@@ -95,7 +95,7 @@ impl LogReader {
         let Some(summary) = self.scanner.summary(header, &mut self.stored)? else { return Ok(false) };
         let filter = &self.filter;
         let may_pass =
-            |it: &SummaryEntry| filter.overlaps(it.earliest, it.latest) && filter.admits(&it.metadata);
+            |it: &SummaryEntry| filter.overlaps(it.earliest, it.latest) && filter.may_admit(&it.metadata);
         if !summary.entries.iter().any(may_pass) {
             return Ok(true);
         }

@@ -76,10 +76,21 @@ fn times_and_names_choose_events_and_rule_out_frames_unread() {
     assert_eq!(find(all().source("*.log").host("*1").grep("[15]").unwrap()).0, [1, 5]);
     assert_eq!(find(all().source("/var/log/app[1").sourcetype("app").index("main")).0, [2, 3]);
     assert!(find(all().host("web")).0.is_empty() && find(all().index("other")).0.is_empty());
+    let meeting = |text: &str| all().condition(text.parse().unwrap());
+    assert_eq!(find(meeting("host like 'db%' or message = '1'")).0, [1, 4, 5, 6, 7]);
+    assert_eq!(
+        find(meeting("message > 2").condition("host != 'db1'".parse().unwrap()).until(at(7))).0,
+        [3, 6]
+    );
+    assert_eq!(find(all().stream(StreamId::from_name("web2"))).0, [2, 3]);
+    let early = "time <= '1970-01-01T00:00:00.000000003Z'";
+    assert_eq!(find(meeting(early)).0, [0, 1, 2, 3]);
     assert!(all().grep("(").unwrap_err().to_string().contains("unclosed"));
 
     let mut bytes = std::fs::read(segment(dir.path(), 4)).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(segment(dir.path(), 4), bytes).unwrap();
     assert_eq!([all(), all().host("web*"), all().until(at(4))].map(|filter| find(filter).1), [4, 0, 0]);
+    let conditions = [early, "host = 'web1' and status = 200", "host = 'web1' or status = 200"];
+    assert_eq!(conditions.map(|text| find(meeting(text)).1), [0, 0, 4]);
 }
