@@ -55,6 +55,7 @@ pub use log::retention::Extent;
 pub use log::scanner::Damage;
 pub use log::search::StoreSearcher;
 pub use log::segments::{SegmentFile, Segments};
+pub use log::tail::Order;
 pub use log::writer::{Sealer, StoreSink};
 pub use offsets::listing::{Offset, OffsetPage};
 pub use offsets::nodes::NodeStatus;

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use fishweir_event::Batch;
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
+use crate::log::tail::Tail;
 use crate::state::folder::LOCK;
-use crate::{Filter, LogReader, Position, Read, Segments, StateError, StateReader};
+use crate::{Filter, LogReader, Order, Position, Read, Segments, StateError, StateReader};
 
 /// Notifications can be missed, as over a network file system, so they only speed up polling.
 const POLL: Duration = Duration::from_millis(250);
@@ -36,6 +37,8 @@ const POLL: Duration = Duration::from_millis(250);
 pub struct StoreReader {
     state: StateReader,
     log: LogReader,
+    /// What is read before `log`.
+    tail: Option<Tail>,
     /// Unset until the first wait.
     watch: Option<CommitWatch>,
 }
@@ -76,7 +79,7 @@ impl StoreReader {
         let state = StateReader::open(state_dir)?;
         let mut log = LogReader::new(Segments::new(state.dir()), filter);
         log.set_end(state.log_end()?)?;
-        Ok(Self { state, log, watch: None })
+        Ok(Self { state, log, tail: None, watch: None })
     }
 
     /// Replaces the contents of `batch` with the next events that pass the filter, or with none.
@@ -85,7 +88,31 @@ impl StoreReader {
     ///
     /// If the system refuses a read. Nothing is skipped, and the call can be repeated.
     pub fn read(&mut self, batch: &mut Batch) -> Result<Read, StateError> {
+        if let Some(tail) = &mut self.tail {
+            match tail.read(batch)? {
+                Read::End => self.tail = None,
+                read => return Ok(read),
+            }
+        }
         self.log.read(batch)
+    }
+
+    /// Skips all but the last `count` events, in `order`, of those that pass the filter up to the
+    /// [`end`](Self::end). They are then read as they were stored, and after them whatever a [`wait`](Self::wait) finds.
+    ///
+    /// It reads backwards, and no further than it must. [`Order::Time`] reads every frame's header, and takes 16
+    /// bytes of memory for each of the `count` events.
+    ///
+    /// # Errors
+    ///
+    /// If the system refuses a read. The reader is then as it was.
+    pub fn seek_last(&mut self, count: usize, order: Order) -> Result<(), StateError> {
+        let segments = Segments::new(self.state.dir());
+        let mut log = LogReader::new(segments.clone(), self.log.filter().clone());
+        log.set_end(self.end())?;
+        self.tail = Some(Tail::find(&segments, log, count, order)?);
+        self.log.seek(self.end());
+        Ok(())
     }
 
     /// Sleeps until there are committed events to read, and says whether that came before `timeout`. The
@@ -113,7 +140,7 @@ impl StoreReader {
 
     /// The position after everything read so far.
     pub fn position(&self) -> Position {
-        self.log.position()
+        self.tail.as_ref().map_or(self.log.position(), Tail::position)
     }
 
     /// The committed end, as of the opening or the last wait.
@@ -123,6 +150,7 @@ impl StoreReader {
 
     /// Continues from what [`position`](Self::position) or [`end`](Self::end) returned, in any run.
     pub fn seek(&mut self, position: Position) {
+        self.tail = None;
         self.log.seek(position);
     }
 

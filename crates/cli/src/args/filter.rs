@@ -1,5 +1,6 @@
 use anyhow::Result;
 use fishweir::Timestamp;
+use fishweir::conditions::Condition;
 use fishweir::store::Filter;
 
 use super::time::parse_time;
@@ -30,6 +31,9 @@ pub(crate) struct FilterArgs {
     /// Events whose text matches; (?i) in front ignores letter case
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     grep: Option<String>,
+    /// Events that meet an SQL condition, such as "status >= 500 and path like '/api/%'"; repeatable
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    conditions: Vec<String>,
 }
 
 impl FilterArgs {
@@ -45,11 +49,19 @@ impl FilterArgs {
         filter = self.host.iter().map(String::as_str).fold(filter, Filter::host);
         filter = self.sourcetype.iter().map(String::as_str).fold(filter, Filter::sourcetype);
         filter = self.index.iter().map(String::as_str).fold(filter, Filter::index);
+        for text in &self.conditions {
+            let condition = text.parse::<Condition>();
+            filter = filter.condition(condition.map_err(|error| usage(format_args!("--where: {error}")))?);
+        }
         self.grep.iter().map(String::as_str).try_fold(filter, Filter::grep).map_err(|error| {
             // The lines before the last draw the pattern.
             let cause = error.to_string();
             usage(format_args!("--grep: {}", cause.rsplit("\nerror: ").next().unwrap_or(&cause)))
         })
+    }
+
+    pub(crate) fn grep(&self) -> Option<&str> {
+        self.grep.as_deref()
     }
 }
 

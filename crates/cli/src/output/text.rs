@@ -8,7 +8,7 @@ use chrono::{DateTime, Local, Utc};
 use fishweir::Timestamp;
 
 /// Whether a terminal would act on it, or reorder the line for it.
-fn is_control(letter: char) -> bool {
+pub(crate) fn is_control(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -11,4 +11,5 @@ pub(crate) mod scanner;
 pub(crate) mod search;
 pub(crate) mod segments;
 mod summary;
+pub(crate) mod tail;
 pub(crate) mod writer;

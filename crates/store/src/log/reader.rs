@@ -1,6 +1,6 @@
 //! Reads frames back into batches, through a filter.
 
-use fishweir_event::Batch;
+use fishweir_event::{Batch, Timestamp};
 
 use super::frame::{HEADER_BYTES, Header};
 use super::position::Position;
@@ -28,6 +28,8 @@ pub enum Read {
 pub struct LogReader {
     scanner: Scanner,
     filter: Filter,
+    /// Frames whose events are all earlier are skipped.
+    floor: Option<Timestamp>,
     stored: Vec<u8>,
     columns: Vec<u8>,
 }
@@ -35,7 +37,7 @@ pub struct LogReader {
 impl LogReader {
     /// A reader at the start of the log, with nothing to read until [`set_end`](Self::set_end).
     pub fn new(segments: Segments, filter: Filter) -> Self {
-        Self { scanner: Scanner::new(segments), filter, stored: Vec::new(), columns: Vec::new() }
+        Self { scanner: Scanner::new(segments), filter, floor: None, stored: Vec::new(), columns: Vec::new() }
     }
 
     /// Lets it read up to `end`, which must be a committed mark of the store.
@@ -60,6 +62,15 @@ impl LogReader {
     /// Continues from what [`position`](Self::position) or [`end`](Self::end) returned, in any run.
     pub fn seek(&mut self, position: Position) {
         self.scanner.seek(position);
+    }
+
+    pub(crate) fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    /// Skips the frames that end before `time`. Unlike a filter, it leaves the other frames whole.
+    pub(crate) fn skip_frames_before(&mut self, time: Option<Timestamp>) {
+        self.floor = time;
     }
 
     /// Replaces the contents of `batch` with the next events that pass the filter, or with none.
@@ -89,7 +100,7 @@ impl LogReader {
 
     /// Decodes the frame into `batch`, unless the filter rules it out first. Returns false if it is damaged.
     fn load(&mut self, header: &Header, batch: &mut Batch) -> Result<bool, StateError> {
-        if !self.filter.overlaps(header.earliest, header.latest) {
+        if !self.filter.overlaps(header.earliest, header.latest) || Some(header.latest) < self.floor {
             return Ok(true);
         }
         let Some(summary) = self.scanner.summary(header, &mut self.stored)? else { return Ok(false) };

@@ -10,3 +10,4 @@ mod log;
 mod offsets;
 mod search;
 mod state;
+mod tail;
