@@ -51,7 +51,7 @@ pub(crate) enum Measure {
 const PEERS: &[Tool] = &[FluentBit, Rsyslog, SyslogNg];
 const DD_AND_PEERS: &[Tool] = &[Dd, FluentBit, Rsyslog, SyslogNg];
 
-const fn one_file(style: Style, events: u64) -> Data {
+pub(crate) const fn one_file(style: Style, events: u64) -> Data {
     Data { style, files: 1, events_per_file: events, encoding: Encoding::Plain }
 }
 

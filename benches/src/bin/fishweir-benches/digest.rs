@@ -65,7 +65,7 @@ impl Digest {
 }
 
 /// Skips a last line with no newline, which its writer has not finished.
-fn each_line(output: impl Read, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+pub(crate) fn each_line(output: impl Read, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (mut output, mut line) = (BufReader::with_capacity(256 << 10, output), Vec::new());
     while output.read_until(b'\n', &mut line)? > 0 {
         line.strip_suffix(b"\n").map(&mut take).transpose()?;

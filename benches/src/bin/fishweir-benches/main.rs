@@ -147,13 +147,20 @@ fn run(options: Options) -> Result<()> {
         }
         last_logs = Some(logs);
     }
+    let peers =
+        Vec::from_iter(Some(Tool::FluentBit).filter(|it| options.wants_tool(*it) && it.is_installed()));
     for suite in
         SUITES.iter().filter(|suite| options.wants_case(suite.name) && options.wants_tool(Tool::Fishweir))
     {
         begin_table(report::HEADER);
         data::make_empty(scratch.path())?;
-        let bench =
-            Bench { fishweir: &fishweir, folder: scratch.path(), runs: options.runs, scale: options.scale };
+        let bench = Bench {
+            fishweir: &fishweir,
+            folder: scratch.path(),
+            runs: options.runs,
+            scale: options.scale,
+            peers: &peers,
+        };
         (suite.run)(&bench).context(suite.name)?;
     }
     ensure!(failed.is_empty(), "fishweir failed in: {}", failed.join(", "));

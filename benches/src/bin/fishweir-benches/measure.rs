@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -32,6 +33,55 @@ pub(crate) struct Sample {
 impl Sample {
     pub(crate) fn new((value, usage): (f64, Usage)) -> Self {
         Self { value, usage: Some(usage), ..Self::default() }
+    }
+}
+
+/// What a program that goes on running is to write.
+pub(crate) struct Output<'a> {
+    pub(crate) files: &'a [PathBuf],
+    /// The files are not worth reading until they have this much.
+    pub(crate) min_bytes: u64,
+    pub(crate) expected: Digest,
+    pub(crate) delivered: &'a dyn Fn() -> Result<Digest>,
+}
+
+impl Output<'_> {
+    fn size_bytes(&self) -> u64 {
+        self.files.iter().flat_map(fs::metadata).map(|file| file.len()).sum()
+    }
+
+    /// Returns the seconds until the output last grew. It is read only once it has stopped
+    /// growing, so that reading does not compete for the CPU.
+    pub(crate) fn wait_until_complete(&self, daemon: &mut Daemon, scale: f64) -> Result<(f64, Usage)> {
+        let expected = self.expected;
+        let (mut size, mut grew, mut checked) = (0, daemon.started, false);
+        loop {
+            sleep(Duration::from_millis(5));
+            daemon.check_alive()?;
+            let new_size = self.size_bytes();
+            if new_size != size {
+                (size, grew, checked) = (new_size, Instant::now(), false);
+            }
+            if !checked && size >= self.min_bytes && grew.elapsed() > Duration::from_millis(300) {
+                let (usage, delivered) = (daemon.usage()?, (self.delivered)()?);
+                // If it wrote more meanwhile, the time would be too early.
+                if delivered.events >= expected.events && self.size_bytes() == size {
+                    delivered.check(expected)?;
+                    return Ok(((grew - daemon.started).as_secs_f64(), usage));
+                }
+                checked = true;
+                continue;
+            }
+            if grew.elapsed() > STALL_TIMEOUT {
+                let events = (self.delivered)()?.events;
+                bail!(
+                    "its output stopped after {events} events of {}: {}",
+                    expected.events,
+                    daemon.stderr_tail()
+                );
+            }
+            ensure!(daemon.started.elapsed() < DEADLINE.mul_f64(scale.max(1.0)), "it passed the deadline");
+        }
     }
 }
 
@@ -89,41 +139,10 @@ impl Trial<'_> {
         fs::metadata(self.output()).map_or(0, |file| file.len())
     }
 
-    /// Returns the seconds until the output file last grew. The file is read only once it has stopped
-    /// growing, so that reading does not compete for the CPU.
     pub(crate) fn wait_until_delivered(&self, daemon: &mut Daemon) -> Result<(f64, Usage)> {
-        let expected = self.logs.digest;
-        let (mut size, mut grew, mut checked) = (0, daemon.started, false);
-        loop {
-            sleep(Duration::from_millis(5));
-            daemon.check_alive()?;
-            let new_size = self.output_bytes();
-            if new_size != size {
-                (size, grew, checked) = (new_size, Instant::now(), false);
-            }
-            if !checked && size >= expected.size_bytes && grew.elapsed() > Duration::from_millis(300) {
-                let (usage, delivered) = (daemon.usage()?, self.delivered()?);
-                // If it wrote more meanwhile, the time would be too early.
-                if delivered.events >= expected.events && self.output_bytes() == size {
-                    delivered.check(expected)?;
-                    return Ok(((grew - daemon.started).as_secs_f64(), usage));
-                }
-                checked = true;
-                continue;
-            }
-            if grew.elapsed() > STALL_TIMEOUT {
-                let events = self.delivered()?.events;
-                bail!(
-                    "its output stopped after {events} events of {}: {}",
-                    expected.events,
-                    daemon.stderr_tail()
-                );
-            }
-            ensure!(
-                daemon.started.elapsed() < DEADLINE.mul_f64(self.scale.max(1.0)),
-                "it passed the deadline"
-            );
-        }
+        let (expected, delivered) = (self.logs.digest, &|| self.delivered());
+        let output = Output { files: &[self.output()], min_bytes: expected.size_bytes, expected, delivered };
+        output.wait_until_complete(daemon, self.scale)
     }
 
     fn idle(&self) -> Result<Sample> {

@@ -32,8 +32,6 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
     let values: Vec<_> = samples.iter().map(|sample| sample.value).collect();
     let middle = median(values.iter().copied());
     let p50 = median(samples.iter().filter_map(|sample| sample.p50_s));
-    // The speed of a machine drifts, so each ratio comes from runs that were next to each other.
-    let ratios = samples.iter().zip(ours).map(|(theirs, ours)| theirs.value / ours.value);
     let [cpu, memory] = usage_cells(samples);
     let mut cells = vec![
         middle.map(|middle| match p50 {
@@ -41,9 +39,7 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
             None => show(middle),
         }),
         range(&values, show),
-        median(ratios)
-            .filter(|ratio| ratio.is_finite() && tool != Tool::Fishweir)
-            .map(|ratio| format!("{ratio:.2}")),
+        ratio(samples, ours).filter(|_| tool != Tool::Fishweir),
     ];
     if let Measure::Steady(_) = case.measure {
         cells.extend(steady::cells(samples));
@@ -60,15 +56,28 @@ pub(crate) fn row(case: &Case, tool: Tool, samples: &[Sample], ours: &[Sample], 
     format!("| {} | {tool} | {} |", case.name, cells.join(" | "))
 }
 
-/// The row of a measurement in a suite, each of whose samples handled `events`.
-pub(crate) fn suite_row(name: &str, samples: &[Sample], events: Option<u64>) -> String {
+/// The speed of a machine drifts, so each ratio comes from runs that were next to each other.
+fn ratio(samples: &[Sample], ours: &[Sample]) -> Option<String> {
+    let ratios = samples.iter().zip(ours).map(|(theirs, ours)| theirs.value / ours.value);
+    median(ratios).filter(|ratio| ratio.is_finite()).map(|ratio| format!("{ratio:.2}"))
+}
+
+/// The row of a measurement in a suite, each of whose samples handled `events`. `ours` has the samples to compare
+/// it with, if any.
+pub(crate) fn suite_row(
+    name: &str,
+    tool: &str,
+    samples: &[Sample],
+    ours: &[Sample],
+    events: Option<u64>,
+) -> String {
     let values: Vec<_> = samples.iter().map(|sample| sample.value).collect();
     let middle = median(values.iter().copied());
     let rate =
         middle.zip(events).map(|(wall_s, events)| format!("{:.0}k events/s", events as f64 / wall_s / 1e3));
     let [cpu, memory] = usage_cells(samples);
-    let cells = [middle.map(seconds), range(&values, seconds), None, rate, cpu, memory];
-    format!("| {name} | | {} |", cells.map(Option::unwrap_or_default).join(" | "))
+    let cells = [middle.map(seconds), range(&values, seconds), ratio(samples, ours), rate, cpu, memory];
+    format!("| {name} | {tool} | {} |", cells.map(Option::unwrap_or_default).join(" | "))
 }
 
 fn range(values: &[f64], show: impl Fn(f64) -> String) -> Option<String> {

@@ -148,14 +148,8 @@ impl Trial<'_> {
                     ),
                     None => format!("name file\n  path {folder}\n  file output\n  format {format}"),
                 };
-                let text = format!(
-                    "[SERVICE]\n  flush 0.1\n  grace 1\n  log_level warn\n\
-                     [INPUT]\n  name tail\n  path {logs}/*\n  key message\n  read_from_head true\n  \
-                     db {folder}/positions\n  db.sync normal\n  db.locking true\n  file_cache_advise false\n  \
-                     buffer_chunk_size 1M\n  buffer_max_size 2M\n  mem_buf_limit 64M\n  inotify_watcher {is_notified}\n\
-                     [OUTPUT]\n  {output}\n  match *\n"
-                );
-                return self.peer(&text);
+                let input = fluent_bit_tail(&self.logs.folder, self.folder, is_notified);
+                return self.peer(&format!("{FLUENT_BIT_SERVICE}{input}[OUTPUT]\n  {output}\n  match *\n"));
             }
             Tool::Rsyslog => {
                 let template = if json { RSYSLOG_JSON } else { r#"type="string" string="%msg%\n")"# };
@@ -205,6 +199,18 @@ impl Trial<'_> {
         };
         Ok(command)
     }
+}
+
+pub(crate) const FLUENT_BIT_SERVICE: &str = "[SERVICE]\n  flush 0.1\n  grace 1\n  log_level warn\n";
+
+/// Fluent Bit's section that reads the files in `logs`, and saves its positions in `folder`.
+pub(crate) fn fluent_bit_tail(logs: &Path, folder: &Path, is_notified: bool) -> String {
+    let (logs, folder) = (logs.display(), folder.display());
+    format!(
+        "[INPUT]\n  name tail\n  path {logs}/*\n  key message\n  read_from_head true\n  \
+         db {folder}/positions\n  db.sync normal\n  db.locking true\n  file_cache_advise false\n  \
+         buffer_chunk_size 1M\n  buffer_max_size 2M\n  mem_buf_limit 64M\n  inotify_watcher {is_notified}\n"
+    )
 }
 
 const RSYSLOG_JSON: &str = r#"type="list" option.jsonf="on") {

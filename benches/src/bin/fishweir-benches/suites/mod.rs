@@ -1,17 +1,21 @@
-//! Measurements that share one costly preparation, such as a large store, and have no peer.
+//! Measurements that share one costly preparation, such as a large store, or that need several outputs.
 
 mod cat;
 mod inspect;
 mod library;
+mod query;
+mod route_labels;
+mod rules;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::measure::Sample;
 use crate::process::run_to_end;
-use crate::report;
+use crate::tools::Tool;
+use crate::{data, report};
 
 pub(crate) struct Suite {
     pub(crate) name: &'static str,
@@ -27,7 +31,21 @@ pub(crate) const SUITES: &[Suite] = &[
         run: inspect::run,
     },
     Suite { name: "library", about: "a closure, pulling, pushing and draining a queue", run: library::run },
+    Suite {
+        name: "rules",
+        about: "JSON lines through a filter, a set field and two routes",
+        run: rules::run,
+    },
+    Suite {
+        name: "route-labels",
+        about: "two files, with and without routes on labels",
+        run: route_labels::run,
+    },
+    Suite { name: "query", about: "a top ten of 10 million stored events; needs jq", run: query::run },
 ];
+
+/// A name, and how to measure it once and check its output.
+type Contender<'a> = (&'a str, &'a dyn Fn() -> Result<Sample>);
 
 pub(crate) struct Bench<'a> {
     pub(crate) fishweir: &'a Path,
@@ -35,6 +53,8 @@ pub(crate) struct Bench<'a> {
     pub(crate) folder: &'a Path,
     pub(crate) runs: u32,
     pub(crate) scale: f64,
+    /// The other tools that are wanted and installed.
+    pub(crate) peers: &'a [Tool],
 }
 
 impl Bench<'_> {
@@ -66,7 +86,38 @@ impl Bench<'_> {
         mut measure: impl FnMut() -> Result<Sample>,
     ) -> Result<()> {
         let samples = (0..self.runs).map(|_| measure()).collect::<Result<Vec<_>>>()?;
-        println!("{}", report::suite_row(name, &samples, events));
+        println!("{}", report::suite_row(name, "", &samples, &[], events));
+        Ok(())
+    }
+
+    /// A folder that [`compare`](Self::compare) empties before each measurement.
+    fn trial_folder(&self) -> PathBuf {
+        self.folder.join("trial")
+    }
+
+    /// Times `ingest` in the trial folder.
+    fn ingest(&self, config: &str) -> Result<Sample> {
+        std::fs::write(self.trial_folder().join("config"), config)?;
+        run_to_end(&self.shell("cd trial && exec $F ingest --config config")).map(Sample::new)
+    }
+
+    /// Lets `contenders` take turns, and prints their rows with each one's time as a multiple of the first's.
+    fn compare(&self, name: &str, events: u64, contenders: &[Contender<'_>]) -> Result<()> {
+        let mut samples = vec![Vec::new(); contenders.len()];
+        for round in 0..self.runs as usize {
+            for turn in round..round + contenders.len() {
+                let index = turn % contenders.len();
+                let (tool, measure) = contenders[index];
+                data::make_empty(&self.trial_folder())?;
+                // What the last run left unwritten must not be charged to this one.
+                nix::unistd::sync();
+                samples[index].push(measure().with_context(|| tool.to_owned())?);
+            }
+        }
+        for (index, (tool, _)) in contenders.iter().enumerate() {
+            let first = if index > 0 { &samples[0][..] } else { &[] };
+            println!("{}", report::suite_row(name, tool, &samples[index], first, Some(events)));
+        }
         Ok(())
     }
 }
