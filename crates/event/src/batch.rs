@@ -37,6 +37,13 @@ impl Span {
     pub fn is_empty(self) -> bool {
         self.len() == 0
     }
+
+    /// The span after the bytes from `from` on have moved up by `shift`.
+    #[inline]
+    pub(crate) fn shifted_from(self, from: u32, shift: u32) -> Self {
+        let shift = if self.start >= from { shift } else { 0 };
+        Self { start: self.start + shift, end: self.end + shift }
+    }
 }
 
 /// One event's row in a batch's index.
@@ -138,9 +145,16 @@ impl Batch {
 
     /// Each run that has events, with their entries.
     pub fn runs(&self) -> impl Iterator<Item = (&Run, &[Entry])> {
+        self.runs_within(0..self.len())
+    }
+
+    /// Like [`runs`](Self::runs), for only the events with these indexes.
+    pub(crate) fn runs_within(&self, events: Range<usize>) -> impl Iterator<Item = (&Run, &[Entry])> {
         let ends = self.runs.iter().skip(1).map(|run| run.first).chain([self.entries.len()]);
-        let runs = self.runs.iter().zip(ends).map(|(run, end)| (run, &self.entries[run.first..end]));
-        runs.filter(|(_, entries)| !entries.is_empty())
+        self.runs.iter().zip(ends).filter_map(move |(run, end)| {
+            let entries = self.entries.get(run.first.max(events.start)..end.min(events.end))?;
+            (!entries.is_empty()).then_some((run, entries))
+        })
     }
 
     /// Like [`runs`](Self::runs), with a number for each run's metadata, so that a caller can process each
@@ -269,19 +283,49 @@ impl Batch {
 
     /// Adds a copy of every event of `other`, and of its whole buffer.
     pub fn extend(&mut self, other: &Self) {
-        self.extend_received(other, None);
+        self.extend_received(other, None, 0);
     }
 
     /// Like [`extend`](Self::extend), but the copied events keep their time of receipt, which also becomes
     /// this batch's [`received`](Self::received).
     pub fn merge(&mut self, other: &Self) {
-        self.extend_received(other, Some(other.received));
+        self.extend_received(other, Some(other.received), 0);
         self.received = other.received;
     }
 
-    fn extend_received(&mut self, other: &Self, received: Option<Timestamp>) {
-        let (shift, first_field) = (self.append(other.buffer()).start, self.fields.len() as u32);
-        let moved = |span: Span| Span { start: span.start + shift, end: span.end + shift };
+    /// Replaces the contents of `tail` with the events from index `at` on, and removes them here. `tail` gets a
+    /// copy of the whole buffer, so its spans stay as they are.
+    pub fn split_off(&mut self, at: usize, tail: &mut Self) {
+        tail.clear();
+        tail.received = self.received;
+        tail.append(self.buffer());
+        for (run, entries) in self.runs_within(at..self.len()) {
+            tail.push_run(run.clone());
+            for entry in entries {
+                tail.entries.push(Entry { first_field: tail.fields.len() as u32, ..*entry });
+                tail.fields.extend_from_slice(self.fields_of(entry));
+            }
+        }
+        self.entries.truncate(at);
+        self.runs.retain(|run| run.first < at);
+        let ends =
+            self.entries.iter().map(|entry| entry.first_field as usize + usize::from(entry.field_count));
+        self.fields.truncate(ends.max().unwrap_or(0));
+    }
+
+    /// Like [`extend`](Self::extend), for a `tail` that was [split off](Self::split_off) when the buffer had
+    /// `shared_bytes`. Those are not copied again, unless either batch has changed them.
+    pub fn rejoin(&mut self, tail: &Self, shared_bytes: usize) {
+        let is_shared =
+            self.buffer().get(..shared_bytes).is_some_and(|bytes| tail.buffer().starts_with(bytes));
+        self.extend_received(tail, None, if is_shared { shared_bytes } else { 0 });
+    }
+
+    /// Both buffers begin with the same `shared_bytes`.
+    fn extend_received(&mut self, other: &Self, received: Option<Timestamp>, shared_bytes: usize) {
+        let shift = self.append(&other.buffer()[shared_bytes..]).start - shared_bytes as u32;
+        let first_field = self.fields.len() as u32;
+        let moved = |span: Span| span.shifted_from(shared_bytes as u32, shift);
         self.fields.extend(other.fields.iter().map(|field| FieldEntry {
             name: moved(field.name),
             value: moved(field.value),

@@ -31,6 +31,7 @@ pub mod sink;
 pub mod source;
 mod syslog;
 mod text;
+mod thread_pool;
 mod time;
 
 pub use batch::{Batch, Edit, Entry, FieldEntry, Run, Span};
@@ -53,4 +54,5 @@ pub use shrinking::pop_shrinking;
 pub use sink::Sink;
 pub use source::Source;
 pub use syslog::SyslogHeader;
+pub use thread_pool::ThreadPool;
 pub use time::{TimeFinder, TimeState};

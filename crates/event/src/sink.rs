@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Batch, Fault, Notice, Timestamp};
+use crate::{Batch, Fault, Notice, ThreadPool, Timestamp};
 
 /// Takes batches, in order.
 ///
@@ -158,6 +158,16 @@ pub trait Encoder: Send {
     ///
     /// The batch is then given to [`Sink::write`], which reports the fault.
     fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault>;
+
+    /// Like [`encode`](Self::encode), and may share the work among `threads`. By default it does not.
+    ///
+    /// # Errors
+    ///
+    /// As for `encode`.
+    fn encode_on(&mut self, threads: &ThreadPool, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let _ = threads;
+        self.encode(batch, out)
+    }
 }
 
 /// Waits until what was flushed is durable.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::{Batch, Changes, Checkpoint, Fault, Now, StreamId};
+use crate::{Batch, Changes, Checkpoint, Fault, Now, StreamId, ThreadPool};
 
 /// Produces batches when asked.
 ///
@@ -134,6 +134,8 @@ pub struct Start {
     pub gather_delay: Duration,
     /// Lets a source that has to wait in `poll` give up when the pipeline is stopping.
     pub stop: StopSignal,
+    /// The pipeline's threads, for [`Decoder::decode_on`](crate::Decoder::decode_on).
+    pub threads: ThreadPool,
 }
 
 impl Start {
@@ -147,6 +149,7 @@ impl Start {
             state_dir: None,
             gather_delay: Duration::ZERO,
             stop: StopSignal::default(),
+            threads: ThreadPool::default(),
             waker,
         }
     }

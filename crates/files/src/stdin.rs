@@ -8,7 +8,7 @@ use std::time::Duration;
 use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{
     Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Labels, Metadata, Notice, NoticeKind,
-    Now, Pacer, Source, StreamId, Timestamp,
+    Now, Pacer, Source, StreamId, ThreadPool, Timestamp,
 };
 use parking_lot::{Condvar, Mutex};
 
@@ -55,6 +55,7 @@ struct PipeState {
 
 struct Progress {
     decoder: Decoder,
+    threads: ThreadPool,
     state: DecodeState,
     stream: StreamId,
     metadata: Arc<Metadata>,
@@ -170,6 +171,7 @@ impl Source for Stdin {
         let unique_name = format!("{} {} {}", self.name, std::process::id(), Timestamp::now());
         self.progress = Some(Progress {
             decoder,
+            threads: start.threads,
             state: DecodeState::default(),
             stream: StreamId::from_name(&unique_name),
             metadata: Arc::new(self.labels.applied_to(Metadata::new(host_name(), &self.name, &self.name))),
@@ -228,7 +230,8 @@ impl Source for Stdin {
             };
             let (position, max_events) = (progress.position, turn.allowance.events);
             let chunk = Chunk { span, position, end, max_events, modified: turn.now.wall };
-            let decoded = progress.decoder.decode(&mut progress.state, turn.batch, chunk);
+            let decoded =
+                progress.decoder.decode_on(&progress.threads, &mut progress.state, turn.batch, chunk);
             if decoded.consumed > 0 || is_all {
                 break (decoded, is_all);
             }

@@ -7,7 +7,7 @@ use std::task::Waker;
 use fishweir_event::disk::Disk;
 use fishweir_event::sink::{self, Setup};
 use fishweir_event::source::{Mode, Start};
-use fishweir_event::{Notice, NoticeKind, Sink, Source};
+use fishweir_event::{Notice, NoticeKind, Sink, Source, ThreadPool};
 use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
 use fishweir_store::{Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
@@ -45,6 +45,8 @@ pub(crate) struct Plan {
     /// Whether the store is a destination.
     pub(crate) keeps_events: bool,
     pub(crate) editor: Option<Editor>,
+    /// A simulation has none, and so stays on one thread.
+    pub(crate) threads: Option<ThreadPool>,
     pub(crate) memory_limit_bytes: usize,
     pub(crate) settings: Settings,
     /// The disk that the store's segments are on.
@@ -78,6 +80,7 @@ struct Assembler {
     database: Arc<Mutex<Database>>,
     disk: Arc<dyn Disk>,
     own_paths: Vec<PathBuf>,
+    threads: ThreadPool,
     lane_limit_bytes: usize,
     lanes: Vec<Arc<Lane>>,
     workers: Vec<Worker>,
@@ -109,6 +112,7 @@ impl Assembler {
             start.state_dir = Some(database.lock().state.dir().to_owned());
             start.gather_delay = policy.gather_delay();
             start.stop = shared.stopping.clone();
+            start.threads = self.threads.clone();
             let mut intake = Intake::open(source, start, &lane, role.clone(), policy)?;
             intake.encoder = setup.encoder();
             let signal = intake.signal();
@@ -204,6 +208,7 @@ impl Plan {
             disk: self.disk,
             database: Database::new(state),
             own_paths,
+            threads: self.threads.unwrap_or_default(),
             lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
             lanes: Vec::new(),
             workers: Vec::new(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fishweir_entities::{Searcher, TenantSettings};
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
-use fishweir_event::{Batch, Edit, Event, Now, Sink, Source};
+use fishweir_event::{Batch, Edit, Event, Now, Sink, Source, ThreadPool};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use fishweir_store::{StateWriter, StoreSink};
 
@@ -52,6 +52,7 @@ impl Builder {
             destinations: Vec::new(),
             keeps_events: false,
             editor: None,
+            threads: None,
             memory_limit_bytes: MEMORY_LIMIT_BYTES,
             settings,
             disk: Arc::new(LocalDisk),
@@ -117,6 +118,13 @@ impl Builder {
     /// may go one batch past it, so a batch of any size gets through.
     pub fn memory_limit_bytes(mut self, bytes: usize) -> Self {
         self.plan.memory_limit_bytes = bytes.max(1);
+        self
+    }
+
+    /// How many threads share the parsing, rules and encoding of a large batch: by default, one for each core.
+    /// They start at the first such batch. With 1, each source's own thread does all of that.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.plan.threads = Some(ThreadPool::new(count));
         self
     }
 
@@ -272,6 +280,7 @@ impl Builder {
     fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<ConsumerEnd>), Error> {
         let started = Now::system();
         self.plan.may_measure_hardware = true;
+        self.plan.threads.get_or_insert_with(ThreadPool::for_machine);
         let prepare = || {
             self.check(mode)?;
             let state = StateWriter::open(&self.state_dir)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fishweir_entities::Facts;
 use fishweir_event::sink::Encoder;
 use fishweir_event::source::{Flow, Mode, Rewind, RewindRequest, Start, Turn};
-use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, Source};
+use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, Source, ThreadPool};
 use fishweir_governor::Amount;
 
 use super::Lane;
@@ -116,6 +116,7 @@ pub(crate) struct Intake {
     role: Role,
     phase: Phase,
     pub(crate) encoder: Option<Box<dyn Encoder>>,
+    threads: ThreadPool,
     commit_policy: CommitPolicy,
     /// Admission control's count of wake-ups, as last seen.
     wakeups: u64,
@@ -140,7 +141,7 @@ impl Intake {
     ) -> Result<Self, Error> {
         let waker = Arc::<SourceWaker>::default();
         start.waker = Waker::from(waker.clone());
-        let offsets = StreamOffsets::new(&start.checkpoints);
+        let (offsets, threads) = (StreamOffsets::new(&start.checkpoints), start.threads.clone());
         source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
         let is_limited = matches!(role, Role::Ingest { .. });
         let input = |name: String| {
@@ -162,6 +163,7 @@ impl Intake {
             role,
             phase: Phase::Running,
             encoder: None,
+            threads,
             commit_policy,
             wakeups: 0,
             is_node_down: false,
@@ -389,7 +391,7 @@ impl Intake {
         let encoded = batch.as_ref().filter(|batch| encode && !is_small(batch)).and_then(|batch| {
             let encoder = self.encoder.as_mut()?;
             let mut buffer = self.lane.lock().memory.buffer();
-            encoder.encode(batch, &mut buffer).ok().map(|()| buffer)
+            encoder.encode_on(&self.threads, batch, &mut buffer).ok().map(|()| buffer)
         });
         let policy = self.commit_policy.for_changes(&data.changes);
         let policy = policy.filter(|_| !self.lane.shared.admission.is_running_short());

@@ -27,7 +27,7 @@ pub use settings::{Decoding, DecodingError, EventStart, Multiline};
 use split::Splitter;
 pub use state::DecodeState;
 
-use crate::{Batch, FieldParser, Flags, Redaction, Rules, TimeFinder, Timestamp};
+use crate::{Batch, FieldParser, Flags, Redaction, Rules, ThreadPool, TimeFinder, Timestamp};
 
 /// A scratch buffer that has grown beyond this is freed after the chunk.
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
@@ -153,7 +153,7 @@ impl Decoder {
         let (mut state, mut batch) = (DecodeState::default(), Batch::new());
         let chunk =
             Chunk { span: batch.append(head), position: 0, end: End::Idle, max_events: usize::MAX, modified };
-        let decoded = self.decode_chunk(&mut state, &mut batch, chunk);
+        let decoded = self.decode_chunk(None, &mut state, &mut batch, chunk);
         (state, decoded)
     }
 
@@ -197,7 +197,23 @@ impl Decoder {
     ///
     /// A decoder gives the same [note](Decoded::note) for at most ten streams.
     pub fn decode(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
-        let decoded = self.decode_chunk(state, batch, chunk);
+        let decoded = self.decode_chunk(None, state, batch, chunk);
+        self.with_counted_note(decoded)
+    }
+
+    /// Like [`decode`](Self::decode), with the same result. The events of a long chunk are parsed on `threads`.
+    pub fn decode_on(
+        &mut self,
+        threads: &ThreadPool,
+        state: &mut DecodeState,
+        batch: &mut Batch,
+        chunk: Chunk,
+    ) -> Decoded {
+        let decoded = self.decode_chunk(Some(threads), state, batch, chunk);
+        self.with_counted_note(decoded)
+    }
+
+    fn with_counted_note(&mut self, decoded: Decoded) -> Decoded {
         Decoded { note: decoded.note.and_then(|note| self.count_note(note)), ..decoded }
     }
 
@@ -213,12 +229,20 @@ impl Decoder {
         }
     }
 
-    fn decode_chunk(&mut self, state: &mut DecodeState, batch: &mut Batch, chunk: Chunk) -> Decoded {
+    fn decode_chunk(
+        &mut self,
+        threads: Option<&ThreadPool>,
+        state: &mut DecodeState,
+        batch: &mut Batch,
+        chunk: Chunk,
+    ) -> Decoded {
         let first_entry = batch.len();
         let (consumed, held) = self.frame(state, batch, chunk);
         let filtered = match &mut self.post_processing {
             PostProcessing::Rules(rules) => rules.apply(batch, first_entry),
-            PostProcessing::Parser(parser) => parser.parse(&mut state.parser, batch, first_entry).filtered,
+            PostProcessing::Parser(parser) => {
+                parser.parse_on(threads, &mut state.parser, batch, first_entry, &[]).filtered
+            }
         };
         let mut unparsed = 0;
         if self.is_container || matches!(self.post_processing, PostProcessing::Parser(_)) {

@@ -10,13 +10,15 @@ pub(crate) mod json;
 mod logfmt;
 mod parser;
 pub(crate) mod quoted;
+mod slices;
 mod syslog;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::text::{Texts, lossy};
 use crate::time::StampParser;
-use crate::{Batch, Flags, Rules, Span};
+use crate::{Batch, Entry, Flags, Rules, Span, ThreadPool};
 use builder::FieldBuilder;
 pub use columns::ParserState;
 use csv::Csv;
@@ -53,18 +55,53 @@ pub struct Parsed {
 /// ```
 #[derive(Clone, Debug)]
 pub struct FieldParser {
-    grammar: Grammar,
+    /// One for each thread that has parsed side by side, and at least one.
+    parsers: Vec<RowParser>,
     rules: Rules,
+    /// Names and unescaped values, before they move to the batch.
+    added: Vec<u8>,
+    /// Lines that rules dropped, each with the index of the event after it.
+    dropped: Vec<(usize, Span)>,
+}
+
+/// The part of a [`FieldParser`] that each thread needs for itself.
+#[derive(Clone, Debug)]
+struct RowParser {
+    grammar: Grammar,
     /// The names of the fields, unless the events or the stream's header give them.
     fixed_names: Vec<String>,
     /// Whether the stream's header gives the names.
     has_header: bool,
     /// The buffer spans of the field names that are not in the events' text. Valid during one call.
     names: Vec<Span>,
-    /// Names and unescaped values, before they move to the batch.
-    added: Vec<u8>,
-    /// Lines that rules dropped, each with the index of the event after it.
-    dropped: Vec<(usize, Span)>,
+    /// How many fields its last slice had, as a guess at the next.
+    field_count: usize,
+}
+
+/// What is known of the events to parse. Both lists are in order of an event's index in the batch.
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    first_entry: usize,
+    /// The length of each syslog header.
+    headers: &'a [(usize, usize)],
+    /// The lines that rules dropped before an event, or after the last.
+    dropped: &'a [(usize, Span)],
+}
+
+impl Input<'_> {
+    /// The same for some of its events, counted from the first.
+    fn part(self, events: Range<usize>, is_last: bool) -> Self {
+        fn within<T>(list: &[(usize, T)], start: usize, end: usize) -> &[(usize, T)] {
+            &list[list.partition_point(|it| it.0 < start)..list.partition_point(|it| it.0 < end)]
+        }
+        let start = self.first_entry + events.start;
+        let end = if is_last { usize::MAX } else { self.first_entry + events.end };
+        Self {
+            first_entry: start,
+            headers: within(self.headers, start, end),
+            dropped: within(self.dropped, start, end),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -113,8 +150,10 @@ impl FieldParser {
             Parser::Cef => (Grammar::Cef, owned(&cef::CEF_NAMES)),
             Parser::Leef => (Grammar::Leef, owned(&cef::LEEF_NAMES)),
         };
-        let (rules, names, added, dropped) = Default::default();
-        Ok(Self { grammar, rules, fixed_names, has_header: *parser == Parser::W3c, names, added, dropped })
+        let (rules, names, field_count, added, dropped) = Default::default();
+        let parser =
+            RowParser { grammar, fixed_names, has_header: *parser == Parser::W3c, names, field_count };
+        Ok(Self { parsers: vec![parser], rules, added, dropped })
     }
 
     /// Makes [`parse`](Self::parse) apply `rules` first. Prefer this to applying them yourself: a `#Fields`
@@ -125,9 +164,11 @@ impl FieldParser {
     }
 
     /// Lets the parser take a stream's first rows as a CSV header, which separate messages do not have.
-    pub(crate) fn for_streams(self) -> Self {
-        let has_csv_header = matches!(self.grammar, Grammar::Csv(_)) && self.fixed_names.is_empty();
-        Self { has_header: self.has_header || has_csv_header, ..self }
+    pub(crate) fn for_streams(mut self) -> Self {
+        for parser in &mut self.parsers {
+            parser.has_header |= matches!(parser.grammar, Grammar::Csv(_)) && parser.fixed_names.is_empty();
+        }
+        self
     }
 
     /// Gives fields to the events from `first_entry` on, which all belong to the stream of `state`.
@@ -150,21 +191,79 @@ impl FieldParser {
         first_entry: usize,
         headers: &[(usize, usize)],
     ) -> Parsed {
-        let mut headers = headers.iter().peekable();
-        let Self { grammar, rules, fixed_names, has_header, names, added, dropped } = self;
+        self.parse_on(None, state, batch, first_entry, headers)
+    }
+
+    /// Like [`parse_bodies`](Self::parse_bodies), on `threads` if there is enough to parse.
+    pub(crate) fn parse_on(
+        &mut self,
+        threads: Option<&ThreadPool>,
+        state: &mut ParserState,
+        batch: &mut Batch,
+        first_entry: usize,
+        headers: &[(usize, usize)],
+    ) -> Parsed {
+        let Self { parsers, rules, added, dropped } = self;
         dropped.clear();
         let filtered = rules.apply_reporting_drops(batch, first_entry, |at, span| {
-            dropped.extend(has_header.then_some((at, span)))
+            dropped.extend(parsers[0].has_header.then_some((at, span)))
         });
-        let mut parsed = Parsed { unparsed: 0, filtered };
+        let input = Input { first_entry, headers, dropped };
 
+        if let Some(threads) = threads {
+            let entries = batch.entries.get(first_entry..).unwrap_or_default();
+            let count = threads.slice_count(entries.len(), entries.iter().map(|it| it.span.len()).sum());
+            if count > 1 {
+                while parsers.len() < count {
+                    parsers.push(parsers[0].clone());
+                }
+                let unparsed = slices::parse(threads, &mut parsers[..count], state, batch, input);
+                return Parsed { unparsed, filtered };
+            }
+        }
         let Batch { buffer, used, entries, fields, .. } = batch;
         let entries = entries.get_mut(first_entry..).unwrap_or_default();
-        let texts = Texts::new(&buffer[..*used], entries);
-        let mut dropped = dropped.iter().peekable();
         added.clear();
-        names.clear();
         let mut builder = FieldBuilder::new(fields, added, *used);
+        let unparsed = parsers[0].parse(state, &buffer[..*used], entries, input, &mut builder);
+        batch.append(added);
+        Parsed { unparsed, filtered }
+    }
+}
+
+impl RowParser {
+    /// Changes `state` as [`parse`](Self::parse) would, and parses nothing. That is quick, and lets the parsing of
+    /// later events start before these are done.
+    fn learn_headers(&mut self, state: &mut ParserState, buffer: &[u8], entries: &[Entry], input: Input<'_>) {
+        if !self.has_header {
+            return;
+        }
+        let (texts, mut dropped) = (Texts::new(buffer, entries), input.dropped.iter().peekable());
+        let mut learn = |span| _ = self.grammar.learn(state, &texts.get(span));
+        for (at, entry) in (input.first_entry..).zip(entries) {
+            while let Some((_, span)) = dropped.next_if(|(next, _)| *next == at) {
+                learn(*span);
+            }
+            if !entry.flags.contains(Flags::SPLIT) {
+                learn(entry.span);
+            }
+        }
+        dropped.for_each(|(_, span)| learn(*span));
+    }
+
+    /// Gives `entries` their fields, and returns how many did not parse.
+    fn parse(
+        &mut self,
+        state: &mut ParserState,
+        buffer: &[u8],
+        entries: &mut [Entry],
+        Input { first_entry, headers, dropped }: Input<'_>,
+        builder: &mut FieldBuilder<'_>,
+    ) -> u64 {
+        let Self { grammar, fixed_names, has_header, names, .. } = self;
+        let (mut headers, mut dropped) = (headers.iter().peekable(), dropped.iter().peekable());
+        let (texts, mut unparsed) = (Texts::new(buffer, entries), 0);
+        names.clear();
         for (at, entry) in (first_entry..).zip(entries) {
             while let Some((_, span)) = dropped.next_if(|(next, _)| *next == at) {
                 if let Line::Header { .. } = grammar.learn(state, &texts.get(*span)) {
@@ -202,19 +301,18 @@ impl FieldParser {
                     lossy(buffer[entry.span.range()].get(..*len).unwrap_or_default()).len()
                 }
             };
-            if grammar.read(text.as_bytes(), header_len, state, names, &mut builder).is_some() {
+            if grammar.read(text.as_bytes(), header_len, state, names, builder).is_some() {
                 builder.finish(entry);
             } else {
                 builder.discard();
                 entry.flags = entry.flags | Flags::UNPARSED;
-                parsed.unparsed += 1;
+                unparsed += 1;
             }
         }
         for (_, span) in dropped {
             grammar.learn(state, &texts.get(*span));
         }
-        batch.append(added);
-        parsed
+        unparsed
     }
 }
 

@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::ops::Range;
 
 use json_escape_simd::escape_into;
 
@@ -6,7 +7,7 @@ use super::json_fields::FieldsObject;
 use super::rfc3339::Rfc3339;
 use crate::sink::Encoder;
 use crate::text::Texts;
-use crate::{Batch, Fault, Flags, Run, Timestamp};
+use crate::{Batch, Fault, Flags, Run, ThreadPool, Timestamp};
 
 /// Encodes events as JSON lines. What a run's events share is encoded once.
 #[derive(Default)]
@@ -22,8 +23,12 @@ pub(super) struct JsonLines {
 
 impl JsonLines {
     pub(super) fn append(&mut self, batch: &Batch, out: &mut Vec<u8>) {
+        self.append_range(batch, 0..batch.len(), out);
+    }
+
+    fn append_range(&mut self, batch: &Batch, events: Range<usize>, out: &mut Vec<u8>) {
         let mut number = itoa::Buffer::new();
-        for (run, entries) in batch.runs() {
+        for (run, entries) in batch.runs_within(events) {
             self.begin_run(run, batch.received_of(run));
             let texts = Texts::new(batch.buffer(), entries);
             for entry in entries {
@@ -83,6 +88,23 @@ impl Encoder for JsonLines {
     fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
         out.clear();
         self.append(batch, out);
+        Ok(())
+    }
+
+    fn encode_on(&mut self, threads: &ThreadPool, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
+        // A pipeline calls this when the sink's own thread is behind, so that thread needs one of the cores.
+        let count = threads.slice_count(batch.len(), batch.buffer().len()).min(threads.size() - 1);
+        if count < 2 {
+            return self.encode(batch, out);
+        }
+        out.clear();
+        let mut parts: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+        std::mem::swap(out, &mut parts[0]);
+        threads.for_each(ThreadPool::ranges(batch.len(), count).zip(&mut parts), |(events, part)| {
+            Self::default().append_range(batch, events, part);
+        });
+        std::mem::swap(out, &mut parts[0]);
+        parts.iter().for_each(|part| out.extend_from_slice(part));
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use fishweir_event::source::Mode;
-use fishweir_event::{Changes, Metadata, Notice, NoticeKind, Now, StreamId};
+use fishweir_event::{Changes, Metadata, Notice, NoticeKind, Now, StreamId, ThreadPool};
 use fishweir_offsets::{Row, Status, Step};
 use fishweir_seekstate::{Catalog, Name, Record};
 
@@ -26,6 +26,7 @@ pub(super) struct Context {
     pub(super) catalog: Catalog,
     pub(super) streams: Streams,
     pub(super) pool: Pool,
+    pub(super) threads: ThreadPool,
     pub(super) checkpointer: Checkpointer,
     /// What this turn commits. The checkpointer adds the checkpoints at the end of the turn.
     pub(super) changes: Changes,

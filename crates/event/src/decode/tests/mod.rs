@@ -2,6 +2,7 @@ mod cuts;
 mod framing;
 mod joining;
 mod rows;
+mod threads;
 mod times;
 mod traces;
 

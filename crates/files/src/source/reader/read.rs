@@ -378,7 +378,7 @@ impl Reading<'_> {
         let mut state = before.unpack();
         let (decoder, _) = &mut cx.inputs[self.input].decoders[stream.decoder as usize];
         let Decoded { consumed, held, filtered, unparsed, note, .. } =
-            decoder.decode(&mut state, self.batch, chunk);
+            decoder.decode_on(&cx.threads, &mut state, self.batch, chunk);
         if again > 0 && consumed <= again {
             self.batch.truncate(first);
             return held;

@@ -54,7 +54,9 @@ impl Tracker {
         }
         let own_paths = if remote.is_some() { Vec::new() } else { start.own_paths };
         let (reader, pool, now) = (Reader::new(inputs.len()), Pool::new(volume), Now::default());
-        let mut cx = Context { mode, remote, now, inputs, catalog, streams, pool, checkpointer, changes };
+        let threads = start.threads;
+        let mut cx =
+            Context { threads, mode, remote, now, inputs, catalog, streams, pool, checkpointer, changes };
 
         for (file, bytes) in cleared.iter_mut().flat_map(|cleared| cleared.lost.drain(..)) {
             cx.changes.lost_bytes += bytes.cast_signed();

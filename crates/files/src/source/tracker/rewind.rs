@@ -46,7 +46,8 @@ impl Tracker {
         let epoch = StreamId(self.cx.checkpointer.epoch()).derive(&self.cx.now.wall.as_nanos().to_le_bytes());
         let (scope, hints) = self.scanner.into_parts();
         start.cursors = saved_state::after_clear(streams, self.cx.catalog.logs(), scope.cleared, epoch.0);
-        (start.own_paths, start.stop) = (scope.own_paths, self.connection.stop);
+        (start.own_paths, start.stop, start.threads) =
+            (scope.own_paths, self.connection.stop, self.cx.threads);
         (self.cx.pool.volume, start, hints)
     }
 
