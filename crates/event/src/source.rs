@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::{Batch, Changes, Checkpoint, Fault, Now, StreamId, ThreadPool};
+use crate::{Batch, Changes, Checkpoint, Fault, KeyLimits, Now, StreamId, ThreadPool};
 
 /// Produces batches when asked.
 ///
@@ -62,6 +62,14 @@ pub trait Source: Any + Send {
     fn backlog_bytes(&self, input: usize) -> Option<u64> {
         let _ = input;
         None
+    }
+
+    /// Offers `input` a limit for each value of a label. A source that can leave one stream unread while it reads
+    /// the others keeps to `limits` from then on, and returns true. By default it returns false, and the pipeline
+    /// makes the whole input wait while any value is over its limit.
+    fn limit_by_label(&mut self, input: usize, limits: Arc<dyn KeyLimits>) -> bool {
+        let _ = (input, limits);
+        false
     }
 
     /// Rewinds the source, because an operator has cleared or reset its offsets while it runs. Its next turns

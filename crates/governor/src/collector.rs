@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::meter::Meter;
+use crate::stream_shares::StreamShares;
 use crate::token_bucket::TokenBucket;
 use crate::{Action, Amount, CollectorStatus};
 
@@ -22,6 +23,8 @@ pub(crate) struct Collector {
     pub(crate) name: String,
     pub(crate) action: Action,
     pub(crate) limit: Option<TokenBucket>,
+    /// How its streams divide its share of the threshold, if it drops.
+    pub(crate) streams: StreamShares,
     pub(crate) meter: Meter,
     /// The events of the open window that its own limit let through.
     pub(crate) load_events: u64,

@@ -4,10 +4,11 @@ use std::time::Duration;
 use crate::collector::{Backlog, Collector};
 use crate::meter::{HISTORY_WINDOWS, Meter};
 use crate::shares::Shares;
+use crate::stream_shares::{MAX_STREAMS, Unit};
 use crate::token_bucket::TokenBucket;
 use crate::{
-    Action, Amount, CollectorSettings, GovernorSettings, GovernorStatus, Hardware, SettingError, State,
-    Threshold, Transition,
+    Action, Amount, CollectorSettings, GovernorSettings, GovernorStatus, Hardware, Offer, SettingError,
+    State, Threshold, Transition, offer,
 };
 
 const MAX_TRANSITIONS: usize = 64;
@@ -101,22 +102,51 @@ impl Governor {
     /// A collector that waits keeps them all. If it read more than its allowance, as it must with a batch
     /// that cannot be divided, it waits longer afterwards.
     pub fn record(&mut self, id: CollectorId, read: Amount, more: bool, now: Duration) -> u64 {
+        self.admit(id, &mut [&mut Offer { amount: read, ..Offer::default() }], more, now)
+    }
+
+    /// Like [`record`](Self::record), for a batch that has events of several streams. It lowers each offer to what
+    /// is to be kept of it. The streams get max-min fair shares, so a noisy one loses events before a quiet one.
+    pub fn record_streams(
+        &mut self,
+        id: CollectorId,
+        offers: &mut [Offer],
+        more: bool,
+        now: Duration,
+    ) -> u64 {
+        self.admit(id, &mut offers.iter_mut().collect::<Vec<_>>(), more, now)
+    }
+
+    /// Whether the collector may be told to drop events now. Only then do its streams matter.
+    pub fn may_drop(&mut self, id: CollectorId, now: Duration) -> bool {
         self.handle_timeout(now);
-        let (now, is_limiting) = (self.now, self.state == State::Limiting);
+        let is_limiting = self.state == State::Limiting;
+        self.collectors
+            .get(id.0)
+            .is_some_and(|it| it.action == Action::Drop && (is_limiting || it.limit.is_some()))
+    }
+
+    fn admit(&mut self, id: CollectorId, offers: &mut [&mut Offer], more: bool, now: Duration) -> u64 {
+        self.handle_timeout(now);
+        let (now, is_limiting, read) = (self.now, self.state == State::Limiting, offer::total(offers));
         let Some(collector) = self.collectors.get_mut(id.0) else { return read.events };
-        let (mut load, mut kept) = (read.events, read.events);
+        let mut load = read.events;
         if collector.action == Action::Drop {
-            load = collector.limit.as_ref().map_or(load, |limit| limit.keep(read, now));
-            kept = load;
+            collector.limit.iter_mut().for_each(|limit| limit.trim(offers, now));
+            load = offer::total(offers).events;
             if is_limiting {
                 let is_quiet = collector.last_load_eps <= self.shares.equal_share();
-                kept = kept.min(self.shares.room(id.0, if is_quiet { QUIET_BURST_S } else { 1.0 }));
+                collector
+                    .streams
+                    .trim(offers, self.shares.fill(id.0, if is_quiet { QUIET_BURST_S } else { 1.0 }));
+                collector.streams.charge(offers, Unit::Events, MAX_STREAMS);
             }
+            collector.limit.iter_mut().for_each(|limit| limit.spend_offers(offers, MAX_STREAMS, now));
+        } else if let Some(limit) = &mut collector.limit {
+            limit.spend(read, now);
         }
-        let admitted = read.first(kept);
-        if let Some(limit) = &mut collector.limit {
-            limit.spend(admitted, now);
-        }
+        let admitted = offer::total(offers);
+        let kept = admitted.events;
         if is_limiting {
             self.shares.charge(id.0, kept);
         }

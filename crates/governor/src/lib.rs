@@ -3,7 +3,7 @@
 //!
 //! | Safeguard | Limits |
 //! |---|---|
-//! | [`Governor`] | events a second, in total and for each collector |
+//! | [`Governor`] | events a second, in total and for each collector; [`KeyedLimit`] for each key |
 //! | [`QueueLimit`], with [`Retention`] | the disk space of stored events |
 //! | [`TransferCache`] | the records that are ready for one destination and not yet written |
 //!
@@ -35,13 +35,16 @@ mod amount;
 mod collector;
 mod governor;
 mod hardware;
+mod keyed_limit;
 mod meter;
+mod offer;
 mod parse;
 mod queue;
 mod retention;
 mod settings;
 mod shares;
 mod status;
+mod stream_shares;
 mod token_bucket;
 mod transfer;
 mod units;
@@ -49,6 +52,8 @@ mod units;
 pub use amount::Amount;
 pub use governor::{CollectorId, Governor};
 pub use hardware::Hardware;
+pub use keyed_limit::KeyedLimit;
+pub use offer::Offer;
 pub use parse::SettingError;
 pub use queue::{Admission, Disk, QueueChange, QueueLimit, QueueSettings, QueueUsage, Shortage, WhenFull};
 pub use retention::{AgeClock, Removal, Retention, Segment, drop_oldest};

@@ -7,6 +7,8 @@
 
 use std::time::Duration;
 
+use crate::stream_shares::{Fill, Unit};
+
 /// How often the buckets are drained. Shorter steps would only make batches smaller.
 pub(crate) const STEP: Duration = Duration::from_millis(50);
 /// With a smaller burst, a collector's bucket would be empty before it had room for a whole event, and it
@@ -43,11 +45,17 @@ impl Shares {
 
     /// The events that `collector` may take, with a burst size of `burst_s` seconds of an equal share.
     pub(crate) fn room(&self, collector: usize, burst_s: f64) -> u64 {
+        let Fill { level, depth, .. } = self.fill(collector, burst_s);
+        (depth - level) as u64
+    }
+
+    /// The bucket of `collector`, with that burst size.
+    pub(crate) fn fill(&self, collector: usize, burst_s: f64) -> Fill {
         let level = self.levels[collector];
-        let own = (self.equal_share() * burst_s).max(MIN_BURST_EVENTS) - level;
+        let own = (self.equal_share() * burst_s).max(MIN_BURST_EVENTS);
         // It is halved because what the collector takes both raises its level and shrinks the pool.
         let pooled = (self.eps - self.total_level - level) / 2.0;
-        own.max(pooled) as u64
+        Fill { level, depth: own.max(level + pooled), unit: Unit::Events }
     }
 
     pub(crate) fn charge(&mut self, collector: usize, events: u64) {

@@ -1,20 +1,22 @@
-//! A collector's own rate limit.
+//! The rate limit of one collector or one key.
 
 use std::time::Duration;
 
 use crate::shares::STEP;
-use crate::{Amount, Rate};
+use crate::stream_shares::{Fill, StreamShares, Unit};
+use crate::{Amount, Offer, Rate, offer};
 
 /// A token bucket that holds one second of the rate. Its state is the time at which it is full again.
 #[derive(Debug)]
 pub(crate) struct TokenBucket {
     rate: Rate,
     full_at_s: f64,
+    shares: StreamShares,
 }
 
 impl TokenBucket {
     pub(crate) fn new(rate: Rate) -> Self {
-        Self { rate, full_at_s: 0.0 }
+        Self { rate, full_at_s: 0.0, shares: StreamShares::default() }
     }
 
     fn per_s(&self) -> f64 {
@@ -25,6 +27,28 @@ impl TokenBucket {
     /// At the lowest rates it holds two events, so that the time between polls is not lost.
     fn depth_s(&self) -> f64 {
         (2.0 / self.per_s()).max(1.0)
+    }
+
+    fn unit(&self) -> Unit {
+        match self.rate {
+            Rate::Events(_) => Unit::Events,
+            Rate::Bytes(_) => Unit::Bytes,
+        }
+    }
+
+    /// The tokens that it lacks.
+    pub(crate) fn used(&self, now: Duration) -> f64 {
+        (self.full_at_s - now.as_secs_f64()).max(0.0) * self.per_s()
+    }
+
+    /// How many streams it tells apart.
+    pub(crate) fn streams(&self) -> usize {
+        self.shares.len()
+    }
+
+    /// Makes it at least as empty as `other`.
+    pub(crate) fn lower_to(&mut self, other: &Self) {
+        self.full_at_s = self.full_at_s.max(other.full_at_s);
     }
 
     fn room(&self, now: Duration) -> Amount {
@@ -48,15 +72,19 @@ impl TokenBucket {
         if now < self.ready_at() { Amount::NONE } else { self.room(now) }
     }
 
-    /// How many of the `offered` events to keep. One event may overdraw the bucket, or an event larger than a
-    /// second's bytes could never pass.
-    pub(crate) fn keep(&self, offered: Amount, now: Duration) -> u64 {
-        let room = self.room(now);
-        offered.events_within(room).max(u64::from(!room.is_none())).min(offered.events)
+    /// Lowers each offer to its stream's fair part of the tokens.
+    pub(crate) fn trim(&mut self, offers: &mut [&mut Offer], now: Duration) {
+        let fill = Fill { level: self.used(now), depth: self.depth_s() * self.per_s(), unit: self.unit() };
+        self.shares.trim(offers, fill);
+    }
+
+    /// Spends what is left of offers that it has trimmed.
+    pub(crate) fn spend_offers(&mut self, offers: &[&mut Offer], max_streams: usize, now: Duration) {
+        self.shares.charge(offers, self.unit(), max_streams);
+        self.spend(offer::total(offers), now);
     }
 
     pub(crate) fn spend(&mut self, taken: Amount, now: Duration) {
-        let units = if matches!(self.rate, Rate::Events(_)) { taken.events } else { taken.bytes };
-        self.full_at_s = self.full_at_s.max(now.as_secs_f64()) + units as f64 / self.per_s();
+        self.full_at_s = self.full_at_s.max(now.as_secs_f64()) + self.unit().of(taken) / self.per_s();
     }
 }

@@ -32,7 +32,7 @@ impl Safeguards {
 
     pub(crate) fn object(&self, ledger: &Ledger) -> Value {
         let Some(status) = &self.status else { return Value::Null };
-        let input = |it: &InputStatus| json!({ "name": it.input, "eps": it.eps, "limit": it.limit, "action": it.action, "held": it.is_held });
+        let input = |it: &InputStatus| json!({ "name": it.input, "eps": it.eps, "limit": it.limit, "limit_by": it.limit_by, "action": it.action, "held": it.is_held });
         let queue = |it: &QueueStatus| {
             json!({
                 "state": state(it.shortage.is_some()),
@@ -75,7 +75,8 @@ impl Safeguards {
         let threshold = status.eps_threshold.map_or("off".to_owned(), rate);
         table.row(&[&"EPS governor", &status.governor, &rate(status.eps), &threshold]);
         for it in status.inputs.iter().filter(|it| it.limit.is_some() || it.is_held) {
-            let limit = it.limit.map(|limit| limit.to_string()).unwrap_or_default();
+            let each = it.limit_by.as_ref().map(|key| format!(" for each {key}")).unwrap_or_default();
+            let limit = it.limit.map(|limit| format!("{limit}{each}")).unwrap_or_default();
             let state = if it.is_held { "held" } else { "normal" };
             table.row(&[&format_args!("  {}", it.input), &state, &rate(it.eps), &limit, &it.action]);
         }

@@ -68,12 +68,52 @@ fn the_totals_balance_with_a_rule_a_dropping_limit_and_several_destinations() {
 }
 
 #[test]
+fn a_noisy_file_is_held_alone_and_named_and_a_restart_without_the_limit_reads_the_rest() {
+    let dir = Workdir::new();
+    let source = "[[source]]\nname = 'pods'\npaths = 'logs/*.log'\n";
+    dir.append("c.toml", format!("{source}limit = '100/s'\nlimit_by = 'source'"));
+    dir.append("logs/noisy.log", lines(0..100_000));
+    let running = dir.start("run -c c.toml");
+    eventually(|| dir.run("notables").stdout.contains("noisy.log\" is held to its limit of 100 events/s"));
+    for pod in 0..20 {
+        dir.append(format!("logs/{pod}.log"), format!("quiet {pod}\n").repeat(90));
+    }
+    eventually(|| dir.ok("cat --grep quiet").lines().count() == 1800);
+    eventually(|| dir.ok("status").contains("100 events/s for each source"));
+    drop(running);
+    assert!(dir.ok("cat").lines().count() < 100_000);
+    dir.append("free.toml", source);
+    dir.ok("ingest -c free.toml");
+    assert_eq!(dir.ok("cat --grep request="), lines(0..100_000));
+}
+
+#[test]
+fn dropping_spares_a_quiet_file_with_a_key_and_without() {
+    for key in ["", "limit_by = 'source'"] {
+        let dir = Workdir::new();
+        dir.append(
+            "c.toml",
+            format!("[[source]]\nname = 'a'\npaths = 'logs'\nlimit = 1000\naction = 'drop'\n{key}"),
+        );
+        (0..3).for_each(|pod| dir.append(format!("logs/{pod}.log"), lines(pod * 20_000..(pod + 1) * 20_000)));
+        dir.append("logs/quiet.log", "quiet\n".repeat(100));
+        dir.run("ingest -c c.toml");
+        assert_eq!(dir.ok("cat --grep quiet").lines().count(), 100);
+        let dropped = dir.json("status --json")[0]["dropped"].as_u64().unwrap();
+        assert!(dropped > 0 && dropped + dir.ok("cat").lines().count() as u64 == 60_100);
+    }
+}
+
+#[test]
 fn a_bad_safeguard_setting_is_named_with_its_line() {
     for (text, message) in [
         ("[governor]\naction = 'wait'\nwindow = '1ms'", "c.toml:3: window"),
         ("[queue]\nlimit = 5000", "c.toml:2: limit"),
         ("[queue]\nwhen_full = 'drop'", "drop_newest or drop_oldest"),
         ("[[source]]\npaths = 'logs'\nlimit = '5/s'", "needs a name"),
+        ("[[source]]\npaths = 'logs'\nlimit_by = 'source'", "c.toml:3: limit_by: it needs a limit"),
+        ("[[source]]\npaths = 'logs'\nlimit = 5\nlimit_by = 'time'", "c.toml:4: limit_by: expected host"),
+        ("[[source]]\npaths = 'logs'\nlimit = 5\nlimit_by = '{host}'", "c.toml:4: limit_by"),
         ("[[destination]]\nurl = '-'\ntransfer_cache = { limit = 0 }", "c.toml:3: limit"),
     ] {
         let dir = Workdir::new();

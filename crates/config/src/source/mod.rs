@@ -194,6 +194,8 @@ impl SourceConfig {
         let limit = self.settings.rate_limit;
         if limit != CollectorSettings::default() {
             for input in self.kind.input_names(&self.settings)? {
+                builder =
+                    self.settings.limit_by.iter().fold(builder, |it, key| it.limit_by(&input, key.clone()));
                 builder = builder.limit(input, limit);
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
+use fishweir_conditions::Name;
 use fishweir_event::{Decoder, Decoding, EventStart, Labels, Multiline, Redaction};
 use fishweir_governor::CollectorSettings;
 use serde::{Deserialize, Deserializer};
@@ -46,6 +47,7 @@ impl Payload {
 pub(crate) struct SourceSettings {
     pub(crate) name: Option<String>,
     pub(super) rate_limit: CollectorSettings,
+    pub(super) limit_by: Option<Name>,
     pub(super) preset: Option<Preset>,
     labels: Labels,
     /// A map, so that a flag can replace a field.
@@ -89,8 +91,17 @@ impl SourceSettings {
         }
         let (limit, action) =
             (keys.get("limit", Option::deserialize), keys.get("action", Option::deserialize));
+        let limit_by = keys.get("limit_by", values::parsed);
         let (name, fields) = (keys.get("name", Option::deserialize), keys.get("fields", values::text_table));
-        Self { name, rate_limit: CollectorSettings { limit, action }, preset, labels, fields, decoding }
+        Self {
+            name,
+            rate_limit: CollectorSettings { limit, action },
+            limit_by,
+            preset,
+            labels,
+            fields,
+            decoding,
+        }
     }
 
     pub(super) fn take_flags(&mut self, flags: &mut SourceFlags, payload: Payload) {
@@ -125,6 +136,15 @@ impl SourceSettings {
         let Self { name, labels: Labels { host, sourcetype, index, .. }, .. } = self;
         for (key, value) in [("name", name), ("host", host), ("sourcetype", sourcetype), ("index", index)] {
             ensure(value.as_deref() != Some(""), key, "it is empty; leave it out to get the default")?;
+        }
+        if let Some(key) = &self.limit_by {
+            ensure(
+                self.rate_limit.limit.is_some(),
+                "limit_by",
+                "it needs a limit, such as limit = \"1000/s\"",
+            )?;
+            let is_key = key.is_label() || key.field().is_some();
+            ensure(is_key, "limit_by", "expected host, source, sourcetype, index or the name of a field")?;
         }
         if name.is_none() && self.rate_limit != CollectorSettings::default() {
             return Err(Invalid::new("a source with a limit or an action needs a name"));

@@ -151,6 +151,16 @@ impl Builder {
         self
     }
 
+    /// Makes the [limit](Self::limit) of `input` apply to each value of the label or field `key` alone. The
+    /// pipeline does not start if the input has no limit.
+    ///
+    /// If the input drops, only the keys that are over the limit lose events. If it waits, nothing is lost: files
+    /// that are limited by a label wait alone, and any other source is read at the pace of its noisiest key.
+    pub fn limit_by(mut self, input: impl Into<String>, key: fishweir_conditions::Name) -> Self {
+        self.plan.limits.keys.insert(input.into(), key);
+        self
+    }
+
     /// Sets the event queue limit: by default sources wait once the store has 30% of its file system.
     pub fn queue(mut self, settings: QueueSettings) -> Self {
         self.plan.limits.queue = settings;
@@ -326,6 +336,9 @@ impl Builder {
         let inputs: Vec<_> = plan.sources.iter().flat_map(|source| source.inputs()).collect();
         if let Some(name) = plan.limits.inputs.keys().find(|name| !inputs.contains(name)) {
             return Err(Error::config(name, &format!("has a limit, but the inputs are {inputs:?}")));
+        }
+        if let Some((input, message)) = plan.limits.unusable_key() {
+            return Err(Error::config(input, &message));
         }
         let sinks: Vec<_> = plan.destinations.iter().map(|destination| &destination.name).collect();
         if let Some(name) = plan.limits.transfer_caches.keys().find(|name| !sinks.contains(name)) {

@@ -144,12 +144,13 @@ impl Intake {
         let (offsets, threads) = (StreamOffsets::new(&start.checkpoints), start.threads.clone());
         source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
         let is_limited = matches!(role, Role::Ingest { .. });
-        let input = |name: String| {
-            let admission_id = is_limited.then(|| lane.shared.admission.add_input(source.name(), &name));
+        let names = source.inputs();
+        let input = |(index, name): (usize, String)| {
+            let admission_id =
+                is_limited.then(|| lane.shared.admission.add_input(&mut *source, index, &name));
             Input { name, admission_id, ..Input::default() }
         };
-        let names = source.inputs();
-        let inputs = names.iter().cloned().map(input).collect();
+        let inputs = names.iter().cloned().enumerate().map(input).collect();
         let facts = vec![Facts::default(); names.len()];
         let (name, signal) = (source.name().to_owned(), waker.signal.clone());
         let status = IntakeStatus { source: name, inputs: names, signal, facts, ..IntakeStatus::default() };
@@ -312,12 +313,9 @@ impl Intake {
         let batch = &mut self.batch;
         let bytes = if changes.read_bytes > 0 { changes.read_bytes } else { batch.buffer().len() as u64 };
         let read = if batch.is_empty() { Amount::NONE } else { Amount::new(batch.len() as u64, bytes) };
-        self.lane.shared.admission.complete(request, grant, read, now.monotonic, |kept| {
-            if kept < read.events {
-                let mut indexes = 0..kept;
-                batch.retain(|_| indexes.next().is_some());
-                changes.dropped += read.events - kept;
-            }
+        self.lane.shared.admission.complete((request, grant), (batch, read), now.monotonic, |batch| {
+            let kept = batch.len() as u64;
+            changes.dropped += read.events - kept;
             if let Some(edit) = editor.as_ref().filter(|_| kept > 0) {
                 edit(batch);
                 changes.filtered += kept.saturating_sub(batch.len() as u64);

@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fishweir_event::Notice;
-use fishweir_governor::{Admission, Amount, Governor, Hardware, SettingError, Shortage, TransferCache};
+use fishweir_event::{Batch, Notice, Source};
+use fishweir_governor::{
+    Action, Admission, Amount, CollectorSettings, Governor, Hardware, SettingError, Shortage, TransferCache,
+};
 use fishweir_store::Ledger;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::keyed_input::KeyedInput;
 use super::notices::SafeguardNotices;
+use super::offers::Offers;
 use super::space::{self, Measurement, StoreSpace};
 use super::state::{AdmissionState, Cache, FULL, Grant, Handling, Input, Request};
 use super::{InputStatus, Limits, QueueStatus, SafeguardStatus, TransferStatus};
@@ -81,14 +85,28 @@ impl AdmissionControl {
         Ok(Self { state: Mutex::new(state), limits, wakeups, evicted_events, maintenance })
     }
 
-    /// Adds an input, and returns its number for [`Request::input`].
-    pub(crate) fn add_input(&self, source: &str, name: &str) -> usize {
-        let mut state = self.state.lock();
+    /// Adds the input at `index` of `source`, and returns its number for [`Request::input`].
+    pub(crate) fn add_input(&self, source: &mut dyn Source, index: usize, name: &str) -> usize {
         let mut settings = self.limits.inputs.get(name).copied().unwrap_or_default();
-        settings.action.get_or_insert(self.limits.governor.action);
-        let id = state.governor.add_collector(name, settings);
-        let (source, name) = (source.to_owned(), name.to_owned());
-        state.inputs.push(Input { source, name, id, settings, was_refused: false, was_held: false });
+        let action = *settings.action.get_or_insert(self.limits.governor.action);
+        let keyed = self.limits.keys.get(name).zip(settings.limit);
+        let keyed = keyed.map(|(key, rate)| Arc::new(KeyedInput::new(key.clone(), rate, action)));
+        let waits_by_label = keyed.clone().filter(|keyed| action == Action::Wait && keyed.key.is_label());
+        let holds_keys_itself = waits_by_label.is_some_and(|keyed| source.limit_by_label(index, keyed));
+        let mut state = self.state.lock();
+        let limit = settings.limit.filter(|_| keyed.is_none());
+        let id = state.governor.add_collector(name, CollectorSettings { limit, ..settings });
+        state.inputs.push(Input {
+            source: source.name().to_owned(),
+            name: name.to_owned(),
+            id,
+            settings,
+            keyed,
+            holds_keys_itself,
+            offers: Offers::new(source.is_replayable()),
+            was_refused: false,
+            was_held: false,
+        });
         state.inputs.len() - 1
     }
 
@@ -105,8 +123,10 @@ impl AdmissionControl {
     ) -> Result<Grant, Duration> {
         let state = &mut *self.state.lock();
         let by_rate = state.governor.allowance(state.inputs[request.input].id, now);
+        let keyed = state.inputs[request.input].applied_keyed();
+        let by_key = keyed.map_or(Ok(Amount::UNLIMITED), |keyed| keyed.least_allowance(now));
         let mut grant = state.room(request.has_more);
-        grant.read = grant.read.least(by_rate);
+        grant.read = grant.read.least(by_rate).least(by_key.unwrap_or(Amount::NONE));
         let has_grace = request.is_final_read && state.grace_bytes > 0;
         if has_grace && (grant.read.is_none() || grant.handling == Handling::Keep) {
             grant.read = FULL;
@@ -125,24 +145,31 @@ impl AdmissionControl {
         if state.needs_measurement() || state.notices.has_ready() {
             self.maintenance.raise();
         }
-        Err(if by_rate.is_none() { state.governor.poll_timeout() } else { Duration::MAX })
+        Err(if by_rate.is_none() {
+            state.governor.poll_timeout()
+        } else {
+            by_key.err().unwrap_or(Duration::MAX)
+        })
     }
 
-    /// Counts what a poll has `read`. `keep` is told how many events may stay, and returns their cost.
+    /// Counts what a poll has `read`, and removes the events that may not stay from `batch`. `finish` is then
+    /// given the batch, and returns its cost.
     pub(crate) fn complete(
         &self,
-        request: Request,
-        grant: Grant,
-        read: Amount,
+        (request, grant): (Request, Grant),
+        (batch, read): (&mut Batch, Amount),
         now: Duration,
-        keep: impl FnOnce(u64) -> Amount,
+        finish: impl FnOnce(&mut Batch) -> Amount,
     ) -> Amount {
         let mut state = self.state.lock();
-        let id = state.inputs[request.input].id;
-        let kept = state.governor.record(id, read, request.has_more, now);
-        let kept = if grant.handling == Handling::Keep { kept } else { 0 };
-        // `keep` runs the embedder's edit closure, which may be slow.
-        let cost = MutexGuard::unlocked(&mut state, || keep(kept));
+        record(&mut state, request, (batch, read), now);
+        // `finish` runs the embedder's edit closure, which may be slow.
+        let cost = MutexGuard::unlocked(&mut state, || {
+            if grant.handling != Handling::Keep {
+                batch.retain(|_| false);
+            }
+            finish(batch)
+        });
         state.reserved = state.reserved.minus(space::reservation(grant.read));
         state.admitted = state.admitted.plus(cost);
         if request.is_final_read {
@@ -232,13 +259,14 @@ impl AdmissionControl {
             state.notices.announce("EPS governor", transition);
             self.wake_waiters(state);
         }
+        let keys_due = state.inputs.iter().filter_map(|input| input.keyed.as_ref()?.expire(now)).min();
         (0..state.inputs.len()).for_each(|input| state.note_hold(input, now));
         let notices = state.notices.take(now);
         let is_watching = !state.governor.is_at_rest() || state.inputs.iter().any(|input| input.was_held);
         let window_end = is_watching.then(|| state.governor.window_end());
         MaintenanceTasks {
             notices,
-            due: window_end.into_iter().chain(state.notices.next_due()).min(),
+            due: window_end.into_iter().chain(state.notices.next_due()).chain(keys_due).min(),
             needs_measurement: state.needs_measurement() && state.store_error.is_none(),
             is_full: state.shortage().is_some(),
             is_active: std::mem::take(&mut state.is_active),
@@ -314,6 +342,7 @@ impl AdmissionControl {
             input: input.name.clone(),
             eps: collector.history.last().map_or(0, |window| window.eps),
             limit: input.settings.limit,
+            limit_by: input.keyed.as_ref().map(|keyed| keyed.key.to_string()),
             action: input.settings.action.unwrap_or_default(),
             is_held: state.is_holding(input),
         };
@@ -341,4 +370,33 @@ impl AdmissionControl {
             evicted_events: self.evicted_events.load(Ordering::Relaxed),
         }
     }
+}
+
+/// Counts a batch against the rate limits, and removes the events that they drop.
+fn record(
+    state: &mut MutexGuard<'_, AdmissionState>,
+    Request { input: index, has_more, .. }: Request,
+    (batch, read): (&mut Batch, Amount),
+    now: Duration,
+) {
+    let input = &state.inputs[index];
+    let (id, keyed) = (input.id, input.applied_keyed().cloned());
+    // A backlog behind a hard limit is no load, so it must not keep the governor limiting.
+    let has_backlog = has_more && !(keyed.is_some() && input.is_holding_a_key());
+    if batch.is_empty() || (keyed.is_none() && !state.governor.may_drop(id, now)) {
+        state.governor.record(id, read, has_backlog, now);
+        return;
+    }
+    let mut offers = std::mem::take(&mut state.inputs[index].offers);
+    MutexGuard::unlocked(state, || {
+        offers.divide(batch, keyed.as_ref().map(|keyed| &keyed.key));
+        match &keyed {
+            Some(keyed) => keyed.apply(&mut offers, batch, has_more, now),
+            None => offers.scale_to(read.bytes),
+        }
+    });
+    if state.governor.record_streams(id, &mut offers.offers, has_backlog, now) < read.events {
+        MutexGuard::unlocked(state, || offers.keep(batch));
+    }
+    state.inputs[index].offers = offers;
 }

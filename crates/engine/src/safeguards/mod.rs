@@ -4,13 +4,18 @@
 
 mod admission;
 pub(crate) mod hardware;
+mod key;
+mod keyed_input;
+mod limited_keys;
 mod notices;
+mod offers;
 mod space;
 mod state;
 mod status;
 
 use std::collections::BTreeMap;
 
+use fishweir_conditions::Name;
 use fishweir_governor::{
     CollectorSettings, GovernorSettings, QueueSettings, Retention, SettingError, TransferSettings,
 };
@@ -25,6 +30,8 @@ pub(crate) use status::{SAFEGUARDS, SavedSafeguards};
 pub(crate) struct Limits {
     pub(crate) governor: GovernorSettings,
     pub(crate) inputs: BTreeMap<String, CollectorSettings>,
+    /// The inputs whose limits apply to each value of a key.
+    pub(crate) keys: BTreeMap<String, Name>,
     pub(crate) queue: QueueSettings,
     pub(crate) retention: Retention,
     pub(crate) transfer_cache: TransferSettings,
@@ -32,6 +39,18 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// An input that cannot be limited by its key, and why.
+    pub(crate) fn unusable_key(&self) -> Option<(&str, String)> {
+        self.keys.iter().find_map(|(input, key)| {
+            let cause = match self.inputs.get(input).and_then(|settings| settings.limit) {
+                None => "it has no limit",
+                Some(_) if !key.is_label() && key.field().is_none() => "that is no label or field",
+                Some(_) => return None,
+            };
+            Some((input.as_str(), format!("cannot be limited by {key}: {cause}")))
+        })
+    }
+
     pub(crate) fn validate(&self) -> Result<(), SettingError> {
         self.governor.validate()?;
         self.queue.validate()?;

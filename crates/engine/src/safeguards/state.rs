@@ -9,7 +9,9 @@ use fishweir_governor::{
 };
 use fishweir_store::Ledger;
 
+use super::keyed_input::KeyedInput;
 use super::notices::SafeguardNotices;
+use super::offers::Offers;
 use super::space::StoreSpace;
 use crate::signal::Signal;
 
@@ -56,9 +58,25 @@ pub(super) struct Input {
     pub(super) name: String,
     pub(super) id: CollectorId,
     pub(super) settings: CollectorSettings,
+    /// Its limit, if that is by key. The governor then has none for it.
+    pub(super) keyed: Option<Arc<KeyedInput>>,
+    /// Its source keeps to that limit by itself.
+    pub(super) holds_keys_itself: bool,
+    pub(super) offers: Offers,
     /// A rate limit has refused it a poll since it last had no backlog.
     pub(super) was_refused: bool,
     pub(super) was_held: bool,
+}
+
+impl Input {
+    /// Its limit by key, if admission control has to apply that.
+    pub(super) fn applied_keyed(&self) -> Option<&Arc<KeyedInput>> {
+        self.keyed.as_ref().filter(|_| !self.holds_keys_itself)
+    }
+
+    pub(super) fn is_holding_a_key(&self) -> bool {
+        self.keyed.as_ref().is_some_and(|keyed| keyed.is_holding())
+    }
 }
 
 pub(super) struct Cache {
@@ -165,6 +183,7 @@ impl AdmissionState {
 
     pub(super) fn is_holding(&self, input: &Input) -> bool {
         self.is_over_rate(input)
+            || input.is_holding_a_key()
             || self.space.as_ref().is_some_and(|space| space.decision != Admission::Accept)
             || self.caches.iter().any(|it| it.cache.is_full())
     }
@@ -174,14 +193,16 @@ impl AdmissionState {
     pub(super) fn note_hold(&mut self, index: usize, now: Duration) {
         let is_limiting = self.governor.state() == State::Limiting;
         let is_over = self.is_over_rate(&self.inputs[index]);
-        let Input { name, settings, was_refused, was_held, .. } = &mut self.inputs[index];
+        let Input { name, settings, keyed, was_refused, was_held, .. } = &mut self.inputs[index];
+        keyed.iter().for_each(|keyed| keyed.announce(name, &mut self.notices));
+        let limit = settings.limit.filter(|_| keyed.is_none());
         *was_refused &= is_over;
         let drops = settings.action == Some(Action::Drop);
-        let is_held = is_over && (drops || settings.limit.is_some());
+        let is_held = is_over && (drops || limit.is_some());
         if std::mem::replace(was_held, is_held) == is_held {
             return;
         }
-        let limit = match settings.limit {
+        let limit = match limit {
             Some(rate) if is_limiting => format!("its limit of {rate} or its share of the EPS threshold"),
             Some(rate) => format!("its limit of {rate}"),
             None => "its share of the EPS threshold".to_owned(),

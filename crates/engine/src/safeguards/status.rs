@@ -14,6 +14,8 @@ pub(crate) const SAFEGUARDS: &str = "fishweir:safeguards";
 const RECORD_KEY: &str = "status.2";
 /// Version 1 lacks the last field.
 const FIRST_RECORD_KEY: &str = "status.1";
+/// Holds the key of each input that is limited by one, by the input's name.
+const LIMIT_BY_KEY: &str = "limit_by.1";
 
 /// The state of each safeguard.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ pub struct InputStatus {
     pub eps: u64,
     /// Its hard limit.
     pub limit: Option<Rate>,
+    /// The label or field to each of whose values that limit applies. It is stored apart, so serde leaves it out.
+    #[serde(skip)]
+    pub limit_by: Option<String>,
     /// What happens to its events over a rate.
     pub action: Action,
     /// Whether any safeguard is making it wait or lose events.
@@ -115,18 +120,28 @@ pub(crate) struct SavedSafeguards {
 impl SavedSafeguards {
     pub(crate) fn add_to(&self, group: &mut CommitGroup) {
         let mut changes = Changes::default();
-        changes.cursors =
-            vec![(RECORD_KEY.to_owned(), codec::encode(self).ok()), (FIRST_RECORD_KEY.to_owned(), None)];
+        let keys = self.status.inputs.iter().filter_map(|it| Some((&it.input, it.limit_by.as_ref()?)));
+        let keys = Some(keys.collect::<BTreeMap<_, _>>()).filter(|keys| !keys.is_empty());
+        changes.cursors = vec![
+            (RECORD_KEY.to_owned(), codec::encode(self).ok()),
+            (FIRST_RECORD_KEY.to_owned(), None),
+            (LIMIT_BY_KEY.to_owned(), keys.and_then(|keys| codec::encode(&keys).ok())),
+        ];
         group.add(SAFEGUARDS, SAFEGUARDS, 0, &mut changes);
     }
 
     /// A record that cannot be read counts as absent, because nothing depends on it.
     pub(crate) fn find(saved: &SavedSource) -> Option<Self> {
-        saved.cursors.iter().find_map(|(key, value)| match key.as_str() {
+        let mut record: Self = saved.cursors.iter().find_map(|(key, value)| match key.as_str() {
             RECORD_KEY => codec::decode(value).ok(),
             FIRST_RECORD_KEY => codec::decode(&[value, &[0][..]].concat()).ok(),
             _ => None,
-        })
+        })?;
+        let keys = saved.cursors.iter().find(|(key, _)| key == LIMIT_BY_KEY);
+        let keys: BTreeMap<String, String> =
+            keys.and_then(|(_, it)| codec::decode(it).ok()).unwrap_or_default();
+        record.status.inputs.iter_mut().for_each(|input| input.limit_by = keys.get(&input.input).cloned());
+        Some(record)
     }
 }
 
@@ -143,7 +158,15 @@ mod tests {
             eps_threshold: Some(4),
             eps: 5,
             window: Duration::from_secs(60),
-            inputs: vec![InputStatus { source, input, eps: 6, limit, action: Action::Wait, is_held: true }],
+            inputs: vec![InputStatus {
+                source,
+                input,
+                eps: 6,
+                limit,
+                limit_by: None,
+                action: Action::Wait,
+                is_held: true,
+            }],
             queue: Some(QueueStatus {
                 limit_bytes: None,
                 limit_events: Some(8),
@@ -164,5 +187,9 @@ mod tests {
                 SavedSource { cursors: vec![(key.to_owned(), bytes.to_vec())], ..SavedSource::default() };
             assert_eq!(SavedSafeguards::find(&saved).as_ref(), Some(&record));
         }
+        let cursors = [(RECORD_KEY, &golden[..]), (LIMIT_BY_KEY, b"\x01\x01i\x04host")];
+        let cursors = cursors.map(|(key, bytes)| (key.to_owned(), bytes.to_vec())).into();
+        let found = SavedSafeguards::find(&SavedSource { cursors, ..SavedSource::default() }).unwrap();
+        assert_eq!(found.status.inputs[0].limit_by.as_deref(), Some("host"));
     }
 }

@@ -5,6 +5,7 @@ mod direct;
 mod fakes;
 mod faults;
 mod feeds;
+mod keys;
 mod limits;
 mod pull;
 mod push;

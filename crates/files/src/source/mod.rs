@@ -15,13 +15,15 @@ mod stream;
 mod tracker;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::codec::CodecError;
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, Labels, Now, Source};
+use fishweir_event::{Decoding, Fault, FaultKind, KeyLimits, Labels, Now, Source};
 use fishweir_seekstate::Settings;
 
 use crate::Ssh;
@@ -49,6 +51,8 @@ pub struct Files {
     merged: Vec<Description>,
     volume: Option<Box<dyn Volume>>,
     tracker: Option<Tracker>,
+    /// By input.
+    key_limits: BTreeMap<usize, Arc<dyn KeyLimits>>,
 }
 
 /// What becomes of the rotated and compressed files that are there at a pattern's first sync.
@@ -96,7 +100,14 @@ impl Files {
         };
         let own = Description { name, archives, patterns: vec![pattern.into()], ..Description::default() };
         let node = format!("{SOURCE_PREFIX}{}", volume.node());
-        Self { node, own, merged: Vec::new(), volume: Some(Box::new(volume)), tracker: None }
+        Self {
+            node,
+            own,
+            merged: Vec::new(),
+            volume: Some(Box::new(volume)),
+            tracker: None,
+            key_limits: BTreeMap::new(),
+        }
     }
 
     /// Adds another pattern.
@@ -257,7 +268,15 @@ impl Source for Files {
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
-        self.tracker.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?.poll(turn)
+        let tracker =
+            self.tracker.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
+        let limits = self.key_limits.get(&turn.input).map(|limits| &**limits);
+        tracker.poll(turn, limits)
+    }
+
+    fn limit_by_label(&mut self, input: usize, limits: Arc<dyn KeyLimits>) -> bool {
+        self.key_limits.insert(input, limits);
+        true
     }
 
     fn inputs(&self) -> Vec<String> {

@@ -15,7 +15,7 @@ use crate::decompress::FileFormat;
 use crate::volume::{Kind, Volume};
 
 /// Decompressing takes memory, up to zstd's 128 MiB window. A comparison needs two at once.
-const MAX_UNPACKING: usize = 4;
+pub(super) const MAX_UNPACKING: usize = 4;
 /// Finding the files that are open for writing means looking at every process, so an answer is reused.
 pub(super) const WRITERS_VALID: Duration = Duration::from_secs(2);
 

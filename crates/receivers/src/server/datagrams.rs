@@ -1,5 +1,6 @@
 //! Syslog over UDP. While the queue is full the socket is not read, so the kernel's buffer absorbs a burst
-//! and sheds the rest. The kernel counts what it sheds, and that count goes into the ledger.
+//! and sheds the rest. The kernel counts what it sheds, and that count goes into the ledger. Under a rate
+//! limit the socket is read all the same, so that only the noisiest senders lose datagrams.
 
 use std::fmt::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -9,11 +10,14 @@ use std::time::Duration;
 use std::{fs, io};
 
 use rustix::net::sockopt;
+use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use super::{DRAIN_TIME, DecodeSlot, Phase, Shared};
 use crate::Port;
+use crate::queue::{DatagramSenders, Sender};
+use crate::wire::Collected;
 use crate::wire::syslog::{self, Origin};
 
 /// The receive buffer to ask for. Without privileges, the kernel gives no more than `net.core.rmem_max`.
@@ -29,6 +33,11 @@ pub(super) struct Datagrams {
     /// The same socket, for direct reads. Tokio skips a read while it believes the socket to be empty.
     reader: std::net::UdpSocket,
     drops: KernelDrops,
+    /// Stands for all hosts, until they have to take turns.
+    sender: Arc<Sender>,
+    hosts: DatagramSenders,
+    /// The datagrams that were dropped under a rate limit and have not been announced.
+    shed: u64,
 }
 
 impl Datagrams {
@@ -42,7 +51,11 @@ impl Datagrams {
         let address = reader.local_addr()?;
         let table = if address.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" };
         let drops = KernelDrops { table, inode: rustix::fs::fstat(&reader)?.st_ino.to_string(), counted };
-        Ok((Self { socket: UdpSocket::from_std(reader.try_clone()?)?, reader, drops }, address))
+        let socket = UdpSocket::from_std(reader.try_clone()?)?;
+        Ok((
+            Self { socket, reader, drops, sender: Sender::new(), hosts: DatagramSenders::default(), shed: 0 },
+            address,
+        ))
     }
 
     /// How long the socket can go unread before a burst could overflow its buffer.
@@ -62,10 +75,13 @@ impl Datagrams {
                 _ = ticks.tick(), if has_read || !shared.queue.has_room() => {
                     has_read = false;
                     self.drops.count(shared);
+                    self.announce_shed(shared);
                 }
-                _ = async { shared.queue.room().await; self.socket.readable().await } => {
+                _ = self.readable(shared) => {
                     has_read = true;
-                    let _ = self.socket.try_io(tokio::io::Interest::READABLE, || self.read_some(shared));
+                    let mut collected = Collected::default();
+                    let _ = self.socket.try_io(Interest::READABLE, || self.read_some(shared, &mut collected));
+                    self.submit(collected, shared);
                     tokio::task::yield_now().await;
                 }
             }
@@ -75,7 +91,10 @@ impl Datagrams {
         }
         let until = Instant::now() + DRAIN_TIME;
         while Instant::now() < until && timeout(until - Instant::now(), shared.queue.room()).await.is_ok() {
-            if self.read_some(shared).is_err() {
+            let mut collected = Collected::default();
+            let outcome = self.read_some(shared, &mut collected);
+            self.submit(collected, shared);
+            if outcome.is_err() {
                 break;
             }
         }
@@ -86,8 +105,32 @@ impl Datagrams {
         self.drops.count(shared);
     }
 
-    /// Queues one batch. It fails, usually with `WouldBlock`, once there is no more to read.
-    fn read_some(&self, shared: &Shared) -> io::Result<()> {
+    async fn readable(&self, shared: &Shared) -> io::Result<()> {
+        if !shared.queue.is_shared() {
+            shared.queue.room().await;
+        }
+        self.socket.readable().await
+    }
+
+    fn submit(&mut self, collected: Collected, shared: &Shared) {
+        if shared.queue.is_shared() {
+            self.shed += shared.queue.submit_by_host(&collected, &mut self.hosts);
+        } else {
+            shared.queue.push(collected, None, &self.sender);
+        }
+    }
+
+    fn announce_shed(&mut self, shared: &Shared) {
+        if let shed @ 1.. = std::mem::take(&mut self.shed) {
+            shared.notice(format_args!(
+                "{shed} datagrams of the busiest hosts were dropped, because a limit holds this source and its \
+                 queue is full"
+            ));
+        }
+    }
+
+    /// Reads one batch. It fails, usually with `WouldBlock`, once there is no more to read.
+    fn read_some(&self, shared: &Shared, collected: &mut Collected) -> io::Result<()> {
         let mut slot = shared.slot();
         let DecodeSlot { collector, buffer } = &mut *slot;
         let (mut last, mut peer, mut outcome) = (None::<IpAddr>, String::new(), Ok(()));
@@ -108,7 +151,7 @@ impl Datagrams {
                 break;
             }
         }
-        shared.queue.submit(collector, None);
+        *collected = shared.queue.collect(collector);
         outcome
     }
 }

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::listener::EVICTION_IDLE_TIME;
 use super::{Phase, Shared, body};
 use crate::memory::Reservation;
-use crate::queue::EntryId;
+use crate::queue::{EntryId, Sender};
 use crate::wire::http::{Api, BodyDecoder, Refusal, Reply, Request};
 
 /// The most that a request's line and headers may take, and that is read at a time.
@@ -105,7 +105,7 @@ async fn answer(head: &Parts, body: &mut Incoming, api: &dyn Api, peer: &str, sh
     };
     let mut reservation = shared.memory.reservation();
     let stored = match body::read(&head.headers, body, &mut reservation, shared).await {
-        Ok(bytes) => store(bytes, reservation, &mut *decoder, shared).await,
+        Ok(bytes) => store(bytes, reservation, &mut *decoder, peer, shared).await,
         Err(refusal) => Err(refusal),
     };
     stored.map_or_else(|refusal| api.refuse(refusal), |()| decoder.reply())
@@ -116,6 +116,7 @@ async fn store(
     bytes: Vec<u8>,
     reservation: Reservation<'_>,
     decoder: &mut dyn BodyDecoder,
+    peer: &str,
     shared: &Shared,
 ) -> Result<(), Refusal> {
     if !decoder.has_events() {
@@ -124,14 +125,19 @@ async fn store(
     }
     let deadline = Instant::now() + shared.limits.busy_timeout;
     let mut queued = QueuedRequest { ids: Vec::new(), shared };
-    let (sender, verdict) = oneshot::channel();
-    let mut receipt = Some(Receipt::new(move |verdict| _ = sender.send(verdict)));
+    let (sender, (answer, verdict)) = (Sender::new(), oneshot::channel());
+    let mut receipt = Some(Receipt::new(move |verdict| _ = answer.send(verdict)));
     while receipt.is_some() {
-        queued.wait(shared.queue.room(), deadline).await?;
+        queued.wait(shared.queue.room_for(&sender), deadline).await?;
         {
             let collector = &mut shared.slot().collector;
             let is_last = decoder.step(&bytes, collector);
-            queued.ids.extend(shared.queue.submit(collector, receipt.take_if(|_| is_last)));
+            let collected = shared.queue.collect(collector);
+            if queued.ids.is_empty() {
+                // If a client's requests all took turns, each would be begun and none could be refused.
+                sender.identify((peer, collected.batch.runs().next().map(|(run, _)| &run.metadata)));
+            }
+            queued.ids.extend(shared.queue.push(collected, receipt.take_if(|_| is_last), &sender));
         }
         if receipt.is_some() {
             tokio::task::yield_now().await;

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,9 +14,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::listener::{EVICTION_IDLE_TIME, WRITE_TIME};
 use super::{DRAIN_TIME, DecodeSlot, Phase, READ_BYTES, Shared};
 use crate::memory::Reservation;
+use crate::queue::Sender;
 use crate::wire::{Collector, Flush, Replies, Session, Violation};
 
-/// The most that one read takes while memory is short, or before it has been granted.
+/// The most that one read takes while memory or room is short, or before memory has been granted.
 const SHORT_READ_BYTES: usize = 8 << 10;
 /// How often a silent connection is checked: while it holds incomplete input, and at the connection limit.
 const HOLDING_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,6 +34,7 @@ struct Connection<'a, S> {
     stream: S,
     session: &'a mut dyn Session,
     shared: &'a Shared,
+    sender: Arc<Sender>,
     reservation: Reservation<'a>,
     /// Replies that are ready to be written. Reading stops during a write, so few can pile up.
     outbox: mpsc::UnboundedSender<Vec<u8>>,
@@ -62,6 +65,7 @@ pub(super) async fn serve(
         stream,
         session,
         shared,
+        sender: Sender::new(),
         reservation,
         outbox,
         last_activity,
@@ -74,7 +78,7 @@ pub(super) async fn serve(
     if connection.session.held_bytes() > 0 {
         // At shutdown this may overfill the queue, but only with memory that is already spent.
         tokio::select! {
-            () = shared.queue.room() => {}
+            () = shared.queue.room_for(&connection.sender) => {}
             () = shared.reaches(Phase::Stopping) => {}
         }
         connection.flush(Flush::End);
@@ -155,17 +159,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let (held_bytes, shared) = (self.session.held_bytes(), self.shared);
         self.awaits_sender = false;
         self.reservation.resize(held_bytes).await;
-        shared.queue.room().await;
+        shared.queue.room_for(&self.sender).await;
         poll_fn(|context| self.poll_decode(context)).await
     }
 
     fn poll_decode(&mut self, context: &mut Context<'_>) -> Poll<Progress> {
-        if !self.shared.queue.has_room() {
+        if !self.shared.queue.has_room_for(&self.sender) {
             return Poll::Ready(Progress::NoRoom);
         }
         let mut slot = self.shared.slot();
         let DecodeSlot { collector, buffer } = &mut *slot;
-        let len = if self.reservation.has_room_for_full_read() { READ_BYTES } else { SHORT_READ_BYTES };
+        let has_room = self.reservation.has_room_for_full_read() && self.shared.queue.has_room();
+        let len = if has_room { READ_BYTES } else { SHORT_READ_BYTES };
         let mut input = ReadBuf::new(&mut buffer[..len]);
         let mut has_ended = false;
         while !self.session.has_backlog() && !has_ended && input.remaining() > 0 {
@@ -243,6 +248,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 }
             })
         });
-        self.shared.queue.submit(collector, receipt).is_some()
+        self.shared.queue.push(self.shared.queue.collect(collector), receipt, &self.sender).is_some()
     }
 }

@@ -7,5 +7,6 @@ mod harness;
 mod hec;
 mod ingest;
 mod s2s;
+mod shares;
 mod sockets;
 mod syslog;

@@ -1,6 +1,7 @@
 //! Reads the streams that have something to give, in a fair order, and ends those that are finished.
 
 mod archive_check;
+mod by_key;
 mod end_of_file;
 mod nul_tail;
 mod queue;
@@ -89,13 +90,15 @@ pub(super) struct Reader {
     work: Vec<Work>,
     /// By file, the displaced streams in progress. Only their open descriptors may still lead to them.
     displaced: HashMap<FileKey, StreamId>,
+    /// The archives that are being read under a limit by key.
+    limited_archives: Vec<StreamId>,
     progress: Progress,
 }
 
 impl Reader {
     pub(super) fn new(inputs: usize) -> Self {
         let work = (0..inputs).map(|_| Work::default()).collect();
-        Self { work, displaced: HashMap::new(), progress: Progress::default() }
+        Self { work, displaced: HashMap::new(), limited_archives: Vec::new(), progress: Progress::default() }
     }
 
     pub(super) fn take_progress(&mut self) -> Progress {
@@ -103,12 +106,18 @@ impl Reader {
     }
 
     pub(super) fn has_work(&self, input: usize) -> bool {
+        self.work[input].queue.has_ready()
+    }
+
+    /// Whether `input` has something to read, even if a limit holds it.
+    pub(super) fn has_queued(&self, input: usize) -> bool {
         !self.work[input].queue.is_empty()
     }
 
     /// When `input` next has a stream to look at, if it has none now.
     pub(super) fn next_timer(&self, input: usize) -> Option<Duration> {
-        self.work[input].timers.first().map(|(at, _)| *at)
+        let Work { queue, timers } = &self.work[input];
+        timers.first().map(|(at, _)| *at).into_iter().chain(queue.next_release()).min()
     }
 
     /// Queues `id` if there is anything to read or to finish.
@@ -145,6 +154,7 @@ impl Reader {
     }
 
     fn queue_due(&mut self, cx: &mut Context, input: usize) {
+        self.work[input].queue.release(cx.now.monotonic);
         while self.next_timer(input).is_some_and(|at| at <= cx.now.monotonic)
             && let Some((at, id)) = self.work[input].timers.pop_first()
         {
@@ -170,12 +180,12 @@ impl Reader {
         // A run to the end reads one family after another, as `cat` would.
         let is_small = cx.mode == Mode::Follow && stream.row.unread_bytes() <= SMALL_BACKLOG_BYTES;
         let queue = &mut self.work[input].queue;
-        let was_empty = queue.is_empty();
+        let was_empty = !queue.has_ready();
         queue.push(position.clone(), is_small);
         stream.read.scheduled = Scheduled::Queued(position);
         let priority = if is_displaced { Priority::Displaced } else { Priority::Unread };
         cx.pool.set_priority(record.stat(), priority);
-        self.progress.has_new_work |= was_empty;
+        self.progress.has_new_work |= was_empty && self.has_work(input);
     }
 
     /// Takes `id` out of its input's queue and timers.

@@ -1,7 +1,8 @@
 //! Which stream is read next.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fishweir_event::StreamId;
 use fishweir_seekstate::Age;
@@ -19,16 +20,40 @@ pub(super) struct QueueKey {
 #[derive(Default)]
 pub(super) struct Queue {
     keys: BTreeSet<Arc<QueueKey>>,
-    /// The families that are in `small` or in `large`.
+    /// The families that are in `small`, `large` or `held`.
     families: HashSet<u64>,
     small: VecDeque<u64>,
     large: VecDeque<u64>,
+    /// The families that a limit holds, by the monotonic time of their release.
+    held: BTreeMap<Duration, Vec<u64>>,
     is_turn_of_small: bool,
 }
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.keys.is_empty()
+    }
+
+    /// Whether a stream may be read now.
+    pub(super) fn has_ready(&self) -> bool {
+        !(self.keys.is_empty() || (self.small.is_empty() && self.large.is_empty()))
+    }
+
+    /// Takes the family that is next out of line until `until`. All of it waits, so its generations stay in order.
+    pub(super) fn hold(&mut self, until: Duration) {
+        let family = self.line().pop_front();
+        self.held.entry(until).or_default().extend(family);
+    }
+
+    pub(super) fn next_release(&self) -> Option<Duration> {
+        self.held.keys().next().copied()
+    }
+
+    /// Sends the families that were held until `now` to the back of the large ones.
+    pub(super) fn release(&mut self, now: Duration) {
+        while let Some(due) = self.held.first_entry().filter(|held| *held.key() <= now) {
+            self.large.extend(due.remove());
+        }
     }
 
     pub(super) fn push(&mut self, key: Arc<QueueKey>, is_small: bool) {

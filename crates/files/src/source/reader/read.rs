@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::source::{Allowance, Mode, Turn};
-use fishweir_event::{Batch, Chunk, Decoded, End, Flags, Held, NoticeKind, Span, StreamId, Timestamp};
+use fishweir_event::{
+    Batch, Chunk, Decoded, End, Flags, Held, KeyLimits, NoticeKind, Span, StreamId, Timestamp,
+};
 use fishweir_offsets::Step;
 use fishweir_seekstate::{CheckMethod, LONG_MATCH_BYTES, Located, Stat};
 
@@ -27,7 +29,7 @@ const MAX_STREAMS_PER_TURN: usize = 2000;
 const RECHECK_DELAY: Duration = Duration::from_millis(50);
 
 /// Where a read left a stream.
-enum Outcome {
+pub(super) enum Outcome {
     /// It has more.
     More,
     /// Its archive is still being checked.
@@ -36,6 +38,8 @@ enum Outcome {
     AtEnd { held: Held, located: Located },
     /// Its file has changed without growing, and may be in the middle of a write.
     Recheck,
+    /// It was not read, because its key is over its limit.
+    Held,
 }
 
 /// Whether a read has reached the end of a file's data.
@@ -108,7 +112,13 @@ struct Reading<'a> {
 }
 
 impl Reader {
-    pub(in crate::source) fn read_turn(&mut self, cx: &mut Context, scanner: &Scanner, turn: &mut Turn<'_>) {
+    pub(in crate::source) fn read_turn(
+        &mut self,
+        cx: &mut Context,
+        scanner: &Scanner,
+        turn: &mut Turn<'_>,
+        limits: Option<&dyn KeyLimits>,
+    ) {
         let (input, mut left) = (turn.input, turn.allowance);
         self.queue_due(cx, input);
         self.work[input].queue.begin_turn();
@@ -118,7 +128,11 @@ impl Reader {
             if left.is_none() || is_batch_full || cx.is_disconnected() {
                 return;
             }
-            match self.read(cx, scanner, id, input, turn.batch, &mut left) {
+            let outcome = match limits {
+                Some(limits) => self.read_by_key(cx, scanner, (id, limits), turn, &mut left),
+                None => self.read(cx, scanner, id, input, turn.batch, &mut left),
+            };
+            match outcome {
                 Ok(Outcome::More) => {
                     // Decompression cannot jump, so an archive keeps its place among the large ones.
                     let queue = &mut self.work[input].queue;
@@ -126,8 +140,12 @@ impl Reader {
                     if cx.mode == Mode::Follow && (!is_archive || queue.is_reading_small()) {
                         queue.rotate();
                     }
-                    return;
+                    // Only a limit by key stops a read before the batch is full.
+                    if limits.is_none() {
+                        return;
+                    }
                 }
+                Ok(Outcome::Held) => {}
                 // It keeps its place, so that few checks take memory at once.
                 Ok(Outcome::Checking) => return,
                 Ok(Outcome::AtEnd { held, located }) => self.at_end_of_file(cx, scanner, id, held, located),
@@ -137,7 +155,7 @@ impl Reader {
         }
     }
 
-    fn read(
+    pub(super) fn read(
         &mut self,
         cx: &mut Context,
         scanner: &Scanner,

@@ -10,7 +10,7 @@ mod rewind;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Mode, Start, Turn};
-use fishweir_event::{Changes, Fault, NoticeKind, Now};
+use fishweir_event::{Changes, Fault, KeyLimits, NoticeKind, Now};
 
 use super::checkpointer::Checkpointer;
 use super::context::Context;
@@ -77,7 +77,7 @@ impl Tracker {
         self.cx.checkpointer.backlog_bytes(input)
     }
 
-    pub(super) fn poll(&mut self, mut turn: Turn<'_>) -> Result<Flow, Fault> {
+    pub(super) fn poll(&mut self, mut turn: Turn<'_>, limits: Option<&dyn KeyLimits>) -> Result<Flow, Fault> {
         self.cx.now = turn.now;
         self.cx.catalog.set_uptime(turn.now.monotonic);
         let input = turn.input;
@@ -91,7 +91,7 @@ impl Tracker {
                 // Anything may have rotated during the outage.
                 self.scanner.rescan_now();
             }
-            self.work(&mut turn);
+            self.work(&mut turn, limits);
         }
         let flow = if turn.stopping {
             Some(Flow::Done)
@@ -100,7 +100,7 @@ impl Tracker {
         };
         let flow = flow.unwrap_or_else(|| {
             let flow = self.flow(input);
-            if !(0..self.cx.inputs.len()).any(|input| self.reader.has_work(input)) {
+            if !(0..self.cx.inputs.len()).any(|input| self.reader.has_queued(input)) {
                 self.connection.note_caught_up(&mut self.cx, flow == Flow::Done);
             }
             flow
@@ -112,14 +112,14 @@ impl Tracker {
         Ok(if flow == Flow::Done && checkpointer.next_save().is_some() { Flow::More } else { flow })
     }
 
-    fn work(&mut self, turn: &mut Turn<'_>) {
+    fn work(&mut self, turn: &mut Turn<'_>, limits: Option<&dyn KeyLimits>) {
         self.scanner.take_hints(&mut self.cx);
         self.schedule_updates();
         if self.scanner.scan_if_due(&mut self.cx) {
             self.schedule_updates();
             self.reader.close_unused(&mut self.cx);
         }
-        self.reader.read_turn(&mut self.cx, &self.scanner, turn);
+        self.reader.read_turn(&mut self.cx, &self.scanner, turn, limits);
 
         let progress = self.reader.take_progress();
         self.scanner.note_reads(progress.has_read, progress.revisits);

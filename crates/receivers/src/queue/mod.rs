@@ -1,16 +1,21 @@
 //! The queue between a receiver's sockets and the pipeline.
 
+mod shares;
+
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fishweir_event::source::{Flow, Turn};
+use fishweir_event::source::{Allowance, Flow, Turn};
 use fishweir_event::{Batch, Changes, Notice, Receipt};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use crate::wire::{Collected, Collector};
+use shares::take_part;
+pub(crate) use shares::{DatagramSenders, Sender};
 
 /// Senders wait once the queue holds this much. Each thread may go one batch past it.
 const QUEUE_BYTES: usize = 8 << 20;
@@ -33,12 +38,27 @@ struct Entry {
     size_bytes: usize,
     /// How many of the entry's events the pipeline has taken.
     taken: usize,
+    sender: Arc<Sender>,
+    /// All of it has been taken, and it is about to be removed.
+    is_finished: bool,
+}
+
+impl Entry {
+    /// Copies its next events until `batch` reaches `allowance`. Their bytes count at once, as a limit needs.
+    fn take(&mut self, batch: &mut Batch, changes: &mut Changes, allowance: Allowance) {
+        let Collected { batch: from, read_bytes, .. } = &mut self.collected;
+        let copied = batch.extend_within(from, self.taken, allowance);
+        changes.read_bytes += take_part(read_bytes, copied, from.len() - self.taken);
+        self.taken += copied;
+    }
 }
 
 #[derive(Default)]
 struct State {
     entries: VecDeque<Entry>,
     issued: u64,
+    /// The number of the sender whose turn is next.
+    next_sender: u64,
     spares: Vec<Batch>,
     /// Notices and counts that came with no events.
     pending: Changes,
@@ -52,6 +72,8 @@ pub(crate) struct Queue {
     queued_bytes: AtomicUsize,
     /// Set once the pipeline would drop further events, which are then better left with their senders.
     is_refusing: AtomicBool,
+    /// Whether the pipeline's last allowance for events was less than a whole batch.
+    is_throttled: AtomicBool,
     changed: Condvar,
     /// Senders take this lock to wait for room in order, so that a busy sender cannot starve the others.
     waiting_order: tokio::sync::Mutex<()>,
@@ -65,6 +87,7 @@ impl Queue {
             state: Mutex::default(),
             queued_bytes: AtomicUsize::new(0),
             is_refusing: AtomicBool::new(false),
+            is_throttled: AtomicBool::new(false),
             changed: Condvar::new(),
             waiting_order: tokio::sync::Mutex::default(),
             room_made: Notify::new(),
@@ -84,9 +107,18 @@ impl Queue {
         }
     }
 
-    /// Queues the events in `collector`. `receipt` is called once they and all earlier ones are committed.
-    pub(crate) fn submit(&self, collector: &mut Collector, receipt: Option<Receipt>) -> Option<EntryId> {
-        let collected = collector.take(|| self.state.lock().spares.pop().unwrap_or_default());
+    /// Takes the events out of `collector`.
+    pub(crate) fn collect(&self, collector: &mut Collector) -> Collected {
+        collector.take(|| self.state.lock().spares.pop().unwrap_or_default())
+    }
+
+    /// Queues `collected`. `receipt` is called once its events and all earlier ones of `sender` are committed.
+    pub(crate) fn push(
+        &self,
+        collected: Collected,
+        receipt: Option<Receipt>,
+        sender: &Arc<Sender>,
+    ) -> Option<EntryId> {
         if collected.batch.is_empty() && collected.read_bytes == 0 && receipt.is_none() {
             return None;
         }
@@ -94,7 +126,17 @@ impl Queue {
         let mut state = self.state.lock();
         state.issued += 1;
         let (id, was_empty) = (EntryId(state.issued), state.entries.is_empty());
-        state.entries.push_back(Entry { id, collected, receipt, size_bytes, taken: 0 });
+        sender.queued_bytes.fetch_add(size_bytes, Ordering::Release);
+        let sender = sender.clone();
+        state.entries.push_back(Entry {
+            id,
+            collected,
+            receipt,
+            size_bytes,
+            taken: 0,
+            sender,
+            is_finished: false,
+        });
         self.queued_bytes.fetch_add(size_bytes, Ordering::Release);
         drop(state);
         if was_empty {
@@ -152,8 +194,30 @@ impl Queue {
         }
         changes.notices.append(&mut state.pending.notices);
         changes.dropped += std::mem::take(&mut state.pending.dropped);
-        while !allowance.is_none()
-            && batch.buffer().len() < allowance.bytes
+        changes.filtered += std::mem::take(&mut state.pending.filtered);
+        changes.read_bytes += std::mem::take(&mut state.pending.read_bytes);
+        if !allowance.is_none() {
+            self.is_throttled.store(allowance != Allowance::FULL, Ordering::Relaxed);
+            if allowance == Allowance::FULL {
+                self.fill_in_order(&mut state, (batch, changes), allowance);
+            } else {
+                self.fill_evenly(&mut state, (batch, changes), allowance);
+            }
+        }
+        match (state.entries.is_empty(), state.is_closed) {
+            (true, true) => Flow::Done,
+            (true, false) if !stopping => Flow::Idle(Duration::MAX),
+            _ => Flow::More,
+        }
+    }
+
+    fn fill_in_order(
+        &self,
+        state: &mut State,
+        (batch, changes): (&mut Batch, &mut Changes),
+        allowance: Allowance,
+    ) {
+        while batch.buffer().len() < allowance.bytes
             && changes.receipts.len() < allowance.events
             && let Some(entry) = state.entries.front_mut()
         {
@@ -168,7 +232,7 @@ impl Queue {
                 || batch.len() + events > allowance.events
                 || from.buffer().len() > 2 * allowance.bytes
             {
-                entry.taken += batch.extend_within(from, entry.taken, allowance);
+                entry.take(batch, changes, allowance);
                 if entry.taken < events {
                     break;
                 }
@@ -177,28 +241,36 @@ impl Queue {
             } else {
                 batch.extend(from);
             }
-            let Some(entry) = state.entries.pop_front() else { break };
-            self.release(&entry);
-            let Collected { batch: mut emptied, read_bytes, filtered, unparsed, .. } = entry.collected;
-            changes.receipts.extend(entry.receipt);
-            changes.read_bytes += read_bytes;
-            changes.filtered += filtered;
-            changes.unparsed += unparsed;
-            if state.spares.len() < SPARE_BATCHES && SPARE_BYTES.contains(&emptied.memory_bytes()) {
-                emptied.clear();
-                state.spares.push(emptied);
-            }
+            self.finish(state, 0, changes);
+            state.entries.pop_front();
         }
-        match (state.entries.is_empty(), state.is_closed) {
-            (true, true) => Flow::Done,
-            (true, false) if !stopping => Flow::Idle(Duration::MAX),
-            _ => Flow::More,
+    }
+
+    /// Hands over the receipt and the counts of the entry at `index`, whose events have all been taken.
+    fn finish(&self, state: &mut State, index: usize, changes: &mut Changes) {
+        let entry = &mut state.entries[index];
+        self.release(entry);
+        entry.is_finished = true;
+        let Collected { batch: mut emptied, read_bytes, filtered, unparsed, .. } =
+            std::mem::take(&mut entry.collected);
+        changes.receipts.extend(entry.receipt.take());
+        changes.read_bytes += read_bytes;
+        changes.filtered += filtered;
+        changes.unparsed += unparsed;
+        if state.spares.len() < SPARE_BATCHES && SPARE_BYTES.contains(&emptied.memory_bytes()) {
+            emptied.clear();
+            state.spares.push(emptied);
         }
     }
 
     fn release(&self, entry: &Entry) {
+        let is_emptied =
+            entry.sender.queued_bytes.fetch_sub(entry.size_bytes, Ordering::Release) == entry.size_bytes;
         if self.queued_bytes.fetch_sub(entry.size_bytes, Ordering::Release) >= QUEUE_BYTES {
             self.room_made.notify_one();
+        }
+        if is_emptied && self.is_shared() {
+            entry.sender.emptied.notify_one();
         }
     }
 
