@@ -15,6 +15,9 @@ use crate::{ConditionError, Name, parse};
 /// `now()` is the moment at which the condition was parsed, unless it is [set](Self::with_now) or the condition
 /// is in a [`Selector`](crate::Selector). Give each busy thread a clone, so that they do not share the caches of
 /// regular expressions. It displays as it was written, so its display may hold a secret. `Debug` does not.
+///
+/// Parsing runs on a short-lived thread, whose stack is large enough for any text. The parser, `sqlparser`, writes
+/// what it reads to the `log` crate at the debug level, so keep that target out of logs that others see.
 #[derive(Clone)]
 pub struct Condition {
     text: Arc<str>,
