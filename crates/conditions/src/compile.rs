@@ -347,6 +347,7 @@ fn place(mut tree: &Expr) -> Place {
             Expr::Nested(first) | Expr::UnaryOp { expr: first, .. } | Expr::BinaryOp { left: first, .. } => {
                 first
             }
+            Expr::Prefixed { value, .. } => value,
             Expr::Tuple(items) if !items.is_empty() => &items[0],
             _ => match compared(tree) {
                 Some((first, _)) => first,

@@ -48,7 +48,7 @@ fn parse_here(text: &str) -> Result<Filter, ConditionError> {
             Err(place.error("this ) closes nothing", "remove it, or add a ( before it"))
         }
         (Ok(_), _) => Err(place
-            .error("the condition ends before this", format!("join conditions with and or or, {QUOTES}"))),
+            .error("the condition ends before this", format!("join conditions with AND or OR, {QUOTES}"))),
         (Err(ParserError::RecursionLimitExceeded), _) => Err(compile::too_deep(place)),
         (Err(ParserError::ParserError(message) | ParserError::TokenizerError(message)), _) => {
             Err(explain(&message, if message.ends_with("found: EOF") { end } else { place }))

@@ -60,8 +60,10 @@ pub(crate) fn read(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
     }
     let mut reader = Reader { input: tokens.into_iter().peekable(), output: Vec::new() };
     while let Some(token) = reader.input.next() {
-        let token = reader.convert(token)?;
-        reader.output.push(token);
+        if !reader.is_type_of_time(&token.token) {
+            let token = reader.convert(token)?;
+            reader.output.push(token);
+        }
     }
     Ok(reader.output)
 }
@@ -145,6 +147,8 @@ impl Reader {
         let needs_value = match keyword {
             AND | OR | IS | THEN | ELSE => true,
             IN | BETWEEN | LIKE | ILIKE | REGEXP | RLIKE => self.last_keywords()[1] != NOT,
+            // sqlparser would pass over this null.
+            NULL => matches!(self.last_keywords()[1], REGEXP | RLIKE),
             WHEN => self.last_keywords()[1] != CASE,
             _ => false,
         };
@@ -157,6 +161,12 @@ impl Reader {
             Some(Token::Word(word)) => word.keyword,
             _ => Keyword::NoKeyword,
         })
+    }
+
+    /// In `timestamp '2027-01-02'` the type adds nothing, as a string is read as a time where one is needed.
+    fn is_type_of_time(&mut self, token: &Token) -> bool {
+        matches!(token, Token::Word(word) if matches!(word.keyword, Keyword::TIMESTAMP | Keyword::DATE))
+            && matches!(self.next_token(), Some(Token::SingleQuotedString(_)))
     }
 
     fn starts_brackets(&self) -> bool {
@@ -242,6 +252,7 @@ fn mistake(token: &Token, touching: Option<&Token>) -> Option<(&'static str, &'s
         }
         (SemiColon, _) => ("a condition has no semicolon", "leave it out"),
         (Char('‘' | '’' | '“' | '”'), _) => ("this quote is curly", "write a straight ' instead"),
+        (Placeholder(_), _) => ("a condition has no variables", "write the value itself"),
         (Number(..), Some(Number(..) | Period)) | (Number(_, true) | HexStringLiteral(_), _) => {
             ("this is not a decimal number", "put an address or other text in 'quotes'")
         }

@@ -82,6 +82,7 @@ fn times_compare_with_text_numbers_and_intervals() {
         "time = '2027-01-02 10:00' and time = '2027-01-02t11:00:00.000+01:00' and time = '2027-01-02 05:00 -05'",
         "time = '2027-01-02T10:00Z' and time = '2027-01-02 10:00:00 UTC' and '2027-01-02' < time",
         "time between '0001-01-01' and '9999-12-31' and time in ('2027-01-02 10:00', 1, 2, 3)",
+        "time = timestamp '2027-01-02 10:00' and time > DATE '2027-01-02'",
         "time = epoch and time < at and at = now() - interval '5 minutes' and at - time = 300",
         "time = now() - INTERVAL 10 MINUTE and time + interval '10' minutes = now()",
         "received - time = interval '1m 30s' and time + interval '-500ms' = '2027-01-02 09:59:59.5'",
