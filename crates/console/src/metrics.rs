@@ -74,6 +74,11 @@ impl Exposition {
         add("destination_delivered_events_total", "Events that it has.", |it| it.delivered);
         add("destination_dropped_events_total", "Events that it will never get.", |it| it.dropped);
         add("destination_queued_events", "Events that wait for it.", DestinationCounts::queued);
+        self.single(
+            "unrouted_events_total",
+            "Events that no destination's route took.",
+            Some(ledger.unrouted),
+        );
     }
 
     fn safeguards(&mut self, safeguards: &SafeguardStatus, queue: Option<&Queue>) {

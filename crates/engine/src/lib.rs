@@ -25,8 +25,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// A module imports only from those before it in this order: signal, safeguards, report, error, shared, worker,
-// feed_monitor, database, queue, lane, maintenance, feeds, embed.
+// A module imports only from those before it in this order: signal, safeguards, report, error, routes, shared,
+// worker, feed_monitor, database, queue, lane, maintenance, feeds, embed.
 mod database;
 mod embed;
 mod error;
@@ -36,6 +36,7 @@ mod lane;
 mod maintenance;
 mod queue;
 mod report;
+mod routes;
 mod safeguards;
 mod shared;
 mod signal;

@@ -21,6 +21,8 @@ pub struct Report {
     pub bytes: u64,
     /// The events that a rule or the edit closure removed.
     pub filtered: u64,
+    /// The events that no destination's route took.
+    pub unrouted: u64,
     /// The events that a safeguard dropped, that were damaged in the store, or that a destination rejected.
     pub dropped: u64,
     /// The events that a parser could not read, and that were delivered as they were.
@@ -58,6 +60,7 @@ impl Report {
         self.events += other.events;
         self.bytes += other.bytes;
         self.filtered += other.filtered;
+        self.unrouted += other.unrouted;
         self.dropped += other.dropped;
         self.unparsed += other.unparsed;
         self.lost_bytes += other.lost_bytes;

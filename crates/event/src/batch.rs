@@ -257,6 +257,22 @@ impl Batch {
         self.edit(|event| if keep(event) { Edit::Keep } else { Edit::Drop });
     }
 
+    /// Calls `with` on the events that are `selected`, without copying their text. Afterwards the batch has all of
+    /// its events again, even those that `with` removed.
+    pub fn with_selected<T>(&mut self, selected: &[bool], with: impl FnOnce(&mut Self) -> T) -> T {
+        let (entries, runs) = (std::mem::take(&mut self.entries), std::mem::take(&mut self.runs));
+        self.entries.reserve(entries.len());
+        let ends = runs.iter().skip(1).map(|run| run.first).chain([entries.len()]);
+        for (run, end) in runs.iter().zip(ends) {
+            self.push_run(run.clone());
+            let pairs = entries[run.first..end].iter().zip(selected.get(run.first..).unwrap_or_default());
+            self.entries.extend(pairs.filter(|(_, is_selected)| **is_selected).map(|(entry, _)| *entry));
+        }
+        let result = with(self);
+        (self.entries, self.runs) = (entries, runs);
+        result
+    }
+
     /// Keeps, drops or rewrites each event, and returns how many it dropped. Old text stays in the buffer.
     pub fn edit(&mut self, mut edit: impl FnMut(Event<'_>) -> Edit) -> u64 {
         let mut kept = 0;

@@ -71,7 +71,15 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
     // It must be read-only, or closing it would checkpoint the write-ahead log into the damaged file.
     let damaged = database::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
     damaged.iter().for_each(|damaged| salvage(damaged, &mut group, &mut records));
-    let end = Recovery::decide(&Segments::new(dir), None)?.end;
+    let main = Segments::new(dir);
+    // The queue of a destination that the ledger no longer names is taken up when that destination next runs.
+    for destination in Vec::from_iter(group.counts.destinations.keys().cloned()) {
+        let end = Recovery::decide(&main.routed(&destination), None)?.end;
+        if end.events > 0 {
+            group.set_mark(&format!("{}{destination}", Segments::ROUTED_MARK_PREFIX), end.to_bytes());
+        }
+    }
+    let end = Recovery::decide(&main, None)?.end;
     group.set_mark(StoreSink::NAME, end.to_bytes());
     let mut repair = Repair { kept, streams: 0, events: end.events };
     let fill = |new: &Connection| {

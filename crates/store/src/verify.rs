@@ -1,5 +1,6 @@
 //! Checking a state folder without changing it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
@@ -26,11 +27,11 @@ pub struct Report {
     pub streams: u64,
     /// The sinks that have a mark.
     pub marks: u64,
-    /// The files of the log.
+    /// The files of the log, and of the queues of destinations that have a route.
     pub segments: u64,
     /// Their total length.
     pub stored_bytes: u64,
-    /// The committed events that can be read.
+    /// The committed events that can be read. One that is in several queues counts in each.
     pub events: u64,
     /// Uncommitted bytes that the next start truncates. A crash leaves these, and they are not damage.
     pub cut_bytes: u64,
@@ -86,15 +87,15 @@ impl fmt::Display for Report {
 pub fn verify(state_dir: impl AsRef<Path>) -> Result<Report, StateError> {
     let dir = state_dir.as_ref();
     let mut report = Report::default();
-    let mark = match check_database(dir, &mut report) {
+    let marks = match check_database(dir, &mut report) {
         Err(damage @ StateError::Damaged { .. }) => {
             report.database_damage = Some(damage.to_string());
-            None
+            BTreeMap::new()
         }
         other => other?,
     };
 
-    check_log(Segments::new(dir), mark, report)
+    check_logs(&Segments::new(dir), &marks, report)
 }
 
 impl MemoryState {
@@ -102,19 +103,35 @@ impl MemoryState {
     pub fn verify(&self, segments: Segments) -> Result<Report, StateError> {
         let state = self.open(&segments.dir)?;
         let streams = state.read_current(check_rows)?;
-        let mark = state.mark(StoreSink::NAME).map(<[u8]>::to_vec);
-        check_log(segments, mark, Report { streams, ..Report::default() })
+        check_logs(&segments, state.marks(), Report { streams, ..Report::default() })
     }
 }
 
-fn check_log(segments: Segments, mark: Option<Vec<u8>>, mut report: Report) -> Result<Report, StateError> {
+/// Checks the main log, and that of each destination that has had a route.
+fn check_logs(
+    main: &Segments,
+    marks: &BTreeMap<String, Vec<u8>>,
+    mut report: Report,
+) -> Result<Report, StateError> {
+    check_log(main.clone(), marks.get(StoreSink::NAME).cloned(), &mut report)?;
+    let mut unknown = main.routed_on_disk()?;
+    for (destination, end) in Segments::routed_ends(marks) {
+        let log = main.routed(destination);
+        unknown.retain(|found| found.dir != log.dir);
+        check_log(log, Some(end.to_bytes()), &mut report)?;
+    }
+    unknown.into_iter().try_for_each(|log| check_log(log, None, &mut report))?;
+    Ok(report)
+}
+
+fn check_log(segments: Segments, mark: Option<Vec<u8>>, report: &mut Report) -> Result<(), StateError> {
     for segment in segments.list()? {
         report.segments += 1;
         report.stored_bytes += segment.size_bytes;
     }
     let recovery = Recovery::decide(&segments, mark.as_deref())?;
-    report.cut_bytes = recovery.cut_bytes();
-    report.notices = recovery.notices;
+    report.cut_bytes += recovery.cut_bytes();
+    report.notices.extend(recovery.notices);
 
     let mut reader = LogReader::new(segments, Filter::new());
     reader.set_end(recovery.end)?;
@@ -123,13 +140,16 @@ fn check_log(segments: Segments, mark: Option<Vec<u8>>, mut report: Report) -> R
         match reader.read(&mut batch)? {
             Read::Events => report.events += batch.len() as u64,
             Read::Damage(damage) => report.damage.push(damage),
-            Read::End => return Ok(report),
+            Read::End => return Ok(()),
         }
     }
 }
 
-/// Returns the store's mark.
-pub(crate) fn check_database(dir: &Path, report: &mut Report) -> Result<Option<Vec<u8>>, StateError> {
+/// Returns the sinks' marks.
+pub(crate) fn check_database(
+    dir: &Path,
+    report: &mut Report,
+) -> Result<BTreeMap<String, Vec<u8>>, StateError> {
     let state = StateReader::open(dir)?;
     report.running = state.is_running();
     let integrity = |connection: &Connection| {
@@ -139,9 +159,9 @@ pub(crate) fn check_database(dir: &Path, report: &mut Report) -> Result<Option<V
         return Err(StateError::damaged(state.dir(), problem.replace('\n', " ")));
     }
     report.streams = state.read_current(check_rows)?;
-    let mut marks = state.marks()?;
+    let marks = state.marks()?;
     report.marks = marks.len() as u64;
-    Ok(marks.remove(StoreSink::NAME))
+    Ok(marks)
 }
 
 /// Decodes every row that a start or an operator's command would read, and counts the streams.

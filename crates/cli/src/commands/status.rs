@@ -61,7 +61,7 @@ impl Status {
     }
 }
 
-/// The events that were passed on to the destinations.
+/// The events that were passed on to the routes and destinations.
 fn accepted(counts: &InputCounts) -> u64 {
     counts.read.saturating_sub(counts.filtered + counts.dropped)
 }
@@ -100,6 +100,7 @@ fn object(
         "queued": totals.queued,
         "dropped": totals.dropped,
         "filtered": totals.filtered,
+        "unrouted": totals.unrouted,
         "unparsed": totals.unparsed,
         "read_bytes": totals.read_bytes,
         "lost_bytes": totals.lost_bytes,
@@ -120,6 +121,9 @@ fn overview(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNoti
     table.row(&[&"queued", &count(totals.queued, "event")]);
     table.row(&[&"dropped", &count(totals.dropped, "event")]);
     table.row(&[&"filtered", &count(totals.filtered, "event")]);
+    if totals.unrouted > 0 {
+        table.row(&[&"unrouted", &count(totals.unrouted, "event")]);
+    }
     table.row(&[&"lost", &count(totals.lost_bytes, "byte")]);
     if let Some(StoredNotice { time, notice, .. }) = last_error {
         table.row(&[&"last error", &format_args!("{}  {notice}", local_time(*time))]);

@@ -60,6 +60,7 @@ pub(crate) fn totals(report: &Report, mode: Mode, state_dir: &Path) {
     };
     let others = [
         (report.filtered, "event", "dropped by a rule"),
+        (report.unrouted, "event", "taken by no destination"),
         (report.dropped, "event", "dropped"),
         (report.unparsed, "event", "kept unparsed"),
         (report.queued, "event", "still queued"),

@@ -13,19 +13,20 @@ use fishweir_store::{Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
 
 use super::pull::ConsumerEnd;
+use super::store_layout::StoreLayout;
 use super::{Builder, PipelineHandle};
 use crate::database::Database;
 use crate::error::Error;
 use crate::feeds::FeedPlan;
-use crate::lane::{CommitPolicy, Committer, Editor, Intake, Lane, LaneKind, Role, StopOnDrop, Writer};
-use crate::maintenance::{Maintenance, RETENTION_STEPS, SegmentList, StoreCleaner};
-use crate::queue::{QUEUE, Queue, QueueReader};
+use crate::lane::{
+    CommitPolicy, Committer, Editor, Enqueuing, Intake, Lane, LaneKind, Output, Role, StopOnDrop, Writer,
+};
+use crate::maintenance::{Maintenance, SegmentList, StoreCleaner};
+use crate::queue::{QUEUE, QueueReader, Queues};
+use crate::routes::{Router, Routes};
 use crate::safeguards::{AdmissionControl, Limits, SAFEGUARDS, SavedSafeguards, StoreSpace, hardware};
 use crate::shared::{Settings, SharedState};
 use crate::worker::Worker;
-
-/// A segment is deleted whole, so segments are kept small if the store is only a queue.
-const QUEUE_SEGMENT_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Destination {
     pub(crate) name: String,
@@ -33,9 +34,25 @@ pub(crate) struct Destination {
     pub(crate) sink: Option<Box<dyn Sink>>,
 }
 
-impl Destination {
-    fn set_up(&mut self, store_id: u64) -> Setup {
-        self.sink.as_mut().map(|sink| Setup::of(&mut **sink, store_id)).unwrap_or_default()
+/// Where a lane ends.
+struct LaneEnd {
+    name: String,
+    /// Absent if the embedder pulls.
+    output: Option<Output>,
+    /// The output's committed mark.
+    mark: Option<Vec<u8>>,
+    setup: Setup,
+}
+
+impl LaneEnd {
+    fn new(name: String, mut output: Option<Output>, mark: Option<Vec<u8>>, store_id: u64) -> Self {
+        let setup = output.as_mut().map(|output| Setup::of(output.sink(), store_id)).unwrap_or_default();
+        Self { name, output, mark, setup }
+    }
+
+    fn of(Destination { name, sink }: Destination, state: &StateWriter) -> Self {
+        let mark = state.mark(&name).map(<[u8]>::to_vec);
+        Self::new(name, sink.map(Output::Sink), mark, state.id())
     }
 }
 
@@ -44,6 +61,7 @@ pub(crate) struct Plan {
     pub(crate) destinations: Vec<Destination>,
     /// Whether the store is a destination.
     pub(crate) keeps_events: bool,
+    pub(crate) routes: Routes,
     pub(crate) editor: Option<Editor>,
     /// A simulation has none, and so stays on one thread.
     pub(crate) threads: Option<ThreadPool>,
@@ -92,15 +110,14 @@ impl Assembler {
         &mut self,
         sources: Vec<Box<dyn Source>>,
         role: Role,
-        Destination { name, sink }: Destination,
-        setup: &Setup,
+        router: Option<Arc<Router>>,
+        LaneEnd { name, mut output, mark, setup }: LaneEnd,
         kind: LaneKind,
     ) -> Result<(), Error> {
         let Self { shared, database, workers, .. } = self;
-        let mark = database.lock().state.mark(&name).map(<[u8]>::to_vec);
         let lane = Arc::new(Lane::new(&name, shared, mark, self.lane_limit_bytes));
         // Such a sink may send nothing until it is flushed.
-        let is_remote = sink.as_ref().is_some_and(|sink| sink.route() != sink::Route::Shortest);
+        let is_remote = output.as_mut().is_some_and(|output| output.sink().route() != sink::Route::Shortest);
         for source in sources {
             let source_name = source.name().to_owned();
             let policy =
@@ -115,11 +132,12 @@ impl Assembler {
             start.threads = self.threads.clone();
             let mut intake = Intake::open(source, start, &lane, role.clone(), policy)?;
             intake.encoder = setup.encoder();
+            intake.router.clone_from(&router);
             let signal = intake.signal();
             workers.push(Worker::new("intake", &source_name, intake, &signal, shared));
         }
-        if let Some(sink) = sink {
-            let writer = Writer::new(sink, self.disk.clone(), &lane, database)?;
+        if let Some(output) = output {
+            let writer = Writer::new(output, self.disk.clone(), &lane, database)?;
             workers.push(Worker::new("writer", &name, writer, &lane.writer, shared));
         } else {
             shared.wake_on_stop(&lane.writer);
@@ -141,21 +159,21 @@ impl Plan {
         if self.settings.mode == Mode::Follow {
             state.enable_journal();
         }
-        let Self { sources, destinations, keeps_events, editor, limits, .. } = self;
+        let Self { sources, destinations, keeps_events, editor, routes, mut limits, .. } = self;
         let (saved, segments) = (state.load(QUEUE)?, Segments::on(self.disk.clone(), state.dir()));
-        let queue = Arc::new(Queue::load(saved, state.mark(StoreSink::NAME), state.ledger(), segments)?);
+        let mut queues = Queues::load(saved, state.marks(), state.ledger(), segments)?;
         if limits.queue.when_full == WhenFull::DropOldest {
-            queue.count_earlier_evictions();
+            queues.all().iter().for_each(|queue| queue.count_earlier_evictions());
         }
         // A crash may have come between a delivery and the deletion of its segments.
-        let mut notices = Vec::from_iter(queue.remove_delivered());
+        let mut notices: Vec<_> = queues.all().iter().filter_map(|queue| queue.remove_delivered()).collect();
         let names: Vec<_> = destinations.iter().map(|destination| destination.name.clone()).collect();
 
         let mut is_direct =
             !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
         is_direct &=
             destinations.iter().flat_map(|it| &it.sink).all(|it| it.route() == sink::Route::Shortest);
-        for (name, events) in queue.waiting() {
+        for (name, events) in queues.waiting() {
             if destinations.iter().any(|destination| destination.name == name) {
                 // New events must go behind those that wait.
                 is_direct = false;
@@ -167,39 +185,50 @@ impl Plan {
             }
         }
 
-        let mut destinations: Vec<_> =
-            destinations.into_iter().map(|mut it| (it.set_up(state.id()), it)).collect();
-        let output_paths = destinations.iter().flat_map(|(setup, _)| setup.output_paths.clone());
+        let mut destinations: Vec<_> = destinations.into_iter().map(|it| LaneEnd::of(it, &state)).collect();
+        let output_paths = destinations.iter().flat_map(|end| end.setup.output_paths.clone());
         let own_paths = output_paths.chain([state.dir().to_owned()]).collect();
-        let (mut space, mut sealer) = (None, None);
-        let ((setup, first), kind) = if let Some(only) = destinations.pop_if(|_| is_direct) {
-            (only, LaneKind::Direct)
-        } else {
-            let found = SegmentList::of(&queue)?.measure(&queue, Amount::NONE, true)?;
+        let inputs: Vec<_> = sources.iter().map(|source| source.inputs()).collect();
+        for name in names.iter().filter(|name| routes.has_route(name)) {
+            let reaching = inputs.iter().flatten().filter(|input| routes.can_reach(input, name));
+            limits.routed_inputs.insert(name.clone(), reaching.cloned().collect());
+        }
+        let layout = (!is_direct).then(|| StoreLayout::new(&mut queues, &routes, keeps_events, &names));
+        let queues = Arc::new(queues);
+        let router =
+            Router::new(&routes, layout.as_ref().map_or(&names, |it| &it.outputs).clone()).map(Arc::new);
+        let (mut space, mut readers, mut cleaners) = (None, Vec::new(), Vec::new());
+        let (first, kind) = if let Some(mut layout) = layout {
+            let mut found = SegmentList::default().measure(queues.main(), Amount::NONE, true)?;
+            for queue in queues.all() {
+                found.stored = found.stored.plus(SegmentList::of(queue)?.stored());
+            }
             let limit = QueueLimit::new(limits.queue).map_err(invalid)?;
-            let size = limit.segment_size(found.disk);
-            let kept_bytes =
-                limits.retention.max_size.map(|size| (size.0 / u64::from(RETENTION_STEPS)).max(4096));
-            let bounds = [self.segment_bytes, kept_bytes, (!keeps_events).then_some(QUEUE_SEGMENT_BYTES)];
-            let bytes = bounds.into_iter().flatten().fold(size.bytes, u64::min);
-            let store = StoreSink::with_segments(queue.segments.clone())
-                .segment_bytes(bytes)
-                .segment_events(size.events);
-            (space, sealer) = (Some(StoreSpace::new(limit, found)), Some(store.sealer()));
-            let kind = LaneKind::IntoStore {
-                queue: queue.clone(),
-                is_kept: keeps_events,
-                destinations: names.clone(),
-            };
-            let mut store = Destination { name: StoreSink::NAME.to_owned(), sink: Some(Box::new(store)) };
-            ((store.set_up(state.id()), store), kind)
+            let size = limit
+                .segment_size(found.disk)
+                .least(Amount::new(u64::MAX, self.segment_bytes.unwrap_or(u64::MAX)));
+            space = Some(StoreSpace::new(limit, found).with_copies(layout.outputs.len() as u64));
+            let (output, sealers) = layout.sink(size, limits.retention);
+            for (log, sealer) in layout.logs.iter_mut().zip(sealers) {
+                cleaners.push(StoreCleaner::new(&log.queue, limits.retention, Some(sealer)));
+                log.add_sources(&inputs, &routes);
+            }
+            cleaners.sort_by_key(|cleaner| cleaner.queue.number);
+            let has_own_log = |name| layout.queue_of(name).is_some_and(|queue| queue.owner.is_some());
+            readers.extend(names.iter().map(|name| QueueReader::new(name, &queues, has_own_log(name))));
+            let store =
+                LaneEnd::new(StoreSink::NAME.to_owned(), Some(output), layout.mark(&state), state.id());
+            (store, LaneKind::IntoStore(Enqueuing::new(&queues, layout.logs, names.clone())))
+        } else {
+            cleaners
+                .extend(queues.all().iter().map(|queue| StoreCleaner::new(queue, limits.retention, None)));
+            (destinations.remove(0), LaneKind::Direct)
         };
 
         let record = SavedSafeguards::find(&state.load(SAFEGUARDS)?);
         let is_measured = self.may_measure_hardware && limits.governor.eps_threshold == Threshold::Auto;
         let cached = record.as_ref().map_or(Hardware::default(), |record| record.hardware);
         let hardware = if is_measured { hardware::describe(cached) } else { cached };
-        let cleaner = StoreCleaner::new(&queue, limits.retention, sealer);
         let admission =
             AdmissionControl::new(limits, hardware, &names, space, state.ledger()).map_err(invalid)?;
         let shared = Arc::new(SharedState::new(self.settings, state.ledger().clone(), admission));
@@ -215,16 +244,19 @@ impl Plan {
             consumer: None,
         };
         let role = Role::Ingest { editor, monitors_feeds: !self.feeds.is_off };
-        assembler.add_lane(sources, role, first, &setup, kind)?;
+        assembler.add_lane(sources, role, router, first, kind)?;
         let stop = (!keeps_events && !is_direct).then(|| Arc::new(StopOnDrop(assembler.shared.clone())));
-        for (setup, destination) in destinations {
-            let reader = Box::new(QueueReader::new(&destination.name, &queue));
-            let kind = LaneKind::FromStore { queue: queue.clone(), _stop: stop.clone() };
-            assembler.add_lane(vec![reader], Role::Delivery, destination, &setup, kind)?;
+        for (destination, reader) in destinations.into_iter().zip(readers) {
+            let kind = LaneKind::FromStore { queues: queues.clone(), _stop: stop.clone() };
+            assembler.add_lane(vec![Box::new(reader)], Role::Delivery, None, destination, kind)?;
         }
-        assembler.workers.extend(self.feeds.assemble(&assembler.lanes[0], &assembler.database, &queue)?);
+        assembler.workers.extend(self.feeds.assemble(
+            &assembler.lanes[0],
+            &assembler.database,
+            queues.main(),
+        )?);
         let Assembler { shared, database, lanes, mut workers, consumer, .. } = assembler;
-        let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaner, hardware, record);
+        let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, hardware, record);
         maintenance.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(hardware::calibrate);
         notices.into_iter().for_each(|notice| maintenance.announce(notice));
         let signal = &shared.admission.maintenance;

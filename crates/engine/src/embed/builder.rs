@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fishweir_conditions::Selector;
 use fishweir_entities::{Searcher, TenantSettings};
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Edit, Event, Now, Sink, Source, ThreadPool};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
-use fishweir_store::{StateWriter, StoreSink};
+use fishweir_store::{Ledger, Segments, StateWriter, StoreSink};
 
 use super::assembly::{Destination, Plan, invalid};
 use super::pull::ConsumerEnd;
@@ -18,6 +19,7 @@ use super::{Pipeline, Pull};
 use crate::error::Error;
 use crate::feeds::{FeedHook, FeedPlan};
 use crate::report::Report;
+use crate::routes::Routes;
 use crate::safeguards::Limits;
 use crate::shared::Settings;
 use crate::worker::panicked;
@@ -51,6 +53,7 @@ impl Builder {
             sources: Vec::new(),
             destinations: Vec::new(),
             keeps_events: false,
+            routes: Routes::default(),
             editor: None,
             threads: None,
             memory_limit_bytes: MEMORY_LIMIT_BYTES,
@@ -75,7 +78,8 @@ impl Builder {
         self
     }
 
-    /// Adds a destination. Each gets every event, and needs a [name](Sink::name) of its own.
+    /// Adds a destination. Each needs a [name](Sink::name) of its own, and gets every event unless it has a
+    /// [route](Self::route).
     pub fn sink(self, sink: impl Sink) -> Self {
         self.boxed_sink(Box::new(sink))
     }
@@ -100,6 +104,22 @@ impl Builder {
     /// Makes the store a destination beside the sinks, so that events stay in it once they have them.
     pub fn store(mut self) -> Self {
         self.plan.keeps_events = true;
+        self
+    }
+
+    /// Gives `destination` only the events that `selector` picks, in place of any earlier route of its. The name
+    /// is a sink's, `store` or `pull`. The pipeline does not start if there is no such destination or source.
+    ///
+    /// An event is routed once, as it is read, after the rules and `edit`. So a new route changes nothing that is
+    /// already queued. An event that no destination takes counts as [unrouted](Report::unrouted).
+    pub fn route(mut self, destination: impl Into<String>, selector: Selector) -> Self {
+        self.plan.routes.set(destination.into(), selector);
+        self
+    }
+
+    /// Like [`route`](Self::route), for the events that no destination with a condition or sources takes.
+    pub fn route_otherwise(mut self, destination: impl Into<String>) -> Self {
+        self.plan.routes.set_otherwise(destination.into());
         self
     }
 
@@ -328,6 +348,9 @@ impl Builder {
             {
                 return Err(Error::config(name, "another destination has this name; each needs its own"));
             }
+            if name == Ledger::UNROUTED || name.starts_with(Segments::ROUTED_MARK_PREFIX) {
+                return Err(Error::config(name, "this name is reserved; give the destination another"));
+            }
             if name.is_empty() {
                 return Err(Error::config("pipeline", "a destination has an empty name"));
             }
@@ -345,6 +368,7 @@ impl Builder {
             let message = format!("has a transfer cache limit, but the sinks are {sinks:?}");
             return Err(Error::config(name, &message));
         }
-        Ok(())
+        let store = plan.keeps_events.then_some(StoreSink::NAME);
+        plan.routes.check(&sinks.iter().map(|name| name.as_str()).chain(store).collect::<Vec<_>>(), &inputs)
     }
 }

@@ -7,6 +7,7 @@ mod pipeline;
 mod pull;
 mod push;
 mod replay;
+mod store_layout;
 
 pub use assembly::Assembly;
 pub use builder::Builder;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use fishweir_event::source::Mode;
-use fishweir_event::{Fault, Notice, Receipt};
-use fishweir_store::{CommitGroup, DestinationCounts, Position, StoreSink};
+use fishweir_event::{Fault, Notice};
+use fishweir_store::{CommitGroup, DestinationCounts, Position};
 
 use super::Lane;
+use super::enqueuing::Enqueuing;
 use super::in_flight::CommitData;
-use crate::queue::{QUEUE, Queue};
+use crate::queue::{QUEUE, Queue, Queues};
 use crate::report::Report;
 use crate::shared::SharedState;
 
@@ -16,10 +17,10 @@ use crate::shared::SharedState;
 pub(crate) enum LaneKind {
     /// From the sources straight to the only destination.
     Direct,
-    /// From the sources into the store, where they wait for `destinations`.
-    IntoStore { queue: Arc<Queue>, is_kept: bool, destinations: Vec<String> },
+    /// From the sources into the store, where they wait for the other destinations.
+    IntoStore(Enqueuing),
     /// From the store to one destination.
-    FromStore { queue: Arc<Queue>, _stop: Option<Arc<StopOnDrop>> },
+    FromStore { queues: Arc<Queues>, _stop: Option<Arc<StopOnDrop>> },
 }
 
 /// Dropping it tells the queue that its lane has ended.
@@ -28,25 +29,15 @@ pub(super) struct Accounting {
     destination: String,
     /// For each intake, the name of its source and those of its inputs.
     names: Vec<(String, Vec<String>)>,
-    is_routing_saved: bool,
-    /// The uncommitted receipts whose senders wait for delivery, and not only for the store.
-    awaiting_delivery: Vec<Receipt>,
-    /// The queue cursor that has been recorded and not yet committed.
-    cursor: Option<Position>,
+    /// The queue cursors that have been recorded and not yet committed, one for each log.
+    cursors: Vec<(Arc<Queue>, Position)>,
 }
 
 impl Accounting {
     pub(super) fn new(lane: &Lane, kind: LaneKind) -> Self {
         let names = lane.lock().intakes.iter().map(|it| (it.source.clone(), it.inputs.clone())).collect();
         let destination = lane.name.clone();
-        Self {
-            kind,
-            destination,
-            names,
-            is_routing_saved: false,
-            awaiting_delivery: Vec::new(),
-            cursor: None,
-        }
+        Self { kind, destination, names, cursors: Vec::new() }
     }
 
     /// Adds one batch to `group`, and to the run's `totals`. The receipts that it leaves in `data` are
@@ -57,44 +48,37 @@ impl Accounting {
         group: &mut CommitGroup,
         totals: &mut Report,
     ) -> Result<(), Fault> {
-        let CommitData { intake, input, ref mut changes, events, rejected, streams, .. } = *data;
+        let CommitData { intake, input, events, rejected, streams, .. } = *data;
         let accepted = events + rejected;
         let counts = |delivered| DestinationCounts { accepted, delivered, dropped: rejected };
-        match &self.kind {
+        match &mut self.kind {
             LaneKind::Direct => {
                 group.count_destination(&self.destination, counts(events));
                 group.count_overall(counts(events));
             }
-            LaneKind::IntoStore { queue, is_kept, destinations } => {
-                if events > 0 && !std::mem::replace(&mut self.is_routing_saved, true) {
-                    queue.set_routing(*is_kept, destinations, group)?;
-                }
-                if changes.awaits_delivery {
-                    self.awaiting_delivery.append(&mut changes.receipts);
-                }
-                totals.dropped += queue.record_evictions(group);
-                group.count_overall(counts(if destinations.is_empty() { events } else { 0 }));
-                if *is_kept {
-                    group.count_destination(StoreSink::NAME, counts(events));
-                }
-                for name in destinations {
-                    group.count_destination(name, counts(0));
-                }
-            }
-            LaneKind::FromStore { queue, .. } => {
-                let cursor = changes.cursors.last().and_then(|(_, it)| Position::from_bytes(it.as_ref()?));
+            LaneKind::IntoStore(store) => totals.dropped += store.record(data, group)?,
+            LaneKind::FromStore { queues, .. } => {
+                let (name, changes) = (&self.destination, &mut data.changes);
                 let missed = std::mem::take(&mut changes.dropped) + rejected;
-                if let Some(cursor) = cursor {
-                    self.cursor = Some(cursor);
+                if let Some((key, Some(cursor))) = changes.cursors.last()
+                    && let Some(cursor) = Position::from_bytes(cursor)
+                {
+                    let queue =
+                        queues.own(name).filter(|own| own.cursor_key(name) == *key).unwrap_or(queues.main());
+                    self.cursors.pop_if(|(last, _)| last.number == queue.number);
+                    self.cursors.push((queue.clone(), cursor));
                     // The cursor also passes events that could not be read. Those come before the batch.
                     queue.record_forwarded(cursor.events.saturating_sub(accepted)..cursor.events, group)?;
-                    totals.dropped += queue.advance(&self.destination, cursor, (events, missed), group);
+                    totals.dropped += queues.advance(queue, name, cursor, (events, missed), group)?;
                 }
                 // The ingest lane has already counted these events as read.
                 group.add(QUEUE, QUEUE, 0, changes);
                 return Ok(());
             }
         }
+        let (changes, unrouted) = (&mut data.changes, data.routed.unrouted);
+        group.count_unrouted(unrouted);
+        totals.unrouted += unrouted;
         totals.files += streams;
         totals.events += events;
         totals.bytes += changes.read_bytes;
@@ -103,35 +87,34 @@ impl Accounting {
         totals.unparsed += changes.unparsed;
         totals.lost_bytes += changes.lost_bytes;
         let (source, inputs) = &self.names[intake];
-        group.add(source, &inputs[input], accepted, changes);
+        group.add(source, &inputs[input], accepted + unrouted, changes);
         Ok(())
     }
 
-    /// Called once everything recorded is committed, with the sink's mark if the commit had one.
-    pub(super) fn committed(&mut self, mark: Option<&[u8]>) -> Option<Notice> {
+    /// Adds the sink's mark to `group`.
+    pub(super) fn set_mark(&self, mark: &[u8], group: &mut CommitGroup) {
         match &self.kind {
-            LaneKind::Direct => None,
-            LaneKind::IntoStore { queue, destinations, .. } => {
-                let awaits_delivery = !self.awaiting_delivery.is_empty();
-                if mark.is_some() || awaits_delivery {
-                    queue.stored(mark, awaits_delivery);
-                }
-                if awaits_delivery {
-                    queue.hold_receipts(std::mem::take(&mut self.awaiting_delivery), destinations);
-                }
-                None
-            }
-            LaneKind::FromStore { queue, .. } => queue.delivered(&self.destination, self.cursor.take()?),
+            LaneKind::IntoStore(store) => store.set_marks(mark, group),
+            _ => group.set_mark(&self.destination, mark.to_vec()),
         }
+    }
+
+    /// Called once everything recorded is committed, with the sink's mark if the commit had one.
+    pub(super) fn committed(&mut self, mark: Option<&[u8]>) -> Vec<Notice> {
+        if let LaneKind::IntoStore(store) = &mut self.kind {
+            store.committed(mark);
+        }
+        self.cursors
+            .drain(..)
+            .filter_map(|(queue, cursor)| queue.delivered(&self.destination, cursor))
+            .collect()
     }
 }
 
 impl Drop for Accounting {
     fn drop(&mut self) {
-        match &self.kind {
-            LaneKind::Direct => {}
-            LaneKind::IntoStore { queue, .. } => queue.end(),
-            LaneKind::FromStore { queue, .. } => queue.destination_ended(&self.destination),
+        if let LaneKind::FromStore { queues, .. } = &self.kind {
+            queues.all().iter().for_each(|queue| queue.destination_ended(&self.destination));
         }
     }
 }

@@ -154,7 +154,7 @@ impl Committer {
         }
         notices.into_iter().for_each(|notice| database.transaction.notice(notice));
         if let Some(mark) = &mark {
-            database.transaction.set_mark(&self.lane.name, mark.clone());
+            self.accounting.set_mark(mark, &mut database.transaction);
         }
         let generation = database.generation;
         self.phase = Phase::Committing(Commit { generation, batch_count, cost, mark, receipts, totals });

@@ -14,6 +14,7 @@ use super::group_commit_delay::GroupCommitDelay;
 use super::memory::{Memory, Room, changes_bytes, label_bytes};
 use super::window::{CommitWindow, FlushTicket, Seq};
 use crate::feed_monitor::BatchSummary;
+use crate::routes::Routed;
 use crate::signal::Signal;
 
 /// What one poll of a source gave.
@@ -49,6 +50,7 @@ pub(crate) struct CommitData {
     pub(crate) events: u64,
     /// The events that the sink would not take. They no longer count in `events`.
     pub(crate) rejected: u64,
+    pub(crate) routed: Routed,
     /// What the safeguards were charged for it.
     pub(crate) cost: Amount,
     /// How many streams advance here for the first time in this run.
@@ -203,6 +205,7 @@ impl InFlight {
         // The slot counts twice, because the window's capacity grows by doubling.
         let fixed_bytes = 2 * size_of::<PendingBatch>()
             + changes_bytes(&data.changes)
+            + data.routed.memory_bytes()
             + data.summary.as_ref().map_or(0, BatchSummary::memory_bytes);
         encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
         self.commit_delay.admit(data.changes.receipts.len());

@@ -20,6 +20,7 @@ use super::retry::Retry;
 use super::stream_offsets::StreamOffsets;
 use crate::error::Error;
 use crate::feed_monitor::{BatchSummary, input_key};
+use crate::routes::Router;
 use crate::safeguards::{Grant, Handling, Request, stored_size};
 use crate::signal::Signal;
 use crate::worker::{Wait, Work};
@@ -117,6 +118,8 @@ pub(crate) struct Intake {
     phase: Phase,
     pub(crate) encoder: Option<Box<dyn Encoder>>,
     threads: ThreadPool,
+    /// Only the ingest lane of a pipeline with routes has one.
+    pub(crate) router: Option<Arc<Router>>,
     commit_policy: CommitPolicy,
     /// Admission control's count of wake-ups, as last seen.
     wakeups: u64,
@@ -165,6 +168,7 @@ impl Intake {
             phase: Phase::Running,
             encoder: None,
             threads,
+            router: None,
             commit_policy,
             wakeups: 0,
             is_node_down: false,
@@ -295,8 +299,11 @@ impl Intake {
             let is_monitored = events > 0 && matches!(self.role, Role::Ingest { monitors_feeds: true, .. });
             let key = || input_key(self.source.name(), &self.inputs[index].name);
             let summary = is_monitored.then(|| BatchSummary::of(&self.batch, key()));
-            let (intake, input) = (self.index, index);
-            let data = CommitData { intake, input, changes, events, rejected: 0, cost, streams, summary };
+            let routed = self.router.as_ref().map(|it| it.route(&self.inputs[index].name, &mut self.batch));
+            let (intake, input, routed) = (self.index, index, routed.unwrap_or_default());
+            let (events, encode) = (events - routed.unrouted, encode && routed.is_taken_whole());
+            let data =
+                CommitData { intake, input, changes, events, rejected: 0, routed, cost, streams, summary };
             self.submit(data, encode, now);
         }
     }

@@ -7,6 +7,7 @@
 mod accounting;
 mod commit_policy;
 mod committer;
+mod enqueuing;
 mod group_bounds;
 mod group_commit_delay;
 mod in_flight;
@@ -16,6 +17,7 @@ mod merged_changes;
 mod rejects;
 mod retry;
 mod rewinds;
+mod routed_store;
 mod stream_offsets;
 mod window;
 mod writer;
@@ -31,12 +33,14 @@ use crate::signal::Signal;
 pub(crate) use accounting::{LaneKind, StopOnDrop};
 pub(crate) use commit_policy::CommitPolicy;
 pub(crate) use committer::Committer;
+pub(crate) use enqueuing::{Enqueuing, Log};
 use in_flight::InFlight;
 pub(crate) use in_flight::LaneState;
 pub(crate) use intake::{Editor, Intake, Role};
 pub(crate) use memory::Room;
+pub(crate) use routed_store::{RoutedStore, join_marks};
 pub(crate) use window::Seq;
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Output, Writer};
 
 /// The most notices that wait to be stored. Later ones are only logged and counted.
 pub(crate) const MAX_WAITING_NOTICES: usize = 1000;

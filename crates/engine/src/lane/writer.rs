@@ -14,9 +14,11 @@ use super::group_bounds::GroupBounds;
 use super::in_flight::{Flush, InFlight, SyncState};
 use super::rejects::RejectHandler;
 use super::retry::Retry;
+use super::routed_store::RoutedStore;
 use super::window::{FlushTicket, Seq};
 use crate::database::Database;
 use crate::error::Error;
+use crate::routes::Routed;
 use crate::worker::{Wait, Work};
 
 /// While batches keep coming, a group is held open until it has a third of the memory limit. One group can then
@@ -46,7 +48,7 @@ enum Action {
     Wait(Wait),
     Fail(Fault),
     Open(Option<Vec<u8>>),
-    Write(Seq, Batch, Option<Vec<u8>>),
+    Write(Seq, Batch, Option<Vec<u8>>, Routed),
     Flush(FlushTicket),
     Recovered,
     Housekeeping,
@@ -69,8 +71,24 @@ impl Group {
     }
 }
 
+/// What a lane writes to.
+pub(crate) enum Output {
+    Sink(Box<dyn Sink>),
+    /// The store, when it has more than its main log.
+    Routed(RoutedStore),
+}
+
+impl Output {
+    pub(crate) fn sink(&mut self) -> &mut dyn Sink {
+        match self {
+            Self::Sink(sink) => &mut **sink,
+            Self::Routed(store) => store,
+        }
+    }
+}
+
 pub(crate) struct Writer {
-    sink: Box<dyn Sink>,
+    output: Output,
     lane: Arc<Lane>,
     phase: Phase,
     group: Option<Group>,
@@ -84,19 +102,19 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new(
-        sink: Box<dyn Sink>,
+        mut output: Output,
         disk: Arc<dyn Disk>,
         lane: &Arc<Lane>,
         database: &Arc<Mutex<Database>>,
     ) -> Result<Self, Error> {
         let rejects = RejectHandler::new(disk, database.lock().state.dir(), &lane.name);
-        let bounds = match sink.route() {
+        let bounds = match output.sink().route() {
             Route::FixedGroups { linger } => Some(GroupBounds::load(database, &lane.name, linger)?),
             _ => None,
         };
         let (lane, phase) = (lane.clone(), Phase::Closed(Duration::ZERO));
         let (group, burst_until, deferred_sync, retry) = Default::default();
-        Ok(Self { sink, lane, phase, group, burst_until, deferred_sync, rejects, retry, bounds })
+        Ok(Self { output, lane, phase, group, burst_until, deferred_sync, rejects, retry, bounds })
     }
 
     /// Chooses the next action under the lane's lock. The action itself runs without the lock.
@@ -114,7 +132,7 @@ impl Writer {
         let has_ended = !has_work && (is_late || in_flight.has_input_ended());
         let wait = |deadline| Action::Wait(Wait::earliest([deadline, stop_deadline.filter(|_| !is_late)]));
         let end = if stop_deadline.is_some() { Action::Wait(Wait::Done) } else { Action::Finish };
-        let housekeeping_due = self.sink.housekeeping().and_then(|it| it.next_due());
+        let housekeeping_due = self.output.sink().housekeeping().and_then(|it| it.next_due());
         match self.phase {
             // The mark can still move while a commit is under way.
             Phase::Closed(_) | Phase::AwaitingCommit { .. } if !in_flight.is_sync_idle() => wait(None),
@@ -174,7 +192,8 @@ impl Writer {
                     && let Some((seq, item)) = in_flight.window.offer()
                     && let Some(batch) = item.batch.take()
                 {
-                    return Action::Write(seq, batch, item.encoded.take());
+                    let routed = item.data.as_mut().map(|data| std::mem::take(&mut data.routed));
+                    return Action::Write(seq, batch, item.encoded.take(), routed.unwrap_or_default());
                 }
                 if has_ended && self.group.is_none() && in_flight.is_sync_idle() {
                     return end;
@@ -246,24 +265,39 @@ impl Writer {
     }
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<(), Fault> {
-        self.lane.announce(self.sink.open(mark)?);
+        self.lane.announce(self.output.sink().open(mark)?);
         (self.phase, self.rejects.mark) = (Phase::Opened, mark.map(<[u8]>::to_vec));
         Ok(())
     }
 
     fn announce_housekeeping(&mut self) {
-        let notices = self.sink.housekeeping().map(|it| it.take_notices());
+        let notices = self.output.sink().housekeeping().map(|it| it.take_notices());
         self.lane.announce(notices.unwrap_or_default());
     }
 
-    fn write(&mut self, seq: Seq, mut batch: Batch, encoded: Option<Vec<u8>>, now: Now) -> Result<(), Fault> {
+    fn write(
+        &mut self,
+        seq: Seq,
+        mut batch: Batch,
+        encoded: Option<Vec<u8>>,
+        mut routed: Routed,
+        now: Now,
+    ) -> Result<(), Fault> {
         let offered = batch.len();
         let fixed =
             if self.sends_batches_singly() { self.commit_bounds(offered as u64, now) } else { Ok(()) };
         let is_stopping = || self.lane.shared.is_stopping(now);
-        let result = fixed
-            .and_then(|()| self.rejects.write(&mut *self.sink, &mut batch, encoded.as_deref(), is_stopping));
-        let rejected = (offered - batch.len()) as u64;
+        let mut write = |sink: &mut dyn Sink, batch: &mut Batch, encoded: Option<&[u8]>| {
+            self.rejects.write(sink, batch, encoded, is_stopping)
+        };
+        let mut rejected = 0;
+        let result = fixed.and_then(|()| match &mut self.output {
+            Output::Routed(store) if !routed.taken.is_empty() => {
+                store.write_routed((&mut batch, encoded.as_deref()), &mut routed, &mut rejected, write)
+            }
+            output => write(output.sink(), &mut batch, encoded.as_deref()),
+        });
+        rejected += (offered - batch.len()) as u64;
         self.lane.announce(self.rejects.notice(&self.lane.name, Some(now.monotonic)));
         let started = now.monotonic;
         let empty = Group { first: seq, started, last_write: started, bytes: 0, events: 0 };
@@ -276,6 +310,7 @@ impl Writer {
             group.bytes += item.batch_bytes();
             if let Some(data) = &mut item.data {
                 (data.events, data.rejected) = (data.events - rejected, data.rejected + rejected);
+                data.routed = routed;
             }
         }
         if group.is_full(&in_flight) {
@@ -293,7 +328,7 @@ impl Writer {
         if let Some(group) = self.group {
             self.commit_bounds(group.events, now)?;
         }
-        let Flushed { mark, sync } = self.sink.flush()?;
+        let Flushed { mark, sync } = self.output.sink().flush()?;
         self.announce_housekeeping();
         let has_events = self.group.take().is_some();
         let mut in_flight = self.lane.lock();
@@ -344,14 +379,14 @@ impl Work for Writer {
             Action::Wait(wait) => return wait,
             Action::Fail(fault) => Err(fault),
             Action::Open(mark) => self.open(mark.as_deref()),
-            Action::Write(seq, batch, encoded) => self.write(seq, batch, encoded, now),
+            Action::Write(seq, batch, encoded, routed) => self.write(seq, batch, encoded, routed, now),
             Action::Flush(ticket) => self.flush(ticket, now),
             Action::Housekeeping => {
-                let result = self.sink.housekeeping().map_or(Ok(()), |it| it.run(now.wall));
+                let result = self.output.sink().housekeeping().map_or(Ok(()), |it| it.run(now.wall));
                 result.map(|()| self.phase = Phase::Opened)
             }
             Action::Finish => {
-                self.sink.housekeeping().into_iter().for_each(|it| it.finish());
+                self.output.sink().housekeeping().into_iter().for_each(|it| it.finish());
                 self.announce_housekeeping();
                 return Wait::Done;
             }

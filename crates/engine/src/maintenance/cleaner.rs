@@ -32,6 +32,7 @@ fn since_epoch(time: Timestamp) -> Duration {
 }
 
 /// The committed segments at one moment.
+#[derive(Default)]
 pub(crate) struct SegmentList {
     end: Position,
     extents: Vec<Extent>,
@@ -88,6 +89,8 @@ pub(crate) struct StoreCleaner {
 
 impl StoreCleaner {
     pub(crate) fn new(queue: &Arc<Queue>, retention: Retention, sealer: Option<Sealer>) -> Self {
+        // Only the main log keeps events.
+        let retention = if queue.owner.is_none() { retention } else { Retention::default() };
         let (clock, oldest_unexpired, active_since) = Default::default();
         Self { queue: queue.clone(), retention, sealer, clock, oldest_unexpired, active_since }
     }
@@ -148,13 +151,14 @@ impl StoreCleaner {
     }
 
     /// While the store is near its `capacity`, deletes the oldest segments that another destination has.
-    /// Keeping copies then never stops the forwarding.
+    /// Keeping copies then never stops the forwarding. The store's other logs hold `beside`.
     pub(crate) fn evict_forwarded(
         &self,
         list: &mut SegmentList,
+        beside: Amount,
         capacity: Amount,
     ) -> Result<Removed, StateError> {
-        let mut excess = list.stored().minus(percent(capacity, EVICTION_TARGET_PERCENT));
+        let mut excess = list.stored().plus(beside).minus(percent(capacity, EVICTION_TARGET_PERCENT));
         let (mut removed, mut deleted) = (Removed::default(), Vec::new());
         for extent in &list.extents {
             if excess == Amount::NONE {

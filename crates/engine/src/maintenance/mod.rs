@@ -31,12 +31,17 @@ const STARTUP_DELAY: Duration = Duration::from_millis(250);
 const WARNING_PERCENT: u64 = 80;
 const WARNING_ENDS_PERCENT: u64 = 70;
 
+fn stored_in(lists: &[SegmentList]) -> Amount {
+    lists.iter().map(SegmentList::stored).fold(Amount::NONE, Amount::plus)
+}
+
 pub(crate) struct Maintenance {
     shared: Arc<SharedState>,
     database: Arc<Mutex<Database>>,
     /// The ingest lane is the first.
     lanes: Vec<Arc<Lane>>,
-    cleaner: StoreCleaner,
+    /// One for each of the store's logs. The main log's is the first.
+    cleaners: Vec<StoreCleaner>,
     hardware: Hardware,
     /// Present while a calibration is still to be made.
     pub(crate) calibrate: Option<fn() -> u64>,
@@ -61,7 +66,7 @@ impl Maintenance {
     pub(crate) fn new(
         database: &Arc<Mutex<Database>>,
         lanes: Vec<Arc<Lane>>,
-        cleaner: StoreCleaner,
+        cleaners: Vec<StoreCleaner>,
         hardware: Hardware,
         saved: Option<SavedSafeguards>,
     ) -> Self {
@@ -71,7 +76,7 @@ impl Maintenance {
             shared,
             database: database.clone(),
             lanes,
-            cleaner,
+            cleaners,
             hardware,
             calibrate: None,
             started: None,
@@ -98,36 +103,58 @@ impl Maintenance {
     }
 
     fn check_store(&mut self, is_full: bool, now: Now) -> Result<(), StateError> {
-        let queue = self.cleaner.queue.clone();
+        let main = self.cleaners[0].queue.clone();
         // In this order, a commit in between can only make the store look fuller and less stuck.
         let (covers, live) = self.shared.admission.progress();
-        let mut is_draining = queue.waiting().iter().any(|(name, _)| live.contains(name));
-        let mut list = SegmentList::of(&queue)?;
-        let removed = self.cleaner.apply_retention(&mut list, now)?;
-        self.expired_events += removed.kept.events;
-        let (mut measurement, mut active) = (list.measure(&queue, covers, true)?, removed.active);
+        let mut is_draining =
+            self.cleaners.iter().flat_map(|it| it.queue.waiting()).any(|it| live.contains(&it.0));
+        let (mut lists, mut actives) = (Vec::new(), Vec::new());
+        for cleaner in &mut self.cleaners {
+            let mut list = SegmentList::of(&cleaner.queue)?;
+            let removed = cleaner.apply_retention(&mut list, now)?;
+            self.expired_events += removed.kept.events;
+            lists.push(list);
+            actives.push(removed.active);
+        }
+        let measure = |lists: &[SegmentList], is_draining| {
+            let measurement = lists[0].measure(&main, covers, is_draining)?;
+            Ok::<_, StateError>(Measurement { stored: stored_in(lists), ..measurement })
+        };
+        let mut measurement = measure(&lists, true)?;
         // If other programs have left no room even for an empty store, deleting from it would not help.
         if let Some(capacity) = self.shared.admission.capacity(measurement).filter(|it| !it.is_none()) {
-            let evicted = self.cleaner.evict_forwarded(&mut list, capacity)?;
+            let in_routed_logs = stored_in(&lists[1..]);
+            let evicted = self.cleaners[0].evict_forwarded(&mut lists[0], in_routed_logs, capacity)?;
             self.evicted_events += evicted.kept.events;
             self.shared.admission.count_evicted(evicted.kept.events);
             if evicted.kept.events > 0 {
-                measurement = list.measure(&queue, covers, true)?;
+                measurement = measure(&lists, true)?;
             }
-            active = active.or(evicted.active);
-            self.warn_if_nearly_full(&list, capacity);
+            actives[0] = actives[0].or(evicted.active);
+            self.warn_if_nearly_full(&lists[0], capacity);
         }
-        let must_delete_active = match active {
-            Some(Removal::Delivered) => is_full || self.shared.admission.would_be_full(measurement),
-            other => other.is_some(),
-        };
-        let mut is_sealing = self.cleaner.is_roll_due(&list, now) || must_delete_active;
-        is_sealing = is_sealing && self.cleaner.seal(&list);
+        let mut sealed = Vec::new();
+        for ((cleaner, list), active) in self.cleaners.iter_mut().zip(&lists).zip(actives) {
+            let must_delete_active = match active {
+                Some(Removal::Delivered) => is_full || self.shared.admission.would_be_full(measurement),
+                other => other.is_some(),
+            };
+            sealed.push((cleaner.is_roll_due(list, now) || must_delete_active) && cleaner.seal(list));
+        }
+        let mut is_sealing = sealed.contains(&true);
         is_draining |= is_sealing;
         let measurement = Measurement { is_draining, ..measurement };
         if let Some(excess) = self.shared.admission.measured(measurement, now.monotonic) {
-            is_sealing |= !self.cleaner.evict(&mut list, excess)?;
-            self.shared.admission.measured(list.measure(&queue, covers, is_draining)?, now.monotonic);
+            // The longest log gives way, so that one destination's backlog does not push out another's.
+            let size = |stored: Amount| if excess.events > 0 { stored.events } else { stored.bytes };
+            let longest = (0..lists.len()).max_by_key(|index| size(lists[*index].stored())).unwrap_or(0);
+            // A delivered segment that another log is about to free may be room enough.
+            if !is_sealing
+                || sealed.iter().enumerate().all(|(index, is_sealed)| index == longest || !is_sealed)
+            {
+                is_sealing |= !self.cleaners[longest].evict(&mut lists[longest], excess)?;
+                self.shared.admission.measured(measure(&lists, is_draining)?, now.monotonic);
+            }
         }
         if is_sealing {
             self.needs_check = true;
@@ -139,7 +166,7 @@ impl Maintenance {
     fn warn_if_nearly_full(&mut self, list: &SegmentList, capacity: Amount) {
         let share = if self.is_nearly_full { WARNING_ENDS_PERCENT } else { WARNING_PERCENT };
         let is_nearly_full = self.shared.admission.limits.queue.when_full != WhenFull::DropOldest
-            && self.cleaner.only_copies_exceed(list, capacity, share);
+            && self.cleaners[0].only_copies_exceed(list, capacity, share);
         if !replace(&mut self.is_nearly_full, is_nearly_full) && is_nearly_full {
             self.warn(format!(
                 "it is over {WARNING_PERCENT}% full of events that no other destination has, and takes no more \
@@ -151,7 +178,7 @@ impl Maintenance {
     /// When the store should next be checked, unless an input needs it sooner.
     fn next_check(&self, is_full: bool) -> Option<Duration> {
         let Some(last) = self.checked_at else { return Some(Duration::ZERO) };
-        let interval = match self.cleaner.retention.max_age {
+        let interval = match self.cleaners[0].retention.max_age {
             _ if is_full || self.has_check_failed || self.needs_check => INTERVAL,
             Some(max_age) => (max_age / 16).clamp(INTERVAL, AGE_INTERVAL),
             None => return None,
@@ -160,7 +187,7 @@ impl Maintenance {
     }
 
     fn check_and_report(&mut self, is_full: bool, now: Now) {
-        self.needs_check = self.cleaner.sealer.is_some() && !self.lanes[0].lock().window.is_empty();
+        self.needs_check = self.cleaners[0].sealer.is_some() && !self.lanes[0].lock().window.is_empty();
         self.checked_at = Some(now.monotonic);
         let error = self.check_store(is_full, now).err();
         let error = error.map(|error| format!("cannot be measured or cleared: {error}"));
@@ -229,8 +256,8 @@ impl Work for Maintenance {
             self.shared.admission.set_hardware(self.hardware);
         }
         let mut tasks = self.shared.admission.poll_tasks(now.monotonic);
-        let has_retention = self.cleaner.retention != Default::default();
-        let is_written = self.cleaner.sealer.is_some();
+        let has_retention = self.cleaners[0].retention != Default::default();
+        let is_written = self.cleaners[0].sealer.is_some();
         self.needs_check |= tasks.is_active && is_written;
         if !(has_retention || tasks.is_full) {
             // The store was measured when the pipeline was assembled.

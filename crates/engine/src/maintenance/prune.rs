@@ -1,7 +1,6 @@
 //! Frees space in the store at an operator's request.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_governor::Retention;
@@ -9,7 +8,7 @@ use fishweir_store::{CommitGroup, Position, Segments, StateError, StateReader, S
 
 use super::cleaner::{SegmentList, StoreCleaner};
 use crate::error::Error;
-use crate::queue::{QUEUE, Queue};
+use crate::queue::{QUEUE, Queue, Queues};
 use crate::safeguards::{SAFEGUARDS, SavedSafeguards};
 
 /// What [`prune`] did.
@@ -47,19 +46,23 @@ pub fn prune(
     let saved = reader.load_cursors(QUEUE)?;
     let marks = reader.marks()?;
     let ledger = reader.ledger()?;
-    let mark = marks.get(StoreSink::NAME).map(Vec::as_slice);
-    let queue = Arc::new(Queue::load(saved, mark, &ledger, Segments::new(reader.dir()))?);
+    let queues = Queues::load(saved, &marks, &ledger, Segments::new(reader.dir()))?;
     let (now, mut pruned) = (Now::system(), Pruned::default());
-    let mut cleaner = StoreCleaner::new(&queue, retention, None);
+    let mut cleaners: Vec<_> = queues.all().iter().map(|it| StoreCleaner::new(it, retention, None)).collect();
     let mut apply_retention = |pruned: &mut Pruned| {
-        let mut list = SegmentList::of(&queue)?;
-        let removed = cleaner.apply_retention(&mut list, now)?;
-        pruned.removed_events += removed.kept.events;
-        pruned.freed_bytes += removed.freed_bytes;
-        (pruned.stored_events, pruned.waiting) = (list.stored().events, queue.waiting());
-        Ok::<_, StateError>(removed.active.is_some())
+        let mut must_seal = false;
+        (pruned.stored_events, pruned.waiting) = (0, queues.waiting());
+        for cleaner in &mut cleaners {
+            let mut list = SegmentList::of(&cleaner.queue)?;
+            let removed = cleaner.apply_retention(&mut list, now)?;
+            pruned.removed_events += removed.kept.events;
+            pruned.freed_bytes += removed.freed_bytes;
+            pruned.stored_events += list.stored().events;
+            must_seal |= removed.active.is_some();
+        }
+        Ok::<_, StateError>(must_seal)
     };
-    if let Some(name) = forgotten.iter().find(|name| !queue.waiting().iter().any(|it| it.0 == **name)) {
+    if let Some(name) = forgotten.iter().find(|name| !queues.waiting().iter().any(|it| it.0 == **name)) {
         return Err(Error::config(name, "no events wait for a destination of this name"));
     }
     // Opening the database for writing takes space, so some is freed first.
@@ -68,20 +71,20 @@ pub fn prune(
         return Ok(pruned);
     }
     let mut state = StateWriter::open(reader.dir())?;
-    if state.mark(StoreSink::NAME) != mark || *state.ledger() != ledger {
+    if *state.marks() != marks || *state.ledger() != ledger {
         return Err(Error::failure("store", "a pipeline has changed it meanwhile; prune it again"));
     }
     let mut group = CommitGroup::new();
     for name in forgotten {
-        let events = queue.forget(name, &mut group);
+        let events = queues.forget(name, &mut group).map_err(|fault| Error::from_fault(name, fault))?;
         pruned.dropped_events += events;
         let message = format!("its {events} queued events were given up");
         group.notice(Notice::new(NoticeKind::Safeguard, name, message));
     }
-    let sealed = Position::start_of(queue.committed_end().events).to_bytes();
-    group.set_mark(StoreSink::NAME, sealed.clone());
+    let sealed = |queue: &Queue| Position::start_of(queue.committed_end().events).to_bytes();
+    queues.all().iter().for_each(|queue| group.set_mark(&queue.mark_name(), sealed(queue)));
     state.commit(&group, now.wall)?;
-    queue.stored(Some(&sealed), false);
+    queues.all().iter().for_each(|queue| queue.stored(Some(&sealed(queue)), false));
     apply_retention(&mut pruned)?;
     let (mut group, events) = (CommitGroup::new(), pruned.removed_events);
     if events > 0 {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use fishweir_store::{CommitGroup, DestinationCounts, Ledger, Position};
 
+use super::overlaps::{Passed, Settled};
 use super::pending_deliveries::PendingDeliveries;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +40,8 @@ pub(crate) struct QueueLedger {
     cursors: BTreeMap<String, Position>,
     destinations: BTreeMap<String, DropCounts>,
     overall: DropCounts,
+    /// The log is that of a routed destination.
+    pub(super) has_one_destination: bool,
 }
 
 impl QueueLedger {
@@ -53,6 +56,7 @@ impl QueueLedger {
             cursors: pending.cursors.clone(),
             destinations: pending.waiting().into_iter().map(destination).collect(),
             overall: drops(pending.count(&pending.cursors, 0..u64::MAX), Some(&ledger.overall)),
+            has_one_destination: false,
         }
     }
 
@@ -81,16 +85,14 @@ impl QueueLedger {
         }
     }
 
-    /// Adds the new evictions to `group`, and returns the number of their events.
+    /// Adds the destinations' new evictions to `group`, and returns them with each event counted once.
     pub(crate) fn record_evictions(&mut self, group: &mut CommitGroup) -> u64 {
         self.destinations.iter_mut().for_each(|(name, drops)| group.count_destination(name, drops.record()));
-        let counts = self.overall.record();
-        group.count_overall(counts);
-        counts.dropped
+        self.overall.record().dropped
     }
 
     /// Adds to `group` that `name` has reached `cursor`, and got the `delivered` events but not the `missed`
-    /// ones. Returns how many more events count as dropped: in the totals, and for `name`.
+    /// ones. Returns the events that no longer wait in this log, and how many more count as dropped for `name`.
     pub(crate) fn advance(
         &mut self,
         pending: &PendingDeliveries,
@@ -98,20 +100,24 @@ impl QueueLedger {
         cursor: Position,
         (delivered, missed): (u64, u64),
         group: &mut CommitGroup,
-    ) -> (u64, u64) {
+    ) -> (Passed, u64) {
         let evicted = self.record_evictions(group);
         let drops = self.destinations.entry(name.to_owned()).or_default();
         let dropped = drops.uncounted(missed);
         drops.lost += dropped;
         group.count_destination(name, DestinationCounts { accepted: 0, delivered, dropped });
 
+        let earlier = pending.count(&self.cursors, 0..cursor.events.saturating_sub(delivered + missed));
+        let skipped = earlier.saturating_sub(self.overall.counted_early);
         let before = pending.count(&self.cursors, 0..u64::MAX);
         self.cursors.insert(name.to_owned(), cursor);
         let passed = self.overall.uncounted(before.saturating_sub(pending.count(&self.cursors, 0..u64::MAX)));
         let most_lost = self.destinations.values().map(|drops| drops.lost).max().unwrap_or(0);
         let lost = passed.min(most_lost - self.overall.lost);
         self.overall.lost += lost;
-        group.count_overall(DestinationCounts { accepted: 0, delivered: passed - lost, dropped: lost });
-        (evicted + lost, dropped)
+        // With one destination, that destination's counts are exact where these would be an estimate.
+        let (delivered, lost) =
+            if self.has_one_destination { (delivered, dropped) } else { (passed - lost, lost) };
+        (Passed { skipped, copies: Settled { delivered, dropped: evicted + lost } }, dropped)
     }
 }

@@ -1,9 +1,14 @@
 //! The store as a queue between the ingest lane, which writes it, and the delivery lanes, which read it.
+//!
+//! A [`Queue`] is one segment log. The main one serves every destination that takes what the store does. Each other
+//! destination has a log of its own, so that it holds back no events but its own. [`Queues`] has them all.
 
 mod forwarded;
 mod ledger;
+mod overlaps;
 mod pending_acks;
 mod pending_deliveries;
+mod queues;
 mod reader;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,8 +22,12 @@ use parking_lot::Mutex;
 use crate::error::Error;
 use forwarded::Forwarded;
 use ledger::QueueLedger;
+use overlaps::{LogNumber, Passed};
+pub(crate) use overlaps::{LogSet, bit};
 use pending_acks::PendingAcks;
+pub(crate) use pending_acks::split_receipts;
 use pending_deliveries::PendingDeliveries;
+pub(crate) use queues::Queues;
 pub(crate) use reader::QueueReader;
 
 /// The source name under which the queue's state is saved.
@@ -27,6 +36,8 @@ pub(crate) const QUEUE: &str = "fishweir:queue";
 const ROUTINGS_KEY: &str = "eras";
 const FORWARDED_KEY: &str = "forwarded";
 const CURSOR_PREFIX: &str = "cursor:";
+/// The key of a destination's cursor in its own log starts with this.
+const OWN_CURSOR_PREFIX: &str = "route-cursor:";
 
 #[derive(Default)]
 struct QueueState {
@@ -65,14 +76,17 @@ pub(crate) struct Uses {
 pub(crate) struct Queue {
     state: Mutex<QueueState>,
     pub(crate) segments: Segments,
+    /// The only destination of the log, unless it is the main one.
+    pub(crate) owner: Option<String>,
+    pub(crate) number: LogNumber,
     /// Two removals must not run side by side.
     removal_lock: Mutex<()>,
     acks: Mutex<PendingAcks>,
 }
 
 impl Queue {
-    /// Restores the queue from what is `saved` under [`QUEUE`], and from the store's `mark`.
-    pub(crate) fn load(
+    /// Restores the main queue from what is `saved` under [`QUEUE`], and from the store's `mark`.
+    fn load(
         saved: SavedSource,
         mark: Option<&[u8]>,
         totals: &Ledger,
@@ -90,13 +104,44 @@ impl Queue {
             } else if let (FORWARDED_KEY, Ok(saved)) = (&*key, Forwarded::decode(&value)) {
                 state.forwarded = saved;
             } else if key != ROUTINGS_KEY || !pending.decode(&value) {
-                let message = format!("a later version wrote the queue's record {key:?}; upgrade fishweir");
-                return Err(Error::failure("state", message));
+                return Err(later_version(&key));
             }
         }
         (state.ledger, state.read) = (QueueLedger::new(pending, totals), pending.cursors.clone());
         let (removal_lock, acks) = Default::default();
-        Ok(Self { state: Mutex::new(state), segments, removal_lock, acks })
+        Ok(Self { state: Mutex::new(state), segments, owner: None, number: 0, removal_lock, acks })
+    }
+
+    /// The queue of the log that `name` has beside the `main` one. Its events from `waiting.start` on wait.
+    fn of_destination(
+        name: &str,
+        number: LogNumber,
+        waiting: Range<Position>,
+        ledger: &Ledger,
+        main: &Segments,
+    ) -> Self {
+        let mut state = QueueState::default();
+        let pending = &mut state.pending;
+        pending.set_routing(false, [name.to_owned()].into());
+        pending.end = waiting.end;
+        pending.cursors.insert(name.to_owned(), waiting.start.min(waiting.end));
+        state.clamped_cursors.extend((waiting.start > waiting.end).then(|| name.to_owned()));
+        (state.ledger, state.read) = (QueueLedger::new(pending, ledger), pending.cursors.clone());
+        state.ledger.has_one_destination = true;
+        let (segments, owner) = (main.routed(name), Some(name.to_owned()));
+        let (removal_lock, acks) = Default::default();
+        Self { state: Mutex::new(state), segments, owner, number, removal_lock, acks }
+    }
+
+    /// The name under which the log's end is saved, as a mark.
+    pub(crate) fn mark_name(&self) -> String {
+        let own = |name| format!("{}{name}", Segments::ROUTED_MARK_PREFIX);
+        self.owner.as_ref().map_or_else(|| StoreSink::NAME.to_owned(), own)
+    }
+
+    /// The key under which the cursor of `destination` in this log is saved.
+    pub(crate) fn cursor_key(&self, destination: &str) -> String {
+        format!("{}{destination}", if self.owner.is_some() { OWN_CURSOR_PREFIX } else { CURSOR_PREFIX })
     }
 
     /// Each destination that has events waiting, with their number.
@@ -114,15 +159,17 @@ impl Queue {
         group: &mut CommitGroup,
     ) -> Result<(), Fault> {
         let mut state = self.state.lock();
-        state.pending.set_routing(is_kept, BTreeSet::from_iter(destinations.iter().cloned()));
-        save(group, ROUTINGS_KEY, state.pending.encode()?);
+        if self.owner.is_none() {
+            state.pending.set_routing(is_kept, BTreeSet::from_iter(destinations.iter().cloned()));
+            save(group, ROUTINGS_KEY, state.pending.encode()?);
+        }
         // After a repair the store can be shorter than it was, and new events reuse the lost numbers.
         let end = state.pending.end.events;
         if state.forwarded.truncate(end) {
             save(group, FORWARDED_KEY, state.forwarded.encode()?);
         }
         for name in std::mem::take(&mut state.clamped_cursors) {
-            save(group, &cursor_key(&name), state.pending.cursor(&name).to_bytes());
+            save(group, &self.cursor_key(&name), state.pending.cursor(&name).to_bytes());
         }
         Ok(())
     }
@@ -131,7 +178,10 @@ impl Queue {
     /// commit what is stored now without waiting for the commit interval.
     pub(crate) fn stored(&self, mark: Option<&[u8]>, awaits_delivery: bool) {
         let mut state = self.state.lock();
-        state.pending.end = mark.and_then(Position::from_bytes).unwrap_or(state.pending.end);
+        let end = mark.and_then(Position::from_bytes).unwrap_or(state.pending.end);
+        if std::mem::replace(&mut state.pending.end, end) == end && !awaits_delivery {
+            return;
+        }
         if awaits_delivery {
             state.awaited_before = state.pending.end;
         }
@@ -182,8 +232,8 @@ impl Queue {
         Uses { is_kept: pending.keeps_any(events), is_pending, is_forwarded: forwarded.has_all(events) }
     }
 
-    /// Adds to `group` the events that the queue's policy has dropped, and returns their number.
-    pub(crate) fn record_evictions(&self, group: &mut CommitGroup) -> u64 {
+    /// As [`QueueLedger::record_evictions`].
+    fn record_evictions(&self, group: &mut CommitGroup) -> u64 {
         self.state.lock().ledger.record_evictions(group)
     }
 
@@ -197,27 +247,29 @@ impl Queue {
         Ok(())
     }
 
-    /// As [`QueueLedger::advance`]. Returns what that adds to the dropped events in the totals.
-    pub(crate) fn advance(
+    /// As [`QueueLedger::advance`].
+    fn advance(
         &self,
         name: &str,
         cursor: Position,
         counts: (u64, u64),
         group: &mut CommitGroup,
-    ) -> u64 {
+    ) -> (Passed, u64) {
         let QueueState { pending, ledger, .. } = &mut *self.state.lock();
-        ledger.advance(pending, name, cursor, counts, group).0
+        ledger.advance(pending, name, cursor, counts, group)
     }
 
-    /// Records in `group` that `name` will never get the events that wait for it. Returns how many of them did
-    /// not count as dropped before.
-    pub(crate) fn forget(&self, name: &str, group: &mut CommitGroup) -> u64 {
+    /// Like [`advance`](Self::advance), for each range of events that waits for `name`, all of which it misses.
+    fn forget(&self, name: &str, group: &mut CommitGroup) -> Vec<(Passed, u64)> {
         let QueueState { pending, ledger, .. } = &mut *self.state.lock();
-        let (waiting, end) = (pending.waiting().get(name).copied().unwrap_or(0), pending.end);
-        let (_, dropped) = ledger.advance(pending, name, end, (0, waiting), group);
-        save(group, &cursor_key(name), end.to_bytes());
+        let (ranges, end) = (pending.ranges_for(name, pending.cursor(name)), pending.end);
+        let miss = |it: Range<Position>| {
+            ledger.advance(pending, name, it.end, (0, it.end.events - it.start.events), group)
+        };
+        let counts = ranges.map(miss).collect();
+        save(group, &self.cursor_key(name), end.to_bytes());
         pending.cursors.insert(name.to_owned(), end);
-        dropped
+        counts
     }
 
     /// Deletes the segments that hold `events`, which are in order.
@@ -260,8 +312,8 @@ impl Queue {
     }
 }
 
-fn cursor_key(destination: &str) -> String {
-    format!("{CURSOR_PREFIX}{destination}")
+fn later_version(key: &str) -> Error {
+    Error::failure("state", format!("a later version wrote the queue's record {key:?}; upgrade fishweir"))
 }
 
 fn save(group: &mut CommitGroup, key: &str, value: Vec<u8>) {

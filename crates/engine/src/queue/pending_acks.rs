@@ -1,8 +1,10 @@
 //! Holds receipts until the destinations have their events.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
-use fishweir_event::Receipt;
+use fishweir_event::{Receipt, Verdict};
+use parking_lot::Mutex;
 
 /// Each destination that is awaited, with the number of stored events that it must have passed.
 type Waits = Vec<(String, u64)>;
@@ -27,6 +29,30 @@ impl Resolved {
         self.delivered.into_iter().for_each(Receipt::commit);
         drop(self.failed);
     }
+}
+
+/// Makes receipts for each of several logs. `receipts` are committed once all of those are, and fail if any does.
+pub(crate) fn split_receipts(receipts: Vec<Receipt>, logs: usize) -> Vec<Vec<Receipt>> {
+    if logs == 1 {
+        return vec![receipts];
+    }
+    let shared = Arc::new(Mutex::new((logs, receipts)));
+    let for_log = |shared: Arc<Mutex<(usize, Vec<Receipt>)>>| {
+        vec![Receipt::new(move |verdict| {
+            let mut resolved = Resolved::default();
+            {
+                let (awaited, receipts) = &mut *shared.lock();
+                *awaited -= 1;
+                match verdict {
+                    Verdict::Committed if *awaited > 0 => {}
+                    Verdict::Committed => resolved.delivered.append(receipts),
+                    _ => resolved.failed.append(receipts),
+                }
+            }
+            resolved.notify();
+        })]
+    };
+    std::iter::repeat_n(shared, logs).map(for_log).collect()
 }
 
 impl PendingAcks {

@@ -7,23 +7,33 @@ use fishweir_event::source::{Flow, Start, Turn};
 use fishweir_event::{Fault, Source};
 use fishweir_store::{Filter, LogReader, Position, Read, StateError};
 
-use super::{QUEUE, Queue, cursor_key};
+use super::{QUEUE, Queue, Queues};
 
-/// Reads the stored events that wait for one destination. Its only cursor is a [`Position`]. It reports the
-/// events that it could not read as dropped.
+/// Reads the stored events that wait for one destination. Its cursor in each log is a [`Position`]. It
+/// reports the events that it could not read as dropped.
 pub(crate) struct QueueReader {
     destination: String,
     queue: Arc<Queue>,
+    /// The destination's own log. It is read after `queue`, whose events are all from earlier runs.
+    next_queue: Option<Arc<Queue>>,
     reader: LogReader,
     /// The events before this have been marked for a commit that does not wait for the interval.
     urgent_before: Position,
 }
 
 impl QueueReader {
-    pub(crate) fn new(destination: &str, queue: &Arc<Queue>) -> Self {
+    /// `has_own_log` says that this run's events for `destination` are not in the main log.
+    pub(crate) fn new(destination: &str, queues: &Queues, has_own_log: bool) -> Self {
+        let (queue, next_queue) =
+            (queues.main().clone(), queues.own(destination).filter(|_| has_own_log).cloned());
         let reader = LogReader::new(queue.segments.clone(), Filter::new());
-        let (destination, queue) = (destination.to_owned(), queue.clone());
-        Self { destination, queue, reader, urgent_before: Position::default() }
+        Self {
+            destination: destination.to_owned(),
+            queue,
+            next_queue,
+            reader,
+            urgent_before: Position::default(),
+        }
     }
 }
 
@@ -37,11 +47,16 @@ impl Source for QueueReader {
     }
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
-        self.queue.state.lock().wakers.push(start.waker);
+        self.next_queue.as_ref().unwrap_or(&self.queue).state.lock().wakers.push(start.waker);
         Ok(())
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+        let is_finished = |_: &mut _| self.queue.state.lock().next_range(&self.destination).is_none();
+        if let Some(next) = self.next_queue.take_if(is_finished) {
+            self.reader = LogReader::new(next.segments.clone(), Filter::new());
+            (self.queue, self.urgent_before) = (next, Position::default());
+        }
         let state = self.queue.state.lock();
         let (range, has_ended) = (state.next_range(&self.destination), state.has_ended);
         let (evicted_before, end) = (Position::start_of(state.evicted_before), state.pending.end);
@@ -53,7 +68,7 @@ impl Source for QueueReader {
                 < read.min(state.awaited_before)
         {
             (self.urgent_before, turn.changes.awaits_delivery) = (read, true);
-            turn.changes.cursors.push((cursor_key(&self.destination), Some(read.to_bytes())));
+            turn.changes.cursors.push((self.queue.cursor_key(&self.destination), Some(read.to_bytes())));
         }
         drop(state);
         // Seeking closes the current segment. A deleted file's space is not freed while it is open.
@@ -88,11 +103,12 @@ impl Source for QueueReader {
             if range.start < state.awaited_before {
                 (self.urgent_before, turn.changes.awaits_delivery) = (cursor, true);
             }
-            turn.changes.cursors.push((cursor_key(&self.destination), Some(cursor.to_bytes())));
+            turn.changes.cursors.push((self.queue.cursor_key(&self.destination), Some(cursor.to_bytes())));
             state.read.insert(self.destination.clone(), cursor);
         }
         let _ = read.map_err(StateError::into_fault)?;
-        let has_more = has_ended || state.next_range(&self.destination).is_some();
+        let has_more =
+            has_ended || self.next_queue.is_some() || state.next_range(&self.destination).is_some();
         Ok(if has_more { Flow::More } else { Flow::Idle(Duration::MAX) })
     }
 }

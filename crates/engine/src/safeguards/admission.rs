@@ -61,7 +61,15 @@ impl AdmissionControl {
         let cache = |destination: &String| {
             let settings = *limits.transfer_caches.get(destination).unwrap_or(&limits.transfer_cache);
             let (cache, limit) = (TransferCache::new(destination, settings)?, settings.limit);
-            Ok(Cache { destination: destination.clone(), limit, cache, queued: 0, has_ended: false })
+            let routed_inputs = limits.routed_inputs.get(destination).cloned();
+            Ok(Cache {
+                destination: destination.clone(),
+                limit,
+                cache,
+                queued: 0,
+                has_ended: false,
+                routed_inputs,
+            })
         };
         let mut state = AdmissionState {
             governor: Governor::new(limits.governor, hardware, Duration::ZERO)?,
@@ -125,7 +133,7 @@ impl AdmissionControl {
         let by_rate = state.governor.allowance(state.inputs[request.input].id, now);
         let keyed = state.inputs[request.input].applied_keyed();
         let by_key = keyed.map_or(Ok(Amount::UNLIMITED), |keyed| keyed.least_allowance(now));
-        let mut grant = state.room(request.has_more);
+        let mut grant = state.room(request);
         grant.read = grant.read.least(by_rate).least(by_key.unwrap_or(Amount::NONE));
         let has_grace = request.is_final_read && state.grace_bytes > 0;
         if has_grace && (grant.read.is_none() || grant.handling == Handling::Keep) {

@@ -13,7 +13,7 @@ mod space;
 mod state;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fishweir_conditions::Name;
 use fishweir_governor::{
@@ -36,6 +36,8 @@ pub(crate) struct Limits {
     pub(crate) retention: Retention,
     pub(crate) transfer_cache: TransferSettings,
     pub(crate) transfer_caches: BTreeMap<String, TransferSettings>,
+    /// For each destination that has a route, the inputs whose events can reach it.
+    pub(crate) routed_inputs: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Limits {

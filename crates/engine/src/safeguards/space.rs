@@ -41,13 +41,19 @@ pub(crate) struct StoreSpace {
     pub(crate) last: Measurement,
     /// What to do about more events, as of the last measurement.
     pub(crate) decision: Admission,
+    /// The most logs that routes can put one event in. Until it is measured, an event counts that many times.
+    copies: u64,
 }
 
 impl StoreSpace {
     pub(crate) fn new(limit: QueueLimit, first: Measurement) -> Self {
-        let mut space = Self { limit, last: first, decision: Admission::Accept };
+        let mut space = Self { limit, last: first, decision: Admission::Accept, copies: 1 };
         space.update(first);
         space
+    }
+
+    pub(crate) fn with_copies(self, copies: u64) -> Self {
+        Self { copies: copies.max(1), ..self }
     }
 
     pub(crate) fn update(&mut self, measurement: Measurement) {
@@ -58,10 +64,15 @@ impl StoreSpace {
 
     /// What a poll may read, given the cost of everything that this run has admitted or reserved.
     pub(crate) fn allowance(&self, spent: Amount) -> Amount {
-        let room = self.limit.room(self.last.disk, self.usage(spent.minus(self.last.covers)));
+        let Amount { events, bytes } = spent.minus(self.last.covers);
+        let in_flight = Amount::new(events.saturating_mul(self.copies), bytes.saturating_mul(self.copies));
+        let room = self.limit.room(self.last.disk, self.usage(in_flight));
         match room.bytes.saturating_sub(self.headroom_bytes()) {
             ..LEAST_ROOM_BYTES => Amount::NONE,
-            bytes => Amount::new(room.events.min(bytes / EVENT_ROOM_BYTES), bytes / READ_SHARE),
+            bytes => Amount::new(
+                room.events.min(bytes / EVENT_ROOM_BYTES).div_ceil(self.copies),
+                (bytes / READ_SHARE).div_ceil(self.copies),
+            ),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The state behind admission control's lock, and the grants that follow from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,6 +87,15 @@ pub(super) struct Cache {
     /// The records that wait for it in the store.
     pub(super) queued: u64,
     pub(super) has_ended: bool,
+    /// If the destination has a route, the inputs whose events can reach it.
+    pub(super) routed_inputs: Option<BTreeSet<String>>,
+}
+
+impl Cache {
+    /// Whether it holds back `input`, or with `None`, every input.
+    fn limits(&self, input: Option<&Input>) -> bool {
+        self.routed_inputs.as_ref().is_none_or(|inputs| input.is_some_and(|it| inputs.contains(&it.name)))
+    }
 }
 
 pub(super) struct AdmissionState {
@@ -122,14 +132,15 @@ impl AdmissionState {
         self.space.as_ref()?.limit.shortage()
     }
 
-    fn cache_room(&self) -> Amount {
-        let events = self.caches.iter().map(|it| it.cache.allowance()).min().unwrap_or(u64::MAX);
+    fn cache_room(&self, input: Option<&Input>) -> Amount {
+        let room = |it: &Cache| it.cache.allowance().saturating_sub(self.pending(it) - self.own_pending(it));
+        let events = self.caches.iter().filter(|it| it.limits(input)).map(room).min().unwrap_or(u64::MAX);
         FULL.least(Amount::new(events.saturating_sub(self.reserved.events), u64::MAX))
     }
 
     pub(super) fn has_room(&self) -> bool {
         let in_store = self.space.as_ref().map_or(FULL, |space| space.allowance(self.spent()));
-        !self.cache_room().least(in_store).is_none()
+        !self.cache_room(None).least(in_store).is_none()
     }
 
     /// Whether the store looks full, and a new measurement could show otherwise.
@@ -139,8 +150,8 @@ impl AdmissionState {
     }
 
     /// What the queue limit and the transfer caches allow.
-    pub(super) fn room(&mut self, has_more: bool) -> Grant {
-        let (read, spent) = (self.cache_room(), self.spent());
+    pub(super) fn room(&mut self, Request { input, has_more, .. }: Request) -> Grant {
+        let (read, spent) = (self.cache_room(Some(&self.inputs[input])), self.spent());
         let Some(space) = &self.space else { return Grant { read, ..Grant::FULL } };
         let mut in_store = space.allowance(spent);
         // Events are dropped only if the measurement covers everything admitted, and never on an estimate.
@@ -160,6 +171,11 @@ impl AdmissionState {
         cache.queued + self.admitted.minus(self.committed).events
     }
 
+    /// Uncommitted events may not be for a destination that has a route, so they never fill its cache.
+    fn own_pending(&self, cache: &Cache) -> u64 {
+        if cache.routed_inputs.is_some() { cache.queued } else { self.pending(cache) }
+    }
+
     pub(super) fn read_ledger(&mut self, ledger: &Ledger, now: Duration) {
         for cache in &mut self.caches {
             cache.queued = ledger.destinations.get(&cache.destination).map_or(0, |counts| counts.queued());
@@ -169,7 +185,7 @@ impl AdmissionState {
 
     pub(super) fn update_caches(&mut self, now: Duration) {
         for index in 0..self.caches.len() {
-            let pending = self.pending(&self.caches[index]);
+            let pending = self.own_pending(&self.caches[index]);
             if let Some(change) = self.caches[index].cache.set_pending(pending) {
                 self.notices.change(&change.destination, change.is_full, &change, now);
             }
@@ -185,7 +201,7 @@ impl AdmissionState {
         self.is_over_rate(input)
             || input.is_holding_a_key()
             || self.space.as_ref().is_some_and(|space| space.decision != Admission::Accept)
-            || self.caches.iter().any(|it| it.cache.is_full())
+            || self.caches.iter().any(|it| it.cache.is_full() && it.limits(Some(input)))
     }
 
     /// Announces that an input has begun or ceased to exceed a rate. An input that only waits for its share is

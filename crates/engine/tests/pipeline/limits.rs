@@ -23,24 +23,24 @@ const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(86_400);
 const POLICIES: [WhenFull; 3] = [WhenFull::Wait, WhenFull::DropNewest, WhenFull::DropOldest];
 
-fn capped(limit: &str, when_full: WhenFull) -> QueueSettings {
+pub(crate) fn capped(limit: &str, when_full: WhenFull) -> QueueSettings {
     QueueSettings { limit: limit.parse().unwrap(), when_full, reserve: None }
 }
 
 /// A state in memory, with its segments in a real folder.
-struct Fixture(TempDir, MemoryState);
+pub(crate) struct Fixture(TempDir, MemoryState);
 
 impl Fixture {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         // These runs sync thousands of times, which costs nothing in memory.
         Self(tempfile::tempdir_in("/dev/shm").or_else(|_| tempdir()).unwrap(), MemoryState::new().unwrap())
     }
 
-    fn run(&self, builder: Builder, mode: Mode) -> Run {
+    pub(crate) fn run(&self, builder: Builder, mode: Mode) -> Run {
         Run::with_state(builder.without_feeds(), mode, self.1.open(&self.0).unwrap())
     }
 
-    fn stored(&self) -> Vec<u64> {
+    pub(crate) fn stored(&self) -> Vec<u64> {
         let (mut reader, mut batch) = (LogReader::new(Segments::new(&self.0), Filter::new()), Batch::new());
         let end = Position::from_bytes(self.1.open(&self.0).unwrap().mark(StoreSink::NAME).unwrap());
         reader.set_end(end.unwrap()).unwrap();
@@ -55,7 +55,7 @@ impl Fixture {
 }
 
 /// Events that go through the store, even to one sink.
-fn queued(end: u64, per_batch: u64) -> Builder {
+pub(crate) fn queued(end: u64, per_batch: u64) -> Builder {
     let mut source = numbers(end);
     (source.replayable, source.per_batch) = (false, per_batch);
     Pipeline::builder("").source(source).memory_limit_bytes(16 << 10)

@@ -13,5 +13,6 @@ mod queued;
 mod rates;
 mod rejects;
 mod remote;
+mod routes;
 mod steady;
 mod stepped;

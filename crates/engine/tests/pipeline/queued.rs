@@ -15,7 +15,7 @@ use tempfile::tempdir;
 use crate::fakes::{Call, FakeSink, down, numbers, numbers_in, upto};
 
 /// A pipeline in which each batch of ten events gets a segment of its own.
-fn pipeline(dir: impl AsRef<Path>, end: u64) -> Builder {
+pub(crate) fn pipeline(dir: impl AsRef<Path>, end: u64) -> Builder {
     let builder = Pipeline::builder(dir.as_ref()).source(numbers(end));
     builder.segments_on(Arc::new(LocalDisk), 1).give_up_after(Duration::ZERO)
 }

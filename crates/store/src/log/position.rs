@@ -14,6 +14,9 @@ pub struct Position {
 }
 
 impl Position {
+    /// The length of the stored form.
+    pub const STORED_BYTES: usize = 25;
+
     /// The position before the first frame of `segment`.
     pub fn start_of(segment: u64) -> Self {
         Self { segment, offset: 0, events: segment }

@@ -1,13 +1,15 @@
 //! The files that make up the log.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::disk::{Disk, LocalDisk};
 
+use super::position::Position;
 use crate::error::{At, StateError, if_exists};
-use crate::state::folder::SEGMENTS;
+use crate::state::folder::{QUEUE_PREFIX, SEGMENTS, queue_folder};
 
 /// One file of the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,9 @@ impl Listing {
 }
 
 impl Segments {
+    /// The mark of a [routed](Self::routed) log is saved under this and its destination's name.
+    pub const ROUTED_MARK_PREFIX: &str = "fishweir:route:";
+
     /// The segments of the state folder `state_dir`. Nothing is read or made yet.
     pub fn new(state_dir: impl AsRef<Path>) -> Self {
         Self::on(Arc::new(LocalDisk), state_dir)
@@ -68,6 +73,29 @@ impl Segments {
     /// Like [`new`](Self::new), on another disk.
     pub fn on(disk: Arc<dyn Disk>, state_dir: impl AsRef<Path>) -> Self {
         Self { disk, dir: state_dir.as_ref().join(SEGMENTS) }
+    }
+
+    /// The log, in the same state folder, in which only the events that are routed to `destination` wait.
+    #[must_use]
+    pub fn routed(&self, destination: &str) -> Self {
+        Self { disk: self.disk.clone(), dir: self.dir.with_file_name(queue_folder(destination)) }
+    }
+
+    /// Each destination that has a [routed](Self::routed) log among the sinks' `marks`, and that log's end.
+    pub fn routed_ends(marks: &BTreeMap<String, Vec<u8>>) -> impl Iterator<Item = (&str, Position)> {
+        marks.iter().filter_map(|(name, mark)| {
+            Some((name.strip_prefix(Self::ROUTED_MARK_PREFIX)?, Position::from_bytes(mark)?))
+        })
+    }
+
+    /// Every routed log that has a folder, whether or not the database knows of it.
+    pub(crate) fn routed_on_disk(&self) -> Result<Vec<Self>, StateError> {
+        let state_dir = self.dir.parent().unwrap_or(&self.dir);
+        let mut names = if_exists(self.disk.list(state_dir)).at(state_dir)?.unwrap_or_default();
+        names.retain(|name| name.to_str().is_some_and(|name| name.starts_with(QUEUE_PREFIX)));
+        names.sort_unstable();
+        let logs = names.into_iter().map(|name| Self { disk: self.disk.clone(), dir: state_dir.join(name) });
+        Ok(logs.filter(|log| log.disk.list(&log.dir).is_ok()).collect())
     }
 
     pub(crate) fn path(&self, segment: u64) -> PathBuf {

@@ -14,6 +14,8 @@ use crate::error::{At, StateError};
 pub(crate) const DATABASE: &str = "state.db";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const SEGMENTS: &str = "segments";
+/// The folder of each routed destination's log starts with this.
+pub(crate) const QUEUE_PREFIX: &str = "queue-";
 
 /// The lock is tried more than once. A reader that checks for a running writer holds it for an instant, and a
 /// killed writer holds it until its last system call returns.
@@ -72,9 +74,17 @@ pub(crate) fn is_locked(path: &Path) -> bool {
 
 /// A safe file name for `name`, which may be a URL or a path. If that differs, a hash keeps it unique.
 pub(crate) fn file_name(name: &str) -> String {
-    let plain = name.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
-    let plain: String = plain.take(64).collect();
+    let plain = plain(name);
     if plain == name { plain } else { format!("{plain}-{:08x}", StreamId::from_name(name).0 as u32) }
+}
+
+/// The folder of the log of `destination`. The hash keeps names apart even where letter case is ignored.
+pub(crate) fn queue_folder(destination: &str) -> String {
+    format!("{QUEUE_PREFIX}{}-{:016x}", plain(destination), StreamId::from_name(destination).0)
+}
+
+fn plain(name: &str) -> String {
+    name.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' }).take(64).collect()
 }
 
 pub(crate) fn private_file(path: &Path) -> io::Result<File> {

@@ -89,6 +89,11 @@ impl CommitGroup {
         self.counts.overall.add(&counts);
     }
 
+    /// Adds to [`Ledger::unrouted`]. The events must also count as read.
+    pub fn count_unrouted(&mut self, events: u64) {
+        self.counts.unrouted = self.counts.unrouted.saturating_add(events);
+    }
+
     /// Counts `events` that went straight to `name`, their only destination, and so were never queued.
     pub fn deliver(&mut self, name: &str, events: u64) {
         let counts = DestinationCounts { accepted: events, delivered: events, dropped: 0 };

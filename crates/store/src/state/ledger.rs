@@ -12,7 +12,7 @@ const OVERALL: &str = "";
 /// What one input of a source has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InputCounts {
-    /// Every event read, the filtered and dropped ones included.
+    /// Every event read, the filtered, dropped and unrouted ones included.
     pub read: u64,
     /// Events that a rule removed.
     pub filtered: u64,
@@ -59,12 +59,14 @@ pub struct Ledger {
     /// By the destination's name.
     pub destinations: BTreeMap<String, DestinationCounts>,
     /// Counts each event once, however many destinations it has. An event is queued until every destination
-    /// has received or dropped it. `dropped` is that of the destination that dropped the most.
+    /// has received or dropped it. Of destinations that share a queue, `dropped` counts the one that dropped the most.
     pub overall: DestinationCounts,
+    /// Events that no destination's route took. They are not among those of `overall`.
+    pub unrouted: u64,
 }
 
 /// A [`Ledger`], summed, with each event counted once:
-/// `read = delivered + queued + dropped + filtered`.
+/// `read = delivered + queued + dropped + filtered + unrouted`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Totals {
@@ -78,6 +80,8 @@ pub struct Totals {
     pub dropped: u64,
     /// Events that a rule removed.
     pub filtered: u64,
+    /// Events that no destination's route took.
+    pub unrouted: u64,
     /// Events that a parser could not read.
     pub unparsed: u64,
     /// Source bytes read.
@@ -87,6 +91,9 @@ pub struct Totals {
 }
 
 impl Ledger {
+    /// The name under which [`unrouted`](Self::unrouted) is saved, and which no destination can have.
+    pub const UNROUTED: &str = "fishweir:unrouted";
+
     pub(super) fn add(&mut self, other: &Self) {
         for (key, counts) in &other.inputs {
             self.inputs.entry(key.clone()).or_default().add(counts);
@@ -95,6 +102,7 @@ impl Ledger {
             self.destinations.entry(name.clone()).or_default().add(counts);
         }
         self.overall.add(&other.overall);
+        self.unrouted = self.unrouted.saturating_add(other.unrouted);
     }
 
     /// The sums over every input and destination.
@@ -107,6 +115,7 @@ impl Ledger {
             queued: output.queued(),
             dropped: input.dropped.saturating_add(output.dropped),
             filtered: input.filtered,
+            unrouted: self.unrouted,
             unparsed: input.unparsed,
             read_bytes: input.read_bytes,
             lost_bytes: u64::try_from(input.lost_bytes).unwrap_or(0),
@@ -145,7 +154,8 @@ pub(crate) fn read(snapshot: &Connection) -> Result<Ledger> {
     let mut destinations: BTreeMap<String, _> =
         snapshot.prepare("SELECT * FROM destinations")?.query_map([], destination)?.collect::<Result<_>>()?;
     let overall = destinations.remove(OVERALL).unwrap_or_default();
-    Ok(Ledger { inputs, destinations, overall })
+    let unrouted = destinations.remove(Ledger::UNROUTED).map_or(0, |counts| counts.accepted);
+    Ok(Ledger { inputs, destinations, overall, unrouted })
 }
 
 /// Writes the new totals of the rows that `added` changes.
@@ -167,7 +177,7 @@ pub(super) fn write(connection: &Connection, before: &Ledger, added: &Ledger) ->
             sum.lost_bytes
         ])?;
     }
-    let write_destination = |name: &str, mut sum: DestinationCounts, counts| {
+    let write_destination = |name: &str, mut sum: DestinationCounts, counts: &DestinationCounts| {
         sum.add(counts);
         let mut replace = connection.prepare_cached("REPLACE INTO destinations VALUES (?,?,?,?)")?;
         replace.execute(params![name, sum.accepted as i64, sum.delivered as i64, sum.dropped as i64])
@@ -177,6 +187,10 @@ pub(super) fn write(connection: &Connection, before: &Ledger, added: &Ledger) ->
     }
     if added.overall != DestinationCounts::default() {
         write_destination(OVERALL, before.overall, &added.overall)?;
+    }
+    if added.unrouted > 0 {
+        let row = |events| DestinationCounts { accepted: events, delivered: 0, dropped: events };
+        write_destination(Ledger::UNROUTED, row(before.unrouted), &row(added.unrouted))?;
     }
     Ok(())
 }

@@ -126,11 +126,16 @@ impl StateReader {
         self.read(|connection| notices::read(connection, limit))
     }
 
-    /// How many events the store holds, and their size in bytes.
+    /// How many events the store holds, and its size in bytes. The size includes the queues of the destinations
+    /// that have a route, as the queue limit does.
     pub fn stored(&self) -> Result<(u64, u64), StateError> {
-        let extents = Segments::new(&self.dir).extents(self.log_end()?)?;
-        let events = extents.iter().map(|extent| extent.events.end.saturating_sub(extent.events.start));
-        Ok((events.sum(), extents.iter().map(|extent| extent.size_bytes).sum()))
+        let main = Segments::new(&self.dir);
+        let mut extents = main.extents(self.log_end()?)?;
+        let events = extents.iter().map(|extent| extent.events.end.saturating_sub(extent.events.start)).sum();
+        for (destination, end) in Segments::routed_ends(&self.marks()?) {
+            extents.extend(main.routed(destination).extents(end)?);
+        }
+        Ok((events, extents.iter().map(|extent| extent.size_bytes).sum()))
     }
 
     /// The committed mark of each sink, by name.

@@ -1,5 +1,6 @@
 //! The one writer of a state database.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -131,6 +132,11 @@ impl StateWriter {
     /// The committed mark of the sink called `sink`.
     pub fn mark(&self, sink: &str) -> Option<&[u8]> {
         self.committed.marks.get(sink).map(Vec::as_slice)
+    }
+
+    /// The committed mark of each sink, by name.
+    pub fn marks(&self) -> &BTreeMap<String, Vec<u8>> {
+        &self.committed.marks
     }
 
     /// The committed ledger, over every run.
