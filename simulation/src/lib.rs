@@ -23,6 +23,8 @@ mod process;
 mod profile;
 mod run;
 mod scenario;
+#[cfg(test)]
+mod templates;
 mod volume;
 mod world;
 mod wrappers;

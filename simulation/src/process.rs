@@ -57,8 +57,12 @@ impl Process {
         }
         state.fail_next_commit(None);
         let assembly = Assembly::new(builder, mode, state.open(STATE)?)?;
+        Ok(Self { pusher, is_fault_free, ..Self::of(assembly) })
+    }
+
+    pub(crate) fn of(assembly: Assembly) -> Self {
         let workers = assembly.workers.into_iter().map(|worker| (worker, Wait::Nothing)).collect();
-        Ok(Self { workers, monitor: assembly.handle, pusher, is_fault_free })
+        Self { workers, monitor: assembly.handle, pusher: None, is_fault_free: false }
     }
 
     pub(crate) fn has_ended(&self) -> bool {

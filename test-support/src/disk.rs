@@ -59,15 +59,20 @@ impl FaultyDisk {
         Ok(())
     }
 
-    /// Undoes each unsynced rename, unless `survives` is true of its new path. Then cuts each file in `dir`
-    /// back to the length that was synced.
+    /// Undoes each unsynced rename, unless `survives` is true of its new path. Then cuts each file under
+    /// `dir` back to the length that was synced.
     pub fn lose_power(&self, dir: &Path, survives: impl Fn(&Path) -> bool) {
         let state = &mut *self.0.lock();
         for (from, to) in state.unsynced_renames.drain(..).rev().filter(|(_, to)| !survives(to)) {
             fs::rename(to, from).unwrap();
         }
-        for name in LocalDisk.list(dir).unwrap() {
-            let file = LocalDisk.open(&dir.join(name), Access::Write).unwrap();
+        let mut paths = vec![dir.to_owned()];
+        while let Some(path) = paths.pop() {
+            if let Ok(names) = LocalDisk.list(&path) {
+                paths.extend(names.into_iter().map(|name| path.join(name)));
+                continue;
+            }
+            let file = LocalDisk.open(&path, Access::Write).unwrap();
             let FileInfo { id, size_bytes, .. } = file.info().unwrap();
             let synced_bytes = state.synced_bytes.get(&id.inode).copied().unwrap_or(0);
             file.set_len(size_bytes.min(synced_bytes)).unwrap();

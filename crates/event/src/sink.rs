@@ -1,6 +1,8 @@
 //! Where events go.
 
-use std::path::PathBuf;
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Batch, Fault, Notice, ThreadPool, Timestamp};
@@ -80,9 +82,22 @@ pub trait Sink: Send + 'static {
 pub struct Setup {
     /// The random id of the pipeline's state folder.
     pub store_id: u64,
+    /// The pipeline's state folder, where a sink may keep a small file of its own.
+    pub state_dir: Option<PathBuf>,
     /// The sink adds the files and folders that it writes, so that no source reads them.
     pub output_paths: Vec<PathBuf>,
+    /// The same, for files whose paths cannot be listed beforehand.
+    pub output_files: Vec<Arc<dyn OwnFiles>>,
     make_encoder: Option<MakeEncoder>,
+}
+
+/// Tells a sink's files from other programs' logs in the same folders. The paths are absolute, with no symbolic links.
+pub trait OwnFiles: Debug + Send + Sync {
+    /// Whether the sink wrote the file, so that no source may read it.
+    fn contains(&self, real_path: &Path) -> bool;
+
+    /// Says that a source reads this file of another program's, so that the sink must not write to it.
+    fn reserve_for_reading(&self, real_path: &Path);
 }
 
 type MakeEncoder = Box<dyn Fn() -> Option<Box<dyn Encoder>>>;
@@ -90,7 +105,16 @@ type MakeEncoder = Box<dyn Fn() -> Option<Box<dyn Encoder>>>;
 impl Setup {
     /// Calls [`Sink::set_up`], and returns what the sink has filled in.
     pub fn of(sink: &mut (impl Sink + ?Sized), store_id: u64) -> Self {
-        let mut setup = Self { store_id, ..Self::default() };
+        Self::with_state_dir(sink, store_id, None)
+    }
+
+    /// Like [`of`](Self::of), and tells the sink the state folder.
+    pub fn with_state_dir(
+        sink: &mut (impl Sink + ?Sized),
+        store_id: u64,
+        state_dir: Option<PathBuf>,
+    ) -> Self {
+        let mut setup = Self { store_id, state_dir, ..Self::default() };
         sink.set_up(&mut setup);
         setup
     }
@@ -180,6 +204,9 @@ pub struct Flushed {
     pub mark: Vec<u8>,
     /// Runs on another thread before the commit, while later batches are written. If it fails it is
     /// not tried again: the sink is opened at the last mark.
+    ///
+    /// It starts only once the events of every earlier flush are committed, unless the sink has rejected a
+    /// flush or a sync.
     pub sync: Option<Syncer>,
 }
 

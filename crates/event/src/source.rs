@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
+use crate::sink::OwnFiles;
 use crate::{Batch, Changes, Checkpoint, Fault, KeyLimits, Now, StreamId, ThreadPool};
 
 /// Produces batches when asked.
@@ -131,6 +132,8 @@ pub struct Start {
     pub cursors: Vec<(String, Vec<u8>)>,
     /// The pipeline's own files and folders, which must never be read as input.
     pub own_paths: Vec<PathBuf>,
+    /// The same, for files whose paths cannot be listed beforehand.
+    pub own_files: Vec<Arc<dyn OwnFiles>>,
     /// The pipeline's state folder.
     pub state_dir: Option<PathBuf>,
     /// Waking it makes the pipeline poll every input again soon. Any thread may use it.
@@ -154,6 +157,7 @@ impl Start {
             checkpoints: Vec::new(),
             cursors: Vec::new(),
             own_paths: Vec::new(),
+            own_files: Vec::new(),
             state_dir: None,
             gather_delay: Duration::ZERO,
             stop: StopSignal::default(),

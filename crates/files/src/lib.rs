@@ -1,7 +1,7 @@
 //! Log files as a fishweir source and destination.
 //!
 //! [`Files`] reads files, folders and globs, through rotation and compression, here or over [`Ssh`]. [`Stdin`] reads a pipe.
-//! [`FileSink`] and [`StdoutSink`] write. A pipeline drives them; this drives one turn by hand:
+//! [`FileSink`], [`TemplatedFileSink`] and [`StdoutSink`] write. A pipeline drives them; this drives one turn by hand:
 //!
 //! ```
 //! use std::task::Waker;
@@ -33,7 +33,7 @@ pub mod volume;
 mod writers;
 
 pub use decompress::DecompressingReader;
-pub use destination::{Compression, FileSink, Rolling, StdoutSink, UnknownCompression};
+pub use destination::{Compression, FileSink, Rolling, StdoutSink, TemplatedFileSink, UnknownCompression};
 pub use source::{Archives, FilePlan, Files, PathFilter, PlannedAction, Probe};
 pub use ssh::Ssh;
 pub use stdin::Stdin;

@@ -40,7 +40,7 @@ pub use fishweir_event::{
     Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Labels, Metadata, Notice, NoticeKind, Sink,
     Source, StreamId, Timestamp, sink, source,
 };
-pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink};
+pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink, TemplatedFileSink};
 #[cfg(feature = "receivers")]
 pub use fishweir_receivers as receivers;
 pub use fishweir_store::{FeedFilter, Feeds};

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use fishweir::Source;
@@ -71,7 +71,7 @@ impl Check {
             return Ok(Exit::done_if(is_writable));
         }
 
-        let rows = config.files().map(|files| plan(files, &state_dir, outputs)).transpose();
+        let rows = config.files().map(|files| plan(files, &state_dir, &config.destinations)).transpose();
         let rows = rows.inspect_err(|_| say("The config is valid"))?.unwrap_or_default();
         Out::print_unless_closed(|out| self.print(out, &rows))?;
         say_notes(&rows);
@@ -118,9 +118,10 @@ fn say_notes(rows: &[Row]) {
     }
 }
 
-fn plan(files: fishweir::Files, state_dir: &Path, outputs: Vec<PathBuf>) -> Result<Vec<Row>> {
+fn plan(files: fishweir::Files, state_dir: &Path, destinations: &[DestinationConfig]) -> Result<Vec<Row>> {
     let mut start = probe::start(state_dir, files.name())?;
-    start.own_paths.extend(outputs);
+    start.own_paths.extend(destinations.iter().filter_map(DestinationConfig::file_path));
+    start.own_files.extend(destinations.iter().filter_map(DestinationConfig::own_files));
     Ok(files.plan(start).map_err(|fault| anyhow!("{fault}"))?.into_iter().map(row).collect())
 }
 

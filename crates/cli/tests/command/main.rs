@@ -17,6 +17,7 @@ mod reload;
 mod safeguards;
 mod setup;
 mod ssh;
+mod templates;
 mod unprivileged;
 mod usage;
 mod workdir;

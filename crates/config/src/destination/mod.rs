@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use fishweir_engine::Builder;
 use fishweir_event::Format;
+use fishweir_event::sink::OwnFiles;
 use fishweir_governor::TransferSettings;
 use serde::Deserialize;
 
@@ -30,6 +31,11 @@ pub(crate) trait DestinationKind: Send + Sync {
     /// Whether it writes each event as one piece of text, so that `format` applies.
     fn takes_format(&self) -> bool {
         false
+    }
+
+    /// Recognises the files that it writes, if a template names them.
+    fn own_files(&self) -> Option<Arc<dyn OwnFiles>> {
+        None
     }
 
     /// Adds the sink to the pipeline. Its mark is saved under `Sink::name`, so that must differ for each target.
@@ -83,7 +89,12 @@ impl DestinationConfig {
         self.kind.takes_format()
     }
 
-    /// The absolute path that it writes, if it is a file.
+    /// Recognises the files that it has written, if a template names them.
+    pub fn own_files(&self) -> Option<Arc<dyn OwnFiles>> {
+        self.kind.own_files()
+    }
+
+    /// The absolute path that it writes, if it is a file. It may be a template.
     pub fn file_path(&self) -> Option<PathBuf> {
         if let Ok(Target::File(path)) = self.target() { Some(path) } else { None }
     }

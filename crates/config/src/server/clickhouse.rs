@@ -23,6 +23,7 @@ pub(super) const SYNTAX: Syntax = Syntax {
     ports: Some((8123, 8443)),
     accepts: |it| it.hosts.len() == 1 && (1..=2).contains(&it.path.len()),
     has_properties: false,
+    takes_template: false,
 };
 const OPTIONS: &Options =
     &[("create", Switch), ("linger", Duration), ("ca", Text), ("fingerprint", Fingerprints)];

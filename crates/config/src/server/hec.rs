@@ -18,6 +18,7 @@ pub(super) const SYNTAX: Syntax = Syntax {
     ports: Some((8088, 8088)),
     accepts: |it| it.hosts.len() == 1 && it.path.drain(..).zip(USUAL_PATH).all(|(part, usual)| part == usual),
     has_properties: false,
+    takes_template: false,
 };
 const OPTIONS: &Options = &[
     ("ack", Switch),

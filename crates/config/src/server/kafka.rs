@@ -12,7 +12,7 @@ use super::url::OptionType::{Switch, Text};
 use super::url::{Options, Syntax, Url};
 use crate::destination::{DestinationKind, Target};
 use crate::document::Keys;
-use crate::error::{Invalid, Result};
+use crate::error::{Invalid, Result, ensure};
 use crate::reload::Handover;
 use crate::source::{Payload, SourceKind, SourceSettings};
 
@@ -21,9 +21,15 @@ pub(super) const KAFKA: Syntax = Syntax {
     ports: Some((9092, 9093)),
     accepts: |it| !it.hosts.is_empty() && it.path.len() == 1,
     has_properties: true,
+    takes_template: true,
 };
-const EVENT_HUBS: Syntax =
-    Syntax { form: "eventhubs://HUB", ports: None, accepts: |it| it.path.len() <= 1, has_properties: true };
+const EVENT_HUBS: Syntax = Syntax {
+    form: "eventhubs://HUB",
+    ports: None,
+    accepts: |it| it.path.len() <= 1,
+    has_properties: true,
+    takes_template: true,
+};
 const SOURCE_OPTIONS: &Options = &[("group", Text), ("commit_after", Text), ("split_records", Switch)];
 
 #[derive(Clone)]
@@ -84,7 +90,8 @@ impl SourceKind for KafkaTopic {
     }
 
     fn check(&self, _: &SourceSettings) -> Result<()> {
-        self.url(SOURCE_OPTIONS).map(drop)
+        let is_template = self.url(SOURCE_OPTIONS)?.location.path.iter().any(|name| name.contains('{'));
+        ensure(!is_template, "url", "a source reads one topic: only a destination takes a template")
     }
 
     #[cfg(feature = "kafka")]

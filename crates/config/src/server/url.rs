@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fishweir_conditions::Template;
 use fishweir_net::Fingerprint;
 use percent_encoding::percent_decode_str;
 
@@ -20,6 +21,8 @@ pub(super) struct Syntax {
     pub(super) accepts: fn(&mut Location) -> bool,
     /// Whether an option with a dot in its name is passed on to the client library unchecked.
     pub(super) has_properties: bool,
+    /// Whether its path may be a template.
+    pub(super) takes_template: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +67,9 @@ impl Url {
             ));
         }
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        if !syntax.takes_template && rest.contains(['{', '}']) {
+            return Err(no_template());
+        }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = match syntax.ports {
             Some((plain_port, tls_port)) => {
@@ -76,7 +82,13 @@ impl Url {
             None if !credentials.is_empty() || rest.contains(['=', ';']) => return Err(malformed()),
             None => (Vec::new(), rest),
         };
-        let path = path.split_terminator('/').map(decoded).collect::<Result<_, _>>()?;
+        let path = match path.parse::<Template>() {
+            Err(error) if syntax.takes_template => return Err(Invalid::new(error)),
+            Err(_) => return Err(no_template()),
+            // Its percent signs are time codes.
+            Ok(template) if template.literal().is_none() => vec![path.trim_end_matches('/').to_owned()],
+            Ok(_) => path.split_terminator('/').map(decoded).collect::<Result<_, _>>()?,
+        };
         let mut location = Location { form: syntax.form, hosts, path };
         if !(syntax.accepts)(&mut location) || location.path.iter().any(String::is_empty) {
             return Err(malformed());
@@ -100,6 +112,13 @@ impl Url {
     pub(super) fn fingerprints(&self) -> Option<Vec<Fingerprint>> {
         self.options.get("fingerprint")?.split(',').map(|it| it.parse().ok()).collect()
     }
+}
+
+fn no_template() -> Invalid {
+    Invalid::new(
+        "this URL takes no template such as {host} or %Y: only a file's path and a Kafka topic do. \
+         Give each target a destination with a `where`, or write a brace itself as %7B or %7D",
+    )
 }
 
 fn parse_options(query: &str, syntax: &Syntax, known: &Options) -> Result<BTreeMap<String, String>> {
@@ -197,6 +216,11 @@ mod tests {
             ("clickhouse://u:1/sesame@h/t", "%2F"),
             ("clickhouse://h/t?password=sesame", "create, linger"),
             ("clickhouse://h/t?create=sesame", "true or false"),
+            ("clickhouse://u:{sesame}@h/logs_{host}", "takes no template"),
+            ("clickhouse://h/sesame_%Y", "takes no template"),
+            ("hec://{sesame}:8088", "takes no template"),
+            ("kafka://h/{{ sesame }}", "write a value as {host}"),
+            ("kafka://h/sesame-%Y", "{time:%Y-%m-%d}"),
             ("hec://h/sesame", "hec://HOST"),
             ("hec+tls://h?fingerprint=sesame", "64 hex digits"),
             ("hec://h?ack_timeout=5", "unit"),

@@ -8,6 +8,7 @@ mod record;
 mod sink;
 mod source;
 mod topic;
+mod topic_template;
 
 pub use sink::KafkaSink;
 pub use topic::{Sasl, Topic};

@@ -1,21 +1,24 @@
 //! Sends each event as one record, from an idempotent producer that waits for every replica.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use fishweir_conditions::Template;
 use fishweir_event::sink::{Flushed, Route};
 use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, Sink};
 use parking_lot::{Condvar, Mutex};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
 
 use super::Topic;
 use super::record::HeaderWriter;
-use super::topic::{config_fault, probe};
-use crate::fault::temporary;
+use super::topic::{check_name, config_fault, metadata, probe};
+use super::topic_template::TopicTemplate;
+use crate::fault::{misconfigured, temporary};
 
 const PROPERTIES: [(&str, &str); 8] = [
     ("enable.idempotence", "true"),
@@ -39,9 +42,14 @@ const QUEUE_FULL_DELAY: Duration = Duration::from_millis(5);
 /// The value is the event's bytes. The headers `fw_id`, `fw_time`, `fw_host`, `fw_source`, `fw_sourcetype`,
 /// `fw_index`, `fw_fields` and `fw_flags` hold the rest, which [`Topic::source`] restores.
 /// A record's own time is when it was sent, so that retention does not remove old logs on arrival.
+///
+/// If the topic's name is a [`Template`], each event goes to its own topic. A value that is not legal in a name is
+/// made so. An event whose topic does not exist, or may not be written, is rejected, and the others go on.
 pub struct KafkaSink {
     name: String,
-    topic: String,
+    /// With a template, the topic of the latest record.
+    topic: Option<String>,
+    template: Option<TopicTemplate>,
     config: ClientConfig,
     format: Format,
     producer: Option<Arc<ThreadedProducer<Callbacks>>>,
@@ -64,6 +72,8 @@ struct Deliveries {
 struct Callbacks {
     /// Why a connection last failed.
     reason: Mutex<Option<String>>,
+    /// The topics that have refused a record for lack of permission, which their metadata need not show.
+    denied: Mutex<BTreeSet<String>>,
 }
 
 impl ClientContext for Callbacks {
@@ -78,7 +88,10 @@ impl ProducerContext for Callbacks {
     type DeliveryOpaque = Arc<Deliveries>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, deliveries: Arc<Deliveries>) {
-        if let Err((error, _)) = result {
+        if let Err((error, record)) = result {
+            if error.rdkafka_error_code() == Some(RDKafkaErrorCode::TopicAuthorizationFailed) {
+                self.denied.lock().insert(record.topic().to_owned());
+            }
             deliveries.failure.get_or_init(|| error.clone());
         }
         if deliveries.waiting.fetch_sub(1, Ordering::AcqRel) == 1 {
@@ -88,11 +101,18 @@ impl ProducerContext for Callbacks {
     }
 }
 
-fn check(producer: &ThreadedProducer<Callbacks>, topic: &str) -> Result<(), Fault> {
-    probe(producer.client(), topic).map_err(|code| {
-        let reason = producer.context().reason.lock().take();
-        temporary(reason.map_or_else(|| code.to_string(), |it| format!("{code}: {it}")))
-    })
+/// Asks whether `topic` can be used, or with none, whether the cluster answers.
+fn check(producer: &ThreadedProducer<Callbacks>, topic: Option<&str>) -> Result<(), Fault> {
+    let answer = match topic {
+        Some(topic) => probe(producer.client(), topic),
+        None => metadata(producer.client(), None).map(drop),
+    };
+    answer.map_err(|code| unavailable(producer, code))
+}
+
+fn unavailable(producer: &ThreadedProducer<Callbacks>, code: RDKafkaErrorCode) -> Fault {
+    let reason = producer.context().reason.lock().take();
+    temporary(reason.map_or_else(|| code.to_string(), |it| format!("{code}: {it}")))
 }
 
 fn is_bad_record(error: &KafkaError) -> bool {
@@ -101,7 +121,7 @@ fn is_bad_record(error: &KafkaError) -> bool {
 }
 
 impl Deliveries {
-    fn wait(&self, producer: &ThreadedProducer<Callbacks>, topic: &str) -> Result<(), Fault> {
+    fn wait(&self, producer: &ThreadedProducer<Callbacks>, topic: Option<&str>) -> Result<(), Fault> {
         let waiting = || self.waiting.load(Ordering::Acquire);
         while let before @ 1.. = waiting() {
             self.ended.wait_while_for(&mut self.lock.lock(), |()| waiting() > 0, PROBE_AFTER);
@@ -133,8 +153,13 @@ impl KafkaSink {
     /// [`FaultKind::Config`], if a setting of `topic` cannot be used.
     pub fn new(topic: &Topic) -> Result<Self, Fault> {
         let (format, producer, group, earlier, lines) = Default::default();
-        let (name, config) = (topic.url(), topic.config(&PROPERTIES)?);
-        Ok(Self { name, topic: topic.name.clone(), config, format, producer, group, earlier, lines })
+        let (name, config) = (topic.url(), topic.client_config(&PROPERTIES)?);
+        let template: Template = topic.name.parse().map_err(misconfigured)?;
+        let (topic, template) = match template.literal() {
+            Some(literal) => (check_name(literal.as_bytes()).map(|()| Some(literal.to_owned()))?, None),
+            None => (None, Some(TopicTemplate::new(template)?)),
+        };
+        Ok(Self { name, topic, template, config, format, producer, group, earlier, lines })
     }
 
     /// With [`Format::Json`] each value is the event's JSON form, for consumers that do not read headers.
@@ -160,6 +185,7 @@ impl Sink for KafkaSink {
     fn open(&mut self, _: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
         self.earlier.push(std::mem::take(&mut self.group));
         let is_busy = self.earlier.drain(..).any(|deliveries| deliveries.waiting.load(Ordering::Acquire) > 0);
+        let denied = self.producer.as_ref().map(|it| std::mem::take(&mut *it.context().denied.lock()));
         // The records that the producer still holds are about to be written again. Dropping it purges them.
         self.producer.take_if(|producer| is_busy || producer.client().fatal_error().is_some());
         let producer = match &self.producer {
@@ -169,11 +195,23 @@ impl Sink for KafkaSink {
                 self.producer.insert(Arc::new(made))
             }
         };
-        check(producer, &self.topic).map(|()| Vec::new())
+        if let Some(template) = &mut self.template {
+            template.reset(denied.unwrap_or_default());
+            self.topic = None;
+        }
+        check(producer, self.topic.as_deref()).map(|()| Vec::new())
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
         let producer = self.producer.as_ref().ok_or_else(not_open)?;
+        if let Some(template) = &mut self.template {
+            let refusal = template.assign(batch, |topic| probe(producer.client(), topic));
+            // With no index in the fault, the pipeline halves the batch, and nothing of it has been sent.
+            if let Some(why) = refusal.map_err(|code| unavailable(producer, code))? {
+                return Err(Fault::new(FaultKind::Rejected, why));
+            }
+            self.topic = template.topic_of(batch.len().saturating_sub(1)).map(str::to_owned);
+        }
         self.lines.clear();
         if let Some(mut encoder) = self.format.encoder() {
             encoder.encode(batch, &mut self.lines)?;
@@ -183,7 +221,8 @@ impl Sink for KafkaSink {
         for (index, event) in batch.events().enumerate() {
             let value = lines.next().map_or(event.bytes(), <[u8]>::trim_ascii_end);
             let (key, headers) = header_writer.write(event);
-            let record = BaseRecord::with_opaque_to(&self.topic, self.group.clone());
+            let topic = self.template.as_ref().map_or(self.topic.as_deref(), |it| it.topic_of(index));
+            let record = BaseRecord::with_opaque_to(topic.unwrap_or_default(), self.group.clone());
             let mut record = record.key(key).payload(value).headers(headers);
             self.group.waiting.fetch_add(1, Ordering::AcqRel);
             while let Err((error, returned)) = producer.send(record) {
@@ -206,6 +245,9 @@ impl Sink for KafkaSink {
         let deliveries = std::mem::take(&mut self.group);
         self.earlier.retain(|deliveries| deliveries.waiting.load(Ordering::Acquire) > 0);
         self.earlier.push(deliveries.clone());
-        Ok(Flushed { mark: Vec::new(), sync: Some(Box::new(move || deliveries.wait(&producer, &topic))) })
+        Ok(Flushed {
+            mark: Vec::new(),
+            sync: Some(Box::new(move || deliveries.wait(&producer, topic.as_deref()))),
+        })
     }
 }

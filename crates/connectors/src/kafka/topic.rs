@@ -8,10 +8,12 @@ use fishweir_event::Fault;
 use fishweir_net::rustls::RootCertStore;
 use fishweir_net::{Secret, Tls};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext, client::Client};
 
 use crate::fault::misconfigured;
 
+pub(super) const NAME_BYTES: usize = 249;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 /// The properties that the delivery guarantees depend on, with their aliases. Users may not set them.
@@ -34,7 +36,7 @@ const FIXED: [&str; 10] = [
 pub struct Topic {
     /// Some of the cluster's brokers, as `host:port`, with commas between them.
     pub brokers: String,
-    /// The topic's name.
+    /// The topic's name. For a [`KafkaSink`](super::KafkaSink) it may be a template, such as `logs-{index}`.
     pub name: String,
     /// Turns on TLS. Without a `ca`, the system's authorities are trusted.
     pub tls: Option<Tls>,
@@ -121,12 +123,12 @@ impl Topic {
 
     /// The validated client configuration. [`properties`](Self::properties) override `defaults`.
     pub(super) fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, Fault> {
-        let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
-        if !(1..=249).contains(&self.name.len()) || !self.name.chars().all(is_legal) {
-            return Err(misconfigured(
-                "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores",
-            ));
-        }
+        check_name(self.name.as_bytes())?;
+        self.client_config(defaults)
+    }
+
+    /// Like [`config`](Self::config), whatever the topic's name is.
+    pub(super) fn client_config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, Fault> {
         let mut config = ClientConfig::new();
         let protocol = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
         let protocol = protocol[usize::from(self.tls.is_some()) + 2 * usize::from(self.sasl.is_some())];
@@ -164,6 +166,17 @@ impl Topic {
     }
 }
 
+pub(super) fn is_legal(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"._-".contains(byte)
+}
+
+pub(super) fn check_name(name: &[u8]) -> Result<(), Fault> {
+    if (1..=NAME_BYTES).contains(&name.len()) && name.iter().all(is_legal) {
+        return Ok(());
+    }
+    Err(misconfigured("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores"))
+}
+
 /// Leaves out the properties, which may hold secrets.
 impl fmt::Debug for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -184,9 +197,17 @@ pub(super) fn config_fault(error: KafkaError) -> Fault {
 
 /// Asks the cluster whether `topic` can be used.
 pub(super) fn probe(client: &Client<impl ClientContext>, topic: &str) -> Result<(), RDKafkaErrorCode> {
-    let found = client.fetch_metadata(Some(topic), PROBE_TIMEOUT);
-    let found = found.map_err(|error| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))?;
+    let found = metadata(client, Some(topic))?;
     found.topics().iter().find_map(|topic| topic.error()).map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// What the cluster says of `topic`, or of every topic.
+pub(super) fn metadata(
+    client: &Client<impl ClientContext>,
+    topic: Option<&str>,
+) -> Result<Metadata, RDKafkaErrorCode> {
+    let found = client.fetch_metadata(topic, PROBE_TIMEOUT);
+    found.map_err(|error| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
 }
 
 #[cfg(test)]

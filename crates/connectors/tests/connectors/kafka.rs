@@ -200,3 +200,40 @@ fn the_policy_violation_of_a_throttled_event_hub_is_tried_again_and_costs_no_eve
         cluster.read().0.iter().flat_map(Batch::events).map(|it| it.id().position).collect();
     assert!(read.into_iter().eq(0..8));
 }
+
+impl Cluster {
+    /// Sends `messages` to the topics that they name, and returns the dead letters and the notices.
+    fn send_by_message(&self, messages: &[&str]) -> (Vec<String>, String) {
+        let (fixture, mut topic) = (Fixture::new(), self.topic.clone());
+        topic.name = "logs-{message}".to_owned();
+        let report = fixture.send(&[batch(0, messages)], KafkaSink::new(&topic).unwrap()).unwrap();
+        (fixture.dead_letters(), format!("{:?}", report.notices))
+    }
+
+    fn count(&self, topic: &str) -> i64 {
+        let consumer: BaseConsumer = self.client().create().unwrap();
+        consumer.fetch_watermarks(topic, 0, LONG).unwrap().1
+    }
+}
+
+#[test]
+fn a_template_gives_each_event_its_topic_and_a_missing_one_holds_up_no_other() {
+    let cluster = Cluster::new();
+    for topic in ["logs-a", "logs-b", "logs-gone"] {
+        cluster.mock.create_topic(topic, 1, 1).unwrap();
+    }
+    cluster.mock.topic_error("logs-gone", RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
+    let (dead_letters, notices) = cluster.send_by_message(&["a", "gone", "b", "a", "gone", "a"]);
+    assert_eq!(dead_letters, ["gone", "gone"]);
+    assert!(notices.contains("the topic logs-gone"), "{notices}");
+    assert_eq!(["logs-a", "logs-b"].map(|topic| cluster.count(topic)), [3, 1]);
+}
+
+#[test]
+fn a_templated_topic_that_may_be_described_and_not_written_is_dead_lettered() {
+    let cluster = Cluster::new();
+    cluster.mock.create_topic("logs-secret", 1, 1).unwrap();
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 20];
+    cluster.mock.request_errors(RDKafkaApiKey::Produce, &refusals);
+    assert_eq!(cluster.send_by_message(&["secret"]).0, ["secret"]);
+}

@@ -45,14 +45,15 @@ struct LaneEnd {
 }
 
 impl LaneEnd {
-    fn new(name: String, mut output: Option<Output>, mark: Option<Vec<u8>>, store_id: u64) -> Self {
-        let setup = output.as_mut().map(|output| Setup::of(output.sink(), store_id)).unwrap_or_default();
+    fn new(name: String, mut output: Option<Output>, mark: Option<Vec<u8>>, state: &StateWriter) -> Self {
+        let (id, dir) = (state.id(), Some(state.dir().to_owned()));
+        let setup = output.as_mut().map(|it| Setup::with_state_dir(it.sink(), id, dir)).unwrap_or_default();
         Self { name, output, mark, setup }
     }
 
     fn of(Destination { name, sink }: Destination, state: &StateWriter) -> Self {
         let mark = state.mark(&name).map(<[u8]>::to_vec);
-        Self::new(name, sink.map(Output::Sink), mark, state.id())
+        Self::new(name, sink.map(Output::Sink), mark, state)
     }
 }
 
@@ -99,6 +100,7 @@ struct Assembler {
     disk: Arc<dyn Disk>,
     own_paths: Vec<PathBuf>,
     threads: ThreadPool,
+    own_files: Vec<Arc<dyn sink::OwnFiles>>,
     lane_limit_bytes: usize,
     lanes: Vec<Arc<Lane>>,
     workers: Vec<Worker>,
@@ -126,6 +128,7 @@ impl Assembler {
             let mut start = Start::new(shared.settings.mode, Waker::noop().clone());
             (start.checkpoints, start.cursors) = (saved.checkpoints, saved.cursors);
             start.own_paths.clone_from(&self.own_paths);
+            start.own_files.clone_from(&self.own_files);
             start.state_dir = Some(database.lock().state.dir().to_owned());
             start.gather_delay = policy.gather_delay();
             start.stop = shared.stopping.clone();
@@ -187,6 +190,7 @@ impl Plan {
 
         let mut destinations: Vec<_> = destinations.into_iter().map(|it| LaneEnd::of(it, &state)).collect();
         let output_paths = destinations.iter().flat_map(|end| end.setup.output_paths.clone());
+        let own_files = destinations.iter().flat_map(|end| end.setup.output_files.clone()).collect();
         let own_paths = output_paths.chain([state.dir().to_owned()]).collect();
         let inputs: Vec<_> = sources.iter().map(|source| source.inputs()).collect();
         for name in names.iter().filter(|name| routes.has_route(name)) {
@@ -216,8 +220,7 @@ impl Plan {
             cleaners.sort_by_key(|cleaner| cleaner.queue.number);
             let has_own_log = |name| layout.queue_of(name).is_some_and(|queue| queue.owner.is_some());
             readers.extend(names.iter().map(|name| QueueReader::new(name, &queues, has_own_log(name))));
-            let store =
-                LaneEnd::new(StoreSink::NAME.to_owned(), Some(output), layout.mark(&state), state.id());
+            let store = LaneEnd::new(StoreSink::NAME.to_owned(), Some(output), layout.mark(&state), &state);
             (store, LaneKind::IntoStore(Enqueuing::new(&queues, layout.logs, names.clone())))
         } else {
             cleaners
@@ -238,6 +241,7 @@ impl Plan {
             database: Database::new(state),
             own_paths,
             threads: self.threads.unwrap_or_default(),
+            own_files,
             lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
             lanes: Vec::new(),
             workers: Vec::new(),

@@ -3,6 +3,7 @@
 //! The archive is written under a name that ends in `.part`, synced, and renamed. Only when that is durable
 //! is the plain file removed. So the folder's listing is the only state.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -16,9 +17,8 @@ use fishweir_event::{Notice, NoticeKind};
 use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 
-use super::rolling::{parse_rolled, with_suffix};
+use super::rolling::{PART, split_rolled, with_suffix};
 
-const PART: &str = ".part";
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// A format for rolled files.
@@ -50,7 +50,7 @@ impl FromStr for Compression {
 }
 
 impl Compression {
-    fn extension(self) -> &'static str {
+    pub(super) fn extension(self) -> &'static str {
         match self {
             Self::Gzip => ".gz",
             Self::Zstd => ".zst",
@@ -61,7 +61,8 @@ impl Compression {
 #[derive(Debug)]
 struct Task {
     disk: Arc<dyn Disk>,
-    live: PathBuf,
+    /// By folder, the names of the live files whose rolled files are to be compressed.
+    wanted: Mutex<BTreeMap<PathBuf, BTreeSet<Vec<u8>>>>,
     compression: Compression,
     is_cancelled: AtomicBool,
     failure: Mutex<Option<Notice>>,
@@ -75,13 +76,18 @@ pub(super) struct Compressor {
 }
 
 impl Compressor {
-    pub(super) fn new(disk: Arc<dyn Disk>, live: PathBuf, compression: Compression) -> Self {
-        let (is_cancelled, failure) = Default::default();
-        Self { task: Arc::new(Task { disk, live, compression, is_cancelled, failure }), worker: None }
+    pub(super) fn new(disk: Arc<dyn Disk>, compression: Compression) -> Self {
+        let (wanted, is_cancelled, failure) = Default::default();
+        Self { task: Arc::new(Task { disk, wanted, compression, is_cancelled, failure }), worker: None }
     }
 
-    /// Asks the thread to compress every rolled file that is still uncompressed.
-    pub(super) fn wake(&mut self) -> io::Result<()> {
+    /// Asks the thread to compress every rolled file of `live_files` that is still uncompressed.
+    pub(super) fn wake(&mut self, live_files: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
+        for live in live_files {
+            if let (Some(dir), Some(name)) = (live.parent(), live.file_name()) {
+                self.task.wanted.lock().entry(dir.into()).or_default().insert(name.as_encoded_bytes().into());
+            }
+        }
         if self.worker.is_none() {
             let (task, (sender, requests)) = (self.task.clone(), mpsc::sync_channel(1));
             let work = move || requests.iter().for_each(|()| task.compress_all());
@@ -114,7 +120,13 @@ impl Drop for Compressor {
 
 impl Task {
     fn compress_all(&self) {
-        let dir = self.live.parent().unwrap_or(&self.live);
+        let wanted = std::mem::take(&mut *self.wanted.lock());
+        for (dir, live_names) in wanted.iter().take_while(|_| !self.is_cancelled.load(Ordering::Relaxed)) {
+            self.compress_in(dir, live_names);
+        }
+    }
+
+    fn compress_in(&self, dir: &Path, live_names: &BTreeSet<Vec<u8>>) {
         let report = |path: &Path, error: io::Error| {
             let message = format!("is not compressed, and is tried again at the next roll: {error}");
             *self.failure.lock() = Some(Notice::new(NoticeKind::Note, path.display(), message));
@@ -125,8 +137,10 @@ impl Task {
             Err(error) => return report(dir, error),
         };
         names.sort();
-        for path in names.into_iter().map(|name| dir.join(name)) {
-            if parse_rolled(&self.live, &path).is_some_and(|(_, suffix)| suffix.is_empty()) {
+        for name in names.iter().take_while(|_| !self.is_cancelled.load(Ordering::Relaxed)) {
+            let rolled = split_rolled(name.as_encoded_bytes());
+            if rolled.is_some_and(|(live, _, suffix)| suffix.is_empty() && live_names.contains(live)) {
+                let path = dir.join(name);
                 self.compress_file(&path, dir).unwrap_or_else(|error| report(&path, error));
             }
         }

@@ -66,17 +66,15 @@ impl FileSink {
 
     fn open_regular(&mut self, mark: Option<Mark>) -> io::Result<()> {
         // Opening may truncate the file, which would change its modification time.
-        let written = std::fs::metadata(&self.file.path).and_then(|info| info.modified());
-        let written = written.map_or(Timestamp::MAX, Timestamp::from);
-        self.rolls_at = self.rolling.period_end(written.min(Timestamp::now()));
+        self.rolls_at = self.rolling.period_end_of_file(&self.file.path, Timestamp::now());
         self.file.open(mark)?;
         self.compress()
     }
 
     fn compress(&mut self) -> io::Result<()> {
         let Some(compression) = self.rolling.compression else { return Ok(()) };
-        let new = || Compressor::new(self.file.disk.clone(), self.file.real_path(), compression);
-        self.compressor.get_or_insert_with(new).wake()
+        let new = || Compressor::new(self.file.disk.clone(), compression);
+        self.compressor.get_or_insert_with(new).wake([self.file.real_path()])
     }
 
     fn send(
@@ -149,8 +147,7 @@ impl Housekeeping for FileSink {
 
     fn next_due(&self) -> Option<Timestamp> {
         let size_bytes = self.file.output.as_ref().filter(|_| !self.rolling.is_off())?.end();
-        let is_full = self.rolling.size_bytes.is_some_and(|limit| size_bytes >= limit.get());
-        Some(if is_full { Timestamp::MIN } else { self.rolls_at })
+        Some(if self.rolling.is_full(size_bytes) { Timestamp::MIN } else { self.rolls_at })
     }
 
     fn run(&mut self, now: Timestamp) -> Result<(), Fault> {

@@ -3,6 +3,8 @@
 //! The mark says where the file ended at the last commit, but not who wrote what follows. So before each
 //! write the sink stores a write intent with the file, which records the range of bytes that it is writing.
 
+use std::hash::{BuildHasher, RandomState};
+
 use fishweir_event::codec;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,10 @@ pub(super) struct Mark {
 }
 
 impl Mark {
+    pub(super) fn with_new_owner() -> Self {
+        Self { owner: RandomState::new().hash_one(0), ..Self::default() }
+    }
+
     pub(super) fn to_bytes(self) -> Result<Vec<u8>, codec::CodecError> {
         codec::encode_versioned(VERSION, &self)
     }

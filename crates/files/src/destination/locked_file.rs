@@ -12,13 +12,36 @@ use super::intent::{FileState, Mark, WriteIntent};
 
 /// How many bytes before the mark are hashed.
 const HASHED_BYTES: usize = 256;
+const SIDE_SUFFIX: &str = ".fishweir";
 
 /// Where the write intent goes on a file system that has no extended attributes.
 pub(super) fn side_file(output: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.push(output.file_name().unwrap_or_default());
-    name.push(".fishweir");
+    name.push(SIDE_SUFFIX);
     output.with_file_name(name)
+}
+
+/// The output that `path` would be the side file of.
+pub(super) fn without_side_file(path: &Path) -> Option<PathBuf> {
+    Some(path.with_file_name(path.file_name()?.to_str()?.strip_prefix('.')?.strip_suffix(SIDE_SUFFIX)?))
+}
+
+/// The write intent of the file at `path`, which is not locked or changed.
+pub(super) fn stored_intent(disk: &dyn Disk, path: &Path) -> Option<WriteIntent> {
+    // Opening a FIFO would wait.
+    disk.info(path).ok().filter(|info| info.is_regular)?;
+    read_intent(disk, &*disk.open(path, Access::Read).ok()?, &side_file(path))
+}
+
+fn read_intent(disk: &dyn Disk, file: &dyn DiskFile, side_path: &Path) -> Option<WriteIntent> {
+    let read_side = || {
+        let mut bytes = vec![0; LABEL_BYTES];
+        let len = disk.open(side_path, Access::Read).ok()?.read_at(&mut bytes, 0).ok()?;
+        bytes.truncate(len);
+        Some(bytes)
+    };
+    WriteIntent::from_bytes(&file.label().or_else(read_side)?)
 }
 
 #[derive(Debug)]
@@ -44,20 +67,14 @@ impl LockedFile {
             return Ok(None);
         }
         let id = file.info()?.id;
-        let read_side = || {
-            let mut bytes = vec![0; LABEL_BYTES];
-            let len = disk.open(&side_path, Access::Read).ok()?.read_at(&mut bytes, 0).ok()?;
-            bytes.truncate(len);
-            Some(bytes)
-        };
-        let stored = file.label().or_else(read_side);
+        let intent = read_intent(&**disk, &*file, &side_path).unwrap_or_default();
         Ok(Some(Self {
             disk: disk.clone(),
             side_path,
             side_file: None,
             file,
             id,
-            intent: stored.and_then(|bytes| WriteIntent::from_bytes(&bytes)).unwrap_or_default(),
+            intent,
             needs_newline: false,
             is_intent_missing: false,
         }))
@@ -65,6 +82,17 @@ impl LockedFile {
 
     pub(super) fn end(&self) -> u64 {
         self.intent.end
+    }
+
+    /// Whether `owner` was the last to write the file. Ask before a range is started.
+    pub(super) fn is_written_by(&self, owner: u64) -> bool {
+        (self.intent.owner, self.intent.inode) == (owner, self.id.inode)
+    }
+
+    /// Whether a range that began after the flush of `mark` may have bytes in the file.
+    pub(super) fn has_bytes_after(&self, mark: &Mark) -> io::Result<bool> {
+        let WriteIntent { after_sequence, start, end, .. } = self.intent;
+        Ok(after_sequence >= mark.sequence && start < end.min(self.file.info()?.size_bytes))
     }
 
     pub(super) fn hash_before(&self, offset: u64) -> io::Result<u64> {
@@ -111,7 +139,7 @@ impl LockedFile {
         }
     }
 
-    fn store_intent(&mut self) -> io::Result<()> {
+    pub(super) fn store_intent(&mut self) -> io::Result<()> {
         let bytes = self.intent.to_bytes();
         let stored = match &self.side_file {
             Some(side_file) => side_file.write_at(&bytes, 0),

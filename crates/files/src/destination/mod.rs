@@ -9,6 +9,7 @@ mod rolling;
 #[cfg(test)]
 mod rolling_tests;
 mod stream;
+mod templated;
 #[cfg(test)]
 mod tests;
 
@@ -17,3 +18,4 @@ pub use file::FileSink;
 pub use rolling::Rolling;
 pub(crate) use rolling::parse_rolled;
 pub use stream::StdoutSink;
+pub use templated::TemplatedFileSink;

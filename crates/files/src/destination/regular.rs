@@ -1,6 +1,5 @@
 //! Writes a regular file exactly once: recovery on opening, flushes, and rolling.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use fishweir_event::{Fault, FaultKind, Notice, NoticeKind, Timestamp};
 use super::compress::copy_permissions;
 use super::intent::Mark;
 use super::locked_file::{LockedFile, side_file};
-use super::rolling::{TIME_STEP_NANOS, parse_rolled, rolled_path};
+use super::rolling::{parse_rolled, rolled_path, time_after};
 
 /// A regular file at a path, which follows the path when the file is rotated or replaced.
 #[derive(Debug)]
@@ -32,9 +31,9 @@ pub(super) struct RegularFile {
 
 const REPLACED: &str = "was rotated, replaced or removed; output goes on in the file that now has this name";
 const REWRITTEN: &str = "was truncated or rewritten; output goes on at its end";
-const SHARED: &str = "has bytes that something else appended; they are kept, and output goes on after them. \
+pub(super) const SHARED: &str = "has bytes that something else appended; they are kept, and output goes on after them. \
                       If a run was interrupted before they came, its last events repeat";
-const NO_INTENT: &str = "takes no extended attribute, and no file can be made beside it to record what was \
+pub(super) const NO_INTENT: &str = "takes no extended attribute, and no file can be made beside it to record what was \
                          written; after a crash the last events will repeat";
 
 pub(super) fn fault(error: io::Error, path: &Path) -> Fault {
@@ -47,6 +46,14 @@ pub(super) fn fault(error: io::Error, path: &Path) -> Fault {
     Fault::new(kind, error).at(path.display())
 }
 
+/// Syncs a folder on the way to an output. One that we cannot open was not made by us.
+pub(super) fn sync_folder(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    match disk.sync_dir(dir) {
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => Ok(()),
+        other => other,
+    }
+}
+
 impl RegularFile {
     pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf) -> Self {
         let (last_mark, unsynced, reported, notices) = Default::default();
@@ -56,7 +63,7 @@ impl RegularFile {
     pub(super) fn open(&mut self, mark: Option<Mark>) -> io::Result<()> {
         self.unsynced.clear();
         self.reported.clear();
-        let last = mark.unwrap_or_else(|| Mark { owner: RandomState::new().hash_one(0), ..Mark::default() });
+        let last = mark.unwrap_or_else(Mark::with_new_owner);
         self.last_mark = last;
         // An open file is reused. That keeps its lock, and an intent that a full disk may have failed to store.
         let current = self.output.take().filter(|output| self.size_if_current(output).is_some());
@@ -123,11 +130,9 @@ impl RegularFile {
         }
         let live = self.real_path();
         let dir = live.parent().unwrap_or(&live);
-        // Names stay distinct and in order, whatever the clock does.
         let earlier =
             self.disk.list(dir)?.into_iter().filter_map(|it| Some(parse_rolled(&live, &dir.join(it))?.0));
-        let after = |time: Timestamp| Timestamp::from_nanos(time.as_nanos().saturating_add(TIME_STEP_NANOS));
-        let rolled = rolled_path(&live, earlier.map(after).fold(now, Timestamp::max));
+        let rolled = rolled_path(&live, time_after(earlier, now));
         // Other programs may have appended unsynced bytes.
         self.unsynced.drain(..).try_for_each(|file| file.sync_data())?;
         self.disk.rename(&live, &rolled)?;
@@ -188,14 +193,9 @@ impl RegularFile {
         let (disk, path) = (self.disk.clone(), self.path.clone());
         let sync = move || {
             files.iter().try_for_each(|file| file.sync_data()).map_err(|error| fault(error, &path))?;
-            // An earlier run may have made any of these folders and been killed before syncing it. A folder
-            // that we cannot open was not made by us.
+            // An earlier run may have made any of these folders and been killed before syncing it.
             for dir in path.ancestors().skip(1).filter(|_| syncs_folders) {
-                match disk.sync_dir(dir) {
-                    Err(error)
-                        if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => {}
-                    other => other.map_err(|error| fault(error, dir))?,
-                }
+                sync_folder(&*disk, dir).map_err(|error| fault(error, dir))?;
             }
             Ok(())
         };
@@ -210,6 +210,6 @@ impl RegularFile {
     }
 }
 
-fn not_open() -> io::Error {
+pub(super) fn not_open() -> io::Error {
     io::Error::other("the output must be opened first")
 }

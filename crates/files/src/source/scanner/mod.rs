@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fishweir_event::sink::OwnFiles;
 use fishweir_event::source::Mode;
 use fishweir_event::{Checkpoint, StreamId};
 use fishweir_seekstate::Decision;
@@ -36,6 +37,7 @@ pub(super) struct Scope {
     pub(super) cleared: Option<Cleared>,
     /// The pipeline's own files and folders.
     pub(super) own_paths: Vec<PathBuf>,
+    pub(super) own_files: Vec<Arc<dyn OwnFiles>>,
 }
 
 impl Scope {

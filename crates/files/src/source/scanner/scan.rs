@@ -158,7 +158,8 @@ impl Scanner {
             real.or_else(|| Some(volume.real_path(path.parent()?).ok()?.join(path.file_name()?)))
         };
         let own_paths = self.scope.own_paths.iter().filter_map(|path| real(path)).collect();
-        let mut scan = Scan { is_full, revisits, own_paths, ..Scan::default() };
+        let own_files = self.scope.own_files.clone();
+        let mut scan = Scan { is_full, revisits, own_paths, own_files, ..Scan::default() };
         if is_full {
             self.walk_everything(cx, &mut scan);
         } else {

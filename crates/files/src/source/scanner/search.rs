@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fishweir_event::sink::OwnFiles;
 use fishweir_event::{NoticeKind, StreamId};
 use fishweir_seekstate::{
     Contents, File, FolderAccess, Located, MissingGeneration, Name, Record, SearchOutcome, Stat,
@@ -25,6 +26,7 @@ struct SearchAccess<'a> {
     tree: &'a Tree,
     patterns: &'a [Pattern],
     own_paths: &'a [PathBuf],
+    own_files: &'a [Arc<dyn OwnFiles>],
     /// As [`Scan::work`] counts it.
     work: u32,
 }
@@ -64,7 +66,9 @@ impl FolderAccess for SearchAccess<'_> {
     }
 
     fn is_covered(&self, path: &Path) -> bool {
-        !self.tree.covers(path, self.patterns, self.files.inputs).is_empty() || is_own(self.own_paths, path)
+        !self.tree.covers(path, self.patterns, self.files.inputs).is_empty()
+            || is_own(self.own_paths, path)
+            || self.own_files.iter().any(|own| own.contains(path))
     }
 
     fn is_excluded(&self, log: &File, path: &Path) -> bool {
@@ -146,9 +150,9 @@ impl Scanner {
         if to_search.is_empty() {
             return learned;
         }
-        let own_paths = &scan.own_paths;
+        let (own_paths, own_files) = (&scan.own_paths, &scan.own_files);
         let (files, patterns) = (cx.pool.contents(&cx.inputs, cx.now), &self.scope.patterns);
-        let mut access = SearchAccess { files, tree: &self.tree, patterns, own_paths, work: 0 };
+        let mut access = SearchAccess { files, tree: &self.tree, patterns, own_paths, own_files, work: 0 };
         let outcomes = cx.catalog.search(&to_search, &mut access);
         self.schedule.searched(cx.now.monotonic, access.work);
         for (MissingGeneration { log, stream, .. }, outcome) in to_search.into_iter().zip(outcomes) {

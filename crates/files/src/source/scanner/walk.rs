@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fishweir_event::sink::OwnFiles;
 use fishweir_event::{Notice, NoticeKind};
 use fishweir_seekstate::{KnownLogs, Name, Stat};
 
@@ -77,6 +78,7 @@ pub(super) struct Scan {
     pub(super) revisits: Vec<Arc<Path>>,
     /// The real paths of the pipeline's own files and folders.
     pub(super) own_paths: Vec<PathBuf>,
+    pub(super) own_files: Vec<Arc<dyn OwnFiles>>,
     /// In the order of their paths.
     pub(super) found: Vec<Found>,
     pub(super) notices: Vec<Notice>,
@@ -413,6 +415,9 @@ impl Tree {
             _ if is_own(&walker.scan.own_paths, real) => {
                 report(NoticeKind::Skipped, "it is written by this pipeline")
             }
+            // A template can have thousands of files, so they get no notice.
+            Kind::File
+                if !covers.is_empty() && walker.scan.own_files.iter().any(|own| own.contains(real)) => {}
             Kind::Folder if folder.starts_with(real) => report(NoticeKind::Skipped, "the link is a loop"),
             Kind::Folder => {
                 let named = matches.iter().filter(|(cover, _)| *cover == Coverage::Named);
@@ -430,6 +435,7 @@ impl Tree {
                 // With its birth time known, it no longer matches the template, so it is another program's.
                 Ok((_, it)) if is_by_template(&covers) && walker.logs.find(&path, it.born_ns).is_none() => {}
                 Ok((Kind::File, stat)) => {
+                    walker.scan.own_files.iter().for_each(|own| own.reserve_for_reading(&path));
                     walker.scan.work = walker.scan.work.saturating_add(7);
                     let last =
                         walker.scan.found.last().map(|last| &last.covers).filter(|last| ***last == *covers);

@@ -52,7 +52,8 @@ impl Tracker {
         if remote.is_some() {
             catalog.set_node(volume.node());
         }
-        let own_paths = if remote.is_some() { Vec::new() } else { start.own_paths };
+        let (own_paths, own_files) =
+            if remote.is_some() { Default::default() } else { (start.own_paths, start.own_files) };
         let (reader, pool, now) = (Reader::new(inputs.len()), Pool::new(volume), Now::default());
         let threads = start.threads;
         let mut cx =
@@ -68,7 +69,7 @@ impl Tracker {
         cx.changes.cursors.extend(outdated.into_iter().chain(reported));
 
         patterns.iter_mut().for_each(|pattern| pattern.is_synced = first_sync.is_done(&pattern.key));
-        let scope = Scope { patterns, cleared, own_paths };
+        let scope = Scope { patterns, cleared, own_paths, own_files };
         let scanner = Scanner::new(&cx, scope, Hints::new(start.waker, start.gather_delay), &unreadable);
         Self { cx, scanner, reader, connection: Connection::new(start.stop) }
     }
