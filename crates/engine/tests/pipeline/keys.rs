@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use fishweir_event::{Batch, Decoding, Metadata, NoticeKind, Source, StreamId, si
 use fishweir_files::Files;
 use fishweir_governor::{Action, CollectorSettings, GovernorSettings};
 use fishweir_store::MemoryState;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 
 use crate::fakes::{Scripted, numbers};
@@ -172,6 +175,41 @@ fn with_no_key_waiting_files_share_the_limit_and_the_quiet_one_is_done_first() {
     assert_eq!(delivered.of("quiet.log").len(), 100);
     run.until(SECOND * 20);
     assert!(delivered.of("a.log").len().abs_diff(delivered.of("b.log").len()) < 400);
+}
+
+#[test]
+fn archives_under_a_limit_take_turns_with_a_live_log_and_each_is_read_whole() {
+    for key in [None, Some("source")] {
+        let (dir, delivered) = (tempfile::tempdir().unwrap(), Delivered::default());
+        let names = ["a", "b", "c", "d", "e", "f"];
+        for name in names {
+            let file = fs::File::create(dir.path().join(format!("{name}.gz"))).unwrap();
+            let mut packed = GzEncoder::new(file, Compression::fast());
+            packed.write_all((lines(name, 3000).join("\n") + "\n").as_bytes()).unwrap();
+            packed.finish().unwrap();
+        }
+        write(dir.path(), "live.log", &lines("live", 600));
+        let builder = delivered.from(Files::new(dir.path())).limit("files", limit("300/s", Action::Wait));
+        let builder =
+            key.iter().fold(builder, |builder, key| builder.limit_by("files", key.parse().unwrap()));
+        let mut run = Run::new(builder, Mode::Follow, &MemoryState::new().unwrap());
+        run.until(SECOND * 8);
+        assert_eq!(delivered.of("live.log"), lines("live", 600));
+        run.until(SECOND * 65);
+        names.iter().for_each(|name| assert_eq!(delivered.of(&format!("{name}.gz")), lines(name, 3000)));
+    }
+}
+
+#[test]
+fn many_quiet_files_do_not_each_need_a_turn_of_a_limit_in_bytes() {
+    let (dir, delivered) = (tempfile::tempdir().unwrap(), Delivered::default());
+    write(dir.path(), "noisy.log", &lines("noisy", 40_000));
+    let names: Vec<_> = (0..400).map(|pod| format!("pod{pod}x")).collect();
+    names.iter().for_each(|name| write(dir.path(), name, &lines(name, 2)));
+    let builder = delivered.from(Files::new(dir.path())).limit("files", limit("15kB/s", Action::Wait));
+    let mut run = Run::new(builder, Mode::Follow, &MemoryState::new().unwrap());
+    run.until(SECOND * 4);
+    assert!(names.iter().all(|name| delivered.of(name).len() == 2));
 }
 
 #[test]

@@ -143,11 +143,11 @@ impl Queue {
         };
         // The share stays the same until every sender has had it.
         let (mut share, mut left_in_round) = (allowance, 0);
-        while let Some((number, mut indexes)) = line.pop_front() {
-            let (events, bytes) = used(batch, changes);
-            if events >= allowance.events || bytes >= allowance.bytes {
-                break;
-            }
+        while let (events, bytes) = used(batch, changes)
+            && events < allowance.events
+            && bytes < allowance.bytes
+            && let Some((number, mut indexes)) = line.pop_front()
+        {
             if left_in_round == 0 {
                 left_in_round = line.len() + 1;
                 share.events = ((allowance.events - events) / left_in_round).max(1);

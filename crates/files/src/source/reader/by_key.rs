@@ -7,15 +7,12 @@ use std::time::Duration;
 use fishweir_event::source::{Allowance, Turn};
 use fishweir_event::{KeyLimits, StreamId};
 
+use super::Reader;
 use super::read::Outcome;
-use super::{Reader, Scheduled};
 use crate::source::context::Context;
-use crate::source::pool::{MAX_UNPACKING, replaced};
+use crate::source::pool::replaced;
 use crate::source::scanner::Scanner;
 
-/// An archive that loses its decompressor starts from its first byte again, so only this many take turns.
-const MAX_ARCHIVES: usize = MAX_UNPACKING / 2;
-const ARCHIVE_WAIT: Duration = Duration::from_millis(250);
 /// Held files are released at multiples of this, so that one turn reads many.
 const RELEASE_STEP_MS: u64 = 50;
 /// The length that is assumed of a file's events until some have been read.
@@ -35,10 +32,6 @@ impl Reader {
         let (stream, record) = cx.get(id).ok_or_else(replaced)?;
         let metadata = stream.metadata.clone().unwrap_or_else(|| Arc::new(cx.metadata(input, record.path())));
         let allowed = match limits.allowance(&metadata, now) {
-            Ok(_) if record.is_archive() && !self.admit_archive(cx, id) => Err(now + ARCHIVE_WAIT),
-            allowed => allowed,
-        };
-        let allowed = match allowed {
             Ok(allowed) => allowed,
             Err(until) => {
                 let until_ms =
@@ -59,20 +52,5 @@ impl Reader {
         left.events -= granted.events - unused.events;
         left.bytes = turn.allowance.bytes.saturating_sub(turn.batch.buffer().len());
         outcome
-    }
-
-    /// Whether the archive `id` is one of those that take turns, or can become one.
-    fn admit_archive(&mut self, cx: &Context, id: StreamId) -> bool {
-        let scheduled = |id: &StreamId| cx.streams.get(id).map(|stream| &stream.read.scheduled);
-        self.limited_archives.retain(|id| matches!(scheduled(id), Some(Scheduled::Queued(_))));
-        // An archive that waits behind an older generation must not keep that one out.
-        let family = |id: &StreamId| match scheduled(id) {
-            Some(Scheduled::Queued(position)) => Some(position.family),
-            _ => None,
-        };
-        self.limited_archives.retain(|other| family(other) != family(&id));
-        let has_place = self.limited_archives.len() < MAX_ARCHIVES;
-        self.limited_archives.extend(has_place.then_some(id));
-        has_place
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the streams that have something to give, in a fair order, and ends those that are finished.
 
 mod archive_check;
+mod archive_turns;
 mod by_key;
 mod end_of_file;
 mod nul_tail;
@@ -90,15 +91,15 @@ pub(super) struct Reader {
     work: Vec<Work>,
     /// By file, the displaced streams in progress. Only their open descriptors may still lead to them.
     displaced: HashMap<FileKey, StreamId>,
-    /// The archives that are being read under a limit by key.
-    limited_archives: Vec<StreamId>,
+    /// The archives that take turns under a rate limit.
+    archives_in_turn: Vec<StreamId>,
     progress: Progress,
 }
 
 impl Reader {
     pub(super) fn new(inputs: usize) -> Self {
         let work = (0..inputs).map(|_| Work::default()).collect();
-        Self { work, displaced: HashMap::new(), limited_archives: Vec::new(), progress: Progress::default() }
+        Self { work, displaced: HashMap::new(), archives_in_turn: Vec::new(), progress: Progress::default() }
     }
 
     pub(super) fn take_progress(&mut self) -> Progress {

@@ -21,7 +21,7 @@ use crate::source::pool::replaced;
 use crate::source::scanner::Scanner;
 use crate::source::stream::{EncodedState, Fragment};
 
-/// A batch with less room than this is sent as it is.
+/// A batch with less room than this is sent as it is, unless its whole allowance was about as small.
 const MIN_READ_BYTES: usize = 16 << 10;
 /// Bounds a turn in which many streams turn out to have nothing.
 const MAX_STREAMS_PER_TURN: usize = 2000;
@@ -120,13 +120,17 @@ impl Reader {
         limits: Option<&dyn KeyLimits>,
     ) {
         let (input, mut left) = (turn.input, turn.allowance);
+        let is_limited = limits.is_some() || (cx.mode == Mode::Follow && left != Allowance::FULL);
+        let min_read_bytes = MIN_READ_BYTES.min(left.bytes / 8);
         self.queue_due(cx, input);
         self.work[input].queue.begin_turn();
         for _ in 0..MAX_STREAMS_PER_TURN {
             let Some(id) = self.next(cx, input) else { return };
-            let is_batch_full = left.bytes < MIN_READ_BYTES && left != turn.allowance;
-            if left.is_none() || is_batch_full || cx.is_disconnected() {
+            if left.is_none() || left.bytes < min_read_bytes || cx.is_disconnected() {
                 return;
+            }
+            if is_limited && self.hold_surplus_archive(cx, id, input) {
+                continue;
             }
             let outcome = match limits {
                 Some(limits) => self.read_by_key(cx, scanner, (id, limits), turn, &mut left),
@@ -134,10 +138,10 @@ impl Reader {
             };
             match outcome {
                 Ok(Outcome::More) => {
-                    // Decompression cannot jump, so an archive keeps its place among the large ones.
+                    // Decompression cannot jump, so with no limit an archive keeps its place among the large ones.
                     let queue = &mut self.work[input].queue;
                     let is_archive = cx.catalog.get(id).is_some_and(|record| record.is_archive());
-                    if cx.mode == Mode::Follow && (!is_archive || queue.is_reading_small()) {
+                    if cx.mode == Mode::Follow && (!is_archive || is_limited || queue.is_reading_small()) {
                         queue.rotate();
                     }
                     // Only a limit by key stops a read before the batch is full.
