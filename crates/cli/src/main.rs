@@ -23,6 +23,7 @@ Examples:
   fishweir feeds                           See which feed is late, and why
   fishweir init                            Write a config file to start from
   fishweir check --config fishweir.toml    See which files a config would read
+  fishweir preview --config fishweir.toml  See its first events, and where each would go
   fishweir probe app.log                   See what would happen to a file, and why
 
 Exit status:

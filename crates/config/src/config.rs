@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fishweir_conditions::Condition;
 use fishweir_engine::{Builder, Pipeline};
 use fishweir_entities::TenantSettings;
 use fishweir_event::Source;
@@ -151,7 +152,7 @@ impl Config {
             builder = source.build(builder, &mut handover)?;
         }
         for destination in &self.destinations {
-            builder = destination.build(builder)?;
+            builder = destination.build(builder, &self.sources)?;
         }
         Ok((builder, handover.finish()?))
     }
@@ -164,6 +165,36 @@ impl Config {
         })
     }
 
+    /// The sources of which some events may be taken by no destination. Conditions are not compared, so they may
+    /// leave none in fact.
+    pub fn unrouted_sources(&self) -> impl Iterator<Item = &SourceConfig> {
+        let is_covered = |source| self.destinations.iter().any(|it| it.route.covers(source));
+        self.sources.iter().filter(move |source| !self.destinations.is_empty() && !is_covered(source))
+    }
+
+    /// The source with this `name`, or else the first that a pipeline would count under it, as it does `files`.
+    pub fn source_of(&self, name: &str) -> Option<&SourceConfig> {
+        let has_input =
+            |source: &&SourceConfig| source.inputs().is_ok_and(|all| all.iter().any(|it| it == name));
+        self.sources.iter().find(|it| it.name() == Some(name)).or_else(|| self.sources.iter().find(has_input))
+    }
+
+    /// Keeps only the sources for which `keep` is true. Each of those is routed as before.
+    pub fn retain_sources(&mut self, keep: impl FnMut(&SourceConfig) -> bool) {
+        self.sources.retain(keep);
+        let narrow = |names: &mut Vec<String>, condition: &mut Option<Condition>| {
+            let had_names = !names.is_empty();
+            names.retain(|name| self.sources.iter().any(|source| source.name() == Some(name)));
+            // An empty list would mean every source.
+            if had_names && names.is_empty() {
+                *condition = "false".parse().ok();
+            }
+        };
+        for DestinationConfig { route, .. } in &mut self.destinations {
+            narrow(&mut route.sources, &mut route.condition);
+        }
+    }
+
     fn check(&self) -> Result<()> {
         ensure(
             self.memory_limit.is_none_or(|limit| limit.0 >= 1 << 20),
@@ -173,7 +204,7 @@ impl Config {
         feeds::check(self)?;
         source::check(&self.sources)?;
         safeguards::check(self)?;
-        destination::check(&self.destinations)
+        destination::check(&self.destinations, &self.sources)
     }
 }
 

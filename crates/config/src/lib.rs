@@ -32,7 +32,7 @@ mod values;
 
 pub use config::Config;
 pub use console::{ConsoleAddress, ConsoleConfig};
-pub use destination::DestinationConfig;
+pub use destination::{DestinationConfig, RouteConfig};
 pub use error::ConfigError;
 pub use feeds::FeedHookConfig;
 pub use reload::PersistentSources;

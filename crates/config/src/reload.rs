@@ -169,6 +169,10 @@ impl Source for SourceHandle {
         &self.0.name
     }
 
+    fn can_preview(&self) -> bool {
+        self.0.source.lock().0.can_preview()
+    }
+
     fn is_replayable(&self) -> bool {
         false
     }

@@ -42,7 +42,10 @@ mod shared;
 mod signal;
 mod worker;
 
-pub use embed::{Builder, Delivery, Notices, Pipeline, Pull, PullError, Push, PushError, Pusher, Replay};
+pub use embed::{
+    Builder, Delivery, InputPreview, Notices, Outcome, Pipeline, Placement, PreviewedEvent, Pull, PullError,
+    Push, PushError, Pusher, Replay,
+};
 pub use error::{Error, ErrorKind};
 pub use feeds::FeedHook;
 pub use maintenance::{Pruned, prune};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Batch, Fault, Notice, ThreadPool, Timestamp};
+use crate::{Batch, Event, Fault, Notice, ThreadPool, Timestamp};
 
 /// Takes batches, in order.
 ///
@@ -47,6 +47,13 @@ pub trait Sink: Send + 'static {
     /// As for [`write`](Self::write).
     fn flush(&mut self) -> Result<Flushed, Fault> {
         Ok(Flushed::default())
+    }
+
+    /// The file or topic that it would write `event` to, if a template names that. It is for previews, so it must
+    /// work before [`open`](Self::open), with no I/O. By default there is none.
+    fn target_of(&self, event: &Event<'_>) -> Option<String> {
+        let _ = event;
+        None
     }
 
     /// How events must reach the sink. By default, [`Route::Shortest`].

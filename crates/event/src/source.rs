@@ -46,6 +46,12 @@ pub trait Source: Any + Send {
         true
     }
 
+    /// Whether a preview may open it with nothing saved, poll it and drop it, even while a pipeline reads the same
+    /// thing. That must take nothing from a queue or a sender, and write nothing. By default it may not.
+    fn can_preview(&self) -> bool {
+        false
+    }
+
     /// The names of its inputs, each of which has its own ledger and limits and is polled in turn. By
     /// default there is one, with the source's name.
     fn inputs(&self) -> Vec<String> {

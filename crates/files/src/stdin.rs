@@ -160,6 +160,10 @@ impl Source for Stdin {
         &self.name
     }
 
+    fn can_preview(&self) -> bool {
+        true
+    }
+
     fn is_replayable(&self) -> bool {
         false
     }

@@ -28,6 +28,7 @@ mod queue;
 mod receiver;
 mod server;
 mod settings;
+mod syslog_lines;
 mod token;
 mod wire;
 
@@ -35,4 +36,5 @@ pub use fishweir_net::{Secret, SecretSource, Tls};
 pub use port::Port;
 pub use receiver::{LocalAddress, Receiver};
 pub use settings::{Limits, Protocol};
+pub use syslog_lines::SyslogLines;
 pub use token::Token;

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use fishweir::Source;
+use fishweir::conditions::Condition;
 use fishweir::files::{FilePlan, PlannedAction};
-use fishweir_config::{ConsoleAddress, DestinationConfig};
+use fishweir_config::{Config, ConsoleAddress, DestinationConfig, RouteConfig};
 use serde::Serialize;
 
 use super::probe;
@@ -28,7 +29,7 @@ Examples:
   fishweir check /var/log --exclude '*.gz'
   fishweir check --quiet --config fishweir.toml && systemctl reload fishweir";
 
-/// Check a config, and show which files a run would read
+/// Check a config, and show its rules, its routes and which files a run would read
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Check {
@@ -86,6 +87,7 @@ impl Check {
         let sinks: Vec<_> =
             is_stored.then_some("the store").into_iter().chain(builder.sink_names()).collect();
         say(format_args!("Events go to {}; state is in {}", sinks.join(", "), state_dir.display()));
+        say_routes(&config, builder.sink_names());
         Ok(Exit::done_if(is_writable && fail == 0))
     }
 
@@ -98,6 +100,44 @@ impl Check {
             table.row(&[action, &source.as_deref().unwrap_or("-"), file, detail]);
         }
         out.table(&table)
+    }
+}
+
+/// `the events of web where status = 200`
+fn selection(sources: &[String], condition: Option<&Condition>) -> String {
+    let of = if sources.is_empty() { String::new() } else { format!(" of {}", sources.join(", ")) };
+    match condition {
+        None if sources.is_empty() => "every event".to_owned(),
+        None => format!("the events{of}"),
+        Some(condition) => {
+            let lines: Vec<_> = condition.to_string().lines().map(|line| line.trim().to_owned()).collect();
+            format!("the events{of} where {}", lines.join(" ").trim())
+        }
+    }
+}
+
+/// `sink_names` has a name for each destination but the store.
+fn say_routes<'a>(config: &Config, mut sink_names: impl Iterator<Item = &'a str>) {
+    if config.destinations.iter().all(|it| it.route == RouteConfig::default()) {
+        return;
+    }
+    for destination in &config.destinations {
+        let name = if destination.is_store() { "the store" } else { sink_names.next().unwrap_or_default() };
+        let events = match &destination.route {
+            RouteConfig { otherwise: true, .. } => "the events that no `where` or `sources` takes".to_owned(),
+            route => selection(&route.sources, route.condition.as_ref()),
+        };
+        say(format_args!("Route: {name} gets {events}"));
+    }
+    let mut names: Vec<_> =
+        config.unrouted_sources().map(|it| it.name().unwrap_or("a source with no name")).collect();
+    names.dedup();
+    if !names.is_empty() {
+        say(format_args!(
+            "fishweir: warning: events of {} may go nowhere, and would be counted as unrouted; \
+             a destination with `otherwise = true` would take them",
+            names.join(", ")
+        ));
     }
 }
 

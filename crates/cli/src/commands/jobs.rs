@@ -158,7 +158,7 @@ impl JobsCommand {
     }
 
     fn run_here(&self, mut config: Config, state_dir: &Path, name: &str) -> Result<Exit> {
-        config.sources.retain(|source| source.job_name() == Some(name));
+        config.retain_sources(|source| source.job_name() == Some(name));
         if config.sources.is_empty() {
             return Err(usage(format_args!(
                 "no pipeline is running, so give a --config that has a job called {name:?}"

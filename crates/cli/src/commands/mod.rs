@@ -10,6 +10,7 @@ mod jobs;
 mod manual;
 mod notables;
 mod offsets;
+mod preview;
 mod probe;
 mod repair;
 mod replay;
@@ -27,6 +28,7 @@ pub(crate) enum Command {
     Run(run::Run),
     Init(init::Init),
     Check(check::Check),
+    Preview(preview::Preview),
     Cat(cat::Cat),
     Offsets(offsets::Offsets),
     Feeds(feeds::FeedsCommand),
@@ -50,6 +52,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Init(command) => command.run(),
             Self::Check(command) => command.run(),
+            Self::Preview(command) => command.run(),
             Self::Cat(command) => command.run(),
             Self::Offsets(command) => command.run(),
             Self::Feeds(command) => command.run(),

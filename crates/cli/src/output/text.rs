@@ -14,12 +14,19 @@ pub(crate) fn is_control(letter: char) -> bool {
 
 /// `text` with its control characters spelt out, so that it stays text, on one line.
 pub(crate) fn escape(text: &str) -> Cow<'_, str> {
+    spell_controls(text, |letter| letter.escape_default().to_string())
+}
+
+/// Like [`escape`], for one line of JSON, which stays valid.
+pub(crate) fn escape_json(json: &str) -> Cow<'_, str> {
+    spell_controls(json, |letter| format!("\\u{:04x}", u32::from(letter)))
+}
+
+fn spell_controls(text: &str, spell: fn(char) -> String) -> Cow<'_, str> {
     if !text.contains(is_control) {
         return text.into();
     }
-    let spell =
-        |letter: char| if is_control(letter) { letter.escape_default().to_string() } else { letter.into() };
-    text.chars().map(spell).collect()
+    text.chars().map(|letter| if is_control(letter) { spell(letter) } else { letter.into() }).collect()
 }
 
 /// `1 file`, or `12,000 files`.

@@ -32,7 +32,7 @@ fn every_toml_sample_is_a_valid_config() {
 fn the_manual_names_every_flag_of_the_main_commands() {
     let manual = fs::read_to_string(root().join("docs/cli.md")).unwrap();
     let dir = Workdir::new();
-    let help = dir.ok("ingest --help") + &dir.ok("cat --help");
+    let help = dir.ok("ingest --help") + &dir.ok("cat --help") + &dir.ok("preview --help");
     let flags = help.split([' ', '\n']).filter(|word| word.starts_with("--") && *word != "--help");
     assert_eq!(flags.filter(|flag| !manual.contains(flag)).collect::<Vec<_>>(), [""; 0]);
 }

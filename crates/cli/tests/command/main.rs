@@ -11,6 +11,7 @@ mod inspect;
 #[cfg(feature = "microsoft-365")]
 mod jobs;
 mod offsets;
+mod preview;
 mod process;
 mod receive;
 mod reload;

@@ -1,6 +1,7 @@
 //! The `[[destination]]` section.
 
 pub(crate) mod local;
+mod route;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,11 +12,12 @@ use fishweir_event::sink::OwnFiles;
 use fishweir_governor::TransferSettings;
 use serde::Deserialize;
 
+pub use self::route::RouteConfig;
 use crate::address::{self, STANDARD_STREAM};
 use crate::document::{Keys, Value};
 use crate::error::{Invalid, Result, check_each, ensure};
 use crate::server::Location;
-use crate::{ConfigError, safeguards, schemes};
+use crate::{ConfigError, SourceConfig, safeguards, schemes};
 
 /// One kind of destination, with the keys that are its own. Each has a line in the table of [`schemes`].
 /// For one that a URL names, start from `server/hec.rs`.
@@ -58,6 +60,8 @@ pub struct DestinationConfig {
     pub format: Format,
     /// Its own transfer cache limit.
     pub transfer_cache: Option<TransferSettings>,
+    /// Which events it gets.
+    pub route: RouteConfig,
     kind: Arc<dyn DestinationKind>,
 }
 
@@ -119,6 +123,7 @@ impl DestinationConfig {
         let destination = Self {
             format: keys.get("format", Deserialize::deserialize),
             transfer_cache: keys.get("transfer_cache", Option::deserialize),
+            route: RouteConfig::read(&mut keys),
             kind: read(&mut keys),
         };
         keys.finish_among(
@@ -133,13 +138,14 @@ impl DestinationConfig {
         self.kind.check()
     }
 
-    pub(crate) fn build(&self, builder: Builder) -> Result<Builder> {
-        let builder = self.kind.build(builder, self.format)?;
-        let name = builder.sink_names().last().map(str::to_owned);
-        Ok(match name.zip(self.transfer_cache) {
-            Some((name, settings)) => builder.transfer_cache_of(name, settings),
-            None => builder,
-        })
+    pub(crate) fn build(&self, builder: Builder, sources: &[SourceConfig]) -> Result<Builder> {
+        let mut builder = self.kind.build(builder, self.format)?;
+        let sink = builder.sink_names().last().filter(|_| !self.is_store());
+        let name = sink.unwrap_or(schemes::STORE).to_owned();
+        if let Some(settings) = self.transfer_cache {
+            builder = builder.transfer_cache_of(&name, settings);
+        }
+        self.route.build(builder, &name, sources)
     }
 }
 
@@ -160,7 +166,7 @@ fn unknown_scheme(url: &str) -> Invalid {
 }
 
 /// Checks each destination, alone and against those before it.
-pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<()> {
+pub(crate) fn check(destinations: &[DestinationConfig], sources: &[SourceConfig]) -> Result<()> {
     check_each("destination", destinations, |destination, earlier| {
         let target = destination.target()?;
         let is_repeated = earlier.iter().any(|other| other.target().is_ok_and(|other| other == target));
@@ -169,6 +175,6 @@ pub(crate) fn check(destinations: &[DestinationConfig]) -> Result<()> {
             ensure(target != Target::Store, "transfer_cache", "the store has none: its limit is in [queue]")?;
             safeguards::check_transfer_cache(settings)?;
         }
-        Ok(())
+        destination.route.check(sources)
     })
 }

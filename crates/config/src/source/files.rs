@@ -35,7 +35,7 @@ pub(super) struct FileKeys {
     exclude: Vec<String>,
     #[serde(deserialize_with = "values::duration")]
     ignore_older: Option<Duration>,
-    start_at_end: bool,
+    pub(super) start_at_end: bool,
     #[serde(deserialize_with = "values::parsed")]
     archives: Option<Archives>,
     host_segment: Option<usize>,
@@ -95,6 +95,10 @@ impl SourceKind for FileSource {
         let first = Files::new(paths.next()?);
         let files = settings.name.iter().fold(paths.fold(first, Files::pattern), Files::named);
         Some(self.files.configure(files, settings))
+    }
+
+    fn read_from_start(&mut self) {
+        self.files.start_at_end = false;
     }
 
     fn reads_stdin(&self) -> bool {

@@ -9,11 +9,12 @@ mod settings;
 pub(crate) mod ssh;
 pub(crate) mod stdin;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use fishweir_engine::Builder;
-use fishweir_event::{Decoding, Labels};
-use fishweir_files::Files;
+use fishweir_engine::{Builder, Pipeline};
+use fishweir_event::{Decoding, Labels, Source};
+use fishweir_files::{Files, Stdin};
 use fishweir_governor::CollectorSettings;
 use serde::Deserialize;
 
@@ -51,6 +52,14 @@ pub(crate) trait SourceKind: CloneKind + Send + Sync {
     fn input_names(&self, settings: &SourceSettings) -> Result<Vec<String>> {
         Ok(settings.name.iter().cloned().collect())
     }
+
+    /// A source that decodes `lines` as this one would its own input.
+    fn sample(&self, lines: Stdin, settings: &SourceSettings) -> Result<Box<dyn Source>> {
+        Ok(Box::new(settings.configure_stdin(lines)))
+    }
+
+    /// Turns off `start_at_end`.
+    fn read_from_start(&mut self) {}
 
     fn local_files(&self, _settings: &SourceSettings) -> Option<Files> {
         None
@@ -137,6 +146,34 @@ impl SourceConfig {
     /// The labels that it gives its events.
     pub fn labels(&self) -> Labels {
         self.settings.labels()
+    }
+
+    /// The names under which a pipeline counts its events: its own, or one for each machine that it reads.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Config::builder`](crate::Config::builder).
+    pub fn inputs(&self) -> Result<Vec<String>, ConfigError> {
+        Ok(self.build(Pipeline::builder(""), &mut Handover::new(None))?.input_names().collect())
+    }
+
+    /// A source for [`Builder::preview_sample`], which reads `lines` with this source's decoding and labels. For a
+    /// syslog receiver each line is a message.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid.
+    pub fn sample(
+        &self,
+        name: &str,
+        lines: impl Read + Send + 'static,
+    ) -> Result<Box<dyn Source>, ConfigError> {
+        Ok(self.kind.sample(Stdin::from_reader(name, lines), &self.settings)?)
+    }
+
+    /// Turns off `start_at_end`, with which a preview would have nothing to show.
+    pub fn read_from_start(&mut self) {
+        self.kind.read_from_start();
     }
 
     fn from_paths(paths: Vec<PathBuf>) -> Self {
@@ -252,6 +289,24 @@ fn unknown_scheme(url: &str) -> Invalid {
         "this build of fishweir has no {scheme}:// source; use a file, a folder, a glob, - for standard input, {}",
         schemes::join(&known, "or")
     ))
+}
+
+/// The inputs of the sources that the key `sources` names.
+pub(crate) fn input_names(sources: &[SourceConfig], names: &[String]) -> Result<Vec<String>> {
+    let mut inputs = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let Some(source) = sources.iter().find(|source| source.name() == Some(name)) else {
+            let known: Vec<_> = sources.iter().filter_map(SourceConfig::name).collect();
+            let hint = match known.is_empty() {
+                true => "give the source a `name`".to_owned(),
+                false => format!("use {}", schemes::join(&known, "or")),
+            };
+            let cause = format!("no [[source]] has the name `{name}`; {hint}");
+            return Err(Invalid::new(cause).item("sources", index));
+        };
+        inputs.extend(source.kind.input_names(&source.settings)?);
+    }
+    Ok(inputs)
 }
 
 /// Checks each source, alone and against those before it.

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use fishweir_engine::Builder;
+use fishweir_event::Source;
+use fishweir_files::Stdin;
 use fishweir_net::{Secret, SecretSource, Tls};
-use fishweir_receivers::{Limits, Protocol, Receiver, Token};
+use fishweir_receivers::{Limits, Protocol, Receiver, SyslogLines, Token};
 use serde::Deserialize;
 
 use super::{Payload, SourceFlags, SourceKind, SourceSettings};
@@ -177,6 +179,17 @@ impl SourceKind for ReceiverSource {
         let files = self.tls.iter().flat_map(|Tls { cert, key, ca, .. }| [cert, key, ca]).flatten();
         secrets.extend(files.map(|path| std::fs::read(path).unwrap_or_default()));
         Ok(builder.source(reload.receiver(receiver, &secrets)))
+    }
+
+    fn sample(&self, lines: Stdin, settings: &SourceSettings) -> Result<Box<dyn Source>> {
+        let transport = match self.protocol {
+            Protocol::SyslogTcp => "tcp",
+            Protocol::SyslogUdp => "udp",
+            _ => return Ok(Box::new(settings.configure_stdin(lines))),
+        };
+        let label = format!("{transport}:{}", self.address().rsplit(':').next().unwrap_or_default());
+        let messages = SyslogLines::new(lines, label, &settings.decoding(), &settings.labels());
+        Ok(Box::new(messages.map_err(Invalid::new)?))
     }
 
     fn socket(&self) -> Option<Socket<'_>> {

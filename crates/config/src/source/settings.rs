@@ -5,6 +5,7 @@ use std::mem::take;
 
 use fishweir_conditions::Name;
 use fishweir_event::{Decoder, Decoding, EventStart, Labels, Multiline, Redaction};
+use fishweir_files::Stdin;
 use fishweir_governor::CollectorSettings;
 use serde::{Deserialize, Deserializer};
 
@@ -161,6 +162,10 @@ impl SourceSettings {
         labels.sourcetype = labels.sourcetype.or_else(|| Some(self.preset?.sourcetype().to_owned()));
         labels.fields = self.fields.clone().into_iter().collect();
         labels
+    }
+
+    pub(super) fn configure_stdin(&self, stdin: Stdin) -> Stdin {
+        stdin.decoding(self.decoding()).labels(self.labels())
     }
 
     /// Gives `source` the name, labels and decoding.

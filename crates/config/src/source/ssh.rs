@@ -127,6 +127,10 @@ impl SourceKind for SshSource {
         Ok(self.per_node(settings)?.into_iter().fold(builder, Builder::source))
     }
 
+    fn read_from_start(&mut self) {
+        self.files.start_at_end = false;
+    }
+
     fn input_names(&self, settings: &SourceSettings) -> Result<Vec<String>> {
         Ok(self.per_node(settings)?.iter().flat_map(Source::inputs).collect())
     }

@@ -38,7 +38,7 @@ impl SourceKind for StdinSource {
     }
 
     fn build(&self, builder: Builder, settings: &SourceSettings, reload: &mut Handover) -> Result<Builder> {
-        let stdin = Stdin::new().decoding(settings.decoding()).labels(settings.labels());
+        let stdin = settings.configure_stdin(Stdin::new());
         let stdin = settings.name.iter().fold(stdin, Stdin::named);
         Ok(builder.source(reload.stdin(stdin, (&settings.name, settings.decoding(), settings.labels()))))
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fishweir_conditions::Template;
 use fishweir_event::sink::{Flushed, Route};
-use fishweir_event::{Batch, Fault, FaultKind, Format, Notice, Sink};
+use fishweir_event::{Batch, Event, Fault, FaultKind, Format, Notice, Sink};
 use parking_lot::{Condvar, Mutex};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
@@ -176,6 +176,10 @@ fn not_open() -> Fault {
 impl Sink for KafkaSink {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn target_of(&self, event: &Event<'_>) -> Option<String> {
+        self.template.as_ref().map(|template| template.name_for(event))
     }
 
     fn route(&self) -> Route {

@@ -58,6 +58,11 @@ impl TopicTemplate {
         self.assigned.get(index).map(|topic| &**topic)
     }
 
+    /// The topic that the template names for `event`, whether or not it exists.
+    pub(super) fn name_for(&self, event: &Event<'_>) -> String {
+        render(&self.template, event, &mut Vec::new()).to_owned()
+    }
+
     /// Finds each event's topic, and asks `probe` about the new ones. Returns why, if one cannot be written.
     pub(super) fn assign(
         &mut self,

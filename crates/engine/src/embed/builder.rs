@@ -37,7 +37,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
 /// every other case events are queued in the store, and each sink reads it at its own pace.
 #[must_use = "a builder does nothing until it is run or spawned"]
 pub struct Builder {
-    state_dir: PathBuf,
+    pub(super) state_dir: PathBuf,
     pub(super) plan: Plan,
 }
 

@@ -29,6 +29,10 @@ impl Source for Replay {
         "replay"
     }
 
+    fn can_preview(&self) -> bool {
+        true
+    }
+
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
         if turn.stopping {
             return Ok(Flow::Done);

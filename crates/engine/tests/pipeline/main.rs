@@ -7,6 +7,7 @@ mod faults;
 mod feeds;
 mod keys;
 mod limits;
+mod preview;
 mod pull;
 mod push;
 mod queued;

@@ -262,6 +262,10 @@ impl Source for Files {
         &self.node
     }
 
+    fn can_preview(&self) -> bool {
+        true
+    }
+
     fn open(&mut self, start: Start) -> Result<(), Fault> {
         self.tracker = Some(self.tracker(start)?);
         Ok(())

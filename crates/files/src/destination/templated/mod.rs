@@ -18,7 +18,7 @@ use fishweir_conditions::Template;
 use fishweir_event::codec::CodecError;
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::sink::{Flushed, Housekeeping, OwnFiles, Setup};
-use fishweir_event::{Batch, Fault, Format, Notice, NoticeKind, Sink, Timestamp};
+use fishweir_event::{Batch, Event, Fault, Format, Notice, NoticeKind, Sink, Timestamp};
 use parking_lot::Mutex;
 
 use self::group::{FileLimit, Group};
@@ -154,6 +154,12 @@ impl TemplatedFileSink {
 impl Sink for TemplatedFileSink {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn target_of(&self, event: &Event<'_>) -> Option<String> {
+        let mut text = Vec::new();
+        self.output.path.render(event, &mut text);
+        Some(self.output.path.root.join(path::name(&text)).display().to_string())
     }
 
     fn set_up(&mut self, setup: &mut Setup) {
