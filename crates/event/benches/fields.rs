@@ -4,7 +4,7 @@
 mod samples;
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use fishweir_event::{Batch, FieldParser, Parser, ParserState, Redaction, Rules};
+use fishweir_event::{Batch, FieldParser, Parser, ParserState, Redaction, TextRules};
 
 fn time(criterion: &mut Criterion, group: &str, name: &str, style: &str, mut work: impl FnMut(&mut Batch)) {
     let sample = samples::batch(style);
@@ -54,7 +54,7 @@ fn rules(criterion: &mut Criterion) {
         ("every line redacted", None, Some(r"^\S+")),
     ] {
         let (drop, redact) = (drop.map(String::from), redact.map(Redaction::new));
-        let mut rules = Rules::new(drop.as_slice(), redact.as_slice()).unwrap();
+        let mut rules = TextRules::new(drop.as_slice(), redact.as_slice()).unwrap();
         time(criterion, "rules", name, "combined", |batch| {
             rules.apply(batch, 0);
         });

@@ -22,6 +22,10 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// The longest host, source, sourcetype or index that a sender or a rule can give, which is as long as a path
+    /// can be. A label is stored with any number of events, so a long one would amplify its input.
+    pub const MAX_LABEL_BYTES: usize = 4096;
+
     /// Metadata for the index `main`, with no fields.
     pub fn new(host: impl Into<String>, source: impl Into<String>, sourcetype: impl Into<String>) -> Self {
         let (host, source, sourcetype) = (host.into(), source.into(), sourcetype.into());

@@ -18,6 +18,7 @@ mod decode;
 #[doc(hidden)]
 pub mod disk;
 mod event;
+mod event_mut;
 mod fault;
 mod fields;
 mod key_limits;
@@ -42,6 +43,7 @@ pub use decode::{
     Chunk, DecodeState, Decoded, Decoder, Decoding, DecodingError, End, EventStart, Held, Multiline,
 };
 pub use event::{Event, EventId, Flags, Metadata, Value};
+pub use event_mut::EventMut;
 pub use fault::{Fault, FaultKind};
 pub use fields::{FieldParser, Json, Parsed, Parser, ParserError, ParserState};
 pub use fishweir_seekstate::StreamId;
@@ -51,7 +53,7 @@ pub use notice::{Notice, NoticeKind};
 pub use output::{Format, UnknownFormat};
 pub use pacer::Pacer;
 pub use receipt::{Receipt, Verdict};
-pub use rules::{Redaction, RuleError, Rules};
+pub use rules::{Occurrence, PatternError, Redaction, TextRules, ValueSearch};
 pub use shrinking::pop_shrinking;
 pub use sink::Sink;
 pub use source::Source;

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use fishweir_event::{
-    Batch, Entry, Event, FieldEntry, FieldParser, Flags, Parsed, Parser, ParserState, Rules, Timestamp, Value,
+    Batch, Entry, Event, FieldEntry, FieldParser, Flags, Parsed, Parser, ParserState, TextRules, Timestamp,
+    Value,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -173,7 +174,7 @@ fn w3c_columns_survive_a_restart() {
 
 #[test]
 fn a_fields_line_that_a_rule_drops_still_names_the_columns() {
-    let rules = Rules::new(&["^#".to_owned()], &[]).unwrap();
+    let rules = TextRules::new(&["^#".to_owned()], &[]).unwrap();
     let (mut parser, mut state) =
         (FieldParser::new(&Parser::W3c).unwrap().with_rules(rules), ParserState::default());
     let lines = ["#Fields: a", "#Date: x", "1", "#Fields: b", "2", "#Fields: c"];

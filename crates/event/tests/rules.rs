@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use fishweir_event::{Batch, Edit, FieldEntry, FieldParser, Format, Parser, ParserState, Redaction, Rules};
+use fishweir_event::{
+    Batch, Edit, FieldEntry, FieldParser, Format, Parser, ParserState, Redaction, TextRules,
+};
 use fishweir_event::{Span, StreamId, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -21,7 +23,7 @@ fn rule(pattern: &str, replacement: &str) -> Redaction {
 
 fn redacted(rules: &[Redaction], text: &[u8]) -> String {
     let mut batch = one_event(text);
-    assert_eq!(Rules::new(&[], rules).unwrap().apply(&mut batch, 0), 0);
+    assert_eq!(TextRules::new(&[], rules).unwrap().apply(&mut batch, 0), 0);
     String::from_utf8(batch.events().next().unwrap().bytes().to_vec()).unwrap()
 }
 
@@ -64,11 +66,11 @@ fn no_escape_carries_a_secret_into_a_field() {
     ] {
         let rules = [Redaction::new(r"\bAKIA/\d+|sésame"), rule(r#"(pin=")\d+(")"#, "$1*$2")];
         let mut batch = one_event(line.as_bytes());
-        let mut parser = FieldParser::new(&parser).unwrap().with_rules(Rules::new(&[], &rules).unwrap());
+        let mut parser = FieldParser::new(&parser).unwrap().with_rules(TextRules::new(&[], &rules).unwrap());
         assert_eq!(parser.parse(&mut ParserState::default(), &mut batch, 0).unparsed, 0, "{line}");
         let event = batch.events().next().unwrap();
         assert_eq!(event.field(name).unwrap().text(), value, "{line}");
-        let mut alone = Rules::new(&[], &rules).unwrap();
+        let mut alone = TextRules::new(&[], &rules).unwrap();
         assert_eq!(alone.redacted(line.as_bytes()), Some(event.bytes()));
     }
 }
@@ -97,13 +99,80 @@ fn a_redaction_leaves_json_valid() {
 }
 
 #[test]
+fn built_in_patterns_find_their_own_and_nothing_else() {
+    // Each part between « and » is what is to be redacted.
+    let cases: [(&str, &[&str]); 4] = [
+        (
+            "@email",
+            &[
+                "to <«ann.o'neil+x@mail.example.org»>, '«zoë@münchen.de»'.",
+                "/?to=%20«ann%40example.org»&next=%253D«bo%2540example%252Eorg»",
+                r#"{"m":"hi\n«ann\u0040example.org»","n":"hi\n«bo@example.org»"}"#,
+                "root@localhost left-pad@1.3.0 @example.org a@b.c",
+            ],
+        ),
+        (
+            "@card",
+            &[
+                "«4111111111111111» «4111 1111 1111 1111» «5500-0000-0000-0004» «3782 822463 10005».",
+                "2026 «4111 1111 1111 1111» 12/30 cc=«4111%201111%201111%201111»&x=«4111+1111+1111+1111»",
+                "4111111111111112 0.4111111111111111 a4111111111111111f 41111111111111110000 1798625702005",
+            ],
+        ),
+        (
+            "@ip",
+            &[
+                "«192.0.2.7»:443 «10.0.0.1». «192.0.2.7».51234 «192%2E0%2E2%2E7»",
+                "[«2001:db8::1»]:80 src:«fe80::1»%eth0 «::ffff:192.0.2.7» «::1». «2001%3Adb8%3A%3A2»",
+                "«2001:db8:0:0:0:0:2:1»:8080 ip=«2001:db8::»",
+                "256.1.1.1 1.2.3 v1.2.3.4 1.3.6.1.4.1 10:15:02 std::fs Foo::add 00:1a:2b:3c:4d:5e é::é",
+            ],
+        ),
+        (
+            "@secret",
+            &[
+                r#"Authorization: Bearer «abc» {"authorization":"Basic «YW5uOng=»"} bearer%20«a1b2c3d4e5»"#,
+                "«AKIAIOSFODNN7EXAMPLE» aws_secret_access_key = «wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY»",
+                "postgres://ann:«p@ss»@db/x u=https%3A%2F%2Fann%3A«pw»%40db /?a=1&password=«x%26y»&b=2",
+                r#"{"u":"https:\/\/ann:«p%2Fw»@db"}"#,
+                "Bearer authentication failed at http://db:5432/a@b",
+            ],
+        ),
+    ];
+    let marked = Regex::new("«.*?»").unwrap();
+    for (pattern, lines) in cases {
+        for line in lines {
+            let wanted = marked.replace_all(line, "#");
+            assert_eq!(redacted(&[rule(pattern, "#")], line.replace(['«', '»'], "").as_bytes()), wanted);
+        }
+    }
+    assert_eq!(redacted(&[rule("@card", "#")], br#"{"c":4111111111111111}"#), r##"{"c":"#"}"##);
+    assert_eq!(redacted(&[rule("@ip", "#"), rule("a b", "#")], b"a%20b"), "a%20b");
+}
+
+#[test]
+fn built_in_patterns_take_any_text() {
+    let parts = [
+        "1", "4111", "a", "é", ".", ":", "::", "@", "%", "%40", "\\", "\\u", "\"", " ", "-", "'", "://",
+        "bearer ",
+    ];
+    let mut rules = TextRules::new(&[], &Redaction::BUILT_IN.map(Redaction::new)).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let text: String = (0..random.usize(..12)).filter_map(|_| random.choice(parts)).collect();
+        assert!(rules.redacted(text.as_bytes()).is_none_or(|text| str::from_utf8(text).is_ok()));
+    }
+}
+
+#[test]
 fn an_empty_match_redacts_nothing() {
     assert_eq!(redacted(&[rule(r"\d*", "#")], b"a12b"), "a#b");
 }
 
 #[test]
 fn faulty_rules_are_refused_by_number_without_showing_the_pattern() {
-    let refused = |drop: &[String], redact: &[Redaction]| Rules::new(drop, redact).unwrap_err().to_string();
+    let refused =
+        |drop: &[String], redact: &[Redaction]| TextRules::new(drop, redact).unwrap_err().to_string();
     let unclosed = refused(&["a".into(), "hunter2(".into()], &[]);
     assert_eq!(unclosed, "drop rule 2: unclosed group, at character 8 of the pattern");
     assert_eq!(refused(&[String::new()], &[]), "drop rule 1: the pattern is empty");
@@ -120,7 +189,7 @@ fn a_redacted_event_keeps_only_the_fields_outside_its_old_text() {
     let (key, stream, stderr) = (Span::new(0..3), batch.append(b"stream"), batch.append(b"stderr"));
     batch.push_field(FieldEntry { name: key, value: Span::new(4..11), is_json: false });
     batch.push_field(FieldEntry { name: stream, value: stderr, is_json: false });
-    Rules::new(&[], &[Redaction::new("hunter2")]).unwrap().apply(&mut batch, 0);
+    TextRules::new(&[], &[Redaction::new("hunter2")]).unwrap().apply(&mut batch, 0);
     assert!(as_json(&batch).contains(r#""message":"key [REDACTED]","fields":{"stream":"stderr"}"#));
 }
 
@@ -191,7 +260,7 @@ proptest! {
         let before = batch.buffer().to_vec();
         let drop: Vec<_> = drop.into_iter().map(String::from).collect();
         let redact: Vec<_> = redact.iter().map(|pattern| rule(pattern, "<$0>")).collect();
-        let dropped = Rules::new(&drop, &redact).unwrap().apply(&mut batch, first);
+        let dropped = TextRules::new(&drop, &redact).unwrap().apply(&mut batch, first);
         prop_assert_eq!(dropped as usize, lines.len() - wanted.len());
         prop_assert_eq!(batch.events().map(describe).collect::<Vec<_>>(), wanted);
         prop_assert!(batch.buffer().starts_with(&before));

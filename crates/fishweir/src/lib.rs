@@ -43,9 +43,10 @@ pub use fishweir_event::{
 pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink, TemplatedFileSink};
 #[cfg(feature = "receivers")]
 pub use fishweir_receivers as receivers;
+pub use fishweir_rules::{Rule, RuleSet};
 pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
     fishweir_conditions as conditions, fishweir_entities as entities, fishweir_event as event,
     fishweir_files as files, fishweir_governor as governor, fishweir_offsets as offsets,
-    fishweir_seekstate as seekstate, fishweir_store as store,
+    fishweir_rules as rules, fishweir_seekstate as seekstate, fishweir_store as store,
 };

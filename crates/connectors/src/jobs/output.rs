@@ -8,7 +8,7 @@ use std::time::Duration;
 use fishweir_event::source::Allowance;
 use fishweir_event::{
     Batch, Changes, Decoding, Entry, EventId, Fault, FieldEntry, FieldParser, Flags, Metadata, Notice,
-    NoticeKind, ParserState, Receipt, Rules, StreamId, Timestamp, Verdict,
+    NoticeKind, ParserState, Receipt, StreamId, TextRules, Timestamp, Verdict,
 };
 use serde_json::Value;
 
@@ -33,15 +33,15 @@ pub struct Output<'a> {
     open: Changes,
     /// The first event that the rules and the parser have yet to see.
     unparsed_from: Option<usize>,
-    rules: Rules,
+    rules: TextRules,
     parser: Option<FieldParser>,
     stream: StreamId,
     labels: Arc<Metadata>,
     scratch: Vec<u8>,
 }
 
-pub(super) fn rules_and_parser(decoding: &Decoding) -> Result<(Rules, Option<FieldParser>), Fault> {
-    let rules = Rules::new(&decoding.drop, &decoding.redact).map_err(misconfigured)?;
+pub(super) fn rules_and_parser(decoding: &Decoding) -> Result<(TextRules, Option<FieldParser>), Fault> {
+    let rules = TextRules::new(&decoding.drop, &decoding.redact).map_err(misconfigured)?;
     let parser = decoding.parser.as_ref().map(FieldParser::new).transpose().map_err(misconfigured)?;
     Ok((rules, parser))
 }

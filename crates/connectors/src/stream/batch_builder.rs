@@ -1,8 +1,8 @@
 //! Turns messages into batches of events.
 
 use fishweir_event::{
-    Batch, Changes, Entry, Fault, FieldEntry, FieldParser, Flags, Notice, NoticeKind, ParserState, Rules,
-    StreamId, TimeFinder, TimeState, Timestamp,
+    Batch, Changes, Entry, Fault, FieldEntry, FieldParser, Flags, Notice, NoticeKind, ParserState, StreamId,
+    TextRules, TimeFinder, TimeState, Timestamp,
 };
 
 use super::ReaderContext;
@@ -26,7 +26,7 @@ pub(crate) struct BatchBuilder {
     messages: usize,
     /// The stream of the batch's last run, if that has the source's labels.
     run: Option<StreamId>,
-    rules: Rules,
+    rules: TextRules,
     parser: Option<FieldParser>,
     finder: TimeFinder,
     /// Collects every stream's notes about guessed times, so that each note is given once.
@@ -44,7 +44,7 @@ impl BatchBuilder {
             context: context.clone(),
             messages: 0,
             run: None,
-            rules: Rules::new(&decoding.drop, &decoding.redact).map_err(misconfigured)?,
+            rules: TextRules::new(&decoding.drop, &decoding.redact).map_err(misconfigured)?,
             parser: decoding.parser.as_ref().map(FieldParser::new).transpose().map_err(misconfigured)?,
             finder: finder.map_err(misconfigured)?,
             guesses: TimeState::default(),

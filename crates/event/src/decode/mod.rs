@@ -27,7 +27,7 @@ pub use settings::{Decoding, DecodingError, EventStart, Multiline};
 use split::Splitter;
 pub use state::DecodeState;
 
-use crate::{Batch, FieldParser, Flags, Redaction, Rules, ThreadPool, TimeFinder, Timestamp};
+use crate::{Batch, FieldParser, Flags, Redaction, TextRules, ThreadPool, TimeFinder, Timestamp};
 
 /// A scratch buffer that has grown beyond this is freed after the chunk.
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
@@ -77,7 +77,7 @@ pub struct Decoder {
 /// What is applied to events once they are framed.
 #[derive(Debug)]
 enum PostProcessing {
-    Rules(Rules),
+    Rules(TextRules),
     /// The parser applies the rules before it parses.
     Parser(FieldParser),
 }
@@ -104,19 +104,19 @@ impl Decoder {
     pub fn new(decoding: &Decoding) -> Result<Self, DecodingError> {
         let limit = decoding.event_limit()?;
         let line_limit = if decoding.container { limit + container::RECORD_BYTES } else { limit };
-        let (rules, redactions) = rules(decoding)?;
+        let rules = rules(decoding)?;
+        let secrets = rules.secrets();
         let post_processing = match &decoding.parser {
             Some(parser) => PostProcessing::Parser(FieldParser::new(parser)?.with_rules(rules).for_streams()),
             None => PostProcessing::Rules(rules),
         };
-        let secrets = redactions.iter().filter_map(|rule| regex::bytes::Regex::new(&rule.pattern).ok());
         Ok(Self {
             charset: Charset::for_label(decoding.encoding.as_deref())?,
             limit,
             line_limit,
             is_csv: decoding.is_csv(),
             is_container: decoding.container,
-            splitter: Splitter { secrets: secrets.collect() },
+            splitter: Splitter { secrets },
             joiner: Joiner::new(decoding, line_limit)?,
             finder: TimeFinder::new(decoding.time_format.as_deref(), decoding.time_zone.as_deref())?,
             post_processing,
@@ -307,14 +307,16 @@ impl Decoder {
     }
 }
 
-/// Compiles the rules. Also returns the redactions with the patterns that were compiled.
-fn rules(decoding: &Decoding) -> Result<(Rules, Vec<Redaction>), DecodingError> {
-    let rules = Rules::new(&decoding.drop, &decoding.redact)?;
-    if decoding.multiline.is_none() && !decoding.is_csv() {
-        return Ok((rules, decoding.redact.clone()));
+fn rules(decoding: &Decoding) -> Result<TextRules, DecodingError> {
+    let rules = TextRules::new(&decoding.drop, &decoding.redact)?;
+    if decoding.multiline.is_none() && !decoding.is_csv() || !rules.has_anchors() {
+        return Ok(rules);
     }
+    drop(rules);
     // A pattern anchored to a line must go on matching when that line is joined to others.
-    let by_line = |rule: &Redaction| Redaction { pattern: format!("(?m){}", rule.pattern), ..rule.clone() };
-    let redact: Vec<_> = decoding.redact.iter().map(by_line).collect();
-    Ok((Rules::new(&decoding.drop, &redact)?, redact))
+    let by_line = |rule: &Redaction| match Redaction::BUILT_IN.contains(&&*rule.pattern) {
+        true => rule.clone(),
+        false => Redaction { pattern: format!("(?m){}", rule.pattern), ..rule.clone() },
+    };
+    Ok(TextRules::new(&decoding.drop, &decoding.redact.iter().map(by_line).collect::<Vec<_>>())?)
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Parser, ParserError, Redaction, RuleError};
+use crate::{Parser, ParserError, PatternError, Redaction};
 
 /// The most that [`Decoding::max_event_bytes`] may be.
 const EVENT_LIMIT_BYTES: usize = 64 << 20;
@@ -111,8 +111,8 @@ impl DecodingError {
     }
 }
 
-impl From<RuleError> for DecodingError {
-    fn from(error: RuleError) -> Self {
+impl From<PatternError> for DecodingError {
+    fn from(error: PatternError) -> Self {
         Self::new(error.kind, error)
     }
 }

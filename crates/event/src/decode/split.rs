@@ -1,9 +1,8 @@
 //! Where a line that is over the size limit is cut.
 
-use regex::bytes::Regex;
-
 use super::charset::Charset;
 use crate::Batch;
+use crate::rules::Secrets;
 
 /// The longest redaction match that a cut is sure to avoid.
 const MARGIN_BYTES: usize = 2048;
@@ -12,7 +11,7 @@ const ATTEMPTS: usize = 64;
 /// Chooses cuts between characters, and never inside a secret, since neither half would then be redacted.
 #[derive(Debug)]
 pub(super) struct Splitter {
-    pub(super) secrets: Vec<Regex>,
+    pub(super) secrets: Secrets,
 }
 
 impl Splitter {
@@ -28,8 +27,7 @@ impl Splitter {
             let from = if cut > margin + 4 { charset.boundary(line, cut - margin) } else { 0 };
             let middle = charset.convert(&line[from..cut], &mut text).len();
             charset.convert(&line[cut..limit], &mut text);
-            let mut matches = self.secrets.iter().flat_map(|secret| secret.find_iter(text.buffer()));
-            !matches.any(|found| found.start() < middle && middle < found.end())
+            !self.secrets.cross(text.buffer(), middle)
         });
         safe.unwrap_or_else(|| charset.boundary(line, limit))
     }

@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use crate::text::{Texts, lossy};
 use crate::time::StampParser;
-use crate::{Batch, Entry, Flags, Rules, Span, ThreadPool};
+use crate::{Batch, Entry, Flags, Span, TextRules, ThreadPool};
 use builder::FieldBuilder;
 pub use columns::ParserState;
 use csv::Csv;
@@ -57,7 +57,7 @@ pub struct Parsed {
 pub struct FieldParser {
     /// One for each thread that has parsed side by side, and at least one.
     parsers: Vec<RowParser>,
-    rules: Rules,
+    rules: TextRules,
     /// Names and unescaped values, before they move to the batch.
     added: Vec<u8>,
     /// Lines that rules dropped, each with the index of the event after it.
@@ -159,7 +159,7 @@ impl FieldParser {
     /// Makes [`parse`](Self::parse) apply `rules` first. Prefer this to applying them yourself: a `#Fields`
     /// line that a rule drops then still names the columns.
     #[must_use]
-    pub fn with_rules(self, rules: Rules) -> Self {
+    pub fn with_rules(self, rules: TextRules) -> Self {
         Self { rules, ..self }
     }
 

@@ -39,7 +39,7 @@ pub(crate) fn split(text: &[u8]) -> Option<(Quoted<'_>, &[u8])> {
 }
 
 /// Whether the byte at `at` is escaped, which it is after an odd number of backslashes.
-pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
+pub(crate) fn is_escaped(text: &[u8], at: usize) -> bool {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
@@ -92,7 +92,7 @@ fn utf16(text: &[u8]) -> Option<(u32, &[u8])> {
     })
 }
 
-fn hex(text: &[u8], len: usize) -> Option<(u32, &[u8])> {
+pub(crate) fn hex(text: &[u8], len: usize) -> Option<(u32, &[u8])> {
     let (digits, rest) = text.split_at_checked(len)?;
     let value =
         digits.iter().try_fold(0, |value, &digit| Some(value << 4 | char::from(digit).to_digit(16)?))?;

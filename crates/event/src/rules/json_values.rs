@@ -63,16 +63,20 @@ impl Redactor {
             }
             if is_enough && !is_key && !is_header && last.end > token.end && cuts < MAX_CUTS {
                 let (rest, mut later) = (&text[token.end..], Vec::new());
-                self.pattern.find_all(rest, Unescaper::default().variants(rest), true, &mut later);
+                self.pattern.find_all(rest, self.unescaper().variants(rest), true, &mut later);
                 (ranges, next, cuts) = (merged(&later, token.end), 0, cuts + 1);
             }
         }
         out.push_str(&text[copied..]);
     }
 
+    fn unescaper(&self) -> Unescaper {
+        Unescaper::new(self.pattern.regex().is_none())
+    }
+
     /// Redacts `part` by itself. Returns where its matches begin, plus `offset`, and the redacted text.
     fn redact_alone(&mut self, part: &str, offset: usize) -> (Vec<usize>, String) {
-        let (mut unescaper, mut matches, mut redacted) = (Unescaper::default(), Vec::new(), String::new());
+        let (mut unescaper, mut matches, mut redacted) = (self.unescaper(), Vec::new(), String::new());
         let variants = unescaper.variants(part);
         self.pattern.find_all(part, variants, true, &mut matches);
         self.replace(part, variants, &matches, &mut redacted);

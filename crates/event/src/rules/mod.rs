@@ -1,15 +1,21 @@
 //! Dropping and redacting events by regular expression.
 
+mod builtin;
+pub(crate) mod compact_regex;
 mod json_values;
 mod pattern;
 mod redactor;
+mod search;
 mod unescape;
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use pattern::{Match, Pattern};
 use redactor::Redactor;
-use unescape::{Unescaper, has_escapes};
+pub use search::{Occurrence, ValueSearch};
+use unescape::Unescaper;
 
 use crate::fields::json;
 use crate::text::Texts;
@@ -22,7 +28,7 @@ const BLOCK_EVENTS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Redaction {
-    /// A regular expression.
+    /// A regular expression, or one of the [built-in patterns](Self::BUILT_IN).
     pub pattern: String,
     /// What takes its place: `[REDACTED]` by default. `$1` and `${name}` stand for the pattern's groups, and
     /// `$$` for a dollar sign.
@@ -31,10 +37,16 @@ pub struct Redaction {
 }
 
 fn default_replacement() -> String {
-    "[REDACTED]".to_owned()
+    Redaction::DEFAULT_REPLACEMENT.to_owned()
 }
 
 impl Redaction {
+    /// The patterns for email addresses, payment card numbers, IP addresses, and tokens, keys and passwords.
+    /// They have no groups, and also see through percent-encoding.
+    pub const BUILT_IN: [&str; 4] = builtin::NAMES;
+    /// What replaces a match by default.
+    pub const DEFAULT_REPLACEMENT: &str = "[REDACTED]";
+
     /// Replaces `pattern` with `[REDACTED]`.
     pub fn new(pattern: impl Into<String>) -> Self {
         Self { pattern: pattern.into(), replacement: default_replacement() }
@@ -44,10 +56,22 @@ impl Redaction {
 /// Why a rule was refused. It names the rule by number, from 1, since a pattern can hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind} rule {number}: {cause}")]
-pub struct RuleError {
+pub struct PatternError {
     pub(crate) kind: &'static str,
     number: usize,
     cause: String,
+}
+
+impl PatternError {
+    /// The pattern's place in its list, from 0.
+    pub fn index(&self) -> usize {
+        self.number - 1
+    }
+
+    /// What is wrong with it.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
 }
 
 /// Drops and redacts events by regular expression.
@@ -57,18 +81,18 @@ pub struct RuleError {
 /// would read it, and replace the escaped form of a match: `tok_\w+` finds `tok\u005f81f2`.
 ///
 /// ```
-/// use fishweir_event::{Batch, Redaction, Rules, Timestamp};
+/// use fishweir_event::{Batch, Redaction, TextRules, Timestamp};
 ///
-/// let mut rules = Rules::new(&["^DEBUG".into()], &[Redaction::new(r"tok_\w+")])?;
+/// let mut rules = TextRules::new(&["^DEBUG".into()], &[Redaction::new(r"tok_\w+")])?;
 /// let mut batch = Batch::new();
 /// batch.push(0, Timestamp::now(), b"DEBUG polling");
 /// batch.push(1, Timestamp::now(), b"INFO login with tok_81f2");
 /// assert_eq!(rules.apply(&mut batch, 0), 1);
 /// assert_eq!(batch.events().next().unwrap().text(), "INFO login with [REDACTED]");
-/// # Ok::<(), fishweir_event::RuleError>(())
+/// # Ok::<(), fishweir_event::PatternError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
+pub struct TextRules {
     drop: Vec<Pattern>,
     redact: Vec<Redactor>,
     /// The redacted events of one call, before they move to the batch.
@@ -80,23 +104,24 @@ pub struct Rules {
     matches: Vec<Match>,
 }
 
-impl Rules {
+impl TextRules {
     /// Compiles the rules. An event that matches any of `drop` is dropped; the others go through each of
     /// `redact` in turn.
     ///
     /// # Errors
     ///
     /// If a pattern is empty, invalid or too large, or a replacement names a group that its pattern lacks.
-    pub fn new(drop: &[String], redact: &[Redaction]) -> Result<Self, RuleError> {
+    pub fn new(drop: &[String], redact: &[Redaction]) -> Result<Self, PatternError> {
         let mut rules = Self::default();
         for (number, pattern) in (1..).zip(drop) {
-            let refused = |cause| RuleError { kind: "drop", number, cause };
+            let refused = |cause| PatternError { kind: "drop", number, cause };
             rules.drop.push(Pattern::new(pattern).map_err(refused)?);
         }
         for (number, rule) in (1..).zip(redact) {
-            let refused = |cause| RuleError { kind: "redact", number, cause };
+            let refused = |cause| PatternError { kind: "redact", number, cause };
             rules.redact.push(Redactor::new(rule).map_err(refused)?);
         }
+        rules.unescaper = Unescaper::new(rules.redact.iter().any(|rule| rule.pattern.regex().is_none()));
         Ok(rules)
     }
 
@@ -117,14 +142,42 @@ impl Rules {
     /// Whether a rule drops an event with this text. [`apply`](Self::apply) is quicker for a whole batch.
     pub fn drops(&self, text: &[u8]) -> bool {
         let text = crate::text::lossy(text);
-        self.drop.iter().any(|pattern| pattern.regex.is_match(&text))
+        self.drop.iter().any(|pattern| pattern.is_match(&text))
     }
 
     /// Returns `text` with every redaction applied, or `None` if none matches.
     pub fn redacted(&mut self, text: &[u8]) -> Option<&[u8]> {
         self.redact.iter_mut().for_each(|rule| rule.pattern.may_match = true);
-        (!self.redact.is_empty() && self.redact(&crate::text::lossy(text), true))
-            .then_some(self.before.as_bytes())
+        if self.redact.is_empty() {
+            return None;
+        }
+        let text = crate::text::lossy(text);
+        self.redact(&text, self.unescaper.may_change(&text)).then_some(self.before.as_bytes())
+    }
+
+    /// Appends the ranges of `text` that the redactions match, in no order. They may overlap.
+    pub fn find_redacted(&mut self, text: &str, ranges: &mut Vec<Range<usize>>) {
+        let variants = self.unescaper.variants(text);
+        for rule in &self.redact {
+            rule.pattern.find_all(text, variants, true, &mut self.matches);
+            ranges.extend(self.matches.iter().map(|found| found.range.clone()));
+        }
+    }
+
+    /// False only if no part of `text` would be redacted, even if it were searched alone.
+    pub fn may_redact_within(&self, text: &[u8]) -> bool {
+        self.redact.iter().any(|rule| rule.pattern.may_match_within(text))
+            || simdutf8::basic::from_utf8(text).ok().is_none_or(|text| self.unescaper.may_change(text))
+    }
+
+    /// Whether a redaction has an anchor or a word boundary, and so may match a part of a text and not the whole.
+    pub fn has_anchors(&self) -> bool {
+        self.redact.iter().filter_map(|rule| rule.pattern.regex()).any(|regex| regex.has_look_around())
+    }
+
+    /// The patterns of the redactions.
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets(self.redact.iter().map(|rule| rule.pattern.clone()).collect())
     }
 
     /// Like [`apply`](Self::apply), and gives `dropped` the next kept index and each dropped event's span.
@@ -148,7 +201,8 @@ impl Rules {
             let texts = Texts::new(&buffer[..*used], &entries[block.clone()]);
             let is_whole = entries[block.clone()].iter().all(|entry| texts.validated(entry.span).is_some());
             let whole = is_whole.then(|| texts.all_validated());
-            let may_have_escapes = !self.redact.is_empty() && whole.is_none_or(has_escapes);
+            let may_have_escapes =
+                !self.redact.is_empty() && whole.is_none_or(|it| self.unescaper.may_change(it));
             let may_match = self.prefilter(whole) || may_have_escapes;
             for at in block {
                 while let Some(run) = later_runs.next_if(|run| run.first == at) {
@@ -157,7 +211,7 @@ impl Rules {
                 let mut entry = entries[at];
                 if may_match {
                     let text = texts.get(entry.span);
-                    if self.drop.iter().any(|pattern| pattern.may_match && pattern.regex.is_match(&text)) {
+                    if self.drop.iter().any(|pattern| pattern.may_match && pattern.is_match(&text)) {
                         dropped(kept, entry.span);
                         continue;
                     }
@@ -183,8 +237,7 @@ impl Rules {
     fn prefilter(&mut self, whole: Option<&str>) -> bool {
         let mut any = false;
         for pattern in self.drop.iter_mut().chain(self.redact.iter_mut().map(|rule| &mut rule.pattern)) {
-            pattern.may_match =
-                !pattern.context_free || whole.is_none_or(|whole| pattern.regex.is_match(whole));
+            pattern.may_match = whole.is_none_or(|whole| pattern.may_match_within(whole.as_bytes()));
             any |= pattern.may_match;
         }
         any
@@ -219,6 +272,27 @@ impl Rules {
             }
         }
         changed
+    }
+}
+
+/// Finds what would be redacted, so that a long line is not cut there.
+#[derive(Debug)]
+pub(crate) struct Secrets(Vec<Pattern>);
+
+impl Secrets {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether a match in `text` has bytes on both sides of `cut`.
+    pub(crate) fn cross(&self, text: &[u8], cut: usize) -> bool {
+        let head = crate::text::lossy(&text[..cut]);
+        let (cut, text) = (head.len(), head + crate::text::lossy(&text[cut..]));
+        let mut crosses = false;
+        for pattern in &self.0 {
+            pattern.find_each(&text, |found| crosses |= found.start < cut && cut < found.end);
+        }
+        crosses
     }
 }
 

@@ -1,8 +1,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use regex::Regex;
-
+use super::builtin::Builtin;
+use super::compact_regex::CompactRegex;
 use super::unescape::Unescaped;
 
 /// A match in an event, or in an unescaped variant of the event.
@@ -17,11 +17,15 @@ pub(super) struct Match {
 
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
-    pub(super) regex: Regex,
-    /// Whether a match in an event is also a match in a block that contains the event. False with anchors.
-    pub(super) context_free: bool,
+    finder: Finder,
     /// Whether the pattern may match in the current block of events.
     pub(super) may_match: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Finder {
+    Regex(CompactRegex),
+    Builtin(Builtin),
 }
 
 impl Pattern {
@@ -29,16 +33,48 @@ impl Pattern {
         if pattern.is_empty() {
             return Err("the pattern is empty".to_owned());
         }
-        let syntax = regex_syntax::parse(pattern).map_err(|error| {
-            let (cause, span) = match &error {
-                regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
-                regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
-                _ => return "the pattern is not a regular expression".to_owned(),
-            };
-            format!("{cause}, at character {} of the pattern", span.start.column)
-        })?;
-        let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
-        Ok(Self { regex, context_free: syntax.properties().look_set().is_empty(), may_match: true })
+        Ok(Self { finder: Finder::Regex(CompactRegex::new(pattern, true)?), may_match: true })
+    }
+
+    pub(super) fn builtin_or_new(pattern: &str) -> Result<Self, String> {
+        match Builtin::named(pattern)? {
+            Some(builtin) => Ok(Self { finder: Finder::Builtin(builtin), may_match: true }),
+            None => Self::new(pattern),
+        }
+    }
+
+    /// `None` for a built-in pattern.
+    #[inline]
+    pub(super) fn regex(&self) -> Option<&CompactRegex> {
+        if let Finder::Regex(regex) = &self.finder { Some(regex) } else { None }
+    }
+
+    /// False only if it matches in no part of `text`, even one that is searched alone.
+    pub(super) fn may_match_within(&self, text: &[u8]) -> bool {
+        self.regex().is_none_or(|regex| regex.has_look_around() || regex.may_match(text))
+    }
+
+    #[inline]
+    pub(super) fn is_match(&self, text: &str) -> bool {
+        self.regex().is_some_and(|regex| regex.is_match(text.as_bytes()))
+    }
+
+    /// Calls `found` with each match that is not empty.
+    #[inline]
+    pub(super) fn find_each(&self, text: &str, mut found: impl FnMut(Range<usize>)) {
+        let regex = match &self.finder {
+            Finder::Regex(regex) => regex,
+            Finder::Builtin(builtin) => return builtin.find_each(text, found),
+        };
+        let mut from = 0;
+        while from < text.len()
+            && let Some(range) = regex.find(text.as_bytes(), from)
+        {
+            from = range.end + usize::from(range.is_empty());
+            if !range.is_empty() {
+                found(range);
+            }
+        }
     }
 
     /// Fills `matches`, sorted by position, from the unescaped `variants`, and from `text` if `may_match`.
@@ -51,18 +87,15 @@ impl Pattern {
         matches: &mut Vec<Match>,
     ) {
         matches.clear();
-        let find = |text| self.regex.find_iter(text).filter(|found| !found.is_empty());
         if may_match {
-            matches.extend(find(text).map(|it| Match {
-                range: it.range(),
-                variant: None,
-                start: it.start(),
-            }));
+            self.find_each(text, |range| matches.push(Match { start: range.start, range, variant: None }));
         }
         for (index, unescaped) in variants.iter().enumerate() {
-            for found in find(&unescaped.text) {
-                let range = unescaped.original(found.range());
-                matches.push(Match { range, variant: Some(index), start: found.start() });
+            if !unescaped.is_percent_decoded || self.regex().is_none() {
+                self.find_each(&unescaped.text, |found| {
+                    let start = found.start;
+                    matches.push(Match { range: unescaped.original(found), variant: Some(index), start });
+                });
             }
         }
         matches.sort_unstable_by_key(|it| (it.range.start, Reverse(it.range.end), it.variant));

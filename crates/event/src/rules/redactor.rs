@@ -1,7 +1,9 @@
-use regex::Regex;
+use std::ops::Range;
+
 use regex_automata::util::interpolate;
 
 use super::Redaction;
+use super::compact_regex::{self, CompactRegex, Slots};
 use super::pattern::{Match, Pattern};
 use super::unescape::Unescaped;
 
@@ -11,16 +13,17 @@ pub(super) struct Redactor {
     pub(super) pattern: Pattern,
     pub(super) replacement: String,
     /// Room for the groups, if the replacement has a `$`.
-    pub(super) groups: Option<regex::CaptureLocations>,
+    pub(super) groups: Option<Box<Slots>>,
 }
 
 impl Redactor {
     pub(super) fn new(rule: &Redaction) -> Result<Self, String> {
-        let pattern = Pattern::new(&rule.pattern)?;
-        let (regex, text) = (&pattern.regex, &rule.replacement);
+        let pattern = Pattern::builtin_or_new(&rule.pattern)?;
+        let (regex, text) = (pattern.regex(), &rule.replacement);
+        let group_count = regex.map_or(0, |regex| regex.group_names().count());
         let (mut missing_number, mut missing_name) = (None, None);
         let check_number = |index, _: &mut String| {
-            missing_number = missing_number.or((index >= regex.captures_len()).then_some(index));
+            missing_number = missing_number.or((index >= group_count).then_some(index));
         };
         let check_name = |name: &str| {
             let index = group_index(regex, name);
@@ -36,7 +39,7 @@ impl Redactor {
                  that letters follow, and $$ for a dollar sign"
             ));
         }
-        let groups = text.contains('$').then(|| regex.capture_locations());
+        let groups = text.contains('$').then(|| vec![None; 2 * group_count].into());
         Ok(Self { pattern, replacement: text.clone(), groups })
     }
 
@@ -48,7 +51,7 @@ impl Redactor {
         matches: &[Match],
         out: &mut String,
     ) {
-        let regex = &self.pattern.regex;
+        let regex = self.pattern.regex();
         out.clear();
         let mut copied = 0;
         for Match { range, variant, start } in matches {
@@ -61,17 +64,25 @@ impl Redactor {
                 continue;
             };
             let unescaped = variant.map(|index| &variants[index]);
-            regex.captures_read_at(groups, unescaped.map_or(text, |unescaped| &unescaped.text), *start);
+            if let Some(regex) = regex {
+                regex.captures(
+                    unescaped.map_or(text, |unescaped| &unescaped.text).as_bytes(),
+                    *start,
+                    groups,
+                );
+            }
             // Copy a group in its original, escaped form, so that a quoted string stays valid.
             let as_written =
-                |(from, to)| text.get(unescaped.map_or(from..to, |unescaped| unescaped.original(from..to)));
-            let group = |index, out: &mut String| out.extend(groups.get(index).and_then(as_written));
+                |group: Range<usize>| text.get(unescaped.map_or(group.clone(), |it| it.original(group)));
+            let group = |index, out: &mut String| {
+                out.extend(compact_regex::group(groups, index).and_then(as_written))
+            };
             interpolate::string(&self.replacement, group, |name| group_index(regex, name), out);
         }
         out.push_str(&text[copied..]);
     }
 }
 
-fn group_index(regex: &Regex, name: &str) -> Option<usize> {
-    regex.capture_names().position(|group| group == Some(name))
+fn group_index(regex: Option<&CompactRegex>, name: &str) -> Option<usize> {
+    regex?.group_names().position(|group| group == Some(name))
 }

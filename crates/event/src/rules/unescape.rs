@@ -9,12 +9,14 @@ use crate::fields::{columns, quoted};
 
 /// The most levels of escaping that are resolved. JSON in a Docker record in a JSON envelope has three.
 const DEPTH: usize = 3;
+/// The most levels of percent-encoding that are resolved. A URL in the query of another has two.
+const PERCENT_DEPTH: usize = 3;
 /// Buffers that grew for a text longer than this are freed when a shorter text comes.
 const KEPT_TEXT_BYTES: usize = 256 << 10;
 
 /// Whether `text` may contain a backslash escape or a doubled quote.
 #[inline]
-pub(crate) fn has_escapes(text: &str) -> bool {
+fn has_escapes(text: &str) -> bool {
     memchr(b'\\', text.as_bytes()).is_some() || has_doubled_quote(text)
 }
 
@@ -26,7 +28,8 @@ fn has_doubled_quote(text: &str) -> bool {
 /// Makes the unescaped variants of a text, reusing its buffers from one text to the next.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Unescaper {
-    all: [Unescaped; DEPTH + 1],
+    all: [Unescaped; DEPTH + PERCENT_DEPTH + 1],
+    decodes_percent: bool,
     len: usize,
     scratch: Resolved,
 }
@@ -35,6 +38,7 @@ pub(crate) struct Unescaper {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Unescaped {
     pub(crate) text: String,
+    pub(crate) is_percent_decoded: bool,
     /// Where in the original each byte came from, and then the original's length.
     origins: Vec<u32>,
 }
@@ -47,25 +51,43 @@ struct Resolved {
 }
 
 impl Unescaper {
+    pub(crate) fn new(decodes_percent: bool) -> Self {
+        Self { decodes_percent, ..Self::default() }
+    }
+
+    /// False only if `text` has no variants.
+    #[inline]
+    pub(crate) fn may_change(&self, text: &str) -> bool {
+        has_escapes(text) || self.decodes_percent && memchr(b'%', text.as_bytes()).is_some()
+    }
+
     pub(crate) fn variants(&mut self, text: &str) -> &[Unescaped] {
         if text.len() < KEPT_TEXT_BYTES && self.scratch.bytes.capacity() > 2 * KEPT_TEXT_BYTES {
-            *self = Self::default();
+            *self = Self::new(self.decodes_percent);
         }
         self.len = 0;
-        while self.len < DEPTH {
-            let (earlier, later) = self.all.split_at_mut(self.len);
-            let outer = earlier.last();
-            if !self.scratch.unescape(outer.map_or(text, |outer| &outer.text).as_bytes()) {
-                break;
-            }
-            later[0].fill(&self.scratch, outer);
-            self.len += 1;
-        }
+        while self.len < DEPTH && self.add_level(text, false) {}
+        let most = self.len + if self.decodes_percent { PERCENT_DEPTH } else { 0 };
+        while self.len < most && self.add_level(text, true) {}
         if has_doubled_quote(text) && self.scratch.resolve_doubled_quotes(text.as_bytes()) {
-            self.all[self.len].fill(&self.scratch, None);
+            self.all[self.len].fill(&self.scratch, None, false);
             self.len += 1;
         }
         &self.all[..self.len]
+    }
+
+    /// Adds a variant of the latest one, and returns whether there was anything to resolve.
+    fn add_level(&mut self, text: &str, is_percent: bool) -> bool {
+        let (earlier, later) = self.all.split_at_mut(self.len);
+        let outer = earlier.last();
+        let text = outer.map_or(text, |outer| &outer.text).as_bytes();
+        let has_changed =
+            if is_percent { self.scratch.decode_percent(text) } else { self.scratch.unescape(text) };
+        if has_changed {
+            later[0].fill(&self.scratch, outer, is_percent);
+            self.len += 1;
+        }
+        has_changed
     }
 }
 
@@ -76,7 +98,8 @@ impl Unescaped {
     }
 
     /// `outer` is the variant that `resolved` was made from, or `None` for the original text.
-    fn fill(&mut self, resolved: &Resolved, outer: Option<&Self>) {
+    fn fill(&mut self, resolved: &Resolved, outer: Option<&Self>, is_percent_decoded: bool) {
+        self.is_percent_decoded = is_percent_decoded;
         self.text.clear();
         self.origins.clear();
         let mut at = 0;
@@ -113,6 +136,21 @@ impl Resolved {
             self.origins.resize(self.bytes.len(), backslash as u32);
             at = rest.map_or(backslash + 1, |rest| text.len() - rest.len());
             copied = if rest.is_some() { at } else { backslash };
+        }
+        self.finish(text, copied)
+    }
+
+    /// Resolves percent-encoding, and returns whether there was any.
+    fn decode_percent(&mut self, text: &[u8]) -> bool {
+        self.clear();
+        let mut copied = 0;
+        for percent in memchr::memchr_iter(b'%', text) {
+            if let Some((byte, _)) = quoted::hex(&text[percent + 1..], 2) {
+                self.copy(text, copied..percent);
+                self.bytes.push(byte as u8);
+                self.origins.push(percent as u32);
+                copied = percent + 3;
+            }
         }
         self.finish(text, copied)
     }

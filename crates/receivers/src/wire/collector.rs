@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fishweir_event::{
     Batch, Chunk, DecodeState, Decoder, Decoding, DecodingError, End, Entry, FieldEntry, FieldParser, Flags,
-    Metadata, ParserState, Rules, Span, StreamId, SyslogHeader, TimeFinder, TimeState, Timestamp, Value,
+    Metadata, ParserState, Span, StreamId, SyslogHeader, TextRules, TimeFinder, TimeState, Timestamp, Value,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -54,7 +54,7 @@ pub(crate) struct Collector {
     position: u64,
     limit_bytes: usize,
     /// Taken out during [`with_rules`](Self::with_rules), so that its closure can borrow the collector.
-    rules: Option<Box<Rules>>,
+    rules: Option<Box<TextRules>>,
     parser: Option<FieldParser>,
     /// Events before this one have been through the parser.
     parsed: usize,
@@ -76,7 +76,7 @@ impl Collector {
         stream: StreamId,
     ) -> Result<Self, DecodingError> {
         let decoder = Decoder::new(decoding)?;
-        let rules = Rules::new(&decoding.drop, &decoding.redact)?;
+        let rules = TextRules::new(&decoding.drop, &decoding.redact)?;
         Ok(Self {
             collected: Collected::default(),
             defaults: defaults.clone(),

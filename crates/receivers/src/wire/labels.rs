@@ -8,9 +8,7 @@ use fishweir_event::Metadata;
 
 /// The cache is emptied once it holds about this much.
 const CACHE_BYTES: usize = 2 << 20;
-/// The longest host, source, sourcetype or index, which is as long as a path can be. A label is sent once but
-/// stored with any number of events, so a long one would let a sender amplify its input.
-pub(super) const LABEL_BYTES: usize = 4096;
+pub(super) const LABEL_BYTES: usize = Metadata::MAX_LABEL_BYTES;
 const ENTRY_BYTES: usize = 256;
 
 /// Host, source, sourcetype and index.

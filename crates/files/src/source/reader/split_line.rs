@@ -3,7 +3,7 @@
 //! The halves are not joined, since the writer may instead have died and started again. But a secret that
 //! crosses the cut is in neither half whole, so the redactions are matched against both together.
 
-use fishweir_event::{Batch, Rules, Span, StreamId};
+use fishweir_event::{Batch, Span, StreamId, TextRules};
 use fishweir_seekstate::Contents;
 
 use crate::source::context::Context;
@@ -36,7 +36,7 @@ pub(super) fn mask_tail(
     let bytes = batch.slice(span);
     let tail = &bytes[..memchr::memchr(b'\n', bytes).unwrap_or(bytes.len())];
     let tail = tail.strip_suffix(b"\r").unwrap_or(tail);
-    let len = secret_len(&mut Rules::new(&[], &redactions).ok()?, &head, tail).filter(|len| *len > 0)?;
+    let len = secret_len(&mut TextRules::new(&[], &redactions).ok()?, &head, tail).filter(|len| *len > 0)?;
     let masked = [&vec![b'*'; len], &bytes[len..]].concat();
     Some(batch.append(&masked))
 }
@@ -76,7 +76,7 @@ fn last_bytes(cx: &mut Context, id: StreamId, input: usize) -> Option<Vec<u8>> {
 }
 
 /// How many of the first bytes of `tail` would be redacted only if it came after `head`.
-fn secret_len(rules: &mut Rules, head: &[u8], tail: &[u8]) -> Option<usize> {
+fn secret_len(rules: &mut TextRules, head: &[u8], tail: &[u8]) -> Option<usize> {
     let whole = rules.redacted(&[head, tail].concat())?.to_vec();
     let differing = |text: &[u8]| {
         text.len()

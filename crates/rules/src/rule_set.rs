@@ -1,0 +1,146 @@
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use fishweir_conditions::Selector;
+use fishweir_event::Batch;
+
+use crate::lineage::Lineage;
+use crate::steps::{self, Pass, Scratch, Step};
+use crate::{Rule, RuleError};
+
+/// Each rule may add a copy of the events to the batch's buffer, so it is compacted after this many.
+const RULES_BETWEEN_COMPACTIONS: usize = 16;
+
+/// What one rule has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RuleCounts {
+    /// Events that its `sources` and `where` took.
+    pub matched: u64,
+    /// Those of them that `sample` or `drop` dropped.
+    pub dropped: u64,
+    /// Values that were left as they were, because they did not parse, convert, or fit where they were to go.
+    pub unconverted: u64,
+}
+
+impl AddAssign for RuleCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.matched += other.matched;
+        self.dropped += other.dropped;
+        self.unconverted += other.unconverted;
+    }
+}
+
+/// Compiled [`Rule`]s. Give each thread a clone: clones share patterns and lookup tables. The default has no rules.
+#[derive(Default)]
+pub struct RuleSet {
+    rules: Vec<Compiled>,
+    selected: Vec<bool>,
+    scratch: Box<Scratch>,
+}
+
+#[derive(Clone)]
+struct Compiled {
+    name: Arc<str>,
+    selector: Selector,
+    steps: Vec<Step>,
+}
+
+impl RuleSet {
+    /// Checks and compiles `rules`, and reads their lookup files.
+    ///
+    /// # Errors
+    ///
+    /// If a rule does nothing, has the name of another, or has a bad name, parser, pattern or lookup file.
+    pub fn new(rules: &[Rule]) -> Result<Self, RuleError> {
+        let (mut lineage, mut names) = (Lineage::default(), HashSet::new());
+        let mut compile = |index: usize, rule: &Rule| {
+            let name: Arc<str> = rule.name.clone().unwrap_or_else(|| format!("rule {}", index + 1)).into();
+            if name.trim().is_empty() || name.contains(char::is_control) {
+                return Err(RuleError::new(
+                    "name",
+                    "it is empty or has a control character; it can be left out",
+                ));
+            }
+            if !names.insert(name.clone()) {
+                return Err(RuleError::new("name", "an earlier rule has this name"));
+            }
+            let selector = Selector { sources: rule.sources.clone(), condition: rule.condition.clone() };
+            Ok(Compiled { name, selector, steps: steps::compile(rule, &mut lineage)? })
+        };
+        let numbered = rules.iter().enumerate();
+        let rules =
+            numbered.map(|(index, rule)| compile(index, rule).map_err(|it| RuleError { rule: index, ..it }));
+        Ok(Self { rules: rules.collect::<Result<_, _>>()?, ..Self::default() })
+    }
+
+    /// The number of rules.
+    pub fn len(&self) -> usize {
+        self.rules.len()
+    }
+
+    /// Whether there are no rules.
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// Each rule's name, in order. No two are the same.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().map(|rule| &*rule.name)
+    }
+
+    /// The inputs that the rules name in their `sources`.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().flat_map(|rule| &rule.selector.sources).map(String::as_str)
+    }
+
+    /// Whether any rule is for events of `input`.
+    pub fn takes_input(&self, input: &str) -> bool {
+        self.rules.iter().any(|rule| rule.selector.takes_input(input))
+    }
+
+    /// Applies each rule in turn to `batch`, which `input` read, and adds to that rule's entry of `counts`, which
+    /// grows to have one for each rule. What happens to an event does not depend on the others in its batch.
+    ///
+    /// If anything was removed or redacted, the batch's buffer afterwards holds only its events' text and fields.
+    pub fn apply(&mut self, input: &str, batch: &mut Batch, counts: &mut Vec<RuleCounts>) {
+        let Self { rules, selected, scratch } = self;
+        counts.resize(counts.len().max(rules.len()), RuleCounts::default());
+        let (mut has_grown, mut has_secrets) = (false, false);
+        for (index, (rule, counts)) in rules.iter_mut().zip(counts).enumerate() {
+            if index % RULES_BETWEEN_COMPACTIONS == 0 && std::mem::take(&mut has_grown) {
+                batch.compact(&mut scratch.batch);
+            }
+            if batch.is_empty() || !rule.selector.takes_input(input) {
+                continue;
+            }
+            rule.selector.select(input, batch, selected);
+            let matched = selected.iter().filter(|is_selected| **is_selected).count();
+            if matched == 0 {
+                continue;
+            }
+            counts.matched += matched as u64;
+            let buffer_len = batch.buffer().len();
+            let mut pass = Pass { batch, selected, counts, scratch, has_secrets: &mut has_secrets };
+            rule.steps.iter_mut().for_each(|step| step.run(&mut pass));
+            has_grown |= batch.buffer().len() != buffer_len;
+        }
+        if has_secrets {
+            batch.compact(&mut scratch.batch);
+        }
+    }
+}
+
+impl Clone for RuleSet {
+    fn clone(&self) -> Self {
+        Self { rules: self.rules.clone(), ..Self::default() }
+    }
+}
+
+impl fmt::Debug for RuleSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.names()).finish()
+    }
+}
