@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::path::Path;
 
-use fishweir_engine::{SafeguardStatus, TransferStatus};
+use fishweir_engine::{RuleStatus, SafeguardStatus, TransferStatus};
 use fishweir_entities::{FeedRow, State};
 use fishweir_event::Timestamp;
 use fishweir_store::{
@@ -79,6 +79,17 @@ impl Exposition {
             "Events that no destination's route took.",
             Some(ledger.unrouted),
         );
+    }
+
+    /// A rule's number is no label, because it changes when another rule is put before it.
+    fn rules(&mut self, rules: &[RuleStatus]) {
+        let mut add = |name, help, value: fn(&RuleStatus) -> u64| {
+            self.family(name, help, rules.iter().map(|it| (vec![("rule", it.id.as_str())], value(it))));
+        };
+        add("rule_number", "Its place among the rules, from 1.", |it| it.number as u64);
+        add("rule_matched_events_total", "Events that it applied to.", |it| it.matched);
+        add("rule_dropped_events_total", "Events that it dropped or left out of a sample.", |it| it.dropped);
+        add("rule_unconverted_values_total", "Values that it could not convert.", |it| it.unconverted);
     }
 
     fn safeguards(&mut self, safeguards: &SafeguardStatus, queue: Option<&Queue>) {
@@ -168,6 +179,7 @@ pub(crate) fn render(dir: &Path) -> Result<Reply, HttpError> {
     let safeguards = SafeguardStatus::read(&state)?.unwrap_or_default();
     out.single("running", "1 while a pipeline has the state open.", Some(u8::from(state.is_running())));
     out.ledger(&state.ledger()?);
+    out.rules(&RuleStatus::read(&state)?);
     out.safeguards(&safeguards, Queue::read(&state, &safeguards)?.as_ref());
     out.nodes(&Offsets::open(dir)?.nodes()?);
     out.jobs(&Jobs::open(dir)?.list()?);

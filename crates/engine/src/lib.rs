@@ -25,8 +25,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// A module imports only from those before it in this order: signal, safeguards, report, error, routes, shared,
-// worker, feed_monitor, database, queue, lane, maintenance, feeds, embed.
+// A module imports only from those before it in this order: signal, safeguards, rule_ledger, report, error,
+// routes, shared, worker, feed_monitor, database, queue, lane, maintenance, feeds, embed.
 mod database;
 mod embed;
 mod error;
@@ -37,6 +37,7 @@ mod maintenance;
 mod queue;
 mod report;
 mod routes;
+mod rule_ledger;
 mod safeguards;
 mod shared;
 mod signal;
@@ -50,6 +51,7 @@ pub use error::{Error, ErrorKind};
 pub use feeds::FeedHook;
 pub use maintenance::{Pruned, prune};
 pub use report::{PipelineStatus, Report};
+pub use rule_ledger::RuleStatus;
 pub use safeguards::{InputStatus, QueueStatus, SafeguardStatus, TransferStatus};
 pub use shared::Stopper;
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 use fishweir_event::{Notice, NoticeKind};
 use fishweir_store::Ledger;
 
+use crate::rule_ledger::RuleStatus;
 use crate::safeguards::SafeguardStatus;
 
 /// The most notices of one kind that a report keeps, so that many notes cannot hide one loss.
@@ -83,6 +84,8 @@ pub struct PipelineStatus {
     pub committed: Report,
     /// The committed counts of each input and destination, over every run.
     pub ledger: Ledger,
+    /// The committed counts of each rule, in order, over every run.
+    pub rules: Vec<RuleStatus>,
     /// The source bytes that this run has read, committed or not.
     pub read_bytes: u64,
     /// The bytes that the sources know of and have not read, if any source can tell.

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{Error, ErrorKind};
 use crate::report::Report;
+use crate::rule_ledger::RuleLedger;
 use crate::safeguards::AdmissionControl;
 use crate::signal::Signal;
 
@@ -33,6 +34,8 @@ pub(crate) struct SharedState {
     report: Mutex<Report>,
     /// A copy of the committed ledger, to be read without waiting for a commit.
     pub(crate) ledger: Mutex<Ledger>,
+    /// Only the ingest lane's committer adds to it.
+    pub(crate) rule_ledger: Mutex<RuleLedger>,
     error: Mutex<Option<Error>>,
     /// It is dropped when the pipeline ends, which ends a loop over the receiver.
     sender: Mutex<Option<Sender<Notice>>>,
@@ -50,6 +53,7 @@ impl SharedState {
             signals: Mutex::default(),
             report: Mutex::default(),
             ledger: Mutex::new(ledger),
+            rule_ledger: Mutex::default(),
             error: Mutex::default(),
             sender: Mutex::new(Some(sender)),
             notices,

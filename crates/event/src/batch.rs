@@ -330,10 +330,14 @@ impl Batch {
     }
 
     /// Like [`extend`](Self::extend), for a `tail` that was [split off](Self::split_off) when the buffer had
-    /// `shared_bytes`. Those are not copied again, unless either batch has changed them.
-    pub fn rejoin(&mut self, tail: &Self, shared_bytes: usize) {
+    /// `shared_bytes`. Those are not copied again. If either batch has been [compacted](Self::compact) since, the
+    /// other is too, so that what it removed does not come back with the other's copy.
+    pub fn rejoin(&mut self, tail: &mut Self, shared_bytes: usize) {
         let is_shared =
             self.buffer().get(..shared_bytes).is_some_and(|bytes| tail.buffer().starts_with(bytes));
+        for batch in [&mut *self, tail].into_iter().filter(|batch| !is_shared && batch.used >= shared_bytes) {
+            batch.compact(&mut Self::new());
+        }
         self.extend_received(tail, None, if is_shared { shared_bytes } else { 0 });
     }
 

@@ -33,7 +33,7 @@ pub use fishweir_console as console;
 pub use fishweir_engine::{
     Builder, Delivery, Error, ErrorKind, FeedHook, InputPreview, InputStatus, Notices, Outcome, Pipeline,
     PipelineStatus, Placement, PreviewedEvent, Pruned, Pull, PullError, Push, PushError, Pusher, QueueStatus,
-    Replay, Report, SafeguardStatus, Stopper, TransferStatus, prune,
+    Replay, Report, RuleStatus, SafeguardStatus, Stopper, TransferStatus, prune,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{

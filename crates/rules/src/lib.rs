@@ -26,6 +26,7 @@
 mod assign;
 mod erase;
 mod error;
+mod identity;
 mod json;
 mod lineage;
 mod metadata_cache;
@@ -36,5 +37,6 @@ mod steps;
 mod table;
 
 pub use error::RuleError;
+pub use identity::RuleIdentity;
 pub use rule::{FieldType, Lookup, Rule, SetValue};
 pub use rule_set::{RuleCounts, RuleSet};

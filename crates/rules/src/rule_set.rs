@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fishweir_conditions::Selector;
 use fishweir_event::Batch;
 
+use crate::identity::{RuleIdentity, identify};
 use crate::lineage::Lineage;
 use crate::steps::{self, Pass, Scratch, Step};
 use crate::{Rule, RuleError};
@@ -37,6 +38,7 @@ impl AddAssign for RuleCounts {
 #[derive(Default)]
 pub struct RuleSet {
     rules: Vec<Compiled>,
+    identities: Arc<[RuleIdentity]>,
     selected: Vec<bool>,
     scratch: Box<Scratch>,
 }
@@ -70,10 +72,11 @@ impl RuleSet {
             let selector = Selector { sources: rule.sources.clone(), condition: rule.condition.clone() };
             Ok(Compiled { name, selector, steps: steps::compile(rule, &mut lineage)? })
         };
+        let identities = identify(rules).into();
         let numbered = rules.iter().enumerate();
         let rules =
             numbered.map(|(index, rule)| compile(index, rule).map_err(|it| RuleError { rule: index, ..it }));
-        Ok(Self { rules: rules.collect::<Result<_, _>>()?, ..Self::default() })
+        Ok(Self { rules: rules.collect::<Result<_, _>>()?, identities, ..Self::default() })
     }
 
     /// The number of rules.
@@ -91,6 +94,11 @@ impl RuleSet {
         self.rules.iter().map(|rule| &*rule.name)
     }
 
+    /// How each rule is known from one run to the next, in order.
+    pub fn identities(&self) -> &[RuleIdentity] {
+        &self.identities
+    }
+
     /// The inputs that the rules name in their `sources`.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().flat_map(|rule| &rule.selector.sources).map(String::as_str)
@@ -106,7 +114,7 @@ impl RuleSet {
     ///
     /// If anything was removed or redacted, the batch's buffer afterwards holds only its events' text and fields.
     pub fn apply(&mut self, input: &str, batch: &mut Batch, counts: &mut Vec<RuleCounts>) {
-        let Self { rules, selected, scratch } = self;
+        let Self { rules, selected, scratch, .. } = self;
         counts.resize(counts.len().max(rules.len()), RuleCounts::default());
         let (mut has_grown, mut has_secrets) = (false, false);
         for (index, (rule, counts)) in rules.iter_mut().zip(counts).enumerate() {
@@ -135,7 +143,7 @@ impl RuleSet {
 
 impl Clone for RuleSet {
     fn clone(&self) -> Self {
-        Self { rules: self.rules.clone(), ..Self::default() }
+        Self { rules: self.rules.clone(), identities: self.identities.clone(), ..Self::default() }
     }
 }
 

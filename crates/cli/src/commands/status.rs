@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fishweir::NoticeKind;
 use fishweir::store::{
     InputCounts, Jobs, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice,
 };
+use fishweir::{NoticeKind, RuleStatus};
 use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
@@ -34,16 +34,19 @@ impl Status {
             state.notices(NOTICE_HISTORY)?.into_iter().rfind(|it| it.notice.kind >= NoticeKind::Failed);
         let nodes = Offsets::open(state.dir())?.nodes()?;
         let jobs = Jobs::open(state.dir())?.list()?;
+        let rules = RuleStatus::read(&state)?;
         Out::print(|out| {
             if self.json {
                 let mut object = object(&state, &ledger, &nodes, last_error.as_ref());
                 object["safeguards"] = safeguards.object(&ledger);
                 object["jobs"] = json!(jobs);
+                object["rules"] = json!(rules);
                 return out.json(&object);
             }
             let tables = [
                 overview(&state, &ledger, last_error.as_ref()),
                 sources(&ledger),
+                rule_table(&rules),
                 destinations(&ledger),
                 node_table(&nodes),
                 super::jobs::table(&jobs),
@@ -146,6 +149,15 @@ fn sources(ledger: &Ledger) -> Table {
             &it.read_bytes,
             &it.lost_bytes,
         ]);
+    }
+    table
+}
+
+fn rule_table(rules: &[RuleStatus]) -> Table {
+    let counts = ["MATCHED", "DROPPED", "UNCONVERTED"].map(Right);
+    let mut table = Table::new(&[&["RULE", "ID", "ACTIONS"].map(Left)[..], &counts].concat());
+    for it in rules {
+        table.row(&[&it.number, &it.id, &it.actions.join(", "), &it.matched, &it.dropped, &it.unconverted]);
     }
     table
 }

@@ -9,6 +9,7 @@ use fishweir_event::sink::{self, Setup};
 use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Notice, NoticeKind, Sink, Source, ThreadPool};
 use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
+use fishweir_rules::RuleSet;
 use fishweir_store::{Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
 
@@ -24,6 +25,7 @@ use crate::lane::{
 use crate::maintenance::{Maintenance, SegmentList, StoreCleaner};
 use crate::queue::{QUEUE, QueueReader, Queues};
 use crate::routes::{Router, Routes};
+use crate::rule_ledger::{RULES, RuleLedger};
 use crate::safeguards::{AdmissionControl, Limits, SAFEGUARDS, SavedSafeguards, StoreSpace, hardware};
 use crate::shared::{Settings, SharedState};
 use crate::worker::Worker;
@@ -63,6 +65,7 @@ pub(crate) struct Plan {
     /// Whether the store is a destination.
     pub(crate) keeps_events: bool,
     pub(crate) routes: Routes,
+    pub(crate) rules: Option<RuleSet>,
     pub(crate) editor: Option<Editor>,
     /// A simulation has none, and so stays on one thread.
     pub(crate) threads: Option<ThreadPool>,
@@ -247,7 +250,12 @@ impl Plan {
             workers: Vec::new(),
             consumer: None,
         };
-        let role = Role::Ingest { editor, monitors_feeds: !self.feeds.is_off };
+        let (rule_ledger, has_new_rules) = {
+            let Database { state, transaction, .. } = &mut *assembler.database.lock();
+            RuleLedger::load(self.rules.as_ref(), &state.load(RULES)?, transaction)
+        };
+        *assembler.shared.rule_ledger.lock() = rule_ledger;
+        let role = Role::Ingest { rules: self.rules, editor, monitors_feeds: !self.feeds.is_off };
         assembler.add_lane(sources, role, router, first, kind)?;
         let stop = (!keeps_events && !is_direct).then(|| Arc::new(StopOnDrop(assembler.shared.clone())));
         for (destination, reader) in destinations.into_iter().zip(readers) {
@@ -262,6 +270,9 @@ impl Plan {
         let Assembler { shared, database, lanes, mut workers, consumer, .. } = assembler;
         let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, hardware, record);
         maintenance.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(hardware::calibrate);
+        if has_new_rules {
+            maintenance.commit_at_start();
+        }
         notices.into_iter().for_each(|notice| maintenance.announce(notice));
         let signal = &shared.admission.maintenance;
         workers.push(Worker::new("maintenance", "safeguards", maintenance, signal, &shared));

@@ -11,6 +11,7 @@ use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
 use fishweir_event::{Batch, Edit, Event, Now, Sink, Source, ThreadPool};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
+use fishweir_rules::RuleSet;
 use fishweir_store::{Ledger, Segments, StateWriter, StoreSink};
 
 use super::assembly::{Destination, Plan, invalid};
@@ -54,6 +55,7 @@ impl Builder {
             destinations: Vec::new(),
             keeps_events: false,
             routes: Routes::default(),
+            rules: None,
             editor: None,
             threads: None,
             memory_limit_bytes: MEMORY_LIMIT_BYTES,
@@ -120,6 +122,16 @@ impl Builder {
     /// Like [`route`](Self::route), for the events that no destination with a condition or sources takes.
     pub fn route_otherwise(mut self, destination: impl Into<String>) -> Self {
         self.plan.routes.set_otherwise(destination.into());
+        self
+    }
+
+    /// Applies `rules` to the events of every source before they reach a disk or a sink: after the source's own
+    /// decoding, and before any [`edit`](Self::edit). They replace any earlier rules. What they drop counts as
+    /// filtered, and [`Pipeline::status`] has the counts of each.
+    ///
+    /// The pipeline does not start if a rule's `sources` has a name that is no [input](Source::inputs).
+    pub fn rules(mut self, rules: RuleSet) -> Self {
+        self.plan.rules = Some(rules).filter(|rules| !rules.is_empty());
         self
     }
 
@@ -362,6 +374,13 @@ impl Builder {
         }
         if let Some((input, message)) = plan.limits.unusable_key() {
             return Err(Error::config(input, &message));
+        }
+        let mut named = plan.rules.iter().flat_map(RuleSet::sources);
+        if let Some(name) = named.find(|name| !inputs.iter().any(|input| input == name)) {
+            return Err(Error::config(
+                name,
+                &format!("is in a rule's `sources`, but the sources are {inputs:?}"),
+            ));
         }
         let sinks: Vec<_> = plan.destinations.iter().map(|destination| &destination.name).collect();
         if let Some(name) = plan.limits.transfer_caches.keys().find(|name| !sinks.contains(name)) {

@@ -211,6 +211,7 @@ impl PipelineHandle {
     pub fn status(&self) -> PipelineStatus {
         let mut status = PipelineStatus { committed: self.shared.snapshot(), ..PipelineStatus::default() };
         status.ledger.clone_from(&self.shared.ledger.lock());
+        status.rules = self.shared.rule_ledger.lock().rules().to_vec();
         status.safeguards = self.shared.admission.status();
         status.memory_bytes = self.lanes.iter().map(|lane| lane.lock().memory.held_bytes()).sum();
         let ingest = self.lanes[0].lock();

@@ -17,6 +17,7 @@ use super::writer::GROUP_DELAY;
 use crate::database::Database;
 use crate::error::Error;
 use crate::report::Report;
+use crate::rule_ledger::RuleTally;
 use crate::worker::{Wait, Work};
 
 /// How long a lane keeps its pooled buffers after its last commit.
@@ -31,6 +32,7 @@ struct Commit {
     mark: Option<Vec<u8>>,
     receipts: Vec<Receipt>,
     totals: Report,
+    rule_tally: RuleTally,
 }
 
 /// Each phase takes a step of its own, so that a simulation can run the other workers in between.
@@ -141,7 +143,7 @@ impl Committer {
     ) -> Wait {
         let (batch_count, mut receipts, mut totals) = (batches.len(), Vec::new(), Report::default());
         let cost = batches.iter().fold(Amount::NONE, |sum, data| sum.plus(data.cost));
-        let mut database = self.database.lock();
+        let (mut database, mut rule_tally) = (self.database.lock(), RuleTally::default());
         for mut data in batches {
             if let Err(fault) = self.accounting.record(&mut data, &mut database.transaction, &mut totals) {
                 self.lane.shared.fail(Error::from_fault(STATE, fault));
@@ -151,13 +153,16 @@ impl Committer {
                 feeds.observe(summary, now.wall);
             }
             receipts.append(&mut data.changes.receipts);
+            rule_tally.add(data.rule_tally);
         }
+        self.lane.shared.rule_ledger.lock().stage(&rule_tally, &mut database.transaction);
         notices.into_iter().for_each(|notice| database.transaction.notice(notice));
         if let Some(mark) = &mark {
             self.accounting.set_mark(mark, &mut database.transaction);
         }
         let generation = database.generation;
-        self.phase = Phase::Committing(Commit { generation, batch_count, cost, mark, receipts, totals });
+        self.phase =
+            Phase::Committing(Commit { generation, batch_count, cost, mark, receipts, totals, rule_tally });
         Wait::Nothing
     }
 
@@ -174,6 +179,7 @@ impl Committer {
         self.lane.shared.ledger.lock().clone_from(database.state.ledger());
         drop(database);
         self.committed_at = now.monotonic;
+        self.lane.shared.rule_ledger.lock().committed(&commit.rule_tally);
         self.lane.shared.report().add(&commit.totals);
         self.lane.announce(self.accounting.committed(commit.mark.as_deref()));
         self.lane.shared.admission.committed(commit.cost, &self.lane.shared.ledger, now.monotonic);

@@ -15,6 +15,7 @@ use super::memory::{Memory, Room, changes_bytes, label_bytes};
 use super::window::{CommitWindow, FlushTicket, Seq};
 use crate::feed_monitor::BatchSummary;
 use crate::routes::Routed;
+use crate::rule_ledger::RuleTally;
 use crate::signal::Signal;
 
 /// What one poll of a source gave.
@@ -57,6 +58,7 @@ pub(crate) struct CommitData {
     pub(crate) streams: u64,
     /// Present if the feed monitor is on.
     pub(crate) summary: Option<BatchSummary>,
+    pub(crate) rule_tally: RuleTally,
 }
 
 /// A flush that waits for its sync and commit.
@@ -206,6 +208,7 @@ impl InFlight {
         let fixed_bytes = 2 * size_of::<PendingBatch>()
             + changes_bytes(&data.changes)
             + data.routed.memory_bytes()
+            + data.rule_tally.memory_bytes()
             + data.summary.as_ref().map_or(0, BatchSummary::memory_bytes);
         encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
         self.commit_delay.admit(data.changes.receipts.len());

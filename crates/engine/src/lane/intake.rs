@@ -10,6 +10,7 @@ use fishweir_event::sink::Encoder;
 use fishweir_event::source::{Flow, Mode, Rewind, RewindRequest, Start, Turn};
 use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, Source, ThreadPool};
 use fishweir_governor::Amount;
+use fishweir_rules::RuleSet;
 
 use super::Lane;
 use super::commit_policy::CommitPolicy;
@@ -17,10 +18,12 @@ use super::in_flight::{Activity, CommitData, IntakeStatus};
 use super::memory::{Room, is_small, shrunk};
 use super::merged_changes::MergedChanges;
 use super::retry::Retry;
+use super::rule_runner::RuleRunner;
 use super::stream_offsets::StreamOffsets;
 use crate::error::Error;
 use crate::feed_monitor::{BatchSummary, input_key};
 use crate::routes::Router;
+use crate::rule_ledger::RuleTally;
 use crate::safeguards::{Grant, Handling, Request, stored_size};
 use crate::signal::Signal;
 use crate::worker::{Wait, Work};
@@ -53,7 +56,7 @@ impl Wake for SourceWaker {
 #[derive(Clone)]
 pub(crate) enum Role {
     /// It polls one of the embedder's sources, subject to the safeguards.
-    Ingest { editor: Option<Editor>, monitors_feeds: bool },
+    Ingest { rules: Option<RuleSet>, editor: Option<Editor>, monitors_feeds: bool },
     /// It reads the queue. That source ends by itself, once the ingest lane has ended and it has caught up.
     Delivery,
 }
@@ -115,6 +118,7 @@ pub(crate) struct Intake {
     lane: Arc<Lane>,
     waker: Arc<SourceWaker>,
     role: Role,
+    rule_runner: Option<RuleRunner>,
     phase: Phase,
     pub(crate) encoder: Option<Box<dyn Encoder>>,
     threads: ThreadPool,
@@ -139,7 +143,7 @@ impl Intake {
         mut source: Box<dyn Source>,
         mut start: Start,
         lane: &Arc<Lane>,
-        role: Role,
+        mut role: Role,
         commit_policy: CommitPolicy,
     ) -> Result<Self, Error> {
         let waker = Arc::<SourceWaker>::default();
@@ -147,6 +151,10 @@ impl Intake {
         let (offsets, threads) = (StreamOffsets::new(&start.checkpoints), start.threads.clone());
         source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
         let is_limited = matches!(role, Role::Ingest { .. });
+        let rule_runner = match &mut role {
+            Role::Ingest { rules, .. } => rules.take().map(RuleRunner::new),
+            _ => None,
+        };
         let names = source.inputs();
         let input = |(index, name): (usize, String)| {
             let admission_id =
@@ -165,6 +173,7 @@ impl Intake {
             lane: lane.clone(),
             waker,
             role,
+            rule_runner,
             phase: Phase::Running,
             encoder: None,
             threads,
@@ -284,13 +293,13 @@ impl Intake {
             Err(overlap) => {
                 self.abort(Error::failure(self.source.name(), overlap));
                 self.batch.clear();
-                self.apply_limits(request, grant, &mut changes, now);
+                self.apply_limits_and_rules(index, request, grant, &mut changes, now);
                 return;
             }
         };
         changes.notices.iter().for_each(|notice| self.lane.shared.publish(notice));
         let read = self.batch.len();
-        let cost = self.apply_limits(request, grant, &mut changes, now);
+        let (cost, rule_tally) = self.apply_limits_and_rules(index, request, grant, &mut changes, now);
         if room != Room::Events && (read, streams) == (0, 0) && MergedChanges::can_merge(&changes) {
             self.merged.merge(changes);
         } else if !(self.batch.is_empty() && changes.is_empty()) {
@@ -302,33 +311,53 @@ impl Intake {
             let routed = self.router.as_ref().map(|it| it.route(&self.inputs[index].name, &mut self.batch));
             let (intake, input, routed) = (self.index, index, routed.unwrap_or_default());
             let (events, encode) = (events - routed.unrouted, encode && routed.is_taken_whole());
-            let data =
-                CommitData { intake, input, changes, events, rejected: 0, routed, cost, streams, summary };
+            let data = CommitData {
+                intake,
+                input,
+                changes,
+                events,
+                rejected: 0,
+                routed,
+                cost,
+                streams,
+                summary,
+                rule_tally,
+            };
             self.submit(data, encode, now);
         }
     }
 
-    /// Drops the events that the safeguards do not allow, edits the rest, and returns their cost.
-    fn apply_limits(
+    /// Drops the events that the safeguards do not allow, and applies the rules and the editor to the rest.
+    /// Returns the cost of what is left, and what the rules counted.
+    fn apply_limits_and_rules(
         &mut self,
+        index: usize,
         request: Option<Request>,
         grant: Grant,
         changes: &mut Changes,
         now: Now,
-    ) -> Amount {
-        let (Some(request), Role::Ingest { editor, .. }) = (request, &self.role) else { return Amount::NONE };
+    ) -> (Amount, RuleTally) {
+        let mut tally = RuleTally::default();
+        let (Some(request), Role::Ingest { editor, .. }) = (request, &self.role) else {
+            return (Amount::NONE, tally);
+        };
         let batch = &mut self.batch;
         let bytes = if changes.read_bytes > 0 { changes.read_bytes } else { batch.buffer().len() as u64 };
         let read = if batch.is_empty() { Amount::NONE } else { Amount::new(batch.len() as u64, bytes) };
-        self.lane.shared.admission.complete((request, grant), (batch, read), now.monotonic, |batch| {
-            let kept = batch.len() as u64;
-            changes.dropped += read.events - kept;
-            if let Some(edit) = editor.as_ref().filter(|_| kept > 0) {
-                edit(batch);
+        let cost =
+            self.lane.shared.admission.complete((request, grant), (batch, read), now.monotonic, |batch| {
+                let kept = batch.len() as u64;
+                changes.dropped += read.events - kept;
+                if let Some(runner) = self.rule_runner.as_mut().filter(|_| kept > 0) {
+                    tally = runner.apply(&self.threads, &self.inputs[index].name, batch);
+                }
+                if let Some(edit) = editor.as_ref().filter(|_| !batch.is_empty()) {
+                    edit(batch);
+                }
                 changes.filtered += kept.saturating_sub(batch.len() as u64);
-            }
-            if batch.is_empty() { Amount::NONE } else { stored_size(batch) }
-        })
+                if batch.is_empty() { Amount::NONE } else { stored_size(batch) }
+            });
+        (cost, tally)
     }
 
     fn schedule(&mut self, index: usize, outcome: Result<Flow, Fault>, now: Now, room: Room) {

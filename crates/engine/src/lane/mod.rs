@@ -18,6 +18,7 @@ mod rejects;
 mod retry;
 mod rewinds;
 mod routed_store;
+mod rule_runner;
 mod stream_offsets;
 mod window;
 mod writer;

@@ -98,6 +98,11 @@ impl Maintenance {
         self.notices.push(notice);
     }
 
+    /// Commits what the first transaction holds, even if the run reads nothing.
+    pub(crate) fn commit_at_start(&mut self) {
+        self.unsaved = Some((0, Duration::ZERO));
+    }
+
     fn warn(&mut self, message: String) {
         self.announce(Notice::new(NoticeKind::Safeguard, StoreSink::NAME, message));
     }

@@ -15,5 +15,6 @@ mod rates;
 mod rejects;
 mod remote;
 mod routes;
+mod rule_counts;
 mod steady;
 mod stepped;

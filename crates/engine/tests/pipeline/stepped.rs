@@ -77,12 +77,12 @@ impl Run {
     }
 }
 
-fn flaky(mut random: TestRng) -> FakeSink {
+pub(crate) fn flaky(mut random: TestRng) -> FakeSink {
     FakeSink::default().failing(move |_| random.random_ratio(1, 8).then_some(FaultKind::Temporary))
 }
 
 /// Cuts three runs short, with commits failing on the way, and lets a fourth reach the end.
-fn run_through_crashes(
+pub(crate) fn run_through_crashes(
     build: impl Fn() -> Builder,
     state: &MemoryState,
     dir: &Path,
