@@ -41,6 +41,8 @@ pub use fishweir_event::{
     Source, StreamId, Timestamp, sink, source,
 };
 pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink, TemplatedFileSink};
+#[cfg(feature = "query")]
+pub use fishweir_query as query;
 #[cfg(feature = "receivers")]
 pub use fishweir_receivers as receivers;
 pub use fishweir_rules::{Rule, RuleSet};

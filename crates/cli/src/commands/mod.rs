@@ -12,6 +12,7 @@ mod notables;
 mod offsets;
 mod preview;
 mod probe;
+mod query;
 mod repair;
 mod replay;
 mod rewind;
@@ -30,6 +31,7 @@ pub(crate) enum Command {
     Check(check::Check),
     Preview(preview::Preview),
     Cat(cat::Cat),
+    Query(query::QueryCommand),
     Offsets(offsets::Offsets),
     Feeds(feeds::FeedsCommand),
     Jobs(jobs::JobsCommand),
@@ -54,6 +56,7 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Preview(command) => command.run(),
             Self::Cat(command) => command.run(),
+            Self::Query(command) => command.run(),
             Self::Offsets(command) => command.run(),
             Self::Feeds(command) => command.run(),
             Self::Jobs(command) => command.run(),

@@ -1,5 +1,6 @@
 //! What the command prints: data on standard output, and everything else on standard error.
 
+pub(crate) mod answer;
 mod progress;
 mod safeguards;
 pub(crate) mod summary;
@@ -73,6 +74,10 @@ impl Out {
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {
         let written = serde_json::to_writer(&mut self.0, value).map_err(io::Error::from);
         written.and_then(|()| self.0.write_all(b"\n")).context("standard output")
+    }
+
+    fn writer(&mut self) -> impl Write {
+        &mut self.0
     }
 
     pub(crate) fn table(&mut self, table: &Table) -> Result<()> {

@@ -13,6 +13,7 @@ mod jobs;
 mod offsets;
 mod preview;
 mod process;
+mod query;
 mod receive;
 mod reload;
 mod safeguards;

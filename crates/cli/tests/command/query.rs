@@ -1,0 +1,154 @@
+//! SQL over the store.
+
+use serde_json::{Value, json};
+
+use crate::workdir::{Output, Workdir};
+
+fn stored(lines: &[Value]) -> Workdir {
+    let dir = Workdir::new();
+    dir.append("logs/app.log", lines.iter().map(|line| format!("{line}\n")).collect::<String>());
+    dir.ok("ingest logs --parser json");
+    dir
+}
+
+fn requests() -> Workdir {
+    let request = |(second, path, status, ms): (u32, &str, Value, Value)| {
+        let time = format!("2027-01-02T10:{:02}:{:02}Z", second / 60, second % 60);
+        json!({"time": time, "path": path, "status": status, "ms": ms, "user": {"name": format!("u{}", second % 2)}})
+    };
+    let rows = [
+        (1, "/a", json!(200), json!("9.50")),
+        (2, "/a", json!("503"), json!("100")),
+        (61, "/B", json!(503), json!(20)),
+        (62, "/a", json!("-"), json!(null)),
+        (63, "/a", json!(200), json!(30)),
+    ];
+    stored(&rows.map(request))
+}
+
+fn query(dir: &Workdir, flags: &str, sql: &str) -> Output {
+    Output::of(dir.command(&format!("query {flags}")).arg(sql))
+}
+
+/// The rows as CSV, joined by semicolons.
+fn rows(dir: &Workdir, sql: &str) -> String {
+    query(dir, "--csv", sql).exits(0, "").stdout.lines().skip(1).collect::<Vec<_>>().join(";")
+}
+
+#[test]
+fn queries_have_sqls_clauses_and_the_words_of_conditions() {
+    let dir = requests();
+    for (sql, expected) in [
+        ("select count(*) from events", "5"),
+        ("SELECT COUNT(*) FROM Events WHERE status > 999;", "0"),
+        ("select path, count(*) n from events group by path having n > 1", "/a,4"),
+        (
+            "select path, count(*), count(ms), sum(ms) from events group by 1 order by 2",
+            "/B,1,1,20;/a,4,3,139.5",
+        ),
+        ("select count(*) filter (where status >= 500), count(distinct path) from events", "2,2"),
+        ("select sum(status >= 500), count(status >= 500), sum(status = '200') from events", "2,4,2"),
+        (
+            "select case when status >= 500 then 'bad' else \"ok\" end c, count(*) from events group by c",
+            "bad,2;ok,3",
+        ),
+        ("select min(ms), max(ms), median(ms), percentile(ms, 100) from events", "9.5,100,25.0,100.0"),
+        ("select text(ms) from events limit 1", "9.50"),
+        ("select distinct user.name from events e where e.path == \"/a\" and index = 'main'", "u1;u0"),
+        (
+            "select bucket(time, '1m') m, count(*) from events group by m",
+            "2027-01-02 10:00:00,2;2027-01-02 10:01:00,3",
+        ),
+        ("select date_trunc('week', time) from events limit 1", "2026-12-28 00:00:00"),
+        ("select count(*) from events where time between '2027-01-02 10:01' and '2027-01-02T10:01:02Z'", "2"),
+        ("select ms from events where substr(path, 2) = 'a' and status >= 500 limit 1", "100"),
+        ("select ms from events where substr(path, 2) = 'B' or status >= 500 order by ms", "20;100"),
+        ("select ms from events where ms = (select max(ms) from events where status = 200)", "30"),
+        ("select count(*) from events a where exists (select 1 from events b where b.ms > a.ms)", "3"),
+        ("select count(*) from events a join events b on a.path = b.path", "17"),
+        (
+            "with t as (select path p from events) select count(*) from t where p ilike '/b' or p like '/A'",
+            "1",
+        ),
+        (
+            "select p regexp '^/B', in_cidr('10.1.1.1', '10.0.0.0/8') from (select min(path) p from events)",
+            "1,1",
+        ),
+        ("select sum(ms) over (order by time) from events where ms >= 20", "100;120;150"),
+        ("select 1 from events where path = '/B' union all select count(*) from events", "1;5"),
+        ("select count(*) from events where ms is not distinct from 20", "1"),
+        ("select count(distinct event_id) from events", "5"),
+        ("select path from events limit 1 offset 2", "/B"),
+    ] {
+        assert_eq!(rows(&dir, sql), expected, "{sql}");
+    }
+}
+
+#[test]
+fn columns_are_titled_as_they_were_written() {
+    let dir = requests();
+    let titles = |sql| query(&dir, "--csv", sql).stdout.lines().next().unwrap().to_owned();
+    assert_eq!(titles("select * from events"), "time,host,source,sourcetype,index,message,fields");
+    let sql = "select user.name, COUNT(*), status >= 500, max(user.name), 1 as index from events group by 1";
+    assert_eq!(titles(sql), "user.name,COUNT(*),status >= 500,max(user.name),index");
+    let table = query(&dir, "", "select path, count(*) as hits from events group by path").stdout;
+    assert_eq!(table, "path  hits\n/B       1\n/a       4\n");
+}
+
+#[test]
+fn text_stays_text() {
+    let dir =
+        stored(&[json!({"from": "=1+1", "to": "a\u{1b}[2J,\"b\"", "zip": "007", "n": -5, "group": "1e5"})]);
+    let sql = "select from, to, zip, n, group from events";
+    assert_eq!(rows(&dir, sql), "'=1+1,\"a\u{1b}[2J,\"\"b\"\"\",007,-5,1e5");
+    assert!(!query(&dir, "", sql).stdout.contains('\u{1b}'));
+    let row: Value = serde_json::from_str(&query(&dir, "--json", sql).stdout).unwrap();
+    assert_eq!((&row["from"], &row["zip"], &row["n"]), (&json!("=1+1"), &json!("007"), &json!(-5)));
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_place_and_nothing_can_write() {
+    let dir = requests();
+    for (sql, message) in [
+        ("select path from events\nwhere status = null", "at line 2, column 16"),
+        ("select user.name, , path from events", "at line 1, column 19"),
+        ("select path from logs", "the store is the table events"),
+        ("select nope(path) from events", "no such function"),
+        ("select Path, path from events", "differ only in letter case"),
+        ("select (path from events", "not closed"),
+        ("select 1; select 2", "more than one statement"),
+        ("delete from events", "not a select"),
+        ("attach 'x' as y", "not a select"),
+        ("with t as (select 1) delete from events", "syntax error"),
+        ("", "not a select"),
+        (&format!("select {}1{}", "(".repeat(5000), ")".repeat(5000)), "nested more than 64"),
+    ] {
+        query(&dir, "", sql).exits(2, message);
+    }
+    query(&dir, "", "select load_extension('x')").exits(1, "not authorized");
+    query(&dir, "", "select count(*) from events where stauts = 200")
+        .exits(0, "no selected event has stauts");
+}
+
+#[test]
+fn a_query_selects_what_cat_does() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let values =
+        [json!(5), json!("5"), json!("05"), json!(7.5), json!("x"), json!("X"), json!(true), json!(null)];
+    let mut line = |n| json!({"n": n, "a": random.choice(&values), "b": {"c": random.choice(&values)}});
+    let dir = stored(&(0..200).map(&mut line).collect::<Vec<_>>());
+    let tests = ["a = 5", "a > 4", "b.c != '5'", "a like 'x'", "b.c is null", "a between 5 and 8", "a = b.c"];
+    for _ in 0..20 {
+        let mut pick = |choices: &[&'static str]| choices[random.usize(..choices.len())];
+        let condition =
+            [pick(&["", "not"]), pick(&tests), pick(&["and", "or", "and not"]), pick(&tests)].join(" ");
+        let printed = Output::of(dir.command("cat --where").arg(&condition)).exits(0, "").stdout;
+        let numbers =
+            printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["n"].to_string());
+        let expected = numbers.collect::<Vec<_>>().join(";");
+        assert_eq!(rows(&dir, &format!("select n from events where {condition}")), expected, "{condition}");
+        // Here SQLite has the last word, since conditions have no `round`.
+        let mixed = format!("select n from events where ({condition}) or round(n) < 0");
+        assert_eq!(rows(&dir, &mixed), expected, "{condition}");
+    }
+}
