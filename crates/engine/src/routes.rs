@@ -132,6 +132,13 @@ pub(crate) fn count(taken: &[bool]) -> u64 {
     taken.chunks(128).map(|chunk| u64::from(sum(chunk))).sum()
 }
 
+/// Whether each event is taken by any of `all`.
+pub(crate) fn taken_by_any<'a>(mut all: impl Iterator<Item = &'a [bool]>) -> Vec<bool> {
+    let mut by_any = all.next().unwrap_or_default().to_vec();
+    all.for_each(|taken| by_any.iter_mut().zip(taken).for_each(|(by_any, is_taken)| *by_any |= is_taken));
+    by_any
+}
+
 /// Routes the batches of the ingest lane.
 #[derive(Debug)]
 pub(crate) struct Router {
@@ -153,10 +160,7 @@ impl Router {
             return Routed::default();
         }
         let mut taken = self.routes.select(&self.outputs, input, batch);
-        let mut is_routed = vec![false; batch.len()];
-        for taken in &taken {
-            is_routed.iter_mut().zip(taken).for_each(|(is_routed, is_taken)| *is_routed |= is_taken);
-        }
+        let is_routed = taken_by_any(taken.iter().map(Vec::as_slice));
         let unrouted = batch.len() as u64 - count(&is_routed);
         if taken.len() == 1 {
             taken.clear();

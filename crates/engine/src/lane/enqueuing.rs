@@ -9,7 +9,7 @@ use fishweir_store::{CommitGroup, DestinationCounts, StoreSink};
 use super::in_flight::CommitData;
 use super::routed_store::split_marks;
 use crate::queue::{LogSet, Queue, Queues, bit, split_receipts};
-use crate::routes::{Routes, count};
+use crate::routes::{Routes, count, taken_by_any};
 
 /// One log, and whom this run's events in it are for.
 pub(crate) struct Log {
@@ -82,11 +82,17 @@ impl Enqueuing {
                 queued_in.push((bit(log.queue.number), taken.unwrap_or_default()));
             }
         }
+        // The usual cases need no look at each event: every log has them all, or no two logs share any.
         let sets = match copies[..] {
             [] => Vec::new(),
             [(log, stored)] => vec![(bit(log), stored)],
             _ if copies.iter().all(|(_, stored)| *stored == events) => {
                 vec![(queued_in.iter().fold(0, |logs, (bit, _)| logs | bit), events)]
+            }
+            _ if count(&taken_by_any(queued_in.iter().map(|(_, taken)| *taken)))
+                == copies.iter().map(|it| it.1).sum::<u64>() =>
+            {
+                copies.iter().map(|(log, stored)| (bit(*log), *stored)).collect()
             }
             _ => log_sets(&queued_in),
         };

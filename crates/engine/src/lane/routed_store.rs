@@ -42,10 +42,10 @@ impl RoutedStore {
         rejected: &mut u64,
         mut write: impl FnMut(&mut dyn Sink, &mut Batch, Option<&[u8]>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let is_whole = |taken: &&Vec<bool>| count(taken) == taken.len() as u64;
-        let is_shared =
-            encoded.is_none() && !is_small(batch) && routed.taken.iter().filter(is_whole).count() > 1;
-        let encoder = self.encoder.as_mut().filter(|_| is_shared);
+        let encoder = self
+            .encoder
+            .as_mut()
+            .filter(|_| encoded.is_none() && !is_small(batch) && routed.is_taken_whole());
         let has_frame = encoder.is_some_and(|encoder| encoder.encode(batch, &mut self.frame).is_ok());
         let encoded = if has_frame { Some(&self.frame[..]) } else { encoded };
         for (index, log) in self.logs.iter_mut().enumerate().take(routed.taken.len()) {
@@ -53,9 +53,13 @@ impl RoutedStore {
             if events == 0 {
                 continue;
             }
-            let encoded = encoded.filter(|_| events == batch.len());
+            // Each log that takes the whole batch gets the same frame. What could be encoded is not rejected.
+            if let Some(encoded) = encoded.filter(|_| events == batch.len()) {
+                log.write_encoded(batch, encoded)?;
+                continue;
+            }
             let (result, kept) = batch.with_selected(&routed.taken[index], |own| {
-                let result = write(log, own, encoded);
+                let result = write(log, own, None);
                 (result, (own.len() < events).then(|| entries(own).collect::<Vec<_>>()))
             });
             if let Some(kept) = kept {

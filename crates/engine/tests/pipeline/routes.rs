@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_conditions::Selector;
-use fishweir_engine::{Builder, ErrorKind, prune};
+use fishweir_engine::{Builder, ErrorKind, Pipeline, prune};
 use fishweir_event::disk::LocalDisk;
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Batch, Fault, FaultKind, Receipt, StreamId, Verdict, sink};
@@ -72,6 +72,18 @@ fn each_destination_gets_its_own_events_and_otherwise_gets_the_rest() {
     assert_eq!(totals(&ledger), [100, 100, 0, 0, 0]);
     let delivered = ["a", "b", "store", "rest", "all"].map(|name| ledger.destinations[name].delivered);
     assert_eq!(delivered, [30, 20, 10, 50, 100]);
+}
+
+#[test]
+fn large_batches_are_shared_whole_or_split_alike() {
+    let (dir, [a, b, c], mut source) =
+        (tempdir().unwrap(), [(); 3].map(|()| FakeSink::default()), numbers(20_000));
+    (source.per_batch, source.width) = (2000, 100);
+    let builder = routed(Pipeline::builder(dir.path()).source(source), "a", &a, "0-9");
+    let builder = routed(builder, "b", &b, "3").named_sink("c", c.clone()).route("c", from("numbers"));
+    builder.run_to_end().unwrap();
+    assert_eq!([a.numbers(), b.numbers(), c.numbers()], [upto(20_000), those(0..20_000, "3"), upto(20_000)]);
+    assert_eq!(totals(&ledger(&dir)), [20_000, 20_000, 0, 0, 0]);
 }
 
 #[test]
@@ -266,6 +278,27 @@ fn a_route_queue_is_verified_and_survives_damage_and_a_repair() {
     run().unwrap();
     assert_eq!((a.numbers(), b.numbers()), (vec![0, 1, 20, 21, 30, 31, 40, 41], those(0..50, "2")));
     assert_eq!(totals(&ledger(&dir)), [50, 13, 0, 2, 35]);
+}
+
+/// `tests/golden/routes` is what this pipeline left when both sinks were down. Once released it never changes.
+#[test]
+fn a_state_folder_with_route_queues_is_resumed() {
+    fn copy(from: &Path, to: &Path) {
+        fs::create_dir_all(to).unwrap();
+        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            match entry.path().is_dir() {
+                true => copy(&entry.path(), &to.join(entry.file_name())),
+                false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+            }
+        }
+    }
+    let (dir, a, b) = (tempdir().unwrap(), FakeSink::default(), FakeSink::default());
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/routes");
+    copy(&golden, dir.path());
+    assert_eq!(totals(&ledger(&dir)), [20, 0, 6, 0, 14]);
+    routed(routed(pipeline(&dir, 20), "a", &a, "01"), "b", &b, "12").run_to_end().unwrap();
+    assert_eq!((a.numbers(), b.numbers()), (vec![0, 1, 10, 11], vec![1, 2, 11, 12]));
+    assert_eq!(totals(&ledger(&dir)), [20, 6, 0, 0, 14]);
 }
 
 #[test]
