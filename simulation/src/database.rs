@@ -1,10 +1,10 @@
 //! The state database. SQLite runs in memory, so the effect of skipping its syncs is modelled here.
 
 use fishweir_event::{Changes, Timestamp};
-use fishweir_store::{CommitGroup, MemoryState, StateError, StoreSink};
+use fishweir_store::{CommitGroup, MemoryState, StateError};
 
 use crate::disk::SyncSite;
-use crate::scenario::{STATE, Scenario};
+use crate::scenario::STATE;
 use crate::volume::NODE;
 
 pub(crate) struct Database {
@@ -20,7 +20,7 @@ impl Database {
     }
 
     /// Simulates the kernel writing the unsynced database to disk in the background.
-    pub(crate) fn write_back(&mut self, scenario: &Scenario) -> Result<(), StateError> {
+    pub(crate) fn write_back(&mut self) -> Result<(), StateError> {
         if self.skipped_sync != Some(SyncSite::DatabaseCommit) {
             return Ok(());
         }
@@ -31,10 +31,7 @@ impl Database {
             changes.cursors = saved.cursors.into_iter().map(|(key, value)| (key, Some(value))).collect();
             group.add(source, source, 0, &mut changes);
         }
-        for sink in scenario.outputs.iter().map(|path| format!("file:{path}")).chain([StoreSink::NAME.into()])
-        {
-            state.mark(&sink).inspect(|mark| group.set_mark(&sink, mark.to_vec()));
-        }
+        state.marks().iter().for_each(|(sink, mark)| group.set_mark(sink, mark.clone()));
         let ledger = state.ledger();
         ledger.inputs.iter().for_each(|((source, input), counts)| group.count_input(source, input, *counts));
         ledger.destinations.iter().for_each(|(name, counts)| group.count_destination(name, *counts));

@@ -21,6 +21,7 @@ mod mirror;
 mod oracle;
 mod process;
 mod profile;
+mod routes;
 mod run;
 mod scenario;
 #[cfg(test)]

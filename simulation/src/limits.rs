@@ -37,6 +37,10 @@ impl Limits {
         self.eps > 0 || self.queue_events > 0 || self.transfer_records > 0
     }
 
+    pub(crate) fn caps_queue(&self) -> bool {
+        self.queue_events > 0
+    }
+
     /// Whether events may be dropped.
     pub(crate) fn may_drop(&self) -> bool {
         self.queue_events > 0 && self.when_full != WhenFull::Wait
@@ -69,7 +73,10 @@ impl Limits {
     /// Checks what must hold at any moment.
     pub(crate) fn check(&self, status: &PipelineStatus) -> Result<(), Failure> {
         let it = status.ledger.totals();
-        if it.read != it.delivered + it.queued + it.dropped + it.filtered
+        let queued = || status.ledger.destinations.values().map(|counts| counts.queued());
+        let most_queued = queued().max().unwrap_or(0);
+        if it.read != it.delivered + it.queued + it.dropped + it.filtered + it.unrouted
+            || (!self.may_drop() && !(most_queued..=queued().sum()).contains(&it.queued))
             || (it.dropped > 0 && !self.may_drop())
         {
             return Err(format!("the ledger is wrong: {:?}", status.ledger).into());

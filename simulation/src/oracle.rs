@@ -26,14 +26,20 @@ pub(crate) fn check(
     let scenario = world.lock().scenario;
     let totals = state.ledger().totals();
     check_ids(&world.lock())?;
-    if totals.dropped > 0 && scenario.limits.may_drop() {
+    if totals.dropped > 0 && scenario.limits.may_drop() && !scenario.is_routed {
         return check_with_drops(world, state);
+    }
+    for path in scenario.outputs {
+        let left = segments.routed(&format!("file:{path}")).list()?;
+        ensure(left.len() <= 1, || format!("the delivered segments of {path} were not deleted: {left:?}"))?;
     }
     let mut texts = Vec::new();
     if scenario.keeps_events {
         let events = stored_events(state, segments)?;
         check_joins(&events, &world.lock().logs.generations)?;
-        ensure(events.len() as u64 == totals.read, || format!("{} are stored of {totals:?}", events.len()))?;
+        ensure(events.len() as u64 == totals.read || scenario.is_routed, || {
+            format!("{} are stored of {totals:?}", events.len())
+        })?;
         texts.push(events.iter().flat_map(|event| [event.as_slice(), b"\n"]).collect::<Vec<_>>().concat());
     } else {
         let left = segments.list()?;
@@ -41,6 +47,16 @@ pub(crate) fn check(
     }
     let world = world.lock();
     texts.extend(scenario.outputs.iter().map(|path| world.media.bytes(Path::new(path)).to_vec()));
+    let none = BTreeSet::new();
+    let acknowledged = if let Some(routing) = &world.routing {
+        texts.rotate_left(usize::from(scenario.keeps_events));
+        routing.check(&texts, state.ledger(), acknowledged)?;
+        // The destinations have their share of what was read, so that is what must match the logs.
+        texts = vec![routing.read_text()];
+        &none
+    } else {
+        acknowledged
+    };
 
     let generations = &world.logs.generations;
     let mut tally = Tally::new(generations);
@@ -55,7 +71,9 @@ pub(crate) fn check(
     let is_balanced = state.ledger().destinations.values().all(|counts| *counts == settled)
         && (totals.delivered, totals.queued, totals.dropped) == (totals.read, 0, 0)
         && (scenario.is_multiline || totals.read == tally.lines);
-    ensure(is_balanced, || format!("the ledger is wrong for {} lines: {:?}", tally.lines, state.ledger()))?;
+    ensure(is_balanced || scenario.is_routed, || {
+        format!("the ledger is wrong for {} lines: {:?}", tally.lines, state.ledger())
+    })?;
     let written: usize = generations.iter().map(|generation| generation.bytes.len()).sum();
     // A copy that is being read again can be deleted too.
     let repeatable: usize = generations.iter().filter_map(Generation::repeatable_copy_end).sum();
@@ -119,11 +137,11 @@ fn check_with_drops(world: &Shared, state: &StateWriter) -> Result<u64, Failure>
     Ok(lines)
 }
 
-fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Failure> {
+pub(crate) fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(otherwise().into()) }
 }
 
-fn show(line: &[u8]) -> String {
+pub(crate) fn show(line: &[u8]) -> String {
     format!("\"{}\"", line[..line.len().min(36)].escape_ascii())
 }
 

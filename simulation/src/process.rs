@@ -6,7 +6,7 @@ use std::time::Duration;
 use fishweir_engine::simulation::{Assembly, PipelineHandle, Wait, Worker};
 use fishweir_engine::{Pipeline, Push, Pusher};
 use fishweir_event::source::Mode;
-use fishweir_event::{Decoding, EventStart, Format, Metadata, Multiline};
+use fishweir_event::{Decoding, EventStart, Format, Metadata, Multiline, Source};
 use fishweir_files::{FileSink, Files};
 use fishweir_store::{CommitFailure, MemoryState};
 
@@ -27,22 +27,29 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn start(world: &Shared, state: &MemoryState, mode: Mode) -> Result<Self, Failure> {
-        let (scenario, is_fault_free) = {
+        let (scenario, is_fault_free, left_out) = {
             let world = &mut *world.lock();
             world.env.trace("process", format_args!("starts: {mode:?}"));
-            (world.scenario, world.faults_off)
+            // A run that follows is not restarted, and a queue for an absent destination may fill the store.
+            let may_leave_out =
+                !world.faults_off && mode == Mode::ToEnd && !world.scenario.limits.caps_queue();
+            let routes = world.routing.as_mut().map(|routing| routing.start_run(may_leave_out));
+            routes.iter().for_each(|(routes, _)| world.env.trace("routes", format_args!("{routes}")));
+            (world.scenario, world.faults_off, routes.unwrap_or_default().1)
         };
         let disk = Arc::new(SimulatedDisk(world.clone()));
         let pattern = if scenario.names_live_logs { format!("{LOGS}/*.log") } else { LOGS.to_owned() };
         let multiline = scenario.is_multiline.then(|| Multiline::new(EventStart::Indent));
         let decoding = Decoding { multiline, time_zone: Some("UTC".into()), ..Decoding::default() };
         let files = Files::on_volume(SimulatedVolume(world.clone()), pattern).decoding(decoding);
+        let inputs = files.inputs();
         let mut builder = Pipeline::builder(STATE)
             .source(SmallTurns(files, world.clone()))
             .segments_on(disk.clone(), scenario.segment_bytes)
             .commit_interval(scenario.commit_interval)
             .memory_limit_bytes(scenario.memory_limit_bytes);
-        for path in scenario.outputs {
+        for path in scenario.outputs.iter().filter(|path| !left_out.iter().any(|name| name.ends_with(*path)))
+        {
             builder =
                 builder.sink(FlakySink(FileSink::with_disk(disk.clone(), path, Format::Raw), world.clone()));
         }
@@ -50,6 +57,9 @@ impl Process {
             builder = builder.store();
         }
         builder = scenario.limits.apply(builder);
+        if let Some(routing) = &world.lock().routing {
+            builder = routing.apply(builder, &inputs)?;
+        }
         let mut pusher = None;
         if scenario.has_push {
             let (source, sender) = Push::new(Metadata::new(NODE, "push", "push"));

@@ -188,6 +188,9 @@ impl Run<'_> {
         let now = self.world.lock().env.now().wall;
         numbers.clone().for_each(|number| batch.push(number, now, format!("{PUSHED}{number}").as_bytes()));
         self.world.lock().env.trace("push", format_args!("{numbers:?}"));
+        if let Some(routing) = &mut self.world.lock().routing {
+            numbers.clone().for_each(|number| routing.note_pushed(number));
+        }
         self.pushed = numbers.end;
         let acknowledged = self.acknowledged.clone();
         let hear =
@@ -197,7 +200,7 @@ impl Run<'_> {
     }
 
     fn start(&mut self, mode: Mode) -> Result<(), Failure> {
-        self.database.write_back(&self.scenario)?;
+        self.database.write_back()?;
         self.world.lock().logs.note_restart();
         let started = Process::start(self.world, &self.database.current, mode);
         if self.world.lock().crash.is_some() {

@@ -11,7 +11,7 @@ pub(crate) const STATE: &str = "/state";
 pub(crate) const LOGS: &str = "/logs";
 /// Every folder that can be listed. Only `LOGS` and what is under it can be covered by a pattern.
 pub(crate) const FOLDERS: [&str; 5] = ["/", LOGS, "/logs/old", "/attic", "/days"];
-const OUTPUTS: &[&str] = &["/out/first/events", "/out/second/events"];
+const OUTPUTS: &[&str] = &["/out/first/events", "/out/second/events", "/out/third/events"];
 
 /// Fields that end in `_odds` are for [`Env::one_in`].
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,8 @@ pub(crate) struct Scenario {
     pub(crate) mode: Mode,
     pub(crate) outputs: &'static [&'static str],
     pub(crate) keeps_events: bool,
+    /// Whether it has rules and routes, so that the destinations differ.
+    pub(crate) is_routed: bool,
     pub(crate) has_push: bool,
     pub(crate) is_multiline: bool,
     /// Whether the pattern matches only the live logs, and covers the rest as their families.
@@ -60,6 +62,7 @@ impl Scenario {
             mode: env.pick(&[Mode::Follow, Mode::Follow, Mode::ToEnd]),
             outputs,
             keeps_events: outputs.is_empty() || env.one_in(5),
+            is_routed: false,
             has_push: env.one_in(4),
             is_multiline: env.one_in(5),
             names_live_logs: env.rng.bool(),
@@ -86,6 +89,18 @@ impl Scenario {
             full_disk_odds: env.pick(&[0, 0, 12]),
             sink_error_odds: env.pick(&[0, 0, 6]),
             limits: Limits::default(),
+        };
+        let mut routes = Env::new(env.rng.get_seed().rotate_left(32), false);
+        let scenario = if routes.one_in(3) {
+            let outputs = &OUTPUTS[..routes.pick(&[0, 1, 2, 2, 3, 3])];
+            Self {
+                is_routed: true,
+                outputs,
+                keeps_events: outputs.is_empty() || routes.one_in(3),
+                ..scenario
+            }
+        } else {
+            scenario
         };
         // The limits have their own random generator, so they change no run in which they do not act.
         Self {

@@ -12,6 +12,7 @@ use crate::family::Family;
 use crate::ids::Ids;
 use crate::logs::Logs;
 use crate::media::Media;
+use crate::routes::Routing;
 use crate::scenario::Scenario;
 
 pub(crate) type Shared = Arc<Mutex<World>>;
@@ -30,6 +31,8 @@ pub(crate) struct World {
     pub(crate) families: Vec<Family>,
     pub(crate) ids: Ids,
     pub(crate) media: Media,
+    /// Present if the scenario is routed.
+    pub(crate) routing: Option<Routing>,
     pub(crate) skipped_sync: Option<SyncSite>,
     /// While it is set, no fault is injected and no log changes.
     pub(crate) faults_off: bool,
@@ -49,6 +52,7 @@ impl World {
             .map(|letter| Family::new(letter.into(), scenario, &mut logs, &mut env))
             .collect();
         let (ids, media, races_left) = (Ids::default(), Media::new(), scenario.actions);
+        let routing = scenario.is_routed.then(|| Routing::new(scenario, env.rng.get_seed()));
         Self {
             env,
             scenario,
@@ -56,6 +60,7 @@ impl World {
             families,
             ids,
             media,
+            routing,
             skipped_sync,
             faults_off: false,
             crash: None,

@@ -18,7 +18,8 @@ impl Source for SmallTurns {
         self.0.name()
     }
 
-    fn open(&mut self, start: Start) -> Result<(), Fault> {
+    fn open(&mut self, mut start: Start) -> Result<(), Fault> {
+        self.1.lock().routing.iter_mut().for_each(|routing| routing.note_opening(&mut start));
         self.0.open(start)
     }
 
@@ -41,7 +42,8 @@ impl Source for SmallTurns {
             Allowance { events: allowance.events.min(limit.events), bytes: allowance.bytes.min(limit.bytes) };
         let flow = self.0.poll(inner);
 
-        let World { env, ids, logs, .. } = &mut *self.1.lock();
+        let World { env, ids, logs, routing, .. } = &mut *self.1.lock();
+        routing.iter_mut().for_each(|routing| routing.note_read(batch, changes));
         batch.events().for_each(|event| ids.note(event));
         for Checkpoint { stream, range, row, .. } in &changes.checkpoints {
             if row.holder.as_str() != "gone" {
