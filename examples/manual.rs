@@ -5,4 +5,5 @@
 #[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/parsing.md")]
+#[doc = include_str!("../docs/routes.md")]
 struct Manual;

@@ -26,7 +26,7 @@ import { ago, compact, dash, duration, number, size } from "./format.js";
  * @property {string} state
  * @property {{governor: "normal" | "watching" | "limiting", threshold: number | null, samples: [number, number][]}} eps
  * @property {{size_bytes: number, events: number, limit_bytes: number | null, limit_events: number | null, shortage: string | null} | null} queue
- * @property {Counts & Deliveries} ledger
+ * @property {Counts & Deliveries & {unrouted: number}} ledger
  * @property {(Counts & {name: string, reader: string, is_held: boolean})[]} sources
  * @property {(Deliveries & {name: string, transfer_cache: {limit: number, is_full: boolean} | null})[]} destinations
  * @property {Node[]} nodes
@@ -63,6 +63,7 @@ function showLedger(ledger) {
     tile("Delivered", events(ledger.delivered), "to every destination"),
     tile("Queued", events(ledger.queued), "waiting in the store"),
     tile("Filtered", events(ledger.filtered), "removed by a rule"),
+    ...(ledger.unrouted > 0 ? [tile("Unrouted", events(ledger.unrouted), "taken by no destination")] : []),
     tile("Dropped", events(ledger.dropped), "never to be delivered", ledger.dropped > 0 ? "bad" : ""),
     tile("Lost", size(ledger.lost_bytes), "gone before being read", ledger.lost_bytes > 0 ? "bad" : ""),
   );
