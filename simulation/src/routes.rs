@@ -6,6 +6,7 @@ use fishweir_conditions::Selector;
 use fishweir_engine::Builder;
 use fishweir_event::source::Start;
 use fishweir_event::{Batch, Changes};
+use fishweir_rules::{Rule, RuleSet, SetValue};
 use fishweir_store::{Ledger, StoreSink};
 
 use crate::env::Env;
@@ -65,7 +66,7 @@ impl Routing {
         let mut env = Env::new(seed.rotate_left(32) ^ 0x5eed, false);
         let files = scenario.outputs.iter().map(|path| format!("file:{path}"));
         let names = files.chain(scenario.keeps_events.then(|| StoreSink::NAME.to_owned())).collect();
-        let (has_rules, change_odds) = (env.rng.bool() && false, env.pick(&[0, 1, 3]));
+        let (has_rules, change_odds) = (env.rng.bool(), env.pick(&[0, 1, 3]));
         let (runs, read, pushed) = Default::default();
         Self { env, scenario, names, has_rules, change_odds, runs, read, pushed }
     }
@@ -96,6 +97,13 @@ impl Routing {
 
     /// Gives `builder` this run's rules and routes. `inputs` are those of the file source.
     pub(crate) fn apply(&self, mut builder: Builder, inputs: &[String]) -> Result<Builder, Failure> {
+        if self.has_rules {
+            let set = [("index".to_owned(), SetValue::Template("marked".parse()?))].into();
+            builder = builder.rules(RuleSet::new(&[
+                Rule { condition: Some("message regexp '7x*$'".parse()?), drop: true, ..Rule::default() },
+                Rule { condition: Some("message regexp '[3-8]x*$'".parse()?), set, ..Rule::default() },
+            ])?);
+        }
         for (name, takes) in self.names.iter().zip(self.runs.last().into_iter().flatten()) {
             let only = |condition: &str| {
                 condition.parse().map(|it| Selector { sources: Vec::new(), condition: Some(it) })
