@@ -9,7 +9,7 @@ use fishweir_conditions::Selector;
 use fishweir_engine::{Builder, ErrorKind, Pipeline, prune};
 use fishweir_event::disk::LocalDisk;
 use fishweir_event::source::{Flow, Mode, Turn};
-use fishweir_event::{Batch, Fault, FaultKind, Receipt, StreamId, Verdict, sink};
+use fishweir_event::{Batch, Fault, FaultKind, Metadata, Receipt, StreamId, Verdict, sink};
 use fishweir_governor::{Retention, TransferSettings, WhenFull};
 use fishweir_store::{Ledger, Segments, StateReader, repair, verify};
 use parking_lot::Mutex;
@@ -253,6 +253,24 @@ fn an_event_that_one_destination_rejects_is_its_dead_letter_and_counts_as_droppe
     assert_eq!(builder.run_to_end().unwrap().dropped, 1);
     assert_eq!((b.numbers(), totals(&ledger(&dir))), (those(0..50, "12"), [50, 9, 0, 1, 40]));
     assert_eq!(fs::read_to_string(dir.path().join("dead-letters/a.jsonl")).unwrap().lines().count(), 1);
+}
+
+#[test]
+fn an_event_that_is_too_large_for_the_store_is_dropped_only_for_its_own_destinations() {
+    let (dir, [a, b, c]) = (tempdir().unwrap(), [(); 3].map(|()| FakeSink::default()));
+    let source = Scripted(|turn: Turn<'_>| {
+        for (number, host_bytes) in [(1, 1), (2, 65 << 20), (3, 1), (12, 1)] {
+            turn.batch.begin_run(StreamId(1), Arc::new(Metadata::new("h".repeat(host_bytes), "test", "app")));
+            turn.batch.push(number, turn.now.wall, number.to_string().as_bytes());
+        }
+        Ok(Flow::Done)
+    });
+    let builder = Pipeline::builder(dir.path()).source(source).without_feeds();
+    routed(routed(routed(builder, "a", &a, "12"), "b", &b, "23"), "c", &c, "3").run_to_end().unwrap();
+    assert_eq!([a.numbers(), b.numbers(), c.numbers()], [vec![1, 12], vec![3, 12], vec![3]]);
+    let ledger = ledger(&dir);
+    assert_eq!(["a", "b", "c"].map(|name| ledger.destinations[name].dropped), [1, 1, 0]);
+    assert_eq!(totals(&ledger), [4, 3, 0, 1, 0]);
 }
 
 #[test]
