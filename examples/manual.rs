@@ -6,4 +6,5 @@
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/parsing.md")]
 #[doc = include_str!("../docs/routes.md")]
+#[doc = include_str!("../docs/rules.md")]
 struct Manual;

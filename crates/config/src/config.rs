@@ -11,6 +11,7 @@ use fishweir_entities::TenantSettings;
 use fishweir_event::Source;
 use fishweir_files::Files;
 use fishweir_governor::{Bytes, GovernorSettings, QueueSettings, Retention, TransferSettings};
+use fishweir_rules::Rule;
 use serde::Deserialize;
 
 use crate::document::{self, Keys, Value};
@@ -18,7 +19,7 @@ use crate::error::{Result, ensure};
 use crate::reload::Handover;
 use crate::{
     ConfigError, ConsoleConfig, DestinationConfig, FeedHookConfig, FeedStoreConfig, PersistentSources,
-    SourceConfig, destination, feeds, safeguards, source, values,
+    SourceConfig, destination, feeds, rule, safeguards, source, values,
 };
 
 /// Keeps a log that was named by mistake from being read into memory.
@@ -38,6 +39,8 @@ pub struct Config {
     pub commit_interval: Option<Duration>,
     /// What to read. A file that several cover is read once, by the first.
     pub sources: Vec<SourceConfig>,
+    /// What is done to events before they are stored or delivered, in order.
+    pub rules: Vec<Rule>,
     /// Where events go. With none, they are kept in the store.
     pub destinations: Vec<DestinationConfig>,
     /// The EPS governor.
@@ -91,6 +94,7 @@ impl Config {
             memory_limit: keys.section("memory_limit", Option::deserialize),
             commit_interval: keys.section("commit_interval", values::duration),
             sources: keys.section("source", |list| list.each(|it| SourceConfig::read(it, folder))),
+            rules: keys.section("rule", |list| list.each(|it| rule::read(it, folder))),
             destinations: keys
                 .section("destination", |list| list.each(|it| DestinationConfig::read(it, folder))),
             governor: keys.section("governor", Deserialize::deserialize),
@@ -109,6 +113,8 @@ impl Config {
             console.token = console.token.take().map(|token| values::resolve_secret(folder, token));
         }
         config.check()?;
+        // Compiled here too, because only this error can be given its line.
+        rule::compile(&config.rules, &config.sources)?;
         Ok(config)
     }
 
@@ -123,7 +129,8 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// If a secret or a certificate cannot be read, or a setting that was changed since the file was read is bad.
+    /// If a secret, a certificate or a lookup file cannot be read, or a setting that was changed since the file was
+    /// read is bad.
     pub fn builder(&self, state_dir: impl Into<PathBuf>) -> Result<Builder, ConfigError> {
         let (builder, sources) = self.reloadable_builder(state_dir, None)?;
         sources.close();
@@ -147,7 +154,7 @@ impl Config {
         builder = builder.retention(self.retention).transfer_cache(self.transfer_cache);
         builder = self.memory_limit.map(values::size).into_iter().fold(builder, Builder::memory_limit_bytes);
         builder = self.commit_interval.into_iter().fold(builder, Builder::commit_interval);
-        builder = feeds::build(self, builder)?;
+        builder = feeds::build(self, builder)?.rules(rule::compile(&self.rules, &self.sources)?);
         for source in &self.sources {
             builder = source.build(builder, &mut handover)?;
         }

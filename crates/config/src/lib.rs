@@ -24,6 +24,7 @@ mod document;
 mod error;
 mod feeds;
 mod reload;
+mod rule;
 mod safeguards;
 mod schemes;
 mod server;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use fishweir_event::Redaction;
 use fishweir_governor::Bytes;
 use fishweir_net::{SecretSource, Tls};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
@@ -106,6 +107,15 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
 
         from.deserialize_any(Either(PhantomData))
     }
+}
+
+/// Reads a list of patterns, each alone or in a table with its replacement.
+pub(crate) fn redactions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Redaction>, D::Error> {
+    let rule = |rule| match rule {
+        TextOr::Text(pattern) => Redaction::new(pattern),
+        TextOr::Table(rule) => rule,
+    };
+    Ok(list(from)?.into_iter().map(rule).collect())
 }
 
 #[derive(serde::Deserialize)]

@@ -336,3 +336,38 @@ fn a_limit_on_a_source_with_several_nodes_is_one_that_the_pipeline_knows() {
         config.builder("state").unwrap().validate().unwrap();
     }
 }
+
+#[test]
+fn a_mistake_in_a_rule_is_refused_with_its_line() {
+    for (lines, wanted) in [
+        ("name = 'idle'", "f.toml:4: rule: the rule does nothing"),
+        ("drop = true\nwere = 'a = 1'", "f.toml:6: unknown key `were`"),
+        ("drop = true\nwhere = 'a >= '", "f.toml:6: where: "),
+        ("drop = '^DEBUG'", "f.toml:5: drop: expected true or false; pick the events with `where`"),
+        ("drop = true\nsources = ['web']", "f.toml:6: sources: no [[source]] has the name `web`; use app"),
+        ("drop = true\nsources = []", "f.toml:6: sources: the list is empty"),
+        ("set = { site = '{{ host }}' }", "f.toml:5: site: double braces"),
+        ("redact = [\n'@ip',\n'(',\n]", "f.toml:7: redact: pattern 2: unclosed group"),
+        ("lookup = { file = 'absent.csv', key = 'host' }", "f.toml:5: lookup: "),
+    ] {
+        let text = format!("[[source]]\nname = 'app'\npaths = 'a.log'\n[[rule]]\n{lines}");
+        let error = Config::parse(&text, "f.toml").unwrap_err().to_string();
+        assert!(error.starts_with(wanted), "{error}");
+    }
+}
+
+#[test]
+fn each_new_pipeline_reads_the_lookup_file_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let text = "[[source]]\npaths = 'a.log'\n[[destination]]\nurl = 'file:out.log'\n[[rule]]\n\
+                lookup = { file = 'sites.csv', key = 'index' }\nset = { message = '{message} {site}' }";
+    let write = |name, text| std::fs::write(dir.path().join(name), text).unwrap();
+    write("sites.csv", "index,site\n");
+    let config = Config::parse(text, dir.path().join("f.toml")).unwrap();
+    for (log, sites) in [("one\n", "index,site\nmain,Oslo"), ("one\ntwo\n", "index,site\nmain,Bergen")] {
+        write("a.log", log);
+        write("sites.csv", sites);
+        config.builder(dir.path().join("state")).unwrap().run_to_end().unwrap();
+    }
+    assert_eq!(std::fs::read_to_string(dir.path().join("out.log")).unwrap(), "one Oslo\ntwo Bergen\n");
+}

@@ -15,6 +15,8 @@ use crate::table::Table;
 pub(crate) struct Lineage {
     /// Each target of a copy, with the names that its value may have come from.
     copies: BTreeMap<String, (Target, BTreeSet<String>)>,
+    /// The names with dots that were copied, which may be parts of a field.
+    pub(crate) nested_origins: Vec<Name>,
     /// The earlier names of each renamed field.
     former_names: BTreeMap<String, BTreeSet<String>>,
     /// The fields that were parsed, and whose text so holds other fields' values.
@@ -46,8 +48,10 @@ impl Lineage {
     }
 
     pub(crate) fn copy(&mut self, from: &Name, to: &Name, target: &Target) {
-        let mut origins = self.origins(from);
-        origins.insert(key(from));
+        if from.as_str().contains('.') && !self.nested_origins.contains(from) {
+            self.nested_origins.push(from.clone());
+        }
+        let origins = self.origins(from);
         self.copies.entry(key(to)).or_insert_with(|| (target.clone(), BTreeSet::new())).1.extend(origins);
     }
 

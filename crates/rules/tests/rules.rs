@@ -161,6 +161,8 @@ fn fields_outlive_the_field_that_they_were_parsed_from() {
 
 #[test]
 fn a_redaction_reaches_every_field_and_copy_whatever_context_it_needs() {
+    let nested = r#"parse = 'json' ;; set = { host = '{u.pw}', c = 'a{u.pw}' } ;; redact = ['"pw":"[^"]*"']"#;
+    assert_eq!(without_secret(nested, r#"{"u":{"pw":"hunter2","n":1}}"#)["fields"]["u"]["n"], 1);
     let copies = "set = { copy = '{n}{pw}', host = '{pw}', raw = '{message}' }";
     for pattern in ["hunter2", r"pw=\S+", "^hunter.$", r#"pw.{1,3}hunter."#] {
         let event = without_secret(

@@ -7,13 +7,13 @@ use fishweir_conditions::Name;
 use fishweir_event::{Decoder, Decoding, EventStart, Labels, Multiline, Redaction};
 use fishweir_files::Stdin;
 use fishweir_governor::CollectorSettings;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::flags::replace;
 use super::{Preset, SourceFlags, multiline};
 use crate::document::Keys;
 use crate::error::{Invalid, Result, ensure};
-use crate::values::{self, TextOr};
+use crate::values;
 
 /// What a source receives. That decides which decoding keys it has.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,14 +56,6 @@ pub(crate) struct SourceSettings {
     decoding: Decoding,
 }
 
-fn redactions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Redaction>, D::Error> {
-    let rule = |rule| match rule {
-        TextOr::Text(pattern) => Redaction::new(pattern),
-        TextOr::Table(rule) => rule,
-    };
-    Ok(values::list(from)?.into_iter().map(rule).collect())
-}
-
 impl SourceSettings {
     pub(super) fn read(keys: &mut Keys<'_>, payload: Payload) -> Self {
         let (mut labels, mut decoding, mut preset) = (Labels::default(), Decoding::default(), None);
@@ -72,7 +64,7 @@ impl SourceSettings {
         labels.index = keys.get("index", Option::deserialize);
         decoding.parser = keys.get("parser", Option::deserialize);
         decoding.drop = keys.get("drop", values::list);
-        decoding.redact = keys.get("redact", redactions);
+        decoding.redact = keys.get("redact", values::redactions);
         if payload.has_encoding() {
             decoding.encoding = keys.get("encoding", Option::deserialize);
         }

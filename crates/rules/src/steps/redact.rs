@@ -6,11 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use fishweir_conditions::Name;
 use fishweir_event::{EventMut, Metadata, Redaction, Span, TextRules, ValueSearch};
 
 use super::Pass;
 use crate::RuleError;
-use crate::assign::Target;
+use crate::assign::{Stored, Target};
 use crate::erase::{Eraser, Erasure, Reach, as_label, is_json, is_word};
 use crate::lineage::Lineage;
 use crate::metadata_cache::{Change, MetadataCache};
@@ -21,6 +22,7 @@ pub(crate) struct Redact {
     patterns: TextRules,
     has_anchors: bool,
     holders: Arc<[(Target, Reach)]>,
+    nested_origins: Arc<[Name]>,
 }
 
 #[derive(Default)]
@@ -31,6 +33,9 @@ pub(super) struct Scratch {
     matches: Vec<Range<usize>>,
     /// The fields that change.
     changes: Vec<FieldChange>,
+    /// The value of each nested origin before those changes.
+    origins: Vec<Option<Stored>>,
+    text: Vec<u8>,
     search: ValueSearch,
     key: [String; 1],
 }
@@ -71,7 +76,12 @@ impl Redact {
             RuleError::new("redact", format!("pattern {}: {}", error.index() + 1, error.cause()))
                 .item(error.index())
         })?;
-        Ok(Self { has_anchors: patterns.has_anchors(), patterns, holders: lineage.holders(None).into() })
+        Ok(Self {
+            has_anchors: patterns.has_anchors(),
+            patterns,
+            holders: lineage.holders(None).into(),
+            nested_origins: lineage.nested_origins.as_slice().into(),
+        })
     }
 
     pub(super) fn run(&mut self, Pass { batch, selected, scratch, has_secrets, .. }: &mut Pass<'_>) {
@@ -157,50 +167,46 @@ impl Redact {
             return has_changed;
         }
         scratch.find_changes(event);
-        let mut moved_message = None;
-        if let Some(&Redacted { field: None, old, new, .. }) = scratch.texts.first() {
-            let (before, after) = (event.slice(old), event.slice(new));
-            let head = before.iter().zip(after).take_while(|(a, b)| a == b).count();
-            let tail = before[head..]
-                .iter()
-                .rev()
-                .zip(after[head..].iter().rev())
-                .take_while(|(a, b)| a == b)
-                .count();
-            let moved = move |range: Range<usize>| match (range.end <= head, range.start >= old.len() - tail)
-            {
-                (true, _) => Some(range),
-                (_, true) => Some(range.start + new.len() - old.len()..range.end + new.len() - old.len()),
-                _ => None,
-            };
-            move_fields(event, old, new, moved);
-            event.set_text(new);
-            moved_message = Some(new);
-        }
-        for change in &mut scratch.changes {
-            let is_json = is_json(event.slice(change.new));
-            let field = &mut event.fields_mut()[change.field];
-            (change.old, field.value) = (field.value, change.new);
-            field.is_json &= is_json;
-            change.has_left_message &= moved_message.is_some();
-        }
-        for change in &scratch.changes {
-            let in_message = if change.has_left_message { Reach::Nowhere } else { Reach::KeyOrWord };
-            let keeps_value =
-                memchr::memmem::find(event.slice(change.new), event.slice(change.old)).is_some();
-            if keeps_value || in_message == Reach::Nowhere && self.holders.is_empty() {
-                continue;
-            }
-            scratch.key[0].clear();
-            scratch.key[0].push_str(&String::from_utf8_lossy(event.slice(event.fields()[change.field].name)));
-            let (values, keys, holders) = (&[change.old], &scratch.key, &*self.holders);
-            eraser.erase(
-                event,
-                &Erasure { values, paths: &[], keys, in_message, holders, is_redaction: true },
-                cache,
-            );
-        }
+        scratch.origins.clear();
+        scratch
+            .origins
+            .extend(self.nested_origins.iter().map(|name| Stored::read(event, name, &mut scratch.text)));
+        scratch.apply_changes(event);
+        self.erase_old_values(event, scratch, eraser, cache);
         true
+    }
+
+    /// Takes each changed value out of the message, if it is still there, and out of its copies.
+    fn erase_old_values(
+        &self,
+        event: &mut EventMut<'_>,
+        scratch: &mut Scratch,
+        eraser: &mut Eraser,
+        cache: &mut MetadataCache,
+    ) {
+        let Scratch { changes, origins, text, key, .. } = scratch;
+        let mut erase = |event: &mut EventMut<'_>, old: Span, new: Span, keys: &[String], in_message| {
+            let is_kept = memchr::memmem::find(event.slice(new), event.slice(old)).is_some();
+            if !is_kept && (in_message != Reach::Nowhere || !self.holders.is_empty()) {
+                let (values, holders) = (&[old], &*self.holders);
+                eraser.erase(
+                    event,
+                    &Erasure { values, paths: &[], keys, in_message, holders, is_redaction: true },
+                    cache,
+                );
+            }
+        };
+        for change in changes {
+            key[0].clear();
+            key[0].push_str(&String::from_utf8_lossy(event.slice(event.fields()[change.field].name)));
+            let in_message = if change.has_left_message { Reach::Nowhere } else { Reach::KeyOrWord };
+            erase(event, change.old, change.new, key, in_message);
+        }
+        for (name, old) in self.nested_origins.iter().zip(origins) {
+            let Some(old) = old else { continue };
+            let new = Stored::read(event, name, text).map_or(Span::default(), |new| new.span);
+            erase(event, old.span, new, &[], Reach::Nowhere);
+        }
     }
 
     #[inline]
@@ -222,6 +228,33 @@ impl Redact {
 }
 
 impl Scratch {
+    fn apply_changes(&mut self, event: &mut EventMut<'_>) {
+        if let Some(&Redacted { field: None, old, new, .. }) = self.texts.first() {
+            let (before, after) = (event.slice(old), event.slice(new));
+            let head = before.iter().zip(after).take_while(|(a, b)| a == b).count();
+            let tail = before[head..]
+                .iter()
+                .rev()
+                .zip(after[head..].iter().rev())
+                .take_while(|(a, b)| a == b)
+                .count();
+            let moved = move |range: Range<usize>| match (range.end <= head, range.start >= old.len() - tail)
+            {
+                (true, _) => Some(range),
+                (_, true) => Some(range.start + new.len() - old.len()..range.end + new.len() - old.len()),
+                _ => None,
+            };
+            move_fields(event, old, new, moved);
+            event.set_text(new);
+        }
+        for change in &mut self.changes {
+            let is_json = is_json(event.slice(change.new));
+            let field = &mut event.fields_mut()[change.field];
+            (change.old, field.value) = (field.value, change.new);
+            field.is_json &= is_json;
+        }
+    }
+
     /// Works out each field's new value: its own redaction, or a marker if another text lost more of it than that.
     fn find_changes(&mut self, event: &mut EventMut<'_>) {
         let Self { texts, matches, changes, search, .. } = self;
