@@ -186,7 +186,7 @@ impl Config {
         self.sources.iter().find(|it| it.name() == Some(name)).or_else(|| self.sources.iter().find(has_input))
     }
 
-    /// Keeps only the sources for which `keep` is true. Each of those is routed as before.
+    /// Keeps only the sources for which `keep` is true. Each of those has its rules and routes as before.
     pub fn retain_sources(&mut self, keep: impl FnMut(&SourceConfig) -> bool) {
         self.sources.retain(keep);
         let narrow = |names: &mut Vec<String>, condition: &mut Option<Condition>| {
@@ -200,6 +200,7 @@ impl Config {
         for DestinationConfig { route, .. } in &mut self.destinations {
             narrow(&mut route.sources, &mut route.condition);
         }
+        self.rules.iter_mut().for_each(|rule| narrow(&mut rule.sources, &mut rule.condition));
     }
 
     fn check(&self) -> Result<()> {

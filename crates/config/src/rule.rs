@@ -13,7 +13,7 @@ pub(crate) fn read(table: Value<'_>, folder: &Path) -> Result<Rule> {
     let mut keys = Keys::of(table, folder).map_err(|_| Invalid::new("expected a [[rule]] table"))?;
     let mut rule = Rule {
         name: keys.section("name", Option::deserialize),
-        sources: keys.section("sources", values::list),
+        sources: keys.section("sources", source::read_names),
         condition: keys.section("where", Option::deserialize),
         parse: keys.section("parse", Option::deserialize),
         from: keys.section("from", Option::deserialize),
@@ -30,11 +30,7 @@ pub(crate) fn read(table: Value<'_>, folder: &Path) -> Result<Rule> {
             bool::deserialize(drop).map_err(|_| Invalid::new(hint))
         }),
     };
-    let has_empty_sources = rule.sources.is_empty() && Keys::of(table, folder)?.has("sources");
     keys.finish()?;
-    if has_empty_sources {
-        return Err(Invalid::new("the list is empty; leave it out to take every source").key("sources"));
-    }
     if let Some(lookup) = &mut rule.lookup {
         lookup.file = values::resolve(folder, &lookup.file);
     }

@@ -3,9 +3,9 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use fishweir::Source;
 use fishweir::conditions::Condition;
 use fishweir::files::{FilePlan, PlannedAction};
+use fishweir::{Rule, RuleSet, Source};
 use fishweir_config::{Config, ConsoleAddress, DestinationConfig, RouteConfig};
 use serde::Serialize;
 
@@ -87,6 +87,7 @@ impl Check {
         let sinks: Vec<_> =
             is_stored.then_some("the store").into_iter().chain(builder.sink_names()).collect();
         say(format_args!("Events go to {}; state is in {}", sinks.join(", "), state_dir.display()));
+        say_rules(&config.rules)?;
         say_routes(&config, builder.sink_names());
         Ok(Exit::done_if(is_writable && fail == 0))
     }
@@ -114,6 +115,15 @@ fn selection(sources: &[String], condition: Option<&Condition>) -> String {
             format!("the events{of} where {}", lines.join(" ").trim())
         }
     }
+}
+
+fn say_rules(rules: &[Rule]) -> Result<()> {
+    for ((number, rule), identity) in (1..).zip(rules).zip(RuleSet::new(rules)?.identities()) {
+        let name = rule.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        let events = selection(&rule.sources, rule.condition.as_ref());
+        say(format_args!("Rule {number}{name}, on {events}: {}", identity.actions.join(", ")));
+    }
+    Ok(())
 }
 
 /// `sink_names` has a name for each destination but the store.

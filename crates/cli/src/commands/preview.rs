@@ -15,7 +15,7 @@ use crate::output::{Out, Table, Verbosity, say, summary};
 const EXAMPLES: &str = "\
 It takes what `ingest` takes, and reads files from their start, whatever has been read before. It changes no state,
 writes to no destination, and works while a pipeline runs. It never listens for senders or reads a queue or a cloud
-service: give such a source sample lines with --as.
+service: use --as to give such a source sample lines.
 
 Examples:
   fishweir preview --config fishweir.toml

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::net::TcpListener;
 
+use fishweir_config::Config;
 use serde_json::{Value, json};
 
 use crate::workdir::{Output, Workdir, lines};
@@ -36,9 +37,23 @@ fn each_destination_gets_what_its_route_takes() {
 }
 
 #[test]
+fn leaving_a_source_out_gives_its_routes_and_rules_to_no_other() {
+    let dir = site(
+        "[[rule]]\nsources = ['web']\ndrop = true\n\
+         [[destination]]\nurl = 'file:web.log'\nsources = ['web']\n\
+         [[destination]]\nurl = 'store'\notherwise = true\n",
+    );
+    let mut config = Config::load(dir.path("f.toml")).unwrap();
+    config.retain_sources(|source| source.name() == Some("app"));
+    config.builder(dir.path("state")).unwrap().run_to_end().unwrap();
+    assert_eq!(dir.ok("cat"), dir.read("logs/app.log"));
+}
+
+#[test]
 fn a_mistake_in_a_route_is_refused_with_its_line_and_a_hint() {
     for (keys, message) in [
         ("where = 'status >= '", "column 10 of the condition; "),
+        ("sources = []", "f.toml:11: sources: the list is empty"),
         ("where = 500", "f.toml:11: where: "),
         ("sources = ['app', 'wbe']", "f.toml:11: sources: no [[source]] has the name `wbe`; use app or web"),
         (
@@ -50,6 +65,62 @@ fn a_mistake_in_a_route_is_refused_with_its_line_and_a_hint() {
         dir.run("ingest -c f.toml").exits(2, message).exits(2, "f.toml:1");
         assert!(!dir.path("state").exists());
     }
+}
+
+#[test]
+fn check_lists_the_rules_and_names_the_sources_whose_events_may_go_nowhere() {
+    let dir = site(
+        "[[rule]]\nsources = ['web']\nwhere = 'status = 200'\nsample = 10\n\
+         [[destination]]\nurl = 'file:web.log'\nsources = ['web']\n\
+         [[destination]]\nurl = 'store'\nwhere = 'n = 1'\n",
+    );
+    let checked = dir.run("check -c f.toml").exits(0, "warning: events of app may go nowhere");
+    checked.exits(0, "Rule 1, on the events of web where status = 200: sample");
+    assert!(!dir.run("check -c f.toml --to -").stderr.contains("nowhere"));
+}
+
+#[test]
+fn a_preview_shows_what_a_run_then_does_and_creates_nothing() {
+    let dir = site(
+        "[[rule]]\nsources = ['app']\nset = { index = 'shop' }\n\
+         [[rule]]\nwhere = \"level = 'DEBUG'\"\ndrop = true\n\
+         [[destination]]\nurl = 'file:out/{index}/{n}.json'\nformat = 'json'\nwhere = 'n != 5'\n",
+    );
+    let rows = dir.json("preview -c f.toml --json");
+    let brief = |row: &Value| json!([row["from"], row["rules"], row["outcome"], row["dropped_by"]]);
+    assert_eq!(
+        Value::from_iter(rows.iter().map(brief)),
+        json!([
+            ["app", [1], "delivered", null],
+            ["app", [1, 2], "dropped", 2],
+            ["app", [1], "delivered", null],
+            ["web", [], "delivered", null],
+            ["web", [], "unrouted", null]
+        ])
+    );
+    let shown = dir.ok("preview -c f.toml -n 2");
+    for part in ["index=\"shop\"", "n=\"1\"", "out/shop/1.json", "by rule 2", "no destination takes it"] {
+        assert!(shown.contains(part) && !shown.contains("n=3"), "{part}: {shown}");
+    }
+    assert!(!dir.path("state").exists() && !dir.path("out").exists());
+
+    dir.ok("ingest -c f.toml");
+    for row in rows.iter().filter(|row| row["outcome"] == "delivered") {
+        let event: Value =
+            serde_json::from_str(&dir.read(row["destinations"][0]["target"].as_str().unwrap())).unwrap();
+        for key in ["id", "host", "source", "index", "message", "fields"] {
+            assert_eq!(event[key], row[key]);
+        }
+    }
+}
+
+#[test]
+fn an_empty_source_does_not_hide_the_others() {
+    let dir = site("");
+    dir.append("f.toml", "[[source]]\nname = 'idle'\npaths = ['logs/idle.log']\n");
+    dir.append("logs/idle.log", "");
+    let output = dir.run("preview -c f.toml -n 1 --json").exits(0, "idle: it has no events");
+    assert_eq!(output.stdout.lines().count(), 2);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::document::Keys;
 use crate::error::{Result, ensure};
-use crate::{SourceConfig, source, values};
+use crate::{SourceConfig, source};
 
 /// Which events a destination gets. The default is every event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,7 +24,7 @@ impl RouteConfig {
     pub(super) fn read(keys: &mut Keys<'_>) -> Self {
         Self {
             condition: keys.get("where", Option::deserialize),
-            sources: keys.get("sources", values::list),
+            sources: keys.get("sources", source::read_names),
             otherwise: keys.get("otherwise", bool::deserialize),
         }
     }

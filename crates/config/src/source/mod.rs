@@ -26,7 +26,7 @@ use crate::document::{Keys, Value};
 use crate::error::{Invalid, Result, check_each, ensure};
 use crate::reload::Handover;
 use crate::schemes::{self, ReadSource};
-use crate::{ConfigError, address};
+use crate::{ConfigError, address, values};
 
 /// One kind of source, with the keys that are its own. Each has a line in the table of [`schemes`].
 pub(crate) trait SourceKind: CloneKind + Send + Sync {
@@ -289,6 +289,12 @@ fn unknown_scheme(url: &str) -> Invalid {
         "this build of fishweir has no {scheme}:// source; use a file, a folder, a glob, - for standard input, {}",
         schemes::join(&known, "or")
     ))
+}
+
+/// Reads the key `sources`. An empty list is refused, since it would mean every source.
+pub(crate) fn read_names(list: Value<'_>) -> Result<Vec<String>> {
+    let names = Some(values::list(list)?).filter(|names| !names.is_empty());
+    names.ok_or_else(|| Invalid::new("the list is empty; leave it out to take every source"))
 }
 
 /// The inputs of the sources that the key `sources` names.

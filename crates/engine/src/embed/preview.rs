@@ -188,8 +188,11 @@ impl Plan {
                 true => self.settings.give_up_after.saturating_sub(now.monotonic.saturating_sub(last_read)),
                 false => Duration::MAX,
             };
-            // An input may not end until the source's others have, and those are not read to their ends.
-            let is_read = source.backlog_bytes(index) == Some(0) && read_bytes > 0;
+            // An input may not end until the source's others have, and those are not read to their ends. A backlog
+            // of nothing says little before the source has found anything.
+            let has_backlog = |other| source.backlog_bytes(other).is_some_and(|bytes| bytes > 0);
+            let has_looked = index > 0 || read_bytes > 0 || (0..source.inputs().len()).any(has_backlog);
+            let is_read = has_looked && source.backlog_bytes(index) == Some(0);
             match flow {
                 Ok(_) if patience.is_zero() || input.events.len() == limit => break,
                 Ok(Flow::More) => {}
@@ -202,7 +205,14 @@ impl Plan {
 
     /// Takes a batch of one event through the rules, `edit` and the routes.
     fn trace(&mut self, input: &str, read: Batch) -> PreviewedEvent {
-        let (mut batch, rules) = (read.clone(), Vec::new());
+        let (mut batch, mut counts) = (read.clone(), Vec::new());
+        if let Some(rules) = &mut self.rules {
+            rules.apply(input, &mut batch, &mut counts);
+        }
+        let rules = (0..counts.len()).filter(|&index| counts[index].matched > 0).collect();
+        if let Some(index) = counts.iter().position(|counts| counts.dropped > 0) {
+            return PreviewedEvent { batch: read, rules, outcome: Outcome::DroppedByRule(index) };
+        }
         self.editor.iter().for_each(|edit| edit(&mut batch));
         if batch.is_empty() {
             return PreviewedEvent { batch: read, rules, outcome: Outcome::DroppedByEdit };
