@@ -8,13 +8,17 @@ use rustix::process::Signal;
 
 use crate::workdir::{Workdir, lines};
 
-/// Waits for the console to say where it is, and returns its answer to a request for `/api/offsets`.
 fn offsets(dir: &Workdir, headers: &str) -> String {
+    get(dir, "/api/offsets", headers)
+}
+
+/// Waits for the console to say where it is, and returns its answer to a request for `path`.
+pub(crate) fn get(dir: &Workdir, path: &str, headers: &str) -> String {
     let address =
         || Some(dir.read("stderr").split_once("console is at http://")?.1.split_once("/\n")?.0.to_owned());
     eventually(|| address().is_some());
     let (mut stream, mut answer) = (TcpStream::connect(address().unwrap()).unwrap(), String::new());
-    stream.write_all(format!("GET /api/offsets HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();
     answer
 }

@@ -16,6 +16,7 @@ mod process;
 mod query;
 mod receive;
 mod reload;
+mod rule_counts;
 mod safeguards;
 mod setup;
 mod ssh;
