@@ -14,13 +14,15 @@ use crate::value::Value;
 const FLAGS: FunctionFlags = FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
 const DAY_NS: i64 = 86_400_000_000_000;
 
+type Search = fn(&str, &str) -> bool;
+
 pub(crate) fn register(database: &Connection) -> Result<()> {
     add_pattern(database, "regexp", Form::Operator, |pattern| format!("message regexp {pattern}"))?;
     add_pattern(database, "match", Form::Operator, |pattern| format!("message ilike {pattern}"))?;
     add_pattern(database, "in_cidr", Form::Call, |networks| format!("in_cidr(message, {networks})"))?;
     database.pragma_update(None, "case_sensitive_like", true)?;
 
-    let searches: [(_, fn(&str, &str) -> bool); 3] = [
+    let searches: [(_, Search); 3] = [
         ("contains", |text, part| text.contains(part)),
         ("starts_with", |text, part| text.starts_with(part)),
         ("ends_with", |text, part| text.ends_with(part)),

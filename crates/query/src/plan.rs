@@ -59,6 +59,7 @@ impl Plan {
         let mut planner = Planner::new(text, &nodes);
         planner.query(&nodes)?;
         let shortcut = Shortcut::find(&nodes, text, &planner.tables, &mut planner.edits);
+        planner.use_seconds_in_sums(&nodes);
         planner.spell_for_sqlite(&nodes);
         let Planner { edits, tables, table_aliases, .. } = planner;
         let is_all = |pair: &[Node]| {
@@ -248,6 +249,27 @@ impl<'a> Planner<'a> {
     fn qualified<'n>(&self, name: &'n str) -> Option<(&'n str, &'n str)> {
         name.split_once('.')
             .filter(|(table, _)| self.table_aliases.iter().any(|it| it.eq_ignore_ascii_case(table)))
+    }
+
+    /// SQLite would subtract only the years in `max(time) - min(time)`, since times are text.
+    fn use_seconds_in_sums(&mut self, nodes: &[Node]) {
+        let is_sign = |node: &Node| matches!(&self.text[node.range.clone()], "+" | "-");
+        let is_time = |nodes: &[Node]| matches!(nodes, [name] if name.is("time received"));
+        for level in syntax::levels(nodes) {
+            for (at, node) in level.iter().enumerate() {
+                let end = match level.get(at + 1).filter(|next| matches!(next.kind, Kind::Group(_))) {
+                    Some(call) if node.is("now") || (node.is("min max") && is_time(call.children())) => {
+                        at + 2
+                    }
+                    None if is_time(&level[at..=at]) => at + 1,
+                    _ => continue,
+                };
+                if level[..at].last().is_some_and(is_sign) || level.get(end).is_some_and(is_sign) {
+                    let range = range_of(&level[at..end]);
+                    self.edits.replace(range.clone(), format!("unixepoch({}, 'subsec')", &self.text[range]));
+                }
+            }
+        }
     }
 
     fn spell_for_sqlite(&mut self, nodes: &[Node]) {

@@ -43,6 +43,11 @@ impl FromStr for Query {
         if query.plan.selects_all {
             column::ALL.into_iter().try_for_each(|name| query.add_column(name, 0))?;
         }
+        // SQLite would take these for a row's own number, and not report them as missing.
+        for own in ["rowid", "oid", "_rowid_"] {
+            let named = query.plan.names.iter().find(|(name, _)| name.eq_ignore_ascii_case(own)).cloned();
+            named.into_iter().try_for_each(|(name, offset)| query.add_column(&name, offset))?;
+        }
         query.find_columns()?;
         query.check_letter_case()?;
         Ok(query)
@@ -91,7 +96,7 @@ impl Query {
                     return Err(QueryError::at(&self.text, 0, "it writes, or has a parameter", QUOTES));
                 }
                 Ok(statement) => {
-                    self.titles = statement.column_names().into_iter().map(|name| self.title(name)).collect();
+                    self.titles = statement.column_names().map(|name| self.title(name)).collect();
                     return Ok(());
                 }
                 Err(rusqlite::Error::SqlInputError { msg, offset, .. }) => {
@@ -99,7 +104,7 @@ impl Query {
                 }
                 Err(error) => (error.to_string(), None),
             };
-            let offset = offset.map_or(0, |offset| self.plan.rewritten.original_offset(offset));
+            let offset = offset.map_or(self.text.len(), |offset| self.plan.rewritten.original_offset(offset));
             let missing = message.strip_prefix("no such column: ").map(|name| match name.split_once('.') {
                 Some((table, rest)) if self.plan.table_aliases.contains(&table.to_ascii_lowercase()) => rest,
                 _ => name,

@@ -77,6 +77,7 @@ fn queries_have_sqls_clauses_and_the_words_of_conditions() {
         ("select sum(ms) over (order by time) from events where ms >= 20", "100;120;150"),
         ("select 1 from events where path = '/B' union all select count(*) from events", "1;5"),
         ("select count(*) from events where ms is not distinct from 20", "1"),
+        ("select max(time) - min(time), max(oid) from events", "62.0,"),
         ("select count(distinct event_id) from events", "5"),
         ("select path from events limit 1 offset 2", "/B"),
     ] {
