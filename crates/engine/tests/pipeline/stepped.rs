@@ -209,7 +209,8 @@ fn checkpoints_go_on_in_flat_memory_for_as_long_as_a_sink_is_down() {
     let builder = Pipeline::builder("").source(source).sink(sink.clone()).memory_limit_bytes(10_000);
     let (mut run, mut order) = (Run::new(builder, Mode::Follow, &state), rng(1));
     while run.now.monotonic < Duration::from_secs(3600) {
-        assert!(run.step(&mut order) && run.monitor.status().memory_bytes < 13_000);
+        // A source may go one poll past the limit, and a poll is charged for its bookkeeping too.
+        assert!(run.step(&mut order) && run.monitor.status().memory_bytes < 14_000);
     }
     assert!(turns.load(Ordering::SeqCst) >= 4 * 3600);
     sink.clone().recovered();
