@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
-    /// What its counts are shown as. By default that is `rule 1`, `rule 2` and so on.
+    /// What it is shown as: by default `rule 1`, `rule 2` and so on. Its saved counts stay with a name given here.
     pub name: Option<String>,
     /// The inputs that it is for. With none, it is for all.
     pub sources: Vec<String>,
