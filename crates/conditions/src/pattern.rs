@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
+use fishweir_event::CompactRegex;
 use memchr::memmem::Finder;
-use regex_automata::meta::Regex;
-use regex_automata::nfa::thompson::WhichCaptures;
 
 use crate::ConditionError;
 use crate::error::Place;
-
-const MAX_REGEX_BYTES: usize = 10 << 20;
 
 #[derive(Clone)]
 pub(crate) enum Pattern {
@@ -21,7 +18,7 @@ pub(crate) enum Pattern {
         suffix: Box<[u8]>,
     },
     /// A clone has a search cache of its own, so threads that clone a condition do not contend.
-    Regex(Regex),
+    Regex(CompactRegex),
 }
 
 impl Pattern {
@@ -65,23 +62,17 @@ impl Pattern {
     pub(crate) fn regex(pattern: &str, place: Place) -> Result<Self, ConditionError> {
         const SYNTAX: &str =
             r"put \ before a symbol that stands for itself; there is no look-around or back-reference";
-        let syntax =
-            regex_syntax::ParserBuilder::new().utf8(false).build().parse(pattern).map_err(|error| {
-                // The error's own text would repeat the pattern.
-                let (cause, span) = match &error {
-                    regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
-                    regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
-                    _ => return place.error("the pattern is not a regular expression", SYNTAX),
-                };
-                let at = pattern.char_indices().take_while(|(at, _)| *at < span.start.offset).count() + 1;
-                place
-                    .error(format!("the regular expression is wrong at its character {at} ({cause})"), SYNTAX)
-            })?;
-        let config = Regex::config()
-            .utf8_empty(false)
-            .which_captures(WhichCaptures::Implicit)
-            .nfa_size_limit(Some(MAX_REGEX_BYTES));
-        let regex = Regex::builder().configure(config).build_from_hir(&syntax).map_err(|_| {
+        regex_syntax::ParserBuilder::new().utf8(false).build().parse(pattern).map_err(|error| {
+            // The error's own text would repeat the pattern.
+            let (cause, span) = match &error {
+                regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
+                regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
+                _ => return place.error("the pattern is not a regular expression", SYNTAX),
+            };
+            let at = pattern.char_indices().take_while(|(at, _)| *at < span.start.offset).count() + 1;
+            place.error(format!("the regular expression is wrong at its character {at} ({cause})"), SYNTAX)
+        })?;
+        let regex = CompactRegex::for_bytes(pattern).ok_or_else(|| {
             place
                 .error("the pattern needs more than 10 MiB", "shorten it, or lower its counts of repetitions")
         })?;
@@ -92,7 +83,7 @@ impl Pattern {
         match self {
             Self::Exact(_) => 0,
             Self::Parts { middle, .. } => size_of_val(&**middle),
-            Self::Regex(regex) => regex.memory_usage(),
+            Self::Regex(regex) => regex.memory_bytes(),
         }
     }
 

@@ -53,7 +53,7 @@ pub use notice::{Notice, NoticeKind};
 pub use output::{Format, UnknownFormat};
 pub use pacer::Pacer;
 pub use receipt::{Receipt, Verdict};
-pub use rules::{Occurrence, PatternError, Redaction, TextRules, ValueSearch};
+pub use rules::{CompactRegex, Occurrence, PatternError, Redaction, TextRules, ValueSearch};
 pub use shrinking::pop_shrinking;
 pub use sink::Sink;
 pub use source::Source;

@@ -1,9 +1,3 @@
-//! A regular expression that takes a few kilobytes where the `regex` crate's takes hundreds.
-//!
-//! Nearly all of that size is the Unicode part of classes such as `\w`. So the search uses a copy of the pattern
-//! in which those classes take any character outside ASCII. It finds whatever the pattern would, and a match that
-//! is all ASCII is the pattern's own. The pattern itself is compiled when a match first needs checking.
-
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -17,12 +11,19 @@ const MAX_BYTES: usize = 10 << 20;
 const SMALL_CLASS_RANGES: usize = 24;
 /// A pattern whose widened classes have fewer ranges than this, counting repeats, is far below `MAX_BYTES`.
 const SAFE_RANGES: usize = 40_000;
+/// About what one range of a class takes when it is compiled.
+const RANGE_BYTES: usize = 64;
 
 /// The start and the end of each group.
 pub(crate) type Slots = [Option<NonMaxUsize>];
 
+/// A regular expression that takes a few kilobytes where the `regex` crate's takes hundreds.
+///
+/// Nearly all of that size is the Unicode part of classes such as `\w`. So the search uses a copy of the pattern
+/// in which those classes take any character outside ASCII. It finds whatever the pattern would, and a match that
+/// is all ASCII is the pattern's own. The pattern itself is compiled when a match first needs checking.
 #[derive(Clone, Debug)]
-pub(crate) struct CompactRegex {
+pub struct CompactRegex {
     widened: Regex,
     /// `None` if no class was widened.
     exact: Option<Arc<Exact>>,
@@ -33,6 +34,7 @@ pub(crate) struct CompactRegex {
 struct Exact {
     pattern: Box<str>,
     is_utf8: bool,
+    ranges: usize,
     regex: OnceLock<Option<Regex>>,
 }
 
@@ -44,12 +46,22 @@ impl CompactRegex {
         if ranges > SAFE_RANGES {
             compile(&syntax, is_utf8)?;
         }
-        let exact = || Arc::new(Exact { pattern: pattern.into(), is_utf8, regex: OnceLock::new() });
+        let exact = || Arc::new(Exact { pattern: pattern.into(), is_utf8, ranges, regex: OnceLock::new() });
         Ok(Self {
             widened: compile(&widened, is_utf8)?,
             exact: (ranges > 0).then(exact),
             has_look_around: !syntax.properties().look_set().is_empty(),
         })
+    }
+
+    /// Compiles a pattern for text that need not be UTF-8. It is `None` if the pattern is invalid or too large.
+    pub fn for_bytes(pattern: &str) -> Option<Self> {
+        Self::new(pattern, false).ok()
+    }
+
+    /// About how much memory it takes once every part of it is compiled, without the caches of searches.
+    pub fn memory_bytes(&self) -> usize {
+        self.widened.memory_usage() + self.exact.as_ref().map_or(0, |exact| exact.ranges * RANGE_BYTES)
     }
 
     /// Whether it has an anchor or a word boundary, so that a match depends on the text around it.
@@ -63,8 +75,9 @@ impl CompactRegex {
         self.widened.is_match(text)
     }
 
+    /// Whether it matches anywhere in `text`.
     #[inline]
-    pub(crate) fn is_match(&self, text: &[u8]) -> bool {
+    pub fn is_match(&self, text: &[u8]) -> bool {
         self.may_match(text) && (self.exact.is_none() || text.is_ascii() || self.find(text, 0).is_some())
     }
 
@@ -97,7 +110,7 @@ impl CompactRegex {
     /// The pattern itself, if the widened one may have been wrong to match `found`.
     #[inline]
     fn exact_for(&self, found: &[u8]) -> Option<&Regex> {
-        let Exact { pattern, is_utf8, regex } = &**self.exact.as_ref().filter(|_| !found.is_ascii())?;
+        let Exact { pattern, is_utf8, regex, .. } = &**self.exact.as_ref().filter(|_| !found.is_ascii())?;
         regex.get_or_init(|| compile(&parse(pattern, *is_utf8).ok()?, *is_utf8).ok()).as_ref()
     }
 }

@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+pub use compact_regex::CompactRegex;
 use pattern::{Match, Pattern};
 use redactor::Redactor;
 pub use search::{Occurrence, ValueSearch};
