@@ -323,6 +323,7 @@ impl Family {
         let end = start + piece(len - start, env);
         let bytes = logs.nodes[self.node].bytes[start..end].to_vec();
         logs.nodes[copy].holds = Some((generation, end));
+        logs.generations[generation].has_copy_like_a_rename |= logs.has_inode_of_lone_header(copy);
         logs.append(copy, &bytes, env);
         if end < len {
             self.steps.push_front(Step::Copy(name));

@@ -26,6 +26,8 @@ pub(crate) struct Generation {
     pub(crate) has_seen_clock_go_back: bool,
     /// Whether the pipeline has caught up since its copy was made.
     pub(crate) is_copy_resolved: bool,
+    /// Whether its copy looks like an earlier generation, renamed: it has that file's inode and all its bytes.
+    pub(crate) has_copy_like_a_rename: bool,
     /// Where the bytes stopped for a while: at the end of each write.
     pub(crate) pauses: BTreeSet<usize>,
     /// Where a finished copy or archive of it ends.
@@ -59,9 +61,12 @@ impl Generation {
         self.copy_ends.first().copied().filter(|end| *end < self.bytes.len())
     }
 
-    /// The end of an early copy whose lines may be read again: it is short and a restart has lost the
-    /// bytes to compare it with, or the clock can make it look like a later generation.
+    /// The end of a copy whose lines may be read again. It looks like a rename; or it is early, and either it is
+    /// short and a restart has lost the bytes to compare it with, or the clock can make it look like a later generation.
     pub(crate) fn repeatable_copy_end(&self) -> Option<usize> {
+        if self.has_copy_like_a_rename {
+            return Some(self.bytes.len());
+        }
         let may_repeat =
             |end: &usize| self.has_seen_clock_go_back || (self.was_restarted_past_copy && *end < LONG_BYTES);
         self.early_copy_end().filter(|end| self.was_read_past_copy && may_repeat(end))

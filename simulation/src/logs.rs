@@ -150,6 +150,15 @@ impl Logs {
         }
     }
 
+    /// Whether `node` has reused the inode of a log that was deleted with only its header, and no birth time shows it.
+    pub(crate) fn has_inode_of_lone_header(&self, node: usize) -> bool {
+        let is_lone_header =
+            |(generation, len): (usize, usize)| len == self.generations[generation].header_bytes;
+        let mut earlier = self.nodes[..node].iter().filter(|it| it.stat.inode == self.nodes[node].stat.inode);
+        !self.scenario.has_birth_times
+            && earlier.any(|it| !it.bytes.is_empty() && it.holds.is_some_and(is_lone_header))
+    }
+
     pub(crate) fn create(&mut self, name: &str, env: &mut Env) -> usize {
         let is_taken = |inode: &u64| {
             let mut others = self.nodes.iter().filter(|node| node.stat.inode == *inode);
