@@ -48,6 +48,7 @@ struct Compiled {
     name: Arc<str>,
     selector: Selector,
     steps: Vec<Step>,
+    hides_values: bool,
 }
 
 impl RuleSet {
@@ -70,7 +71,8 @@ impl RuleSet {
                 return Err(RuleError::new("name", "an earlier rule has this name"));
             }
             let selector = Selector { sources: rule.sources.clone(), condition: rule.condition.clone() };
-            Ok(Compiled { name, selector, steps: steps::compile(rule, &mut lineage)? })
+            let hides_values = !rule.remove.is_empty() || !rule.redact.is_empty();
+            Ok(Compiled { name, selector, hides_values, steps: steps::compile(rule, &mut lineage)? })
         };
         let identities = identify(rules).into();
         let numbered = rules.iter().enumerate();
@@ -102,6 +104,11 @@ impl RuleSet {
     /// The inputs that the rules name in their `sources`.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().flat_map(|rule| &rule.selector.sources).map(String::as_str)
+    }
+
+    /// Whether any rule removes or redacts, so that an event may hold a secret until the rules have run.
+    pub fn hides_values(&self) -> bool {
+        self.rules.iter().any(|rule| rule.hides_values)
     }
 
     /// Whether any rule is for events of `input`.

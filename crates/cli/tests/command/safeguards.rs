@@ -121,3 +121,13 @@ fn a_bad_safeguard_setting_is_named_with_its_line() {
         dir.run("ingest logs -c c.toml").exits(2, message);
     }
 }
+
+#[test]
+fn a_limit_by_key_does_not_show_a_value_that_a_rule_removes() {
+    let dir = Workdir::new();
+    dir.append("app.log", "token=hunter2 n=1\n".repeat(500));
+    let source = "name = 'app'\npaths = ['app.log']\nparser = 'logfmt'\nlimit = '10/s'\naction = 'drop'";
+    dir.append("f.toml", format!("[[source]]\n{source}\nlimit_by = 'token'\n[[rule]]\nremove = ['token']\n"));
+    let said = dir.run("ingest --config f.toml --verbose").stderr + &dir.ok("notables");
+    assert!(said.contains("a value of token is over its limit") && !said.contains("hunter2"), "{said}");
+}

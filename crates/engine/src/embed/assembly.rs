@@ -166,6 +166,7 @@ impl Plan {
             state.enable_journal();
         }
         let Self { sources, destinations, keeps_events, editor, routes, mut limits, .. } = self;
+        limits.are_fields_secret = editor.is_some() || self.rules.as_ref().is_some_and(RuleSet::hides_values);
         let (saved, segments) = (state.load(QUEUE)?, Segments::on(self.disk.clone(), state.dir()));
         let mut queues = Queues::load(saved, state.marks(), state.ledger(), segments)?;
         if limits.queue.when_full == WhenFull::DropOldest {

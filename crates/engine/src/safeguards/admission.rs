@@ -98,7 +98,9 @@ impl AdmissionControl {
         let mut settings = self.limits.inputs.get(name).copied().unwrap_or_default();
         let action = *settings.action.get_or_insert(self.limits.governor.action);
         let keyed = self.limits.keys.get(name).zip(settings.limit);
-        let keyed = keyed.map(|(key, rate)| Arc::new(KeyedInput::new(key.clone(), rate, action)));
+        let keyed = keyed.map(|(key, rate)| {
+            Arc::new(KeyedInput::new(key.clone(), rate, action, self.limits.are_fields_secret))
+        });
         let waits_by_label = keyed.clone().filter(|keyed| action == Action::Wait && keyed.key.is_label());
         let holds_keys_itself = waits_by_label.is_some_and(|keyed| source.limit_by_label(index, keyed));
         let mut state = self.state.lock();

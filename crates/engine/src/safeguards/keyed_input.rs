@@ -21,6 +21,8 @@ use super::state::FULL;
 pub(super) struct KeyedInput {
     pub(super) key: Name,
     action: Action,
+    /// Notices leave out the key's values.
+    is_secret: bool,
     /// It may be locked under admission control's lock, and never the other way round.
     state: Mutex<State>,
 }
@@ -33,13 +35,13 @@ struct State {
 }
 
 impl KeyedInput {
-    pub(super) fn new(key: Name, rate: Rate, action: Action) -> Self {
+    pub(super) fn new(key: Name, rate: Rate, action: Action, are_fields_secret: bool) -> Self {
         let limited = LimitedKeys::new(match action {
             Action::Drop => format!("is over its limit of {rate}, dropping the excess"),
             _ => format!("is held to its limit of {rate}"),
         });
         let state = State { limit: KeyedLimit::new(rate), limited, has_announced_overflow: false };
-        Self { key, action, state: Mutex::new(state) }
+        Self { is_secret: are_fields_secret && !key.is_label(), key, action, state: Mutex::new(state) }
     }
 
     /// What the whole input may read, or when to ask again.
@@ -64,7 +66,11 @@ impl KeyedInput {
                 || (self.action == Action::Wait && has_more && limit.allowance(offer.key, now).is_err())
             {
                 let value = || batch.events().nth(first).map_or(Scalar::Null, |it| self.key.value(&it));
-                limited.note(offer.key, || describe(&self.key, &value()), now);
+                let name = || match self.is_secret {
+                    true => format!("a value of {}", self.key),
+                    false => describe(&self.key, &value()),
+                };
+                limited.note(offer.key, name, now);
             }
         }
     }

@@ -32,6 +32,8 @@ pub(crate) struct Limits {
     pub(crate) inputs: BTreeMap<String, CollectorSettings>,
     /// The inputs whose limits apply to each value of a key.
     pub(crate) keys: BTreeMap<String, Name>,
+    /// A rule or an `edit` may hide a field's value later, so notices must not show it.
+    pub(crate) are_fields_secret: bool,
     pub(crate) queue: QueueSettings,
     pub(crate) retention: Retention,
     pub(crate) transfer_cache: TransferSettings,
