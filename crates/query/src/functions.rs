@@ -5,10 +5,12 @@ use std::cell::RefCell;
 use fishweir_conditions::{Condition, Scalar};
 use fishweir_event::{Batch, Timestamp};
 use rusqlite::functions::{Aggregate, Context, FunctionFlags};
+use rusqlite::types::{Value as Owned, ValueRef};
 use rusqlite::{Connection, Error, Result};
 
 use crate::column::write_time;
 use crate::rewrite::quoted_text;
+use crate::translate::written_time;
 use crate::value::Value;
 
 const FLAGS: FunctionFlags = FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
@@ -44,6 +46,16 @@ pub(crate) fn register(database: &Connection) -> Result<()> {
     database.create_scalar_function("bucket", 2, FLAGS, |it| bucket(it, 0, 1))?;
     database.create_scalar_function("date_trunc", 2, FLAGS, |it| bucket(it, 1, 0))?;
 
+    database.create_collation("times", |left, right| match written_time(left).zip(written_time(right)) {
+        Some((left, right)) => left.cmp(&right),
+        None => left.cmp(right),
+    })?;
+    database.create_scalar_function("only_numbers", 1, FLAGS, |it| Ok(only_numbers(it.get_raw(0))))?;
+    database.create_scalar_function("only_values", 1, FLAGS, |it| match it.get_raw(0) {
+        ValueRef::Text(b"" | b"-") => Ok(Owned::Null),
+        _ => it.get::<Owned>(0),
+    })?;
+
     database.create_aggregate_function("median", 1, FLAGS, Percentile)?;
     database.create_aggregate_function("percentile", 2, FLAGS, Percentile)?;
     database.create_aggregate_function("weighted_count", 1, FLAGS, WeightedCount)
@@ -53,6 +65,20 @@ fn text(context: &Context<'_>, argument: usize) -> Option<String> {
     Some(Value::of(context.get_raw(argument)))
         .filter(|value| *value != Value::Null)
         .map(|value| value.to_string())
+}
+
+fn only_numbers(value: ValueRef<'_>) -> Owned {
+    let number = match value {
+        ValueRef::Integer(number) => Scalar::Integer(number),
+        ValueRef::Real(number) => Scalar::Real(number),
+        ValueRef::Text(text) => Scalar::Text(text.into()).to_number(),
+        ValueRef::Null | ValueRef::Blob(_) => Scalar::Null,
+    };
+    match number {
+        Scalar::Integer(number) => Owned::Integer(number),
+        Scalar::Real(number) => Owned::Real(number),
+        _ => Owned::Null,
+    }
 }
 
 fn refusal(message: impl Into<String>) -> Error {
@@ -138,7 +164,7 @@ impl Aggregate<(Vec<f64>, f64), Option<f64>> for Percentile {
     }
 
     fn step(&self, context: &mut Context<'_>, (values, _): &mut (Vec<f64>, f64)) -> Result<()> {
-        values.extend(Value::of(context.get_raw(0)).number());
+        values.extend(Value::of((&only_numbers(context.get_raw(0))).into()).number());
         Ok(())
     }
 

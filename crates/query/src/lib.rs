@@ -29,6 +29,7 @@ mod query;
 mod rewrite;
 mod shortcut;
 mod syntax;
+mod translate;
 mod value;
 
 pub use error::QueryError;

@@ -6,9 +6,10 @@ use fishweir_conditions::{Condition, ConditionError, Name};
 
 use crate::QueryError;
 use crate::column::{Column, Content};
-use crate::rewrite::{Edits, Rewritten, quoted_name, quoted_text};
+use crate::rewrite::{Edits, Rewritten, quoted_name};
 use crate::shortcut::Shortcut;
-use crate::syntax::{self, Kind, Node};
+use crate::syntax::{self, Kind, Node, is_query, range_of};
+use crate::translate::{Translator, qualified};
 
 const MAX_TABLES: usize = 64;
 /// Each is parsed and run on its own.
@@ -59,9 +60,8 @@ impl Plan {
         let mut planner = Planner::new(text, &nodes);
         planner.query(&nodes)?;
         let shortcut = Shortcut::find(&nodes, text, &planner.tables, &mut planner.edits);
-        planner.use_seconds_in_sums(&nodes);
-        planner.spell_for_sqlite(&nodes);
-        let Planner { edits, tables, table_aliases, .. } = planner;
+        let Planner { mut edits, tables, table_aliases, .. } = planner;
+        Translator { text, table_aliases: &table_aliases, edits: &mut edits }.translate(&nodes)?;
         let is_all = |pair: &[Node]| {
             let is_table = pair[0].name(text).is_some_and(|name| name.ends_with('.'));
             pair[1].kind == Kind::Star
@@ -226,7 +226,7 @@ impl<'a> Planner<'a> {
         let mut edits = Edits::default();
         for node in syntax::all(nodes) {
             let Some(name) = node.name(self.text) else { continue };
-            match self.qualified(name) {
+            match qualified(name, &self.table_aliases) {
                 Some((table, rest)) if table.eq_ignore_ascii_case(scope.alias) => {
                     edits.replace(node.range.clone(), quoted_name(rest));
                 }
@@ -245,59 +245,6 @@ impl<'a> Planner<'a> {
         Ok(Some(parsed).filter(|it| !it.as_ref().is_ok_and(|condition| condition.names().iter().any(is_own))))
     }
 
-    /// Splits a name that begins with a table's.
-    fn qualified<'n>(&self, name: &'n str) -> Option<(&'n str, &'n str)> {
-        name.split_once('.')
-            .filter(|(table, _)| self.table_aliases.iter().any(|it| it.eq_ignore_ascii_case(table)))
-    }
-
-    /// SQLite would subtract only the years in `max(time) - min(time)`, since times are text.
-    fn use_seconds_in_sums(&mut self, nodes: &[Node]) {
-        let is_sign = |node: &Node| matches!(&self.text[node.range.clone()], "+" | "-");
-        let is_time = |nodes: &[Node]| matches!(nodes, [name] if name.is("time received"));
-        for level in syntax::levels(nodes) {
-            for (at, node) in level.iter().enumerate() {
-                let end = match level.get(at + 1).filter(|next| matches!(next.kind, Kind::Group(_))) {
-                    Some(call) if node.is("now") || (node.is("min max") && is_time(call.children())) => {
-                        at + 2
-                    }
-                    None if is_time(&level[at..=at]) => at + 1,
-                    _ => continue,
-                };
-                if level[..at].last().is_some_and(is_sign) || level.get(end).is_some_and(is_sign) {
-                    let range = range_of(&level[at..end]);
-                    self.edits.replace(range.clone(), format!("unixepoch({}, 'subsec')", &self.text[range]));
-                }
-            }
-        }
-    }
-
-    fn spell_for_sqlite(&mut self, nodes: &[Node]) {
-        for (name, brackets) in syntax::calls(nodes).filter(|(name, _)| name.is("text")) {
-            if let [field] = brackets.children()
-                && let Some(field) = field.name(self.text)
-            {
-                self.edits
-                    .replace(name.range.start..brackets.range.end, quoted_name(&format!("text({field})")));
-            }
-        }
-        for node in syntax::all(nodes) {
-            let spelling = match &node.kind {
-                Kind::Name(name) => match self.qualified(name) {
-                    Some((_, "")) => continue,
-                    Some((table, rest)) => format!("{}.{}", quoted_name(table), quoted_name(rest)),
-                    None => quoted_name(name),
-                },
-                Kind::Text(text) => quoted_text(text),
-                // SQLite has no such operators, but it leaves the meaning of these two to a function.
-                _ if node.is("ilike") => "match".to_owned(),
-                _ if node.is("rlike") => "regexp".to_owned(),
-                _ => continue,
-            };
-            self.edits.replace(node.range.clone(), spelling);
-        }
-    }
-
     fn error(&self, node: &Node, cause: &str, hint: &str) -> QueryError {
         QueryError::at(self.text, node.range.start, cause, hint)
     }
@@ -309,10 +256,6 @@ impl<'a> Planner<'a> {
         let left: usize = lines.flat_map(str::chars).take(error.column() - 1).map(char::len_utf8).sum();
         QueryError::at(self.text, range.start + above + left, error.cause(), error.hint())
     }
-}
-
-fn is_query(nodes: &[Node]) -> bool {
-    nodes.first().is_some_and(|first| first.is("select with"))
 }
 
 fn selects(nodes: &[Node]) -> impl Iterator<Item = &[Node]> {
@@ -338,8 +281,4 @@ fn terms(nodes: &[Node]) -> Vec<&[Node]> {
 /// Whether it may use SQL that conditions do not have.
 fn needs_sqlite(nodes: &[Node]) -> bool {
     syntax::calls(nodes).next().is_some() || syntax::all(nodes).any(|node| node.is("select glob collate"))
-}
-
-fn range_of(nodes: &[Node]) -> Range<usize> {
-    nodes.first().zip(nodes.last()).map_or(0..0, |(first, last)| first.range.start..last.range.end)
 }

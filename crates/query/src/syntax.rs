@@ -66,6 +66,14 @@ impl Node {
     }
 }
 
+pub(crate) fn is_query(nodes: &[Node]) -> bool {
+    nodes.first().is_some_and(|first| first.is("select with"))
+}
+
+pub(crate) fn range_of(nodes: &[Node]) -> Range<usize> {
+    nodes.first().zip(nodes.last()).map_or(0..0, |(first, last)| first.range.start..last.range.end)
+}
+
 /// `nodes`, and the contents of every group within them.
 pub(crate) fn levels(nodes: &[Node]) -> Vec<&[Node]> {
     let mut levels = vec![nodes];

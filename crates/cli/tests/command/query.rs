@@ -78,6 +78,8 @@ fn queries_have_sqls_clauses_and_the_words_of_conditions() {
         ("select 1 from events where path = '/B' union all select count(*) from events", "1;5"),
         ("select count(*) from events where ms is not distinct from 20", "1"),
         ("select max(time) - min(time), max(oid) from events", "62.0,"),
+        ("select avg(status), max(status), sum(distinct status) from events", "351.5,503,703"),
+        ("select count(*) from events having max(time) > '2027-01-02T10:01:02Z'", "5"),
         ("select count(distinct event_id) from events", "5"),
         ("select path from events limit 1 offset 2", "/B"),
     ] {
@@ -116,6 +118,8 @@ fn a_mistake_is_refused_with_its_place_and_nothing_can_write() {
         ("select path from logs", "the store is the table events"),
         ("select nope(path) from events", "no such function"),
         ("select Path, path from events", "differ only in letter case"),
+        ("select \"path\", count(*) from events group by 1", "a string, and not a name"),
+        ("select avg(\"ms\") from events", "a string, and not a name"),
         ("select (path from events", "not closed"),
         ("select 1; select 2", "more than one statement"),
         ("delete from events", "not a select"),

@@ -1,0 +1,131 @@
+//! Changes what is left of a query, so that SQLite reads it as it was meant.
+
+use fishweir_conditions::Scalar;
+use fishweir_event::Timestamp;
+
+use crate::QueryError;
+use crate::rewrite::{Edits, quoted_name, quoted_text};
+use crate::syntax::{self, Kind, Node, QUOTES, is_query, range_of};
+
+/// Splits a name that begins with a table's.
+pub(crate) fn qualified<'a>(name: &'a str, table_aliases: &[String]) -> Option<(&'a str, &'a str)> {
+    name.split_once('.').filter(|(table, _)| table_aliases.iter().any(|it| it.eq_ignore_ascii_case(table)))
+}
+
+pub(crate) struct Translator<'a> {
+    pub(crate) text: &'a str,
+    pub(crate) table_aliases: &'a [String],
+    pub(crate) edits: &'a mut Edits,
+}
+
+impl Translator<'_> {
+    pub(crate) fn translate(mut self, nodes: &[Node]) -> Result<(), QueryError> {
+        self.refuse_names_in_double_quotes(nodes)?;
+        self.use_seconds_in_sums(nodes);
+        self.compare_times_as_times(nodes);
+        self.keep_text_out_of_aggregates(nodes);
+        self.respell(nodes);
+        Ok(())
+    }
+
+    /// Other databases take `select "user-agent"` for a name. Here it would be the same string in every row.
+    fn refuse_names_in_double_quotes(&self, nodes: &[Node]) -> Result<(), QueryError> {
+        let queries = syntax::levels(nodes).into_iter().filter(|level| is_query(level));
+        let results =
+            queries.flat_map(|level| level.split(|it| it.is("select distinct by") || it.kind == Kind::Comma));
+        let arguments = syntax::calls(nodes).map(|(_, brackets)| match brackets.children() {
+            [first, rest @ ..] if first.is("distinct") => rest,
+            all => all,
+        });
+        let is_alone = |part: &&[Node]| part.get(1).is_none_or(|next| matches!(next.kind, Kind::Word(_)));
+        let mut starts =
+            results.chain(arguments).filter(is_alone).filter_map(|part| Some(part.first()?.range.start));
+        match starts.find(|start| self.text[*start..].starts_with('"')) {
+            Some(start) => Err(QueryError::at(self.text, start, "this is a string, and not a name", QUOTES)),
+            None => Ok(()),
+        }
+    }
+
+    /// As text, `2027-01-02 10:00` would come before `2027-01-02T09:00Z`.
+    fn compare_times_as_times(&mut self, nodes: &[Node]) {
+        let compares = |node: &Node| node.kind == Kind::Comparison || node.is("between and");
+        for level in syntax::levels(nodes) {
+            for (at, node) in level.iter().enumerate() {
+                if let Kind::Text(text) = &node.kind
+                    && written_time(text).is_some()
+                    && (level[..at].last().is_some_and(compares) || level.get(at + 1).is_some_and(compares))
+                {
+                    self.edits.replace(node.range.clone(), format!("{} collate times", quoted_text(text)));
+                }
+            }
+        }
+    }
+
+    /// Logs write `-` for no value. SQLite would average it as zero, and find it greater than any number.
+    fn keep_text_out_of_aggregates(&mut self, nodes: &[Node]) {
+        for (name, brackets) in syntax::calls(nodes).filter(|(name, _)| name.is("avg max min sum")) {
+            let (arguments, (start, end)) = (brackets.children(), (brackets.range.start, brackets.range.end));
+            let Some(first) = arguments.first().filter(|_| arguments.iter().all(|it| it.kind != Kind::Comma))
+            else {
+                continue;
+            };
+            let opening = start..if first.is("distinct") { first.range.end } else { start + 1 };
+            let function = if name.is("avg sum") { "only_numbers" } else { "only_values" };
+            self.edits.replace(opening.clone(), format!("{} {function}(", &self.text[opening]));
+            self.edits.replace(end - 1..end, "))");
+        }
+    }
+
+    /// SQLite would subtract only the years in `max(time) - min(time)`, since times are text.
+    fn use_seconds_in_sums(&mut self, nodes: &[Node]) {
+        let is_sign = |node: &Node| matches!(&self.text[node.range.clone()], "+" | "-");
+        let is_time = |nodes: &[Node]| matches!(nodes, [name] if name.is("time received"));
+        for level in syntax::levels(nodes) {
+            for (at, node) in level.iter().enumerate() {
+                let end = match level.get(at + 1).filter(|next| matches!(next.kind, Kind::Group(_))) {
+                    Some(call) if node.is("now") || (node.is("min max") && is_time(call.children())) => {
+                        at + 2
+                    }
+                    None if is_time(&level[at..=at]) => at + 1,
+                    _ => continue,
+                };
+                if level[..at].last().is_some_and(is_sign) || level.get(end).is_some_and(is_sign) {
+                    let range = range_of(&level[at..end]);
+                    self.edits.replace(range.clone(), format!("unixepoch({}, 'subsec')", &self.text[range]));
+                }
+            }
+        }
+    }
+
+    fn respell(&mut self, nodes: &[Node]) {
+        for (name, brackets) in syntax::calls(nodes).filter(|(name, _)| name.is("text")) {
+            if let [field] = brackets.children()
+                && let Some(field) = field.name(self.text)
+            {
+                self.edits
+                    .replace(name.range.start..brackets.range.end, quoted_name(&format!("text({field})")));
+            }
+        }
+        for node in syntax::all(nodes) {
+            let spelling = match &node.kind {
+                Kind::Name(name) => match qualified(name, self.table_aliases) {
+                    Some((_, "")) => continue,
+                    Some((table, rest)) => format!("{}.{}", quoted_name(table), quoted_name(rest)),
+                    None => quoted_name(name),
+                },
+                Kind::Text(text) => quoted_text(text),
+                // SQLite has no such operators, but it leaves the meaning of these two to a function.
+                _ if node.is("ilike") => "match".to_owned(),
+                _ if node.is("rlike") => "regexp".to_owned(),
+                _ => continue,
+            };
+            self.edits.replace(node.range.clone(), spelling);
+        }
+    }
+}
+
+/// The time that `text` spells, unless it is a number.
+pub(crate) fn written_time(text: &str) -> Option<Timestamp> {
+    let text = Scalar::Text(text.as_bytes().into());
+    text.to_time().filter(|_| text.to_number() == Scalar::Null)
+}
