@@ -7,6 +7,7 @@ use fishweir_conditions::{Name, Scalar};
 use fishweir_event::{EventMut, FieldEntry, Metadata, Span, TimeFinder, TimeState, Timestamp};
 
 use crate::metadata_cache::{Change, Label, MetadataCache};
+use crate::{former, json};
 
 /// A value in the batch's buffer.
 #[derive(Clone, Copy)]
@@ -81,6 +82,8 @@ pub(crate) fn fits_label(text: &str) -> bool {
 #[derive(Default)]
 pub(crate) struct Assigner {
     pub(crate) metadata: MetadataCache,
+    /// Whether a later step may remove or redact, and so needs the [`former`] values.
+    pub(crate) keeps_former: bool,
     /// The span of each field name that the current step has put in the buffer.
     names: Vec<Option<Span>>,
     times: Option<TimeFinder>,
@@ -103,6 +106,9 @@ impl Assigner {
     ) -> bool {
         match target {
             Target::Field(name) => {
+                if self.keeps_former {
+                    former::replace(event, name);
+                }
                 self.delete(event, name);
                 self.names.resize(self.names.len().max(slot + 1), None);
                 let name = *self.names[slot].get_or_insert_with(|| event.append(name.as_bytes()));
@@ -168,4 +174,28 @@ impl Assigner {
             _ => None,
         }
     }
+}
+
+/// Gives the member at `path` of a JSON field the value `new`. Returns whether there is one.
+pub(crate) fn replace_nested(event: &mut EventMut<'_>, path: &str, new: Stored, out: &mut Vec<u8>) -> bool {
+    for at in (0..event.fields().len()).rev() {
+        let field = event.fields()[at];
+        let Some(rest) = json::below(path.as_bytes(), event.slice(field.name)).filter(|_| field.is_json)
+        else {
+            continue;
+        };
+        let (parent, mut last) = (event.slice(field.value), None);
+        json::find(parent, 0, rest, &mut |member| last = Some(member.value));
+        let Some(old) = last else { continue };
+        out.clear();
+        out.extend_from_slice(&parent[..old.start]);
+        match new.is_json {
+            true => out.extend_from_slice(event.slice(new.span)),
+            false => json::quote(event.slice(new.span), out),
+        }
+        out.extend_from_slice(&parent[old.end..]);
+        event.fields_mut()[at].value = event.append(out);
+        return true;
+    }
+    false
 }

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use fishweir_event::{EventMut, Json, Occurrence, Span, ValueSearch};
 
-use crate::assign::{Target, fits_label};
+use crate::assign::{Stored, Target, fits_label, replace_nested};
+use crate::former::{self, Fate};
 use crate::json;
 use crate::metadata_cache::{Change, MetadataCache};
 use crate::splice::{self, Edit, within};
@@ -27,6 +28,8 @@ pub(crate) enum Reach {
 pub(crate) struct Erasure<'a> {
     /// The values, as text.
     pub(crate) values: &'a [Span],
+    /// More values, which a rule made from those, and which so can only be in a copy.
+    pub(crate) derived: &'a [Span],
     /// The JSON members to cut whole.
     pub(crate) paths: &'a [String],
     pub(crate) keys: &'a [String],
@@ -50,12 +53,28 @@ pub(crate) struct Eraser {
     search: ValueSearch,
     edits: Vec<Edit>,
     words: Vec<Edit>,
+    path: String,
     result: Vec<u8>,
+    /// The converted values whose original text has been erased, and whose copies have yet to be.
+    stale: Vec<Span>,
     /// Whether `edits` refer to the text as it was, and not to a copy with U+FFFD for invalid UTF-8.
     has_same_offsets: bool,
 }
 
-impl Erasure<'_> {
+impl<'a> Erasure<'a> {
+    /// Erases `values` from `holders` alone.
+    pub(crate) fn of_copies(values: &'a [Span], holders: &'a [(Target, Reach)], is_redaction: bool) -> Self {
+        Self {
+            values,
+            derived: &[],
+            paths: &[],
+            keys: &[],
+            in_message: Reach::Nowhere,
+            holders,
+            is_redaction,
+        }
+    }
+
     fn reach(&self, is_holder: impl Fn(&Target) -> bool) -> Reach {
         let holders = self.holders.iter().filter(|(target, _)| is_holder(target));
         holders.map(|(_, reach)| *reach).max().unwrap_or(Reach::Nowhere)
@@ -105,6 +124,65 @@ impl Eraser {
         what: &Erasure<'_>,
         cache: &mut MetadataCache,
     ) -> bool {
+        let has_changed = self.erase_once(event, what, cache);
+        self.erase_stale(event, what.holders, what.is_redaction, cache);
+        has_changed
+    }
+
+    /// Takes the values that [`follow_conversion`](Self::follow_conversion) blanked out of their copies.
+    pub(crate) fn erase_stale(
+        &mut self,
+        event: &mut EventMut<'_>,
+        holders: &[(Target, Reach)],
+        is_redaction: bool,
+        cache: &mut MetadataCache,
+    ) {
+        // Each round follows one more conversion, and there are no more of those than fields.
+        for _ in 0..event.fields().len() {
+            let Some(value) = self.stale.pop() else { break };
+            let copies = Erasure { derived: &[value], ..Erasure::of_copies(&[], holders, is_redaction) };
+            self.erase_once(event, &copies, cache);
+        }
+        self.stale.clear();
+    }
+
+    /// If the entry at `index`, which has just changed, is the text that a field was converted from, blanks that field.
+    pub(crate) fn follow_conversion(&mut self, event: &mut EventMut<'_>, index: usize, is_redaction: bool) {
+        let original = event.fields()[index];
+        let (name, Some(Fate::Converted)) = former::split(event.slice(original.name)) else { return };
+        let name = Span { start: original.name.end - name.len() as u32, ..original.name };
+        let blank = if is_redaction { fishweir_event::Redaction::DEFAULT_REPLACEMENT } else { "" };
+        let blank = event.append(blank.as_bytes());
+        for at in 0..event.fields().len() {
+            let field = event.fields()[at];
+            let (own, fate) = former::split(event.slice(field.name));
+            // A value that lies in the message was parsed, and must keep its place there.
+            let is_converted = within(field.value, event.text_span()).is_none()
+                && own == event.slice(name)
+                && (fate.is_none() || at > index || fate == Some(Fate::Replaced));
+            let value = event.slice(field.value);
+            if is_converted && value != event.slice(original.value) && value != event.slice(blank) {
+                self.stale.push(field.value);
+                let field = &mut event.fields_mut()[at];
+                (field.value, field.is_json) = (blank, false);
+            }
+        }
+        if let Ok(path) = str::from_utf8(event.slice(name))
+            && path.contains('.')
+        {
+            let mut copy = std::mem::take(&mut self.path);
+            path.clone_into(&mut copy);
+            replace_nested(event, &copy, Stored { span: blank, is_json: false }, &mut self.result);
+            self.path = copy;
+        }
+    }
+
+    fn erase_once(
+        &mut self,
+        event: &mut EventMut<'_>,
+        what: &Erasure<'_>,
+        cache: &mut MetadataCache,
+    ) -> bool {
         let mut message = event.text_span();
         let reach = what.in_message.max(what.reach(|target| *target == Target::Message));
         let place = Place { text: event.slice(message), span: Some(message), reach, parent: None };
@@ -115,7 +193,7 @@ impl Eraser {
         }
         for index in 0..event.fields().len() {
             let field = event.fields()[index];
-            let name = event.slice(field.name);
+            let (name, _) = former::split(event.slice(field.name));
             let reach = what.reach(
                 |target| matches!(target, Target::Field(own) if json::below(own.as_bytes(), name).is_some()),
             );
@@ -133,6 +211,7 @@ impl Eraser {
                 let is_json = field.is_json && is_json(&self.result);
                 let field = &mut event.fields_mut()[index];
                 (field.value, field.is_json, has_changed) = (value, is_json, true);
+                self.follow_conversion(event, index, what.is_redaction);
             }
         }
         for (target, reach) in what.holders {
@@ -195,16 +274,24 @@ impl Eraser {
             let len = path_in(path).or((place.reach > Reach::Nowhere).then_some(path.len())).unwrap_or(0);
             if len > 0 {
                 let path = &path.as_bytes()[path.len() - len..];
-                json::find(text.as_bytes(), start, path, &mut |member| self.edits.push((member.whole, "")));
+                json::find_in_elements(text.as_bytes(), start, path, &mut |member| {
+                    self.edits.push((member.whole, ""))
+                });
             }
         }
+        splice::merge(&mut self.edits);
         let members = self.edits.len();
-        for value in what.values.iter().filter(|value| !value.is_empty()) {
+        // A search for each element of a long array would take time that grows with its square.
+        let are_all_cut = (2..=members).contains(&what.values.len());
+        let derived = what.derived.iter().filter(|_| place.reach == Reach::Anywhere);
+        for value in what.values.iter().chain(derived).filter(|value| !value.is_empty()) {
             let known = holds(value).filter(|_| self.has_same_offsets);
             if let Some(range) = known.clone().filter(|range| !is_covered(range, &self.edits[..members])) {
                 self.edits.push((range.clone(), what.replacement(&place.text[..range.start])));
             }
-            if place.reach == Reach::Anywhere || known.is_none() && place.reach > Reach::Nowhere {
+            if place.reach == Reach::Anywhere
+                || known.is_none() && place.reach > Reach::Nowhere && !are_all_cut
+            {
                 self.search(&text, &String::from_utf8_lossy(event.slice(*value)), what, place.reach, members);
             }
         }
@@ -214,7 +301,11 @@ impl Eraser {
         let may_break_json = self.edits.len() > members;
         splice::merge(&mut self.edits);
         splice::write(text.as_bytes(), &self.edits, &mut self.result);
-        if let Some(start) = json_start.filter(|_| may_break_json && json::start(&self.result).is_none()) {
+        let is_cut_whole = |start: &usize| is_covered(&(*start..text.trim_ascii_end().len()), &self.edits);
+        if let Some(start) = json_start
+            .filter(|start| !is_cut_whole(start))
+            .filter(|_| may_break_json && json::start(&self.result).is_none())
+        {
             self.widen_to_scalars(text.as_bytes(), start, what.is_redaction);
             splice::write(text.as_bytes(), &self.edits, &mut self.result);
         }
@@ -267,8 +358,10 @@ impl Eraser {
     }
 }
 
+/// Whether one of the merged `edits` takes all of `range`.
 fn is_covered(range: &Range<usize>, edits: &[Edit]) -> bool {
-    edits.iter().any(|(edit, _)| edit.start <= range.start && range.end <= edit.end)
+    let next = edits.partition_point(|(edit, _)| edit.end < range.end);
+    edits.get(next).is_some_and(|(edit, _)| edit.start <= range.start)
 }
 
 /// Whether `text` can be the value of a JSON field, which is never a string.

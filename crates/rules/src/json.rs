@@ -35,10 +35,30 @@ pub(crate) fn below<'a>(path: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
 /// Calls `found`, in order, with every member at `path` of the valid JSON that begins at `start`. A dot either
 /// reaches into a value or is part of a name. The JSON reader limits the recursion.
 pub(crate) fn find(text: &[u8], start: usize, path: &[u8], found: &mut dyn FnMut(Member)) {
+    walk(text, start, path, false, found);
+}
+
+/// Like [`find`], but a name that meets an array reaches into each of its elements.
+pub(crate) fn find_in_elements(text: &[u8], start: usize, path: &[u8], found: &mut dyn FnMut(Member)) {
+    walk(text, start, path, true, found);
+}
+
+pub(crate) fn is_index(name: &[u8]) -> bool {
+    !name.is_empty() && name.iter().all(u8::is_ascii_digit)
+}
+
+fn walk(text: &[u8], start: usize, path: &[u8], in_elements: bool, found: &mut dyn FnMut(Member)) {
     let range = |json: Json<'_>| {
         let start = json.as_bytes().as_ptr().addr() - text.as_ptr().addr();
         start..start + json.as_bytes().len()
     };
+    if in_elements
+        && text[start..].starts_with(b"[")
+        && !path.split(|byte| *byte == b'.').take(1).any(is_index)
+    {
+        Json::read_array(&text[start..], |value| walk(text, range(value).start, path, true, found));
+        return;
+    }
     let (mut previous_end, mut has_kept) = (0, false);
     let mut visit = |name: &[u8], start: usize, value: Range<usize>| {
         let rest = below(path, name);
@@ -51,7 +71,7 @@ pub(crate) fn find(text: &[u8], start: usize, path: &[u8], found: &mut dyn FnMut
                 value: value.clone(),
             });
         } else {
-            rest.into_iter().for_each(|rest| find(text, value.start, rest, found));
+            rest.into_iter().for_each(|rest| walk(text, value.start, rest, in_elements, found));
             has_kept = true;
         }
         previous_end = value.end;

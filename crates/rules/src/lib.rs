@@ -26,6 +26,7 @@
 mod assign;
 mod erase;
 mod error;
+mod former;
 mod identity;
 mod json;
 mod lineage;

@@ -9,7 +9,7 @@ use fishweir_event::Batch;
 use crate::identity::{RuleIdentity, identify};
 use crate::lineage::Lineage;
 use crate::steps::{self, Pass, Scratch, Step};
-use crate::{Rule, RuleError};
+use crate::{Rule, RuleError, former};
 
 /// Each rule may add a copy of the events to the batch's buffer, so it is compacted after this many.
 const RULES_BETWEEN_COMPACTIONS: usize = 16;
@@ -121,7 +121,20 @@ impl RuleSet {
     ///
     /// If anything was removed or redacted, the batch's buffer afterwards holds only its events' text and fields.
     pub fn apply(&mut self, input: &str, batch: &mut Batch, counts: &mut Vec<RuleCounts>) {
+        self.run(input, batch, counts, false);
+    }
+
+    /// Like [`apply`](Self::apply), for showing what becomes of a batch of one event. If a rule drops the event, it is
+    /// counted as dropped, but stays in the batch as the steps before that left it.
+    pub fn trace(&mut self, input: &str, batch: &mut Batch, counts: &mut Vec<RuleCounts>) {
+        self.run(input, batch, counts, true);
+    }
+
+    fn run(&mut self, input: &str, batch: &mut Batch, counts: &mut Vec<RuleCounts>, keeps_dropped: bool) {
         let Self { rules, selected, scratch, .. } = self;
+        let last_to_hide =
+            rules.iter().rposition(|rule| rule.hides_values && rule.selector.takes_input(input));
+        let (mut before_drop, mut has_former) = (None, false);
         counts.resize(counts.len().max(rules.len()), RuleCounts::default());
         let (mut has_grown, mut has_secrets) = (false, false);
         for (index, (rule, counts)) in rules.iter_mut().zip(counts).enumerate() {
@@ -138,9 +151,24 @@ impl RuleSet {
             }
             counts.matched += matched as u64;
             let buffer_len = batch.buffer().len();
+            scratch.assigner.keeps_former = last_to_hide.is_some_and(|last| index <= last);
             let mut pass = Pass { batch, selected, counts, scratch, has_secrets: &mut has_secrets };
-            rule.steps.iter_mut().for_each(|step| step.run(&mut pass));
+            for step in &mut rule.steps {
+                if keeps_dropped && step.may_drop() {
+                    before_drop = Some(pass.batch.clone());
+                }
+                has_former |= pass.scratch.assigner.keeps_former && step.may_replace();
+                step.run(&mut pass);
+            }
             has_grown |= batch.buffer().len() != buffer_len;
+        }
+        if let Some(before) = before_drop.filter(|_| batch.is_empty()) {
+            *batch = before;
+        }
+        if has_former {
+            selected.clear();
+            selected.resize(batch.len(), true);
+            batch.change(selected, former::forget_all);
         }
         if has_secrets {
             batch.compact(&mut scratch.batch);

@@ -1,7 +1,7 @@
 //! A lookup file, as a spreadsheet or an editor saves it.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::ops::Range;
 use std::path::Path;
 
@@ -58,7 +58,10 @@ impl Table {
         let records = |delimiter| {
             let mut builder = ReaderBuilder::new();
             builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
-            let records = builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
+            let records = builder
+                .from_reader(Cursor::new(with_quotes_first(text, delimiter)))
+                .into_records()
+                .map_while(Result::ok);
             records.filter(|record| record.iter().any(|cell| !cell.is_empty()))
         };
         let key_column = |header: &StringRecord| {
@@ -162,6 +165,25 @@ impl Table {
         let cells = &self.cells[row.cells.start as usize..row.cells.end as usize];
         memchr::memchr(CELL_END, cells).map_or((cells, &[]), |end| (&cells[..end], &cells[end + 1..]))
     }
+}
+
+/// The reader takes a quote as one only at the very start of a cell. So this moves it before any spaces, which are
+/// trimmed later, and every other byte keeps its place.
+fn with_quotes_first(text: &str, delimiter: u8) -> Vec<u8> {
+    let (mut bytes, mut at) = (text.as_bytes().to_vec(), 0);
+    while at < bytes.len() {
+        let is_space = |byte: &&u8| b" \t".contains(byte) && **byte != delimiter;
+        let first = at + bytes[at..].iter().take_while(is_space).count();
+        if bytes.get(first) == Some(&b'"') {
+            bytes.swap(at, first);
+            // A doubled quote closes the value and opens it again.
+            while bytes.get(at) == Some(&b'"') {
+                at = memchr::memchr(b'"', &bytes[at + 1..]).map_or(bytes.len(), |len| at + len + 2);
+            }
+        }
+        at = memchr::memchr3(delimiter, b'\r', b'\n', &bytes[at..]).map_or(bytes.len(), |len| at + len + 1);
+    }
+    bytes
 }
 
 /// The reader gives the position at which it began to look, which may be before line ends and blank lines.

@@ -153,6 +153,82 @@ fn no_copy_keeps_a_removed_value() {
 }
 
 #[test]
+fn a_changed_value_is_still_removed_from_where_it_was_parsed() {
+    for steps in [
+        "types = { pin = 'integer' }\nremove = ['pin']",
+        "types = { pin = 'integer' } ;; types = { pin = 'string' }\nremove = ['pin']",
+        "types = { pin = 'integer' } ;; rename = { pin = 'p' }\nremove = ['p']",
+        "types = { pin = 'integer' }\nset = { pin = 'x{pin}' }\nremove = ['pin']",
+        "set = { pin = 7 }\nremove = ['pin']",
+        "set = { c = '{pin}' } ;; types = { c = 'integer' }\nset = { d = 'x{c}' }\nremove = ['pin']",
+    ] {
+        let event = one(&format!("parse = 'logfmt' ;; {steps}"), "pin=0042 a=42");
+        assert_eq!(event["message"], "pin= a=42", "{steps}");
+        assert_eq!(event["fields"].to_string().matches("42").count(), 1, "{steps}: {event}");
+    }
+    let event = one("parse = { csv = ['a', 'b'] }\nset = { b = '{a}' }\nremove = ['b']", r#"1,"x""y""#);
+    assert_eq!(event["message"], r#"1,"""#);
+}
+
+#[test]
+fn a_changed_value_is_still_redacted() {
+    for steps in ["", "set = { c = 'x{pay}' }", "rename = { pay = 'p' }", "rename = { pay = 'index' }"] {
+        for pattern in [r"pay=\S+", r"^5200\.50$", r"^5200\.5$"] {
+            if steps.contains("index") && pattern.ends_with("5$") {
+                continue;
+            }
+            let rules =
+                format!("parse = 'logfmt'\ntypes = {{ pay = 'float' }} ;; {steps}\nredact = ['{pattern}']");
+            let event = one(&rules, "pay=5200.50 a=1");
+            assert!(!event.to_string().contains("5200") && event["fields"]["a"] == "1", "{rules}: {event}");
+        }
+    }
+    let rules = "parse = 'json'\ntypes = { 'u.n' = 'integer', k = 'integer' }\nredact = ['\"n\":\"\\d+\"']";
+    let wanted = json!({"u": {"n": "[REDACTED]"}, "k": 7, "owner": "bob@example.org", "rack": "12"});
+    assert_eq!(one(rules, r#"{"u":{"n":"0042"},"k":"07"}"#)["fields"], wanted);
+}
+
+#[test]
+fn no_copy_keeps_a_member_of_a_removed_object() {
+    let line = r#"{"user":{"pw":"hunter2","n":"01","l":[{"pw":"hunter2"}]}}"#;
+    for rules in [
+        "set = { index = '{user.pw}', c = 'a{user.l.0.pw}' } ;; remove = ['user']",
+        "set = { index = '{user.pw}' } ;; rename = { user = 'u' }\nremove = ['u']",
+        "set = { o = '{user}' } ;; set = { index = '{o.pw}' }\nremove = ['user']",
+        "set = { o = '{user}' } ;; types = { 'user.n' = 'integer' }\nremove = ['user']",
+        "set = { o = '{user}' }\nremove = ['user.n', 'user']",
+        "set = { index = '{user.l.0.pw}' }\nremove = ['user.l.pw', 'user.pw']",
+    ] {
+        without_secret(&format!("parse = 'json' ;; {rules}"), line);
+    }
+    assert_eq!(one("parse = 'json'\nset = { o = '{user}' }\nremove = ['user']", line)["fields"]["o"], "");
+}
+
+#[test]
+fn remove_reaches_into_each_element_and_takes_odd_names_in_backticks() {
+    let line = r#"{"items":[{"pw":"hunter2","n":1},2,[{"pw":"\u0068unter2"}]],"a*":1}"#;
+    let event = without_secret("parse = 'json'\nremove = ['items.pw', '`a*`']", line);
+    assert_eq!(event["message"], r#"{"items":[{"n":1},2,[{}]]}"#);
+    for name in ["pass*", ".password", "a, b", "a..b", "items[0].pw"] {
+        assert!(compile(&format!("remove = ['{name}']")).unwrap_err().to_string().contains("backticks"));
+    }
+}
+
+#[test]
+fn a_traced_event_is_kept_as_it_was_when_it_was_dropped() {
+    let (mut batch, mut counts) = (batch_of(&["a hunter2"]), Vec::new());
+    let mut rules = compile("redact = ['hunter2'] ;; drop = true ;; set = { message = 'b' }").unwrap();
+    rules.trace("app", &mut batch, &mut counts);
+    assert_eq!((&output(&batch)[0]["message"], counts[1].dropped), (&json!("a [REDACTED]"), 1));
+}
+
+#[test]
+fn a_quoted_lookup_cell_may_follow_spaces() {
+    let event = with_lookup(b"ip, site, x\na, \"Oslo, \"\"N\"\", \"\"S\" , 5\"\n", "ip=a").unwrap();
+    assert_eq!([&event["fields"]["site"], &event["fields"]["x"]], ["Oslo, \"N\", \"S", "5\""]);
+}
+
+#[test]
 fn fields_outlive_the_field_that_they_were_parsed_from() {
     let event =
         one("parse = 'json' ;; parse = 'logfmt'\nfrom = 'log'\nremove = ['log']", r#"{"log":"a=1","b":2}"#);
@@ -314,6 +390,7 @@ fn any_rules_keep_ids_order_and_json_and_treat_each_event_as_if_it_were_alone() 
         assert_eq!(together, alone.collect::<Vec<_>>(), "{rules}");
         assert!(rules.contains("sample") || together.len() == 6);
         for event in together {
+            assert!(!event.to_string().contains("former"), "{rules}\n{event}");
             assert!(
                 serde_json::from_str::<Value>(event["message"].as_str().unwrap()).is_ok(),
                 "{rules}\n{event}"

@@ -37,7 +37,7 @@ pub struct InputPreview {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct PreviewedEvent {
-    /// Holds only the event: as it would be delivered, or if it would be dropped, as its source gave it.
+    /// Holds only the event: as it would be delivered, or if it would be dropped, as it was just before that.
     pub batch: Batch,
     /// The index of each rule that matched it.
     pub rules: Vec<usize>,
@@ -204,18 +204,19 @@ impl Plan {
     }
 
     /// Takes a batch of one event through the rules, `edit` and the routes.
-    fn trace(&mut self, input: &str, read: Batch) -> PreviewedEvent {
-        let (mut batch, mut counts) = (read.clone(), Vec::new());
+    fn trace(&mut self, input: &str, mut batch: Batch) -> PreviewedEvent {
+        let mut counts = Vec::new();
         if let Some(rules) = &mut self.rules {
-            rules.apply(input, &mut batch, &mut counts);
+            rules.trace(input, &mut batch, &mut counts);
         }
         let rules = (0..counts.len()).filter(|&index| counts[index].matched > 0).collect();
         if let Some(index) = counts.iter().position(|counts| counts.dropped > 0) {
-            return PreviewedEvent { batch: read, rules, outcome: Outcome::DroppedByRule(index) };
+            return PreviewedEvent { batch, rules, outcome: Outcome::DroppedByRule(index) };
         }
+        let unedited = batch.clone();
         self.editor.iter().for_each(|edit| edit(&mut batch));
         if batch.is_empty() {
-            return PreviewedEvent { batch: read, rules, outcome: Outcome::DroppedByEdit };
+            return PreviewedEvent { batch: unedited, rules, outcome: Outcome::DroppedByEdit };
         }
         let placements = self.placements(input, &batch);
         let outcome = if placements.is_empty() { Outcome::Unrouted } else { Outcome::Delivered(placements) };

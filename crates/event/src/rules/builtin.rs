@@ -23,6 +23,14 @@ const SECRETS: &str = r#"(?x-u)
   | ( -----BEGIN [A-Z\x20]* PRIVATE\x20KEY----- (?:[A-Za-z0-9+/=\s]|\\[nr/])* (?:-----END [A-Z\x20]* -----)? )
 "#;
 const SECRET_GROUPS: usize = 8;
+/// A parameter outside a URL. A semicolon ends its value only where another parameter, or nothing, follows. `PWD` after
+/// a space is a shell's folder.
+const PARAMETERS: &str = r#"(?x-u)
+    (?: (?i:password|passwd|passphrase|token|api[_-]?key|secret(?:_?key)?|[;_]pwd) | [Pp]wd ) =
+    (?: " ( (?:[^"\\\s,}\]]|\\.) (?:[^"\\]|\\.)* )
+      | ' ( [^'"\s,] [^'"]* )
+      | ( [^\s&"'\\;] [^\s&"'\\]*? ) (?: ; \x20* (?:[A-Z]\w*\x20)* \w+ = | ;? (?:[\s&"'\\]|\z) ) )
+"#;
 /// An IPv6 address with a word before it and a port after it is no longer than this.
 const MAX_IPV6_BYTES: usize = 64;
 
@@ -31,7 +39,7 @@ pub(super) enum Builtin {
     Email,
     Card,
     Ip,
-    Secret(CompactRegex),
+    Secret { shapes: CompactRegex, parameters: CompactRegex },
 }
 
 impl Builtin {
@@ -40,7 +48,10 @@ impl Builtin {
             "@email" => Self::Email,
             "@card" => Self::Card,
             "@ip" => Self::Ip,
-            "@secret" => Self::Secret(CompactRegex::new(SECRETS, false)?),
+            "@secret" => Self::Secret {
+                shapes: CompactRegex::new(SECRETS, false)?,
+                parameters: CompactRegex::new(PARAMETERS, false)?,
+            },
             _ => return Ok(None),
         }))
     }
@@ -55,7 +66,10 @@ impl Builtin {
                 memchr_iter(b'.', bytes).filter_map(|dot| ipv4(bytes, dot)).for_each(&mut found);
                 each_ipv6(text, found);
             }
-            Self::Secret(regex) => each_secret(regex, bytes, found),
+            Self::Secret { shapes, parameters } => {
+                each_secret(shapes, bytes, &mut found);
+                each_parameter(parameters, bytes, found);
+            }
         }
     }
 }
@@ -183,6 +197,17 @@ fn each_ipv6(text: &str, mut found: impl FnMut(Range<usize>)) {
         {
             found(range);
         }
+    }
+}
+
+fn each_parameter(regex: &CompactRegex, text: &[u8], mut found: impl FnMut(Range<usize>)) {
+    let (mut slots, mut from) = ([None; 8], 0);
+    while regex.captures(text, from, &mut slots).is_some()
+        && let Some(value) = (1..4).find_map(|index| group(&slots, index))
+    {
+        // The match may include the name of the next parameter.
+        from = value.end;
+        found(value);
     }
 }
 

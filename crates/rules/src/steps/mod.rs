@@ -34,12 +34,13 @@ pub(crate) struct Pass<'a> {
 #[derive(Default)]
 pub(crate) struct Scratch {
     pub(crate) batch: Batch,
-    assigner: Assigner,
+    pub(crate) assigner: Assigner,
     eraser: Eraser,
     redaction: redact::Scratch,
     text: Vec<u8>,
     key: Vec<u8>,
     spans: Vec<Span>,
+    members: Vec<Span>,
     values: Vec<Option<Stored>>,
     /// Where in the buffer each row of a lookup table is.
     rows: HashMap<u32, Span>,
@@ -59,6 +60,14 @@ pub(crate) enum Step {
 }
 
 impl Step {
+    pub(crate) fn may_replace(&self) -> bool {
+        matches!(self, Self::Lookup(_) | Self::Rename(_) | Self::Types(_) | Self::Set(_))
+    }
+
+    pub(crate) fn may_drop(&self) -> bool {
+        matches!(self, Self::Sample(_) | Self::Drop)
+    }
+
     pub(crate) fn run(&mut self, pass: &mut Pass<'_>) {
         pass.scratch.assigner.begin_step();
         match self {
@@ -102,7 +111,7 @@ pub(crate) fn compile(rule: &Rule, lineage: &mut Lineage) -> Result<Vec<Step>, R
         steps.push(Step::Rename(rename::Rename::new(rule, lineage)?.into()));
     }
     if !rule.types.is_empty() {
-        steps.push(Step::Types(types::Types::new(&rule.types)?.into()));
+        steps.push(Step::Types(types::Types::new(&rule.types, lineage)?.into()));
     }
     if !rule.set.is_empty() {
         steps.push(Step::Set(set::Set::new(rule, lineage)?.into()));
@@ -132,12 +141,32 @@ fn name(key: &'static str, text: &str) -> Result<Name, RuleError> {
 /// The name of a field, and its path.
 fn field(key: &'static str, text: &str) -> Result<(Name, String), RuleError> {
     let name = name(key, text)?;
+    if let Some(cause) = misspelling(text.trim()) {
+        let hint = "if a field has just this name, put it in backticks";
+        return Err(RuleError::new(key, format!("`{name}` {cause}; {hint}")));
+    }
     match name.field().map(str::to_owned) {
         Some(path) => Ok((name, path)),
         None => Err(RuleError::new(
             key,
             format!("`{name}` is not a field; write `fields.{name}` for a field of that name, or use `set`"),
         )),
+    }
+}
+
+/// Why `name` is likely meant as something else than one field's name, and so would silently match nothing.
+fn misspelling(name: &str) -> Option<&'static str> {
+    let bare = name.split('`').step_by(2).collect::<Vec<_>>().join("_");
+    if bare.contains('*') {
+        Some("has a wildcard, which names do not take; name each field")
+    } else if bare.contains(',') {
+        Some("has a comma; give each name its own quotes")
+    } else if bare.contains('[') {
+        Some("has a bracket; reach into an array with a dot, as in items.0.id")
+    } else if bare.split('.').any(str::is_empty) {
+        Some("has a dot that is not between two names; leave it out")
+    } else {
+        None
     }
 }
 

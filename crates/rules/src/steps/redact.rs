@@ -13,6 +13,7 @@ use super::Pass;
 use crate::RuleError;
 use crate::assign::{Stored, Target};
 use crate::erase::{Eraser, Erasure, Reach, as_label, is_json, is_word};
+use crate::former::{self, Fate};
 use crate::lineage::Lineage;
 use crate::metadata_cache::{Change, MetadataCache};
 use crate::splice::{move_fields, within};
@@ -158,6 +159,7 @@ impl Redact {
                 self.redact_text(event, Some(index), field.value, scratch);
             }
             if needs_search(field.name)
+                && former::split(event.slice(field.name)).1.is_none()
                 && let Some(new) = self.patterns.redacted(event.slice(field.name))
             {
                 (event.fields_mut()[index].name, has_changed) = (event.append(new), true);
@@ -167,11 +169,16 @@ impl Redact {
             return has_changed;
         }
         scratch.find_changes(event);
+        scratch.add_originals(event);
         scratch.origins.clear();
         scratch
             .origins
             .extend(self.nested_origins.iter().map(|name| Stored::read(event, name, &mut scratch.text)));
         scratch.apply_changes(event);
+        for change in &scratch.changes {
+            eraser.follow_conversion(event, change.field, true);
+        }
+        eraser.erase_stale(event, &self.holders, true, cache);
         self.erase_old_values(event, scratch, eraser, cache);
         true
     }
@@ -191,14 +198,15 @@ impl Redact {
                 let (values, holders) = (&[old], &*self.holders);
                 eraser.erase(
                     event,
-                    &Erasure { values, paths: &[], keys, in_message, holders, is_redaction: true },
+                    &Erasure { keys, in_message, ..Erasure::of_copies(values, holders, true) },
                     cache,
                 );
             }
         };
         for change in changes {
             key[0].clear();
-            key[0].push_str(&String::from_utf8_lossy(event.slice(event.fields()[change.field].name)));
+            let (name, _) = former::split(event.slice(event.fields()[change.field].name));
+            key[0].push_str(&String::from_utf8_lossy(name));
             let in_message = if change.has_left_message { Reach::Nowhere } else { Reach::KeyOrWord };
             erase(event, change.old, change.new, key, in_message);
         }
@@ -228,6 +236,23 @@ impl Redact {
 }
 
 impl Scratch {
+    /// Adds a change for the text that each changed field was converted from.
+    fn add_originals(&mut self, event: &mut EventMut<'_>) {
+        for index in 0..event.fields().len() {
+            let original = event.fields()[index];
+            let (name, Some(Fate::Converted)) = former::split(event.slice(original.name)) else { continue };
+            let is_its_field = |it: &FieldChange| event.slice(event.fields()[it.field].name) == name;
+            if self.changes.iter().all(|it| it.field != index)
+                && let Some(at) = self.changes.iter().position(is_its_field)
+            {
+                let (old, new) = (original.value, self.changes[at].new);
+                // The converted value is not in the message, where a search could only find an equal one.
+                self.changes[at].has_left_message = true;
+                self.changes.push(FieldChange { field: index, old, new, has_left_message: false });
+            }
+        }
+    }
+
     fn apply_changes(&mut self, event: &mut EventMut<'_>) {
         if let Some(&Redacted { field: None, old, new, .. }) = self.texts.first() {
             let (before, after) = (event.slice(old), event.slice(new));

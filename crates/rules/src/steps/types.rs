@@ -1,18 +1,20 @@
 use std::collections::BTreeMap;
 
 use fishweir_conditions::{Name, Scalar};
-use fishweir_event::EventMut;
 
 use super::{Pass, Scratch};
-use crate::assign::{Stored, Target, has_shared_field};
-use crate::{FieldType, RuleError, json};
+use crate::assign::{Stored, Target, has_shared_field, replace_nested};
+use crate::lineage::Lineage;
+use crate::{FieldType, RuleError, former};
 
 pub(crate) struct Types(Vec<(Name, Target, FieldType)>);
 
 impl Types {
-    pub(super) fn new(types: &BTreeMap<String, FieldType>) -> Result<Self, RuleError> {
+    pub(super) fn new(types: &BTreeMap<String, FieldType>, lineage: &mut Lineage) -> Result<Self, RuleError> {
         let compile = |(name, to): (&String, &FieldType)| {
-            super::field("types", name).map(|(name, path)| (name, Target::Field(path.into()), *to))
+            let (name, path) = super::field("types", name)?;
+            lineage.edit(&name);
+            Ok((name, Target::Field(path.into()), *to))
         };
         types.iter().map(compile).collect::<Result<_, _>>().map(Self)
     }
@@ -37,6 +39,9 @@ impl Types {
                     if event.slice(old.span) == text.as_slice() { old.span } else { event.append(text) };
                 let new = Stored { span, is_json: *to != FieldType::String };
                 let path = name.field().unwrap_or_default();
+                if assigner.keeps_former && span != old.span {
+                    former::convert(event, path, old.span);
+                }
                 let is_shared = has_shared_field(event.metadata(), path);
                 match event
                     .fields()
@@ -73,28 +78,4 @@ fn convert(text: &[u8], to: FieldType, out: &mut Vec<u8>) -> Option<()> {
     };
     value.write(out);
     Some(())
-}
-
-/// Gives the member at `path` of a JSON field the value `new`. Returns whether there is one.
-fn replace_nested(event: &mut EventMut<'_>, path: &str, new: Stored, out: &mut Vec<u8>) -> bool {
-    for at in (0..event.fields().len()).rev() {
-        let field = event.fields()[at];
-        let Some(rest) = json::below(path.as_bytes(), event.slice(field.name)).filter(|_| field.is_json)
-        else {
-            continue;
-        };
-        let (parent, mut last) = (event.slice(field.value), None);
-        json::find(parent, 0, rest, &mut |member| last = Some(member.value));
-        let Some(old) = last else { continue };
-        out.clear();
-        out.extend_from_slice(&parent[..old.start]);
-        match new.is_json {
-            true => out.extend_from_slice(event.slice(new.span)),
-            false => json::quote(event.slice(new.span), out),
-        }
-        out.extend_from_slice(&parent[old.end..]);
-        event.fields_mut()[at].value = event.append(out);
-        return true;
-    }
-    false
 }
