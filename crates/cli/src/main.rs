@@ -75,7 +75,7 @@ mod tests {
             // What follows two spaces is a comment. Quoted words would need a shell to split them.
             let typed =
                 lines.filter_map(|line| line.trim().split("  ").next()?.split(['|', '>', '&']).next());
-            for line in typed.filter(|line| !line.contains('\'')) {
+            for line in typed.filter(|line| !line.contains(['\'', '"'])) {
                 assert!(
                     super::Cli::command().try_get_matches_from(line.split_whitespace()).is_ok(),
                     "{line}"
