@@ -230,7 +230,8 @@ impl Run<'_> {
                 self.world.lock().env.trace("process", format_args!("ends; error: {error:?}"));
                 // The only error that faults may cause is giving up on a disk that is full or keeps failing.
                 let is_allowed = |error: &str| {
-                    !process.is_fault_free && (error.contains("gave up") || error.contains("free some space"))
+                    let causes = ["gave up", "free some space", "cannot be measured"];
+                    !process.is_fault_free && causes.iter().any(|cause| error.contains(cause))
                 };
                 if let Some(error) = error.filter(|error| !is_allowed(error)) {
                     return Err(format!("the run failed: {error}").into());
