@@ -97,7 +97,9 @@ impl Pair<'_> {
         let Self { file, own, record, .. } = self;
         // A first line alone may be a header, so it counts for less than the time that an archive has kept.
         let body = record.is_past_first_line().then_some(record.cursor.offset);
-        let details = (is_recorded_file(record, file), !self.ends_in_head(), record.displaced_ns);
+        // A new archive is more likely made from a plain file than from another archive with the same header.
+        let likelihood = (self.may_be_archive_of_it(), record.displaced_ns);
+        let details = (is_recorded_file(record, file), !self.ends_in_head(), likelihood);
         (body, own.is_archive && self.has_kept_time(), record.cursor.offset, details)
     }
 }
