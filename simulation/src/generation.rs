@@ -18,6 +18,8 @@ pub(crate) const LONG_BYTES: usize = 64 << 10;
 pub(crate) struct Generation {
     pub(crate) bytes: Vec<u8>,
     pub(crate) header_bytes: usize,
+    /// Whether the pipeline has read it while it was only a header.
+    pub(crate) was_read_as_header: bool,
     /// Whether the pipeline has read any of it past the end of its copy.
     pub(crate) was_read_past_copy: bool,
     /// Whether the pipeline was started again after that, before it had resolved the copy.

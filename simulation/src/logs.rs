@@ -145,6 +145,7 @@ impl Logs {
     pub(crate) fn note_read(&mut self, node: usize, end: usize) {
         if let Some((generation, _)) = self.nodes[node].holds {
             let generation = &mut self.generations[generation];
+            generation.was_read_as_header |= generation.bytes.len() == generation.header_bytes;
             generation.was_read_past_copy |=
                 generation.early_copy_end().is_some_and(|copy_end| end > copy_end);
         }

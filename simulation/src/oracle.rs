@@ -337,11 +337,15 @@ impl<'a> Tally<'a> {
         if let Some(number) = acknowledged.difference(&self.pushed).next() {
             return Err(format!("an acknowledged event is missing: {number}").into());
         }
-        // A generation that is only a header cannot be told from the start of the next.
+        // A generation that is only a header, if only for a while, cannot be told from the start of the next.
         let with_header = || pairs().filter(|(generation, _)| generation.header_bytes > 0);
         let least = with_header().filter(|(generation, offset)| **offset > generation.header_bytes).count();
         let repeatable = with_header()
-            .filter(|(it, _)| it.repeatable_copy_end().is_some() || it.copy_ends.contains(&it.header_bytes))
+            .filter(|(it, _)| {
+                it.repeatable_copy_end().is_some()
+                    || it.copy_ends.contains(&it.header_bytes)
+                    || it.was_read_as_header
+            })
             .count();
         let expected = least..=with_header().count() + repeatable;
         ensure(expected.contains(&self.headers), || {
