@@ -98,6 +98,10 @@ impl Family {
             || self.mirror.as_ref().is_some_and(Mirror::is_busy)
     }
 
+    pub(crate) fn is_mirrored(&self) -> bool {
+        self.profile.mirror.is_some()
+    }
+
     pub(crate) fn is_overwritten_in_place(&self) -> bool {
         self.profile.mirror == Some(Copying::InPlace)
     }

@@ -89,7 +89,10 @@ pub(crate) fn check(
         && scenario.race_odds + scenario.read_error_odds + scenario.missed_hint_odds > 0;
     // A mirror that overwrites a file between two calls is a truncation too.
     let is_overwritten = scenario.race_odds > 0 && world.families.iter().any(Family::is_overwritten_in_place);
+    // A read error can leave a file unread until its mirror replaces it. The new one may be another generation.
+    let is_replaced_unread = scenario.read_error_odds > 0 && world.families.iter().any(Family::is_mirrored);
     let is_exact = !is_overwritten
+        && !is_replaced_unread
         && !may_mix_generations
         && !has_lone_header
         && (!world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers));
