@@ -147,6 +147,7 @@ impl Family {
             logs.generations.push(Generation {
                 may_lack_template: self.profile.needs_template(&self.scenario) && !self.profile.rotates_first,
                 may_have_fragments: !self.scenario.shows_writers || self.mirror.is_some(),
+                is_mirrored: self.mirror.is_some(),
                 ..Generation::default()
             });
         }

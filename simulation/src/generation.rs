@@ -41,6 +41,7 @@ pub(crate) struct Generation {
     pub(crate) may_lack_template: bool,
     /// Whether a pause in mid-line can be mistaken for its end, because its writer cannot be seen.
     pub(crate) may_have_fragments: bool,
+    pub(crate) is_mirrored: bool,
     /// Whether a copy over its file has begun that the pipeline has yet to catch up with.
     pub(crate) is_being_copied_over: bool,
     /// Whether the pipeline was started again meanwhile, or the clock stepped.
@@ -56,6 +57,11 @@ pub(crate) struct Generation {
 impl Generation {
     pub(crate) fn is_uniform(&self) -> bool {
         self.bytes.starts_with(&UNIFORM_LINE)
+    }
+
+    /// Whether a mirror's copy of it may be taken for a new generation with the same lines.
+    pub(crate) fn may_be_read_again(&self) -> bool {
+        self.was_copied_over_unseen || (self.is_mirrored && self.has_seen_clock_go_back)
     }
 
     /// The end of its copy, if it grew after that was made.

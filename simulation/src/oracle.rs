@@ -78,7 +78,7 @@ pub(crate) fn check(
     // A copy that is being read again can be deleted too.
     let repeatable: usize = generations.iter().filter_map(Generation::repeatable_copy_end).sum();
     let repeatable = repeatable
-        + generations.iter().filter(|it| it.was_copied_over_unseen).map(|it| it.bytes.len()).sum::<usize>();
+        + generations.iter().filter(|it| it.may_be_read_again()).map(|it| it.bytes.len()).sum::<usize>();
     let missing = (written + repeatable + world.logs.archive_excess_bytes - tally.read_bytes()) as u64;
     // A size can be attributed to the wrong generation if a race or a shared header hides a truncation.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
@@ -271,7 +271,7 @@ impl<'a> Tally<'a> {
             // The whole line comes again.
             self.fragments[number] = text.len();
             return Ok(());
-        } else if generation.was_copied_over_unseen
+        } else if generation.may_be_read_again()
             && *offset < LONG_BYTES + text.len()
             && bytes.starts_with(text)
         {
