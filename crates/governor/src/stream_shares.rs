@@ -45,6 +45,8 @@ pub(crate) struct Fill {
 #[derive(Debug, Default)]
 pub(crate) struct StreamShares {
     total_level: f64,
+    /// How far one large event took the bucket past [`NOISY_CEILING`]. It does not use up the quiet streams' room.
+    overshoot: f64,
     /// While `empty_at` has no entries, this stream has the whole level. That case allocates nothing.
     only_stream: u64,
     /// How much has drained from a stream that was never empty.
@@ -64,6 +66,9 @@ impl StreamShares {
     /// Lowers each offer to what its stream may add to the bucket.
     pub(crate) fn trim(&mut self, offers: &mut [&mut Offer], Fill { mut level, depth, unit }: Fill) {
         self.drain_to(level);
+        if level <= depth * NOISY_CEILING {
+            self.overshoot = 0.0;
+        }
         let known = self.len().max(usize::from(self.total_level > 0.0));
         let new = offers.iter().filter(|offer| self.level_of(offer.stream) == 0.0).count();
         let equal_part = depth / (known + new) as f64;
@@ -73,7 +78,9 @@ impl StreamShares {
             let wanted = unit.of(offer.amount);
             let per_event = wanted / offer.amount.events.max(1) as f64;
             let own = equal_part.max(MIN_PART_EVENTS * per_event).min(depth) - self.level_of(offer.stream);
-            let ceiling = depth * if wanted <= own { QUIET_CEILING } else { NOISY_CEILING };
+            let is_quiet = wanted <= own;
+            let ceiling =
+                if is_quiet { depth * QUIET_CEILING + self.overshoot } else { depth * NOISY_CEILING };
             // The addend keeps rounding from turning a whole number into the one below.
             let room = ((depth - level) / remaining as f64).max(own.min(ceiling - level)) + 1e-3;
             if wanted > room {
@@ -81,6 +88,9 @@ impl StreamShares {
                 offer.amount = offer.amount.first(((room / per_event) as u64).max(u64::from(room >= 1.0)));
             }
             level += unit.of(offer.amount);
+            if !is_quiet && offer.amount.events > 0 {
+                self.overshoot = self.overshoot.max(level - ceiling);
+            }
         }
     }
 

@@ -117,6 +117,17 @@ fn a_quiet_stream_that_comes_after_many_floods_keeps_its_burst() {
 }
 
 #[test]
+fn an_event_that_is_larger_than_the_limit_takes_nothing_from_a_quiet_stream() {
+    let mut trim = trimmer(Limit::Bytes);
+    for tick in 0..3000 {
+        let noisy = Offer { key: 0, stream: 0, amount: Amount::new(1, 250_000) };
+        let mut offers = [noisy, offer(0, 1, 1)];
+        trim(&mut offers, TICK * tick);
+        assert_eq!(offers[1].amount.events, 1, "at tick {tick}");
+    }
+}
+
+#[test]
 fn each_key_gets_the_whole_rate_and_idle_keys_are_forgotten() {
     let mut limit = KeyedLimit::new("100/s".parse().unwrap());
     let mut kept = [0; 3];
