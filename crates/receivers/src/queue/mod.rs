@@ -14,8 +14,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use crate::wire::{Collected, Collector};
-use shares::take_part;
 pub(crate) use shares::{DatagramSenders, Sender};
+use shares::{Overdrafts, take_part};
 
 /// Senders wait once the queue holds this much. Each thread may go one batch past it.
 const QUEUE_BYTES: usize = 8 << 20;
@@ -59,6 +59,7 @@ struct State {
     issued: u64,
     /// The number of the sender whose turn is next.
     next_sender: u64,
+    overdrafts: Overdrafts,
     spares: Vec<Batch>,
     /// Notices and counts that came with no events.
     pending: Changes,

@@ -57,6 +57,31 @@ pub(crate) struct DatagramSenders {
     uses_left: usize,
 }
 
+/// An event is taken whole, however small its sender's share. The sender then misses turns until the others have had as much.
+#[derive(Default)]
+pub(super) struct Overdrafts {
+    /// The sum of one sender's shares in all rounds so far.
+    given_bytes: u64,
+    /// For each overdrawn sender's number, the value of `given_bytes` at which its turns resume.
+    repaid_at: HashMap<u64, u64>,
+}
+
+impl Overdrafts {
+    fn add(&mut self, sender: u64, bytes: usize) {
+        if bytes > 0 {
+            *self.repaid_at.entry(sender).or_insert(self.given_bytes) += bytes as u64;
+        }
+    }
+
+    /// Removes the overdrawn from `senders`. If that would be all of them, those that owe least stay.
+    fn leave_out<T>(&mut self, senders: &mut BTreeMap<u64, T>) {
+        let first = senders.keys().map(|sender| self.repaid_at.get(sender).copied().unwrap_or(0)).min();
+        self.given_bytes = self.given_bytes.max(first.unwrap_or(0));
+        self.repaid_at.retain(|_, at| *at > self.given_bytes);
+        senders.retain(|sender, _| !self.repaid_at.contains_key(sender));
+    }
+}
+
 impl Queue {
     /// Whether senders take turns.
     pub(crate) fn is_shared(&self) -> bool {
@@ -135,6 +160,7 @@ impl Queue {
         for (index, entry) in state.entries.iter().enumerate() {
             by_sender.entry(entry.sender.number.load(Ordering::Relaxed)).or_default().push_back(index);
         }
+        state.overdrafts.leave_out(&mut by_sender);
         let next = by_sender.split_off(&state.next_sender);
         let mut line: VecDeque<_> = next.into_iter().chain(by_sender).collect();
         let (mut part, mut newest) = (Batch::new(), None);
@@ -152,6 +178,7 @@ impl Queue {
                 left_in_round = line.len() + 1;
                 share.events = ((allowance.events - events) / left_in_round).max(1);
                 share.bytes = ((allowance.bytes - bytes) / left_in_round).max(1);
+                state.overdrafts.given_bytes += share.bytes as u64;
             }
             left_in_round -= 1;
             let end = (events + share.events, bytes + share.bytes);
@@ -171,6 +198,7 @@ impl Queue {
                     indexes.pop_front();
                 }
             }
+            state.overdrafts.add(number, batch.buffer().len().saturating_sub(end.1 + share.bytes));
             state.next_sender = number.wrapping_add(1);
             line.extend((!indexes.is_empty()).then_some((number, indexes)));
         }
@@ -198,4 +226,24 @@ pub(super) fn take_part(bytes: &mut u64, part: usize, whole: usize) -> u64 {
     let taken = if part < whole { *bytes * part as u64 / whole as u64 } else { *bytes };
     *bytes -= taken;
     taken
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sender_of_large_events_misses_turns_until_the_others_have_had_as_much() {
+        let (mut overdrafts, mut taken) = (Overdrafts::default(), [0usize; 2]);
+        for _ in 0..10_000 {
+            let mut senders = BTreeMap::from([(0, 20_000), (1, 40)]);
+            overdrafts.leave_out(&mut senders);
+            overdrafts.given_bytes += 10;
+            for (sender, event_bytes) in senders {
+                taken[sender as usize] += event_bytes;
+                overdrafts.add(sender, event_bytes - 10);
+            }
+        }
+        assert!(taken[1] > taken[0] / 2 && taken[0] > taken[1] / 2, "{taken:?}");
+    }
 }
