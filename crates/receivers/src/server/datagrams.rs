@@ -22,8 +22,12 @@ use crate::wire::syslog::{self, Origin};
 
 /// The receive buffer to ask for. Without privileges, the kernel gives no more than `net.core.rmem_max`.
 const KERNEL_BUFFER_BYTES: usize = 16 << 20;
+/// More than that buffer holds. It ends the count of unread datagrams while a sender keeps sending.
+const MAX_BUFFERED_DATAGRAMS: usize = KERNEL_BUFFER_BYTES / 128;
 /// How fast a burst can fill that buffer, in bytes a second. A small datagram takes about 1 KiB of it.
 const BURST_RATE: f64 = 512e6;
+/// How often the kernel's table of sockets is read to find one row.
+const TABLE_READS: usize = 8;
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 /// Ends a read loop that empty datagrams, which never fill a batch, would otherwise keep going.
 const DATAGRAMS_AT_ONCE: usize = 4096;
@@ -98,9 +102,7 @@ impl Datagrams {
                 break;
             }
         }
-        let until = Instant::now() + DRAIN_TIME / 4;
-        let unread =
-            std::iter::from_fn(|| self.reader.recv(&mut [0]).ok()).take_while(|_| Instant::now() < until);
+        let unread = std::iter::from_fn(|| self.reader.recv(&mut [0]).ok()).take(MAX_BUFFERED_DATAGRAMS);
         shared.queue.count_dropped(unread.count() as u64);
         self.drops.count(shared);
     }
@@ -164,11 +166,17 @@ struct KernelDrops {
 }
 
 impl KernelDrops {
+    fn total(&self) -> Option<u32> {
+        // The table is read in pieces, and a row is skipped if another socket closes in between.
+        (0..TABLE_READS).map_while(|_| fs::read_to_string(self.table).ok()).find_map(|table| {
+            let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(&self.inode))?;
+            row.split_whitespace().last()?.parse().ok()
+        })
+    }
+
     fn count(&mut self, shared: &Shared) {
-        let table = fs::read_to_string(self.table).unwrap_or_default();
-        let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(&self.inode));
-        let total = row.and_then(|row| row.split_whitespace().last()?.parse::<u32>().ok());
-        let fresh = total.map_or(0, |total| total.wrapping_sub(self.counted.swap(total, Ordering::Relaxed)));
+        let fresh =
+            self.total().map_or(0, |total| total.wrapping_sub(self.counted.swap(total, Ordering::Relaxed)));
         if fresh > 0 {
             shared.queue.count_dropped(fresh.into());
             shared.notice(format_args!(
