@@ -4,7 +4,6 @@
 //! does not allow that, the tests are reported as ignored.
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
-#[path = "command/workdir.rs"]
 mod workdir;
 
 use std::io::Write;
