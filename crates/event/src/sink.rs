@@ -91,6 +91,9 @@ pub struct Setup {
     pub store_id: u64,
     /// The pipeline's state folder, where a sink may keep a small file of its own.
     pub state_dir: Option<PathBuf>,
+    /// The sink's share of the pipeline's memory limit. A sink that keeps its output until the commit should keep
+    /// no more than this.
+    pub memory_limit_bytes: Option<usize>,
     /// The sink adds the files and folders that it writes, so that no source reads them.
     pub output_paths: Vec<PathBuf>,
     /// The same, for files whose paths cannot be listed beforehand.
@@ -112,16 +115,7 @@ type MakeEncoder = Box<dyn Fn() -> Option<Box<dyn Encoder>>>;
 impl Setup {
     /// Calls [`Sink::set_up`], and returns what the sink has filled in.
     pub fn of(sink: &mut (impl Sink + ?Sized), store_id: u64) -> Self {
-        Self::with_state_dir(sink, store_id, None)
-    }
-
-    /// Like [`of`](Self::of), and tells the sink the state folder.
-    pub fn with_state_dir(
-        sink: &mut (impl Sink + ?Sized),
-        store_id: u64,
-        state_dir: Option<PathBuf>,
-    ) -> Self {
-        let mut setup = Self { store_id, state_dir, ..Self::default() };
+        let mut setup = Self { store_id, ..Self::default() };
         sink.set_up(&mut setup);
         setup
     }
@@ -141,6 +135,7 @@ impl Setup {
 /// Work that a sink can safely do only while everything written is committed, such as renaming its output.
 pub trait Housekeeping {
     /// When it next wants to [`run`](Self::run), which may be in the past. It is asked often, so it must be cheap.
+    /// While that moment is past, the sink is given no batch, and is flushed as soon as the last flush is committed.
     fn next_due(&self) -> Option<Timestamp>;
 
     /// Does the work. The pipeline then flushes the sink, and commits the mark if that is new, before it writes

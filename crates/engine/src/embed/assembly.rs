@@ -47,15 +47,23 @@ struct LaneEnd {
 }
 
 impl LaneEnd {
-    fn new(name: String, mut output: Option<Output>, mark: Option<Vec<u8>>, state: &StateWriter) -> Self {
-        let (id, dir) = (state.id(), Some(state.dir().to_owned()));
-        let setup = output.as_mut().map(|it| Setup::with_state_dir(it.sink(), id, dir)).unwrap_or_default();
+    fn new(
+        name: String,
+        mut output: Option<Output>,
+        mark: Option<Vec<u8>>,
+        state: &StateWriter,
+        limit_bytes: usize,
+    ) -> Self {
+        let mut setup = Setup::default();
+        (setup.store_id, setup.state_dir) = (state.id(), Some(state.dir().to_owned()));
+        setup.memory_limit_bytes = Some(limit_bytes);
+        output.iter_mut().for_each(|it| it.sink().set_up(&mut setup));
         Self { name, output, mark, setup }
     }
 
-    fn of(Destination { name, sink }: Destination, state: &StateWriter) -> Self {
+    fn of(Destination { name, sink }: Destination, state: &StateWriter, limit_bytes: usize) -> Self {
         let mark = state.mark(&name).map(<[u8]>::to_vec);
-        Self::new(name, sink.map(Output::Sink), mark, state)
+        Self::new(name, sink.map(Output::Sink), mark, state, limit_bytes)
     }
 }
 
@@ -192,7 +200,9 @@ impl Plan {
             }
         }
 
-        let mut destinations: Vec<_> = destinations.into_iter().map(|it| LaneEnd::of(it, &state)).collect();
+        let lane_limit_bytes = self.memory_limit_bytes.div_ceil(destinations.len() + usize::from(!is_direct));
+        let mut destinations: Vec<_> =
+            destinations.into_iter().map(|it| LaneEnd::of(it, &state, lane_limit_bytes)).collect();
         let output_paths = destinations.iter().flat_map(|end| end.setup.output_paths.clone());
         let own_files = destinations.iter().flat_map(|end| end.setup.output_files.clone()).collect();
         let own_paths = output_paths.chain([state.dir().to_owned()]).collect();
@@ -224,7 +234,13 @@ impl Plan {
             cleaners.sort_by_key(|cleaner| cleaner.queue.number);
             let has_own_log = |name| layout.queue_of(name).is_some_and(|queue| queue.owner.is_some());
             readers.extend(names.iter().map(|name| QueueReader::new(name, &queues, has_own_log(name))));
-            let store = LaneEnd::new(StoreSink::NAME.to_owned(), Some(output), layout.mark(&state), &state);
+            let store = LaneEnd::new(
+                StoreSink::NAME.to_owned(),
+                Some(output),
+                layout.mark(&state),
+                &state,
+                lane_limit_bytes,
+            );
             (store, LaneKind::IntoStore(Enqueuing::new(&queues, layout.logs, names.clone())))
         } else {
             cleaners
@@ -246,7 +262,7 @@ impl Plan {
             own_paths,
             threads: self.threads.unwrap_or_default(),
             own_files,
-            lane_limit_bytes: self.memory_limit_bytes.div_ceil(1 + destinations.len()),
+            lane_limit_bytes,
             lanes: Vec::new(),
             workers: Vec::new(),
             consumer: None,

@@ -132,6 +132,18 @@ impl LockedFile {
         Ok(())
     }
 
+    /// Like [`start_range`](Self::start_range), but goes on with a range that began after the same mark and reaches
+    /// the end. Two names can be one file, as where letter case is ignored.
+    pub(super) fn continue_range(&mut self, last: &Mark) -> io::Result<()> {
+        let earlier = self.intent;
+        self.start_range(last)?;
+        let key = |it: &WriteIntent| (it.owner, it.inode, it.after_sequence, it.end);
+        if key(&earlier) == key(&self.intent) {
+            self.intent.start = earlier.start;
+        }
+        Ok(())
+    }
+
     /// Records that a range which is still empty begins after the flush of `mark`.
     pub(super) fn flushed(&mut self, mark: &Mark) {
         if self.intent.start == self.intent.end {

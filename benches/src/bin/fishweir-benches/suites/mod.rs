@@ -6,6 +6,7 @@ mod library;
 mod query;
 mod route_labels;
 mod rules;
+mod templates;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -40,6 +41,11 @@ pub(crate) const SUITES: &[Suite] = &[
         name: "route-labels",
         about: "two files, with and without routes on labels",
         run: route_labels::run,
+    },
+    Suite {
+        name: "templates",
+        about: "one log into 10 templated files, and into 5,000",
+        run: templates::run,
     },
     Suite { name: "query", about: "a top ten of 10 million stored events; needs jq", run: query::run },
 ];

@@ -1,6 +1,7 @@
 //! Sorts the events of one group by file, in memory.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fishweir_event::{Batch, Event, Timestamp};
@@ -10,6 +11,8 @@ use super::path::{self, PathTemplate};
 
 /// The period over which files are counted for [`FileLimit`].
 const LIMIT_PERIOD: Duration = Duration::from_hours(1);
+/// An estimate of what a name takes beside its text, in the maps and in the allocator.
+const NAME_OVERHEAD_BYTES: usize = 128;
 
 /// The bytes to append to each file, by name.
 pub(super) type Writes = Vec<(String, Vec<u8>)>;
@@ -50,6 +53,35 @@ fn whole_units(time: Timestamp, unit: Duration) -> i64 {
     time.as_nanos().div_euclid(unit.as_nanos() as i64)
 }
 
+/// Bounds the memory of the groups that are not yet in their files.
+#[derive(Debug)]
+pub(super) struct MemoryLimit {
+    limit_bytes: usize,
+    /// Each flushed group and its size. Its sync owns it, and frees it whether it runs or is discarded.
+    flushed: Vec<(Weak<Writes>, usize)>,
+}
+
+impl MemoryLimit {
+    pub(super) fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, flushed: Vec::new() }
+    }
+
+    /// A group gets half of the limit, so that one can fill while another is written.
+    pub(super) fn is_reached(&self, open: &Group) -> bool {
+        let unwritten = self.flushed.iter().filter(|(writes, _)| writes.strong_count() > 0);
+        let flushed_bytes: usize = unwritten.map(|(_, bytes)| bytes).sum();
+        open.memory_bytes + flushed_bytes.max(self.limit_bytes / 2) > self.limit_bytes
+    }
+
+    /// Counts the group until the result is dropped.
+    pub(super) fn flush(&mut self, group: Group) -> Arc<Writes> {
+        let (bytes, writes) = (group.memory_bytes, Arc::new(group.into_writes()));
+        self.flushed.retain(|(writes, _)| writes.strong_count() > 0);
+        self.flushed.push((Arc::downgrade(&writes), bytes));
+        writes
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Group {
     buffers: Vec<Vec<u8>>,
@@ -60,6 +92,7 @@ pub(super) struct Group {
     text: Vec<u8>,
     /// The length of the longest buffer.
     pub(super) largest_bytes: usize,
+    memory_bytes: usize,
 }
 
 impl Group {
@@ -83,7 +116,10 @@ impl Group {
                 };
                 last = Some((time, index));
                 let buffer = &mut self.buffers[index];
-                buffer.extend_from_slice(lines.as_mut().map_or(event.bytes(), take_line));
+                let (line, capacity) = (lines.as_mut().map_or(event.bytes(), take_line), buffer.capacity());
+                buffer.reserve(line.len() + 1);
+                self.memory_bytes += buffer.capacity() - capacity;
+                buffer.extend_from_slice(line);
                 buffer.push(b'\n');
                 self.largest_bytes = self.largest_bytes.max(buffer.len());
             }
@@ -96,7 +132,9 @@ impl Group {
             return *index;
         }
         let name = Some(path::name(&self.text)).filter(|name| limit.admits(name, event.received()));
-        let index = *self.by_name.entry(name.unwrap_or_else(|| path.overflow())).or_insert_with(|| {
+        let name = name.unwrap_or_else(|| path.overflow());
+        self.memory_bytes += self.text.len() + name.len() + NAME_OVERHEAD_BYTES;
+        let index = *self.by_name.entry(name).or_insert_with(|| {
             self.buffers.push(Vec::new());
             self.buffers.len() - 1
         });
@@ -104,7 +142,7 @@ impl Group {
         index
     }
 
-    pub(super) fn into_writes(mut self) -> Writes {
+    fn into_writes(mut self) -> Writes {
         self.by_name
             .into_iter()
             .map(|(name, index)| (name, std::mem::take(&mut self.buffers[index])))

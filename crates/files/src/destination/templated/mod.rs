@@ -21,7 +21,7 @@ use fishweir_event::sink::{Flushed, Housekeeping, OwnFiles, Setup};
 use fishweir_event::{Batch, Event, Fault, Format, Notice, NoticeKind, Sink, Timestamp};
 use parking_lot::Mutex;
 
-use self::group::{FileLimit, Group};
+use self::group::{FileLimit, Group, MemoryLimit};
 use self::output::{Output, tagged};
 use self::own_files::TemplateFiles;
 use self::path::PathTemplate;
@@ -54,8 +54,8 @@ const NOTICE_PERIOD: Duration = Duration::from_hours(1);
 /// missing value is `_missing`. Events whose file cannot be written, as when a folder has its name, go to a file
 /// whose name begins with `_overflow`, with a notice.
 ///
-/// Events are held in memory, and reach their files in the [sync](Flushed::sync) of their commit. No file stays
-/// open. Recovery follows the rules of [`FileSink`](crate::FileSink).
+/// Events are held in memory, and reach their files in the [sync](Flushed::sync) of their commit, which it asks
+/// for early to stay within [`Setup::memory_limit_bytes`]. No file stays open. Recovery follows the rules of [`FileSink`](crate::FileSink).
 #[derive(Debug)]
 pub struct TemplatedFileSink {
     name: String,
@@ -66,6 +66,7 @@ pub struct TemplatedFileSink {
     mark: Option<Mark>,
     group: Group,
     limit: FileLimit,
+    memory: MemoryLimit,
     rolling: Rolling,
     unrolled: Arc<Mutex<Unrolled>>,
     /// The end of the current period, once the files of earlier runs have been found.
@@ -106,6 +107,7 @@ impl TemplatedFileSink {
             mark: None,
             group: Group::default(),
             limit: FileLimit::new(MAX_FILES),
+            memory: MemoryLimit::new(usize::MAX),
             rolling: Rolling::default(),
             unrolled: Arc::default(),
             rolls_at: None,
@@ -167,6 +169,7 @@ impl Sink for TemplatedFileSink {
             self.output =
                 Arc::new(Output::new(self.output.disk.clone(), self.output.path.clone(), state_dir));
         }
+        self.memory = MemoryLimit::new(setup.memory_limit_bytes.unwrap_or(usize::MAX));
         // Sources may start before `open`, which reports any failure.
         let _ = self.output.journal.load();
         setup.output_files.push(self.own_files());
@@ -202,7 +205,7 @@ impl Sink for TemplatedFileSink {
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
         let last = self.mark.ok_or_else(not_open)?;
-        let writes = std::mem::take(&mut self.group).into_writes();
+        let writes = self.memory.flush(std::mem::take(&mut self.group));
         let mark = self.mark.insert(Mark { sequence: last.sequence + u64::from(!writes.is_empty()), ..last });
         let mark = mark.to_bytes().map_err(CodecError::into_fault)?;
         if writes.is_empty() {
@@ -237,7 +240,7 @@ impl Housekeeping for TemplatedFileSink {
 
     fn next_due(&self) -> Option<Timestamp> {
         // Notices are collected after a flush, and a quiet pipeline has none unless this asks for one.
-        if !self.output.notices.lock().waiting.is_empty() {
+        if !self.output.notices.lock().waiting.is_empty() || self.memory.is_reached(&self.group) {
             return Some(Timestamp::MIN);
         }
         if self.rolling.is_off() {

@@ -118,7 +118,7 @@ impl Output {
             let (name, mut file) = self.open_or_overflow(name)?;
             let path = self.path.root.join(&name);
             let is_ours = file.is_written_by(last.owner);
-            file.start_range(last).map_err(|error| fault(error, &path))?;
+            file.continue_range(last).map_err(|error| fault(error, &path))?;
             if !is_ours && file.end() > 0 {
                 self.report(&path, ADOPTED);
             }

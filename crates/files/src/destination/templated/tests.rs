@@ -17,6 +17,8 @@ use super::TemplatedFileSink;
 use crate::destination::rolling::split_rolled;
 use crate::{Compression, FileSink, Rolling};
 
+const MEMORY_LIMIT_BYTES: usize = 1 << 20;
+
 /// The host and the text of each event.
 type Events = Vec<(String, String)>;
 
@@ -57,7 +59,10 @@ impl Site {
         let (disk, template) = (Arc::new(self.disk.clone()), self.template.parse().unwrap());
         let sink = TemplatedFileSink::with_disk(disk, self.path(""), template, Format::Raw).unwrap();
         let mut sink = sink.rolling(self.rolling);
-        Setup::with_state_dir(&mut sink, 0, Some(self.dir.path().join("state")));
+        let mut setup = Setup::default();
+        (setup.state_dir, setup.memory_limit_bytes) =
+            (Some(self.dir.path().join("state")), Some(MEMORY_LIMIT_BYTES));
+        sink.set_up(&mut setup);
         sink
     }
 
@@ -193,6 +198,50 @@ fn a_full_disk_at_any_byte_repeats_nothing() {
         site.run(&groups).unwrap();
         assert_eq!(Vec::from_iter(site.files().into_values()), ["one\nthree\n", "two\n", "four\n"]);
     }
+}
+
+#[test]
+fn values_that_give_one_name_share_its_file_in_order_and_once() {
+    let mut site = Site::new("{host}-{message}");
+    let group = events(&[("x-y", "z"), ("x", "y-z"), ("x-y", "z")]);
+    let mut sink = site.open().unwrap();
+    site.commit(&mut sink, &group).unwrap();
+    site.sync(&mut sink, &group).unwrap();
+    site.run(&[group]).unwrap();
+    assert_eq!(Vec::from_iter(site.files()), [("x-y-z".to_owned(), "z\ny-z\nz\n".repeat(2))]);
+    assert_eq!(site.notices, [""; 0]);
+}
+
+#[test]
+fn two_names_of_one_file_are_cut_back_together() {
+    let mut site = Site::new("{host}");
+    let mut sink = site.open().unwrap();
+    site.commit(&mut sink, &events(&[("one", "kept")])).unwrap();
+    fs::hard_link(site.path("one"), site.path("two")).unwrap();
+    let group = events(&[("one", "1"), ("two", "2")]);
+    site.sync(&mut sink, &group).unwrap();
+    site.run(&[group]).unwrap();
+    assert_eq!(site.read("one"), "kept\n1\n2\n");
+}
+
+#[test]
+fn it_takes_no_more_batches_while_unwritten_groups_fill_its_memory() {
+    let mut site = Site::new("{host}");
+    let mut sink = site.open().unwrap();
+    let line = "x".repeat(MEMORY_LIMIT_BYTES / 5);
+    let mut hosts = (0..).map(|host| batch(&[(host.to_string(), line.clone())]));
+    let mut fill = |sink: &mut TemplatedFileSink| {
+        let mut count = 0;
+        while count < 10 && sink.next_due().is_none() {
+            sink.write(&hosts.next().unwrap()).unwrap();
+            count += 1;
+        }
+        (count, sink.flush().unwrap().sync)
+    };
+    let [first, second, third] = [(); 3].map(|()| fill(&mut sink));
+    assert_eq!([first.0, second.0, third.0], [3, 2, 0]);
+    first.1.unwrap()().unwrap();
+    assert_eq!(fill(&mut sink).0, 3);
 }
 
 #[test]
