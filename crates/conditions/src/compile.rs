@@ -414,7 +414,7 @@ fn as_time_for(other: &Expression, value: Expression, tree: &Expr) -> Compiled {
         Some(Some(time)) => Ok(Expression::Constant(Scalar::Time(time))),
         Some(None) => Err(place(tree).error(
             "this is not a time",
-            "write '2027-01-02 10:00' for UTC, '2027-01-02T10:00:00+01:00', or now() - interval '5 minutes'",
+            "write '2027-01-02 10:00' for local time, '2027-01-02T10:00:00+01:00', or now() - interval '5 minutes'",
         )),
     }
 }

@@ -53,3 +53,6 @@ pub use name::Name;
 pub use scalar::Scalar;
 pub use selector::Selector;
 pub use template::Template;
+// It exposes sqlparser's types.
+#[doc(hidden)]
+pub use tokens::tokenize;

@@ -64,7 +64,7 @@ impl<'a> Scalar<'a> {
     }
 
     /// The value as a time, if it is one, or text such as `2027-01-02 10:00`, or a number of seconds since 1970.
-    /// Text without an offset is in UTC.
+    /// Text without an offset is in the system's time zone.
     pub fn to_time(&self) -> Option<Timestamp> {
         match self {
             Self::Time(time) => Some(*time),

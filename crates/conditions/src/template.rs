@@ -128,13 +128,17 @@ impl Template {
             [b'%', b'{', next, ..] if *next != b'\'' => {
                 refuse("a value has no % before it", "write {host}, or {'%'}{host} to keep the percent sign")
             }
+            [b'$', b'{', next, ..] if *next != b'\'' => refuse(
+                "a value has no $ before it, and environment variables are not read",
+                "write {host}, or {'$'}{host} to keep the dollar sign",
+            ),
             [b'%', rest @ ..] if is_time_code(rest) => refuse(
                 "a time code is outside braces",
                 "write {time:%Y-%m-%d}, or {'%'} for the percent sign itself",
             ),
             _ => {
                 let special =
-                    text.char_indices().skip(1).find(|(_, letter)| matches!(letter, '{' | '}' | '%'));
+                    text.char_indices().skip(1).find(|(_, letter)| matches!(letter, '{' | '}' | '%' | '$'));
                 let (literal, rest) = text.split_at(special.map_or(text.len(), |(at, _)| at));
                 self.push_literal(literal);
                 Ok(rest)

@@ -1,7 +1,7 @@
 //! Times and intervals as conditions spell them.
 
 use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
-use chrono::{NaiveTime, TimeDelta};
+use chrono::{Local, NaiveDateTime, NaiveTime, TimeDelta, TimeZone};
 use fishweir_event::Timestamp;
 use std::sync::LazyLock;
 
@@ -10,7 +10,8 @@ pub(crate) fn nearest(nanos: i128) -> Timestamp {
     Timestamp::from_nanos(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
 }
 
-/// Reads a date, then optionally a time of day with or without seconds, then optionally an offset.
+/// Reads a date, then optionally a time of day with or without seconds, then optionally an offset. With no offset
+/// it is local time.
 pub(crate) fn parse(text: &[u8]) -> Option<Timestamp> {
     static FORMATS: LazyLock<[Vec<Item<'static>>; 4]> = LazyLock::new(|| {
         ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|format| StrftimeItems::new(format).collect())
@@ -30,11 +31,20 @@ pub(crate) fn parse(text: &[u8]) -> Option<Timestamp> {
         }
         time_of_day = parsed.to_naive_time().ok()?;
     }
-    if !rest.is_empty() && !rest.trim_start().eq_ignore_ascii_case("utc") {
-        chrono::format::parse(&mut parsed, rest, offset.iter()).ok()?;
-    }
-    let local = parsed.to_naive_date().ok()?.and_time(time_of_day).and_utc();
-    Some(local.checked_sub_signed(TimeDelta::seconds(parsed.offset().unwrap_or(0).into()))?.into())
+    let written = parsed.to_naive_date().ok()?.and_time(time_of_day);
+    let offset_seconds = match rest {
+        "" => local_offset_seconds(written)?,
+        _ if rest.trim_start().eq_ignore_ascii_case("utc") => 0,
+        _ => chrono::format::parse(&mut parsed, rest, offset.iter()).ok().and(parsed.offset())?,
+    };
+    Some(written.and_utc().checked_sub_signed(TimeDelta::seconds(offset_seconds.into()))?.into())
+}
+
+/// A time that the clocks repeat or skip gets the offset from before they changed.
+fn local_offset_seconds(written: NaiveDateTime) -> Option<i32> {
+    let day_before = written.checked_sub_signed(TimeDelta::days(1))?;
+    let offset = Local.offset_from_local_datetime(&written).single();
+    Some(offset.unwrap_or_else(|| Local.offset_from_utc_datetime(&day_before)).local_minus_utc())
 }
 
 /// The seconds in an interval such as `1 hour 30 minutes`, as a decimal number.

@@ -40,7 +40,13 @@ impl Dialect for ConditionDialect {
     }
 }
 
-pub(crate) fn read(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
+/// Splits SQL into sqlparser's tokens, without white space and comments. A name is one token, even if it has parts as
+/// ``headers.`user-agent` `` has.
+///
+/// # Errors
+///
+/// If a string, a backtick or a comment is not closed.
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
     let mut tokens = Tokenizer::new(&ConditionDialect, text).tokenize_with_location().map_err(|error| {
         let place = Place::from(error.location);
         match error.message.to_lowercase() {
@@ -54,6 +60,26 @@ pub(crate) fn read(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
         }
     })?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    tokens.dedup_by(|next, last| join(last, next));
+    Ok(tokens)
+}
+
+/// Adds `next` to the name `last`, if it is a part of it.
+fn join(last: &mut TokenWithSpan, next: &TokenWithSpan) -> bool {
+    match (&mut last.token, &next.token) {
+        _ if last.span.end != next.span.start => return false,
+        (Token::Word(name), Token::Period) => name.value.push('.'),
+        (Token::Word(name), Token::Word(part)) if name.value.ends_with('.') => {
+            name.value.push_str(&part.value)
+        }
+        _ => return false,
+    }
+    last.span.end = next.span.end;
+    true
+}
+
+pub(crate) fn read(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
+    let tokens = tokenize(text)?;
     if let Some(token) = tokens.get(MAX_TOKENS) {
         let cause = "the condition has more than 100,000 words and symbols";
         return Err(Place::from(token.span.start).error(cause, "use a rule's lookup for so long a list"));
@@ -80,7 +106,7 @@ struct Reader {
 impl Reader {
     fn convert(
         &mut self,
-        TokenWithSpan { token, mut span }: TokenWithSpan,
+        TokenWithSpan { token, span }: TokenWithSpan,
     ) -> Result<TokenWithSpan, ConditionError> {
         let place = Place::from(span.start);
         let touching = self.input.peek().filter(|next| next.span.start == span.end).map(|next| &next.token);
@@ -106,14 +132,7 @@ impl Reader {
             }
             Token::Word(word) if self.lacks_value_before(word.keyword) => return Err(missing_value(place)),
             Token::Word(word) if self.is_keyword(word.keyword) => Token::Word(word),
-            Token::Word(Word { mut value, .. }) => {
-                // Joins parts such as headers.`user-agent`.
-                while let Some(next) =
-                    self.input.next_if(|next| next.span.start == span.end && continues(&value, next))
-                {
-                    value.push_str(if let Token::Word(word) = &next.token { &word.value } else { "." });
-                    span.end = next.span.end;
-                }
+            Token::Word(Word { value, .. }) => {
                 if !self.follows_value()
                     && self.next_token() == Some(&Token::LParen)
                     && Function::named(&value).is_none()
@@ -223,10 +242,6 @@ fn literal(token: &Token) -> Option<&str> {
         }
         _ => None,
     }
-}
-
-fn continues(name: &str, next: &TokenWithSpan) -> bool {
-    next.token == Token::Period || name.ends_with('.') && matches!(next.token, Token::Word(_))
 }
 
 /// What is wrong with `token`, and a hint. `touching` is the next token, if there is no space between them.

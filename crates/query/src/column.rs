@@ -140,7 +140,8 @@ fn as_number(value: Scalar<'_>) -> Scalar<'_> {
     }
 }
 
-/// Writes the form that SQLite's date functions read. With no zone and no trailing zeros it sorts as text.
+/// Writes the form that SQLite's date functions read. It has no trailing zeros, and a `+` comes before a point and a
+/// digit, so it sorts as text.
 pub(crate) fn write_time(time: Timestamp, out: &mut Vec<u8>) {
     let time = DateTime::<Utc>::from(time);
     let (date, clock) = (time.date_naive(), time.time());
@@ -157,11 +158,12 @@ pub(crate) fn write_time(time: Timestamp, out: &mut Vec<u8>) {
     write(clock.nanosecond(), 9, b'0');
     while out.pop_if(|last| *last == b'0').is_some() {}
     out.pop_if(|last| *last == b'.');
+    out.extend_from_slice(b"+00:00");
 }
 
 fn write_fields(event: &Event<'_>, out: &mut Vec<u8>) {
     out.push(b'{');
-    for (name, value) in crate::hints::fields_of(event) {
+    for (name, value) in crate::hints::fields_of(*event) {
         // Writing to a `Vec` cannot fail.
         let _ = serde_json::to_writer(&mut *out, &String::from_utf8_lossy(name));
         out.push(b':');

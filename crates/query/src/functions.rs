@@ -10,7 +10,7 @@ use rusqlite::{Connection, Error, Result};
 
 use crate::column::write_time;
 use crate::rewrite::quoted_text;
-use crate::translate::written_time;
+use crate::translate::{sqlite_time, written_time};
 use crate::value::Value;
 
 const FLAGS: FunctionFlags = FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
@@ -46,10 +46,12 @@ pub(crate) fn register(database: &Connection) -> Result<()> {
     database.create_scalar_function("bucket", 2, FLAGS, |it| bucket(it, 0, 1))?;
     database.create_scalar_function("date_trunc", 2, FLAGS, |it| bucket(it, 1, 0))?;
 
-    database.create_collation("times", |left, right| match written_time(left).zip(written_time(right)) {
-        Some((left, right)) => left.cmp(&right),
-        None => left.cmp(right),
-    })?;
+    for (name, read) in [("local_times", written_time as fn(&str) -> _), ("utc_times", sqlite_time)] {
+        database.create_collation(name, move |left, right| match read(left).zip(read(right)) {
+            Some((left, right)) => left.cmp(&right),
+            None => left.cmp(right),
+        })?;
+    }
     database.create_scalar_function("only_numbers", 1, FLAGS, |it| Ok(only_numbers(it.get_raw(0))))?;
     database.create_scalar_function("only_values", 1, FLAGS, |it| match it.get_raw(0) {
         ValueRef::Text(b"" | b"-") => Ok(Owned::Null),

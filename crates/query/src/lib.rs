@@ -33,5 +33,6 @@ mod translate;
 mod value;
 
 pub use error::QueryError;
+pub use hints::UnseenFields;
 pub use query::{Answer, Query};
 pub use value::Value;

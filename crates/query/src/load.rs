@@ -3,15 +3,14 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-use fishweir_conditions::{Name, Scalar};
 use fishweir_event::Batch;
 use fishweir_store::{Damage, Read, StoreReader};
 use foldhash::HashMap;
 use rusqlite::{Connection, Statement};
 
-use crate::QueryError;
 use crate::column::{self, Column};
 use crate::shortcut::Shortcut;
+use crate::{QueryError, UnseenFields};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Past this, the merged rows are loaded and merging starts again.
@@ -25,8 +24,7 @@ pub(crate) struct Load<'a> {
     pub(crate) reader: StoreReader,
     pub(crate) columns: &'a [Column],
     pub(crate) shortcut: Shortcut,
-    /// The fields that no event has had so far.
-    pub(crate) unseen: &'a mut Vec<Name>,
+    pub(crate) unseen: &'a mut UnseenFields,
     pub(crate) damage: &'a mut Vec<Damage>,
 }
 
@@ -64,7 +62,7 @@ impl Load<'_> {
                 Read::Damage(damage) => self.damage.push(damage),
                 Read::End => break,
             }
-            self.unseen.retain(|name| batch.events().all(|event| name.value(&event) == Scalar::Null));
+            self.unseen.observe(&batch);
             for event in batch.events().take(usize::try_from(left).unwrap_or(usize::MAX)) {
                 let start = rows.len();
                 self.columns.iter().for_each(|column| column.pack(&event, &mut rows));

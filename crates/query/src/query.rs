@@ -2,7 +2,6 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use fishweir_conditions::Name;
 use fishweir_event::Timestamp;
 use fishweir_store::{Damage, Filter, StoreReader};
 use rusqlite::Connection;
@@ -13,7 +12,8 @@ use crate::plan::{Plan, Table, table_name};
 use crate::rewrite::quoted_name;
 use crate::shortcut::{Shortcut, WEIGHT};
 use crate::syntax::QUOTES;
-use crate::{QueryError, Value, functions, hints};
+use crate::translate::qualified;
+use crate::{QueryError, UnseenFields, Value, functions};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_COLUMNS: usize = 500;
@@ -75,7 +75,7 @@ impl Query {
             let load = Load { reader, columns, shortcut, unseen: &mut unseen, damage: &mut damage };
             load.into_table(&database, &table_name(number))?;
         }
-        let hint = if unseen.is_empty() { None } else { hints::about(unseen, state_dir)? };
+        let hint = unseen.hint(state_dir)?;
         Ok(Answer {
             database,
             sql: self.plan.rewritten.sql.clone(),
@@ -105,10 +105,9 @@ impl Query {
                 Err(error) => (error.to_string(), None),
             };
             let offset = offset.map_or(self.text.len(), |offset| self.plan.rewritten.original_offset(offset));
-            let missing = message.strip_prefix("no such column: ").map(|name| match name.split_once('.') {
-                Some((table, rest)) if self.plan.table_aliases.contains(&table.to_ascii_lowercase()) => rest,
-                _ => name,
-            });
+            let missing = message.strip_prefix("no such column: ");
+            let missing =
+                missing.map(|name| qualified(name, &self.plan.table_aliases).map_or(name, |(_, rest)| rest));
             match missing.filter(|name| self.columns.iter().all(|column| column.name != *name)) {
                 Some(name) => self.add_column(name, offset)?,
                 None => return Err(QueryError::at(&self.text, offset, &message, hint_for(&message))),
@@ -172,17 +171,12 @@ impl Query {
         })
     }
 
-    /// Every field that it reads, each once.
-    fn fields(&self) -> Vec<Name> {
+    fn fields(&self) -> UnseenFields {
         let tables = self.plan.tables.iter();
         let in_columns = self.columns.iter().chain(tables.clone().flat_map(|table| &table.computed));
         let in_conditions =
             tables.flat_map(|table| &table.conditions).flat_map(|condition| condition.names());
-        let names = in_columns.flat_map(Column::names).chain(in_conditions);
-        let mut fields: Vec<_> = names.filter(|name| name.field().is_some()).cloned().collect();
-        fields.sort_by(|left, right| left.as_str().cmp(right.as_str()));
-        fields.dedup();
-        fields
+        UnseenFields::new(in_columns.flat_map(Column::names).chain(in_conditions))
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use sqlparser::dialect::Dialect;
-use sqlparser::tokenizer::{Location, Token, Tokenizer};
+use sqlparser::tokenizer::{Location, Token};
 
 use crate::QueryError;
 
@@ -100,23 +99,6 @@ pub(crate) fn calls(nodes: &[Node]) -> impl Iterator<Item = (&Node, &Node)> {
     })
 }
 
-#[derive(Debug)]
-struct QueryDialect;
-
-impl Dialect for QueryDialect {
-    fn is_identifier_start(&self, letter: char) -> bool {
-        letter.is_alphabetic() || matches!(letter, '_' | '@')
-    }
-
-    fn is_identifier_part(&self, letter: char) -> bool {
-        letter.is_alphanumeric() || matches!(letter, '_' | '@' | '$' | '.')
-    }
-
-    fn is_delimited_identifier_start(&self, letter: char) -> bool {
-        letter == '`'
-    }
-}
-
 /// Turns the tokenizer's lines and columns, which only move forward, into byte offsets.
 struct Offsets<'a> {
     rest: std::str::Chars<'a>,
@@ -143,33 +125,12 @@ impl<'a> Offsets<'a> {
 
 fn tokens(text: &str) -> Result<Vec<(Token, Range<usize>)>, QueryError> {
     let mut offsets = Offsets::new(text);
-    let tokens = Tokenizer::new(&QueryDialect, text).tokenize_with_location().map_err(|error| {
-        QueryError::at(
-            text,
-            Offsets::new(text).of(error.location),
-            "this is not closed, or cannot be read",
-            QUOTES,
-        )
+    let mut tokens = fishweir_conditions::tokenize(text).map_err(|error| {
+        let offset = offsets.of(Location::new(error.line() as u64, error.column() as u64));
+        QueryError::at(text, offset, error.cause(), error.hint())
     })?;
-    let mut joined = Vec::<(Token, Range<usize>)>::new();
-    for token in tokens {
-        let range = offsets.of(token.span.start)..offsets.of(token.span.end);
-        match (joined.last_mut().filter(|(_, last)| last.end == range.start), token.token) {
-            (_, Token::Whitespace(_)) => {}
-            // The parts of headers.`user-agent` are one name.
-            (Some((Token::Word(name), last)), Token::Word(part)) if name.value.ends_with('.') => {
-                name.value.push_str(&part.value);
-                last.end = range.end;
-            }
-            (Some((Token::Word(name), last)), Token::Period) => {
-                name.value.push('.');
-                last.end = range.end;
-            }
-            (_, token) => joined.push((token, range)),
-        }
-    }
-    joined.pop_if(|(last, _)| *last == Token::SemiColon);
-    Ok(joined)
+    tokens.pop_if(|last| last.token == Token::SemiColon);
+    Ok(tokens.into_iter().map(|it| (it.token, offsets.of(it.span.start)..offsets.of(it.span.end))).collect())
 }
 
 /// A bracket or a `case` that is not closed yet, with the nodes before it.

@@ -55,7 +55,12 @@ impl Translator<'_> {
                     && written_time(text).is_some()
                     && (level[..at].last().is_some_and(compares) || level.get(at + 1).is_some_and(compares))
                 {
-                    self.edits.replace(node.range.clone(), format!("{} collate times", quoted_text(text)));
+                    // SQLite's functions give UTC and no offset. Against text with no offset, as in
+                    // `date(time) = '2027-01-02'`, both sides have to be read alike.
+                    let collation =
+                        if with_offset_added(text).is_some() { "local_times" } else { "utc_times" };
+                    self.edits
+                        .replace(node.range.clone(), format!("{} collate {collation}", quoted_text(text)));
                 }
             }
         }
@@ -128,4 +133,14 @@ impl Translator<'_> {
 pub(crate) fn written_time(text: &str) -> Option<Timestamp> {
     let text = Scalar::Text(text.as_bytes().into());
     text.to_time().filter(|_| text.to_number() == Scalar::Null)
+}
+
+/// Like [`written_time`], but text with no offset is in UTC.
+pub(crate) fn sqlite_time(text: &str) -> Option<Timestamp> {
+    with_offset_added(text).or_else(|| written_time(text))
+}
+
+/// The time that `text` spells in UTC, unless it has an offset of its own.
+fn with_offset_added(text: &str) -> Option<Timestamp> {
+    ["Z", " 00:00Z"].into_iter().find_map(|rest| written_time(&format!("{}{rest}", text.trim_end())))
 }

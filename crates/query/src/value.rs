@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use rusqlite::types::ValueRef;
 
-/// One cell of an answer. A time is text in UTC, such as `2027-01-02 10:00:00.25`.
+/// One cell of an answer. A time is text in UTC, such as `2027-01-02 10:00:00.25+00:00`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
     /// No value.

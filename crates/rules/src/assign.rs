@@ -163,7 +163,7 @@ impl Assigner {
             (_, Scalar::Text(bytes)) => {
                 let exact = text.to_time().filter(|time| ![Timestamp::MIN, Timestamp::MAX].contains(time));
                 exact.or_else(|| {
-                    self.times = self.times.take().or_else(|| TimeFinder::new(None, Some("UTC")).ok());
+                    self.times = self.times.take().or_else(|| TimeFinder::new(None, None).ok());
                     self.times.as_mut()?.read_received(
                         &mut TimeState::default(),
                         bytes.trim_ascii(),

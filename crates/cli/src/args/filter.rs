@@ -1,6 +1,7 @@
 use anyhow::Result;
 use fishweir::Timestamp;
 use fishweir::conditions::Condition;
+use fishweir::query::UnseenFields;
 use fishweir::store::Filter;
 
 use super::time::parse_time;
@@ -49,15 +50,22 @@ impl FilterArgs {
         filter = self.host.iter().map(String::as_str).fold(filter, Filter::host);
         filter = self.sourcetype.iter().map(String::as_str).fold(filter, Filter::sourcetype);
         filter = self.index.iter().map(String::as_str).fold(filter, Filter::index);
-        for text in &self.conditions {
-            let condition = text.parse::<Condition>();
-            filter = filter.condition(condition.map_err(|error| usage(format_args!("--where: {error}")))?);
-        }
+        filter = self.conditions()?.into_iter().fold(filter, Filter::condition);
         self.grep.iter().map(String::as_str).try_fold(filter, Filter::grep).map_err(|error| {
             // The lines before the last draw the pattern.
             let cause = error.to_string();
             usage(format_args!("--grep: {}", cause.rsplit("\nerror: ").next().unwrap_or(&cause)))
         })
+    }
+
+    /// The fields that `--where` names.
+    pub(crate) fn fields(&self) -> Result<UnseenFields> {
+        Ok(UnseenFields::new(self.conditions()?.iter().flat_map(Condition::names)))
+    }
+
+    fn conditions(&self) -> Result<Vec<Condition>> {
+        let parsed = self.conditions.iter().map(|text| text.parse::<Condition>());
+        parsed.collect::<Result<_, _>>().map_err(|error| usage(format_args!("--where: {error}")))
     }
 
     pub(crate) fn grep(&self) -> Option<&str> {

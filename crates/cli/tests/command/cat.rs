@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 
+use fishweir_test_support::eventually;
+
 use crate::workdir::{Output, Workdir, lines};
 
 /// Two logs whose times interleave. Each line has the fields `n` and `status`.
@@ -27,6 +29,17 @@ fn a_condition_chooses_events_for_cat_and_replay() {
     assert_eq!(numbers(&dir.ok("cat --where status>=500 --where sourcetype='odd'")), [3, 9, 15]);
     assert_eq!(numbers(&dir.ok("replay --to - --where n<3")), [0, 2, 1]);
     dir.run("cat --where status>= --state nowhere").exits(2, "--where: ");
+}
+
+#[test]
+fn a_name_that_no_event_has_gets_a_hint() {
+    let dir = two_logs();
+    let hint = "no selected event has ERROR, nor do the first 20 in the store; they have n, status, time. Text goes in";
+    dir.run("cat --where status=ERROR").exits(0, hint);
+    dir.run("cat -n 1 --where status=ERROR").exits(0, hint);
+    assert_eq!(dir.run("cat --where status='ERROR'").stderr, "");
+    let _follower = dir.start("cat -f --where status=ERROR");
+    eventually(|| dir.read("stderr").contains(hint));
 }
 
 #[test]

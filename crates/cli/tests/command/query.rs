@@ -57,9 +57,9 @@ fn queries_have_sqls_clauses_and_the_words_of_conditions() {
         ("select distinct user.name from events e where e.path == \"/a\" and index = 'main'", "u1;u0"),
         (
             "select bucket(time, '1m') m, count(*) from events group by m",
-            "2027-01-02 10:00:00,2;2027-01-02 10:01:00,3",
+            "2027-01-02 10:00:00+00:00,2;2027-01-02 10:01:00+00:00,3",
         ),
-        ("select date_trunc('week', time) from events limit 1", "2026-12-28 00:00:00"),
+        ("select date_trunc('week', time) from events limit 1", "2026-12-28 00:00:00+00:00"),
         ("select count(*) from events where time between '2027-01-02 10:01' and '2027-01-02T10:01:02Z'", "2"),
         ("select ms from events where substr(path, 2) = 'a' and status >= 500 limit 1", "100"),
         ("select ms from events where substr(path, 2) = 'B' or status >= 500 order by ms", "20;100"),
@@ -85,6 +85,35 @@ fn queries_have_sqls_clauses_and_the_words_of_conditions() {
     ] {
         assert_eq!(rows(&dir, sql), expected, "{sql}");
     }
+}
+
+#[test]
+fn a_time_with_no_offset_is_local_in_a_flag_a_condition_and_a_query() {
+    let dir = requests();
+    let lines = |args: &str, last: &str| {
+        Output::of(dir.command(args).arg(last).env("TZ", "IST-5:30")).exits(0, "").stdout.lines().count()
+    };
+    assert_eq!(lines("cat --since", "2027-01-02 15:31"), 3);
+    assert_eq!(lines("cat --where", "time >= '2027-01-02 15:31'"), 3);
+    assert_eq!(lines("cat --since", &rows(&dir, "select max(bucket(time, '1m')) from events")), 3);
+    for (condition, expected) in [
+        ("time >= '2027-01-02 15:31'", 3),
+        ("at >= '2027-01-02 15:31'", 3),
+        ("datetime(time) >= '2027-01-02T10:01Z'", 3),
+        ("date(time) = '2027-01-02'", 5),
+    ] {
+        let table = if condition.starts_with("at") { "(select time as at from events)" } else { "events" };
+        let sql = format!("select 1 from {table} where {condition}");
+        assert_eq!(lines("query --json", &sql), expected, "{condition}");
+    }
+}
+
+#[test]
+fn a_time_that_the_clocks_repeat_or_skip_has_the_earlier_offset() {
+    let dir = stored(&["2027-03-28T01:30:00Z", "2027-10-31T00:30:00Z"].map(|time| json!({ "time": time })));
+    let mut cat = dir.command("cat --where");
+    cat.arg("time in ('2027-03-28 02:30', '2027-10-31 02:30')").env("TZ", "CET-1CEST,M3.5.0,M10.5.0/3");
+    assert_eq!(Output::of(&mut cat).stdout.lines().count(), 2);
 }
 
 #[test]

@@ -79,13 +79,13 @@ fn text_compares_as_a_number_or_a_boolean_only_if_it_is_one() {
 fn times_compare_with_text_numbers_and_intervals() {
     let line = r#"{"at":"2027-01-02T10:05:00Z","epoch":1798884000}"#;
     let conditions = [
-        "time = '2027-01-02 10:00' and time = '2027-01-02t11:00:00.000+01:00' and time = '2027-01-02 05:00 -05'",
-        "time = '2027-01-02T10:00Z' and time = '2027-01-02 10:00:00 UTC' and '2027-01-02' < time",
-        "time between '0001-01-01' and '9999-12-31' and time in ('2027-01-02 10:00', 1, 2, 3)",
-        "time = timestamp '2027-01-02 10:00' and time > DATE '2027-01-02'",
+        "time = '2027-01-02 10:00z' and time = '2027-01-02t11:00:00.000+01:00' and time = '2027-01-02 05:00 -05'",
+        "time = '2027-01-02T10:00Z' and time = '2027-01-02 10:00:00 UTC' and '2027-01-01' < time",
+        "time between '0001-01-01' and '9999-12-31' and time in ('2027-01-02 10:00Z', 1, 2, 3)",
+        "time = timestamp '2027-01-02 10:00Z' and time > DATE '2027-01-01'",
         "time = epoch and time < at and at = now() - interval '5 minutes' and at - time = 300",
         "time = now() - INTERVAL 10 MINUTE and time + interval '10' minutes = now()",
-        "received - time = interval '1m 30s' and time + interval '-500ms' = '2027-01-02 09:59:59.5'",
+        "received - time = interval '1m 30s' and time + interval '-500ms' = '2027-01-02 09:59:59.5Z'",
         "time like '2027-01-02T10:00:00Z' and time + 0.25 like '%:00.250Z'",
     ];
     check(line, Some(true), &conditions);

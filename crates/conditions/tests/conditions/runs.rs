@@ -26,10 +26,10 @@ fn metadata_decides_what_it_can() {
 fn the_time_range_is_as_narrow_as_the_comparisons() {
     let just_after = Timestamp::from_nanos(TIME.as_nanos() + 1);
     for (text, expected) in [
-        ("time >= '2027-01-02 10:00' and a = 1", (Some(TIME), None)),
-        ("not (time <= '2027-01-02 10:00' or now() < time)", (Some(just_after), Some(after(600)))),
-        ("time between now() - interval '10m' and '2027-01-02 10:01'", (Some(TIME), Some(after(60)))),
-        ("time = '2027-01-02 10:00' or time = now()", (Some(TIME), Some(after(600)))),
+        ("time >= '2027-01-02 10:00Z' and a = 1", (Some(TIME), None)),
+        ("not (time <= '2027-01-02 10:00Z' or now() < time)", (Some(just_after), Some(after(600)))),
+        ("time between now() - interval '10m' and '2027-01-02 10:01Z'", (Some(TIME), Some(after(60)))),
+        ("time = '2027-01-02 10:00Z' or time = now()", (Some(TIME), Some(after(600)))),
         ("time > now() or a = 1", (None, None)),
         ("time > received", (None, None)),
         ("time not between 1 and 2", (None, None)),

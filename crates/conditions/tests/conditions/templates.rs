@@ -79,6 +79,7 @@ fn the_templates_of_other_tools_are_refused_with_a_hint() {
         ("app-%Y-%m.log", 5, "{time:%Y-%m-%d}"),
         ("{%Y}", 1, "{time:%Y-%m-%d}"),
         ("%{host}", 1, "{host}"),
+        ("$a/${host}", 4, "{'$'}{host}"),
         ("{.host}", 1, "{host}"),
         ("a{host", 2, "not closed"),
         ("a}", 2, "closes nothing"),

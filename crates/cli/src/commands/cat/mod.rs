@@ -4,6 +4,7 @@ mod printer;
 mod sort;
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -87,7 +88,8 @@ impl Cat {
         if let Some(id) = self.around {
             filter = filter.stream(id.stream);
         }
-        let mut reader = StoreReader::open(self.state.dir()?, filter)?;
+        let state_dir = self.state.dir()?;
+        let mut reader = StoreReader::open(&state_dir, filter)?;
         if let Some(count) = self.last {
             reader.seek_last(count, if self.sort.is_some() { Order::Time } else { Order::Stored })?;
         }
@@ -95,13 +97,13 @@ impl Cat {
         #[cfg(target_os = "linux")]
         let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
         let mut exit = Exit::Done;
-        match self.print(reader, &mut exit) {
+        match self.print(reader, &state_dir, &mut exit) {
             Err(error) if !is_closed_pipe(&error) => Err(error),
             _ => Ok(exit),
         }
     }
 
-    fn print(&self, mut reader: StoreReader, exit: &mut Exit) -> Result<()> {
+    fn print(&self, mut reader: StoreReader, state_dir: &Path, exit: &mut Exit) -> Result<()> {
         let side = |count: Option<usize>| count.or(self.context).unwrap_or(DEFAULT_CONTEXT_EVENTS);
         let mut around =
             self.around.map(|id| Around::new(id, side(self.before_context), side(self.after_context)));
@@ -111,18 +113,28 @@ impl Cat {
             Some(sorter) => printer.render(batch, |time, line| sorter.push(time, line)),
             None => printer.print(batch),
         };
+        let mut unseen = self.filter.fields()?;
         while !around.as_ref().is_some_and(Around::is_complete) {
             match reader.read(&mut batch)? {
-                Read::Events => match &mut around {
-                    Some(around) => around.pass(&mut batch, &mut emit)?,
-                    None => emit(&batch)?,
-                },
+                Read::Events => {
+                    unseen.observe(&batch);
+                    match &mut around {
+                        Some(around) => around.pass(&mut batch, &mut emit)?,
+                        None => emit(&batch)?,
+                    }
+                }
                 Read::Damage(damage) => {
                     say(format_args!("fishweir: {damage}"));
                     *exit = Exit::Incomplete;
                 }
-                Read::End if self.follow && has_reader() => _ = reader.wait(POLL_INTERVAL)?,
-                Read::End => break,
+                Read::End => {
+                    let hint = std::mem::take(&mut unseen).hint(state_dir)?;
+                    hint.iter().for_each(|hint| say(format_args!("fishweir: {hint}")));
+                    if !(self.follow && has_reader()) {
+                        break;
+                    }
+                    reader.wait(POLL_INTERVAL)?;
+                }
             }
         }
         around.map_or(Ok(()), |around| around.ensure_found())?;
