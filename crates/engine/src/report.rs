@@ -16,7 +16,9 @@ const KEPT_NOTICES: u64 = 100;
 pub struct Report {
     /// The files, or other streams, from which something was read.
     pub files: u64,
-    /// The events that were delivered or stored.
+    /// The events that were read, whatever became of them.
+    pub read: u64,
+    /// Those that were delivered or stored.
     pub events: u64,
     /// The source bytes that were read.
     pub bytes: u64,
@@ -58,6 +60,7 @@ impl Report {
     /// other fields stay as they are.
     pub fn add(&mut self, other: &Self) {
         self.files += other.files;
+        self.read += other.read;
         self.events += other.events;
         self.bytes += other.bytes;
         self.filtered += other.filtered;

@@ -46,11 +46,11 @@ pub(crate) fn notices(report: &Report, verbosity: Verbosity) {
 /// Prints what was committed, and where the state is.
 pub(crate) fn totals(report: &Report, mode: Mode, state_dir: &Path) {
     let seconds = report.elapsed.as_secs_f64();
-    let mut line = if report.bytes == 0 && report.events == 0 {
+    let mut line = if report.bytes == 0 && report.read == 0 {
         if report.has_failures() || report.stopped { "Read nothing" } else { "Nothing new to read" }
             .to_owned()
     } else {
-        let (events, files) = (count(report.events, "event"), count(report.files, "file"));
+        let (events, files) = (count(report.read, "event"), count(report.files, "file"));
         let from = if report.files > 0 { format!(" from {files}") } else { String::new() };
         // A follower spends its time waiting, so its rate would say nothing.
         let rate = size((report.bytes as f64 / seconds) as u64);

@@ -80,6 +80,7 @@ impl Accounting {
         group.count_unrouted(unrouted);
         totals.unrouted += unrouted;
         totals.files += streams;
+        totals.read += accepted + unrouted + changes.filtered + changes.dropped;
         totals.events += events;
         totals.bytes += changes.read_bytes;
         totals.filtered += changes.filtered;
