@@ -186,8 +186,14 @@ impl Config {
         self.sources.iter().find(|it| it.name() == Some(name)).or_else(|| self.sources.iter().find(has_input))
     }
 
-    /// Keeps only the sources for which `keep` is true. Each of those has its rules and routes as before.
+    /// Keeps only the sources for which `keep` is true. Each of those has its rules and routes as before, and
+    /// each rule keeps its counts.
     pub fn retain_sources(&mut self, keep: impl FnMut(&SourceConfig) -> bool) {
+        // A rule with no name is known by its settings, which change below. If they are bad, `builder` says so.
+        let compiled = rule::compile(&self.rules, &self.sources).unwrap_or_default();
+        for (rule, identity) in self.rules.iter_mut().zip(compiled.identities()) {
+            rule.name = Some(identity.id.clone());
+        }
         self.sources.retain(keep);
         let narrow = |names: &mut Vec<String>, condition: &mut Option<Condition>| {
             let had_names = !names.is_empty();

@@ -133,7 +133,7 @@ impl de::Visitor<'_> for SetValueVisitor {
     type Value = SetValue;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string, a number or a boolean; a name with dots goes in quotes")
+        f.write_str("a string, a number or a boolean")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<SetValue, E> {

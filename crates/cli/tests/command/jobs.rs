@@ -71,6 +71,21 @@ fn a_job_is_run_by_name_with_or_without_a_pipeline_and_by_ingest() {
 }
 
 #[test]
+fn a_job_that_is_run_alone_leaves_each_rule_its_id_and_counts() {
+    let dir = dir_with_job("sesame");
+    let rules = "[[source]]\nname = 'web'\npaths = 'web.log'\n\
+                 [[rule]]\nsources = ['web']\nset = { a = 1 }\n[[rule]]\nsources = ['web', 'audit']\nset = { b = 1 }\n";
+    dir.append("f.toml", rules);
+    dir.append("web.log", "get\n");
+    dir.ok("ingest -c f.toml");
+    let mut expected = dir.json("status --json")[0]["rules"].clone();
+    assert_eq!([&expected[0]["matched"], &expected[1]["matched"]], [1, 2]);
+    dir.ok("jobs run audit -c f.toml");
+    expected[1]["matched"] = json!(3);
+    assert_eq!(dir.json("status --json")[0]["rules"], expected);
+}
+
+#[test]
 fn a_failing_job_shows_in_status_and_exit_codes_and_stops_nothing_else() {
     let dir = dir_with_job("hunter2");
     let stderr =

@@ -13,6 +13,8 @@ use {
 
 use super::aws::AwsKeys;
 use super::{Reads, Service};
+use crate::document::Keys;
+use crate::source::files::FilterKeys;
 use crate::values;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -21,12 +23,8 @@ pub(crate) struct S3Config {
     bucket: Option<String>,
     prefix: Option<String>,
     queue: Option<String>,
-    #[serde(deserialize_with = "values::list")]
-    include: Vec<String>,
-    #[serde(deserialize_with = "values::list")]
-    exclude: Vec<String>,
-    #[serde(deserialize_with = "values::duration")]
-    ignore_older: Option<Duration>,
+    #[serde(skip)]
+    filter: FilterKeys,
     #[serde(deserialize_with = "values::duration")]
     visibility_timeout: Option<Duration>,
     split_records: Option<bool>,
@@ -36,6 +34,10 @@ impl Service for S3Config {
     const KEY: &str = "aws_s3";
     const READS: Reads = Reads::Objects;
     type Login = AwsKeys;
+
+    fn read(keys: &mut Keys<'_>) -> Self {
+        Self { filter: keys.take(), ..keys.take() }
+    }
 
     #[cfg(feature = "aws-s3")]
     fn check(&self, login: &AwsKeys) -> Result<()> {
@@ -52,7 +54,8 @@ impl Service for S3Config {
 #[cfg(feature = "aws-s3")]
 impl S3Config {
     fn connector(&self, aws: &Aws) -> Result<S3> {
-        let Self { bucket, queue, prefix, ignore_older, visibility_timeout, .. } = self;
+        let Self { bucket, queue, prefix, visibility_timeout, .. } = self;
+        let FilterKeys { include, exclude, ignore_older } = &self.filter;
         let mut job = match (bucket, queue) {
             (None, None) => {
                 return Err(Invalid::new("it needs a bucket to list, or a queue of notifications"));
@@ -73,9 +76,9 @@ impl S3Config {
                 S3::notified(aws, queue).map_err(|it| Invalid::naming("queue", it))?
             }
         };
-        job = self.ignore_older.into_iter().fold(job, S3::ignore_older);
+        job = ignore_older.iter().copied().fold(job, S3::ignore_older);
         job = self.visibility_timeout.into_iter().fold(job, S3::visibility_timeout);
         job = self.split_records.into_iter().fold(job, S3::split_records);
-        job.filter(&self.include, &self.exclude).map_err(Invalid::new)
+        job.filter(include, exclude).map_err(Invalid::new)
     }
 }

@@ -51,6 +51,11 @@ pub(crate) trait Service:
     const READS: Reads;
     type Login: Login;
 
+    /// Takes its own keys from its table.
+    fn read(keys: &mut Keys<'_>) -> Self {
+        keys.take()
+    }
+
     /// Checks what needs neither the environment nor another file.
     fn check(&self, _: &Self::Login) -> Result<()> {
         Ok(())
@@ -98,7 +103,7 @@ impl<S: Service> SourceKind for CloudSource<S> {
         let folder = keys.folder;
         let (login, service) = keys.section(S::KEY, |table| {
             let mut keys = Keys::of(table, folder)?;
-            let taken = (keys.take(), keys.take());
+            let taken = (keys.take(), S::read(&mut keys));
             keys.finish().map(|()| taken)
         });
         let keys = CloudKeys {

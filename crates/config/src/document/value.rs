@@ -1,10 +1,13 @@
 //! A serde deserializer for parsed TOML. Unlike that of the `toml` crate, its errors have the path of the
 //! bad value, and do not quote a value of the wrong type, which may be a secret.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
-use serde::de::{self, DeserializeSeed, Deserializer, Error, Expected, Unexpected, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, Error, Expected, Unexpected, Visitor,
+};
 use toml::de::{DeValue, ValueDeserializer};
 
 use crate::error::{Invalid, Result};
@@ -26,6 +29,25 @@ impl<'a> Value<'a> {
         let Some(items) = self.0.as_array() else { return Ok(vec![read(self)?]) };
         let items = items.iter().enumerate();
         items.map(|(index, item)| read(Self(item.get_ref())).map_err(|it| it.index(index))).collect()
+    }
+
+    /// Reads a table whose keys may have dots. Without quotes, TOML makes `user.id` a table within it.
+    pub(crate) fn by_dotted_key<T: DeserializeOwned>(self) -> Result<BTreeMap<String, T>> {
+        let mut all = BTreeMap::new();
+        for (key, value) in self.entries().ok_or_else(|| Invalid::new("expected a table"))? {
+            let named = if value.0.as_table().is_some_and(|table| !table.is_empty()) {
+                let inner = value.by_dotted_key().map_err(|it| it.key(key))?;
+                inner.into_iter().map(|(rest, it)| (format!("{key}.{rest}"), it)).collect()
+            } else {
+                vec![(key.to_owned(), T::deserialize(value).map_err(|it| it.key(key))?)]
+            };
+            for (name, it) in named {
+                if all.insert(name.clone(), it).is_some() {
+                    return Err(Invalid::new(format!("`{name}` is given twice")).line_of(key));
+                }
+            }
+        }
+        Ok(all)
     }
 }
 

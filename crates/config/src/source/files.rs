@@ -25,16 +25,24 @@ pub(crate) struct FileSource {
     files: FileKeys,
 }
 
+/// Which files or objects are left out.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct FilterKeys {
+    #[serde(deserialize_with = "values::list")]
+    pub(crate) include: Vec<String>,
+    #[serde(deserialize_with = "values::list")]
+    pub(crate) exclude: Vec<String>,
+    #[serde(deserialize_with = "values::duration")]
+    pub(crate) ignore_older: Option<Duration>,
+}
+
 /// Which files are read, and how they are told apart.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(super) struct FileKeys {
-    #[serde(deserialize_with = "values::list")]
-    include: Vec<String>,
-    #[serde(deserialize_with = "values::list")]
-    exclude: Vec<String>,
-    #[serde(deserialize_with = "values::duration")]
-    ignore_older: Option<Duration>,
+    #[serde(skip)]
+    filter: FilterKeys,
     pub(super) start_at_end: bool,
     #[serde(deserialize_with = "values::parsed")]
     archives: Option<Archives>,
@@ -61,7 +69,7 @@ impl SourceKind for FileSource {
                 *path = values::resolve(keys.folder, path);
             }
         }
-        Self { paths, files: keys.take() }
+        Self { paths, files: FileKeys::read(keys) }
     }
 
     fn payload(&self) -> Payload {
@@ -107,10 +115,14 @@ impl SourceKind for FileSource {
 }
 
 impl FileKeys {
+    pub(super) fn read(keys: &mut Keys<'_>) -> Self {
+        Self { filter: keys.take(), ..keys.take() }
+    }
+
     pub(super) fn take_flags(&mut self, flags: &mut SourceFlags) {
-        self.include.append(&mut flags.include);
-        self.exclude.append(&mut flags.exclude);
-        replace(&mut self.ignore_older, &mut flags.ignore_older);
+        self.filter.include.append(&mut flags.include);
+        self.filter.exclude.append(&mut flags.exclude);
+        replace(&mut self.filter.ignore_older, &mut flags.ignore_older);
         self.start_at_end |= take(&mut flags.start_at_end);
         replace(&mut self.archives, &mut flags.archives);
         // The segment would win over --host.
@@ -123,17 +135,17 @@ impl FileKeys {
         self.identity().validate().map_err(|error| Invalid::new(error).key("head_length"))?;
         ensure(self.host_segment != Some(0), "host_segment", "segments count from 1")?;
         // The message of a bad filter begins with its key.
-        check_globs(&self.include, |files, glob| files.include(glob))
+        check_globs(&self.filter.include, |files, glob| files.include(glob))
             .map_err(|it| it.named_in_cause("include"))?;
-        check_globs(&self.exclude, |files, glob| files.exclude(glob))
+        check_globs(&self.filter.exclude, |files, glob| files.exclude(glob))
             .map_err(|it| it.named_in_cause("exclude"))
     }
 
     pub(super) fn configure(&self, mut files: Files, settings: &SourceSettings) -> Files {
         files = self.archives.into_iter().fold(files, Files::archives);
-        files = self.include.iter().fold(files, Files::include);
-        files = self.exclude.iter().fold(files, Files::exclude);
-        files = self.ignore_older.into_iter().fold(files, Files::ignore_older);
+        files = self.filter.include.iter().fold(files, Files::include);
+        files = self.filter.exclude.iter().fold(files, Files::exclude);
+        files = self.filter.ignore_older.into_iter().fold(files, Files::ignore_older);
         files = self.host_segment.into_iter().fold(files, Files::host_segment);
         files = files.start_at_end(self.start_at_end).identity(self.identity());
         files.decoding(settings.decoding()).labels(settings.labels())

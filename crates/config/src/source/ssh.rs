@@ -99,7 +99,7 @@ impl SshSource {
 
 impl SourceKind for SshSource {
     fn read(keys: &mut Keys<'_>) -> Self {
-        let mut source = Self { url: keys.url.clone(), files: keys.take(), ..keys.take() };
+        let mut source = Self { url: keys.url.clone(), files: FileKeys::read(keys), ..keys.take() };
         let SshTable { key, known_hosts, config, password, .. } = &mut source.ssh;
         values::resolve_each(keys.folder, [key, known_hosts, config]);
         *password = password.take().map(|source| values::resolve_secret(keys.folder, source));
