@@ -27,7 +27,8 @@ type Open = Box<dyn Fn(&str, &Metadata, &Decoding, &Start) -> Result<Poll, Fault
 /// read. It is acknowledged only once it is committed: see [`CommitAfter`].
 pub struct StreamSource {
     pub(crate) name: String,
-    pub(crate) labels: Metadata,
+    pub(crate) default_labels: Metadata,
+    pub(crate) labels: Labels,
     pub(crate) decoding: Decoding,
     pub(crate) commit_after: CommitAfter,
     pub(crate) open: Open,
@@ -46,7 +47,7 @@ impl StreamSource {
     /// the topic, subscription or stream.
     #[must_use]
     pub fn labels(mut self, labels: Labels) -> Self {
-        self.labels = labels.applied_to(self.labels.clone());
+        self.labels = labels;
         self
     }
 
@@ -71,12 +72,37 @@ impl Source for StreamSource {
     }
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
-        self.poll = Some((self.open)(&self.name, &self.labels, &self.decoding, &start)?);
+        let labels = self.labels.applied_to(self.default_labels.clone());
+        self.poll = Some((self.open)(&self.name, &labels, &self.decoding, &start)?);
         Ok(())
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
         let Some(poll) = &self.poll else { return Ok(Flow::Done) };
         poll(turn, self.commit_after == CommitAfter::Delivery)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::task::Waker;
+
+    use fishweir_event::source::Mode;
+
+    use super::*;
+
+    #[test]
+    fn later_labels_replace_earlier_ones() {
+        let (sender, opened_with) = mpsc::channel();
+        let source =
+            crate::stream::source("test".into(), Metadata::new("", "topic", "logs"), move |context, _| {
+                sender.send(context.labels).unwrap();
+                Ok(|| Ok(()))
+            });
+        let first = Labels { sourcetype: Some("web".into()), ..Labels::default() };
+        let second = Labels { host: Some("web1".into()), ..Labels::default() };
+        source.labels(first).labels(second).open(Start::new(Mode::ToEnd, Waker::noop().clone())).unwrap();
+        assert_eq!(*opened_with.recv().unwrap(), Metadata::new("web1", "topic", "logs"));
     }
 }

@@ -57,7 +57,7 @@ impl Drop for StopOnDrop {
 /// done or told to stop, and acknowledge what is committed.
 pub(crate) fn source<W: FnOnce() -> Result<(), Fault> + Send + 'static>(
     name: String,
-    labels: Metadata,
+    default_labels: Metadata,
     prepare: impl Fn(ReaderContext, &Start) -> Result<W, Fault> + Send + 'static,
 ) -> StreamSource {
     let open = move |source: &str, labels: &Metadata, decoding: &Decoding, start: &Start| {
@@ -75,6 +75,6 @@ pub(crate) fn source<W: FnOnce() -> Result<(), Fault> + Send + 'static>(
         let poll: Poll = Box::new(move |turn, awaits_delivery| running.poll(turn, awaits_delivery));
         Ok(poll)
     };
-    let (decoding, commit_after, poll) = Default::default();
-    StreamSource { name, labels, decoding, commit_after, open: Box::new(open), poll }
+    let (labels, decoding, commit_after, poll) = Default::default();
+    StreamSource { name, default_labels, labels, decoding, commit_after, open: Box::new(open), poll }
 }
