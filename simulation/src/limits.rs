@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use fishweir_engine::{Builder, PipelineStatus};
-use fishweir_governor::{GovernorSettings, QueueSettings, QueueSize, Threshold, TransferSettings, WhenFull};
+use fishweir_governor::{
+    Action, CollectorSettings, GovernorSettings, QueueSettings, QueueSize, Threshold, TransferSettings,
+    WhenFull,
+};
 
 use crate::env::Env;
 use crate::run::Failure;
@@ -15,6 +18,8 @@ pub(crate) struct Limits {
     queue_events: u64,
     when_full: WhenFull,
     transfer_records: u64,
+    /// What the files are limited by: a label that tells them apart, one that does not, or a field.
+    key: Option<&'static str>,
 }
 
 impl Limits {
@@ -30,11 +35,12 @@ impl Limits {
                 WhenFull::DropOldest,
             ]),
             transfer_records: env.pick(&[0, 0, 0, 7]),
+            key: env.one_in(4).then(|| env.pick(&["source", "source", "sourcetype", "host", "absent"])),
         }
     }
 
     pub(crate) fn slows_reading(&self) -> bool {
-        self.eps > 0 || self.queue_events > 0 || self.transfer_records > 0
+        self.eps > 0 || self.queue_events > 0 || self.transfer_records > 0 || self.key.is_some()
     }
 
     pub(crate) fn caps_queue(&self) -> bool {
@@ -46,7 +52,11 @@ impl Limits {
         self.queue_events > 0 && self.when_full != WhenFull::Wait
     }
 
-    pub(crate) fn apply(&self, mut builder: Builder) -> Builder {
+    pub(crate) fn apply(&self, mut builder: Builder, inputs: &[String]) -> Result<Builder, Failure> {
+        for (key, input) in self.key.iter().flat_map(|key| inputs.iter().map(move |input| (key, input))) {
+            let limit = CollectorSettings { limit: Some("5/s".parse()?), action: Some(Action::Wait) };
+            builder = builder.limit(input, limit).limit_by(input, key.parse()?);
+        }
         if let Ok(eps) = self.eps.try_into() {
             let (eps_threshold, window) = (Threshold::Eps(eps), Duration::from_millis(100));
             builder = builder.governor(GovernorSettings {
@@ -67,7 +77,7 @@ impl Limits {
             builder =
                 builder.transfer_cache(TransferSettings { limit: self.transfer_records, resume_percent: 50 });
         }
-        builder
+        Ok(builder)
     }
 
     /// Checks what must hold at any moment.

@@ -56,7 +56,7 @@ impl Process {
         if scenario.keeps_events {
             builder = builder.store();
         }
-        builder = scenario.limits.apply(builder);
+        builder = scenario.limits.apply(builder, &inputs)?;
         if let Some(routing) = &world.lock().routing {
             builder = routing.apply(builder, &inputs)?;
         }

@@ -1,8 +1,10 @@
 //! The real source and destination, with small turns and with faults of their own.
 
+use std::sync::Arc;
+
 use fishweir_event::sink::{Flushed, Housekeeping, Setup};
 use fishweir_event::source::{Allowance, Flow, Start, Turn};
-use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, Notice, Sink, Source};
+use fishweir_event::{Batch, Checkpoint, Fault, FaultKind, KeyLimits, Notice, Sink, Source};
 use fishweir_files::{FileSink, Files};
 
 use crate::world::{Shared, World};
@@ -25,6 +27,10 @@ impl Source for SmallTurns {
 
     fn inputs(&self) -> Vec<String> {
         self.0.inputs()
+    }
+
+    fn limit_by_label(&mut self, input: usize, limits: Arc<dyn KeyLimits>) -> bool {
+        self.0.limit_by_label(input, limits)
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
