@@ -69,6 +69,27 @@ fn request(address: SocketAddr, line: &str, authorization: &str, body: &str) -> 
 }
 
 #[test]
+fn a_reload_reads_a_lookup_file_again_and_keeps_the_old_rows_if_it_is_bad() {
+    let config = "[[source]]\npaths = 'logs'\nparser = 'logfmt'\n\
+                  [[rule]]\nlookup = { file = 'users.csv', key = 'user' }\nset = { message = '{team}' }\n";
+    let dir = Workdir::new();
+    dir.append("users.csv", "user,team\nann,red\n");
+    let service = Service::start(dir, config);
+    let next_line_gives = |stored| {
+        service.dir.append("logs/app.log", "user=ann\n");
+        service.dir.wait_stored(stored);
+    };
+    next_line_gives("red\n");
+    fs::write(service.dir.path("users.csv"), "user,team\nann,blue\n").unwrap();
+    assert!(service.reload(config).starts_with(RELOADED));
+    next_line_gives("red\nblue\n");
+    service.dir.append("users.csv", "ann,green\n");
+    let refusal = service.reload(config);
+    assert!(!refusal.starts_with(RELOADED) && refusal.contains("users.csv"), "{refusal}");
+    next_line_gives("red\nblue\nblue\n");
+}
+
+#[test]
 fn good_and_bad_reloads_under_load_lose_repeat_and_leak_nothing() {
     let (tcp, udp, hec) = (free_address(), free_address(), free_address());
     let (dir, taken) = (Workdir::new(), TcpListener::bind("127.0.0.1:0").unwrap());

@@ -78,6 +78,19 @@ fn a_file_that_gets_no_more_events_is_rolled_and_compressed() {
 }
 
 #[test]
+fn a_lone_line_does_not_wait_for_the_commit_interval() {
+    for others in ["", "[[destination]]\nurl = 'store'"] {
+        let dir = Workdir::new();
+        dir.append("slow.toml", "commit_interval = '1d'\n");
+        configure(&dir, "slow.toml", &format!("url = 'file:out/{{key}}.log'\n{others}"));
+        let _running = dir.start("run --config slow.toml");
+        eventually(|| dir.read("stderr").contains("following"));
+        dir.append("logs/app.log", "key=a\n");
+        eventually(|| fs::read_to_string(dir.path("out/a.log")).is_ok_and(|text| text == "key=a\n"));
+    }
+}
+
+#[test]
 fn only_the_url_is_a_template() {
     let dir = Workdir::new();
     configure(&dir, "{site}%Y/two.toml", "url = 'file:{key}.log'\n[[destination]]\nurl = \"file:{'{'}all}\"");
@@ -94,6 +107,7 @@ fn another_tools_spelling_is_refused_with_a_hint() {
     dir.append("logs/app.log", "line\n");
     for (url, hint) in [
         ("file:out/{{host}}.log", "write a value as {host}"),
+        ("file:out/${host}.log", "write {host}"),
         ("file:out/%Y.log", "{time:%Y-%m-%d}"),
         ("file:out/{host}/", "name a file"),
         ("file:out/{host}/../x", "/../"),
@@ -107,4 +121,17 @@ fn another_tools_spelling_is_refused_with_a_hint() {
     assert!(!dir.path("out").exists() && !dir.path("state").exists());
     dir.ok("ingest logs --to file:out/{index}.log");
     assert_eq!(dir.read("out/main.log"), "line\n");
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn a_template_names_each_events_kafka_topic() {
+    let (dir, cluster) = (Workdir::new(), rdkafka::mocking::MockCluster::new(1).unwrap());
+    ["logs-a", "logs-b"].iter().for_each(|topic| cluster.create_topic(topic, 1, 1).unwrap());
+    let url = format!("kafka://{}/logs-", cluster.bootstrap_servers());
+    dir.append("logs/app.log", "key=a n=1\nkey=b n=2\nkey=a n=3\n");
+    dir.ok(&format!("ingest logs --parser logfmt --to {url}{{key}}"));
+    let topics = ["a", "b"].map(|key| dir.ok(&format!("ingest {url}{key} --to - --state {key}")));
+    assert_eq!(topics, ["key=a n=1\nkey=a n=3\n", "key=b n=2\n"]);
+    dir.run(&format!("ingest logs --to {url}${{key}}")).exits(2, "no $ before it");
 }
