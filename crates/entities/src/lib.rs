@@ -43,6 +43,10 @@ mod summary;
 mod tenant;
 mod time;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use cause::{Cause, Facts};
 pub use command::{Ack, Action, Command, Overrides, UnknownFeed};
 pub use history::{HandlerEvent, Inspection, StateChange};

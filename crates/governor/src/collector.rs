@@ -20,6 +20,8 @@ pub(crate) enum Backlog {
 
 #[derive(Debug, Default)]
 pub(crate) struct Collector {
+    /// The number in its id. Each collector has a higher one than those before it.
+    pub(crate) serial: u64,
     pub(crate) name: String,
     pub(crate) action: Action,
     pub(crate) limit: Option<TokenBucket>,

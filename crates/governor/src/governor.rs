@@ -7,8 +7,8 @@ use crate::shares::Shares;
 use crate::stream_shares::{MAX_STREAMS, Unit};
 use crate::token_bucket::TokenBucket;
 use crate::{
-    Action, Amount, CollectorSettings, GovernorSettings, GovernorStatus, Hardware, Offer, SettingError,
-    State, Threshold, Transition, offer,
+    Action, Amount, CollectorSettings, CollectorStatus, GovernorSettings, GovernorStatus, Hardware, Offer,
+    SettingError, State, Threshold, Transition, offer,
 };
 
 const MAX_TRANSITIONS: usize = 64;
@@ -16,9 +16,10 @@ const MAX_TRANSITIONS: usize = 64;
 /// that drops may use this many seconds of its share at once.
 const QUIET_BURST_S: f64 = 10.0;
 
-/// Identifies a collector to the [`Governor`] that issued it. An unknown id is neither limited nor counted.
+/// Identifies a collector to the [`Governor`] that issued it. No id is issued twice, and an unknown or removed
+/// one is neither limited nor counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CollectorId(usize);
+pub struct CollectorId(u64);
 
 /// Measures events a second, and shares out a threshold once it has been exceeded for long enough.
 ///
@@ -35,6 +36,9 @@ pub struct Governor {
     now: Duration,
     window_end: Duration,
     collectors: Vec<Collector>,
+    next_serial: u64,
+    /// What removed collectors added to the load of the open window.
+    removed_load_events: u64,
     total: Meter,
     shares: Shares,
     transitions: VecDeque<Transition>,
@@ -61,6 +65,8 @@ impl Governor {
             now,
             window_end: now.saturating_add(settings.window),
             collectors: Vec::new(),
+            next_serial: 0,
+            removed_load_events: 0,
             total: Meter::default(),
             shares: Shares::default(),
             transitions: VecDeque::new(),
@@ -77,21 +83,49 @@ impl Governor {
     /// Adds a collector, at any time.
     pub fn add_collector(&mut self, name: impl Into<String>, settings: CollectorSettings) -> CollectorId {
         self.shares.add_collector();
+        let serial = self.next_serial;
+        self.next_serial += 1;
         self.collectors.push(Collector {
+            serial,
             name: name.into(),
             action: settings.action.unwrap_or(self.settings.action),
             limit: settings.limit.map(TokenBucket::new),
             ..Collector::default()
         });
-        CollectorId(self.collectors.len() - 1)
+        CollectorId(serial)
+    }
+
+    /// Replaces a collector's settings, and returns false if there is no such collector. It keeps its counts and
+    /// its share. The same part of its burst is used as before, so a change never renews that.
+    pub fn set_collector(&mut self, id: CollectorId, settings: CollectorSettings, now: Duration) -> bool {
+        self.handle_timeout(now);
+        let Some(index) = self.index_of(id) else { return false };
+        let (collector, now) = (&mut self.collectors[index], self.now);
+        let old = collector.limit.take();
+        collector.limit = settings
+            .limit
+            .map(|rate| old.map_or_else(|| TokenBucket::new(rate), |old| old.with_rate(rate, now)));
+        collector.action = settings.action.unwrap_or(self.settings.action);
+        collector.is_held &= collector.limit.is_some() || self.state == State::Limiting;
+        true
+    }
+
+    /// Removes a collector, and returns its last figures. Its share goes to the others, and what it has read
+    /// stays in the total and in the open window's load.
+    pub fn remove_collector(&mut self, id: CollectorId) -> Option<CollectorStatus> {
+        let index = self.index_of(id)?;
+        self.shares.remove_collector(index);
+        let collector = self.collectors.remove(index);
+        self.removed_load_events = self.removed_load_events.saturating_add(collector.load_events);
+        Some(collector.status())
     }
 
     /// The most that the collector may read now. If that is nothing, ask again at
     /// [`poll_timeout`](Self::poll_timeout).
     pub fn allowance(&mut self, id: CollectorId, now: Duration) -> Amount {
         self.handle_timeout(now);
-        match self.collectors.get(id.0) {
-            Some(collector) if collector.action == Action::Wait => self.room(id.0, collector),
+        match self.index_of(id).map(|index| (index, &self.collectors[index])) {
+            Some((index, collector)) if collector.action == Action::Wait => self.room(index, collector),
             _ => Amount::UNLIMITED,
         }
     }
@@ -121,15 +155,14 @@ impl Governor {
     pub fn may_drop(&mut self, id: CollectorId, now: Duration) -> bool {
         self.handle_timeout(now);
         let is_limiting = self.state == State::Limiting;
-        self.collectors
-            .get(id.0)
-            .is_some_and(|it| it.action == Action::Drop && (is_limiting || it.limit.is_some()))
+        self.get(id).is_some_and(|it| it.action == Action::Drop && (is_limiting || it.limit.is_some()))
     }
 
     fn admit(&mut self, id: CollectorId, offers: &mut [&mut Offer], more: bool, now: Duration) -> u64 {
         self.handle_timeout(now);
         let (now, is_limiting, read) = (self.now, self.state == State::Limiting, offer::total(offers));
-        let Some(collector) = self.collectors.get_mut(id.0) else { return read.events };
+        let Some(index) = self.index_of(id) else { return read.events };
+        let collector = &mut self.collectors[index];
         let mut load = read.events;
         if collector.action == Action::Drop {
             collector.limit.iter_mut().for_each(|limit| limit.trim(offers, now));
@@ -138,7 +171,7 @@ impl Governor {
                 let is_quiet = collector.last_load_eps <= self.shares.equal_share();
                 collector
                     .streams
-                    .trim(offers, self.shares.fill(id.0, if is_quiet { QUIET_BURST_S } else { 1.0 }));
+                    .trim(offers, self.shares.fill(index, if is_quiet { QUIET_BURST_S } else { 1.0 }));
                 collector.streams.charge(offers, Unit::Events, MAX_STREAMS);
             }
             collector.limit.iter_mut().for_each(|limit| limit.spend_offers(offers, MAX_STREAMS, now));
@@ -148,7 +181,7 @@ impl Governor {
         let admitted = offer::total(offers);
         let kept = admitted.events;
         if is_limiting {
-            self.shares.charge(id.0, kept);
+            self.shares.charge(index, kept);
         }
         collector.count(admitted, read.events - kept, load);
         self.total.count(admitted, read.events - kept);
@@ -213,7 +246,7 @@ impl Governor {
 
     /// Whether a rate limit is making the collector wait or lose events.
     pub fn is_holding(&self, id: CollectorId) -> bool {
-        self.collectors.get(id.0).is_some_and(|collector| collector.is_held)
+        self.get(id).is_some_and(|collector| collector.is_held)
     }
 
     /// The figures, for display.
@@ -226,6 +259,14 @@ impl Governor {
             history: self.total.history.iter().copied().collect(),
             collectors: self.collectors.iter().map(Collector::status).collect(),
         }
+    }
+
+    fn index_of(&self, id: CollectorId) -> Option<usize> {
+        self.collectors.binary_search_by_key(&id.0, |collector| collector.serial).ok()
+    }
+
+    fn get(&self, id: CollectorId) -> Option<&Collector> {
+        self.index_of(id).map(|index| &self.collectors[index])
     }
 
     fn room(&self, index: usize, collector: &Collector) -> Amount {
@@ -242,6 +283,7 @@ impl Governor {
         // After this many empty windows, more of them change nothing.
         for _ in 0..=HISTORY_WINDOWS + self.settings.release_windows as usize {
             self.update_state();
+            self.removed_load_events = 0;
             self.total.close(window);
             self.collectors.iter_mut().for_each(|collector| collector.close(window));
             self.window_end = self.window_end.saturating_add(window);
@@ -255,6 +297,7 @@ impl Governor {
     fn update_state(&mut self) {
         let Some(eps_threshold) = self.eps_threshold else { return };
         let load: f64 = self.collectors.iter().map(|collector| collector.load_events as f64).sum();
+        let load = load + self.removed_load_events as f64;
         let (eps, threshold) = (load / self.settings.window.as_secs_f64(), eps_threshold as f64);
         let to = if self.state == State::Limiting {
             let is_calm = eps * 100.0 < threshold * f64::from(self.settings.release_percent)

@@ -9,7 +9,7 @@ use crate::{Amount, Offer, Rate};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Gives each key, such as the hash of a file's path, a rate of its own, with a burst of one second.
+/// Gives each key, such as the hash of a file's path, a [`Rate`] of its own, with its own burst.
 ///
 /// To make a key wait, ask for its [`allowance`](Self::allowance) and [`spend`](Self::spend) what was read. To drop
 /// its excess, [`trim`](Self::trim) each batch. A key takes memory and time only until its burst is renewed.

@@ -40,6 +40,7 @@ mod meter;
 mod offer;
 mod parse;
 mod queue;
+mod rate;
 mod retention;
 mod settings;
 mod shares;
@@ -49,6 +50,10 @@ mod token_bucket;
 mod transfer;
 mod units;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use amount::Amount;
 pub use governor::{CollectorId, Governor};
 pub use hardware::Hardware;
@@ -56,8 +61,9 @@ pub use keyed_limit::KeyedLimit;
 pub use offer::Offer;
 pub use parse::SettingError;
 pub use queue::{Admission, Disk, QueueChange, QueueLimit, QueueSettings, QueueUsage, Shortage, WhenFull};
+pub use rate::{Quota, Rate};
 pub use retention::{AgeClock, Removal, Retention, Segment, drop_oldest};
 pub use settings::{Action, CollectorSettings, GovernorSettings};
 pub use status::{CollectorStatus, GovernorStatus, State, Transition, Window};
 pub use transfer::{TransferCache, TransferChange, TransferSettings};
-pub use units::{Bytes, QueueSize, Rate, Threshold};
+pub use units::{Bytes, QueueSize, Threshold};

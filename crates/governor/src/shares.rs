@@ -29,6 +29,11 @@ impl Shares {
         self.levels.push(0.0);
     }
 
+    pub(crate) fn remove_collector(&mut self, collector: usize) {
+        self.levels.remove(collector);
+        self.total_level = self.levels.iter().sum();
+    }
+
     pub(crate) fn restart(&mut self, eps: u64, now: Duration) {
         self.levels.fill(0.0);
         (self.eps, self.total_level, self.drained_at) = (eps as f64, 0.0, now);

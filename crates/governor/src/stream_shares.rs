@@ -19,7 +19,7 @@ const NOISY_CEILING: f64 = 1.5;
 const QUIET_CEILING: f64 = 2.0;
 
 /// What a bucket counts.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
     Events,
     Bytes,
@@ -111,6 +111,15 @@ impl StreamShares {
                 self.raise(if has_place { offer.stream } else { OTHER_STREAMS }, added);
             }
             self.total_level += added;
+        }
+    }
+
+    /// Multiplies every stream's level by `factor`, for a bucket whose depth has changed.
+    pub(crate) fn scale(&mut self, factor: f64) {
+        let old = std::mem::take(self);
+        (self.total_level, self.only_stream) = (old.total_level * factor, old.only_stream);
+        for (stream, empty_at) in old.empty_at {
+            self.raise(stream, (empty_at - old.drained).max(0.0) * factor);
         }
     }
 

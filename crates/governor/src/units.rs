@@ -1,4 +1,4 @@
-//! Sizes, rates and thresholds, with their units as people type them.
+//! Sizes and thresholds, with their units as people type them.
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -6,12 +6,13 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 
+use crate::Rate;
 use crate::parse::{SettingError, count, keyword, serde_as_text};
 
-serde_as_text!(Bytes, QueueSize, Rate, Threshold);
+serde_as_text!(Bytes, QueueSize, Threshold);
 
 /// A size above zero that names its unit, so that `5m` is never taken for megabytes.
-fn size_with_unit(text: &str) -> Option<NonZeroU64> {
+pub(crate) fn size_with_unit(text: &str) -> Option<NonZeroU64> {
     let text = text.trim().replace("bytes", "b");
     NonZeroU64::new(text.parse::<Bytes>().ok().filter(|_| text.ends_with('b'))?.0)
 }
@@ -49,7 +50,7 @@ pub enum Threshold {
     Auto,
     /// `off`: rates are measured, and only the collectors' own limits apply.
     Off,
-    /// `50000` or `50k`.
+    /// `50000`, `50k` or `3m/min`, which must come to a whole number a second.
     Eps(NonZeroU64),
 }
 
@@ -61,7 +62,13 @@ impl FromStr for Threshold {
             ("auto", _) => Ok(Self::Auto),
             ("off", _) => Ok(Self::Off),
             (_, Ok(Rate::Events(eps))) => Ok(Self::Eps(eps)),
-            _ => Err(SettingError::unreadable(text, "a threshold", "auto, off, or events a second above 0")),
+            (_, rate) => {
+                let eps = rate.ok().filter(|rate| !rate.is_bytes()).map(Rate::per_second);
+                let eps = eps.filter(|eps| eps.fract() == 0.0).and_then(|eps| NonZeroU64::new(eps as u64));
+                let examples = "auto, off, or a whole number of events a second, such as 1000 or 60k/min; \
+                                a source's limit can be any rate";
+                eps.map(Self::Eps).ok_or_else(|| SettingError::unreadable(text, "a threshold", examples))
+            }
         }
     }
 }
@@ -72,37 +79,6 @@ impl fmt::Display for Threshold {
             Self::Auto => f.write_str("auto"),
             Self::Off => f.write_str("off"),
             Self::Eps(eps) => write!(f, "{eps}"),
-        }
-    }
-}
-
-/// An amount a second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Rate {
-    /// `1000`, `1k/s`, `1000 eps` or `1000 events/s`.
-    Events(NonZeroU64),
-    /// `5MB/s` or `512 KiB`.
-    Bytes(NonZeroU64),
-}
-
-impl FromStr for Rate {
-    type Err = SettingError;
-
-    fn from_str(text: &str) -> Result<Self, SettingError> {
-        let lower = text.trim().to_ascii_lowercase();
-        let amount = lower.strip_suffix("/s").unwrap_or(&lower).trim_end();
-        let events = amount.strip_suffix("events").or(amount.strip_suffix("eps")).unwrap_or(amount);
-        let rate = count(events).map(Self::Events).or_else(|| size_with_unit(amount).map(Self::Bytes));
-        rate.ok_or_else(|| SettingError::unreadable(text, "a rate above 0", "1000/s for events, or 5MB/s"))
-    }
-}
-
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Events(events) => write!(f, "{events} events/s"),
-            Self::Bytes(bytes) => write!(f, "{}/s", Bytes(bytes.get())),
         }
     }
 }
@@ -161,11 +137,7 @@ mod tests {
 
     #[test]
     fn values_are_read_as_people_type_them_and_shown_exactly() {
-        for text in ["1500", " 1_500 EPS", "1.5k/s", "1500 events/s"] {
-            assert_eq!(round_trip::<Rate>(text), "1500 events/s");
-        }
-        assert_eq!(round_trip::<Rate>("5 mb/S"), "5MB/s");
-        assert_eq!(round_trip::<Rate>("1025 bytes/s"), "1025B/s");
+        assert_eq!(round_trip::<Threshold>("60k/min"), "1000");
         assert_eq!(round_trip::<Threshold>(" Auto"), "auto");
         assert_eq!(round_trip::<Threshold>("2M"), "2000000");
         assert_eq!(round_trip::<QueueSize>("12.5 %"), "12.5%");
@@ -175,8 +147,7 @@ mod tests {
 
     #[test]
     fn zero_negative_and_ambiguous_values_are_refused() {
-        for text in ["", "0", "-5", "fast", "10/min", "0MB/s"] {
-            assert!(text.parse::<Rate>().is_err(), "{text}");
+        for text in ["", "0", "-5", "fast", "10/min", "2.5", "0MB/s", "60MB/min"] {
             assert!(text.parse::<Threshold>().is_err(), "{text}");
         }
         for text in ["30", "5m", "0%", "101%", "nan%", "0 events", "5MB events"] {

@@ -4,10 +4,9 @@
 use std::time::Duration;
 
 use fishweir_governor::{
-    Action, Amount, CollectorId, CollectorSettings, Governor, GovernorSettings, Hardware, State,
+    Action, Amount, CollectorId, CollectorSettings, Governor, GovernorSettings, Hardware, KeyedLimit, State,
 };
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const WINDOW_S: u64 = 10;
 
@@ -100,7 +99,7 @@ fn rates() -> impl Strategy<Value = Vec<u64>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+    #![proptest_config(fishweir_test_seeds::config(32, 4))]
 
     #[test]
     fn every_event_is_admitted_waiting_or_counted_as_dropped(action in actions(), rates in rates()) {
@@ -188,6 +187,98 @@ proptest! {
         prop_assert!((eps * 20..=eps * 21 + 1).contains(&admitted), "{admitted}");
         prop_assert!(rig.governor.is_holding(rig.ids[0]));
     }
+
+    #[test]
+    fn a_slow_limit_admits_one_burst_and_then_its_rate(
+        action in actions(), tenths in 1..200u32, period_s in prop_oneof![Just(1u32), Just(60), 2..90u32],
+    ) {
+        let amount = f64::from(tenths) / 10.0;
+        let per_s = amount / f64::from(period_s);
+        let mut rig = Rig::new(1_000_000, 1, action, &[]);
+        rig.add(5_000, Some(&format!("{amount}/{period_s}s")));
+        let burst = amount.max(1.0 + per_s.min(1.0));
+        let (admitted, due) = (rig.run(120)[0] as f64, burst + per_s * 120.0);
+        prop_assert!(admitted <= due + 0.01 && admitted >= due - 1.0 - per_s * 0.1, "{admitted}, not {due}");
+    }
+
+    #[test]
+    fn changing_a_limit_again_and_again_renews_no_burst(
+        action in actions(), limits in prop::collection::vec(50..500u64, 20),
+    ) {
+        let mut rig = Rig::new(1_000_000, 1, action, &[]);
+        rig.add(50_000, Some("100"));
+        rig.run(1);
+        for eps in limits {
+            prop_assert!(rig.governor.set_collector(rig.ids[0], limited(&eps.to_string()), rig.now));
+            let admitted = rig.run(1)[0];
+            prop_assert!(admitted.abs_diff(eps) <= eps / 10 + 1, "{admitted}, not {eps}");
+        }
+    }
+}
+
+fn limited(rate: &str) -> CollectorSettings {
+    CollectorSettings { limit: Some(rate.parse().unwrap()), action: None }
+}
+
+#[test]
+fn the_burst_is_one_period_of_the_rate_and_at_least_one_event() {
+    for (rate, burst, wait_s) in
+        [("10/min", 10, 6.0), ("0.5/s", 1, 1.0), ("1/h", 1, 3599.0), ("2.5/s", 2, 0.2)]
+    {
+        let mut rig = Rig::new(1_000_000, 1, Action::Drop, &[]);
+        rig.add(0, Some(rate));
+        assert_eq!(rig.governor.record(rig.ids[0], Amount::new(50, 5000), false, rig.now), burst, "{rate}");
+
+        let mut keyed = KeyedLimit::new(rate.parse().unwrap());
+        assert_eq!(keyed.allowance(0, rig.now).unwrap().events, burst, "{rate}");
+        keyed.spend(0, Amount::new(burst, 1), rig.now);
+        let ready_at = keyed.allowance(0, rig.now).unwrap_err();
+        assert!((ready_at.as_secs_f64() - wait_s).abs() < 1e-6, "{rate}: {ready_at:?}");
+        assert_eq!(keyed.allowance(0, ready_at).unwrap().events, 1, "{rate}");
+    }
+}
+
+#[test]
+fn a_collector_keeps_its_counts_when_its_limit_is_lifted_or_its_action_changes() {
+    let mut rig = Rig::new(1_000_000, 1, Action::Wait, &[]);
+    rig.add(1_000, Some("10/min"));
+    assert_eq!(rig.run(5), [10]);
+    rig.governor.set_collector(rig.ids[0], CollectorSettings::default(), rig.now);
+    assert!(!rig.governor.is_holding(rig.ids[0]));
+    assert_eq!(rig.run(1), [5_990]);
+    let dropping = CollectorSettings { action: Some(Action::Drop), ..limited("10/min") };
+    rig.governor.set_collector(rig.ids[0], dropping, rig.now);
+    rig.run(1);
+    let status = &rig.governor.status().collectors[0];
+    assert_eq!((status.admitted.events, status.dropped_events), (6_010, 990));
+}
+
+#[test]
+fn a_removed_collector_leaves_its_share_to_the_others_and_its_id_to_none() {
+    let mut rig = Rig::new(900, 1, Action::Wait, &[5_000, 6_000, 7_000]);
+    rig.run(2 * WINDOW_S);
+    let (id, producer) = (rig.ids.remove(0), rig.producers.remove(0));
+    assert_eq!(rig.governor.remove_collector(id).unwrap().admitted.events, producer.kept);
+    rig.run(2);
+    assert!(rig.run(10).iter().all(|admitted| admitted.abs_diff(4_500) < 50));
+
+    rig.add(0, Some("1/h"));
+    assert!(
+        rig.governor.remove_collector(id).is_none() && !rig.governor.set_collector(id, limited("1"), rig.now)
+    );
+    assert_eq!(rig.governor.allowance(id, rig.now), Amount::UNLIMITED);
+    let names: Vec<_> = rig.governor.status().collectors.into_iter().map(|it| it.name).collect();
+    assert_eq!(names, ["at 6000", "at 7000", "at 0"]);
+}
+
+#[test]
+fn what_a_removed_collector_read_is_load_in_that_window_alone() {
+    let mut rig = Rig::new(1_000, 2, Action::Wait, &[5_000, 0]);
+    rig.run(WINDOW_S - 1);
+    rig.governor.remove_collector(rig.ids.remove(0));
+    rig.producers.remove(0);
+    rig.run(2 * WINDOW_S);
+    assert_eq!(rig.states(), [State::Watching, State::Normal]);
 }
 
 #[test]

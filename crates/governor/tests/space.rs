@@ -8,7 +8,6 @@ use fishweir_governor::{
     Retention, Segment, Shortage, TransferCache, TransferSettings, drop_oldest,
 };
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const MIB: u64 = 1 << 20;
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -112,7 +111,7 @@ fn a_full_transfer_cache_stops_ingestion_until_the_low_water_mark() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+    #![proptest_config(fishweir_test_seeds::config(256, 4))]
 
     #[test]
     fn the_queue_stays_within_its_limits_and_accounts_for_every_event(

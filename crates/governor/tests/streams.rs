@@ -7,7 +7,6 @@ use fishweir_governor::{
     Action, Amount, CollectorSettings, Governor, GovernorSettings, Hardware, KeyedLimit, Offer,
 };
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const TICK: Duration = Duration::from_millis(10);
 const SECOND: Duration = Duration::from_secs(1);
@@ -65,7 +64,7 @@ fn run(trim: &mut Trim, streams: &[(u64, u64)], seconds: std::ops::Range<u64>) -
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+    #![proptest_config(fishweir_test_seeds::config(64, 4))]
 
     #[test]
     fn shares_are_max_min_fair_however_the_streams_are_batched(

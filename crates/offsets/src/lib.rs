@@ -19,6 +19,10 @@ mod node;
 mod row;
 mod status;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use condition::Condition;
 pub use first_sync::FirstSync;
 pub use holder::Holder;

@@ -147,7 +147,6 @@ impl Row {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -166,7 +165,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(fishweir_test_seeds::config(256, 1))]
 
         #[test]
         fn terminal_states_stay_terminal_and_refused_steps_change_nothing(

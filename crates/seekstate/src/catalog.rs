@@ -10,7 +10,9 @@ use crate::name::{folder_of, name_of};
 use crate::recent_prefixes::RecentPrefixes;
 use crate::record::CopyEnd;
 use crate::resolve::Resolver;
-use crate::{Contents, File, KnownLogs, LONG_MATCH_BYTES, Record, Resolution, Stat, StreamId};
+use crate::{
+    AdvanceError, Contents, File, KnownLogs, LONG_MATCH_BYTES, Record, Resolution, Stat, StreamId, hash,
+};
 
 /// The most members of a family that are examined. No rotator renumbers a family that is larger.
 pub(crate) const MAX_FAMILY: usize = 4096;
@@ -177,9 +179,18 @@ impl Catalog {
     }
 
     /// Moves the seek pointer of `stream` to the end of `read`, which starts
-    /// [`window_len`](Record::window_len) bytes before it and should end between two events.
-    pub fn advance(&mut self, stream: StreamId, read: &[u8]) {
-        let Some(record) = self.records.get_mut(&stream) else { return };
+    /// [`window_len`](Record::window_len) bytes before it and should end between two events. With only the new
+    /// bytes at hand, call [`advance_past`](Self::advance_past).
+    ///
+    /// # Errors
+    ///
+    /// If the stream is unknown, or `read` does not start with those bytes. Nothing has then changed.
+    pub fn advance(&mut self, stream: StreamId, read: &[u8]) -> Result<(), AdvanceError> {
+        let record = self.records.get_mut(&stream).ok_or(AdvanceError::UnknownStream(stream))?;
+        let (offset, window_len) = (record.cursor.offset, record.window_len());
+        if read.get(..window_len).is_none_or(|window| hash::window(window) != record.cursor.window_hash) {
+            return Err(AdvanceError::WindowDiffers { path: record.path.clone(), offset, window_len });
+        }
         // Only the first bytes of a stream can change its keys.
         if record.read_len() >= LONG_MATCH_BYTES {
             record.advance(read);
@@ -198,6 +209,7 @@ impl Catalog {
                 self.update(stream, |record| record.advance(read));
             }
         }
+        Ok(())
     }
 
     /// The CRC of what was read of `stream` before `offset`, if it is known. The offset need not be an anchor's.

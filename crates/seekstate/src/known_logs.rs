@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -42,7 +41,7 @@ pub struct KnownLogs {
 }
 
 fn have_same_form(a: &Path, b: &Path) -> bool {
-    form(a.as_os_str().as_bytes()) == form(b.as_os_str().as_bytes())
+    form(a.as_os_str().as_encoded_bytes()) == form(b.as_os_str().as_encoded_bytes())
 }
 
 impl KnownLog {
@@ -233,7 +232,8 @@ impl KnownLogs {
             let KnownLog { templates, foreign_files, .. } = self.logs.get(log)?;
             // Another program's file is still that program's after it has been rotated.
             let is_foreign = |(other, other_ns): &(OsString, i64)| {
-                *other_ns == born_ns && path.as_os_str().as_bytes().starts_with(other.as_bytes())
+                *other_ns == born_ns
+                    && path.as_os_str().as_encoded_bytes().starts_with(other.as_encoded_bytes())
             };
             let template =
                 templates.iter().find(|template| template.covers(Path::new(log), path, born_ns))?;

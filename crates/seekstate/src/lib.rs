@@ -3,7 +3,8 @@
 //! A [`Catalog`] holds a [`Record`] for each stream of bytes that has been seen: hashes of its head and of
 //! the bytes before its seek pointer, a running CRC, and the file that last held it. Given the files of a
 //! scan, it decides for each whether it is new, unchanged, to be read on, changed, a copy or a twin. It
-//! does no I/O: it asks a [`Contents`] for the bytes it needs.
+//! does no I/O: it asks a [`Contents`] for the bytes it needs. The feature `fs` adds `LocalFiles`, which is
+//! the `Contents` of this machine's files.
 //!
 //! ```
 //! use fishweir_seekstate::{Catalog, InMemory, FileVerdict};
@@ -13,7 +14,7 @@
 //! let found = catalog.resolve(&files.scan(), &[], &mut files, 0).decisions.remove(0);
 //! assert_eq!(found.verdict, FileVerdict::New);
 //! let stream = found.stream.unwrap();
-//! catalog.advance(stream, b"one\n");
+//! catalog.advance_past(stream, b"one\n", &files.scan()[0], &mut files).unwrap();
 //!
 //! // The stream follows its bytes through a rotation.
 //! files.append("app.log", b"two\n");
@@ -22,6 +23,7 @@
 //! assert_eq!((found.verdict, found.stream, found.offset), (FileVerdict::ReadOn, Some(stream), 4));
 //! ```
 
+mod advance;
 mod catalog;
 mod compare;
 mod contents;
@@ -32,6 +34,8 @@ mod id;
 mod in_memory;
 mod index;
 mod known_logs;
+#[cfg(feature = "fs")]
+mod local_files;
 mod name;
 mod recent_prefixes;
 mod record;
@@ -40,12 +44,19 @@ mod search;
 mod settings;
 mod template;
 
+#[cfg(all(doctest, feature = "fs"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+pub use advance::AdvanceError;
 pub use catalog::{Catalog, RecordRetention};
 pub use contents::{Begin, Contents, File, Located, Stat};
 pub use decision::{Decision, FileVerdict, Reason, Resolution};
 pub use id::StreamId;
 pub use in_memory::InMemory;
 pub use known_logs::{KnownLog, KnownLogs};
+#[cfg(feature = "fs")]
+pub use local_files::LocalFiles;
 pub use name::{Age, Name};
 pub use record::{Anchor, Record};
 pub use search::{FolderAccess, MissingGeneration, SearchOutcome};

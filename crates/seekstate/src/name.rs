@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 const ARCHIVE_EXTENSIONS: [&[u8]; 14] = [
@@ -309,7 +308,16 @@ pub(crate) fn name_of(path: &Path) -> &[u8] {
 
 /// The path of the file called `name` in the same folder as `path`.
 pub(crate) fn sibling(path: &Path, name: &[u8]) -> PathBuf {
-    path.with_file_name(OsStr::from_bytes(name))
+    path.with_file_name(os_string(name))
+}
+
+/// The reverse of `as_encoded_bytes`, for which std has no safe and portable form. Only on Unix are names that
+/// are not Unicode common.
+pub(crate) fn os_string(bytes: &[u8]) -> OsString {
+    #[cfg(unix)]
+    return std::os::unix::ffi::OsStringExt::from_vec(bytes.to_vec());
+    #[cfg(not(unix))]
+    return String::from_utf8_lossy(bytes).into_owned().into();
 }
 
 pub(crate) fn in_same_folder(a: &Path, b: &Path) -> bool {

@@ -3,9 +3,8 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::compare::Comparer;
@@ -258,7 +257,7 @@ impl Searcher<'_> {
         }
         let (mut candidates, mut is_incomplete) = (Vec::new(), false);
         for folder in &near {
-            let twin = folder.join(OsStr::from_bytes(name));
+            let twin = folder.join(crate::name::os_string(name));
             if folder != home && (self.folders.is_excluded(log, folder) || self.folders.is_covered(&twin)) {
                 continue;
             }
@@ -301,7 +300,7 @@ impl Searcher<'_> {
         let limit = usize::from(self.folders.is_remote());
         let (mut folders, mut names) = self.folders.list(folder);
         // Anyone can put a file in `tmp`, so nothing there is trusted.
-        folders.retain(|name| !name.as_bytes().starts_with(b".") && name != "tmp");
+        folders.retain(|name| !name.as_encoded_bytes().starts_with(b".") && name != "tmp");
         folders.sort_unstable_by(|a, b| b.cmp(a));
         let folders = folders.iter().take(MAX_EXAMINED[limit]).map(|name| folder.join(name)).collect();
         let mut listing = Listing { folders, ..Listing::default() };
@@ -319,13 +318,15 @@ impl Searcher<'_> {
         let (mut examinable, mut files) = (if has_gained { MAX_EXAMINED[limit] } else { 0 }, Vec::new());
         names.sort_unstable_by(|a, b| b.cmp(a));
         for name in &names {
-            let parsed = Name::new(name.as_bytes());
-            let logs =
-                parsed.logs().chain([name.as_bytes().into()]).filter(|log| self.names.contains(&**log));
+            let parsed = Name::new(name.as_encoded_bytes());
+            let logs = parsed
+                .logs()
+                .chain([name.as_encoded_bytes().into()])
+                .filter(|log| self.names.contains(&**log));
             let logs: Vec<_> = logs.map(|log| log.into_owned()).collect();
-            listing.own_logs.extend(logs.iter().filter(|log| *log == name.as_bytes()).cloned());
+            listing.own_logs.extend(logs.iter().filter(|log| *log == name.as_encoded_bytes()).cloned());
             let path = folder.join(name);
-            if (logs.is_empty() && (examinable == 0 || name.as_bytes().starts_with(b".")))
+            if (logs.is_empty() && (examinable == 0 || name.as_encoded_bytes().starts_with(b".")))
                 || self.folders.is_covered(&path)
             {
                 continue;

@@ -4,12 +4,13 @@
 //! each run of digits in the path becomes a wildcard.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::name::{MIN_HEX_DIGITS, date_len, digit_runs, folder_of, form, has_day_or_month, name_of};
+use crate::name::{
+    MIN_HEX_DIGITS, date_len, digit_runs, folder_of, form, has_day_or_month, name_of, os_string,
+};
 use crate::{Name, Stat};
 
 /// Stands for a run of digits. No name has this byte.
@@ -41,7 +42,7 @@ fn with_wildcards(name: &[u8], kept: &[u8]) -> Vec<u8> {
 
 /// One component of a link's new target `is`, with wildcards from the part where it differs from `was`.
 fn with_wildcards_where_changed((was, is): (&OsStr, &OsStr)) -> OsString {
-    let (was, is) = (was.as_bytes(), is.as_bytes());
+    let (was, is) = (was.as_encoded_bytes(), is.as_encoded_bytes());
     let same = was.iter().zip(is).take_while(|(was, is)| was == is).count();
     let same = digit_runs(was).find(|run| run.contains(&same)).map_or(same, |run| run.start);
     let kept = if was == is && !was.iter().all(u8::is_ascii_digit) {
@@ -53,7 +54,7 @@ fn with_wildcards_where_changed((was, is): (&OsStr, &OsStr)) -> OsString {
         let word_end = |at| Some(at + was[at..same].iter().position(|it| !it.is_ascii_alphanumeric())?);
         word.and_then(word_end).unwrap_or(0)
     };
-    OsString::from_vec([&is[..kept], &form(&is[kept..])].concat())
+    os_string(&[&is[..kept], &form(&is[kept..])].concat())
 }
 
 fn fits(template: &[u8], name: &[u8]) -> bool {
@@ -82,7 +83,7 @@ impl RotationTemplate {
         let shared = home.iter().zip(folder_of(path)).take_while(|(ours, theirs)| ours == theirs).count();
         let mut folder: PathBuf = home.iter().take(shared).collect();
         let parts = folder_of(path).iter().skip(shared);
-        folder.extend(parts.map(|part| OsString::from_vec(with_wildcards(part.as_bytes(), name_of(home)))));
+        folder.extend(parts.map(|part| os_string(&with_wildcards(part.as_encoded_bytes(), name_of(home)))));
         let is_rotation = name.earlier_names().any(|origin| origin == name_of(log));
         let stem = Name::of(log).sourcetype().into_owned();
         Self {
@@ -112,7 +113,7 @@ impl RotationTemplate {
         self.is_numbered()
             && (self.born_ns..ended_ns).contains(&born_ns)
             && self.name.as_ref().is_some_and(|template| fits(template, name_of(path)))
-            && fits(self.folder.as_bytes(), folder_of(path).as_os_str().as_bytes())
+            && fits(self.folder.as_encoded_bytes(), folder_of(path).as_os_str().as_encoded_bytes())
     }
 
     /// Whether it matches by a small number in a name, which could count workers just as well.
@@ -134,7 +135,7 @@ impl RotationTemplate {
                 && !(1..self.born_ns).contains(&born_ns)
         };
         path != log
-            && fits(self.folder.as_bytes(), folder_of(path).as_os_str().as_bytes())
+            && fits(self.folder.as_encoded_bytes(), folder_of(path).as_os_str().as_encoded_bytes())
             && (name.earlier_names().any(|origin| origin == name_of(log))
                 || self.name.as_ref().is_some_and(is_named))
     }
@@ -143,12 +144,14 @@ impl RotationTemplate {
     pub(crate) fn folders(&self, list: &mut dyn FnMut(&Path) -> Vec<OsString>) -> Vec<PathBuf> {
         let mut folders = vec![PathBuf::new()];
         for part in Path::new(&self.folder) {
-            if !part.as_bytes().contains(&WILDCARD) {
+            if !part.as_encoded_bytes().contains(&WILDCARD) {
                 folders.iter_mut().for_each(|folder| folder.push(part));
                 continue;
             }
             let within = |folder: PathBuf| {
-                let names = list(&folder).into_iter().filter(|name| fits(part.as_bytes(), name.as_bytes()));
+                let names = list(&folder)
+                    .into_iter()
+                    .filter(|name| fits(part.as_encoded_bytes(), name.as_encoded_bytes()));
                 names.map(move |name| folder.join(name))
             };
             folders = folders.into_iter().flat_map(within).collect();

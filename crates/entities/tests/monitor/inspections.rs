@@ -1,7 +1,6 @@
 use fishweir_entities::State::{Green, Red};
 use fishweir_entities::{Action, Handler, Tier, Time};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::rig::{DAY, HOUR, Rig, START, key};
 
@@ -19,7 +18,7 @@ fn every_s(delay_s: u64) -> u64 {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+    #![proptest_config(fishweir_test_seeds::config(16, 5))]
 
     #[test]
     fn nothing_is_inspected_early_and_nothing_due_is_starved(

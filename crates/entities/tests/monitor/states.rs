@@ -4,12 +4,11 @@ use fishweir_entities::{
     Summary, Tier, Times,
 };
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::rig::{DAY, HOUR, Rig, START, key};
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+    #![proptest_config(fishweir_test_seeds::config(256, 5))]
 
     #[test]
     fn tiers_partition_all_delays_with_exact_boundaries(any_s in 0..100 * DAY) {

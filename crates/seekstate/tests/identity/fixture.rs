@@ -66,7 +66,8 @@ impl Fixture {
             let lines: Vec<_> =
                 lines.filter(|line| line.ends_with(b"\n")).map(String::from_utf8_lossy).collect();
             let from = offset - self.catalog.get(stream).map_or(0, |record| record.window_len());
-            self.catalog.advance(stream, &bytes[from..offset + lines.concat().len()]);
+            let advanced = self.catalog.advance(stream, &bytes[from..offset + lines.concat().len()]);
+            assert!(advanced.is_ok(), "{advanced:?}");
             self.read.extend(lines.into_iter().map(String::from));
         }
         decisions.iter().map(|decision| decision.verdict).collect()

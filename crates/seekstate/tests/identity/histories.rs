@@ -1,7 +1,6 @@
 //! Random histories of writing, rotation and restarts.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::fixture::Fixture;
 
@@ -31,7 +30,7 @@ fn action() -> impl Strategy<Value = Action> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(fishweir_test_seeds::config(256, 1))]
 
     #[test]
     fn any_history_of_appends_rotations_and_restarts_gives_each_line_once(

@@ -81,7 +81,7 @@ fn a_copy_that_was_first_seen_after_the_truncate_is_compared_with_what_was_read(
         logs.append("app.log", 3);
         let live = &logs.files.scan()[..1];
         let stream = logs.catalog.resolve(live, &[], &mut logs.files, NOW_NS).decisions[0].stream.unwrap();
-        logs.catalog.advance(stream, logs.files.get("app.log").unwrap());
+        logs.catalog.advance(stream, logs.files.get("app.log").unwrap()).unwrap();
         logs.files.write("app.log", b"");
         assert_eq!(logs.read(), [FileVerdict::Ignore, FileVerdict::Copy]);
         assert_eq!(logs.read.len(), 0);
@@ -129,7 +129,7 @@ fn a_copy_that_was_held_is_read_if_its_original_was_truncated_unread_behind_the_
     logs.header("app.log");
     logs.append("app.log", 9);
     let (stream, _) = logs.catalog.iter().next().unwrap();
-    logs.catalog.advance(stream, logs.files.get("app.log").unwrap());
+    logs.catalog.advance(stream, logs.files.get("app.log").unwrap()).unwrap();
     logs.catalog.observe(stream, logs.files.scan()[0].stat, NOW_NS);
     logs.restart();
     logs.files.write("app.log", b"");

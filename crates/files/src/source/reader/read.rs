@@ -442,7 +442,8 @@ impl Reading<'_> {
         let Self { id, stat, cursor, consumed, .. } = *self;
         let read = self.batch.slice(fetched.span);
         let used = fetched.window_len + consumed;
-        cx.catalog.advance(id, &read[..used]);
+        let advanced = cx.catalog.advance(id, &read[..used]);
+        debug_assert!(advanced.is_ok(), "the fetch confirmed these bytes: {advanced:?}");
         if let Some(hole_end) = hole_end {
             cx.catalog.pass_hole(id, (hole_end - cursor - consumed as u64) / 4 * 4);
         }

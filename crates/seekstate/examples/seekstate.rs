@@ -1,25 +1,25 @@
 //! Asks the catalog alone what has become of some files: `cargo run --example seekstate`.
 
-use fishweir::seekstate::{Catalog, InMemory};
+use fishweir_seekstate::{AdvanceError, Catalog, InMemory};
 
-fn main() {
+fn main() -> Result<(), AdvanceError> {
     let (mut catalog, mut files) = (Catalog::new(), InMemory::new());
     let header = format!("#Fields: {}\n", "column ".repeat(50));
 
     files.append("app.log", format!("{header}one\n").as_bytes());
-    read("A first look", &mut catalog, &mut files);
+    read("A first look", &mut catalog, &mut files)?;
 
     files.append("app.log", b"two\n");
     files.rename("app.log", "app.log.1");
     files.append("app.log", format!("{header}three\n").as_bytes());
-    read("After a rotation", &mut catalog, &mut files);
+    read("After a rotation", &mut catalog, &mut files)?;
 
     files.write("app.log", b"four\n");
-    read("After a rewrite", &mut catalog, &mut files);
+    read("After a rewrite", &mut catalog, &mut files)
 }
 
 /// Prints each file's decision, and reads it to its end.
-fn read(title: &str, catalog: &mut Catalog, files: &mut InMemory) {
+fn read(title: &str, catalog: &mut Catalog, files: &mut InMemory) -> Result<(), AdvanceError> {
     println!("{title}");
     let scan = files.scan();
     for (file, decision) in scan.iter().zip(catalog.resolve(&scan, &[], files, 0).decisions) {
@@ -31,9 +31,9 @@ fn read(title: &str, catalog: &mut Catalog, files: &mut InMemory) {
             decision.reason
         );
         if let (Some(stream), Some(bytes)) = (decision.stream, files.get(&file.path)) {
-            // The catalog is given the bytes just before the seek pointer too.
-            let before = catalog.get(stream).map_or(0, |record| record.window_len());
-            catalog.advance(stream, &bytes[decision.offset as usize - before..]);
+            let new = bytes[decision.offset as usize..].to_vec();
+            catalog.advance_past(stream, &new, file, files)?;
         }
     }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fishweir::governor::{Amount, CollectorSettings, Governor, GovernorSettings, Hardware, SettingError};
+use fishweir_governor::{Amount, CollectorSettings, Governor, GovernorSettings, Hardware, SettingError};
 
 const TICK: Duration = Duration::from_millis(100);
 
