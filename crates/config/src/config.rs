@@ -10,7 +10,7 @@ use fishweir_engine::{Builder, Pipeline};
 use fishweir_entities::TenantSettings;
 use fishweir_event::Source;
 use fishweir_files::Files;
-use fishweir_governor::{Bytes, GovernorSettings, QueueSettings, Retention, TransferSettings};
+use fishweir_governor::{Bytes, GovernorSettings, QueueSettings, Rate, Retention, TransferSettings};
 use fishweir_rules::Rule;
 use serde::Deserialize;
 
@@ -45,6 +45,8 @@ pub struct Config {
     pub destinations: Vec<DestinationConfig>,
     /// The EPS governor.
     pub governor: GovernorSettings,
+    /// See [`Builder::default_limit`].
+    pub default_limit: Option<Rate>,
     /// The event queue limit.
     pub queue: QueueSettings,
     /// How long the store keeps events.
@@ -98,6 +100,7 @@ impl Config {
             destinations: keys
                 .section("destination", |list| list.each(|it| DestinationConfig::read(it, folder))),
             governor: keys.section("governor", Deserialize::deserialize),
+            default_limit: keys.section("default_limit", Option::deserialize),
             queue: keys.section("queue", Deserialize::deserialize),
             retention: keys.section("retention", safeguards::RetentionKeys::deserialize),
             transfer_cache: keys.section("transfer_cache", Deserialize::deserialize),
@@ -154,6 +157,7 @@ impl Config {
         builder = builder.retention(self.retention).transfer_cache(self.transfer_cache);
         builder = self.memory_limit.map(values::size).into_iter().fold(builder, Builder::memory_limit_bytes);
         builder = self.commit_interval.into_iter().fold(builder, Builder::commit_interval);
+        builder = self.default_limit.into_iter().fold(builder, Builder::default_limit);
         builder = feeds::build(self, builder)?.rules(rule::compile(&self.rules, &self.sources)?);
         for source in &self.sources {
             builder = source.build(builder, &mut handover)?;

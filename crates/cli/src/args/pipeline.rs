@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fishweir::Format;
-use fishweir::governor::QueueSize;
+use fishweir::governor::{QueueSize, Rate};
 use fishweir_config::{Config, DestinationConfig, SourceConfig, SourceFlags, parse_duration};
 
 use super::StateArgs;
@@ -22,6 +22,9 @@ pub(crate) struct PipelineArgs {
     /// How files and standard output are written [default: raw]
     #[arg(long, value_name = "raw|json")]
     format: Option<Format>,
+    /// The most that is read from each source with no limit of its own: 1000/s, 10/min or 5MB/s
+    #[arg(long, value_name = "RATE")]
+    limit: Option<Rate>,
     /// The store's cap: 30%, 500MB or '5000000 events' [default: 30% of its file system]
     #[arg(long, value_name = "SIZE")]
     queue_limit: Option<QueueSize>,
@@ -61,6 +64,7 @@ impl PipelineArgs {
             return Err(usage(format!("{only} looks like a config, and not a log: write --config {only}")));
         }
         config.queue.limit = self.queue_limit.unwrap_or(config.queue.limit);
+        config.default_limit = self.limit.or(config.default_limit);
         config.commit_interval = self.commit_interval.or(config.commit_interval);
         // After the config's, so that a file which both cover keeps its configured rules.
         config.sources.extend(SourceConfig::from_words(self.sources)?);

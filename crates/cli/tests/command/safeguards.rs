@@ -52,6 +52,22 @@ fn pruning_beside_a_running_pipeline_lets_it_resume() {
 }
 
 #[test]
+fn the_limit_flag_takes_a_slow_rate_and_yields_to_a_source_with_its_own() {
+    let dir = Workdir::new();
+    dir.append("own.log", lines(0..50));
+    dir.append("other.log", lines(100..150));
+    dir.append(
+        "c.toml",
+        "[governor]\naction = 'drop'\n[[source]]\nname = 'a'\npaths = 'own.log'\nlimit = '3/day'\n",
+    );
+    dir.run("ingest other.log --limit 10/week").exits(2, "10/min");
+    dir.run("ingest other.log --config c.toml --limit 10/day");
+    let stored = dir.ok("cat");
+    assert!(stored.contains(&lines(0..3)) && stored.contains(&lines(100..110)), "{stored}");
+    assert_eq!(stored.lines().count(), 13);
+}
+
+#[test]
 fn the_totals_balance_with_a_rule_a_dropping_limit_and_several_destinations() {
     let dir = Workdir::new();
     dir.append("logs/app.log", lines(0..5000));

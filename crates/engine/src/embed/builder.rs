@@ -183,6 +183,12 @@ impl Builder {
         self
     }
 
+    /// Gives each input that has no [limit](Self::limit) of its own a hard limit of `rate`.
+    pub fn default_limit(mut self, rate: fishweir_governor::Rate) -> Self {
+        self.plan.limits.default_limit = Some(rate);
+        self
+    }
+
     /// Makes the [limit](Self::limit) of `input` apply to each value of the label or field `key` alone. The
     /// pipeline does not start if the input has no limit.
     ///

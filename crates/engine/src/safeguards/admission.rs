@@ -96,6 +96,7 @@ impl AdmissionControl {
     /// Adds the input at `index` of `source`, and returns its number for [`Request::input`].
     pub(crate) fn add_input(&self, source: &mut dyn Source, index: usize, name: &str) -> usize {
         let mut settings = self.limits.inputs.get(name).copied().unwrap_or_default();
+        settings.limit = settings.limit.or(self.limits.default_limit);
         let action = *settings.action.get_or_insert(self.limits.governor.action);
         let keyed = self.limits.keys.get(name).zip(settings.limit);
         let keyed = keyed.map(|(key, rate)| {

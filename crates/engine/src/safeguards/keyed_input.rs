@@ -62,15 +62,16 @@ impl KeyedInput {
             offers.offers.iter().for_each(|offer| limit.spend(offer.key, offer.amount, now));
         }
         for (offer, first, is_lowered) in offers.outcomes() {
-            if is_lowered
-                || (self.action == Action::Wait && has_more && limit.allowance(offer.key, now).is_err())
-            {
+            let has_to_wait = self.action == Action::Wait && has_more;
+            let waits_until = has_to_wait.then(|| limit.allowance(offer.key, now).err()).flatten();
+            if is_lowered || waits_until.is_some() {
                 let value = || batch.events().nth(first).map_or(Scalar::Null, |it| self.key.value(&it));
                 let name = || match self.is_secret {
                     true => format!("a value of {}", self.key),
                     false => describe(&self.key, &value()),
                 };
                 limited.note(offer.key, name, now);
+                limited.note_wait(offer.key, waits_until.unwrap_or(now));
             }
         }
     }
@@ -101,8 +102,10 @@ impl KeyLimits for KeyedInput {
         let value = self.key.value_for_labels(metadata).unwrap_or(Scalar::Null);
         let (key, state) = (key_of(&value), &mut *self.state.lock());
         let allowed = state.limit.allowance(key, now);
-        let allowed =
-            allowed.inspect_err(|_| state.limited.note(key, || describe(&self.key, &value), now))?;
+        let allowed = allowed.inspect_err(|until| {
+            state.limited.note(key, || describe(&self.key, &value), now);
+            state.limited.note_wait(key, *until);
+        })?;
         let Amount { events, bytes } = allowed.least(FULL);
         Ok(Allowance { events: events as usize, bytes: bytes as usize })
     }

@@ -33,12 +33,12 @@ impl LimitedKeys {
 
     /// Records that `key` was held or lost events.
     pub(super) fn note(&mut self, key: u64, describe: impl FnOnce() -> String, now: Duration) {
-        self.held_until = Some(now + SHOWN_AS_HELD);
+        self.held_until = self.held_until.max(Some(now + SHOWN_AS_HELD));
         if now >= self.period_end {
             (self.period_end, self.named_in_period) = (now + PERIOD, 0);
         }
         if let Some((_, last)) = self.named.get_mut(&key) {
-            *last = now;
+            *last = now.max(*last);
         } else if self.named_in_period < NAMED_IN_PERIOD && self.named.len() < MAX_NAMED {
             let description = describe();
             self.messages.push(format!("{description} {}", self.complaint));
@@ -47,6 +47,14 @@ impl LimitedKeys {
         } else if self.last_unnamed.replace(now).is_none_or(|last| now >= last + CALM) {
             self.messages.push(format!("more keys are over the limit; {NAMED_IN_PERIOD} a minute are named"));
         }
+    }
+
+    /// Records that `key`, which has been noted, has to wait `until` then. At a low rate that is longer than [`CALM`].
+    pub(super) fn note_wait(&mut self, key: u64, until: Duration) {
+        // Leaves room for the periods that are added to it.
+        let until = until.min(Duration::MAX / 2);
+        self.held_until = self.held_until.max(Some(until));
+        self.named.entry(key).and_modify(|(_, last)| *last = until.max(*last));
     }
 
     /// Announces the keys that have become calm, and returns when to call this again.
@@ -66,6 +74,17 @@ impl LimitedKeys {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_that_waits_for_long_is_not_called_calm_meanwhile() {
+        let (mut keys, hour) = (LimitedKeys::new("is held".to_owned()), Duration::from_secs(3600));
+        keys.note(1, || "key".to_owned(), Duration::ZERO);
+        keys.note_wait(1, hour);
+        keys.expire(hour / 2);
+        assert_eq!((keys.messages.len(), keys.is_holding()), (1, true));
+        keys.expire(hour + CALM);
+        assert_eq!((keys.messages.len(), keys.is_holding()), (2, false));
+    }
 
     #[test]
     fn each_key_is_named_once_and_many_cannot_flood_the_log() {

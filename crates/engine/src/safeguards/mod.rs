@@ -30,6 +30,8 @@ pub(crate) use status::{SAFEGUARDS, SavedSafeguards};
 pub(crate) struct Limits {
     pub(crate) governor: GovernorSettings,
     pub(crate) inputs: BTreeMap<String, CollectorSettings>,
+    /// The limit of each input that has none in `inputs`.
+    pub(crate) default_limit: Option<fishweir_governor::Rate>,
     /// The inputs whose limits apply to each value of a key.
     pub(crate) keys: BTreeMap<String, Name>,
     /// A rule or an `edit` may hide a field's value later, so notices must not show it.
