@@ -153,6 +153,11 @@ fn has_terminal_to_itself(config: &Config) -> bool {
 
 /// More descriptors let more rotated and deleted files stay open. Any limit works, so a failure is ignored.
 pub(crate) fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    /// macOS reports no maximum, and may refuse more than this.
+    const OPEN_MAX: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raise = |to| setrlimit(Resource::Nofile, Rlimit { current: to, maximum });
+    if raise(maximum).is_err() && current.is_some_and(|current| current < OPEN_MAX) {
+        let _ = raise(Some(OPEN_MAX));
+    }
 }

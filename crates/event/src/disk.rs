@@ -8,7 +8,6 @@ use std::ffi::OsString;
 use std::fmt::Debug;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::num::NonZeroU64;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::XattrFlags;
+use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 /// The longest [label](DiskFile::set_label). One this short fits in an ext4 or XFS inode.
@@ -176,7 +176,7 @@ impl Disk for LocalDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        File::open(dir)?.sync_all().or_else(|error| match error.kind() {
+        sync_all(&File::open(dir)?).or_else(|error| match error.kind() {
             // Some network and read-only file systems have no such operation.
             io::ErrorKind::InvalidInput | io::ErrorKind::ReadOnlyFilesystem => Ok(()),
             _ => Err(error),
@@ -188,6 +188,23 @@ impl Disk for LocalDisk {
         let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
         Ok(Space { free_bytes: bytes(found.f_bavail), total_bytes: bytes(found.f_blocks) })
     }
+}
+
+/// Like [`File::sync_all`], and it also works on a network volume of macOS.
+pub fn sync_all(file: &File) -> io::Result<()> {
+    file.sync_all().or_else(|error| sync_plainly(file, error))
+}
+
+/// Like [`File::sync_data`], and it also works on a network volume of macOS.
+pub fn sync_data(file: &File) -> io::Result<()> {
+    file.sync_data().or_else(|error| sync_plainly(file, error))
+}
+
+/// On macOS std syncs with `F_FULLFSYNC`, which flushes the drive's cache too. A file system that has no such
+/// operation gets the `fsync` that it does have. A sync that failed for any other reason is never retried.
+fn sync_plainly(file: &File, error: io::Error) -> io::Result<()> {
+    let is_unsupported = matches!(Errno::from_io_error(&error), Some(Errno::NOTSUP | Errno::NOTTY));
+    if cfg!(target_vendor = "apple") && is_unsupported { Ok(rustix::fs::fsync(file)?) } else { Err(error) }
 }
 
 /// How much of the end of a file stays in the page cache, for whoever follows it.
@@ -210,14 +227,21 @@ impl LocalFile {
             let end = self.file.metadata().map_or(0, |it| it.len().saturating_sub(CACHED_BYTES));
             // Overlap the previous range, to cover a page that straddled its end. Dirty pages stay.
             let start = end.saturating_sub(untrimmed_bytes + TRIM_BYTES);
-            #[cfg(target_os = "linux")]
-            if let Some(len) = NonZeroU64::new(end - start) {
-                // It is only advice, so a failure changes nothing.
-                let _ = rustix::fs::fadvise(&self.file, start, Some(len), rustix::fs::Advice::DontNeed);
-            }
+            evict(&self.file, start, end - start);
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+fn evict(file: &File, start: u64, len: u64) {
+    if let Some(len) = std::num::NonZeroU64::new(len) {
+        // It is only advice, so a failure changes nothing.
+        let _ = rustix::fs::fadvise(file, start, Some(len), rustix::fs::Advice::DontNeed);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn evict(_: &File, _: u64, _: u64) {}
 
 impl DiskFile for LocalFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -250,7 +274,7 @@ impl DiskFile for LocalFile {
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        self.file.sync_data()
+        sync_data(&self.file)
     }
 
     fn try_lock(&self) -> io::Result<bool> {
@@ -274,6 +298,7 @@ impl DiskFile for LocalFile {
     fn is_changed_since_boot(&self) -> io::Result<bool> {
         #[cfg(target_os = "linux")]
         let uptime = clock_gettime(ClockId::Boottime);
+        // On macOS this one counts the time asleep.
         #[cfg(not(target_os = "linux"))]
         let uptime = clock_gettime(ClockId::Monotonic);
         let uptime = Duration::try_from(uptime).map_err(io::Error::other)?;

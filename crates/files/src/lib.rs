@@ -24,6 +24,7 @@
 
 mod decompress;
 mod destination;
+#[cfg(target_os = "linux")]
 mod inotify;
 mod local;
 mod source;

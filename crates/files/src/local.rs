@@ -4,28 +4,33 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use fishweir_seekstate::{Located, Stat};
 use rustix::fs::{Mode, OFlags, SeekFrom};
 use rustix::process::{Resource, getrlimit};
 
-use crate::inotify::Watcher;
-use crate::volume::{Handle, Hints, Kind, Volume};
+use crate::volume::{Handle, Kind, Volume};
 use crate::writers;
+#[cfg(target_os = "linux")]
+use crate::{inotify::Watcher, volume::Hints};
 
 const MAX_OPEN: u64 = 4096;
 
-/// This machine's file system, with change notification where it has that.
+/// This machine's file system, with change notification on Linux. Elsewhere it is polled.
 pub struct Local {
     host: String,
+    #[cfg(target_os = "linux")]
     watcher: Option<Watcher>,
 }
 
 impl Default for Local {
     fn default() -> Self {
-        Self { host: host_name(), watcher: None }
+        Self {
+            host: host_name(),
+            #[cfg(target_os = "linux")]
+            watcher: None,
+        }
     }
 }
 
@@ -53,7 +58,7 @@ impl Volume for Local {
     }
 
     fn stat(&mut self, path: &Path) -> io::Result<(Kind, Stat)> {
-        fs::symlink_metadata(path).map(|metadata| (kind_of(metadata.file_type()), stat_of(&metadata)))
+        fs::symlink_metadata(path).map(|metadata| (kind_of(metadata.file_type()), Stat::from(&metadata)))
     }
 
     fn real_path(&mut self, path: &Path) -> io::Result<PathBuf> {
@@ -74,6 +79,7 @@ impl Volume for Local {
         writers::open_for_writing()
     }
 
+    #[cfg(target_os = "linux")]
     fn watch(&mut self, folder: &Path, hints: &Hints) -> bool {
         if self.watcher.is_none() {
             self.watcher = Watcher::start(hints).ok();
@@ -81,12 +87,14 @@ impl Volume for Local {
         self.watcher.as_ref().is_some_and(|watcher| watcher.watch(folder).is_ok()) && !is_shared(folder)
     }
 
+    #[cfg(target_os = "linux")]
     fn unwatch(&mut self, folder: &Path) {
         self.watcher.iter().for_each(|watcher| watcher.unwatch(folder));
     }
 }
 
 /// Whether other machines can write to `folder`, which raises no notification here.
+#[cfg(target_os = "linux")]
 fn is_shared(folder: &Path) -> bool {
     rustix::fs::statfs(folder).is_ok_and(|system| is_network(&system))
 }
@@ -116,19 +124,6 @@ fn kind_of(file_type: fs::FileType) -> Kind {
     }
 }
 
-fn stat_of(metadata: &fs::Metadata) -> Stat {
-    let nanos = |seconds: i64, nanos: i64| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
-    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    Stat {
-        size: metadata.len(),
-        modified_ns: nanos(metadata.mtime(), metadata.mtime_nsec()),
-        changed_ns: nanos(metadata.ctime(), metadata.ctime_nsec()),
-        born_ns: born.map_or(0, |since| since.as_nanos() as i64),
-        device: metadata.dev(),
-        inode: metadata.ino(),
-    }
-}
-
 struct LocalFile(fs::File);
 
 impl Handle for LocalFile {
@@ -139,7 +134,7 @@ impl Handle for LocalFile {
     fn stat(&mut self) -> io::Result<Located> {
         self.0
             .metadata()
-            .map(|metadata| Located { stat: stat_of(&metadata), is_deleted: metadata.nlink() == 0 })
+            .map(|metadata| Located { stat: Stat::from(&metadata), is_deleted: metadata.nlink() == 0 })
     }
 
     fn shows_writers(&self) -> bool {

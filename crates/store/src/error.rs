@@ -49,6 +49,15 @@ pub enum StateError {
         /// The format that this version reads.
         supported: u32,
     },
+    /// The program was built without the feature `bundled-sqlite`, and the system's SQLite is too old.
+    #[error(
+        "this system has SQLite {found}, and fishweir needs 3.37.0 or later; upgrade it, or build with \
+         fishweir's feature `bundled-sqlite`"
+    )]
+    OldSqlite {
+        /// Its version.
+        found: String,
+    },
     /// The database cannot be trusted until [`repair`](crate::repair()) has replaced it.
     #[error(
         "{dir}: the state database is damaged ({cause}). `fishweir repair --state {dir}` keeps the damaged \

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fishweir_entities::{FeedRecord, Save};
-use fishweir_event::disk::{Disk, LocalDisk};
+use fishweir_event::disk::{self, Disk, LocalDisk};
 use fishweir_event::{Notice, NoticeKind, Timestamp};
 use rusqlite::{Connection, OpenFlags, Row};
 
@@ -87,7 +87,7 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
         commit::write(new, &Committed::default(), &group, saves, Journaling::Off, now)?;
         damaged.map_or(Ok(()), |damaged| journal::salvage(&damaged, new))?;
         repair.streams =
-            new.query_one("SELECT count(*) FROM streams", [], |row| row.get::<_, u32>(0))?.into();
+            new.query_row("SELECT count(*) FROM streams", [], |row| row.get::<_, u32>(0))?.into();
         let mut last = CommitGroup::new();
         last.notice(Notice::new(NoticeKind::Note, dir.display(), &repair));
         commit::write(new, &Committed::load(new)?, &last, [].into_iter(), Journaling::Off, Timestamp::now())
@@ -103,7 +103,7 @@ fn keep_copy(dir: &Path) -> Result<PathBuf, StateError> {
     for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")] {
         let copy = kept.join(&name);
         if if_exists(fs::copy(dir.join(name), &copy)).at(&copy)?.is_some() {
-            fs::File::open(&copy).and_then(|file| file.sync_all()).at(&copy)?;
+            fs::File::open(&copy).and_then(|file| disk::sync_all(&file)).at(&copy)?;
         }
     }
     LocalDisk.sync_dir(&kept).at(&kept)?;

@@ -153,7 +153,7 @@ pub(crate) fn check_database(
     let state = StateReader::open(dir)?;
     report.running = state.is_running();
     let integrity = |connection: &Connection| {
-        connection.query_one("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0)).map(Some)
+        connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0)).map(Some)
     };
     if let Some(problem) = state.read(integrity)?.filter(|result| result != "ok") {
         return Err(StateError::damaged(state.dir(), problem.replace('\n', " ")));

@@ -1,9 +1,9 @@
 //! Destinations that cannot be truncated: standard output, pipes and devices.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::sink::{Flushed, Setup};
@@ -33,6 +33,18 @@ fn stdout(slot: &mut Option<Stream>) -> Result<&mut Stream, Fault> {
     Ok(slot.insert(stream.map_err(|error| fault(error, "standard output"))?))
 }
 
+#[cfg(not(target_vendor = "apple"))]
+fn stdout_path() -> Option<PathBuf> {
+    std::fs::canonicalize("/dev/stdout").ok()
+}
+
+/// Here `/dev/stdout` is no link to the file.
+#[cfg(target_vendor = "apple")]
+fn stdout_path() -> Option<PathBuf> {
+    use std::os::unix::ffi::OsStringExt;
+    Some(std::ffi::OsString::from_vec(rustix::fs::getpath(io::stdout()).ok()?.into_bytes()).into())
+}
+
 impl Sink for StdoutSink {
     fn name(&self) -> &str {
         "stdout"
@@ -44,7 +56,7 @@ impl Sink for StdoutSink {
 
     fn set_up(&mut self, setup: &mut Setup) {
         // The shell may have sent it to a file in a folder that is being read.
-        setup.output_paths.extend(fs::canonicalize("/dev/stdout").into_iter().filter(|path| path.is_file()));
+        setup.output_paths.extend(stdout_path().into_iter().filter(|path| path.is_file()));
         let format = self.format;
         setup.encode_with(move || format.encoder());
     }
@@ -100,7 +112,7 @@ impl Stream {
             return Flushed::default();
         }
         let (file, name) = (self.file.clone(), self.name.clone());
-        let sync = move || file.sync_data().map_err(|error| fault(error, &name));
+        let sync = move || fishweir_event::disk::sync_data(&file).map_err(|error| fault(error, &name));
         Flushed { mark: Vec::new(), sync: Some(Box::new(sync)) }
     }
 }

@@ -49,7 +49,9 @@ impl Datagrams {
         let socket = port.socket()?;
         let (reader, counted) = (std::net::UdpSocket::from(socket.descriptor), socket.counted_drops);
         reader.set_nonblocking(true)?;
-        let _ = sockopt::set_socket_recv_buffer_size(&reader, KERNEL_BUFFER_BYTES);
+        // Linux lowers a size that is over the system's limit, but macOS refuses it.
+        let mut sizes = (0..5).map(|halvings| KERNEL_BUFFER_BYTES >> halvings);
+        let _ = sizes.find(|size| sockopt::set_socket_recv_buffer_size(&reader, *size).is_ok());
         #[cfg(target_os = "linux")]
         let _ = sockopt::set_socket_recv_buffer_size_force(&reader, KERNEL_BUFFER_BYTES);
         let address = reader.local_addr()?;

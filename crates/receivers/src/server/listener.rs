@@ -129,12 +129,12 @@ impl Handler {
         let peer = peer.ip().to_canonical().to_string();
         // Failures are ignored, because the connection is still usable without these options.
         let _ = (stream.set_nodelay(true), sockopt::set_socket_keepalive(&stream, true));
-        #[cfg(target_os = "linux")]
         let _ = (
             sockopt::set_tcp_keepidle(&stream, WRITE_TIME / 2),
             sockopt::set_tcp_keepintvl(&stream, WRITE_TIME / 8),
-            sockopt::set_tcp_user_timeout(&stream, WRITE_TIME.as_millis() as u32),
         );
+        #[cfg(target_os = "linux")]
+        let _ = sockopt::set_tcp_user_timeout(&stream, WRITE_TIME.as_millis() as u32);
         let Some(tls) = &self.tls else { return Box::pin(self.serve_protocol(stream, &peer, &shared)).await };
         let handshake = tokio::select! {
             outcome = timeout(HANDSHAKE_TIME, Box::pin(tls.accept(stream))) => outcome,

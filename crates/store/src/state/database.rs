@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::time::Duration;
 
-use fishweir_event::disk::{Disk, LocalDisk};
+use fishweir_event::disk::{self, Disk, LocalDisk};
 use rusqlite::{Connection, OpenFlags};
 
 use super::folder::{self, DATABASE};
@@ -14,6 +14,16 @@ use crate::error::{At, StateError, if_exists};
 
 /// The suffixes of a database's files. The last is that of the database itself.
 const SUFFIXES: [&str; 3] = ["-shm", "-wal", ""];
+/// 3.37.0, the first with strict tables, as SQLite numbers it.
+const MIN_SQLITE: i32 = 3_037_000;
+
+/// Call this before using a database. An older SQLite cannot parse the schema, and would report it as damaged.
+pub(super) fn check_sqlite() -> Result<(), StateError> {
+    if rusqlite::version_number() < MIN_SQLITE {
+        return Err(StateError::OldSqlite { found: rusqlite::version().to_owned() });
+    }
+    Ok(())
+}
 
 /// Builds a database under another name, lets `fill` add to it, and renames it into place. A database is
 /// therefore either complete or absent, and an empty file means damage.
@@ -21,6 +31,7 @@ pub(crate) fn create(
     dir: &Path,
     fill: impl FnOnce(&Connection) -> Result<(), StateError>,
 ) -> Result<(), StateError> {
+    check_sqlite()?;
     let draft = dir.join(format!("{DATABASE}.new"));
     remove(dir, &format!("{DATABASE}.new"), &SUFFIXES)?;
     // SQLite gives its other files the mode of this one.
@@ -31,7 +42,7 @@ pub(crate) fn create(
     fill(&connection)?;
     connection.execute_batch("PRAGMA journal_mode = WAL").at(dir)?;
     connection.close().map_err(|(_, error)| error).at(dir)?;
-    file.sync_all().at(&draft)?;
+    disk::sync_all(&file).at(&draft)?;
     // Closing any descriptor of a file drops the process's SQLite locks on it.
     drop(file);
     folder::secure_and_sync(dir)?;
@@ -50,11 +61,15 @@ pub(crate) fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connec
     let path = Path::new(".").join(path);
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(10))?;
+    // On macOS a plain fsync leaves data in the drive's cache. This covers checkpoints too, which any
+    // connection may run as it closes.
+    connection.execute_batch("PRAGMA fullfsync = ON")?;
     Ok(connection)
 }
 
 /// Opens the database of `dir`, if this version can read it.
 pub(crate) fn open(dir: &Path, access: OpenFlags) -> Result<Connection, StateError> {
+    check_sqlite()?;
     let path = dir.join(DATABASE);
     // SQLite would take an empty file for a new database, and delete the log that belongs to it.
     if fs::metadata(&path).at(&path)?.len() == 0 {
@@ -84,7 +99,7 @@ pub(crate) fn write_as_operator<T>(
 ) -> Result<T, StateError> {
     let connection = open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     let write = || {
-        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; BEGIN IMMEDIATE")?;
+        connection.execute_batch("PRAGMA synchronous = FULL; BEGIN IMMEDIATE")?;
         let result = change(&connection)?;
         connection.execute_batch("COMMIT").map(|()| result)
     };

@@ -47,7 +47,7 @@ pub(crate) fn records(connection: &Connection) -> Result<Vec<FeedRecord>> {
 pub(crate) fn record(connection: &Connection, key: &FeedKey) -> Result<Option<FeedRecord>> {
     let mut select =
         connection.prepare_cached("SELECT record FROM current_feeds WHERE (tenant, kind, name) = (?,?,?)")?;
-    select.query_one(params![key.tenant, key.kind.as_str(), key.name], decode).optional()
+    select.query_row(params![key.tenant, key.kind.as_str(), key.name], decode).optional()
 }
 
 pub(crate) fn commands(connection: &Connection, after: i64) -> Result<Vec<(i64, Command)>> {

@@ -165,7 +165,7 @@ fn last_entry(connection: &Connection) -> Result<Option<(i64, u32)>> {
         return Ok(None);
     }
     let mut select = connection.prepare_cached("SELECT id, crc FROM journal ORDER BY id DESC LIMIT 1")?;
-    select.query_one([], |row| row.try_into()).optional()
+    select.query_row([], |row| row.try_into()).optional()
 }
 
 fn used_bytes(connection: &Connection) -> Result<i64> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::schema;
 use super::writer::{SharedConnection, StateWriter};
+use super::{database, schema};
 use crate::error::{At, StateError};
 
 /// For simulations: a database in memory that outlives each [`StateWriter`] opened on it.
@@ -25,6 +25,7 @@ pub enum CommitFailure {
 
 impl MemoryState {
     pub fn new() -> Result<Self, StateError> {
+        database::check_sqlite()?;
         let path = Path::new(":memory:");
         let connection = Connection::open_in_memory().at(path)?;
         schema::define(&connection, 0).at(path)?;

@@ -65,7 +65,7 @@ pub(super) fn define(connection: &Connection, id: u64) -> rusqlite::Result<()> {
 }
 
 pub(crate) fn has_journal(connection: &Connection) -> rusqlite::Result<bool> {
-    connection.prepare_cached("PRAGMA user_version")?.query_one([], |row| Ok(row.get::<_, u32>(0)? > 1))
+    connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| Ok(row.get::<_, u32>(0)? > 1))
 }
 
 /// Raises the folder to this version. Every commit calls it, because any commit could hold something that an
@@ -78,7 +78,7 @@ pub(crate) fn upgrade(transaction: &Connection) -> rusqlite::Result<()> {
 }
 
 pub(crate) fn store_id(connection: &Connection) -> rusqlite::Result<u64> {
-    connection.query_one("SELECT id FROM store", [], |row| unsigned(row, 0))
+    connection.query_row("SELECT id FROM store", [], |row| unsigned(row, 0))
 }
 
 pub(super) fn check_version(dir: &Path, connection: Connection) -> Result<Connection, StateError> {

@@ -96,7 +96,7 @@ impl StreamRows {
 
 pub(crate) fn saved(snapshot: &Connection, source: &str) -> Result<SavedSource> {
     // Counting reads the index of ids, so damage there is found now and not in a later commit.
-    snapshot.query_one("SELECT count(*) FROM streams", [], |_| Ok(()))?;
+    snapshot.query_row("SELECT count(*) FROM streams", [], |_| Ok(()))?;
     let mut streams = StreamRows::default();
     let checkpoints = snapshot
         .prepare(&format!("{STREAMS} WHERE source = ?"))?

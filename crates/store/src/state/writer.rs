@@ -57,10 +57,9 @@ impl StateWriter {
             database::create(dir, |_| Ok(()))?;
         }
         let connection = database::open(dir, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        // `fullfsync` matters only on macOS, whose plain fsync leaves data in the drive's cache.
         // A database that was restored from a backup may be in another journal mode.
-        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
-                        PRAGMA journal_size_limit = 8388608";
+        let settings =
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608";
         connection.execute_batch(settings).at(dir)?;
         let state = Self::with_connection(
             dir,

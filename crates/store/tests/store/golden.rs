@@ -90,7 +90,7 @@ fn version_and_schema(dir: &Path) -> (u32, String) {
     let select = "SELECT (SELECT * FROM pragma_user_version), group_concat(sql) FROM sqlite_schema";
     rusqlite::Connection::open(dir.join("state.db"))
         .unwrap()
-        .query_one(select, [], |row| row.try_into())
+        .query_row(select, [], |row| row.try_into())
         .unwrap()
 }
 

@@ -46,7 +46,7 @@ fn database(dir: &Path) -> rusqlite::Connection {
 }
 
 fn entries(dir: &Path) -> u32 {
-    database(dir).query_one("SELECT count(*) FROM journal", [], |row| row.get(0)).unwrap()
+    database(dir).query_row("SELECT count(*) FROM journal", [], |row| row.get(0)).unwrap()
 }
 
 proptest! {
