@@ -20,3 +20,8 @@ test_the_scripts_pass_tsc_and_eslint() {
 test_each_control_works_in_a_browser_and_promtool_accepts_the_metrics() {
     npm --prefix "$console" test --silent
 }
+
+test_promtool_accepts_the_alert_rules_and_they_fire_when_they_should() {
+    "$PROMTOOL" check rules --lint-fatal "$console/prometheus/alerts.yml"
+    "$PROMTOOL" test rules "$console/prometheus/alerts.test.yml"
+}

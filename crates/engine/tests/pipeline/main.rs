@@ -5,6 +5,7 @@ mod direct;
 mod fakes;
 mod faults;
 mod feeds;
+mod health;
 mod keys;
 mod limits;
 mod preview;
