@@ -1,6 +1,7 @@
 //! Threads that share the work on one large batch.
 
 use std::ops::Range;
+#[cfg(feature = "thread-pool")]
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// Less than this is done before another thread has woken up.
@@ -21,6 +22,7 @@ pub struct ThreadPool {
     size: usize,
     min_slice_bytes: usize,
     /// `None` if the system refused the threads. The caller then does all the work.
+    #[cfg(feature = "thread-pool")]
     helpers: Arc<OnceLock<Option<rayon_core::ThreadPool>>>,
 }
 
@@ -31,9 +33,15 @@ impl Default for ThreadPool {
 }
 
 impl ThreadPool {
-    /// A pool of `size` threads, counting the caller's. Zero counts as one.
+    /// A pool of `size` threads, counting the caller's. Zero counts as one, and so does any size without the
+    /// feature `thread-pool`.
     pub fn new(size: usize) -> Self {
-        Self { size: size.max(1), min_slice_bytes: MIN_SLICE_BYTES, helpers: Arc::default() }
+        Self {
+            size: if cfg!(feature = "thread-pool") { size.max(1) } else { 1 },
+            min_slice_bytes: MIN_SLICE_BYTES,
+            #[cfg(feature = "thread-pool")]
+            helpers: Arc::default(),
+        }
     }
 
     /// A pool with a thread for each core that this process may use.
@@ -68,6 +76,16 @@ impl ThreadPool {
     /// Calls `work` with each of `slices`, and returns once all are done. The caller takes slices too, and a
     /// single slice wakes no thread. A panic in `work` becomes the caller's.
     pub fn for_each<S>(&self, slices: impl ExactSizeIterator<Item = S> + Send, work: impl Fn(S) + Sync) {
+        #[cfg(feature = "thread-pool")]
+        self.share(slices, work);
+        #[cfg(not(feature = "thread-pool"))]
+        slices.for_each(work);
+    }
+}
+
+#[cfg(feature = "thread-pool")]
+impl ThreadPool {
+    fn share<S>(&self, slices: impl ExactSizeIterator<Item = S> + Send, work: impl Fn(S) + Sync) {
         let wanted = slices.len().min(self.size).saturating_sub(1);
         let Some(helpers) = (wanted > 0).then(|| self.helpers()).flatten() else {
             return slices.for_each(work);
@@ -91,7 +109,7 @@ impl ThreadPool {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "thread-pool"))]
 mod tests {
     use std::sync::Barrier;
 

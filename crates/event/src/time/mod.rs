@@ -6,6 +6,7 @@
 mod calendar;
 mod epoch;
 mod format;
+mod iana;
 mod keys;
 mod keywords;
 mod learner;

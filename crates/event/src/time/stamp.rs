@@ -1,8 +1,9 @@
 //! A timestamp as it was written, before its year, its order of day and month, and its zone are resolved.
 
 use chrono::{Datelike, NaiveDate};
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
+
+use super::iana::Tz;
 
 pub(super) const DAY_S: i64 = 86_400;
 pub(super) const SECOND_NS: i64 = 1_000_000_000;

@@ -1,8 +1,8 @@
 //! Offsets from UTC: those that a timestamp states, and those of the source's zone.
 
 use chrono::{DateTime, Local, MappedLocalTime, Offset as _, TimeZone};
-use chrono_tz::{TZ_VARIANTS, Tz};
 
+use super::iana::{self, Tz};
 use super::scanner::{Scanner, require};
 use super::stamp::{DAY_S, Offset};
 use crate::fields::quoted;
@@ -169,7 +169,7 @@ fn iana(scanner: &mut Scanner<'_>) -> Option<Offset> {
     let name = str::from_utf8(name).ok()?;
     let areas = ["Africa/", "America/", "Asia/", "Atlantic/", "Australia/", "Europe/", "Indian/", "Pacific/"];
     let unknown = || areas.iter().any(|area| name.starts_with(area)).then_some(Offset::Unknown);
-    name.parse().ok().map(Offset::Zone).or_else(unknown)
+    iana::exactly(name).map(Offset::Zone).or_else(unknown)
 }
 
 #[inline]
@@ -223,11 +223,8 @@ pub(super) struct Zone {
 
 impl Zone {
     pub(super) fn new(name: Option<&str>) -> Result<Self, String> {
-        let find = |name: &str| {
-            let zone = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name.trim()));
-            zone.copied().ok_or_else(|| format!("{name:?} is not an IANA zone, such as \"Europe/Paris\""))
-        };
-        Ok(Self { configured: name.map(find).transpose()?, minute: i64::MIN, offsets: Offsets::default() })
+        let configured = name.map(iana::configured).transpose()?;
+        Ok(Self { configured, minute: i64::MIN, offsets: Offsets::default() })
     }
 
     pub(super) fn is_configured(&self) -> bool {
