@@ -7,4 +7,5 @@
 #[doc = include_str!("../docs/parsing.md")]
 #[doc = include_str!("../docs/routes.md")]
 #[doc = include_str!("../docs/rules.md")]
+#[doc = include_str!("../docs/tail.md")]
 struct Manual;

@@ -113,8 +113,7 @@ pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -
                     return service.watcher().summarize(result, &state_dir, &service.earlier);
                 };
                 service.add_to_totals(&result);
-                let cause = result.err().map(|error| format!(": {error}")).unwrap_or_default();
-                pipeline = service.roll_back(rollback, &format!("it failed soon after it started{cause}"))?;
+                pipeline = service.roll_back(rollback, "it failed soon after it started")?;
             }
         }
         service.stop_on_signal(&pipeline);
@@ -159,7 +158,7 @@ impl Service {
         let (settings, builder, sources) = match self.prepare() {
             Ok(prepared) => prepared,
             Err(error) => {
-                report_not_reloaded(Some(&pipeline), &format!("{error:#}"));
+                say_not_reloaded(format_args!("{error:#}"));
                 return Ok(pipeline);
             }
         };
@@ -204,7 +203,7 @@ impl Service {
             self.restore_console();
         }
         let pipeline = self.start(builder);
-        report_not_reloaded(pipeline.as_ref().ok(), cause);
+        say_not_reloaded(cause);
         pipeline
     }
 
@@ -268,7 +267,6 @@ impl Service {
     }
 }
 
-fn report_not_reloaded(pipeline: Option<&Pipeline>, cause: &str) {
-    pipeline.inspect(|pipeline| pipeline.report_reload_failure(cause));
+fn say_not_reloaded(cause: impl std::fmt::Display) {
     say(format_args!("fishweir: not reloaded, and the old config stays: {cause}"));
 }

@@ -16,7 +16,6 @@ mod access;
 mod api;
 mod assets;
 mod console;
-mod health;
 mod metrics;
 mod rates;
 mod reply;

@@ -132,6 +132,8 @@ pub enum Mode {
 pub struct Start {
     /// How long the pipeline runs.
     pub mode: Mode,
+    /// The name under which its state is saved, if a pipeline opens it. A wrapped source gets its wrapper's.
+    pub name: Option<String>,
     /// The last committed checkpoint of each of its streams, with an empty range at its offset.
     pub checkpoints: Vec<Checkpoint>,
     /// Its committed [`Changes::cursors`].
@@ -160,6 +162,7 @@ impl Start {
     pub fn new(mode: Mode, waker: Waker) -> Self {
         Self {
             mode,
+            name: None,
             checkpoints: Vec::new(),
             cursors: Vec::new(),
             own_paths: Vec::new(),

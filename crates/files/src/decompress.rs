@@ -4,7 +4,9 @@ use std::fmt;
 use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
+#[cfg(feature = "xz")]
 use liblzma::stream as xz;
+#[cfg(feature = "zstd")]
 use zstd::stream::raw::Operation;
 
 /// Fetches start small, because an archive is often opened only to be recognised.
@@ -12,6 +14,7 @@ const FIRST_INPUT_BYTES: usize = 1 << 10;
 const INPUT_BYTES: usize = 64 << 10;
 const GZIP_WINDOW_BITS: u8 = 15;
 /// As much as zstd allows, and twice what `xz -9` needs.
+#[cfg(feature = "xz")]
 const MAX_XZ_MEMORY_BYTES: u64 = 128 << 20;
 
 /// A file's compression format, detected from its first bytes.
@@ -58,17 +61,29 @@ impl FileFormat {
 
 enum Codec {
     Gzip(Decompress),
+    #[cfg(feature = "zstd")]
     Zstd(zstd::stream::raw::Decoder<'static>),
+    #[cfg(feature = "xz")]
     Xz(xz::Stream),
+    #[cfg(feature = "bzip2")]
     Bzip2(bzip2::Decompress),
 }
 
 impl Codec {
     fn new(format: FileFormat) -> io::Result<Self> {
         Ok(match format {
+            #[cfg(feature = "zstd")]
             FileFormat::Zstd => Self::Zstd(zstd::stream::raw::Decoder::new()?),
+            #[cfg(feature = "xz")]
             FileFormat::Xz => Self::Xz(xz::Stream::new_stream_decoder(MAX_XZ_MEMORY_BYTES, 0)?),
+            #[cfg(feature = "bzip2")]
             FileFormat::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
+            #[cfg(not(feature = "zstd"))]
+            FileFormat::Zstd => return Err(needs_feature("zstd")),
+            #[cfg(not(feature = "xz"))]
+            FileFormat::Xz => return Err(needs_feature("xz")),
+            #[cfg(not(feature = "bzip2"))]
+            FileFormat::Bzip2 => return Err(needs_feature("bzip2")),
             _ => Self::Gzip(Decompress::new_gzip(GZIP_WINDOW_BITS)),
         })
     }
@@ -77,8 +92,11 @@ impl Codec {
     fn totals(&self) -> (u64, u64) {
         match self {
             Self::Gzip(gzip) => (gzip.total_in(), gzip.total_out()),
+            #[cfg(feature = "zstd")]
             Self::Zstd(_) => (0, 0),
+            #[cfg(feature = "xz")]
             Self::Xz(xz) => (xz.total_in(), xz.total_out()),
+            #[cfg(feature = "bzip2")]
             Self::Bzip2(bzip2) => (bzip2.total_in(), bzip2.total_out()),
         }
     }
@@ -91,6 +109,7 @@ impl Codec {
                 let status = gzip.decompress(input, out, FlushDecompress::None);
                 status.map(|status| status == Status::StreamEnd).map_err(|error| error.to_string())
             }
+            #[cfg(feature = "zstd")]
             Self::Zstd(zstd) => {
                 // A call that fails reports no output, so keep each one to about a block.
                 let len = out.len().min(128 << 10);
@@ -99,10 +118,12 @@ impl Codec {
                     Err(error) => (0, 0, Err(error.to_string())),
                 };
             }
+            #[cfg(feature = "xz")]
             Self::Xz(xz) => {
                 let status = xz.process(input, out, xz::Action::Run);
                 status.map(|status| status == xz::Status::StreamEnd).map_err(|error| error.to_string())
             }
+            #[cfg(feature = "bzip2")]
             Self::Bzip2(bzip2) => {
                 let status = bzip2.decompress(input, out);
                 status.map(|status| status == bzip2::Status::StreamEnd).map_err(|error| error.to_string())
@@ -111,6 +132,16 @@ impl Codec {
         let after = self.totals();
         ((after.0 - before.0) as usize, (after.1 - before.1) as usize, has_ended)
     }
+}
+
+/// Such an archive is unreadable, as one without permission is. So it is reported and nothing is given up: a build
+/// with the feature reads it from the same saved state.
+#[cfg(not(all(feature = "bzip2", feature = "xz", feature = "zstd")))]
+fn needs_feature(format: &str) -> io::Error {
+    let message = format!(
+        "it is compressed with {format}; to read it, decompress it or build with the cargo feature `{format}`"
+    );
+    io::Error::new(io::ErrorKind::Unsupported, message)
 }
 
 /// Decompresses every member of an archive. If the input ends early, it continues once there is more.
@@ -239,7 +270,7 @@ impl<R: Read> DecompressingReader<R> {
     ///
     /// # Errors
     ///
-    /// If `reader` fails.
+    /// If `reader` fails, or its format needs a cargo feature that is off.
     pub fn new(mut reader: R) -> io::Result<Self> {
         let mut head = Vec::new();
         while FileFormat::of(&head).is_none() && (&mut reader).take(1).read_to_end(&mut head)? > 0 {}
@@ -274,6 +305,7 @@ impl<R> fmt::Debug for DecompressingReader<R> {
 }
 
 #[cfg(test)]
+#[cfg(all(feature = "bzip2", feature = "xz", feature = "zstd"))]
 mod tests {
     use super::*;
 

@@ -20,7 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::volume::{FileChange, Hints};
+use crate::volume::{FileChange, Hints, Notifications};
 
 /// By default the kernel queues 16,384 events, and then reports only that it has missed some.
 const FULL_READ_EVENTS: usize = 4096;
@@ -28,7 +28,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// While files are being created or renamed, the pauses between reads are shorter by this factor.
 const RENAME_SPEEDUP: u32 = 10;
 
-/// Reports the changes in some folders, from a thread of its own.
+/// Reports the changes in some folders, from a thread of its own unless its hints allow none.
 pub(crate) struct Watcher {
     queues: Arc<[Queue; 2]>,
     /// Closing the pipe ends the thread.
@@ -62,6 +62,10 @@ impl Watcher {
             Queue::new(names, FileChange::Replaced)?,
             Queue::new(WatchFlags::MODIFY, FileChange::Written)?,
         ]);
+        if let Some(notifications) = &hints.notifications {
+            notifications.set(queues.clone()).map_err(|_| io::Error::from(io::ErrorKind::AlreadyExists))?;
+            return Ok(Self { queues, running: None });
+        }
         let (stopped, stop) = io::pipe()?;
         let (shared, hints) = (queues.clone(), hints.clone());
         let thread = thread::Builder::new()
@@ -85,6 +89,20 @@ impl Drop for Watcher {
             drop(stop);
             let _ = thread.join();
         }
+    }
+}
+
+impl Notifications for [Queue; 2] {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.iter().map(|queue| queue.descriptor.as_fd()).collect()
+    }
+
+    fn report(&self, hints: &Hints) {
+        let (mut buffer, mut changes) = (Box::new_uninit_slice(BUFFER_BYTES), Vec::new());
+        for queue in self {
+            queue.drain(&mut buffer, &mut HashSet::new(), &mut changes, hints);
+        }
+        hints.report_all(changes);
     }
 }
 

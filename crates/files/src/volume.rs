@@ -1,13 +1,14 @@
 //! The file system that logs are read from.
 //!
-//! [`Local`] and [`Ssh`](crate::Ssh) implement [`Volume`]. To read logs from anything else that has files and
+//! [`Local`] and `Ssh` implement [`Volume`]. To read logs from anything else that has files and
 //! folders, implement it and pass that to [`Files::on_volume`](crate::Files::on_volume).
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -176,6 +177,17 @@ pub struct Hints {
     pending: Arc<Mutex<Pending>>,
     waker: Waker,
     gather_delay: Duration,
+    /// `Some` if no thread may be started. [`Local`] then leaves its notifications here, to be collected.
+    pub(crate) notifications: Option<Arc<OnceLock<Arc<dyn Notifications>>>>,
+}
+
+/// Reports of changes that wait in the kernel.
+pub(crate) trait Notifications: Send + Sync {
+    /// One of these can be read while any are waiting.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Passes those that are waiting to `hints`.
+    fn report(&self, hints: &Hints);
 }
 
 #[derive(Default)]
@@ -186,7 +198,22 @@ pub(crate) struct Pending {
 
 impl Hints {
     pub(crate) fn new(waker: Waker, gather_delay: Duration) -> Self {
-        Self { pending: Arc::default(), waker, gather_delay }
+        Self { pending: Arc::default(), waker, gather_delay, notifications: None }
+    }
+
+    /// Hints that arrive only through [`collect`](Self::collect).
+    pub(crate) fn without_thread(waker: Waker) -> Self {
+        Self { notifications: Some(Arc::default()), ..Self::new(waker, Duration::ZERO) }
+    }
+
+    /// Takes in the notifications that no thread reads.
+    pub(crate) fn collect(&self) {
+        self.notifications.iter().filter_map(|it| it.get()).for_each(|it| it.report(self));
+    }
+
+    /// One of these can be read while there is something to [`collect`](Self::collect).
+    pub(crate) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.notifications.as_ref().and_then(|it| it.get()).map_or_else(Vec::new, |it| it.descriptors())
     }
 
     /// How long reports of writes may be held back under a steady load.

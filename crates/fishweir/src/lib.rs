@@ -31,17 +31,18 @@ pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;
 pub use fishweir_engine::{
-    Builder, Delivery, DestinationHealth, DestinationState, Error, ErrorKind, Failure, FeedHook, Health,
-    InputPreview, InputStatus, Notices, Outcome, Pipeline, PipelineStatus, Placement, PreviewedEvent, Pruned,
-    Pull, PullError, Push, PushError, Pusher, QueueStatus, Replay, Report, RuleStatus, SafeguardStatus,
-    Stopper, TransferStatus, prune,
+    Builder, Delivery, Error, ErrorKind, FeedHook, InputPreview, InputStatus, Notices, Outcome, Pipeline,
+    PipelineStatus, Placement, PreviewedEvent, Pruned, Pull, PullError, Push, PushError, Pusher, QueueStatus,
+    Replay, Report, RuleStatus, SafeguardStatus, Stopper, TransferStatus, prune,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{
     Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Labels, Metadata, Notice, NoticeKind, Sink,
     Source, StreamId, Timestamp, sink, source,
 };
-pub use fishweir_files::{FileSink, Files, Ssh, Stdin, StdoutSink, TemplatedFileSink};
+pub use fishweir_files::{
+    Cursor, FileSink, Files, Paths, Ssh, Stdin, StdoutSink, Tail, TailBatch, TemplatedFileSink,
+};
 #[cfg(feature = "query")]
 pub use fishweir_query as query;
 #[cfg(feature = "receivers")]

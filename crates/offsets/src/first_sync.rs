@@ -23,6 +23,11 @@ impl FirstSync {
         self.done.insert(pattern.into());
     }
 
+    /// Makes the next sync of `pattern` a first one again. Returns whether it had had one.
+    pub fn forget(&mut self, pattern: &str) -> bool {
+        self.done.remove(pattern)
+    }
+
     /// The status in which a rotated file starts when `pattern` covers it only as a member of a family:
     /// history is skipped, and what rotates later is read.
     pub fn status_of_member(&self, pattern: &str) -> Status {

@@ -352,7 +352,8 @@ impl Builder {
                 continue;
             };
             if !first.merge(source) {
-                let message = "two sources have this name, and would share their state; rename one";
+                let message = "two sources have this name, cannot be merged, and would share their state; have \
+                               `Source::name` of one return another name, as `Files::separate` does";
                 return Err(Error::config(first.name(), message));
             }
         }

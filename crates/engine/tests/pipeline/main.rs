@@ -5,7 +5,7 @@ mod direct;
 mod fakes;
 mod faults;
 mod feeds;
-mod health;
+mod files;
 mod keys;
 mod limits;
 mod preview;

@@ -1,19 +1,19 @@
 use std::collections::HashSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Decoder, Decoding, DecodingError, Labels, Metadata, Redaction};
 use fishweir_seekstate::{Begin, File, Settings, Stat};
 
-use super::Archives;
 use super::pattern::PathFilter;
+use super::{Archives, Paths};
 
 /// One [`Files`](super::Files) as the user described it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Description {
     pub(super) name: String,
-    pub(super) patterns: Vec<PathBuf>,
+    pub(super) paths: Paths,
     pub(super) include: Vec<String>,
     pub(super) exclude: Vec<String>,
     pub(super) ignore_older: Option<Duration>,
@@ -48,7 +48,7 @@ impl Input {
         Ok(Self {
             name: description.name.as_str().into(),
             filter,
-            description: Description { patterns: Vec::new(), ..description.clone() },
+            description: description.clone(),
             identity: Arc::new(description.identity.clone()),
             decoders: vec![(decoder, Vec::new())],
             shadowed: HashSet::new(),

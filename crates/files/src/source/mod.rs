@@ -5,6 +5,7 @@ mod context;
 mod cursors;
 mod input;
 mod open_file;
+mod paths;
 mod pattern;
 mod pool;
 mod read_ahead;
@@ -12,6 +13,7 @@ mod reader;
 mod saved_state;
 mod scanner;
 mod stream;
+mod tail;
 mod tracker;
 
 use std::any::Any;
@@ -25,14 +27,18 @@ use fishweir_event::codec::CodecError;
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, KeyLimits, Labels, Now, Source};
 use fishweir_seekstate::Settings;
+use parking_lot::Mutex;
 
+#[cfg(feature = "ssh")]
 use crate::Ssh;
 use crate::local::Local;
 use crate::volume::Volume;
 use input::{Description, Input};
+pub use paths::Paths;
 pub use pattern::PathFilter;
 use pattern::Pattern;
 pub use saved_state::{SOURCE_PREFIX, cursors_after_clear, present_sizes};
+pub use tail::{Cursor, Tail, TailBatch};
 use tracker::Tracker;
 pub use tracker::{FilePlan, PlannedAction, Probe};
 
@@ -45,12 +51,14 @@ pub use tracker::{FilePlan, PlannedAction, Probe};
 /// Several `Files` in one pipeline share what they know, so a file that two of them cover is read once,
 /// by the first, with the redactions of both.
 pub struct Files {
-    node: String,
+    /// The name under which its state is saved.
+    state_name: String,
     own: Description,
     /// The descriptions of the other `Files` that were merged into it.
     merged: Vec<Description>,
     volume: Option<Box<dyn Volume>>,
-    tracker: Option<Tracker>,
+    /// Each [`Paths`] has a weak reference to it.
+    tracker: Option<Arc<Mutex<Tracker>>>,
     /// By input.
     key_limits: BTreeMap<usize, Arc<dyn KeyLimits>>,
 }
@@ -81,6 +89,18 @@ impl FromStr for Archives {
     }
 }
 
+/// The files of this machine, with no pattern until one is added through [`Files::paths`].
+impl Default for Files {
+    fn default() -> Self {
+        Self::without_patterns(Local::default())
+    }
+}
+
+/// The name under which the state of the files of `node` is saved, unless they are [separate](Files::separate).
+fn shared_state_name(node: &str) -> String {
+    format!("{SOURCE_PREFIX}{node}")
+}
+
 impl Files {
     /// The files on this machine that `pattern` covers.
     pub fn new(pattern: impl Into<PathBuf>) -> Self {
@@ -88,20 +108,24 @@ impl Files {
     }
 
     /// The files that `pattern` covers on another machine.
+    #[cfg(feature = "ssh")]
     pub fn on(node: Ssh, pattern: impl Into<PathBuf>) -> Self {
         Self::on_volume(node, pattern)
     }
 
     /// The files that `pattern` covers on any [`Volume`], such as a simulated file system.
     pub fn on_volume(volume: impl Volume + 'static, pattern: impl Into<PathBuf>) -> Self {
+        Self::without_patterns(volume).pattern(pattern)
+    }
+
+    fn without_patterns(volume: impl Volume + 'static) -> Self {
         let (name, archives) = match volume.remote() {
             Some(_) => (volume.node().to_owned(), Archives::Skip),
             None => ("files".to_owned(), Archives::Matching),
         };
-        let own = Description { name, archives, patterns: vec![pattern.into()], ..Description::default() };
-        let node = format!("{SOURCE_PREFIX}{}", volume.node());
+        let own = Description { name, archives, ..Description::default() };
         Self {
-            node,
+            state_name: shared_state_name(volume.node()),
             own,
             merged: Vec::new(),
             volume: Some(Box::new(volume)),
@@ -112,9 +136,14 @@ impl Files {
 
     /// Adds another pattern.
     #[must_use]
-    pub fn pattern(mut self, pattern: impl Into<PathBuf>) -> Self {
-        self.own.patterns.push(pattern.into());
+    pub fn pattern(self, pattern: impl Into<PathBuf>) -> Self {
+        self.own.paths.lock().patterns.push(pattern.into());
         self
+    }
+
+    /// A handle that adds and removes its patterns, also while it is being read.
+    pub fn paths(&self) -> Paths {
+        self.own.paths.clone()
     }
 
     /// Names it in the ledger and for limits: `files` by default, or a remote node's name. Offsets
@@ -123,6 +152,19 @@ impl Files {
     pub fn named(mut self, name: impl Into<String>) -> Self {
         self.own.name = name.into();
         self
+    }
+
+    /// Keeps its offsets under `name`, apart from those of the pipeline's other `Files`, and [names](Self::named) it
+    /// so. A file that both cover is then read by each, and only with its own redactions. A new name starts afresh.
+    ///
+    /// A [`Source`] that wraps a `Files` needs this beside another `Files`, because the two cannot be merged.
+    #[must_use]
+    pub fn separate(mut self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        if let Some(volume) = &self.volume {
+            self.state_name = format!("{}/{name}", shared_state_name(volume.node()));
+        }
+        self.named(name)
     }
 
     /// Reads only files that match this or another include, and their rotations. A glob with no slash
@@ -199,7 +241,7 @@ impl Files {
     ///
     /// A [`FaultKind::Config`] that names the setting.
     pub fn validate(&mut self) -> Result<(), Fault> {
-        self.compile().map(drop)
+        self.compile(&self.patterns()).map(drop)
     }
 
     /// Says what a run from `start` would do with the file at `path`, and why. It changes nothing.
@@ -225,41 +267,64 @@ impl Files {
         [&self.own].into_iter().chain(&self.merged)
     }
 
-    fn compile(&mut self) -> Result<(Vec<Input>, Vec<Pattern>), Fault> {
+    /// The patterns of each input.
+    fn patterns(&self) -> Vec<Vec<PathBuf>> {
+        self.descriptions().map(|description| description.paths.lock().patterns.clone()).collect()
+    }
+
+    fn compile(&mut self, paths: &[Vec<PathBuf>]) -> Result<(Vec<Input>, Vec<Pattern>), Fault> {
         let invalid = |cause: String| Fault::new(FaultKind::Config, cause);
-        self.volume.as_ref().map_or(Ok(()), |volume| volume.validate()).map_err(invalid)?;
-        let is_remote = self.volume.as_ref().is_some_and(|volume| volume.remote().is_some());
         let (mut inputs, mut patterns) = (Vec::new(), Vec::new());
+        // Once it is open, it has been checked.
+        let Some(volume) = self.volume.as_deref_mut() else { return Ok((inputs, patterns)) };
+        volume.validate().map_err(invalid)?;
         for (index, description) in [&self.own].into_iter().chain(&self.merged).enumerate() {
             inputs.push(Input::new(description).map_err(invalid)?);
-            for path in &description.patterns {
-                let exists =
-                    |path: &Path| self.volume.as_mut().is_some_and(|volume| volume.stat(path).is_ok());
-                let pattern = if is_remote && path.is_relative() {
-                    Err("a remote path must be absolute".to_owned())
-                } else {
-                    Pattern::new(path, index, description.archives, exists)
-                };
-                patterns.push(pattern.map_err(|cause| invalid(cause).at(format!("{path:?}")))?);
+            for path in &paths[index] {
+                patterns
+                    .push(Pattern::on_volume(path, index, description.archives, volume).map_err(invalid)?);
             }
         }
         Ok((inputs, patterns))
     }
 
+    /// Runs the tracker that `make` gives for the present patterns. No [`Paths`] can make a change meanwhile.
+    fn run(
+        &mut self,
+        make: impl FnOnce(&mut Self, &[Vec<PathBuf>]) -> Result<Tracker, Fault>,
+    ) -> Result<(), Fault> {
+        let handles: Vec<_> = self.descriptions().map(|description| description.paths.clone()).collect();
+        let mut lists: Vec<_> = handles.iter().map(Paths::lock).collect();
+        let patterns: Vec<_> = lists.iter().map(|list| list.patterns.clone()).collect();
+        let tracker = Arc::new(Mutex::new(make(self, &patterns)?));
+        lists.iter_mut().enumerate().for_each(|(input, list)| list.attach(&tracker, input));
+        self.tracker = Some(tracker);
+        Ok(())
+    }
+
     fn tracker(&mut self, start: Start) -> Result<Tracker, Fault> {
+        self.tracker_for(&self.patterns(), start)
+    }
+
+    fn tracker_for(&mut self, paths: &[Vec<PathBuf>], mut start: Start) -> Result<Tracker, Fault> {
+        start.name.get_or_insert_with(|| self.state_name.clone());
         let saved = start.checkpoints.iter().try_for_each(stream::Stream::refuse_later);
         let restored =
             saved.and_then(|()| cursors::restore(&start.cursors)).map_err(CodecError::into_fault)?;
-        let (inputs, patterns) = self.compile()?;
+        let (inputs, patterns) = self.compile(paths)?;
         let volume =
             self.volume.take().ok_or_else(|| Fault::new(FaultKind::Config, "it was opened twice"))?;
         Ok(Tracker::new(volume, inputs, patterns, start, restored))
     }
 }
 
+fn not_opened() -> Fault {
+    Fault::new(FaultKind::Fatal, "it was not opened")
+}
+
 impl Source for Files {
     fn name(&self) -> &str {
-        &self.node
+        &self.state_name
     }
 
     fn can_preview(&self) -> bool {
@@ -267,15 +332,13 @@ impl Source for Files {
     }
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
-        self.tracker = Some(self.tracker(start)?);
-        Ok(())
+        self.run(|files, patterns| files.tracker_for(patterns, start))
     }
 
     fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
-        let tracker =
-            self.tracker.as_mut().ok_or_else(|| Fault::new(FaultKind::Fatal, "it was not opened"))?;
+        let tracker = self.tracker.as_ref().ok_or_else(not_opened)?;
         let limits = self.key_limits.get(&turn.input).map(|limits| &**limits);
-        tracker.poll(turn, limits)
+        tracker.lock().poll(turn, limits)
     }
 
     fn limit_by_label(&mut self, input: usize, limits: Arc<dyn KeyLimits>) -> bool {
@@ -299,21 +362,21 @@ impl Source for Files {
     }
 
     fn rewind(&mut self, rewind: &Rewind) -> Result<bool, Fault> {
-        let Some(mut tracker) = self.tracker.take() else { return Ok(false) };
+        let Some(tracker) = &self.tracker else { return Ok(false) };
         match rewind {
-            Rewind::Stream { stream, file } => tracker.reset(*stream, Path::new(file)),
-            Rewind::Everything => {
-                let (volume, start, hints) = tracker.dismantle();
-                self.volume = Some(volume);
+            Rewind::Stream { stream, file } => tracker.lock().reset(*stream, Path::new(file)),
+            Rewind::Everything => self.run(|files, patterns| {
+                let tracker = files.tracker.take().and_then(Arc::into_inner).ok_or_else(not_opened)?;
+                let (volume, start, hints) = tracker.into_inner().dismantle();
+                files.volume = Some(volume);
                 let kept = start.cursors.clone();
-                tracker = self.tracker(start)?.after_clear(hints, kept);
-            }
+                Ok(files.tracker_for(patterns, start)?.after_clear(hints, kept))
+            })?,
         }
-        self.tracker = Some(tracker);
         Ok(true)
     }
 
     fn backlog_bytes(&self, input: usize) -> Option<u64> {
-        self.tracker.as_ref()?.backlog_bytes(input)
+        self.tracker.as_ref()?.lock().backlog_bytes(input)
     }
 }

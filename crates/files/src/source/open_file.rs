@@ -30,6 +30,7 @@ pub(super) struct OpenFile {
     file_format: Option<FileFormat>,
     unpacked: Option<Box<Unpacked>>,
     shows_writers: Option<bool>,
+    reads_ahead: bool,
 }
 
 /// An archive that has been decompressed up to `position`.
@@ -41,8 +42,8 @@ pub(super) struct Unpacked {
 }
 
 impl OpenFile {
-    pub(super) fn new(handle: Box<dyn Handle>, stat: Stat) -> Self {
-        Self { handle, stat, file_format: None, unpacked: None, shows_writers: None }
+    pub(super) fn new(handle: Box<dyn Handle>, stat: Stat, reads_ahead: bool) -> Self {
+        Self { handle, stat, file_format: None, unpacked: None, shows_writers: None, reads_ahead }
     }
 
     /// Gets the file's current metadata.
@@ -110,7 +111,7 @@ impl OpenFile {
         let unpacked = match usable {
             Some(unpacked) => unpacked,
             None => {
-                let ahead = ReadAhead::new(Decompressor::new(self.file_format()?)?);
+                let ahead = ReadAhead::new(Decompressor::new(self.file_format()?)?, self.reads_ahead);
                 Box::new(Unpacked { ahead, position: 0, kept: Vec::new() })
             }
         };

@@ -8,6 +8,7 @@ use fishweir_seekstate::{Name, StreamId};
 use globset::{GlobBuilder, GlobMatcher, GlobSet, GlobSetBuilder};
 
 use super::Archives;
+use crate::volume::Volume;
 
 /// A file, a folder or a glob, split at its slashes.
 pub(super) struct Pattern {
@@ -21,7 +22,26 @@ pub(super) struct Pattern {
     pub(super) key: String,
     /// Whether it has had its first sync.
     pub(super) is_synced: bool,
+    /// Whether this run has yet to scan it. Anything may have happened to its files since they were last read.
+    pub(super) is_new: bool,
     pub(super) parts: Vec<Part>,
+}
+
+/// What the saved state knows a pattern by.
+pub(super) struct PatternKey {
+    /// The name of its first-sync marker.
+    pub(super) name: String,
+    pub(super) id: u64,
+}
+
+impl PatternKey {
+    /// `path` is absolute.
+    pub(super) fn new(path: &Path, archives: Archives) -> Self {
+        // Asking for history later is a first sync of its own.
+        let prefix = if archives == Archives::Read { "with archives " } else { "" };
+        let name = format!("{prefix}{}", path.components().collect::<PathBuf>().display());
+        Self { id: StreamId::from_name(&name).0, name }
+    }
 }
 
 pub(super) enum Part {
@@ -32,6 +52,21 @@ pub(super) enum Part {
 }
 
 impl Pattern {
+    /// The error names `path`.
+    pub(super) fn on_volume(
+        path: &Path,
+        input: usize,
+        archives: Archives,
+        volume: &mut dyn Volume,
+    ) -> Result<Self, String> {
+        let pattern = if volume.remote().is_some() && path.is_relative() {
+            Err("a remote path must be absolute".to_owned())
+        } else {
+            Self::new(path, input, archives, |path| volume.stat(path).is_ok())
+        };
+        pattern.map_err(|cause| format!("{path:?}: {cause}"))
+    }
+
     /// `exists` says whether a path exists as it is typed, in which case its `[` and `*` are plain text.
     pub(super) fn new(
         path: &Path,
@@ -52,10 +87,8 @@ impl Pattern {
             });
         }
         parts.pop_if(|last| matches!(last, Part::AnyDepth));
-        // Asking for history later is a first sync of its own.
-        let key =
-            format!("{}{}", if archives == Archives::Read { "with archives " } else { "" }, path.display());
-        Ok(Self { id: StreamId::from_name(&key).0, path, input, archives, key, is_synced: false, parts })
+        let PatternKey { name: key, id } = PatternKey::new(&path, archives);
+        Ok(Self { id, path, input, archives, key, is_synced: false, is_new: true, parts })
     }
 
     /// How many parts come before the first glob.

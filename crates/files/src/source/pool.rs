@@ -55,6 +55,8 @@ pub(super) struct Pool {
     read_by_catalog: HashSet<FileKey>,
     /// The files that are open for writing, and when that was found out.
     writers: Option<(Duration, HashSet<(u64, u64)>)>,
+    /// Whether a thread may decompress ahead.
+    pub(super) reads_ahead: bool,
     capacity: usize,
     uses: u64,
 }
@@ -73,7 +75,17 @@ impl Pool {
     pub(super) fn new(volume: Box<dyn Volume>) -> Self {
         let capacity = volume.max_open().max(2);
         let (open, unpacking, interrupted, read_by_catalog) = Default::default();
-        Self { volume, open, unpacking, interrupted, read_by_catalog, writers: None, capacity, uses: 0 }
+        Self {
+            volume,
+            open,
+            unpacking,
+            interrupted,
+            read_by_catalog,
+            writers: None,
+            reads_ahead: true,
+            capacity,
+            uses: 0,
+        }
     }
 
     /// Lets the catalog read files through the pool.
@@ -126,7 +138,7 @@ impl Pool {
                 if !found.is_same_file(stat) {
                     return Err(replaced());
                 }
-                let mut opened = OpenFile::new(handle, found);
+                let mut opened = OpenFile::new(handle, found, self.reads_ahead);
                 if let Some(unpacked) = self.interrupted.remove(&key(stat)) {
                     opened.resume(unpacked);
                 }

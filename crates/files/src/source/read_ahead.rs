@@ -27,12 +27,21 @@ pub(super) struct ReadAhead {
     /// What has been decompressed on this thread since the last job.
     made_here: usize,
     consumed: u64,
+    may_start_jobs: bool,
 }
 
 impl ReadAhead {
-    pub(super) fn new(decompressor: Decompressor) -> Self {
+    pub(super) fn new(decompressor: Decompressor, may_start_jobs: bool) -> Self {
         let (current, next) = Default::default();
-        Self { decompressor: Some(decompressor), job: None, current, next, made_here: 0, consumed: 0 }
+        Self {
+            decompressor: Some(decompressor),
+            job: None,
+            current,
+            next,
+            made_here: 0,
+            consumed: 0,
+            may_start_jobs,
+        }
     }
 
     /// About how many compressed bytes have been used.
@@ -66,7 +75,7 @@ impl ReadAhead {
         // A job stops silently at the end or at an error, and this read then meets the same.
         let made = self.decompressor()?.read(|offset, input| handle.read_at(offset, input), out)?;
         self.made_here += made;
-        if self.made_here >= START_AFTER_BYTES {
+        if self.may_start_jobs && self.made_here >= START_AFTER_BYTES {
             self.made_here = 0;
             self.start_job(handle)?;
         }

@@ -40,17 +40,22 @@ impl ChangedFiles {
         if self.0.is_empty() {
             return Ok(self.0);
         }
-        let (source, mut decoder, mut wanted) =
-            (format!("{SOURCE_PREFIX}{LOCAL}"), StreamRows::default(), Vec::new());
-        let mut select = snapshot.prepare(&format!("{STREAMS} WHERE source = ?"))?;
-        let mut rows = select.query([&source])?;
+        // A program can keep several sources of this machine's files apart.
+        let (mut decoder, mut by_source) = (StreamRows::default(), HashMap::<String, Vec<_>>::new());
+        let mut select = snapshot.prepare(&format!("{STREAMS} WHERE node = ?"))?;
+        let mut rows = select.query([LOCAL])?;
         while let Some(row) = rows.next()? {
             if self.0.contains_key(&StreamId(row.get::<_, i64>(0)? as u64)) {
-                wanted.push(decoder.checkpoint(row)?.1);
+                let (source, checkpoint) = decoder.checkpoint(row)?;
+                by_source.entry(source.to_owned()).or_default().push(checkpoint);
             }
         }
-        let everything = || streams::saved(snapshot, &source).map(|saved| (saved.checkpoints, saved.cursors));
-        self.0.extend(fishweir_files::present_sizes(wanted, everything)?);
+        for (source, wanted) in by_source.into_iter().filter(|(source, _)| source.starts_with(SOURCE_PREFIX))
+        {
+            let everything =
+                || streams::saved(snapshot, &source).map(|saved| (saved.checkpoints, saved.cursors));
+            self.0.extend(fishweir_files::present_sizes(wanted, everything)?);
+        }
         Ok(self.0)
     }
 }

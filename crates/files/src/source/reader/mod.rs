@@ -228,6 +228,16 @@ impl Reader {
         });
     }
 
+    /// Closes the file of `id` if no input follows it any more.
+    pub(super) fn close_if_unfollowed(&mut self, cx: &mut Context, id: StreamId) {
+        let Some((_, record)) = cx.get(id).filter(|(stream, _)| stream.input.is_none()) else { return };
+        let (stat, is_displaced) = (*record.stat(), record.is_displaced());
+        self.release_descriptor(id, &stat);
+        if !is_displaced || cx.catalog.in_file(&stat).is_none() {
+            cx.pool.close(&stat);
+        }
+    }
+
     /// Records that `id` no longer needs the open file with `stat`. Returns whether it did until now.
     fn release_descriptor(&mut self, id: StreamId, stat: &Stat) -> bool {
         self.displaced.get(&key(stat)) == Some(&id) && self.displaced.remove(&key(stat)).is_some()

@@ -144,6 +144,7 @@ impl Scanner {
         if let Some(message) = skipped {
             cx.notify(NoticeKind::Skipped, &file.path, message);
         } else if *verdict == FileVerdict::Changed {
+            #[cfg(feature = "tracing")]
             tracing::debug!(file = ?file.path, "read from its start: {reason}");
         }
         let log = cx.catalog.logs().numbered_from(&file.path, file.stat.born_ns);
@@ -236,7 +237,7 @@ impl Scanner {
     /// Assigns `id` to `pattern` and its input. The redactions of every input that `covers` it apply.
     pub(super) fn follow(&mut self, cx: &mut Context, id: StreamId, pattern: usize, covers: &Covers) {
         let (Some(stream), Some(record)) = (cx.streams.get_mut(&id), cx.catalog.get(id)) else { return };
-        let Pattern { id: pattern, input, .. } = self.scope.patterns[pattern];
+        let Pattern { id: pattern, input, is_new, .. } = self.scope.patterns[pattern];
         let is_changed = std::mem::replace(&mut stream.saved.pattern, pattern) != pattern;
         (stream.scan.last_scan, stream.scan.is_by_template) = (self.schedule.scans, is_by_template(covers));
         stream.note_stat(record.stat(), cx.now);
@@ -244,7 +245,7 @@ impl Scanner {
             // Idle time is monotonic, but for a file that is seen for the first time there is only the wall clock.
             let ago = cx.now.wall.since(Timestamp::from_nanos(record.stat().modified_ns));
             let ago = if cx.remote.is_some() { ago.saturating_sub(CLOCK_SKEW) } else { ago };
-            stream.note_change(cx.now, if self.schedule.is_first { ago } else { Duration::ZERO });
+            stream.note_change(cx.now, if is_new { ago } else { Duration::ZERO });
             stream.stop_offset = record.stat().size;
         }
         let (former, path) = (stream.input, record.path().clone());

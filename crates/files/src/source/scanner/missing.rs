@@ -110,7 +110,7 @@ impl Scanner {
                 stream.note_change(cx.now, Duration::ZERO);
             }
             self.to_search.insert((record.path().clone(), id));
-            stream.scan.went_while_stopped |= self.schedule.is_first;
+            stream.scan.went_while_stopped |= self.schedule.is_first || stream.input.is_none();
         }
         cx.mark_changed(id, SaveDue::Now);
         self.updates.push((id, Update::Scanned));

@@ -3,6 +3,7 @@
 mod apply;
 mod expire;
 mod missing;
+mod patterns;
 mod scan;
 mod schedule;
 mod search;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use fishweir_event::sink::OwnFiles;
 use fishweir_event::source::Mode;
 use fishweir_event::{Checkpoint, StreamId};
+use fishweir_offsets::FirstSync;
 use fishweir_seekstate::Decision;
 
 use super::checkpointer::SaveDue;
@@ -34,6 +36,10 @@ use walk::Tree;
 /// What a run scans.
 pub(super) struct Scope {
     pub(super) patterns: Vec<Pattern>,
+    /// Whether any of them [is new](Pattern::is_new).
+    pub(super) has_new_patterns: bool,
+    /// Every pattern that has had its first sync, in this run or an earlier one.
+    pub(super) first_sync: FirstSync,
     pub(super) cleared: Option<Cleared>,
     /// The pipeline's own files and folders.
     pub(super) own_paths: Vec<PathBuf>,

@@ -98,16 +98,18 @@ impl Scanner {
         self.schedule.has_synced |= cx.is_remote();
         // A stream whose file could not be read in this run has no input yet.
         let is_unfollowed = |id| cx.streams.get(id).is_some_and(|s| s.is_in_progress() && s.input.is_none());
-        if self.schedule.is_first || displaced.iter().any(is_unfollowed) {
+        if self.scope.has_new_patterns || displaced.iter().any(is_unfollowed) {
             self.resume_displaced(cx, &scan.found);
         }
         scan.revisits.extend(displaced.iter().filter_map(|id| Some(cx.catalog.get(*id)?.path().clone())));
         let learned = self.search(cx, &scan);
-        if self.schedule.is_first {
+        if self.scope.has_new_patterns {
             open_live_files(cx, &scan.found);
         }
         if is_full {
             self.finish_first_syncs(cx, &scan);
+            self.scope.has_new_patterns = false;
+            self.scope.patterns.iter_mut().for_each(|pattern| pattern.is_new = false);
             if self.schedule.take_expiry_due(cx.now.monotonic) {
                 expire_records(cx);
             }
@@ -204,7 +206,8 @@ impl Scanner {
     fn report_walk(&mut self, cx: &mut Context, scan: &Scan) {
         let mut notices = scan.notices.clone();
         let unmatched = |index: &usize| !scan.matched.contains(index) && !scan.unlistable.contains(index);
-        for index in (0..self.scope.patterns.len()).filter(unmatched).filter(|_| self.schedule.is_first) {
+        let is_new = |index: &usize| self.scope.patterns[*index].is_new;
+        for index in (0..self.scope.patterns.len()).filter(is_new).filter(unmatched) {
             let pattern = &self.scope.patterns[index];
             let is_glob = pattern.literal_parts() < pattern.parts.len();
             let what = if is_glob { "no file matches" } else { "no such file or folder" };
@@ -228,6 +231,7 @@ impl Scanner {
             // A folder that could not be listed may hold history, so its pattern waits, unless it found files.
             if !scan.unlistable.contains(&index) || scan.matched.contains(&index) {
                 cx.changes.cursors.push(cursors::first_sync(&pattern.key));
+                self.scope.first_sync.finish(&pattern.key);
                 (pattern.is_synced, self.schedule.has_synced) = (true, true);
             }
         }

@@ -210,7 +210,7 @@ impl Scanner {
         for (link, pattern, target) in &scan.links {
             let Some(found) = scan.at(target) else { continue };
             let former = cx.catalog.logs().get(link).and_then(|log| log.unrelated_former_target(target));
-            if let Some(former) = former.filter(|_| self.schedule.is_first) {
+            if let Some(former) = former.filter(|_| self.scope.patterns[*pattern].is_new) {
                 let message = format!(
                     "it led to {} and now leads to {}; any files that it led to in between are missed, unless you \
                      add a pattern for them",
@@ -229,10 +229,10 @@ impl Scanner {
     /// Records which logs are empty. Returns those that were, and may since have had lines which this scan has not
     /// found. A new log is usually written at once, so only a full scan starts to record that one is empty.
     fn changed_empty_logs(&mut self, cx: &mut Context, scan: &Scan) -> Vec<MissingGeneration> {
-        let (logs, is_first) = (cx.catalog.logs(), self.schedule.is_first);
-        let gone = logs.iter().take_while(|_| is_first).filter(|(path, _)| scan.at(path).is_none());
+        let (logs, has_new) = (cx.catalog.logs(), self.scope.has_new_patterns);
+        let gone = logs.iter().take_while(|_| has_new).filter(|(path, _)| scan.at(path).is_none());
         let gone = gone.filter_map(|(path, log)| {
-            let pattern = self.scope.patterns.iter().position(|it| it.id == log.pattern())?;
+            let pattern = self.scope.patterns.iter().position(|it| it.is_new && it.id == log.pattern())?;
             Some((Arc::<Path>::from(path), pattern, Some(*log.empty()?), None))
         });
         let found = scan.found.iter().filter_map(|found| {
@@ -254,7 +254,9 @@ impl Scanner {
             cx.catalog.logs_mut().note_empty(&path, pattern.id, is.filter(|is| is.size == 0));
             // While following, each line is read before a truncation can remove it.
             let has_changed = |was: &Stat| {
-                is.is_none_or(|is| !is.is_same_file(was) || (is_first && is.modified_ns != was.modified_ns))
+                is.is_none_or(|is| {
+                    !is.is_same_file(was) || (pattern.is_new && is.modified_ns != was.modified_ns)
+                })
             };
             let is_explained = |was: &Stat| rotated_ns.get(&*path).is_some_and(|ns| *ns > was.modified_ns);
             if let Some(stat) = was.filter(|was| has_changed(was) && !is_explained(was)) {

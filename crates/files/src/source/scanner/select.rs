@@ -187,7 +187,7 @@ impl Scanner {
     fn is_hard_link(&mut self, cx: &mut Context, file: &File) -> bool {
         cx.catalog.in_file(&file.stat).is_some_and(|(id, record)| {
             let is_followed =
-                self.schedule.is_first || cx.streams.get(&id).is_some_and(|s| s.input.is_some());
+                self.scope.has_new_patterns || cx.streams.get(&id).is_some_and(|s| s.input.is_some());
             let is_same_file = |stat: Option<Stat>| stat.is_some_and(|it| it.is_same_file(&file.stat));
             record.path() != &file.path
                 && is_followed

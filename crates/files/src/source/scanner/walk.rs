@@ -139,11 +139,16 @@ impl Tree {
         }
     }
 
-    /// Has the next walk look at everything, from the patterns' roots.
-    pub(super) fn restart(&mut self, walker: &mut Walker<'_>) {
+    /// Forgets the rules, which know patterns by their indexes, until the next [`restart`](Self::restart).
+    pub(super) fn clear_rules(&mut self) {
         self.folders.clear();
         self.pending.clear();
         self.templated.clear();
+    }
+
+    /// Has the next walk look at everything, from the patterns' roots.
+    pub(super) fn restart(&mut self, walker: &mut Walker<'_>) {
+        self.clear_rules();
         // A shell can expand one glob into thousands of patterns with one parent.
         let mut real_folders: HashMap<PathBuf, Option<PathBuf>> = HashMap::new();
         for (index, pattern) in walker.patterns.iter().enumerate() {
@@ -475,7 +480,8 @@ pub(super) fn is_own(own_paths: &[PathBuf], path: &Path) -> bool {
         let is_beside = || own.parent() == path.parent() && Name::of(path).is_rotation_of(&Name::of(own));
         let shares_folder =
             own.parent().is_some_and(|folder| bytes.starts_with(folder.as_os_str().as_bytes()));
-        shares_folder
-            && (path.starts_with(own) || is_beside() || crate::destination::parse_rolled(own, path).is_some())
+        #[cfg(feature = "destinations")]
+        let is_beside = || is_beside() || crate::destination::parse_rolled(own, path).is_some();
+        shares_folder && (path.starts_with(own) || is_beside())
     })
 }

@@ -3,11 +3,12 @@
 
 mod connection;
 mod measure;
+mod patterns;
 mod plan;
 mod probe;
 mod rewind;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fishweir_event::source::{Flow, Mode, Start, Turn};
 use fishweir_event::{Changes, Fault, KeyLimits, NoticeKind, Now};
@@ -20,6 +21,7 @@ use super::pattern::Pattern;
 use super::pool::Pool;
 use super::reader::Reader;
 use super::scanner::{Scanner, Scope};
+use super::shared_state_name;
 use crate::volume::{Hints, Volume};
 use connection::Connection;
 pub use plan::{FilePlan, PlannedAction};
@@ -33,6 +35,11 @@ pub(super) struct Tracker {
     scanner: Scanner,
     reader: Reader,
     connection: Connection,
+    /// The name under which its state is saved, unless that is the usual one for its node.
+    separate_name: Option<String>,
+    /// The monotonic time of the last turn, and when that was.
+    last_turn: Option<(Duration, Instant)>,
+    has_ended: bool,
 }
 
 impl Tracker {
@@ -49,8 +56,10 @@ impl Tracker {
         let unreadable: Vec<_> = start.checkpoints.extract_if(.., |it| it.state.is_empty()).collect();
         let (streams, mut catalog) = checkpointer.restore(start.checkpoints, &mut changes);
         *catalog.logs_mut() = logs;
-        if remote.is_some() {
-            catalog.set_node(volume.node());
+        // Streams of one file in two states need different ids.
+        let separate_name = start.name.filter(|name| *name != shared_state_name(volume.node()));
+        if let Some(name) = separate_name.as_deref().or(remote.as_ref().map(|_| volume.node())) {
+            catalog.set_node(name);
         }
         let (own_paths, own_files) =
             if remote.is_some() { Default::default() } else { (start.own_paths, start.own_files) };
@@ -69,9 +78,17 @@ impl Tracker {
         cx.changes.cursors.extend(outdated.into_iter().chain(reported));
 
         patterns.iter_mut().for_each(|pattern| pattern.is_synced = first_sync.is_done(&pattern.key));
-        let scope = Scope { patterns, cleared, own_paths, own_files };
+        let scope = Scope { patterns, has_new_patterns: true, first_sync, cleared, own_paths, own_files };
         let scanner = Scanner::new(&cx, scope, Hints::new(start.waker, start.gather_delay), &unreadable);
-        Self { cx, scanner, reader, connection: Connection::new(start.stop) }
+        let connection = Connection::new(start.stop);
+        Self { cx, scanner, reader, connection, separate_name, last_turn: None, has_ended: false }
+    }
+
+    /// Makes it start no thread. `hints` have to be [collected](Hints::collect).
+    pub(super) fn without_threads(mut self, hints: Hints) -> Self {
+        self.scanner.set_hints(hints);
+        self.cx.pool.reads_ahead = false;
+        self
     }
 
     pub(super) fn backlog_bytes(&self, input: usize) -> Option<u64> {
@@ -79,7 +96,7 @@ impl Tracker {
     }
 
     pub(super) fn poll(&mut self, mut turn: Turn<'_>, limits: Option<&dyn KeyLimits>) -> Result<Flow, Fault> {
-        self.cx.now = turn.now;
+        (self.cx.now, self.last_turn) = (turn.now, Some((turn.now.monotonic, Instant::now())));
         self.cx.catalog.set_uptime(turn.now.monotonic);
         let input = turn.input;
         if input >= self.cx.inputs.len() {
@@ -106,6 +123,7 @@ impl Tracker {
             }
             flow
         });
+        self.has_ended |= flow == Flow::Done;
         let Context { streams, catalog, checkpointer, changes, .. } = &mut self.cx;
         let by = if flow == Flow::Done { Duration::MAX } else { turn.now.monotonic };
         checkpointer.save(streams, catalog, input, by, changes)?;

@@ -48,7 +48,7 @@ impl Tracker {
         start.cursors = saved_state::after_clear(streams, self.cx.catalog.logs(), scope.cleared, epoch.0);
         (start.own_paths, start.stop, start.threads) =
             (scope.own_paths, self.connection.stop, self.cx.threads);
-        start.own_files = scope.own_files;
+        (start.own_files, start.name) = (scope.own_files, self.separate_name);
         (self.cx.pool.volume, start, hints)
     }
 
