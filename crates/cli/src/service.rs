@@ -113,7 +113,8 @@ pub(crate) fn run(args: PipelineArgs, console_address: Option<ConsoleAddress>) -
                     return service.watcher().summarize(result, &state_dir, &service.earlier);
                 };
                 service.add_to_totals(&result);
-                pipeline = service.roll_back(rollback, "it failed soon after it started")?;
+                let cause = result.err().map(|error| format!(": {error}")).unwrap_or_default();
+                pipeline = service.roll_back(rollback, &format!("it failed soon after it started{cause}"))?;
             }
         }
         service.stop_on_signal(&pipeline);
@@ -158,7 +159,7 @@ impl Service {
         let (settings, builder, sources) = match self.prepare() {
             Ok(prepared) => prepared,
             Err(error) => {
-                say_not_reloaded(format_args!("{error:#}"));
+                report_not_reloaded(Some(&pipeline), &format!("{error:#}"));
                 return Ok(pipeline);
             }
         };
@@ -203,7 +204,7 @@ impl Service {
             self.restore_console();
         }
         let pipeline = self.start(builder);
-        say_not_reloaded(cause);
+        report_not_reloaded(pipeline.as_ref().ok(), cause);
         pipeline
     }
 
@@ -267,6 +268,7 @@ impl Service {
     }
 }
 
-fn say_not_reloaded(cause: impl std::fmt::Display) {
+fn report_not_reloaded(pipeline: Option<&Pipeline>, cause: &str) {
+    pipeline.inspect(|pipeline| pipeline.report_reload_failure(cause));
     say(format_args!("fishweir: not reloaded, and the old config stays: {cause}"));
 }

@@ -16,6 +16,7 @@ mod access;
 mod api;
 mod assets;
 mod console;
+mod health;
 mod metrics;
 mod rates;
 mod reply;

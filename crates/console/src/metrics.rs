@@ -1,9 +1,9 @@
-//! `/metrics`, in Prometheus's text format. No label holds a file's name.
+//! `/metrics`, in Prometheus's text format. No label holds the name of a file that is read.
 
 use std::fmt::{Display, Write};
 use std::path::Path;
 
-use fishweir_engine::{RuleStatus, SafeguardStatus, TransferStatus};
+use fishweir_engine::{DestinationState, Health, RuleStatus, SafeguardStatus, TransferStatus};
 use fishweir_entities::{FeedRow, State};
 use fishweir_event::Timestamp;
 use fishweir_store::{
@@ -19,6 +19,10 @@ use crate::reply::{self, HttpError, Reply};
 const MAX_SERIES: usize = 1000;
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+fn seconds(time: Timestamp) -> u64 {
+    time.since(Timestamp::default()).as_secs()
+}
 
 #[derive(Default)]
 struct Exposition {
@@ -50,6 +54,35 @@ impl Exposition {
 
     fn single(&mut self, name: &str, help: &str, value: Option<impl Display>) {
         self.family(name, help, value.map(|value| (Vec::new(), value)));
+    }
+
+    /// An error has a series of its own, so that an alert stays the same alert when the error changes.
+    fn health(&mut self, health: &Health) {
+        let version = health.version.iter().map(|version| (vec![("version", version.as_str())], 1));
+        self.family("build_info", "The version that runs the pipeline, or last ran it.", version);
+        let reload = health.reload_failure.as_ref();
+        self.single("reload_failed", "1 if the latest reload failed.", Some(u8::from(reload.is_some())));
+        let error = reload.map(|it| (vec![("error", it.error.as_str())], 1));
+        self.family("reload_error_info", "Why the latest reload failed.", error);
+
+        let states = health.destinations.iter().flat_map(|(name, it)| {
+            DestinationState::ALL.iter().map(move |state| {
+                (
+                    vec![("destination", name.as_str()), ("state", state.as_str())],
+                    u8::from(*state == it.state),
+                )
+            })
+        });
+        self.family("destination_state", "1 for the state that it is in.", states);
+        let since = health.failing().map(|(name, it)| (vec![("destination", name)], seconds(it.since)));
+        self.family(
+            "destination_down_since_timestamp_seconds",
+            "When it began to fail, while it does.",
+            since,
+        );
+        let errors =
+            health.failing().map(|(name, it)| (vec![("destination", name), ("error", &it.error)], 1));
+        self.family("destination_error_info", "Its latest error, while it fails.", errors);
     }
 
     fn ledger(&mut self, ledger: &Ledger) {
@@ -132,9 +165,6 @@ impl Exposition {
 
     /// The label is not `job`, which Prometheus gives to every series that it scrapes.
     fn jobs(&mut self, jobs: &[JobStatus]) {
-        fn seconds(time: Option<Timestamp>) -> Option<u64> {
-            time.map(|time| time.since(Timestamp::default()).as_secs())
-        }
         let mut add = |name, help, value: fn(&JobStatus) -> Option<u64>| {
             let series = jobs.iter().filter_map(|it| Some((vec![("source", &*it.name)], value(it)?)));
             self.family(name, help, series);
@@ -151,9 +181,9 @@ impl Exposition {
             Some(it.record.totals.dead_lettered)
         });
         add("job_last_success_timestamp_seconds", "When its last good run began.", |it| {
-            seconds(it.record.last_success)
+            it.record.last_success.map(seconds)
         });
-        add("job_next_run_timestamp_seconds", "When it next runs.", |it| seconds(it.record.next_run));
+        add("job_next_run_timestamp_seconds", "When it next runs.", |it| it.record.next_run.map(seconds));
     }
 
     /// `rows` are worst first, so any that are left out are the healthiest.
@@ -178,6 +208,7 @@ pub(crate) fn render(dir: &Path) -> Result<Reply, HttpError> {
     let (state, mut out) = (StateReader::open(dir)?, Exposition::default());
     let safeguards = SafeguardStatus::read(&state)?.unwrap_or_default();
     out.single("running", "1 while a pipeline has the state open.", Some(u8::from(state.is_running())));
+    out.health(&Health::read(&state)?);
     out.ledger(&state.ledger()?);
     out.rules(&RuleStatus::read(&state)?);
     out.safeguards(&safeguards, Queue::read(&state, &safeguards)?.as_ref());

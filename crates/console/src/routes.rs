@@ -2,19 +2,16 @@
 
 use std::path::PathBuf;
 
-use fishweir_engine::SafeguardStatus;
-use fishweir_store::StateReader;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use crate::access::AccessControl;
 use crate::api::{Parameters, feeds, jobs, offsets, overview};
 use crate::rates::Rates;
 use crate::reply::{self, HttpError, Reply};
-use crate::{assets, metrics};
+use crate::{assets, health, metrics};
 
 const HEALTH: &str = "/healthz";
 
@@ -44,7 +41,7 @@ impl Routes {
         let dir = self.state_dir.as_path();
         let query = || require_method(is_read(head), "GET").map(|()| Parameters::of(head.uri.query()));
         match head.uri.path() {
-            HEALTH => query().and_then(|_| self.health()),
+            HEALTH => query().and_then(|_| health::check(dir)),
             "/metrics" => query().and_then(|_| metrics::render(dir)),
             "/api/overview" => query().and_then(|_| overview::show(dir, &self.rates)),
             "/api/offsets" => offsets::list(dir, query()?),
@@ -59,22 +56,6 @@ impl Routes {
             "/api/jobs/run" => jobs::run(dir, &json_body(head, body)?),
             _ => Err(HttpError::new(StatusCode::NOT_FOUND, "there is nothing at this path")),
         }
-    }
-
-    /// It needs no token, so it does not say where the state is or what is wrong with it.
-    fn health(&self) -> Result<Reply, HttpError> {
-        let unhealthy = |why| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, why);
-        // Reading the marks shows whether the database is damaged.
-        let read = |state: StateReader| {
-            state.marks().and(SafeguardStatus::read(&state)).map(|it| (it, state.is_running()))
-        };
-        let (safeguards, running) = StateReader::open(&self.state_dir)
-            .and_then(read)
-            .map_err(|_| unhealthy("the state cannot be read"))?;
-        if safeguards.as_ref().and_then(SafeguardStatus::store_shortage).is_some() {
-            return Err(unhealthy("the store is full"));
-        }
-        reply::json(&json!({ "status": "ok", "running": running }))
     }
 }
 

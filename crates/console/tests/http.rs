@@ -167,7 +167,23 @@ fn the_overview_the_metrics_and_the_health_check_agree() {
     {
         assert!(metrics.lines().any(|found| found == line), "{metrics}");
     }
-    assert_eq!(fixture.get("/healthz"), json!({ "status": "ok", "running": false }));
+    let health = fixture.get("/healthz");
+    assert_eq!([&health["status"], &health["running"]], [&json!("ok"), &json!(false)]);
+}
+
+#[test]
+fn the_alert_rules_name_only_metrics_that_exist() {
+    let metrics = Fixture::new(|console| console).send("GET /metrics", HOST_HEADER, "").2;
+    let rules = include_str!("../prometheus/alerts.yml");
+    let words = rules.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    let names: Vec<_> = words.filter(|word| word.starts_with("fishweir_")).collect();
+    assert!(names.contains(&"fishweir_destination_error_info"));
+    for name in names {
+        assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}");
+    }
+    for series in [r#"fishweir_feeds{state="red"}"#, r#"fishweir_governor_state{state="limiting"}"#] {
+        assert!(rules.contains(series) && metrics.contains(series), "{series}");
+    }
 }
 
 #[test]

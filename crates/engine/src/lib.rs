@@ -25,13 +25,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// A module imports only from those before it in this order: signal, safeguards, rule_ledger, report, error,
-// routes, shared, worker, feed_monitor, database, queue, lane, maintenance, feeds, embed.
+// A module imports only from those before it in this order: signal, safeguards, rule_ledger, health, report,
+// error, routes, shared, worker, feed_monitor, database, queue, lane, maintenance, feeds, embed.
 mod database;
 mod embed;
 mod error;
 mod feed_monitor;
 mod feeds;
+mod health;
 mod lane;
 mod maintenance;
 mod queue;
@@ -49,6 +50,7 @@ pub use embed::{
 };
 pub use error::{Error, ErrorKind};
 pub use feeds::FeedHook;
+pub use health::{DestinationHealth, DestinationState, Failure, Health};
 pub use maintenance::{Pruned, prune};
 pub use report::{PipelineStatus, Report};
 pub use rule_ledger::RuleStatus;

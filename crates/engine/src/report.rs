@@ -4,6 +4,7 @@ use std::time::Duration;
 use fishweir_event::{Notice, NoticeKind};
 use fishweir_store::Ledger;
 
+use crate::health::Health;
 use crate::rule_ledger::RuleStatus;
 use crate::safeguards::SafeguardStatus;
 
@@ -97,4 +98,6 @@ pub struct PipelineStatus {
     pub memory_bytes: usize,
     /// The state of each safeguard.
     pub safeguards: SafeguardStatus,
+    /// The state of each destination, with the error of any that is down.
+    pub health: Health,
 }

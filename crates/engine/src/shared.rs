@@ -10,6 +10,7 @@ use fishweir_store::Ledger;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{Error, ErrorKind};
+use crate::health::{Health, HealthRecord, Outage};
 use crate::report::Report;
 use crate::rule_ledger::RuleLedger;
 use crate::safeguards::AdmissionControl;
@@ -36,6 +37,8 @@ pub(crate) struct SharedState {
     pub(crate) ledger: Mutex<Ledger>,
     /// Only the ingest lane's committer adds to it.
     pub(crate) rule_ledger: Mutex<RuleLedger>,
+    /// The maintenance worker saves it. Whoever also needs `ledger` locks that first.
+    pub(crate) health_record: Mutex<HealthRecord>,
     error: Mutex<Option<Error>>,
     /// It is dropped when the pipeline ends, which ends a loop over the receiver.
     sender: Mutex<Option<Sender<Notice>>>,
@@ -54,6 +57,7 @@ impl SharedState {
             report: Mutex::default(),
             ledger: Mutex::new(ledger),
             rule_ledger: Mutex::default(),
+            health_record: Mutex::default(),
             error: Mutex::default(),
             sender: Mutex::new(Some(sender)),
             notices,
@@ -89,6 +93,21 @@ impl SharedState {
         let mut report = self.report().clone();
         report.queued = self.ledger.lock().totals().queued;
         report
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        let ledger = self.ledger.lock();
+        self.health_record.lock().health(&ledger, true)
+    }
+
+    pub(crate) fn change_health(&self, change: impl FnOnce(&mut HealthRecord, &Ledger)) {
+        let ledger = self.ledger.lock();
+        change(&mut self.health_record.lock(), &ledger);
+        self.admission.maintenance.raise();
+    }
+
+    pub(crate) fn destination_failed(&self, name: &str, outage: Outage) {
+        self.change_health(|health, ledger| health.failed(name, outage, ledger));
     }
 
     /// Logs `notice`, counts it and sends it to the embedder. A full channel loses its oldest notice.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fishweir_event::Now;
 
 use crate::error::Error;
+use crate::health::Outage;
 use crate::shared::SharedState;
 use crate::signal::Signal;
 
@@ -72,16 +73,22 @@ impl Worker {
     /// Does one piece of work. A panic becomes the pipeline's error, and ends the worker.
     pub fn step(&mut self, now: Now) -> Wait {
         self.signal.lower();
-        let wait = self.catch_panic(|work| work.as_mut().map_or(Wait::Done, |work| work.step(now)));
+        let wait = self.catch_panic(now, |work| work.as_mut().map_or(Wait::Done, |work| work.step(now)));
         if wait == Wait::Done {
-            self.catch_panic(|work| work.take().map_or(Wait::Done, |_dropped| Wait::Done));
+            self.catch_panic(now, |work| work.take().map_or(Wait::Done, |_dropped| Wait::Done));
         }
         wait
     }
 
-    fn catch_panic(&mut self, act: impl FnOnce(&mut Option<Box<dyn Work>>) -> Wait) -> Wait {
+    fn catch_panic(&mut self, now: Now, act: impl FnOnce(&mut Option<Box<dyn Work>>) -> Wait) -> Wait {
         catch_unwind(AssertUnwindSafe(|| act(&mut self.work))).unwrap_or_else(|payload| {
-            self.shared.fail(panicked(&self.subject, &*payload));
+            let error = panicked(&self.subject, &*payload);
+            // These two run a sink's code, and their lane ends with them.
+            if matches!(self.role, "writer" | "committer") {
+                let outage = Outage::retrying(error.cause(), true, now.wall).given_up();
+                self.shared.destination_failed(&self.subject, outage);
+            }
+            self.shared.fail(error);
             Wait::Done
         })
     }

@@ -31,9 +31,10 @@ pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;
 pub use fishweir_engine::{
-    Builder, Delivery, Error, ErrorKind, FeedHook, InputPreview, InputStatus, Notices, Outcome, Pipeline,
-    PipelineStatus, Placement, PreviewedEvent, Pruned, Pull, PullError, Push, PushError, Pusher, QueueStatus,
-    Replay, Report, RuleStatus, SafeguardStatus, Stopper, TransferStatus, prune,
+    Builder, Delivery, DestinationHealth, DestinationState, Error, ErrorKind, Failure, FeedHook, Health,
+    InputPreview, InputStatus, Notices, Outcome, Pipeline, PipelineStatus, Placement, PreviewedEvent, Pruned,
+    Pull, PullError, Push, PushError, Pusher, QueueStatus, Replay, Report, RuleStatus, SafeguardStatus,
+    Stopper, TransferStatus, prune,
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use fishweir::store::{
-    InputCounts, Jobs, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader, StoredNotice,
+    DestinationCounts, InputCounts, Jobs, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader,
+    StoredNotice,
 };
-use fishweir::{NoticeKind, RuleStatus};
+use fishweir::{Failure, Health, NoticeKind, RuleStatus};
 use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
@@ -14,7 +16,7 @@ use crate::output::Column::{Left, Right};
 use crate::output::text::{count, local_time, size};
 use crate::output::{Out, Safeguards, Table};
 
-/// Show what became of every event, over all runs, and how the safeguards stand
+/// Show what became of every event, over all runs, and how the destinations and safeguards stand
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fishweir status\n  fishweir status --json --state /var/lib/fishweir")]
 pub(crate) struct Status {
@@ -29,6 +31,7 @@ impl Status {
     pub(super) fn run(self) -> Result<Exit> {
         let state = self.state.reader()?;
         let ledger = state.ledger()?;
+        let health = Health::read(&state)?;
         let safeguards = Safeguards::read(&state)?;
         let last_error =
             state.notices(NOTICE_HISTORY)?.into_iter().rfind(|it| it.notice.kind >= NoticeKind::Failed);
@@ -37,17 +40,17 @@ impl Status {
         let rules = RuleStatus::read(&state)?;
         Out::print(|out| {
             if self.json {
-                let mut object = object(&state, &ledger, &nodes, last_error.as_ref());
+                let mut object = object(&state, &ledger, &health, &nodes, last_error.as_ref());
                 object["safeguards"] = safeguards.object(&ledger);
                 object["jobs"] = json!(jobs);
                 object["rules"] = json!(rules);
                 return out.json(&object);
             }
             let tables = [
-                overview(&state, &ledger, last_error.as_ref()),
+                overview(&state, &ledger, &health, last_error.as_ref()),
                 sources(&ledger),
                 rule_table(&rules),
-                destinations(&ledger),
+                destinations(&ledger, &health),
                 node_table(&nodes),
                 super::jobs::table(&jobs),
                 safeguards.table(&ledger),
@@ -69,9 +72,17 @@ fn accepted(counts: &InputCounts) -> u64 {
     counts.read.saturating_sub(counts.filtered + counts.dropped)
 }
 
+/// The destinations in the ledger, and those that have had no events yet.
+fn all_destinations(ledger: &Ledger, health: &Health) -> BTreeMap<String, DestinationCounts> {
+    let mut all = ledger.destinations.clone();
+    health.destinations.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
+    all
+}
+
 fn object(
     state: &StateReader,
     ledger: &Ledger,
+    health: &Health,
     nodes: &[NodeStatus],
     last_error: Option<&StoredNotice>,
 ) -> Value {
@@ -89,8 +100,17 @@ fn object(
             "lost_bytes": counts.lost_bytes,
         })
     });
-    let destinations = ledger.destinations.iter().map(|(name, counts)| {
-        json!({ "name": name, "accepted": counts.accepted, "delivered": counts.delivered, "queued": counts.queued(), "dropped": counts.dropped })
+    let destinations = all_destinations(ledger, health).into_iter().map(|(name, counts)| {
+        let health = health.destination(&name);
+        json!({
+            "name": name,
+            "state": health.state,
+            "failure": health.failure,
+            "accepted": counts.accepted,
+            "delivered": counts.delivered,
+            "queued": counts.queued(),
+            "dropped": counts.dropped,
+        })
     });
     let last_error = last_error.map(|StoredNotice { time, notice, .. }| {
         json!({ "time": time.to_string(), "subject": notice.subject, "message": notice.message })
@@ -98,6 +118,8 @@ fn object(
     json!({
         "state": state.dir().to_string_lossy(),
         "running": state.is_running(),
+        "version": health.version,
+        "reload_failure": health.reload_failure,
         "read": totals.read,
         "delivered": totals.delivered,
         "queued": totals.queued,
@@ -114,11 +136,26 @@ fn object(
     })
 }
 
-fn overview(state: &StateReader, ledger: &Ledger, last_error: Option<&StoredNotice>) -> Table {
+fn overview(
+    state: &StateReader,
+    ledger: &Ledger,
+    health: &Health,
+    last_error: Option<&StoredNotice>,
+) -> Table {
     let totals = ledger.totals();
     let mut table = Table::new(&[Left(""), Left("")]);
     table.row(&[&"state", &state.dir().display()]);
     table.row(&[&"pipeline", &if state.is_running() { "running" } else { "not running" }]);
+    if let Some(version) = &health.version {
+        table.row(&[&"version", version]);
+    }
+    for (name, Failure { since, error, .. }) in health.failing() {
+        let state = health.destination(name).state;
+        table.row(&[&state, &format_args!("{name} since {}: {error}", local_time(*since))]);
+    }
+    if let Some(Failure { since, error, .. }) = &health.reload_failure {
+        table.row(&[&"not reloaded", &format_args!("{}  {error}", local_time(*since))]);
+    }
     table.row(&[&"read", &format_args!("{} ({})", count(totals.read, "event"), size(totals.read_bytes))]);
     table.row(&[&"delivered", &count(totals.delivered, "event")]);
     table.row(&[&"queued", &count(totals.queued, "event")]);
@@ -162,16 +199,18 @@ fn rule_table(rules: &[RuleStatus]) -> Table {
     table
 }
 
-fn destinations(ledger: &Ledger) -> Table {
+fn destinations(ledger: &Ledger, health: &Health) -> Table {
     let mut table = Table::new(&[
         Left("DESTINATION"),
         Right("ACCEPTED"),
         Right("DELIVERED"),
         Right("QUEUED"),
         Right("DROPPED"),
+        Left("STATE"),
     ]);
-    for (name, counts) in &ledger.destinations {
-        table.row(&[name, &counts.accepted, &counts.delivered, &counts.queued(), &counts.dropped]);
+    for (name, it) in &all_destinations(ledger, health) {
+        let state = health.destination(name).state;
+        table.row(&[name, &it.accepted, &it.delivered, &it.queued(), &it.dropped, &state]);
     }
     table
 }

@@ -6,6 +6,8 @@ mod console;
 mod destinations;
 mod docs;
 mod feeds;
+#[cfg(feature = "hec")]
+mod health;
 mod ingest;
 mod inspect;
 #[cfg(feature = "microsoft-365")]

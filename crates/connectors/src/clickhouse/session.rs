@@ -32,7 +32,7 @@ impl Session {
             format!("Basic {}", BASE64_STANDARD.encode(pair))
         };
         let authorization = (table.user.is_some() || table.password.is_some()).then(basic);
-        Client::new(&table.endpoint, authorization).map(Self)
+        Ok(Self(Client::new(&table.endpoint, authorization)?.hiding(table.password.as_ref())))
     }
 
     /// Runs a statement that gives no rows.
@@ -140,8 +140,8 @@ impl Session {
             200 if error_code(reply).is_none() => {
                 self.0.refusal("the reply is not one of ClickHouse's".into())
             }
-            408 | 429 | 500.. | 200 => temporary(reply.excerpt()),
-            _ => self.0.refusal(reply.excerpt()),
+            408 | 429 | 500.. | 200 => temporary(self.0.excerpt(reply)),
+            _ => self.0.refusal(self.0.excerpt(reply)),
         }
     }
 }

@@ -280,9 +280,6 @@ impl Service {
 }
 
 fn redact_secrets(request: &Request, reply: &mut Reply) {
-    let mut text = String::from_utf8_lossy(&reply.body).into_owned();
-    for secret in request.secrets.iter().map(|secret| secret.expose()) {
-        text = text.replace(secret, "[secret]").replace(&encode(secret).to_string(), "[secret]");
-    }
-    reply.body = text.into_bytes();
+    let secrets = request.secrets.iter().map(|secret| secret.expose());
+    reply.body = reply.redacted(secrets.flat_map(|it| [it.to_owned(), encode(it).to_string()])).into_bytes();
 }

@@ -166,8 +166,8 @@ impl Collector {
     fn fault(&self, reply: &Reply) -> Fault {
         match reply.status {
             200 => self.client.refusal("the reply is not one of an event collector's".to_owned()),
-            408 | 409 | 429 | 500.. => temporary(reply.excerpt()),
-            _ => self.client.refusal(reply.excerpt()),
+            408 | 409 | 429 | 500.. => temporary(self.client.excerpt(reply)),
+            _ => self.client.refusal(self.client.excerpt(reply)),
         }
     }
 }

@@ -21,6 +21,8 @@ pub(crate) struct Client {
     agent: Agent,
     origin: String,
     authorization: Option<HeaderValue>,
+    /// What is removed from the text of an error.
+    secrets: Vec<String>,
     has_worked: Arc<AtomicBool>,
 }
 
@@ -31,12 +33,26 @@ impl Client {
         if !is_plain_host || origin.parse::<Uri>().is_err() {
             return Err(misconfigured("the host is neither a name nor an address"));
         }
+        let credentials = authorization.as_deref().and_then(|header| header.split_once(' '));
+        let secrets = credentials.map(|(_, secret)| secret.to_owned()).into_iter().collect();
         let authorization = authorization.map(HeaderValue::try_from).transpose();
         let mut authorization = authorization.map_err(|_| misconfigured("the credentials cannot be sent"))?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
         let config = Agent::config_builder().timeout_connect(Some(CONNECT_TIMEOUT));
         let agent = agent(endpoint, config.timeout_global(Some(REQUEST_TIMEOUT)))?;
-        Ok(Self { agent, origin, authorization, has_worked: Arc::default() })
+        Ok(Self { agent, origin, authorization, secrets, has_worked: Arc::default() })
+    }
+
+    /// Also keeps `secret` out of errors. That is for one which the header holds only in an encoded form.
+    #[cfg(feature = "clickhouse")]
+    pub(crate) fn hiding(mut self, secret: Option<&fishweir_net::Secret>) -> Self {
+        self.secrets.extend(secret.map(|secret| secret.expose().to_owned()));
+        self
+    }
+
+    /// The status and the start of the body of `reply`, on one line and without the credentials.
+    pub(crate) fn excerpt(&self, reply: &Reply) -> String {
+        reply.status_with(&reply.redacted(&self.secrets))
     }
 
     /// Sends one request, with those of `headers` that have a value. A reply larger than `limit_bytes` is a fault.

@@ -28,7 +28,14 @@ impl Reply {
         })
     }
 
+    /// The body as text, without `secrets`, which a server may repeat in an error.
+    pub(crate) fn redacted(&self, secrets: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+        let text = String::from_utf8_lossy(&self.body).into_owned();
+        secrets.into_iter().fold(text, |text, secret| text.replace(secret.as_ref(), "[secret]"))
+    }
+
     /// The status and the start of the body, on one line.
+    #[cfg(cloud_source)]
     pub(crate) fn excerpt(&self) -> String {
         self.status_with(&String::from_utf8_lossy(&self.body))
     }

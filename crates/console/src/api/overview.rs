@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use fishweir_engine::SafeguardStatus;
+use fishweir_engine::{Health, SafeguardStatus};
 use fishweir_store::{FeedFilter, Feeds, Ledger, Offsets, StateError, StateReader, StoredNotice};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -43,6 +43,7 @@ impl Queue {
 pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
     let state = StateReader::open(dir)?;
     let (ledger, safeguards) = (state.ledger()?, SafeguardStatus::read(&state)?.unwrap_or_default());
+    let health = Health::read(&state)?;
     let notable = |StoredNotice { id, time, notice, .. }: &StoredNotice| {
         json!({
             "id": id,
@@ -55,11 +56,13 @@ pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
     reply::json(&json!({
         "state": state.dir().to_string_lossy(),
         "running": state.is_running(),
+        "version": health.version,
+        "reload_failure": health.reload_failure,
         "eps": { "governor": safeguards.governor, "threshold": safeguards.eps_threshold, "samples": rates.samples() },
         "queue": Queue::read(&state, &safeguards)?,
         "ledger": ledger.totals(),
         "sources": sources(&ledger, &safeguards),
-        "destinations": destinations(&ledger, &safeguards),
+        "destinations": destinations(&ledger, &safeguards, &health),
         "nodes": Offsets::open(dir)?.nodes()?,
         "feeds": count_states(&Feeds::open(dir)?.list(&FeedFilter::new())?),
         "notables": state.notices(NOTABLES)?.iter().rev().map(notable).collect::<Value>(),
@@ -85,12 +88,15 @@ fn sources(ledger: &Ledger, safeguards: &SafeguardStatus) -> Value {
 }
 
 /// Lists the destinations in the ledger, and those of the last run that have had no events yet.
-fn destinations(ledger: &Ledger, safeguards: &SafeguardStatus) -> Value {
+fn destinations(ledger: &Ledger, safeguards: &SafeguardStatus, health: &Health) -> Value {
     let mut all = ledger.destinations.clone();
-    safeguards.transfer_caches.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
+    health.destinations.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
     let destinations = all.iter().map(|(name, counts)| {
+        let health = health.destination(name);
         json!({
             "name": name,
+            "state": health.state,
+            "failure": health.failure,
             "delivered": counts.delivered,
             "queued": counts.queued(),
             "dropped": counts.dropped,

@@ -19,6 +19,7 @@ use super::{Builder, PipelineHandle};
 use crate::database::Database;
 use crate::error::Error;
 use crate::feeds::FeedPlan;
+use crate::health::{HEALTH, HealthRecord};
 use crate::lane::{
     CommitPolicy, Committer, Editor, Enqueuing, Intake, Lane, LaneKind, Output, Role, StopOnDrop, Writer,
 };
@@ -256,6 +257,9 @@ impl Plan {
         let admission =
             AdmissionControl::new(limits, hardware, &names, space, state.ledger()).map_err(invalid)?;
         let shared = Arc::new(SharedState::new(self.settings, state.ledger().clone(), admission));
+        let last_health = HealthRecord::find(&state.load(HEALTH)?);
+        let listed = names.iter().map(String::as_str).chain(keeps_events.then_some(StoreSink::NAME));
+        *shared.health_record.lock() = HealthRecord::new(listed, last_health.as_ref(), state.ledger());
         let mut assembler = Assembler {
             shared,
             disk: self.disk,
@@ -288,6 +292,7 @@ impl Plan {
         let Assembler { shared, database, lanes, mut workers, consumer, .. } = assembler;
         let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, hardware, record);
         maintenance.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(hardware::calibrate);
+        maintenance.saved_health = last_health;
         if has_new_rules {
             maintenance.commit_at_start();
         }

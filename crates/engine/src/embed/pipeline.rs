@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use fishweir_event::Now;
+use fishweir_event::{Now, Timestamp};
 use fishweir_offsets::Row;
 use fishweir_store::{Feeds, Offsets, StateError, StateReader};
 
@@ -79,6 +79,12 @@ impl Pipeline {
         let mut status = self.handle.status();
         status.committed.elapsed = self.elapsed();
         status
+    }
+
+    /// Records that the pipeline was to be replaced by one with new settings, and goes on because those failed.
+    /// Its [`Health`](crate::Health) shows `cause`, which must hold no secret, until it ends.
+    pub fn report_reload_failure(&self, cause: impl std::fmt::Display) {
+        self.handle.shared.change_health(|health, _| health.reload_failed(cause, Timestamp::now()));
     }
 
     /// The committed row of every file, sorted by name.
@@ -213,6 +219,7 @@ impl PipelineHandle {
         status.ledger.clone_from(&self.shared.ledger.lock());
         status.rules = self.shared.rule_ledger.lock().rules().to_vec();
         status.safeguards = self.shared.admission.status();
+        status.health = self.shared.health();
         status.memory_bytes = self.lanes.iter().map(|lane| lane.lock().memory.held_bytes()).sum();
         let ingest = self.lanes[0].lock();
         status.read_bytes = ingest.read_bytes;

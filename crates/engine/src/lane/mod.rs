@@ -91,6 +91,23 @@ impl Lane {
         self.writer.raise();
     }
 
+    fn end_outage(&self) {
+        self.shared.change_health(|health, _| health.recovered(&self.name));
+    }
+
+    /// Called while the sink is open. That ends an outage during which it had nothing to deliver.
+    fn end_outage_if_idle(&self) {
+        let is_down = self.shared.health_record.lock().has_outage_without_events(&self.name);
+        if is_down && !self.has_undelivered_events() {
+            self.end_outage();
+        }
+    }
+
+    fn has_undelivered_events(&self) -> bool {
+        let window = &self.lock().window;
+        window.seqs().start + (window.ready() as u64) < window.seqs().end
+    }
+
     /// Publishes `notices` now, and stores them with the next commit.
     fn announce(&self, notices: impl IntoIterator<Item = Notice>) {
         for notice in notices {

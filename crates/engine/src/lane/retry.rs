@@ -7,6 +7,7 @@ use fishweir_event::{Fault, FaultKind, Notice, NoticeKind, Now};
 
 use super::Lane;
 use crate::error::Error;
+use crate::health::Outage;
 
 const FIRST_DELAY: Duration = Duration::from_millis(10);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
@@ -59,6 +60,18 @@ impl Retry {
             lane.announce([Notice::new(kind, subject, format!("{fault}; trying again"))]);
         }
         Some(retry_at)
+    }
+
+    /// Like [`failed`](Self::failed), for the lane's sink, whose destination is down from now on.
+    pub(crate) fn sink_failed(&mut self, lane: &Lane, fault: Fault, now: Now) -> Option<Duration> {
+        // A sink that rejects an event is working. It is only opened again, to look for that event.
+        if fault.kind() == FaultKind::Rejected {
+            return self.failed(lane, &lane.name, Fault::new(FaultKind::Temporary, fault.into_cause()), now);
+        }
+        let outage = Outage::retrying(&fault, lane.has_undelivered_events(), now.wall);
+        let is_retried = fault.kind() == FaultKind::Temporary;
+        lane.shared.destination_failed(&lane.name, if is_retried { outage } else { outage.given_up() });
+        self.failed(lane, &lane.name, fault, now)
     }
 
     /// Ends a series of faults, and announces that if their start was announced.

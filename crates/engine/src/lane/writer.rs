@@ -350,16 +350,15 @@ impl Writer {
     }
 
     /// Arranges to reopen the sink at the committed mark, and to write every batch after that again.
-    fn recover(&mut self, mut fault: Fault, now: Now) -> Wait {
+    fn recover(&mut self, fault: Fault, now: Now) -> Wait {
         if fault.kind() == FaultKind::Closed {
             self.lane.shared.report().output_closed = true;
             return Wait::Done;
         }
         if fault.kind() == FaultKind::Rejected {
             self.rejects.start_isolating();
-            fault = Fault::new(FaultKind::Temporary, fault.into_cause());
         }
-        let Some(retry_at) = self.retry.failed(&self.lane, &self.lane.name, fault, now) else {
+        let Some(retry_at) = self.retry.sink_failed(&self.lane, fault, now) else {
             return Wait::Done;
         };
         (self.phase, self.group, self.deferred_sync) = (Phase::Closed(retry_at), None, None);
@@ -375,6 +374,9 @@ impl Work for Writer {
     fn step(&mut self, now: Now) -> Wait {
         let lane = self.lane.clone();
         let action = self.decide(&mut lane.lock(), now);
+        if matches!(action, Action::Wait(_) | Action::Finish) && self.phase == Phase::Writing {
+            lane.end_outage_if_idle();
+        }
         let result = match action {
             Action::Wait(wait) => return wait,
             Action::Fail(fault) => Err(fault),
@@ -392,6 +394,7 @@ impl Work for Writer {
             }
             Action::Recovered => {
                 self.retry.succeeded(&lane, &lane.name);
+                lane.end_outage();
                 Ok(())
             }
         };

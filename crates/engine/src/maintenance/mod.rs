@@ -1,5 +1,6 @@
 //! The worker that does the safeguards' I/O. It measures the store, applies retention, announces changes, and
-//! saves the safeguards' state for other processes. An idle pipeline without retention gives it no timer.
+//! saves the safeguards' state and the pipeline's health for other processes. An idle pipeline without retention
+//! gives it no timer.
 
 mod cleaner;
 mod prune;
@@ -14,6 +15,7 @@ use fishweir_store::{StateError, StoreSink};
 use parking_lot::Mutex;
 
 use crate::database::Database;
+use crate::health::HealthRecord;
 use crate::lane::{Lane, MAX_WAITING_NOTICES};
 use crate::safeguards::{Measurement, SavedSafeguards};
 use crate::shared::SharedState;
@@ -53,6 +55,7 @@ pub(crate) struct Maintenance {
     has_check_failed: bool,
     is_nearly_full: bool,
     saved: Option<SavedSafeguards>,
+    pub(crate) saved_health: Option<HealthRecord>,
     /// The database generation that holds this worker's uncommitted changes, and when to commit it.
     unsaved: Option<(u64, Duration)>,
     /// When removals were last announced. The two counts are of the events removed since.
@@ -85,6 +88,7 @@ impl Maintenance {
             has_check_failed: false,
             is_nearly_full: false,
             saved,
+            saved_health: None,
             unsaved: None,
             announced_at: None,
             expired_events: 0,
@@ -227,17 +231,24 @@ impl Maintenance {
         let record = SavedSafeguards { hardware: self.hardware, status };
         let is_due =
             |unsaved: Option<(u64, Duration)>| unsaved.filter(|(_, due)| is_last || now.monotonic >= *due);
-        if self.saved.as_ref() == Some(&record) && self.notices.is_empty() && is_due(self.unsaved).is_none() {
+        let health = self.shared.health_record.lock().clone();
+        let is_health_new = self.saved_health.as_ref() != Some(&health);
+        let has_changes = is_health_new || self.saved.as_ref() != Some(&record) || !self.notices.is_empty();
+        if !has_changes && is_due(self.unsaved).is_none() {
             return;
         }
         let mut database = self.database.lock();
         self.unsaved.take_if(|(generation, _)| *generation != database.generation);
-        if self.saved.as_ref() != Some(&record) || !self.notices.is_empty() {
+        if has_changes {
             // Rates change with each window, and can wait for the commit of the events that they count.
             let is_urgent = !self.notices.is_empty() || self.saved.is_none();
             let delay = if is_urgent { Duration::ZERO } else { self.shared.settings.commit_interval };
+            let delay = if is_health_new { delay.min(INTERVAL) } else { delay };
             let due = now.monotonic.saturating_add(delay).saturating_add(STARTUP_DELAY);
             self.saved.insert(record).add_to(&mut database.transaction);
+            if is_health_new {
+                self.saved_health.insert(health).add_to(&mut database.transaction);
+            }
             self.notices.truncate(MAX_WAITING_NOTICES.saturating_sub(database.transaction.notices().len()));
             self.notices.drain(..).for_each(|notice| database.transaction.notice(notice));
             self.unsaved =

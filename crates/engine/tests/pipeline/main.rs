@@ -6,6 +6,7 @@ mod fakes;
 mod faults;
 mod feeds;
 mod files;
+mod health;
 mod keys;
 mod limits;
 mod preview;
