@@ -123,6 +123,7 @@ impl Exposition {
         add("rule_matched_events_total", "Events that it applied to.", |it| it.matched);
         add("rule_dropped_events_total", "Events that it dropped or left out of a sample.", |it| it.dropped);
         add("rule_unconverted_values_total", "Values that it could not convert.", |it| it.unconverted);
+        add("rule_emitted_events_total", "Events that a transform added.", |it| it.emitted);
     }
 
     fn safeguards(&mut self, safeguards: &SafeguardStatus, queue: Option<&Queue>) {

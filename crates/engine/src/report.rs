@@ -23,11 +23,12 @@ pub struct Report {
     pub events: u64,
     /// The source bytes that were read.
     pub bytes: u64,
-    /// The events that a rule or the edit closure removed.
+    /// The events that a rule or a transform removed.
     pub filtered: u64,
     /// The events that no destination's route took.
     pub unrouted: u64,
-    /// The events that a safeguard dropped, that were damaged in the store, or that a destination rejected.
+    /// The events that a safeguard dropped, that were damaged in the store, that a destination rejected, or at
+    /// which a closure panicked.
     pub dropped: u64,
     /// The events that a parser could not read, and that were delivered as they were.
     pub unparsed: u64,
@@ -88,7 +89,7 @@ pub struct PipelineStatus {
     pub committed: Report,
     /// The committed counts of each input and destination, over every run.
     pub ledger: Ledger,
-    /// The committed counts of each rule, in order, over every run.
+    /// The committed counts of each rule and transform, in order, over every run.
     pub rules: Vec<RuleStatus>,
     /// The source bytes that this run has read, committed or not.
     pub read_bytes: u64,

@@ -1,16 +1,37 @@
 //! Decides which destinations take each event.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 
 use fishweir_conditions::Selector;
-use fishweir_event::Batch;
+use fishweir_event::{Batch, Event, catch_panic};
 
 use crate::error::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Route {
     Matching(Selector),
+    Predicate(Predicate),
     Otherwise,
+}
+
+/// The embedder's closure. It is equal only to its own clones.
+#[derive(Clone)]
+struct Predicate(Arc<dyn Fn(Event<'_>) -> bool + Send + Sync>);
+
+impl PartialEq for Predicate {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Predicate {}
+
+impl fmt::Debug for Predicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Predicate")
+    }
 }
 
 /// The route of each destination that has one, by the destination's name. Any other takes every event.
@@ -20,6 +41,14 @@ pub(crate) struct Routes(BTreeMap<String, Route>);
 impl Routes {
     pub(crate) fn set(&mut self, destination: String, selector: Selector) {
         self.0.insert(destination, Route::Matching(selector));
+    }
+
+    pub(crate) fn set_predicate(
+        &mut self,
+        destination: String,
+        predicate: impl Fn(Event<'_>) -> bool + Send + Sync + 'static,
+    ) {
+        self.0.insert(destination, Route::Predicate(Predicate(Arc::new(predicate))));
     }
 
     pub(crate) fn set_otherwise(&mut self, destination: String) {
@@ -51,11 +80,19 @@ impl Routes {
         })
     }
 
+    fn predicates(&self) -> impl Iterator<Item = (&String, &Predicate)> {
+        self.0.iter().filter_map(|(name, route)| match route {
+            Route::Predicate(predicate) => Some((name, predicate)),
+            _ => None,
+        })
+    }
+
     /// The route of `destination`, unless it takes every event.
     fn of(&self, destination: &str) -> Option<&Route> {
         self.0.get(destination).filter(|route| match route {
             Route::Matching(selector) => !selector.takes_everything(),
-            Route::Otherwise => self.selectors().next().is_some(),
+            Route::Predicate(_) => true,
+            Route::Otherwise => self.selectors().next().is_some() || self.predicates().next().is_some(),
         })
     }
 
@@ -71,7 +108,7 @@ impl Routes {
     /// Whether any event of `input` could go to `destination`.
     pub(crate) fn can_reach(&self, input: &str, destination: &str) -> bool {
         match self.of(destination) {
-            None => true,
+            None | Some(Route::Predicate(_)) => true,
             Some(Route::Matching(selector)) => selector.takes_input(input),
             Some(Route::Otherwise) => {
                 !self.selectors().any(|(_, it)| it.condition.is_none() && it.takes_input(input))
@@ -86,13 +123,15 @@ impl Routes {
         let mut is_left = vec![true; batch.len()];
         for (name, taken) in destinations.iter().zip(&mut taken) {
             match self.of(name) {
-                None => taken.resize(batch.len(), true),
-                Some(Route::Matching(selector)) => {
-                    selector.select(input, batch, taken);
-                    is_left.iter_mut().zip(&*taken).for_each(|(is_left, is_taken)| *is_left &= !is_taken);
+                None => {
+                    taken.resize(batch.len(), true);
+                    continue;
                 }
+                Some(Route::Matching(selector)) => selector.select(input, batch, taken),
+                Some(Route::Predicate(Predicate(takes))) => taken.extend(batch.events().map(&**takes)),
                 Some(Route::Otherwise) => {}
             }
+            is_left.iter_mut().zip(&*taken).for_each(|(is_left, is_taken)| *is_left &= !is_taken);
         }
         for (name, taken) in destinations.iter().zip(&mut taken) {
             if self.of(name) == Some(&Route::Otherwise) {
@@ -152,6 +191,13 @@ impl Router {
     pub(crate) fn new(routes: &Routes, outputs: Vec<String>) -> Option<Self> {
         let is_needed = outputs.len() > 1 || outputs.iter().any(|name| routes.has_route(name));
         is_needed.then(|| Self { routes: routes.clone(), outputs })
+    }
+
+    /// Says which predicate panics at `event`, and why, if one does.
+    pub(crate) fn find_panic(&self, event: Event<'_>) -> Option<String> {
+        self.routes.predicates().find_map(|(name, Predicate(takes))| {
+            catch_panic(|| takes(event)).err().map(|cause| format!("the route of {name:?} {cause}"))
+        })
     }
 
     /// Removes from `batch` the events that no destination takes, and says where the others go.

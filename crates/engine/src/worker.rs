@@ -1,11 +1,9 @@
 //! A worker does one job of a pipeline in small steps, so that a thread or a simulation can drive it.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::Now;
+use fishweir_event::{Now, catch_panic};
 
 use crate::error::Error;
 use crate::health::Outage;
@@ -81,8 +79,8 @@ impl Worker {
     }
 
     fn catch_panic(&mut self, now: Now, act: impl FnOnce(&mut Option<Box<dyn Work>>) -> Wait) -> Wait {
-        catch_unwind(AssertUnwindSafe(|| act(&mut self.work))).unwrap_or_else(|payload| {
-            let error = panicked(&self.subject, &*payload);
+        catch_panic(|| act(&mut self.work)).unwrap_or_else(|message| {
+            let error = Error::failure(&self.subject, message);
             // These two run a sink's code, and their lane ends with them.
             if matches!(self.role, "writer" | "committer") {
                 let outage = Outage::retrying(error.cause(), true, now.wall).given_up();
@@ -104,10 +102,4 @@ impl Worker {
             }
         }
     }
-}
-
-pub(crate) fn panicked(subject: &str, payload: &(dyn Any + Send)) -> Error {
-    let message = payload.downcast_ref::<String>().map(String::as_str);
-    let message = message.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    Error::failure(subject, format!("panicked: {message}"))
 }

@@ -380,6 +380,12 @@ impl Batch {
         self.len() - before
     }
 
+    /// Adds a copy of `event`, with its id, times, metadata and fields.
+    pub fn push_event(&mut self, event: Event<'_>) {
+        self.push_run(Run { received: Some(event.received()), ..event.run.clone() });
+        self.push_copy(event.batch, event.entry);
+    }
+
     /// Adds a copy of one event of `from` to the current run.
     pub fn push_copy(&mut self, from: &Self, entry: &Entry) {
         let span = self.append_line(from.slice(entry.span));

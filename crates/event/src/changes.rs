@@ -1,6 +1,7 @@
 use std::ops::Range;
 
 use fishweir_offsets::{Node, Row};
+use serde::{Deserialize, Serialize};
 
 use crate::source::RewindRequest;
 use crate::{Notice, Receipt, StreamId};
@@ -60,7 +61,7 @@ impl Changes {
 }
 
 /// How far one stream has been read after a batch.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// The stream.
     pub stream: StreamId,

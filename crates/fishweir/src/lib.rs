@@ -48,7 +48,7 @@ pub use fishweir_files::{
 pub use fishweir_query as query;
 #[cfg(feature = "receivers")]
 pub use fishweir_receivers as receivers;
-pub use fishweir_rules::{Rule, RuleSet};
+pub use fishweir_rules::{EventEditor, Rule, RuleSet};
 pub use fishweir_store::{FeedFilter, Feeds};
 pub use {
     fishweir_conditions as conditions, fishweir_entities as entities, fishweir_event as event,

@@ -1,4 +1,6 @@
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Status;
 
@@ -7,9 +9,9 @@ use crate::Status;
 /// This is explicit, because neither an empty table nor a file's age can stand in for it: logrotate
 /// gives an archive the modification time of its original. Commit a pattern's marker together with the
 /// `SKIPPED` rows of its first sync.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirstSync {
-    done: HashSet<String>,
+    done: BTreeSet<String>,
 }
 
 impl FirstSync {

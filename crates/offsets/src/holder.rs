@@ -1,5 +1,8 @@
+use serde::{Deserialize, Serialize};
+
 /// The kind of file that holds a stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Holder {
     /// One that is not compressed.
     #[default]

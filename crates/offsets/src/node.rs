@@ -1,5 +1,7 @@
+use serde::{Deserialize, Serialize};
+
 /// How one machine that holds logs stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// Its name, as in [`Row::node`](crate::Row::node).
     pub name: String,

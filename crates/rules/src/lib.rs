@@ -1,7 +1,8 @@
 //! Rules that parse, change, redact, sample and drop log events.
 //!
 //! A [`Rule`] says which events it is for and what to do with them. A [`RuleSet`] compiles a list of rules, and
-//! applies them in order to a batch. Events keep their ids and their order.
+//! applies them in order to a batch. Events keep their ids and their order. A [`Transform`] is a rule that is a
+//! closure.
 //!
 //! ```
 //! use fishweir_event::{Batch, Parser, Timestamp};
@@ -36,8 +37,10 @@ mod rule_set;
 mod splice;
 mod steps;
 mod table;
+mod transform;
 
 pub use error::RuleError;
 pub use identity::RuleIdentity;
 pub use rule::{FieldType, Lookup, Rule, SetValue};
 pub use rule_set::{RuleCounts, RuleSet};
+pub use transform::{EventEditor, Transform};

@@ -18,12 +18,14 @@ const RULES_BETWEEN_COMPACTIONS: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RuleCounts {
-    /// Events that its `sources` and `where` took.
+    /// Events that its `sources` and `where` took, or that a transform's closure did something with.
     pub matched: u64,
     /// Those of them that `sample` or `drop` dropped.
     pub dropped: u64,
     /// Values that were left as they were, because they did not parse, convert, or fit where they were to go.
     pub unconverted: u64,
+    /// Events that a transform added.
+    pub emitted: u64,
 }
 
 impl AddAssign for RuleCounts {
@@ -31,6 +33,7 @@ impl AddAssign for RuleCounts {
         self.matched += other.matched;
         self.dropped += other.dropped;
         self.unconverted += other.unconverted;
+        self.emitted += other.emitted;
     }
 }
 

@@ -191,10 +191,16 @@ fn sources(ledger: &Ledger) -> Table {
 }
 
 fn rule_table(rules: &[RuleStatus]) -> Table {
-    let counts = ["MATCHED", "DROPPED", "UNCONVERTED"].map(Right);
-    let mut table = Table::new(&[&["RULE", "ID", "ACTIONS"].map(Left)[..], &counts].concat());
+    let counts = ["MATCHED", "DROPPED", "UNCONVERTED", "EMITTED"].map(Right);
+    // Only a program's own transform can emit.
+    let hidden = usize::from(rules.iter().all(|it| it.emitted == 0));
+    let counts = &counts[..counts.len() - hidden];
+    let mut table = Table::new(&[&["RULE", "ID", "ACTIONS"].map(Left)[..], counts].concat());
     for it in rules {
-        table.row(&[&it.number, &it.id, &it.actions.join(", "), &it.matched, &it.dropped, &it.unconverted]);
+        let actions = it.actions.join(", ");
+        let cells: [&dyn std::fmt::Display; _] =
+            [&it.number, &it.id, &actions, &it.matched, &it.dropped, &it.unconverted, &it.emitted];
+        table.row(&cells[..cells.len() - hidden]);
     }
     table
 }

@@ -29,7 +29,8 @@ fn status_and_the_metrics_have_the_counts_of_every_run_and_no_values() {
     }
     let [status] = &dir.json("status --json")[..] else { panic!("not one object") };
     let named = json!({
-        "number": 2, "id": "sizes \"in bytes\"", "actions": ["types"], "matched": 4, "dropped": 0, "unconverted": 2
+        "number": 2, "id": "sizes \"in bytes\"", "actions": ["types"], "matched": 4, "dropped": 0, "unconverted": 2,
+        "emitted": 0
     });
     assert_eq!(status["read"], 6);
     assert_eq!((&status["filtered"], &status["rules"][1]), (&json!(2), &named));

@@ -9,7 +9,7 @@ use fishweir_event::sink::{self, Setup};
 use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Notice, NoticeKind, Sink, Source, ThreadPool};
 use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
-use fishweir_rules::RuleSet;
+use fishweir_rules::{RuleSet, Transform};
 use fishweir_store::{Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
 
@@ -21,12 +21,12 @@ use crate::error::Error;
 use crate::feeds::FeedPlan;
 use crate::health::{HEALTH, HealthRecord};
 use crate::lane::{
-    CommitPolicy, Committer, Editor, Enqueuing, Intake, Lane, LaneKind, Output, Role, StopOnDrop, Writer,
+    Closures, CommitPolicy, Committer, Enqueuing, Intake, Lane, LaneKind, Output, Role, StopOnDrop, Writer,
 };
 use crate::maintenance::{Maintenance, SegmentList, StoreCleaner};
 use crate::queue::{QUEUE, QueueReader, Queues};
 use crate::routes::{Router, Routes};
-use crate::rule_ledger::{RULES, RuleLedger};
+use crate::rule_ledger::{RULES, RuleLedger, identities};
 use crate::safeguards::{AdmissionControl, Limits, SAFEGUARDS, SavedSafeguards, StoreSpace, hardware};
 use crate::shared::{Settings, SharedState};
 use crate::worker::Worker;
@@ -75,7 +75,7 @@ pub(crate) struct Plan {
     pub(crate) keeps_events: bool,
     pub(crate) routes: Routes,
     pub(crate) rules: Option<RuleSet>,
-    pub(crate) editor: Option<Editor>,
+    pub(crate) transforms: Vec<Transform>,
     /// A simulation has none, and so stays on one thread.
     pub(crate) threads: Option<ThreadPool>,
     pub(crate) memory_limit_bytes: usize,
@@ -175,8 +175,9 @@ impl Plan {
         if self.settings.mode == Mode::Follow {
             state.enable_journal();
         }
-        let Self { sources, destinations, keeps_events, editor, routes, mut limits, .. } = self;
-        limits.are_fields_secret = editor.is_some() || self.rules.as_ref().is_some_and(RuleSet::hides_values);
+        let Self { sources, destinations, keeps_events, transforms, routes, mut limits, .. } = self;
+        limits.are_fields_secret =
+            !transforms.is_empty() || self.rules.as_ref().is_some_and(RuleSet::hides_values);
         let (saved, segments) = (state.load(QUEUE)?, Segments::on(self.disk.clone(), state.dir()));
         let mut queues = Queues::load(saved, state.marks(), state.ledger(), segments)?;
         if limits.queue.when_full == WhenFull::DropOldest {
@@ -274,10 +275,13 @@ impl Plan {
         };
         let (rule_ledger, has_new_rules) = {
             let Database { state, transaction, .. } = &mut *assembler.database.lock();
-            RuleLedger::load(self.rules.as_ref(), &state.load(RULES)?, transaction)
+            RuleLedger::load(&identities(self.rules.as_ref(), &transforms), &state.load(RULES)?, transaction)
         };
+        let rule_count = self.rules.as_ref().map_or(0, RuleSet::len);
+        let state_dir = assembler.database.lock().state.dir().to_owned();
+        let closures = Closures { transforms, rule_count, disk: assembler.disk.clone(), state_dir };
         *assembler.shared.rule_ledger.lock() = rule_ledger;
-        let role = Role::Ingest { rules: self.rules, editor, monitors_feeds: !self.feeds.is_off };
+        let role = Role::Ingest { rules: self.rules, closures, monitors_feeds: !self.feeds.is_off };
         assembler.add_lane(sources, role, router, first, kind)?;
         let stop = (!keeps_events && !is_direct).then(|| Arc::new(StopOnDrop(assembler.shared.clone())));
         for (destination, reader) in destinations.into_iter().zip(readers) {

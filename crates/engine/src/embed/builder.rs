@@ -1,17 +1,16 @@
 //! The builder, which describes a pipeline and checks the description.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_conditions::Selector;
+use fishweir_conditions::{Condition, Selector};
 use fishweir_entities::{Searcher, TenantSettings};
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
-use fishweir_event::{Batch, Edit, Event, Now, Sink, Source, ThreadPool};
+use fishweir_event::{Edit, Event, Now, Sink, Source, ThreadPool, catch_panic};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
-use fishweir_rules::RuleSet;
+use fishweir_rules::{EventEditor, RuleSet, Transform};
 use fishweir_store::{Ledger, Segments, StateWriter, StoreSink};
 
 use super::assembly::{Destination, Plan, invalid};
@@ -21,9 +20,9 @@ use crate::error::Error;
 use crate::feeds::{FeedHook, FeedPlan};
 use crate::report::Report;
 use crate::routes::Routes;
+use crate::rule_ledger::identities;
 use crate::safeguards::Limits;
 use crate::shared::Settings;
-use crate::worker::panicked;
 
 /// With the buffers of sources, sinks and the database on top, this keeps a process under 48 MiB.
 const MEMORY_LIMIT_BYTES: usize = 16 << 20;
@@ -56,7 +55,7 @@ impl Builder {
             keeps_events: false,
             routes: Routes::default(),
             rules: None,
-            editor: None,
+            transforms: Vec::new(),
             threads: None,
             memory_limit_bytes: MEMORY_LIMIT_BYTES,
             settings,
@@ -98,6 +97,21 @@ impl Builder {
         self
     }
 
+    /// Adds a destination that gets only the events which match `condition`, as with [`route`](Self::route).
+    pub fn sink_where(self, sink: impl Sink, condition: Condition) -> Self {
+        self.route(sink.name(), condition.into()).sink(sink)
+    }
+
+    /// Adds a destination that gets only the events for which `predicate` is true, as with
+    /// [`route_if`](Self::route_if).
+    pub fn sink_if(
+        self,
+        sink: impl Sink,
+        predicate: impl Fn(Event<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.route_if(sink.name(), predicate).sink(sink)
+    }
+
     /// The names of the sinks that have been added, in order.
     pub fn sink_names(&self) -> impl Iterator<Item = &str> {
         self.plan.destinations.iter().map(|destination| destination.name.as_str())
@@ -112,22 +126,33 @@ impl Builder {
     /// Gives `destination` only the events that `selector` picks, in place of any earlier route of its. The name
     /// is a sink's, `store` or `pull`. The pipeline does not start if there is no such destination or source.
     ///
-    /// An event is routed once, as it is read, after the rules and `edit`. So a new route changes nothing that is
-    /// already queued. An event that no destination takes counts as [unrouted](Report::unrouted).
+    /// An event is routed once, as it is read, after the rules and transforms. So a new route changes nothing that
+    /// is already queued. An event that no destination takes counts as [unrouted](Report::unrouted).
     pub fn route(mut self, destination: impl Into<String>, selector: Selector) -> Self {
         self.plan.routes.set(destination.into(), selector);
         self
     }
 
-    /// Like [`route`](Self::route), for the events that no destination with a condition or sources takes.
+    /// Like [`route`](Self::route), for the events for which `predicate` is true. It runs on the sources' threads,
+    /// and a panic in it is handled as in a [transform](Self::transform).
+    pub fn route_if(
+        mut self,
+        destination: impl Into<String>,
+        predicate: impl Fn(Event<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.plan.routes.set_predicate(destination.into(), predicate);
+        self
+    }
+
+    /// Like [`route`](Self::route), for the events that no destination with a condition, predicate or sources takes.
     pub fn route_otherwise(mut self, destination: impl Into<String>) -> Self {
         self.plan.routes.set_otherwise(destination.into());
         self
     }
 
     /// Applies `rules` to the events of every source before they reach a disk or a sink: after the source's own
-    /// decoding, and before any [`edit`](Self::edit). They replace any earlier rules. What they drop counts as
-    /// filtered, and [`Pipeline::status`] has the counts of each.
+    /// decoding, and before any [transform](Self::transform). They replace any earlier rules. What they drop
+    /// counts as filtered, and [`Pipeline::status`] has the counts of each.
     ///
     /// The pipeline does not start if a rule's `sources` has a name that is no [input](Source::inputs).
     pub fn rules(mut self, rules: RuleSet) -> Self {
@@ -135,15 +160,35 @@ impl Builder {
         self
     }
 
-    /// Lets `edit` keep, drop or rewrite each event before it reaches a disk or a sink. It runs on the
-    /// sources' threads, after any earlier `edit`.
-    pub fn edit(mut self, edit: impl Fn(Event<'_>) -> Edit + Send + Sync + 'static) -> Self {
-        let earlier = self.plan.editor.take();
-        self.plan.editor = Some(Arc::new(move |batch: &mut Batch| {
-            earlier.iter().for_each(|earlier| earlier(batch));
-            batch.edit(&edit);
-        }));
+    /// Lets `closure` change, drop or add to each event before it reaches a disk or a sink, after the rules and any
+    /// earlier transform. It runs on each source's own thread, with that source's events in order.
+    ///
+    /// [`Pipeline::status`] counts it as a rule called `name`. The ids of the events that it
+    /// [emits](EventEditor::emit) depend on `name`, so keep it the same from run to run. The pipeline does not start
+    /// if a rule or another transform has it.
+    ///
+    /// If the closure panics, a [replayable](Source::is_replayable) source ends with an error, and its next run
+    /// reads the event again. For any other source the event goes to a dead-letter file, and the source goes on.
+    pub fn transform(
+        mut self,
+        name: &str,
+        closure: impl Fn(Event<'_>, &mut EventEditor<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.plan.transforms.push(Transform::new(name, closure));
         self
+    }
+
+    /// A [transform](Self::transform) that keeps, drops or rewrites each event. It is called `edit`, or `edit-2` and
+    /// so on.
+    pub fn edit(self, edit: impl Fn(Event<'_>) -> Edit + Send + Sync + 'static) -> Self {
+        let mut names =
+            std::iter::once("edit".to_owned()).chain((2_u32..).map(|copy| format!("edit-{copy}")));
+        let name = names.find(|name| self.plan.transforms.iter().all(|it| it.name() != name));
+        self.transform(&name.unwrap_or_default(), move |event, editor| match edit(event) {
+            Edit::Drop => editor.drop_event(),
+            Edit::Replace(text) => _ = editor.set_text(text).clear_fields(),
+            _ => {}
+        })
     }
 
     /// Limits the memory that uncommitted batches hold: 16 MiB by default. Sources wait at the limit. Each
@@ -335,8 +380,8 @@ impl Builder {
             let state_dir = state.dir().to_owned();
             Ok((self.plan.assemble(state)?, state_dir))
         };
-        let ((assembly, consumer), state_dir) = catch_unwind(AssertUnwindSafe(prepare))
-            .unwrap_or_else(|payload| Err(panicked("opening the sources", &*payload)))?;
+        let ((assembly, consumer), state_dir) = catch_panic(prepare)
+            .unwrap_or_else(|message| Err(Error::failure("opening the sources", message)))?;
         Ok((Pipeline::start(assembly, state_dir, started)?, consumer))
     }
 
@@ -388,6 +433,21 @@ impl Builder {
                 name,
                 &format!("is in a rule's `sources`, but the sources are {inputs:?}"),
             ));
+        }
+        let mut ids = std::collections::HashSet::new();
+        for id in identities(plan.rules.as_ref(), &plan.transforms).into_iter().map(|it| it.id) {
+            if id.trim().is_empty() || id.contains(char::is_control) {
+                return Err(Error::config(
+                    "pipeline",
+                    "a transform's name is empty or has a control character",
+                ));
+            }
+            if let Some(id) = ids.replace(id) {
+                return Err(Error::config(
+                    id,
+                    "a rule or another transform has this name; each needs its own",
+                ));
+            }
         }
         let sinks: Vec<_> = plan.destinations.iter().map(|destination| &destination.name).collect();
         if let Some(name) = plan.limits.transfer_caches.keys().find(|name| !sinks.contains(name)) {

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use fishweir_event::sink::Setup;
 use fishweir_event::source::{Allowance, Flow, Mode, Start, Turn};
-use fishweir_event::{Batch, Changes, Notice, NoticeKind, Now, Sink, Source};
+use fishweir_event::{Batch, Changes, Event, Notice, NoticeKind, Now, Sink, Source};
+use fishweir_rules::RuleCounts;
 use fishweir_store::StoreSink;
 
 use super::Builder;
@@ -25,7 +26,7 @@ pub struct InputPreview {
     pub name: String,
     /// Whether it was left unread, because its source [cannot be previewed](Source::can_preview).
     pub is_skipped: bool,
-    /// The events, in order.
+    /// The events, in order, each followed by those that transforms emitted from it.
     pub events: Vec<PreviewedEvent>,
     /// How many more the source itself dropped meanwhile.
     pub filtered: u64,
@@ -39,7 +40,7 @@ pub struct InputPreview {
 pub struct PreviewedEvent {
     /// Holds only the event: as it would be delivered, or if it would be dropped, as it was just before that.
     pub batch: Batch,
-    /// The index of each rule that matched it.
+    /// The index of each rule and transform that matched it, or the event that it was emitted from.
     pub rules: Vec<usize>,
     /// Where it would go.
     pub outcome: Outcome,
@@ -51,10 +52,8 @@ pub struct PreviewedEvent {
 pub enum Outcome {
     /// It would go to these, of which there is at least one.
     Delivered(Vec<Placement>),
-    /// The rule at this index would drop it.
+    /// The rule at this index would drop it. The transforms are numbered after the rules.
     DroppedByRule(usize),
-    /// The closure of [`Builder::edit`] would drop it.
-    DroppedByEdit,
     /// No destination would take it.
     Unrouted,
 }
@@ -172,11 +171,10 @@ impl Plan {
             let wanted = limit - input.events.len();
             (turn.input, turn.allowance.events) = (index, wanted.min(Allowance::FULL.events));
             let flow = source.poll(turn);
-            for at in 0..batch.len().min(wanted) {
-                let mut alone = Batch::new();
-                alone.set_received(batch.received());
-                alone.extend_within(&batch, at, Allowance { events: 1, bytes: usize::MAX });
-                input.events.push(self.trace(&input.name, alone));
+            for event in batch.events().take(wanted) {
+                if let Err(reason) = self.trace(input, alone(event)) {
+                    return input.notices.push(Notice::new(NoticeKind::Failed, &input.name, reason));
+                }
             }
             input.notices.append(&mut changes.notices);
             input.filtered += changes.filtered;
@@ -194,7 +192,7 @@ impl Plan {
             let has_looked = index > 0 || read_bytes > 0 || (0..source.inputs().len()).any(has_backlog);
             let is_read = has_looked && source.backlog_bytes(index) == Some(0);
             match flow {
-                Ok(_) if patience.is_zero() || input.events.len() == limit => break,
+                Ok(_) if patience.is_zero() || input.events.len() >= limit => break,
                 Ok(Flow::More) => {}
                 Ok(Flow::Idle(delay)) if !is_read => thread::park_timeout(delay.min(patience)),
                 Ok(Flow::Idle(_) | Flow::Done) => break,
@@ -203,24 +201,47 @@ impl Plan {
         }
     }
 
-    /// Takes a batch of one event through the rules, `edit` and the routes.
-    fn trace(&mut self, input: &str, mut batch: Batch) -> PreviewedEvent {
+    /// Takes a batch of one event through the rules, the transforms and the routes, and adds the result to `input`.
+    fn trace(&mut self, input: &mut InputPreview, mut batch: Batch) -> Result<(), String> {
         let mut counts = Vec::new();
         if let Some(rules) = &mut self.rules {
-            rules.trace(input, &mut batch, &mut counts);
+            rules.trace(&input.name, &mut batch, &mut counts);
         }
         let rules = (0..counts.len()).filter(|&index| counts[index].matched > 0).collect();
-        if let Some(index) = counts.iter().position(|counts| counts.dropped > 0) {
-            return PreviewedEvent { batch, rules, outcome: Outcome::DroppedByRule(index) };
+        let dropped_by = counts.iter().position(|counts| counts.dropped > 0);
+        // Until its route is known, an event that is not dropped counts as unrouted.
+        let outcome = dropped_by.map_or(Outcome::Unrouted, Outcome::DroppedByRule);
+        let mut events = vec![PreviewedEvent { batch, rules, outcome }];
+        for (index, transform) in (counts.len()..).zip(&mut self.transforms) {
+            for mut event in std::mem::take(&mut events) {
+                if event.outcome != Outcome::Unrouted {
+                    events.push(event);
+                    continue;
+                }
+                let (mut batch, mut counts) = (event.batch.clone(), RuleCounts::default());
+                transform.apply(&mut batch, &mut counts, |_, reason| Err(reason))?;
+                event.rules.extend((counts.matched > 0).then_some(index));
+                let rules = event.rules.clone();
+                let first_id = |batch: &Batch| batch.events().next().map(|first| first.id());
+                if first_id(&batch) != first_id(&event.batch) {
+                    events.push(PreviewedEvent { outcome: Outcome::DroppedByRule(index), ..event });
+                }
+                let left = |it| PreviewedEvent {
+                    batch: alone(it),
+                    rules: rules.clone(),
+                    outcome: Outcome::Unrouted,
+                };
+                events.extend(batch.events().map(left));
+            }
         }
-        let unedited = batch.clone();
-        self.editor.iter().for_each(|edit| edit(&mut batch));
-        if batch.is_empty() {
-            return PreviewedEvent { batch: unedited, rules, outcome: Outcome::DroppedByEdit };
+        for event in events.iter_mut().filter(|event| event.outcome == Outcome::Unrouted) {
+            let placements = self.placements(&input.name, &event.batch);
+            if !placements.is_empty() {
+                event.outcome = Outcome::Delivered(placements);
+            }
         }
-        let placements = self.placements(input, &batch);
-        let outcome = if placements.is_empty() { Outcome::Unrouted } else { Outcome::Delivered(placements) };
-        PreviewedEvent { batch, rules, outcome }
+        input.events.append(&mut events);
+        Ok(())
     }
 
     /// Where the one event of `batch` goes.
@@ -233,4 +254,11 @@ impl Plan {
         let target = |sink: Option<&dyn Sink>| sink?.target_of(&batch.events().next()?);
         chosen.map(|((destination, sink), _)| Placement { destination, target: target(sink) }).collect()
     }
+}
+
+fn alone(event: Event<'_>) -> Batch {
+    let mut batch = Batch::new();
+    batch.set_received(event.received());
+    batch.push_event(event);
+    batch
 }

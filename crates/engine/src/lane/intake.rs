@@ -13,6 +13,7 @@ use fishweir_governor::Amount;
 use fishweir_rules::RuleSet;
 
 use super::Lane;
+use super::closure_runner::{ClosureRunner, Closures, Ending};
 use super::commit_policy::CommitPolicy;
 use super::in_flight::{Activity, CommitData, IntakeStatus};
 use super::memory::{Room, is_small, shrunk};
@@ -31,9 +32,6 @@ use crate::worker::{Wait, Work};
 /// While there is no room for its events, an input is polled this often with no allowance. It can then still
 /// notice that a file has rotated.
 const EMPTY_POLL_INTERVAL: Duration = Duration::from_millis(200);
-
-/// Changes a batch in place. It may remove events.
-pub(crate) type Editor = Arc<dyn Fn(&mut Batch) + Send + Sync>;
 
 /// The waker that a source is given. Its flag tells the source's wake from one that only says there is room.
 #[derive(Default)]
@@ -56,7 +54,7 @@ impl Wake for SourceWaker {
 #[derive(Clone)]
 pub(crate) enum Role {
     /// It polls one of the embedder's sources, subject to the safeguards.
-    Ingest { rules: Option<RuleSet>, editor: Option<Editor>, monitors_feeds: bool },
+    Ingest { rules: Option<RuleSet>, closures: Closures, monitors_feeds: bool },
     /// It reads the queue. That source ends by itself, once the ingest lane has ended and it has caught up.
     Delivery,
 }
@@ -119,6 +117,7 @@ pub(crate) struct Intake {
     waker: Arc<SourceWaker>,
     role: Role,
     rule_runner: Option<RuleRunner>,
+    closures: ClosureRunner,
     phase: Phase,
     pub(crate) encoder: Option<Box<dyn Encoder>>,
     threads: ThreadPool,
@@ -151,9 +150,11 @@ impl Intake {
         let (offsets, threads) = (StreamOffsets::new(&start.checkpoints), start.threads.clone());
         source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
         let is_limited = matches!(role, Role::Ingest { .. });
-        let rule_runner = match &mut role {
-            Role::Ingest { rules, .. } => rules.take().map(RuleRunner::new),
-            _ => None,
+        let (rule_runner, closures) = match &mut role {
+            Role::Ingest { rules, closures, .. } => {
+                (rules.take().map(RuleRunner::new), ClosureRunner::new(closures.clone(), &*source))
+            }
+            _ => Default::default(),
         };
         let names = source.inputs();
         let input = |(index, name): (usize, String)| {
@@ -174,6 +175,7 @@ impl Intake {
             waker,
             role,
             rule_runner,
+            closures,
             phase: Phase::Running,
             encoder: None,
             threads,
@@ -300,6 +302,9 @@ impl Intake {
         changes.notices.iter().for_each(|notice| self.lane.shared.publish(notice));
         let read = self.batch.len();
         let (cost, rule_tally) = self.apply_limits_and_rules(index, request, grant, &mut changes, now);
+        if !self.settle_closures(&mut changes, now) {
+            return;
+        }
         if room != Room::Events && (read, streams) == (0, 0) && MergedChanges::can_merge(&changes) {
             self.merged.merge(changes);
         } else if !(self.batch.is_empty() && changes.is_empty()) {
@@ -308,9 +313,15 @@ impl Intake {
             let is_monitored = events > 0 && matches!(self.role, Role::Ingest { monitors_feeds: true, .. });
             let key = || input_key(self.source.name(), &self.inputs[index].name);
             let summary = is_monitored.then(|| BatchSummary::of(&self.batch, key()));
-            let routed = self.router.as_ref().map(|it| it.route(&self.inputs[index].name, &mut self.batch));
+            let routed = self
+                .router
+                .as_ref()
+                .map(|it| self.closures.route(it, &self.inputs[index].name, &mut self.batch));
+            if !self.settle_closures(&mut changes, now) {
+                return;
+            }
             let (intake, input, routed) = (self.index, index, routed.unwrap_or_default());
-            let (events, encode) = (events - routed.unrouted, encode && routed.is_taken_whole());
+            let (events, encode) = (self.batch.len() as u64, encode && routed.is_taken_whole());
             let data = CommitData {
                 intake,
                 input,
@@ -327,7 +338,15 @@ impl Intake {
         }
     }
 
-    /// Drops the events that the safeguards do not allow, and applies the rules and the editor to the rest.
+    /// Deals with the events at which a closure failed. Returns whether the batch is still to be submitted.
+    fn settle_closures(&mut self, changes: &mut Changes, now: Now) -> bool {
+        let settled = self.closures.settle(&self.lane, self.source.name(), changes, now);
+        let Err(Ending { error, keeps_batch }) = settled else { return true };
+        self.abort(error);
+        keeps_batch
+    }
+
+    /// Drops the events that the safeguards do not allow, and applies the rules and the transforms to the rest.
     /// Returns the cost of what is left, and what the rules counted.
     fn apply_limits_and_rules(
         &mut self,
@@ -338,7 +357,7 @@ impl Intake {
         now: Now,
     ) -> (Amount, RuleTally) {
         let mut tally = RuleTally::default();
-        let (Some(request), Role::Ingest { editor, .. }) = (request, &self.role) else {
+        let (Some(request), Role::Ingest { .. }) = (request, &self.role) else {
             return (Amount::NONE, tally);
         };
         let batch = &mut self.batch;
@@ -351,10 +370,8 @@ impl Intake {
                 if let Some(runner) = self.rule_runner.as_mut().filter(|_| kept > 0) {
                     tally = runner.apply(&self.threads, &self.inputs[index].name, batch);
                 }
-                if let Some(edit) = editor.as_ref().filter(|_| !batch.is_empty()) {
-                    edit(batch);
-                }
                 changes.filtered += kept.saturating_sub(batch.len() as u64);
+                changes.filtered += self.closures.transform(batch, &mut tally);
                 if batch.is_empty() { Amount::NONE } else { stored_size(batch) }
             });
         (cost, tally)

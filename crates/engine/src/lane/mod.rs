@@ -5,6 +5,7 @@
 //! batches and acknowledges their senders.
 
 mod accounting;
+mod closure_runner;
 mod commit_policy;
 mod committer;
 mod enqueuing;
@@ -32,12 +33,13 @@ use crate::error::Error;
 use crate::shared::SharedState;
 use crate::signal::Signal;
 pub(crate) use accounting::{LaneKind, StopOnDrop};
+pub(crate) use closure_runner::Closures;
 pub(crate) use commit_policy::CommitPolicy;
 pub(crate) use committer::Committer;
 pub(crate) use enqueuing::{Enqueuing, Log};
 use in_flight::InFlight;
 pub(crate) use in_flight::LaneState;
-pub(crate) use intake::{Editor, Intake, Role};
+pub(crate) use intake::{Intake, Role};
 pub(crate) use memory::Room;
 pub(crate) use routed_store::{RoutedStore, join_marks};
 pub(crate) use window::Seq;

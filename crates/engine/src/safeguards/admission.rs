@@ -174,7 +174,7 @@ impl AdmissionControl {
     ) -> Amount {
         let mut state = self.state.lock();
         record(&mut state, request, (batch, read), now);
-        // `finish` runs the rules and the embedder's edit closure, which may be slow.
+        // `finish` runs the rules and the embedder's transforms, which may be slow.
         let cost = MutexGuard::unlocked(&mut state, || {
             if grant.handling != Handling::Keep {
                 batch.retain(|_| false);

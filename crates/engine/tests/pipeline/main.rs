@@ -20,3 +20,4 @@ mod routes;
 mod rule_counts;
 mod steady;
 mod stepped;
+mod transforms;

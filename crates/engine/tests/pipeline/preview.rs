@@ -46,9 +46,30 @@ fn a_preview_follows_edits_and_routes_and_opens_only_the_sources_that_allow_it()
     let [queue, table] = &inputs[..] else { panic!("{inputs:?}") };
     assert!(queue.is_skipped && queue.events.is_empty());
     let outcomes: Vec<_> = table.events.iter().map(|event| &event.outcome).collect();
-    let [Outcome::DroppedByEdit, Outcome::Delivered(to), Outcome::Unrouted] = outcomes[..] else {
+    let [Outcome::DroppedByRule(0), Outcome::Delivered(to), Outcome::Unrouted] = outcomes[..] else {
         panic!("{outcomes:?}")
     };
     assert_eq!((&*to[0].destination, &*table.notices[0].to_string()), ("ones", "table: gone"));
     assert!(!dir.path().join("state").exists());
+}
+
+#[test]
+fn a_preview_shows_emitted_events_after_their_origin() {
+    let inputs = Pipeline::builder("state")
+        .source(Ten { name: "table", can_preview: true })
+        .transform("split", |_, editor| {
+            editor.emit("a").emit("b");
+            editor.drop_event();
+        })
+        .edit(|event| if event.bytes() == b"a" { Edit::Drop } else { Edit::Keep })
+        .preview(1)
+        .unwrap();
+    let seen = inputs[0].events.iter().map(|it| {
+        let dropped_by = if let Outcome::DroppedByRule(index) = it.outcome { Some(index) } else { None };
+        (it.batch.events().next().unwrap().bytes()[0], &it.rules[..], dropped_by)
+    });
+    assert_eq!(
+        seen.collect::<Vec<_>>(),
+        [(b'0', &[0][..], Some(0)), (b'a', &[0, 1], Some(1)), (b'b', &[0], None)]
+    );
 }

@@ -19,6 +19,7 @@ use crate::assign::{Assigner, Stored, Target};
 use crate::erase::Eraser;
 use crate::lineage::Lineage;
 use crate::{Rule, RuleCounts, RuleError};
+pub(crate) use remove::Remove;
 
 /// What one step works on.
 pub(crate) struct Pass<'a> {
@@ -53,7 +54,7 @@ pub(crate) enum Step {
     Rename(Arc<rename::Rename>),
     Types(Arc<types::Types>),
     Set(Arc<set::Set>),
-    Remove(Arc<remove::Remove>),
+    Remove(Arc<Remove>),
     Redact(Box<redact::Redact>),
     Sample(sample::Sample),
     Drop,
@@ -117,7 +118,7 @@ pub(crate) fn compile(rule: &Rule, lineage: &mut Lineage) -> Result<Vec<Step>, R
         steps.push(Step::Set(set::Set::new(rule, lineage)?.into()));
     }
     for (item, name) in rule.remove.iter().enumerate() {
-        steps.push(Step::Remove(remove::Remove::new(name, lineage).map_err(|it| it.item(item))?.into()));
+        steps.push(Step::Remove(Remove::new(name, lineage).map_err(|it| it.item(item))?.into()));
     }
     if !rule.redact.is_empty() {
         steps.push(Step::Redact(redact::Redact::new(&rule.redact, lineage)?.into()));

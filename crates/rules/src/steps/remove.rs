@@ -44,56 +44,70 @@ impl Remove {
         Ok(step)
     }
 
+    /// The step for the field `name`, even if a label has that name too, with no rules before it.
+    pub(crate) fn of_field(name: &str) -> Option<Self> {
+        let quoted = format!("`{}`", name.replace('`', "``"));
+        let compile = |name: &str| Self::new(name, &mut Lineage::default()).ok();
+        compile(&quoted).or_else(|| compile(&format!("fields.{quoted}")))
+    }
+
     pub(super) fn run(&self, Pass { batch, selected, scratch, has_secrets, .. }: &mut Pass<'_>) {
+        batch.change(selected, |event| self.remove_from(event, scratch, has_secrets));
+    }
+
+    pub(crate) fn remove_from(
+        &self,
+        event: &mut EventMut<'_>,
+        scratch: &mut Scratch,
+        has_secrets: &mut bool,
+    ) {
         let Scratch { assigner, eraser, spans: values, members, text, .. } = scratch;
-        batch.change(selected, |event| {
-            values.clear();
-            let written = self.former_values(event, values, text);
-            // Only a value with a quote is written otherwise than it is parsed where there is no key, as in CSV.
-            let is_escaped = values.first().is_some_and(|value| event.slice(*value).contains(&b'"'));
-            let written = written.or(is_escaped.then_some(values.len()));
-            self.paths.iter().for_each(|path| own_values(event, path, None, values, text));
-            let is_unwritten = values.is_empty() || self.is_made && !is_escaped;
-            let in_message = if is_unwritten { Reach::Key } else { Reach::KeyOrWord };
-            for path in &self.paths {
-                if let Some((_, shared)) = event.metadata().fields.iter().find(|(name, _)| name == path) {
-                    text.clear();
-                    text.extend_from_slice(shared.as_bytes());
-                    values.push(event.append(text));
-                }
+        values.clear();
+        let written = self.former_values(event, values, text);
+        // Only a value with a quote is written otherwise than it is parsed where there is no key, as in CSV.
+        let is_escaped = values.first().is_some_and(|value| event.slice(*value).contains(&b'"'));
+        let written = written.or(is_escaped.then_some(values.len()));
+        self.paths.iter().for_each(|path| own_values(event, path, None, values, text));
+        let is_unwritten = values.is_empty() || self.is_made && !is_escaped;
+        let in_message = if is_unwritten { Reach::Key } else { Reach::KeyOrWord };
+        for path in &self.paths {
+            if let Some((_, shared)) = event.metadata().fields.iter().find(|(name, _)| name == path) {
+                text.clear();
+                text.extend_from_slice(shared.as_bytes());
+                values.push(event.append(text));
             }
-            // A value that still has its place in the message was parsed, whatever came before it.
-            let mut written = written.unwrap_or(values.len());
-            let first_derived = written;
-            for at in first_derived..values.len() {
-                if within(values[at], event.text_span()).is_some() {
-                    values.swap(written, at);
-                    written += 1;
-                }
+        }
+        // A value that still has its place in the message was parsed, whatever came before it.
+        let mut written = written.unwrap_or(values.len());
+        let first_derived = written;
+        for at in first_derived..values.len() {
+            if within(values[at], event.text_span()).is_some() {
+                values.swap(written, at);
+                written += 1;
             }
-            self.paths.iter().for_each(|path| assigner.delete(event, path));
-            let Self { paths, keys, holders, .. } = self;
-            let (written, derived) = values.split_at(written);
-            let what =
-                Erasure { values: written, derived, paths, keys, in_message, holders, is_redaction: false };
-            let cache = &mut assigner.metadata;
-            **has_secrets |= eraser.erase(event, &what, cache) || !values.is_empty();
-            for (path, holders) in &self.member_holders {
-                members.clear();
-                values.iter().for_each(|value| add_members(event, *value, path.as_bytes(), members, text));
-                members.extend(self.former_members(event, |rest| rest == path.as_bytes()));
-                eraser.erase(event, &Erasure::of_copies(members, holders, false), cache);
-            }
-            if !self.inexact_holders.is_empty() {
-                members.clear();
-                values.iter().for_each(|value| add_scalars(event, *value, members, text));
-                members.extend(self.former_members(event, |_| true));
-                eraser.erase(event, &Erasure::of_copies(members, &self.inexact_holders, false), cache);
-            }
-            if assigner.keeps_former {
-                event.retain_fields(|name, _| self.former_rest(name).is_none());
-            }
-        });
+        }
+        self.paths.iter().for_each(|path| assigner.delete(event, path));
+        let Self { paths, keys, holders, .. } = self;
+        let (written, derived) = values.split_at(written);
+        let what =
+            Erasure { values: written, derived, paths, keys, in_message, holders, is_redaction: false };
+        let cache = &mut assigner.metadata;
+        *has_secrets |= eraser.erase(event, &what, cache) || !values.is_empty();
+        for (path, holders) in &self.member_holders {
+            members.clear();
+            values.iter().for_each(|value| add_members(event, *value, path.as_bytes(), members, text));
+            members.extend(self.former_members(event, |rest| rest == path.as_bytes()));
+            eraser.erase(event, &Erasure::of_copies(members, holders, false), cache);
+        }
+        if !self.inexact_holders.is_empty() {
+            members.clear();
+            values.iter().for_each(|value| add_scalars(event, *value, members, text));
+            members.extend(self.former_members(event, |_| true));
+            eraser.erase(event, &Erasure::of_copies(members, &self.inexact_holders, false), cache);
+        }
+        if assigner.keeps_former {
+            event.retain_fields(|name, _| self.former_rest(name).is_none());
+        }
     }
 
     /// Adds the field's former values. If it was converted, returns how many of them are not a result of that.

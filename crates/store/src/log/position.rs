@@ -3,7 +3,9 @@
 const VERSION: u8 = 1;
 
 /// A position between two frames. The default is the start of the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Position {
     /// The segment, which is named after the number of events before it.
     pub segment: u64,

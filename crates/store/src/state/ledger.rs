@@ -12,7 +12,7 @@ const OVERALL: &str = "";
 /// What one input of a source has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InputCounts {
-    /// Every event read, the filtered, dropped and unrouted ones included.
+    /// Every event read, the filtered, dropped and unrouted ones included, and every event that a transform emitted.
     pub read: u64,
     /// Events that a rule removed.
     pub filtered: u64,
