@@ -4,7 +4,7 @@ use std::ops::BitOr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Entry, Run, StreamId, Timestamp};
+use crate::{Batch, Entry, EventId, Run, Timestamp};
 
 /// What a run of events has in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -86,21 +86,6 @@ impl BitOr for Flags {
     #[inline]
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
-    }
-}
-
-/// Identifies an event. One that is delivered twice has the same id both times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EventId {
-    /// The stream that it was read from.
-    pub stream: StreamId,
-    /// Its place in that stream: for a file, the offset of its first byte.
-    pub position: u64,
-}
-
-impl fmt::Display for EventId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.stream, self.position)
     }
 }
 

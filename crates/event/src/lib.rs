@@ -15,9 +15,11 @@ mod changes;
 mod clock;
 pub mod codec;
 mod decode;
+mod deserialize;
 #[doc(hidden)]
 pub mod disk;
 mod event;
+mod event_id;
 mod event_mut;
 mod fault;
 mod fields;
@@ -26,6 +28,7 @@ mod key_limits;
 mod labels;
 mod notice;
 mod output;
+mod owned;
 mod pacer;
 mod panics;
 mod receipt;
@@ -44,7 +47,9 @@ pub use clock::{Now, Timestamp};
 pub use decode::{
     Chunk, DecodeState, Decoded, Decoder, Decoding, DecodingError, End, EventStart, Held, Multiline,
 };
-pub use event::{Event, EventId, Flags, Metadata, Value};
+pub use deserialize::DeserializeError;
+pub use event::{Event, Flags, Metadata, Value};
+pub use event_id::{EventId, InvalidEventId};
 pub use event_mut::EventMut;
 pub use fault::{Fault, FaultKind};
 pub use fields::{FieldParser, Json, Parsed, Parser, ParserError, ParserState};
@@ -54,6 +59,7 @@ pub use key_limits::KeyLimits;
 pub use labels::Labels;
 pub use notice::{Notice, NoticeKind};
 pub use output::{Format, UnknownFormat};
+pub use owned::OwnedEvent;
 pub use pacer::Pacer;
 pub use panics::catch_panic;
 pub use receipt::{Receipt, Verdict};

@@ -38,8 +38,8 @@ pub use fishweir_engine::{
 };
 pub use fishweir_event::source::Mode;
 pub use fishweir_event::{
-    Batch, Decoding, Edit, Event, Fault, FaultKind, Format, Labels, Metadata, Notice, NoticeKind, Sink,
-    Source, StreamId, Timestamp, sink, source,
+    Batch, Decoding, DeserializeError, Edit, Event, EventId, Fault, FaultKind, Format, Labels, Metadata,
+    Notice, NoticeKind, OwnedEvent, Sink, Source, StreamId, Timestamp, sink, source,
 };
 pub use fishweir_files::{
     Cursor, FileSink, Files, Paths, Ssh, Stdin, StdoutSink, Tail, TailBatch, TemplatedFileSink,

@@ -122,7 +122,7 @@ fn ids_are_unique_through_several_transforms_and_do_not_depend_on_the_batches() 
     assert_eq!((ids(1), ids(3)), (ids(4), ids(4)));
     assert_eq!((ids(4).len(), ids(4).iter().collect::<HashSet<_>>().len()), (31, 31));
     // Destinations keep these ids, so a later release must derive the same.
-    assert_eq!(ids(4)[1], "GOLDEN");
+    assert_eq!(ids(4)[1], "64c7d67602dfc1a4-0");
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
+use fishweir::Batch;
 use fishweir::event::EventId;
 use fishweir::source::Allowance;
-use fishweir::{Batch, StreamId};
 
 /// Picks an event and its neighbours out of the batches of its stream.
 pub(super) struct Around {
@@ -19,12 +19,8 @@ pub(super) struct Around {
     remaining: Option<usize>,
 }
 
-pub(super) fn parse_id(text: &str) -> Result<EventId, &'static str> {
-    let id = text.trim().split_once('-').and_then(|(stream, position)| {
-        let stream = StreamId(u64::from_str_radix(stream, 16).ok().filter(|_| stream.len() == 16)?);
-        Some(EventId { stream, position: position.parse().ok()? })
-    });
-    id.ok_or("an id is like 5f3a9c0e12b47d68-20480; `cat --format json` shows each event's")
+pub(super) fn parse_id(text: &str) -> Result<EventId, String> {
+    text.parse().map_err(|error| format!("{error}; `cat --format json` shows each event's"))
 }
 
 impl Around {
@@ -103,7 +99,7 @@ mod tests {
         let all: Vec<u64> = (0..12).collect();
         for (size, target) in (1..=12).flat_map(|size| (0..12usize).map(move |target| (size, target))) {
             for (before, after) in [(0, 0), (1, 4), (5, 0), (usize::MAX, usize::MAX)] {
-                let id = EventId { stream: StreamId::default(), position: all[target] };
+                let id = EventId { stream: fishweir::StreamId::default(), position: all[target] };
                 let (mut around, mut shown) = (Around::new(id, before, after), Vec::new());
                 for positions in all.chunks(size) {
                     let mut batch = Batch::new();
