@@ -1,11 +1,10 @@
 use std::error::Error;
-use std::{fmt, io};
+use std::fmt;
 
 /// Why a source or a sink could not do its work, and what the pipeline should do about it.
 ///
-/// Any error converts into a fault with `?`. A broken pipe becomes [`FaultKind::Closed`], and everything else
-/// [`FaultKind::Temporary`]. Because of that conversion, `Fault` cannot implement [`Error`] itself, but `?`
-/// turns it into a `Box<dyn Error>`.
+/// Any error converts into a [`FaultKind::Temporary`] fault with `?`. Because of that conversion, `Fault` cannot
+/// implement [`Error`] itself, but `?` turns it into a `Box<dyn Error>`.
 ///
 /// ```
 /// use fishweir_event::{Fault, FaultKind};
@@ -31,7 +30,7 @@ pub enum FaultKind {
     Fatal,
     /// The settings are wrong.
     Config,
-    /// The reader at the other end has gone, as after `| head`: stop quietly.
+    /// The reader wants no more, as after `| head`: stop quietly, as a success. `?` never makes this kind.
     Closed,
     /// The sink will never accept some event of this batch, and has taken none of it. The pipeline finds
     /// such events by writing smaller batches, and puts them in the dead-letter file.
@@ -74,9 +73,7 @@ impl Fault {
 
 impl<E: Error + Send + Sync + 'static> From<E> for Fault {
     fn from(error: E) -> Self {
-        let cause: Box<dyn Error + Send + Sync> = Box::new(error);
-        let closed = cause.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe);
-        Self::new(if closed { FaultKind::Closed } else { FaultKind::Temporary }, cause)
+        Self::new(FaultKind::Temporary, error)
     }
 }
 

@@ -53,8 +53,7 @@ pub(crate) fn agent(endpoint: &Endpoint, config: ConfigBuilder<AgentScope>) -> R
     Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
 }
 
-/// A temporary fault for a request that got no reply. Converting with `?` would turn a broken pipe into
-/// `FaultKind::Closed`, which stops the pipeline.
+/// A temporary fault for a request that got no reply.
 pub(crate) fn transport_fault(error: ureq::Error) -> Fault {
     let cause = match error {
         ureq::Error::Io(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {

@@ -168,3 +168,21 @@ fn a_failing_source_that_agrees_to_stop_is_not_said_to_work_again() {
     let messages: Vec<_> = pipeline.shutdown().unwrap().notices.into_iter().map(|it| it.message).collect();
     assert_eq!(messages, ["unreachable; trying again"]);
 }
+
+#[test]
+fn a_broken_connection_in_a_sink_is_tried_again_and_is_never_a_success() {
+    let run = |mut failures: u64, give_up_after| {
+        let sink = fishweir_event::sink::from_fn(move |_| {
+            if failures > 0 {
+                failures -= 1;
+                Err(std::io::Error::from(std::io::ErrorKind::BrokenPipe))?;
+            }
+            Ok(())
+        });
+        let dir = tempdir().unwrap();
+        Pipeline::builder(dir.path()).source(numbers(80)).sink(sink).give_up_after(give_up_after).run_to_end()
+    };
+    let report = run(1, Duration::MAX).unwrap();
+    assert_eq!((report.events, report.output_closed), (80, false));
+    assert!(run(u64::MAX, Duration::ZERO).unwrap_err().to_string().contains("broken pipe"));
+}

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fishweir_event::sink::{Flushed, Setup};
 use fishweir_event::{Batch, Fault, FaultKind, Format, Sink};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::fstat;
 
 /// Writes events to standard output, with no buffering, at least once.
 ///
@@ -79,8 +80,13 @@ pub(super) struct Stream {
 }
 
 fn fault(error: io::Error, name: &str) -> Fault {
-    let kind = if error.kind() == ErrorKind::BrokenPipe { FaultKind::Closed } else { FaultKind::Fatal };
-    Fault::new(kind, error).at(name)
+    Fault::new(FaultKind::Fatal, error).at(name)
+}
+
+/// Whether `file` is standard output, under whatever name it was opened.
+fn is_stdout(file: &File) -> bool {
+    let identity = |descriptor: BorrowedFd<'_>| fstat(descriptor).map(|stat| (stat.st_dev, stat.st_ino));
+    identity(file.as_fd()).is_ok_and(|own| identity(io::stdout().as_fd()) == Ok(own))
 }
 
 impl Stream {
@@ -104,7 +110,12 @@ impl Stream {
 
     pub(super) fn send(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fault> {
         self.unsynced = self.is_regular;
-        write(&mut Blocking(&self.file)).map_err(|error| fault(error, &self.name))
+        write(&mut Blocking(&self.file)).map_err(|error| match error.kind() {
+            ErrorKind::BrokenPipe if is_stdout(&self.file) => {
+                Fault::new(FaultKind::Closed, error).at(&self.name)
+            }
+            _ => fault(error, &self.name),
+        })
     }
 
     pub(super) fn flush_for_commit(&mut self) -> Flushed {
@@ -158,9 +169,9 @@ mod tests {
     }
 
     #[test]
-    fn a_closed_pipe_is_a_closed_fault() {
+    fn a_closed_pipe_that_is_not_standard_output_is_a_failure() {
         let (_, writer) = io::pipe().unwrap();
         let sent = Stream::duplicate(writer, "test".into()).unwrap().send(|out| out.write_all(b"line\n"));
-        assert_eq!(sent.unwrap_err().kind(), FaultKind::Closed);
+        assert_eq!(sent.unwrap_err().kind(), FaultKind::Fatal);
     }
 }
