@@ -39,7 +39,7 @@ impl StopSignals {
         signal_hook::flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
         let (this, (reload, reloads)) = (Arc::<Self>::default(), crossbeam_channel::bounded(1));
         let (shared, had_terminal) = (this.clone(), io::stderr().is_terminal());
-        std::thread::Builder::new().name("weir-signals".into()).spawn(move || {
+        fishweir::event::threads::spawn("weir-signals", move || {
             let mut first = None;
             for signal in signals.forever() {
                 // Closing the terminal also sends SIGHUP. Standard error is then no terminal, and the signal means stop.

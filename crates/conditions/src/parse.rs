@@ -24,6 +24,7 @@ pub(crate) fn parse(text: &str) -> Result<Filter, ConditionError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     thread::scope(|scope| {
         let builder = thread::Builder::new().name("condition".to_owned()).stack_size(STACK_BYTES);
+        #[allow(clippy::disallowed_methods, reason = "it needs a stack of its own size, and logs nothing")]
         let parser = builder.spawn_scoped(scope, || parse_here(text)).map_err(|error| {
             Place::START
                 .error(format!("cannot start a thread to parse with ({error})"), "check the process's limits")

@@ -3,8 +3,9 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::path::PathBuf;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
+use fishweir_event::threads;
 use fishweir_net::Secret;
 use tokio::sync::oneshot;
 
@@ -88,7 +89,7 @@ impl Console {
             let listener = TcpListener::bind(address)?;
             let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());
             let server = Server::new(listener, Routes::new(state_dir, AccessControl::new(token, hosts)))?;
-            let thread = thread::Builder::new().name("weir-console".into()).spawn(|| server.run(stopped))?;
+            let thread = threads::spawn("weir-console", || server.run(stopped))?;
             Ok(RunningConsole { address, running: Some((stop, thread)) })
         };
         start().map_err(|cause| ConsoleError::Listen { address, cause })

@@ -39,6 +39,7 @@ pub mod source;
 mod syslog;
 mod text;
 mod thread_pool;
+pub mod threads;
 mod time;
 
 pub use batch::{Batch, Edit, Entry, FieldEntry, Run, Span};

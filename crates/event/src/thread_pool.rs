@@ -4,6 +4,8 @@ use std::ops::Range;
 #[cfg(feature = "thread-pool")]
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use crate::threads::Owner;
+
 /// Less than this is done before another thread has woken up.
 const MIN_SLICE_BYTES: usize = 64 << 10;
 
@@ -94,8 +96,13 @@ impl ThreadPool {
         let slices = Mutex::new(slices);
         let next = || slices.lock().unwrap_or_else(PoisonError::into_inner).next();
         let take_all = || std::iter::from_fn(next).for_each(&work);
+        let owner = Owner::current();
+        let help = || {
+            let _entered = owner.enter();
+            take_all();
+        };
         helpers.in_place_scope(|scope| {
-            (0..wanted).for_each(|_| scope.spawn(|_| take_all()));
+            (0..wanted).for_each(|_| scope.spawn(|_| help()));
             take_all();
         });
     }
@@ -128,6 +135,18 @@ mod tests {
     fn slices_run_side_by_side() {
         let all_started = Barrier::new(3);
         ThreadPool::new(3).for_each(0..3, |_| _ = all_started.wait());
+    }
+
+    #[test]
+    fn helpers_work_for_the_pipeline_of_their_caller() {
+        let (pool, all_started) = (ThreadPool::new(2), Barrier::new(2));
+        for owner in [Owner::unique(), Owner::unique()] {
+            let _entered = owner.enter();
+            pool.for_each(0..2, |_| {
+                all_started.wait();
+                assert_eq!(Owner::current(), owner);
+            });
+        }
     }
 
     #[test]

@@ -11,10 +11,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fishweir_event::Pacer;
+use fishweir_event::threads;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -68,9 +69,7 @@ impl Watcher {
         }
         let (stopped, stop) = io::pipe()?;
         let (shared, hints) = (queues.clone(), hints.clone());
-        let thread = thread::Builder::new()
-            .name("fishweir-watch".into())
-            .spawn(move || run(&shared, &stopped, &hints))?;
+        let thread = threads::spawn("fishweir-watch", move || run(&shared, &stopped, &hints))?;
         Ok(Self { queues, running: Some((stop, thread)) })
     }
 

@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::threads;
 use fishweir_event::{
     Chunk, DecodeState, Decoder, Decoding, End, Fault, FaultKind, Held, Labels, Metadata, Notice, NoticeKind,
     Now, Pacer, Source, StreamId, ThreadPool, Timestamp,
@@ -186,7 +187,7 @@ impl Source for Stdin {
         });
         let pipe = self.pipe.clone();
         // A blocking read cannot be interrupted, so this thread is never joined.
-        std::thread::Builder::new().name("fishweir-stdin".into()).spawn(move || {
+        threads::spawn("fishweir-stdin", move || {
             let end = pipe.fill(reader, &start.waker, Pacer::new(start.gather_delay, FULL_READ_BYTES));
             pipe.state.lock().end = Some(end);
             start.waker.wake();

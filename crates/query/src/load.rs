@@ -4,6 +4,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
 use fishweir_event::Batch;
+use fishweir_event::threads;
 use fishweir_store::{Damage, Read, StoreReader};
 use foldhash::HashMap;
 use rusqlite::{Connection, Statement};
@@ -39,9 +40,8 @@ impl Load<'_> {
         let mut many = prepare(VALUES_IN_AN_INSERT.div_ceil(width)).map_err(QueryError::failed)?;
         thread::scope(|scope| {
             let (sender, chunks) = sync_channel::<Vec<u8>>(4);
-            let reader = thread::Builder::new().name("weir-query".to_owned());
-            let reader =
-                reader.spawn_scoped(scope, move || self.read(&sender)).map_err(QueryError::failed)?;
+            let reader = threads::spawn_scoped(scope, "weir-query", move || self.read(&sender))
+                .map_err(QueryError::failed)?;
             for chunk in chunks {
                 let rest = insert(&mut many, &chunk).map_err(QueryError::failed)?;
                 insert(&mut one, rest).map_err(QueryError::failed)?;

@@ -82,6 +82,7 @@ fn a_mistake_has_its_place_and_a_hint_and_repeats_no_literal() {
 }
 
 fn on_small_stack(test: fn()) {
+    #[allow(clippy::disallowed_methods, reason = "it needs a small stack")]
     std::thread::Builder::new().stack_size(512 << 10).spawn(test).unwrap().join().unwrap();
 }
 

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use fishweir_event::source::StopSignal;
+use fishweir_event::threads;
 use fishweir_event::{Checkpoint, Decoding, Fault, FaultKind, Labels, Metadata, StreamId, Timestamp};
 use parking_lot::Mutex;
 
@@ -178,7 +179,7 @@ impl Run {
         thread::scope(|scope| {
             for _ in 1..workers {
                 // If a thread cannot be started, the other workers do its tasks.
-                let _ = thread::Builder::new().name("job worker".into()).spawn_scoped(scope, worker);
+                let _ = threads::spawn_scoped(scope, "job worker", worker);
             }
             worker();
         });

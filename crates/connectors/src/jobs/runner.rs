@@ -1,11 +1,11 @@
 //! Drives an open job: starts its runs, passes their batches to the pipeline, and keeps its history.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use fishweir_event::disk::LocalDisk;
 use fishweir_event::source::{Flow, Mode, Rewind, Start, Turn};
+use fishweir_event::threads;
 use fishweir_event::{Changes, Fault, Notice, NoticeKind, Now, Timestamp};
 use fishweir_store::{DeadLetters, JobHistory, JobInbox, Outcome, StateError, Trigger};
 
@@ -124,9 +124,7 @@ impl Runner {
         let run =
             Run { settings: self.settings.clone(), outbox: self.outbox.clone(), started: now, previous };
         let job = self.job.clone();
-        let spawned = thread::Builder::new()
-            .name("job".into())
-            .spawn(move || run.outbox.end_run(catch_panic(|| job.run(&run))));
+        let spawned = threads::spawn("job", move || run.outbox.end_run(catch_panic(|| job.run(&run))));
         if let Err(error) = spawned {
             self.outbox.end_run(Err(Fault::from(error).at("no thread could be started")));
         }

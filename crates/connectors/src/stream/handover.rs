@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use fishweir_event::source::{Flow, Mode, StopSignal, Turn};
+use fishweir_event::threads;
 use fishweir_event::{Batch, Changes, Fault, FaultKind, Receipt, Verdict};
 use parking_lot::{Condvar, Mutex};
 
@@ -265,6 +266,6 @@ impl Handover {
         work: impl FnOnce() -> Result<(), Fault> + Send + 'static,
     ) -> Result<std::thread::JoinHandle<()>, Fault> {
         let handover = self.clone();
-        Ok(std::thread::Builder::new().name(name.to_owned()).spawn(move || handover.run_guarded(work))?)
+        Ok(threads::spawn(name, move || handover.run_guarded(work))?)
     }
 }

@@ -15,9 +15,9 @@ pub(crate) mod idle_timer;
 pub(crate) mod retries;
 
 use std::sync::Arc;
-use std::thread;
 
 use fishweir_event::source::{Flow, Mode, Start, Turn};
+use fishweir_event::threads;
 use fishweir_event::{Decoding, Fault, Metadata};
 
 use crate::stream_source::{Poll, StreamSource};
@@ -68,7 +68,7 @@ pub(crate) fn source<W: FnOnce() -> Result<(), Fault> + Send + 'static>(
         // Invalid decoding settings must keep the pipeline from starting.
         BatchBuilder::new(&context)?;
         let (work, running) = (prepare(context, start)?, StopOnDrop(handover.clone()));
-        thread::Builder::new().name("stream".into()).spawn(move || {
+        threads::spawn("stream", move || {
             handover.run_guarded(work);
             handover.end();
         })?;

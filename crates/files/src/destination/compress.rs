@@ -10,9 +10,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use fishweir_event::disk::{Access, Disk, DiskFile};
+use fishweir_event::threads;
 use fishweir_event::{Notice, NoticeKind};
 use flate2::write::GzEncoder;
 use parking_lot::Mutex;
@@ -91,7 +92,7 @@ impl Compressor {
         if self.worker.is_none() {
             let (task, (sender, requests)) = (self.task.clone(), mpsc::sync_channel(1));
             let work = move || requests.iter().for_each(|()| task.compress_all());
-            self.worker = Some((sender, thread::Builder::new().name("compressor".into()).spawn(work)?));
+            self.worker = Some((sender, threads::spawn("compressor", work)?));
         }
         // A full channel means that an earlier request is still waiting.
         self.worker.iter().for_each(|(sender, _)| _ = sender.try_send(()));

@@ -1,7 +1,9 @@
 //! Decompresses a large archive's next block on another thread, while this one turns the last into events.
 
 use std::io;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
+
+use fishweir_event::threads;
 
 use crate::decompress::Decompressor;
 use crate::volume::Handle;
@@ -98,7 +100,7 @@ impl ReadAhead {
             }
             (decompressor, Block { bytes, filled, used: 0 })
         };
-        self.job = Some(thread::Builder::new().name("weir-inflate".into()).spawn(job)?);
+        self.job = Some(threads::spawn("weir-inflate", job)?);
         Ok(())
     }
 }

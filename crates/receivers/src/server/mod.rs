@@ -15,6 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use fishweir_event::source::{Flow, Start, Turn};
+use fishweir_event::threads::{self, Owner};
 use fishweir_event::{Decoding, Fault, FaultKind, Metadata, Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_net::Tls;
 use parking_lot::{Mutex, MutexGuard};
@@ -170,10 +171,11 @@ impl Server {
         let half_the_cores = thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
         let workers = if config.protocol == Protocol::SyslogUdp { 1 } else { half_the_cores };
         let pacing = Arc::new(Pacing::default());
-        let for_workers = pacing.clone();
+        let (for_workers, owner) = (pacing.clone(), Owner::current());
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(workers.clamp(1, MAX_WORKERS))
             .thread_name("fishweir-net")
+            .on_thread_start(move || owner.adopt_thread())
             .on_thread_park(move || for_workers.pause())
             .enable_all()
             .build()?;
@@ -195,7 +197,7 @@ impl Server {
                 Socket::Datagrams(datagrams) => datagrams.serve(&for_task).await,
             }
         });
-        let thread = thread::Builder::new().name("fishweir-listen".to_owned()).spawn(move || {
+        let thread = threads::spawn("fishweir-listen", move || {
             runtime.block_on(async {
                 tokio::select! {
                     _ = serving => {}

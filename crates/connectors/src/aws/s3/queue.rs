@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use fishweir_event::threads;
 use fishweir_event::{Fault, FaultKind, Receipt, Timestamp, Verdict};
 use fishweir_offsets::Status;
 use serde::Deserialize;
@@ -104,9 +105,7 @@ pub(super) fn read(address: &Address, reader: &Reader<'_>) -> Result<(), Fault> 
     };
     let (ack_events, inbox) = mpsc::channel();
     let read = thread::scope(|scope| {
-        let acker = thread::Builder::new()
-            .name("sqs acks".into())
-            .spawn_scoped(scope, move || queue.hide_and_delete(&inbox))?;
+        let acker = threads::spawn_scoped(scope, "sqs acks", move || queue.hide_and_delete(&inbox))?;
         let read = run.each(queue.messages(ack_events.clone()), |taken, out| {
             let (message, receipt) = taken?;
             handle(&message, reader, out)?;

@@ -12,6 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use fishweir_event::disk::Disk;
+use fishweir_event::threads;
 use fishweir_event::{Fault, Notice, NoticeKind};
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -280,7 +281,7 @@ fn for_each<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<(), Fault> + Sync)
     thread::scope(|scope| {
         for _ in 1..THREADS.min(items.len() / FILES_PER_THREAD) {
             // If no thread can be started, this one does the work.
-            let _ = thread::Builder::new().name("file-writer".into()).spawn_scoped(scope, take_items);
+            let _ = threads::spawn_scoped(scope, "file-writer", take_items);
         }
         take_items();
     });
