@@ -44,10 +44,13 @@ mod shared;
 mod signal;
 mod worker;
 
+#[cfg(feature = "tracing")]
+pub use embed::PushLayer;
 pub use embed::{
     Builder, Delivery, InputPreview, Notices, Outcome, Pipeline, Placement, PreviewedEvent, Pull, PullError,
     Push, PushError, Pusher, Replay,
 };
+pub use embed::{FieldError, NewEvent};
 pub use error::{Error, ErrorKind};
 pub use feeds::FeedHook;
 pub use health::{DestinationHealth, DestinationState, Failure, Health};

@@ -18,7 +18,8 @@
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
 //! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec`, `kafka` and `pulsar`
-//! those connectors. `jobs` adds the scheduler, and `cloud` every cloud source.
+//! those connectors. `jobs` adds the scheduler, and `cloud` every cloud source. `async` adds methods to await under any
+//! executor, and `tracing` a layer that pushes a program's logs.
 //!
 //! Settings such as [`Decoding`] gain fields in later releases, so end each with `..Default::default()`.
 
@@ -30,13 +31,17 @@ pub use fishweir_config as config;
 pub use fishweir_connectors as connectors;
 #[cfg(feature = "console")]
 pub use fishweir_console as console;
+#[cfg(feature = "tracing")]
+pub use fishweir_engine::PushLayer;
 pub use fishweir_engine::{
     Builder, Delivery, DestinationHealth, DestinationState, Error, ErrorKind, Failure, FeedHook, Health,
     InputPreview, InputStatus, Notices, Outcome, Pipeline, PipelineStatus, Placement, PreviewedEvent, Pruned,
     Pull, PullError, Push, PushError, Pusher, QueueStatus, Replay, Report, RuleStatus, SafeguardStatus,
     Stopper, TransferStatus, prune,
 };
+pub use fishweir_engine::{FieldError, NewEvent};
 pub use fishweir_event::source::Mode;
+pub use fishweir_event::threads;
 pub use fishweir_event::{
     Batch, Decoding, DeserializeError, Edit, Event, EventId, Fault, FaultKind, Format, Labels, Metadata,
     Notice, NoticeKind, OwnedEvent, Sink, Source, StreamId, Timestamp, sink, source,

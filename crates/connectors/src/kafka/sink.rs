@@ -8,8 +8,11 @@ use std::time::Duration;
 
 use fishweir_conditions::Template;
 use fishweir_event::sink::{Flushed, Route};
+use fishweir_event::threads::Owner;
 use fishweir_event::{Batch, Event, Fault, FaultKind, Format, Notice, Sink};
 use parking_lot::{Condvar, Mutex};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
@@ -74,9 +77,16 @@ struct Callbacks {
     reason: Mutex<Option<String>>,
     /// The topics that have refused a record for lack of permission, which their metadata need not show.
     denied: Mutex<BTreeSet<String>>,
+    /// The producer starts a thread of its own, which logs. Only these callbacks can give it its owner.
+    owner: Owner,
 }
 
 impl ClientContext for Callbacks {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let _entered = self.owner.enter();
+        DefaultClientContext.log(level, facility, message);
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             *self.reason.lock() = Some(reason.to_owned());
@@ -88,6 +98,8 @@ impl ProducerContext for Callbacks {
     type DeliveryOpaque = Arc<Deliveries>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, deliveries: Arc<Deliveries>) {
+        // The library also logs once this has returned.
+        self.owner.adopt_thread();
         if let Err((error, record)) = result {
             if error.rdkafka_error_code() == Some(RDKafkaErrorCode::TopicAuthorizationFailed) {
                 self.denied.lock().insert(record.topic().to_owned());
@@ -195,7 +207,8 @@ impl Sink for KafkaSink {
         let producer = match &self.producer {
             Some(producer) => producer,
             None => {
-                let made = self.config.create_with_context(Callbacks::default()).map_err(config_fault)?;
+                let callbacks = Callbacks { owner: Owner::current(), ..Callbacks::default() };
+                let made = self.config.create_with_context(callbacks).map_err(config_fault)?;
                 self.producer.insert(Arc::new(made))
             }
         };

@@ -8,6 +8,7 @@ use fishweir_conditions::{Condition, Selector};
 use fishweir_entities::{Searcher, TenantSettings};
 use fishweir_event::disk::{Disk, LocalDisk};
 use fishweir_event::source::Mode;
+use fishweir_event::threads::Owner;
 use fishweir_event::{Edit, Event, Now, Sink, Source, ThreadPool, catch_panic};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use fishweir_rules::{EventEditor, RuleSet, Transform};
@@ -15,6 +16,7 @@ use fishweir_store::{Ledger, Segments, StateWriter, StoreSink};
 
 use super::assembly::{Destination, Plan, invalid};
 use super::pull::ConsumerEnd;
+use super::push::loops::Waiting;
 use super::{Pipeline, Pull};
 use crate::error::Error;
 use crate::feeds::{FeedHook, FeedPlan};
@@ -360,7 +362,7 @@ impl Builder {
         self.plan.destinations.push(Destination { name: "pull".to_owned(), sink: None });
         let (pipeline, consumer) = self.launch(mode)?;
         let consumer = consumer.ok_or_else(|| Error::failure("pull", "the destination was not started"))?;
-        Ok(Pull { consumer, pipeline })
+        Ok(Pull::new(consumer, pipeline))
     }
 
     /// For simulations: keeps the store's segments on `disk`, and starts a new one at `segment_bytes`.
@@ -372,6 +374,9 @@ impl Builder {
 
     fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<ConsumerEnd>), Error> {
         let started = Now::system();
+        // The sources learn the owner as they are opened, and the threads inherit it.
+        let owner = Owner::unique();
+        let _starting = (owner.enter(), Waiting::for_start_of(owner));
         self.plan.may_measure_hardware = true;
         self.plan.threads.get_or_insert_with(ThreadPool::for_machine);
         let prepare = || {

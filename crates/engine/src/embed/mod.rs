@@ -16,5 +16,7 @@ pub use notices::Notices;
 pub use pipeline::{Pipeline, PipelineHandle};
 pub use preview::{InputPreview, Outcome, Placement, PreviewedEvent};
 pub use pull::{Delivery, Pull, PullError};
-pub use push::{Push, PushError, Pusher};
+#[cfg(feature = "tracing")]
+pub use push::PushLayer;
+pub use push::{FieldError, NewEvent, Push, PushError, Pusher};
 pub use replay::Replay;

@@ -1,15 +1,18 @@
 //! A running pipeline: its threads, and what the embedder can ask of it.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use fishweir_event::threads::{self, Owner};
 use fishweir_event::{Now, Timestamp};
 use fishweir_offsets::Row;
 use fishweir_store::{Feeds, Offsets, StateError, StateReader};
 
+use super::push::loops;
 use super::{Assembly, Builder, Notices};
 use crate::error::Error;
 use crate::lane::Lane;
@@ -27,6 +30,9 @@ pub struct Pipeline {
     running: Arc<AtomicUsize>,
     /// Raised when the last thread ends, and when the pipeline is told to stop.
     changed: Arc<Signal>,
+    owner: Owner,
+    /// It is not once a future holds the pipeline, because cancelling that must not block the executor.
+    is_joined_on_drop: bool,
 }
 
 impl Pipeline {
@@ -45,13 +51,15 @@ impl Pipeline {
             threads: Vec::new(),
             running: Arc::new(AtomicUsize::new(workers.len())),
             changed: Arc::default(),
+            owner: Owner::current(),
+            is_joined_on_drop: true,
         };
         pipeline.handle.shared.wake_on_stop(&pipeline.changed);
         let mut failure = None;
         for worker in workers {
             let (running, changed) = (pipeline.running.clone(), pipeline.changed.clone());
             let shared = pipeline.handle.shared.clone();
-            let spawned = thread::Builder::new().name(format!("weir-{}", worker.role())).spawn(move || {
+            let spawned = threads::spawn(&format!("weir-{}", worker.role()), move || {
                 worker.run();
                 if running.fetch_sub(1, Ordering::SeqCst) == 1 {
                     shared.close_notices();
@@ -129,25 +137,27 @@ impl Pipeline {
         self.handle.stopper()
     }
 
+    /// The owner of its threads. Another thread that works for it, such as one that handles what is pulled, can
+    /// [enter](Owner::enter) this to keep its logs out of the pipeline.
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
     /// Waits for no longer than `timeout`. Returns true once [`wait`](Self::wait) would return at once.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let limit = Now::system().monotonic.saturating_add(timeout);
-        let shared = &self.handle.shared;
         loop {
             self.changed.lower();
             let now = Now::system();
-            let last_commit = shared.settings.shutdown_timeout / 2;
-            let abandon_at =
-                shared.stop_deadline(now).map_or(Duration::MAX, |it| it.saturating_add(last_commit));
-            if self.running.load(Ordering::SeqCst) == 0 || now.monotonic >= abandon_at {
+            let Continue(left) = self.check_end(now) else {
                 // Another thread may be waiting here too.
                 self.changed.raise();
                 return true;
-            }
+            };
             if now.monotonic >= limit {
                 return false;
             }
-            self.changed.park(limit.min(abandon_at) - now.monotonic);
+            self.changed.park((limit - now.monotonic).min(left.unwrap_or(Duration::MAX)));
         }
     }
 
@@ -174,6 +184,19 @@ impl Pipeline {
         self.wait()
     }
 
+    /// Breaks once there is nothing more to wait for. While it stops, it gives the time that its threads have left.
+    fn check_end(&self, now: Now) -> ControlFlow<(), Option<Duration>> {
+        let shared = &self.handle.shared;
+        let abandon_at =
+            shared.stop_deadline(now).map(|it| it.saturating_add(shared.settings.shutdown_timeout / 2));
+        let left = abandon_at.map(|it| it.saturating_sub(now.monotonic));
+        if self.running.load(Ordering::SeqCst) == 0 || left == Some(Duration::ZERO) {
+            Break(())
+        } else {
+            Continue(left)
+        }
+    }
+
     fn elapsed(&self) -> Duration {
         Now::system().monotonic.saturating_sub(self.started)
     }
@@ -185,8 +208,45 @@ impl Pipeline {
             // A worker catches its own panics.
             threads.into_iter().for_each(|thread| _ = thread.join());
         } else {
+            // This logs, and the thread that would make room for that may be the one that is stuck.
+            let _entered = self.owner.enter();
             self.handle.abandon();
         }
+    }
+}
+
+/// These need the feature `async`, and work under any executor.
+#[cfg(feature = "async")]
+impl Pipeline {
+    /// Completes once [`wait`](Self::wait) would return at once. It is cancel-safe: dropping it changes nothing.
+    pub async fn ended(&self) {
+        self.changed.until(|| self.check_end(Now::system())).await;
+    }
+
+    /// Like [`wait`](Self::wait), but it is the task that waits, and not its thread.
+    ///
+    /// Dropping the future stops the pipeline without blocking. Its threads then make their last commit and unlock
+    /// the state folder by themselves. To go on running after a `select!`, await [`ended`](Self::ended).
+    ///
+    /// # Errors
+    ///
+    /// As for `wait`.
+    pub fn wait_async(mut self) -> impl Future<Output = Result<Report, Error>> + Send {
+        self.is_joined_on_drop = false;
+        async move {
+            self.ended().await;
+            self.wait()
+        }
+    }
+
+    /// Tells the pipeline to stop at once, and then is [`wait_async`](Self::wait_async).
+    ///
+    /// # Errors
+    ///
+    /// As for [`shutdown`](Self::shutdown).
+    pub fn shutdown_async(self) -> impl Future<Output = Result<Report, Error>> + Send {
+        self.stopper().stop();
+        self.wait_async()
     }
 }
 
@@ -194,8 +254,11 @@ impl Drop for Pipeline {
     fn drop(&mut self) {
         if !self.threads.is_empty() {
             self.stopper().stop();
-            self.join();
+            if self.is_joined_on_drop {
+                self.join();
+            }
         }
+        loops::forget(self.owner);
     }
 }
 

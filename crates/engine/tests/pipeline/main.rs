@@ -1,6 +1,8 @@
 //! Whole pipelines, with sources and sinks that fail on request.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+#[cfg(feature = "async")]
+mod asynchronous;
 mod direct;
 mod fakes;
 mod faults;
@@ -8,10 +10,14 @@ mod feeds;
 mod files;
 mod health;
 mod keys;
+#[cfg(feature = "tracing")]
+mod layer;
 mod limits;
 mod preview;
 mod pull;
 mod push;
+mod push_events;
+mod push_loops;
 mod queued;
 mod rates;
 mod rejects;

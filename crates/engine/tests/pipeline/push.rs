@@ -14,8 +14,13 @@ use tempfile::tempdir;
 use crate::fakes::{FakeSink, numbers_in, upto};
 use crate::queued::stored;
 
-fn push() -> (Push, Pusher) {
+pub(crate) fn push() -> (Push, Pusher) {
     Push::new(Metadata::new("web1", "orders", "app"))
+}
+
+/// Sends numbers from 0 until the queue is full, and returns how many it took.
+pub(crate) fn fill(pusher: &Pusher) -> u64 {
+    (0..).take_while(|number| pusher.try_send(format!("{number:10000}")).is_ok()).count() as u64
 }
 
 #[test]

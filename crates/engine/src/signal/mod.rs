@@ -1,20 +1,30 @@
-//! How one thread wakes another.
+//! How one thread wakes another, or a task.
+
+#[cfg(feature = "async")]
+mod waiter;
 
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+
+#[cfg(feature = "async")]
+pub(crate) use waiter::Waiter;
 
 /// Wakes one worker. It stays raised, so a worker that is busy does not miss it.
 #[derive(Debug, Default)]
 pub(crate) struct Signal {
     raised: Mutex<bool>,
     changed: Condvar,
+    #[cfg(feature = "async")]
+    tasks: event_listener::Event,
 }
 
 impl Signal {
     pub(crate) fn raise(&self) {
         *self.raised.lock() = true;
         self.changed.notify_all();
+        #[cfg(feature = "async")]
+        self.tasks.notify(usize::MAX);
     }
 
     pub(crate) fn lower(&self) {

@@ -1,5 +1,8 @@
 //! A destination that the embedder takes batches from.
 
+#[cfg(feature = "async")]
+mod stream;
+
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,10 +34,14 @@ pub enum PullError {
 ///
 /// A batch that is handed out no longer counts against the memory limit, so a consumer may hold as many
 /// as it likes. Dropping this stops the pipeline.
+///
+/// With the feature `async` it is also a `Stream` of deliveries.
 pub struct Pull {
     // Dropped first, because dropping the pipeline waits for this lane to end.
-    pub(super) consumer: ConsumerEnd,
-    pub(super) pipeline: Pipeline,
+    consumer: ConsumerEnd,
+    pipeline: Pipeline,
+    #[cfg(feature = "async")]
+    stream: stream::StreamState,
 }
 
 /// The consumer's end of a lane, which stands in for the writer.
@@ -79,6 +86,15 @@ impl Drop for ConsumerEnd {
 }
 
 impl Pull {
+    pub(super) fn new(consumer: ConsumerEnd, pipeline: Pipeline) -> Self {
+        Self {
+            consumer,
+            pipeline,
+            #[cfg(feature = "async")]
+            stream: stream::StreamState::default(),
+        }
+    }
+
     /// Waits for the oldest batch that is neither held nor acknowledged.
     ///
     /// # Errors
@@ -123,10 +139,17 @@ impl Pull {
     ///
     /// As for [`Pipeline::wait`].
     pub fn finish(self) -> Result<Report, Error> {
-        let Self { pipeline, consumer } = self;
+        self.into_ending_pipeline().wait()
+    }
+
+    fn into_ending_pipeline(self) -> Pipeline {
+        let Self { pipeline, consumer, .. } = self;
         let has_ended = consumer.0.lock().has_input_ended();
         drop(consumer);
-        if has_ended { pipeline.wait() } else { pipeline.shutdown() }
+        if !has_ended {
+            pipeline.stopper().stop();
+        }
+        pipeline
     }
 }
 
@@ -163,6 +186,8 @@ impl Drop for Delivery {
                 in_flight.memory.charge(bytes);
             }
             in_flight.window.give_back(self.seq);
+            // Waking a task runs its executor's code, which must not happen under the lock.
+            drop(in_flight);
             self.lane.writer.raise();
         }
     }
