@@ -87,12 +87,13 @@ fn by_default_logging_waits_for_room_and_a_flush_level_waits_for_the_commit() {
 
 #[test]
 fn what_is_dropped_is_counted_and_announced() {
-    let before_the_start = |layer: PushLayer| layer.flush_at(Level::INFO);
-    let ways: [(fn(PushLayer) -> PushLayer, _); 2] =
-        [(before_the_start, NoticeKind::Lost), (PushLayer::drop_when_full, NoticeKind::Safeguard)];
-    for (set_up, kind) in ways {
+    for kind in [NoticeKind::Lost, NoticeKind::Safeguard] {
         let (dir, (source, pusher)) = (tempdir().unwrap(), push());
-        let (count, dispatch) = (fill(&pusher), dispatch(set_up(PushLayer::new(pusher.clone()))));
+        let layer = PushLayer::new(pusher.clone());
+        // Even a layer that would wait cannot do so before the start.
+        let layer =
+            if kind == NoticeKind::Lost { layer.flush_at(Level::INFO) } else { layer.drop_when_full() };
+        let (count, dispatch) = (fill(&pusher), dispatch(layer));
         with_default(&dispatch, || (0..3).for_each(|_| info!("no room")));
         let report = Pipeline::builder(dir.path()).source(source).spawn().unwrap().shutdown().unwrap();
         assert_eq!((report.events, report.dropped, report.notice_count(kind)), (count, 3, 1));

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use fishweir::sink::{self, Route};
 use fishweir::{Batch, Builder, Fault, Files, Metadata, Mode, Pipeline, PullError, Push, Pusher, Sink};
-use fishweir::{StreamId, Timestamp};
+use fishweir::{NewEvent, PushLayer, StreamId, Timestamp};
 use fishweir_benches::lines::Style;
+use tracing_subscriber::layer::SubscriberExt;
 
 use super::Bench;
 use crate::data::{Data, Encoding, make_empty};
@@ -48,9 +49,19 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
         Ok(count.load(Ordering::Relaxed))
     })?;
     time("a file, pulled", &|builder, _| pull(builder.source(Files::new(&file))))?;
+    time("a file, pulled by a task", &|builder, _| {
+        pollster::block_on(pull_async(builder.source(Files::new(&file))))
+    })?;
     time("pushed one by one, to the store", &|builder, _| {
         push(builder, |pusher| Ok(lines.iter().try_for_each(|line| pusher.send(line))?))
     })?;
+    time("pushed one by one by a task, to the store", &|builder, _| {
+        push(builder, |pusher| pollster::block_on(send_async(pusher, &lines)))
+    })?;
+    time("pushed with three fields, to the store", &|builder, _| {
+        push(builder, |pusher| send_events(pusher, &lines))
+    })?;
+    time("logged with tracing, to the store", &|builder, _| push(builder, |pusher| log(pusher, &lines)))?;
     time("pushed in batches, to the store", &|builder, _| {
         push(builder, |pusher| send_batches(pusher, &lines))
     })?;
@@ -75,6 +86,20 @@ fn pull(builder: Builder) -> Result<u64> {
     }
 }
 
+async fn pull_async(builder: Builder) -> Result<u64> {
+    let (mut pull, mut count) = (builder.pull(Mode::ToEnd)?, 0);
+    loop {
+        match pull.recv_async().await {
+            Ok(delivery) => {
+                count += read_each(&delivery);
+                delivery.ack();
+            }
+            Err(PullError::Ended) => return Ok(pull.finish_async().await.map(|_| count)?),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
 fn metadata() -> Metadata {
     Metadata::new("web1", "bench", "access")
 }
@@ -85,6 +110,32 @@ fn push(builder: Builder, send: impl Fn(&Pusher) -> Result<()>) -> Result<u64> {
     send(&pusher)?;
     drop(pusher);
     Ok(pipeline.wait()?.events)
+}
+
+async fn send_async(pusher: &Pusher, lines: &[&str]) -> Result<()> {
+    for line in lines {
+        pusher.send_async(line).await?;
+    }
+    Ok(())
+}
+
+fn send_events(pusher: &Pusher, lines: &[&str]) -> Result<()> {
+    for (number, &line) in lines.iter().enumerate() {
+        let event =
+            NewEvent::new(line).field("number", number)?.field("cached", true)?.field("zone", "eu")?;
+        pusher.send_event(&event)?;
+    }
+    Ok(())
+}
+
+/// Each event has two fields of its own, and one of its span.
+fn log(pusher: &Pusher, lines: &[&str]) -> Result<()> {
+    let _default =
+        tracing::subscriber::set_default(tracing_subscriber::registry().with(PushLayer::new(pusher.clone())));
+    let _span = tracing::info_span!("request", zone = "eu").entered();
+    lines.iter().enumerate().for_each(|(number, line)| tracing::info!(number, cached = true, "{line}"));
+    ensure!(pusher.dropped() == 0, "the layer dropped events");
+    Ok(())
 }
 
 fn send_batches(pusher: &Pusher, lines: &[&str]) -> Result<()> {

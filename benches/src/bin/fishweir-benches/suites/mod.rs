@@ -31,7 +31,11 @@ pub(crate) const SUITES: &[Suite] = &[
         about: "each inspecting command, with 100,000 files and feeds",
         run: inspect::run,
     },
-    Suite { name: "library", about: "a closure, pulling, pushing and draining a queue", run: library::run },
+    Suite {
+        name: "library",
+        about: "a closure, pulling, pushing, logging and draining a queue",
+        run: library::run,
+    },
     Suite {
         name: "rules",
         about: "JSON lines through a filter, a set field and two routes",
