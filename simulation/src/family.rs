@@ -98,10 +98,6 @@ impl Family {
             || self.mirror.as_ref().is_some_and(Mirror::is_busy)
     }
 
-    pub(crate) fn is_mirrored(&self) -> bool {
-        self.profile.mirror.is_some()
-    }
-
     pub(crate) fn is_overwritten_in_place(&self) -> bool {
         self.profile.mirror == Some(Copying::InPlace)
     }
@@ -145,9 +141,10 @@ impl Family {
         let (generation, len) = *logs.nodes[self.node].holds.get_or_insert((logs.generations.len(), 0));
         if generation == logs.generations.len() {
             logs.generations.push(Generation {
+                letter: self.letter,
+                may_be_continued: self.profile.looks_copied(&self.scenario),
                 may_lack_template: self.profile.needs_template(&self.scenario) && !self.profile.rotates_first,
                 may_have_fragments: !self.scenario.shows_writers || self.mirror.is_some(),
-                is_mirrored: self.mirror.is_some(),
                 ..Generation::default()
             });
         }
@@ -328,7 +325,6 @@ impl Family {
         let end = start + piece(len - start, env);
         let bytes = logs.nodes[self.node].bytes[start..end].to_vec();
         logs.nodes[copy].holds = Some((generation, end));
-        logs.generations[generation].has_copy_like_a_rename |= logs.has_inode_of_lone_header(copy);
         logs.append(copy, &bytes, env);
         if end < len {
             self.steps.push_front(Step::Copy(name));

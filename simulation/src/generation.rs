@@ -17,9 +17,13 @@ pub(crate) const LONG_BYTES: usize = 64 << 10;
 #[derive(Debug, Default)]
 pub(crate) struct Generation {
     pub(crate) bytes: Vec<u8>,
+    /// What the names of its log's files start with.
+    pub(crate) letter: char,
     pub(crate) header_bytes: usize,
-    /// Whether the pipeline has read it while it was only a header.
+    /// Whether the pipeline has at some time known no more of it than its header.
     pub(crate) was_read_as_header: bool,
+    /// Whether a notice has said that lines of its log may repeat, since it began.
+    pub(crate) was_doubted: bool,
     /// Whether the pipeline has read any of it past the end of its copy.
     pub(crate) was_read_past_copy: bool,
     /// Whether the pipeline was started again after that, before it had resolved the copy.
@@ -28,8 +32,6 @@ pub(crate) struct Generation {
     pub(crate) has_seen_clock_go_back: bool,
     /// Whether the pipeline has caught up since its copy was made.
     pub(crate) is_copy_resolved: bool,
-    /// Whether its copy looks like an earlier generation, renamed: it has that file's inode and all its bytes.
-    pub(crate) has_copy_like_a_rename: bool,
     /// Where the bytes stopped for a while: at the end of each write.
     pub(crate) pauses: BTreeSet<usize>,
     /// Where a finished copy or archive of it ends.
@@ -41,10 +43,11 @@ pub(crate) struct Generation {
     pub(crate) may_lack_template: bool,
     /// Whether a pause in mid-line can be mistaken for its end, because its writer cannot be seen.
     pub(crate) may_have_fragments: bool,
-    pub(crate) is_mirrored: bool,
+    /// Whether its file can look like a copy that `copytruncate` made, so that the next goes on from its last line.
+    pub(crate) may_be_continued: bool,
     /// Whether a copy over its file has begun that the pipeline has yet to catch up with.
     pub(crate) is_being_copied_over: bool,
-    /// Whether the pipeline was started again meanwhile, or the clock stepped.
+    /// Whether the pipeline was started again meanwhile.
     pub(crate) was_copied_over_unseen: bool,
     /// The largest size of its live file that the running process has seen.
     pub(crate) seen_bytes: usize,
@@ -59,9 +62,10 @@ impl Generation {
         self.bytes.starts_with(&UNIFORM_LINE)
     }
 
-    /// Whether a mirror's copy of it may be taken for a new generation with the same lines.
-    pub(crate) fn may_be_read_again(&self) -> bool {
-        self.was_copied_over_unseen || (self.is_mirrored && self.has_seen_clock_go_back)
+    /// Whether its first write stops before its tag, and so is the same in every generation, as a header is.
+    pub(crate) fn has_bare_start(&self) -> bool {
+        let is_bare = |end: &usize| generation_of(&self.bytes[..*end]).is_none();
+        self.header_bytes == 0 && !self.is_uniform() && self.pauses.first().is_some_and(is_bare)
     }
 
     /// The end of its copy, if it grew after that was made.
@@ -69,12 +73,9 @@ impl Generation {
         self.copy_ends.first().copied().filter(|end| *end < self.bytes.len())
     }
 
-    /// The end of a copy whose lines may be read again. It looks like a rename; or it is early, and either it is
-    /// short and a restart has lost the bytes to compare it with, or the clock can make it look like a later generation.
+    /// The end of an early copy whose lines may be read again: it is short and a restart has lost the
+    /// bytes to compare it with, or the clock can make it look like a later generation.
     pub(crate) fn repeatable_copy_end(&self) -> Option<usize> {
-        if self.has_copy_like_a_rename {
-            return Some(self.bytes.len());
-        }
         let may_repeat =
             |end: &usize| self.has_seen_clock_go_back || (self.was_restarted_past_copy && *end < LONG_BYTES);
         self.early_copy_end().filter(|end| self.was_read_past_copy && may_repeat(end))
@@ -86,4 +87,28 @@ pub(crate) fn generation_of(line: &[u8]) -> Option<usize> {
     let mut parts = line.split(|byte| *byte == TAG);
     let number = parts.nth(1)?;
     parts.next().and(str::from_utf8(number).ok()?.parse().ok())
+}
+
+/// `event` without the half line at its start, if it has one from the end of a copy of an earlier generation.
+pub(crate) fn without_first_half<'a>(event: &'a [u8], generations: &[Generation]) -> &'a [u8] {
+    let split = || {
+        let number = generation_of(event)?;
+        let (earlier, later) =
+            generations.get(number..)?.split_first().filter(|(it, _)| it.may_be_continued)?;
+        let ends = earlier.copy_ends.iter().copied().chain([earlier.bytes.len()]);
+        let halves = ends.filter_map(|end| earlier.bytes[..end].rsplit(|byte| *byte == b'\n').next());
+        let mut rests = halves.filter(|half| !half.is_empty()).filter_map(|half| event.strip_prefix(half));
+        let rest = rests.find(|rest| {
+            let line = first_line(rest);
+            !line.is_empty()
+                && later.iter().any(|it| it.letter == earlier.letter && it.bytes.starts_with(line))
+        })?;
+        let line = first_line(event);
+        earlier.bytes.windows(line.len()).all(|window| window != line).then_some(rest)
+    };
+    split().unwrap_or(event)
+}
+
+fn first_line(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| *byte == b'\n').next().unwrap_or_default()
 }

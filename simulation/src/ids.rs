@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fishweir_event::{Event, EventId};
 
-use crate::generation::{Generation, generation_of};
+use crate::generation::{Generation, generation_of, without_first_half};
 
 #[derive(Default)]
 pub(crate) struct Ids {
@@ -15,8 +15,8 @@ pub(crate) struct Ids {
 }
 
 impl Ids {
-    pub(crate) fn note(&mut self, event: Event<'_>) {
-        let Some(generation) = generation_of(event.bytes()) else { return };
+    pub(crate) fn note(&mut self, event: Event<'_>, generations: &[Generation]) {
+        let Some(generation) = generation_of(without_first_half(event.bytes(), generations)) else { return };
         let first = *self.generations.entry(event.id()).or_insert(generation);
         if first != generation {
             self.reused.push((event.id(), [first, generation]));
@@ -25,12 +25,7 @@ impl Ids {
 
     /// An id that names two events. With `is_allowed`, generations that start alike may share ids.
     pub(crate) fn find_reused(&self, generations: &[Generation], is_allowed: bool) -> Option<EventId> {
-        // A first write that stops before its tag is the same in every generation, as a header is.
-        let has_bare_start = generations.iter().any(|it| {
-            it.pauses.first().is_some_and(|end| {
-                it.header_bytes == 0 && generation_of(&it.bytes[..*end]).is_none() && !it.is_uniform()
-            })
-        });
+        let has_bare_start = generations.iter().any(Generation::has_bare_start);
         let is_alike =
             |pair: &[usize; 2]| has_bare_start || pair.iter().all(|it| generations[*it].header_bytes > 0);
         self.reused.iter().find(|(_, pair)| !(is_allowed && is_alike(pair))).map(|(id, _)| *id)

@@ -35,6 +35,8 @@ pub(crate) struct Logs {
     /// The path and size of each file that has a committed row, if a mirror needs to know.
     pub(crate) committed: BTreeSet<(String, u64)>,
     pub(crate) hints: Option<Hints>,
+    /// How many notices have said that lines may repeat.
+    pub(crate) doubts: usize,
     pub(crate) has_truncated: bool,
     pub(crate) has_deleted: bool,
     /// By how much archives are larger than what they hold. An unread one counts as lost at its own size.
@@ -52,6 +54,7 @@ impl Logs {
             generations: Vec::new(),
             committed: BTreeSet::new(),
             hints: None,
+            doubts: 0,
             has_truncated: false,
             has_deleted: false,
             archive_excess_bytes: 0,
@@ -95,12 +98,14 @@ impl Logs {
         }
     }
 
-    /// Notes that the pipeline has given the file at `path` a row with `size`.
-    pub(crate) fn note_row(&mut self, path: &str, size: usize) {
-        if let Some((generation, len)) = self.names.get(path).and_then(|node| self.nodes[*node].holds)
-            && len == size
-        {
-            self.generations[generation].shown_bytes = size;
+    /// Notes that the pipeline has given the file at `path` a row with `offset` and `size`.
+    pub(crate) fn note_row(&mut self, path: &str, offset: usize, size: usize) {
+        if let Some((generation, len)) = self.names.get(path).and_then(|node| self.nodes[*node].holds) {
+            let generation = &mut self.generations[generation];
+            generation.was_read_as_header |= offset == generation.header_bytes;
+            if len == size {
+                generation.shown_bytes = size;
+            }
         }
     }
 
@@ -126,8 +131,11 @@ impl Logs {
         }
     }
 
-    pub(crate) fn note_clock_step(&mut self) {
-        self.generations.iter_mut().for_each(|it| it.was_copied_over_unseen |= it.is_being_copied_over);
+    /// Notes that a notice has said that the lines of the file at `path` may repeat.
+    pub(crate) fn note_doubt(&mut self, path: &str) {
+        let letter = path.rsplit('/').next().and_then(|name| name.trim_start_matches('.').chars().next());
+        self.generations.iter_mut().for_each(|it| it.was_doubted |= Some(it.letter) == letter);
+        self.doubts += 1;
     }
 
     pub(crate) fn note_clock_going_back(&mut self) {
@@ -149,15 +157,6 @@ impl Logs {
             generation.was_read_past_copy |=
                 generation.early_copy_end().is_some_and(|copy_end| end > copy_end);
         }
-    }
-
-    /// Whether `node` has reused the inode of a log that was deleted with only its header, and no birth time shows it.
-    pub(crate) fn has_inode_of_lone_header(&self, node: usize) -> bool {
-        let is_lone_header =
-            |(generation, len): (usize, usize)| len == self.generations[generation].header_bytes;
-        let mut earlier = self.nodes[..node].iter().filter(|it| it.stat.inode == self.nodes[node].stat.inode);
-        !self.scenario.has_birth_times
-            && earlier.any(|it| !it.bytes.is_empty() && it.holds.is_some_and(is_lone_header))
     }
 
     pub(crate) fn create(&mut self, name: &str, env: &mut Env) -> usize {

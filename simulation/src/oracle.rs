@@ -9,7 +9,9 @@ use fishweir_store::{
 };
 
 use crate::family::Family;
-use crate::generation::{Generation, HEADER_START, LONG_BYTES, UNIFORM_LINE, generation_of};
+use crate::generation::{
+    Generation, HEADER_START, LONG_BYTES, UNIFORM_LINE, generation_of, without_first_half,
+};
 use crate::run::Failure;
 use crate::world::{Shared, World};
 
@@ -64,6 +66,7 @@ pub(crate) fn check(
         tally = Tally::new(generations);
         tally.add_all(text)?;
         tally.check_nothing_is_missing(acknowledged)?;
+        tally.check_headers(world.logs.doubts)?;
         ensure(*text == texts[0], || "the destinations differ".to_owned())?;
     }
 
@@ -78,7 +81,7 @@ pub(crate) fn check(
     // A copy that is being read again can be deleted too.
     let repeatable: usize = generations.iter().filter_map(Generation::repeatable_copy_end).sum();
     let repeatable = repeatable
-        + generations.iter().filter(|it| it.may_be_read_again()).map(|it| it.bytes.len()).sum::<usize>();
+        + generations.iter().filter(|it| it.was_copied_over_unseen).map(|it| it.bytes.len()).sum::<usize>();
     let missing = (written + repeatable + world.logs.archive_excess_bytes - tally.read_bytes()) as u64;
     // A size can be attributed to the wrong generation if a race or a shared header hides a truncation.
     let has_headers = generations.iter().any(|generation| generation.header_bytes > 0);
@@ -89,10 +92,10 @@ pub(crate) fn check(
         && scenario.race_odds + scenario.read_error_odds + scenario.missed_hint_odds > 0;
     // A mirror that overwrites a file between two calls is a truncation too.
     let is_overwritten = scenario.race_odds > 0 && world.families.iter().any(Family::is_overwritten_in_place);
-    // A read error can leave a file unread until its mirror replaces it. The new one may be another generation.
-    let is_replaced_unread = scenario.read_error_odds > 0 && world.families.iter().any(Family::is_mirrored);
+    if !is_overwritten {
+        check_doubts(generations)?;
+    }
     let is_exact = !is_overwritten
-        && !is_replaced_unread
         && !may_mix_generations
         && !has_lone_header
         && (!world.logs.has_truncated || (scenario.race_odds == 0 && !has_headers));
@@ -106,6 +109,20 @@ pub(crate) fn check(
         format!("{} bytes count as lost, but {least} were seen and not delivered", totals.lost_bytes)
     })?;
     Ok(tally.lines)
+}
+
+/// A notice that lines may repeat is given only for a log whose generations start alike, or whose lines may repeat.
+fn check_doubts(generations: &[Generation]) -> Result<(), Failure> {
+    let is_cause = |it: &Generation| {
+        it.is_uniform()
+            || it.header_bytes > 0
+            || it.has_bare_start()
+            || it.was_copied_over_unseen
+            || it.repeatable_copy_end().is_some()
+    };
+    let has_cause = |letter| generations.iter().any(|it| it.letter == letter && is_cause(it));
+    let needless = generations.iter().find(|it| it.was_doubted && !has_cause(it.letter));
+    needless.map_or(Ok(()), |it| Err(format!("a notice says that lines of {} may repeat", it.letter).into()))
 }
 
 /// No id names two events, committed or not.
@@ -164,7 +181,7 @@ fn stored_events(state: &StateWriter, segments: Segments) -> Result<Vec<Vec<u8>>
 /// An event holds one record, and is split only where its writer paused.
 fn check_joins(events: &[Vec<u8>], generations: &[Generation]) -> Result<(), Failure> {
     for event in events {
-        let mut lines = event.split(|byte| *byte == b'\n');
+        let mut lines = without_first_half(event, generations).split(|byte| *byte == b'\n');
         let first = lines.next().unwrap_or_default();
         let is_one_record =
             lines.all(|line| line.starts_with(b" ") && generation_of(line) == generation_of(first));
@@ -220,11 +237,13 @@ impl<'a> Tally<'a> {
     }
 
     fn add_all(&mut self, text: &[u8]) -> Result<(), Failure> {
-        text.split_inclusive(|byte| *byte == b'\n').try_for_each(|line| self.add(line))
+        text.split_inclusive(|byte| *byte == b'\n')
+            .try_for_each(|line| self.add(without_first_half(line, self.generations)))
     }
 
     fn add(&mut self, line: &[u8]) -> Result<(), Failure> {
         let invented = || format!("a line was never written: {}", show(line));
+        let silent = || format!("a line is repeated with no notice: {}", show(line));
         let text = line.strip_suffix(b"\n").ok_or_else(invented)?;
         self.lines += 1;
         if let Some(number) = text.strip_prefix(PUSHED.as_bytes()) {
@@ -271,11 +290,12 @@ impl<'a> Tally<'a> {
             // The whole line comes again.
             self.fragments[number] = text.len();
             return Ok(());
-        } else if generation.may_be_read_again()
+        } else if generation.was_copied_over_unseen
             && *offset < LONG_BYTES + text.len()
             && bytes.starts_with(text)
         {
             // The pipeline could not tell it from a new generation with the same lines.
+            ensure(generation.was_doubted, silent)?;
             *offset = 0;
             line.len().min(bytes.len())
         } else if let Some(end) = generation.repeatable_copy_end()
@@ -283,6 +303,7 @@ impl<'a> Tally<'a> {
                 .or_else(|| bytes[..*offset].windows(text.len()).rposition(|it| it == text))
             && bytes[at.min(end)..end].split(|byte| *byte == b'\n').next() == Some(text)
         {
+            ensure(generation.was_doubted, silent)?;
             self.repeats[number] = Some(at + line.len());
             return Ok(());
         } else {
@@ -337,20 +358,22 @@ impl<'a> Tally<'a> {
         ensure(self.uniform_lines * UNIFORM_LINE.len() >= recoverable, || {
             "a line that generations share is missing".to_owned()
         })?;
-        if let Some(number) = acknowledged.difference(&self.pushed).next() {
-            return Err(format!("an acknowledged event is missing: {number}").into());
-        }
+        let missing = acknowledged.difference(&self.pushed).next();
+        missing.map_or(Ok(()), |number| Err(format!("an acknowledged event is missing: {number}").into()))
+    }
+
+    /// Each header comes once. It may come again only with one of the `doubts` that were reported.
+    fn check_headers(&self, doubts: usize) -> Result<(), Failure> {
         // A generation that is only a header, if only for a while, cannot be told from the start of the next.
-        let with_header = || pairs().filter(|(generation, _)| generation.header_bytes > 0);
+        let with_header = || self.generations.iter().zip(&self.offsets).filter(|(it, _)| it.header_bytes > 0);
         let least = with_header().filter(|(generation, offset)| **offset > generation.header_bytes).count();
-        let repeatable = with_header()
-            .filter(|(it, _)| {
-                it.repeatable_copy_end().is_some()
-                    || it.copy_ends.contains(&it.header_bytes)
-                    || it.was_read_as_header
-            })
-            .count();
-        let expected = least..=with_header().count() + repeatable;
+        let may_repeat = |it: &Generation| {
+            it.repeatable_copy_end().is_some()
+                || it.copy_ends.contains(&it.header_bytes)
+                || it.was_read_as_header
+        };
+        let repeatable = with_header().filter(|(it, _)| it.was_doubted && may_repeat(it)).count();
+        let expected = least..=with_header().count() + repeatable.min(doubts);
         ensure(expected.contains(&self.headers), || {
             format!("headers number {}, not {expected:?}", self.headers)
         })

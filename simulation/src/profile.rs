@@ -121,6 +121,14 @@ impl Profile {
         }
     }
 
+    /// Whether a rotation can be made and last written after its log's file was made. That is so of an archive
+    /// of a log that was written to after its rename, and can seem so of any file once the clock has stepped.
+    pub(crate) fn looks_copied(&self, scenario: &Scenario) -> bool {
+        let is_copied =
+            self.method == Method::CopyTruncate || self.mirror.is_some() || self.archive.is_some();
+        scenario.has_birth_times && (is_copied || scenario.clock_step_odds > 0)
+    }
+
     /// Whether rotations go where only a rotation template covers them.
     pub(crate) fn needs_template(&self, scenario: &Scenario) -> bool {
         let is_beside = self.folder == LOGS && self.naming != Naming::Stamped;

@@ -147,7 +147,6 @@ impl Run<'_> {
             let step_ns = env.pick(&[-2 * DAY_NS, -DAY_NS / 7, 3_000_000_000, 2 * DAY_NS]);
             env.stepped_ns += step_ns;
             env.trace("clock", format_args!("steps by {} s", step_ns / 1_000_000_000));
-            world.logs.note_clock_step();
             if step_ns < 0 {
                 world.logs.note_clock_going_back();
             }

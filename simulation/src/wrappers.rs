@@ -50,15 +50,20 @@ impl Source for SmallTurns {
 
         let World { env, ids, logs, routing, .. } = &mut *self.1.lock();
         routing.iter_mut().for_each(|routing| routing.note_read(batch, changes));
-        batch.events().for_each(|event| ids.note(event));
+        batch.events().for_each(|event| ids.note(event, &logs.generations));
         for Checkpoint { stream, range, row, .. } in &changes.checkpoints {
             if row.holder.as_str() != "gone" {
-                logs.note_row(&row.file, row.size as usize);
+                logs.note_row(&row.file, row.offset as usize, row.size as usize);
             }
             let (id, file, status) = (stream.0 >> 48, &row.file, row.status);
             env.trace("source", format_args!("{id:04x} {file} {range:?} of {}, {status:?}", row.size));
         }
-        changes.notices.iter().for_each(|notice| env.trace("source", format_args!("{notice}")));
+        for notice in &changes.notices {
+            env.trace("source", format_args!("{notice}"));
+            if notice.message.ends_with("those lines repeat") {
+                logs.note_doubt(&notice.subject);
+            }
+        }
         flow
     }
 }

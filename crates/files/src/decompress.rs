@@ -246,11 +246,6 @@ impl Decompressor {
     }
 }
 
-/// Whether `error` says that an archive is damaged or ends early.
-pub(crate) fn is_archive_fault(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
-}
-
 pub(crate) fn ends_early() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the archive ends early; the rest is read if it arrives")
 }

@@ -29,6 +29,8 @@ pub struct Catalog {
     recent_prefixes: RecentPrefixes,
     pub(crate) logs: KnownLogs,
     pub(crate) holds: HoldTimers,
+    /// The uptime at which each stream was displaced, for the last few seconds. The wall clock can step.
+    pub(crate) just_displaced: HashMap<StreamId, Duration>,
     pub(crate) uptime: Option<Duration>,
     /// The ids of new streams are derived from these two.
     pub(crate) node: StreamId,
@@ -115,19 +117,45 @@ impl Catalog {
         self.in_family(folder, family).chain(self.find(Key::DisplacedFamily(folder, family)))
     }
 
+    /// The streams in the family of the file at `path`, and in the folders that its log rotates to.
+    fn generations(&self, path: &Path) -> Vec<(StreamId, &Record)> {
+        let log = self.logs.log_of(path);
+        let rotation_folders = self.logs.get(&log).into_iter().flat_map(|log| log.folders());
+        let folders = [folder_of(path)].into_iter().chain(rotation_folders);
+        folders.flat_map(|folder| self.whole_family(folder, name_of(&log))).take(MAX_FAMILY).collect()
+    }
+
     /// The stream that was last written before `stream`, in its family or a folder that its log rotates to.
     pub fn generation_before(&self, stream: StreamId) -> Option<StreamId> {
         let own = self.get(stream)?;
-        let log = self.logs.log_of(&own.path);
-        let rotation_folders = self.logs.get(&log).into_iter().flat_map(|log| log.folders());
-        let folders = [folder_of(&own.path)].into_iter().chain(rotation_folders);
-        let family = folders.flat_map(|folder| self.whole_family(folder, name_of(&log)));
         // Times are coarse, so the names decide between equal ones.
         let order = |a: &Record, b: &Record| {
             a.stat.modified_ns.cmp(&b.stat.modified_ns).then_with(|| a.name().age(0).cmp(&b.name().age(0)))
         };
-        let earlier = family.take(MAX_FAMILY).filter(|(_, record)| order(record, own).is_lt());
+        let earlier =
+            self.generations(&own.path).into_iter().filter(|(_, record)| order(record, own).is_lt());
         earlier.max_by(|(_, a), (_, b)| order(a, b)).map(|(stream, _)| stream)
+    }
+
+    /// The [generation before](Self::generation_before) `stream`, if that is a copy which `copytruncate` made.
+    /// Both were then written to one file, so `stream` may start in the middle of that one's last line.
+    pub fn copy_before(&self, stream: StreamId) -> Option<StreamId> {
+        let own = self.get(stream)?;
+        let log = self.logs.log_of(&own.path);
+        let live = self.at(&log).map(|(_, it)| &it.stat).or_else(|| self.logs.get(&log)?.empty())?;
+        let is_copy = |it: &Record| !it.is_displaced() && it.stat.is_made_during(live);
+        let before = (*own.path == log || is_copy(own)).then(|| self.generation_before(stream))??;
+        let copy = self.get(before).filter(|it| is_copy(it))?;
+        // The clock can step, so the names have to give the same order as the times.
+        let between = copy.name().age(0)..=own.name().age(0);
+        let is_between = |(_, it): (StreamId, &Record)| {
+            let (name, age) = (it.name(), it.name().age(0));
+            !it.is_displaced() && !name.is_backup() && *between.start() < age && age < *between.end()
+        };
+        let is_next = !between.is_empty() && !self.generations(&own.path).into_iter().any(is_between);
+        // A generation that starts as the last one did has a header, which is the rest of no line.
+        let has_header = copy.fingerprint == own.fingerprint && own.fingerprint != hash::NO_FINGERPRINT;
+        (is_next && !has_header).then_some(before)
     }
 
     /// Whether `file`, which held `stream`, still does. If not, [`resolve`](Self::resolve) its family.

@@ -4,6 +4,7 @@ use std::io;
 
 use crate::{
     Anchor, Begin, CheckMethod, Contents, File, LONG_MATCH_BYTES, Reason, Record, WINDOW_BYTES, hash,
+    is_archive_fault,
 };
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -149,9 +150,14 @@ impl<'a> Comparer<'a> {
     /// Whether `file` has `len` bytes or more.
     pub(crate) fn reaches(&mut self, file: &File, len: u64) -> io::Result<bool> {
         match self.read(file, len.saturating_sub(1), 1) {
-            Err(error) if is_early_end(&error) || error.kind() == io::ErrorKind::InvalidData => Ok(false),
+            Err(error) if is_archive_fault(&error) => Ok(false),
             last => last.map(|last| !last.is_empty()),
         }
+    }
+
+    /// Whether the head of `record` covers more than the first line of `file`.
+    pub(crate) fn head_passes_first_line(&mut self, record: &Record, file: &File) -> io::Result<bool> {
+        Ok(self.read(file, record.start, (record.head_len as usize).saturating_sub(1))?.contains(&b'\n'))
     }
 
     /// Where `file` ends and its CRC from `start` on, unless it has [`LONG_MATCH_BYTES`] or more.

@@ -36,6 +36,12 @@ impl Stat {
         self.inode != 0 && self.is_same_file(other)
     }
 
+    /// Whether it was made and last written during the life of the file `log`. A rotation of which that is
+    /// true was copied from its log, and not renamed.
+    pub(crate) fn is_made_during(&self, log: &Self) -> bool {
+        (1..self.born_ns.min(self.modified_ns)).contains(&log.born_ns)
+    }
+
     /// Its size and modification time, which are what a write changes.
     pub fn size_and_time(&self) -> (u64, i64) {
         (self.size, self.modified_ns)
@@ -94,6 +100,11 @@ pub struct Located {
     pub stat: Stat,
     /// Whether it has been deleted, and can be read only because it is still open.
     pub is_deleted: bool,
+}
+
+/// Whether `error`, from reading an archive, says that it ends early or is damaged, and so has no more to give.
+pub fn is_archive_fault(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
 }
 
 /// Answers the catalog's read requests, for local files, archives or a remote machine.

@@ -29,6 +29,34 @@ pub struct Decision {
     pub stream: Option<StreamId>,
     /// Where reading starts, after decompression.
     pub offset: u64,
+    /// What goes wrong if the file is not what its name and times suggest. The user should be told.
+    pub doubt: Option<Doubt>,
+}
+
+/// The risk in a [`Decision`] about a file that has the same bytes as were read before.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Doubt {
+    /// It is read as a new stream, and may be a copy of this file.
+    MayRepeat(Arc<Path>),
+    /// It is taken for the same log written again, and may be a new one that says the same.
+    MaySkip,
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MayRepeat(path) => write!(
+                f,
+                "it starts with bytes that were already read from {}, and is read as another generation; if it is \
+                 a copy, those lines repeat",
+                path.display()
+            ),
+            Self::MaySkip => {
+                f.write_str("it was written again with the bytes that it had, which are not read again")
+            }
+        }
+    }
 }
 
 /// What to do with a file.

@@ -50,8 +50,8 @@ struct Readme;
 
 pub use advance::AdvanceError;
 pub use catalog::{Catalog, RecordRetention};
-pub use contents::{Begin, Contents, File, Located, Stat};
-pub use decision::{Decision, FileVerdict, Reason, Resolution};
+pub use contents::{Begin, Contents, File, Located, Stat, is_archive_fault};
+pub use decision::{Decision, Doubt, FileVerdict, Reason, Resolution};
 pub use id::StreamId;
 pub use in_memory::InMemory;
 pub use known_logs::{KnownLog, KnownLogs};

@@ -158,7 +158,7 @@ impl Record {
         let may_be_next_generation = !self.is_past_first_line()
             && !self.is_archive
             && !self.stat.has_exact_birth()
-            && self.name().is_rotated();
+            && self.name().may_be_rotated();
         !self.is_short_copy && !may_be_next_generation
     }
 

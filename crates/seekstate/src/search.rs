@@ -2,10 +2,11 @@
 //! found becomes a [`RotationTemplate`].
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::compare::Comparer;
 use crate::name::{folder_of, in_same_folder, name_of};
@@ -13,7 +14,7 @@ use crate::{
     Catalog, Contents, File, LONG_MATCH_BYTES, Name, Record, RotationTemplate, Stat, StreamId, hash,
 };
 
-/// The most sub-folders, and the most siblings, that are searched: on this machine, and on a remote one.
+/// The most sub-folders, siblings and deeper folders that are searched, of each: on this machine, and on a remote one.
 const MAX_FOLDERS: [usize; 2] = [128, 16];
 /// The most entries of one folder that are examined although they are not named after a log.
 const MAX_EXAMINED: [usize; 2] = [10_000, 64];
@@ -23,7 +24,10 @@ const MAX_COMPARED: usize = 256;
 const ROUNDING_NS: i64 = 2_000_000_000;
 
 /// Lists the folders around the logs, for a [search](Catalog::search).
-pub trait FolderAccess: Contents {
+pub trait FolderAccess {
+    /// Reads the files that it lists.
+    fn contents(&mut self) -> &mut dyn Contents;
+
     /// The names of the sub-folders of `folder`, and of its regular files. Both are empty if it cannot be listed.
     fn list(&mut self, folder: &Path) -> (Vec<OsString>, Vec<OsString>);
 
@@ -68,6 +72,14 @@ pub enum SearchOutcome {
     NotFound,
 }
 
+/// Which of a folder's files are listed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Wanted {
+    None,
+    NamedAfterLogs,
+    All,
+}
+
 /// The files of one folder that no pattern covers.
 #[derive(Default)]
 struct Listing {
@@ -90,7 +102,9 @@ struct Searcher<'a> {
     names: HashSet<&'a [u8]>,
     /// Every missing generation was last written after this.
     earliest_ns: i64,
-    listings: HashMap<(PathBuf, bool), Listing>,
+    listings: HashMap<(PathBuf, Wanted), Listing>,
+    /// By a source and the parent of a log's folder, the [deeper folders](Self::deeper_folders).
+    deeper: HashMap<(Arc<str>, PathBuf), Vec<PathBuf>>,
     fingerprints: HashMap<PathBuf, Option<u64>>,
 }
 
@@ -127,7 +141,7 @@ fn rules_out_other_logs(record: &Record, log: &Path, file: &File, is_archive: bo
 }
 
 impl Catalog {
-    /// Searches for each of `missing` in its log's folder, that folder's sub-folders, and its siblings.
+    /// Searches for each of `missing` in its log's folder, that folder's sub-folders and siblings, and then below those.
     pub fn search(
         &mut self,
         missing: &[MissingGeneration],
@@ -140,6 +154,7 @@ impl Catalog {
             names: missing.iter().map(|it| name_of(&it.log.path)).collect(),
             earliest_ns: earliest_ns.saturating_sub(ROUNDING_NS),
             listings: HashMap::new(),
+            deeper: HashMap::new(),
             fingerprints: HashMap::new(),
         };
         let found: Vec<_> = missing.iter().map(|missing| searcher.find(missing)).collect();
@@ -148,6 +163,7 @@ impl Catalog {
         let mut others: Vec<_> = listings.values().flat_map(|listing| &listing.files).collect();
         others.retain(|(path, _)| !generations.contains(&**path));
         others.sort_unstable_by_key(|(path, _)| path);
+        others.dedup();
         // A file written since a log's earliest known generation is not skipped as history, even if it was missed.
         let mut earliest: HashMap<_, _> =
             missing.iter().map(|it| (it.log.path.to_path_buf(), i64::MAX)).collect();
@@ -190,13 +206,68 @@ impl Catalog {
 
 impl Searcher<'_> {
     fn find(&mut self, missing: &MissingGeneration) -> Result<File, SearchOutcome> {
-        let (mut candidates, is_incomplete) = self.candidates(&missing.log);
+        let home = folder_of(&missing.log.path);
+        let mut near = vec![home.to_owned()];
+        for parent in home.ancestors().take(2) {
+            let folders =
+                &self.listing(parent, if parent == home { Wanted::All } else { Wanted::None }).folders;
+            near.extend(folders.iter().filter(|it| *it != home).cloned());
+        }
+        match self.find_in(&near, Wanted::All, missing) {
+            Err(SearchOutcome::NotFound) => {
+                let mut deeper = self.deeper_folders(&missing.log);
+                deeper.retain(|folder| folder.parent() != Some(home));
+                self.find_in(&deeper, Wanted::NamedAfterLogs, missing)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The folders at any depth below that of `log` and its siblings, on its file system. A move changes the folder
+    /// that it goes to, so the way leads through those that changed last.
+    fn deeper_folders(&mut self, log: &File) -> Vec<PathBuf> {
+        let home = folder_of(&log.path);
+        let top = home.parent().unwrap_or(home);
+        let key = (log.source.clone(), top.to_owned());
+        if let Some(known) = self.deeper.get(&key) {
+            return known.clone();
+        }
+        let most = MAX_FOLDERS[usize::from(self.folders.contents().is_remote())];
+        let (mut deeper, mut unvisited, mut visits) =
+            (Vec::new(), BinaryHeap::from([(0, key.1.clone())]), 0..2 * most);
+        while let Some((_, folder)) =
+            unvisited.pop().filter(|_| deeper.len() < most && visits.next().is_some())
+        {
+            let is_deeper = folder != top && folder.parent() != Some(top);
+            let wanted = if is_deeper { Wanted::NamedAfterLogs } else { Wanted::None };
+            for below in self.listing(&folder, wanted).folders.clone() {
+                let stat = (!self.folders.is_excluded(log, &below)).then(|| self.folders.stat(&below));
+                let stat = stat.and_then(Result::ok).filter(|it| it.device == log.stat.device);
+                unvisited.extend(stat.map(|it| (it.modified_ns.max(it.changed_ns), below)));
+            }
+            deeper.extend(is_deeper.then_some(folder));
+        }
+        self.deeper.entry(key).or_insert(deeper).clone()
+    }
+
+    fn find_in(
+        &mut self,
+        folders: &[PathBuf],
+        wanted: Wanted,
+        missing: &MissingGeneration,
+    ) -> Result<File, SearchOutcome> {
+        let (mut candidates, is_incomplete) = self.candidates(folders, wanted, &missing.log);
         let mut outcome = if is_incomplete { SearchOutcome::Unsure } else { SearchOutcome::NotFound };
+        let record = missing.stream.and_then(|stream| self.catalog.get(stream));
         let was = &missing.log.stat;
+        // Far from the log, a name or a header is not evidence enough.
+        if wanted != Wanted::All && !record.is_some_and(Record::is_past_first_line) {
+            candidates.retain(|it| was.born_ns != 0 && was.is_same_file(&it.stat));
+        }
         candidates
             .sort_by_key(|it| (!was.is_same_inode(&it.stat), it.stat.modified_ns.abs_diff(was.modified_ns)));
         for file in candidates.iter().take(MAX_COMPARED) {
-            let is_found = match missing.stream.and_then(|stream| self.catalog.get(stream)) {
+            let is_found = match record {
                 Some(record) => self.continues(record, &missing.log.path, file),
                 None => Ok(self.is_rotation_of_empty_log(&missing.log, file)),
             };
@@ -219,7 +290,7 @@ impl Searcher<'_> {
         {
             return Ok(false);
         }
-        let mut comparer = Comparer::new(self.folders);
+        let mut comparer = Comparer::new(self.folders.contents());
         let own = comparer.identify(file, 0)?.ok().map(|(own, _)| own);
         self.fingerprints.insert(file.path.to_path_buf(), own.as_ref().map(|own| own.fingerprint));
         let whole = !record.stat.is_same_inode(&file.stat);
@@ -247,27 +318,22 @@ impl Searcher<'_> {
         }
     }
 
-    /// The files near `log` that it could have become, and whether the metadata of any was unavailable.
-    fn candidates(&mut self, log: &File) -> (Vec<File>, bool) {
+    /// The files in `folders` that `log` could have become, and whether the metadata of any was unavailable.
+    fn candidates(&mut self, folders: &[PathBuf], wanted: Wanted, log: &File) -> (Vec<File>, bool) {
         let (home, name) = (folder_of(&log.path), name_of(&log.path));
-        let mut near = vec![home.to_owned()];
-        for parent in home.ancestors().take(2) {
-            let folders = &self.listing(parent, parent != home).folders;
-            near.extend(folders.iter().filter(|it| *it != home).cloned());
-        }
         let (mut candidates, mut is_incomplete) = (Vec::new(), false);
-        for folder in &near {
+        for folder in folders {
             let twin = folder.join(crate::name::os_string(name));
             if folder != home && (self.folders.is_excluded(log, folder) || self.folders.is_covered(&twin)) {
                 continue;
             }
-            let listing = self.listing(folder, false);
+            let listing = self.listing(folder, wanted);
             is_incomplete |= listing.is_incomplete;
             let mut indexes: Vec<_> = listing.by_log.get(name).cloned().unwrap_or_default();
             if folder != home && listing.own_logs.contains(name) {
                 // That folder has a log of the same name, and the rotations there belong to it.
                 indexes.retain(|at| listing.files[*at].0 == twin);
-            } else {
+            } else if wanted == Wanted::All {
                 let earliest_ns = log.stat.modified_ns.saturating_sub(ROUNDING_NS);
                 let first = listing.files.partition_point(|(_, stat)| stat.modified_ns < earliest_ns);
                 indexes.extend((first..listing.files.len()).take(MAX_COMPARED));
@@ -286,18 +352,18 @@ impl Searcher<'_> {
         (candidates, is_incomplete)
     }
 
-    /// The cached listing of `folder`. With `folders_only`, it has no files.
-    fn listing(&mut self, folder: &Path, folders_only: bool) -> &Listing {
-        let key = (folder.to_owned(), folders_only);
+    /// The cached listing of `folder`.
+    fn listing(&mut self, folder: &Path, wanted: Wanted) -> &Listing {
+        let key = (folder.to_owned(), wanted);
         if !self.listings.contains_key(&key) {
-            let listing = self.list(folder, folders_only);
+            let listing = self.list(folder, wanted);
             self.listings.insert(key.clone(), listing);
         }
         self.listings.entry(key).or_default()
     }
 
-    fn list(&mut self, folder: &Path, folders_only: bool) -> Listing {
-        let limit = usize::from(self.folders.is_remote());
+    fn list(&mut self, folder: &Path, wanted: Wanted) -> Listing {
+        let limit = usize::from(self.folders.contents().is_remote());
         let (mut folders, mut names) = self.folders.list(folder);
         // Anyone can put a file in `tmp`, so nothing there is trusted.
         folders.retain(|name| !name.as_encoded_bytes().starts_with(b".") && name != "tmp");
@@ -310,11 +376,11 @@ impl Searcher<'_> {
             listing.folders.sort_by_cached_key(|path| Reverse(last_change_ns(path)));
             listing.folders.truncate(MAX_FOLDERS[limit]);
         }
-        if folders_only || names.is_empty() {
+        if wanted == Wanted::None || names.is_empty() {
             return listing;
         }
         // In a folder that has gained no entry, only an overwritten file matters, and that has a rotation's name.
-        let has_gained = !(1..self.earliest_ns).contains(&last_change_ns(folder));
+        let has_gained = wanted == Wanted::All && !(1..self.earliest_ns).contains(&last_change_ns(folder));
         let (mut examinable, mut files) = (if has_gained { MAX_EXAMINED[limit] } else { 0 }, Vec::new());
         names.sort_unstable_by(|a, b| b.cmp(a));
         for name in &names {

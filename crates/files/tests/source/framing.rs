@@ -8,7 +8,7 @@ use fishweir_event::{Decoding, EventStart, Flags, Multiline, NoticeKind, Redacti
 use fishweir_files::Files;
 use fishweir_offsets::Holder;
 
-use crate::log_folder::{LogFolder, combinations};
+use crate::log_folder::{LogFolder, combinations, tick};
 
 fn redacting_keys() -> Decoding {
     let redact = vec![Redaction { pattern: r"key=\S+".into(), replacement: "KEY".into() }];
@@ -187,36 +187,135 @@ fn a_small_allowance_is_kept_to_and_still_gets_everything() {
     logs.check_in_order();
 }
 
+/// Reads, with redactions, a log that `rotate` cuts between `head` and `tail`. Returns what came of those two.
+fn read_cut_line(
+    [head, tail]: [&str; 2],
+    [compresses, reads_between]: [bool; 2],
+    rotate: impl Fn(&LogFolder),
+) -> Vec<(String, Flags)> {
+    let mut logs = LogFolder::new();
+    let ingest = |logs: &mut LogFolder| logs.ingest_with(logs.files("app.log").decoding(redacting_keys()));
+    logs.append_bytes("app.log", b"first\nsecond\n");
+    ingest(&mut logs);
+    logs.append_bytes("app.log", head.as_bytes());
+    tick();
+    rotate(&logs);
+    if compresses {
+        logs.compress("app.log.1");
+    }
+    if reads_between {
+        ingest(&mut logs);
+    }
+    logs.append_bytes("app.log", format!("{tail}\nlast\n").as_bytes());
+    ingest(&mut logs);
+    let last = logs.read.iter().position(|line| line == "last").unwrap();
+    assert_eq!(logs.ids[last].position, tail.len() as u64 + 1);
+    let mut read: Vec<_> =
+        logs.read.into_iter().zip(logs.details.into_iter().map(|(flags, _)| flags)).collect();
+    read.retain(|(line, _)| !["first", "second", "last"].contains(&line.as_str()));
+    read.sort_by_key(|(_, flags)| !flags.contains(Flags::UNTERMINATED));
+    read
+}
+
+fn copytruncate(logs: &LogFolder) {
+    logs.shift("app.log");
+    logs.copy("app.log", "app.log.1");
+    logs.write("app.log", "");
+}
+
 #[test]
-fn a_secret_that_copytruncate_cuts_in_two_does_not_escape_its_redaction() {
-    let cuts = [
-        ("login key=sec", "ret ok key=other end", "login KEY", "*** ok KEY end"),
-        ("login ke", "y=secret ok", "login ke", "******** ok"),
-        ("login key=secret o", "k", "login KEY o", "k"),
-        ("login key=secret\n", "next", "login KEY", "next"),
-    ];
-    for (head, tail, read_head, read_tail) in cuts {
-        for [compresses, reads_between] in combinations() {
-            let mut logs = LogFolder::new();
-            let ingest =
-                |logs: &mut LogFolder| logs.ingest_with(logs.files("app.log").decoding(redacting_keys()));
-            logs.append_bytes("app.log", b"first\nsecond\n");
-            ingest(&mut logs);
-            logs.append_bytes("app.log", head.as_bytes());
-            logs.copy("app.log", "app.log.1");
-            logs.write("app.log", "");
-            if compresses {
-                logs.compress("app.log.1");
+fn a_line_that_copytruncate_cuts_in_two_is_delivered_whole_and_its_tail_is_no_event() {
+    for (cut, head, whole) in [
+        (["login key=sec", "ret ok key=other end"], "login KEY", "login KEY ok KEY end"),
+        (["login ke", "y=secret ok"], "login ke", "login KEY ok"),
+        (["login key=secret o", "k"], "login KEY o", "login KEY ok"),
+    ] {
+        for case in combinations() {
+            let expected = [(head.to_owned(), Flags::UNTERMINATED), (whole.to_owned(), Flags::COMPLETED)];
+            assert_eq!(read_cut_line(cut, case, copytruncate), expected, "{case:?}");
+        }
+    }
+}
+
+#[test]
+fn copytruncate_at_the_end_of_a_line_joins_nothing() {
+    for case in combinations() {
+        let texts = |cut| read_cut_line(cut, case, copytruncate).into_iter().map(|(text, _)| text);
+        assert!(texts(["one\n", "two"]).eq(["one", "two"]), "{case:?}");
+        assert!(texts(["one", ""]).eq(["one"]), "{case:?}");
+    }
+}
+
+#[test]
+fn lines_that_copytruncate_cuts_are_whole_while_following_and_after_several_rotations() {
+    for is_following in [false, true] {
+        let mut logs = LogFolder::ingested("app.log", 5);
+        if is_following {
+            logs.follow("app.log");
+        }
+        let mut rest = Vec::new();
+        for rest_len in 9..12 {
+            let mut bytes = [rest, logs.lines(4)].concat();
+            rest = bytes.split_off(bytes.len() - rest_len);
+            logs.append_bytes("app.log", &bytes);
+            tick();
+            copytruncate(&logs);
+            if is_following {
+                logs.wait(1);
             }
-            if reads_between {
-                ingest(&mut logs);
-            }
-            logs.append_bytes("app.log", format!("{tail}\nlast\n").as_bytes());
-            ingest(&mut logs);
-            let mut expected = ["first", "second", read_head, read_tail, "last"];
-            expected.sort_unstable();
-            logs.read.sort();
-            assert_eq!(logs.read, expected, "{compresses} {reads_between}");
+        }
+        tick();
+        logs.append_bytes("app.log", &rest);
+        logs.catch_up(is_following, 20, "app.log");
+        let mut flags = logs.details.iter().map(|(flags, _)| *flags);
+        logs.read.retain(|_| flags.next() != Some(Flags::UNTERMINATED));
+        logs.check();
+    }
+}
+
+#[test]
+fn a_line_is_not_joined_across_a_generation_that_cannot_be_read() {
+    let mut logs = LogFolder::ingested("app.log", 2);
+    for text in ["one be", "gins\ntwo be"] {
+        logs.append_bytes("app.log", text.as_bytes());
+        tick();
+        copytruncate(&logs);
+    }
+    tick();
+    logs.append_bytes("app.log", b"comes\n");
+    logs.faults.lock().forbidden.insert(logs.path("app.log.1"));
+    logs.ingest("app.log");
+    assert_eq!(logs.read.iter().filter(|line| line.starts_with("one")).collect::<Vec<_>>(), ["one be"]);
+}
+
+#[test]
+fn a_line_is_not_joined_across_a_generation_whose_time_is_out_of_order() {
+    let mut logs = LogFolder::ingested("app.log", 2);
+    for text in ["one be", "gins\ntwo be"] {
+        logs.append_bytes("app.log", text.as_bytes());
+        tick();
+        copytruncate(&logs);
+    }
+    logs.age("app.log.1", 3600);
+    logs.append_bytes("app.log", b"comes\n");
+    logs.ingest("app.log");
+    assert!(
+        logs.read.iter().any(|line| line.ends_with("comes") && !line.starts_with("one")),
+        "{:?}",
+        logs.read
+    );
+}
+
+#[test]
+fn the_halves_of_a_line_in_a_renamed_log_stay_apart_and_a_secret_in_both_is_masked() {
+    for (cut, expected) in [
+        (["login key=sec", "ret ok key=other end"], ["login KEY", "*** ok KEY end"]),
+        (["login ke", "y=secret ok"], ["login ke", "******** ok"]),
+        (["login key=secret o", "k"], ["login KEY o", "k"]),
+    ] {
+        for case in combinations() {
+            let read = read_cut_line(cut, case, |logs| logs.rotate("app.log"));
+            assert!(read.iter().map(|(text, _)| text).eq(expected), "{case:?} {read:?}");
         }
     }
 }

@@ -12,6 +12,7 @@ mod log_folder;
 mod mirrors;
 mod paths;
 mod patterns;
+mod remote;
 mod resources;
 mod rewind;
 mod rotation;

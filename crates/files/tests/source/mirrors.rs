@@ -127,3 +127,20 @@ fn a_long_log_that_is_copied_over_with_nothing_new_gives_a_notice_and_no_line() 
     logs.check_in_order();
     assert!(logs.notices_of(NoticeKind::Note).concat().contains("written again with the bytes that it had"));
 }
+
+#[test]
+fn a_step_of_the_clock_while_a_short_log_is_copied_over_repeats_nothing() {
+    for step_hours in [-3, 48] {
+        let mut logs = LogFolder::following("", "app.log", 20);
+        let bytes = [logs.bytes("app.log"), logs.lines(5)].concat();
+        logs.write("app.log", "");
+        logs.wait(1);
+        logs.wall_step_ns = step_hours * 3_600_000_000_000;
+        logs.write("app.log", bytes);
+        logs.wait(30);
+        logs.check_in_order();
+        assert!(
+            logs.notices_of(NoticeKind::Note).concat().contains("written again with the bytes that it had")
+        );
+    }
+}

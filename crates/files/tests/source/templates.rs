@@ -151,12 +151,12 @@ fn a_rotation_that_cannot_be_found_is_reported_and_is_read_on_once_it_is_named()
         let mut logs = LogFolder::ingested(LOG, 3);
         let offset = logs.bytes(LOG).len();
         logs.append(LOG, 3);
-        rotate_into(&logs, "far/away", copies, false);
+        rotate_into(&logs, "tmp/away", copies, false);
         logs.ingest(LOG);
         let notices = logs.notices_of(NoticeKind::Note).concat();
         assert!(notices.starts_with(&format!("{LOG}: it was {what}, and no rotation")), "{notices}");
         assert!(notices.contains(&format!("after offset {offset} are missed")), "{notices}");
-        logs.ingest_with(logs.files(LOG).pattern(logs.path("far/away")));
+        logs.ingest_with(logs.files(LOG).pattern(logs.path("tmp/away")));
         logs.check_in_order();
     }
 }
@@ -376,7 +376,7 @@ fn an_empty_log_that_was_rotated_out_of_reach_gives_a_notice() {
         let mut logs = LogFolder::ingested(LOG, 0);
         tick();
         logs.append(LOG, 4);
-        rotate_into(&logs, "far/away", copies, false);
+        rotate_into(&logs, "tmp/away", copies, false);
         logs.ingest(LOG);
         let notices = logs.notices_of(NoticeKind::Note).concat();
         assert!(notices.contains("it was empty and has been"), "{notices}");
@@ -426,6 +426,48 @@ fn generations_in_folders_that_were_renamed_whole_while_stopped_are_read() {
             fs::create_dir(logs.path("logs")).unwrap();
         });
     }
+}
+
+#[test]
+fn generations_in_folders_that_were_moved_several_levels_while_stopped_are_read() {
+    for place in ["archive/day-*", "archive/2027/*/logs"] {
+        check_missed_generations(LOG, LOG, |logs, number| {
+            let to = place.replace('*', &number.to_string());
+            if number > 0 {
+                fs::create_dir_all(logs.path(&to)).unwrap();
+                logs.rename("logs", &to);
+            }
+            fs::create_dir(logs.path("logs")).unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_folder_for_old_logs_that_is_several_levels_away_is_found() {
+    for folder in ["logs/old/2027", "archive/web/old"] {
+        for [copies, compresses] in combinations() {
+            let mut logs = LogFolder::ingested(LOG, 5);
+            append_foreign(&mut logs, "archive/db/old/app.log.1", 5);
+            for _ in 0..3 {
+                logs.append(LOG, 4);
+                rotate_into(&logs, folder, copies, compresses);
+            }
+            logs.ingest(LOG);
+            logs.check_in_order();
+            assert_eq!(logs.notices, []);
+        }
+    }
+}
+
+#[test]
+fn a_header_alone_does_not_lead_to_a_folder_that_is_several_levels_away() {
+    let mut logs = LogFolder::new();
+    logs.append_text(LOG, "time,path\n");
+    logs.ingest(LOG);
+    logs.remove(LOG);
+    logs.append_bytes("logs/other/old/app.log.1", b"time,path\n1,/another/program\n");
+    logs.ingest(LOG);
+    logs.check_in_order();
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io;
 
+use super::doubt::doubt_continuation;
 use super::owners::{Owner, is_recorded_file};
 use super::pair::Pair;
 use super::relation::Relation;
@@ -72,7 +73,7 @@ impl<'a> Resolver<'a> {
             self.leave_unassigned(candidate.index, FileVerdict::Hold, reason);
             return Ok(());
         }
-        for stream in related {
+        for &stream in &related {
             let record = self.record(stream)?;
             match self.relation(candidate.with(stream, &record))? {
                 Relation::Hold(reason) => hold = hold.or(Some(reason)),
@@ -90,15 +91,13 @@ impl<'a> Resolver<'a> {
         hold.take_if(|_| pair.is_some_and(|it| it.record.read_len() > LONG_MATCH_BYTES));
         if hold.is_none() {
             let is_proven = pair.is_some_and(|it| it.record.is_past_first_line());
-            hold = self.hold_behind_blocked_original(&candidate, is_proven)?.or_else(|| match pair {
-                Some(pair) => self.hold_backup_for_rotation(pair),
-                None => self.hold_behind_older_generation(candidate.file),
-            });
+            hold = self.hold_behind_blocked_original(&candidate, is_proven)?;
+            hold = hold.or_else(|| self.hold_backup_for_rotation(pair?));
         }
         match (hold, predecessor) {
             (Some(reason), _) => self.leave_unassigned(candidate.index, FileVerdict::Hold, reason),
             (None, Some((stream, record))) => self.continue_stream(&candidate, stream, record),
-            (None, None) => self.begin(candidate, copy)?,
+            (None, None) => self.begin(candidate, copy, related)?,
         }
         Ok(())
     }
@@ -158,11 +157,24 @@ impl<'a> Resolver<'a> {
             let head = (candidate.record.head_len, candidate.record.head_hash);
             self.catalog.update(stream, |record| (record.head_len, record.head_hash) = head);
         }
-        self.assign(candidate.index, stream, candidate.record.is_archive, Reason::Continues(record.path));
+        let doubt = doubt_continuation(&record, candidate.file);
+        self.assign(
+            candidate.index,
+            stream,
+            candidate.record.is_archive,
+            Reason::Continues(record.path),
+            doubt,
+        );
     }
 
     /// Starts a new stream. If the file is a `copy`, the stream starts after the copied bytes.
-    fn begin(&mut self, candidate: Candidate<'a>, copy: Option<(u64, Reason)>) -> io::Result<()> {
+    fn begin(
+        &mut self,
+        candidate: Candidate<'a>,
+        copy: Option<(u64, Reason)>,
+        related: Vec<StreamId>,
+    ) -> io::Result<()> {
+        let is_copy = copy.is_some();
         let (id, is_undecodable) = (self.first_id(&candidate), candidate.record.is_stat_only);
         let Candidate { index, file, mut record, .. } = candidate;
         let mut offset = copy.as_ref().map_or(0, |(offset, _)| *offset);
@@ -187,8 +199,9 @@ impl<'a> Resolver<'a> {
         self.new_streams.push((id, index));
         let offset = record.cursor.offset;
         let stream = self.catalog.add(id, record);
+        self.unproven.extend((!is_copy).then_some((index, stream, related)));
         self.owners.insert(stream, Owner::Scanned(file));
-        self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
+        self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset, doubt: None });
         Ok(())
     }
 

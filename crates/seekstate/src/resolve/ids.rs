@@ -16,11 +16,9 @@ impl<'a> Resolver<'a> {
     pub(super) fn first_id(&self, candidate: &Candidate<'_>) -> StreamId {
         let file = candidate.file;
         let log = self.catalog.logs.log_of(&file.path);
-        // A rotation that was written during the life of its log's file was copied from that.
-        let made_ns = file.stat.born_ns.min(file.stat.modified_ns);
         let live = self.catalog.at(&log).map(|(_, log)| log.stat);
         let copied_from = live.or_else(|| self.empty_logs.get(&self.family_of(file)).map(|log| log.stat));
-        let home = copied_from.filter(|log| log.born_ns < made_ns).unwrap_or(file.stat);
+        let home = copied_from.filter(|log| file.stat.is_made_during(log)).unwrap_or(file.stat);
         let Record { salt, start, .. } = *candidate.record;
         let numbers = [self.catalog.epoch, candidate.first_line, salt, start].map(u64::to_le_bytes);
         let id = self.catalog.node.derive(numbers.as_flattened());

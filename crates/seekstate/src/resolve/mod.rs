@@ -7,12 +7,13 @@
 //!    continuation or a copy of it. With no match it is new.
 //!
 //! Bytes cannot settle everything. [`unfinished_copies`] says when a file has to wait, [`generations`] when equal
-//! bytes are different lines, and [`ids`] which id a new stream gets.
+//! bytes are different lines, [`doubt`] when the user has to be told, and [`ids`] which id a new stream gets.
 //!
 //! Files change meanwhile, so a file is decided only if the streams that it was compared with have stayed
 //! where they were.
 
 mod candidates;
+mod doubt;
 mod generations;
 mod ids;
 mod owners;
@@ -27,8 +28,11 @@ use std::io;
 use std::time::Duration;
 
 use crate::compare::Comparer;
-use crate::{Age, Catalog, Contents, Decision, File, FileVerdict, Reason, Record, Resolution, StreamId};
+use crate::{
+    Age, Catalog, Contents, Decision, Doubt, File, FileVerdict, Reason, Record, Resolution, StreamId,
+};
 use owners::Owner;
+use unfinished_copies::MAX_SHORT_HOLD;
 
 /// The path of a family's live log.
 type Family = OsString;
@@ -55,6 +59,8 @@ pub(crate) struct Resolver<'a> {
     header_only_logs: Vec<(usize, StreamId, Record)>,
     /// The files that have begun new streams, each with its first choice of an id.
     new_streams: Vec<(StreamId, usize)>,
+    /// Those that were not taken for copies, with their streams and the streams that they were compared with.
+    unproven: Vec<(usize, StreamId, Vec<StreamId>)>,
     /// The files that seem to hold a stream still, but may belong to another.
     ambiguous: Vec<(usize, StreamId)>,
     /// A cache of the latest streams under each key that has many.
@@ -101,6 +107,7 @@ impl<'a> Resolver<'a> {
             changed: HashMap::new(),
             header_only_logs: Vec::new(),
             new_streams: Vec::new(),
+            unproven: Vec::new(),
             ambiguous: Vec::new(),
             latest: HashMap::new(),
             blocked: HashMap::new(),
@@ -117,12 +124,14 @@ impl<'a> Resolver<'a> {
         candidates.retain(|candidate| !self.reclaim_displaced(candidate));
         self.decide_candidates(candidates);
         self.restore_undecided();
+        self.doubt_new_streams();
         fingerprints.into_iter().for_each(|(index, fingerprint)| self.mark_reused_inode(index, fingerprint));
         self.give_ids_by_age();
         let decisions = self.files.iter().zip(&self.decisions);
         let decided =
             decisions.filter(|(_, it)| it.as_ref().is_some_and(|it| it.verdict != FileVerdict::Hold));
         self.catalog.holds.end(decided.map(|(file, _)| &*file.path), self.uptime);
+        self.catalog.just_displaced.retain(|_, since| self.uptime.saturating_sub(*since) < MAX_SHORT_HOLD);
         Resolution {
             decisions: self.decisions.into_iter().flatten().collect(),
             displaced: self.displaced.into_iter().collect(),
@@ -144,7 +153,14 @@ impl<'a> Resolver<'a> {
     }
 
     /// Makes the file at `index` the owner of the known `stream`.
-    fn assign(&mut self, index: usize, stream: StreamId, is_archive: bool, reason: Reason) {
+    fn assign(
+        &mut self,
+        index: usize,
+        stream: StreamId,
+        is_archive: bool,
+        reason: Reason,
+        doubt: Option<Doubt>,
+    ) {
         let (file, now_ns) = (&self.files[index], self.now_ns);
         let (mut offset, mut has_more) = (0, true);
         self.catalog.update(stream, |record| {
@@ -158,7 +174,7 @@ impl<'a> Resolver<'a> {
         self.displaced.remove(&stream);
         self.owners.insert(stream, Owner::Scanned(file));
         let verdict = if has_more { FileVerdict::ReadOn } else { FileVerdict::Unchanged };
-        self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset });
+        self.decisions[index] = Some(Decision { verdict, reason, stream: Some(stream), offset, doubt });
     }
 
     /// Decides that the file at `index` gets no stream.
@@ -167,7 +183,7 @@ impl<'a> Resolver<'a> {
             let file = &self.files[index];
             self.blocked.entry(self.family_of(file)).or_default().push(file);
         }
-        self.decisions[index] = Some(Decision { verdict, reason, stream: None, offset: 0 });
+        self.decisions[index] = Some(Decision { verdict, reason, stream: None, offset: 0, doubt: None });
     }
 
     fn fail(&mut self, index: usize, error: io::Error) {

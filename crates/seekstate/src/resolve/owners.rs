@@ -8,7 +8,7 @@ use super::{Resolver, changed_meanwhile};
 use crate::compare::Match;
 use crate::index::Key;
 use crate::record::OVERWRITTEN;
-use crate::{CheckMethod, File, FileVerdict, LONG_MATCH_BYTES, Reason, Record, StreamId, hash};
+use crate::{CheckMethod, File, FileVerdict, LONG_MATCH_BYTES, Located, Reason, Record, StreamId, hash};
 
 /// Up to this length, checking everything costs about as much as opening the file.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -91,14 +91,16 @@ impl<'a> Resolver<'a> {
                     left_path.push(stream);
                 }
                 Ok(Ok(reason)) => {
-                    self.assign(index, stream, is_archive, reason);
+                    self.assign(index, stream, is_archive, reason, None);
                     let is_short = record.read_len() <= LONG_MATCH_BYTES && !is_archive;
                     let has_changed = record.is_from_earlier_run && !record.is_untouched(&file.stat);
                     if is_short && has_changed && record.path == file.path {
                         self.header_only_logs.push((index, stream, record));
                     }
                 }
-                Ok(Err(_)) if record.path == file.path && self.holds_half_overwritten(index, &record) => {
+                Ok(Err(_))
+                    if record.path == file.path && self.holds_half_overwritten(index, stream, &record) =>
+                {
                     // The record stays at its path, so that a later run knows to wait too.
                     unsure.insert(stream);
                 }
@@ -121,8 +123,17 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn holds_half_overwritten(&mut self, index: usize, record: &Record) -> bool {
-        let reason = self.hold_half_overwritten(record, &self.files[index]);
+    fn holds_half_overwritten(&mut self, index: usize, stream: StreamId, record: &Record) -> bool {
+        let file = &self.files[index];
+        // Other bytes under the old size and time were probably written since the scan, however idle that looks.
+        let is_stale = |now: Option<Located>| now.is_some_and(|now| !record.is_untouched(&now.stat));
+        if record.is_untouched(&file.stat)
+            && self.comparer.contents.locate(stream, record).is_ok_and(is_stale)
+        {
+            self.fail(index, changed_meanwhile());
+            return true;
+        }
+        let reason = self.hold_half_overwritten(record, file);
         reason.map(|reason| self.leave_unassigned(index, FileVerdict::Hold, reason)).is_some()
     }
 
@@ -174,11 +185,12 @@ impl<'a> Resolver<'a> {
     /// Marks as overwritten each displaced stream whose inode the file at `index` has reused, so that none of
     /// them is read on in that file.
     pub(super) fn mark_reused_inode(&mut self, index: usize, fingerprint: u64) {
-        let keys =
-            [fingerprint, hash::NO_FINGERPRINT].map(|it| Key::DisplacedInode(&self.files[index].stat, it));
+        let stat = &self.files[index].stat;
+        let keys = [fingerprint, hash::NO_FINGERPRINT].map(|it| Key::DisplacedInode(stat, it));
         let earlier = keys.into_iter().flat_map(|key| self.catalog.find(key));
-        let former: Vec<_> =
-            earlier.filter(|_| !self.is_undecided(index)).map(|(stream, _)| stream).collect();
+        // With the stream's size and time as well, it may yet turn out to be the stream's file.
+        let reused = earlier.filter(|(_, record)| !self.is_undecided(index) && !record.is_untouched(stat));
+        let former: Vec<_> = reused.map(|(stream, _)| stream).collect();
         former.into_iter().for_each(|stream| self.mark_overwritten(stream));
     }
 
@@ -187,6 +199,7 @@ impl<'a> Resolver<'a> {
         if self.catalog.get(stream).is_some_and(|record| !record.is_displaced()) {
             self.catalog.update(stream, |record| record.displaced_ns = Some(now_ns));
             self.displaced.insert(stream);
+            self.catalog.just_displaced.insert(stream, self.uptime);
             self.latest.clear();
         }
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Resolver;
 use super::generations::is_later_generation;
@@ -17,7 +18,7 @@ use crate::{File, LONG_MATCH_BYTES, Reason, Record};
 /// After that it is more likely another program's log with the same lines.
 const MOVING_NS: u64 = 60_000_000_000;
 /// A truncated log that has the same bytes again within this time was probably copied over.
-const AT_ONCE_NS: u64 = 1_000_000_000;
+const AT_ONCE: Duration = Duration::from_secs(1);
 
 pub(super) enum Relation {
     Unrelated,
@@ -80,15 +81,19 @@ impl Resolver<'_> {
         let (has_body, is_recorded) = (record.is_past_first_line(), is_recorded_file(record, file));
         // A first line alone may be a header. The stream is then left to a likelier file, if there is one: a live
         // log leaves it to any new rotation, and a rotation that is shorter than the stream leaves it to a newer.
-        let fingerprints = [Some(record.fingerprint), None].into_iter().filter(|_| !has_body);
-        let newest =
-            fingerprints.filter_map(|it| self.newest_rotations.get(&(self.family_of(file), it))).max();
+        let newest = |fingerprint| self.newest_rotations.get(&(self.family_of(file), fingerprint));
+        let (alike, unreadable) = (newest(Some(record.fingerprint)), newest(None));
         if record.path != file.path && self.is_rotation(&file.path, &record.path) {
-            let has_newer = newest.is_some_and(|newest| *newest > file.name().age(0)) && !record.is_archive;
+            let has_newer =
+                !has_body && !record.is_archive && alike.max(unreadable) > Some(&file.name().age(0));
             return Ok(!has_newer || is_recorded || self.comparer.reaches(file, record.stat.size)?);
         }
         let is_plausible = if record.path == file.path {
-            let has_rotated = newest.is_some() && !file.name().may_be_rotated();
+            // A head of several lines is better evidence than a rotation that could have anything.
+            let has_rotated = !has_body
+                && !file.name().may_be_rotated()
+                && (alike.is_some()
+                    || (unreadable.is_some() && !self.comparer.head_passes_first_line(record, file)?));
             let is_shorter = file.stat.size < record.stat.size && !record.was_overwritten();
             self.is_replaced_by_own_copy(pair) && (has_body || !(has_rotated || is_shorter))
         } else {
@@ -104,12 +109,15 @@ impl Resolver<'_> {
     fn is_replaced_by_own_copy(&self, Pair { file, stream, record, .. }: Pair<'_>) -> bool {
         let was_never_absent = !record.is_displaced() || self.displaced.contains(&stream);
         // A copy over a log empties it first, and soon has all of it again, mostly with more.
-        let absent_ns = record.displaced_ns.map_or(0, |since_ns| self.now_ns.abs_diff(since_ns));
+        let absent = match (self.catalog.just_displaced.get(&stream), record.displaced_ns) {
+            (Some(since), _) => self.uptime.saturating_sub(*since),
+            (None, Some(ns)) if record.is_from_earlier_run => Duration::from_nanos(self.now_ns.abs_diff(ns)),
+            (None, _) => Duration::MAX,
+        };
         let has_more = file.stat.size > record.cursor.offset;
         // The head hash can cover more than was read.
         let is_known = record.is_past_first_line() || u64::from(record.head_len) > record.read_len();
-        let is_copied_over =
-            is_known && absent_ns < if has_more { MAX_SHORT_HOLD.as_nanos() as u64 } else { AT_ONCE_NS };
+        let is_copied_over = is_known && absent < if has_more { MAX_SHORT_HOLD } else { AT_ONCE };
         was_never_absent || record.is_untouched(&file.stat) || is_copied_over
     }
 

@@ -169,17 +169,6 @@ impl Resolver<'_> {
         Some(reason)
     }
 
-    /// Why the new generation `file` has to wait, if an older one of its log is held as half overwritten. Over
-    /// SSH a rotation that takes the name of another of the same size looks like that, and is still read first.
-    pub(super) fn hold_behind_older_generation(&mut self, file: &File) -> Option<Reason> {
-        let is_older = |held: &&File| {
-            self.catalog.holds.get(&held.path).is_some_and(|hold| hold.overwritten_size.is_some())
-                && held.name().age(0) < file.name().age(0)
-        };
-        let older = self.blocked.get(&self.family_of(file))?.iter().copied().find(is_older)?;
-        self.hold_until_idle(older, false, MAX_SHORT_HOLD)
-    }
-
     /// How long ago `file` was modified. It is zero for a remote file, whose clock cannot be compared with ours.
     fn idle_by_wall_clock(&self, file: &File) -> Duration {
         let idle_ns = u64::try_from(self.now_ns.saturating_sub(file.stat.modified_ns)).unwrap_or(0);

@@ -6,7 +6,6 @@
 mod node;
 mod sshd;
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
@@ -80,28 +79,19 @@ fn rotation_is_followed_while_it_runs() {
 
 #[test]
 #[ignore = "needs sshd"]
-fn rotations_that_outpace_the_polls_lose_and_repeat_nothing() {
+fn rotations_that_outpace_the_polls_are_read_oldest_first() {
     let mut node = Node::start();
     node.append("app.log", 5);
     let _running = node.follow("app.log", "1m");
     node.dir.wait_stored(&node.expected);
-    let mut generation_of = HashMap::new();
-    for generation in 0..6 {
+    for _ in 0..6 {
         node.append("app.log", 2000);
-        generation_of.extend(node.dir.read("logs/app.log").lines().map(|line| (line.to_owned(), generation)));
         node.rotate();
         // This spreads the rotations over several polls.
         std::thread::sleep(Duration::from_millis(200));
     }
     node.append("app.log", 1);
-    // Order is guaranteed only within a generation, and here the new log is sometimes read before the last
-    // rotation. The sort is stable, so it keeps the order within each.
-    eventually(|| {
-        let stored = node.dir.run("cat").stdout;
-        let mut lines: Vec<_> = stored.lines().collect();
-        lines.sort_by_cached_key(|line| generation_of.get(*line).unwrap_or(&6));
-        lines.into_iter().eq(node.expected.lines())
-    });
+    node.dir.wait_stored(&node.expected);
 }
 
 #[test]

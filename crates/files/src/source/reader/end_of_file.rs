@@ -7,10 +7,9 @@ use std::time::Duration;
 use fishweir_event::source::Mode;
 use fishweir_event::{End, Held, Notice, NoticeKind, StreamId};
 use fishweir_offsets::Step;
-use fishweir_seekstate::{Located, Stat};
+use fishweir_seekstate::{Located, Stat, is_archive_fault};
 
 use super::{Reader, leave_idle};
-use crate::decompress::is_archive_fault;
 use crate::source::checkpointer::SaveDue;
 use crate::source::context::Context;
 use crate::source::pool::{Priority, WRITERS_VALID, is_missing};

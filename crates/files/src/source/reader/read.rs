@@ -14,10 +14,10 @@ use fishweir_seekstate::{CheckMethod, LONG_MATCH_BYTES, Located, Stat};
 use super::Reader;
 use super::end_of_file::ending;
 use super::nul_tail::{NulTail, data_len};
-use super::split_line::{mask_tail, note_end};
+use super::split_line::{extends_line, mend, note_end, unterminated_len};
 use crate::source::checkpointer::SaveDue;
 use crate::source::context::Context;
-use crate::source::pool::replaced;
+use crate::source::pool::{is_missing, replaced};
 use crate::source::scanner::Scanner;
 use crate::source::stream::{EncodedState, Fragment};
 
@@ -74,21 +74,6 @@ impl Fetched {
     }
 }
 
-/// Whether `bytes` add text to a line that ended just before them, in any encoding.
-fn extends_line(bytes: &[u8]) -> bool {
-    bytes.iter().take(4).find(|byte| !b"\r\0".contains(byte)).is_some_and(|byte| *byte != b'\n')
-}
-
-/// How many of `bytes` follow the last newline, in any encoding.
-fn unterminated_len(bytes: &[u8]) -> usize {
-    let line = &bytes[memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1)..];
-    match line {
-        _ if line.iter().all(|byte| *byte == 0) => 0,
-        [0, ..] => line.len() / 2 * 2,
-        _ => line.len(),
-    }
-}
-
 /// Where the unterminated event starts, if one ends the `consumed` bytes of `chunk`. Its events are those
 /// of `batch` from number `first` on, unless a rule has dropped them.
 fn fragment_of(batch: &mut Batch, first: usize, chunk: Chunk, consumed: usize) -> Option<u64> {
@@ -100,6 +85,7 @@ fn fragment_of(batch: &mut Batch, first: usize, chunk: Chunk, consumed: usize) -
 
 /// One stream's read in progress.
 struct Reading<'a> {
+    scanner: &'a Scanner,
     id: StreamId,
     input: usize,
     stat: Stat,
@@ -129,6 +115,10 @@ impl Reader {
             if left.is_none() || left.bytes < min_read_bytes || cx.is_disconnected() {
                 return;
             }
+            if let Some(until) = scanner.wait_for_earlier(cx, id) {
+                self.work[input].queue.hold(until);
+                continue;
+            }
             if is_limited && self.hold_surplus_archive(cx, id, input) {
                 continue;
             }
@@ -154,6 +144,8 @@ impl Reader {
                 Ok(Outcome::Checking) => return,
                 Ok(Outcome::AtEnd { held, located }) => self.at_end_of_file(cx, scanner, id, held, located),
                 Ok(Outcome::Recheck) => self.wake_after(cx, id, RECHECK_DELAY),
+                // The scanner has to hear of a file that has moved before a later generation is begun.
+                Err(error) if is_missing(&error) => return self.fail(cx, scanner, id, &error),
                 Err(error) => self.fail(cx, scanner, id, &error),
             }
         }
@@ -185,8 +177,18 @@ impl Reader {
         batch.begin_run(id, metadata);
         let (cursor, is_archive) = (record.cursor().offset, record.is_archive());
         let (first_event, max_events) = (batch.len(), left.events);
-        let mut reading =
-            Reading { id, input, stat, cursor, batch, first_event, max_events, consumed: 0, filtered: 0 };
+        let mut reading = Reading {
+            scanner,
+            id,
+            input,
+            stat,
+            cursor,
+            batch,
+            first_event,
+            max_events,
+            consumed: 0,
+            filtered: 0,
+        };
 
         let (mut fetched, mut held, hole_end) = reading.fetch_events(cx, left.bytes)?;
         let rest = reading.batch.slice(fetched.after(reading.consumed));
@@ -379,13 +381,16 @@ impl Reading<'_> {
         let (first, rest) = (self.batch.len(), fetched.after(self.consumed));
         let room = self.max_events.saturating_sub(self.events());
         let fragment = stream.saved.fragment.as_ref().filter(|_| extends_line(self.batch.slice(rest)));
-        let again = fragment.map_or(0, |_| fetched.fragment_len);
+        let delivered = fragment.map_or(0, |_| fetched.fragment_len);
         let (is_completed, cursor) = (fragment.is_some(), self.cursor + self.consumed as u64);
-        let mut span = Span::new(rest.start as usize - again..rest.end as usize);
-        let position = cursor - again as u64;
+        let mut span = Span::new(rest.start as usize - delivered..rest.end as usize);
+        let position = cursor - delivered as u64;
         if cx.catalog.get(self.id).is_some_and(|record| record.start() == position) {
-            span = mask_tail(cx, self.id, self.input, self.batch, span).unwrap_or(span);
+            span = mend(cx, self.scanner, self.id, self.input, self.batch, span).unwrap_or(span);
         }
+        // Of the bytes before the cursor, some may be the last generation's. They shift the decoder's positions.
+        let again = span.len() - rest.len();
+        let shift = (again - delivered) as u64;
         let Some(stream) = cx.streams.get_mut(&self.id) else { return Held::Nothing };
         let fragment = stream.saved.fragment.as_ref().filter(|_| is_completed);
         let before = fragment.map_or(&stream.saved.decode, |fragment| &fragment.decode);
@@ -407,15 +412,18 @@ impl Reading<'_> {
         }
         if consumed > 0 {
             let fragment = (end == End::Finished).then(|| fragment_of(self.batch, first, chunk, consumed));
-            stream.saved.fragment =
-                fragment.flatten().map(|offset| Fragment { offset, decode: before.clone() }.into());
+            let offset = fragment.flatten().map(|offset| offset.saturating_sub(shift).max(position));
+            stream.saved.fragment = offset.map(|offset| Fragment { offset, decode: before.clone() }.into());
             stream.awaits_newline = false;
         }
-        let repeats = self.batch.entries_mut(first).iter_mut().take_while(|it| it.position < cursor);
-        for (entry, position) in repeats.zip(cursor..) {
+        let entries = self.batch.entries_mut(first);
+        let repeats = entries.iter().take_while(|it| it.position < cursor + shift).count();
+        let (repeats, others) = entries.split_at_mut(repeats);
+        for (entry, position) in repeats.iter_mut().zip(cursor..) {
             // The id for the line's start was used by the fragment, so the whole line gets another.
             (entry.position, entry.flags) = (position, entry.flags | Flags::COMPLETED);
         }
+        others.iter_mut().take_while(|_| shift > 0).for_each(|entry| entry.position -= shift);
         stream.saved.decode = EncodedState::new(&state);
         let consumed = consumed - again;
         self.consumed += consumed;

@@ -1,7 +1,8 @@
 //! A line that a rotation has cut in two, as `copytruncate` does to a writer that buffers its output.
 //!
-//! The halves are not joined, since the writer may instead have died and started again. But a secret that
-//! crosses the cut is in neither half whole, so the redactions are matched against both together.
+//! Where both halves were written to one file, the line is decoded whole. After any other rotation the writer may
+//! have died and started again, so the halves stay apart. But a secret that crosses the cut is in neither half
+//! whole, so the redactions are matched against both together.
 
 use fishweir_event::{Batch, Span, StreamId, TextRules};
 use fishweir_seekstate::Contents;
@@ -9,70 +10,87 @@ use fishweir_seekstate::Contents;
 use crate::source::context::Context;
 use crate::source::input::redactions;
 use crate::source::open_file::read_up_to;
+use crate::source::scanner::Scanner;
+use crate::source::stream::Stream;
 
-/// How much of the first half is read from its file.
-const MAX_HEAD_BYTES: u64 = 32 << 10;
-/// How much of it is kept in memory.
+/// How much of the first half is kept in memory.
 const MAX_KEPT_BYTES: usize = 4 << 10;
 
-/// If `span`, which starts the stream `id`, begins with the end of a secret, returns a copy with that masked.
-/// The copy has the same length, so offsets do not change.
-pub(super) fn mask_tail(
+/// Whether `bytes` add text to a line that ended just before them, in any encoding.
+pub(super) fn extends_line(bytes: &[u8]) -> bool {
+    bytes.iter().take(4).find(|byte| !b"\r\0".contains(byte)).is_some_and(|byte| *byte != b'\n')
+}
+
+/// How many of `bytes` follow the last newline, in any encoding.
+pub(super) fn unterminated_len(bytes: &[u8]) -> usize {
+    match &bytes[memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1)..] {
+        line if line.iter().all(|byte| *byte == 0) => 0,
+        line @ [0, ..] => line.len() / 2 * 2,
+        line => line.len(),
+    }
+}
+
+/// What to decode in place of `span`, which starts the stream `id`: a copy with the first half of its first line
+/// before it, or with the end of a secret masked. Either way the copy ends with as many bytes as `span` has.
+pub(super) fn mend(
     cx: &mut Context,
+    scanner: &Scanner,
     id: StreamId,
     input: usize,
     batch: &mut Batch,
     span: Span,
 ) -> Option<Span> {
+    let bytes = Some(batch.slice(span)).filter(|bytes| extends_line(bytes))?;
+    let copy = cx.catalog.copy_before(id).filter(|copy| !scanner.may_lack_later(cx, *copy));
+    let mended = match copy.and_then(|copy| read_last_line(cx, copy, input)) {
+        Some(head) => [&head, bytes].concat(),
+        None => masked(cx, id, input, bytes)?,
+    };
+    Some(batch.append(&mended))
+}
+
+/// `bytes`, which start the stream `id`, with asterisks for the end of a secret, if they begin with one.
+fn masked(cx: &mut Context, id: StreamId, input: usize, bytes: &[u8]) -> Option<Vec<u8>> {
     let redactions = redactions(&cx.inputs, input, cx.streams.get(&id)?.decoder as usize);
-    if redactions.is_empty() || span.is_empty() {
-        return None;
-    }
-    let before = cx.catalog.generation_before(id)?;
-    let head = last_line(&last_bytes(cx, before, input)?).to_vec();
-    if head.is_empty() {
-        return None;
-    }
-    let bytes = batch.slice(span);
+    let before = (!redactions.is_empty()).then(|| cx.catalog.generation_before(id))??;
+    let kept = cx.streams.get(&before)?.read.unfinished_line.as_deref().map(Vec::from);
+    let head = read_last_line(cx, before, input).or(kept)?;
     let tail = &bytes[..memchr::memchr(b'\n', bytes).unwrap_or(bytes.len())];
     let tail = tail.strip_suffix(b"\r").unwrap_or(tail);
     let len = secret_len(&mut TextRules::new(&[], &redactions).ok()?, &head, tail).filter(|len| *len > 0)?;
-    let masked = [&vec![b'*'; len], &bytes[len..]].concat();
-    Some(batch.append(&masked))
+    Some([&vec![b'*'; len], &bytes[len..]].concat())
 }
 
 /// Remembers how `bytes`, the last of the stream `id`, end. Its file may be gone, or still being compressed,
 /// when the next generation is read.
 pub(super) fn note_end(cx: &mut Context, id: StreamId, input: usize, bytes: &[u8]) {
     let Some(stream) = cx.streams.get_mut(&id) else { return };
-    let line = last_line(&bytes[bytes.len().saturating_sub(MAX_KEPT_BYTES)..]);
+    let end = &bytes[bytes.len().saturating_sub(MAX_KEPT_BYTES)..];
+    let line = &end[end.len() - unterminated_len(end)..];
     let is_needed = !line.is_empty() && !redactions(&cx.inputs, input, stream.decoder as usize).is_empty();
     stream.read.unfinished_line = is_needed.then(|| line.into());
 }
 
-fn last_line(bytes: &[u8]) -> &[u8] {
-    &bytes[memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1)..]
-}
-
-/// The last bytes of the stream `id`, if it may end with no newline.
-fn last_bytes(cx: &mut Context, id: StreamId, input: usize) -> Option<Vec<u8>> {
-    let (stream, record) = cx.get(id)?;
-    let (saved, kept) = (&stream.saved, stream.read.unfinished_line.as_deref().map(Vec::from));
-    if record.is_displaced() {
-        return kept;
-    }
+/// Reads the last line of the stream `id` from its file, if that has no newline. It is shorter than an event
+/// may be, so that an event which starts with it gets past it.
+fn read_last_line(cx: &mut Context, id: StreamId, input: usize) -> Option<Vec<u8>> {
+    let (Stream { saved, .. }, record) = cx.get(id).filter(|(_, record)| !record.is_displaced())?;
     let start = saved.fragment.as_ref().map_or(record.cursor().offset, |fragment| fragment.offset);
-    let len = saved.known_bytes.saturating_sub(start).min(MAX_HEAD_BYTES);
+    let most = cx.inputs[input].description.decoding.max_event_bytes - 1;
+    let len = Some(saved.known_bytes.saturating_sub(start).min(most as u64)).filter(|len| *len > 0)?;
     let (from, mut bytes) = (saved.known_bytes - len, vec![0; len as usize]);
     let file = cx.inputs[input].file(record.path().clone(), *record.stat());
     let was_open = cx.pool.is_open(&file.stat);
     let mut contents = cx.pool.contents(&cx.inputs, cx.now);
     let filled = read_up_to(&mut bytes, from, |at, rest| contents.read(&file, at, rest));
+    // An archive that has not been read through may go on.
+    let is_at_end =
+        filled == bytes.len() && contents.read(&file, from + len, &mut [0]).is_ok_and(|it| it == 0);
     if !was_open {
         cx.pool.close(&file.stat);
     }
-    bytes.truncate(filled);
-    if bytes.is_empty() { kept } else { Some(bytes) }
+    let line_len = unterminated_len(&bytes);
+    (is_at_end && line_len > 0).then(|| bytes.split_off(filled - line_len))
 }
 
 /// How many of the first bytes of `tail` would be redacted only if it came after `head`.

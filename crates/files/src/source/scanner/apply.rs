@@ -7,12 +7,11 @@ use std::time::Duration;
 use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, StreamId, Timestamp};
 use fishweir_offsets::{Row, Status};
-use fishweir_seekstate::{Begin, Contents, Decision, File, FileVerdict, Name, Reason};
+use fishweir_seekstate::{Begin, Contents, Decision, File, FileVerdict, Name, Reason, is_archive_fault};
 
 use super::unassigned::why_not_text;
 use super::walk::{Covers, Found, is_by_template};
 use super::{Scanner, Update};
-use crate::decompress::is_archive_fault;
 use crate::source::checkpointer::SaveDue;
 use crate::source::context::Context;
 use crate::source::input::{choose_decoder, note_unused_drop};
@@ -107,6 +106,17 @@ impl Scanner {
             return self.leave_unassigned(cx, file, input, &decision.reason);
         };
         self.forget_unassigned(cx, &file.path);
+        if let Some(doubt) = &decision.doubt {
+            let stream = cx.streams.get_mut(&id);
+            if stream.is_none_or(|it| !std::mem::replace(&mut it.scan.has_reported_doubt, true)) {
+                cx.notify(NoticeKind::Note, &file.path, doubt);
+            }
+        }
+        // With no inodes, a rotation between the listing and an open shows only in the next listing.
+        let has_moved = !cx.streams.contains_key(&id) || matches!(decision.reason, Reason::Continues(_));
+        if cx.is_remote() && has_moved && file.begin != Begin::Skip {
+            self.revisits.push(file.path.clone());
+        }
         if cx.streams.contains_key(&id) {
             self.update_stream(cx, id, decided);
         } else if matches!(decision.reason, Reason::Undecodable) {
@@ -193,11 +203,6 @@ impl Scanner {
             (stream.row.file, stream.metadata) = (name.into(), None);
         }
         (stream.needs_recheck, stream.scan.went_while_stopped) = (false, false);
-        let is_rewrite = is_replaced && decision.verdict == FileVerdict::Unchanged && !record.is_archive();
-        if is_rewrite && !std::mem::replace(&mut stream.scan.has_reported_rewrite, true) {
-            let message = "it was written again with the bytes that it had, which are not read again";
-            cx.changes.notices.push(Notice::new(NoticeKind::Note, file.path.display(), message));
-        }
         if stream.is_in_progress() {
             let (known_bytes, size) = (&mut stream.saved.known_bytes, file.stat.size);
             if !record.is_archive() && stream.read.preallocated_size() != Some(size) {

@@ -4,6 +4,7 @@ mod apply;
 mod expire;
 mod missing;
 mod patterns;
+mod rotating;
 mod scan;
 mod schedule;
 mod search;
@@ -62,8 +63,8 @@ pub(super) struct ScanState {
     is_by_template: bool,
     /// Its file was gone, or held other bytes, when this run began.
     went_while_stopped: bool,
-    /// Whether this run has reported that it was written again with the same bytes.
-    has_reported_rewrite: bool,
+    /// Whether this run has reported a doubt about continuing it.
+    has_reported_doubt: bool,
 }
 
 impl ScanState {
@@ -97,6 +98,8 @@ pub(super) struct Scanner {
     tree: Tree,
     /// Paths whose families the next scan looks at.
     revisits: Vec<Arc<Path>>,
+    /// The logs that the last scan caught in the middle of a rotation, and since when scans have.
+    rotating: HashMap<PathBuf, Duration>,
     /// The displaced streams that are still to be searched for near their logs, by their paths.
     to_search: BTreeSet<(Arc<Path>, StreamId)>,
     /// The subjects and messages of the walks' notices, so that each is given once.
@@ -121,6 +124,7 @@ impl Scanner {
             unassigned,
             tree,
             revisits,
+            rotating: HashMap::new(),
             to_search,
             reported,
             updates,
@@ -162,8 +166,11 @@ impl Scanner {
     }
 
     /// Takes in what the reader did in a turn. `revisits` are the paths that it found to have changed.
-    pub(super) fn note_reads(&mut self, has_read: bool, revisits: Vec<Arc<Path>>) {
+    pub(super) fn note_reads(&mut self, cx: &Context, has_read: bool, revisits: Vec<Arc<Path>>) {
         self.schedule.has_read |= has_read;
+        for path in &revisits {
+            self.rotating.entry(cx.catalog.logs().log_of(path)).or_insert(cx.now.monotonic);
+        }
         self.revisits.extend(revisits);
     }
 
@@ -222,7 +229,8 @@ impl Scanner {
 
     /// A run to the end waits only for the files that are about to be decided.
     fn waits_for_retries(&self, cx: &Context) -> bool {
-        cx.mode == Mode::Follow || (self.unassigned.has_unfinished() && !self.schedule.is_exhausted())
+        cx.mode == Mode::Follow
+            || (self.unassigned.unfinished().next().is_some() && !self.schedule.is_exhausted())
     }
 
     fn next_retry(&self, cx: &Context) -> Option<Duration> {

@@ -54,6 +54,7 @@ impl Scanner {
             }
             cx.catalog.logs_mut().end_history();
         }
+        self.note_rotating(cx);
     }
 
     /// In a run to the end with nothing left to read, whether another scan could still find work.

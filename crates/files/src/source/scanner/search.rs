@@ -9,9 +9,7 @@ use std::sync::Arc;
 
 use fishweir_event::sink::OwnFiles;
 use fishweir_event::{NoticeKind, StreamId};
-use fishweir_seekstate::{
-    Contents, File, FolderAccess, Located, MissingGeneration, Name, Record, SearchOutcome, Stat,
-};
+use fishweir_seekstate::{Contents, File, FolderAccess, MissingGeneration, Name, SearchOutcome, Stat};
 
 use super::Scanner;
 use super::walk::{Listing, Scan, Tree, is_own};
@@ -31,29 +29,11 @@ struct SearchAccess<'a> {
     work: u32,
 }
 
-impl Contents for SearchAccess<'_> {
-    fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.files.read(file, offset, buffer)
-    }
-
-    fn locate(&mut self, stream: StreamId, record: &Record) -> io::Result<Option<Located>> {
-        self.files.locate(stream, record)
-    }
-
-    fn is_remote(&self) -> bool {
-        self.files.is_remote()
-    }
-
-    fn is_archive(&mut self, file: &File) -> io::Result<bool> {
-        self.files.is_archive(file)
-    }
-
-    fn skip_hole(&mut self, file: &File, offset: u64) -> u64 {
-        self.files.skip_hole(file, offset)
-    }
-}
-
 impl FolderAccess for SearchAccess<'_> {
+    fn contents(&mut self) -> &mut dyn Contents {
+        &mut self.files
+    }
+
     fn list(&mut self, folder: &Path) -> (Vec<OsString>, Vec<OsString>) {
         let (folders, files) = list(&mut *self.files.pool.volume, folder);
         self.work = self.work.saturating_add(8 + 2 * (folders.len() + files.len()) as u32);

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use fishweir_event::{Checkpoint, NoticeKind, StreamId};
 use fishweir_offsets::{Holder, Row, Status};
-use fishweir_seekstate::{File, KnownLogs, Name, Reason, Stat};
+use fishweir_seekstate::{File, KnownLogs, Name, Reason, Stat, is_archive_fault};
 
 use super::Scanner;
 use super::select::family_of;
 use super::walk::Found;
-use crate::decompress::{FileFormat, is_archive_fault};
+use crate::decompress::FileFormat;
 use crate::source::context::Context;
 use crate::source::pool::is_missing;
 
@@ -115,8 +115,9 @@ impl Unassigned {
         waiting.map(|(path, _)| Path::new(path).into())
     }
 
-    pub(super) fn has_unfinished(&self) -> bool {
-        self.undecided().any(|(_, entry)| entry.why == Cause::Unfinished)
+    /// The files that may be copies which are still being written.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Path> {
+        self.undecided().filter(|(_, entry)| entry.why == Cause::Unfinished).map(|(path, _)| Path::new(path))
     }
 
     /// Whether a file that cannot be read or decided yet may still hold what `path` had.
@@ -209,6 +210,18 @@ impl Scanner {
             undecided.insert(path.into());
         }
         files.insert(path.into(), Entry { stat: file.stat, why, retry, row });
+    }
+
+    /// Whether a rotation of the log of `id` that was written no earlier cannot be read or decided yet.
+    pub(in crate::source) fn may_lack_later(&self, cx: &Context, id: StreamId) -> bool {
+        let (Some(record), logs) = (cx.catalog.get(id), cx.catalog.logs()) else { return false };
+        let mut undecided = self.unassigned.undecided();
+        undecided.any(|(path, Entry { stat, why, .. })| {
+            // A file that waits for another is a copy of that.
+            *why != Cause::Waiting
+                && stat.modified_ns >= record.stat().modified_ns
+                && logs.log_of(path.as_ref()) == logs.log_of(record.path())
+        })
     }
 
     /// Records that the file at `path` has got a stream, or has gone.

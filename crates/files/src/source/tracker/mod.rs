@@ -141,7 +141,7 @@ impl Tracker {
         self.reader.read_turn(&mut self.cx, &self.scanner, turn, limits);
 
         let progress = self.reader.take_progress();
-        self.scanner.note_reads(progress.has_read, progress.revisits);
+        self.scanner.note_reads(&self.cx, progress.has_read, progress.revisits);
         self.connection.note_turn(progress.has_read, self.scanner.take_has_synced());
         if progress.has_new_work {
             self.wake_other_inputs();
