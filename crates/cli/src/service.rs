@@ -10,6 +10,7 @@ use fishweir::console::RunningConsole;
 use fishweir::store::StateError;
 use fishweir::{Builder, Mode, Pipeline, Report};
 use fishweir_config::{Config, ConsoleAddress, PersistentSources};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::args::PipelineArgs;
 use crate::commands::console::{self, ConsoleSettings};
@@ -43,7 +44,11 @@ impl Settings {
     fn builder(&self, previous: Option<&PersistentSources>) -> Result<(Builder, PersistentSources)> {
         let (mut builder, sources) = self.config.reloadable_builder(&self.state_dir, previous)?;
         builder.validate()?;
-        Ok((builder, sources))
+        // The whole process works for the pipeline, including the threads of its sources and destinations.
+        Ok((
+            builder.cpu_clock(|| clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()),
+            sources,
+        ))
     }
 
     fn start_console(&self) -> Result<Option<RunningConsole>> {

@@ -173,6 +173,10 @@ impl Source for SourceHandle {
         self.0.source.lock().0.can_preview()
     }
 
+    fn can_wait(&self, input: usize) -> bool {
+        self.0.source.lock().0.can_wait(input)
+    }
+
     fn is_replayable(&self) -> bool {
         false
     }

@@ -129,6 +129,11 @@ impl Exposition {
     fn safeguards(&mut self, safeguards: &SafeguardStatus, queue: Option<&Queue>) {
         self.single("eps", "Events admitted a second, in the governor's last window.", Some(safeguards.eps));
         self.single("eps_threshold", "The governor's threshold.", safeguards.eps_threshold);
+        let cores = |millicores| f64::from(millicores) / 1000.0;
+        let help = "Processor time in use, in the governor's last window.";
+        self.single("cpu_used_cores", help, safeguards.cpu.map(|cpu| cores(cpu.used_millicores)));
+        let help = "The processor time to which a lasting flood is held.";
+        self.single("cpu_share_cores", help, safeguards.cpu.map(|cpu| cores(cpu.share_millicores)));
         let governor = safeguards.governor.to_string();
         let states = ["normal", "watching", "limiting"]
             .map(|state| (vec![("state", state)], u8::from(state == governor)));

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind};
 use crate::health::{Health, HealthRecord, Outage};
 use crate::report::Report;
 use crate::rule_ledger::RuleLedger;
-use crate::safeguards::AdmissionControl;
+use crate::safeguards::{AdmissionControl, WorkerTime};
 use crate::signal::Signal;
 
 const NOTICE_CHANNEL_LEN: usize = 1024;
@@ -30,6 +30,8 @@ pub(crate) struct SharedState {
     pub(crate) settings: Settings,
     pub(crate) stopping: StopSignal,
     pub(crate) admission: AdmissionControl,
+    /// Present if the governor needs the workers' processor time.
+    pub(crate) worker_time: Option<Arc<WorkerTime>>,
     stop_deadline: OnceLock<Duration>,
     signals: Mutex<Vec<Arc<Signal>>>,
     report: Mutex<Report>,
@@ -52,6 +54,7 @@ impl SharedState {
             settings,
             stopping: StopSignal::default(),
             admission,
+            worker_time: None,
             stop_deadline: OnceLock::new(),
             signals: Mutex::default(),
             report: Mutex::default(),

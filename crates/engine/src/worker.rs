@@ -7,6 +7,7 @@ use fishweir_event::{Now, catch_panic};
 
 use crate::error::Error;
 use crate::health::Outage;
+use crate::safeguards::ThreadTime;
 use crate::shared::SharedState;
 use crate::signal::Signal;
 
@@ -93,8 +94,11 @@ impl Worker {
 
     /// Steps and parks on the system's clock until it is done.
     pub(crate) fn run(mut self) {
+        let mut time = ThreadTime::default();
         loop {
-            match self.step(Now::system()) {
+            let now = Now::system();
+            self.shared.worker_time.iter().for_each(|sum| time.report(sum, now.monotonic));
+            match self.step(now) {
                 Wait::Nothing => {}
                 Wait::Until(moment) => self.signal.park(moment.saturating_sub(Now::system().monotonic)),
                 Wait::Signal => self.signal.park(Duration::MAX),

@@ -46,6 +46,14 @@ pub trait Source: Any + Send {
         true
     }
 
+    /// Whether `input` loses nothing now if it is read more slowly than its events come. The governor's automatic
+    /// threshold holds back only one that can wait. It is asked before each poll, so it must be cheap. By default a
+    /// source can wait if it is [replayable](Self::is_replayable).
+    fn can_wait(&self, input: usize) -> bool {
+        let _ = input;
+        self.is_replayable()
+    }
+
     /// Whether a preview may open it with nothing saved, poll it and drop it, even while a pipeline reads the same
     /// thing. That must take nothing from a queue or a sender, and write nothing. By default it may not.
     fn can_preview(&self) -> bool {

@@ -107,6 +107,12 @@ impl ThreadPool {
         });
     }
 
+    /// Calls `read` on each thread that the pool has started, as to get its processor time. It starts none.
+    pub fn on_each_helper<T: Send>(&self, read: impl Fn() -> T + Sync) -> Vec<T> {
+        let started = self.helpers.get().and_then(Option::as_ref);
+        started.map(|helpers| helpers.broadcast(|_| read())).unwrap_or_default()
+    }
+
     fn helpers(&self) -> Option<&rayon_core::ThreadPool> {
         let start = || {
             let builder = rayon_core::ThreadPoolBuilder::new().num_threads(self.size - 1);
@@ -128,13 +134,15 @@ mod tests {
         assert_eq!(pool.slice_count(1000, 2 * MIN_SLICE_BYTES - 1), 1);
         assert_eq!(pool.slice_count(1, usize::MAX), 1);
         pool.for_each(ThreadPool::ranges(1000, 1), |range| assert_eq!(range, 0..1000));
-        assert!(pool.helpers.get().is_none());
+        assert!(pool.on_each_helper(|| ()).is_empty() && pool.helpers.get().is_none());
     }
 
     #[test]
     fn slices_run_side_by_side() {
         let all_started = Barrier::new(3);
-        ThreadPool::new(3).for_each(0..3, |_| _ = all_started.wait());
+        let pool = ThreadPool::new(3);
+        pool.for_each(0..3, |_| _ = all_started.wait());
+        assert_eq!(pool.on_each_helper(|| 7), [7, 7]);
     }
 
     #[test]

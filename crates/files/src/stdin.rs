@@ -165,6 +165,10 @@ impl Source for Stdin {
         true
     }
 
+    fn can_wait(&self, _: usize) -> bool {
+        true
+    }
+
     fn is_replayable(&self) -> bool {
         false
     }

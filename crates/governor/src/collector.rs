@@ -24,6 +24,8 @@ pub(crate) struct Collector {
     pub(crate) serial: u64,
     pub(crate) name: String,
     pub(crate) action: Action,
+    /// Making it wait could lose events.
+    pub(crate) cannot_wait: bool,
     pub(crate) limit: Option<TokenBucket>,
     /// How its streams divide its share of the threshold, if it drops.
     pub(crate) streams: StreamShares,
@@ -43,6 +45,11 @@ impl Collector {
         self.admitted = self.admitted.plus(admitted);
         self.dropped_events = self.dropped_events.saturating_add(dropped_events);
         self.load_events = self.load_events.saturating_add(load_events);
+    }
+
+    /// Whether it can be held to a share and lose nothing.
+    pub(crate) fn is_safe_to_hold(&self) -> bool {
+        self.action == Action::Wait && !self.cannot_wait
     }
 
     /// Whether its real load may be higher than was measured. With a hard limit, it cannot be.

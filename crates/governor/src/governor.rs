@@ -2,13 +2,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::collector::{Backlog, Collector};
+use crate::cpu::CostMeter;
 use crate::meter::{HISTORY_WINDOWS, Meter};
 use crate::shares::Shares;
 use crate::stream_shares::{MAX_STREAMS, Unit};
 use crate::token_bucket::TokenBucket;
 use crate::{
-    Action, Amount, CollectorSettings, CollectorStatus, GovernorSettings, GovernorStatus, Hardware, Offer,
-    SettingError, State, Threshold, Transition, offer,
+    Action, Amount, CollectorSettings, CollectorStatus, CpuStatus, GovernorSettings, GovernorStatus,
+    Hardware, Offer, SettingError, State, Threshold, Transition, offer,
 };
 
 const MAX_TRANSITIONS: usize = 64;
@@ -30,6 +31,8 @@ pub struct CollectorId(u64);
 pub struct Governor {
     settings: GovernorSettings,
     eps_threshold: Option<u64>,
+    /// Present if the threshold is automatic.
+    cost: Option<CostMeter>,
     state: State,
     /// Windows in a row that exceeded the threshold or, while limiting, were calm.
     streak: u32,
@@ -52,14 +55,15 @@ impl Governor {
     /// If a setting is out of range.
     pub fn new(settings: GovernorSettings, hardware: Hardware, now: Duration) -> Result<Self, SettingError> {
         settings.validate()?;
-        let eps_threshold = match settings.eps_threshold {
-            Threshold::Auto => Some(hardware.eps_threshold()),
-            Threshold::Off => None,
-            Threshold::Eps(eps) => Some(eps.get()),
+        let (eps_threshold, cost) = match settings.eps_threshold {
+            Threshold::Auto => (None, Some(CostMeter::new(settings.cpu.millicores(hardware)))),
+            Threshold::Off => (None, None),
+            Threshold::Eps(eps) => (Some(eps.get()), None),
         };
         Ok(Self {
             settings,
             eps_threshold,
+            cost,
             state: State::Normal,
             streak: 0,
             now,
@@ -73,10 +77,22 @@ impl Governor {
         })
     }
 
-    /// Recomputes an automatic threshold, as after a calibration. It does nothing while limiting.
-    pub fn set_hardware(&mut self, hardware: Hardware) {
-        if self.settings.eps_threshold == Threshold::Auto && self.state != State::Limiting {
-            self.eps_threshold = Some(hardware.eps_threshold());
+    /// Gives the processor time that has been used since any fixed start. [`Threshold::Auto`] needs that a few times in
+    /// each window, and limits nothing without it. `other_events` are those that the time since the last call was
+    /// also spent on, and that were not recorded in it, such as a queue's that was emptied.
+    pub fn record_cpu(&mut self, total: Duration, other_events: u64, now: Duration) {
+        if let Some(cost) = &mut self.cost {
+            cost.count(other_events);
+            cost.measure(total, now.max(self.now), self.settings.window);
+        }
+        self.handle_timeout(now);
+    }
+
+    /// Says whether a collector loses nothing by waiting, as it is taken to at first. While it cannot wait,
+    /// [`Threshold::Auto`] counts its events and lets them all pass. A number, and its own limit, still apply.
+    pub fn set_can_wait(&mut self, id: CollectorId, can_wait: bool) {
+        if let Some(index) = self.index_of(id) {
+            self.collectors[index].cannot_wait = !can_wait;
         }
     }
 
@@ -154,14 +170,25 @@ impl Governor {
     /// Whether the collector may be told to drop events now. Only then do its streams matter.
     pub fn may_drop(&mut self, id: CollectorId, now: Duration) -> bool {
         self.handle_timeout(now);
-        let is_limiting = self.state == State::Limiting;
-        self.get(id).is_some_and(|it| it.action == Action::Drop && (is_limiting || it.limit.is_some()))
+        self.get(id)
+            .is_some_and(|it| it.action == Action::Drop && (self.is_limiting(it) || it.limit.is_some()))
+    }
+
+    /// Whether the threshold applies to `collector`. An automatic one is nobody's choice, so it must lose nothing.
+    fn may_limit(&self, collector: &Collector) -> bool {
+        self.cost.is_none() || collector.is_safe_to_hold()
+    }
+
+    fn is_limiting(&self, collector: &Collector) -> bool {
+        self.state == State::Limiting && self.may_limit(collector)
     }
 
     fn admit(&mut self, id: CollectorId, offers: &mut [&mut Offer], more: bool, now: Duration) -> u64 {
         self.handle_timeout(now);
-        let (now, is_limiting, read) = (self.now, self.state == State::Limiting, offer::total(offers));
+        let (now, read) = (self.now, offer::total(offers));
         let Some(index) = self.index_of(id) else { return read.events };
+        let is_limiting = self.is_limiting(&self.collectors[index]);
+        self.cost.iter_mut().for_each(|cost| cost.count(read.events));
         let collector = &mut self.collectors[index];
         let mut load = read.events;
         if collector.action == Action::Drop {
@@ -182,6 +209,9 @@ impl Governor {
         let kept = admitted.events;
         if is_limiting {
             self.shares.charge(index, kept);
+        } else if self.state == State::Limiting {
+            // It takes up its fair share and no more, so it neither starves the others nor runs up a debt.
+            self.shares.charge(index, kept.min(self.shares.room(index, 1.0)));
         }
         collector.count(admitted, read.events - kept, load);
         self.total.count(admitted, read.events - kept);
@@ -254,6 +284,10 @@ impl Governor {
         GovernorStatus {
             state: self.state,
             eps_threshold: self.eps_threshold,
+            cpu: self.cost.as_ref().map(|cost| CpuStatus {
+                share_millicores: cost.share_millicores,
+                used_millicores: cost.used_millicores,
+            }),
             window: self.settings.window,
             windows_over: if self.state == State::Watching { self.streak } else { 0 },
             history: self.total.history.iter().copied().collect(),
@@ -271,7 +305,7 @@ impl Governor {
 
     fn room(&self, index: usize, collector: &Collector) -> Amount {
         let mut room = collector.limit.as_ref().map_or(Amount::UNLIMITED, |limit| limit.allowance(self.now));
-        if self.state == State::Limiting {
+        if self.is_limiting(collector) {
             room.events = room.events.min(self.shares.room(index, 1.0));
         }
         room
@@ -295,18 +329,25 @@ impl Governor {
     }
 
     fn update_state(&mut self) {
-        let Some(eps_threshold) = self.eps_threshold else { return };
         let load: f64 = self.collectors.iter().map(|collector| collector.load_events as f64).sum();
         let load = load + self.removed_load_events as f64;
-        let (eps, threshold) = (load / self.settings.window.as_secs_f64(), eps_threshold as f64);
+        let eps = load / self.settings.window.as_secs_f64();
+        if let Some(measured) = self.cost.as_mut().and_then(|cost| cost.close(eps)) {
+            self.eps_threshold = Some(measured);
+            self.shares.set_eps(measured);
+        }
+        let Some(eps_threshold) = self.eps_threshold else { return };
+        let threshold = eps_threshold as f64;
         let to = if self.state == State::Limiting {
             let is_calm = eps * 100.0 < threshold * f64::from(self.settings.release_percent)
                 && !self.collectors.iter().any(Collector::hides_load);
             self.streak = if is_calm { self.streak + 1 } else { 0 };
             if self.streak >= self.settings.release_windows { State::Normal } else { State::Limiting }
         } else {
-            self.streak = if eps > threshold { self.streak + 1 } else { 0 };
-            match self.streak >= self.settings.events_threshold {
+            self.streak = if eps > threshold { self.streak.saturating_add(1) } else { 0 };
+            let can_act = self.cost.is_none()
+                || self.collectors.iter().any(|it| it.load_events > 0 && it.is_safe_to_hold());
+            match can_act && self.streak >= self.settings.events_threshold {
                 true => State::Limiting,
                 false if eps >= threshold => State::Watching,
                 false => State::Normal,

@@ -33,8 +33,8 @@
 
 mod amount;
 mod collector;
+mod cpu;
 mod governor;
-mod hardware;
 mod keyed_limit;
 mod meter;
 mod offer;
@@ -55,8 +55,8 @@ mod units;
 struct Readme;
 
 pub use amount::Amount;
+pub use cpu::{CpuShare, Hardware};
 pub use governor::{CollectorId, Governor};
-pub use hardware::Hardware;
 pub use keyed_limit::KeyedLimit;
 pub use offer::Offer;
 pub use parse::SettingError;
@@ -64,6 +64,6 @@ pub use queue::{Admission, Disk, QueueChange, QueueLimit, QueueSettings, QueueUs
 pub use rate::{Quota, Rate};
 pub use retention::{AgeClock, Removal, Retention, Segment, drop_oldest};
 pub use settings::{Action, CollectorSettings, GovernorSettings};
-pub use status::{CollectorStatus, GovernorStatus, State, Transition, Window};
+pub use status::{CollectorStatus, CpuStatus, GovernorStatus, State, Transition, Window};
 pub use transfer::{TransferCache, TransferChange, TransferSettings};
 pub use units::{Bytes, QueueSize, Threshold};

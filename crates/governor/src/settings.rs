@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::parse::{keyword, serde_as_text};
-use crate::{Rate, SettingError, Threshold};
+use crate::{CpuShare, Rate, SettingError, Threshold};
 
 /// What happens to events over a rate limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,8 +46,10 @@ impl fmt::Display for Action {
 #[serde(default, deny_unknown_fields)]
 pub struct GovernorSettings {
     /// The total rate at which the governor starts watching, and to which it limits intake. By default it
-    /// comes from the hardware.
+    /// follows from `cpu`.
     pub eps_threshold: Threshold,
+    /// The share of the processors that an automatic threshold stands for. Half of them by default.
+    pub cpu: CpuShare,
     /// How many windows in a row must exceed the threshold before intake is limited. 5 by default.
     pub events_threshold: u32,
     /// The time over which a rate is measured, from 100 ms to a day. A minute by default.
@@ -66,6 +68,7 @@ impl Default for GovernorSettings {
     fn default() -> Self {
         Self {
             eps_threshold: Threshold::Auto,
+            cpu: CpuShare::default(),
             events_threshold: 5,
             window: Duration::from_secs(60),
             release_percent: 80,
@@ -80,6 +83,9 @@ impl GovernorSettings {
     pub fn validate(&self) -> Result<(), SettingError> {
         let windows = Duration::from_millis(100)..=Duration::from_secs(86_400);
         let check = SettingError::unless;
+        check(self.cpu.is_valid(), "cpu must be from 1% to 100%")?;
+        let is_cpu_ignored = self.cpu != CpuShare::default() && self.eps_threshold != Threshold::Auto;
+        check(!is_cpu_ignored, "cpu has no effect unless eps_threshold is auto: remove one of them")?;
         check(windows.contains(&self.window), "window must be from 100ms to 24h")?;
         check((1..=10_000).contains(&self.events_threshold), "events_threshold must be from 1 to 10000")?;
         check((1..=10_000).contains(&self.release_windows), "release_windows must be from 1 to 10000")?;
@@ -109,6 +115,7 @@ mod tests {
         assert_eq!(load(&serde_json::to_string(&settings).unwrap()).unwrap(), settings);
         let error = load(r#"{"window": "0s"}"#).unwrap().validate().unwrap_err();
         assert!(error.to_string().starts_with("window must"));
+        assert!(load(r#"{"cpu": "25%", "eps_threshold": 5}"#).unwrap().validate().is_err());
         assert!(load(r#"{"eps_treshold": 5}"#).is_err());
     }
 }

@@ -39,6 +39,11 @@ impl Shares {
         (self.eps, self.total_level, self.drained_at) = (eps as f64, 0.0, now);
     }
 
+    /// Changes the rate, and keeps what each collector has taken.
+    pub(crate) fn set_eps(&mut self, eps: u64) {
+        self.eps = eps as f64;
+    }
+
     pub(crate) fn next_drain(&self) -> Duration {
         self.drained_at.saturating_add(STEP)
     }

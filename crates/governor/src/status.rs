@@ -92,14 +92,26 @@ pub struct CollectorStatus {
     pub history: Vec<Window>,
 }
 
+/// The use of the processors, in thousandths of a core.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CpuStatus {
+    /// What a lasting flood is held to.
+    pub share_millicores: u32,
+    /// What was in use during the last window, or zero if that had no events.
+    pub used_millicores: u32,
+}
+
 /// The governor's figures.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GovernorStatus {
     /// Its state.
     pub state: State,
-    /// The threshold in force, unless it is off.
+    /// The threshold in force, unless it is off, or automatic and not yet measured.
     pub eps_threshold: Option<u64>,
+    /// The processor time behind the threshold, if that is automatic.
+    pub cpu: Option<CpuStatus>,
     /// The length of a window.
     pub window: Duration,
     /// How many windows in a row have exceeded the threshold, while it is watching.

@@ -45,7 +45,9 @@ impl fmt::Display for Bytes {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Threshold {
-    /// `auto`: [`Hardware::eps_threshold`](crate::Hardware::eps_threshold).
+    /// `auto`: the rate that would use the [`CpuShare`](crate::CpuShare), at the cost for each event that
+    /// [`Governor::record_cpu`](crate::Governor::record_cpu) measures. It is at least 1,000. It never drops an event, so
+    /// it does not limit a collector that drops, or that [cannot wait](crate::Governor::set_can_wait).
     #[default]
     Auto,
     /// `off`: rates are measured, and only the collectors' own limits apply.

@@ -28,12 +28,16 @@ impl Producer {
 struct Rig {
     governor: Governor,
     ids: Vec<CollectorId>,
+    /// The processor time that an event takes, that each 10 ms take without any, and that has been used.
+    event_cost: Duration,
+    overhead: Duration,
+    cpu: Duration,
     producers: Vec<Producer>,
     now: Duration,
 }
 
 impl Rig {
-    fn new(threshold: u64, events_threshold: u32, action: Action, rates: &[u64]) -> Self {
+    fn new(threshold: impl ToString, events_threshold: u32, action: Action, rates: &[u64]) -> Self {
         let settings = GovernorSettings {
             eps_threshold: threshold.to_string().parse().unwrap(),
             events_threshold,
@@ -42,7 +46,9 @@ impl Rig {
             ..Default::default()
         };
         let governor = Governor::new(settings, Hardware::default(), Duration::ZERO).unwrap();
-        let mut rig = Self { governor, ids: Vec::new(), producers: Vec::new(), now: Duration::ZERO };
+        let [event_cost, overhead, cpu, now] = [Duration::ZERO; 4];
+        let mut rig =
+            Self { governor, ids: Vec::new(), event_cost, overhead, cpu, producers: Vec::new(), now };
         rates.iter().for_each(|eps| rig.add(*eps, None));
         rig
     }
@@ -66,12 +72,30 @@ impl Rig {
                 producer.kept += kept;
                 producer.dropped += read - kept;
                 *admitted += kept;
+                self.cpu += self.event_cost * read as u32;
             }
             assert!(self.governor.poll_timeout() > self.now);
             self.now += Duration::from_millis(10);
+            self.cpu += self.overhead;
+            // Out of step with the windows, as a real sampler is.
+            if self.now.as_millis() % 2500 == 10 {
+                self.governor.record_cpu(self.cpu, 0, self.now);
+            }
         }
         self.governor.handle_timeout(self.now);
         admitted
+    }
+
+    /// An automatic threshold of half a core, with events that take 10 µs each.
+    fn automatic(action: Action, rates: &[u64]) -> Self {
+        Self { event_cost: Duration::from_micros(10), ..Self::new("auto", 3, action, rates) }
+    }
+
+    /// Runs for two windows, and returns the cores that were in use.
+    fn cores_used(&mut self) -> f64 {
+        let before = self.cpu;
+        self.run(2 * WINDOW_S);
+        self.cpu.saturating_sub(before).as_secs_f64() / (2 * WINDOW_S) as f64
     }
 
     fn states(&mut self) -> Vec<State> {
@@ -372,4 +396,80 @@ fn a_collector_that_drops_is_held_until_a_whole_window_passes_without_a_drop() {
     assert!(rig.governor.is_holding(rig.ids[0]));
     rig.run(WINDOW_S);
     assert!(!rig.governor.is_holding(rig.ids[0]));
+}
+
+#[test]
+fn a_lasting_flood_is_held_to_its_share_of_the_processors_as_its_cost_changes() {
+    let mut rig = Rig::automatic(Action::Wait, &[90_000, 100]);
+    rig.overhead = Duration::from_millis(1);
+    rig.run(3 * WINDOW_S);
+    assert_eq!((rig.producers[0].backlog(), rig.states()), (0, vec![State::Watching, State::Limiting]));
+    for cost_us in [10, 40, 7] {
+        rig.event_cost = Duration::from_micros(cost_us);
+        rig.run(5 * WINDOW_S);
+        let used = rig.cores_used();
+        assert!((0.48..=0.52).contains(&used), "{used} cores at {cost_us} µs");
+        assert_eq!(rig.producers[1].backlog(), 0);
+    }
+    rig.producers[0].eps = 100;
+    rig.run(30 * WINDOW_S);
+    assert_eq!(
+        (rig.producers[0].backlog(), rig.producers[0].dropped, rig.states()),
+        (0, 0, vec![State::Normal])
+    );
+}
+
+#[test]
+fn a_short_catch_up_and_a_load_within_the_share_are_never_slowed() {
+    let mut rig = Rig::automatic(Action::Wait, &[0]);
+    for eps in [200_000, 48_000, 10, 200_000, 0] {
+        rig.producers[0].eps = eps;
+        rig.run(if eps == 200_000 { WINDOW_S } else { 6 * WINDOW_S });
+        assert_eq!(rig.producers[0].backlog(), 0);
+    }
+    assert!(!rig.states().contains(&State::Limiting));
+}
+
+#[test]
+fn a_burst_after_the_last_measurement_is_not_charged_the_cost_of_a_trickle() {
+    let mut rig = Rig::automatic(Action::Wait, &[10]);
+    rig.overhead = Duration::from_micros(50);
+    rig.run(2 * WINDOW_S - 1);
+    rig.producers[0].eps = 90_000;
+    rig.run(1);
+    assert_eq!(rig.states(), []);
+}
+
+#[test]
+fn an_automatic_threshold_drops_nothing_and_holds_only_those_that_can_wait() {
+    let mut rig = Rig::automatic(Action::Drop, &[90_000]);
+    assert_eq!(rig.run(10 * WINDOW_S), [9_000_000]);
+    assert_eq!(rig.states(), [State::Watching]);
+
+    let mut rig = Rig::automatic(Action::Wait, &[90_000, 90_000]);
+    rig.governor.set_can_wait(rig.ids[0], false);
+    rig.run(6 * WINDOW_S);
+    let admitted = rig.run(WINDOW_S);
+    assert!(admitted[0] == 900_000 && (240_000..=260_000).contains(&admitted[1]), "{admitted:?}");
+    rig.governor.set_can_wait(rig.ids[0], true);
+    assert!((240_000..=260_000).contains(&rig.run(WINDOW_S)[0]));
+}
+
+#[test]
+fn time_that_events_do_not_cause_never_stops_the_reading() {
+    let mut rig = Rig::automatic(Action::Wait, &[900]);
+    rig.overhead = Duration::from_millis(9);
+    rig.run(20 * WINDOW_S);
+    assert_eq!((rig.producers[0].backlog(), rig.states()), (0, vec![]));
+}
+
+#[test]
+fn new_events_are_not_charged_for_a_queue_that_is_emptied() {
+    let mut rig = Rig::automatic(Action::Wait, &[5000]);
+    for _ in 0..10 * WINDOW_S {
+        rig.cpu += rig.event_cost * 90_000;
+        rig.governor.record_cpu(rig.cpu, 90_000, rig.now);
+        rig.run(1);
+    }
+    assert_eq!((rig.producers[0].backlog(), rig.states()), (0, vec![]));
 }

@@ -158,6 +158,10 @@ impl Source for Receiver {
         &self.name
     }
 
+    fn can_wait(&self, _: usize) -> bool {
+        self.config.protocol != Protocol::SyslogUdp
+    }
+
     fn is_replayable(&self) -> bool {
         false
     }

@@ -40,6 +40,10 @@ impl<S: Source> Source for SyslogLines<S> {
         self.lines.can_preview()
     }
 
+    fn can_wait(&self, input: usize) -> bool {
+        self.lines.can_wait(input)
+    }
+
     fn is_replayable(&self) -> bool {
         false
     }

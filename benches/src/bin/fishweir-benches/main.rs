@@ -31,7 +31,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use cases::{CASES, Case, Measure};
 use data::Logs;
 use measure::Sample;
-use suites::{Bench, SUITES};
+use suites::{Bench, SUITES, neighbour};
 use tools::{Tool, Trial};
 
 const STEADY: &str = "steady";
@@ -152,7 +152,7 @@ fn run(options: Options) -> Result<()> {
     for suite in
         SUITES.iter().filter(|suite| options.wants_case(suite.name) && options.wants_tool(Tool::Fishweir))
     {
-        begin_table(report::HEADER);
+        begin_table(if suite.name == neighbour::NAME { neighbour::HEADER } else { report::HEADER });
         data::make_empty(scratch.path())?;
         let bench = Bench {
             fishweir: &fishweir,

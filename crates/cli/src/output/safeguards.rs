@@ -20,6 +20,10 @@ fn state(is_full: bool) -> &'static str {
     if is_full { "full" } else { "normal" }
 }
 
+fn cores(millicores: u32) -> f64 {
+    f64::from(millicores) / 1000.0
+}
+
 impl Safeguards {
     pub(crate) fn read(state: &StateReader) -> Result<Self> {
         let (stored_events, stored_bytes) = state.stored()?;
@@ -54,6 +58,8 @@ impl Safeguards {
                 "state": status.governor,
                 "eps": status.eps,
                 "eps_threshold": status.eps_threshold,
+                "cpu_used_cores": status.cpu.map(|cpu| cores(cpu.used_millicores)),
+                "cpu_share_cores": status.cpu.map(|cpu| cores(cpu.share_millicores)),
                 "window_s": status.window.as_secs_f64(),
                 "sources": status.inputs.iter().map(input).collect::<Value>(),
             },
@@ -72,8 +78,14 @@ impl Safeguards {
         ]);
         let Some(status) = &self.status else { return table };
         let rate = |eps| format!("{}/s", count(eps, "event"));
-        let threshold = status.eps_threshold.map_or("off".to_owned(), rate);
+        let threshold =
+            status.eps_threshold.map_or(if status.cpu.is_some() { "auto" } else { "off" }.to_owned(), rate);
         table.row(&[&"EPS governor", &status.governor, &rate(status.eps), &threshold]);
+        if let Some(cpu) = status.cpu {
+            let [used, share] =
+                [cpu.used_millicores, cpu.share_millicores].map(|it| format!("{:.2} cores", cores(it)));
+            table.row(&[&"  processor time", &"", &used, &share]);
+        }
         for it in status.inputs.iter().filter(|it| it.limit.is_some() || it.is_held) {
             let each = it.limit_by.as_ref().map(|key| format!(" for each {key}")).unwrap_or_default();
             let limit = it.limit.map(|limit| format!("{limit}{each}")).unwrap_or_default();

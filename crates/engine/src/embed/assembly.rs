@@ -8,7 +8,7 @@ use fishweir_event::disk::Disk;
 use fishweir_event::sink::{self, Setup};
 use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Notice, NoticeKind, Sink, Source, ThreadPool};
-use fishweir_governor::{Amount, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
+use fishweir_governor::{Amount, CpuShare, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
 use fishweir_rules::{RuleSet, Transform};
 use fishweir_store::{Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
@@ -23,11 +23,13 @@ use crate::health::{HEALTH, HealthRecord};
 use crate::lane::{
     Closures, CommitPolicy, Committer, Enqueuing, Intake, Lane, LaneKind, Output, Role, StopOnDrop, Writer,
 };
-use crate::maintenance::{Maintenance, SegmentList, StoreCleaner};
+use crate::maintenance::{CpuSampler, Maintenance, SegmentList, StoreCleaner};
 use crate::queue::{QUEUE, QueueReader, Queues};
 use crate::routes::{Router, Routes};
 use crate::rule_ledger::{RULES, RuleLedger, identities};
-use crate::safeguards::{AdmissionControl, Limits, SAFEGUARDS, SavedSafeguards, StoreSpace, hardware};
+use crate::safeguards::{
+    AdmissionControl, CpuClock, Limits, SAFEGUARDS, SavedSafeguards, StoreSpace, hardware,
+};
 use crate::shared::{Settings, SharedState};
 use crate::worker::Worker;
 
@@ -87,6 +89,8 @@ pub(crate) struct Plan {
     pub(crate) limits: Limits,
     /// A simulation must not depend on the real hardware.
     pub(crate) may_measure_hardware: bool,
+    /// Replaces the clocks of the pipeline's own threads.
+    pub(crate) cpu_clock: Option<CpuClock>,
 }
 
 /// A pipeline that nothing drives yet.
@@ -252,12 +256,18 @@ impl Plan {
         };
 
         let record = SavedSafeguards::find(&state.load(SAFEGUARDS)?);
-        let is_measured = self.may_measure_hardware && limits.governor.eps_threshold == Threshold::Auto;
-        let cached = record.as_ref().map_or(Hardware::default(), |record| record.hardware);
-        let hardware = if is_measured { hardware::describe(cached) } else { cached };
+        if self.settings.mode == Mode::ToEnd && limits.governor.eps_threshold == Threshold::Auto {
+            // Someone waits for such a run, and it ends by itself.
+            (limits.governor.eps_threshold, limits.governor.cpu) = (Threshold::Off, CpuShare::default());
+        }
+        let is_automatic = limits.governor.eps_threshold == Threshold::Auto;
+        let is_measured = self.may_measure_hardware && is_automatic;
+        let hardware = if is_measured { hardware::describe() } else { Hardware::default() };
         let admission =
             AdmissionControl::new(limits, hardware, &names, space, state.ledger()).map_err(invalid)?;
-        let shared = Arc::new(SharedState::new(self.settings, state.ledger().clone(), admission));
+        let mut shared = SharedState::new(self.settings, state.ledger().clone(), admission);
+        shared.worker_time = (is_measured && self.cpu_clock.is_none()).then(Arc::default);
+        let shared = Arc::new(shared);
         let last_health = HealthRecord::find(&state.load(HEALTH)?);
         let listed = names.iter().map(String::as_str).chain(keeps_events.then_some(StoreSink::NAME));
         *shared.health_record.lock() = HealthRecord::new(listed, last_health.as_ref(), state.ledger());
@@ -293,9 +303,10 @@ impl Plan {
             &assembler.database,
             queues.main(),
         )?);
-        let Assembler { shared, database, lanes, mut workers, consumer, .. } = assembler;
-        let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, hardware, record);
-        maintenance.calibrate = (is_measured && hardware.calibration_eps == 0).then_some(hardware::calibrate);
+        let Assembler { shared, database, lanes, mut workers, consumer, threads, .. } = assembler;
+        let own_clock = shared.worker_time.clone().map(|time| time.clock_with(threads));
+        let cpu = self.cpu_clock.filter(|_| is_automatic).or(own_clock).map(CpuSampler::new);
+        let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, cpu, record);
         maintenance.saved_health = last_health;
         if has_new_rules {
             maintenance.commit_at_start();

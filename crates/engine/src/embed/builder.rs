@@ -66,6 +66,7 @@ impl Builder {
             feeds: FeedPlan::default(),
             limits: Limits::default(),
             may_measure_hardware: false,
+            cpu_clock: None,
         };
         Self { state_dir, plan }
     }
@@ -217,7 +218,16 @@ impl Builder {
         self
     }
 
-    /// Sets the EPS governor, which by default has a threshold worked out from the hardware.
+    /// Sets how the governor reads the processor time that the pipeline has used, since any fixed start. By default
+    /// it counts the pipeline's own threads, and not those that a source or a sink starts. A program that does
+    /// nothing else can give the time of its whole process.
+    pub fn cpu_clock(mut self, clock: impl Fn() -> Duration + Send + 'static) -> Self {
+        self.plan.cpu_clock = Some(Box::new(clock));
+        self
+    }
+
+    /// Sets the EPS governor. By default it holds a flood that lasts five minutes to half of the cores, unless the
+    /// pipeline runs to the end.
     pub fn governor(mut self, settings: GovernorSettings) -> Self {
         self.plan.limits.governor = settings;
         self

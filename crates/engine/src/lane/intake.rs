@@ -224,7 +224,8 @@ impl Intake {
         let (stopping, input) = (self.is_stopping(), &mut self.inputs[index]);
         let has_more = input.state == InputState::HasMore;
         let is_final_read = stopping && !self.source.is_replayable();
-        let request = input.admission_id.map(|input| Request { input, has_more, is_final_read });
+        let can_wait = self.source.can_wait(index);
+        let request = input.admission_id.map(|input| Request { input, has_more, can_wait, is_final_read });
         let answer = match request {
             _ if room != Room::Events => Ok(Grant::NONE),
             Some(request) => self.lane.shared.admission.request(request, &self.waker.signal, now.monotonic),

@@ -3,6 +3,7 @@
 //! gives it no timer.
 
 mod cleaner;
+mod cpu_sampler;
 mod prune;
 
 use std::mem::{replace, take};
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Notice, NoticeKind, Now};
-use fishweir_governor::{Amount, Hardware, Removal, WhenFull};
+use fishweir_governor::{Amount, Removal, WhenFull};
 use fishweir_store::{StateError, StoreSink};
 use parking_lot::Mutex;
 
@@ -21,13 +22,14 @@ use crate::safeguards::{Measurement, SavedSafeguards};
 use crate::shared::SharedState;
 use crate::worker::{Wait, Work};
 pub(crate) use cleaner::{RETENTION_STEPS, SegmentList, StoreCleaner};
+pub(crate) use cpu_sampler::CpuSampler;
 pub use prune::{Pruned, prune};
 
 /// How often the store is measured while it is written or full, and the state saved while it changes.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The longest time between two checks of an idle store for expired events.
 const AGE_INTERVAL: Duration = Duration::from_secs(60);
-/// A run shorter than this needs no calibration, and no extra commit for the state.
+/// A run shorter than this needs no extra commit for the state.
 const STARTUP_DELAY: Duration = Duration::from_millis(250);
 /// How full the store is when the operator is warned, and how empty it must get before a second warning.
 const WARNING_PERCENT: u64 = 80;
@@ -44,10 +46,8 @@ pub(crate) struct Maintenance {
     lanes: Vec<Arc<Lane>>,
     /// One for each of the store's logs. The main log's is the first.
     cleaners: Vec<StoreCleaner>,
-    hardware: Hardware,
-    /// Present while a calibration is still to be made.
-    pub(crate) calibrate: Option<fn() -> u64>,
-    started: Option<Duration>,
+    /// Present if the governor's threshold is automatic.
+    cpu: Option<CpuSampler>,
     /// When the store was last checked.
     checked_at: Option<Duration>,
     /// Events have been read since then, or were still in flight.
@@ -70,7 +70,7 @@ impl Maintenance {
         database: &Arc<Mutex<Database>>,
         lanes: Vec<Arc<Lane>>,
         cleaners: Vec<StoreCleaner>,
-        hardware: Hardware,
+        cpu: Option<CpuSampler>,
         saved: Option<SavedSafeguards>,
     ) -> Self {
         let shared = lanes[0].shared.clone();
@@ -80,9 +80,7 @@ impl Maintenance {
             database: database.clone(),
             lanes,
             cleaners,
-            hardware,
-            calibrate: None,
-            started: None,
+            cpu,
             checked_at: None,
             needs_check: false,
             has_check_failed: false,
@@ -228,7 +226,7 @@ impl Maintenance {
     fn save(&mut self, is_last: bool, now: Now) {
         let status = self.shared.admission.status();
         let status = if is_last { status.at_rest() } else { status };
-        let record = SavedSafeguards { hardware: self.hardware, status };
+        let record = SavedSafeguards { status };
         let is_due =
             |unsaved: Option<(u64, Duration)>| unsaved.filter(|(_, due)| is_last || now.monotonic >= *due);
         let health = self.shared.health_record.lock().clone();
@@ -266,11 +264,7 @@ impl Maintenance {
 impl Work for Maintenance {
     fn step(&mut self, now: Now) -> Wait {
         let is_last = self.lanes.iter().all(|lane| lane.is_finished());
-        let calibrate_at = *self.started.get_or_insert(now.monotonic) + STARTUP_DELAY;
-        if let Some(calibrate) = self.calibrate.take_if(|_| now.monotonic >= calibrate_at) {
-            self.hardware.calibration_eps = calibrate();
-            self.shared.admission.set_hardware(self.hardware);
-        }
+        self.cpu.iter_mut().for_each(|cpu| cpu.sample_if_due(&self.shared, now.monotonic));
         let mut tasks = self.shared.admission.poll_tasks(now.monotonic);
         let has_retention = self.cleaners[0].retention != Default::default();
         let is_written = self.cleaners[0].sealer.is_some();
@@ -296,7 +290,9 @@ impl Work for Maintenance {
         if !self.needs_check && (is_written || tasks.due.is_none()) {
             self.shared.admission.wake_on_next_event();
         }
-        let (saving, calibrating) = (self.unsaved.map(|(_, due)| due), self.calibrate.map(|_| calibrate_at));
-        Wait::earliest([tasks.due, self.next_check(tasks.is_full), saving, calibrating])
+        // A governor at rest has nothing due, and needs no samples.
+        let sampling = tasks.due.and(self.cpu.as_ref()).map(|cpu| cpu.due);
+        let saving = self.unsaved.map(|(_, due)| due);
+        Wait::earliest([tasks.due, self.next_check(tasks.is_full), saving, sampling])
     }
 }

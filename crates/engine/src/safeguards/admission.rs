@@ -133,6 +133,7 @@ impl AdmissionControl {
         now: Duration,
     ) -> Result<Grant, Duration> {
         let state = &mut *self.state.lock();
+        state.governor.set_can_wait(state.inputs[request.input].id, request.can_wait);
         let by_rate = state.governor.allowance(state.inputs[request.input].id, now);
         let keyed = state.inputs[request.input].applied_keyed();
         let by_key = keyed.map_or(Ok(Amount::UNLIMITED), |keyed| keyed.least_allowance(now));
@@ -258,8 +259,8 @@ impl AdmissionControl {
         }
     }
 
-    pub(crate) fn set_hardware(&self, hardware: Hardware) {
-        self.state.lock().governor.set_hardware(hardware);
+    pub(crate) fn record_cpu(&self, total: Duration, other_events: u64, now: Duration) {
+        self.state.lock().governor.record_cpu(total, other_events, now);
     }
 
     /// Advances the governor to `now`, and collects the work that is due.
@@ -379,6 +380,7 @@ impl AdmissionControl {
             queue,
             transfer_caches: state.caches.iter().map(cache).collect(),
             evicted_events: self.evicted_events.load(Ordering::Relaxed),
+            cpu: governor.cpu,
         }
     }
 }

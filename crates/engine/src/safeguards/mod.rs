@@ -3,6 +3,7 @@
 //! An intake asks [`AdmissionControl`] before each poll. `maintenance` measures the store for it.
 
 mod admission;
+mod cpu_time;
 pub(crate) mod hardware;
 mod key;
 mod keyed_input;
@@ -21,6 +22,7 @@ use fishweir_governor::{
 };
 
 pub(crate) use admission::AdmissionControl;
+pub(crate) use cpu_time::{CpuClock, ThreadTime, WorkerTime};
 pub(crate) use space::{Measurement, StoreSpace, stored_size};
 pub(crate) use state::{Grant, Handling, Request};
 pub use status::{InputStatus, QueueStatus, SafeguardStatus, TransferStatus};

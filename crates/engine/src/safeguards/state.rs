@@ -24,6 +24,8 @@ pub(crate) struct Request {
     pub(crate) input: usize,
     /// The input has said that it has events ready.
     pub(crate) has_more: bool,
+    /// See [`Source::can_wait`](fishweir_event::Source::can_wait).
+    pub(crate) can_wait: bool,
     /// The run is ending, and the input holds events that it could not read again.
     pub(crate) is_final_read: bool,
 }

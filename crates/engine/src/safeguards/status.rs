@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fishweir_event::{Changes, codec};
-use fishweir_governor::{Action, Hardware, Rate, Shortage, State, WhenFull};
+use fishweir_governor::{Action, CpuStatus, Rate, Shortage, State, WhenFull};
 use fishweir_store::{CommitGroup, SavedSource, StateError, StateReader};
 use serde::{Deserialize, Serialize};
 
 /// The source under whose name the [`SavedSafeguards`] is saved.
 pub(crate) const SAFEGUARDS: &str = "fishweir:safeguards";
 /// The key holds the version of the stored form.
-const RECORD_KEY: &str = "status.2";
-/// Version 1 lacks the last field.
-const FIRST_RECORD_KEY: &str = "status.1";
+const RECORD_KEY: &str = "status.3";
+/// Earlier versions begin with three numbers about the machine. Each has this many fields fewer at its end.
+const EARLIER_RECORDS: [(&str, usize); 2] = [("status.1", 2), ("status.2", 1)];
 /// Holds the key of each input that is limited by one, by the input's name.
 const LIMIT_BY_KEY: &str = "limit_by.1";
 
@@ -23,7 +23,7 @@ const LIMIT_BY_KEY: &str = "limit_by.1";
 pub struct SafeguardStatus {
     /// The EPS governor's state.
     pub governor: State,
-    /// Its threshold, unless it is off.
+    /// Its threshold, unless it is off, or automatic and not yet measured.
     pub eps_threshold: Option<u64>,
     /// The events admitted a second, in the last window.
     pub eps: u64,
@@ -37,6 +37,8 @@ pub struct SafeguardStatus {
     pub transfer_caches: BTreeMap<String, TransferStatus>,
     /// The stored events that were removed to make room because another destination had them, over all runs.
     pub evicted_events: u64,
+    /// The use of the processors and the share of them, if the threshold is automatic.
+    pub cpu: Option<CpuStatus>,
 }
 
 /// How the safeguards treat one input.
@@ -105,6 +107,7 @@ impl SafeguardStatus {
 
     pub(crate) fn at_rest(mut self) -> Self {
         (self.governor, self.eps) = (State::Normal, 0);
+        self.cpu.iter_mut().for_each(|cpu| cpu.used_millicores = 0);
         self.inputs.iter_mut().for_each(|input| (input.eps, input.is_held) = (0, false));
         self
     }
@@ -113,7 +116,6 @@ impl SafeguardStatus {
 /// What is saved for other processes, and for the next run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SavedSafeguards {
-    pub(crate) hardware: Hardware,
     pub(crate) status: SafeguardStatus,
 }
 
@@ -124,9 +126,9 @@ impl SavedSafeguards {
         let keys = Some(keys.collect::<BTreeMap<_, _>>()).filter(|keys| !keys.is_empty());
         changes.cursors = vec![
             (RECORD_KEY.to_owned(), codec::encode(self).ok()),
-            (FIRST_RECORD_KEY.to_owned(), None),
             (LIMIT_BY_KEY.to_owned(), keys.and_then(|keys| codec::encode(&keys).ok())),
         ];
+        changes.cursors.extend(EARLIER_RECORDS.map(|(key, _)| (key.to_owned(), None)));
         group.add(SAFEGUARDS, SAFEGUARDS, 0, &mut changes);
     }
 
@@ -134,8 +136,10 @@ impl SavedSafeguards {
     pub(crate) fn find(saved: &SavedSource) -> Option<Self> {
         let mut record: Self = saved.cursors.iter().find_map(|(key, value)| match key.as_str() {
             RECORD_KEY => codec::decode(value).ok(),
-            FIRST_RECORD_KEY => codec::decode(&[value, &[0][..]].concat()).ok(),
-            _ => None,
+            key => {
+                let (_, missing) = EARLIER_RECORDS.iter().find(|(earlier, _)| *earlier == key)?;
+                codec::decode::<([u64; 3], Self)>(&[value, &[0; 2][..*missing]].concat()).ok().map(|it| it.1)
+            }
         })?;
         let keys = saved.cursors.iter().find(|(key, _)| key == LIMIT_BY_KEY);
         let keys: BTreeMap<String, String> =
@@ -176,13 +180,14 @@ mod tests {
             }),
             transfer_caches: [("d".to_owned(), TransferStatus { limit: 10, is_full: false })].into(),
             evicted_events: 0,
+            cpu: None,
         };
-        let record =
-            SavedSafeguards { hardware: Hardware { cores: 1, memory_bytes: 2, calibration_eps: 3 }, status };
-        let golden = b"\x01\x02\x03\x02\x01\x04\x05\x3c\x00\x01\x01s\x01i\x06\x01\x0a7 events/s\x04wait\x01\
-                       \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00\x00";
+        let record = SavedSafeguards { status };
+        let golden = b"\x02\x01\x04\x05\x3c\x00\x01\x01s\x01i\x06\x01\x0a7 events/s\x04wait\x01\
+                       \x01\x00\x01\x08\x09\x04wait\x01\x01\x08\x01\x01d\x0a\x00\x00\x00";
         assert_eq!(codec::encode(&record).unwrap(), golden);
-        for (key, bytes) in [(RECORD_KEY, &golden[..]), (FIRST_RECORD_KEY, &golden[..golden.len() - 1])] {
+        let first = [b"\x01\x02\x03", &golden[..golden.len() - 2]].concat();
+        for (key, bytes) in [(RECORD_KEY, &golden[..]), ("status.1", &first)] {
             let saved =
                 SavedSource { cursors: vec![(key.to_owned(), bytes.to_vec())], ..SavedSource::default() };
             assert_eq!(SavedSafeguards::find(&saved).as_ref(), Some(&record));

@@ -1,5 +1,7 @@
 //! The EPS governor and the hard limits, on virtual time.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use fishweir_engine::{Builder, ErrorKind, Pipeline, SafeguardStatus};
@@ -151,7 +153,7 @@ fn what_a_source_sheds_by_itself_counts_as_read_and_dropped() {
 }
 
 #[test]
-fn another_process_sees_a_hold_and_the_threshold_of_this_machine_which_is_kept() {
+fn another_process_sees_a_hold_and_the_share_of_this_machine_which_is_kept() {
     let (dir, limit) = (tempfile::tempdir().unwrap(), hard_limit("1/s"));
     let pipeline =
         Pipeline::builder(dir.path()).source(numbers(1000)).limit("numbers", limit).spawn().unwrap();
@@ -160,6 +162,79 @@ fn another_process_sees_a_hold_and_the_threshold_of_this_machine_which_is_kept()
     eventually(|| read().is_some_and(|status| status.inputs[0].is_held));
     pipeline.shutdown().unwrap();
     assert!(
-        read().is_some_and(|status| !status.inputs[0].is_held && status.eps_threshold >= Some(20_000_000))
+        read().is_some_and(|status| !status.inputs[0].is_held && status.cpu.unwrap().share_millicores > 0)
     );
+}
+
+/// Each event takes 100 µs of a manual processor clock, so half of the one core that a simulation has is 5,000 a second.
+fn at_a_known_cost(source: impl Source) -> Builder {
+    let events = Arc::new(AtomicU32::new(0));
+    let written = events.clone();
+    let sink = sink::from_fn(move |batch| {
+        written.fetch_add(batch.len() as u32, Ordering::SeqCst);
+        Ok(())
+    });
+    Pipeline::builder("")
+        .source(source)
+        .sink(sink)
+        .cpu_clock(move || Duration::from_micros(100) * events.load(Ordering::SeqCst))
+        .governor(GovernorSettings { window: SECOND, ..Default::default() })
+        .without_feeds()
+        .commit_interval(Duration::ZERO)
+}
+
+#[test]
+fn by_default_a_flood_runs_for_five_windows_and_is_then_held_to_half_the_cores() {
+    let builder = at_a_known_cost(Paced([(9000, 0), (10, 0)]));
+    let mut run = Run::new(builder, Mode::Follow, &MemoryState::new().unwrap());
+    run.until(SECOND * 5);
+    assert!(counts(&run, "flood").read >= 44_000);
+    run.until(SECOND * 20);
+    let before = counts(&run, "flood").read;
+    run.until(SECOND * 30 + SECOND / 20);
+    assert!((48_000..=53_000).contains(&(counts(&run, "flood").read - before)));
+    assert_eq!(counts(&run, "quiet").read, 300);
+    let status = run.monitor.status().safeguards;
+    assert_eq!((status.governor, status.cpu.unwrap().share_millicores), (State::Limiting, 500));
+    run.until(SECOND * 70);
+    assert_eq!(
+        (run.balanced_totals().delivered, run.monitor.status().safeguards.governor),
+        (270_300, State::Normal)
+    );
+}
+
+#[test]
+fn by_default_neither_a_run_to_the_end_nor_a_source_that_cannot_wait_is_held() {
+    struct Datagrams(Paced);
+    impl Source for Datagrams {
+        fn name(&self) -> &str {
+            "paced"
+        }
+
+        fn can_wait(&self, _: usize) -> bool {
+            false
+        }
+
+        fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+            self.0.poll(turn)
+        }
+    }
+    let flood = || Paced([(9000, 0), (0, 0)]);
+    for (builder, mode) in
+        [(at_a_known_cost(flood()), Mode::ToEnd), (at_a_known_cost(Datagrams(flood())), Mode::Follow)]
+    {
+        let mut run = Run::new(builder, mode, &MemoryState::new().unwrap());
+        run.until(SECOND * 15 + SECOND / 20);
+        assert_eq!(run.balanced_totals().delivered, 135_000);
+        assert_ne!(run.monitor.status().safeguards.governor, State::Limiting);
+    }
+}
+
+#[test]
+fn the_threads_of_a_real_pipeline_give_it_a_threshold() {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(sink::from_fn(|_| Ok(())));
+    let pipeline =
+        builder.governor(GovernorSettings { window: SECOND / 2, ..Default::default() }).spawn().unwrap();
+    eventually(|| pipeline.status().safeguards.eps_threshold.is_some());
 }

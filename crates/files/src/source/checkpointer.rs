@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Changes, Checkpoint, Fault, FaultKind, Metadata, Notice, NoticeKind, Now, StreamId};
-use fishweir_offsets::{Row, Status};
+use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::Catalog;
 
 use super::context::Streams;
@@ -33,6 +33,8 @@ pub(super) struct CommitState {
     offset: u64,
     /// What it adds to its input's backlog.
     backlog_bytes: u64,
+    /// Whether it is counted in its input's `rotated_backlogs`.
+    is_rotated_backlog: bool,
 }
 
 impl CommitState {
@@ -48,6 +50,8 @@ pub(super) struct Checkpointer {
     last_labels: [Arc<str>; 3],
     /// By input, the unread bytes of its streams.
     backlog_bytes: Vec<u64>,
+    /// By input, how many streams with unread bytes have been rotated or deleted.
+    rotated_backlogs: Vec<usize>,
     /// It changes whenever a stream is forgotten, so that new streams never get that stream's id.
     epoch: u64,
     saved_epoch: u64,
@@ -61,6 +65,7 @@ impl Checkpointer {
         Self {
             node: node.into(),
             backlog_bytes: vec![0; inputs],
+            rotated_backlogs: vec![0; inputs],
             epoch,
             saved_epoch: epoch,
             ..Self::default()
@@ -103,6 +108,10 @@ impl Checkpointer {
         self.backlog_bytes.get(input).copied()
     }
 
+    pub(super) fn has_rotated_backlog(&self, input: usize) -> bool {
+        self.rotated_backlogs.get(input).is_some_and(|count| *count > 0)
+    }
+
     /// A row at offset 0 for the file whose events have `metadata`.
     pub(super) fn new_row(&mut self, metadata: Metadata, status: Status, now: Now) -> Row {
         let names = [&metadata.sourcetype, &metadata.index, &metadata.host];
@@ -115,11 +124,7 @@ impl Checkpointer {
 
     /// Records that `stream` has changed at the monotonic time `now`.
     pub(super) fn mark_changed(&mut self, id: StreamId, stream: &mut Stream, due: SaveDue, now: Duration) {
-        self.remove_from_backlog(stream);
-        if let Some(input) = stream.input.filter(|_| stream.is_in_progress()) {
-            stream.commit.backlog_bytes = stream.row.unread_bytes();
-            self.backlog_bytes[input] = self.backlog_bytes[input].saturating_add(stream.commit.backlog_bytes);
-        }
+        self.update_backlog(stream);
         if due > stream.commit.save_due {
             stream.commit.save_due = due;
             if due == SaveDue::Soon && self.save_soon.is_empty() {
@@ -129,8 +134,24 @@ impl Checkpointer {
         }
     }
 
+    fn update_backlog(&mut self, stream: &mut Stream) {
+        self.remove_from_backlog(stream);
+        if let Some(input) = stream.input.filter(|_| stream.is_in_progress()) {
+            stream.commit.backlog_bytes = stream.row.unread_bytes();
+            self.backlog_bytes[input] = self.backlog_bytes[input].saturating_add(stream.commit.backlog_bytes);
+            let is_rotated = stream.is_known_rotation() || stream.row.holder == Holder::Gone;
+            // An archive's size is not known until its end has been read.
+            let has_unread = stream.commit.backlog_bytes > 0 || stream.row.holder == Holder::Archive;
+            stream.commit.is_rotated_backlog = is_rotated && has_unread && stream.row.error.is_none();
+            self.rotated_backlogs[input] += usize::from(stream.commit.is_rotated_backlog);
+        }
+    }
+
     /// Takes `stream` out of its input's backlog.
     pub(super) fn remove_from_backlog(&mut self, stream: &mut Stream) {
+        if let Some(count) = stream.input.map(|input| &mut self.rotated_backlogs[input]) {
+            *count = count.saturating_sub(std::mem::take(&mut stream.commit.is_rotated_backlog).into());
+        }
         if let Some(backlog_bytes) = stream.input.map(|input| &mut self.backlog_bytes[input]) {
             *backlog_bytes = backlog_bytes.saturating_sub(std::mem::take(&mut stream.commit.backlog_bytes));
         }
@@ -181,6 +202,7 @@ impl Checkpointer {
             let state = stream.encode(record).map_err(|error| Fault::new(FaultKind::Fatal, error))?;
             let range = std::mem::replace(&mut stream.commit.offset, stream.row.offset)..stream.row.offset;
             (stream.commit.save_due, stream.row.holder) = (SaveDue::No, stream.holder(record));
+            self.update_backlog(stream);
             changes.checkpoints.push(Checkpoint { stream: id, range, row: stream.row.clone(), state });
         }
         Ok(())

@@ -376,6 +376,11 @@ impl Source for Files {
         Ok(true)
     }
 
+    /// A log that has rotated past its reader may soon be deleted.
+    fn can_wait(&self, input: usize) -> bool {
+        !self.tracker.as_ref().is_some_and(|tracker| tracker.lock().has_rotated_backlog(input))
+    }
+
     fn backlog_bytes(&self, input: usize) -> Option<u64> {
         self.tracker.as_ref()?.lock().backlog_bytes(input)
     }

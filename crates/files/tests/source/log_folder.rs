@@ -398,6 +398,10 @@ impl LogFolder {
         flow
     }
 
+    pub(crate) fn can_wait(&self) -> bool {
+        self.running.as_ref().unwrap().can_wait(0)
+    }
+
     pub(crate) fn rows(&self) -> Vec<Row> {
         let mut rows: Vec<_> = self.checkpoints.values().map(|checkpoint| checkpoint.row.clone()).collect();
         rows.sort_by(|a, b| (&a.file, a.status).cmp(&(&b.file, b.status)));

@@ -28,6 +28,38 @@ fn copytruncate_with_the_reader_behind_and_the_copy_half_made_gives_each_line_on
 }
 
 #[test]
+fn a_log_cannot_wait_from_when_it_rotates_past_its_reader_until_that_file_is_read() {
+    let ways: [fn(&mut LogFolder); 4] = [
+        |logs| logs.rotate("app.log"),
+        |logs| logs.rotate_and_compress("app.log"),
+        |logs| logs.remove("app.log"),
+        |logs| {
+            logs.copy("app.log", "app.log.1");
+            logs.rewrite("app.log", 1);
+        },
+    ];
+    for (number, rotate) in ways.into_iter().enumerate() {
+        let mut logs = LogFolder::following("app.log", "app.log", 10);
+        let read_a_little = |logs: &mut LogFolder| {
+            logs.allowance = Some(Allowance::NONE);
+            logs.wait(3);
+            logs.allowance = Some(Allowance { events: 1, ..Allowance::FULL });
+            logs.turn();
+        };
+        logs.append("app.log", 100);
+        read_a_little(&mut logs);
+        assert!(logs.can_wait());
+        rotate(&mut logs);
+        read_a_little(&mut logs);
+        assert!(!logs.can_wait(), "{number}: {:?}", logs.rows());
+        logs.allowance = None;
+        logs.wait(10);
+        assert!(logs.can_wait(), "{number}");
+        logs.check_in_order();
+    }
+}
+
+#[test]
 fn lines_read_between_the_copy_and_the_truncate_are_not_repeated() {
     let mut logs = LogFolder::following("app.log", "app.log", 10);
     logs.append("app.log", 10);

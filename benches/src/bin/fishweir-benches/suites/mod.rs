@@ -3,6 +3,7 @@
 mod cat;
 mod inspect;
 mod library;
+pub(crate) mod neighbour;
 mod query;
 mod route_labels;
 mod rules;
@@ -50,6 +51,11 @@ pub(crate) const SUITES: &[Suite] = &[
         name: "templates",
         about: "one log into 10 templated files, and into 5,000",
         run: templates::run,
+    },
+    Suite {
+        name: neighbour::NAME,
+        about: "a flood beside a busy program, with and without the governor",
+        run: neighbour::run,
     },
     Suite { name: "query", about: "a top ten of 10 million stored events; needs jq", run: query::run },
 ];

@@ -76,7 +76,7 @@ impl ScanState {
 
 impl Stream {
     /// Whether it has been seen under a rotation's name, or only a rotation template covers it.
-    fn is_known_rotation(&self) -> bool {
+    pub(super) fn is_known_rotation(&self) -> bool {
         self.saved.was_renamed || self.scan.is_by_template
     }
 }

@@ -95,6 +95,10 @@ impl Tracker {
         self.cx.checkpointer.backlog_bytes(input)
     }
 
+    pub(super) fn has_rotated_backlog(&self, input: usize) -> bool {
+        self.cx.checkpointer.has_rotated_backlog(input)
+    }
+
     pub(super) fn poll(&mut self, mut turn: Turn<'_>, limits: Option<&dyn KeyLimits>) -> Result<Flow, Fault> {
         (self.cx.now, self.last_turn) = (turn.now, Some((turn.now.monotonic, Instant::now())));
         self.cx.catalog.set_uptime(turn.now.monotonic);
