@@ -115,11 +115,5 @@ impl Process {
 }
 
 fn due((worker, wait): &(Worker, Wait)) -> Option<Duration> {
-    match wait {
-        Wait::Until(moment) if !worker.is_signalled() => {
-            Some(*moment).filter(|moment| *moment < Duration::MAX)
-        }
-        Wait::Signal if !worker.is_signalled() => None,
-        _ => Some(Duration::ZERO),
-    }
+    worker.due_at(*wait)
 }

@@ -69,6 +69,16 @@ impl Worker {
         self.signal.is_raised()
     }
 
+    /// When it next has a reason to run, if its last step returned `wait`. It may never have, unless it is signalled.
+    pub fn due_at(&self, wait: Wait) -> Option<Duration> {
+        match wait {
+            Wait::Done => None,
+            Wait::Until(moment) if !self.is_signalled() => Some(moment).filter(|it| *it < Duration::MAX),
+            Wait::Signal if !self.is_signalled() => None,
+            _ => Some(Duration::ZERO),
+        }
+    }
+
     /// Does one piece of work. A panic becomes the pipeline's error, and ends the worker.
     pub fn step(&mut self, now: Now) -> Wait {
         self.signal.lower();

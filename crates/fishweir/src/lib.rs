@@ -19,7 +19,7 @@
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
 //! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec`, `kafka` and `pulsar`
 //! those connectors. `jobs` adds the scheduler, and `cloud` every cloud source. `async` adds methods to await under any
-//! executor, and `tracing` a layer that pushes a program's logs.
+//! executor, `tracing` a layer that pushes a program's logs, and `testkit` tools for a program's tests.
 //!
 //! Settings such as [`Decoding`] gain fields in later releases, so end each with `..Default::default()`.
 
@@ -55,6 +55,8 @@ pub use fishweir_query as query;
 pub use fishweir_receivers as receivers;
 pub use fishweir_rules::{EventEditor, Rule, RuleSet};
 pub use fishweir_store::{FeedFilter, Feeds};
+#[cfg(feature = "testkit")]
+pub use fishweir_testkit as testkit;
 pub use {
     fishweir_conditions as conditions, fishweir_entities as entities, fishweir_event as event,
     fishweir_files as files, fishweir_governor as governor, fishweir_offsets as offsets,

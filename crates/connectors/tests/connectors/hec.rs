@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fishweir_connectors::hec::HecSink;
 use fishweir_connectors::{Endpoint, Secret, Tls};
-use fishweir_event::{Batch, sink};
+use fishweir_event::{Batch, OwnedEvent};
 use fishweir_receivers::{Protocol, Receiver, Token};
 use fishweir_test_support::http::{Request, Response, Server};
+use fishweir_testkit::Collector;
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, awkward, batch, describe, numbered, numbers, serve};
@@ -28,7 +29,7 @@ fn texts(request: &Request) -> Vec<String> {
 
 #[test]
 fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
-    let (near, far, kept) = (Fixture::new(), Fixture::new(), Kept::default());
+    let (near, far, kept) = (Fixture::new(), Fixture::new(), Collector::new());
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let pem = far.0.path().join("pair.pem");
     std::fs::write(&pem, pair.cert.pem() + &pair.signing_key.serialize_pem()).unwrap();
@@ -36,13 +37,8 @@ fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
     let mut accepted = Token::new("near", token());
     accepted.ack = true;
     let receiver = Receiver::new(Protocol::Hec, "127.0.0.1:0").token(accepted).tls(both_ways.clone());
-    let (address, received) = (receiver.local_address(), kept.clone());
-    let keep = move |batch: &Batch| {
-        let id = |event: fishweir_event::Event<'_>| event.field("fishweir_id").unwrap().text().into_owned();
-        received.lock().unwrap().extend(batch.events().map(|it| format!("{} {}", id(it), describe(it))));
-        Ok(())
-    };
-    let pipeline = far.builder().source(receiver).sink(sink::from_fn(keep)).spawn().unwrap();
+    let address = receiver.local_address();
+    let pipeline = far.builder().source(receiver).sink(kept.clone()).spawn().unwrap();
 
     let endpoint =
         Endpoint { tls: Some(both_ways), ..Endpoint::new("127.0.0.1", address.get().unwrap().port()) };
@@ -50,7 +46,10 @@ fn one_fishweir_forwards_to_another_over_tls_with_acknowledgements() {
     near.send(&batches, sink_to(&endpoint).require_ack(true)).unwrap();
     pipeline.shutdown().unwrap();
     let sent = batches.iter().flat_map(Batch::events).map(|it| format!("{} {}", it.id(), describe(it)));
-    assert!(sent.eq(kept.lock().unwrap().iter().cloned()), "{:?}", kept.lock().unwrap().first());
+    let id = |event: &OwnedEvent| event.field("fishweir_id").unwrap().text().into_owned();
+    let kept: Vec<_> =
+        kept.events().iter().map(|it| format!("{} {}", id(it), describe(it.as_event()))).collect();
+    assert!(sent.eq(kept.iter().cloned()), "{:?}", kept.first());
 }
 
 #[test]

@@ -10,7 +10,7 @@ use fishweir_event::source::{Mode, Start};
 use fishweir_event::{Notice, NoticeKind, Sink, Source, ThreadPool};
 use fishweir_governor::{Amount, CpuShare, Hardware, QueueLimit, SettingError, Threshold, WhenFull};
 use fishweir_rules::{RuleSet, Transform};
-use fishweir_store::{Segments, StateWriter, StoreSink};
+use fishweir_store::{MemoryState, Segments, StateWriter, StoreSink};
 use parking_lot::Mutex;
 
 use super::pull::ConsumerEnd;
@@ -55,18 +55,24 @@ impl LaneEnd {
         mut output: Option<Output>,
         mark: Option<Vec<u8>>,
         state: &StateWriter,
+        folder: Option<PathBuf>,
         limit_bytes: usize,
     ) -> Self {
         let mut setup = Setup::default();
-        (setup.store_id, setup.state_dir) = (state.id(), Some(state.dir().to_owned()));
+        (setup.store_id, setup.state_dir) = (state.id(), folder);
         setup.memory_limit_bytes = Some(limit_bytes);
         output.iter_mut().for_each(|it| it.sink().set_up(&mut setup));
         Self { name, output, mark, setup }
     }
 
-    fn of(Destination { name, sink }: Destination, state: &StateWriter, limit_bytes: usize) -> Self {
+    fn of(
+        Destination { name, sink }: Destination,
+        state: &StateWriter,
+        folder: Option<PathBuf>,
+        limit_bytes: usize,
+    ) -> Self {
         let mark = state.mark(&name).map(<[u8]>::to_vec);
-        Self::new(name, sink.map(Output::Sink), mark, state, limit_bytes)
+        Self::new(name, sink.map(Output::Sink), mark, state, folder, limit_bytes)
     }
 }
 
@@ -85,6 +91,8 @@ pub(crate) struct Plan {
     /// The disk that the store's segments are on.
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) segment_bytes: Option<u64>,
+    /// Takes the place of the state folder's database.
+    pub(crate) memory_state: Option<MemoryState>,
     pub(crate) feeds: FeedPlan,
     pub(crate) limits: Limits,
     /// A simulation must not depend on the real hardware.
@@ -107,6 +115,13 @@ impl Assembly {
         builder.check(mode)?;
         builder.plan.assemble(state).map(|(assembly, _)| assembly)
     }
+
+    /// Like [`new`](Self::new), over the state that `builder` names.
+    pub fn open(mut builder: Builder, mode: Mode) -> Result<Self, Error> {
+        builder.check(mode)?;
+        let state = builder.open_state()?;
+        builder.plan.assemble(state).map(|(assembly, _)| assembly)
+    }
 }
 
 /// What has been built so far.
@@ -114,6 +129,8 @@ struct Assembler {
     shared: Arc<SharedState>,
     database: Arc<Mutex<Database>>,
     disk: Arc<dyn Disk>,
+    /// The state folder, unless the state is in memory.
+    folder: Option<PathBuf>,
     own_paths: Vec<PathBuf>,
     threads: ThreadPool,
     own_files: Vec<Arc<dyn sink::OwnFiles>>,
@@ -146,7 +163,7 @@ impl Assembler {
             start.name = Some(source_name.clone());
             start.own_paths.clone_from(&self.own_paths);
             start.own_files.clone_from(&self.own_files);
-            start.state_dir = Some(database.lock().state.dir().to_owned());
+            start.state_dir.clone_from(&self.folder);
             start.gather_delay = policy.gather_delay();
             start.stop = shared.stopping.clone();
             start.threads = self.threads.clone();
@@ -207,9 +224,12 @@ impl Plan {
             }
         }
 
+        let folder = self.memory_state.is_none().then(|| state.dir().to_owned());
         let lane_limit_bytes = self.memory_limit_bytes.div_ceil(destinations.len() + usize::from(!is_direct));
-        let mut destinations: Vec<_> =
-            destinations.into_iter().map(|it| LaneEnd::of(it, &state, lane_limit_bytes)).collect();
+        let mut destinations: Vec<_> = destinations
+            .into_iter()
+            .map(|it| LaneEnd::of(it, &state, folder.clone(), lane_limit_bytes))
+            .collect();
         let output_paths = destinations.iter().flat_map(|end| end.setup.output_paths.clone());
         let own_files = destinations.iter().flat_map(|end| end.setup.output_files.clone()).collect();
         let own_paths = output_paths.chain([state.dir().to_owned()]).collect();
@@ -246,6 +266,7 @@ impl Plan {
                 Some(output),
                 layout.mark(&state),
                 &state,
+                folder.clone(),
                 lane_limit_bytes,
             );
             (store, LaneKind::IntoStore(Enqueuing::new(&queues, layout.logs, names.clone())))
@@ -275,6 +296,7 @@ impl Plan {
             shared,
             disk: self.disk,
             database: Database::new(state),
+            folder,
             own_paths,
             threads: self.threads.unwrap_or_default(),
             own_files,

@@ -12,7 +12,7 @@ use fishweir_event::threads::Owner;
 use fishweir_event::{Edit, Event, Now, Sink, Source, ThreadPool, catch_panic};
 use fishweir_governor::{CollectorSettings, GovernorSettings, QueueSettings, Retention, TransferSettings};
 use fishweir_rules::{EventEditor, RuleSet, Transform};
-use fishweir_store::{Ledger, Segments, StateWriter, StoreSink};
+use fishweir_store::{Ledger, MemoryState, Segments, StateWriter, StoreSink};
 
 use super::assembly::{Destination, Plan, invalid};
 use super::pull::ConsumerEnd;
@@ -63,6 +63,7 @@ impl Builder {
             settings,
             disk: Arc::new(LocalDisk),
             segment_bytes: None,
+            memory_state: None,
             feeds: FeedPlan::default(),
             limits: Limits::default(),
             may_measure_hardware: false,
@@ -382,6 +383,20 @@ impl Builder {
         self
     }
 
+    /// For the test kit: keeps the database in `state` and everything else on `disk`, so that there is no folder.
+    #[doc(hidden)]
+    pub fn in_memory(mut self, state: MemoryState, disk: Arc<dyn Disk>) -> Self {
+        (self.plan.memory_state, self.plan.disk) = (Some(state), disk);
+        self
+    }
+
+    pub(super) fn open_state(&self) -> Result<StateWriter, Error> {
+        Ok(match &self.plan.memory_state {
+            Some(state) => state.open_exclusive(&self.state_dir)?,
+            None => StateWriter::open(&self.state_dir)?,
+        })
+    }
+
     fn launch(mut self, mode: Mode) -> Result<(Pipeline, Option<ConsumerEnd>), Error> {
         let started = Now::system();
         // The sources learn the owner as they are opened, and the threads inherit it.
@@ -391,7 +406,7 @@ impl Builder {
         self.plan.threads.get_or_insert_with(ThreadPool::for_machine);
         let prepare = || {
             self.check(mode)?;
-            let state = StateWriter::open(&self.state_dir)?;
+            let state = self.open_state()?;
             let state_dir = state.dir().to_owned();
             Ok((self.plan.assemble(state)?, state_dir))
         };

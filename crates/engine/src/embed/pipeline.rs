@@ -301,6 +301,12 @@ impl PipelineHandle {
         self.shared.conclude(elapsed)
     }
 
+    /// The error for a driver that gives up, because nothing was read or delivered for `timeout`.
+    pub fn stalled(&self, timeout: Duration) -> Error {
+        let message = format!("has not ended, and has read and delivered nothing for {timeout:?}");
+        Error::failure("the pipeline", message).with_report(self.shared.snapshot())
+    }
+
     /// Reports the lanes that are stuck, and closes them so that their workers end as soon as they return.
     fn abandon(&self) {
         let stuck = self.lanes.iter().filter(|lane| !lane.is_finished()).map(|lane| lane.name.as_str());

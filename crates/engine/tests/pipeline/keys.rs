@@ -1,6 +1,5 @@
 //! Limits by key, and shares within a source, on virtual time.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -9,13 +8,13 @@ use std::time::Duration;
 
 use fishweir_engine::{Builder, ErrorKind, Pipeline};
 use fishweir_event::source::{Flow, Mode, Turn};
-use fishweir_event::{Batch, Decoding, Metadata, NoticeKind, Source, StreamId, sink};
+use fishweir_event::{Decoding, Metadata, NoticeKind, Source, StreamId};
 use fishweir_files::Files;
 use fishweir_governor::{Action, CollectorSettings, GovernorSettings};
 use fishweir_store::MemoryState;
+use fishweir_testkit::Collector;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use parking_lot::Mutex;
 
 use crate::fakes::{Scripted, numbers};
 use crate::stepped::{Run, rng};
@@ -27,23 +26,18 @@ type AddLimit<'a> = &'a dyn Fn(Builder, &str) -> Builder;
 
 /// The delivered lines, by the last part of their source.
 #[derive(Clone, Default)]
-struct Delivered(Arc<Mutex<BTreeMap<String, Vec<String>>>>);
+struct Delivered(Collector);
 
 impl Delivered {
     fn from(&self, source: impl Source) -> Builder {
-        let lines = self.0.clone();
-        let sink = sink::from_fn(move |batch: &Batch| {
-            for event in batch.events() {
-                let name = event.metadata().source.rsplit('/').next().unwrap().to_owned();
-                lines.lock().entry(name).or_default().push(event.text().into_owned());
-            }
-            Ok(())
-        });
+        let sink = self.0.clone();
         Pipeline::builder("").source(source).sink(sink).without_feeds().commit_interval(Duration::ZERO)
     }
 
     fn of(&self, source: &str) -> Vec<String> {
-        self.0.lock().get(source).cloned().unwrap_or_default()
+        let events =
+            self.0.events().into_iter().filter(|it| it.metadata().source.rsplit('/').next() == Some(source));
+        events.map(|event| event.text().into_owned()).collect()
     }
 }
 

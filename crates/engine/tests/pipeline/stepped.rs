@@ -60,11 +60,7 @@ impl Run {
 
     fn step_before(&mut self, limit: Duration, rng: &mut impl Rng) -> bool {
         self.workers.retain(|(_, wait)| *wait != Wait::Done);
-        let due = |(worker, wait): &(Worker, Wait)| match wait {
-            Wait::Until(moment) if !worker.is_signalled() => Some(self.now.monotonic.max(*moment)),
-            Wait::Signal if !worker.is_signalled() => None,
-            _ => Some(self.now.monotonic),
-        };
+        let due = |(worker, wait): &(Worker, Wait)| Some(worker.due_at(*wait)?.max(self.now.monotonic));
         let Some(next) = self.workers.iter().filter_map(due).min().filter(|it| *it < limit) else {
             return false;
         };

@@ -1,4 +1,4 @@
-//! A state database in memory. It is hidden because only fishweir's own simulations and tests use it.
+//! A state database in memory. It is hidden because only fishweir's own simulations, tests and test kit use it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +13,10 @@ use crate::error::{At, StateError};
 /// For simulations: a database in memory that outlives each [`StateWriter`] opened on it.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
-pub struct MemoryState(Arc<Mutex<SharedConnection>>);
+pub struct MemoryState(Arc<Connected>);
+
+/// Only a writer clones this, so its count says whether there is one.
+type Connected = Arc<Mutex<SharedConnection>>;
 
 /// Whether a simulated commit fails before or after it takes effect.
 #[doc(hidden)]
@@ -29,12 +32,21 @@ impl MemoryState {
         let path = Path::new(":memory:");
         let connection = Connection::open_in_memory().at(path)?;
         schema::define(&connection, 0).at(path)?;
-        Ok(Self(Arc::new(Mutex::new(SharedConnection { connection, next_failure: None }))))
+        Ok(Self(Arc::new(Arc::new(Mutex::new(SharedConnection { connection, next_failure: None })))))
     }
 
     /// Opens it as if it were in `dir`, which is not touched.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<StateWriter, StateError> {
-        StateWriter::with_connection(dir.as_ref(), self.0.clone(), None)
+        StateWriter::with_connection(dir.as_ref(), Connected::clone(&self.0), None)
+    }
+
+    /// Like [`open`](Self::open), but it refuses a second writer, as a folder does.
+    pub fn open_exclusive(&self, dir: impl AsRef<Path>) -> Result<StateWriter, StateError> {
+        let connected = Connected::clone(&self.0);
+        if Arc::strong_count(&connected) > 2 {
+            return Err(StateError::Locked { dir: dir.as_ref().to_owned(), pid: None });
+        }
+        StateWriter::with_connection(dir.as_ref(), connected, None)
     }
 
     pub fn fail_next_commit(&self, failure: Option<CommitFailure>) {

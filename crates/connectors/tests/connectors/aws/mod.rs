@@ -9,14 +9,14 @@ mod queue;
 mod windows;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
 
 use fishweir_connectors::Secret;
 use fishweir_connectors::aws::{Aws, Keys};
 use fishweir_connectors::jobs::{Job, Scheduled};
 use fishweir_engine::Report;
-use fishweir_event::{EventId, Metadata, Timestamp, sink};
+use fishweir_event::{EventId, Metadata, Timestamp};
 use fishweir_test_support::http::{Response, Server};
+use fishweir_testkit::Collector;
 
 use crate::fixture::Fixture;
 
@@ -94,18 +94,14 @@ fn ingest(fixture: &Fixture, job: impl Job) -> Ingested {
 }
 
 fn ingest_source(fixture: &Fixture, source: Scheduled) -> Ingested {
-    let events = Arc::<Mutex<Vec<_>>>::default();
-    let delivered = events.clone();
-    let keep = sink::from_fn(move |batch| {
-        delivered.lock().unwrap().extend(batch.events().map(|event| Delivered {
-            id: event.id(),
-            time: event.time(),
-            text: event.text().into_owned(),
-            labels: event.metadata().clone(),
-            log_stream: event.field("log_stream").map(|value| value.text().into_owned()),
-        }));
-        Ok(())
+    let collector = Collector::new();
+    let report = fixture.builder().source(source).sink(collector.clone()).run_to_end().unwrap();
+    let events = collector.events().into_iter().map(|event| Delivered {
+        id: event.id(),
+        time: event.time(),
+        text: event.text().into_owned(),
+        labels: event.metadata().clone(),
+        log_stream: event.field("log_stream").map(|value| value.text().into_owned()),
     });
-    let report = fixture.builder().source(source).sink(keep).run_to_end().unwrap();
-    Ingested { events: std::mem::take(&mut events.lock().unwrap()), report }
+    Ingested { events: events.collect(), report }
 }

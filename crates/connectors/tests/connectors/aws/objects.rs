@@ -1,13 +1,14 @@
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fishweir_connectors::aws::S3;
 use fishweir_connectors::jobs::Scheduled;
-use fishweir_event::{Decoding, EventStart, Multiline, Parser, sink};
+use fishweir_event::{Decoding, EventStart, Multiline, Parser};
 use fishweir_offsets::Status;
 use fishweir_test_support::http::{Request, Response, Server};
+use fishweir_testkit::Collector;
 
 use super::bucket::{Bucket, gzip, offsets, rows};
 use super::{aws, ingest, ingest_source, xml_error};
@@ -244,12 +245,9 @@ fn a_reset_or_a_clear_in_mid_run_takes_effect_without_a_restart() {
             None
         });
         ["a", "b", "c"].iter().for_each(|key| bucket.put(key, *key));
-        let (sender, texts) = mpsc::channel();
-        let keep = sink::from_fn(move |batch| {
-            batch.events().try_for_each(|it| Ok(sender.send(it.text().into_owned())?))
-        });
+        let kept = Collector::new();
         let pipeline =
-            fixture.builder().source(Scheduled::new("job", job(&server))).sink(keep).spawn().unwrap();
+            fixture.builder().source(Scheduled::new("job", job(&server))).sink(kept.clone()).spawn().unwrap();
         while rows(&fixture).len() < 2 || gets.load(SeqCst) == 0 {
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -257,8 +255,8 @@ fn a_reset_or_a_clear_in_mid_run_takes_effect_without_a_restart() {
             offsets if is_clear => drop(offsets.clear("job").unwrap()),
             offsets => drop(offsets.reset(offsets.find("s3://logs/b", None).unwrap().stream).unwrap()),
         }
-        let mut texts: Vec<_> =
-            expected.iter().map(|_| texts.recv_timeout(Duration::from_mins(1)).unwrap()).collect();
+        assert!(kept.wait_for(expected.len(), Duration::from_mins(1)));
+        let mut texts = kept.texts();
         assert!(!pipeline.shutdown().unwrap().has_failures());
         texts.sort();
         assert_eq!(texts, expected);
