@@ -133,7 +133,9 @@ impl AdmissionControl {
         now: Duration,
     ) -> Result<Grant, Duration> {
         let state = &mut *self.state.lock();
-        state.governor.set_can_wait(state.inputs[request.input].id, request.can_wait);
+        // What a final read leaves behind is lost.
+        let can_wait = request.can_wait && !request.is_final_read;
+        state.governor.set_can_wait(state.inputs[request.input].id, can_wait);
         let by_rate = state.governor.allowance(state.inputs[request.input].id, now);
         let keyed = state.inputs[request.input].applied_keyed();
         let by_key = keyed.map_or(Ok(Amount::UNLIMITED), |keyed| keyed.least_allowance(now));

@@ -231,6 +231,43 @@ fn by_default_neither_a_run_to_the_end_nor_a_source_that_cannot_wait_is_held() {
 }
 
 #[test]
+fn by_default_a_held_sender_loses_nothing_when_the_pipeline_stops() {
+    /// It cannot read its events again, and at the stop it holds more than may pass a limit.
+    struct Connection(Paced, u64);
+    impl Source for Connection {
+        fn name(&self) -> &str {
+            "paced"
+        }
+
+        fn is_replayable(&self) -> bool {
+            false
+        }
+
+        fn can_wait(&self, _: usize) -> bool {
+            true
+        }
+
+        fn poll(&mut self, turn: Turn<'_>) -> Result<Flow, Fault> {
+            if !turn.stopping {
+                return self.0.poll(turn);
+            }
+            self.1 -= 1;
+            (0..1000).for_each(|position| turn.batch.push(position, turn.now.wall, &[b'7'; 1000]));
+            Ok(if self.1 > 0 { Flow::More } else { Flow::Done })
+        }
+    }
+    let (dir, source) = (tempfile::tempdir().unwrap(), Connection(Paced([(9000, 0), (0, 0)]), 20));
+    let state = MemoryState::new().unwrap();
+    let mut run = Run::with_state(at_a_known_cost(source), Mode::Follow, state.open(dir.path()).unwrap());
+    run.until(SECOND * 10);
+    assert!(run.monitor.status().safeguards.inputs[0].is_held);
+    let before = run.balanced_totals().read;
+    run.monitor.stopper().stop();
+    while run.step(&mut rng(1)) {}
+    assert_eq!((run.balanced_totals().read - before, run.balanced_totals().dropped), (20_000, 0));
+}
+
+#[test]
 fn the_threads_of_a_real_pipeline_give_it_a_threshold() {
     let dir = tempfile::tempdir().unwrap();
     let builder = Pipeline::builder(dir.path()).source(numbers(1 << 40)).sink(sink::from_fn(|_| Ok(())));
