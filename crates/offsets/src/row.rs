@@ -46,7 +46,8 @@ pub enum Step {
     },
     /// Reading failed, and will resume from the offset.
     Fail(String),
-    /// Nothing more will ever be read. An error stays, to explain any unread bytes.
+    /// Nothing more will ever be read. If bytes are unread, a [`Fail`](Self::Fail) must first say why, and its
+    /// error stays.
     Complete,
     /// A cleared file is taken up again from its first byte.
     Restart,
@@ -75,6 +76,14 @@ pub enum StepError {
         from: u64,
         /// The refused offset.
         to: u64,
+    },
+    /// The file would have been complete with bytes unread, and no error to explain them.
+    #[error("{file}: it cannot be complete with {unread_bytes} bytes unread and no error")]
+    Unread {
+        /// The row's file.
+        file: Arc<str>,
+        /// The bytes after its offset.
+        unread_bytes: u64,
     },
 }
 
@@ -110,7 +119,8 @@ impl Row {
     /// # Errors
     ///
     /// Only an `IN_PROGRESS` row advances, fails or completes, and only a `CLEARED` one restarts. So an
-    /// acknowledgement that arrives after [`clear`](Self::clear) cannot undo it.
+    /// acknowledgement that arrives after [`clear`](Self::clear) cannot undo it. A row with unread bytes
+    /// completes only if it has an error.
     pub fn apply(&mut self, step: Step, now_ns: i64) -> Result<(), StepError> {
         match (self.status, step) {
             (Status::InProgress, Step::Advance { offset, .. }) if offset < self.offset => {
@@ -123,6 +133,9 @@ impl Row {
                 self.error = None;
             }
             (Status::InProgress, Step::Fail(error)) => self.error = Some(error),
+            (Status::InProgress, Step::Complete) if self.unread_bytes() > 0 && self.error.is_none() => {
+                return Err(StepError::Unread { file: self.file.clone(), unread_bytes: self.unread_bytes() });
+            }
             (Status::InProgress, Step::Complete) => self.status = Status::Complete,
             (Status::Cleared, Step::Restart) => {
                 (self.status, self.offset, self.records, self.error) = (Status::InProgress, 0, 0, None);
@@ -133,10 +146,10 @@ impl Row {
         Ok(())
     }
 
-    /// Asks for the file to be read again. This is an operator's act and not a [`Step`], so it is
-    /// allowed from every status.
+    /// Asks for the file to be read again, and takes its offset back to 0. This is an operator's act and not a
+    /// [`Step`], so it is allowed from every status.
     pub fn clear(&mut self, now_ns: i64) {
-        self.status = Status::Cleared;
+        (self.status, self.offset, self.records, self.error) = (Status::Cleared, 0, 0, None);
         self.updated_ns = now_ns;
     }
 
@@ -172,15 +185,18 @@ mod tests {
         #[test]
         fn terminal_states_stay_terminal_and_refused_steps_change_nothing(
             status in prop::sample::select(&Status::ALL[..]),
+            size in 0..1000u64,
             steps in steps(),
         ) {
-            let mut row = row(status);
+            let mut row = Row { size, ..row(status) };
             for (now, step) in (1..).zip(steps) {
                 let before = row.clone();
                 let taken = row.apply(step, now).is_ok();
                 prop_assert!(!(taken && before.status.is_terminal()));
                 prop_assert!(taken || row == before);
                 prop_assert!(row.offset >= before.offset && row.offset <= row.size);
+                let has_completed = taken && row.status == Status::Complete;
+                prop_assert!(!has_completed || row.unread_bytes() == 0 || row.error.is_some());
             }
         }
     }
@@ -199,10 +215,21 @@ mod tests {
     }
 
     #[test]
+    fn an_unread_file_is_complete_only_with_an_error() {
+        let mut row = Row { size: 10, ..row(Status::InProgress) };
+        let refused = StepError::Unread { file: row.file.clone(), unread_bytes: 10 };
+        assert_eq!(row.apply(Step::Complete, 1), Err(refused));
+        row.apply(Step::Fail("deleted".into()), 2).unwrap();
+        row.apply(Step::Complete, 3).unwrap();
+        assert_eq!((row.status, row.error.as_deref()), (Status::Complete, Some("deleted")));
+    }
+
+    #[test]
     fn a_late_advance_cannot_undo_a_clear() {
         let mut row = row(Status::InProgress);
         row.apply(Step::Advance { offset: 400, records: 4 }, 1).unwrap();
         row.clear(2);
+        assert_eq!((row.offset, row.records, row.unread_bytes()), (0, 0, 400));
         assert!(row.apply(Step::Advance { offset: 500, records: 1 }, 3).is_err());
         row.apply(Step::Restart, 4).unwrap();
         assert_eq!((row.status, row.offset, row.records), (Status::InProgress, 0, 0));

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 pub enum Status {
     /// Being read. A live log rests here, and an unfinished archive resumes from its offset.
     InProgress,
-    /// Finished, and read as far as it ever can be. Terminal.
+    /// Finished, and read as far as it ever can be. If that is not its end, its error says why. Terminal.
     Complete,
     /// Left unread on purpose. Terminal.
     Skipped,
-    /// An operator asked for it to be read again.
+    /// An operator asked for it to be read again. Its offset is 0.
     Cleared,
 }
 

@@ -93,6 +93,12 @@ impl Catalog {
         self.find(Key::path(path)).find(|(_, record)| record.path.as_os_str() == path.as_os_str())
     }
 
+    /// The latest stream that was [overwritten](Record::was_overwritten) at `path`, and that no copy has continued.
+    pub fn overwritten_at(&self, path: &Path) -> Option<(StreamId, &Record)> {
+        let found = self.find(Key::Overwritten(folder_of(path), name_of(path)));
+        found.filter(|(_, record)| *record.path == *path).max_by_key(|(_, record)| record.displaced_ns)
+    }
+
     /// The stream that was last seen in the file with the inode of `stat`, and has not been displaced from it.
     pub fn in_file(&self, stat: &Stat) -> Option<(StreamId, &Record)> {
         self.find(Key::Inode(stat)).find(|(_, record)| record.stat.is_same_file(stat))
@@ -325,6 +331,17 @@ impl Catalog {
         contents: &mut dyn Contents,
         now_ns: i64,
     ) -> Vec<StreamId> {
+        self.expire_each(retention, |_| retention.max_age, contents, now_ns)
+    }
+
+    /// Like [`expire`](Self::expire), with a longest time for each record.
+    pub fn expire_each(
+        &mut self,
+        retention: RecordRetention,
+        max_age: impl Fn(&Record) -> Duration,
+        contents: &mut dyn Contents,
+        now_ns: i64,
+    ) -> Vec<StreamId> {
         let mut displaced: Vec<_> =
             self.iter().filter_map(|(id, record)| Some((record.displaced_ns?, id))).collect();
         displaced.sort_unstable();
@@ -332,10 +349,10 @@ impl Catalog {
         let mut expired = Vec::new();
         for (displaced_ns, stream) in displaced {
             let age = Duration::from_nanos(u64::try_from(now_ns.saturating_sub(displaced_ns)).unwrap_or(0));
-            if age < if expired.len() < excess { retention.min_age } else { retention.max_age } {
-                break;
-            }
             let Some(record) = self.get(stream) else { continue };
+            if age < if expired.len() < excess { retention.min_age } else { max_age(record) } {
+                continue;
+            }
             let found = contents.locate(stream, record);
             let is_gone =
                 found.is_ok_and(|found| found.is_none_or(|found| !found.stat.is_same_file(&record.stat)));

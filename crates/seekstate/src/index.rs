@@ -31,6 +31,8 @@ pub(crate) enum Key<'a> {
     DisplacedFingerprint(u64),
     /// By modification time.
     DisplacedTime(i64, u64),
+    /// The displaced streams whose file at this path came to hold other bytes.
+    Overwritten(&'a Path, &'a [u8]),
 }
 
 impl<'a> Key<'a> {
@@ -64,12 +66,13 @@ impl<'a> Key<'a> {
             Self::DisplacedInode(stat, hash) => numbers(2, stat.inode, hash),
             Self::DisplacedFingerprint(hash) => numbers(5, 0, hash),
             Self::DisplacedTime(modified_ns, hash) => numbers(4, modified_ns.cast_unsigned(), hash),
+            Self::Overwritten(folder, name) => numbers(8, 0, names(0, folder, name)),
         }
     }
 }
 
 /// The hashed keys of `record`.
-pub(crate) fn keys_of(record: &Record) -> [Option<u64>; 9] {
+pub(crate) fn keys_of(record: &Record) -> [Option<u64>; 10] {
     let Record { stat, fingerprint, path, .. } = record;
     let (folder, name) = (folder_of(path), record.name());
     let (family, has_inode, long) = (name.family(), stat.inode != 0, record.long_hash.map(Key::Long));
@@ -85,12 +88,24 @@ pub(crate) fn keys_of(record: &Record) -> [Option<u64>; 9] {
             Some(Key::DisplacedTime(stat.modified_ns, *fingerprint)),
             long,
             long_head,
+            record.was_overwritten().then(|| Key::Overwritten(folder, name_of(path))),
         ]
     } else {
         let [path, in_family] = [Key::path(path), Key::Family(folder, family)].map(Some);
         let temporary = name.is_temporary().then_some(Key::Temporary(folder, family));
         let inode = has_inode.then_some(Key::Inode(stat));
-        [path, in_family, temporary, inode, Some(Key::Fingerprint(*fingerprint)), long, long_head, None, None]
+        [
+            path,
+            in_family,
+            temporary,
+            inode,
+            Some(Key::Fingerprint(*fingerprint)),
+            long,
+            long_head,
+            None,
+            None,
+            None,
+        ]
     };
     keys.map(|key| key.map(Key::hash))
 }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::task::Waker;
 
 use anyhow::{Result, anyhow};
-use fishweir::files::{self, Files};
+use fishweir::files::{self, Files, SeekPoint};
 use fishweir::offsets::{Row, Status};
 use fishweir::seekstate::{FileVerdict, Record};
 use fishweir::source::Start;
@@ -23,7 +23,7 @@ Examples:
   fishweir probe /var/log/syslog
   fishweir probe /var/log/syslog.2.gz --config fishweir.toml";
 
-/// Show a file's hashes and record, and what a run would do with it and why
+/// Show a file's hashes, record and history, and what a run would do with it and why
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Probe {
@@ -47,8 +47,12 @@ impl Probe {
             };
             out.line(format_args!("Its record in {}", state_dir.display()))?;
             out.table(&saved(row, record))?;
+            if probe.history.is_empty() {
+                return Ok(());
+            }
             out.line("")?;
-            out.table(&checkpoints(record))
+            out.line("Its history, newest first")?;
+            out.table(&history(&probe.history))
         })?;
         Ok(Exit::Done)
     }
@@ -126,14 +130,17 @@ fn saved(row: &Row, record: &Record) -> Table {
     table
 }
 
-fn checkpoints(record: &Record) -> Table {
-    let mut table = Table::new(&[Right("CHECKPOINT"), Left("SEEK HASH"), Left("RUNNING CRC")]);
-    let cursor = record.cursor();
-    for anchor in record.anchors().iter().filter(|anchor| anchor.offset != cursor.offset).chain([&cursor]) {
+fn history(points: &[SeekPoint]) -> Table {
+    let columns = [Left("REACHED"), Right("CHECKPOINT"), Left("SEEK HASH"), Left("RUNNING CRC"), Left("")];
+    let mut table = Table::new(&columns);
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    for SeekPoint { time, offset, anchor, reread, .. } in points {
         table.row(&[
-            &anchor.offset,
-            &format!("{:016x}", anchor.window_hash),
-            &format!("{:016x}", anchor.crc),
+            &or_dash(time.map(|time| local_time(time).to_string())),
+            offset,
+            &or_dash(anchor.map(|anchor| format!("{:016x}", anchor.window_hash))),
+            &or_dash(anchor.map(|anchor| format!("{:016x}", anchor.crc))),
+            &reread.map(|reason| format!("re-read: {reason}")).unwrap_or_default(),
         ]);
     }
     table

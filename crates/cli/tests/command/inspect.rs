@@ -84,6 +84,31 @@ fn probe_says_what_a_run_would_do_and_changes_nothing() {
 }
 
 #[test]
+fn probe_marks_each_step_backwards_with_its_reason() {
+    let dir = Workdir::new();
+    // Each row's seek pointer and remark.
+    let history = || {
+        let shown = dir.ok("probe logs/app.log");
+        let rows = shown.lines().skip_while(|line| !line.starts_with("REACHED")).skip(1);
+        let words = |row: &str| row.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+        rows.map(words).map(|words| [&words[2..3], &words[5..]].concat().join(" ")).collect::<Vec<_>>()
+    };
+    for text in ["one\n", "one\ntwo\n", "", "three\n", "other lines\n"] {
+        fs::write(dir.path("logs/app.log"), text).unwrap();
+        dir.ok("ingest logs");
+    }
+    dir.ok("offsets reset logs/app.log --yes");
+    assert_eq!(dir.json("offsets --status CLEARED --json")[0]["offset"], 0);
+    dir.ok("ingest logs");
+    let rewritten = "0 re-read: bytes that had been read were changed";
+    let truncated = "0 re-read: it was truncated";
+    assert_eq!(history(), ["12", "0 re-read: its offset was reset", "12", rewritten, "6", truncated, "8"]);
+    dir.ok("offsets clear --node local --yes");
+    dir.ok("ingest logs");
+    assert_eq!(history(), ["12", "0 re-read: its node was cleared"]);
+}
+
+#[test]
 fn a_damaged_frame_is_reported_and_the_events_around_it_are_printed() {
     let dir = Workdir::new();
     for numbers in [0..50, 50..100] {

@@ -47,6 +47,8 @@ pub(super) struct FileKeys {
     #[serde(deserialize_with = "values::parsed")]
     archives: Option<Archives>,
     host_segment: Option<usize>,
+    #[serde(deserialize_with = "values::duration")]
+    record_retention: Option<Duration>,
     head_length: Option<Bytes>,
     salt: Option<String>,
     salt_with_path: bool,
@@ -134,6 +136,8 @@ impl FileKeys {
     pub(super) fn check(&self) -> Result<()> {
         self.identity().validate().map_err(|error| Invalid::new(error).key("head_length"))?;
         ensure(self.host_segment != Some(0), "host_segment", "segments count from 1")?;
+        let mut trial = self.record_retention.into_iter().fold(Files::new("/"), Files::record_retention);
+        trial.validate().map_err(|fault| Invalid::new(fault).named_in_cause("record_retention"))?;
         // The message of a bad filter begins with its key.
         check_globs(&self.filter.include, |files, glob| files.include(glob))
             .map_err(|it| it.named_in_cause("include"))?;
@@ -146,6 +150,7 @@ impl FileKeys {
         files = self.filter.include.iter().fold(files, Files::include);
         files = self.filter.exclude.iter().fold(files, Files::exclude);
         files = self.filter.ignore_older.into_iter().fold(files, Files::ignore_older);
+        files = self.record_retention.into_iter().fold(files, Files::record_retention);
         files = self.host_segment.into_iter().fold(files, Files::host_segment);
         files = files.start_at_end(self.start_at_end).identity(self.identity());
         files.decoding(settings.decoding()).labels(settings.labels())

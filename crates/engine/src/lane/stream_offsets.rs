@@ -56,6 +56,10 @@ impl StreamOffsets {
     pub(crate) fn accept(&mut self, changes: &mut Changes) -> Result<u64, Overlap> {
         let mut streams = 0;
         for Checkpoint { stream, range, row, .. } in &changes.checkpoints {
+            if row.status == Status::Cleared {
+                self.0.remove(stream);
+                continue;
+            }
             let (start, end) = (range.start, range.end);
             let reached = self.0.entry(*stream).or_insert(Reached { offset: start, advanced: false });
             if start < reached.offset || end < start {
@@ -68,9 +72,6 @@ impl StreamOffsets {
             let advanced = start < end && row.status != Status::Skipped;
             streams += u64::from(advanced && !reached.advanced);
             *reached = Reached { offset: end, advanced: advanced || reached.advanced };
-            if row.status == Status::Cleared {
-                self.0.remove(stream);
-            }
         }
         for stream in &changes.forgotten {
             self.0.remove(stream);

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_event::{Changes, Checkpoint, Fault, FaultKind, Metadata, Notice, NoticeKind, Now, StreamId};
+use fishweir_event::{
+    Changes, Checkpoint, Fault, FaultKind, Metadata, Notice, NoticeKind, Now, StreamId, Timestamp,
+};
 use fishweir_offsets::{Holder, Row, Status};
 use fishweir_seekstate::Catalog;
 
@@ -170,12 +172,13 @@ impl Checkpointer {
     }
 
     /// Completes the `changes` of a turn of `input`, with the checkpoints that are due by the monotonic time `by`.
+    /// `now` dates their seek pointers.
     pub(super) fn save(
         &mut self,
         streams: &mut Streams,
         catalog: &mut Catalog,
         input: usize,
-        by: Duration,
+        (by, now): (Duration, Timestamp),
         changes: &mut Changes,
     ) -> Result<(), Fault> {
         if std::mem::replace(&mut self.saved_epoch, self.epoch) != self.epoch {
@@ -199,8 +202,12 @@ impl Checkpointer {
                     std::mem::replace(&mut stream.saved.counted_lost_bytes, stream.saved.lost_bytes);
                 changes.lost_bytes += stream.saved.lost_bytes.wrapping_sub(counted).cast_signed();
             }
+            stream.saved.history.note(record, now);
             let state = stream.encode(record).map_err(|error| Fault::new(FaultKind::Fatal, error))?;
-            let range = std::mem::replace(&mut stream.commit.offset, stream.row.offset)..stream.row.offset;
+            // A stream that was cleared has gone back to 0.
+            let end = stream.row.offset;
+            let start = std::mem::replace(&mut stream.commit.offset, end);
+            let range = if stream.row.status == Status::Cleared { end..end } else { start..end };
             (stream.commit.save_due, stream.row.holder) = (SaveDue::No, stream.holder(record));
             self.update_backlog(stream);
             changes.checkpoints.push(Checkpoint { stream: id, range, row: stream.row.clone(), state });

@@ -7,9 +7,10 @@ use std::path::Path;
 use fishweir_event::source::Mode;
 use fishweir_event::{Changes, Metadata, Notice, NoticeKind, Now, StreamId, ThreadPool};
 use fishweir_offsets::{Row, Status, Step};
-use fishweir_seekstate::{Catalog, Name, Record};
+use fishweir_seekstate::{Catalog, Decision, File, FileVerdict, Name, Record};
 
 use super::checkpointer::{Checkpointer, SaveDue};
+use super::history::{History, RereadReason};
 use super::input::Input;
 use super::pool::Pool;
 use super::stream::{Saved, Stream};
@@ -89,17 +90,34 @@ impl Context {
     pub(super) fn restart_if_cleared(&mut self, id: StreamId) -> StreamId {
         let cleared = self.streams.get(&id).filter(|stream| stream.row.status == Status::Cleared);
         let Some(input) = cleared.map(|stream| stream.input) else { return id };
+        let Some(cursor) = self.catalog.get(id).map(Record::cursor) else { return id };
         let Some(restarted) = self.catalog.restart(id) else { return id };
         let (Some(mut stream), Some(record)) = (self.forget(id), self.catalog.get(restarted)) else {
             return restarted;
         };
         stream.step(Step::Restart, self.now);
         let Saved { pattern, known_bytes, was_renamed, .. } = stream.saved;
-        stream.start_over(record.start(), Saved { pattern, known_bytes, was_renamed, ..Saved::default() });
+        let history = stream.saved.history.reread(cursor, RereadReason::Reset, self.now.wall);
+        let saved = Saved { pattern, known_bytes, was_renamed, history, ..Saved::default() };
+        stream.start_over(record.start(), saved);
         self.streams.insert(restarted, stream);
         self.assign(restarted, input);
         self.mark_changed(restarted, SaveDue::Now);
         restarted
+    }
+
+    /// The history that the new stream of `file` starts with, if it overwrote another.
+    pub(super) fn history_of_overwritten(&mut self, file: &File, decision: &Decision) -> Option<History> {
+        let (id, record) = self.catalog.overwritten_at(&file.path)?;
+        let history = &mut self.streams.get_mut(&id)?.saved.history;
+        let is_same_file =
+            decision.verdict == FileVerdict::Changed || record.stat().born_ns == file.stat.born_ns;
+        if history.is_replaced() || !is_same_file {
+            return None;
+        }
+        let next = history.reread(record.cursor(), RereadReason::of(&decision.reason), self.now.wall);
+        self.mark_changed(id, SaveDue::Soon);
+        Some(next)
     }
 
     pub(super) fn notify(&mut self, kind: NoticeKind, path: &Path, message: impl std::fmt::Display) {

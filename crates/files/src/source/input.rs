@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_event::{Decoder, Decoding, DecodingError, Labels, Metadata, Redaction};
-use fishweir_seekstate::{Begin, File, Settings, Stat};
+use fishweir_seekstate::{Begin, File, RecordRetention, Settings, Stat};
 
 use super::pattern::PathFilter;
 use super::{Archives, Paths};
@@ -17,6 +17,7 @@ pub(super) struct Description {
     pub(super) include: Vec<String>,
     pub(super) exclude: Vec<String>,
     pub(super) ignore_older: Option<Duration>,
+    pub(super) record_retention: Option<Duration>,
     pub(super) starts_at_end: bool,
     pub(super) archives: Archives,
     pub(super) identity: Settings,
@@ -42,6 +43,9 @@ impl Input {
         description.identity.validate().map_err(|error| error.to_string())?;
         if description.host_segment == Some(0) {
             return Err("host_segment counts from 1".to_owned());
+        }
+        if description.record_retention.is_some_and(|it| it < RecordRetention::default().min_age) {
+            return Err("record_retention must be at least 1h, to recognise a rotation's archive".to_owned());
         }
         let filter = PathFilter::new(&description.include, &description.exclude)?;
         let decoder = Decoder::new(&description.decoding).map_err(|error| error.to_string())?;

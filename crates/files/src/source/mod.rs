@@ -3,6 +3,7 @@
 mod checkpointer;
 mod context;
 mod cursors;
+mod history;
 mod input;
 mod open_file;
 mod paths;
@@ -33,6 +34,7 @@ use parking_lot::Mutex;
 use crate::Ssh;
 use crate::local::Local;
 use crate::volume::Volume;
+pub use history::{RereadReason, SeekPoint};
 use input::{Description, Input};
 pub use paths::Paths;
 pub use pattern::PathFilter;
@@ -187,6 +189,14 @@ impl Files {
     #[must_use]
     pub fn ignore_older(mut self, age: Duration) -> Self {
         self.own.ignore_older = Some(age);
+        self
+    }
+
+    /// Keeps the record of a file that has gone for this long: 7 days by default, and at least an hour. If the
+    /// file, or an archive of it, turns up after that, it is read again.
+    #[must_use]
+    pub fn record_retention(mut self, age: Duration) -> Self {
+        self.own.record_retention = Some(age);
         self
     }
 

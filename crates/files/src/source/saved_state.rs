@@ -56,7 +56,9 @@ pub(super) fn after_clear<'a>(
         *known_ns = since_ns.min(*known_ns);
     };
     for (stream, record) in streams.filter(|(stream, _)| !stream.row.status.is_terminal()) {
-        let (log, unread_bytes) = (logs.log_of(record.path()), stream.row.unread_bytes());
+        // A row that was reset is at 0, though its bytes have been read.
+        let read_bytes = stream.row.offset.max(record.cursor().offset);
+        let (log, unread_bytes) = (logs.log_of(record.path()), stream.row.size.saturating_sub(read_bytes));
         let has_unread = unread_bytes > 0 || record.is_archive();
         if has_unread || !(stream.saved.was_renamed || record.name().is_rotated()) {
             mark(&log, record.stat().modified_ns.saturating_add((!has_unread).into()));

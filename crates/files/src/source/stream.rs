@@ -10,6 +10,7 @@ use fishweir_seekstate::{Record, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::checkpointer::CommitState;
+use super::history::{History, StoredHistory};
 use super::reader::ReadState;
 use super::scanner::ScanState;
 
@@ -36,6 +37,9 @@ pub(super) struct Saved {
     /// It is stored after the rest, since format 1 has none.
     #[serde(skip)]
     pub(super) fragment: Option<Box<Fragment>>,
+    /// It is stored last, for the same reason.
+    #[serde(skip)]
+    pub(super) history: History,
 }
 
 /// A last line that was delivered with no newline, and is decoded again if more of it comes.
@@ -114,20 +118,25 @@ impl Stream {
     }
 
     pub(super) fn restore(checkpoint: Checkpoint) -> Result<(Self, Record), CodecError> {
-        let (record, saved, fragment) = match checkpoint.state.first() {
+        let (record, saved, fragment, history) = match checkpoint.state.first() {
             Some(1) => {
                 let (record, saved): (Record, Saved) = codec::decode_versioned(1, &checkpoint.state)?;
                 let unknown = Fragment { offset: record.cursor().offset, decode: saved.decode.clone() };
-                (record, saved, Some(unknown.into()))
+                (record, saved, Some(unknown.into()), StoredHistory::default())
             }
             _ => codec::decode_versioned(FORMAT_VERSION, &checkpoint.state)?,
         };
-        Ok((Self::new(checkpoint.row, Saved { fragment, ..saved }), record))
+        let history = History::restore(history, &record);
+        Ok((Self::new(checkpoint.row, Saved { fragment, history, ..saved }), record))
     }
 
     /// The state of its checkpoint.
     pub(super) fn encode(&self, record: &Record) -> Result<Vec<u8>, CodecError> {
-        codec::encode_versioned(FORMAT_VERSION, &(record, &self.saved, &self.saved.fragment))
+        let saved = &self.saved;
+        codec::encode_versioned(
+            FORMAT_VERSION,
+            &(record, saved, &saved.fragment, saved.history.stored(record)),
+        )
     }
 
     pub(super) fn holder(&self, record: &Record) -> Holder {

@@ -6,6 +6,7 @@ mod archives;
 mod backups;
 mod framing;
 mod generations;
+mod history;
 mod identity;
 mod ids;
 mod log_folder;

@@ -147,9 +147,12 @@ fn a_line_that_was_cut_under_format_one_is_completed_and_its_tail_is_no_event() 
     for head in ["half".to_owned(), "long ".repeat(200)] {
         let mut logs = LogFolder::new();
         logs.append_bytes("app.log", format!("first\n{head}").as_bytes());
+        logs.fixed_wall_ns = Some(fishweir_event::Timestamp::now().as_nanos());
         logs.ingest("app.log");
         for Checkpoint { state, .. } in logs.checkpoints.values_mut() {
-            // Format 1 lacks the fragment at the end: its presence, its offset, and its state with a length.
+            // Format 1 lacks the history, which here is a time and three zeros.
+            state.truncate(state.len() - 8);
+            // It lacks the fragment before that too: its presence, its offset, and its state with a length.
             let is_fragment = |at: &usize| state[*at..].starts_with(&[1, 6, (state.len() - at - 3) as u8]);
             state.truncate((0..state.len() - 2).rfind(is_fragment).unwrap());
             state[0] = 1;

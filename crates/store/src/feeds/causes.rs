@@ -9,7 +9,7 @@ use fishweir_entities::{Facts, FeedKey, FeedRow, Kind, Time};
 use fishweir_offsets::Row;
 use rusqlite::Connection;
 
-use crate::state::streams::{LOCAL, OFFSETS, StreamRows, bytes_to_read};
+use crate::state::streams::{LOCAL, OFFSETS, StreamRows};
 use crate::{StateError, StateWriter};
 
 /// A file's row and its events may be stamped this far apart, though they come from one read.
@@ -79,7 +79,7 @@ impl FeedFiles {
 }
 
 fn facts_of(file: &Row, last_arrival: Option<Time>) -> Facts {
-    let unread_bytes = bytes_to_read(file);
+    let unread_bytes = file.unread_bytes();
     let is_held =
         last_arrival.is_some_and(|last| Time::from_nanos(file.updated_ns) > last.plus_s(SAME_READ_S));
     let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held };

@@ -16,7 +16,7 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 use super::backlog::ChangedFiles;
 use super::query::{OffsetColumn, OffsetQuery};
 use crate::state::nodes;
-use crate::state::streams::{OFFSETS, StreamRows, bytes_to_read};
+use crate::state::streams::{OFFSETS, StreamRows};
 
 /// One file's row and its derived figures. Its serde form is what `fishweir offsets --json` prints.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -240,7 +240,7 @@ impl Offset {
         if row.holder == Holder::Unterminated && row.size != self.row.size {
             row.holder = Holder::Plain;
         }
-        self.unread_bytes = bytes_to_read(&row);
+        self.unread_bytes = row.unread_bytes();
         self.condition = Condition::of(&row, now.as_nanos(), is_running);
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::backlog::ChangedFiles;
 use crate::jobs::record::optional_time;
 use crate::state::nodes;
-use crate::state::streams::{LOCAL, OFFSETS, StreamRows, bytes_to_read};
+use crate::state::streams::{LOCAL, OFFSETS, StreamRows};
 
 /// The status of one node. Its serde form is what `fishweir status --json` prints.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -63,7 +63,7 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
         node.files += 1;
         if !state.parse().is_ok_and(Status::is_terminal) {
             let (stream, row) = streams.offsets(row)?;
-            node.unread_bytes = node.unread_bytes.saturating_add(bytes_to_read(&row));
+            node.unread_bytes = node.unread_bytes.saturating_add(row.unread_bytes());
             changed.check(stream, &row);
             local_sizes.extend((*row.node == *LOCAL).then_some((stream, row.size)));
         }

@@ -32,9 +32,12 @@ pub struct SavedSource {
     pub cursors: Vec<(String, Vec<u8>)>,
 }
 
-/// The bytes of a file that are still to be read. A cleared file is read again from its start.
-pub(crate) fn bytes_to_read(row: &Row) -> u64 {
-    if row.status == Status::Cleared { row.size } else { row.unread_bytes() }
+/// Release 0.1 left a cleared row at its old offset.
+fn upgraded(mut row: Row) -> Row {
+    if row.status == Status::Cleared {
+        row.clear(row.updated_ns);
+    }
+    row
 }
 
 fn stream_checksum(source: &str, checkpoint: &Checkpoint) -> u32 {
@@ -59,6 +62,10 @@ pub(crate) struct StreamRows {
 
 impl StreamRows {
     pub(crate) fn offsets(&mut self, row: &rusqlite::Row<'_>) -> Result<(StreamId, Row)> {
+        self.as_stored(row).map(|(stream, row)| (stream, upgraded(row)))
+    }
+
+    fn as_stored(&mut self, row: &rusqlite::Row<'_>) -> Result<(StreamId, Row)> {
         let share = |last: &mut Arc<str>, name: &str| {
             if **last != *name {
                 *last = name.into();
@@ -84,13 +91,14 @@ impl StreamRows {
 
     /// The checkpoint, and the name of its source.
     pub(crate) fn checkpoint<'a>(&mut self, row: &'a rusqlite::Row<'_>) -> Result<(&'a str, Checkpoint)> {
-        let (stream, offsets) = self.offsets(row)?;
+        let (stream, offsets) = self.as_stored(row)?;
         let (source, range) = (text(row, 13)?, offsets.offset..offsets.offset);
         let checkpoint = Checkpoint { stream, range, row: offsets, state: row.get(14)? };
         if stream_checksum(source, &checkpoint) != row.get::<_, u32>(15)? {
             return Err(invalid(format!("the record of {:?} fails its checksum", checkpoint.row.file)));
         }
-        Ok((source, checkpoint))
+        let row = upgraded(checkpoint.row);
+        Ok((source, Checkpoint { range: row.offset..row.offset, row, ..checkpoint }))
     }
 }
 

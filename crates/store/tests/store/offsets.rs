@@ -98,10 +98,10 @@ fn a_late_commit_cannot_undo_a_reset() {
     forgetting.forgotten.push(StreamId(1));
     for late in [progress(1, "n1", 11), forgetting] {
         fixture.commit("n1", [late]);
-        assert_eq!(fixture.rows()[0], (1, 10, Status::Cleared));
+        assert_eq!(fixture.rows()[0], (1, 0, Status::Cleared));
     }
     fixture.commit("n1", [progress(1, "n1", 12), fixture.acknowledgement()]);
-    assert_eq!(fixture.rows()[0], (1, 10, Status::Cleared));
+    assert_eq!(fixture.rows()[0], (1, 0, Status::Cleared));
     assert!(verify(&fixture.dir).unwrap().is_sound());
 
     fixture.commit("n1", [progress(1, "n1", 3)]);

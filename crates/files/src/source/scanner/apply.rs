@@ -14,6 +14,7 @@ use super::walk::{Covers, Found, is_by_template};
 use super::{Scanner, Update};
 use crate::source::checkpointer::SaveDue;
 use crate::source::context::Context;
+use crate::source::history::History;
 use crate::source::input::{choose_decoder, note_unused_drop};
 use crate::source::pattern::Pattern;
 use crate::source::pool::Priority;
@@ -141,7 +142,13 @@ impl Scanner {
         let decode =
             if *offset == start { EncodedState::default() } else { primed_state(cx, file, start, input) };
         let known_bytes = if is_archive { *offset } else { file.stat.size };
-        cx.streams.insert(id, Box::new(Stream::new(row, Saved { decode, known_bytes, ..Saved::default() })));
+        let history = match &self.scope.cleared {
+            Some(_) if is_whole => History::after_clear(cx.now.wall),
+            None if is_whole => cx.history_of_overwritten(file, decided.decision).unwrap_or_default(),
+            _ => History::default(),
+        };
+        let saved = Saved { decode, known_bytes, history, ..Saved::default() };
+        cx.streams.insert(id, Box::new(Stream::new(row, saved)));
         self.follow(cx, id, found.pattern(), &found.covers);
         cx.mark_changed(id, if is_whole { SaveDue::Soon } else { SaveDue::Now });
 

@@ -5,23 +5,30 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fishweir_event::Timestamp;
-use fishweir_seekstate::{Name, RecordRetention};
+use fishweir_seekstate::{Name, Record, RecordRetention};
 
 use super::select::family_of;
 use crate::source::context::Context;
 use crate::source::pool::is_missing;
-use crate::source::stream::Stream;
 
 pub(super) fn expire_records(cx: &mut Context) {
     let (retention, now) = (RecordRetention::default(), cx.now.wall);
-    let mut expired = cx.catalog.expire(retention, &mut cx.pool.contents(&cx.inputs, cx.now), now.as_nanos());
+    let ages: HashMap<_, _> = (cx.inputs.iter())
+        .map(|input| (input.name.clone(), input.description.record_retention.unwrap_or(retention.max_age)))
+        .collect();
+    // A source that this run lacks may have been renamed, so its records get the longest time of any.
+    let longest = ages.values().copied().fold(retention.max_age, Ord::max);
+    let max_age = |record: &Record| ages.get(record.source()).copied().unwrap_or(longest);
+    let mut expired =
+        cx.catalog.expire_each(retention, max_age, &mut cx.pool.contents(&cx.inputs, cx.now), now.as_nanos());
 
     // A stream that no pattern of this run covers is never displaced. It expires once its whole family is gone.
     let mut folders: HashMap<PathBuf, Option<HashSet<Vec<u8>>>> = HashMap::new();
-    let age = |stream: &Stream| now.since(Timestamp::from_nanos(stream.row.updated_ns));
-    let is_stale =
-        |id| cx.streams.get(&id).is_some_and(|it| it.input.is_none() && age(it) > retention.max_age);
-    for (id, record) in cx.catalog.iter().filter(|(id, record)| !record.is_displaced() && is_stale(*id)) {
+    let is_stale = |id, record| {
+        let stream = cx.streams.get(&id).filter(|stream| stream.input.is_none());
+        stream.is_some_and(|it| now.since(Timestamp::from_nanos(it.row.updated_ns)) > max_age(record))
+    };
+    for (id, record) in cx.catalog.iter().filter(|(id, it)| !it.is_displaced() && is_stale(*id, it)) {
         let (folder, family) = family_of(record.path());
         let families = folders.entry(folder).or_insert_with_key(|folder| {
             let entries = cx.pool.volume.list(folder).ok()?;

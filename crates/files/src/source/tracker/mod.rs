@@ -130,7 +130,7 @@ impl Tracker {
         self.has_ended |= flow == Flow::Done;
         let Context { streams, catalog, checkpointer, changes, .. } = &mut self.cx;
         let by = if flow == Flow::Done { Duration::MAX } else { turn.now.monotonic };
-        checkpointer.save(streams, catalog, input, by, changes)?;
+        checkpointer.save(streams, catalog, input, (by, turn.now.wall), changes)?;
         *turn.changes = std::mem::take(changes);
         Ok(if flow == Flow::Done && checkpointer.next_save().is_some() { Flow::More } else { flow })
     }

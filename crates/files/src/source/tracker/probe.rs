@@ -7,6 +7,7 @@ use fishweir_offsets::Row;
 use fishweir_seekstate::{Catalog, Decision, Record};
 
 use super::Tracker;
+use crate::source::history::SeekPoint;
 
 /// What is known of one file, and what a run would do with it.
 #[derive(Debug)]
@@ -19,6 +20,9 @@ pub struct Probe {
     pub fresh: Option<Record>,
     /// The saved row and record of the stream that it continues, or else of the one last at its path.
     pub saved: Option<(Row, Record)>,
+    /// The seek pointers of that stream, newest first. They are its last one, up to 12 earlier ones, and its file's
+    /// last 4 re-reads, each with the pointer that it went back from.
+    pub history: Vec<SeekPoint>,
     /// What would happen to it. `None` if no pattern covers it.
     pub decision: Option<Decision>,
     /// The row that it would have before anything is read.
@@ -32,7 +36,9 @@ impl Tracker {
         let path = self.cx.pool.volume.real_path(path)?;
         let stat =
             self.cx.pool.stat_file(&path)?.ok_or_else(|| io::Error::other("it is not a regular file"))?;
-        let mut rows: HashMap<_, _> = self.cx.streams.iter().map(|(id, it)| (*id, it.row.clone())).collect();
+        let streams = self.cx.streams.iter();
+        let mut rows: HashMap<_, _> =
+            streams.map(|(id, it)| (*id, (it.row.clone(), it.saved.history.clone()))).collect();
         let saved: Catalog = self.cx.catalog.iter().map(|(id, record)| (id, record.clone())).collect();
 
         let decision = self.scanner.probe(&mut self.cx, &path);
@@ -43,8 +49,11 @@ impl Tracker {
         blank.resolve(&[file], &[], &mut self.cx.pool.contents(&self.cx.inputs, now), now.wall.as_nanos());
 
         let known = id.and_then(|id| Some((id, saved.get(id)?))).or_else(|| saved.at(&path));
-        let saved = known.and_then(|(id, record)| Some((rows.remove(&id)?, record.clone())));
+        let known = known.or_else(|| saved.overwritten_at(&path));
+        let known = known.and_then(|(id, record)| Some((rows.remove(&id)?, record)));
+        let history = known.as_ref().map(|((_, history), record)| history.points(record)).unwrap_or_default();
+        let saved = known.map(|((row, _), record)| (row, record.clone()));
         let fresh = blank.at(&path).map(|(_, record)| record.clone());
-        Ok(Probe { fresh, saved, decision, row, path })
+        Ok(Probe { fresh, saved, history, decision, row, path })
     }
 }
