@@ -76,6 +76,19 @@ fn json_lines_have_their_documented_form() {
     assert_eq!(String::from_utf8(writes(Format::Json, &batch).concat()).unwrap(), wanted);
 }
 
+#[test]
+fn json_values_are_copied_but_for_line_breaks_wherever_they_lie_in_the_buffer() {
+    for (padding, space) in (0..70).flat_map(|padding| [(padding, " "), (padding, "\n")]) {
+        let value = format!(r#"{{"é":"\"{}",{space}"n":1}}"#, "x".repeat(padding));
+        let mut batch = Batch::new();
+        push(&mut batch, b"", b"", 0, Flags::NONE);
+        push_field(&mut batch, b"v", value.as_bytes(), true);
+        batch.append(&vec![b'"'; padding]);
+        let line = String::from_utf8(writes(Format::Json, &batch).concat()).unwrap();
+        assert!(line.contains(&format!(r#""fields":{{"v":{}}},"id""#, value.replace('\n', " "))), "{line}");
+    }
+}
+
 fn line_by_serde_json(event: Event<'_>) -> String {
     let metadata = event.metadata();
     let own: Vec<_> =
@@ -117,13 +130,18 @@ fn line_by_serde_json(event: Event<'_>) -> String {
 
 fn any_batch() -> impl Strategy<Value = Batch> {
     let bytes = |pattern| prop::string::bytes_regex(pattern).unwrap();
-    let text =
-        prop_oneof![9 => bytes(r#"[\x00-\x7fé😀"\\]{0,150}"#).boxed(), 1 => vec(any::<u8>(), 0..20).boxed()];
+    let text = prop_oneof![
+        3 => bytes(r#"[\x00-\x7fé😀"\\]{0,150}"#).boxed(),
+        6 => bytes(r#"[ -~]{0,40}["\\]{0,70}[a "é😀\\]{0,60}\x1f?"#).boxed(),
+        1 => vec(any::<u8>(), 0..20).boxed(),
+        1 => bytes(r#"[a"]{0,70}(?-u:\xc3)a?"#).boxed(),
+    ];
     let time = prop_oneof![
         any::<i64>(),
         (-99_000..99_000_i64, 0..10_u32).prop_map(|(count, unit)| count * 10_i64.pow(unit))
     ];
-    let field = (bytes(r#"[ab"]?|(?-u:[\xfe\xff])"#), bytes("[x\né]{0,3}"));
+    let field =
+        (bytes(r#"(n{14,16}|n{28,30})?[ab"]?|(?-u:[\xfe\xff])"#), bytes(r#"[x\né]{0,3}|[x"]{28,36}"#));
     let event = (text, prop::sample::select(&["\n", "\r\n", ""][..]), time, vec(field, 0..4));
     let run = (any::<u64>(), r#"[h"\\]{0,3}"#, vec(("[ac]", r#"[s"]?"#), 0..3), vec(event, 0..6));
     vec(run, 0..4).prop_map(|runs| {

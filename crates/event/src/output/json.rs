@@ -4,9 +4,9 @@ use std::ops::Range;
 use json_escape_simd::escape_into;
 
 use super::json_fields::FieldsObject;
+use super::json_writer::JsonWriter;
 use super::rfc3339::Rfc3339;
 use crate::sink::Encoder;
-use crate::text::Texts;
 use crate::{Batch, Fault, Flags, Run, ThreadPool, Timestamp};
 
 /// Encodes events as JSON lines. What a run's events share is encoded once.
@@ -22,39 +22,39 @@ pub(super) struct JsonLines {
 }
 
 impl JsonLines {
-    pub(super) fn append(&mut self, batch: &Batch, out: &mut Vec<u8>) {
-        self.append_range(batch, 0..batch.len(), out);
-    }
-
-    fn append_range(&mut self, batch: &Batch, events: Range<usize>, out: &mut Vec<u8>) {
-        let mut number = itoa::Buffer::new();
+    /// Replaces the contents of `out` with the lines of these `events`.
+    pub(super) fn encode_range(&mut self, batch: &Batch, events: Range<usize>, out: &mut Vec<u8>) {
+        let (buffer, mut number, mut scratch) = (batch.buffer(), itoa::Buffer::new(), Vec::new());
+        let mut json = JsonWriter::new(std::mem::take(out), &mut scratch);
         for (run, entries) in batch.runs_within(events) {
             self.begin_run(run, batch.received_of(run));
-            let texts = Texts::new(batch.buffer(), entries);
             for entry in entries {
-                out.extend_from_slice(br#"{"time":""#);
-                self.time.append(entry.time, out);
-                out.extend_from_slice(&self.before_message);
-                escape_into(texts.get(entry.span), out);
+                json.raw(br#"{"time":""#);
+                let (time, len) = self.time.text(entry.time);
+                json.prefix(time, len);
+                json.raw(&self.before_message);
+                json.string(buffer, entry.span);
                 if entry.field_count > 0 || !run.metadata.fields.is_empty() {
-                    self.fields.append(batch, &texts, batch.fields_of(entry), out);
+                    self.fields.write(buffer, batch.fields_of(entry), &mut json);
                 }
-                out.extend_from_slice(&self.before_position);
-                out.extend_from_slice(number.format(entry.position).as_bytes());
+                json.raw(&self.before_position);
+                json.raw(number.format(entry.position).as_bytes());
                 if entry.flags == Flags::NONE {
-                    out.extend_from_slice(b"\"}\n");
+                    json.raw(b"\"}\n");
                 } else {
-                    end_with_flags(entry.flags, out);
+                    end_with_flags(entry.flags, &mut json);
                 }
             }
         }
+        *out = json.finish();
     }
 
     fn begin_run(&mut self, run: &Run, received: Timestamp) {
         let (metadata, text) = (&run.metadata, &mut self.before_message);
         text.clear();
         text.extend_from_slice(br#"","received":""#);
-        self.received.append(received, text);
+        let (time, len) = self.received.text(received);
+        text.extend_from_slice(&time[..len]);
         for (key, value) in [
             (r#"","host":"#, &metadata.host),
             (r#","source":"#, &metadata.source),
@@ -73,21 +73,21 @@ impl JsonLines {
     }
 }
 
-#[cold]
-fn end_with_flags(flags: Flags, out: &mut Vec<u8>) {
-    out.extend_from_slice(br#"","flags":["#);
+#[inline(always)]
+fn end_with_flags(flags: Flags, json: &mut JsonWriter<'_>) {
+    json.raw(br#"","flags":["#);
     for name in flags.names() {
-        escape_into(name, out);
-        out.push(b',');
+        for piece in ["\"", name, "\","] {
+            json.raw(piece.as_bytes());
+        }
     }
-    out.pop_if(|last| *last == b',');
-    out.extend_from_slice(b"]}\n");
+    json.drop_comma();
+    json.raw(b"]}\n");
 }
 
 impl Encoder for JsonLines {
     fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) -> Result<(), Fault> {
-        out.clear();
-        self.append(batch, out);
+        self.encode_range(batch, 0..batch.len(), out);
         Ok(())
     }
 
@@ -97,11 +97,10 @@ impl Encoder for JsonLines {
         if count < 2 {
             return self.encode(batch, out);
         }
-        out.clear();
         let mut parts: Vec<_> = (0..count).map(|_| Vec::new()).collect();
         std::mem::swap(out, &mut parts[0]);
         threads.for_each(ThreadPool::ranges(batch.len(), count).zip(&mut parts), |(events, part)| {
-            Self::default().append_range(batch, events, part);
+            Self::default().encode_range(batch, events, part);
         });
         std::mem::swap(out, &mut parts[0]);
         parts.iter().for_each(|part| out.extend_from_slice(part));

@@ -3,8 +3,9 @@ use std::ops::Range;
 use json_escape_simd::escape_into;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::text::Texts;
-use crate::{Batch, FieldEntry, Span};
+use super::json_writer::{BLOCK_BYTES, JsonWriter};
+use crate::text::lossy;
+use crate::{FieldEntry, Span};
 
 /// Encodes the `fields` object. Where several fields have one name, only that of [`Event::field`] is written.
 ///
@@ -16,7 +17,7 @@ use crate::{Batch, FieldEntry, Span};
 pub(super) struct FieldsObject {
     /// The run's own members, each with a comma after it.
     shared: Vec<u8>,
-    /// The encoded keys: first those of `shared`, then those of `own`.
+    /// The encoded keys: first those of `shared`, then those of `own`, and then a block of padding.
     keys: Vec<u8>,
     shared_keys: Vec<Range<usize>>,
     /// One for each of the last event's fields.
@@ -26,6 +27,7 @@ pub(super) struct FieldsObject {
 
 struct OwnKey {
     name: Span,
+    head: Option<u128>,
     key: Range<usize>,
     hash: u64,
     /// Whether the run has a field of this name.
@@ -41,7 +43,7 @@ impl FieldsObject {
         self.shared_keys.clear();
         self.own.clear();
         for (name, value) in fields {
-            let key = push_key(name, &mut self.keys);
+            let key = push_key(name.as_bytes(), &mut self.keys);
             if self.is_shared(&key) {
                 self.keys.truncate(key.start);
                 continue;
@@ -53,48 +55,42 @@ impl FieldsObject {
         }
     }
 
-    /// Appends a comma and the member `fields`. The event or its run has at least one field.
-    pub(super) fn append(
-        &mut self,
-        batch: &Batch,
-        texts: &Texts<'_>,
-        fields: &[FieldEntry],
-        out: &mut Vec<u8>,
-    ) {
-        let same_name = |(own, field): &(&OwnKey, &FieldEntry)| {
-            own.name == field.name || batch.slice(own.name) == batch.slice(field.name)
-        };
-        let known = self.own.iter().zip(fields).take_while(same_name).count();
+    /// Writes a comma and the member `fields`. The event or its run has at least one field.
+    #[inline(always)]
+    pub(super) fn write(&mut self, buffer: &[u8], fields: &[FieldEntry], json: &mut JsonWriter<'_>) {
+        let known = self.own.iter().zip(fields).take_while(|(own, it)| own.is_named(buffer, it.name)).count();
         if known != self.own.len() || known != fields.len() {
-            self.learn_names(known, texts, fields);
+            self.learn_names(known, buffer, fields);
         }
-        out.extend_from_slice(br#","fields":{"#);
-        out.extend_from_slice(&self.shared);
+        json.raw(br#","fields":{"#);
+        if !self.shared.is_empty() {
+            json.raw(&self.shared);
+        }
         for (own, field) in self.own.iter().zip(fields).filter(|(own, _)| !own.hidden) {
-            out.extend_from_slice(&self.keys[own.key.clone()]);
-            let value = texts.get(field.value);
+            json.prefix(&self.keys[own.key.start..], own.key.len());
             if field.is_json {
-                // Valid JSON has line breaks only between tokens, where a space means the same.
-                out.extend(value.bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
+                json.value(buffer, field.value);
             } else {
-                escape_into(&value, out);
+                json.string(buffer, field.value);
             }
-            out.push(b',');
+            json.raw(b",");
         }
-        out.pop_if(|last| *last == b',');
-        out.push(b'}');
+        json.drop_comma();
+        json.raw(b"}");
     }
 
     /// Encodes the names after the first `known`, and works out again which fields are hidden.
-    fn learn_names(&mut self, known: usize, texts: &Texts<'_>, fields: &[FieldEntry]) {
+    #[inline(never)]
+    fn learn_names(&mut self, known: usize, buffer: &[u8], fields: &[FieldEntry]) {
         self.own.truncate(known);
         let last_key = self.own.last().map(|own| &own.key).or(self.shared_keys.last());
         self.keys.truncate(last_key.map_or(0, |key| key.end));
-        for field in &fields[known..] {
-            let key = push_key(&texts.get(field.name), &mut self.keys);
+        for &FieldEntry { name, .. } in &fields[known..] {
+            let key = push_key(buffer.get(name.range()).unwrap_or_default(), &mut self.keys);
             let (hash, is_shared) = (xxh3_64(&self.keys[key.clone()]), self.is_shared(&key));
-            self.own.push(OwnKey { name: field.name, key, hash, is_shared, hidden: false });
+            self.own.push(OwnKey { name, head: head(buffer, name), key, hash, is_shared, hidden: false });
         }
+        self.keys.extend_from_slice(&[0; BLOCK_BYTES]);
         let Self { keys, own, order, .. } = self;
         let (mut seen, mut may_repeat) = ([0_u64; 16], false);
         for own in own.iter_mut() {
@@ -119,9 +115,42 @@ impl FieldsObject {
     }
 }
 
-fn push_key(name: &str, keys: &mut Vec<u8>) -> Range<usize> {
+impl OwnKey {
+    #[inline(always)]
+    fn is_named(&self, buffer: &[u8], name: Span) -> bool {
+        let is_whole = || self.head.is_some() && name.len() <= size_of::<u128>();
+        self.name.len() == name.len()
+            && (is_whole() && self.head == head(buffer, name)
+                || buffer.get(self.name.range()) == buffer.get(name.range()))
+    }
+}
+
+/// The first 16 bytes of `name` as a number, which is compared with no call to `memcmp`.
+#[inline(always)]
+fn head(buffer: &[u8], name: Span) -> Option<u128> {
+    let bytes = buffer.get(name.start as usize..)?.first_chunk()?;
+    Some(u128::from_le_bytes(*bytes) & HEAD_MASKS[name.len().min(size_of::<u128>())])
+}
+
+/// By the number of bytes that they keep.
+const HEAD_MASKS: [u128; 17] = {
+    let (mut masks, mut len) = ([0; 17], 1);
+    while len < masks.len() {
+        masks[len] = masks[len - 1] << 8 | 0xff;
+        len += 1;
+    }
+    masks
+};
+
+fn push_key(name: &[u8], keys: &mut Vec<u8>) -> Range<usize> {
     let start = keys.len();
-    escape_into(name, keys);
+    if name.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
+        keys.push(b'"');
+        keys.extend_from_slice(name);
+        keys.push(b'"');
+    } else {
+        escape_into(lossy(name), keys);
+    }
     keys.push(b':');
     start..keys.len()
 }

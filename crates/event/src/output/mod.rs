@@ -2,6 +2,7 @@
 
 mod json;
 mod json_fields;
+mod json_writer;
 mod raw;
 mod rfc3339;
 
@@ -61,11 +62,10 @@ impl Format {
         scratch: &mut Vec<u8>,
         out: &mut (impl Write + ?Sized),
     ) -> io::Result<u64> {
-        scratch.clear();
         match self {
             Self::Raw => raw::write(batch, scratch, out),
             Self::Json => {
-                JsonLines::default().append(batch, scratch);
+                JsonLines::default().encode_range(batch, 0..batch.len(), scratch);
                 out.write_all(scratch).map(|()| scratch.len() as u64)
             }
         }

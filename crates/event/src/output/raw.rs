@@ -7,12 +7,13 @@ const DIRECT_BYTES: usize = 64 << 10;
 /// Gathered pieces are written while they are still in the processor's cache.
 const GATHER_BYTES: usize = 256 << 10;
 
-/// Writes each event and a newline. `gathered` starts empty.
+/// Writes each event and a newline. `gathered` is working memory.
 pub(super) fn write(
     batch: &Batch,
     gathered: &mut Vec<u8>,
     out: &mut (impl Write + ?Sized),
 ) -> io::Result<u64> {
+    gathered.clear();
     let buffer = batch.buffer();
     let ends_line = |span: Span| buffer.get(span.end as usize) == Some(&b'\n');
     let mut spans = batch.entries.iter().map(|entry| entry.span).peekable();

@@ -22,15 +22,13 @@ impl Default for Rfc3339 {
 }
 
 impl Rfc3339 {
+    /// A block that begins with the text of `time`, and the length of that.
     #[inline]
-    pub(super) fn append(&mut self, time: Timestamp, out: &mut Vec<u8>) {
+    pub(super) fn text(&mut self, time: Timestamp) -> (&[u8; 32], usize) {
         if time != self.time {
             self.set(time);
         }
-        // Copying the whole array and truncating avoids a call to `memcpy`.
-        let end = out.len() + self.len;
-        out.extend_from_slice(&self.text);
-        out.truncate(end);
+        (&self.text, self.len)
     }
 
     fn set(&mut self, time: Timestamp) {
