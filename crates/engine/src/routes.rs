@@ -151,12 +151,15 @@ pub(crate) struct Routed {
     pub(crate) taken: Vec<Vec<bool>>,
     /// For each output, the events that it took and that the store then rejected.
     pub(crate) rejected: Vec<u64>,
+    /// The outputs whose events were written straight to their sinks, and not to their logs.
+    pub(crate) direct: Vec<usize>,
 }
 
 impl Routed {
-    /// Whether some output takes the whole batch, so that an encoding of it is of use.
-    pub(crate) fn is_taken_whole(&self) -> bool {
-        self.taken.is_empty() || self.taken.iter().any(|taken| count(taken) == taken.len() as u64)
+    /// Whether an output that is not `direct` takes the whole batch, so that an encoding of it is of use.
+    pub(crate) fn is_taken_whole(&self, direct: &[usize]) -> bool {
+        let mut queued = self.taken.iter().enumerate().filter(|(output, _)| !direct.contains(output));
+        self.taken.is_empty() || queued.any(|(_, taken)| count(taken) == taken.len() as u64)
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -219,6 +222,6 @@ impl Router {
                 taken.retain(|_| keeps.next() == Some(&true));
             }
         }
-        Routed { unrouted, rejected: vec![0; taken.len()], taken }
+        Routed { unrouted, rejected: vec![0; taken.len()], taken, direct: Vec::new() }
     }
 }

@@ -98,6 +98,10 @@ pub struct Setup {
     pub output_paths: Vec<PathBuf>,
     /// The same, for files whose paths cannot be listed beforehand.
     pub output_files: Vec<Arc<dyn OwnFiles>>,
+    /// The sink sets this if [`Sink::open`] takes it back to its mark, and it writes to the file system of
+    /// `state_dir`, so that it is never slower than a queue there. Beside other destinations, it is then written on
+    /// the thread that they share, and has its events queued only after a fault.
+    pub can_skip_queue: bool,
     make_encoder: Option<MakeEncoder>,
 }
 
@@ -161,7 +165,8 @@ pub trait Housekeeping {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Route {
-    /// Straight from the sources, if they can read their events again and this sink is the only destination.
+    /// Straight from the sources, if they can read their events again, and this sink is the only destination
+    /// or [can skip its queue](Setup::can_skip_queue).
     Shortest,
     /// Always through the store, so that reading goes on while the sink is unreachable.
     Queued,

@@ -21,7 +21,8 @@ use crate::error::Error;
 use crate::feeds::FeedPlan;
 use crate::health::{HEALTH, HealthRecord};
 use crate::lane::{
-    Closures, CommitPolicy, Committer, Enqueuing, Intake, Lane, LaneKind, Output, Role, StopOnDrop, Writer,
+    Closures, CommitPolicy, Committer, DirectSinks, Encoders, Enqueuing, Intake, Lane, LaneKind, Output,
+    Processing, ShareEncoder, SharedSink, StopOnDrop, Writer,
 };
 use crate::maintenance::{CpuSampler, Maintenance, SegmentList, StoreCleaner};
 use crate::queue::{QUEUE, QueueReader, Queues};
@@ -47,6 +48,8 @@ struct LaneEnd {
     /// The output's committed mark.
     mark: Option<Vec<u8>>,
     setup: Setup,
+    /// Present if the ingest lane may borrow the sink, with the index of its output there.
+    shared: Option<(usize, Arc<SharedSink>)>,
 }
 
 impl LaneEnd {
@@ -62,7 +65,7 @@ impl LaneEnd {
         (setup.store_id, setup.state_dir) = (state.id(), folder);
         setup.memory_limit_bytes = Some(limit_bytes);
         output.iter_mut().for_each(|it| it.sink().set_up(&mut setup));
-        Self { name, output, mark, setup }
+        Self { name, output, mark, setup, shared: None }
     }
 
     fn of(
@@ -73,6 +76,28 @@ impl LaneEnd {
     ) -> Self {
         let mark = state.mark(&name).map(<[u8]>::to_vec);
         Self::new(name, sink.map(Output::Sink), mark, state, folder, limit_bytes)
+    }
+
+    fn can_skip_queue(&mut self) -> bool {
+        self.setup.can_skip_queue
+            && self.output.as_mut().is_some_and(|it| it.sink().route() == sink::Route::Shortest)
+    }
+
+    /// Lets the ingest lane borrow the sink for its `output`.
+    fn share(&mut self, output: usize, queues: &Arc<Queues>, direct: &mut DirectSinks) -> Arc<SharedSink> {
+        let shared = Arc::new(SharedSink::new(&self.name, queues, self.mark.clone()));
+        direct.add(
+            output,
+            &shared,
+            self.output.as_mut().filter(|_| shared.is_borrowed()).and_then(Output::lend),
+        );
+        self.shared = Some((output, shared.clone()));
+        shared
+    }
+
+    fn share_encoder(&self) -> Option<ShareEncoder> {
+        let (output, shared) = self.shared.clone()?;
+        Some(ShareEncoder { output, shared, encoder: self.setup.encoder() })
     }
 }
 
@@ -144,9 +169,9 @@ impl Assembler {
     fn add_lane(
         &mut self,
         sources: Vec<Box<dyn Source>>,
-        role: Role,
-        router: Option<Arc<Router>>,
-        LaneEnd { name, mut output, mark, setup }: LaneEnd,
+        processing: Option<Processing>,
+        routed_to: &[LaneEnd],
+        LaneEnd { name, mut output, mark, setup, shared: shared_sink }: LaneEnd,
         kind: LaneKind,
     ) -> Result<(), Error> {
         let Self { shared, database, workers, .. } = self;
@@ -167,14 +192,14 @@ impl Assembler {
             start.gather_delay = policy.gather_delay();
             start.stop = shared.stopping.clone();
             start.threads = self.threads.clone();
-            let mut intake = Intake::open(source, start, &lane, role.clone(), policy)?;
-            intake.encoder = setup.encoder();
-            intake.router.clone_from(&router);
+            let mut intake = Intake::open(source, start, &lane, processing.clone(), policy)?;
+            let shares = routed_to.iter().filter_map(LaneEnd::share_encoder).collect();
+            intake.encoders = Encoders { whole: setup.encoder(), shares };
             let signal = intake.signal();
             workers.push(Worker::new("intake", &source_name, intake, &signal, shared));
         }
         if let Some(output) = output {
-            let writer = Writer::new(output, self.disk.clone(), &lane, database)?;
+            let writer = Writer::new(output, shared_sink.map(|it| it.1), self.disk.clone(), &lane, database)?;
             workers.push(Worker::new("writer", &name, writer, &lane.writer, shared));
         } else {
             shared.wake_on_stop(&lane.writer);
@@ -208,8 +233,8 @@ impl Plan {
         let mut notices: Vec<_> = queues.all().iter().filter_map(|queue| queue.remove_delivered()).collect();
         let names: Vec<_> = destinations.iter().map(|destination| destination.name.clone()).collect();
 
-        let mut is_direct =
-            !keeps_events && destinations.len() == 1 && sources.iter().all(|source| source.is_replayable());
+        let is_replayable = sources.iter().all(|source| source.is_replayable());
+        let mut is_direct = !keeps_events && destinations.len() == 1 && is_replayable;
         is_direct &=
             destinations.iter().flat_map(|it| &it.sink).all(|it| it.route() == sink::Route::Shortest);
         for (name, events) in queues.waiting() {
@@ -238,7 +263,14 @@ impl Plan {
             let reaching = inputs.iter().flatten().filter(|input| routes.can_reach(input, name));
             limits.routed_inputs.insert(name.clone(), reaching.cloned().collect());
         }
-        let layout = (!is_direct).then(|| StoreLayout::new(&mut queues, &routes, keeps_events, &names));
+        let mut may_be_direct = Vec::new();
+        if is_replayable && names.len() + usize::from(keeps_events) > 1 {
+            may_be_direct.extend(
+                destinations.iter_mut().filter_map(|it| it.can_skip_queue().then(|| it.name.clone())),
+            );
+        }
+        let layout = (!is_direct)
+            .then(|| StoreLayout::new(&mut queues, &routes, keeps_events, &names, &may_be_direct));
         let queues = Arc::new(queues);
         let router =
             Router::new(&routes, layout.as_ref().map_or(&names, |it| &it.outputs).clone()).map(Arc::new);
@@ -253,18 +285,30 @@ impl Plan {
                 .segment_size(found.disk)
                 .least(Amount::new(u64::MAX, self.segment_bytes.unwrap_or(u64::MAX)));
             space = Some(StoreSpace::new(limit, found).with_copies(layout.outputs.len() as u64));
-            let (output, sealers) = layout.sink(size, limits.retention);
+            let mut direct = DirectSinks::default();
+            for end in destinations.iter_mut().filter(|end| may_be_direct.contains(&end.name)) {
+                if let Some(output) = layout.own_log(&end.name) {
+                    layout.logs[output].shared_sink = Some(end.share(output, &queues, &mut direct));
+                }
+            }
+            let (output, sealers) = layout.sink(size, limits.retention, direct);
             for (log, sealer) in layout.logs.iter_mut().zip(sealers) {
                 cleaners.push(StoreCleaner::new(&log.queue, limits.retention, Some(sealer)));
                 log.add_sources(&inputs, &routes);
             }
             cleaners.sort_by_key(|cleaner| cleaner.queue.number);
-            let has_own_log = |name| layout.queue_of(name).is_some_and(|queue| queue.owner.is_some());
+            let has_own_log = |name| layout.own_log(name).is_some();
             readers.extend(names.iter().map(|name| QueueReader::new(name, &queues, has_own_log(name))));
+            let mark = match (&output, layout.mark(&state)) {
+                (Output::Routed(store), Some(of_logs)) => {
+                    Some(store.committed_mark(of_logs).map_err(|it| Error::from_fault(StoreSink::NAME, it))?)
+                }
+                (_, mark) => mark,
+            };
             let store = LaneEnd::new(
                 StoreSink::NAME.to_owned(),
                 Some(output),
-                layout.mark(&state),
+                mark,
                 &state,
                 folder.clone(),
                 lane_limit_bytes,
@@ -313,12 +357,13 @@ impl Plan {
         let state_dir = assembler.database.lock().state.dir().to_owned();
         let closures = Closures { transforms, rule_count, disk: assembler.disk.clone(), state_dir };
         *assembler.shared.rule_ledger.lock() = rule_ledger;
-        let role = Role::Ingest { rules: self.rules, closures, monitors_feeds: !self.feeds.is_off };
-        assembler.add_lane(sources, role, router, first, kind)?;
+        let processing =
+            Processing { rules: self.rules, closures, router, monitors_feeds: !self.feeds.is_off };
+        assembler.add_lane(sources, Some(processing), &destinations, first, kind)?;
         let stop = (!keeps_events && !is_direct).then(|| Arc::new(StopOnDrop(assembler.shared.clone())));
         for (destination, reader) in destinations.into_iter().zip(readers) {
             let kind = LaneKind::FromStore { queues: queues.clone(), _stop: stop.clone() };
-            assembler.add_lane(vec![Box::new(reader)], Role::Delivery, None, destination, kind)?;
+            assembler.add_lane(vec![Box::new(reader)], None, &[], destination, kind)?;
         }
         assembler.workers.extend(self.feeds.assemble(
             &assembler.lanes[0],

@@ -35,8 +35,9 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Describes a pipeline. [`Pipeline::builder`] makes one.
 ///
-/// With no sink, events are kept in the store. Replayable sources write straight to a single sink. In
-/// every other case events are queued in the store, and each sink reads it at its own pace.
+/// With no sink, events are kept in the store. Replayable sources write straight to a single sink, and to
+/// each that [can skip its queue](fishweir_event::sink::Setup::can_skip_queue) while it works. In every other case
+/// events are queued in the store, and each sink reads it at its own pace.
 #[must_use = "a builder does nothing until it is run or spawned"]
 pub struct Builder {
     pub(super) state_dir: PathBuf,

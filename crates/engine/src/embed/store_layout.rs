@@ -5,9 +5,9 @@ use std::sync::Arc;
 use fishweir_governor::{Amount, Retention};
 use fishweir_store::{Sealer, StateWriter, StoreSink};
 
-use crate::lane::{Log, Output, RoutedStore, join_marks};
+use crate::lane::{DirectSinks, Log, Output, RoutedStore, join_marks};
 use crate::maintenance::RETENTION_STEPS;
-use crate::queue::{Queue, Queues};
+use crate::queue::Queues;
 use crate::routes::Routes;
 
 /// A segment is deleted whole, so segments are kept small in a log that is only a queue.
@@ -22,16 +22,21 @@ pub(super) struct StoreLayout {
 
 impl StoreLayout {
     /// The main log holds what the store takes, or every event if the store is no destination. It serves the
-    /// `destinations` that take the same, and each of the others gets a log of its own.
+    /// `destinations` that take the same, and each of the others gets a log of its own. So does one that `may_be_direct`,
+    /// unless the store takes its events anyway: a log that others share could not leave out its events.
     pub(super) fn new(
         queues: &mut Queues,
         routes: &Routes,
         keeps_events: bool,
         destinations: &[String],
+        may_be_direct: &[String],
     ) -> Self {
         let shares_main = |name: &String| {
-            let is_same =
-                if keeps_events { routes.are_same(name, StoreSink::NAME) } else { !routes.has_route(name) };
+            let is_same = if keeps_events {
+                routes.are_same(name, StoreSink::NAME)
+            } else {
+                !routes.has_route(name) && !may_be_direct.contains(name)
+            };
             // A destination reads the main log first, so new events there would overtake those in its own.
             is_same && queues.own(name).is_none_or(|own| own.waiting().is_empty())
         };
@@ -52,15 +57,12 @@ impl StoreLayout {
         Self { logs, outputs }
     }
 
-    /// The log that this run's events for `destination` go to.
-    pub(super) fn queue_of(&self, destination: &str) -> Option<&Arc<Queue>> {
-        self.logs
-            .iter()
-            .find(|log| log.destinations.iter().any(|name| name == destination))
-            .map(|log| &log.queue)
+    /// The index of the log that `destination` has to itself in this run.
+    pub(super) fn own_log(&self, destination: &str) -> Option<usize> {
+        self.logs.iter().position(|log| log.queue.owner.is_some() && log.destinations == [destination])
     }
 
-    /// The sink's committed mark.
+    /// The committed mark of the logs.
     pub(super) fn mark(&self, state: &StateWriter) -> Option<Vec<u8>> {
         match &self.logs[..] {
             [main] => state.mark(&main.queue.mark_name()).map(<[u8]>::to_vec),
@@ -69,7 +71,12 @@ impl StoreLayout {
     }
 
     /// The sink, whose segments hold no more than `segment_size`, and the sealer of each log.
-    pub(super) fn sink(&self, segment_size: Amount, retention: Retention) -> (Output, Vec<Sealer>) {
+    pub(super) fn sink(
+        &self,
+        segment_size: Amount,
+        retention: Retention,
+        direct: DirectSinks,
+    ) -> (Output, Vec<Sealer>) {
         let kept_bytes = retention.max_size.map(|size| (size.0 / u64::from(RETENTION_STEPS)).max(4096));
         let sink_of = |Log { queue, is_kept, destinations, .. }: &Log| {
             let bounds =
@@ -87,7 +94,7 @@ impl StoreLayout {
         let sealers = sinks.iter().map(StoreSink::sealer).collect();
         match sinks.pop_if(|_| self.logs.len() == 1) {
             Some(main) => (Output::Sink(Box::new(main)), sealers),
-            None => (Output::Routed(RoutedStore::new(sinks)), sealers),
+            None => (Output::Routed(RoutedStore::new(sinks, direct)), sealers),
         }
     }
 }

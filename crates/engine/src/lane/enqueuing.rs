@@ -7,7 +7,8 @@ use fishweir_event::{Fault, Receipt};
 use fishweir_store::{CommitGroup, DestinationCounts, StoreSink};
 
 use super::in_flight::CommitData;
-use super::routed_store::split_marks;
+use super::routed_store::{direct_marks, split_marks};
+use super::shared_sink::SharedSink;
 use crate::queue::{LogSet, Queue, Queues, bit, split_receipts};
 use crate::routes::{Routes, count, taken_by_any};
 
@@ -17,6 +18,8 @@ pub(crate) struct Log {
     /// Whether the store, as a destination, keeps them.
     pub(crate) is_kept: bool,
     pub(crate) destinations: Vec<String>,
+    /// Present if the ingest lane may write the only destination itself.
+    pub(crate) shared_sink: Option<Arc<SharedSink>>,
     is_routing_saved: bool,
     /// The intakes that have uncommitted events in it.
     writers: Vec<usize>,
@@ -26,8 +29,16 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn new(queue: &Arc<Queue>, is_kept: bool, destinations: Vec<String>) -> Self {
-        let (is_routing_saved, writers, written_before) = Default::default();
-        Self { queue: queue.clone(), is_kept, destinations, is_routing_saved, writers, written_before }
+        let (shared_sink, is_routing_saved, writers, written_before) = Default::default();
+        Self {
+            queue: queue.clone(),
+            is_kept,
+            destinations,
+            shared_sink,
+            is_routing_saved,
+            writers,
+            written_before,
+        }
     }
 
     /// Takes the inputs of each source, in the order of their intakes. What is in the log from earlier runs is
@@ -72,6 +83,10 @@ impl Enqueuing {
             if log.is_kept {
                 group.count_destination(StoreSink::NAME, counts(stored));
             }
+            if routed.direct.contains(&index) {
+                log.destinations.iter().for_each(|name| group.count_destination(name, counts(stored)));
+                continue;
+            }
             log.destinations.iter().for_each(|name| group.count_destination(name, counts(0)));
             if stored > 0 && !std::mem::replace(&mut log.is_routing_saved, true) {
                 log.queue.set_routing(log.is_kept, &log.destinations, group)?;
@@ -106,10 +121,17 @@ impl Enqueuing {
         for (log, mark) in self.logs.iter().zip(split_marks(mark)) {
             group.set_mark(&log.queue.mark_name(), mark.to_vec());
         }
+        self.direct_marks(mark).for_each(|(sink, mark)| group.set_mark(&sink.name, mark));
+    }
+
+    fn direct_marks(&self, mark: &[u8]) -> impl Iterator<Item = (&SharedSink, Vec<u8>)> {
+        let marks = direct_marks(mark, self.logs.len()).into_iter();
+        marks.filter_map(|(output, mark)| Some((self.logs[output].shared_sink.as_deref()?, mark)))
     }
 
     /// Called once everything recorded is committed, with the store's mark if the commit had one.
     pub(super) fn committed(&mut self, mark: Option<&[u8]>) {
+        self.direct_marks(mark.unwrap_or_default()).for_each(|(sink, mark)| sink.committed(mark));
         let (mut marks, is_awaited) =
             (split_marks(mark.unwrap_or_default()), !self.awaiting_delivery.is_empty());
         for log in &mut self.logs {

@@ -10,6 +10,7 @@ use fishweir_event::{Batch, Changes, Fault, Notice};
 use fishweir_governor::Amount;
 
 use super::commit_policy::{CommitPolicy, Deadlines};
+use super::encodings::Encodings;
 use super::group_commit_delay::GroupCommitDelay;
 use super::memory::{Memory, Room, changes_bytes, label_bytes};
 use super::window::{CommitWindow, FlushTicket, Seq};
@@ -23,8 +24,8 @@ use crate::signal::Signal;
 pub(crate) struct PendingBatch {
     /// Absent if there were no events, and while the writer or a consumer has it.
     pub(crate) batch: Option<Batch>,
-    /// Present if the intake did the encoding, until it is written.
-    pub(crate) encoded: Option<Vec<u8>>,
+    /// What the intake has encoded, until it is written.
+    pub(crate) encoded: Encodings,
     /// Absent while the committer has it.
     pub(crate) data: Option<CommitData>,
     intake: usize,
@@ -192,7 +193,7 @@ impl InFlight {
     pub(crate) fn admit(
         &mut self,
         batch: Option<Batch>,
-        encoded: Option<Vec<u8>>,
+        encoded: Encodings,
         data: CommitData,
         policy: Option<CommitPolicy>,
         now: Duration,
@@ -210,7 +211,7 @@ impl InFlight {
             + data.routed.memory_bytes()
             + data.rule_tally.memory_bytes()
             + data.summary.as_ref().map_or(0, BatchSummary::memory_bytes);
-        encoded.iter().for_each(|encoded| self.memory.charge_encoded(encoded));
+        self.memory.charge_encoded(encoded.memory_bytes());
         self.commit_delay.admit(data.changes.receipts.len());
         self.read_bytes += data.changes.read_bytes;
         self.intakes[intake].uncommitted_batches += usize::from(has_events);

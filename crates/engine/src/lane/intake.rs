@@ -1,63 +1,30 @@
 //! The worker that polls one source.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Wake, Waker};
+use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
 use fishweir_entities::Facts;
-use fishweir_event::sink::Encoder;
 use fishweir_event::source::{Flow, Mode, Rewind, RewindRequest, Start, Turn};
-use fishweir_event::{Batch, Changes, Fault, FaultKind, Notice, NoticeKind, Now, Source, ThreadPool};
+use fishweir_event::{Batch, Changes, Notice, NoticeKind, Now, Source, ThreadPool};
 use fishweir_governor::Amount;
-use fishweir_rules::RuleSet;
 
 use super::Lane;
-use super::closure_runner::{ClosureRunner, Closures, Ending};
+use super::closure_runner::Ending;
 use super::commit_policy::CommitPolicy;
+use super::encodings::{Encoders, Encodings};
 use super::in_flight::{Activity, CommitData, IntakeStatus};
+use super::inputs::{Input, InputState, SourceWaker};
 use super::memory::{Room, is_small, shrunk};
 use super::merged_changes::MergedChanges;
-use super::retry::Retry;
-use super::rule_runner::RuleRunner;
+use super::processor::{Processing, Processor};
 use super::stream_offsets::StreamOffsets;
 use crate::error::Error;
-use crate::feed_monitor::{BatchSummary, input_key};
-use crate::routes::Router;
 use crate::rule_ledger::RuleTally;
 use crate::safeguards::{Grant, Handling, Request, stored_size};
 use crate::signal::Signal;
 use crate::worker::{Wait, Work};
-
-/// While there is no room for its events, an input is polled this often with no allowance. It can then still
-/// notice that a file has rotated.
-const EMPTY_POLL_INTERVAL: Duration = Duration::from_millis(200);
-
-/// The waker that a source is given. Its flag tells the source's wake from one that only says there is room.
-#[derive(Default)]
-struct SourceWaker {
-    is_woken: AtomicBool,
-    signal: Arc<Signal>,
-}
-
-impl Wake for SourceWaker {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.is_woken.store(true, Ordering::SeqCst);
-        self.signal.raise();
-    }
-}
-
-#[derive(Clone)]
-pub(crate) enum Role {
-    /// It polls one of the embedder's sources, subject to the safeguards.
-    Ingest { rules: Option<RuleSet>, closures: Closures, monitors_feeds: bool },
-    /// It reads the queue. That source ends by itself, once the ingest lane has ended and it has caught up.
-    Delivery,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -72,57 +39,18 @@ enum Phase {
     Discarding,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum InputState {
-    /// It is polled when it is due.
-    #[default]
-    Idle,
-    /// Its last poll had no allowance, so it may not have looked. It is polled as soon as there is room.
-    Unchecked,
-    /// It has said that it has more. It is polled as soon as there is room.
-    HasMore,
-    Done,
-}
-
-#[derive(Default)]
-struct Input {
-    name: String,
-    state: InputState,
-    /// When it is polled, with or without room.
-    due: Duration,
-    /// Its number in admission control. The queue's reader has none.
-    admission_id: Option<usize>,
-    /// The safeguards have refused it until then, or until they wake their waiters.
-    held_until: Option<Duration>,
-    retry: Retry,
-    /// Its last poll ended in a fault.
-    has_fault: bool,
-    backlog_bytes: Option<u64>,
-}
-
-impl Input {
-    fn is_live(&self) -> bool {
-        self.state != InputState::Done
-    }
-
-    fn wants_room(&self) -> bool {
-        matches!(self.state, InputState::Unchecked | InputState::HasMore) && self.held_until.is_none()
-    }
-}
-
 pub(crate) struct Intake {
     source: Box<dyn Source>,
     index: usize,
     lane: Arc<Lane>,
     waker: Arc<SourceWaker>,
-    role: Role,
-    rule_runner: Option<RuleRunner>,
-    closures: ClosureRunner,
+    /// Whether it polls one of the embedder's sources, subject to the safeguards. Otherwise it reads the queue, which
+    /// ends by itself once the ingest lane has ended and it has caught up.
+    is_ingest: bool,
+    processor: Processor,
     phase: Phase,
-    pub(crate) encoder: Option<Box<dyn Encoder>>,
+    pub(crate) encoders: Encoders,
     threads: ThreadPool,
-    /// Only the ingest lane of a pipeline with routes has one.
-    pub(crate) router: Option<Arc<Router>>,
     commit_policy: CommitPolicy,
     /// Admission control's count of wake-ups, as last seen.
     wakeups: u64,
@@ -137,29 +65,24 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    /// Opens `source`, and adds it to `lane`. It replaces the waker in `start` with its own.
+    /// Opens `source`, and adds it to `lane`. It replaces the waker in `start` with its own. Only the ingest lane
+    /// has `processing`.
     pub(crate) fn open(
         mut source: Box<dyn Source>,
         mut start: Start,
         lane: &Arc<Lane>,
-        mut role: Role,
+        processing: Option<Processing>,
         commit_policy: CommitPolicy,
     ) -> Result<Self, Error> {
         let waker = Arc::<SourceWaker>::default();
         start.waker = Waker::from(waker.clone());
         let (offsets, threads) = (StreamOffsets::new(&start.checkpoints), start.threads.clone());
         source.open(start).map_err(|fault| Error::from_fault(source.name(), fault))?;
-        let is_limited = matches!(role, Role::Ingest { .. });
-        let (rule_runner, closures) = match &mut role {
-            Role::Ingest { rules, closures, .. } => {
-                (rules.take().map(RuleRunner::new), ClosureRunner::new(closures.clone(), &*source))
-            }
-            _ => Default::default(),
-        };
+        let is_ingest = processing.is_some();
+        let processor = processing.map(|it| Processor::new(it, &*source, &threads)).unwrap_or_default();
         let names = source.inputs();
         let input = |(index, name): (usize, String)| {
-            let admission_id =
-                is_limited.then(|| lane.shared.admission.add_input(&mut *source, index, &name));
+            let admission_id = is_ingest.then(|| lane.shared.admission.add_input(&mut *source, index, &name));
             Input { name, admission_id, ..Input::default() }
         };
         let inputs = names.iter().cloned().enumerate().map(input).collect();
@@ -173,13 +96,11 @@ impl Intake {
             index: in_flight.intakes.len() - 1,
             lane: lane.clone(),
             waker,
-            role,
-            rule_runner,
-            closures,
+            is_ingest,
+            processor,
             phase: Phase::Running,
-            encoder: None,
+            encoders: Encoders::default(),
             threads,
-            router: None,
             commit_policy,
             wakeups: 0,
             is_node_down: false,
@@ -289,7 +210,8 @@ impl Intake {
         }
         let request = request.map(|it| Request { has_more: matches!(outcome, Ok(Flow::More)), ..it });
         self.is_node_down = changes.node.as_ref().map_or(self.is_node_down, |node| node.error.is_some());
-        self.schedule(index, outcome, now, room);
+        let stopping = self.is_stopping();
+        self.inputs[index].schedule(&self.lane, outcome, now, room, stopping);
 
         let streams = match self.offsets.accept(&mut changes) {
             Ok(streams) => streams,
@@ -310,19 +232,13 @@ impl Intake {
             self.merged.merge(changes);
         } else if !(self.batch.is_empty() && changes.is_empty()) {
             self.submit_merged(now);
-            let events = self.batch.len() as u64;
-            let is_monitored = events > 0 && matches!(self.role, Role::Ingest { monitors_feeds: true, .. });
-            let key = || input_key(self.source.name(), &self.inputs[index].name);
-            let summary = is_monitored.then(|| BatchSummary::of(&self.batch, key()));
-            let routed = self
-                .router
-                .as_ref()
-                .map(|it| self.closures.route(it, &self.inputs[index].name, &mut self.batch));
+            let name = &self.inputs[index].name;
+            let summary = self.processor.summary(self.source.name(), name, &self.batch);
+            let routed = self.processor.route(name, &mut self.batch);
             if !self.settle_closures(&mut changes, now) {
                 return;
             }
-            let (intake, input, routed) = (self.index, index, routed.unwrap_or_default());
-            let (events, encode) = (self.batch.len() as u64, encode && routed.is_taken_whole());
+            let (intake, input, events) = (self.index, index, self.batch.len() as u64);
             let data = CommitData {
                 intake,
                 input,
@@ -341,7 +257,7 @@ impl Intake {
 
     /// Deals with the events at which a closure failed. Returns whether the batch is still to be submitted.
     fn settle_closures(&mut self, changes: &mut Changes, now: Now) -> bool {
-        let settled = self.closures.settle(&self.lane, self.source.name(), changes, now);
+        let settled = self.processor.closures.settle(&self.lane, self.source.name(), changes, now);
         let Err(Ending { error, keeps_batch }) = settled else { return true };
         self.abort(error);
         keeps_batch
@@ -358,41 +274,17 @@ impl Intake {
         now: Now,
     ) -> (Amount, RuleTally) {
         let mut tally = RuleTally::default();
-        let (Some(request), Role::Ingest { .. }) = (request, &self.role) else {
-            return (Amount::NONE, tally);
-        };
+        let Some(request) = request else { return (Amount::NONE, tally) };
         let batch = &mut self.batch;
         let bytes = if changes.read_bytes > 0 { changes.read_bytes } else { batch.buffer().len() as u64 };
         let read = if batch.is_empty() { Amount::NONE } else { Amount::new(batch.len() as u64, bytes) };
         let cost =
             self.lane.shared.admission.complete((request, grant), (batch, read), now.monotonic, |batch| {
-                let kept = batch.len() as u64;
-                changes.dropped += read.events - kept;
-                if let Some(runner) = self.rule_runner.as_mut().filter(|_| kept > 0) {
-                    tally = runner.apply(&self.threads, &self.inputs[index].name, batch);
-                }
-                changes.filtered += kept.saturating_sub(batch.len() as u64);
-                changes.filtered += self.closures.transform(batch, &mut tally);
+                changes.dropped += read.events - batch.len() as u64;
+                tally = self.processor.change(&self.inputs[index].name, batch, changes);
                 if batch.is_empty() { Amount::NONE } else { stored_size(batch) }
             });
         (cost, tally)
-    }
-
-    fn schedule(&mut self, index: usize, outcome: Result<Flow, Fault>, now: Now, room: Room) {
-        let (stopping, input) = (self.is_stopping(), &mut self.inputs[index]);
-        let after = |delay| now.monotonic.saturating_add(delay);
-        input.has_fault = outcome.as_ref().is_err_and(|fault| fault.kind() != FaultKind::Closed)
-            || (stopping && input.has_fault);
-        (input.state, input.due) = match outcome {
-            Ok(Flow::More) => (InputState::HasMore, after(EMPTY_POLL_INTERVAL)),
-            Ok(Flow::Idle(delay)) if !stopping && room == Room::Events => (InputState::Idle, after(delay)),
-            Ok(Flow::Idle(delay)) if !stopping => (InputState::Unchecked, after(delay)),
-            Err(fault) if fault.kind() != FaultKind::Closed => {
-                let retry_at = input.retry.failed(&self.lane, &input.name, fault, now);
-                retry_at.map_or((InputState::Done, input.due), |at| (InputState::Idle, at))
-            }
-            _ => (InputState::Done, input.due),
-        };
     }
 
     /// Rewinds the source. The request is committed as done after everything that the source gave before.
@@ -438,13 +330,14 @@ impl Intake {
     /// Adds `data` to the lane, together with the batch if that has events.
     fn submit(&mut self, data: CommitData, encode: bool, now: Now) {
         let has_events = data.events > 0;
-        let batch =
+        let mut batch =
             has_events.then(|| shrunk(&self.batch).unwrap_or_else(|| std::mem::take(&mut self.batch)));
-        let encoded = batch.as_ref().filter(|batch| encode && !is_small(batch)).and_then(|batch| {
-            let encoder = self.encoder.as_mut()?;
-            let mut buffer = self.lane.lock().memory.buffer();
-            encoder.encode_on(&self.threads, batch, &mut buffer).ok().map(|()| buffer)
-        });
+        let encoded = match batch.as_mut().filter(|batch| encode && !is_small(batch)) {
+            Some(batch) => {
+                self.encoders.encode(&self.threads, batch, &data.routed, || self.lane.lock().memory.buffer())
+            }
+            None => Encodings::default(),
+        };
         let policy = self.commit_policy.for_changes(&data.changes);
         let policy = policy.filter(|_| !self.lane.shared.admission.is_running_short());
         let mut in_flight = self.lane.lock();
@@ -512,7 +405,7 @@ impl Work for Intake {
         let (room, closed) = (in_flight.ask_room(self.index), in_flight.is_closed());
         // Encode on this thread if the writer has fallen behind. Batches that are already encoded do not count,
         // or this thread would never stop encoding once it had begun.
-        let to_encode = in_flight.window.unoffered().filter(|item| item.encoded.is_none());
+        let to_encode = in_flight.window.unoffered().filter(|item| item.encoded.is_empty());
         let encode = to_encode.take(2).count() == 2;
         drop(in_flight);
 
@@ -530,7 +423,7 @@ impl Work for Intake {
             requests.into_iter().for_each(|request| self.rewind(request, now));
             return Wait::Nothing;
         }
-        if stop_deadline.is_some() && !self.is_stopping() && matches!(self.role, Role::Ingest { .. }) {
+        if stop_deadline.is_some() && !self.is_stopping() && self.is_ingest {
             self.phase = Phase::Draining;
         }
         match self.next_to_poll(now, room) {

@@ -95,8 +95,8 @@ impl Memory {
         buffer
     }
 
-    pub(crate) fn charge_encoded(&mut self, encoded: &Vec<u8>) {
-        self.encoded_bytes += encoded.capacity();
+    pub(crate) fn charge_encoded(&mut self, bytes: usize) {
+        self.encoded_bytes += bytes;
     }
 
     /// Refunds an encoding that has been written, and keeps its buffer if that is worth keeping.

@@ -8,18 +8,24 @@ mod accounting;
 mod closure_runner;
 mod commit_policy;
 mod committer;
+mod direct_sinks;
+mod encodings;
 mod enqueuing;
 mod group_bounds;
 mod group_commit_delay;
 mod in_flight;
+mod inputs;
 mod intake;
 mod memory;
 mod merged_changes;
+mod output;
+mod processor;
 mod rejects;
 mod retry;
 mod rewinds;
 mod routed_store;
 mod rule_runner;
+mod shared_sink;
 mod stream_offsets;
 mod window;
 mod writer;
@@ -36,14 +42,19 @@ pub(crate) use accounting::{LaneKind, StopOnDrop};
 pub(crate) use closure_runner::Closures;
 pub(crate) use commit_policy::CommitPolicy;
 pub(crate) use committer::Committer;
+pub(crate) use direct_sinks::DirectSinks;
+pub(crate) use encodings::{Encoders, ShareEncoder};
 pub(crate) use enqueuing::{Enqueuing, Log};
 use in_flight::InFlight;
 pub(crate) use in_flight::LaneState;
-pub(crate) use intake::{Intake, Role};
+pub(crate) use intake::Intake;
 pub(crate) use memory::Room;
+pub(crate) use output::Output;
+pub(crate) use processor::Processing;
 pub(crate) use routed_store::{RoutedStore, join_marks};
+pub(crate) use shared_sink::SharedSink;
 pub(crate) use window::Seq;
-pub(crate) use writer::{Output, Writer};
+pub(crate) use writer::Writer;
 
 /// The most notices that wait to be stored. Later ones are only logged and counted.
 pub(crate) const MAX_WAITING_NOTICES: usize = 1000;
@@ -93,15 +104,15 @@ impl Lane {
         self.writer.raise();
     }
 
-    fn end_outage(&self) {
-        self.shared.change_health(|health, _| health.recovered(&self.name));
+    fn end_outage(&self, destination: &str) {
+        self.shared.change_health(|health, _| health.recovered(destination));
     }
 
-    /// Called while the sink is open. That ends an outage during which it had nothing to deliver.
-    fn end_outage_if_idle(&self) {
-        let is_down = self.shared.health_record.lock().has_outage_without_events(&self.name);
+    /// Called while the sink of `destination` is open. That ends an outage during which it had nothing to deliver.
+    fn end_outage_if_idle(&self, destination: &str) {
+        let is_down = self.shared.health_record.lock().has_outage_without_events(destination);
         if is_down && !self.has_undelivered_events() {
-            self.end_outage();
+            self.end_outage(destination);
         }
     }
 

@@ -10,11 +10,13 @@ use fishweir_event::{Batch, Fault, FaultKind, Now, Sink};
 use parking_lot::Mutex;
 
 use super::Lane;
+use super::encodings::Encodings;
 use super::group_bounds::GroupBounds;
 use super::in_flight::{Flush, InFlight, SyncState};
+use super::output::Output;
 use super::rejects::RejectHandler;
 use super::retry::Retry;
-use super::routed_store::RoutedStore;
+use super::shared_sink::{Reclaimed, SharedSink};
 use super::window::{FlushTicket, Seq};
 use crate::database::Database;
 use crate::error::Error;
@@ -44,11 +46,15 @@ enum Phase {
     Writing,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "only one exists at a time, and a box would cost an allocation"
+)]
 enum Action {
     Wait(Wait),
     Fail(Fault),
     Open(Option<Vec<u8>>),
-    Write(Seq, Batch, Option<Vec<u8>>, Routed),
+    Write(Seq, Batch, Encodings, Routed),
     Flush(FlushTicket),
     Recovered,
     Housekeeping,
@@ -71,30 +77,18 @@ impl Group {
     }
 }
 
-/// What a lane writes to.
-pub(crate) enum Output {
-    Sink(Box<dyn Sink>),
-    /// The store, when it has more than its main log.
-    Routed(RoutedStore),
-}
-
-impl Output {
-    pub(crate) fn sink(&mut self) -> &mut dyn Sink {
-        match self {
-            Self::Sink(sink) => &mut **sink,
-            Self::Routed(store) => store,
-        }
-    }
-}
-
 pub(crate) struct Writer {
     output: Output,
+    /// Present in a delivery lane whose sink the ingest lane may borrow.
+    shared_sink: Option<Arc<SharedSink>>,
+    /// The lane's own part of the memory limit. It also gets the part of each lane whose sink it borrows.
+    own_limit_bytes: usize,
     lane: Arc<Lane>,
     phase: Phase,
     group: Option<Group>,
     burst_until: Duration,
-    /// If the first flush needs no commit, its sync waits here to run with the next.
-    deferred_sync: Option<Syncer>,
+    /// If a flush needs no commit, its sync waits here to run with the next.
+    deferred_syncs: Vec<Syncer>,
     rejects: RejectHandler,
     retry: Retry,
     bounds: Option<GroupBounds>,
@@ -103,6 +97,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn new(
         mut output: Output,
+        shared_sink: Option<Arc<SharedSink>>,
         disk: Arc<dyn Disk>,
         lane: &Arc<Lane>,
         database: &Arc<Mutex<Database>>,
@@ -112,9 +107,25 @@ impl Writer {
             Route::FixedGroups { linger } => Some(GroupBounds::load(database, &lane.name, linger)?),
             _ => None,
         };
+        let borrowers = output.direct().into_iter().flat_map(|it| it.shared()).map(|it| &it.ingest_writer);
+        let lender = shared_sink.iter().map(|it| &it.delivery_writer);
+        borrowers.chain(lender).for_each(|signal| _ = signal.set(lane.writer.clone()));
+        let own_limit_bytes = lane.lock().memory.limit_bytes;
         let (lane, phase) = (lane.clone(), Phase::Closed(Duration::ZERO));
-        let (group, burst_until, deferred_sync, retry) = Default::default();
-        Ok(Self { output, lane, phase, group, burst_until, deferred_sync, rejects, retry, bounds })
+        let (group, burst_until, deferred_syncs, retry) = Default::default();
+        Ok(Self {
+            output,
+            shared_sink,
+            own_limit_bytes,
+            lane,
+            phase,
+            group,
+            burst_until,
+            deferred_syncs,
+            rejects,
+            retry,
+            bounds,
+        })
     }
 
     /// Chooses the next action under the lane's lock. The action itself runs without the lock.
@@ -157,12 +168,17 @@ impl Writer {
             }
             Phase::Opened => wait(None),
             Phase::Writing => {
+                let is_committed = self.group.is_none() && in_flight.is_sync_idle();
+                let goes_on = !has_ended && stop_deadline.is_none();
+                if is_committed && goes_on && self.output.direct().is_some_and(|direct| direct.borrow()) {
+                    return Action::Open(in_flight.mark.clone());
+                }
                 if in_flight.is_sync_idle() && std::mem::take(&mut in_flight.wants_flush) {
                     return Action::Flush(in_flight.window.ticket());
                 }
                 let awaited_until = self
                     .group
-                    .filter(|_| !has_ended && stop_deadline.is_none())
+                    .filter(|_| goes_on)
                     .and_then(|group| in_flight.commit_delay.awaited_until(group.bytes, now.monotonic));
                 let expects_more =
                     has_work || (!is_late && in_flight.expects_more()) || awaited_until.is_some();
@@ -193,9 +209,14 @@ impl Writer {
                     && let Some(batch) = item.batch.take()
                 {
                     let routed = item.data.as_mut().map(|data| std::mem::take(&mut data.routed));
-                    return Action::Write(seq, batch, item.encoded.take(), routed.unwrap_or_default());
+                    return Action::Write(
+                        seq,
+                        batch,
+                        std::mem::take(&mut item.encoded),
+                        routed.unwrap_or_default(),
+                    );
                 }
-                if has_ended && self.group.is_none() && in_flight.is_sync_idle() {
+                if has_ended && is_committed {
                     return end;
                 }
                 // The wall clock may be changed meanwhile, so look again within a minute.
@@ -240,6 +261,8 @@ impl Writer {
         }
         let deadline = match in_flight.commit_deadline(group.first) {
             _ if self.lane.shared.is_stopping(now) => Duration::ZERO,
+            // The ingest lane can borrow the sink only between this commit and its own next write.
+            _ if self.shared_sink.is_some() => Duration::ZERO,
             deadline if group.started < self.burst_until => deadline.min(group.last_write + BURST_GAP),
             deadline => deadline,
         };
@@ -266,6 +289,10 @@ impl Writer {
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<(), Fault> {
         self.lane.announce(self.output.sink().open(mark)?);
+        if let Some(direct) = self.output.direct() {
+            self.lane.lock().memory.limit_bytes =
+                self.own_limit_bytes.saturating_mul(1 + direct.outputs().count());
+        }
         (self.phase, self.rejects.mark) = (Phase::Opened, mark.map(<[u8]>::to_vec));
         Ok(())
     }
@@ -279,7 +306,7 @@ impl Writer {
         &mut self,
         seq: Seq,
         mut batch: Batch,
-        encoded: Option<Vec<u8>>,
+        encoded: Encodings,
         mut routed: Routed,
         now: Now,
     ) -> Result<(), Fault> {
@@ -293,9 +320,9 @@ impl Writer {
         let mut rejected = 0;
         let result = fixed.and_then(|()| match &mut self.output {
             Output::Routed(store) if !routed.taken.is_empty() => {
-                store.write_routed((&mut batch, encoded.as_deref()), &mut routed, &mut rejected, write)
+                store.write_routed((&mut batch, &encoded), &mut routed, &mut rejected, write)
             }
-            output => write(output.sink(), &mut batch, encoded.as_deref()),
+            output => write(output.sink(), &mut batch, encoded.whole.as_deref()),
         });
         rejected += (offered - batch.len()) as u64;
         self.lane.announce(self.rejects.notice(&self.lane.name, Some(now.monotonic)));
@@ -317,8 +344,8 @@ impl Writer {
             self.burst_until = now.monotonic + BURST_TIME;
         }
         // Free the encoding now. A batch is rarely written twice, and is then encoded again.
-        if let Some(encoded) = encoded {
-            in_flight.memory.release_encoded(encoded);
+        if !encoded.is_empty() {
+            encoded.into_buffers().for_each(|buffer| in_flight.memory.release_encoded(buffer));
             in_flight.offer_room();
         }
         result
@@ -333,7 +360,8 @@ impl Writer {
         let has_events = self.group.take().is_some();
         let mut in_flight = self.lane.lock();
         if !has_events && in_flight.mark.as_ref() == Some(&mark) {
-            (self.phase, self.deferred_sync) = (Phase::Writing, sync);
+            self.phase = Phase::Writing;
+            self.deferred_syncs.extend(sync);
             return Ok(());
         }
         if !has_events || self.retry.is_failing() {
@@ -341,7 +369,7 @@ impl Writer {
         }
         // Nothing that follows a failed sync can be trusted.
         if !matches!(in_flight.sync, SyncState::Failed(_)) {
-            let syncs = self.deferred_sync.take().into_iter().chain(sync).collect();
+            let syncs = self.deferred_syncs.drain(..).chain(sync).collect();
             in_flight.flush = Some(Flush { ticket, mark, syncs });
         }
         drop(in_flight);
@@ -349,8 +377,11 @@ impl Writer {
         Ok(())
     }
 
-    /// Arranges to reopen the sink at the committed mark, and to write every batch after that again.
     fn recover(&mut self, fault: Fault, now: Now) -> Wait {
+        // The sink's own lane reports that, and tries again. Here its events go to its queue, with no delay.
+        if self.output.direct().is_some_and(|direct| direct.has_failed()) {
+            return self.reopen_at(now.monotonic);
+        }
         if fault.kind() == FaultKind::Closed {
             self.lane.shared.report().output_closed = true;
             return Wait::Done;
@@ -358,26 +389,77 @@ impl Writer {
         if fault.kind() == FaultKind::Rejected {
             self.rejects.start_isolating();
         }
-        let Some(retry_at) = self.retry.sink_failed(&self.lane, fault, now) else {
-            return Wait::Done;
-        };
-        (self.phase, self.group, self.deferred_sync) = (Phase::Closed(retry_at), None, None);
+        let retry_at = self.retry.sink_failed(&self.lane, fault, now);
+        retry_at.map_or(Wait::Done, |retry_at| self.reopen_at(retry_at))
+    }
+
+    /// Arranges to reopen the sink at the committed mark, and to write every batch after that again.
+    fn reopen_at(&mut self, moment: Duration) -> Wait {
+        (self.phase, self.group, self.deferred_syncs) = (Phase::Closed(moment), None, Vec::new());
         let mut in_flight = self.lane.lock();
         in_flight.window.redeliver();
         let _discarded = in_flight.flush.take();
         drop(in_flight);
         Wait::Nothing
     }
+
+    /// Takes back a sink that was lent. Returns how the step ends, unless the sink is here and in order.
+    fn reclaim(&mut self, now: Now) -> Option<Wait> {
+        let shared = self.shared_sink.as_ref().filter(|_| matches!(self.output, Output::Lent(_)))?;
+        // This comes first, so that a sink which is given back just before the end still has its fault reported.
+        let has_ended = {
+            let in_flight = self.lane.lock();
+            in_flight.is_closed() || in_flight.has_input_ended()
+        };
+        match shared.reclaim() {
+            None => Some(if has_ended { Wait::Done } else { Wait::Signal }),
+            Some(Reclaimed::Unused(sink)) => {
+                self.output = Output::Sink(sink);
+                None
+            }
+            Some(Reclaimed::Failed { sink, mark, fault }) => {
+                (self.output, self.lane.lock().mark) = (Output::Sink(sink), mark);
+                Some(self.recover(fault, now))
+            }
+        }
+    }
+
+    /// Lets the ingest lane borrow the sink, if that is working and has nothing uncommitted.
+    fn offer(&mut self) {
+        let is_working = self.phase == Phase::Writing && !self.retry.is_failing();
+        let Some(shared) = self.shared_sink.as_ref().filter(|_| is_working && self.group.is_none()) else {
+            return;
+        };
+        let in_flight = self.lane.lock();
+        let is_idle = in_flight.window.is_empty()
+            && in_flight.flush.is_none()
+            && matches!(in_flight.sync, SyncState::Idle);
+        let mark = is_idle.then(|| in_flight.mark.clone());
+        drop(in_flight);
+        if let Some(mark) = mark
+            && let Some(sink) = self.output.lend()
+        {
+            shared.offer(sink, mark);
+        }
+    }
 }
 
 impl Work for Writer {
     fn step(&mut self, now: Now) -> Wait {
+        if let Some(wait) = self.reclaim(now) {
+            return wait;
+        }
         let lane = self.lane.clone();
         let action = self.decide(&mut lane.lock(), now);
         if matches!(action, Action::Wait(_) | Action::Finish) && self.phase == Phase::Writing {
-            lane.end_outage_if_idle();
+            let borrowed = self.output.direct().into_iter().flat_map(|direct| direct.borrowed_names());
+            borrowed.chain([lane.name.as_str()]).for_each(|name| lane.end_outage_if_idle(name));
         }
         let result = match action {
+            Action::Wait(wait @ (Wait::Signal | Wait::Until(_))) => {
+                self.offer();
+                return wait;
+            }
             Action::Wait(wait) => return wait,
             Action::Fail(fault) => Err(fault),
             Action::Open(mark) => self.open(mark.as_deref()),
@@ -394,7 +476,7 @@ impl Work for Writer {
             }
             Action::Recovered => {
                 self.retry.succeeded(&lane, &lane.name);
-                lane.end_outage();
+                lane.end_outage(&lane.name);
                 Ok(())
             }
         };

@@ -98,6 +98,14 @@ impl Queues {
         waiting.into_iter().collect()
     }
 
+    /// Whether any committed event waits for `destination`.
+    pub(crate) fn has_waiting(&self, destination: &str) -> bool {
+        self.all.iter().any(|queue| {
+            let pending = &queue.state.lock().pending;
+            pending.ranges_for(destination, pending.cursor(destination)).next().is_some()
+        })
+    }
+
     /// Records in `group` that a batch has queued `copies` in some logs, which share its events as `sets` says.
     pub(crate) fn record_queued(
         &self,

@@ -5,6 +5,7 @@
 mod asynchronous;
 mod direct;
 mod fakes;
+mod fan_out;
 mod faults;
 mod feeds;
 mod files;

@@ -22,7 +22,7 @@ use crate::queued::{pipeline, stored};
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// Takes the numbers whose last digit is one of `digits`.
-fn ending_in(digits: &str) -> Selector {
+pub(crate) fn ending_in(digits: &str) -> Selector {
     Selector {
         sources: Vec::new(),
         condition: Some(format!("message regexp '[{digits}] *$'").parse().unwrap()),

@@ -64,6 +64,21 @@ impl FileSink {
         Self { rolling, ..self }
     }
 
+    fn is_stream(&self) -> bool {
+        let RegularFile { disk, path, .. } = &self.file;
+        // These can lead to a regular file, but to a different one in each run.
+        let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+        descriptors.iter().any(|name| path.starts_with(name))
+            || disk.info(path).is_ok_and(|info| !info.is_regular)
+    }
+
+    /// Whether the file is, or will be made, on the file system of `dir`.
+    fn shares_device_with(&self, dir: &Path) -> bool {
+        let device =
+            |path: &Path| path.ancestors().find_map(|it| self.file.disk.info(it).ok()).map(|it| it.id.device);
+        device(dir).is_some_and(|known| device(&self.file.path) == Some(known))
+    }
+
     fn open_regular(&mut self, mark: Option<Mark>) -> io::Result<()> {
         // Opening may truncate the file, which would change its modification time.
         self.rolls_at = self.rolling.period_end_of_file(&self.file.path, Timestamp::now());
@@ -95,12 +110,8 @@ impl Sink for FileSink {
     }
 
     fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
-        let RegularFile { disk, path, .. } = &self.file;
-        // These can lead to a regular file, but to a different one in each run.
-        let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
-        let is_stream = descriptors.iter().any(|name| path.starts_with(name))
-            || disk.info(path).is_ok_and(|info| !info.is_regular);
-        if !is_stream {
+        let path = &self.file.path;
+        if !self.is_stream() {
             self.stream = None;
             let mark = Mark::from_bytes(mark.unwrap_or_default()).map_err(CodecError::into_fault)?;
             self.open_regular(mark).map_err(|error| fault(error, &self.file.path))?;
@@ -119,6 +130,8 @@ impl Sink for FileSink {
 
     fn set_up(&mut self, setup: &mut Setup) {
         setup.output_paths.extend([self.file.path.clone(), side_file(&self.file.path)]);
+        setup.can_skip_queue =
+            !self.is_stream() && setup.state_dir.as_ref().is_some_and(|dir| self.shares_device_with(dir));
         let format = self.format;
         setup.encode_with(move || format.encoder());
     }
