@@ -1,4 +1,4 @@
-//! Wall time, and this process's CPU time.
+//! Wall time, and the CPU time of this process or its children.
 
 use std::time::Instant;
 
@@ -21,21 +21,30 @@ pub fn median(mut timings: Vec<Timing>) -> Timing {
 }
 
 /// Measures a [`Timing`].
-pub struct Stopwatch(Instant, f64);
+pub struct Stopwatch(Instant, f64, UsageWho);
 
-fn cpu_s() -> f64 {
-    let usage = getrusage(UsageWho::RUSAGE_SELF);
+fn cpu_s(who: UsageWho) -> f64 {
+    let usage = getrusage(who);
     usage.map_or(f64::NAN, |it| (it.user_time() + it.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 impl Stopwatch {
     /// Starts from now.
     pub fn start() -> Self {
-        Self(Instant::now(), cpu_s())
+        Self::of(UsageWho::RUSAGE_SELF)
+    }
+
+    /// Starts from now, and counts the CPU time of the child processes that have been waited for.
+    pub fn of_children() -> Self {
+        Self::of(UsageWho::RUSAGE_CHILDREN)
+    }
+
+    fn of(who: UsageWho) -> Self {
+        Self(Instant::now(), cpu_s(who), who)
     }
 
     /// The time since the start.
     pub fn read(&self) -> Timing {
-        Timing { wall_s: self.0.elapsed().as_secs_f64(), cpu_s: cpu_s() - self.1 }
+        Timing { wall_s: self.0.elapsed().as_secs_f64(), cpu_s: cpu_s(self.2) - self.1 }
     }
 }
