@@ -102,7 +102,7 @@ impl<'a> Value<'a> {
     /// The value as text, with U+FFFD for invalid UTF-8.
     pub fn text(self) -> Cow<'a, str> {
         let (Self::Text(bytes) | Self::Json(bytes)) = self;
-        String::from_utf8_lossy(bytes)
+        crate::text::lossy(bytes)
     }
 }
 

@@ -30,10 +30,9 @@ pub(crate) fn register(database: &Connection) -> Result<()> {
         ("ends_with", |text, part| text.ends_with(part)),
     ];
     for (name, search) in searches {
-        let call = move |it: &mut Context<'_>| {
+        database.create_scalar_function(name, 2, FLAGS, move |it| {
             Ok(text(it, 0).zip(text(it, 1)).map(|(text, part)| search(&text, &part)))
-        };
-        database.create_scalar_function(name, 2, FLAGS, call)?;
+        })?;
     }
     // SQLite's own change only ASCII letters.
     database

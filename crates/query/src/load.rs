@@ -7,6 +7,7 @@ use fishweir_event::Batch;
 use fishweir_event::threads;
 use fishweir_store::{Damage, Read, StoreReader};
 use foldhash::HashMap;
+use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement};
 
 use crate::column::{self, Column};
@@ -91,7 +92,7 @@ fn insert<'a>(statement: &mut Statement<'_>, mut rows: &'a [u8]) -> rusqlite::Re
         let mut rest = rows;
         for parameter in 1..=statement.parameter_count() {
             let Some(value) = column::unpack(&mut rest) else { return Ok(rows) };
-            statement.raw_bind_parameter(parameter, value)?;
+            bind(statement, parameter, value)?;
         }
         statement.raw_execute()?;
         rows = rest;
@@ -124,5 +125,18 @@ impl MergedRows {
             column::pack_integer(count, rows);
         }
         self.bytes = 0;
+    }
+}
+
+/// No one call binds a `ValueRef` in every version of rusqlite.
+fn bind(statement: &mut Statement<'_>, parameter: usize, value: ValueRef<'_>) -> rusqlite::Result<()> {
+    match value {
+        ValueRef::Null => statement.raw_bind_parameter(parameter, Null),
+        ValueRef::Integer(number) => statement.raw_bind_parameter(parameter, number),
+        ValueRef::Real(number) => statement.raw_bind_parameter(parameter, number),
+        ValueRef::Text(text) => {
+            statement.raw_bind_parameter(parameter, fishweir_event::Value::Text(text).text())
+        }
+        ValueRef::Blob(bytes) => statement.raw_bind_parameter(parameter, bytes),
     }
 }

@@ -96,7 +96,9 @@ impl Query {
                     return Err(QueryError::at(&self.text, 0, "it writes, or has a parameter", QUOTES));
                 }
                 Ok(statement) => {
-                    self.titles = statement.column_names().map(|name| self.title(name)).collect();
+                    // Versions of rusqlite differ in what `column_names` returns.
+                    let names = (0..statement.column_count()).flat_map(|at| statement.column_name(at));
+                    self.titles = names.map(|name| self.title(name)).collect();
                     return Ok(());
                 }
                 Err(rusqlite::Error::SqlInputError { msg, offset, .. }) => {

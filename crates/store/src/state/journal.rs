@@ -195,7 +195,7 @@ pub(crate) fn load_views(connection: &Connection) -> Result<()> {
 }
 
 fn has_views(connection: &Connection) -> Result<bool> {
-    connection.table_exists(Some("temp"), "last_loaded")
+    connection.prepare_cached("SELECT 1 FROM sqlite_temp_master WHERE name = 'last_loaded'")?.exists([])
 }
 
 /// Frees the memory of the views. Call it outside any transaction.
