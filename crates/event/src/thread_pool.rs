@@ -4,6 +4,7 @@ use std::ops::Range;
 #[cfg(feature = "thread-pool")]
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+#[cfg(feature = "thread-pool")]
 use crate::threads::Owner;
 
 /// Less than this is done before another thread has woken up.
