@@ -197,17 +197,31 @@ impl Exposition {
         let states = count_states(rows).into_iter().map(|(state, count)| (vec![("state", state)], count));
         self.family("feeds", "Feeds in each state.", states);
         let mut add = |name, help, value: fn(&FeedRow) -> u64| {
-            let series = rows.iter().filter(|row| row.state != State::Disabled).map(|row| {
-                let labels =
-                    vec![("tenant", &*row.tenant), ("kind", row.kind.as_str()), ("feed", &*row.name)];
-                (labels, value(row))
-            });
-            self.family(name, help, series);
+            let monitored = rows.iter().filter(|row| row.state != State::Disabled);
+            self.family(name, help, monitored.map(|row| (feed_labels(row), value(row))));
         };
         add("feed_delay_seconds", "Time since its newest event.", |row| row.delay_s);
         add("feed_delay_limit_seconds", "The delay at which it is late.", |row| row.delay_limit_s);
         add("feed_latency_seconds", "How long its last event took to arrive.", |row| row.latency_s);
+        add("feed_events_total", "Events counted.", |row| row.events);
+        let alerts = rows.iter().filter(|row| row.ack.is_none() && row.part_of.is_none()).filter_map(|row| {
+            let more = [
+                ("state", row.state.as_str()),
+                ("priority", row.priority.as_str()),
+                ("reason", row.reason()?),
+            ];
+            Some(([feed_labels(row), more.into()].concat(), 1))
+        });
+        self.family(
+            "feed_alert",
+            "1 for an orange or red feed, unless it is acknowledged or another stands for it.",
+            alerts,
+        );
     }
+}
+
+fn feed_labels(row: &FeedRow) -> Labels<'_> {
+    vec![("tenant", &*row.tenant), ("kind", row.kind.as_str()), ("feed", &*row.name)]
 }
 
 pub(crate) fn render(dir: &Path) -> Result<Reply, HttpError> {

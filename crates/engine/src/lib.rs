@@ -26,7 +26,8 @@
 //! ```
 
 // A module imports only from those before it in this order: signal, safeguards, rule_ledger, health, report,
-// error, routes, shared, worker, feed_monitor, database, queue, lane, maintenance, feeds, embed.
+// error, routes, shared, worker, batch_summary, feed_monitor, database, queue, lane, maintenance, feeds, embed.
+mod batch_summary;
 mod database;
 mod embed;
 mod error;

@@ -4,16 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// How reading is going, for an input or for a feed's files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Facts {
-    /// The bytes that it knows of and has not read.
-    pub unread_bytes: u64,
-    /// Whether it cannot be read.
-    pub is_unreachable: bool,
-    /// Whether a safeguard is holding it.
-    pub is_held: bool,
-}
+use crate::{Facts, Time};
+
+/// A file that is being written always has a few bytes that are not read yet.
+pub(crate) const IN_TRANSIT_BYTES: u64 = 64 << 10;
 
 /// Why a feed is late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,8 +27,33 @@ pub enum Cause {
     Unreachable,
     /// A safeguard is holding one of its inputs.
     Held,
-    /// No pipeline is running, and the feed has no local file that could give a more exact cause.
+    /// No pipeline is running, so nothing is known of the producer.
     Stopped,
+    /// The pipeline was stopped, and has not run for long enough since to tell more.
+    Restarted,
+    /// Its files have gone, or their folder has.
+    Missing,
+    /// The last run of its job failed.
+    JobFailed,
+    /// Its job is in a run that has not ended.
+    JobStalled {
+        /// When the run began.
+        since: Time,
+    },
+    /// No run of its job has succeeded since the feed became late.
+    JobWaiting,
+    /// The destination is down or slow, so what is read is not committed.
+    Blocked,
+    /// Its lines are read, and rules remove them all.
+    Filtered,
+    /// Rules remove lines of its input, and it cannot be told whether its own are among them.
+    PossiblyFiltered,
+    /// Its events arrive, but are dated as if in another time zone.
+    TimeZone,
+    /// Its events arrive, but are too old, or from the future.
+    Lagging,
+    /// No fault is known, and nor is it known that the producer has stopped.
+    Unknown,
 }
 
 impl Cause {
@@ -46,15 +65,38 @@ impl Cause {
     /// a safeguard drops them.
     #[must_use]
     pub fn with_file_facts(self, files: Option<Facts>, is_running: bool) -> Self {
-        match (self, files) {
-            (Self::Unreachable, _) | (_, Some(Facts { is_unreachable: true, .. })) => Self::Unreachable,
-            (Self::NeverSeen, None | Some(Facts { unread_bytes: 0, .. })) => self,
-            (Self::Held, Some(Facts { unread_bytes: 0, is_held: true, .. })) => self,
-            (_, Some(Facts { unread_bytes: 0, .. })) => Self::Silent,
-            (Self::Held, _) if is_running => self,
-            (_, Some(Facts { unread_bytes, .. })) => Self::Behind { unread_bytes },
-            (_, None) if is_running => self,
-            (_, None) => Self::Stopped,
+        let unread_bytes = files.map(|files| files.unread_bytes);
+        let was_read_on = files.is_some_and(|files| files.is_held);
+        match (self, unread_bytes) {
+            _ if files.is_some_and(|files| files.is_unreachable) => Self::Unreachable,
+            (Self::Unreachable | Self::JobFailed, _) => self,
+            (_, Some(unread_bytes @ 1..)) if !is_running => Self::Behind { unread_bytes },
+            (Self::TimeZone | Self::Filtered | Self::Lagging, None | Some(..IN_TRANSIT_BYTES))
+                if is_running =>
+            {
+                self
+            }
+            _ if files.is_some_and(|files| files.is_missing) => Self::Missing,
+            (Self::NeverSeen, None | Some(0)) | (Self::Silent, Some(0)) => self,
+            (Self::Held, Some(0)) if was_read_on => self,
+            _ if !is_running => Self::Stopped,
+            (Self::JobStalled { .. } | Self::JobWaiting, _) | (_, None) => self,
+            (Self::Held | Self::Blocked, Some(1..)) => self,
+            (Self::Unknown | Self::PossiblyFiltered, Some(0)) if was_read_on => self,
+            (_, Some(0)) => Self::Silent,
+            (_, Some(unread_bytes)) => Self::Behind { unread_bytes },
+        }
+    }
+
+    /// Whether something keeps its events from being read, which would also explain a collapse of its volume.
+    pub(crate) fn is_fault(self) -> bool {
+        use Cause::{Behind, Blocked, Filtered, Held, JobFailed, JobStalled, Missing, Stopped, Unreachable};
+        match self {
+            Behind { unread_bytes } => unread_bytes >= IN_TRANSIT_BYTES,
+            Unreachable | Held | Blocked | Filtered | JobFailed | JobStalled { .. } | Missing | Stopped => {
+                true
+            }
+            _ => false,
         }
     }
 
@@ -67,20 +109,18 @@ impl Cause {
             Self::Unreachable => "unreachable",
             Self::Held => "held",
             Self::Stopped => "stopped",
+            Self::Restarted => "restarted",
+            Self::Missing => "missing",
+            Self::JobFailed => "job_failed",
+            Self::JobStalled { .. } => "job_stalled",
+            Self::JobWaiting => "job_waiting",
+            Self::Blocked => "blocked",
+            Self::Filtered => "filtered",
+            Self::PossiblyFiltered => "possibly_filtered",
+            Self::TimeZone => "time_zone",
+            Self::Lagging => "lagging",
+            Self::Unknown => "unknown",
         }
-    }
-
-    pub(crate) fn of<'a>(inputs: impl Iterator<Item = &'a Facts>) -> Self {
-        inputs.fold(Self::Silent, |cause, facts| match cause {
-            _ if facts.is_unreachable => Self::Unreachable,
-            Self::Unreachable => cause,
-            _ if facts.is_held => Self::Held,
-            Self::Behind { unread_bytes } => {
-                Self::Behind { unread_bytes: unread_bytes.saturating_add(facts.unread_bytes) }
-            }
-            Self::Silent if facts.unread_bytes > 0 => Self::Behind { unread_bytes: facts.unread_bytes },
-            _ => cause,
-        })
     }
 }
 
@@ -93,6 +133,19 @@ impl fmt::Display for Cause {
             Self::Unreachable => f.write_str("the source is unreachable"),
             Self::Held => f.write_str("a safeguard is holding it"),
             Self::Stopped => f.write_str("no pipeline is running"),
+            Self::Restarted => f.write_str("the pipeline was stopped, and nothing has come since it started"),
+            Self::Missing => f.write_str("its files or their folder have gone"),
+            Self::JobFailed => f.write_str("its job failed; `fishweir jobs` has the error"),
+            Self::JobStalled { since } => write!(f, "its job has been in one run since {since}"),
+            Self::JobWaiting => f.write_str("no run of its job has succeeded since it became late"),
+            Self::Blocked => f.write_str("the destination is down or slow"),
+            Self::Filtered => f.write_str("its lines are read, and all are filtered out"),
+            Self::PossiblyFiltered => {
+                f.write_str("rules are dropping lines of its input, which may be its own")
+            }
+            Self::TimeZone => f.write_str("its events are dated in the wrong time zone"),
+            Self::Lagging => f.write_str("its events arrive, but their times are not current"),
+            Self::Unknown => f.write_str("the cause is not known"),
         }
     }
 }

@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::rhythm::Gaps;
 use crate::{Handler, State, Time};
 
 const MAX_CHANGES: usize = 16;
 const MAX_HANDLER_EVENTS: usize = 16;
 const MAX_INPUTS: usize = 8;
 const VOLUME_HOURS: usize = 24;
-/// Four weeks, so that quiet weekends are learned.
-const LEARNED_DAYS: usize = 28;
-/// A gap must recur on this many days to count as normal and not as an outage.
-const MIN_GAP_REPEATS: usize = 3;
 
 /// A change in a feed's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,17 +65,16 @@ pub(crate) struct History {
     pub(crate) inputs: Arc<[String]>,
     /// Events by hour of arrival. New entries evict old ones, and age does not, so a clock step loses none.
     volume: Box<[(i64, u64)]>,
-    /// The longest gap that ended on each day.
-    gaps_s: Box<[(i64, u64)]>,
+    pub(crate) gaps: Gaps,
 }
 
 /// The last `max` of `list` and `item`.
-fn pushed<T: Clone, L: FromIterator<T>>(list: &[T], item: T, max: usize) -> L {
+pub(crate) fn pushed<T: Clone, L: FromIterator<T>>(list: &[T], item: T, max: usize) -> L {
     list[(list.len() + 1).saturating_sub(max)..].iter().cloned().chain([item]).collect()
 }
 
 /// Combines `value` into the entry for `period`.
-fn accumulate(
+pub(crate) fn accumulate(
     list: &mut Box<[(i64, u64)]>,
     period: i64,
     value: u64,
@@ -128,16 +124,5 @@ impl History {
         std::array::from_fn(|hour| {
             self.volume.iter().find(|entry| entry.0 == first + hour as i64).map_or(0, |entry| entry.1)
         })
-    }
-
-    /// Records a gap between events. Returns the learned delay limit, or zero while too few gaps are known.
-    pub(crate) fn learn(&mut self, gap_s: u64, end: Time) -> u64 {
-        accumulate(&mut self.gaps_s, end.as_secs().div_euclid(86_400), gap_s, LEARNED_DAYS, u64::max);
-        let mut longest = [0; MIN_GAP_REPEATS];
-        for (_, gap_s) in &self.gaps_s {
-            longest[0] = longest[0].max(*gap_s);
-            longest.sort_unstable();
-        }
-        longest[0].saturating_add(longest[0] / 4)
     }
 }

@@ -15,7 +15,7 @@ pub struct FeedKey {
     pub tenant: Arc<str>,
     /// Its kind.
     pub kind: Kind,
-    /// `index:sourcetype`, or the host, cut to 512 bytes.
+    /// As its [`Kind`] says. It is cut to 512 bytes, or each of its halves is if it is a host's source.
     pub name: Arc<str>,
 }
 
@@ -25,15 +25,17 @@ impl FeedKey {
 
     /// A feed of any tenant.
     pub fn new(tenant: &str, kind: Kind, name: &str) -> Self {
-        Self { tenant: tenant.into(), kind, name: bounded(name).into() }
+        let max_bytes = if kind == Kind::HostSource { 2 * MAX_NAME_BYTES + 1 } else { MAX_NAME_BYTES };
+        Self { tenant: tenant.into(), kind, name: name[..name.floor_char_boundary(max_bytes)].into() }
     }
 
-    /// The names of the source feed and the host feed that events with this metadata belong to, cut to 512
-    /// bytes as the monitor cuts them. An empty host name means that they belong to no host feed.
-    pub fn names_of(index: &str, sourcetype: &str, host: &str) -> [(Kind, String); 2] {
-        let mut source = String::new();
+    /// The names of the feeds that events with these labels belong to, cut as the monitor cuts them. With no
+    /// host, they belong only to the first.
+    pub fn names_of(index: &str, sourcetype: &str, host: &str) -> [(Kind, String); 3] {
+        let (mut source, mut host_source) = Default::default();
         write_source_name(&mut source, index, sourcetype);
-        [(Kind::Source, source), (Kind::Host, bounded(host).to_owned())]
+        write_host_source_name(&mut host_source, &source, bounded(host));
+        [(Kind::Source, source), (Kind::Host, bounded(host).to_owned()), (Kind::HostSource, host_source)]
     }
 
     /// The default tenant's source feed `index:sourcetype`.
@@ -46,14 +48,11 @@ impl FeedKey {
         Self::new(Self::DEFAULT_TENANT, Kind::Host, name)
     }
 
-    /// Whether events with this metadata have this feed's name.
+    /// Whether events with these labels belong to this feed. Labels cannot say that of a field's feed.
     pub fn covers(&self, index: &str, sourcetype: &str, host: &str) -> bool {
-        if self.kind == Kind::Host {
-            return bounded(host) == &*self.name;
-        }
-        let mut name = String::new();
-        write_source_name(&mut name, index, sourcetype);
-        name == *self.name
+        Self::names_of(index, sourcetype, host)
+            .iter()
+            .any(|(kind, name)| (*kind, &**name) == (self.kind, &*self.name))
     }
 }
 
@@ -74,4 +73,15 @@ pub(crate) fn write_source_name(name: &mut String, index: &str, sourcetype: &str
     name.clear();
     name.extend([bounded(index), ":", bounded(sourcetype)]);
     name.truncate(bounded(name).len());
+}
+
+/// Replaces `name` with the name of a host's source. It reuses the allocation.
+pub(crate) fn write_host_source_name(name: &mut String, source: &str, host: &str) {
+    name.clear();
+    name.extend([source, "@", host]);
+}
+
+/// The source and the host in the name of a host's source. A sourcetype may have an `@`, as systemd's units do.
+pub(crate) fn split_host_source(name: &str) -> (&str, &str) {
+    name.rsplit_once('@').unwrap_or((name, ""))
 }

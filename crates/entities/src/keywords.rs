@@ -64,6 +64,21 @@ keyword_enum! {
         Source = "source",
         /// The events of one host.
         Host = "host",
+        /// The events of one `index:sourcetype` from one of its hosts, as `index:sourcetype@host`. A source feed
+        /// has these once it has had a second host.
+        HostSource = "host_source",
+        /// The events that have one value in a field, as `field=value`.
+        Field = "field",
+    }
+}
+
+keyword_enum! {
+    /// Which way a feed's volume is unusual.
+    AnomalyKind {
+        /// Far fewer events than usual.
+        Collapse = "collapse",
+        /// Far more.
+        Flood = "flood",
     }
 }
 
@@ -74,9 +89,9 @@ keyword_enum! {
         Disabled = "disabled",
         /// Healthy.
         Green = "green",
-        /// High latency, data from the future, or late outside monitoring hours or in maintenance.
+        /// High latency, a wrong clock or a flood; or it would be red, but it is outside monitoring hours or in maintenance.
         Orange = "orange",
-        /// Late.
+        /// Late, or its volume has collapsed.
         Red = "red",
     }
 }

@@ -2,12 +2,13 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::key::{bounded, write_source_name};
+use crate::health::LATELY_SLACK_S;
+use crate::key::{bounded, split_host_source, write_host_source_name, write_source_name};
 use crate::schedule::CheckKind;
 use crate::tenant::Tenant;
 use crate::{
-    Action, Command, Facts, FeedKey, FeedNotice, FeedRecord, Handler, Inspection, Kind, Purpose, Search,
-    SearchError, SettingError, Summary, TenantSettings, Time, Times, UnknownFeed,
+    Action, Command, Facts, FeedKey, FeedNotice, FeedRecord, Handler, HourlyRates, Inspection, Kind, Purpose,
+    Search, SearchError, SettingError, Summary, TenantSettings, Time, Times, UnknownFeed,
 };
 
 /// How many notices may be queued, in addition to one for each feed.
@@ -18,7 +19,9 @@ const SPARE_NOTICES: usize = 4_096;
 pub enum Save<'a> {
     /// Write this record under its key.
     Put(&'a FeedRecord),
-    /// Delete the record with this key.
+    /// Write these rates under this key, for [`FeedRecord::restore_rates`].
+    PutRates(&'a FeedKey, &'a HourlyRates),
+    /// Delete the record and the rates with this key.
     Delete(&'a FeedKey),
 }
 
@@ -34,7 +37,9 @@ pub struct Monitor {
     facts: HashMap<String, Facts>,
     notices: VecDeque<FeedNotice>,
     forgotten: Vec<FeedKey>,
+    /// These two keep their allocations from one call to the next.
     source_name: String,
+    other_name: String,
     latest_inputs: Arc<[String]>,
 }
 
@@ -60,6 +65,7 @@ impl Monitor {
             notices: VecDeque::new(),
             forgotten: Vec::new(),
             source_name: String::new(),
+            other_name: String::new(),
             latest_inputs: Arc::default(),
         };
         for settings in tenants {
@@ -86,11 +92,68 @@ impl Monitor {
     pub fn observe(&mut self, summary: &Summary<'_>, input: &str, now: Time) {
         write_source_name(&mut self.source_name, &summary.index, &summary.sourcetype);
         for tenant in self.tenants.iter_mut().filter(|tenant| !tenant.settings.searches) {
-            for (kind, name) in feeds_of(tenant, &self.source_name, &summary.host) {
-                if let Some(index) = tenant.find_or_add(kind, name, now, &mut self.notices) {
-                    let record = tenant.edit(index);
-                    record.observe(&summary.times, Handler::Commit, now);
-                    record.history.add_input(input, &mut self.latest_inputs);
+            let (source, host) = (&*self.source_name, bounded(&summary.host));
+            if !admits(tenant, source, host) {
+                continue;
+            }
+            tenant.inputs.observe(input, &summary.times);
+            let source_index = tenant.find_or_add(Kind::Source, source, now, &mut self.notices);
+            let host_index = tenant.find_or_add_host(host, now, &mut self.notices);
+            let is_split =
+                source_index.is_some_and(|index| tenant.add_host(index, host, now, &mut self.notices));
+            let host_source_index = is_split.then(|| {
+                write_host_source_name(&mut self.other_name, source, host);
+                tenant.find_or_add(Kind::HostSource, &self.other_name, now, &mut self.notices)
+            });
+            for index in [source_index, host_index, host_source_index.flatten()].into_iter().flatten() {
+                let record = tenant.observe(index, &summary.times, Handler::Commit, now);
+                record.history.add_input(input, &mut self.latest_inputs);
+            }
+        }
+    }
+
+    /// Records that the events of `summary` have `value` in `field`, for the tenants that have feeds
+    /// [by that field](TenantSettings::by_field). [`observe`](Self::observe) must be told of them as well.
+    pub fn observe_field(
+        &mut self,
+        summary: &Summary<'_>,
+        (field, value): (&str, &str),
+        input: &str,
+        now: Time,
+    ) {
+        write_source_name(&mut self.source_name, &summary.index, &summary.sourcetype);
+        self.other_name.clear();
+        self.other_name.extend([field, "=", bounded(value)]);
+        for tenant in &mut self.tenants {
+            if tenant.settings.by_field.iter().any(|wanted| wanted == field)
+                && admits(tenant, &self.source_name, bounded(&summary.host))
+                && let Some(index) =
+                    tenant.find_or_add(Kind::Field, bounded(&self.other_name), now, &mut self.notices)
+            {
+                let record = tenant.observe(index, &summary.times, Handler::Commit, now);
+                record.history.add_input(input, &mut self.latest_inputs);
+            }
+        }
+    }
+
+    /// Records that lines of `input` were read and filtered out, with their index, sourcetype and host if those
+    /// are known. Events that were kept must be observed after this. It adds no feed.
+    pub fn observe_filtered(&mut self, labels: Option<[&str; 3]>, input: &str, now: Time) {
+        let [index, sourcetype, host] = labels.unwrap_or_default();
+        write_source_name(&mut self.source_name, index, sourcetype);
+        write_host_source_name(&mut self.other_name, &self.source_name, bounded(host));
+        let names = [
+            (Kind::Source, &*self.source_name),
+            (Kind::Host, bounded(host)),
+            (Kind::HostSource, &self.other_name),
+        ];
+        for tenant in self.tenants.iter_mut().filter(|tenant| !tenant.settings.searches) {
+            let found = names.map(|(kind, name)| labels.and_then(|_| tenant.find(kind, name)));
+            tenant.inputs.observe_filtered(input, found[0].is_some(), now);
+            for index in found.into_iter().flatten() {
+                let noted_at = tenant.slots[index].record.findings.as_ref().and_then(|it| it.filtered_at);
+                if noted_at.is_none_or(|at| now.as_secs().abs_diff(at.as_secs()) >= LATELY_SLACK_S / 2) {
+                    tenant.edit(index).edit_findings(|findings| findings.filtered_at = Some(now));
                 }
             }
         }
@@ -119,6 +182,7 @@ impl Monitor {
             .and_then(|tenant| Some((tenant.find(feed.kind, &feed.name)?, tenant)));
         if command.action == Action::Forget {
             if let Some((index, tenant)) = found {
+                tenant.family.note_command(command);
                 tenant.forget(index);
             }
             self.forgotten.push(feed.clone());
@@ -129,11 +193,21 @@ impl Monitor {
             tenant.schedule.inspections.push_front((Time::MIN, feed.clone()));
         }
         tenant.edit(index).apply(command);
+        tenant.family.note_command(command);
         Ok(())
+    }
+
+    /// Passes the commands for sources and hosts on to the feeds of each host's sources. Every check does so.
+    /// It looks at every feed if there were such commands, so call it once after several.
+    pub fn pass_on_commands(&mut self) {
+        for tenant in &mut self.tenants {
+            tenant.pass_on_commands(&mut self.forgotten);
+        }
     }
 
     /// Runs the checks that are due, and says whether any was.
     pub fn handle_timeout(&mut self, now: Time) -> bool {
+        self.pass_on_commands();
         let mut was_due = false;
         for tenant in self.tenants.iter_mut().filter(|tenant| tenant.check_due(now) <= now) {
             tenant.check(&self.facts, &mut self.notices, CheckKind::Scheduled, now);
@@ -146,6 +220,7 @@ impl Monitor {
     /// Checks every feed now, whether or not a check is due. A run does this before its last save. If no feed
     /// has changed, it leaves nothing to save.
     pub fn check(&mut self, now: Time) {
+        self.pass_on_commands();
         for tenant in &mut self.tenants {
             tenant.check(&self.facts, &mut self.notices, CheckKind::Forced, now);
         }
@@ -188,14 +263,15 @@ impl Monitor {
             Purpose::Inspection(feed) => Some(feed),
         };
         let found = result.map_err(|error| bounded(&error.to_string()).to_owned()).map(|summaries| {
-            let feeds = by_feed(tenant, &summaries, target);
+            let notices = &mut self.notices;
+            let feeds = by_feed(tenant, &summaries, target, notices, now);
             for ((kind, name), times) in &feeds {
                 if target.is_none() {
-                    if let Some(index) = tenant.find_or_add(*kind, name, now, &mut self.notices) {
-                        tenant.edit(index).observe(times, Handler::Tracker, now);
+                    if let Some(index) = tenant.find_or_add(*kind, name, now, notices) {
+                        tenant.observe(index, times, Handler::Tracker, now);
                     }
                 } else if let Some(index) = tenant.find(*kind, name) {
-                    tenant.edit(index).observe(&Times { count: 0, ..*times }, Handler::Inspector, now);
+                    tenant.observe(index, &Times { count: 0, ..*times }, Handler::Inspector, now);
                 }
             }
             (feeds.len(), feeds.values().filter_map(|times| times.newest_valid).max())
@@ -224,7 +300,11 @@ impl Monitor {
     /// records in the order of their keys.
     pub fn unsaved(&self) -> impl Iterator<Item = Save<'_>> {
         let records = self.tenants.iter().flat_map(Tenant::unsaved);
-        self.forgotten.iter().map(Save::Delete).chain(records.map(Save::Put))
+        let puts = records.flat_map(|record| {
+            let rates = record.unsaved_rates().map(|rates| Save::PutRates(record.key(), rates));
+            [Save::Put(record)].into_iter().chain(rates)
+        });
+        self.forgotten.iter().map(Save::Delete).chain(puts)
     }
 
     /// Notes that everything from [`unsaved`](Self::unsaved) has been stored.
@@ -259,32 +339,41 @@ impl Monitor {
     }
 }
 
-/// The feeds of `tenant` that events of this source feed and host belong to.
-fn feeds_of<'a>(
-    tenant: &Tenant,
-    source: &'a str,
-    host: &'a str,
-) -> impl Iterator<Item = (Kind, &'a str)> + use<'a> {
-    let feeds = [(Kind::Source, source), (Kind::Host, bounded(host))];
-    let is_admitted = feeds.iter().all(|(kind, name)| tenant.policies.admits(*kind, name));
-    feeds.into_iter().filter(move |(_, name)| is_admitted && !name.is_empty())
+/// Whether `tenant` sees the events of this source feed and host.
+fn admits(tenant: &Tenant, source: &str, host: &str) -> bool {
+    tenant.policies.admits(Kind::Source, source) && tenant.policies.admits(Kind::Host, host)
 }
 
 /// Merges a search's summaries, so that their order does not matter.
 fn by_feed(
-    tenant: &Tenant,
+    tenant: &mut Tenant,
     summaries: &[Summary<'_>],
     only: Option<&FeedKey>,
+    notices: &mut VecDeque<FeedNotice>,
+    now: Time,
 ) -> BTreeMap<(Kind, String), Times> {
-    let (mut feeds, mut source) = (BTreeMap::new(), String::new());
+    let mut feeds = BTreeMap::new();
     for summary in summaries {
-        write_source_name(&mut source, &summary.index, &summary.sourcetype);
-        for (kind, name) in feeds_of(tenant, &source, &summary.host) {
-            if only.is_none_or(|feed| feed.kind == kind && *feed.name == *name) {
-                let merge = |times: &mut Times| *times = times.merge(summary.times);
-                feeds.entry((kind, name.to_owned())).and_modify(merge).or_insert(summary.times);
-            }
+        let names = FeedKey::names_of(&summary.index, &summary.sourcetype, &summary.host);
+        let [(_, source), (_, host), _] = &names;
+        if !admits(tenant, source, host) {
+            continue;
+        }
+        if only.is_none()
+            && let Some(index) = tenant.find_or_add(Kind::Source, source, now, notices)
+        {
+            tenant.add_host(index, host, now, notices);
+        }
+        let is_wanted = |(kind, name): &(Kind, String)| match only {
+            Some(feed) => feed.kind == *kind && *feed.name == **name,
+            None => *kind == Kind::Source || !summary.host.is_empty(),
+        };
+        for feed in names.into_iter().filter(is_wanted) {
+            let merge = |times: &mut Times| *times = times.merge(summary.times);
+            feeds.entry(feed).and_modify(merge).or_insert(summary.times);
         }
     }
+    // Only now is it known which sources have several hosts.
+    feeds.retain(|(kind, name), _| *kind != Kind::HostSource || tenant.is_split(split_host_source(name).0));
     feeds
 }

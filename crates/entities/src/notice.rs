@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{FeedRow, Kind, Search, State, Time};
+use crate::{FeedRow, Kind, Outage, Search, State, Time};
 
 /// The most changes that one check of one tenant lists.
 pub(crate) const LISTED_CHANGES: usize = 10_000;
@@ -14,7 +14,8 @@ pub(crate) const LISTED_CHANGES: usize = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FeedNotice {
-    /// A feed's state changed, or a new feed is not green. A check lists the worst 10,000 of each tenant.
+    /// A feed's state changed, or a new feed is not green. Of the feeds in one [`Outage`], only one is
+    /// announced. A check lists the worst 10,000 of each tenant.
     Changed(Box<Change>),
     /// More feeds changed state than a check lists. Each has the change in its own record.
     Unlisted {
@@ -72,16 +73,28 @@ impl fmt::Display for FeedNotice {
 pub struct Change {
     /// When it was noticed.
     pub at: Time,
-    /// The state before, unless the feed is new.
+    /// The state that was last announced, unless the feed is new.
     pub from: Option<State>,
+    /// The wider trouble that this change stands for, if there is any.
+    pub outage: Option<Outage>,
     /// The feed's row at that time.
     #[serde(flatten)]
     pub row: FeedRow,
 }
 
+impl Change {
+    /// The feed's [news](FeedRow::news), and that of its outage.
+    pub fn news(&self) -> String {
+        match &self.outage {
+            Some(outage) => format!("{}; {outage}", self.row.news()),
+            None => self.row.news(),
+        }
+    }
+}
+
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is {}", self.row.key(), self.row.news())
+        write!(f, "{} is {}", self.row.key(), self.news())
     }
 }
 

@@ -6,7 +6,29 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::{Hours, Kind, Maintenance, Priority, TenantSettings, Time};
+use crate::key::split_host_source;
+use crate::{Hours, Kind, Maintenance, Priority, Rule, TenantSettings, Time};
+
+/// No learned limit is shorter, so that a brief stall of a busy feed pages nobody.
+const MIN_LEARNED_S: u64 = 300;
+
+/// What a feed's rhythm may do to its delay limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Learning {
+    Off,
+    Raises,
+    /// It may also lower it, down to this many seconds.
+    DownTo(u64),
+}
+
+/// The rules that match a feed, by their indexes: those that match its own name, and for a host's source those
+/// that match its source and its host.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+struct Matches {
+    own: Vec<usize>,
+    source: Vec<usize>,
+    host: Vec<usize>,
+}
 
 /// It is saved with each record, so that a row can be computed without the configuration. Feeds with the same
 /// policy share it in memory.
@@ -16,7 +38,8 @@ pub(crate) struct Policy {
     pub(crate) latency_s: u64,
     pub(crate) disable_after_s: u64,
     pub(crate) priority: Priority,
-    pub(crate) learn: bool,
+    pub(crate) learning: Learning,
+    pub(crate) watches_volume: bool,
     pub(crate) hours: Option<Hours>,
     pub(crate) maintenance: Vec<Maintenance>,
     /// How far back each tracker looks, in event time and in arrival time.
@@ -33,32 +56,51 @@ impl Policy {
             || self.hours.as_ref().is_some_and(|hours| !hours.contains(now))
     }
 
-    fn new(settings: &TenantSettings, kind: Kind, rules: &[usize]) -> Self {
+    fn new(settings: &TenantSettings, kind: Kind, matches: &Matches) -> Self {
+        let rules =
+            |indexes: &[usize]| indexes.iter().map(|index| &settings.rules[*index]).collect::<Vec<_>>();
+        let (own, source, host) = (rules(&matches.own), rules(&matches.source), rules(&matches.host));
+        // A host's limits are for all its events together, so they say nothing of one of its sources.
+        let (limiting, all) = ([&source[..], &own].concat(), [&host[..], &source, &own].concat());
+        let delay = last(&limiting, |rule| rule.delay).or(settings.configured_delay(kind));
+        // Likewise, one host may pause for longer than its source does.
+        let is_inherited = kind == Kind::HostSource && last(&own, |rule| rule.delay).is_none();
+        let searches_every_s = settings.search_interval_s();
+        let learning = match last(&limiting, |rule| rule.learn).or(settings.learn) {
+            Some(false) => Learning::Off,
+            _ if delay.is_none() => Learning::DownTo(MIN_LEARNED_S.max(searches_every_s.saturating_mul(2))),
+            None if !is_inherited => Learning::Off,
+            _ => Learning::Raises,
+        };
         let inspector = settings.inspector;
         let coverage = settings.trackers.iter().map(|t| (t.event_past.as_secs(), t.arrival_past.as_secs()));
-        let mut policy = Self {
-            delay_s: if kind == Kind::Source { settings.source_delay } else { settings.host_delay }.as_secs(),
-            latency_s: settings.latency.as_secs(),
+        let maintenance = settings.maintenance.iter().chain(all.iter().flat_map(|rule| &rule.maintenance));
+        Self {
+            delay_s: delay.unwrap_or(settings.default_delay(kind)).as_secs(),
+            latency_s: last(&limiting, |rule| rule.latency).unwrap_or(settings.latency).as_secs(),
             disable_after_s: settings.disable_after.as_secs(),
-            priority: settings.priority,
-            learn: settings.learn,
-            hours: settings.hours.clone(),
-            maintenance: settings.maintenance.clone(),
+            priority: last(&all, |rule| rule.priority).unwrap_or(settings.priority),
+            learning,
+            watches_volume: last(&all, |rule| rule.volume).unwrap_or(settings.volume),
+            hours: last(&all, |rule| rule.hours.clone()).or_else(|| settings.hours.clone()),
+            maintenance: maintenance.copied().collect(),
             coverage_s: coverage.collect(),
             tier_ends_s: [inspector.first_until.as_secs(), inspector.second_until.as_secs()],
             inspect_every_s: [inspector.first_every, inspector.second_every, inspector.last_every]
                 .map(|every| if inspector.enabled { every.as_secs() } else { 0 }),
-        };
-        let rules = rules.iter().map(|index| &settings.rules[*index]);
-        for rule in rules.filter(|rule| rule.kind.is_none_or(|only| only == kind)) {
-            policy.delay_s = rule.delay.map_or(policy.delay_s, |delay| delay.as_secs());
-            policy.latency_s = rule.latency.map_or(policy.latency_s, |latency| latency.as_secs());
-            policy.priority = rule.priority.unwrap_or(policy.priority);
-            policy.learn = rule.learn.unwrap_or(policy.learn);
-            policy.hours = rule.hours.clone().or(policy.hours);
-            policy.maintenance.extend(&rule.maintenance);
         }
-        policy
+    }
+}
+
+/// What the last of `rules` that has a setting says.
+fn last<T>(rules: &[&Rule], setting: impl Fn(&Rule) -> Option<T>) -> Option<T> {
+    rules.iter().rev().find_map(|rule| setting(rule))
+}
+
+impl Rule {
+    /// A glob such as `main:app*` is meant for a source, though it also matches the names of its hosts' feeds.
+    fn applies_to(&self, kind: Kind) -> bool {
+        self.kind.map_or(kind != Kind::HostSource || self.name.contains('@'), |only| only == kind)
     }
 }
 
@@ -67,9 +109,9 @@ impl Policy {
 pub(crate) struct Policies {
     rules: GlobSet,
     /// What to include and exclude, by kind.
-    filter: [(GlobSet, GlobSet); 2],
+    filter: [(GlobSet, GlobSet); 4],
     /// The index in `all` of the policy for each kind and set of matching rules.
-    indexes: HashMap<(Kind, Vec<usize>), u32>,
+    indexes: HashMap<(Kind, Matches), u32>,
     pub(crate) all: Vec<Arc<Policy>>,
 }
 
@@ -90,6 +132,8 @@ impl Policies {
             filter: [
                 (compile(&filter.sources)?, compile(&filter.exclude_sources)?),
                 (compile(&filter.hosts)?, compile(&filter.exclude_hosts)?),
+                (GlobSet::empty(), compile(&filter.exclude_host_sources)?),
+                (GlobSet::empty(), GlobSet::empty()),
             ],
             indexes: HashMap::new(),
             all: Vec::new(),
@@ -108,7 +152,17 @@ impl Policies {
         kind: Kind,
         name: &str,
     ) -> (u32, Arc<Policy>) {
-        let index = *self.indexes.entry((kind, self.rules.matches(name))).or_insert_with_key(|(_, rules)| {
+        let matching = |kind: Kind, name: &str| {
+            let mut found = self.rules.matches(name);
+            found.retain(|index| settings.rules[*index].applies_to(kind));
+            found
+        };
+        let mut matches = Matches { own: matching(kind, name), ..Matches::default() };
+        if kind == Kind::HostSource {
+            let (source, host) = split_host_source(name);
+            (matches.source, matches.host) = (matching(Kind::Source, source), matching(Kind::Host, host));
+        }
+        let index = *self.indexes.entry((kind, matches)).or_insert_with_key(|(_, rules)| {
             self.all.push(Arc::new(Policy::new(settings, kind, rules)));
             self.all.len() as u32 - 1
         });

@@ -5,14 +5,21 @@ use serde::{Deserialize, Serialize};
 use crate::health::Health;
 use crate::history::History;
 use crate::key::bounded;
+use crate::outage::Alert;
+use crate::parents::{Hosts, Inherited};
 use crate::policy::Policy;
+use crate::rhythm::{HourlyRates, Rhythm};
+use crate::skew::Skew;
 use crate::{
-    Ack, Action, Cause, Command, FUTURE_TOLERANCE_S, FeedKey, Handler, HandlerEvent, Inspection, Overrides,
-    Query, State, StateChange, Tier, Time, Times,
+    Ack, Action, Anomaly, Cause, Command, FUTURE_TOLERANCE_S, FeedKey, Handler, HandlerEvent, Inspection,
+    Kind, Overrides, Query, State, StateChange, Tier, Time, Times,
 };
 
 /// For this long after a feed's newest event arrived, older events do not raise its latency.
 const FRESH_S: u64 = 600;
+const WATCHED_S: u64 = 86_400;
+/// How often a busy feed's next weekly pause is looked for.
+const PAUSE_STEP_S: i64 = 600;
 
 /// What operators have set. Few feeds have any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +31,16 @@ pub(crate) struct OperatorState {
     pub(crate) wants_inspection: bool,
 }
 
-/// All that is saved of one feed.
+/// What a healthy feed does not have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Findings {
+    pub(crate) anomaly: Option<Anomaly>,
+    pub(crate) skew: Option<Skew>,
+    /// When lines were last filtered out, if none has been kept since.
+    pub(crate) filtered_at: Option<Time>,
+}
+
+/// All that is saved of one feed, but for its [`HourlyRates`].
 ///
 /// It holds what was observed, and the feed's settings. [`row`](Self::row) derives from them whether the feed
 /// is late, disabled or acknowledged, so a clock that is wrong for a while does no lasting harm.
@@ -51,11 +67,20 @@ pub struct FeedRecord {
     pub(crate) manual: Option<Box<OperatorState>>,
     /// Boxed, so that a pass over all feeds reads less memory.
     pub(crate) history: Box<History>,
+    pub(crate) rhythm: Option<Box<Rhythm>>,
+    pub(crate) findings: Option<Box<Findings>>,
+    /// The feeds of one outage share it.
+    pub(crate) alert: Option<Arc<Alert>>,
+    /// Only a source feed has any.
+    pub(crate) hosts: Hosts,
+    /// Only a host's source has any.
+    pub(crate) inherited: Option<Box<Inherited>>,
 }
 
 impl FeedRecord {
-    /// The version of the binary layout of records and [`Command`]s. Store it with them.
-    pub const FORMAT: u8 = 1;
+    /// The version of the binary layout of records and [`Command`]s. Store it with them. Decode a record of
+    /// format 1 as a [`FeedRecordV1`](crate::FeedRecordV1). Commands are the same in both.
+    pub const FORMAT: u8 = 2;
 
     pub(crate) fn new(key: FeedKey, policy: Arc<Policy>, now: Time) -> Self {
         Self {
@@ -76,6 +101,11 @@ impl FeedRecord {
             inspected_at: None,
             manual: None,
             history: Box::default(),
+            rhythm: None,
+            findings: None,
+            alert: None,
+            hosts: Hosts::None,
+            inherited: None,
         }
     }
 
@@ -109,6 +139,22 @@ impl FeedRecord {
         self.manual.as_ref().map(|manual| manual.overrides).unwrap_or_default()
     }
 
+    /// Gives a decoded record the rates that were [saved](crate::Save::PutRates) for it. Without them, a monitor
+    /// learns the feed's volume afresh. A row does not depend on them.
+    pub fn restore_rates(&mut self, rates: HourlyRates) {
+        if let Some(rhythm) = &mut self.rhythm {
+            rhythm.counts.past = rates;
+        }
+    }
+
+    pub(crate) fn unsaved_rates(&self) -> Option<&HourlyRates> {
+        self.rhythm.as_ref().filter(|rhythm| rhythm.counts.is_unsaved).map(|rhythm| &rhythm.counts.past)
+    }
+
+    pub(crate) fn set_rates_unsaved(&mut self, is_unsaved: bool) {
+        self.rhythm.iter_mut().for_each(|rhythm| rhythm.counts.is_unsaved = is_unsaved);
+    }
+
     /// Shares the memory of any settings that are equal to those of `other`. The record's value does not
     /// change. Each decoded record has its own copy, so call this with the previous one when loading many.
     pub fn share_settings(&mut self, other: &Self) {
@@ -117,6 +163,12 @@ impl FeedRecord {
         }
         if self.history.inputs == other.history.inputs {
             self.history.inputs = Arc::clone(&other.history.inputs);
+        }
+        if self.alert == other.alert {
+            self.alert.clone_from(&other.alert);
+        }
+        if self.hosts == other.hosts {
+            self.hosts = other.hosts.clone();
         }
         if self.key.tenant == other.key.tenant {
             self.key.tenant = Arc::clone(&other.key.tenant);
@@ -179,6 +231,21 @@ impl FeedRecord {
         self.newest.filter(|newest| newest.since_s(now) <= FUTURE_TOLERANCE_S)
     }
 
+    /// Changes its findings, and frees them if none is left.
+    pub(crate) fn edit_findings(&mut self, edit: impl FnOnce(&mut Findings)) {
+        let mut findings = self.findings.as_deref().cloned().unwrap_or_default();
+        edit(&mut findings);
+        match &mut self.findings {
+            _ if findings == Findings::default() => self.findings = None,
+            Some(boxed) => **boxed = findings,
+            None => self.findings = Some(Box::new(findings)),
+        }
+    }
+
+    pub(crate) fn anomaly(&self) -> Option<Anomaly> {
+        self.findings.as_ref()?.anomaly
+    }
+
     /// Records a change of state, and returns the state before.
     pub(crate) fn set_state(&mut self, health: Health, now: Time) -> Option<State> {
         let from = self.state.replace(health.state);
@@ -192,18 +259,22 @@ impl FeedRecord {
         if valid != Some(times.newest) {
             self.future_arrival = Some(times.arrival);
         }
+        let before = self.valid_newest(now);
+        let has_fresher = before.is_some_and(|before| now.since_s(before.plus_s(self.latency_s)) < FRESH_S);
+        let skew = self.findings.as_ref().and_then(|findings| findings.skew);
+        let is_straggler = before.is_some_and(|before| times.newest < before) && (has_fresher || is_search);
+        let new_skew = if is_straggler { skew } else { Skew::after(skew, times, self.last_arrival) };
+        if self.findings.is_some() || new_skew.is_some() {
+            self.edit_findings(|findings| (findings.skew, findings.filtered_at) = (new_skew, None));
+        }
         if let Some(valid) = valid {
-            let before = self.valid_newest(now);
-            if let Some(before) = before.filter(|before| self.policy.learn && valid > *before) {
-                // Searches overlap, which hides where the gap ended.
-                let end = if is_search && times.oldest <= before { valid } else { times.oldest };
-                self.learned_s = self.history.learn(end.since_s(before), valid);
+            // The inspector looks so seldom that it sees gaps where there were none.
+            if let Some(before) = before.filter(|_| handler != Handler::Inspector) {
+                self.learn(times, (before, valid), is_search, now);
             }
             // Older events must not raise the latency while fresher ones are arriving. Otherwise a feed with
             // one prompt and one slow sender would flap, and a feed with several files would have the latency
             // of whichever was read last.
-            let has_fresher =
-                before.is_some_and(|before| now.since_s(before.plus_s(self.latency_s)) < FRESH_S);
             let latency_s = times.arrival.since_s(valid);
             self.latency_s = match before {
                 Some(before) if before >= valid && is_search => self.latency_s,
@@ -227,6 +298,39 @@ impl FeedRecord {
             && let health @ Health { state: State::Green, .. } = self.health(false, now)
         {
             self.set_state(health, now);
+        }
+    }
+
+    /// Learns from events up to `valid`, when the newest so far is from `before`.
+    fn learn(&mut self, times: &Times, (before, valid): (Time, Time), is_search: bool, now: Time) {
+        let is_newer = valid > before;
+        if is_newer && self.rhythm.is_none() {
+            self.rhythm = Some(Box::new(Rhythm::new(before)));
+        }
+        let Some(rhythm) = &mut self.rhythm else { return };
+        rhythm.count(times.count, times.oldest, valid, now);
+        // A host's files are read one after another, so the gaps in its backlog are only those of the first.
+        let is_mixed = self.key.kind == Kind::Host && valid < self.first_seen;
+        if !is_newer || is_mixed {
+            return;
+        }
+        let gap_s = if is_search {
+            // Searches overlap, which hides where a gap ended. The delay grew until this search.
+            now.since_s(before.plus_s(self.latency_s))
+        } else {
+            // Events that come in batches keep a feed waiting for longer than their own times show.
+            times.oldest.since_s(before).max(times.arrival.since_s(before.plus_s(self.latency_s)))
+        };
+        // A weekend is allowed for when it comes, and must not lengthen the limit for the rest of the week.
+        let was_expected = gap_s > self.learned_s && rhythm.pause_ends.is_some_and(|end| valid <= end);
+        let has_changed = !was_expected && self.history.gaps.add(gap_s, valid);
+        if has_changed {
+            // One or two gaps in an old file are no rhythm. They count once the feed has been watched for a day.
+            let is_usable = self.history.gaps.is_known() || now.since_s(self.first_seen) >= WATCHED_S;
+            self.learned_s = if is_usable { self.history.gaps.limit_s() } else { 0 };
+        }
+        if has_changed || valid.as_secs() / PAUSE_STEP_S != before.as_secs() / PAUSE_STEP_S {
+            rhythm.look_for_pause(valid, self.learned_s);
         }
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{Ack, Cause, FeedKey, Kind, Priority, State, Tier, Time, format_seconds};
+use crate::{
+    Ack, Anomaly, AnomalyKind, Cause, Facts, FeedKey, Kind, Priority, State, Tier, Time, format_seconds,
+};
 
 /// A feed as of some time. Serialized, its cause is a word in `cause` and a number in `unread_bytes`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -44,9 +46,16 @@ pub struct FeedRow {
     pub has_future_data: bool,
     /// Whether it would be red, but for monitoring hours or maintenance.
     pub is_excused: bool,
-    /// Why it is late, unless it is not, or is only known from searches.
+    /// Why it is late, unless it is only known from searches. After a collapse, the fault in reading it, if any.
     #[serde(flatten, serialize_with = "flat_cause")]
     pub cause: Option<Cause>,
+    /// Its unusual volume, as of the last check.
+    pub anomaly: Option<Anomaly>,
+    /// How far ahead of their arrival its events are dated, if that is steadily the difference between two time
+    /// zones. It is negative if they are behind.
+    pub zone_offset_s: Option<i64>,
+    /// The feed whose alert stands for this one too, because both are in the same outage.
+    pub part_of: Option<FeedKey>,
     /// The acknowledgement, while it holds.
     pub ack: Option<Ack>,
     /// When a tracker or a commit last saw it.
@@ -74,9 +83,41 @@ impl FeedRow {
         FeedKey { tenant: Arc::clone(&self.tenant), kind: self.kind, name: Arc::clone(&self.name) }
     }
 
-    /// Orders by state, then unacknowledged first, priority, delay and name.
+    /// Whether its files could say why events are missing.
+    pub fn wants_file_facts(&self) -> bool {
+        self.cause.is_some() || self.has_collapsed()
+    }
+
+    /// Corrects its cause, as [`Cause::with_file_facts`] does.
+    pub fn apply_file_facts(&mut self, files: Option<Facts>, is_running: bool) {
+        if self.wants_file_facts() {
+            let cause = self.cause.unwrap_or(Cause::Unknown).with_file_facts(files, is_running);
+            self.cause = Some(cause).filter(|cause| cause.is_fault() || !self.has_collapsed());
+        }
+    }
+
+    fn has_collapsed(&self) -> bool {
+        self.anomaly.is_some_and(|anomaly| anomaly.kind == AnomalyKind::Collapse)
+    }
+
+    /// Why it is orange or red, in one word: its cause, or else `collapse`, `flood`, `late`, `time_zone`,
+    /// `future_data` or `latency`.
+    pub fn reason(&self) -> Option<&'static str> {
+        let otherwise = match self.anomaly {
+            Some(anomaly) => anomaly.kind.as_str(),
+            None if self.delay_s > self.delay_limit_s => "late",
+            None if self.zone_offset_s.is_some() => Cause::TimeZone.as_str(),
+            None if self.has_future_data => "future_data",
+            None => "latency",
+        };
+        (self.state > State::Green).then(|| self.cause.map_or(otherwise, Cause::as_str))
+    }
+
+    /// Orders by state, then unacknowledged first, priority, an outage's lead first, delay and name.
     pub fn worst_first(&self, other: &Self) -> Ordering {
-        let rank = |row: &Self| Reverse((row.state, row.ack.is_none(), row.priority, row.delay_s));
+        let rank = |row: &Self| {
+            Reverse((row.state, row.ack.is_none(), row.priority, row.part_of.is_none(), row.delay_s))
+        };
         let by_name = || (&self.tenant, self.kind, &self.name).cmp(&(&other.tenant, other.kind, &other.name));
         rank(self).cmp(&rank(other)).then_with(by_name)
     }
@@ -93,9 +134,16 @@ impl FeedRow {
         let is_slow = self.state == State::Orange && self.latency_s > self.latency_limit_s;
         let remarks = [
             is_slow.then(|| format!("latency {}", format_seconds(self.latency_s))),
-            self.cause.map(|cause| cause.to_string()),
+            self.anomaly.map(|anomaly| anomaly.to_string()),
+            self.cause.filter(|cause| *cause != Cause::TimeZone).map(|cause| cause.to_string()),
+            self.zone_offset_s.filter(|_| self.state > State::Green).map(|offset_s| {
+                let side = if offset_s < 0 { "behind" } else { "ahead" };
+                let offset = format_seconds(offset_s.unsigned_abs());
+                format!("its events arrive dated {offset} {side}: check its source's time_zone")
+            }),
             self.has_future_data.then(|| "it has data from the future".to_owned()),
             self.is_excused.then(|| "in maintenance or outside monitoring hours".to_owned()),
+            self.part_of.as_ref().map(|lead| format!("alerted with {} {:?}", lead.kind, lead.name)),
             self.ack.as_ref().map(|ack| format!("acknowledged until {}", ack.until)),
         ];
         remarks.into_iter().flatten().collect()

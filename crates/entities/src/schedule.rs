@@ -3,15 +3,21 @@
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use crate::notice::WorstChanges;
-use crate::tenant::Tenant;
+use crate::health::Health;
+use crate::outage::Alerts;
+use crate::rhythm::Window;
+use crate::tenant::{Slot, Tenant};
 use crate::{
-    Cause, Change, Facts, FeedKey, FeedNotice, FeedRecord, Handler, Purpose, Query, Search, State,
-    TenantSettings, Time,
+    AnomalyKind, Cause, Facts, FeedKey, FeedNotice, Handler, Purpose, Query, Search, State, TenantSettings,
+    Time,
 };
 
 /// Events are still arriving in the present second, so it is left for the next search to count.
 const SETTLE_S: u64 = 1;
+/// After a restart, a feed has at most this long to show that it lives before it is announced as late.
+const RESTART_GRACE_S: u64 = 3_600;
+/// A feed that has had no events for this long has no usual rate.
+const IDLE_S: u64 = 4 * 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CheckKind {
@@ -22,6 +28,7 @@ pub(crate) enum CheckKind {
 
 #[derive(Debug)]
 pub(crate) struct Schedule {
+    started: Time,
     checked_at: Time,
     health_at: Time,
     /// When each tracker last searched.
@@ -37,6 +44,7 @@ impl Schedule {
     pub(crate) fn new(settings: &TenantSettings, now: Time) -> Self {
         let trackers = if settings.searches { settings.trackers.len() } else { 0 };
         Self {
+            started: now,
             checked_at: now,
             health_at: Time::MIN,
             tracked_at: vec![Time::MIN; trackers],
@@ -46,12 +54,34 @@ impl Schedule {
     }
 }
 
-fn cause_of(record: &FeedRecord, facts: &HashMap<String, Facts>, is_searched: bool) -> Option<Cause> {
-    match record.last_arrival {
-        None => Some(Cause::NeverSeen),
-        Some(_) if is_searched => None,
-        Some(_) if facts.is_empty() => Some(Cause::Silent),
-        Some(_) => Some(Cause::of(record.history.inputs.iter().filter_map(|input| facts.get(input)))),
+impl Slot {
+    /// Compares the feed's rate with its usual one, and returns whether its anomaly has changed.
+    fn watch_volume(&mut self, health: Health, search_interval_s: u64, now: Time) -> bool {
+        let record = &mut self.record;
+        let (current, may_be_silent) = (record.anomaly(), record.has_chosen_limit());
+        let is_watched = record.policy.watches_volume
+            && !health.is_late
+            && health.state != State::Disabled
+            && health.delay_s < IDLE_S;
+        let anomaly = match (&mut record.rhythm, record.newest) {
+            (Some(rhythm), Some(newest)) if is_watched => {
+                let window = self.window.get_or_insert_with(|| Box::new(Window::new(newest, now)));
+                let times = (newest, now.minus_s(record.latency_s));
+                let anomaly = window.judge(rhythm, current, times, search_interval_s, now);
+                // Whoever chose its delay limit has said how long it may have no events at all.
+                anomaly.filter(|it| {
+                    !(may_be_silent && it.kind == AnomalyKind::Collapse && it.events_per_hour == 0)
+                })
+            }
+            _ => {
+                self.window = None;
+                None
+            }
+        };
+        if anomaly != current {
+            record.edit_findings(|findings| findings.anomaly = anomaly);
+        }
+        anomaly != current
     }
 }
 
@@ -91,20 +121,32 @@ impl Tenant {
         self.schedule.checked_at = now;
         let excused: Vec<bool> = self.policies.all.iter().map(|policy| policy.is_excused(now)).collect();
         let max_searches = self.settings.inspector.max_searches as usize;
-        let (mut longest_waiting, mut changes) = (BinaryHeap::new(), WorstChanges::default());
+        let (mut longest_waiting, mut alerts) = (BinaryHeap::new(), Alerts::default());
+        let (started, search_interval_s) = (self.schedule.started, self.settings.search_interval_s());
         for (index, slot) in self.slots.iter_mut().enumerate() {
-            let health = slot.record.health(excused[slot.policy as usize], now);
-            let cause =
-                if health.is_late { cause_of(&slot.record, facts, self.settings.searches) } else { None };
+            let is_excused = excused[slot.policy as usize];
+            let mut health = slot.record.health(is_excused, now);
+            if kind == CheckKind::Scheduled && slot.watch_volume(health, search_interval_s, now) {
+                health = slot.edit(index, &mut self.dirty).health(is_excused, now);
+            }
+            let cause = health.is_failing().then(|| match slot.record.last_arrival {
+                Some(_) if self.settings.searches => None,
+                _ => Some(self.inputs.cause_of(&slot.record, facts, started, now)),
+            });
+            let cause = cause.flatten();
             if cause != slot.record.cause {
                 slot.edit(index, &mut self.dirty).cause = cause;
             }
-            if slot.record.state != Some(health.state) {
-                let record = slot.edit(index, &mut self.dirty);
-                let from = record.set_state(health, now);
-                if from.is_some() || health.state != State::Green {
-                    changes.push(Change { at: now, from, row: record.row(now) });
-                }
+            // A limit that was learned from minutes of traffic is shorter than many a restart.
+            let is_in_grace = cause == Some(Cause::Restarted)
+                && kind == CheckKind::Scheduled
+                && !slot.record.has_chosen_limit()
+                && now.since_s(started) < RESTART_GRACE_S;
+            if slot.record.state != Some(health.state) && !is_in_grace {
+                alerts.change(index, slot.edit(index, &mut self.dirty), health, now);
+            }
+            if slot.record.state == Some(health.state) {
+                alerts.note(index, &slot.record, health);
             }
             if runs_health
                 && (health.tier != slot.record.tier
@@ -128,7 +170,7 @@ impl Tenant {
                 *least = (due, index);
             }
         }
-        notices.extend(changes.into_notices());
+        notices.extend(alerts.raise(self, runs_health, now));
         let run_s = u128::from(self.check_due(now).since_s(now));
         let chosen = longest_waiting.into_sorted_vec();
         let spread = chosen.iter().enumerate().map(|(turn, (_, index))| {

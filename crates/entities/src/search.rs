@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::{FeedKey, Summary, Time};
+use crate::{FeedKey, Kind, Summary, Time};
 
 /// Why a search failed. Its text is shown and stored, so it must hold no secret.
 pub type SearchError = Box<dyn std::error::Error + Send + Sync>;
@@ -77,8 +77,26 @@ impl Search {
     pub fn run(&self, searcher: &mut dyn Searcher) -> Result<Vec<Summary<'static>>, SearchError> {
         match &self.purpose {
             Purpose::Tracker(_) => searcher.search_range(&self.query),
-            Purpose::Inspection(feed) => searcher.search_feed(feed, &self.query),
+            Purpose::Inspection(feed) => self.query.inspect(feed, searcher),
         }
+    }
+}
+
+impl Query {
+    /// Searches for one feed.
+    ///
+    /// # Errors
+    ///
+    /// If the searcher fails, or the feed is that of a field, which no search can see.
+    pub fn inspect(
+        &self,
+        feed: &FeedKey,
+        searcher: &mut dyn Searcher,
+    ) -> Result<Vec<Summary<'static>>, SearchError> {
+        if feed.kind == Kind::Field {
+            return Err("a search sees no fields; try `fishweir cat --where`".into());
+        }
+        searcher.search_feed(feed, self)
     }
 }
 

@@ -9,6 +9,8 @@ use crate::{FeedKey, Hours, Kind, Priority, Time};
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3_600);
 const DAY: Duration = Duration::from_secs(86_400);
+/// Each is looked up in every event.
+const MAX_FIELDS: usize = 8;
 
 /// A setting that cannot be used. The message names it and the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,12 +34,16 @@ pub struct TenantSettings {
     pub declared_sources: Vec<String>,
     /// Hosts that are expected.
     pub declared_hosts: Vec<String>,
-    /// The delay limit of source feeds. An hour by default.
-    #[serde(with = "crate::duration")]
-    pub source_delay: Duration,
-    /// The delay limit of host feeds. 24 hours by default.
-    #[serde(with = "crate::duration")]
-    pub host_delay: Duration,
+    /// Whether a source that comes from several hosts also has a feed for each. On by default.
+    pub by_host: bool,
+    /// Fields of which each value is a feed, such as `kubernetes.workload`.
+    pub by_field: Vec<String>,
+    /// The delay limit of source and field feeds. By default it is learned, and is an hour until then.
+    #[serde(with = "crate::duration::optional")]
+    pub source_delay: Option<Duration>,
+    /// The delay limit of host feeds. By default it is learned, and is 24 hours until then.
+    #[serde(with = "crate::duration::optional")]
+    pub host_delay: Option<Duration>,
     /// The latency limit. An hour by default.
     #[serde(with = "crate::duration")]
     pub latency: Duration,
@@ -46,8 +52,11 @@ pub struct TenantSettings {
     pub disable_after: Duration,
     /// The priority. Medium by default.
     pub priority: Priority,
-    /// Whether a feed's usual gaps between events may raise its delay limit. Off by default.
-    pub learn: bool,
+    /// Whether to learn delay limits. By default those that are not configured are learned. With `true`, one that
+    /// is configured may be raised too.
+    pub learn: Option<bool>,
+    /// Whether to flag a collapse or a flood of events. On by default.
+    pub volume: bool,
     /// The monitoring hours. Always, by default.
     pub hours: Option<Hours>,
     /// Times at which no feed is red.
@@ -77,12 +86,15 @@ impl Default for TenantSettings {
             max_feeds: 100_000,
             declared_sources: Vec::new(),
             declared_hosts: Vec::new(),
-            source_delay: HOUR,
-            host_delay: DAY,
+            by_host: true,
+            by_field: Vec::new(),
+            source_delay: None,
+            host_delay: None,
             latency: HOUR,
             disable_after: DAY * 90,
             priority: Priority::Medium,
-            learn: false,
+            learn: None,
+            volume: true,
             hours: None,
             maintenance: Vec::new(),
             rules: Vec::new(),
@@ -106,6 +118,8 @@ pub struct Filter {
     pub hosts: Vec<String>,
     /// Exceptions to that list, which are left out.
     pub exclude_hosts: Vec<String>,
+    /// The `index:sourcetype@host`s that get no feed of their own. Their events still count for the other feeds.
+    pub exclude_host_sources: Vec<String>,
 }
 
 /// Settings for the feeds whose names match. What it leaves out stays as it was.
@@ -114,7 +128,7 @@ pub struct Filter {
 pub struct Rule {
     /// A glob, which ignores letter case. It is required.
     pub name: String,
-    /// The kind it applies to, if not both.
+    /// The kind it applies to, if not all.
     pub kind: Option<Kind>,
     /// The delay limit.
     #[serde(with = "crate::duration::optional")]
@@ -124,8 +138,10 @@ pub struct Rule {
     pub latency: Option<Duration>,
     /// The priority.
     pub priority: Option<Priority>,
-    /// Whether to learn a delay limit.
+    /// As [`TenantSettings::learn`].
     pub learn: Option<bool>,
+    /// Whether to flag a collapse or a flood of events.
+    pub volume: Option<bool>,
     /// The monitoring hours.
     pub hours: Option<Hours>,
     /// Maintenance, as well as the tenant's.
@@ -219,6 +235,21 @@ impl Default for Inspector {
 }
 
 impl TenantSettings {
+    pub(crate) fn configured_delay(&self, kind: Kind) -> Option<Duration> {
+        if kind == Kind::Host { self.host_delay } else { self.source_delay }
+    }
+
+    /// The limit of a feed that no rule matches, and whose rhythm is not known.
+    pub(crate) fn default_delay(&self, kind: Kind) -> Duration {
+        self.configured_delay(kind).unwrap_or(if kind == Kind::Host { DAY } else { HOUR })
+    }
+
+    /// The time between searches for new events, or zero if they are observed at commit.
+    pub(crate) fn search_interval_s(&self) -> u64 {
+        let intervals_s = self.trackers.iter().map(|tracker| tracker.every.as_secs());
+        intervals_s.min().filter(|_| self.searches).unwrap_or(0)
+    }
+
     /// Checks all but the globs, which are checked by compiling them.
     pub(crate) fn check_ranges(&self) -> Result<(), String> {
         let check = |is_valid: bool, message: &str| if is_valid { Ok(()) } else { Err(message.to_owned()) };
@@ -226,13 +257,19 @@ impl TenantSettings {
         check((1..=10_000_000).contains(&self.max_feeds), "max_feeds must be from 1 to 10000000")?;
         let declared = self.declared_sources.len().max(self.declared_hosts.len());
         check(declared <= self.max_feeds, "it declares more feeds than max_feeds")?;
+        check(self.by_field.len() <= MAX_FIELDS, &format!("by_field may have at most {MAX_FIELDS} fields"))?;
+        check(!self.by_field.iter().any(|field| field.trim().is_empty()), "a field in by_field is empty")?;
+        check(
+            self.by_field.is_empty() || !self.searches,
+            "by_field does not go with searches, which see no fields",
+        )?;
         check(!self.trackers.is_empty(), "it needs at least one tracker")?;
         check(self.inspector.max_searches > 0, "the inspector's max_searches must be at least 1")?;
         let Inspector { first_until, second_until, .. } = self.inspector;
         check(first_until <= second_until, "the inspector's first_until must not be over its second_until")?;
         let mut durations = vec![
-            ("source_delay", self.source_delay),
-            ("host_delay", self.host_delay),
+            ("source_delay", self.default_delay(Kind::Source)),
+            ("host_delay", self.default_delay(Kind::Host)),
             ("latency", self.latency),
             ("disable_after", self.disable_after),
             ("check_every", self.check_every),
@@ -252,8 +289,8 @@ impl TenantSettings {
         for (name, duration) in durations {
             check(duration.as_secs() > 0, &format!("{name} must be at least 1s"))?;
         }
-        let delays =
-            self.rules.iter().filter_map(|rule| rule.delay).chain([self.source_delay, self.host_delay]);
+        let defaults = Kind::ALL.iter().map(|kind| self.default_delay(*kind));
+        let delays = self.rules.iter().filter_map(|rule| rule.delay).chain(defaults);
         check(delays.max() < Some(self.disable_after), "disable_after must be over every delay limit")?;
         for name in &self.declared_sources {
             check(name.contains(':'), &format!("the declared source {name:?} is not index:sourcetype"))?;

@@ -10,6 +10,9 @@ use crate::Time;
 /// [`Searcher`](crate::Searcher) must leave such events out of [`Times::newest_valid`].
 pub const FUTURE_TOLERANCE_S: u64 = 600;
 
+/// A gap of up to this many seconds says nothing of a feed's rhythm.
+const MIN_GAP_S: u64 = 60;
+
 /// The times of some events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Times {
@@ -44,6 +47,45 @@ impl Times {
             newest_valid: valid.map(Time::from_nanos),
             arrival,
         })
+    }
+
+    /// Like [`of`](Self::of), in consecutive parts, so that the monitor can learn a feed's rhythm from a backlog.
+    /// A part ends with each clock hour, and at each gap of over a minute that is the longest of its hour so far.
+    pub fn split(nanos: impl IntoIterator<Item = i64>, arrival: Time) -> impl Iterator<Item = Self> {
+        const MINUTE_NS: i64 = MIN_GAP_S as i64 * 1_000_000_000;
+        const HOUR_NS: i64 = 60 * MINUTE_NS;
+        let future = arrival.plus_s(FUTURE_TOLERANCE_S + 1).as_nanos();
+        let (mut nanos, mut hour_ends, mut longest) = (nanos.into_iter().peekable(), i64::MIN, MINUTE_NS);
+        std::iter::from_fn(move || {
+            let first = nanos.next()?;
+            if first >= hour_ends && first < future {
+                hour_ends = first.saturating_add(HOUR_NS - first.rem_euclid(HOUR_NS));
+                longest = MINUTE_NS;
+            }
+            let (mut count, mut oldest, mut newest) = (1, first, first);
+            let mut valid = (first < future).then_some(first);
+            while let Some(&time) = nanos.peek() {
+                if time < future {
+                    let gap = time.saturating_sub(valid.unwrap_or(time));
+                    if time >= hour_ends || gap > longest {
+                        longest = longest.max(gap);
+                        break;
+                    }
+                    valid = valid.max(Some(time));
+                }
+                (count, oldest, newest) = (count + 1, oldest.min(time), newest.max(time));
+                nanos.next();
+            }
+            let [oldest, newest] = [oldest, newest].map(Time::from_nanos);
+            Some(Self { count, oldest, newest, newest_valid: valid.map(Time::from_nanos), arrival })
+        })
+    }
+
+    /// Whether `later` is within the same clock hour and a minute of `earlier`, or is no later at all. Events that are
+    /// so close need not be [split](Self::split).
+    pub fn is_close(earlier: Time, later: Time) -> bool {
+        let hour = |time: Time| time.as_secs().div_euclid(3_600);
+        later.since_s(earlier) <= MIN_GAP_S && hour(later) <= hour(earlier)
     }
 
     /// The times of these events and `other`'s together.

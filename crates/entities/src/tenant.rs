@@ -3,10 +3,15 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use crate::key::bounded;
+use crate::inputs::InputActivity;
+use crate::key::{bounded, split_host_source};
+use crate::parents::Family;
 use crate::policy::Policies;
+use crate::rhythm::Window;
 use crate::schedule::Schedule;
-use crate::{FeedKey, FeedNotice, FeedRecord, Kind, TenantSettings, Time};
+use crate::{
+    FUTURE_TOLERANCE_S, FeedKey, FeedNotice, FeedRecord, Handler, Kind, TenantSettings, Time, Times,
+};
 
 #[derive(Debug)]
 pub(crate) struct Slot {
@@ -14,9 +19,15 @@ pub(crate) struct Slot {
     /// The index of its policy in [`Policies::all`].
     pub(crate) policy: u32,
     is_dirty: bool,
+    /// Only a feed whose volume is being watched has one.
+    pub(crate) window: Option<Box<Window>>,
 }
 
 impl Slot {
+    fn new(record: FeedRecord, policy: u32) -> Self {
+        Self { record, policy, is_dirty: false, window: None }
+    }
+
     /// Marks the slot, which is at `index`, as needing to be saved, and returns its record.
     #[inline]
     pub(crate) fn edit(&mut self, index: usize, dirty: &mut Vec<usize>) -> &mut FeedRecord {
@@ -35,7 +46,9 @@ pub(crate) struct Tenant {
     pub(crate) slots: Vec<Slot>,
     pub(crate) dirty: Vec<usize>,
     pub(crate) schedule: Schedule,
-    by_kind: [KindIndex; 2],
+    pub(crate) inputs: InputActivity,
+    pub(crate) family: Family,
+    by_kind: [KindIndex; 4],
 }
 
 /// Finds the slots of one kind of feed.
@@ -57,6 +70,8 @@ impl Tenant {
             slots: Vec::new(),
             dirty: Vec::new(),
             schedule: Schedule::new(&settings, now),
+            inputs: InputActivity::default(),
+            family: Family::new(),
             by_kind: Default::default(),
             settings,
         })
@@ -68,6 +83,42 @@ impl Tenant {
 
     pub(crate) fn edit(&mut self, index: usize) -> &mut FeedRecord {
         self.slots[index].edit(index, &mut self.dirty)
+    }
+
+    pub(crate) fn observe(
+        &mut self,
+        index: usize,
+        times: &Times,
+        handler: Handler,
+        now: Time,
+    ) -> &mut FeedRecord {
+        let Slot { record, window, .. } = &mut self.slots[index];
+        // The backlog of one of its senders says nothing of the present rate.
+        let is_current =
+            record.newest.is_none_or(|newest| newest.since_s(times.newest) <= FUTURE_TOLERANCE_S);
+        if let Some(window) = window.as_mut().filter(|_| is_current) {
+            window.events = window.events.saturating_add(times.count);
+        }
+        let record = self.edit(index);
+        record.observe(times, handler, now);
+        record
+    }
+
+    /// Whether the settings allow a feed of this name.
+    pub(crate) fn wants(&self, kind: Kind, name: &str) -> bool {
+        match kind {
+            Kind::Source | Kind::Host => self.policies.admits(kind, name),
+            Kind::HostSource => {
+                let (source, host) = split_host_source(name);
+                let names = [(kind, name), (Kind::Source, source), (Kind::Host, host)];
+                self.settings.by_host && names.iter().all(|(kind, name)| self.policies.admits(*kind, name))
+            }
+            Kind::Field => {
+                let is_of =
+                    |field: &String| name.strip_prefix(field).is_some_and(|rest| rest.starts_with('='));
+                self.settings.by_field.iter().any(is_of)
+            }
+        }
     }
 
     /// Adds the declared feeds. Each must be one that the filter lets through.
@@ -91,15 +142,16 @@ impl Tenant {
     pub(crate) fn restore(&mut self, mut record: FeedRecord) -> Option<FeedKey> {
         let (kind, name) = (record.key.kind, Arc::clone(&record.key.name));
         let declared = self.find(kind, &name);
-        if !self.policies.admits(kind, &name) || (declared.is_none() && record.last_arrival.is_none()) {
+        if !self.wants(kind, &name) || (declared.is_none() && record.last_arrival.is_none()) {
             return Some(record.key);
         }
         let (policy, shared) = self.policies.resolve(&self.settings, kind, &name);
+        self.inputs.restore(&record);
         let has_changed = record.policy != shared;
         (record.policy, record.key.tenant) = (shared, Arc::clone(&self.name));
         let index = match declared {
             Some(index) => {
-                self.slots[index] = Slot { record, policy, is_dirty: false };
+                self.slots[index] = Slot::new(record, policy);
                 index
             }
             None => self.insert(record, policy),
@@ -126,6 +178,7 @@ impl Tenant {
         let max_feeds = self.settings.max_feeds;
         let index = match self.find(kind, name) {
             Some(index) => index,
+            None if kind == Kind::HostSource && !self.wants(kind, name) => return None,
             None if self.by_kind[kind as usize].by_name.len() < max_feeds => self.add(kind, name, now),
             None => {
                 if !std::mem::replace(&mut self.by_kind[kind as usize].is_capped, true) {
@@ -165,6 +218,7 @@ impl Tenant {
         for index in self.dirty.drain(..) {
             if let Some(slot) = self.slots.get_mut(index) {
                 slot.is_dirty = false;
+                slot.record.set_rates_unsaved(false);
             }
         }
     }
@@ -174,12 +228,13 @@ impl Tenant {
         let key = FeedKey { tenant: Arc::clone(&self.name), kind, name: name.into() };
         let index = self.insert(FeedRecord::new(key, shared, now), policy);
         self.edit(index);
+        self.inherit(index);
         index
     }
 
     fn insert(&mut self, record: FeedRecord, policy: u32) -> usize {
         self.by_kind[record.key.kind as usize].by_name.insert(Arc::clone(&record.key.name), self.slots.len());
-        self.slots.push(Slot { record, policy, is_dirty: false });
+        self.slots.push(Slot::new(record, policy));
         self.slots.len() - 1
     }
 }

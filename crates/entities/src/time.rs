@@ -1,4 +1,5 @@
 use std::fmt;
+use std::num::NonZeroU64;
 use std::str::FromStr;
 
 use chrono::{DateTime, SecondsFormat};
@@ -10,50 +11,54 @@ use crate::SettingError;
 const NANOS: i64 = 1_000_000_000;
 
 /// A wall-clock moment, in whole seconds since the Unix epoch. As text it is RFC 3339.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Time(i64);
+// The seconds are counted from `i64::MIN` and are never zero, so that a record's many optional times need no tags.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(NonZeroU64);
 
 impl Time {
     /// Before everything.
-    pub const MIN: Self = Self(i64::MIN);
+    pub const MIN: Self = Self::from_secs(i64::MIN);
     /// After everything.
-    pub const MAX: Self = Self(i64::MAX);
+    pub const MAX: Self = Self::from_secs(i64::MAX);
 
     /// The moment `seconds` after the epoch.
     pub const fn from_secs(seconds: i64) -> Self {
-        Self(seconds)
+        match NonZeroU64::new((seconds ^ i64::MIN).cast_unsigned()) {
+            Some(counted) => Self(counted),
+            None => Self(NonZeroU64::MIN),
+        }
     }
 
     /// The second that holds the moment `nanos` after the epoch.
     pub const fn from_nanos(nanos: i64) -> Self {
-        Self(nanos.div_euclid(NANOS))
+        Self::from_secs(nanos.div_euclid(NANOS))
     }
 
     /// Seconds since the epoch.
     pub const fn as_secs(self) -> i64 {
-        self.0
+        self.0.get().cast_signed() ^ i64::MIN
     }
 
     /// Nanoseconds from the epoch to the start of this second, or the nearest that fits.
     pub const fn as_nanos(self) -> i64 {
-        self.0.saturating_mul(NANOS)
+        self.as_secs().saturating_mul(NANOS)
     }
 
     /// This time plus `seconds`, saturating.
     #[must_use]
     pub const fn plus_s(self, seconds: u64) -> Self {
-        Self(self.0.saturating_add_unsigned(seconds))
+        Self(self.0.saturating_add(seconds))
     }
 
     /// This time minus `seconds`, saturating.
     #[must_use]
     pub const fn minus_s(self, seconds: u64) -> Self {
-        Self(self.0.saturating_sub_unsigned(seconds))
+        Self::from_secs(self.as_secs().saturating_sub_unsigned(seconds))
     }
 
     /// The seconds from `earlier` to this moment, or zero if `earlier` is later.
     pub const fn since_s(self, earlier: Self) -> u64 {
-        if self.0 > earlier.0 { self.0.abs_diff(earlier.0) } else { 0 }
+        self.0.get().saturating_sub(earlier.0.get())
     }
 
     /// When something last done at this time is next due. If the clock has since gone back by more than
@@ -63,11 +68,23 @@ impl Time {
     }
 }
 
+impl Default for Time {
+    fn default() -> Self {
+        Self::from_secs(0)
+    }
+}
+
+impl fmt::Debug for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Time").field(&self.as_secs()).finish()
+    }
+}
+
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match DateTime::from_timestamp(self.0, 0) {
+        match DateTime::from_timestamp(self.as_secs(), 0) {
             Some(time) => f.pad(&time.to_rfc3339_opts(SecondsFormat::Secs, true)),
-            None => f.pad(if self.0 < 0 { "the beginning" } else { "the end" }),
+            None => f.pad(if self.as_secs() < 0 { "the beginning" } else { "the end" }),
         }
     }
 }
@@ -76,11 +93,13 @@ impl FromStr for Time {
     type Err = SettingError;
 
     fn from_str(text: &str) -> Result<Self, SettingError> {
-        DateTime::parse_from_rfc3339(text.trim()).map(|time| Self(time.timestamp())).map_err(|_| {
-            SettingError(format!(
-                "{text:?} is not a time: give one with its offset, as in 2027-03-01T22:00:00+01:00"
-            ))
-        })
+        DateTime::parse_from_rfc3339(text.trim()).map(|time| Self::from_secs(time.timestamp())).map_err(
+            |_| {
+                SettingError(format!(
+                    "{text:?} is not a time: give one with its offset, as in 2027-03-01T22:00:00+01:00"
+                ))
+            },
+        )
     }
 }
 
@@ -89,7 +108,7 @@ impl Serialize for Time {
         if serializer.is_human_readable() {
             serializer.collect_str(self)
         } else {
-            self.0.serialize(serializer)
+            self.as_secs().serialize(serializer)
         }
     }
 }
@@ -99,7 +118,7 @@ impl<'de> Deserialize<'de> for Time {
         if deserializer.is_human_readable() {
             deserializer.deserialize_any(TimeVisitor)
         } else {
-            i64::deserialize(deserializer).map(Self)
+            i64::deserialize(deserializer).map(Self::from_secs)
         }
     }
 }

@@ -3,7 +3,7 @@ use std::fmt;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use fishweir_conditions::Selector;
+use fishweir_conditions::{Name, Selector};
 use fishweir_event::Batch;
 
 use crate::identity::{RuleIdentity, identify};
@@ -52,6 +52,7 @@ struct Compiled {
     selector: Selector,
     steps: Vec<Step>,
     hides_values: bool,
+    may_relabel: bool,
 }
 
 impl RuleSet {
@@ -75,7 +76,16 @@ impl RuleSet {
             }
             let selector = Selector { sources: rule.sources.clone(), condition: rule.condition.clone() };
             let hides_values = !rule.remove.is_empty() || !rule.redact.is_empty();
-            Ok(Compiled { name, selector, hides_values, steps: steps::compile(rule, &mut lineage)? })
+            let is_label = |name: &String| name.parse().is_ok_and(|name: Name| name.is_label());
+            let may_relabel =
+                rule.lookup.is_some() || rule.set.keys().chain(rule.rename.values()).any(is_label);
+            Ok(Compiled {
+                name,
+                selector,
+                hides_values,
+                may_relabel,
+                steps: steps::compile(rule, &mut lineage)?,
+            })
         };
         let identities = identify(rules).into();
         let numbered = rules.iter().enumerate();
@@ -112,6 +122,11 @@ impl RuleSet {
     /// Whether any rule removes or redacts, so that an event may hold a secret until the rules have run.
     pub fn hides_values(&self) -> bool {
         self.rules.iter().any(|rule| rule.hides_values)
+    }
+
+    /// Whether any rule may change an event's host, source, sourcetype or index.
+    pub fn may_relabel(&self) -> bool {
+        self.rules.iter().any(|rule| rule.may_relabel)
     }
 
     /// Whether any rule is for events of `input`.

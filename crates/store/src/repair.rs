@@ -127,7 +127,8 @@ fn salvage(damaged: &Connection, group: &mut CommitGroup, records: &mut Vec<Feed
             group.cursors.insert((source.into(), key), Some(value));
         }
     });
-    scan(damaged, "SELECT record FROM feeds", |row| records.extend(feeds::decode(row)));
+    let select = feeds::RECORDS.replace("current_feeds", "feeds");
+    scan(damaged, &select, |row| records.extend(feeds::decode_record(row)));
     group.counts = ledger::read(damaged).unwrap_or_default();
     group.notices.extend(notices::read(damaged, usize::MAX).into_iter().flatten().map(|old| old.notice));
 }

@@ -6,7 +6,7 @@ use fishweir::store::{
     DestinationCounts, InputCounts, Jobs, Ledger, NOTICE_HISTORY, NodeStatus, Offsets, StateReader,
     StoredNotice,
 };
-use fishweir::{Failure, Health, NoticeKind, RuleStatus};
+use fishweir::{Failure, Feeds, Health, NoticeKind, RuleStatus};
 use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
@@ -38,12 +38,14 @@ impl Status {
         let nodes = Offsets::open(state.dir())?.nodes()?;
         let jobs = Jobs::open(state.dir())?.list()?;
         let rules = RuleStatus::read(&state)?;
+        let feeds = Feeds::open(state.dir())?.count()?;
         Out::print(|out| {
             if self.json {
                 let mut object = object(&state, &ledger, &health, &nodes, last_error.as_ref());
                 object["safeguards"] = safeguards.object(&ledger);
                 object["jobs"] = json!(jobs);
                 object["rules"] = json!(rules);
+                object["feeds"] = json!(feeds);
                 return out.json(&object);
             }
             let tables = [
@@ -53,6 +55,7 @@ impl Status {
                 destinations(&ledger, &health),
                 node_table(&nodes),
                 super::jobs::table(&jobs),
+                super::feeds::count_table(&feeds),
                 safeguards.table(&ledger),
             ];
             for (index, table) in tables.iter().filter(|table| !table.is_empty()).enumerate() {

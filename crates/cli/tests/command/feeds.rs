@@ -1,6 +1,7 @@
 //! `fishweir feeds`, its settings and its hooks.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use chrono::{TimeDelta, Utc};
 use fishweir_test_support::eventually;
@@ -8,7 +9,7 @@ use fishweir_test_support::http::{Response, Server};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::workdir::{Output, Workdir};
+use crate::workdir::{Output, Running, Workdir};
 
 /// Appends a line of 27 bytes.
 fn log(dir: &Workdir, file: &str, hours_ago: i64) {
@@ -24,20 +25,26 @@ fn sources(dir: &Workdir, keys: &str) -> Value {
 #[test]
 fn each_feed_has_the_cause_that_its_own_files_give_with_nothing_running() {
     let dir = Workdir::new();
-    dir.append("c.toml", "[[source]]\npaths = 'logs'\n[[source]]\npaths = 'other'\nindex = 'other'\n");
+    dir.append(
+        "c.toml",
+        "[[source]]\npaths = ['logs', 'mount']\n[[source]]\npaths = 'other'\nindex = 'other'\n",
+    );
     for (file, hours) in
-        [("logs/busy.log", 5), ("logs/quiet.log", 4), ("other/busy.log", 3), ("logs/nfs/far.log", 2)]
+        [("logs/busy.log", 5), ("logs/quiet.log", 4), ("other/busy.log", 3), ("mount/nfs/far.log", 2)]
     {
         log(&dir, file, hours);
     }
     dir.ok("ingest -c c.toml");
     log(&dir, "logs/busy.log", 0);
-    fs::rename(dir.path("logs/nfs"), dir.path("unmounted")).unwrap();
+    fs::rename(dir.path("mount/nfs"), dir.path("unmounted")).unwrap();
+    // A file that no run has seen could be the log's next one.
+    let later = SystemTime::now() + Duration::from_secs(60);
+    fs::File::open(dir.path("other")).unwrap().set_modified(later).unwrap();
     let causes = json!([
         ["main:busy", "behind", 27],
         ["main:quiet", "silent", null],
-        ["other:busy", "silent", null],
-        ["main:far", "unreachable", null],
+        ["other:busy", "stopped", null],
+        ["main:far", "missing", null],
     ]);
     assert_eq!(sources(&dir, "name cause unread_bytes"), causes);
     assert!(dir.ok("feeds --name *:busy").contains("reading is 27 bytes behind"));
@@ -61,6 +68,99 @@ fn a_feed_whose_events_wait_or_are_dropped_is_held_and_its_idle_neighbour_is_sil
             app[0]["cause"] == "held" && idle[0]["cause"] == "silent"
         });
     }
+}
+
+/// Runs `logs` with checks every second, and a limit of two seconds.
+fn run_impatiently(dir: &Workdir, config: &str) -> Running {
+    dir.append("c.toml", format!("feeds = {{ check_every = '1s', source_delay = '2s' }}\n{config}"));
+    dir.start("run -c c.toml")
+}
+
+fn cause(dir: &Workdir, feed: &str) -> Value {
+    let shown = dir.run(&format!("feeds show {feed} --json")).stdout;
+    serde_json::from_str::<Value>(&shown).unwrap_or_default()["cause"].take()
+}
+
+#[test]
+fn a_log_in_the_wrong_zone_or_all_filtered_is_not_silent_and_its_idle_neighbour_is() {
+    let dir = Workdir::new();
+    ["logs/dropped.log", "logs/ruled.log", "logs/idle.log"].iter().for_each(|file| log(&dir, file, 0));
+    let config = "[[source]]\npaths = 'logs'\ndrop = 'noise'\n[[rule]]\nwhere = \"message = 'chatter'\"\ndrop = true\n";
+    let _run = run_impatiently(&dir, config);
+    eventually(|| {
+        log(&dir, "logs/west.log", 5);
+        dir.append("logs/dropped.log", "noise\n");
+        dir.append("logs/ruled.log", "chatter\n");
+        let causes = ["main:west", "main:dropped", "main:ruled", "main:idle"].map(|feed| cause(&dir, feed));
+        causes == ["time_zone", "filtered", "filtered", "silent"]
+    });
+    assert!(dir.ok("feeds --name main:west").contains("dated 5h behind: check its source's time_zone"));
+}
+
+#[test]
+fn a_folder_that_has_gone_is_the_cause_after_its_files_are_given_up_too() {
+    let dir = Workdir::new();
+    ["logs/nfs/far.log", "logs/near.log"].iter().for_each(|file| log(&dir, file, 2));
+    dir.ok("ingest logs");
+    fs::remove_dir_all(dir.path("logs/nfs")).unwrap();
+    dir.ok("ingest logs");
+    assert_eq!(dir.json("offsets --json").iter().filter(|row| row["status"] == "COMPLETE").count(), 1);
+    let _run = run_impatiently(&dir, "[[source]]\npaths = 'logs'\n");
+    eventually(|| [cause(&dir, "main:far"), cause(&dir, "main:near")] == ["missing", "silent"]);
+}
+
+#[test]
+fn one_log_that_dies_on_one_host_is_red_and_takes_the_commands_for_its_source_at_once() {
+    let dir = Workdir::new();
+    for (host, auth_hours_ago) in [("web1", 0), ("web2", 2)] {
+        dir.append("c.toml", format!("[[source]]\npaths = '{host}'\nhost = '{host}'\n"));
+        log(&dir, &format!("{host}/auth.log"), auth_hours_ago);
+        log(&dir, &format!("{host}/access.log"), 0);
+    }
+    dir.ok("ingest -c c.toml");
+    dir.append("web2/auth.log", "unread\n");
+    let [red] = &dir.json("feeds --only red --json")[..] else { unreachable!("one feed is red") };
+    assert_eq!([&red["kind"], &red["name"], &red["cause"]], ["host_source", "main:auth@web2", "behind"]);
+    assert_eq!(dir.json("status --json")[0]["feeds"]["red"], 1);
+    dir.ok("feeds ack main:auth --note known");
+    assert_eq!(dir.json("feeds show main:auth@web2 --json")[0]["ack"]["note"], "known");
+    dir.ok("feeds forget web2");
+    for _ in 0..2 {
+        assert!(!dir.ok("feeds").contains("web2"));
+        dir.ok("ingest web1");
+    }
+}
+
+#[test]
+fn each_value_of_a_field_is_a_feed() {
+    let dir = Workdir::new();
+    dir.append("c.toml", "feeds.by_field = ['app.name', 'zone']\n[[source]]\npaths = 'logs'\nparser = 'json'\nfields.zone = 'a'\n");
+    for (name, hours) in [(json!("cart"), 3), (json!("shop"), 2), (json!(null), 1), (json!("shop"), 0)] {
+        let time = (Utc::now() - TimeDelta::hours(hours)).to_rfc3339();
+        dir.append("logs/pods.log", format!("{}\n", json!({ "time": time, "app": { "name": name } })));
+    }
+    dir.ok("ingest -c c.toml");
+    let mut rows = dir.json("feeds --kind field --json");
+    rows.sort_by_key(|row| row["name"].to_string());
+    let rows: Value = rows.iter().map(|row| json!([row["name"], row["state"], row["events"]])).collect();
+    assert_eq!(
+        rows,
+        json!([["app.name=cart", "red", 1], ["app.name=shop", "green", 2], ["zone=a", "green", 4]])
+    );
+    assert!(dir.run("feeds inspect zone=a").stdout.contains("a search sees no fields"));
+    dir.append("bad.toml", "feeds.by_field = ['{app}']\n");
+    dir.run("ingest logs -c bad.toml").exits(2, "bad.toml:1: by_field");
+}
+
+#[test]
+fn a_log_that_is_rarely_written_gets_its_limit_from_what_it_already_holds() {
+    let dir = Workdir::new();
+    [900, 899, 700, 650, 300, 290, 100].iter().for_each(|hours| log(&dir, "logs/dpkg.log", *hours));
+    for _ in 0..2 {
+        dir.ok("ingest logs");
+        assert_eq!(sources(&dir, "state is_learned"), json!([["green", true]]));
+    }
+    dir.ok("verify");
 }
 
 #[test]

@@ -86,6 +86,22 @@ fn a_job_that_is_run_alone_leaves_each_rule_its_id_and_counts() {
 }
 
 #[test]
+fn the_feed_of_a_job_that_is_refused_has_that_as_its_cause() {
+    let dir = dir_with_job("sesame");
+    dir.append("f.toml", "[feeds]\ncheck_every = '1s'\nsource_delay = '1s'\n");
+    dir.ok("jobs run audit -c f.toml");
+    let cause =
+        || dir.json("feeds --kind source --json").iter().map(|row| row["cause"].clone()).collect::<Vec<_>>();
+    std::fs::remove_file(dir.path("logs/app.log")).unwrap();
+    std::fs::write(dir.path("secret"), "expired").unwrap();
+    let _run = dir.start("run -c f.toml");
+    eventually(|| cause() == ["silent"] && dir.json("jobs --json")[0]["next_run"].is_string());
+    dir.run("jobs run audit").exits(1, "invalid_client");
+    eventually(|| cause() == ["job_failed"]);
+    assert!(dir.ok("feeds").contains("its job failed"));
+}
+
+#[test]
 fn a_failing_job_shows_in_status_and_exit_codes_and_stops_nothing_else() {
     let dir = dir_with_job("hunter2");
     let stderr =

@@ -7,6 +7,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fishweir_conditions::Name;
 use fishweir_engine::Builder;
 use fishweir_entities::{Change, Monitor, TenantSettings, Time};
 use fishweir_event::Fault;
@@ -103,6 +104,9 @@ pub(crate) fn check(config: &Config) -> Result<()> {
     check_each("feeds", &config.feeds, |tenant, earlier| {
         if earlier.iter().any(|other| other.name == tenant.name) {
             return Err(Invalid::new("another tenant has the same name; give each [[feeds]] its own"));
+        }
+        for field in &tenant.by_field {
+            field.parse::<Name>().map_err(|error| Invalid::new(error).key("by_field"))?;
         }
         Monitor::new(vec![tenant.clone()], [], Time::default()).map(drop).map_err(Invalid::new)
     })?;

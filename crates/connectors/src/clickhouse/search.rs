@@ -85,7 +85,9 @@ impl ClickHouseSearcher {
 
         let mut conditions =
             vec![parameters.within(&time, &query.event), parameters.within(&arrival, &query.arrival)];
-        match feed.filter(|feed| feed.name.len() < CUT_NAME_BYTES) {
+        // A host's source is searched for by its source, and the other hosts are left out afterwards.
+        let source = feed.and_then(FeedKey::parents).map(|[source, _]| source);
+        match source.as_ref().or(feed).filter(|feed| feed.name.len() < CUT_NAME_BYTES) {
             Some(feed) if feed.kind == Kind::Host => conditions.push(parameters.equals(&host, &feed.name)),
             // Either half of `index:sourcetype` may have a colon of its own.
             Some(FeedKey { name, .. }) => {

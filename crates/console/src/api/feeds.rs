@@ -58,8 +58,9 @@ impl FeedName {
 }
 
 pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
-    let kind =
-        parameters.take("kind")?.ok_or_else(|| HttpError::bad_request("kind: give `source` or `host`"))?;
+    let kind = parameters
+        .take("kind")?
+        .ok_or_else(|| HttpError::bad_request("kind: give `source`, `host`, `host_source` or `field`"))?;
     let (tenant, name) = (parameters.take("tenant")?, parameters.take("name")?.unwrap_or_default());
     let feed = FeedName { tenant, kind, name };
     parameters.finish()?;

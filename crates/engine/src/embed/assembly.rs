@@ -357,8 +357,8 @@ impl Plan {
         let state_dir = assembler.database.lock().state.dir().to_owned();
         let closures = Closures { transforms, rule_count, disk: assembler.disk.clone(), state_dir };
         *assembler.shared.rule_ledger.lock() = rule_ledger;
-        let processing =
-            Processing { rules: self.rules, closures, router, monitors_feeds: !self.feeds.is_off };
+        let summarizer = self.feeds.summarizer(self.rules.as_ref(), !closures.transforms.is_empty())?;
+        let processing = Processing { rules: self.rules, closures, router, summarizer };
         assembler.add_lane(sources, Some(processing), &destinations, first, kind)?;
         let stop = (!keeps_events && !is_direct).then(|| Arc::new(StopOnDrop(assembler.shared.clone())));
         for (destination, reader) in destinations.into_iter().zip(readers) {

@@ -9,9 +9,9 @@ use fishweir_store::{StateError, StoreSearcher};
 use parking_lot::Mutex;
 
 use super::hooks::HookQueue;
-use super::{FEEDS, notices};
+use super::{FEEDS, facts, notices};
 use crate::database::Database;
-use crate::feed_monitor::{SharedMonitor, input_key};
+use crate::feed_monitor::SharedMonitor;
 use crate::lane::Lane;
 use crate::queue::Queue;
 use crate::worker::{Wait, Work};
@@ -94,6 +94,7 @@ impl FeedChecker {
                 self.save = Save::Uncommitted;
             }
         }
+        self.monitor.with(now.wall, |monitor, _| monitor.pass_on_commands());
         Ok(())
     }
 
@@ -102,12 +103,7 @@ impl FeedChecker {
         if !is_last && !self.monitor.with(now.wall, |monitor, now| monitor.poll_timeout(now) <= now) {
             return false;
         }
-        let mut facts = Vec::new();
-        for intake in &self.lane.lock().intakes {
-            facts.extend(
-                intake.inputs.iter().map(|it| input_key(&intake.source, it)).zip(intake.facts.clone()),
-            );
-        }
+        let facts = facts::gather(&self.lane, &self.database, now);
         self.monitor.with(now.wall, |monitor, now| {
             facts.iter().for_each(|(input, facts)| monitor.set_facts(input, *facts));
             if is_last {

@@ -5,17 +5,21 @@
 //! worker of its own, so neither a search nor a hook ever delays a commit.
 
 mod checker;
+mod facts;
 mod hooks;
 mod notices;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_entities::{Monitor, Searcher, TenantSettings, Time};
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Fault, Source};
+use fishweir_rules::RuleSet;
 use parking_lot::Mutex;
 
+use crate::batch_summary::Summarizer;
 use crate::database::Database;
 use crate::error::Error;
 use crate::feed_monitor::SharedMonitor;
@@ -41,6 +45,25 @@ impl FeedPlan {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let trial = Monitor::new(self.tenants.clone(), [], Time::default());
         trial.map(drop).map_err(|error| Error::config(FEEDS, &error.to_string()))
+    }
+
+    /// What sums up batches for the monitor, if it is on.
+    pub(crate) fn summarizer(
+        &self,
+        rules: Option<&RuleSet>,
+        has_transforms: bool,
+    ) -> Result<Option<Summarizer>, Error> {
+        let fields: BTreeSet<_> = self.tenants.iter().flat_map(|tenant| &tenant.by_field).collect();
+        let fields = fields.into_iter().map(|field| match field.parse() {
+            Ok(name) => Ok((field.clone(), name)),
+            Err(error) => Err(Error::config(FEEDS, &format!("by_field {field:?}: {error}"))),
+        });
+        let summarizer = Summarizer {
+            fields: fields.collect::<Result<_, _>>()?,
+            may_filter: has_transforms || rules.is_some(),
+            may_relabel: has_transforms || rules.is_some_and(RuleSet::may_relabel),
+        };
+        Ok((!self.is_off).then_some(summarizer))
     }
 
     /// A placeholder source, for a pipeline that has none and only searches another system's events.

@@ -13,7 +13,7 @@ pub(super) fn of_changes(changes: &[Box<Change>], unlisted: &[(State, usize)], l
     let (listed, rest) = changes.split_at(if changes.len() <= limit + 1 { changes.len() } else { limit });
     let mut notices: Vec<_> = listed
         .iter()
-        .map(|change| Notice::new(NoticeKind::Feed, change.row.key(), format!("now {}", change.row.news())))
+        .map(|change| Notice::new(NoticeKind::Feed, change.row.key(), format!("now {}", change.news())))
         .collect();
     let mut counts = BTreeMap::<State, usize>::new();
     for (state, feeds) in rest.iter().map(|change| (change.row.state, 1)).chain(unlisted.iter().copied()) {

@@ -14,7 +14,7 @@ use super::encodings::Encodings;
 use super::group_commit_delay::GroupCommitDelay;
 use super::memory::{Memory, Room, changes_bytes, label_bytes};
 use super::window::{CommitWindow, FlushTicket, Seq};
-use crate::feed_monitor::BatchSummary;
+use crate::batch_summary::BatchSummary;
 use crate::routes::Routed;
 use crate::rule_ledger::RuleTally;
 use crate::signal::Signal;
@@ -187,6 +187,11 @@ impl InFlight {
     pub(crate) fn commit_deadline(&self, seq: Seq) -> Duration {
         let is_needed = self.is_closed() || self.has_input_ended() || self.memory.room() != Room::Events;
         self.deadlines.of(seq).filter(|_| !is_needed).unwrap_or_default()
+    }
+
+    /// For how long the oldest batch has been due to be committed.
+    pub(crate) fn overdue(&self, now: Duration) -> Duration {
+        self.deadlines.of(self.window.seqs().start).map_or(Duration::ZERO, |due| now.saturating_sub(due))
     }
 
     /// Adds what was read `now`. With no `policy`, it is to be committed at once.

@@ -21,6 +21,7 @@ use super::merged_changes::MergedChanges;
 use super::processor::{Processing, Processor};
 use super::stream_offsets::StreamOffsets;
 use crate::error::Error;
+use crate::feed_monitor::input_key;
 use crate::rule_ledger::RuleTally;
 use crate::safeguards::{Grant, Handling, Request, stored_size};
 use crate::signal::Signal;
@@ -224,6 +225,7 @@ impl Intake {
         };
         changes.notices.iter().for_each(|notice| self.lane.shared.publish(notice));
         let read = self.batch.len();
+        let unfiltered = self.processor.summarizer.as_ref().map(|it| it.before_rules(&self.batch, &changes));
         let (cost, rule_tally) = self.apply_limits_and_rules(index, request, grant, &mut changes, now);
         if !self.settle_closures(&mut changes, now) {
             return;
@@ -233,7 +235,11 @@ impl Intake {
         } else if !(self.batch.is_empty() && changes.is_empty()) {
             self.submit_merged(now);
             let name = &self.inputs[index].name;
-            let summary = self.processor.summary(self.source.name(), name, &self.batch);
+            // Before routing, since a feed is alive wherever its events go.
+            let has_events = !self.batch.is_empty() || changes.filtered > 0;
+            let summarizer = self.processor.summarizer.as_ref().zip(unfiltered).filter(|_| has_events);
+            let key = || input_key(self.source.name(), name);
+            let summary = summarizer.map(|(it, before)| it.summarize(before, &self.batch, &changes, key()));
             let routed = self.processor.route(name, &mut self.batch);
             if !self.settle_closures(&mut changes, now) {
                 return;
@@ -365,8 +371,10 @@ impl Intake {
         let unread_bytes = input.backlog_bytes.filter(|_| self.offsets.is_empty()).unwrap_or(0);
         Facts {
             unread_bytes,
+            shared_unread_bytes: input.backlog_bytes.unwrap_or(0) - unread_bytes,
             is_unreachable: input.has_fault || self.is_node_down,
             is_held: input.admission_id.is_some_and(|id| self.lane.shared.admission.is_holding(id)),
+            ..Facts::default()
         }
     }
 

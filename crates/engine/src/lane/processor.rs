@@ -7,7 +7,7 @@ use fishweir_rules::RuleSet;
 
 use super::closure_runner::{ClosureRunner, Closures};
 use super::rule_runner::RuleRunner;
-use crate::feed_monitor::{BatchSummary, input_key};
+use crate::batch_summary::Summarizer;
 use crate::routes::{Routed, Router};
 use crate::rule_ledger::RuleTally;
 
@@ -18,7 +18,8 @@ pub(crate) struct Processing {
     pub(crate) closures: Closures,
     /// There is none if the only output takes every event.
     pub(crate) router: Option<Arc<Router>>,
-    pub(crate) monitors_feeds: bool,
+    /// There is none if feeds are not monitored.
+    pub(crate) summarizer: Option<Summarizer>,
 }
 
 /// The default does nothing, as in a delivery lane.
@@ -28,14 +29,14 @@ pub(super) struct Processor {
     rules: Option<RuleRunner>,
     pub(super) closures: ClosureRunner,
     router: Option<Arc<Router>>,
-    monitors_feeds: bool,
+    pub(super) summarizer: Option<Summarizer>,
 }
 
 impl Processor {
     pub(super) fn new(processing: Processing, source: &dyn Source, threads: &ThreadPool) -> Self {
-        let Processing { rules, closures, router, monitors_feeds } = processing;
+        let Processing { rules, closures, router, summarizer } = processing;
         let (rules, closures) = (rules.map(RuleRunner::new), ClosureRunner::new(closures, source));
-        Self { threads: threads.clone(), rules, closures, router, monitors_feeds }
+        Self { threads: threads.clone(), rules, closures, router, summarizer }
     }
 
     /// Applies the rules and then the transforms, and counts in `changes` the events that they drop.
@@ -46,11 +47,6 @@ impl Processor {
         changes.filtered += before.saturating_sub(batch.len()) as u64;
         changes.filtered += self.closures.transform(batch, &mut tally);
         tally
-    }
-
-    /// What the feed monitor is to know of `batch`. Ask before routing, since a feed is alive wherever its events go.
-    pub(super) fn summary(&self, source: &str, input: &str, batch: &Batch) -> Option<BatchSummary> {
-        (self.monitors_feeds && !batch.is_empty()).then(|| BatchSummary::of(batch, input_key(source, input)))
     }
 
     /// Removes the events that no destination takes, and says where the others go.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fishweir_engine::simulation::{Assembly, Wait};
@@ -9,7 +10,7 @@ use fishweir_engine::{Builder, Pipeline};
 use fishweir_entities::State::{Disabled, Green, Red};
 use fishweir_entities::{Action, Cause, Change, FeedKey, Handler, TenantSettings, Tier, Time};
 use fishweir_event::source::{Flow, Mode, Turn};
-use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Now, Source, StreamId, Timestamp};
+use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Now, Source, StreamId, Timestamp, sink};
 use fishweir_offsets::Node;
 use fishweir_store::{CommitFailure, FeedFilter, Feeds, MemoryState, StateReader, StateWriter};
 use parking_lot::Mutex;
@@ -226,7 +227,13 @@ fn trackers_and_the_inspector_find_what_was_stored_with_the_monitor_off() {
 fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
     let (dir, tries) = (tempdir().unwrap(), Arc::new(Mutex::new(Vec::new())));
     let tried = tries.clone();
-    let builder = quiet(10_050, 2 * HOUR).on_feed_change(move |change: &Change| {
+    // Their input lives on, so they are not one outage.
+    let others = source(10_050, 2 * HOUR, |turn| {
+        turn.batch.begin_run(StreamId(1), Arc::new(Metadata::new("", "test", "lively")));
+        turn.batch.push(1, turn.now.wall, b"8");
+        Ok(Flow::Idle(Duration::MAX))
+    });
+    let builder = Pipeline::builder("").source(others).on_feed_change(move |change: &Change| {
         tried.lock().push(change.row.name.clone());
         Err(Fault::new(FaultKind::Temporary, "refused"))
     });
@@ -259,4 +266,51 @@ fn a_machine_that_cannot_be_reached_is_not_taken_for_silent() {
         run = run.after(seconds).after(60);
         assert_eq!(run.feeds(dir.path()).show(&app()).unwrap().row.cause, Some(cause));
     }
+}
+
+/// Sends the events that `per_minute` gives for each of two hosts, once a minute from `from_s`.
+fn two_hosts(from_s: u64, per_minute: impl Fn(&str, u64) -> u64 + Send + 'static) -> Builder {
+    Pipeline::builder("").source(Scripted(move |turn: Turn<'_>| {
+        let elapsed_s = turn.now.monotonic.as_secs();
+        for host in ["web1", "web2"].into_iter().filter(|_| elapsed_s >= from_s) {
+            turn.batch.begin_run(StreamId(1), Arc::new(Metadata::new(host, "test", "app0")));
+            (0..per_minute(host, elapsed_s)).for_each(|at| turn.batch.push(at, turn.now.wall, b"7"));
+        }
+        Ok(Flow::Idle(Duration::from_secs(60)))
+    }))
+}
+
+#[test]
+fn a_rate_is_remembered_through_a_restart_and_its_collapse_on_one_host_is_one_alert() {
+    let (state, sink) = (MemoryState::new().unwrap(), FakeSink::default());
+    let rate = |host: &str, elapsed_s| if host == "web2" && elapsed_s > 4 * HOUR { 2 } else { 40 };
+    let mut notices = Vec::new();
+    for (from_s, minutes) in [(0, 240), (4 * HOUR, 15)] {
+        let builder = two_hosts(from_s, rate).sink(sink.clone());
+        let run = FeedRun::new(builder, Mode::Follow, state.open("state").unwrap()).after(from_s);
+        notices.extend((0..minutes).fold(run, |run, _| run.after(60)).notices(NoticeKind::Feed));
+    }
+    let wanted =
+        r#"host_source feed "main:app0@web2": now red: delay 1m; volume collapsed to 120 events an hour"#;
+    assert!(matches!(&notices[..], [only] if only.starts_with(wanted)), "{notices:#?}");
+}
+
+#[test]
+fn a_destination_that_takes_nothing_is_the_cause() {
+    let dir = tempdir().unwrap();
+    let is_down = Arc::new(AtomicBool::new(false));
+    let sink = sink::from_fn({
+        let is_down = is_down.clone();
+        move |_| {
+            if is_down.load(Ordering::SeqCst) {
+                Err(Fault::new(FaultKind::Temporary, "refused"))
+            } else {
+                Ok(())
+            }
+        }
+    });
+    let run = FeedRun::follow(two_hosts(0, |_, _| 1).sink(sink), dir.path());
+    is_down.store(true, Ordering::SeqCst);
+    let run = run.after(60).after(2 * HOUR);
+    assert_eq!(run.feeds(dir.path()).show(&app()).unwrap().row.cause, Some(Cause::Blocked));
 }

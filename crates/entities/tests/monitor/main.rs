@@ -1,7 +1,11 @@
 //! The monitor, driven on virtual time.
 #![cfg(test)]
 
+mod causes;
+mod hosts;
 mod inspections;
+mod learning;
+mod month;
 mod rig;
 mod saving;
 mod states;

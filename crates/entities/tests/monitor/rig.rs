@@ -1,8 +1,11 @@
+use std::collections::HashMap;
 use std::time::Duration;
 
+use bincode::config::standard;
+use bincode::serde::{decode_from_slice, encode_to_vec};
 use fishweir_entities::{
-    Action, Command, FeedKey, FeedNotice, FeedRow, Monitor, Purpose, Query, SearchError, Searcher, State,
-    Summary, TenantSettings, Time, Times,
+    Action, Command, FeedKey, FeedNotice, FeedRecord, FeedRow, Monitor, Purpose, Query, Save, SearchError,
+    Searcher, State, Summary, TenantSettings, Time, Times,
 };
 
 pub(crate) const HOUR: u64 = 3_600;
@@ -45,6 +48,7 @@ pub(crate) struct Rig {
     pub(crate) store: Store,
     pub(crate) notices: Vec<FeedNotice>,
     pub(crate) inspections: Vec<(Time, FeedKey)>,
+    saved_rates: HashMap<FeedKey, Vec<u8>>,
 }
 
 pub(crate) fn key(sourcetype: &str) -> FeedKey {
@@ -56,12 +60,59 @@ impl Rig {
     pub(crate) fn new(settings: &str) -> Self {
         let settings: TenantSettings = serde_json::from_str(settings).unwrap();
         let monitor = Monitor::new(vec![settings], [], START).unwrap();
-        Self { monitor, now: START, store: Store::default(), notices: Vec::new(), inspections: Vec::new() }
+        let (store, notices, inspections, saved_rates) = Default::default();
+        Self { monitor, now: START, store, notices, inspections, saved_rates }
     }
 
     pub(crate) fn commit(&mut self, sourcetype: &str, times: &[Time]) {
         let times = Times::of(times.iter().map(|time| time.as_nanos()), self.now).unwrap();
         self.monitor.observe(&Summary::new("main", sourcetype, "", times), "files", self.now);
+    }
+
+    /// Commits `count` events of the present second.
+    pub(crate) fn send(&mut self, sourcetype: &str, host: &str, count: u64) {
+        let times = Times { count, ..Times::of([self.now.as_nanos()], self.now).unwrap() };
+        self.monitor.observe(&Summary::new("main", sourcetype, host, times), "files", self.now);
+    }
+
+    /// Calls `send` once a minute.
+    pub(crate) fn run_sending(&mut self, seconds: u64, mut send: impl FnMut(&mut Self)) {
+        for _ in 0..seconds / 60 {
+            send(self);
+            self.run(60);
+        }
+    }
+
+    /// Takes the changes that have been announced.
+    pub(crate) fn take_alerts(&mut self) -> Vec<String> {
+        let changes = self.notices.drain(..).filter(|notice| matches!(notice, FeedNotice::Changed(_)));
+        changes.map(|notice| notice.to_string()).collect()
+    }
+
+    /// The records as they would be loaded, if the monitor saved now.
+    pub(crate) fn reloaded(&mut self) -> Vec<FeedRecord> {
+        for save in self.monitor.unsaved() {
+            if let Save::PutRates(feed, rates) = save {
+                self.saved_rates.insert(feed.clone(), encode_to_vec(rates, standard()).unwrap());
+            }
+        }
+        self.monitor.mark_saved();
+        let reload = |record: &FeedRecord| {
+            let bytes = encode_to_vec(record, standard()).unwrap();
+            let (mut loaded, _): (FeedRecord, _) = decode_from_slice(&bytes, standard()).unwrap();
+            if let Some(rates) = self.saved_rates.get(record.key()) {
+                loaded.restore_rates(decode_from_slice(rates, standard()).unwrap().0);
+            }
+            assert_eq!(loaded, *record);
+            loaded
+        };
+        self.monitor.records().map(reload).collect()
+    }
+
+    /// Starts another monitor from what this one would have saved.
+    pub(crate) fn restart(&mut self, settings: &str) {
+        self.monitor =
+            Monitor::new(vec![serde_json::from_str(settings).unwrap()], self.reloaded(), self.now).unwrap();
     }
 
     pub(crate) fn commit_aged(&mut self, sourcetype: &str, age_s: u64) {

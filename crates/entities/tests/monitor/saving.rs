@@ -2,7 +2,10 @@ use std::collections::BTreeMap;
 
 use bincode::config::standard;
 use bincode::serde::{decode_from_slice, encode_to_vec};
-use fishweir_entities::{Ack, Action, Command, FeedKey, FeedRecord, Monitor, Save, State};
+use fishweir_entities::{
+    Ack, Action, Command, FeedKey, FeedRecord, FeedRecordV1, HourlyRates, Monitor, Save, State,
+};
+use serde_json::json;
 
 use crate::rig::{DAY, HOUR, Rig, START, key};
 
@@ -16,6 +19,7 @@ fn save(rig: &mut Rig, database: &mut Database) -> usize {
             Save::Put(record) => {
                 database.insert(record.key().clone(), encode_to_vec(record, standard()).unwrap())
             }
+            Save::PutRates(..) => continue,
             Save::Delete(feed) => database.remove(feed),
         };
         changes += 1;
@@ -32,7 +36,7 @@ fn restart(rig: &mut Rig, settings: &str, database: &Database) {
 
 #[test]
 fn restarts_change_nothing_and_repeat_no_notice_or_inspection() {
-    let settings = r#"{"declared_sources": ["main:promised"], "learn": true}"#;
+    let settings = r#"{"declared_sources": ["main:promised"], "learn": false}"#;
     let [steady, restarted] = [false, true].map(|restarts| {
         let (mut rig, mut database) = (Rig::new(settings), Database::new());
         for hour in 0..60 {
@@ -93,19 +97,53 @@ fn changed_settings_reach_saved_records() {
 }
 
 #[test]
+fn a_record_of_format_1_opens_whole() {
+    let golden = include_bytes!("format-1.bin");
+    let ((format, record, command), read): ((u8, FeedRecordV1, Command), _) =
+        decode_from_slice(golden, standard()).unwrap();
+    let (record, until) = (FeedRecord::from(record), START.plus_s(DAY));
+    assert_eq!((format, read, command.feed), (1, golden.len(), key("app")));
+    let row = serde_json::to_value(record.row(START.plus_s(60))).unwrap();
+    let wanted = json!({
+        "name": "main:app", "state": "red", "delay_s": 5 * HOUR + 60, "latency_s": 5 * HOUR, "events": 3, "tier": "24h",
+        "delay_limit_s": HOUR, "has_future_data": true, "cause": "silent", "ack": {"until": until, "note": "known"},
+    });
+    wanted.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&row[name], value, "{name}"));
+    assert!(record.row(START.plus_s(HOUR)).is_excused && record.row(START.plus_s(DAY)).is_excused);
+    assert_eq!((record.changes().len(), record.handler_events().len(), record.volume(START)[23]), (1, 4, 3));
+
+    let mut rig = Rig::new("{}");
+    rig.monitor = Monitor::new(Vec::new(), [record], START).unwrap();
+    rig.send("app", "web1", 1);
+    rig.send("app", "web2", 1);
+    let first_host = rig.monitor.records().find(|record| &*record.key().name == "main:app@web1").unwrap();
+    assert_eq!((rig.row("app").events, first_host.row(START).events), (5, 1));
+}
+
+#[test]
 fn the_stored_format_is_stable() {
     let mut rig = Rig::new(
-        r#"{"learn": true, "hours": "mon UTC",
-            "maintenance": [{"from": "2027-03-01T01:00:00Z", "until": "2027-03-01T02:00:00Z"}]}"#,
+        r#"{"hours": "mon UTC", "maintenance": [{"from": "2027-03-01T01:00:00Z", "until": "2027-03-01T02:00:00Z"}]}"#,
     );
-    rig.commit_aged("app", 9 * HOUR);
-    rig.commit("app", &[START.minus_s(5 * HOUR), START.plus_s(DAY)]);
+    let send =
+        |count| move |rig: &mut Rig| ["web1", "web2"].iter().for_each(|host| rig.send("app", host, count));
+    rig.run_sending(5 * HOUR, send(100));
+    rig.run_sending(600, send(1));
+    for _ in 0..3 {
+        rig.commit_aged("zone", 2 * HOUR);
+        rig.run(1);
+    }
+    rig.monitor.observe_filtered(Some(["main", "zone", ""]), "files", rig.now);
     let ack = Action::Ack(Ack { until: START.plus_s(DAY), note: "known".into() });
     let command = Command { feed: key("app"), at: START, action: ack };
     rig.monitor.handle_command(&command).unwrap();
     rig.run(60);
-    let stored = (FeedRecord::FORMAT, rig.monitor.record(&key("app")).unwrap().clone(), command);
-    let golden = include_bytes!("format-1.bin");
+    let rates = |save| if let Save::PutRates(_, rates) = save { Some(rates.clone()) } else { None };
+    let rates: Vec<_> = rig.monitor.unsaved().filter_map(rates).collect();
+    let stored = (FeedRecord::FORMAT, rig.reloaded(), rates, command);
+    let golden = include_bytes!("format-2.bin");
     assert_eq!(encode_to_vec(&stored, standard()).unwrap(), golden);
-    assert_eq!(decode_from_slice(golden, standard()).unwrap(), (stored, golden.len()));
+    let (decoded, _): ((u8, Vec<FeedRecord>, Vec<HourlyRates>, Command), _) =
+        decode_from_slice(golden, standard()).unwrap();
+    assert_eq!(encode_to_vec(&decoded, standard()).unwrap(), golden);
 }

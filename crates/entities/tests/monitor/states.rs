@@ -129,7 +129,7 @@ fn the_order_in_which_a_feeds_files_are_read_does_not_decide_its_latency() {
 #[test]
 fn a_nightly_job_is_learned_and_an_outage_is_not() {
     let mut rig = Rig::new(r#"{"learn": true}"#);
-    for gap_s in [0, DAY, DAY, DAY, 5 * DAY] {
+    for gap_s in [0, DAY, DAY, DAY, DAY, 5 * DAY] {
         rig.now = rig.now.plus_s(gap_s);
         rig.commit_aged("nightly", 0);
     }
@@ -241,6 +241,8 @@ fn a_feeds_own_files_decide_between_held_behind_and_silent() {
 fn a_check_lists_the_worst_changes_and_counts_the_rest() {
     let mut rig = Rig::new("{}");
     (0..26_000).for_each(|feed| rig.commit_aged(&feed.to_string(), 5 * HOUR + feed));
+    // Their input is alive, so they are not one outage.
+    rig.commit_aged("alive", 0);
     rig.monitor.check(rig.now);
     let notices: Vec<_> = std::iter::from_fn(|| rig.monitor.poll_notice()).collect();
     let (rest, listed) = notices.split_last().unwrap();

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use fishweir_entities::{Facts, FeedKey, FeedRow, Kind, Time};
-use fishweir_offsets::Row;
+use fishweir_offsets::{Holder, Row};
 use rusqlite::Connection;
 
 use crate::state::streams::{LOCAL, OFFSETS, StreamRows};
@@ -18,8 +19,14 @@ const SAME_READ_S: u64 = 1;
 /// The committed rows of the files of some late feeds, from which it [explains](Self::explain) each one.
 #[derive(Debug, Default)]
 pub struct FeedFiles {
-    /// Each feed's unfinished files, or `None` for a feed that never had a file.
-    by_feed: HashMap<(Kind, String), Option<Vec<Row>>>,
+    by_feed: HashMap<(Kind, String), Files>,
+}
+
+/// The files of one feed. It has neither kind if it never had a file.
+#[derive(Debug, Default)]
+struct Files {
+    unfinished: Vec<Row>,
+    last_finished: Option<Box<Row>>,
 }
 
 impl StateWriter {
@@ -37,9 +44,9 @@ impl FeedFiles {
         connection: &Connection,
         rows: impl IntoIterator<Item = &'a FeedRow>,
     ) -> rusqlite::Result<Self> {
-        let late = rows.into_iter().filter(|row| row.cause.is_some());
-        let mut by_feed: HashMap<_, Option<Vec<_>>> =
-            late.map(|row| ((row.kind, row.name.to_string()), None)).collect();
+        let late = rows.into_iter().filter(|row| row.wants_file_facts());
+        let mut by_feed: HashMap<_, _> =
+            late.map(|row| ((row.kind, row.name.to_string()), Files::default())).collect();
         if !by_feed.is_empty() {
             let mut streams = StreamRows::default();
             for found in connection.prepare(OFFSETS)?.query_map([], |row| streams.offsets(row))? {
@@ -47,8 +54,7 @@ impl FeedFiles {
                 let index = if file.index.is_empty() { "main" } else { &file.index };
                 for feed in FeedKey::names_of(index, &file.kind, &file.host) {
                     if let Some(files) = by_feed.get_mut(&feed) {
-                        let unfinished = (!file.status.is_terminal()).then(|| file.clone());
-                        files.get_or_insert_default().extend(unfinished);
+                        files.add(&file);
                     }
                 }
             }
@@ -60,43 +66,80 @@ impl FeedFiles {
     /// so the cause is right even when nothing is being committed. `is_running` says whether a pipeline has
     /// the state open.
     pub fn explain(&self, row: &mut FeedRow, is_running: bool) {
-        let Some(cause) = row.cause else { return };
-        let files = self.by_feed.get(&(row.kind, row.name.to_string())).and_then(Option::as_ref);
-        let sum = |sum: Facts, file| {
-            let facts = facts_of(file, row.last_arrival);
-            Facts {
-                unread_bytes: sum.unread_bytes.saturating_add(facts.unread_bytes),
-                is_unreachable: sum.is_unreachable || facts.is_unreachable,
-                is_held: sum.is_held || facts.is_held,
-            }
-        };
-        let facts = files.map(|files| files.iter().fold(Facts::default(), sum));
-        // Only a running pipeline can tell that another machine has nothing new.
-        let is_current = is_running || files.into_iter().flatten().all(|file| &*file.node == LOCAL);
-        let facts = facts.filter(|facts| is_current || *facts != Facts::default());
-        row.cause = Some(cause.with_file_facts(facts, is_running));
+        if row.wants_file_facts() {
+            let files = self.by_feed.get(&(row.kind, row.name.to_string()));
+            row.apply_file_facts(
+                files.and_then(|files| files.facts(row.last_arrival, is_running)),
+                is_running,
+            );
+        }
     }
+}
+
+impl Files {
+    fn add(&mut self, file: &Row) {
+        if !file.status.is_terminal() {
+            self.unfinished.push(file.clone());
+        } else if self.last_finished.as_ref().is_none_or(|last| last.updated_ns <= file.updated_ns) {
+            self.last_finished = Some(Box::new(file.clone()));
+        }
+    }
+
+    /// What is known of the files together, unless that says nothing.
+    fn facts(&self, last_arrival: Option<Time>, is_running: bool) -> Option<Facts> {
+        let files = self.unfinished.iter().chain(self.last_finished.as_deref());
+        let newest = files.clone().max_by_key(|file| file.updated_ns)?;
+        let is_missing = !self.unfinished.is_empty() || has_gone(newest);
+        let mut sum = Facts { is_missing, ..Facts::default() };
+        for facts in self.unfinished.iter().map(|file| facts_of(file, last_arrival)) {
+            sum.unread_bytes = sum.unread_bytes.saturating_add(facts.unread_bytes);
+            sum.is_unreachable |= facts.is_unreachable;
+            sum.is_held |= facts.is_held;
+            sum.is_missing &= facts.is_missing;
+        }
+        // Only a running pipeline can tell that another machine has nothing new, or that no new file has come.
+        let is_current = is_running
+            || (files.into_iter().all(|file| local_path(file).is_some()) && !may_have_successor(newest));
+        let has_news = sum.unread_bytes > 0 || sum.is_unreachable || sum.is_missing;
+        (is_current || has_news).then_some(sum)
+    }
+}
+
+fn local_path(file: &Row) -> Option<&Path> {
+    Some(Path::new(&*file.file)).filter(|path| &*file.node == LOCAL && path.is_absolute())
+}
+
+/// Whether a finished file is no longer there. On another machine, a plain file is finished only once it has left
+/// the log's name.
+fn has_gone(file: &Row) -> bool {
+    match local_path(file) {
+        Some(path) => fs::metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound),
+        None => file.holder == Holder::Plain && Path::new(&*file.file).is_absolute(),
+    }
+}
+
+/// Whether a name has come or gone in the folder of `file` since it was last read.
+fn may_have_successor(file: &Row) -> bool {
+    let changed = local_path(file).and_then(|path| fs::metadata(path.parent()?).ok()?.modified().ok());
+    let changed_s =
+        changed.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map(|since| since.as_secs());
+    let read = Time::from_nanos(file.updated_ns).plus_s(SAME_READ_S);
+    changed_s.is_none_or(|changed_s| Time::default().plus_s(changed_s) > read)
 }
 
 fn facts_of(file: &Row, last_arrival: Option<Time>) -> Facts {
     let unread_bytes = file.unread_bytes();
     let is_held =
         last_arrival.is_some_and(|last| Time::from_nanos(file.updated_ns) > last.plus_s(SAME_READ_S));
-    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held };
-    let path = Path::new(&*file.file);
-    if &*file.node == LOCAL && path.is_absolute() {
-        match fs::metadata(path) {
-            Ok(found) if found.len() > file.size => facts.unread_bytes += found.len() - file.size,
-            // The file was truncated or replaced, so all of it is new. An unfinished archive can also be
-            // shorter than its offset, but it has unread bytes.
-            Ok(found) if found.len() < file.offset && unread_bytes == 0 => facts.unread_bytes = found.len(),
-            Ok(_) => {}
-            // A missing file may only have been rotated, but a missing folder is a fault.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                facts.is_unreachable |= path.parent().is_some_and(|folder| !folder.exists());
-            }
-            Err(_) => facts.is_unreachable = true,
-        }
+    let mut facts = Facts { unread_bytes, is_unreachable: file.error.is_some(), is_held, ..Facts::default() };
+    match local_path(file).map(fs::metadata) {
+        Some(Ok(found)) if found.len() > file.size => facts.unread_bytes += found.len() - file.size,
+        // The file was truncated or replaced, so all of it is new. An unfinished archive can also be
+        // shorter than its offset, but it has unread bytes.
+        Some(Ok(found)) if found.len() < file.offset && unread_bytes == 0 => facts.unread_bytes = found.len(),
+        None | Some(Ok(_)) => {}
+        Some(Err(error)) if error.kind() == ErrorKind::NotFound => facts.is_missing = true,
+        Some(Err(_)) => facts.is_unreachable = true,
     }
     facts
 }

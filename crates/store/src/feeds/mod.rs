@@ -2,19 +2,20 @@
 
 pub(crate) mod causes;
 pub(crate) mod filter;
+mod pending;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fishweir_entities::{
-    Action, Command, FeedKey, FeedRecord, FeedRow, HandlerEvent, Inspection, Overrides, Searcher,
-    StateChange, Time, UnknownFeed,
+    Action, Command, FeedKey, FeedRecord, FeedRow, HandlerEvent, Inspection, Overrides, State, StateChange,
+    Time, UnknownFeed,
 };
 use fishweir_event::Timestamp;
-use rusqlite::Connection;
 use serde::Serialize;
 
+use self::pending::PendingCommands;
 use crate::state::feeds;
 use crate::{FeedFiles, FeedFilter, Segments, StateError, StateReader, StoreSearcher};
 
@@ -93,13 +94,18 @@ impl Feeds {
 
     /// The current rows of the feeds that pass `filter`, worst first.
     pub fn list(&self, filter: &FeedFilter) -> Result<Vec<FeedRow>, StateError> {
-        let now = self.now();
-        let records = self.records(feeds::records)?;
-        let mut rows: Vec<FeedRow> =
-            records.iter().map(|record| record.row(now)).filter(|row| filter.admits(row)).collect();
+        let mut rows = Vec::new();
+        self.each_row(|row| rows.extend(Some(row).filter(|row| filter.admits(row))))?;
         self.explain(&mut rows)?;
         rows.sort_unstable_by(FeedRow::worst_first);
         Ok(rows)
+    }
+
+    /// How many feeds are in each state. It holds none of them in memory.
+    pub fn count(&self) -> Result<BTreeMap<State, u64>, StateError> {
+        let mut counts: BTreeMap<_, _> = State::ALL.iter().map(|state| (*state, 0)).collect();
+        self.each_row(|row| *counts.entry(row.state).or_default() += 1)?;
+        Ok(counts)
     }
 
     /// One feed with its histories.
@@ -154,7 +160,7 @@ impl Feeds {
         let query = self.record(key)?.inspection_query(at);
         let mut searcher = StoreSearcher::new(Segments::new(self.state.dir()));
         searcher.set_end(self.state.log_end()?);
-        let found = searcher.search_feed(key, &query).map_err(|error| error.to_string());
+        let found = query.inspect(key, &mut searcher).map_err(|error| error.to_string());
         let inspection = Inspection {
             at,
             from: *query.event.start(),
@@ -183,8 +189,9 @@ impl Feeds {
     }
 
     fn records_of(&self, keys: &[FeedKey]) -> Result<Vec<FeedRecord>, FeedError> {
-        let records = self.records(|connection| {
-            keys.iter().filter_map(|key| feeds::record(connection, key).transpose()).collect()
+        let records: Vec<FeedRecord> = self.state.read_current(|snapshot| {
+            let mut pending = PendingCommands::load(snapshot)?;
+            keys.iter().filter_map(|key| pending.find(key).transpose()).collect()
         })?;
         // `records` follows the order of `keys`, so the first mismatch is the first unknown feed.
         match keys.iter().enumerate().find(|(at, key)| records.get(*at).map(FeedRecord::key) != Some(key)) {
@@ -193,18 +200,15 @@ impl Feeds {
         }
     }
 
-    /// The records that `select` returns, with the pending commands applied to them.
-    fn records(
-        &self,
-        select: impl FnOnce(&Connection) -> rusqlite::Result<Vec<FeedRecord>>,
-    ) -> Result<Vec<FeedRecord>, StateError> {
-        let (mut records, commands) =
-            self.state.read_current(|snapshot| Ok((select(snapshot)?, feeds::commands(snapshot, 0)?)))?;
-        let mut pending = HashMap::<_, Vec<_>>::new();
-        commands.iter().for_each(|(_, command)| pending.entry(&command.feed).or_default().push(command));
-        records.retain_mut(|record| {
-            pending.get(record.key()).into_iter().flatten().all(|command| record.apply(command))
-        });
-        Ok(records)
+    /// Calls `each` with every feed's current row, before its files have explained it.
+    fn each_row(&self, mut each: impl FnMut(FeedRow)) -> Result<(), StateError> {
+        let now = self.now();
+        self.state.read_current(|snapshot| {
+            let mut pending = PendingCommands::load(snapshot)?;
+            feeds::each_record(snapshot, |record| {
+                pending.apply(record)?.into_iter().for_each(|record| each(record.row(now)));
+                Ok(())
+            })
+        })
     }
 }

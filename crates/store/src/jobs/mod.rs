@@ -6,6 +6,7 @@ pub(crate) mod record;
 
 use std::path::Path;
 
+use rusqlite::OptionalExtension;
 use serde::Serialize;
 
 use self::history::{ENTRIES, RECORD};
@@ -13,7 +14,7 @@ use self::record::{JobRecord, JobRun, Outcome, decode};
 use crate::error::At;
 use crate::state::cursors::{self, CURSORS};
 use crate::state::folder::private_file;
-use crate::{StateError, StateReader};
+use crate::{StateError, StateReader, StateWriter};
 
 /// The jobs that have used a state folder, from any process, whether or not a pipeline is running.
 ///
@@ -63,6 +64,16 @@ impl JobStatus {
 fn mark_interrupted(run: &mut JobRun, is_active: bool) {
     if run.outcome == Outcome::Running && !is_active {
         run.outcome = Outcome::Interrupted;
+    }
+}
+
+impl StateWriter {
+    /// The committed record of the source called `name`, if it is a job.
+    pub fn job_record(&self, name: &str) -> Result<Option<JobRecord>, StateError> {
+        let select = format!("{CURSORS} WHERE source = ? AND key = ?");
+        let read = |row: &rusqlite::Row<'_>| cursors::from_row(row).map(|(.., value)| decode(&value));
+        let found = self.read(|it| it.prepare_cached(&select)?.query_row([name, RECORD], read).optional())?;
+        Ok(found.flatten())
     }
 }
 

@@ -4,6 +4,8 @@ mod change;
 mod check;
 mod show;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use fishweir::entities::{FeedRow, Kind, Priority, State, format_seconds};
 use fishweir::{FeedFilter, Feeds};
@@ -18,8 +20,8 @@ const SUGGESTIONS: usize = 5;
 
 /// Show which feeds are late, by how much and why, worst first
 ///
-/// A source feed is an INDEX:SOURCETYPE, and a host feed is a host. Delays are as of now, whether or not a
-/// pipeline is running.
+/// A source feed is an INDEX:SOURCETYPE, a host feed is a host, and a host_source feed is one host's part of a
+/// source, as INDEX:SOURCETYPE@HOST. Delays are as of now, whether or not a pipeline is running.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  fishweir feeds --only red,orange\n  fishweir feeds --check --priority high     As a Nagios plugin\n  fishweir feeds show main:access"
@@ -30,7 +32,7 @@ pub(crate) struct FeedsCommand {
     action: Option<Action>,
     #[command(flatten)]
     state: StateArgs,
-    /// Only feeds of this kind: source or host
+    /// Only feeds of this kind: source, host, host_source or field
     #[arg(long, global = true)]
     kind: Option<Kind>,
     /// Only feeds of this tenant
@@ -178,6 +180,17 @@ impl FeedsCommand {
         }
         Out::print(|out| out.table(&table))
     }
+}
+
+/// How many feeds are in each state, worst first.
+pub(super) fn count_table(counts: &BTreeMap<State, u64>) -> Table {
+    let mut table = Table::new(&[Left("FEEDS"), Right("COUNT")]);
+    counts
+        .iter()
+        .rev()
+        .filter(|(_, count)| **count > 0)
+        .for_each(|(state, count)| table.row(&[state, count]));
+    table
 }
 
 fn ambiguous_name(name: &str, rows: &[&FeedRow]) -> anyhow::Error {
