@@ -59,7 +59,9 @@ pub struct Config {
     pub feeds: Vec<TenantSettings>,
     /// A table that every tenant's trackers and inspector search. With it there need be no source.
     pub feed_store: Option<FeedStoreConfig>,
-    /// What receives each change of a feed's state.
+    /// How long handler events are kept: 7 days by default.
+    pub handler_event_retention: Option<Duration>,
+    /// What receives alerts.
     pub feed_hooks: Vec<FeedHookConfig>,
 }
 
@@ -107,6 +109,7 @@ impl Config {
             monitor_feeds: keys.section("monitor_feeds", Option::deserialize),
             feeds: keys.section("feeds", values::list),
             feed_store: keys.section("feed_store", |table| FeedStoreConfig::read(table, folder).map(Some)),
+            handler_event_retention: keys.section("handler_event_retention", values::duration),
             feed_hooks: keys.section("feed_hook", |list| list.each(|it| FeedHookConfig::read(it, folder))),
         };
         keys.finish()?;

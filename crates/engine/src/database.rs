@@ -38,7 +38,7 @@ impl Database {
     pub(crate) fn commit(&mut self, generation: u64, now: Timestamp) -> Result<(), StateError> {
         if generation == self.generation {
             match &self.feeds {
-                Some(feeds) => feeds.commit(&mut self.state, &self.transaction, now)?,
+                Some(feeds) => feeds.commit(&mut self.state, &mut self.transaction, now)?,
                 None => self.state.commit(&self.transaction, now)?,
             }
             self.transaction = CommitGroup::new();

@@ -19,12 +19,14 @@ struct Inner {
     /// The monitor needs the time, which only a step brings, so it is built from these at its first use.
     initial: Option<(Vec<TenantSettings>, Vec<FeedRecord>)>,
     monitor: Option<Monitor>,
+    /// The earliest time that the monitor has been given since its last save. Each thread brings its own.
+    unsaved_since: Time,
 }
 
 impl SharedMonitor {
     /// `tenants` must have been checked.
     pub(crate) fn new(tenants: Vec<TenantSettings>, saved: Vec<FeedRecord>) -> Self {
-        Self(Mutex::new(Inner { initial: Some((tenants, saved)), monitor: None }))
+        Self(Mutex::new(Inner { initial: Some((tenants, saved)), monitor: None, unsaved_since: Time::MAX }))
     }
 
     pub(crate) fn with<T: Default>(&self, now: Timestamp, act: impl FnOnce(&mut Monitor, Time) -> T) -> T {
@@ -32,6 +34,7 @@ impl SharedMonitor {
         if let Some((tenants, saved)) = inner.initial.take() {
             inner.monitor = Monitor::new(tenants, pop_shrinking(saved), now).ok();
         }
+        inner.unsaved_since = inner.unsaved_since.min(now);
         inner.monitor.as_mut().map(|monitor| act(monitor, now)).unwrap_or_default()
     }
 
@@ -39,16 +42,22 @@ impl SharedMonitor {
         self.with(now, |monitor, now| batch.tell(monitor, now));
     }
 
-    /// Commits `group`, with the records that have changed.
+    /// Commits `group`, with the records that have changed and their handler events.
     pub(crate) fn commit(
         &self,
         state: &mut StateWriter,
-        group: &CommitGroup,
+        group: &mut CommitGroup,
         now: Timestamp,
     ) -> Result<(), StateError> {
-        let committed = self.with(now, |monitor, _| {
-            Some(state.commit_with_feeds(group, monitor.unsaved(), now).map(|()| monitor.mark_saved()))
-        });
-        committed.unwrap_or_else(|| state.commit(group, now))
+        // This builds the monitor, if nothing has yet.
+        self.with(now, |_, _| ());
+        let Inner { monitor: Some(monitor), unsaved_since, .. } = &mut *self.0.lock() else {
+            return state.commit(group, now);
+        };
+        group.log_handler_events(*unsaved_since);
+        state.commit_with_feeds(group, monitor.unsaved(), now)?;
+        monitor.mark_saved();
+        *unsaved_since = Time::MAX;
+        Ok(())
     }
 }

@@ -26,7 +26,9 @@
 //! ```
 
 // A module imports only from those before it in this order: signal, safeguards, rule_ledger, health, report,
-// error, routes, shared, worker, batch_summary, feed_monitor, database, queue, lane, maintenance, feeds, embed.
+// error, routes, shared, worker, batch_summary, feed_monitor, database, queue, lane, maintenance, alerts,
+// feeds, embed.
+mod alerts;
 mod batch_summary;
 mod database;
 mod embed;
@@ -45,6 +47,7 @@ mod shared;
 mod signal;
 mod worker;
 
+pub use alerts::{Alert, AlertFilter, AlertHook, FeedHook, FiringHook, Problem, Topic};
 #[cfg(feature = "tracing")]
 pub use embed::PushLayer;
 pub use embed::{
@@ -53,7 +56,6 @@ pub use embed::{
 };
 pub use embed::{FieldError, NewEvent};
 pub use error::{Error, ErrorKind};
-pub use feeds::FeedHook;
 pub use health::{DestinationHealth, DestinationState, Failure, Health};
 pub use maintenance::{Pruned, prune};
 pub use report::{PipelineStatus, Report};

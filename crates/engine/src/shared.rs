@@ -32,6 +32,8 @@ pub(crate) struct SharedState {
     pub(crate) admission: AdmissionControl,
     /// Present if the governor needs the workers' processor time.
     pub(crate) worker_time: Option<Arc<WorkerTime>>,
+    /// Raised whenever a lane has finished.
+    pub(crate) on_lane_end: Arc<Signal>,
     stop_deadline: OnceLock<Duration>,
     signals: Mutex<Vec<Arc<Signal>>>,
     report: Mutex<Report>,
@@ -55,6 +57,7 @@ impl SharedState {
             stopping: StopSignal::default(),
             admission,
             worker_time: None,
+            on_lane_end: Arc::default(),
             stop_deadline: OnceLock::new(),
             signals: Mutex::default(),
             report: Mutex::default(),

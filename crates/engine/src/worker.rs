@@ -59,7 +59,7 @@ impl Worker {
         Self { role, subject: subject.to_owned(), work: Some(Box::new(work)), signal, shared }
     }
 
-    /// `intake`, `writer`, `committer`, `maintenance`, `feeds` or `hook`.
+    /// `intake`, `writer`, `committer`, `maintenance`, `feeds`, `alerts` or `hook`.
     pub fn role(&self) -> &'static str {
         self.role
     }

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{FeedRow, Kind, Outage, Search, State, Time};
 
@@ -68,7 +68,7 @@ impl fmt::Display for FeedNotice {
 }
 
 /// A feed's change of state. It displays as a sentence, with names escaped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Change {
     /// When it was noticed.

@@ -24,7 +24,7 @@ const SAME_TIME_S: u64 = 600;
 const MAX_GRACE_S: u64 = 86_400;
 
 /// The wider trouble that one alert stands for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outage {
     /// How many other feeds are in it so far. They raise no alerts of their own.
@@ -72,6 +72,19 @@ impl FeedRecord {
     pub(crate) fn part_of(&self) -> Option<FeedKey> {
         let Alert::Withheld { lead: (kind, name), .. } = self.alert()? else { return None };
         Some(FeedKey { tenant: Arc::clone(&self.key.tenant), kind: *kind, name: Arc::clone(name) })
+    }
+
+    /// The feed's alert, if it was last announced as orange or red. Its figures are as of `now`, and it has no outage.
+    pub fn firing(&self, now: Time) -> Option<Change> {
+        let last = self.changes().last()?;
+        let state =
+            if let Some(Alert::Withheld { announced, .. }) = self.alert() { (*announced)? } else { last.to };
+        if state <= State::Green {
+            return None;
+        }
+        let mut row = self.row(now);
+        row.state = state;
+        Some(Change { at: last.at, from: last.from, outage: None, row })
     }
 
     fn changed_at(&self) -> Time {

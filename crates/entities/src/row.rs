@@ -4,14 +4,15 @@ use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
 use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     Ack, Anomaly, AnomalyKind, Cause, Facts, FeedKey, Kind, Priority, State, Tier, Time, format_seconds,
 };
 
 /// A feed as of some time. Serialized, its cause is a word in `cause` and a number in `unread_bytes`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// Deserialized, it has no cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FeedRow {
     /// Its tenant.
@@ -47,7 +48,7 @@ pub struct FeedRow {
     /// Whether it would be red, but for monitoring hours or maintenance.
     pub is_excused: bool,
     /// Why it is late, unless it is only known from searches. After a collapse, the fault in reading it, if any.
-    #[serde(flatten, serialize_with = "flat_cause")]
+    #[serde(flatten, serialize_with = "flat_cause", skip_deserializing)]
     pub cause: Option<Cause>,
     /// Its unusual volume, as of the last check.
     pub anomaly: Option<Anomaly>,

@@ -34,10 +34,10 @@ pub use fishweir_console as console;
 #[cfg(feature = "tracing")]
 pub use fishweir_engine::PushLayer;
 pub use fishweir_engine::{
-    Builder, Delivery, DestinationHealth, DestinationState, Error, ErrorKind, Failure, FeedHook, Health,
-    InputPreview, InputStatus, Notices, Outcome, Pipeline, PipelineStatus, Placement, PreviewedEvent, Pruned,
-    Pull, PullError, Push, PushError, Pusher, QueueStatus, Replay, Report, RuleStatus, SafeguardStatus,
-    Stopper, TransferStatus, prune,
+    Alert, AlertFilter, AlertHook, Builder, Delivery, DestinationHealth, DestinationState, Error, ErrorKind,
+    Failure, FeedHook, FiringHook, Health, InputPreview, InputStatus, Notices, Outcome, Pipeline,
+    PipelineStatus, Placement, PreviewedEvent, Problem, Pruned, Pull, PullError, Push, PushError, Pusher,
+    QueueStatus, Replay, Report, RuleStatus, SafeguardStatus, Stopper, Topic, TransferStatus, prune,
 };
 pub use fishweir_engine::{FieldError, NewEvent};
 pub use fishweir_event::source::Mode;

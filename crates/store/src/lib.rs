@@ -43,6 +43,7 @@ pub use dead_letters::DeadLetters;
 pub use error::StateError;
 pub use feeds::causes::FeedFiles;
 pub use feeds::filter::FeedFilter;
+pub use feeds::findings::{HandlerFinding, HandlerQuery};
 pub use feeds::{Feed, FeedError, Feeds};
 pub use filter::{Filter, FilterError};
 pub use jobs::history::JobHistory;

@@ -16,9 +16,9 @@ use crate::state::cursors::{self, CURSORS};
 use crate::state::folder::{DATABASE, FileLock};
 use crate::state::journal::{self, Journaling};
 use crate::state::streams::{STREAMS, StreamRows};
-use crate::state::{database, feeds, ledger, notices};
+use crate::state::{database, feeds, handler_events, ledger, notices};
 use crate::verify::{check_database, count};
-use crate::{CommitGroup, Report, Segments, StateError, StateReader, StoreSink};
+use crate::{CommitGroup, HandlerQuery, Report, Segments, StateError, StateReader, StoreSink};
 
 /// What [`repair`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +85,10 @@ pub fn repair(state_dir: impl AsRef<Path>) -> Result<Option<Repair>, StateError>
     let fill = |new: &Connection| {
         let (saves, now) = (records.iter().map(Save::Put), Timestamp::now());
         commit::write(new, &Committed::default(), &group, saves, Journaling::Off, now)?;
+        let findings = damaged.iter().flat_map(|it| handler_events::read(it, &HandlerQuery::default()));
+        let transaction = new.unchecked_transaction()?;
+        handler_events::append(new, findings.flatten().rev().map(Ok))?;
+        transaction.commit()?;
         damaged.map_or(Ok(()), |damaged| journal::salvage(&damaged, new))?;
         repair.streams =
             new.query_row("SELECT count(*) FROM streams", [], |row| row.get::<_, u32>(0))?.into();

@@ -11,7 +11,7 @@ use crate::log::recovery::Recovery;
 use crate::state::commit::Committed;
 use crate::state::cursors::{self, CURSORS};
 use crate::state::streams::{STREAMS, StreamRows};
-use crate::state::{feeds, notices, schema};
+use crate::state::{feeds, handler_events, notices, schema};
 use crate::{Damage, Filter, LogReader, MemoryState, Read, Segments, StateError, StateReader, StoreSink};
 
 /// What [`verify`] found.
@@ -170,6 +170,7 @@ fn check_rows(connection: &Connection) -> rusqlite::Result<u64> {
     Committed::load(connection)?;
     notices::read(connection, usize::MAX)?;
     feeds::check(connection)?;
+    handler_events::read(connection, &crate::HandlerQuery::default())?;
     for cursor in connection.prepare(CURSORS)?.query_map([], |row| cursors::from_row(row).map(drop))? {
         cursor?;
     }

@@ -8,3 +8,4 @@ mod time;
 pub(crate) use filter::FilterArgs;
 pub(crate) use pipeline::PipelineArgs;
 pub(crate) use state::StateArgs;
+pub(crate) use time::parse_time;

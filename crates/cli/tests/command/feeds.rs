@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::workdir::{Output, Running, Workdir};
 
 /// Appends a line of 27 bytes.
-fn log(dir: &Workdir, file: &str, hours_ago: i64) {
+pub(crate) fn log(dir: &Workdir, file: &str, hours_ago: i64) {
     dir.append(file, format!("{} hello\n", (Utc::now() - TimeDelta::hours(hours_ago)).format("%FT%TZ")));
 }
 
@@ -212,6 +212,25 @@ fn feeds_and_commands_survive_kills_and_restarts() {
 }
 
 #[test]
+fn handler_events_are_listed_filtered_and_kept_for_the_configured_time() {
+    let dir = Workdir::new();
+    ["logs/a.log", "logs/b.log"].iter().for_each(|file| log(&dir, file, 30));
+    dir.ok("ingest logs");
+    dir.ok("feeds set main:b --delay 2d");
+    let shown = dir.ok("feeds handlers main:b");
+    assert!(
+        shown.contains("set delay 2d") && shown.contains("its tier is 7d") && !shown.contains("main:a"),
+        "{shown}"
+    );
+    let commits = "feeds handlers --kind source --handler commit --json";
+    assert_eq!(dir.json(commits).iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["main:b", "main:a"]);
+    assert_eq!(dir.run("feeds handlers -n 1 --json").exits(0, "older ones").stdout.lines().count(), 1);
+    dir.run("feeds handlers --since 2200-01-01").exits(0, "no handler events");
+    dir.append("c.toml", "handler_event_retention = '1s'");
+    eventually(|| dir.ok("ingest logs -c c.toml").is_empty() && dir.json(commits).is_empty());
+}
+
+#[test]
 fn tenants_rules_and_declared_feeds_come_from_the_config() {
     let dir = Workdir::new();
     let config = "[[source]]\npaths = 'logs'\n\
@@ -253,9 +272,7 @@ fn a_webhook_is_tried_again_and_its_secrets_are_never_shown() {
     dir.run("ingest logs -c c.toml").exits(2, "HOOK is not set");
     dir.append("token", "s3cret\n");
     let output = Output::of(dir.command("ingest logs -c c.toml").env("HOOK", url));
-    assert!(
-        !output.exits(0, "1 change of state was not passed on: it answered 404").stderr.contains("s3cret")
-    );
+    assert!(!output.exits(0, "1 alert was not passed on: it answered 404").stderr.contains("s3cret"));
     let [first, second] = &server.requests()[..] else { unreachable!("it is tried twice") };
     assert_eq!(format!("{first:?}"), format!("{second:?}"));
     assert_eq!(first.header("authorization"), "Bearer s3cret");

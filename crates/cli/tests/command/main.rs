@@ -1,6 +1,7 @@
 //! The real binary, driven as a user drives it.
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
+mod alerts;
 mod cat;
 mod console;
 mod destinations;

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use super::pull::ConsumerEnd;
 use super::store_layout::StoreLayout;
 use super::{Builder, PipelineHandle};
+use crate::alerts::AlertPlan;
 use crate::database::Database;
 use crate::error::Error;
 use crate::feeds::FeedPlan;
@@ -119,6 +120,7 @@ pub(crate) struct Plan {
     /// Takes the place of the state folder's database.
     pub(crate) memory_state: Option<MemoryState>,
     pub(crate) feeds: FeedPlan,
+    pub(crate) alerts: AlertPlan,
     pub(crate) limits: Limits,
     /// A simulation must not depend on the real hardware.
     pub(crate) may_measure_hardware: bool,
@@ -365,12 +367,9 @@ impl Plan {
             let kind = LaneKind::FromStore { queues: queues.clone(), _stop: stop.clone() };
             assembler.add_lane(vec![Box::new(reader)], None, &[], destination, kind)?;
         }
-        assembler.workers.extend(self.feeds.assemble(
-            &assembler.lanes[0],
-            &assembler.database,
-            queues.main(),
-        )?);
         let Assembler { shared, database, lanes, mut workers, consumer, threads, .. } = assembler;
+        let publisher = self.alerts.assemble(&lanes, &database, &mut workers, &mut notices)?;
+        workers.extend(self.feeds.assemble(&lanes[0], &database, queues.main(), publisher)?);
         let own_clock = shared.worker_time.clone().map(|time| time.clock_with(threads));
         let cpu = self.cpu_clock.filter(|_| is_automatic).or(own_clock).map(CpuSampler::new);
         let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, cpu, record);

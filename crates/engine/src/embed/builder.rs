@@ -18,8 +18,9 @@ use super::assembly::{Destination, Plan, invalid};
 use super::pull::ConsumerEnd;
 use super::push::loops::Waiting;
 use super::{Pipeline, Pull};
+use crate::alerts::{AlertFilter, AlertHook, AlertPlan, FeedHook, FeedsOnly, FiringHook, Topic};
 use crate::error::Error;
-use crate::feeds::{FeedHook, FeedPlan};
+use crate::feeds::FeedPlan;
 use crate::report::Report;
 use crate::routes::Routes;
 use crate::rule_ledger::identities;
@@ -66,6 +67,7 @@ impl Builder {
             segment_bytes: None,
             memory_state: None,
             feeds: FeedPlan::default(),
+            alerts: AlertPlan::default(),
             limits: Limits::default(),
             may_measure_hardware: false,
             cpu_clock: None,
@@ -304,9 +306,27 @@ impl Builder {
         self
     }
 
+    /// Keeps [handler events](fishweir_store::Feeds::handler_events) for this long: 7 days by default. Older ones
+    /// are deleted at the start and then hourly, and only the last 200,000 are ever kept.
+    pub fn handler_event_retention(mut self, age: Duration) -> Self {
+        self.plan.feeds.handler_event_retention = Some(age);
+        self
+    }
+
     /// Adds a receiver of each change of a feed's state.
-    pub fn on_feed_change(mut self, hook: impl FeedHook) -> Self {
-        self.plan.feeds.hooks.push(Box::new(hook));
+    pub fn on_feed_change(self, hook: impl FeedHook) -> Self {
+        self.on_alert(AlertFilter::new().topic(Topic::Feed), FeedsOnly(hook))
+    }
+
+    /// Adds a receiver of each alert that passes `filter`, about a feed or the pipeline itself.
+    pub fn on_alert(mut self, filter: AlertFilter, hook: impl AlertHook) -> Self {
+        self.plan.alerts.hooks.push((filter, Box::new(hook)));
+        self
+    }
+
+    /// Adds a receiver of all the alerts that are firing and pass `filter`. It gets them again each minute.
+    pub fn on_firing(mut self, filter: AlertFilter, hook: impl FiringHook) -> Self {
+        self.plan.alerts.firing_hooks.push((filter, Box::new(hook)));
         self
     }
 

@@ -1,12 +1,11 @@
 //! The workers of the feed monitor.
 //!
 //! An intake summarises each batch, the committer gives the summary to the monitor, and the changed records are
-//! saved in the same transaction. Everything that goes by the clock runs in the checker, and each hook has a
-//! worker of its own, so neither a search nor a hook ever delays a commit.
+//! saved in the same transaction. Everything that goes by the clock runs in the checker, so a search never
+//! delays a commit.
 
 mod checker;
 mod facts;
-mod hooks;
 mod notices;
 
 use std::collections::BTreeSet;
@@ -19,6 +18,7 @@ use fishweir_event::{Fault, Source};
 use fishweir_rules::RuleSet;
 use parking_lot::Mutex;
 
+use crate::alerts::Publisher;
 use crate::batch_summary::Summarizer;
 use crate::database::Database;
 use crate::error::Error;
@@ -27,8 +27,6 @@ use crate::lane::Lane;
 use crate::queue::Queue;
 use crate::worker::Worker;
 use checker::FeedChecker;
-pub use hooks::FeedHook;
-use hooks::HookSender;
 
 const FEEDS: &str = "feeds";
 
@@ -38,7 +36,7 @@ pub(crate) struct FeedPlan {
     pub(crate) is_off: bool,
     pub(crate) tenants: Vec<TenantSettings>,
     pub(crate) searcher: Option<Box<dyn Searcher + Send>>,
-    pub(crate) hooks: Vec<Box<dyn FeedHook>>,
+    pub(crate) handler_event_retention: Option<Duration>,
 }
 
 impl FeedPlan {
@@ -73,29 +71,23 @@ impl FeedPlan {
         has_searches.then(|| Box::new(IdleSource(mode)) as Box<dyn Source>)
     }
 
-    /// Gives `database` a monitor, and returns the workers that go with it. `lane` is the ingest lane.
+    /// Gives `database` a monitor, and returns the worker that goes with it. `lane` is the ingest lane.
     pub(crate) fn assemble(
         self,
         lane: &Arc<Lane>,
         database: &Arc<Mutex<Database>>,
         queue: &Arc<Queue>,
-    ) -> Result<Vec<Worker>, Error> {
+        publisher: Arc<Publisher>,
+    ) -> Result<Option<Worker>, Error> {
         if self.is_off {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let saved = database.lock().state.feeds()?;
         let monitor = Arc::new(SharedMonitor::new(self.tenants, saved));
         database.lock().feeds = Some(monitor.clone());
-        let (shared, mut workers, mut hook_queues) = (&lane.shared, Vec::new(), Vec::new());
-        for hook in self.hooks {
-            let (name, sender) = (hook.name().to_owned(), HookSender::new(hook, shared, database));
-            let hook_queue = sender.queue.clone();
-            workers.push(Worker::new("hook", &name, sender, &hook_queue.signal, shared));
-            hook_queues.push(hook_queue);
-        }
-        let checker = FeedChecker::new(monitor, self.searcher, hook_queues, lane, database, queue);
-        workers.push(Worker::new("feeds", FEEDS, checker, &lane.on_finish, shared));
-        Ok(workers)
+        let mut checker = FeedChecker::new(monitor, self.searcher, publisher, lane, database, queue);
+        checker.handler_event_retention = self.handler_event_retention;
+        Ok(Some(Worker::new("feeds", FEEDS, checker, &lane.on_finish, &lane.shared)))
     }
 }
 

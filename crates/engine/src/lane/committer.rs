@@ -222,6 +222,7 @@ impl Drop for Committer {
         let mut in_flight = self.lane.lock();
         in_flight.state = LaneState::Finished;
         self.lane.on_finish.raise();
+        self.lane.shared.on_lane_end.raise();
         in_flight.memory.empty_pool();
         // Dropping a receipt runs its sender's callback, which must not happen under the lock.
         let _failed = in_flight.window.abandon();

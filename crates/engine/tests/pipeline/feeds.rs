@@ -12,34 +12,34 @@ use fishweir_entities::{Action, Cause, Change, FeedKey, Handler, TenantSettings,
 use fishweir_event::source::{Flow, Mode, Turn};
 use fishweir_event::{Fault, FaultKind, Metadata, NoticeKind, Now, Source, StreamId, Timestamp, sink};
 use fishweir_offsets::Node;
-use fishweir_store::{CommitFailure, FeedFilter, Feeds, MemoryState, StateReader, StateWriter};
+use fishweir_store::{CommitFailure, FeedFilter, Feeds, HandlerQuery, MemoryState, StateReader, StateWriter};
 use parking_lot::Mutex;
 use tempfile::tempdir;
 
 use crate::fakes::{FakeSink, Scripted, numbers};
 
-const START: Time = Time::from_secs(1_800_000_000);
-const HOUR: u64 = 3_600;
+pub(crate) const START: Time = Time::from_secs(1_800_000_000);
+pub(crate) const HOUR: u64 = 3_600;
 
 /// Steps the workers in a fixed order, with a wall clock that follows the virtual time.
-struct FeedRun {
-    assembly: Assembly,
-    waits: Vec<Wait>,
-    elapsed_s: u64,
+pub(crate) struct FeedRun {
+    pub(crate) assembly: Assembly,
+    pub(crate) waits: Vec<Wait>,
+    pub(crate) elapsed_s: u64,
 }
 
 impl FeedRun {
-    fn new(builder: Builder, mode: Mode, state: StateWriter) -> Self {
+    pub(crate) fn new(builder: Builder, mode: Mode, state: StateWriter) -> Self {
         let assembly = Assembly::new(builder, mode, state).unwrap();
         Self { waits: vec![Wait::Nothing; assembly.workers.len()], assembly, elapsed_s: 0 }
     }
 
-    fn follow(builder: Builder, dir: &Path) -> Self {
+    pub(crate) fn follow(builder: Builder, dir: &Path) -> Self {
         Self::new(builder, Mode::Follow, StateWriter::open(dir).unwrap()).after(0)
     }
 
     /// Steps each worker that has a reason to run, and says whether any had.
-    fn round(&mut self) -> bool {
+    pub(crate) fn round(&mut self) -> bool {
         let wall = Timestamp::from_nanos(START.plus_s(self.elapsed_s).as_nanos());
         let (now, mut has_run) = (Now { monotonic: Duration::from_secs(self.elapsed_s), wall }, false);
         for (worker, wait) in self.assembly.workers.iter_mut().zip(&mut self.waits) {
@@ -51,24 +51,24 @@ impl FeedRun {
         has_run
     }
 
-    fn after(mut self, seconds: u64) -> Self {
+    pub(crate) fn after(mut self, seconds: u64) -> Self {
         self.elapsed_s += seconds;
         while self.round() {}
         self
     }
 
-    fn feeds(&self, dir: &Path) -> Feeds {
+    pub(crate) fn feeds(&self, dir: &Path) -> Feeds {
         Feeds::open(dir).unwrap().as_of(START.plus_s(self.elapsed_s))
     }
 
-    fn notices(&self, kind: NoticeKind) -> Vec<String> {
+    pub(crate) fn notices(&self, kind: NoticeKind) -> Vec<String> {
         let notices = self.assembly.handle.status().committed.notices;
         notices.iter().filter(|notice| notice.kind == kind).map(ToString::to_string).collect()
     }
 }
 
 /// Sends one event of each of `feeds` feeds, `age_s` old, and then does what `then` says.
-fn source(
+pub(crate) fn source(
     feeds: usize,
     age_s: u64,
     mut then: impl FnMut(Turn<'_>) -> Result<Flow, Fault> + Send + 'static,
@@ -86,11 +86,11 @@ fn source(
     })
 }
 
-fn quiet(feeds: usize, age_s: u64) -> Builder {
+pub(crate) fn quiet(feeds: usize, age_s: u64) -> Builder {
     Pipeline::builder("").source(source(feeds, age_s, |_| Ok(Flow::Idle(Duration::MAX))))
 }
 
-fn app() -> FeedKey {
+pub(crate) fn app() -> FeedKey {
     FeedKey::source("main:app0")
 }
 
@@ -207,6 +207,42 @@ fn commands_show_at_once_and_are_taken_once_by_this_pipeline_or_the_next() {
 }
 
 #[test]
+fn handler_events_are_listed_across_feeds_with_what_they_found_until_they_expire() {
+    let dir = tempdir().unwrap();
+    let builder = quiet(2, 0).handler_event_retention(Duration::from_secs(10 * HOUR));
+    let mut run = FeedRun::follow(builder, dir.path());
+    let listed = |run: &FeedRun, handlers: &[Handler]| {
+        let mut query = HandlerQuery::default();
+        query.handlers = handlers.into();
+        let findings = run.feeds(dir.path()).handler_events(&query).unwrap();
+        assert!(findings.is_sorted_by(|a, b| a.at >= b.at));
+        findings.iter().map(|it| format!("{} {}", it.feed.name, it.found)).collect::<Vec<_>>()
+    };
+    let both = |found: &str| ["main:app1", "main:app0"].map(|name| format!("{name} {found}"));
+    assert_eq!(listed(&run, &[]), both(&format!("events up to {START}")));
+
+    run = run.after(5 * HOUR).after(30).after(60);
+    assert_eq!(listed(&run, &[Handler::HealthTracker]), both("no tracker covers it; its tier is 24h"));
+    assert_eq!(listed(&run, &[Handler::Inspector]), both(&format!("no events since {}", START.plus_s(1))));
+    for action in [Action::Disable, Action::Forget] {
+        run.feeds(dir.path()).apply([app()], &action).unwrap();
+    }
+    for seconds in [0, 1] {
+        run = run.after(seconds);
+        assert_eq!(listed(&run, &[Handler::Operator]), ["main:app0 forgot it", "main:app0 disabled it"]);
+    }
+
+    // More than a feed's own record holds.
+    for _ in 0..20 {
+        run = run.after(HOUR / 2).after(60);
+    }
+    assert_eq!(
+        (listed(&run, &[Handler::Commit]).len(), listed(&run, &[Handler::Inspector]).len() > 16),
+        (0, true)
+    );
+}
+
+#[test]
 fn trackers_and_the_inspector_find_what_was_stored_with_the_monitor_off() {
     let dir = tempdir().unwrap();
     drop(FeedRun::follow(quiet(2, 60).without_feeds(), dir.path()));
@@ -249,8 +285,12 @@ fn thousands_of_changes_make_few_notices_and_a_failing_hook_holds_nothing_up() {
     run.assembly.handle.stopper().stop();
     let run = run.after(0).after(4);
     assert!(run.waits.iter().all(|wait| *wait == Wait::Done));
-    let missed = "feed hook: 10050 changes of state were not passed on: refused";
-    assert_eq!(run.notices(NoticeKind::Note), ["feed hook: refused; trying again", missed]);
+    let told = [
+        "refused; trying again",
+        "50 alerts were not passed on: refused",
+        "10000 alerts wait for the next run: refused",
+    ];
+    assert_eq!(run.notices(NoticeKind::Note), told.map(|message| format!("feed hook: {message}")));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Whole pipelines, with sources and sinks that fail on request.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod alerts;
 #[cfg(feature = "async")]
 mod asynchronous;
 mod direct;

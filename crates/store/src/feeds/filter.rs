@@ -1,6 +1,6 @@
 //! Which feeds an operator wants.
 
-use fishweir_entities::{FeedRow, Kind, Priority, State};
+use fishweir_entities::{FeedKey, FeedRow, Kind, Priority, State};
 
 use crate::filter::NamePatterns;
 
@@ -52,10 +52,14 @@ impl FeedFilter {
 
     /// Whether `row` passes.
     pub fn admits(&self, row: &FeedRow) -> bool {
-        self.names.matches(&row.name)
-            && self.tenants.matches(&row.tenant)
-            && self.kind.is_none_or(|kind| kind == row.kind)
+        self.admits_key(&row.key())
             && (self.states.is_empty() || self.states.contains(&row.state))
             && Some(row.priority) >= self.priority
+    }
+
+    pub(crate) fn admits_key(&self, key: &FeedKey) -> bool {
+        self.names.matches(&key.name)
+            && self.tenants.matches(&key.tenant)
+            && self.kind.is_none_or(|kind| kind == key.kind)
     }
 }

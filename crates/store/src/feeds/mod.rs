@@ -2,6 +2,7 @@
 
 pub(crate) mod causes;
 pub(crate) mod filter;
+pub(crate) mod findings;
 mod pending;
 
 use std::collections::BTreeMap;
@@ -15,8 +16,9 @@ use fishweir_entities::{
 use fishweir_event::Timestamp;
 use serde::Serialize;
 
+use self::findings::{HandlerFinding, HandlerQuery};
 use self::pending::PendingCommands;
-use crate::state::feeds;
+use crate::state::{feeds, handler_events};
 use crate::{FeedFiles, FeedFilter, Segments, StateError, StateReader, StoreSearcher};
 
 const INSPECTION_POLL: Duration = Duration::from_millis(50);
@@ -126,6 +128,18 @@ impl Feeds {
     /// The [volume](Feed::volume) of one feed alone, which is quick enough to ask for each row of a list.
     pub fn volume(&self, key: &FeedKey) -> Result<[u64; 24], FeedError> {
         Ok(self.record(key)?.volume(self.now()))
+    }
+
+    /// The handler events that `query` asks for, newest first, including those of feeds that have been forgotten.
+    pub fn handler_events(&self, query: &HandlerQuery) -> Result<Vec<HandlerFinding>, StateError> {
+        let (commands, logged) = self
+            .state
+            .read(|snapshot| Ok((feeds::commands(snapshot, 0)?, handler_events::read(snapshot, query)?)))?;
+        let pending = commands.into_iter().rev().map(|(_, command)| HandlerFinding::of_command(command));
+        let mut findings: Vec<_> = pending.filter(|finding| query.admits(finding)).chain(logged).collect();
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.at));
+        findings.truncate(query.limit.unwrap_or(usize::MAX));
+        Ok(findings)
     }
 
     /// Does `action` to each of `keys`. If one of them is unknown, no feed is changed.

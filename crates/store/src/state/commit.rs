@@ -10,7 +10,7 @@ use super::group::CommitGroup;
 use super::journal::{Journaling, RowWriter};
 use super::ledger::{self, Ledger};
 use super::offset_requests::Fence;
-use super::{cursors, feeds, marks, nodes, notices, schema, streams};
+use super::{cursors, feeds, handler_events, marks, nodes, notices, schema, streams};
 
 /// The committed totals and marks, which the writer keeps in memory. Counts are written as totals and notices
 /// under fixed ids, so writing a group twice has the same effect as writing it once.
@@ -56,6 +56,7 @@ pub(crate) fn write<'a>(
         RowWriter::in_place(connection)?
     };
     feeds::write(&mut rows, &saves)?;
+    handler_events::write(connection, group, &saves)?;
     feeds::remove_commands(connection, &group.taken_feed_commands)?;
     let fence = Fence::update(connection, group)?;
     streams::write(&mut rows, group, &fence)?;

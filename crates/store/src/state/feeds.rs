@@ -89,6 +89,13 @@ pub(crate) fn commands(connection: &Connection, after: i64) -> Result<Vec<(i64, 
     select.query_map([after], |row| Ok((row.get(1)?, decode(row)?)))?.collect()
 }
 
+pub(super) fn command(connection: &Connection, id: i64) -> Result<Option<Command>> {
+    connection
+        .prepare_cached("SELECT command FROM feed_commands WHERE id = ?")?
+        .query_row([id], decode)
+        .optional()
+}
+
 pub(crate) fn check(connection: &Connection) -> Result<()> {
     commands(connection, 0)?;
     connection.prepare(RATES)?.query_map([], decode::<HourlyRates>)?.try_for_each(|rates| rates.map(drop))?;

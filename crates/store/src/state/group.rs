@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fishweir_entities::Time;
 use fishweir_event::source::{Rewind, RewindRequest};
 use fishweir_event::{Changes, Checkpoint, Notice};
 use fishweir_offsets::Node;
@@ -26,6 +27,8 @@ pub struct CommitGroup {
     pub(crate) counts: Ledger,
     pub(crate) notices: Vec<Notice>,
     pub(crate) taken_feed_commands: Vec<i64>,
+    pub(crate) handler_events_since: Option<Time>,
+    pub(crate) handler_events_expire_before: Option<Time>,
 }
 
 impl CommitGroup {
@@ -117,6 +120,16 @@ impl CommitGroup {
         self.taken_feed_commands.push(id);
     }
 
+    /// Has the commit log the handler events, from `time` on, of the feeds that it saves.
+    pub fn log_handler_events(&mut self, time: Time) {
+        self.handler_events_since = Some(time);
+    }
+
+    /// Deletes the logged handler events from before `time`.
+    pub fn expire_handler_events(&mut self, time: Time) {
+        self.handler_events_expire_before = Some(time);
+    }
+
     /// The notices added so far.
     pub fn notices(&self) -> &[Notice] {
         &self.notices
@@ -129,6 +142,7 @@ impl CommitGroup {
             && self.cursors.is_empty()
             && self.notices.is_empty()
             && self.taken_feed_commands.is_empty()
+            && self.handler_events_expire_before.is_none()
             && self.counts == Ledger::default()
     }
 }

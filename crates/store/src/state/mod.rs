@@ -7,6 +7,7 @@ pub(crate) mod database;
 pub(crate) mod feeds;
 pub(crate) mod folder;
 pub(crate) mod group;
+pub(crate) mod handler_events;
 pub(crate) mod journal;
 pub(crate) mod ledger;
 mod marks;

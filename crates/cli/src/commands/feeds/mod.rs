@@ -2,6 +2,7 @@
 
 mod change;
 mod check;
+mod handlers;
 mod show;
 
 use std::collections::BTreeMap;
@@ -69,6 +70,11 @@ enum Action {
         /// The feed, such as main:access
         name: String,
     },
+    /// List which logic looked at which feed and what it found, newest first
+    #[command(
+        after_help = "Examples:\n  fishweir feeds handlers\n  fishweir feeds handlers 'main:*' --handler inspector --since 1d"
+    )]
+    Handlers(handlers::Handlers),
     #[command(flatten)]
     Change(change::Change),
 }
@@ -92,6 +98,7 @@ impl FeedsCommand {
             Some(Action::Inspect { name }) => {
                 return show::inspect(&feeds, &self.one(&feeds, name)?.key(), self.json);
             }
+            Some(Action::Handlers(handlers)) => handlers.run(&feeds, self.scope(), self.json)?,
             Some(Action::Change(change)) => {
                 change.run(&feeds, &self.named(&feeds, change.names())?, self.json)?
             }

@@ -1,4 +1,4 @@
-//! A hook that runs a program for each change.
+//! A hook that runs a program for each alert.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -6,8 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use fishweir_engine::FeedHook;
-use fishweir_entities::Change;
+use fishweir_engine::{Alert, AlertHook};
 use fishweir_event::{Fault, FaultKind};
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -16,13 +15,20 @@ use crate::values;
 const POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct Program {
+    id: String,
     name: String,
     command: Command,
     timeout: Duration,
 }
 
 impl Program {
-    pub(super) fn new(program: &str, arguments: &[String], folder: &Path, timeout: Duration) -> Self {
+    pub(super) fn new(
+        id: String,
+        program: &str,
+        arguments: &[String],
+        folder: &Path,
+        timeout: Duration,
+    ) -> Self {
         let path =
             if program.contains('/') { values::resolve(folder, program.as_ref()) } else { program.into() };
         let mut command = Command::new(path);
@@ -31,18 +37,18 @@ impl Program {
         if folder.is_dir() {
             command.current_dir(folder);
         }
-        Self { name: format!("feed hook {program}"), command, timeout }
+        Self { id, name: format!("feed hook {program}"), command, timeout }
     }
 }
 
-impl FeedHook for Program {
-    fn send(&mut self, change: &Change, time_left: Duration) -> Result<(), Fault> {
+impl AlertHook for Program {
+    fn send(&mut self, alert: &Alert, time_left: Duration) -> Result<(), Fault> {
         let (payload, timeout, started) =
-            (super::payload(change)?, self.timeout.min(time_left), Instant::now());
+            (super::payload(alert)?, self.timeout.min(time_left), Instant::now());
         let failed = |cause: String| Fault::new(FaultKind::Temporary, cause);
         let mut child =
             self.command.spawn().map_err(|error| failed(format!("it cannot be started: {error}")))?;
-        // A change fits in a pipe, and a program is free not to read it.
+        // An alert fits in a pipe, and a program is free not to read it.
         let _ = child.stdin.take().map(|mut input| input.write_all(&payload));
         while started.elapsed() < timeout {
             match child.try_wait()? {
@@ -59,5 +65,9 @@ impl FeedHook for Program {
 
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn id(&self) -> String {
+        self.id.clone()
     }
 }

@@ -1,11 +1,10 @@
-//! A hook that posts each change to a URL.
+//! A hook that posts each alert to a URL.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fishweir_engine::FeedHook;
-use fishweir_entities::Change;
+use fishweir_engine::{Alert, AlertHook};
 use fishweir_event::{Fault, FaultKind};
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
@@ -14,11 +13,12 @@ use ureq::{Agent, Error, Proxy};
 use crate::error::{Invalid, Result};
 
 pub(super) struct Webhook {
-    name: String,
+    id: String,
+    pub(super) name: String,
     url: Uri,
     token: Option<String>,
-    timeout: Duration,
-    /// Made for the first change, so that a run with none does not read the system's certificates.
+    pub(super) timeout: Duration,
+    /// Made for the first alert, so that a run with none does not read the system's certificates.
     agent: Option<Agent>,
 }
 
@@ -37,8 +37,9 @@ pub(super) fn parse_url(text: &str) -> Result<Uri> {
 }
 
 impl Webhook {
-    pub(super) fn new(url: Uri, token: Option<String>, timeout: Duration) -> Self {
+    pub(super) fn new(id: String, url: Uri, token: Option<String>, timeout: Duration) -> Self {
         Self {
+            id,
             name: format!("feed hook at {}", url.host().unwrap_or_default()),
             url,
             token,
@@ -46,35 +47,15 @@ impl Webhook {
             agent: None,
         }
     }
-}
 
-fn agent_for(url: &Uri) -> Agent {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::Specific(Arc::new(roots)))
-        .unversioned_rustls_crypto_provider(fishweir_net::crypto());
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    let config = Agent::config_builder()
-        .tls_config(tls.build())
-        .proxy(Proxy::try_from_env().filter(|_| !is_local))
-        // A redirect would send the change somewhere that the operator did not name.
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .user_agent(concat!("fishweir/", env!("CARGO_PKG_VERSION")));
-    config.build().new_agent()
-}
-
-impl FeedHook for Webhook {
-    fn send(&mut self, change: &Change, time_left: Duration) -> Result<(), Fault> {
+    pub(super) fn post(&mut self, json: &[u8], time_left: Duration) -> Result<(), Fault> {
         let timeout = self.timeout.min(time_left);
         let agent = self.agent.get_or_insert_with(|| agent_for(&self.url));
         let mut request = agent.post(&self.url).config().timeout_global(Some(timeout)).build();
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
-        let cause = match request.content_type("application/json").send(super::payload(change)?) {
+        let cause = match request.content_type("application/json").send(json) {
             Ok(response) if response.status().is_success() => return Ok(()),
             Ok(response) => {
                 let status = response.status();
@@ -92,8 +73,36 @@ impl FeedHook for Webhook {
         };
         Err(Fault::new(FaultKind::Temporary, cause))
     }
+}
+
+fn agent_for(url: &Uri) -> Agent {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::Specific(Arc::new(roots)))
+        .unversioned_rustls_crypto_provider(fishweir_net::crypto());
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let config = Agent::config_builder()
+        .tls_config(tls.build())
+        .proxy(Proxy::try_from_env().filter(|_| !is_local))
+        // A redirect would send the alert somewhere that the operator did not name.
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(concat!("fishweir/", env!("CARGO_PKG_VERSION")));
+    config.build().new_agent()
+}
+
+impl AlertHook for Webhook {
+    fn send(&mut self, alert: &Alert, time_left: Duration) -> Result<(), Fault> {
+        self.post(&super::payload(alert)?, time_left)
+    }
 
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn id(&self) -> String {
+        self.id.clone()
     }
 }
