@@ -138,7 +138,9 @@ impl Service {
     }
 
     fn announce_console(&self) {
-        self.console.iter().filter(|_| self.args.verbosity() > Verbosity::Quiet).for_each(console::announce);
+        if let Some(running) = &self.console {
+            console::announce(running, &self.settings.state_dir, self.args.verbosity() == Verbosity::Quiet);
+        }
     }
 
     fn stop_on_signal(&self, pipeline: &Pipeline) {

@@ -11,17 +11,20 @@ use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode};
 
 use crate::reply::HttpError;
+use crate::token::TokenFile;
 
 pub(crate) struct AccessControl {
+    /// The token that it was given, which reading needs too.
     token: Option<Secret>,
+    token_file: TokenFile,
     hosts: Vec<String>,
 }
 
 impl AccessControl {
-    pub(crate) fn new(token: Option<Secret>, mut hosts: Vec<String>) -> Self {
+    pub(crate) fn new(token: Option<Secret>, token_file: TokenFile, mut hosts: Vec<String>) -> Self {
         hosts.push("localhost".to_owned());
         hosts.extend(token.as_ref().and_then(|_| gethostname::gethostname().into_string().ok()));
-        Self { token, hosts }
+        Self { token, token_file, hosts }
     }
 
     /// Refuses a request whose `Host` or `Origin` is another site.
@@ -49,17 +52,29 @@ impl AccessControl {
             || self.hosts.iter().any(|ours| ours.eq_ignore_ascii_case(name))
     }
 
+    /// Refuses a request without the token that the console was given, if it was given one.
     pub(crate) fn check_token(&self, headers: &HeaderMap) -> Result<(), HttpError> {
-        let Some(token) = &self.token else { return Ok(()) };
-        let header = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
-        match header.and_then(|value| value.split_at_checked("Bearer ".len())) {
-            Some((scheme, offered)) if scheme.eq_ignore_ascii_case(b"Bearer ") && token.matches(offered) => {
-                Ok(())
-            }
-            _ => Err(HttpError::new(
-                StatusCode::UNAUTHORIZED,
-                "send the token as `Authorization: Bearer TOKEN`",
-            )),
+        if self.token.as_ref().is_none_or(|token| has_token(headers, token)) {
+            return Ok(());
         }
+        Err(HttpError::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`"))
     }
+
+    /// Refuses a change without a token: the one that the console was given, or else the one in the state
+    /// folder. It may block.
+    pub(crate) fn check_change(&self, headers: &HeaderMap) -> Result<(), HttpError> {
+        if self.token.clone().or_else(|| self.token_file.read()).is_some_and(|it| has_token(headers, &it)) {
+            return Ok(());
+        }
+        let message = "a change needs the token in the state folder's `console-token`; send it as \
+                       `Authorization: Bearer TOKEN`";
+        Err(HttpError::new(StatusCode::UNAUTHORIZED, message))
+    }
+}
+
+fn has_token(headers: &HeaderMap, token: &Secret) -> bool {
+    let header = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
+    header
+        .and_then(|value| value.split_at_checked("Bearer ".len()))
+        .is_some_and(|(scheme, offered)| scheme.eq_ignore_ascii_case(b"Bearer ") && token.matches(offered))
 }

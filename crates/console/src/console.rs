@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use crate::access::AccessControl;
 use crate::routes::Routes;
 use crate::server::Server;
+use crate::token::TokenFile;
 
 /// The settings of a console, from which [`spawn`](Self::spawn) starts one.
 #[derive(Debug)]
@@ -23,7 +24,7 @@ pub struct Console {
     hosts: Vec<String>,
 }
 
-/// Why a console did not start.
+/// Why a console did not start, or has no link.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConsoleError {
@@ -35,6 +36,14 @@ pub enum ConsoleError {
     Listen {
         /// The address.
         address: SocketAddr,
+        /// What the system reported.
+        cause: io::Error,
+    },
+    /// The token for changes could not be kept in the state folder.
+    #[error("the console's token cannot be kept in {}: {cause}", path.display())]
+    Token {
+        /// The token's file.
+        path: PathBuf,
         /// What the system reported.
         cause: io::Error,
     },
@@ -55,7 +64,8 @@ impl Console {
         Self { address, ..self }
     }
 
-    /// Requires `token` on every request that reads data or makes a change.
+    /// Requires `token` on every request that reads data or makes a change. Without one, reading needs none, and
+    /// a change needs the one that the console makes and keeps in the state folder: see [`link`](Self::link).
     pub fn token(self, token: Secret) -> Self {
         Self { token: Some(token), ..self }
     }
@@ -77,6 +87,21 @@ impl Console {
         if is_protected { Ok(()) } else { Err(ConsoleError::NeedsToken(self.address)) }
     }
 
+    /// The address that lets a browser make changes, with the token from the state folder in it. The token is
+    /// made if there is none. **Keep the link out of logs.** It is `None` if the console was given a
+    /// [`token`](Self::token), which the browser then asks for.
+    ///
+    /// # Errors
+    ///
+    /// If the state folder does not exist yet, or the token cannot be written to it.
+    pub fn link(&self) -> Result<Option<Secret>, ConsoleError> {
+        self.token_file().map(|file| link(self.address, &file)).transpose()
+    }
+
+    fn token_file(&self) -> Option<TokenFile> {
+        self.token.is_none().then(|| TokenFile::of(&self.state_dir))
+    }
+
     /// Starts it.
     ///
     /// # Errors
@@ -84,13 +109,17 @@ impl Console {
     /// If the address is not loopback and there is no token, or it cannot be listened on.
     pub fn spawn(self) -> Result<RunningConsole, ConsoleError> {
         self.validate()?;
+        let token_file = self.token_file();
         let Self { state_dir, address, token, hosts } = self;
         let start = || {
             let listener = TcpListener::bind(address)?;
             let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());
-            let server = Server::new(listener, Routes::new(state_dir, AccessControl::new(token, hosts)))?;
+            // With no token it still shows everything and refuses every change, and `link` gives the cause.
+            let _ = token_file.as_ref().map(TokenFile::read_or_make);
+            let access = AccessControl::new(token, TokenFile::of(&state_dir), hosts);
+            let server = Server::new(listener, Routes::new(state_dir, access))?;
             let thread = threads::spawn("weir-console", || server.run(stopped))?;
-            Ok(RunningConsole { address, running: Some((stop, thread)) })
+            Ok(RunningConsole { address, token_file, running: Some((stop, thread)) })
         };
         start().map_err(|cause| ConsoleError::Listen { address, cause })
     }
@@ -101,6 +130,7 @@ impl Console {
 #[must_use = "dropping a console stops it"]
 pub struct RunningConsole {
     address: SocketAddr,
+    token_file: Option<TokenFile>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -112,12 +142,31 @@ impl RunningConsole {
 
     /// What to open in a browser on this machine.
     pub fn url(&self) -> String {
-        if self.address.ip().is_unspecified() {
-            format!("http://localhost:{}/", self.address.port())
-        } else {
-            format!("http://{}/", self.address)
-        }
+        url(self.address)
     }
+
+    /// As [`Console::link`], with the port that it got.
+    ///
+    /// # Errors
+    ///
+    /// As for that.
+    pub fn link(&self) -> Result<Option<Secret>, ConsoleError> {
+        self.token_file.as_ref().map(|file| link(self.address, file)).transpose()
+    }
+}
+
+fn url(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("http://localhost:{}/", address.port())
+    } else {
+        format!("http://{address}/")
+    }
+}
+
+/// A browser never sends what follows the `#`, so no proxy can log it.
+fn link(address: SocketAddr, file: &TokenFile) -> Result<Secret, ConsoleError> {
+    let text = format!("{}#token={}", url(address), file.read_or_make()?.expose());
+    Secret::new(&text).map_err(|error| file.error(io::Error::other(error)))
 }
 
 impl Drop for RunningConsole {

@@ -22,6 +22,7 @@ mod rates;
 mod reply;
 mod routes;
 mod server;
+mod token;
 
 pub use console::{Console, ConsoleError, RunningConsole};
 pub use fishweir_net::{Secret, SecretSource};

@@ -162,7 +162,8 @@ impl Exposition {
                 .filter_map(|it| Some((vec![("device", &*it.device), ("node", &*it.name)], value(it)?)));
             self.family(name, help, series);
         };
-        add("node_up", "1 if its last attempt reached it.", |it| Some(it.reachable.into()));
+        let help = "1 while it is reachable, and 0 if the last attempt failed. Absent if that is not known.";
+        add("node_up", help, |it| (it.reachable || it.error.is_some()).then_some(it.reachable.into()));
         let help = "Time since it was last read to its end. Absent while it is waiting for ingest.";
         add("node_lag_seconds", help, |it| it.lag_s);
         add("node_unread_bytes", "Bytes known and not yet read.", |it| Some(it.unread_bytes));

@@ -7,8 +7,11 @@ use std::time::Duration;
 use fishweir_event::Now;
 use fishweir_store::StateReader;
 use parking_lot::Mutex;
+use serde::Serialize;
 
 pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+/// Commits come about once a second, so one sample may hold one of them or three.
+const AVERAGED_S: i64 = 60;
 /// Half an hour.
 const MAX_SAMPLES: usize = 900;
 
@@ -31,13 +34,38 @@ impl Rates {
         self.0.lock().record(admitted.fold(0, u64::saturating_add), Now::system());
     }
 
+    /// The rate over the last minute.
+    pub(crate) fn average(&self) -> Option<Average> {
+        self.0.lock().average()
+    }
+
     /// Oldest first.
     pub(crate) fn samples(&self) -> Vec<(i64, f64)> {
         self.0.lock().samples.iter().copied().collect()
     }
 }
 
+#[derive(Debug, PartialEq, Serialize)]
+pub(crate) struct Average {
+    eps: f64,
+    /// The seconds that it covers, which is under a minute only just after the start.
+    over_s: i64,
+}
+
 impl History {
+    /// Each sample counts for the time since the one before it.
+    fn average(&self) -> Option<Average> {
+        let (mut events, mut over_s) = (0.0, 0);
+        for ((end, eps), (start, _)) in self.samples.iter().rev().zip(self.samples.iter().rev().skip(1)) {
+            let seconds = (end - start).max(1);
+            (events, over_s) = (events + eps * seconds as f64, over_s + seconds);
+            if over_s >= AVERAGED_S {
+                break;
+            }
+        }
+        (over_s > 0).then(|| Average { eps: events / over_s as f64, over_s })
+    }
+
     fn record(&mut self, admitted: u64, now: Now) {
         let Some((then, before)) = self.last.replace((now.monotonic, admitted)) else { return };
         let eps = admitted.saturating_sub(before) as f64 / now.monotonic.saturating_sub(then).as_secs_f64();
@@ -62,5 +90,18 @@ mod tests {
         assert!(history.samples.iter().map(|sample| sample.1).eq([5.0, 2.5, 0.0]));
         (9..2000).for_each(|second| history.record(second, at(second)));
         assert_eq!(history.samples.len(), MAX_SAMPLES);
+    }
+
+    #[test]
+    fn the_average_of_a_bursty_load_is_steady_and_forgets_what_is_over_a_minute_old() {
+        let mut history = History::default();
+        for second in (0..200).step_by(2) {
+            let wall = fishweir_event::Timestamp::from_nanos(second as i64 * 1_000_000_000);
+            let admitted = second / 10 * 1000 + if second > 20 { 1_000_000 } else { 0 };
+            history.record(admitted, Now { monotonic: Duration::from_secs(second), wall });
+            if second > 100 {
+                assert_eq!(history.average(), Some(Average { eps: 100.0, over_s: 60 }));
+            }
+        }
     }
 }

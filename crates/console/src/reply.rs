@@ -77,6 +77,7 @@ impl From<OffsetError> for HttpError {
     fn from(error: OffsetError) -> Self {
         match error {
             OffsetError::State(error) => error.into(),
+            OffsetError::NodeInUse(_) => Self::new(StatusCode::CONFLICT, error),
             other => Self::new(StatusCode::NOT_FOUND, other),
         }
     }

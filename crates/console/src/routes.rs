@@ -38,6 +38,9 @@ impl Routes {
 
     /// Handles a request that has passed [`authorize`](Self::authorize). It may block.
     pub(crate) fn handle(&self, head: &Parts, body: &[u8]) -> Result<Reply, HttpError> {
+        if !is_read(head) {
+            self.access.check_change(&head.headers)?;
+        }
         let dir = self.state_dir.as_path();
         let query = || require_method(is_read(head), "GET").map(|()| Parameters::of(head.uri.query()));
         match head.uri.path() {
@@ -47,6 +50,9 @@ impl Routes {
             "/api/offsets" => offsets::list(dir, query()?),
             "/api/offsets/clear" => offsets::clear(dir, &json_body(head, body)?),
             "/api/offsets/reset" => offsets::reset(dir, &json_body(head, body)?),
+            "/api/offsets/clear/preview" => offsets::preview_clear(dir, query()?),
+            "/api/offsets/reset/preview" => offsets::preview_reset(dir, query()?),
+            "/api/nodes/forget" => offsets::forget(dir, &json_body(head, body)?),
             "/api/feeds" => feeds::list(dir, query()?),
             "/api/feed" => feeds::show(dir, query()?),
             "/api/feed/ack" => feeds::ack(dir, json_body(head, body)?),

@@ -3,6 +3,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 
 use fishweir_console::{Console, ConsoleError, RunningConsole, Secret};
 use fishweir_engine::{Pipeline, Push};
@@ -61,8 +62,14 @@ impl Fixture {
         serde_json::from_str(&self.send(&format!("GET {path}"), HOST_HEADER, "").2).unwrap()
     }
 
+    /// The headers of a change, with the token from the state folder if there is one.
+    fn change_headers(&self) -> String {
+        let token = std::fs::read_to_string(self.dir.path().join("console-token")).unwrap_or_default();
+        format!("{POST_HEADERS}\r\nAuthorization: Bearer {}", token.trim())
+    }
+
     fn post(&self, path: &str, body: &Value) -> (u16, Value) {
-        let (status, _, body) = self.send(&format!("POST {path}"), POST_HEADERS, &body.to_string());
+        let (status, _, body) = self.send(&format!("POST {path}"), &self.change_headers(), &body.to_string());
         (status, serde_json::from_str(&body).unwrap())
     }
 }
@@ -89,6 +96,38 @@ fn with_a_token_only_the_empty_pages_and_the_health_check_are_open() {
 }
 
 #[test]
+fn every_change_needs_the_token_in_the_state_folder_and_one_that_others_could_read_is_replaced() {
+    let fixture = Fixture::new(|console| console);
+    let wrong = format!("{POST_HEADERS}\r\nAuthorization: Bearer {}", "0".repeat(64));
+    for path in ["offsets/clear", "offsets/reset", "nodes/forget", "feed/ack", "feed/unack", "jobs/run"] {
+        let with = |headers| fixture.status(&format!("POST /api/{path}"), headers);
+        assert_eq!([POST_HEADERS, &wrong, &fixture.change_headers()].map(with), [401, 401, 400], "{path}");
+    }
+    let (link, file) = (fixture.console.link().unwrap(), fixture.dir.path().join("console-token"));
+    std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o644)).unwrap();
+    assert_eq!(fixture.post("/api/nodes/forget", &json!({ "node": "n1" })).0, 401);
+    assert_ne!(fixture.console.link().unwrap(), link);
+    assert_eq!(fixture.post("/api/nodes/forget", &json!({ "node": "n1" })).1["removed"], 60);
+    assert_eq!(fixture.get("/api/overview")["nodes"], json!([]));
+}
+
+#[test]
+fn a_node_is_chosen_by_its_whole_name_and_is_up_only_while_it_is_checked() {
+    let fixture = Fixture::new(|console| console);
+    let matched = |query| fixture.get(&format!("/api/offsets?window=all&{query}"))["matched"].clone();
+    assert_eq!(["device=n", "node=n", "node=n1", "id=5,6,ff"].map(matched), [60, 0, 60, 2]);
+    let is_up = || fixture.send("GET /metrics", HOST_HEADER, "").2.contains("fishweir_node_up{");
+    let state = StateWriter::open(&fixture.dir).unwrap();
+    assert!(!is_up());
+    state.resume("files@n1").unwrap();
+    assert!(is_up());
+    assert_eq!(fixture.post("/api/nodes/forget", &json!({ "node": "n1" })).0, 409);
+    drop(state);
+    let _next = StateWriter::open(&fixture.dir).unwrap();
+    assert!(!is_up());
+}
+
+#[test]
 fn other_sites_can_neither_read_nor_change_anything() {
     let fixture = Fixture::new(|console| console.host("logs.example"));
     let under = |host| fixture.status("GET /api/offsets", &format!("Host: {host}"));
@@ -96,13 +135,14 @@ fn other_sites_can_neither_read_nor_change_anything() {
     assert_eq!(["evil.example", "localhost.evil.example", "127.0.0.1.evil.example", ""].map(under), [403; 4]);
 
     let clear = |headers: &str| fixture.send("POST /api/offsets/clear", headers, r#"{"node":"n1"}"#).0;
+    let headers = fixture.change_headers();
     for origin in ["http://evil.example", "null", "http://localhost:81", "http://localhost.evil.example"] {
-        assert_eq!(clear(&format!("{POST_HEADERS}\r\nOrigin: {origin}")), 403, "{origin}");
+        assert_eq!(clear(&format!("{headers}\r\nOrigin: {origin}")), 403, "{origin}");
     }
-    assert_eq!(clear(&format!("{HOST_HEADER}\r\nContent-Type: text/plain")), 415);
+    assert_eq!(clear(&headers.replace("application/json", "text/plain")), 415);
     assert_eq!(fixture.status("GET /api/offsets/clear?node=n1", HOST_HEADER), 405);
     assert_eq!(fixture.get("/api/offsets")["total"], 60);
-    assert_eq!(clear(&format!("{POST_HEADERS}\r\nOrigin: http://localhost")), 200);
+    assert_eq!(clear(&format!("{headers}\r\nOrigin: http://localhost")), 200);
     assert!(fixture.send("GET /", HOST_HEADER, "").1.contains("content-security-policy: default-src 'none'"));
 }
 

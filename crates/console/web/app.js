@@ -1,7 +1,9 @@
 // The frame: which page shows, keeping it fresh, signing in, and the theme.
 
+import { addressOf, readAddress, replaceAddress } from "./address.js";
 import { Unauthorized, get, hasToken, setToken } from "./api.js";
 import { fill, find, messageOf } from "./dom.js";
+import { BY_THE_PAGE } from "./drawer.js";
 import { feeds } from "./feeds.js";
 import { jobs } from "./jobs.js";
 import { offsets } from "./offsets.js";
@@ -20,17 +22,26 @@ let timer = 0;
 let round = 0;
 
 function route() {
-  const address = new URL(location.hash.slice(1).replace(/^\/*/, "/"), location.origin);
-  const name = address.pathname.slice(1);
-  current = Object.hasOwn(PAGES, name) ? name : "overview";
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  if (location.hash.startsWith("#token=")) {
+    // The token must not stay in the address, which may be bookmarked or shared.
+    setToken(location.hash);
+    replaceAddress(addressOf("overview"));
+  }
+  const [{ page, parameters }, previous] = [readAddress(), current];
+  current = Object.hasOwn(PAGES, page) ? page : "overview";
+  if (current !== previous) scrollTo(0, 0);
+  closeDialogs();
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#/${current}` ? "page" : null;
   }
   document.title = `${find(`#${current} h1`, HTMLElement).textContent} · fishweir`;
-  PAGES[current]?.open?.(address.searchParams);
   reveal(current);
+  PAGES[current]?.open?.(parameters);
   void refresh();
+}
+
+function closeDialogs() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close(BY_THE_PAGE);
 }
 
 /** @param {string} id A page, or the form to sign in. */
@@ -62,6 +73,7 @@ async function refresh() {
   fill("#problem", error && messageOf(error));
   find("#problem", HTMLElement).hidden = !error || needsToken;
   if (needsToken) {
+    closeDialogs();
     reveal(signIn.id);
     fill("#sign-in-problem", hasToken() && error.message);
     find("#token", HTMLInputElement).focus();

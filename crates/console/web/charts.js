@@ -4,6 +4,8 @@ import { html, svg } from "./dom.js";
 import { compact, count, number } from "./format.js";
 
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const HOUR = new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycle: "h23" });
+const HOUR_MS = 3_600_000;
 const SHORTEST_SPAN_S = 60;
 
 /**
@@ -57,19 +59,53 @@ export function rateChart(samples, threshold, width) {
   return chart;
 }
 
-/** @param {number[]} volume The events of each hour, ending with the present one. */
-export function volumeBars(volume) {
-  const peak = Math.max(1, ...volume);
-  const total = volume.reduce((sum, events) => sum + events, 0);
-  const bars = volume.map((events, hour) => {
-    const height = events > 0 ? Math.max(8, (events / peak) * 100) : 4;
-    const hoursAgo = volume.length - 1 - hour;
-    const title = `${count(events, "event")}, ${hoursAgo > 0 ? `${count(hoursAgo, "hour")} ago` : "this hour"}`;
+/**
+ * When each hour of a feed's volume began. They are hours of UTC, and the last is the present one.
+ * @param {number[]} volume
+ * @param {number} hour
+ */
+function startOf(volume, hour) {
+  return (Math.floor(Date.now() / HOUR_MS) - (volume.length - 1 - hour)) * HOUR_MS;
+}
+
+/**
+ * @param {number[]} volume The events of each hour.
+ * @param {number} ceiling The events that fill the height.
+ */
+function bars(volume, ceiling) {
+  const rects = volume.map((events, hour) => {
+    const height = events > 0 ? Math.max(3, (events / ceiling) * 100) : 2;
+    const title = `${count(events, "event")}, ${HOUR.format(startOf(volume, hour))} to ${HOUR.format(startOf(volume, hour + 1))}`;
     return svg("rect", { class: events > 0 ? "" : "none", x: hour * 6, y: 100 - height, width: 5, height }, svg("title", {}, title));
   });
-  const label = `${count(total, "event")} in 24 hours`;
-  const viewBox = `0 0 ${volume.length * 6} 100`;
-  return svg("svg", { class: "bars", viewBox, preserveAspectRatio: "none", role: "img", "aria-label": label }, ...bars);
+  const label = `${count(sum(volume), "event")} in 24 hours`;
+  return svg("svg", { class: "bars", viewBox: `0 0 ${volume.length * 6} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label }, ...rects);
+}
+
+/** @param {number[]} volume */
+function sum(volume) {
+  return volume.reduce((total, events) => total + events, 0);
+}
+
+/** Small enough for a table's row. @param {number[]} volume */
+export function volumeBars(volume) {
+  const peak = Math.max(0, ...volume);
+  return [bars(volume, peak), html("small", {}, `${compact(sum(volume))} in all · peak ${compact(peak)}/h`)];
+}
+
+/** With a scale and times. @param {number[]} volume */
+export function volumeChart(volume) {
+  const ceiling = roundUp(Math.max(4, ...volume));
+  const labels = (/** @type {string} */ name, /** @type {string[]} */ texts) => html("div", { class: name }, ...texts.map((text) => html("span", {}, text)));
+  const times = [0, 1, 2, 3, 4].map((quarter) => HOUR.format(startOf(volume, (volume.length * quarter) / 4)));
+  return html(
+    "figure",
+    { class: "volume" },
+    html("figcaption", { class: "muted" }, `${count(sum(volume), "event")} in all. Each bar is an hour, and the highest has ${number(Math.max(0, ...volume))}.`),
+    labels("scale", [ceiling, ceiling / 2, 0].map((events) => compact(events))),
+    bars(volume, ceiling),
+    labels("times", times),
+  );
 }
 
 /**

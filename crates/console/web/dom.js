@@ -55,14 +55,85 @@ export function find(selector, type) {
 }
 
 /**
- * Gives an element these children. If it has them already, a selection or the focus in it stays.
+ * Gives an element these children, changing only what differs, so that a refresh takes neither the focus nor
+ * a selection away. Text that is selected waits until it no longer is. A child with a `data-key` stays the
+ * same element wherever it moves.
  * @param {string} selector
  * @param {Child[]} children
  */
 export function fill(selector, ...children) {
-  const element = find(selector, HTMLElement);
-  const wanted = build(/** @type {Element} */ (element.cloneNode()), {}, children);
-  if (!element.isEqualNode(wanted)) element.replaceChildren(...wanted.childNodes);
+  const [element, focused] = [find(selector, HTMLElement), document.activeElement];
+  patchChildren(element, html("div", {}, ...children));
+  // Moving an element takes its focus away.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
+/**
+ * Each child of `parent`, by its key, or else by its place among those of its kind.
+ * @param {Node} parent
+ */
+function childrenByKey(parent) {
+  /** @type {Map<string, number>} */
+  const seen = new Map();
+  const keyed = [...parent.childNodes].map((child) => {
+    const kind = `${child.nodeName} ${child instanceof Element ? child.getAttribute("data-key") : ""}`;
+    seen.set(kind, (seen.get(kind) ?? 0) + 1);
+    return /** @type {const} */ ([`${seen.get(kind)} ${kind}`, child]);
+  });
+  return new Map(keyed);
+}
+
+/**
+ * @param {Node} parent
+ * @param {Node} model It gives up the children that `parent` lacks.
+ */
+function patchChildren(parent, model) {
+  const [present, wanted] = [childrenByKey(parent), childrenByKey(model)];
+  for (const [key, child] of present) if (!wanted.has(key)) child.remove();
+  let next = parent.firstChild;
+  for (const [key, fresh] of wanted) {
+    const child = present.get(key) ?? fresh;
+    if (child !== fresh) patch(child, fresh);
+    if (child === next) next = child.nextSibling;
+    else parent.insertBefore(child, next);
+  }
+}
+
+/**
+ * @param {Node} node
+ * @param {Node} model
+ */
+function patch(node, model) {
+  if (!(node instanceof Element && model instanceof Element)) {
+    if (node.nodeValue !== model.nodeValue && !isSelected(node)) node.nodeValue = model.nodeValue;
+    return;
+  }
+  for (const name of node.getAttributeNames()) if (!model.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of model.attributes) {
+    if (node.getAttribute(name) === value) continue;
+    // The security policy refuses a style that is set as an attribute.
+    if (name === "style" && node instanceof HTMLElement) node.style.cssText = value;
+    else node.setAttribute(name, value);
+  }
+  if (node instanceof HTMLButtonElement && model instanceof HTMLButtonElement) node.onclick = model.onclick;
+  patchChildren(node, model);
+}
+
+/** @param {Node} node */
+function isSelected(node) {
+  const selection = getSelection();
+  return selection !== null && !selection.isCollapsed && selection.containsNode(node, true);
+}
+
+/**
+ * @param {string} text
+ * @param {() => void} act
+ * @param {Record<string, string>} attributes
+ */
+export function button(text, act, attributes = {}) {
+  const element = html("button", { type: "button", ...attributes }, text);
+  element.onclick = act;
+  return element;
 }
 
 /**
@@ -76,73 +147,16 @@ export function cell(label, classes, ...children) {
 }
 
 /**
- * Makes the rows of `body` equal to `rows`, which have a `data-key`. Cells that have not changed are left
- * alone, so a refresh takes neither the focus nor a selection away.
- * @param {HTMLTableSectionElement} body
- * @param {HTMLTableRowElement[]} rows
+ * A small table. Each header is aligned as the cells below it are.
+ * @param {string[]} headers
+ * @param {HTMLTableCellElement[][]} rows
  */
-export function reconcile(body, rows) {
-  const focused = document.activeElement;
-  const keys = new Set(rows.map((row) => row.dataset.key));
-  const present = new Map([...body.rows].map((row) => [row.dataset.key, row]));
-  for (const [key, row] of present) if (!keys.has(key)) row.remove();
-  let next = body.firstElementChild;
-  for (const wanted of rows) {
-    const row = present.get(wanted.dataset.key) ?? wanted;
-    [...wanted.cells].forEach((fresh, index) => {
-      const old = row.cells[index];
-      if (!old || old.isEqualNode(fresh)) return;
-      const hadFocus = old.contains(focused);
-      old.replaceWith(fresh);
-      if (hadFocus) fresh.querySelector("button")?.focus({ preventScroll: true });
-    });
-    if (row === next) next = row.nextElementSibling;
-    else body.insertBefore(row, next);
-  }
-  if (focused instanceof HTMLElement && body.contains(focused)) focused.focus({ preventScroll: true });
+export function table(headers, rows) {
+  const head = headers.map((text, column) => html("th", rows[0]?.[column]?.matches(".number") ? { class: "number" } : {}, text));
+  return html("table", {}, html("thead", {}, html("tr", {}, ...head)), html("tbody", {}, ...rows.map((cells) => html("tr", {}, ...cells))));
 }
 
 /** @param {unknown} error */
 export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
-}
-
-let toastTimer = 0;
-
-/**
- * Asks before doing something. The dialog stays open, with the reason, if that fails.
- * @param {object} question
- * @param {string} question.title
- * @param {Child[]} question.body
- * @param {string} question.verb What the button that goes ahead says.
- * @param {boolean} [question.isDangerous]
- * @param {(answers: FormData) => Promise<string>} question.act Returns what to tell the operator.
- */
-export function ask({ title, body, verb, isDangerous = false, act }) {
-  const dialog = find("#question", HTMLDialogElement);
-  const form = find("#question form", HTMLFormElement);
-  const yes = find("#question-yes", HTMLButtonElement);
-  fill("#question-title", title);
-  fill("#question-body", ...body);
-  fill("#question-problem");
-  fill("#question-yes", verb);
-  form.reset();
-  yes.className = isDangerous ? "danger" : "primary";
-  find("#question-no", HTMLButtonElement).onclick = () => dialog.close();
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    yes.disabled = true;
-    try {
-      fill("#toast", await act(new FormData(form)));
-      clearTimeout(toastTimer);
-      toastTimer = window.setTimeout(() => fill("#toast"), 6000);
-      dialog.close();
-      window.dispatchEvent(new Event("stale"));
-    } catch (error) {
-      fill("#question-problem", messageOf(error));
-    }
-    yes.disabled = false;
-  };
-  // The focus goes to the first control, which for a dangerous step is Cancel.
-  dialog.showModal();
 }

@@ -1,9 +1,11 @@
 // The Feeds page, and the detail of one feed.
 
 import { get, post } from "./api.js";
-import { volumeBars } from "./charts.js";
-import { ask, cell, fill, find, html, messageOf } from "./dom.js";
-import { ago, count, dash, duration, number, size } from "./format.js";
+import { volumeBars, volumeChart } from "./charts.js";
+import { ask } from "./dialog.js";
+import { button, cell, fill, html, table } from "./dom.js";
+import { Drawer } from "./drawer.js";
+import { ago, count, dash, duration, number, sentence } from "./format.js";
 import { List } from "./list.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -18,10 +20,8 @@ import { List } from "./list.js";
  * @property {number} latency_s
  * @property {number} latency_limit_s
  * @property {string | null} tier
- * @property {string | null} cause
- * @property {number | null} unread_bytes
- * @property {boolean} is_excused
- * @property {boolean} has_future_data
+ * @property {boolean} is_learned
+ * @property {string[]} remarks
  * @property {string} priority
  * @property {number} events
  * @property {string | null} last_event
@@ -38,23 +38,19 @@ import { List } from "./list.js";
  */
 
 /** @typedef {Key & Health} Feed */
-/** @typedef {{rows: Feed[], matched: number, total: number, states: Record<State, number>}} Answer */
+/** @typedef {{rows: Feed[], matched: number, total: number, states: Record<State, number>, tenants: string[], kinds: string[]}} Answer */
 
 /** Worst first. */
 const TONES = { red: "bad", orange: "warn", green: "good", disabled: "muted" };
-/** @type {Record<string, string>} */
-const CAUSES = {
-  never_seen: "Nothing has ever arrived",
-  silent: "The producer is silent",
-  unreachable: "The source is unreachable",
-  held: "A safeguard is holding it",
-  stopped: "No pipeline is running",
-};
+const DEFAULT_TENANT = "default";
 const ACK_DURATIONS_S = [3600, 4 * 3600, 86400, 7 * 86400, 30 * 86400];
 
-const drawer = find("#feed", HTMLDialogElement);
-/** The feed in the drawer. @type {Key | undefined} */
-let shown;
+const drawer = new Drawer({
+  id: "feed",
+  parameters: ["feed", "feed_kind", "feed_tenant"],
+  title: (address) => [openedBy(address).name, html("small", {}, kindOf(openedBy(address)))],
+  load: (address) => get("api/feed", openedBy(address)).then(detail),
+});
 
 /** @type {List<Feed, Answer>} */
 const list = new List({
@@ -64,18 +60,30 @@ const list = new List({
   summarise(answer) {
     fill("#feeds-badge", count(answer.matched, "feed"));
     fill("#feeds-states", ...stateLinks(answer.states));
+    list.offer("tenant", answer.tenants);
+    list.offer("kind", answer.kinds);
   },
   explainEmpty,
-  actions: { show, acknowledge, withdraw },
 });
 
 export const feeds = {
-  /** @param {URLSearchParams} filters */
-  open: (filters) => list.open(filters),
-  refresh: () => Promise.all([list.refresh(), refreshDetail()]),
+  /** @param {URLSearchParams} address */
+  open(address) {
+    list.open(address);
+    drawer.open(address);
+  },
+  refresh: () => Promise.all([list.refresh(), drawer.refresh()]),
 };
 
-find("#feed-close", HTMLButtonElement).onclick = () => drawer.close();
+/** The parameters of the address that opens a feed. @param {Key} feed */
+export function opening({ tenant, kind, name }) {
+  return { feed: name, feed_kind: kind, feed_tenant: tenant === DEFAULT_TENANT ? "" : tenant };
+}
+
+/** @param {URLSearchParams} address */
+function openedBy(address) {
+  return { tenant: address.get("feed_tenant") ?? DEFAULT_TENANT, kind: address.get("feed_kind") ?? "source", name: address.get("feed") ?? "" };
+}
 
 /**
  * A link to the feeds of each state that has any.
@@ -95,7 +103,12 @@ function keyOf({ tenant, kind, name }) {
 
 /** @param {Key} feed */
 function kindOf({ tenant, kind }) {
-  return tenant === "default" ? kind : `${kind} · ${tenant}`;
+  return tenant === DEFAULT_TENANT ? kind : `${kind} · tenant ${tenant}`;
+}
+
+/** Enough to tell it from every other feed. @param {Key} feed */
+export function fullName({ tenant, kind, name }) {
+  return `${kind} feed ${name}${tenant === DEFAULT_TENANT ? "" : ` of the tenant ${tenant}`}`;
 }
 
 /** @param {State} state */
@@ -105,14 +118,12 @@ function signal(state) {
 
 /** @param {Feed} feed */
 function causeOf(feed) {
-  const late = feed.cause === "behind" ? `Reading is ${size(feed.unread_bytes ?? 0)} behind` : feed.cause && (CAUSES[feed.cause] ?? feed.cause);
-  const causes = [
-    late,
-    feed.is_excused && "Outside monitoring hours, or in maintenance",
-    feed.state === "orange" && feed.latency_s > feed.latency_limit_s && "Events arrive late",
-    feed.has_future_data && "Events are dated in the future",
-  ];
-  return causes.filter(Boolean).join(". ") || dash();
+  return feed.remarks.map(sentence).join(" ") || dash();
+}
+
+/** @param {Feed} feed */
+function delayLimit(feed) {
+  return `${feed.is_learned ? "learned " : ""}limit ${duration(feed.delay_limit_s)}`;
 }
 
 /** @param {Feed} feed */
@@ -122,24 +133,22 @@ function tierOf(feed) {
 
 /** @param {Feed} feed */
 function cells(feed) {
-  const button = (/** @type {string} */ action, /** @type {string} */ text, classes = "") =>
-    html("button", { type: "button", class: classes, "data-action": action }, text);
   const isTroubled = feed.state === "red" || feed.state === "orange";
   return [
-    cell("", "name", button("show", feed.name, "link name"), html("small", {}, kindOf(feed))),
+    cell("", "name", html("a", { href: list.address(opening(feed)) }, feed.name), html("small", {}, kindOf(feed))),
     cell("State", "short", signal(feed.state), feed.ack && html("small", { title: feed.ack.note }, "acknowledged")),
-    cell("Delay", "number", duration(feed.delay_s), html("small", {}, `limit ${duration(feed.delay_limit_s)}`)),
+    cell("Delay", "number", duration(feed.delay_s), html("small", {}, delayLimit(feed))),
     cell("Latency", "number", duration(feed.latency_s), html("small", {}, `limit ${duration(feed.latency_limit_s)}`)),
     cell("Tier", "short", tierOf(feed)),
-    cell("Cause", "", causeOf(feed)),
-    cell("Volume, 24 hours", "", volumeBars(feed.volume)),
-    cell("", "actions", feed.ack ? button("withdraw", "Withdraw") : isTroubled && button("acknowledge", "Acknowledge")),
+    cell("Cause", "name wide", causeOf(feed)),
+    cell("Volume, 24 hours", "short wide", ...volumeBars(feed.volume)),
+    cell("", "actions", feed.ack ? button("Withdraw", () => withdraw(feed)) : isTroubled && button("Acknowledge", () => acknowledge(feed))),
   ];
 }
 
 /** @param {Answer} answer */
 function explainEmpty(answer) {
-  if (answer.total > 0) return [html("h2", {}, "No feed matches"), list.resetButton(["name", "kind", "state"])];
+  if (answer.total > 0) return [html("h2", {}, "No feed matches"), list.resetButton()];
   return [
     html("h2", {}, "No feeds yet"),
     html("p", {}, "Each sourcetype and each host becomes a feed with its first event, and turns red when it is late."),
@@ -150,7 +159,7 @@ function explainEmpty(answer) {
 function acknowledge(feed) {
   const options = ACK_DURATIONS_S.map((seconds) => html("option", { value: seconds }, duration(seconds)));
   ask({
-    title: `Acknowledge ${feed.name}`,
+    title: `Acknowledge the ${fullName(feed)}`,
     body: [
       html("p", { class: "muted" }, "It keeps its state, and is marked as known until the time is up."),
       html("label", {}, "For", html("select", { name: "for_s" }, ...options)),
@@ -159,7 +168,7 @@ function acknowledge(feed) {
     verb: "Acknowledge",
     async act(answers) {
       await post("api/feed/ack", { feed: keyOf(feed), for_s: Number(answers.get("for_s")), note: answers.get("note") });
-      return `Acknowledged ${feed.name}.`;
+      return `Acknowledged the ${fullName(feed)}.`;
     },
   });
 }
@@ -167,30 +176,14 @@ function acknowledge(feed) {
 /** @param {Feed} feed */
 function withdraw(feed) {
   ask({
-    title: `Withdraw the acknowledgement of ${feed.name}?`,
+    title: `Withdraw the acknowledgement of the ${fullName(feed)}?`,
     body: [html("p", { class: "name" }, "It would end ", ago(feed.ack?.until ?? null), `. ${feed.ack?.note}`)],
     verb: "Withdraw",
     async act() {
       await post("api/feed/unack", { feed: keyOf(feed) });
-      return `${feed.name} is no longer acknowledged.`;
+      return `The ${fullName(feed)} is no longer acknowledged.`;
     },
   });
-}
-
-/** @param {Feed} feed */
-function show(feed) {
-  shown = keyOf(feed);
-  fill("#feed-title", feed.name);
-  fill("#feed-detail");
-  drawer.showModal();
-  void refreshDetail();
-}
-
-async function refreshDetail() {
-  const key = shown;
-  if (!key || !drawer.open) return;
-  const content = await get("api/feed", key).then(detail, (error) => [html("p", { class: "bad" }, messageOf(error))]);
-  if (key === shown) fill("#feed-detail", ...content);
 }
 
 /**
@@ -199,8 +192,7 @@ async function refreshDetail() {
  */
 function history(headers, rows) {
   if (rows.length === 0) return html("p", { class: "muted" }, "None yet.");
-  const lines = rows.map((row) => html("tr", {}, ...row.map((value) => html("td", {}, value)))).reverse();
-  return html("table", {}, html("thead", {}, html("tr", {}, ...headers.map((text) => html("th", {}, text)))), html("tbody", {}, ...lines));
+  return table(headers, rows.map((row) => row.map((value) => cell("", "", value))).reverse());
 }
 
 /** @param {Histories["last_inspection"]} inspection */
@@ -215,25 +207,25 @@ function describeInspection(inspection) {
 function detail(feed) {
   const fact = (/** @type {string} */ name, /** @type {Child[]} */ ...value) =>
     html("div", {}, html("dt", {}, name), html("dd", { class: "name" }, ...value));
-  const limited = (/** @type {number} */ seconds, /** @type {number} */ limit) => `${duration(seconds)} (limit ${duration(limit)})`;
   return [
     html(
       "dl",
       { class: "facts" },
       fact("State", signal(feed.state)),
       fact("Cause", causeOf(feed)),
-      fact("Delay", limited(feed.delay_s, feed.delay_limit_s)),
-      fact("Latency", limited(feed.latency_s, feed.latency_limit_s)),
+      fact("Delay", `${duration(feed.delay_s)} (${delayLimit(feed)})`),
+      fact("Latency", `${duration(feed.latency_s)} (limit ${duration(feed.latency_limit_s)})`),
       fact("Last event", ago(feed.last_event)),
       fact("Events", number(feed.events)),
-      fact("Kind", kindOf(feed)),
+      fact("Kind", feed.kind),
+      fact("Tenant", feed.tenant),
       fact("Priority", feed.priority),
       fact("Tier", tierOf(feed)),
       fact("Next inspection", feed.next_inspection ? ago(feed.next_inspection) : dash()),
       feed.ack && fact("Acknowledgement", "Ends ", ago(feed.ack.until), feed.ack.note && html("small", {}, feed.ack.note)),
     ),
     html("h3", {}, "Volume, 24 hours"),
-    volumeBars(feed.volume),
+    volumeChart(feed.volume),
     html("h3", {}, "Last inspection"),
     describeInspection(feed.last_inspection),
     html("h3", {}, "Handler events"),

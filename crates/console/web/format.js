@@ -54,6 +54,11 @@ export function ago(time) {
   return html("time", { datetime: time, title: MOMENT.format(moment) }, text);
 }
 
+/** The API's phrases start with a small letter, and have no full stop. @param {string} phrase */
+export function sentence(phrase) {
+  return `${phrase.charAt(0).toUpperCase()}${phrase.slice(1)}.`;
+}
+
 export function dash() {
   return html("span", { class: "muted" }, "–");
 }

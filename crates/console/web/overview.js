@@ -1,39 +1,52 @@
 // The Overview page.
 
+import { addressOf } from "./address.js";
 import { get } from "./api.js";
 import { gauge, rateChart } from "./charts.js";
-import { cell, fill, find, html, reconcile } from "./dom.js";
+import { button, cell, fill, find, html } from "./dom.js";
 import { stateLinks } from "./feeds.js";
 import { ago, compact, dash, duration, number, size } from "./format.js";
+import { showProblems } from "./problems.js";
+import { forgetNode } from "./rewind.js";
 
 /**
  * @typedef {object} Node
  * @property {string} name
  * @property {string} device
+ * @property {boolean} checked
+ * @property {boolean} reachable
  * @property {string | null} error
  * @property {string | null} synced
  * @property {string | null} device_synced
  * @property {number | null} lag_s
  * @property {number} files
+ * @property {number} failing_files
  * @property {number} unread_bytes
  */
 
 /** @typedef {Record<"read" | "filtered" | "dropped" | "read_bytes" | "lost_bytes", number>} Counts */
 /** @typedef {Record<"delivered" | "queued" | "dropped", number>} Deliveries */
+/** @typedef {{since: string, error: string}} Failure */
+/** @typedef {{state: keyof typeof DESTINATION_TONES, failure: Failure | null}} Health */
 
 /**
  * @typedef {object} Overview
  * @property {string} state
- * @property {{governor: "normal" | "watching" | "limiting", threshold: number | null, samples: [number, number][]}} eps
+ * @property {boolean} running
+ * @property {string | null} version
+ * @property {Failure | null} reload_failure
+ * @property {{feeds: import("./feeds.js").Feed[], feed_count: number, jobs: import("./jobs.js").Job[]}} troubled
+ * @property {{governor: "normal" | "watching" | "limiting", threshold: number | null, average: {eps: number, over_s: number} | null, samples: [number, number][]}} eps
  * @property {{size_bytes: number, events: number, limit_bytes: number | null, limit_events: number | null, shortage: string | null} | null} queue
  * @property {Counts & Deliveries & {unrouted: number}} ledger
  * @property {(Counts & {name: string, reader: string, is_held: boolean})[]} sources
- * @property {(Deliveries & {name: string, transfer_cache: {limit: number, is_full: boolean} | null})[]} destinations
+ * @property {(Deliveries & Health & {name: string, transfer_cache: {limit: number, is_full: boolean} | null})[]} destinations
  * @property {Node[]} nodes
  * @property {Record<import("./feeds.js").State, number>} feeds
  * @property {{id: number, time: string, kind: string, subject: string, message: string}[]} notables
  */
 
+const DESTINATION_TONES = { up: "good", down: "bad", failed: "bad", unknown: "muted" };
 const GOVERNOR_TONES = { normal: "good", watching: "warn", limiting: "bad" };
 /** @type {Record<string, string>} */
 const NOTABLE_TONES = { error: "bad", lost: "bad", safeguard: "warn", feed: "accent" };
@@ -42,7 +55,8 @@ export const overview = {
   async refresh() {
     /** @type {Overview} */
     const data = await get("api/overview");
-    fill("#state-folder", data.state);
+    fill("#state-folder", data.state, data.version && ` · version ${data.version}`);
+    showProblems(data);
     showLedger(data.ledger);
     showRate(data.eps);
     showGauges(data);
@@ -70,14 +84,14 @@ function showLedger(ledger) {
 }
 
 /** @param {Overview["eps"]} eps */
-function showRate({ governor, threshold, samples }) {
-  const latest = samples.at(-1)?.[1];
-  const against = threshold === null ? "with no threshold" : `${Math.round((100 * (latest ?? 0)) / threshold)}% of the threshold of ${number(threshold)}`;
+function showRate({ governor, threshold, average, samples }) {
+  const eps = average?.eps ?? 0;
+  const against = threshold === null ? "with no threshold" : `${Math.round((100 * eps) / threshold)}% of the threshold of ${number(threshold)}`;
   fill("#governor", html("span", { class: `pill ${GOVERNOR_TONES[governor]}`, title: "The EPS governor" }, governor));
   fill(
     "#eps-figures",
-    html("span", { class: "figure" }, latest === undefined ? "–" : number(latest < 10 ? latest : Math.round(latest))),
-    html("span", { class: "muted" }, latest === undefined ? "taking the first sample" : against),
+    html("span", { class: "figure" }, average ? number(eps < 10 ? Number(eps.toPrecision(2)) : Math.round(eps)) : "–"),
+    html("span", { class: "muted" }, average ? `on average over ${duration(average.over_s)}, ${against}` : "taking the first samples"),
   );
   fill("#eps-chart", rateChart(samples, threshold, Math.max(240, find("#eps-chart", HTMLElement).clientWidth)));
 }
@@ -107,9 +121,20 @@ function showGauges({ queue, destinations }) {
  */
 function showTable(selector, items, describe) {
   const rows = items.map(describe).map(([key, ...cells]) => html("tr", { "data-key": key }, ...cells));
-  reconcile(find(`${selector} tbody`, HTMLTableSectionElement), rows);
+  fill(`${selector} tbody`, ...rows);
   find(selector, HTMLElement).hidden = rows.length === 0;
   find(`${selector} + .empty`, HTMLElement).hidden = rows.length > 0;
+}
+
+/** @param {Node} node */
+function reachability({ checked, reachable, error }) {
+  const show = (/** @type {string} */ word, /** @type {string} */ tone, note = "") => [
+    html("span", { class: `signal ${tone}` }, word),
+    note && html("small", { class: "name" }, note),
+  ];
+  if (!checked) return show("not checked", "muted", `No running source reads it.${error ? ` The last attempt failed: ${error}` : ""}`);
+  if (error) return show("unreachable", "bad", error);
+  return reachable ? show("reachable", "good") : show("not known", "warn", "The last run of its job failed.");
 }
 
 /** @param {Overview} data */
@@ -117,8 +142,8 @@ function showTables(data) {
   const harm = (/** @type {number} */ amount) => (amount > 0 ? "number bad" : "number");
   showTable("#nodes", data.nodes, (node) => [
     node.name,
-    cell("", "name", html("a", { href: `#/offsets?${new URLSearchParams({ device: node.name })}` }, node.name), node.device !== node.name && html("small", {}, node.device)),
-    cell("", "", html("span", { class: `signal ${node.error ? "bad" : "good"}` }, node.error ? "unreachable" : "reachable"), node.error && html("small", { class: "name" }, node.error)),
+    cell("", "name", html("a", { href: addressOf("offsets", { node: node.name }) }, node.name), node.device !== node.name && html("small", {}, node.device)),
+    cell("", "name", ...reachability(node)),
     cell(
       "Last sync",
       "short",
@@ -128,6 +153,7 @@ function showTables(data) {
     cell("Lag", "number", node.lag_s === null ? dash() : duration(node.lag_s)),
     cell("Unread", "number", size(node.unread_bytes)),
     cell("Files", "number", number(node.files)),
+    cell("", "actions", !node.checked && button("Forget", () => forgetNode(node), { title: "Remove this node and its offsets" })),
   ]);
   showTable("#sources", data.sources, (source) => [
     JSON.stringify([source.reader, source.name]),
@@ -139,7 +165,8 @@ function showTables(data) {
   ]);
   showTable("#destinations", data.destinations, (destination) => [
     destination.name,
-    cell("", "name", destination.name),
+    cell("", "name", destination.name, destination.failure && html("small", { class: "bad" }, destination.failure.error)),
+    cell("State", "short", html("span", { class: `signal ${DESTINATION_TONES[destination.state]}` }, destination.state)),
     cell("Delivered", "number", number(destination.delivered)),
     cell("Queued", "number", number(destination.queued)),
     cell("Dropped", harm(destination.dropped), number(destination.dropped)),

@@ -48,4 +48,4 @@ pub use stdin::Stdin;
 
 // For fishweir's store, which works on this source's saved state. Any release may change these.
 #[doc(hidden)]
-pub use source::{SOURCE_PREFIX, cursors_after_clear, present_sizes};
+pub use source::{AfterClear, CoveredFile, SOURCE_PREFIX, covered_files, cursors_after_clear, present_sizes};

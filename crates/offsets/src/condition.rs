@@ -19,6 +19,10 @@ pub enum Condition {
     AwaitingRetry,
     /// All of it has been read but a last line, which its writer may yet finish.
     AwaitingNewline,
+    /// Its node cannot be reached, so it may have grown.
+    Unreachable,
+    /// All that was seen of it has been read, but it is on another machine that nothing checks now.
+    Unchecked,
 }
 
 impl Condition {
@@ -44,6 +48,8 @@ impl Condition {
             Self::Stalled => "stalled",
             Self::AwaitingRetry => "awaiting retry",
             Self::AwaitingNewline => "awaiting newline",
+            Self::Unreachable => "unreachable",
+            Self::Unchecked => "not checked",
         }
     }
 }

@@ -58,6 +58,7 @@ pub use log::search::StoreSearcher;
 pub use log::segments::{SegmentFile, Segments};
 pub use log::tail::Order;
 pub use log::writer::{Sealer, StoreSink};
+pub use offsets::clear_preview::{ClearPlan, ClearPreview, FileTotals};
 pub use offsets::listing::{Offset, OffsetPage};
 pub use offsets::nodes::NodeStatus;
 pub use offsets::query::{OffsetColumn, OffsetQuery, UnknownColumn};

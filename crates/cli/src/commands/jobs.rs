@@ -198,7 +198,7 @@ pub(super) fn table(jobs: &[JobStatus]) -> Table {
         Right("EVENTS"),
         Left("MESSAGE"),
     ]);
-    for JobStatus { name, record, .. } in jobs {
+    for JobStatus { name, retrying, record, .. } in jobs {
         let last = record.last_run.as_ref();
         table.row(&[
             name,
@@ -206,9 +206,9 @@ pub(super) fn table(jobs: &[JobStatus]) -> Table {
             &record.schedule,
             &record.next_run.map_or("not scheduled".to_owned(), |time| local_time(time).to_string()),
             &last.map_or("never".to_owned(), |run| local_time(run.started).to_string()),
-            &last.map_or("", |run| run.outcome.as_str()),
+            &if retrying.is_some() { "retrying" } else { last.map_or("", |run| run.outcome.as_str()) },
             &last.map_or(0, |run| run.counts.events),
-            &last.map(message).unwrap_or_default(),
+            &retrying.clone().or_else(|| last.map(message)).unwrap_or_default(),
         ]);
     }
     table

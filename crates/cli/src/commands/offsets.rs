@@ -20,12 +20,15 @@ CONDITION says what is happening to a file that is IN_PROGRESS:
   awaiting newline all but a last line has been read, and its writer may yet finish that
   stalled          a live file that has an error, or unread bytes and no progress
   awaiting retry   an archive that failed or was interrupted; it resumes from its offset
+  unreachable      its node cannot be reached
+  not checked      it is on another machine, which no running pipeline reads
 
 Examples:
   fishweir offsets --file access.log --window 24h
   fishweir offsets --status in_progress --sort updated
   fishweir offsets reset /var/log/app.log.1.gz      Read one file again
-  fishweir offsets clear --node local               Return a node to its first sync";
+  fishweir offsets clear --node local               Return a node to its first sync
+  fishweir offsets forget --node web9               Remove a node that is retired";
 
 /// List each file and how far it has been read, or have files read again
 #[derive(clap::Args)]

@@ -239,7 +239,12 @@ fn node_table(nodes: &[NodeStatus]) -> Table {
         table.row(&[
             &node.name,
             &node.device,
-            &if node.reachable { "yes" } else { "no" },
+            &match node {
+                NodeStatus { checked: false, .. } => "not checked",
+                NodeStatus { reachable: true, .. } => "yes",
+                NodeStatus { error: None, .. } => "not known",
+                _ => "no",
+            },
             &node.synced.map_or_else(|| "waiting for ingest".to_owned(), |time| local_time(time).to_string()),
             &node
                 .lag_s

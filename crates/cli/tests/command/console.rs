@@ -2,11 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 
 use fishweir_test_support::eventually;
 use rustix::process::Signal;
 
-use crate::workdir::{Workdir, lines};
+use crate::workdir::{Output, Workdir, lines};
 
 fn offsets(dir: &Workdir, headers: &str) -> String {
     get(dir, "/api/offsets", headers)
@@ -57,4 +58,23 @@ fn nothing_is_read_if_it_cannot_start() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     dir.run(&format!("run logs --console {}", taken.local_addr().unwrap())).exits(1, "cannot listen");
     assert!(!dir.path("state").exists());
+}
+
+#[test]
+fn its_token_is_private_outlives_a_restart_and_never_reaches_a_log() {
+    let dir = Workdir::new();
+    dir.append("logs/app.log", lines(0..2));
+    let running = dir.start("run logs --console 0");
+    eventually(|| dir.read("stderr").contains("--link"));
+    let token = dir.read("state/console-token").trim().to_owned();
+    assert_eq!(dir.path("state/console-token").metadata().unwrap().mode() & 0o777, 0o600);
+    dir.wait_stored(&lines(0..2));
+    let shown = [dir.ok("status --json"), dir.ok("notables"), get(&dir, "/api/overview", "Host: localhost")];
+    assert!(!(shown.concat() + &dir.read("stderr")).contains(&token));
+
+    drop(running);
+    let _running = dir.start("console 0");
+    eventually(|| dir.read("stderr").contains("--link"));
+    assert_eq!(dir.ok("console 9000 --link"), format!("http://127.0.0.1:9000/#token={token}\n"));
+    Output::of(dir.command("console --link").env("FISHWEIR_CONSOLE_TOKEN", "sesame")).exits(2, "of your own");
 }

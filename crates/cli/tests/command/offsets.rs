@@ -124,3 +124,65 @@ fn batches_in_flight_cannot_undo_a_clear() {
     assert!(running.wait().success() && draining.join().is_ok());
     assert_eq!(column(&dir, "", "records"), ["39997", "0"]);
 }
+
+#[test]
+fn the_warning_of_a_clear_says_what_the_next_run_then_does() {
+    let (rotated, live) = (lines(0..3), lines(3..5));
+    let both = format!("5 events in {} B will repeat", rotated.len() + live.len());
+    let only_live = format!("2 events in {} B will repeat", live.len());
+    for (source, fate, figures, repeated) in [
+        ("logs", format!("1 rotated file ({} B): read from byte 0", rotated.len()), &*both, 5),
+        ("logs/app.log", format!("1 file ({} B): SKIPPED", rotated.len()), &only_live, 2),
+        (
+            "logs/app.log --start-at-end",
+            format!("1 file ({} B): skipped by start_at_end", live.len()),
+            "0 events",
+            0,
+        ),
+        ("logs/other.log", "2 files".to_owned(), "0 events", 0),
+    ] {
+        let dir = Workdir::new();
+        dir.append("logs/app.log.1", &rotated);
+        dir.append("logs/app.log", &live);
+        dir.ok("ingest logs");
+        dir.append("logs/other.log", "");
+        dir.ok(&format!("ingest {source}"));
+        dir.run("offsets clear --node local --yes").exits(0, &fate).exits(0, figures);
+        dir.ok(&format!("ingest {source}"));
+        assert_eq!(dir.ok("cat").lines().count(), 5 + repeated, "{source}");
+    }
+}
+
+#[test]
+fn under_start_at_end_a_log_with_unread_lines_is_said_to_be_read_whole_and_is() {
+    let dir = dir_with_history();
+    dir.ok("ingest logs/app.log --start-at-end");
+    dir.append("logs/app.log", lines(5..6));
+    let log = File::options().append(true).open(dir.path("logs/app.log")).unwrap();
+    log.set_modified(log.metadata().unwrap().modified().unwrap() + std::time::Duration::from_secs(1))
+        .unwrap();
+    dir.run("offsets clear --node local --yes").exits(0, "1 live log").exits(0, "2 events in");
+    dir.ok("ingest logs/app.log --start-at-end");
+    assert_eq!(dir.ok("cat"), lines(3..5) + &lines(3..6));
+}
+
+#[test]
+fn a_node_is_checked_and_cannot_be_forgotten_only_while_a_source_reads_it() {
+    let dir = dir_with_history();
+    let node = || dir.json("status --json")[0]["nodes"][0].clone();
+    assert_eq!([&node()["checked"], &node()["reachable"]], [false, false]);
+    dir.append("logs/db.log", lines(5..6));
+    let running = dir.start("run logs/db.log");
+    dir.wait_stored(&lines(3..6));
+    assert_eq!(node()["reachable"], true);
+    dir.run("offsets forget --node local --yes").exits(2, "remove it from the config first");
+    dir.run("offsets reset logs/app.log --yes").exits(0, "no running source covers it");
+    drop(running);
+
+    // This pipeline has no source of files.
+    let _running = dir.start("run -");
+    eventually(|| dir.json("status --json")[0]["running"] == true && node()["checked"] == false);
+    assert!(dir.ok("status").contains("not checked"));
+    dir.run("offsets forget --node local --yes").exits(0, "removed the node local and its 3 offsets");
+    assert_eq!((node(), dir.ok("offsets --json")), (serde_json::Value::Null, String::new()));
+}

@@ -14,6 +14,7 @@ use super::{ErrorFormat, Reply, ReplyKind, Request, Signer, backoff, check_stop,
 use crate::Endpoint;
 use crate::fault::{fatal, misconfigured, temporary};
 use crate::http::{agent, transport_fault};
+use crate::jobs::retrying::Retrying;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than any service holds a long poll.
@@ -201,6 +202,7 @@ impl Service {
         let failed = |fault: Fault| Err(RequestError::Failed(fault.at(&self.endpoint)));
         let refusal = |reply: &Reply| temporary(self.error_message(reply)).at(&self.endpoint);
         let (mut failures, mut throttles, mut has_renewed) = (0, 0, false);
+        let mut retrying = Retrying::default();
         loop {
             check_stop(stop)?;
             let mut attempt = Request { url: url.clone(), ..request.clone() };
@@ -254,6 +256,7 @@ impl Service {
             } else if failures >= self.attempts || throttles >= THROTTLED_ATTEMPTS {
                 return failed(temporary(format!("{message} (attempts: {tries})")));
             }
+            retrying.failed(format!("{}: {message} (attempts: {tries})", self.endpoint));
             pause(requested_wait + backoff(if requested_wait.is_zero() { tries } else { 1 }), stop)?;
             // The renewed credentials may have expired too during the wait.
             has_renewed = false;

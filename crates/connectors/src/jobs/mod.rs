@@ -33,6 +33,7 @@ pub(crate) mod cursor;
 mod metric;
 mod outbox;
 mod output;
+pub(crate) mod retrying;
 mod run;
 mod runner;
 mod schedule;

@@ -10,6 +10,7 @@ use fishweir_store::DeadLetters;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::checkpoints::PackedCheckpoints;
+use super::retrying::Retries;
 use crate::fault::stopped;
 
 /// A worker waits while the queued batches hold this much.
@@ -49,6 +50,7 @@ pub(super) struct Outbox {
     has_room: Condvar,
     waker: Waker,
     pub(super) stop: StopSignal,
+    pub(super) retries: Retries,
     pub(super) dead_letters: Option<Arc<Mutex<DeadLetters>>>,
 }
 
@@ -65,6 +67,7 @@ impl Outbox {
             has_room: Condvar::new(),
             waker,
             stop: StopSignal::default(),
+            retries: Retries::default(),
             dead_letters,
         }
     }

@@ -69,7 +69,7 @@ pub struct Run {
 }
 
 /// Turns a panic into a fault.
-pub(super) fn catch_panic(work: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+fn catch_panic<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(fatal("the job panicked")))
 }
 
@@ -129,6 +129,12 @@ impl Run {
         Arc::new(self.settings.labels.applied_to(own))
     }
 
+    /// Does `work` on this thread, which is one of the run's own. Its retries are shown, and a panic becomes a fault.
+    pub(crate) fn on_own_thread<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+        self.outbox.retries.collect_from_this_thread();
+        catch_panic(work)
+    }
+
     /// Does one task on this thread. If `work` succeeds, all that it has output is committed. If not, what it
     /// has output since its last [`Output::checkpoint`] is discarded.
     ///
@@ -175,7 +181,7 @@ impl Run {
             }
             Ok(())
         };
-        let worker = || catch_panic(serve).unwrap_or_else(fail);
+        let worker = || self.on_own_thread(serve).unwrap_or_else(fail);
         thread::scope(|scope| {
             for _ in 1..workers {
                 // If a thread cannot be started, the other workers do its tasks.

@@ -10,7 +10,7 @@ use fishweir_event::{Changes, Fault, Notice, NoticeKind, Now, Timestamp};
 use fishweir_store::{DeadLetters, JobHistory, JobInbox, Outcome, StateError, Trigger};
 
 use super::outbox::Outbox;
-use super::run::{Settings, catch_panic};
+use super::run::Settings;
 use super::scheduler::Scheduler;
 use super::{Job, Run};
 
@@ -82,6 +82,7 @@ impl Runner {
             }
             decided_until = now.wall;
         }
+        self.history.set_retrying(self.outbox.retries.oldest().as_deref());
         self.history.save(next_run, decided_until, changes);
         self.scheduler = Some(scheduler);
         if has_more {
@@ -124,7 +125,7 @@ impl Runner {
         let run =
             Run { settings: self.settings.clone(), outbox: self.outbox.clone(), started: now, previous };
         let job = self.job.clone();
-        let spawned = threads::spawn("job", move || run.outbox.end_run(catch_panic(|| job.run(&run))));
+        let spawned = threads::spawn("job", move || run.outbox.end_run(run.on_own_thread(|| job.run(&run))));
         if let Err(error) = spawned {
             self.outbox.end_run(Err(Fault::from(error).at("no thread could be started")));
         }

@@ -1,8 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use fishweir_entities::{Ack, Action, FeedKey, FeedRow, Kind, State};
-use fishweir_store::{FeedFilter, Feeds};
+use fishweir_store::{Feed, FeedFilter, Feeds};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -14,6 +14,26 @@ struct ListedFeed<'a> {
     #[serde(flatten)]
     row: &'a FeedRow,
     volume: [u64; 24],
+    remarks: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ShownFeed {
+    #[serde(flatten)]
+    feed: Feed,
+    remarks: Vec<String>,
+}
+
+/// Its cause and whatever else is unusual, in words. The pages show an acknowledgement apart.
+pub(crate) fn remarks(row: &FeedRow) -> Vec<String> {
+    let mut row = row.clone();
+    row.ack = None;
+    row.remarks()
+}
+
+fn shown(feeds: &Feeds, name: &FeedName) -> Result<Reply, HttpError> {
+    let feed = feeds.show(&name.key())?;
+    reply::json(&ShownFeed { remarks: remarks(&feed.row), feed })
 }
 
 /// How many of `rows` are in each state.
@@ -22,25 +42,40 @@ pub(crate) fn count_states(rows: &[FeedRow]) -> BTreeMap<&'static str, usize> {
     State::ALL.iter().map(count).collect()
 }
 
+/// Delays change from one second to the next, so this orders feeds that are otherwise as bad by name.
+pub(crate) fn hold_order(rows: &mut [FeedRow]) {
+    let rank = |row: &FeedRow| (row.state, row.ack.is_none(), row.priority);
+    for equals in rows.chunk_by_mut(|a, b| rank(a) == rank(b)) {
+        equals.sort_by(|a, b| (&a.name, &a.tenant, a.kind).cmp(&(&b.name, &b.tenant, b.kind)));
+    }
+}
+
 pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
     let name = parameters.take::<String>("name")?.unwrap_or_default().trim().to_lowercase();
     let (kind, state) = (parameters.take::<Kind>("kind")?, parameters.take::<State>("state")?);
+    let tenant = parameters.take::<String>("tenant")?;
     let (skip, limit) = parameters.finish_with_page()?;
     let feeds = Feeds::open(dir)?;
     let mut rows = feeds.list(&FeedFilter::new())?;
     let (total, states) = (rows.len(), count_states(&rows));
+    let tenants: BTreeSet<_> = rows.iter().map(|row| row.tenant.to_string()).collect();
+    let kinds: BTreeSet<_> = rows.iter().map(|row| row.kind.as_str()).collect();
     rows.retain(|row| {
         kind.is_none_or(|kind| kind == row.kind)
             && state.is_none_or(|state| state == row.state)
+            && tenant.as_deref().is_none_or(|tenant| *tenant == *row.tenant)
             && (name.is_empty() || row.name.to_lowercase().contains(&name))
     });
+    hold_order(&mut rows);
     let listed = rows
         .iter()
         .skip(skip)
         .take(limit)
-        .map(|row| Ok(ListedFeed { row, volume: feeds.volume(&row.key())? }));
+        .map(|row| Ok(ListedFeed { row, volume: feeds.volume(&row.key())?, remarks: remarks(row) }));
     let listed = listed.collect::<Result<Vec<_>, HttpError>>()?;
-    reply::json(&json!({ "rows": listed, "matched": rows.len(), "total": total, "states": states }))
+    reply::json(
+        &json!({ "rows": listed, "matched": rows.len(), "total": total, "states": states, "tenants": tenants, "kinds": kinds }),
+    )
 }
 
 #[derive(Deserialize)]
@@ -58,13 +93,11 @@ impl FeedName {
 }
 
 pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
-    let kind = parameters
-        .take("kind")?
-        .ok_or_else(|| HttpError::bad_request("kind: give `source`, `host`, `host_source` or `field`"))?;
+    let kind = parameters.require("kind")?;
     let (tenant, name) = (parameters.take("tenant")?, parameters.take("name")?.unwrap_or_default());
     let feed = FeedName { tenant, kind, name };
     parameters.finish()?;
-    reply::json(&Feeds::open(dir)?.show(&feed.key())?)
+    shown(&Feeds::open(dir)?, &feed)
 }
 
 #[derive(Deserialize)]
@@ -96,5 +129,5 @@ pub(crate) fn unack(dir: &Path, request: &UnackRequest) -> Result<Reply, HttpErr
 
 fn apply(feeds: &Feeds, feed: &FeedName, action: &Action) -> Result<Reply, HttpError> {
     feeds.apply([feed.key()], action)?;
-    reply::json(&feeds.show(&feed.key())?)
+    shown(feeds, feed)
 }

@@ -17,8 +17,7 @@ pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Http
 }
 
 pub(crate) fn show(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
-    let name: String =
-        parameters.take("name")?.ok_or_else(|| HttpError::bad_request("name: it is required"))?;
+    let name: String = parameters.require("name")?;
     parameters.finish()?;
     let jobs = Jobs::open(dir)?;
     reply::json(&json!({ "job": jobs.get(&name)?, "history": jobs.history(&name)? }))

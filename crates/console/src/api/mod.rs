@@ -4,6 +4,7 @@ pub(crate) mod feeds;
 pub(crate) mod jobs;
 pub(crate) mod offsets;
 pub(crate) mod overview;
+mod troubled;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -26,6 +27,10 @@ impl Parameters {
     fn take<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, HttpError> {
         let value = self.0.remove(name).map(|value| value.parse());
         value.transpose().map_err(|error| HttpError::bad_request(format!("{name}: {error}")))
+    }
+
+    fn require<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<T, HttpError> {
+        self.take(name)?.ok_or_else(|| HttpError::bad_request(format!("{name}: it is required")))
     }
 
     /// Takes `skip` and `limit`, and refuses whatever is left, so that a mistyped filter is not ignored.

@@ -14,6 +14,9 @@ const DEFAULT_WINDOW: Duration = Duration::from_hours(24);
 pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
     let mut query = OffsetQuery::default();
     query.device = parameters.take("device")?.unwrap_or_default();
+    query.node = parameters.take("node")?;
+    let ids = parameters.take::<String>("id")?;
+    query.streams = ids.map(|ids| ids.split(',').map(stream).collect()).transpose()?;
     query.file = parameters.take("file")?.unwrap_or_default();
     (query.kind, query.status) = (parameters.take("type")?, parameters.take("status")?);
     query.window = match parameters.take::<String>("window")?.as_deref() {
@@ -32,12 +35,23 @@ pub(crate) fn list(dir: &Path, mut parameters: Parameters) -> Result<Reply, Http
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ClearRequest {
+pub(crate) struct NodeRequest {
     node: String,
 }
 
-pub(crate) fn clear(dir: &Path, request: &ClearRequest) -> Result<Reply, HttpError> {
+pub(crate) fn clear(dir: &Path, request: &NodeRequest) -> Result<Reply, HttpError> {
     reply::json(&json!({ "removed": Offsets::open(dir)?.clear(&request.node)? }))
+}
+
+pub(crate) fn preview_clear(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
+    let name: String = parameters.require("node")?;
+    parameters.finish()?;
+    let offsets = Offsets::open(dir)?;
+    reply::json(&json!({ "node": offsets.node(&name)?, "preview": offsets.preview_clear(&name)? }))
+}
+
+pub(crate) fn forget(dir: &Path, request: &NodeRequest) -> Result<Reply, HttpError> {
+    reply::json(&json!({ "removed": Offsets::open(dir)?.forget(&request.node)? }))
 }
 
 #[derive(Deserialize)]
@@ -47,8 +61,19 @@ pub(crate) struct ResetRequest {
 }
 
 pub(crate) fn reset(dir: &Path, request: &ResetRequest) -> Result<Reply, HttpError> {
-    let id = u64::from_str_radix(&request.id, 16)
-        .map_err(|_| HttpError::bad_request("id: expected the `id` of a row"))?;
-    let row = Offsets::open(dir)?.reset(StreamId(id))?;
+    let row = Offsets::open(dir)?.reset(stream(&request.id)?)?;
     reply::json(&json!({ "file": row.file, "status": row.status }))
+}
+
+pub(crate) fn preview_reset(dir: &Path, mut parameters: Parameters) -> Result<Reply, HttpError> {
+    let id = stream(&parameters.require::<String>("id")?)?;
+    parameters.finish()?;
+    let offsets = Offsets::open(dir)?;
+    let found = offsets.get(id)?;
+    reply::json(&json!({ "covered": offsets.is_covered(&found.row)?, "row": found }))
+}
+
+fn stream(id: &str) -> Result<StreamId, HttpError> {
+    let id = u64::from_str_radix(id, 16);
+    id.map(StreamId).map_err(|_| HttpError::bad_request("id: expected the `id` of a row"))
 }

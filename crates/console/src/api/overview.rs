@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::feeds::count_states;
+use super::troubled;
 use crate::rates::Rates;
 use crate::reply::{self, HttpError, Reply};
 
@@ -44,6 +45,7 @@ pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
     let state = StateReader::open(dir)?;
     let (ledger, safeguards) = (state.ledger()?, SafeguardStatus::read(&state)?.unwrap_or_default());
     let health = Health::read(&state)?;
+    let feeds = Feeds::open(dir)?.list(&FeedFilter::new())?;
     let notable = |StoredNotice { id, time, notice, .. }: &StoredNotice| {
         json!({
             "id": id,
@@ -58,13 +60,14 @@ pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
         "running": state.is_running(),
         "version": health.version,
         "reload_failure": health.reload_failure,
-        "eps": { "governor": safeguards.governor, "threshold": safeguards.eps_threshold, "samples": rates.samples() },
+        "eps": { "governor": safeguards.governor, "threshold": safeguards.eps_threshold, "average": rates.average(), "samples": rates.samples() },
         "queue": Queue::read(&state, &safeguards)?,
         "ledger": ledger.totals(),
         "sources": sources(&ledger, &safeguards),
         "destinations": destinations(&ledger, &safeguards, &health),
         "nodes": Offsets::open(dir)?.nodes()?,
-        "feeds": count_states(&Feeds::open(dir)?.list(&FeedFilter::new())?),
+        "feeds": count_states(&feeds),
+        "troubled": troubled::list(dir, feeds)?,
         "notables": state.notices(NOTABLES)?.iter().rev().map(notable).collect::<Value>(),
     }))
 }

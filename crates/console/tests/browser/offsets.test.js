@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { HOSTILE, Site, eventually, launch } from "./site.js";
+import { HOSTILE, Site, eventually, launch, text } from "./site.js";
 
 /** @typedef {import("playwright-core").Page} Page */
 
@@ -107,16 +107,69 @@ test("rows load 50 at a time on scroll, and stay through a refresh", async (t) =
   assert.ok(await page.locator("#offsets .more").isHidden());
 });
 
-test("Clear says that it covers the whole node, and does nothing until it is confirmed", async (t) => {
+test("sorting goes to the top", async (t) => {
+  const { page } = await withHistory(t);
+  await eventually(rowCount(page), 50);
+  await page.evaluate(() => scrollTo(0, 900));
+  await page.getByRole("button", { name: "Byte offset" }).click();
+  await eventually(() => page.evaluate(() => scrollY), 0);
+});
+
+test("rows keep their places and a selection stays while the figures change, until it is sorted again", async (t) => {
+  const site = new Site(t);
+  for (let n = 10; n < 70; n += 1) site.log(`app-${n}x.log`, n);
+  await site.serve("run", "logs", "--console", "127.0.0.1:0");
+  await eventually(() => site.run("cat").split("\n").length - 1, 2370);
+  const page = await site.open(browser, "offsets?sort=records");
+  await eventually(rowCount(page), 50);
+  const before = await shownIds(page)();
+  const records = (/** @type {number} */ row) => page.locator(ROWS).nth(row).locator("td").nth(4);
+  await records(1).selectText();
+  site.log("app-11x.log", 100);
+  await eventually(() => site.run("cat").split("\n").length - 1, 2470);
+  site.log("app-10x.log", 200);
+  await eventually(() => records(0).innerText(), "210");
+  assert.deepEqual(await shownIds(page)(), before);
+  assert.equal(await page.evaluate(() => String(getSelection()).trim()), "11");
+
+  await page.evaluate(() => getSelection()?.removeAllRanges());
+  await eventually(() => records(1).innerText(), "111");
+  await page.getByRole("button", { name: "sort again" }).click();
+  await eventually(shownIds(page), listedIds(site, "--sort", "records", "--limit", "50"));
+});
+
+test("a bad bookmark shows its fault and none of the rows before it", async (t) => {
+  const { site, page } = await withHistory(t);
+  await eventually(rowCount(page), 50);
+  await page.goto(`${site.url}#/offsets?sort=colour&status=blue`);
+  await eventually(text(page, "#problem"), /"blue" is not a status/);
+  assert.deepEqual([await rowCount(page)(), await badge(page)()], [0, ""]);
+  await page.getByRole("button", { name: "Remove the filters" }).click();
+  await eventually(badge(page), "111 files · last 24 hours");
+  await page.goto(`${site.url}#/\\[?%`);
+  await page.locator("#nodes").waitFor();
+});
+
+test("a node's link shows that node only", async (t) => {
+  const site = new Site(t);
+  site.addHistory();
+  await site.serve("console", "127.0.0.1:0");
+  const page = await site.open(browser, "overview");
+  await page.getByRole("link", { name: "east-1", exact: true }).click();
+  await eventually(badge(page), "22 files · last 24 hours");
+  assert.deepEqual([await control(page, "node").inputValue(), await control(page, "device").inputValue()], ["east-1", ""]);
+});
+
+test("Clear node says that it covers the whole node, and does nothing until it is confirmed", async (t) => {
   const { site, page } = await withHistory(t, "offsets?device=east");
-  const clear = page.locator(ROWS, { hasText: "east-2" }).first().getByRole("button", { name: "Clear" });
+  const clear = page.locator(ROWS, { hasText: "east-2" }).first().getByRole("button", { name: "Clear node" });
   await clear.click();
-  assert.match(await page.locator("#question").innerText(), /whole node east-2.*every file on this node.*events will repeat/s);
+  await eventually(text(page, "#question"), /whole node east-2.*every file on this node.*will repeat/s);
   await page.getByRole("button", { name: "Cancel" }).click();
   assert.equal(listedIds(site, "--device", "east-2").length, 22);
 
   await clear.click();
-  await page.getByRole("button", { name: "Clear the node" }).click();
+  await page.locator("#question-yes").click();
   await eventually(badge(page), "45 files · last 24 hours");
   assert.equal(site.run("offsets", "--json", "--device", "east-2"), "");
   await page.getByRole("link", { name: "Overview" }).click();
@@ -141,6 +194,7 @@ test("a running pipeline reads a file again, and then its node, by keyboard alon
     await page.waitForResponse(/api\/offsets\?/);
     await page.keyboard.press("Enter");
     assert.equal(await focused(), "Cancel");
+    await eventually(() => page.locator("#question-yes").isEnabled(), true);
     await page.keyboard.press("Tab");
     await page.keyboard.press("Enter");
     await page.locator("#question").waitFor({ state: "hidden" });
@@ -154,7 +208,7 @@ test("a running pipeline reads a file again, and then its node, by keyboard alon
   await confirm("Re-read");
   await eventually(stored, 16);
   await eventually(async () => (await shownIds(page)()).filter((id) => !before.includes(id)).length, 1);
-  await confirm("Clear");
+  await confirm("Clear node");
   await eventually(stored, 29);
 });
 
@@ -170,7 +224,7 @@ test("names are shown as text", async (t) => {
   await page.getByRole("button", { name: "Read it again" }).click();
   await eventually(() => page.locator(`${ROWS} .pill`).textContent(), "CLEARED");
   await page.getByRole("link", { name: "Feeds" }).click();
-  await page.getByRole("button", { name: HOSTILE, exact: true }).click();
-  assert.equal(await page.locator("#feed-title").textContent(), HOSTILE);
+  await page.getByRole("link", { name: HOSTILE, exact: true }).click();
+  await eventually(text(page, "#feed-title"), `${HOSTILE}\nhost`);
   assert.equal(await page.locator("main img, dialog img, #toast img").count(), 0);
 });

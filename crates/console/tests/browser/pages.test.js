@@ -1,9 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { after, test } from "node:test";
-import { HOSTILE, Site, eventually, launch } from "./site.js";
+import { HOSTILE, Site, eventually, launch, text } from "./site.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -29,9 +27,12 @@ test("a feed shows its health, its detail, and can be acknowledged", async (t) =
   await page.getByRole("link", { name: "1 red" }).click();
   await eventually(() => page.locator("#feeds-badge").textContent(), "1 feed");
 
-  await page.getByRole("button", { name: "main:backup" }).click();
+  await page.getByRole("link", { name: "main:backup", exact: true }).click();
   await eventually(() => page.locator("#feed").innerText(), /Last inspection\s+Ran .*found no newer event.*Handler events.*commit.*Changes of state.*red/s);
+  await page.reload();
+  await eventually(text(page, "#feed .volume"), /^2 events in all. Each bar is an hour, and the highest has 2.\s+4\s+2\s+0(\s+\d\d:\d\d){5}$/);
   await page.keyboard.press("Escape");
+  await eventually(() => page.url(), `${site.url}#/feeds?state=red`);
 
   const acknowledgement = () => JSON.parse(site.run("feeds", "--json", "--name", "main:backup")).ack;
   await late.getByRole("button", { name: "Acknowledge" }).click();
@@ -52,52 +53,76 @@ test("a feed shows its health, its detail, and can be acknowledged", async (t) =
   await eventually(() => page.locator("#feeds tbody tr").allInnerTexts(), /^main:web\s+source\s+green/);
 });
 
+test("filters, dialogs and links tell one tenant's feed from another's", async (t) => {
+  const site = new Site(t);
+  site.log("backup.log", 2, 30);
+  site.write("f.toml", "[[feeds]]\nname = 'ops'\n[[feeds]]\nname = 'audit'\n");
+  site.run("ingest", "logs", "--config", "f.toml");
+  await site.serve("console", "127.0.0.1:0");
+  const page = await site.open(browser, "feeds?kind=source");
+  await eventually(text(page, "#feeds-badge"), "2 feeds");
+  await page.getByLabel("Tenant").selectOption("ops");
+  await eventually(text(page, "#feeds-badge"), "1 feed");
+  await page.getByRole("button", { name: "Acknowledge" }).click();
+  assert.equal(await text(page, "#question-title")(), "Acknowledge the source feed main:backup of the tenant ops");
+  await page.locator("#question-yes").click();
+  await eventually(text(page, "#feeds tbody"), /acknowledged/);
+  await page.getByRole("link", { name: "main:backup" }).click();
+  await page.reload();
+  await eventually(text(page, "#feed"), /Tenant\s+ops.*Acknowledgement/s);
+  await page.goto(`${site.url}#/feeds?feed=main:backup&feed_kind=source&feed_tenant=audit`);
+  await eventually(text(page, "#feed"), /Tenant\s+audit/);
+  assert.doesNotMatch(await text(page, "#feed")(), /Acknowledgement/);
+});
+
 test("a job shows its last run and its history", async (t) => {
   const site = busySite(t);
   await site.serve("console", "127.0.0.1:0");
   const page = await site.open(browser, "jobs");
   await eventually(() => page.locator("#jobs tbody").innerText(), /trail\s+aws_s3 · 4 workers\s+hourly\s+not scheduled\s+1\dm ago\s+failed\s+trail: HTTP 403.*1 of 2/s);
-  assert.equal(await page.getByRole("button", { name: "Run now" }).count(), 0);
-  await page.getByRole("button", { name: "History" }).click();
+  assert.ok(await page.getByRole("button", { name: "Run now" }).isDisabled());
+  assert.match(await text(page, "#jobs tbody")(), /Run now\s+No running pipeline has this job/);
+  await page.getByRole("link", { name: "trail" }).click();
+  await eventually(() => page.url(), `${site.url}#/jobs?job=trail`);
   await eventually(() => page.locator("#job").innerText(), /failed.*skipped\s+1 firing: the last run.*succeeded\s+1h 5m\s+48,200/s);
-  await page.keyboard.press("Escape");
+  await page.goBack();
+  await page.locator("#job").waitFor({ state: "hidden" });
   await page.locator("#jobs [name=name]").fill("audit");
   await eventually(() => page.locator("#jobs .empty").innerText(), /No job matches/);
 });
 
 test("the overview follows a running pipeline", async (t) => {
   const site = busySite(t);
-  writeFileSync(
-    join(site.dir, "fishweir.toml"),
+  site.write(
+    "fishweir.toml",
     "[console]\naddress = '127.0.0.1:0'\n[governor]\neps_threshold = 5000\n[queue]\nlimit = '100MB'\n[transfer_cache]\nlimit = 900_000\n",
   );
-  writeFileSync(join(site.dir, "logs/wtmp"), Uint8Array.from({ length: 4096 }, (_, n) => n % 7));
+  site.write("logs/wtmp", Uint8Array.from({ length: 4096 }, (_, n) => n % 7));
   await site.serve("run", "logs", "--config", "fishweir.toml", "--to", "store", "--to", "file:out.log");
   const page = await site.open(browser, "overview");
-  const text = (/** @type {string} */ selector) => () => page.locator(selector).innerText();
-  await eventually(text("#ledger"), /Read\s+42\s.*Delivered\s+42\s.*Queued\s+0\s.*Dropped\s+0\s.*Lost\s+0 B/s);
-  await eventually(text("#pipeline"), "Running");
-  await eventually(text("#eps-figures"), /of the threshold of 5,000/);
-  await eventually(text("#gauges"), /Event queue\s+[\d.]+ k?B of 100 MB.*Transfer to file:\S*out\.log\s+0 of 900K/s);
-  await eventually(text("#nodes"), /east-3\s+storage-east\s+unreachable\s+the connection timed out\s+\d+m.* ago\s+\d+m.*\s+21\.4 MB\s+28/);
-  await eventually(text("#nodes"), /local\s+reachable/);
-  await eventually(text("#notables"), /skipped\s+it is not text\s+\S+wtmp/);
+  await eventually(text(page, "#ledger"), /Read\s+42\s.*Delivered\s+42\s.*Queued\s+0\s.*Dropped\s+0\s.*Lost\s+0 B/s);
+  await eventually(text(page, "#pipeline"), "Running");
+  await eventually(text(page, "#eps-figures"), /on average over \d+[sm].*of the threshold of 5,000/);
+  await eventually(text(page, "#gauges"), /Event queue\s+[\d.]+ k?B of 100 MB.*Transfer to file:\S*out\.log\s+0 of 900K/s);
+  await eventually(text(page, "#nodes"), /east-3\s+storage-east\s+not checked\s+.*The last attempt failed: the connection timed out\s+\d+m.* ago\s+\d+m.*\s+21\.4 MB\s+28/);
+  await eventually(text(page, "#nodes"), /local\s+reachable/);
+  await eventually(text(page, "#notables"), /skipped\s+it is not text\s+\S+wtmp/);
 
   site.log("web.log", 3000);
-  await eventually(text("#sources"), /3,042/);
+  await eventually(text(page, "#sources"), /3,042/);
   await eventually(() => page.locator("#eps-chart svg").getAttribute("aria-label"), /a peak of [1-9]/);
   assert.equal(await page.locator("#eps-chart .line").count(), 1);
   assert.match((await page.locator("#eps-chart").textContent()) ?? "", /threshold,? 5/);
 
   await site.stop();
-  await eventually(text("#problem"), /does not answer/);
+  await eventually(text(page, "#problem"), /does not answer/);
 });
 
 test("each page says what to do when it is empty", async (t) => {
   const site = new Site(t);
   await site.serve("run", "logs/none.log", "--console", "127.0.0.1:0");
   const page = await site.open(browser, "overview");
-  await eventually(() => page.locator("#overview").innerText(), /Nothing has been read yet/);
+  await eventually(text(page, "#overview"), /Nothing is wrong now.*Nothing has been read yet/s);
   await page.getByRole("link", { name: "Offsets" }).click();
   await eventually(() => page.locator("#offsets .empty").innerText(), /No offsets yet.*fishweir run/s);
   await page.getByRole("link", { name: "Feeds" }).click();
@@ -106,9 +131,12 @@ test("each page says what to do when it is empty", async (t) => {
   await eventually(() => page.locator("#jobs .empty").innerText(), /No jobs yet/);
 });
 
-test("the theme follows the system or a choice, and no page is wider than its screen", async (t) => {
+test("the theme follows the system or a choice, and long names make nothing wider than its screen", async (t) => {
   const site = busySite(t);
-  site.run("ingest", "logs");
+  const long = "w".repeat(200);
+  site.log(`${long}.log`, 2, 30);
+  site.write("f.toml", `[[source]]\nname = '${long}'\npaths = 'logs'\nhost = '${long}'\n[[feeds]]\nname = '${long.slice(0, 60)}'\n`);
+  site.run("ingest", "--config", "f.toml", "--to", "store", "--to", `file:${long}`);
   await site.serve("console", "127.0.0.1:0");
   const page = await site.open(browser, "overview", { colorScheme: "dark" });
   const isDark = () => page.evaluate(() => Number(/\d+/.exec(getComputedStyle(document.documentElement).backgroundColor)) < 128);
@@ -117,27 +145,40 @@ test("the theme follows the system or a choice, and no page is wider than its sc
   await page.reload();
   await eventually(isDark, false);
 
-  for (const name of ["Overview", "Offsets", "Feeds", "Jobs"]) {
-    await page.getByRole("link", { name, exact: true }).click();
-    await page.locator(`#${name.toLowerCase()} tbody tr`).first().waitFor();
-    for (const width of [360, 800, 1100]) {
+  /** @param {string} what */
+  async function assertFits(what) {
+    for (const width of [320, 800, 1100]) {
       await page.setViewportSize({ width, height: 700 });
-      const overhanging = () => [...document.querySelectorAll("td, .card, header > *")].filter((it) => it.getBoundingClientRect().right > innerWidth);
-      assert.deepEqual(await page.evaluate(overhanging), [], `${name} at ${width}`);
+      const overhanging = () =>
+        [...document.querySelectorAll("header *, main *, dialog, dialog *")]
+          .filter((it) => it.getBoundingClientRect().right > Math.min(innerWidth, it.parentElement?.closest(".card, dialog")?.getBoundingClientRect().right ?? Infinity) + 1)
+          .map((it) => `${it.localName} in ${it.closest("[id]")?.id}`);
+      await eventually(() => page.evaluate(overhanging).then((found) => [what, width, ...found]), [what, width]);
     }
   }
+  for (const name of ["Overview", "Offsets", "Jobs", "Feeds"]) {
+    await page.getByRole("link", { name, exact: true }).click();
+    await page.locator(`#${name.toLowerCase()} tbody tr`).first().waitFor();
+    await assertFits(name);
+  }
+  await page.getByRole("link", { name: `main:${long}`, exact: true }).click();
+  await page.locator("#feed .volume").waitFor();
+  await assertFits("a feed");
+  await page.keyboard.press("Escape");
+  await page.locator("#feeds tr", { hasText: `main:${long}` }).first().getByRole("button").click();
+  await assertFits("a dialog");
 });
 
 test("with a token, nothing shows until it is given", async (t) => {
   const site = busySite(t);
   site.env.FISHWEIR_CONSOLE_TOKEN = "öpen sesame";
   await site.serve("console", "127.0.0.1:0");
-  const page = await site.open(browser, "offsets");
-  await page.getByLabel("Token").fill("wrong");
+  const page = await site.open(browser, "offsets", { hasToken: false });
+  await page.locator("#token").fill("wrong");
   await page.keyboard.press("Enter");
   await eventually(() => page.locator("#sign-in-problem").textContent(), "The token is not right.");
   assert.equal(await page.locator("#offsets tbody tr").count(), 0);
-  await page.getByLabel("Token").fill("öpen sesame");
+  await page.locator("#token").fill("öpen sesame");
   await page.keyboard.press("Enter");
   await eventually(() => page.locator("#offsets tbody tr").count(), 50);
 });

@@ -4,7 +4,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { appendFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -12,7 +12,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
 /** Long enough for a machine that is busy with other things. Nothing waits for it when all is well. */
-const PATIENCE_MS = 120_000;
+const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 120_000);
 
 export const HOSTILE = `<img src=x onerror=alert(1)>"'&`;
 
@@ -40,6 +40,15 @@ export async function eventually(look, wanted) {
       if (Date.now() - started > PATIENCE_MS) throw error;
     }
   }
+}
+
+/**
+ * A look at the text of an element, for `eventually`.
+ * @param {import("playwright-core").Page} page
+ * @param {string} selector
+ */
+export function text(page, selector) {
+  return () => page.locator(selector).innerText();
 }
 
 export class Site {
@@ -80,23 +89,61 @@ export class Site {
     appendFileSync(join(this.dir, "logs", name), Array.from({ length: count }, (_, n) => `${time} ${name} request=${n}\n`).join(""));
   }
 
+  /**
+   * @param {string} name
+   * @param {string | Uint8Array} content
+   */
+  write(name, content) {
+    writeFileSync(join(this.dir, name), content);
+  }
+
   /** Runs the command to its end, and returns its output. @param {string[]} words */
   run(...words) {
     return execFileSync(required("FISHWEIR"), words, { cwd: this.dir, env: this.env, encoding: "utf8", stdio: "pipe" });
   }
 
+  /** The link that holds the console's token. */
+  link() {
+    return this.run("console", new URL(this.url).host, "--link").trim();
+  }
+
   /** Starts the command, and waits until it says where its console is. @param {string[]} words */
   async serve(...words) {
-    const server = spawn(required("FISHWEIR"), words, { cwd: this.dir, env: this.env, stdio: ["ignore", "ignore", "pipe"] });
+    this.url = await this.#start(required("FISHWEIR"), words, "stderr", /http:\/\/\S+\//);
+  }
+
+  /** Starts the command on a terminal, and returns the link that it prints. @param {string} words */
+  async serveOnTerminal(words) {
+    const link = await this.#start("script", ["-qfc", `exec "$FISHWEIR" ${words}`, "/dev/null"], "stdout", /http:\S+#token=\w+/);
+    this.url = link.replace(/#.*/, "");
+    return link;
+  }
+
+  /**
+   * Returns the first match of `wanted` in what the program writes to `output`.
+   * @param {string} program
+   * @param {string[]} words
+   * @param {"stdout" | "stderr"} output
+   * @param {RegExp} wanted
+   */
+  async #start(program, words, output, wanted) {
+    const server = spawn(program, words, { cwd: this.dir, env: this.env });
     this.#server = server;
     const said = [];
-    for await (const line of createInterface({ input: server.stderr })) {
+    let found;
+    for await (const line of createInterface({ input: server[output] })) {
       said.push(line);
-      this.url = /http:\/\/\S+\//.exec(line)?.[0] ?? "";
-      if (this.url) break;
+      found = wanted.exec(line)?.[0];
+      if (found) break;
     }
+    server.stdout.resume();
     server.stderr.resume();
-    assert.ok(this.url, said.join("\n"));
+    return found ?? assert.fail(said.join("\n"));
+  }
+
+  /** @param {NodeJS.Signals} signal */
+  signal(signal) {
+    this.#server?.kill(signal);
   }
 
   async stop() {
@@ -107,9 +154,9 @@ export class Site {
   /**
    * @param {import("playwright-core").Browser} browser
    * @param {string} address What follows the `#/`.
-   * @param {import("playwright-core").BrowserContextOptions} options
+   * @param {import("playwright-core").BrowserContextOptions & {hasToken?: boolean}} options
    */
-  async open(browser, address, options = {}) {
+  async open(browser, address, { hasToken = true, ...options } = {}) {
     const context = await browser.newContext({ viewport: { width: 1280, height: 720 }, ...options });
     this.#contexts.push(context);
     context.setDefaultTimeout(PATIENCE_MS);
@@ -118,6 +165,7 @@ export class Site {
     page.on("dialog", (dialog) => this.#faults.push(`a script ran: ${dialog.message()}`));
     page.on("request", (request) => request.url().startsWith(this.url) || this.#faults.push(`it asked for ${request.url()}`));
     page.on("console", (message) => /Security Policy|Trusted/.test(message.text()) && this.#faults.push(message.text()));
+    if (hasToken) await page.goto(this.link());
     await page.goto(`${this.url}#/${address}`);
     return page;
   }

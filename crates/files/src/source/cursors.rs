@@ -10,12 +10,15 @@ use fishweir_offsets::FirstSync;
 use fishweir_seekstate::{KnownLog, KnownLogs, RotationTemplate, Stat};
 use serde::{Deserialize, Serialize};
 
+use super::saved_settings::SavedSettings;
+
 /// The pattern follows.
 const FIRST_SYNC: &str = "first sync ";
 /// The log's path follows.
 const LOG: &str = "log ";
 const EPOCH: &str = "id epoch";
 const CLEARED: &str = "cleared";
+const SETTINGS: &str = "settings";
 /// Release 0.1 saved a rotation template under this key.
 const OLD_TEMPLATE: &str = "trail ";
 const FORMAT_VERSION: u8 = 1;
@@ -37,6 +40,7 @@ pub(super) struct Restored {
     pub(super) logs: KnownLogs,
     pub(super) epoch: u64,
     pub(super) cleared: Option<Cleared>,
+    pub(super) settings: Option<SavedSettings>,
     /// The cursors of an earlier format, which are to be deleted.
     pub(super) outdated: Vec<Cursor>,
 }
@@ -62,6 +66,10 @@ pub(super) fn cleared(cleared: Option<&Cleared>) -> Cursor {
     encode(CLEARED.into(), cleared)
 }
 
+pub(super) fn settings(settings: &SavedSettings) -> Cursor {
+    encode(SETTINGS.into(), Some(settings))
+}
+
 /// Fails if a later release saved any of `cursors`. One that is damaged is left out: a template is learned again
 /// at its log's next rotation.
 pub(super) fn restore(cursors: &[(String, Vec<u8>)]) -> Result<Restored, CodecError> {
@@ -74,6 +82,8 @@ pub(super) fn restore(cursors: &[(String, Vec<u8>)]) -> Result<Restored, CodecEr
             restored.epoch = codec::decode_versioned(FORMAT_VERSION, value).unwrap_or_default();
         } else if key == CLEARED {
             restored.cleared = codec::decode_versioned(FORMAT_VERSION, value).ok();
+        } else if key == SETTINGS {
+            restored.settings = codec::decode_versioned(FORMAT_VERSION, value).ok();
         } else if key.starts_with(LOG)
             && let Ok((path, log)) = codec::decode_versioned::<(OsString, KnownLog)>(FORMAT_VERSION, value)
         {

@@ -1,16 +1,19 @@
 //! Files as a source.
 
 mod checkpointer;
+mod clear_plan;
 mod context;
 mod cursors;
 mod history;
 mod input;
+mod last_seen;
 mod open_file;
 mod paths;
 mod pattern;
 mod pool;
 mod read_ahead;
 mod reader;
+mod saved_settings;
 mod saved_state;
 mod scanner;
 mod stream;
@@ -29,11 +32,13 @@ use fishweir_event::source::{Flow, Rewind, Start, Turn};
 use fishweir_event::{Decoding, Fault, FaultKind, KeyLimits, Labels, Now, Source};
 use fishweir_seekstate::Settings;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "ssh")]
 use crate::Ssh;
 use crate::local::Local;
 use crate::volume::Volume;
+pub use clear_plan::{AfterClear, CoveredFile, covered_files};
 pub use history::{RereadReason, SeekPoint};
 use input::{Description, Input};
 pub use paths::Paths;
@@ -66,7 +71,7 @@ pub struct Files {
 }
 
 /// What becomes of the rotated and compressed files that are there at a pattern's first sync.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Archives {
     /// Those that match the pattern themselves are read. This is the default for local files.

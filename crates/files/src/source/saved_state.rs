@@ -26,7 +26,7 @@ pub fn cursors_after_clear(
     cursors: &[(String, Vec<u8>)],
     now_ns: i64,
 ) -> Cursors {
-    let cursors::Restored { mut logs, cleared, .. } = cursors::restore(cursors).unwrap_or_default();
+    let cursors::Restored { mut logs, cleared, settings, .. } = cursors::restore(cursors).unwrap_or_default();
     let streams: Vec<_> = checkpoints.into_iter().filter_map(|it| Stream::restore(it).ok()).collect();
     let paths: Vec<_> = logs.iter().map(|(path, _)| path.to_owned()).collect();
     // The templates only have to match the streams' own paths, so those stand in for listings of the folders.
@@ -40,7 +40,9 @@ pub fn cursors_after_clear(
         logs.folders(log, &mut |it| listings.entry(it.to_owned()).or_insert_with(|| below(it)).clone());
     }
     let streams = streams.iter().map(|(stream, record)| (stream, record));
-    after_clear(streams, &logs, cleared, now_ns.cast_unsigned())
+    let mut kept = after_clear(streams, &logs, cleared, now_ns.cast_unsigned());
+    kept.extend(settings.as_ref().map(cursors::settings).and_then(|(key, value)| Some((key, value?))));
+    kept
 }
 
 /// As [`cursors_after_clear`]. `cleared` is what an earlier clear left, if no run has dealt with that.

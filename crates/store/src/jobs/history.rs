@@ -8,6 +8,7 @@ use super::record::{JobCounts, JobRecord, JobRun, Outcome, Trigger, decode, enco
 
 pub(super) const RECORD: &str = "fishweir/job";
 pub(super) const ENTRIES: &str = "fishweir/run/";
+pub(super) const RETRYING: &str = "fishweir/retrying";
 const MESSAGE_BYTES: usize = 1024;
 
 fn key(number: u64) -> String {
@@ -29,6 +30,7 @@ pub struct JobHistory {
     latest: Option<JobRun>,
     /// The run under way has reported a failure.
     has_failed: bool,
+    retrying: Option<String>,
     unsaved: Vec<(String, Option<Vec<u8>>)>,
     is_changed: bool,
 }
@@ -49,6 +51,8 @@ impl JobHistory {
                     history.latest.take().into_iter().chain(decode(&value)).max_by_key(|it| it.number);
             }
         }
+        let left = cursors.extract_if(.., |(key, _)| key == RETRYING);
+        history.unsaved.extend(left.map(|(key, _)| (key, None)));
         history.record =
             JobRecord { kind: kind.into(), schedule: schedule.into(), workers, ..history.record };
         history.change_run(|run| run.outcome = Outcome::Interrupted);
@@ -111,6 +115,15 @@ impl JobHistory {
             let gap = of_kind(NoticeKind::Lost).next().filter(|_| run.message.is_none());
             failure.or(gap).inspect(|notice| run.message = shortened(&notice.to_string()));
         });
+    }
+
+    /// Notes the last error of a request that the run is trying again, or that there is no such request.
+    pub fn set_retrying(&mut self, error: Option<&str>) {
+        let error = error.and_then(shortened);
+        if error != self.retrying {
+            self.unsaved.push((RETRYING.to_owned(), error.as_ref().map(encode)));
+            (self.retrying, self.is_changed) = (error, true);
+        }
     }
 
     /// Notes that the run has ended. `is_interrupted` says whether the pipeline stopped it early.

@@ -9,7 +9,7 @@ use std::path::Path;
 use rusqlite::OptionalExtension;
 use serde::Serialize;
 
-use self::history::{ENTRIES, RECORD};
+use self::history::{ENTRIES, RECORD, RETRYING};
 use self::record::{JobRecord, JobRun, Outcome, decode};
 use crate::error::At;
 use crate::state::cursors::{self, CURSORS};
@@ -33,6 +33,8 @@ pub struct JobStatus {
     pub name: String,
     /// Whether a running pipeline has it. If not, it has no next run, and no run of it is under way.
     pub active: bool,
+    /// The last error of a request that the run under way is trying again.
+    pub retrying: Option<String>,
     /// What is saved of it.
     #[serde(flatten)]
     pub record: JobRecord,
@@ -107,10 +109,12 @@ impl Jobs {
         // Check the lock first, so that a run that ends before the record is read does not look interrupted.
         let active = inbox::is_open(self.state.dir(), name);
         let record = self.cursors(name, RECORD)?.last().and_then(|bytes| decode::<JobRecord>(bytes));
+        let retrying = self.cursors(name, RETRYING)?.last().and_then(|bytes| decode(bytes));
         Ok(record.map(|mut record| {
             record.last_run.iter_mut().for_each(|run| mark_interrupted(run, active));
             record.next_run.take_if(|_| !active);
-            JobStatus { name: name.to_owned(), active, record }
+            let is_running = record.last_run.as_ref().is_some_and(|run| run.outcome == Outcome::Running);
+            JobStatus { name: name.to_owned(), active, retrying: retrying.filter(|_| is_running), record }
         }))
     }
 

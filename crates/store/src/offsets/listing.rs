@@ -14,9 +14,11 @@ use rusqlite::{Connection, Result};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::backlog::ChangedFiles;
+use super::nodes::CheckedNodes;
 use super::query::{OffsetColumn, OffsetQuery};
+use crate::state::folder::RunningSources;
 use crate::state::nodes;
-use crate::state::streams::{OFFSETS, StreamRows};
+use crate::state::streams::{LOCAL, OFFSETS, StreamRows};
 
 /// One file's row and its derived figures. Its serde form is what `fishweir offsets --json` prints.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +51,8 @@ pub struct OffsetPage {
     pub total: u64,
     /// Every type of log that has a row.
     pub types: BTreeSet<String>,
+    /// Every node that has reported.
+    pub nodes: BTreeSet<String>,
 }
 
 impl Serialize for Offset {
@@ -178,10 +182,11 @@ pub(super) fn list(
     snapshot: &Connection,
     query: &OffsetQuery,
     now: Timestamp,
-    is_running: bool,
+    running: RunningSources,
 ) -> Result<OffsetPage> {
-    let devices: HashMap<Vec<u8>, String> =
-        nodes::read(snapshot)?.into_iter().map(|node| (node.name.into_bytes(), node.device)).collect();
+    let (nodes, checked) = (nodes::read(snapshot)?, CheckedNodes::read(snapshot, running)?);
+    let devices: HashMap<_, _> =
+        nodes.iter().map(|node| (node.name.as_bytes(), node.device.as_str())).collect();
     let (mut device, mut file) = (Substring::new(&query.device), Substring::new(&query.file));
     let window_ns = query.window.and_then(|window| i64::try_from(window.as_nanos()).ok());
     let oldest_ns = window_ns.map_or(i64::MIN, |window_ns| now.as_nanos().saturating_sub(window_ns));
@@ -200,7 +205,7 @@ pub(super) fn list(
             page.types.insert(kind.to_owned());
         }
         let key = SortKey {
-            device: devices.get(node).map_or(node, String::as_bytes),
+            device: devices.get(node).map_or(node, |name| name.as_bytes()),
             node,
             kind: kind.as_bytes(),
             file: bytes(3)?,
@@ -212,14 +217,16 @@ pub(super) fn list(
         };
         let is_match = query.kind.as_ref().is_none_or(|wanted| wanted == kind)
             && query.status.is_none_or(|wanted| wanted.as_str().as_bytes() == key.status)
+            && query.node.as_ref().is_none_or(|wanted| wanted.as_bytes() == node)
             && (device.is_in(key.node) || device.is_in(key.device))
+            && query.streams.as_ref().is_none_or(|wanted| wanted.contains(&StreamId(key.stream)))
             && file.is_in(key.file);
         let is_old = key.updated_ns < oldest_ns && key.status == Status::Complete.as_str().as_bytes();
         page.outside_window += u64::from(is_match && is_old);
         page.matched += u64::from(is_match && !is_old);
         if is_match && !is_old && top.would_take(&key) {
             let (stream, row) = streams.offsets(row)?;
-            let device = devices.get(node).map_or_else(|| row.node.clone(), |name| name.as_str().into());
+            let device = devices.get(node).map_or_else(|| row.node.clone(), |name| (*name).into());
             top.push(Offset { stream, device, row, unread_bytes: 0, condition: None });
         }
     }
@@ -227,9 +234,21 @@ pub(super) fn list(
     let mut changed = ChangedFiles::default();
     page.rows.iter().for_each(|offset| changed.check(offset.stream, &offset.row));
     let sizes = changed.sizes(snapshot)?;
+    let down: BTreeSet<_> = nodes.iter().filter(|it| it.error.is_some()).map(|it| it.name.as_str()).collect();
     for offset in &mut page.rows {
-        offset.derive_figures(sizes.get(&offset.stream).copied(), now, is_running);
+        let (is_checked, is_down) = (checked.has(&offset.row.node), down.contains(&*offset.row.node));
+        offset.derive_figures(sizes.get(&offset.stream).copied(), now, is_checked && !is_down);
+        // Only this machine's files are measured now. Another's may have grown since they were last seen.
+        match offset.condition {
+            Some(Condition::CaughtUp | Condition::AwaitingNewline) if &*offset.row.node == LOCAL => {}
+            Some(Condition::CaughtUp | Condition::AwaitingNewline) if !is_checked => {
+                offset.condition = Some(Condition::Unchecked);
+            }
+            Some(_) if is_checked && is_down => offset.condition = Some(Condition::Unreachable),
+            _ => {}
+        }
     }
+    page.nodes = nodes.into_iter().map(|node| node.name).collect();
     Ok(page)
 }
 

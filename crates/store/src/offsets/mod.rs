@@ -1,6 +1,7 @@
 //! Listing, clearing and resetting offsets, whether or not a pipeline runs.
 
 mod backlog;
+pub(crate) mod clear_preview;
 pub(crate) mod listing;
 pub(crate) mod nodes;
 pub(crate) mod query;
@@ -11,11 +12,13 @@ use std::path::Path;
 use fishweir_event::{StreamId, Timestamp};
 use fishweir_offsets::{Holder, Row, Status};
 
+use self::clear_preview::ClearPreview;
 use self::listing::{Offset, OffsetPage};
 use self::nodes::NodeStatus;
 use self::query::OffsetQuery;
 use crate::state::database;
-use crate::{StateError, StateReader};
+use crate::state::folder::RunningSources;
+use crate::{JobError, Jobs, Outcome, StateError, StateReader};
 
 /// The most names that an error lists.
 const LISTED_NAMES: usize = 10;
@@ -32,6 +35,9 @@ pub enum OffsetError {
         /// The nodes that there are.
         known: Vec<String>,
     },
+    /// A running pipeline still reads the node.
+    #[error("the running pipeline reads the node {0:?}; remove it from the config first")]
+    NodeInUse(String),
     /// No row has that file.
     #[error("{0}: it has no offset; `fishweir offsets` lists the files that have")]
     UnknownFile(String),
@@ -94,13 +100,26 @@ impl Offsets {
     /// The rows that `query` asks for. Time grows with the number of all rows, and memory with `skip` and
     /// `limit`.
     pub fn list(&self, query: &OffsetQuery) -> Result<OffsetPage, StateError> {
-        let (now, is_running) = (Timestamp::now(), self.is_running());
-        self.state.read_current(|connection| listing::list(connection, query, now, is_running))
+        let (now, running) = (Timestamp::now(), RunningSources::read(self.state.dir()));
+        self.state.read_current(|connection| listing::list(connection, query, now, running))
     }
 
     /// Every node, by device and then name.
     pub fn nodes(&self) -> Result<Vec<NodeStatus>, StateError> {
-        self.state.read_current(|connection| nodes::statuses(connection, Timestamp::now(), self.is_running()))
+        let (now, running) = (Timestamp::now(), RunningSources::read(self.state.dir()));
+        let mut nodes = self.state.read_current(|connection| nodes::statuses(connection, now, running))?;
+        // A job reports its node, such as a bucket, only after a run that succeeds.
+        let jobs = Jobs::open(self.state.dir())?;
+        for node in nodes.iter_mut().filter(|node| node.reachable) {
+            let history = match jobs.history(&node.name) {
+                Err(JobError::State(error)) => return Err(error),
+                found => found.unwrap_or_default(),
+            };
+            let ended =
+                history.iter().find(|run| matches!(run.outcome, Outcome::Succeeded | Outcome::Failed));
+            node.reachable = ended.is_none_or(|run| run.outcome == Outcome::Succeeded);
+        }
+        Ok(nodes)
     }
 
     /// The node called `name`.
@@ -131,13 +150,41 @@ impl Offsets {
         best.ok_or_else(|| OffsetError::Gone(file.to_owned()))
     }
 
+    /// The row of `stream`.
+    pub fn get(&self, stream: StreamId) -> Result<Offset, OffsetError> {
+        let query = OffsetQuery { streams: Some([stream].into()), ..OffsetQuery::default() };
+        self.list(&query)?.rows.pop().ok_or_else(|| OffsetError::UnknownFile(format!("stream {stream}")))
+    }
+
+    /// Whether a source of a running pipeline covers the file of `row`, and so would act on its
+    /// [`reset`](Self::reset). On this machine it lists the folders that the source's patterns reach.
+    pub fn is_covered(&self, row: &Row) -> Result<bool, StateError> {
+        let running = RunningSources::read(self.state.dir());
+        self.state.read_current(|connection| clear_preview::is_covered(connection, &running, row))
+    }
+
+    /// What a [`clear`](Self::clear) of `node` would do now. It changes nothing. On this machine it lists the
+    /// folders that the source's patterns reach.
+    pub fn preview_clear(&self, node: &str) -> Result<ClearPreview, OffsetError> {
+        self.node(node)?;
+        Ok(self.state.read_current(|connection| ClearPreview::of(connection, node))?)
+    }
+
     /// Removes every offset of `node`, and returns how many there were. The node goes back to its first
-    /// sync: its rotated files are `SKIPPED` again, and its live logs are read from their start, so **their
-    /// events repeat**. A rotation with unread lines is read too. Its device is waiting for ingest until it has
-    /// been read again.
+    /// sync, so **events repeat**: [`preview_clear`](Self::preview_clear) says which. A file with unread lines is
+    /// read whole. Its device is waiting for ingest until it has been read again.
     pub fn clear(&self, node: &str) -> Result<u64, OffsetError> {
         self.node(node)?;
         Ok(database::write_as_operator(self.state.dir(), |connection| rewind::clear(connection, node))?)
+    }
+
+    /// Removes a node that is no longer read, with its offsets, and returns how many those were. If it is ever
+    /// read again, that is as after a [`clear`](Self::clear). It fails while a running pipeline reads the node.
+    pub fn forget(&self, node: &str) -> Result<u64, OffsetError> {
+        if self.node(node)?.checked {
+            return Err(OffsetError::NodeInUse(node.to_owned()));
+        }
+        Ok(database::write_as_operator(self.state.dir(), |connection| rewind::forget(connection, node))?)
     }
 
     /// Marks the file of `stream` as `CLEARED`, and returns its row. The file is read again from its start,

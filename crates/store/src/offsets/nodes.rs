@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fishweir_event::Timestamp;
+use fishweir_files::SOURCE_PREFIX;
 use fishweir_offsets::{Node, Status};
 use rusqlite::{Connection, Result};
 use serde::Serialize;
 
 use super::backlog::ChangedFiles;
 use crate::jobs::record::optional_time;
+use crate::state::folder::RunningSources;
 use crate::state::nodes;
 use crate::state::streams::{LOCAL, OFFSETS, StreamRows};
 
@@ -20,7 +22,9 @@ pub struct NodeStatus {
     pub name: String,
     /// The device that it is part of.
     pub device: String,
-    /// Whether its last attempt reached it.
+    /// Whether a running pipeline has a source for it. If not, the rest is as the last run left it.
+    pub checked: bool,
+    /// Whether it is checked, and the last attempt reached it. A job's node is not while the job fails.
     pub reachable: bool,
     /// Why the last attempt failed.
     pub error: Option<String>,
@@ -34,16 +38,48 @@ pub struct NodeStatus {
     pub lag_s: Option<u64>,
     /// The number of its rows.
     pub files: u64,
+    /// How many of its unfinished files have an error.
+    pub failing_files: u64,
     /// The bytes that its unfinished files are known to have, and that are not yet read.
     pub unread_bytes: u64,
 }
 
+/// Which nodes a running pipeline reads.
+pub(super) struct CheckedNodes {
+    running: RunningSources,
+    /// Whether each node that has reported is checked.
+    reported: HashMap<String, bool>,
+}
+
+impl CheckedNodes {
+    pub(super) fn read(snapshot: &Connection, running: RunningSources) -> Result<Self> {
+        let mut reported = HashMap::new();
+        for (node, source) in nodes::sources(snapshot)? {
+            *reported.entry(node).or_default() |= running.has(&source);
+        }
+        Ok(Self { running, reported })
+    }
+
+    pub(super) fn has(&self, node: &str) -> bool {
+        // Until it reports, a node is known by the usual name of its source. A job's node has the job's name.
+        self.running.has(&format!("{SOURCE_PREFIX}{node}"))
+            || self.reported.get(node).copied().unwrap_or_else(|| self.running.has(node))
+    }
+}
+
 /// Every node that has reported or has a row, by device and then name.
-pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) -> Result<Vec<NodeStatus>> {
+pub(super) fn statuses(
+    snapshot: &Connection,
+    now: Timestamp,
+    running: RunningSources,
+) -> Result<Vec<NodeStatus>> {
+    let checked = CheckedNodes::read(snapshot, running)?;
     let status = |Node { name, device, error, synced_ns }| {
         let synced = synced_ns.map(Timestamp::from_nanos);
         let lag_s = synced.map(|synced| now.since(synced).as_secs());
-        NodeStatus { name, device, reachable: error.is_none(), error, synced, lag_s, ..NodeStatus::default() }
+        let checked = checked.has(&name);
+        let reachable = checked && error.is_none();
+        NodeStatus { name, device, checked, reachable, error, synced, lag_s, ..NodeStatus::default() }
     };
     let mut nodes: BTreeMap<_, _> =
         nodes::read(snapshot)?.into_iter().map(|node| (node.name.clone(), status(node))).collect();
@@ -64,6 +100,7 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
         if !state.parse().is_ok_and(Status::is_terminal) {
             let (stream, row) = streams.offsets(row)?;
             node.unread_bytes = node.unread_bytes.saturating_add(row.unread_bytes());
+            node.failing_files += u64::from(row.error.is_some());
             changed.check(stream, &row);
             local_sizes.extend((*row.node == *LOCAL).then_some((stream, row.size)));
         }
@@ -74,7 +111,7 @@ pub(super) fn statuses(snapshot: &Connection, now: Timestamp, is_running: bool) 
         }
     }
     // An idle pipeline commits nothing, so `synced` grows old. With nothing unread, there is no lag.
-    if let Some(local) = nodes.get_mut(LOCAL).filter(|local| is_running && local.unread_bytes == 0) {
+    if let Some(local) = nodes.get_mut(LOCAL).filter(|local| local.checked && local.unread_bytes == 0) {
         local.lag_s = local.lag_s.map(|_| 0);
     }
 

@@ -1,8 +1,10 @@
 //! Which offsets an operator wants, and in what order.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 use std::time::Duration;
 
+use fishweir_event::StreamId;
 use fishweir_offsets::Status;
 
 /// Chooses and orders rows. A row must meet every condition. The default is every row, sorted by file.
@@ -11,8 +13,12 @@ use fishweir_offsets::Status;
 pub struct OffsetQuery {
     /// Text that the name of the device or of the node contains, in any letter case.
     pub device: String,
+    /// The node's whole name.
+    pub node: Option<String>,
     /// Text that the file's path contains, in any letter case.
     pub file: String,
+    /// The ids of the only streams that are wanted.
+    pub streams: Option<HashSet<StreamId>>,
     /// The type of log.
     pub kind: Option<String>,
     /// The status.

@@ -6,19 +6,16 @@ use fishweir_files::{SOURCE_PREFIX, cursors_after_clear};
 use fishweir_offsets::{Holder, Row};
 use rusqlite::{Connection, Result, params};
 
-use crate::state::cursors;
 use crate::state::journal::{self, RowWriter};
 use crate::state::streams::{self, STREAMS, StreamRows};
+use crate::state::{cursors, nodes};
 
 /// Deletes what the sources of `node` have saved, and returns how many rows that was.
 pub(super) fn clear(connection: &Connection, node: &str) -> Result<u64> {
     RowWriter::in_place(connection)?;
     journal::load_views(connection)?;
-    let sources = "SELECT source FROM streams WHERE node = ?1 UNION SELECT source FROM nodes WHERE name = ?1";
-    let sources: Vec<String> =
-        connection.prepare(sources)?.query_map([node], |row| row.get(0))?.collect::<Result<_>>()?;
     let mut rows = 0;
-    for source in &sources {
+    for source in &nodes::sources_of(connection, node)? {
         // A damaged row must not stop this, because clearing is the way to remove one.
         let saved =
             source.starts_with(SOURCE_PREFIX).then(|| streams::saved(connection, source).unwrap_or_default());
@@ -39,6 +36,13 @@ pub(super) fn clear(connection: &Connection, node: &str) -> Result<u64> {
         }
     }
     Ok(rows)
+}
+
+/// Clears `node`, and takes it off the list of nodes. The few cursors that a clear leaves stay, so that if the
+/// node comes back its events get new ids.
+pub(super) fn forget(connection: &Connection, node: &str) -> Result<u64> {
+    let rows = clear(connection, node)?;
+    connection.execute("DELETE FROM nodes WHERE name = ?", [node]).map(|_| rows)
 }
 
 /// Marks `stream` as cleared, unless its file is gone. Returns its row, if it has one.

@@ -1,7 +1,8 @@
 //! The files of a state folder, and its lock.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
@@ -22,6 +23,9 @@ pub(crate) const QUEUE_PREFIX: &str = "queue-";
 const LOCK_TRIES: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
 
+/// The length of the lock file's first line. A line follows for each source that its holder has opened.
+const PID_BYTES: u64 = 11;
+
 /// An exclusive `flock`. The kernel releases it when the process ends, however it ends.
 #[derive(Debug)]
 pub(crate) struct FileLock(File);
@@ -35,6 +39,8 @@ impl FileLock {
         for _ in 0..LOCK_TRIES {
             match file.try_lock() {
                 Ok(()) => {
+                    // The sources of the last pipeline go. Cutting it short needs no room on the disk.
+                    let _ = file.set_len(PID_BYTES);
                     let lock = Self(file);
                     lock.wake_readers();
                     return Ok(lock);
@@ -43,7 +49,7 @@ impl FileLock {
                 Err(TryLockError::Error(error)) => return Err(error).at(&path),
             }
         }
-        let pid = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
+        let pid = fs::read_to_string(&path).ok().and_then(|text| text.lines().next()?.trim().parse().ok());
         Err(StateError::Locked { dir: dir.to_owned(), pid })
     }
 
@@ -58,6 +64,28 @@ impl FileLock {
     pub(crate) fn wake_readers(&self) {
         // A failure is harmless: readers also poll, and the pid only improves an error message.
         let _ = self.0.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
+    }
+
+    /// Tells other processes that `source` runs, for as long as this lock is held.
+    pub(crate) fn add_source(&self, source: &str) {
+        let (mut file, line) = (&self.0, format!("{}\n", StreamId::from_name(source)));
+        // A failure is harmless: the source's node then shows as not checked.
+        let _ = file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(line.as_bytes()));
+    }
+}
+
+/// The sources of the pipeline that has a state folder now.
+pub(crate) struct RunningSources(HashSet<String>);
+
+impl RunningSources {
+    pub(crate) fn read(dir: &Path) -> Self {
+        let path = dir.join(LOCK);
+        let text = is_locked(&path).then(|| fs::read_to_string(&path).ok()).flatten().unwrap_or_default();
+        Self(text.lines().skip(1).map(str::to_owned).collect())
+    }
+
+    pub(crate) fn has(&self, source: &str) -> bool {
+        self.0.contains(&StreamId::from_name(source).to_string())
     }
 }
 

@@ -18,6 +18,19 @@ pub(crate) fn write(connection: &Connection, group: &CommitGroup, fence: &Fence)
     Ok(())
 }
 
+/// The name of each node that has reported, with that of a source which reads it. It may have several.
+pub(crate) fn sources(connection: &Connection) -> Result<Vec<(String, String)>> {
+    let read = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get(1)?));
+    connection.prepare_cached("SELECT name, source FROM nodes")?.query_map([], read)?.collect()
+}
+
+/// The sources that have a row or a report of `node`. It needs [`load_views`](super::journal::load_views).
+pub(crate) fn sources_of(connection: &Connection, node: &str) -> Result<Vec<String>> {
+    let select =
+        "SELECT source FROM current_streams WHERE node = ?1 UNION SELECT source FROM nodes WHERE name = ?1";
+    connection.prepare(select)?.query_map([node], |row| row.get(0))?.collect()
+}
+
 pub(crate) fn read(connection: &Connection) -> Result<Vec<Node>> {
     let read = |row: &rusqlite::Row<'_>| {
         Ok(Node { name: row.get(0)?, device: row.get(1)?, error: row.get(2)?, synced_ns: row.get(3)? })

@@ -15,8 +15,10 @@ use crate::{CommitGroup, SavedSource, StateError, StateWriter};
 
 impl StateWriter {
     /// Like [`load`](Self::load), for a source that is about to be opened with the result. The rows already
-    /// reflect the source's pending requests, so this deletes those.
+    /// reflect the source's pending requests, so this deletes those. Other processes then see the source as
+    /// running, until this writer is dropped.
     pub fn resume(&self, source: &str) -> Result<SavedSource, StateError> {
+        self.lock.iter().for_each(|lock| lock.add_source(source));
         self.read(|connection| {
             let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
             transaction.execute("DELETE FROM offset_requests WHERE source = ?", [source])?;

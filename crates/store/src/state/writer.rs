@@ -34,7 +34,7 @@ pub struct StateWriter {
     files: Vec<(PathBuf, FileId)>,
     shared: Arc<Mutex<SharedConnection>>,
     /// Last, so that it is released only once the database is closed.
-    lock: Option<FileLock>,
+    pub(super) lock: Option<FileLock>,
 }
 
 #[derive(Debug)]

@@ -178,6 +178,7 @@ fn this_machine_lags_only_while_its_files_have_more() {
     let row = &mut changes.checkpoints[0].row;
     (row.file, row.size) = (file.to_str().unwrap().into(), 4);
     fixture.commit("local", [changes]);
+    fixture.state.resume("local").unwrap();
     for (text, is_lagging, unread_bytes) in [("one\n", false, 0), ("one\nmore\n", true, 5)] {
         std::fs::write(&file, text).unwrap();
         let local = fixture.offsets.node("local").unwrap();

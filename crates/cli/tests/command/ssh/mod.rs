@@ -145,6 +145,7 @@ fn a_frozen_session_is_unreachable_and_not_quiet_and_then_resumes() {
     node.set_filter("mkdir started && stdbuf -o0 head -c 2000000; touch frozen; cat >/dev/null");
     let _running = node.follow("app.log", "3s");
     eventually(|| node.dir.path("frozen").exists() && node.dir.run("status").stdout.contains("no answer"));
+    assert!(node.dir.json("offsets --json").iter().all(|row| row["condition"] == "unreachable"));
 
     node.set_filter("cat");
     node.dir.wait_stored(&node.expected);
@@ -171,7 +172,9 @@ fn clearing_a_node_returns_it_to_its_first_sync() {
     node.rotate();
     node.append("app.log", 5);
     node.ingest("app.log");
-    node.dir.ok(&format!("offsets clear --node {} --yes", node.address()));
+    assert_eq!(node.dir.json("offsets --json --status in_progress")[0]["condition"], "not checked");
+    let cleared = node.dir.run(&format!("offsets clear --node {} --yes", node.address()));
+    cleared.exits(0, "1 live log").exits(0, "): SKIPPED").exits(0, "5 events in");
     assert!(node.dir.ok("status").contains("waiting for ingest"));
 
     node.ingest("app.log");

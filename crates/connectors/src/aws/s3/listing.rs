@@ -27,8 +27,9 @@ pub(super) fn read(bucket: &str, prefix: &str, reader: &Reader<'_>) -> Result<()
     let (root, run) = (format!("s3://{bucket}/{prefix}"), reader.run);
     let (sender, objects) = mpsc::sync_channel(AHEAD_OBJECTS);
     let (read, listed) = thread::scope(|scope| {
-        let lister =
-            threads::spawn_scoped(scope, "s3 listing", move || list(bucket, prefix, reader, &sender))?;
+        let lister = threads::spawn_scoped(scope, "s3 listing", move || {
+            run.on_own_thread(|| list(bucket, prefix, reader, &sender))
+        })?;
         let read = run.each(objects, |object, out| reader.read(&object, out));
         Ok::<_, Fault>((read, lister.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
     })?;

@@ -2,6 +2,7 @@
 
 mod apply;
 mod expire;
+mod first_sync;
 mod missing;
 mod patterns;
 mod rotating;
@@ -131,6 +132,10 @@ impl Scanner {
             probed,
             probed_decision,
         }
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.scope
     }
 
     pub(super) fn into_parts(self) -> (Scope, Hints) {

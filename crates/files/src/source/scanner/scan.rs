@@ -143,7 +143,7 @@ impl Scanner {
     }
 
     /// Walks the folders that are pending, or with `restarts` all of them.
-    fn walk_tree(&mut self, cx: &mut Context, scan: &mut Scan, restarts: bool) {
+    pub(super) fn walk_tree(&mut self, cx: &mut Context, scan: &mut Scan, restarts: bool) {
         let (volume, hints) = (&mut *cx.pool.volume, (cx.mode == Mode::Follow).then_some(&self.hints));
         let (patterns, inputs, logs) = (&self.scope.patterns, &cx.inputs, cx.catalog.logs());
         let mut walker = Walker { volume, patterns, inputs, logs, hints, scan };
@@ -153,7 +153,7 @@ impl Scanner {
         self.tree.walk(&mut walker);
     }
 
-    fn walk(&mut self, cx: &mut Context, is_full: bool, revisits: Vec<Arc<Path>>) -> Scan {
+    pub(super) fn walk(&mut self, cx: &mut Context, is_full: bool, revisits: Vec<Arc<Path>>) -> Scan {
         let volume = &mut *cx.pool.volume;
         // An output file may not be there yet, or any more.
         let mut real = |path: &Path| {

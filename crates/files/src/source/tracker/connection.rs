@@ -24,6 +24,8 @@ pub(super) struct Connection {
     failures: u32,
     /// The cause of the outage that was last reported.
     reported: Option<String>,
+    /// Whether this run has reached the node, and so removed any error that an earlier run left.
+    was_ever_reached: bool,
     /// Whether anything was read or synced since the node's freshness was last committed.
     has_changes: bool,
     next_freshness: Duration,
@@ -90,7 +92,10 @@ impl Connection {
             let message = "it can be reached again";
             cx.changes.notices.push(Notice::new(NoticeKind::Note, cx.checkpointer.node(), message));
             report_node(cx, None, None);
+        } else if !self.was_ever_reached && cx.is_remote() {
+            report_node(cx, None, None);
         }
+        self.was_ever_reached = true;
         None
     }
 

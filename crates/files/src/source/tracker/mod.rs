@@ -8,6 +8,7 @@ mod plan;
 mod probe;
 mod rewind;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use fishweir_event::source::{Flow, Mode, Start, Turn};
@@ -20,6 +21,7 @@ use super::input::Input;
 use super::pattern::Pattern;
 use super::pool::Pool;
 use super::reader::Reader;
+use super::saved_settings::SavedSettings;
 use super::scanner::{Scanner, Scope};
 use super::shared_state_name;
 use crate::volume::{Hints, Volume};
@@ -40,6 +42,9 @@ pub(super) struct Tracker {
     /// The monotonic time of the last turn, and when that was.
     last_turn: Option<(Duration, Instant)>,
     has_ended: bool,
+    /// Only a state folder has readers that could use the settings, so they are saved only if there is one.
+    state_dir: Option<PathBuf>,
+    saved_settings: Option<SavedSettings>,
 }
 
 impl Tracker {
@@ -48,7 +53,7 @@ impl Tracker {
         inputs: Vec<Input>,
         mut patterns: Vec<Pattern>,
         mut start: Start,
-        Restored { first_sync, logs, epoch, mut cleared, outdated }: Restored,
+        Restored { first_sync, logs, epoch, mut cleared, outdated, settings }: Restored,
     ) -> Self {
         let (mode, remote, mut changes) = (start.mode, volume.remote(), Changes::default());
         let mut checkpointer = Checkpointer::new(volume.node(), inputs.len(), epoch);
@@ -81,7 +86,20 @@ impl Tracker {
         let scope = Scope { patterns, has_new_patterns: true, first_sync, cleared, own_paths, own_files };
         let scanner = Scanner::new(&cx, scope, Hints::new(start.waker, start.gather_delay), &unreadable);
         let connection = Connection::new(start.stop);
-        Self { cx, scanner, reader, connection, separate_name, last_turn: None, has_ended: false }
+        let (state_dir, saved_settings) = (start.state_dir, settings);
+        let mut tracker = Self {
+            cx,
+            scanner,
+            reader,
+            connection,
+            separate_name,
+            last_turn: None,
+            has_ended: false,
+            state_dir,
+            saved_settings,
+        };
+        tracker.save_settings();
+        tracker
     }
 
     /// Makes it start no thread. `hints` have to be [collected](Hints::collect).

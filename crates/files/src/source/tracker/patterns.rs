@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use fishweir_event::{Now, Timestamp};
 
 use super::Tracker;
+use crate::source::cursors;
 use crate::source::pattern::{Pattern, PatternKey};
+use crate::source::saved_settings::SavedSettings;
 
 impl Tracker {
     pub(in crate::source) fn has_ended(&self) -> bool {
@@ -19,6 +21,7 @@ impl Tracker {
         let added: Vec<_> = added.collect::<Result<_, _>>()?;
         if !added.is_empty() {
             self.scanner.add_patterns(added);
+            self.save_settings();
             self.scan_now();
         }
         Ok(())
@@ -29,6 +32,7 @@ impl Tracker {
         self.read_clock();
         let id = self.key(input, path).id;
         let Some(released) = self.scanner.remove_pattern(&mut self.cx, input, id) else { return };
+        self.save_settings();
         self.scan_now();
         released.into_iter().for_each(|id| self.reader.close_if_unfollowed(&mut self.cx, id));
     }
@@ -56,6 +60,15 @@ impl Tracker {
             self.reader.close_unused(&mut self.cx);
         }
         self.scanner.wake();
+    }
+
+    pub(super) fn save_settings(&mut self) {
+        let present = || SavedSettings::new(self.cx.is_remote(), self.scanner.scope(), &self.cx.inputs);
+        let settings = self.state_dir.is_some().then(present);
+        if settings != self.saved_settings {
+            self.cx.changes.cursors.extend(settings.as_ref().map(cursors::settings));
+            self.saved_settings = settings;
+        }
     }
 
     fn key(&self, input: usize, path: &Path) -> PatternKey {

@@ -1,10 +1,12 @@
 //! Says what a run would do with each file, without reading any into events.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fishweir_event::{Notice, NoticeKind, Now, Timestamp};
 use fishweir_offsets::Status;
+use fishweir_seekstate::File;
 
 use super::Tracker;
 
@@ -39,6 +41,16 @@ pub enum PlannedAction {
 }
 
 impl Tracker {
+    /// Each file that the patterns cover, with where it would start if it were new. No file is opened.
+    pub(in crate::source) fn describe_all(
+        mut self,
+        found_by: HashMap<Arc<Path>, u64>,
+        now: Now,
+    ) -> Vec<File> {
+        self.cx.now = now;
+        self.scanner.describe_all(&mut self.cx, found_by)
+    }
+
     pub(in crate::source) fn plan(mut self, now: Now) -> std::io::Result<Vec<FilePlan>> {
         self.cx.now = now;
         self.cx.pool.volume.connect(&Default::default())?;

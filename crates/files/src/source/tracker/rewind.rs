@@ -48,7 +48,8 @@ impl Tracker {
         start.cursors = saved_state::after_clear(streams, self.cx.catalog.logs(), scope.cleared, epoch.0);
         (start.own_paths, start.stop, start.threads) =
             (scope.own_paths, self.connection.stop, self.cx.threads);
-        (start.own_files, start.name) = (scope.own_files, self.separate_name);
+        (start.own_files, start.name, start.state_dir) =
+            (scope.own_files, self.separate_name, self.state_dir);
         (self.cx.pool.volume, start, hints)
     }
 
