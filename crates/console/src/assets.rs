@@ -17,6 +17,7 @@ pub(crate) fn find(path: &str) -> Option<(&'static str, &'static str)> {
         "/drawer.js" => (SCRIPT, include_str!("../web/drawer.js")),
         "/feeds.js" => (SCRIPT, include_str!("../web/feeds.js")),
         "/format.js" => (SCRIPT, include_str!("../web/format.js")),
+        "/handlers.js" => (SCRIPT, include_str!("../web/handlers.js")),
         "/jobs.js" => (SCRIPT, include_str!("../web/jobs.js")),
         "/list.js" => (SCRIPT, include_str!("../web/list.js")),
         "/offsets.js" => (SCRIPT, include_str!("../web/offsets.js")),

@@ -8,7 +8,7 @@ use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::access::AccessControl;
-use crate::api::{Parameters, feeds, jobs, offsets, overview};
+use crate::api::{Parameters, feeds, handlers, jobs, offsets, overview};
 use crate::rates::Rates;
 use crate::reply::{self, HttpError, Reply};
 use crate::{assets, health, metrics};
@@ -57,6 +57,7 @@ impl Routes {
             "/api/feed" => feeds::show(dir, query()?),
             "/api/feed/ack" => feeds::ack(dir, json_body(head, body)?),
             "/api/feed/unack" => feeds::unack(dir, &json_body(head, body)?),
+            "/api/handlers" => handlers::list(dir, query()?),
             "/api/jobs" => jobs::list(dir, query()?),
             "/api/job" => jobs::show(dir, query()?),
             "/api/jobs/run" => jobs::run(dir, &json_body(head, body)?),

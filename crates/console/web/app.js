@@ -5,6 +5,7 @@ import { Unauthorized, get, hasToken, setToken } from "./api.js";
 import { fill, find, messageOf } from "./dom.js";
 import { BY_THE_PAGE } from "./drawer.js";
 import { feeds } from "./feeds.js";
+import { handlers } from "./handlers.js";
 import { jobs } from "./jobs.js";
 import { offsets } from "./offsets.js";
 import { overview } from "./overview.js";
@@ -13,7 +14,7 @@ const REFRESH_MS = 3000;
 const THEME = "fishweir-theme";
 
 /** @type {Record<string, {open?(filters: URLSearchParams): void, refresh(): Promise<unknown>}>} */
-const PAGES = { overview, offsets, feeds, jobs };
+const PAGES = { overview, offsets, feeds, handlers, jobs };
 
 const signIn = find("#sign-in", HTMLFormElement);
 let current = "overview";

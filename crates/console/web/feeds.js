@@ -1,5 +1,6 @@
 // The Feeds page, and the detail of one feed.
 
+import { addressOf } from "./address.js";
 import { get, post } from "./api.js";
 import { volumeBars, volumeChart } from "./charts.js";
 import { ask } from "./dialog.js";
@@ -22,6 +23,7 @@ import { List } from "./list.js";
  * @property {string | null} tier
  * @property {boolean} is_learned
  * @property {string[]} remarks
+ * @property {Key | null} part_of
  * @property {string} priority
  * @property {number} events
  * @property {string | null} last_event
@@ -102,7 +104,7 @@ function keyOf({ tenant, kind, name }) {
 }
 
 /** @param {Key} feed */
-function kindOf({ tenant, kind }) {
+export function kindOf({ tenant, kind }) {
   return tenant === DEFAULT_TENANT ? kind : `${kind} · tenant ${tenant}`;
 }
 
@@ -222,13 +224,14 @@ function detail(feed) {
       fact("Priority", feed.priority),
       fact("Tier", tierOf(feed)),
       fact("Next inspection", feed.next_inspection ? ago(feed.next_inspection) : dash()),
+      feed.part_of && fact("Alerted with", html("a", { href: list.address(opening(feed.part_of)) }, fullName(feed.part_of))),
       feed.ack && fact("Acknowledgement", "Ends ", ago(feed.ack.until), feed.ack.note && html("small", {}, feed.ack.note)),
     ),
     html("h3", {}, "Volume, 24 hours"),
     volumeChart(feed.volume),
     html("h3", {}, "Last inspection"),
     describeInspection(feed.last_inspection),
-    html("h3", {}, "Handler events"),
+    html("h3", {}, "Handler events · ", html("a", { href: addressOf("handlers", keyOf(feed)) }, "what they found")),
     history(["Handler", "First", "Last", "Times"], feed.handlers.map((it) => [it.handler, ago(it.first), ago(it.last), number(it.count)])),
     html("h3", {}, "Changes of state"),
     history(["When", "From", "To"], feed.changes.map((it) => [ago(it.at), it.from ? signal(it.from) : dash(), signal(it.to)])),

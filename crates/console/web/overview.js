@@ -86,7 +86,7 @@ function showLedger(ledger) {
 /** @param {Overview["eps"]} eps */
 function showRate({ governor, threshold, average, samples }) {
   const eps = average?.eps ?? 0;
-  const against = threshold === null ? "with no threshold" : `${Math.round((100 * eps) / threshold)}% of the threshold of ${number(threshold)}`;
+  const against = threshold === null ? "with no threshold in force" : `${Math.round((100 * eps) / threshold)}% of the threshold of ${number(threshold)}`;
   fill("#governor", html("span", { class: `pill ${GOVERNOR_TONES[governor]}`, title: "The EPS governor" }, governor));
   fill(
     "#eps-figures",

@@ -44,7 +44,7 @@ pub(crate) fn count_states(rows: &[FeedRow]) -> BTreeMap<&'static str, usize> {
 
 /// Delays change from one second to the next, so this orders feeds that are otherwise as bad by name.
 pub(crate) fn hold_order(rows: &mut [FeedRow]) {
-    let rank = |row: &FeedRow| (row.state, row.ack.is_none(), row.priority);
+    let rank = |row: &FeedRow| (row.state, row.ack.is_none(), row.priority, row.part_of.is_none());
     for equals in rows.chunk_by_mut(|a, b| rank(a) == rank(b)) {
         equals.sort_by(|a, b| (&a.name, &a.tenant, a.kind).cmp(&(&b.name, &b.tenant, b.kind)));
     }

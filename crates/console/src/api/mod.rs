@@ -1,6 +1,7 @@
 //! The JSON API. The web pages get all their data from it.
 
 pub(crate) mod feeds;
+pub(crate) mod handlers;
 pub(crate) mod jobs;
 pub(crate) mod offsets;
 pub(crate) mod overview;

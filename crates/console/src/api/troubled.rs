@@ -14,6 +14,8 @@ const LISTED_FEEDS: usize = 5;
 
 pub(super) fn list(dir: &Path, mut feeds: Vec<FeedRow>) -> Result<Value, HttpError> {
     feeds.retain(|row| matches!(row.state, State::Red | State::Orange) && row.ack.is_none());
+    // One feed stands for all of an outage, as in its alert.
+    feeds.retain(|row| row.part_of.is_none());
     hold_order(&mut feeds);
     let listed = feeds.iter().take(LISTED_FEEDS).map(|row| {
         json!({

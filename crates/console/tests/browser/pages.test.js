@@ -61,7 +61,7 @@ test("filters, dialogs and links tell one tenant's feed from another's", async (
   await site.serve("console", "127.0.0.1:0");
   const page = await site.open(browser, "feeds?kind=source");
   await eventually(text(page, "#feeds-badge"), "2 feeds");
-  await page.getByLabel("Tenant").selectOption("ops");
+  await page.locator("#feeds [name=tenant]").selectOption("ops");
   await eventually(text(page, "#feeds-badge"), "1 feed");
   await page.getByRole("button", { name: "Acknowledge" }).click();
   assert.equal(await text(page, "#question-title")(), "Acknowledge the source feed main:backup of the tenant ops");
@@ -73,6 +73,23 @@ test("filters, dialogs and links tell one tenant's feed from another's", async (
   await page.goto(`${site.url}#/feeds?feed=main:backup&feed_kind=source&feed_tenant=audit`);
   await eventually(text(page, "#feed"), /Tenant\s+audit/);
   assert.doesNotMatch(await text(page, "#feed")(), /Acknowledgement/);
+});
+
+test("handler events are listed across feeds, and lead to their feed", async (t) => {
+  const site = busySite(t);
+  site.run("ingest", "logs");
+  site.run("feeds", "inspect", "main:backup");
+  await site.serve("console", "127.0.0.1:0");
+  const page = await site.open(browser, "handlers");
+  await eventually(text(page, "#handlers tbody"), /main:web\s+source\s.*\scommit\s/);
+  await page.locator("#handlers [name=handler]").selectOption("operator");
+  await eventually(text(page, "#handlers-badge"), "1 event");
+  const { found } = JSON.parse(site.run("feeds", "handlers", "--handler", "operator", "--json"));
+  assert.equal(await text(page, "#handlers td:last-child")(), found);
+  await page.getByRole("link", { name: "main:backup" }).click();
+  await page.getByRole("link", { name: "what they found" }).click();
+  await eventually(text(page, "#handlers tbody"), /commit/);
+  assert.doesNotMatch(await text(page, "#handlers tbody")(), /main:web/);
 });
 
 test("a job shows its last run and its history", async (t) => {
@@ -156,7 +173,7 @@ test("the theme follows the system or a choice, and long names make nothing wide
       await eventually(() => page.evaluate(overhanging).then((found) => [what, width, ...found]), [what, width]);
     }
   }
-  for (const name of ["Overview", "Offsets", "Jobs", "Feeds"]) {
+  for (const name of ["Overview", "Offsets", "Jobs", "Handlers", "Feeds"]) {
     await page.getByRole("link", { name, exact: true }).click();
     await page.locator(`#${name.toLowerCase()} tbody tr`).first().waitFor();
     await assertFits(name);

@@ -88,3 +88,19 @@ test("a job that is retrying shows it, and then its failure", async (t) => {
   await page.getByRole("link", { name: "Overview" }).click();
   await eventually(text(page, "#problems"), /The job audit failed\s+.*HTTP 401/);
 });
+
+test("a source that is late on every host is one problem, and its hosts' feeds lead to it", async (t) => {
+  const site = new Site(t);
+  for (const host of ["web1", "web2", "web3"]) {
+    site.log(`${host}.log`, 2, 5);
+    site.run("ingest", `logs/${host}.log`, "--host", host, "--sourcetype", "auth");
+  }
+  await site.serve("console", "127.0.0.1:0");
+  const page = await site.open(browser, "overview");
+  await eventually(() => page.locator("#problems a", { hasText: "main:auth" }).allInnerTexts(), ["The source feed main:auth is red"]);
+  await page.getByRole("link", { name: "Feeds", exact: true }).click();
+  await page.locator("#feeds [name=kind]").selectOption("host_source");
+  await page.getByRole("link", { name: "main:auth@web2" }).click();
+  await page.locator("#feed").getByRole("link", { name: "source feed main:auth" }).click();
+  await eventually(text(page, "#feed-title"), "main:auth\nsource");
+});
