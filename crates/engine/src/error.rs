@@ -43,6 +43,11 @@ impl Error {
         Self { kind, ..Self::failure(subject, fault.into_cause()) }
     }
 
+    #[cfg(feature = "async")]
+    pub(crate) fn copy(&self) -> Self {
+        Self { kind: self.kind, ..Self::failure(&self.subject, self.cause.to_string()) }
+    }
+
     pub(crate) fn with_report(self, report: Report) -> Self {
         Self { report: Some(Box::new(report)), ..self }
     }

@@ -144,6 +144,12 @@ impl SharedState {
         notice
     }
 
+    /// A copy of the first failure so far, with its cause as text.
+    #[cfg(feature = "async")]
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.error.lock().as_ref().map(Error::copy)
+    }
+
     pub(crate) fn close_notices(&self) {
         self.sender.lock().take();
     }

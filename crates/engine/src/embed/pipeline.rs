@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use fishweir_event::threads::{self, Owner};
 use fishweir_event::{Now, Timestamp};
 use fishweir_offsets::Row;
 use fishweir_store::{Feeds, Offsets, StateError, StateReader};
+use parking_lot::Mutex;
 
 use super::push::loops;
 use super::{Assembly, Builder, Notices};
@@ -26,13 +27,13 @@ pub struct Pipeline {
     handle: PipelineHandle,
     state_dir: PathBuf,
     started: Duration,
-    threads: Vec<JoinHandle<()>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
     running: Arc<AtomicUsize>,
     /// Raised when the last thread ends, and when the pipeline is told to stop.
     changed: Arc<Signal>,
     owner: Owner,
     /// It is not once a future holds the pipeline, because cancelling that must not block the executor.
-    is_joined_on_drop: bool,
+    is_joined_on_drop: AtomicBool,
 }
 
 impl Pipeline {
@@ -48,11 +49,11 @@ impl Pipeline {
             handle,
             state_dir,
             started: started.monotonic,
-            threads: Vec::new(),
+            threads: Mutex::default(),
             running: Arc::new(AtomicUsize::new(workers.len())),
             changed: Arc::default(),
             owner: Owner::current(),
-            is_joined_on_drop: true,
+            is_joined_on_drop: AtomicBool::new(true),
         };
         pipeline.handle.shared.wake_on_stop(&pipeline.changed);
         let mut failure = None;
@@ -67,7 +68,7 @@ impl Pipeline {
                 }
             });
             match spawned {
-                Ok(thread) => pipeline.threads.push(thread),
+                Ok(thread) => pipeline.threads.get_mut().push(thread),
                 Err(error) => {
                     pipeline.running.fetch_sub(1, Ordering::SeqCst);
                     failure = Some(Error::failure("starting a thread", error));
@@ -167,7 +168,12 @@ impl Pipeline {
     ///
     /// The first fault that a source, a destination or the state did not get over, or a panic in one. The
     /// others have gone on without it, and [`Error::report`] says how far.
-    pub fn wait(mut self) -> Result<Report, Error> {
+    pub fn wait(self) -> Result<Report, Error> {
+        self.conclude()
+    }
+
+    /// [`wait`](Self::wait), for a pipeline that has several owners.
+    pub(super) fn conclude(&self) -> Result<Report, Error> {
         self.join();
         self.handle.conclude(self.elapsed())
     }
@@ -201,9 +207,9 @@ impl Pipeline {
         Now::system().monotonic.saturating_sub(self.started)
     }
 
-    fn join(&mut self) {
+    fn join(&self) {
         self.wait_timeout(Duration::MAX);
-        let threads = std::mem::take(&mut self.threads);
+        let threads = std::mem::take(&mut *self.threads.lock());
         if self.running.load(Ordering::SeqCst) == 0 {
             // A worker catches its own panics.
             threads.into_iter().for_each(|thread| _ = thread.join());
@@ -231,11 +237,15 @@ impl Pipeline {
     /// # Errors
     ///
     /// As for `wait`.
-    pub fn wait_async(mut self) -> impl Future<Output = Result<Report, Error>> + Send {
-        self.is_joined_on_drop = false;
+    pub fn wait_async(self) -> impl Future<Output = Result<Report, Error>> + Send {
+        Arc::new(self).conclude_async()
+    }
+
+    pub(super) fn conclude_async(self: Arc<Self>) -> impl Future<Output = Result<Report, Error>> + Send {
+        self.is_joined_on_drop.store(false, Ordering::SeqCst);
         async move {
             self.ended().await;
-            self.wait()
+            self.conclude()
         }
     }
 
@@ -252,9 +262,9 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        if !self.threads.is_empty() {
+        if !self.threads.get_mut().is_empty() {
             self.stopper().stop();
-            if self.is_joined_on_drop {
+            if *self.is_joined_on_drop.get_mut() {
                 self.join();
             }
         }

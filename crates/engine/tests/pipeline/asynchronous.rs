@@ -9,13 +9,13 @@ use std::time::Duration;
 use crossbeam_channel::{Sender, bounded, unbounded};
 use fishweir_engine::{Builder, NewEvent, Pipeline, PullError, PushError};
 use fishweir_event::source::{Mode, Turn};
-use fishweir_event::{Batch, Changes, Now, Receipt, Source, Timestamp, Verdict, sink};
+use fishweir_event::{Batch, Changes, Fault, FaultKind, Now, Receipt, Source, Timestamp, Verdict, sink};
 use fishweir_test_support::eventually;
 use futures_util::StreamExt;
 use futures_util::future::join;
 use tempfile::tempdir;
 
-use crate::fakes::{numbers, numbers_in, upto};
+use crate::fakes::{Scripted, numbers, numbers_in, upto};
 use crate::push::{fill, push};
 use crate::queued::stored;
 
@@ -165,14 +165,44 @@ fn a_blocked_stream_says_so_once_and_then_waits_for_the_acknowledgement() {
         let mut pull = builder.pull(Mode::Follow).unwrap();
         let oldest = pull.recv_async().await.unwrap();
         let refusal = loop {
-            match pull.recv_async().await {
+            match pull.next().await.unwrap() {
                 Ok(delivery) => delivery.ack(),
                 Err(error) => break error,
             }
         };
-        assert_eq!(refusal, PullError::Blocked);
+        assert_eq!(refusal.cause().downcast_ref(), Some(&PullError::Blocked));
         let (next, ()) = join(pull.next(), async { oldest.ack() }).await;
         assert!(next.unwrap().is_ok());
+    });
+}
+
+#[test]
+fn deliveries_that_outlive_their_stream_are_still_committed() {
+    under_each_executor(|| async {
+        let dir = tempdir().unwrap();
+        let pull = |end| Pipeline::builder(dir.path()).source(numbers(end)).pull(Mode::ToEnd).unwrap();
+        // Like `for_each_concurrent`, this drops the stream before the work on its items is done.
+        let held: Vec<_> = pull(30).collect().await;
+        held.into_iter().for_each(|delivery| delivery.unwrap().ack());
+
+        let mut second = pull(50);
+        let (first, held) = (second.next().await.unwrap().unwrap(), second.next().await);
+        assert_eq!(numbers_in(&first)[0], 30);
+        first.ack();
+        assert_eq!(second.finish_async().await.unwrap().events, 10);
+        assert_eq!(numbers_in(&pull(50).recv().unwrap())[0], 40, "{held:?} must not keep the folder locked");
+    });
+}
+
+#[test]
+fn a_stream_ends_with_the_pipelines_failure() {
+    under_each_executor(|| async {
+        let dir = tempdir().unwrap();
+        let source = Scripted(|_: Turn<'_>| Err(Fault::new(FaultKind::Fatal, "no such table")));
+        let mut pull = Pipeline::builder(dir.path()).source(source).pull(Mode::Follow).unwrap();
+        assert_eq!(pull.next().await.unwrap().unwrap_err().to_string(), "scripted: no such table");
+        assert!(pull.next().await.is_none());
+        assert_eq!(pull.finish_async().await.unwrap_err().to_string(), "scripted: no such table");
     });
 }
 

@@ -3,6 +3,7 @@
 #[cfg(feature = "async")]
 mod stream;
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,13 +36,19 @@ pub enum PullError {
 /// A batch that is handed out no longer counts against the memory limit, so a consumer may hold as many
 /// as it likes. Dropping this stops the pipeline.
 ///
-/// With the feature `async` it is also a `Stream` of deliveries.
+/// With the feature `async` it is also a `Stream` of deliveries, which keep the pipeline running until the last of
+/// them is acknowledged or dropped.
 pub struct Pull {
-    // Dropped first, because dropping the pipeline waits for this lane to end.
-    consumer: ConsumerEnd,
-    pipeline: Pipeline,
+    run: Arc<Run>,
     #[cfg(feature = "async")]
     stream: stream::StreamState,
+}
+
+/// Dropping it stops the pipeline.
+struct Run {
+    // Dropped first, because dropping the pipeline waits for this lane to end.
+    consumer: ConsumerEnd,
+    pipeline: Arc<Pipeline>,
 }
 
 /// The consumer's end of a lane, which stands in for the writer.
@@ -55,6 +62,8 @@ pub struct Delivery {
     seq: Seq,
     lane: Arc<Lane>,
     acknowledged: bool,
+    /// Adapters such as `for_each_concurrent` drop a stream at its end, while its last deliveries are still in use.
+    _run: Option<Arc<Run>>,
 }
 
 impl ConsumerEnd {
@@ -69,7 +78,7 @@ impl ConsumerEnd {
         {
             in_flight.memory.refund(bytes);
             in_flight.offer_room();
-            return Some(Ok(Delivery { batch, seq, lane: self.0.clone(), acknowledged: false }));
+            return Some(Ok(Delivery { batch, seq, lane: self.0.clone(), acknowledged: false, _run: None }));
         }
         if in_flight.has_input_ended() {
             return Some(Err(PullError::Ended));
@@ -88,8 +97,7 @@ impl Drop for ConsumerEnd {
 impl Pull {
     pub(super) fn new(consumer: ConsumerEnd, pipeline: Pipeline) -> Self {
         Self {
-            consumer,
-            pipeline,
+            run: Arc::new(Run { consumer, pipeline: Arc::new(pipeline) }),
             #[cfg(feature = "async")]
             stream: stream::StreamState::default(),
         }
@@ -111,25 +119,25 @@ impl Pull {
     ///
     /// As for `recv`, and [`PullError::Timeout`].
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Delivery, PullError> {
-        let limit = Now::system().monotonic.saturating_add(timeout);
+        let (consumer, limit) = (&self.run.consumer, Now::system().monotonic.saturating_add(timeout));
         loop {
-            self.consumer.0.writer.lower();
+            consumer.0.writer.lower();
             let now = Now::system();
-            if let Some(result) = self.consumer.try_recv(now) {
+            if let Some(result) = consumer.try_recv(now) {
                 return result;
             }
             if now.monotonic >= limit {
                 return Err(PullError::Timeout);
             }
             let until =
-                self.consumer.0.shared.stop_deadline(now).map_or(limit, |deadline| deadline.min(limit));
-            self.consumer.0.writer.park(until.saturating_sub(now.monotonic));
+                consumer.0.shared.stop_deadline(now).map_or(limit, |deadline| deadline.min(limit));
+            consumer.0.writer.park(until.saturating_sub(now.monotonic));
         }
     }
 
     /// The pipeline, for its status, notices and stopper.
     pub fn pipeline(&self) -> &Pipeline {
-        &self.pipeline
+        &self.run.pipeline
     }
 
     /// Commits the acknowledged prefix and ends the run. Batches after it come again in the next run. If
@@ -139,17 +147,23 @@ impl Pull {
     ///
     /// As for [`Pipeline::wait`].
     pub fn finish(self) -> Result<Report, Error> {
-        self.into_ending_pipeline().wait()
+        self.into_ending_pipeline().conclude()
     }
 
-    fn into_ending_pipeline(self) -> Pipeline {
-        let Self { pipeline, consumer, .. } = self;
+    fn into_ending_pipeline(self) -> Arc<Pipeline> {
+        let Run { pipeline, consumer } = &*self.run;
         let has_ended = consumer.0.lock().has_input_ended();
-        drop(consumer);
+        consumer.0.close();
         if !has_ended {
             pipeline.stopper().stop();
         }
-        pipeline
+        pipeline.clone()
+    }
+}
+
+impl fmt::Debug for Pull {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pull").field(self.pipeline()).finish()
     }
 }
 
@@ -157,6 +171,12 @@ impl Delivery {
     /// Says that the batch is safe with the consumer. It is committed once every earlier batch is too.
     pub fn ack(mut self) {
         self.acknowledged = true;
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").field("events", &self.batch.len()).finish_non_exhaustive()
     }
 }
 

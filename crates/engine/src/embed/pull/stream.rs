@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::ops::ControlFlow::{Break, Continue};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use fishweir_event::Now;
 use futures_core::Stream;
@@ -19,6 +19,7 @@ pub(super) struct StreamState {
     /// The last answer was [`PullError::Blocked`]. Giving it again would make a loop spin, and starve the task that
     /// holds the oldest batch.
     has_said_blocked: bool,
+    has_said_failed: bool,
 }
 
 /// These need the feature `async`, and work under any executor.
@@ -39,11 +40,11 @@ impl Pull {
     ///
     /// As for `finish`.
     pub fn finish_async(self) -> impl Future<Output = Result<Report, Error>> + Send {
-        self.into_ending_pipeline().wait_async()
+        self.into_ending_pipeline().conclude_async()
     }
 
     fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery, PullError>> {
-        let Self { consumer, stream: StreamState { waiter, has_said_blocked }, .. } = self;
+        let (consumer, StreamState { waiter, has_said_blocked, .. }) = (&self.run.consumer, &mut self.stream);
         waiter.poll(context, &consumer.0.writer, || {
             let now = Now::system();
             let is_blocked = |result: &Result<_, _>| matches!(result, Err(PullError::Blocked));
@@ -60,14 +61,27 @@ impl Pull {
     }
 }
 
-/// Gives what [`Pull::recv_async`] does, and ends in place of [`PullError::Ended`]. A delivery that is dropped after
+/// Gives the deliveries of [`Pull::recv_async`], and ends in place of [`PullError::Ended`]. One that is dropped after
 /// the end is still offered again, if the stream is polled again.
+///
+/// If the pipeline has failed by the end, the last item is that error. [`PullError::Blocked`] comes as the
+/// [cause](Error::cause) of an error, and the stream goes on after it.
 impl Stream for Pull {
-    type Item = Result<Delivery, PullError>;
+    type Item = Result<Delivery, Error>;
 
-    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut()
-            .poll_recv(context)
-            .map(|result| Some(result).filter(|it| !matches!(it, Err(PullError::Ended))))
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        Poll::Ready(match ready!(self.poll_recv(context)) {
+            Ok(mut delivery) => {
+                delivery._run = Some(self.run.clone());
+                Some(Ok(delivery))
+            }
+            Err(PullError::Ended) if self.stream.has_said_failed => None,
+            Err(PullError::Ended) => {
+                let failure = self.run.consumer.0.shared.failure();
+                self.stream.has_said_failed = failure.is_some();
+                failure.map(Err)
+            }
+            Err(error) => Some(Err(Error::failure("pull", error))),
+        })
     }
 }
