@@ -97,9 +97,12 @@ impl Pattern {
     }
 }
 
-/// As in a shell, only a glob that starts with a dot matches a name that does.
+/// As in a shell, only a glob that starts with a dot matches a name that does. A glob also matches its own text,
+/// because a path such as `job[1].log` is taken for one until it exists.
 pub(super) fn glob_matches(glob: &GlobMatcher, name: &[u8]) -> bool {
-    (!name.starts_with(b".") || glob.glob().glob().starts_with('.')) && glob.is_match(OsStr::from_bytes(name))
+    let text = glob.glob().glob().as_bytes();
+    name == text
+        || (!name.starts_with(b".") || text.starts_with(b".")) && glob.is_match(OsStr::from_bytes(name))
 }
 
 fn compile(text: &str) -> Result<globset::Glob, String> {

@@ -35,6 +35,18 @@ fn each_addition_starts_at_the_end_that_its_files_have_during_the_call() {
 }
 
 #[test]
+fn a_path_with_brackets_is_read_once_it_exists() {
+    let mut logs = LogFolder::new();
+    let paths = follow(&mut logs, true, &[]);
+    for name in ["job[1].log", "{run}/job.log"] {
+        paths.add(logs.path(name)).unwrap();
+        logs.append(name, 3);
+        logs.wait(5);
+    }
+    logs.check_in_order();
+}
+
+#[test]
 fn an_addition_skips_earlier_rotations_and_leaves_followed_files_as_they_are() {
     let mut logs = LogFolder::new();
     logs.append("a.log", 30);
