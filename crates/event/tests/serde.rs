@@ -125,7 +125,15 @@ fn an_error_names_the_field_and_never_its_value() {
         let error = error_of::<Order>(&format!(r#"{{"id":"1","items":[{{"price":1}},{item}]}}"#));
         assert_eq!(error, format!("field `items.1.{expected}"));
     }
-    assert_eq!(error_of::<Order>("not JSON"), "field `id`: it is missing");
+    assert_eq!(
+        error_of::<Order>("not JSON"),
+        "field `id`: it is missing; the parser could not read the event"
+    );
+
+    let mut batch = Batch::new();
+    batch.push(0, Timestamp::now(), br#"{"id": 1}"#);
+    let error = batch.events().next().unwrap().deserialize::<Order>().unwrap_err();
+    assert!(error.to_string().ends_with("its source may need a parser"), "{error}");
     assert_eq!(error_of::<u8>("{}"), "expected u8, but found an object");
     assert!(error_of::<BTreeMap<String, f64>>(r#"{"a":"NaN"}"#).starts_with("field `a`: expected f64"));
 }

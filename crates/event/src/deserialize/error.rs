@@ -16,6 +16,10 @@ impl DeserializeError {
         self.field.as_deref()
     }
 
+    pub(super) fn noting(self, note: &str) -> Self {
+        Self { cause: format!("{}; {note}", self.cause), ..self }
+    }
+
     /// The same error, as seen from outside the member `name`.
     pub(super) fn within(self, name: impl fmt::Display) -> Self {
         let field = self.field.map_or_else(|| name.to_string(), |inner| format!("{name}.{inner}"));

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use crate::{Event, Value};
+use crate::{Event, Flags, Value};
 pub use error::DeserializeError;
 use value::Item;
 
@@ -44,7 +44,15 @@ impl<'a> Event<'a> {
     /// nested JSON: use `Cow<str>` or `String` for those.
     pub fn deserialize<T: Deserialize<'a>>(&self) -> Result<T, DeserializeError> {
         let members = self.visible_fields().into_iter().map(|(name, value)| (name.into(), value.into()));
-        T::deserialize(Item::Members(members.collect()))
+        T::deserialize(Item::Members(members.collect())).map_err(|error| match self.fields().next() {
+            _ if self.flags().contains(Flags::UNPARSED) => {
+                error.noting("the parser could not read the event")
+            }
+            None if error.field().is_some() => {
+                error.noting("the event has no fields, so its source may need a parser")
+            }
+            _ => error,
+        })
     }
 
     /// For each name, the value that [`field`](Self::field) gives.
