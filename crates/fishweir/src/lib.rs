@@ -44,7 +44,8 @@ pub use fishweir_event::source::Mode;
 pub use fishweir_event::threads;
 pub use fishweir_event::{
     Batch, Decoding, DeserializeError, Edit, Event, EventId, Fault, FaultKind, Format, Labels, Metadata,
-    Notice, NoticeKind, OwnedEvent, Sink, Source, StreamId, Timestamp, sink, source,
+    Notice, NoticeKind, OwnedEvent, Parser, Receipt, Sink, Source, StreamId, Timestamp, Value, Verdict, sink,
+    source,
 };
 pub use fishweir_files::{
     Cursor, FileSink, Files, Paths, Ssh, Stdin, StdoutSink, Tail, TailBatch, TemplatedFileSink,

@@ -45,6 +45,12 @@ pub struct Builder {
     pub(super) plan: Plan,
 }
 
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder").field("state_dir", &self.state_dir).finish_non_exhaustive()
+    }
+}
+
 impl Builder {
     pub(crate) fn new(state_dir: PathBuf) -> Self {
         let settings = Settings {
@@ -449,7 +455,8 @@ impl Builder {
             };
             if !first.merge(source) {
                 let message = "two sources have this name, cannot be merged, and would share their state; have \
-                               `Source::name` of one return another name, as `Files::separate` does";
+                               `Source::name` of one return another name, as `Files::separate` and \
+                               `Push::named` do";
                 return Err(Error::config(first.name(), message));
             }
         }
@@ -461,7 +468,10 @@ impl Builder {
             if name == StoreSink::NAME
                 || plan.destinations[..index].iter().any(|earlier| earlier.name == *name)
             {
-                return Err(Error::config(name, "another destination has this name; each needs its own"));
+                // That is the name of every closure, and of no destination in a config.
+                let advice = if name == "sink" { ", as `named_sink` gives it" } else { "" };
+                let message = format!("another destination has this name; each needs its own{advice}");
+                return Err(Error::config(name, &message));
             }
             if name == Ledger::UNROUTED || name.starts_with(Segments::ROUTED_MARK_PREFIX) {
                 return Err(Error::config(name, "this name is reserved; give the destination another"));

@@ -37,6 +37,20 @@ fn flushed_events_are_in_the_store_and_shutdown_delivers_the_rest() {
 }
 
 #[test]
+fn the_errors_for_a_shared_name_give_advice_that_works() {
+    let (dir, closure) = (tempdir().unwrap(), || fishweir_event::sink::from_fn(|_| Ok(())));
+    let builder = || Pipeline::builder(dir.path()).source(push().0).sink(closure());
+    assert!(builder().source(push().0).run_to_end().unwrap_err().to_string().contains("`Push::named`"));
+    assert!(builder().sink(closure()).run_to_end().unwrap_err().to_string().contains("`named_sink`"));
+
+    let (source, pusher) = push();
+    pusher.send("0").unwrap();
+    drop(pusher);
+    let both = builder().source(source.named("audit")).named_sink("second", closure());
+    assert_eq!(both.run_to_end().unwrap().events, 1);
+}
+
+#[test]
 fn senders_wait_for_room_and_the_run_ends_with_the_last_of_them() {
     let (dir, (source, pusher)) = (tempdir().unwrap(), push());
     for thread in 0..4 {

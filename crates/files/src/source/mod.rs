@@ -333,6 +333,15 @@ impl Files {
     }
 }
 
+impl std::fmt::Debug for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Files")
+            .field("name", &self.own.name)
+            .field("paths", &self.own.paths)
+            .finish_non_exhaustive()
+    }
+}
+
 fn not_opened() -> Fault {
     Fault::new(FaultKind::Fatal, "it was not opened")
 }

@@ -129,8 +129,7 @@ impl Pull {
             if now.monotonic >= limit {
                 return Err(PullError::Timeout);
             }
-            let until =
-                consumer.0.shared.stop_deadline(now).map_or(limit, |deadline| deadline.min(limit));
+            let until = consumer.0.shared.stop_deadline(now).map_or(limit, |deadline| deadline.min(limit));
             consumer.0.writer.park(until.saturating_sub(now.monotonic));
         }
     }

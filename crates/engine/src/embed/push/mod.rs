@@ -9,6 +9,8 @@ mod pusher;
 mod pusher_async;
 mod queue;
 
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,14 +69,30 @@ impl Push {
     /// A source, named after `metadata.source`, and its first pusher. Events sent as text get `metadata`.
     pub fn new(metadata: Metadata) -> (Self, Pusher) {
         let (name, shared) = (metadata.source.clone(), Arc::<Shared>::default());
-        // Positions start again in each run, so each run needs a stream of its own for ids to differ.
-        let stream = StreamId::from_name(&name)
-            .derive(metadata.host.as_bytes())
-            .derive(&Timestamp::now().as_nanos().to_le_bytes());
-        *shared.queue.lock() = PushQueue::new(stream, metadata);
+        *shared.queue.lock() = PushQueue::new(new_stream(Timestamp::now()), metadata);
         let pusher = Pusher::new(shared.clone());
         (Self { name, shared, pacer: Pacer::default(), reported_notices: 0, reported_drops: 0 }, pusher)
     }
+
+    /// Names it in the ledger and for limits. Each source of a pipeline needs a name of its own. The labels of its
+    /// events stay as they are.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+}
+
+impl fmt::Debug for Push {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Push").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Positions start at 0 in each source, so each needs a stream of its own for ids to differ. The time alone would not
+/// do: a clock may be coarse, or start from the same moment at each boot.
+fn new_stream(now: Timestamp) -> StreamId {
+    StreamId(RandomState::new().hash_one(now.as_nanos()))
 }
 
 /// Moves the first events of `from`, as many as `allowance` lets through, to `to`.
@@ -151,5 +169,16 @@ impl Drop for Push {
         self.shared.close();
         // Dropping a receipt runs its sender's callback, which must not happen under the lock.
         let _failed = std::mem::take(&mut self.shared.queue.lock().batches);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sources_that_are_made_at_the_same_time_have_different_streams() {
+        let now = Timestamp::now();
+        assert_ne!(new_stream(now), new_stream(now));
     }
 }
