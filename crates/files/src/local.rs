@@ -99,6 +99,7 @@ fn is_shared(folder: &Path) -> bool {
     rustix::fs::statfs(folder).is_ok_and(|system| is_network(&system))
 }
 
+#[allow(clippy::unnecessary_cast, reason = "the type differs between systems")]
 fn is_network(system: &rustix::fs::StatFs) -> bool {
     // NFS, SMB, CIFS, SMB2, FUSE, 9p, Ceph, Lustre and GPFS, as statfs(2) numbers them.
     const SHARED: [u32; 9] = [
