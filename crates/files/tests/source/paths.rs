@@ -1,4 +1,6 @@
 //! Patterns that are added and removed while the source runs.
+//!
+//! A change reads the real clock, which may be ahead of the virtual one, so the waits after it are long.
 
 use std::io::ErrorKind;
 
@@ -15,7 +17,7 @@ fn follow(logs: &mut LogFolder, starts_at_end: bool, patterns: &[&str]) -> Paths
     assert!(paths.remove(logs.path("unused")).unwrap());
     paths.add_all(patterns.iter().map(|pattern| logs.path(pattern))).unwrap();
     logs.start(files, Mode::Follow);
-    logs.wait(1);
+    logs.wait(30);
     paths
 }
 
@@ -27,10 +29,10 @@ fn each_addition_starts_at_the_end_that_its_files_have_during_the_call() {
         logs.append_bytes(name, format!("history of {name}\n").as_bytes());
         paths.add(logs.path(name.trim_end_matches("/b.log"))).unwrap();
         logs.append(name, 3);
-        logs.wait(1);
+        logs.wait(30);
     }
     logs.append("jobs/later.log", 2);
-    logs.wait(1);
+    logs.wait(30);
     logs.check_in_order();
 }
 
@@ -56,7 +58,7 @@ fn an_addition_skips_earlier_rotations_and_leaves_followed_files_as_they_are() {
     logs.append("a.log", 30);
     paths.add(logs.path("*.log")).unwrap();
     paths.add(logs.path("*.log")).unwrap();
-    logs.wait(1);
+    logs.wait(30);
     logs.check();
     assert_eq!(paths.list(), [logs.path("a.log"), logs.path("*.log")]);
 }
@@ -68,7 +70,7 @@ fn a_pattern_that_is_added_again_resumes_through_rotations() {
         let mut paths = follow(&mut logs, starts_at_end, if keeps_folder { &["other.log"] } else { &[] });
         paths.add(logs.path("app.log")).unwrap();
         logs.append("app.log", 40);
-        logs.wait(1);
+        logs.wait(30);
         assert_eq!(logs.open_files(), 1);
 
         assert!(paths.remove(logs.path("app.log")).unwrap());
@@ -118,19 +120,19 @@ fn a_forgotten_pattern_leaves_nothing_saved_and_has_a_first_sync_again() {
         let mut paths = follow(&mut logs, true, &["jobs"]);
         logs.append("jobs/a.log", 5);
         logs.open("jobs/empty.log");
-        logs.wait(2);
+        logs.wait(30);
         if restarts {
             paths = follow(&mut logs, true, &[]);
         }
         paths.forget(logs.path("jobs")).unwrap();
-        logs.wait(1);
+        logs.wait(30);
         assert_eq!((logs.rows(), paths.list()), (vec![], vec![]));
         assert_eq!(logs.cursors.keys().collect::<Vec<_>>(), ["id epoch"]);
 
         logs.append_bytes("jobs/a.log", b"while it was forgotten\n");
         paths.add(logs.path("jobs")).unwrap();
         logs.append("jobs/a.log", 5);
-        logs.wait(1);
+        logs.wait(30);
         logs.check_in_order();
     }
 }
@@ -143,12 +145,12 @@ fn a_handle_keeps_to_its_own_input_after_a_merge_and_a_clear() {
     assert!(files.merge(Box::new(second)));
     logs.start(files, Mode::Follow);
     paths.add(logs.path("c.log")).unwrap();
-    logs.wait(1);
+    logs.wait(30);
     logs.clear();
     paths.add(logs.path("d.log")).unwrap();
     logs.append("c.log", 1);
     logs.append("d.log", 1);
-    logs.wait(1);
+    logs.wait(30);
     logs.check();
     assert!(logs.details.iter().all(|(_, labels)| labels.host != "web1"));
 }
