@@ -21,7 +21,7 @@ pub(crate) fn after_scheme(url: &str) -> &str {
 }
 
 pub(crate) fn has_tls(url: &str) -> bool {
-    scheme(url).is_some_and(|scheme| scheme.ends_with("+tls"))
+    scheme(url).is_some_and(|scheme| scheme.ends_with("+tls") || scheme == "https")
 }
 
 pub(crate) fn is_url(word: &Path) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use self::Reader::{Destination, Service, Source};
 use crate::destination::{DestinationKind, local};
 use crate::document::Keys;
-use crate::server::{clickhouse, hec, kafka};
+use crate::server::{clickhouse, hec, http, kafka};
 use crate::source::{SourceKind, files, receiver, ssh, stdin};
 use crate::{address, cloud};
 
@@ -48,6 +48,8 @@ const SCHEMES: &[(&str, Reader)] = &[
     destination::<kafka::KafkaTopic>("kafka://"),
     destination::<kafka::KafkaTopic>("eventhubs://"),
     destination::<hec::HecDestination>("hec://"),
+    destination::<http::HttpDestination>("http://"),
+    destination::<http::HttpDestination>("https://"),
 ];
 
 pub(crate) type ReadSource = fn(&mut Keys<'_>) -> Box<dyn SourceKind>;

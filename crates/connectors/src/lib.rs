@@ -16,13 +16,21 @@
 
 #[cfg(feature = "aws")]
 pub mod aws;
+#[cfg(feature = "bulk")]
+mod bulk;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
 #[cfg(cloud_source)]
 mod cloud;
-#[cfg(feature = "http")]
+#[cfg(feature = "http-client")]
 mod endpoint;
-#[cfg(any(feature = "clickhouse", feature = "hec", feature = "jobs", feature = "kafka", feature = "pulsar"))]
+#[cfg(any(
+    feature = "bulk",
+    feature = "clickhouse",
+    feature = "jobs",
+    feature = "kafka",
+    feature = "pulsar"
+))]
 mod fault;
 #[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
 mod fields;
@@ -30,8 +38,8 @@ mod fields;
 pub mod google;
 #[cfg(feature = "hec")]
 pub mod hec;
-#[cfg(any(cloud_source, feature = "clickhouse", feature = "hec"))]
-mod http;
+#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse"))]
+pub mod http;
 #[cfg(feature = "jobs")]
 pub mod jobs;
 #[cfg(feature = "kafka")]
@@ -40,14 +48,16 @@ pub mod kafka;
 pub mod microsoft;
 #[cfg(feature = "pulsar")]
 pub mod pulsar;
-#[cfg(any(cloud_source, feature = "clickhouse", feature = "hec", feature = "pulsar"))]
+#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse", feature = "pulsar"))]
 mod roots;
 #[cfg(stream_source)]
 mod stream;
 #[cfg(feature = "stream")]
 mod stream_source;
 
-#[cfg(feature = "http")]
+#[cfg(feature = "bulk")]
+pub use bulk::HttpServer;
+#[cfg(feature = "http-client")]
 pub use endpoint::Endpoint;
 pub use fishweir_net::{Fingerprint, Secret, Tls};
 #[cfg(feature = "stream")]

@@ -17,6 +17,7 @@ use std::fmt;
 pub struct Fault {
     kind: FaultKind,
     rejected_index: Option<usize>,
+    rejected_events: Vec<(usize, String)>,
     cause: Box<dyn Error + Send + Sync>,
 }
 
@@ -40,7 +41,7 @@ pub enum FaultKind {
 impl Fault {
     /// A fault of the given kind. `cause` is an error or a message.
     pub fn new(kind: FaultKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self { kind, rejected_index: None, cause: cause.into() }
+        Self { kind, rejected_index: None, rejected_events: Vec::new(), cause: cause.into() }
     }
 
     /// A [`FaultKind::Rejected`] from a write that has taken the events before `index`, and will never take
@@ -52,6 +53,23 @@ impl Fault {
     /// The index that [`rejected_at`](Self::rejected_at) was given.
     pub fn rejected_index(&self) -> Option<usize> {
         self.rejected_index
+    }
+
+    /// A [`FaultKind::Rejected`] from a [sync](crate::sink::Flushed::sync) that has made every event of its flush
+    /// durable, except for `events`. The pipeline puts those in the dead-letter file, and commits the flush.
+    ///
+    /// Each has its index among the events that the sink took since the flush before, and the reason. A sink that
+    /// uses this must reject a flush or a sync in no other way.
+    pub fn rejected_in_sync(mut events: Vec<(usize, String)>) -> Self {
+        events.sort_unstable_by_key(|(index, _)| *index);
+        events.dedup_by_key(|(index, _)| *index);
+        let reason = events.last().map(|(_, reason)| reason.clone()).unwrap_or_default();
+        Self { rejected_events: events, ..Self::new(FaultKind::Rejected, reason) }
+    }
+
+    /// The events that [`rejected_in_sync`](Self::rejected_in_sync) was given, in order.
+    pub fn rejected_events(&self) -> &[(usize, String)] {
+        &self.rejected_events
     }
 
     /// What it means for the pipeline.

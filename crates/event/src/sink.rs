@@ -210,7 +210,7 @@ pub struct Flushed {
     /// Describes the sink's end, such as a file's length. It is committed with the sources' cursors.
     pub mark: Vec<u8>,
     /// Runs on another thread before the commit, while later batches are written. If it fails it is
-    /// not tried again: the sink is opened at the last mark.
+    /// not tried again: the sink is opened at the last mark. [`Fault::rejected_in_sync`] is the exception.
     ///
     /// It starts only once the events of every earlier flush are committed, unless the sink has rejected a
     /// flush or a sync.

@@ -17,7 +17,7 @@
 //! ```
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
-//! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec`, `kafka` and `pulsar`
+//! `config` the command's TOML file, `console` the web console, and `clickhouse`, `hec`, `http`, `kafka` and `pulsar`
 //! those connectors. `jobs` adds the scheduler, and `cloud` every cloud source. `async` adds methods to await under any
 //! executor, `tracing` a layer that pushes a program's logs, and `testkit` tools for a program's tests.
 //!

@@ -49,6 +49,13 @@ fn a_setting_of_another_kind_of_destination_is_refused_with_its_line() {
             "bad.toml:3: columns: it is only for clickhouse://",
         ),
         ("url = 'hec://127.0.0.1'\ntoken = 'sesame'", "bad.toml:3: token: write { env"),
+        (
+            "url = 'http://127.0.0.1/in#concurrency=99'",
+            "bad.toml:2: url: the option concurrency is a number from 1 to 64",
+        ),
+        ("url = 'http://127.0.0.1'\ntls = { ca = 'ca.pem' }", "bad.toml:2: url: write https://"),
+        ("url = 'http://ann:sesame@127.0.0.1#token_env=T'", "bad.toml:2: url: give only one of"),
+        ("url = 'http://127.0.0.1/sesame/%Y'", "bad.toml:2: url: a time code is outside braces"),
         ("url = 'clickhouse://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected clickhouse://"),
     ] {
         let dir = Workdir::new();
@@ -65,4 +72,33 @@ fn a_system_that_is_not_built_in_names_its_feature() {
         dir.run(args).exits(2, "--features kafka");
     }
     assert!(!dir.path("state").exists());
+}
+
+#[test]
+#[cfg(feature = "http")]
+fn http_takes_a_route_a_template_and_headers_from_the_config_and_a_token_from_the_command_line() {
+    use fishweir_test_support::http::{Response, Server};
+    let (dir, server) = (Workdir::new(), Server::script([Response::new(200, "")]));
+    dir.append("logs/app.log", "one\ntwo\n");
+    dir.append("conf/key", "sesame\r\n");
+    let url = format!("{}/in/{{sourcetype}}?to=a@b#array", server.url);
+    let headers = "{ X-Key = { file = 'key' }, X-Team = 'shop' }";
+    dir.append(
+        "conf/http.toml",
+        format!("[[destination]]\nurl = '{url}'\nwhere = \"message = 'two'\"\nheaders = {headers}\n"),
+    );
+    dir.ok("ingest logs --config conf/http.toml");
+    let mut second = dir.command(&format!("ingest -q logs --state other --to {}#token_env=KEY", server.url));
+    assert!(second.env("KEY", "simsim").status().unwrap().success());
+
+    let [first, second] = &server.requests()[..] else { panic!("expected two requests") };
+    assert_eq!(
+        [&*first.target, first.header("x-key"), first.header("x-team")],
+        ["/in/app?to=a@b", "sesame", "shop"]
+    );
+    assert_eq!((first.json()[0]["message"].as_str(), first.json().get(1)), (Some("two"), None));
+    assert_eq!(
+        (second.header("authorization"), second.body.split(|it| *it == b'\n').count()),
+        ("Bearer simsim", 3)
+    );
 }

@@ -2,8 +2,10 @@
 //!
 //! Every build reads and checks all of them, so that one which needs a missing cargo feature can say so.
 
+mod bulk;
 pub(crate) mod clickhouse;
 pub(crate) mod hec;
+pub(crate) mod http;
 pub(crate) mod kafka;
 mod url;
 
@@ -49,7 +51,11 @@ impl Server {
         let url = Url::parse(&self.url, syntax, options).map_err(|invalid| invalid.key("url"))?;
         let has_tls_option = url.options.contains_key("ca") || url.options.contains_key("fingerprint");
         let needs_tls = self.tls.is_some() || has_tls_option;
-        ensure(url.has_tls || !needs_tls, "url", "add +tls to the URL's scheme, to turn TLS on")?;
+        let advice = match self.url.starts_with("http:") {
+            true => "write https://, to turn TLS on",
+            false => "add +tls to the URL's scheme, to turn TLS on",
+        };
+        ensure(url.has_tls || !needs_tls, "url", advice)?;
         Ok(url)
     }
 }
@@ -77,7 +83,7 @@ impl Server {
         url.has_tls.then_some(tls)
     }
 
-    #[cfg(any(feature = "clickhouse", feature = "hec"))]
+    #[cfg(any(feature = "bulk", feature = "clickhouse"))]
     fn endpoint(&self, url: &Url) -> fishweir_connectors::Endpoint {
         let (host, port) = url.location.hosts.first().cloned().unwrap_or_default();
         fishweir_connectors::Endpoint { host, port, tls: self.tls(url) }

@@ -8,7 +8,7 @@ use fishweir_net::Fingerprint;
 use percent_encoding::percent_decode_str;
 
 use crate::error::{Invalid, Result};
-use crate::{address, parse_duration};
+use crate::{address, parse_duration, values};
 
 /// What the URLs of one scheme look like.
 pub(super) struct Syntax {
@@ -32,6 +32,14 @@ pub(super) enum OptionType {
     /// At most an hour.
     Duration,
     Fingerprints,
+    /// A whole number from 1.
+    Count {
+        max: usize,
+    },
+    Size {
+        min_kib: usize,
+        max_kib: usize,
+    },
 }
 
 /// The names and types of the options that may follow `?`.
@@ -109,6 +117,14 @@ impl Url {
         parse_duration(self.options.get(key)?).ok()
     }
 
+    pub(super) fn count(&self, key: &str) -> Option<usize> {
+        self.options.get(key)?.parse().ok()
+    }
+
+    pub(super) fn size(&self, key: &str) -> Option<usize> {
+        self.options.get(key)?.parse().ok().map(values::size)
+    }
+
     pub(super) fn fingerprints(&self) -> Option<Vec<Fingerprint>> {
         self.options.get("fingerprint")?.split(',').map(|it| it.parse().ok()).collect()
     }
@@ -116,7 +132,7 @@ impl Url {
 
 fn no_template() -> Invalid {
     Invalid::new(
-        "this URL takes no template such as {host} or %Y: only a file's path and a Kafka topic do. \
+        "this part of the URL takes no template such as {host} or %Y. \
          Give each target a destination with a `where`, or write a brace itself as %7B or %7D",
     )
 }
@@ -149,6 +165,15 @@ impl OptionType {
                 Ok(duration) => (duration > Duration::from_hours(1)).then(|| " is at most 1h".to_owned()),
                 Err(error) => Some(format!(": {error}")),
             },
+            Self::Count { max } => {
+                let is_valid = value.parse().is_ok_and(|count| (1..=max).contains(&count));
+                (!is_valid).then(|| format!(" is a number from 1 to {max}"))
+            }
+            Self::Size { min_kib, max_kib } => {
+                let is_valid = |size| (min_kib << 10..=max_kib << 10).contains(&values::size(size));
+                let problem = || format!(" is a size from {min_kib}KiB to {}MiB", max_kib >> 10);
+                (!value.parse().is_ok_and(is_valid)).then(problem)
+            }
             Self::Fingerprints => value
                 .split(',')
                 .find_map(|it| it.parse::<Fingerprint>().err())

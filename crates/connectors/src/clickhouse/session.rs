@@ -2,14 +2,13 @@
 
 use std::time::Instant;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use fishweir_event::{Fault, FaultKind};
 use parking_lot::Mutex;
 
 use super::Table;
 use super::diagnosis::{BLAME_ROWS_AFTER, Cause, Diagnosis, Refused};
 use crate::fault::temporary;
-use crate::http::{Client, Reply};
+use crate::http::{Client, Header, Reply};
 
 const REPLY_LIMIT_BYTES: u64 = 256 << 20;
 
@@ -26,13 +25,10 @@ pub(super) struct Session(pub(super) Client);
 
 impl Session {
     pub(super) fn new(table: &Table) -> Result<Self, Fault> {
-        let basic = || {
-            let password = table.password.as_ref().map_or("", |password| password.expose());
-            let pair = format!("{}:{password}", table.user.as_deref().unwrap_or("default"));
-            format!("Basic {}", BASE64_STANDARD.encode(pair))
-        };
-        let authorization = (table.user.is_some() || table.password.is_some()).then(basic);
-        Ok(Self(Client::new(&table.endpoint, authorization)?.hiding(table.password.as_ref())))
+        let (user, password) = (table.user.as_deref(), table.password.as_ref());
+        let login = (user.is_some() || password.is_some())
+            .then(|| Header::basic(user.unwrap_or("default"), password));
+        Client::new(&table.endpoint, login.as_slice()).map(Self)
     }
 
     /// Runs a statement that gives no rows.
@@ -140,8 +136,8 @@ impl Session {
             200 if error_code(reply).is_none() => {
                 self.0.refusal("the reply is not one of ClickHouse's".into())
             }
-            408 | 429 | 500.. | 200 => temporary(self.0.excerpt(reply)),
-            _ => self.0.refusal(self.0.excerpt(reply)),
+            200 => temporary(self.0.excerpt(reply)),
+            _ => self.0.fault(reply),
         }
     }
 }

@@ -3,23 +3,14 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use chrono::DateTime;
+use fishweir_event::Fault;
 use fishweir_event::source::StopSignal;
-use fishweir_event::{Fault, Timestamp};
 
-use super::Reply;
 use crate::fault::stopped;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
-
-/// The wait that a reply's `Retry-After` asks for, in seconds or until a date.
-pub(super) fn retry_after(reply: &Reply, now: Timestamp) -> Duration {
-    let text = reply.header("retry-after").unwrap_or_default().trim();
-    let until = || Some(Timestamp::from(DateTime::parse_from_rfc2822(text).ok()?.to_utc()).since(now));
-    text.parse().ok().map(Duration::from_secs).or_else(until).unwrap_or_default()
-}
 
 /// The wait after `failures` in a row. It doubles up to 30 s, and up to half is taken off at random so that
 /// workers do not retry together.

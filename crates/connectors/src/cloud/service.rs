@@ -9,7 +9,6 @@ use fishweir_net::Tls;
 use ureq::http::{self, Uri};
 use ureq::{Agent, Body};
 
-use super::retry::retry_after;
 use super::{ErrorFormat, Reply, ReplyKind, Request, Signer, backoff, check_stop, encode, pause};
 use crate::Endpoint;
 use crate::fault::{fatal, misconfigured, temporary};
@@ -236,7 +235,7 @@ impl Service {
                         ReplyKind::Throttled => throttles += 1,
                         ReplyKind::Unavailable => failures += 1,
                     }
-                    (self.error_message(&reply), retry_after(&reply, Timestamp::now()))
+                    (self.error_message(&reply), reply.retry_after(Timestamp::now()))
                 }
                 Err(ureq::Error::BodyExceedsLimit(limit)) => {
                     return failed(temporary(format!("a reply is over the limit of {limit} bytes")));

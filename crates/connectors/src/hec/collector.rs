@@ -1,21 +1,16 @@
 //! Requests to a collector, and what its replies mean.
 
-use std::collections::{BTreeMap, HashMap};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use fishweir_event::Fault;
 use serde::Deserialize;
 
-use crate::fault::temporary;
-use crate::http::{Client, Reply};
+use super::channels::{Channel, Channels};
+use crate::bulk::{Answer, Exchange, Protocol, Request, Sorted};
+use crate::fault::fatal;
 
-const REPLY_LIMIT_BYTES: u64 = 1 << 20;
-/// Load balancers set only a few cookies. Any beyond this many are ignored.
-const COOKIE_LIMIT: usize = 32;
-const FIRST_POLL_DELAY: Duration = Duration::from_millis(5);
-const LONGEST_POLL_DELAY: Duration = Duration::from_secs(1);
-
+const ACK_TIMEOUT: Duration = Duration::from_mins(2);
 /// The codes for success, and for success with a warning that a queue is filling.
 const ACCEPTED: [u32; 3] = [0, 24, 25];
 const INCORRECT_INDEX: u32 = 7;
@@ -37,137 +32,78 @@ struct Status {
     ack: Option<u64>,
 }
 
-/// The result of a request that the collector processed.
-pub(super) struct Answer {
-    pub(super) ack: Option<u64>,
-    pub(super) refusal: Option<Refusal>,
-}
-
-/// An event was refused. A request is not atomic, so the events before it are kept.
-pub(super) struct Refusal {
-    /// How many events were kept, if the collector says.
-    pub(super) accepted: Option<usize>,
-    pub(super) cause: String,
-}
-
-/// The acknowledgements that one group of requests waits for.
-///
-/// A collector that restarts numbers its acknowledgements from 0 again. So a channel serves one group at a time,
-/// or a new request's acknowledgement could be taken for that of a lost one.
-pub(super) struct Channel {
-    id: String,
-    pub(super) awaited: Vec<u64>,
-    /// Only the collector that issued an id can acknowledge it, and a load balancer finds that one by these cookies.
-    cookies: BTreeMap<String, String>,
-}
-
-impl Channel {
-    pub(super) fn new() -> Self {
-        let hex = format!("{:032x}", fastrand::u128(..));
-        let id = format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
-        Self { id, awaited: Vec::new(), cookies: BTreeMap::new() }
-    }
-
-    /// Attributes are ignored, because a channel talks to one server under one path. Expiry is ignored too,
-    /// because a load balancer treats an expired cookie like a missing one.
-    fn keep_cookies(&mut self, reply: &Reply) {
-        let pairs = reply.headers.get_all("set-cookie").into_iter();
-        for (name, value) in pairs.filter_map(|it| it.to_str().ok()?.split(';').next()?.split_once('=')) {
-            let (name, value) = (name.trim(), value.trim());
-            if self.cookies.remove(name).is_some() || self.cookies.len() < COOKIE_LIMIT {
-                self.cookies.extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
-            }
-        }
-    }
-
-    fn cookie_header(&self) -> Option<String> {
-        let pairs: Vec<_> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        (!pairs.is_empty()).then(|| pairs.join("; "))
-    }
-}
-
-#[derive(Clone)]
 pub(super) struct Collector {
-    pub(super) client: Client,
-    pub(super) gzip: bool,
+    pub(super) requires_ack: bool,
     pub(super) ack_timeout: Duration,
+    has_acks: AtomicBool,
+    channels: Channels,
+}
+
+impl Default for Collector {
+    fn default() -> Self {
+        let (requires_ack, has_acks, channels) = Default::default();
+        Self { requires_ack, ack_timeout: ACK_TIMEOUT, has_acks, channels }
+    }
 }
 
 impl Collector {
-    pub(super) fn send(&self, channel: &mut Channel, body: &[u8]) -> Result<Answer, Fault> {
-        let reply = self.post("/services/collector/event", channel, self.gzip.then_some("gzip"), body)?;
-        let status = serde_json::from_slice::<Status>(&reply.body).ok();
-        let ack = status.as_ref().and_then(|status| status.ack);
-        let refusal = match (reply.status, status) {
-            (200, Some(status)) if ACCEPTED.contains(&status.code) => None,
-            (413, _) => Some(Refusal { accepted: None, cause: "HTTP 413: it is too large".to_owned() }),
-            (400, Some(Status { code, invalid_event, .. })) => {
-                let (_, cause) =
-                    BAD_EVENT.iter().find(|it| it.0 == code).ok_or_else(|| self.fault(&reply))?;
-                // For this one code, Splunk counts from 1.
-                let accepted =
-                    invalid_event.map(|at| at.saturating_sub(usize::from(code == INCORRECT_INDEX)));
-                Some(Refusal { accepted, cause: format!("code {code}: {cause}") })
-            }
-            _ => return Err(self.fault(&reply)),
-        };
-        self.client.mark_working();
-        if ack.is_some() && ack <= channel.awaited.last().copied() {
-            return Err(temporary("the collector restarted before it acknowledged"));
-        }
-        channel.awaited.extend(ack);
-        if channel.awaited.is_empty() {
-            // No acknowledgement is pending, so the load balancer may send the next request anywhere.
-            channel.cookies.clear();
-        }
-        Ok(Answer { ack, refusal })
-    }
-
-    /// Waits until every request on `channel` is acknowledged.
-    pub(super) fn confirm(&self, channel: &mut Channel) -> Result<(), Fault> {
-        #[derive(Deserialize)]
-        struct Acks {
-            acks: HashMap<u64, bool>,
-        }
-        let (started, mut delay) = (Instant::now(), FIRST_POLL_DELAY);
-        loop {
-            let body = serde_json::json!({ "acks": channel.awaited }).to_string();
-            let reply = self.post("/services/collector/ack", channel, None, body.as_bytes())?;
-            let Acks { acks } = serde_json::from_slice(&reply.body).map_err(|_| self.fault(&reply))?;
-            channel.awaited.retain(|id| acks.get(id) != Some(&true));
-            if channel.awaited.is_empty() {
-                return Ok(());
-            } else if started.elapsed() >= self.ack_timeout {
-                let message = format!(
-                    "no acknowledgement came within {:?}; any load balancer must keep sessions sticky",
-                    self.ack_timeout
-                );
-                return Err(temporary(message));
-            }
-            thread::sleep(delay);
-            delay = LONGEST_POLL_DELAY.min(delay * 2);
-        }
-    }
-
-    fn post(
+    fn send_on(
         &self,
-        path: &str,
         channel: &mut Channel,
-        encoding: Option<&str>,
-        body: &[u8],
-    ) -> Result<Reply, Fault> {
-        let cookies = channel.cookie_header();
-        let headers = [("content-encoding", encoding), ("cookie", cookies.as_deref())];
-        let reply = self.client.post(path, &[("channel", &channel.id)], &headers, body, REPLY_LIMIT_BYTES)?;
-        channel.keep_cookies(&reply);
-        Ok(reply)
+        count: usize,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Answer, Fault> {
+        std::mem::swap(exchange.cookies, &mut channel.cookies);
+        let reply = exchange.post(&format!("/services/collector/event?channel={}", channel.id), &[]);
+        std::mem::swap(exchange.cookies, &mut channel.cookies);
+        let status = reply.as_ref().ok().and_then(|reply| serde_json::from_slice::<Status>(&reply.body).ok());
+        let ack = status.as_ref().and_then(|status| status.ack);
+        channel.record(ack, status.is_some());
+        let (reply, has_acks) = (reply?, self.has_acks.fetch_or(ack.is_some(), Ordering::Relaxed));
+        match (reply.status, status) {
+            (200, Some(status)) if ACCEPTED.contains(&status.code) => match ack {
+                None if self.requires_ack => Err(fatal("the token has no indexer acknowledgement")),
+                _ => Ok(Answer::Accepted),
+            },
+            (200, _) => Err(exchange.client.refusal("the reply is not one of an event collector's".into())),
+            (400, Some(Status { code, invalid_event, .. })) => {
+                let Some((_, cause)) = BAD_EVENT.iter().find(|it| it.0 == code) else {
+                    return exchange.failure(&reply);
+                };
+                exchange.client.mark_working();
+                // For this one code, Splunk counts from 1.
+                let at = invalid_event.map(|at| at.saturating_sub(usize::from(code == INCORRECT_INDEX)));
+                let is_confirmable = ack.is_some() || !(has_acks || self.requires_ack);
+                Ok(match at.filter(|at| *at < count && count > 1) {
+                    Some(at) => Answer::Sorted(around(at, count, is_confirmable)),
+                    None => Answer::Refused(format!("code {code}: {cause}")),
+                })
+            }
+            _ => exchange.failure(&reply),
+        }
+    }
+}
+
+/// What to send again after the event `at` was refused. A request is not atomic, so the events before it are kept.
+///
+/// An event is rejected only once it has been refused alone. Those after it go in requests that double in size, so
+/// that many bad events do not each have all the rest sent again.
+fn around(at: usize, count: usize, is_confirmable: bool) -> Sorted {
+    let mut again = Vec::from_iter((!is_confirmable).then(|| Vec::from_iter(0..at)));
+    let (mut start, mut size) = (at, 1);
+    while start < count {
+        again.push((start..count.min(start + size)).collect());
+        (start, size) = (start + size, size * 2);
+    }
+    Sorted { again, ..Sorted::default() }
+}
+
+impl Protocol for Collector {
+    fn send(&self, request: &Request, exchange: &mut Exchange<'_>) -> Result<Answer, Fault> {
+        self.channels.with(exchange.client, |channel| self.send_on(channel, request.len(), exchange))
     }
 
-    fn fault(&self, reply: &Reply) -> Fault {
-        match reply.status {
-            200 => self.client.refusal("the reply is not one of an event collector's".to_owned()),
-            408 | 409 | 429 | 500.. => temporary(self.client.excerpt(reply)),
-            _ => self.client.refusal(self.client.excerpt(reply)),
-        }
+    fn confirm(&self) -> Result<(), Fault> {
+        if self.has_acks.load(Ordering::Relaxed) { self.channels.confirm(self.ack_timeout) } else { Ok(()) }
     }
 }

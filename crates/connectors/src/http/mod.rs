@@ -1,11 +1,17 @@
-//! Blocking HTTP, for every connector that uses it.
-//!
-//! A destination uses `Client`, which sends a request once, because its pipeline does the retrying. A cloud
-//! source uses `cloud::Service`, which retries.
+//! Any server that takes JSON in a POST as a destination, behind the feature `http`.
 
-#[cfg(any(feature = "clickhouse", feature = "hec"))]
+// The rest is blocking HTTP, for every connector that uses it. A destination uses `Client`, which sends a request
+// once. A cloud source uses `cloud::Service`, which retries.
+
+#[cfg(any(feature = "bulk", feature = "clickhouse"))]
 mod client;
+#[cfg(feature = "bulk")]
+mod cookies;
+#[cfg(any(feature = "bulk", feature = "clickhouse"))]
+mod header;
 mod reply;
+#[cfg(feature = "http")]
+mod sink;
 #[cfg(test)]
 #[cfg(all(feature = "aws-s3", feature = "azure-monitor"))]
 mod tests;
@@ -24,9 +30,13 @@ use ureq::{Agent, Proxy};
 
 use crate::Endpoint;
 use crate::fault::temporary;
-#[cfg(any(feature = "clickhouse", feature = "hec"))]
-pub(crate) use client::Client;
+#[cfg(feature = "bulk")]
+pub(crate) use cookies::Cookies;
 pub(crate) use reply::Reply;
+#[cfg(feature = "http")]
+pub use sink::HttpSink;
+#[cfg(any(feature = "bulk", feature = "clickhouse"))]
+pub(crate) use {client::Client, header::Header};
 
 /// Shorter than the time after which ClickHouse and Splunk close an idle connection.
 const IDLE_LIMIT: Duration = Duration::from_millis(2500);

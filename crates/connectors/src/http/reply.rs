@@ -12,9 +12,17 @@ pub(crate) struct Reply {
 
 impl Reply {
     /// The header `name`, in any letter case.
-    #[cfg(any(cloud_source, feature = "clickhouse"))]
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The wait that `Retry-After` asks for, in seconds or until a date.
+    #[cfg(any(cloud_source, feature = "bulk"))]
+    pub(crate) fn retry_after(&self, now: fishweir_event::Timestamp) -> std::time::Duration {
+        let text = self.header("retry-after").unwrap_or_default().trim();
+        let date = || chrono::DateTime::parse_from_rfc2822(text).ok();
+        let until = || Some(fishweir_event::Timestamp::from(date()?.to_utc()).since(now));
+        text.parse().ok().map(std::time::Duration::from_secs).or_else(until).unwrap_or_default()
     }
 
     /// The body as JSON. The fault never quotes the body, which may hold secrets.

@@ -77,12 +77,20 @@ impl Fixture {
         pipeline.wait()
     }
 
+    /// The reasons in the dead-letter files.
+    pub(crate) fn reasons(&self) -> Vec<String> {
+        self.in_dead_letters("rejected")
+    }
+
     /// The text of each event in a dead-letter file.
     pub(crate) fn dead_letters(&self) -> Vec<String> {
+        self.in_dead_letters("message")
+    }
+
+    fn in_dead_letters(&self, key: &str) -> Vec<String> {
         let files = std::fs::read_dir(self.0.path().join("state/dead-letters")).unwrap();
         let text: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-        let message =
-            |line| serde_json::from_str::<Value>(line).unwrap()["message"].as_str().unwrap().to_owned();
-        text.lines().map(message).collect()
+        let value = |line| serde_json::from_str::<Value>(line).unwrap()[key].as_str().unwrap().to_owned();
+        text.lines().map(value).collect()
     }
 }

@@ -8,11 +8,13 @@
     feature = "aws-s3"
 ))]
 mod aws;
+mod bulk;
 mod clickhouse;
 mod fixture;
 #[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
 mod google;
 mod hec;
+mod http;
 mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;

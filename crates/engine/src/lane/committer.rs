@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::Lane;
 use super::accounting::{Accounting, LaneKind};
 use super::in_flight::{CommitData, Flush, InFlight, LaneState, SyncState};
+use super::reject_log::RejectCounts;
 use super::retry::Retry;
 use super::rewinds::RewindPoller;
 use super::window::FlushTicket;
@@ -35,12 +36,18 @@ struct Commit {
     rule_tally: RuleTally,
 }
 
+/// A flush that is durable, up to this mark of the sink's, except for the events that its sync rejected.
+struct Synced {
+    ticket: FlushTicket,
+    mark: Vec<u8>,
+    rejected: RejectCounts,
+}
+
 /// Each phase takes a step of its own, so that a simulation can run the other workers in between.
 enum Phase {
     Idle,
     Syncing(Flush),
-    /// The flush is durable, up to this mark of the sink's.
-    Synced(FlushTicket, Vec<u8>),
+    Synced(Synced),
     Committing(Commit),
 }
 
@@ -72,9 +79,16 @@ impl Committer {
         }
     }
 
-    fn sync(&mut self, Flush { ticket, mark, syncs }: Flush) -> Wait {
-        match syncs.into_iter().try_for_each(|sync| sync()) {
-            Ok(()) => self.phase = Phase::Synced(ticket, mark),
+    fn sync(&mut self, Flush { ticket, mark, syncs, reject_log }: Flush, now: Now) -> Wait {
+        let result = syncs.into_iter().try_for_each(|sync| sync()).map(|()| RejectCounts::new());
+        let result = result.or_else(|fault| reject_log.copy_named(&self.lane, ticket, fault));
+        match result {
+            Ok(rejected) => {
+                if !rejected.is_empty() {
+                    self.lane.announce(reject_log.notice(&self.lane.name, Some(now.monotonic)));
+                }
+                self.phase = Phase::Synced(Synced { ticket, mark, rejected });
+            }
             Err(fault) => {
                 let mut in_flight = self.lane.lock();
                 in_flight.sync = SyncState::Failed(fault);
@@ -103,14 +117,19 @@ impl Committer {
     }
 
     /// Starts the next sync, or adds the batches that are ready to the next transaction.
-    fn start_next(&mut self, synced: Option<(FlushTicket, Vec<u8>)>, now: Now) -> Wait {
+    fn start_next(&mut self, synced: Option<Synced>, now: Now) -> Wait {
         let mut in_flight = self.lane.lock();
         let (mut mark, deadline) = (None, self.deadline(&in_flight, now));
-        if let Some((ticket, synced_mark)) = synced {
+        if let Some(Synced { ticket, mark: synced_mark, rejected }) = synced {
             if !in_flight.window.synced(ticket) {
                 in_flight.sync = SyncState::Idle;
                 self.lane.writer.raise();
                 return Wait::Nothing;
+            }
+            for (seq, count) in rejected {
+                if let Some(data) = in_flight.window.get_mut(seq).and_then(|item| item.data.as_mut()) {
+                    (data.events, data.rejected) = (data.events - count, data.rejected + count);
+                }
             }
             mark = Some(synced_mark);
         } else if let Some(flush) = in_flight.flush.take() {
@@ -209,8 +228,8 @@ impl Work for Committer {
         }
         match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => self.start_next(None, now),
-            Phase::Syncing(flush) => self.sync(flush),
-            Phase::Synced(ticket, mark) => self.start_next(Some((ticket, mark)), now),
+            Phase::Syncing(flush) => self.sync(flush, now),
+            Phase::Synced(synced) => self.start_next(Some(synced), now),
             Phase::Committing(commit) => self.commit(commit, now),
         }
     }

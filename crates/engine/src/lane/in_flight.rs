@@ -13,6 +13,7 @@ use super::commit_policy::{CommitPolicy, Deadlines};
 use super::encodings::Encodings;
 use super::group_commit_delay::GroupCommitDelay;
 use super::memory::{Memory, Room, changes_bytes, label_bytes};
+use super::reject_log::RejectLog;
 use super::window::{CommitWindow, FlushTicket, Seq};
 use crate::batch_summary::BatchSummary;
 use crate::routes::Routed;
@@ -67,6 +68,7 @@ pub(crate) struct Flush {
     pub(crate) ticket: FlushTicket,
     pub(crate) mark: Vec<u8>,
     pub(crate) syncs: Vec<Syncer>,
+    pub(crate) reject_log: Arc<RejectLog>,
 }
 
 /// What the lane knows of one intake.

@@ -20,6 +20,7 @@ mod memory;
 mod merged_changes;
 mod output;
 mod processor;
+mod reject_log;
 mod rejects;
 mod retry;
 mod rewinds;

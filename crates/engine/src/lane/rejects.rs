@@ -1,17 +1,16 @@
-//! Finds the events that a sink will never take, and keeps them in a dead-letter file.
+//! Finds the events that a sink will never take.
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fishweir_event::disk::Disk;
 use fishweir_event::sink::Route;
-use fishweir_event::{Batch, Fault, FaultKind, Notice, NoticeKind, Sink};
+use fishweir_event::{Batch, Fault, FaultKind, Sink};
 use fishweir_store::DeadLetters;
 
-const REASON_BYTES: usize = 1024;
-const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
+use super::reject_log::{RejectLog, shortened};
+
 /// After a flush is rejected, each batch is *isolated*, or flushed alone, until this many in a row have passed.
 const ISOLATED_BATCHES: u32 = 64;
 
@@ -19,12 +18,10 @@ const ISOLATED_BATCHES: u32 = 64;
 type Rejected = Vec<(usize, String)>;
 
 pub(crate) struct RejectHandler {
-    file: DeadLetters,
+    pub(super) log: Arc<RejectLog>,
     batches_to_isolate: u32,
     /// Where the sink is reopened if the flush of an isolated batch is rejected.
     pub(crate) mark: Option<Vec<u8>>,
-    unannounced: Option<(u64, String)>,
-    announced_at: Option<Duration>,
 }
 
 /// A copy of the events of `batch` that are at `indexes`.
@@ -42,8 +39,8 @@ fn slice(batch: &Batch, indexes: Range<usize>) -> Batch {
 
 impl RejectHandler {
     pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: &Path, destination: &str) -> Self {
-        let file = DeadLetters::new(disk, state_dir, destination);
-        Self { file, batches_to_isolate: 0, mark: None, unannounced: None, announced_at: None }
+        let log = Arc::new(RejectLog::new(DeadLetters::new(disk, state_dir, destination)));
+        Self { log, batches_to_isolate: 0, mark: None }
     }
 
     /// Call this when a flush or a sync is rejected, since that does not say which batch was the cause.
@@ -84,7 +81,7 @@ impl RejectHandler {
         // Events that were rejected before a fault are removed too, so that they need not be found again. A
         // fixed group is the exception, because it must be sent again in the same pieces.
         if result.is_ok() || !matches!(sink.route(), Route::FixedGroups { .. }) {
-            self.dead_letter(batch, &rejected)?;
+            self.log.move_events(batch, &rejected)?;
         }
         result
     }
@@ -109,26 +106,6 @@ impl RejectHandler {
         }
         written
     }
-
-    fn dead_letter(&mut self, batch: &mut Batch, rejected: &Rejected) -> Result<(), Fault> {
-        let Some((_, last_reason)) = rejected.last() else { return Ok(()) };
-        self.file.move_events(batch, rejected)?;
-        let earlier = self.unannounced.take().map_or(0, |(events, _)| events);
-        self.unannounced = Some((earlier + rejected.len() as u64, last_reason.clone()));
-        Ok(())
-    }
-
-    /// Reports the rejections since the last notice, at most once a minute. Without `now` it does not wait.
-    pub(crate) fn notice(&mut self, destination: &str, now: Option<Duration>) -> Option<Notice> {
-        let is_due = now.zip(self.announced_at).is_none_or(|(now, then)| now >= then + NOTICE_INTERVAL);
-        let (events, reason) = self.unannounced.take_if(|_| is_due)?;
-        self.announced_at = now;
-        let message = format!(
-            "rejected {events} events for good ({reason}); they are in {}",
-            self.file.path().display()
-        );
-        Some(Notice::new(NoticeKind::Failed, destination, message))
-    }
 }
 
 /// Records the rejected event of `piece`, or halves `piece` if the fault names none. `pieces` is a stack, so
@@ -147,9 +124,7 @@ fn bisect(
     if let Some(index) =
         fault.rejected_index().filter(|index| *index < end - start).or((end - start == 1).then_some(0))
     {
-        let mut reason = fault.to_string();
-        reason.truncate(reason.floor_char_boundary(REASON_BYTES));
-        rejected.push((start + index, reason));
+        rejected.push((start + index, shortened(&fault.to_string())));
         pieces.extend(Some(start + index + 1..end).filter(|rest| !rest.is_empty()));
     } else {
         pieces.extend([start.midpoint(end)..end, start..start.midpoint(end)]);

@@ -101,6 +101,11 @@ impl<T> CommitWindow<T> {
         FlushTicket { epoch: self.epoch, end: self.next }
     }
 
+    /// The items that `ticket` would mark as delivered, unless it is void.
+    pub(crate) fn undelivered(&self, ticket: FlushTicket) -> Option<Range<Seq>> {
+        (ticket.epoch == self.epoch).then_some(self.delivered_end..ticket.end)
+    }
+
     /// Marks the items of `ticket` as delivered. Returns false, and does nothing, if there has been a
     /// redelivery since it was made: what it synced has been undone, or soon will be.
     #[must_use]

@@ -46,10 +46,6 @@ enum Phase {
     Writing,
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "only one exists at a time, and a box would cost an allocation"
-)]
 enum Action {
     Wait(Wait),
     Fail(Fault),
@@ -325,7 +321,7 @@ impl Writer {
             output => write(output.sink(), &mut batch, encoded.whole.as_deref()),
         });
         rejected += (offered - batch.len()) as u64;
-        self.lane.announce(self.rejects.notice(&self.lane.name, Some(now.monotonic)));
+        self.lane.announce(self.rejects.log.notice(&self.lane.name, Some(now.monotonic)));
         let started = now.monotonic;
         let empty = Group { first: seq, started, last_write: started, bytes: 0, events: 0 };
         let group = self.group.get_or_insert(empty);
@@ -370,7 +366,7 @@ impl Writer {
         // Nothing that follows a failed sync can be trusted.
         if !matches!(in_flight.sync, SyncState::Failed(_)) {
             let syncs = self.deferred_syncs.drain(..).chain(sync).collect();
-            in_flight.flush = Some(Flush { ticket, mark, syncs });
+            in_flight.flush = Some(Flush { ticket, mark, syncs, reject_log: self.rejects.log.clone() });
         }
         drop(in_flight);
         self.lane.committer.raise();
@@ -486,7 +482,7 @@ impl Work for Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.lane.announce(self.rejects.notice(&self.lane.name, None));
+        self.lane.announce(self.rejects.log.notice(&self.lane.name, None));
         self.lane.close();
     }
 }

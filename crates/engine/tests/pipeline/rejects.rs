@@ -20,6 +20,7 @@ enum Rejection {
     WholeBatch,
     AtTheEvent,
     AtTheFlush,
+    NamedInTheSync,
 }
 
 /// It cannot undo what it has taken, so any needless repeat shows.
@@ -38,7 +39,7 @@ impl Sink for RejectingSink {
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
         let numbers = numbers_in(batch);
         match (self.rejection, numbers.iter().position(|it| BAD.contains(it))) {
-            (Rejection::AtTheFlush, _) => self.buffered.extend(numbers),
+            (Rejection::AtTheFlush | Rejection::NamedInTheSync, _) => self.buffered.extend(numbers),
             (_, None) => self.taken.lock().extend(numbers),
             (Rejection::WholeBatch, _) => return Err(Fault::new(FaultKind::Rejected, "not \"valid\"")),
             (Rejection::AtTheEvent, Some(index)) => {
@@ -50,6 +51,14 @@ impl Sink for RejectingSink {
     }
 
     fn flush(&mut self) -> Result<Flushed, Fault> {
+        if let Rejection::NamedInTheSync = self.rejection {
+            let (bad, good): (Vec<_>, Vec<_>) =
+                self.buffered.drain(..).enumerate().partition(|(_, it)| BAD.contains(it));
+            self.taken.lock().extend(good.into_iter().map(|(_, number)| number));
+            let bad: Vec<_> = bad.into_iter().map(|(index, _)| (index, "not \"valid\"".to_owned())).collect();
+            let sync = move || if bad.is_empty() { Ok(()) } else { Err(Fault::rejected_in_sync(bad)) };
+            return Ok(Flushed { mark: Vec::new(), sync: Some(Box::new(sync)) });
+        }
         if self.buffered.iter().any(|it| BAD.contains(it)) {
             return Err(Fault::new(FaultKind::Rejected, "not \"valid\""));
         }
@@ -70,7 +79,9 @@ fn dead_letters(dir: &Path) -> Vec<u64> {
 
 #[test]
 fn rejected_events_go_to_the_dead_letter_file_and_the_others_arrive_once_and_in_order() {
-    for rejection in [Rejection::WholeBatch, Rejection::AtTheEvent, Rejection::AtTheFlush] {
+    for rejection in
+        [Rejection::WholeBatch, Rejection::AtTheEvent, Rejection::AtTheFlush, Rejection::NamedInTheSync]
+    {
         for is_queued in [false, true] {
             let (dir, taken, mut source) =
                 (tempdir().unwrap(), Arc::<Mutex<Vec<u64>>>::default(), numbers(1000));

@@ -1,0 +1,44 @@
+//! What became of the events of a request.
+
+use fishweir_event::Fault;
+
+/// A server's reply, as its [`Protocol`](super::Protocol) reads it.
+pub(crate) enum Answer {
+    /// Every event is delivered.
+    Accepted,
+    /// None is, because the request is too large. It is halved, and later requests are smaller.
+    TooLarge,
+    /// None is, for this reason, which some event is the cause of. The request is halved until that stands alone.
+    Refused(String),
+    /// The events fared differently.
+    Sorted(Sorted),
+}
+
+/// Events by their index in [`Request::records`](super::Request::records). Those that it leaves out are delivered.
+#[derive(Default)]
+pub(crate) struct Sorted {
+    /// These go to the dead-letter file, each with its reason.
+    pub(crate) rejected: Vec<(usize, String)>,
+    /// Each of these lists, which ascend, is sent again as a request of its own.
+    pub(crate) again: Vec<Vec<usize>>,
+    /// Why they have to wait before that, if they do.
+    pub(crate) fault: Option<Fault>,
+}
+
+impl Sorted {
+    /// Each of `count` events is rejected.
+    pub(crate) fn all_rejected(count: usize, reason: &str) -> Self {
+        Self { rejected: (0..count).map(|index| (index, reason.to_owned())).collect(), ..Self::default() }
+    }
+
+    /// The two halves of `count` events are sent again. A single event is rejected.
+    pub(crate) fn halved(count: usize, reason: &str) -> Self {
+        match count {
+            0 | 1 => Self::all_rejected(count, reason),
+            _ => Self {
+                again: vec![(0..count / 2).collect(), (count / 2..count).collect()],
+                ..Self::default()
+            },
+        }
+    }
+}
