@@ -14,6 +14,15 @@ pub struct Span {
 }
 
 impl Span {
+    /// Its place in the `copy` of `text`, if it lies in that text.
+    #[inline]
+    pub(crate) fn moved_with(self, text: Self, copy: Self) -> Option<Self> {
+        (text.start <= self.start && self.end <= text.end).then(|| {
+            let start = copy.start + (self.start - text.start);
+            Self { start, end: start + self.len() as u32 }
+        })
+    }
+
     /// The span of `range`. A batch's buffer stays far below 4 GiB.
     #[inline]
     pub fn new(range: Range<usize>) -> Self {
@@ -386,12 +395,15 @@ impl Batch {
         self.push_copy(event.batch, event.entry);
     }
 
-    /// Adds a copy of one event of `from` to the current run.
+    /// Adds a copy of one event of `from` to the current run. A field that lies in the text keeps its place there,
+    /// by which a rule removes it.
     pub fn push_copy(&mut self, from: &Self, entry: &Entry) {
         let span = self.append_line(from.slice(entry.span));
         self.push_entry(Entry { span, ..*entry });
         for field in from.fields_of(entry) {
-            let (name, value) = (self.append(from.slice(field.name)), self.append(from.slice(field.value)));
+            let [name, value] = [field.name, field.value].map(|part| {
+                part.moved_with(entry.span, span).unwrap_or_else(|| self.append(from.slice(part)))
+            });
             self.push_field(FieldEntry { name, value, ..*field });
         }
     }

@@ -183,12 +183,9 @@ impl Batch {
             entry.first_field = spare.fields.len() as u32;
             names.resize(names.len().max(own.len()), Default::default());
             for (field, last_name) in own.iter().zip(&mut names) {
-                let mut moved = |span: Span| match text.start <= span.start && span.end <= text.end {
-                    true => {
-                        let start = entry.span.start + (span.start - text.start);
-                        Span { start, end: start + span.len() as u32 }
-                    }
-                    false => spare.append(old.get(span.range()).unwrap_or_default()),
+                let mut moved = |span: Span| {
+                    let in_text = span.moved_with(text, entry.span);
+                    in_text.unwrap_or_else(|| spare.append(old.get(span.range()).unwrap_or_default()))
                 };
                 if last_name.0 != field.name {
                     *last_name = (field.name, moved(field.name));

@@ -160,3 +160,23 @@ fn a_receiver_is_left_alone_and_takes_sample_lines() {
         json!(["asa1", format!("tcp:{}", address.port()), "net", "su", "store"])
     );
 }
+
+#[test]
+fn a_preview_removes_what_a_run_removes() {
+    let dir = Workdir::new();
+    dir.append("a.log", "from ann@web1 to ann\n");
+    let parser = "{ regex = 'from (?<address>(?<user>[a-z]+)@[^ ]+)' }";
+    dir.append(
+        "f.toml",
+        format!("[[source]]\npaths = 'a.log'\nparser = {parser}\n[[rule]]\nremove = 'user'\n"),
+    );
+    dir.ok("ingest -c f.toml");
+    for command in ["preview -c f.toml --json", "cat --format json"] {
+        let event: Value = serde_json::from_str(&dir.ok(command)).unwrap();
+        assert_eq!(
+            [&event["message"], &event["fields"]["address"]],
+            ["from @web1 to ann", "@web1"],
+            "{command}"
+        );
+    }
+}
