@@ -4,11 +4,15 @@ use std::sync::{Arc, OnceLock};
 use regex_automata::meta::Regex;
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, PatternID};
-use regex_syntax::hir::{Capture, Class, ClassUnicodeRange, Hir, HirKind, Repetition};
+use regex_syntax::hir::{Capture, Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition};
 
 const MAX_BYTES: usize = 10 << 20;
 /// A class with more ranges than this is widened.
 const SMALL_CLASS_RANGES: usize = 24;
+/// A class with fewer characters than this, such as `\d`, is widened only around them.
+const SPARSE_CLASS_LETTERS: usize = 4096;
+/// Such a class keeps its gaps of this many characters, which are whole scripts.
+const KEPT_GAP_LETTERS: u32 = 1024;
 /// A pattern whose widened classes have fewer ranges than this, counting repeats, is far below `MAX_BYTES`.
 const SAFE_RANGES: usize = 40_000;
 /// About what one range of a class takes when it is compiled.
@@ -20,8 +24,8 @@ pub(crate) type Slots = [Option<NonMaxUsize>];
 /// A regular expression that takes a few kilobytes where the `regex` crate's takes hundreds.
 ///
 /// Nearly all of that size is the Unicode part of classes such as `\w`. So the search uses a copy of the pattern
-/// in which those classes take any character outside ASCII. It finds whatever the pattern would, and a match that
-/// is all ASCII is the pattern's own. The pattern itself is compiled when a match first needs checking.
+/// in which those classes take more characters, in fewer ranges. It finds whatever the pattern would, and a match with
+/// none of the added characters is the pattern's own. The pattern itself is compiled when a match first has one.
 #[derive(Clone, Debug)]
 pub struct CompactRegex {
     widened: Regex,
@@ -35,6 +39,8 @@ struct Exact {
     pattern: Box<str>,
     is_utf8: bool,
     ranges: usize,
+    /// The characters that widening added to any class.
+    added: OnceLock<Box<[ClassUnicodeRange]>>,
     regex: OnceLock<Option<Regex>>,
 }
 
@@ -42,11 +48,14 @@ impl CompactRegex {
     /// With `is_utf8`, a pattern that could match part of a character is refused. An error never has the pattern.
     pub(crate) fn new(pattern: &str, is_utf8: bool) -> Result<Self, String> {
         let syntax = parse(pattern, is_utf8)?;
-        let (widened, ranges) = widen(&syntax);
+        let (widened, ranges) = widen(&syntax, &mut |_, _| {});
         if ranges > SAFE_RANGES {
             compile(&syntax, is_utf8)?;
         }
-        let exact = || Arc::new(Exact { pattern: pattern.into(), is_utf8, ranges, regex: OnceLock::new() });
+        let exact = || {
+            let (added, regex) = Default::default();
+            Arc::new(Exact { pattern: pattern.into(), is_utf8, ranges, added, regex })
+        };
         Ok(Self {
             widened: compile(&widened, is_utf8)?,
             exact: (ranges > 0).then(exact),
@@ -110,8 +119,30 @@ impl CompactRegex {
     /// The pattern itself, if the widened one may have been wrong to match `found`.
     #[inline]
     fn exact_for(&self, found: &[u8]) -> Option<&Regex> {
-        let Exact { pattern, is_utf8, regex, .. } = &**self.exact.as_ref().filter(|_| !found.is_ascii())?;
+        let exact = self.exact.as_ref().filter(|exact| !found.is_ascii() && exact.has_added(found))?;
+        let Exact { pattern, is_utf8, regex, .. } = &**exact;
         regex.get_or_init(|| compile(&parse(pattern, *is_utf8).ok()?, *is_utf8).ok()).as_ref()
+    }
+}
+
+impl Exact {
+    /// Whether `text` has a character that widening added to a class.
+    fn has_added(&self, text: &[u8]) -> bool {
+        let added = self.added.get_or_init(|| {
+            let mut added = ClassUnicode::empty();
+            if let Ok(syntax) = parse(&self.pattern, self.is_utf8) {
+                widen(&syntax, &mut |class, wide| {
+                    let mut extra = wide.clone();
+                    extra.difference(class);
+                    added.union(&extra);
+                });
+            }
+            added.ranges().into()
+        });
+        let letters = text.utf8_chunks().flat_map(|chunk| chunk.valid().chars());
+        letters.filter(|letter| !letter.is_ascii()).any(|letter| {
+            added.get(added.partition_point(|it| it.end() < letter)).is_some_and(|it| it.start() <= letter)
+        })
     }
 }
 
@@ -137,27 +168,47 @@ fn compile(syntax: &Hir, is_utf8: bool) -> Result<Regex, String> {
     regex.map_err(|_| "the pattern needs more than 10 MiB: lower its counts of repetitions".to_owned())
 }
 
-/// Returns the widened pattern, and how many ranges its widened classes had. The parser limits the recursion.
-fn widen(syntax: &Hir) -> (Hir, usize) {
-    let all = |parts: &[Hir], join: fn(Vec<Hir>) -> Hir| {
-        let (parts, ranges): (Vec<_>, Vec<_>) = parts.iter().map(widen).unzip();
+/// A class with the same ASCII characters, at least the same others, and few ranges.
+fn widen_class(class: &ClassUnicode) -> ClassUnicode {
+    let mut wide = ClassUnicode::new([ClassUnicodeRange::new('\u{80}', char::MAX)]);
+    if class.iter().map(ClassUnicodeRange::len).sum::<usize>() < SPARSE_CLASS_LETTERS {
+        let mut gaps = class.clone();
+        gaps.negate();
+        // A range whose ends are at multiples of 64 takes fewer states in UTF-8.
+        let kept = gaps.iter().filter_map(|gap| {
+            let (start, end) = (u32::from(gap.start()).next_multiple_of(64), u32::from(gap.end()) / 64 * 64);
+            let is_kept = start + KEPT_GAP_LETTERS <= end && end <= 0xffff;
+            Some(ClassUnicodeRange::new(char::from_u32(start)?, char::from_u32(end.checked_sub(1)?)?))
+                .filter(|_| is_kept)
+        });
+        wide.difference(&ClassUnicode::new(kept));
+    }
+    wide.union(class);
+    wide
+}
+
+/// Returns the widened pattern, and how many ranges its widened classes had. It gives `each` every such class, before
+/// and after. The parser limits the recursion.
+fn widen(syntax: &Hir, each: &mut dyn FnMut(&ClassUnicode, &ClassUnicode)) -> (Hir, usize) {
+    let mut all = |parts: &[Hir], join: fn(Vec<Hir>) -> Hir| {
+        let (parts, ranges): (Vec<_>, Vec<_>) = parts.iter().map(|part| widen(part, each)).unzip();
         (join(parts), ranges.into_iter().fold(0, usize::saturating_add))
     };
     match syntax.kind() {
         HirKind::Class(Class::Unicode(class))
             if class.ranges().len() > SMALL_CLASS_RANGES && !class.is_ascii() =>
         {
-            let mut wide = class.clone();
-            wide.push(ClassUnicodeRange::new('\u{80}', char::MAX));
+            let wide = widen_class(class);
+            each(class, &wide);
             (Hir::class(Class::Unicode(wide)), class.ranges().len())
         }
         HirKind::Repetition(repetition) => {
-            let (sub, ranges) = widen(&repetition.sub);
+            let (sub, ranges) = widen(&repetition.sub, each);
             let copies = repetition.max.unwrap_or(repetition.min).max(1) as usize;
             (Hir::repetition(Repetition { sub: sub.into(), ..*repetition }), ranges.saturating_mul(copies))
         }
         HirKind::Capture(Capture { index, name, sub }) => {
-            let (sub, ranges) = widen(sub);
+            let (sub, ranges) = widen(sub, each);
             (Hir::capture(Capture { index: *index, name: name.clone(), sub: sub.into() }), ranges)
         }
         HirKind::Concat(parts) => all(parts, Hir::concat),
@@ -179,7 +230,7 @@ mod tests {
             let (ours, theirs) =
                 (CompactRegex::new(pattern, true).unwrap(), regex::Regex::new(pattern).unwrap());
             for _ in 0..500 {
-                let letters = ['a', 'b', '1', ' ', 'é', '→', '٣'];
+                let letters = ['a', 'b', '1', ' ', 'é', '→', '٣', 'ع', '田', '３'];
                 let text: String = (0..random.usize(..8)).filter_map(|_| random.choice(letters)).collect();
                 let wanted = |index| Some(theirs.captures(&text)?.get(index)?.range());
                 let mut slots = [None; 6];
@@ -189,6 +240,16 @@ mod tests {
                 assert_eq!(found.and(group(&slots, 1)), wanted(1), "{pattern} {text}");
             }
         }
+    }
+
+    #[test]
+    fn words_of_other_scripts_need_no_second_pattern() {
+        let regex = CompactRegex::new(r"user=(\w+) n=\d+", true).unwrap();
+        let is_compiled = || regex.exact.as_ref().unwrap().regex.get().is_some();
+        for name in ["jörg", "иван", "田中", "민준"] {
+            assert!(regex.is_match(format!("user={name} n=1").as_bytes()) && !is_compiled(), "{name}");
+        }
+        assert!(!regex.is_match("user=→ n=1".as_bytes()) && is_compiled());
     }
 
     #[test]
