@@ -139,6 +139,10 @@ fn built_in_patterns_find_their_own_and_nothing_else() {
                 "Server=db;Password=«hunter2»;User Id=a;Pwd=«x»;token=«y»;",
                 r#"password="«a b»" secret='«c d»' PWD=/root sig=11 tokens=5 password= a=1"#,
                 r#"{"a":"password=","b":"password=«x»"}"#,
+                r#"{"password":"«a\"b»","db":{"client_secret": "«c»"},"tokens":"d","token":null,"pwd":""}"#,
+                r#"{"body":"{\"password\":\"«x»\"}","msg":"bad password:","next":"a"}"#,
+                r#"{'api_key': '«a»'} {"password"=>"«b»"} password = "«c»" wrong password: try again"#,
+                "X-Api-Key: «a1-b2» Accept: text/plain",
                 "Bearer authentication failed at http://db:5432/a@b",
             ],
         ),
@@ -151,6 +155,7 @@ fn built_in_patterns_find_their_own_and_nothing_else() {
         }
     }
     assert_eq!(redacted(&[rule("@card", "#")], br#"{"c":4111111111111111}"#), r##"{"c":"#"}"##);
+    assert!(TextRules::new(&[], &[rule("@Emails", "#")]).unwrap_err().cause().contains("no such built-in"));
     assert_eq!(redacted(&[rule("@ip", "#"), rule("a b", "#")], b"a%20b"), "a%20b");
 }
 

@@ -327,6 +327,8 @@ fn mistakes_are_refused_with_their_rule_and_key() {
         ("name = 'a'\ndrop = true ;; name = 'a'\ndrop = true", "rule 2: name: an earlier rule"),
         ("from = 'a'\ndrop = true", "rule 1: from: it names the field for `parse`"),
         ("parse = 'csv'", "rule 1: parse: a rule sees one event at a time"),
+        ("set = { message = '{msg}' }\nremove = ['msg']", "rule 1: remove: `msg` would also leave `message`"),
+        ("set = { host = '{h}' }\nremove = ['h']", "rule 1: remove: `h` would also leave `host`"),
         ("sample = 0", "rule 1: sample: it keeps 1"),
         ("remove = ['host']", "rule 1: remove: `host` is not a field"),
         ("rename = { a = 'b' }\nremove = ['a']", "rule 1: remove: `a` has been renamed by then; write `b`"),
@@ -334,7 +336,7 @@ fn mistakes_are_refused_with_their_rule_and_key() {
         ("set = { received = '{t}' }", "rule 1: set: `received` cannot be changed"),
         ("set = { index = '' }", "rule 1: set: `index` is a label"),
         ("set = { time = 'ts' }", "rule 1: set: `time` is not given a time"),
-        ("redact = ['@emial']", "rule 1: redact: there is no such built-in pattern"),
+        ("redact = ['@emial']", "rule 1: redact: pattern 1: there is no such built-in pattern"),
         ("redact = ['a', 'hunter2(']", "rule 1: redact: pattern 2: unclosed group, at character 8"),
     ] {
         let error = compile(rules).unwrap_err().to_string();

@@ -14,6 +14,7 @@ pub(super) const NAMES: [&str; 4] = ["@email", "@card", "@ip", "@secret"];
 const SECRETS: &str = r#"(?x-u)
     (?i:bearer) [\x20+]+ ([\w.~+/-]{8,} =*)
   | (?i:authorization) ["']? \s* [:=] [\s+]* \[? ["']? (?i:bearer|basic|token|splunk) [\x20+]+ ([\w.~+/-]+ =*)
+  | (?i:x-api-key|x-auth-token) : \x20* ([\w.~+/-]+ =*)
   | :// [^\s/:"]* : ([^\s/"]+) @
   | [?&] (?i:password|passwd|pwd|(?:access_|refresh_)?token|api_?key|(?:client_)?secret|sig) = ([^\s&"'\\]+)
   | (?i:secret_?access_?key|session_?token|accountkey|sharedaccesskey|x-amz-signature|x-amz-security-token)
@@ -22,14 +23,13 @@ const SECRETS: &str = r#"(?x-u)
     | glpat- [\w-]{20,} | xox[abeprs]- [\w-]{10,} | [sr]k_live_ \w{16,} | eyJ [\w-]{8,} \. eyJ [\w-]+ \. [\w-]* )
   | ( -----BEGIN [A-Z\x20]* PRIVATE\x20KEY----- (?:[A-Za-z0-9+/=\s]|\\[nr/])* (?:-----END [A-Z\x20]* -----)? )
 "#;
-const SECRET_GROUPS: usize = 8;
+const SECRET_GROUPS: usize = 9;
 /// A parameter outside a URL. A semicolon ends its value only where another parameter, or nothing, follows. `PWD` after
-/// a space is a shell's folder.
+/// a space is a shell's folder. After a colon or a space the value must be in quotes, since a sentence may go on there.
 const PARAMETERS: &str = r#"(?x-u)
-    (?: (?i:password|passwd|passphrase|token|api[_-]?key|secret(?:_?key)?|[;_]pwd) | [Pp]wd ) =
-    (?: " ( (?:[^"\\\s,}\]]|\\.) (?:[^"\\]|\\.)* )
-      | ' ( [^'"\s,] [^'"]* )
-      | ( [^\s&"'\\;] [^\s&"'\\]*? ) (?: ; \x20* (?:[A-Z]\w*\x20)* \w+ = | ;? (?:[\s&"'\\]|\z) ) )
+    (?: (?i:password|passwd|passphrase|token|api[_-]?key|secret(?:_?key)?|[;_]pwd) | [Pp]wd )
+    (?: ["']? \x20* (?::|=>?) \x20* (?: " ( (?:[^"\\\s,}\]]|\\.) (?:[^"\\]|\\.)* ) | ' ( [^'"\s,] [^'"]* ) )
+      | = ( [^\s&"'\\;] [^\s&"'\\]*? ) (?: ; \x20* (?:[A-Z]\w*\x20)* \w+ = | ;? (?:[\s&"'\\]|\z) ) )
 "#;
 /// An IPv6 address with a word before it and a port after it is no longer than this.
 const MAX_IPV6_BYTES: usize = 64;
@@ -44,6 +44,8 @@ pub(super) enum Builtin {
 
 impl Builtin {
     pub(super) fn named(name: &str) -> Result<Option<Self>, String> {
+        let is_word =
+            |it: &str| !it.is_empty() && it.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
         Ok(Some(match name {
             "@email" => Self::Email,
             "@card" => Self::Card,
@@ -52,6 +54,13 @@ impl Builtin {
                 shapes: CompactRegex::new(SECRETS, false)?,
                 parameters: CompactRegex::new(PARAMETERS, false)?,
             },
+            // As a regular expression it would match nothing, and so let every secret through.
+            _ if name.strip_prefix('@').is_some_and(is_word) => {
+                let known = NAMES.join(", ");
+                return Err(format!(
+                    "there is no such built-in pattern; use one of {known}, or write [@] for the sign itself"
+                ));
+            }
             _ => return Ok(None),
         }))
     }

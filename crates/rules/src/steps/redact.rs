@@ -59,20 +59,6 @@ struct FieldChange {
 
 impl Redact {
     pub(super) fn new(redactions: &[Redaction], lineage: &Lineage) -> Result<Self, RuleError> {
-        let is_misspelt = |Redaction { pattern, .. }: &Redaction| {
-            pattern
-                .strip_prefix('@')
-                .is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
-                && pattern.len() > 1
-                && !Redaction::BUILT_IN.contains(&pattern.as_str())
-        };
-        if let Some(item) = redactions.iter().position(is_misspelt) {
-            let known = Redaction::BUILT_IN.join(", ");
-            let cause = format!(
-                "there is no such built-in pattern; use one of {known}, or write [@] for the sign itself"
-            );
-            return Err(RuleError::new("redact", cause).item(item));
-        }
         let patterns = TextRules::new(&[], redactions).map_err(|error| {
             RuleError::new("redact", format!("pattern {}: {}", error.index() + 1, error.cause()))
                 .item(error.index())

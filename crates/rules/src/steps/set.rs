@@ -37,6 +37,17 @@ impl Set {
             targets.push(target.clone());
             let source = Source::new(value).and_then(|it| it.fitting(&target));
             let source = source.map_err(|cause| RuleError::new("set", format!("`{name}` {cause}")))?;
+            // This is how other tools move a value. Here it would leave an empty message, or a dash for a label.
+            if let (Target::Message | Target::Label(_), Source::Field(from)) = (&target, &source)
+                && let Some(item) =
+                    rule.remove.iter().position(|it| it.parse::<Name>().is_ok_and(|it| it == *from))
+            {
+                let cause = format!(
+                    "`{from}` would also leave `{name}`, which `set` copies it to; to move it, write \
+                     rename = {{ \"{from}\" = \"{name}\" }} in place of both"
+                );
+                return Err(RuleError::new("remove", cause).item(item));
+            }
             lineage.make(&name);
             if let SetValue::Template(template) = value {
                 template.names().for_each(|from| lineage.copy(from, &name, &target));
