@@ -84,6 +84,10 @@ pub(crate) fn read(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
         let cause = "the condition has more than 100,000 words and symbols";
         return Err(Place::from(token.span.start).error(cause, "use a rule's lookup for so long a list"));
     }
+    if let Some(date) = tokens.windows(5).find(|it| is_date(it)) {
+        let hint = "put it in quotes, as in '2027-01-02', or put spaces around the signs of a sum";
+        return Err(Place::from(date[0].span.start).error("a date without quotes would be a number", hint));
+    }
     let mut reader = Reader { input: tokens.into_iter().peekable(), output: Vec::new() };
     while let Some(token) = reader.input.next() {
         if !reader.is_type_of_time(&token.token) {
@@ -92,6 +96,15 @@ pub(crate) fn read(text: &str) -> Result<Vec<TokenWithSpan>, ConditionError> {
         }
     }
     Ok(reader.output)
+}
+
+/// Whether these are three numbers with a year at either end, as in `2027-01-02` or `1/2/2027`.
+fn is_date(tokens: &[TokenWithSpan]) -> bool {
+    let digits = |at: usize| if let Token::Number(text, _) = &tokens[at].token { text.len() } else { 0 };
+    matches!([0, 2, 4].map(digits), [4, 1 | 2, 1 | 2] | [1 | 2, 1 | 2, 4])
+        && matches!(tokens[1].token, Token::Minus | Token::Div)
+        && tokens[1].token == tokens[3].token
+        && tokens.windows(2).all(|pair| pair[0].span.end == pair[1].span.start)
 }
 
 pub(crate) fn missing_value(place: Place) -> ConditionError {

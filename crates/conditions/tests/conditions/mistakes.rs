@@ -44,6 +44,8 @@ fn a_mistake_has_its_place_and_a_hint_and_repeats_no_literal() {
         ("in_cidr(a, ^'hunter2')", "10.0.0.0/8"),
         ("in_cidr(a, ^'10.0.0.0/33')", "not a network"),
         ("a = ^10.0.0.1", "quotes"),
+        ("time > ^2027-01-02", "a date without quotes"),
+        ("a = 1 and time < ^1/2/2027", "a date without quotes"),
         ("a = 'é' ^'hunter2'", "ends before"),
         ("a = 1 ^order by b", "ends before"),
         ("a = 1^; drop table b", "semicolon"),
