@@ -53,6 +53,7 @@ pub use name::Name;
 pub use scalar::Scalar;
 pub use selector::Selector;
 pub use template::Template;
+pub use time::interval_seconds;
 // It exposes sqlparser's types.
 #[doc(hidden)]
 pub use tokens::tokenize;

@@ -47,8 +47,8 @@ fn local_offset_seconds(written: NaiveDateTime) -> Option<i32> {
     Some(offset.unwrap_or_else(|| Local.offset_from_utc_datetime(&day_before)).local_minus_utc())
 }
 
-/// The seconds in an interval such as `1 hour 30 minutes`, as a decimal number.
-pub(crate) fn interval_seconds(text: &str) -> Option<String> {
+/// The seconds in an interval such as `1 hour 30 minutes`, as a decimal number. Months and years give `None`.
+pub fn interval_seconds(text: &str) -> Option<String> {
     let (sign, text) = text.trim().strip_prefix('-').map_or(("", text), |rest| ("-", rest));
     let text = text.to_ascii_lowercase();
     // Months and years have no fixed length.

@@ -20,7 +20,7 @@ pub(crate) struct Column {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
-    /// A field. Text that is a number is loaded as one.
+    /// A field. Text that is a number is loaded as one, and `-` as null.
     Field(Name),
     /// A time, the message, a label, or a field in `text()`.
     Verbatim(Name),
@@ -129,6 +129,10 @@ pub(crate) fn unpack<'a>(rows: &mut &'a [u8]) -> Option<ValueRef<'a>> {
 /// Leaves codes such as `007`, `+4420` and `1e5` as text, since a number would lose what they say.
 fn as_number(value: Scalar<'_>) -> Scalar<'_> {
     let Scalar::Text(text) = &value else { return value };
+    // Logs write this for no value. As text, SQLite would sort it above every number, and calculate with it as zero.
+    if **text == *b"-" {
+        return Scalar::Null;
+    }
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let is_plain = matches!(digits, [b'0'] | [b'0', b'.', _, ..] | [b'1'..=b'9', ..])
         && digits.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.')

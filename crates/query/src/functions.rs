@@ -42,6 +42,7 @@ pub(crate) fn register(database: &Connection) -> Result<()> {
 
     let now = time_text(Timestamp::now());
     database.create_scalar_function("now", 0, FLAGS, move |_| Ok(now.clone()))?;
+    database.create_scalar_function("add_seconds", 2, FLAGS, |it| Ok(add_seconds(it)))?;
     database.create_scalar_function("bucket", 2, FLAGS, |it| bucket(it, 0, 1))?;
     database.create_scalar_function("date_trunc", 2, FLAGS, |it| bucket(it, 1, 0))?;
 
@@ -130,6 +131,16 @@ fn time_text(time: Timestamp) -> String {
     let mut text = Vec::new();
     write_time(time, &mut text);
     String::from_utf8_lossy(&text).into_owned()
+}
+
+/// A time stays a time, and a number a number.
+fn add_seconds(context: &Context<'_>) -> Option<Owned> {
+    let (value, seconds) = (Value::of(context.get_raw(0)), Value::of(context.get_raw(1)).number()?);
+    if let Some(number) = value.number() {
+        return Some(Owned::Real(number + seconds));
+    }
+    let nanos = sqlite_time(&value.to_string())?.as_nanos().saturating_add((seconds * 1e9).round() as i64);
+    Some(Owned::Text(time_text(Timestamp::from_nanos(nanos))))
 }
 
 /// The start of the interval that a time is in.

@@ -60,7 +60,7 @@ impl Node {
         }
     }
 
-    fn expects_a_value(&self) -> bool {
+    pub(crate) fn expects_a_value(&self) -> bool {
         matches!(self.kind, Kind::Comma | Kind::Comparison | Kind::Symbol) || self.is(BEFORE_A_VALUE)
     }
 }
@@ -92,11 +92,13 @@ pub(crate) fn all(nodes: &[Node]) -> impl Iterator<Item = &Node> {
 /// The name and the brackets of each function call within `nodes`.
 pub(crate) fn calls(nodes: &[Node]) -> impl Iterator<Item = (&Node, &Node)> {
     let pairs = levels(nodes).into_iter().flat_map(|level| level.iter().zip(level.iter().skip(1)));
-    pairs.filter(|(name, next)| {
-        matches!((&name.kind, &next.kind), (Kind::Word(_), Kind::Group(_)))
-            && !name.expects_a_value()
-            && !name.is("filter from in is join like")
-    })
+    pairs.filter(|(name, next)| is_call(name, next))
+}
+
+pub(crate) fn is_call(name: &Node, next: &Node) -> bool {
+    matches!((&name.kind, &next.kind), (Kind::Word(_), Kind::Group(_)))
+        && !name.expects_a_value()
+        && !name.is("filter from in is join like")
 }
 
 /// Turns the tokenizer's lines and columns, which only move forward, into byte offsets.

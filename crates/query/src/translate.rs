@@ -1,6 +1,6 @@
 //! Changes what is left of a query, so that SQLite reads it as it was meant.
 
-use fishweir_conditions::Scalar;
+use fishweir_conditions::{Scalar, interval_seconds};
 use fishweir_event::Timestamp;
 
 use crate::QueryError;
@@ -21,7 +21,7 @@ pub(crate) struct Translator<'a> {
 impl Translator<'_> {
     pub(crate) fn translate(mut self, nodes: &[Node]) -> Result<(), QueryError> {
         self.refuse_names_in_double_quotes(nodes)?;
-        self.use_seconds_in_sums(nodes);
+        self.calculate_with_times(nodes);
         self.compare_times_as_times(nodes);
         self.keep_text_out_of_aggregates(nodes);
         self.respell(nodes);
@@ -66,7 +66,7 @@ impl Translator<'_> {
         }
     }
 
-    /// Logs write `-` for no value. SQLite would average it as zero, and find it greater than any number.
+    /// A field may be empty, or hold a word. SQLite would average that as zero, and find it greater than any number.
     fn keep_text_out_of_aggregates(&mut self, nodes: &[Node]) {
         for (name, brackets) in syntax::calls(nodes).filter(|(name, _)| name.is("avg max min sum")) {
             let (arguments, (start, end)) = (brackets.children(), (brackets.range.start, brackets.range.end));
@@ -81,22 +81,46 @@ impl Translator<'_> {
         }
     }
 
-    /// SQLite would subtract only the years in `max(time) - min(time)`, since times are text.
-    fn use_seconds_in_sums(&mut self, nodes: &[Node]) {
-        let is_sign = |node: &Node| matches!(&self.text[node.range.clone()], "+" | "-");
+    /// SQLite would subtract only the years in `max(time) - min(time)`, since times are text. A time plus a constant
+    /// stays a time, so that it can be compared with others.
+    fn calculate_with_times(&mut self, nodes: &[Node]) {
+        let text = self.text;
+        let is_sign = |node: &Node| matches!(&text[node.range.clone()], "+" | "-");
         let is_time = |nodes: &[Node]| matches!(nodes, [name] if name.is("time received"));
         for level in syntax::levels(nodes) {
-            for (at, node) in level.iter().enumerate() {
-                let end = match level.get(at + 1).filter(|next| matches!(next.kind, Kind::Group(_))) {
-                    Some(call) if node.is("now") || (node.is("min max") && is_time(call.children())) => {
-                        at + 2
-                    }
-                    None if is_time(&level[at..=at]) => at + 1,
-                    _ => continue,
+            let mut end = 0;
+            while let Some(node) = level.get(end) {
+                let at = end;
+                if let Some((length, seconds)) = interval(&level[at..], text) {
+                    end += length;
+                    self.edits.replace(range_of(&level[at..end]), format!("({seconds})"));
+                    continue;
+                }
+                let is_call = level.get(at + 1).is_some_and(|next| syntax::is_call(node, next));
+                end += 1 + usize::from(is_call);
+                let is_known = match &level[at..end] {
+                    [_, call] => node.is("now") || (node.is("min max") && is_time(call.children())),
+                    alone => is_time(alone),
                 };
-                if level[..at].last().is_some_and(is_sign) || level.get(end).is_some_and(is_sign) {
+                let follows_sign = level[..at].last().is_some_and(is_sign);
+                let precedes_sign = level.get(end).is_some_and(is_sign);
+                let is_value = !node.expects_a_value() && !matches!(node.kind, Kind::Number | Kind::Star);
+                let starts_sum = precedes_sign && level[..at].last().is_none_or(|it| !is_operator(it, text));
+                let offset = starts_sum.then(|| constant_offset(&level[end..], text)).flatten();
+                let offset = offset.filter(|offset| is_known || is_value && offset.has_interval);
+                if let Some(Offset { length, sql, .. }) = offset {
+                    // Only the start is replaced, since other edits may lie within brackets.
+                    let start = match node.kind {
+                        Kind::Group(_) => node.range.start..node.range.start + 1,
+                        _ => node.range.clone(),
+                    };
+                    let spelling = self.spelling(node).unwrap_or_else(|| text[start.clone()].to_owned());
+                    self.edits.replace(start, format!("add_seconds({spelling}"));
+                    self.edits.replace(range_of(&level[end..end + length]), format!(", 0 {sql})"));
+                    end += length;
+                } else if is_known && (follows_sign || precedes_sign) {
                     let range = range_of(&level[at..end]);
-                    self.edits.replace(range.clone(), format!("unixepoch({}, 'subsec')", &self.text[range]));
+                    self.edits.replace(range.clone(), format!("unixepoch({}, 'subsec')", &text[range]));
                 }
             }
         }
@@ -112,21 +136,75 @@ impl Translator<'_> {
             }
         }
         for node in syntax::all(nodes) {
-            let spelling = match &node.kind {
-                Kind::Name(name) => match qualified(name, self.table_aliases) {
-                    Some((_, "")) => continue,
-                    Some((table, rest)) => format!("{}.{}", quoted_name(table), quoted_name(rest)),
-                    None => quoted_name(name),
-                },
-                Kind::Text(text) => quoted_text(text),
-                // SQLite has no such operators, but it leaves the meaning of these two to a function.
-                _ if node.is("ilike") => "match".to_owned(),
-                _ if node.is("rlike") => "regexp".to_owned(),
-                _ => continue,
-            };
-            self.edits.replace(node.range.clone(), spelling);
+            if let Some(spelling) = self.spelling(node) {
+                self.edits.replace(node.range.clone(), spelling);
+            }
         }
     }
+
+    /// How SQLite needs `node` to be written, if that may differ.
+    fn spelling(&self, node: &Node) -> Option<String> {
+        Some(match &node.kind {
+            Kind::Name(name) => match qualified(name, self.table_aliases) {
+                Some((_, "")) => return None,
+                Some((table, rest)) => format!("{}.{}", quoted_name(table), quoted_name(rest)),
+                None => quoted_name(name),
+            },
+            Kind::Text(text) => quoted_text(text),
+            // SQLite has no such operators, but it leaves the meaning of these two to a function.
+            _ if node.is("ilike") => "match".to_owned(),
+            _ if node.is("rlike") => "regexp".to_owned(),
+            _ => return None,
+        })
+    }
+}
+
+fn is_operator(node: &Node, text: &str) -> bool {
+    matches!(&text[node.range.clone()], "+" | "-" | "*" | "/" | "%")
+}
+
+/// If `nodes` begin with an interval, how many of them it takes, and its seconds.
+fn interval(nodes: &[Node], text: &str) -> Option<(usize, String)> {
+    let [word, count, rest @ ..] = nodes else { return None };
+    let count = match &count.kind {
+        _ if !word.is("interval") => return None,
+        Kind::Text(count) if count.contains(char::is_alphabetic) => {
+            return Some((2, interval_seconds(count)?));
+        }
+        Kind::Text(count) => count.as_str(),
+        Kind::Number => &text[count.range.clone()],
+        _ => return None,
+    };
+    Some((3, interval_seconds(&format!("{count}{}", rest.first()?.name(text)?))?))
+}
+
+/// The rest of a sum, after its first term.
+#[derive(Default)]
+struct Offset {
+    /// Its number of nodes.
+    length: usize,
+    sql: String,
+    has_interval: bool,
+}
+
+/// The operators and operands that `nodes` begin with, if each operand is a number or an interval.
+fn constant_offset(nodes: &[Node], text: &str) -> Option<Offset> {
+    let is_constant = |node: &Node| match node.kind {
+        Kind::Group(_) => text[node.range.clone()].starts_with('('),
+        _ => node.kind == Kind::Number || is_operator(node, text),
+    };
+    let mut offset = Offset::default();
+    while let [operator, rest @ ..] = &nodes[offset.length..]
+        && is_operator(operator, text)
+    {
+        let (first, found) = (rest.get(..1)?, interval(rest, text));
+        offset.has_interval |= found.is_some();
+        let constant = || syntax::all(first).all(is_constant).then(|| (1, text[range_of(first)].to_owned()));
+        let (length, operand) = found.or_else(constant).filter(|_| !is_operator(&first[0], text))?;
+        offset.sql.extend([&text[operator.range.clone()], " (", &operand, ") "]);
+        offset.length += 1 + length;
+    }
+    Some(offset)
 }
 
 /// The time that `text` spells, unless it is a number.

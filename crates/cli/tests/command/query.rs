@@ -80,6 +80,17 @@ fn queries_have_sqls_clauses_and_the_words_of_conditions() {
         ("select max(time) - min(time), max(oid) from events", "62.0,"),
         ("select avg(status), max(status), sum(distinct status) from events", "351.5,503,703"),
         ("select count(*) from events having max(time) > '2027-01-02T10:01:02Z'", "5"),
+        ("select status from events order by status desc limit 1", "503"),
+        ("select avg(status / 100), count(status), count(text(status)) from events", "3.5,4,5"),
+        ("select count(*) from (select status from events) where status >= 500", "2"),
+        ("select path from events group by path having max(time) < now() + interval '9000 weeks'", "/B;/a"),
+        ("select path from events group by path having max(time) > min(time) + 2 * 30", "/a"),
+        ("select path from events group by path having max(time) - min(time) > interval 1 minute", "/a"),
+        ("select count(*) from events where time > (select max(time) from events) - interval '2s'", "2"),
+        (
+            "select e.t + interval '1m' - 1 from (select min(time) t from events) e",
+            "2027-01-02 10:01:00+00:00",
+        ),
         ("select count(distinct event_id) from events", "5"),
         ("select path from events limit 1 offset 2", "/B"),
     ] {
