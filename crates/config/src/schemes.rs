@@ -29,6 +29,7 @@ const SCHEMES: &[(&str, Reader)] = &[
     source::<receiver::ReceiverSource>("hec://"),
     source::<receiver::ReceiverSource>("ingest://"),
     source::<receiver::ReceiverSource>("s2s://"),
+    source::<receiver::ReceiverSource>("otlp://"),
     source::<kafka::KafkaTopic>("kafka://"),
     source::<kafka::KafkaTopic>("eventhubs://"),
     service::<cloud::aws_cloudwatch_logs::CloudWatchLogsConfig>(),

@@ -1,4 +1,5 @@
 //! What every network source and destination of fishweir configures in the same way: [`Tls`] and [`Secret`]s.
+//! The modules hold what both ends of a protocol share.
 //!
 //! ```
 //! use fishweir_net::Secret;
@@ -10,6 +11,8 @@
 //! ```
 
 mod fingerprint;
+pub mod otlp;
+pub mod protobuf;
 mod secret;
 mod tls;
 mod verifier;

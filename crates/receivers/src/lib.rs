@@ -1,4 +1,4 @@
-//! Sources that listen: syslog, the HTTP Event Collector, the Ingest API and Splunk's forwarder protocol.
+//! Sources that listen: syslog, OTLP, the HTTP Event Collector, the Ingest API and Splunk's forwarder protocol.
 //!
 //! A [`Receiver`] runs its sockets on threads of its own, so the embedder needs no async runtime. It
 //! acknowledges only what the pipeline has synced, and makes senders wait when the pipeline is behind.

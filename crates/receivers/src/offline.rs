@@ -7,6 +7,7 @@ use fishweir_event::{Batch, Decoding, DecodingError, Metadata, StreamId, Timesta
 use crate::wire::hec::Hec;
 use crate::wire::http::{Api, Request};
 use crate::wire::ingest::Ingest;
+use crate::wire::otlp::Otlp;
 use crate::wire::s2s::ForwarderSession;
 use crate::wire::syslog::{self, Origin, SyslogSession};
 use crate::wire::{Collector, Flush, Replies, Session};
@@ -52,6 +53,7 @@ impl Offline {
     ) -> Result<Self, DecodingError> {
         let api: Box<dyn Api> = match protocol {
             Protocol::Ingest => Box::new(Ingest::new(tokens)),
+            Protocol::Otlp => Box::new(Otlp::new(tokens)),
             _ => Box::new(Hec::new(tokens)),
         };
         let mut collector = Collector::new(decoding, &Metadata::default(), StreamId::default())?;

@@ -120,6 +120,7 @@ impl Receiver {
         };
         let breaks_lines = decoding.multiline.is_some() || decoding.container;
         let (is_udp, is_ingest) = (*protocol == Protocol::SyslogUdp, *protocol == Protocol::Ingest);
+        let is_otlp = *protocol == Protocol::Otlp;
         let Limits { max_connections, max_body_bytes, idle_timeout, busy_timeout } = limits;
         let idle_s = idle_timeout.map_or(1, |idle| idle.as_secs());
         let checks = [
@@ -128,10 +129,11 @@ impl Receiver {
             (tokens.iter().enumerate().any(is_repeat), "two of its tokens are the same"),
             (is_udp && tls.is_some(), "TLS needs TCP"),
             (
-                (is_syslog || is_ingest) && breaks_lines,
+                (is_syslog || is_ingest || is_otlp) && breaks_lines,
                 "its events arrive whole, so multiline and container do not apply",
             ),
             (is_ingest && decoding.encoding.is_some(), "JSON is UTF-8, so encoding does not apply"),
+            (is_otlp && decoding.encoding.is_some(), "OTLP is UTF-8, so encoding does not apply"),
             (!(1..=1_000_000).contains(max_connections), "max_connections must be from 1 to 1,000,000"),
             (!(1 << 10..=1 << 30).contains(max_body_bytes), "the body limit must be from 1 KiB to 1 GiB"),
             (!(1..=365 * 86_400).contains(&idle_s), "idle_timeout must be from a second to a year"),

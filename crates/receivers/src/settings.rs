@@ -16,11 +16,14 @@ pub enum Protocol {
     Ingest,
     /// The protocol of Splunk's forwarders. With a [`Token`](crate::Token), forwarders must send it.
     Forwarder,
+    /// OpenTelemetry's logs, over HTTP and gRPC on one port. It needs a [`Token`](crate::Token).
+    Otlp,
 }
 
 impl Protocol {
     /// Every protocol.
-    pub const ALL: &[Self] = &[Self::SyslogTcp, Self::SyslogUdp, Self::Hec, Self::Ingest, Self::Forwarder];
+    pub const ALL: &[Self] =
+        &[Self::SyslogTcp, Self::SyslogUdp, Self::Hec, Self::Ingest, Self::Forwarder, Self::Otlp];
 
     /// The scheme of its URL, without `+tls`.
     pub fn scheme(self) -> &'static str {
@@ -30,12 +33,13 @@ impl Protocol {
             Self::Hec => "hec",
             Self::Ingest => "ingest",
             Self::Forwarder => "s2s",
+            Self::Otlp => "otlp",
         }
     }
 
     /// Whether it refuses to start without a token.
     pub fn needs_token(self) -> bool {
-        matches!(self, Self::Hec | Self::Ingest)
+        matches!(self, Self::Hec | Self::Ingest | Self::Otlp)
     }
 }
 

@@ -3,6 +3,7 @@
 use fishweir_benches::lines::Style;
 
 use crate::data::{Data, Encoding};
+use crate::otlp::Transport;
 use crate::steady::{Load, Origin};
 use crate::tools::Tool::{self, Dd, FluentBit, FluentBitPolling, Inflate, Rsyslog, Sftp, SftpGcm, SyslogNg};
 use crate::traffic::Traffic;
@@ -104,7 +105,7 @@ const fn sent(
     traffic: Traffic,
     compared_with: &'static [Tool],
 ) -> Case {
-    let style = if matches!(traffic, Traffic::Hec { .. } | Traffic::Forwarder) {
+    let style = if matches!(traffic, Traffic::Hec { .. } | Traffic::Otlp { .. } | Traffic::Forwarder) {
         Style::Access
     } else {
         Style::Syslog
@@ -131,6 +132,10 @@ const fn steady(
 
 const fn hec(connections: usize, events_per_request: usize) -> Traffic {
     Traffic::Hec { connections, events_per_request }
+}
+
+const fn otlp(transport: Transport) -> Traffic {
+    Traffic::Otlp { connections: 8, transport }
 }
 
 const REGEX: &str =
@@ -168,6 +173,9 @@ pub(crate) const CASES: &[Case] = &[
     sent("syslog-1000", "the same over 1,000 connections", 300_000, Traffic::SyslogTcp { connections: 1000 }, &[Rsyslog]),
     sent("syslog-tls", "the same over one TLS connection", 300_000, Traffic::SyslogTls, &[FluentBit]),
     sent("syslog-udp", "the same over UDP, paced so that none is dropped", 100_000, Traffic::SyslogUdp, &[Rsyslog, SyslogNg]),
+    sent("otlp-http", "OTLP as protobuf, 512 records a request, 8 connections", 500_000, otlp(Transport::Protobuf), &[FluentBit]),
+    sent("otlp-json", "the same as JSON", 500_000, otlp(Transport::Json), &[FluentBit]),
+    sent("otlp-grpc", "the same over gRPC", 500_000, otlp(Transport::Grpc), &[FluentBit]),
     sent("hec-4", "HEC, 100 events a request, 4 connections", 500_000, hec(4, 100), &[FluentBit]),
     sent("hec-32", "the same over 32 connections", 500_000, hec(32, 100), &[FluentBit]),
     sent("hec-1000", "the same over 1,000 connections", 500_000, hec(1000, 100), &[]),

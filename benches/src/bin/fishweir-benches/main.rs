@@ -8,6 +8,7 @@ mod data;
 mod digest;
 mod latency;
 mod measure;
+mod otlp;
 mod process;
 mod receive;
 mod report;

@@ -43,7 +43,7 @@ pub(crate) fn measure(trial: &Trial<'_>, traffic: Traffic) -> Result<Sample> {
         return Ok(Sample::new(trial.wait_until_delivered(&mut daemon)?));
     }
     let (sent, expected) = (Instant::now(), trial.logs.digest);
-    let is_acknowledged = matches!(traffic, Traffic::Hec { .. } | Traffic::Forwarder);
+    let is_acknowledged = matches!(traffic, Traffic::Hec { .. } | Traffic::Otlp { .. } | Traffic::Forwarder);
     while !is_acknowledged && committed(trial)? < expected.events {
         ensure!(
             sent.elapsed() < STALL_TIMEOUT,
@@ -73,6 +73,7 @@ fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<C
             let syslog = format!("name syslog\n  mode {transport}\n  parser bsd");
             let input = match traffic {
                 Traffic::Hec { .. } => format!("name splunk\n  splunk_token {TOKEN}\n  net.backlog 4096"),
+                Traffic::Otlp { .. } => "name opentelemetry\n  logs_body_key event".to_owned(),
                 Traffic::SyslogTls => format!(
                     "{syslog}\n  tls on\n  tls.verify off\n  tls.crt_file {identity}\n  tls.key_file {identity}"
                 ),

@@ -11,6 +11,8 @@ use fishweir_net::Tls;
 use fishweir_net::rustls::{ClientConnection, RootCertStore, StreamOwned};
 use fishweir_test_support::forwarder;
 
+use crate::otlp::{self, Transport};
+
 pub(crate) const TOKEN: &str = "00000000-0000-4000-8000-00000000beef";
 /// What one of many syslog senders writes at a time.
 const WRITE_BYTES: usize = 4 << 10;
@@ -33,6 +35,11 @@ pub(crate) enum Traffic {
         connections: usize,
         events_per_request: usize,
     },
+    /// As for HEC.
+    Otlp {
+        connections: usize,
+        transport: Transport,
+    },
     /// Chunks of a file, with acknowledgements.
     Forwarder,
 }
@@ -44,6 +51,7 @@ impl Traffic {
             Self::SyslogTls => "syslog+tls",
             Self::SyslogUdp => "syslog+udp",
             Self::Hec { .. } => "hec",
+            Self::Otlp { .. } => "otlp",
             Self::Forwarder => "s2s",
         }
     }
@@ -67,6 +75,10 @@ impl Traffic {
                 .chunks(events_per_request)
                 .map(request)
                 .collect(),
+            Self::Otlp { transport, .. } => {
+                let lines: Vec<_> = str::from_utf8(&text)?.lines().collect();
+                lines.chunks(otlp::RECORDS_PER_REQUEST).map(|lines| transport.request(lines)).collect()
+            }
             Self::Forwarder => {
                 let record = |(index, chunk)| forwarder::record(index, index * CHUNK_BYTES, chunk);
                 let records = text.chunks(CHUNK_BYTES).enumerate().map(record);
@@ -100,7 +112,9 @@ impl Traffic {
                 Ok(())
             }
             Self::SyslogUdp => send_datagrams(pieces, to),
-            Self::Hec { connections, .. } => thread::scope(|scope| {
+            Self::Hec { connections, .. } | Self::Otlp { connections, .. } => thread::scope(|scope| {
+                let is_grpc = matches!(self, Self::Otlp { transport: Transport::Grpc, .. });
+                let post = if is_grpc { otlp::export } else { post };
                 let sender =
                     |first| scope.spawn(move || post(pieces.iter().skip(first).step_by(connections), to));
                 let senders: Vec<_> = (0..connections).map(sender).collect();

@@ -96,12 +96,12 @@ impl SourceKind for ReceiverSource {
             limits.max_connections = max_connections.unwrap_or(limits.max_connections);
             limits.idle_timeout = keys.get("idle_timeout", values::duration);
         }
-        if matches!(protocol, Protocol::Hec | Protocol::Ingest) {
+        if matches!(protocol, Protocol::Hec | Protocol::Ingest | Protocol::Otlp) {
             let max_body_size = keys.get("max_body_size", Option::deserialize);
             limits.max_body_bytes = max_body_size.map_or(limits.max_body_bytes, values::size);
             limits.busy_timeout = keys.get("busy_timeout", values::duration).unwrap_or(limits.busy_timeout);
         }
-        if matches!(protocol, Protocol::Hec | Protocol::Ingest | Protocol::Forwarder) {
+        if matches!(protocol, Protocol::Hec | Protocol::Ingest | Protocol::Otlp | Protocol::Forwarder) {
             tokens = keys.get("token", values::list);
             values::resolve_each(keys.folder, tokens.iter_mut().map(|token| &mut token.file));
         }
@@ -111,7 +111,7 @@ impl SourceKind for ReceiverSource {
     fn payload(&self) -> Payload {
         match self.protocol {
             Protocol::SyslogTcp | Protocol::SyslogUdp => Payload::Syslog,
-            Protocol::Ingest => Payload::Events,
+            Protocol::Ingest | Protocol::Otlp => Payload::Events,
             _ => Payload::Text,
         }
     }

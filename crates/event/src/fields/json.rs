@@ -99,21 +99,39 @@ impl<'a> Json<'a> {
     /// after the object. Returns `None`, possibly after some calls, if there is no valid object.
     #[inline]
     pub fn read_object(text: &'a [u8], mut member: impl FnMut(Self, Self)) -> Option<&'a [u8]> {
-        items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
-            let (name, rest) = key(text)?;
-            let (value, rest) = Self::read(rest)?;
-            member(Self { text: &text[..name.inside.len() + 2], has_escapes: name.has_escapes }, value);
+        Self::walk_object(text, |name, text| {
+            let (value, rest) = Self::read(text)?;
+            member(name, value);
             Some(rest)
         })
     }
 
     /// Like [`read_object`](Self::read_object), for the elements of an array.
     pub fn read_array(text: &'a [u8], mut element: impl FnMut(Self)) -> Option<&'a [u8]> {
-        items(skip_space(text).strip_prefix(b"[")?, b']', |text| {
+        Self::walk_array(text, |text| {
             let (value, rest) = Self::read(text)?;
             element(value);
             Some(rest)
         })
+    }
+
+    /// Like [`read_object`](Self::read_object), but `member` reads each value itself, so that nested values are
+    /// read only once. It gets the name and the text from the value on, and returns the text after the value.
+    #[inline(always)]
+    pub fn walk_object(
+        text: &'a [u8],
+        mut member: impl FnMut(Self, &'a [u8]) -> Option<&'a [u8]>,
+    ) -> Option<&'a [u8]> {
+        items(skip_space(text).strip_prefix(b"{")?, b'}', |text| {
+            let (name, rest) = key(text)?;
+            member(Self { text: &text[..name.inside.len() + 2], has_escapes: name.has_escapes }, rest)
+        })
+    }
+
+    /// Like [`walk_object`](Self::walk_object), for the elements of an array.
+    #[inline(always)]
+    pub fn walk_array(text: &'a [u8], element: impl FnMut(&'a [u8]) -> Option<&'a [u8]>) -> Option<&'a [u8]> {
+        items(skip_space(text).strip_prefix(b"[")?, b']', element)
     }
 
     /// The value as it was written.

@@ -252,12 +252,13 @@ impl Queue {
         let entry = &mut state.entries[index];
         self.release(entry);
         entry.is_finished = true;
-        let Collected { batch: mut emptied, read_bytes, filtered, unparsed, .. } =
+        let Collected { batch: mut emptied, read_bytes, filtered, unparsed, rejected, .. } =
             std::mem::take(&mut entry.collected);
         changes.receipts.extend(entry.receipt.take());
         changes.read_bytes += read_bytes;
         changes.filtered += filtered;
         changes.unparsed += unparsed;
+        changes.dropped += rejected;
         if state.spares.len() < SPARE_BATCHES && SPARE_BYTES.contains(&emptied.memory_bytes()) {
             emptied.clear();
             state.spares.push(emptied);

@@ -7,12 +7,13 @@ use flate2::write::MultiGzDecoder;
 use http_body_util::BodyExt;
 use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
+use hyper::header::HeaderValue;
 use tokio::time::{Instant, timeout};
 
 use super::Shared;
 use crate::memory::Reservation;
-use crate::wire::grow;
 use crate::wire::http::Refusal;
+use crate::wire::{grow, grpc};
 
 /// How long a body may pause.
 const STALL_TIME: Duration = Duration::from_secs(30);
@@ -41,6 +42,14 @@ impl Write for Inflated {
 }
 
 impl BodyBuffer {
+    fn new(encoding: Option<&HeaderValue>) -> Result<Self, Refusal> {
+        match encoding.map(|value| value.as_bytes().to_ascii_lowercase()).as_deref() {
+            None | Some(b"" | b"identity") => Ok(Self::Plain(Vec::new())),
+            Some(b"gzip" | b"x-gzip") => Ok(Self::Gzip(Box::new(MultiGzDecoder::new(Inflated(Vec::new()))))),
+            Some(_) => Err(Refusal::UnknownEncoding),
+        }
+    }
+
     /// Takes a prefix of `bytes` and returns its length. The body grows by that, or by a few tens of KiB.
     fn take_some(&mut self, bytes: &[u8]) -> Result<usize, Refusal> {
         match self {
@@ -64,18 +73,16 @@ impl BodyBuffer {
 
 pub(super) async fn read(
     headers: &HeaderMap,
+    is_grpc: bool,
     body: &mut Incoming,
     reservation: &mut Reservation<'_>,
     shared: &Shared,
 ) -> Result<Vec<u8>, Refusal> {
     let limit_bytes = shared.limits.max_body_bytes;
-    let encoding = headers.get("content-encoding").map(|value| value.as_bytes().to_ascii_lowercase());
-    let mut buffer = match encoding.as_deref() {
-        None | Some(b"" | b"identity") => BodyBuffer::Plain(Vec::new()),
-        Some(b"gzip" | b"x-gzip") => BodyBuffer::Gzip(Box::new(MultiGzDecoder::new(Inflated(Vec::new())))),
-        Some(_) => return Err(Refusal::UnknownEncoding),
-    };
-    if body.size_hint().lower() > limit_bytes as u64 {
+    let mut buffer = BodyBuffer::new(headers.get("content-encoding"))?;
+    let (mut prefix, prefix_bytes) = (Vec::new(), if is_grpc { grpc::PREFIX_BYTES } else { 0 });
+    let mut message_bytes = None;
+    if body.size_hint().lower() > (prefix_bytes + limit_bytes) as u64 {
         return Err(Refusal::TooLarge);
     }
     let (mut received_bytes, mut waited, mut stalled) = (0, Duration::ZERO, Duration::ZERO);
@@ -96,8 +103,17 @@ pub(super) async fn read(
                 continue;
             }
         };
-        (received_bytes, stalled) = (received_bytes + data.len(), Duration::ZERO);
-        let mut rest = &data[..];
+        let (of_prefix, mut rest) = data.split_at(data.len().min(prefix_bytes - prefix.len()));
+        prefix.extend_from_slice(of_prefix);
+        if let (Some(prefix), None) = (prefix.first_chunk(), message_bytes) {
+            let (is_compressed, len) = grpc::read_prefix(*prefix)?;
+            if len > limit_bytes {
+                return Err(Refusal::TooLarge);
+            }
+            buffer = BodyBuffer::new(headers.get("grpc-encoding").filter(|_| is_compressed))?;
+            message_bytes = Some(len);
+        }
+        (received_bytes, stalled) = (received_bytes + rest.len(), Duration::ZERO);
         while !rest.is_empty() {
             rest = &rest[buffer.take_some(rest)?..];
             if received_bytes.max(buffer.bytes().len()) > limit_bytes {
@@ -107,6 +123,9 @@ pub(super) async fn read(
             timeout(shared.limits.busy_timeout, reserved).await.map_err(|_| Refusal::Busy)?;
         }
         tokio::task::consume_budget().await;
+    }
+    if is_grpc && message_bytes != Some(received_bytes) {
+        return Err(Refusal::Unreadable);
     }
     let bytes = match buffer {
         BodyBuffer::Plain(bytes) => bytes,

@@ -19,6 +19,7 @@ use crate::port::BACKLOG;
 use crate::wire::hec::Hec;
 use crate::wire::http::Api;
 use crate::wire::ingest::Ingest;
+use crate::wire::otlp::Otlp;
 use crate::wire::s2s::ForwarderSession;
 use crate::wire::syslog::{Origin, SyslogSession};
 use crate::{Protocol, Token};
@@ -46,7 +47,7 @@ struct Handler {
 enum Service {
     Syslog,
     Forwarder(Arc<[Token]>),
-    Http(Box<dyn Api>),
+    Http(Arc<dyn Api>),
 }
 
 impl Listener {
@@ -55,13 +56,18 @@ impl Listener {
         let tls = tls.map(|mut tls| {
             // A sender that closes with a ticket unread resets the connection, and loses its last messages.
             tls.send_tls13_tickets = 0;
+            if config.protocol == Protocol::Otlp {
+                // gRPC's clients hang up on a server that does not name HTTP/2 in the handshake.
+                tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            }
             TlsAcceptor::from(Arc::new(tls))
         });
         let service = match config.protocol {
             Protocol::SyslogTcp | Protocol::SyslogUdp => Service::Syslog,
             Protocol::Forwarder => Service::Forwarder(config.tokens.as_slice().into()),
-            Protocol::Hec => Service::Http(Box::new(Hec::new(&config.tokens))),
-            Protocol::Ingest => Service::Http(Box::new(Ingest::new(&config.tokens))),
+            Protocol::Hec => Service::Http(Arc::new(Hec::new(&config.tokens))),
+            Protocol::Ingest => Service::Http(Arc::new(Ingest::new(&config.tokens))),
+            Protocol::Otlp => Service::Http(Arc::new(Otlp::new(&config.tokens))),
         };
         let socket = std::net::TcpListener::from(config.port.socket()?.descriptor);
         socket.set_nonblocking(true)?;
@@ -158,9 +164,9 @@ impl Handler {
 
     async fn serve_protocol(
         &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: &str,
-        shared: &Shared,
+        shared: &Arc<Shared>,
     ) {
         match &self.service {
             Service::Syslog => {
@@ -170,7 +176,7 @@ impl Handler {
             Service::Forwarder(tokens) => {
                 stream::serve(stream, &mut ForwarderSession::new(peer, tokens.clone()), peer, shared).await;
             }
-            Service::Http(api) => requests::serve(stream, &**api, peer, shared).await,
+            Service::Http(api) => requests::serve(stream, api, peer, shared).await,
         }
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Collected {
     pub(crate) read_bytes: u64,
     pub(crate) filtered: u64,
     pub(crate) unparsed: u64,
+    /// Events that were refused within a request that succeeded, and so will not be sent again.
+    pub(crate) rejected: u64,
     /// Memory taken by new metadata.
     pub(crate) label_bytes: usize,
 }
@@ -172,14 +174,36 @@ impl Collector {
     /// Gives the events that follow more fields, until they are next labelled. Redactions apply to the values.
     pub(super) fn share_fields(&mut self, fields: &[(String, String)]) {
         let Some(current) = self.current.take_if(|_| !fields.is_empty()) else { return };
-        let mut metadata = Metadata::clone(&current);
+        let metadata = self.extended(Metadata::clone(&current), fields);
+        self.begin_run(metadata);
+    }
+
+    /// The metadata that [`label`](Self::label) and then [`share_fields`](Self::share_fields) would give.
+    pub(super) fn metadata_with(
+        &mut self,
+        stated: RawLabels<'_>,
+        fallback: RawLabels<'_>,
+        fields: &[(String, String)],
+    ) -> Arc<Metadata> {
+        self.label(stated, fallback);
+        let labelled = self.current.as_deref().cloned().unwrap_or_default();
+        self.extended(labelled, fields)
+    }
+
+    /// Gives the events that follow `metadata`.
+    pub(super) fn begin_run(&mut self, metadata: Arc<Metadata>) {
+        self.current = None;
+        self.collected.batch.begin_run(self.stream, metadata);
+    }
+
+    fn extended(&mut self, mut metadata: Metadata, fields: &[(String, String)]) -> Arc<Metadata> {
         for (name, value) in fields {
             let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(value.as_bytes()));
             let value = redacted.map_or(value.into(), String::from_utf8_lossy);
             metadata.fields.push((name.clone(), value.into_owned()));
         }
         self.collected.label_bytes += labels::size_bytes(&metadata);
-        self.collected.batch.begin_run(self.stream, Arc::new(metadata));
+        Arc::new(metadata)
     }
 
     /// Unless a rule drops `text`, calls `add` with the redacted text and whether any redaction matched.
@@ -206,6 +230,10 @@ impl Collector {
     pub(super) fn count_filtered(&mut self, text: &[u8]) {
         self.collected.read_bytes += text.len() as u64;
         self.collected.filtered += 1;
+    }
+
+    pub(super) fn count_rejected(&mut self, events: u64) {
+        self.collected.rejected += events;
     }
 
     /// Adds a whole event. Returns `None` if a rule drops it.
@@ -238,11 +266,18 @@ impl Collector {
 
     /// Gives the last event a field that was sent beside its text. Redactions apply to the value.
     pub(super) fn field(&mut self, name: &[u8], value: Value<'_>) {
+        let name = self.collected.batch.append(name);
+        self.named_field(name, value);
+    }
+
+    /// Like [`field`](Self::field), for a name that is already in the batch.
+    #[inline]
+    pub(super) fn named_field(&mut self, name: Span, value: Value<'_>) {
         let (Value::Text(bytes) | Value::Json(bytes)) = value;
         let redacted = self.rules.as_mut().and_then(|rules| rules.redacted(bytes));
         let is_json = matches!(value, Value::Json(_)) && redacted.is_none();
         let batch = &mut self.collected.batch;
-        let (name, value) = (batch.append(name), batch.append(redacted.unwrap_or(bytes)));
+        let value = batch.append(redacted.unwrap_or(bytes));
         batch.push_field(FieldEntry { name, value, is_json });
         self.collected.read_bytes += bytes.len() as u64;
     }

@@ -5,10 +5,14 @@ use hyper::http::request::Parts;
 
 use super::Collector;
 
+/// How long a sender is asked to wait before it tries again.
+pub(crate) const RETRY_AFTER_S: u16 = 1;
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
-    /// JSON, or nothing.
+    /// With gRPC's type, the status and the body are sent as gRPC has them.
+    pub(crate) content_type: &'static str,
     pub(crate) body: Vec<u8>,
     /// The methods that the path takes, if the request asked or used another.
     pub(crate) allow: Option<&'static str>,
@@ -18,7 +22,8 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(super) fn new(status: StatusCode, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, body: body.into(), allow: None, notice: None }
+        let content_type = "application/json; charset=UTF-8";
+        Self { status, content_type, body: body.into(), allow: None, notice: None }
     }
 }
 
@@ -61,7 +66,11 @@ pub(crate) trait Api: Send + Sync {
     /// Returns a decoder for the request's body, or an immediate reply that needs no body.
     fn route(&self, request: &Request<'_>) -> Result<Box<dyn BodyDecoder>, Reply>;
 
-    fn refuse(&self, refusal: Refusal) -> Reply;
+    fn refuse(&self, request: &Request<'_>, refusal: Refusal) -> Reply;
+
+    fn speaks_http2(&self) -> bool {
+        false
+    }
 }
 
 /// Decodes one request's body.
@@ -75,5 +84,10 @@ pub(crate) trait BodyDecoder: Send {
     /// Whether the body can hold events, and so must wait for room.
     fn has_events(&self) -> bool {
         true
+    }
+
+    /// Whether the body comes as one gRPC message. [`step`](Self::step) gets it without its framing.
+    fn is_grpc(&self) -> bool {
+        false
     }
 }

@@ -71,7 +71,7 @@ impl Api for Ingest {
         }))
     }
 
-    fn refuse(&self, refusal: Refusal) -> Reply {
+    fn refuse(&self, _: &Request<'_>, refusal: Refusal) -> Reply {
         let (status, code, message) = match refusal {
             Refusal::Busy => (StatusCode::SERVICE_UNAVAILABLE, "SERVICE_UNAVAILABLE", "The server is busy."),
             Refusal::Stopping => {

@@ -2,6 +2,7 @@
 
 mod collector;
 mod epoch;
+pub(crate) mod grpc;
 pub(crate) mod hec;
 pub(crate) mod http;
 pub(crate) mod ingest;
@@ -9,6 +10,7 @@ mod json_body;
 mod labels;
 mod leftover;
 mod metric;
+pub(crate) mod otlp;
 pub(crate) mod s2s;
 pub(crate) mod syslog;
 

@@ -16,12 +16,12 @@ use crate::harness::{Server, on_loopback, post, read_response};
 
 /// Blocks the pipeline at its first event, until the test opens it.
 #[derive(Default)]
-struct Gate {
-    is_reached: AtomicBool,
-    is_open: AtomicBool,
+pub(crate) struct Gate {
+    pub(crate) is_reached: AtomicBool,
+    pub(crate) is_open: AtomicBool,
 }
 
-fn gated(receiver: Receiver) -> (Server, Arc<Gate>) {
+pub(crate) fn gated(receiver: Receiver) -> (Server, Arc<Gate>) {
     let gate = Arc::new(Gate::default());
     let inner = gate.clone();
     let hold = move |_: fishweir_event::Event<'_>| {

@@ -6,6 +6,8 @@ mod forwarder;
 mod harness;
 mod hec;
 mod ingest;
+mod otlp;
+mod otlp_sockets;
 mod s2s;
 mod shares;
 mod sockets;

@@ -16,7 +16,7 @@ use flate2::write::GzEncoder;
 use crate::harness::{Server, on_loopback, post, read_response, request_head, token};
 use crate::s2s::{CHUNK, acks, channel, handshake, record};
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()

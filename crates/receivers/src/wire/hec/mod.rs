@@ -164,7 +164,7 @@ impl Api for Hec {
         Ok(Box::new(Post { sender, channel, format, refused: None }))
     }
 
-    fn refuse(&self, refusal: Refusal) -> Reply {
+    fn refuse(&self, _: &Request<'_>, refusal: Refusal) -> Reply {
         let code = match refusal {
             Refusal::Busy => Code::BUSY,
             Refusal::Stopping => Code::STOPPING,
