@@ -28,7 +28,6 @@ groups:
           description: >-
             {{ range printf "fishweir_destination_error_info{instance=%q,destination=%q}" $labels.instance $labels.destination | query }}{{ .Labels.error }}{{ end }}
 
-      # A call that hangs gives no error, so only the queue shows it.
       - alert: FishweirDestinationStalled
         expr: >-
           fishweir_destination_queued_events > 0
@@ -38,7 +37,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.destination }} takes none of the events that wait on {{ $labels.instance }}"
-          description: It hangs, or it was removed from the config while events were queued for it.
+          description: It was removed from the config while events were queued for it, or nothing is delivering them.
 
       - alert: FishweirReloadFailed
         expr: fishweir_reload_failed == 1
@@ -120,10 +119,13 @@ groups:
           summary: "The job {{ $labels.source }} on {{ $labels.instance }} is failing"
           description: "`fishweir jobs` has the error."
 
-      - alert: FishweirFeedsRed
-        expr: fishweir_feeds{state="red"} > 0
-        for: 5m
+      # One feed stands for all of an outage, and one that is acknowledged has no series. Its reason is no label of
+      # the alert, which would end and begin again whenever that changed. The feed's own limit has passed already.
+      - alert: FishweirFeedRed
+        expr: max without (state, reason) (fishweir_feed_alert{state="red"})
+        for: 1m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} feeds on {{ $labels.instance }} are red"
-          description: "`fishweir feeds` gives the cause of each."
+          summary: "The {{ $labels.kind }} feed {{ $labels.feed }} on {{ $labels.instance }} is red"
+          description: >-
+            {{ range printf "fishweir_feed_alert{instance=%q,tenant=%q,kind=%q,feed=%q}" $labels.instance $labels.tenant $labels.kind $labels.feed | query }}{{ .Labels.reason }}{{ end }}
