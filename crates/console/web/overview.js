@@ -27,6 +27,7 @@ import { forgetNode } from "./rewind.js";
 /** @typedef {Record<"read" | "filtered" | "dropped" | "read_bytes" | "lost_bytes", number>} Counts */
 /** @typedef {Record<"delivered" | "queued" | "dropped", number>} Deliveries */
 /** @typedef {{since: string, error: string}} Failure */
+/** @typedef {{id: number, time: string, kind: string, subject: string, message: string}} Notable */
 /** @typedef {{state: keyof typeof DESTINATION_TONES, failure: Failure | null}} Health */
 
 /**
@@ -35,15 +36,16 @@ import { forgetNode } from "./rewind.js";
  * @property {boolean} running
  * @property {string | null} version
  * @property {Failure | null} reload_failure
+ * @property {Notable | null} recent_loss
  * @property {{feeds: import("./feeds.js").Feed[], feed_count: number, jobs: import("./jobs.js").Job[]}} troubled
- * @property {{governor: "normal" | "watching" | "limiting", threshold: number | null, average: {eps: number, over_s: number} | null, samples: [number, number][]}} eps
+ * @property {{governor: "normal" | "watching" | "limiting", threshold: number | null, is_automatic: boolean, average: {eps: number, over_s: number} | null, samples: [number, number][]}} eps
  * @property {{size_bytes: number, events: number, limit_bytes: number | null, limit_events: number | null, shortage: string | null} | null} queue
  * @property {Counts & Deliveries & {unrouted: number}} ledger
  * @property {(Counts & {name: string, reader: string, is_held: boolean})[]} sources
  * @property {(Deliveries & Health & {name: string, transfer_cache: {limit: number, is_full: boolean} | null})[]} destinations
  * @property {Node[]} nodes
  * @property {Record<import("./feeds.js").State, number>} feeds
- * @property {{id: number, time: string, kind: string, subject: string, message: string}[]} notables
+ * @property {Notable[]} notables
  */
 
 const DESTINATION_TONES = { up: "good", down: "bad", failed: "bad", unknown: "muted" };
@@ -84,9 +86,10 @@ function showLedger(ledger) {
 }
 
 /** @param {Overview["eps"]} eps */
-function showRate({ governor, threshold, average, samples }) {
+function showRate({ governor, threshold, is_automatic, average, samples }) {
   const eps = average?.eps ?? 0;
-  const against = threshold === null ? "with no threshold in force" : `${Math.round((100 * eps) / threshold)}% of the threshold of ${number(threshold)}`;
+  const absent = is_automatic ? "and the automatic threshold is not measured yet" : "with no threshold in force";
+  const against = threshold === null ? absent : `${Math.round((100 * eps) / threshold)}% of the threshold of ${number(threshold)}`;
   fill("#governor", html("span", { class: `pill ${GOVERNOR_TONES[governor]}`, title: "The EPS governor" }, governor));
   fill(
     "#eps-figures",

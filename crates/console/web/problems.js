@@ -32,11 +32,12 @@ function withRest(listed, total, noun, address) {
 }
 
 /** @param {Overview} data @returns {(Problem | false)[]} */
-function ofPipeline({ running, reload_failure: reload, queue, eps, sources }) {
+function ofPipeline({ running, reload_failure: reload, recent_loss: loss, queue, eps, sources }) {
   const held = sources.filter((source) => source.is_held).map((source) => source.name);
   return [
     !running && { tone: "bad", title: "No pipeline is running", detail: ["Nothing is read or delivered. What follows is as the last run left it."] },
     reload !== null && { tone: "warn", title: "A reload failed, so the old config is in use", detail: ["It failed ", ago(reload.since), `: ${reload.error}`] },
+    loss !== null && { tone: "bad", title: "Logs were lost in the last 10 minutes", detail: ["The latest was ", ago(loss.time), `. ${loss.subject}: ${loss.message}`] },
     !!queue?.shortage && { tone: "bad", title: "The store is full", detail: [sentence(queue.shortage)] },
     (eps.governor === "limiting" || held.length > 0) && {
       tone: "warn",

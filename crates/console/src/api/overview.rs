@@ -1,7 +1,11 @@
 use std::path::Path;
+use std::time::Duration;
 
 use fishweir_engine::{Health, SafeguardStatus};
-use fishweir_store::{FeedFilter, Feeds, Ledger, Offsets, StateError, StateReader, StoredNotice};
+use fishweir_event::{NoticeKind, Timestamp};
+use fishweir_store::{
+    FeedFilter, Feeds, Ledger, NOTICE_HISTORY, Offsets, StateError, StateReader, StoredNotice,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,6 +15,8 @@ use crate::rates::Rates;
 use crate::reply::{self, HttpError, Reply};
 
 const NOTABLES: usize = 50;
+/// A loss counts as present for as long as its alert does.
+const RECENT_LOSS: Duration = Duration::from_mins(10);
 
 /// What the store holds, against its limit.
 #[derive(Default, Serialize)]
@@ -55,12 +61,21 @@ pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
             "message": notice.message,
         })
     };
+    let notices = state.notices(NOTICE_HISTORY)?;
+    let loss = notices.iter().rfind(|it| it.notice.kind == NoticeKind::Lost);
     reply::json(&json!({
         "state": state.dir().to_string_lossy(),
         "running": state.is_running(),
         "version": health.version,
         "reload_failure": health.reload_failure,
-        "eps": { "governor": safeguards.governor, "threshold": safeguards.eps_threshold, "average": rates.average(), "samples": rates.samples() },
+        "recent_loss": loss.filter(|it| Timestamp::now().since(it.time) < RECENT_LOSS).map(notable),
+        "eps": {
+            "governor": safeguards.governor,
+            "threshold": safeguards.eps_threshold,
+            "is_automatic": safeguards.cpu.is_some(),
+            "average": rates.average(),
+            "samples": rates.samples(),
+        },
         "queue": Queue::read(&state, &safeguards)?,
         "ledger": ledger.totals(),
         "sources": sources(&ledger, &safeguards),
@@ -68,7 +83,7 @@ pub(crate) fn show(dir: &Path, rates: &Rates) -> Result<Reply, HttpError> {
         "nodes": Offsets::open(dir)?.nodes()?,
         "feeds": count_states(&feeds),
         "troubled": troubled::list(dir, feeds)?,
-        "notables": state.notices(NOTABLES)?.iter().rev().map(notable).collect::<Value>(),
+        "notables": notices.iter().rev().take(NOTABLES).map(notable).collect::<Value>(),
     }))
 }
 

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { rmSync } from "node:fs";
 import { createServer } from "node:http";
 import { after, test } from "node:test";
 import { Site, eventually, launch, text } from "./site.js";
@@ -43,6 +44,19 @@ test("a destination that is down stays at the top among many notices, until it i
   status = 200;
   await eventually(text(page, "#destinations"), /\sup\s+3\s+0/);
   assert.doesNotMatch(await text(page, "#problems")(), /destination hec/);
+});
+
+test("a recent loss is a problem, and an automatic threshold that is not measured is not called absent", async (t) => {
+  const site = new Site(t);
+  site.log("web.log", 3);
+  site.run("ingest", "logs");
+  site.run("offsets", "reset", "logs/web.log", "--yes");
+  rmSync(`${site.dir}/logs/web.log`);
+  site.write("f.toml", "governor.window = '1h'\n");
+  await site.serve("run", "logs", "--config", "f.toml", "--console", "127.0.0.1:0");
+  const page = await site.open(browser, "overview");
+  await eventually(text(page, "#problems"), /Logs were lost in the last 10 minutes\s+The latest was .*web\.log/);
+  await eventually(text(page, "#eps-figures"), /the automatic threshold is not measured yet/);
 });
 
 test("a node is reachable only while it is checked, and its files are not caught up while it is down", async (t) => {
