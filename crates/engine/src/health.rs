@@ -47,7 +47,7 @@ pub enum DestinationState {
     Unknown,
     /// It has taken events in this run, and is not failing.
     Up,
-    /// Its last attempt failed. A running pipeline tries again.
+    /// Its last attempt failed, and a running pipeline tries again. Or a call has hung for over a minute.
     Down,
     /// It is not tried again until the next start or reload, as after a token that never worked.
     Failed,
@@ -120,6 +120,8 @@ enum OutageKind {
     GivenUp,
     /// An earlier run saw it. It is over once this run has delivered something.
     Inherited,
+    /// A call has not returned. It is over once that has.
+    Hung,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +136,10 @@ pub(crate) struct Outage {
 impl Outage {
     pub(crate) fn retrying(error: impl Display, has_events: bool, now: Timestamp) -> Self {
         Self { kind: OutageKind::Retrying, has_events, since: now, error: bounded(error) }
+    }
+
+    pub(crate) fn hung(error: impl Display, since: Timestamp) -> Self {
+        Self { kind: OutageKind::Hung, ..Self::retrying(error, false, since) }
     }
 
     pub(crate) fn given_up(self) -> Self {
@@ -192,14 +198,24 @@ impl HealthRecord {
         self.outages.get(destination).is_some_and(|outage| !outage.has_events)
     }
 
-    /// Begins `outage`, or if there is one already, replaces all but its start.
+    /// Begins `outage`, or if there is one already, replaces all but its start. A destination that is being tried
+    /// again stays down until it works, so a try that hangs changes only its error.
     pub(crate) fn failed(&mut self, destination: &str, outage: Outage, ledger: &Ledger) {
-        let since = self.outage(destination, ledger).unwrap_or(&outage).since;
+        let current = self.outage(destination, ledger).unwrap_or(&outage).clone();
+        let since = current.since;
+        let outage = match (current.kind, outage.kind) {
+            (OutageKind::Retrying, OutageKind::Hung) => Outage { error: outage.error, ..current },
+            _ => outage,
+        };
         self.outages.insert(destination.to_owned(), Outage { since, ..outage });
     }
 
     pub(crate) fn recovered(&mut self, destination: &str) {
         self.outages.remove(destination);
+    }
+
+    pub(crate) fn call_returned(&mut self, destination: &str) {
+        self.outages.retain(|name, outage| name != destination || outage.kind != OutageKind::Hung);
     }
 
     pub(crate) fn reload_failed(&mut self, error: impl Display, now: Timestamp) {
@@ -211,7 +227,9 @@ impl HealthRecord {
             let outage = self.outage(name, ledger);
             let state = match outage.map(|outage| outage.kind) {
                 Some(OutageKind::GivenUp) => DestinationState::Failed,
-                Some(OutageKind::Retrying | OutageKind::Inherited) => DestinationState::Down,
+                Some(OutageKind::Retrying | OutageKind::Inherited | OutageKind::Hung) => {
+                    DestinationState::Down
+                }
                 None if is_running && self.has_delivered(name, ledger) => DestinationState::Up,
                 None => DestinationState::Unknown,
             };

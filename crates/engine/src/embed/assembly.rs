@@ -25,7 +25,7 @@ use crate::lane::{
     Closures, CommitPolicy, Committer, DirectSinks, Encoders, Enqueuing, Intake, Lane, LaneKind, Output,
     Processing, ShareEncoder, SharedSink, StopOnDrop, Writer,
 };
-use crate::maintenance::{CpuSampler, Maintenance, SegmentList, StoreCleaner};
+use crate::maintenance::{CpuSampler, Maintenance, SegmentList, StoreCleaner, watch};
 use crate::queue::{QUEUE, QueueReader, Queues};
 use crate::routes::{Router, Routes};
 use crate::rule_ledger::{RULES, RuleLedger, identities};
@@ -253,8 +253,14 @@ impl Plan {
 
         let folder = self.memory_state.is_none().then(|| state.dir().to_owned());
         let lane_limit_bytes = self.memory_limit_bytes.div_ceil(destinations.len() + usize::from(!is_direct));
+        let mut watchdogs = Vec::new();
         let mut destinations: Vec<_> = destinations
             .into_iter()
+            .map(|Destination { name, sink }| {
+                let (sink, watchdog) = sink.map(|sink| watch(&name, sink)).unzip();
+                watchdogs.extend(watchdog);
+                Destination { name, sink }
+            })
             .map(|it| LaneEnd::of(it, &state, folder.clone(), lane_limit_bytes))
             .collect();
         let output_paths = destinations.iter().flat_map(|end| end.setup.output_paths.clone());
@@ -373,7 +379,7 @@ impl Plan {
         let own_clock = shared.worker_time.clone().map(|time| time.clock_with(threads));
         let cpu = self.cpu_clock.filter(|_| is_automatic).or(own_clock).map(CpuSampler::new);
         let mut maintenance = Maintenance::new(&database, lanes.clone(), cleaners, cpu, record);
-        maintenance.saved_health = last_health;
+        (maintenance.saved_health, maintenance.watchdogs) = (last_health, watchdogs);
         if has_new_rules {
             maintenance.commit_at_start();
         }

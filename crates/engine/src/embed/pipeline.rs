@@ -279,6 +279,7 @@ impl std::fmt::Debug for Pipeline {
 }
 
 /// Watches and stops a pipeline, whatever drives it.
+#[derive(Clone)]
 pub struct PipelineHandle {
     pub(super) shared: Arc<SharedState>,
     /// The ingest lane is the first.

@@ -1,10 +1,12 @@
-//! The worker that does the safeguards' I/O. It measures the store, applies retention, announces changes, and
-//! saves the safeguards' state and the pipeline's health for other processes. An idle pipeline without retention
-//! gives it no timer.
+//! The worker that does the safeguards' I/O. It measures the store, applies retention, finds destinations that
+//! hang, announces changes, and saves the safeguards' state and the pipeline's health for other processes. An idle
+//! pipeline without retention gives it no timer.
 
 mod cleaner;
 mod cpu_sampler;
 mod prune;
+mod watchdog;
+mod watched_sink;
 
 use std::mem::{replace, take};
 use std::sync::Arc;
@@ -24,6 +26,8 @@ use crate::worker::{Wait, Work};
 pub(crate) use cleaner::{RETENTION_STEPS, SegmentList, StoreCleaner};
 pub(crate) use cpu_sampler::CpuSampler;
 pub use prune::{Pruned, prune};
+pub(crate) use watchdog::Watchdog;
+pub(crate) use watched_sink::watch;
 
 /// How often the store is measured while it is written or full, and the state saved while it changes.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -48,6 +52,8 @@ pub(crate) struct Maintenance {
     cleaners: Vec<StoreCleaner>,
     /// Present if the governor's threshold is automatic.
     cpu: Option<CpuSampler>,
+    /// One for each destination that has a sink.
+    pub(crate) watchdogs: Vec<Watchdog>,
     /// When the store was last checked.
     checked_at: Option<Duration>,
     /// Events have been read since then, or were still in flight.
@@ -81,6 +87,7 @@ impl Maintenance {
             lanes,
             cleaners,
             cpu,
+            watchdogs: Vec::new(),
             checked_at: None,
             needs_check: false,
             has_check_failed: false,
@@ -282,6 +289,8 @@ impl Work for Maintenance {
             self.needs_check |= tasks.is_active && is_written;
         }
         tasks.notices.drain(..).for_each(|notice| self.announce(notice));
+        let hangs: Vec<_> = self.watchdogs.iter_mut().filter_map(|it| it.look(&self.shared, now)).collect();
+        hangs.into_iter().for_each(|notice| self.announce(notice));
         self.announce_removals(is_last, now.monotonic);
         self.save(is_last, now);
         if is_last {
@@ -293,6 +302,7 @@ impl Work for Maintenance {
         // A governor at rest has nothing due, and needs no samples.
         let sampling = tasks.due.and(self.cpu.as_ref()).map(|cpu| cpu.due);
         let saving = self.unsaved.map(|(_, due)| due);
-        Wait::earliest([tasks.due, self.next_check(tasks.is_full), saving, sampling])
+        let watching = self.watchdogs.iter().filter_map(|it| it.due).min();
+        Wait::earliest([tasks.due, self.next_check(tasks.is_full), saving, sampling, watching])
     }
 }

@@ -1,5 +1,6 @@
 //! The state of each destination, on virtual time.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use fishweir_engine::{DestinationHealth, DestinationState, Pipeline};
@@ -88,4 +89,35 @@ fn a_fatal_fault_or_a_panic_leaves_it_failed_until_a_later_run_delivers() {
     let site = Site::new(false);
     let mut run = site.start(50, sink::from_fn(|_| panic!("broken")));
     assert_failing(minute(&mut run, 1), DestinationState::Failed, 1, "panicked: broken");
+}
+
+#[test]
+fn a_call_that_hangs_for_a_minute_is_an_outage_until_it_returns() {
+    for (call, is_queued) in
+        [(Call::Open, true), (Call::Write, false), (Call::Flush, true), (Call::Sync, false)]
+    {
+        let (site, sink) = (Site::new(is_queued), FakeSink::default());
+        let mut run = site.start(50, sink.clone());
+        // The first such call lasts for as long as it takes to step the maintenance worker through two minutes.
+        let at = run.workers.iter().position(|(worker, _)| worker.role() == "maintenance").unwrap();
+        let mut maintenance = run.workers.remove(at);
+        maintenance.1 = maintenance.0.step(run.now);
+        let (monitor, (sender, receiver)) = (run.monitor.clone(), mpsc::channel());
+        let mut waiting = Some(Run { workers: vec![maintenance], monitor, now: run.now });
+        sink.failing(move |made| {
+            let mut meanwhile = waiting.take_if(|_| made == call)?;
+            let before = minute(&mut meanwhile, 1);
+            sender.send((before, minute(&mut meanwhile, 3), meanwhile)).unwrap();
+            None
+        });
+        run.until(Duration::from_secs(10));
+
+        let (before, during, meanwhile) = receiver.try_recv().unwrap();
+        assert_eq!(before.failure, None, "{call:?}");
+        let error = "a call to open, write or sync it has hung for over a minute";
+        assert_failing(during, DestinationState::Down, 1, error);
+        run.now = meanwhile.now;
+        run.workers.extend(meanwhile.workers);
+        assert_eq!(minute(&mut run, 4).state, DestinationState::Up, "{call:?}");
+    }
 }
