@@ -54,6 +54,8 @@ pub enum Cause {
     Lagging,
     /// No fault is known, and nor is it known that the producer has stopped.
     Unknown,
+    /// The running pipeline has none of the inputs that it came through.
+    SourceRemoved,
 }
 
 impl Cause {
@@ -81,7 +83,7 @@ impl Cause {
             (Self::Held, Some(0)) if was_read_on => self,
             _ if !is_running => Self::Stopped,
             (Self::JobStalled { .. } | Self::JobWaiting, _) | (_, None) => self,
-            (Self::Held | Self::Blocked, Some(1..)) => self,
+            (Self::Held | Self::Blocked | Self::SourceRemoved, Some(1..)) => self,
             (Self::Unknown | Self::PossiblyFiltered, Some(0)) if was_read_on => self,
             (_, Some(0)) => Self::Silent,
             (_, Some(unread_bytes)) => Self::Behind { unread_bytes },
@@ -96,6 +98,7 @@ impl Cause {
             Unreachable | Held | Blocked | Filtered | JobFailed | JobStalled { .. } | Missing | Stopped => {
                 true
             }
+            Self::SourceRemoved => true,
             _ => false,
         }
     }
@@ -120,6 +123,7 @@ impl Cause {
             Self::TimeZone => "time_zone",
             Self::Lagging => "lagging",
             Self::Unknown => "unknown",
+            Self::SourceRemoved => "source_removed",
         }
     }
 }
@@ -146,6 +150,7 @@ impl fmt::Display for Cause {
             Self::TimeZone => f.write_str("its events are dated in the wrong time zone"),
             Self::Lagging => f.write_str("its events arrive, but their times are not current"),
             Self::Unknown => f.write_str("the cause is not known"),
+            Self::SourceRemoved => f.write_str("the source that it came through was removed or renamed"),
         }
     }
 }

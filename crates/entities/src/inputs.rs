@@ -1,6 +1,6 @@
 //! What is known of the inputs that feeds come through, and the cause that follows from it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::cause::IN_TRANSIT_BYTES;
 use crate::{Cause, FeedRecord, Kind, Time, Times};
@@ -40,7 +40,11 @@ pub struct JobFacts {
 
 /// What one tenant has seen of each input.
 #[derive(Debug, Default)]
-pub(crate) struct InputActivity(HashMap<String, Activity>);
+pub(crate) struct InputActivity {
+    by_input: HashMap<String, Activity>,
+    /// Every input that is being read, if the monitor has been told.
+    pub(crate) running: Option<HashSet<String>>,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Activity {
@@ -52,9 +56,9 @@ struct Activity {
 
 impl InputActivity {
     fn edit(&mut self, input: &str, edit: impl FnOnce(&mut Activity)) {
-        match self.0.get_mut(input) {
+        match self.by_input.get_mut(input) {
             Some(activity) => edit(activity),
-            None => edit(self.0.entry(input.to_owned()).or_default()),
+            None => edit(self.by_input.entry(input.to_owned()).or_default()),
         }
     }
 
@@ -80,7 +84,7 @@ impl InputActivity {
 
     /// The newest event time that has come through `input`.
     pub(crate) fn newest(&self, input: &str) -> Option<Time> {
-        self.0.get(input)?.newest
+        self.by_input.get(input)?.newest
     }
 
     /// Why events of `record` are missing, for a monitor that was `started` then.
@@ -116,7 +120,7 @@ impl InputActivity {
             jobs.clone().any(|job| job.last_success < Some(late_since)).then_some(Cause::JobWaiting)
         };
         let filtered = || {
-            let mut activities = inputs.clone().filter_map(|input| self.0.get(input));
+            let mut activities = inputs.clone().filter_map(|input| self.by_input.get(input));
             activities.find_map(|activity| {
                 let is_field = record.key.kind == Kind::Field;
                 let at = if is_field { activity.filtered_at } else { activity.filtered_unknown_at };
@@ -125,6 +129,11 @@ impl InputActivity {
             })
         };
         let was_stopped = last_arrival < started && now.since_s(started) <= record.delay_limit_s();
+        let is_read =
+            self.running.as_ref().is_none_or(|running| inputs.clone().any(|it| running.contains(it)));
+        if !is_read && !record.history.inputs.is_empty() {
+            return Cause::SourceRemoved;
+        }
         if_any(|facts| facts.is_unreachable, Cause::Unreachable)
             .or_else(|| if_any(|facts| facts.job.is_some_and(|job| job.has_failed), Cause::JobFailed))
             .or_else(|| if_any(|facts| facts.is_held, Cause::Held))

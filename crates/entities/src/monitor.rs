@@ -170,6 +170,13 @@ impl Monitor {
         }
     }
 
+    /// Names every input that is being read. A late feed that came only through others is then not called silent.
+    pub fn set_inputs<'a>(&mut self, inputs: impl Iterator<Item = &'a str> + Clone) {
+        for tenant in &mut self.tenants {
+            tenant.inputs.running = Some(inputs.clone().map(str::to_owned).collect());
+        }
+    }
+
     /// Applies an operator's command. A change of state that it causes is recorded at the next check.
     ///
     /// # Errors

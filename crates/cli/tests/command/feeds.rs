@@ -110,6 +110,16 @@ fn a_folder_that_has_gone_is_the_cause_after_its_files_are_given_up_too() {
 }
 
 #[test]
+fn the_feeds_of_a_source_that_was_taken_out_of_the_config_are_neither_silent_nor_behind() {
+    let dir = Workdir::new();
+    ["old/growing.log", "logs/idle.log"].iter().for_each(|file| log(&dir, file, 2));
+    dir.ok("ingest old");
+    log(&dir, "old/growing.log", 0);
+    let _run = run_impatiently(&dir, "[[source]]\nname = 'new'\npaths = 'logs'\n");
+    eventually(|| [cause(&dir, "main:growing"), cause(&dir, "main:idle")] == ["source_removed", "silent"]);
+}
+
+#[test]
 fn one_log_that_dies_on_one_host_is_red_and_takes_the_commands_for_its_source_at_once() {
     let dir = Workdir::new();
     for (host, auth_hours_ago) in [("web1", 0), ("web2", 2)] {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fishweir_entities::{Change, FeedNotice, Monitor, Purpose, Search, Searcher, Time};
+use fishweir_event::source::Mode;
 use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_store::{StateError, StoreSearcher};
 use parking_lot::Mutex;
@@ -138,6 +139,10 @@ impl FeedChecker {
         let mut database = self.database.lock();
         let has_checked = self.monitor.with(now.wall, |monitor, now| {
             facts.iter().for_each(|(input, facts)| monitor.set_facts(input, *facts));
+            // Runs that end by themselves may take turns on one state, each with other sources.
+            if self.lane.shared.settings.mode == Mode::Follow {
+                monitor.set_inputs(facts.iter().map(|(input, _)| input.as_str()));
+            }
             if is_last {
                 monitor.check(now);
             }

@@ -16,6 +16,17 @@ fn a_feed_is_silent_only_once_a_check_has_found_no_fault() {
 }
 
 #[test]
+fn a_feed_whose_input_is_no_longer_read_is_not_silent() {
+    let mut rig = Rig::new("{}");
+    rig.commit_aged("app", 2 * HOUR);
+    for (input, cause) in [("syslog", Cause::SourceRemoved), ("files", Cause::Silent)] {
+        rig.monitor.set_inputs([input].into_iter());
+        rig.run(60);
+        assert_eq!(rig.row("app").cause.map(|it| it.with_file_facts(None, true)), Some(cause));
+    }
+}
+
+#[test]
 fn a_jobs_feed_is_silent_only_after_a_run_that_succeeded_and_found_nothing() {
     let mut rig = Rig::new("{}");
     rig.commit_aged("app", 0);

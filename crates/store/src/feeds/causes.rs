@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use fishweir_entities::{Facts, FeedKey, FeedRow, Kind, Time};
+use fishweir_entities::{Cause, Facts, FeedKey, FeedRow, Kind, Time};
 use fishweir_offsets::{Holder, Row};
 use rusqlite::Connection;
 
@@ -68,10 +68,8 @@ impl FeedFiles {
     pub fn explain(&self, row: &mut FeedRow, is_running: bool) {
         if row.wants_file_facts() {
             let files = self.by_feed.get(&(row.kind, row.name.to_string()));
-            row.apply_file_facts(
-                files.and_then(|files| files.facts(row.last_arrival, is_running)),
-                is_running,
-            );
+            let is_read = is_running && row.cause != Some(Cause::SourceRemoved);
+            row.apply_file_facts(files.and_then(|files| files.facts(row.last_arrival, is_read)), is_running);
         }
     }
 }
