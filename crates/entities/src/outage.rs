@@ -4,7 +4,7 @@
 //! linked set one feed leads, and the others' alerts are withheld. Each feed's own state is true either way.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::health::Health;
 use crate::notice::WorstChanges;
 use crate::parents::Hosts;
 use crate::tenant::Tenant;
-use crate::{AnomalyKind, Change, FeedKey, FeedNotice, FeedRecord, Kind, State, Time, format_seconds};
+use crate::{AnomalyKind, Cause, Change, FeedKey, FeedNotice, FeedRecord, Kind, State, Time, format_seconds};
 
 /// A feed whose volume has collapsed, and that has had no event for this long, has stopped.
 const STOPPED_S: u64 = 180;
@@ -99,6 +99,19 @@ enum Trouble {
     Flooded,
     /// High latency, or a wrong clock.
     Untimely,
+    /// It would count as stopped, but its events arrive, dated in another zone.
+    WrongZone,
+    /// It would count as stopped, but its lines are read and filtered out.
+    Filtered,
+}
+
+impl Trouble {
+    const ALL: [Self; 6] =
+        [Self::Stopped, Self::Collapsed, Self::Flooded, Self::Untimely, Self::WrongZone, Self::Filtered];
+
+    fn is_still_read(self) -> bool {
+        matches!(self, Self::WrongZone | Self::Filtered)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,6 +192,11 @@ impl Alerts {
             Some(AnomalyKind::Flood) => Trouble::Flooded,
             None => Trouble::Untimely,
         };
+        let trouble = match (trouble, record.cause) {
+            (Trouble::Stopped, Some(Cause::TimeZone)) => Trouble::WrongZone,
+            (Trouble::Stopped, Some(Cause::Filtered)) => Trouble::Filtered,
+            _ => trouble,
+        };
         let standing = match (self.worsened.take_if(|it| it.0 == index), record.alert()) {
             (Some((_, from)), _) => Standing::New(from),
             (_, Some(Alert::Withheld { announced, .. })) => Standing::Withheld(*announced),
@@ -197,7 +215,7 @@ impl Alerts {
     ) -> impl Iterator<Item = FeedNotice> + use<> {
         let has_open = self.members.iter().any(|member| member.standing != Standing::Announced);
         if has_open && (self.has_changes || is_due) {
-            for trouble in [Trouble::Stopped, Trouble::Collapsed, Trouble::Flooded, Trouble::Untimely] {
+            for trouble in Trouble::ALL {
                 for (at, decision) in Links::new(tenant, &self.members, trouble, now).decide() {
                     self.apply(tenant, at, decision, now);
                 }
@@ -252,12 +270,14 @@ struct Links<'a> {
     groups: HashMap<Group<'a>, Vec<usize>>,
     /// When each group's silence became long enough to explain that of one of its members.
     down_since: HashMap<Group<'a>, Time>,
+    /// The groups that still send lines, although those bring no newer events.
+    still_read: HashSet<Group<'a>>,
 }
 
 impl<'a> Links<'a> {
     fn new(tenant: &'a Tenant, members: &'a [Member], trouble: Trouble, now: Time) -> Self {
-        let (groups, down_since) = Default::default();
-        let mut links = Self { tenant, members, trouble, now, groups, down_since };
+        let (groups, down_since, still_read) = Default::default();
+        let mut links = Self { tenant, members, trouble, now, groups, down_since, still_read };
         if !members.iter().any(|member| links.is_open(member)) {
             return links;
         }
@@ -279,6 +299,10 @@ impl<'a> Links<'a> {
             }
         }
         for (at, member) in members.iter().enumerate() {
+            if member.trouble.is_still_read() {
+                let groups = links.groups_of(member);
+                links.still_read.extend(groups);
+            }
             for group in links.linking_groups(member) {
                 links.groups.entry(group).or_default().push(at);
             }
@@ -311,8 +335,9 @@ impl<'a> Links<'a> {
         let source = source.filter(|_| record.key.kind != Kind::Source || record.hosts == Hosts::Several);
         let source = source.and_then(|name| self.tenant.find(Kind::Source, name)).map(Group::Source);
         let host = host.and_then(|name| self.tenant.find(Kind::Host, name)).map(Group::Host);
-        // Many unrelated feeds share an input, so only its silence links them.
-        let inputs = record.history.inputs.iter().filter(|_| self.trouble == Trouble::Stopped);
+        // Many unrelated feeds share an input, so only its silence or its settings link them.
+        let is_of_input = self.trouble == Trouble::Stopped || self.trouble.is_still_read();
+        let inputs = record.history.inputs.iter().filter(|_| is_of_input);
         host.into_iter().chain(source).chain(inputs.map(|input| Group::Input(input))).collect()
     }
 
@@ -434,6 +459,7 @@ impl<'a> Links<'a> {
         groups.reverse();
         let widest = groups.into_iter().max_by_key(|group| sizes.get(group));
         let silent = widest.and_then(|group| match group {
+            _ if self.still_read.contains(&group) => None,
             Group::Host(index) if index != lead.index => {
                 Some(format!("host {:?}", self.tenant.slots[index].record.key.name))
             }

@@ -102,6 +102,27 @@ fn one_outage_raises_one_alert_and_so_does_its_end() {
 }
 
 #[test]
+fn logs_that_stop_are_not_hidden_behind_those_that_are_in_the_wrong_zone_or_filtered() {
+    let mut rig = Rig::new("{}");
+    ["dead1", "dead2", "dropped1", "dropped2"].iter().for_each(|log| rig.send(log, "web1", 1));
+    rig.run_sending(2 * HOUR, |rig| {
+        for log in ["east1", "east2"] {
+            let times = Times::of([rig.now.plus_s(2 * HOUR).as_nanos()], rig.now).unwrap();
+            rig.monitor.observe(&Summary::new("main", log, "web1", times), "files", rig.now);
+        }
+        for log in ["dropped1", "dropped2"] {
+            rig.monitor.observe_filtered(Some(["main", log, "web1"]), "files", rig.now);
+        }
+    });
+    let mut alerts = rig.take_alerts();
+    alerts.retain(|alert| alert.contains("is red"));
+    for cause in ["the producer is silent", "time_zone", "filtered out"] {
+        assert_eq!(alerts.iter().filter(|alert| alert.contains(cause)).count(), 1, "{alerts:#?}");
+    }
+    assert!(alerts.iter().all(|alert| !alert.contains("has sent nothing")), "{alerts:#?}");
+}
+
+#[test]
 fn a_log_that_does_not_come_back_with_its_host_gets_its_own_alert() {
     let mut rig = running("{}", 3 * DAY);
     fleet(&mut rig, 3 * HOUR, |_, host| if host == "web2" { 0 } else { 100 });
