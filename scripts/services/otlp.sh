@@ -18,6 +18,10 @@ test_receiver() {
     scenarios test_receiver
 }
 
+test_destination() {
+    scenarios test_destination
+}
+
 test_lints() {
     "$venv/ruff" check --no-cache --line-length 110 "$suites/otlp"
     "$venv/ruff" format --no-cache --line-length 110 --check "$suites/otlp"

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use self::Reader::{Destination, Service, Source};
 use crate::destination::{DestinationKind, local};
 use crate::document::Keys;
-use crate::server::{clickhouse, hec, http, kafka};
+use crate::server::{clickhouse, hec, http, kafka, otlp};
 use crate::source::{SourceKind, files, receiver, ssh, stdin};
 use crate::{address, cloud};
 
@@ -48,6 +48,7 @@ const SCHEMES: &[(&str, Reader)] = &[
     destination::<clickhouse::ClickHouseTable>("clickhouse://"),
     destination::<kafka::KafkaTopic>("kafka://"),
     destination::<kafka::KafkaTopic>("eventhubs://"),
+    destination::<otlp::OtlpDestination>("otlp://"),
     destination::<hec::HecDestination>("hec://"),
     destination::<http::HttpDestination>("http://"),
     destination::<http::HttpDestination>("https://"),

@@ -18,11 +18,22 @@ impl<'a> Fields<'a> {
     /// The fields of the event and of its metadata. If several have the same name, only the one that
     /// [`Event::field`] returns is kept.
     #[inline]
+    #[allow(dead_code, reason = "a build may have only OTLP, which sends some of those fields apart")]
     pub(crate) fn of(&mut self, event: Event<'a>) -> &[Field<'a>] {
         let shared = event.metadata().fields.iter().rev();
+        self.with_shared(event, shared.map(|(name, value)| (name.as_bytes(), Value::Text(value.as_bytes()))))
+    }
+
+    /// The same, with `shared` in place of the metadata's fields. Of those with one name, the last is kept.
+    #[inline]
+    pub(crate) fn with_shared(
+        &mut self,
+        event: Event<'a>,
+        shared: impl Iterator<Item = Field<'a>>,
+    ) -> &[Field<'a>] {
         self.fields.clear();
         self.fields.extend(event.fields());
-        self.fields.extend(shared.map(|(name, value)| (name.as_bytes(), Value::Text(value.as_bytes()))));
+        self.fields.extend(shared);
         if self.fields.len() > 1 {
             self.keep_last_of_each_name();
         }

@@ -32,7 +32,7 @@ mod endpoint;
     feature = "pulsar"
 ))]
 mod fault;
-#[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka"))]
+#[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka", feature = "otlp"))]
 mod fields;
 #[cfg(feature = "google")]
 pub mod google;
@@ -46,6 +46,8 @@ pub mod jobs;
 pub mod kafka;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 pub mod microsoft;
+#[cfg(feature = "otlp")]
+pub mod otlp;
 #[cfg(feature = "pulsar")]
 pub mod pulsar;
 #[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse", feature = "pulsar"))]

@@ -7,6 +7,7 @@ pub(crate) mod clickhouse;
 pub(crate) mod hec;
 pub(crate) mod http;
 pub(crate) mod kafka;
+pub(crate) mod otlp;
 mod url;
 
 use std::path::PathBuf;

@@ -22,11 +22,12 @@ mod kafka;
 mod kinesis;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 mod microsoft;
-#[cfg(feature = "pulsar")]
-mod pulsar;
+mod otlp;
 #[cfg(any(
     feature = "aws-kinesis",
     all(feature = "google-monitoring", feature = "google-pubsub"),
     feature = "pulsar"
 ))]
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod recorder;
