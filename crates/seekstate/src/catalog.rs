@@ -145,10 +145,15 @@ impl Catalog {
 
     /// The [generation before](Self::generation_before) `stream`, if that is a copy which `copytruncate` made.
     /// Both were then written to one file, so `stream` may start in the middle of that one's last line.
-    pub fn copy_before(&self, stream: StreamId) -> Option<StreamId> {
+    /// `unassigned` gives the metadata of the live log at a path, if that has no stream.
+    pub fn copy_before(
+        &self,
+        stream: StreamId,
+        unassigned: impl FnOnce(&Path) -> Option<Stat>,
+    ) -> Option<StreamId> {
         let own = self.get(stream)?;
         let log = self.logs.log_of(&own.path);
-        let live = self.at(&log).map(|(_, it)| &it.stat).or_else(|| self.logs.get(&log)?.empty())?;
+        let live = &self.at(&log).map(|(_, it)| it.stat).or_else(|| unassigned(&log))?;
         let is_copy = |it: &Record| !it.is_displaced() && it.stat.is_made_during(live);
         let before = (*own.path == log || is_copy(own)).then(|| self.generation_before(stream))??;
         let copy = self.get(before).filter(|it| is_copy(it))?;

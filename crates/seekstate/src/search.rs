@@ -65,6 +65,8 @@ pub enum SearchOutcome {
         guess: Option<PathBuf>,
         /// The files that fit the template but are not read, because they were born while it was being written.
         foreign_files: Vec<PathBuf>,
+        /// The later files beside it that may be generations too, and that no template covers.
+        uncovered_files: Vec<PathBuf>,
     },
     /// A file that might be the one could not be read.
     Unsure,
@@ -140,7 +142,37 @@ fn rules_out_other_logs(record: &Record, log: &Path, file: &File, is_archive: bo
         || (has_body && is_later && (is_rotated || (is_numbered && was.inode == 0)))
 }
 
+/// Whether `other` may be a later generation of `log` than `found`, under a name with random letters in it.
+fn may_be_later_generation(log: &Path, (found, was): (&Path, &Stat), (other, is): (&Path, &Stat)) -> bool {
+    let (ours, theirs, log) = (name_of(found), name_of(other), Name::of(log));
+    let stem = log.sourcetype();
+    let has_stem = |name| memchr::memmem::find(name, stem.as_bytes());
+    ours.len() == theirs.len()
+        && in_same_folder(found, other)
+        && has_stem(ours) == has_stem(theirs)
+        && is.modified_ns >= was.modified_ns
+        && !(1..was.modified_ns).contains(&is.born_ns)
+}
+
 impl Catalog {
+    /// Whether `file`, at the path of `stream`, was written anew and has the last bytes that were read. A mirror
+    /// leaves such a file, and so does a log whose generations say the same. Only a [search](Self::search) for the
+    /// old file tells which, so that has to come before [`resolve`](Self::resolve).
+    pub fn may_repeat_moved(&self, stream: StreamId, file: &File, contents: &mut dyn Contents) -> bool {
+        self.get(stream).is_some_and(|record| {
+            let (was, is) = (&record.stat, &file.stat);
+            !was.is_same_file(is)
+                && (was.modified_ns.max(1)..=is.modified_ns).contains(&is.born_ns)
+                && (1..=is.size).contains(&record.read_len())
+                && !self.logs.is_rotation(&file.path)
+                && !contents.is_open(record)
+                && matches!(
+                    Comparer::new(contents).window_matches(record, file, record.cursor),
+                    Ok(Some(true))
+                )
+        })
+    }
+
     /// Searches for each of `missing` in its log's folder, that folder's sub-folders and siblings, and then below those.
     pub fn search(
         &mut self,
@@ -198,7 +230,12 @@ impl Catalog {
                     return SearchOutcome::NotFound;
                 }
                 let guess = (stream.is_none() && !is_same_file).then(|| path.to_path_buf());
-                SearchOutcome::Found { guess, foreign_files }
+                let uncovered = others.iter().filter(|(other, is)| {
+                    may_be_later_generation(&log.path, (path, ended), (other, is))
+                        && !template.covers(&log.path, other, 0)
+                });
+                let uncovered_files = uncovered.take(MAX_COMPARED).map(|(other, _)| other.clone()).collect();
+                SearchOutcome::Found { guess, foreign_files, uncovered_files }
             });
         outcomes.collect()
     }

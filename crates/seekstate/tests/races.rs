@@ -1,6 +1,6 @@
 //! Files that change between a scan's look at them and its decisions.
 
-use fishweir_seekstate::{Catalog, FileVerdict, InMemory};
+use fishweir_seekstate::{Catalog, Doubt, FileVerdict, InMemory};
 
 #[test]
 fn a_rotation_that_became_a_copy_of_a_log_that_was_seen_empty_is_not_read() {
@@ -88,4 +88,55 @@ fn an_idle_file_that_is_half_overwritten_just_after_the_scan_is_held() {
     files.write("app.log.1", b"one new line\nand a\nthe second old line\n");
 
     assert_eq!(catalog.resolve(&scan, &[], &mut files, 1 << 60).decisions[0].verdict, FileVerdict::Hold);
+}
+
+#[test]
+fn a_new_log_that_says_the_same_leaves_the_stream_to_the_rotation_with_its_inode() {
+    let (mut files, mut catalog) = (InMemory::new(), Catalog::new());
+    files.write("app.log", b"ok\nok\n");
+    let stream = catalog.resolve(&files.scan(), &[], &mut files, 1 << 60).decisions[0].stream.unwrap();
+    catalog.advance(stream, b"ok\nok\n").unwrap();
+    files.append("app.log", b"ok\n");
+    files.rename("app.log", "app.log.1");
+    files.write("app.log", b"ok\nok\n");
+
+    let decisions = catalog.resolve(&files.scan(), &[], &mut files, 1 << 60).decisions;
+    assert_eq!((decisions[0].offset, decisions[1].stream), (0, Some(stream)));
+}
+
+#[test]
+fn unread_rotations_with_one_header_are_told_apart_by_their_sizes() {
+    let (mut files, mut catalog) = (InMemory::new(), Catalog::new());
+    let generation = |line: &str, count| format!("{}\n{}", "#".repeat(300), line.repeat(count)).into_bytes();
+    let (long, short, mut streams) = (generation("old\n", 50), generation("new\n", 5), Vec::new());
+    for (at, bytes) in [&long, &short].into_iter().enumerate() {
+        files.write("app.log", bytes);
+        let now_ns = (1 << 60) + 1000 * at as i64;
+        streams.extend(catalog.resolve(&files.scan(), &[], &mut files, now_ns).decisions[0].stream);
+        files.remove("app.log");
+        catalog.resolve(&[], &streams, &mut files, now_ns);
+        catalog = catalog.iter().map(|(stream, record)| (stream, record.clone())).collect();
+    }
+    files.write("app.log.2", &long);
+    files.write("app.log.1", &short);
+
+    let decisions = catalog.resolve(&files.scan(), &[], &mut files, 1 << 61).decisions;
+    assert_eq!([decisions[1].stream, decisions[0].stream], [Some(streams[0]), Some(streams[1])]);
+}
+
+#[test]
+fn a_copy_that_takes_over_an_unread_stream_is_doubted_if_its_lines_were_read() {
+    let (mut files, mut catalog) = (InMemory::new(), Catalog::new());
+    let generation = |lines: &str| format!("{}\n{lines}", "#".repeat(300)).into_bytes();
+    files.write("app.log", &generation("one\ntwo\nthree\n"));
+    let stream = catalog.resolve(&files.scan(), &[], &mut files, 1 << 60).decisions[0].stream.unwrap();
+    catalog.advance(stream, &generation("one\ntwo\nthree\n")).unwrap();
+    files.write("app.log", &generation("4\n"));
+    catalog.resolve(&files.scan(), &[], &mut files, 1 << 60);
+    catalog = catalog.iter().map(|(stream, record)| (stream, record.clone())).collect();
+    files.write("app.log.1", &generation("one\ntwo\n"));
+    files.append("app.log", b"five\nsix\nseven\n");
+
+    let decision = catalog.resolve(&files.scan(), &[], &mut files, 1 << 60).decisions.remove(1);
+    assert!(matches!(decision.doubt, Some(Doubt::MayRepeat(_))), "{decision:?}");
 }

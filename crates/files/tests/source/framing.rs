@@ -274,6 +274,40 @@ fn lines_that_copytruncate_cuts_are_whole_while_following_and_after_several_rota
 }
 
 #[test]
+fn the_hole_that_a_writer_leaves_after_copytruncate_is_no_part_of_the_cut_line() {
+    for padding in 0..4 {
+        let mut logs = LogFolder::new();
+        let first = format!("first{}\nlogin key=sec", "!".repeat(padding));
+        logs.append_bytes("app.log", first.as_bytes());
+        logs.start(logs.files("app.log").decoding(redacting_keys()), Mode::Follow);
+        logs.wait(1);
+        tick();
+        copytruncate(&logs);
+        tick();
+        logs.append_bytes("app.log", &[&vec![0; first.len()][..], b"ret ok\nlast\n"].concat());
+        logs.wait(20);
+        assert!(logs.read.contains(&"login KEY ok".into()) && logs.read.len() == 4, "{:?}", logs.read);
+    }
+}
+
+#[test]
+fn a_cut_line_is_whole_although_the_live_log_is_held() {
+    let mut logs = LogFolder::new();
+    logs.append_bytes("app.log", b"one\ntwo\n");
+    logs.ingest("app.log");
+    for text in ["three be", "gins\n"] {
+        logs.append_bytes("app.log", text.as_bytes());
+        tick();
+        copytruncate(&logs);
+    }
+    tick();
+    // With its old size, it may be half overwritten.
+    logs.append_bytes("app.log", b"4\nfifth\n");
+    logs.ingest("app.log");
+    assert!(logs.read.contains(&"three begins".into()), "{:?}", logs.read);
+}
+
+#[test]
 fn a_line_is_not_joined_across_a_generation_that_cannot_be_read() {
     let mut logs = LogFolder::ingested("app.log", 2);
     for text in ["one be", "gins\ntwo be"] {

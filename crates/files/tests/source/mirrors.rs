@@ -144,3 +144,35 @@ fn a_step_of_the_clock_while_a_short_log_is_copied_over_repeats_nothing() {
         );
     }
 }
+
+#[test]
+fn a_short_log_whose_fresh_copy_is_unreadable_for_a_while_repeats_nothing() {
+    for is_following in [false, true] {
+        let mut logs = LogFolder::following("", "app.log", 20);
+        logs.copy("app.log", "fresh");
+        logs.append("fresh", 5);
+        logs.rename("fresh", "app.log");
+        logs.faults.lock().forbidden.insert(logs.path("app.log"));
+        logs.catch_up(is_following, 100, "");
+        logs.faults.lock().forbidden.clear();
+        logs.wall_step_ns = 100_000_000_000;
+        logs.catch_up(is_following, 100, "");
+        logs.check_in_order();
+    }
+}
+
+#[test]
+fn a_mirror_that_keeps_backups_with_a_tilde_gives_each_line_once() {
+    for count in [20, 3000] {
+        let mut logs = LogFolder::following("", "app.log", count);
+        for _ in 0..3 {
+            logs.copy("app.log", "fresh");
+            logs.append("fresh", 5);
+            logs.age("fresh", 1);
+            logs.rename("app.log", "app.log~");
+            logs.rename("fresh", "app.log");
+            logs.wait(30);
+            logs.check_in_order();
+        }
+    }
+}

@@ -563,3 +563,69 @@ fn a_link_that_moves_through_the_days_of_the_week_gives_each_day_and_one_with_no
         assert_eq!(is_reported, !is_found);
     }
 }
+
+#[test]
+fn generations_that_say_the_same_are_found_in_a_folder_for_old_logs() {
+    for compresses in [false, true] {
+        let mut logs = LogFolder::new();
+        for count in [50, 50, 70] {
+            logs.append_text(LOG, &"ok\n".repeat(count));
+            logs.ingest(LOG);
+            logs.check_in_order();
+            tick();
+            rotate_into(&logs, "attic", false, compresses);
+        }
+    }
+}
+
+#[test]
+fn a_later_generation_with_a_random_name_gives_a_notice() {
+    let mut logs = LogFolder::ingested(LOG, 5);
+    for name in ["logs/app.log.x7Qa2B", "logs/app.log.Kw0pZr"] {
+        logs.append(LOG, 4);
+        tick();
+        logs.rename(LOG, name);
+    }
+    logs.append(LOG, 4);
+    logs.ingest(LOG);
+    let notices = logs.notices_of(NoticeKind::Skipped).concat();
+    assert!(notices.contains("app.log.Kw0pZr: it may be a rotation of logs/app.log"), "{notices}");
+    logs.ingest("logs/app.log*");
+    logs.check();
+}
+
+#[test]
+fn a_plain_copy_that_svlogds_processor_makes_continues_its_log() {
+    let mut logs = LogFolder::following("logs", "logs/current", 20);
+    for generation in 0..3 {
+        let [unprocessed, scratch, done] =
+            ["u", "t", "s"].map(|it| format!("logs/@400000006b38f00{generation}.{it}"));
+        logs.rename("logs/current", &unprocessed);
+        logs.append("logs/current", 20);
+        logs.wait(1);
+        logs.copy(&unprocessed, &scratch);
+        logs.wait(1);
+        logs.rename(&scratch, &done);
+        logs.remove(&unprocessed);
+        logs.wait(30);
+    }
+    logs.check_in_order();
+}
+
+#[test]
+fn a_rotation_that_moves_on_during_a_stop_is_not_taken_for_a_log_of_its_own() {
+    let mut logs = LogFolder::following("logs/current", "logs/current", 5);
+    logs.rename("logs/current", "logs/previous");
+    logs.open("logs/current");
+    logs.wait(1);
+    archive_as_svlogd(&logs, "logs/previous", 0);
+    for number in 1..3 {
+        tick();
+        logs.append("logs/current", 5);
+        archive_as_svlogd(&logs, "logs/current", number);
+    }
+    logs.append("logs/current", 5);
+    logs.ingest("logs/current");
+    logs.check();
+    assert!(logs.details.iter().all(|(_, metadata)| metadata.sourcetype == "current"));
+}

@@ -83,7 +83,7 @@ impl<'a> Resolver<'a> {
             }
         }
         let copy = copies.into_iter().min_by_key(|(offset, _)| Reverse(*offset));
-        let best = continued.into_iter().min_by_key(|(id, it)| Reverse(candidate.with(*id, it).rank()));
+        let best = self.best_predecessor(&candidate, continued)?;
         let predecessor =
             best.filter(|(_, it)| copy.as_ref().is_none_or(|(end, _)| *end <= it.cursor.offset));
         let pair = predecessor.as_ref().map(|(stream, record)| candidate.with(*stream, record));
@@ -100,6 +100,25 @@ impl<'a> Resolver<'a> {
             (None, None) => self.begin(candidate, copy, related)?,
         }
         Ok(())
+    }
+
+    /// The one of the streams in `continued` that the candidate is most likely to be.
+    fn best_predecessor(
+        &mut self,
+        candidate: &Candidate<'_>,
+        continued: Vec<(StreamId, Record)>,
+    ) -> io::Result<Option<(StreamId, Record)>> {
+        let (file, has_choice, mut ranked) = (candidate.file, continued.len() > 1, Vec::new());
+        for (stream, record) in continued {
+            // Only their sizes tell streams apart that have no more than a header. Each file takes the largest that
+            // it can be, or that one would be left with no file and count as lost.
+            let fits = has_choice
+                && !(record.is_past_first_line() || record.is_archive)
+                && record.displaced_ns.is_none_or(|ns| file.stat.modified_ns <= ns)
+                && self.comparer.reaches(file, record.stat.size)?;
+            ranked.push((Reverse(candidate.with(stream, &record).rank(fits)), (stream, record)));
+        }
+        Ok(ranked.into_iter().min_by(|a, b| a.0.cmp(&b.0)).map(|(_, best)| best))
     }
 
     /// Holds what may be only a backup of a live log that has just gone. It waits for the next scan, so that the
@@ -156,6 +175,11 @@ impl<'a> Resolver<'a> {
         if candidate.record.head_len < record.head_len && !record.is_stat_only {
             let head = (candidate.record.head_len, candidate.record.head_hash);
             self.catalog.update(stream, |record| (record.head_len, record.head_hash) = head);
+        }
+        if !record.is_past_first_line() && !record.is_stat_only && !record.is_untouched(&candidate.file.stat)
+        {
+            let related = self.related_streams(candidate.file, &candidate.record);
+            self.unproven.push((candidate.index, stream, related));
         }
         let doubt = doubt_continuation(&record, candidate.file);
         self.assign(

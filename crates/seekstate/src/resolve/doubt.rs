@@ -21,9 +21,9 @@ pub(super) fn doubt_continuation(record: &Record, file: &File) -> Option<Doubt> 
 }
 
 impl Resolver<'_> {
-    /// Marks each new stream that has what a related one has delivered. This comes after the other rules, when the
-    /// rotations have accounted for their streams.
-    pub(super) fn doubt_new_streams(&mut self) {
+    /// Marks each file that is to be read although it has what a related stream has delivered. This comes after the
+    /// other rules, when the rotations have accounted for their streams.
+    pub(super) fn doubt_unproven(&mut self) {
         for (index, id, mut related) in std::mem::take(&mut self.unproven) {
             let file = &self.files[index];
             // The other check methods read the same bytes again on purpose.
@@ -44,7 +44,7 @@ impl Resolver<'_> {
                     .then(|| Doubt::MayRepeat(record.path.clone()))
             });
             if let Some(decision) = &mut self.decisions[index] {
-                decision.doubt = doubt;
+                decision.doubt = doubt.or(decision.doubt.take());
             }
         }
     }

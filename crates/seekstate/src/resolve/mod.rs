@@ -59,10 +59,12 @@ pub(crate) struct Resolver<'a> {
     header_only_logs: Vec<(usize, StreamId, Record)>,
     /// The files that have begun new streams, each with its first choice of an id.
     new_streams: Vec<(StreamId, usize)>,
-    /// Those that were not taken for copies, with their streams and the streams that they were compared with.
+    /// The files that are read from their first or second line, with their streams and the related ones.
     unproven: Vec<(usize, StreamId, Vec<StreamId>)>,
     /// The files that seem to hold a stream still, but may belong to another.
     ambiguous: Vec<(usize, StreamId)>,
+    /// The files that have taken the place of a short stream's file, and may be its copies.
+    replacements: Vec<(usize, StreamId)>,
     /// A cache of the latest streams under each key that has many.
     latest: HashMap<u64, Vec<StreamId>>,
     /// The files that could not be read or are unfinished, and those that wait for them.
@@ -109,6 +111,7 @@ impl<'a> Resolver<'a> {
             new_streams: Vec::new(),
             unproven: Vec::new(),
             ambiguous: Vec::new(),
+            replacements: Vec::new(),
             latest: HashMap::new(),
             blocked: HashMap::new(),
             rotating: HashSet::new(),
@@ -124,7 +127,7 @@ impl<'a> Resolver<'a> {
         candidates.retain(|candidate| !self.reclaim_displaced(candidate));
         self.decide_candidates(candidates);
         self.restore_undecided();
-        self.doubt_new_streams();
+        self.doubt_unproven();
         fingerprints.into_iter().for_each(|(index, fingerprint)| self.mark_reused_inode(index, fingerprint));
         self.give_ids_by_age();
         let decisions = self.files.iter().zip(&self.decisions);

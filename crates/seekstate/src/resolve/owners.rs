@@ -82,6 +82,11 @@ impl<'a> Resolver<'a> {
             left_path.extend(here.map(|(stream, _)| stream));
             let found = (at_path.into_iter().chain(self.catalog.find(Key::Inode(&file.stat))))
                 .find(|(id, record)| is_recorded_file(record, file) && !self.owners.contains_key(id));
+            let may_be_copied = |(_, it): &(StreamId, &Record)| {
+                !is_recorded_file(it, file)
+                    && (1..=file.stat.size.min(LONG_MATCH_BYTES)).contains(&it.read_len())
+            };
+            self.replacements.extend(at_path.filter(may_be_copied).map(|(stream, _)| (index, stream)));
             let Some((stream, record)) = found else { continue };
             let (record, is_archive) = (record.clone(), record.is_archive);
             match self.check(&record, file) {
@@ -167,9 +172,12 @@ impl<'a> Resolver<'a> {
         self.owners.insert(stream, Owner::Gone);
     }
 
-    /// Leaves each ambiguous stream in its file, if that file could not be decided.
+    /// Leaves each stream at the path of a file that may hold it, if that file could not be decided. A stream that
+    /// was displaced now would later seem to have been absent all the while.
     pub(super) fn restore_undecided(&mut self) {
-        for (index, stream) in std::mem::take(&mut self.ambiguous) {
+        let reason = |index: usize| self.decisions[index].as_ref().map(|decision| &decision.reason);
+        self.replacements.retain(|(index, _)| matches!(reason(*index), Some(Reason::Unreadable(_))));
+        for (index, stream) in [&self.ambiguous[..], &self.replacements].concat() {
             if self.is_undecided(index) && self.displaced.remove(&stream) {
                 let path = self.files[index].path.clone();
                 self.catalog.update(stream, |record| (record.displaced_ns, record.path) = (None, path));

@@ -3,8 +3,8 @@
 use super::Candidate;
 use super::owners::{is_new_version, is_recorded_file};
 use crate::hash::NO_FINGERPRINT;
-use crate::name::{folder_of, in_same_folder};
-use crate::{File, LONG_MATCH_BYTES, Record, StreamId};
+use crate::name::{folder_of, in_same_folder, name_of};
+use crate::{File, LONG_MATCH_BYTES, Name, Record, StreamId};
 
 /// A candidate, and a known stream that it is compared with.
 #[derive(Clone, Copy)]
@@ -43,14 +43,22 @@ impl Pair<'_> {
         self.own.is_archive && !self.record.is_archive
     }
 
-    /// Whether the candidate is an archive that svlogd or multilog made of the stream's file: it is in the same
+    /// Whether the candidate is named by the same time as the stream's file, as the output of svlogd's processor is.
+    pub(super) fn is_processed_copy(self) -> bool {
+        let (ours, theirs) = (&self.file.path, &self.record.path);
+        ours.file_stem() == theirs.file_stem()
+            && ours != theirs
+            && in_same_folder(ours, theirs)
+            && self.file.name().is_only_a_time()
+    }
+
+    /// Whether svlogd or multilog made the candidate of the stream's file. An archive of theirs is in the same
     /// folder, under a name of another family, and was written later or is named by a time.
     pub(super) fn is_svlogd_archive(self) -> bool {
         let Self { file, record, .. } = self;
         let is_later = || file.stat.modified_ns >= record.stat.modified_ns && !file.name().may_be_rotated();
-        self.may_be_archive_of_it()
-            && in_same_folder(&record.path, &file.path)
-            && (is_later() || is_renamed_to_time(record, file))
+        let is_archive = self.may_be_archive_of_it() && in_same_folder(&record.path, &file.path);
+        self.is_processed_copy() || (is_archive && (is_later() || is_renamed_to_time(record, file)))
     }
 
     /// Whether the candidate could be a short manual copy of the stream, made before that was rotated. A long copy
@@ -61,6 +69,18 @@ impl Pair<'_> {
             && file.stat.size < LONG_MATCH_BYTES
             && file.name().may_be_manual_copy_of(&record.name())
             && folder_of(&record.path).starts_with(folder_of(&file.path))
+    }
+
+    /// Whether the stream's file is what `rsync -b` or `cp -b` kept of the candidate, or of the log that it is a
+    /// rotation of. The candidate is born after its last write, so it is a copy and no new generation.
+    pub(super) fn has_replaced_backup(self) -> bool {
+        let Self { file, record, .. } = self;
+        name_of(&record.path).strip_suffix(b"~").is_some_and(|former| {
+            in_same_folder(&record.path, &file.path)
+                && file.stat.modified_ns < file.stat.born_ns
+                && !record.is_left_unread()
+                && (former == name_of(&file.path) || file.name().is_rotation_of(&Name::new(former)))
+        })
     }
 
     /// Whether the candidate is a finished rotation with the stream's name and size.
@@ -92,13 +112,14 @@ impl Pair<'_> {
             && !self.record.is_left_unread()
     }
 
-    /// Of the streams that a file could continue, it continues the one with the highest rank.
-    pub(super) fn rank(self) -> impl Ord + use<> {
+    /// Of the streams that a file could continue, it continues the one with the highest rank. `fits` says that the
+    /// file has the stream's last known size, or more.
+    pub(super) fn rank(self, fits: bool) -> impl Ord + use<> {
         let Self { file, own, record, .. } = self;
         // A first line alone may be a header, so it counts for less than the time that an archive has kept.
         let body = record.is_past_first_line().then_some(record.cursor.offset);
         // A new archive is more likely made from a plain file than from another archive with the same header.
-        let likelihood = (self.may_be_archive_of_it(), record.displaced_ns);
+        let likelihood = (self.may_be_archive_of_it(), fits.then_some(record.stat.size), record.displaced_ns);
         let details = (is_recorded_file(record, file), !self.ends_in_head(), likelihood);
         (body, own.is_archive && self.has_kept_time(), record.cursor.offset, details)
     }

@@ -90,10 +90,12 @@ impl Resolver<'_> {
         let pair = |(stream, record)| Pair { file, own, stream, record };
         let found = found.into_iter().filter_map(|stream| Some((stream, self.catalog.get(stream)?)));
         let named = found.map(pair).filter(|pair| may_start_alike(pair.record) && is_named_after(*pair));
+        let alike = self.catalog.find(Key::Fingerprint(fingerprint)).take(MAX_RELATED);
+        let backups = alike.map(pair).filter(|pair| pair.has_replaced_backup());
         // Streams with one long hash are copies of each other, so a few of them are enough.
         let long =
             own.long_hash.into_iter().flat_map(|it| self.catalog.find(Key::Long(it)).take(MAX_RELATED));
-        let mut related: Vec<_> = (named.chain(long.map(pair)))
+        let mut related: Vec<_> = (named.chain(backups).chain(long.map(pair)))
             .filter(|Pair { record, .. }| (record.salt, record.start) == (own.salt, own.start))
             .map(|pair @ Pair { stream, record, .. }| {
                 let (other, other_folder) = (record.name(), folder_of(&record.path));
@@ -119,7 +121,8 @@ impl Resolver<'_> {
         let mut keys = vec![Key::DisplacedTime(file.stat.modified_ns, hash), Key::Temporary(folder, family)];
         keys.extend(archives.iter().map(|name| Key::Path(folder, name)));
         keys.extend((name.is_numbered() || name.ends_in_date()).then_some(Key::Family(folder, family)));
-        let is_svlogd_archive = own.is_archive && (!name.may_be_rotated() || name.has_time());
+        let is_svlogd_archive =
+            name.is_only_a_time() || (own.is_archive && (!name.may_be_rotated() || name.has_time()));
         keys.extend((is_moved || name.is_backup() || is_svlogd_archive).then_some(Key::Fingerprint(hash)));
         keys.extend(log.into_iter().flat_map(|log| [Key::path(log), Key::DisplacedFingerprint(hash)]));
         // A stream that was last seen within its first line has no fingerprint.

@@ -95,7 +95,11 @@ impl Resolver<'_> {
                 && (alike.is_some()
                     || (unreadable.is_some() && !self.comparer.head_passes_first_line(record, file)?));
             let is_shorter = file.stat.size < record.stat.size && !record.was_overwritten();
-            self.is_replaced_by_own_copy(pair) && (has_body || !(has_rotated || is_shorter))
+            // A rotation with the stream's inode and bytes yields only to another rotation.
+            let is_renamed = !is_recorded
+                && !file.name().may_be_rotated()
+                && self.ambiguous.iter().any(|(_, stream)| *stream == pair.stream);
+            self.is_replaced_by_own_copy(pair) && !is_renamed && (has_body || !(has_rotated || is_shorter))
         } else {
             self.is_moved_outside_family(pair, is_recorded)
         };
@@ -149,6 +153,12 @@ impl Resolver<'_> {
                 // If the original is a damaged archive, the copy may be all that is left of it.
                 _ => Ok(Relation::Unrelated),
             };
+        }
+        if pair.has_replaced_backup()
+            && self.comparer.is_prefix(original, file, record.start, LONG_MATCH_BYTES)?
+        {
+            let end = self.comparer.shared_lines_end(original, file, record.start, u64::MAX)?;
+            return Ok(copy_once_read(record, end, Reason::LongMatch));
         }
         let (name, is_long) = (file.name(), pair.shares_long_start());
         let is_own_rotation = self.is_rotation(&record.path, &file.path);

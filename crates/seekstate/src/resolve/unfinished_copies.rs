@@ -100,8 +100,8 @@ impl Resolver<'_> {
         let is_named_after = is_scratch
             || is_rotation
             || extended_names(name_of(&file.path)).any(|name| name == name_of(&record.path));
-        let is_later_archive =
-            pair.may_be_archive_of_it() && file.stat.modified_ns >= record.stat.modified_ns;
+        let is_later_archive = (pair.may_be_archive_of_it() || pair.is_processed_copy())
+            && file.stat.modified_ns >= record.stat.modified_ns;
         if !(is_in_place || is_named_after || is_later_archive || record.long_hash.is_some()) {
             return Ok(None);
         }

@@ -41,12 +41,22 @@ pub(super) fn mend(
     span: Span,
 ) -> Option<Span> {
     let bytes = Some(batch.slice(span)).filter(|bytes| extends_line(bytes))?;
-    let copy = cx.catalog.copy_before(id).filter(|copy| !scanner.may_lack_later(cx, *copy));
-    let mended = match copy.and_then(|copy| read_last_line(cx, copy, input)) {
-        Some(head) => [&head, bytes].concat(),
+    let mended = match scanner.copy_before(cx, id).and_then(|copy| read_last_line(cx, copy, input)) {
+        Some(head) => {
+            let (hole, rest) = split_hole(&head, bytes);
+            [hole, &head, rest].concat()
+        }
         None => masked(cx, id, input, bytes)?,
     };
     Some(batch.append(&mended))
+}
+
+/// Splits off the NULs that `bytes` start with, which are no part of the line that `head` begins. They end the hole
+/// that a writer without `O_APPEND` leaves after a truncation.
+fn split_hole<'a>(head: &[u8], bytes: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+    let nuls = bytes.iter().take_while(|byte| **byte == 0).count();
+    let is_wide = head.contains(&0);
+    bytes.split_at(if is_wide { nuls / 2 * 2 } else { nuls })
 }
 
 /// `bytes`, which start the stream `id`, with asterisks for the end of a secret, if they begin with one.
@@ -55,10 +65,11 @@ fn masked(cx: &mut Context, id: StreamId, input: usize, bytes: &[u8]) -> Option<
     let before = (!redactions.is_empty()).then(|| cx.catalog.generation_before(id))??;
     let kept = cx.streams.get(&before)?.read.unfinished_line.as_deref().map(Vec::from);
     let head = read_last_line(cx, before, input).or(kept)?;
+    let (hole, bytes) = split_hole(&head, bytes);
     let tail = &bytes[..memchr::memchr(b'\n', bytes).unwrap_or(bytes.len())];
     let tail = tail.strip_suffix(b"\r").unwrap_or(tail);
     let len = secret_len(&mut TextRules::new(&[], &redactions).ok()?, &head, tail).filter(|len| *len > 0)?;
-    Some([&vec![b'*'; len], &bytes[len..]].concat())
+    Some([hole, &vec![b'*'; len], &bytes[len..]].concat())
 }
 
 /// Remembers how `bytes`, the last of the stream `id`, end. Its file may be gone, or still being compressed,

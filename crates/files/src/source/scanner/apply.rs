@@ -251,7 +251,10 @@ impl Scanner {
         let (Some(stream), Some(record)) = (cx.streams.get_mut(&id), cx.catalog.get(id)) else { return };
         let Pattern { id: pattern, input, is_new, .. } = self.scope.patterns[pattern];
         let is_changed = std::mem::replace(&mut stream.saved.pattern, pattern) != pattern;
-        (stream.scan.last_scan, stream.scan.is_by_template) = (self.schedule.scans, is_by_template(covers));
+        // Only a walk adds templates to `covers`, and it does not come by a file that is gone.
+        let was_by_template = covers.is_empty() && cx.catalog.logs().rotated_from(record.path()).is_some();
+        stream.scan.is_by_template = was_by_template || is_by_template(covers);
+        stream.scan.last_scan = self.schedule.scans;
         stream.note_stat(record.stat(), cx.now);
         if stream.input.is_none() {
             // Idle time is monotonic, but for a file that is seen for the first time there is only the wall clock.

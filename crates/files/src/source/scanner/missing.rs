@@ -65,7 +65,8 @@ impl Scanner {
         let found: HashMap<_, _> = found.iter().map(|found| (found.path.as_os_str(), &found.stat)).collect();
         let is_accounted_for = |record: &Record| {
             let path = record.path().as_os_str();
-            found.get(path).is_some_and(|stat| stat.is_same_file(record.stat()) || is_offered.contains(path))
+            let is_decided_later = || is_offered.contains(path) || self.unassigned.is_unreadable(path);
+            found.get(path).is_some_and(|stat| stat.is_same_file(record.stat()) || is_decided_later())
         };
         let (mut expected, mut families) = (BTreeMap::new(), HashSet::new());
         for path in revisits.iter().chain(offered.iter().map(|found| &found.path)) {

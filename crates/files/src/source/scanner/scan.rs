@@ -52,8 +52,8 @@ impl Scanner {
             if !self.scan(cx, false, &learned).is_empty() {
                 self.schedule.want_full_scan();
             }
-            cx.catalog.logs_mut().end_history();
         }
+        cx.catalog.logs_mut().end_history();
         self.note_rotating(cx);
     }
 
@@ -169,7 +169,8 @@ impl Scanner {
             scan.revisits.iter().for_each(|path| self.tree.revisit(path));
             self.walk_tree(cx, &mut scan, false);
         }
-        let logs = self.note_rotations(cx, &scan);
+        let mut logs = self.note_rotations(cx, &scan);
+        logs.extend(self.search_repeated(cx, &scan));
         if !logs.is_empty() {
             // A copy has to be decided together with its log.
             logs.iter().for_each(|log| self.tree.revisit(log));

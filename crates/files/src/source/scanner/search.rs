@@ -64,8 +64,14 @@ fn list(volume: &mut dyn Volume, folder: &Path) -> (Vec<OsString>, Vec<OsString>
 }
 
 /// Reports the files that a search for `log` has judged by their names and times alone.
-fn report_guesses(cx: &mut Context, log: &Path, guess: Option<PathBuf>, foreign_files: Vec<PathBuf>) {
+fn report_guesses(cx: &mut Context, log: &Path, outcome: SearchOutcome) {
+    let SearchOutcome::Found { guess, foreign_files, uncovered_files } = outcome else { return };
     let log = log.display();
+    for path in uncovered_files {
+        let message =
+            format!("it may be a rotation of {log}, but its name fits no template; name it to read it");
+        cx.notify(NoticeKind::Skipped, &path, message);
+    }
     if let Some(path) = guess {
         let message = format!(
             "it is taken for a rotation of {log}, which was empty, by its name and time alone; exclude it if it \
@@ -127,6 +133,37 @@ impl Scanner {
             };
             to_search.extend(due.into_iter().filter_map(|(path, id)| self.take_missing(cx, path, id)));
         }
+        learned.extend(self.search_for(cx, scan, to_search));
+        learned
+    }
+
+    /// Searches for the generations whose successors say the same, and scans the folders where they are found.
+    /// Returns their logs.
+    pub(super) fn search_repeated(&mut self, cx: &mut Context, scan: &Scan) -> Vec<Arc<Path>> {
+        let mut to_search = Vec::new();
+        for found in &scan.found {
+            let replaced = cx.catalog.at(&found.path).filter(|(_, it)| !it.stat().is_same_file(&found.stat));
+            let Some((id, record)) = replaced else { continue };
+            let pattern = &self.scope.patterns[found.pattern()];
+            let file = cx.inputs[pattern.input].file(found.path.clone(), found.stat);
+            if cx.catalog.may_repeat_moved(id, &file, &mut cx.pool.contents(&cx.inputs, cx.now)) {
+                let log = File { stat: *record.stat(), ..file };
+                to_search.push(MissingGeneration { log, stream: Some(id), pattern: pattern.id });
+            }
+        }
+        let logs = self.search_for(cx, scan, to_search);
+        self.follow_templates(cx, &logs, Listing::Always);
+        logs
+    }
+
+    /// Returns the logs that have new templates.
+    fn search_for(
+        &mut self,
+        cx: &mut Context,
+        scan: &Scan,
+        to_search: Vec<MissingGeneration>,
+    ) -> Vec<Arc<Path>> {
+        let mut learned = Vec::new();
         if to_search.is_empty() {
             return learned;
         }
@@ -137,8 +174,8 @@ impl Scanner {
         self.schedule.searched(cx.now.monotonic, access.work);
         for (MissingGeneration { log, stream, .. }, outcome) in to_search.into_iter().zip(outcomes) {
             match (outcome, stream.and_then(|id| Some((cx.catalog.get(id)?.path().clone(), id)))) {
-                (SearchOutcome::Found { guess, foreign_files }, _) => {
-                    report_guesses(cx, &log.path, guess, foreign_files);
+                (outcome @ SearchOutcome::Found { .. }, _) => {
+                    report_guesses(cx, &log.path, outcome);
                     learned.push(log.path);
                 }
                 (SearchOutcome::Unsure, Some(again)) => _ = self.to_search.insert(again),

@@ -1,7 +1,7 @@
 //! The files that the patterns cover and that have no stream.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -73,6 +73,10 @@ impl Unassigned {
 
     pub(super) fn has(&self, path: &Path) -> bool {
         self.files.contains_key(path.as_os_str())
+    }
+
+    pub(super) fn is_unreadable(&self, path: &OsStr) -> bool {
+        self.files.get(path).is_some_and(|entry| entry.why == Cause::Unreadable)
     }
 
     pub(super) fn row_of(&self, path: &Path) -> Option<StreamId> {
@@ -212,16 +216,19 @@ impl Scanner {
         files.insert(path.into(), Entry { stat: file.stat, why, retry, row });
     }
 
-    /// Whether a rotation of the log of `id` that was written no earlier cannot be read or decided yet.
-    pub(in crate::source) fn may_lack_later(&self, cx: &Context, id: StreamId) -> bool {
-        let (Some(record), logs) = (cx.catalog.get(id), cx.catalog.logs()) else { return false };
-        let mut undecided = self.unassigned.undecided();
-        undecided.any(|(path, Entry { stat, why, .. })| {
+    /// The copy that `copytruncate` made just before `id`, unless a later one cannot be read or decided yet.
+    pub(in crate::source) fn copy_before(&self, cx: &Context, id: StreamId) -> Option<StreamId> {
+        let copy =
+            cx.catalog.copy_before(id, |log| Some(self.unassigned.files.get(log.as_os_str())?.stat))?;
+        let (record, logs) = (cx.catalog.get(copy)?, cx.catalog.logs());
+        let may_lack_later = self.unassigned.undecided().any(|(path, Entry { stat, why, .. })| {
             // A file that waits for another is a copy of that.
             *why != Cause::Waiting
                 && stat.modified_ns >= record.stat().modified_ns
+                && logs.is_rotation(path.as_ref())
                 && logs.log_of(path.as_ref()) == logs.log_of(record.path())
-        })
+        });
+        (!may_lack_later).then_some(copy)
     }
 
     /// Records that the file at `path` has got a stream, or has gone.
