@@ -176,8 +176,10 @@ impl<'a> Resolver<'a> {
             let head = (candidate.record.head_len, candidate.record.head_hash);
             self.catalog.update(stream, |record| (record.head_len, record.head_hash) = head);
         }
-        if !record.is_past_first_line() && !record.is_stat_only && !record.is_untouched(&candidate.file.stat)
-        {
+        let is_unproven = !(record.is_past_first_line()
+            || record.is_stat_only
+            || record.is_untouched(&candidate.file.stat));
+        if is_unproven && self.comparer.reaches(candidate.file, record.cursor.offset + 1).unwrap_or(true) {
             let related = self.related_streams(candidate.file, &candidate.record);
             self.unproven.push((candidate.index, stream, related));
         }

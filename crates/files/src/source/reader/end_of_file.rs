@@ -62,6 +62,12 @@ fn event_wait(cx: &Context, id: StreamId) -> Option<Duration> {
 
 /// Whether what is `held` at the end of the file has waited long enough to be delivered.
 pub(super) fn ending(cx: &mut Context, scanner: &Scanner, id: StreamId, held: Held, stat: &Stat) -> End {
+    // With few descriptors, reading the first half of a cut line can have closed the file.
+    if let Some(record) = cx.catalog.get(id).filter(|_| !cx.pool.is_open(stat))
+        && cx.pool.open(record.path(), stat).is_err()
+    {
+        return End::More;
+    }
     let idle = cx.streams.get(&id).map_or(Duration::ZERO, |stream| stream.idle(cx.now));
     let is_over = |wait: Option<Duration>| wait.is_some_and(|wait| idle >= wait);
     let end = match held {
