@@ -163,7 +163,7 @@ impl Config {
         builder = self.default_limit.into_iter().fold(builder, Builder::default_limit);
         builder = feeds::build(self, builder)?.rules(rule::compile(&self.rules, &self.sources)?);
         for source in &self.sources {
-            builder = source.build(builder, &mut handover)?;
+            builder = source.writing_to(&self.destinations).build(builder, &mut handover)?;
         }
         for destination in &self.destinations {
             builder = destination.build(builder, &self.sources)?;
@@ -173,7 +173,9 @@ impl Config {
 
     /// Every source of local files, merged as a pipeline would merge them. It is `None` if there is none.
     pub fn files(&self) -> Option<Files> {
-        self.sources.iter().filter_map(SourceConfig::local_files).reduce(|mut all, next| {
+        let files =
+            self.sources.iter().filter_map(|source| source.writing_to(&self.destinations).local_files());
+        files.reduce(|mut all, next| {
             all.merge(Box::new(next));
             all
         })

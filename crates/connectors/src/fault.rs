@@ -10,6 +10,7 @@ pub(crate) fn temporary(cause: impl Into<Cause>) -> Fault {
     Fault::new(FaultKind::Temporary, cause)
 }
 
+#[cfg_attr(feature = "kubernetes", allow(dead_code, reason = "no failure ends the watch of pods"))]
 pub(crate) fn fatal(cause: impl Into<Cause>) -> Fault {
     Fault::new(FaultKind::Fatal, cause)
 }

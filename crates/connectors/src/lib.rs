@@ -29,6 +29,7 @@ mod endpoint;
     feature = "clickhouse",
     feature = "jobs",
     feature = "kafka",
+    feature = "kubernetes",
     feature = "pulsar"
 ))]
 mod fault;
@@ -38,19 +39,27 @@ mod fields;
 pub mod google;
 #[cfg(feature = "hec")]
 pub mod hec;
-#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse"))]
+#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse", feature = "kubernetes"))]
 pub mod http;
 #[cfg(feature = "jobs")]
 pub mod jobs;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 pub mod microsoft;
 #[cfg(feature = "otlp")]
 pub mod otlp;
 #[cfg(feature = "pulsar")]
 pub mod pulsar;
-#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse", feature = "pulsar"))]
+#[cfg(any(
+    cloud_source,
+    feature = "bulk",
+    feature = "clickhouse",
+    feature = "kubernetes",
+    feature = "pulsar"
+))]
 mod roots;
 #[cfg(stream_source)]
 mod stream;
@@ -61,6 +70,6 @@ mod stream_source;
 pub use bulk::HttpServer;
 #[cfg(feature = "http-client")]
 pub use endpoint::Endpoint;
-pub use fishweir_net::{Fingerprint, Secret, Tls};
+pub use fishweir_net::{Fingerprint, Secret, SecretSource, Tls};
 #[cfg(feature = "stream")]
 pub use stream_source::{CommitAfter, StreamSource};

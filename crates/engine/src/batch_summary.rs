@@ -7,6 +7,8 @@ use fishweir_conditions::Name;
 use fishweir_entities::{Monitor, Summary, Time, Times};
 use fishweir_event::{Batch, Changes, Entry, Metadata};
 
+use crate::feeds::InputProducers;
+
 /// The monitor cuts a feed's name to less than this.
 const MAX_VALUE_BYTES: usize = 1024;
 
@@ -22,6 +24,8 @@ pub(crate) struct BatchSummary {
     names: Arc<[(String, Name)]>,
     /// The labels that lines which were filtered out may have had. `None` stands for any.
     filtered: Vec<Option<Arc<Metadata>>>,
+    /// The place in `names` of the field that the input's feeds are by, in place of its sourcetypes and hosts.
+    producer_field: Option<usize>,
 }
 
 /// Makes the summaries.
@@ -29,6 +33,7 @@ pub(crate) struct BatchSummary {
 pub(crate) struct Summarizer {
     /// The fields of which each value is a feed, as they were written and as they are looked up.
     pub(crate) fields: Arc<[(String, Name)]>,
+    pub(crate) producers: InputProducers,
     /// Whether rules or transforms may remove events after the source has given them.
     pub(crate) may_filter: bool,
     /// Whether they may change labels, so that those which a line was read with do not tell its feed.
@@ -61,7 +66,10 @@ impl Summarizer {
         changes: &Changes,
         input: String,
     ) -> BatchSummary {
-        let mut summary = BatchSummary { input, names: self.fields.clone(), ..BatchSummary::default() };
+        let field = self.producers.field_of(&input);
+        let producer_field = self.fields.iter().position(|(name, _)| Some(name.as_str()) == field);
+        let mut summary =
+            BatchSummary { input, names: self.fields.clone(), producer_field, ..BatchSummary::default() };
         let (arrival, mut latest) = (Time::from_nanos(batch.received().as_nanos()), Vec::new());
         for (number, run, entries) in batch.numbered_runs() {
             latest.resize(latest.len().max(number + 1), None);
@@ -149,7 +157,12 @@ impl BatchSummary {
             monitor.observe_filtered(labels, &self.input, now);
         }
         for (labels, times) in &self.runs {
-            monitor.observe(&summary(labels, times), &self.input, now);
+            if self.producer_field.is_some_and(|field| self.names[field].1.value_for_labels(labels).is_some())
+            {
+                monitor.observe_declared(&summary(labels, times), &self.input, now);
+            } else {
+                monitor.observe(&summary(labels, times), &self.input, now);
+            }
         }
         for ((labels, field, value), times) in &self.values {
             monitor.observe_field(&summary(labels, times), (&self.names[*field].0, value), &self.input, now);

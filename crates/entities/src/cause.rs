@@ -56,6 +56,8 @@ pub enum Cause {
     Unknown,
     /// The running pipeline has none of the inputs that it came through.
     SourceRemoved,
+    /// It is not late, but disabled: its producers have ended, as pods do.
+    Ended,
 }
 
 impl Cause {
@@ -124,6 +126,7 @@ impl Cause {
             Self::Lagging => "lagging",
             Self::Unknown => "unknown",
             Self::SourceRemoved => "source_removed",
+            Self::Ended => "ended",
         }
     }
 }
@@ -151,6 +154,7 @@ impl fmt::Display for Cause {
             Self::Lagging => f.write_str("its events arrive, but their times are not current"),
             Self::Unknown => f.write_str("the cause is not known"),
             Self::SourceRemoved => f.write_str("the source that it came through was removed or renamed"),
+            Self::Ended => f.write_str("its producers have ended"),
         }
     }
 }

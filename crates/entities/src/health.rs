@@ -40,6 +40,7 @@ impl FeedRecord {
         let learned_s = self.learned_limit_s();
         let cause = match is_late {
             true => self.cause.or_else(|| self.presumed_cause(now)),
+            false if self.has_ended() => self.cause,
             false => self.cause.filter(|cause| health.is_failing() && cause.is_fault()),
         };
         FeedRow {
@@ -79,7 +80,7 @@ impl FeedRecord {
             manual.and_then(|manual| manual.enabled_at).map_or(delay_s, |at| delay_s.min(now.since_s(at)));
         let is_disabled = manual.is_some_and(|manual| manual.is_disabled)
             || self.inherited.as_ref().is_some_and(|inherited| inherited.is_disabled);
-        if silent_s >= policy.disable_after_s || is_disabled {
+        if silent_s >= policy.disable_after_s || is_disabled || self.has_ended() {
             return Health { state: State::Disabled, delay_s, tier: None, is_late: false, anomaly: None };
         }
         let is_late = delay_s > self.delay_limit_s();

@@ -38,6 +38,7 @@ mod notice;
 mod outage;
 mod parents;
 mod policy;
+mod producers;
 mod record;
 mod rhythm;
 mod row;

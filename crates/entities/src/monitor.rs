@@ -32,15 +32,15 @@ pub enum Save<'a> {
 /// [`poll_notice`](Self::poll_notice). Store what is [`unsaved`](Self::unsaved) with each commit, or less often.
 #[derive(Debug)]
 pub struct Monitor {
-    tenants: Vec<Tenant>,
+    pub(crate) tenants: Vec<Tenant>,
     /// It holds only the inputs that have something wrong.
     facts: HashMap<String, Facts>,
     notices: VecDeque<FeedNotice>,
-    forgotten: Vec<FeedKey>,
+    pub(crate) forgotten: Vec<FeedKey>,
     /// These two keep their allocations from one call to the next.
-    source_name: String,
+    pub(crate) source_name: String,
     other_name: String,
-    latest_inputs: Arc<[String]>,
+    pub(crate) latest_inputs: Arc<[String]>,
 }
 
 impl Monitor {

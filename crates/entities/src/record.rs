@@ -254,6 +254,7 @@ impl FeedRecord {
     }
 
     pub(crate) fn observe(&mut self, times: &Times, handler: Handler, now: Time) {
+        self.resume();
         let is_search = handler != Handler::Commit;
         let valid = times.newest_valid.filter(|valid| valid.since_s(now) <= FUTURE_TOLERANCE_S);
         if valid != Some(times.newest) {

@@ -86,7 +86,7 @@ impl FeedRow {
 
     /// Whether its files could say why events are missing.
     pub fn wants_file_facts(&self) -> bool {
-        self.cause.is_some() || self.has_collapsed()
+        self.cause.is_some_and(|cause| cause != Cause::Ended) || self.has_collapsed()
     }
 
     /// Corrects its cause, as [`Cause::with_file_facts`] does.

@@ -134,7 +134,7 @@ impl Tenant {
                 _ => Some(self.inputs.cause_of(&slot.record, facts, started, now)),
             });
             let cause = cause.flatten();
-            if cause != slot.record.cause {
+            if cause != slot.record.cause && !slot.record.has_ended() {
                 slot.edit(index, &mut self.dirty).cause = cause;
             }
             // A limit that was learned from minutes of traffic is shorter than many a restart.

@@ -8,7 +8,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::sink::OwnFiles;
-use crate::{Batch, Changes, Checkpoint, Fault, KeyLimits, Now, StreamId, ThreadPool};
+use crate::{Batch, Changes, Checkpoint, Fault, KeyLimits, Now, Producers, StreamId, ThreadPool};
 
 /// Produces batches when asked.
 ///
@@ -85,6 +85,13 @@ pub trait Source: Any + Send {
     fn limit_by_label(&mut self, input: usize, limits: Arc<dyn KeyLimits>) -> bool {
         let _ = (input, limits);
         false
+    }
+
+    /// The programs behind `input`, if they come and go. It is asked before the source is opened. By default there
+    /// are none, and the input's feeds are by sourcetype and host.
+    fn producers(&self, input: usize) -> Option<Arc<dyn Producers>> {
+        let _ = input;
+        None
     }
 
     /// Rewinds the source, because an operator has cleared or reset its offsets while it runs. Its next turns

@@ -20,6 +20,7 @@
 //! `zstd`, `xz` and `bzip2` for those archives, `ssh`, `destinations` for the sinks, `time-zones` for the IANA zones,
 //! `thread-pool` for parsing on several cores in a pipeline, and `tracing` for debug messages.
 
+mod containers;
 mod decompress;
 #[cfg(feature = "destinations")]
 mod destination;
@@ -33,6 +34,7 @@ mod stdin;
 pub mod volume;
 mod writers;
 
+pub use containers::{Docker, Kubernetes, Owner, Pod, PodSource};
 pub use decompress::DecompressingReader;
 #[cfg(feature = "destinations")]
 pub use destination::{Compression, FileSink, Rolling, StdoutSink, TemplatedFileSink, UnknownCompression};

@@ -32,7 +32,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use cases::{CASES, Case, Measure};
 use data::Logs;
 use measure::Sample;
-use suites::{Bench, SUITES, neighbour};
+use suites::{Bench, SUITES, kubernetes, neighbour};
 use tools::{Tool, Trial};
 
 const STEADY: &str = "steady";
@@ -153,7 +153,11 @@ fn run(options: Options) -> Result<()> {
     for suite in
         SUITES.iter().filter(|suite| options.wants_case(suite.name) && options.wants_tool(Tool::Fishweir))
     {
-        begin_table(if suite.name == neighbour::NAME { neighbour::HEADER } else { report::HEADER });
+        begin_table(match suite.name {
+            kubernetes::NAME => kubernetes::HEADER,
+            neighbour::NAME => neighbour::HEADER,
+            _ => report::HEADER,
+        });
         data::make_empty(scratch.path())?;
         let bench = Bench {
             fishweir: &fishweir,

@@ -68,6 +68,11 @@ impl PipelineArgs {
         config.commit_interval = self.commit_interval.or(config.commit_interval);
         // After the config's, so that a file which both cover keeps its configured rules.
         config.sources.extend(SourceConfig::from_words(self.sources)?);
+        if let Some(preset) = self.source_flags.preset.filter(|preset| preset.is_for_containers())
+            && !config.sources.iter().any(SourceConfig::reads_local_files)
+        {
+            config.sources.push(SourceConfig::from_preset(preset));
+        }
         if config.sources.is_empty() && config.feed_store.is_none() {
             return Err(usage(
                 "there is nothing to read: name a file, a folder, a glob or -, or a --config with a [[source]]",

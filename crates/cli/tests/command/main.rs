@@ -4,6 +4,7 @@
 mod alerts;
 mod cat;
 mod console;
+mod containers;
 mod destinations;
 mod docs;
 mod feeds;

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fishweir_engine::Builder;
-use fishweir_files::{Archives, Files};
+use fishweir_files::{Archives, Files, Kubernetes};
 use fishweir_governor::Bytes;
 use fishweir_seekstate::{CheckMethod, Settings};
 use serde::Deserialize;
 
 use super::flags::replace;
+use super::kubernetes::KubernetesTable;
 use super::stdin::{StdinSource, is_stdin};
-use super::{Payload, SourceFlags, SourceKind, SourceSettings};
+use super::{Payload, Preset, SourceFlags, SourceKind, SourceSettings};
 use crate::document::Keys;
 use crate::error::{Invalid, Result, check_each, ensure};
 use crate::reload::Handover;
@@ -23,6 +24,8 @@ use crate::{address, values};
 pub(crate) struct FileSource {
     paths: Vec<PathBuf>,
     files: FileKeys,
+    kubernetes: KubernetesTable,
+    excludes_own_container: bool,
 }
 
 /// Which files or objects are left out.
@@ -58,7 +61,25 @@ pub(super) struct FileKeys {
 
 impl FileSource {
     pub(super) fn new(paths: Vec<PathBuf>) -> Self {
-        Self { paths, files: FileKeys::default() }
+        Self {
+            paths,
+            files: FileKeys::default(),
+            kubernetes: KubernetesTable::default(),
+            excludes_own_container: false,
+        }
+    }
+
+    fn files(&self, settings: &SourceSettings, kubernetes: Kubernetes) -> Option<Files> {
+        let mut paths = paths_or_preset(&self.paths, settings).into_iter().filter(|path| !is_stdin(path));
+        let first = Files::new(paths.next()?);
+        let files = settings.name.iter().fold(paths.fold(first, Files::pattern), Files::named);
+        let files = self.files.configure(files, settings);
+        let files = match settings.preset {
+            Some(Preset::Kubernetes) => files.kubernetes(kubernetes),
+            Some(Preset::Docker) => files.docker(),
+            _ => files,
+        };
+        Some(if self.excludes_own_container { files.exclude_own_container() } else { files })
     }
 }
 
@@ -71,7 +92,7 @@ impl SourceKind for FileSource {
                 *path = values::resolve(keys.folder, path);
             }
         }
-        Self { paths, files: FileKeys::read(keys) }
+        Self { files: FileKeys::read(keys), kubernetes: KubernetesTable::read(keys), ..Self::new(paths) }
     }
 
     fn payload(&self) -> Payload {
@@ -80,11 +101,16 @@ impl SourceKind for FileSource {
 
     fn take_flags(&mut self, flags: &mut SourceFlags) -> Result<()> {
         self.files.take_flags(flags);
+        replace(&mut self.kubernetes.api, &mut flags.kubernetes_api);
         Ok(())
     }
 
     fn check(&self, settings: &SourceSettings) -> Result<()> {
         check_paths(&paths_or_preset(&self.paths, settings))?;
+        let is_used =
+            settings.preset == Some(Preset::Kubernetes) || self.kubernetes == KubernetesTable::default();
+        ensure(is_used, "kubernetes", r#"it needs preset = "kubernetes""#)?;
+        self.kubernetes.check().map_err(|invalid| invalid.key("kubernetes"))?;
         self.files.check()
     }
 
@@ -97,14 +123,16 @@ impl SourceKind for FileSource {
         if self.reads_stdin() {
             builder = StdinSource.build(builder, settings, reload)?;
         }
-        Ok(self.local_files(settings).into_iter().fold(builder, Builder::source))
+        let kubernetes = self.kubernetes.build().map_err(|invalid| invalid.key("kubernetes"))?;
+        Ok(self.files(settings, kubernetes).into_iter().fold(builder, Builder::source))
     }
 
     fn local_files(&self, settings: &SourceSettings) -> Option<Files> {
-        let mut paths = paths_or_preset(&self.paths, settings).into_iter().filter(|path| !is_stdin(path));
-        let first = Files::new(paths.next()?);
-        let files = settings.name.iter().fold(paths.fold(first, Files::pattern), Files::named);
-        Some(self.files.configure(files, settings))
+        self.files(settings, self.kubernetes.offline())
+    }
+
+    fn exclude_own_container(&mut self) {
+        self.excludes_own_container = true;
     }
 
     fn read_from_start(&mut self) {
@@ -206,7 +234,7 @@ mod tests {
         let read = crate::document::read("f".as_ref(), text, |it| {
             Ok(FileSource::read(&mut Keys::of(it, "/".as_ref())?))
         });
-        let FileSource { paths, mut files } = read.unwrap();
+        let FileSource { paths, mut files, .. } = read.unwrap();
         assert_eq!((paths, files.check_method), (vec!["/a.log".into()], Some(CheckMethod::Modtime)));
         files.take_flags(&mut SourceFlags { host: Some("web1".into()), ..SourceFlags::default() });
         assert_eq!(files.host_segment, None);

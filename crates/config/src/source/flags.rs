@@ -36,9 +36,12 @@ pub struct SourceFlags {
     /// The first time that a pattern is used, which rotated files to read [default: matching; over SSH, skip]
     #[cfg_attr(feature = "clap", arg(long, value_name = "matching|skip|read"))]
     pub archives: Option<Archives>,
-    /// Settings for one product's logs: objectscale
+    /// Settings for one product's logs: kubernetes, docker or objectscale
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
     pub preset: Option<Preset>,
+    /// With --preset kubernetes, the API server that gives pods' labels and owners [default: none]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "in-cluster|URL"))]
+    pub kubernetes_api: Option<String>,
     /// The text's encoding, such as utf-16le or latin1
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
     pub encoding: Option<String>,
@@ -126,8 +129,10 @@ impl SourceFlags {
     pub fn apply(&self, sources: &mut [SourceConfig]) -> Result<(), ConfigError> {
         // Files take every flag whose value can be bad. Trying the flags alone blames them, and not a config.
         let mut trial = SourceConfig::from_paths(vec!["/".into()]);
+        trial.settings.preset = self.kubernetes_api.as_ref().map(|_| Preset::Kubernetes);
         trial.take_flags(self)?;
         trial.check().map_err(|invalid| match &invalid.label {
+            Some(key) if key == "api" => ConfigError::at(flag("kubernetes_api"), &invalid),
             Some(key) => ConfigError::at(flag(key), &invalid),
             // With no label, the message begins with the key.
             None => Invalid::new(format!("--{invalid}")).into(),
@@ -149,6 +154,7 @@ impl SourceFlags {
         let owners: Vec<_> = schemes::sources().filter(takes_it).map(|it| it.0).collect();
         match name {
             "tls_cert" => "no source uses TLS; add +tls to its scheme, as in hec+tls://".to_owned(),
+            "kubernetes_api" => "it needs --preset kubernetes".to_owned(),
             "tls_key" | "tls_ca" => "it needs --tls-cert".to_owned(),
             _ => {
                 format!("it applies to none of the sources: it is only for {}", schemes::join(&owners, "and"))
@@ -167,9 +173,9 @@ impl SourceFlags {
             }};
         }
         given! {
-            include exclude ignore_older start_at_end archives preset encoding multiline multiline_start container
-            time_format time_zone parser drop redact host sourcetype index field ssh_key ssh_known_hosts ssh_config
-            tls_cert tls_key tls_ca
+            include exclude ignore_older start_at_end archives preset kubernetes_api encoding multiline
+            multiline_start container time_format time_zone parser drop redact host sourcetype index field ssh_key
+            ssh_known_hosts ssh_config tls_cert tls_key tls_ca
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod files;
 mod flags;
+mod kubernetes;
 mod multiline;
 mod preset;
 pub(crate) mod receiver;
@@ -26,7 +27,7 @@ use crate::document::{Keys, Value};
 use crate::error::{Invalid, Result, check_each, ensure};
 use crate::reload::Handover;
 use crate::schemes::{self, ReadSource};
-use crate::{ConfigError, address, values};
+use crate::{ConfigError, DestinationConfig, address, values};
 
 /// One kind of source, with the keys that are its own. Each has a line in the table of [`schemes`].
 pub(crate) trait SourceKind: CloneKind + Send + Sync {
@@ -60,6 +61,9 @@ pub(crate) trait SourceKind: CloneKind + Send + Sync {
 
     /// Turns off `start_at_end`.
     fn read_from_start(&mut self) {}
+
+    /// Leaves out the logs of the container that this process runs in.
+    fn exclude_own_container(&mut self) {}
 
     fn local_files(&self, _settings: &SourceSettings) -> Option<Files> {
         None
@@ -111,6 +115,18 @@ impl SourceConfig {
             sources.push(Self::from_keys(keys)?);
         }
         Ok(sources)
+    }
+
+    /// A source that reads the usual files of `preset`.
+    pub fn from_preset(preset: Preset) -> Self {
+        let mut source = Self::from_paths(vec![preset.path()]);
+        source.settings.preset = Some(preset);
+        source
+    }
+
+    /// Whether it reads files on this machine.
+    pub fn reads_local_files(&self) -> bool {
+        self.local_files().is_some()
     }
 
     /// Its `name`, if it has one.
@@ -213,14 +229,34 @@ impl SourceConfig {
     /// Applies the flags that are for this source, and returns the rest.
     fn take_flags(&mut self, flags: &SourceFlags) -> Result<SourceFlags> {
         let mut rest = flags.clone();
+        let unused_preset = rest.preset.take_if(|it| it.is_for_containers() && !self.reads_local_files());
+        let is_kubernetes = rest.preset.or(self.settings.preset) == Some(Preset::Kubernetes);
+        let unused_api = rest.kubernetes_api.take_if(|_| !is_kubernetes);
         self.kind.take_flags(&mut rest)?;
         self.settings.take_flags(&mut rest, self.kind.payload());
+        (rest.preset, rest.kubernetes_api) = (rest.preset.or(unused_preset), unused_api);
         Ok(rest)
     }
 
     fn check(&self) -> Result<()> {
+        let is_misplaced =
+            self.settings.preset.is_some_and(Preset::is_for_containers) && !self.reads_local_files();
+        ensure(
+            !is_misplaced,
+            "preset",
+            "it is only for files on this machine; elsewhere use `container = true`",
+        )?;
         self.kind.check(&self.settings)?;
         self.settings.check()
+    }
+
+    /// The source for a pipeline that writes to `destinations`. What a container prints comes back as its own log.
+    pub(crate) fn writing_to(&self, destinations: &[DestinationConfig]) -> Self {
+        let mut source = self.clone();
+        if destinations.iter().any(DestinationConfig::is_stdout) {
+            source.kind.exclude_own_container();
+        }
+        source
     }
 
     pub(crate) fn local_files(&self) -> Option<Files> {

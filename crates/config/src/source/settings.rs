@@ -151,7 +151,7 @@ impl SourceSettings {
 
     pub(crate) fn labels(&self) -> Labels {
         let mut labels = self.labels.clone();
-        labels.sourcetype = labels.sourcetype.or_else(|| Some(self.preset?.sourcetype().to_owned()));
+        labels.sourcetype = labels.sourcetype.or_else(|| self.preset?.sourcetype().map(str::to_owned));
         labels.fields = self.fields.clone().into_iter().collect();
         labels
     }

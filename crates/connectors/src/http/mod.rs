@@ -9,6 +9,7 @@ mod client;
 mod cookies;
 #[cfg(any(feature = "bulk", feature = "clickhouse"))]
 mod header;
+#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse"))]
 mod reply;
 #[cfg(feature = "http")]
 mod sink;
@@ -32,6 +33,7 @@ use crate::Endpoint;
 use crate::fault::temporary;
 #[cfg(feature = "bulk")]
 pub(crate) use cookies::Cookies;
+#[cfg(any(cloud_source, feature = "bulk", feature = "clickhouse"))]
 pub(crate) use reply::Reply;
 #[cfg(feature = "http")]
 pub use sink::HttpSink;

@@ -20,6 +20,8 @@ mod jobs;
 mod kafka;
 #[cfg(feature = "aws-kinesis")]
 mod kinesis;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 mod microsoft;
 mod otlp;

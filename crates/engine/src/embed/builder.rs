@@ -446,7 +446,6 @@ impl Builder {
     pub(super) fn check(&mut self, mode: Mode) -> Result<(), Error> {
         let plan = &mut self.plan;
         plan.settings.mode = mode;
-        plan.feeds.check()?;
         plan.keeps_events |= plan.destinations.is_empty();
         for source in std::mem::take(&mut plan.sources) {
             let Some(first) = plan.sources.iter_mut().find(|first| first.name() == source.name()) else {
@@ -460,6 +459,7 @@ impl Builder {
                 return Err(Error::config(first.name(), message));
             }
         }
+        plan.feeds.check(&plan.sources)?;
         if plan.sources.is_empty() {
             let no_source = || Error::config("pipeline", "there is no source to read");
             plan.sources.push(plan.feeds.idle_source(mode).ok_or_else(no_source)?);

@@ -10,7 +10,7 @@ use fishweir_event::{Notice, NoticeKind, Now};
 use fishweir_store::{StateError, StoreSearcher};
 use parking_lot::Mutex;
 
-use super::{FEEDS, facts, notices};
+use super::{FEEDS, InputProducers, facts, notices};
 use crate::alerts::Publisher;
 use crate::database::Database;
 use crate::feed_monitor::SharedMonitor;
@@ -51,6 +51,7 @@ pub(super) struct FeedChecker {
     error_reported_at: Option<Duration>,
     pub(super) handler_event_retention: Option<Duration>,
     next_expiry: Duration,
+    pub(super) producers: InputProducers,
 }
 
 /// How soon the monitor's changes must be committed.
@@ -93,6 +94,7 @@ impl FeedChecker {
             error_reported_at: None,
             handler_event_retention: None,
             next_expiry: Duration::ZERO,
+            producers: InputProducers::default(),
         }
     }
 
@@ -135,6 +137,7 @@ impl FeedChecker {
             return false;
         }
         let facts = facts::gather(&self.lane, &self.database, now);
+        let running = self.producers.running();
         // No commit may save a feed's new state without its alert.
         let mut database = self.database.lock();
         let has_checked = self.monitor.with(now.wall, |monitor, now| {
@@ -143,6 +146,7 @@ impl FeedChecker {
             if self.lane.shared.settings.mode == Mode::Follow {
                 monitor.set_inputs(facts.iter().map(|(input, _)| input.as_str()));
             }
+            self.producers.end_feeds(monitor, &running, now);
             if is_last {
                 monitor.check(now);
             }

@@ -7,6 +7,7 @@
 mod checker;
 mod facts;
 mod notices;
+mod producers;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use crate::lane::Lane;
 use crate::queue::Queue;
 use crate::worker::Worker;
 use checker::FeedChecker;
+pub(crate) use producers::InputProducers;
 
 const FEEDS: &str = "feeds";
 
@@ -37,10 +39,13 @@ pub(crate) struct FeedPlan {
     pub(crate) tenants: Vec<TenantSettings>,
     pub(crate) searcher: Option<Box<dyn Searcher + Send>>,
     pub(crate) handler_event_retention: Option<Duration>,
+    producers: InputProducers,
 }
 
 impl FeedPlan {
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    /// Adds the feeds that `sources` ask for, and checks the settings.
+    pub(crate) fn check(&mut self, sources: &[Box<dyn Source>]) -> Result<(), Error> {
+        self.producers = InputProducers::new(sources, &mut self.tenants);
         let trial = Monitor::new(self.tenants.clone(), [], Time::default());
         trial.map(drop).map_err(|error| Error::config(FEEDS, &error.to_string()))
     }
@@ -58,6 +63,7 @@ impl FeedPlan {
         });
         let summarizer = Summarizer {
             fields: fields.collect::<Result<_, _>>()?,
+            producers: self.producers.clone(),
             may_filter: has_transforms || rules.is_some(),
             may_relabel: has_transforms || rules.is_some_and(RuleSet::may_relabel),
         };
@@ -86,6 +92,7 @@ impl FeedPlan {
         let monitor = Arc::new(SharedMonitor::new(self.tenants, saved));
         database.lock().feeds = Some(monitor.clone());
         let mut checker = FeedChecker::new(monitor, self.searcher, publisher, lane, database, queue);
+        checker.producers = self.producers;
         checker.handler_event_retention = self.handler_event_retention;
         Ok(Some(Worker::new("feeds", FEEDS, checker, &lane.on_finish, &lane.shared)))
     }

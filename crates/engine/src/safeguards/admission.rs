@@ -102,7 +102,9 @@ impl AdmissionControl {
         let keyed = keyed.map(|(key, rate)| {
             Arc::new(KeyedInput::new(key.clone(), rate, action, self.limits.are_fields_secret))
         });
-        let waits_by_label = keyed.clone().filter(|keyed| action == Action::Wait && keyed.key.is_label());
+        let is_of_producer = |field: &str| source.producers(index).is_some_and(|it| it.is_own_field(field));
+        let is_label = |keyed: &KeyedInput| keyed.key.field().map_or(keyed.key.is_label(), is_of_producer);
+        let waits_by_label = keyed.clone().filter(|keyed| action == Action::Wait && is_label(keyed));
         let holds_keys_itself = waits_by_label.is_some_and(|keyed| source.limit_by_label(index, keyed));
         let mut state = self.state.lock();
         let limit = settings.limit.filter(|_| keyed.is_none());

@@ -66,14 +66,14 @@ impl KeyedInput {
             let waits_until = has_to_wait.then(|| limit.allowance(offer.key, now).err()).flatten();
             if is_lowered || waits_until.is_some() {
                 let value = || batch.events().nth(first).map_or(Scalar::Null, |it| self.key.value(&it));
-                let name = || match self.is_secret {
-                    true => format!("a value of {}", self.key),
-                    false => describe(&self.key, &value()),
-                };
-                limited.note(offer.key, name, now);
+                limited.note(offer.key, || self.describe(&value()), now);
                 limited.note_wait(offer.key, waits_until.unwrap_or(now));
             }
         }
+    }
+
+    fn describe(&self, value: &Scalar<'_>) -> String {
+        if self.is_secret { format!("a value of {}", self.key) } else { describe(&self.key, value) }
     }
 
     /// Moves what the operator has yet to hear about `input` to `notices`.
@@ -103,7 +103,7 @@ impl KeyLimits for KeyedInput {
         let (key, state) = (key_of(&value), &mut *self.state.lock());
         let allowed = state.limit.allowance(key, now);
         let allowed = allowed.inspect_err(|until| {
-            state.limited.note(key, || describe(&self.key, &value), now);
+            state.limited.note(key, || self.describe(&value), now);
             state.limited.note_wait(key, *until);
         })?;
         let Amount { events, bytes } = allowed.least(FULL);

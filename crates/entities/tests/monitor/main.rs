@@ -6,6 +6,7 @@ mod hosts;
 mod inspections;
 mod learning;
 mod month;
+mod producers;
 mod rig;
 mod saving;
 mod states;

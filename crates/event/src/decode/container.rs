@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::Timestamp;
 use crate::fields::quoted;
 use crate::time::StampParser;
+use crate::{Json, Timestamp};
 
 /// The most that a wrapper adds to a line. Runtimes cut lines at 16 KiB, and JSON may escape a byte as six.
 pub(super) const RECORD_BYTES: usize = 128 << 10;
@@ -99,6 +99,30 @@ fn rewritten_docker(parser: &mut StampParser, record: &[u8], unescaped: &mut Vec
     let (channel, time) = (Channel::named(stream.as_bytes())?, parser.rfc3339(time.as_bytes())?);
     *unescaped = log.into_bytes();
     Some(Wrapper { channel, time, is_partial: !remove_line_ending(unescaped), text: None })
+}
+
+/// The `attrs` of a Docker record, if it has any. `latest` is those of an earlier record, which are usually the same.
+#[inline]
+pub(super) fn attrs<'a>(record: &'a [u8], latest: &[u8]) -> Option<&'a [u8]> {
+    let as_docker_writes = || {
+        let rest = record.strip_suffix(b"\"}")?;
+        rest[..memchr::memrchr(b'"', rest)?].strip_suffix(br#","time":"#)
+    };
+    if let Some(before_time) = as_docker_writes() {
+        if before_time.ends_with(br#""stream":"stdout""#) || before_time.ends_with(br#""stream":"stderr""#) {
+            return None;
+        }
+        if let Some(rest) = before_time.strip_suffix(latest).filter(|it| it.ends_with(br#","attrs":"#)) {
+            return Some(&before_time[rest.len()..]).filter(|attrs| !attrs.is_empty());
+        }
+    }
+    let mut found = None;
+    Json::read_object(record, |name, value| {
+        if name.as_bytes() == br#""attrs""# {
+            found = Some(value.as_bytes());
+        }
+    })?;
+    found.filter(|attrs| str::from_utf8(attrs).is_ok())
 }
 
 /// Removes a final LF or CRLF, and returns whether there was one.

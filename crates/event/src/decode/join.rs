@@ -69,6 +69,7 @@ pub(super) struct Joiner {
     /// How long an event waits for more lines, if it can have several.
     pub(super) timeout: Option<Duration>,
     is_container: bool,
+    keeps_attrs: bool,
     /// How many source bytes an event's records may be spread over.
     pub(super) max_spread_bytes: usize,
     parser: StampParser,
@@ -131,6 +132,7 @@ impl Joiner {
             start,
             timeout: multiline.map(|multiline| multiline.timeout).or(is_csv.then_some(ROW_TIMEOUT)),
             is_container,
+            keeps_attrs: decoding.container_attrs,
             max_spread_bytes: 2 * line_limit,
             parser: StampParser::default(),
             converted: Batch::new(),
@@ -151,7 +153,7 @@ impl Joiner {
 
     fn emit_events(&mut self, framer: &mut Framer<'_>, mut pos: Position) -> (Position, Held) {
         let full = framer.batch.len().saturating_add(framer.chunk.max_events);
-        let mut names = None;
+        let (mut names, mut attrs) = (None, Span::default());
         loop {
             let piece = match framer.lines.piece(&mut pos) {
                 Ok(piece) => piece,
@@ -182,7 +184,16 @@ impl Joiner {
                 }
             }
             if record.channel != Channel::Bare {
-                add_stream_field(framer, &mut names, record.channel, first_entry);
+                let line = &framer.lines.bytes[piece.text.clone()];
+                let has_attrs =
+                    self.keeps_attrs && line.starts_with(b"{") && copy_attrs(framer, line, &mut attrs);
+                add_wrapper_fields(
+                    framer,
+                    &mut names,
+                    record.channel,
+                    has_attrs.then_some(attrs),
+                    first_entry,
+                );
             }
         }
     }
@@ -457,21 +468,41 @@ impl PendingEvent {
     }
 }
 
-/// Adds the field `stream` to the entries from `first_entry` on. `names` remembers where the field's name and
-/// values are in the buffer, so that they are added once for each chunk.
+/// Makes `attrs` the place in the scratch buffer of the `attrs` of a Docker `record`, and returns whether it has any.
+/// They are copied only if they differ from those that it is the place of now.
 #[inline]
-fn add_stream_field(
+fn copy_attrs(framer: &mut Framer<'_>, record: &[u8], attrs: &mut Span) -> bool {
+    let latest = framer.scratch.slice(*attrs);
+    let Some(found) = container::attrs(record, latest) else { return false };
+    if found != latest {
+        *attrs = framer.scratch.append(found);
+    }
+    true
+}
+
+/// Adds the field `stream`, and any `attrs` in the scratch buffer, to the entries from `first_entry` on. `names`
+/// remembers where the fields' names and the streams' are in the buffer, so that they are added once for each chunk.
+#[inline]
+fn add_wrapper_fields(
     framer: &mut Framer<'_>,
     names: &mut Option<usize>,
     channel: Channel,
+    attrs: Option<Span>,
     first_entry: usize,
 ) {
-    const TEXT: &[u8] = b"streamstdoutstderr";
-    let at = *names.get_or_insert_with(|| framer.batch.used + framer.scratch.append(TEXT).start as usize);
-    let word = |index: usize| Span::new(at + 6 * index..at + 6 * index + 6);
-    let first_field = framer.batch.fields.len() as u32;
-    for (entry, field) in framer.batch.entries[first_entry..].iter_mut().zip(first_field..) {
-        (entry.first_field, entry.field_count) = (field, 1);
-        framer.batch.fields.push(FieldEntry { name: word(0), value: word(channel as usize), is_json: false });
+    const TEXT: &[u8] = b"streamstdoutstderrattrs";
+    let Batch { used, entries, fields, .. } = &mut *framer.batch;
+    let at = *names.get_or_insert_with(|| *used + framer.scratch.append(TEXT).start as usize);
+    let word = |index: usize| Span::new(at + 6 * index..at + TEXT.len().min(6 * index + 6));
+    for entry in &mut entries[first_entry..] {
+        (entry.first_field, entry.field_count) = (fields.len() as u32, 1 + u16::from(attrs.is_some()));
+        fields.push(FieldEntry { name: word(0), value: word(channel as usize), is_json: false });
+        if let Some(attrs) = attrs {
+            fields.push(FieldEntry {
+                name: word(3),
+                value: attrs.shifted_from(0, *used as u32),
+                is_json: true,
+            });
+        }
     }
 }

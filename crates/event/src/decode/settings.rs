@@ -20,6 +20,8 @@ pub struct Decoding {
     /// Unwraps CRI and Docker JSON lines and rejoins partial ones. The event gets the runtime's time and
     /// a `stream` field, and the other settings apply to the text inside.
     pub container: bool,
+    /// With `container`, also gives the event the `attrs` of its Docker record, as a JSON field of that name.
+    pub container_attrs: bool,
     /// A strftime format for the time in each line. By default the format is recognised.
     pub time_format: Option<String>,
     /// The IANA zone of times that name none. By default the system's, which `TZ` sets.
@@ -40,6 +42,7 @@ impl Default for Decoding {
             max_event_bytes: 1 << 20,
             multiline: None,
             container: false,
+            container_attrs: false,
             time_format: None,
             time_zone: None,
             parser: None,
@@ -50,6 +53,14 @@ impl Default for Decoding {
 }
 
 impl Decoding {
+    /// These settings for the logs of containers: lines are unwrapped, and stack traces are joined unless
+    /// `multiline` is set.
+    #[must_use]
+    pub fn for_containers(self) -> Self {
+        let multiline = self.multiline.or(Some(Multiline::new(EventStart::Auto)));
+        Self { container: true, container_attrs: true, multiline, ..self }
+    }
+
     /// Whether the parser reads CSV, in which a quoted value can span lines.
     pub(super) fn is_csv(&self) -> bool {
         matches!(self.parser, Some(Parser::Csv | Parser::Tsv | Parser::CsvColumns(_)))

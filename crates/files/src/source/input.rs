@@ -8,6 +8,7 @@ use fishweir_seekstate::{Begin, File, RecordRetention, Settings, Stat};
 
 use super::pattern::PathFilter;
 use super::{Archives, Paths};
+use crate::containers::Containers;
 
 /// One [`Files`](super::Files) as the user described it.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,7 @@ pub(super) struct Description {
     pub(super) decoding: Decoding,
     pub(super) labels: Labels,
     pub(super) host_segment: Option<usize>,
+    pub(super) containers: Option<Arc<Containers>>,
 }
 
 /// A [`Description`] made ready for use.
@@ -66,8 +68,10 @@ impl Input {
 
     /// The labels of the events of the file at `path`. `host` and `sourcetype` are the defaults.
     pub(super) fn metadata(&self, path: &Path, host: &str, sourcetype: &str) -> Metadata {
-        let Description { labels, host_segment, .. } = &self.description;
-        let mut metadata = labels.applied_to(Metadata::new(host, path.to_string_lossy(), sourcetype));
+        let Description { labels, host_segment, containers, .. } = &self.description;
+        let mut defaults = Metadata::new(host, path.to_string_lossy(), sourcetype);
+        containers.iter().for_each(|containers| containers.label(path, &mut defaults));
+        let mut metadata = labels.applied_to(defaults);
         let mut segments = path.components().filter(|part| matches!(part, Component::Normal(_)));
         if let Some(segment) = host_segment.and_then(|number| segments.nth(number - 1)) {
             metadata.host = segment.as_os_str().to_string_lossy().into_owned();

@@ -2,6 +2,7 @@
 
 mod checkpointer;
 mod clear_plan;
+mod containers;
 mod context;
 mod cursors;
 mod history;
@@ -29,7 +30,7 @@ use std::time::Duration;
 
 use fishweir_event::codec::CodecError;
 use fishweir_event::source::{Flow, Rewind, Start, Turn};
-use fishweir_event::{Decoding, Fault, FaultKind, KeyLimits, Labels, Now, Source};
+use fishweir_event::{Decoding, Fault, FaultKind, KeyLimits, Labels, Now, Producers, Source};
 use fishweir_seekstate::Settings;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -230,7 +231,7 @@ impl Files {
     /// Sets how bytes become events.
     #[must_use]
     pub fn decoding(mut self, decoding: Decoding) -> Self {
-        self.own.decoding = decoding;
+        self.own.decoding = if self.own.containers.is_some() { decoding.for_containers() } else { decoding };
         self
     }
 
@@ -356,6 +357,7 @@ impl Source for Files {
     }
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
+        self.start_containers(&start);
         self.run(|files, patterns| files.tracker_for(patterns, start))
     }
 
@@ -368,6 +370,10 @@ impl Source for Files {
     fn limit_by_label(&mut self, input: usize, limits: Arc<dyn KeyLimits>) -> bool {
         self.key_limits.insert(input, limits);
         true
+    }
+
+    fn producers(&self, input: usize) -> Option<Arc<dyn Producers>> {
+        Some(self.descriptions().nth(input)?.containers.clone()?)
     }
 
     fn inputs(&self) -> Vec<String> {

@@ -4,6 +4,7 @@
 
 mod archives;
 mod backups;
+mod containers;
 mod framing;
 mod generations;
 mod history;

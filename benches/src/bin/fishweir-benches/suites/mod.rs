@@ -2,6 +2,7 @@
 
 mod cat;
 mod inspect;
+pub(crate) mod kubernetes;
 mod library;
 pub(crate) mod neighbour;
 mod query;
@@ -31,6 +32,11 @@ pub(crate) const SUITES: &[Suite] = &[
         name: "inspect",
         about: "each inspecting command, with 100,000 files and feeds",
         run: inspect::run,
+    },
+    Suite {
+        name: kubernetes::NAME,
+        about: "a node of 110 pods with rotation and churn, left alone and killed",
+        run: kubernetes::run,
     },
     Suite {
         name: "library",

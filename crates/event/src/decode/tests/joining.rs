@@ -83,6 +83,23 @@ no wrapper
 }
 
 #[test]
+fn an_event_gets_the_attrs_of_its_first_docker_record() {
+    let record = |log: &str, attrs: &str| {
+        format!("{{\"log\":\"{log}\",\"stream\":\"stdout\",{attrs}\"time\":\"2026-12-30T10:15:02Z\"}}\n")
+    };
+    let (web, db) = (r#""attrs":{"tag":"web"},"#, r#""attrs":{"tag":"db"},"#);
+    let records =
+        [("a", web), ("b\\n", db), ("c\\n", web), ("d\\n", db), ("e\\n", ""), ("f\\n", r#""attrs":{,"#)];
+    let text = records.map(|(log, attrs)| record(log, attrs)).concat();
+    let stream = read(plain().for_containers(), &text);
+    assert_eq!(stream.events(), ["ab", "c", "d", "e", "f"]);
+    let attrs: Vec<_> = stream.seen.iter().map(|it| it.fields[1..].concat()).collect();
+    let [web, db] = [r#"attrs={"tag":"web"}"#, r#"attrs={"tag":"db"}"#];
+    assert_eq!(attrs, [web, web, db, "", ""]);
+    assert_eq!(read(container(), &text).seen[0].fields, ["stream=stdout"]);
+}
+
+#[test]
 fn docker_text_keeps_its_backslashes_and_bytes() {
     let rest = r#"","stream":"stdout","attrs":{"time":"x"},"time":"2026-12-30T10:15:02Z"}"#.as_bytes();
     let logs: [&[u8]; 3] = [br"C:\\n", br"ew\n", b"caf\xe9\\t\\n"];

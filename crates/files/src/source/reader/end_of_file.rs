@@ -46,6 +46,7 @@ fn last_line_wait(cx: &mut Context, scanner: &Scanner, id: StreamId, stat: &Stat
         Mode::ToEnd if scanner.is_rotated(cx, id) => LAST_LINE,
         Mode::Follow if scanner.is_rotated(cx, id) => QUIET,
         _ if !may_be_mapped && cx.pool.get(stat)?.shows_writers() => LAST_LINE,
+        _ if cx.has_container_stopped(id) == Some(true) => LAST_LINE,
         _ => LAST_LINE_UNSEEN,
     })
 }
@@ -116,7 +117,7 @@ fn delay_for_held(
         await_newline(cx, id, line_wait);
         let poll = (idle / 4).clamp(WRITERS_VALID, LONGEST_WRITER_POLL);
         line_wait = is_following.then(|| match line_wait {
-            Some(wait) if !may_rotate => wait,
+            Some(wait) if !may_rotate && cx.has_container_stopped(id).is_none() => wait,
             wait => wait.unwrap_or(Duration::MAX).min(idle + poll),
         });
     }

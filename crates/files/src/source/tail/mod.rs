@@ -141,6 +141,7 @@ impl Tail {
             let message = format!("the cursor is for the files of {}, not of {node}", other.row.node);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
+        files.start_containers(&start);
         let opened = files.run(|files, patterns| {
             let mut tracker = files.tracker_for(patterns, start)?.without_threads(hints.clone());
             tracker.scan_now();

@@ -124,6 +124,7 @@ impl Tracker {
         if input >= self.cx.inputs.len() {
             return Ok(Flow::Done);
         }
+        self.cx.refresh_labels(input);
         let was_down = self.connection.is_down();
         let is_reached = !turn.stopping && self.connection.connect(&mut self.cx);
         if is_reached {
