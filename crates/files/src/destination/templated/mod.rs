@@ -103,7 +103,7 @@ impl TemplatedFileSink {
             name: format!("file:{}", path.whole.display()),
             format,
             scratch: Vec::new(),
-            output: Arc::new(Output::new(disk, path.clone(), &path.root)),
+            output: Arc::new(Output::new(disk, path, None)),
             mark: None,
             group: Group::default(),
             limit: FileLimit::new(MAX_FILES),
@@ -167,7 +167,7 @@ impl Sink for TemplatedFileSink {
     fn set_up(&mut self, setup: &mut Setup) {
         if let Some(state_dir) = &setup.state_dir {
             self.output =
-                Arc::new(Output::new(self.output.disk.clone(), self.output.path.clone(), state_dir));
+                Arc::new(Output::new(self.output.disk.clone(), self.output.path.clone(), Some(state_dir)));
         }
         self.memory = MemoryLimit::new(setup.memory_limit_bytes.unwrap_or(usize::MAX));
         // Sources may start before `open`, which reports any failure.

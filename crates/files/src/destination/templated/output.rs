@@ -47,6 +47,9 @@ pub(super) struct Output {
     /// Other programs' files that the template could name, and that a source of this pipeline reads.
     pub(super) inputs: Mutex<HashSet<String>>,
     pub(super) notices: Mutex<Notices>,
+    state_dir: Option<PathBuf>,
+    /// Where the state folder is below the root, if it is. It is worked out once both exist.
+    state_below_root: OnceLock<Option<PathBuf>>,
 }
 
 #[derive(Debug, Default)]
@@ -93,9 +96,27 @@ fn blocked<T>(why: &'static str) -> Result<T, Refusal> {
 }
 
 impl Output {
-    pub(super) fn new(disk: Arc<dyn Disk>, path: Arc<PathTemplate>, journal_folder: &Path) -> Self {
+    pub(super) fn new(disk: Arc<dyn Disk>, path: Arc<PathTemplate>, state_dir: Option<&Path>) -> Self {
+        let journal_folder = state_dir.unwrap_or(&path.root);
         let journal = Journal::new(disk.clone(), journal_folder.join(format!("files-{}.journal", path.id)));
-        Self { disk, path, journal, inputs: Mutex::default(), notices: Mutex::default() }
+        let (inputs, notices, state_below_root) = Default::default();
+        Self {
+            disk,
+            path,
+            journal,
+            inputs,
+            notices,
+            state_dir: state_dir.map(Path::to_owned),
+            state_below_root,
+        }
+    }
+
+    fn is_in_state_folder(&self, name: &str) -> bool {
+        let below_root = self.state_below_root.get_or_init(|| {
+            let state_dir = self.state_dir.as_ref()?.canonicalize().ok()?;
+            state_dir.strip_prefix(self.path.root.canonicalize().ok()?).ok().map(Path::to_owned)
+        });
+        below_root.as_ref().is_some_and(|state_dir| Path::new(name).starts_with(state_dir))
     }
 
     pub(super) fn report(&self, path: &Path, message: impl std::fmt::Display) {
@@ -195,6 +216,9 @@ impl Output {
         let path = self.path.root.join(name);
         if path.ancestors().take(name.split('/').count()).any(Path::is_symlink) {
             return blocked("a symbolic link would lead out of the folder");
+        }
+        if self.is_in_state_folder(name) {
+            return blocked("it is in the state folder");
         }
         match self.disk.info(&path) {
             Ok(info) if info.is_regular => {}

@@ -294,6 +294,15 @@ fn a_name_that_cannot_be_written_gets_an_overflow_file_of_its_own() {
 }
 
 #[test]
+fn no_value_can_name_a_file_in_the_state_folder() {
+    let mut site = Site::new("../{host}/{message}");
+    site.append("../state/state.db", "a database");
+    site.run(&[events(&[("state", "state.db"), ("stately", "home")])]).unwrap();
+    assert_eq!([site.read("../state/state.db"), site.read("../stately/home")], ["a database", "home\n"]);
+    assert!(matches!(&site.notices[..], [notice] if notice.contains("it is in the state folder")));
+}
+
+#[test]
 fn files_past_the_limit_share_one_overflow_file_until_the_next_hour() {
     let mut site = Site::new("{host}");
     let mut sink = site.open_sink(site.sink().max_files(NonZeroUsize::new(2).unwrap())).unwrap();
