@@ -7,6 +7,7 @@
 #[doc = include_str!("../docs/embedding-async.md")]
 #[doc = include_str!("../docs/embedding-logs.md")]
 #[doc = include_str!("../docs/embedding-testing.md")]
+#[doc = include_str!("../docs/journal.md")]
 #[doc = include_str!("../docs/kubernetes.md")]
 #[doc = include_str!("../docs/parsing.md")]
 #[doc = include_str!("../docs/routes.md")]

@@ -8,7 +8,7 @@ use self::Reader::{Destination, Service, Source};
 use crate::destination::{DestinationKind, local};
 use crate::document::Keys;
 use crate::server::{clickhouse, hec, http, kafka, otlp};
-use crate::source::{SourceKind, files, receiver, ssh, stdin};
+use crate::source::{SourceKind, files, journald, receiver, ssh, stdin};
 use crate::{address, cloud};
 
 pub(crate) const FILES: &str = "files";
@@ -24,6 +24,7 @@ const SCHEMES: &[(&str, Reader)] = &[
     source::<stdin::StdinSource>(STDIN),
     source::<ssh::SshSource>(SSH_NODES),
     source::<ssh::SshSource>("ssh://"),
+    source::<journald::JournaldSource>("journald://"),
     source::<receiver::ReceiverSource>("syslog+tcp://"),
     source::<receiver::ReceiverSource>("syslog+udp://"),
     source::<receiver::ReceiverSource>("hec://"),

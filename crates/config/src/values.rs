@@ -50,6 +50,15 @@ where
     String::deserialize(from)?.trim().parse().map(Some).map_err(de::Error::custom)
 }
 
+/// Like [`parsed`], for a value that may also be written as a number.
+pub(crate) fn parsed_scalar<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: fmt::Display>,
+{
+    parsed(Scalar::deserialize(from)?.into_text().into_deserializer())
+}
+
 /// Reads a list, or one item with no brackets around it.
 pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     struct OneOrMany<T>(PhantomData<T>);

@@ -245,10 +245,11 @@ fn a_streaming_source_needs_no_name_and_a_mistake_in_it_names_its_key() {
 }
 
 /// One source of each kind.
-const KINDS: [(&str, &str); 14] = [
+const KINDS: [(&str, &str); 15] = [
     ("files", "paths = 'a'"),
     ("stdin", "paths = '-'"),
     ("ssh", "url = 'ssh://web1/var/log'"),
+    ("journal", "url = 'journald://'"),
     ("udp", "url = 'syslog+udp://127.0.0.1:0'"),
     ("tcp", "url = 'syslog+tcp://127.0.0.1:0'"),
     ("hec", "url = 'hec://127.0.0.1:0'"),
@@ -287,12 +288,14 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
     let cases = [
         ("exclude = '*.gz'", files),
         ("archives = 'read'", files),
-        ("start_at_end = true", files),
+        ("start_at_end = true", "files ssh journal"),
+        ("unit = 'nginx'", "journal"),
+        ("priority = 3", "journal"),
         ("host_segment = 2", files),
         ("ssh = { known_hosts = 'hosts' }", "ssh"),
         ("multiline = 'indent'", lines),
         ("container = true", lines),
-        ("max_event_size = '1KiB'", "files stdin ssh udp tcp hec otlp ingest s2s s3"),
+        ("max_event_size = '1KiB'", "files stdin ssh journal udp tcp hec otlp ingest s2s s3"),
         ("time_zone = 'UTC'", times),
         ("preset = 'objectscale'", times),
         ("idle_timeout = '1m'", "tcp hec otlp ingest s2s"),
@@ -301,7 +304,7 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
         ("password = { env = 'P' }", "kafka"),
         ("workers = 2", "s3 logs metadata"),
         ("lag = '1m'", "logs"),
-        ("drop = 'debug'", "files stdin ssh udp tcp hec otlp ingest s2s kafka s3 logs metadata pulsar"),
+        ("drop = 'debug'", "files stdin ssh journal udp tcp hec otlp ingest s2s kafka s3 logs metadata pulsar"),
     ];
     for (line, takers) in cases {
         let key = line.split(' ').next().unwrap();

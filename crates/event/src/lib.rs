@@ -71,5 +71,6 @@ pub use shrinking::pop_shrinking;
 pub use sink::Sink;
 pub use source::Source;
 pub use syslog::SyslogHeader;
+pub use text::part_len;
 pub use thread_pool::ThreadPool;
 pub use time::{TimeFinder, TimeState};

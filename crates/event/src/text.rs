@@ -49,3 +49,14 @@ impl<'a> Texts<'a> {
 pub(crate) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
+
+/// The length of the first part of a `text` that is split at `limit_bytes`. It ends between characters if the text
+/// is UTF-8.
+#[inline]
+pub fn part_len(text: &[u8], limit_bytes: usize) -> usize {
+    if text.len() <= limit_bytes {
+        return text.len();
+    }
+    let mut cuts = (limit_bytes.saturating_sub(3)..=limit_bytes).rev();
+    cuts.find(|&at| text[at] & 0xc0 != 0x80).unwrap_or(limit_bytes)
+}

@@ -51,6 +51,7 @@ pub use fishweir_files::{
     Cursor, Docker, FileSink, Files, Kubernetes, Paths, Ssh, Stdin, StdoutSink, Tail, TailBatch,
     TemplatedFileSink,
 };
+pub use fishweir_journald::{self as journald, Journal};
 #[cfg(feature = "query")]
 pub use fishweir_query as query;
 #[cfg(feature = "receivers")]

@@ -11,7 +11,8 @@ Examples:
   fishweir ingest /var/log                           Everything under a folder, into the store
   fishweir ingest 'logs/**/*.log' --to file:all.log  A glob, into one file
   fishweir ingest app.log --to - --format json       Only the new lines, as JSON
-  journalctl -b | fishweir ingest - --sourcetype journal
+  fishweir ingest 'journald://?unit=ssh'             One unit's entries in the systemd journal
+  dmesg | fishweir ingest - --sourcetype kernel
   fishweir ingest --config fishweir.toml";
 
 /// Read what is new, deliver it, and end

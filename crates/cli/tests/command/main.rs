@@ -14,6 +14,7 @@ mod ingest;
 mod inspect;
 #[cfg(feature = "microsoft-365")]
 mod jobs;
+mod journal;
 mod offsets;
 mod preview;
 mod process;

@@ -33,7 +33,7 @@ fn every_setting_that_init_suggests_is_valid() {
     let text = Workdir::new().ok("init -");
     let lines = text.lines().filter(|line| !line.starts_with("# ")).map(|line| line.trim_start_matches('#'));
     let config = Config::parse(&lines.collect::<Vec<_>>().join("\n"), "fishweir.toml").unwrap();
-    assert_eq!((config.sources.len(), config.destinations.len()), (3, 4));
+    assert_eq!((config.sources.len(), config.destinations.len()), (4, 4));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub(crate) mod files;
 mod flags;
+pub(crate) mod journald;
 mod kubernetes;
 mod multiline;
 mod preset;

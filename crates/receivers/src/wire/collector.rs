@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fishweir_event::{
     Batch, Chunk, DecodeState, Decoder, Decoding, DecodingError, End, Entry, FieldEntry, FieldParser, Flags,
     Metadata, ParserState, Span, StreamId, SyslogHeader, TextRules, TimeFinder, TimeState, Timestamp, Value,
+    part_len,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -416,13 +417,4 @@ impl Collector {
         self.headers.clear();
         self.parsed = self.collected.batch.len();
     }
-}
-
-/// The length of the first part of `text`, which ends between characters if the text is UTF-8.
-#[inline]
-pub(super) fn part_len(text: &[u8], limit_bytes: usize) -> usize {
-    if text.len() <= limit_bytes {
-        return text.len();
-    }
-    (limit_bytes - 3..=limit_bytes).rev().find(|&at| text[at] & 0xc0 != 0x80).unwrap_or(limit_bytes)
 }

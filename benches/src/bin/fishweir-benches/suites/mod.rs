@@ -2,6 +2,7 @@
 
 mod cat;
 mod inspect;
+mod journal;
 pub(crate) mod kubernetes;
 mod library;
 pub(crate) mod neighbour;
@@ -37,6 +38,11 @@ pub(crate) const SUITES: &[Suite] = &[
         name: kubernetes::NAME,
         about: "a node of 110 pods with rotation and churn, left alone and killed",
         run: kubernetes::run,
+    },
+    Suite {
+        name: "journal",
+        about: "a systemd journal, beside `journalctl -o export` alone; needs systemd-journal-remote",
+        run: journal::run,
     },
     Suite {
         name: "library",

@@ -148,6 +148,10 @@ pub(super) fn why_not_text(cx: &mut Context, file: &File) -> String {
         Some(Ok(FileFormat::Other(format))) => {
             format!("it is compressed with {format}; only gzip, zstd, xz and bzip2 are read")
         }
+        _ if file.path.extension().is_some_and(|it| it == "journal" || it == "journal~") => format!(
+            "it is a systemd journal: read it with the source journald://{}, or journald:// for this machine's",
+            file.path.parent().unwrap_or(&file.path).display()
+        ),
         _ => Reason::NotText.to_string(),
     }
 }
