@@ -29,6 +29,7 @@ const SCHEMES: &[(&str, Reader)] = &[
     source::<receiver::ReceiverSource>("syslog+udp://"),
     source::<receiver::ReceiverSource>("hec://"),
     source::<receiver::ReceiverSource>("ingest://"),
+    source::<receiver::ReceiverSource>("fluent://"),
     source::<receiver::ReceiverSource>("s2s://"),
     source::<receiver::ReceiverSource>("otlp://"),
     source::<kafka::KafkaTopic>("kafka://"),

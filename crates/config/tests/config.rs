@@ -245,7 +245,7 @@ fn a_streaming_source_needs_no_name_and_a_mistake_in_it_names_its_key() {
 }
 
 /// One source of each kind.
-const KINDS: [(&str, &str); 15] = [
+const KINDS: [(&str, &str); 16] = [
     ("files", "paths = 'a'"),
     ("stdin", "paths = '-'"),
     ("ssh", "url = 'ssh://web1/var/log'"),
@@ -256,6 +256,7 @@ const KINDS: [(&str, &str); 15] = [
     ("otlp", "url = 'otlp://127.0.0.1:0'"),
     ("ingest", "url = 'ingest://127.0.0.1:0'"),
     ("s2s", "url = 's2s://127.0.0.1:0'"),
+    ("fluent", "url = 'fluent://127.0.0.1:0'"),
     ("kafka", "url = 'kafka://broker/logs'"),
     ("s3", "aws_s3 = { bucket = 'logs' }"),
     ("logs", "aws_cloudwatch_logs = { groups = 'app' }"),
@@ -295,16 +296,19 @@ fn a_key_is_refused_and_a_flag_is_passed_over_exactly_where_it_does_not_apply() 
         ("ssh = { known_hosts = 'hosts' }", "ssh"),
         ("multiline = 'indent'", lines),
         ("container = true", lines),
-        ("max_event_size = '1KiB'", "files stdin ssh journal udp tcp hec otlp ingest s2s s3"),
+        ("max_event_size = '1KiB'", "files stdin ssh journal udp tcp hec otlp ingest s2s fluent s3"),
         ("time_zone = 'UTC'", times),
         ("preset = 'objectscale'", times),
-        ("idle_timeout = '1m'", "tcp hec otlp ingest s2s"),
-        ("token = { env = 'T' }", "hec otlp ingest s2s"),
+        ("idle_timeout = '1m'", "tcp hec otlp ingest s2s fluent"),
+        ("token = { env = 'T' }", "hec otlp ingest s2s fluent"),
         ("busy_timeout = '1s'", "hec otlp ingest"),
         ("password = { env = 'P' }", "kafka"),
         ("workers = 2", "s3 logs metadata"),
         ("lag = '1m'", "logs"),
-        ("drop = 'debug'", "files stdin ssh journal udp tcp hec otlp ingest s2s kafka s3 logs metadata pulsar"),
+        (
+            "drop = 'debug'",
+            "files stdin ssh journal udp tcp hec otlp ingest s2s fluent kafka s3 logs metadata pulsar",
+        ),
     ];
     for (line, takers) in cases {
         let key = line.split(' ').next().unwrap();

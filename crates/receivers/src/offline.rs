@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fishweir_event::{Batch, Decoding, DecodingError, Metadata, StreamId, Timestamp};
 
+use crate::wire::fluent::FluentSession;
 use crate::wire::hec::Hec;
 use crate::wire::http::{Api, Request};
 use crate::wire::ingest::Ingest;
@@ -66,6 +67,7 @@ impl Offline {
         let (mut outcome, mut replies) = (Outcome::default(), Replies::default());
         let mut session: Box<dyn Session> = match self.protocol {
             Protocol::Forwarder => Box::new(ForwarderSession::new(ORIGIN.peer, self.tokens.clone())),
+            Protocol::Fluent => Box::new(FluentSession::new(ORIGIN.peer, self.tokens.clone(), [0; 16])),
             _ => Box::new(SyslogSession::new(ORIGIN)),
         };
         for mut read in reads {

@@ -134,6 +134,10 @@ impl Receiver {
             ),
             (is_ingest && decoding.encoding.is_some(), "JSON is UTF-8, so encoding does not apply"),
             (is_otlp && decoding.encoding.is_some(), "OTLP is UTF-8, so encoding does not apply"),
+            (
+                *protocol == Protocol::Fluent && (breaks_lines || decoding.encoding.is_some()),
+                "its records arrive whole, so encoding, multiline and container do not apply",
+            ),
             (!(1..=1_000_000).contains(max_connections), "max_connections must be from 1 to 1,000,000"),
             (!(1 << 10..=1 << 30).contains(max_body_bytes), "the body limit must be from 1 KiB to 1 GiB"),
             (!(1..=365 * 86_400).contains(&idle_s), "idle_timeout must be from a second to a year"),

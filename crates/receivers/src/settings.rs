@@ -18,12 +18,21 @@ pub enum Protocol {
     Forwarder,
     /// OpenTelemetry's logs, over HTTP and gRPC on one port. It needs a [`Token`](crate::Token).
     Otlp,
+    /// Fluentd's forward protocol. A [`Token`](crate::Token) is a shared key, and turns the handshake on.
+    Fluent,
 }
 
 impl Protocol {
     /// Every protocol.
-    pub const ALL: &[Self] =
-        &[Self::SyslogTcp, Self::SyslogUdp, Self::Hec, Self::Ingest, Self::Forwarder, Self::Otlp];
+    pub const ALL: &[Self] = &[
+        Self::SyslogTcp,
+        Self::SyslogUdp,
+        Self::Hec,
+        Self::Ingest,
+        Self::Forwarder,
+        Self::Otlp,
+        Self::Fluent,
+    ];
 
     /// The scheme of its URL, without `+tls`.
     pub fn scheme(self) -> &'static str {
@@ -34,6 +43,7 @@ impl Protocol {
             Self::Ingest => "ingest",
             Self::Forwarder => "s2s",
             Self::Otlp => "otlp",
+            Self::Fluent => "fluent",
         }
     }
 

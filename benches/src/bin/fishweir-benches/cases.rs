@@ -105,7 +105,10 @@ const fn sent(
     traffic: Traffic,
     compared_with: &'static [Tool],
 ) -> Case {
-    let style = if matches!(traffic, Traffic::Hec { .. } | Traffic::Otlp { .. } | Traffic::Forwarder) {
+    let style = if matches!(
+        traffic,
+        Traffic::Hec { .. } | Traffic::Otlp { .. } | Traffic::Forwarder | Traffic::Fluent { .. }
+    ) {
         Style::Access
     } else {
         Style::Syslog
@@ -180,6 +183,8 @@ pub(crate) const CASES: &[Case] = &[
     sent("hec-32", "the same over 32 connections", 500_000, hec(32, 100), &[FluentBit]),
     sent("hec-1000", "the same over 1,000 connections", 500_000, hec(1000, 100), &[]),
     sent("s2s", "a forwarder's 64 KiB chunks, acknowledged", 500_000, Traffic::Forwarder, &[]),
+    sent("forward", "the forward protocol, 1,000 entries a chunk, one connection", 2_000_000, Traffic::Fluent { entries_per_message: 1000 }, &[FluentBit]),
+    sent("forward-docker", "the same as Docker sends it: a message for each line", 1_000_000, Traffic::Fluent { entries_per_message: 1 }, &[FluentBit]),
     sent("hec-single", "HEC, one event a request, 32 connections", 30_000, hec(32, 1), &[FluentBit]),
     sent("hec-lone", "the same over one connection: a sync for each event", 1_000, hec(1, 1), &[]),
     steady("steady-1k", "1,000 lines a second over 200 files, to a file", Origin::Files, 1000, 200, STEADY_PEERS),

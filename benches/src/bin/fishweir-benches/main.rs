@@ -6,6 +6,7 @@
 mod cases;
 mod data;
 mod digest;
+mod forward;
 mod latency;
 mod measure;
 mod otlp;

@@ -43,7 +43,10 @@ pub(crate) fn measure(trial: &Trial<'_>, traffic: Traffic) -> Result<Sample> {
         return Ok(Sample::new(trial.wait_until_delivered(&mut daemon)?));
     }
     let (sent, expected) = (Instant::now(), trial.logs.digest);
-    let is_acknowledged = matches!(traffic, Traffic::Hec { .. } | Traffic::Otlp { .. } | Traffic::Forwarder);
+    let is_acknowledged = matches!(
+        traffic,
+        Traffic::Hec { .. } | Traffic::Otlp { .. } | Traffic::Forwarder | Traffic::Fluent { .. }
+    );
     while !is_acknowledged && committed(trial)? < expected.events {
         ensure!(
             sent.elapsed() < STALL_TIMEOUT,
@@ -74,15 +77,17 @@ fn command(trial: &Trial<'_>, traffic: Traffic, address: SocketAddr) -> Result<C
             let input = match traffic {
                 Traffic::Hec { .. } => format!("name splunk\n  splunk_token {TOKEN}\n  net.backlog 4096"),
                 Traffic::Otlp { .. } => "name opentelemetry\n  logs_body_key event".to_owned(),
+                Traffic::Fluent { .. } => "name forward".to_owned(),
                 Traffic::SyslogTls => format!(
                     "{syslog}\n  tls on\n  tls.verify off\n  tls.crt_file {identity}\n  tls.key_file {identity}"
                 ),
                 _ => format!("{syslog}\n  net.backlog 4096"),
             };
+            let key = if matches!(traffic, Traffic::Fluent { .. }) { "log" } else { "event" };
             format!(
                 "[SERVICE]\n  flush 0.1\n  grace 1\n  log_level warn\n  parsers_file {folder}/parsers\n\
                  [INPUT]\n  {input}\n  listen 127.0.0.1\n  port {port}\n  buffer_chunk_size 256K\n  buffer_max_size 2M\n\
-                 [OUTPUT]\n  name file\n  match *\n  path {folder}\n  file output\n  format template\n  template {{event}}\n"
+                 [OUTPUT]\n  name file\n  match *\n  path {folder}\n  file output\n  format template\n  template {{{key}}}\n"
             )
         }
         Tool::Rsyslog => {

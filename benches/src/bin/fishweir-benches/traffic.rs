@@ -40,6 +40,10 @@ pub(crate) enum Traffic {
         connections: usize,
         transport: Transport,
     },
+    /// Fluentd's forward protocol. One entry to a message is Docker's way, and more are Fluent Bit's.
+    Fluent {
+        entries_per_message: usize,
+    },
     /// Chunks of a file, with acknowledgements.
     Forwarder,
 }
@@ -52,6 +56,7 @@ impl Traffic {
             Self::SyslogUdp => "syslog+udp",
             Self::Hec { .. } => "hec",
             Self::Otlp { .. } => "otlp",
+            Self::Fluent { .. } => "fluent",
             Self::Forwarder => "s2s",
         }
     }
@@ -78,6 +83,9 @@ impl Traffic {
             Self::Otlp { transport, .. } => {
                 let lines: Vec<_> = str::from_utf8(&text)?.lines().collect();
                 lines.chunks(otlp::RECORDS_PER_REQUEST).map(|lines| transport.request(lines)).collect()
+            }
+            Self::Fluent { entries_per_message } => {
+                crate::forward::encode(str::from_utf8(&text)?, entries_per_message)?
             }
             Self::Forwarder => {
                 let record = |(index, chunk)| forwarder::record(index, index * CHUNK_BYTES, chunk);
@@ -122,6 +130,7 @@ impl Traffic {
                     .into_iter()
                     .try_for_each(|sender| sender.join().map_err(|_| anyhow!("a sender panicked"))?)
             }),
+            Self::Fluent { .. } => crate::forward::send(pieces, to),
             Self::Forwarder => {
                 let mut stream = TcpStream::connect(to)?;
                 pieces.iter().try_for_each(|piece| stream.write_all(piece))?;

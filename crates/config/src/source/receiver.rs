@@ -101,7 +101,10 @@ impl SourceKind for ReceiverSource {
             limits.max_body_bytes = max_body_size.map_or(limits.max_body_bytes, values::size);
             limits.busy_timeout = keys.get("busy_timeout", values::duration).unwrap_or(limits.busy_timeout);
         }
-        if matches!(protocol, Protocol::Hec | Protocol::Ingest | Protocol::Otlp | Protocol::Forwarder) {
+        if matches!(
+            protocol,
+            Protocol::Hec | Protocol::Ingest | Protocol::Otlp | Protocol::Forwarder | Protocol::Fluent
+        ) {
             tokens = keys.get("token", values::list);
             values::resolve_each(keys.folder, tokens.iter_mut().map(|token| &mut token.file));
         }
@@ -111,7 +114,7 @@ impl SourceKind for ReceiverSource {
     fn payload(&self) -> Payload {
         match self.protocol {
             Protocol::SyslogTcp | Protocol::SyslogUdp => Payload::Syslog,
-            Protocol::Ingest | Protocol::Otlp => Payload::Events,
+            Protocol::Ingest | Protocol::Otlp | Protocol::Fluent => Payload::Events,
             _ => Payload::Text,
         }
     }

@@ -16,6 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{Config, Phase, STOP_TIME, Shared, requests, stream};
 use crate::port::BACKLOG;
+use crate::wire::fluent::{FluentSession, Nonce};
 use crate::wire::hec::Hec;
 use crate::wire::http::Api;
 use crate::wire::ingest::Ingest;
@@ -47,6 +48,7 @@ struct Handler {
 enum Service {
     Syslog,
     Forwarder(Arc<[Token]>),
+    Fluent(Arc<[Token]>),
     Http(Arc<dyn Api>),
 }
 
@@ -65,6 +67,7 @@ impl Listener {
         let service = match config.protocol {
             Protocol::SyslogTcp | Protocol::SyslogUdp => Service::Syslog,
             Protocol::Forwarder => Service::Forwarder(config.tokens.as_slice().into()),
+            Protocol::Fluent => Service::Fluent(config.tokens.as_slice().into()),
             Protocol::Hec => Service::Http(Arc::new(Hec::new(&config.tokens))),
             Protocol::Ingest => Service::Http(Arc::new(Ingest::new(&config.tokens))),
             Protocol::Otlp => Service::Http(Arc::new(Otlp::new(&config.tokens))),
@@ -172,6 +175,14 @@ impl Handler {
             Service::Syslog => {
                 let mut session = SyslogSession::new(Origin { peer, source: &shared.source });
                 stream::serve(stream, &mut session, peer, shared).await;
+            }
+            Service::Fluent(tokens) => {
+                let mut nonce = Nonce::default();
+                if !tokens.is_empty() && aws_lc_rs::rand::fill(&mut nonce).is_err() {
+                    return shared.notice("the system gives no random bytes for a handshake");
+                }
+                stream::serve(stream, &mut FluentSession::new(peer, tokens.clone(), nonce), peer, shared)
+                    .await;
             }
             Service::Forwarder(tokens) => {
                 stream::serve(stream, &mut ForwarderSession::new(peer, tokens.clone()), peer, shared).await;

@@ -74,6 +74,8 @@ pub(super) async fn serve(
     };
     if let Err(Violation(what)) = connection.run(&mut replies).await {
         shared.notice(format_args!("closed the connection from {peer}: {what}"));
+    } else if connection.session.is_in_mid_message() {
+        shared.notice(format_args!("the connection from {peer} ended in the middle of a message"));
     }
     if connection.session.held_bytes() > 0 {
         // At shutdown this may overfill the queue, but only with memory that is already spent.

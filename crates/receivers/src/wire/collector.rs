@@ -289,6 +289,12 @@ impl Collector {
         self.collected.batch.push_field(FieldEntry { name, value, is_json: false });
     }
 
+    /// Like [`push_field`](Self::push_field), for a value that may be JSON.
+    #[inline]
+    pub(super) fn push_field_entry(&mut self, field: FieldEntry) {
+        self.collected.batch.push_field(field);
+    }
+
     /// Copies `pieces` into the batch, as one.
     pub(super) fn append<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Span {
         let start = self.collected.batch.buffer().len();

@@ -2,6 +2,7 @@
 
 mod collector;
 mod epoch;
+pub(crate) mod fluent;
 pub(crate) mod grpc;
 pub(crate) mod hec;
 pub(crate) mod http;
@@ -58,4 +59,9 @@ pub(crate) trait Session: Send {
     fn held_bytes(&self) -> usize;
 
     fn sends_replies(&self) -> bool;
+
+    /// Whether closing the connection now would lose the start of a message.
+    fn is_in_mid_message(&self) -> bool {
+        false
+    }
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod backpressure;
+mod fluent;
 mod forwarder;
 mod harness;
 mod hec;
