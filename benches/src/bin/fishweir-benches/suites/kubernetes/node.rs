@@ -14,12 +14,13 @@ use flate2::write::GzEncoder;
 
 /// The most that the kubelet runs by default.
 const PODS: usize = 110;
-/// The kubelet's own are 10 MiB, 5 files and 10 seconds.
+/// The kubelet's own are 10 MiB, 5 files and 10 seconds. Logs rotate far sooner here, so more are kept: no reader can
+/// have what is written and removed while it is down.
 const ROTATE_BYTES: u64 = 256 << 10;
-const MAX_FILES: usize = 5;
+const MAX_FILES: usize = 16;
 pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// After how many rounds of upkeep the logs of a pod that ended are removed.
-const KEPT_ROUNDS: usize = 5;
+const KEPT_ROUNDS: usize = 15;
 /// containerd cuts a longer line into partial records.
 const RECORD_BYTES: usize = 16 << 10;
 
