@@ -88,6 +88,7 @@ pub(crate) struct Writer {
     rejects: RejectHandler,
     retry: Retry,
     bounds: Option<GroupBounds>,
+    is_remote: bool,
 }
 
 impl Writer {
@@ -103,6 +104,7 @@ impl Writer {
             Route::FixedGroups { linger } => Some(GroupBounds::load(database, &lane.name, linger)?),
             _ => None,
         };
+        let is_remote = output.sink().route() == Route::Queued;
         let borrowers = output.direct().into_iter().flat_map(|it| it.shared()).map(|it| &it.ingest_writer);
         let lender = shared_sink.iter().map(|it| &it.delivery_writer);
         borrowers.chain(lender).for_each(|signal| _ = signal.set(lane.writer.clone()));
@@ -121,6 +123,7 @@ impl Writer {
             rejects,
             retry,
             bounds,
+            is_remote,
         })
     }
 
@@ -276,7 +279,8 @@ impl Writer {
         }
         if !in_flight.is_sync_idle() {
             // A sink that buffers must not hold a lone event until the running commit ends.
-            let is_quiet = !expects_more && !in_flight.has_busy_intake();
+            // Nor may a distant server get the end of a group only then, which would cost a round trip for each.
+            let is_quiet = !expects_more && (self.is_remote || !in_flight.has_busy_intake());
             return is_due && is_quiet && in_flight.flush.is_none() && in_flight.commit_delay.is_empty();
         }
         // After a fault the first group is one batch, so that a sink which fails often still makes progress.

@@ -126,3 +126,48 @@ fn a_receipt_that_awaits_delivery_is_told_only_once_every_destination_has_the_ba
         drop(pipeline);
     }
 }
+
+/// Its first sync lasts until the next group has been flushed.
+#[derive(Default)]
+struct Distant {
+    is_down: bool,
+    has_events: bool,
+    flushes: Arc<Mutex<u32>>,
+}
+
+impl Sink for Distant {
+    fn route(&self) -> Route {
+        Route::Queued
+    }
+
+    fn write(&mut self, _: &Batch) -> Result<(), Fault> {
+        self.has_events = true;
+        if self.is_down { Err(Fault::new(FaultKind::Temporary, "down")) } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<Flushed, Fault> {
+        if !std::mem::take(&mut self.has_events) {
+            return Ok(Flushed::default());
+        }
+        let flushes = self.flushes.clone();
+        *flushes.lock() += 1;
+        let sync = move || {
+            eventually(|| *flushes.lock() > 1);
+            Ok(())
+        };
+        Ok(Flushed { mark: Vec::new(), sync: Some(Box::new(sync)) })
+    }
+}
+
+#[test]
+fn a_group_that_cannot_grow_is_flushed_while_the_one_before_awaits_its_reply() {
+    let dir = tempdir().unwrap();
+    let run = |is_down| {
+        let mut source = numbers(100_000);
+        source.per_batch = 2000;
+        let builder = Pipeline::builder(dir.path()).memory_limit_bytes(4 << 20).give_up_after(Duration::ZERO);
+        builder.source(source).sink(Distant { is_down, ..Distant::default() }).run_to_end()
+    };
+    assert_eq!(run(true).unwrap_err().report().unwrap().queued, 100_000);
+    assert_eq!(run(false).unwrap().queued, 0);
+}
