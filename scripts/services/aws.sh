@@ -6,15 +6,7 @@ export MINIO=$tools/minio/bin/minio PYTHONDONTWRITEBYTECODE=1
 
 install() {
     python_tool aws 'moto[server]==5.2.1' boto3==1.43.11 ruff==0.17.8
-    if [ ! -x "$MINIO" ]; then
-        command -v micromamba >/dev/null || {
-            echo "MinIO comes from conda-forge through micromamba, which is not installed." >&2
-            echo "See https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
-            return 1
-        }
-        micromamba create --yes --quiet --prefix "$tools/minio" --override-channels --channel conda-forge \
-            minio-server=2025.01.20.14.49.07
-    fi
+    [ -x "$MINIO" ] || conda_tool minio minio-server=2025.01.20.14.49.07
 }
 
 scenarios() {

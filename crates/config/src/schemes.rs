@@ -7,7 +7,7 @@ use std::sync::Arc;
 use self::Reader::{Destination, Service, Source};
 use crate::destination::{DestinationKind, local};
 use crate::document::Keys;
-use crate::server::{clickhouse, hec, http, kafka, otlp};
+use crate::server::{clickhouse, elasticsearch, hec, http, kafka, loki, otlp};
 use crate::source::{SourceKind, files, journald, receiver, ssh, stdin};
 use crate::{address, cloud};
 
@@ -52,6 +52,9 @@ const SCHEMES: &[(&str, Reader)] = &[
     destination::<kafka::KafkaTopic>("eventhubs://"),
     destination::<otlp::OtlpDestination>("otlp://"),
     destination::<hec::HecDestination>("hec://"),
+    destination::<elasticsearch::ElasticsearchIndex>("elasticsearch://"),
+    destination::<elasticsearch::ElasticsearchIndex>("opensearch://"),
+    destination::<loki::LokiDestination>("loki://"),
     destination::<http::HttpDestination>("http://"),
     destination::<http::HttpDestination>("https://"),
 ];

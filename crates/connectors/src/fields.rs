@@ -55,7 +55,7 @@ impl<'a> Fields<'a> {
 
 /// Appends each field as a member of a JSON object, with a comma after it. A JSON value for which `is_kept` is
 /// false is written as a string.
-#[cfg(any(feature = "hec", feature = "kafka"))]
+#[cfg(any(feature = "elasticsearch", feature = "hec", feature = "kafka"))]
 pub(crate) fn append_members(fields: &[Field<'_>], is_kept: impl Fn(&[u8]) -> bool, out: &mut Vec<u8>) {
     for (name, value) in fields {
         json_escape_simd::escape_into(String::from_utf8_lossy(name), out);

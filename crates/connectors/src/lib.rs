@@ -22,6 +22,8 @@ mod bulk;
 pub mod clickhouse;
 #[cfg(cloud_source)]
 mod cloud;
+#[cfg(feature = "elasticsearch")]
+pub mod elasticsearch;
 #[cfg(feature = "http-client")]
 mod endpoint;
 #[cfg(any(
@@ -33,7 +35,14 @@ mod endpoint;
     feature = "pulsar"
 ))]
 mod fault;
-#[cfg(any(feature = "clickhouse", feature = "hec", feature = "kafka", feature = "otlp"))]
+#[cfg(any(
+    feature = "clickhouse",
+    feature = "elasticsearch",
+    feature = "hec",
+    feature = "kafka",
+    feature = "loki",
+    feature = "otlp"
+))]
 mod fields;
 #[cfg(feature = "google")]
 pub mod google;
@@ -47,6 +56,8 @@ pub mod jobs;
 pub mod kafka;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+#[cfg(feature = "loki")]
+pub mod loki;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 pub mod microsoft;
 #[cfg(feature = "otlp")]

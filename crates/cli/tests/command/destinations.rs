@@ -56,6 +56,9 @@ fn a_setting_of_another_kind_of_destination_is_refused_with_its_line() {
         ("url = 'http://127.0.0.1'\ntls = { ca = 'ca.pem' }", "bad.toml:2: url: write https://"),
         ("url = 'http://ann:sesame@127.0.0.1#token_env=T'", "bad.toml:2: url: give only one of"),
         ("url = 'http://127.0.0.1/sesame/%Y'", "bad.toml:2: url: a time code is outside braces"),
+        ("url = 'opensearch://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected elasticsearch://"),
+        ("url = 'loki://127.0.0.1/{sesame}'", "bad.toml:2: url: expected loki://"),
+        ("url = 'loki://127.0.0.1'\nlabels = { app = '{app' }", "bad.toml:3: app: this { is not closed"),
         ("url = 'clickhouse://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected clickhouse://"),
     ] {
         let dir = Workdir::new();
@@ -101,4 +104,37 @@ fn http_takes_a_route_a_template_and_headers_from_the_config_and_a_token_from_th
         (second.header("authorization"), second.body.split(|it| *it == b'\n').count()),
         ("Bearer simsim", 3)
     );
+}
+
+#[test]
+#[cfg(all(feature = "elasticsearch", feature = "loki"))]
+fn elasticsearch_and_loki_take_routes_templates_and_secrets() {
+    use fishweir_test_support::http::{Response, Server};
+    let search = Server::script([Response::new(200, r#"{"items":[{"create":{"status":201}}]}"#)]);
+    let (dir, loki) = (Workdir::new(), Server::script([Response::new(204, "")]));
+    dir.append("logs/app.log", "one\ntwo\n");
+    dir.append("key", "sesame\n");
+    let (to_search, to_loki) = (format!("127.0.0.1:{}", search.port), format!("127.0.0.1:{}", loki.port));
+    dir.append(
+        "both.toml",
+        format!(
+            "[[destination]]\nurl = 'elasticsearch://{to_search}/es/logs-{{sourcetype}}?gzip=false'\n\
+             api_key = {{ file = 'key' }}\nwhere = \"message = 'one'\"\n\
+             [[destination]]\nurl = 'loki://ann@{to_loki}/loki/api/v1/push?tenant=t-{{index}}'\n\
+             password = {{ file = 'key' }}\nlabels = {{ job = 'x{{message}}' }}\notherwise = true\n"
+        ),
+    );
+    dir.ok("ingest logs --config both.toml");
+    dir.ok(&format!("ingest logs --state other --to loki://{to_loki}?labels=index,a.b"));
+
+    let has = |body: &[u8], text| String::from_utf8_lossy(body).contains(text);
+    let ([bulk], [first, second]) = (&search.requests()[..], &loki.requests()[..]) else {
+        panic!("expected three requests")
+    };
+    assert_eq!((bulk.path(), bulk.header("authorization")), ("/es/_bulk", "ApiKey sesame"));
+    assert!(has(&bulk.body, r#"{"_index":"logs-app","#) && has(&bulk.body, r#""message":"one""#));
+    let sent = [first.path(), first.header("x-scope-orgid"), first.header("authorization")];
+    assert_eq!(sent, ["/loki/api/v1/push", "t-main", "Basic YW5uOnNlc2FtZQ=="]);
+    // Snappy leaves the start of a body as it is.
+    assert!(has(&first.body, r#"{job="xtwo"}"#) && has(&second.body, r#"{index="main"}"#));
 }

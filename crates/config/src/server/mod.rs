@@ -4,9 +4,11 @@
 
 mod bulk;
 pub(crate) mod clickhouse;
+pub(crate) mod elasticsearch;
 pub(crate) mod hec;
 pub(crate) mod http;
 pub(crate) mod kafka;
+pub(crate) mod loki;
 pub(crate) mod otlp;
 mod url;
 

@@ -51,7 +51,7 @@ pub(crate) trait Encode: Send + 'static {
         None
     }
 
-    /// Notices for the operator since the last call.
+    /// Notices for the operator since the last call. The sink's name becomes their subject.
     fn take_notices(&mut self) -> Vec<Notice> {
         Vec::new()
     }

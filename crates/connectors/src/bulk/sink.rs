@@ -144,7 +144,9 @@ impl<E: Encode, P> Housekeeping for BulkSink<E, P> {
     }
 
     fn take_notices(&mut self) -> Vec<Notice> {
-        self.encoder.take_notices()
+        let mut notices = self.encoder.take_notices();
+        notices.iter_mut().for_each(|notice| notice.subject.clone_from(&self.name));
+        notices
     }
 }
 

@@ -106,7 +106,7 @@ fn an_outage_is_reported_and_what_was_delivered_or_rejected_before_it_is_not_sen
     let pipeline = fixture.builder().source(source).sink(sink(&server_at(endpoint))).spawn_to_end().unwrap();
     pusher.send_batch(&numbered(1, 1000)[0], None).unwrap();
     drop(pusher);
-    let notice = pipeline.notices().into_iter().find(|it| it.message.contains("trying again")).unwrap();
+    let notice = pipeline.notices().find(|it| it.message.contains("trying again")).unwrap();
     assert!(notice.message.contains("HTTP 502: upstream is down"));
     is_down.store(false, SeqCst);
     assert_eq!(pipeline.wait().unwrap().dropped, 1);

@@ -10,6 +10,7 @@
 mod aws;
 mod bulk;
 mod clickhouse;
+mod elasticsearch;
 mod fixture;
 #[cfg(all(feature = "google-monitoring", feature = "google-pubsub"))]
 mod google;
@@ -22,6 +23,7 @@ mod kafka;
 mod kinesis;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+mod loki;
 #[cfg(any(feature = "azure-monitor", feature = "microsoft-365"))]
 mod microsoft;
 mod otlp;

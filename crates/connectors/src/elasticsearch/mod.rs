@@ -1,0 +1,8 @@
+//! Elasticsearch and OpenSearch as a destination, through the bulk API.
+
+mod document;
+mod index;
+mod reply;
+mod sink;
+
+pub use sink::ElasticsearchSink;

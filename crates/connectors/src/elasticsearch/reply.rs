@@ -1,0 +1,130 @@
+//! Bulk requests, and what each item of a reply means.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use fishweir_event::{Fault, Timestamp};
+use serde::Deserialize;
+
+use crate::bulk::{Answer, Exchange, Protocol, Request, Sorted};
+use crate::fault::temporary;
+
+/// Leaves out of the reply what is not read, which is most of it.
+pub(super) const FILTER: &str = "filter_path=errors,items.*.status,items.*.error.type,items.*.error.reason";
+/// These come with a status that blames the document, but every document waits until an operator acts.
+const CLUSTER_PROBLEMS: [&str; 4] =
+    ["shards open", "no write index is defined", "pipeline with id", "allow delete"];
+/// An ingest pipeline fails for one document with these, and the status 500.
+const PIPELINE_ERRORS: [&str; 3] =
+    ["fail_processor_exception", "ingest_processor_exception", "script_exception"];
+/// An index for events this old has probably been closed on purpose.
+const RETIRED_AFTER: Duration = Duration::from_hours(24);
+const REASON_CHARS: usize = 300;
+
+#[derive(Deserialize)]
+struct Items<'a> {
+    #[serde(borrow)]
+    items: Vec<Action<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Action<'a> {
+    #[serde(borrow)]
+    create: Item<'a>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    status: u16,
+    #[serde(borrow, default)]
+    error: ItemError<'a>,
+}
+
+#[derive(Default, Deserialize)]
+struct ItemError<'a> {
+    #[serde(borrow, default, rename = "type")]
+    kind: Cow<'a, str>,
+    reason: Option<String>,
+}
+
+impl Item<'_> {
+    /// On one line, and without the value that a mapping error quotes, because this is logged.
+    fn describe(&self) -> String {
+        let reason = self.error.reason.as_deref().unwrap_or_default();
+        let reason = reason.split(". Preview of field's value").next().unwrap_or_default();
+        let text = format!("{} {}: {reason}", self.status, self.error.kind);
+        text.chars().take_while(|letter| !letter.is_control()).take(REASON_CHARS).collect()
+    }
+}
+
+enum Verdict {
+    Delivered,
+    Busy,
+    /// It needs an operator, and no document is the cause.
+    Blocked,
+    Rejected,
+}
+
+pub(super) struct BulkApi {
+    /// With its query.
+    pub(super) path: String,
+    /// Whether the index is a template, and whether that has values other than times.
+    pub(super) is_template: bool,
+    pub(super) has_values: bool,
+}
+
+impl BulkApi {
+    fn judge(&self, item: &Item<'_>, time: Timestamp) -> Verdict {
+        let (kind, reason) = (&*item.error.kind, item.error.reason.as_deref().unwrap_or_default());
+        // One index that cannot be written must not hold up the events of all the others.
+        let for_index = |is_one_of_many| if is_one_of_many { Verdict::Rejected } else { Verdict::Blocked };
+        match item.status {
+            // The document is there from an earlier try.
+            200..300 | 409 => Verdict::Delivered,
+            500 if PIPELINE_ERRORS.contains(&kind) => Verdict::Rejected,
+            408 | 429 | 500.. => Verdict::Busy,
+            // Their reasons quote the document, so they are not searched.
+            _ if kind.ends_with("parsing_exception") => Verdict::Rejected,
+            _ if CLUSTER_PROBLEMS.iter().any(|words| reason.contains(words)) => Verdict::Busy,
+            _ if ["cluster_block_exception", "index_closed_exception"].contains(&kind) => {
+                let is_retired = self.is_template && Timestamp::now().since(time) > RETIRED_AFTER;
+                if self.has_values || is_retired { Verdict::Rejected } else { Verdict::Busy }
+            }
+            401 => Verdict::Blocked,
+            403 | 404 => for_index(self.has_values),
+            _ => Verdict::Rejected,
+        }
+    }
+}
+
+impl Protocol for BulkApi {
+    fn send(&self, request: &Request, exchange: &mut Exchange<'_>) -> Result<Answer, Fault> {
+        let reply = exchange.post(&self.path, &[("content-type", Some("application/x-ndjson"))])?;
+        if reply.status != 200 {
+            return exchange.failure(&reply);
+        }
+        let items = serde_json::from_slice::<Items<'_>>(&reply.body)
+            .ok()
+            .filter(|it| it.items.len() == request.len());
+        let Some(Items { items }) = items else {
+            return Err(exchange.client.refusal("the reply is not one of the bulk API's".to_owned()));
+        };
+        let (mut sorted, mut again, mut cause) = (Sorted::default(), Vec::new(), None);
+        for (index, (Action { create: item }, record)) in items.iter().zip(request.records()).enumerate() {
+            match self.judge(item, record.time) {
+                Verdict::Delivered => {}
+                Verdict::Rejected => sorted.rejected.push((index, item.describe())),
+                verdict => {
+                    again.push(index);
+                    cause.get_or_insert_with(|| (verdict, item.describe()));
+                }
+            }
+        }
+        sorted.fault = cause.map(|(verdict, message)| match verdict {
+            Verdict::Blocked if again.len() == items.len() => exchange.client.refusal(message),
+            _ => temporary(message),
+        });
+        sorted.again.push(again);
+        Ok(Answer::Sorted(sorted))
+    }
+}
