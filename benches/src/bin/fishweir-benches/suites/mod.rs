@@ -9,6 +9,7 @@ pub(crate) mod neighbour;
 mod query;
 mod route_labels;
 mod rules;
+mod servers;
 mod templates;
 
 use std::path::{Path, PathBuf};
@@ -69,6 +70,9 @@ pub(crate) const SUITES: &[Suite] = &[
         about: "a flood beside a busy program, with and without the governor",
         run: neighbour::run,
     },
+    Suite { name: "servers", about: "a log to Elasticsearch and to Loki", run: servers::beside_fluent_bit },
+    Suite { name: "distant", about: "the same, with 50 ms added to each reply", run: servers::distant },
+    Suite { name: "outage", about: "the same, with the server down for 5 s", run: servers::outage },
     Suite { name: "query", about: "a top ten of 10 million stored events; needs jq", run: query::run },
 ];
 
