@@ -59,6 +59,19 @@ const SCHEMES: &[(&str, Reader)] = &[
     destination::<http::HttpDestination>("https://"),
 ];
 
+/// The destinations that need a cargo feature, and whether this build has it. Every build still reads and checks them, so
+/// that it can name the feature.
+const OPTIONAL: &[(&[&str], bool)] = &[
+    (&["clickhouse://"], cfg!(feature = "clickhouse")),
+    (&["elasticsearch://", "opensearch://"], cfg!(feature = "elasticsearch")),
+    (&["hec://"], cfg!(feature = "hec")),
+    (&["http://", "https://"], cfg!(feature = "http")),
+    (&["loki://"], cfg!(feature = "loki")),
+    (&["otlp://"], cfg!(feature = "otlp")),
+];
+/// The same, for those that are also sources.
+const KAFKA: (&[&str], bool) = (&["kafka://", "eventhubs://"], cfg!(feature = "kafka"));
+
 pub(crate) type ReadSource = fn(&mut Keys<'_>) -> Box<dyn SourceKind>;
 pub(crate) type ReadDestination = fn(&mut Keys<'_>) -> Arc<dyn DestinationKind>;
 
@@ -99,6 +112,22 @@ pub(crate) fn destinations() -> impl Iterator<Item = (&'static str, ReadDestinat
         Destination(read) => Some((name, read)),
         Source(_) | Service(_) => None,
     })
+}
+
+/// The schemes of the sources that this build can run.
+pub(crate) fn built_sources() -> Vec<&'static str> {
+    let names = sources().map(|(name, _)| name).filter(|name| name.ends_with("://"));
+    names.filter(|name| is_built(name, &[KAFKA])).collect()
+}
+
+/// The destinations that this build can run.
+pub(crate) fn built_destinations() -> Vec<&'static str> {
+    let names = destinations().map(|(name, _)| name);
+    names.filter(|name| is_built(name, &[KAFKA]) && is_built(name, OPTIONAL)).collect()
+}
+
+fn is_built(name: &str, optional: &[(&[&str], bool)]) -> bool {
+    optional.iter().all(|(names, has_feature)| *has_feature || !names.contains(&name))
 }
 
 /// The name in the table that `url` asks for, if it has a scheme.

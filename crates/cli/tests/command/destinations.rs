@@ -138,3 +138,18 @@ fn elasticsearch_and_loki_take_routes_templates_and_secrets() {
     // Snappy leaves the start of a body as it is.
     assert!(has(&first.body, r#"{job="xtwo"}"#) && has(&second.body, r#"{index="main"}"#));
 }
+
+#[test]
+fn an_unknown_scheme_gets_a_list_of_what_this_build_has_and_no_feature() {
+    let dir = Workdir::new();
+    let source = dir.run("ingest gopher://127.0.0.1").exits(2, "gopher:// is not a source").stderr;
+    let destination =
+        dir.run("ingest logs --to s2s://127.0.0.1").exits(2, "s2s:// is not a destination").stderr;
+    for message in [&source, &destination] {
+        assert!(
+            message.contains("kafka://") == cfg!(feature = "kafka") && !message.contains("feature"),
+            "{message}"
+        );
+    }
+    assert!(source.contains("hec://") && destination.contains("loki://") == cfg!(feature = "loki"));
+}

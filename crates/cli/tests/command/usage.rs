@@ -9,8 +9,8 @@ fn wrong_usage_exits_2_before_any_state_is_made() {
     let cases = [
         ("ingest", "nothing to read"),
         ("run", "nothing to read"),
-        ("ingest gopher://me:hunter2@host/a", "no gopher:// source"),
-        ("ingest logs --to gopher://me:hunter2@host", "--to: this build of fishweir has no gopher://"),
+        ("ingest gopher://me:hunter2@host/a", "gopher:// is not a source"),
+        ("ingest logs --to gopher://me:hunter2@host", "--to: gopher:// is not a destination"),
         ("ingest logs --to out.log", "file:PATH"),
         ("ingest logs --to file:logs", "is a folder"),
         ("ingest logs --format xml", "raw or json"),

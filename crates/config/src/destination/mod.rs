@@ -158,9 +158,9 @@ impl std::fmt::Debug for DestinationConfig {
 
 /// Names only the scheme, because the rest of a URL may hold a password.
 fn unknown_scheme(url: &str) -> Invalid {
-    let known = schemes::join(&Vec::from_iter(schemes::destinations().map(|(name, _)| name)), "or");
+    let known = schemes::join(&schemes::built_destinations(), "or");
     Invalid::new(match address::scheme(url) {
-        Some(scheme) => format!("this build of fishweir has no {scheme}:// destination; use {known}"),
+        Some(scheme) => format!("{scheme}:// is not a destination; this build writes to {known}"),
         None => format!("a destination is {known}"),
     })
 }

@@ -320,11 +320,9 @@ fn unknown_scheme(url: &str) -> Invalid {
     let Some(scheme) = address::scheme(url) else {
         return Invalid::new("expected SCHEME://...; files go in `paths`");
     };
-    let known: Vec<_> =
-        schemes::sources().map(|(name, _)| name).filter(|name| name.ends_with("://")).collect();
     Invalid::new(format!(
-        "this build of fishweir has no {scheme}:// source; use a file, a folder, a glob, - for standard input, {}",
-        schemes::join(&known, "or")
+        "{scheme}:// is not a source; this build reads a file, a folder, a glob, - for standard input, {}",
+        schemes::join(&schemes::built_sources(), "or")
     ))
 }
 
