@@ -7,7 +7,7 @@ use std::sync::Arc;
 use self::Reader::{Destination, Service, Source};
 use crate::destination::{DestinationKind, local};
 use crate::document::Keys;
-use crate::server::{clickhouse, elasticsearch, hec, http, kafka, loki, otlp};
+use crate::server::{clickhouse, elasticsearch, hec, http, kafka, loki, otlp, syslog};
 use crate::source::{SourceKind, files, journald, receiver, ssh, stdin};
 use crate::{address, cloud};
 
@@ -57,6 +57,8 @@ const SCHEMES: &[(&str, Reader)] = &[
     destination::<loki::LokiDestination>("loki://"),
     destination::<http::HttpDestination>("http://"),
     destination::<http::HttpDestination>("https://"),
+    destination::<syslog::SyslogDestination>("syslog+tcp://"),
+    destination::<syslog::SyslogDestination>("syslog+udp://"),
 ];
 
 /// The destinations that need a cargo feature, and whether this build has it. Every build still reads and checks them, so
@@ -68,6 +70,7 @@ const OPTIONAL: &[(&[&str], bool)] = &[
     (&["http://", "https://"], cfg!(feature = "http")),
     (&["loki://"], cfg!(feature = "loki")),
     (&["otlp://"], cfg!(feature = "otlp")),
+    (&["syslog+tcp://", "syslog+udp://"], cfg!(feature = "syslog")),
 ];
 /// The same, for those that are also sources.
 const KAFKA: (&[&str], bool) = (&["kafka://", "eventhubs://"], cfg!(feature = "kafka"));

@@ -1,10 +1,10 @@
-//! The address of an HTTP server.
+//! The address of a server.
 
 use std::fmt;
 
 use fishweir_net::Tls;
 
-/// An HTTP server. It displays as `host:port`.
+/// A server. It displays as `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// Its name or its address. An IPv6 address needs no brackets.

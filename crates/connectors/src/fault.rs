@@ -6,11 +6,15 @@ use fishweir_event::{Fault, FaultKind};
 
 type Cause = Box<dyn Error + Send + Sync>;
 
+#[cfg_attr(feature = "syslog", allow(dead_code, reason = "syslog alone has no use for it"))]
 pub(crate) fn temporary(cause: impl Into<Cause>) -> Fault {
     Fault::new(FaultKind::Temporary, cause)
 }
 
-#[cfg_attr(feature = "kubernetes", allow(dead_code, reason = "no failure ends the watch of pods"))]
+#[cfg_attr(
+    any(feature = "kubernetes", feature = "syslog"),
+    allow(dead_code, reason = "no failure ends them")
+)]
 pub(crate) fn fatal(cause: impl Into<Cause>) -> Fault {
     Fault::new(FaultKind::Fatal, cause)
 }

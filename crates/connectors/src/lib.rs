@@ -24,7 +24,7 @@ pub mod clickhouse;
 mod cloud;
 #[cfg(feature = "elasticsearch")]
 pub mod elasticsearch;
-#[cfg(feature = "http-client")]
+#[cfg(any(feature = "http-client", feature = "syslog"))]
 mod endpoint;
 #[cfg(any(
     feature = "bulk",
@@ -32,7 +32,8 @@ mod endpoint;
     feature = "jobs",
     feature = "kafka",
     feature = "kubernetes",
-    feature = "pulsar"
+    feature = "pulsar",
+    feature = "syslog"
 ))]
 mod fault;
 #[cfg(any(
@@ -41,7 +42,8 @@ mod fault;
     feature = "hec",
     feature = "kafka",
     feature = "loki",
-    feature = "otlp"
+    feature = "otlp",
+    feature = "syslog"
 ))]
 mod fields;
 #[cfg(feature = "google")]
@@ -69,17 +71,20 @@ pub mod pulsar;
     feature = "bulk",
     feature = "clickhouse",
     feature = "kubernetes",
-    feature = "pulsar"
+    feature = "pulsar",
+    feature = "syslog"
 ))]
 mod roots;
 #[cfg(stream_source)]
 mod stream;
 #[cfg(feature = "stream")]
 mod stream_source;
+#[cfg(feature = "syslog")]
+pub mod syslog;
 
 #[cfg(feature = "bulk")]
 pub use bulk::HttpServer;
-#[cfg(feature = "http-client")]
+#[cfg(any(feature = "http-client", feature = "syslog"))]
 pub use endpoint::Endpoint;
 pub use fishweir_net::{Fingerprint, Secret, SecretSource, Tls};
 #[cfg(feature = "stream")]

@@ -16,13 +16,6 @@ const MAX_HOST_PAIRS: usize = 16;
 /// The most structured-data parameters that become fields. Later ones remain only in the message's text.
 const MAX_PARAMETERS: usize = 256;
 
-#[rustfmt::skip]
-const FACILITIES: [&str; 24] = [
-    "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp",
-    "audit", "alert", "clock", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7",
-];
-const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
-
 /// A syslog header: RFC 5424's, or RFC 3164's with the variations of common devices. Each part is a slice of
 /// the message, and is empty if the message does not have it.
 #[derive(Debug, Default)]
@@ -48,6 +41,16 @@ pub struct SyslogHeader<'a> {
 }
 
 impl<'a> SyslogHeader<'a> {
+    /// The names of the facilities, by number.
+    #[rustfmt::skip]
+    pub const FACILITIES: [&'static str; 24] = [
+        "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp",
+        "audit", "alert", "clock", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7",
+    ];
+    /// The names of the severities, by number.
+    pub const SEVERITIES: [&'static str; 8] =
+        ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
+
     /// Parses the header of `text`, and never fails. `read_time` is called with each place where a timestamp
     /// may be, and returns the time of the timestamp that its argument begins with, if any.
     #[inline]
@@ -84,14 +87,14 @@ impl<'a> SyslogHeader<'a> {
     #[inline]
     pub fn facility(&self) -> (usize, &'static str) {
         let number = usize::from(self.priority / 8);
-        (number, FACILITIES[number])
+        (number, Self::FACILITIES[number])
     }
 
     /// The number and the name of the severity, which is `notice` if the message has no priority.
     #[inline]
     pub fn severity(&self) -> (usize, &'static str) {
         let number = usize::from(self.priority % 8);
-        (number, SEVERITIES[number])
+        (number, Self::SEVERITIES[number])
     }
 
     /// RFC 5424, after its version.
@@ -303,8 +306,8 @@ fn is_priority_name(word: &[u8]) -> bool {
     let is_one_of =
         |names: &[&str], word: &[u8]| names.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(word));
     let severity = &word[dot + 1..];
-    (is_one_of(&SEVERITIES, severity) || is_one_of(&["warn", "error", "panic"], severity))
-        && is_one_of(&FACILITIES, &word[..dot])
+    (is_one_of(&SyslogHeader::SEVERITIES, severity) || is_one_of(&["warn", "error", "panic"], severity))
+        && is_one_of(&SyslogHeader::FACILITIES, &word[..dot])
 }
 
 /// Whether `word` is like `812`, `01.123` or `1w2d`.

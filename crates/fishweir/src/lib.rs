@@ -18,8 +18,8 @@
 //!
 //! Each module is a crate that can also be used alone. The feature `receivers` adds the sources that listen,
 //! `config` the command's TOML file, `console` the web console, and `clickhouse`, `elasticsearch`, `hec`, `http`,
-//! `kafka`, `kubernetes`, `loki`, `otlp` and `pulsar` those connectors. `jobs` adds the scheduler, and `cloud` every
-//! cloud source. `async` adds methods to await under any
+//! `kafka`, `kubernetes`, `loki`, `otlp`, `pulsar` and `syslog` those connectors. `jobs` adds the scheduler, and
+//! `cloud` every cloud source. `async` adds methods to await under any
 //! executor, `tracing` a layer that pushes a program's logs, and `testkit` tools for a program's tests.
 //!
 //! Settings such as [`Decoding`] gain fields in later releases, so end each with `..Default::default()`.

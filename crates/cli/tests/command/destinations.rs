@@ -59,6 +59,13 @@ fn a_setting_of_another_kind_of_destination_is_refused_with_its_line() {
         ("url = 'opensearch://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected elasticsearch://"),
         ("url = 'loki://127.0.0.1/{sesame}'", "bad.toml:2: url: expected loki://"),
         ("url = 'loki://127.0.0.1'\nlabels = { app = '{app' }", "bad.toml:3: app: this { is not closed"),
+        ("url = 'syslog+tcp://ann:sesame@127.0.0.1'", "bad.toml:2: url: syslog has no user"),
+        ("url = 'syslog+udp+tls://127.0.0.1'", "bad.toml:2: url: there is no TLS over UDP"),
+        (
+            "url = 'syslog+udp://127.0.0.1?facility=sesame'",
+            "bad.toml:2: url: the option facility: a facility is",
+        ),
+        ("url = 'syslog+tls://127.0.0.1?structured_data=sesame'", "an enterprise number"),
         ("url = 'clickhouse://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected clickhouse://"),
     ] {
         let dir = Workdir::new();

@@ -10,6 +10,7 @@ pub(crate) mod http;
 pub(crate) mod kafka;
 pub(crate) mod loki;
 pub(crate) mod otlp;
+pub(crate) mod syslog;
 mod url;
 
 use std::path::PathBuf;
@@ -86,7 +87,7 @@ impl Server {
         url.has_tls.then_some(tls)
     }
 
-    #[cfg(any(feature = "bulk", feature = "clickhouse"))]
+    #[cfg(any(feature = "bulk", feature = "clickhouse", feature = "syslog"))]
     fn endpoint(&self, url: &Url) -> fishweir_connectors::Endpoint {
         let (host, port) = url.location.hosts.first().cloned().unwrap_or_default();
         fishweir_connectors::Endpoint { host, port, tls: self.tls(url) }

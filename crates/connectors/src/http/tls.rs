@@ -14,8 +14,7 @@ use ureq::unversioned::transport::{
 };
 
 use crate::Endpoint;
-use crate::fault::misconfigured;
-use crate::roots::system_roots;
+use crate::roots::{client_config, system_roots};
 
 #[derive(Debug)]
 pub(super) struct TlsConnector {
@@ -25,18 +24,7 @@ pub(super) struct TlsConnector {
 
 impl TlsConnector {
     pub(super) fn new(endpoint: &Endpoint) -> Result<Self, Fault> {
-        let mut lacks_roots = false;
-        let roots = || {
-            let roots = system_roots();
-            lacks_roots = roots.is_empty();
-            roots
-        };
-        let config = endpoint.tls.as_ref().map(|tls| tls.client(roots)).transpose().map_err(misconfigured)?;
-        if lacks_roots {
-            return Err(misconfigured(
-                "this system has no certificate authorities: install them, or set tls.ca",
-            ));
-        }
+        let config = endpoint.tls.as_ref().map(client_config).transpose()?;
         Ok(Self { endpoint: endpoint.clone(), config: config.map(Arc::new) })
     }
 

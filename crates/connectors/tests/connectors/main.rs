@@ -35,3 +35,4 @@ mod otlp;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod recorder;
+mod syslog;
