@@ -1,4 +1,4 @@
-# The sources in AWS, against MinIO and moto. The tests are in aws/.
+# The sources in AWS and the S3 destination, against MinIO and moto. The tests are in aws/.
 # shellcheck shell=bash disable=SC2154
 
 venv=$tools/aws/bin
@@ -15,6 +15,10 @@ scenarios() {
 
 test_s3_against_minio() {
     scenarios test_minio
+}
+
+test_the_s3_destination_against_minio() {
+    scenarios test_minio_destination
 }
 
 test_the_rest_against_moto() {

@@ -4,7 +4,7 @@
 //! cloning a [`Response`] does not copy its body.
 
 use std::fmt::Display;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
@@ -65,7 +65,7 @@ impl Request {
     }
 
     /// Replaces this request with the next on `stream`. Returns `None` if the connection has ended.
-    fn read_next(&mut self, stream: &mut impl BufRead) -> Option<()> {
+    fn read_next(&mut self, stream: &mut BufReader<TcpStream>) -> Option<()> {
         self.head.clear();
         while !self.head.ends_with("\r\n\r\n") {
             stream.read_line(&mut self.head).ok().filter(|length| *length > 0)?;
@@ -73,6 +73,9 @@ impl Request {
         let mut words = self.head.split(' ');
         words.next()?.clone_into(&mut self.method);
         words.next()?.clone_into(&mut self.target);
+        if self.header("expect") == "100-continue" {
+            stream.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n").ok()?;
+        }
         self.body.resize(self.header("content-length").parse().unwrap_or(0), 0);
         stream.read_exact(&mut self.body).ok()
     }

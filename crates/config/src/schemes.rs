@@ -7,7 +7,7 @@ use std::sync::Arc;
 use self::Reader::{Destination, Service, Source};
 use crate::destination::{DestinationKind, local};
 use crate::document::Keys;
-use crate::server::{clickhouse, elasticsearch, hec, http, kafka, loki, otlp, syslog};
+use crate::server::{clickhouse, elasticsearch, hec, http, kafka, loki, otlp, s3, syslog};
 use crate::source::{SourceKind, files, journald, receiver, ssh, stdin};
 use crate::{address, cloud};
 
@@ -59,6 +59,7 @@ const SCHEMES: &[(&str, Reader)] = &[
     destination::<http::HttpDestination>("https://"),
     destination::<syslog::SyslogDestination>("syslog+tcp://"),
     destination::<syslog::SyslogDestination>("syslog+udp://"),
+    destination::<s3::S3Destination>("s3://"),
 ];
 
 /// The destinations that need a cargo feature, and whether this build has it. Every build still reads and checks them, so
@@ -70,6 +71,7 @@ const OPTIONAL: &[(&[&str], bool)] = &[
     (&["http://", "https://"], cfg!(feature = "http")),
     (&["loki://"], cfg!(feature = "loki")),
     (&["otlp://"], cfg!(feature = "otlp")),
+    (&["s3://"], cfg!(feature = "aws-s3")),
     (&["syslog+tcp://", "syslog+udp://"], cfg!(feature = "syslog")),
 ];
 /// The same, for those that are also sources.

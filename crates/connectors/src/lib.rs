@@ -66,6 +66,8 @@ pub mod microsoft;
 pub mod otlp;
 #[cfg(feature = "pulsar")]
 pub mod pulsar;
+#[cfg(any(feature = "aws-s3", feature = "bulk"))]
+mod rendered;
 #[cfg(any(
     cloud_source,
     feature = "bulk",

@@ -179,6 +179,17 @@ pub enum Route {
         /// The least time between two groups that are not full.
         linger: Duration,
     },
+    /// Like `FixedGroups`, for a sink that keeps its own copy of a group, which may then be larger than the pipeline's
+    /// memory. The sink ends a full group by making its [`Housekeeping`] due.
+    ///
+    /// The pipeline frees each batch once it is written, and so cannot write it again before a restart. After a
+    /// temporary fault in a flush or its sync, `flush` is called again with nothing in between. A write that fails,
+    /// other than by rejecting events, ends the destination.
+    BufferedGroups {
+        /// How long after its first event a group ends if it is not full. It ends sooner if the pipeline does, or if
+        /// the queue runs short of room.
+        linger: Duration,
+    },
 }
 
 /// Turns a batch into the bytes that a sink writes.

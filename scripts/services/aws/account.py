@@ -1,5 +1,6 @@
 """A server on the loopback interface that stands in for AWS, and jobs that read from it."""
 
+import functools
 import json
 import os
 import subprocess
@@ -30,13 +31,23 @@ class Account(Rig):
         port, folder = free_port(), cls.enterClassContext(tempfile.TemporaryDirectory())
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         environment = os.environ | variables | {"HOME": folder}
-        server = subprocess.Popen(command(port), cwd=folder, env=environment, **quiet)
-        cls.addClassCleanup(server.wait)
-        cls.addClassCleanup(server.kill)
-        cls.endpoint, deadline = f"http://127.0.0.1:{port}", time.monotonic() + PATIENCE_S
-        while not is_listening(port):
-            assert server.poll() is None and time.monotonic() < deadline, "the server did not start"
+        cls.port, cls.endpoint = port, f"http://127.0.0.1:{port}"
+        launch = functools.partial(subprocess.Popen, command(port), cwd=folder, env=environment, **quiet)
+        cls.launch = staticmethod(launch)
+        cls.start_server()
+
+    @classmethod
+    def start_server(cls) -> None:
+        cls.server, deadline = cls.launch(), time.monotonic() + PATIENCE_S
+        cls.addClassCleanup(cls.server.wait)
+        cls.addClassCleanup(cls.server.kill)
+        while not is_listening(cls.port):
+            assert cls.server.poll() is None and time.monotonic() < deadline, "the server did not start"
             time.sleep(0.1)
+
+    def restart_server(self) -> None:
+        self.kill(self.server)
+        self.start_server()
 
     def client(self, service):
         return boto3.client(service, endpoint_url=self.endpoint, region_name=REGION)

@@ -12,16 +12,20 @@ def text(texts):
     return "".join(line + "\n" for line in texts).encode()
 
 
+def serve_minio(account: type[Account]) -> None:
+    switches = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    account.serve(
+        lambda port: [os.environ["MINIO"], "server", "--address", f"127.0.0.1:{port}", "data"],
+        MINIO_ROOT_USER=KEY,
+        MINIO_ROOT_PASSWORD=SECRET,
+        **switches,
+    )
+
+
 class Minio(Account):
     @classmethod
     def setUpClass(cls):
-        switches = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
-        cls.serve(
-            lambda port: [os.environ["MINIO"], "server", "--address", f"127.0.0.1:{port}", "data"],
-            MINIO_ROOT_USER=KEY,
-            MINIO_ROOT_PASSWORD=SECRET,
-            **switches,
-        )
+        serve_minio(cls)
 
     def bucket(self, name, source=None, **settings):
         s3 = self.client("s3")

@@ -2,6 +2,7 @@
 //!
 //! The servers only count what they get, so the figures are the sender's own. It prints a Markdown table.
 
+mod archives;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -21,7 +22,7 @@ use fishweir_benches::stopwatch::{Stopwatch, Timing};
 /// Enough streams to fill a topic's partitions evenly.
 const FILES: u64 = 250;
 
-/// Measures the ClickHouse, HEC and Kafka destinations, and the Kafka source.
+/// Measures the ClickHouse, HEC, syslog, S3 and Kafka destinations, and the Kafka source.
 #[derive(Parser)]
 struct Options {
     /// The number of 200-byte lines
@@ -101,6 +102,9 @@ fn main() -> Result<()> {
     let bench = Bench::new(folder.path(), &options)?;
     println!("{}", comparison::HEADER);
     let sizes = http::measure(&bench)?;
+    archives::measure_syslog(&bench)?;
+    #[cfg(feature = "aws-s3")]
+    archives::measure_s3(&bench)?;
     #[cfg(feature = "kafka")]
     kafka::measure(&bench)?;
     println!("\nCPU includes the server's. Bytes sent for each event: {sizes}.");

@@ -66,6 +66,9 @@ fn a_setting_of_another_kind_of_destination_is_refused_with_its_line() {
             "bad.toml:2: url: the option facility: a facility is",
         ),
         ("url = 'syslog+tls://127.0.0.1?structured_data=sesame'", "an enterprise number"),
+        ("url = 's3://ann:sesame/x@logs'", "bad.toml:2: url: it takes no keys"),
+        ("url = 's3://127.0.0.1:9000/logs'", "bad.toml:2: url: expected s3://BUCKET"),
+        ("url = 's3://logs'\nroll_every = '1d'", "bad.toml:3: roll_every: it is from 1s to 1h"),
         ("url = 'clickhouse://ann:sesame@127.0.0.1'", "bad.toml:2: url: expected clickhouse://"),
     ] {
         let dir = Workdir::new();

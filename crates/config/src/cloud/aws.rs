@@ -1,4 +1,4 @@
-//! The keys that the table of every source in AWS has.
+//! The keys that the table of every source in AWS has, and the S3 destination.
 
 #[cfg(feature = "aws")]
 use fishweir_connectors::aws::{Aws, Keys};
@@ -10,8 +10,8 @@ use crate::error::{Invalid, Result};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 pub(crate) struct AwsKeys {
-    region: Option<String>,
-    endpoint: Option<String>,
+    pub(crate) region: Option<String>,
+    pub(crate) endpoint: Option<String>,
     sts_endpoint: Option<String>,
     access_key_id: Option<String>,
     secret_access_key: Option<SecretSource>,
@@ -61,11 +61,32 @@ impl AwsKeys {
         Err(invalid)
     }
 
-    fn without_secrets(&self) -> Aws {
+    pub(crate) fn without_secrets(&self) -> Aws {
         let (mut aws, keys) = (Aws::default(), self.clone());
         (aws.region, aws.endpoint, aws.sts_endpoint) = (keys.region, keys.endpoint, keys.sts_endpoint);
         (aws.profile, aws.role_arn, aws.external_id) = (keys.profile, keys.role_arn, keys.external_id);
         aws
+    }
+
+    /// Reads the secrets, whose relative paths start from `folder`.
+    pub(crate) fn with_secrets(
+        &self,
+        folder: &std::path::Path,
+        tls: Option<&fishweir_net::Tls>,
+    ) -> Result<Aws> {
+        let read = |key, source: &SecretSource| {
+            let secret = crate::values::resolve_secret(folder, source.clone()).read();
+            secret.map_err(|error| Invalid::new(error).key(key))
+        };
+        let mut aws = self.without_secrets();
+        aws.tls = tls.cloned();
+        if let (Some(id), Some(secret)) = (&self.access_key_id, &self.secret_access_key) {
+            let mut keys = Keys::new(id.trim(), read("secret_access_key", secret)?);
+            keys.session_token =
+                self.session_token.as_ref().map(|it| read("session_token", it)).transpose()?;
+            aws.keys = Some(keys);
+        }
+        Ok(aws)
     }
 }
 
@@ -74,14 +95,7 @@ impl AwsKeys {
 impl super::Context<'_, AwsKeys> {
     /// Makes the connector, with the secrets and the TLS files.
     pub(super) fn connector<T>(&self, make: impl Fn(&Aws) -> Result<T>) -> Result<T> {
-        let mut aws = self.login.without_secrets();
-        aws.tls.clone_from(&self.keys.tls);
-        if let (Some(id), Some(secret)) = (&self.login.access_key_id, &self.login.secret_access_key) {
-            let mut keys = Keys::new(id.trim(), self.secret("secret_access_key", secret)?);
-            keys.session_token =
-                self.login.session_token.as_ref().map(|it| self.secret("session_token", it)).transpose()?;
-            aws.keys = Some(keys);
-        }
+        let aws = self.login.with_secrets(&self.keys.folder, self.keys.tls.as_ref())?;
         // The service's own keys have been checked, so an error here is not theirs.
         make(&aws).map_err(Invalid::new)
     }

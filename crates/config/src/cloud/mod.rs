@@ -2,7 +2,7 @@
 //!
 //! Every build reads and checks every table, so that one which needs a missing cargo feature can say so.
 
-mod aws;
+pub(crate) mod aws;
 pub(crate) mod aws_cloudwatch_logs;
 pub(crate) mod aws_cloudwatch_metrics;
 pub(crate) mod aws_kinesis;

@@ -10,6 +10,7 @@ pub(crate) mod http;
 pub(crate) mod kafka;
 pub(crate) mod loki;
 pub(crate) mod otlp;
+pub(crate) mod s3;
 pub(crate) mod syslog;
 mod url;
 

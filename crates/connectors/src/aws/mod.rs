@@ -1,4 +1,4 @@
-//! Sources in Amazon Web Services. Each takes an [`Aws`], which holds the region, the endpoint and the credentials.
+//! Sources in Amazon Web Services, and S3 as a destination. Each takes an [`Aws`], which holds the region, the endpoint and the credentials.
 
 #[cfg(aws_source)]
 mod client;
@@ -23,5 +23,5 @@ pub use metadata::Inventory;
 #[cfg(feature = "aws-cloudwatch-metrics")]
 pub use metrics::CloudWatchMetrics;
 #[cfg(feature = "aws-s3")]
-pub use s3::S3;
+pub use s3::{S3, S3Sink};
 pub use settings::{Aws, Keys};

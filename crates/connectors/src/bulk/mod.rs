@@ -22,7 +22,6 @@ mod answer;
 mod batcher;
 mod exchange;
 mod hosts;
-mod rendered;
 mod request;
 mod schedule;
 mod senders;
@@ -35,11 +34,12 @@ use fishweir_event::{Batch, Event, Fault, Notice};
 pub(crate) use answer::{Answer, Sorted};
 pub(crate) use batcher::Batcher;
 pub(crate) use exchange::Exchange;
-pub(crate) use rendered::Rendered;
 pub(crate) use request::{Group, Request};
 pub use server::HttpServer;
 pub(crate) use sink::{BulkSink, Defaults, delegate_sink};
 pub(crate) use url::{escaped, path_prefix};
+
+pub(crate) use crate::rendered::Rendered;
 
 /// Turns events into records, on the pipeline's writer. It sees each event once.
 pub(crate) trait Encode: Send + 'static {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use fishweir_event::Value::{Json, Text};
 use fishweir_event::source::Allowance;
 use fishweir_event::{
     Batch, Changes, Decoding, Entry, EventId, Fault, FieldEntry, FieldParser, Flags, Metadata, Notice,
@@ -38,6 +39,8 @@ pub struct Output<'a> {
     stream: StreamId,
     labels: Arc<Metadata>,
     scratch: Vec<u8>,
+    /// Whether the task gives events that were framed elsewhere, so that a split one says nothing of this job's limit.
+    has_whole_events: bool,
 }
 
 pub(super) fn rules_and_parser(decoding: &Decoding) -> Result<(TextRules, Option<FieldParser>), Fault> {
@@ -50,11 +53,24 @@ impl<'a> Output<'a> {
     pub(super) fn new(run: &'a Run) -> Result<Self, Fault> {
         let (rules, parser) = rules_and_parser(run.decoding())?;
         let (pending, checkpointed, open, unparsed_from, stream, labels, scratch) = Default::default();
-        Ok(Self { run, pending, checkpointed, open, unparsed_from, rules, parser, stream, labels, scratch })
+        Ok(Self {
+            run,
+            pending,
+            checkpointed,
+            open,
+            unparsed_from,
+            rules,
+            parser,
+            stream,
+            labels,
+            scratch,
+            has_whole_events: false,
+        })
     }
 
     pub(super) fn task(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
         self.begin(Metadata::new("", self.run.name(), self.run.name()));
+        self.has_whole_events = false;
         let result = work(self).and_then(|()| self.close_step());
         if result.is_err() {
             let mut kept = 0..self.checkpointed;
@@ -94,10 +110,39 @@ impl<'a> Output<'a> {
 
     /// Gives the last record a field. The source's redactions apply to it.
     pub fn push_field(&mut self, name: &str, value: &str) {
-        let (batch, value) = (&mut self.pending.batch, value.as_bytes());
-        let (name, value) =
-            (batch.append(name.as_bytes()), batch.append(self.rules.redacted(value).unwrap_or(value)));
-        batch.push_field(FieldEntry { name, value, is_json: false });
+        self.push_value(name.as_bytes(), Text(value.as_bytes()));
+    }
+
+    pub(crate) fn push_value(&mut self, name: &[u8], value: fishweir_event::Value<'_>) {
+        let (Text(bytes) | Json(bytes)) = value;
+        let (batch, redacted) = (&mut self.pending.batch, self.rules.redacted(bytes));
+        let is_json = matches!(value, Json(_)) && redacted.is_none();
+        let (name, value) = (batch.append(name), batch.append(redacted.unwrap_or(bytes)));
+        batch.push_field(FieldEntry { name, value, is_json });
+    }
+
+    /// Like [`push`](Self::push), for an event that already has its id, labels and flags.
+    #[cfg(feature = "aws-s3")]
+    pub(crate) fn push_whole(
+        &mut self,
+        id: EventId,
+        labels: &Arc<Metadata>,
+        time: Timestamp,
+        flags: Flags,
+        text: &[u8],
+    ) {
+        if !Arc::ptr_eq(&self.labels, labels) {
+            self.labels = labels.clone();
+        }
+        self.has_whole_events = true;
+        let index = self.pending.batch.len();
+        self.push_to(id.stream, id.position, time, text);
+        self.pending.batch.entries_mut(index).iter_mut().for_each(|entry| entry.flags = flags);
+    }
+
+    #[cfg(feature = "aws-s3")]
+    pub(crate) fn count_unparsed(&mut self) {
+        self.open.unparsed += 1;
     }
 
     /// Adds one point of `metric` as a record. A number that is not finite is written as `null`.
@@ -195,7 +240,7 @@ impl<'a> Output<'a> {
         let limit = settings.max_record_bytes;
         // A decoder splits records that are over its own limit. If that limit is the lower one, the user asked
         // for splitting, and the parts are not oversized.
-        let split_is_large = settings.decoding.max_event_bytes >= limit;
+        let split_is_large = settings.decoding.max_event_bytes >= limit && !self.has_whole_events;
         let is_large = |entry: &Entry| {
             entry.span.len() > limit || (split_is_large && entry.flags.contains(Flags::SPLIT))
         };

@@ -229,6 +229,16 @@ impl InFlight {
         self.window.admit(item, has_events);
     }
 
+    /// Frees the events at `seq` before their commit, because the sink has a copy.
+    pub(crate) fn release_events(&mut self, seq: Seq) {
+        let Some(item) = self.window.get_mut(seq) else { return };
+        self.memory.refund(item.batch_bytes());
+        if let Some(batch) = item.batch.take() {
+            self.memory.pool_batch(batch);
+        }
+        self.offer_room();
+    }
+
     /// Frees the first `count` batches, which have been committed.
     pub(crate) fn release(&mut self, count: usize) {
         for item in self.window.commit(count) {

@@ -80,7 +80,8 @@ impl RejectHandler {
         }
         // Events that were rejected before a fault are removed too, so that they need not be found again. A
         // fixed group is the exception, because it must be sent again in the same pieces.
-        if result.is_ok() || !matches!(sink.route(), Route::FixedGroups { .. }) {
+        if result.is_ok() || !matches!(sink.route(), Route::FixedGroups { .. } | Route::BufferedGroups { .. })
+        {
             self.log.move_events(batch, &rejected)?;
         }
         result

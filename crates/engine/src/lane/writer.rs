@@ -32,11 +32,15 @@ pub(super) const GROUP_DELAY: Duration = Duration::from_millis(25);
 /// then committed without waiting for the interval.
 const BURST_TIME: Duration = Duration::from_millis(200);
 const BURST_GAP: Duration = Duration::from_millis(2);
+/// The longest that a buffered group stays open while its events take room that sources may soon need.
+const SHORT_LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     /// The sink is to be opened at the committed mark, once this moment has come.
     Closed(Duration),
+    /// The sink has the only copy of the open group, and is to be flushed again once this moment has come.
+    FlushFailed(Duration),
     /// The sink is open. It is flushed before the first write, so that there is a committed mark to go back to.
     Opened,
     /// Nothing is written until the last flush is committed. That ends an outage if it had events.
@@ -65,6 +69,8 @@ struct Group {
     last_write: Duration,
     bytes: usize,
     events: u64,
+    /// Whether the queue was running short of room at its last write. It is set only for a buffered group.
+    is_pressed: bool,
 }
 
 impl Group {
@@ -89,6 +95,8 @@ pub(crate) struct Writer {
     retry: Retry,
     bounds: Option<GroupBounds>,
     is_remote: bool,
+    /// Whether the sink asks for [`Route::BufferedGroups`].
+    is_buffered: bool,
 }
 
 impl Writer {
@@ -100,11 +108,14 @@ impl Writer {
         database: &Arc<Mutex<Database>>,
     ) -> Result<Self, Error> {
         let rejects = RejectHandler::new(disk, database.lock().state.dir(), &lane.name);
-        let bounds = match output.sink().route() {
-            Route::FixedGroups { linger } => Some(GroupBounds::load(database, &lane.name, linger)?),
+        let route = output.sink().route();
+        let bounds = match route {
+            Route::FixedGroups { linger } | Route::BufferedGroups { linger } => {
+                Some(GroupBounds::load(database, &lane.name, linger)?)
+            }
             _ => None,
         };
-        let is_remote = output.sink().route() == Route::Queued;
+        let is_remote = route == Route::Queued;
         let borrowers = output.direct().into_iter().flat_map(|it| it.shared()).map(|it| &it.ingest_writer);
         let lender = shared_sink.iter().map(|it| &it.delivery_writer);
         borrowers.chain(lender).for_each(|signal| _ = signal.set(lane.writer.clone()));
@@ -124,6 +135,7 @@ impl Writer {
             retry,
             bounds,
             is_remote,
+            is_buffered: matches!(route, Route::BufferedGroups { .. }),
         })
     }
 
@@ -147,10 +159,13 @@ impl Writer {
             // The mark can still move while a commit is under way.
             Phase::Closed(_) | Phase::AwaitingCommit { .. } if !in_flight.is_sync_idle() => wait(None),
             // When the pipeline is stopping, the sink gets one more try, at once.
-            Phase::Closed(retry_at) if now.monotonic < retry_at && stop_deadline.is_none() => {
+            Phase::Closed(retry_at) | Phase::FlushFailed(retry_at)
+                if now.monotonic < retry_at && stop_deadline.is_none() =>
+            {
                 wait(Some(retry_at))
             }
             Phase::Closed(_) => Action::Open(in_flight.mark.clone()),
+            Phase::FlushFailed(_) => Action::Flush(in_flight.window.ticket()),
             Phase::AwaitingCommit { has_events } => {
                 self.phase = Phase::Writing;
                 if has_events { Action::Recovered } else { Action::Wait(Wait::Nothing) }
@@ -183,7 +198,10 @@ impl Writer {
                     has_work || (!is_late && in_flight.expects_more()) || awaited_until.is_some();
                 let mut closes_at =
                     self.group.map(|group| self.closes_at(group, in_flight, expects_more, now));
-                let housekeeping_in = housekeeping_due.map(|at| at.since(now.wall));
+                let is_complete = self.completes_fixed_group(in_flight, has_work);
+                // A group that is being rebuilt ends only where it ended before.
+                let housekeeping_in =
+                    housekeeping_due.filter(|_| is_complete != Some(false)).map(|at| at.since(now.wall));
                 if housekeeping_in == Some(Duration::ZERO) {
                     return match self.group {
                         _ if !in_flight.is_sync_idle() => wait(None),
@@ -191,7 +209,6 @@ impl Writer {
                         None => Action::Housekeeping,
                     };
                 }
-                let is_complete = self.completes_fixed_group(in_flight, has_work);
                 if is_complete == Some(false) {
                     if is_late {
                         return Action::Wait(Wait::Done);
@@ -255,8 +272,9 @@ impl Writer {
     /// When `group` is flushed, unless it fills up first.
     fn closes_at(&self, group: Group, in_flight: &InFlight, expects_more: bool, now: Now) -> Duration {
         if let Some(bounds) = &self.bounds {
-            let since = if expects_more { Some(group.started) } else { bounds.closed_at };
-            return since.map_or(Duration::ZERO, |since| since.saturating_add(bounds.linger));
+            let since = if expects_more || self.is_buffered { Some(group.started) } else { bounds.closed_at };
+            let linger = if group.is_pressed { bounds.linger.min(SHORT_LINGER) } else { bounds.linger };
+            return since.map_or(Duration::ZERO, |since| since.saturating_add(linger));
         }
         let deadline = match in_flight.commit_deadline(group.first) {
             _ if self.lane.shared.is_stopping(now) => Duration::ZERO,
@@ -327,14 +345,16 @@ impl Writer {
         rejected += (offered - batch.len()) as u64;
         self.lane.announce(self.rejects.log.notice(&self.lane.name, Some(now.monotonic)));
         let started = now.monotonic;
-        let empty = Group { first: seq, started, last_write: started, bytes: 0, events: 0 };
+        let empty =
+            Group { first: seq, started, last_write: started, bytes: 0, events: 0, is_pressed: false };
         let group = self.group.get_or_insert(empty);
         group.events += offered as u64;
         group.last_write = now.monotonic;
+        group.is_pressed = self.is_buffered && self.lane.shared.admission.is_running_short();
         let mut in_flight = self.lane.lock();
         if let Some(item) = in_flight.window.get_mut(seq) {
             item.batch = Some(batch);
-            group.bytes += item.batch_bytes();
+            group.bytes += if self.is_buffered { 0 } else { item.batch_bytes() };
             if let Some(data) = &mut item.data {
                 (data.events, data.rejected) = (data.events - rejected, data.rejected + rejected);
                 data.routed = routed;
@@ -348,6 +368,10 @@ impl Writer {
             encoded.into_buffers().for_each(|buffer| in_flight.memory.release_encoded(buffer));
             in_flight.offer_room();
         }
+        if self.is_buffered {
+            in_flight.release_events(seq);
+            return result.map_err(|fault| Fault::new(FaultKind::Fatal, fault.into_cause()));
+        }
         result
     }
 
@@ -355,7 +379,8 @@ impl Writer {
         if let Some(group) = self.group {
             self.commit_bounds(group.events, now)?;
         }
-        let Flushed { mark, sync } = self.output.sink().flush()?;
+        let Flushed { mark, mut sync } = self.output.sink().flush()?;
+        sync.take_if(|_| self.is_buffered).map_or(Ok(()), |sync| sync())?;
         self.announce_housekeeping();
         let has_events = self.group.take().is_some();
         let mut in_flight = self.lane.lock();
@@ -385,6 +410,11 @@ impl Writer {
         if fault.kind() == FaultKind::Closed {
             self.lane.shared.report().output_closed = true;
             return Wait::Done;
+        }
+        if self.is_buffered && self.group.is_some() {
+            let Some(retry_at) = self.retry.sink_failed(&self.lane, fault, now) else { return Wait::Done };
+            self.phase = Phase::FlushFailed(retry_at);
+            return Wait::Nothing;
         }
         if fault.kind() == FaultKind::Rejected {
             self.rejects.start_isolating();

@@ -33,9 +33,10 @@ pub(crate) struct Location {
 }
 
 /// One identity, whose credentials all its clients share.
+#[derive(Clone)]
 pub(crate) struct Session {
     credentials: Arc<Credentials>,
-    region: OnceLock<String>,
+    region: Arc<OnceLock<String>>,
 }
 
 impl Session {
@@ -57,7 +58,7 @@ impl Session {
                 Service::new(url, aws.tls.as_ref(), Anonymous).map_err(|fault| fault.at(setting))?;
             }
         }
-        Ok(Self { credentials: Arc::new(Credentials::new(aws.clone())), region: OnceLock::new() })
+        Ok(Self { credentials: Arc::new(Credentials::new(aws.clone())), region: Arc::default() })
     }
 
     /// This may read the shared files, and ask the instance metadata service for the region.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::aws::client::session::{Location, domain, is_region};
 use crate::aws::client::{Client, S3_API, Session};
-use crate::cloud::{RequestError, Service};
+use crate::cloud::{RequestError, Service, encode};
 use crate::fault::temporary;
 
 /// Used when no region is set. Every region's reply names the region that a bucket is in.
@@ -21,6 +21,11 @@ pub(super) fn check(bucket: &str) -> Result<(), String> {
     if is_valid { Ok(()) } else { Err(format!("{bucket:?} is not the name of a bucket")) }
 }
 
+/// The path of `key` in a request to its bucket.
+pub(super) fn path_of(key: &str) -> String {
+    key.split('/').map(|segment| format!("/{}", encode(segment))).collect()
+}
+
 fn url(endpoint: Option<&str>, bucket: &str, region: &str) -> String {
     match endpoint {
         Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
@@ -30,18 +35,18 @@ fn url(endpoint: Option<&str>, bucket: &str, region: &str) -> String {
     }
 }
 
-pub(super) struct Buckets<'a> {
-    session: &'a Session,
+pub(super) struct Buckets {
+    session: Session,
     endpoint: Option<String>,
     region: String,
     clients: Mutex<HashMap<String, Client>>,
 }
 
-impl<'a> Buckets<'a> {
-    pub(super) fn new(session: &'a Session, likely: Option<&str>, stop: &StopSignal) -> Result<Self, Fault> {
+impl Buckets {
+    pub(super) fn new(session: &Session, likely: Option<&str>, stop: &StopSignal) -> Result<Self, Fault> {
         let Location { region, endpoint } = session.locate(&S3_API, stop)?;
         let region = region.unwrap_or_else(|| likely.unwrap_or(FIRST_GUESS).to_owned());
-        Ok(Self { session, endpoint, region, clients: Mutex::default() })
+        Ok(Self { session: session.clone(), endpoint, region, clients: Mutex::default() })
     }
 
     fn client(&self, bucket: &str, moved_to: Option<&str>) -> Result<Client, Fault> {

@@ -9,9 +9,9 @@ use fishweir_event::source::StopSignal;
 use fishweir_event::{Fault, Timestamp};
 
 use super::Object;
-use super::buckets::Buckets;
+use super::buckets::{Buckets, path_of};
 use crate::aws::client::errors::error_code;
-use crate::cloud::{Reply, Request, RequestError, backoff, check_stop, encode, pause};
+use crate::cloud::{Reply, Request, RequestError, backoff, check_stop, pause};
 use crate::fault::temporary;
 
 /// A download fails once this many connections in a row have broken without returning a byte.
@@ -66,7 +66,7 @@ pub(super) struct ObjectInfo {
 }
 
 pub(super) struct Download<'a> {
-    buckets: &'a Buckets<'a>,
+    buckets: &'a Buckets,
     object: Object,
     stop: &'a StopSignal,
     body: Box<dyn Read + 'a>,
@@ -88,13 +88,12 @@ fn info(reply: &Reply) -> Option<ObjectInfo> {
 impl<'a> Download<'a> {
     /// Begins at `position`, which lies within the object.
     pub(super) fn open(
-        buckets: &'a Buckets<'a>,
+        buckets: &'a Buckets,
         object: &Object,
         position: &'a Cell<u64>,
         stop: &'a StopSignal,
     ) -> Result<Self, ObjectError> {
-        let segments: Vec<_> = object.key.split('/').map(|segment| encode(segment).to_string()).collect();
-        let mut request = Request::get(format!("/{}", segments.join("/")));
+        let mut request = Request::get(path_of(&object.key));
         if let Some(version) = &object.version {
             request = request.query("versionId", version);
         }

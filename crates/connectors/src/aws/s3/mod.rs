@@ -2,6 +2,7 @@
 
 mod buckets;
 mod decode;
+mod destination;
 mod download;
 mod envelope;
 mod listing;
@@ -9,6 +10,7 @@ mod notification;
 mod progress;
 mod queue;
 mod reader;
+mod restore;
 
 use std::time::Duration;
 
@@ -20,12 +22,14 @@ use super::Aws;
 use super::client::Session;
 use crate::fault::misconfigured;
 use crate::jobs::{Job, Run};
+pub use destination::S3Sink;
 use reader::Reader;
 
 /// A job that reads each object once, through the decompression, framing and parsing that files get.
 ///
 /// Each key has a row in the offsets, and is resumed from there. An object that is replaced is read again. If the
-/// new content begins with what was read before, only the rest is read.
+/// new content begins with what was read before, only the rest is read. An object that an [`S3Sink`] wrote gives
+/// the events that went into it.
 ///
 /// ```
 /// use fishweir_connectors::aws::{Aws, S3};

@@ -12,9 +12,11 @@ use parking_lot::{Condvar, Mutex};
 
 use super::buckets::Buckets;
 use super::decode::{Text, decode, fill};
+use super::destination::is_own_key;
 use super::download::{Download, ObjectError, ObjectInfo};
 use super::envelope::{self, Unwrapped};
 use super::progress::{self, Progress};
+use super::restore::restore;
 use super::{Object, S3};
 use crate::fault::{fatal, misconfigured};
 use crate::jobs::{Output, Run};
@@ -37,7 +39,7 @@ const SOURCETYPES: [(&str, &str); 4] = [
 pub(super) struct Reader<'a> {
     pub(super) job: &'a S3,
     pub(super) run: &'a Run,
-    pub(super) buckets: Buckets<'a>,
+    pub(super) buckets: Buckets,
     decoders: Mutex<Vec<Decoder>>,
     /// The keys that are being read. Two notifications may name the same key.
     busy: Mutex<HashSet<StreamId>>,
@@ -78,7 +80,7 @@ impl Read for DeferredError {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(job: &'a S3, run: &'a Run, buckets: Buckets<'a>) -> Self {
+    pub(super) fn new(job: &'a S3, run: &'a Run, buckets: Buckets) -> Self {
         let (decoders, busy, is_free, skipped, unanswered) = Default::default();
         Self { job, run, buckets, decoders, busy, is_free, skipped, unanswered }
     }
@@ -104,6 +106,7 @@ impl<'a> Reader<'a> {
         let mut decoder = decoder.map_err(misconfigured)?;
         let fetched = Cell::new(0);
         let result = match self.open(object, &mut progress, &decoder, &fetched, out) {
+            Ok(Some(text)) if is_own_key(&object.key) => restore(text, &mut progress, &labels, out),
             Ok(Some(text)) => decode(text, &mut progress, &mut decoder, &labels, &self.job.noted, out),
             Ok(None) => Ok(()),
             Err(error) => Err(error),

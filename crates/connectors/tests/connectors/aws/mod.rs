@@ -2,6 +2,7 @@
 
 mod bucket;
 mod credentials;
+mod destination;
 mod late_logs;
 mod metadata;
 mod objects;

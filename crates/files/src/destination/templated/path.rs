@@ -1,16 +1,14 @@
 //! Turns an event into the name of a file, which no value can lead out of its path segment.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use fishweir_conditions::{Scalar, Template};
+use fishweir_conditions::{Scalar, Template, shorten_path_segment, write_path_segment};
 use fishweir_event::{Batch, Event, Fault, FaultKind, Timestamp};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::destination::rolling::split_rolled;
 
-const MISSING: &str = "_missing";
-const EMPTY: &str = "_empty";
+/// No value gives a segment that begins with this.
 const OVERFLOW: &str = "_overflow";
 /// File systems allow 255 bytes. The rest is for the suffixes of rolled files and side files.
 const SEGMENT_BYTES: usize = 220;
@@ -68,7 +66,7 @@ impl PathTemplate {
     /// Replaces `out` with the text from which [`name`] makes the name of the event's file.
     pub(super) fn render(&self, event: &Event<'_>, out: &mut Vec<u8>) {
         out.clear();
-        self.template.render(event, out, escape_value);
+        self.template.render(event, out, write_path_segment);
         out.drain(..self.root_bytes);
     }
 
@@ -80,7 +78,7 @@ impl PathTemplate {
     /// The name of the file that stands in for the file `blocked`, which cannot be written.
     pub(super) fn overflow_for(&self, blocked: &str) -> String {
         let mut text = format!("{OVERFLOW}-{}-", self.id).into_bytes();
-        escape(blocked.as_bytes(), &mut text);
+        write_path_segment(Scalar::Text(blocked.as_bytes().into()), &mut text);
         name(&text)
     }
 
@@ -107,54 +105,7 @@ pub(super) fn name(rendered: &[u8]) -> String {
     if let Some((live, ..)) = split_rolled(text.as_bytes()) {
         text.replace_range(live.len()..=live.len(), "%2D");
     }
-    let shorten = |segment: &str| {
-        if segment.len() <= SEGMENT_BYTES {
-            return segment.to_owned();
-        }
-        let head = &segment[..segment.floor_char_boundary(HEAD_BYTES)];
-        let tail = &segment[segment.ceil_char_boundary(segment.len() - TAIL_BYTES)..];
-        // No value gives `%~`, so this is no other value's name.
-        format!("{head}%~{:032x}~{tail}", xxh3_128(segment.as_bytes()))
-    };
-    Vec::from_iter(text.split('/').map(shorten)).join("/")
-}
-
-fn escape_value(value: Scalar<'_>, out: &mut Vec<u8>) {
-    match &value {
-        Scalar::Null => out.extend_from_slice(MISSING.as_bytes()),
-        Scalar::Text(text) if text.is_empty() => out.extend_from_slice(EMPTY.as_bytes()),
-        Scalar::Text(text) => escape(text, out),
-        Scalar::Json(json) => escape(json, out),
-        _ => value.write(out),
-    }
-}
-
-/// Percent-encodes what a path or a terminal would act on, and what would look like a reserved name.
-fn escape(mut text: &[u8], out: &mut Vec<u8>) {
-    // Writing to a `Vec` cannot fail.
-    let encode = |bytes: &[u8], out: &mut Vec<u8>| bytes.iter().for_each(|it| drop(write!(out, "%{it:02X}")));
-    let is_reserved = [MISSING, EMPTY].iter().any(|it| text == it.as_bytes());
-    if is_reserved || text.starts_with(b".") || text.starts_with(OVERFLOW.as_bytes()) {
-        encode(&text[..1], out);
-        text = &text[1..];
-    }
-    if text.iter().all(|byte| byte.is_ascii() && !needs_escape(char::from(*byte))) {
-        return out.extend_from_slice(text);
-    }
-    for chunk in text.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            let mut buffer = [0; 4];
-            let bytes = letter.encode_utf8(&mut buffer).as_bytes();
-            if needs_escape(letter) { encode(bytes, out) } else { out.extend_from_slice(bytes) }
-        }
-        encode(chunk.invalid(), out);
-    }
-}
-
-fn needs_escape(letter: char) -> bool {
-    // The ranges are line separators, and characters that change the direction of text.
-    letter.is_control()
-        || matches!(letter, '/' | '\\' | '%' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    Vec::from_iter(text.split('/').map(|segment| shorten_path_segment(segment, SEGMENT_BYTES))).join("/")
 }
 
 #[cfg(test)]

@@ -26,6 +26,7 @@ impl Rendered {
     }
 
     /// Whether it has values other than times. Senders may choose those.
+    #[cfg(feature = "bulk")]
     pub(crate) fn has_values(&self) -> bool {
         self.template.names().any(|name| !["time", "received"].contains(&name.as_str()))
     }
@@ -44,6 +45,11 @@ impl Rendered {
         self.template.render(event, &mut self.next, self.escape);
         std::mem::swap(&mut self.text, &mut self.next);
         is_first || self.text != self.next
+    }
+
+    #[cfg(feature = "aws-s3")]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.text
     }
 
     pub(crate) fn text(&self) -> std::borrow::Cow<'_, str> {
