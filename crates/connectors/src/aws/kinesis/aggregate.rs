@@ -1,31 +1,9 @@
 //! Splits the aggregates of the Kinesis Producer Library. Each is a magic number, a protobuf message and its MD5.
 
+use fishweir_net::protobuf::{self, Field};
 use md5::{Digest, Md5};
 
 const MAGIC: [u8; 4] = [0xf3, 0x89, 0x9a, 0xc2];
-
-enum Field<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-}
-
-fn varint(input: &mut &[u8]) -> Option<u64> {
-    let last = input.iter().take(10).position(|byte| *byte < 0x80)?;
-    Some(input.split_off(..=last)?.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
-}
-
-/// The next field of a protobuf message, with its number.
-fn field<'a>(input: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
-    let tag = varint(input)?;
-    let size = match tag & 7 {
-        0 => return Some((tag >> 3, Field::Number(varint(input)?))),
-        1 => 8,
-        2 => usize::try_from(varint(input)?).ok()?,
-        5 => 4,
-        _ => return None,
-    };
-    Some((tag >> 3, Field::Bytes(input.split_off(..size)?)))
-}
 
 /// One record within an aggregate.
 #[derive(Debug, PartialEq, Eq)]
@@ -54,7 +32,7 @@ pub(super) fn records(data: &[u8]) -> Option<Vec<InnerRecord<'_>>> {
     }
     let (mut keys, mut hash_keys, mut records) = (Vec::new(), Vec::new(), Vec::new());
     while !message.is_empty() {
-        match field(&mut message)? {
+        match protobuf::read(&mut message)? {
             (1, Field::Bytes(key)) => keys.push(key),
             (2, Field::Bytes(key)) => hash_keys.push(key),
             (3, Field::Bytes(record)) => records.push(record),
@@ -64,9 +42,9 @@ pub(super) fn records(data: &[u8]) -> Option<Vec<InnerRecord<'_>>> {
     let read = |mut record| {
         let (mut key, mut explicit_hash_key, mut data) = (None, None, None);
         while !<[u8]>::is_empty(record) {
-            match field(&mut record)? {
-                (1, Field::Number(index)) => key = keys.get(usize::try_from(index).ok()?).copied(),
-                (2, Field::Number(index)) => {
+            match protobuf::read(&mut record)? {
+                (1, Field::Varint(index)) => key = keys.get(usize::try_from(index).ok()?).copied(),
+                (2, Field::Varint(index)) => {
                     explicit_hash_key = hash_keys.get(usize::try_from(index).ok()?).copied()
                 }
                 (3, Field::Bytes(bytes)) => data = Some(bytes),
