@@ -70,7 +70,11 @@ pub(crate) const SUITES: &[Suite] = &[
         about: "a flood beside a busy program, with and without the governor",
         run: neighbour::run,
     },
-    Suite { name: "servers", about: "a log to Elasticsearch and to Loki", run: servers::beside_fluent_bit },
+    Suite {
+        name: "servers",
+        about: "a log to Elasticsearch, Loki and OTLP",
+        run: servers::beside_fluent_bit,
+    },
     Suite { name: "distant", about: "the same, with 50 ms added to each reply", run: servers::distant },
     Suite { name: "outage", about: "the same, with the server down for 5 s", run: servers::outage },
     Suite { name: "query", about: "a top ten of 10 million stored events; needs jq", run: query::run },

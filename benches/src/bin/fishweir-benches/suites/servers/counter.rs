@@ -1,4 +1,4 @@
-//! A server that counts the events in Elasticsearch's and Loki's requests, whoever sends them.
+//! A server that counts the events in Elasticsearch's, Loki's and OTLP's requests, whoever sends them.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use fishweir_net::protobuf::{self, Field};
 use fishweir_test_support::http::{Request, Response, Server};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -19,6 +20,7 @@ use crate::process::Daemon;
 pub(super) enum Api {
     Bulk,
     Push,
+    Otlp,
 }
 
 #[derive(Default)]
@@ -67,8 +69,8 @@ fn is_protobuf(request: &Request) -> bool {
     request.header("content-type") == "application/x-protobuf"
 }
 
-fn inflated(request: &Request) -> Result<Cow<'_, [u8]>> {
-    if is_protobuf(request) {
+fn inflated(api: Api, request: &Request) -> Result<Cow<'_, [u8]>> {
+    if api == Api::Push && is_protobuf(request) {
         return Ok(snap::raw::Decoder::new().decompress_vec(&request.body)?.into());
     } else if request.header("content-encoding") != "gzip" {
         return Ok(request.body[..].into());
@@ -78,17 +80,16 @@ fn inflated(request: &Request) -> Result<Cow<'_, [u8]>> {
     Ok(body.into())
 }
 
-/// The members of a protobuf message that have this `number`. It stops at one that has no length.
-fn members(mut message: &[u8], number: u8) -> impl Iterator<Item = &[u8]> {
-    let next = move || {
-        let (tag, rest) = message.split_first().filter(|(tag, _)| *tag & 7 == 2)?;
-        let (digits, rest) = rest.split_at(rest.iter().position(|byte| *byte < 0x80)? + 1);
-        let length = digits.iter().rev().fold(0, |length, digit| length << 7 | usize::from(digit & 0x7f));
-        let member;
-        (member, message) = rest.split_at_checked(length)?;
-        Some((tag >> 3, member))
-    };
-    std::iter::from_fn(next).filter(move |(own, _)| *own == number).map(|(_, member)| member)
+/// The strings or messages in a protobuf message that have this `number`.
+fn members(mut message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || protobuf::read(&mut message)).filter_map(move |field| match field {
+        (own, Field::Bytes(member)) if own == number => Some(member),
+        _ => None,
+    })
+}
+
+fn log_records(export: &[u8]) -> impl Iterator<Item = &[u8]> {
+    members(export, 1).flat_map(|resource| members(resource, 2)).flat_map(|scope| members(scope, 2))
 }
 
 fn entries(push: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -98,11 +99,12 @@ fn entries(push: &[u8]) -> impl Iterator<Item = &[u8]> {
 impl Api {
     /// It does as little as it can for each encoding. In JSON, only an entry begins with a bracket, a quote and a time.
     fn count(self, request: &Request) -> Result<usize> {
-        let body = inflated(request)?;
+        let body = inflated(self, request)?;
         Ok(match self {
             Self::Bulk => memchr::memchr_iter(b'\n', &body).count() / 2,
             Self::Push if is_protobuf(request) => entries(&body).count(),
             Self::Push => memchr::memmem::find_iter(&body, b"[\"1").count(),
+            Self::Otlp => log_records(&body).count(),
         })
     }
 
@@ -113,11 +115,12 @@ impl Api {
                 Response::new(200, format!(r#"{{"errors":false,"items":[{}]}}"#, items.trim_end_matches(',')))
             }
             Self::Push => Response::new(204, ""),
+            Self::Otlp => Response::new(200, ""),
         }
     }
 
     fn add_events(self, request: &Request, digest: &mut Digest) -> Result<()> {
-        let body = inflated(request)?;
+        let body = inflated(self, request)?;
         match self {
             Self::Bulk => {
                 for line in body.split(|byte| *byte == b'\n').skip(1).step_by(2) {
@@ -126,6 +129,10 @@ impl Api {
             }
             Self::Push if is_protobuf(request) => {
                 entries(&body).flat_map(|entry| members(entry, 2)).for_each(|line| digest.add(line));
+            }
+            Self::Otlp => {
+                let bodies = log_records(&body).flat_map(|record| members(record, 5));
+                bodies.flat_map(|body| members(body, 1)).for_each(|line| digest.add(line));
             }
             Self::Push => {
                 let streams = serde_json::from_slice::<JsonPush<'_>>(&body)?.streams;

@@ -1,4 +1,4 @@
-//! A log to Elasticsearch and to Loki: beside Fluent Bit, with a distant server, and through an outage.
+//! A log to Elasticsearch, to Loki and over OTLP: beside Fluent Bit, with a distant server, and through an outage.
 
 mod counter;
 
@@ -27,6 +27,7 @@ const OUTAGE: Duration = Duration::from_secs(5);
 const FLUENT_BIT_BULK: &str =
     "name es\n  index logs\n  suppress_type_name on\n  generate_id on\n  buffer_size false\n  workers 2";
 const FLUENT_BIT_PUSH: &str = "name loki\n  labels job=app\n  drop_single_key raw\n  workers 2";
+const FLUENT_BIT_OTLP: &str = "name opentelemetry\n  log_response_payload false\n  workers 2";
 
 struct Case<'a> {
     bench: &'a Bench<'a>,
@@ -56,6 +57,7 @@ impl<'a> Case<'a> {
             let url = match self.api {
                 Api::Bulk => format!("elasticsearch://127.0.0.1:{port}/logs?{options}"),
                 Api::Push => format!("loki://127.0.0.1:{port}?{options}"),
+                Api::Otlp => format!("otlp://127.0.0.1:{port}?{options}"),
             };
             let mut command = Command::new(self.bench.fishweir);
             command.arg("run").arg(&self.logs.folder).args(["--to", &url, "--state"]);
@@ -67,7 +69,11 @@ impl<'a> Case<'a> {
     fn fluent_bit(&self, has_gzip: bool) -> Result<Sample> {
         self.time(|port| {
             let folder = self.bench.trial_folder();
-            let plugin = if self.api == Api::Bulk { FLUENT_BIT_BULK } else { FLUENT_BIT_PUSH };
+            let plugin = match self.api {
+                Api::Bulk => FLUENT_BIT_BULK,
+                Api::Push => FLUENT_BIT_PUSH,
+                Api::Otlp => FLUENT_BIT_OTLP,
+            };
             let compress = if has_gzip { "  compress gzip\n" } else { "" };
             let output =
                 format!("[OUTPUT]\n  {plugin}\n  match *\n  host 127.0.0.1\n  port {port}\n{compress}");
@@ -91,16 +97,17 @@ impl<'a> Case<'a> {
     }
 }
 
-const APIS: [(&str, Api); 2] = [("elasticsearch", Api::Bulk), ("loki", Api::Push)];
+const APIS: [(&str, Api); 3] = [("elasticsearch", Api::Bulk), ("loki", Api::Push), ("otlp", Api::Otlp)];
 
 pub(super) fn beside_fluent_bit(bench: &Bench<'_>) -> Result<()> {
     let mut case = Case::new(bench, EVENTS)?;
-    let (plain, gzip) = (|| case.fluent_bit(false), || case.fluent_bit(true));
-    case.compare("elasticsearch, gzip", &[("fishweir", &|| case.fishweir("")), ("fluent-bit", &gzip)])?;
-    case.compare(
-        "elasticsearch, plain",
-        &[("fishweir", &|| case.fishweir("gzip=false")), ("fluent-bit", &plain)],
-    )?;
+    for (name, api) in [("elasticsearch", Api::Bulk), ("otlp", Api::Otlp)] {
+        case.api = api;
+        for (body, has_gzip) in [("gzip", true), ("plain", false)] {
+            let (own, peer) = (|| case.fishweir(&format!("gzip={has_gzip}")), || case.fluent_bit(has_gzip));
+            case.compare(&format!("{name}, {body}"), &[("fishweir", &own), ("fluent-bit", &peer)])?;
+        }
+    }
     case.api = Api::Push;
     let (plain, gzip) = (|| case.fluent_bit(false), || case.fluent_bit(true));
     case.compare(
