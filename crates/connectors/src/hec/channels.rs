@@ -14,6 +14,8 @@ use crate::http::{Client, Cookies};
 const REPLY_LIMIT_BYTES: u64 = 1 << 20;
 const FIRST_POLL_DELAY: Duration = Duration::from_millis(5);
 const LONGEST_POLL_DELAY: Duration = Duration::from_secs(1);
+/// After a request got no reply the collector has probably restarted, and will never acknowledge those before it.
+const TIMEOUT_IN_DOUBT: Duration = Duration::from_secs(3);
 
 /// A series of requests to one collector.
 ///
@@ -121,6 +123,9 @@ impl Channels {
         for slot in &self.slots {
             waiting.extend(slot.lock().extract_if(.., |channel| !channel.awaited.is_empty()));
         }
+        let is_in_doubt = waiting.iter().any(|channel| channel.is_in_doubt);
+        let timeout = if is_in_doubt { timeout.min(TIMEOUT_IN_DOUBT) } else { timeout };
+        waiting.sort_by_key(|channel| !channel.is_broken);
         for mut channel in waiting {
             channel.confirm(started, timeout)?;
             self.confirmed.lock().push(Channel { is_in_doubt: false, ..channel });

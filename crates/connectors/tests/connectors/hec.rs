@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fishweir_connectors::hec::HecSink;
-use fishweir_connectors::{Endpoint, Secret, Tls};
+use fishweir_connectors::{Endpoint, HttpServer, Secret, Tls};
 use fishweir_event::{Batch, OwnedEvent};
 use fishweir_receivers::{Protocol, Receiver, Token};
 use fishweir_test_support::http::{Request, Response, Server};
@@ -160,4 +160,30 @@ fn a_channel_stays_with_its_collector_behind_a_balancer_only_if_it_awaits_acknow
         assert!(*kept.lock().unwrap() == numbers(0..45_000));
         assert_eq!(server.requests().iter().any(|it| !it.header("cookie").is_empty()), has_acks);
     }
+}
+
+#[test]
+fn what_a_collector_lost_in_a_restart_is_sent_again_without_waiting_for_the_timeout() {
+    let (kept, mut requests, mut issued) = (Kept::default(), 0, HashMap::<String, u64>::new());
+    let stored = kept.clone();
+    let endpoint = serve(move |request| {
+        let count = issued.entry(request.query("channel").unwrap()).or_default();
+        if request.path().ends_with("/ack") {
+            let acks: HashMap<_, _> = (0..*count).map(|id| (id, true)).collect();
+            return Response::json(200, json!({ "acks": acks }));
+        }
+        requests += 1;
+        if requests == 2 {
+            issued.clear();
+            stored.lock().unwrap().clear();
+            return Response::hang_up();
+        }
+        stored.lock().unwrap().extend(texts(request));
+        *count += 1;
+        Response::json(200, json!({"code": 0, "ackId": *count - 1}))
+    });
+    let server = HttpServer::new(endpoint).request_bytes(4096);
+    let sink = HecSink::with_server(&server, &token()).unwrap().ack_timeout(Duration::from_hours(1));
+    Fixture::new().send(&numbered(1, 100), sink).unwrap();
+    assert!(kept.lock().unwrap().ends_with(&numbers(0..100)));
 }
