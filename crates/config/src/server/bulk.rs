@@ -12,7 +12,9 @@ use super::Server;
 use super::url::OptionType::{Count, Fingerprints, Size, Switch, Text};
 use super::url::{Options, Syntax, Url};
 use crate::document::Keys;
-use crate::error::{Invalid, Result, ensure};
+#[cfg(feature = "bulk")]
+use crate::error::Invalid;
+use crate::error::{Result, ensure};
 use crate::values::{self, TextOr};
 
 /// The options for how requests are sent.
