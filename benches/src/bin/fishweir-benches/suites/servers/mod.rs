@@ -14,7 +14,7 @@ use super::{Bench, Contender};
 use crate::cases::one_file;
 use crate::data::Logs;
 use crate::measure::Sample;
-use crate::process::Daemon;
+use crate::process::{Daemon, run_to_end};
 use crate::tools::{self, Tool};
 
 const EVENTS: u64 = 2_000_000;
@@ -42,32 +42,40 @@ impl<'a> Case<'a> {
         Ok(Self { bench, logs, api: Api::Bulk, behaviour: Behaviour::default() })
     }
 
-    /// Times the program that `command` gives for the server's port, until the server has every event.
-    fn time(&self, command: impl FnOnce(u16) -> Result<Command>) -> Result<Sample> {
-        let (counter, log) =
-            (Counter::start(self.api, self.behaviour), self.bench.trial_folder().join("log"));
-        let mut daemon = Daemon::start(&mut command(counter.port)?, Stdio::null(), &log)?;
-        let sample = Sample::new((counter.wait_for(self.logs.digest.events, &mut daemon)?, daemon.usage()?));
-        daemon.stop()?;
-        counter.check(self.logs.digest, self.behaviour).map(|()| sample)
+    /// Times the program that `command` gives for the server's port. One that `ends` is timed until then, and any
+    /// other until the server has every event.
+    fn time(&self, ends: bool, command: impl FnOnce(u16) -> Result<Command>) -> Result<Sample> {
+        let counter = Counter::start(self.api, self.behaviour);
+        let mut command = command(counter.port)?;
+        let run = if ends {
+            run_to_end(&command)?
+        } else {
+            let mut daemon =
+                Daemon::start(&mut command, Stdio::null(), &self.bench.trial_folder().join("log"))?;
+            let run = (counter.wait_for(self.logs.digest.events, &mut daemon)?, daemon.usage()?);
+            daemon.stop().map(|()| run)?
+        };
+        counter.check(self.logs.digest, self.behaviour).map(|()| Sample::new(run))
     }
 
     fn fishweir(&self, options: &str) -> Result<Sample> {
-        self.time(|port| {
+        // `ingest` would give up in an outage.
+        let ends = self.behaviour.outage.is_none();
+        self.time(ends, |port| {
             let url = match self.api {
                 Api::Bulk => format!("elasticsearch://127.0.0.1:{port}/logs?{options}"),
                 Api::Push => format!("loki://127.0.0.1:{port}?{options}"),
                 Api::Otlp => format!("otlp://127.0.0.1:{port}?{options}"),
             };
             let mut command = Command::new(self.bench.fishweir);
-            command.arg("run").arg(&self.logs.folder).args(["--to", &url, "--state"]);
-            command.arg(self.bench.trial_folder().join("state"));
+            command.arg(if ends { "ingest" } else { "run" }).arg(&self.logs.folder).args(["--to", &url]);
+            command.arg("--state").arg(self.bench.trial_folder().join("state"));
             Ok(command)
         })
     }
 
     fn fluent_bit(&self, has_gzip: bool) -> Result<Sample> {
-        self.time(|port| {
+        self.time(false, |port| {
             let folder = self.bench.trial_folder();
             let plugin = match self.api {
                 Api::Bulk => FLUENT_BIT_BULK,
