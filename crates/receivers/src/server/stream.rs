@@ -33,6 +33,7 @@ const MAX_BLOCKING_BYTES: usize = 1 << 20;
 struct Connection<'a, S> {
     stream: S,
     session: &'a mut dyn Session,
+    peer: &'a str,
     shared: &'a Shared,
     sender: Arc<Sender>,
     reservation: Reservation<'a>,
@@ -64,6 +65,7 @@ pub(super) async fn serve(
     let mut connection = Connection {
         stream,
         session,
+        peer,
         shared,
         sender: Sender::new(),
         reservation,
@@ -238,7 +240,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     /// Returns whether there was anything to queue.
-    fn submit(&self, collector: &mut Collector, Replies { immediate, after_commit }: Replies) -> bool {
+    fn submit(
+        &self,
+        collector: &mut Collector,
+        Replies { immediate, after_commit, notice }: Replies,
+    ) -> bool {
+        if let Some(what) = notice {
+            self.shared.notice(format_args!("the connection from {}: {what}", self.peer));
+        }
         if !immediate.is_empty() {
             let _ = self.outbox.send(immediate);
         }

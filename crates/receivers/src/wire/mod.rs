@@ -30,6 +30,8 @@ pub(crate) struct Replies {
     pub(crate) immediate: Vec<u8>,
     /// To be sent once everything decoded so far is committed.
     pub(crate) after_commit: Vec<u8>,
+    /// What the sender did wrong that does not close its connection. It goes to the operator.
+    pub(crate) notice: Option<&'static str>,
 }
 
 /// Why a [`Session`] should emit its incomplete events.

@@ -233,7 +233,7 @@ fn what_is_malformed_or_past_a_limit_is_refused_with_its_cause() {
     let (half, one) = ("x".repeat(9 << 20), entry(&json!({})));
     let in_bin = |bytes: &[u8]| array(&[text("app"), bin(bytes), chunk("c")]);
     for (input, cause) in [
-        (br#"["app", 0, {}]"#.to_vec(), "does not speak"),
+        (array(&[]), "does not speak"),
         (array(&[text("app"), TIME.into()]), "not in any mode"),
         (in_bin(&one[..one.len() - 1]), "not in any mode"),
         (in_bin(&packed(&json!({ "metrics": [] }))), "other than log entries"),
@@ -253,6 +253,28 @@ fn what_is_malformed_or_past_a_limit_is_refused_with_its_cause() {
         assert!(outcome.violation.is_some_and(|it| it.contains(cause)), "{cause}: {:?}", outcome.violation);
         assert_eq!((texts(&outcome.batch), outcome.reply), (vec!["before".to_owned()], Vec::new()));
     }
+}
+
+#[test]
+fn a_value_that_is_no_array_is_passed_over_and_reported_unless_it_begins_another_protocol() {
+    let (stray, line) = (packed(&json!({ "a": ["b", 1] })), message(&json!({ "log": "x" })));
+    let input = [stray, line.clone(), text("stray"), packed(&json!(7)), line].concat();
+    for read_bytes in 1..=input.len() {
+        let outcome = receive_with(Decoding::default(), &input, read_bytes);
+        assert_eq!((texts(&outcome.batch), outcome.violation), (vec!["x".to_owned(); 2], None));
+    }
+    for other in [&br#"["app", 0, {}]"#[..], b"\x16\x03\x01"] {
+        assert!(receive(other).violation.is_some_and(|it| it.contains("does not speak")));
+    }
+
+    let server = Server::new(on_loopback(Protocol::Fluent));
+    let mut stream = server.connect();
+    stream.write_all(&input).unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(read_rest(stream), b"");
+    let (report, stored) = server.stop();
+    assert_eq!(stored, ["x"; 2]);
+    assert!(report.notices.iter().any(|it| it.message.contains("not an array")), "{report:?}");
 }
 
 fn read_bytes(stream: &mut TcpStream, len: usize) -> Vec<u8> {

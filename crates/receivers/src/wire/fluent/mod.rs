@@ -13,7 +13,7 @@ mod record;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmp::encode;
+use rmp::{Marker, encode};
 
 use super::labels::LABEL_BYTES;
 use super::leftover::Leftover;
@@ -65,6 +65,8 @@ enum Phase {
 struct Reader {
     phase: Phase,
     has_options: bool,
+    /// Whether a message has begun, which shows that the sender speaks the protocol.
+    has_had_message: bool,
     /// The shared keys. If there are none, there is no handshake.
     tokens: Arc<[Token]>,
     nonce: Nonce,
@@ -92,6 +94,7 @@ impl FluentSession {
         let reader = Reader {
             phase: if tokens.is_empty() { Phase::Message } else { Phase::Greeting },
             has_options: false,
+            has_had_message: false,
             tokens,
             nonce,
             gzip: Gzip::default(),
@@ -184,7 +187,19 @@ impl Reader {
                 handshake::answer_ping(input, &self.nonce, &self.tokens, sender, &mut replies.immediate)?;
                 Phase::Message
             }
-            Phase::Message => self.read_head(input)?,
+            Phase::Message => match input.peek()? {
+                Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => self.read_head(input)?,
+                // TLS, JSON and other text begin with what looks like a small number.
+                Marker::FixPos(_) if !self.has_had_message => return Err(NOT_FORWARD.into()),
+                // The specification has a server ignore any other value. A nil is a heartbeat.
+                _ => {
+                    if !matches!(self.entries.awaited.read(input, 1, Input::value)?.head, Item::Nil) {
+                        out.count_rejected(1);
+                        replies.notice = Some("a value that is not an array, and so no message, was dropped");
+                    }
+                    Phase::Message
+                }
+            },
             Phase::Record => {
                 self.entries.read(input, false, record, out)?;
                 Phase::Options
@@ -215,12 +230,7 @@ impl Reader {
 
     /// Reads a message up to its entries. Its second element shows its mode.
     fn read_head(&mut self, input: &mut Input<'_>) -> Result<Phase, Stop> {
-        let len = match input.item()? {
-            // A heartbeat.
-            Item::Nil => return Ok(Phase::Message),
-            Item::Array(len @ 2..) => len,
-            _ => return Err(NOT_FORWARD.into()),
-        };
+        let Item::Array(len @ 2..) = input.item()? else { return Err(NOT_FORWARD.into()) };
         let tag = match input.item()? {
             Item::Text(b"PING") if len == 6 => {
                 return Err(Violation(
@@ -260,6 +270,7 @@ impl Reader {
             *input = after;
         }
         tag.clone_into(&mut self.entries.tag);
+        self.has_had_message = true;
         Ok(phase)
     }
 
