@@ -17,7 +17,7 @@ use super::{Decoding, DecodingError, End, EventStart, Held};
 use crate::fields::columns::split_quoted;
 use crate::fields::csv;
 use crate::time::StampParser;
-use crate::{Batch, FieldEntry, Flags, Span, TimeState, Timestamp};
+use crate::{Batch, FieldEntry, Flags, Span, TextRules, TimeState, Timestamp};
 
 /// The most lines of an exception's message that wait to see whether its frames follow.
 const MESSAGE_LINES: usize = 32;
@@ -69,7 +69,7 @@ pub(super) struct Joiner {
     /// How long an event waits for more lines, if it can have several.
     pub(super) timeout: Option<Duration>,
     is_container: bool,
-    keeps_attrs: bool,
+    attrs: Option<Attrs>,
     /// How many source bytes an event's records may be spread over.
     pub(super) max_spread_bytes: usize,
     parser: StampParser,
@@ -132,7 +132,10 @@ impl Joiner {
             start,
             timeout: multiline.map(|multiline| multiline.timeout).or(is_csv.then_some(ROW_TIMEOUT)),
             is_container,
-            keeps_attrs: decoding.container_attrs,
+            attrs: match decoding.container_attrs {
+                true => Some(Attrs { rules: TextRules::new(&[], &decoding.redact)?, latest: Vec::new() }),
+                false => None,
+            },
             max_spread_bytes: 2 * line_limit,
             parser: StampParser::default(),
             converted: Batch::new(),
@@ -153,7 +156,7 @@ impl Joiner {
 
     fn emit_events(&mut self, framer: &mut Framer<'_>, mut pos: Position) -> (Position, Held) {
         let full = framer.batch.len().saturating_add(framer.chunk.max_events);
-        let (mut names, mut attrs) = (None, Span::default());
+        let (mut names, mut attrs_place) = (None, None);
         loop {
             let piece = match framer.lines.piece(&mut pos) {
                 Ok(piece) => piece,
@@ -185,15 +188,9 @@ impl Joiner {
             }
             if record.channel != Channel::Bare {
                 let line = &framer.lines.bytes[piece.text.clone()];
-                let has_attrs =
-                    self.keeps_attrs && line.starts_with(b"{") && copy_attrs(framer, line, &mut attrs);
-                add_wrapper_fields(
-                    framer,
-                    &mut names,
-                    record.channel,
-                    has_attrs.then_some(attrs),
-                    first_entry,
-                );
+                let attrs = self.attrs.as_mut().filter(|_| line.starts_with(b"{"));
+                let attrs = attrs.and_then(|attrs| attrs.copy(line, framer.scratch, &mut attrs_place));
+                add_wrapper_fields(framer, &mut names, record.channel, attrs, first_entry);
             }
         }
     }
@@ -468,16 +465,26 @@ impl PendingEvent {
     }
 }
 
-/// Makes `attrs` the place in the scratch buffer of the `attrs` of a Docker `record`, and returns whether it has any.
-/// They are copied only if they differ from those that it is the place of now.
-#[inline]
-fn copy_attrs(framer: &mut Framer<'_>, record: &[u8], attrs: &mut Span) -> bool {
-    let latest = framer.scratch.slice(*attrs);
-    let Some(found) = container::attrs(record, latest) else { return false };
-    if found != latest {
-        *attrs = framer.scratch.append(found);
+/// Keeps the `attrs` of Docker's records. They can hold a container's environment, so they are redacted as its text is.
+#[derive(Debug)]
+struct Attrs {
+    rules: TextRules,
+    /// Those of the last record that had any, before redaction.
+    latest: Vec<u8>,
+}
+
+impl Attrs {
+    /// Where the `attrs` of `record` are in `scratch`, if it has any. `place` remembers where the latest are, so that
+    /// they are copied only when they change.
+    #[inline]
+    fn copy(&mut self, record: &[u8], scratch: &mut Batch, place: &mut Option<Span>) -> Option<Span> {
+        let found = container::attrs(record, &self.latest)?;
+        if place.is_none() || found != self.latest {
+            found.clone_into(&mut self.latest);
+            *place = Some(scratch.append(self.rules.redacted(found).unwrap_or(found)));
+        }
+        *place
     }
-    true
 }
 
 /// Adds the field `stream`, and any `attrs` in the scratch buffer, to the entries from `first_entry` on. `names`

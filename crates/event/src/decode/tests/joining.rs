@@ -97,6 +97,11 @@ fn an_event_gets_the_attrs_of_its_first_docker_record() {
     let [web, db] = [r#"attrs={"tag":"web"}"#, r#"attrs={"tag":"db"}"#];
     assert_eq!(attrs, [web, web, db, "", ""]);
     assert_eq!(read(container(), &text).seen[0].fields, ["stream=stdout"]);
+
+    let redacting = Decoding { redact: vec![crate::Redaction::new(r"we\S+")], ..plain().for_containers() };
+    let attrs: Vec<_> = read(redacting, &text).seen.iter().map(|it| it.fields[1..].concat()).collect();
+    let hidden = r#"attrs={"tag":"[REDACTED]"}"#;
+    assert_eq!(attrs, [hidden, hidden, db, "", ""]);
 }
 
 #[test]
