@@ -155,6 +155,79 @@ test_vacuuming_what_was_read_is_no_gap() {
     has_stored 1 510
 }
 
+# with_journald FUNCTION   runs it beside a real journald, which has a /run and a /var/log of its own
+with_journald() {
+    unshare --map-root-user --mount --net true || skip 'user namespaces are not allowed'
+    export FISHWEIR
+    unshare --map-root-user --mount --net bash -ec "$(declare -f); start_journald; $1"
+}
+
+start_journald() {
+    for folder in /run /var/log /etc/systemd; do mount -t tmpfs none "$folder"; done
+    printf '[Journal]\nReadKMsg=no\nAudit=\nRateLimitBurst=0\nForwardToWall=no\n' >/etc/systemd/journald.conf
+    printf '%032d\n' 7 >machine-id
+    mount --bind machine-id /etc/machine-id
+    SYSTEMD_LOG_TARGET=console /lib/systemd/systemd-journald 2>>remote.log &
+    # shellcheck disable=SC2046
+    trap 'kill $(jobs -p); wait' EXIT
+    eventually journalctl --sync
+}
+
+# say FIRST LAST   logs those numbers
+say() {
+    seq "$1" "$2" | systemd-cat --identifier app
+    eventually sh -c "journalctl --identifier app --output cat | grep -qx $2"
+}
+
+has_said() {
+    stored --sourcetype app | sort -n | cmp -s - <(seq "$1" "$2")
+}
+
+flush_between_runs() {
+    say 1 10
+    "$FISHWEIR" ingest --state state journald://
+    "$FISHWEIR" ingest --state late journald:// --start-at-end
+    say 11 20
+    mkdir /var/log/journal
+    journalctl --flush
+    say 21 30
+    "$FISHWEIR" ingest --state state journald://
+    has_said 1 30
+    "$FISHWEIR" ingest --state late journald:// --to - | grep -x '[0-9]*' | cmp - <(seq 11 30)
+}
+
+flush_while_following() {
+    background "$FISHWEIR" run --state state journald:// --to store
+    mkdir /var/log/journal
+    for round in 0 1 2; do
+        say "$((round * 2000 + 1))" "$((round * 2000 + 1000))"
+        eventually has_said 1 "$((round * 2000 + 1000))"
+        say "$((round * 2000 + 1001))" "$((round * 2000 + 2000))"
+        journalctl --flush
+        journalctl --relinquish-var
+    done
+    journalctl --flush
+    say 6001 6001
+    eventually has_said 1 6001
+    if grep -E 'lost|error' log; then false; fi
+}
+
+test_a_flush_to_var_between_runs_repeats_nothing_and_is_no_gap() {
+    with_journald flush_between_runs
+}
+
+test_a_flush_to_var_while_following_repeats_nothing_and_is_no_gap() {
+    with_journald flush_while_following
+}
+
+test_offsets_lists_each_file() {
+    entries 1 10 | write system
+    ingest
+    "$FISHWEIR" offsets --state state 2>&1 | grep -q -- --journal
+    "$FISHWEIR" offsets --state state --journal | grep -qE 'system.journal +10 +0 '
+    "$FISHWEIR" offsets --state state --journal --json | grep -q '"entries":10,.*"last_entry":"2026-09-21T14:13:20.010Z"'
+}
+
 test_a_damaged_file_is_named_and_the_others_are_read() {
     entries 1 10 database | write whole
     head -c 100000 journal/whole.journal >journal/cut.journal
@@ -182,4 +255,6 @@ test_missing_permission_names_the_group() {
     [ "$(id -u)" -ne 0 ] || as=(setpriv --reuid 65534 --regid 65534 --clear-groups)
     fails_with 'system.journal: permission denied: .* systemd-journal' \
         "${as[@]}" ./fishweir ingest --state state "journald://$PWD/journal"
+    fails_with '1 that cannot be read' "${as[@]}" ./fishweir check --state state "journald://$PWD/journal" >plan
+    grep -q 'system.journal .*permission denied: .* systemd-journal' plan
 }

@@ -190,9 +190,14 @@ impl<'a> ExportEntry<'a> {
 
     /// Its sequence number, which only the cursor has in versions before 254.
     pub(crate) fn seqnum(self) -> Option<u64> {
+        self.cursor_part(b'i')?.try_into().ok()
+    }
+
+    /// The number that its cursor has under `letter`.
+    pub(crate) fn cursor_part(self, letter: u8) -> Option<u128> {
         let mut parts = self.get("__CURSOR")?.split(|&byte| byte == b';');
-        let digits = parts.find_map(|part| part.strip_prefix(b"i="))?;
-        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+        let digits = parts.find_map(|part| part.strip_prefix(&[letter, b'=']))?;
+        u128::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
     }
 }
 

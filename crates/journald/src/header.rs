@@ -22,6 +22,9 @@ pub(crate) struct Header {
     pub(crate) first_seqnum: u64,
     pub(crate) last_seqnum: u64,
     pub(crate) first_time_us: u64,
+    /// The boot of the last entry, and its time since then.
+    pub(crate) last_boot_id: u128,
+    pub(crate) last_monotonic_us: u64,
     /// Nothing more will be written to the file.
     pub(crate) is_archived: bool,
 }
@@ -56,6 +59,8 @@ impl Header {
             first_seqnum: number(168),
             last_seqnum: number(160),
             first_time_us: number(184),
+            last_boot_id: id(56),
+            last_monotonic_us: number(200),
             is_archived: bytes[16] == ARCHIVED,
         }))
     }

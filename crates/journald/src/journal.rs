@@ -7,7 +7,7 @@ use fishweir_event::{Decoding, Fault, FaultKind, Labels, Source};
 
 use crate::events::EventBuilder;
 use crate::filter::{Filter, FilterSettings};
-use crate::listing::Lister;
+use crate::listing::{self, Lister, Listing};
 use crate::positions::Positions;
 use crate::reader::{Reader, Settings};
 use crate::{Priority, journalctl};
@@ -95,6 +95,16 @@ impl Journal {
         self.compile().map(drop)
     }
 
+    /// Looks at the journal as this user, and returns what cannot be read, each with the cause.
+    pub fn unreadable(&self) -> Vec<(PathBuf, String)> {
+        let mut listing = Listing::default();
+        Lister::new(self.folder.as_deref()).list(&mut listing);
+        let explained =
+            listing.errors.iter().map(|(path, error)| (path.clone(), listing::explain(path, error)));
+        let missing = journalctl::check_installed().err().map(|cause| ("journalctl".into(), cause));
+        missing.into_iter().chain(explained).collect()
+    }
+
     fn compile(&self) -> Result<(Filter, EventBuilder), Fault> {
         let invalid = |cause: String| Fault::new(FaultKind::Config, cause);
         let Decoding { encoding, multiline, container, time_format, time_zone, .. } = &self.decoding;
@@ -136,9 +146,7 @@ impl Source for Journal {
 
     fn open(&mut self, start: Start) -> Result<(), Fault> {
         let (filter, builder) = self.compile()?;
-        journalctl::check_installed().map_err(|error| {
-            Fault::new(FaultKind::Fatal, format!("cannot run journalctl, which comes with systemd: {error}"))
-        })?;
+        journalctl::check_installed().map_err(|cause| Fault::new(FaultKind::Fatal, cause))?;
         let positions = Positions::load(&start.cursors).map_err(|error| error.into_fault())?;
         let name = start.name.unwrap_or_else(|| self.name.clone());
         let settings = Settings { name, mode: start.mode, start_at_end: self.start_at_end, filter };

@@ -38,8 +38,9 @@ fn command() -> Command {
     command
 }
 
-pub(crate) fn check_installed() -> io::Result<()> {
-    command().arg("--version").output().map(drop)
+pub(crate) fn check_installed() -> Result<(), String> {
+    let outcome = command().arg("--version").output();
+    outcome.map(drop).map_err(|error| format!("cannot run journalctl, which comes with systemd: {error}"))
 }
 
 impl Journalctl {

@@ -14,6 +14,7 @@
 mod events;
 mod export;
 mod filter;
+mod flush;
 mod header;
 mod journal;
 mod journalctl;
@@ -24,3 +25,4 @@ mod reader;
 pub use export::{ExportEntry, ExportError, ExportReader};
 pub use filter::{Priority, UnknownPriority};
 pub use journal::Journal;
+pub use positions::FilePosition;

@@ -9,7 +9,8 @@ use std::time::SystemTime;
 
 use crate::header::Header;
 
-const SYSTEM_FOLDERS: [&str; 2] = ["/var/log/journal", "/run/log/journal"];
+const PERSISTENT_FOLDER: &str = "/var/log/journal";
+const RUNTIME_FOLDER: &str = "/run/log/journal";
 /// journald keeps 100 by default.
 const MAX_FILES: usize = 20_000;
 const GROUP: &str = "systemd-journal";
@@ -18,6 +19,8 @@ const GROUP: &str = "systemd-journal";
 pub(crate) struct JournalFile {
     pub(crate) path: PathBuf,
     pub(crate) header: Header,
+    /// It is in `/run`, from where journald may copy its entries to `/var`.
+    pub(crate) is_runtime: bool,
 }
 
 #[derive(Default)]
@@ -45,7 +48,8 @@ impl Lister {
             Some(folder) => (vec![folder.to_owned()], None),
             None => {
                 let id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
-                (SYSTEM_FOLDERS.map(PathBuf::from).into(), Some(id.trim().to_owned()))
+                // The last is listed first. A listing with copies in `/var` then has all their originals, or none.
+                (vec![RUNTIME_FOLDER.into(), PERSISTENT_FOLDER.into()], Some(id.trim().to_owned()))
             }
         };
         Self { folders, machine_id, archived: HashMap::new() }
@@ -89,10 +93,9 @@ impl Lister {
         self.archived = archived;
         if self.machine_id.is_some() && listing.files.is_empty() && listing.errors.is_empty() {
             let cause = format!(
-                "it has no journal of this machine, and nor has {}; for another's, name the folder",
-                SYSTEM_FOLDERS[1]
+                "it has no journal of this machine, and nor has {RUNTIME_FOLDER}; for another's, name the folder"
             );
-            listing.errors.push((SYSTEM_FOLDERS[0].into(), io::Error::other(cause)));
+            listing.errors.push((PERSISTENT_FOLDER.into(), io::Error::other(cause)));
         }
     }
 
@@ -107,7 +110,8 @@ impl Lister {
         };
         let Some(header) = header else { return Ok(()) };
         if listing.files.get(&header.file_id).is_none_or(|other| other.header.entries <= header.entries) {
-            listing.files.insert(header.file_id, JournalFile { path: path.to_owned(), header });
+            let is_runtime = self.machine_id.is_some() && path.starts_with(RUNTIME_FOLDER);
+            listing.files.insert(header.file_id, JournalFile { path: path.to_owned(), header, is_runtime });
         }
         archived.extend(header.is_archived.then_some((key, header)));
         Ok(())

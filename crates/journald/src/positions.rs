@@ -12,6 +12,7 @@ use fishweir_event::codec::{self, CodecError};
 use fishweir_event::{Changes, Notice, NoticeKind, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::flush::RuntimeFiles;
 use crate::header::Header;
 use crate::listing::{JournalFile, Listing};
 
@@ -38,6 +39,45 @@ pub(crate) struct Position {
     known_seqnum: u64,
     is_archived: bool,
     gone_since: Option<Timestamp>,
+}
+
+/// How far a journal file has been read, as of the last commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FilePosition {
+    /// Where the file was last seen.
+    pub path: String,
+    /// How many of its entries have been read, skipped or reported as lost.
+    pub entries: u64,
+    /// How many more it had then.
+    pub unread_entries: u64,
+    /// The time of the last entry that was read.
+    pub time: Option<Timestamp>,
+    /// It has been vacuumed, flushed or deleted.
+    pub is_gone: bool,
+}
+
+impl FilePosition {
+    /// A cursor that every journal source has, once it has found its folder.
+    pub const SOURCE_KEY: &str = STARTED_KEY;
+
+    /// The positions in a journal source's saved `cursors`, by path.
+    ///
+    /// # Errors
+    ///
+    /// If one is damaged, or from a later version.
+    pub fn list(cursors: &[(String, Vec<u8>)]) -> Result<Vec<Self>, CodecError> {
+        let describe = |position: Position| Self {
+            entries: position.entries,
+            unread_entries: position.known_entries.saturating_sub(position.entries),
+            time: position.time,
+            is_gone: position.gone_since.is_some(),
+            path: position.path,
+        };
+        let mut files: Vec<_> = Positions::load(cursors)?.by_file.into_values().map(describe).collect();
+        files.sort_by(|a, b| (&a.path, a.time).cmp(&(&b.path, b.time)));
+        Ok(files)
+    }
 }
 
 impl Position {
@@ -85,11 +125,15 @@ pub(crate) struct Positions {
     unsaved: BTreeSet<u128>,
     has_started: bool,
     last_listed: Option<Timestamp>,
+    pub(crate) runtime: RuntimeFiles,
+    /// Files that have gone from `/run`, each with the gap that it leaves unless this round finds its copy in `/var`.
+    awaited: HashMap<u128, Option<Notice>>,
 }
 
 impl Positions {
     pub(crate) fn load(cursors: &[(String, Vec<u8>)]) -> Result<Self, CodecError> {
-        let mut positions = Self { has_started: !cursors.is_empty(), ..Self::default() };
+        let runtime = RuntimeFiles::load(cursors)?;
+        let mut positions = Self { has_started: !cursors.is_empty(), runtime, ..Self::default() };
         for (key, value) in cursors {
             if let Some(id) = key.strip_prefix(FILE_KEY).and_then(|id| u128::from_str_radix(id, 16).ok()) {
                 positions.by_file.insert(id, codec::decode_versioned(VERSION, value)?);
@@ -104,7 +148,12 @@ impl Positions {
             let value = self.by_file.get(&id).map(|it| codec::encode_versioned(VERSION, it)).transpose()?;
             changes.cursors.push((format!("{FILE_KEY}{id:032x}"), value));
         }
-        Ok(())
+        self.runtime.save(changes)
+    }
+
+    /// Whether it takes another listing to tell if a file has left a gap.
+    pub(crate) fn awaits_copies(&self) -> bool {
+        !self.awaited.is_empty()
     }
 
     pub(crate) fn is_behind(&self, header: &Header) -> bool {
@@ -134,7 +183,10 @@ impl Positions {
         now: Timestamp,
         changes: &mut Changes,
     ) {
-        for (id, JournalFile { path, header }) in &listing.files {
+        for (id, file @ JournalFile { path, header, is_runtime }) in &listing.files {
+            if *is_runtime {
+                self.runtime.list(file, start_at_end && !self.has_started);
+            }
             let is_new = !self.by_file.contains_key(id);
             let position = self.by_file.entry(*id).or_default();
             let has_shrunk = header.last_seqnum < position.seqnum;
@@ -161,14 +213,24 @@ impl Positions {
 
         let was_just_seen = self.last_listed.replace(now).is_some_and(|then| now.since(then) < RECENT);
         let is_unreadable = |path: &Path| listing.errors.iter().any(|(failed, _)| path.starts_with(failed));
+        let mut awaited = std::mem::take(&mut self.awaited);
         self.by_file.retain(|id, position| {
             match position.gone_since {
                 Some(since) if now.since(since) > RETENTION => {
                     self.unsaved.insert(*id);
+                    self.runtime.forget(*id);
                     return false;
                 }
                 None if !listing.files.contains_key(id) && !is_unreadable(position.path.as_ref()) => {
-                    changes.notices.extend(position.gap(listing, was_just_seen));
+                    match (self.runtime.is_flushed(*id), awaited.remove(id)) {
+                        (None, _) => changes.notices.extend(position.gap(listing, was_just_seen)),
+                        (Some(true), _) => {}
+                        (Some(false), Some(gap)) => changes.notices.extend(gap),
+                        (Some(false), None) => {
+                            self.awaited.insert(*id, position.gap(listing, was_just_seen));
+                            return true;
+                        }
+                    }
                     position.gone_since = Some(now);
                     self.unsaved.insert(*id);
                 }
@@ -191,10 +253,14 @@ mod tests {
             entries: last + 1 - first,
             first_seqnum: first,
             last_seqnum: last,
-            first_time_us: 0,
             is_archived: name.contains('@'),
+            ..Header::default()
         };
-        JournalFile { path: format!("/j/{name}.journal").into(), header }
+        JournalFile {
+            path: format!("/j/{name}.journal").into(),
+            header,
+            is_runtime: name.starts_with("run/"),
+        }
     }
 
     fn listing(files: &[JournalFile]) -> Listing {
@@ -230,6 +296,10 @@ mod tests {
         assert_eq!(notices(&same, &[file("system", 16, 20)]), "lost up to 5 unread entries are lost");
         assert_eq!(notices(&[file("system@1", 1, 14)], &[]), "lost 4 unread entries are lost");
         assert_eq!(notices(&grown, &[]), "lost at least 4 unread entries are lost");
+        assert_eq!(
+            notices(&[file("system@1", 1, 10), file("run/system@1", 21, 23)], &[]),
+            "lost 3 unread entries are lost"
+        );
         // Users' files share the system's count, so their numbers show nothing about it.
         assert_eq!(notices(&same, &[file("user-1", 11, 20)]), "lost any later entries that it had are lost");
     }

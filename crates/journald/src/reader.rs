@@ -1,5 +1,7 @@
-//! Reads the journal in rounds. A round lists the files, and reads each that has grown, oldest first.
+//! Reads the journal in rounds. A round lists the files, and reads each that has grown: those in `/run`,
+//! and then the others, oldest first.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
@@ -55,7 +57,7 @@ pub(crate) struct Reader {
     unreadable: HashSet<PathBuf>,
 }
 
-/// One run of journalctl. It goes as far as the file went when it began.
+/// One run of journalctl. It goes as far as the file went when it was listed.
 struct Reading {
     file: JournalFile,
     stream: StreamId,
@@ -152,13 +154,15 @@ impl Reader {
             .into_values()
             .filter(|it| self.positions.is_behind(&it.header) && is_due(it))
             .collect();
-        self.pending.sort_by_key(|it| std::cmp::Reverse((it.header.first_time_us, it.header.first_seqnum)));
+        // An entry must be read before its copy, for that to be recognised.
+        self.pending
+            .sort_by_key(|it| Reverse((!it.is_runtime, it.header.first_time_us, it.header.first_seqnum)));
         let interval = match self.pending.len() as u32 {
             0 => IDLE_INTERVAL,
             files => (INTERVAL_PER_FILE * files).clamp(BUSY_INTERVAL[0], BUSY_INTERVAL[1]),
         };
         (self.rounds, self.next_round, self.is_incomplete) =
-            (self.rounds.saturating_add(1), now + interval, false);
+            (self.rounds.saturating_add(1), now + interval, self.positions.awaits_copies());
     }
 
     fn report_errors(&mut self, listing: &Listing, changes: &mut Changes) {
@@ -191,12 +195,7 @@ impl Reader {
             let journalctl = Journalctl::start(file, header.seqnum_id, position.seqnum)?;
             // Two sources may read one journal, and their events must not share ids.
             let stream = StreamId::from_name(&self.settings.name).derive(&header.file_id.to_be_bytes());
-            Ok(Some(Reading {
-                file: JournalFile { path: listed.path.clone(), header },
-                stream,
-                journalctl,
-                position,
-            }))
+            Ok(Some(Reading { file: listed.clone(), stream, journalctl, position }))
         });
         match started {
             Ok(Some(reading)) => return Some(reading),
@@ -231,8 +230,14 @@ impl Reader {
             if seqnum <= position.seqnum {
                 continue;
             }
+            let is_next = seqnum - position.seqnum == 1;
             let time = events::time_of(entry).unwrap_or(turn.now.wall);
             (position.seqnum, position.time, position.entries) = (seqnum, Some(time), position.entries + 1);
+            if file.is_runtime {
+                self.positions.runtime.add(file.header.file_id, entry, is_next);
+            } else if self.positions.runtime.is_copy(&file.path, entry) {
+                continue;
+            }
             turn.changes.read_bytes += entry.size_bytes() as u64;
             if !(self.settings.filter.takes(entry)
                 && self.builder.add(entry, (*stream, seqnum), time, turn.batch))

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use fishweir::conditions::Condition;
 use fishweir::files::{FilePlan, PlannedAction};
 use fishweir::{Rule, RuleSet, Source};
-use fishweir_config::{Config, ConsoleAddress, DestinationConfig, RouteConfig};
+use fishweir_config::{Config, ConsoleAddress, DestinationConfig, RouteConfig, SourceConfig};
 use serde::Serialize;
 
 use super::probe;
@@ -73,7 +73,13 @@ impl Check {
         }
 
         let rows = config.files().map(|files| plan(files, &state_dir, &config.destinations)).transpose();
-        let rows = rows.inspect_err(|_| say("The config is valid"))?.unwrap_or_default();
+        let mut rows = rows.inspect_err(|_| say("The config is valid"))?.unwrap_or_default();
+        for journal in config.sources.iter().filter_map(SourceConfig::journal) {
+            rows.extend(journal.unreadable().into_iter().map(|(path, detail)| {
+                let (source, file) = (Some(journal.name().to_owned()), path.to_string_lossy().into_owned());
+                Row { action: FAIL, source, file, detail, note: None }
+            }));
+        }
         Out::print_unless_closed(|out| self.print(out, &rows))?;
         say_notes(&rows);
         let [read, wait, skip, fail] = ["read", "wait", "skip", FAIL]

@@ -2,9 +2,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fishweir::Timestamp;
+use fishweir::journald::FilePosition;
 use fishweir::offsets::{Condition, Holder, Status};
-use fishweir::store::{self, Offset, OffsetColumn, OffsetQuery};
+use fishweir::store::{self, Offset, OffsetColumn, OffsetQuery, StateReader};
 use fishweir_config::{ValueError, parse_duration};
+use serde::Serialize;
 
 use super::rewind::Rewind;
 use crate::args::StateArgs;
@@ -41,6 +43,9 @@ pub(crate) struct Offsets {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// List the files of the systemd journal instead, which are counted in entries
+    #[arg(long, conflicts_with_all = ["device", "file", "kind", "status", "window", "sort", "reverse", "limit"])]
+    journal: bool,
     /// Only devices or nodes whose name contains this, in any letter case
     #[arg(long, value_name = "TEXT")]
     device: Option<String>,
@@ -80,7 +85,12 @@ impl Offsets {
         query.window = Some(self.window).filter(|window| *window != Duration::MAX);
         (query.sort, query.is_descending) = (self.sort, self.reverse);
         if let Some(rewind) = self.rewind {
-            return rewind.run(&offsets, query != OffsetQuery::default() || self.json);
+            return rewind.run(&offsets, query != OffsetQuery::default() || self.json || self.journal);
+        }
+        let state = StateReader::open(self.state.dir()?)?;
+        let journals = state.sources_with_cursor(FilePosition::SOURCE_KEY)?;
+        if self.journal {
+            return print_journals(&state, &journals, self.json).map(|()| Exit::Done);
         }
 
         let page = offsets.list(&query)?;
@@ -94,8 +104,44 @@ impl Offsets {
                 count(page.outside_window, "COMPLETE file")
             ));
         }
+        if !journals.is_empty() {
+            say("fishweir: --journal lists the files of the systemd journal");
+        }
         Ok(Exit::Done)
     }
+}
+
+#[derive(Serialize)]
+struct JournalRow<'a> {
+    source: &'a str,
+    file: String,
+    entries: u64,
+    unread_entries: u64,
+    last_entry: Option<String>,
+    gone: bool,
+}
+
+fn print_journals(state: &StateReader, sources: &[String], is_json: bool) -> Result<()> {
+    let columns =
+        [Left("SOURCE"), Left("FILE"), Right("ENTRIES"), Right("UNREAD"), Left("LAST ENTRY"), Left("")];
+    let (mut table, mut rows) = (Table::new(&columns), Vec::new());
+    for source in sources {
+        for position in FilePosition::list(&state.load_cursors(source)?.cursors)? {
+            let FilePosition { path: file, entries, unread_entries, time, is_gone: gone, .. } = position;
+            let shown_time = time.map_or("-".to_owned(), |time| local_time(time).to_string());
+            table.row(&[
+                source,
+                &file,
+                &entries,
+                &unread_entries,
+                &shown_time,
+                &if gone { "gone" } else { "" },
+            ]);
+            let last_entry = time.map(|time| time.to_string());
+            rows.push(JournalRow { source, file, entries, unread_entries, last_entry, gone });
+        }
+    }
+    if is_json { Out::print_json(&rows) } else { Out::print(|out| out.table(&table)) }
 }
 
 fn table(rows: &[Offset]) -> Table {

@@ -26,6 +26,12 @@ fn a_mistake_in_the_url_is_named() {
 }
 
 #[test]
+fn check_fails_for_a_folder_that_is_not_there() {
+    let dir = Workdir::new();
+    dir.run(&format!("check journald://{}", dir.path("missing").display())).exits(1, "that cannot be read");
+}
+
+#[test]
 fn a_missing_journalctl_is_named() {
     let dir = Workdir::new();
     let mut command = dir.command(&format!("ingest journald://{}", dir.path("logs").display()));

@@ -95,6 +95,10 @@ impl SourceKind for JournaldSource {
         Ok(builder.source(self.journal(settings)?.labels(settings.labels()).decoding(settings.decoding())))
     }
 
+    fn local_journal(&self, settings: &SourceSettings) -> Option<Journal> {
+        self.journal(settings).ok()
+    }
+
     fn read_from_start(&mut self) {
         self.start_at_end = false;
     }

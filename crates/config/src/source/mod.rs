@@ -18,6 +18,7 @@ use fishweir_engine::{Builder, Pipeline};
 use fishweir_event::{Decoding, Labels, Source};
 use fishweir_files::{Files, Stdin};
 use fishweir_governor::CollectorSettings;
+use fishweir_journald::Journal;
 use serde::Deserialize;
 
 pub use self::flags::SourceFlags;
@@ -67,6 +68,10 @@ pub(crate) trait SourceKind: CloneKind + Send + Sync {
     fn exclude_own_container(&mut self) {}
 
     fn local_files(&self, _settings: &SourceSettings) -> Option<Files> {
+        None
+    }
+
+    fn local_journal(&self, _settings: &SourceSettings) -> Option<Journal> {
         None
     }
 
@@ -128,6 +133,11 @@ impl SourceConfig {
     /// Whether it reads files on this machine.
     pub fn reads_local_files(&self) -> bool {
         self.local_files().is_some()
+    }
+
+    /// The journal that it reads, if it is such a source.
+    pub fn journal(&self) -> Option<Journal> {
+        self.kind.local_journal(&self.settings)
     }
 
     /// Its `name`, if it has one.

@@ -87,13 +87,7 @@ impl Jobs {
 
     /// Every job, by name.
     pub fn list(&self) -> Result<Vec<JobStatus>, StateError> {
-        // Seek from one source to the next, because a source may have millions of cursors.
-        let sources = "WITH RECURSIVE each(name) AS (SELECT min(source) FROM cursors UNION ALL
-            SELECT (SELECT min(source) FROM cursors WHERE source > name) FROM each WHERE name IS NOT NULL)";
-        let select = format!("{sources} {CURSORS} WHERE source IN each AND key = ? ORDER BY source");
-        let read = |row: &rusqlite::Row<'_>| cursors::from_row(row).map(|(name, ..)| name.to_owned());
-        let names: Vec<_> =
-            self.state.read(|it| it.prepare(&select)?.query_map([RECORD], read)?.collect())?;
+        let names = self.state.sources_with_cursor(RECORD)?;
         names.iter().filter_map(|name| self.find(name).transpose()).collect()
     }
 
