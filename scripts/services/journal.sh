@@ -22,13 +22,13 @@ write() {
     /lib/systemd/systemd-journal-remote --output "$PWD/journal/$1.journal" - 2>>remote.log
 }
 
-# rotate NAME FIRST LAST   writes entries that are so large that the file is rotated several times
+# rotate NAME FIRST LAST   writes entries, of which every hundredth has so many fields that the file is rotated
 rotate() {
     entries "$2" "$3" | python3 -c '
 import os, sys
 for line in sys.stdin:
     print(line, end="")
-    if line.startswith("MESSAGE="):
+    if line.startswith("MESSAGE=") and line.endswith("00\n"):
         print("".join(f"P{n}={os.urandom(4).hex()}\n" for n in range(500)), end="")' | write "$1"
 }
 
