@@ -80,6 +80,9 @@ pub(crate) struct IntakeStatus {
     pub(crate) requests: Vec<RewindRequest>,
     pub(crate) signal: Arc<Signal>,
     pub(crate) activity: Activity,
+    /// All that its inputs had at the start has been admitted. An intake is also idle before its first poll and
+    /// after a fault, and a stop ends it anywhere.
+    pub(super) has_caught_up: bool,
     pub(crate) backlog_bytes: Option<u64>,
     /// The state of each input, for the feed monitor.
     pub(crate) facts: Vec<Facts>,

@@ -60,6 +60,8 @@ pub(super) struct Input {
     pub(super) retry: Retry,
     /// Its last poll ended in a fault.
     pub(super) has_fault: bool,
+    /// It has said in this run that it has nothing more.
+    pub(super) has_caught_up: bool,
     pub(super) backlog_bytes: Option<u64>,
 }
 
@@ -84,6 +86,7 @@ impl Input {
         let after = |delay| now.monotonic.saturating_add(delay);
         self.has_fault = outcome.as_ref().is_err_and(|fault| fault.kind() != FaultKind::Closed)
             || (stopping && self.has_fault);
+        self.has_caught_up |= !matches!(outcome, Ok(Flow::More) | Err(_));
         (self.state, self.due) = match outcome {
             Ok(Flow::More) => (InputState::HasMore, after(EMPTY_POLL_INTERVAL)),
             Ok(Flow::Idle(delay)) if !stopping && room == Room::Events => (InputState::Idle, after(delay)),

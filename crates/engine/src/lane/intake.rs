@@ -410,6 +410,12 @@ impl Work for Intake {
             // The writer may be holding a group open for batches that are not coming.
             self.lane.writer.raise();
         }
+        let has_caught_up = self.inputs.iter().all(|input| input.has_caught_up);
+        if std::mem::replace(&mut status.has_caught_up, has_caught_up) != has_caught_up
+            && in_flight.is_regrouping
+        {
+            self.lane.writer.raise();
+        }
         let (room, closed) = (in_flight.ask_room(self.index), in_flight.is_closed());
         // Encode on this thread if the writer has fallen behind. Batches that are already encoded do not count,
         // or this thread would never stop encoding once it had begun.

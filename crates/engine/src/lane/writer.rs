@@ -198,7 +198,7 @@ impl Writer {
                     has_work || (!is_late && in_flight.expects_more()) || awaited_until.is_some();
                 let mut closes_at =
                     self.group.map(|group| self.closes_at(group, in_flight, expects_more, now));
-                let is_complete = self.completes_fixed_group(in_flight, has_work);
+                let is_complete = self.completes_fixed_group(in_flight);
                 // A group that is being rebuilt ends only where it ended before.
                 let housekeeping_in =
                     housekeeping_due.filter(|_| is_complete != Some(false)).map(|at| at.since(now.wall));
@@ -210,7 +210,7 @@ impl Writer {
                     };
                 }
                 if is_complete == Some(false) {
-                    if is_late {
+                    if has_ended {
                         return Action::Wait(Wait::Done);
                     }
                     closes_at = None;
@@ -256,11 +256,13 @@ impl Writer {
     }
 
     /// If the open group may have been sent before, says whether it has all the events that it had then.
-    fn completes_fixed_group(&self, in_flight: &mut InFlight, has_work: bool) -> Option<bool> {
+    fn completes_fixed_group(&self, in_flight: &mut InFlight) -> Option<bool> {
         let fixed = self.bounds.as_ref().filter(|_| in_flight.is_sync_idle());
         let fixed = fixed.and_then(|bounds| bounds.after(in_flight.mark.as_deref()));
         // Damage to the store can leave the group short for good.
-        let can_grow = has_work || in_flight.has_busy_intake();
+        let can_grow = in_flight.window.waiting() > 0
+            || in_flight.has_busy_intake()
+            || in_flight.intakes.iter().any(|status| !status.has_caught_up);
         let is_complete = fixed.zip(self.group).map(|(events, group)| group.events >= events || !can_grow);
         in_flight.is_regrouping = is_complete == Some(false);
         if in_flight.is_regrouping {

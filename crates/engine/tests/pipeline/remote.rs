@@ -103,6 +103,50 @@ fn a_group_is_the_same_in_the_next_run_even_with_less_memory() {
     assert_eq!(server.groups.lock().concat(), upto(2200));
 }
 
+/// Keeps its group until the input ends, and calls its function before each write.
+struct Buffered<F>(Server, F);
+
+impl<F: FnMut() + Send + 'static> Sink for Buffered<F> {
+    fn route(&self) -> Route {
+        Route::BufferedGroups { linger: Duration::from_hours(1) }
+    }
+
+    fn open(&mut self, mark: Option<&[u8]>) -> Result<Vec<Notice>, Fault> {
+        self.0.open(mark)
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
+        self.1();
+        self.0.write(batch)
+    }
+
+    fn flush(&mut self) -> Result<Flushed, Fault> {
+        self.0.flush()
+    }
+}
+
+#[test]
+fn a_stop_does_not_cut_short_a_group_that_is_being_made_again() {
+    let (dir, server) = (tempdir().unwrap(), Server::default());
+    let builder = || frame_by_frame(&dir).source(numbers(200));
+    let dying = Server { lost_replies: Some(FaultKind::Fatal), requests: 6, ..server.clone() };
+    builder().named_sink("bucket", Buffered(dying, || ())).run_to_end().unwrap_err();
+
+    // The first write lasts past the moment when reading and writing end.
+    let (sender, receiver) = crossbeam_channel::unbounded();
+    let slow = Buffered(server.clone(), move || {
+        let _ = sender.send(());
+        std::thread::sleep(Duration::from_millis(1500));
+    });
+    let pipeline =
+        builder().named_sink("bucket", slow).shutdown_timeout(Duration::from_secs(2)).spawn().unwrap();
+    receiver.recv().unwrap();
+    drop(pipeline.shutdown());
+
+    eventually(|| builder().named_sink("bucket", Buffered(server.clone(), || ())).run_to_end().is_ok());
+    assert_eq!(server.groups.lock().concat(), upto(200));
+}
+
 #[test]
 fn a_receipt_that_awaits_delivery_is_told_only_once_every_destination_has_the_batch() {
     for (outcome, verdict) in [(None, Verdict::Committed), (Some(FaultKind::Fatal), Verdict::Failed)] {
