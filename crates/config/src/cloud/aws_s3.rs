@@ -13,6 +13,7 @@ use {
 
 use super::aws::AwsKeys;
 use super::{Reads, Service};
+use crate::destination::OwnObjects;
 use crate::document::Keys;
 use crate::source::files::FilterKeys;
 use crate::values;
@@ -28,6 +29,8 @@ pub(crate) struct S3Config {
     #[serde(deserialize_with = "values::duration")]
     visibility_timeout: Option<Duration>,
     split_records: Option<bool>,
+    #[serde(skip)]
+    own_objects: Vec<OwnObjects>,
 }
 
 impl Service for S3Config {
@@ -37,6 +40,15 @@ impl Service for S3Config {
 
     fn read(keys: &mut Keys<'_>) -> Self {
         Self { filter: keys.take(), ..keys.take() }
+    }
+
+    fn exclude_own_objects(&mut self, login: &AwsKeys, objects: OwnObjects) {
+        // Two servers can each have a bucket of one name.
+        let [read, written] =
+            [&login.endpoint, &objects.endpoint].map(|it| it.as_deref().map(|it| it.trim_end_matches('/')));
+        if read == written {
+            self.own_objects.push(objects);
+        }
     }
 
     #[cfg(feature = "aws-s3")]
@@ -79,6 +91,7 @@ impl S3Config {
         job = ignore_older.iter().copied().fold(job, S3::ignore_older);
         job = self.visibility_timeout.into_iter().fold(job, S3::visibility_timeout);
         job = self.split_records.into_iter().fold(job, S3::split_records);
+        job = self.own_objects.iter().fold(job, |job, own| job.skip_written(&own.bucket, &own.prefix));
         job.filter(include, exclude).map_err(Invalid::new)
     }
 }

@@ -23,6 +23,7 @@ use fishweir_net::{Secret, SecretSource, Tls};
 use serde::de::DeserializeOwned;
 
 use self::job::{JobKeys, WindowKeys};
+use crate::destination::OwnObjects;
 use crate::document::Keys;
 use crate::error::{Invalid, Result, ensure};
 use crate::reload::Handover;
@@ -60,6 +61,9 @@ pub(crate) trait Service:
     fn check(&self, _: &Self::Login) -> Result<()> {
         Ok(())
     }
+
+    /// As [`SourceKind::exclude_own_objects`].
+    fn exclude_own_objects(&mut self, _: &Self::Login, _: OwnObjects) {}
 
     /// Adds the source to the pipeline. A service defines this only under its feature.
     fn build(&self, _: Builder, _: &Context<'_, Self::Login>) -> Result<Builder> {
@@ -136,6 +140,10 @@ impl<S: Service> SourceKind for CloudSource<S> {
     fn build(&self, builder: Builder, settings: &SourceSettings, _: &mut Handover) -> Result<Builder> {
         let context = Context { login: &self.login, keys: &self.keys, settings };
         self.service.build(builder, &context).map_err(|invalid| invalid.key(S::KEY))
+    }
+
+    fn exclude_own_objects(&mut self, objects: OwnObjects) {
+        self.service.exclude_own_objects(&self.login, objects);
     }
 
     fn schedule(&self) -> Option<&str> {

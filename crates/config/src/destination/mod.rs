@@ -40,6 +40,11 @@ pub(crate) trait DestinationKind: Send + Sync {
         None
     }
 
+    /// Where its objects go, if it writes to a bucket.
+    fn own_objects(&self) -> Option<OwnObjects> {
+        None
+    }
+
     /// Adds the sink to the pipeline. Its mark is saved under `Sink::name`, so that must differ for each target.
     fn build(&self, builder: Builder, format: Format) -> Result<Builder>;
 }
@@ -51,6 +56,14 @@ pub(crate) enum Target {
     Stdout,
     File(PathBuf),
     Server(Location),
+}
+
+/// Where a destination's objects go. Sources of the same pipeline skip them.
+#[derive(Clone, PartialEq)]
+pub(crate) struct OwnObjects {
+    pub(crate) endpoint: Option<String>,
+    pub(crate) bucket: String,
+    pub(crate) prefix: String,
 }
 
 /// One `[[destination]]`, or one `--to`.
@@ -132,6 +145,10 @@ impl DestinationConfig {
             |owners| format!("it is only for {}", schemes::join(owners, "and")),
         )?;
         Ok(destination)
+    }
+
+    pub(crate) fn own_objects(&self) -> Option<OwnObjects> {
+        self.kind.own_objects()
     }
 
     pub(crate) fn target(&self) -> Result<Target> {

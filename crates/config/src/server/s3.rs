@@ -16,7 +16,7 @@ use super::url::OptionType::{Size, Text};
 use super::url::{OptionType, Options, Syntax, Url};
 use crate::cloud::Login;
 use crate::cloud::aws::AwsKeys;
-use crate::destination::{DestinationKind, Target};
+use crate::destination::{DestinationKind, OwnObjects, Target};
 use crate::document::Keys;
 use crate::error::{Invalid, Result, ensure};
 use crate::{address, values};
@@ -121,6 +121,11 @@ impl DestinationKind for S3Destination {
         #[cfg(feature = "aws-s3")]
         settings.sink(&settings.login.without_secrets())?;
         Ok(Target::Server(settings.url.location))
+    }
+
+    fn own_objects(&self) -> Option<OwnObjects> {
+        let Settings { login, bucket, prefix, .. } = self.settings().ok()?;
+        Some(OwnObjects { endpoint: login.endpoint, bucket: bucket.to_owned(), prefix: prefix.to_owned() })
     }
 
     #[cfg(feature = "aws-s3")]

@@ -67,6 +67,9 @@ pub(crate) trait SourceKind: CloneKind + Send + Sync {
     /// Leaves out the logs of the container that this process runs in.
     fn exclude_own_container(&mut self) {}
 
+    /// Leaves out the objects that a destination of the same pipeline writes.
+    fn exclude_own_objects(&mut self, _: crate::destination::OwnObjects) {}
+
     fn local_files(&self, _settings: &SourceSettings) -> Option<Files> {
         None
     }
@@ -266,6 +269,9 @@ impl SourceConfig {
         let mut source = self.clone();
         if destinations.iter().any(DestinationConfig::is_stdout) {
             source.kind.exclude_own_container();
+        }
+        for objects in destinations.iter().filter_map(DestinationConfig::own_objects) {
+            source.kind.exclude_own_objects(objects);
         }
         source
     }

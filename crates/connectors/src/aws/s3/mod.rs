@@ -43,6 +43,8 @@ pub struct S3 {
     session: Session,
     discovery: Discovery,
     filter: Option<PathFilter>,
+    /// The bucket and the prefix of each sink whose objects are skipped.
+    sinks: Vec<(String, String)>,
     ignore_older: Option<Duration>,
     splits_records: bool,
     visibility: Duration,
@@ -104,6 +106,7 @@ impl S3 {
             session: Session::new(aws)?,
             discovery,
             filter: None,
+            sinks: Vec::new(),
             ignore_older: None,
             splits_records: true,
             visibility: Duration::from_mins(2),
@@ -119,6 +122,14 @@ impl S3 {
     pub fn filter(self, include: &[String], exclude: &[String]) -> Result<Self, Fault> {
         let filter = PathFilter::new(include, exclude).map_err(misconfigured)?;
         Ok(Self { filter: Some(filter).filter(|_| include.len() + exclude.len() > 0), ..self })
+    }
+
+    /// Skips the objects that an [`S3Sink`] with this `bucket` and `prefix` could have written. A pipeline that has
+    /// such a sink would otherwise read its own output for ever.
+    #[must_use]
+    pub fn skip_written(mut self, bucket: &str, prefix: &str) -> Self {
+        self.sinks.push((bucket.to_owned(), prefix.to_owned()));
+        self
     }
 
     /// Skips listed objects that were older than `age` at the last successful run, or else at the first run.
@@ -143,6 +154,9 @@ impl S3 {
     /// An empty object, such as a folder's marker, has nothing to read or to remember.
     fn wants(&self, object: &Object) -> bool {
         object.size_bytes != Some(0)
+            && !self.sinks.iter().any(|(bucket, prefix)| {
+                *bucket == object.bucket && destination::could_write(prefix, &object.key)
+            })
             && self.filter.as_ref().is_none_or(|it| it.passes(format!("/{}", object.key).as_ref()))
     }
 }

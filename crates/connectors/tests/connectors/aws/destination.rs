@@ -206,3 +206,19 @@ fn the_mark_and_the_names_are_stable() {
     assert_eq!(archive.keys(), ["a/19700101T000000Z-2d1d282e85e4fa12f898ba6a919131cb.fishweir.json.zst"]);
     assert!(sink.open(Some(&[2, 7])).unwrap_err().to_string().contains("later version"));
 }
+
+#[test]
+fn a_source_can_skip_what_its_own_pipeline_writes() {
+    let archive = Archive::new(|_, _| None);
+    for (number, prefix) in (0..).zip(["a", "a/old", "b/{host}"]) {
+        Fixture::new().send(&[batch(number, [prefix])], archive.sink(prefix)).unwrap();
+    }
+    archive.bucket.put("a/app.log.gz", gzip("plain\n"));
+    let objects = S3::listing(&aws(&archive.server), "logs", "").unwrap().skip_written("other", "a/old");
+    let (objects, kept) =
+        (objects.skip_written("logs", "a/").skip_written("logs", "b/{host}"), Collector::new());
+    Fixture::new().builder().source(Scheduled::new("job", objects)).sink(kept.clone()).run_to_end().unwrap();
+    let mut texts: Vec<_> = kept.events().iter().map(|it| it.as_event().text().to_string()).collect();
+    texts.sort();
+    assert_eq!(texts, ["a/old", "plain"]);
+}

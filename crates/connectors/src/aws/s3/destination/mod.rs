@@ -28,6 +28,16 @@ const ROLL_EVERY: Duration = Duration::from_mins(5);
 /// A roll comes early once this many prefixes have events.
 const MAX_OPEN_OBJECTS: usize = 10_000;
 
+/// Whether a sink with `prefix` could give an object this `key`. A template is compared up to its first value.
+pub(super) fn could_write(prefix: &str, key: &str) -> bool {
+    let folder = key.rsplit_once('/').map_or("", |(folder, _)| folder);
+    is_own_key(key)
+        && match prefix.split_once('{') {
+            Some((start, _)) => key.starts_with(start),
+            None => folder == prefix.trim_end_matches('/'),
+        }
+}
+
 /// Writes events to a bucket as compressed JSON lines, each exactly once. An event is committed only once its object
 /// is in the bucket. [`S3`](crate::aws::S3) reads the objects back as the same events.
 ///
