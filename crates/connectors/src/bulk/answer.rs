@@ -23,6 +23,8 @@ pub(crate) struct Sorted {
     pub(crate) again: Vec<Vec<usize>>,
     /// Why they have to wait before that, if they do.
     pub(crate) fault: Option<Fault>,
+    /// Whether some were rejected for their path, tenant or index. Wrong credentials give the same answer.
+    pub(crate) blames_target: bool,
 }
 
 impl Sorted {

@@ -35,6 +35,7 @@ pub(crate) use answer::{Answer, Sorted};
 pub(crate) use batcher::Batcher;
 pub(crate) use exchange::Exchange;
 pub(crate) use request::{Group, Request};
+pub(crate) use senders::KNOWN_TARGETS;
 pub use server::HttpServer;
 pub(crate) use sink::{BulkSink, Defaults, delegate_sink};
 pub(crate) use url::{escaped, path_prefix};

@@ -43,6 +43,8 @@ pub(super) struct Outcome {
     /// Events by their number, with the reason.
     pub(super) rejected: Vec<(u64, String)>,
     pub(super) again: Vec<Job>,
+    /// Whether `again` lets the waiting requests go first.
+    pub(super) goes_last: bool,
     pub(super) fault: Option<Fault>,
     pub(super) retry_after: Duration,
 }
@@ -139,8 +141,12 @@ impl Schedule {
     pub(super) fn finish(&mut self, request: &Arc<Request>, outcome: Outcome, now: Instant) {
         self.in_flight.retain(|it| !Arc::ptr_eq(it, request));
         self.rejected.extend(outcome.rejected);
-        // At the front, so that events stay in order if requests go one at a time.
-        outcome.again.into_iter().rev().for_each(|job| self.waiting.push_front(job));
+        if outcome.goes_last {
+            self.waiting.extend(outcome.again);
+        } else {
+            // At the front, so that events stay in order if requests go one at a time.
+            outcome.again.into_iter().rev().for_each(|job| self.waiting.push_front(job));
+        }
         if outcome.is_too_large {
             self.limit_bytes = self.limit_bytes.min(SMALLEST_LIMIT_BYTES.max(request.size_bytes() / 2));
         } else if outcome.has_progress {

@@ -26,7 +26,7 @@ const SMALLEST_HALVED_BYTES: usize = 32 << 10;
 /// If the server refuses this many events before it takes any, the settings are the likelier cause.
 const REFUSALS_BEFORE_DOUBT: usize = 1000;
 /// The most targets that are remembered to have worked.
-const KNOWN_TARGETS: usize = 100_000;
+pub(crate) const KNOWN_TARGETS: usize = 100_000;
 
 /// How to reach a server, and how hard to press it.
 #[derive(Clone)]
@@ -236,7 +236,8 @@ impl Shared {
         match (&answer, status) {
             (Ok(Answer::Accepted), _) if known.len() < KNOWN_TARGETS => _ = known.insert(hash),
             (Err(fault), Some(403 | 404 | 414)) if !known.contains(&hash) => {
-                return Ok(Answer::Sorted(Sorted::all_rejected(request.len(), &fault.to_string())));
+                let events = Sorted::all_rejected(request.len(), &fault.to_string());
+                return Ok(Answer::Sorted(Sorted { blames_target: true, ..events }));
             }
             _ => {}
         }
@@ -251,29 +252,41 @@ impl Shared {
                 Outcome { has_progress: true, ..Outcome::default() }
             }
             Answer::TooLarge => {
-                let outcome = sorted(request, Sorted::halved(count, "HTTP 413: it is too large"));
-                Outcome { is_too_large: true, ..outcome }
+                let events = Sorted::halved(count, "HTTP 413: it is too large");
+                Outcome { is_too_large: true, ..self.refused(request, events, client) }
             }
-            Answer::Refused(reason) => {
-                let outcome = sorted(request, Sorted::halved(count, &reason));
-                let is_doubtful = count == 1
-                    && !client.has_worked()
-                    && self.refusals.fetch_add(1, Ordering::Relaxed) >= REFUSALS_BEFORE_DOUBT;
-                // As a failure it slows the rejections to one for each retry, so the other events stay queued.
-                let fault = is_doubtful.then(|| temporary(format!("it has refused every event: {reason}")));
-                Outcome { has_progress: outcome.has_progress && !is_doubtful, fault, ..outcome }
-            }
+            Answer::Refused(reason) => self.refused(request, Sorted::halved(count, &reason), client),
             Answer::Sorted(events) => {
                 if events.rejected.len() + events.again.iter().map(Vec::len).sum::<usize>() < count {
                     client.mark_working();
                 }
-                sorted(request, events)
+                if events.blames_target {
+                    self.refused(request, events, client)
+                } else {
+                    sorted(request, events)
+                }
             }
         }
     }
+
+    /// The outcome for rejections that wrong settings would give too. If the server has refused many events and
+    /// taken none, that is a failure, and only one is rejected at each retry. The others stay queued.
+    fn refused(&self, request: &Request, mut events: Sorted, client: &Client) -> Outcome {
+        let count = events.rejected.len();
+        if count == 0
+            || client.has_worked()
+            || self.refusals.fetch_add(count, Ordering::Relaxed) + count <= REFUSALS_BEFORE_DOUBT
+        {
+            return sorted(request, events);
+        }
+        events.fault = Some(temporary(format!("it has refused every event: {}", events.rejected[0].1)));
+        events.again.push(events.rejected.drain(1..).map(|(index, _)| index).collect());
+        // Another target may work, which ends the doubt.
+        Outcome { has_progress: false, goes_last: true, ..sorted(request, events) }
+    }
 }
 
-fn sorted(request: &Request, Sorted { rejected, again, fault }: Sorted) -> Outcome {
+fn sorted(request: &Request, Sorted { rejected, again, fault, .. }: Sorted) -> Outcome {
     let numbers: Vec<_> = request.records().map(|record| record.number).collect();
     let rejected = rejected.into_iter().filter_map(|(index, reason)| Some((*numbers.get(index)?, reason)));
     Outcome {

@@ -1,12 +1,15 @@
 //! Bulk requests, and what each item of a reply means.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use fishweir_event::{Fault, Timestamp};
+use parking_lot::Mutex;
 use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::bulk::{Answer, Exchange, Protocol, Request, Sorted};
+use crate::bulk::{Answer, Exchange, KNOWN_TARGETS, Protocol, Request, Sorted};
 use crate::fault::temporary;
 
 /// Leaves out of the reply what is not read, which is most of it.
@@ -48,6 +51,11 @@ struct ItemError<'a> {
 }
 
 impl Item<'_> {
+    /// A 409 means that the document is there from an earlier try.
+    fn is_delivered(&self) -> bool {
+        matches!(self.status, 200..300 | 409)
+    }
+
     /// On one line, and without the value that a mapping error quotes, because this is logged.
     fn describe(&self) -> String {
         let reason = self.error.reason.as_deref().unwrap_or_default();
@@ -63,35 +71,56 @@ enum Verdict {
     /// It needs an operator, and no document is the cause.
     Blocked,
     Rejected,
+    /// It is rejected for its index, which must not hold up the events of all the others.
+    BadIndex,
+}
+
+/// The start of a record's action, which names its index. No name has a comma.
+fn index_of(record: &[u8]) -> &[u8] {
+    &record[..memchr::memchr(b',', record).unwrap_or(0)]
 }
 
 pub(super) struct BulkApi {
     /// With its query.
     pub(super) path: String,
-    /// Whether the index is a template, and whether that has values other than times.
-    pub(super) is_template: bool,
-    pub(super) has_values: bool,
+    /// Whether the index's name has a time.
+    pub(super) is_dated: bool,
+    /// If it has other values, the hashes of the indexes that have taken a document.
+    pub(super) known_indexes: Option<Mutex<HashSet<u64>>>,
 }
 
 impl BulkApi {
-    fn judge(&self, item: &Item<'_>, time: Timestamp) -> Verdict {
+    fn remember_indexes(&self, request: &Request, items: &[Action<'_>]) {
+        let Some(mut known) = self.known_indexes.as_ref().map(Mutex::lock) else { return };
+        let mut last = &[][..];
+        for (_, record) in items.iter().zip(request.records()).filter(|(it, _)| it.create.is_delivered()) {
+            let index = index_of(record.bytes);
+            if std::mem::replace(&mut last, index) != index && known.len() < KNOWN_TARGETS {
+                known.insert(xxh3_64(index));
+            }
+        }
+    }
+
+    /// Whether a value chose the index of `record`, and that has never worked.
+    fn has_new_index(&self, record: &[u8]) -> bool {
+        self.known_indexes.as_ref().is_some_and(|known| !known.lock().contains(&xxh3_64(index_of(record))))
+    }
+
+    fn judge(&self, item: &Item<'_>, time: Timestamp, record: &[u8]) -> Verdict {
         let (kind, reason) = (&*item.error.kind, item.error.reason.as_deref().unwrap_or_default());
-        // One index that cannot be written must not hold up the events of all the others.
-        let for_index = |is_one_of_many| if is_one_of_many { Verdict::Rejected } else { Verdict::Blocked };
         match item.status {
-            // The document is there from an earlier try.
-            200..300 | 409 => Verdict::Delivered,
+            _ if item.is_delivered() => Verdict::Delivered,
             500 if PIPELINE_ERRORS.contains(&kind) => Verdict::Rejected,
             408 | 429 | 500.. => Verdict::Busy,
             // Their reasons quote the document, so they are not searched.
             _ if kind.ends_with("parsing_exception") => Verdict::Rejected,
             _ if CLUSTER_PROBLEMS.iter().any(|words| reason.contains(words)) => Verdict::Busy,
             _ if ["cluster_block_exception", "index_closed_exception"].contains(&kind) => {
-                let is_retired = self.is_template && Timestamp::now().since(time) > RETIRED_AFTER;
-                if self.has_values || is_retired { Verdict::Rejected } else { Verdict::Busy }
+                let is_retired = self.is_dated && Timestamp::now().since(time) > RETIRED_AFTER;
+                if is_retired || self.has_new_index(record) { Verdict::BadIndex } else { Verdict::Busy }
             }
-            401 => Verdict::Blocked,
-            403 | 404 => for_index(self.has_values),
+            403 | 404 if self.has_new_index(record) => Verdict::BadIndex,
+            401 | 403 | 404 => Verdict::Blocked,
             _ => Verdict::Rejected,
         }
     }
@@ -109,11 +138,16 @@ impl Protocol for BulkApi {
         let Some(Items { items }) = items else {
             return Err(exchange.client.refusal("the reply is not one of the bulk API's".to_owned()));
         };
+        self.remember_indexes(request, &items);
         let (mut sorted, mut again, mut cause) = (Sorted::default(), Vec::new(), None);
         for (index, (Action { create: item }, record)) in items.iter().zip(request.records()).enumerate() {
-            match self.judge(item, record.time) {
+            match self.judge(item, record.time, record.bytes) {
                 Verdict::Delivered => {}
                 Verdict::Rejected => sorted.rejected.push((index, item.describe())),
+                Verdict::BadIndex => {
+                    sorted.rejected.push((index, item.describe()));
+                    sorted.blames_target = true;
+                }
                 verdict => {
                     again.push(index);
                     cause.get_or_insert_with(|| (verdict, item.describe()));

@@ -60,8 +60,8 @@ impl ElasticsearchSink {
         // A cluster may forbid naming an index in the body.
         let literal = index.0.template().literal().map(path_prefix);
         let api = BulkApi {
-            is_template: literal.is_none(),
-            has_values: index.0.has_values(),
+            is_dated: index.0.template().names().any(|name| ["time", "received"].contains(&name.as_str())),
+            known_indexes: index.0.has_values().then(Default::default),
             path: format!("{prefix}{}/_bulk?{FILTER}", literal.unwrap_or_default()),
         };
         let name = format!("{scheme}://{}/{path}", server.endpoint());

@@ -13,7 +13,7 @@ use fishweir_test_support::eventually;
 use fishweir_test_support::http::{Request, Response, Server};
 use serde_json::Value;
 
-use crate::fixture::{Fixture, numbered, serve};
+use crate::fixture::{Fixture, batch, numbered, serve};
 
 /// The numbers of the events that a server has taken.
 #[derive(Clone, Default)]
@@ -166,15 +166,27 @@ fn the_events_at_fault_are_found_and_the_others_arrive_once() {
 
 #[test]
 fn a_server_that_refuses_everything_leaves_the_events_queued() {
-    let (fixture, endpoint) = (Fixture::new(), serve(|_| Response::new(400, "expected an array")));
-    let (source, pusher) = Push::new(Metadata::default());
-    let builder = fixture.builder().give_up_after(Duration::ZERO).source(source);
-    let pipeline = builder.sink(sink(&HttpServer::new(endpoint))).spawn_to_end().unwrap();
-    pusher.send_batch(&numbered(1, 3000)[0], None).unwrap();
-    drop(pusher);
-    let error = pipeline.wait().unwrap_err();
-    assert!(error.to_string().contains("refused every event: HTTP 400: expected an array"), "{error}");
-    assert_eq!(error.report().unwrap().queued, 3000);
+    for (status, path) in [(400, "/"), (403, "/{host}")] {
+        let (fixture, endpoint) = (Fixture::new(), serve(move |_| Response::new(status, "no")));
+        let (source, pusher) = Push::new(Metadata::default());
+        let builder = fixture.builder().give_up_after(Duration::ZERO).source(source);
+        let pipeline =
+            builder.sink(HttpSink::new(&HttpServer::new(endpoint), path).unwrap()).spawn_to_end().unwrap();
+        pusher.send_batch(&numbered(1, 3000)[0], None).unwrap();
+        drop(pusher);
+        let error = pipeline.wait().unwrap_err();
+        assert!(error.to_string().contains(&format!("refused every event: HTTP {status}: no")), "{error}");
+        assert_eq!(error.report().unwrap().queued, 3000);
+    }
+}
+
+#[test]
+fn a_path_that_is_refused_at_the_start_holds_up_no_other() {
+    let (fixture, texts) = (Fixture::new(), std::iter::repeat_n("gone", 1500).chain(["here"]));
+    let endpoint = serve(|request| Response::new(if request.path() == "/here" { 204 } else { 404 }, ""));
+    let sink = HttpSink::new(&HttpServer::new(endpoint), "/{message}").unwrap();
+    let report = fixture.send(&[batch(0, texts)], sink).unwrap();
+    assert_eq!((report.queued, fixture.dead_letters().len()), (0, 1500));
 }
 
 #[test]

@@ -153,7 +153,9 @@ fn outcome(index: &str, batch: &Batch, answer: Value) -> Option<String> {
     drop(pusher);
     match pipeline.wait() {
         Ok(report) => assert_eq!(report.dropped, 1),
-        Err(error) => return Some(error.to_string()).filter(|_| error.report().unwrap().queued == 1),
+        Err(error) => {
+            return Some(error.to_string()).filter(|_| error.report().unwrap().queued == batch.len() as u64);
+        }
     }
     None
 }
@@ -165,8 +167,28 @@ fn an_index_that_cannot_be_written_makes_events_wait_unless_it_is_one_of_many() 
     let (denied, closed) =
         (item(403, "security_exception", "no"), item(400, "index_closed_exception", "closed"));
     assert!(outcome("logs-{time:%Y}", &old, denied.clone()).unwrap().contains("403 security_exception: no"));
-    assert_eq!(outcome("logs-{host}", &old, denied), None);
+    assert_eq!(outcome("logs-{host}", &old, denied.clone()), None);
+    assert!(
+        outcome("logs-{host}", &numbered(1, 1500)[0], denied).unwrap().contains("refused every event: 403")
+    );
     assert!(outcome("logs-{time:%Y}", &new, closed.clone()).unwrap().contains("index_closed_exception"));
     assert_eq!(outcome("logs-{time:%Y}", &old, closed), None);
     assert!(outcome("logs", &old, json!({"index": 1})).unwrap().contains("not one of the bulk API's"));
+}
+
+#[test]
+fn events_wait_for_an_index_that_has_worked() {
+    let (fixture, mut replies) = (Fixture::new(), 0);
+    let endpoint = serve(move |request| {
+        replies += 1;
+        let answer = match replies {
+            2 => item(403, "cluster_block_exception", "blocked by: [FORBIDDEN/8/index write (api)]"),
+            3 => item(403, "security_exception", "no"),
+            _ => json!({"create": {"status": 201}}),
+        };
+        reply(creates(request).iter().map(|_| answer.clone()))
+    });
+    let sink = ElasticsearchSink::new(&HttpServer::new(endpoint).request_bytes(4096), "logs-{host}").unwrap();
+    let report = fixture.send(&numbered(1, 100), sink).unwrap();
+    assert_eq!((report.queued, report.dropped), (0, 0));
 }
