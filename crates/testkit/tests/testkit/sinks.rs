@@ -105,7 +105,6 @@ fn each_mistake_is_caught_by_any_few_trials() {
     for (flaw, kind) in [
         (Flaw::IgnoresItsMark, FailureKind::Repeated),
         (Flaw::KeepsItsBufferWhenReopened, FailureKind::Repeated),
-        (Flaw::FlushesOnlyWhenDropped, FailureKind::Lost),
         (Flaw::MarksBeforeFlushing, FailureKind::Lost),
         (Flaw::SkipsWhatItHasSeen, FailureKind::Lost),
         (Flaw::PanicsWhenReopened, FailureKind::Failed),
@@ -121,8 +120,12 @@ fn each_mistake_is_caught_by_any_few_trials() {
 fn at_least_once_allows_repeats_and_no_loss() {
     let check = Check::new().trials(1..6).at_least_once();
     check_table(&check, Flaw::IgnoresItsMark, Route::Shortest).unwrap();
-    let failure = check_table(&check, Flaw::FlushesOnlyWhenDropped, Route::Shortest).unwrap_err();
-    assert_eq!(failure.kind(), FailureKind::Lost);
+    // This sink also repeats, which a stricter check may find first.
+    for first in [1, 6, 11, 16] {
+        let check = Check::new().trials(first..first + 5).at_least_once();
+        let failure = check_table(&check, Flaw::FlushesOnlyWhenDropped, Route::Shortest).unwrap_err();
+        assert_eq!(failure.kind(), FailureKind::Lost);
+    }
 }
 
 #[test]
