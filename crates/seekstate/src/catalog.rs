@@ -157,6 +157,11 @@ impl Catalog {
         let is_copy = |it: &Record| !it.is_displaced() && it.stat.is_made_during(live);
         let before = (*own.path == log || is_copy(own)).then(|| self.generation_before(stream))??;
         let copy = self.get(before).filter(|it| is_copy(it))?;
+        // `copytruncate` finishes one copy before it makes the next. A mirror writes its files in any order.
+        let finished_ns = copy.stat.born_ns.max(copy.stat.modified_ns);
+        if *own.path != log && !copy.is_archive && finished_ns > own.stat.born_ns {
+            return None;
+        }
         // The clock can step, so the names have to give the same order as the times.
         let between = copy.name().age(0)..=own.name().age(0);
         let is_between = |(_, it): (StreamId, &Record)| {

@@ -308,6 +308,21 @@ fn a_cut_line_is_whole_although_the_live_log_is_held() {
 }
 
 #[test]
+fn a_mirrors_unfinished_rotation_is_not_joined_to_the_one_that_it_copied_over() {
+    let mut logs = LogFolder::ingested("app.log", 2);
+    for (name, text) in [("app.log.1", ""), ("app.log.2", "one\ntwo be"), ("app.log.1", "three\nfour\n")] {
+        tick();
+        logs.write(name, text);
+    }
+    let _mirror = logs.open("app.log.2");
+    logs.ingest("app.log");
+    logs.append_bytes("app.log.2", b"gins\n");
+    logs.ingest("app.log");
+    logs.written.extend(["one", "two begins", "three", "four"].map(String::from));
+    logs.check();
+}
+
+#[test]
 fn a_line_is_not_joined_across_a_generation_that_cannot_be_read() {
     let mut logs = LogFolder::ingested("app.log", 2);
     for text in ["one be", "gins\ntwo be"] {
