@@ -89,7 +89,7 @@ impl<'a> Resolver<'a> {
             self.replacements.extend(at_path.filter(may_be_copied).map(|(stream, _)| (index, stream)));
             let Some((stream, record)) = found else { continue };
             let (record, is_archive) = (record.clone(), record.is_archive);
-            match self.check(&record, file) {
+            match self.check_in_same_form(&record, file) {
                 // The file competes for the stream as a candidate, since another stream may match it further.
                 Ok(Ok(_)) if may_be_inode_reuse(&record, file) => {
                     self.ambiguous.push((index, stream));
@@ -162,6 +162,17 @@ impl<'a> Resolver<'a> {
             Match::Shorter { .. } => Err(Reason::Shorter),
             Match::Differs { reason, .. } => Err(reason),
         })
+    }
+
+    /// Like [`check`](Self::check), which compares decompressed bytes. A plain file does not turn into an archive or
+    /// back, so one that seems to have done so is another file with the same inode.
+    fn check_in_same_form(&mut self, record: &Record, file: &File) -> io::Result<Result<Reason, Reason>> {
+        let checked = self.check(record, file)?;
+        let was_compared = matches!(checked, Ok(Reason::PrefixMatches | Reason::EndpointsMatch));
+        let has_other_form = was_compared
+            && !record.is_stat_only
+            && self.comparer.contents.is_archive(file)? != record.is_archive;
+        Ok(if has_other_form { Err(Reason::HeadDiffers) } else { checked })
     }
 
     /// Records that the file of `stream` no longer holds it. If that file comes to have the same bytes again,

@@ -1,5 +1,6 @@
 //! The catalog, taken through the things that happen to logs.
 
+mod archives;
 mod fixture;
 mod histories;
 
