@@ -45,7 +45,15 @@ impl<'a> Resolver<'a> {
 
     pub(super) fn decide_candidates(&mut self, mut candidates: Vec<Candidate<'a>>) {
         let readable = candidates.iter().map(|it| (it.file, Some(it.record.fingerprint)));
-        let all = readable.chain(self.blocked.values().flatten().map(|file| (*file, None)));
+        // An archive beside the rotation that it is made from is no generation of its own.
+        let has_original = |file: &File| {
+            let plain = file.path.with_extension("");
+            file.name().is_archive()
+                && self.catalog.logs.is_rotation(&plain)
+                && (self.paths.contains(plain.as_os_str()) || self.catalog.at(&plain).is_some())
+        };
+        let unreadable = self.blocked.values().flatten().filter(|file| !has_original(file));
+        let all = readable.chain(unreadable.map(|file| (*file, None)));
         for (file, fingerprint) in all.filter(|(file, _)| self.catalog.logs.is_rotation(&file.path)) {
             let newest =
                 self.newest_rotations.entry((self.family_of(file), fingerprint)).or_insert(Age::OLDEST);

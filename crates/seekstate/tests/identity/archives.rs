@@ -6,6 +6,9 @@ use fishweir_seekstate::{Catalog, Contents, Decision, File, InMemory, Located, R
 
 use crate::fixture::NOW_NS;
 
+/// What an archive holds while too little of it is written to decompress.
+const UNFINISHED: &[u8] = b"unfinished";
+
 /// Files with no birth times, of which those named as archives count as compressed.
 #[derive(Default)]
 struct Folder(InMemory);
@@ -20,6 +23,9 @@ impl Folder {
 
 impl Contents for Folder {
     fn read(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.get(&file.path) == Some(UNFINISHED) {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         self.0.read(file, offset, buffer)
     }
 
@@ -45,4 +51,19 @@ fn an_archive_with_the_inode_and_header_of_an_unread_plain_file_is_not_that_file
 
     let stream = files.resolve(&mut catalog)[0].stream.unwrap();
     assert!(catalog.get(stream).unwrap().is_archive());
+}
+
+#[test]
+fn an_early_copy_continues_its_log_while_a_later_generation_is_being_compressed() {
+    let (mut files, mut catalog) = (Folder::default(), Catalog::new());
+    files.0.write("app.log", b"one\ntwo\nthree\n");
+    let stream = files.resolve(&mut catalog)[0].stream.unwrap();
+    catalog.advance(stream, b"one\n").unwrap();
+    files.0.write("app.log.2.gz", b"one\ntwo\n");
+    files.0.write("app.log.1", b"four\nfive\n");
+    files.0.write("app.log", b"");
+    files.0.write("app.log.1.gz", UNFINISHED);
+
+    let copy = files.resolve(&mut catalog).remove(3);
+    assert_eq!((copy.stream, copy.offset), (Some(stream), 4), "{copy:?}");
 }
