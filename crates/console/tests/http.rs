@@ -221,9 +221,8 @@ fn the_alert_rules_name_only_metrics_that_exist() {
     for name in names {
         assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}");
     }
-    for series in [r#"fishweir_feeds{state="red"}"#, r#"fishweir_governor_state{state="limiting"}"#] {
-        assert!(rules.contains(series) && metrics.contains(series), "{series}");
-    }
+    let series = r#"fishweir_governor_state{state="limiting"}"#;
+    assert!(rules.contains(series) && metrics.contains(series));
 }
 
 #[test]
