@@ -35,7 +35,7 @@ impl StateWriter {
 }
 
 fn exists(connection: &Connection) -> Result<bool> {
-    connection.table_exists(Some("main"), "handler_events")
+    connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'handler_events'")?.exists([])
 }
 
 /// Call it before the commands of `group` are deleted.
